@@ -1,0 +1,122 @@
+//! What the policies ask of one node, free of any foreign schema.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+use crate::units::{Millicores, PerResource, Ratio, Share};
+
+/// Every rule in force on one node. An absent rule means that the action is off.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodePolicy {
+    pub amplification: Option<Governed<Amplification>>,
+    pub stop_line: Option<Governed<StopLine>>,
+    pub throttling: Option<Governed<Throttling>>,
+    pub batch: Option<Governed<Batch>>,
+    pub watermarks: Option<Governed<Watermarks>>,
+    pub cpu_pressure: Option<Governed<CpuPressure>>,
+}
+
+/// A rule, and the object that it came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Governed<T> {
+    pub source: Source,
+    /// Report what the rule would do, and change nothing.
+    pub observe: bool,
+    pub rule: T,
+}
+
+/// Where a rule was written down.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Object { kind: Kind, namespace: Option<String>, name: String },
+    Flag(String),
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Object { kind, namespace: None, name } => write!(f, "{kind} {name}"),
+            Self::Object { kind, namespace: Some(namespace), name } => {
+                write!(f, "{kind} {namespace}/{name}")
+            }
+            Self::Flag(flag) => write!(f, "flag {flag}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Amplification {
+    pub static_ratio: PerResource<Ratio>,
+    /// The load that a dynamic ratio aims at. Absent where the ratio is static.
+    pub target_load: PerResource<Option<Share>>,
+}
+
+/// The share of real allocatable at which the node takes no new pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StopLine {
+    pub threshold: PerResource<Option<Share>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Throttling {
+    /// The share of real allocatable that all pods may use together. Absent: no fixed budget.
+    pub threshold: Option<Share>,
+    /// Changes smaller than this share of the current quota are not written.
+    pub jitter: Share,
+    /// One raise adds at most this share of the current quota.
+    pub recovery: Share,
+    /// The least quota. Absent: the greater of 100m and 5% of real allocatable.
+    pub floor: Option<Millicores>,
+    pub idle_class: bool,
+    /// The mean wait for a CPU that online pods may see before the budget tightens.
+    pub delay_target: Option<Duration>,
+}
+
+/// Advertising and enforcing `kubernetes.io/batch-cpu` and `batch-memory`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The share of unused allocatable on offer. Absent where the resource is not offered.
+    pub share: PerResource<Option<Share>>,
+}
+
+/// Volcano's eviction of pods annotated as best-effort, in shares of real allocatable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watermarks {
+    pub high: PerResource<Share>,
+    pub low: PerResource<Share>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CpuPressure {
+    /// Use at or above this share of real allocatable taints and evicts.
+    pub upper_bound: Share,
+    /// Use at or above this share only taints.
+    pub lower_bound: Option<Share>,
+    /// How many of the latest samples count.
+    pub window: usize,
+    /// The share of the window that must reach a bound.
+    pub met: Share,
+    pub cooldown: Duration,
+    /// Absent: the pod's own grace period.
+    pub grace: Option<Duration>,
+    pub scope: Scope,
+}
+
+/// Which pods a rule may evict, before exemptions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Scope {
+    /// Pods annotated `katalyst.kubewharf.io/evictable: "true"`.
+    DeclaredEvictable,
+    /// Pods annotated `volcano.sh/qos-level: BE`.
+    VolcanoBestEffort,
+    /// Every pod, lowest QoS class first.
+    All,
+}
