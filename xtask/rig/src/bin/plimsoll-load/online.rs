@@ -1,0 +1,92 @@
+//! A service under open-loop traffic, which measures its own response times.
+
+use std::num::NonZeroU64;
+use std::time::{Duration, Instant};
+use std::{iter, thread};
+
+use anyhow::{Result, anyhow, ensure};
+use plimsoll_rig::{Burst, Latency, Online, work};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+/// Lets every worker start before the first arrival.
+const LEAD: Duration = Duration::from_millis(20);
+
+pub fn run(traffic: &Online) -> Result<Latency> {
+    ensure!(traffic.per_second > 0.0, "an online load needs a rate above 0");
+    ensure!(traffic.burst.is_none_or(|burst| !burst.on.is_zero()), "a burst needs a length");
+    // The default slack would add 50 µs to every request. Workers inherit this.
+    rustix::thread::set_current_timer_slack(NonZeroU64::new(1))?;
+    let start = Instant::now() + LEAD;
+    let mut samples = Vec::new();
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..traffic.workers as u64)
+            .map(|worker| scope.spawn(move || serve(traffic, worker, start)))
+            .collect();
+        workers.into_iter().try_for_each(|worker| worker.join().map(|own| samples.extend(own)))
+    })
+    .map_err(|_| anyhow!("a worker failed"))?;
+    summarise(samples)
+}
+
+fn serve(traffic: &Online, worker: u64, start: Instant) -> Vec<Duration> {
+    let respond = |offset| {
+        let arrival: Instant = start + offset;
+        thread::sleep(arrival.saturating_duration_since(Instant::now()));
+        work::run(traffic.rounds);
+        arrival.elapsed()
+    };
+    arrivals(traffic, worker).map(respond).collect()
+}
+
+/// One worker's arrival times, which depend on the seed alone.
+fn arrivals(traffic: &Online, worker: u64) -> impl Iterator<Item = Duration> {
+    let mut random = SmallRng::seed_from_u64(traffic.seed.rotate_left(32) ^ worker);
+    let rate = traffic.per_second / traffic.workers as f64;
+    let mut time_on = 0.0;
+    iter::repeat_with(move || {
+        time_on -= (1.0 - random.random::<f64>()).ln() / rate;
+        let time_off = traffic.burst.map_or(0.0, |Burst { on, off }| {
+            (time_on / on.as_secs_f64()).floor() * off.as_secs_f64()
+        });
+        Duration::from_secs_f64(time_on + time_off)
+    })
+    .take_while(|offset| *offset < traffic.duration)
+}
+
+fn summarise(mut samples: Vec<Duration>) -> Result<Latency> {
+    ensure!(!samples.is_empty(), "no request arrived: raise the rate, duration or workers");
+    samples.sort_unstable();
+    let count = samples.len();
+    let micros =
+        |per_mille: usize| samples[(count * per_mille).div_ceil(1000) - 1].as_nanos() as f64 / 1e3;
+    Ok(Latency {
+        count,
+        p50_micros: micros(500),
+        p99_micros: micros(990),
+        p999_micros: micros(999),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bursts_keep_their_rate_and_their_pauses() {
+        let burst = Burst { on: Duration::from_secs(2), off: Duration::from_secs(4) };
+        let traffic =
+            Online { burst: Some(burst), ..Online::steady(2, 0.8, Duration::from_secs(60)) };
+        let times: Vec<_> = arrivals(&traffic, 0).collect();
+        assert!((19_000..21_000).contains(&times.len()), "{}", times.len());
+        assert!(times.iter().all(|time| time.as_secs() % 6 < 2));
+        assert!(arrivals(&traffic, 0).eq(times.iter().copied()));
+        assert!(arrivals(&traffic, 1).ne(times));
+    }
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        let found = summarise((1..=1000).rev().map(Duration::from_micros).collect()).unwrap();
+        assert_eq!((found.p50_micros, found.p99_micros, found.p999_micros), (500.0, 990.0, 999.0));
+    }
+}

@@ -1,0 +1,90 @@
+//! What `plimsoll-load` can be asked to do, and what it answers. Both travel as JSON.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::work;
+
+/// A workload. All but [`Load::Online`] run until they are ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Load {
+    /// Threads that never sleep.
+    Spin { threads: usize },
+    /// Two threads in a pipe ping-pong, flat out or paced to about so many switches a second.
+    Switch { per_second: Option<u32> },
+    /// A stream of short-lived processes, one at a time.
+    Spawn,
+    /// One thread that streams over 64 MiB.
+    MemoryBandwidth,
+    /// A schedule of core counts. Unless it repeats, the last step holds.
+    Duty { steps: Vec<Step>, repeat: bool },
+    /// A service under open-loop traffic.
+    Online(Online),
+}
+
+impl Load {
+    /// A duty load that holds `cores` until [`set_cores`](crate::Running::set_cores) changes it.
+    pub fn cores(cores: f64) -> Self {
+        Self::Duty { steps: vec![Step { duration: Duration::ZERO, cores }], repeat: false }
+    }
+}
+
+/// One step of a duty schedule.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub duration: Duration,
+    pub cores: f64,
+}
+
+/// Poisson arrivals that do not wait for the service, so that a stall shows in the tail.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Online {
+    /// Each worker has its own queue.
+    pub workers: usize,
+    /// Arrivals a second over all workers, while traffic is on.
+    pub per_second: f64,
+    /// The work of one request, in rounds of [`work::run`].
+    pub rounds: u64,
+    /// Without it, traffic is steady.
+    pub burst: Option<Burst>,
+    pub duration: Duration,
+    pub seed: u64,
+}
+
+impl Online {
+    /// Steady traffic that uses about `cores` in all, at about 0.4 ms a request.
+    pub fn steady(workers: usize, cores: f64, duration: Duration) -> Self {
+        let per_second = cores / work::REQUEST.as_secs_f64();
+        Self { workers, per_second, rounds: work::request_rounds(), burst: None, duration, seed: 1 }
+    }
+}
+
+/// Traffic that alternates between on and off, starting on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Burst {
+    pub on: Duration,
+    pub off: Duration,
+}
+
+/// Response times in microseconds, each counted from the request's scheduled arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    pub count: usize,
+    pub p50_micros: f64,
+    pub p99_micros: f64,
+    pub p999_micros: f64,
+}
+
+/// One line of a load's output.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// It has joined its cgroups.
+    Ready,
+    /// A duty load changed its core count at this `CLOCK_MONOTONIC` time.
+    Switched(Duration),
+    /// A switch load has made this many round trips.
+    RoundTrips(u64),
+    /// An online load has finished.
+    Latency(Latency),
+}

@@ -1,0 +1,116 @@
+//! A pod's cgroup with one container, in which loads run.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::cgroup::Cgroup;
+use crate::running::Process;
+use crate::{Load, Running};
+
+/// A Kubernetes quality-of-service class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Qos {
+    Guaranteed,
+    Burstable,
+    BestEffort,
+}
+
+/// A handle to a pod of a [`Tree`](crate::Tree). The pod outlives its handles.
+#[derive(Clone, Debug)]
+pub struct Pod {
+    uid: String,
+    qos: Qos,
+    request_millis: u64,
+    cgroup: Cgroup,
+    container: Cgroup,
+    loads: Arc<Mutex<Vec<Process>>>,
+}
+
+impl Pod {
+    pub(crate) fn create(parent: &Cgroup, qos: Qos, request_millis: u64) -> Result<Self> {
+        let uid =
+            [4, 2, 2, 2, 6].into_iter().map(random_hex).collect::<Result<Vec<_>>>()?.join("-");
+        let cgroup = parent.child(&format!("pod{uid}"));
+        let container = cgroup.child(&random_hex(32)?);
+        cgroup.create(request_millis)?;
+        container.create(request_millis)?;
+        Ok(Self { uid, qos, request_millis, cgroup, container, loads: Arc::default() })
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    pub fn qos(&self) -> Qos {
+        self.qos
+    }
+
+    pub fn request_millis(&self) -> u64 {
+        self.request_millis
+    }
+
+    /// The pod's directory under the CPU controller.
+    pub fn cpu_dir(&self) -> &Path {
+        self.cgroup.cpu_dir()
+    }
+
+    /// The container's directory under the CPU controller.
+    pub fn container_dir(&self) -> &Path {
+        self.container.cpu_dir()
+    }
+
+    /// The pod's CPU time by the kernel's own accounting.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        self.cgroup.cpu_time()
+    }
+
+    /// Whether the pod's own cgroup is in the idle class.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.cgroup.is_idle()
+    }
+
+    /// The quota of the pod's own cgroup, in millicores.
+    pub fn quota(&self) -> Result<Option<u64>> {
+        self.cgroup.quota()
+    }
+
+    /// Sets a CPU limit in millicores on the pod and its container, as kubelet does.
+    pub fn set_limit(&self, millis: Option<u64>) -> Result<()> {
+        // On v1 a child may never be above its parent, even for a moment.
+        self.container.set_quota(None)?;
+        self.cgroup.set_quota(millis)?;
+        self.container.set_quota(millis)
+    }
+
+    /// Starts a load in the container, and returns once it has joined.
+    pub fn spawn(&self, load: Load) -> Result<Running> {
+        let running = Running::start(&self.container, &load)?;
+        self.loads.lock().unwrap_or_else(PoisonError::into_inner).push(running.process());
+        Ok(running)
+    }
+
+    pub(crate) fn end_loads(&self) {
+        for load in self.loads.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            load.end();
+        }
+    }
+
+    pub(crate) fn remove(&self) -> Result<()> {
+        self.end_loads();
+        self.cgroup.remove()
+    }
+}
+
+/// Random bytes, as two hexadecimal digits each.
+pub(crate) fn random_hex(bytes: usize) -> Result<String> {
+    let mut buffer = vec![0; bytes];
+    File::open("/dev/urandom")
+        .and_then(|mut file| file.read_exact(&mut buffer))
+        .context("cannot read /dev/urandom")?;
+    Ok(buffer.iter().map(|byte| format!("{byte:02x}")).collect())
+}
