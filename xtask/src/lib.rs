@@ -1,1 +1,10 @@
+//! Plimsoll's development commands, as a library so that the tests can drive the lab.
 
+mod cargo;
+mod digest;
+pub mod ebpf;
+mod files;
+mod run;
+mod tools;
+
+pub use files::workspace;
