@@ -9,6 +9,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Watch the real agent govern real load on this machine. Needs root, and no cluster.
+    Demo,
     /// Compile the kernel programs into the object that the agent embeds.
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs from a new build.
@@ -19,6 +21,7 @@ enum Task {
 
 fn run(task: Task) -> Result<ExitCode> {
     match task {
+        Task::Demo => xtask::demo::run()?,
         Task::BuildEbpf { check: false } => xtask::ebpf::build()?,
         Task::BuildEbpf { check: true } => xtask::ebpf::check_reproduces()?,
     }
