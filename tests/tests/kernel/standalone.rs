@@ -1,0 +1,293 @@
+//! The standalone agent, as a process, over real cgroups and real loads.
+
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, wait_for};
+
+const TIMEOUT: Duration = Duration::from_secs(40);
+/// Long enough for the agent to reload its files and act, had it meant to.
+const QUIET: Duration = Duration::from_secs(3);
+
+/// The guard is off and recovery is quick, so that other work on the machine moves no result.
+fn policy(threshold_percent: u32) -> String {
+    format!(
+        "apiVersion: plimsoll.dev/v1alpha1
+kind: ColocationPolicy
+metadata: {{name: test}}
+spec:
+  cpu:
+    thresholdPercent: {threshold_percent}
+    recoveryPercent: 50
+    latencyGuard: {{enabled: false}}
+"
+    )
+}
+
+const VOLCANO: &str = r#"apiVersion: v1
+kind: ConfigMap
+metadata: {name: volcano-agent-configuration, namespace: kube-system}
+data:
+  colocation-config: |
+    {"globalConfig": {},
+     "nodesConfig": [{"selector": {}, "cpuThrottlingConfig": {
+       "enable": true, "cpuThrottlingThreshold": 60,
+       "cpuJitterLimitPercent": 1, "cpuRecoverLimitPercent": 10}}]}
+"#;
+
+/// An agent over a tree with one best-effort pod. The agent is dropped first.
+struct Node {
+    agent: Agent,
+    tree: Tree,
+}
+
+impl Node {
+    fn start(policy: &str, args: &[&str]) -> Result<Self> {
+        Self::over(Tree::create("standalone")?, policy, args)
+    }
+
+    fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {
+        tree.add_pod(Qos::BestEffort)?;
+        Ok(Self { agent: Agent::start(&tree, policy, args)?, tree })
+    }
+
+    fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        wait_for(what, TIMEOUT, || Ok(holds()?.then_some(()))).with_context(|| self.state())
+    }
+
+    fn stays(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < QUIET {
+            ensure!(holds()?, "expected {what} throughout; {}", self.state());
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> String {
+        format!("the quota is {:?}, and the log:\n{}", self.tree.quota(), self.agent.log())
+    }
+
+    /// The quota as a percentage of the machine.
+    fn quota_percent(&self) -> Result<Option<f64>> {
+        let cores = machine_cores()? as f64;
+        Ok(self.tree.quota()?.map(|millis| millis as f64 / 10.0 / cores))
+    }
+
+    /// Allows for the jitter limit, and for what an idle load uses.
+    fn quota_is(&self, percent: f64) -> Result<bool> {
+        Ok(self.quota_percent()?.is_some_and(|found| (found - percent).abs() < 3.0))
+    }
+
+    fn until_quota_is(&self, percent: f64) -> Result<()> {
+        self.until(&format!("a quota of {percent}%"), || self.quota_is(percent))
+    }
+
+    fn until_quota_is_cut(&self) -> Result<()> {
+        self.until("a quota under 60%", || Ok(self.quota_percent()?.is_some_and(|q| q < 60.0)))
+    }
+
+    fn untouched(&self) -> Result<bool> {
+        Ok(self.tree.quota()?.is_none() && !self.tree.is_idle()?)
+    }
+
+    fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<Option<f64>> {
+        Ok(self.agent.metrics()?.get(name, labels))
+    }
+
+    fn until_metric_exceeds(&self, name: &str, labels: &[(&str, &str)], bound: f64) -> Result<()> {
+        self.until(&format!("{name}{labels:?} to exceed {bound}"), || {
+            Ok(self.metric(name, labels)?.is_some_and(|value| value > bound))
+        })
+    }
+}
+
+fn most_of_the_machine() -> Result<f64> {
+    Ok(machine_cores()? as f64 * 0.6)
+}
+
+fn quota_follows_online_load(sensor: &str) -> Result<()> {
+    let node = Node::start(&policy(80), &["--sensor", sensor])?;
+    let pod = node.tree.add_pod(Qos::Burstable)?;
+    let mut online = pod.spawn(Load::cores(0.0))?;
+    node.until_quota_is(80.0)?;
+
+    online.set_cores(most_of_the_machine()?)?;
+    node.until_quota_is_cut()?;
+    node.until_metric_exceeds("plimsoll_cpu_usage_cores", &[("class", "online")], 0.1)?;
+    node.until_metric_exceeds("plimsoll_pod_cpu_seconds_total", &[("uid", pod.uid())], 0.1)?;
+    assert_eq!(node.metric("plimsoll_sensor_ebpf", &[])?, Some(f64::from(sensor == "ebpf")));
+
+    online.set_cores(0.0)?;
+    node.until_quota_is(80.0)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_quota_follows_online_load_by_ebpf() -> Result<()> {
+    quota_follows_online_load("ebpf")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_quota_follows_online_load_by_files() -> Result<()> {
+    quota_follows_online_load("files")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn best_effort_use_does_not_count_against_itself() -> Result<()> {
+    let node = Node::start(&policy(40), &[])?;
+    node.until_quota_is(40.0)?;
+    let _hog = node.tree.add_pod(Qos::BestEffort)?.spawn(Load::Spin { threads: 2 })?;
+    node.until_metric_exceeds("plimsoll_cpu_usage_cores", &[("class", "besteffort")], 0.0)?;
+    node.stays("a quota of 40%", || node.quota_is(40.0))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_edit_takes_effect_and_a_broken_edit_changes_nothing() -> Result<()> {
+    let node = Node::start(&policy(80), &[])?;
+    node.until_quota_is(80.0)?;
+    node.agent.set_policy(&policy(40))?;
+    node.until_quota_is(40.0)?;
+
+    for broken in [policy(400), "spec: [unclosed".to_owned()] {
+        node.agent.set_policy(&broken)?;
+        node.until_metric_exceeds("plimsoll_policy_errors", &[], 0.0)?;
+        node.stays("the last good quota", || node.quota_is(40.0))?;
+    }
+
+    node.agent.set_policy(&policy(30))?;
+    node.until_quota_is(30.0)?;
+    node.until("no errors", || Ok(node.metric("plimsoll_policy_errors", &[])? == Some(0.0)))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_broken_policy_at_start_exits_1_and_names_the_file() -> Result<()> {
+    let tree = Tree::create("standalone")?;
+    let error = Agent::start(&tree, &policy(400), &[]).unwrap_err().to_string();
+    assert!(error.contains("exit status: 1") && error.contains("policy.yaml"), "{error}");
+    assert_eq!(tree.quota()?, None);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn volcanos_config_map_sets_the_quota() -> Result<()> {
+    Node::start(VOLCANO, &[])?.until_quota_is(60.0)
+}
+
+fn writes_nothing(policy: &str, args: &[&str]) -> Result<()> {
+    let node = Node::start(policy, args)?;
+    let _online = node.tree.add_pod(Qos::Burstable)?.spawn(Load::cores(0.5))?;
+    node.stays("no quota and no idle class", || node.untouched())?;
+    // It was watching all along.
+    node.until_metric_exceeds("plimsoll_cpu_usage_cores", &[("class", "online")], 0.0)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_policy_writes_nothing() -> Result<()> {
+    writes_nothing("# No objects.\n", &[])
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_dry_run_writes_nothing() -> Result<()> {
+    writes_nothing(&policy(80), &["--dry-run"])
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_observing_policy_writes_nothing() -> Result<()> {
+    let observing = r#"name: test, annotations: {plimsoll.dev/observe: "true"}"#;
+    writes_nothing(&policy(80).replace("name: test", observing), &[])
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_quota_and_idle_class_that_were_reset_are_repaired() -> Result<()> {
+    let node = Node::start(&policy(80), &[])?;
+    let in_force = || Ok(node.quota_is(80.0)? && node.tree.is_idle()?);
+    node.until("the quota and the idle class", in_force)?;
+    node.tree.set_idle(false)?;
+    node.tree.set_quota(None)?;
+    node.until("their repair", in_force)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn sigterm_lifts_the_quota_and_the_idle_class() -> Result<()> {
+    let mut node = Node::start(&policy(80), &[])?;
+    node.until_quota_is(80.0)?;
+    node.until("the idle class", || node.tree.is_idle())?;
+    assert_eq!(node.agent.stop()?.code(), Some(0), "{}", node.state());
+    assert!(node.untouched()?, "{}", node.state());
+    Ok(())
+}
+
+/// Cgroup v1 refuses a quota that is below a descendant's.
+#[test]
+#[ignore = "needs root"]
+fn a_child_with_a_higher_limit_does_not_stop_the_cut() -> Result<()> {
+    let tree = Tree::create("standalone")?;
+    tree.add_pod(Qos::BestEffort)?.set_limit(Some(machine_cores()? as u64 * 700))?;
+    let node = Node::over(tree, &policy(80), &[])?;
+    node.until_quota_is(80.0)?;
+    node.agent.set_policy(&policy(30))?;
+    node.until_quota_is(30.0)
+}
+
+/// A cgroup's CPU settings, with times that also betray a write of the same value.
+fn settings(dir: &Path) -> Result<Vec<(&'static str, String, SystemTime)>> {
+    ["cpu.cfs_period_us", "cpu.cfs_quota_us", "cpu.idle", "cpu.max", "cpu.shares", "cpu.weight"]
+        .into_iter()
+        .map(|name| (name, dir.join(name)))
+        .filter(|(_, path)| path.exists())
+        .map(|(name, path)| Ok((name, fs::read_to_string(&path)?, path.metadata()?.modified()?)))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn online_cgroups_are_never_written() -> Result<()> {
+    let tree = Tree::create("standalone")?;
+    let (guaranteed, burstable) = (tree.add_pod(Qos::Guaranteed)?, tree.add_pod(Qos::Burstable)?);
+    guaranteed.set_limit(Some(1000))?;
+    let mut dirs = vec![tree.cpu_dir().to_owned(), tree.cpu_dir().join("burstable")];
+    for pod in [&guaranteed, &burstable] {
+        dirs.extend([pod.cpu_dir(), pod.container_dir()].map(Path::to_owned));
+    }
+    let all_settings = || dirs.iter().map(|dir| settings(dir)).collect::<Result<Vec<_>>>();
+    let before = all_settings()?;
+
+    let mut node = Node::over(tree, &policy(80), &[])?;
+    node.until_quota_is(80.0)?;
+    let _online = burstable.spawn(Load::cores(most_of_the_machine()?))?;
+    node.until_quota_is_cut()?;
+    assert_eq!(all_settings()?, before);
+    node.agent.stop()?;
+    assert_eq!(all_settings()?, before);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_its_three_endpoints_answer() -> Result<()> {
+    let node = Node::start(&policy(80), &[])?;
+    node.until_metric_exceeds("plimsoll_besteffort_quota_cores", &[], 0.0)?;
+    for path in ["/healthz", "/readyz", "/metrics"] {
+        assert_eq!(node.agent.get(path)?.status, 200, "GET {path}");
+        for method in ["POST", "PUT", "DELETE"] {
+            assert_eq!(node.agent.request(method, path)?.status, 405, "{method} {path}");
+        }
+    }
+    for path in ["/", "/metrics/more", "/policy.yaml"] {
+        assert_eq!(node.agent.get(path)?.status, 404, "GET {path}");
+    }
+    Ok(())
+}
