@@ -2,7 +2,13 @@
 
 use std::fmt;
 
+use kube::{api::ApiResource, core::GroupVersionKind};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const VOLCANO_CONFIG_MAP: &str = "volcano-agent-configuration";
+/// Where Volcano's ConfigMap counts. The first wins.
+pub const VOLCANO_NAMESPACES: [&str; 2] = ["kube-system", "volcano-system"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -13,6 +19,52 @@ pub enum Kind {
     ColocationPolicy,
     /// Volcano's `volcano-agent-configuration`.
     ConfigMap,
+}
+
+impl Kind {
+    pub const ALL: [Self; 6] = [
+        Self::NodeOvercommitConfig,
+        Self::NodeSchedulingConfig,
+        Self::AdminQoSConfiguration,
+        Self::KatalystCustomConfig,
+        Self::ColocationPolicy,
+        Self::ConfigMap,
+    ];
+
+    pub fn api_resource(self) -> ApiResource {
+        let (group, version) = match self {
+            Self::NodeOvercommitConfig => ("overcommit.katalyst.kubewharf.io", "v1alpha1"),
+            Self::NodeSchedulingConfig => ("scheduling.vke.volcengine.com", "v1beta1"),
+            Self::AdminQoSConfiguration | Self::KatalystCustomConfig => {
+                ("config.katalyst.kubewharf.io", "v1alpha1")
+            }
+            Self::ColocationPolicy => ("plimsoll.dev", "v1alpha1"),
+            Self::ConfigMap => ("", "v1"),
+        };
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &self.to_string()))
+    }
+
+    /// The kind of a whole object, if it carries policy.
+    ///
+    /// `apiVersion` plays no part, so that a wrong one is reported and not passed over.
+    pub fn of(object: &Value) -> Option<Self> {
+        let kind = Self::deserialize(object.get("kind")?).ok()?;
+        kind.carries_policy(object).then_some(kind)
+    }
+
+    /// Whether an object known to be of this kind is a policy.
+    pub(super) fn carries_policy(self, object: &Value) -> bool {
+        self != Self::ConfigMap || object["metadata"]["name"] == VOLCANO_CONFIG_MAP
+    }
+
+    /// The top-level field that holds the policy.
+    pub(super) fn body_field(self) -> &'static str {
+        if self == Self::ConfigMap { "data" } else { "spec" }
+    }
+
+    pub(super) fn is_namespaced(self) -> bool {
+        matches!(self, Self::AdminQoSConfiguration | Self::KatalystCustomConfig | Self::ConfigMap)
+    }
 }
 
 impl fmt::Display for Kind {

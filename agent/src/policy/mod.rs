@@ -1,7 +1,28 @@
 //! Turns CRDs, the ConfigMap and files into one [`NodePolicy`]. Foreign schemas end here.
+//!
+//! `schema` reads one object, `store` keeps its last good version, `set` judges objects against
+//! each other, and `resolve` picks the winners for a node. Only [`files`] and [`crds`] do I/O.
 
+pub mod crds;
+pub mod files;
+mod findings;
 mod kind;
+mod resolve;
 mod rules;
+mod schema;
+mod selector;
+mod set;
+mod settings;
+mod store;
+mod target;
+#[cfg(test)]
+mod tests;
 
+pub use files::Document;
+pub use findings::Report;
 pub use kind::*;
 pub use rules::*;
+pub use set::PolicySet;
+pub use settings::Settings;
+pub use store::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION};
+pub use target::{Note, NoteReason, Resolution, Target};

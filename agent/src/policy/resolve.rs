@@ -1,0 +1,187 @@
+//! Which of the objects that match a node govern it.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::{
+    Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Scope, Source, StopLine,
+    Target, VOLCANO_NAMESPACES,
+    schema::Policy,
+    store::{Entry, Marks},
+};
+use crate::units::{PerResource, Share};
+
+/// Karpenter's pool label, and its name before v1beta1.
+const AUTOSCALED_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
+
+/// An object that matches the node.
+struct Match<'a, T> {
+    entry: &'a Entry<T>,
+    policy: &'a T,
+    marks: Marks,
+}
+
+impl<T> Match<'_, T> {
+    fn offer<R>(&self, rule: Option<R>, remarks: Vec<NoteReason>) -> Offer<R> {
+        Offer { source: self.entry.source.clone(), observe: self.marks.observe, rule, remarks }
+    }
+}
+
+/// What one source would do to the node. Without a rule it turns the action off.
+struct Offer<R> {
+    source: Source,
+    observe: bool,
+    rule: Option<R>,
+    /// Worth noting only if this offer wins.
+    remarks: Vec<NoteReason>,
+}
+
+impl PolicySet {
+    pub fn resolve(&self, target: &Target, now: Timestamp) -> Resolution {
+        let mut resolver = Resolver { set: self, target, notes: Vec::new() };
+        let mut policy = NodePolicy::default();
+        resolver.amplification(&mut policy);
+        resolver.stop_line(&mut policy);
+        resolver.colocation(&mut policy);
+        resolver.pressure(&mut policy, now);
+        Resolution { policy, notes: resolver.notes }
+    }
+}
+
+struct Resolver<'a> {
+    set: &'a PolicySet,
+    target: &'a Target<'a>,
+    notes: Vec<Note>,
+}
+
+impl<'a> Resolver<'a> {
+    fn amplification(&mut self, policy: &mut NodePolicy) {
+        let autoscaled = AUTOSCALED_LABELS.iter().any(|key| self.target.label(key).is_some());
+        let offers = self.matches(&self.set.overcommit).into_iter().map(|found| {
+            if autoscaled && !found.marks.amplify_autoscaled {
+                found.offer(None, vec![NoteReason::Autoscaled])
+            } else {
+                found.offer(Some(found.policy.rule.clone()), Vec::new())
+            }
+        });
+        policy.amplification = self.choose(offers.collect());
+    }
+
+    fn stop_line(&mut self, policy: &mut NodePolicy) {
+        let line = |threshold: PerResource<Option<Share>>| {
+            threshold.cpu.or(threshold.memory).map(|_| StopLine { threshold })
+        };
+        let mut offers: Vec<_> = (self.matches(&self.set.scheduling).into_iter())
+            .map(|found| found.offer(line(found.policy.threshold), Vec::new()))
+            .collect();
+        let cpu = self.set.settings.stop_line_cpu.map(Share::from_percent);
+        let memory = self.set.settings.stop_line_memory.map(Share::from_percent);
+        let flags = match (cpu, memory) {
+            (Some(_), Some(_)) => Some("--stop-line-cpu, --stop-line-memory"),
+            (Some(_), None) => Some("--stop-line-cpu"),
+            (None, Some(_)) => Some("--stop-line-memory"),
+            (None, None) => None,
+        };
+        offers.extend(flags.map(|flags| Offer {
+            source: Source::Flag(flags.into()),
+            observe: false,
+            rule: line(PerResource { cpu, memory }),
+            remarks: Vec::new(),
+        }));
+        policy.stop_line = self.choose(offers);
+    }
+
+    fn colocation(&mut self, policy: &mut NodePolicy) {
+        let mut offers: Vec<_> = (self.matches(&self.set.colocation).into_iter())
+            .map(|found| found.offer(found.policy.rules.clone().any(), Vec::new()))
+            .collect();
+        let mut maps = self.matches(&self.set.volcano);
+        maps.sort_by_key(|found| !found.entry.is_in(&VOLCANO_NAMESPACES[..1]));
+        offers.extend(maps.into_iter().map(|found| {
+            let (rules, remarks) = found.policy.rules(self.target);
+            found.offer(rules.any(), remarks)
+        }));
+        // A ConfigMap reaches every node, and is not worth a note where it has nothing to say.
+        while offers.len() > 1 && offers.last().is_some_and(is_silent_config_map) {
+            offers.pop();
+        }
+        if let Some(won) = self.choose(offers) {
+            policy.throttling = part(&won, &won.rule.throttling);
+            policy.batch = part(&won, &won.rule.batch);
+            policy.watermarks = part(&won, &won.rule.watermarks);
+        }
+    }
+
+    fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {
+        let allow_list = self.set.allow_list().and_then(|(entry, _)| entry.governing(self.target));
+        let all_observe = allow_list.is_some_and(|(_, marks)| marks.observe);
+        let mut offers = Vec::new();
+        for found in self.matches(&self.set.eviction) {
+            if found.policy.reach.end(found.entry.created).is_some_and(|end| end <= now) {
+                self.note(found.entry.source.clone(), NoteReason::Expired);
+                continue;
+            }
+            let mut remarks = Vec::new();
+            let rule = found.policy.cpu.clone().map(|mut rule| {
+                if self.set.scope_narrowed && rule.scope == Scope::All {
+                    rule.scope = Scope::DeclaredEvictable;
+                    remarks.push(NoteReason::ScopeNarrowed);
+                }
+                (rule, found.policy.cpu_dry_run)
+            });
+            offers.push(found.offer(rule, remarks));
+        }
+        policy.cpu_pressure = self.choose(offers).map(|won| {
+            let (rule, dry_run) = won.rule;
+            Governed { source: won.source, observe: won.observe || dry_run || all_observe, rule }
+        });
+    }
+
+    /// The objects that match, best first: by rank, then the newest, then the later name.
+    fn matches<T: Policy>(&mut self, entries: &'a [Entry<T>]) -> Vec<Match<'a, T>> {
+        let mut found = Vec::new();
+        for entry in entries {
+            if let Some((policy, marks)) = entry.governing(self.target) {
+                found.extend(policy.matches(self.target).then_some(Match { entry, policy, marks }));
+            } else if let Some(policy) = entry.current().filter(|new| new.matches(self.target)) {
+                let why = match entry.objection() {
+                    _ if policy.is_paused() => "it is paused".into(),
+                    Some(objection) => objection.into(),
+                    None => self.set.missing_allow_list(),
+                };
+                self.note(entry.source.clone(), NoteReason::NotInForce { why });
+            }
+        }
+        found.sort_by_key(|it| Reverse((it.policy.rank(), it.entry.created, &it.entry.source)));
+        found
+    }
+
+    /// Takes the first offer, unless that only observes: observing never displaces a live rule.
+    fn choose<R>(&mut self, mut offers: Vec<Offer<R>>) -> Option<Governed<R>> {
+        let live = offers.iter().enumerate().find(|(_, offer)| !offer.observe);
+        let index = live.filter(|(_, offer)| offer.rule.is_some()).map_or(0, |(index, _)| index);
+        let Offer { source, observe, rule, remarks } =
+            (index < offers.len()).then(|| offers.remove(index))?;
+        for loser in offers {
+            self.note(loser.source, NoteReason::Superseded { by: source.clone() });
+        }
+        for remark in remarks {
+            self.note(source.clone(), remark);
+        }
+        Some(Governed { source, observe, rule: rule? })
+    }
+
+    fn note(&mut self, source: Source, reason: NoteReason) {
+        self.notes.push(Note { source, reason });
+    }
+}
+
+fn is_silent_config_map<R>(offer: &Offer<R>) -> bool {
+    offer.rule.is_none() && matches!(offer.source, Source::Object { kind: Kind::ConfigMap, .. })
+}
+
+fn part<W, R: Clone>(whole: &Governed<W>, rule: &Option<R>) -> Option<Governed<R>> {
+    let rule = rule.clone()?;
+    Some(Governed { source: whole.source.clone(), observe: whole.observe, rule })
+}

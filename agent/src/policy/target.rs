@@ -1,0 +1,104 @@
+//! The question put to a policy set, and its answer.
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::core::{Selector, SelectorExt};
+use serde::{Deserialize, Serialize};
+
+use super::{NodePolicy, Source, store::AMPLIFY_AUTOSCALED_ANNOTATION};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target<'a> {
+    Node {
+        name: &'a str,
+        labels: &'a BTreeMap<String, String>,
+        annotations: &'a BTreeMap<String, String>,
+    },
+    /// A machine outside any cluster. Every policy matches it.
+    Standalone,
+}
+
+impl<'a> Target<'a> {
+    pub(super) fn label(&self, key: &str) -> Option<&'a str> {
+        match self {
+            Self::Node { labels, .. } => labels.get(key).map(String::as_str),
+            Self::Standalone => None,
+        }
+    }
+
+    pub(super) fn annotation(&self, key: &str) -> Option<&'a str> {
+        match self {
+            Self::Node { annotations, .. } => annotations.get(key).map(String::as_str),
+            Self::Standalone => None,
+        }
+    }
+
+    /// An absent selector matches no node.
+    pub(super) fn selected_by(&self, selector: Option<&Selector>) -> bool {
+        match self {
+            Self::Node { labels, .. } => selector.is_some_and(|selector| selector.matches(labels)),
+            Self::Standalone => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub policy: NodePolicy,
+    pub notes: Vec<Note>,
+}
+
+/// Something that matched the node and yet does not govern it as written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    pub source: Source,
+    pub reason: NoteReason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NoteReason {
+    Superseded {
+        by: Source,
+    },
+    /// Karpenter manages the node, so it is not amplified.
+    Autoscaled,
+    /// The object is refused or paused, and has no good version to fall back on.
+    NotInForce {
+        why: String,
+    },
+    /// The time for which the object named this node is over.
+    Expired,
+    /// The installed CRD cannot store the eviction scope, so the narrow one applies.
+    ScopeNarrowed,
+    /// A node annotation that would override the object is unusable.
+    BadOverride {
+        why: String,
+    },
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.source, self.reason)
+    }
+}
+
+impl fmt::Display for NoteReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Superseded { by } => write!(f, "is superseded by {by}"),
+            Self::Autoscaled => write!(
+                f,
+                "does not amplify a node that Karpenter manages; annotate the policy with \
+                 {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\" to override"
+            ),
+            Self::NotInForce { why } => write!(f, "is not in force: {why}"),
+            Self::Expired => f.write_str("has outlived its spec.ephemeralSelector.lastDuration"),
+            Self::ScopeNarrowed => f.write_str(
+                "evicts only pods declared evictable, because the installed CRD cannot store \
+                 evictionWorkloadScope; install Plimsoll's CRD to choose the scope",
+            ),
+            Self::BadOverride { why } => write!(f, "applies without the node's override: {why}"),
+        }
+    }
+}
