@@ -1,9 +1,13 @@
 //! Starts Cargo from within a program that Cargo started.
 
 use std::env;
+use std::path::PathBuf;
 use std::process::Command;
 
+use anyhow::Result;
+
 use crate::files;
+use crate::run::Run;
 
 /// What `cargo run` and `cargo test` tell a program about its own package. Some build scripts
 /// watch these, so passing them on would rebuild dependencies at every turn.
@@ -19,4 +23,12 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
         }
     }
     command
+}
+
+/// Builds the `plimsoll` binary and returns its path. No package is named, so that features
+/// unify as they do for the tests, and dependencies compile once.
+pub(crate) fn build_agent(profile: &str) -> Result<PathBuf> {
+    cargo(&["build", "--bin", "plimsoll", "--profile", profile]).run()?;
+    let folder = if profile == "dev" { "debug" } else { profile };
+    Ok(files::target().join(folder).join("plimsoll"))
 }

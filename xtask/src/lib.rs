@@ -5,7 +5,11 @@ pub mod demo;
 mod digest;
 pub mod ebpf;
 mod files;
+pub mod image;
+pub mod lab;
+pub mod manifests;
 mod run;
+pub mod suites;
 mod tools;
 
 pub use files::workspace;

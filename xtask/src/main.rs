@@ -17,6 +17,26 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Write the archive of the image localhost/plimsoll:latest, and print its path.
+    Image {
+        /// The Cargo profile to build the agent with.
+        #[arg(long, default_value = "release")]
+        profile: String,
+    },
+    /// Run a real one-node cluster.
+    #[command(subcommand)]
+    Lab(xtask::lab::Action),
+    /// Generate the CRDs in deploy/crds from the agent's types.
+    Manifests {
+        /// Write nothing, and fail if the committed files differ.
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run the linters and the tests.
+    Test {
+        /// All of them, if none is named.
+        stages: Vec<xtask::suites::Stage>,
+    },
 }
 
 fn run(task: Task) -> Result<ExitCode> {
@@ -24,6 +44,11 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo => xtask::demo::run()?,
         Task::BuildEbpf { check: false } => xtask::ebpf::build()?,
         Task::BuildEbpf { check: true } => xtask::ebpf::check_reproduces()?,
+        Task::Image { profile } => println!("{}", xtask::image::plimsoll(&profile)?.display()),
+        Task::Lab(action) => action.run()?,
+        Task::Manifests { check: false } => xtask::manifests::write()?,
+        Task::Manifests { check: true } => xtask::manifests::check()?,
+        Task::Test { stages } => xtask::suites::run(&stages)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -51,7 +51,7 @@ pub(crate) fn apt_install(packages: &[&str]) -> Result<()> {
 }
 
 /// One unreachable source fails the update, yet the others may have all that is needed.
-fn apt_update() {
+pub(crate) fn apt_update() {
     static UPDATE: Once = Once::new();
     UPDATE.call_once(|| {
         if let Err(error) = Command::new("apt-get").arg("update").read() {

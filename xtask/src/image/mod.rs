@@ -1,0 +1,40 @@
+//! Container images, made with no container daemon.
+
+mod archive;
+mod rootfs;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::run::Run;
+use crate::{cargo, files, tools};
+pub(crate) use rootfs::Rootfs;
+
+/// Builds the agent with Cargo's `profile`, and returns the archive of `localhost/plimsoll`.
+pub fn plimsoll(profile: &str) -> Result<PathBuf> {
+    tools::require(&[("strip", "binutils")])?;
+    let binary = cargo::build_agent(profile)?;
+    let scratch = tempfile::tempdir()?;
+    let stripped = scratch.path().join("plimsoll");
+    Command::new("strip").arg("-o").arg(&stripped).arg(&binary).read()?;
+
+    let mut rootfs = Rootfs::default();
+    rootfs.add_program("usr/bin/plimsoll", &stripped)?;
+    let path = files::target().join(format!("image/plimsoll-{profile}.tar"));
+    let process = json!({ "Entrypoint": ["/usr/bin/plimsoll"] });
+    archive::write(&path, "localhost/plimsoll:latest", &rootfs, process)?;
+    Ok(path)
+}
+
+/// Writes `busybox.tar`, for workloads, and `pause.tar`, for pod sandboxes, into `dir`.
+pub(crate) fn write_lab_images(dir: &Path) -> Result<()> {
+    let rootfs = Rootfs::busybox()?;
+    for (name, command) in [("busybox", json!(["sh"])), ("pause", json!(["sleep", "inf"]))] {
+        let (path, tag) = (dir.join(format!("{name}.tar")), format!("localhost/{name}:latest"));
+        archive::write(&path, &tag, &rootfs, json!({ "Cmd": command }))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! `cargo xtask lab`.
+
+use std::os::unix::process::CommandExt;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+
+use super::{Lab, Options, shell};
+use crate::suites;
+
+/// What to do with the lab.
+#[derive(Subcommand)]
+pub enum Action {
+    /// Start the lab, in place of any earlier one, and install Plimsoll.
+    Up(Options),
+    /// Rebuild the agent, load its image, apply the manifests and restart its pods.
+    Install,
+    /// Run kubectl as the cluster's administrator.
+    Kubectl {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run a command as root in the guest. A single argument is run as a shell script.
+    Exec {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    /// Run a suite from tests/ against the lab that is up.
+    Test {
+        /// For example `cluster`.
+        suite: String,
+        /// Run only the tests whose names contain this.
+        filter: Option<String>,
+    },
+    /// Stop the lab and keep its logs.
+    Down,
+}
+
+impl Action {
+    /// `kubectl` and `exec` replace this process, so that signals and exit codes pass through.
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Up(options) => Lab::up(options).map(drop),
+            Self::Install => Lab::attach()?.install(),
+            Self::Kubectl { args } => Err(Lab::attach()?.command("kubectl").args(args).exec())
+                .context("cannot start `nsenter`"),
+            Self::Exec { command } => {
+                Err(Lab::attach()?.guest_command(&shell::script(&command)).exec())
+                    .context("cannot start `nsenter`")
+            }
+            Self::Test { suite, filter } => {
+                suites::in_lab(&Lab::attach()?, &suite, filter.as_deref())
+            }
+            Self::Down => {
+                match Lab::recorded()? {
+                    Some(lab) => eprintln!("The lab's logs are in {}", lab.down()?.display()),
+                    None => eprintln!("No lab is up"),
+                }
+                Ok(())
+            }
+        }
+    }
+}

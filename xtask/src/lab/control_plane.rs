@@ -1,0 +1,96 @@
+//! etcd, the API server, the scheduler and the controller manager, on the host.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Lab;
+use super::network::{GATEWAY, SERVICES};
+use crate::run::Run;
+use crate::{files, tools};
+
+pub(super) const VERSION: &str = "1.34.3";
+
+const PROGRAMS: [&str; 5] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
+
+/// A folder with all the Kubernetes programs, at [`VERSION`].
+pub(super) fn programs() -> Result<PathBuf> {
+    if let Some(dir) = programs_on_path() {
+        return Ok(dir);
+    }
+    let packages = ["kubernetes-server", "kubernetes-node", "kubernetes-client"];
+    Ok(tools::conda("kubernetes", &packages, VERSION)?.join("bin"))
+}
+
+fn programs_on_path() -> Option<PathBuf> {
+    let server = which::which("kube-apiserver").ok()?;
+    let dir = server.parent()?;
+    let complete = PROGRAMS.iter().all(|program| dir.join(program).exists());
+    let version = Command::new(&server).arg("--version").read().ok()?;
+    (complete && version.trim().ends_with(VERSION)).then(|| dir.to_owned())
+}
+
+impl Lab {
+    /// Starts etcd and the API server. Paths in the flags are relative to the lab's folder.
+    pub(super) fn start_api_server(&mut self) -> Result<()> {
+        let mut etcd = self.enter("etcd");
+        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap"]);
+        self.start("etcd", &mut etcd)?;
+
+        files::write(&self.dir.join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
+        let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
+        server.args([
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--bind-address=127.0.0.1",
+            "--secure-port=443",
+            &format!("--advertise-address={GATEWAY}"),
+            &format!("--service-cluster-ip-range={SERVICES}"),
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=pki/apiserver.crt",
+            "--tls-private-key-file=pki/apiserver.key",
+            "--client-ca-file=pki/ca.crt",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=pki/apiserver.crt",
+            "--service-account-signing-key-file=pki/apiserver.key",
+            "--kubelet-certificate-authority=pki/ca.crt",
+            "--kubelet-client-certificate=pki/admin.crt",
+            "--kubelet-client-key=pki/admin.key",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--allow-privileged",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            "--audit-policy-file=audit-policy.yaml",
+            "--audit-log-path=logs/audit.log",
+        ]);
+        self.start("kube-apiserver", &mut server)
+    }
+
+    /// Starts the scheduler and the controller manager, which need the API server to be ready.
+    pub(super) fn start_controllers(&mut self) -> Result<()> {
+        self.start_controller("kube-scheduler", &[])?;
+        self.start_controller(
+            "kube-controller-manager",
+            &[
+                "--use-service-account-credentials",
+                "--service-account-private-key-file=pki/apiserver.key",
+                "--root-ca-file=pki/ca.crt",
+                // An emulated node under load misses heartbeats.
+                "--node-monitor-grace-period=10m",
+                "--node-startup-grace-period=10m",
+                // The default is a folder of the host, which would be created.
+                "--flex-volume-plugin-dir=volume-plugins",
+            ],
+        )
+    }
+
+    fn start_controller(&mut self, name: &str, flags: &[&str]) -> Result<()> {
+        let mut command = self.enter(self.state.kubernetes.join(name));
+        // On a busy host, a lost lease would end the process.
+        command.args(["--leader-elect=false", "--secure-port=0"]).args(flags);
+        self.start(name, command.arg(format!("--kubeconfig=pki/{name}.kubeconfig")))
+    }
+}

@@ -1,0 +1,66 @@
+//! Keys, certificates and kubeconfigs, made anew for each lab.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::NODE;
+use super::network::{GATEWAY, NODE_ADDRESS};
+use crate::files;
+use crate::run::Run;
+
+/// Fills `dir` with `NAME.key`, `NAME.crt` and `NAME.kubeconfig` for each party, and an SSH key.
+pub(super) fn create(dir: &Path) -> Result<()> {
+    files::create_dir(dir)?;
+    certificate(dir, "ca", "/CN=plimsoll-lab").read()?;
+    let node = format!("/O=system:nodes/CN=system:node:{NODE}");
+    for (name, subject, server) in [
+        ("apiserver", "/CN=kube-apiserver", None),
+        ("admin", "/O=system:masters/CN=admin", Some("127.0.0.1")),
+        ("kube-scheduler", "/CN=system:kube-scheduler", Some("127.0.0.1")),
+        ("kube-controller-manager", "/CN=system:kube-controller-manager", Some("127.0.0.1")),
+        ("kubelet", &node, Some(GATEWAY)),
+    ] {
+        let names =
+            format!("IP:127.0.0.1,IP:{GATEWAY},IP:{NODE_ADDRESS},DNS:kubernetes.default.svc");
+        certificate(dir, name, subject)
+            .args(["-CA", "ca.crt", "-CAkey", "ca.key"])
+            .args(["-addext", "basicConstraints=critical,CA:FALSE"])
+            .args(["-addext", &format!("subjectAltName={names}")])
+            .read()?;
+        if let Some(server) = server {
+            files::write(&dir.join(format!("{name}.kubeconfig")), kubeconfig(name, server))?;
+        }
+    }
+    let ssh_key = ["-q", "-t", "ed25519", "-N", "", "-f", "ssh"];
+    Command::new("ssh-keygen").args(ssh_key).current_dir(dir).read().map(drop)
+}
+
+fn certificate(dir: &Path, name: &str, subject: &str) -> Command {
+    let mut command = Command::new("openssl");
+    command
+        .args(["req", "-x509", "-noenc", "-days", "365", "-subj", subject])
+        .args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"])
+        .args(["-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt")])
+        .current_dir(dir);
+    command
+}
+
+/// Its paths are relative to itself, so that it also works when copied into the guest.
+fn kubeconfig(user: &str, server: &str) -> String {
+    let cluster =
+        json!({ "server": format!("https://{server}"), "certificate-authority": "ca.crt" });
+    let identity =
+        json!({ "client-certificate": format!("{user}.crt"), "client-key": format!("{user}.key") });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{ "name": "lab", "cluster": cluster }],
+        "users": [{ "name": user, "user": identity }],
+        "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": user } }],
+        "current-context": "lab",
+    });
+    format!("{config:#}")
+}

@@ -1,0 +1,15 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: @DRIVER@
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+runtimeRequestTimeout: 10m
+tlsCertFile: kubelet.crt
+tlsPrivateKeyFile: kubelet.key
+authentication:
+  x509:
+    clientCAFile: ca.crt
+makeIPTablesUtilChains: false
+# There is no registry to fetch an image from again.
+imageGCHighThresholdPercent: 100
+# Measuring the disk use of pods is costly under emulation.
+localStorageCapacityIsolation: false

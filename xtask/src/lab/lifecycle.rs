@@ -1,0 +1,134 @@
+//! Brings the lab up, finds it again, and takes it down.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::daemon::Daemon;
+use super::state::State;
+use super::{Lab, NODE, Options, control_plane, credentials, disk, kernel};
+use crate::tools::{self, Tool};
+use crate::{files, image};
+
+/// Generous, because the guest may be emulated on a busy host.
+const PATIENCE: Duration = Duration::from_secs(600);
+const TOOLS: [Tool; 10] = [
+    ("cpio", "cpio"),
+    ("depmod", "kmod"),
+    ("etcd", "etcd-server"),
+    ("ip", "iproute2"),
+    ("mkfs.ext4", "e2fsprogs"),
+    ("mmdebstrap", "mmdebstrap"),
+    ("openssl", "openssl"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("ssh", "openssh-client"),
+    ("xz", "xz-utils"),
+];
+
+impl Lab {
+    /// Starts a lab in place of this checkout's last one. It runs until [`Lab::down`].
+    pub fn up(options: Options) -> Result<Self> {
+        ensure!(
+            rustix::process::geteuid().is_root(),
+            "the lab needs root for its network namespace and its disk: \
+             run this again under `sudo -E env \"PATH=$PATH\"`"
+        );
+        ensure!(cfg!(target_arch = "x86_64"), "the lab needs an x86-64 host");
+        let start = Instant::now();
+        tools::require(&TOOLS)?;
+        let kubernetes = control_plane::programs()?;
+        let (kernel, disk) = thread::scope(|scope| {
+            let kernel = scope.spawn(|| kernel::fetch(options.kernel));
+            let disk = disk::image(&kubernetes)?;
+            anyhow::Ok((kernel.join().map_err(|_| anyhow!("fetching the kernel panicked"))??, disk))
+        })?;
+
+        if let Some(earlier) = Self::recorded()? {
+            eprintln!("Replacing the earlier lab, whose logs are in {}", earlier.down()?.display());
+        }
+        let dir = directory();
+        files::remove_dir(&dir)?;
+        // It holds keys.
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        let mut lab = Self { dir, state: State { options, kubernetes, daemons: Vec::new() } };
+
+        eprintln!("Starting the lab: {} driver, Linux {}", options.driver, options.kernel);
+        let started = lab.prepare().and_then(|()| lab.boot(&kernel, &disk));
+        if let Err(error) = started.and_then(|()| lab.form_cluster()) {
+            let logs = lab.down().with_context(|| format!("{error:#}"))?;
+            return Err(error.context(format!("the lab's logs are in {}", logs.display())));
+        }
+        eprintln!("The lab is up, after {} s", start.elapsed().as_secs());
+        Ok(lab)
+    }
+
+    /// The lab that is up.
+    pub fn attach() -> Result<Self> {
+        let lab = Self::recorded()?.context("no lab is up: run `cargo xtask lab up`")?;
+        lab.namespace()?;
+        Ok(lab)
+    }
+
+    /// Stops every process of the lab, and returns the folder with its logs.
+    pub fn down(self) -> Result<PathBuf> {
+        let logs = self.save_logs();
+        self.state.daemons.iter().rev().try_for_each(Daemon::stop)?;
+        let logs = logs?;
+        files::remove_dir(&self.dir)?;
+        Ok(logs)
+    }
+
+    /// This checkout's last lab, whether or not its processes still run.
+    pub(super) fn recorded() -> Result<Option<Self>> {
+        let dir = directory();
+        Ok(State::load(&dir)?.map(|state| Self { dir, state }))
+    }
+
+    /// Starts a process in the lab's folder, and records it for [`Lab::down`].
+    pub(super) fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
+        // The API server would try to reach kubelet through the user's proxy.
+        command.current_dir(&self.dir).env("NO_PROXY", "*");
+        let log = self.dir.join(format!("logs/{name}.log"));
+        self.state.daemons.push(Daemon::start(name, command, &log)?);
+        self.state.save(&self.dir)
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        self.create_network()?;
+        credentials::create(&self.dir.join("pki"))?;
+        image::write_lab_images(&self.dir.join("share"))
+    }
+
+    fn form_cluster(&mut self) -> Result<()> {
+        self.start_api_server()?;
+        self.retry("the API server", &["get", "--raw=/readyz"])?;
+        self.start_controllers()?;
+        self.kubectl(&["create", "namespace", "katalyst-system"])?;
+        // Pods are refused until their service account exists.
+        self.retry("the controller manager", &["get", "serviceaccount/default"])?;
+        self.retry("the node", &["wait", "--for=condition=Ready", "--timeout=10s", "node", NODE])?;
+        if self.options().install { self.install() } else { Ok(()) }
+    }
+
+    /// Repeats a kubectl command until it succeeds, unless a process of the lab has died.
+    fn retry(&self, what: &str, args: &[&str]) -> Result<()> {
+        let start = Instant::now();
+        while let Err(error) = self.kubectl(args) {
+            if let Some(dead) = self.state.daemons.iter().find(|daemon| !daemon.is_running()) {
+                bail!("{0} has exited: see {0}.log", dead.name);
+            }
+            ensure!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}: {error:#}");
+            thread::sleep(Duration::from_secs(2));
+        }
+        Ok(())
+    }
+}
+
+fn directory() -> PathBuf {
+    files::target().join("lab")
+}

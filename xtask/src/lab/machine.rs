@@ -1,0 +1,86 @@
+//! The virtual machine: two sockets, each a NUMA node with one CPU.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Lab;
+use super::network::{FORWARDED_PORTS, GATEWAY, NETWORK, NODE_ADDRESS};
+use crate::files;
+use crate::run::Run;
+
+const QEMU: &str = "qemu-system-x86_64";
+const NUMA_NODES: usize = 2;
+const NODE_MIB: usize = 1536;
+const HEADLESS: [&str; 6] = ["-nodefaults", "-no-reboot", "-display", "none", "-cpu", "max"];
+const KERNEL_ARGUMENTS: [&str; 8] = [
+    "console=ttyS0",
+    "panic=-1",
+    "mitigations=off",
+    // The fallback, an emulated timer chip, makes each reading of the clock slow.
+    "tsc=reliable",
+    // On a busy host, the boot-time test of the timer interrupt fails by chance.
+    "no_timer_check",
+    "systemd.wants=kubelet.service",
+    "systemd.mask=getty.target",
+    "systemd.mask=timers.target",
+];
+
+impl Lab {
+    /// Starts QEMU. Writes to `disk` go to a temporary file in the lab's folder.
+    pub(super) fn boot(&mut self, kernel: &Path, disk: &Path) -> Result<()> {
+        let vmlinuz = kernel.join("vmlinuz");
+        let initramfs = self.build_initramfs(kernel)?;
+        let accelerator = if kvm_boots(&vmlinuz, &initramfs)? { "kvm" } else { "tcg,thread=multi" };
+        let forwards =
+            FORWARDED_PORTS.map(|port| format!(",hostfwd=::{port}-{NODE_ADDRESS}:{port}"));
+        let network = format!("user,id=net,ipv6=off,net={NETWORK},host={GATEWAY}");
+        // QEMU reads a doubled comma as a plain one.
+        let disk = disk.display().to_string().replace(',', ",,");
+
+        let mut qemu = self.enter(QEMU);
+        qemu.args(HEADLESS)
+            .args(["-accel", accelerator, "-serial", "file:logs/console.log"])
+            .args(["-smp", &format!("{NUMA_NODES},sockets={NUMA_NODES}")])
+            .args(["-m", &(NUMA_NODES * NODE_MIB).to_string()])
+            .args(["-drive", &format!("file={disk},format=raw,if=virtio,snapshot=on")])
+            .args(["-netdev", &(network + &forwards.concat())])
+            .args(["-device", "virtio-net-pci,netdev=net,romfile="])
+            .args(["-virtfs", "local,path=share,mount_tag=host,security_model=none,readonly=on"])
+            .args(["-append", &KERNEL_ARGUMENTS.join(" ")])
+            .args(boot_files(&vmlinuz, &initramfs))
+            .env("TMPDIR", &self.dir);
+        for node in 0..NUMA_NODES {
+            qemu.args(["-object", &format!("memory-backend-ram,id=ram{node},size={NODE_MIB}M")])
+                .args(["-numa", &format!("node,nodeid={node},cpus={node},memdev=ram{node}")]);
+        }
+        self.start("qemu", &mut qemu)
+    }
+}
+
+fn boot_files<'a>(vmlinuz: &'a Path, initramfs: &'a Path) -> [&'a Path; 4] {
+    [Path::new("-kernel"), vmlinuz, Path::new("-initrd"), initramfs]
+}
+
+/// Some hosts have `/dev/kvm` and yet cannot run a guest with it, so boot one to see.
+fn kvm_boots(vmlinuz: &Path, initramfs: &Path) -> Result<bool> {
+    if !Path::new("/dev/kvm").exists() {
+        return Ok(false);
+    }
+    let release = String::from_utf8(files::read(Path::new("/proc/sys/kernel/osrelease"))?)?;
+    let verdict = files::cached(&format!("kvm-{}", release.trim()), |dir| {
+        let console = Command::new("timeout")
+            .args(["--signal=KILL", "8", QEMU])
+            .args(HEADLESS)
+            .args(["-accel", "kvm", "-smp", "2", "-m", "512", "-serial", "stdio"])
+            .args(["-append", "console=ttyS0 quiet panic=-1 rdinit=/bin/poweroff -- -f"])
+            .args(boot_files(vmlinuz, initramfs))
+            .read();
+        match console {
+            Ok(console) if console.contains("Power down") => files::write(&dir.join("works"), ""),
+            failure => files::write(&dir.join("fails"), format!("{failure:?}")),
+        }
+    })?;
+    Ok(verdict.join("works").exists())
+}

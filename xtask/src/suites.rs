@@ -1,0 +1,82 @@
+//! The stages of `cargo xtask test`.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use crate::cargo::cargo;
+use crate::lab::{Driver, Kernel, Lab, Options};
+use crate::run::Run;
+use crate::{ebpf, manifests, tools};
+
+/// Between them, these cover both drivers and both kernels.
+const LABS: [(Driver, Kernel); 2] =
+    [(Driver::Systemd, Kernel::V6_12), (Driver::Cgroupfs, Kernel::V6_1)];
+
+/// A group of checks.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Stage {
+    /// Formatting, Clippy and generated files.
+    Lint,
+    /// The tests that need neither root nor a cluster.
+    Unit,
+    /// The tests against the host's kernel. Needs root.
+    Kernel,
+    /// The tests against the lab, on each cgroup driver. Needs root.
+    Cluster,
+}
+
+/// Runs `stages`, or all of them if there are none, and stops at the first failure.
+pub fn run(stages: &[Stage]) -> Result<()> {
+    for stage in if stages.is_empty() { Stage::value_variants() } else { stages } {
+        eprintln!("==> {stage:?}");
+        let start = Instant::now();
+        match stage {
+            Stage::Lint => lint(),
+            Stage::Unit => cargo(&["build"]).run().and_then(|()| cargo(&["test"]).run()),
+            Stage::Kernel => kernel(),
+            Stage::Cluster => LABS.into_iter().try_for_each(cluster),
+        }?;
+        eprintln!("==> {stage:?} passed in {} s", start.elapsed().as_secs());
+    }
+    Ok(())
+}
+
+/// Runs `suite` against the lab that is up, and saves the lab's logs if it fails.
+pub fn in_lab(lab: &Lab, suite: &str, filter: Option<&str>) -> Result<()> {
+    ignored_tests(suite, filter).or_else(|error| {
+        let logs = lab.save_logs().with_context(|| format!("{error:#}"))?;
+        Err(error.context(format!("the lab's logs are in {}", logs.display())))
+    })
+}
+
+fn lint() -> Result<()> {
+    cargo(&["fmt", "--all", "--check"]).run()?;
+    cargo(&["clippy", "--all-targets", "--", "-D", "warnings"]).run()?;
+    ebpf::lint()?;
+    ebpf::check_fresh()?;
+    cargo(&["check"]).run()?;
+    manifests::check()
+}
+
+fn kernel() -> Result<()> {
+    plimsoll_rig::require_root()?;
+    tools::require(&[("bpftool", "bpftool")])?;
+    ignored_tests("kernel", None)
+}
+
+fn cluster((driver, kernel): (Driver, Kernel)) -> Result<()> {
+    let lab = Lab::up(Options { driver, kernel, install: true })?;
+    let outcome = ignored_tests("cluster", None);
+    let logs = lab.down()?;
+    outcome.with_context(|| {
+        format!("on {driver} and Linux {kernel}, with the lab's logs in {}", logs.display())
+    })
+}
+
+fn ignored_tests(suite: &str, filter: Option<&str>) -> Result<()> {
+    // The tests start binaries of other packages, which `cargo test --test` does not build.
+    cargo(&["build"]).run()?;
+    cargo(&["test", "--test", suite, "--", "--ignored", "--test-threads=1"]).args(filter).run()
+}
