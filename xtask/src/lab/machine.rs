@@ -79,7 +79,9 @@ fn kvm_boots(vmlinuz: &Path, initramfs: &Path) -> Result<bool> {
             .read();
         match console {
             Ok(console) if console.contains("Power down") => files::write(&dir.join("works"), ""),
-            failure => files::write(&dir.join("fails"), format!("{failure:?}")),
+            failure => {
+                files::write(&dir.join("fails"), failure.unwrap_or_else(|error| error.to_string()))
+            }
         }
     })?;
     Ok(verdict.join("works").exists())

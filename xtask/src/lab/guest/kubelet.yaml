@@ -11,5 +11,3 @@ authentication:
 makeIPTablesUtilChains: false
 # There is no registry to fetch an image from again.
 imageGCHighThresholdPercent: 100
-# Measuring the disk use of pods is costly under emulation.
-localStorageCapacityIsolation: false
