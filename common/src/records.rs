@@ -1,0 +1,110 @@
+//! Map values and ring-buffer records.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Crossing, Direction, Reading, Watch};
+
+/// The inode number of a cgroup's directory, unique in its hierarchy until reboot.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct CgroupId(pub u64);
+
+/// Scheduler totals of a pod's cgroup and everything below it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct CpuRecord {
+    pub cgroup: CgroupId,
+    pub runtime_ns: u64,
+    /// Time spent runnable but not running.
+    pub delay_ns: u64,
+    /// How many waits for a CPU make up `delay_ns`.
+    pub waits: u64,
+}
+
+/// Memory totals of a pod's cgroup and everything below it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct MemoryRecord {
+    pub cgroup: CgroupId,
+    /// Time stalled in reclaim because the node was short.
+    pub direct_stall_ns: u64,
+    /// Time stalled in reclaim because a cgroup met its limit.
+    pub limit_stall_ns: u64,
+    pub oom_kills: u64,
+}
+
+/// A record in its map, with what was last sent of it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tracked<R> {
+    pub record: R,
+    pub sent: Reading,
+}
+
+/// Totals of the whole node.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct NodeTotals {
+    pub online_ns: u64,
+    pub best_effort_ns: u64,
+    pub watch: Watch,
+    /// Cgroups made or removed in the kubepods tree.
+    pub tree_changes: u64,
+    pub direct_stall_ns: u64,
+    pub limit_stall_ns: u64,
+    pub kswapd_wakeups: u64,
+    pub oom_kills: u64,
+    pub reclaim_alert_at: u64,
+    /// Records that found their ring buffer full.
+    pub dropped_records: u64,
+    /// Updates that found their map full.
+    pub dropped_updates: u64,
+}
+
+/// Why the agent is woken.
+#[repr(u64)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AlertKind {
+    DemandRose,
+    DemandFell,
+    Reclaim,
+    OomKill,
+    NewBestEffortCgroup,
+}
+
+/// A record that wakes the agent at once.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Alert {
+    kind: u64,
+    from: Reading,
+    to: Reading,
+}
+
+impl Alert {
+    #[inline(always)]
+    pub fn new(kind: AlertKind) -> Self {
+        Self { kind: kind as u64, ..Self::default() }
+    }
+
+    pub fn is(&self, kind: AlertKind) -> bool {
+        self.kind == kind as u64
+    }
+
+    pub fn crossing(&self) -> Option<Crossing> {
+        let rose = self.is(AlertKind::DemandRose).then_some(Direction::Rose);
+        let direction = rose.or(self.is(AlertKind::DemandFell).then_some(Direction::Fell))?;
+        Some(Crossing { direction, from: self.from, to: self.to })
+    }
+}
+
+impl From<Crossing> for Alert {
+    #[inline(always)]
+    fn from(crossing: Crossing) -> Self {
+        let kind = match crossing.direction {
+            Direction::Rose => AlertKind::DemandRose,
+            Direction::Fell => AlertKind::DemandFell,
+        };
+        Self { kind: kind as u64, from: crossing.from, to: crossing.to }
+    }
+}
