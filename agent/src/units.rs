@@ -10,7 +10,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 /// A whole, non-negative amount of one resource. Arithmetic on it saturates.
-pub trait Amount: Copy + Ord + Default + fmt::Display + Add<Output = Self> + Sub<Output = Self> {
+pub trait Amount:
+    Copy + Ord + Default + fmt::Display + Add<Output = Self> + Sub<Output = Self>
+{
     fn as_f64(self) -> f64;
     /// Rounds down. Negative values and NaN become zero.
     fn from_f64(value: f64) -> Self;
@@ -106,6 +108,14 @@ impl Resource {
             Self::Memory => "memory",
         }
     }
+
+    /// Prints millicores or bytes with their unit.
+    pub fn show(self, amount: f64) -> String {
+        match self {
+            Self::Cpu => Millicores::from_f64(amount).to_string(),
+            Self::Memory => Bytes::from_f64(amount).to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Resource {
@@ -156,6 +166,22 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// Rounds each amount down.
+    pub fn from_fn(mut amount: impl FnMut(Resource) -> f64) -> Self {
+        Self {
+            cpu: Millicores::from_f64(amount(Resource::Cpu)),
+            memory: Bytes::from_f64(amount(Resource::Memory)),
+        }
+    }
+
+    /// In millicores or bytes, for formulas that treat both resources alike.
+    pub fn get(self, resource: Resource) -> f64 {
+        match resource {
+            Resource::Cpu => self.cpu.as_f64(),
+            Resource::Memory => self.memory.as_f64(),
+        }
+    }
+
     /// The greater amount of each resource.
     #[must_use]
     pub fn max(self, other: Self) -> Self {
@@ -239,6 +265,14 @@ impl fmt::Display for Ratio {
 pub struct Moment(pub Duration);
 
 impl Moment {
+    pub fn from_nanos(nanos: u64) -> Self {
+        Self(Duration::from_nanos(nanos))
+    }
+
+    pub fn as_nanos(self) -> u64 {
+        self.0.as_nanos() as u64
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }

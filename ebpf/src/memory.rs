@@ -124,7 +124,10 @@ fn end_stall(direct: bool) -> Option<()> {
     let node = maps::node()?;
     add(if direct { &mut node.direct_stall_ns } else { &mut node.limit_stall_ns }, stall_ns);
     if let Some(Tracked { record, sent }) = pod {
-        add(if direct { &mut record.direct_stall_ns } else { &mut record.limit_stall_ns }, stall_ns);
+        add(
+            if direct { &mut record.direct_stall_ns } else { &mut record.limit_stall_ns },
+            stall_ns,
+        );
         if now.wrapping_sub(sent.at_ns) >= SEND_INTERVAL_NS && maps::send(&plimsoll_mem_rb, record)
         {
             sent.at_ns = now;

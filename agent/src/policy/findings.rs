@@ -28,6 +28,20 @@ pub struct Report {
     pub last_good: Option<String>,
 }
 
+impl Report {
+    /// The errors and the warnings, each as a line that names the file and the object.
+    pub fn messages(&self) -> (Vec<String>, Vec<String>) {
+        let origin = self.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
+        let line = |message: &String| format!("{origin}{}: {message}", self.source);
+        let ignored = (!self.not_acted_on.is_empty())
+            .then(|| format!("not acted on: {}", self.not_acted_on.join(", ")));
+        (
+            self.errors.iter().map(line).collect(),
+            self.warnings.iter().chain(&ignored).map(line).collect(),
+        )
+    }
+}
+
 /// The fields of a foreign schema that Plimsoll does not act on.
 pub(super) type Other = BTreeMap<String, Value>;
 

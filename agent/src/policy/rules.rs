@@ -19,6 +19,24 @@ pub struct NodePolicy {
     pub cpu_pressure: Option<Governed<CpuPressure>>,
 }
 
+impl NodePolicy {
+    /// The same rules, all only observed.
+    #[must_use]
+    pub fn observed(&self) -> Self {
+        fn observed<T: Clone>(governed: &Option<Governed<T>>) -> Option<Governed<T>> {
+            governed.clone().map(|each| Governed { observe: true, ..each })
+        }
+        Self {
+            amplification: observed(&self.amplification),
+            stop_line: observed(&self.stop_line),
+            throttling: observed(&self.throttling),
+            batch: observed(&self.batch),
+            watermarks: observed(&self.watermarks),
+            cpu_pressure: observed(&self.cpu_pressure),
+        }
+    }
+}
+
 /// A rule, and the object that it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Governed<T> {

@@ -1,0 +1,212 @@
+//! Keeps the quota, the idle class and batch pods' limits in their cgroups.
+
+use std::{
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rustix::fs::inotify;
+use tracing::warn;
+
+use super::cgroups::Writer;
+use crate::{
+    cgroup::{Cgroup, Knob, Shares, Tree},
+    decide::Quota,
+    model::{BatchSpec, Pod},
+    units::Moment,
+};
+
+/// Kubelet has systemd clear the idle class and then writes the weight itself, which fails on an
+/// idle cgroup. So the class is put back only once those files have been quiet this long.
+const KUBELET_QUIET: Duration = Duration::from_millis(250);
+/// If the root has not become idle in this time, systemd is too old or away, and pods get it.
+const ROOT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Where the idle class goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum IdleLevel {
+    /// On the best-effort root
+    Root,
+    /// On each best-effort pod
+    Pod,
+}
+
+pub struct Enforcer {
+    writer: Writer,
+    /// Reports writes to the best-effort root's files, so that a reset is repaired at once.
+    changes: OwnedFd,
+    weight_written_at: Moment,
+    level: IdleLevel,
+    /// Since when the root should have been idle and is not.
+    root_awaited: Option<Moment>,
+    /// Whether the cgroups hold a quota or an idle class of Plimsoll's.
+    pub in_force: bool,
+    pub quota_writes: u64,
+    pub failures: u64,
+    last_failure: String,
+}
+
+impl Enforcer {
+    /// Without `level`, the idle class goes where it cannot keep kubelet from starting.
+    pub fn new(tree: Tree, level: Option<IdleLevel>, in_force: bool) -> Result<Self> {
+        let root = tree.mounts.cpu.dir(&tree.best_effort);
+        let changes = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC)
+            .context("cannot create an inotify instance; raise fs.inotify.max_user_instances")?;
+        inotify::add_watch(&changes, &root, inotify::WatchFlags::MODIFY)
+            .with_context(|| format!("cannot watch {}", root.display()))?;
+        let writer = Writer::new(tree)?;
+        // Only systemd clears the root's idle class before kubelet writes its weight.
+        let cleared_for_kubelet = writer.systemd.is_some() && writer.tree.mounts.cpu.v2;
+        Ok(Self {
+            level: level.unwrap_or(if cleared_for_kubelet {
+                IdleLevel::Root
+            } else {
+                IdleLevel::Pod
+            }),
+            writer,
+            changes,
+            weight_written_at: Moment::default(),
+            root_awaited: None,
+            in_force,
+            quota_writes: 0,
+            failures: 0,
+            last_failure: String::new(),
+        })
+    }
+
+    /// Becomes readable when one of the root's files was written.
+    pub fn change_fd(&self) -> BorrowedFd<'_> {
+        self.changes.as_fd()
+    }
+
+    /// Applies the quota, and the idle class if `idle` allows it on the root. Returns when to
+    /// call again.
+    pub fn govern_root(&mut self, quota: Quota, idle: Option<bool>, now: Moment) -> Option<Moment> {
+        let root = self.writer.tree.best_effort.clone();
+        self.take_changes(now);
+        if quota != Quota::Unknown {
+            let knob = Knob::Quota(quota.limit());
+            let first = !std::mem::replace(&mut self.in_force, true) || self.quota_writes == 0;
+            if self.ensure(&root, knob) {
+                self.quota_writes += 1;
+                self.take_changes(now);
+                if let Some(systemd) = self.writer.systemd.as_ref().filter(|_| first) {
+                    systemd.set(&root, self.writer.storable(knob), true);
+                }
+            }
+        }
+        let wanted = idle? && self.level == IdleLevel::Root;
+        // A kernel before 5.15 has no such file, and so is never idle.
+        let is_idle = self.writer.tree.mounts.holds(&root, Knob::Idle(true)).unwrap_or(false);
+        self.root_awaited = self.root_awaited.or(Some(now)).filter(|_| wanted && !is_idle);
+        let quiet_at = self.weight_written_at + KUBELET_QUIET;
+        if wanted == is_idle {
+            return None;
+        } else if wanted && now < quiet_at {
+            return Some(quiet_at);
+        }
+        self.in_force = true;
+        match &self.writer.systemd {
+            // Never the file: a systemd that does not know of it would not clear it for kubelet.
+            Some(systemd) if wanted => {
+                systemd.set(&root, Knob::Idle(true), true);
+                self.weight_written_at = now + ROOT_PATIENCE;
+            }
+            _ => drop(self.ensure(&root, Knob::Idle(wanted))),
+        }
+        None
+    }
+
+    /// Applies a best-effort pod's idle class, and its batch resources if `batch`.
+    pub fn govern_pod(&mut self, cgroup: &Cgroup, pod: &Pod, class: PodClass, now: Moment) {
+        let root_will_do = class.root_allowed
+            && self.level == IdleLevel::Root
+            && self.root_awaited.is_none_or(|since| now.since(since) < ROOT_PATIENCE);
+        let idle = class.idle && !root_will_do && !pod.is_system();
+        if self.in_force || idle {
+            self.in_force = true;
+            self.ensure(cgroup, Knob::Idle(idle));
+        }
+        let Some(batch) = pod.batch.as_ref().filter(|_| class.batch) else { return };
+        self.limit(cgroup, batch.whole, idle);
+        for container in &batch.containers {
+            if let Some(own) = self.writer.tree.container(cgroup, &container.id) {
+                self.limit(&own, container.spec, false);
+            }
+        }
+    }
+
+    /// Takes the quota and the idle class away, if they are Plimsoll's. Batch pods keep their
+    /// limits, which are their own.
+    pub fn lift(&mut self) {
+        if !self.in_force {
+            return;
+        }
+        let failures = self.failures;
+        let root = self.writer.tree.best_effort.clone();
+        self.ensure(&root, Knob::Quota(None));
+        self.ensure(&root, Knob::Idle(false));
+        for (pod, _) in self.writer.tree.mounts.cpu.children(&root) {
+            self.ensure(&pod, Knob::Idle(false));
+        }
+        // The files may have been right while systemd still held older values.
+        if let Some(systemd) = &self.writer.systemd {
+            systemd.set(&root, Knob::Quota(None), true);
+            systemd.set(&root, Knob::Idle(false), true);
+        }
+        (self.in_force, self.root_awaited) = (self.failures > failures, None);
+    }
+
+    /// Waits until systemd has heard of every change.
+    pub fn finish(&mut self) {
+        self.in_force |= self.writer.systemd.as_ref().is_some_and(|systemd| !systemd.flush());
+    }
+
+    fn limit(&mut self, cgroup: &Cgroup, spec: BatchSpec, idle: bool) {
+        // The kernel refuses a weight on an idle cgroup.
+        if !idle {
+            self.ensure(cgroup, Knob::Weight(Shares::for_request(spec.cpu_request)));
+        }
+        if spec.cpu_limit.is_some() {
+            self.ensure(cgroup, Knob::Quota(spec.cpu_limit));
+        }
+        if spec.memory_limit.is_some() {
+            self.ensure(cgroup, Knob::MemoryLimit(spec.memory_limit));
+        }
+    }
+
+    /// Whether it wrote. A failure is counted, and logged unless it repeats the last one.
+    fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
+        self.writer.ensure(cgroup, knob).unwrap_or_else(|error| {
+            self.failures += 1;
+            let failure = format!("{error:#}");
+            if failure != self.last_failure {
+                warn!("cannot set {knob:?}: {failure}");
+                self.last_failure = failure;
+            }
+            false
+        })
+    }
+
+    /// Empties [`Self::change_fd`].
+    pub fn take_changes(&mut self, now: Moment) {
+        let mut buffer = [MaybeUninit::uninit(); 1024];
+        let mut events = inotify::Reader::new(&self.changes, &mut buffer);
+        while let Ok(event) = events.next() {
+            if [c"cpu.weight", c"cpu.shares", c"cpu.idle"].map(Some).contains(&event.file_name()) {
+                self.weight_written_at = now;
+            }
+        }
+    }
+}
+
+/// What the policy and the node's other pods mean for one best-effort pod.
+#[derive(Clone, Copy, Debug)]
+pub struct PodClass {
+    pub idle: bool,
+    /// No system pod is best-effort, so the root may be idle.
+    pub root_allowed: bool,
+    pub batch: bool,
+}

@@ -1,0 +1,17 @@
+//! Carries decisions out. Cgroups are written on the control thread; everything that needs the API
+//! server or the disk happens elsewhere, behind a channel.
+
+mod cgroups;
+mod enforcer;
+mod events;
+mod evict;
+mod node;
+pub mod patch;
+mod recorder;
+mod systemd;
+
+pub use enforcer::{Enforcer, IdleLevel, PodClass};
+pub use events::publish_events;
+pub use evict::Evictor;
+pub use node::NodeWriter;
+pub use recorder::{Recorder, Topic};

@@ -1,0 +1,120 @@
+//! Writes a Node's taints, amplified size and batch resources.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1 as api;
+use kube::{
+    Api, Client,
+    api::{ListParams, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use super::patch;
+use crate::{
+    cluster,
+    decide::{CYCLE, NodeIntent, SizeIntent},
+    model::{Node, Pod},
+    names::Taint,
+    units::Resources,
+};
+
+const ATTEMPTS: usize = 3;
+/// The longest wait between two tries at a Node that admission does not amplify.
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+pub struct NodeWriter {
+    nodes: Api<api::Node>,
+    pods: Api<api::Pod>,
+    /// While admission is not working: when to try it again, and the wait after that.
+    retry: Option<(Instant, Duration)>,
+}
+
+impl NodeWriter {
+    pub fn new(client: &Client) -> Self {
+        Self { nodes: Api::all(client.clone()), pods: Api::all(client.clone()), retry: None }
+    }
+
+    /// Makes no request if `seen`, the Node as last watched, is already as intended.
+    pub async fn apply(&mut self, seen: &Node, intent: &NodeIntent) -> Result<()> {
+        if seen.taints == intent.taints && patch::status(seen, intent).is_none() {
+            return self.repair(seen).await;
+        }
+        for _ in 1..ATTEMPTS {
+            match self.attempt(&seen.name, intent).await {
+                Err(error) if error.downcast_ref().and_then(cluster::code) == Some(409) => {}
+                outcome => return outcome,
+            }
+        }
+        self.attempt(&seen.name, intent).await
+    }
+
+    /// Sends the Node through admission again if kubelet's figures were stored without it, since
+    /// kubelet itself would then stay silent for five minutes.
+    async fn repair(&mut self, seen: &Node) -> Result<()> {
+        if seen.is_as_published() {
+            self.retry = None;
+            return Ok(());
+        }
+        let (due, wait) = self.retry.unwrap_or((Instant::now(), CYCLE));
+        if Instant::now() < due {
+            return Ok(());
+        }
+        self.retry = Some((Instant::now() + wait, LONGEST_RETRY.min(2 * wait)));
+        if !self.patch_status(&seen.name, &json!({})).await?.is_as_published() {
+            bail!(
+                "the amplified size does not reach the status; install Plimsoll's admission policy or webhook"
+            );
+        }
+        Ok(())
+    }
+
+    async fn attempt(&self, name: &str, intent: &NodeIntent) -> Result<()> {
+        let mut object = self.nodes.get(name).await?;
+        let was_tainted = read(&object)?.taints.contains(&Taint::Load);
+        if let Some(change) = patch::taints(&object, &intent.taints) {
+            object = self.nodes.patch(name, &PatchParams::default(), &Patch::Merge(change)).await?;
+        }
+        let node = read(&object)?;
+        let before = node.published().allocatable;
+        let with_size = |size| NodeIntent { size, ..intent.clone() };
+        let cut = match &intent.size {
+            SizeIntent::Amplified(goal) if goal.workings.real != node.real => None,
+            SizeIntent::Amplified(goal) if !before.fits(goal.size.allocatable) => {
+                Some(goal).filter(|_| was_tainted)
+            }
+            _ => return self.write_status(&node, intent).await.map(drop),
+        };
+        let Some(goal) = cut else {
+            return self.write_status(&node, &with_size(SizeIntent::Keep)).await.map(drop);
+        };
+        // The watch may lag, so the pods are counted afresh before the cut, and again after it.
+        let mut node = node;
+        for _ in 0..2 {
+            let safe = goal.at_least(self.requests(name).await?.min(before));
+            node =
+                self.write_status(&node, &with_size(SizeIntent::Amplified(Box::new(safe)))).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_status(&self, node: &Node, intent: &NodeIntent) -> Result<Node> {
+        match patch::status(node, intent) {
+            Some(change) => self.patch_status(&node.name, &change).await,
+            None => Ok(node.clone()),
+        }
+    }
+
+    async fn patch_status(&self, name: &str, change: &Value) -> Result<Node> {
+        read(&self.nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(change)).await?)
+    }
+
+    async fn requests(&self, node: &str) -> Result<Resources> {
+        let pods = self.pods.list(&ListParams::default().fields(&cluster::bound_to(node))).await?;
+        Ok(pods.iter().filter_map(Pod::from_api).map(|pod| pod.requests).sum())
+    }
+}
+
+fn read(object: &api::Node) -> Result<Node> {
+    Node::from_api(object).context("the Node has no CPU or memory in its status")
+}

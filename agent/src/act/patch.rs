@@ -1,0 +1,131 @@
+//! The merge patches that bring a Node to an intent. Each is conditional on the version that it
+//! was computed from, so that no other writer's change is lost.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1 as api;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    decide::{Amplified, NodeIntent, SizeIntent},
+    model::Node,
+    names::{self, Field, Taint},
+    units::Resource,
+};
+
+/// For the Node itself. Absent if Plimsoll's taints are as wanted.
+pub fn taints(object: &api::Node, wanted: &BTreeSet<Taint>) -> Option<Value> {
+    let before = object.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+    let mut after = before.clone();
+    after.retain(|taint| Taint::from_key(&taint.key).is_none_or(|own| wanted.contains(&own)));
+    for taint in wanted {
+        if !after.iter().any(|present| present.key == taint.key()) {
+            after.push(api::Taint {
+                key: taint.key().into(),
+                effect: "NoSchedule".into(),
+                ..Default::default()
+            });
+        }
+    }
+    let version = &object.metadata.resource_version;
+    (after != before)
+        .then(|| json!({"metadata": {"resourceVersion": version}, "spec": {"taints": after}}))
+}
+
+/// For the status subresource, where admission sees it at once. Absent if nothing would change.
+pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
+    let mut notes = match &intent.size {
+        SizeIntent::Keep => Vec::new(),
+        SizeIntent::Real => amplification(node, None),
+        SizeIntent::Amplified(amplified) => amplification(node, Some(amplified)),
+    };
+    notes.push((names::BATCH_OWNER.into(), intent.batch.map(|_| "true".into())));
+    notes.push((names::CPU_MANAGER.into(), intent.static_cpu_manager.then(|| "static".into())));
+    notes.retain(|(key, value)| node.annotations.get(key) != value.as_ref());
+
+    let mut status = Map::new();
+    for field in Field::ALL {
+        let mut figures = Map::new();
+        for each in Resource::ALL {
+            if intent.size == SizeIntent::Real && node.status != node.real {
+                figures.insert(each.name().into(), node.real.quantity(field, each).into());
+            }
+            let [offered, wanted] =
+                [node.batch, intent.batch].map(|batch| batch.unwrap_or_default()[each]);
+            if offered != wanted {
+                figures.insert(
+                    names::BATCH[each].into(),
+                    json!(wanted.map(|amount| amount.to_string())),
+                );
+            }
+        }
+        if !figures.is_empty() {
+            status.insert(field.name().into(), figures.into());
+        }
+    }
+    (!notes.is_empty() || !status.is_empty()).then(|| {
+        let notes: Map<_, _> = notes.into_iter().map(|(key, value)| (key, json!(value))).collect();
+        json!({"metadata": {"resourceVersion": node.version, "annotations": notes}, "status": status})
+    })
+}
+
+/// Every annotation of amplification, with no value where it should go.
+fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Option<String>)> {
+    let mut notes = Vec::new();
+    for each in Resource::ALL {
+        for field in Field::ALL {
+            notes.push((
+                names::original(field, each),
+                amplified.map(|_| node.real.quantity(field, each)),
+            ));
+            notes.push((
+                names::overcommit(field, each),
+                amplified.map(|to| to.size.quantity(field, each)),
+            ));
+        }
+        let workings = amplified.map(|amplified| &amplified.workings);
+        let dynamic = workings.filter(|workings| workings.realtime[each].is_some());
+        notes.extend([
+            (
+                names::computed_for(each),
+                workings.map(|it| it.real.quantity(Field::Allocatable, each)),
+            ),
+            (names::static_ratio(each), workings.map(|it| it.static_ratio[each].0.to_string())),
+            (names::realtime_ratio(each), dynamic.map(|it| it.ratio[each].to_string())),
+        ]);
+    }
+    notes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(taints: Value) -> api::Node {
+        let size = json!({"cpu": "2", "memory": "4Gi"});
+        serde_json::from_value(json!({
+            "metadata": {"name": "a", "resourceVersion": "7"},
+            "spec": {"taints": taints},
+            "status": {"capacity": size, "allocatable": size},
+        }))
+        .unwrap()
+    }
+
+    #[test]
+    fn other_writers_taints_survive_and_stale_ones_of_ours_go() {
+        let theirs = json!({"key": "gpu", "value": "yes", "effect": "NoExecute"});
+        let stale = json!({"key": Taint::CpuPressure.key(), "effect": "NoSchedule"});
+        let patch = taints(&object(json!([theirs, stale])), &[Taint::Load].into());
+        let ours = json!({"key": "plimsoll.dev/load", "effect": "NoSchedule"});
+        let expected =
+            json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": [theirs, ours]}});
+        assert_eq!(patch, Some(expected));
+    }
+
+    #[test]
+    fn with_nothing_intended_nothing_is_written() {
+        let object = object(json!([{"key": "gpu", "effect": "NoExecute"}]));
+        assert_eq!(taints(&object, &BTreeSet::new()), None);
+        assert_eq!(status(&Node::from_api(&object).unwrap(), &NodeIntent::default()), None);
+    }
+}

@@ -1,0 +1,57 @@
+//! The kernel's accounting of a cgroup.
+
+use std::time::Duration;
+
+use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value};
+use crate::units::Bytes;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    /// What is charged, less the page cache that can be dropped.
+    pub working_set: Bytes,
+}
+
+impl Mounts {
+    pub(super) fn memory_hierarchy(&self) -> Result<&Hierarchy, Error> {
+        self.memory.as_ref().ok_or(Error::NoController("memory"))
+    }
+
+    pub fn cpu_time(&self, cgroup: &Cgroup) -> Result<Duration, Error> {
+        let hierarchy = self.accounting.as_ref().ok_or(Error::NoController("cpuacct"))?;
+        let path = hierarchy.file(cgroup, "cpuacct.usage", "cpu.stat");
+        if hierarchy.v2 {
+            read_keys(&path, ["usage_usec"]).map(|[micros]| Duration::from_micros(micros))
+        } else {
+            read_value(&path).map(Duration::from_nanos)
+        }
+    }
+
+    /// How often this cgroup and its children have been stopped by their own CPU limits.
+    pub fn throttled_periods(&self, cgroup: &Cgroup) -> u64 {
+        let count =
+            |each: &Cgroup| read_keys(&self.cpu.dir(each).join("cpu.stat"), ["nr_throttled"]);
+        let below = self.cpu.descendants(cgroup);
+        below.iter().chain([cgroup]).flat_map(count).flatten().sum()
+    }
+
+    pub fn memory(&self, cgroup: &Cgroup) -> Result<Memory, Error> {
+        let hierarchy = self.memory_hierarchy()?;
+        let charged =
+            read_value(&hierarchy.file(cgroup, "memory.usage_in_bytes", "memory.current"))?;
+        let key = if hierarchy.v2 { "inactive_file" } else { "total_inactive_file" };
+        let [droppable] = read_keys(&hierarchy.dir(cgroup).join("memory.stat"), [key])?;
+        Ok(Memory { working_set: Bytes(charged) - Bytes(droppable) })
+    }
+
+    /// Whether one of the pod's containers is confined to fewer CPUs than the pod as a whole.
+    /// Absent until it has containers.
+    pub fn is_pinned(&self, pod: &Cgroup) -> Option<bool> {
+        let hierarchy = self.cpuset.as_ref()?;
+        let cpus = |cgroup: &Cgroup| {
+            read(&hierarchy.file(cgroup, "cpuset.effective_cpus", "cpuset.cpus.effective")).ok()
+        };
+        let all = cpus(pod)?;
+        let own: Vec<_> = hierarchy.children(pod).iter().filter_map(|each| cpus(&each.0)).collect();
+        (!own.is_empty()).then(|| own.iter().any(|own| *own != all))
+    }
+}

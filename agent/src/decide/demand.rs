@@ -1,0 +1,141 @@
+//! Estimates online CPU demand, and sets the band outside which the kernel wakes the agent.
+//!
+//! The estimate is the mean since the last step, over at most a few seconds. A rise is believed at
+//! once. If it turns out to have been a short burst, the band gets slack enough to sit out the
+//! next one, so that under bursty load the quota follows the mean and neither swings nor sticks at
+//! the peak. The slack shrinks again in calm.
+
+use std::{collections::VecDeque, time::Duration};
+
+use plimsoll_common::{Band, Crossing, Direction, Reading};
+
+use crate::units::{Amount, Millicores, Moment};
+
+const LONGEST_MEAN: Duration = Duration::from_secs(4);
+/// Runtime arrives in lumps of a tick, so a shorter mean says little.
+const SHORTEST_MEAN: Duration = Duration::from_millis(80);
+/// An interval this long is judged by itself, for when the kernel reports no crossings.
+const TELLING_INTERVAL: Duration = Duration::from_millis(900);
+/// A rise that does not last this long was a burst.
+const TRIAL: Duration = Duration::from_secs(1);
+/// The share of a rise that must remain in the mean for it to count as lasting.
+const LASTING: f64 = 0.7;
+const LEAST_MARGIN: Millicores = Millicores(150);
+const MARGIN_SHARE: f64 = 0.03;
+const LEAST_SLACK: Duration = Duration::from_millis(12);
+/// Every busy CPU reports a whole tick at the same instant.
+const TICK_ALLOWANCE: Duration = Duration::from_millis(8);
+/// The most slack that bursts can earn, for each core of the node.
+const GREATEST_SLACK: Duration = Duration::from_millis(250);
+const SLACK_HALF_LIFE: Duration = Duration::from_secs(15);
+/// A fall waits longer than a rise: being late costs only some best-effort work.
+const FALL_PATIENCE: u64 = 3;
+
+/// A rise that has yet to prove that it lasts.
+struct Trial {
+    from: Reading,
+    before: Millicores,
+    after: Millicores,
+}
+
+#[derive(Default)]
+pub struct Demand {
+    history: VecDeque<Reading>,
+    /// Where the present level began.
+    step: Option<Reading>,
+    rate: Option<Millicores>,
+    trial: Option<Trial>,
+    /// The slack that bursts have earned, and when.
+    earned: (Duration, Moment),
+}
+
+impl Demand {
+    pub fn observe(
+        &mut self,
+        now: Reading,
+        crossing: Option<Crossing>,
+        real: Millicores,
+    ) -> Option<Millicores> {
+        match (crossing, self.history.back()) {
+            (Some(crossing), _) => self.cross(crossing),
+            (None, Some(&last)) if elapsed(last, now) >= TELLING_INTERVAL => {
+                let moved = rate(last, now).zip(self.rate).map(|(a, b)| a.0.abs_diff(b.0));
+                if self.slack(now) < LEAST_SLACK && moved > Some(margin(real).0) {
+                    self.step = Some(last);
+                }
+            }
+            _ => {}
+        }
+        self.judge(now, real);
+
+        self.history.push_back(now);
+        while self.history.get(1).is_some_and(|next| elapsed(*next, now) >= LONGEST_MEAN) {
+            self.history.pop_front();
+        }
+        let oldest = self.history.front().copied()?;
+        let from = self.step.filter(|step| step.at_ns > oldest.at_ns).unwrap_or(oldest);
+        if elapsed(from, now) >= SHORTEST_MEAN {
+            self.rate = rate(from, now);
+        }
+        self.rate
+    }
+
+    /// Whether the estimate rests on so short a time that it is worth another look soon.
+    pub fn is_fresh(&self, now: Reading) -> bool {
+        self.rate.is_none() || self.step.is_some_and(|step| elapsed(step, now) < 3 * SHORTEST_MEAN)
+    }
+
+    pub fn band(&self, now: Reading, real: Millicores) -> Band {
+        let Some(rate) = self.rate else { return Band::default() };
+        let high = rate + margin(real);
+        let slack = (LEAST_SLACK + TICK_ALLOWANCE.mul_f64(high.cores())).max(self.slack(now));
+        Band {
+            low_millicores: (rate - margin(real)).0,
+            high_millicores: high.0,
+            low_slack_ns: FALL_PATIENCE * slack.as_nanos() as u64,
+            high_slack_ns: slack.as_nanos() as u64,
+        }
+    }
+
+    fn cross(&mut self, Crossing { direction, from, to }: Crossing) {
+        let Some(after) = rate(from, to) else { return };
+        if let (Direction::Rose, Some(before), None) = (direction, self.rate, &self.trial) {
+            self.trial = Some(Trial { from, before, after });
+        }
+        (self.step, self.rate) = (Some(from), Some(after));
+    }
+
+    fn judge(&mut self, now: Reading, real: Millicores) {
+        let Some(Trial { from, before, after }) = self.trial else { return };
+        let age = elapsed(from, now);
+        let Some(mean) = rate(from, now).filter(|_| age >= SHORTEST_MEAN) else { return };
+        if age <= TRIAL && mean - before < (after - before).scale(LASTING) {
+            let burst = age.mul_f64((mean - before).cores());
+            let slack = 2 * burst.max(self.slack(now)).max(LEAST_SLACK);
+            let most = GREATEST_SLACK.mul_f64(real.cores());
+            self.earned = (slack.min(most), Moment::from_nanos(now.at_ns));
+            (self.step, self.trial) = (None, None);
+        } else if age > TRIAL {
+            self.trial = None;
+        }
+    }
+
+    fn slack(&self, now: Reading) -> Duration {
+        let (slack, at) = self.earned;
+        let halvings = Moment::from_nanos(now.at_ns).since(at).div_duration_f64(SLACK_HALF_LIFE);
+        slack.mul_f64(0.5f64.powf(halvings))
+    }
+}
+
+fn margin(real: Millicores) -> Millicores {
+    real.scale(MARGIN_SHARE).max(LEAST_MARGIN)
+}
+
+fn elapsed(from: Reading, to: Reading) -> Duration {
+    Duration::from_nanos(to.at_ns.saturating_sub(from.at_ns))
+}
+
+fn rate(from: Reading, to: Reading) -> Option<Millicores> {
+    let runtime = Duration::from_nanos(to.runtime_ns.checked_sub(from.runtime_ns)?);
+    Millicores::from_runtime(runtime, elapsed(from, to))
+}

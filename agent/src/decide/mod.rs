@@ -1,0 +1,149 @@
+//! Every decision, as a pure function of time, observations and policy.
+//!
+//! [`Throttle`] is the fast loop, run on each wake-up. [`Decider`] reviews everything else once a
+//! cycle. Neither reads a clock or a file, so the agent, `explain` and the simulations share them.
+
+mod amplify;
+mod batch;
+mod cpu_pressure;
+mod demand;
+mod eviction;
+mod floor;
+mod guard;
+mod note;
+mod publish;
+mod snapshot;
+mod stop_line;
+#[cfg(test)]
+mod tests;
+mod throttle;
+mod watermarks;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use amplify::{Formula, Workings};
+pub use eviction::{Cause, EvictionOrder};
+pub use note::{Action, Note};
+pub use publish::{Amplified, SizeIntent};
+pub use snapshot::{PodUse, Snapshot, Usage};
+pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget};
+
+use self::eviction::{Alarm, Evictions};
+use crate::{
+    names::Taint,
+    policy::{Governed, NodePolicy},
+    units::{Moment, PerResource},
+};
+
+/// How often [`Decider::review`] runs. Windows of samples are counted in it.
+pub const CYCLE: Duration = Duration::from_secs(5);
+
+/// What the Node should look like.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeIntent {
+    pub size: SizeIntent,
+    pub taints: BTreeSet<Taint>,
+    /// The batch resources to advertise; absent to advertise none.
+    pub batch: Option<PerResource<Option<u64>>>,
+    pub static_cpu_manager: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decisions {
+    pub node: NodeIntent,
+    pub eviction: Option<EvictionOrder>,
+    /// How the amplification came about, also where it is only observed.
+    pub amplification: Option<Workings>,
+    /// The taints that rules in observe mode would have set.
+    pub observed_taints: BTreeSet<Taint>,
+    /// What changed, and why.
+    pub notes: Vec<Note>,
+}
+
+#[derive(Default)]
+pub struct Decider {
+    amplifier: amplify::Amplifier,
+    publisher: publish::Publisher,
+    stop_line: stop_line::StopLine,
+    batch: batch::Advertiser,
+    cpu_pressure: cpu_pressure::CpuPressure,
+    watermarks: watermarks::Watermarks,
+    evictions: Evictions,
+    alarms: BTreeSet<Taint>,
+}
+
+impl Decider {
+    pub fn review(&mut self, snapshot: &Snapshot, policy: &NodePolicy) -> Decisions {
+        let throttled = policy.throttling.as_ref().is_some_and(|each| !each.observe);
+        let load = snapshot.usage.load(throttled);
+        let mut out = Decisions::default();
+        out.node.static_cpu_manager = snapshot.static_cpu_manager;
+
+        out.amplification = self.amplifier.step(snapshot, load, rule(&policy.amplification));
+        let goal = policy.amplification.as_ref().zip(out.amplification.as_ref());
+        let publication = self.publisher.step(snapshot, goal, &mut out.notes);
+        out.node.size = publication.size;
+        out.node.taints.extend(publication.holds_pods_off.then_some(Taint::Load));
+        out.node.batch = self.batch.step(snapshot, policy.batch.as_ref(), &mut out.notes);
+
+        let alarms = [
+            (Taint::Load, self.stop_line.step(snapshot, load, policy.stop_line.as_ref())),
+            (
+                Taint::CpuPressure,
+                self.cpu_pressure.step(snapshot, throttled, policy.cpu_pressure.as_ref()),
+            ),
+            (
+                Taint::OfflineEvicting,
+                self.watermarks.step(snapshot, load, policy.watermarks.as_ref()),
+            ),
+        ];
+        for (taint, alarm) in alarms {
+            self.raise(taint, alarm.filter(|_| !snapshot.node.paused()), snapshot, &mut out);
+        }
+        out
+    }
+
+    /// Starts the cooldown. Only an eviction that the API server accepted does.
+    pub fn evicted(&mut self, cause: Cause, at: Moment) {
+        self.evictions.accepted(cause, at);
+    }
+
+    /// Whether the next review may rank pods by their memory, which is costly to read.
+    pub fn needs_pod_memory(&self) -> bool {
+        self.watermarks.is_near()
+    }
+
+    fn raise(
+        &mut self,
+        taint: Taint,
+        alarm: Option<Alarm>,
+        snapshot: &Snapshot,
+        out: &mut Decisions,
+    ) {
+        let Some(alarm) = alarm else {
+            if self.alarms.remove(&taint) {
+                out.notes
+                    .push(Note::new(Action::Untaint, format!("{} no longer applies", taint.key())));
+            }
+            return;
+        };
+        if self.alarms.insert(taint) {
+            let message = format!("{}: {}", taint.key(), alarm.figures);
+            out.notes.push(Note::new(Action::Taint, message).by(&alarm.source, alarm.observe));
+        }
+        let taints = if alarm.observe { &mut out.observed_taints } else { &mut out.node.taints };
+        taints.insert(taint);
+        if out.eviction.is_none() {
+            out.eviction = self.evictions.order(snapshot, &alarm, &mut out.notes);
+        }
+    }
+}
+
+fn rule<T>(governed: &Option<Governed<T>>) -> Option<&T> {
+    governed.as_ref().map(|each| &each.rule)
+}
+
+/// Moves `value` toward `goal` as a first-order lag would in `elapsed`.
+fn approach(value: f64, goal: f64, elapsed: Duration, time_constant: Duration) -> f64 {
+    goal + (value - goal) * (-elapsed.div_duration_f64(time_constant)).exp()
+}

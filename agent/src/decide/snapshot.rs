@@ -1,0 +1,106 @@
+//! What is known of a node at one moment. What could not be read is absent, never zero.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Node, Pod},
+    units::{Amount, Bytes, Millicores, Moment, PerResource, Resource, Resources},
+};
+
+/// Until this age a pod's use says little of what it will need.
+const WARM_UP: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub now: Moment,
+    pub wall: Timestamp,
+    pub node: Node,
+    /// The unfinished pods bound to the node.
+    pub pods: Vec<PodUse>,
+    /// The requests of pods for which the scheduler has preempted others here.
+    pub nominated: Resources,
+    pub usage: Usage,
+    pub static_cpu_manager: bool,
+}
+
+/// What all pods use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub online_cpu: Option<Millicores>,
+    pub best_effort_cpu: Option<Millicores>,
+    pub online_memory: Option<Bytes>,
+    pub best_effort_memory: Option<Bytes>,
+}
+
+/// An amount of each resource, in millicores and bytes.
+pub type Load = PerResource<Option<f64>>;
+
+impl Usage {
+    pub fn online(&self) -> Load {
+        Load {
+            cpu: self.online_cpu.map(Amount::as_f64),
+            memory: self.online_memory.map(Amount::as_f64),
+        }
+    }
+
+    /// The use that counts against the node. Throttled best-effort CPU only fills what is spare.
+    pub fn load(&self, throttled: bool) -> Load {
+        let yielding = if throttled { Some(Millicores(0)) } else { self.best_effort_cpu };
+        Load {
+            cpu: self.online_cpu.zip(yielding).map(|(a, b)| (a + b).as_f64()),
+            memory: self.online_memory.zip(self.best_effort_memory).map(|(a, b)| (a + b).as_f64()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodUse {
+    pub pod: Arc<Pod>,
+    pub cpu: Option<Millicores>,
+    /// Read only where a decision may need it.
+    pub memory: Option<Bytes>,
+}
+
+impl PodUse {
+    pub fn get(&self, resource: Resource) -> Option<f64> {
+        match resource {
+            Resource::Cpu => self.cpu.map(Amount::as_f64),
+            Resource::Memory => self.memory.map(Amount::as_f64),
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn requests(&self) -> Resources {
+        self.pods.iter().map(|each| each.pod.requests).sum()
+    }
+
+    pub fn is_exclusive(&self, pod: &Pod) -> bool {
+        self.static_cpu_manager && pod.wants_whole_cores
+    }
+
+    pub fn is_young(&self, pod: &Pod) -> bool {
+        pod.started.is_none_or(|started| {
+            self.wall.duration_since(started).as_secs_f64() < WARM_UP.as_secs_f64()
+        })
+    }
+
+    /// `amount` as a share of the real allocatable.
+    pub(super) fn share(&self, resource: Resource, amount: f64) -> f64 {
+        amount / self.node.real.allocatable.get(resource).max(1.0)
+    }
+
+    /// As in "cpu use is 1700m, 85% of 2000m".
+    pub(super) fn describe(&self, resource: Resource, used: f64) -> String {
+        format!(
+            "{resource} use is {}, {:.0}% of {}",
+            resource.show(used),
+            100.0 * self.share(resource, used),
+            resource.show(self.node.real.allocatable.get(resource)),
+        )
+    }
+}

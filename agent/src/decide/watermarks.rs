@@ -1,0 +1,72 @@
+//! Volcano's watermarks: evict its best-effort pods above the high mark, and take no more until
+//! both resources are down to the low one.
+
+use std::time::Duration;
+
+use super::{
+    Cause, Snapshot,
+    eviction::{Alarm, Relief},
+    snapshot::Load,
+};
+use crate::{
+    policy::{self, Governed, Scope},
+    units::{PerResource, Resource},
+};
+
+/// Consecutive samples at or above the high mark that evict.
+const SAMPLES: u32 = 6;
+/// Time for a victim to go, and for the readings to show it.
+const COOLDOWN: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Watermarks {
+    streak: PerResource<u32>,
+    /// The figures that tainted the node.
+    tainted: Option<String>,
+}
+
+impl Watermarks {
+    pub fn is_near(&self) -> bool {
+        self.streak.memory + 1 >= SAMPLES
+    }
+
+    pub fn step(
+        &mut self,
+        snapshot: &Snapshot,
+        load: Load,
+        policy: Option<&Governed<policy::Watermarks>>,
+    ) -> Option<Alarm> {
+        let Some(policy @ Governed { rule, .. }) = policy else {
+            *self = Self::default();
+            return None;
+        };
+        let share = |each| load[each].map(|used| snapshot.share(each, used));
+        self.streak = PerResource::from_fn(|each| match share(each) {
+            Some(share) if share >= rule.high[each].0 => self.streak[each].saturating_add(1),
+            _ => 0,
+        });
+        // Memory comes first, since it cannot be throttled.
+        let short = [Resource::Memory, Resource::Cpu]
+            .into_iter()
+            .find(|each| self.streak[*each] >= SAMPLES);
+        if let Some((each, used)) = short.and_then(|each| Some((each, load[each]?))) {
+            let figures = snapshot.describe(each, used);
+            self.tainted =
+                Some(format!("{figures}, at or above the high watermark of {}", rule.high[each]));
+        } else if Resource::ALL
+            .iter()
+            .all(|each| share(*each).is_some_and(|share| share <= rule.low[*each].0))
+        {
+            self.tainted = None;
+        }
+        let relief = short.map(|short| Relief {
+            cause: Cause::Watermark,
+            short,
+            scope: Scope::VolcanoBestEffort,
+            spare_best_effort: false,
+            grace: None,
+            cooldown: COOLDOWN,
+        });
+        Some(Alarm::new(policy, self.tainted.clone()?).relieved_by(relief))
+    }
+}

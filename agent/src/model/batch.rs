@@ -1,0 +1,151 @@
+//! What a pod asks for in `kubernetes.io/batch-cpu` and `batch-memory`.
+
+use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus};
+
+use super::{Quantities, requests, text_of};
+use crate::{
+    names::BATCH,
+    quantity,
+    units::{Bytes, Millicores, Resources},
+};
+
+/// No cgroup can hold a container under 10 millicores, so a smaller limit must mean cores.
+const LEAST_LIMIT: u64 = 10;
+
+/// What to enforce on one cgroup. An absent limit is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BatchSpec {
+    pub cpu_request: Millicores,
+    pub cpu_limit: Option<Millicores>,
+    pub memory_limit: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchContainer {
+    /// The runtime's id, which names the container's cgroup.
+    pub id: String,
+    pub spec: BatchSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BatchPod {
+    /// What the scheduler charges against the node's batch resources.
+    pub held: Resources,
+    pub whole: BatchSpec,
+    /// Those containers that the runtime has created.
+    pub containers: Vec<BatchContainer>,
+    /// A CPU limit was too small for millicores, and is enforced as cores.
+    pub read_as_cores: bool,
+}
+
+impl BatchPod {
+    /// Absent for a pod that names no batch resource.
+    pub fn from_api(spec: &PodSpec, status: Option<&PodStatus>) -> Option<Self> {
+        let held = requests::peak(spec, |container| Resources {
+            cpu: Millicores(count(request(container, BATCH.cpu)).unwrap_or(0)),
+            memory: Bytes(count(request(container, BATCH.memory)).unwrap_or(0)),
+        });
+        let all = || requests::containers(spec);
+        if held == Resources::default() && all().all(|each| spec_of(each) == BatchSpec::default()) {
+            return None;
+        }
+        let requested = requests::peak(spec, |container| Resources {
+            cpu: spec_of(container).cpu_request,
+            memory: Bytes(0),
+        });
+        let limits = requests::peak(spec, |container| Resources {
+            cpu: spec_of(container).cpu_limit.unwrap_or_default(),
+            memory: spec_of(container).memory_limit.unwrap_or_default(),
+        });
+        // One container without a limit leaves the pod without one.
+        let whole = BatchSpec {
+            cpu_request: requested.cpu,
+            cpu_limit: all().all(|each| spec_of(each).cpu_limit.is_some()).then_some(limits.cpu),
+            memory_limit: (all().all(|each| spec_of(each).memory_limit.is_some()))
+                .then_some(limits.memory),
+        };
+        let created = |container| {
+            let id = requests::status_of(status?, container)?.container_id.as_ref()?;
+            Some(BatchContainer { id: id.split_once("://")?.1.into(), spec: spec_of(container) })
+        };
+        Some(Self {
+            held,
+            whole,
+            containers: all().filter_map(created).collect(),
+            read_as_cores: all().any(means_cores),
+        })
+    }
+}
+
+fn spec_of(container: &Container) -> BatchSpec {
+    let cpu = |text: Option<&String>| match means_cores(container) {
+        true => quantity::cpu(text?).ok(),
+        false => count(text).map(Millicores),
+    };
+    BatchSpec {
+        cpu_request: cpu(request(container, BATCH.cpu)).unwrap_or_default(),
+        cpu_limit: cpu(limit(container, BATCH.cpu)).filter(|limit| limit.0 > 0),
+        memory_limit: count(limit(container, BATCH.memory)).filter(|bytes| *bytes > 0).map(Bytes),
+    }
+}
+
+fn means_cores(container: &Container) -> bool {
+    count(limit(container, BATCH.cpu)).is_some_and(|limit| (1..LEAST_LIMIT).contains(&limit))
+}
+
+fn request<'a>(container: &'a Container, name: &str) -> Option<&'a String> {
+    let requests: Option<&Quantities> = container.resources.as_ref()?.requests.as_ref();
+    text_of(requests, name).or(limit(container, name))
+}
+
+fn limit<'a>(container: &'a Container, name: &str) -> Option<&'a String> {
+    text_of(container.resources.as_ref()?.limits.as_ref(), name)
+}
+
+fn count(text: Option<&String>) -> Option<u64> {
+    quantity::count(text?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn pod(resources: &[Value]) -> Option<BatchPod> {
+        let containers: Vec<_> =
+            resources.iter().map(|each| json!({"name": "app", "resources": each})).collect();
+        BatchPod::from_api(&from_value(json!({"containers": containers})).unwrap(), None)
+    }
+
+    fn cpu(request: &str, limit: &str) -> Value {
+        json!({"requests": {BATCH.cpu: request}, "limits": {BATCH.cpu: limit}})
+    }
+
+    #[test]
+    fn a_limit_under_ten_means_cores_but_the_scheduler_still_counts_millicores() {
+        for (request, limit, enforced, held, as_cores) in [
+            ("1", "4", (1000, 4000), 1, true),
+            ("200m", "200m", (200, 200), 1, true),
+            ("9", "9", (9000, 9000), 9, true),
+            ("5", "10", (5, 10), 5, false),
+            ("1k", "4k", (1000, 4000), 1000, false),
+        ] {
+            let pod = pod(&[cpu(request, limit)]).unwrap();
+            let found = (pod.whole.cpu_request.0, pod.whole.cpu_limit.unwrap().0);
+            assert_eq!((found, pod.held.cpu.0, pod.read_as_cores), (enforced, held, as_cores));
+        }
+    }
+
+    #[test]
+    fn an_absent_limit_stays_unlimited() {
+        let open = json!({"requests": {BATCH.cpu: "500"}});
+        let whole = pod(&[cpu("100", "200"), open]).unwrap().whole;
+        assert_eq!(whole, BatchSpec { cpu_request: Millicores(600), ..BatchSpec::default() });
+    }
+
+    #[test]
+    fn an_ordinary_pod_is_no_batch_pod() {
+        assert_eq!(pod(&[json!({"limits": {"cpu": "1"}})]), None);
+    }
+}

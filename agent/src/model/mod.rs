@@ -1,0 +1,32 @@
+//! The little that Plimsoll keeps of Kubernetes' Nodes and Pods.
+
+mod batch;
+mod node;
+mod pod;
+mod requests;
+
+use std::collections::BTreeMap;
+
+pub use batch::{BatchContainer, BatchPod, BatchSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+pub use node::{Node, Size};
+pub use pod::{Pod, Qos};
+
+use crate::{
+    quantity,
+    units::{Resource, Resources},
+};
+
+type Quantities = BTreeMap<String, Quantity>;
+
+/// CPU and memory, if `text` gives a good quantity for both.
+fn parse_resources<'a>(text: impl Fn(Resource) -> Option<&'a String>) -> Option<Resources> {
+    Some(Resources {
+        cpu: quantity::cpu(text(Resource::Cpu)?).ok()?,
+        memory: quantity::memory(text(Resource::Memory)?).ok()?,
+    })
+}
+
+fn text_of<'a>(list: Option<&'a Quantities>, name: &str) -> Option<&'a String> {
+    list?.get(name).map(|quantity| &quantity.0)
+}

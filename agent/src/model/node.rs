@@ -1,0 +1,120 @@
+//! A Node's real and published size, and what Plimsoll has put on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1 as api;
+use serde::{Deserialize, Serialize};
+
+use super::{parse_resources, text_of};
+use crate::{
+    names::{self, Field, Taint},
+    policy::Target,
+    quantity,
+    units::{Bytes, Millicores, PerResource, Resource, Resources},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub capacity: Resources,
+    pub allocatable: Resources,
+}
+
+impl Size {
+    fn parse<'a>(text: impl Fn(Field, Resource) -> Option<&'a String>) -> Option<Self> {
+        Some(Self {
+            capacity: parse_resources(|resource| text(Field::Capacity, resource))?,
+            allocatable: parse_resources(|resource| text(Field::Allocatable, resource))?,
+        })
+    }
+
+    /// One figure as a Kubernetes quantity.
+    pub fn quantity(&self, field: Field, resource: Resource) -> String {
+        let Resources { cpu: Millicores(millis), memory: Bytes(bytes) } = match field {
+            Field::Capacity => self.capacity,
+            Field::Allocatable => self.allocatable,
+        };
+        match resource {
+            Resource::Cpu if millis % 1000 == 0 => (millis / 1000).to_string(),
+            Resource::Cpu => format!("{millis}m"),
+            Resource::Memory if bytes % 1024 == 0 => format!("{}Ki", bytes / 1024),
+            Resource::Memory => bytes.to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub version: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    /// Kubelet's own figures.
+    pub real: Size,
+    /// The figures that the scheduler sees.
+    pub status: Size,
+    /// The figures that Plimsoll, or Katalyst before it, has asked admission to publish.
+    pub amplified: Option<Size>,
+    /// The real allocatable that `amplified` was computed for. Absent unless Plimsoll wrote it.
+    pub computed_for: Option<Resources>,
+    /// The batch resources in the status, where Plimsoll put them there.
+    pub batch: Option<PerResource<Option<u64>>>,
+    pub taints: BTreeSet<Taint>,
+    pub max_pods: Option<u64>,
+}
+
+impl Node {
+    /// Absent until kubelet has reported the node's CPU and memory.
+    pub fn from_api(node: &api::Node) -> Option<Self> {
+        let status = node.status.as_ref()?;
+        let list = |field| match field {
+            Field::Capacity => status.capacity.as_ref(),
+            Field::Allocatable => status.allocatable.as_ref(),
+        };
+        let reported = |field, resource: Resource| text_of(list(field), resource.name());
+        let count = |field, name| quantity::count(text_of(list(field), name)?).ok();
+        let annotations = node.metadata.annotations.clone().unwrap_or_default();
+        let computed_for = parse_resources(|each| annotations.get(&names::computed_for(each)));
+        let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        Some(Self {
+            name: node.metadata.name.clone()?,
+            uid: node.metadata.uid.clone().unwrap_or_default(),
+            version: node.metadata.resource_version.clone().unwrap_or_default(),
+            labels: node.metadata.labels.clone().unwrap_or_default(),
+            real: Size::parse(|field, each| {
+                annotations.get(&names::original(field, each)).or(reported(field, each))
+            })?,
+            status: Size::parse(reported)?,
+            amplified: Size::parse(|field, each| annotations.get(&names::overcommit(field, each))),
+            computed_for,
+            batch: annotations
+                .contains_key(names::BATCH_OWNER)
+                .then(|| PerResource::from_fn(|each| count(Field::Capacity, names::BATCH[each]))),
+            taints: taints.filter_map(|taint| Taint::from_key(&taint.key)).collect(),
+            max_pods: count(Field::Allocatable, "pods"),
+            annotations,
+        })
+    }
+
+    /// What is published now, or will be again as soon as admission next sees the Node.
+    pub fn published(&self) -> Size {
+        self.amplified.unwrap_or(self.status)
+    }
+
+    /// False while the status lacks the amplification that Plimsoll asked admission for.
+    pub fn is_as_published(&self) -> bool {
+        self.computed_for != Some(self.real.allocatable) || self.status == self.published()
+    }
+
+    pub fn paused(&self) -> bool {
+        self.annotations.get(names::PAUSED).is_some_and(|value| value != "false")
+    }
+
+    pub fn static_cpu_manager(&self) -> bool {
+        self.annotations.get(names::CPU_MANAGER).is_some_and(|policy| policy == "static")
+    }
+
+    pub fn target(&self) -> Target<'_> {
+        Target::Node { name: &self.name, labels: &self.labels, annotations: &self.annotations }
+    }
+}

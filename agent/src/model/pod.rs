@@ -1,0 +1,103 @@
+//! What decisions need to know of a pod.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as api;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::{BatchPod, requests};
+use crate::{
+    names,
+    units::{PodUid, Resources},
+};
+
+/// The priority of `system-cluster-critical`; `system-node-critical` is above it.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+/// Holds a static pod's own UID, which names its cgroup.
+const MIRROR: &str = "kubernetes.io/config.mirror";
+/// DaemonSets that amplify or throttle, and would fight Plimsoll for the same files and fields.
+const RIVALS: [&str; 4] = ["katalyst-agent", "volcano-agent", "koordlet", "crane-agent"];
+
+/// In the order of eviction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Qos {
+    BestEffort,
+    #[default]
+    Burstable,
+    Guaranteed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub uid: PodUid,
+    /// Differs from `uid` for a static pod.
+    pub cgroup_uid: PodUid,
+    pub namespace: String,
+    pub name: String,
+    pub qos: Qos,
+    pub priority: i32,
+    /// As the scheduler counts them.
+    pub requests: Resources,
+    /// Absent until kubelet has accepted the pod.
+    pub started: Option<Timestamp>,
+    pub daemon_set: Option<String>,
+    pub mirror: bool,
+    pub critical: bool,
+    pub terminating: bool,
+    pub declared_evictable: bool,
+    pub volcano_best_effort: bool,
+    /// Kubelet's static CPU manager would give it cores of its own.
+    pub wants_whole_cores: bool,
+    pub batch: Option<BatchPod>,
+}
+
+impl Pod {
+    /// Absent for a finished pod, which holds nothing.
+    pub fn from_api(pod: &api::Pod) -> Option<Self> {
+        let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref());
+        if matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+        {
+            return None;
+        }
+        let annotated = |key, value| pod.annotations().get(key).is_some_and(|found| found == value);
+        let uid = PodUid(pod.uid().unwrap_or_else(|| pod.name_any()));
+        let mirror = pod.annotations().get(MIRROR);
+        let qos = requests::qos(spec, status);
+        let priority = spec.priority.unwrap_or(0);
+        let class = spec.priority_class_name.as_deref();
+        Some(Self {
+            cgroup_uid: mirror.map_or_else(|| uid.clone(), |own| PodUid(own.clone())),
+            uid,
+            namespace: pod.namespace().unwrap_or_else(|| "default".into()),
+            name: pod.name_any(),
+            qos,
+            priority,
+            requests: requests::of(spec, status),
+            started: status.and_then(|status| status.start_time.as_ref()).map(|time| time.0),
+            daemon_set: (pod.owner_references().iter())
+                .find(|owner| owner.kind.ends_with("DaemonSet"))
+                .map(|owner| owner.name.clone()),
+            mirror: mirror.is_some(),
+            critical: priority >= CRITICAL_PRIORITY
+                || matches!(class, Some("system-node-critical" | "system-cluster-critical")),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            declared_evictable: annotated(names::EVICTABLE, "true"),
+            volcano_best_effort: annotated(names::VOLCANO_QOS, "BE"),
+            wants_whole_cores: qos == Qos::Guaranteed && requests::has_whole_cores(spec),
+            batch: BatchPod::from_api(spec, status),
+        })
+    }
+
+    /// The cluster depends on it, so it never gets the idle class.
+    pub fn is_system(&self) -> bool {
+        self.critical || self.mirror || self.namespace == "kube-system"
+    }
+
+    pub fn is_rival(&self) -> bool {
+        self.daemon_set.as_ref().is_some_and(|owner| RIVALS.iter().any(|name| owner.contains(name)))
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}

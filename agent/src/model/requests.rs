@@ -1,0 +1,173 @@
+//! A pod's requests and QoS class, by the rules of the scheduler and kubelet.
+
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStatus, PodSpec, PodStatus, ResourceRequirements,
+};
+
+use super::{Qos, Quantities, text_of};
+use crate::{
+    quantity,
+    units::{Bytes, Millicores, Resources},
+};
+
+/// The room that the scheduler charges for the pod.
+pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
+    let containers = peak(spec, |container| {
+        let wanted = requested(container.resources.as_ref());
+        let Some(state) = status.and_then(|status| status_of(status, container)) else {
+            return wanted;
+        };
+        // A resize in progress holds the greatest of what is wanted, granted and in force.
+        let held =
+            amounts(state.allocated_resources.as_ref()).max(requested(state.resources.as_ref()));
+        let refused = state.resources.is_some() && status.is_some_and(resize_is_infeasible);
+        if refused { held } else { held.max(wanted) }
+    });
+    let pod_level = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
+    let own = Resources {
+        cpu: cpu(pod_level).unwrap_or(containers.cpu),
+        memory: memory(pod_level).unwrap_or(containers.memory),
+    };
+    own + amounts(spec.overhead.as_ref())
+}
+
+/// The most that the pod's containers hold at one time. Init containers run one by one, each
+/// beside the sidecars that started before it.
+pub fn peak(spec: &PodSpec, amount: impl Fn(&Container) -> Resources) -> Resources {
+    let (mut sidecars, mut starting) = (Resources::default(), Resources::default());
+    for container in spec.init_containers.iter().flatten() {
+        starting = starting.max(sidecars + amount(container));
+        if container.restart_policy.as_deref() == Some("Always") {
+            sidecars = sidecars + amount(container);
+        }
+    }
+    starting.max(sidecars + spec.containers.iter().map(amount).sum())
+}
+
+pub fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
+    match status.and_then(|status| status.qos_class.as_deref()) {
+        Some("Guaranteed") => return Qos::Guaranteed,
+        Some("Burstable") => return Qos::Burstable,
+        Some("BestEffort") => return Qos::BestEffort,
+        _ => {}
+    }
+    // A manifest that never met the API server has no class yet.
+    let all: Vec<_> = match &spec.resources {
+        Some(pod_level) => vec![Some(pod_level)],
+        None => containers(spec).map(|container| container.resources.as_ref()).collect(),
+    };
+    let fixed = |resources: &Option<&ResourceRequirements>| {
+        let limits = amounts(resources.and_then(|resources| resources.limits.as_ref()));
+        limits.cpu.0 > 0 && limits.memory.0 > 0 && limits == requested(*resources)
+    };
+    if all.iter().all(|resources| requested(*resources) == Resources::default()) {
+        Qos::BestEffort
+    } else if all.iter().all(fixed) {
+        Qos::Guaranteed
+    } else {
+        Qos::Burstable
+    }
+}
+
+pub fn has_whole_cores(spec: &PodSpec) -> bool {
+    spec.containers.iter().any(|container| {
+        let Millicores(millis) = requested(container.resources.as_ref()).cpu;
+        millis > 0 && millis % 1000 == 0
+    })
+}
+
+pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+    spec.init_containers.iter().flatten().chain(&spec.containers)
+}
+
+pub fn status_of<'a>(status: &'a PodStatus, container: &Container) -> Option<&'a ContainerStatus> {
+    let all = status.container_statuses.iter().chain(&status.init_container_statuses);
+    all.flatten().find(|state| state.name == container.name)
+}
+
+fn resize_is_infeasible(status: &PodStatus) -> bool {
+    status.conditions.iter().flatten().any(|condition| {
+        condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible")
+    })
+}
+
+/// A limit with no request is the request, as the API server would fill it in.
+fn requested(resources: Option<&ResourceRequirements>) -> Resources {
+    let requests = resources.and_then(|resources| resources.requests.as_ref());
+    let limits = resources.and_then(|resources| resources.limits.as_ref());
+    Resources {
+        cpu: cpu(requests).or(cpu(limits)).unwrap_or_default(),
+        memory: memory(requests).or(memory(limits)).unwrap_or_default(),
+    }
+}
+
+fn amounts(list: Option<&Quantities>) -> Resources {
+    Resources { cpu: cpu(list).unwrap_or_default(), memory: memory(list).unwrap_or_default() }
+}
+
+fn cpu(list: Option<&Quantities>) -> Option<Millicores> {
+    quantity::cpu(text_of(list, "cpu")?).ok()
+}
+
+fn memory(list: Option<&Quantities>) -> Option<Bytes> {
+    quantity::memory(text_of(list, "memory")?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn container(name: &str, cpu: &str) -> Value {
+        json!({"name": name, "resources": {"requests": {"cpu": cpu}}})
+    }
+
+    fn millis(spec: Value, status: Value) -> u64 {
+        of(&from_value(spec).unwrap(), Some(&from_value(status).unwrap())).cpu.0
+    }
+
+    #[test]
+    fn an_init_container_runs_beside_earlier_sidecars_only() {
+        let mut sidecar = container("proxy", "300m");
+        sidecar["restartPolicy"] = "Always".into();
+        let (init, app) = (container("init", "1"), container("app", "500m"));
+        let with =
+            |inits: Value| millis(json!({"initContainers": inits, "containers": [app]}), json!({}));
+        assert_eq!(with(json!([sidecar, init])), 1300);
+        assert_eq!(with(json!([init, sidecar])), 1000);
+        assert_eq!(with(json!([sidecar])), 800);
+    }
+
+    #[test]
+    fn pod_level_requests_replace_the_sum_and_overhead_adds() {
+        let spec = json!({
+            "containers": [container("app", "500m")],
+            "resources": {"requests": {"cpu": "2"}},
+            "overhead": {"cpu": "250m"},
+        });
+        assert_eq!(millis(spec, json!({})), 2250);
+    }
+
+    #[test]
+    fn a_resize_holds_the_greater_side_unless_it_is_infeasible() {
+        let spec = |cpu| json!({"containers": [container("app", cpu)]});
+        let mut status = json!({"containerStatuses": [container("app", "1")]});
+        assert_eq!(millis(spec("500m"), status.clone()), 1000);
+        assert_eq!(millis(spec("64"), status.clone()), 64_000);
+        status["conditions"] =
+            json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+        assert_eq!(millis(spec("64"), status), 1000);
+    }
+
+    #[test]
+    fn a_manifest_gets_the_class_that_the_api_server_would_give() {
+        let class = |resources: Value| {
+            let spec = json!({"containers": [{"name": "app", "resources": resources}]});
+            qos(&from_value(spec).unwrap(), None)
+        };
+        assert_eq!(class(json!({"limits": {"cpu": "1", "memory": "1Gi"}})), Qos::Guaranteed);
+        assert_eq!(class(json!({"limits": {"cpu": "1"}})), Qos::Burstable);
+        assert_eq!(class(json!({"limits": {"kubernetes.io/batch-cpu": "1k"}})), Qos::BestEffort);
+    }
+}

@@ -1,0 +1,84 @@
+//! The names that Plimsoll reads and writes on Kubernetes objects.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{PerResource, Resource};
+
+const KATALYST: &str = "katalyst.kubewharf.io";
+
+pub const EVICTABLE: &str = "katalyst.kubewharf.io/evictable";
+pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
+pub const PAUSED: &str = "plimsoll.dev/paused";
+/// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
+pub const CPU_MANAGER: &str = "plimsoll.dev/cpu-manager";
+/// Marks the batch resources on a Node as Plimsoll's own.
+pub const BATCH_OWNER: &str = "plimsoll.dev/batch";
+pub const BATCH: PerResource<&str> =
+    PerResource { cpu: "kubernetes.io/batch-cpu", memory: "kubernetes.io/batch-memory" };
+
+/// The two maps of a Node's status that amplification changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Capacity,
+    Allocatable,
+}
+
+impl Field {
+    pub const ALL: [Self; 2] = [Self::Capacity, Self::Allocatable];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Capacity => "capacity",
+            Self::Allocatable => "allocatable",
+        }
+    }
+}
+
+/// The annotation that holds kubelet's own value.
+pub fn original(field: Field, resource: Resource) -> String {
+    format!("{KATALYST}/original_{}_{resource}", field.name())
+}
+
+/// The annotation that admission copies into the status.
+pub fn overcommit(field: Field, resource: Resource) -> String {
+    format!("{KATALYST}/overcommit_{}_{resource}", field.name())
+}
+
+pub fn static_ratio(resource: Resource) -> String {
+    format!("{KATALYST}/{resource}_overcommit_ratio")
+}
+
+pub fn realtime_ratio(resource: Resource) -> String {
+    format!("{KATALYST}/realtime_{resource}_overcommit_ratio")
+}
+
+/// The annotation that holds the real allocatable for which the amplified values were computed.
+/// It is also what marks a Node as amplified by Plimsoll.
+pub fn computed_for(resource: Resource) -> String {
+    format!("plimsoll.dev/computed-for-{resource}")
+}
+
+/// Plimsoll's taints. All have the effect `NoSchedule`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Taint {
+    Load,
+    CpuPressure,
+    OfflineEvicting,
+}
+
+impl Taint {
+    pub const ALL: [Self; 3] = [Self::Load, Self::CpuPressure, Self::OfflineEvicting];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Load => "plimsoll.dev/load",
+            Self::CpuPressure => "node.katalyst.kubewharf.io/SystemCPU",
+            Self::OfflineEvicting => "volcano.sh/offline-job-evicting",
+        }
+    }
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|taint| taint.key() == key)
+    }
+}

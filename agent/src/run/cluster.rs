@@ -1,0 +1,124 @@
+//! In a cluster: watches feed the control thread, and its intents and orders go to the API server.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1 as api;
+use kube::{Api, Client, runtime::watcher::Config};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Options, View,
+    links::{Handle, Outer, PodList, Rules},
+    metrics::Metrics,
+};
+use crate::{
+    act::{Evictor, NodeWriter, Recorder, Topic, publish_events},
+    cluster::{self, Policies, mirror},
+    decide::{Action, NodeIntent, Note},
+    model::{Node, Pod},
+    store::State,
+};
+
+/// One round of requests may take this long. The next cycle decides afresh.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// Policies can expire, so they are resolved this often even if nothing changes.
+const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub async fn start(
+    name: String,
+    options: &Options,
+    state: &State,
+    recorder: &mut Recorder,
+    metrics: &Metrics,
+    outer: Outer,
+) -> Result<()> {
+    let client = cluster::connect().await?;
+    let Outer { control, intents, mut orders, outcomes, .. } = outer;
+    if let Some(real) = state.real {
+        let node = Node { name: name.clone(), real, status: real, ..Node::default() };
+        let rules = Rules {
+            policy: state.policy.clone(),
+            last_good: state.last_good.clone(),
+            ..Rules::default()
+        };
+        control.show(View { node, rules, ..View::default() });
+    }
+    let policies =
+        Policies::watch(&client, options.settings.clone(), state.last_good.clone(), false);
+    tokio::spawn(publish_events(client.clone(), name.clone(), recorder.subscribe()));
+    tokio::spawn(write_node(NodeWriter::new(&client), intents, recorder.clone(), metrics.clone()));
+    tokio::spawn(watch_node(client.clone(), name, policies, control));
+
+    let evictor =
+        Evictor { client, recorder: recorder.clone(), counters: metrics.evictions.clone() };
+    tokio::spawn(async move {
+        while let Some(order) = orders.recv().await {
+            // An eviction whose answer never came may have happened, so it starts the cooldown.
+            let evicted = timeout(REQUEST_TIMEOUT, evictor.carry_out(&order)).await.unwrap_or(true);
+            let _ = outcomes.send(evicted.then_some(order.cause)).await;
+        }
+    });
+    Ok(())
+}
+
+async fn watch_node(client: Client, name: String, mut policies: Policies, control: Handle) {
+    let fields = |selector: String| Config::default().fields(&selector);
+    let watch_pods = |selector| {
+        let keep = |pod: api::Pod| Pod::from_api(&pod).map(Arc::new);
+        mirror(Api::all(client.clone()), fields(selector), keep)
+    };
+    let mut bound = watch_pods(cluster::bound_to(&name));
+    let mut nominated = watch_pods(format!("spec.nodeName=,status.nominatedNodeName={name}"));
+    let keep = |node: api::Node| Node::from_api(&node);
+    let mut nodes = mirror(Api::all(client.clone()), fields(format!("metadata.name={name}")), keep);
+    loop {
+        let mut look = || {
+            let node = nodes.borrow().as_ref()?.values().next()?.clone();
+            Some(View {
+                rules: Rules::resolve(policies.current()?, &node.target()),
+                pods: PodList::Watched(bound.borrow().as_ref()?.values().cloned().collect()),
+                nominated: nominated.borrow().as_ref()?.values().map(|pod| pod.requests).sum(),
+                node,
+            })
+        };
+        if let Some(view) = look() {
+            control.show(view);
+        }
+        tokio::select! {
+            _ = nodes.changed() => {}
+            _ = bound.changed() => {}
+            _ = nominated.changed() => {}
+            () = policies.changed() => {}
+            () = sleep(RESOLVE_INTERVAL) => {}
+        }
+    }
+}
+
+async fn write_node(
+    mut writer: NodeWriter,
+    mut intents: watch::Receiver<Option<(Node, NodeIntent)>>,
+    recorder: Recorder,
+    metrics: Metrics,
+) {
+    let mut last_failure = String::new();
+    while intents.changed().await.is_ok() {
+        let Some((node, intent)) = intents.borrow_and_update().clone() else { continue };
+        let failure = match timeout(REQUEST_TIMEOUT, writer.apply(&node, &intent)).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(error)) => {
+                error.downcast_ref().map_or_else(|| format!("{error:#}"), cluster::reason)
+            }
+            Err(_) => "the API server does not answer".into(),
+        };
+        metrics.node_write_failures.inc();
+        if failure != last_failure {
+            let message = format!("cannot update Node {}: {failure}", node.name);
+            recorder.note(Note::new(Action::Degraded, message), Topic::Node);
+            last_failure = failure;
+        }
+    }
+}

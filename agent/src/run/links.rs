@@ -1,0 +1,168 @@
+//! What passes between the control thread and the rest of the agent.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use jiff::Timestamp;
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::{mpsc, watch};
+
+use super::Report;
+use crate::{
+    decide::{Cause, EvictionOrder, NodeIntent},
+    model::{Node, Pod},
+    policy::{NodePolicy, PolicySet, Source, Target},
+    units::Resources,
+};
+
+/// The node, its pods and its policy, as the API server or the files last had them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct View {
+    pub node: Node,
+    pub pods: PodList,
+    pub nominated: Resources,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodList {
+    /// The API server has not answered since the agent started. Only throttling goes on.
+    #[default]
+    Unknown,
+    /// There is no cluster: each pod cgroup stands for a pod.
+    FromCgroups,
+    Watched(Vec<Arc<Pod>>),
+}
+
+impl PodList {
+    pub fn watched(&self) -> &[Arc<Pod>] {
+        match self {
+            Self::Watched(pods) => pods,
+            Self::Unknown | Self::FromCgroups => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    pub policy: NodePolicy,
+    /// What is wrong with policies, whose last good versions are in force meanwhile.
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub last_good: Vec<(Source, String)>,
+}
+
+impl Rules {
+    pub fn resolve(set: &PolicySet, target: &Target) -> Self {
+        let resolution = set.resolve(target, Timestamp::now());
+        let mut rules = Self { policy: resolution.policy, ..Self::default() };
+        rules.warnings.extend(resolution.notes.iter().map(ToString::to_string));
+        for report in set.reports() {
+            let (errors, warnings) = report.messages();
+            rules.errors.extend(errors);
+            rules.warnings.extend(warnings);
+            rules.last_good.extend(report.last_good.map(|last_good| (report.source, last_good)));
+        }
+        rules
+    }
+}
+
+/// Wakes the control thread.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    view: watch::Sender<Option<Arc<View>>>,
+    bell: OwnedFd,
+    stopping: AtomicBool,
+}
+
+impl Handle {
+    pub fn show(&self, view: View) {
+        if self.0.view.borrow().as_deref() != Some(&view) {
+            self.0.view.send_replace(Some(Arc::new(view)));
+            self.ring();
+        }
+    }
+
+    pub fn stop(&self) {
+        self.0.stopping.store(true, Ordering::SeqCst);
+        self.ring();
+    }
+
+    fn ring(&self) {
+        // It fails only if the bell has been rung 2^64 times unheard.
+        let _ = rustix::io::write(&self.0.bell, &1u64.to_ne_bytes());
+    }
+}
+
+/// The main thread's ends.
+pub struct Outer {
+    pub control: Handle,
+    pub reports: watch::Receiver<Arc<Report>>,
+    /// Only the latest intent matters. It comes with the Node that it was decided for.
+    pub intents: watch::Receiver<Option<(Node, NodeIntent)>>,
+    pub orders: mpsc::Receiver<EvictionOrder>,
+    /// One answer for each order: its cause, if a pod was evicted.
+    pub outcomes: mpsc::Sender<Option<Cause>>,
+}
+
+/// The control thread's ends.
+pub struct Inner {
+    shared: Arc<Shared>,
+    views: watch::Receiver<Option<Arc<View>>>,
+    pub reports: watch::Sender<Arc<Report>>,
+    pub intents: watch::Sender<Option<(Node, NodeIntent)>>,
+    pub orders: mpsc::Sender<EvictionOrder>,
+    pub outcomes: mpsc::Receiver<Option<Cause>>,
+}
+
+impl Inner {
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.shared.bell.as_fd()
+    }
+
+    pub fn silence_bell(&self) {
+        let _ = rustix::io::read(&self.shared.bell, &mut [0; 8]);
+    }
+
+    pub fn stopping(&self) -> bool {
+        self.shared.stopping.load(Ordering::SeqCst)
+    }
+
+    pub fn new_view(&mut self) -> Option<Arc<View>> {
+        self.views.has_changed().ok()?.then(|| self.views.borrow_and_update().clone())?
+    }
+}
+
+pub fn new() -> io::Result<(Outer, Inner)> {
+    let (view, views) = watch::channel(None);
+    let bell = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
+    let shared = Arc::new(Shared { view, bell, stopping: AtomicBool::new(false) });
+    let (reports, intents) = (watch::channel(Arc::default()), watch::channel(None));
+    let (orders, outcomes) = (mpsc::channel(1), mpsc::channel(1));
+    let control = Handle(shared.clone());
+    Ok((
+        Outer {
+            control,
+            reports: reports.1,
+            intents: intents.1,
+            orders: orders.1,
+            outcomes: outcomes.0,
+        },
+        Inner {
+            shared,
+            views,
+            reports: reports.0,
+            intents: intents.0,
+            orders: orders.0,
+            outcomes: outcomes.1,
+        },
+    ))
+}

@@ -1,0 +1,128 @@
+//! The running agent.
+//!
+//! One thread senses, decides and writes cgroups, and waits for nothing but the kernel. The main
+//! thread talks to the API server and serves HTTP. A [`View`] goes one way, and intents, orders
+//! and a [`Report`] go the other.
+
+mod cluster;
+mod control;
+mod links;
+mod metrics;
+mod report;
+mod review;
+mod standalone;
+
+use std::{net::SocketAddr, path::PathBuf, thread, time::Duration};
+
+use anyhow::{Context, Result};
+pub use links::View;
+pub use report::{PodReport, Report};
+use tokio::sync::oneshot;
+use tracing::info;
+
+use self::{control::Control, metrics::Metrics};
+use crate::{
+    act::{IdleLevel, Recorder},
+    cgroup::{Mounts, Tree},
+    http,
+    policy::Settings,
+    sense, signals,
+    store::Store,
+};
+
+/// The port of the agent's metrics, probes and status.
+pub const PORT: u16 = 9780;
+/// A control loop that has been silent this long is stuck.
+const STUCK: Duration = Duration::from_secs(30);
+
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// The node that this agent runs on
+    #[arg(long, env = "NODE_NAME", required_unless_present = "standalone")]
+    node_name: Option<String>,
+    /// Decide and report, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Run without a cluster, by policy from files
+    #[arg(long, requires_all = ["files", "kubepods"])]
+    standalone: bool,
+    /// A policy file or folder, reloaded on change
+    #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "standalone")]
+    files: Vec<PathBuf>,
+    /// The kubepods cgroup, relative to each cgroup mount [default: found by itself]
+    #[arg(long, value_name = "NAME")]
+    kubepods: Option<PathBuf>,
+    /// Where the host's cgroups are mounted
+    #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
+    cgroup_root: PathBuf,
+    /// The address of /metrics, /healthz, /readyz, /status and /journal
+    #[arg(long, value_name = "ADDR", default_value_t = SocketAddr::from(([127, 0, 0, 1], PORT)))]
+    listen: SocketAddr,
+    /// Where the journal and the state that outlives a restart are kept
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/plimsoll")]
+    state_dir: PathBuf,
+    /// Where readings come from
+    #[arg(long, value_enum, default_value_t)]
+    sensor: sense::Source,
+    /// Where a standalone agent puts the idle class [default: root]
+    #[arg(long, value_enum, requires = "standalone")]
+    idle_level: Option<IdleLevel>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Options {
+    fn find_tree(&self) -> Result<Tree> {
+        let mounts = Mounts::find(&self.cgroup_root)?;
+        Ok(match &self.kubepods {
+            Some(name) => Tree::named(mounts, name)?,
+            None => Tree::discover(mounts)?,
+        })
+    }
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn agent(options: Options) -> Result<()> {
+    let stop = signals::shutdown()?;
+    let store = Store(options.state_dir.clone());
+    let state = store.load();
+    let mut recorder = Recorder::start(store.clone())?;
+    let metrics = Metrics::new()?;
+    let (outer, inner) = links::new()?;
+    let (reports, control_handle) = (outer.reports.clone(), outer.control.clone());
+
+    match options.node_name.clone().filter(|_| !options.standalone) {
+        Some(node) => {
+            cluster::start(node, &options, &state, &mut recorder, &metrics, outer).await?
+        }
+        None => standalone::start(&options, outer)?,
+    }
+    let listener = http::listen(options.listen).await?;
+    let control = Control::new(options, state, recorder, inner)?;
+    info!("listening on {}", listener.local_addr()?);
+
+    tokio::spawn(http::serve_pages(listener, move |path| {
+        let report = reports.borrow().clone();
+        Some(match path {
+            "/healthz" => {
+                http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
+            }
+            "/readyz" => http::probe(report.ready),
+            "/metrics" => metrics.page(&report),
+            "/status" => http::json(&*report),
+            "/journal" => http::json(&store.journal()),
+            _ => return None,
+        })
+    }));
+
+    let (finished, mut outcome) = oneshot::channel();
+    thread::Builder::new().name("control".into()).spawn(move || finished.send(control.run()))?;
+    let outcome = tokio::select! {
+        outcome = &mut outcome => outcome,
+        () = stop => {
+            control_handle.stop();
+            outcome.await
+        }
+    };
+    outcome.context("the control loop died")?
+}

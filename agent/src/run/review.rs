@@ -1,0 +1,200 @@
+//! Once a cycle: take a snapshot, decide, and hand the decisions on.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    View,
+    control::{Control, live},
+    links::PodList,
+};
+use crate::{
+    act::Topic,
+    decide::{
+        Action, CYCLE, Cause, Decider, Decisions, EvictionOrder, NodeIntent, Note, PodUse,
+        SizeIntent, Snapshot,
+    },
+    model::Pod,
+    names::Taint,
+    sense::{self, Runtimes},
+    units::{Moment, PodUid, Resources},
+};
+
+/// Reviews fall on ticks, which drift a little.
+const LEEWAY: Duration = Duration::from_millis(500);
+/// How many pods are asked whether they have exclusive cores.
+const PINNING_SAMPLE: usize = 4;
+
+#[derive(Default)]
+pub struct Reviewer {
+    decider: Decider,
+    last: Option<(Moment, Option<Runtimes>)>,
+    pub decisions: Decisions,
+    pub evicted: BTreeMap<Cause, Timestamp>,
+    order_pending: bool,
+    /// The pods that have been told that their batch CPU is read as cores.
+    told_of_units: BTreeSet<PodUid>,
+}
+
+impl Reviewer {
+    pub fn new(evicted: BTreeMap<Cause, Timestamp>) -> Self {
+        let mut decider = Decider::default();
+        for (cause, time) in &evicted {
+            let ago = Timestamp::now().duration_since(*time).try_into().unwrap_or_default();
+            decider.evicted(*cause, Moment(sense::now().0.saturating_sub(ago)));
+        }
+        Self { decider, evicted, ..Self::default() }
+    }
+
+    pub fn is_due(&self, now: Moment) -> bool {
+        self.last.is_none_or(|(at, _)| now.since(at) + LEEWAY >= CYCLE)
+    }
+
+    pub fn forget_readings(&mut self) {
+        self.last = None;
+    }
+}
+
+impl Control {
+    pub(super) fn review(&mut self, runtimes: Option<Runtimes>, now: Moment) {
+        let earlier = self.reviewer.last.replace((now, runtimes)).and_then(|last| last.1);
+        self.sensor.measure_pods();
+        let usage = self.sensor.with_memory(Runtimes::usage(earlier, runtimes));
+        (self.usage.online_memory, self.usage.best_effort_memory) =
+            (usage.online_memory, usage.best_effort_memory);
+        self.take_outcome(now);
+        let Some(view) = self.view.clone().filter(|view| view.pods != PodList::Unknown) else {
+            return;
+        };
+
+        if view.pods == PodList::FromCgroups && self.policy.amplification.is_some() {
+            self.sensor.weigh_pods();
+        }
+        let mut snapshot = Snapshot {
+            now,
+            wall: Timestamp::now(),
+            node: view.node.clone(),
+            pods: Vec::new(),
+            nominated: view.nominated,
+            usage,
+            static_cpu_manager: false,
+        };
+        let pods = self.pods();
+        snapshot.static_cpu_manager = self.has_static_cpu_manager(&pods, &snapshot);
+        snapshot.pods = pods.into_iter().map(|pod| self.use_of(pod, &snapshot)).collect();
+
+        let mut decisions = self.reviewer.decider.review(&snapshot, &self.policy);
+        for note in decisions.notes.drain(..) {
+            self.recorder.note(note, Topic::Node);
+        }
+        if let Some(order) = decisions.eviction.take() {
+            self.order(order, now);
+        }
+        self.tell_of_units(&view);
+        self.links
+            .intents
+            .send_replace(Some((snapshot.node, self.permitted(&decisions.node, &view))));
+        self.reviewer.decisions = decisions;
+    }
+
+    /// The node's pods. With no cluster they are made up from their cgroups.
+    pub(super) fn pods(&self) -> Vec<Arc<Pod>> {
+        match self.view.as_ref().map(|view| &view.pods) {
+            Some(PodList::FromCgroups) => {
+                self.sensor.pods().map(|totals| totals.stand_in.clone()).collect()
+            }
+            Some(PodList::Watched(pods)) => pods.clone(),
+            Some(PodList::Unknown) | None => Vec::new(),
+        }
+    }
+
+    fn use_of(&self, pod: Arc<Pod>, snapshot: &Snapshot) -> PodUse {
+        let Some(totals) = self.sensor.pod(&pod.cgroup_uid) else {
+            return PodUse { pod, cpu: None, memory: None };
+        };
+        let amplified = self.policy.amplification.is_some() && pod.requests != Resources::default();
+        let needed = self.reviewer.decider.needs_pod_memory()
+            || (amplified && (snapshot.is_young(&pod) || snapshot.is_exclusive(&pod)));
+        let memory = needed.then(|| self.sensor.working_set(&totals.place.cgroup)).flatten();
+        PodUse { pod, cpu: totals.rate, memory }
+    }
+
+    /// Read from the pods' cpusets, so that kubelet's folder and its secrets need not be mounted.
+    fn has_static_cpu_manager(&self, pods: &[Arc<Pod>], snapshot: &Snapshot) -> bool {
+        let mut verdict = snapshot.node.static_cpu_manager();
+        for pod in pods.iter().filter(|pod| pod.wants_whole_cores).take(PINNING_SAMPLE) {
+            let cgroup = self.sensor.pod(&pod.cgroup_uid).map(|totals| &totals.place.cgroup);
+            match cgroup.and_then(|cgroup| self.sensor.tree().mounts.is_pinned(cgroup)) {
+                Some(true) => return true,
+                // A young pod may have nothing but its sandbox yet.
+                Some(false) if !snapshot.is_young(pod) => verdict = false,
+                _ => {}
+            }
+        }
+        verdict
+    }
+
+    /// An agent that may not act only clears the taints that it left earlier.
+    fn permitted(&self, intent: &NodeIntent, view: &View) -> NodeIntent {
+        if !self.options.dry_run && self.rival.is_none() {
+            return intent.clone();
+        }
+        // The other taints bear the rivals' names, and may be theirs.
+        let theirs =
+            view.node.taints.iter().filter(|taint| self.rival.is_some() && **taint != Taint::Load);
+        NodeIntent {
+            size: SizeIntent::Keep,
+            taints: theirs.copied().collect(),
+            batch: view.node.batch,
+            static_cpu_manager: view.node.static_cpu_manager(),
+        }
+    }
+
+    fn order(&mut self, order: EvictionOrder, now: Moment) {
+        if !self.options.standalone {
+            self.reviewer.order_pending =
+                self.reviewer.order_pending || self.links.orders.try_send(order).is_ok();
+        } else if let Some((pod, used)) = order.candidates.first() {
+            let message = format!(
+                "with no cluster, {} stays, which uses {used}: {}",
+                pod.name, order.figures
+            );
+            self.recorder
+                .note(Note::new(Action::Evict, message).by(&order.source, true), Topic::Node);
+            self.reviewer.decider.evicted(order.cause, now);
+        }
+    }
+
+    fn take_outcome(&mut self, now: Moment) {
+        let Ok(outcome) = self.links.outcomes.try_recv() else { return };
+        self.reviewer.order_pending = false;
+        if let Some(cause) = outcome {
+            self.reviewer.decider.evicted(cause, now);
+            self.reviewer.evicted.insert(cause, Timestamp::now());
+        }
+    }
+
+    fn tell_of_units(&mut self, view: &View) {
+        let enforced = live(&self.policy.batch).is_some();
+        let as_cores = |pod: &&Arc<Pod>| {
+            enforced && pod.batch.as_ref().is_some_and(|batch| batch.read_as_cores)
+        };
+        let told = std::mem::take(&mut self.reviewer.told_of_units);
+        for pod in view.pods.watched().iter().filter(as_cores) {
+            if !told.contains(&pod.uid) {
+                let message = format!(
+                    "{} has a kubernetes.io/batch-cpu limit under 10, so its values are enforced as cores, \
+                     while the scheduler counts them as millicores; write 4000 for four cores",
+                    pod.full_name()
+                );
+                self.recorder.note(Note::new(Action::BatchUnits, message), Topic::Pod(pod.clone()));
+            }
+            self.reviewer.told_of_units.insert(pod.uid.clone());
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Turns the kernel's reports into readings. Where eBPF cannot load, cgroup files stand in.
+
+mod btf;
+mod pods;
+mod probes;
+
+use std::{os::fd::BorrowedFd, time::Duration};
+
+use anyhow::Result;
+use plimsoll_common::{AlertKind, Band, Crossing, NodeTotals, Reading, Roots};
+pub use pods::PodTotals;
+pub use probes::Probes;
+use rustix::time::{ClockId, clock_gettime};
+use tracing::warn;
+
+use self::pods::Pods;
+use crate::{
+    cgroup::{Cgroup, Tree},
+    decide::Usage,
+    units::{Bytes, Millicores, Moment, PodUid},
+};
+
+/// How often the tree is read and the maps are swept, even though no change was reported.
+const SWEEP: Duration = Duration::from_secs(60);
+
+/// The clock that the kernel programs use too.
+pub fn now() -> Moment {
+    Moment(clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Source {
+    /// eBPF, or cgroup files where it cannot load
+    #[default]
+    Auto,
+    /// eBPF, or fail
+    Ebpf,
+    /// Cgroup files
+    Files,
+}
+
+/// The two classes' cumulative runtime.
+#[derive(Clone, Copy, Debug)]
+pub struct Runtimes {
+    pub at: Moment,
+    pub online: Duration,
+    pub best_effort: Duration,
+}
+
+impl Runtimes {
+    pub fn online_reading(&self) -> Reading {
+        Reading { at_ns: self.at.as_nanos(), runtime_ns: self.online.as_nanos() as u64 }
+    }
+
+    /// The CPU that each class used between two readings.
+    pub fn usage(earlier: Option<Self>, later: Option<Self>) -> Usage {
+        let rate = |runtime: fn(&Self) -> Duration| {
+            let (from, to) = earlier.zip(later)?;
+            // The two files behind the online figure are not read at the same instant.
+            Millicores::from_runtime(
+                runtime(&to).saturating_sub(runtime(&from)),
+                to.at.since(from.at),
+            )
+        };
+        let (online_cpu, best_effort_cpu) = (rate(|at| at.online), rate(|at| at.best_effort));
+        Usage { online_cpu, best_effort_cpu, ..Usage::default() }
+    }
+}
+
+/// What the kernel has said since the last look.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct News {
+    pub runtimes: Option<Runtimes>,
+    pub crossing: Option<Crossing>,
+    pub new_best_effort_cgroup: bool,
+}
+
+pub struct Sensor {
+    tree: Tree,
+    roots: (Roots, Roots),
+    probes: Option<Probes>,
+    /// Why the files are read although eBPF was wanted.
+    pub degraded: Option<String>,
+    band: Band,
+    totals: Option<NodeTotals>,
+    pods: Pods,
+    /// The kernel's count of changes when the tree was last read.
+    scanned: Option<u64>,
+    swept_at: Moment,
+    /// How many entries the CPU map had after the last sweep.
+    pub map_entries: usize,
+}
+
+impl Sensor {
+    pub fn open(tree: Tree, source: Source) -> Result<Self> {
+        let roots = roots_of(&tree);
+        let (probes, degraded) =
+            match (source != Source::Files).then(|| Probes::load(roots.0, roots.1)) {
+                Some(Err(error)) if source == Source::Ebpf => return Err(error),
+                Some(Err(error)) => (None, Some(format!("{error:#}"))),
+                Some(Ok(probes)) => (Some(probes), None),
+                None => (None, None),
+            };
+        let mut sensor = Self {
+            tree,
+            roots,
+            probes,
+            degraded,
+            band: Band::default(),
+            totals: None,
+            pods: Pods::default(),
+            scanned: None,
+            swept_at: now(),
+            map_entries: 0,
+        };
+        sensor.refresh();
+        Ok(sensor)
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// False once the tree has been removed or made again, which needs a new sensor.
+    pub fn is_current(&self) -> bool {
+        self.roots == roots_of(&self.tree)
+    }
+
+    pub fn probes(&self) -> Option<&Probes> {
+        self.probes.as_ref()
+    }
+
+    pub fn alert_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.probes.as_ref().map(Probes::alert_fd)
+    }
+
+    /// The kernel programs' totals as of the last [`Self::news`].
+    pub fn node_totals(&self) -> Option<NodeTotals> {
+        self.totals
+    }
+
+    /// The quick look of the fast loop.
+    pub fn news(&mut self) -> News {
+        let mut news = News::default();
+        let Some(probes) = &mut self.probes else {
+            let time = |cgroup| self.tree.mounts.cpu_time(cgroup).ok();
+            let read = time(&self.tree.best_effort).zip(time(&self.tree.kubepods));
+            news.runtimes = read.map(|(best_effort, all)| Runtimes {
+                at: now(),
+                online: all.saturating_sub(best_effort),
+                best_effort,
+            });
+            return news;
+        };
+        for alert in probes.alerts() {
+            news.crossing = alert.crossing().or(news.crossing);
+            news.new_best_effort_cgroup |= alert.is(AlertKind::NewBestEffortCgroup);
+        }
+        self.totals = probes.node_totals().ok();
+        news.runtimes = self.totals.map(|totals| Runtimes {
+            at: now(),
+            online: Duration::from_nanos(totals.online_ns),
+            best_effort: Duration::from_nanos(totals.best_effort_ns),
+        });
+        news
+    }
+
+    pub fn set_band(&mut self, band: Band) {
+        let Some(probes) = self.probes.as_mut().filter(|_| band != self.band) else { return };
+        match probes.set_band(band) {
+            Ok(()) => self.band = band,
+            Err(error) => warn!("cannot arm the kernel's wake-up: {error:#}"),
+        }
+    }
+
+    /// Takes in the pods' records, and reads the tree again if it has changed.
+    pub fn refresh(&mut self) {
+        let Some(probes) = &mut self.probes else {
+            return self.pods.scan(&self.tree, false);
+        };
+        // Keys are listed before the tree is read, so that a new pod's entry is never swept.
+        let tracked = (now().since(self.swept_at) >= SWEEP).then(|| probes.tracked());
+        let records: (Vec<_>, Vec<_>) =
+            (probes.cpu_records().collect(), probes.memory_records().collect());
+        let changes = probes.node_totals().ok().map(|totals| totals.tree_changes);
+        if tracked.is_some() || changes != self.scanned || !self.pods.knows_all(&records.1) {
+            self.pods.scan(&self.tree, true);
+            self.scanned = changes;
+        }
+        self.pods.record(&records.0, &records.1);
+
+        // A task that exits as its cgroup is removed can put the entry back.
+        if let Some(tracked) = tracked {
+            let entries = tracked[0].len();
+            let stale = self.pods.stale(tracked, self.roots);
+            (self.map_entries, self.swept_at) = (entries - stale[0].len(), now());
+            probes.forget(stale);
+        }
+    }
+
+    /// Ends a cycle: works out each pod's CPU use since the last one.
+    pub fn measure_pods(&mut self) {
+        self.pods.measure(self.probes.is_none().then_some(&self.tree.mounts), now());
+    }
+
+    /// Gives each stand-in pod the request that its weight implies.
+    pub fn weigh_pods(&mut self) {
+        self.pods.weigh(&self.tree.mounts);
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &PodTotals> {
+        self.pods.all()
+    }
+
+    pub fn pod(&self, uid: &PodUid) -> Option<&PodTotals> {
+        self.pods.get(uid)
+    }
+
+    /// The online pods' mean wait for a CPU since the last call. Only eBPF can tell.
+    pub fn online_delay(&mut self, target: Option<Duration>) -> Option<Duration> {
+        self.probes.as_ref().map(|_| self.pods.online_delay(&self.tree.mounts, target))
+    }
+
+    pub fn working_set(&self, cgroup: &Cgroup) -> Option<Bytes> {
+        self.tree.mounts.memory(cgroup).ok().map(|memory| memory.working_set)
+    }
+
+    /// Adds each class's working set to `usage`.
+    pub fn with_memory(&self, usage: Usage) -> Usage {
+        let best_effort_memory = self.working_set(&self.tree.best_effort);
+        let all = self.working_set(&self.tree.kubepods);
+        let online_memory = all.zip(best_effort_memory).map(|(all, part)| all - part);
+        Usage { online_memory, best_effort_memory, ..usage }
+    }
+}
+
+fn roots_of(tree: &Tree) -> (Roots, Roots) {
+    (tree.roots(Some(&tree.mounts.cpu)), tree.roots(tree.mounts.memory.as_ref()))
+}

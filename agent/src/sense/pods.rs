@@ -1,0 +1,178 @@
+//! The totals of each pod's cgroup. They go when the cgroup goes.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
+
+use crate::{
+    cgroup::{Mounts, PodCgroup, Tree},
+    model::{Pod, Qos},
+    units::{Millicores, Moment, PodUid, Resources},
+};
+
+/// Fewer waits than this in a second make no mean worth acting on.
+const FEWEST_WAITS: u64 = 10;
+
+#[derive(Clone, Debug)]
+pub struct PodTotals {
+    pub place: PodCgroup,
+    /// The pod as far as its cgroup tells, for when no API server does.
+    pub stand_in: Arc<Pod>,
+    /// Absent where it could not be read.
+    pub cpu: Option<CpuRecord>,
+    pub memory: MemoryRecord,
+    /// The use during the last whole cycle.
+    pub rate: Option<Millicores>,
+    measured: Option<(Moment, u64)>,
+    /// The totals when the delay was last worked out.
+    delay_seen: CpuRecord,
+    throttled_periods: u64,
+}
+
+#[derive(Default)]
+pub struct Pods {
+    by_id: HashMap<CgroupId, PodTotals>,
+    ids: BTreeMap<PodUid, CgroupId>,
+    /// From a pod's id in the memory hierarchy to its id in the CPU hierarchy.
+    memory_ids: HashMap<CgroupId, CgroupId>,
+}
+
+impl Pods {
+    pub fn all(&self) -> impl Iterator<Item = &PodTotals> {
+        self.ids.values().filter_map(|id| self.by_id.get(id))
+    }
+
+    pub fn get(&self, uid: &PodUid) -> Option<&PodTotals> {
+        self.by_id.get(self.ids.get(uid)?)
+    }
+
+    /// With `counted`, the kernel programs see all runtime, so no record means none.
+    pub fn scan(&mut self, tree: &Tree, counted: bool) {
+        let mut before = std::mem::take(&mut self.by_id);
+        self.ids.clear();
+        for place in tree.pods(&tree.mounts.cpu) {
+            let id = place.id;
+            self.ids.insert(place.uid.clone(), id);
+            let totals = before.remove(&id).unwrap_or_else(|| PodTotals {
+                stand_in: Arc::new(stand_in(&place)),
+                place,
+                cpu: counted.then(CpuRecord::default),
+                memory: MemoryRecord::default(),
+                rate: None,
+                measured: None,
+                delay_seen: CpuRecord::default(),
+                throttled_periods: 0,
+            });
+            self.by_id.insert(id, totals);
+        }
+        self.memory_ids = match &tree.mounts.memory {
+            Some(memory) if *memory == tree.mounts.cpu => {
+                self.by_id.keys().map(|id| (*id, *id)).collect()
+            }
+            Some(memory) => (tree.pods(memory).into_iter())
+                .filter_map(|pod| Some((pod.id, *self.ids.get(&pod.uid)?)))
+                .collect(),
+            None => HashMap::new(),
+        };
+    }
+
+    /// On v1 a pod's memory cgroup can appear after the last change of the CPU hierarchy.
+    pub fn knows_all(&self, records: &[MemoryRecord]) -> bool {
+        records.iter().all(|record| self.memory_ids.contains_key(&record.cgroup))
+    }
+
+    /// Records from different CPUs can overtake each other, so totals never go back.
+    pub fn record(&mut self, cpu: &[CpuRecord], memory: &[MemoryRecord]) {
+        for record in cpu {
+            if let Some(PodTotals { cpu: Some(known), .. }) = self.by_id.get_mut(&record.cgroup)
+                && record.runtime_ns >= known.runtime_ns
+            {
+                *known = *record;
+            }
+        }
+        for record in memory {
+            let pod = self.memory_ids.get(&record.cgroup).and_then(|id| self.by_id.get_mut(id));
+            if let Some(PodTotals { memory: known, .. }) = pod {
+                known.direct_stall_ns = known.direct_stall_ns.max(record.direct_stall_ns);
+                known.limit_stall_ns = known.limit_stall_ns.max(record.limit_stall_ns);
+                known.oom_kills = known.oom_kills.max(record.oom_kills);
+            }
+        }
+    }
+
+    /// Those of the maps' keys that are neither a pod's nor a QoS class's.
+    pub fn stale(
+        &self,
+        [mut cpu, mut memory]: [Vec<CgroupId>; 2],
+        roots: (Roots, Roots),
+    ) -> [Vec<CgroupId>; 2] {
+        let is_root =
+            |roots: Roots, id| [roots.kubepods, roots.burstable, roots.best_effort].contains(&id);
+        cpu.retain(|id| !self.by_id.contains_key(id) && !is_root(roots.0, *id));
+        memory.retain(|id| !self.memory_ids.contains_key(id) && !is_root(roots.1, *id));
+        [cpu, memory]
+    }
+
+    /// Reads the requests that the stand-ins' weights imply, which are set after a cgroup is made.
+    pub fn weigh(&mut self, mounts: &Mounts) {
+        for pod in self.by_id.values_mut().filter(|pod| pod.place.qos != Qos::BestEffort) {
+            let cpu = mounts.implied_request(&pod.place.cgroup).unwrap_or_default();
+            Arc::make_mut(&mut pod.stand_in).requests = Resources { cpu, ..Resources::default() };
+        }
+    }
+
+    /// With `files`, runtime is read from them first.
+    pub fn measure(&mut self, files: Option<&Mounts>, now: Moment) {
+        for pod in self.by_id.values_mut() {
+            if let Some(mounts) = files {
+                let runtime = mounts.cpu_time(&pod.place.cgroup).ok();
+                pod.cpu = runtime.map(|time| CpuRecord {
+                    runtime_ns: time.as_nanos() as u64,
+                    ..CpuRecord::default()
+                });
+            }
+            let before =
+                std::mem::replace(&mut pod.measured, pod.cpu.map(|cpu| (now, cpu.runtime_ns)));
+            pod.rate = before.zip(pod.measured).and_then(|((at, from), (_, to))| {
+                Millicores::from_runtime(Duration::from_nanos(to.checked_sub(from)?), now.since(at))
+            });
+        }
+    }
+
+    /// A pod that its own CPU limit stops waits too, and no best-effort pod is to blame. So the
+    /// pods above `target` are asked whether they were throttled, and left out if so.
+    pub fn online_delay(&mut self, mounts: &Mounts, target: Option<Duration>) -> Duration {
+        let (mut all_delay, mut all_waits) = (0, 0);
+        for pod in self.by_id.values_mut().filter(|pod| pod.place.qos != Qos::BestEffort) {
+            let now = pod.cpu.unwrap_or_default();
+            let before = std::mem::replace(&mut pod.delay_seen, now);
+            let delay = now.delay_ns.saturating_sub(before.delay_ns);
+            let waits = now.waits.saturating_sub(before.waits);
+            if target
+                .is_some_and(|target| u128::from(delay) > target.as_nanos() * u128::from(waits))
+            {
+                let throttled = mounts.throttled_periods(&pod.place.cgroup);
+                if std::mem::replace(&mut pod.throttled_periods, throttled) != throttled {
+                    continue;
+                }
+            }
+            (all_delay, all_waits) = (all_delay + delay, all_waits + waits);
+        }
+        Duration::from_nanos(if all_waits < FEWEST_WAITS { 0 } else { all_delay / all_waits })
+    }
+}
+
+fn stand_in(place: &PodCgroup) -> Pod {
+    Pod {
+        uid: place.uid.clone(),
+        cgroup_uid: place.uid.clone(),
+        name: place.uid.0.clone(),
+        qos: place.qos,
+        started: Some(jiff::Timestamp::UNIX_EPOCH),
+        ..Pod::default()
+    }
+}

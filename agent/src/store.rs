@@ -1,0 +1,195 @@
+//! The state folder: what must outlive a restart, and the journal of decisions.
+//!
+//! The agent works without it. Each format carries a version.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::{
+    decide::{Cause, Note},
+    model::Size,
+    policy::{NodePolicy, Source},
+};
+
+const VERSION: u32 = 1;
+const STATE: &str = "state.json";
+/// The older half of the journal, then the newer.
+const JOURNAL: [&str; 2] = ["journal.1.jsonl", "journal.jsonl"];
+const JOURNAL_HALF_BYTES: u64 = 512 << 10;
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct State {
+    /// With `real`, lets throttling go on if the agent starts while the API server is away.
+    pub policy: NodePolicy,
+    pub real: Option<Size>,
+    /// The last good version of each policy object.
+    pub last_good: Vec<(Source, String)>,
+    /// Whether the cgroups may hold a quota or an idle class of Plimsoll's.
+    pub in_force: bool,
+    /// The last accepted eviction for each cause.
+    pub evicted: BTreeMap<Cause, Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    state: T,
+}
+
+/// One line of the journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    version: u32,
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+impl Entry {
+    pub fn new(time: Timestamp, note: Note) -> Self {
+        Self { version: VERSION, time, note }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Store(pub PathBuf);
+
+impl Store {
+    /// A file that cannot be used is set aside, and the agent starts afresh.
+    pub fn load(&self) -> State {
+        let path = self.0.join(STATE);
+        if !path.exists() {
+            return State::default();
+        }
+        let parse = || -> Result<State> {
+            let file: Versioned<State> = serde_json::from_slice(&read(&path)?)?;
+            ensure!(
+                file.version == VERSION,
+                "it has version {}, from a newer release",
+                file.version
+            );
+            Ok(file.state)
+        };
+        parse().unwrap_or_else(|error| {
+            let aside = path.with_extension("json.damaged");
+            let fate = if fs::rename(&path, &aside).is_ok() { "set aside" } else { "ignored" };
+            warn!("{} is {fate}: {error}", path.display());
+            State::default()
+        })
+    }
+
+    /// Replaces the file in one step.
+    pub fn save(&self, state: &State) -> Result<()> {
+        let (path, draft) = (self.0.join(STATE), self.0.join("state.json.new"));
+        let write = || -> Result<()> {
+            fs::create_dir_all(&self.0)?;
+            let mut file = File::create(&draft)?;
+            file.write_all(&serde_json::to_vec(&Versioned { version: VERSION, state })?)?;
+            file.sync_all()?;
+            Ok(fs::rename(&draft, &path)?)
+        };
+        write().with_context(|| unwritable(&path))
+    }
+
+    pub fn append(&self, entry: &Entry) -> Result<()> {
+        let [older, newer] = JOURNAL.map(|name| self.0.join(name));
+        let write = || -> Result<()> {
+            fs::create_dir_all(&self.0)?;
+            if fs::metadata(&newer).is_ok_and(|file| file.len() >= JOURNAL_HALF_BYTES) {
+                fs::rename(&newer, &older)?;
+            }
+            // The break comes first, so that a line torn by a crash spoils no other.
+            let line = format!("\n{}", serde_json::to_string(entry)?);
+            Ok(File::options()
+                .create(true)
+                .append(true)
+                .open(&newer)?
+                .write_all(line.as_bytes())?)
+        };
+        write().with_context(|| unwritable(&newer))
+    }
+
+    /// The journal, oldest first, without any torn line.
+    pub fn journal(&self) -> Vec<Entry> {
+        let halves = JOURNAL.map(|name| read(&self.0.join(name)).unwrap_or_default());
+        let lines = halves.iter().flat_map(|half| half.split(|byte| *byte == b'\n'));
+        lines.flat_map(serde_json::from_slice).collect()
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}; give --state-dir a writable folder with free space", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::Action;
+
+    fn store() -> (tempfile::TempDir, Store) {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store(folder.path().into());
+        (folder, store)
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let (folder, store) = store();
+        let state = r#"{"version":1,"state":{"inForce":true,"evicted":{"cpu_pressure":"2026-01-02T03:04:05Z"},
+            "real":{"capacity":{"cpuMillis":2000,"memoryBytes":9},"allocatable":{"cpuMillis":1800,"memoryBytes":8}},
+            "lastGood":[[{"object":{"kind":"ColocationPolicy","namespace":null,"name":"a"}},"{}"]],
+            "policy":{"throttling":{"source":{"flag":"f"},"observe":false,"rule":{"threshold":0.8,"jitter":0.01,
+            "recovery":0.1,"floor":null,"idleClass":true,"delayTarget":{"secs":0,"nanos":2000000}}}}}}"#;
+        fs::write(folder.path().join(STATE), state).unwrap();
+        let line = r#"{"version":1,"time":"2026-01-02T03:04:05Z","action":"Evict","message":"m","policy":"p","observed":true}"#;
+        fs::write(folder.path().join(JOURNAL[1]), line).unwrap();
+
+        let state = store.load();
+        assert!(state.in_force && state.last_good.len() == 1);
+        assert_eq!(state.evicted[&Cause::CpuPressure].as_second(), 1_767_323_045);
+        assert_eq!(state.real.unwrap().allocatable.cpu.0, 1800);
+        assert_eq!(state.policy.throttling.as_ref().unwrap().rule.threshold.unwrap().0, 0.8);
+        assert_eq!(store.journal()[0].note.to_string(), "observed only: m (p)");
+        store.save(&state).unwrap();
+        assert_eq!(store.load(), state);
+    }
+
+    #[test]
+    fn a_damaged_state_is_set_aside() {
+        let (folder, store) = store();
+        fs::write(folder.path().join(STATE), "{\"version\":1,\"sta").unwrap();
+        assert_eq!(store.load(), State::default());
+        assert!(folder.path().join("state.json.damaged").exists());
+    }
+
+    #[test]
+    fn the_journal_is_bounded_and_survives_a_torn_line() {
+        let (folder, store) = store();
+        fs::write(folder.path().join(JOURNAL[1]), "{\"version\":1,\"ti").unwrap();
+        let entry =
+            |n| Entry::new(Timestamp::UNIX_EPOCH, Note::new(Action::Quota, format!("{n:10000}")));
+        store.append(&entry(0)).unwrap();
+        assert_eq!(store.journal(), [entry(0)]);
+        (1..=300).for_each(|n| store.append(&entry(n)).unwrap());
+        let kept = store.journal();
+        assert!((50..=105).contains(&kept.len()), "{}", kept.len());
+        assert_eq!(kept.last(), Some(&entry(300)));
+    }
+}
