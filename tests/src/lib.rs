@@ -1,2 +1,8 @@
-//! Tests against a real kernel and a real cluster. The suites are in `tests/`; see
-//! `docs/development.md` for how to run them.
+//! What the suites in `tests/` share. `docs/development.md` says how to run them.
+
+mod cluster;
+mod guest;
+mod workload;
+
+pub use cluster::{Cluster, POOL_LABEL};
+pub use workload::Workload;

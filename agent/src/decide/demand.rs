@@ -27,7 +27,9 @@ const LEAST_SLACK: Duration = Duration::from_millis(12);
 const TICK_ALLOWANCE: Duration = Duration::from_millis(8);
 /// The most slack that bursts can earn, for each core of the node.
 const GREATEST_SLACK: Duration = Duration::from_millis(250);
-const SLACK_HALF_LIFE: Duration = Duration::from_secs(15);
+/// The slack halves in this time at first, and ever more slowly while bursts keep coming back.
+const SHORTEST_HALF_LIFE: Duration = Duration::from_secs(10);
+const LONGEST_HALF_LIFE: Duration = Duration::from_secs(160);
 /// A fall waits longer than a rise: being late costs only some best-effort work.
 const FALL_PATIENCE: u64 = 3;
 
@@ -47,6 +49,7 @@ pub struct Demand {
     trial: Option<Trial>,
     /// The slack that bursts have earned, and when.
     earned: (Duration, Moment),
+    half_life: Duration,
 }
 
 impl Demand {
@@ -113,7 +116,11 @@ impl Demand {
             let burst = age.mul_f64((mean - before).cores());
             let slack = 2 * burst.max(self.slack(now)).max(LEAST_SLACK);
             let most = GREATEST_SLACK.mul_f64(real.cores());
-            self.earned = (slack.min(most), Moment::from_nanos(now.at_ns));
+            let at = Moment::from_nanos(now.at_ns);
+            let recurring = at.since(self.earned.1) < 2 * self.half_life;
+            let half_life = if recurring { 2 * self.half_life } else { SHORTEST_HALF_LIFE };
+            (self.earned, self.half_life) =
+                ((slack.min(most), at), half_life.min(LONGEST_HALF_LIFE));
             (self.step, self.trial) = (None, None);
         } else if age > TRIAL {
             self.trial = None;
@@ -122,7 +129,9 @@ impl Demand {
 
     fn slack(&self, now: Reading) -> Duration {
         let (slack, at) = self.earned;
-        let halvings = Moment::from_nanos(now.at_ns).since(at).div_duration_f64(SLACK_HALF_LIFE);
+        let halvings = Moment::from_nanos(now.at_ns)
+            .since(at)
+            .div_duration_f64(self.half_life.max(SHORTEST_HALF_LIFE));
         slack.mul_f64(0.5f64.powf(halvings))
     }
 }

@@ -15,22 +15,29 @@ const DAEMON_HOLD: Duration = Duration::from_secs(600);
 /// How long a published value still bounds the floor.
 const RECENTLY: Duration = Duration::from_secs(120);
 
-/// The greatest amounts seen within a span of time.
+/// The amounts seen within a span of time.
 #[derive(Default)]
-pub struct Peak(VecDeque<(Moment, Resources)>);
+pub struct Recent(VecDeque<(Moment, Resources)>);
 
-impl Peak {
-    pub fn with(&mut self, now: Moment, amount: Resources, span: Duration) -> Resources {
+impl Recent {
+    /// Adds `amount`, and folds all with `pick`, such as [`Resources::max`].
+    pub fn with(
+        &mut self,
+        now: Moment,
+        amount: Resources,
+        span: Duration,
+        pick: fn(Resources, Resources) -> Resources,
+    ) -> Resources {
         self.0.retain(|(at, _)| now.since(*at) < span);
         self.0.push_back((now, amount));
-        self.0.iter().fold(amount, |peak, (_, earlier)| peak.max(*earlier))
+        self.0.iter().fold(amount, |picked, (_, earlier)| pick(picked, *earlier))
     }
 }
 
 #[derive(Default)]
 pub struct Floor {
-    requests: Peak,
-    published: Peak,
+    requests: Recent,
+    published: Recent,
     /// Each DaemonSet's requests, and when it last had a pod here.
     daemons: BTreeMap<(String, String), (Moment, Resources)>,
 }
@@ -48,7 +55,12 @@ impl Floor {
         let needed = snapshot.requests() + snapshot.nominated + awaited.sum();
 
         // A pod can name its node and skip the scheduler. It must not raise the floor by that.
-        let most = self.published.with(now, snapshot.node.published().allocatable, RECENTLY);
-        self.requests.with(now, needed, HOLD).min(most)
+        let most = self.published.with(
+            now,
+            snapshot.node.published().allocatable,
+            RECENTLY,
+            Resources::max,
+        );
+        self.requests.with(now, needed, HOLD, Resources::max).min(most)
     }
 }

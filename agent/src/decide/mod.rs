@@ -30,6 +30,7 @@ pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget};
 
 use self::eviction::{Alarm, Evictions};
 use crate::{
+    model::Node,
     names::Taint,
     policy::{Governed, NodePolicy},
     units::{Moment, PerResource},
@@ -46,6 +47,21 @@ pub struct NodeIntent {
     /// The batch resources to advertise; absent to advertise none.
     pub batch: Option<PerResource<Option<u64>>>,
     pub static_cpu_manager: bool,
+}
+
+impl NodeIntent {
+    /// Does to an imagined Node what the API server and admission would.
+    pub fn imagine(&self, node: &mut Node) {
+        match &self.size {
+            SizeIntent::Keep => {}
+            SizeIntent::Real => (node.amplified, node.computed_for) = (None, None),
+            SizeIntent::Amplified(to) => {
+                (node.amplified, node.computed_for) = (Some(to.size), Some(node.real.allocatable));
+            }
+        }
+        node.status = node.amplified.unwrap_or(node.real);
+        (node.taints, node.batch) = (self.taints.clone(), self.batch);
+    }
 }
 
 #[derive(Clone, Debug, Default)]

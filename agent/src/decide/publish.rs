@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-use super::{Action, CYCLE, Note, Snapshot, Workings, floor::Floor};
+use super::{
+    Action, CYCLE, Note, Snapshot, Workings,
+    floor::{Floor, Recent},
+};
 use crate::{
     model::Size,
     names::Taint,
@@ -17,6 +20,8 @@ use crate::{
 const DEADBAND: f64 = 0.05;
 /// The least time from one change to a rise, except in as long a time after a change of policy.
 const RISE_INTERVAL: Duration = Duration::from_secs(60);
+/// A rise goes only to what the load has allowed for this long, so that noise causes no cuts.
+const SUSTAINED: Duration = Duration::from_secs(180);
 /// A little under a cycle, so that a late timer does not cost a second one.
 const SETTLE: Duration = CYCLE.saturating_sub(Duration::from_secs(1));
 
@@ -45,6 +50,9 @@ pub struct Publication {
 #[derive(Default)]
 pub struct Publisher {
     floor: Floor,
+    goals: Recent,
+    /// The lowest recent goal.
+    sustained: Resources,
     policy: Option<Governed<Amplification>>,
     policy_changed_at: Moment,
     /// The last size asked for, and when.
@@ -70,13 +78,21 @@ impl Publisher {
         }
         let workings = goal.map_or(Workings::none(node.real), |goal| goal.1.clone());
         let ours = node.computed_for.is_some();
+        let dynamic =
+            policy.is_some_and(|policy| policy.rule.target_load != PerResource::default());
+        let span = if dynamic && now.since(self.policy_changed_at) >= RISE_INTERVAL {
+            SUSTAINED
+        } else {
+            Duration::ZERO
+        };
+        self.sustained = self.goals.with(now, workings.size().allocatable, span, Resources::min);
 
         if policy.is_some_and(|policy| policy.observe) {
             let shown = self.asked.map_or(node.published(), |asked| asked.1);
             let size = self.next(now, shown, Resources::default(), &workings);
             self.ask(now, size, floor, &workings, notes);
             return Publication::default();
-        } else if policy.is_none() && !ours {
+        } else if !ours && (policy.is_none() || (node.paused() && node.amplified.is_none())) {
             return Publication::default();
         }
 
@@ -117,7 +133,8 @@ impl Publisher {
         let may_rise = now.since(self.policy_changed_at) < RISE_INTERVAL
             || self.asked.is_none_or(|(at, _)| now.since(at) >= RISE_INTERVAL);
         let allocatable = Resources::from_fn(|each| {
-            let (from, to) = (published.allocatable.get(each), goal.get(each));
+            let from = published.allocatable.get(each);
+            let to = goal.get(each).min(from.max(self.sustained.get(each)));
             let large = (to - from).abs() >= DEADBAND * workings.real.allocatable.get(each);
             let at_ceiling = to == ceiling.get(each);
             if from > ceiling.get(each)

@@ -15,7 +15,6 @@ use super::{
     links::{Outer, PodList, Rules},
 };
 use crate::{
-    decide::{NodeIntent, SizeIntent},
     model::{Node, Size},
     policy::{PolicySet, Target, files},
     units::{Bytes, Millicores, Resources},
@@ -52,7 +51,7 @@ pub fn start(options: &Options, mut outer: Outer) -> Result<()> {
                 }
             }
             if let Some((_, intent)) = &*outer.intents.borrow_and_update() {
-                obey(&mut view.node, intent);
+                intent.imagine(&mut view.node);
             }
             outer.control.show(view.clone());
         }
@@ -79,17 +78,4 @@ fn machine() -> Result<Node> {
     let all = Resources { cpu: Millicores(1000 * cpus.len() as u64), memory: Bytes(memory) };
     let real = Size { capacity: all, allocatable: all };
     Ok(Node { name: "standalone".into(), real, status: real, ..Node::default() })
-}
-
-/// Does to the imagined Node what the API server and admission would.
-fn obey(node: &mut Node, intent: &NodeIntent) {
-    match &intent.size {
-        SizeIntent::Keep => {}
-        SizeIntent::Real => (node.amplified, node.computed_for) = (None, None),
-        SizeIntent::Amplified(to) => {
-            (node.amplified, node.computed_for) = (Some(to.size), Some(node.real.allocatable));
-        }
-    }
-    node.status = node.amplified.unwrap_or(node.real);
-    (node.taints, node.batch) = (intent.taints.clone(), intent.batch);
 }

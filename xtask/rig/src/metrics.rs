@@ -5,7 +5,7 @@
 pub struct Metrics(String);
 
 impl Metrics {
-    pub(crate) fn new(text: String) -> Self {
+    pub fn new(text: String) -> Self {
         Self(text)
     }
 

@@ -1,0 +1,72 @@
+use super::*;
+use crate::{
+    model::BatchPod,
+    policy::{Amplification, Batch},
+    units::{Ratio, Share},
+};
+
+fn offering() -> World {
+    let rule = Batch { share: PerResource::from_fn(|_| Some(Share(0.5))) };
+    let mut world = World::new(NodePolicy { batch: governed(rule), ..NodePolicy::default() });
+    world.add(pod("online", resources(8000, 20)), resources(4000, 10));
+    world.set_use(resources(4000, 10));
+    world
+}
+
+fn offer(world: &World) -> PerResource<Option<u64>> {
+    world.snapshot.node.batch.unwrap_or_default()
+}
+
+#[test]
+fn a_share_of_what_online_pods_leave_is_offered_and_a_spike_moves_it_little() {
+    let mut world = offering();
+    world.run(20);
+    assert_eq!(offer(&world), PerResource { cpu: Some(3000), memory: Some(15 * GIB) });
+    world.set_use(resources(6000, 10));
+    world.cycle();
+    assert_eq!((offer(&world).cpu, world.writes), (Some(3000), 1));
+}
+
+#[test]
+fn what_pods_hold_stays_under_load_and_after_the_policy() {
+    let mut world = offering();
+    world.cycle();
+    let batch = Some(BatchPod { held: resources(2500, 4), ..BatchPod::default() });
+    world.add(Pod { batch, ..pod("batch", resources(0, 0)) }, resources(0, 0));
+    world.set_use(resources(10_000, 40));
+    world.run(60);
+    let held = PerResource { cpu: Some(2500), memory: Some(4 * GIB) };
+    assert_eq!(offer(&world), held);
+    world.policy.batch = None;
+    world.run(2);
+    assert_eq!(offer(&world), held);
+    world.remove("batch");
+    world.cycle();
+    assert_eq!(world.snapshot.node.batch, None);
+}
+
+#[test]
+fn headroom_that_amplification_offers_is_not_sold_again() {
+    let mut world = offering();
+    let static_ratio = PerResource { cpu: Ratio(1.8), memory: Ratio(1.0) };
+    world.policy.amplification =
+        governed(Amplification { static_ratio, target_load: PerResource::default() });
+    world.run(40);
+    // Eight more cores of requests, at half load, will take 4000m of the 6000m unused.
+    assert!(
+        offer(&world).cpu.is_some_and(|millis| (1000..1500).contains(&millis)),
+        "{:?}",
+        offer(&world)
+    );
+}
+
+#[test]
+fn without_a_reading_or_when_observing_nothing_is_offered() {
+    let (mut blind, mut observing) = (offering(), offering());
+    blind.snapshot.usage = Usage::default();
+    observing.policy = observing.policy.observed();
+    for world in [&mut blind, &mut observing] {
+        world.run(20);
+        assert_eq!(world.writes, 0);
+    }
+}

@@ -1,0 +1,174 @@
+use super::*;
+use crate::{
+    model::Qos,
+    policy::{CpuPressure, Scope, Watermarks},
+    units::Share,
+};
+
+const HIGH: u64 = 8000;
+const LOW: u64 = 7999;
+
+fn pressured(scope: Scope) -> World {
+    let cooldown = Duration::from_secs(300);
+    let rule = CpuPressure {
+        upper_bound: Share(0.8),
+        lower_bound: None,
+        window: 10,
+        met: Share(0.8),
+        cooldown,
+        grace: None,
+        scope,
+    };
+    World::new(NodePolicy { cpu_pressure: governed(rule), ..NodePolicy::default() })
+}
+
+fn evictable(name: &str) -> Pod {
+    Pod { declared_evictable: true, ..pod(name, resources(100, 1)) }
+}
+
+fn with_two_victims() -> World {
+    let mut world = pressured(Scope::DeclaredEvictable);
+    world.add(evictable("a"), resources(2000, 1));
+    world.add(evictable("b"), resources(1000, 1));
+    world
+}
+
+fn feed(world: &mut World, samples: &[u64]) {
+    for millis in samples {
+        world.set_use(resources(*millis, 0));
+        world.cycle();
+    }
+}
+
+#[test]
+fn eight_of_ten_fires_and_seven_of_ten_does_not() {
+    let mut world = with_two_victims();
+    let seven = [HIGH, HIGH, LOW, HIGH, HIGH, LOW, HIGH, HIGH, LOW, HIGH];
+    feed(&mut world, &seven.repeat(5));
+    assert!(world.evicted.is_empty() && !world.has(Taint::CpuPressure));
+    feed(&mut world, &[HIGH, HIGH]);
+    assert!(world.evicted.is_empty());
+    feed(&mut world, &[HIGH]);
+    assert!(world.evicted == ["a"] && world.has(Taint::CpuPressure));
+    feed(&mut world, &[LOW; 7]);
+    assert!(!world.has(Taint::CpuPressure));
+}
+
+#[test]
+fn nothing_more_is_evicted_within_300_seconds() {
+    let mut world = with_two_victims();
+    feed(&mut world, &[HIGH; 8 + 59]);
+    assert_eq!(world.evicted, ["a"]);
+    feed(&mut world, &[HIGH]);
+    assert_eq!(world.evicted, ["a", "b"]);
+}
+
+#[test]
+fn only_an_accepted_eviction_starts_the_cooldown() {
+    let mut world = with_two_victims();
+    world.evicts = false;
+    feed(&mut world, &[HIGH; 12]);
+    world.evicts = true;
+    feed(&mut world, &[HIGH]);
+    assert_eq!(world.evicted, ["a"]);
+}
+
+#[test]
+fn the_lower_bound_taints_and_does_not_delay_a_later_eviction() {
+    let mut world = with_two_victims();
+    world.policy.cpu_pressure.as_mut().unwrap().rule.lower_bound = Some(Share(0.6));
+    feed(&mut world, &[LOW; 20]);
+    assert!(world.has(Taint::CpuPressure) && world.evicted.is_empty());
+    feed(&mut world, &[HIGH; 8]);
+    assert_eq!(world.evicted, ["a"]);
+}
+
+#[test]
+fn a_missing_reading_never_evicts() {
+    let mut world = with_two_victims();
+    world.evicts = false;
+    feed(&mut world, &[HIGH; 10]);
+    world.snapshot.usage = Usage::default();
+    assert!((0..20).all(|_| world.cycle().eviction.is_none()));
+}
+
+#[test]
+fn exempt_pods_are_filtered_out_before_ranking() {
+    let mut world = pressured(Scope::All);
+    let big = resources(3000, 1);
+    world.add(Pod { daemon_set: Some("logs".into()), ..evictable("daemon") }, big);
+    world.add(Pod { mirror: true, ..evictable("static") }, big);
+    world.add(Pod { critical: true, ..evictable("critical") }, big);
+    world.add(Pod { terminating: true, ..evictable("leaving") }, big);
+    world.add(Pod { qos: Qos::BestEffort, ..evictable("too small") }, resources(10, 1));
+    world.add(Pod { qos: Qos::Guaranteed, priority: -5, ..evictable("5") }, big);
+    world.add(Pod { priority: 10, ..evictable("4") }, big);
+    world.add(evictable("3"), resources(500, 1));
+    world.add(pod("2", resources(1, 1)), resources(900, 1));
+    world.add(Pod { qos: Qos::BestEffort, priority: 99, ..evictable("1") }, resources(100, 1));
+    world.evicts = false;
+    feed(&mut world, &[HIGH; 8]);
+    let order = world.cycle().eviction.unwrap();
+    assert_eq!(
+        order.candidates.iter().map(|each| each.0.name.as_str()).collect::<String>(),
+        "12345"
+    );
+}
+
+#[test]
+fn with_nothing_in_scope_the_node_is_tainted_and_a_note_says_why() {
+    let mut world = pressured(Scope::DeclaredEvictable);
+    world.add(pod("unmarked", resources(100, 1)), resources(8000, 1));
+    feed(&mut world, &[HIGH; 30]);
+    assert!(world.has(Taint::CpuPressure) && world.evicted.is_empty());
+    assert_eq!(world.notes.iter().filter(|note| note.action == Action::NothingToEvict).count(), 1);
+}
+
+#[test]
+fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
+    let (mut observing, mut paused) = (with_two_victims(), with_two_victims());
+    observing.policy = observing.policy.observed();
+    paused.snapshot.node.annotations.insert(crate::names::PAUSED.into(), "true".into());
+    for world in [&mut observing, &mut paused] {
+        feed(world, &[HIGH; 30]);
+        assert!(world.evicted.is_empty() && world.writes == 0);
+    }
+    let said: Vec<_> = observing.notes.iter().map(|note| (note.action, note.observed)).collect();
+    assert_eq!(said, [(Action::Taint, true), (Action::Evict, true)]);
+}
+
+fn marked() -> World {
+    let both = |cpu, memory| PerResource { cpu: Share(cpu), memory: Share(memory) };
+    let rule = Watermarks { high: both(0.8, 0.6), low: both(0.3, 0.3) };
+    let mut world = with_two_victims();
+    world.policy.watermarks = governed(rule);
+    let offline =
+        Pod { volcano_best_effort: true, qos: Qos::BestEffort, ..pod("offline", resources(0, 0)) };
+    world.add(offline, resources(1000, 1));
+    world
+}
+
+#[test]
+fn a_watermark_takes_only_volcanos_pods_and_holds_its_taint_to_the_low_mark() {
+    let mut world = marked();
+    world.set_use(resources(0, 24));
+    world.run(5);
+    assert!(world.evicted.is_empty() && world.decider.needs_pod_memory());
+    world.run(30);
+    assert_eq!(world.evicted, ["offline"]);
+    world.set_use(resources(0, 13));
+    world.run(30);
+    assert!(world.has(Taint::OfflineEvicting));
+    feed(&mut world, &[3000]);
+    assert!(!world.has(Taint::OfflineEvicting));
+}
+
+#[test]
+fn best_effort_pods_that_fill_their_budget_trip_nothing() {
+    let mut world = marked();
+    world.policy.throttling = governed(throttling());
+    world.set_use(resources(1000, 1));
+    world.snapshot.usage.best_effort_cpu = Some(Millicores(7100));
+    world.run(100);
+    assert!(world.evicted.is_empty() && world.writes == 0);
+}

@@ -1,0 +1,161 @@
+//! The lab as one test sees it: clean at the start, with ways to act and to wait.
+
+use std::{
+    env,
+    ops::Deref,
+    path::PathBuf,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use plimsoll::model::Node;
+use serde_json::Value;
+use xtask::lab::{Lab, NODE};
+
+use crate::Workload;
+
+pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
+/// Names a folder of policies to use in place of `tests/examples`.
+const EXAMPLES: &str = "PLIMSOLL_TEST_EXAMPLES";
+const POLICIES: &str = "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies";
+/// An emulated guest on a busy host is very slow.
+const TIMEOUT: Duration = Duration::from_secs(240);
+const POLL: Duration = Duration::from_secs(1);
+
+pub struct Cluster(Lab);
+
+impl Deref for Cluster {
+    type Target = Lab;
+    fn deref(&self) -> &Lab {
+        &self.0
+    }
+}
+
+impl Cluster {
+    /// The lab with no policies and no workloads, its node in the pool `test-pool` at its real size.
+    pub fn clean() -> Result<Self> {
+        let cluster = Self(Lab::attach()?);
+        cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
+        cluster.run(
+            "delete configmap volcano-agent-configuration -n kube-system --ignore-not-found",
+        )?;
+        cluster.run("delete deployments,daemonsets,pdb,pods,events --all -n default")?;
+        cluster.run(&format!(
+            "label node {NODE} --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
+        ))?;
+        cluster.run(&format!("annotate node {NODE} plimsoll.dev/paused-"))?;
+        cluster.until_node("a node with nothing of Plimsoll's", |node| {
+            node.amplified.is_none() && node.taints.is_empty() && node.batch.is_none()
+        })?;
+        Ok(cluster)
+    }
+
+    /// Runs kubectl with arguments that are separated by spaces.
+    pub fn run(&self, arguments: &str) -> Result<String> {
+        self.kubectl(&arguments.split(' ').collect::<Vec<_>>())
+    }
+
+    pub fn get(&self, arguments: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.run(&format!("get {arguments} -o json"))?)?)
+    }
+
+    pub fn patch(&self, object: &str, change: &Value) -> Result<()> {
+        self.run(&format!(
+            "patch {object} --type=merge -p {}",
+            change.to_string().replace(' ', "\\u0020")
+        ))
+        .map(drop)
+    }
+
+    pub fn apply_example(&self, file: &str) -> Result<()> {
+        let folder = env::var_os(EXAMPLES).map_or(PathBuf::from("tests/examples"), PathBuf::from);
+        self.kubectl(&["apply", "-f", &folder.join(file).to_string_lossy()]).map(drop)
+    }
+
+    pub fn create(&self, workload: &Workload) -> Result<()> {
+        self.apply(&workload.0.to_string()).map(drop)
+    }
+
+    /// Creates the workloads, and waits until a pod of each runs.
+    pub fn start(&self, workloads: &[Workload]) -> Result<()> {
+        workloads.iter().try_for_each(|workload| self.create(workload))?;
+        workloads.iter().try_for_each(|each| {
+            self.until(&format!("{} to run", each.name()), || self.is_running(each.name()))
+        })
+    }
+
+    /// The pod with this `app` label that is not being deleted, or null.
+    pub fn pod(&self, app: &str) -> Result<Value> {
+        let pods = self.get(&format!("pods -n default -l app={app}"))?;
+        let mut pods = pods["items"].as_array().into_iter().flatten();
+        Ok(pods
+            .find(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            .cloned()
+            .unwrap_or_default())
+    }
+
+    pub fn is_running(&self, app: &str) -> Result<bool> {
+        Ok(self.pod(app)?["status"]["phase"] == "Running")
+    }
+
+    pub fn node(&self) -> Result<Node> {
+        Node::from_api(&serde_json::from_value(self.get(&format!("node {NODE}"))?)?)
+            .context("the node has no size")
+    }
+
+    pub fn is_tainted(&self, key: &str) -> Result<bool> {
+        Ok(self.node()?.taints.iter().any(|taint| taint.key() == key))
+    }
+
+    /// The messages of the Events with this reason, each after its object's name.
+    pub fn events(&self, reason: &str) -> Result<Vec<String>> {
+        let events = self.get(&format!("events -n default --field-selector reason={reason}"))?;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let line = |event: &Value| {
+            format!("{}: {}", text(&event["involvedObject"]["name"]), text(&event["message"]))
+        };
+        Ok(events["items"].as_array().into_iter().flatten().map(line).collect())
+    }
+
+    pub fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            // Something that is restarting fails for a while.
+            let outcome = holds();
+            if matches!(outcome, Ok(true)) {
+                eprintln!("{what}: after {} s", start.elapsed().as_secs());
+                return Ok(());
+            }
+            ensure!(
+                start.elapsed() < TIMEOUT,
+                "waited in vain for {what}: {outcome:?}\n{}",
+                self.agent_log()
+            );
+            sleep(POLL);
+        }
+    }
+
+    pub fn until_node(&self, what: &str, holds: impl Fn(&Node) -> bool) -> Result<()> {
+        self.until(what, || Ok(holds(&self.node()?)))
+    }
+
+    pub fn throughout(
+        &self,
+        seconds: u64,
+        what: &str,
+        mut holds: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed().as_secs() < seconds {
+            ensure!(holds()?, "expected {what} throughout\n{}", self.agent_log());
+            sleep(POLL);
+        }
+        Ok(())
+    }
+
+    pub fn agent_log(&self) -> String {
+        let log = self.run("logs -n plimsoll-system daemonset/plimsoll-agent --tail=25");
+        log.unwrap_or_else(|error| format!("no log: {error}"))
+    }
+}

@@ -1,0 +1,79 @@
+//! Looking inside the lab's node.
+
+use anyhow::{Context, Result};
+use plimsoll_rig::Metrics;
+use serde_json::Value;
+use xtask::lab::Driver;
+
+use crate::Cluster;
+
+impl Cluster {
+    pub fn agent_pod(&self) -> Result<Value> {
+        Ok(self.get("pods -n plimsoll-system -l app.kubernetes.io/component=agent")?["items"][0]
+            .take())
+    }
+
+    pub fn metrics(&self) -> Result<Metrics> {
+        let pod = self.agent_pod()?;
+        let address = pod["status"]["podIP"].as_str().context("the agent has no address")?;
+        Ok(Metrics::new(self.exec(&format!("busybox wget -qO- http://{address}:9780/metrics"))?))
+    }
+
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
+        self.metrics()?
+            .get(name, labels)
+            .with_context(|| format!("there is no {name} with {labels:?}"))
+    }
+
+    pub fn best_effort_dir(&self) -> &'static str {
+        match self.options().driver {
+            Driver::Systemd => "/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice",
+            Driver::Cgroupfs => "/sys/fs/cgroup/kubepods/besteffort",
+        }
+    }
+
+    /// The folder of a best-effort pod's cgroup.
+    pub fn pod_dir(&self, pod: &Value) -> Result<String> {
+        let (root, uid) =
+            (self.best_effort_dir(), pod["metadata"]["uid"].as_str().context("no such pod")?);
+        Ok(match self.options().driver {
+            Driver::Systemd => {
+                format!("{root}/kubepods-besteffort-pod{}.slice", uid.replace('-', "_"))
+            }
+            Driver::Cgroupfs => format!("{root}/pod{uid}"),
+        })
+    }
+
+    pub fn read(&self, dir: &str, file: &str) -> Result<String> {
+        Ok(self.exec(&format!("cat {dir}/{file}"))?.trim().into())
+    }
+
+    /// The best-effort quota in millicores.
+    pub fn quota(&self) -> Result<Option<u64>> {
+        let text = self.read(self.best_effort_dir(), "cpu.max")?;
+        let quota =
+            text.strip_suffix(" 100000").with_context(|| format!("cpu.max holds {text:?}"))?;
+        Ok(quota.parse::<u64>().ok().map(|micros| micros / 100))
+    }
+
+    /// Returns once the new kubelet has admitted its pods again, and has started one more.
+    pub fn restart_kubelet(&self) -> Result<()> {
+        self.exec("systemctl restart kubelet")?;
+        let witness = crate::Workload::idle("witness").with("spec nodeName", xtask::lab::NODE);
+        self.start(&[witness])?;
+        self.run("delete pod witness -n default")?;
+        let restarts = self.exec("systemctl show kubelet --property NRestarts --value")?;
+        anyhow::ensure!(restarts.trim() == "0", "kubelet failed to start {restarts} times");
+        Ok(())
+    }
+
+    /// Sends the agent's process a signal, such as `KILL` or `STOP`.
+    pub fn signal_agent(&self, signal: &str) -> Result<()> {
+        let pod = self.agent_pod()?;
+        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str();
+        let id = id
+            .and_then(|id| id.strip_prefix("containerd://"))
+            .context("the agent has no container")?;
+        self.exec(&format!("ctr --namespace k8s.io tasks kill --signal {signal} {id}")).map(drop)
+    }
+}
