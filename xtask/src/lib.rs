@@ -1,5 +1,6 @@
 //! Plimsoll's development commands, as a library so that the tests can drive the lab.
 
+pub mod bench;
 mod cargo;
 pub mod demo;
 mod digest;

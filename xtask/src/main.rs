@@ -11,6 +11,8 @@ use clap::Parser;
 enum Task {
     /// Watch the real agent govern real load on this machine. Needs root, and no cluster.
     Demo,
+    /// Measure the agent on this machine, against no agent and models of its rivals. Needs root.
+    Bench(xtask::bench::Options),
     /// Compile the kernel programs into the object that the agent embeds.
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs from a new build.
@@ -42,6 +44,7 @@ enum Task {
 fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => xtask::demo::run()?,
+        Task::Bench(options) => xtask::bench::run(options)?,
         Task::BuildEbpf { check: false } => xtask::ebpf::build()?,
         Task::BuildEbpf { check: true } => xtask::ebpf::check_reproduces()?,
         Task::Image { profile } => println!("{}", xtask::image::plimsoll(&profile)?.display()),

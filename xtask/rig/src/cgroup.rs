@@ -74,6 +74,10 @@ impl Cgroup {
         self.dirs().map(remove_dir_tree).fold(Ok(()), Result::and)
     }
 
+    pub(crate) fn adopt(&self, pid: u32) -> Result<()> {
+        self.dirs().try_for_each(|dir| write(&dir.join("cgroup.procs"), &pid.to_string()))
+    }
+
     pub(crate) fn set_request(&self, millis: u64) -> Result<()> {
         let shares = (millis * 1024 / 1000).clamp(MIN_SHARES, MAX_SHARES);
         let (file, value) = match self.version {

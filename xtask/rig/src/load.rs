@@ -49,6 +49,8 @@ pub struct Online {
     /// Without it, traffic is steady.
     pub burst: Option<Burst>,
     pub duration: Duration,
+    /// Requests in this first part of the duration are served and not counted.
+    pub warm_up: Duration,
     pub seed: u64,
 }
 
@@ -56,7 +58,15 @@ impl Online {
     /// Steady traffic that uses about `cores` in all, at about 0.4 ms a request.
     pub fn steady(workers: usize, cores: f64, duration: Duration) -> Self {
         let per_second = cores / work::REQUEST.as_secs_f64();
-        Self { workers, per_second, rounds: work::request_rounds(), burst: None, duration, seed: 1 }
+        Self {
+            workers,
+            per_second,
+            rounds: work::request_rounds(),
+            burst: None,
+            duration,
+            warm_up: Duration::ZERO,
+            seed: 1,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -92,6 +92,18 @@ impl Pod {
         let running = Running::start(&self.container, &load)?;
         self.loads.lock().unwrap_or_else(PoisonError::into_inner).push(running.process());
         Ok(running)
+    }
+
+    /// Adds an empty second child, as a pod's sandbox is. Returns its CPU directory.
+    pub fn add_sandbox(&self) -> Result<PathBuf> {
+        let sandbox = self.cgroup.child(&random_hex(32)?);
+        sandbox.create(0)?;
+        Ok(sandbox.cpu_dir().to_owned())
+    }
+
+    /// Moves a process into the container. The caller must end it before the pod goes.
+    pub fn adopt(&self, pid: u32) -> Result<()> {
+        self.container.adopt(pid)
     }
 
     pub(crate) fn end_loads(&self) {

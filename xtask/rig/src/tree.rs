@@ -110,6 +110,13 @@ impl Tree {
         self.besteffort.is_idle()
     }
 
+    /// Whether every best-effort pod's own cgroup is in the idle class.
+    pub fn pods_are_idle(&self) -> Result<bool> {
+        let pods = self.pods();
+        let mut best_effort = pods.values().filter(|pod| pod.qos() == Qos::BestEffort);
+        best_effort.try_fold(true, |all, pod| Ok(all && pod.is_idle()?))
+    }
+
     /// Moves the besteffort root into the idle class, or back to kubelet's weight.
     pub fn set_idle(&self, idle: bool) -> Result<()> {
         self.besteffort.set_idle(idle)?;

@@ -21,7 +21,7 @@ const TARGET: &str = "bpfel-unknown-none";
 pub fn build() -> Result<()> {
     // Read first, so that an edit made during the build leaves the object stale.
     let sources = stamp::sources(workspace())?;
-    let object = compile()?;
+    let object = compile(PACKAGE)?;
     files::write(&workspace().join(OBJECT), &object)?;
     stamp::write(workspace(), &sources)?;
     eprintln!("Wrote {OBJECT} ({} bytes)", object.len());
@@ -37,7 +37,7 @@ pub fn check_fresh() -> Result<()> {
 pub fn check_reproduces() -> Result<()> {
     check_fresh()?;
     ensure!(
-        compile()? == files::read(&workspace().join(OBJECT))?,
+        compile(PACKAGE)? == files::read(&workspace().join(OBJECT))?,
         "this toolchain builds a different {OBJECT}: run `cargo xtask build-ebpf`"
     );
     Ok(())
@@ -48,10 +48,15 @@ pub(crate) fn lint() -> Result<()> {
     cargo_for_bpf("clippy")?.args(["--", "-D", "warnings"]).run()
 }
 
-fn compile() -> Result<Vec<u8>> {
+/// Builds the probes that the benchmark compares with.
+pub(crate) fn baselines() -> Result<Vec<u8>> {
+    compile("baselines")
+}
+
+fn compile(binary: &str) -> Result<Vec<u8>> {
     toolchain::require_linker()?;
-    cargo_for_bpf("build")?.run()?;
-    let linked = target_dir().join(TARGET).join("ebpf").join(PACKAGE);
+    cargo_for_bpf("build")?.args(["--bin", binary]).run()?;
+    let linked = target_dir().join(TARGET).join("ebpf").join(binary);
     let stripped = linked.with_extension("o");
     // The linker derives BTF from DWARF, and nothing reads the DWARF afterwards.
     Command::new(toolchain::objcopy()?).arg("--strip-debug").arg(linked).arg(&stripped).read()?;

@@ -34,9 +34,9 @@ fn serve(traffic: &Online, worker: u64, start: Instant) -> Vec<Duration> {
         let arrival: Instant = start + offset;
         thread::sleep(arrival.saturating_duration_since(Instant::now()));
         work::run(traffic.rounds);
-        arrival.elapsed()
+        (offset >= traffic.warm_up).then(|| arrival.elapsed())
     };
-    arrivals(traffic, worker).map(respond).collect()
+    arrivals(traffic, worker).filter_map(respond).collect()
 }
 
 /// One worker's arrival times, which depend on the seed alone.

@@ -1,0 +1,58 @@
+//! Who governs the best-effort pods in a run.
+
+use super::models::Model;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub(super) enum Contender {
+    /// No neighbours and no agent
+    Alone,
+    /// Kubelet's defaults
+    NoAgent,
+    /// Plimsoll with the systemd driver's settings
+    Systemd,
+    /// Plimsoll with the cgroupfs driver's settings
+    Cgroupfs,
+    /// The systemd driver's settings, with no fixed budget
+    SystemdNoBudget,
+    /// The cgroupfs driver's settings, with no fixed budget
+    CgroupfsNoBudget,
+    /// A model of Koordinator's quota loop
+    Koordinator,
+    /// A model of Volcano's documented loop
+    Volcano,
+}
+
+impl Contender {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Alone => "alone",
+            Self::NoAgent => "no agent",
+            Self::Systemd => "Plimsoll, systemd",
+            Self::Cgroupfs => "Plimsoll, cgroupfs",
+            Self::SystemdNoBudget => "Plimsoll, systemd, no budget",
+            Self::CgroupfsNoBudget => "Plimsoll, cgroupfs, no budget",
+            Self::Koordinator => "model of Koordinator (1 s)",
+            Self::Volcano => "model of Volcano (13 s)",
+        }
+    }
+
+    pub fn model(self) -> Option<Model> {
+        match self {
+            Self::Koordinator => Some(Model::Koordinator),
+            Self::Volcano => Some(Model::Volcano),
+            _ => None,
+        }
+    }
+
+    pub fn is_plimsoll(self) -> bool {
+        self.idles_root() || matches!(self, Self::Cgroupfs | Self::CgroupfsNoBudget)
+    }
+
+    pub fn idles_root(self) -> bool {
+        matches!(self, Self::Systemd | Self::SystemdNoBudget)
+    }
+
+    pub fn has_budget(self) -> bool {
+        matches!(self, Self::Systemd | Self::Cgroupfs) || self.model().is_some()
+    }
+}

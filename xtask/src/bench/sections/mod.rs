@@ -1,0 +1,54 @@
+//! The measurements. Each can be run by itself.
+
+mod consumption;
+mod latency;
+mod memory;
+mod overhead;
+mod probe;
+mod reaction;
+
+use anyhow::Result;
+use plimsoll_rig::{Qos, Tree};
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::latency::{Neighbour, Shape};
+use super::harness::Harness;
+use super::results::Outcome;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Section {
+    /// How soon a rise in online load cuts the quota
+    Reaction,
+    /// The online tail beside best-effort neighbours
+    Latency,
+    /// What best-effort pods really get of their budget
+    Consumption,
+    /// The agent's CPU, against pollers
+    Overhead,
+    /// The cost of a scheduler event
+    Probe,
+    /// The agent's memory, before and after churn
+    Memory,
+}
+
+impl Section {
+    pub fn run(self, harness: &Harness) -> Result<Outcome> {
+        match self {
+            Self::Reaction => reaction::run(harness),
+            Self::Latency => latency::run(harness),
+            Self::Consumption => consumption::run(harness),
+            Self::Overhead => overhead::run(harness),
+            Self::Probe => probe::run(harness),
+            Self::Memory => memory::run(harness),
+        }
+    }
+}
+
+/// The CPU seconds so far of the online pod and of its neighbours.
+fn cpu_seconds(tree: &Tree) -> Result<[f64; 2]> {
+    let times = [tree.cpu_time(Qos::Burstable)?, tree.cpu_time(Qos::BestEffort)?];
+    Ok(times.map(|time| time.as_secs_f64()))
+}
