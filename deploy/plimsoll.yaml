@@ -101,7 +101,7 @@ spec:
             - {name: metrics, containerPort: 9780}
           # No CPU limit: a throttled agent would be late exactly when it is needed.
           resources:
-            requests: {cpu: 50m, memory: 64Mi}
+            requests: {cpu: 100m, memory: 96Mi}
             limits: {memory: 256Mi}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

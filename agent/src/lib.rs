@@ -1,9 +1,9 @@
 //! Plimsoll loads a Kubernetes node to its safe line and holds it there.
 //!
-//! [`sense`] reads the kernel, [`policy`] reads the rules, [`decide`] is pure, and `act` writes.
+//! [`sense`] reads the kernel, [`policy`] reads the rules, [`decide`] is pure, and [`act`] writes.
 //! The library serves the `plimsoll` binary and its tests; the command line is the interface.
 
-mod act;
+pub mod act;
 pub mod cgroup;
 pub mod cli;
 mod cluster;

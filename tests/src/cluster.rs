@@ -37,9 +37,7 @@ impl Cluster {
     pub fn clean() -> Result<Self> {
         let cluster = Self(Lab::attach()?);
         cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
-        cluster.run(
-            "delete configmap volcano-agent-configuration -n kube-system --ignore-not-found",
-        )?;
+        cluster.run("delete configmap --all-namespaces --field-selector metadata.name=volcano-agent-configuration")?;
         cluster.run("delete deployments,daemonsets,pdb,pods,events --all -n default")?;
         cluster.run(&format!(
             "label node {NODE} --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"

@@ -36,6 +36,11 @@ impl Workload {
         Self::new(name, &("while :; do :; done & ".repeat(loops) + "wait"))
     }
 
+    /// Holds this much anonymous memory.
+    pub fn holding(name: &str, mib: u64) -> Self {
+        Self::new(name, &format!("dd if=/dev/zero bs={mib}M count=1 | sleep 1000000"))
+    }
+
     /// Sets the value at a path whose parts are joined by spaces, as in `spec priority`.
     #[must_use]
     pub fn with(mut self, path: &str, value: impl Into<Value>) -> Self {

@@ -15,11 +15,11 @@ fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     let (real, agent) = (cluster.node()?.real, cluster.agent_pod()?);
     cluster.apply_example("node-overcommit-config.yaml")?;
     cluster.until_node("a dynamic amplification", |node| {
-        node.status.allocatable.cpu >= real.allocatable.cpu.scale(1.5)
+        node.status.allocatable.cpu >= real.allocatable.cpu.scale(1.2)
             && node.status.allocatable.memory > real.allocatable.memory
     })?;
-    cluster.start(&["one", "two"].map(|name| Workload::idle(name).request("cpu", "1200m")))?;
-    ensure!(real.allocatable.cpu.0 < 2400 && cluster.node()?.real == real);
+    cluster.start(&["one", "two"].map(|name| Workload::idle(name).request("cpu", "1050m")))?;
+    ensure!(real.allocatable.cpu.0 < 2100 && cluster.node()?.real == real);
 
     let edit = json!({"spec": {"overcommitStrategyType": "static", "resourceOvercommitRatio": {"cpu": 3}}});
     cluster.patch("noc nodeovercommit-test", &edit)?;

@@ -21,10 +21,9 @@ fn bpftool_lists_the_programs_and_maps() -> Result<()> {
 #[ignore = "needs the lab"]
 fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
     let cluster = Cluster::clean()?;
-    let hold =
-        |mib| format!("dd if=/dev/zero bs={mib}M count=1 | sleep 1000000; exec sleep 1000000");
+
     // Kubelet has the kernel kill a whole container at once, and then restarts it.
-    let victim = Workload::new("victim", &hold(100));
+    let victim = Workload::holding("victim", 100);
     cluster.start(&[victim, Workload::idle("bystander").request("memory", "1Gi")])?;
     let of = |metric: &str, pod| {
         cluster.metric(&format!("plimsoll_pod_{metric}_total"), &[("pod", pod)])
@@ -38,7 +37,7 @@ fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
     cluster.exec("echo f > /proc/sysrq-trigger")?;
     cluster.until("the kill to be charged", || Ok(of("oom_kills", "victim")? >= 1.0))?;
 
-    cluster.create(&Workload::new("limited", &hold(100)).limit("memory", "32Mi"))?;
+    cluster.create(&Workload::holding("limited", 100).limit("memory", "32Mi"))?;
     cluster.until("a kill at a limit", || {
         Ok(of("oom_kills", "limited")? >= 1.0 && of("limit_stall_seconds", "limited")? > 0.0)
     })?;

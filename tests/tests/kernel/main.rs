@@ -1,4 +1,14 @@
 //! Tests on this machine's kernel, in cgroups of their own. They need root.
 
+mod enforcer;
 mod probes;
 mod standalone;
+
+use std::path::Path;
+
+use plimsoll::cgroup::{Mounts, Tree};
+
+/// A scratch tree as the agent sees it.
+fn found(tree: &plimsoll_rig::Tree) -> anyhow::Result<Tree> {
+    Ok(Tree::named(Mounts::find(Path::new("/sys/fs/cgroup"))?, Path::new(tree.name()))?)
+}

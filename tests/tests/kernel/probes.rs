@@ -1,10 +1,9 @@
 //! The kernel programs, against the kernel's own accounting.
 
-use std::{path::Path, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use plimsoll::{
-    cgroup::{self, Mounts},
     sense::{Sensor, Source},
     units::PodUid,
 };
@@ -14,8 +13,7 @@ use plimsoll_rig::{Load, Pod, Qos, Tree, wait_for};
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn sensor(tree: &Tree) -> Result<Sensor> {
-    let mounts = Mounts::find(Path::new("/sys/fs/cgroup"))?;
-    Sensor::open(cgroup::Tree::named(mounts, Path::new(tree.name()))?, Source::Ebpf)
+    Sensor::open(crate::found(tree)?, Source::Ebpf)
 }
 
 fn totals<'a>(sensor: &'a Sensor, pod: &Pod) -> Result<&'a plimsoll::sense::PodTotals> {

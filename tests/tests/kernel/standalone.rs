@@ -277,7 +277,7 @@ fn online_cgroups_are_never_written() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
-fn only_its_three_endpoints_answer() -> Result<()> {
+fn only_its_own_endpoints_answer() -> Result<()> {
     let node = Node::start(&policy(80), &[])?;
     node.until_metric_exceeds("plimsoll_besteffort_quota_cores", &[], 0.0)?;
     for path in ["/healthz", "/readyz", "/metrics"] {
@@ -290,4 +290,22 @@ fn only_its_three_endpoints_answer() -> Result<()> {
         assert_eq!(node.agent.get(path)?.status, 404, "GET {path}");
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn pods_that_come_and_go_leave_no_series_and_no_descriptors() -> Result<()> {
+    let node = Node::start(&policy(80), &["--idle-level", "pod"])?;
+    let series = || {
+        Ok::<_, anyhow::Error>(node.agent.metrics()?.text().matches("\nplimsoll_pod_cpu").count())
+    };
+    let descriptors =
+        || Ok::<_, anyhow::Error>(fs::read_dir(format!("/proc/{}/fd", node.agent.pid()))?.count());
+    node.until_quota_is(80.0)?;
+    let before = descriptors()?;
+    let pods: Vec<_> =
+        (0..200).map(|_| node.tree.add_pod(Qos::BestEffort)).collect::<Result<_>>()?;
+    node.until("their series and idle class", || Ok(series()? == 201 && pods[199].is_idle()?))?;
+    pods.into_iter().try_for_each(|pod| node.tree.remove_pod(pod))?;
+    node.until("all of it to go", || Ok(series()? == 1 && descriptors()? <= before))
 }

@@ -43,7 +43,9 @@ impl Lab {
         let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
         server.args([
             "--etcd-servers=http://127.0.0.1:2379",
-            "--bind-address=127.0.0.1",
+            "--bind-address=0.0.0.0",
+            // With no kube-proxy, webhooks are called at their pods' addresses.
+            "--enable-aggregator-routing",
             "--secure-port=443",
             &format!("--advertise-address={GATEWAY}"),
             &format!("--service-cluster-ip-range={SERVICES}"),

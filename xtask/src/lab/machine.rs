@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::Lab;
-use super::network::{FORWARDED_PORTS, GATEWAY, NETWORK, NODE_ADDRESS};
+use super::network::LINK;
 use crate::files;
 use crate::run::Run;
 
@@ -33,9 +33,7 @@ impl Lab {
         let vmlinuz = kernel.join("vmlinuz");
         let initramfs = self.build_initramfs(kernel)?;
         let accelerator = if kvm_boots(&vmlinuz, &initramfs)? { "kvm" } else { "tcg,thread=multi" };
-        let forwards =
-            FORWARDED_PORTS.map(|port| format!(",hostfwd=::{port}-{NODE_ADDRESS}:{port}"));
-        let network = format!("user,id=net,ipv6=off,net={NETWORK},host={GATEWAY}");
+        let network = format!("tap,id=net,ifname={LINK},script=no,downscript=no");
         // QEMU reads a doubled comma as a plain one.
         let disk = disk.display().to_string().replace(',', ",,");
 
@@ -45,7 +43,7 @@ impl Lab {
             .args(["-smp", &format!("{NUMA_NODES},sockets={NUMA_NODES}")])
             .args(["-m", &(NUMA_NODES * NODE_MIB).to_string()])
             .args(["-drive", &format!("file={disk},format=raw,if=virtio,snapshot=on")])
-            .args(["-netdev", &(network + &forwards.concat())])
+            .args(["-netdev", &network])
             .args(["-device", "virtio-net-pci,netdev=net,romfile="])
             .args(["-virtfs", "local,path=share,mount_tag=host,security_model=none,readonly=on"])
             .args(["-append", &KERNEL_ARGUMENTS.join(" ")])

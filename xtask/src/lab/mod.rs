@@ -1,6 +1,6 @@
 //! A real one-node cluster: a control plane on the host, and a node in a virtual machine.
 //!
-//! Every process runs in one network namespace that has only loopback. They outlive the command
+//! Every process runs in one network namespace with no way out. They outlive the command
 //! that starts them, and later commands and tests find them by the record in `target/lab`.
 
 mod cli;

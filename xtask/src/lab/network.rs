@@ -1,8 +1,7 @@
-//! The lab's network namespace, which has only loopback, and the addresses inside it.
+//! The lab's network namespace, whose only link leads to the guest, and the addresses inside it.
 //!
-//! QEMU's user networking passes what the guest sends to its gateway on to the namespace's
-//! loopback. The gateway is also the first service address, so pods reach the API server by
-//! their in-cluster configuration with no kube-proxy.
+//! The guest's gateway is also the first service address, so pods reach the API server by their
+//! in-cluster configuration with no kube-proxy.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -15,13 +14,12 @@ use plimsoll_rig::wait_for;
 use super::Lab;
 use crate::run::Run;
 
-pub(super) const NETWORK: &str = "10.0.0.0/16";
+/// The tap device that QEMU attaches to.
+pub(super) const LINK: &str = "guest";
 pub(super) const SERVICES: &str = "10.0.0.0/24";
 pub(super) const GATEWAY: &str = "10.0.0.1";
 pub(super) const NODE_ADDRESS: &str = "10.0.2.15";
 pub(super) const PODS: &str = "10.0.3.0/24";
-/// The guest's ports that the namespace can reach: SSH, admission webhooks and kubelet.
-pub(super) const FORWARDED_PORTS: [u16; 3] = [22, 9443, 10250];
 
 const HOLDER: &str = "namespace";
 
@@ -33,9 +31,14 @@ impl Lab {
         wait_for("the lab's network namespace", Duration::from_secs(60), || {
             Ok((fs::read_link(&inside)? != outside).then_some(()))
         })?;
-        // QEMU takes connections to the node's address, and needs their source to be loopback.
-        let setup =
-            format!("link set lo up\nroute add local {NODE_ADDRESS} dev lo src 127.0.0.1\n");
+        let setup = [
+            "link set lo up".into(),
+            format!("tuntap add {LINK} mode tap"),
+            format!("address add {GATEWAY} peer {NODE_ADDRESS} dev {LINK}"),
+            format!("link set {LINK} up"),
+            format!("route add {PODS} via {NODE_ADDRESS}\n"),
+        ]
+        .join("\n");
         self.command("ip").args(["-batch", "-"]).read_with(&setup).map(drop)
     }
 
