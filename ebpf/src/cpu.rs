@@ -9,36 +9,31 @@ use aya_ebpf::{
     maps::{Array, PerCpuArray},
     programs::BtfTracePointContext,
 };
-use plimsoll_common::{CpuRecord, Reading};
+use plimsoll_common::{CgroupId, CpuRecord, Reading};
 
 use crate::{
     kernel::{Class, Object, Place, config, locate, now_ns},
     maps::{self, add, plimsoll_band, plimsoll_cpu, plimsoll_cpu_rb, value},
 };
 
-/// Runtime that a CPU holds back from the node's totals.
-const NODE_BATCH_NS: u64 = 2_000_000;
+/// Runtime that a CPU holds back from the node's totals, for each task group.
+const NODE_BATCH_NS: u64 = 1_500_000;
 /// Runtime that a CPU holds back from a pod's totals: under one tick at 250 Hz.
-const POD_BATCH_NS: u64 = 3_500_000;
+const POD_BATCH_NS: u32 = 3_000_000;
 /// A pod that runs little is still reported this often.
 const SEND_INTERVAL_NS: u64 = 100_000_000;
-const SLOTS: usize = 512;
+const SLOTS: u32 = 512;
 const TASKS: u32 = 16_384;
 
-/// What one CPU has seen and not yet passed on.
-#[repr(C)]
-struct Pending {
-    runtime_ns: u64,
-    online_ns: u64,
-    slots: [Slot; SLOTS],
-}
-
-/// One task group, found by its small recycled id and verified by its serial number.
+/// What one CPU has seen of one task group and not yet passed on. It is found by the group's
+/// small recycled id, verified by its serial number, and lies within one cache line.
 #[repr(C)]
 struct Slot {
     serial: u64,
-    runtime_ns: u64,
-    place: Place,
+    for_node_ns: u64,
+    pod: CgroupId,
+    for_pod_ns: u32,
+    class: Class,
 }
 
 /// A task's own cumulative wait when it was last looked at.
@@ -51,7 +46,7 @@ struct Waited {
 }
 
 #[map]
-static plimsoll_percpu: PerCpuArray<Pending> = PerCpuArray::with_max_entries(1, 0);
+static plimsoll_percpu: PerCpuArray<[Slot; SLOTS as usize]> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static plimsoll_waits: Array<Waited> = Array::with_max_entries(TASKS, 0);
 
@@ -72,50 +67,52 @@ fn charge(task: Object, runtime_ns: u64) -> Option<()> {
         (group, group.load::<u32>(to_id), group.load::<u64>(to_serial))
     };
     // The run queue's lock is held with interrupts off, so nothing else touches this.
-    let pending = value(plimsoll_percpu.get_ptr_mut(0))?;
-    let slot = &mut pending.slots[id as usize % SLOTS];
+    let slot = &mut value(plimsoll_percpu.get_ptr_mut(0))?[(id % SLOTS) as usize];
     if slot.serial != serial {
         reassign(slot, group, serial);
     }
-    match slot.place.class {
-        Class::Outside => return None,
-        Class::Online => pending.online_ns += runtime_ns,
-        Class::BestEffort => {}
-    }
-    slot.runtime_ns += runtime_ns;
-    pending.runtime_ns += runtime_ns;
-
-    if pending.runtime_ns >= NODE_BATCH_NS {
-        let now = now_ns();
-        if slot.runtime_ns >= POD_BATCH_NS {
-            flush_pod(slot, task, now);
-        }
-        flush_node(pending, now);
-    } else if slot.runtime_ns >= 2 * POD_BATCH_NS {
-        // A pod in step with a neighbour could miss every one of the flushes above.
-        flush_pod(slot, task, now_ns());
+    slot.for_node_ns += runtime_ns;
+    if slot.for_node_ns >= NODE_BATCH_NS {
+        flush(slot, task);
     }
     None
 }
 
-#[inline(always)]
+// The rare paths are functions of their own, which keeps the common one to a few cache lines.
+#[inline(never)]
 fn reassign(slot: &mut Slot, group: Object, serial: u64) {
-    if slot.runtime_ns != 0
-        && let Some(previous) = value(plimsoll_cpu.get_ptr_mut(slot.place.pod))
-    {
-        add(&mut previous.record.runtime_ns, slot.runtime_ns);
+    if slot.class != Class::Outside {
+        flush_node(slot.class, slot.for_node_ns, now_ns());
+        if let Some(previous) = value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
+            add(&mut previous.record.runtime_ns, slot.for_node_ns + u64::from(slot.for_pod_ns));
+        }
     }
-    let place = locate(group, &config!(cpu));
-    if place.class != Class::Outside {
-        maps::track(&plimsoll_cpu, place.pod);
+    let Place { class, pod } = locate(group, &config!(cpu));
+    if class != Class::Outside {
+        maps::track(&plimsoll_cpu, pod);
     }
-    *slot = Slot { serial, runtime_ns: 0, place };
+    *slot = Slot { serial, for_node_ns: 0, pod, for_pod_ns: 0, class };
+}
+
+#[inline(never)]
+fn flush(slot: &mut Slot, task: Object) {
+    let runtime_ns = core::mem::take(&mut slot.for_node_ns);
+    if slot.class == Class::Outside {
+        return;
+    }
+    let now = now_ns();
+    flush_node(slot.class, runtime_ns, now);
+    let for_pod_ns = runtime_ns + u64::from(core::mem::take(&mut slot.for_pod_ns));
+    if for_pod_ns < POD_BATCH_NS.into() {
+        slot.for_pod_ns = for_pod_ns as u32;
+    } else {
+        flush_pod(slot, for_pod_ns, task, now);
+    }
 }
 
 #[inline(always)]
-fn flush_pod(slot: &mut Slot, task: Object, now: u64) {
-    let runtime_ns = core::mem::take(&mut slot.runtime_ns);
-    let Some(pod) = value(plimsoll_cpu.get_ptr_mut(slot.place.pod)) else {
+fn flush_pod(slot: &mut Slot, runtime_ns: u64, task: Object, now: u64) {
+    let Some(pod) = value(plimsoll_cpu.get_ptr_mut(slot.pod)) else {
         // The map was full. Forgetting the slot makes the next event try again.
         slot.serial = 0;
         return;
@@ -123,7 +120,7 @@ fn flush_pod(slot: &mut Slot, task: Object, now: u64) {
     add(&mut pod.record.runtime_ns, runtime_ns);
     add_waits(&mut pod.record, task);
 
-    let record = CpuRecord { cgroup: slot.place.pod, ..pod.record };
+    let record = CpuRecord { cgroup: slot.pod, ..pod.record };
     let due = record.runtime_ns.wrapping_sub(pod.sent.runtime_ns) >= config!(send_quantum_ns)
         || now.wrapping_sub(pod.sent.at_ns) >= SEND_INTERVAL_NS;
     if due && maps::send(&plimsoll_cpu_rb, &record) {
@@ -155,11 +152,10 @@ fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
 
 /// Best-effort runtime comes here too: it is what notices that online demand has stopped.
 #[inline(always)]
-fn flush_node(pending: &mut Pending, now: u64) -> Option<()> {
+fn flush_node(class: Class, runtime_ns: u64, now: u64) -> Option<()> {
     let node = maps::node()?;
-    add(&mut node.online_ns, pending.online_ns);
-    add(&mut node.best_effort_ns, pending.runtime_ns - pending.online_ns);
-    (pending.runtime_ns, pending.online_ns) = (0, 0);
+    let total = if class == Class::Online { &mut node.online_ns } else { &mut node.best_effort_ns };
+    add(total, runtime_ns);
 
     let reading = Reading { at_ns: now, runtime_ns: node.online_ns };
     maps::alert(node.watch.observe(plimsoll_band.get(0)?, reading)?.into());

@@ -58,7 +58,7 @@ pub fn now_ns() -> u64 {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u64)]
+#[repr(u32)]
 pub enum Class {
     Outside,
     Online,

@@ -10,7 +10,7 @@ use crate::Cluster;
 impl Cluster {
     pub fn agent_pod(&self) -> Result<Value> {
         Ok(self.get("pods -n plimsoll-system -l app.kubernetes.io/component=agent")?["items"][0]
-            .take())
+            .clone())
     }
 
     pub fn metrics(&self) -> Result<Metrics> {
