@@ -44,6 +44,7 @@ metadata:
   name: plimsoll-policy-reader
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plimsoll-policy-reader}
 subjects:
+  - {kind: ServiceAccount, name: plimsoll-controller, namespace: plimsoll-system}
   - {kind: ServiceAccount, name: plimsoll-agent, namespace: plimsoll-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -101,7 +102,7 @@ spec:
             - {name: metrics, containerPort: 9780}
           # No CPU limit: a throttled agent would be late exactly when it is needed.
           resources:
-            requests: {cpu: 100m, memory: 96Mi}
+            requests: {cpu: 50m, memory: 64Mi}
             limits: {memory: 256Mi}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -127,62 +128,166 @@ spec:
         - name: state
           hostPath: {path: /var/lib/plimsoll, type: DirectoryOrCreate}
 ---
-# Copies the amplified size from the agent's annotations into every status update, and keeps
-# kubelet's own figures beside them. It runs inside the API server, so it cannot be down.
-apiVersion: admissionregistration.k8s.io/v1beta1
-kind: MutatingAdmissionPolicy
+apiVersion: v1
+kind: ServiceAccount
 metadata:
-  name: plimsoll-amplification
-spec:
-  failurePolicy: Ignore
-  reinvocationPolicy: Never
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
-  matchConditions:
-    - name: amplified-by-plimsoll
-      expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
-  variables:
-    - name: notes
-      expression: object.metadata.annotations
-    - name: new
-      expression: "{'capacity': object.status.capacity, 'allocatable': object.status.allocatable}"
-    - name: old
-      expression: "{'capacity': oldObject.status.capacity, 'allocatable': oldObject.status.allocatable}"
-    - name: figures
-      expression: "[['capacity', 'cpu'], ['capacity', 'memory'], ['allocatable', 'cpu'], ['allocatable', 'memory']]"
-    # A figure is kubelet's own only if kubelet sent it, and did not just send back the stored one.
-    - name: reported
-      expression: >-
-        variables.figures.filter(f, 'system:nodes' in request.userInfo.groups &&
-          variables.new[f[0]][f[1]] != variables.old[f[0]][f[1]])
-    # Where the real allocatable is below what the values were computed for, the node gains no room.
-    - name: shrunk
-      expression: >-
-        ['cpu', 'memory'].filter(r,
-          quantity(['allocatable', r] in variables.reported ? variables.new['allocatable'][r]
-            : variables.notes['katalyst.kubewharf.io/original_allocatable_' + r])
-          .isLessThan(quantity(variables.notes['plimsoll.dev/computed-for-' + r])))
-  mutations:
-    - patchType: JSONPatch
-      jsonPatch:
-        expression: >-
-          variables.reported.map(f, JSONPatch{
-            op: 'add',
-            path: '/metadata/annotations/katalyst.kubewharf.io~1original_' + f[0] + '_' + f[1],
-            value: variables.new[f[0]][f[1]]
-          }) + variables.figures.map(f, JSONPatch{
-            op: 'add',
-            path: '/status/' + f[0] + '/' + f[1],
-            value: f[1] in variables.shrunk && quantity(variables.old[f[0]][f[1]]).isLessThan(
-                quantity(variables.notes['katalyst.kubewharf.io/overcommit_' + f[0] + '_' + f[1]]))
-              ? variables.old[f[0]][f[1]]
-              : variables.notes['katalyst.kubewharf.io/overcommit_' + f[0] + '_' + f[1]]
-          })
+  name: plimsoll-controller
+  namespace: plimsoll-system
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
-kind: MutatingAdmissionPolicyBinding
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
 metadata:
-  name: plimsoll-amplification
+  name: plimsoll-controller
+rules:
+  # For each policy's status, and the annotation with its last good version.
+  - apiGroups: [overcommit.katalyst.kubewharf.io]
+    resources: [nodeovercommitconfigs, nodeovercommitconfigs/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.vke.volcengine.com]
+    resources: [nodeschedulingconfigs, nodeschedulingconfigs/status]
+    verbs: [patch]
+  - apiGroups: [config.katalyst.kubewharf.io]
+    resources:
+      - adminqosconfigurations
+      - adminqosconfigurations/status
+      - katalystcustomconfigs
+      - katalystcustomconfigs/status
+    verbs: [patch]
+  - apiGroups: [plimsoll.dev]
+    resources: [colocationpolicies, colocationpolicies/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [volcano-agent-configuration]
+    verbs: [patch]
+  # To warn of Cluster Autoscaler and of Katalyst's CRD, and to leave a running Katalyst its status.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodeovercommitconfigs.overcommit.katalyst.kubewharf.io]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+  # For nodes whose agent is dead.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [plimsoll-webhook]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: plimsoll-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plimsoll-controller}
+subjects:
+  - {kind: ServiceAccount, name: plimsoll-controller, namespace: plimsoll-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plimsoll-controller
+  namespace: plimsoll-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: plimsoll-controller
+  namespace: plimsoll-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plimsoll-controller}
+subjects:
+  - {kind: ServiceAccount, name: plimsoll-controller, namespace: plimsoll-system}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: plimsoll-controller
+  namespace: plimsoll-system
 spec:
-  policyName: plimsoll-amplification
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+  selector:
+    matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
+    spec:
+      serviceAccountName: plimsoll-controller
+      priorityClassName: system-cluster-critical
+      nodeSelector: {kubernetes.io/os: linux}
+      # It is what clears these taints when an agent is dead.
+      tolerations:
+        - {key: plimsoll.dev/load, operator: Exists}
+        - {key: node.katalyst.kubewharf.io/SystemCPU, operator: Exists}
+        - {key: volcano.sh/offline-job-evicting, operator: Exists}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
+      containers:
+        - name: controller
+          image: localhost/plimsoll:latest
+          imagePullPolicy: IfNotPresent
+          args: [controller, "--listen=0.0.0.0:9781", "--webhook-listen=0.0.0.0:9443"]
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: metrics, containerPort: 9781}
+            - {name: webhook, containerPort: 9443}
+          # It asks for no room: during an outage of the webhook, packed nodes have none, and it
+          # would have to preempt a pod to end the outage.
+          resources:
+            requests: {cpu: "0", memory: "0"}
+            limits: {memory: 256Mi}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            initialDelaySeconds: 30
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: plimsoll-controller
+  namespace: plimsoll-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}

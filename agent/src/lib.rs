@@ -7,6 +7,7 @@ pub mod act;
 pub mod cgroup;
 pub mod cli;
 mod cluster;
+mod controller;
 pub mod decide;
 mod exposition;
 mod http;

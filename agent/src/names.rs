@@ -11,6 +11,7 @@ pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
 pub const PAUSED: &str = "plimsoll.dev/paused";
 /// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
 pub const CPU_MANAGER: &str = "plimsoll.dev/cpu-manager";
+pub const KATALYST_CPU_MANAGER: &str = "katalyst.kubewharf.io/overcommit_cpu_manager";
 /// Marks the batch resources on a Node as Plimsoll's own.
 pub const BATCH_OWNER: &str = "plimsoll.dev/batch";
 pub const BATCH: PerResource<&str> =

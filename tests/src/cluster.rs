@@ -152,6 +152,22 @@ impl Cluster {
         Ok(())
     }
 
+    /// Runs the command line against the lab, and fails if it does.
+    pub fn plimsoll(&self, arguments: &[&str]) -> Result<String> {
+        let output =
+            self.command(plimsoll_rig::sibling_binary("plimsoll")?).args(arguments).output()?;
+        let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+        ensure!(output.status.success(), "plimsoll {arguments:?}: {text}");
+        Ok(text)
+    }
+
+    /// The audit records of the writes by service accounts whose names start like this.
+    pub fn writes_by(&self, account: &str) -> Result<Vec<Value>> {
+        let user = format!("\"username\":\"system:serviceaccount:plimsoll-system:{account}");
+        let log = std::fs::read_to_string(self.audit_log())?;
+        Ok(log.lines().filter(|line| line.contains(&user)).flat_map(serde_json::from_str).collect())
+    }
+
     pub fn agent_log(&self) -> String {
         let log = self.run("logs -n plimsoll-system daemonset/plimsoll-agent --tail=25");
         log.unwrap_or_else(|error| format!("no log: {error}"))

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use plimsoll_rig::Metrics;
-use serde_json::Value;
+use serde_json::{Value, json};
 use xtask::lab::Driver;
 
 use crate::Cluster;
@@ -65,6 +65,31 @@ impl Cluster {
         let restarts = self.exec("systemctl show kubelet --property NRestarts --value")?;
         anyhow::ensure!(restarts.trim() == "0", "kubelet failed to start {restarts} times");
         Ok(())
+    }
+
+    /// Ends the agent with a signal, keeps it away during `meanwhile`, and waits for a new one.
+    pub fn without_agent<T>(
+        &self,
+        signal: &str,
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        const AGENTS: &str = "daemonset plimsoll-agent -n plimsoll-system";
+        let selector =
+            |value| json!({"spec": {"template": {"spec": {"nodeSelector": {"away": value}}}}});
+        // Frozen, it cannot act on the SIGTERM that its pod's deletion brings.
+        if signal == "KILL" {
+            self.signal_agent("STOP")?;
+        }
+        self.patch(AGENTS, &selector(Some("yes")))?;
+        if signal == "KILL" {
+            self.signal_agent(signal)?;
+        }
+        let outcome = self
+            .until("the agent to go", || Ok(self.agent_pod()?.is_null()))
+            .and_then(|()| meanwhile());
+        self.patch(AGENTS, &selector(None))?;
+        self.until("a new agent", || Ok(self.get(AGENTS)?["status"]["numberReady"] == 1))?;
+        outcome
     }
 
     /// Sends the agent's process a signal, such as `KILL` or `STOP`.

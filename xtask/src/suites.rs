@@ -6,13 +6,15 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::cargo::cargo;
-use crate::lab::{Driver, Kernel, Lab, Options};
+use crate::lab::{Admission, Driver, Kernel, Lab, Options};
 use crate::run::Run;
 use crate::{ebpf, manifests, tools};
 
-/// Between them, these cover both drivers and both kernels.
-const LABS: [(Driver, Kernel); 2] =
-    [(Driver::Systemd, Kernel::V6_12), (Driver::Cgroupfs, Kernel::V6_1)];
+/// Between them, these cover both drivers, both kernels and both ways of admission.
+const LABS: [(Driver, Kernel, Admission); 2] = [
+    (Driver::Systemd, Kernel::V6_12, Admission::Policy),
+    (Driver::Cgroupfs, Kernel::V6_1, Admission::Webhook),
+];
 
 /// A group of checks.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -66,8 +68,8 @@ fn kernel() -> Result<()> {
     ignored_tests("kernel", None)
 }
 
-fn cluster((driver, kernel): (Driver, Kernel)) -> Result<()> {
-    let lab = Lab::up(Options { driver, kernel, install: true })?;
+fn cluster((driver, kernel, admission): (Driver, Kernel, Admission)) -> Result<()> {
+    let lab = Lab::up(Options { driver, kernel, admission, install: true })?;
     let outcome = ignored_tests("cluster", None);
     let logs = lab.down()?;
     outcome.with_context(|| {

@@ -21,6 +21,7 @@ use super::Topic;
 use crate::{
     cluster,
     decide::{Action, Note},
+    model::Pod,
 };
 
 /// The same message is not published again within this time.
@@ -40,20 +41,24 @@ pub async fn publish_events(
         if is_warning(note.action) {
             recent.insert(note.message.clone(), Instant::now());
         }
-        // Kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
-        let on_node = reference("Node", None, &node, &node);
-        let on_pod = match topic {
+        let pod = match &topic {
             Topic::Node => None,
-            Topic::Pod(pod) => Some(reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid.0)),
+            Topic::Pod(pod) => Some(&**pod),
         };
-        for subject in on_pod.into_iter().chain([on_node]) {
-            let events =
-                Api::namespaced(client.clone(), subject.namespace.as_deref().unwrap_or("default"));
-            if let Err(error) =
-                events.create(&PostParams::default(), &event(&note, subject, &node)).await
-            {
-                warn!("cannot publish an Event: {}", cluster::reason(&error));
-            }
+        publish_event(&client, &node, &note, pod).await;
+    }
+}
+
+pub async fn publish_event(client: &Client, node: &str, note: &Note, pod: Option<&Pod>) {
+    // Kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
+    let on_node = reference("Node", None, node, node);
+    let on_pod = pod.map(|pod| reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid.0));
+    for subject in on_pod.into_iter().chain([on_node]) {
+        let events =
+            Api::namespaced(client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+        if let Err(error) = events.create(&PostParams::default(), &event(note, subject, node)).await
+        {
+            warn!("cannot publish an Event: {}", cluster::reason(&error));
         }
     }
 }

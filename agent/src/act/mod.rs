@@ -11,7 +11,7 @@ mod recorder;
 mod systemd;
 
 pub use enforcer::{Enforcer, IdleLevel, PodClass};
-pub use events::publish_events;
+pub use events::{publish_event, publish_events};
 pub use evict::Evictor;
 pub use node::NodeWriter;
 pub use recorder::{Recorder, Topic};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1 as api;
 use kube::{
     Api, Client,
-    api::{ListParams, Patch, PatchParams},
+    api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use super::patch;
 use crate::{
     cluster,
     decide::{CYCLE, NodeIntent, SizeIntent},
-    model::{Node, Pod},
+    model::Node,
     names::Taint,
     units::Resources,
 };
@@ -25,14 +25,14 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub struct NodeWriter {
     nodes: Api<api::Node>,
-    pods: Api<api::Pod>,
+    client: Client,
     /// While admission is not working: when to try it again, and the wait after that.
     retry: Option<(Instant, Duration)>,
 }
 
 impl NodeWriter {
     pub fn new(client: &Client) -> Self {
-        Self { nodes: Api::all(client.clone()), pods: Api::all(client.clone()), retry: None }
+        Self { nodes: Api::all(client.clone()), client: client.clone(), retry: None }
     }
 
     /// Makes no request if `seen`, the Node as last watched, is already as intended.
@@ -61,7 +61,12 @@ impl NodeWriter {
             return Ok(());
         }
         self.retry = Some((Instant::now() + wait, LONGEST_RETRY.min(2 * wait)));
-        if !self.patch_status(&seen.name, &json!({})).await?.is_as_published() {
+        self.readmit(seen.name.clone()).await
+    }
+
+    /// Writes nothing but what admission adds.
+    pub async fn readmit(&self, name: String) -> Result<()> {
+        if !self.patch_status(&name, &json!({})).await?.is_as_published() {
             bail!(
                 "the amplified size does not reach the status; install Plimsoll's admission policy or webhook"
             );
@@ -110,8 +115,11 @@ impl NodeWriter {
     }
 
     async fn requests(&self, node: &str) -> Result<Resources> {
-        let pods = self.pods.list(&ListParams::default().fields(&cluster::bound_to(node))).await?;
-        Ok(pods.iter().filter_map(Pod::from_api).map(|pod| pod.requests).sum())
+        Ok(cluster::pods(&self.client, &cluster::bound_to(node))
+            .await?
+            .iter()
+            .map(|pod| pod.requests)
+            .sum())
     }
 }
 

@@ -1,12 +1,17 @@
 //! The command line. Exit 0 is success, 1 bad input or a failed check, 2 bad usage.
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+mod brakes;
+mod explain;
+mod output;
+mod validate;
+
+use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing::Level;
 
-use crate::{policy, run};
+use crate::{cluster, controller, policy, run};
 
 /// Loads a Kubernetes node to its safe line and holds it there
 #[derive(Parser)]
@@ -23,6 +28,16 @@ struct Cli {
 enum Command {
     /// Govern this node
     Agent(Box<run::Options>),
+    /// Write policy status, look after nodes whose agent is dead, and serve the webhook
+    Controller(Box<controller::Options>),
+    /// Check policies
+    Validate(validate::Options),
+    /// Show why a node has its figures
+    Explain(Box<explain::Options>),
+    /// Stop evictions, clear Plimsoll's taints and hold the amplified size
+    Pause(brakes::Options),
+    /// Go on after a pause
+    Resume(brakes::Options),
     /// Write the CustomResourceDefinitions
     #[command(hide = true)]
     Crds {
@@ -37,17 +52,32 @@ pub fn main() -> ExitCode {
     log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(execute(cli.command))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            cluster::describe(&error)
+                .lines()
+                .for_each(|line| eprintln!("error: {}", output::printable(line)));
             ExitCode::FAILURE
         }
     }
 }
 
-async fn execute(command: Command) -> Result<()> {
+async fn execute(command: Command) -> Result<ExitCode> {
+    let done = |()| ExitCode::SUCCESS;
     match command {
-        Command::Agent(options) => run::agent(*options).await,
-        Command::Crds { out } => policy::crds::write(&out),
+        Command::Agent(options) => run::agent(*options).await.map(done),
+        Command::Controller(options) => controller::run(*options).await.map(done),
+        Command::Validate(options) => validate::run(options).await,
+        Command::Explain(options) => explain::run(*options).await,
+        Command::Pause(options) => brakes::run(options, true).await,
+        Command::Resume(options) => brakes::run(options, false).await,
+        Command::Crds { out } => policy::crds::write(&out).map(done),
     }
+}
+
+/// Reads a flag's value, such as `90s` or `2d`. A day is 24 hours.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let parsed = text.parse().and_then(|span: jiff::Span| span.to_duration(days)?.try_into());
+    parsed.map_err(|_| "write it like 90s, 30m or 2h")
 }

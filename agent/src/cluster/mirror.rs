@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracing::warn;
 
-/// By namespace and name. Absent until the first list is complete.
+/// By [`key`]. Absent until the first list is complete.
 pub type Mirror<T> = watch::Receiver<Option<BTreeMap<String, T>>>;
 
 /// How often a kind that the cluster does not serve is looked for again.
@@ -36,9 +36,7 @@ where
     let (copy, mirror) = watch::channel(None::<BTreeMap<String, T>>);
     tokio::spawn(async move {
         let url = api.resource_url().to_owned();
-        let key = |object: &K| {
-            format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
-        };
+        let key = |object: &K| key(object.namespace().as_deref(), &object.name_any());
         let replace = |all| copy.send_if_modified(|old| old.replace(all) != *old);
         let update = |key, kept: Option<T>| {
             copy.send_if_modified(|all| match (all, kept) {
@@ -80,6 +78,10 @@ where
         }
     });
     mirror
+}
+
+pub fn key(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}"))
 }
 
 fn is_missing_kind(error: &watcher::Error) -> bool {

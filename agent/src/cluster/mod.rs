@@ -2,13 +2,20 @@
 
 mod mirror;
 mod policies;
+mod queries;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::{Client, Config};
+use kube::{Client, Config, runtime::watcher};
 pub use mirror::{Mirror, mirror};
-pub use policies::Policies;
+pub use policies::{Policies, crd_stores};
+pub use queries::{ask_agent, is_ready, pods, snapshot};
+
+/// Where Plimsoll is installed by default.
+pub const NAMESPACE: &str = "plimsoll-system";
+/// The label selector for the agents' pods.
+pub const AGENTS: &str = "app.kubernetes.io/name=plimsoll,app.kubernetes.io/component=agent";
 
 /// Uses the pod's service account, or else the kubeconfig as `kubectl` would.
 pub async fn connect() -> Result<Client> {
@@ -22,6 +29,21 @@ pub async fn connect() -> Result<Client> {
 /// The field selector for a node's pods.
 pub fn bound_to(node: &str) -> String {
     format!("spec.nodeName={node}")
+}
+
+/// The field selector for the pods that wait for room which the scheduler has freed on a node.
+pub fn nominated_for(node: &str) -> String {
+    format!("spec.nodeName=,status.nominatedNodeName={node}")
+}
+
+/// A watch of the objects with one name.
+pub fn named(name: &str) -> watcher::Config {
+    watcher::Config::default().fields(&format!("metadata.name={name}"))
+}
+
+/// An error and its causes in one line.
+pub fn describe(error: &anyhow::Error) -> String {
+    error.downcast_ref().map_or_else(|| format!("{error:#}"), reason)
 }
 
 /// The HTTP status with which the API server refused.

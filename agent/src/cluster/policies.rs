@@ -1,6 +1,9 @@
 //! Watches every kind of policy, and keeps a [`PolicySet`] up to date.
 
-use futures::future::select_all;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::{FutureExt, future::select_all};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -8,15 +11,19 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Mirror, mirror};
+use super::{
+    Mirror,
+    mirror::{key, mirror},
+    named,
+};
 use crate::policy::{self, Kind, PolicySet, Settings, Source};
 
-const SCOPE_FIELD: &str = "evictionWorkloadScope";
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Policies {
     kinds: Vec<(Kind, Mirror<Value>)>,
     /// Whether the installed `AdminQoSConfiguration` CRD has the field for the eviction scope.
-    scope_storable: Mirror<Value>,
+    scope_storable: Mirror<bool>,
     set: PolicySet,
     /// Last good versions from before a restart, for objects that carry none.
     remembered: Vec<(Source, String)>,
@@ -40,29 +47,44 @@ impl Policies {
             let keep = move |object| slim(kind, object, with_status);
             (kind, mirror(Api::all_with(client.clone(), &resource), config, keep))
         };
-        let crds = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
-        let ApiResource { plural, group, .. } = Kind::AdminQoSConfiguration.api_resource();
-        let scope_storable = mirror(
-            Api::all_with(client.clone(), &ApiResource::from_gvk(&crds)),
-            named(&format!("{plural}.{group}")),
-            |crd: DynamicObject| Some(has_key(&crd.data["spec"], SCOPE_FIELD).into()),
-        );
+        let scope_storable =
+            crd_stores(client, Kind::AdminQoSConfiguration, "evictionWorkloadScope");
         let kinds = Kind::ALL.into_iter().map(watch).collect();
         Self { kinds, scope_storable, set: PolicySet::new(settings), remembered, loaded: false }
     }
 
+    /// The policies as they are now, for a command that runs once.
+    pub async fn read(client: &Client, settings: Settings) -> Result<PolicySet> {
+        let mut policies = Self::watch(client, settings, Vec::new(), false);
+        while policies.current().is_none() {
+            let changed = tokio::time::timeout(READ_TIMEOUT, policies.changed()).await;
+            changed.context("cannot list the policies; check the connection and your rights")?;
+        }
+        Ok(policies.set)
+    }
+
     pub async fn changed(&mut self) {
-        let mirrors =
-            self.kinds.iter_mut().map(|each| &mut each.1).chain([&mut self.scope_storable]);
-        let _ = select_all(mirrors.map(|mirror| Box::pin(mirror.changed()))).await;
+        let kinds = self.kinds.iter_mut().map(|each| Box::pin(each.1.changed()));
+        tokio::select! {
+            _ = select_all(kinds) => {}
+            _ = self.scope_storable.changed() => {}
+        }
         self.loaded = false;
+    }
+
+    /// Whether anything has changed since the last call.
+    pub fn take_change(&mut self) -> bool {
+        while self.changed().now_or_never().is_some() {}
+        !self.loaded
     }
 
     /// Absent until every kind has been listed: half the policies could mean the wrong one.
     pub fn current(&mut self) -> Option<&PolicySet> {
         if !self.loaded {
-            let storable = self.scope_storable.borrow().as_ref()?.values().any(|has| *has == true);
-            let lists = self.kinds.iter().map(|(kind, _)| Some((*kind, self.objects(*kind)?)));
+            let storable = self.scope_storable.borrow().as_ref()?.values().any(|has| *has);
+            let lists = self.kinds.iter().map(|(kind, mirror)| {
+                Some((*kind, mirror.borrow().as_ref()?.values().cloned().collect::<Vec<_>>()))
+            });
             let lists: Vec<_> = lists.collect::<Option<_>>()?;
             self.set.set_scope_storable(storable);
             for (kind, mut objects) in lists {
@@ -74,9 +96,10 @@ impl Policies {
         Some(&self.set)
     }
 
-    pub fn objects(&self, kind: Kind) -> Option<Vec<Value>> {
-        let (_, mirror) = self.kinds.iter().find(|each| each.0 == kind)?;
-        Some(mirror.borrow().as_ref()?.values().cloned().collect())
+    pub fn object(&self, source: &Source) -> Option<Value> {
+        let Source::Object { kind, namespace, name } = source else { return None };
+        let (_, mirror) = self.kinds.iter().find(|each| each.0 == *kind)?;
+        mirror.borrow().as_ref()?.get(&key(namespace.as_deref(), name)).cloned()
     }
 
     fn remind(&self, kind: Kind, object: &mut Value) {
@@ -90,13 +113,19 @@ impl Policies {
     }
 }
 
-pub fn source_of(kind: Kind, object: &Value) -> Source {
+fn source_of(kind: Kind, object: &Value) -> Source {
     let text = |field| object["metadata"][field].as_str().map(String::from);
     Source::Object { kind, namespace: text("namespace"), name: text("name").unwrap_or_default() }
 }
 
-fn named(name: &str) -> Config {
-    Config::default().fields(&format!("metadata.name={name}"))
+/// Whether a kind's installed CRD has a field of this name. Empty while there is no CRD.
+pub fn crd_stores(client: &Client, kind: Kind, field: &'static str) -> Mirror<bool> {
+    let crds = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
+    let ApiResource { plural, group, .. } = kind.api_resource();
+    let api = Api::all_with(client.clone(), &ApiResource::from_gvk(&crds));
+    mirror(api, named(&format!("{plural}.{group}")), move |crd: DynamicObject| {
+        Some(has_key(&crd.data["spec"], field))
+    })
 }
 
 /// The object as JSON, without what changes although the policy does not.

@@ -82,10 +82,10 @@ impl Workings {
                 Ratio(unbounded.min(rule.static_ratio[resource].0).max(1.0))
             }
         });
-        let exclusive = snapshot.pods.iter().filter(|each| snapshot.is_exclusive(&each.pod));
+
         Self {
             real: snapshot.node.real,
-            exclusive: exclusive.map(|each| each.pod.requests).sum(),
+            exclusive: snapshot.exclusive(),
             static_ratio: rule.static_ratio,
             realtime,
             ratio,

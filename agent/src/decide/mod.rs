@@ -26,7 +26,7 @@ pub use eviction::{Cause, EvictionOrder};
 pub use note::{Action, Note};
 pub use publish::{Amplified, SizeIntent};
 pub use snapshot::{PodUse, Snapshot, Usage};
-pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget};
+pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget, budget_reason};
 
 use self::eviction::{Alarm, Evictions};
 use crate::{

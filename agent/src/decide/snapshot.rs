@@ -83,6 +83,15 @@ impl Snapshot {
         self.static_cpu_manager && pod.wants_whole_cores
     }
 
+    /// The requests of the pods with exclusive cores.
+    pub fn exclusive(&self) -> Resources {
+        self.pods
+            .iter()
+            .filter(|each| self.is_exclusive(&each.pod))
+            .map(|each| each.pod.requests)
+            .sum()
+    }
+
     pub fn is_young(&self, pod: &Pod) -> bool {
         pod.started.is_none_or(|started| {
             self.wall.duration_since(started).as_secs_f64() < WARM_UP.as_secs_f64()

@@ -72,6 +72,12 @@ pub fn budget(real: Millicores, online: Millicores, rule: &Throttling) -> Option
     Some((rule.threshold?.of(real) - online).max(floor(real, rule)))
 }
 
+pub fn budget_reason(real: Millicores, online: Millicores, rule: &Throttling) -> String {
+    rule.threshold.map_or("no fixed budget".into(), |threshold| {
+        format!("budget = {real} × {threshold} − {online} online, at least {}", floor(real, rule))
+    })
+}
+
 fn floor(real: Millicores, rule: &Throttling) -> Millicores {
     rule.floor.unwrap_or(real.scale(0.05).max(Millicores(100))).max(LEAST_QUOTA)
 }
@@ -160,10 +166,7 @@ impl Throttle {
         };
         self.noted = Some((now, self.quota));
         let quota = self.quota.limit().map_or("unlimited".into(), |limit| limit.to_string());
-        let budget = policy.rule.threshold.map_or("no fixed budget".into(), |threshold| {
-            let floor = floor(real, &policy.rule);
-            format!("budget = {real} × {threshold} − {online} online, at least {floor}")
-        });
+        let budget = budget_reason(real, online, &policy.rule);
         let guard = self.guard.cap().map(|cap| format!("; the latency guard allows {cap}"));
         let message = format!("best-effort quota {quota}: {budget}{}", guard.unwrap_or_default());
         Some(Note::new(action, message).by(&policy.source, policy.observe))

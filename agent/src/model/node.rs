@@ -71,7 +71,12 @@ impl Node {
             Field::Capacity => status.capacity.as_ref(),
             Field::Allocatable => status.allocatable.as_ref(),
         };
-        let reported = |field, resource: Resource| text_of(list(field), resource.name());
+        // The API server takes a missing allocatable to be the capacity; files may also lack that.
+        let reported = |field, resource: Resource| {
+            [field, Field::Capacity, Field::Allocatable]
+                .into_iter()
+                .find_map(|field| text_of(list(field), resource.name()))
+        };
         let count = |field, name| quantity::count(text_of(list(field), name)?).ok();
         let annotations = node.metadata.annotations.clone().unwrap_or_default();
         let computed_for = parse_resources(|each| annotations.get(&names::computed_for(each)));
@@ -111,7 +116,11 @@ impl Node {
     }
 
     pub fn static_cpu_manager(&self) -> bool {
-        self.annotations.get(names::CPU_MANAGER).is_some_and(|policy| policy == "static")
+        let policy = self
+            .annotations
+            .get(names::CPU_MANAGER)
+            .or(self.annotations.get(names::KATALYST_CPU_MANAGER));
+        policy.is_some_and(|policy| policy == "static")
     }
 
     pub fn target(&self) -> Target<'_> {

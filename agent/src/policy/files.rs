@@ -9,19 +9,14 @@ use std::{
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
+use super::Document;
+
 const MAX_MEBIBYTES: u64 = 32;
 const MAX_DEPTH: usize = 64;
 const MAX_DOCUMENTS: usize = 100_000;
 const MAX_VALUES: usize = 2_000_000;
 /// How many parser events aliases may repeat in all.
 const MAX_REPEATED: usize = 100_000;
-
-/// One object, and the file that held it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Document {
-    pub origin: String,
-    pub value: Value,
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]

@@ -4,6 +4,7 @@
 //! each other, and `resolve` picks the winners for a node. Only [`files`] and [`crds`] do I/O.
 
 pub mod crds;
+mod document;
 pub mod files;
 mod findings;
 mod kind;
@@ -18,7 +19,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-pub use files::Document;
+pub use document::Document;
 pub use findings::Report;
 pub use kind::*;
 pub use rules::*;

@@ -1,6 +1,6 @@
 //! What the policies ask of one node, free of any foreign schema.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,25 @@ pub struct NodePolicy {
 }
 
 impl NodePolicy {
+    /// Where the rules came from.
+    pub fn sources(&self) -> BTreeSet<&Source> {
+        fn source<T>(governed: &Option<Governed<T>>) -> Option<&Source> {
+            governed.as_ref().map(|each| &each.source)
+        }
+        let Self { amplification, stop_line, throttling, batch, watermarks, cpu_pressure } = self;
+        [
+            source(amplification),
+            source(stop_line),
+            source(throttling),
+            source(batch),
+            source(watermarks),
+            source(cpu_pressure),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
     /// The same rules, all only observed.
     #[must_use]
     pub fn observed(&self) -> Self {

@@ -66,15 +66,14 @@ pub async fn start(
 }
 
 async fn watch_node(client: Client, name: String, mut policies: Policies, control: Handle) {
-    let fields = |selector: String| Config::default().fields(&selector);
-    let watch_pods = |selector| {
+    let watch_pods = |selector: String| {
         let keep = |pod: api::Pod| Pod::from_api(&pod).map(Arc::new);
-        mirror(Api::all(client.clone()), fields(selector), keep)
+        mirror(Api::all(client.clone()), Config::default().fields(&selector), keep)
     };
     let mut bound = watch_pods(cluster::bound_to(&name));
-    let mut nominated = watch_pods(format!("spec.nodeName=,status.nominatedNodeName={name}"));
+    let mut nominated = watch_pods(cluster::nominated_for(&name));
     let keep = |node: api::Node| Node::from_api(&node);
-    let mut nodes = mirror(Api::all(client.clone()), fields(format!("metadata.name={name}")), keep);
+    let mut nodes = mirror(Api::all(client.clone()), cluster::named(&name), keep);
     loop {
         let mut look = || {
             let node = nodes.borrow().as_ref()?.values().next()?.clone();
@@ -109,9 +108,7 @@ async fn write_node(
         let Some((node, intent)) = intents.borrow_and_update().clone() else { continue };
         let failure = match timeout(REQUEST_TIMEOUT, writer.apply(&node, &intent)).await {
             Ok(Ok(())) => continue,
-            Ok(Err(error)) => {
-                error.downcast_ref().map_or_else(|| format!("{error:#}"), cluster::reason)
-            }
+            Ok(Err(error)) => cluster::describe(&error),
             Err(_) => "the API server does not answer".into(),
         };
         metrics.node_write_failures.inc();

@@ -32,17 +32,10 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
     restarted?;
     cluster.until("the idle class again", is_idle)?;
 
-    let selector =
-        |value| json!({"spec": {"template": {"spec": {"nodeSelector": {"away": value}}}}});
-    cluster.patch("daemonset plimsoll-agent -n plimsoll-system", &selector(Some("yes")))?;
-    let lifted =
-        cluster.until("the agent to go", || Ok(cluster.agent_pod()?.is_null())).and_then(|()| {
-            cluster.exec("systemctl daemon-reload")?;
-            Ok((cluster.quota()?, is_idle()?, cluster.read(&idle_dir, "cpu.weight")?))
-        });
-    cluster.patch("daemonset plimsoll-agent -n plimsoll-system", &selector(None))?;
-    cluster.until("the agent to return", || Ok(cluster.quota()?.is_some()))?;
-    let lifted = lifted?;
+    let lifted = cluster.without_agent("TERM", || {
+        cluster.exec("systemctl daemon-reload")?;
+        Ok((cluster.quota()?, is_idle()?, cluster.read(&idle_dir, "cpu.weight")?))
+    })?;
     ensure!(lifted == (None, false, "1".into()), "{lifted:?}");
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! `cargo xtask lab`.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
 
-use super::{Lab, Options, shell};
+use super::{Lab, Options, scale, shell};
 use crate::suites;
 
 /// What to do with the lab.
@@ -32,6 +33,12 @@ pub enum Action {
         /// Run only the tests whose names contain this.
         filter: Option<String>,
     },
+    /// Measure the controller beside 5,000 Nodes, in place of any earlier lab.
+    Scale {
+        /// The binary to measure [default: a release build].
+        #[arg(long)]
+        controller: Option<PathBuf>,
+    },
     /// Stop the lab and keep its logs.
     Down,
 }
@@ -51,6 +58,7 @@ impl Action {
             Self::Test { suite, filter } => {
                 suites::in_lab(&Lab::attach()?, &suite, filter.as_deref())
             }
+            Self::Scale { controller } => scale::measure(controller),
             Self::Down => {
                 match Lab::recorded()? {
                     Some(lab) => eprintln!("The lab's logs are in {}", lab.down()?.display()),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Lab;
+use super::{Admission, Lab};
 use crate::image;
 
 const NAMESPACE: &str = "--namespace=plimsoll-system";
@@ -18,7 +18,15 @@ impl Lab {
         let running = self.workloads()?;
         self.kubectl(&["apply", "-f", "deploy/crds", "-f", "deploy/crds/optional"])?;
         self.kubectl(&["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"])?;
-        self.kubectl(&["apply", "-f", "deploy/plimsoll.yaml"])?;
+        let admission = match self.options().admission {
+            Admission::Policy => "deploy/admission-policy.yaml",
+            Admission::Webhook => "deploy/webhook.yaml",
+        };
+        self.kubectl(&["apply", "-f", "deploy/plimsoll.yaml", "-f", admission])?;
+        // Emulation multiplies what Plimsoll's own pods use. At their usual requests, an empty node
+        // would look fully loaded and get no dynamic amplification.
+        let requests = "--requests=cpu=300m,memory=256Mi";
+        self.kubectl(&["set", "resources", NAMESPACE, "daemonset/plimsoll-agent", requests])?;
         // The image keeps its name, so applying the manifest replaces no pod.
         for workload in running.lines() {
             self.kubectl(&["rollout", "restart", NAMESPACE, workload])?;

@@ -16,6 +16,7 @@ mod logs;
 mod machine;
 mod network;
 mod options;
+mod scale;
 mod shell;
 mod state;
 
@@ -28,7 +29,7 @@ use anyhow::Result;
 use crate::files::workspace;
 use crate::run::Run;
 pub use cli::Action;
-pub use options::{Driver, Kernel, Options};
+pub use options::{Admission, Driver, Kernel, Options};
 
 /// The name of the only node.
 pub const NODE: &str = "lab-node";

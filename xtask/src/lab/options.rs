@@ -14,6 +14,9 @@ pub struct Options {
     /// The guest's version of Linux.
     #[arg(long, default_value = "6.12")]
     pub kernel: Kernel,
+    /// How the amplified size reaches the Node.
+    #[arg(long, default_value = "policy")]
+    pub admission: Admission,
     /// Whether to install Plimsoll.
     #[arg(long = "no-install", action = ArgAction::SetFalse, help = "Do not install Plimsoll")]
     pub install: bool,
@@ -24,6 +27,13 @@ pub struct Options {
 pub enum Driver {
     Systemd,
     Cgroupfs,
+}
+
+/// A `MutatingAdmissionPolicy`, or the controller's webhook.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ValueEnum)]
+pub enum Admission {
+    Policy,
+    Webhook,
 }
 
 /// A series of Linux that Debian 12 packages.

@@ -1,0 +1,72 @@
+//! An account from the cluster, and from the node's own agent.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as api;
+use kube::Api;
+
+use super::{Options, account::Account};
+use crate::{
+    cluster::{self, Policies},
+    model::Node,
+    run::Report,
+    store::Entry,
+};
+
+pub async fn account(name: &str, options: &Options) -> Result<Account> {
+    let client = cluster::connect().await?;
+    let node = Node::from_api(&Api::<api::Node>::all(client.clone()).get(name).await?);
+    let snapshot =
+        cluster::snapshot(&client, node.context("kubelet has not reported the node's size yet")?)
+            .await?;
+    let set = Policies::read(&client, options.settings.clone()).await?;
+    let mut account =
+        Account::settled(&snapshot, set.resolve(&snapshot.node.target(), snapshot.wall));
+    let node = &snapshot.node;
+    account.allocatable = node.status.allocatable;
+    account.remarks.extend(set.reports().iter().flat_map(|report| report.messages().0));
+    account
+        .remarks
+        .extend(node.taints.iter().map(|taint| format!("the node has the taint {}", taint.key())));
+    account
+        .remarks
+        .extend(node.paused().then(|| "the node is paused; see `plimsoll resume`".into()));
+    if !node.is_as_published() {
+        account.remarks.push(
+            "the amplified size does not reach the status; check the admission policy or webhook"
+                .into(),
+        );
+    }
+
+    match cluster::ask_agent::<Report>(&client, &options.namespace, name, "status").await {
+        Ok(report) => {
+            account.workings = report.amplification.unwrap_or(account.workings);
+            (account.ratio, account.policy) = (account.workings.ratio, report.policy);
+            account.best_effort_quota_millis = report.best_effort_quota_millis;
+            account.online_cpu_millis = report.usage.online_cpu;
+            account.remarks.extend(
+                report.latency_guard_millis.map(|cap| format!("the latency guard allows {cap}")),
+            );
+            account.remarks.extend(
+                report.rival.map(|rival| {
+                    format!("{rival} also governs the node, so the agent only observes")
+                }),
+            );
+            account
+                .remarks
+                .extend(report.degraded.map(|why| format!("the agent runs without eBPF: {why}")));
+        }
+        Err(error) => account.remarks.push(format!(
+            "use is unknown, since the agent cannot be asked: {}",
+            cluster::describe(&error)
+        )),
+    }
+    if let Some(since) = options.since {
+        let mut journal: Vec<Entry> =
+            cluster::ask_agent(&client, &options.namespace, name, "journal").await?;
+        let from = snapshot.wall.checked_sub(since).unwrap_or(Timestamp::MIN);
+        journal.retain(|entry| entry.time >= from);
+        account.decisions = Some(journal);
+    }
+    Ok(account)
+}

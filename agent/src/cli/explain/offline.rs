@@ -1,0 +1,81 @@
+//! An account from files.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as api;
+
+use super::{Options, account::Account};
+use crate::{
+    decide::{PodUse, Snapshot, Usage},
+    model::{Node, Pod},
+    policy::{Document, PolicySet, files},
+    quantity,
+};
+
+pub fn usage(text: &str) -> Result<Usage> {
+    let mut usage = Usage::default();
+    for part in text.split(',') {
+        let repeated = match part.split_once('=').map(|(name, amount)| (name.trim(), amount.trim()))
+        {
+            Some(("cpu", amount)) => usage.online_cpu.replace(quantity::cpu(amount)?).is_some(),
+            Some(("memory", amount)) => {
+                usage.online_memory.replace(quantity::memory(amount)?).is_some()
+            }
+            _ => bail!("write it like cpu=1500m,memory=6Gi"),
+        };
+        ensure!(!repeated, "give each resource once");
+    }
+    Ok(usage)
+}
+
+pub fn account(options: &Options) -> Result<Account> {
+    let documents = files::read(&options.files)?;
+    let mut set = PolicySet::new(options.settings.clone());
+    set.load(&documents);
+    let (mut errors, warnings): (Vec<_>, Vec<_>) =
+        set.reports().iter().map(|report| report.messages()).unzip();
+    let misspelt = documents.iter().filter_map(Document::passed_over).filter(|each| each.is_error);
+    errors.push(misspelt.map(|each| each.message).collect());
+    ensure!(errors.iter().all(Vec::is_empty), "{}", errors.concat().join("\n"));
+
+    let of_kind = |kind: &'static str| {
+        documents.iter().filter(move |document| document.value["kind"] == kind)
+    };
+    let [document] = of_kind("Node").collect::<Vec<_>>()[..] else {
+        bail!(
+            "the files hold {} Nodes; give one, as from `kubectl get node NAME -o yaml`",
+            of_kind("Node").count()
+        );
+    };
+    let node = Node::from_api(&document.parse::<api::Node>()?).with_context(|| {
+        format!("{}: the Node needs a name, and cpu and memory in status.allocatable or status.capacity", document.origin)
+    })?;
+    let mut pods = Vec::new();
+    for document in of_kind("Pod") {
+        let pod: api::Pod = document.parse()?;
+        let bound = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
+        if let Some(pod) =
+            Pod::from_api(&pod).filter(|_| bound.is_none_or(|name| *name == node.name))
+        {
+            // The result is the settled one, so no pod is young.
+            let pod = Arc::new(Pod { started: Some(Timestamp::MIN), ..pod });
+            pods.push(PodUse { pod, cpu: None, memory: None });
+        }
+    }
+
+    let (wall, usage) = (Timestamp::now(), options.usage.unwrap_or_default());
+    let resolution = set.resolve(&node.target(), wall);
+    let snapshot = Snapshot {
+        wall,
+        static_cpu_manager: node.static_cpu_manager(),
+        node,
+        pods,
+        usage,
+        ..Snapshot::default()
+    };
+    let mut account = Account::settled(&snapshot, resolution);
+    account.remarks.extend(warnings.concat());
+    Ok(account)
+}

@@ -1,0 +1,137 @@
+//! Leader election by a Lease. Expiry is judged by this process's own clock, since clocks differ.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::info;
+
+use super::Attempts;
+
+const NAME: &str = "plimsoll-controller";
+const DURATION: Duration = Duration::from_secs(30);
+/// A leader whose renewal takes longer steps down, well before another could take over.
+const RENEWAL: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Election {
+    leases: Api<Lease>,
+    identity: String,
+    leading: watch::Sender<bool>,
+    /// The lease as last read, and since when it has been so.
+    seen: Option<(LeaseSpec, Instant)>,
+}
+
+impl Election {
+    pub fn new(client: &Client, namespace: &str, identity: String) -> Self {
+        let leases = Api::namespaced(client.clone(), namespace);
+        Self { leases, identity, leading: watch::Sender::new(false), seen: None }
+    }
+
+    pub fn leading(&self) -> watch::Receiver<bool> {
+        self.leading.subscribe()
+    }
+
+    pub async fn run(&mut self) {
+        let mut attempts = Attempts::default();
+        loop {
+            let mut leads = false;
+            let claim = async {
+                leads = timeout(RENEWAL, self.claim()).await??;
+                Ok(())
+            };
+            attempts.attempt("renew the lease", claim).await;
+            if self.leading.send_replace(leads) != leads {
+                info!("{} {}", self.identity, if leads { "leads" } else { "no longer leads" });
+            }
+            sleep(INTERVAL).await;
+        }
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&mut self) -> Result<()> {
+        self.leading.send_replace(false);
+        let mut lease = self.leases.get(NAME).await?;
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.take().as_ref() == Some(&self.identity) {
+            self.leases.replace(NAME, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+
+    /// Both writes fail if another replica wrote first.
+    async fn claim(&mut self) -> Result<bool> {
+        let found = self.leases.get_opt(NAME).await?;
+        let spec = found.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
+        let since =
+            self.seen.take().filter(|seen| seen.0 == spec).map_or(Instant::now(), |seen| seen.1);
+        self.seen = Some((spec.clone(), since));
+        let Some(spec) = claimed(spec, &self.identity, since.elapsed(), Timestamp::now()) else {
+            return Ok(false);
+        };
+        let params = PostParams::default();
+        match found {
+            Some(lease) => {
+                self.leases.replace(NAME, &params, &Lease { spec: Some(spec), ..lease }).await?
+            }
+            None => {
+                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+                self.leases.create(&params, &Lease { metadata, spec: Some(spec) }).await?
+            }
+        };
+        Ok(true)
+    }
+}
+
+/// The lease in this replica's name, unless another still holds it.
+fn claimed(
+    mut spec: LeaseSpec,
+    identity: &str,
+    unchanged_for: Duration,
+    now: Timestamp,
+) -> Option<LeaseSpec> {
+    let holder = spec.holder_identity.replace(identity.into()).unwrap_or_default();
+    if holder != identity {
+        if !holder.is_empty() && unchanged_for < DURATION {
+            return None;
+        }
+        spec.acquire_time = Some(MicroTime(now));
+        spec.lease_transitions =
+            Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+    }
+    spec.renew_time = Some(MicroTime(now));
+    spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
+    Some(spec)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_is_taken_only_when_free_or_silent_for_its_duration() {
+        let claim = |spec, identity, seconds| {
+            claimed(spec, identity, Duration::from_secs(seconds), Timestamp::UNIX_EPOCH)
+        };
+        let held = claim(LeaseSpec::default(), "a", 0).unwrap();
+        assert_eq!(claim(held.clone(), "a", 0).unwrap().lease_transitions, Some(0));
+        assert_eq!(claim(held.clone(), "b", 29), None);
+        let taken = claim(held, "b", 30).unwrap();
+        assert_eq!(
+            (taken.holder_identity.as_deref(), taken.lease_transitions),
+            (Some("b"), Some(1))
+        );
+    }
+}

@@ -1,0 +1,145 @@
+//! The cluster-wide part: policy status, nodes whose agent is dead, and the admission webhook.
+//!
+//! Every replica serves the webhook. Only the leader writes anything else.
+
+mod certificates;
+mod lease;
+mod orphans;
+mod status;
+mod verdicts;
+mod webhook;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1 as api;
+use kube::{Api, Client, runtime::watcher::Config};
+use prometheus::Registry;
+use tokio::{sync::watch, time::sleep};
+use tracing::{info, warn};
+
+use self::{certificates::Certificates, lease::Election, orphans::Orphans, status::StatusWriter};
+use crate::{
+    cluster::{self, Mirror, mirror},
+    exposition::Page,
+    http,
+    model::Node,
+    policy::Settings,
+    signals,
+};
+
+/// How often each of the controller's jobs looks for work.
+const PASS: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The namespace that Plimsoll runs in
+    #[arg(long, env = "POD_NAMESPACE", default_value = cluster::NAMESPACE)]
+    namespace: String,
+    /// This replica's name in the leader lease
+    #[arg(long, env = "POD_NAME")]
+    identity: String,
+    /// The address of /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9781")]
+    listen: SocketAddr,
+    /// The address of the admission webhook, which is served while its configuration exists
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9443")]
+    webhook_listen: SocketAddr,
+    /// How long a node may be without a ready agent before it is lowered to its restart floor
+    #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = crate::cli::duration)]
+    dead_agent_after: Duration,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// How many nodes each `NodeOvercommitConfig` governs. Absent until the cluster has been read.
+type Matched = Option<BTreeMap<String, usize>>;
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(options: Options) -> Result<()> {
+    let stop = signals::shutdown()?;
+    let client = cluster::connect().await?;
+    let (pages, hooks) =
+        (http::listen(options.listen).await?, http::listen(options.webhook_listen).await?);
+    let registry = Registry::new();
+    let mut election = Election::new(&client, &options.namespace, options.identity);
+    let leading = election.leading();
+    let nodes = watch_nodes(&client);
+
+    let certificates = Arc::new(Certificates::new(&client, &options.namespace));
+    let (matched, counts) = watch::channel(Matched::None);
+    let statuses = StatusWriter::new(&client, options.settings, nodes.clone());
+    let orphans =
+        Orphans::new(&client, &options.namespace, nodes.clone(), options.dead_agent_after);
+    tokio::spawn(statuses.run(leading.clone(), matched));
+    tokio::spawn(orphans.run(leading.clone()));
+    tokio::spawn(certificates.clone().run());
+    tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
+    tokio::spawn(webhook::serve(
+        hooks,
+        certificates.clone(),
+        webhook::Counters::register(&registry)?,
+    ));
+
+    info!("listening on {}", pages.local_addr()?);
+    tokio::spawn(http::serve_pages(pages, move |path| match path {
+        "/healthz" => Some(http::probe(true)),
+        "/readyz" => Some(http::probe(certificates.are_ready() && counts.borrow().is_some())),
+        "/metrics" => {
+            let (mut page, counts, leads) =
+                (Page::new(&registry), counts.borrow(), *leading.borrow());
+            page.flag("plimsoll_controller_leader", "Whether this replica is the leader.", leads);
+            // Only the leader reports them, so that a sum counts each node once.
+            let series = (counts.iter().flatten().filter(|_| leads))
+                .map(|(name, count)| (vec![("config_name", name.as_str())], Some(*count as f64)));
+            page.series(
+                "noc_matched_nodes",
+                "The nodes that a NodeOvercommitConfig governs.",
+                series,
+            );
+            Some(page.response())
+        }
+        _ => None,
+    }));
+
+    tokio::select! {
+        () = election.run() => {}
+        () = stop => {}
+    }
+    // Meanwhile the API server learns that this replica is going, and calls the other.
+    let (resigned, ()) =
+        tokio::join!(tokio::time::timeout(2 * PASS, election.resign()), sleep(2 * PASS));
+    if !matches!(resigned, Ok(Ok(()))) {
+        warn!("cannot give up the lease; another replica takes over when it expires");
+    }
+    Ok(())
+}
+
+fn watch_nodes(client: &Client) -> Mirror<Node> {
+    // Without its version, a heartbeat changes nothing of a Node.
+    let keep = |node: api::Node| Some(Node { version: String::new(), ..Node::from_api(&node)? });
+    mirror(Api::all(client.clone()), Config::default(), keep)
+}
+
+/// Bounds a job's requests, and logs its failure unless that repeats the last one.
+#[derive(Default)]
+struct Attempts {
+    last_failure: String,
+}
+
+impl Attempts {
+    const TIMEOUT: Duration = Duration::from_secs(30);
+
+    async fn attempt(&mut self, what: &str, job: impl Future<Output = Result<()>>) -> bool {
+        let failure = match tokio::time::timeout(Self::TIMEOUT, job).await {
+            Ok(Ok(())) => return true,
+            Ok(Err(error)) => format!("cannot {what}: {}", cluster::describe(&error)),
+            Err(_) => format!("cannot {what}: the API server does not answer"),
+        };
+        if failure != self.last_failure {
+            warn!("{failure}");
+            self.last_failure = failure;
+        }
+        false
+    }
+}

@@ -1,0 +1,127 @@
+//! Nodes whose agent is dead. Nothing watches their load any more, so they are treated as an agent
+//! with no policy would treat them: down to the restart floor, with no pressure taints.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1 as api;
+use kube::{Api, Client, runtime::watcher::Config};
+use tokio::{sync::watch, time::sleep};
+use tracing::warn;
+
+use super::Attempts;
+use crate::{
+    act::{NodeWriter, publish_event},
+    cluster::{self, Mirror, mirror},
+    decide::{Action, CYCLE, Decider, Note},
+    model::Node,
+    names::Taint,
+    policy::NodePolicy,
+    sense,
+    units::Moment,
+};
+
+struct Orphan {
+    since: Moment,
+    /// Present once the agent counts as dead.
+    stand_in: Option<Box<(Decider, NodeWriter)>>,
+}
+
+pub struct Orphans {
+    client: Client,
+    nodes: Mirror<Node>,
+    /// Each agent pod's node, and whether it is ready.
+    agents: Mirror<(String, bool)>,
+    patience: Duration,
+    /// The nodes that have had an agent. On others, a taint in Katalyst's name is not Plimsoll's.
+    governed: BTreeSet<String>,
+    orphans: BTreeMap<String, Orphan>,
+}
+
+impl Orphans {
+    pub fn new(client: &Client, namespace: &str, nodes: Mirror<Node>, patience: Duration) -> Self {
+        let keep =
+            |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, cluster::is_ready(&pod)));
+        let agents = mirror(
+            Api::namespaced(client.clone(), namespace),
+            Config::default().labels(cluster::AGENTS),
+            keep,
+        );
+        Self {
+            client: client.clone(),
+            nodes,
+            agents,
+            patience,
+            governed: BTreeSet::new(),
+            orphans: BTreeMap::new(),
+        }
+    }
+
+    pub async fn run(mut self, leading: watch::Receiver<bool>) {
+        let mut attempts = Attempts::default();
+        loop {
+            sleep(CYCLE).await;
+            for name in self.dead(sense::now()).unwrap_or_default() {
+                if *leading.borrow() {
+                    attempts
+                        .attempt("lower a node whose agent is dead", self.stand_in(&name))
+                        .await;
+                }
+            }
+        }
+    }
+
+    /// Every replica keeps the time, so that a new leader does not start it again.
+    fn dead(&mut self, now: Moment) -> Option<Vec<String>> {
+        let (nodes, agents) = (self.nodes.borrow(), self.agents.borrow());
+        let (nodes, agents) = (nodes.as_ref()?, agents.as_ref()?);
+        let ready: BTreeSet<_> =
+            agents.values().filter(|agent| agent.1).map(|agent| &agent.0).collect();
+        self.governed.retain(|name| nodes.contains_key(name));
+        self.governed.extend(agents.values().map(|agent| agent.0.clone()));
+
+        let mut before = std::mem::take(&mut self.orphans);
+        for node in nodes.values().filter(|node| !ready.contains(&node.name)) {
+            let marked = node.computed_for.is_some()
+                || node.batch.is_some()
+                || node.taints.contains(&Taint::Load);
+            if marked || (!node.taints.is_empty() && self.governed.contains(&node.name)) {
+                let orphan =
+                    before.remove(&node.name).unwrap_or(Orphan { since: now, stand_in: None });
+                self.orphans.insert(node.name.clone(), orphan);
+            }
+        }
+        let dead =
+            self.orphans.iter().filter(|(_, orphan)| now.since(orphan.since) >= self.patience);
+        Some(dead.map(|(name, _)| name.clone()).collect())
+    }
+
+    async fn stand_in(&mut self, name: &str) -> Result<()> {
+        let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
+        let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
+        let snapshot = cluster::snapshot(&self.client, node).await?;
+        if snapshot.pods.iter().any(|each| each.pod.is_rival()) {
+            return Ok(());
+        }
+        if orphan.stand_in.is_none() {
+            let seconds = self.patience.as_secs();
+            let message = format!(
+                "{name} has had no ready agent for {seconds} s, and is lowered to its restart floor"
+            );
+            warn!("{message}");
+            publish_event(&self.client, name, &Note::new(Action::Degraded, message), None).await;
+        }
+        let (decider, writer) = &mut **orphan
+            .stand_in
+            .get_or_insert_with(|| Box::new((Decider::default(), NodeWriter::new(&self.client))));
+        let decisions = decider.review(&snapshot, &NodePolicy::default());
+        writer.apply(&snapshot.node, &decisions.node).await?;
+        for note in &decisions.notes {
+            publish_event(&self.client, name, note, None).await;
+        }
+        Ok(())
+    }
+}

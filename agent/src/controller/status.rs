@@ -1,0 +1,198 @@
+//! Writes each policy's status, and its last good version.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DynamicObject, Patch, PatchParams},
+    runtime::watcher::Config,
+};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    Attempts, Matched, PASS,
+    verdicts::{self, Reach, Surroundings},
+};
+use crate::{
+    cluster::{self, Mirror, Policies, mirror},
+    model::Node,
+    policy::{Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
+};
+
+/// A ConfigMap has no status, so it gets this annotation.
+const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
+const KATALYST_KINDS: [Kind; 3] =
+    [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
+/// A Katalyst controller that has not renewed its lease for this long has gone.
+const RIVAL_SILENCE: SignedDuration = SignedDuration::from_mins(2);
+/// Policies expire and rivals go, so statuses are worked out after this many seconds regardless.
+const REFRESH_SECONDS: u64 = 30;
+
+pub struct StatusWriter {
+    client: Client,
+    policies: Policies,
+    nodes: Mirror<Node>,
+    autoscaler: Mirror<()>,
+    stores_strategy: Mirror<bool>,
+    /// When each of Katalyst's leases was last renewed.
+    rivals: [Mirror<Timestamp>; 2],
+    /// The status last sent for each object, and the version that came of it. A foreign CRD drops
+    /// fields, which must not look like a difference forever.
+    sent: BTreeMap<Source, (Value, Option<String>)>,
+}
+
+impl StatusWriter {
+    pub fn new(client: &Client, settings: Settings, nodes: Mirror<Node>) -> Self {
+        let rivals = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
+            let keep = |lease: Lease| {
+                let name = lease.name_any();
+                Some(lease.spec?.renew_time?.0)
+                    .filter(|_| name.starts_with("katalyst") && name.contains("controller"))
+            };
+            mirror(Api::namespaced(client.clone(), namespace), Config::default(), keep)
+        });
+        let autoscaler = cluster::named("cluster-autoscaler-status");
+        Self {
+            autoscaler: mirror(Api::all(client.clone()), autoscaler, |_: ConfigMap| Some(())),
+            stores_strategy: cluster::crd_stores(
+                client,
+                Kind::NodeOvercommitConfig,
+                "overcommitStrategyType",
+            ),
+            policies: Policies::watch(client, settings, Vec::new(), true),
+            client: client.clone(),
+            nodes,
+            rivals,
+            sent: BTreeMap::new(),
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        mut leading: watch::Receiver<bool>,
+        matched: watch::Sender<Matched>,
+    ) {
+        let (mut attempts, mut done) = (Attempts::default(), None::<Instant>);
+        loop {
+            sleep(PASS).await;
+            let changes =
+                [self.nodes.has_changed(), leading.has_changed(), Ok(self.policies.take_change())];
+            if !changes.iter().flatten().any(|changed| *changed)
+                && done.is_some_and(|at| at.elapsed().as_secs() < REFRESH_SECONDS)
+            {
+                continue;
+            }
+            done = None;
+            let leads = *leading.borrow_and_update();
+            let Some((reports, reach)) = self.survey() else { continue };
+            let governed =
+                |report: &Report| reach.get(&report.source).map_or(0, |reach| reach.governs.len());
+            let count = |report: &Report| match &report.source {
+                Source::Object { kind: Kind::NodeOvercommitConfig, name, .. } => {
+                    Some((name.clone(), governed(report)))
+                }
+                _ => None,
+            };
+            matched.send_replace(Some(reports.iter().filter_map(count).collect()));
+
+            self.sent.retain(|source, _| reports.iter().any(|report| report.source == *source));
+            let (mut complete, nowhere) = (true, Reach::default());
+            for report in reports.iter().filter(|_| leads) {
+                let reach = reach.get(&report.source).unwrap_or(&nowhere);
+                complete &= attempts
+                    .attempt(&format!("update {}", report.source), self.write(report, reach))
+                    .await;
+            }
+            done = complete.then(Instant::now);
+        }
+    }
+
+    fn survey(&mut self) -> Option<(Vec<Report>, BTreeMap<Source, Reach>)> {
+        let (set, nodes) = (self.policies.current()?, self.nodes.borrow_and_update());
+        Some((set.reports(), verdicts::reach(set, nodes.as_ref()?.values(), Timestamp::now())))
+    }
+
+    async fn write(&mut self, report: &Report, reach: &Reach) -> Result<()> {
+        let Source::Object { kind, namespace, name } = &report.source else { return Ok(()) };
+        let Some(object) = self.policies.object(&report.source) else { return Ok(()) };
+        let (metadata, resource) = (&object["metadata"], kind.api_resource());
+        let objects: Api<DynamicObject> = match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
+            None => Api::all_with(self.client.clone(), &resource),
+        };
+        let before = match metadata["annotations"][STATUS_ANNOTATION].as_str() {
+            Some(text) if *kind == Kind::ConfigMap => {
+                serde_json::from_str(text).unwrap_or_default()
+            }
+            _ => object["status"].clone(),
+        };
+        let status =
+            verdicts::status(*kind, report, reach, self.surroundings(), &before, Timestamp::now());
+
+        let mut notes = vec![(LAST_GOOD_ANNOTATION, json!(report.last_good))];
+        notes.extend(
+            (*kind == Kind::ConfigMap).then(|| (STATUS_ANNOTATION, status.to_string().into())),
+        );
+        notes.retain(|(key, value)| !value.is_null() && metadata["annotations"][key] != *value);
+        let params = PatchParams::default();
+        if !notes.is_empty() {
+            let change = json!({"metadata": {"uid": metadata["uid"], "annotations": BTreeMap::from_iter(notes)}});
+            objects.patch(name, &params, &Patch::Merge(change)).await?;
+        }
+
+        let differs =
+            status.as_object().into_iter().flatten().any(|(field, value)| before[field] != *value);
+        let version = metadata["resourceVersion"].as_str().map(String::from);
+        let timeless = verdicts::status(
+            *kind,
+            report,
+            reach,
+            self.surroundings(),
+            &Value::Null,
+            Timestamp::UNIX_EPOCH,
+        );
+        let sent = self
+            .sent
+            .get(&report.source)
+            .is_some_and(|sent| (&sent.0, &sent.1) == (&timeless, &version));
+        if differs && !sent && *kind != Kind::ConfigMap && !self.is_katalysts(*kind) {
+            let stored = objects
+                .patch_status(name, &params, &Patch::Merge(json!({"status": status})))
+                .await?;
+            self.sent.insert(report.source.clone(), (timeless, stored.resource_version()));
+        }
+        Ok(())
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        Surroundings {
+            cluster_autoscaler: self
+                .autoscaler
+                .borrow()
+                .as_ref()
+                .is_some_and(|found| !found.is_empty()),
+            strategy_is_dropped: self
+                .stores_strategy
+                .borrow()
+                .iter()
+                .flatten()
+                .any(|(_, stores)| !stores),
+        }
+    }
+
+    /// Whether a running Katalyst controller owns this kind's status.
+    fn is_katalysts(&self, kind: Kind) -> bool {
+        let running = |leases: &Mirror<Timestamp>| {
+            leases
+                .borrow()
+                .iter()
+                .flatten()
+                .any(|(_, renewed)| Timestamp::now().duration_since(*renewed) < RIVAL_SILENCE)
+        };
+        KATALYST_KINDS.contains(&kind) && self.rivals.iter().any(running)
+    }
+}

@@ -1,0 +1,176 @@
+//! Works out each policy's status from the policies and the nodes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    model::Node,
+    policy::{Kind, NoteReason, PolicySet, Report, Source},
+};
+
+/// What one policy does across the cluster.
+#[derive(Debug, Default)]
+pub struct Reach {
+    pub governs: Vec<String>,
+    superseded: BTreeMap<Source, usize>,
+    autoscaled: usize,
+}
+
+/// What the cluster lacks or has, that bears on a `NodeOvercommitConfig`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Surroundings {
+    pub cluster_autoscaler: bool,
+    pub strategy_is_dropped: bool,
+}
+
+pub fn reach<'a>(
+    set: &PolicySet,
+    nodes: impl Iterator<Item = &'a Node>,
+    now: Timestamp,
+) -> BTreeMap<Source, Reach> {
+    let mut all = BTreeMap::<Source, Reach>::new();
+    for node in nodes {
+        let resolution = set.resolve(&node.target(), now);
+        for source in resolution.policy.sources() {
+            all.entry(source.clone()).or_default().governs.push(node.name.clone());
+        }
+        for note in resolution.notes {
+            let reach = all.entry(note.source).or_default();
+            match note.reason {
+                NoteReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
+                NoteReason::Autoscaled => reach.autoscaled += 1,
+                _ => {}
+            }
+        }
+    }
+    all
+}
+
+/// The fields of the status that Plimsoll owns. Conditions that are as in `before` keep their time.
+pub fn status(
+    kind: Kind,
+    report: &Report,
+    reach: &Reach,
+    around: Surroundings,
+    before: &Value,
+    now: Timestamp,
+) -> Value {
+    let conditions = conditions(kind, report, reach, around).into_iter().map(|(name, holds, reason, message)| {
+        let status = if holds { "True" } else { "False" };
+        let mut earlier = before["conditions"].as_array().into_iter().flatten();
+        let since = earlier.find(|each| each["type"] == name && each["status"] == status);
+        let since = since.and_then(|each| each["lastTransitionTime"].as_str().map(String::from));
+        let since = since.unwrap_or_else(|| format!("{now:.0}"));
+        json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
+    });
+    let mut status = json!({"conditions": conditions.collect::<Vec<_>>()});
+    if kind != Kind::ConfigMap {
+        status["observedGeneration"] = report.generation.into();
+    }
+    if kind != Kind::KatalystCustomConfig {
+        status["matchedNodes"] = reach.governs.len().into();
+    }
+    if kind == Kind::NodeOvercommitConfig {
+        status["matchedNodeList"] = reach.governs.clone().into();
+    }
+    status
+}
+
+/// Type, status, reason and message. All but `Valid` are there only while they hold.
+fn conditions(
+    kind: Kind,
+    report: &Report,
+    reach: &Reach,
+    around: Surroundings,
+) -> Vec<(&'static str, bool, &'static str, String)> {
+    let errors = report.errors.join("; ");
+    let mut all = vec![match (errors.is_empty(), report.last_good_in_force) {
+        (true, _) => ("Valid", true, "Accepted", String::new()),
+        (false, true) => ("Valid", false, "LastGoodVersionInForce", errors),
+        (false, false) => ("Valid", false, "NotInForce", errors),
+    }];
+    let mut add = |name, reason, lines: Vec<String>| {
+        all.extend((!lines.is_empty()).then(|| (name, true, reason, lines.join("; "))));
+    };
+    let superseded = reach.superseded.iter().map(|(by, count)| format!("by {by} on {count} nodes"));
+    add("Superseded", "AnotherPolicyWins", superseded.collect());
+    add("FieldsNotActedOn", "NotImplemented", report.not_acted_on.clone());
+    let skipped = format!("on {} nodes it {}", reach.autoscaled, NoteReason::Autoscaled);
+    add(
+        "AutoscaledNodesSkipped",
+        "Karpenter",
+        (reach.autoscaled > 0).then_some(skipped).into_iter().collect(),
+    );
+
+    let mut warnings = report.warnings.clone();
+    if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler {
+        warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
+    }
+    if kind == Kind::NodeOvercommitConfig && around.strategy_is_dropped {
+        warnings.push("the installed CRD drops overcommitStrategyType, so the ratio is static; install Plimsoll's CRD".into());
+    }
+    add("Warning", "NeedsAttention", warnings);
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Settings;
+
+    fn config(name: &str, year: u32, cpu: &str) -> Value {
+        json!({
+            "apiVersion": "overcommit.katalyst.kubewharf.io/v1alpha1", "kind": "NodeOvercommitConfig",
+            "metadata": {"name": name, "generation": 3, "creationTimestamp": format!("{year}-01-01T00:00:00Z")},
+            "spec": {"nodeOvercommitSelectorVal": "pool", "resourceOvercommitRatio": {"cpu": cpu}, "timeBounds": []},
+        })
+    }
+
+    fn node(name: &str, labels: &[&str]) -> Node {
+        let labels = labels.iter().map(|key| ((*key).into(), "pool".into())).collect();
+        Node { name: name.into(), labels, ..Node::default() }
+    }
+
+    #[test]
+    fn each_policy_says_what_it_governs_and_why_not_more() {
+        const POOL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
+        let mut set = PolicySet::new(Settings::default());
+        let kind = Kind::NodeOvercommitConfig;
+        set.replace(
+            kind,
+            vec![config("bad", 2027, "9"), config("new", 2026, "2"), config("old", 2025, "2")],
+        );
+        let nodes =
+            [node("a", &[POOL]), node("b", &[POOL, "karpenter.sh/nodepool"]), node("c", &[])];
+        let (now, later) = (Timestamp::UNIX_EPOCH, Timestamp::MAX);
+        let (all, none) = (reach(&set, nodes.iter(), now), Reach::default());
+        let status_of = |index: usize, before: &Value, now| {
+            let report = &set.reports()[index];
+            status(
+                kind,
+                report,
+                all.get(&report.source).unwrap_or(&none),
+                Surroundings::default(),
+                before,
+                now,
+            )
+        };
+        let [bad, new, old] = [0, 1, 2].map(|index| status_of(index, &Value::Null, now));
+        let condition = |status: &Value, name: &str| {
+            let found =
+                status["conditions"].as_array().unwrap().iter().find(|each| each["type"] == name);
+            found.map(|each| format!("{} {}", each["status"], each["message"])).unwrap_or_default()
+        };
+
+        assert!(
+            condition(&bad, "Valid").starts_with("\"False\" \"spec.resourceOvercommitRatio.cpu")
+        );
+        assert_eq!((&new["matchedNodeList"], &old["matchedNodes"]), (&json!(["a"]), &json!(0)));
+        assert!(condition(&new, "AutoscaledNodesSkipped").contains("on 1 nodes"));
+        assert!(condition(&new, "FieldsNotActedOn").contains("spec.timeBounds"));
+        assert!(condition(&old, "Superseded").contains("by NodeOvercommitConfig new"));
+        assert_eq!(status_of(1, &new, later), new);
+    }
+}

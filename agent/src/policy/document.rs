@@ -1,0 +1,84 @@
+//! One object from a file.
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Kind;
+use crate::quantity;
+
+/// The maps of a Node or a Pod whose values are quantities.
+const QUANTITIES: [&str; 6] =
+    ["requests", "limits", "overhead", "allocatedResources", "capacity", "allocatable"];
+const TEXTS: [&str; 2] = ["labels", "annotations"];
+
+/// One object, and the file that held it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    pub origin: String,
+    pub value: Value,
+}
+
+/// An object that is no policy.
+pub struct PassedOver {
+    pub message: String,
+    /// It looks as if it was meant to be one.
+    pub is_error: bool,
+}
+
+impl Document {
+    pub fn passed_over(&self) -> Option<PassedOver> {
+        if Kind::of(&self.value).is_some() {
+            return None;
+        }
+        let in_group = |known: &Kind| {
+            *known != Kind::ConfigMap
+                && self.value["apiVersion"] == known.api_resource().api_version
+        };
+        let meant: Vec<_> =
+            Kind::ALL.into_iter().filter(in_group).map(|known| known.to_string()).collect();
+        // Katalyst's `config` group, which two policies share, has many other kinds.
+        let is_error = meant.len() == 1;
+        let problem = if is_error {
+            format!("kind: is unknown; write {}", meant.concat())
+        } else {
+            "is no policy".into()
+        };
+        Some(PassedOver { message: format!("{}: {problem}", self.name()), is_error })
+    }
+
+    /// As a Node or a Pod. As for `kubectl`, a quantity may be written as a number.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut value = self.value.clone();
+        as_text(&mut value, "").map_err(|problem| anyhow!("{}: {problem}", self.name()))?;
+        serde_path_to_error::deserialize(value).map_err(|error| anyhow!("{}: {error}", self.name()))
+    }
+
+    fn name(&self) -> String {
+        let [kind, name] = [&self.value["kind"], &self.value["metadata"]["name"]]
+            .map(|text| text.as_str().unwrap_or_default());
+        format!("{}: {kind} {name}", self.origin)
+    }
+}
+
+/// Turns bare numbers into text where Kubernetes holds text, and checks each quantity.
+fn as_text(value: &mut Value, parent: &str) -> Result<(), String> {
+    match value {
+        Value::Array(items) => items.iter_mut().try_for_each(|item| as_text(item, "")),
+        Value::Object(fields) => fields.iter_mut().try_for_each(|(name, field)| {
+            let is_quantity =
+                QUANTITIES.contains(&parent) || name.starts_with("katalyst.kubewharf.io/original_");
+            if (is_quantity || TEXTS.contains(&parent)) && (field.is_number() || field.is_boolean())
+            {
+                *field = field.to_string().into();
+            }
+            match field.as_str().filter(|_| is_quantity) {
+                Some(text) => quantity::count(text)
+                    .map(drop)
+                    .map_err(|error| format!("{parent}.{name}: {error}")),
+                None => as_text(field, name),
+            }
+        }),
+        _ => Ok(()),
+    }
+}

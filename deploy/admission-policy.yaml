@@ -1,0 +1,59 @@
+# Copies the amplified size from the agent's annotations into every status update, and keeps
+# kubelet's own figures beside them. It runs inside the API server, so it cannot be down.
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: plimsoll-amplification
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+  matchConditions:
+    - name: amplified-by-plimsoll
+      expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
+  variables:
+    - name: notes
+      expression: object.metadata.annotations
+    - name: new
+      expression: "{'capacity': object.status.capacity, 'allocatable': object.status.allocatable}"
+    - name: old
+      expression: "{'capacity': oldObject.status.capacity, 'allocatable': oldObject.status.allocatable}"
+    - name: figures
+      expression: "[['capacity', 'cpu'], ['capacity', 'memory'], ['allocatable', 'cpu'], ['allocatable', 'memory']]"
+    # A figure is kubelet's own only if kubelet sent it, and did not just send back the stored one.
+    - name: reported
+      expression: >-
+        variables.figures.filter(f, 'system:nodes' in request.userInfo.groups &&
+          variables.new[f[0]][f[1]] != variables.old[f[0]][f[1]])
+    # Where the real allocatable is below what the values were computed for, the node gains no room.
+    - name: shrunk
+      expression: >-
+        ['cpu', 'memory'].filter(r,
+          quantity(['allocatable', r] in variables.reported ? variables.new['allocatable'][r]
+            : variables.notes['katalyst.kubewharf.io/original_allocatable_' + r])
+          .isLessThan(quantity(variables.notes['plimsoll.dev/computed-for-' + r])))
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          variables.reported.map(f, JSONPatch{
+            op: 'add',
+            path: '/metadata/annotations/katalyst.kubewharf.io~1original_' + f[0] + '_' + f[1],
+            value: variables.new[f[0]][f[1]]
+          }) + variables.figures.map(f, JSONPatch{
+            op: 'add',
+            path: '/status/' + f[0] + '/' + f[1],
+            value: f[1] in variables.shrunk && quantity(variables.old[f[0]][f[1]]).isLessThan(
+                quantity(variables.notes['katalyst.kubewharf.io/overcommit_' + f[0] + '_' + f[1]]))
+              ? variables.old[f[0]][f[1]]
+              : variables.notes['katalyst.kubewharf.io/overcommit_' + f[0] + '_' + f[1]]
+          })
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-amplification
+spec:
+  policyName: plimsoll-amplification

@@ -1,0 +1,122 @@
+//! How the amplified size gets to the Node, and stays right.
+
+use anyhow::{Result, ensure};
+use plimsoll::units::{Amount, Millicores};
+use plimsoll_tests::{Cluster, Workload};
+use serde_json::json;
+use xtask::lab::{KUBELET_CONFIG, NODE};
+
+use crate::{amplify, set_ratio};
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_examples_amplify_their_pool_and_touch_no_other_node() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    let size = json!({"cpu": "4", "memory": "8Gi"});
+    let metadata = json!({"name": "outsider", "labels": {plimsoll_tests::POOL_LABEL: "other"}});
+    let outsider = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": size}});
+    cluster.apply(&outsider.to_string())?;
+    cluster.run(&format!("label node {NODE} --overwrite vke.node.katalyst.deploy=true"))?;
+    for file in
+        ["node-overcommit-config.yaml", "node-scheduling-config.yaml", "pressure-eviction.yaml"]
+    {
+        cluster.apply_example(file)?;
+    }
+    let matched =
+        || cluster.run("get noc nodeovercommit-test -o jsonpath={.status.matchedNodeList}");
+    cluster.until("the matched node", || Ok(matched()? == format!("[\"{NODE}\"]")))?;
+    cluster.until_node("a larger status", |node| {
+        node.status.capacity.memory > node.real.capacity.memory
+            && node.status.allocatable.memory > node.real.allocatable.memory
+    })?;
+    let notes = cluster.run(&format!("get node {NODE} -o jsonpath={{.metadata.annotations}}"))?;
+    ensure!(
+        notes.contains("cpu_overcommit_ratio\":\"2\"")
+            && notes.contains("memory_overcommit_ratio\":\"1.5\""),
+        "{notes}"
+    );
+    let valid = "get noc,nodeschedulingconfigs,aqc,kcc -A -o jsonpath={.items[*].status.conditions[0].status}";
+    cluster.until("every kind to be valid", || Ok(cluster.run(valid)? == "True True True True"))?;
+
+    cluster.run(&format!(
+        "patch node outsider --subresource=status --type=merge -p {}",
+        json!({"status": {"capacity": {"cpu": "5"}}})
+    ))?;
+    let outsider = cluster.get("node outsider")?;
+    cluster.run("delete node outsider")?;
+    ensure!(
+        outsider["status"]["capacity"]["cpu"] == "5"
+            && !outsider["metadata"]["annotations"].to_string().contains("overcommit_a")
+    );
+    ensure!(
+        !cluster
+            .writes_by("plimsoll-")?
+            .iter()
+            .any(|write| write["objectRef"]["name"] == "outsider")
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    amplify(&cluster, 2.0)?;
+    let before = cluster.node()?;
+    let writes = cluster.writes_by("plimsoll-agent")?.len();
+    let kubelet =
+        format!("--as=system:node:{NODE} --as-group=system:nodes --as-group=system:authenticated");
+    for round in 0..100 {
+        let (writer, cpu) = match round % 5 {
+            0 => (kubelet.as_str(), "2"),
+            1 => (kubelet.as_str(), "4"),
+            2 => ("--as=detector --as-group=system:masters", "4"),
+            3 => ("--as=rival --as-group=system:masters", "8"),
+            _ => ("--as=stale --as-group=system:masters", "2"),
+        };
+        let status = json!({"capacity": {"cpu": cpu}, "allocatable": {"cpu": cpu}, "nodeInfo": {"bootID": round.to_string()}});
+        let change = json!({"status": status});
+        let stored = cluster.run(&format!(
+            "patch node {NODE} {writer} --subresource=status --type=merge -o json -p {change}"
+        ))?;
+        let node = plimsoll::model::Node::from_api(&serde_json::from_str(&stored)?);
+        ensure!(
+            node.is_some_and(|node| (node.real, node.status) == (before.real, before.status)),
+            "round {round}: {stored}"
+        );
+    }
+    cluster.throughout(45, "no write by the agent", || {
+        Ok(cluster.writes_by("plimsoll-agent")?.len() == writes)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    amplify(&cluster, 2.0)?;
+    let reconfigure = |edit: &str| {
+        cluster.exec(&format!("systemctl stop kubelet; {edit}; rm -f /var/lib/kubelet/cpu_manager_state; systemctl start kubelet"))
+    };
+    let settings = r"cpuManagerPolicy: static\nsystemReserved: {cpu: 250m}\n";
+    reconfigure(&format!(
+        "cp {KUBELET_CONFIG} /tmp/kubelet.yaml; printf '{settings}' >> {KUBELET_CONFIG}"
+    ))?;
+    let checks = || {
+        cluster.until_node("twice the new allocatable", |node| {
+            (node.real.allocatable.cpu.0, node.status.allocatable.cpu.0) == (1750, 3500)
+                && node.taints.is_empty()
+        })?;
+        cluster.start(&[Workload::idle("pinned").limit("cpu", "1").limit("memory", "64Mi")])?;
+        set_ratio(&cluster, "test", 3.0)?;
+        cluster.until_node("three times the shared part", |node| {
+            node.status.allocatable.cpu == Millicores(750).scale(3.0) + Millicores(1000)
+                && node.status.capacity.cpu.0 == 4000
+        })
+    };
+    let outcome = checks();
+    cluster.run("delete pod pinned -n default --ignore-not-found")?;
+    reconfigure(&format!("cp /tmp/kubelet.yaml {KUBELET_CONFIG}"))?;
+    outcome?;
+    cluster.until_node("the old allocatable", |node| node.status.allocatable.cpu.0 == 6000)
+}

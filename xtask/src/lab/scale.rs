@@ -1,0 +1,35 @@
+//! `cargo xtask lab scale`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Admission, Driver, Kernel, Lab, Options};
+use crate::cargo::cargo;
+use crate::files::target;
+use crate::run::Run;
+
+/// Measures the controller in a lab of its own, which is no use afterwards.
+pub(super) fn measure(controller: Option<PathBuf>) -> Result<()> {
+    cargo(&["build"]).run()?;
+    if controller.is_none() {
+        cargo(&["build", "--release", "--package", "plimsoll"]).run()?;
+    }
+    let controller = controller.unwrap_or_else(|| target().join("release/plimsoll"));
+    let (driver, kernel, admission) = (Driver::Systemd, Kernel::V6_12, Admission::Webhook);
+    let lab = Lab::up(Options { driver, kernel, admission, install: false })?;
+    let outcome = (|| {
+        // Nothing else may use the cores, and these would busy themselves with the made-up nodes.
+        let idle = ["qemu", "kube-scheduler", "kube-controller-manager"];
+        lab.state
+            .daemons
+            .iter()
+            .filter(|daemon| idle.contains(&daemon.name.as_str()))
+            .try_for_each(|daemon| daemon.stop())?;
+        lab.kubectl(&["create", "namespace", "plimsoll-system"])?;
+        lab.kubectl(&["apply", "-f", "deploy/crds", "-f", "deploy/webhook.yaml"])?;
+        lab.command(target().join("debug/scale")).arg(controller).run()
+    })();
+    lab.down()?;
+    outcome
+}
