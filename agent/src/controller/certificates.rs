@@ -26,7 +26,11 @@ use rcgen::{
 use tokio::{sync::watch, time::sleep};
 use tokio_rustls::{
     TlsAcceptor,
-    rustls::{ServerConfig, crypto::ring, pki_types::PrivatePkcs8KeyDer},
+    rustls::{
+        ServerConfig,
+        crypto::{CryptoProvider, ring},
+        pki_types::PrivatePkcs8KeyDer,
+    },
 };
 
 use super::{Attempts, PASS};
@@ -99,6 +103,11 @@ impl Authority {
         ];
         Ok(fields.into_iter().map(|(name, text)| (name.into(), ByteString(text.into()))).collect())
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but `kube` already links it")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
 }
 
 fn valid_for(now: SystemTime, life: Duration, name: &str) -> CertificateParams {
@@ -184,7 +193,7 @@ impl Certificates {
 
         let (certificate, key) = authority.issue(&self.host, now)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let server = ServerConfig::builder_with_provider(ring::default_provider().into())
+        let server = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], key)?;
@@ -217,12 +226,8 @@ mod tests {
         roots
             .add(CertificateDer::from_pem_slice(authority.certificate.as_bytes()).unwrap())
             .unwrap();
-        let verifier = WebPkiServerVerifier::builder_with_provider(
-            roots.into(),
-            ring::default_provider().into(),
-        )
-        .build()
-        .unwrap();
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().unwrap();
         let at = UnixTime::since_unix_epoch(at.duration_since(SystemTime::UNIX_EPOCH).unwrap());
         verifier
             .verify_server_cert(certificate.der(), &[], &HOST.try_into().unwrap(), &[], at)
