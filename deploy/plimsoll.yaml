@@ -78,6 +78,7 @@ kind: DaemonSet
 metadata:
   name: plimsoll-agent
   namespace: plimsoll-system
+  labels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: agent}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: agent}
@@ -207,6 +208,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
+  # To keep room for a dead agent's successor.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

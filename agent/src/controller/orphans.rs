@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as api};
 use kube::{Api, Client, runtime::watcher::Config};
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
@@ -17,11 +17,11 @@ use crate::{
     act::{NodeWriter, publish_event},
     cluster::{self, Mirror, mirror},
     decide::{Action, CYCLE, Decider, Note},
-    model::Node,
+    model::{Node, Pod},
     names::Taint,
     policy::NodePolicy,
     sense,
-    units::Moment,
+    units::{Moment, Resources},
 };
 
 struct Orphan {
@@ -35,6 +35,8 @@ pub struct Orphans {
     nodes: Mirror<Node>,
     /// Each agent pod's node, and whether it is ready.
     agents: Mirror<(String, bool)>,
+    /// What a pod of the agents' DaemonSet requests.
+    agent_requests: Mirror<Resources>,
     patience: Duration,
     /// The nodes that have had an agent. On others, a taint in Katalyst's name is not Plimsoll's.
     governed: BTreeSet<String>,
@@ -50,10 +52,20 @@ impl Orphans {
             Config::default().labels(cluster::AGENTS),
             keep,
         );
+        let requests = |set: DaemonSet| {
+            let pod = api::Pod { spec: set.spec?.template.spec, ..api::Pod::default() };
+            Some(Pod::from_api(&pod)?.requests)
+        };
+        let agent_requests = mirror(
+            Api::namespaced(client.clone(), namespace),
+            Config::default().labels(cluster::AGENTS),
+            requests,
+        );
         Self {
             client: client.clone(),
             nodes,
             agents,
+            agent_requests,
             patience,
             governed: BTreeSet::new(),
             orphans: BTreeMap::new(),
@@ -102,7 +114,13 @@ impl Orphans {
     async fn stand_in(&mut self, name: &str) -> Result<()> {
         let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
         let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
-        let snapshot = cluster::snapshot(&self.client, node).await?;
+        let mut snapshot = cluster::snapshot(&self.client, node).await?;
+        // Without its room, an agent that comes back would preempt a pod.
+        if !self.agents.borrow().iter().flatten().any(|(_, agent)| agent.0 == name) {
+            let Some(sets) = self.agent_requests.borrow().clone() else { return Ok(()) };
+            snapshot.nominated =
+                sets.into_values().fold(Resources::default(), Resources::max) + snapshot.nominated;
+        }
         if snapshot.pods.iter().any(|each| each.pod.is_rival()) {
             return Ok(());
         }

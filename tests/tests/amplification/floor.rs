@@ -74,6 +74,7 @@ fn no_pod_dies_when_the_agent_is_killed_and_the_controller_lowers_its_node() -> 
     crate::until_ratio(&cluster, 2.0)?;
     cluster.run(&format!("rollout undo {CONTROLLER}"))?;
     cluster.run(&format!("rollout status {CONTROLLER}"))?;
+    ensure!(cluster.events("Preempted")?.is_empty(), "the new agent preempted a pod");
     outcome
 }
 
