@@ -66,6 +66,8 @@ fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> R
     let writes = cluster.writes_by("plimsoll-agent")?.len();
     let kubelet =
         format!("--as=system:node:{NODE} --as-group=system:nodes --as-group=system:authenticated");
+    let (mut object, file) =
+        (cluster.get(&format!("node {NODE}"))?, tempfile::NamedTempFile::new()?);
     for round in 0..100 {
         let (writer, cpu) = match round % 5 {
             0 => (kubelet.as_str(), "2"),
@@ -74,11 +76,15 @@ fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> R
             3 => ("--as=rival --as-group=system:masters", "8"),
             _ => ("--as=stale --as-group=system:masters", "2"),
         };
-        let status = json!({"capacity": {"cpu": cpu}, "allocatable": {"cpu": cpu}, "nodeInfo": {"bootID": round.to_string()}});
-        let change = json!({"status": status});
-        let stored = cluster.run(&format!(
-            "patch node {NODE} {writer} --subresource=status --type=merge -o json -p {change}"
-        ))?;
+        let status = &mut object["status"];
+        (status["capacity"]["cpu"], status["allocatable"]["cpu"]) = (cpu.into(), cpu.into());
+        status["nodeInfo"]["osImage"] = round.to_string().into();
+        object["metadata"]["resourceVersion"].take();
+        std::fs::write(file.path(), object.to_string())?;
+        let path = file.path().display();
+        let stored = cluster
+            .run(&format!("replace {writer} --raw /api/v1/nodes/{NODE}/status -f {path}"))?;
+        object = serde_json::from_str(&stored)?;
         let node = plimsoll::model::Node::from_api(&serde_json::from_str(&stored)?);
         ensure!(
             node.is_some_and(|node| (node.real, node.status) == (before.real, before.status)),
