@@ -8,12 +8,12 @@ use super::{
 };
 use crate::{
     policy::{self, Governed},
-    units::{Resource, Share},
+    units::{Amount, Millicores, Resource, Share},
 };
 
 #[derive(Default)]
 pub struct CpuPressure {
-    /// Shares of the real allocatable, oldest first.
+    /// Oldest first.
     samples: VecDeque<Option<f64>>,
     tainted: bool,
 }
@@ -30,7 +30,13 @@ impl CpuPressure {
             return None;
         };
         let used = snapshot.usage.load(throttled).cpu;
-        self.samples.push_back(used.map(|used| snapshot.share(Resource::Cpu, used)));
+        // Daemons without a reservation can keep pods under the bound on a node that is full.
+        let yielding = if throttled { snapshot.usage.best_effort_cpu } else { Some(Millicores(0)) };
+        let whole =
+            snapshot.node_cpu.zip(yielding).map(|(all, yielding)| (all - yielding).as_f64());
+        let whole =
+            whole.map_or(0.0, |whole| whole / snapshot.node.real.capacity.cpu.as_f64().max(1.0));
+        self.samples.push_back(used.map(|used| snapshot.share(Resource::Cpu, used).max(whole)));
         self.samples.drain(..self.samples.len().saturating_sub(rule.window));
 
         let needed = ((rule.window as f64 * rule.met.0 - 1e-9).ceil() as usize).max(1);
@@ -45,8 +51,12 @@ impl CpuPressure {
         }
         let now = used
             .map_or("there is no reading".into(), |used| snapshot.describe(Resource::Cpu, used));
-        let figures =
-            format!("{} of the last {} samples reached {bound}; {now}", count(bound), rule.window);
+        let figures = format!(
+            "{} of the last {} samples reached {bound}; {now}, and the whole node is {:.0}% busy",
+            count(bound),
+            rule.window,
+            100.0 * whole
+        );
         let relief = Relief {
             cause: Cause::CpuPressure,
             short: Resource::Cpu,

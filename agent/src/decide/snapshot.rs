@@ -23,6 +23,8 @@ pub struct Snapshot {
     /// The requests of pods for which the scheduler has preempted others here.
     pub nominated: Resources,
     pub usage: Usage,
+    /// The CPU used on the whole node, by its daemons too.
+    pub node_cpu: Option<Millicores>,
     pub static_cpu_manager: bool,
 }
 

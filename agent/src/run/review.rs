@@ -22,7 +22,7 @@ use crate::{
     model::Pod,
     names::Taint,
     sense::{self, Runtimes},
-    units::{Moment, PodUid, Resources},
+    units::{Millicores, Moment, PodUid, Resources},
 };
 
 /// Reviews fall on ticks, which drift a little.
@@ -34,6 +34,7 @@ const PINNING_SAMPLE: usize = 4;
 pub struct Reviewer {
     decider: Decider,
     last: Option<(Moment, Option<Runtimes>)>,
+    last_busy: Option<(Moment, Duration)>,
     pub decisions: Decisions,
     pub evicted: BTreeMap<Cause, Timestamp>,
     order_pending: bool,
@@ -82,6 +83,7 @@ impl Control {
             pods: Vec::new(),
             nominated: view.nominated,
             usage,
+            node_cpu: self.node_cpu(now),
             static_cpu_manager: false,
         };
         let pods = self.pods();
@@ -111,6 +113,14 @@ impl Control {
             Some(PodList::Watched(pods)) => pods.clone(),
             Some(PodList::Unknown) | None => Vec::new(),
         }
+    }
+
+    /// The whole node's use since the last review. Only CPU pressure needs it.
+    fn node_cpu(&mut self, now: Moment) -> Option<Millicores> {
+        let busy = self.policy.cpu_pressure.as_ref().and_then(|_| sense::node_busy_time());
+        let (at, before) =
+            std::mem::replace(&mut self.reviewer.last_busy, busy.map(|busy| (now, busy)))?;
+        Millicores::from_runtime(busy?.checked_sub(before)?, now.since(at))
     }
 
     fn use_of(&self, pod: Arc<Pod>, snapshot: &Snapshot) -> PodUse {

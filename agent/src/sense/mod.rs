@@ -10,6 +10,7 @@ use anyhow::Result;
 use plimsoll_common::{AlertKind, Band, Crossing, NodeTotals, Reading, Roots};
 pub use pods::PodTotals;
 pub use probes::Probes;
+use procfs::{CurrentSI, KernelStats};
 use rustix::time::{ClockId, clock_gettime};
 use tracing::warn;
 
@@ -26,6 +27,13 @@ const SWEEP: Duration = Duration::from_secs(60);
 /// The clock that the kernel programs use too.
 pub fn now() -> Moment {
     Moment(clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
+}
+
+/// The time that all CPUs have spent on anything since boot.
+pub fn node_busy_time() -> Option<Duration> {
+    let all = KernelStats::current().ok()?.total;
+    let interrupts = all.irq_ms().unwrap_or(0) + all.softirq_ms().unwrap_or(0);
+    Some(Duration::from_millis(all.user_ms() + all.nice_ms() + all.system_ms() + interrupts))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

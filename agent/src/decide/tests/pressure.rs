@@ -84,6 +84,16 @@ fn the_lower_bound_taints_and_does_not_delay_a_later_eviction() {
 }
 
 #[test]
+fn a_node_that_its_daemons_fill_is_under_pressure_too() {
+    for (busy, evictions) in [(9599, 0), (9600, 1)] {
+        let mut world = with_two_victims();
+        world.snapshot.node_cpu = Some(Millicores(busy));
+        feed(&mut world, &[3000; 10]);
+        assert_eq!(world.evicted.len(), evictions);
+    }
+}
+
+#[test]
 fn a_missing_reading_never_evicts() {
     let mut world = with_two_victims();
     world.evicts = false;
@@ -169,6 +179,7 @@ fn best_effort_pods_that_fill_their_budget_trip_nothing() {
     world.policy.throttling = governed(throttling());
     world.set_use(resources(1000, 1));
     world.snapshot.usage.best_effort_cpu = Some(Millicores(7100));
+    world.snapshot.node_cpu = Some(Millicores(10_000));
     world.run(100);
     assert!(world.evicted.is_empty() && world.writes == 0);
 }
