@@ -13,12 +13,12 @@ const CPU_TAINT: &str = "node.katalyst.kubewharf.io/SystemCPU";
 fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     let cluster = Cluster::clean()?;
     let (real, agent) = (cluster.node()?.real, cluster.agent_pod()?);
+    let [one, two] = ["one", "two"].map(|name| Workload::idle(name).request("cpu", "1050m"));
+    cluster.start(&[one])?;
+    cluster.create(&two)?;
+    cluster.throughout(10, "no room for a second pod", || Ok(!cluster.is_running("two")?))?;
     cluster.apply_example("node-overcommit-config.yaml")?;
-    cluster.until_node("a dynamic amplification", |node| {
-        node.status.allocatable.cpu >= real.allocatable.cpu.scale(1.2)
-            && node.status.allocatable.memory > real.allocatable.memory
-    })?;
-    cluster.start(&["one", "two"].map(|name| Workload::idle(name).request("cpu", "1050m")))?;
+    cluster.until("room for it", || cluster.is_running("two"))?;
     ensure!(real.allocatable.cpu.0 < 2100 && cluster.node()?.real == real);
 
     let edit = json!({"spec": {"overcommitStrategyType": "static", "resourceOvercommitRatio": {"cpu": 3}}});
