@@ -78,7 +78,7 @@ async fn settle(client: &Client, pool: &str, expected: usize) -> Result<Duration
     let resource = Kind::NodeOvercommitConfig.api_resource();
     let policies: Api<DynamicObject> = Api::all_with(client.clone(), &resource);
     let spec = json!({"nodeOvercommitSelectorVal": pool, "resourceOvercommitRatio": {"cpu": 2}});
-    let policy = json!({"apiVersion": resource.api_version, "kind": resource.kind, "spec": spec});
+    let policy = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": "scale"}, "spec": spec});
     let start = Instant::now();
     policies.patch("scale", &PatchParams::apply("scale"), &Patch::Apply(policy)).await?;
     while policies.get("scale").await?.data["status"]["matchedNodeList"].as_array().map(Vec::len)
