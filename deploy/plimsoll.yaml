@@ -244,6 +244,8 @@ spec:
       tolerations:
         - {key: plimsoll.dev/load, operator: Exists}
         - {key: node.katalyst.kubewharf.io/SystemCPU, operator: Exists}
+        - {key: node.katalyst.kubewharf.io/MemoryPressure, operator: Exists}
+        - {key: node.katalyst.kubewharf.io/NumaMemoryPressure, operator: Exists}
         - {key: volcano.sh/offline-job-evicting, operator: Exists}
       topologySpreadConstraints:
         - maxSkew: 1

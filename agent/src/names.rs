@@ -7,6 +7,7 @@ use crate::units::{PerResource, Resource};
 const KATALYST: &str = "katalyst.kubewharf.io";
 
 pub const EVICTABLE: &str = "katalyst.kubewharf.io/evictable";
+pub const KATALYST_QOS: &str = "katalyst.kubewharf.io/qos_level";
 pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
 pub const PAUSED: &str = "plimsoll.dev/paused";
 /// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
@@ -65,16 +66,26 @@ pub fn computed_for(resource: Resource) -> String {
 pub enum Taint {
     Load,
     CpuPressure,
+    MemoryPressure,
+    NumaPressure,
     OfflineEvicting,
 }
 
 impl Taint {
-    pub const ALL: [Self; 3] = [Self::Load, Self::CpuPressure, Self::OfflineEvicting];
+    pub const ALL: [Self; 5] = [
+        Self::Load,
+        Self::CpuPressure,
+        Self::MemoryPressure,
+        Self::NumaPressure,
+        Self::OfflineEvicting,
+    ];
 
     pub fn key(self) -> &'static str {
         match self {
             Self::Load => "plimsoll.dev/load",
             Self::CpuPressure => "node.katalyst.kubewharf.io/SystemCPU",
+            Self::MemoryPressure => "node.katalyst.kubewharf.io/MemoryPressure",
+            Self::NumaPressure => "node.katalyst.kubewharf.io/NumaMemoryPressure",
             Self::OfflineEvicting => "volcano.sh/offline-job-evicting",
         }
     }

@@ -140,8 +140,13 @@ fn unwritable(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::decide::Action;
+    use crate::{
+        decide::Action,
+        policy::{Scope, Victims},
+    };
 
     fn store() -> (tempfile::TempDir, Store) {
         let folder = tempfile::tempdir().unwrap();
@@ -155,7 +160,9 @@ mod tests {
         let state = r#"{"version":1,"state":{"inForce":true,"evicted":{"cpu_pressure":"2026-01-02T03:04:05Z"},
             "real":{"capacity":{"cpuMillis":2000,"memoryBytes":9},"allocatable":{"cpuMillis":1800,"memoryBytes":8}},
             "lastGood":[[{"object":{"kind":"ColocationPolicy","namespace":null,"name":"a"}},"{}"]],
-            "policy":{"throttling":{"source":{"flag":"f"},"observe":false,"rule":{"threshold":0.8,"jitter":0.01,
+            "policy":{"cpuPressure":{"source":{"flag":"f"},"observe":false,"rule":{"upperBound":0.8,"lowerBound":null,
+            "window":10,"met":0.8,"cooldown":{"secs":300,"nanos":0},"grace":{"secs":9,"nanos":0},"scope":"all"}},
+            "throttling":{"source":{"flag":"f"},"observe":false,"rule":{"threshold":0.8,"jitter":0.01,
             "recovery":0.1,"floor":null,"idleClass":true,"delayTarget":{"secs":0,"nanos":2000000}}}}}}"#;
         fs::write(folder.path().join(STATE), state).unwrap();
         let line = r#"{"version":1,"time":"2026-01-02T03:04:05Z","action":"Evict","message":"m","policy":"p","observed":true}"#;
@@ -166,6 +173,9 @@ mod tests {
         assert_eq!(state.evicted[&Cause::CpuPressure].as_second(), 1_767_323_045);
         assert_eq!(state.real.unwrap().allocatable.cpu.0, 1800);
         assert_eq!(state.policy.throttling.as_ref().unwrap().rule.threshold.unwrap().0, 0.8);
+        let victims =
+            Victims { grace: Some(Duration::from_secs(9)), ..Victims::within(Scope::All) };
+        assert_eq!(state.policy.cpu_pressure.as_ref().unwrap().rule.victims, victims);
         assert_eq!(store.journal()[0].note.to_string(), "observed only: m (p)");
         store.save(&state).unwrap();
         assert_eq!(store.load(), state);

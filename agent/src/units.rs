@@ -294,3 +294,7 @@ impl fmt::Display for PodUid {
         f.write_str(&self.0)
     }
 }
+
+/// The kernel's number for a NUMA node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NumaId(pub u32);

@@ -51,16 +51,33 @@ spec:
                     properties:
                       cpuSystemPressureEvictionConfig:
                         properties:
+                          RankingLabels:
+                            additionalProperties:
+                              items:
+                                type: string
+                              type: array
+                            description: The values of each label.KEY. Pods with a later value go first.
+                            type: object
+                          checkCPUManager:
+                            description: >-
+                              Leave pods with exclusive cores, and their cores, out of the rule. Default
+                              false.
+                            type: boolean
                           enableCPUSystemPressureEviction:
                             description: Default false.
                             type: boolean
                           evictionCoolDownTime:
                             description: The least time between two evictions. Default 300s.
                             type: string
+                          evictionRankingMetrics:
+                            description: The order of victims, from qos.pod, native.qos.pod, priority.pod and label.KEY.
+                            items:
+                              type: string
+                            type: array
                           evictionWorkloadScope:
                             description: >-
                               With declaredEvictable, only pods annotated
-                              katalyst.kubewharf.io/evictable=true. Default all.
+                              katalyst.kubewharf.io/evictable=true.
                             enum:
                             - declaredEvictable
                             - all
@@ -71,6 +88,18 @@ spec:
                               period.
                             format: int64
                             type: integer
+                          loadLowerBoundRatio:
+                            description: The load at which the node is only tainted. Default none.
+                            format: double
+                            maximum: 100
+                            minimum: 0
+                            type: number
+                          loadUpperBoundRatio:
+                            description: The 1-minute load average for each CPU at which a pod is evicted. Default none.
+                            format: double
+                            maximum: 100
+                            minimum: 0
+                            type: number
                           metricRingSize:
                             description: How many of the latest samples, 5 seconds apart, count. Default 10.
                             format: int64
@@ -104,6 +133,67 @@ spec:
                         items:
                           type: string
                         type: array
+                      memoryPressureEvictionConfig:
+                        properties:
+                          enableNumaLevelEviction:
+                            description: Evict from a NUMA node that stays under its low watermark. Default true.
+                            type: boolean
+                          enableSystemLevelEviction:
+                            description: Evict when the node as a whole is about to run out. Default true.
+                            type: boolean
+                          evictionWorkloadScope:
+                            description: >-
+                              With declaredEvictable, only pods annotated
+                              katalyst.kubewharf.io/evictable=true.
+                            enum:
+                            - declaredEvictable
+                            - all
+                            type: string
+                          gracePeriod:
+                            description: >-
+                              Seconds that a NUMA node's victim gets to stop. By default, and at 0 or less,
+                              its own period.
+                            format: int64
+                            type: integer
+                          numaEvictionRankingMetrics:
+                            description: "The order of victims on a NUMA node. Default: QoS class, priority, memory there."
+                            items:
+                              type: string
+                            type: array
+                          numaFreeBelowWatermarkTimesReclaimedThreshold:
+                            description: "After how many of those cycles reclaimed_cores pods may already go. Default: no sooner."
+                            format: uint32
+                            maximum: 1000
+                            minimum: 1
+                            type: integer
+                          numaFreeBelowWatermarkTimesThreshold:
+                            description: How many cycles of 5 seconds in a row a NUMA node must be short. Default 12.
+                            format: uint32
+                            maximum: 1000
+                            minimum: 1
+                            type: integer
+                          numaVictimMinimumUtilizationThreshold:
+                            description: The share of the NUMA node's memory that a victim must hold. Default 0.005.
+                            format: double
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                          reclaimedGracePeriod:
+                            description: "The same for a reclaimed_cores pod. Default: gracePeriod."
+                            format: int64
+                            type: integer
+                          systemEvictionRankingMetrics:
+                            description: "The order of victims on the whole node. Default: QoS class, priority, memory."
+                            items:
+                              type: string
+                            type: array
+                          systemFreeMemoryThresholdMinimum:
+                            description: >-
+                              Memory to keep available, such as 1Gi, if more than kubelet's eviction
+                              threshold.
+                            x-kubernetes-int-or-string: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object

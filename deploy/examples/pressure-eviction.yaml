@@ -1,4 +1,4 @@
-# Relieves a node of the pool that stays short of CPU, one consenting pod at a time.
+# Relieves a node of the pool that is short of CPU or memory, one consenting pod at a time.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -35,3 +35,5 @@ spec:
         evictionWorkloadScope: declaredEvictable
         usageUpperBoundRatio: 0.9
         evictionCoolDownTime: 5m
+      memoryPressureEvictionConfig:
+        evictionWorkloadScope: declaredEvictable

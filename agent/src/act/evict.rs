@@ -9,8 +9,7 @@ use prometheus::IntCounterVec;
 use super::{Recorder, Topic};
 use crate::{
     cluster,
-    decide::{Action, EvictionOrder, Note},
-    model::Pod,
+    decide::{Action, Candidate, EvictionOrder, Note},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +58,8 @@ pub struct Evictor {
 impl Evictor {
     /// Evicts at most one pod, and says whether it did.
     pub async fn carry_out(&self, order: &EvictionOrder) -> bool {
-        for (pod, used) in &order.candidates {
-            let result = self.evict(pod, order).await;
+        for candidate @ Candidate { pod, used, .. } in &order.candidates {
+            let result = self.evict(candidate).await;
             let outcome = Outcome::of(&result);
             self.counters.with_label_values(&[order.cause.name(), outcome.name()]).inc();
             let name = pod.full_name();
@@ -85,11 +84,9 @@ impl Evictor {
         false
     }
 
-    async fn evict(&self, pod: &Pod, order: &EvictionOrder) -> kube::Result<()> {
+    async fn evict(&self, Candidate { pod, grace, .. }: &Candidate) -> kube::Result<()> {
         let options = DeleteParams {
-            grace_period_seconds: order
-                .grace
-                .map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX)),
+            grace_period_seconds: grace.map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX)),
             preconditions: Some(Preconditions {
                 uid: Some(pod.uid.0.clone()),
                 resource_version: None,
@@ -100,5 +97,98 @@ impl Evictor {
         let pods: Api<k8s_openapi::api::core::v1::Pod> =
             Api::namespaced(self.client.clone(), &pod.namespace);
         pods.evict(&pod.name, &params).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        convert::Infallible,
+        sync::{Arc, mpsc},
+        time::Duration,
+    };
+
+    use hyper::{Request, Response};
+    use kube::client::Body;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{decide::Cause, model::Pod, policy::Source, store::Store, units::PodUid};
+
+    /// Orders the eviction of `a`, or else `b`, from a server that gives `a` this reply. Returns
+    /// whether a pod went, the requests, and the count of `outcome`.
+    async fn order_with_reply(
+        code: u16,
+        message: &'static str,
+        outcome: &str,
+    ) -> (bool, Vec<Value>, u64) {
+        let (sent, requests) = mpsc::channel();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let sent = sent.clone();
+            async move {
+                let code = if request.uri().path().ends_with("/a/eviction") { code } else { 201 };
+                let body = request.into_body().collect_bytes().await.unwrap();
+                sent.send(serde_json::from_slice(&body).unwrap()).unwrap();
+                let status =
+                    json!({"kind": "Status", "code": code, "message": message}).to_string();
+                Ok::<_, Infallible>(
+                    Response::builder().status(code).body(Body::from(status.into_bytes())).unwrap(),
+                )
+            }
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let evictor = Evictor {
+            client: Client::new(server, "default"),
+            recorder: Recorder::start(Store(folder.path().into())).unwrap(),
+            counters: IntCounterVec::new(prometheus::opts!("n", "n"), &["reason", "outcome"])
+                .unwrap(),
+        };
+        let candidates = ["a", "b"].map(|name| Candidate {
+            pod: Arc::new(Pod {
+                name: name.into(),
+                namespace: "team".into(),
+                uid: PodUid(format!("uid-{name}")),
+                ..Pod::default()
+            }),
+            used: String::new(),
+            grace: Some(Duration::from_secs(7)),
+        });
+        let (source, figures) = (Source::Flag("test".into()), String::new());
+        let order = EvictionOrder {
+            cause: Cause::Watermark,
+            source,
+            figures,
+            candidates: candidates.into(),
+        };
+        let evicted = evictor.carry_out(&order).await;
+        evictor.recorder.flush();
+        (
+            evicted,
+            requests.try_iter().collect(),
+            evictor.counters.with_label_values(&["watermark", outcome]).get(),
+        )
+    }
+
+    #[tokio::test]
+    async fn only_a_refusal_of_that_pod_passes_the_order_on() {
+        for (code, message, outcome, evicted, requests) in [
+            (201, "", "evicted", true, 1),
+            (429, "it would violate the pod's disruption budget", "protected", true, 2),
+            (500, "This pod has more than one PodDisruptionBudget", "protected", true, 2),
+            (403, "a webhook denied it", "refused", true, 2),
+            (404, "not found", "gone", false, 1),
+            (409, "the UID in the precondition does not match", "gone", false, 1),
+            (429, "too many requests", "unknown", false, 1),
+            (500, "etcd is away", "unknown", false, 1),
+        ] {
+            let found = order_with_reply(code, message, outcome).await;
+            assert_eq!(
+                (found.0, found.1.len(), found.2),
+                (evicted, requests, 1),
+                "{code} {message}"
+            );
+            let options = json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a"}});
+            assert_eq!(found.1[0]["deleteOptions"], options);
+        }
     }
 }

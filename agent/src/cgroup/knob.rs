@@ -57,6 +57,11 @@ impl Mounts {
         millis.map(|millis| Some(Millicores(millis))).ok_or(Error::Malformed(path))
     }
 
+    pub fn memory_limit(&self, cgroup: &Cgroup) -> Result<Option<Bytes>, Error> {
+        let (path, _) = self.spell(cgroup, Knob::MemoryLimit(None))?;
+        Ok(read(&path)?.trim().parse().ok().filter(|bytes| *bytes < V1_UNLIMITED_BYTES).map(Bytes))
+    }
+
     /// The CPU request that kubelet would have turned into this cgroup's weight.
     pub fn implied_request(&self, cgroup: &Cgroup) -> Result<Millicores, Error> {
         let value: u64 = read_value(&self.cpu.file(cgroup, "cpu.shares", "cpu.weight"))?;
@@ -70,9 +75,10 @@ impl Mounts {
     /// Whether the cgroup's file says just this.
     pub fn holds(&self, cgroup: &Cgroup, knob: Knob) -> Result<bool, Error> {
         let (path, wanted) = self.spell(cgroup, knob)?;
-        let found = read(&path)?;
-        let unlimited = found.trim().parse().is_ok_and(|bytes: u64| bytes > V1_UNLIMITED_BYTES);
-        Ok(found.trim() == wanted || (knob == Knob::MemoryLimit(None) && unlimited))
+        match knob {
+            Knob::MemoryLimit(None) => Ok(self.memory_limit(cgroup)?.is_none()),
+            _ => Ok(read(&path)?.trim() == wanted),
+        }
     }
 
     pub fn write(&self, cgroup: &Cgroup, knob: Knob) -> Result<(), Error> {

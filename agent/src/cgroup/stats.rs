@@ -1,14 +1,16 @@
 //! The kernel's accounting of a cgroup.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value};
-use crate::units::Bytes;
+use crate::units::{Bytes, NumaId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
     /// What is charged, less the page cache that can be dropped.
     pub working_set: Bytes,
+    /// What is charged, less all page cache: even active cache goes before anything is killed.
+    pub held: Bytes,
 }
 
 impl Mounts {
@@ -38,9 +40,42 @@ impl Mounts {
         let hierarchy = self.memory_hierarchy()?;
         let charged =
             read_value(&hierarchy.file(cgroup, "memory.usage_in_bytes", "memory.current"))?;
-        let key = if hierarchy.v2 { "inactive_file" } else { "total_inactive_file" };
-        let [droppable] = read_keys(&hierarchy.dir(cgroup).join("memory.stat"), [key])?;
-        Ok(Memory { working_set: Bytes(charged) - Bytes(droppable) })
+        let keys = if hierarchy.v2 {
+            ["inactive_file", "active_file"]
+        } else {
+            ["total_inactive_file", "total_active_file"]
+        };
+        let [inactive, active] =
+            read_keys(&hierarchy.dir(cgroup).join("memory.stat"), keys)?.map(Bytes);
+        let working_set = Bytes(charged) - inactive;
+        Ok(Memory { working_set, held: working_set - active })
+    }
+
+    /// What the cgroup holds on each NUMA node, without page cache.
+    pub fn memory_by_numa_node(&self, cgroup: &Cgroup) -> Result<BTreeMap<NumaId, Bytes>, Error> {
+        let hierarchy = self.memory_hierarchy()?;
+        let (keys, unit): (&[_], _) = match hierarchy.v2 {
+            true => (&["inactive_anon", "active_anon", "unevictable"], 1),
+            false => (
+                &["hierarchical_anon", "hierarchical_unevictable"],
+                rustix::param::page_size() as u64,
+            ),
+        };
+        let text = read(&hierarchy.dir(cgroup).join("memory.numa_stat"))?;
+        let lines = text
+            .lines()
+            .filter(|line| line.split([' ', '=']).next().is_some_and(|key| keys.contains(&key)));
+        let mut held = BTreeMap::<NumaId, Bytes>::new();
+        for (node, amount) in lines
+            .flat_map(str::split_whitespace)
+            .filter_map(|word| word.strip_prefix('N')?.split_once('='))
+        {
+            if let (Ok(node), Ok(amount)) = (node.parse(), amount.parse::<u64>()) {
+                let sum = held.entry(NumaId(node)).or_default();
+                *sum = *sum + Bytes(amount.saturating_mul(unit));
+            }
+        }
+        Ok(held)
     }
 
     /// Whether one of the pod's containers is confined to fewer CPUs than the pod as a whole.

@@ -31,10 +31,7 @@ pub async fn snapshot(client: &Client, node: Node) -> Result<Snapshot> {
     Ok(Snapshot {
         now: sense::now(),
         wall: Timestamp::now(),
-        pods: bound
-            .into_iter()
-            .map(|pod| PodUse { pod: Arc::new(pod), cpu: None, memory: None })
-            .collect(),
+        pods: bound.into_iter().map(|pod| PodUse::unread(Arc::new(pod))).collect(),
         nominated: nominated.iter().map(|pod| pod.requests).sum(),
         static_cpu_manager: node.static_cpu_manager(),
         node,

@@ -16,6 +16,8 @@ pub struct Reach {
     pub governs: Vec<String>,
     superseded: BTreeMap<Source, usize>,
     autoscaled: usize,
+    /// For a `KatalystCustomConfig`, the refused objects of the kind that it targets.
+    invalid_targets: Vec<String>,
 }
 
 /// What the cluster lacks or has, that bears on a `NodeOvercommitConfig`.
@@ -31,6 +33,20 @@ pub fn reach<'a>(
     now: Timestamp,
 ) -> BTreeMap<Source, Reach> {
     let mut all = BTreeMap::<Source, Reach>::new();
+    let reports = set.reports();
+    let refused = reports.iter().filter_map(|report| match &report.source {
+        Source::Object { kind: Kind::AdminQoSConfiguration, name, .. }
+            if !report.errors.is_empty() =>
+        {
+            Some(name.clone())
+        }
+        _ => None,
+    });
+    for report in reports.iter().filter(|each| {
+        matches!(each.source, Source::Object { kind: Kind::KatalystCustomConfig, .. })
+    }) {
+        all.entry(report.source.clone()).or_default().invalid_targets = refused.clone().collect();
+    }
     for node in nodes {
         let resolution = set.resolve(&node.target(), now);
         for source in resolution.policy.sources() {
@@ -71,6 +87,12 @@ pub fn status(
     }
     if kind != Kind::KatalystCustomConfig {
         status["matchedNodes"] = reach.governs.len().into();
+    }
+    if kind == Kind::AdminQoSConfiguration {
+        status["targetNodes"] = reach.governs.len().into();
+    }
+    if kind == Kind::KatalystCustomConfig {
+        status["invalidTargetConfigList"] = reach.invalid_targets.clone().into();
     }
     if kind == Kind::NodeOvercommitConfig {
         status["matchedNodeList"] = reach.governs.clone().into();

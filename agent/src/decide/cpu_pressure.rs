@@ -4,17 +4,58 @@ use std::collections::VecDeque;
 
 use super::{
     Cause, Snapshot,
-    eviction::{Alarm, Relief},
+    eviction::{Alarm, Relief, Short},
+    victim::Spared,
 };
 use crate::{
     policy::{self, Governed},
     units::{Amount, Millicores, Resource, Share},
 };
 
+/// Each figure is a share of the CPUs that it ran on.
+#[derive(Clone, Copy)]
+struct Sample {
+    pods: f64,
+    /// Daemons without a reservation can keep pods under the bound on a node that is full.
+    whole_node: Option<f64>,
+    load: Option<f64>,
+}
+
+impl Sample {
+    fn take(snapshot: &Snapshot, throttled: bool, rule: &policy::CpuPressure) -> Option<Self> {
+        let left_out = snapshot
+            .pods
+            .iter()
+            .filter(|each| rule.shared_cores_only && snapshot.is_exclusive(&each.pod));
+        let their_cores: Millicores = left_out.clone().map(|each| each.pod.requests.cpu).sum();
+        let their_use: Millicores =
+            left_out.map(|each| each.cpu.unwrap_or(each.pod.requests.cpu)).sum();
+        let share = |used: f64, of: Millicores| {
+            (used - their_use.as_f64()) / (of - their_cores).as_f64().max(1.0)
+        };
+        let real = snapshot.node.real;
+        let yielding = if throttled { snapshot.usage.best_effort_cpu } else { Some(Millicores(0)) };
+        let busy = snapshot.node_cpu.zip(yielding).map(|(all, yielding)| all - yielding);
+        // Nothing tells the throttled pods' part of the load average from the rest.
+        let load = snapshot.load_average.filter(|_| !throttled);
+        Some(Self {
+            pods: share(snapshot.usage.load(throttled).cpu?, real.allocatable.cpu),
+            whole_node: busy.map(|busy| share(busy.as_f64(), real.capacity.cpu)),
+            load: load.map(|load| share(1000.0 * load, real.capacity.cpu)),
+        })
+    }
+
+    fn reaches(self, usage: Share, load: Option<Share>) -> bool {
+        self.pods >= usage.0
+            || self.whole_node >= Some(usage.0)
+            || load.is_some_and(|bound| self.load >= Some(bound.0))
+    }
+}
+
 #[derive(Default)]
 pub struct CpuPressure {
     /// Oldest first.
-    samples: VecDeque<Option<f64>>,
+    samples: VecDeque<Option<Sample>>,
     tainted: bool,
 }
 
@@ -29,44 +70,54 @@ impl CpuPressure {
             *self = Self::default();
             return None;
         };
-        let used = snapshot.usage.load(throttled).cpu;
-        // Daemons without a reservation can keep pods under the bound on a node that is full.
-        let yielding = if throttled { snapshot.usage.best_effort_cpu } else { Some(Millicores(0)) };
-        let whole =
-            snapshot.node_cpu.zip(yielding).map(|(all, yielding)| (all - yielding).as_f64());
-        let whole =
-            whole.map_or(0.0, |whole| whole / snapshot.node.real.capacity.cpu.as_f64().max(1.0));
-        self.samples.push_back(used.map(|used| snapshot.share(Resource::Cpu, used).max(whole)));
+        let sample = Sample::take(snapshot, throttled, rule);
+        self.samples.push_back(sample);
         self.samples.drain(..self.samples.len().saturating_sub(rule.window));
 
         let needed = ((rule.window as f64 * rule.met.0 - 1e-9).ceil() as usize).max(1);
-        let count =
-            |bound: Share| self.samples.iter().flatten().filter(|share| **share >= bound.0).count();
-        let evicting = count(rule.upper_bound) >= needed;
+        let count = |usage, load| {
+            self.samples.iter().flatten().filter(|each| each.reaches(usage, load)).count()
+        };
+        let evicting = count(rule.upper_bound, rule.load_upper_bound) >= needed;
         let bound = rule.lower_bound.filter(|_| !evicting).unwrap_or(rule.upper_bound);
+        let load_bound = rule.load_lower_bound.filter(|_| !evicting).or(rule.load_upper_bound);
+        let high = count(bound, load_bound);
         // The taint outlasts the pressure until fewer than half as many samples are high.
-        self.tainted = count(bound) >= needed || (self.tainted && 2 * count(bound) >= needed);
+        self.tainted = high >= needed || (self.tainted && 2 * high >= needed);
         if !self.tainted {
             return None;
         }
-        let now = used
-            .map_or("there is no reading".into(), |used| snapshot.describe(Resource::Cpu, used));
+        let or_load =
+            load_bound.map_or(String::new(), |bound| format!(" or a load of {} a CPU", bound.0));
         let figures = format!(
-            "{} of the last {} samples reached {bound}; {now}, and the whole node is {:.0}% busy",
-            count(bound),
+            "{high} of the last {} samples reached {bound}{or_load}; {}",
             rule.window,
-            100.0 * whole
+            describe(snapshot, throttled, sample)
         );
         let relief = Relief {
-            cause: Cause::CpuPressure,
-            short: Resource::Cpu,
-            scope: rule.scope,
-            spare_best_effort: throttled,
-            grace: rule.grace,
+            spared: Spared {
+                best_effort: throttled,
+                exclusive: rule.shared_cores_only,
+                ..Spared::default()
+            },
             cooldown: rule.cooldown,
+            ..Relief::new(Cause::CpuPressure, Short::Cpu, &rule.victims)
         };
         Some(
-            Alarm::new(policy, figures).relieved_by((evicting && used.is_some()).then_some(relief)),
+            Alarm::new(policy, figures)
+                .relieved_by((evicting && sample.is_some()).then_some(relief)),
         )
     }
+}
+
+fn describe(snapshot: &Snapshot, throttled: bool, sample: Option<Sample>) -> String {
+    let Some((used, sample)) = snapshot.usage.load(throttled).cpu.zip(sample) else {
+        return "there is no reading".into();
+    };
+    let parts = [
+        Some(snapshot.describe(Resource::Cpu, used)),
+        sample.whole_node.map(|share| format!("the whole node is {:.0}% busy", 100.0 * share)),
+        sample.load.map(|load| format!("the load is {load:.2} a CPU")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -1,29 +1,34 @@
-//! From an alarm to a ranked list of victims. Every reason for evicting passes through here.
+//! From an alarm to an order. Every reason for evicting passes through here.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Note, PodUse, Snapshot};
+use super::{
+    Action, Note, NumaNode, PodUse, Snapshot,
+    memory_pressure::HORIZON,
+    victim::{self, Candidate, Spared},
+};
 use crate::{
-    model::{Pod, Qos},
-    policy::{Governed, Scope, Source},
-    units::{Moment, Resource},
+    policy::{Governed, Source, Victims},
+    units::{Amount, Moment, Resource},
 };
 
 /// The least time between two evictions on a node, whatever their reasons.
 const NODE_INTERVAL: Duration = Duration::from_secs(10);
+/// An order that evicted nothing is not repeated sooner, however often the alarm rings.
+const RETRY: Duration = Duration::from_secs(4);
 /// How often it is said again that nothing may be evicted.
 const REMINDER: Duration = Duration::from_secs(300);
-/// A pod with less than this share of the node is not worth evicting.
-const MATTERS: f64 = 0.005;
-/// How many candidates one order may try.
-const CANDIDATES: usize = 10;
+/// A pod still there this long after its grace period is stuck, and is waited for no longer.
+const OVERDUE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     CpuPressure,
+    MemoryPressure,
+    NumaPressure,
     Watermark,
 }
 
@@ -31,6 +36,8 @@ impl Cause {
     pub fn name(self) -> &'static str {
         match self {
             Self::CpuPressure => "cpu_pressure",
+            Self::MemoryPressure => "memory_pressure",
+            Self::NumaPressure => "numa_pressure",
             Self::Watermark => "watermark",
         }
     }
@@ -44,14 +51,61 @@ pub struct Alarm {
     pub relief: Option<Relief>,
 }
 
+/// What a node is short of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Short {
+    Cpu,
+    Memory,
+    Numa(NumaNode),
+}
+
+impl Short {
+    pub fn used_by(self, pod: &PodUse) -> Option<f64> {
+        match self {
+            Self::Cpu | Self::Memory => pod.get(self.resource()),
+            Self::Numa(node) => pod.numa.get(&node.id).map(|bytes| bytes.as_f64()),
+        }
+    }
+
+    pub fn total(self, snapshot: &Snapshot) -> f64 {
+        match self {
+            Self::Cpu | Self::Memory => snapshot.node.real.allocatable.get(self.resource()),
+            Self::Numa(node) => node.total.as_f64(),
+        }
+    }
+
+    pub fn show(self, amount: f64) -> String {
+        let place = if let Self::Numa(node) = self {
+            format!(" on NUMA node {}", node.id.0)
+        } else {
+            String::new()
+        };
+        format!("{} {}{place}", self.resource(), self.resource().show(amount))
+    }
+
+    fn resource(self) -> Resource {
+        if self == Self::Cpu { Resource::Cpu } else { Resource::Memory }
+    }
+}
+
 pub struct Relief {
     pub cause: Cause,
-    pub short: Resource,
-    pub scope: Scope,
-    /// Best-effort pods do not count toward the pressure, so evicting one would not end it.
-    pub spare_best_effort: bool,
-    pub grace: Option<Duration>,
+    pub short: Short,
+    pub victims: Victims,
+    pub spared: Spared,
     pub cooldown: Duration,
+}
+
+impl Relief {
+    pub fn new(cause: Cause, short: Short, victims: &Victims) -> Self {
+        Self {
+            cause,
+            short,
+            victims: victims.clone(),
+            spared: Spared::default(),
+            cooldown: NODE_INTERVAL,
+        }
+    }
 }
 
 impl Alarm {
@@ -70,9 +124,8 @@ pub struct EvictionOrder {
     pub cause: Cause,
     pub source: Source,
     pub figures: String,
-    /// Best first, each with its use of what is short.
-    pub candidates: Vec<(Arc<Pod>, String)>,
-    pub grace: Option<Duration>,
+    /// Best first.
+    pub candidates: Vec<Candidate>,
 }
 
 #[derive(Default)]
@@ -80,6 +133,7 @@ pub struct Evictions {
     accepted: BTreeMap<Cause, Moment>,
     observed: BTreeMap<Cause, Moment>,
     reminded: BTreeMap<Cause, Moment>,
+    ordered: BTreeMap<Cause, Moment>,
 }
 
 impl Evictions {
@@ -98,25 +152,30 @@ impl Evictions {
         let earlier = if alarm.observe { &self.observed } else { &self.accepted };
         if within(earlier.get(&relief.cause), relief.cooldown)
             || within(earlier.values().max(), NODE_INTERVAL)
+            || within(self.ordered.get(&relief.cause), RETRY)
+            || memory_is_coming_back(snapshot, relief)
         {
             return None;
         }
-        let candidates = candidates(snapshot, relief);
+        let candidates = victim::candidates(snapshot, relief);
         let mut note = |action, message| {
             notes.push(Note::new(action, message).by(&alarm.source, alarm.observe))
         };
         match candidates.first() {
+            None if relief.spared.all_but_reclaimed => None,
             None if within(self.reminded.get(&relief.cause), REMINDER) => None,
             None => {
                 self.reminded.insert(relief.cause, now);
-                let (scope, short) = (describe(relief.scope), relief.short);
+                let (scope, short) =
+                    (victim::describe(relief.victims.scope), relief.short.resource());
                 note(
                     Action::NothingToEvict,
                     format!("{}, but no {scope} uses enough {short} to matter", alarm.figures),
                 );
                 None
             }
-            Some((pod, used)) if alarm.observe => {
+            Some(_) if alarm.observe && within(self.observed.get(&relief.cause), REMINDER) => None,
+            Some(Candidate { pod, used, .. }) if alarm.observe => {
                 self.observed.insert(relief.cause, now);
                 note(
                     Action::Evict,
@@ -124,49 +183,26 @@ impl Evictions {
                 );
                 None
             }
-            Some(_) => Some(EvictionOrder {
-                cause: relief.cause,
-                source: alarm.source.clone(),
-                figures: alarm.figures.clone(),
-                candidates,
-                grace: relief.grace,
-            }),
+            Some(_) => {
+                self.ordered.insert(relief.cause, now);
+                let (source, figures) = (alarm.source.clone(), alarm.figures.clone());
+                Some(EvictionOrder { cause: relief.cause, source, figures, candidates })
+            }
         }
     }
 }
 
-/// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
-fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<(Arc<Pod>, String)> {
-    let eligible = |each: &&PodUse| {
-        let spared = relief.spare_best_effort && each.pod.qos == Qos::BestEffort;
-        may_evict(&each.pod, relief.scope) && !spared
+/// Whether a terminating pod is about to give enough memory back to matter.
+fn memory_is_coming_back(snapshot: &Snapshot, relief: &Relief) -> bool {
+    let patience =
+        if relief.cause == Cause::MemoryPressure { HORIZON.as_secs_f64() } else { f64::INFINITY };
+    let leaving = |each: &PodUse| {
+        let left = each.pod.gone_by.map(|end| end.duration_since(snapshot.wall).as_secs_f64());
+        left.is_some_and(|left| (-OVERDUE.as_secs_f64()..=patience).contains(&left))
     };
-    let mut ranked: Vec<_> = (snapshot.pods.iter().filter(eligible))
-        .filter_map(|each| Some((&each.pod, each.get(relief.short)?)))
-        .filter(|(_, used)| snapshot.share(relief.short, *used) >= MATTERS)
-        .collect();
-    ranked.sort_by(|(a, a_used), (b, b_used)| {
-        (a.qos, a.priority).cmp(&(b.qos, b.priority)).then(b_used.total_cmp(a_used))
-    });
-    let best = ranked.into_iter().take(CANDIDATES);
-    best.map(|(pod, used)| (pod.clone(), format!("{} {}", relief.short, relief.short.show(used))))
-        .collect()
-}
-
-fn may_evict(pod: &Pod, scope: Scope) -> bool {
-    let exempt = pod.daemon_set.is_some() || pod.mirror || pod.critical || pod.terminating;
-    let in_scope = match scope {
-        Scope::DeclaredEvictable => pod.declared_evictable,
-        Scope::VolcanoBestEffort => pod.volcano_best_effort,
-        Scope::All => true,
-    };
-    in_scope && !exempt
-}
-
-fn describe(scope: Scope) -> &'static str {
-    match scope {
-        Scope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
-        Scope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
-        Scope::All => "pod that may be evicted",
-    }
+    relief.short != Short::Cpu
+        && snapshot
+            .pods
+            .iter()
+            .any(|each| leaving(each) && victim::weight(snapshot, relief, each).is_some())
 }

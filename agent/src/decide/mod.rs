@@ -10,30 +10,36 @@ mod demand;
 mod eviction;
 mod floor;
 mod guard;
+mod memory_pressure;
 mod note;
+mod numa_pressure;
 mod publish;
 mod snapshot;
 mod stop_line;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod victim;
 mod watermarks;
 
 use std::{collections::BTreeSet, time::Duration};
 
 pub use amplify::{Formula, Workings};
 pub use eviction::{Cause, EvictionOrder};
+pub use memory_pressure::{Concern, MemorySignal};
 pub use note::{Action, Note};
+pub use numa_pressure::NumaNode;
 pub use publish::{Amplified, SizeIntent};
 pub use snapshot::{PodUse, Snapshot, Usage};
 pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget, budget_reason};
+pub use victim::Candidate;
 
 use self::eviction::{Alarm, Evictions};
 use crate::{
     model::Node,
     names::Taint,
-    policy::{Governed, NodePolicy},
-    units::{Moment, PerResource},
+    policy::{Governed, MemoryPressure, NodePolicy},
+    units::{Bytes, Moment, PerResource},
 };
 
 /// How often [`Decider::review`] runs. Windows of samples are counted in it.
@@ -83,6 +89,8 @@ pub struct Decider {
     stop_line: stop_line::StopLine,
     batch: batch::Advertiser,
     cpu_pressure: cpu_pressure::CpuPressure,
+    numa_pressure: numa_pressure::NumaPressure,
+    memory_pressure: memory_pressure::MemoryPressure,
     watermarks: watermarks::Watermarks,
     evictions: Evictions,
     alarms: BTreeSet<Taint>,
@@ -102,7 +110,13 @@ impl Decider {
         out.node.taints.extend(publication.holds_pods_off.then_some(Taint::Load));
         out.node.batch = self.batch.step(snapshot, policy.batch.as_ref(), &mut out.notes);
 
+        // Only one pod is evicted at a time, and memory cannot wait.
         let alarms = [
+            (
+                Taint::MemoryPressure,
+                self.memory_pressure.alarm(snapshot.now, policy.memory_pressure.as_ref()),
+            ),
+            (Taint::NumaPressure, self.numa_pressure.step(snapshot, policy.numa_pressure.as_ref())),
             (Taint::Load, self.stop_line.step(snapshot, load, policy.stop_line.as_ref())),
             (
                 Taint::CpuPressure,
@@ -114,9 +128,26 @@ impl Decider {
             ),
         ];
         for (taint, alarm) in alarms {
-            self.raise(taint, alarm.filter(|_| !snapshot.node.paused()), snapshot, &mut out);
+            self.raise(taint, alarm, snapshot, &mut out);
         }
         out
+    }
+
+    /// Takes a look at memory between reviews. Once alarmed, [`Self::react`] is due.
+    pub fn watch_memory(
+        &mut self,
+        signal: Option<MemorySignal>,
+        real: Bytes,
+        rule: &MemoryPressure,
+    ) -> Concern {
+        self.memory_pressure.observe(signal, real, rule);
+        self.memory_pressure.concern
+    }
+
+    /// Adds the answer to sudden memory pressure to the last review's decisions.
+    pub fn react(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &mut Decisions) {
+        let alarm = self.memory_pressure.alarm(snapshot.now, policy.memory_pressure.as_ref());
+        self.raise(Taint::MemoryPressure, alarm, snapshot, decisions);
     }
 
     /// Starts the cooldown. Only an eviction that the API server accepted does.
@@ -126,7 +157,7 @@ impl Decider {
 
     /// Whether the next review may rank pods by their memory, which is costly to read.
     pub fn needs_pod_memory(&self) -> bool {
-        self.watermarks.is_near()
+        self.watermarks.is_near() || self.memory_pressure.concern == Concern::Alarmed
     }
 
     fn raise(
@@ -136,7 +167,7 @@ impl Decider {
         snapshot: &Snapshot,
         out: &mut Decisions,
     ) {
-        let Some(alarm) = alarm else {
+        let Some(alarm) = alarm.filter(|_| !snapshot.node.paused()) else {
             if self.alarms.remove(&taint) {
                 out.notes
                     .push(Note::new(Action::Untaint, format!("{} no longer applies", taint.key())));

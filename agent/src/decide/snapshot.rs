@@ -1,13 +1,14 @@
 //! What is known of a node at one moment. What could not be read is absent, never zero.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::NumaNode;
 use crate::{
     model::{Node, Pod},
-    units::{Amount, Bytes, Millicores, Moment, PerResource, Resource, Resources},
+    units::{Amount, Bytes, Millicores, Moment, NumaId, PerResource, Resource, Resources},
 };
 
 /// Until this age a pod's use says little of what it will need.
@@ -25,6 +26,10 @@ pub struct Snapshot {
     pub usage: Usage,
     /// The CPU used on the whole node, by its daemons too.
     pub node_cpu: Option<Millicores>,
+    /// Over the last minute.
+    pub load_average: Option<f64>,
+    /// Empty unless a rule needs them.
+    pub numa: Vec<NumaNode>,
     pub static_cpu_manager: bool,
 }
 
@@ -65,9 +70,16 @@ pub struct PodUse {
     pub cpu: Option<Millicores>,
     /// Read only where a decision may need it.
     pub memory: Option<Bytes>,
+    /// Read only while a NUMA node is short.
+    pub numa: BTreeMap<NumaId, Bytes>,
 }
 
 impl PodUse {
+    /// A pod with no readings.
+    pub fn unread(pod: Arc<Pod>) -> Self {
+        Self { pod, ..Self::default() }
+    }
+
     pub fn get(&self, resource: Resource) -> Option<f64> {
         match resource {
             Resource::Cpu => self.cpu.map(Amount::as_f64),

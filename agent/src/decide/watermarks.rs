@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::{
     Cause, Snapshot,
-    eviction::{Alarm, Relief},
+    eviction::{Alarm, Relief, Short},
     snapshot::Load,
 };
 use crate::{
-    policy::{self, Governed, Scope},
+    policy::{self, Governed, Scope, Victims},
     units::{PerResource, Resource},
 };
 
@@ -59,13 +59,12 @@ impl Watermarks {
         {
             self.tainted = None;
         }
+        let short =
+            short.map(|short| if short == Resource::Cpu { Short::Cpu } else { Short::Memory });
+        let victims = Victims::within(Scope::VolcanoBestEffort);
         let relief = short.map(|short| Relief {
-            cause: Cause::Watermark,
-            short,
-            scope: Scope::VolcanoBestEffort,
-            spare_best_effort: false,
-            grace: None,
             cooldown: COOLDOWN,
+            ..Relief::new(Cause::Watermark, short, &victims)
         });
         Some(Alarm::new(policy, self.tainted.clone()?).relieved_by(relief))
     }

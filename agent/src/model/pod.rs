@@ -1,5 +1,7 @@
 //! What decisions need to know of a pod.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
@@ -43,7 +45,11 @@ pub struct Pod {
     pub daemon_set: Option<String>,
     pub mirror: bool,
     pub critical: bool,
-    pub terminating: bool,
+    /// For a terminating pod, when its grace period ends.
+    pub gone_by: Option<Timestamp>,
+    /// Katalyst's class below all others.
+    pub reclaimed: bool,
+    pub labels: BTreeMap<String, String>,
     pub declared_evictable: bool,
     pub volcano_best_effort: bool,
     /// Kubelet's static CPU manager would give it cores of its own.
@@ -79,8 +85,11 @@ impl Pod {
                 .map(|owner| owner.name.clone()),
             mirror: mirror.is_some(),
             critical: priority >= CRITICAL_PRIORITY
+                || annotated(names::KATALYST_QOS, "system_cores")
                 || matches!(class, Some("system-node-critical" | "system-cluster-critical")),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
+            gone_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            reclaimed: annotated(names::KATALYST_QOS, "reclaimed_cores"),
+            labels: pod.labels().clone(),
             declared_evictable: annotated(names::EVICTABLE, "true"),
             volcano_best_effort: annotated(names::VOLCANO_QOS, "BE"),
             wants_whole_cores: qos == Qos::Guaranteed && requests::has_whole_cores(spec),

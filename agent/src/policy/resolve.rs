@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{
-    Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Scope, Source, StopLine,
-    Target, VOLCANO_NAMESPACES,
+    Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Source, StopLine, Target,
+    VOLCANO_NAMESPACES,
     schema::Policy,
     store::{Entry, Marks},
 };
@@ -122,20 +122,20 @@ impl<'a> Resolver<'a> {
                 self.note(found.entry.source.clone(), NoteReason::Expired);
                 continue;
             }
-            let mut remarks = Vec::new();
-            let rule = found.policy.cpu.clone().map(|mut rule| {
-                if self.set.scope_narrowed && rule.scope == Scope::All {
-                    rule.scope = Scope::DeclaredEvictable;
-                    remarks.push(NoteReason::ScopeNarrowed);
-                }
-                (rule, found.policy.cpu_dry_run)
-            });
-            offers.push(found.offer(rule, remarks));
+            let mut rules = found.policy.rules.clone();
+            let narrowed = self.set.scope_narrowed && rules.narrow();
+            let any = rules != Default::default();
+            offers.push(found.offer(
+                any.then_some(rules),
+                narrowed.then_some(NoteReason::ScopeNarrowed).into_iter().collect(),
+            ));
         }
-        policy.cpu_pressure = self.choose(offers).map(|won| {
-            let (rule, dry_run) = won.rule;
-            Governed { source: won.source, observe: won.observe || dry_run || all_observe, rule }
-        });
+        if let Some(mut won) = self.choose(offers) {
+            won.observe |= all_observe;
+            policy.cpu_pressure = part_or_dry_run(&won, &won.rule.cpu);
+            policy.numa_pressure = part_or_dry_run(&won, &won.rule.numa);
+            policy.memory_pressure = part_or_dry_run(&won, &won.rule.memory);
+        }
     }
 
     /// The objects that match, best first: by rank, then the newest, then the later name.
@@ -184,4 +184,12 @@ fn is_silent_config_map<R>(offer: &Offer<R>) -> bool {
 fn part<W, R: Clone>(whole: &Governed<W>, rule: &Option<R>) -> Option<Governed<R>> {
     let rule = rule.clone()?;
     Some(Governed { source: whole.source.clone(), observe: whole.observe, rule })
+}
+
+fn part_or_dry_run<W, R: Clone>(
+    whole: &Governed<W>,
+    rule: &Option<(R, bool)>,
+) -> Option<Governed<R>> {
+    let Governed { source, observe, rule: (rule, dry_run) } = part(whole, rule)?;
+    Some(Governed { source, observe: observe || dry_run, rule })
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
-use crate::units::{Millicores, PerResource, Ratio, Share};
+use crate::units::{Bytes, Millicores, PerResource, Ratio, Share};
 
 /// Every rule in force on one node. An absent rule means that the action is off.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct NodePolicy {
     pub batch: Option<Governed<Batch>>,
     pub watermarks: Option<Governed<Watermarks>>,
     pub cpu_pressure: Option<Governed<CpuPressure>>,
+    pub numa_pressure: Option<Governed<NumaPressure>>,
+    pub memory_pressure: Option<Governed<MemoryPressure>>,
 }
 
 impl NodePolicy {
@@ -25,7 +27,16 @@ impl NodePolicy {
         fn source<T>(governed: &Option<Governed<T>>) -> Option<&Source> {
             governed.as_ref().map(|each| &each.source)
         }
-        let Self { amplification, stop_line, throttling, batch, watermarks, cpu_pressure } = self;
+        let Self {
+            amplification,
+            stop_line,
+            throttling,
+            batch,
+            watermarks,
+            cpu_pressure,
+            numa_pressure,
+            memory_pressure,
+        } = self;
         [
             source(amplification),
             source(stop_line),
@@ -33,6 +44,8 @@ impl NodePolicy {
             source(batch),
             source(watermarks),
             source(cpu_pressure),
+            source(numa_pressure),
+            source(memory_pressure),
         ]
         .into_iter()
         .flatten()
@@ -52,6 +65,8 @@ impl NodePolicy {
             batch: observed(&self.batch),
             watermarks: observed(&self.watermarks),
             cpu_pressure: observed(&self.cpu_pressure),
+            numa_pressure: observed(&self.numa_pressure),
+            memory_pressure: observed(&self.memory_pressure),
         }
     }
 }
@@ -136,14 +151,81 @@ pub struct CpuPressure {
     pub upper_bound: Share,
     /// Use at or above this share only taints.
     pub lower_bound: Option<Share>,
+    /// The same two bounds for the load average, as a share of the node's CPUs.
+    pub load_upper_bound: Option<Share>,
+    pub load_lower_bound: Option<Share>,
+    /// Pods with exclusive cores count neither as use nor as victims, nor their cores as capacity.
+    #[serde(default)]
+    pub shared_cores_only: bool,
     /// How many of the latest samples count.
     pub window: usize,
     /// The share of the window that must reach a bound.
     pub met: Share,
     pub cooldown: Duration,
+    #[serde(flatten)]
+    pub victims: Victims,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NumaPressure {
+    /// How many cycles in a row a NUMA node must be short.
+    pub cycles: u32,
+    /// After this many, Katalyst's reclaimed pods may already go.
+    pub reclaimed_cycles: Option<u32>,
+    pub victims: Victims,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemoryPressure {
+    /// Memory to keep available, if more than kubelet's eviction threshold.
+    pub least_free: Bytes,
+    pub victims: Victims,
+}
+
+/// Whom a rule evicts, and how.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Victims {
+    pub scope: Scope,
+    /// Greater use of what is short breaks any tie.
+    pub ranking: Vec<Rank>,
+    /// A pod with less than this share of what is short is not worth evicting.
+    pub least_share: Share,
     /// Absent: the pod's own grace period.
     pub grace: Option<Duration>,
-    pub scope: Scope,
+    /// For Katalyst's reclaimed pods. Absent: as `grace`.
+    pub reclaimed_grace: Option<Duration>,
+}
+
+impl Default for Victims {
+    fn default() -> Self {
+        Self::within(Scope::DeclaredEvictable)
+    }
+}
+
+impl Victims {
+    pub fn within(scope: Scope) -> Self {
+        let ranking = vec![Rank::Reclaimed, Rank::Qos, Rank::Priority];
+        Self { scope, ranking, least_share: Share(0.005), grace: None, reclaimed_grace: None }
+    }
+}
+
+/// What puts one victim before another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Rank {
+    /// Katalyst's `reclaimed_cores` class.
+    Reclaimed,
+    /// A lower QoS class.
+    Qos,
+    /// A lower priority.
+    Priority,
+    /// More of what is short.
+    Use,
+    /// A later value of this label.
+    Label { key: String, values: Vec<String> },
 }
 
 /// Which pods a rule may evict, before exemptions.

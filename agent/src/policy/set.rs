@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Document, Kind, NoteReason, Report, Scope, Settings, Source, VOLCANO_NAMESPACES,
+    Document, Kind, NoteReason, Report, Settings, Source, VOLCANO_NAMESPACES,
     schema::{AllowList, Colocation, Eviction, Overcommit, Policy, Reach, Scheduling, Volcano},
     store::{self, Entry},
 };
@@ -70,8 +70,9 @@ impl PolicySet {
 
     fn eviction_report(&self, entry: &Entry<Eviction>) -> Report {
         let mut report = entry.report();
-        let rule = entry.current().and_then(|eviction| eviction.cpu.as_ref());
-        if self.scope_narrowed && rule.is_some_and(|rule| rule.scope == Scope::All) {
+        if self.scope_narrowed
+            && entry.current().is_some_and(|eviction| eviction.rules.clone().narrow())
+        {
             report.warnings.push(NoteReason::ScopeNarrowed.to_string());
         }
         if entry.origin.is_some() && self.allow_list().is_none() {

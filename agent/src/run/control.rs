@@ -9,6 +9,7 @@ use tracing::info;
 use super::{
     Options, Report, View,
     links::{Inner, PodList},
+    memory::MemoryWatch,
     review::Reviewer,
 };
 use crate::{
@@ -35,6 +36,7 @@ pub struct Control {
     pub(super) policy: NodePolicy,
     pub(super) rival: Option<String>,
     pub(super) reviewer: Reviewer,
+    pub(super) memory: MemoryWatch,
     throttle: Throttle,
     pub(super) quota: QuotaDecision,
     /// The use and the online pods' wait during the last tick.
@@ -59,6 +61,7 @@ impl Control {
             view: None,
             policy: NodePolicy::default(),
             rival: None,
+            memory: MemoryWatch::default(),
             throttle,
             quota: QuotaDecision::default(),
             usage: Usage::default(),
@@ -119,6 +122,9 @@ impl Control {
         }
         let again_at = self.govern_root(&news, ticking, now);
 
+        if ticking || news.reclaim {
+            self.watch_memory(now);
+        }
         let reviewing = ticking && self.reviewer.is_due(now);
         if viewed || reviewing || news.new_best_effort_cgroup {
             self.govern_pods(now);

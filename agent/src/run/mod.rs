@@ -7,6 +7,7 @@
 mod cluster;
 mod control;
 mod links;
+mod memory;
 mod metrics;
 mod report;
 mod review;

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     act::Topic,
     decide::{
-        Action, CYCLE, Cause, Decider, Decisions, EvictionOrder, NodeIntent, Note, PodUse,
-        SizeIntent, Snapshot,
+        Action, CYCLE, Candidate, Cause, Decider, Decisions, EvictionOrder, NodeIntent, Note,
+        NumaNode, PodUse, SizeIntent, Snapshot, Usage,
     },
     model::Pod,
     names::Taint,
@@ -32,7 +32,7 @@ const PINNING_SAMPLE: usize = 4;
 
 #[derive(Default)]
 pub struct Reviewer {
-    decider: Decider,
+    pub decider: Decider,
     last: Option<(Moment, Option<Runtimes>)>,
     last_busy: Option<(Moment, Duration)>,
     pub decisions: Decisions,
@@ -68,40 +68,57 @@ impl Control {
         let usage = self.sensor.with_memory(Runtimes::usage(earlier, runtimes));
         (self.usage.online_memory, self.usage.best_effort_memory) =
             (usage.online_memory, usage.best_effort_memory);
-        self.take_outcome(now);
-        let Some(view) = self.view.clone().filter(|view| view.pods != PodList::Unknown) else {
-            return;
-        };
-
-        if view.pods == PodList::FromCgroups && self.policy.amplification.is_some() {
+        let stand_ins = self.view.as_ref().is_some_and(|view| view.pods == PodList::FromCgroups);
+        if stand_ins && self.policy.amplification.is_some() {
             self.sensor.weigh_pods();
         }
+        let Some((view, mut snapshot)) = self.snapshot(usage, now) else { return };
+        snapshot.node_cpu = self.node_cpu(now);
+        snapshot.load_average = snapshot.node_cpu.and_then(|_| sense::load_average());
+        self.reviewer.decisions = self.reviewer.decider.review(&snapshot, &self.policy);
+        self.hand_on(&view, now);
+        self.tell_of_units(&view);
+    }
+
+    /// Answers sudden memory pressure without waiting for the next review.
+    pub(super) fn react(&mut self, now: Moment) {
+        let Some((view, snapshot)) = self.snapshot(self.usage, now) else { return };
+        self.reviewer.decider.react(&snapshot, &self.policy, &mut self.reviewer.decisions);
+        self.hand_on(&view, now);
+    }
+
+    /// Absent while the pods are unknown.
+    fn snapshot(&mut self, usage: Usage, now: Moment) -> Option<(Arc<View>, Snapshot)> {
+        self.take_outcome(now);
+        let view = self.view.clone().filter(|view| view.pods != PodList::Unknown)?;
+        let watches_numa =
+            self.policy.numa_pressure.is_some() || self.reviewer.decider.needs_pod_memory();
         let mut snapshot = Snapshot {
             now,
             wall: Timestamp::now(),
             node: view.node.clone(),
-            pods: Vec::new(),
             nominated: view.nominated,
             usage,
-            node_cpu: self.node_cpu(now),
-            static_cpu_manager: false,
+            numa: if watches_numa { sense::numa_nodes() } else { Vec::new() },
+            ..Snapshot::default()
         };
         let pods = self.pods();
         snapshot.static_cpu_manager = self.has_static_cpu_manager(&pods, &snapshot);
         snapshot.pods = pods.into_iter().map(|pod| self.use_of(pod, &snapshot)).collect();
+        Some((view, snapshot))
+    }
 
-        let mut decisions = self.reviewer.decider.review(&snapshot, &self.policy);
-        for note in decisions.notes.drain(..) {
-            self.recorder.note(note, Topic::Node);
-        }
-        if let Some(order) = decisions.eviction.take() {
+    fn hand_on(&mut self, view: &View, now: Moment) {
+        if let Some(order) = self.reviewer.decisions.eviction.take() {
             self.order(order, now);
         }
-        self.tell_of_units(&view);
-        self.links
-            .intents
-            .send_replace(Some((snapshot.node, self.permitted(&decisions.node, &view))));
-        self.reviewer.decisions = decisions;
+        self.links.intents.send_replace(Some((
+            view.node.clone(),
+            self.permitted(&self.reviewer.decisions.node, view),
+        )));
+        for note in self.reviewer.decisions.notes.drain(..) {
+            self.recorder.note(note, Topic::Node);
+        }
     }
 
     /// The node's pods. With no cluster they are made up from their cgroups.
@@ -125,13 +142,16 @@ impl Control {
 
     fn use_of(&self, pod: Arc<Pod>, snapshot: &Snapshot) -> PodUse {
         let Some(totals) = self.sensor.pod(&pod.cgroup_uid) else {
-            return PodUse { pod, cpu: None, memory: None };
+            return PodUse::unread(pod);
         };
         let amplified = self.policy.amplification.is_some() && pod.requests != Resources::default();
         let needed = self.reviewer.decider.needs_pod_memory()
             || (amplified && (snapshot.is_young(&pod) || snapshot.is_exclusive(&pod)));
         let memory = needed.then(|| self.sensor.working_set(&totals.place.cgroup)).flatten();
-        PodUse { pod, cpu: totals.rate, memory }
+        let short = snapshot.numa.iter().any(NumaNode::is_short);
+        let numa =
+            short.then(|| self.sensor.tree().mounts.memory_by_numa_node(&totals.place.cgroup).ok());
+        PodUse { pod, cpu: totals.rate, memory, numa: numa.flatten().unwrap_or_default() }
     }
 
     /// Read from the pods' cpusets, so that kubelet's folder and its secrets need not be mounted.
@@ -169,7 +189,7 @@ impl Control {
         if !self.options.standalone {
             self.reviewer.order_pending =
                 self.reviewer.order_pending || self.links.orders.try_send(order).is_ok();
-        } else if let Some((pod, used)) = order.candidates.first() {
+        } else if let Some(Candidate { pod, used, .. }) = order.candidates.first() {
             let message = format!(
                 "with no cluster, {} stays, which uses {used}: {}",
                 pod.name, order.figures

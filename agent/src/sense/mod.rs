@@ -1,8 +1,10 @@
 //! Turns the kernel's reports into readings. Where eBPF cannot load, cgroup files stand in.
 
 mod btf;
+mod memory;
 mod pods;
 mod probes;
+mod zones;
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
@@ -10,15 +12,16 @@ use anyhow::Result;
 use plimsoll_common::{AlertKind, Band, Crossing, NodeTotals, Reading, Roots};
 pub use pods::PodTotals;
 pub use probes::Probes;
-use procfs::{CurrentSI, KernelStats};
+use procfs::{Current, CurrentSI, KernelStats, LoadAverage};
 use rustix::time::{ClockId, clock_gettime};
 use tracing::warn;
+pub use zones::numa_nodes;
 
 use self::pods::Pods;
 use crate::{
-    cgroup::{Cgroup, Tree},
+    cgroup::Tree,
     decide::Usage,
-    units::{Bytes, Millicores, Moment, PodUid},
+    units::{Millicores, Moment, PodUid},
 };
 
 /// How often the tree is read and the maps are swept, even though no change was reported.
@@ -34,6 +37,10 @@ pub fn node_busy_time() -> Option<Duration> {
     let all = KernelStats::current().ok()?.total;
     let interrupts = all.irq_ms().unwrap_or(0) + all.softirq_ms().unwrap_or(0);
     Some(Duration::from_millis(all.user_ms() + all.nice_ms() + all.system_ms() + interrupts))
+}
+
+pub fn load_average() -> Option<f64> {
+    LoadAverage::current().ok().map(|load| load.one.into())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -81,6 +88,7 @@ pub struct News {
     pub runtimes: Option<Runtimes>,
     pub crossing: Option<Crossing>,
     pub new_best_effort_cgroup: bool,
+    pub reclaim: bool,
 }
 
 pub struct Sensor {
@@ -91,6 +99,7 @@ pub struct Sensor {
     pub degraded: Option<String>,
     band: Band,
     totals: Option<NodeTotals>,
+    direct_stall_seen: u64,
     pods: Pods,
     /// The kernel's count of changes when the tree was last read.
     scanned: Option<u64>,
@@ -116,6 +125,7 @@ impl Sensor {
             degraded,
             band: Band::default(),
             totals: None,
+            direct_stall_seen: 0,
             pods: Pods::default(),
             scanned: None,
             swept_at: now(),
@@ -162,6 +172,7 @@ impl Sensor {
         };
         for alert in probes.alerts() {
             news.crossing = alert.crossing().or(news.crossing);
+            news.reclaim |= alert.is(AlertKind::Reclaim) || alert.is(AlertKind::OomKill);
             news.new_best_effort_cgroup |= alert.is(AlertKind::NewBestEffortCgroup);
         }
         self.totals = probes.node_totals().ok();
@@ -227,18 +238,6 @@ impl Sensor {
     /// The online pods' mean wait for a CPU since the last call. Only eBPF can tell.
     pub fn online_delay(&mut self, target: Option<Duration>) -> Option<Duration> {
         self.probes.as_ref().map(|_| self.pods.online_delay(&self.tree.mounts, target))
-    }
-
-    pub fn working_set(&self, cgroup: &Cgroup) -> Option<Bytes> {
-        self.tree.mounts.memory(cgroup).ok().map(|memory| memory.working_set)
-    }
-
-    /// Adds each class's working set to `usage`.
-    pub fn with_memory(&self, usage: Usage) -> Usage {
-        let best_effort_memory = self.working_set(&self.tree.best_effort);
-        let all = self.working_set(&self.tree.kubepods);
-        let online_memory = all.zip(best_effort_memory).map(|(all, part)| all - part);
-        Usage { online_memory, best_effort_memory, ..usage }
     }
 }
 

@@ -77,6 +77,8 @@ impl Account {
             heading("Batch resources", &self.policy.batch),
             heading("Stop line", &self.policy.stop_line),
             heading("CPU pressure", &self.policy.cpu_pressure),
+            heading("Memory pressure", &self.policy.memory_pressure),
+            heading("NUMA memory pressure", &self.policy.numa_pressure),
             heading("Watermarks", &self.policy.watermarks),
         ]);
         let decisions = self

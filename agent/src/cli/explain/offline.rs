@@ -61,7 +61,7 @@ pub fn account(options: &Options) -> Result<Account> {
         {
             // The result is the settled one, so no pod is young.
             let pod = Arc::new(Pod { started: Some(Timestamp::MIN), ..pod });
-            pods.push(PodUse { pod, cpu: None, memory: None });
+            pods.push(PodUse::unread(pod));
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod amplification;
 mod batch;
+mod memory;
 mod pressure;
 mod quota;
 
@@ -67,9 +68,9 @@ impl World {
 
     fn add(&mut self, pod: Pod, used: Resources) {
         self.snapshot.pods.push(PodUse {
-            pod: Arc::new(pod),
             cpu: Some(used.cpu),
             memory: Some(used.memory),
+            ..PodUse::unread(Arc::new(pod))
         });
     }
 
@@ -97,7 +98,7 @@ impl World {
         self.writes +=
             usize::from((before.amplified, before.batch) != (after.amplified, after.batch));
         if let Some(order) = decisions.eviction.as_ref().filter(|_| self.evicts) {
-            let name = order.candidates[0].0.name.clone();
+            let name = order.candidates[0].pod.name.clone();
             self.remove(&name);
             self.evicted.push(name);
             self.decider.evicted(order.cause, self.snapshot.now);

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     model::Qos,
-    policy::{CpuPressure, Scope, Watermarks},
+    policy::{CpuPressure, Rank, Scope, Victims, Watermarks},
     units::Share,
 };
 
@@ -13,11 +13,13 @@ fn pressured(scope: Scope) -> World {
     let rule = CpuPressure {
         upper_bound: Share(0.8),
         lower_bound: None,
+        load_upper_bound: None,
+        load_lower_bound: None,
+        shared_cores_only: false,
         window: 10,
         met: Share(0.8),
         cooldown,
-        grace: None,
-        scope,
+        victims: Victims::within(scope),
     };
     World::new(NodePolicy { cpu_pressure: governed(rule), ..NodePolicy::default() })
 }
@@ -94,6 +96,38 @@ fn a_node_that_its_daemons_fill_is_under_pressure_too() {
 }
 
 #[test]
+fn the_load_average_counts_unless_best_effort_pods_are_throttled() {
+    for (load, throttled, tainted, evictions) in [
+        (11.9, false, false, 0),
+        (12.0, false, true, 0),
+        (24.0, false, true, 1),
+        (24.0, true, false, 0),
+    ] {
+        let mut world = with_two_victims();
+        let rule = &mut world.policy.cpu_pressure.as_mut().unwrap().rule;
+        (rule.load_lower_bound, rule.load_upper_bound) = (Some(Share(1.0)), Some(Share(2.0)));
+        world.policy.throttling = governed(throttling()).filter(|_| throttled);
+        world.snapshot.load_average = Some(load);
+        feed(&mut world, &[3000; 10]);
+        assert_eq!((world.has(Taint::CpuPressure), world.evicted.len()), (tainted, evictions));
+    }
+}
+
+#[test]
+fn exclusive_cores_can_be_left_out() {
+    let mut world = with_two_victims();
+    world.policy.cpu_pressure.as_mut().unwrap().rule.shared_cores_only = true;
+    world.snapshot.static_cpu_manager = true;
+    let pinned =
+        Pod { wants_whole_cores: true, requests: resources(5000, 1), ..evictable("pinned") };
+    world.add(pinned, resources(5000, 1));
+    feed(&mut world, &[8999; 10]);
+    assert!(world.evicted.is_empty());
+    feed(&mut world, &[9000; 8]);
+    assert_eq!(world.evicted, ["a"]);
+}
+
+#[test]
 fn a_missing_reading_never_evicts() {
     let mut world = with_two_victims();
     world.evicts = false;
@@ -109,7 +143,7 @@ fn exempt_pods_are_filtered_out_before_ranking() {
     world.add(Pod { daemon_set: Some("logs".into()), ..evictable("daemon") }, big);
     world.add(Pod { mirror: true, ..evictable("static") }, big);
     world.add(Pod { critical: true, ..evictable("critical") }, big);
-    world.add(Pod { terminating: true, ..evictable("leaving") }, big);
+    world.add(Pod { gone_by: Some(Timestamp::MAX), ..evictable("leaving") }, big);
     world.add(Pod { qos: Qos::BestEffort, ..evictable("too small") }, resources(10, 1));
     world.add(Pod { qos: Qos::Guaranteed, priority: -5, ..evictable("5") }, big);
     world.add(Pod { priority: 10, ..evictable("4") }, big);
@@ -120,9 +154,24 @@ fn exempt_pods_are_filtered_out_before_ranking() {
     feed(&mut world, &[HIGH; 8]);
     let order = world.cycle().eviction.unwrap();
     assert_eq!(
-        order.candidates.iter().map(|each| each.0.name.as_str()).collect::<String>(),
+        order.candidates.iter().map(|each| each.pod.name.as_str()).collect::<String>(),
         "12345"
     );
+}
+
+#[test]
+fn a_policys_own_ranking_replaces_the_default() {
+    let mut world = pressured(Scope::All);
+    let label = Rank::Label { key: "tier".into(), values: vec!["gold".into(), "bronze".into()] };
+    world.policy.cpu_pressure.as_mut().unwrap().rule.victims.ranking = vec![label];
+    for (name, tier, millis) in
+        [("c", "gold", 900), ("a", "bronze", 200), ("b", "bronze", 100), ("d", "none", 5000)]
+    {
+        let labels = [("tier".into(), tier.into())].into();
+        world.add(Pod { labels, priority: millis as i32, ..evictable(name) }, resources(millis, 1));
+    }
+    feed(&mut world, &[HIGH; 200]);
+    assert_eq!(world.evicted.concat(), "abcd");
 }
 
 #[test]

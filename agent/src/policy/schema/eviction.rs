@@ -1,6 +1,9 @@
 //! `AdminQoSConfiguration`: eviction under pressure.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use kube::core::Selector;
@@ -8,17 +11,23 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Policy;
+use super::{
+    Policy,
+    memory::MemoryConfig,
+    victims::{self, Choice, WorkloadScope},
+};
 use crate::{
     policy::{
-        CpuPressure, Kind, Scope, Settings, Source, Target,
+        CpuPressure, Kind, MemoryPressure, NumaPressure, Scope, Settings, Source, Target,
         findings::{Findings, Other},
         selector,
     },
     units::Share,
 };
 
-/// The name by which `dryRun` knows the CPU rule.
+// The names by which `dryRun` knows the rules.
+const NUMA_PLUGIN: &str = "numa-memory-pressure-eviction-plugin";
+const MEMORY_PLUGIN: &str = "system-memory-pressure-eviction-plugin";
 const CPU_PLUGIN: &str = "system-cpu-pressure-eviction-plugin";
 
 /// Evicts pods from nodes under pressure. With neither selector it is the default for all nodes.
@@ -62,6 +71,7 @@ struct EvictionConfig {
     /// Rules that only report: a plugin's name, * for all, or -name to except one.
     dry_run: Option<Vec<String>>,
     cpu_system_pressure_eviction_config: Option<CpuConfig>,
+    memory_pressure_eviction_config: Option<MemoryConfig>,
     #[serde(flatten)]
     other: Other,
 }
@@ -78,6 +88,15 @@ struct CpuConfig {
     /// The share at which the node is only tainted. Default none.
     #[schemars(range(min = 0, max = 1))]
     usage_lower_bound_ratio: Option<f64>,
+    /// The 1-minute load average for each CPU at which a pod is evicted. Default none.
+    #[schemars(range(min = 0, max = 100))]
+    load_upper_bound_ratio: Option<f64>,
+    /// The load at which the node is only tainted. Default none.
+    #[schemars(range(min = 0, max = 100))]
+    load_lower_bound_ratio: Option<f64>,
+    /// Leave pods with exclusive cores, and their cores, out of the rule. Default false.
+    #[serde(rename = "checkCPUManager")]
+    check_cpu_manager: Option<bool>,
     /// How many of the latest samples, 5 seconds apart, count. Default 10.
     #[schemars(range(min = 1, max = 1000))]
     metric_ring_size: Option<i64>,
@@ -88,25 +107,43 @@ struct CpuConfig {
     eviction_cool_down_time: Option<String>,
     /// Seconds that an evicted pod gets to stop. By default, and at 0 or less, its own period.
     grace_period: Option<i64>,
-    /// With declaredEvictable, only pods annotated katalyst.kubewharf.io/evictable=true. Default all.
+    /// The order of victims, from qos.pod, native.qos.pod, priority.pod and label.KEY.
+    eviction_ranking_metrics: Option<Vec<String>>,
+    /// The values of each label.KEY. Pods with a later value go first.
+    #[serde(rename = "RankingLabels")]
+    ranking_labels: Option<BTreeMap<String, Vec<String>>>,
+    /// With declaredEvictable, only pods annotated katalyst.kubewharf.io/evictable=true.
     eviction_workload_scope: Option<WorkloadScope>,
     #[serde(flatten)]
     other: Other,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-enum WorkloadScope {
-    DeclaredEvictable,
-    All,
-}
-
 #[derive(Debug)]
 pub struct Eviction {
     pub reach: Reach,
-    pub cpu: Option<CpuPressure>,
-    pub cpu_dry_run: bool,
+    pub rules: Rules,
     paused: bool,
+}
+
+/// Each rule that is on, and whether it is a dry run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    pub cpu: Option<(CpuPressure, bool)>,
+    pub numa: Option<(NumaPressure, bool)>,
+    pub memory: Option<(MemoryPressure, bool)>,
+}
+
+impl Rules {
+    /// Confines every rule to the pods declared evictable, and says whether that changed any.
+    pub fn narrow(&mut self) -> bool {
+        let cpu = self.cpu.iter_mut().map(|each| &mut each.0.victims);
+        let numa = self.numa.iter_mut().map(|each| &mut each.0.victims);
+        let all = cpu.chain(numa).chain(self.memory.iter_mut().map(|each| &mut each.0.victims));
+        let before: Vec<_> = all
+            .map(|victims| std::mem::replace(&mut victims.scope, Scope::DeclaredEvictable))
+            .collect();
+        before.contains(&Scope::All)
+    }
 }
 
 /// The nodes that an object is for.
@@ -126,13 +163,25 @@ impl Policy for Eviction {
         findings.ignore("spec.config", &spec.config.other);
         let config = spec.config.eviction_config.take().unwrap_or_default();
         findings.ignore("spec.config.evictionConfig", &config.other);
-        let cpu = config.cpu_system_pressure_eviction_config.and_then(|cpu| cpu.read(findings));
-        let cpu_dry_run = is_dry_run(&config.dry_run.unwrap_or_default(), CPU_PLUGIN);
+        let (cpu, memory) =
+            (config.cpu_system_pressure_eviction_config, config.memory_pressure_eviction_config);
+        let cpu_scope = cpu.as_ref().and_then(|cpu| cpu.eviction_workload_scope);
+        let memory_scope = memory.as_ref().and_then(|memory| memory.eviction_workload_scope);
+        let cpu = cpu.and_then(|cpu| cpu.read(victims::scope(cpu_scope, memory_scope), findings));
+        let memory =
+            memory.map(|memory| memory.read(victims::scope(memory_scope, cpu_scope), findings));
+        let ((numa, memory), dry_run) =
+            (memory.unwrap_or_default(), config.dry_run.unwrap_or_default());
+        let rules = Rules {
+            cpu: cpu.map(|rule| (rule, is_dry_run(&dry_run, CPU_PLUGIN))),
+            numa: numa.map(|rule| (rule, is_dry_run(&dry_run, NUMA_PLUGIN))),
+            memory: memory.map(|rule| (rule, is_dry_run(&dry_run, MEMORY_PLUGIN))),
+        };
         let paused = spec.paused == Some(true);
         if paused {
             findings.warn("spec.paused", "this version is not adopted until it is set to false");
         }
-        Some(Self { reach: Reach::read(spec, findings)?, cpu, cpu_dry_run, paused })
+        Some(Self { reach: Reach::read(spec, findings)?, rules, paused })
     }
 
     fn matches(&self, target: &Target) -> bool {
@@ -165,7 +214,7 @@ fn is_dry_run(entries: &[String], plugin: &str) -> bool {
 }
 
 impl CpuConfig {
-    fn read(self, findings: &mut Findings) -> Option<CpuPressure> {
+    fn read(self, scope: Scope, findings: &mut Findings) -> Option<CpuPressure> {
         let section = "spec.config.evictionConfig.cpuSystemPressureEvictionConfig";
         let at = |field: &str| format!("{section}.{field}");
         findings.ignore(section, &self.other);
@@ -180,22 +229,35 @@ impl CpuConfig {
             let problem = format!("{lower} is above the upper bound; write at most {upper}");
             findings.error(&at("usageLowerBoundRatio"), problem);
         }
+        let mut load = |field, value: Option<f64>| {
+            value
+                .map(|value| Share(findings.within(&at(field), value, 0.0..=100.0)))
+                .filter(|bound| bound.0 > 0.0)
+        };
+        let load_upper_bound = load("loadUpperBoundRatio", self.load_upper_bound_ratio);
+        let load_lower_bound = load("loadLowerBoundRatio", self.load_lower_bound_ratio);
         let window = self.metric_ring_size.unwrap_or(10);
         let window = findings.within(&at("metricRingSize"), window, 1..=1000);
         let cooldown = self.eviction_cool_down_time.as_deref().unwrap_or("300s");
         let cooldown = findings.duration(&at("evictionCoolDownTime"), cooldown)?;
-        let grace = self.grace_period.filter(|seconds| *seconds > 0).map(i64::unsigned_abs);
+        let choice = Choice {
+            scope,
+            grace_period: self.grace_period,
+            reclaimed_grace_period: None,
+            labels: self.ranking_labels,
+        };
+        let victims =
+            choice.read(&at("evictionRankingMetrics"), self.eviction_ranking_metrics, findings);
         (self.enable == Some(true) && upper > 0.0).then_some(CpuPressure {
             upper_bound: Share(upper),
             lower_bound: (lower > 0.0).then_some(Share(lower)),
+            load_upper_bound,
+            load_lower_bound,
+            shared_cores_only: self.check_cpu_manager == Some(true),
             window: window.try_into().ok()?,
             met: Share(met),
             cooldown,
-            grace: grace.map(Duration::from_secs),
-            scope: match self.eviction_workload_scope {
-                Some(WorkloadScope::DeclaredEvictable) => Scope::DeclaredEvictable,
-                Some(WorkloadScope::All) | None => Scope::All,
-            },
+            victims,
         })
     }
 }

@@ -5,10 +5,12 @@
 pub mod allow_list;
 pub mod colocation;
 pub mod eviction;
+mod memory;
 pub mod overcommit;
 pub mod overlay;
 pub mod scheduling;
 pub mod status;
+mod victims;
 mod volcano;
 mod volcano_json;
 

@@ -40,11 +40,13 @@ fn the_defaults_are_eight_of_ten_and_five_minutes() {
     let expected = CpuPressure {
         upper_bound: Share(0.8),
         lower_bound: None,
+        load_upper_bound: None,
+        load_lower_bound: None,
+        shared_cores_only: false,
         window: 10,
         met: Share(0.8),
         cooldown: Duration::from_secs(300),
-        grace: None,
-        scope: Scope::All,
+        victims: Victims::within(Scope::All),
     };
     assert_eq!(rule(&set_of(&[kcc(), aqc("a", 0, json!({}))])).unwrap().rule, expected);
 }
@@ -131,7 +133,7 @@ fn dry_run_and_an_observing_allow_list_observe() {
 fn a_scope_that_cannot_be_stored_is_the_narrow_one() {
     let mut set = set_of(&[kcc(), aqc("a", 0, json!({}))]);
     set.set_scope_storable(false);
-    assert_eq!(rule(&set).unwrap().rule.scope, Scope::DeclaredEvictable);
+    assert_eq!(rule(&set).unwrap().rule.victims.scope, Scope::DeclaredEvictable);
     assert_eq!(node(&set, &[]).notes[0].reason, NoteReason::ScopeNarrowed);
     assert_says(&report(&set, "a").warnings, "evictionWorkloadScope");
 }
@@ -150,4 +152,27 @@ fn bad_values_are_refused_by_field() {
         assert_says(&report(&set, "a").errors, &format!("EvictionConfig.{field}: "));
         assert_eq!(rule(&set), None);
     }
+}
+
+#[test]
+fn memory_rules_need_their_section_and_are_as_narrow_as_the_cpu_rule() {
+    let resolve = |config: Value| {
+        let policy = aqc("a", 0, json!({"config": {"evictionConfig": config}}));
+        node(&set_of(&[kcc(), policy]), &[]).policy
+    };
+    let absent = resolve(json!({}));
+    assert!(absent.numa_pressure.is_none() && absent.memory_pressure.is_none());
+
+    let policy = resolve(json!({
+        "dryRun": ["numa-memory-pressure-eviction-plugin"],
+        "cpuSystemPressureEvictionConfig": {"evictionWorkloadScope": "declaredEvictable"},
+        "memoryPressureEvictionConfig": {"systemFreeMemoryThresholdMinimum": "1Gi", "numaEvictionRankingMetrics": ["priority.pod"]},
+    }));
+    let (numa, memory) = (policy.numa_pressure.unwrap(), policy.memory_pressure.unwrap());
+    assert_eq!(
+        (numa.observe, numa.rule.cycles, numa.rule.victims.ranking),
+        (true, 12, vec![Rank::Priority])
+    );
+    assert_eq!((memory.observe, memory.rule.least_free.0), (false, 1 << 30));
+    assert_eq!(memory.rule.victims.scope, Scope::DeclaredEvictable);
 }

@@ -1,0 +1,112 @@
+//! `memoryPressureEvictionConfig` of an `AdminQoSConfiguration`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::victims::{Choice, WorkloadScope};
+use crate::{
+    policy::{
+        MemoryPressure, NumaPressure, Scope,
+        findings::{Findings, Other},
+    },
+    quantity,
+    units::Share,
+};
+
+const SECTION: &str = "spec.config.evictionConfig.memoryPressureEvictionConfig";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemoryConfig {
+    /// Evict from a NUMA node that stays under its low watermark. Default true.
+    enable_numa_level_eviction: Option<bool>,
+    /// Evict when the node as a whole is about to run out. Default true.
+    enable_system_level_eviction: Option<bool>,
+    /// How many cycles of 5 seconds in a row a NUMA node must be short. Default 12.
+    #[schemars(range(min = 1, max = 1000))]
+    numa_free_below_watermark_times_threshold: Option<u32>,
+    /// After how many of those cycles reclaimed_cores pods may already go. Default: no sooner.
+    #[schemars(range(min = 1, max = 1000))]
+    numa_free_below_watermark_times_reclaimed_threshold: Option<u32>,
+    /// The share of the NUMA node's memory that a victim must hold. Default 0.005.
+    #[schemars(range(min = 0, max = 1))]
+    numa_victim_minimum_utilization_threshold: Option<f64>,
+    /// The order of victims on a NUMA node. Default: QoS class, priority, memory there.
+    numa_eviction_ranking_metrics: Option<Vec<String>>,
+    /// The order of victims on the whole node. Default: QoS class, priority, memory.
+    system_eviction_ranking_metrics: Option<Vec<String>>,
+    /// Memory to keep available, such as 1Gi, if more than kubelet's eviction threshold.
+    #[schemars(with = "Option<k8s_openapi::apimachinery::pkg::util::intstr::IntOrString>")]
+    system_free_memory_threshold_minimum: Option<serde_json::Value>,
+    /// Seconds that a NUMA node's victim gets to stop. By default, and at 0 or less, its own period.
+    grace_period: Option<i64>,
+    /// The same for a reclaimed_cores pod. Default: gracePeriod.
+    reclaimed_grace_period: Option<i64>,
+    /// With declaredEvictable, only pods annotated katalyst.kubewharf.io/evictable=true.
+    pub eviction_workload_scope: Option<WorkloadScope>,
+    #[serde(flatten)]
+    other: Other,
+}
+
+impl MemoryConfig {
+    pub fn read(
+        self,
+        scope: Scope,
+        findings: &mut Findings,
+    ) -> (Option<NumaPressure>, Option<MemoryPressure>) {
+        let at = |field: &str| format!("{SECTION}.{field}");
+        findings.ignore(SECTION, &self.other);
+        let choice = Choice {
+            scope,
+            grace_period: self.grace_period,
+            reclaimed_grace_period: self.reclaimed_grace_period,
+            labels: None,
+        };
+        let mut numa = choice.read(
+            &at("numaEvictionRankingMetrics"),
+            self.numa_eviction_ranking_metrics,
+            findings,
+        );
+        if let Some(share) = self.numa_victim_minimum_utilization_threshold {
+            numa.least_share = Share(findings.within(
+                &at("numaVictimMinimumUtilizationThreshold"),
+                share,
+                0.0..=1.0,
+            ));
+        }
+        let cycles = self.numa_free_below_watermark_times_threshold.unwrap_or(12);
+        let cycles = findings.within(&at("numaFreeBelowWatermarkTimesThreshold"), cycles, 1..=1000);
+        let reclaimed_cycles =
+            self.numa_free_below_watermark_times_reclaimed_threshold.map(|cycles| {
+                findings.within(
+                    &at("numaFreeBelowWatermarkTimesReclaimedThreshold"),
+                    cycles,
+                    1..=1000,
+                )
+            });
+
+        let victims = choice.read(
+            &at("systemEvictionRankingMetrics"),
+            self.system_eviction_ranking_metrics,
+            findings,
+        );
+        let least_free =
+            self.system_free_memory_threshold_minimum.map(|amount| match amount.as_str() {
+                Some(text) => quantity::memory(text),
+                None => quantity::memory(&amount.to_string()),
+            });
+        let least_free = least_free.transpose().unwrap_or_else(|problem| {
+            findings.error(&at("systemFreeMemoryThresholdMinimum"), problem);
+            None
+        });
+        (
+            (self.enable_numa_level_eviction != Some(false)).then_some(NumaPressure {
+                cycles,
+                reclaimed_cycles,
+                victims: numa,
+            }),
+            (self.enable_system_level_eviction != Some(false))
+                .then_some(MemoryPressure { least_free: least_free.unwrap_or_default(), victims }),
+        )
+    }
+}

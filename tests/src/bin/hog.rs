@@ -1,0 +1,56 @@
+//! Takes memory, in the lab's guest only: `hog leak MIB_PER_SECOND` or `hog fill NUMA_NODE`.
+
+use std::{
+    env, fs,
+    hint::black_box,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail, ensure};
+use plimsoll::sense::numa_nodes;
+use xtask::lab::NODE;
+
+fn take(mib: usize) {
+    let mut block = vec![0u8; mib << 20];
+    block.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    black_box(block.leak());
+}
+
+fn leak(mib_per_second: u32) -> ! {
+    let mut due = Instant::now();
+    loop {
+        take(1);
+        due += Duration::from_secs(1) / mib_per_second;
+        sleep(due.saturating_duration_since(Instant::now()));
+    }
+}
+
+/// Once confined to the node, holds its free memory between its two watermarks.
+fn fill(id: u32) -> Result<()> {
+    while !fs::read_to_string("/proc/self/status")?.contains(&format!("Mems_allowed_list:\t{id}\n"))
+    {
+        sleep(Duration::from_millis(200));
+    }
+    loop {
+        let Some(node) = numa_nodes().into_iter().find(|node| node.id.0 == id) else {
+            bail!("there is no node {id}")
+        };
+        match node.free.0.saturating_sub((node.min.0 + node.low.0) / 2) >> 20 {
+            0 => sleep(Duration::from_millis(200)),
+            spare => take((spare as usize / 4).max(1)),
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    ensure!(
+        fs::read_to_string("/etc/hostname")?.trim() == NODE,
+        "this runs only in the lab's guest"
+    );
+    match env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [mode, rate] if mode == "leak" => leak(rate.parse::<u32>()?.max(1)),
+        [mode, node] if mode == "fill" => fill(node.parse()?),
+        _ => bail!("usage: hog leak MIB_PER_SECOND | hog fill NUMA_NODE"),
+    }
+}

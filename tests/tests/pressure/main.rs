@@ -1,0 +1,37 @@
+//! Pressure in the lab's guest, with real memory.
+
+mod leaks;
+mod memory;
+mod victims;
+
+use anyhow::Result;
+use plimsoll_tests::{Cluster, Workload};
+use serde_json::{Value, json};
+
+const AQC: &str = "aqc katalyst-config -n katalyst-system";
+
+/// The example policy, with these changes to its `evictionConfig`.
+fn govern(cluster: &Cluster, change: &Value) -> Result<()> {
+    cluster.apply_example("pressure-eviction.yaml")?;
+    cluster.patch(AQC, &json!({"spec": {"config": {"evictionConfig": change}}}))
+}
+
+/// A pod that runs the `hog` program from the guest's own disk.
+fn hog(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
+    let program = cluster.share(env!("CARGO_BIN_EXE_hog"))?;
+    Ok(Workload::new(name, &format!("exec chroot /host {program} {arguments}"))
+        .with("spec restartPolicy", "Never")
+        .with("spec volumes", json!([{"name": "host", "hostPath": {"path": "/"}}]))
+        .with("spec containers 0 volumeMounts", json!([{"name": "host", "mountPath": "/host"}])))
+}
+
+fn oom_kills(cluster: &Cluster) -> Result<u64> {
+    Ok(cluster.exec("awk '/^oom_kill / {print $2}' /proc/vmstat")?.trim().parse()?)
+}
+
+/// What the pods hold in anonymous memory, in MiB.
+fn pods_hold(cluster: &Cluster) -> Result<u64> {
+    let script =
+        format!("awk '/^anon / {{print $2}}' {}/../memory.stat", cluster.best_effort_dir());
+    Ok(cluster.exec(&script)?.trim().parse::<u64>()? >> 20)
+}
