@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use plimsoll::model::Node;
-use serde_json::Value;
+use serde_json::{Value, json};
 use xtask::lab::{Lab, NODE};
 
 use crate::Workload;
@@ -69,6 +69,13 @@ impl Cluster {
     pub fn apply_example(&self, file: &str) -> Result<()> {
         let folder = env::var_os(EXAMPLES).map_or(PathBuf::from("tests/examples"), PathBuf::from);
         self.kubectl(&["apply", "-f", &folder.join(file).to_string_lossy()]).map(drop)
+    }
+
+    /// Applies a cluster-scoped policy named `test`.
+    pub fn apply_policy(&self, api: &str, kind: &str, spec: &Value) -> Result<()> {
+        let policy =
+            json!({"apiVersion": api, "kind": kind, "metadata": {"name": "test"}, "spec": spec});
+        self.apply(&policy.to_string()).map(drop)
     }
 
     pub fn create(&self, workload: &Workload) -> Result<()> {

@@ -93,10 +93,11 @@ impl MemoryPressure {
                 let Some(stopped) = stopped_by_limits(middle, last) else { continue };
                 if (growth - stopped).max(0.0) >= room {
                     let [room, rate] = [room, growth / seconds].map(Bytes::from_f64);
-                    found = found.or(Some((
-                        format!("{room} is left {what}, and use grows by {rate} a second"),
-                        Short::Memory,
-                    )));
+                    let figures = match room {
+                        Bytes(0) => format!("no memory is left {what}"),
+                        _ => format!("{room} is left {what}, and use grows by {rate} a second"),
+                    };
+                    found = found.or(Some((figures, Short::Memory)));
                 }
             }
         }
@@ -136,7 +137,10 @@ fn rooms(
     let most = signal.pods_limit.map_or(real, |limit| limit.min(real));
     [
         ("for pods", most.as_f64() - signal.pods.as_f64()),
-        ("on the node", signal.available.as_f64() - threshold.max(rule.least_free).as_f64()),
+        (
+            "on the node above its threshold",
+            signal.available.as_f64() - threshold.max(rule.least_free).as_f64(),
+        ),
     ]
 }
 

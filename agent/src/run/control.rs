@@ -115,6 +115,7 @@ impl Control {
         let viewed = self.links.new_view().map(|view| self.adopt(view)).is_some();
         let news = self.sensor.news();
         let now = sense::now();
+        self.take_outcome(now);
         let ticking = now >= self.next_tick;
         if ticking {
             self.next_tick = now + TICK;
@@ -263,7 +264,8 @@ impl Control {
     fn save(&mut self) {
         let Some(view) = &self.view else { return };
         let State { policy, real, last_good, in_force, evicted } = &self.saved;
-        let same = (*in_force, evicted) == (self.enforcer.in_force, &self.reviewer.evicted)
+        let times = self.reviewer.eviction_times();
+        let same = (*in_force, evicted) == (self.enforcer.in_force, &times)
             && (policy, *real, last_good)
                 == (&self.policy, Some(view.node.real), &view.rules.last_good);
         if same {
@@ -274,7 +276,7 @@ impl Control {
             real: Some(view.node.real),
             last_good: view.rules.last_good.clone(),
             in_force: self.enforcer.in_force,
-            evicted: self.reviewer.evicted.clone(),
+            evicted: times,
         };
         if self.recorder.save(state.clone()) {
             self.saved = state;

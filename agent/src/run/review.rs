@@ -36,8 +36,9 @@ pub struct Reviewer {
     last: Option<(Moment, Option<Runtimes>)>,
     last_busy: Option<(Moment, Duration)>,
     pub decisions: Decisions,
-    pub evicted: BTreeMap<Cause, Timestamp>,
-    order_pending: bool,
+    evicted: BTreeMap<Cause, Timestamp>,
+    /// The order that has no outcome yet.
+    pending: Option<(Cause, Timestamp)>,
     /// The pods that have been told that their batch CPU is read as cores.
     told_of_units: BTreeSet<PodUid>,
 }
@@ -50,6 +51,11 @@ impl Reviewer {
             decider.evicted(*cause, Moment(sense::now().0.saturating_sub(ago)));
         }
         Self { decider, evicted, ..Self::default() }
+    }
+
+    /// When each cause last evicted. A pending order counts, in case the agent dies before its outcome.
+    pub fn eviction_times(&self) -> BTreeMap<Cause, Timestamp> {
+        self.evicted.clone().into_iter().chain(self.pending).collect()
     }
 
     pub fn is_due(&self, now: Moment) -> bool {
@@ -89,7 +95,6 @@ impl Control {
 
     /// Absent while the pods are unknown.
     fn snapshot(&mut self, usage: Usage, now: Moment) -> Option<(Arc<View>, Snapshot)> {
-        self.take_outcome(now);
         let view = self.view.clone().filter(|view| view.pods != PodList::Unknown)?;
         let watches_numa =
             self.policy.numa_pressure.is_some() || self.reviewer.decider.needs_pod_memory();
@@ -187,8 +192,9 @@ impl Control {
 
     fn order(&mut self, order: EvictionOrder, now: Moment) {
         if !self.options.standalone {
-            self.reviewer.order_pending =
-                self.reviewer.order_pending || self.links.orders.try_send(order).is_ok();
+            let asked = (order.cause, Timestamp::now());
+            let send = || self.links.orders.try_send(order).ok().map(|()| asked);
+            self.reviewer.pending = self.reviewer.pending.or_else(send);
         } else if let Some(Candidate { pod, used, .. }) = order.candidates.first() {
             let message = format!(
                 "with no cluster, {} stays, which uses {used}: {}",
@@ -200,9 +206,9 @@ impl Control {
         }
     }
 
-    fn take_outcome(&mut self, now: Moment) {
+    pub(super) fn take_outcome(&mut self, now: Moment) {
         let Ok(outcome) = self.links.outcomes.try_recv() else { return };
-        self.reviewer.order_pending = false;
+        self.reviewer.pending = None;
         if let Some(cause) = outcome {
             self.reviewer.decider.evicted(cause, now);
             self.reviewer.evicted.insert(cause, Timestamp::now());

@@ -5,9 +5,8 @@ mod idle_class;
 
 use anyhow::Result;
 use plimsoll_tests::Cluster;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 fn colocate(cluster: &Cluster, spec: &Value) -> Result<()> {
-    let policy = json!({"apiVersion": "plimsoll.dev/v1alpha1", "kind": "ColocationPolicy", "metadata": {"name": "test"}, "spec": spec});
-    cluster.apply(&policy.to_string()).map(drop)
+    cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", spec)
 }

@@ -11,9 +11,12 @@ use crate::{govern, hog, oom_kills, pods_hold};
 
 /// How often each case runs. The default is 5.
 const RUNS: &str = "PLIMSOLL_TEST_RUNS";
-const RATES_MIB: [u32; 2] = [15, 40];
-/// What the bystander leaves of allocatable. It is the larger pod, as the kernel's choice often is.
+const RATES_MIB: [u32; 2] = [20, 40];
+/// About what the bystander leaves free.
 const ROOM_MIB: u64 = 500;
+/// The leaker passes its request and the bystander stays under its own, so that kubelet and the
+/// kernel choose the right pod too.
+const LEAKER_REQUEST_MIB: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Guard {
@@ -30,12 +33,18 @@ fn placed(pod: Workload, request_mib: u64) -> Workload {
         .with("spec restartPolicy", "Never")
 }
 
+/// It requests the whole real allocatable, so the leaker fits only the amplified one.
+fn start_bystander(cluster: &Cluster, held_mib: u64) -> Result<()> {
+    let request = cluster.node()?.real.allocatable.memory.0 >> 20;
+    cluster.start(&[placed(Workload::holding("bystander", held_mib), request)])?;
+    cluster.until("the bystander's memory", || Ok(pods_hold(cluster)? >= held_mib))
+}
+
 /// The OOM kills, and whether the bystander was lost.
 fn leak_once(cluster: &Cluster, leaker: &Workload, held_mib: u64) -> Result<(u64, bool)> {
     if !cluster.is_running("bystander")? {
         cluster.run("delete pod bystander -n default --ignore-not-found")?;
-        cluster.start(&[placed(Workload::holding("bystander", held_mib), held_mib)])?;
-        cluster.until("the bystander's memory", || Ok(pods_hold(cluster)? >= held_mib))?;
+        start_bystander(cluster, held_mib)?;
     }
     let kills = oom_kills(cluster)?;
     cluster.create(leaker)?;
@@ -51,10 +60,10 @@ fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
     let runs = env::var(RUNS).map_or(Ok(5), |runs| runs.parse())?;
     let spec =
         json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"memory": 2}});
-    let (api, kind) = ("overcommit.katalyst.kubewharf.io/v1alpha1", "NodeOvercommitConfig");
-    cluster.apply(
-        &json!({"apiVersion": api, "kind": kind, "metadata": {"name": "test"}, "spec": spec})
-            .to_string(),
+    cluster.apply_policy(
+        "overcommit.katalyst.kubewharf.io/v1alpha1",
+        "NodeOvercommitConfig",
+        &spec,
     )?;
     cluster.until_node("amplified memory", |node| {
         let real = node.real;
@@ -65,8 +74,7 @@ fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
     let held = (cluster.node()?.real.allocatable.memory.0 >> 20)
         - ROOM_MIB
         - if reserved_mib == 0 { 400 } else { 100 };
-    cluster.start(&[placed(Workload::holding("bystander", held), held)])?;
-    cluster.until("the bystander's memory", || Ok(pods_hold(cluster)? >= held))?;
+    start_bystander(cluster, held)?;
 
     for guard in [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone] {
         let (numa, system) = (guard != Guard::KubeletAlone, guard == Guard::Plimsoll);
@@ -76,7 +84,10 @@ fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
             &json!({"memoryPressureEvictionConfig": memory, "cpuSystemPressureEvictionConfig": null}),
         )?;
         for rate in RATES_MIB {
-            let leaker = placed(hog(cluster, "leaker", &format!("leak {rate}"))?.evictable(), held);
+            let leaker = placed(
+                hog(cluster, "leaker", &format!("leak {rate}"))?.evictable(),
+                LEAKER_REQUEST_MIB,
+            );
             let outcomes: Vec<_> =
                 (0..runs).map(|_| leak_once(cluster, &leaker, held)).collect::<Result<_>>()?;
             let kills: u64 = outcomes.iter().map(|outcome| outcome.0).sum();

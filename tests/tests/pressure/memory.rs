@@ -50,37 +50,60 @@ fn the_pod_that_fills_a_numa_node_goes_and_a_bigger_one_on_the_other_stays() -> 
     Ok(())
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn streaming_thrashing_and_a_full_best_effort_budget_evict_nothing() -> Result<()> {
-    let cluster = Cluster::clean()?;
-    cluster.apply_example("volcano-agent-configuration.yaml")?;
-    govern(&cluster, &json!({}))?;
-    // Reading a hole fills the page cache as any other data does. The node has 3 GiB.
-    let read =
-        |size| format!("truncate -s {size} /hole; while cat /hole > /dev/null; do echo read; done");
-    let volume = |pod: Workload| pod.evictable().with("spec restartPolicy", "Never");
-    let thrasher =
-        Workload::new("thrasher", &read("200M")).limit("memory", "64Mi").limit("cpu", "300m");
-    let pods = [
-        Workload::new("streamer", &read("6G")),
-        thrasher,
-        Workload::spinning("offline", 1),
-        Workload::holding("bait", 100),
-    ];
-    cluster.start(&pods.clone().map(volume))?;
-    cluster.until("the whole file to be read", || {
-        Ok(cluster.run("logs streamer -n default")?.contains("read"))
-    })?;
-    cluster.throughout(30, "no taint", || Ok(cluster.node()?.taints.is_empty()))?;
-
-    ensure!(
-        cluster.metric("plimsoll_pod_limit_stall_seconds_total", &[("pod", "thrasher")])? > 0.0
-    );
-    ensure!(cluster.metric("plimsoll_kswapd_wakeups_total", &[])? > 0.0);
-    ensure!(cluster.events("Taint")?.is_empty() && cluster.events("Evict")?.is_empty());
-    for pod in &pods {
+fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
+    let events = [cluster.events("Taint")?, cluster.events("Evict")?].concat();
+    ensure!(events.is_empty(), "{events:?}");
+    for pod in pods {
         ensure!(cluster.is_running(pod.name())?, "{} is gone", pod.name());
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn streaming_a_file_and_thrashing_at_a_limit_evict_nothing() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    govern(&cluster, &json!({"cpuSystemPressureEvictionConfig": null}))?;
+    let woken = cluster.metric("plimsoll_kswapd_wakeups_total", &[])?;
+    // Reading a hole fills the page cache as any other data does. The node has 3 GiB.
+    let read = |size| {
+        format!("truncate -s {size} /hole; while dd if=/hole of=/dev/null bs=1M; do :; done")
+    };
+    let pods = [
+        Workload::new("streamer", &read("6G")),
+        Workload::new("thrasher", &read("200M")).limit("memory", "64Mi").limit("cpu", "300m"),
+        Workload::holding("bait", 100),
+    ]
+    .map(|pod| pod.evictable().with("spec restartPolicy", "Never"));
+    cluster.start(&pods)?;
+    cluster.until("the whole file to be read", || {
+        Ok(cluster.run("logs streamer -n default")?.contains("6144+0 records out"))
+    })?;
+    // Longer than the NUMA rule needs, with the cache full.
+    cluster.throughout(65, "no taint", || Ok(cluster.node()?.taints.is_empty()))?;
+
+    let stalled =
+        cluster.metric("plimsoll_pod_limit_stall_seconds_total", &[("pod", "thrasher")])?;
+    ensure!(stalled > 0.0 && cluster.metric("plimsoll_kswapd_wakeups_total", &[])? > woken);
+    nothing_happened(&cluster, &pods)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn best_effort_pods_that_fill_their_budget_evict_nothing() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    // Every wait is long in an emulated guest, so the guard would leave no budget to fill.
+    let spec = json!({"cpu": {"thresholdPercent": 95, "latencyGuard": {"enabled": false}}});
+    cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &spec)?;
+    let pods = [
+        Workload::spinning("offline", 2).evictable(),
+        Workload::idle("online").request("cpu", "10m").evictable(),
+    ];
+    cluster.start(&pods)?;
+    govern(&cluster, &json!({}))?;
+    cluster.until("a full node", || {
+        Ok(cluster.metric("plimsoll_cpu_usage_cores", &[("class", "besteffort")])? > 1.5)
+    })?;
+    cluster.throughout(60, "no taint", || Ok(cluster.node()?.taints.is_empty()))?;
+    nothing_happened(&cluster, &pods)
 }
