@@ -4,6 +4,7 @@
 //! The library serves the `plimsoll` binary and its tests; the command line is the interface.
 
 pub mod act;
+mod attempts;
 pub mod cgroup;
 pub mod cli;
 mod cluster;
@@ -13,10 +14,14 @@ mod exposition;
 mod http;
 pub mod model;
 mod names;
+mod plan;
 pub mod policy;
+pub mod prometheus;
 pub mod quantity;
+mod replay;
 mod run;
 pub mod sense;
+mod sheet;
 mod signals;
 mod store;
 pub mod units;

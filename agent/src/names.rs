@@ -18,6 +18,13 @@ pub const BATCH_OWNER: &str = "plimsoll.dev/batch";
 pub const BATCH: PerResource<&str> =
     PerResource { cpu: "kubernetes.io/batch-cpu", memory: "kubernetes.io/batch-memory" };
 
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+
 /// The two maps of a Node's status that amplification changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -52,6 +59,10 @@ pub fn static_ratio(resource: Resource) -> String {
 
 pub fn realtime_ratio(resource: Resource) -> String {
     format!("{KATALYST}/realtime_{resource}_overcommit_ratio")
+}
+
+pub fn predicted_ratio(resource: Resource) -> String {
+    format!("{KATALYST}/predict_{resource}_overcommit_ratio")
 }
 
 /// The annotation that holds the real allocatable for which the amplified values were computed.

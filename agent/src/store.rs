@@ -11,21 +11,22 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
 
 use crate::{
-    decide::{Cause, Note},
+    decide::{Cause, History, Note},
     model::Size,
     policy::{NodePolicy, Source},
 };
 
 const VERSION: u32 = 1;
 const STATE: &str = "state.json";
+const HISTORY: &str = "history.json";
 /// The older half of the journal, then the newer.
 const JOURNAL: [&str; 2] = ["journal.1.jsonl", "journal.jsonl"];
 const JOURNAL_HALF_BYTES: u64 = 512 << 10;
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -66,14 +67,30 @@ impl Entry {
 pub struct Store(pub PathBuf);
 
 impl Store {
-    /// A file that cannot be used is set aside, and the agent starts afresh.
     pub fn load(&self) -> State {
-        let path = self.0.join(STATE);
+        self.load_file(STATE)
+    }
+
+    pub fn save(&self, state: &State) -> Result<()> {
+        self.replace_file(STATE, state)
+    }
+
+    pub fn load_history(&self) -> History {
+        self.load_file(HISTORY)
+    }
+
+    pub fn save_history(&self, history: &History) -> Result<()> {
+        self.replace_file(HISTORY, history)
+    }
+
+    /// A file that cannot be used is set aside, and the agent starts afresh.
+    fn load_file<T: Default + DeserializeOwned>(&self, name: &str) -> T {
+        let path = self.0.join(name);
         if !path.exists() {
-            return State::default();
+            return T::default();
         }
-        let parse = || -> Result<State> {
-            let file: Versioned<State> = serde_json::from_slice(&read(&path)?)?;
+        let parse = || -> Result<T> {
+            let file: Versioned<T> = serde_json::from_slice(&read(&path)?)?;
             ensure!(
                 file.version == VERSION,
                 "it has version {}, from a newer release",
@@ -85,13 +102,13 @@ impl Store {
             let aside = path.with_extension("json.damaged");
             let fate = if fs::rename(&path, &aside).is_ok() { "set aside" } else { "ignored" };
             warn!("{} is {fate}: {error}", path.display());
-            State::default()
+            T::default()
         })
     }
 
     /// Replaces the file in one step.
-    pub fn save(&self, state: &State) -> Result<()> {
-        let (path, draft) = (self.0.join(STATE), self.0.join("state.json.new"));
+    fn replace_file(&self, name: &str, state: &impl Serialize) -> Result<()> {
+        let (path, draft) = (self.0.join(name), self.0.join(format!("{name}.new")));
         let write = || -> Result<()> {
             fs::create_dir_all(&self.0)?;
             let mut file = File::create(&draft)?;
@@ -144,8 +161,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        decide::Action,
+        decide::{Action, Slot},
         policy::{Scope, Victims},
+        units::Resource,
     };
 
     fn store() -> (tempfile::TempDir, Store) {
@@ -182,11 +200,28 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_state_is_set_aside() {
+    fn history_version_1_opens_whole() {
         let (folder, store) = store();
-        fs::write(folder.path().join(STATE), "{\"version\":1,\"sta").unwrap();
-        assert_eq!(store.load(), State::default());
-        assert!(folder.path().join("state.json.damaged").exists());
+        let history = r#"{"version":1,"state":[[{"namespace":"a","kind":"Job","name":"b"},
+            {"cpu":{"2":[0,251]},"memory":{"2":[1,65]}}]]}"#;
+        fs::write(folder.path().join(HISTORY), history).unwrap();
+        let (history, workload) = (store.load_history(), "a/Job/b".parse().unwrap());
+        let at = |slot| Resource::ALL.map(|each| history.at(&workload, each, Slot(slot)));
+        assert_eq!([at(576), at(577)], [[None, Some(0.0)], [Some(250.0), Some(67_108_864.0)]]);
+        store.save_history(&history).unwrap();
+        assert_eq!(store.load_history(), history);
+    }
+
+    #[test]
+    fn a_damaged_file_is_set_aside() {
+        let (folder, store) = store();
+        for name in [STATE, HISTORY] {
+            fs::write(folder.path().join(name), "{\"version\":1,\"sta").unwrap();
+        }
+        assert_eq!((store.load(), store.load_history()), Default::default());
+        for name in ["state.json.damaged", "history.json.damaged"] {
+            assert!(folder.path().join(name).exists());
+        }
     }
 
     #[test]

@@ -84,6 +84,12 @@ impl fmt::Display for Millicores {
     }
 }
 
+impl Bytes {
+    pub fn gib(self) -> f64 {
+        self.as_f64() / f64::from(1 << 30)
+    }
+}
+
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}Mi", self.0 >> 20)

@@ -1,4 +1,4 @@
-//! `validate` and `explain` on files, as a user runs them.
+//! The commands that work on files, as a user runs them.
 
 use std::{
     io::Write,
@@ -117,5 +117,95 @@ fn the_examples_are_valid_and_bad_usage_exits_2() -> Result<()> {
     ] {
         assert_eq!(plimsoll(arguments, NODE)?.0, 2);
     }
+    Ok(())
+}
+
+/// Two workloads that take turns, so that their sum is always 1000m, until a rise at step 500.
+fn trace(steps: usize) -> String {
+    let rows = (0..steps).map(|step| {
+        let (busy, rise) = (step % 2 * 600, if step >= 500 { 400 } else { 0 });
+        format!(
+            "a,{step},1000,{},1024,500\nb,{step},1000,{},1024,500\n",
+            200 + busy,
+            800 - busy + rise
+        )
+    });
+    "workload,step,cpu_request_m,cpu_usage_m,mem_request_mib,mem_usage_mib\n".to_owned()
+        + &rows.collect::<String>()
+}
+
+#[test]
+fn replay_predicts_after_a_day_from_the_past_alone() -> Result<()> {
+    let replay = |steps, more: &[&str]| {
+        anyhow::Ok(plimsoll(&[&["replay", "--trace", "-"], more].concat(), &trace(steps))?.1)
+    };
+    let (short, long) = (replay(400, &["-o", "csv"])?, replay(600, &["-o", "csv"])?);
+    assert!(long.starts_with(&short), "{short}");
+    let rows: Vec<_> = long.lines().collect();
+    assert_eq!(rows[0], "step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio");
+    assert_eq!(rows[288..=289], ["287,,,1.600,1.800", "288,1000,1100,1.600,1.676"]);
+    assert_eq!(rows.len(), 601);
+
+    let chart = tempfile::NamedTempFile::new()?;
+    let summary = replay(600, &["--svg", &chart.path().to_string_lossy(), "-f", EXAMPLES])?;
+    assert!(summary.contains("of 24 predictions, the next day's peak passed 100%"), "{summary}");
+    assert_eq!(std::fs::read_to_string(&chart)?.matches("fill='none'").count(), 8);
+    Ok(())
+}
+
+#[test]
+fn plan_allocatable_labels_an_estimate_and_asks_for_the_pod_limit() -> Result<()> {
+    let plan = |more: &[&str]| {
+        plimsoll(&[&["plan", "allocatable", "--cpu", "2", "--memory", "7Gi"], more].concat(), "")
+    };
+    let exact = plan(&["--profile", "aks-legacy", "--capacity-memory", "7113660Ki", "-o", "json"])?;
+    let exact: Value = serde_json::from_str(&exact.1)?;
+    assert_eq!(
+        json!([exact["cpuMillis"], exact["memoryBytes"], exact["estimated"]]),
+        json!([1900, 4_668_348_u64 << 10, false])
+    );
+    assert!(plan(&["--profile", "gke"])?.1.contains("is an estimate"));
+    assert_eq!([plan(&["--profile", "eks"])?.0, plan(&["--profile", "aks-1.29"])?.0], [2, 2]);
+    Ok(())
+}
+
+#[test]
+fn plan_types_reports_a_conflict_and_fails_only_for_a_bad_overlay() -> Result<()> {
+    let (folder, catalog) = (format!("{EXAMPLES}/plan"), format!("{EXAMPLES}/plan/catalog.csv"));
+    let plan = |price: &str| {
+        let overlay = format!(
+            "{{apiVersion: karpenter.sh/v1alpha1, kind: NodeOverlay, metadata: {{name: a}}, spec: {{weight: 10, requirements: [], price: {price}}}}}"
+        );
+        plimsoll(
+            &[
+                "plan",
+                "types",
+                "--catalog",
+                &catalog,
+                "-f",
+                &folder,
+                "-f",
+                EXAMPLES,
+                "-f",
+                "-",
+                "-o",
+                "json",
+            ],
+            &overlay,
+        )
+    };
+    let (code, text) = plan("1.5")?;
+    let result: Value = serde_json::from_str(&text)?;
+    assert_eq!((code, &result["overlays"][0]["reason"]), (0, &json!("Conflict")));
+    let best = &result["offerings"][0];
+    assert_eq!(
+        json!([best["pricedBy"], best["capacity"]]),
+        json!(["m6i-commitment", {"example.com/fuse": "4"}])
+    );
+    let (code, text) = plan("free")?;
+    assert!(
+        code == 1 && text.contains("error: standard input: NodeOverlay a: spec.price"),
+        "{text}"
+    );
     Ok(())
 }

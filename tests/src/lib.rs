@@ -2,7 +2,9 @@
 
 mod cluster;
 mod guest;
+mod prometheus;
 mod workload;
 
 pub use cluster::{Cluster, POOL_LABEL};
+pub use prometheus::{PrometheusServer, backfill};
 pub use workload::Workload;

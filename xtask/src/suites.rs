@@ -23,6 +23,8 @@ pub enum Stage {
     Lint,
     /// The tests that need neither root nor a cluster.
     Unit,
+    /// The tests against a real Prometheus.
+    Monitoring,
     /// The tests against the host's kernel. Needs root.
     Kernel,
     /// The tests against the lab, on each cgroup driver. Needs root.
@@ -37,6 +39,9 @@ pub fn run(stages: &[Stage]) -> Result<()> {
         match stage {
             Stage::Lint => lint(),
             Stage::Unit => cargo(&["build"]).run().and_then(|()| cargo(&["test"]).run()),
+            Stage::Monitoring => {
+                tools::require(&tools::PROMETHEUS).and_then(|()| ignored_tests("monitoring", None))
+            }
             Stage::Kernel => kernel(),
             Stage::Cluster => LABS.into_iter().try_for_each(cluster),
         }?;

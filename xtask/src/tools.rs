@@ -13,6 +13,8 @@ use crate::run::Run;
 /// A program, and the Debian package that has it.
 pub(crate) type Tool<'a> = (&'a str, &'a str);
 
+pub(crate) const PROMETHEUS: [Tool; 2] = [("prometheus", "prometheus"), ("promtool", "prometheus")];
+
 /// Installs the packages of those `tools` that are missing.
 pub(crate) fn require(tools: &[Tool]) -> Result<()> {
     let missing: Vec<_> = tools

@@ -84,14 +84,21 @@ fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Opt
             ));
         }
         let workings = amplified.map(|amplified| &amplified.workings);
-        let dynamic = workings.filter(|workings| workings.realtime[each].is_some());
+        let informed = workings.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
         notes.extend([
             (
                 names::computed_for(each),
                 workings.map(|it| it.real.quantity(Field::Allocatable, each)),
             ),
             (names::static_ratio(each), workings.map(|it| it.static_ratio[each].0.to_string())),
-            (names::realtime_ratio(each), dynamic.map(|it| it.ratio[each].to_string())),
+            (
+                names::realtime_ratio(each),
+                workings.and_then(|it| it.realtime_ratio(each)).map(|it| it.to_string()),
+            ),
+            (
+                names::predicted_ratio(each),
+                informed.and_then(|it| it.predicted_ratio(each)).map(|it| it.to_string()),
+            ),
         ]);
     }
     notes

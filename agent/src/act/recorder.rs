@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use crate::{
-    decide::{Action, Note},
+    decide::{Action, History, Note},
     model::Pod,
     store::{Entry, State, Store},
 };
@@ -28,6 +28,7 @@ pub enum Topic {
 enum Job {
     Append(Entry),
     Save(Box<State>),
+    SaveHistory(History),
     Flush(mpsc::Sender<()>),
 }
 
@@ -65,6 +66,12 @@ impl Recorder {
         self.disk.try_send(Job::Save(Box::new(state))).is_ok()
     }
 
+    pub fn save_history(&self, history: &History) {
+        if !history.is_empty() {
+            let _ = self.disk.try_send(Job::SaveHistory(history.clone()));
+        }
+    }
+
     /// Waits a moment for the disk to catch up.
     pub fn flush(&self) {
         let (done, outcome) = mpsc::channel();
@@ -82,6 +89,7 @@ fn write(store: &Store, jobs: mpsc::Receiver<Job>) {
         let outcome = match job {
             Job::Append(entry) => store.append(&entry),
             Job::Save(state) => store.save(&state),
+            Job::SaveHistory(history) => store.save_history(&history),
             Job::Flush(done) => done.send(()).map_err(Into::into),
         };
         if let Some(error) = outcome.as_ref().err().filter(|_| !failing) {

@@ -2,7 +2,10 @@
 
 mod brakes;
 mod explain;
+mod input;
 mod output;
+mod plan;
+mod replay;
 mod validate;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
@@ -34,6 +37,11 @@ enum Command {
     Validate(validate::Options),
     /// Show why a node has its figures
     Explain(Box<explain::Options>),
+    /// Run the decision code over a trace of use
+    Replay(Box<replay::Options>),
+    /// Work out allocatable, effective prices and node counts
+    #[command(subcommand)]
+    Plan(plan::Command),
     /// Stop evictions, clear Plimsoll's taints and hold the amplified size
     Pause(brakes::Options),
     /// Go on after a pause
@@ -69,6 +77,8 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Controller(options) => controller::run(*options).await.map(done),
         Command::Validate(options) => validate::run(options).await,
         Command::Explain(options) => explain::run(*options).await,
+        Command::Replay(options) => replay::run(*options),
+        Command::Plan(command) => plan::run(command).await,
         Command::Pause(options) => brakes::run(options, true).await,
         Command::Resume(options) => brakes::run(options, false).await,
         Command::Crds { out } => policy::crds::write(&out).map(done),

@@ -5,6 +5,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
+/// A longer cell pushes its own row out, and not all the others.
+const MAX_COLUMN_WIDTH: usize = 70;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     #[default]
@@ -20,17 +23,45 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints `result` as JSON, or else `lines`. A reader that has left is no error.
+    /// Prints `result` as JSON, or else `lines`.
     pub fn print(self, result: &impl Serialize, lines: &[String]) -> Result<()> {
-        let text = match self.output {
-            Format::Json => serde_json::to_string_pretty(result)? + "\n",
-            Format::Text => lines.iter().map(|line| printable(line) + "\n").collect(),
-        };
-        match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
+        match self.output {
+            Format::Json => Self::print_json(result),
+            Format::Text => Self::print_lines(lines),
         }
     }
+
+    pub fn print_json(result: &impl Serialize) -> Result<()> {
+        write(&(serde_json::to_string_pretty(result)? + "\n"))
+    }
+
+    pub fn print_lines(lines: &[String]) -> Result<()> {
+        write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+    }
+}
+
+/// A reader that has left is no error.
+pub fn write(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Lines with aligned columns.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let header = header.iter().map(ToString::to_string).collect();
+    let rows: Vec<Vec<_>> = [header].into_iter().chain(rows).collect();
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| Some(printable(row.get(column)?).chars().count())).max()
+    };
+    let widths: Vec<_> = (0..).map_while(width).map(|width| width.min(MAX_COLUMN_WIDTH)).collect();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}  ", printable(cell)));
+        cells.collect::<String>().trim_end().into()
+    };
+    rows.iter().map(line).collect()
 }
 
 /// Names come from users, and must not drive the terminal.

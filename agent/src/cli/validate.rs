@@ -5,10 +5,10 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::output::Output;
+use super::{input, output::Output};
 use crate::{
     cluster::{self, Policies},
-    policy::{PolicySet, Settings, files},
+    policy::{Overlay, PolicySet, Settings, files},
 };
 
 #[derive(clap::Args)]
@@ -24,15 +24,18 @@ pub struct Options {
 
 pub async fn run(options: Options) -> Result<ExitCode> {
     let mut passed_over = Vec::new();
-    let reports = if options.files.is_empty() {
-        Policies::read(&cluster::connect().await?, options.settings).await?.reports()
+    let (reports, overlays) = if options.files.is_empty() {
+        let client = cluster::connect().await?;
+        let overlays =
+            Overlay::among(&cluster::documents(&client, &Overlay::api_resource()).await?);
+        (Policies::read(&client, options.settings).await?.reports(), overlays)
     } else {
         let documents = files::read(&options.files)?;
         ensure!(!documents.is_empty(), "the files hold no objects; give -f a file with a policy");
         let mut set = PolicySet::new(options.settings);
         set.load(&documents);
         passed_over.extend(documents.iter().filter_map(|document| document.passed_over()));
-        set.reports()
+        (set.reports(), Overlay::among(&documents))
     };
 
     let mut lines = Vec::new();
@@ -44,10 +47,21 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         lines.extend(errors.iter().map(|error| format!("error: {error}")));
         lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     }
+    for Overlay { name, not_acted_on, .. } in
+        overlays.iter().filter(|overlay| overlay.errors.is_empty())
+    {
+        lines.push(format!("valid: {} {name}", Overlay::KIND));
+        lines.extend(
+            not_acted_on
+                .iter()
+                .map(|path| format!("warning: {} {name}: not acted on: {path}", Overlay::KIND)),
+        );
+    }
     let (misspelt, skipped): (Vec<_>, Vec<_>) =
         passed_over.into_iter().partition(|each| each.is_error);
-    let [errors, skipped] =
+    let [mut errors, skipped] =
         [misspelt, skipped].map(|all| all.into_iter().map(|each| each.message).collect::<Vec<_>>());
+    errors.extend(overlays.iter().flat_map(input::overlay_errors));
     lines.extend(errors.iter().map(|error| format!("error: {error}")));
     lines.extend(skipped.iter().map(|message| format!("skipped: {message}")));
     if lines.is_empty() {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use kube::{Client, Config, runtime::watcher};
 pub use mirror::{Mirror, mirror};
 pub use policies::{Policies, crd_stores};
-pub use queries::{ask_agent, is_ready, pods, snapshot};
+pub use queries::{ask_agent, ask_controller, document, documents, is_ready, pods, snapshot};
 
 /// Where Plimsoll is installed by default.
 pub const NAMESPACE: &str = "plimsoll-system";

@@ -135,17 +135,13 @@ fn slim(kind: Kind, mut object: DynamicObject, with_status: bool) -> Option<Valu
     {
         return None;
     }
-    object.metadata.managed_fields = None;
+
     object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
     if !with_status {
         object.metadata.resource_version = None;
         object.data.as_object_mut()?.remove("status");
     }
-    let mut value = serde_json::to_value(object).ok()?;
-    // The items of a list of built-in objects do not say what they are.
-    let resource = kind.api_resource();
-    (value["apiVersion"], value["kind"]) = (resource.api_version.into(), resource.kind.into());
-    Some(value)
+    Some(super::document(&kind.api_resource(), object)?.value)
 }
 
 fn has_key(value: &Value, key: &str) -> bool {

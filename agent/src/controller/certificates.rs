@@ -33,7 +33,8 @@ use tokio_rustls::{
     },
 };
 
-use super::{Attempts, PASS};
+use super::PASS;
+use crate::attempts::Attempts;
 use crate::cluster::{self, Mirror, mirror};
 
 /// The name of the Secret, the Service and the webhook's configuration.

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tracing::info;
 
-use super::Attempts;
+use crate::attempts::Attempts;
 
 const NAME: &str = "plimsoll-controller";
 const DURATION: Duration = Duration::from_secs(30);

@@ -2,29 +2,36 @@
 //!
 //! Every replica serves the webhook. Only the leader writes anything else.
 
+mod archive;
 mod certificates;
 mod lease;
 mod orphans;
+mod overlays;
+mod rival;
 mod status;
 mod verdicts;
 mod webhook;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use ::prometheus::Registry;
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, runtime::watcher::Config};
-use prometheus::Registry;
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
-use self::{certificates::Certificates, lease::Election, orphans::Orphans, status::StatusWriter};
+use self::{
+    archive::Archive, certificates::Certificates, lease::Election, orphans::Orphans,
+    status::StatusWriter,
+};
 use crate::{
     cluster::{self, Mirror, mirror},
     exposition::Page,
     http,
     model::Node,
     policy::Settings,
+    prometheus::{self, Prometheus},
     signals,
 };
 
@@ -48,6 +55,11 @@ pub struct Options {
     /// How long a node may be without a ready agent before it is lowered to its restart floor
     #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = crate::cli::duration)]
     dead_agent_after: Duration,
+    /// Set Ready on NodeOverlays, for a cluster without Karpenter
+    #[arg(long)]
+    overlay_status: bool,
+    #[command(flatten)]
+    prometheus: prometheus::Options,
     #[command(flatten)]
     settings: Settings,
 }
@@ -73,6 +85,9 @@ pub async fn run(options: Options) -> Result<()> {
         Orphans::new(&client, &options.namespace, nodes.clone(), options.dead_agent_after);
     tokio::spawn(statuses.run(leading.clone(), matched));
     tokio::spawn(orphans.run(leading.clone()));
+    if options.overlay_status {
+        tokio::spawn(overlays::run(client.clone(), nodes.clone(), leading.clone()));
+    }
     tokio::spawn(certificates.clone().run());
     tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
     tokio::spawn(webhook::serve(
@@ -80,6 +95,12 @@ pub async fn run(options: Options) -> Result<()> {
         certificates.clone(),
         webhook::Counters::register(&registry)?,
     ));
+
+    let archive = Prometheus::new(&options.prometheus)?.map(|prometheus| {
+        let archive = Archive::default();
+        tokio::spawn(archive.clone().run(prometheus));
+        archive
+    });
 
     info!("listening on {}", pages.local_addr()?);
     tokio::spawn(http::serve_pages(pages, move |path| match path {
@@ -99,7 +120,7 @@ pub async fn run(options: Options) -> Result<()> {
             );
             Some(page.response())
         }
-        _ => None,
+        _ => Some(archive.as_ref()?.page(path.strip_prefix("/history/")?)),
     }));
 
     tokio::select! {
@@ -119,27 +140,4 @@ fn watch_nodes(client: &Client) -> Mirror<Node> {
     // Without its version, a heartbeat changes nothing of a Node.
     let keep = |node: api::Node| Some(Node { version: String::new(), ..Node::from_api(&node)? });
     mirror(Api::all(client.clone()), Config::default(), keep)
-}
-
-/// Bounds a job's requests, and logs its failure unless that repeats the last one.
-#[derive(Default)]
-struct Attempts {
-    last_failure: String,
-}
-
-impl Attempts {
-    const TIMEOUT: Duration = Duration::from_secs(30);
-
-    async fn attempt(&mut self, what: &str, job: impl Future<Output = Result<()>>) -> bool {
-        let failure = match tokio::time::timeout(Self::TIMEOUT, job).await {
-            Ok(Ok(())) => return true,
-            Ok(Err(error)) => format!("cannot {what}: {}", cluster::describe(&error)),
-            Err(_) => format!("cannot {what}: the API server does not answer"),
-        };
-        if failure != self.last_failure {
-            warn!("{failure}");
-            self.last_failure = failure;
-        }
-        false
-    }
 }

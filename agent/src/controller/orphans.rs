@@ -12,9 +12,9 @@ use kube::{Api, Client, runtime::watcher::Config};
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
-use super::Attempts;
 use crate::{
     act::{NodeWriter, publish_event},
+    attempts::Attempts,
     cluster::{self, Mirror, mirror},
     decide::{Action, CYCLE, Decider, Note},
     model::{Node, Pod},

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
     api::{DynamicObject, Patch, PatchParams},
@@ -14,10 +14,12 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Attempts, Matched, PASS,
+    Matched, PASS,
+    rival::Rival,
     verdicts::{self, Reach, Surroundings},
 };
 use crate::{
+    attempts::Attempts,
     cluster::{self, Mirror, Policies, mirror},
     model::Node,
     policy::{Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
@@ -27,8 +29,6 @@ use crate::{
 const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
 const KATALYST_KINDS: [Kind; 3] =
     [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
-/// A Katalyst controller that has not renewed its lease for this long has gone.
-const RIVAL_SILENCE: SignedDuration = SignedDuration::from_mins(2);
 /// Policies expire and rivals go, so statuses are worked out after this many seconds regardless.
 const REFRESH_SECONDS: u64 = 30;
 
@@ -38,8 +38,8 @@ pub struct StatusWriter {
     nodes: Mirror<Node>,
     autoscaler: Mirror<()>,
     stores_strategy: Mirror<bool>,
-    /// When each of Katalyst's leases was last renewed.
-    rivals: [Mirror<Timestamp>; 2],
+    /// Katalyst's controller, in either of its namespaces.
+    rivals: [Rival; 2],
     /// The status last sent for each object, and the version that came of it. A foreign CRD drops
     /// fields, which must not look like a difference forever.
     sent: BTreeMap<Source, (Value, Option<String>)>,
@@ -48,12 +48,9 @@ pub struct StatusWriter {
 impl StatusWriter {
     pub fn new(client: &Client, settings: Settings, nodes: Mirror<Node>) -> Self {
         let rivals = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
-            let keep = |lease: Lease| {
-                let name = lease.name_any();
-                Some(lease.spec?.renew_time?.0)
-                    .filter(|_| name.starts_with("katalyst") && name.contains("controller"))
-            };
-            mirror(Api::namespaced(client.clone(), namespace), Config::default(), keep)
+            let is_its_name =
+                |name: &str| name.starts_with("katalyst") && name.contains("controller");
+            Rival::watch(Api::namespaced(client.clone(), namespace), Config::default(), is_its_name)
         });
         let autoscaler = cluster::named("cluster-autoscaler-status");
         Self {
@@ -186,13 +183,6 @@ impl StatusWriter {
 
     /// Whether a running Katalyst controller owns this kind's status.
     fn is_katalysts(&self, kind: Kind) -> bool {
-        let running = |leases: &Mirror<Timestamp>| {
-            leases
-                .borrow()
-                .iter()
-                .flatten()
-                .any(|(_, renewed)| Timestamp::now().duration_since(*renewed) < RIVAL_SILENCE)
-        };
-        KATALYST_KINDS.contains(&kind) && self.rivals.iter().any(running)
+        KATALYST_KINDS.contains(&kind) && self.rivals.iter().any(Rival::may_be_running)
     }
 }

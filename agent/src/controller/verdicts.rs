@@ -64,7 +64,7 @@ pub fn reach<'a>(
     all
 }
 
-/// The fields of the status that Plimsoll owns. Conditions that are as in `before` keep their time.
+/// The fields of the status that Plimsoll owns.
 pub fn status(
     kind: Kind,
     report: &Report,
@@ -73,14 +73,9 @@ pub fn status(
     before: &Value,
     now: Timestamp,
 ) -> Value {
-    let conditions = conditions(kind, report, reach, around).into_iter().map(|(name, holds, reason, message)| {
-        let status = if holds { "True" } else { "False" };
-        let mut earlier = before["conditions"].as_array().into_iter().flatten();
-        let since = earlier.find(|each| each["type"] == name && each["status"] == status);
-        let since = since.and_then(|each| each["lastTransitionTime"].as_str().map(String::from));
-        let since = since.unwrap_or_else(|| format!("{now:.0}"));
-        json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
-    });
+    let conditions = conditions(kind, report, reach, around)
+        .into_iter()
+        .map(|each| condition(each, before, now));
     let mut status = json!({"conditions": conditions.collect::<Vec<_>>()});
     if kind != Kind::ConfigMap {
         status["observedGeneration"] = report.generation.into();
@@ -100,13 +95,25 @@ pub fn status(
     status
 }
 
-/// Type, status, reason and message. All but `Valid` are there only while they hold.
-fn conditions(
-    kind: Kind,
-    report: &Report,
-    reach: &Reach,
-    around: Surroundings,
-) -> Vec<(&'static str, bool, &'static str, String)> {
+/// Type, status, reason and message.
+type Condition = (&'static str, bool, &'static str, String);
+
+/// It keeps the time that it has in the status `before`, unless it has turned.
+pub fn condition(
+    (name, holds, reason, message): Condition,
+    before: &Value,
+    now: Timestamp,
+) -> Value {
+    let status = if holds { "True" } else { "False" };
+    let mut earlier = before["conditions"].as_array().into_iter().flatten();
+    let since = earlier.find(|each| each["type"] == name && each["status"] == status);
+    let since = since.and_then(|each| each["lastTransitionTime"].as_str().map(String::from));
+    let since = since.unwrap_or_else(|| format!("{now:.0}"));
+    json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
+}
+
+/// All but `Valid` are there only while they hold.
+fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Condition> {
     let errors = report.errors.join("; ");
     let mut all = vec![match (errors.is_empty(), report.last_good_in_force) {
         (true, _) => ("Valid", true, "Accepted", String::new()),

@@ -18,9 +18,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 
-use super::{Attempts, PASS, certificates::Certificates};
+use super::{PASS, certificates::Certificates};
 use crate::{
     act::NodeWriter,
+    attempts::Attempts,
     cluster::Mirror,
     http::{self, Limits, Response},
     model::Node,

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    approach,
+    Prediction, approach,
     snapshot::{Load, PodUse, Snapshot},
 };
 use crate::{
@@ -38,6 +38,27 @@ pub struct Formula {
 }
 
 impl Formula {
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        resource: Resource,
+        requests: f64,
+        usage: f64,
+        target: Share,
+        cap: Ratio,
+    ) -> Self {
+        let (real, load) =
+            (snapshot.node.real.allocatable.get(resource), load_factor(resource, usage, requests));
+        // An empty sum is -0.
+        Self {
+            resource,
+            real,
+            requests: requests.abs(),
+            usage,
+            target,
+            load: load.unwrap_or(1.0 / cap.0),
+        }
+    }
+
     /// The ratio before any bound.
     pub fn ratio(&self) -> f64 {
         (self.requests + (self.real * self.target.0 - self.usage) / self.load) / self.real.max(1.0)
@@ -67,6 +88,9 @@ pub struct Workings {
     pub static_ratio: PerResource<Ratio>,
     /// Absent where the ratio is static, or there is no reading.
     pub realtime: PerResource<Option<Formula>>,
+    /// Absent where the ratio is static, or there is no agent to predict it.
+    #[serde(default)]
+    pub predicted: PerResource<Option<Prediction>>,
     pub ratio: PerResource<Ratio>,
 }
 
@@ -88,15 +112,40 @@ impl Workings {
             exclusive: snapshot.exclusive(),
             static_ratio: rule.static_ratio,
             realtime,
+            predicted: PerResource::default(),
             ratio,
         }
+    }
+
+    /// The same, with no ratio above the predicted one.
+    #[must_use]
+    pub fn bounded_by(self, predicted: PerResource<Option<Prediction>>) -> Self {
+        let ratio = PerResource::from_fn(|each| bounded(self.ratio[each], predicted[each]));
+        Self { predicted, ratio, ..self }
+    }
+
+    /// What the real-time formula alone allows.
+    pub fn realtime_ratio(&self, resource: Resource) -> Option<Ratio> {
+        Some(Ratio(self.realtime[resource]?.ratio().min(self.static_ratio[resource].0).max(1.0)))
+    }
+
+    /// What the prediction alone allows.
+    pub fn predicted_ratio(&self, resource: Resource) -> Option<Ratio> {
+        self.predicted[resource].map(|it| bounded(self.static_ratio[resource], Some(it)))
     }
 
     /// A node with no amplification.
     pub fn none(real: Size) -> Self {
         let ones = PerResource::from_fn(|_| Ratio::ONE);
-        let realtime = PerResource::default();
-        Self { real, exclusive: Resources::default(), static_ratio: ones, realtime, ratio: ones }
+        let (realtime, predicted) = Default::default();
+        Self {
+            real,
+            exclusive: Resources::default(),
+            static_ratio: ones,
+            realtime,
+            predicted,
+            ratio: ones,
+        }
     }
 
     pub fn size(&self) -> Size {
@@ -124,14 +173,20 @@ impl Workings {
     /// Why one resource has its ratio.
     pub fn reason(&self, resource: Resource) -> String {
         let (ratio, cap) = (self.ratio[resource], self.static_ratio[resource]);
+        let predicted =
+            self.predicted[resource].map_or(String::new(), |it| format!(", predicted {it}"));
         match self.realtime[resource] {
             Some(formula) => {
-                format!("{resource} ratio {ratio} (static {cap}, real-time {formula})")
+                format!("{resource} ratio {ratio} (static {cap}, real-time {formula}{predicted})")
             }
             None if ratio == cap => format!("{resource} ratio {ratio} (static)"),
             None => format!("{resource} ratio {ratio} (static {cap}, no reading of use)"),
         }
     }
+}
+
+fn bounded(ratio: Ratio, prediction: Option<Prediction>) -> Ratio {
+    prediction.map_or(ratio, |prediction| Ratio(ratio.0.min(prediction.ratio().0)))
 }
 
 /// L for pods that request `requests` and use `usage`.
@@ -171,15 +226,7 @@ fn formula(
     let to_come = young.iter().map(|each| (request(each) * older_load - used(each)).max(0.0));
     let usage = measured + to_come.sum::<f64>();
 
-    let real = snapshot.node.real.allocatable.get(resource);
-    Some(Formula {
-        resource,
-        real,
-        requests: requests.abs(),
-        usage,
-        target,
-        load: factor(usage, requests),
-    })
+    Some(Formula::new(snapshot, resource, requests, usage, target, rule.static_ratio[resource]))
 }
 
 /// Smooths the rises of a dynamic ratio.
@@ -193,11 +240,12 @@ impl Amplifier {
         &mut self,
         snapshot: &Snapshot,
         load: Load,
+        predicted: PerResource<Option<Prediction>>,
         rule: Option<&Amplification>,
     ) -> Option<Workings> {
         let last = self.last.take();
         let rule = rule?;
-        let mut workings = Workings::settled(snapshot, load, rule);
+        let mut workings = Workings::settled(snapshot, load, rule).bounded_by(predicted);
         let published = workings.ratio_for(snapshot.node.published().allocatable);
         let (elapsed, before) = match last {
             Some((at, ratio)) => (snapshot.now.since(at).min(super::CYCLE), ratio),
@@ -206,7 +254,9 @@ impl Amplifier {
         for each in Resource::ALL.into_iter().filter(|each| rule.target_load[*each].is_some()) {
             let (before, goal) = (before[each].0, workings.ratio[each].0);
             workings.ratio[each] = Ratio(match workings.realtime[each] {
-                None => before.min(published[each].0).min(rule.static_ratio[each].0),
+                None => before
+                    .min(published[each].0)
+                    .min(bounded(rule.static_ratio[each], predicted[each]).0),
                 Some(_) if goal - before <= ARRIVED => goal,
                 Some(_) => approach(before, goal, elapsed, RISE_TIME),
             });

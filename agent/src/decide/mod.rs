@@ -10,9 +10,11 @@ mod demand;
 mod eviction;
 mod floor;
 mod guard;
+mod history;
 mod memory_pressure;
 mod note;
 mod numa_pressure;
+mod predict;
 mod publish;
 mod snapshot;
 mod stop_line;
@@ -26,9 +28,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 pub use amplify::{Formula, Workings};
 pub use eviction::{Cause, EvictionOrder};
+pub use history::{DAY, History, MAX_WORKLOADS, Series, Slot, WEEK};
 pub use memory_pressure::{Concern, MemorySignal};
 pub use note::{Action, Note};
 pub use numa_pressure::NumaNode;
+pub use predict::{Prediction, Predictor};
 pub use publish::{Amplified, SizeIntent};
 pub use snapshot::{PodUse, Snapshot, Usage};
 pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget, budget_reason};
@@ -84,6 +88,7 @@ pub struct Decisions {
 
 #[derive(Default)]
 pub struct Decider {
+    pub predictor: Predictor,
     amplifier: amplify::Amplifier,
     publisher: publish::Publisher,
     stop_line: stop_line::StopLine,
@@ -103,7 +108,13 @@ impl Decider {
         let mut out = Decisions::default();
         out.node.static_cpu_manager = snapshot.static_cpu_manager;
 
-        out.amplification = self.amplifier.step(snapshot, load, rule(&policy.amplification));
+        let amplification = rule(&policy.amplification);
+        let predicted = amplification.map(|rule| {
+            self.predictor.observe(snapshot);
+            self.predictor.predict(snapshot, throttled, rule)
+        });
+        out.amplification =
+            self.amplifier.step(snapshot, load, predicted.unwrap_or_default(), amplification);
         let goal = policy.amplification.as_ref().zip(out.amplification.as_ref());
         let publication = self.publisher.step(snapshot, goal, &mut out.notes);
         out.node.size = publication.size;

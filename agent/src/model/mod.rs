@@ -4,6 +4,7 @@ mod batch;
 mod node;
 mod pod;
 mod requests;
+mod workload;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,8 @@ pub use batch::{BatchContainer, BatchPod, BatchSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 pub use node::{Node, Size};
 pub use pod::{Pod, Qos};
+pub use requests::others as other_requests;
+pub use workload::Workload;
 
 use crate::{
     quantity,

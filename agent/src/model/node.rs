@@ -10,7 +10,7 @@ use crate::{
     names::{self, Field, Taint},
     policy::Target,
     quantity,
-    units::{Bytes, Millicores, PerResource, Resource, Resources},
+    units::{Bytes, Millicores, PerResource, Ratio, Resource, Resources},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +113,12 @@ impl Node {
 
     pub fn paused(&self) -> bool {
         self.annotations.get(names::PAUSED).is_some_and(|value| value != "false")
+    }
+
+    /// The last ratio that was predicted from history.
+    pub fn predicted_ratio(&self, resource: Resource) -> Option<Ratio> {
+        let ratio = self.annotations.get(&names::predicted_ratio(resource))?.parse().ok();
+        ratio.filter(|ratio| *ratio >= 1.0).map(Ratio)
     }
 
     pub fn static_cpu_manager(&self) -> bool {

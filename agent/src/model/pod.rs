@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchPod, requests};
+use super::{BatchPod, Workload, requests};
 use crate::{
     names,
     units::{PodUid, Resources},
@@ -36,6 +36,7 @@ pub struct Pod {
     pub cgroup_uid: PodUid,
     pub namespace: String,
     pub name: String,
+    pub workload: Workload,
     pub qos: Qos,
     pub priority: i32,
     /// As the scheduler counts them.
@@ -76,6 +77,7 @@ impl Pod {
             uid,
             namespace: pod.namespace().unwrap_or_else(|| "default".into()),
             name: pod.name_any(),
+            workload: Workload::of(pod),
             qos,
             priority,
             requests: requests::of(spec, status),

@@ -1,5 +1,7 @@
 //! A pod's requests and QoS class, by the rules of the scheduler and kubelet.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{
     Container, ContainerStatus, PodSpec, PodStatus, ResourceRequirements,
 };
@@ -29,6 +31,26 @@ pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
         memory: memory(pod_level).unwrap_or(containers.memory),
     };
     own + amounts(spec.overhead.as_ref())
+}
+
+/// The room that the pod takes of each resource but CPU and memory.
+pub fn others(spec: &PodSpec) -> BTreeMap<String, u64> {
+    let written = |container: &'_ Container| {
+        let lists =
+            container.resources.clone().into_iter().flat_map(|each| [each.limits, each.requests]);
+        lists.flatten().flatten().collect::<Quantities>()
+    };
+    let names = containers(spec).flat_map(|container| written(container).into_keys());
+    let amounts = names.filter(|name| name != "cpu" && name != "memory").map(|name| {
+        let count = |container: &Container| quantity::count(&written(container).get(&name)?.0).ok();
+        // Any count adds up as bytes do.
+        let most = peak(spec, |each| Resources {
+            memory: Bytes(count(each).unwrap_or(0)),
+            ..Resources::default()
+        });
+        (name, most.memory.0)
+    });
+    amounts.collect()
 }
 
 /// The most that the pod's containers hold at one time. Init containers run one by one, each

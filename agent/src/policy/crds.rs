@@ -5,10 +5,7 @@ use std::{fs, path::Path};
 use anyhow::Context;
 use kube::{
     api::ApiResource,
-    core::{
-        GroupVersionKind,
-        schema::{OptionalEnum, OptionalIntOrString, StructuralSchemaRewriter},
-    },
+    core::schema::{OptionalEnum, OptionalIntOrString, StructuralSchemaRewriter},
 };
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
@@ -121,9 +118,8 @@ fn policy_crd(kind: Kind) -> Option<Crd> {
 }
 
 fn overlay_crd() -> Crd {
-    let kind = GroupVersionKind::gvk("karpenter.sh", "v1alpha1", "NodeOverlay");
     Crd {
-        resource: ApiResource::from_gvk_with_plural(&kind, "nodeoverlays"),
+        resource: overlay::Overlay::api_resource(),
         namespaced: false,
         short_name: "overlays",
         schema: object::<overlay::Spec, status::Status>(),

@@ -4,13 +4,13 @@ use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Kind;
+use super::{Kind, Overlay};
 use crate::quantity;
 
 /// The maps of a Node or a Pod whose values are quantities.
 const QUANTITIES: [&str; 6] =
     ["requests", "limits", "overhead", "allocatedResources", "capacity", "allocatable"];
-const TEXTS: [&str; 2] = ["labels", "annotations"];
+const TEXTS: [&str; 3] = ["labels", "annotations", "nodeSelector"];
 
 /// One object, and the file that held it.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,15 +28,19 @@ pub struct PassedOver {
 
 impl Document {
     pub fn passed_over(&self) -> Option<PassedOver> {
-        if Kind::of(&self.value).is_some() {
+        if Kind::of(&self.value).is_some() || self.value["kind"] == Overlay::KIND {
             return None;
         }
         let in_group = |known: &Kind| {
             *known != Kind::ConfigMap
                 && self.value["apiVersion"] == known.api_resource().api_version
         };
-        let meant: Vec<_> =
+        let mut meant: Vec<_> =
             Kind::ALL.into_iter().filter(in_group).map(|known| known.to_string()).collect();
+        meant.extend(
+            (self.value["apiVersion"] == Overlay::api_resource().api_version)
+                .then(|| Overlay::KIND.into()),
+        );
         // Katalyst's `config` group, which two policies share, has many other kinds.
         let is_error = meant.len() == 1;
         let problem = if is_error {
@@ -49,12 +53,16 @@ impl Document {
 
     /// As a Node or a Pod. As for `kubectl`, a quantity may be written as a number.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut value = self.value.clone();
+        self.parse_part(self.value.clone())
+    }
+
+    /// The same for a value that was taken from the object.
+    pub fn parse_part<T: DeserializeOwned>(&self, mut value: Value) -> Result<T> {
         as_text(&mut value, "").map_err(|problem| anyhow!("{}: {problem}", self.name()))?;
         serde_path_to_error::deserialize(value).map_err(|error| anyhow!("{}: {error}", self.name()))
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let [kind, name] = [&self.value["kind"], &self.value["metadata"]["name"]]
             .map(|text| text.as_str().unwrap_or_default());
         format!("{}: {kind} {name}", self.origin)

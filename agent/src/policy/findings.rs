@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive, time::Duration};
 
 use jiff::SignedDuration;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::Source;
@@ -44,6 +44,23 @@ impl Report {
 
 /// The fields of a foreign schema that Plimsoll does not act on.
 pub(super) type Other = BTreeMap<String, Value>;
+
+/// Text, which YAML reads as a number or a boolean when it is not in quotes.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Text(pub String);
+
+impl TryFrom<Value> for Text {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(_) | Value::Bool(_) => Ok(Self(value.to_string())),
+            _ => Err("expected text or a number"),
+        }
+    }
+}
 
 /// Collects every problem of an object, so that one attempt shows them all.
 #[derive(Clone, Debug, Default)]

@@ -10,10 +10,13 @@ use super::{
     schema::Policy,
     store::{Entry, Marks},
 };
-use crate::units::{PerResource, Share};
+use crate::{
+    names,
+    units::{PerResource, Share},
+};
 
 /// Karpenter's pool label, and its name before v1beta1.
-const AUTOSCALED_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
+const AUTOSCALED_LABELS: [&str; 2] = [names::NODE_POOL, "karpenter.sh/provisioner-name"];
 
 /// An object that matches the node.
 struct Match<'a, T> {

@@ -5,26 +5,22 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, runtime::watcher::Config};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Options, View,
+    Options, View, backfill,
     links::{Handle, Outer, PodList, Rules},
     metrics::Metrics,
 };
 use crate::{
     act::{Evictor, NodeWriter, Recorder, Topic, publish_events},
+    attempts::{Attempts, bounded},
     cluster::{self, Policies, mirror},
     decide::{Action, NodeIntent, Note},
     model::{Node, Pod},
     store::State,
 };
 
-/// One round of requests may take this long. The next cycle decides afresh.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// Policies can expire, so they are resolved this often even if nothing changes.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -37,7 +33,10 @@ pub async fn start(
     outer: Outer,
 ) -> Result<()> {
     let client = cluster::connect().await?;
-    let Outer { control, intents, mut orders, outcomes, .. } = outer;
+    let Outer { control, intents, mut orders, outcomes, reports, histories } = outer;
+    if let Some(namespace) = options.history_from.clone() {
+        tokio::spawn(backfill::run(client.clone(), namespace, reports, histories));
+    }
     if let Some(real) = state.real {
         let node = Node { name: name.clone(), real, status: real, ..Node::default() };
         let rules = Rules {
@@ -58,7 +57,8 @@ pub async fn start(
     tokio::spawn(async move {
         while let Some(order) = orders.recv().await {
             // An eviction whose answer never came may have happened, so it starts the cooldown.
-            let evicted = timeout(REQUEST_TIMEOUT, evictor.carry_out(&order)).await.unwrap_or(true);
+            let evicted =
+                bounded(async { Ok(evictor.carry_out(&order).await) }).await.unwrap_or(true);
             let _ = outcomes.send(evicted.then_some(order.cause)).await;
         }
     });
@@ -103,19 +103,13 @@ async fn write_node(
     recorder: Recorder,
     metrics: Metrics,
 ) {
-    let mut last_failure = String::new();
+    let mut attempts = Attempts::default();
     while intents.changed().await.is_ok() {
         let Some((node, intent)) = intents.borrow_and_update().clone() else { continue };
-        let failure = match timeout(REQUEST_TIMEOUT, writer.apply(&node, &intent)).await {
-            Ok(Ok(())) => continue,
-            Ok(Err(error)) => cluster::describe(&error),
-            Err(_) => "the API server does not answer".into(),
-        };
+        let Err(error) = bounded(writer.apply(&node, &intent)).await else { continue };
         metrics.node_write_failures.inc();
-        if failure != last_failure {
-            let message = format!("cannot update Node {}: {failure}", node.name);
-            recorder.note(Note::new(Action::Degraded, message), Topic::Node);
-            last_failure = failure;
+        if let Some(failure) = attempts.news(&format!("update Node {}", node.name), &error) {
+            recorder.note(Note::new(Action::Degraded, failure), Topic::Node);
         }
     }
 }

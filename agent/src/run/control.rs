@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     act::{Enforcer, IdleLevel, PodClass, Recorder, Topic},
-    decide::{Action, CpuSignal, Note, QuotaDecision, Throttle, Usage},
+    decide::{Action, CpuSignal, History, Note, QuotaDecision, Throttle, Usage},
     model::Qos,
     policy::{Governed, NodePolicy},
     sense::{self, News, Runtimes, Sensor},
@@ -49,10 +49,16 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(options: Options, state: State, recorder: Recorder, links: Inner) -> Result<Self> {
+    pub fn new(
+        options: Options,
+        state: State,
+        history: History,
+        recorder: Recorder,
+        links: Inner,
+    ) -> Result<Self> {
         let (sensor, enforcer, throttle) = open(&options, &recorder, state.in_force)?;
         Ok(Self {
-            reviewer: Reviewer::new(state.evicted.clone()),
+            reviewer: Reviewer::new(state.evicted.clone(), history),
             options,
             links,
             recorder,
@@ -87,6 +93,7 @@ impl Control {
             self.recorder.note(Note::new(Action::Throttle, message.into()), Topic::Node);
         }
         self.save();
+        self.recorder.save_history(self.reviewer.decider.predictor.history());
         self.recorder.flush();
         outcome
     }

@@ -15,8 +15,8 @@ use tokio::sync::{mpsc, watch};
 
 use super::Report;
 use crate::{
-    decide::{Cause, EvictionOrder, NodeIntent},
-    model::{Node, Pod},
+    decide::{Cause, EvictionOrder, NodeIntent, Series},
+    model::{Node, Pod, Workload},
     policy::{NodePolicy, PolicySet, Source, Target},
     units::Resources,
 };
@@ -111,6 +111,7 @@ pub struct Outer {
     pub orders: mpsc::Receiver<EvictionOrder>,
     /// One answer for each order: its cause, if a pod was evicted.
     pub outcomes: mpsc::Sender<Option<Cause>>,
+    pub histories: mpsc::Sender<(Workload, Series)>,
 }
 
 /// The control thread's ends.
@@ -121,6 +122,7 @@ pub struct Inner {
     pub intents: watch::Sender<Option<(Node, NodeIntent)>>,
     pub orders: mpsc::Sender<EvictionOrder>,
     pub outcomes: mpsc::Receiver<Option<Cause>>,
+    pub histories: mpsc::Receiver<(Workload, Series)>,
 }
 
 impl Inner {
@@ -146,7 +148,7 @@ pub fn new() -> io::Result<(Outer, Inner)> {
     let bell = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
     let shared = Arc::new(Shared { view, bell, stopping: AtomicBool::new(false) });
     let (reports, intents) = (watch::channel(Arc::default()), watch::channel(None));
-    let (orders, outcomes) = (mpsc::channel(1), mpsc::channel(1));
+    let (orders, outcomes, histories) = (mpsc::channel(1), mpsc::channel(1), mpsc::channel(1));
     let control = Handle(shared.clone());
     Ok((
         Outer {
@@ -155,6 +157,7 @@ pub fn new() -> io::Result<(Outer, Inner)> {
             intents: intents.1,
             orders: orders.1,
             outcomes: outcomes.0,
+            histories: histories.0,
         },
         Inner {
             shared,
@@ -163,6 +166,7 @@ pub fn new() -> io::Result<(Outer, Inner)> {
             intents: intents.0,
             orders: orders.0,
             outcomes: outcomes.1,
+            histories: histories.1,
         },
     ))
 }

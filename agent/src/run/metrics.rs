@@ -155,14 +155,31 @@ fn size(page: &mut Page, report: &Report) {
         ratios,
     );
     for each in Resource::ALL {
-        let ratio = workings.realtime[each].map(|_| workings.ratio[each].0);
-        let name = format!("noc_realtime_{each}_overcommit_ratio");
-        page.series(
-            &name,
-            "The real-time amplification ratio.",
-            [(vec![("node", report.node.as_str())], ratio)],
-        );
+        for (source, help, ratio) in [
+            ("realtime", "The ratio that present use allows.", workings.realtime_ratio(each)),
+            (
+                "predict",
+                "The ratio that the predicted peak allows.",
+                workings.predicted_ratio(each),
+            ),
+        ] {
+            let series = (vec![("node", report.node.as_str())], ratio.map(|ratio| ratio.0));
+            page.series(&format!("noc_{source}_{each}_overcommit_ratio"), help, [series]);
+        }
     }
+    let peak = |each| workings.predicted[each].map(|prediction| prediction.formula.usage);
+    let help = "The pods' predicted peak in the next day.";
+    page.one(
+        "plimsoll_predicted_peak_cores",
+        help,
+        peak(Resource::Cpu).map(|millis| millis / 1000.0),
+    );
+    page.one("plimsoll_predicted_peak_bytes", help, peak(Resource::Memory));
+    page.one(
+        "plimsoll_workloads_without_history",
+        "Workloads that lack a day of history.",
+        report.unknown_workloads.len() as f64,
+    );
 }
 
 fn kernel(page: &mut Page, report: &Report) {

@@ -4,6 +4,7 @@
 //! thread talks to the API server and serves HTTP. A [`View`] goes one way, and intents, orders
 //! and a [`Report`] go the other.
 
+mod backfill;
 mod cluster;
 mod control;
 mod links;
@@ -65,6 +66,9 @@ pub struct Options {
     /// Where readings come from
     #[arg(long, value_enum, default_value_t)]
     sensor: sense::Source,
+    /// Ask the controller in this namespace for the history of workloads that the node has not seen
+    #[arg(long, value_name = "NAMESPACE", conflicts_with = "standalone")]
+    history_from: Option<String>,
     /// Where a standalone agent puts the idle class [default: root]
     #[arg(long, value_enum, requires = "standalone")]
     idle_level: Option<IdleLevel>,
@@ -99,7 +103,7 @@ pub async fn agent(options: Options) -> Result<()> {
         None => standalone::start(&options, outer)?,
     }
     let listener = http::listen(options.listen).await?;
-    let control = Control::new(options, state, recorder, inner)?;
+    let control = Control::new(options, state, store.load_history(), recorder, inner)?;
     info!("listening on {}", listener.local_addr()?);
 
     tokio::spawn(http::serve_pages(listener, move |path| {

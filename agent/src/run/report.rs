@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{control::Control, links::PodList};
 use crate::{
     decide::{Usage, Workings},
-    model::{Qos, Size},
+    model::{Qos, Size, Workload},
     names::Taint,
     policy::NodePolicy,
     units::{Millicores, Moment, PerResource, PodUid},
@@ -34,6 +34,8 @@ pub struct Report {
     pub best_effort_quota_millis: Option<Millicores>,
     pub latency_guard_millis: Option<Millicores>,
     pub amplification: Option<Workings>,
+    /// The workloads here that lack a day of history.
+    pub unknown_workloads: BTreeSet<Workload>,
     pub batch: PerResource<Option<u64>>,
     pub taints: BTreeSet<Taint>,
     pub observed_taints: BTreeSet<Taint>,
@@ -96,6 +98,14 @@ impl Report {
             best_effort_quota_millis: control.quota.quota.limit(),
             latency_guard_millis: control.quota.guard,
             amplification: decisions.amplification.clone(),
+            unknown_workloads: control
+                .reviewer
+                .decider
+                .predictor
+                .unknown()
+                .filter(|_| decisions.amplification.is_some())
+                .cloned()
+                .collect(),
             batch: node.and_then(|node| node.batch).unwrap_or_default(),
             taints: decisions.node.taints.clone(),
             observed_taints: decisions.observed_taints.clone(),

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     act::Topic,
     decide::{
-        Action, CYCLE, Candidate, Cause, Decider, Decisions, EvictionOrder, NodeIntent, Note,
-        NumaNode, PodUse, SizeIntent, Snapshot, Usage,
+        Action, CYCLE, Candidate, Cause, Decider, Decisions, EvictionOrder, History, NodeIntent,
+        Note, NumaNode, PodUse, Predictor, SizeIntent, Snapshot, Usage,
     },
     model::Pod,
     names::Taint,
@@ -27,6 +27,8 @@ use crate::{
 
 /// Reviews fall on ticks, which drift a little.
 const LEEWAY: Duration = Duration::from_millis(500);
+/// A crash costs this much history, which is filled as any gap is.
+const HISTORY_INTERVAL: Duration = Duration::from_secs(1800);
 /// How many pods are asked whether they have exclusive cores.
 const PINNING_SAMPLE: usize = 4;
 
@@ -35,6 +37,7 @@ pub struct Reviewer {
     pub decider: Decider,
     last: Option<(Moment, Option<Runtimes>)>,
     last_busy: Option<(Moment, Duration)>,
+    history_saved: Moment,
     pub decisions: Decisions,
     evicted: BTreeMap<Cause, Timestamp>,
     /// The order that has no outcome yet.
@@ -44,13 +47,14 @@ pub struct Reviewer {
 }
 
 impl Reviewer {
-    pub fn new(evicted: BTreeMap<Cause, Timestamp>) -> Self {
+    pub fn new(evicted: BTreeMap<Cause, Timestamp>, history: History) -> Self {
         let mut decider = Decider::default();
+        decider.predictor = Predictor::new(history);
         for (cause, time) in &evicted {
             let ago = Timestamp::now().duration_since(*time).try_into().unwrap_or_default();
             decider.evicted(*cause, Moment(sense::now().0.saturating_sub(ago)));
         }
-        Self { decider, evicted, ..Self::default() }
+        Self { decider, evicted, history_saved: sense::now(), ..Self::default() }
     }
 
     /// When each cause last evicted. A pending order counts, in case the agent dies before its outcome.
@@ -84,6 +88,20 @@ impl Control {
         self.reviewer.decisions = self.reviewer.decider.review(&snapshot, &self.policy);
         self.hand_on(&view, now);
         self.tell_of_units(&view);
+        self.keep_history(now);
+    }
+
+    fn keep_history(&mut self, now: Moment) {
+        let predictor = &mut self.reviewer.decider.predictor;
+        if let Ok((workload, series)) = self.links.histories.try_recv() {
+            predictor.learn(&workload, &series);
+        }
+        if self.policy.amplification.is_some()
+            && now.since(self.reviewer.history_saved) >= HISTORY_INTERVAL
+        {
+            self.reviewer.history_saved = now;
+            self.recorder.save_history(predictor.history());
+        }
     }
 
     /// Answers sudden memory pressure without waiting for the next review.
@@ -150,7 +168,10 @@ impl Control {
             return PodUse::unread(pod);
         };
         let amplified = self.policy.amplification.is_some() && pod.requests != Resources::default();
+        let recorded = self.policy.amplification.is_some()
+            && self.reviewer.decider.predictor.needs_pod_memory(snapshot);
         let needed = self.reviewer.decider.needs_pod_memory()
+            || recorded
             || (amplified && (snapshot.is_young(&pod) || snapshot.is_exclusive(&pod)));
         let memory = needed.then(|| self.sensor.working_set(&totals.place.cgroup)).flatten();
         let short = snapshot.numa.iter().any(NumaNode::is_short);

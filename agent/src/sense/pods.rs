@@ -10,7 +10,7 @@ use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
 
 use crate::{
     cgroup::{Mounts, PodCgroup, Tree},
-    model::{Pod, Qos},
+    model::{Pod, Qos, Workload},
     units::{Millicores, Moment, PodUid, Resources},
 };
 
@@ -171,6 +171,7 @@ fn stand_in(place: &PodCgroup) -> Pod {
         uid: place.uid.clone(),
         cgroup_uid: place.uid.clone(),
         name: place.uid.0.clone(),
+        workload: Workload { kind: "Pod".into(), name: place.uid.0.clone(), ..Workload::default() },
         qos: place.qos,
         started: Some(jiff::Timestamp::UNIX_EPOCH),
         ..Pod::default()

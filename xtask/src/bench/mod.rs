@@ -32,8 +32,9 @@ pub fn run(options: Options) -> Result<()> {
     let out = options.out.clone().unwrap_or_else(|| files::target().join("bench"));
     let json = out.join("results.json");
     let mut results = Results::read(&json)?;
-    let all = Section::value_variants();
-    let sections = if options.sections.is_empty() { all } else { &options.sections };
+    let mut all = Section::value_variants().to_vec();
+    all.retain(|section| *section != Section::Prediction || options.bitbrains.is_some());
+    let sections = if options.sections.is_empty() { &all } else { &options.sections };
     let harness = Harness::new(&options)?;
     for &section in sections {
         eprintln!("Measuring: {section:?}");

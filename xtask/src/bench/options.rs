@@ -25,6 +25,12 @@ pub struct Options {
     /// Measure latency under these shapes of traffic only.
     #[arg(long)]
     pub(super) shape: Vec<Shape>,
+    /// The Bitbrains trace for prediction, as gzip CSV. Without it that section is left out.
+    #[arg(long, value_name = "FILE")]
+    pub(super) bitbrains: Option<PathBuf>,
+    /// The Google trace for prediction, as gzip CSV.
+    #[arg(long, value_name = "FILE", requires = "bitbrains")]
+    pub(super) google: Option<PathBuf>,
     /// The Cargo profile to build the agent with.
     #[arg(long, default_value = "release")]
     pub(super) profile: String,

@@ -99,7 +99,7 @@ impl Account {
     }
 
     fn resource(&self, each: Resource) -> Vec<String> {
-        let Workings { real, exclusive, static_ratio, realtime, ratio } = &self.workings;
+        let Workings { real, exclusive, static_ratio, realtime, predicted, ratio } = &self.workings;
         let goal = self.workings.size().allocatable;
         let [real, exclusive, shown_goal, published, requests] =
             [real.allocatable, *exclusive, goal, self.allocatable, self.requests]
@@ -111,12 +111,20 @@ impl Account {
             lines.extend(realtime[each].map(|formula| {
                 format!("  real-time ratio = (Q + (A0 × T − U) / L) / A0 = {formula}")
             }));
+            lines.extend(
+                predicted[each].map(|prediction| format!("  predicted ratio = {prediction}")),
+            );
             lines.push(format!(
                 "  (A0 − O) × R + O = ({real} − {exclusive}) × {ratio} + {exclusive} = {shown_goal}"
             ));
             lines.push(match (policy.rule.target_load[each], realtime[each]) {
                 (Some(_), None) => "  held down by the lack of a reading of use".into(),
                 _ if ratio == cap => format!("  held down by the static ratio of {cap}"),
+                _ if Some(ratio) == self.workings.predicted_ratio(each)
+                    && Some(ratio) < self.workings.realtime_ratio(each) =>
+                {
+                    "  held down by the predicted peak".into()
+                }
                 (_, Some(formula)) if formula.ratio() > ratio.0 + 1e-9 => {
                     "  held down while it rises smoothly".into()
                 }

@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The use of the online pods without exclusive cores, such as cpu=1500m,memory=6Gi
-    #[arg(long, value_name = "cpu=Q,memory=Q", conflicts_with = "node", value_parser = offline::usage)]
+    #[arg(long, value_name = "cpu=Q,memory=Q", conflicts_with = "node", value_parser = super::input::amounts)]
     usage: Option<Usage>,
     /// Also list the node's decisions of this long, such as 30m
     #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = super::duration)]

@@ -2,43 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 
 use super::{Options, account::Account};
 use crate::{
-    decide::{PodUse, Snapshot, Usage},
+    cli::input,
+    decide::{PodUse, Snapshot},
     model::{Node, Pod},
-    policy::{Document, PolicySet, files},
-    quantity,
+    policy::files,
 };
-
-pub fn usage(text: &str) -> Result<Usage> {
-    let mut usage = Usage::default();
-    for part in text.split(',') {
-        let repeated = match part.split_once('=').map(|(name, amount)| (name.trim(), amount.trim()))
-        {
-            Some(("cpu", amount)) => usage.online_cpu.replace(quantity::cpu(amount)?).is_some(),
-            Some(("memory", amount)) => {
-                usage.online_memory.replace(quantity::memory(amount)?).is_some()
-            }
-            _ => bail!("write it like cpu=1500m,memory=6Gi"),
-        };
-        ensure!(!repeated, "give each resource once");
-    }
-    Ok(usage)
-}
 
 pub fn account(options: &Options) -> Result<Account> {
     let documents = files::read(&options.files)?;
-    let mut set = PolicySet::new(options.settings.clone());
-    set.load(&documents);
-    let (mut errors, warnings): (Vec<_>, Vec<_>) =
-        set.reports().iter().map(|report| report.messages()).unzip();
-    let misspelt = documents.iter().filter_map(Document::passed_over).filter(|each| each.is_error);
-    errors.push(misspelt.map(|each| each.message).collect());
-    ensure!(errors.iter().all(Vec::is_empty), "{}", errors.concat().join("\n"));
+    let set = input::valid_policies(&documents, &options.settings)?;
 
     let of_kind = |kind: &'static str| {
         documents.iter().filter(move |document| document.value["kind"] == kind)
@@ -76,6 +54,6 @@ pub fn account(options: &Options) -> Result<Account> {
         ..Snapshot::default()
     };
     let mut account = Account::settled(&snapshot, resolution);
-    account.remarks.extend(warnings.concat());
+    account.remarks.extend(set.reports().iter().flat_map(|report| report.messages().1));
     Ok(account)
 }

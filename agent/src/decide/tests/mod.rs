@@ -3,6 +3,7 @@
 mod amplification;
 mod batch;
 mod memory;
+mod prediction;
 mod pressure;
 mod quota;
 

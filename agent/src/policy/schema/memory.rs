@@ -7,7 +7,7 @@ use super::victims::{Choice, WorkloadScope};
 use crate::{
     policy::{
         MemoryPressure, NumaPressure, Scope,
-        findings::{Findings, Other},
+        findings::{Findings, Other, Text},
     },
     quantity,
     units::Share,
@@ -37,7 +37,7 @@ pub struct MemoryConfig {
     system_eviction_ranking_metrics: Option<Vec<String>>,
     /// Memory to keep available, such as 1Gi, if more than kubelet's eviction threshold.
     #[schemars(with = "Option<k8s_openapi::apimachinery::pkg::util::intstr::IntOrString>")]
-    system_free_memory_threshold_minimum: Option<serde_json::Value>,
+    system_free_memory_threshold_minimum: Option<Text>,
     /// Seconds that a NUMA node's victim gets to stop. By default, and at 0 or less, its own period.
     grace_period: Option<i64>,
     /// The same for a reclaimed_cores pod. Default: gracePeriod.
@@ -91,10 +91,7 @@ impl MemoryConfig {
             findings,
         );
         let least_free =
-            self.system_free_memory_threshold_minimum.map(|amount| match amount.as_str() {
-                Some(text) => quantity::memory(text),
-                None => quantity::memory(&amount.to_string()),
-            });
+            self.system_free_memory_threshold_minimum.map(|amount| quantity::memory(&amount.0));
         let least_free = least_free.transpose().unwrap_or_else(|problem| {
             findings.error(&at("systemFreeMemoryThresholdMinimum"), problem);
             None

@@ -4,6 +4,7 @@ mod consumption;
 mod latency;
 mod memory;
 mod overhead;
+mod prediction;
 mod probe;
 mod reaction;
 
@@ -32,6 +33,8 @@ pub(super) enum Section {
     Probe,
     /// The agent's memory, before and after churn
     Memory,
+    /// The predicted peak against simpler predictors; needs --bitbrains
+    Prediction,
 }
 
 impl Section {
@@ -43,6 +46,7 @@ impl Section {
             Self::Overhead => overhead::run(harness),
             Self::Probe => probe::run(harness),
             Self::Memory => memory::run(harness),
+            Self::Prediction => prediction::run(harness),
         }
     }
 }

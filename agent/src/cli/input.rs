@@ -1,0 +1,57 @@
+//! What several commands read from their arguments.
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+
+use crate::{
+    decide::Usage,
+    policy::{Amplification, Document, Governed, Overlay, PolicySet, Settings, Target},
+    quantity,
+};
+
+/// Reads `cpu=1500m,memory=6Gi`, or one of the two.
+pub fn amounts(text: &str) -> Result<Usage> {
+    let mut usage = Usage::default();
+    for part in text.split(',') {
+        let repeated = match part.split_once('=').map(|(name, amount)| (name.trim(), amount.trim()))
+        {
+            Some(("cpu", amount)) => usage.online_cpu.replace(quantity::cpu(amount)?).is_some(),
+            Some(("memory", amount)) => {
+                usage.online_memory.replace(quantity::memory(amount)?).is_some()
+            }
+            _ => bail!("write it like cpu=1500m,memory=6Gi"),
+        };
+        ensure!(!repeated, "give each resource once");
+    }
+    Ok(usage)
+}
+
+/// Fails if a policy among the documents is refused, or looks misspelt.
+pub fn valid_policies(documents: &[Document], settings: &Settings) -> Result<PolicySet> {
+    let mut set = PolicySet::new(settings.clone());
+    set.load(documents);
+    let misspelt = documents.iter().filter_map(Document::passed_over).filter(|each| each.is_error);
+    let refused = set.reports().into_iter().flat_map(|report| report.messages().0);
+    let errors: Vec<_> = refused.chain(misspelt.map(|each| each.message)).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(set)
+}
+
+/// Each error as a line that names the file and the object.
+pub fn overlay_errors(overlay: &Overlay) -> impl Iterator<Item = String> {
+    overlay
+        .errors
+        .iter()
+        .map(|error| format!("{}: {} {}: {error}", overlay.origin, Overlay::KIND, overlay.name))
+}
+
+pub fn valid_overlays(overlays: &[Overlay]) -> Result<()> {
+    let errors: Vec<_> = overlays.iter().flat_map(overlay_errors).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(())
+}
+
+/// The `NodeOvercommitConfig` that wins when pools play no part.
+pub fn amplification(set: &PolicySet) -> Option<Governed<Amplification>> {
+    set.resolve(&Target::Standalone, Timestamp::now()).policy.amplification
+}

@@ -1,0 +1,23 @@
+//! `plimsoll plan`
+
+mod allocatable;
+mod types;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show what a provider's kubelet leaves for pods on one machine
+    Allocatable(allocatable::Options),
+    /// Rank instance types by their effective price, and by what workloads would cost on them
+    Types(Box<types::Options>),
+}
+
+pub async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Allocatable(options) => allocatable::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Types(options) => types::run(*options).await,
+    }
+}

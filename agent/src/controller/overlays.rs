@@ -1,0 +1,98 @@
+//! Sets `Ready` on each `NodeOverlay`, in a cluster where Karpenter does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kube::{
+    Api, Client,
+    api::{DynamicObject, Patch, PatchParams},
+    runtime::watcher::Config,
+};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::sleep};
+
+use super::{PASS, rival::Rival, verdicts};
+use crate::{
+    attempts::Attempts,
+    cluster::{self, Mirror, mirror},
+    model::Node,
+    names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
+    plan::{
+        catalog::{CAPACITY_TYPES, Offering},
+        overlays::{self, Verdict},
+    },
+    policy::{Document, Overlay},
+};
+
+pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiver<bool>) {
+    let resource = Overlay::api_resource();
+    let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+    let mut objects =
+        mirror(api.clone(), Config::default(), move |object| cluster::document(&resource, object));
+    let karpenter =
+        Rival::watch(Api::all(client), cluster::named("karpenter-leader-election"), |_| true);
+    let (mut attempts, mut done) = (Attempts::default(), false);
+    loop {
+        sleep(PASS).await;
+        done &=
+            [objects.has_changed(), nodes.has_changed()].iter().flatten().all(|changed| !changed);
+        if done || !*leading.borrow() || karpenter.may_be_running() {
+            continue;
+        }
+        let Some(documents) = objects.borrow_and_update().clone() else { continue };
+        let all: Vec<_> = documents.values().map(Overlay::read).collect();
+        let Some(offerings) =
+            nodes.borrow_and_update().as_ref().map(|nodes| offerings(&all, nodes))
+        else {
+            continue;
+        };
+        done = true;
+        for verdict in overlays::apply(&all, &offerings).0 {
+            if let Some(document) = documents.get(&verdict.name) {
+                done &=
+                    attempts.attempt("update a NodeOverlay", write(&api, document, &verdict)).await;
+            }
+        }
+    }
+}
+
+/// There is no catalogue here, so overlays are judged on the nodes and on the types that they name.
+fn offerings(all: &[Overlay], nodes: &BTreeMap<String, Node>) -> Vec<Offering> {
+    let requirements = || all.iter().flat_map(|overlay| &overlay.requirements);
+    let named =
+        requirements().filter(|each| each.key() == INSTANCE_TYPE).flat_map(|each| each.values());
+    let named = named
+        .flat_map(|name| CAPACITY_TYPES.map(|capacity_type| Offering::named(name, capacity_type)));
+    let keys: BTreeSet<_> = requirements()
+        .map(|each| each.key())
+        .chain([INSTANCE_TYPE, CAPACITY_TYPE, NODE_POOL])
+        .collect();
+    let real = nodes.values().map(|node| overlays::of_node(&node.name, &node.labels));
+    let distinct = real.chain(named).map(|mut offering| {
+        offering.labels.retain(|key, _| keys.contains(key.as_str()));
+        offering.labels
+    });
+    let distinct: BTreeSet<_> = distinct.collect();
+    distinct.into_iter().map(|labels| Offering { labels, ..Offering::default() }).collect()
+}
+
+async fn write(api: &Api<DynamicObject>, document: &Document, verdict: &Verdict) -> Result<()> {
+    let (before, generation) =
+        (&document.value["status"], &document.value["metadata"]["generation"]);
+    let conditions = ["ValidationSucceeded", "Ready"].map(|name| {
+        let mut condition = verdicts::condition(
+            (name, verdict.ready, verdict.reason, verdict.message.clone()),
+            before,
+            Timestamp::now(),
+        );
+        condition["observedGeneration"] = generation.clone();
+        condition
+    });
+    let conditions = Value::from(conditions.to_vec());
+    if before["conditions"] != conditions {
+        let change = Patch::Merge(json!({"status": {"conditions": conditions}}));
+        api.patch_status(&verdict.name, &PatchParams::default(), &change).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! Runs the agent's decision code over a trace, as if its workloads were one node's pods.
+
+pub mod chart;
+mod summary;
+mod trace;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+pub use summary::Summary;
+pub use trace::Trace;
+
+use crate::{
+    decide::{PodUse, Predictor, Slot, Snapshot, Usage, Workings},
+    model::{Node, Pod, Size, Workload},
+    policy::Amplification,
+    units::{PerResource, Ratio, Resource, Resources, Share},
+};
+
+/// One resource at one step, in millicores or bytes.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub requests: f64,
+    pub usage: Option<f64>,
+    /// For the next 24 hours. Absent while no pod has a day of history.
+    pub predicted_peak: Option<f64>,
+    pub ratio: Ratio,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Step {
+    pub step: u64,
+    #[serde(flatten)]
+    pub figures: PerResource<Figures>,
+}
+
+/// Each step's settled figures, from the rows up to it alone. With no `allocatable`, the node is
+/// one that the pods fill at the static ratio.
+pub fn run(
+    trace: &Trace,
+    rule: &Amplification,
+    allocatable: PerResource<Option<f64>>,
+) -> Vec<Step> {
+    let mut pods: Vec<_> = trace.workloads.iter().map(|name| pod(name)).collect();
+    let (mut predictor, mut snapshot) = (Predictor::default(), Snapshot::default());
+    // A static ratio needs no prediction, but its peak is still worth showing.
+    let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
+    let predicting = Amplification { target_load, ..rule.clone() };
+    let start_of = |step: u64| {
+        Timestamp::from_second((step - trace.first_step) as i64 * Slot::SECONDS).unwrap_or_default()
+    };
+    let steps = (trace.first_step..=trace.last_step).map(|step| {
+        snapshot.pods.clear();
+        for (&(_, index), reading) in trace.readings.range((step, 0)..(step + 1, 0)) {
+            Arc::make_mut(&mut pods[index]).requests = reading.requests;
+            snapshot.pods.push(PodUse {
+                cpu: reading.cpu,
+                memory: reading.memory,
+                ..PodUse::unread(pods[index].clone())
+            });
+        }
+        let requests = snapshot.requests();
+        let real = Resources::from_fn(|each| {
+            allocatable[each].unwrap_or(requests.get(each) / rule.static_ratio[each].0)
+        });
+        snapshot.node =
+            Node { real: Size { capacity: real, allocatable: real }, ..Node::default() };
+        snapshot.usage = Usage {
+            online_cpu: snapshot.pods.iter().map(|each| each.cpu).sum(),
+            online_memory: snapshot.pods.iter().map(|each| each.memory).sum(),
+            ..Usage::default()
+        };
+        snapshot.wall = start_of(step);
+        predictor.observe(&snapshot);
+
+        snapshot.wall = start_of(step + 1);
+        let (load, predicted) =
+            (snapshot.usage.online(), predictor.predict(&snapshot, false, &predicting));
+        let binding = PerResource::from_fn(|each| rule.target_load[each].and(predicted[each]));
+        let workings = Workings::settled(&snapshot, load, rule).bounded_by(binding);
+        let figures = PerResource::from_fn(|each: Resource| Figures {
+            requests: requests.get(each),
+            usage: load[each],
+            predicted_peak: predicted[each]
+                .filter(|it| it.is_informed())
+                .map(|it| it.formula.usage),
+            ratio: workings.ratio[each],
+        });
+        Step { step, figures }
+    });
+    steps.collect()
+}
+
+fn pod(name: &str) -> Arc<Pod> {
+    let workload = Workload { name: name.into(), ..Workload::default() };
+    // A row is the mean of five minutes, by which time a pod is no longer young.
+    Arc::new(Pod { workload, started: Some(Timestamp::MIN), ..Pod::default() })
+}

@@ -1,0 +1,54 @@
+//! Asks the controller for the history of workloads that this node has not seen.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use kube::Client;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep},
+};
+
+use super::Report;
+use crate::{
+    attempts::{Attempts, bounded},
+    cluster,
+    decide::Series,
+    model::Workload,
+    prometheus::pod_pattern,
+};
+
+/// A node asks no more often than this.
+const PACE: Duration = Duration::from_secs(30);
+/// After an answer, even an empty one, that workload is left alone for this long.
+const ANSWERED: Duration = Duration::from_secs(6 * 3600);
+
+pub async fn run(
+    client: Client,
+    namespace: String,
+    reports: watch::Receiver<Arc<Report>>,
+    histories: mpsc::Sender<(Workload, Series)>,
+) {
+    let (mut attempts, mut due) = (Attempts::default(), BTreeMap::<Workload, Instant>::new());
+    loop {
+        sleep(PACE).await;
+        let report = reports.borrow().clone();
+        let unknown = report.unknown_workloads.iter().filter(|each| pod_pattern(each).is_some());
+        let now = Instant::now();
+        due = unknown.map(|each| (each.clone(), due.get(each).copied().unwrap_or(now))).collect();
+        let Some((workload, at)) =
+            due.iter_mut().filter(|(_, at)| **at <= now).min_by_key(|(_, at)| **at)
+        else {
+            continue;
+        };
+        *at = Instant::now();
+        let reply =
+            bounded(cluster::ask_controller(&client, &namespace, &format!("history/{workload}")))
+                .await;
+        if let Some(Some(series)) =
+            attempts.report("get a workload's history from the controller", reply)
+        {
+            *at += ANSWERED;
+            let _ = histories.send((workload.clone(), series)).await;
+        }
+    }
+}

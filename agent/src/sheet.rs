@@ -1,0 +1,256 @@
+//! Reads a table as spreadsheets save it: CSV with a comma, a semicolon or a tab, plain or gzip.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use csv::{ReaderBuilder, StringRecord};
+use flate2::bufread::MultiGzDecoder;
+
+const MAX_MEBIBYTES: u64 = 64;
+const MAX_COLUMNS: usize = 256;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+/// No count or price comes near this, and sums of such numbers stay exact.
+const MAX_NUMBER: f64 = 1e12;
+/// How much of a cell or a header an error repeats.
+const QUOTED_CHARS: usize = 80;
+
+pub struct Sheet {
+    origin: String,
+    text: String,
+    separator: u8,
+    header: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Column(usize);
+
+pub struct Row<'a> {
+    sheet: &'a Sheet,
+    cells: &'a StringRecord,
+}
+
+impl Sheet {
+    /// `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            return Self::read("standard input", io::stdin());
+        }
+        let origin = path.display().to_string();
+        Self::read(&origin, File::open(path).with_context(|| origin.clone())?)
+    }
+
+    pub fn read(origin: &str, input: impl Read) -> Result<Self> {
+        let text = text_of(BufReader::new(input)).with_context(|| origin.to_owned())?;
+        let mut lines = text.lines().filter(|line| line.contains(char::is_alphanumeric));
+        let first = lines
+            .next()
+            .with_context(|| format!("{origin}: is empty; it needs a header and rows"))?;
+        let count = |separator: &u8| first.bytes().filter(|byte| byte == separator).count();
+        let separator = b"|\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
+        let widest =
+            text.lines().map(|line| line.bytes().filter(|byte| *byte == separator).count()).max();
+        ensure!(
+            widest < Some(MAX_COLUMNS),
+            "{origin}: has more than the limit of {MAX_COLUMNS} columns"
+        );
+
+        let mut sheet = Self { origin: origin.into(), text, separator, header: Vec::new() };
+        let name = |cell: &str| cell.trim().to_lowercase().replace([' ', '-'], "_");
+        let header = sheet.reader().records().flatten().find(|cells| !is_blank(cells));
+        sheet.header = header.iter().flatten().map(name).collect();
+        Ok(sheet)
+    }
+
+    /// The column with one of these names, in any letter case.
+    pub fn optional(&self, names: &[&str]) -> Result<Option<Column>> {
+        let mut found =
+            (0..self.header.len()).filter(|index| names.contains(&self.header[*index].as_str()));
+        match (found.next(), found.next()) {
+            (Some(_), Some(_)) => {
+                bail!("{}: has two columns for {}; remove one", self.origin, names.join(" or "))
+            }
+            (index, _) => Ok(index.map(Column)),
+        }
+    }
+
+    pub fn required(&self, names: &[&str]) -> Result<Column> {
+        self.optional(names)?.with_context(|| {
+            let (names, header) = (names.join(" or "), quoted(&self.header.join(",")));
+            format!(
+                "{}: has no column {names}; the first row must name the columns, and is {header}",
+                self.origin
+            )
+        })
+    }
+
+    /// Calls `visit` with each row under the header that is not empty. There must be one.
+    pub fn each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let (mut reader, mut cells, mut rows) = (self.reader(), StringRecord::new(), 0_usize);
+        while reader.read_record(&mut cells).with_context(|| self.origin.clone())? {
+            if is_blank(&cells) {
+                continue;
+            }
+            let (row, columns) = (Row { sheet: self, cells: &cells }, self.header.len());
+            if cells.iter().skip(columns).any(|cell| !cell.trim().is_empty()) {
+                return Err(row.error(format!(
+                    "has {} cells under {columns} columns; write numbers with a decimal point and no separators",
+                    cells.len()
+                )));
+            }
+            if rows > 0 {
+                visit(&row)?;
+            }
+            rows += 1;
+        }
+        ensure!(rows > 1, "{}: has no rows under its header", self.origin);
+        Ok(())
+    }
+
+    fn reader(&self) -> csv::Reader<&[u8]> {
+        ReaderBuilder::new()
+            .delimiter(self.separator)
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(self.text.as_bytes())
+    }
+}
+
+impl Row<'_> {
+    /// Absent if the cell is empty, or the sheet has no such column.
+    pub fn text(&self, column: impl Into<Option<Column>>) -> Option<&str> {
+        Some(self.cells.get(column.into()?.0)?.trim()).filter(|text| !text.is_empty())
+    }
+
+    pub fn number(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
+        let column = column.into();
+        let Some((text, Column(index))) = self.text(column).zip(column) else { return Ok(None) };
+        match text.parse::<f64>() {
+            Ok(number) if (0.0..=MAX_NUMBER).contains(&number) => Ok(Some(number.abs())),
+            _ => Err(self.error(format!(
+                "{}: {} is no number from 0 to {MAX_NUMBER:e}; write it like 1234.5, with no unit or separator",
+                self.sheet.header[index],
+                quoted(text)
+            ))),
+        }
+    }
+
+    pub fn whole_number(&self, column: impl Into<Option<Column>>) -> Result<Option<u64>> {
+        let column = column.into();
+        match self.number(column)?.zip(column) {
+            Some((number, Column(index))) if number.fract() != 0.0 => {
+                Err(self
+                    .error(format!("{}: {number} is no whole number", self.sheet.header[index])))
+            }
+            found => Ok(found.map(|(number, _)| number as u64)),
+        }
+    }
+
+    /// Turns an empty cell into an error.
+    pub fn filled<T>(&self, Column(index): Column, value: Option<T>) -> Result<T> {
+        value.ok_or_else(|| {
+            self.error(format!(
+                "{}: is empty; fill it in, or remove the row",
+                self.sheet.header[index]
+            ))
+        })
+    }
+
+    pub fn error(&self, problem: impl Display) -> anyhow::Error {
+        // The reader's own count is one short after a CRLF.
+        let start = self.cells.position().map_or(0, |position| position.byte() as usize);
+        let (before, after) = self.sheet.text.as_bytes().split_at(start.min(self.sheet.text.len()));
+        let breaks = before.iter().chain(after.iter().take_while(|byte| b"\r\n".contains(byte)));
+        anyhow!(
+            "{}: line {}: {problem}",
+            self.sheet.origin,
+            breaks.filter(|byte| **byte == b'\n').count() + 1
+        )
+    }
+}
+
+fn text_of(mut input: impl BufRead) -> Result<String> {
+    let (mut bytes, limit) = (Vec::new(), MAX_MEBIBYTES << 20);
+    match input.fill_buf()?.starts_with(&GZIP) {
+        true => MultiGzDecoder::new(input)
+            .take(limit + 1)
+            .read_to_end(&mut bytes)
+            .context("cannot unpack it")?,
+        false => input.take(limit + 1).read_to_end(&mut bytes)?,
+    };
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "holds more than the limit of {MAX_MEBIBYTES} MiB; split it"
+    );
+    String::from_utf8(bytes).context("is not UTF-8; save it as CSV in UTF-8")
+}
+
+fn is_blank(cells: &StringRecord) -> bool {
+    cells.as_slice().trim().is_empty()
+}
+
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn prices(bytes: &[u8]) -> Result<Vec<(String, f64)>> {
+        let (sheet, mut all) = (Sheet::read("f", bytes)?, Vec::new());
+        let (name, price) = (sheet.required(&["name"])?, sheet.required(&["unit_price"])?);
+        sheet.each_row(|row| {
+            all.push((
+                row.filled(name, row.text(name))?.into(),
+                row.filled(price, row.number(price)?)?,
+            ));
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    #[test]
+    fn every_usual_way_of_saving_reads_the_same() {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(b"name,unit_price\na,1.5").unwrap();
+        for bytes in [
+            b"name,unit_price\na,1.5\n".as_slice(),
+            b"\xef\xbb\xbfName;Unit Price\r\n;\r\n\r\n a ;1.5;\r\n",
+            b"\n\t\nUNIT_PRICE\tnote\tNAME\n\"1.50\"\tx,y\ta\n",
+            &packed.finish().unwrap(),
+        ] {
+            assert_eq!(prices(bytes).unwrap(), [("a".into(), 1.5)]);
+        }
+    }
+
+    #[test]
+    fn what_is_ambiguous_names_its_line_and_cause() {
+        for (bytes, expected) in [
+            (
+                b"name;unit_price\r\n\r\na;1,5".as_slice(),
+                "f: line 3: unit_price: \"1,5\" is no number",
+            ),
+            (b"name,unit_price\na,1,5", "line 2: has 3 cells under 2 columns"),
+            (b"name,unit_price\na,NaN", "is no number"),
+            (b"name,unit_price\na,", "line 2: unit_price: is empty"),
+            (
+                b"Prices\nname,unit_price\na,1",
+                "no column name; the first row must name the columns",
+            ),
+            (b"name,Name,unit_price\na,b,1", "two columns for name"),
+            (b"name,unit_price\n", "no rows"),
+            (b"\xff\xfen\0", "not UTF-8"),
+            (b"", "is empty"),
+        ] {
+            let message = format!("{:#}", prices(bytes).unwrap_err());
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Against a real Prometheus on loopback.
+
+mod history;
