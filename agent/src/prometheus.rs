@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http_body_util::{BodyExt, Limited};
-use hyper::{Request, Uri};
+use hyper::{Request, Uri, header::AUTHORIZATION};
 use kube::{Client, Config, client::Body};
 use serde::Deserialize;
 
@@ -26,9 +26,9 @@ pub struct Options {
     /// A Prometheus with cAdvisor's metrics, for workloads that a node has not seen
     #[arg(long = "prometheus-url", value_name = "URL")]
     pub url: Option<Uri>,
-    /// A file with its bearer token, which is read again each minute
+    /// A file with its bearer token, which is read for each query
     #[arg(long = "prometheus-token-file", value_name = "FILE", requires = "url")]
-    pub token_file: Option<String>,
+    pub token_file: Option<PathBuf>,
     /// A PEM file with the authority of its certificate [default: the system's]
     #[arg(long = "prometheus-ca-file", value_name = "FILE", requires = "url")]
     pub ca_file: Option<PathBuf>,
@@ -39,6 +39,7 @@ pub struct Options {
 
 pub struct Prometheus {
     client: Client,
+    token_file: Option<PathBuf>,
     timeout: Duration,
 }
 
@@ -70,13 +71,12 @@ impl Prometheus {
             matches!(url.scheme_str(), Some("http" | "https")),
             "--prometheus-url: write it like https://prometheus.monitoring:9090"
         );
-        // The API server's client does all that is needed: a base path, TLS and a token that changes.
+        // The API server's client does all that is needed: a base path, and TLS with its own authority.
         let mut config = Config::new(url);
         (config.root_cert_file, config.default_retry) = (options.ca_file.clone(), false);
-        config.auth_info.token_file = options.token_file.clone();
-        let client = Client::try_from(config)
-            .context("cannot use --prometheus-token-file or --prometheus-ca-file")?;
-        Ok(Some(Self { client, timeout: options.timeout }))
+
+        let client = Client::try_from(config).context("cannot use --prometheus-ca-file")?;
+        Ok(Some(Self { client, token_file: options.token_file.clone(), timeout: options.timeout }))
     }
 
     /// The mean pod's week up to `end`. It is empty if Prometheus knows no such pods.
@@ -127,8 +127,13 @@ impl Prometheus {
             .append_pair("timeout", &self.timeout.as_secs_f64().to_string())
             .extend_pairs(numbers.map(|(name, number)| (name, number.to_string())))
             .finish();
-        let request =
-            Request::get(format!("/api/v1/query_range?{parameters}")).body(Body::empty())?;
+        let mut request = Request::get(format!("/api/v1/query_range?{parameters}"));
+        if let Some(path) = &self.token_file {
+            let token = std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+        }
+        let request = request.body(Body::empty())?;
         let (head, body) =
             self.client.send(request).await.context("cannot reach Prometheus")?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;

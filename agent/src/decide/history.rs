@@ -131,7 +131,8 @@ impl History {
 
     /// The week up to `end`, with no gaps. Absent without a day of history.
     pub fn week(&self, workload: &Workload, resource: Resource, end: Slot) -> Option<Vec<f64>> {
-        let mut week = self.0.get(workload)?.readings(resource, end);
+        let series = self.0.get(workload).filter(|series| series.0[resource].0.len() > 1)?;
+        let mut week = series.readings(resource, end);
         let first = week.iter().position(Option::is_some)?;
         let needed = if workload.is_batch() { 1 } else { DAY * 3 / 4 };
         if first + DAY >= WEEK || week.iter().flatten().count() < needed {

@@ -26,7 +26,7 @@ const LEAST_OF_PEAK: f64 = 0.85;
 const FREE_MARGIN: f64 = 1.15;
 /// Memory cannot be throttled, so it gets the highest peak and this on top.
 const MEMORY_MARGIN: f64 = 1.1;
-/// The sum follows new slots by itself, and is built afresh this often to fill gaps anew.
+/// The sum follows new slots by itself. While it lacks a workload, it is built afresh this often.
 const REBUILD_SLOTS: i64 = 12;
 /// Memory is costly to read, and moves slowly.
 const MEMORY_SECONDS: i64 = 60;
@@ -229,12 +229,11 @@ impl Sum {
 
     /// Absent if it has to be built afresh.
     fn advanced(mut self, history: &History, resource: Resource, end: Slot) -> Option<Self> {
+        let lacking = self.members.values().any(|member| !member.1);
+        let outdated = end.0 - self.built.0 >= if lacking { REBUILD_SLOTS } else { DAY as i64 };
         if end == self.end {
             return Some(self);
-        } else if end.0 != self.end.0 + 1
-            || end.0 - self.built.0 >= REBUILD_SLOTS
-            || !self.history_is_mature
-        {
+        } else if end.0 != self.end.0 + 1 || outdated || !self.history_is_mature {
             return None;
         }
         let known = self.members.iter().filter(|(_, member)| member.1);

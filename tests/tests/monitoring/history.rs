@@ -113,11 +113,7 @@ async fn the_token_is_sent_and_a_bad_reply_is_an_error() -> Result<()> {
             }
             anyhow::Ok((head, stream))
         });
-        let options = Options {
-            token_file: Some(token.path().display().to_string()),
-            timeout,
-            ..options(&url)?
-        };
+        let options = Options { token_file: Some(token.path().into()), timeout, ..options(&url)? };
         let error = peaks(&options, "a/Job/b", Slot(6_000_000)).await.err().context("it passed")?;
         ensure!(format!("{error:#}").contains(expected), "{error:#}");
         let (head, _stream) = server.join().ok().context("the server failed")??;
