@@ -11,6 +11,8 @@ mod cluster;
 mod controller;
 pub mod decide;
 mod exposition;
+#[cfg(test)]
+mod fuzz;
 mod http;
 pub mod model;
 mod names;

@@ -10,6 +10,8 @@ pub const EVICTABLE: &str = "katalyst.kubewharf.io/evictable";
 pub const KATALYST_QOS: &str = "katalyst.kubewharf.io/qos_level";
 pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
 pub const PAUSED: &str = "plimsoll.dev/paused";
+/// While a Node has it, its agent follows no policy, and undoes what it did.
+pub const RELEASED: &str = "plimsoll.dev/released";
 /// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
 pub const CPU_MANAGER: &str = "plimsoll.dev/cpu-manager";
 pub const KATALYST_CPU_MANAGER: &str = "katalyst.kubewharf.io/overcommit_cpu_manager";
@@ -24,6 +26,26 @@ pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const ARCH: &str = "kubernetes.io/arch";
 pub const OS: &str = "kubernetes.io/os";
+
+/// The names that the chart gives its objects.
+pub mod objects {
+    pub const AGENT: &str = "plimsoll-agent";
+    pub const CONTROLLER: &str = "plimsoll-controller";
+    /// A Secret, a Service and the webhook's configuration.
+    pub const WEBHOOK: &str = "plimsoll-webhook";
+    pub const CONFINEMENT: &str = "plimsoll-confinement";
+    const POLICY: &str = "plimsoll-amplification";
+
+    pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
+    /// The version, kind and name of each object that may carry amplification to a Node.
+    pub const ADMISSION: [(&str, &str, &str); 5] = [
+        ("v1", "MutatingAdmissionPolicyBinding", POLICY),
+        ("v1beta1", "MutatingAdmissionPolicyBinding", POLICY),
+        ("v1", "MutatingAdmissionPolicy", POLICY),
+        ("v1beta1", "MutatingAdmissionPolicy", POLICY),
+        ("v1", "MutatingWebhookConfiguration", WEBHOOK),
+    ];
+}
 
 /// The two maps of a Node's status that amplification changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

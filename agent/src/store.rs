@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
 
 use crate::{
-    decide::{Cause, History, Note},
+    decide::{Cause, History, Note, Trial},
     model::Size,
     policy::{NodePolicy, Source},
 };
@@ -40,6 +40,7 @@ pub struct State {
     pub in_force: bool,
     /// The last accepted eviction for each cause.
     pub evicted: BTreeMap<Cause, Timestamp>,
+    pub trial: Trial,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,6 +136,19 @@ impl Store {
                 .write_all(line.as_bytes())?)
         };
         write().with_context(|| unwritable(&newer))
+    }
+
+    /// Removes every file of Plimsoll's, and nothing else.
+    pub fn wipe(&self) -> io::Result<()> {
+        let copies = [STATE, HISTORY]
+            .into_iter()
+            .flat_map(|name| ["", ".new", ".damaged"].map(|ending| format!("{name}{ending}")));
+        copies.chain(JOURNAL.map(String::from)).try_for_each(|name| {
+            match fs::remove_file(self.0.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                outcome => outcome,
+            }
+        })
     }
 
     /// The journal, oldest first, without any torn line.

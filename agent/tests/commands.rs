@@ -209,3 +209,40 @@ fn plan_types_reports_a_conflict_and_fails_only_for_a_bad_overlay() -> Result<()
     );
     Ok(())
 }
+
+#[test]
+fn input_past_a_limit_is_refused_under_a_memory_cap() -> Result<()> {
+    let laughs: String =
+        (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    for (source, command, expected) in [
+        ("cat /dev/zero".into(), "validate -f", "limit of 32 MiB"),
+        ("yes [ | head -n 100000".into(), "validate -f", "limit"),
+        (format!("echo 'a0: &a0 x\n{laughs}'"), "validate -f", "alias"),
+        ("cat /dev/zero".into(), "replay --trace", "limit of 64 MiB"),
+        ("gzip -1 < /dev/zero".into(), "plan types --catalog", "limit of 64 MiB"),
+        (
+            "yes a, | head -n 100000 | tr -d '\\n'".into(),
+            "plan types --catalog",
+            "limit of 256 columns",
+        ),
+    ] {
+        let script = format!("ulimit -v 524288; {source} | \"$0\" {command} -");
+        let output =
+            Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_plimsoll")]).output()?;
+        let text = String::from_utf8(output.stderr)?;
+        assert!(output.status.code() == Some(1) && text.contains(expected), "{source}: {text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn completions_name_the_commands_and_a_json_log_is_json() -> Result<()> {
+    assert!(plimsoll(&["completions", "bash"], "")?.1.contains("doctor"));
+    let line: Value =
+        serde_json::from_str(&plimsoll(&["validate", "-f", "-", "--log-format", "json"], "")?.1)?;
+    assert!(
+        line["level"] == "ERROR"
+            && line["message"].as_str().is_some_and(|text| text.contains("no objects"))
+    );
+    Ok(())
+}

@@ -42,7 +42,8 @@ impl Cluster {
         cluster.run(&format!(
             "label node {NODE} --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
-        cluster.run(&format!("annotate node {NODE} plimsoll.dev/paused-"))?;
+        cluster
+            .run(&format!("annotate node {NODE} plimsoll.dev/paused- plimsoll.dev/released-"))?;
         cluster.until_node("a node with nothing of Plimsoll's", |node| {
             node.amplified.is_none() && node.taints.is_empty() && node.batch.is_none()
         })?;

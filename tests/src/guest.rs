@@ -8,6 +8,14 @@ use xtask::lab::Driver;
 use crate::Cluster;
 
 impl Cluster {
+    /// Prints the id of the agent's process in the guest, or fails.
+    pub const FIND_AGENT: &str =
+        "grep -ls '[-]-cgroup-root=' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -m1 .";
+
+    pub fn agent_pid(&self) -> Result<String> {
+        Ok(self.exec(Self::FIND_AGENT)?.trim().into())
+    }
+
     pub fn agent_pod(&self) -> Result<Value> {
         Ok(self.get("pods -n plimsoll-system -l app.kubernetes.io/component=agent")?["items"][0]
             .clone())

@@ -3,6 +3,7 @@
 mod cluster;
 mod guest;
 mod prometheus;
+mod traces;
 mod workload;
 
 pub use cluster::{Cluster, POOL_LABEL};

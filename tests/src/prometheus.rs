@@ -1,8 +1,7 @@
-//! A real Prometheus on loopback, which ends with the test.
+//! A real Prometheus, which ends with the test.
 
 use std::{
     fs,
-    net::TcpListener,
     path::Path,
     process::{Child, Command},
     thread::sleep,
@@ -12,15 +11,17 @@ use std::{
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-pub struct PrometheusServer {
-    process: Child,
-    pub port: u16,
-}
+pub struct PrometheusServer(Child);
 
 impl PrometheusServer {
     /// `command` runs `prometheus`, with its data and these two configurations in `folder`.
-    pub fn start(mut command: Command, folder: &Path, config: &Value, web: &Value) -> Result<Self> {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    pub fn start(
+        mut command: Command,
+        address: &str,
+        folder: &Path,
+        config: &Value,
+        web: &Value,
+    ) -> Result<Self> {
         fs::write(folder.join("config.yaml"), config.to_string())?;
         fs::write(folder.join("web.yaml"), web.to_string())?;
         for (flag, name) in [
@@ -31,10 +32,8 @@ impl PrometheusServer {
             command.arg(format!("--{flag}={}", folder.join(name).display()));
         }
         let log = folder.join("log");
-        command
-            .arg(format!("--web.listen-address=127.0.0.1:{port}"))
-            .stderr(fs::File::create(&log)?);
-        let server = Self { process: command.spawn()?, port };
+        command.arg(format!("--web.listen-address={address}")).stderr(fs::File::create(&log)?);
+        let server = Self(command.spawn()?);
         for _ in 0..600 {
             if fs::read_to_string(&log)?.contains("Server is ready") {
                 return Ok(server);
@@ -47,8 +46,8 @@ impl PrometheusServer {
 
 impl Drop for PrometheusServer {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 

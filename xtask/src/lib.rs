@@ -6,6 +6,7 @@ pub mod demo;
 mod digest;
 pub mod ebpf;
 mod files;
+mod helm;
 pub mod image;
 pub mod lab;
 pub mod manifests;

@@ -19,7 +19,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Write the archive of the image localhost/plimsoll:latest, and print its path.
+    /// Write the archive of the image localhost/plimsoll, and print its path.
     Image {
         /// The Cargo profile to build the agent with.
         #[arg(long, default_value = "release")]
@@ -28,7 +28,7 @@ enum Task {
     /// Run a real one-node cluster.
     #[command(subcommand)]
     Lab(xtask::lab::Action),
-    /// Generate the CRDs in deploy/crds from the agent's types.
+    /// Generate the CRDs from the agent's types, and the plain manifest from the chart.
     Manifests {
         /// Write nothing, and fail if the committed files differ.
         #[arg(long)]
@@ -47,7 +47,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bench(options) => xtask::bench::run(options)?,
         Task::BuildEbpf { check: false } => xtask::ebpf::build()?,
         Task::BuildEbpf { check: true } => xtask::ebpf::check_reproduces()?,
-        Task::Image { profile } => println!("{}", xtask::image::plimsoll(&profile)?.display()),
+        Task::Image { profile } => println!("{}", xtask::image::build(&profile)?.display()),
         Task::Lab(action) => action.run()?,
         Task::Manifests { check: false } => xtask::manifests::write()?,
         Task::Manifests { check: true } => xtask::manifests::check()?,

@@ -52,6 +52,7 @@ pub fn run(stages: &[Stage]) -> Result<()> {
 
 /// Runs `suite` against the lab that is up, and saves the lab's logs if it fails.
 pub fn in_lab(lab: &Lab, suite: &str, filter: Option<&str>) -> Result<()> {
+    tools::require(&tools::PROMETHEUS)?;
     ignored_tests(suite, filter).or_else(|error| {
         let logs = lab.save_logs().with_context(|| format!("{error:#}"))?;
         Err(error.context(format!("the lab's logs are in {}", logs.display())))
@@ -85,5 +86,7 @@ fn cluster((driver, kernel, admission): (Driver, Kernel, Admission)) -> Result<(
 fn ignored_tests(suite: &str, filter: Option<&str>) -> Result<()> {
     // The tests start binaries of other packages, which `cargo test --test` does not build.
     cargo(&["build"]).run()?;
-    cargo(&["test", "--test", suite, "--", "--ignored", "--test-threads=1"]).args(filter).run()
+    cargo(&["test", "--test", suite, "--", "--ignored", "--test-threads=1", "--nocapture"])
+        .args(filter)
+        .run()
 }

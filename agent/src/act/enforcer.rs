@@ -159,6 +159,22 @@ impl Enforcer {
         (self.in_force, self.root_awaited) = (self.failures > failures, None);
     }
 
+    /// Lifts whatever any agent has set, and batch pods' limits too: kubelet gives a best-effort
+    /// pod none.
+    pub fn scrub(&mut self) {
+        let (failures, tree) = (self.failures, self.writer.tree.clone());
+        self.in_force = true;
+        self.lift();
+        for cgroup in tree.mounts.cpu.descendants(&tree.best_effort) {
+            self.ensure(&cgroup, Knob::Quota(None));
+            self.ensure(&cgroup, Knob::Weight(Shares::LEAST));
+            if tree.mounts.memory_limit(&cgroup).is_ok_and(|limit| limit.is_some()) {
+                self.ensure(&cgroup, Knob::MemoryLimit(None));
+            }
+        }
+        self.in_force = self.failures > failures;
+    }
+
     /// Waits until systemd has heard of every change.
     pub fn finish(&mut self) {
         self.in_force |= self.writer.systemd.as_ref().is_some_and(|systemd| !systemd.flush());

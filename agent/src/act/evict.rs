@@ -1,15 +1,17 @@
 //! Evicts through the Eviction API, which honours disruption budgets.
 
+use std::sync::Arc;
+
 use kube::{
     Api, Client,
     api::{DeleteParams, EvictParams, Preconditions},
 };
-use prometheus::IntCounterVec;
+use prometheus::{IntCounterVec, Opts};
 
-use super::{Recorder, Topic};
 use crate::{
     cluster,
-    decide::{Action, Candidate, EvictionOrder, Note},
+    decide::{Action, Candidate, Cause, EvictionOrder, Note},
+    model::Pod,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,9 @@ enum Outcome {
 }
 
 impl Outcome {
+    const ALL: [Self; 5] =
+        [Self::Evicted, Self::Protected, Self::Gone, Self::Refused, Self::Unknown];
+
     fn of(result: &kube::Result<()>) -> Self {
         let Err(error) = result else { return Self::Evicted };
         let about_budgets =
@@ -49,15 +54,31 @@ impl Outcome {
 }
 
 pub struct Evictor {
-    pub client: Client,
-    pub recorder: Recorder,
+    client: Client,
     /// By reason and outcome.
     pub counters: IntCounterVec,
 }
 
 impl Evictor {
-    /// Evicts at most one pod, and says whether it did.
-    pub async fn carry_out(&self, order: &EvictionOrder) -> bool {
+    pub fn new(client: &Client) -> prometheus::Result<Self> {
+        let about =
+            Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
+        let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
+        // A series that starts at 1 would hide the first eviction from `increase`.
+        for (cause, outcome) in
+            Cause::PRESSURES.iter().flat_map(|cause| Outcome::ALL.map(|each| (cause, each)))
+        {
+            counters.with_label_values(&[cause.name(), outcome.name()]);
+        }
+        Ok(Self { client: client.clone(), counters })
+    }
+
+    /// Evicts at most one pod, and says whether it did. `tell` hears of each attempt.
+    pub async fn carry_out(
+        &self,
+        order: &EvictionOrder,
+        mut tell: impl FnMut(Note, &Arc<Pod>),
+    ) -> bool {
         for candidate @ Candidate { pod, used, .. } in &order.candidates {
             let result = self.evict(candidate).await;
             let outcome = Outcome::of(&result);
@@ -73,7 +94,7 @@ impl Evictor {
                     format!("cannot evict {name}: {}", cluster::reason(&error)),
                 ),
             };
-            self.recorder.note(note.by(&order.source, false), Topic::Pod(pod.clone()));
+            tell(note.by(&order.source, false), pod);
             match outcome {
                 Outcome::Evicted => return true,
                 Outcome::Protected | Outcome::Refused => {}
@@ -102,18 +123,14 @@ impl Evictor {
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        convert::Infallible,
-        sync::{Arc, mpsc},
-        time::Duration,
-    };
+    use std::{convert::Infallible, sync::mpsc, time::Duration};
 
     use hyper::{Request, Response};
     use kube::client::Body;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{decide::Cause, model::Pod, policy::Source, store::Store, units::PodUid};
+    use crate::{policy::Source, units::PodUid};
 
     /// Orders the eviction of `a`, or else `b`, from a server that gives `a` this reply. Returns
     /// whether a pod went, the requests, and the count of `outcome`.
@@ -136,13 +153,7 @@ mod tests {
                 )
             }
         });
-        let folder = tempfile::tempdir().unwrap();
-        let evictor = Evictor {
-            client: Client::new(server, "default"),
-            recorder: Recorder::start(Store(folder.path().into())).unwrap(),
-            counters: IntCounterVec::new(prometheus::opts!("n", "n"), &["reason", "outcome"])
-                .unwrap(),
-        };
+        let evictor = Evictor::new(&Client::new(server, "default")).unwrap();
         let candidates = ["a", "b"].map(|name| Candidate {
             pod: Arc::new(Pod {
                 name: name.into(),
@@ -160,8 +171,7 @@ mod tests {
             figures,
             candidates: candidates.into(),
         };
-        let evicted = evictor.carry_out(&order).await;
-        evictor.recorder.flush();
+        let evicted = evictor.carry_out(&order, |_, _| ()).await;
         (
             evicted,
             requests.try_iter().collect(),

@@ -8,6 +8,7 @@ mod evict;
 mod node;
 pub mod patch;
 mod recorder;
+mod stand_in;
 mod systemd;
 
 pub use enforcer::{Enforcer, IdleLevel, PodClass};
@@ -15,3 +16,4 @@ pub use events::{publish_event, publish_events};
 pub use evict::Evictor;
 pub use node::NodeWriter;
 pub use recorder::{Recorder, Topic};
+pub use stand_in::StandIn;

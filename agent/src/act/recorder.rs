@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use jiff::Timestamp;
+use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::{
@@ -29,20 +31,23 @@ enum Job {
     Append(Entry),
     Save(Box<State>),
     SaveHistory(History),
+    Keep(bool),
     Flush(mpsc::Sender<()>),
 }
 
 #[derive(Clone)]
 pub struct Recorder {
     disk: mpsc::SyncSender<Job>,
+    failure: watch::Receiver<Option<String>>,
     events: Option<tokio::sync::mpsc::Sender<(Note, Topic)>>,
 }
 
 impl Recorder {
     pub fn start(store: Store) -> io::Result<Self> {
         let (disk, jobs) = mpsc::sync_channel(QUEUE);
-        thread::Builder::new().name("disk".into()).spawn(move || write(&store, jobs))?;
-        Ok(Self { disk, events: None })
+        let (failed, failure) = watch::channel(None);
+        thread::Builder::new().name("disk".into()).spawn(move || write(&store, jobs, &failed))?;
+        Ok(Self { disk, failure, events: None })
     }
 
     /// From now on, notes also arrive at the returned channel.
@@ -72,6 +77,16 @@ impl Recorder {
         }
     }
 
+    /// With false, empties the state folder and writes nothing more to it.
+    pub fn keep_files(&self, keep: bool) {
+        let _ = self.disk.try_send(Job::Keep(keep));
+    }
+
+    /// Why the latest write failed.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.borrow().clone()
+    }
+
     /// Waits a moment for the disk to catch up.
     pub fn flush(&self) {
         let (done, outcome) = mpsc::channel();
@@ -83,18 +98,27 @@ impl Recorder {
     }
 }
 
-fn write(store: &Store, jobs: mpsc::Receiver<Job>) {
-    let mut failing = false;
+fn write(store: &Store, jobs: mpsc::Receiver<Job>, failure: &watch::Sender<Option<String>>) {
+    let mut keeping = true;
     for job in jobs {
         let outcome = match job {
+            Job::Flush(done) => {
+                // The waiter may have given up.
+                let _ = done.send(());
+                continue;
+            }
+            Job::Keep(keep) => {
+                keeping = keep;
+                if keep { continue } else { store.wipe().context("cannot empty the state folder") }
+            }
+            _ if !keeping => continue,
             Job::Append(entry) => store.append(&entry),
             Job::Save(state) => store.save(&state),
             Job::SaveHistory(history) => store.save_history(&history),
-            Job::Flush(done) => done.send(()).map_err(Into::into),
         };
-        if let Some(error) = outcome.as_ref().err().filter(|_| !failing) {
-            warn!("{error:#}");
+        let error = outcome.err().map(|error| format!("{error:#}"));
+        if let (None, Some(error)) = (failure.send_replace(error.clone()), error) {
+            warn!("{error}");
         }
-        failing = outcome.is_err();
     }
 }

@@ -1,6 +1,6 @@
 //! Finds kubelet's tree and the pods in it, under either driver.
 
-use std::path::Path;
+use std::{fmt, path::Path};
 
 use plimsoll_common::{CgroupId, Roots};
 use serde::Serialize;
@@ -33,6 +33,13 @@ pub struct PodCgroup {
     pub qos: Qos,
     pub cgroup: Cgroup,
     pub id: CgroupId,
+}
+
+impl fmt::Display for Tree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = if self.mounts.cpu.v2 { 2 } else { 1 };
+        write!(f, "{} on cgroup v{version}, {:?} driver", self.kubepods.0.display(), self.driver)
+    }
 }
 
 impl Tree {

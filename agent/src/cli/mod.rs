@@ -1,19 +1,26 @@
 //! The command line. Exit 0 is success, 1 bad input or a failed check, 2 bad usage.
 
 mod brakes;
+mod doctor;
 mod explain;
 mod input;
+mod nodes;
 mod output;
 mod plan;
+mod release;
 mod replay;
+mod status;
+mod top;
 mod validate;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
+use self::output::Format;
 use crate::{cluster, controller, policy, run};
 
 /// Loads a Kubernetes node to its safe line and holds it there
@@ -25,6 +32,9 @@ struct Cli {
     /// The least severe messages to log
     #[arg(long, global = true, env = "PLIMSOLL_LOG", default_value = "info")]
     log_level: Level,
+    /// How to write the log
+    #[arg(long, global = true, env = "PLIMSOLL_LOG_FORMAT", value_enum, default_value_t)]
+    log_format: Format,
 }
 
 #[derive(Subcommand)]
@@ -33,8 +43,14 @@ enum Command {
     Agent(Box<run::Options>),
     /// Write policy status, look after nodes whose agent is dead, and serve the webhook
     Controller(Box<controller::Options>),
+    /// List the nodes' sizes, use and pressure, and what observing policies would have done
+    Status(Box<status::Options>),
+    /// Watch one node
+    Top(Box<top::Options>),
+    /// Find what the cluster or this machine lacks
+    Doctor(Box<doctor::Options>),
     /// Check policies
-    Validate(validate::Options),
+    Validate(Box<validate::Options>),
     /// Show why a node has its figures
     Explain(Box<explain::Options>),
     /// Run the decision code over a trace of use
@@ -43,9 +59,13 @@ enum Command {
     #[command(subcommand)]
     Plan(plan::Command),
     /// Stop evictions, clear Plimsoll's taints and hold the amplified size
-    Pause(brakes::Options),
-    /// Go on after a pause
-    Resume(brakes::Options),
+    Pause(Box<brakes::Options>),
+    /// Go on after a pause, or after a release that left the agents installed
+    Resume(Box<brakes::Options>),
+    /// Undo everything on some nodes; with none named, also remove the agents, controller and admission
+    Release(Box<release::Options>),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Write the CustomResourceDefinitions
     #[command(hide = true)]
     Crds {
@@ -56,33 +76,58 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let log = tracing_subscriber::fmt().with_max_level(cli.log_level).with_target(false);
-    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    start_log(cli.log_level, cli.log_format);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(execute(cli.command))) {
-        Ok(code) => code,
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            cluster::describe(&error)
-                .lines()
-                .for_each(|line| eprintln!("error: {}", output::printable(line)));
+            cluster::describe(&error).lines().for_each(|line| match cli.log_format {
+                Format::Text => eprintln!("error: {}", output::printable(line)),
+                Format::Json => tracing::error!("{line}"),
+            });
             ExitCode::FAILURE
         }
     }
 }
 
-async fn execute(command: Command) -> Result<ExitCode> {
-    let done = |()| ExitCode::SUCCESS;
-    match command {
-        Command::Agent(options) => run::agent(*options).await.map(done),
-        Command::Controller(options) => controller::run(*options).await.map(done),
-        Command::Validate(options) => validate::run(options).await,
+fn start_log(level: Level, format: Format) {
+    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let log = match format {
+        Format::Text => log.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        Format::Json => log.json().flatten_event(true).boxed(),
+    };
+    // The client logs each failed request, which its callers report once and with the fix.
+    let client = (level >= Level::DEBUG).then_some(level);
+    let levels = Targets::new()
+        .with_default(level)
+        .with_targets([("kube_client", client), ("kube_runtime", client)]);
+    tracing_subscriber::registry().with(log).with(levels).init();
+}
+
+/// Says whether the command's check passed.
+async fn execute(command: Command) -> Result<bool> {
+    let done = match command {
+        Command::Doctor(options) => return doctor::run(*options).await,
+        Command::Validate(options) => return validate::run(*options).await,
+        Command::Pause(options) => return brakes::run(*options, true).await,
+        Command::Resume(options) => return brakes::run(*options, false).await,
+        Command::Release(options) => return release::run(*options).await,
+        Command::Agent(options) => run::agent(*options).await,
+        Command::Controller(options) => controller::run(*options).await,
+        Command::Status(options) => status::run(*options).await,
+        Command::Top(options) => top::run(*options).await,
         Command::Explain(options) => explain::run(*options).await,
         Command::Replay(options) => replay::run(*options),
         Command::Plan(command) => plan::run(command).await,
-        Command::Pause(options) => brakes::run(options, true).await,
-        Command::Resume(options) => brakes::run(options, false).await,
-        Command::Crds { out } => policy::crds::write(&out).map(done),
-    }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
+            output::write(&String::from_utf8(script)?)
+        }
+        Command::Crds { out } => policy::crds::write(&out),
+    };
+    done.map(|()| true)
 }
 
 /// Reads a flag's value, such as `90s` or `2d`. A day is 24 hours.

@@ -9,7 +9,7 @@ use serde::Serialize;
 const MAX_COLUMN_WIDTH: usize = 70;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     #[default]
     Text,
     Json,
@@ -23,6 +23,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn is_json(self) -> bool {
+        self.output == Format::Json
+    }
+
     /// Prints `result` as JSON, or else `lines`.
     pub fn print(self, result: &impl Serialize, lines: &[String]) -> Result<()> {
         match self.output {

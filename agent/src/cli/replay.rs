@@ -1,6 +1,6 @@
 //! `plimsoll replay`
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -50,7 +50,7 @@ pub struct Options {
     settings: Settings,
 }
 
-pub fn run(options: Options) -> Result<ExitCode> {
+pub fn run(options: Options) -> Result<()> {
     let rule = if options.files.is_empty() {
         Amplification { static_ratio: options.settings.caps(), target_load: TARGETS }
     } else {
@@ -75,8 +75,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
                 &[header].into_iter().chain(steps.iter().map(row)).collect::<Vec<_>>(),
             )
         }
-    }?;
-    Ok(ExitCode::SUCCESS)
+    }
 }
 
 fn row(Step { step, figures: PerResource { cpu, memory } }: &Step) -> String {

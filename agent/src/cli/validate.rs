@@ -1,13 +1,14 @@
 //! `plimsoll validate`
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use kube::api::ListParams;
 use serde_json::json;
 
 use super::{input, output::Output};
 use crate::{
-    cluster::{self, Policies},
+    cluster::{self, Access, Policies},
     policy::{Overlay, PolicySet, Settings, files},
 };
 
@@ -17,17 +18,20 @@ pub struct Options {
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     settings: Settings,
 }
 
-pub async fn run(options: Options) -> Result<ExitCode> {
+pub async fn run(options: Options) -> Result<bool> {
     let mut passed_over = Vec::new();
     let (reports, overlays) = if options.files.is_empty() {
-        let client = cluster::connect().await?;
-        let overlays =
-            Overlay::among(&cluster::documents(&client, &Overlay::api_resource()).await?);
+        let client = options.access.connect().await?;
+        let overlays = Overlay::among(
+            &cluster::documents(&client, &Overlay::api_resource(), ListParams::default()).await?,
+        );
         (Policies::read(&client, options.settings).await?.reports(), overlays)
     } else {
         let documents = files::read(&options.files)?;
@@ -72,5 +76,5 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         &json!({"valid": valid, "policies": reports, "errors": errors, "skipped": skipped}),
         &lines,
     )?;
-    Ok(if valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(valid)
 }

@@ -1,30 +1,23 @@
 //! Reading from the API server.
 
+mod access;
 mod mirror;
 mod policies;
 mod queries;
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
-use kube::{Client, Config, runtime::watcher};
+pub use access::{Access, client, connect};
+use kube::runtime::watcher;
 pub use mirror::{Mirror, mirror};
 pub use policies::{Policies, crd_stores};
-pub use queries::{ask_agent, ask_controller, document, documents, is_ready, pods, snapshot};
+pub use queries::{
+    agents, ask_agent, ask_controller, ask_pod, document, documents, dynamic, each_object,
+    get_page, is_ready, pods, snapshot,
+};
 
 /// Where Plimsoll is installed by default.
 pub const NAMESPACE: &str = "plimsoll-system";
 /// The label selector for the agents' pods.
 pub const AGENTS: &str = "app.kubernetes.io/name=plimsoll,app.kubernetes.io/component=agent";
-
-/// Uses the pod's service account, or else the kubeconfig as `kubectl` would.
-pub async fn connect() -> Result<Client> {
-    let mut config = Config::infer().await.context("cannot find a cluster; set KUBECONFIG")?;
-    // The client would retry a 429 for minutes, and that is how a disruption budget says no.
-    config.default_retry = false;
-    config.connect_timeout = Some(Duration::from_secs(10));
-    Client::try_from(config).context("cannot use the cluster's configuration")
-}
 
 /// The field selector for a node's pods.
 pub fn bound_to(node: &str) -> String {

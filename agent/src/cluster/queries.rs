@@ -1,6 +1,6 @@
 //! Single questions to the API server, for what has no watch.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -15,6 +15,7 @@ use super::{AGENTS, bound_to, nominated_for};
 use crate::{
     decide::{PodUse, Snapshot},
     model::{Node, Pod},
+    names::objects,
     policy::Document,
     run, sense,
 };
@@ -43,20 +44,47 @@ pub async fn snapshot(client: &Client, node: Node) -> Result<Snapshot> {
     })
 }
 
-/// Every object of a kind. A kind that the cluster does not serve has none.
-pub async fn documents(client: &Client, resource: &ApiResource) -> Result<Vec<Document>> {
-    let api = Api::<DynamicObject>::all_with(client.clone(), resource);
-    let (mut all, mut params) = (Vec::new(), ListParams::default().limit(500));
+/// Visits the objects a page at a time. A kind that the cluster does not serve has none.
+pub async fn each_object<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    params: ListParams,
+    mut visit: impl FnMut(K),
+) -> Result<()> {
+    let mut params = params.limit(500);
     loop {
         let page = match api.list(&params).await {
-            Err(error) if super::code(&error) == Some(404) => return Ok(all),
+            Err(error) if super::code(&error) == Some(404) => return Ok(()),
             page => page?,
         };
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        all.extend(page.items.into_iter().filter_map(|object| document(resource, object)));
+        page.items.into_iter().for_each(&mut visit);
         if params.continue_token.is_none() {
-            return Ok(all);
+            return Ok(());
         }
+    }
+}
+
+pub async fn documents(
+    client: &Client,
+    resource: &ApiResource,
+    params: ListParams,
+) -> Result<Vec<Document>> {
+    let mut all = Vec::new();
+    each_object(&dynamic(client, None, resource), params, |object| {
+        all.extend(document(resource, object))
+    })
+    .await?;
+    Ok(all)
+}
+
+pub fn dynamic(
+    client: &Client,
+    namespace: Option<&str>,
+    resource: &ApiResource,
+) -> Api<DynamicObject> {
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
+        None => Api::all_with(client.clone(), resource),
     }
 }
 
@@ -74,40 +102,75 @@ pub fn is_ready(pod: &api::Pod) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-/// Gets one of the pages of a node's agent, through the API server's proxy.
+/// Each node's agent. Of two, the ready one counts.
+pub async fn agents(client: &Client, namespace: &str) -> Result<BTreeMap<String, api::Pod>> {
+    agents_among(client, namespace, ListParams::default()).await
+}
+
+async fn agents_among(
+    client: &Client,
+    namespace: &str,
+    params: ListParams,
+) -> Result<BTreeMap<String, api::Pod>> {
+    let mut pods = Vec::new();
+    each_object(&Api::namespaced(client.clone(), namespace), params.labels(AGENTS), |pod| {
+        pods.push(pod)
+    })
+    .await?;
+    pods.sort_by_key(is_ready);
+    Ok(pods
+        .into_iter()
+        .filter_map(|pod| Some((pod.spec.as_ref()?.node_name.clone()?, pod)))
+        .collect())
+}
+
+/// Gets one of the pages of a node's agent.
 pub async fn ask_agent<T: DeserializeOwned>(
     client: &Client,
     namespace: &str,
     node: &str,
     page: &str,
 ) -> Result<T> {
-    let params = ListParams::default().labels(AGENTS).fields(&bound_to(node));
-    let agents = Api::<api::Pod>::namespaced(client.clone(), namespace).list(&params).await?;
-    let agent = agents.iter().max_by_key(|pod| is_ready(pod));
+    let agent = agents_among(client, namespace, ListParams::default().fields(&bound_to(node)))
+        .await?
+        .remove(node);
     let agent = agent.with_context(|| {
         format!("{node} has no agent in {namespace}; give its namespace with -n")
     })?;
-    proxy(client, namespace, &format!("pods/{}:{}", agent.name_any(), run::PORT), page).await
+    ask_pod(client, &agent, page).await
 }
 
-/// Gets one of the controller's pages, through the API server's proxy.
+/// Through the API server's proxy.
+pub async fn ask_pod<T: DeserializeOwned>(
+    client: &Client,
+    agent: &api::Pod,
+    page: &str,
+) -> Result<T> {
+    let (namespace, name) = (agent.namespace().unwrap_or_default(), agent.name_any());
+    get_page(
+        client,
+        &format!("/api/v1/namespaces/{namespace}/pods/{name}:{}/proxy/{page}", run::PORT),
+    )
+    .await
+}
+
+/// Through the API server's proxy.
 pub async fn ask_controller<T: DeserializeOwned>(
     client: &Client,
     namespace: &str,
     page: &str,
 ) -> Result<T> {
-    proxy(client, namespace, "services/plimsoll-controller:metrics", page).await
+    get_page(
+        client,
+        &format!(
+            "/api/v1/namespaces/{namespace}/services/{}:metrics/proxy/{page}",
+            objects::CONTROLLER
+        ),
+    )
+    .await
 }
 
-async fn proxy<T: DeserializeOwned>(
-    client: &Client,
-    namespace: &str,
-    target: &str,
-    page: &str,
-) -> Result<T> {
-    let path = format!("/api/v1/namespaces/{namespace}/{target}/proxy/{page}");
+pub async fn get_page<T: DeserializeOwned>(client: &Client, path: &str) -> Result<T> {
     let reply = client.request(hyper::Request::get(path).body(Vec::new())?);
-    Ok(tokio::time::timeout(PROXY_TIMEOUT, reply)
-        .await
-        .with_context(|| format!("{target} does not answer"))??)
+    Ok(tokio::time::timeout(PROXY_TIMEOUT, reply).await.context("no answer came in time")??)
 }

@@ -34,11 +34,12 @@ use tokio_rustls::{
 };
 
 use super::PASS;
-use crate::attempts::Attempts;
-use crate::cluster::{self, Mirror, mirror};
+use crate::{
+    attempts::Attempts,
+    cluster::{self, Mirror, mirror},
+    names::objects::WEBHOOK as NAME,
+};
 
-/// The name of the Secret, the Service and the webhook's configuration.
-const NAME: &str = "plimsoll-webhook";
 const FORMAT: &str = "1";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const AUTHORITY_LIFE: Duration = DAY.saturating_mul(365);

@@ -18,9 +18,8 @@ use tokio::{
 };
 use tracing::info;
 
-use crate::attempts::Attempts;
+use crate::{attempts::Attempts, names::objects::CONTROLLER as NAME};
 
-const NAME: &str = "plimsoll-controller";
 const DURATION: Duration = Duration::from_secs(30);
 /// A leader whose renewal takes longer steps down, well before another could take over.
 const RENEWAL: Duration = Duration::from_secs(10);

@@ -18,8 +18,10 @@ use ::prometheus::Registry;
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, runtime::watcher::Config};
+pub use status::STATUS_ANNOTATION;
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
+pub use verdicts::is_own_status;
 
 use self::{
     archive::Archive, certificates::Certificates, lease::Election, orphans::Orphans,

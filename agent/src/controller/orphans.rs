@@ -13,13 +13,11 @@ use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
 use crate::{
-    act::{NodeWriter, publish_event},
+    act::{StandIn, publish_event},
     attempts::Attempts,
     cluster::{self, Mirror, mirror},
-    decide::{Action, CYCLE, Decider, Note},
+    decide::{Action, CYCLE, Note},
     model::{Node, Pod},
-    names::Taint,
-    policy::NodePolicy,
     sense,
     units::{Moment, Resources},
 };
@@ -27,7 +25,7 @@ use crate::{
 struct Orphan {
     since: Moment,
     /// Present once the agent counts as dead.
-    stand_in: Option<Box<(Decider, NodeWriter)>>,
+    stand_in: Option<Box<StandIn>>,
 }
 
 pub struct Orphans {
@@ -97,10 +95,7 @@ impl Orphans {
 
         let mut before = std::mem::take(&mut self.orphans);
         for node in nodes.values().filter(|node| !ready.contains(&node.name)) {
-            let marked = node.computed_for.is_some()
-                || node.batch.is_some()
-                || node.taints.contains(&Taint::Load);
-            if marked || (!node.taints.is_empty() && self.governed.contains(&node.name)) {
+            if node.is_marked(self.governed.contains(&node.name)) {
                 let orphan =
                     before.remove(&node.name).unwrap_or(Orphan { since: now, stand_in: None });
                 self.orphans.insert(node.name.clone(), orphan);
@@ -132,14 +127,10 @@ impl Orphans {
             warn!("{message}");
             publish_event(&self.client, name, &Note::new(Action::Degraded, message), None).await;
         }
-        let (decider, writer) = &mut **orphan
+        orphan
             .stand_in
-            .get_or_insert_with(|| Box::new((Decider::default(), NodeWriter::new(&self.client))));
-        let decisions = decider.review(&snapshot, &NodePolicy::default());
-        writer.apply(&snapshot.node, &decisions.node).await?;
-        for note in &decisions.notes {
-            publish_event(&self.client, name, note, None).await;
-        }
-        Ok(())
+            .get_or_insert_with(|| StandIn::new(&self.client).into())
+            .step(&snapshot)
+            .await
     }
 }

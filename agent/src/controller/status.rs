@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{Patch, PatchParams},
     runtime::watcher::Config,
 };
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// A ConfigMap has no status, so it gets this annotation.
-const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
+pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
 const KATALYST_KINDS: [Kind; 3] =
     [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
 /// Policies expire and rivals go, so statuses are worked out after this many seconds regardless.
@@ -117,10 +117,7 @@ impl StatusWriter {
         let Source::Object { kind, namespace, name } = &report.source else { return Ok(()) };
         let Some(object) = self.policies.object(&report.source) else { return Ok(()) };
         let (metadata, resource) = (&object["metadata"], kind.api_resource());
-        let objects: Api<DynamicObject> = match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
-            None => Api::all_with(self.client.clone(), &resource),
-        };
+        let objects = cluster::dynamic(&self.client, namespace.as_deref(), &resource);
         let before = match metadata["annotations"][STATUS_ANNOTATION].as_str() {
             Some(text) if *kind == Kind::ConfigMap => {
                 serde_json::from_str(text).unwrap_or_default()

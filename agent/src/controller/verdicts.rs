@@ -10,6 +10,11 @@ use crate::{
     policy::{Kind, NoteReason, PolicySet, Report, Source},
 };
 
+// The reasons of the condition `Valid`.
+const ACCEPTED: &str = "Accepted";
+const LAST_GOOD: &str = "LastGoodVersionInForce";
+const NOT_IN_FORCE: &str = "NotInForce";
+
 /// What one policy does across the cluster.
 #[derive(Debug, Default)]
 pub struct Reach {
@@ -95,7 +100,15 @@ pub fn status(
     status
 }
 
+/// Whether Plimsoll wrote this status, and not Katalyst.
+pub fn is_own_status(status: &Value) -> bool {
+    [ACCEPTED, LAST_GOOD, NOT_IN_FORCE]
+        .iter()
+        .any(|reason| status["conditions"][0]["reason"] == *reason)
+}
+
 /// Type, status, reason and message.
+
 type Condition = (&'static str, bool, &'static str, String);
 
 /// It keeps the time that it has in the status `before`, unless it has turned.
@@ -116,9 +129,9 @@ pub fn condition(
 fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Condition> {
     let errors = report.errors.join("; ");
     let mut all = vec![match (errors.is_empty(), report.last_good_in_force) {
-        (true, _) => ("Valid", true, "Accepted", String::new()),
-        (false, true) => ("Valid", false, "LastGoodVersionInForce", errors),
-        (false, false) => ("Valid", false, "NotInForce", errors),
+        (true, _) => ("Valid", true, ACCEPTED, String::new()),
+        (false, true) => ("Valid", false, LAST_GOOD, errors),
+        (false, false) => ("Valid", false, NOT_IN_FORCE, errors),
     }];
     let mut add = |name, reason, lines: Vec<String>| {
         all.extend((!lines.is_empty()).then(|| (name, true, reason, lines.join("; "))));

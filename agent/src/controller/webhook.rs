@@ -1,4 +1,4 @@
-//! Does what `deploy/admission-policy.yaml` does, for clusters without that API.
+//! Does what the chart's admission policy does, for clusters without that API.
 
 use std::{
     collections::BTreeMap,
@@ -32,7 +32,7 @@ use crate::{
 
 /// Twice the largest object that etcd stores by default.
 const MAX_BODY_BYTES: usize = 3 << 20;
-const LIMITS: Limits = Limits { connections: 256, keep_alive: Some(Duration::from_secs(600)) };
+const LIMITS: Limits = Limits { connections: 1024, keep_alive: Some(Duration::from_secs(600)) };
 /// How many nodes are put right at a time after an outage.
 const REPAIRS: usize = 16;
 

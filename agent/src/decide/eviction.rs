@@ -30,15 +30,22 @@ pub enum Cause {
     MemoryPressure,
     NumaPressure,
     Watermark,
+    /// `plimsoll release --drain`
+    Release,
 }
 
 impl Cause {
+    /// Those for which an agent evicts.
+    pub const PRESSURES: [Self; 4] =
+        [Self::CpuPressure, Self::MemoryPressure, Self::NumaPressure, Self::Watermark];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::CpuPressure => "cpu_pressure",
             Self::MemoryPressure => "memory_pressure",
             Self::NumaPressure => "numa_pressure",
             Self::Watermark => "watermark",
+            Self::Release => "release",
         }
     }
 }

@@ -7,6 +7,7 @@ mod amplify;
 mod batch;
 mod cpu_pressure;
 mod demand;
+pub mod drain;
 mod eviction;
 mod floor;
 mod guard;
@@ -21,6 +22,7 @@ mod stop_line;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod trial;
 mod victim;
 mod watermarks;
 
@@ -36,6 +38,7 @@ pub use predict::{Prediction, Predictor};
 pub use publish::{Amplified, SizeIntent};
 pub use snapshot::{PodUse, Snapshot, Usage};
 pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget, budget_reason};
+pub use trial::Trial;
 pub use victim::Candidate;
 
 use self::eviction::{Alarm, Evictions};
@@ -89,6 +92,7 @@ pub struct Decisions {
 #[derive(Default)]
 pub struct Decider {
     pub predictor: Predictor,
+    pub trial: Trial,
     amplifier: amplify::Amplifier,
     publisher: publish::Publisher,
     stop_line: stop_line::StopLine,
@@ -106,7 +110,7 @@ impl Decider {
         let throttled = policy.throttling.as_ref().is_some_and(|each| !each.observe);
         let load = snapshot.usage.load(throttled);
         let mut out = Decisions::default();
-        out.node.static_cpu_manager = snapshot.static_cpu_manager;
+        out.node.static_cpu_manager = snapshot.static_cpu_manager && !snapshot.node.released();
 
         let amplification = rule(&policy.amplification);
         let predicted = amplification.map(|rule| {
@@ -141,6 +145,7 @@ impl Decider {
         for (taint, alarm) in alarms {
             self.raise(taint, alarm, snapshot, &mut out);
         }
+        self.trial.step(snapshot, policy, &out);
         out
     }
 
@@ -159,6 +164,7 @@ impl Decider {
     pub fn react(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &mut Decisions) {
         let alarm = self.memory_pressure.alarm(snapshot.now, policy.memory_pressure.as_ref());
         self.raise(Taint::MemoryPressure, alarm, snapshot, decisions);
+        self.trial.count_evictions(decisions);
     }
 
     /// Starts the cooldown. Only an eviction that the API server accepted does.

@@ -22,6 +22,7 @@ pub enum Action {
     NothingToEvict,
     Policy,
     Degraded,
+    Release,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

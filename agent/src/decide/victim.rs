@@ -90,7 +90,7 @@ fn compare(rank: &Rank, (a, a_used): (&Pod, f64), (b, b_used): (&Pod, f64)) -> O
     }
 }
 
-fn may_evict(pod: &Pod, scope: Scope) -> bool {
+pub fn may_evict(pod: &Pod, scope: Scope) -> bool {
     let exempt = pod.daemon_set.is_some() || pod.mirror || pod.critical || pod.gone_by.is_some();
     let in_scope = match scope {
         Scope::DeclaredEvictable => pod.declared_evictable,

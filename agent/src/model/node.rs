@@ -113,6 +113,25 @@ impl Node {
 
     pub fn paused(&self) -> bool {
         self.annotations.get(names::PAUSED).is_some_and(|value| value != "false")
+            && !self.released()
+    }
+
+    /// Whether something has saved the amplified size as kubelet's own, as Katalyst's webhook does.
+    /// Amplifying that again would compound the ratio without end.
+    pub fn is_echoed(&self) -> bool {
+        self.amplified == Some(self.real)
+            && self.computed_for.is_some_and(|real| real != self.real.allocatable)
+    }
+
+    pub fn released(&self) -> bool {
+        self.annotations.contains_key(names::RELEASED)
+    }
+
+    /// Whether it has a size, batch resources or a taint of Plimsoll's. The pressure taints bear
+    /// other projects' names, so they count only on a node that is `governed`.
+    pub fn is_marked(&self, governed: bool) -> bool {
+        let own = |taint: &Taint| governed || *taint == Taint::Load;
+        self.computed_for.is_some() || self.batch.is_some() || self.taints.iter().any(own)
     }
 
     /// The last ratio that was predicted from history.

@@ -44,6 +44,10 @@ impl Workload {
         }
     }
 
+    pub fn is_bare_pod(&self) -> bool {
+        self.kind == "Pod"
+    }
+
     /// Its pods come and go, so a day of history has few samples.
     pub fn is_batch(&self) -> bool {
         matches!(self.kind.as_str(), "Job" | "CronJob")

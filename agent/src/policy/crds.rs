@@ -31,6 +31,29 @@ pub fn write(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The fields that Plimsoll acts on, and that the API server prunes under the `installed` CRD.
+pub fn dropped_fields(kind: Kind, installed: &Value) -> Vec<String> {
+    fn dropped(path: &str, ours: &Value, theirs: &Value) -> Vec<String> {
+        let fields = ours["properties"].as_object().into_iter().flatten();
+        let lost = fields.flat_map(|(name, field)| match &theirs["properties"][name] {
+            Value::Null if theirs["x-kubernetes-preserve-unknown-fields"] == true => Vec::new(),
+            Value::Null if !theirs["additionalProperties"].is_null() => Vec::new(),
+            Value::Null => vec![format!("{path}.{name}")],
+            their_field => dropped(&format!("{path}.{name}"), field, their_field),
+        });
+        lost.collect()
+    }
+    let Some(ours) = policy_crd(kind) else { return Vec::new() };
+    let mut versions = installed["spec"]["versions"].as_array().into_iter().flatten();
+    let theirs =
+        versions.find(|version| version["name"] == ours.resource.version).unwrap_or(&Value::Null);
+    dropped(
+        "spec",
+        &ours.schema["properties"]["spec"],
+        &theirs["schema"]["openAPIV3Schema"]["properties"]["spec"],
+    )
+}
+
 struct Crd {
     resource: ApiResource,
     namespaced: bool,
@@ -191,6 +214,20 @@ mod tests {
         write(fresh.path()).unwrap();
         let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/crds");
         assert_eq!(read(fresh.path()).len(), 6);
-        assert!(read(fresh.path()) == read(&committed), "run `plimsoll crds --out deploy/crds`");
+        assert!(read(fresh.path()) == read(&committed), "run `cargo xtask manifests`");
+    }
+
+    #[test]
+    fn a_foreign_crd_drops_the_fields_that_it_does_not_list() {
+        let kind = Kind::NodeOvercommitConfig;
+        let mut crd = policy_crd(kind).unwrap().manifest();
+        assert_eq!(dropped_fields(kind, &crd), [""; 0]);
+        let fields = json!({"nodeOvercommitSelectorVal": {}, "resourceOvercommitRatio": {"additionalProperties": {}}});
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] =
+            json!({"properties": fields});
+        assert_eq!(
+            dropped_fields(kind, &crd),
+            ["spec.overcommitStrategyType", "spec.targetLoadThreshold"]
+        );
     }
 }

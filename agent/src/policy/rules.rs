@@ -24,32 +24,29 @@ pub struct NodePolicy {
 impl NodePolicy {
     /// Where the rules came from.
     pub fn sources(&self) -> BTreeSet<&Source> {
-        fn source<T>(governed: &Option<Governed<T>>) -> Option<&Source> {
-            governed.as_ref().map(|each| &each.source)
+        self.origins().map(|(source, _)| source).collect()
+    }
+
+    /// Whether any rule is only observed.
+    pub fn observes(&self) -> bool {
+        self.origins().any(|(_, observe)| observe)
+    }
+
+    fn origins(&self) -> impl Iterator<Item = (&Source, bool)> {
+        fn origin<T>(governed: &Option<Governed<T>>) -> Option<(&Source, bool)> {
+            governed.as_ref().map(|each| (&each.source, each.observe))
         }
-        let Self {
-            amplification,
-            stop_line,
-            throttling,
-            batch,
-            watermarks,
-            cpu_pressure,
-            numa_pressure,
-            memory_pressure,
-        } = self;
-        [
-            source(amplification),
-            source(stop_line),
-            source(throttling),
-            source(batch),
-            source(watermarks),
-            source(cpu_pressure),
-            source(numa_pressure),
-            source(memory_pressure),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        let all = [
+            origin(&self.amplification),
+            origin(&self.stop_line),
+            origin(&self.throttling),
+            origin(&self.batch),
+            origin(&self.watermarks),
+            origin(&self.cpu_pressure),
+            origin(&self.numa_pressure),
+            origin(&self.memory_pressure),
+        ];
+        all.into_iter().flatten()
     }
 
     /// The same rules, all only observed.

@@ -162,4 +162,11 @@ mod tests {
             assert_eq!(found, expected, "{one} and {other}");
         }
     }
+
+    #[test]
+    fn survives_fuzzing() {
+        crate::fuzz::run_text("a=1,b in (2, 3),!x.io/c", |text| {
+            parse(text).is_ok_and(|it| overlap(&it, &it))
+        });
+    }
 }

@@ -52,13 +52,14 @@ pub async fn start(
     tokio::spawn(write_node(NodeWriter::new(&client), intents, recorder.clone(), metrics.clone()));
     tokio::spawn(watch_node(client.clone(), name, policies, control));
 
-    let evictor =
-        Evictor { client, recorder: recorder.clone(), counters: metrics.evictions.clone() };
+    let (evictor, recorder) = (Evictor::new(&client)?, recorder.clone());
+    metrics.registry.register(Box::new(evictor.counters.clone()))?;
     tokio::spawn(async move {
         while let Some(order) = orders.recv().await {
+            let tell = |note, pod: &Arc<Pod>| recorder.note(note, Topic::Pod(pod.clone()));
             // An eviction whose answer never came may have happened, so it starts the cooldown.
             let evicted =
-                bounded(async { Ok(evictor.carry_out(&order).await) }).await.unwrap_or(true);
+                bounded(async { Ok(evictor.carry_out(&order, tell).await) }).await.unwrap_or(true);
             let _ = outcomes.send(evicted.then_some(order.cause)).await;
         }
     });

@@ -58,7 +58,7 @@ impl Control {
     ) -> Result<Self> {
         let (sensor, enforcer, throttle) = open(&options, &recorder, state.in_force)?;
         Ok(Self {
-            reviewer: Reviewer::new(state.evicted.clone(), history),
+            reviewer: Reviewer::new(&state, history),
             options,
             links,
             recorder,
@@ -92,8 +92,8 @@ impl Control {
             let message = "the agent is stopping: the quota and the idle class are lifted";
             self.recorder.note(Note::new(Action::Throttle, message.into()), Topic::Node);
         }
+        self.checkpoint();
         self.save();
-        self.recorder.save_history(self.reviewer.decider.predictor.history());
         self.recorder.flush();
         outcome
     }
@@ -169,17 +169,40 @@ impl Control {
         }
         let rival =
             view.pods.watched().iter().find(|pod| pod.is_rival()).map(|pod| pod.full_name());
+        let rival = rival.or(view.node.is_echoed().then(|| "another project's webhook".into()));
         if let Some(name) = rival.as_ref().filter(|_| self.rival.is_none()) {
             let message = format!(
                 "{name} also governs this node, so Plimsoll only observes; remove one of them"
             );
             self.recorder.note(Note::new(Action::Degraded, message), Topic::Node);
         }
-        self.policy = match self.options.dry_run || rival.is_some() {
-            true => view.rules.policy.observed(),
-            false => view.rules.policy.clone(),
+        self.policy = if view.node.released() {
+            NodePolicy::default()
+        } else if self.options.dry_run || rival.is_some() {
+            view.rules.policy.observed()
+        } else {
+            view.rules.policy.clone()
         };
-        (self.rival, self.view) = (rival, Some(view));
+        self.rival = rival;
+        if view.node.released() != self.view.as_ref().is_some_and(|view| view.node.released()) {
+            self.set_released(view.node.released());
+        }
+        self.view = Some(view);
+    }
+
+    fn set_released(&mut self, released: bool) {
+        self.recorder.keep_files(!released);
+        self.saved = State::default();
+        let message = if released {
+            "released: no policy applies, and all is undone"
+        } else {
+            "resumed: policies apply again"
+        };
+        self.recorder.note(Note::new(Action::Release, message.into()), Topic::Node);
+        // Beside a rival, what the cgroups hold is the rival's.
+        if released && self.rival.is_none() {
+            self.enforcer.scrub();
+        }
     }
 
     fn measure(&mut self, news: &News) {
@@ -270,9 +293,10 @@ impl Control {
 
     fn save(&mut self) {
         let Some(view) = &self.view else { return };
-        let State { policy, real, last_good, in_force, evicted } = &self.saved;
+        let State { policy, real, last_good, in_force, evicted, trial } = &self.saved;
         let times = self.reviewer.eviction_times();
-        let same = (*in_force, evicted) == (self.enforcer.in_force, &times)
+        let same = (*in_force, evicted, trial)
+            == (self.enforcer.in_force, &times, &self.reviewer.trial)
             && (policy, *real, last_good)
                 == (&self.policy, Some(view.node.real), &view.rules.last_good);
         if same {
@@ -284,6 +308,7 @@ impl Control {
             last_good: view.rules.last_good.clone(),
             in_force: self.enforcer.in_force,
             evicted: times,
+            trial: self.reviewer.trial,
         };
         if self.recorder.save(state.clone()) {
             self.saved = state;
@@ -296,9 +321,8 @@ fn open(
     recorder: &Recorder,
     in_force: bool,
 ) -> Result<(Sensor, Enforcer, Throttle)> {
-    let tree = options.find_tree()?;
-    let (version, driver) = (if tree.mounts.cpu.v2 { 2 } else { 1 }, tree.driver);
-    info!("governing {} on cgroup v{version}, {driver:?} driver", tree.kubepods.0.display());
+    let tree = options.host.find_tree()?;
+    info!("governing {tree}");
     let throttle = Throttle::resuming(tree.mounts.quota(&tree.best_effort)?.filter(|_| in_force));
     let level = options.standalone.then(|| options.idle_level.unwrap_or(IdleLevel::Root));
     let enforcer = Enforcer::new(tree.clone(), level, in_force)?;

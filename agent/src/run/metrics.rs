@@ -1,7 +1,7 @@
 //! The agent's metrics.
 
 use anyhow::Result;
-use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
+use prometheus::{IntCounter, Registry};
 
 use super::{PodReport, Report};
 use crate::{
@@ -16,22 +16,18 @@ const MAX_PODS: usize = 1200;
 
 #[derive(Clone)]
 pub struct Metrics {
-    registry: Registry,
-    pub evictions: IntCounterVec,
+    pub registry: Registry,
     pub node_write_failures: IntCounter,
 }
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let about =
-            Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
-        let evictions = IntCounterVec::new(about, &["reason", "outcome"])?;
         let node_write_failures =
             IntCounter::new("plimsoll_node_write_failures_total", "Failed updates of the Node.")?;
         let registry = Registry::new();
-        registry.register(Box::new(evictions.clone()))?;
+
         registry.register(Box::new(node_write_failures.clone()))?;
-        Ok(Self { registry, evictions, node_write_failures })
+        Ok(Self { registry, node_write_failures })
     }
 
     pub fn page(&self, report: &Report) -> Response {

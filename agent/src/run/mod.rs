@@ -7,6 +7,7 @@
 mod backfill;
 mod cluster;
 mod control;
+mod host;
 mod links;
 mod memory;
 mod metrics;
@@ -17,6 +18,7 @@ mod standalone;
 use std::{net::SocketAddr, path::PathBuf, thread, time::Duration};
 
 use anyhow::{Context, Result};
+pub use host::Host;
 pub use links::View;
 pub use report::{PodReport, Report};
 use tokio::sync::oneshot;
@@ -25,7 +27,6 @@ use tracing::info;
 use self::{control::Control, metrics::Metrics};
 use crate::{
     act::{IdleLevel, Recorder},
-    cgroup::{Mounts, Tree},
     http,
     policy::Settings,
     sense, signals,
@@ -34,6 +35,8 @@ use crate::{
 
 /// The port of the agent's metrics, probes and status.
 pub const PORT: u16 = 9780;
+/// How many decisions `/journal/latest` has.
+const LATEST: usize = 8;
 /// A control loop that has been silent this long is stuck.
 const STUCK: Duration = Duration::from_secs(30);
 
@@ -45,24 +48,20 @@ pub struct Options {
     /// Decide and report, but change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Taint under pressure, but only report whom it would evict
+    #[arg(long)]
+    no_evictions: bool,
     /// Run without a cluster, by policy from files
     #[arg(long, requires_all = ["files", "kubepods"])]
     standalone: bool,
     /// A policy file or folder, reloaded on change
     #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "standalone")]
     files: Vec<PathBuf>,
-    /// The kubepods cgroup, relative to each cgroup mount [default: found by itself]
-    #[arg(long, value_name = "NAME")]
-    kubepods: Option<PathBuf>,
-    /// Where the host's cgroups are mounted
-    #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
-    cgroup_root: PathBuf,
+    #[command(flatten)]
+    host: Host,
     /// The address of /metrics, /healthz, /readyz, /status and /journal
     #[arg(long, value_name = "ADDR", default_value_t = SocketAddr::from(([127, 0, 0, 1], PORT)))]
     listen: SocketAddr,
-    /// Where the journal and the state that outlives a restart are kept
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/plimsoll")]
-    state_dir: PathBuf,
     /// Where readings come from
     #[arg(long, value_enum, default_value_t)]
     sensor: sense::Source,
@@ -76,20 +75,10 @@ pub struct Options {
     settings: Settings,
 }
 
-impl Options {
-    fn find_tree(&self) -> Result<Tree> {
-        let mounts = Mounts::find(&self.cgroup_root)?;
-        Ok(match &self.kubepods {
-            Some(name) => Tree::named(mounts, name)?,
-            None => Tree::discover(mounts)?,
-        })
-    }
-}
-
 /// Runs until SIGTERM or SIGINT.
 pub async fn agent(options: Options) -> Result<()> {
     let stop = signals::shutdown()?;
-    let store = Store(options.state_dir.clone());
+    let store = Store(options.host.state_dir.clone());
     let state = store.load();
     let mut recorder = Recorder::start(store.clone())?;
     let metrics = Metrics::new()?;
@@ -116,6 +105,9 @@ pub async fn agent(options: Options) -> Result<()> {
             "/metrics" => metrics.page(&report),
             "/status" => http::json(&*report),
             "/journal" => http::json(&store.journal()),
+            "/journal/latest" => {
+                http::json(&store.journal().rchunks(LATEST).next().unwrap_or_default())
+            }
             _ => return None,
         })
     }));

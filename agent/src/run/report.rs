@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{control::Control, links::PodList};
 use crate::{
-    decide::{Usage, Workings},
+    decide::{Trial, Usage, Workings},
     model::{Qos, Size, Workload},
     names::Taint,
     policy::NodePolicy,
@@ -16,10 +16,15 @@ use crate::{
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
-    #[serde(skip)]
+    /// On the node's monotonic clock.
     pub at: Moment,
     pub ready: bool,
     pub node: String,
+    /// Their layout, in words.
+    pub cgroups: String,
+    /// Why the state folder could not be written.
+    pub state_failure: Option<String>,
+    pub trial: Trial,
     pub real: Option<Size>,
     pub published: Option<Size>,
     /// False while admission does not publish the amplified size.
@@ -86,6 +91,9 @@ impl Report {
             at,
             ready: view.is_some_and(|view| view.pods != PodList::Unknown),
             node: node.map(|node| node.name.clone()).unwrap_or_default(),
+            cgroups: control.sensor.tree().to_string(),
+            state_failure: control.recorder.failure(),
+            trial: control.reviewer.decider.trial,
             real: node.map(|node| node.real),
             published: node.map(|node| node.status),
             admitted: node.is_none_or(|node| node.is_as_published()),

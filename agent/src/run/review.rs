@@ -17,18 +17,19 @@ use crate::{
     act::Topic,
     decide::{
         Action, CYCLE, Candidate, Cause, Decider, Decisions, EvictionOrder, History, NodeIntent,
-        Note, NumaNode, PodUse, Predictor, SizeIntent, Snapshot, Usage,
+        Note, NumaNode, PodUse, Predictor, SizeIntent, Snapshot, Trial, Usage,
     },
     model::Pod,
     names::Taint,
     sense::{self, Runtimes},
+    store::State,
     units::{Millicores, Moment, PodUid, Resources},
 };
 
 /// Reviews fall on ticks, which drift a little.
 const LEEWAY: Duration = Duration::from_millis(500);
 /// A crash costs this much history, which is filled as any gap is.
-const HISTORY_INTERVAL: Duration = Duration::from_secs(1800);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1800);
 /// How many pods are asked whether they have exclusive cores.
 const PINNING_SAMPLE: usize = 4;
 
@@ -37,7 +38,9 @@ pub struct Reviewer {
     pub decider: Decider,
     last: Option<(Moment, Option<Runtimes>)>,
     last_busy: Option<(Moment, Duration)>,
-    history_saved: Moment,
+    checkpoint: Moment,
+    /// As of the last checkpoint.
+    pub trial: Trial,
     pub decisions: Decisions,
     evicted: BTreeMap<Cause, Timestamp>,
     /// The order that has no outcome yet.
@@ -47,14 +50,20 @@ pub struct Reviewer {
 }
 
 impl Reviewer {
-    pub fn new(evicted: BTreeMap<Cause, Timestamp>, history: History) -> Self {
+    pub fn new(state: &State, history: History) -> Self {
         let mut decider = Decider::default();
-        decider.predictor = Predictor::new(history);
-        for (cause, time) in &evicted {
+        (decider.predictor, decider.trial) = (Predictor::new(history), state.trial);
+        for (cause, time) in &state.evicted {
             let ago = Timestamp::now().duration_since(*time).try_into().unwrap_or_default();
             decider.evicted(*cause, Moment(sense::now().0.saturating_sub(ago)));
         }
-        Self { decider, evicted, history_saved: sense::now(), ..Self::default() }
+        Self {
+            decider,
+            evicted: state.evicted.clone(),
+            trial: state.trial,
+            checkpoint: sense::now(),
+            ..Self::default()
+        }
     }
 
     /// When each cause last evicted. A pending order counts, in case the agent dies before its outcome.
@@ -88,20 +97,19 @@ impl Control {
         self.reviewer.decisions = self.reviewer.decider.review(&snapshot, &self.policy);
         self.hand_on(&view, now);
         self.tell_of_units(&view);
-        self.keep_history(now);
+        if let Ok((workload, series)) = self.links.histories.try_recv() {
+            self.reviewer.decider.predictor.learn(&workload, &series);
+        }
+        if now.since(self.reviewer.checkpoint) >= CHECKPOINT_INTERVAL {
+            self.checkpoint();
+        }
     }
 
-    fn keep_history(&mut self, now: Moment) {
-        let predictor = &mut self.reviewer.decider.predictor;
-        if let Ok((workload, series)) = self.links.histories.try_recv() {
-            predictor.learn(&workload, &series);
-        }
-        if self.policy.amplification.is_some()
-            && now.since(self.reviewer.history_saved) >= HISTORY_INTERVAL
-        {
-            self.reviewer.history_saved = now;
-            self.recorder.save_history(predictor.history());
-        }
+    /// Saves what changes in every cycle.
+    pub(super) fn checkpoint(&mut self) {
+        let reviewer = &mut self.reviewer;
+        (reviewer.checkpoint, reviewer.trial) = (sense::now(), reviewer.decider.trial);
+        self.recorder.save_history(reviewer.decider.predictor.history());
     }
 
     /// Answers sudden memory pressure without waiting for the next review.
@@ -197,7 +205,7 @@ impl Control {
 
     /// An agent that may not act only clears the taints that it left earlier.
     fn permitted(&self, intent: &NodeIntent, view: &View) -> NodeIntent {
-        if !self.options.dry_run && self.rival.is_none() {
+        if (!self.options.dry_run || view.node.released()) && self.rival.is_none() {
             return intent.clone();
         }
         // The other taints bear the rivals' names, and may be theirs.
@@ -212,15 +220,13 @@ impl Control {
     }
 
     fn order(&mut self, order: EvictionOrder, now: Moment) {
-        if !self.options.standalone {
+        if !self.options.standalone && !self.options.no_evictions {
             let asked = (order.cause, Timestamp::now());
             let send = || self.links.orders.try_send(order).ok().map(|()| asked);
             self.reviewer.pending = self.reviewer.pending.or_else(send);
         } else if let Some(Candidate { pod, used, .. }) = order.candidates.first() {
-            let message = format!(
-                "with no cluster, {} stays, which uses {used}: {}",
-                pod.name, order.figures
-            );
+            let message =
+                format!("evict {}, which uses {used}: {}", pod.full_name(), order.figures);
             self.recorder
                 .note(Note::new(Action::Evict, message).by(&order.source, true), Topic::Node);
             self.reviewer.decider.evicted(order.cause, now);

@@ -60,7 +60,8 @@ pub struct Probes {
     node: Array<MapData, Plain<NodeTotals>>,
     band: Array<MapData, Plain<Band>>,
     logger: EbpfLogger<&'static dyn log::Log>,
-    programs: Ebpf,
+    /// Dropping it detaches the programs.
+    _programs: Ebpf,
 }
 
 impl Probes {
@@ -104,7 +105,7 @@ impl Probes {
             node: take("plimsoll_node")?.try_into()?,
             band: take("plimsoll_band")?.try_into()?,
             logger,
-            programs,
+            _programs: programs,
         })
     }
 
@@ -147,15 +148,6 @@ impl Probes {
                 let _ = stream.totals.remove(&Plain(id));
             }
         }
-    }
-
-    /// The kernel's ids of the loaded programs.
-    pub fn program_ids(&self) -> Vec<u32> {
-        self.programs
-            .programs()
-            .flat_map(|(_, program)| program.info())
-            .map(|info| info.id())
-            .collect()
     }
 }
 

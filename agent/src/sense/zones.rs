@@ -87,4 +87,11 @@ mod tests {
             "{nodes:?}"
         );
     }
+
+    #[test]
+    fn survives_fuzzing() {
+        crate::fuzz::run_text(&zone(0, [1000, 507, 0, 10, 20, 7]), |text| {
+            parse(text, 4096).is_some()
+        });
+    }
 }

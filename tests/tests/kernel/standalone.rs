@@ -309,3 +309,27 @@ fn pods_that_come_and_go_leave_no_series_and_no_descriptors() -> Result<()> {
     pods.into_iter().try_for_each(|pod| node.tree.remove_pod(pod))?;
     node.until("all of it to go", || Ok(series()? == 1 && descriptors()? <= before))
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_local_release_cleans_up_after_a_killed_agent() -> Result<()> {
+    let (mut node, state) = (Node::start(&policy(80), &[])?, tempfile::tempdir()?);
+    node.until("a quota and the idle class", || {
+        Ok(node.tree.quota()?.is_some() && node.tree.is_idle()?)
+    })?;
+    node.agent.kill()?;
+    ["state.json", "theirs"]
+        .iter()
+        .try_for_each(|name| fs::write(state.path().join(name), ""))?;
+    for command in ["doctor", "release"] {
+        let mut local = std::process::Command::new(plimsoll_rig::sibling_binary("plimsoll")?);
+        let output = local
+            .args([command, "--local", "--kubepods", node.tree.name(), "--state-dir"])
+            .arg(state.path())
+            .output()?;
+        ensure!(output.status.success(), "{output:?}");
+        ensure!(node.untouched()? == (command == "release"));
+    }
+    ensure!(fs::read_dir(&state)?.count() == 1 && state.path().join("theirs").exists());
+    Ok(())
+}

@@ -54,10 +54,16 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
     fs::write(path("key.pem"), issued.signing_key.serialize_pem())?;
     let web =
         json!({"tls_server_config": {"cert_file": path("cert.pem"), "key_file": path("key.pem")}});
-    let server =
-        PrometheusServer::start(Command::new("prometheus"), folder.path(), &json!({}), &web)?;
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let _server = PrometheusServer::start(
+        Command::new("prometheus"),
+        &address,
+        folder.path(),
+        &json!({}),
+        &web,
+    )?;
 
-    let untrusting = options(&format!("https://127.0.0.1:{}", server.port))?;
+    let untrusting = options(&format!("https://{address}"))?;
     let trusting = Options { ca_file: Some(path("cert.pem")), ..untrusting.clone() };
     for (workload, expected) in [
         ("default/Deployment/web", [Some(300), Some(200 << 20)]),

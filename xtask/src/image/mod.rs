@@ -13,19 +13,28 @@ use crate::run::Run;
 use crate::{cargo, files, tools};
 pub(crate) use rootfs::Rootfs;
 
-/// Builds the agent with Cargo's `profile`, and returns the archive of `localhost/plimsoll`.
-pub fn plimsoll(profile: &str) -> Result<PathBuf> {
+/// Builds the agent with Cargo's `profile`, and returns the archive of its image.
+pub fn build(profile: &str) -> Result<PathBuf> {
+    plimsoll(&cargo::build_agent(profile)?)
+}
+
+/// The archive of `localhost/plimsoll`, with this binary.
+pub(crate) fn plimsoll(binary: &Path) -> Result<PathBuf> {
     tools::require(&[("strip", "binutils")])?;
-    let binary = cargo::build_agent(profile)?;
     let scratch = tempfile::tempdir()?;
     let stripped = scratch.path().join("plimsoll");
-    Command::new("strip").arg("-o").arg(&stripped).arg(&binary).read()?;
+    Command::new("strip").arg("-o").arg(&stripped).arg(binary).read()?;
 
     let mut rootfs = Rootfs::default();
     rootfs.add_program("usr/bin/plimsoll", &stripped)?;
-    let path = files::target().join(format!("image/plimsoll-{profile}.tar"));
+    let path = files::target().join("image/plimsoll.tar");
     let process = json!({ "Entrypoint": ["/usr/bin/plimsoll"] });
-    archive::write(&path, "localhost/plimsoll:latest", &rootfs, process)?;
+    archive::write(
+        &path,
+        concat!("localhost/plimsoll:", env!("CARGO_PKG_VERSION")),
+        &rootfs,
+        process,
+    )?;
     Ok(path)
 }
 

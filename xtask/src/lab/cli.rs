@@ -1,12 +1,13 @@
 //! `cargo xtask lab`.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
 
-use super::{Lab, Options, scale, shell};
+use super::{Admission, Driver, Kernel, Lab, Options, scale, shell};
+use crate::cargo::build_agent;
 use crate::suites;
 
 /// What to do with the lab.
@@ -14,8 +15,12 @@ use crate::suites;
 pub enum Action {
     /// Start the lab, in place of any earlier one, and install Plimsoll.
     Up(Options),
-    /// Rebuild the agent, load its image, apply the manifests and restart its pods.
-    Install,
+    /// Rebuild the agent, load its image, install the chart and restart its pods.
+    Install {
+        /// The binary to install [default: a dev build].
+        #[arg(long)]
+        agent: Option<PathBuf>,
+    },
     /// Run kubectl as the cluster's administrator.
     Kubectl {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -33,6 +38,12 @@ pub enum Action {
         /// Run only the tests whose names contain this.
         filter: Option<String>,
     },
+    /// Cause faults under load and check the promises, in place of any earlier lab.
+    Faults {
+        /// The binary to install [default: a release build].
+        #[arg(long)]
+        agent: Option<PathBuf>,
+    },
     /// Measure the controller beside 5,000 Nodes, in place of any earlier lab.
     Scale {
         /// The binary to measure [default: a release build].
@@ -48,7 +59,10 @@ impl Action {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Up(options) => Lab::up(options).map(drop),
-            Self::Install => Lab::attach()?.install(),
+            Self::Install { agent } => {
+                Lab::attach()?.install(&agent.map_or_else(|| build_agent("dev"), Ok)?)
+            }
+            Self::Faults { agent } => faults(&agent.map_or_else(|| build_agent("release"), Ok)?),
             Self::Kubectl { args } => Err(Lab::attach()?.command("kubectl").args(args).exec())
                 .context("cannot start `nsenter`"),
             Self::Exec { command } => {
@@ -68,4 +82,13 @@ impl Action {
             }
         }
     }
+}
+
+fn faults(agent: &Path) -> Result<()> {
+    let (driver, kernel, admission) = (Driver::Systemd, Kernel::V6_12, Admission::Policy);
+    let lab = Lab::up(Options { driver, kernel, admission, install: false })?;
+    let outcome = lab.install(agent).and_then(|()| suites::in_lab(&lab, "faults", None));
+    // The suite has replaced the API server.
+    Lab::attach()?.down()?;
+    outcome
 }

@@ -2,16 +2,20 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rustix::process::Signal;
 
 use super::Lab;
+use super::daemon::Daemon;
 use super::network::{GATEWAY, SERVICES};
 use crate::run::Run;
 use crate::{files, tools};
 
 pub(super) const VERSION: &str = "1.34.3";
 
+const API_SERVER: &str = "kube-apiserver";
 const PROGRAMS: [&str; 5] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
 
@@ -33,12 +37,15 @@ fn programs_on_path() -> Option<PathBuf> {
 }
 
 impl Lab {
-    /// Starts etcd and the API server. Paths in the flags are relative to the lab's folder.
-    pub(super) fn start_api_server(&mut self) -> Result<()> {
+    pub(super) fn start_etcd(&mut self) -> Result<()> {
         let mut etcd = self.enter("etcd");
         etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap"]);
-        self.start("etcd", &mut etcd)?;
+        self.start("etcd", &mut etcd)
+    }
 
+    /// A new one has no history of changes, so every watch expires. Paths in the flags are relative
+    /// to the lab's folder.
+    pub fn start_api_server(&mut self) -> Result<()> {
         files::write(&self.dir.join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
         let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
         server.args([
@@ -68,7 +75,30 @@ impl Lab {
             "--audit-policy-file=audit-policy.yaml",
             "--audit-log-path=logs/audit.log",
         ]);
-        self.start("kube-apiserver", &mut server)
+        self.start(API_SERVER, &mut server)?;
+        self.retry("the API server", &["get", "--raw=/readyz"])
+    }
+
+    pub fn stop_api_server(&mut self) -> Result<()> {
+        self.api_server()?.stop()?;
+        self.state.daemons.retain(|daemon| daemon.name != API_SERVER);
+        Ok(())
+    }
+
+    /// Freezes it for a while.
+    pub fn stall_api_server(&self, span: Duration) -> Result<()> {
+        self.api_server()?.signal(Signal::STOP)?;
+        std::thread::sleep(span);
+        self.api_server()?.signal(Signal::CONT)
+    }
+
+    fn api_server(&self) -> Result<Daemon> {
+        // Another handle on the lab may have replaced it.
+        let daemons = Self::attach()?.state.daemons;
+        daemons
+            .into_iter()
+            .find(|daemon| daemon.name == API_SERVER)
+            .context("the API server is stopped")
     }
 
     /// Starts the scheduler and the controller manager, which need the API server to be ready.

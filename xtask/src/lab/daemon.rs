@@ -40,17 +40,20 @@ impl Daemon {
         birth(self.pid).as_ref() == Some(&self.birth)
     }
 
+    /// A process that has gone needs none.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = Pid::from_raw(self.pid).filter(|_| self.is_running());
+        match pid.map(|pid| kill_process(pid, signal)) {
+            None | Some(Err(Errno::SRCH)) => Ok(()),
+            Some(result) => result
+                .with_context(|| format!("cannot signal {} (process {})", self.name, self.pid)),
+        }
+    }
+
     /// Kills the process and waits for it to go. The lab has no state worth a clean shutdown.
     pub fn stop(&self) -> Result<()> {
-        let Some(pid) = Pid::from_raw(self.pid).filter(|_| self.is_running()) else {
-            return Ok(());
-        };
-        let what = format!("{} (process {})", self.name, self.pid);
-        match kill_process(pid, Signal::KILL) {
-            Err(Errno::SRCH) => {}
-            result => result.with_context(|| format!("cannot stop {what}"))?,
-        }
-        wait_for(&format!("{what} to exit"), Duration::from_secs(60), || {
+        self.signal(Signal::KILL)?;
+        wait_for(&format!("{} to exit", self.name), Duration::from_secs(60), || {
             Ok((!self.is_running()).then_some(()))
         })
     }

@@ -13,7 +13,7 @@ use super::daemon::Daemon;
 use super::state::State;
 use super::{Lab, NODE, Options, control_plane, credentials, disk, kernel};
 use crate::tools::{self, Tool};
-use crate::{files, image};
+use crate::{cargo, files, image};
 
 /// Generous, because the guest may be emulated on a busy host.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -105,18 +105,19 @@ impl Lab {
     }
 
     fn form_cluster(&mut self) -> Result<()> {
+        self.start_etcd()?;
         self.start_api_server()?;
-        self.retry("the API server", &["get", "--raw=/readyz"])?;
         self.start_controllers()?;
         self.kubectl(&["create", "namespace", "katalyst-system"])?;
         // Pods are refused until their service account exists.
         self.retry("the controller manager", &["get", "serviceaccount/default"])?;
         self.retry("the node", &["wait", "--for=condition=Ready", "--timeout=10s", "node", NODE])?;
-        if self.options().install { self.install() } else { Ok(()) }
+        // The tests compile this profile anyway.
+        if self.options().install { self.install(&cargo::build_agent("dev")?) } else { Ok(()) }
     }
 
     /// Repeats a kubectl command until it succeeds, unless a process of the lab has died.
-    fn retry(&self, what: &str, args: &[&str]) -> Result<()> {
+    pub(super) fn retry(&self, what: &str, args: &[&str]) -> Result<()> {
         let start = Instant::now();
         while let Err(error) = self.kubectl(args) {
             if let Some(dead) = self.state.daemons.iter().find(|daemon| !daemon.is_running()) {

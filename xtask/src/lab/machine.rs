@@ -13,10 +13,9 @@ use crate::run::Run;
 const QEMU: &str = "qemu-system-x86_64";
 const NUMA_NODES: usize = 2;
 const NODE_MIB: usize = 1536;
-const HEADLESS: [&str; 6] = ["-nodefaults", "-no-reboot", "-display", "none", "-cpu", "max"];
-const KERNEL_ARGUMENTS: [&str; 8] = [
+const HEADLESS: [&str; 5] = ["-nodefaults", "-display", "none", "-cpu", "max"];
+const KERNEL_ARGUMENTS: [&str; 7] = [
     "console=ttyS0",
-    "panic=-1",
     "mitigations=off",
     // The fallback, an emulated timer chip, makes each reading of the clock slow.
     "tsc=reliable",
@@ -71,7 +70,7 @@ fn kvm_boots(vmlinuz: &Path, initramfs: &Path) -> Result<bool> {
         let console = Command::new("timeout")
             .args(["--signal=KILL", "8", QEMU])
             .args(HEADLESS)
-            .args(["-accel", "kvm", "-smp", "2", "-m", "512", "-serial", "stdio"])
+            .args(["-no-reboot", "-accel", "kvm", "-smp", "2", "-m", "512", "-serial", "stdio"])
             .args(["-append", "console=ttyS0 quiet panic=-1 rdinit=/bin/poweroff -- -f"])
             .args(boot_files(vmlinuz, initramfs))
             .read();

@@ -29,6 +29,7 @@ use anyhow::Result;
 use crate::files::workspace;
 use crate::run::Run;
 pub use cli::Action;
+pub use network::GATEWAY;
 pub use options::{Admission, Driver, Kernel, Options};
 
 /// The name of the only node.

@@ -17,7 +17,8 @@ use crate::run::Run;
 /// The tap device that QEMU attaches to.
 pub(super) const LINK: &str = "guest";
 pub(super) const SERVICES: &str = "10.0.0.0/24";
-pub(super) const GATEWAY: &str = "10.0.0.1";
+/// The host, as the guest and its pods see it.
+pub const GATEWAY: &str = "10.0.0.1";
 pub(super) const NODE_ADDRESS: &str = "10.0.2.15";
 pub(super) const PODS: &str = "10.0.3.0/24";
 

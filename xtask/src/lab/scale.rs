@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{Admission, Driver, Kernel, Lab, Options};
 use crate::cargo::cargo;
 use crate::files::target;
+use crate::helm;
 use crate::run::Run;
 
 /// Measures the controller in a lab of its own, which is no use afterwards.
@@ -27,7 +28,8 @@ pub(super) fn measure(controller: Option<PathBuf>) -> Result<()> {
             .filter(|daemon| idle.contains(&daemon.name.as_str()))
             .try_for_each(|daemon| daemon.stop())?;
         lab.kubectl(&["create", "namespace", "plimsoll-system"])?;
-        lab.kubectl(&["apply", "-f", "deploy/crds", "-f", "deploy/webhook.yaml"])?;
+        lab.kubectl(&["apply", "-f", "deploy/crds"])?;
+        lab.apply(&helm::template(&["--show-only=templates/webhook.yaml"])?)?;
         lab.command(target().join("debug/scale")).arg(controller).run()
     })();
     lab.down()?;

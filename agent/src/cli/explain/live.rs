@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub async fn account(name: &str, options: &Options) -> Result<Account> {
-    let client = cluster::connect().await?;
+    let client = options.access.connect().await?;
     let node = Node::from_api(&Api::<api::Node>::all(client.clone()).get(name).await?);
     let snapshot =
         cluster::snapshot(&client, node.context("kubelet has not reported the node's size yet")?)
@@ -31,6 +31,10 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
     account
         .remarks
         .extend(node.paused().then(|| "the node is paused; see `plimsoll resume`".into()));
+    account.remarks.extend(
+        node.released()
+            .then(|| "the node is released, so no policy applies; see `plimsoll resume`".into()),
+    );
     if !node.is_as_published() {
         account.remarks.push(
             "the amplified size does not reach the status; check the admission policy or webhook"
@@ -38,7 +42,7 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
         );
     }
 
-    match cluster::ask_agent::<Report>(&client, &options.namespace, name, "status").await {
+    match cluster::ask_agent::<Report>(&client, &options.access.namespace, name, "status").await {
         Ok(report) => {
             account.workings = report.amplification.unwrap_or(account.workings);
             (account.ratio, account.policy) = (account.workings.ratio, report.policy);
@@ -63,7 +67,7 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
     }
     if let Some(since) = options.since {
         let mut journal: Vec<Entry> =
-            cluster::ask_agent(&client, &options.namespace, name, "journal").await?;
+            cluster::ask_agent(&client, &options.access.namespace, name, "journal").await?;
         let from = snapshot.wall.checked_sub(since).unwrap_or(Timestamp::MIN);
         journal.retain(|entry| entry.time >= from);
         account.decisions = Some(journal);

@@ -4,12 +4,12 @@ mod account;
 mod live;
 mod offline;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 
 use super::output::Output;
-use crate::{cluster, decide::Usage, policy::Settings};
+use crate::{cluster::Access, decide::Usage, policy::Settings};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -25,20 +25,18 @@ pub struct Options {
     /// Also list the node's decisions of this long, such as 30m
     #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = super::duration)]
     since: Option<Duration>,
-    /// The namespace that Plimsoll runs in
-    #[arg(short, long, default_value = cluster::NAMESPACE)]
-    namespace: String,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     settings: Settings,
 }
 
-pub async fn run(options: Options) -> Result<ExitCode> {
+pub async fn run(options: Options) -> Result<()> {
     let account = match &options.node {
         Some(node) => live::account(node, &options).await?,
         None => offline::account(&options)?,
     };
-    options.output.print(&account, &account.lines())?;
-    Ok(ExitCode::SUCCESS)
+    options.output.print(&account, &account.lines())
 }

@@ -3,8 +3,6 @@
 mod allocatable;
 mod types;
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
@@ -15,9 +13,9 @@ pub enum Command {
     Types(Box<types::Options>),
 }
 
-pub async fn run(command: Command) -> Result<ExitCode> {
+pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Allocatable(options) => allocatable::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Allocatable(options) => allocatable::run(&options),
         Command::Types(options) => types::run(*options).await,
     }
 }

@@ -1,12 +1,12 @@
 //! `plimsoll plan types`
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{
     ResourceExt,
-    api::{ApiResource, GroupVersionKind},
+    api::{ApiResource, GroupVersionKind, ListParams},
 };
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         input,
         output::{Output, table},
     },
-    cluster::{self, Policies},
+    cluster::{self, Access, Policies},
     names,
     plan::{
         catalog::{self, Offering},
@@ -54,6 +54,8 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
     #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     settings: Settings,
@@ -65,13 +67,13 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it like team=web")
 }
 
-pub async fn run(options: Options) -> Result<ExitCode> {
+pub async fn run(options: Options) -> Result<()> {
     let catalog = read_catalog(&options)?;
     let from_files = files::read(&options.files)?;
     let mut policy = input::amplification(&input::valid_policies(&from_files, &options.settings)?);
     let mut documents = Vec::new();
     if options.cluster {
-        let client = cluster::connect().await?;
+        let client = options.access.connect().await?;
         let pools = ApiResource::from_gvk(&GroupVersionKind::gvk("karpenter.sh", "v1", Pool::KIND));
         for resource in [
             Overlay::api_resource(),
@@ -79,7 +81,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
             ApiResource::erase::<api::Node>(&()),
             ApiResource::erase::<api::Pod>(&()),
         ] {
-            documents.extend(cluster::documents(&client, &resource).await?);
+            documents.extend(cluster::documents(&client, &resource, ListParams::default()).await?);
         }
         policy = policy
             .or(input::amplification(&Policies::read(&client, options.settings.clone()).await?));
@@ -119,7 +121,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     lines.push("Memory is an estimate, 7.5% under the nominal size before reservations.".into());
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     options.output.print(&plan, &lines)?;
-    input::valid_overlays(&Overlay::among(&from_files)).map(|()| ExitCode::SUCCESS)
+    input::valid_overlays(&Overlay::among(&from_files))
 }
 
 fn read_catalog(options: &Options) -> Result<Vec<Offering>> {

@@ -93,6 +93,14 @@ fn best_effort_cpu_counts_only_while_it_is_not_throttled() {
 }
 
 #[test]
+fn a_size_that_another_webhook_saves_as_the_real_one_is_recognised() {
+    let mut node = packed().snapshot.node;
+    assert!(!node.is_echoed());
+    node.real = node.status;
+    assert!(node.is_echoed());
+}
+
+#[test]
 fn a_cut_waits_for_the_taint_and_the_taint_outlasts_it() {
     let mut world = amplified(rule(2.0, 1.0, false));
     world.cycle();

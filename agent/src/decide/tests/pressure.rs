@@ -194,6 +194,33 @@ fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
     }
     let said: Vec<_> = observing.notes.iter().map(|note| (note.action, note.observed)).collect();
     assert_eq!(said, [(Action::Taint, true), (Action::Evict, true)]);
+    let trial = observing.decider.trial;
+    assert_eq!((trial.seconds, trial.tainted_seconds, trial.evictions), (150.0, 115.0, 1));
+}
+
+#[test]
+fn a_drain_takes_the_least_important_pods_that_help_and_would_come_back() {
+    let mut world = World::new(NodePolicy::default());
+    let bare = crate::model::Workload { kind: "Pod".into(), ..Default::default() };
+    for pod in [
+        Pod { workload: bare, ..pod("bare", resources(3000, 0)) },
+        Pod { daemon_set: Some("logs".into()), ..pod("daemon", resources(3000, 0)) },
+        Pod { priority: 9, ..pod("c", resources(3000, 0)) },
+        pod("memory only", resources(0, 1)),
+        pod("b", resources(500, 0)),
+        pod("a", resources(2000, 0)),
+    ] {
+        world.add(pod, resources(0, 0));
+    }
+    let order = |world: &World| {
+        drain::candidates(&world.snapshot)
+            .iter()
+            .map(|each| each.pod.name.clone())
+            .collect::<String>()
+    };
+    assert_eq!((drain::excess(&world.snapshot), order(&world)), (resources(1500, 0), "abc".into()));
+    Arc::make_mut(&mut world.snapshot.pods[5].pod).gone_by = Some(Timestamp::MAX);
+    assert_eq!(order(&world), "");
 }
 
 fn marked() -> World {

@@ -11,3 +11,6 @@ authentication:
 makeIPTablesUtilChains: false
 # There is no registry to fetch an image from again.
 imageGCHighThresholdPercent: 100
+# A container that tests kill again and again must come back at once.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 1s}

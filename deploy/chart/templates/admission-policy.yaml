@@ -1,6 +1,7 @@
+{{- with include "plimsoll.policyVersion" . }}
 # Copies the amplified size from the agent's annotations into every status update, and keeps
 # kubelet's own figures beside them. It runs inside the API server, so it cannot be down.
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/{{ . }}
 kind: MutatingAdmissionPolicy
 metadata:
   name: plimsoll-amplification
@@ -51,9 +52,10 @@ spec:
               : variables.notes['katalyst.kubewharf.io/overcommit_' + f[0] + '_' + f[1]]
           })
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/{{ . }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   name: plimsoll-amplification
 spec:
   policyName: plimsoll-amplification
+{{- end }}

@@ -1,10 +1,11 @@
-# In place of admission-policy.yaml, on a cluster without MutatingAdmissionPolicy.
+{{- if not (include "plimsoll.policyVersion" .) }}
+# For a cluster without MutatingAdmissionPolicy.
 # The controller issues the certificates and fills in the caBundle.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: plimsoll-webhook
-  namespace: plimsoll-system
+  namespace: {{ .Release.Namespace }}
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -14,14 +15,7 @@ rules:
     resourceNames: [plimsoll-webhook]
     verbs: [get, update]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: plimsoll-webhook
-  namespace: plimsoll-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plimsoll-webhook}
-subjects:
-  - {kind: ServiceAccount, name: plimsoll-controller, namespace: plimsoll-system}
+{{ include "plimsoll.binding" (list . "Role" "plimsoll-webhook" (list "controller")) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -33,21 +27,15 @@ rules:
     resourceNames: [plimsoll-webhook]
     verbs: [update]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: plimsoll-webhook
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plimsoll-webhook}
-subjects:
-  - {kind: ServiceAccount, name: plimsoll-controller, namespace: plimsoll-system}
+{{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-webhook" (list "controller")) }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: plimsoll-webhook
-  namespace: plimsoll-system
+  namespace: {{ .Release.Namespace }}
 spec:
-  selector: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
+  selector: {{ include "plimsoll.labels" "controller" }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
 ---
@@ -63,9 +51,10 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
-      service: {namespace: plimsoll-system, name: plimsoll-webhook, path: /mutate}
+      service: {namespace: {{ .Release.Namespace }}, name: plimsoll-webhook, path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
     matchConditions:
       - name: amplified-by-plimsoll
         expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
+{{- end }}

@@ -1,0 +1,41 @@
+//! What this machine lacks.
+
+use super::{Findings, Level, nodes};
+use crate::{
+    run::Host,
+    sense::{Sensor, Source},
+};
+
+const HERE: &str = "this machine";
+
+pub fn check(host: &Host, findings: &mut Findings) {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    nodes::kernel(HERE, release.trim(), findings);
+    let tree = match host.find_tree() {
+        Ok(tree) => tree,
+        Err(error) => {
+            let fix = "start kubelet with cgroupsPerQOS, or give --cgroup-root and --kubepods";
+            return findings.add(Level::Error, "cgroups", HERE, format!("{error:#}"), fix);
+        }
+    };
+    findings.ok("cgroups", HERE, tree.to_string());
+    let root = tree.mounts.cpu.dir(&tree.best_effort);
+    match rustix::fs::access(&root, rustix::fs::Access::WRITE_OK) {
+        Ok(()) => findings.ok("permissions", HERE, "the best-effort cgroup can be written"),
+        Err(error) => {
+            let message = format!("cannot write {}: {error}", root.display());
+            findings.add(
+                Level::Error,
+                "permissions",
+                HERE,
+                message,
+                "run as root, with the cgroups mounted writable",
+            );
+        }
+    }
+    nodes::ebpf(
+        HERE,
+        Sensor::open(tree, Source::Ebpf).err().map(|error| format!("{error:#}")),
+        findings,
+    );
+}

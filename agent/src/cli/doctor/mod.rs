@@ -1,0 +1,112 @@
+//! `plimsoll doctor`
+
+mod installation;
+mod local;
+mod nodes;
+mod pods;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{nodes::Selection, output::Output};
+use crate::{cluster::Access, run::Host};
+
+/// How many of a finding's subjects the text names.
+const NAMED: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    selection: Selection,
+    /// Check this machine, with no API server; run it as root
+    #[arg(long, conflicts_with = "selection")]
+    local: bool,
+    #[command(flatten, next_help_heading = "With --local")]
+    host: Host,
+    #[command(flatten, next_help_heading = None)]
+    access: Access,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Error,
+    Warning,
+    Ok,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    level: Level,
+    check: &'static str,
+    message: String,
+    fix: &'static str,
+    /// The nodes, pods or objects that it is true of.
+    subjects: Vec<String>,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    /// Subjects with the same finding share one entry.
+    fn add(
+        &mut self,
+        level: Level,
+        check: &'static str,
+        subject: &str,
+        message: impl Into<String>,
+        fix: &'static str,
+    ) {
+        let message = message.into();
+        match self.0.iter_mut().find(|known| (known.check, &known.message) == (check, &message)) {
+            Some(known) if known.subjects.last().is_some_and(|last| last == subject) => {}
+            Some(known) => known.subjects.push(subject.into()),
+            None => {
+                self.0.push(Finding { level, check, message, fix, subjects: vec![subject.into()] })
+            }
+        }
+    }
+
+    fn ok(&mut self, check: &'static str, subject: &str, message: impl Into<String>) {
+        self.add(Level::Ok, check, subject, message, "");
+    }
+}
+
+/// Says whether nothing worse than a warning was found.
+pub async fn run(options: Options) -> Result<bool> {
+    let mut findings = Findings::default();
+    if options.local {
+        local::check(&options.host, &mut findings);
+    } else {
+        let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
+        let listed = options.selection.list(&client).await?;
+        installation::check(&client, namespace, &mut findings).await?;
+        nodes::check(
+            &listed,
+            &super::nodes::reports(&client, namespace, &listed).await?,
+            &mut findings,
+        );
+        pods::check(&client, &listed, &mut findings).await?;
+    }
+    let Findings(mut findings) = findings;
+    findings.sort_by_key(|finding| finding.level);
+    let healthy = findings.iter().all(|finding| finding.level != Level::Error);
+    let lines: Vec<_> = findings.iter().flat_map(lines).collect();
+    options.output.print(&json!({"healthy": healthy, "findings": findings}), &lines)?;
+    Ok(healthy)
+}
+
+fn lines(Finding { level, check, message, fix, subjects }: &Finding) -> Vec<String> {
+    let (named, more) = subjects.split_at(subjects.len().min(NAMED));
+    let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+    let level = format!("{level:?}").to_lowercase();
+    let fix = (!fix.is_empty()).then(|| format!("{:9}fix: {fix}", ""));
+    [format!("{level:9}{check}: {message} ({}{more})", named.join(", "))]
+        .into_iter()
+        .chain(fix)
+        .collect()
+}

@@ -1,0 +1,127 @@
+//! What each node lacks, by its Node and its agent's report.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as api;
+
+use super::{Findings, Level};
+use crate::{model::Node, run::Report};
+
+const OLDEST_KERNEL: [u32; 2] = [5, 15];
+
+pub fn check(
+    nodes: &[api::Node],
+    reports: &BTreeMap<String, Result<Report, String>>,
+    findings: &mut Findings,
+) {
+    for (object, node) in nodes.iter().filter_map(|object| Some((object, Node::from_api(object)?)))
+    {
+        let name = &node.name;
+        let system = object.status.as_ref().and_then(|status| status.node_info.as_ref());
+        if let Some(system) = system.filter(|system| system.operating_system == "linux") {
+            kernel(name, &system.kernel_version, findings);
+        }
+        if !node.is_as_published() {
+            let fix = "see the findings on admission, and do not restart kubelet meanwhile";
+            findings.add(
+                Level::Error,
+                "admission",
+                name,
+                "the amplified size does not reach the Node",
+                fix,
+            );
+        }
+        if node.is_echoed() {
+            let message =
+                "a webhook saves the amplified size as the real one, so the agent only observes";
+            findings.add(
+                Level::Error,
+                "rivals",
+                name,
+                message,
+                "delete Katalyst's MutatingWebhookConfiguration",
+            );
+        }
+        if node.paused() || node.released() {
+            findings.add(
+                Level::Warning,
+                "agents",
+                name,
+                "paused or released",
+                "run `plimsoll resume`",
+            );
+        }
+        match reports.get(name) {
+            Some(Ok(report)) => agent(name, report, findings),
+            Some(Err(why)) => {
+                let fix = "read its log; asking it also needs `get` on pods/proxy";
+                findings.add(
+                    Level::Error,
+                    "agents",
+                    name,
+                    format!("the agent does not answer: {why}"),
+                    fix,
+                );
+            }
+            None => {
+                let fix = "if it should have one, check -n and the chart's nodeSelector";
+                findings.add(Level::Warning, "agents", name, "no agent", fix);
+            }
+        }
+    }
+}
+
+fn agent(name: &str, report: &Report, findings: &mut Findings) {
+    findings.ok("cgroups", name, &report.cgroups);
+    if report.kernel.is_some() || report.degraded.is_some() {
+        ebpf(name, report.degraded.clone(), findings);
+    }
+    if report.cgroup_write_failures > 0 {
+        let fix = "read the agent's log; it must be privileged";
+        findings.add(
+            Level::Error,
+            "permissions",
+            name,
+            "the agent has failed to write cgroups",
+            fix,
+        );
+    }
+    if let Some(failure) = &report.state_failure {
+        findings.add(
+            Level::Warning,
+            "state",
+            name,
+            failure,
+            "free or repair the folder; decisions go on meanwhile",
+        );
+    }
+    for error in &report.policy_errors {
+        findings.add(
+            Level::Error,
+            "policies",
+            name,
+            error,
+            "correct it; its last good version is in force meanwhile",
+        );
+    }
+}
+
+pub fn kernel(subject: &str, release: &str, findings: &mut Findings) {
+    let numbers: Vec<u32> =
+        release.split(|c: char| !c.is_ascii_digit()).take(2).flat_map(str::parse).collect();
+    if numbers[..] < OLDEST_KERNEL[..] {
+        let fix = "use Linux 5.15 or later, which the idle class and the kernel programs need";
+        findings.add(Level::Warning, "kernel", subject, format!("Linux {release}"), fix);
+    } else {
+        findings.ok("kernel", subject, format!("Linux {release}"));
+    }
+}
+
+pub fn ebpf(subject: &str, failure: Option<String>, findings: &mut Findings) {
+    let fix =
+        "use a kernel with CONFIG_DEBUG_INFO_BTF, and run as root; cgroup files are read meanwhile";
+    match failure {
+        Some(why) => findings.add(Level::Warning, "eBPF", subject, why, fix),
+        None => findings.ok("eBPF", subject, "BTF is there, and the programs load"),
+    }
+}

@@ -1,0 +1,145 @@
+//! The pods that Plimsoll would fight, starve or mislead.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1 as api;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use serde_json::{Value, json};
+
+use super::{Findings, Level};
+use crate::{
+    cluster,
+    model::{Pod, Qos},
+};
+
+pub async fn check(client: &Client, nodes: &[api::Node], findings: &mut Findings) -> Result<()> {
+    let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
+    let (before, mut seen) = (findings.0.len(), BTreeSet::new());
+    cluster::each_object(&Api::<api::Pod>::all(client.clone()), ListParams::default(), |object| {
+        let spec = object
+            .spec
+            .as_ref()
+            .filter(|spec| spec.node_name.as_ref().is_some_and(|node| names.contains(node)));
+        // One pod stands for its workload.
+        if let Some((spec, pod)) =
+            spec.zip(Pod::from_api(&object)).filter(|(_, pod)| seen.insert(pod.workload.clone()))
+        {
+            check_one(spec, &pod, findings);
+        }
+    })
+    .await?;
+    if findings.0.len() == before {
+        findings.ok(
+            "pods",
+            "the cluster",
+            "no rival agent, no BestEffort system pod, and none that inherits an amplified figure",
+        );
+    }
+    Ok(())
+}
+
+fn check_one(spec: &api::PodSpec, pod: &Pod, findings: &mut Findings) {
+    let mut warn = |holds: bool, check, message: &str, fix| {
+        if holds {
+            findings.add(Level::Warning, check, &pod.workload.to_string(), message, fix);
+        }
+    };
+    warn(
+        pod.is_rival(),
+        "rivals",
+        "another agent governs these nodes, so Plimsoll only observes there",
+        "remove one of the two",
+    );
+    warn(
+        pod.is_system() && pod.qos == Qos::BestEffort,
+        "pods",
+        "system pods are BestEffort, so they share the best-effort quota",
+        "give them a CPU request",
+    );
+    warn(
+        reads_a_missing_limit(spec),
+        "pods",
+        "the Downward API gives a limit that is not set as the node's allocatable, which may be amplified",
+        "set that limit",
+    );
+    let has_limit = |container: &api::Container| limit(Some(container), "memory");
+    let mut in_memory =
+        spec.volumes.iter().flatten().filter_map(|volume| volume.empty_dir.as_ref());
+    warn(
+        in_memory.any(|dir| dir.medium.as_deref() == Some("Memory") && dir.size_limit.is_none())
+            && !spec.containers.iter().all(has_limit),
+        "pods",
+        "a memory emptyDir with no limit is as large as the node's allocatable, which may be amplified",
+        "set its sizeLimit",
+    );
+}
+
+fn limit(container: Option<&api::Container>, resource: &str) -> bool {
+    container
+        .and_then(|container| container.resources.as_ref()?.limits.as_ref()?.get(resource))
+        .is_some()
+}
+
+fn reads_a_missing_limit(spec: &api::PodSpec) -> bool {
+    let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
+    let readers = containers().map(|container| (json!(container.env), container.name.as_str()));
+    readers.chain([(json!(spec.volumes), "")]).any(|(fields, own_name)| {
+        references(&fields).into_iter().any(|reference| {
+            let name = reference["containerName"]
+                .as_str()
+                .filter(|name| !name.is_empty())
+                .unwrap_or(own_name);
+            let resource = reference["resource"]
+                .as_str()
+                .and_then(|resource| resource.strip_prefix("limits."));
+            let resource = resource.filter(|resource| ["cpu", "memory"].contains(resource));
+            resource.is_some_and(|resource| {
+                !limit(containers().find(|each| each.name == name), resource)
+            })
+        })
+    })
+}
+
+/// Each `resourceFieldRef`, at whatever depth a variable or a volume has it.
+fn references(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(references).collect(),
+        Value::Object(fields) => fields
+            .get("resourceFieldRef")
+            .into_iter()
+            .chain(fields.values().flat_map(references))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fixes(namespace: &str, limits: Value, volume: Value) -> Vec<&'static str> {
+        let env = json!([{"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}]);
+        let spec = json!({"containers": [{"name": "c", "env": env, "resources": {"limits": limits}}], "volumes": [volume]});
+        let object: api::Pod =
+            serde_json::from_value(json!({"metadata": {"namespace": namespace}, "spec": spec}))
+                .unwrap();
+        let mut findings = Findings::default();
+        check_one(object.spec.as_ref().unwrap(), &Pod::from_api(&object).unwrap(), &mut findings);
+        findings.0.iter().map(|finding| finding.fix).collect()
+    }
+
+    #[test]
+    fn only_a_missing_limit_lets_an_amplified_figure_in() {
+        let scratch = json!({"name": "v", "emptyDir": {"medium": "Memory"}});
+        let item = json!({"path": "p", "resourceFieldRef": {"containerName": "c", "resource": "limits.memory"}});
+        let projected =
+            json!({"name": "v", "projected": {"sources": [{"downwardAPI": {"items": [item]}}]}});
+        assert_eq!(
+            fixes("kube-system", json!({}), scratch.clone()),
+            ["give them a CPU request", "set that limit", "set its sizeLimit"]
+        );
+        assert_eq!(fixes("team", json!({"cpu": "1"}), projected), ["set that limit"]);
+        assert_eq!(fixes("kube-system", json!({"cpu": "1", "memory": "1Gi"}), scratch), [""; 0]);
+    }
+}

@@ -1,0 +1,87 @@
+//! `plimsoll release`
+//!
+//! Every step can be repeated. Admission goes last, since without it a restarted kubelet would
+//! kill the pods that fit only the amplified size.
+
+mod local;
+mod shrink;
+mod uninstall;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use self::shrink::{Shrinker, Standing};
+use super::{nodes::Selection, output::Output};
+use crate::{cluster::Access, run::Host};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    selection: Selection,
+    /// Evict pods, within their disruption budgets, until the rest fit each node's real size
+    #[arg(long)]
+    drain: bool,
+    /// Go on although pods do not fit; kubelet kills those when it next restarts
+    #[arg(long)]
+    force: bool,
+    /// How long to wait for nodes to come down to their real size
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::duration)]
+    timeout: Duration,
+    /// Clean this machine's cgroups and state folder, with no API server; stop its agent first
+    #[arg(long, conflicts_with_all = ["selection", "drain", "force"])]
+    local: bool,
+    #[command(flatten, next_help_heading = "With --local")]
+    host: Host,
+    #[command(flatten, next_help_heading = None)]
+    access: Access,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Says whether the release is complete.
+pub async fn run(options: Options) -> Result<bool> {
+    if options.local {
+        let line = local::clean(&options.host)?;
+        return options.output.print(&json!({"released": true}), &[line]).map(|()| true);
+    }
+    let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
+    let standings = Shrinker::new(&client, &options)?.run().await?;
+    let released = options.force || standings.iter().all(|node| node.clean);
+    let mut lines: Vec<_> =
+        standings.iter().filter_map(|node| remark(node, options.force)).collect();
+
+    let uninstalling = released && options.selection.is_whole_cluster();
+    if uninstalling {
+        uninstall::stop_workloads(&client, namespace, options.timeout).await?;
+    }
+    if options.force {
+        shrink::force(&client, &standings).await?;
+    }
+    if uninstalling {
+        uninstall::remove_the_rest(&client, namespace, &options.selection).await?;
+    }
+    lines.push(match (released, uninstalling) {
+        (_, true) => "Released. The agents, the controller and admission are gone; CRDs and policies stay.",
+        (true, _) => "Released. `plimsoll resume` puts these nodes under their policies again.",
+        _ => "Not released yet: these nodes keep the room that their pods need, and take no new ones. Run this \
+              again when pods have left, or with --drain. `plimsoll resume` calls it off.",
+    }.into());
+    options.output.print(&json!({"released": released, "nodes": standings}), &lines)?;
+    Ok(released)
+}
+
+fn remark(node: &Standing, forced: bool) -> Option<String> {
+    let overfull = format!("its pods request {} more than its real size", node.excess);
+    let remark = match (node.clean, node.is_overfull()) {
+        (false, true) if forced => overfull + ", and kubelet will kill some when it restarts",
+        (false, true) => overfull,
+        (false, false) if !forced => "it has not come down to its real size in time".into(),
+        _ if node.agent_is_away => {
+            "its agent is not ready, so run `plimsoll release --local` there".into()
+        }
+        _ => return None,
+    };
+    Some(format!("{}: {remark}", node.name))
+}

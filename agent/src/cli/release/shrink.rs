@@ -1,0 +1,186 @@
+//! Brings nodes down to their real size. Their agents do it, once told; here it is awaited.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as api;
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::Options;
+use crate::{
+    act::{Evictor, NodeWriter, StandIn, publish_event},
+    cli::nodes::{self, AT_A_TIME},
+    cluster,
+    decide::{CYCLE, Cause, EvictionOrder, NodeIntent, SizeIntent, Snapshot, drain},
+    model::Node,
+    names::{self, Taint},
+    policy::Source,
+    units::Resources,
+};
+
+/// An agent acts within a cycle of hearing, and its writes show in the next.
+const LEAST_ROUNDS: u32 = 3;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    pub name: String,
+    /// The Node has nothing of Plimsoll's but the mark of its release.
+    pub clean: bool,
+    /// What its pods request beyond its real allocatable.
+    pub excess: Resources,
+    pub agent_is_away: bool,
+}
+
+impl Standing {
+    pub fn is_overfull(&self) -> bool {
+        self.excess != Resources::default()
+    }
+}
+
+pub struct Shrinker<'a> {
+    client: &'a Client,
+    options: &'a Options,
+    evictor: Evictor,
+    stand_ins: BTreeMap<String, StandIn>,
+    /// A budget refuses the same eviction round after round.
+    said: BTreeSet<String>,
+}
+
+impl<'a> Shrinker<'a> {
+    pub fn new(client: &'a Client, options: &'a Options) -> Result<Self> {
+        Ok(Self {
+            client,
+            options,
+            evictor: Evictor::new(client)?,
+            stand_ins: BTreeMap::new(),
+            said: BTreeSet::new(),
+        })
+    }
+
+    /// Returns once waiting can change nothing, or the time is up.
+    pub async fn run(mut self) -> Result<Vec<Standing>> {
+        let (start, mut rounds) = (Instant::now(), 0);
+        loop {
+            rounds = if self.mark().await? { 1 } else { rounds + 1 };
+            let standings = self.round().await?;
+            let awaited = standings
+                .iter()
+                .filter(|node| !node.clean && (self.options.drain || !node.is_overfull()));
+            match awaited.count() {
+                0 if rounds >= LEAST_ROUNDS => return Ok(standings),
+                _ if start.elapsed() >= self.options.timeout && rounds >= LEAST_ROUNDS => {
+                    return Ok(standings);
+                }
+                0 => {}
+                count => self.say(format!("waiting for {count} nodes")),
+            }
+            sleep(CYCLE).await;
+        }
+    }
+
+    /// Tells the agents to stop acting, and says whether any had yet to be told.
+    async fn mark(&self) -> Result<bool> {
+        let listed = self.options.selection.list(self.client).await?;
+        let unmarked =
+            listed.iter().filter(|node| !node.annotations().contains_key(names::RELEASED));
+        let unmarked: Vec<_> = unmarked.map(ResourceExt::name_any).collect();
+        let mark = json!({names::RELEASED: format!("{:.0}", Timestamp::now())});
+        if let Some(error) =
+            nodes::annotate(self.client, &unmarked, mark).await.into_iter().flatten().next()
+        {
+            bail!("cannot mark a node as released: {error}");
+        }
+        Ok(!unmarked.is_empty())
+    }
+
+    async fn round(&mut self) -> Result<Vec<Standing>> {
+        let client = self.client;
+        let agents = cluster::agents(client, &self.options.access.namespace).await?;
+        let listed = self.options.selection.list(client).await?;
+        let look = async |node: Node| match node.is_marked(agents.contains_key(&node.name)) {
+            true => cluster::snapshot(client, node).await.map(|snapshot| (true, snapshot)),
+            false => Ok((false, Snapshot { node, ..Snapshot::default() })),
+        };
+        let looks: Vec<_> = stream::iter(listed.iter().filter_map(Node::from_api))
+            .map(look)
+            .buffered(AT_A_TIME)
+            .try_collect()
+            .await?;
+
+        let mut standings = Vec::new();
+        for (marked, snapshot) in looks {
+            let (name, ready) = (
+                snapshot.node.name.clone(),
+                agents.get(&snapshot.node.name).map(cluster::is_ready),
+            );
+            let has_rival = snapshot.pods.iter().any(|each| each.pod.is_rival());
+            // Beside a rival the agent writes nothing, and pressure taints are the rival's own.
+            let marked = marked && snapshot.node.is_marked(!has_rival);
+            if marked && (ready != Some(true) || has_rival) {
+                self.stand_ins
+                    .entry(name.clone())
+                    .or_insert_with(|| StandIn::new(client))
+                    .step(&snapshot)
+                    .await?;
+            }
+            // Without the taint, the evicted pods' successors would come straight back.
+            if self.options.drain && snapshot.node.taints.contains(&Taint::Load) {
+                self.evict_one(&snapshot).await;
+            }
+            let agent_is_away =
+                ready == Some(false) || (ready.is_none() && self.stand_ins.contains_key(&name));
+            standings.push(Standing {
+                name,
+                clean: !marked,
+                excess: drain::excess(&snapshot),
+                agent_is_away,
+            });
+        }
+        Ok(standings)
+    }
+
+    async fn evict_one(&mut self, snapshot: &Snapshot) {
+        let order = EvictionOrder {
+            cause: Cause::Release,
+            source: Source::Flag("--drain".into()),
+            figures: format!("{} goes back to its real size", snapshot.node.name),
+            candidates: drain::candidates(snapshot),
+        };
+        let mut notes = Vec::new();
+        self.evictor.carry_out(&order, |note, pod| notes.push((note, pod.clone()))).await;
+        for (note, pod) in notes {
+            if !self.said.contains(&note.message) {
+                publish_event(self.client, &snapshot.node.name, &note, Some(&pod)).await;
+            }
+            self.say(note.message);
+        }
+    }
+
+    fn say(&mut self, message: String) {
+        if self.said.insert(message.clone()) {
+            info!("{message}");
+        }
+    }
+}
+
+/// Gives the nodes that are not clean their real size, whatever their pods need.
+pub async fn force(client: &Client, standings: &[Standing]) -> Result<()> {
+    for Standing { name, .. } in standings.iter().filter(|node| !node.clean) {
+        let node = Api::<api::Node>::all(client.clone()).get(name).await?;
+        let node = Node::from_api(&node).with_context(|| format!("{name} has no size"))?;
+        NodeWriter::new(client)
+            .apply(&node, &NodeIntent { size: SizeIntent::Real, ..NodeIntent::default() })
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Removes what acts on the cluster, and what it wrote outside the nodes' sizes.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use k8s_openapi::api::core::v1 as api;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+    },
+};
+use serde_json::json;
+use tracing::info;
+
+use crate::{
+    cli::nodes::{self, Selection},
+    cluster,
+    controller::{STATUS_ANNOTATION, is_own_status},
+    model::Node,
+    names::{self, objects},
+    policy::{self, Kind, LAST_GOOD_ANNOTATION},
+};
+
+/// A pod on a node that is away never goes, and can write nothing either.
+const PODS_PATIENCE: Duration = Duration::from_secs(90);
+
+pub async fn stop_workloads(client: &Client, namespace: &str, timeout: Duration) -> Result<()> {
+    info!("stopping the agents and the controller");
+    delete(client, Some(namespace), ["apps", "v1", "DaemonSet"], objects::AGENT).await?;
+    delete(client, Some(namespace), ["apps", "v1", "Deployment"], objects::CONTROLLER).await?;
+    let (pods, start) = (Api::<api::Pod>::namespaced(client.clone(), namespace), Instant::now());
+    let ours = ListParams::default().labels("app.kubernetes.io/name=plimsoll").limit(1);
+    while !pods.list_metadata(&ours).await?.items.is_empty()
+        && start.elapsed() < timeout.min(PODS_PATIENCE)
+    {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+pub async fn remove_the_rest(
+    client: &Client,
+    namespace: &str,
+    selection: &Selection,
+) -> Result<()> {
+    let listed = selection.list(client).await?;
+    if let Some(node) = listed.iter().filter_map(Node::from_api).find(|node| node.is_marked(false))
+    {
+        bail!("{} has been amplified meanwhile; run this again", node.name);
+    }
+    // An agent that is installed elsewhere would amplify again, with no admission behind it.
+    let agents = ListParams::default().labels(cluster::AGENTS);
+    for agent in Api::<api::Pod>::all(client.clone()).list_metadata(&agents).await? {
+        let found = agent.namespace().unwrap_or_default();
+        ensure!(found == namespace, "Plimsoll runs in {found}; run this again with -n {found}");
+    }
+    for kind in Kind::ALL {
+        forget_verdicts(client, kind).await?;
+    }
+    let names: Vec<_> = listed.iter().map(ResourceExt::name_any).collect();
+    let unmark = json!({names::RELEASED: null, names::PAUSED: null, names::CPU_MANAGER: null});
+    if let Some(error) = nodes::annotate(client, &names, unmark).await.into_iter().flatten().next()
+    {
+        bail!("cannot remove a node's mark: {error}");
+    }
+    delete(client, Some(namespace), ["coordination.k8s.io", "v1", "Lease"], objects::CONTROLLER)
+        .await?;
+    delete(client, Some(namespace), ["", "v1", "Secret"], objects::WEBHOOK).await?;
+    for (version, kind, name) in objects::ADMISSION {
+        delete(client, None, [objects::ADMISSION_GROUP, version, kind], name).await?;
+    }
+    Ok(())
+}
+
+/// A status that nobody keeps up would mislead.
+async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
+    let (resource, params) = (kind.api_resource(), PatchParams::default());
+    let mut only = ListParams::default();
+    only.field_selector =
+        (kind == Kind::ConfigMap).then(|| format!("metadata.name={}", policy::VOLCANO_CONFIG_MAP));
+    for policy::Document { value, .. } in cluster::documents(client, &resource, only).await? {
+        let metadata = &value["metadata"];
+        let api = cluster::dynamic(client, metadata["namespace"].as_str(), &resource);
+        let name = metadata["name"].as_str().unwrap_or_default();
+        if [LAST_GOOD_ANNOTATION, STATUS_ANNOTATION]
+            .iter()
+            .any(|key| !metadata["annotations"][key].is_null())
+        {
+            let change = json!({"metadata": {"annotations": {LAST_GOOD_ANNOTATION: null, STATUS_ANNOTATION: null}}});
+            api.patch(name, &params, &Patch::Merge(change)).await?;
+        }
+        if is_own_status(&value["status"]) {
+            api.patch_status(name, &params, &Patch::Merge(json!({"status": null}))).await?;
+        }
+    }
+    Ok(())
+}
+
+/// What is not there needs no deleting.
+async fn delete(
+    client: &Client,
+    namespace: Option<&str>,
+    [group, version, kind]: [&str; 3],
+    name: &str,
+) -> Result<()> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+    let api: Api<DynamicObject> = cluster::dynamic(client, namespace, &resource);
+    match api.delete(name, &DeleteParams::background()).await {
+        Err(error) if cluster::code(&error) != Some(404) => Err(error.into()),
+        _ => Ok(()),
+    }
+}

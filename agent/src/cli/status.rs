@@ -1,0 +1,179 @@
+//! `plimsoll status`
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    nodes::{self, Selection},
+    output::{Output, table},
+};
+use crate::{
+    cluster::Access,
+    decide::{Trial, Usage},
+    model::Node,
+    names::Taint,
+    policy::Source,
+    run::Report,
+    units::{Bytes, Millicores, Resource, Resources},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    real: Resources,
+    published: Resources,
+    usage: Usage,
+    best_effort_quota_millis: Option<Millicores>,
+    taints: BTreeSet<Taint>,
+    observed_taints: BTreeSet<Taint>,
+    policies: Vec<Source>,
+    state: Vec<&'static str>,
+    trial: Option<Trial>,
+}
+
+/// The nodes' trials, added up.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outcome {
+    nodes: usize,
+    longest_seconds: f64,
+    mean_gain: Resources,
+    evictions: u64,
+    tainted_seconds: f64,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let client = options.access.connect().await?;
+    let listed = options.selection.list(&client).await?;
+    let mut reports = nodes::reports(&client, &options.access.namespace, &listed).await?;
+    let rows = listed
+        .iter()
+        .filter_map(Node::from_api)
+        .map(|node| Row::new(reports.remove(&node.name), node));
+    let rows: Vec<_> = rows.collect();
+    let outcome = Outcome::of(&rows);
+
+    let header = [
+        "NODE",
+        "CORES",
+        "AMPLIFIED",
+        "USED",
+        "GIB",
+        "AMPLIFIED",
+        "USED",
+        "QUOTA",
+        "PRESSURE",
+        "POLICIES",
+        "STATE",
+    ];
+    let mut lines = table(&header, rows.iter().map(Row::cells));
+    let gained: Resources = rows.iter().map(|row| row.published - row.real).sum();
+    lines.extend([String::new(), format!("Amplification adds {}.", in_words(gained))]);
+    lines.extend(outcome.as_ref().map(Outcome::line));
+    options.output.print(&json!({"nodes": rows, "gained": gained, "trial": outcome}), &lines)
+}
+
+impl Row {
+    fn new(report: Option<Result<Report, String>>, node: Node) -> Self {
+        let silence = match &report {
+            None => Some("no agent"),
+            Some(report) => report.is_err().then_some("agent does not answer"),
+        };
+        let report = report.and_then(Result::ok).unwrap_or_default();
+        let states = [
+            (node.released(), "released"),
+            (node.paused(), "paused"),
+            (report.policy.observes(), "observing"),
+            (report.rival.is_some(), "rival agent"),
+            (report.degraded.is_some(), "no eBPF"),
+            (!report.policy_errors.is_empty(), "policy refused"),
+            (!node.is_as_published(), "admission broken"),
+        ];
+        Self {
+            real: node.real.allocatable,
+            published: node.status.allocatable,
+            usage: report.usage,
+            best_effort_quota_millis: report.best_effort_quota_millis,
+            policies: report.policy.sources().into_iter().cloned().collect(),
+            state: silence
+                .into_iter()
+                .chain(states.into_iter().filter(|state| state.0).map(|state| state.1))
+                .collect(),
+            trial: report.trial.since.map(|_| report.trial),
+            observed_taints: report.observed_taints,
+            taints: node.taints,
+            name: node.name,
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let or = |empty: &str, items: Vec<String>| {
+            if items.is_empty() { empty.into() } else { items.join(",") }
+        };
+        let number = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.1}"));
+        let mut cells = vec![self.name.clone()];
+        for (each, unit) in [(Resource::Cpu, 1000.0), (Resource::Memory, f64::from(1 << 30))] {
+            let figures = [
+                Some(self.real.get(each)),
+                Some(self.published.get(each)),
+                self.usage.load(false)[each],
+            ];
+            cells.extend(figures.map(|figure| number(figure.map(|figure| figure / unit))));
+        }
+        let observed = self.observed_taints.iter().map(|taint| format!("({taint:?})"));
+        let name = |source: &Source| match source {
+            Source::Object { name, .. } => name.clone(),
+            Source::Flag(_) => "flags".into(),
+        };
+        cells.extend([
+            number(self.best_effort_quota_millis.map(Millicores::cores)),
+            or("-", self.taints.iter().map(|taint| format!("{taint:?}")).chain(observed).collect()),
+            or("-", self.policies.iter().map(name).collect()),
+            or("ok", self.state.iter().map(ToString::to_string).collect()),
+        ]);
+        cells
+    }
+}
+
+impl Outcome {
+    fn of(rows: &[Row]) -> Option<Self> {
+        let trials = || rows.iter().filter_map(|row| row.trial);
+        Some(Self {
+            nodes: trials().count(),
+            longest_seconds: trials().map(|trial| trial.seconds).reduce(f64::max)?,
+            mean_gain: trials().map(|trial| trial.mean_gain()).sum(),
+            evictions: trials().map(|trial| trial.evictions).sum(),
+            tainted_seconds: trials().map(|trial| trial.tainted_seconds).sum(),
+        })
+    }
+
+    fn line(&self) -> String {
+        format!(
+            "Observed on {} nodes for up to {:.1} hours, the policies would have added {} on average, \
+             evicted {} pods, and tainted nodes for {:.0} minutes in all.",
+            self.nodes,
+            self.longest_seconds / 3600.0,
+            in_words(self.mean_gain),
+            self.evictions,
+            self.tainted_seconds / 60.0
+        )
+    }
+}
+
+fn in_words(Resources { cpu, memory }: Resources) -> String {
+    format!("{:.1} cores and {:.1} GiB", cpu.cores(), Bytes::gib(memory))
+}

@@ -1,0 +1,42 @@
+//! Which pods must leave a node for the rest to fit its real size.
+
+use std::sync::Arc;
+
+use super::{Candidate, Snapshot, victim};
+use crate::{
+    model::Pod,
+    policy::Scope,
+    units::{Resource, Resources},
+};
+
+/// What the pods request beyond the real allocatable.
+pub fn excess(snapshot: &Snapshot) -> Resources {
+    snapshot.requests() - snapshot.node.real.allocatable
+}
+
+/// The pods whose eviction would help, best first. Those that are leaving count as gone.
+pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
+    let pods = snapshot.pods.iter().map(|each| &each.pod);
+    let leaving = pods.clone().filter(|pod| pod.gone_by.is_some()).map(|pod| pod.requests).sum();
+    let excess = excess(snapshot) - leaving;
+    let relief = |requests: Resources| -> f64 {
+        Resource::ALL
+            .iter()
+            .map(|each| requests.min(excess).get(*each) / excess.get(*each).max(1.0))
+            .sum()
+    };
+    let mut helpful: Vec<_> = pods
+        .filter(|pod| victim::may_evict(pod, Scope::All) && relief(pod.requests) > 0.0)
+        .collect();
+    // Nothing would make a bare pod again.
+    helpful.retain(|pod| !pod.workload.is_bare_pod());
+    helpful.sort_by(|a, b| {
+        a.priority.cmp(&b.priority).then(relief(b.requests).total_cmp(&relief(a.requests)))
+    });
+    let candidate = |pod: &Arc<Pod>| Candidate {
+        pod: pod.clone(),
+        used: format!("requests of {}", pod.requests),
+        grace: None,
+    };
+    helpful.into_iter().map(candidate).collect()
+}

@@ -1,0 +1,137 @@
+{{- define "plimsoll.labels" -}}
+{app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: {{ . }}}
+{{- end }}
+
+{{/* The API version of MutatingAdmissionPolicy, or nothing where the webhook is used. */}}
+{{- define "plimsoll.policyVersion" -}}
+{{- $served := "" }}
+{{- range list "v1beta1" "v1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}{{ $served = . }}{{ end }}
+{{- end }}
+{{- if eq .Values.admission "policy" }}{{ default "v1beta1" $served }}{{ else if eq .Values.admission "auto" }}{{ $served }}{{ end }}
+{{- end }}
+
+{{/* Takes the root and the name of a component. */}}
+{{- define "plimsoll.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: plimsoll-{{ index . 1 }}
+  namespace: {{ (first .).Release.Namespace }}
+{{- end }}
+
+{{/* Takes the root, Role or ClusterRole, the role's name and a list of components. */}}
+{{- define "plimsoll.binding" -}}
+{{- $namespace := (first .).Release.Namespace -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }}}
+subjects:
+  {{- range index . 3 }}
+  - {kind: ServiceAccount, name: plimsoll-{{ . }}, namespace: {{ $namespace }}}
+  {{- end }}
+metadata:
+  name: {{ index . 2 }}
+  {{- if eq (index . 1) "Role" }}
+  namespace: {{ $namespace }}
+  {{- end }}
+{{- end }}
+
+{{/* Takes the root and a node selector. */}}
+{{- define "plimsoll.placement" -}}
+nodeSelector:
+  {{- range $key, $value := merge (dict) (index . 1) (dict "kubernetes.io/os" "linux") }}
+  {{ $key }}: {{ quote $value }}
+  {{- end }}
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "plimsoll.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The flags on which the agent and the controller must agree. */}}
+{{- define "plimsoll.sharedFlags" -}}
+- --log-level={{ .Values.log.level }}
+- --log-format={{ .Values.log.format }}
+- --katalyst-namespace={{ .Values.katalystNamespace }}
+{{- range $resource, $cap := .Values.caps }}
+- --max-{{ $resource }}-ratio={{ $cap }}
+{{- end }}
+{{- range $resource, $percent := .Values.stopLine }}
+- --stop-line-{{ $resource }}={{ $percent }}
+{{- end }}
+{{- end }}
+
+{{- define "plimsoll.probes" -}}
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  initialDelaySeconds: 30
+  periodSeconds: 20
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "plimsoll.unprivileged" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The rules for these verbs on every kind of policy, and with a true second item on its status. */}}
+{{- define "plimsoll.policyRules" -}}
+{{- range $group, $resources := dict
+  "overcommit.katalyst.kubewharf.io" (list "nodeovercommitconfigs")
+  "scheduling.vke.volcengine.com" (list "nodeschedulingconfigs")
+  "config.katalyst.kubewharf.io" (list "adminqosconfigurations" "katalystcustomconfigs")
+  "plimsoll.dev" (list "colocationpolicies") -}}
+- apiGroups: [{{ $group }}]
+  resources: [{{ join ", " $resources }}{{ if last $ }}{{ range $resources }}, {{ . }}/status{{ end }}{{ end }}]
+  verbs: [{{ first $ }}]
+{{ end -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [volcano-agent-configuration]
+  verbs: [{{ first . }}]
+{{- end }}
+
+{{- define "plimsoll.nodeRules" -}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "plimsoll.taints" -}}
+plimsoll.dev/load node.katalyst.kubewharf.io/SystemCPU node.katalyst.kubewharf.io/MemoryPressure node.katalyst.kubewharf.io/NumaMemoryPressure volcano.sh/offline-job-evicting
+{{- end }}
+
+{{- define "plimsoll.controllerTolerations" -}}
+# It is what clears Plimsoll's taints when an agent is dead.
+tolerations:
+  {{- range splitList " " (include "plimsoll.taints" .) }}
+  - {key: {{ . }}, operator: Exists}
+  {{- end }}
+  {{- range .Values.controller.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}

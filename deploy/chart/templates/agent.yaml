@@ -1,0 +1,62 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: plimsoll-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{ include "plimsoll.labels" "agent" }}
+spec:
+  selector:
+    matchLabels: {{ include "plimsoll.labels" "agent" }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  template:
+    metadata:
+      labels: {{ include "plimsoll.labels" "agent" }}
+    spec:
+      serviceAccountName: plimsoll-agent
+      priorityClassName: {{ quote .Values.agent.priorityClassName }}
+      {{- include "plimsoll.placement" (list . .Values.nodeSelector) | nindent 6 }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      containers:
+        - name: agent
+          {{- include "plimsoll.image" . | nindent 10 }}
+          args:
+            - agent
+            - --listen=0.0.0.0:9780
+            - --cgroup-root=/host/cgroup
+            - --sensor={{ .Values.agent.sensor }}
+            {{- include "plimsoll.sharedFlags" . | nindent 12 }}
+            {{- if .Values.observeOnly }}
+            - --dry-run
+            {{- end }}
+            {{- if not .Values.eviction.enabled }}
+            - --no-evictions
+            {{- end }}
+            {{- if .Values.prometheus.url }}
+            - --history-from={{ .Release.Namespace }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: metrics, containerPort: 9780}
+          resources: {{ toJson .Values.agent.resources }}
+          {{- include "plimsoll.probes" . | nindent 10 }}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: cgroup, mountPath: /host/cgroup}
+            - {name: state, mountPath: /var/lib/plimsoll}
+            {{- if .Values.agent.systemd }}
+            - {name: dbus, mountPath: /var/run/dbus, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: state
+          hostPath: {path: {{ quote .Values.agent.stateDir }}, type: DirectoryOrCreate}
+        {{- if .Values.agent.systemd }}
+        - name: dbus
+          hostPath: {path: /run/dbus, type: DirectoryOrCreate}
+        {{- end }}

@@ -1,0 +1,96 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: plimsoll-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{ include "plimsoll.labels" "controller" }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+  selector:
+    matchLabels: {{ include "plimsoll.labels" "controller" }}
+  template:
+    metadata:
+      labels: {{ include "plimsoll.labels" "controller" }}
+    spec:
+      serviceAccountName: plimsoll-controller
+      priorityClassName: {{ quote .Values.controller.priorityClassName }}
+      {{- include "plimsoll.placement" (list . .Values.controller.nodeSelector) | nindent 6 }}
+      {{- include "plimsoll.controllerTolerations" . | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{ include "plimsoll.labels" "controller" }}
+      {{- $secrets := dict }}
+      {{- with .Values.prometheus }}
+      {{- if and .url .tokenSecret }}{{ $_ := set $secrets "token" .tokenSecret }}{{ end }}
+      {{- if and .url .caSecret }}{{ $_ := set $secrets "ca" .caSecret }}{{ end }}
+      {{- end }}
+      containers:
+        - name: controller
+          {{- include "plimsoll.image" . | nindent 10 }}
+          args:
+            - controller
+            - --listen=0.0.0.0:9781
+            - --webhook-listen=0.0.0.0:9443
+            {{- include "plimsoll.sharedFlags" . | nindent 12 }}
+            {{- if .Values.nodeOverlays.enabled }}
+            - --overlay-status
+            {{- end }}
+            {{- with .Values.prometheus.url }}
+            - {{ printf "--prometheus-url=%s" . | quote }}
+            - --prometheus-timeout={{ $.Values.prometheus.timeout }}
+            {{- end }}
+            {{- if $secrets.token }}
+            - --prometheus-token-file=/prometheus/token/token
+            {{- end }}
+            {{- if $secrets.ca }}
+            - --prometheus-ca-file=/prometheus/ca/ca.crt
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: PLIMSOLL_DEAD_AGENT_AFTER, value: {{ .Values.controller.deadAgentAfter }}}
+          ports:
+            - {name: metrics, containerPort: 9781}
+            - {name: webhook, containerPort: 9443}
+          resources: {{ toJson .Values.controller.resources }}
+          {{- include "plimsoll.probes" . | nindent 10 }}
+          {{- include "plimsoll.unprivileged" . | nindent 10 }}
+          {{- with $secrets }}
+          volumeMounts:
+            {{- range $name, $_ := . }}
+            - {name: {{ $name }}, mountPath: /prometheus/{{ $name }}, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $name, $secret := . }}
+        - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
+          {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: plimsoll-controller
+  namespace: {{ .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{ include "plimsoll.labels" "controller" }}
+{{- if .Values.prometheus.url }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: plimsoll-controller
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector: {{ include "plimsoll.labels" "controller" }}
+  ports:
+    - {name: metrics, port: 9781}
+{{- end }}

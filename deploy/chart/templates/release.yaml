@@ -1,0 +1,71 @@
+{{- /* These exist only while `helm uninstall` runs. If the Job fails, nothing is uninstalled. */}}
+{{- $hook := `annotations: {helm.sh/hook: pre-delete, helm.sh/hook-delete-policy: "before-hook-creation,hook-succeeded"}` }}
+{{ include "plimsoll.account" (list . "release") }}
+  {{ $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plimsoll-release
+  {{ $hook }}
+rules:
+  {{- include "plimsoll.nodeRules" . | nindent 2 }}
+  {{- include "plimsoll.policyRules" (list "list, patch" true) | nindent 2 }}
+  {{- if .Values.release.drain }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
+    resourceNames: [plimsoll-amplification, plimsoll-webhook]
+    verbs: [delete]
+---
+{{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-release" (list "release")) }}
+  {{ $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plimsoll-release
+  namespace: {{ .Release.Namespace }}
+  {{ $hook }}
+rules:
+  - apiGroups: ["", apps, coordination.k8s.io]
+    resources: [daemonsets, deployments, leases, secrets]
+    resourceNames: [plimsoll-agent, plimsoll-controller, plimsoll-webhook]
+    verbs: [delete]
+---
+{{ include "plimsoll.binding" (list . "Role" "plimsoll-release" (list "release")) }}
+  {{ $hook }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: plimsoll-release
+  namespace: {{ .Release.Namespace }}
+  {{ $hook }}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      serviceAccountName: plimsoll-release
+      restartPolicy: Never
+      priorityClassName: {{ quote .Values.controller.priorityClassName }}
+      {{- include "plimsoll.placement" (list . .Values.controller.nodeSelector) | nindent 6 }}
+      {{- include "plimsoll.controllerTolerations" . | nindent 6 }}
+      containers:
+        - name: release
+          {{- include "plimsoll.image" . | nindent 10 }}
+          args:
+            - release
+            - --namespace={{ .Release.Namespace }}
+            - --timeout={{ .Values.release.timeout }}
+            {{- if .Values.release.drain }}
+            - --drain
+            {{- end }}
+            {{- if .Values.release.force }}
+            - --force
+            {{- end }}
+          resources: {{ toJson .Values.controller.resources }}
+          {{- include "plimsoll.unprivileged" . | nindent 10 }}

@@ -1,0 +1,37 @@
+//! What Plimsoll could leave behind.
+
+use anyhow::{Result, ensure};
+use xtask::lab::NODE;
+
+use crate::Cluster;
+
+impl Cluster {
+    /// Fails if the Node, the cgroups, the kernel, the state folder or a policy shows anything of Plimsoll's.
+    pub fn has_no_trace(&self) -> Result<()> {
+        let (object, node) = (self.get(&format!("node {NODE}"))?, self.node()?);
+        let parts =
+            [&object["metadata"]["annotations"], &object["spec"], &object["status"]["capacity"]];
+        let text = parts.map(ToString::to_string).concat();
+        ensure!(
+            !["plimsoll", "katalyst", "volcano", "batch-"].iter().any(|name| text.contains(name)),
+            "{text}"
+        );
+        ensure!(node.status.capacity.cpu.0 == 2000, "{:?}", node.status);
+
+        let root = self.best_effort_dir();
+        let found = self.exec(&format!(
+            "systemctl daemon-reload; find {root} -name cpu.max -o -name cpu.idle -o -name memory.max | xargs grep -vE '^(max|0$)'; \
+             (bpftool prog show; bpftool map show) | grep plimsoll; ls -A /var/lib/plimsoll"
+        ))?;
+        ensure!(found.is_empty(), "{found}");
+
+        let admission = self.run("get mutatingadmissionpolicies,mutatingadmissionpolicybindings,mutatingwebhookconfigurations -o name")?;
+        let policies = self.get("noc,aqc,kcc,cop,nsc --all-namespaces")?.to_string();
+        ensure!(admission.is_empty() && policies.contains("NodeOvercommitConfig"), "{admission}");
+        ensure!(
+            !policies.contains("last-good") && !policies.contains("matchedNodes"),
+            "{policies}"
+        );
+        Ok(())
+    }
+}

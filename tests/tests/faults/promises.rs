@@ -1,0 +1,146 @@
+//! A loaded node, and the seven promises as checks on it.
+
+use std::{
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use plimsoll_tests::{Cluster, Workload};
+use serde_json::json;
+use xtask::lab::NODE;
+
+/// Together with the agent, these request 2,500m of a real 2,000m.
+const GUARDS: [&str; 2] = ["one", "two"];
+pub const AMPLIFIED_MILLIS: u64 = 4000;
+/// Half of the node, less what online pods use.
+pub const BUDGET_MILLIS: u64 = 1000;
+
+pub struct Promises<'a> {
+    cluster: &'a Cluster,
+    guards: String,
+    broken: Mutex<Vec<String>>,
+}
+
+fn guards(cluster: &Cluster) -> Result<String> {
+    cluster.run("get pods one two -n default --request-timeout=5s -o jsonpath={..metadata.uid}/{..status.reason}/{..deletionTimestamp}")
+}
+
+impl<'a> Promises<'a> {
+    pub fn set_up(cluster: &'a Cluster) -> Result<Self> {
+        let spec = json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": 2}});
+        cluster.apply_policy(
+            "overcommit.katalyst.kubewharf.io/v1alpha1",
+            "NodeOvercommitConfig",
+            &spec,
+        )?;
+        let spec = json!({"cpu": {"thresholdPercent": 50, "latencyGuard": {"enabled": false}}});
+        cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &spec)?;
+        cluster.apply_example("pressure-eviction.yaml")?;
+        // A full emulated node would rightly be tainted, and then take no passing pods.
+        let cpu = json!({"cpuSystemPressureEvictionConfig": null});
+        cluster.patch(
+            "aqc katalyst-config -n katalyst-system",
+            &json!({"spec": {"config": {"evictionConfig": cpu}}}),
+        )?;
+        cluster
+            .start(&GUARDS.map(|name| Workload::idle(name).request("cpu", "1100m").evictable()))?;
+        let bursts = "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 4; done";
+        cluster.start(&[Workload::new("offline", bursts)])?;
+
+        // From here on the throttling policy is a refused edit, with its last good version in force.
+        cluster.until("the last good version", || {
+            Ok(cluster.get("cop test")?.to_string().contains("last-good"))
+        })?;
+        cluster.patch(
+            "cop test",
+            &json!({"spec": {"cpu": {"thresholdPercent": 100, "floor": "1m"}}}),
+        )?;
+        cluster.run("wait --for=condition=Valid=false --timeout=2m cop/test")?;
+        let promises = Self { cluster, guards: guards(cluster)?, broken: Mutex::default() };
+        promises.settle().map(|()| promises)
+    }
+
+    /// Looks at whatever can be reached, until it is `done`.
+    pub fn watch(&self, done: &AtomicBool) {
+        while !done.load(Ordering::SeqCst) {
+            if let Err(broken) = self.hold() {
+                self.broken.lock().unwrap_or_else(PoisonError::into_inner).push(broken.to_string());
+            }
+            sleep(Duration::from_secs(8));
+        }
+    }
+
+    fn hold(&self) -> Result<()> {
+        let cluster = self.cluster;
+        if let Ok(now) = guards(cluster) {
+            ensure!(now == self.guards, "1, 3: a pod was lost: {now}");
+            // A Node that has been made again has its real size until the agent has seen it.
+            if let Some(node) = cluster.node().ok().filter(|node| node.computed_for.is_some()) {
+                let millis = node.status.allocatable.cpu.0;
+                ensure!(
+                    (2500..=AMPLIFIED_MILLIS).contains(&millis),
+                    "1, 2: the allocatable is {millis}m"
+                );
+            }
+        }
+        let root = cluster.best_effort_dir();
+        if let Ok(text) = cluster.exec(&format!("cd {root}; cat cpu.max ../cpu.max ../cpu.idle ../*burstable*/cpu.max ../*burstable*/cpu.idle")) {
+            let (quota, online) = text.split_once('\n').unwrap_or_default();
+            ensure!(online == "max 100000\n0\n".repeat(2), "1: an online cgroup was written: {online}");
+            let micros = quota.split(' ').next().and_then(|micros| micros.parse::<u64>().ok());
+            ensure!(micros <= Some(100 * BUDGET_MILLIS), "2, 4: the quota is {quota}");
+        }
+        Ok(())
+    }
+
+    /// Waits until all is as the policies say, and reports what was broken meanwhile.
+    pub fn settle(&self) -> Result<()> {
+        let cluster = self.cluster;
+        cluster.until("all to be well", || {
+            let running = cluster.is_running(GUARDS[0])? && cluster.is_running(GUARDS[1])?;
+            let governed = cluster.node()?.status.allocatable.cpu.0 == AMPLIFIED_MILLIS
+                && cluster.quota()?.is_some();
+            Ok(running && governed && cluster.plimsoll(&["status"])?.contains(" policy refused\n"))
+        })?;
+        self.hold()?;
+        let broken =
+            std::mem::take(&mut *self.broken.lock().unwrap_or_else(PoisonError::into_inner));
+        ensure!(broken.is_empty(), "{broken:?}");
+        ensure!(
+            !serde_json::to_string(&cluster.writes_by("plimsoll")?)?.contains("eviction\""),
+            "3: an eviction was asked for"
+        );
+        Ok(())
+    }
+
+    pub fn explains_stops_and_leaves(&self) -> Result<()> {
+        let cluster = self.cluster;
+        let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
+        ensure!(
+            account.contains("best-effort quota") && !cluster.events("Amplify")?.is_empty(),
+            "6: {account}"
+        );
+
+        let spec = json!({"nodeSelector": {}, "targetLoadThreshold": {"memory": 1}});
+        cluster.apply_policy(
+            "scheduling.vke.volcengine.com/v1beta1",
+            "NodeSchedulingConfig",
+            &spec,
+        )?;
+        cluster.start(&[Workload::holding("ballast", 100).with("spec nodeName", NODE)])?;
+        cluster.until_node("a taint", |node| !node.taints.is_empty())?;
+        let start = Instant::now();
+        cluster.plimsoll(&["pause"])?;
+        cluster.until_node("the pause", |node| node.taints.is_empty())?;
+        println!("| pause | {} s | |", start.elapsed().as_secs());
+
+        cluster.run("delete pod two -n default")?;
+        cluster.plimsoll(&["release"])?;
+        cluster.has_no_trace()
+    }
+}

@@ -1,0 +1,134 @@
+//! Faults of what the agent depends on.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use plimsoll_tests::Cluster;
+use serde_json::json;
+use xtask::lab::{Lab, NODE};
+
+use crate::{Fault, agent, host, promises::BUDGET_MILLIS};
+
+const OUTAGE: Duration = Duration::from_secs(300);
+
+/// The agent's process lives through these.
+pub const BESIDE_THE_AGENT: [Fault; 7] = [
+    ("Kubelet restarts", |cluster| restart(cluster, "kubelet")),
+    ("containerd restarts", |cluster| restart(cluster, "containerd")),
+    ("D-Bus restarts", |cluster| restart(cluster, "dbus")),
+    ("The API server is away for 5 minutes, and watches expire", outage),
+    ("The API server is slow", slow),
+    ("The clock jumps", clock),
+    ("The Node is deleted and made again", new_node),
+];
+
+pub const WITH_THE_AGENT: [Fault; 2] =
+    [("A CRD is missing at start", late_crd), ("The node reboots", reboot)];
+
+/// Promise 5, from inside the guest: load in an online pod's cgroup cuts the quota, which then recovers.
+fn quota_follows_load(cluster: &Cluster) -> Result<()> {
+    let (root, most) = (cluster.best_effort_dir(), 100 * BUDGET_MILLIS);
+    cluster.exec(&format!(
+        "await() {{ for n in $(seq 120); do read quota rest < {root}/cpu.max; [ \"$quota\" $1 $2 ] && return; sleep 0.5; done; echo \"quota $quota\"; false; }}
+         await -gt {high} || exit 1
+         load=$(ls -d {root}/../*burstable*/*pod*/ | xargs ls -dtr | tail -n +2 | head -1)load; mkdir $load
+         sh -c \"echo \\$\\$ > $load/cgroup.procs; while :; do :; done\" & spinner=$!
+         await -lt {low}; cut=$?; kill $spinner; wait; rmdir $load
+         [ $cut = 0 ] && await -gt {high}",
+        high = most * 7 / 10,
+        low = most / 2,
+    ))
+    .map(drop)
+}
+
+fn restart(cluster: &Cluster, unit: &str) -> Result<String> {
+    cluster.exec(&format!("systemctl restart {unit}"))?;
+    cluster.until("the agent's answer", || {
+        Ok(cluster.plimsoll(&["status"])?.contains("policy refused"))
+    })?;
+    quota_follows_load(cluster)?;
+    let property = "systemctl show kubepods-besteffort.slice --property CPUQuotaPerSecUSec --value";
+    ensure!(!cluster.exec(property)?.contains("infinity"), "systemd has lost the quota");
+    Ok("no pod was lost, and the quota followed the load".into())
+}
+
+fn outage(cluster: &Cluster) -> Result<String> {
+    let (mut lab, start) = (Lab::attach()?, Instant::now());
+    lab.stop_api_server()?;
+    // The host's cores are free meanwhile.
+    let checks = quota_follows_load(cluster).and_then(|()| {
+        let seen = host::overflow()?;
+        sleep(OUTAGE.saturating_sub(start.elapsed()));
+        quota_follows_load(cluster).map(|()| seen)
+    });
+    lab.start_api_server()?;
+    println!("| The ring buffer overflows, and a map fills | | {} |", checks?);
+
+    cluster.run(&format!("annotate node {NODE} plimsoll.dev/paused=true"))?;
+    let heard = cluster
+        .until("the watch to work again", || Ok(cluster.metric("plimsoll_paused", &[])? == 1.0));
+    cluster.plimsoll(&["resume"])?;
+    heard.map(|()| "the quota followed the load throughout, and the watches came back".into())
+}
+
+/// It runs for one second in five.
+fn slow(cluster: &Cluster) -> Result<String> {
+    std::thread::scope(|scope| {
+        let follows = scope.spawn(|| quota_follows_load(cluster));
+        (0..10).try_for_each(|_| {
+            cluster.stall_api_server(Duration::from_secs(4)).map(|()| sleep(Duration::from_secs(1)))
+        })?;
+        follows.join().unwrap_or_else(|_| anyhow::bail!("it panicked"))?;
+        Ok("the quota followed the load".into())
+    })
+}
+
+fn clock(cluster: &Cluster) -> Result<String> {
+    // Further back, the lab's certificates would not be valid yet.
+    for jump in ["+3 days", "-3 days"] {
+        cluster.exec(&format!("date -s '{jump}'"))?;
+        quota_follows_load(cluster)?;
+    }
+    Ok("3 days on and back; the quota followed the load".into())
+}
+
+fn new_node(cluster: &Cluster) -> Result<String> {
+    let labels = cluster.get(&format!("node {NODE}"))?["metadata"]["labels"].take();
+    cluster.run(&format!("delete node {NODE}"))?;
+    let start = Instant::now();
+    cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "labels": labels}})
+            .to_string(),
+    )?;
+    cluster.until_node("the amplified size", |node| node.status != node.real)?;
+    Ok(format!("amplified again after {} s", start.elapsed().as_secs()))
+}
+
+fn late_crd(cluster: &Cluster) -> Result<String> {
+    cluster.run("delete crd nodeschedulingconfigs.scheduling.vke.volcengine.com")?;
+    let started = agent::replace(cluster, "true");
+    cluster.run("apply -f deploy/crds/nodeschedulingconfigs.yaml")?;
+    started?;
+    let spec = json!({"nodeSelector": {}, "targetLoadThreshold": {"memory": 100}});
+    cluster.until("the CRD", || {
+        cluster
+            .apply_policy("scheduling.vke.volcengine.com/v1beta1", "NodeSchedulingConfig", &spec)
+            .map(|()| true)
+    })?;
+    cluster.until("its policy", || {
+        Ok(cluster.plimsoll(&["status", "-o", "json"])?.contains("NodeSchedulingConfig"))
+    })?;
+    Ok("the other policies applied, and then its own".into())
+}
+
+fn reboot(cluster: &Cluster) -> Result<String> {
+    let boot = || cluster.exec("cat /proc/sys/kernel/random/boot_id");
+    let before = boot()?;
+    cluster.exec("sync; (sleep 1; echo b > /proc/sysrq-trigger) > /dev/null 2>&1 &")?;
+    cluster.until("a new boot", || Ok(boot()? != before))?;
+    cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
+    Ok("kubelet admitted every pod again, and the quota came back".into())
+}
