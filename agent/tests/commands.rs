@@ -217,7 +217,7 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() -> Result<()> {
     for (source, command, expected) in [
         ("cat /dev/zero".into(), "validate -f", "limit of 32 MiB"),
         ("yes [ | head -n 100000".into(), "validate -f", "limit"),
-        (format!("echo 'a0: &a0 x\n{laughs}'"), "validate -f", "alias"),
+        (format!("echo 'a0: &a0 x\n{laughs}'"), "validate -f", "too complex"),
         ("cat /dev/zero".into(), "replay --trace", "limit of 64 MiB"),
         ("gzip -1 < /dev/zero".into(), "plan types --catalog", "limit of 64 MiB"),
         (

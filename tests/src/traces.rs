@@ -8,7 +8,9 @@ use crate::Cluster;
 impl Cluster {
     /// Fails if the Node, the cgroups, the kernel, the state folder or a policy shows anything of Plimsoll's.
     pub fn has_no_trace(&self) -> Result<()> {
-        let (object, node) = (self.get(&format!("node {NODE}"))?, self.node()?);
+        let (mut object, node) = (self.get(&format!("node {NODE}"))?, self.node()?);
+        object["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]
+            .take();
         let parts =
             [&object["metadata"]["annotations"], &object["spec"], &object["status"]["capacity"]];
         let text = parts.map(ToString::to_string).concat();

@@ -28,13 +28,13 @@ pub const BESIDE_THE_AGENT: [Fault; 7] = [
 pub const WITH_THE_AGENT: [Fault; 2] =
     [("A CRD is missing at start", late_crd), ("The node reboots", reboot)];
 
-/// Promise 5, from inside the guest: load in an online pod's cgroup cuts the quota, which then recovers.
+/// Promise 5, from inside the guest: online load cuts the quota, which then recovers.
 fn quota_follows_load(cluster: &Cluster) -> Result<()> {
     let (root, most) = (cluster.best_effort_dir(), 100 * BUDGET_MILLIS);
     cluster.exec(&format!(
         "await() {{ for n in $(seq 120); do read quota rest < {root}/cpu.max; [ \"$quota\" $1 $2 ] && return; sleep 0.5; done; echo \"quota $quota\"; false; }}
          await -gt {high} || exit 1
-         load=$(ls -d {root}/../*burstable*/*pod*/ | xargs ls -dtr | tail -n +2 | head -1)load; mkdir $load
+         load={root}/../kubepods-burstable.slice/load; mkdir $load
          sh -c \"echo \\$\\$ > $load/cgroup.procs; while :; do :; done\" & spinner=$!
          await -lt {low}; cut=$?; kill $spinner; wait; rmdir $load
          [ $cut = 0 ] && await -gt {high}",

@@ -318,9 +318,7 @@ fn a_local_release_cleans_up_after_a_killed_agent() -> Result<()> {
         Ok(node.tree.quota()?.is_some() && node.tree.is_idle()?)
     })?;
     node.agent.kill()?;
-    ["state.json", "theirs"]
-        .iter()
-        .try_for_each(|name| fs::write(state.path().join(name), ""))?;
+    ["state.json", "theirs"].iter().try_for_each(|name| fs::write(state.path().join(name), ""))?;
     for command in ["doctor", "release"] {
         let mut local = std::process::Command::new(plimsoll_rig::sibling_binary("plimsoll")?);
         let output = local
