@@ -9,6 +9,7 @@ use kube::{Client, Config, client::Body};
 use serde::Deserialize;
 
 use crate::{
+    cluster,
     decide::{Series, Slot, WEEK},
     model::Workload,
     sheet::quoted,
@@ -73,9 +74,9 @@ impl Prometheus {
         );
         // The API server's client does all that is needed: a base path, and TLS with its own authority.
         let mut config = Config::new(url);
-        (config.root_cert_file, config.default_retry) = (options.ca_file.clone(), false);
+        config.root_cert_file.clone_from(&options.ca_file);
 
-        let client = Client::try_from(config).context("cannot use --prometheus-ca-file")?;
+        let client = cluster::client(config).context("check --prometheus-ca-file")?;
         Ok(Some(Self { client, token_file: options.token_file.clone(), timeout: options.timeout }))
     }
 

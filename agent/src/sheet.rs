@@ -16,6 +16,7 @@ const MAX_COLUMNS: usize = 256;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 /// No count or price comes near this, and sums of such numbers stay exact.
 const MAX_NUMBER: f64 = 1e12;
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 /// How much of a cell or a header an error repeats.
 const QUOTED_CHARS: usize = 80;
 
@@ -102,7 +103,9 @@ impl Sheet {
                     cells.len()
                 )));
             }
-            if rows > 0 {
+            if TOTALS.iter().any(|total| cells[0].trim().eq_ignore_ascii_case(total)) {
+                return Err(row.error("is a row of totals; remove it"));
+            } else if rows > 0 {
                 visit(&row)?;
             }
             rows += 1;
@@ -139,9 +142,26 @@ impl Row<'_> {
         }
     }
 
+    /// A number that may well run into thousands. Where commas are decimal, `8.192` is such a one.
+    pub fn amount(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
+        let column = column.into();
+        let is_grouped = |text: &&str| {
+            text.split_once('.').is_some_and(|(head, tail)| {
+                (1..=3).contains(&head.len()) && head != "0" && tail.len() == 3
+            })
+        };
+        match self.text(column).filter(|_| self.sheet.separator != b',').filter(is_grouped) {
+            Some(text) => Err(self.error(format!(
+                "{} may have a thousands separator; remove it, or save the file with commas between the cells",
+                quoted(text)
+            ))),
+            None => self.number(column),
+        }
+    }
+
     pub fn whole_number(&self, column: impl Into<Option<Column>>) -> Result<Option<u64>> {
         let column = column.into();
-        match self.number(column)?.zip(column) {
+        match self.amount(column)?.zip(column) {
             Some((number, Column(index))) if number.fract() != 0.0 => {
                 Err(self
                     .error(format!("{}: {number} is no whole number", self.sheet.header[index])))
@@ -231,6 +251,23 @@ mod tests {
     }
 
     #[test]
+    fn a_point_before_three_digits_is_ambiguous_only_in_an_amount_between_semicolons() {
+        for (text, expected) in
+            [("a;b\n8.192;", None), ("a,b\n8.192,", Some(8.192)), ("a;b\n8.19;", Some(8.19))]
+        {
+            let (sheet, mut found) = (Sheet::read("f", text.as_bytes()).unwrap(), None);
+            let column = sheet.required(&["a"]).unwrap();
+            sheet
+                .each_row(|row| {
+                    found = row.amount(column).unwrap_or_default();
+                    row.number(column).map(drop)
+                })
+                .unwrap();
+            assert_eq!(found, expected, "{text}");
+        }
+    }
+
+    #[test]
     fn what_is_ambiguous_names_its_line_and_cause() {
         for (bytes, expected) in [
             (
@@ -246,6 +283,7 @@ mod tests {
             ),
             (b"name,Name,unit_price\na,b,1", "two columns for name"),
             (b"name,unit_price\n", "no rows"),
+            (b"name,unit_price\na,1\nTotal,1", "line 3: is a row of totals"),
             (b"\xff\xfen\0", "not UTF-8"),
             (b"", "is empty"),
         ] {

@@ -46,5 +46,9 @@ pub fn client(mut config: Config) -> Result<Client> {
     // The client would retry a 429 for minutes, and that is how a disruption budget says no.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(10));
-    Client::try_from(config).context("cannot use the cluster's configuration")
+    // Plain HTTP needs no authority, and an image may have none of the system's.
+    if config.cluster_url.scheme_str() == Some("http") {
+        config.root_cert = Some(Vec::new());
+    }
+    Client::try_from(config).context("cannot set up a client")
 }

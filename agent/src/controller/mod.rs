@@ -28,6 +28,7 @@ use self::{
     status::StatusWriter,
 };
 use crate::{
+    attempts::Attempts,
     cluster::{self, Mirror, mirror},
     exposition::Page,
     http,
@@ -98,7 +99,10 @@ pub async fn run(options: Options) -> Result<()> {
         webhook::Counters::register(&registry)?,
     ));
 
-    let archive = Prometheus::new(&options.prometheus)?.map(|prometheus| {
+    // The webhook must not go down with a setting that only prediction needs.
+    let prometheus =
+        Attempts::default().report("use Prometheus", Prometheus::new(&options.prometheus));
+    let archive = prometheus.flatten().map(|prometheus| {
         let archive = Archive::default();
         tokio::spawn(archive.clone().run(prometheus));
         archive

@@ -108,7 +108,6 @@ pub fn is_own_status(status: &Value) -> bool {
 }
 
 /// Type, status, reason and message.
-
 type Condition = (&'static str, bool, &'static str, String);
 
 /// It keeps the time that it has in the status `before`, unless it has turned.

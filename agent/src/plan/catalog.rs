@@ -75,7 +75,7 @@ pub fn read(sheet: &Sheet) -> Result<Vec<Offering>> {
     sheet.each_row(|row| {
         let name = row.filled(name, row.text(name))?;
         let (cores, mib) =
-            (row.filled(cpu, row.number(cpu)?)?, row.filled(memory, row.number(memory)?)?);
+            (row.filled(cpu, row.number(cpu)?)?, row.filled(memory, row.amount(memory)?)?);
         let by_addresses = row.whole_number(interfaces)?.zip(row.whole_number(addresses)?);
         let by_addresses = by_addresses
             .map(|(count, each)| count.saturating_mul(each.saturating_sub(1)).saturating_add(2));

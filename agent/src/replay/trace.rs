@@ -49,10 +49,10 @@ impl Trace {
                 trace.workloads.len() - 1
             });
             let requests = Resources {
-                cpu: millis(row.filled(cpu_request, row.number(cpu_request)?)?),
-                memory: bytes(row.filled(memory_request, row.number(memory_request)?)?),
+                cpu: millis(row.filled(cpu_request, row.amount(cpu_request)?)?),
+                memory: bytes(row.filled(memory_request, row.amount(memory_request)?)?),
             };
-            let (cpu, memory) = (row.number(cpu_usage)?.map(millis), row.number(memory_usage)?.map(bytes));
+            let (cpu, memory) = (row.amount(cpu_usage)?.map(millis), row.amount(memory_usage)?.map(bytes));
             let repeated = trace.readings.insert((step, index), Reading { requests, cpu, memory }).is_some();
             (trace.first_step, trace.last_step) = (trace.first_step.min(step), trace.last_step.max(step));
             let problem = if repeated {

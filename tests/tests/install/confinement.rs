@@ -13,6 +13,9 @@ fn an_agents_token_writes_only_plimsolls_fields_of_its_own_node() -> Result<()> 
     cluster.apply(
         &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}}).to_string(),
     )?;
+    // Kubectl reads what it patches.
+    cluster.run("create clusterrole status-reader --verb=get --resource=nodes/status")?;
+    cluster.run("create clusterrolebinding status-reader --clusterrole=status-reader --serviceaccount=plimsoll-system:plimsoll-agent")?;
     let pod = cluster.agent_pod()?["metadata"]["name"].as_str().context("no agent")?.to_owned();
     let token = cluster.run(&format!("create token plimsoll-agent -n plimsoll-system --bound-object-kind=Pod --bound-object-name={pod}"))?;
     let authority = cluster.kubeconfig().with_file_name("ca.crt");
@@ -66,6 +69,6 @@ fn an_agents_token_writes_only_plimsolls_fields_of_its_own_node() -> Result<()> 
         Ok(())
     };
     let outcome = checks();
-    cluster.run("delete node other")?;
+    cluster.run("delete node/other clusterrole/status-reader clusterrolebinding/status-reader")?;
     outcome
 }

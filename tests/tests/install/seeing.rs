@@ -12,7 +12,9 @@ use crate::{apply_examples, ask, installed};
 #[test]
 #[ignore = "needs the lab"]
 fn a_trial_changes_nothing_and_every_view_shows_it() -> Result<()> {
-    let cluster = installed(&["observeOnly=true"])?;
+    // An agent that only observes would not lower a node that the test before left amplified.
+    let cluster = installed(&[])?;
+    cluster.upgrade(&["observeOnly=true"])?;
     apply_examples(&cluster)?;
     let cpu = json!({"cpuSystemPressureEvictionConfig": {"usageUpperBoundRatio": 0.05, "metricRingSize": 2}});
     cluster.patch(

@@ -76,10 +76,15 @@ pub async fn remove_the_rest(
 /// A status that nobody keeps up would mislead.
 async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
     let (resource, params) = (kind.api_resource(), PatchParams::default());
-    let mut only = ListParams::default();
-    only.field_selector =
+    let field_selector =
         (kind == Kind::ConfigMap).then(|| format!("metadata.name={}", policy::VOLCANO_CONFIG_MAP));
-    for policy::Document { value, .. } in cluster::documents(client, &resource, only).await? {
+    for policy::Document { value, .. } in cluster::documents(
+        client,
+        &resource,
+        ListParams { field_selector, ..ListParams::default() },
+    )
+    .await?
+    {
         let metadata = &value["metadata"];
         let api = cluster::dynamic(client, metadata["namespace"].as_str(), &resource);
         let name = metadata["name"].as_str().unwrap_or_default();

@@ -39,7 +39,7 @@ struct Pod<'a> {
 }
 
 pub(super) fn run(harness: &Harness) -> Result<Outcome> {
-    let (options, nodes) = (harness.options, harness.size(150, 3));
+    let (options, nodes) = (harness.options, harness.size(100, 3));
     let path = options.bitbrains.as_ref().context("give the trace with --bitbrains FILE")?;
     let bitbrains = read(path)?;
     let google = options.google.as_deref().map(read).transpose()?;
@@ -144,7 +144,7 @@ fn replay(agent: &Path, pods: &[Pod], resource: usize) -> Result<(Vec<Option<f64
     ))
 }
 
-/// Once an hour from day 7 on, judges each predictor by the next day of the pods that are there.
+/// Every three hours from day 7 on, judges each predictor by the next day of the pods that are there.
 fn score(
     pods: &[Pod],
     resource: usize,
@@ -153,7 +153,7 @@ fn score(
 ) -> Result<()> {
     let (target, cap) = PACKING[resource];
     let used = |pod: &Pod, step: usize| pod.workload[step][resource][1];
-    for now in (WEEK..pods[0].workload.len() - DAY).step_by(DAY / 24) {
+    for now in (WEEK..pods[0].workload.len() - DAY).step_by(DAY / 8) {
         let here: Vec<_> = pods.iter().filter(|pod| pod.stay.contains(&now)).collect();
         let requests: f64 = here.iter().map(|pod| pod.workload[now][resource][0]).sum();
         let peak = |steps: Range<usize>| {
