@@ -17,8 +17,11 @@ use crate::{
     prometheus::pod_pattern,
 };
 
-/// A node asks no more often than this.
+/// A node asks for a workload no more often than this.
 const PACE: Duration = Duration::from_secs(30);
+/// An idle controller needs a moment to fetch a history, and the next try may reach its other replica.
+const TRIES: usize = 3;
+const FETCH_TIME: Duration = Duration::from_secs(5);
 /// After an answer, even an empty one, that workload is left alone for this long.
 const ANSWERED: Duration = Duration::from_secs(6 * 3600);
 
@@ -41,14 +44,18 @@ pub async fn run(
             continue;
         };
         *at = Instant::now();
-        let reply =
-            bounded(cluster::ask_controller(&client, &namespace, &format!("history/{workload}")))
-                .await;
-        if let Some(Some(series)) =
-            attempts.report("get a workload's history from the controller", reply)
-        {
-            *at += ANSWERED;
-            let _ = histories.send((workload.clone(), series)).await;
+        let page = format!("history/{workload}");
+        for _ in 0..TRIES {
+            let reply = bounded(cluster::ask_controller(&client, &namespace, &page)).await;
+            match attempts.report("get a workload's history from the controller", reply) {
+                Some(Some(series)) => {
+                    *at += ANSWERED;
+                    let _ = histories.send((workload.clone(), series)).await;
+                    break;
+                }
+                Some(None) => sleep(FETCH_TIME).await,
+                None => break,
+            }
         }
     }
 }
