@@ -91,12 +91,13 @@ impl Cluster {
         })
     }
 
-    /// The pod with this `app` label that is not being deleted, or null.
+    /// The pod with this `app` label that is not being deleted, or null. A successor goes before a failed one.
     pub fn pod(&self, app: &str) -> Result<Value> {
         let pods = self.get(&format!("pods -n default -l app={app}"))?;
-        let mut pods = pods["items"].as_array().into_iter().flatten();
-        Ok(pods
-            .find(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+        let pods = pods["items"].as_array().into_iter().flatten();
+        let present = pods.filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        Ok(present
+            .min_by_key(|pod| pod["status"]["phase"] == "Failed")
             .cloned()
             .unwrap_or_default())
     }

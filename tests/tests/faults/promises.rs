@@ -47,6 +47,7 @@ impl<'a> Promises<'a> {
             "aqc katalyst-config -n katalyst-system",
             &json!({"spec": {"config": {"evictionConfig": cpu}}}),
         )?;
+        cluster.until_node("room", |node| node.status.allocatable.cpu.0 == AMPLIFIED_MILLIS)?;
         cluster
             .start(&GUARDS.map(|name| Workload::idle(name).request("cpu", "1100m").evictable()))?;
         let bursts = "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 4; done";

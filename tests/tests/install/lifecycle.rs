@@ -14,6 +14,7 @@ fn pack(cluster: &Cluster, second: fn(Workload) -> Workload) -> Result<()> {
     cluster.run("delete nsc --all")?;
     cluster
         .patch("noc nodeovercommit-test", &json!({"spec": {"overcommitStrategyType": "static"}}))?;
+    cluster.until_node("room", |node| node.status.allocatable.cpu.0 == 4000)?;
     let large = |name| Workload::idle(name).request("cpu", "1100m");
     cluster.start(&[large("one"), second(large("two")), Workload::idle("offline")])?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))

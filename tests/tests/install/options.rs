@@ -72,6 +72,7 @@ fn prometheus_supplies_history_and_overlays_get_their_status() -> Result<()> {
     ensure!(
         predicted < 1.1 && cluster.metric("noc_realtime_cpu_overcommit_ratio", &[])? > predicted
     );
-    ensure!(cluster.plimsoll(&["explain", NODE])?.contains("held down by the predicted peak"));
-    Ok(())
+    cluster.until("it to bind", || {
+        Ok(cluster.plimsoll(&["explain", NODE])?.contains("held down by the predicted peak"))
+    })
 }

@@ -117,14 +117,15 @@ impl Account {
             lines.push(format!(
                 "  (A0 − O) × R + O = ({real} − {exclusive}) × {ratio} + {exclusive} = {shown_goal}"
             ));
+            // The figures have been through JSON, and may be off in their last digit.
+            let predicted_binds = self.workings.predicted_ratio(each).is_some_and(|predicted| {
+                predicted.0 <= ratio.0 + 1e-9
+                    && Some(predicted) < self.workings.realtime_ratio(each)
+            });
             lines.push(match (policy.rule.target_load[each], realtime[each]) {
                 (Some(_), None) => "  held down by the lack of a reading of use".into(),
                 _ if ratio == cap => format!("  held down by the static ratio of {cap}"),
-                _ if Some(ratio) == self.workings.predicted_ratio(each)
-                    && Some(ratio) < self.workings.realtime_ratio(each) =>
-                {
-                    "  held down by the predicted peak".into()
-                }
+                _ if predicted_binds => "  held down by the predicted peak".into(),
                 (_, Some(formula)) if formula.ratio() > ratio.0 + 1e-9 => {
                     "  held down while it rises smoothly".into()
                 }
