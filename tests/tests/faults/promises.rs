@@ -23,11 +23,20 @@ pub const BUDGET_MILLIS: u64 = 1000;
 pub struct Promises<'a> {
     cluster: &'a Cluster,
     guards: String,
+    evictions: usize,
     broken: Mutex<Vec<String>>,
 }
 
 fn guards(cluster: &Cluster) -> Result<String> {
     cluster.run("get pods one two -n default --request-timeout=5s -o jsonpath={..metadata.uid}/{..status.reason}/{..deletionTimestamp}")
+}
+
+fn evictions(cluster: &Cluster) -> Result<usize> {
+    Ok(cluster
+        .writes_by("plimsoll")?
+        .iter()
+        .filter(|write| write["objectRef"]["subresource"] == "eviction")
+        .count())
 }
 
 impl<'a> Promises<'a> {
@@ -62,7 +71,12 @@ impl<'a> Promises<'a> {
             &json!({"spec": {"cpu": {"thresholdPercent": 100, "floor": "1m"}}}),
         )?;
         cluster.run("wait --for=condition=Valid=false --timeout=2m cop/test")?;
-        let promises = Self { cluster, guards: guards(cluster)?, broken: Mutex::default() };
+        let promises = Self {
+            cluster,
+            guards: guards(cluster)?,
+            evictions: evictions(cluster)?,
+            broken: Mutex::default(),
+        };
         promises.settle().map(|()| promises)
     }
 
@@ -112,10 +126,7 @@ impl<'a> Promises<'a> {
         let broken =
             std::mem::take(&mut *self.broken.lock().unwrap_or_else(PoisonError::into_inner));
         ensure!(broken.is_empty(), "{broken:?}");
-        ensure!(
-            !serde_json::to_string(&cluster.writes_by("plimsoll")?)?.contains("eviction\""),
-            "3: an eviction was asked for"
-        );
+        ensure!(evictions(cluster)? == self.evictions, "3: an eviction was asked for");
         Ok(())
     }
 
