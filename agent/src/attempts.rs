@@ -1,6 +1,10 @@
-//! For jobs that try again and again: a failure is worth telling once, until it changes.
+//! For jobs that try again and again: a failure is told once, until it changes or comes back.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow};
 use tracing::warn;
@@ -8,10 +12,13 @@ use tracing::warn;
 use crate::cluster;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// A failure that lasts is told again after this time.
+const REMINDER: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Attempts {
-    last_failure: String,
+    /// Each failing job's last failure, and when it was told.
+    failing: BTreeMap<String, (String, Instant)>,
 }
 
 impl Attempts {
@@ -21,14 +28,26 @@ impl Attempts {
     }
 
     /// Logs a failure that is news.
-    pub fn report<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
-        outcome.map_err(|error| self.news(what, &error).inspect(|failure| warn!("{failure}"))).ok()
+    pub fn report<T>(&mut self, what: impl Display, outcome: Result<T>) -> Option<T> {
+        self.news(what, &outcome).inspect(|failure| warn!("{failure}"));
+        outcome.ok()
     }
 
-    /// The failure in words, unless it repeats the last one.
-    pub fn news(&mut self, what: &str, error: &anyhow::Error) -> Option<String> {
-        let failure = format!("cannot {what}: {}", cluster::describe(error));
-        (std::mem::replace(&mut self.last_failure, failure.clone()) != failure).then_some(failure)
+    /// A failure in words, unless the job failed in the same way last time.
+    pub fn news<T>(&mut self, what: impl Display, outcome: &Result<T>) -> Option<String> {
+        let Err(error) = outcome else {
+            if !self.failing.is_empty() {
+                self.failing.remove(&what.to_string());
+            }
+            return None;
+        };
+        self.failing.retain(|_, (_, told)| told.elapsed() < REMINDER);
+        let (what, why) = (what.to_string(), cluster::describe(error));
+        self.failing.get(&what).is_none_or(|(known, _)| *known != why).then(|| {
+            let failure = format!("cannot {what}: {why}");
+            self.failing.insert(what, (why, Instant::now()));
+            failure
+        })
     }
 }
 
@@ -37,4 +56,19 @@ pub async fn bounded<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(TIMEOUT, job)
         .await
         .map_err(|_| anyhow!("the API server does not answer"))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_told_again_after_a_success_of_that_job_and_of_no_other() {
+        let mut attempts = Attempts::default();
+        let mut is_told = |(what, fails): (&str, bool)| {
+            attempts.news(what, &if fails { Err(anyhow!("no")) } else { Ok(()) }).is_some()
+        };
+        let steps = [("a", true), ("b", true), ("a", true), ("b", false), ("a", true), ("b", true)];
+        assert_eq!(steps.map(&mut is_told), [true, true, false, false, false, true]);
+    }
 }

@@ -1,6 +1,6 @@
 //! A small HTTP server with bounded connections and time.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{cmp::Reverse, io, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -12,7 +12,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::watch,
+    task::{JoinHandle, yield_now},
     time::{Instant, sleep, timeout},
 };
 
@@ -24,6 +25,7 @@ pub type Response = hyper::Response<Full<Bytes>>;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    /// Past this many, the connection that has been silent longest makes way for the new one.
     pub connections: usize,
     /// How long a connection may wait for a request's head.
     pub idle: Duration,
@@ -71,16 +73,19 @@ pub fn probe(passed: bool) -> Response {
 }
 
 /// Answers GET with what `page` gives for the path, and refuses all else.
-pub async fn serve_pages(
+pub async fn serve_pages<Answering: Future<Output = Option<Response>> + Send + 'static>(
     listener: TcpListener,
-    page: impl Fn(&str) -> Option<Response> + Clone + Send + Sync + 'static,
+    page: impl Fn(String) -> Answering + Clone + Send + Sync + 'static,
 ) {
     let answer = move |request: Request<Incoming>| {
-        std::future::ready(match request.method() == hyper::Method::GET {
-            true => page(request.uri().path())
-                .unwrap_or_else(|| text(StatusCode::NOT_FOUND, "not found\n")),
-            false => text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n"),
-        })
+        let is_get = request.method() == hyper::Method::GET;
+        let page = is_get.then(|| page(request.uri().path().into()));
+        async move {
+            let Some(page) = page else {
+                return text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n");
+            };
+            page.await.unwrap_or_else(|| text(StatusCode::NOT_FOUND, "not found\n"))
+        }
     };
     serve(listener, Limits::MONITORING, |stream| std::future::ready(Ok(stream)), answer).await;
 }
@@ -96,19 +101,26 @@ pub async fn serve<Stream, Opening, Answering>(
     Opening: Future<Output = io::Result<Stream>> + Send + 'static,
     Answering: Future<Output = Response> + Send + 'static,
 {
-    let places = Arc::new(Semaphore::new(limits.connections));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let mut connections = Vec::<(watch::Receiver<Instant>, JoinHandle<()>)>::new();
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let _ = stream.set_nodelay(true);
+        connections.retain(|(_, task)| !task.is_finished());
+        if connections.len() >= limits.connections {
+            connections.sort_by_key(|(asked, _)| Reverse(*asked.borrow()));
+            connections.pop().inspect(|(_, task)| task.abort());
+        }
         let (opening, answer) = (open(stream), answer.clone());
-        tokio::spawn(async move {
+        let (asks, asked) = watch::channel(Instant::now());
+        let task = tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(PATIENCE, opening).await else { return };
             let opened = Instant::now();
             let service = service_fn(|request| {
+                asks.send_replace(Instant::now());
                 let answering = answer(request);
                 timeout(PATIENCE, async move {
                     let mut response = answering.await;
@@ -126,8 +138,10 @@ pub async fn serve<Stream, Opening, Answering>(
                 .serve_connection(TokioIo::new(stream), service);
             // This ends a client that does not read. One that goes away is no error of ours.
             let _ = timeout(limits.life + limits.idle + PATIENCE, connection).await;
-            drop(place);
         });
+        connections.push((asked, task));
+        // It gets its turn before a flood of later ones can push it out.
+        yield_now().await;
     }
 }
 
@@ -162,6 +176,22 @@ mod tests {
         const PAUSE: Duration = Duration::from_secs(1);
         let heard = converse(Limits { connections: 1, idle: LONG, life: SHORT }, &[PAUSE]).await;
         assert!(heard.contains("connection: close") && heard.ends_with("ok\n"), "{heard}");
+    }
+
+    #[tokio::test]
+    async fn a_probe_is_answered_however_many_connections_are_idle() {
+        let listener = listen(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let limits = Limits { connections: 4, idle: LONG, life: Duration::ZERO };
+        tokio::spawn(serve(listener, limits, async |stream| Ok(stream), async |_| probe(true)));
+        let heard = tokio::task::spawn_blocking(move || {
+            let all = (0..40).map(|_| std::net::TcpStream::connect(address).unwrap());
+            let (mut all, mut heard) = (all.collect::<Vec<_>>(), String::new());
+            all[39].set_read_timeout(Some(PATIENCE)).unwrap();
+            all[39].write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+            all[39].read_to_string(&mut heard).map(|_| heard)
+        });
+        assert!(heard.await.unwrap().unwrap().ends_with("ok\n"));
     }
 
     #[tokio::test]

@@ -25,6 +25,7 @@ mod run;
 pub mod sense;
 mod sheet;
 mod signals;
+mod site;
 mod store;
 pub mod units;
 mod words;

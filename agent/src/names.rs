@@ -34,6 +34,8 @@ pub mod objects {
     /// A Secret, a Service and the webhook's configuration.
     pub const WEBHOOK: &str = "plimsoll-webhook";
     pub const CONFINEMENT: &str = "plimsoll-confinement";
+    /// Cluster Autoscaler's ConfigMap, which is its only dependable sign.
+    pub const AUTOSCALER_STATUS: &str = "cluster-autoscaler-status";
     const POLICY: &str = "plimsoll-amplification";
 
     pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
@@ -104,6 +106,12 @@ pub enum Taint {
     OfflineEvicting,
 }
 
+macro_rules! autoscaler_key {
+    ($name:literal) => {
+        concat!("status-taint.cluster-autoscaler.kubernetes.io/plimsoll-", $name)
+    };
+}
+
 impl Taint {
     pub const ALL: [Self; 5] = [
         Self::Load,
@@ -123,7 +131,29 @@ impl Taint {
         }
     }
 
-    pub fn from_key(key: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|taint| taint.key() == key)
+    pub(crate) fn key_in(self, keys: TaintKeys) -> &'static str {
+        match (keys, self) {
+            (TaintKeys::Usual, _) => self.key(),
+            (_, Self::Load) => autoscaler_key!("load"),
+            (_, Self::CpuPressure) => autoscaler_key!("cpu-pressure"),
+            (_, Self::MemoryPressure) => autoscaler_key!("memory-pressure"),
+            (_, Self::NumaPressure) => autoscaler_key!("numa-pressure"),
+            (_, Self::OfflineEvicting) => autoscaler_key!("offline-evicting"),
+        }
     }
+
+    /// By either of its keys.
+    pub fn from_key(key: &str) -> Option<Self> {
+        let has = |taint: &Self| taint.key() == key || taint.key_in(TaintKeys::Autoscaler) == key;
+        Self::ALL.into_iter().find(has)
+    }
+}
+
+/// How the taints are spelt on a Node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum TaintKeys {
+    #[default]
+    Usual,
+    /// Under the prefix that Cluster Autoscaler leaves out of its model of a new node.
+    Autoscaler,
 }

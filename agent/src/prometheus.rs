@@ -1,10 +1,16 @@
 //! Asks Prometheus what the pods of a workload have used.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http_body_util::{BodyExt, Limited};
-use hyper::{Request, StatusCode, Uri, header::AUTHORIZATION};
+use hyper::{
+    Request, StatusCode, Uri,
+    header::{AUTHORIZATION, HeaderName, HeaderValue},
+};
 use kube::{Client, Config, client::Body};
 use serde::Deserialize;
 
@@ -38,8 +44,51 @@ pub struct Options {
     pub timeout: Duration,
 }
 
+/// For a server that holds several clusters or tenants.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "tenancy")]
+pub(crate) struct Tenancy {
+    /// A label that this cluster's series have, such as cluster=prod
+    #[arg(long = "prometheus-label", value_name = "NAME=VALUE", requires = "url", value_parser = matcher)]
+    matchers: Vec<String>,
+    /// A file of `Name: value` lines to send, such as X-Scope-OrgID, which is read for each query
+    #[arg(long = "prometheus-headers-file", value_name = "FILE", requires = "url")]
+    headers_file: Option<PathBuf>,
+}
+
+/// The value stays text in the query, whatever it holds.
+fn matcher(text: &str) -> Result<String, &'static str> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let (name, value) =
+        text.split_once('=').filter(|it| is_name(it.0)).ok_or("write it like cluster=prod")?;
+    Ok(format!(",{name}={}", serde_json::Value::from(value)))
+}
+
+/// An error names the line and never repeats it, since it may hold a secret.
+fn headers(path: &Path) -> Result<Vec<(HeaderName, HeaderValue)>> {
+    let text = read(path)?;
+    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let header = |(line, number): (&str, u32)| {
+        let parsed = line.split_once(':').and_then(|(name, value)| {
+            Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+        });
+        parsed.with_context(|| format!("{}:{number}: write it like Name: value", path.display()))
+    };
+    lines.map(header).collect()
+}
+
+fn read(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
 pub struct Prometheus {
     client: Client,
+    tenancy: Tenancy,
     token_file: Option<PathBuf>,
     timeout: Duration,
 }
@@ -76,7 +125,12 @@ impl Prometheus {
         let mut config = Config::new(url);
         config.root_cert_file.clone_from(&options.ca_file);
         let client = cluster::client(config).context("check --prometheus-ca-file")?;
-        Ok(Some(Self { client, token_file: options.token_file.clone(), timeout: options.timeout }))
+        let (token_file, timeout) = (options.token_file.clone(), options.timeout);
+        Ok(Some(Self { client, tenancy: Tenancy::default(), token_file, timeout }))
+    }
+
+    pub(crate) fn shared(self, tenancy: Tenancy) -> Self {
+        Self { tenancy, ..self }
     }
 
     /// The mean pod's week up to `end`. It is empty if Prometheus knows no such pods.
@@ -84,8 +138,9 @@ impl Prometheus {
         let mut series = Series::default();
         let Some(pods) = pod_pattern(workload) else { return Ok(series) };
         let selector = format!(
-            r#"{{namespace="{}",pod=~`{pods}`,container!="",container!="POD"}}"#,
-            workload.namespace
+            r#"{{namespace="{}",pod=~`{pods}`,container!="",container!="POD"{}}}"#,
+            workload.namespace,
+            self.tenancy.matchers.concat()
         );
         for resource in Resource::ALL {
             let used = match resource {
@@ -123,9 +178,10 @@ impl Prometheus {
             .finish();
         let mut request = Request::get(format!("/api/v1/query_range?{parameters}"));
         if let Some(path) = &self.token_file {
-            let token = std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+            request = request.header(AUTHORIZATION, format!("Bearer {}", read(path)?.trim()));
+        }
+        for (name, value) in self.tenancy.headers_file.as_deref().map_or(Ok(Vec::new()), headers)? {
+            request = request.header(name, value);
         }
         let request = request.body(Body::empty())?;
         let (head, body) =
@@ -185,6 +241,30 @@ mod tests {
     fn only_readings_within_the_week_count() {
         let found = points(StatusCode::OK, REPLY.as_bytes(), END).unwrap();
         assert_eq!(found, [(Slot(7984), 2.5), (END, 3.0)]);
+    }
+
+    #[tokio::test]
+    async fn a_shared_server_is_told_the_cluster_and_the_tenant() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "\u{feff}X-Scope-OrgID: shop\r\n\r\n").unwrap();
+        let (sent, requests) = std::sync::mpsc::channel();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            sent.send(request.into_parts().0).unwrap();
+            std::future::ready(hyper::Response::builder().body(Body::from(Vec::from(REPLY))))
+        });
+        let matchers = vec![matcher(r#"cluster=a"} or {b"#).unwrap()];
+        let prometheus = Prometheus {
+            client: Client::new(server, "default"),
+            tenancy: Tenancy { matchers, headers_file: Some(file.path().into()) },
+            token_file: None,
+            timeout: Duration::from_secs(30),
+        };
+        prometheus.history(&"team/Job/a".parse().unwrap(), END).await.unwrap();
+        let request = requests.recv().unwrap();
+        let query = form_urlencoded::parse(request.uri.query().unwrap().as_bytes()).next().unwrap();
+        assert!(query.1.contains(r#",cluster="a\"} or {b"}["#), "{query:?}");
+        assert_eq!(request.headers["x-scope-orgid"], "shop");
+        assert!(matcher("a-b=c").is_err() && matcher("=c").is_err());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! The agent works without it. Each format carries a version.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File, TryLockError::WouldBlock},
     io::{self, Read, Write},
     path::{Path, PathBuf},
@@ -17,6 +17,7 @@ use tracing::warn;
 use crate::{
     decide::{Cause, History, Note, Trial},
     model::Size,
+    names::Taint,
     policy::{NodePolicy, Source},
 };
 
@@ -40,6 +41,10 @@ pub struct State {
     pub in_force: bool,
     /// The last accepted eviction for each cause.
     pub evicted: BTreeMap<Cause, Timestamp>,
+    /// When each rule stopped evicting because it did not help.
+    pub halted: BTreeMap<Cause, Timestamp>,
+    /// The taints that the agent has set. Absent: those of the policy's live rules.
+    pub taints: Option<BTreeSet<Taint>>,
     pub trial: Trial,
 }
 

@@ -8,6 +8,13 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Names come from users, and must neither drive the terminal nor forge a line.
+pub fn printable(line: &str) -> String {
+    let shown =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { String::from(c) };
+    line.chars().map(shown).collect()
+}
+
 /// The start of someone else's text, in quotes and with its control characters escaped.
 pub fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())

@@ -155,7 +155,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               matchedNodeList:
-                description: The nodes that the object governs.
+                description: The first 100 of the nodes that the object governs.
                 items:
                   type: string
                 type: array

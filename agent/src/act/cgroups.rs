@@ -20,7 +20,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(tree: Tree) -> Result<Self> {
-        let systemd = (tree.driver == Driver::Systemd).then(|| Systemd::start(tree.mounts.cpu.v2));
+        let systemd =
+            (tree.driver == Driver::Systemd).then(|| Systemd::start(tree.mounts.cpu.clone()));
         Ok(Self { systemd: systemd.transpose()?, tree, set_aside: BTreeMap::new() })
     }
 

@@ -8,14 +8,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::fs::inotify;
+use serde::{Deserialize, Serialize};
 
-use super::cgroups::Writer;
+use super::{cgroups::Writer, claim::Claim};
 use crate::{
     attempts::Attempts,
     cgroup::{Cgroup, Knob, Shares, Tree},
     decide::Quota,
     model::{BatchSpec, Pod},
-    units::Moment,
+    units::{Millicores, Moment},
 };
 
 /// Kubelet has systemd clear the idle class and then writes the weight itself, which fails on an
@@ -33,8 +34,30 @@ pub enum IdleLevel {
     Pod,
 }
 
+/// What the best-effort root holds that no Plimsoll agent is known to have put there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Leftover {
+    pub quota_millis: Option<Millicores>,
+    pub idle: bool,
+}
+
+impl std::fmt::Display for Leftover {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let quota = self.quota_millis.map(|quota| format!("a quota of {quota}"));
+        let held: Vec<_> =
+            quota.into_iter().chain(self.idle.then(|| "the idle class".into())).collect();
+        write!(
+            f,
+            "the best-effort cgroup holds {}, which this agent did not set",
+            held.join(" and ")
+        )
+    }
+}
+
 pub struct Enforcer {
     writer: Writer,
+    claim: Claim,
     /// Reports writes to the best-effort root's files, so that a reset is repaired at once.
     changes: OwnedFd,
     weight_written_at: Moment,
@@ -66,6 +89,7 @@ impl Enforcer {
                 IdleLevel::Pod
             }),
             writer,
+            claim: Claim::on(&root).with_context(|| format!("cannot open {}", root.display()))?,
             changes,
             weight_written_at: Moment::default(),
             root_awaited: None,
@@ -74,6 +98,46 @@ impl Enforcer {
             failures: 0,
             attempts: Attempts::default(),
         })
+    }
+
+    /// Takes charge of the root if the agent `wants` to act or something is left to lift, and lets
+    /// go of it otherwise. Says whether another agent is in the way.
+    pub(crate) fn is_contested(&mut self, wants: bool) -> bool {
+        if self.claim.is_held() {
+            if !wants && !self.in_force {
+                self.claim.give_up();
+            }
+            return false;
+        }
+        let left_behind = self.in_force || self.claim.is_marked();
+        let taken = (wants || left_behind) && self.claim.take();
+        self.in_force = taken && left_behind;
+        if self.in_force {
+            self.claim.mark(true);
+        }
+        wants && !taken
+    }
+
+    pub(crate) fn leftover(&self) -> Option<Leftover> {
+        let Tree { mounts, best_effort, .. } = &self.writer.tree;
+        (!self.in_force && !self.claim.is_marked()).then_some(())?;
+        let found = Leftover {
+            quota_millis: mounts.quota(best_effort).ok()?,
+            idle: mounts.holds(best_effort, Knob::Idle(true)).unwrap_or(false),
+        };
+        (found != Leftover::default()).then_some(found)
+    }
+
+    /// Why systemd could not be told of the latest change.
+    pub(crate) fn systemd_failure(&self) -> Option<String> {
+        self.writer.systemd.as_ref()?.failure()
+    }
+
+    /// Call it before the first write, so that no crash can leave one unmarked.
+    fn enter_force(&mut self) {
+        if !std::mem::replace(&mut self.in_force, true) {
+            self.claim.mark(true);
+        }
     }
 
     /// Becomes readable when one of the root's files was written.
@@ -88,7 +152,8 @@ impl Enforcer {
         self.take_changes(now);
         if quota != Quota::Unknown {
             let knob = Knob::Quota(quota.limit());
-            let first = !std::mem::replace(&mut self.in_force, true) || self.quota_writes == 0;
+            let first = !self.in_force || self.quota_writes == 0;
+            self.enter_force();
             if self.ensure(&root, knob) {
                 self.quota_writes += 1;
                 self.take_changes(now);
@@ -107,7 +172,7 @@ impl Enforcer {
         } else if wanted && now < quiet_at {
             return Some(quiet_at);
         }
-        self.in_force = true;
+        self.enter_force();
         match &self.writer.systemd {
             // Never the file: a systemd that does not know of it would not clear it for kubelet.
             Some(systemd) if wanted => {
@@ -126,7 +191,7 @@ impl Enforcer {
             && self.root_awaited.is_none_or(|since| now.since(since) < ROOT_PATIENCE);
         let idle = class.idle && !root_will_do && !pod.is_system();
         if self.in_force || idle {
-            self.in_force = true;
+            self.enter_force();
             self.ensure(cgroup, Knob::Idle(idle));
         }
         let Some(batch) = pod.batch.as_ref().filter(|_| class.batch) else { return };
@@ -157,6 +222,7 @@ impl Enforcer {
             systemd.set(&root, Knob::Idle(false), true);
         }
         (self.in_force, self.root_awaited) = (self.failures > failures, None);
+        self.claim.mark(self.in_force);
     }
 
     /// Lifts whatever any agent has set, and batch pods' limits too: kubelet gives a best-effort
@@ -177,7 +243,9 @@ impl Enforcer {
 
     /// Waits until systemd has heard of every change.
     pub fn finish(&mut self) {
-        self.in_force |= self.writer.systemd.as_ref().is_some_and(|systemd| !systemd.flush());
+        if self.writer.systemd.as_ref().is_some_and(|systemd| !systemd.flush()) {
+            self.enter_force();
+        }
     }
 
     fn limit(&mut self, cgroup: &Cgroup, spec: BatchSpec, idle: bool) {
@@ -193,9 +261,17 @@ impl Enforcer {
         }
     }
 
-    /// Whether it wrote. A failure is counted, and logged unless it repeats the last one.
+    /// Whether it wrote. A failure is counted, and logged unless it repeats.
     fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
-        let written = self.attempts.report("write a cgroup", self.writer.ensure(cgroup, knob));
+        let setting = match knob {
+            Knob::Quota(_) => "quota",
+            Knob::Weight(_) => "weight",
+            Knob::Idle(_) => "idle class",
+            Knob::MemoryLimit(_) => "memory limit",
+        };
+        let outcome = self.writer.ensure(cgroup, knob);
+        let written =
+            self.attempts.report(format_args!("set the {setting} of {}", cgroup.name()), outcome);
         self.failures += u64::from(written.is_none());
         written == Some(true)
     }

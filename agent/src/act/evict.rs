@@ -1,6 +1,9 @@
 //! Evicts through the Eviction API, which honours disruption budgets.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use kube::{
     Api, Client,
@@ -9,10 +12,14 @@ use kube::{
 use prometheus::{IntCounterVec, Opts};
 
 use crate::{
+    attempts::bounded,
     cluster,
     decide::{Action, Candidate, Cause, EvictionOrder, Note},
     model::Pod,
 };
+
+/// An order this old is passed on to no further candidate.
+const STALE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Outcome {
@@ -30,11 +37,10 @@ impl Outcome {
     const ALL: [Self; 5] =
         [Self::Evicted, Self::Protected, Self::Gone, Self::Refused, Self::Unknown];
 
-    fn of(result: &kube::Result<()>) -> Self {
-        let Err(error) = result else { return Self::Evicted };
+    fn of(error: &anyhow::Error) -> Self {
         let about_budgets =
             error.to_string().to_lowercase().replace(' ', "").contains("disruptionbudget");
-        match cluster::code(error) {
+        match error.downcast_ref().and_then(cluster::code) {
             Some(403 | 429 | 500) if about_budgets => Self::Protected,
             Some(404 | 409) => Self::Gone,
             Some(400..=428) => Self::Refused,
@@ -73,39 +79,40 @@ impl Evictor {
         Ok(Self { client: client.clone(), counters })
     }
 
-    /// Evicts at most one pod, and says whether it did. `tell` hears of each attempt.
+    /// Evicts at most one pod, and says whether it did or may have. `tell` hears of each attempt.
     pub async fn carry_out(
         &self,
         order: &EvictionOrder,
         mut tell: impl FnMut(Note, &Arc<Pod>),
     ) -> bool {
+        let start = Instant::now();
         for candidate @ Candidate { pod, used, .. } in &order.candidates {
-            let result = self.evict(candidate).await;
-            let outcome = Outcome::of(&result);
+            let result = bounded(self.evict(candidate)).await;
+            let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
             self.counters.with_label_values(&[order.cause.name(), outcome.name()]).inc();
             let name = pod.full_name();
-            let note = match result {
-                Ok(()) => Note::new(
-                    Action::Evict,
-                    format!("evicted {name}, which used {used}: {}", order.figures),
-                ),
-                Err(error) => Note::new(
+            let (action, message) = match result.map_err(|error| cluster::describe(&error)) {
+                Ok(()) => {
+                    (Action::Evict, format!("evicted {name}, which used {used}: {}", order.figures))
+                }
+                Err(why) if outcome == Outcome::Unknown => (
                     Action::EvictionFailed,
-                    format!("cannot evict {name}: {}", cluster::reason(&error)),
+                    format!("cannot tell whether {name} was evicted, so it counts as done: {why}"),
                 ),
+                Err(why) => (Action::EvictionFailed, format!("cannot evict {name}: {why}")),
             };
-            tell(note.by(&order.source, false), pod);
+            tell(Note::new(action, message).by(&order.source, false), pod);
             match outcome {
-                Outcome::Evicted => return true,
-                Outcome::Protected | Outcome::Refused => {}
-                // The load may have gone with it: the next cycle will tell.
-                Outcome::Gone | Outcome::Unknown => return false,
+                Outcome::Evicted | Outcome::Unknown => return true,
+                Outcome::Protected | Outcome::Refused if start.elapsed() < STALE => {}
+                // The load may have gone meanwhile: the next cycle will tell.
+                Outcome::Protected | Outcome::Refused | Outcome::Gone => return false,
             }
         }
         false
     }
 
-    async fn evict(&self, Candidate { pod, grace, .. }: &Candidate) -> kube::Result<()> {
+    async fn evict(&self, Candidate { pod, grace, .. }: &Candidate) -> anyhow::Result<()> {
         let options = DeleteParams {
             grace_period_seconds: grace.map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX)),
             preconditions: Some(Preconditions {
@@ -117,13 +124,14 @@ impl Evictor {
         let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
         let pods: Api<k8s_openapi::api::core::v1::Pod> =
             Api::namespaced(self.client.clone(), &pod.namespace);
-        pods.evict(&pod.name, &params).await.map(drop)
+        pods.evict(&pod.name, &params).await?;
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{convert::Infallible, sync::mpsc, time::Duration};
+    use std::{convert::Infallible, sync::mpsc};
 
     use hyper::{Request, Response};
     use kube::client::Body;
@@ -188,8 +196,8 @@ mod tests {
             (403, "a webhook denied it", "refused", true, 2),
             (404, "not found", "gone", false, 1),
             (409, "the UID in the precondition does not match", "gone", false, 1),
-            (429, "too many requests", "unknown", false, 1),
-            (500, "etcd is away", "unknown", false, 1),
+            (429, "too many requests", "unknown", true, 1),
+            (500, "etcd is away", "unknown", true, 1),
         ] {
             let found = order_with_reply(code, message, outcome).await;
             assert_eq!(

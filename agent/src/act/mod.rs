@@ -2,6 +2,7 @@
 //! server or the disk happens elsewhere, behind a channel.
 
 mod cgroups;
+mod claim;
 mod enforcer;
 mod events;
 mod evict;
@@ -11,6 +12,7 @@ mod recorder;
 mod stand_in;
 mod systemd;
 
+pub(crate) use enforcer::Leftover;
 pub use enforcer::{Enforcer, IdleLevel, PodClass};
 pub use events::{publish_event, publish_events};
 pub use evict::Evictor;

@@ -1,6 +1,9 @@
 //! Writes a Node's taints, amplified size and batch resources.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1 as api;
@@ -15,38 +18,66 @@ use crate::{
     cluster,
     decide::{CYCLE, NodeIntent, SizeIntent},
     model::Node,
-    names::Taint,
+    names::{Taint, TaintKeys},
     units::Resources,
 };
 
 const ATTEMPTS: usize = 3;
 /// The longest wait between two tries at a Node that admission does not amplify.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// After a rise nothing more is written for this long, so that kubelet sees it before the taint goes.
+const KUBELET_LAG: Duration = Duration::from_secs(2);
 
 pub struct NodeWriter {
     nodes: Api<api::Node>,
     client: Client,
     /// While admission is not working: when to try it again, and the wait after that.
     retry: Option<(Instant, Duration)>,
+    keys: TaintKeys,
+    /// The Node's taints have been read once, so they are known to be under these keys.
+    spelt: bool,
+    rose_at: Option<Instant>,
 }
 
 impl NodeWriter {
     pub fn new(client: &Client) -> Self {
-        Self { nodes: Api::all(client.clone()), client: client.clone(), retry: None }
+        Self::with_keys(client, TaintKeys::Usual)
+    }
+
+    pub(crate) fn with_keys(client: &Client, keys: TaintKeys) -> Self {
+        let (nodes, client) = (Api::all(client.clone()), client.clone());
+        Self { nodes, client, retry: None, keys, spelt: false, rose_at: None }
     }
 
     /// Makes no request if `seen`, the Node as last watched, is already as intended.
     pub async fn apply(&mut self, seen: &Node, intent: &NodeIntent) -> Result<()> {
-        if seen.taints == intent.taints && patch::status(seen, intent).is_none() {
+        self.apply_claimed(seen, intent, &Taint::ALL.into()).await
+    }
+
+    /// The same, and clears no taint but those `claimed`.
+    pub(crate) async fn apply_claimed(
+        &mut self,
+        seen: &Node,
+        intent: &NodeIntent,
+        claimed: &BTreeSet<Taint>,
+    ) -> Result<()> {
+        let as_intended = &seen.taints & claimed == intent.taints
+            && (self.spelt || seen.taints.is_empty())
+            && patch::status(seen, intent).is_none();
+        if as_intended {
+            self.spelt = true;
             return self.repair(seen).await;
         }
+        if let Some(at) = self.rose_at {
+            tokio::time::sleep(KUBELET_LAG.saturating_sub(at.elapsed())).await;
+        }
         for _ in 1..ATTEMPTS {
-            match self.attempt(&seen.name, intent).await {
+            match self.attempt(&seen.name, intent, claimed).await {
                 Err(error) if error.downcast_ref().and_then(cluster::code) == Some(409) => {}
                 outcome => return outcome,
             }
         }
-        self.attempt(&seen.name, intent).await
+        self.attempt(&seen.name, intent, claimed).await
     }
 
     /// Sends the Node through admission again if kubelet's figures were stored without it, since
@@ -74,12 +105,18 @@ impl NodeWriter {
         Ok(())
     }
 
-    async fn attempt(&self, name: &str, intent: &NodeIntent) -> Result<()> {
+    async fn attempt(
+        &mut self,
+        name: &str,
+        intent: &NodeIntent,
+        claimed: &BTreeSet<Taint>,
+    ) -> Result<()> {
         let mut object = self.nodes.get(name).await?;
         let was_tainted = read(&object)?.taints.contains(&Taint::Load);
-        if let Some(change) = patch::taints(&object, &intent.taints) {
+        if let Some(change) = patch::claimed_taints(&object, &intent.taints, claimed, self.keys) {
             object = self.nodes.patch(name, &PatchParams::default(), &Patch::Merge(change)).await?;
         }
+        self.spelt = true;
         let node = read(&object)?;
         let before = node.published().allocatable;
         let with_size = |size| NodeIntent { size, ..intent.clone() };
@@ -103,11 +140,14 @@ impl NodeWriter {
         Ok(())
     }
 
-    async fn write_status(&self, node: &Node, intent: &NodeIntent) -> Result<Node> {
-        match patch::status(node, intent) {
-            Some(change) => self.patch_status(&node.name, &change).await,
-            None => Ok(node.clone()),
+    async fn write_status(&mut self, node: &Node, intent: &NodeIntent) -> Result<Node> {
+        let Some(change) = patch::status(node, intent) else { return Ok(node.clone()) };
+        let written = self.patch_status(&node.name, &change).await?;
+        if !written.status.allocatable.fits(node.status.allocatable) || written.batch != node.batch
+        {
+            self.rose_at = Some(Instant::now());
         }
+        Ok(written)
     }
 
     async fn patch_status(&self, name: &str, change: &Value) -> Result<Node> {

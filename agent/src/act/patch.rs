@@ -9,19 +9,34 @@ use serde_json::{Map, Value, json};
 use crate::{
     decide::{Amplified, NodeIntent, SizeIntent},
     model::Node,
-    names::{self, Field, Taint},
+    names::{self, Field, Taint, TaintKeys},
     units::Resource,
 };
 
 /// For the Node itself. Absent if Plimsoll's taints are as wanted.
 pub fn taints(object: &api::Node, wanted: &BTreeSet<Taint>) -> Option<Value> {
+    claimed_taints(object, wanted, &Taint::ALL.into(), TaintKeys::Usual)
+}
+
+/// The same, and leaves alone a taint that is not `claimed`, unless its key can only be Plimsoll's.
+pub(super) fn claimed_taints(
+    object: &api::Node,
+    wanted: &BTreeSet<Taint>,
+    claimed: &BTreeSet<Taint>,
+    keys: TaintKeys,
+) -> Option<Value> {
     let before = object.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
     let mut after = before.clone();
-    after.retain(|taint| Taint::from_key(&taint.key).is_none_or(|own| wanted.contains(&own)));
+    after.retain(|api::Taint { key, .. }| {
+        Taint::from_key(key).is_none_or(|taint| {
+            let is_foreign = key == taint.key() && !claimed.contains(&taint);
+            is_foreign || (wanted.contains(&taint) && key == taint.key_in(keys))
+        })
+    });
     for taint in wanted {
-        if !after.iter().any(|present| present.key == taint.key()) {
+        if !after.iter().any(|present| present.key == taint.key_in(keys)) {
             after.push(api::Taint {
-                key: taint.key().into(),
+                key: taint.key_in(keys).into(),
                 effect: "NoSchedule".into(),
                 ..Default::default()
             });
@@ -127,6 +142,23 @@ mod tests {
         let expected =
             json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": [theirs, ours]}});
         assert_eq!(patch, Some(expected));
+    }
+
+    #[test]
+    fn an_unclaimed_taint_stays_and_a_change_of_keys_replaces_our_own() {
+        let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
+        let (katalysts, load) = (taint(Taint::CpuPressure.key()), BTreeSet::from([Taint::Load]));
+        let usual = json!([katalysts, taint("plimsoll.dev/load")]);
+        let prefixed = json!([
+            katalysts,
+            taint("status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load")
+        ]);
+        for (from, keys, to) in
+            [(&usual, TaintKeys::Autoscaler, &prefixed), (&prefixed, TaintKeys::Usual, &usual)]
+        {
+            let patch = claimed_taints(&object(from.clone()), &load, &load, keys).unwrap();
+            assert_eq!(patch["spec"]["taints"], *to);
+        }
     }
 
     #[test]

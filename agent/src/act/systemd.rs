@@ -5,16 +5,18 @@
 
 use std::{
     collections::BTreeMap,
-    io,
+    fs, io,
+    path::PathBuf,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
 use cgroups_rs::systemd::{self as names, SystemdClient};
+use tokio::sync::watch;
 use tracing::warn;
 
-use crate::cgroup::{Cgroup, Knob, Shares};
+use crate::cgroup::{Cgroup, Hierarchy, Knob, Shares};
 
 /// How long a routine change may wait. A quota moves many times a second, and each call costs
 /// systemd a drop-in file.
@@ -33,14 +35,23 @@ enum Request {
 
 pub struct Systemd {
     requests: mpsc::Sender<Request>,
+    failure: watch::Receiver<Option<String>>,
     v2: bool,
 }
 
 impl Systemd {
-    pub fn start(v2: bool) -> io::Result<Self> {
-        let (requests, inbox) = mpsc::channel();
-        thread::Builder::new().name("systemd".into()).spawn(move || serve(&inbox))?;
-        Ok(Self { requests, v2 })
+    pub fn start(cpu: Hierarchy) -> io::Result<Self> {
+        let ((requests, inbox), (failed, failure)) = (mpsc::channel(), watch::channel(None));
+        let v2 = cpu.v2;
+        thread::Builder::new()
+            .name("systemd".into())
+            .spawn(move || serve(&inbox, &cpu, &failed))?;
+        Ok(Self { requests, failure, v2 })
+    }
+
+    /// Why the latest calls failed.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.borrow().clone()
     }
 
     pub fn set(&self, unit: &Cgroup, knob: Knob, urgent: bool) {
@@ -73,10 +84,13 @@ impl Systemd {
     }
 }
 
-fn serve(inbox: &mpsc::Receiver<Request>) {
+fn serve(
+    inbox: &mpsc::Receiver<Request>,
+    cgroups: &Hierarchy,
+    failure: &watch::Sender<Option<String>>,
+) {
     let mut pending = BTreeMap::<Setting, u64>::new();
     let mut due: Option<Instant> = None;
-    let mut failing = false;
     loop {
         let wait = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
         let waiter = match inbox.recv_timeout(wait) {
@@ -91,26 +105,43 @@ fn serve(inbox: &mpsc::Receiver<Request>) {
             Err(RecvTimeoutError::Disconnected) => return,
         };
         // A failure is not retried: when systemd next undoes the file, the repair asks again.
-        let errors: Vec<_> =
-            std::mem::take(&mut pending).into_iter().filter_map(|each| send(each).err()).collect();
-        if let Some(error) = errors.first().filter(|_| !failing) {
+        let calls = std::mem::take(&mut pending).into_iter();
+        let errors: Vec<_> = calls.filter_map(|each| send(cgroups, each).err()).collect();
+        if let (None, Some(error)) = (failure.send_replace(errors.first().cloned()), errors.first())
+        {
             warn!("{error}");
         }
-        (failing, due) = (!errors.is_empty(), None);
+        due = None;
         if let Some(waiter) = waiter {
-            let _ = waiter.send(!failing);
+            let _ = waiter.send(errors.is_empty());
         }
     }
 }
 
-fn send(((unit, property), value): (Setting, u64)) -> Result<(), String> {
-    let unit = unit.name();
+fn send(cgroups: &Hierarchy, ((cgroup, property), value): (Setting, u64)) -> Result<(), String> {
+    let (unit, dir) = (cgroup.name(), cgroups.dir(&cgroup));
     let failed =
         |error: &dyn std::fmt::Display| format!("cannot set {property} of {unit}: {error}");
     let mut client = SystemdClient::new(unit, Vec::new()).map_err(|error| failed(&error))?;
-    // The client reports success for a unit that it cannot reach.
-    if !client.exists() {
-        return Err(failed(&"the unit is gone, or the host's /run/dbus is not mounted"));
+    let outcome = keeping_oom_group(dir.join("memory.oom.group"), || match client.exists() {
+        true => client.set_properties(&[(property, value.into())]).map_err(|error| failed(&error)),
+        // The client reports success for a unit that it cannot reach.
+        false => Err(failed(&"systemd does not answer on the host's D-Bus")),
+    });
+    // Pods go all the time.
+    if dir.exists() { outcome } else { Ok(()) }
+}
+
+/// Kubelet has the kernel kill a whole container at once. The runtime sets that behind systemd's
+/// back, and systemd clears it with any change of the unit.
+fn keeping_oom_group<T>(file: PathBuf, change: impl FnOnce() -> T) -> T {
+    let was_set = fs::read_to_string(&file).is_ok_and(|text| text.trim() == "1");
+    let outcome = change();
+    if was_set
+        && let Err(error) = fs::write(&file, "1")
+        && file.exists()
+    {
+        warn!("cannot restore {}: {error}", file.display());
     }
-    client.set_properties(&[(property, value.into())]).map_err(|error| failed(&error))
+    outcome
 }

@@ -1,5 +1,6 @@
 //! The kubepods tree: where it is, and its files on cgroup v1 and v2.
 
+mod cpuset;
 mod knob;
 mod mounts;
 mod stats;
@@ -13,6 +14,7 @@ use std::{
     str::FromStr,
 };
 
+pub(crate) use cpuset::Cpus;
 pub use knob::{Knob, Shares};
 pub use mounts::{Hierarchy, Mounts};
 pub use stats::Memory;
@@ -86,8 +88,11 @@ fn read_keys<const N: usize>(path: &Path, keys: [&str; N]) -> Result<[u64; N], E
     let text = read(path)?;
     let mut values = [0; N];
     for (key, value) in keys.into_iter().zip(&mut values) {
-        let found = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-        *value = found.and_then(|found| found.parse().ok()).ok_or(Error::Malformed(path.into()))?;
+        *value = value_of(&text, key).ok_or(Error::Malformed(path.into()))?;
     }
     Ok(values)
+}
+
+fn value_of(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?.parse().ok()
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value};
+use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value, value_of};
 use crate::units::{Bytes, NumaId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,10 +45,27 @@ impl Mounts {
         } else {
             ["total_inactive_file", "total_active_file"]
         };
-        let [inactive, active] =
-            read_keys(&hierarchy.dir(cgroup).join("memory.stat"), keys)?.map(Bytes);
-        let working_set = Bytes(charged) - inactive;
+        let path = hierarchy.dir(cgroup).join("memory.stat");
+        let text = read(&path)?;
+        let [Some(inactive), Some(active)] = keys.map(|key| value_of(&text, key).map(Bytes)) else {
+            return Err(Error::Malformed(path));
+        };
+        // Where the kernel charges huge pages here, they are still no part of the allocatable.
+        let huge_pages = Bytes(value_of(&text, "hugetlb").unwrap_or(0));
+        let working_set = Bytes(charged) - inactive - huge_pages;
         Ok(Memory { working_set, held: working_set - active })
+    }
+
+    /// Zero where the kernel keeps no account of swap.
+    pub(crate) fn swapped(&self, cgroup: &Cgroup) -> Bytes {
+        let bytes = self.memory.as_ref().and_then(|hierarchy| {
+            let path = hierarchy.file(cgroup, "memory.stat", "memory.swap.current");
+            match hierarchy.v2 {
+                true => read_value(&path).ok(),
+                false => value_of(&read(&path).ok()?, "total_swap"),
+            }
+        });
+        Bytes(bytes.unwrap_or(0))
     }
 
     /// What the cgroup holds on each NUMA node, without page cache.
@@ -76,17 +93,5 @@ impl Mounts {
             }
         }
         Ok(held)
-    }
-
-    /// Whether one of the pod's containers is confined to fewer CPUs than the pod as a whole.
-    /// Absent until it has containers.
-    pub fn is_pinned(&self, pod: &Cgroup) -> Option<bool> {
-        let hierarchy = self.cpuset.as_ref()?;
-        let cpus = |cgroup: &Cgroup| {
-            read(&hierarchy.file(cgroup, "cpuset.effective_cpus", "cpuset.cpus.effective")).ok()
-        };
-        let all = cpus(pod)?;
-        let own: Vec<_> = hierarchy.children(pod).iter().filter_map(|each| cpus(&each.0)).collect();
-        (!own.is_empty()).then(|| own.iter().any(|own| *own != all))
     }
 }

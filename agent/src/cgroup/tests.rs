@@ -6,7 +6,7 @@ use crate::fuzz;
 type Reads = fn(&Mounts, &Cgroup) -> bool;
 
 /// Whether it is v2's, the file, what the kernel writes there, and whether a reading came of it.
-const FILES: [(bool, &str, &str, Reads); 14] = [
+const FILES: [(bool, &str, &str, Reads); 17] = [
     (true, "cpu.max", "50000 100000", has_quota),
     (false, "cpu.cfs_quota_us", "50000", has_quota),
     (false, "cpu.cfs_period_us", "100000", has_quota),
@@ -21,6 +21,11 @@ const FILES: [(bool, &str, &str, Reads); 14] = [
     (false, "memory.usage_in_bytes", "8192", has_memory),
     (true, "memory.stat", "active_file 1024\ninactive_file 2048", has_memory),
     (false, "memory.stat", "total_active_file 1024\ntotal_inactive_file 2048", has_memory),
+    (true, "memory.swap.current", "4096", |all, of| all.swapped(of).0 == 4096),
+    (true, "cpuset.cpus.effective", "0-2,7", |all, of| {
+        all.list(of, "cpus") == Some([0, 1, 2, 7].into())
+    }),
+    (false, "cpuset.effective_mems", "1", |all, of| all.list(of, "mems") == Some([1].into())),
     (true, "memory.numa_stat", "active_anon N0=4096 N1=0\nunevictable N0=1", has_two_nodes),
     (false, "memory.numa_stat", "hierarchical_anon=3 N0=2 N1=1", has_two_nodes),
 ];

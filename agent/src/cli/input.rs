@@ -7,6 +7,7 @@ use crate::{
     decide::Usage,
     policy::{Amplification, Document, Governed, Overlay, PolicySet, Settings, Target},
     quantity,
+    words::printable,
 };
 
 /// Reads `cpu=1500m,memory=6Gi`, or one of the two.
@@ -39,10 +40,9 @@ pub fn valid_policies(documents: &[Document], settings: &Settings) -> Result<Pol
 
 /// Each error as a line that names the file and the object.
 pub fn overlay_errors(overlay: &Overlay) -> impl Iterator<Item = String> {
-    overlay
-        .errors
-        .iter()
-        .map(|error| format!("{}: {} {}: {error}", overlay.origin, Overlay::KIND, overlay.name))
+    overlay.errors.iter().map(|error| {
+        printable(&format!("{}: {} {}: {error}", overlay.origin, Overlay::KIND, overlay.name))
+    })
 }
 
 pub fn valid_overlays(overlays: &[Overlay]) -> Result<()> {

@@ -13,15 +13,20 @@ mod status;
 mod top;
 mod validate;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    io::{IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{filter::Targets, fmt::format::debug_fn, prelude::*};
 
 use self::output::Format;
-use crate::{cluster, controller, policy, run};
+use crate::{cluster, controller, policy, run, words::printable};
 
 /// Loads a Kubernetes node to its safe line and holds it there
 #[derive(Parser)]
@@ -78,12 +83,18 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_log(cli.log_level, cli.log_format);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(execute(cli.command))) {
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(execute(cli.command));
+        // A read from a disk that hangs must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             cluster::describe(&error).lines().for_each(|line| match cli.log_format {
-                Format::Text => eprintln!("error: {}", output::printable(line)),
+                Format::Text => drop(writeln!(std::io::stderr(), "error: {}", printable(line))),
                 Format::Json => tracing::error!("{line}"),
             });
             ExitCode::FAILURE
@@ -93,8 +104,14 @@ pub fn main() -> ExitCode {
 
 fn start_log(level: Level, format: Format) {
     let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let fields = debug_fn(|line, field, value| {
+        let name = if field.name() == "message" { String::new() } else { format!("{field}=") };
+        write!(line, "{name}{}", printable(&format!("{value:?}")))
+    });
     let log = match format {
-        Format::Text => log.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        Format::Text => {
+            log.with_ansi(std::io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
+        }
         Format::Json => log.json().flatten_event(true).boxed(),
     };
     // The client logs each failed request, which its callers report once and with the fix.

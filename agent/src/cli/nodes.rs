@@ -84,15 +84,14 @@ pub async fn annotate_all(client: &Client, names: &[String], annotations: Value)
 /// The report of each of these nodes that has an agent, or why it gives none.
 pub async fn reports(
     client: &Client,
-    namespace: &str,
+    agents: &BTreeMap<String, api::Pod>,
     nodes: &[api::Node],
-) -> Result<BTreeMap<String, Result<Report, String>>> {
-    let agents = cluster::agents(client, namespace).await?;
+) -> BTreeMap<String, Result<Report, String>> {
     let present = nodes.iter().filter_map(|node| agents.get_key_value(&node.name_any()));
     let ask = async |(node, agent): (&String, &api::Pod)| {
         let report = cluster::ask_pod::<Report>(client, agent, "status").await;
         let brief = report.map(|report| Report { pods: Vec::new(), ..report });
         (node.clone(), brief.map_err(|error| cluster::describe(&error)))
     };
-    Ok(stream::iter(present).map(ask).buffer_unordered(AT_A_TIME).collect().await)
+    stream::iter(present).map(ask).buffer_unordered(AT_A_TIME).collect().await
 }

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::words::printable;
+
 /// A longer cell pushes its own row out, and not all the others.
 const MAX_COLUMN_WIDTH: usize = 70;
 
@@ -66,11 +68,4 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
         cells.collect::<String>().trim_end().into()
     };
     rows.iter().map(line).collect()
-}
-
-/// Names come from users, and must not drive the terminal.
-pub fn printable(line: &str) -> String {
-    let shown =
-        |c: char| if c.is_control() { c.escape_default().collect() } else { String::from(c) };
-    line.chars().map(shown).collect()
 }

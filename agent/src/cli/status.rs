@@ -11,7 +11,7 @@ use super::{
     output::{Output, table},
 };
 use crate::{
-    cluster::Access,
+    cluster::{self, Access},
     decide::{Trial, Usage},
     model::Node,
     names::Taint,
@@ -60,7 +60,8 @@ struct Outcome {
 pub async fn run(options: Options) -> Result<()> {
     let client = options.access.connect().await?;
     let listed = options.selection.list(&client).await?;
-    let mut reports = nodes::reports(&client, &options.access.namespace, &listed).await?;
+    let agents = cluster::agents(&client, &options.access.namespace).await?;
+    let mut reports = nodes::reports(&client, &agents, &listed).await;
     let rows = listed
         .iter()
         .filter_map(Node::from_api)
@@ -102,6 +103,8 @@ impl Row {
             (report.rival.is_some(), "rival agent"),
             (report.degraded.is_some(), "no eBPF"),
             (!report.policy_errors.is_empty(), "policy refused"),
+            (!report.halted.is_empty(), "evictions halted"),
+            (report.leftover.is_some() && report.rival.is_none(), "leftover quota"),
             (!node.is_as_published(), "admission broken"),
         ];
         Self {

@@ -100,7 +100,7 @@ pub async fn run(options: Options) -> Result<()> {
         let failure = looked.err().map(|error| format!("error: {}", cluster::describe(&error)));
         let lines = failure.into_iter().chain(frame.lines(columns, rows)).take(rows - 1);
         let cropped = lines.map(|line| {
-            output::printable(&line).chars().take(columns).chain(['\n']).collect::<String>()
+            crate::words::printable(&line).chars().take(columns).chain(['\n']).collect::<String>()
         });
         output::write(&[CLEAR.into()].into_iter().chain(cropped).collect::<String>())?;
     }

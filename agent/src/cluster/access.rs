@@ -24,22 +24,29 @@ pub struct Access {
 
 impl Access {
     pub async fn connect(&self) -> Result<Client> {
+        client(self.config().await?)
+    }
+
+    pub async fn config(&self) -> Result<Config> {
         let options =
             KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&self.kubeconfig, &self.context) {
+        Ok(match (&self.kubeconfig, &self.context) {
             (Some(path), _) => {
                 Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
             }
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => return connect().await,
-        };
-        client(config)
+            (None, None) => inferred().await?,
+        })
     }
 }
 
 /// Uses the kubeconfig as `kubectl` would, or else the pod's service account.
 pub async fn connect() -> Result<Client> {
-    client(Config::infer().await.context("cannot find a cluster; set KUBECONFIG")?)
+    client(inferred().await?)
+}
+
+async fn inferred() -> Result<Config> {
+    Config::infer().await.context("cannot find a cluster; set KUBECONFIG")
 }
 
 pub fn client(mut config: Config) -> Result<Client> {

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams},
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
@@ -29,13 +30,24 @@ pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + 'stati
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
 
 /// Watches until the mirror is dropped. Only what `keep` returns is kept, and only a change of
-/// that is a change of the mirror. A kind with no CRD has no objects.
+/// that is a change of the mirror.
 pub fn mirror<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     api: Api<K>,
     config: watcher::Config,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
-    start(api, config, keep, Backoff::up_to(PATIENT))
+    start(api, config, keep, Backoff::up_to(PATIENT), None)
+}
+
+/// The same for a kind that may have no CRD, and then has no objects.
+pub fn custom_mirror<T: PartialEq + Send + Sync + 'static>(
+    client: &Client,
+    kind: &ApiResource,
+    config: watcher::Config,
+    keep: impl Fn(DynamicObject) -> Option<T> + Send + 'static,
+) -> Mirror<T> {
+    let custom = (!kind.group.is_empty()).then(|| kind.clone());
+    start(Api::all_with(client.clone(), kind), config, keep, Backoff::up_to(PATIENT), custom)
 }
 
 /// The same for one object, whose changes must be seen within seconds of an outage's end.
@@ -44,7 +56,7 @@ pub fn prompt_mirror<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     name: &str,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
-    start(api, super::named(name), keep, Backoff::up_to(PROMPT))
+    start(api, super::named(name), keep, Backoff::up_to(PROMPT), None)
 }
 
 fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
@@ -52,6 +64,7 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     config: watcher::Config,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
     mut backoff: Backoff,
+    custom: Option<ApiResource>,
 ) -> Mirror<T> {
     let (copy, mirror) = watch::channel(None::<BTreeMap<String, T>>);
     tokio::spawn(async move {
@@ -84,8 +97,13 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
                     }
                     Ok(Event::Apply(object)) => drop(update(key(&object), keep(object))),
                     Ok(Event::Delete(object)) => drop(update(key(&object), None)),
-                    Err(error) if code(&error) == Some(404) => break,
                     Err(error) => {
+                        if let Some(kind) = custom.as_ref().filter(|_| code(&error) == Some(404)) {
+                            let known = copy.borrow().as_ref().map(BTreeMap::len);
+                            if is_absent(api.clone().into_client(), kind, known).await {
+                                break;
+                            }
+                        }
                         // An expired watch is routine, and shows that the server is there.
                         let expired = code(&error) == Some(410);
                         if expired {
@@ -106,6 +124,29 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     mirror
 }
 
+/// An API server that is starting answers 404 too, and so may a proxy before it. So only the CRD
+/// itself can say that the objects, of which `known` were there, are gone.
+async fn is_absent(client: Client, kind: &ApiResource, known: Option<usize>) -> bool {
+    if known == Some(0) {
+        return true;
+    }
+    let serves = |crd: &DynamicObject| {
+        let items = |list: &serde_json::Value| list.as_array().cloned().unwrap_or_default();
+        let versions = items(&crd.data["spec"]["versions"]);
+        versions.iter().any(|it| it["name"] == kind.version && it["served"] == true)
+            && items(&crd.data["status"]["conditions"])
+                .iter()
+                .any(|it| it["type"] == "Established" && it["status"] == "True")
+    };
+    let named = format!("metadata.name={}.{}", kind.plural, kind.group);
+    let crds = super::dynamic(&client, None, &super::resource(super::CRD));
+    match crds.list(&ListParams::default().fields(&named)).await {
+        Ok(found) => !found.iter().any(serves),
+        // Without the right to ask, a kind that has never been seen is taken to be absent.
+        Err(error) => known.is_none() && super::code(&error) == Some(403),
+    }
+}
+
 pub fn key(namespace: Option<&str>, name: &str) -> String {
     namespace.map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}"))
 }
@@ -117,5 +158,50 @@ fn code(error: &watcher::Error) -> Option<u16> {
         | watcher::Error::WatchFailed(error) => super::code(error),
         watcher::Error::WatchError(status) => Some(status.code),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use hyper::{Request, Response};
+    use kube::client::Body;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::policy::Kind;
+
+    /// Lists one object, and from then on answers 404 for its kind and `crds` for its CRD. Returns
+    /// how many objects the mirror has a minute later.
+    async fn after_a_404(kind: Kind, crds: Option<Value>) -> Option<usize> {
+        let list = |items: Value| json!({"metadata": {"resourceVersion": "1"}, "items": items});
+        let mut first = Some(list(json!([{"metadata": {"name": "a"}}])));
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let for_crds = request.uri().path().ends_with("customresourcedefinitions");
+            let found = if for_crds { crds.clone().map(list) } else { first.take() };
+            let (code, body) = found.map_or((404, json!({"code": 404})), |body| (200, body));
+            let body = Body::from(body.to_string().into_bytes());
+            std::future::ready(Ok::<_, Infallible>(
+                Response::builder().status(code).body(body).unwrap(),
+            ))
+        });
+        let (client, config) = (Client::new(server, "default"), watcher::Config::default());
+        let mirror = custom_mirror(&client, &kind.api_resource(), config, |_| Some(()));
+        sleep(Duration::from_secs(60)).await;
+        mirror.borrow().as_ref().map(BTreeMap::len)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_404_empties_the_mirror_only_if_the_crd_is_gone() {
+        let crd = json!([{
+            "metadata": {"name": "colocationpolicies.plimsoll.dev"},
+            "spec": {"versions": [{"name": "v1alpha1", "served": true}]},
+            "status": {"conditions": [{"type": "Established", "status": "True"}]},
+        }]);
+        assert_eq!(after_a_404(Kind::ColocationPolicy, Some(crd)).await, Some(1));
+        assert_eq!(after_a_404(Kind::ColocationPolicy, None).await, Some(1));
+        assert_eq!(after_a_404(Kind::ConfigMap, Some(json!([]))).await, Some(1));
+        assert_eq!(after_a_404(Kind::ColocationPolicy, Some(json!([]))).await, Some(0));
     }
 }

@@ -8,7 +8,7 @@ mod queries;
 
 pub use access::{Access, client, connect};
 use kube::runtime::watcher;
-pub use mirror::{Mirror, mirror, prompt_mirror};
+pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};
 pub use policies::{Policies, crd_stores};
 pub use queries::{
     agents, ask_agent, ask_controller, ask_pod, document, documents, dynamic, each_object,

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     Mirror,
-    mirror::{key, mirror},
+    mirror::{custom_mirror, key, mirror},
     named,
 };
 use crate::policy::{self, Kind, PolicySet, Settings, Source};
@@ -41,7 +41,7 @@ impl Policies {
                 _ => Config::default(),
             };
             let keep = move |object| slim(kind, object, with_status);
-            (kind, mirror(Api::all_with(client.clone(), &resource), config, keep))
+            (kind, custom_mirror(client, &resource, config, keep))
         };
         let scope_storable =
             crd_stores(client, Kind::AdminQoSConfiguration, "evictionWorkloadScope");

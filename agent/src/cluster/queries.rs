@@ -18,6 +18,7 @@ use crate::{
     names::objects,
     policy::Document,
     run, sense,
+    site::Site,
 };
 
 const PROXY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -30,13 +31,13 @@ pub async fn pods(client: &Client, selector: &str) -> Result<Vec<Pod>> {
 }
 
 /// A node as the API server knows it, with no readings.
-pub async fn snapshot(client: &Client, node: Node) -> Result<Snapshot> {
+pub async fn snapshot(client: &Client, node: Node, site: &Site) -> Result<Snapshot> {
     let nominated = pods(client, &nominated_for(&node.name)).await?;
     let bound = pods(client, &bound_to(&node.name)).await?;
     Ok(Snapshot {
         now: sense::now(),
         wall: Timestamp::now(),
-        pods: bound.into_iter().map(|pod| PodUse::unread(Arc::new(pod))).collect(),
+        pods: bound.into_iter().map(|pod| PodUse::unread(Arc::new(site.judge(pod)))).collect(),
         nominated: nominated.iter().map(|pod| pod.requests).sum(),
         static_cpu_manager: node.static_cpu_manager(),
         node,
@@ -44,7 +45,7 @@ pub async fn snapshot(client: &Client, node: Node) -> Result<Snapshot> {
     })
 }
 
-/// Visits the objects a page at a time. A kind that the cluster does not serve has none.
+/// Visits the objects a page at a time.
 pub async fn each_object<K: Clone + DeserializeOwned + Debug>(
     api: &Api<K>,
     params: ListParams,
@@ -52,10 +53,7 @@ pub async fn each_object<K: Clone + DeserializeOwned + Debug>(
 ) -> Result<()> {
     let mut params = params.limit(500);
     loop {
-        let page = match api.list(&params).await {
-            Err(error) if super::code(&error) == Some(404) => return Ok(()),
-            page => page?,
-        };
+        let page = api.list(&params).await?;
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         page.items.into_iter().for_each(&mut visit);
         if params.continue_token.is_none() {
@@ -64,17 +62,18 @@ pub async fn each_object<K: Clone + DeserializeOwned + Debug>(
     }
 }
 
+/// A kind that the cluster does not serve has none.
 pub async fn documents(
     client: &Client,
     resource: &ApiResource,
     params: ListParams,
 ) -> Result<Vec<Document>> {
     let mut all = Vec::new();
-    each_object(&dynamic(client, None, resource), params, |object| {
-        all.extend(document(resource, object))
-    })
-    .await?;
-    Ok(all)
+    let api = dynamic(client, None, resource);
+    match each_object(&api, params, |object| all.extend(document(resource, object))).await {
+        Err(error) if error.downcast_ref().and_then(super::code) != Some(404) => Err(error),
+        _ => Ok(all),
+    }
 }
 
 pub fn resource([group, version, kind]: [&str; 3]) -> ApiResource {
@@ -151,11 +150,12 @@ pub async fn ask_pod<T: DeserializeOwned>(
     page: &str,
 ) -> Result<T> {
     let (namespace, name) = (agent.namespace().unwrap_or_default(), agent.name_any());
-    get_page(
-        client,
-        &format!("/api/v1/namespaces/{namespace}/pods/{name}:{}/proxy/{page}", run::PORT),
-    )
-    .await
+    let containers = agent.spec.iter().flat_map(|spec| &spec.containers);
+    let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
+    let port = ports.find(|port| port.name.as_deref() == Some("metrics"));
+    let port = port.map_or(run::PORT.into(), |port| port.container_port);
+    get_page(client, &format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/{page}"))
+        .await
 }
 
 /// Through the API server's proxy.

@@ -36,6 +36,7 @@ use crate::{
     policy::Settings,
     prometheus::{self, Prometheus},
     signals,
+    site::Site,
 };
 
 /// How often each of the controller's jobs looks for work.
@@ -64,7 +65,11 @@ pub struct Options {
     #[command(flatten)]
     prometheus: prometheus::Options,
     #[command(flatten)]
+    tenancy: prometheus::Tenancy,
+    #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    site: Site,
 }
 
 /// How many nodes each `NodeOvercommitConfig` governs. Absent until the cluster has been read.
@@ -83,9 +88,15 @@ pub async fn run(options: Options) -> Result<()> {
 
     let certificates = Arc::new(Certificates::new(&client, &options.namespace));
     let (matched, counts) = watch::channel(Matched::None);
-    let statuses = StatusWriter::new(&client, options.settings, nodes.clone());
-    let orphans =
-        Orphans::new(&client, &options.namespace, nodes.clone(), options.dead_agent_after);
+    let statuses =
+        StatusWriter::new(&client, options.settings, options.site.taint_keys(), nodes.clone());
+    let orphans = Orphans::new(
+        &client,
+        &options.namespace,
+        nodes.clone(),
+        options.dead_agent_after,
+        options.site,
+    );
     tokio::spawn(statuses.run(leading.clone(), matched));
     tokio::spawn(orphans.run(leading.clone()));
     if options.overlay_status {
@@ -104,12 +115,12 @@ pub async fn run(options: Options) -> Result<()> {
         Attempts::default().report("use Prometheus", Prometheus::new(&options.prometheus));
     let archive = prometheus.flatten().map(|prometheus| {
         let archive = Archive::default();
-        tokio::spawn(archive.clone().run(prometheus));
+        tokio::spawn(archive.clone().run(prometheus.shared(options.tenancy)));
         archive
     });
 
     info!("listening on {}", pages.local_addr()?);
-    tokio::spawn(http::serve_pages(pages, move |path| match path {
+    let page = move |path: &str| match path {
         "/healthz" => Some(http::probe(true)),
         "/readyz" => Some(http::probe(certificates.are_ready() && counts.borrow().is_some())),
         "/metrics" => {
@@ -127,7 +138,8 @@ pub async fn run(options: Options) -> Result<()> {
             Some(page.response())
         }
         _ => Some(archive.as_ref()?.page(path.strip_prefix("/history/")?)),
-    }));
+    };
+    tokio::spawn(http::serve_pages(pages, move |path| std::future::ready(page(&path))));
 
     tokio::select! {
         () = election.run() => {}

@@ -19,6 +19,7 @@ use crate::{
     decide::{Action, CYCLE, Note},
     model::{Node, Pod},
     sense,
+    site::Site,
     units::{Moment, Resources},
 };
 
@@ -36,13 +37,20 @@ pub struct Orphans {
     /// What a pod of the agents' DaemonSet requests.
     agent_requests: Mirror<Resources>,
     patience: Duration,
+    site: Site,
     /// The nodes that have had an agent. On others, a taint in Katalyst's name is not Plimsoll's.
     governed: BTreeSet<String>,
     orphans: BTreeMap<String, Orphan>,
 }
 
 impl Orphans {
-    pub fn new(client: &Client, namespace: &str, nodes: Mirror<Node>, patience: Duration) -> Self {
+    pub fn new(
+        client: &Client,
+        namespace: &str,
+        nodes: Mirror<Node>,
+        patience: Duration,
+        site: Site,
+    ) -> Self {
         let keep =
             |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, cluster::is_ready(&pod)));
         let agents = mirror(
@@ -65,6 +73,7 @@ impl Orphans {
             agents,
             agent_requests,
             patience,
+            site,
             governed: BTreeSet::new(),
             orphans: BTreeMap::new(),
         }
@@ -77,7 +86,10 @@ impl Orphans {
             for name in self.dead(sense::now()).unwrap_or_default() {
                 if *leading.borrow() {
                     attempts
-                        .attempt("lower a node whose agent is dead", self.stand_in(&name))
+                        .attempt(
+                            &format!("lower {name}, whose agent is dead"),
+                            self.stand_in(&name),
+                        )
                         .await;
                 }
             }
@@ -109,7 +121,7 @@ impl Orphans {
     async fn stand_in(&mut self, name: &str) -> Result<()> {
         let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
         let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
-        let mut snapshot = cluster::snapshot(&self.client, node).await?;
+        let mut snapshot = cluster::snapshot(&self.client, node, &self.site).await?;
         // Without its room, an agent that comes back would preempt a pod.
         if !self.agents.borrow().iter().flatten().any(|(_, agent)| agent.0 == name) {
             let Some(sets) = self.agent_requests.borrow().clone() else { return Ok(()) };
@@ -129,7 +141,7 @@ impl Orphans {
         }
         orphan
             .stand_in
-            .get_or_insert_with(|| StandIn::new(&self.client).into())
+            .get_or_insert_with(|| StandIn::with_keys(&self.client, self.site.taint_keys()).into())
             .step(&snapshot)
             .await
     }

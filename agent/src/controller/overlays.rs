@@ -15,7 +15,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{PASS, rival::Rival, verdicts};
 use crate::{
     attempts::Attempts,
-    cluster::{self, Mirror, mirror},
+    cluster::{self, Mirror, custom_mirror},
     model::Node,
     names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
     plan::{
@@ -28,8 +28,8 @@ use crate::{
 pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiver<bool>) {
     let resource = Overlay::api_resource();
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
-    let mut objects =
-        mirror(api.clone(), Config::default(), move |object| cluster::document(&resource, object));
+    let keep = |object| cluster::document(&Overlay::api_resource(), object);
+    let mut objects = custom_mirror(&client, &resource, Config::default(), keep);
     let karpenter =
         Rival::watch(Api::all(client), cluster::named("karpenter-leader-election"), |_| true);
     let (mut attempts, mut done) = (Attempts::default(), false);
@@ -50,8 +50,12 @@ pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiv
         done = true;
         for verdict in overlays::apply(&all, &offerings).0 {
             if let Some(document) = documents.get(&verdict.name) {
-                done &=
-                    attempts.attempt("update a NodeOverlay", write(&api, document, &verdict)).await;
+                done &= attempts
+                    .attempt(
+                        &format!("update NodeOverlay {}", verdict.name),
+                        write(&api, document, &verdict),
+                    )
+                    .await;
             }
         }
     }

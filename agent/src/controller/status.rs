@@ -22,6 +22,7 @@ use crate::{
     attempts::Attempts,
     cluster::{self, Mirror, Policies, mirror},
     model::Node,
+    names::{TaintKeys, objects},
     policy::{Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
 };
 
@@ -31,12 +32,16 @@ const KATALYST_KINDS: [Kind; 3] =
     [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
 /// Policies expire and rivals go, so statuses are worked out after this many seconds regardless.
 const REFRESH_SECONDS: u64 = 30;
+/// A survey takes every node, and each new status goes to every agent. So a change of a node waits
+/// a second for this many nodes.
+const NODES_A_SECOND: u64 = 200;
 
 pub struct StatusWriter {
     client: Client,
     policies: Policies,
     nodes: Mirror<Node>,
     autoscaler: Mirror<()>,
+    taint_keys: TaintKeys,
     stores_strategy: Mirror<bool>,
     /// Katalyst's controller, in either of its namespaces.
     rivals: [Rival; 2],
@@ -46,13 +51,18 @@ pub struct StatusWriter {
 }
 
 impl StatusWriter {
-    pub fn new(client: &Client, settings: Settings, nodes: Mirror<Node>) -> Self {
+    pub fn new(
+        client: &Client,
+        settings: Settings,
+        taint_keys: TaintKeys,
+        nodes: Mirror<Node>,
+    ) -> Self {
         let rivals = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
             let is_its_name =
                 |name: &str| name.starts_with("katalyst") && name.contains("controller");
             Rival::watch(Api::namespaced(client.clone(), namespace), Config::default(), is_its_name)
         });
-        let autoscaler = cluster::named("cluster-autoscaler-status");
+        let autoscaler = cluster::named(objects::AUTOSCALER_STATUS);
         Self {
             autoscaler: mirror(Api::all(client.clone()), autoscaler, |_: ConfigMap| Some(())),
             stores_strategy: cluster::crd_stores(
@@ -63,6 +73,7 @@ impl StatusWriter {
             policies: Policies::watch(client, settings, Vec::new(), true),
             client: client.clone(),
             nodes,
+            taint_keys,
             rivals,
             sent: BTreeMap::new(),
         }
@@ -76,10 +87,14 @@ impl StatusWriter {
         let (mut attempts, mut done) = (Attempts::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
-            let changes =
-                [self.nodes.has_changed(), leading.has_changed(), Ok(self.policies.take_change())];
+            let changes = [leading.has_changed(), Ok(self.policies.take_change())];
+            let count = self.nodes.borrow().as_ref().map_or(0, |nodes| nodes.len() as u64);
+            let wait = match self.nodes.has_changed() {
+                Ok(true) => REFRESH_SECONDS.min(count / NODES_A_SECOND),
+                _ => REFRESH_SECONDS,
+            };
             if !changes.iter().flatten().any(|changed| *changed)
-                && done.is_some_and(|at| at.elapsed().as_secs() < REFRESH_SECONDS)
+                && done.is_some_and(|at| at.elapsed().as_secs() < wait)
             {
                 continue;
             }
@@ -87,7 +102,7 @@ impl StatusWriter {
             let leads = *leading.borrow_and_update();
             let Some((reports, reach)) = self.survey() else { continue };
             let governed =
-                |report: &Report| reach.get(&report.source).map_or(0, |reach| reach.governs.len());
+                |report: &Report| reach.get(&report.source).map_or(0, |reach| reach.governs);
             let count = |report: &Report| match &report.source {
                 Source::Object { kind: Kind::NodeOvercommitConfig, name, .. } => {
                     Some((name.clone(), governed(report)))
@@ -164,6 +179,7 @@ impl StatusWriter {
                 .borrow()
                 .as_ref()
                 .is_some_and(|found| !found.is_empty()),
+            taint_keys: self.taint_keys,
             strategy_is_dropped: self
                 .stores_strategy
                 .borrow()

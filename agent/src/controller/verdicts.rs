@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::Node,
+    names::TaintKeys,
     policy::{Kind, NoteReason, PolicySet, Report, Source},
     words::counted,
 };
@@ -15,21 +16,26 @@ use crate::{
 const ACCEPTED: &str = "Accepted";
 const LAST_GOOD: &str = "LastGoodVersionInForce";
 const NOT_IN_FORCE: &str = "NotInForce";
+/// Every agent is sent every status, so a whole list would cost the square of the cluster's size.
+const LISTED_NODES: usize = 100;
 
 /// What one policy does across the cluster.
 #[derive(Debug, Default)]
 pub struct Reach {
-    pub governs: Vec<String>,
+    /// How many nodes, and the first of them.
+    pub governs: usize,
+    listed: Vec<String>,
     superseded: BTreeMap<Source, usize>,
     autoscaled: usize,
     /// For a `KatalystCustomConfig`, the refused objects of the kind that it targets.
     invalid_targets: Vec<String>,
 }
 
-/// What the cluster lacks or has, that bears on a `NodeOvercommitConfig`.
+/// What the cluster lacks or has, that bears on a policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Surroundings {
     pub cluster_autoscaler: bool,
+    pub taint_keys: TaintKeys,
     pub strategy_is_dropped: bool,
 }
 
@@ -56,7 +62,9 @@ pub fn reach<'a>(
     for node in nodes {
         let resolution = set.resolve(&node.target(), now);
         for source in resolution.policy.sources() {
-            all.entry(source.clone()).or_default().governs.push(node.name.clone());
+            let reach = all.entry(source.clone()).or_default();
+            reach.governs += 1;
+            reach.listed.extend((reach.governs <= LISTED_NODES).then(|| node.name.clone()));
         }
         for note in resolution.notes {
             let reach = all.entry(note.source).or_default();
@@ -87,16 +95,16 @@ pub fn status(
         status["observedGeneration"] = report.generation.into();
     }
     if kind != Kind::KatalystCustomConfig {
-        status["matchedNodes"] = reach.governs.len().into();
+        status["matchedNodes"] = reach.governs.into();
     }
     if kind == Kind::AdminQoSConfiguration {
-        status["targetNodes"] = reach.governs.len().into();
+        status["targetNodes"] = reach.governs.into();
     }
     if kind == Kind::KatalystCustomConfig {
         status["invalidTargetConfigList"] = reach.invalid_targets.clone().into();
     }
     if kind == Kind::NodeOvercommitConfig {
-        status["matchedNodeList"] = reach.governs.clone().into();
+        status["matchedNodeList"] = reach.listed.clone().into();
     }
     status
 }
@@ -152,6 +160,13 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
     let mut warnings = report.warnings.clone();
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
+    }
+    // A change of size or batch resources taints too, so only the allow list never does.
+    if kind != Kind::KatalystCustomConfig
+        && around.cluster_autoscaler
+        && around.taint_keys == TaintKeys::Usual
+    {
+        warnings.push("Cluster Autoscaler runs here, and adds no nodes to a pool that has Plimsoll's taints; set the chart's autoscalerTaints".into());
     }
     if kind == Kind::NodeOvercommitConfig && around.strategy_is_dropped {
         warnings.push("the installed CRD drops overcommitStrategyType, so the ratio is static; install Plimsoll's CRD".into());
@@ -217,5 +232,24 @@ mod tests {
         assert!(condition(&new, "FieldsNotActedOn").contains("spec.timeBounds"));
         assert!(condition(&old, "Superseded").contains("by NodeOvercommitConfig new"));
         assert_eq!(status_of(1, &new, later), new);
+
+        let fleet: Vec<_> = (0..5000).map(|n| node(&format!("node-{n}"), &[POOL])).collect();
+        let (report, all) = (&set.reports()[1], reach(&set, fleet.iter(), now));
+        let large = status(kind, report, &all[&report.source], Default::default(), &new, now);
+        assert!(large["matchedNodes"] == 5000 && large.to_string().len() < 2000, "{large}");
+    }
+
+    #[test]
+    fn each_kind_that_taints_warns_of_cluster_autoscaler_until_the_keys_are_changed() {
+        let mut set = PolicySet::new(Settings::default());
+        set.replace(Kind::NodeOvercommitConfig, vec![config("any", 2026, "2")]);
+        let warned = |taint_keys| {
+            let around =
+                Surroundings { cluster_autoscaler: true, taint_keys, ..Default::default() };
+            let all = |kind| conditions(kind, &set.reports()[0], &Reach::default(), around);
+            Kind::ALL.map(|kind| all(kind).iter().any(|it| it.3.contains("autoscalerTaints")))
+        };
+        assert_eq!(warned(TaintKeys::Usual), Kind::ALL.map(|it| it != Kind::KatalystCustomConfig));
+        assert_eq!(warned(TaintKeys::Autoscaler), [false; 6]);
     }
 }

@@ -45,10 +45,13 @@ impl Sample {
         })
     }
 
-    fn reaches(self, usage: Share, load: Option<Share>) -> bool {
-        self.pods >= usage.0
-            || self.whole_node >= Some(usage.0)
-            || load.is_some_and(|bound| self.load >= Some(bound.0))
+    /// How far its worst figure is past these bounds; negative if none reaches them.
+    fn excess(self, usage: Share, load: Option<Share>) -> f64 {
+        let others = [
+            self.whole_node.map(|share| share - usage.0),
+            self.load.zip(load).map(|(load, bound)| load - bound.0),
+        ];
+        others.into_iter().flatten().fold(self.pods - usage.0, f64::max)
     }
 }
 
@@ -76,7 +79,7 @@ impl CpuPressure {
 
         let needed = ((rule.window as f64 * rule.met.0 - 1e-9).ceil() as usize).max(1);
         let count = |usage, load| {
-            self.samples.iter().flatten().filter(|each| each.reaches(usage, load)).count()
+            self.samples.iter().flatten().filter(|each| each.excess(usage, load) >= 0.0).count()
         };
         let evicting = count(rule.upper_bound, rule.load_upper_bound) >= needed;
         let bound = rule.lower_bound.filter(|_| !evicting).unwrap_or(rule.upper_bound);
@@ -94,19 +97,17 @@ impl CpuPressure {
             rule.window,
             describe(snapshot, throttled, sample)
         );
-        let relief = Relief {
+        let excess = sample.map(|sample| sample.excess(rule.upper_bound, rule.load_upper_bound));
+        let relief = excess.filter(|_| evicting).map(|excess| Relief {
             spared: Spared {
                 best_effort: throttled,
                 exclusive: rule.shared_cores_only,
                 ..Spared::default()
             },
             cooldown: rule.cooldown,
-            ..Relief::new(Cause::CpuPressure, Short::Cpu, &rule.victims)
-        };
-        Some(
-            Alarm::new(policy, figures)
-                .relieved_by((evicting && sample.is_some()).then_some(relief)),
-        )
+            ..Relief::new(Cause::CpuPressure, Short::Cpu, excess, &rule.victims)
+        });
+        Some(Alarm::new(policy, figures).relieved_by(relief))
     }
 }
 

@@ -9,11 +9,13 @@ use std::{collections::VecDeque, time::Duration};
 
 use plimsoll_common::{Band, Crossing, Direction, Reading};
 
+use super::Machine;
 use crate::units::{Amount, Millicores, Moment};
 
 const LONGEST_MEAN: Duration = Duration::from_secs(4);
-/// Runtime arrives in lumps of a tick, so a shorter mean says little.
+/// Runtime arrives in lumps of a tick, so a mean over less time or fewer ticks says little.
 const SHORTEST_MEAN: Duration = Duration::from_millis(80);
+const FEWEST_TICKS: u32 = 20;
 /// An interval this long is judged by itself, for when the kernel reports no crossings.
 const TELLING_INTERVAL: Duration = Duration::from_millis(900);
 /// A rise that does not last this long was a burst.
@@ -23,8 +25,9 @@ const LASTING: f64 = 0.7;
 const LEAST_MARGIN: Millicores = Millicores(150);
 const MARGIN_SHARE: f64 = 0.03;
 const LEAST_SLACK: Duration = Duration::from_millis(12);
-/// Every busy CPU reports a whole tick at the same instant.
-const TICK_ALLOWANCE: Duration = Duration::from_millis(8);
+/// Every busy CPU reports a whole tick at the same instant, so the slack holds two ticks of each,
+/// and at least this.
+const LEAST_ALLOWANCE: Duration = Duration::from_millis(8);
 /// The most slack that bursts can earn, for each core of the node.
 const GREATEST_SLACK: Duration = Duration::from_millis(250);
 /// The slack halves in this time at first, and ever more slowly while bursts keep coming back.
@@ -42,6 +45,7 @@ struct Probation {
 
 #[derive(Default)]
 pub struct Demand {
+    pub(super) machine: Machine,
     history: VecDeque<Reading>,
     /// Where the present level began.
     step: Option<Reading>,
@@ -53,6 +57,10 @@ pub struct Demand {
 }
 
 impl Demand {
+    pub(super) fn on(machine: Machine) -> Self {
+        Self { machine, ..Self::default() }
+    }
+
     pub fn observe(
         &mut self,
         now: Reading,
@@ -60,7 +68,7 @@ impl Demand {
         real: Millicores,
     ) -> Option<Millicores> {
         match (crossing, self.history.back()) {
-            (Some(crossing), _) => self.cross(crossing),
+            (Some(crossing), _) => self.cross(crossing, now),
             (None, Some(&last)) if elapsed(last, now) >= TELLING_INTERVAL => {
                 let moved = rate(last, now).zip(self.rate).map(|(a, b)| a.0.abs_diff(b.0));
                 if self.slack(now) < LEAST_SLACK && moved > Some(margin(real).0) {
@@ -77,21 +85,23 @@ impl Demand {
         }
         let oldest = self.history.front().copied()?;
         let from = self.step.filter(|step| step.at_ns > oldest.at_ns).unwrap_or(oldest);
-        if elapsed(from, now) >= SHORTEST_MEAN {
-            self.rate = rate(from, now);
+        if elapsed(from, now) >= self.shortest_mean() {
+            self.rate = rate(from, now).map(|rate| self.machine.at_most_all(rate));
         }
         self.rate
     }
 
     /// Whether the estimate rests on so short a time that it is worth another look soon.
     pub fn is_fresh(&self, now: Reading) -> bool {
-        self.rate.is_none() || self.step.is_some_and(|step| elapsed(step, now) < 3 * SHORTEST_MEAN)
+        self.rate.is_none()
+            || self.step.is_some_and(|step| elapsed(step, now) < 3 * self.shortest_mean())
     }
 
     pub fn band(&self, now: Reading, real: Millicores) -> Band {
         let Some(rate) = self.rate else { return Band::default() };
         let high = rate + margin(real);
-        let slack = (LEAST_SLACK + TICK_ALLOWANCE.mul_f64(high.cores())).max(self.slack(now));
+        let allowance = LEAST_ALLOWANCE.max(2 * self.machine.tick);
+        let slack = (LEAST_SLACK + allowance.mul_f64(high.cores())).max(self.slack(now));
         Band {
             low_millicores: (rate - margin(real)).0,
             high_millicores: high.0,
@@ -100,8 +110,22 @@ impl Demand {
         }
     }
 
-    fn cross(&mut self, Crossing { direction, from, to }: Crossing) {
-        let Some(after) = rate(from, to) else { return };
+    fn shortest_mean(&self) -> Duration {
+        SHORTEST_MEAN.max(FEWEST_TICKS * self.machine.tick)
+    }
+
+    /// The kernel may see a crossing in the middle of one tick's reports, so the rate is taken up
+    /// to `now`. It starts within a tick's reports too, which hold up to a tick of earlier runtime.
+    fn cross(&mut self, Crossing { direction, from, .. }: Crossing, now: Reading) {
+        let (tick, Some(seen)) = (self.machine.tick, rate(from, now)) else { return };
+        let span = elapsed(from, now);
+        // Two cores' worth is left alone, so that a small step is still cut whole and at once.
+        let runtime = span.mul_f64(seen.cores()) + 2 * tick;
+        let spread = Millicores::from_runtime(runtime, span + tick).unwrap_or(seen);
+        let after = self.machine.at_most_all(match direction {
+            Direction::Rose => seen.min(spread).max(self.rate.unwrap_or_default()),
+            Direction::Fell => seen.min(self.rate.unwrap_or(seen)),
+        });
         if let (Direction::Rose, Some(before), None) = (direction, self.rate, &self.probation) {
             self.probation = Some(Probation { from, before, after });
         }
@@ -111,7 +135,7 @@ impl Demand {
     fn judge(&mut self, now: Reading, real: Millicores) {
         let Some(Probation { from, before, after }) = self.probation else { return };
         let age = elapsed(from, now);
-        let Some(mean) = rate(from, now).filter(|_| age >= SHORTEST_MEAN) else { return };
+        let Some(mean) = rate(from, now).filter(|_| age >= self.shortest_mean()) else { return };
         if age <= PROBATION && mean - before < (after - before).scale(LASTING) {
             let burst = age.mul_f64((mean - before).cores());
             let slack = 2 * burst.max(self.slack(now)).max(LEAST_SLACK);

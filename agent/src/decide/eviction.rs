@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Note, NumaNode, PodUse, Snapshot,
+    futility::{Futility, HALT, STRIKES},
     memory_pressure::HORIZON,
     victim::{self, Candidate, Spared},
 };
 use crate::{
     policy::{Governed, Source, Victims},
-    units::{Amount, Moment, Resource},
+    units::{Amount, Moment, PodUid, Resource},
 };
 
 /// The least time between two evictions on a node, whatever their reasons.
@@ -90,7 +91,7 @@ impl Short {
         format!("{} {}{place}", self.resource(), self.resource().show(amount))
     }
 
-    fn resource(self) -> Resource {
+    pub(super) fn resource(self) -> Resource {
         if self == Self::Cpu { Resource::Cpu } else { Resource::Memory }
     }
 }
@@ -98,16 +99,22 @@ impl Short {
 pub struct Relief {
     pub cause: Cause,
     pub short: Short,
+    /// How far the rule's signal is past its bound, in the rule's own unit.
+    pub excess: f64,
+    /// The cgroups of the pods whose growth is the trouble, whatever their size.
+    pub culprits: Vec<PodUid>,
     pub victims: Victims,
     pub spared: Spared,
     pub cooldown: Duration,
 }
 
 impl Relief {
-    pub fn new(cause: Cause, short: Short, victims: &Victims) -> Self {
+    pub fn new(cause: Cause, short: Short, excess: f64, victims: &Victims) -> Self {
         Self {
             cause,
             short,
+            excess,
+            culprits: Vec::new(),
             victims: victims.clone(),
             spared: Spared::default(),
             cooldown: NODE_INTERVAL,
@@ -141,6 +148,9 @@ pub struct Evictions {
     observed: BTreeMap<Cause, Moment>,
     reminded: BTreeMap<Cause, Moment>,
     ordered: BTreeMap<Cause, Moment>,
+    /// The last order's candidates, one of which may be leaving.
+    candidates: Vec<PodUid>,
+    pub(super) futility: Futility,
 }
 
 impl Evictions {
@@ -157,10 +167,12 @@ impl Evictions {
         let (relief, now) = (alarm.relief.as_ref()?, snapshot.now);
         let within = |at: Option<&Moment>, span| at.is_some_and(|at| now.since(*at) < span);
         let earlier = if alarm.observe { &self.observed } else { &self.accepted };
-        if within(earlier.get(&relief.cause), relief.cooldown)
+        self.futility.called(relief.cause, now);
+        if self.futility.halted(now).any(|cause| cause == relief.cause)
+            || within(earlier.get(&relief.cause), relief.cooldown)
             || within(earlier.values().max(), NODE_INTERVAL)
             || within(self.ordered.get(&relief.cause), RETRY)
-            || memory_is_coming_back(snapshot, relief)
+            || self.memory_is_coming_back(snapshot, relief)
         {
             return None;
         }
@@ -186,26 +198,43 @@ impl Evictions {
                 notes.push(first.would_go(&alarm.figures, &alarm.source));
                 None
             }
+            Some(_) if self.futility.judge(relief.cause, relief.excess, now) => {
+                let message = format!(
+                    "{STRIKES} evictions in a row have not helped, so none is made for {} in the \
+                     next {} minutes: {}",
+                    relief.cause.name(),
+                    HALT.as_secs() / 60,
+                    alarm.figures
+                );
+                notes.push(Note::new(Action::Degraded, message).by(&alarm.source, false));
+                None
+            }
             Some(_) => {
                 self.ordered.insert(relief.cause, now);
+                self.candidates = candidates.iter().map(|each| each.pod.uid.clone()).collect();
                 let (source, figures) = (alarm.source.clone(), alarm.figures.clone());
                 Some(EvictionOrder { cause: relief.cause, source, figures, candidates })
             }
         }
     }
-}
 
-/// Whether a terminating pod is about to give enough memory back to matter.
-fn memory_is_coming_back(snapshot: &Snapshot, relief: &Relief) -> bool {
-    let patience =
-        if relief.cause == Cause::MemoryPressure { HORIZON.as_secs_f64() } else { f64::INFINITY };
-    let leaving = |each: &PodUse| {
-        let left = each.pod.gone_by.map(|end| end.duration_since(snapshot.wall).as_secs_f64());
-        left.is_some_and(|left| (-OVERDUE.as_secs_f64()..=patience).contains(&left))
-    };
-    relief.short != Short::Cpu
-        && snapshot
-            .pods
-            .iter()
-            .any(|each| leaving(each) && victim::weight(snapshot, relief, each).is_some())
+    /// Whether the last victim, or a terminating pod that is large for this node, is about to give
+    /// its memory back. On a large node some small pod is always terminating.
+    fn memory_is_coming_back(&self, snapshot: &Snapshot, relief: &Relief) -> bool {
+        let patience = match relief.cause {
+            Cause::MemoryPressure => HORIZON.as_secs_f64(),
+            _ => f64::INFINITY,
+        };
+        let leaving = |each: &PodUse| {
+            let left = each.pod.gone_by.map(|end| end.duration_since(snapshot.wall).as_secs_f64());
+            left.is_some_and(|left| (-OVERDUE.as_secs_f64()..=patience).contains(&left))
+        };
+        let large = relief.victims.least_share.0 * relief.short.total(snapshot);
+        let matters = |each: &PodUse| {
+            victim::weight(snapshot, relief, each)
+                .is_some_and(|used| used >= large || self.candidates.contains(&each.pod.uid))
+        };
+        relief.short != Short::Cpu
+            && snapshot.pods.iter().any(|each| leaving(each) && matters(each))
+    }
 }

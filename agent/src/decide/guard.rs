@@ -8,9 +8,25 @@ const TIGHTEN: f64 = 0.6;
 /// What one calm second gives back, as a share of the node.
 const RELAX: f64 = 0.05;
 
+/// A cap is judged after this many seconds, on the later half of them.
+const TRIAL: usize = 10;
+/// If use has fallen to the first share and the wait is still at the second, the cap is no help.
+const CUT: f64 = 0.7;
+const UNCHANGED: f64 = 0.8;
+/// For this many seconds, a wait that the cap did not shorten is then put down to something else.
+const ACQUITTAL: u32 = 300;
+
+/// A second's mean online wait, and best-effort use.
+type Sample = (Duration, Millicores);
+
 #[derive(Default)]
 pub struct Guard {
     cap: Option<Millicores>,
+    /// What made it tighten.
+    first: Sample,
+    trial: Vec<Sample>,
+    /// The wait that best-effort pods do not cause, and for how many more seconds that is believed.
+    acquittal: Option<(Duration, u32)>,
 }
 
 impl Guard {
@@ -26,11 +42,30 @@ impl Guard {
         target: Duration,
         real: Millicores,
     ) {
-        if delay > target && used >= real.scale(RELAX) {
+        self.acquittal = (self.acquittal.filter(|_| delay >= target / 2))
+            .and_then(|(own, seconds)| Some((own, seconds.checked_sub(1)?)));
+        let own = self.acquittal.map_or(Duration::ZERO, |(own, _)| own);
+        match self.cap {
+            None => (self.first, self.trial) = ((delay, used), Vec::new()),
+            Some(_) => self.trial.push((delay, used)),
+        }
+        if let Some(own) = self.verdict() {
+            (self.cap, self.acquittal) = (None, Some((own, ACQUITTAL)));
+        } else if delay > target.max(own.mul_f64(1.5)) && used >= real.scale(RELAX) {
             // Starts from what is really used: a cap above that would change nothing.
             self.cap = Some(self.cap.map_or(used, |cap| cap.min(used)).scale(TIGHTEN));
-        } else if delay < target / 2 {
+        } else if delay < (target / 2).max(own.mul_f64(1.1)) {
             self.cap = self.cap.map(|cap| cap + real.scale(RELAX)).filter(|cap| *cap < real);
         }
+    }
+
+    /// The wait that remains, if a trial has ended and shown the cap to be no help.
+    fn verdict(&mut self) -> Option<Duration> {
+        let trial = (self.trial.len() >= TRIAL).then(|| std::mem::take(&mut self.trial))?;
+        let later = || trial.iter().skip(TRIAL / 2);
+        let delay = later().map(|sample| sample.0).min()?;
+        let used = later().map(|sample| sample.1).max()?;
+        (used <= self.first.1.scale(CUT) && delay >= self.first.0.mul_f64(UNCHANGED))
+            .then_some(delay)
     }
 }

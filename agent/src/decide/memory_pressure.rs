@@ -1,6 +1,7 @@
 //! The whole node's memory, watched each second and on every alert of reclaim.
 //!
-//! Page cache is left out of every figure, so that streaming through it is no pressure.
+//! Page cache is left out of every figure, so that streaming through it is no pressure. Most growth
+//! stops by itself, so it closes the node early and evicts only at the last safe moment.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -8,8 +9,9 @@ use std::{
 };
 
 use super::{
-    Cause,
+    Cause, EvictionOrder,
     eviction::{Alarm, Relief, Short},
+    memory_room::{Growth, Line, NodeMemory, PodsMemory},
     numa_pressure::{NumaNode, TAINT_HOLD, little},
 };
 use crate::{
@@ -27,6 +29,9 @@ const NEAR: f64 = 1.0 / 3.0;
 const STALLING: f64 = 0.2;
 /// The victim may still be growing.
 const GRACE: Duration = Duration::from_secs(1);
+/// From an order until the victim's memory is back, on a node where that has not been timed yet.
+const USUAL_EVICTION: Duration = Duration::from_secs(3);
+const LEAST_LEAD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct MemorySignal {
@@ -45,6 +50,16 @@ pub struct MemorySignal {
     pub limited: Option<BTreeMap<PodUid, (Bytes, Bytes)>>,
 }
 
+/// One look at memory.
+pub(crate) struct Look {
+    pub signal: MemorySignal,
+    pub node: NodeMemory,
+    /// Read only where [`MemoryPressure::wants_pods`].
+    pub pods: Option<PodsMemory>,
+    /// Those of the signal's NUMA nodes whose shortage no other node can make up for.
+    pub pressed: Vec<NumaNode>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Concern {
     #[default]
@@ -54,55 +69,59 @@ pub enum Concern {
     Alarmed,
 }
 
+#[derive(Clone)]
+struct Finding {
+    figures: String,
+    short: Short,
+    /// By how many bytes it is too late to wait. Absent while there is time.
+    excess: Option<f64>,
+    culprits: Vec<PodUid>,
+}
+
 #[derive(Default)]
 pub struct MemoryPressure {
-    history: VecDeque<MemorySignal>,
+    history: VecDeque<Look>,
     pub concern: Concern,
-    /// The latest alarm: when, why, and what was short.
-    latest: Option<(Moment, String, Short)>,
+    latest: Option<(Moment, Finding)>,
+    /// When the last order was given, and what its candidates held then.
+    ordered: Option<(Moment, Vec<(PodUid, Bytes)>)>,
+    eviction_time: Option<Duration>,
 }
 
 impl MemoryPressure {
-    /// `real` is kubelet's own allocatable. With no signal there is no concern.
-    pub fn observe(
-        &mut self,
-        signal: Option<MemorySignal>,
-        real: Bytes,
-        rule: &policy::MemoryPressure,
-    ) {
-        self.concern = Concern::Calm;
-        let Some(signal) = signal else { return self.history.clear() };
-        self.history.retain(|old| signal.now.since(old.now) < 6 * SPAN);
-        self.history.push_back(signal);
-        let before = |later: &MemorySignal| {
-            self.history.iter().rev().find(|old| later.now.since(old.now) >= SPAN)
-        };
-        let spans = self
-            .history
-            .back()
-            .and_then(|last| Some([before(before(last)?)?, before(last)?, last]));
-        let Some(spans @ [_, middle, last]) = spans else { return };
+    /// Whether the look should say what each pod holds, which is costly to read. One span of growth
+    /// is enough, so that the second can already be put down to its pods.
+    pub(super) fn wants_pods(&self, look: &Look, rule: &policy::MemoryPressure) -> bool {
+        let lines = |look: &Look| look.node.lines(&look.signal, rule.least_free);
+        let nearing = self.before(look).is_some_and(|before| {
+            let seconds = look.signal.now.since(before.signal.now).as_secs_f64();
+            lines(before).into_iter().zip(lines(look)).any(|pair| {
+                let (Some(before), Some(line)) = pair else { return false };
+                let (rate, room) = ((before.left - line.left).max(0.0) / seconds, line.room().1);
+                room < 1.5 * NEAR * look.node.allocatable.as_f64()
+                    && 1.5 * rate * HORIZON.as_secs_f64() >= room
+            })
+        });
+        nearing || self.ordered.is_some()
+    }
 
-        let (rooms, seconds) =
-            (|signal: &MemorySignal| rooms(signal, real, rule), HORIZON.as_secs_f64());
-        let mut found = stalls(spans, real);
-        for (index, (what, room)) in rooms(last).into_iter().enumerate() {
-            let growth = slowest(spans, |signal| -rooms(signal)[index].1).max(0.0) * seconds;
-            if room < NEAR * real.as_f64() && growth * 1.5 >= room {
-                self.concern = Concern::Wary;
-                let Some(stopped) = stopped_by_limits(middle, last) else { continue };
-                if (growth - stopped).max(0.0) >= room {
-                    let [room, rate] = [room, growth / seconds].map(Bytes::from_f64);
-                    let figures = match room {
-                        Bytes(0) => format!("no memory is left {what}"),
-                        _ => format!("{room} is left {what}, and use grows by {rate} a second"),
-                    };
-                    found = found.or(Some((figures, Short::Memory)));
-                }
-            }
+    /// With no look there is no concern.
+    pub(super) fn observe(&mut self, look: Option<Look>, rule: &policy::MemoryPressure) {
+        self.concern = Concern::Calm;
+        let Some(look) = look else { return self.history.clear() };
+        let now = look.signal.now;
+        self.time_eviction(&look);
+        if self.wants_pods(&look, rule) {
+            self.concern = Concern::Wary;
         }
-        if let Some((figures, short)) = found {
-            (self.concern, self.latest) = (Concern::Alarmed, Some((last.now, figures, short)));
+        self.history.retain(|old| now.since(old.signal.now) < 6 * SPAN);
+        self.history.push_back(look);
+        let spans = self.history.back().and_then(|last| {
+            let middle = self.before(last)?;
+            Some([self.before(middle)?, middle, last])
+        });
+        if let Some(found) = spans.and_then(|spans| stalls(spans).or(self.trend(spans, rule))) {
+            (self.concern, self.latest) = (Concern::Alarmed, Some((now, found)));
         }
     }
 
@@ -115,70 +134,106 @@ impl MemoryPressure {
             *self = Self::default();
             return None;
         };
-        let (_, figures, short) =
+        let (_, Finding { figures, short, excess, culprits }) =
             self.latest.clone().filter(|latest| now.since(latest.0) < TAINT_HOLD)?;
-        let mut relief = Relief::new(Cause::MemoryPressure, short, &policy.rule.victims);
-        (relief.victims.grace, relief.victims.reclaimed_grace) = (Some(GRACE), None);
-        Some(
-            Alarm::new(policy, figures)
-                .relieved_by((self.concern == Concern::Alarmed).then_some(relief)),
-        )
+        let relief = excess.filter(|_| self.concern == Concern::Alarmed).map(|excess| {
+            let mut relief =
+                Relief::new(Cause::MemoryPressure, short, excess, &policy.rule.victims);
+            (relief.victims.grace, relief.victims.reclaimed_grace) = (Some(GRACE), None);
+            Relief { culprits, ..relief }
+        });
+        Some(Alarm::new(policy, figures).relieved_by(relief))
+    }
+
+    /// Starts the clock on an eviction.
+    pub(super) fn ordered(&mut self, order: &EvictionOrder, now: Moment) {
+        let Some(pods) = self.history.back().and_then(|look| look.pods.as_ref()) else { return };
+        let uids = order.candidates.iter().map(|each| &each.pod.cgroup_uid);
+        let held = uids.filter_map(|uid| Some((uid.clone(), pods.get(uid)?.held)));
+        self.ordered = Some((now, held.collect()));
+    }
+
+    fn time_eviction(&mut self, look: &Look) {
+        self.ordered.take_if(|(at, _)| look.signal.now.since(*at) > HORIZON);
+        let Some(pods) = &look.pods else { return };
+        let has_left = |(uid, held): &(PodUid, Bytes)| {
+            pods.get(uid).is_none_or(|pod| pod.held < held.scale(0.5))
+        };
+        if let Some((at, _)) = self.ordered.take_if(|(_, held)| held.iter().any(has_left)) {
+            // A slow one is believed at once, and a quick one by half.
+            let took = look.signal.now.since(at);
+            let mean = (took + self.eviction_time.unwrap_or(USUAL_EVICTION)) / 2;
+            self.eviction_time = Some(took.max(mean));
+        }
+    }
+
+    fn before(&self, later: &Look) -> Option<&Look> {
+        self.history.iter().rev().find(|old| later.signal.now.since(old.signal.now) >= SPAN)
+    }
+
+    /// Growth that is on course for one of the lines. One that it is too late for goes first.
+    fn trend(
+        &self,
+        spans @ [_, middle, last]: [&Look; 3],
+        rule: &policy::MemoryPressure,
+    ) -> Option<Finding> {
+        let elapsed = last.signal.now.since(middle.signal.now);
+        let growth = Growth::between(middle.pods.as_ref()?, last.pods.as_ref()?, elapsed);
+        let lead = (3 * self.eviction_time.unwrap_or(USUAL_EVICTION)).clamp(LEAST_LEAD, HORIZON);
+        let lines = |look: &Look| look.node.lines(&look.signal, rule.least_free);
+        let judge = |(index, line): (usize, Option<Line>)| {
+            let (what, room) = line?.room();
+            let rate = slowest(spans, |look| Some(-lines(look)[index]?.left))?.max(0.0);
+            let near = room < NEAR * last.node.allocatable.as_f64();
+            (near && growth.within(rate, HORIZON) >= room).then(|| Finding {
+                figures: match [room, rate].map(Bytes::from_f64) {
+                    [Bytes(0), _] => format!("no memory is left {what}"),
+                    [room, rate] => {
+                        format!("{room} is left {what}, and use grows by {rate} a second")
+                    }
+                },
+                short: Short::Memory,
+                excess: Some(growth.within(rate, lead) - room).filter(|excess| *excess >= 0.0),
+                culprits: growth.culprits(rate, room),
+            })
+        };
+        let found = lines(last).into_iter().enumerate().filter_map(judge);
+        found.min_by_key(|finding| finding.excess.is_none())
     }
 }
 
-/// What is left, in bytes and perhaps negative, before kubelet or the kernel acts.
-fn rooms(
-    signal: &MemorySignal,
-    real: Bytes,
-    rule: &policy::MemoryPressure,
-) -> [(&'static str, f64); 2] {
-    // Kubelet's eviction threshold is what it takes off the kubepods limit to get allocatable.
-    let threshold = signal.pods_limit.map_or(Bytes(0), |limit| limit - real);
-    let most = signal.pods_limit.map_or(real, |limit| limit.min(real));
-    [
-        ("for pods", most.as_f64() - signal.pods.as_f64()),
-        (
-            "on the node above its threshold",
-            signal.available.as_f64() - threshold.max(rule.least_free).as_f64(),
-        ),
-    ]
-}
-
 /// The lesser of the two spans' rates of change, a second.
-fn slowest([first, middle, last]: [&MemorySignal; 3], value: impl Fn(&MemorySignal) -> f64) -> f64 {
-    let rate = |from: &MemorySignal, to: &MemorySignal| {
-        (value(to) - value(from)) / to.now.since(from.now).as_secs_f64()
+fn slowest([first, middle, last]: [&Look; 3], value: impl Fn(&Look) -> Option<f64>) -> Option<f64> {
+    let rate = |from: &Look, to: &Look| {
+        Some((value(to)? - value(from)?) / to.signal.now.since(from.signal.now).as_secs_f64())
     };
-    rate(first, middle).min(rate(middle, last))
-}
-
-/// How much of the growth within the horizon the pods' own limits will stop.
-fn stopped_by_limits(from: &MemorySignal, to: &MemorySignal) -> Option<f64> {
-    let (before, times) =
-        (from.limited.as_ref()?, HORIZON.div_duration_f64(to.now.since(from.now)));
-    let stopped = to.limited.as_ref()?.iter().map(|(uid, (held, limit))| {
-        let grown = *held - before.get(uid).map_or(Bytes(0), |earlier| earlier.0);
-        (grown.scale(times) - (*limit - *held)).as_f64()
-    });
-    Some(stopped.sum())
+    Some(rate(first, middle)?.min(rate(middle, last)?))
 }
 
 /// Sustained reclaim, where there is little left to reclaim.
-fn stalls(spans @ [.., last]: [&MemorySignal; 3], real: Bytes) -> Option<(String, Short)> {
-    spans.iter().all(|signal| signal.stalled.is_some()).then_some(())?;
-    let direct = slowest(spans, |signal| signal.stalled.unwrap_or_default().0.as_secs_f64());
-    let at_limit = slowest(spans, |signal| signal.stalled.unwrap_or_default().1.as_secs_f64());
+fn stalls(spans @ [.., last]: [&Look; 3]) -> Option<Finding> {
+    let direct = slowest(spans, |look| Some(look.signal.stalled?.0.as_secs_f64()))?;
+    let at_limit = slowest(spans, |look| Some(look.signal.stalled?.1.as_secs_f64()))?;
+    let (Look { signal, node, .. }, little) = (last, little(last.node.allocatable));
     let under_limit =
-        last.pods_limit.map(|limit| limit - last.pods).filter(|left| *left < little(real));
-    let (share, state, short) = if let Some(left) = under_limit.filter(|_| at_limit >= STALLING) {
-        (at_limit, format!("{left} is left under the kubepods limit"), Short::Memory)
-    } else if direct < STALLING {
-        return None;
-    } else if last.available < little(real) {
-        (direct, format!("{} is available", last.available), Short::Memory)
-    } else {
-        let node = last.numa.iter().find(|node| node.is_short())?;
-        (direct, node.describe(), Short::Numa(*node))
-    };
-    Some((format!("tasks spend {share:.1} s a second in reclaim, and {state}"), short))
+        node.ceiling(signal).map(|ceiling| ceiling - signal.pods).filter(|left| *left < little);
+    let (share, state, short, lack) =
+        if let Some(left) = under_limit.filter(|_| at_limit >= STALLING) {
+            let state = format!("{left} is left under the kubepods limit");
+            (at_limit, state, Short::Memory, little - left)
+        } else if direct < STALLING {
+            return None;
+        } else if signal.available < little {
+            let state = format!("{} is available", signal.available);
+            (direct, state, Short::Memory, little - signal.available)
+        } else {
+            let node = last.pressed.first()?;
+            (direct, node.describe(), Short::Numa(*node), node.low - node.free)
+        };
+    Some(Finding {
+        figures: format!("tasks spend {share:.1} s a second in reclaim, and {state}"),
+        short,
+        excess: Some(lack.as_f64()),
+        culprits: Vec::new(),
+    })
 }

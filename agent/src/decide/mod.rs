@@ -5,20 +5,27 @@
 
 mod amplify;
 mod batch;
+mod circumstances;
 mod cpu_pressure;
 mod demand;
 pub mod drain;
 mod eviction;
 mod floor;
+mod futility;
+mod gate;
 mod guard;
 mod history;
+mod ledger;
+mod machine;
 mod memory_pressure;
+mod memory_room;
 mod note;
 mod numa_pressure;
 mod predict;
 mod publish;
 mod snapshot;
 mod stop_line;
+mod taints;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -41,12 +48,23 @@ pub use throttle::{CpuSignal, Quota, QuotaDecision, Throttle, budget, budget_rea
 pub use trial::Trial;
 pub use victim::Candidate;
 
-use self::eviction::{Alarm, Evictions};
+pub(crate) use self::{
+    circumstances::Circumstances,
+    machine::Machine,
+    memory_pressure::Look,
+    memory_room::{NodeMemory, PodMemory, PodsMemory},
+    numa_pressure::{Confinements, pressed},
+    taints::Taints,
+};
+use self::{
+    eviction::{Alarm, Evictions},
+    taints::Call,
+};
 use crate::{
     model::Node,
     names::Taint,
     policy::{Governed, MemoryPressure, NodePolicy},
-    units::{Bytes, Moment, PerResource},
+    units::{Amount, Bytes, Moment, PerResource},
 };
 
 /// How often [`Decider::review`] runs. Windows of samples are counted in it.
@@ -102,28 +120,25 @@ pub struct Decider {
     memory_pressure: memory_pressure::MemoryPressure,
     watermarks: watermarks::Watermarks,
     evictions: Evictions,
-    alarms: BTreeSet<Taint>,
+    pub(crate) taints: Taints,
 }
 
 impl Decider {
     pub fn review(&mut self, snapshot: &Snapshot, policy: &NodePolicy) -> Decisions {
-        let throttled = policy.throttling.as_ref().is_some_and(|each| !each.observe);
-        let load = snapshot.usage.load(throttled);
-        let mut out = Decisions::default();
-        out.node.static_cpu_manager = snapshot.static_cpu_manager && !snapshot.node.released();
+        self.review_in(&Circumstances::default(), snapshot, policy)
+    }
 
-        let amplification = rule(&policy.amplification);
-        let predicted = amplification.map(|rule| {
-            self.predictor.observe(snapshot);
-            self.predictor.predict(snapshot, throttled, rule)
-        });
-        out.amplification =
-            self.amplifier.step(snapshot, load, predicted.unwrap_or_default(), amplification);
-        let goal = policy.amplification.as_ref().zip(out.amplification.as_ref());
-        let publication = self.publisher.step(snapshot, goal, &mut out.notes);
-        out.node.size = publication.size;
-        out.node.taints.extend(publication.holds_pods_off.then_some(Taint::Load));
-        out.node.batch = self.batch.step(snapshot, policy.batch.as_ref(), &mut out.notes);
+    pub(crate) fn review_in(
+        &mut self,
+        circumstances: &Circumstances,
+        snapshot: &Snapshot,
+        policy: &NodePolicy,
+    ) -> Decisions {
+        let throttled = policy.throttling.as_ref().is_some_and(|each| !each.observe);
+        let (load, confined) = (snapshot.usage.load(throttled), &circumstances.confinements);
+        let mut out = Decisions::default();
+        self.taints.claim(snapshot, policy, circumstances.owns_all_taints);
+        let mut holds = self.size(circumstances, snapshot, policy, throttled, &mut out);
 
         // Only one pod is evicted at a time, and memory cannot wait.
         let alarms = [
@@ -131,7 +146,10 @@ impl Decider {
                 Taint::MemoryPressure,
                 self.memory_pressure.alarm(snapshot.now, policy.memory_pressure.as_ref()),
             ),
-            (Taint::NumaPressure, self.numa_pressure.step(snapshot, policy.numa_pressure.as_ref())),
+            (
+                Taint::NumaPressure,
+                self.numa_pressure.step(snapshot, confined, policy.numa_pressure.as_ref()),
+            ),
             (Taint::Load, self.stop_line.step(snapshot, load, policy.stop_line.as_ref())),
             (
                 Taint::CpuPressure,
@@ -143,20 +161,84 @@ impl Decider {
             ),
         ];
         for (taint, alarm) in alarms {
-            self.raise(taint, alarm, snapshot, &mut out);
+            let others = if taint == Taint::Load { std::mem::take(&mut holds) } else { Vec::new() };
+            self.raise(taint, alarm, others, snapshot, &mut out);
         }
         self.trial.step(snapshot, policy, &out);
         out
     }
 
-    /// Takes a look at memory between reviews. Once alarmed, [`Self::react`] is due.
+    /// Decides the amplified size and the batch resources, and returns their calls for the load taint.
+    fn size(
+        &mut self,
+        circumstances: &Circumstances,
+        snapshot: &Snapshot,
+        policy: &NodePolicy,
+        throttled: bool,
+        out: &mut Decisions,
+    ) -> Vec<Call> {
+        let (node, amplification) = (&snapshot.node, rule(&policy.amplification));
+        let predicted = amplification.map(|rule| {
+            self.predictor.observe(snapshot);
+            self.predictor.predict(snapshot, throttled, rule)
+        });
+        let mut load = snapshot.usage.load(throttled);
+        load.memory = load.memory.map(|used| used + circumstances.swapped.as_f64());
+        out.amplification =
+            self.amplifier.step(snapshot, load, predicted.unwrap_or_default(), amplification);
+        let goal = policy.amplification.as_ref().zip(out.amplification.as_ref());
+        let publication = self.publisher.step(snapshot, goal, &mut out.notes);
+        let (batch, batch_moves) =
+            self.batch.step(snapshot, circumstances.swapped, policy.batch.as_ref(), &mut out.notes);
+
+        if circumstances.hands_off {
+            out.notes.retain(|note| note.observed);
+            (out.node.batch, out.node.static_cpu_manager) = (node.batch, node.static_cpu_manager());
+            return Vec::new();
+        }
+        (out.node.size, out.node.batch) = (publication.size, batch);
+        out.node.static_cpu_manager = snapshot.static_cpu_manager && !node.released();
+        let amplifier = policy.amplification.as_ref();
+        let calls = [
+            publication.holds_pods_off.map(|why| Call::live(why, amplifier.map(|it| &it.source))),
+            batch_moves.then(|| {
+                let source = policy.batch.as_ref().map(|it| &it.source);
+                Call::live("its batch resources are changing", source)
+            }),
+            amplifier.filter(|it| !it.observe).and_then(|_| circumstances.lacks_cores(snapshot)),
+        ];
+        calls.into_iter().flatten().collect()
+    }
+
+    /// Takes a look at memory between reviews. Once alarmed, [`Self::react`] is due. It knows less
+    /// than the agent's own look: no pod's request, and kubelet's threshold only as its default.
     pub fn watch_memory(
         &mut self,
         signal: Option<MemorySignal>,
         real: Bytes,
         rule: &MemoryPressure,
     ) -> Concern {
-        self.memory_pressure.observe(signal, real, rule);
+        let look = signal.map(|mut signal| {
+            let pod = |(uid, (held, limit))| {
+                (uid, PodMemory { held, request: Bytes(0), limit: Some(limit) })
+            };
+            Look {
+                pods: signal.limited.take().map(|pods| pods.into_iter().map(pod).collect()),
+                node: NodeMemory { allocatable: real, ..NodeMemory::default() },
+                pressed: pressed(&signal.numa, &Confinements::new()),
+                signal,
+            }
+        });
+        self.look_at_memory(look, rule)
+    }
+
+    /// Whether the look should say what each pod holds.
+    pub(crate) fn wants_pods(&self, look: &Look, rule: &MemoryPressure) -> bool {
+        self.memory_pressure.wants_pods(look, rule)
+    }
+
+    pub(crate) fn look_at_memory(&mut self, look: Option<Look>, rule: &MemoryPressure) -> Concern {
+        self.memory_pressure.observe(look, rule);
         self.concern()
     }
 
@@ -168,13 +250,30 @@ impl Decider {
     /// Adds the answer to sudden memory pressure to the last review's decisions.
     pub fn react(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &mut Decisions) {
         let alarm = self.memory_pressure.alarm(snapshot.now, policy.memory_pressure.as_ref());
-        self.raise(Taint::MemoryPressure, alarm, snapshot, decisions);
+        self.raise(Taint::MemoryPressure, alarm, Vec::new(), snapshot, decisions);
         self.trial.count_evictions(decisions);
     }
 
-    /// Starts the cooldown. Only an eviction that the API server accepted does.
+    /// For an eviction that the API server accepted, or may have: it starts the cooldown, and is
+    /// expected to help.
     pub fn evicted(&mut self, cause: Cause, at: Moment) {
+        self.cool_down(cause, at);
+        self.evictions.futility.evicted(cause);
+    }
+
+    /// For an eviction that was only reported, or made before a restart.
+    pub(crate) fn cool_down(&mut self, cause: Cause, at: Moment) {
         self.evictions.accepted(cause, at);
+    }
+
+    /// The rules that evict no more because it did not help.
+    pub(crate) fn halted(&self, now: Moment) -> impl Iterator<Item = Cause> {
+        self.evictions.futility.halted(now)
+    }
+
+    /// For a rule that was stopped `ago`, before a restart.
+    pub(crate) fn halt(&mut self, cause: Cause, now: Moment, ago: Duration) {
+        self.evictions.futility.halt(cause, now, ago);
     }
 
     /// Whether the next review may rank pods by their memory, which is costly to read.
@@ -186,24 +285,18 @@ impl Decider {
         &mut self,
         taint: Taint,
         alarm: Option<Alarm>,
+        others: Vec<Call>,
         snapshot: &Snapshot,
         out: &mut Decisions,
     ) {
-        let Some(alarm) = alarm.filter(|_| !snapshot.node.paused()) else {
-            if self.alarms.remove(&taint) {
-                out.notes
-                    .push(Note::new(Action::Untaint, format!("{} no longer applies", taint.key())));
-            }
-            return;
-        };
-        if self.alarms.insert(taint) {
-            let message = format!("{}: {}", taint.key(), alarm.figures);
-            out.notes.push(Note::new(Action::Taint, message).by(&alarm.source, alarm.observe));
-        }
-        let taints = if alarm.observe { &mut out.observed_taints } else { &mut out.node.taints };
-        taints.insert(taint);
-        if out.eviction.is_none() {
+        let running = !snapshot.node.paused();
+        let calls: Vec<_> = alarm.iter().map(Call::of).chain(others).filter(|_| running).collect();
+        self.taints.settle(taint, &calls, snapshot.now, out);
+        if let Some(alarm) = alarm.filter(|_| running && out.eviction.is_none()) {
             out.eviction = self.evictions.order(snapshot, &alarm, &mut out.notes);
+            if let Some(order) = out.eviction.as_ref().filter(|_| taint == Taint::MemoryPressure) {
+                self.memory_pressure.ordered(order, snapshot.now);
+            }
         }
     }
 }

@@ -1,6 +1,9 @@
 //! One NUMA node's memory, by the kernel's own watermarks.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Cause, Snapshot,
@@ -45,6 +48,20 @@ impl NumaNode {
     }
 }
 
+/// Each set of NUMA nodes to which some container is confined.
+pub(crate) type Confinements = BTreeSet<BTreeSet<NumaId>>;
+
+/// The nodes whose shortage is pressure. A full node is ordinary while its tasks can spill over to
+/// one that has room.
+pub(crate) fn pressed(nodes: &[NumaNode], confinements: &Confinements) -> Vec<NumaNode> {
+    let has_room = |id: &NumaId| nodes.iter().any(|node| node.id == *id && !node.is_short());
+    let traps = |node: &&NumaNode| {
+        nodes.iter().all(NumaNode::is_short)
+            || confinements.iter().any(|set| set.contains(&node.id) && !set.iter().any(has_room))
+    };
+    nodes.iter().filter(traps).copied().collect()
+}
+
 #[derive(Default)]
 pub struct NumaPressure {
     /// Each node's consecutive cycles of being short.
@@ -56,6 +73,7 @@ impl NumaPressure {
     pub fn step(
         &mut self,
         snapshot: &Snapshot,
+        confinements: &Confinements,
         policy: Option<&Governed<policy::NumaPressure>>,
     ) -> Option<Alarm> {
         let Some(policy @ Governed { rule, .. }) = policy else {
@@ -63,7 +81,7 @@ impl NumaPressure {
             return None;
         };
         let before = std::mem::take(&mut self.streaks);
-        for node in snapshot.numa.iter().filter(|node| node.is_short()) {
+        for node in pressed(&snapshot.numa, confinements) {
             let streak = before.get(&node.id).map_or(1, |streak| streak.saturating_add(1));
             let least = if node.free < node.min { rule.cycles.saturating_sub(1) } else { 0 };
             self.streaks.insert(node.id, streak.max(least));
@@ -79,9 +97,10 @@ impl NumaPressure {
             self.tainted = Some((snapshot.now, node.describe()));
         }
         self.tainted.take_if(|(at, _)| snapshot.now.since(*at) >= TAINT_HOLD);
+        let lack = |node: &NumaNode| (node.low - node.free).as_f64();
         let relief = worst.map(|node| Relief {
             spared: Spared { all_but_reclaimed: fired.is_none(), ..Spared::default() },
-            ..Relief::new(Cause::NumaPressure, Short::Numa(*node), &rule.victims)
+            ..Relief::new(Cause::NumaPressure, Short::Numa(*node), lack(node), &rule.victims)
         });
         Some(Alarm::new(policy, self.tainted.clone()?.1).relieved_by(relief))
     }

@@ -1,29 +1,29 @@
 //! When and how the amplified size changes.
 //!
-//! A rise is simply written, though seldom. A cut must not race the scheduler, so the node is
-//! tainted first, binds in flight get a cycle to land, and the taint stays for a cycle afterwards.
+//! A rise is written seldom, under the load taint. For a cut the node is tainted first, binds in
+//! flight get a cycle to land, and the taint stays for a cycle afterwards.
 
 use std::time::Duration;
 
 use super::{
     Action, CYCLE, Note, Snapshot, Workings,
     floor::{Floor, Recent},
+    gate::{Gate, SETTLE},
 };
 use crate::{
     model::Size,
-    names::Taint,
     policy::{Amplification, Governed},
     units::{Moment, PerResource, Ratio, Resource, Resources},
 };
 
 /// A dynamic size moves only by this share of the real size or more.
 const DEADBAND: f64 = 0.05;
-/// The least time from one change to a rise, except in as long a time after a change of policy.
-const RISE_INTERVAL: Duration = Duration::from_secs(60);
 /// A rise goes only to what the load has allowed for this long, so that noise causes no cuts.
 const SUSTAINED: Duration = Duration::from_secs(180);
-/// A little under a cycle, so that a late timer does not cost a second one.
-const SETTLE: Duration = CYCLE.saturating_sub(Duration::from_secs(1));
+/// The least time from one change to a rise, except in as long a time after a change of policy.
+const RISE_INTERVAL: Duration = Duration::from_secs(60);
+/// The least time between two rises in that time, so that the node is open in between.
+const EARLY_RISE_INTERVAL: Duration = Duration::from_secs(14);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum SizeIntent {
@@ -43,8 +43,8 @@ pub struct Amplified {
 #[derive(Default)]
 pub struct Publication {
     pub size: SizeIntent,
-    /// A cut is under way, or the node holds more than its policy allows.
-    pub holds_pods_off: bool,
+    /// Why the node must take no new pods.
+    pub holds_pods_off: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub struct Publisher {
     policy_changed_at: Moment,
     /// The last size asked for, and when.
     asked: Option<(Moment, Size)>,
-    tainted_since: Option<Moment>,
+    gate: Gate,
     cut_at: Option<Moment>,
 }
 
@@ -70,10 +70,11 @@ impl Publisher {
     ) -> Publication {
         let (node, now) = (&snapshot.node, snapshot.now);
         let floor = self.floor.step(snapshot);
-        let tainted = node.taints.contains(&Taint::Load);
-        self.tainted_since = self.tainted_since.or(Some(now)).filter(|_| tainted);
+        let settled = self.gate.is_settled(snapshot);
         let policy = goal.map(|goal| goal.0);
         if self.policy.as_ref() != policy {
+            // What was only observed has yet to be asked for.
+            self.asked.take_if(|_| self.policy.as_ref().is_some_and(|before| before.observe));
             (self.policy, self.policy_changed_at) = (policy.cloned(), now);
         }
         let workings = goal.map_or(Workings::none(node.real), |goal| goal.1.clone());
@@ -99,7 +100,6 @@ impl Publisher {
         let published = node.published();
         let mut size = self.next(now, published, floor, &workings);
         let cutting = !published.allocatable.fits(size.allocatable);
-        let settled = self.tainted_since.is_some_and(|since| now.since(since) >= SETTLE);
         let waiting = node.paused() || (cutting && !settled);
         if waiting {
             size = resized(published, published.allocatable.max(floor), &workings);
@@ -108,7 +108,15 @@ impl Publisher {
         }
         let overfull = !floor.fits(workings.size().allocatable);
         let just_cut = self.cut_at.is_some_and(|at| now.since(at) < SETTLE + CYCLE);
-        let holds_pods_off = !node.paused() && (cutting || just_cut || overfull);
+        let asks_for_more = !size.allocatable.fits(published.allocatable);
+        let rising = self.gate.holds(asks_for_more, node.is_as_published(), now);
+        let holds_pods_off = [
+            (overfull, "its pods request more than its policy allows"),
+            (cutting || just_cut, "its size is being cut"),
+            (rising, "its size is rising, which kubelet must see before any new pod"),
+        ]
+        .into_iter()
+        .find_map(|(holds, reason)| (holds && !node.paused()).then_some(reason));
 
         // Values computed for another real size hold admission back until they are replaced.
         let outdated = node.computed_for != Some(node.real.allocatable) && !(ours && waiting);
@@ -130,8 +138,12 @@ impl Publisher {
         let goal = workings.size().allocatable.max(floor);
         let ceiling = workings.size_at(workings.static_ratio).allocatable.max(floor);
         let least = workings.real.allocatable.max(floor);
-        let may_rise = now.since(self.policy_changed_at) < RISE_INTERVAL
-            || self.asked.is_none_or(|(at, _)| now.since(at) >= RISE_INTERVAL);
+        let early = now.since(self.policy_changed_at) < RISE_INTERVAL;
+        let interval = if early { EARLY_RISE_INTERVAL } else { RISE_INTERVAL };
+        let may_rise = self.asked.is_none_or(|(at, asked)| {
+            let is_lost = !asked.allocatable.fits(published.allocatable);
+            now.since(at) >= interval || (early && (is_lost || at < self.policy_changed_at))
+        });
         let allocatable = Resources::from_fn(|each| {
             let from = published.allocatable.get(each);
             let to = goal.get(each).min(from.max(self.sustained.get(each)));

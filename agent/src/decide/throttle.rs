@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_common::{Band, Crossing, Reading};
 
-use super::{Action, Note, demand::Demand, guard::Guard};
+use super::{Action, Machine, Note, demand::Demand, guard::Guard, ledger::Ledger};
 use crate::{
     policy::{Governed, Throttling},
     units::{Amount, Millicores, Moment},
@@ -62,6 +62,7 @@ pub struct QuotaDecision {
 pub struct Throttle {
     demand: Demand,
     guard: Guard,
+    ledger: Ledger,
     quota: Quota,
     changed_at: Moment,
     noted: Option<(Moment, Quota)>,
@@ -88,6 +89,15 @@ impl Throttle {
         Self { quota: found.map_or(Quota::Unknown, Quota::Limited), ..Self::default() }
     }
 
+    pub(crate) fn on(self, machine: Machine) -> Self {
+        Self { demand: Demand::on(machine), ..self }
+    }
+
+    /// Takes the best-effort pods' cumulative runtime, before each step in which the quota binds them.
+    pub(crate) fn consumed(&mut self, now: Moment, runtime: Option<Duration>) {
+        self.ledger.consumed(now, runtime);
+    }
+
     pub fn step(
         &mut self,
         signal: &CpuSignal,
@@ -96,11 +106,13 @@ impl Throttle {
     ) -> QuotaDecision {
         let online = signal.online.and_then(|now| self.demand.observe(now, signal.crossing, real));
         let Some(policy @ Governed { rule, .. }) = policy else {
-            (self.quota, self.guard) = (Quota::Unknown, Guard::default());
+            (self.quota, self.guard, self.ledger) = Default::default();
             let note =
                 self.noted.take().map(|_| Note::new(Action::Throttle, "throttling is off".into()));
             return QuotaDecision { quota: Quota::Unlimited, note, ..QuotaDecision::default() };
         };
+        let least = floor(real, rule).max(self.demand.machine.least_quota());
+        let rule = &Throttling { floor: Some(least), ..rule.clone() };
         match (rule.delay_target, signal.contention) {
             (Some(target), Some((delay, used))) => self.guard.observe(delay, used, target, real),
             (Some(_), None) => {}
@@ -113,10 +125,11 @@ impl Throttle {
             out.again_at = soon.filter(|_| self.demand.is_fresh(now));
         }
         if let Some(online) = online {
-            let cap = out.guard.map(|cap| cap.max(floor(real, rule)));
+            let cap = out.guard.map(|cap| cap.max(least));
             let goal = budget(real, online, rule).into_iter().chain(cap).min();
+            self.ledger.allow(goal);
             out.again_at = self.follow(goal, signal.now, real, rule).or(out.again_at);
-            out.note = self.note(signal.now, online, real, policy);
+            out.note = self.note(signal.now, || budget_reason(real, online, rule), real, policy);
         }
         out.quota = self.quota;
         out
@@ -136,13 +149,20 @@ impl Throttle {
             (Some(current), goal) if goal >= real && current >= real => (goal, whole),
             (Some(current), goal) => {
                 let negligible = Millicores(current.0.abs_diff(goal.0)) < rule.jitter.of(current);
-                if goal == current || (negligible && whole != Quota::Unlimited) {
+                let steady = goal == current || (negligible && whole != Quota::Unlimited);
+                let repaying = self.ledger.repaying(goal).max(floor(real, rule));
+                if (goal < current && !steady) || (self.ledger.is_overdue() && repaying < current) {
+                    (goal, Quota::Limited(repaying))
+                } else if steady {
                     return None;
-                } else if goal > current && now < self.changed_at + RAISE_STEP {
+                } else if now < self.changed_at + RAISE_STEP {
                     return Some(self.changed_at + RAISE_STEP);
+                } else if self.ledger.is_in_debt() {
+                    return Some(now + RAISE_STEP);
+                } else {
+                    let most = current + rule.recovery.of(current).max(Millicores(1));
+                    (goal, Quota::Limited(goal.min(most)))
                 }
-                let most = current + rule.recovery.of(current).max(Millicores(1));
-                (goal, Quota::Limited(goal.min(most)))
             }
         };
         (self.quota, self.changed_at) = (next, now);
@@ -152,7 +172,7 @@ impl Throttle {
     fn note(
         &mut self,
         now: Moment,
-        online: Millicores,
+        budget: impl FnOnce() -> String,
         real: Millicores,
         policy: &Governed<Throttling>,
     ) -> Option<Note> {
@@ -166,9 +186,9 @@ impl Throttle {
         };
         self.noted = Some((now, self.quota));
         let quota = self.quota.limit().map_or("unlimited".into(), |limit| limit.to_string());
-        let budget = budget_reason(real, online, &policy.rule);
         let guard = self.guard.cap().map(|cap| format!("; the latency guard allows {cap}"));
-        let message = format!("best-effort quota {quota}: {budget}{}", guard.unwrap_or_default());
+        let message =
+            format!("best-effort quota {quota}: {}{}", budget(), guard.unwrap_or_default());
         Some(Note::new(action, message).by(&policy.source, policy.observe))
     }
 }

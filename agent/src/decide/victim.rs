@@ -5,11 +5,14 @@ use std::{cmp::Ordering, sync::Arc, time::Duration};
 use super::{Action, Note, PodUse, Snapshot, eviction::Relief};
 use crate::{
     model::{Pod, Qos},
-    policy::{Rank, Scope, Source},
+    policy::{Rank, Scope, Source, Victims},
+    units::{Bytes, Millicores, Resources},
 };
 
 /// How many candidates one order may try.
 const CANDIDATES: usize = 10;
+/// A pod of this size matters on a node of any size, unless the policy sets its own least share.
+const ALWAYS_MATTERS: Resources = Resources { cpu: Millicores(250), memory: Bytes(256 << 20) };
 
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -48,9 +51,12 @@ impl Spared {
 
 /// The pod's use of what is short, if that is enough to matter.
 pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64> {
-    relief.short.used_by(pod).filter(|used| {
-        *used > 0.0 && *used >= relief.victims.least_share.0 * relief.short.total(snapshot)
-    })
+    let share = relief.victims.least_share;
+    let mut least = share.0 * relief.short.total(snapshot);
+    if share == Victims::default().least_share {
+        least = least.min(ALWAYS_MATTERS.get(relief.short.resource()));
+    }
+    relief.short.used_by(pod).filter(|used| *used > 0.0 && *used >= least)
 }
 
 /// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
@@ -65,7 +71,7 @@ pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
     ranked.sort_by(|a, b| {
         let ranks = relief.victims.ranking.iter().chain([&Rank::Use]);
         ranks
-            .map(|rank| compare(rank, (a.0, a.1), (b.0, b.1)))
+            .map(|rank| compare(rank, relief, (a.0, a.1), (b.0, b.1)))
             .find(|order| order.is_ne())
             .unwrap_or(Ordering::Equal)
     });
@@ -85,12 +91,18 @@ pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
 }
 
 /// The lesser goes first.
-fn compare(rank: &Rank, (a, a_used): (&Pod, f64), (b, b_used): (&Pod, f64)) -> Ordering {
+fn compare(
+    rank: &Rank,
+    relief: &Relief,
+    (a, a_used): (&Pod, f64),
+    (b, b_used): (&Pod, f64),
+) -> Ordering {
+    let to_blame = |pod: &Pod| relief.culprits.contains(&pod.cgroup_uid);
     match rank {
         Rank::Reclaimed => b.reclaimed.cmp(&a.reclaimed),
         Rank::Qos => a.qos.cmp(&b.qos),
         Rank::Priority => a.priority.cmp(&b.priority),
-        Rank::Use => b_used.total_cmp(&a_used),
+        Rank::Use => to_blame(b).cmp(&to_blame(a)).then(b_used.total_cmp(&a_used)),
         Rank::Label { key, values } => {
             let place =
                 |pod: &Pod| values.iter().position(|value| pod.labels.get(key) == Some(value));

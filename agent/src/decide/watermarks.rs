@@ -59,12 +59,14 @@ impl Watermarks {
         {
             self.tainted = None;
         }
-        let short =
-            short.map(|short| if short == Resource::Cpu { Short::Cpu } else { Short::Memory });
         let victims = Victims::within(Scope::VolcanoBestEffort);
-        let relief = short.map(|short| Relief {
-            cooldown: COOLDOWN,
-            ..Relief::new(Cause::Watermark, short, &victims)
+        let relief = short.and_then(|each| {
+            let short = if each == Resource::Cpu { Short::Cpu } else { Short::Memory };
+            let excess = share(each)? - rule.high[each].0;
+            Some(Relief {
+                cooldown: COOLDOWN,
+                ..Relief::new(Cause::Watermark, short, excess, &victims)
+            })
         });
         Some(Alarm::new(policy, self.tainted.clone()?).relieved_by(relief))
     }

@@ -3,15 +3,19 @@
 mod batch;
 mod node;
 mod pod;
+mod rejection;
 mod requests;
+mod rival;
 mod workload;
 
 use std::collections::BTreeMap;
 
 pub use batch::{BatchContainer, BatchPod, BatchSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+pub(crate) use node::huge_pages;
 pub use node::{Node, Size};
 pub use pod::{Pod, Qos};
+pub(crate) use rejection::Rejection;
 pub use requests::others as other_requests;
 pub use workload::Workload;
 

@@ -152,3 +152,10 @@ impl Node {
         Target::Node { name: &self.name, labels: &self.labels, annotations: &self.annotations }
     }
 }
+
+/// The memory that the Node has set aside in huge pages of any size.
+pub(crate) fn huge_pages(node: &api::Node) -> Bytes {
+    let capacity = node.status.iter().flat_map(|status| status.capacity.iter().flatten());
+    let pools = capacity.filter(|(name, _)| name.starts_with("hugepages-"));
+    pools.flat_map(|(_, amount)| quantity::memory(&amount.0)).sum()
+}

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchPod, Workload, requests};
+use super::{BatchPod, Workload, requests, rival};
 use crate::{
     names,
     units::{PodUid, Resources},
@@ -17,8 +17,8 @@ use crate::{
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// Holds a static pod's own UID, which names its cgroup.
 const MIRROR: &str = "kubernetes.io/config.mirror";
-/// DaemonSets that amplify or throttle, and would fight Plimsoll for the same files and fields.
-const RIVALS: [&str; 4] = ["katalyst-agent", "volcano-agent", "koordlet", "crane-agent"];
+/// Marks a rival among a pod's labels. The API server allows no such key, so no tenant can set it.
+const RIVAL: &str = "plimsoll rival";
 
 /// In the order of eviction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ impl Pod {
         let qos = requests::qos(spec, status);
         let priority = spec.priority.unwrap_or(0);
         let class = spec.priority_class_name.as_deref();
-        Some(Self {
+        let mut read = Self {
             cgroup_uid: mirror.map_or_else(|| uid.clone(), |own| PodUid(own.clone())),
             uid,
             namespace: pod.namespace().unwrap_or_else(|| "default".into()),
@@ -96,7 +96,9 @@ impl Pod {
             volcano_best_effort: annotated(names::VOLCANO_QOS, "BE"),
             wants_whole_cores: qos == Qos::Guaranteed && requests::has_whole_cores(spec),
             batch: BatchPod::from_api(spec, status),
-        })
+        };
+        read.set_rival(read.daemon_set.as_ref().is_some_and(|owner| rival::is_rival(pod, owner)));
+        Some(read)
     }
 
     /// The cluster depends on it, so it never gets the idle class.
@@ -104,8 +106,19 @@ impl Pod {
         self.critical || self.mirror || self.namespace == "kube-system"
     }
 
+    /// It is critical only by its own word, in Katalyst's `system_cores` annotation.
+    pub(crate) fn claims_to_be_critical(&self) -> bool {
+        self.critical && self.priority < CRITICAL_PRIORITY
+    }
+
+    /// It is another project's agent, which amplifies or throttles the node.
     pub fn is_rival(&self) -> bool {
-        self.daemon_set.as_ref().is_some_and(|owner| RIVALS.iter().any(|name| owner.contains(name)))
+        self.labels.contains_key(RIVAL)
+    }
+
+    pub(crate) fn set_rival(&mut self, is_rival: bool) {
+        self.labels.remove(RIVAL);
+        self.labels.extend(is_rival.then(|| (RIVAL.into(), String::new())));
     }
 
     pub fn full_name(&self) -> String {

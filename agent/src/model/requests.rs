@@ -26,11 +26,22 @@ pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
         if refused { held } else { held.max(wanted) }
     });
     let pod_level = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
-    let own = Resources {
-        cpu: cpu(pod_level).unwrap_or(containers.cpu),
-        memory: memory(pod_level).unwrap_or(containers.memory),
+    let overhead = amounts(spec.overhead.as_ref());
+    // The same goes for the pod's own requests, whose status includes the overhead.
+    let resized = status.filter(|status| status.resources.is_some());
+    let held = resized.map_or(Resources::default(), |status| {
+        amounts(status.allocated_resources.as_ref()).max(requested(status.resources.as_ref()))
+            - overhead
+    });
+    let whole = match resized.is_some_and(resize_is_infeasible) {
+        true => held,
+        false => held.max(amounts(pod_level)),
     };
-    own + amounts(spec.overhead.as_ref())
+    let own = Resources {
+        cpu: cpu(pod_level).map_or(containers.cpu, |_| whole.cpu),
+        memory: memory(pod_level).map_or(containers.memory, |_| whole.memory),
+    };
+    own + overhead
 }
 
 /// The room that the pod takes of each resource but CPU and memory.
@@ -180,6 +191,19 @@ mod tests {
         status["conditions"] =
             json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
         assert_eq!(millis(spec("64"), status), 1000);
+    }
+
+    #[test]
+    fn a_pod_level_shrink_holds_its_old_room_until_it_is_done() {
+        let spec = json!({
+            "containers": [container("app", "500m")],
+            "resources": {"requests": {"cpu": "1"}},
+            "overhead": {"cpu": "250m"},
+        });
+        let status = |in_force: &str, granted: &str| json!({"resources": {"requests": {"cpu": in_force}}, "allocatedResources": {"cpu": granted}});
+        assert_eq!(millis(spec.clone(), status("4250m", "1250m")), 4250);
+        assert_eq!(millis(spec.clone(), status("1250m", "3250m")), 3250);
+        assert_eq!(millis(spec, status("1250m", "1250m")), 1250);
     }
 
     #[test]

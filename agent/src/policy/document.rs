@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Kind, Overlay};
-use crate::quantity;
+use crate::{quantity, words::printable};
 
 /// The maps of a Node or a Pod whose values are quantities.
 const QUANTITIES: [&str; 6] =
@@ -69,7 +69,7 @@ impl Document {
     pub fn name(&self) -> String {
         let [kind, name] = [&self.value["kind"], &self.value["metadata"]["name"]]
             .map(|text| text.as_str().unwrap_or_default());
-        format!("{}: {kind} {name}", self.origin)
+        printable(&format!("{}: {kind} {name}", self.origin))
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
 use super::Document;
+use crate::words::printable;
 
 const MAX_MEBIBYTES: u64 = 32;
 const MAX_DEPTH: usize = 64;
@@ -19,7 +20,7 @@ const MAX_VALUES: usize = 2_000_000;
 const MAX_REPEATED: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{origin}: {problem}")]
+#[error("{}", printable(&format!("{origin}: {problem}")))]
 pub struct Error {
     pub origin: String,
     problem: Problem,

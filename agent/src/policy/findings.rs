@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::Source;
-use crate::units::Share;
+use crate::{units::Share, words::printable};
 
 /// The verdict on one object.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -32,7 +32,7 @@ impl Report {
     /// The errors and the warnings, each as a line that names the file and the object.
     pub fn messages(&self) -> (Vec<String>, Vec<String>) {
         let origin = self.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
-        let line = |message: &String| format!("{origin}{}: {message}", self.source);
+        let line = |message: &String| printable(&format!("{origin}{}: {message}", self.source));
         let ignored = (!self.not_acted_on.is_empty())
             .then(|| format!("not acted on: {}", self.not_acted_on.join(", ")));
         (

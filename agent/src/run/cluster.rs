@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Options, View, backfill,
-    links::{Handle, Outer},
+    links::{Handle, Intended, Outer},
     metrics::Metrics,
     view::{PodList, Rules},
 };
@@ -17,8 +17,9 @@ use crate::{
     act::{Evictor, NodeWriter, Recorder, Topic, publish_events},
     attempts::{Attempts, bounded},
     cluster::{self, Policies, mirror},
-    decide::{Action, NodeIntent, Note},
-    model::{Node, Pod},
+    decide::{Action, Note},
+    model::{self, Node, Pod, Rejection},
+    site::Site,
     store::State,
 };
 
@@ -50,40 +51,56 @@ pub async fn start(
     let policies =
         Policies::watch(&client, options.settings.clone(), state.last_good.clone(), false);
     tokio::spawn(publish_events(client.clone(), name.clone(), recorder.subscribe()));
-    tokio::spawn(write_node(NodeWriter::new(&client), intents, recorder.clone(), metrics.clone()));
-    tokio::spawn(watch_node(client.clone(), name, policies, control));
+    let writer = NodeWriter::with_keys(&client, options.site.taint_keys());
+    tokio::spawn(write_node(writer, intents, recorder.clone(), metrics.clone()));
+    tokio::spawn(watch_node(client.clone(), name, options.site.clone(), policies, control));
 
     let (evictor, recorder) = (Evictor::new(&client)?, recorder.clone());
     metrics.registry.register(Box::new(evictor.counters.clone()))?;
     tokio::spawn(async move {
         while let Some(order) = orders.recv().await {
             let tell = |note, pod: &Arc<Pod>| recorder.note(note, Topic::Pod(pod.clone()));
-            // An eviction whose answer never came may have happened, so it starts the cooldown.
-            let evicted =
-                bounded(async { Ok(evictor.carry_out(&order, tell).await) }).await.unwrap_or(true);
+            let evicted = evictor.carry_out(&order, tell).await;
             let _ = outcomes.send(evicted.then_some(order.cause)).await;
         }
     });
     Ok(())
 }
 
-async fn watch_node(client: Client, name: String, mut policies: Policies, control: Handle) {
+async fn watch_node(
+    client: Client,
+    name: String,
+    site: Site,
+    mut policies: Policies,
+    control: Handle,
+) {
+    // A rejected pod may be deleted at once, so the latest is remembered.
+    let (rejected, mut rejection) = watch::channel(None);
     let watch_pods = |selector: String| {
-        let keep = |pod: api::Pod| Pod::from_api(&pod).map(Arc::new);
+        let (site, rejected) = (site.clone(), rejected.clone());
+        let keep = move |pod: api::Pod| {
+            let found = Rejection::of(&pod);
+            if found > *rejected.borrow() {
+                rejected.send_replace(found);
+            }
+            Pod::from_api(&pod).map(|pod| Arc::new(site.judge(pod)))
+        };
         mirror(Api::all(client.clone()), Config::default().fields(&selector), keep)
     };
     let mut bound = watch_pods(cluster::bound_to(&name));
     let mut nominated = watch_pods(cluster::nominated_for(&name));
-    let keep = |node: api::Node| Node::from_api(&node);
+    let keep = |node: api::Node| Some((Node::from_api(&node)?, model::huge_pages(&node)));
     // It carries the mark of a pause.
     let mut nodes = cluster::prompt_mirror(Api::all(client.clone()), &name, keep);
     loop {
         let mut look = || {
-            let node = nodes.borrow().as_ref()?.values().next()?.clone();
+            let (node, huge_pages) = nodes.borrow().as_ref()?.values().next()?.clone();
             Some(View {
                 rules: Rules::resolve(policies.current()?, &node.target()),
                 pods: PodList::Watched(bound.borrow().as_ref()?.values().cloned().collect()),
                 nominated: nominated.borrow().as_ref()?.values().map(|pod| pod.requests).sum(),
+                rejection: rejection.borrow().clone(),
+                huge_pages,
                 node,
             })
         };
@@ -94,6 +111,7 @@ async fn watch_node(client: Client, name: String, mut policies: Policies, contro
             _ = nodes.changed() => {}
             _ = bound.changed() => {}
             _ = nominated.changed() => {}
+            _ = rejection.changed() => {}
             () = policies.changed() => {}
             () = sleep(RESOLVE_INTERVAL) => {}
         }
@@ -102,16 +120,22 @@ async fn watch_node(client: Client, name: String, mut policies: Policies, contro
 
 async fn write_node(
     mut writer: NodeWriter,
-    mut intents: watch::Receiver<Option<(Node, NodeIntent)>>,
+    mut intents: watch::Receiver<Option<Intended>>,
     recorder: Recorder,
     metrics: Metrics,
 ) {
     let mut attempts = Attempts::default();
     while intents.changed().await.is_ok() {
-        let Some((node, intent)) = intents.borrow_and_update().clone() else { continue };
-        let Err(error) = bounded(writer.apply(&node, &intent)).await else { continue };
-        metrics.node_write_failures.inc();
-        if let Some(failure) = attempts.news(&format!("update Node {}", node.name), &error) {
+        let Some(Intended { node, intent, claimed }) = intents.borrow_and_update().clone() else {
+            continue;
+        };
+        let outcome = bounded(writer.apply_claimed(&node, &intent, &claimed)).await;
+        metrics.node_write_failures.inc_by(outcome.is_err().into());
+        // While admission is down the writer pauses between its tries, which is no success.
+        if (outcome.is_err() || node.is_as_published())
+            && let Some(failure) =
+                attempts.news(format_args!("update Node {}", node.name), &outcome)
+        {
             recorder.note(Note::new(Action::Degraded, failure), Topic::Node);
         }
     }

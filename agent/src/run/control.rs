@@ -10,7 +10,7 @@ use super::{
     Options, Report, View, links::Inner, memory::MemoryWatch, review::Reviewer, view::PodList,
 };
 use crate::{
-    act::{Enforcer, IdleLevel, PodClass, Recorder, Topic},
+    act::{Enforcer, IdleLevel, Leftover, PodClass, Recorder, Topic},
     decide::{Action, CpuSignal, History, Note, QuotaDecision, Throttle, Usage},
     model::Qos,
     policy::{Governed, NodePolicy},
@@ -32,6 +32,11 @@ pub struct Control {
     /// The view's policy, turned to observing where the agent may not act.
     pub(super) policy: NodePolicy,
     pub(super) rival: Option<String>,
+    /// Another Plimsoll agent governs the tree, and with it the Node and the state folder.
+    pub(super) displaced: bool,
+    /// The tree has been removed, and there is no new one yet.
+    pub(super) lost: bool,
+    pub(super) leftover: Option<Leftover>,
     pub(super) reviewer: Reviewer,
     pub(super) memory: MemoryWatch,
     throttle: Throttle,
@@ -64,6 +69,9 @@ impl Control {
             view: None,
             policy: NodePolicy::default(),
             rival: None,
+            displaced: false,
+            lost: false,
+            leftover: None,
             memory: MemoryWatch::default(),
             throttle,
             quota: QuotaDecision::default(),
@@ -117,10 +125,15 @@ impl Control {
     /// Does what is due, the quota first. Returns when it wants to run again before the next tick.
     fn turn(&mut self) -> Option<Moment> {
         let viewed = self.links.new_view().map(|view| self.adopt(view)).is_some();
-        let news = self.sensor.news();
+        let ticking = sense::now() >= self.next_tick;
+        if ticking {
+            self.follow_tree();
+        }
+        let mut news = self.sensor.news();
+        // The kernel's totals for a tree that is gone stand still, which would read as no use.
+        news.runtimes.take_if(|_| self.lost);
         let now = sense::now();
         self.take_outcome(now);
-        let ticking = now >= self.next_tick;
         if ticking {
             self.next_tick = now + TICK;
             self.measure(&news);
@@ -136,7 +149,7 @@ impl Control {
         }
         if reviewing {
             self.review(news.runtimes, now);
-            self.reopen_if_replaced();
+            self.look_for_leftovers();
         }
         if ticking || viewed {
             self.links.reports.send_replace(Arc::new(Report::of(self, now)));
@@ -159,10 +172,12 @@ impl Control {
     }
 
     fn govern_root(&mut self, news: &News, ticking: bool, now: Moment) -> Option<Moment> {
-        let Some(view) = &self.view else {
+        let Some(view) = self.view.as_ref().filter(|_| !self.lost) else {
             self.enforcer.take_changes(now);
             return None;
         };
+        let binding = news.runtimes.filter(|_| live(&self.policy.throttling).is_some());
+        self.throttle.consumed(now, binding.map(|runtimes| runtimes.best_effort));
         let signal = CpuSignal {
             now,
             online: news.runtimes.map(|runtimes| runtimes.online_reading()),
@@ -221,24 +236,45 @@ impl Control {
     }
 
     /// Kubelet makes the tree again after some changes of its configuration.
-    fn reopen_if_replaced(&mut self) {
-        if !self.sensor.is_current()
-            && let Ok(parts) = open(&self.options, &self.recorder, self.enforcer.in_force)
-        {
-            (self.sensor, self.enforcer, self.throttle) = parts;
-            self.last_tick = None;
-            self.reviewer.forget_readings();
+    fn follow_tree(&mut self) {
+        if !self.sensor.is_current() {
+            match open(&self.options, &self.recorder, self.enforcer.in_force) {
+                Ok(parts) => {
+                    (self.sensor, self.enforcer, self.throttle) = parts;
+                    (self.lost, self.last_tick) = (false, None);
+                    self.reviewer.forget_readings();
+                }
+                Err(error) if !self.lost => {
+                    (self.lost, self.quota) = (true, QuotaDecision::default());
+                    let message = format!("the cgroups are gone, so none is governed: {error:#}");
+                    self.recorder.note(Note::new(Action::Degraded, message), Topic::Node);
+                }
+                Err(_) => {}
+            }
+        }
+        if let Some(view) = self.view.clone() {
+            self.take_charge(&view);
+        }
+    }
+
+    fn look_for_leftovers(&mut self) {
+        let known = std::mem::replace(&mut self.leftover, self.enforcer.leftover());
+        if let (None, Some(found), None) = (known, self.leftover, &self.rival) {
+            let message = format!("{found}; `plimsoll release` lifts it");
+            self.recorder.note(Note::new(Action::Degraded, message), Topic::Node);
         }
     }
 
     fn save(&mut self) {
-        let Some(view) = &self.view else { return };
+        let Some(view) = self.view.as_ref().filter(|_| !self.displaced) else { return };
         let state = State {
             policy: self.policy.clone(),
             real: Some(view.node.real),
             last_good: view.rules.last_good.clone(),
             in_force: self.enforcer.in_force,
             evicted: self.reviewer.eviction_times(),
+            halted: self.reviewer.halted.clone(),
+            taints: Some(self.reviewer.decider.taints.own()),
             trial: self.reviewer.trial,
         };
         if state != self.saved && self.recorder.save(state.clone()) {
@@ -254,9 +290,11 @@ fn open(
 ) -> Result<(Sensor, Enforcer, Throttle)> {
     let tree = options.host.find_tree()?;
     info!("governing {tree}");
-    let throttle = Throttle::resuming(tree.mounts.quota(&tree.best_effort)?.filter(|_| in_force));
     let level = options.standalone.then(|| options.idle_level.unwrap_or(IdleLevel::Root));
-    let enforcer = Enforcer::new(tree.clone(), level, in_force)?;
+    let mut enforcer = Enforcer::new(tree.clone(), level, in_force)?;
+    enforcer.is_contested(false);
+    let left = tree.mounts.quota(&tree.best_effort)?.filter(|_| enforcer.in_force);
+    let throttle = Throttle::resuming(left).on(sense::machine());
     let sensor = Sensor::open(tree, options.sensor)?;
     if let Some(why) = &sensor.degraded {
         let message = format!("eBPF is not available, so cgroup files are read instead: {why}");

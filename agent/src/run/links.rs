@@ -1,6 +1,7 @@
 //! What passes between the control thread and the rest of the agent.
 
 use std::{
+    collections::BTreeSet,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{
@@ -16,7 +17,16 @@ use super::{Report, View};
 use crate::{
     decide::{Cause, EvictionOrder, NodeIntent, Series},
     model::{Node, Workload},
+    names::Taint,
 };
+
+/// An intent, the Node that it was decided for, and the taints that it may clear there.
+#[derive(Clone)]
+pub struct Intended {
+    pub node: Node,
+    pub intent: NodeIntent,
+    pub claimed: BTreeSet<Taint>,
+}
 
 /// Wakes the control thread.
 #[derive(Clone)]
@@ -51,10 +61,10 @@ impl Handle {
 pub struct Outer {
     pub control: Handle,
     pub reports: watch::Receiver<Arc<Report>>,
-    /// Only the latest intent matters. It comes with the Node that it was decided for.
-    pub intents: watch::Receiver<Option<(Node, NodeIntent)>>,
+    /// Only the latest intent matters.
+    pub intents: watch::Receiver<Option<Intended>>,
     pub orders: mpsc::Receiver<EvictionOrder>,
-    /// One answer for each order: its cause, if a pod was evicted.
+    /// One answer for each order: its cause, if a pod was evicted or may have been.
     pub outcomes: mpsc::Sender<Option<Cause>>,
     pub histories: mpsc::Sender<(Workload, Series)>,
 }
@@ -64,7 +74,7 @@ pub struct Inner {
     shared: Arc<Shared>,
     views: watch::Receiver<Option<Arc<View>>>,
     pub reports: watch::Sender<Arc<Report>>,
-    pub intents: watch::Sender<Option<(Node, NodeIntent)>>,
+    pub intents: watch::Sender<Option<Intended>>,
     pub orders: mpsc::Sender<EvictionOrder>,
     pub outcomes: mpsc::Receiver<Option<Cause>>,
     pub histories: mpsc::Receiver<(Workload, Series)>,

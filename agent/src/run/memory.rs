@@ -5,9 +5,9 @@ use std::time::Duration;
 use rustix::mm::{MlockAllFlags, mlockall};
 use tracing::warn;
 
-use super::control::Control;
+use super::{View, control::Control};
 use crate::{
-    decide::{Concern, MemorySignal},
+    decide::{Concern, Look, NodeMemory, PodsMemory, pressed},
     units::Moment,
 };
 
@@ -29,13 +29,32 @@ impl Control {
         {
             warn!("cannot lock the agent in memory, so it may be slow under pressure: {error}");
         }
-        let decider = &mut self.reviewer.decider;
-        let limited = (decider.concern() != Concern::Calm).then(|| self.sensor.limited_pods());
-        let signal = self.sensor.memory_signal().map(|signal| MemorySignal { limited, ..signal });
-        let concern = decider.watch_memory(signal, view.node.real.allocatable.memory, &policy.rule);
+        let real = view.node.real;
+        let node = NodeMemory {
+            allocatable: real.allocatable.memory,
+            capacity: real.capacity.memory,
+            huge_pages: view.huge_pages,
+        };
+        let look = self.sensor.memory_signal().map(|signal| {
+            let pressed = pressed(&signal.numa, &self.sensor.confinements(&signal.numa));
+            let look = Look { signal, node, pods: None, pressed };
+            let wanted = self.reviewer.decider.wants_pods(&look, &policy.rule);
+            Look { pods: wanted.then(|| with_requests(self.sensor.pods_memory(), view)), ..look }
+        });
+        let concern = self.reviewer.decider.look_at_memory(look, &policy.rule);
         if concern == Concern::Alarmed && now.since(self.memory.reacted_at) >= REACTION_INTERVAL {
             self.memory.reacted_at = now;
             self.react(now);
         }
     }
+}
+
+fn with_requests(mut pods: PodsMemory, view: &View) -> PodsMemory {
+    for pod in view.pods.watched() {
+        if let Some(memory) = pods.get_mut(&pod.cgroup_uid) {
+            let batch = pod.batch.as_ref().map(|batch| batch.held.memory);
+            memory.request = pod.requests.memory.max(batch.unwrap_or_default());
+        }
+    }
+    pods
 }

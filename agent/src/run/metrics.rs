@@ -5,6 +5,7 @@ use prometheus::{IntCounter, Registry};
 
 use super::{PodReport, Report};
 use crate::{
+    decide::Cause,
     exposition::Page,
     http::Response,
     names::Taint,
@@ -54,6 +55,18 @@ fn agent(page: &mut Page, report: &Report) {
         "plimsoll_admission_working",
         "Whether the amplified size reaches the Node.",
         report.admitted,
+    );
+    page.flag(
+        "plimsoll_besteffort_leftover",
+        "Whether the best-effort cgroup holds a quota or idle class that the agent did not set.",
+        report.leftover.is_some(),
+    );
+    page.series(
+        "plimsoll_evictions_halted",
+        "Whether a rule has stopped evicting because it did not help.",
+        Cause::PRESSURES.map(|cause| {
+            (vec![("reason", cause.name())], Some(f64::from(report.halted.contains_key(&cause))))
+        }),
     );
     page.one("plimsoll_policy_errors", "Errors in policies.", report.policy_errors.len() as f64);
     page.one("plimsoll_wakeups_total", "Wake-ups of the control loop.", report.wakeups as f64);

@@ -16,12 +16,12 @@ mod review;
 mod standalone;
 mod view;
 
-use std::{net::SocketAddr, path::PathBuf, thread, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
 pub use host::Host;
 pub use report::{PodReport, Report};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tracing::info;
 
 use self::{control::Control, metrics::Metrics, view::View};
@@ -30,6 +30,7 @@ use crate::{
     http,
     policy::Settings,
     sense, signals,
+    site::Site,
     store::Store,
 };
 
@@ -73,6 +74,8 @@ pub struct Options {
     idle_level: Option<IdleLevel>,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    site: Site,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -95,19 +98,22 @@ pub async fn agent(options: Options) -> Result<()> {
     let control = Control::new(options, state, store.load_history(), recorder, inner)?;
     info!("listening on {}", listener.local_addr()?);
 
+    let disk = Arc::new(Mutex::new(store));
     tokio::spawn(http::serve_pages(listener, move |path| {
-        let report = reports.borrow().clone();
-        Some(match path {
-            "/healthz" => {
-                http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
-            }
-            "/readyz" => http::probe(report.ready),
-            "/metrics" => metrics.page(&report),
-            "/status" => http::json(&*report),
-            "/journal" => http::json(&store.journal(usize::MAX)),
-            "/journal/latest" => http::json(&store.journal(LATEST)),
-            _ => return None,
-        })
+        let (report, metrics, disk) = (reports.borrow().clone(), metrics.clone(), disk.clone());
+        async move {
+            Some(match path.as_str() {
+                "/healthz" => {
+                    http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
+                }
+                "/readyz" => http::probe(report.ready),
+                "/metrics" => metrics.page(&report),
+                "/status" => http::json(&*report),
+                "/journal" => journal(disk, usize::MAX).await,
+                "/journal/latest" => journal(disk, LATEST).await,
+                _ => return None,
+            })
+        }
     }));
 
     let (finished, mut outcome) = oneshot::channel();
@@ -120,4 +126,11 @@ pub async fn agent(options: Options) -> Result<()> {
         }
     };
     outcome.context("the control loop died")?
+}
+
+/// Reads on another thread, since this one evicts, and for one request at a time.
+async fn journal(disk: Arc<Mutex<Store>>, most: usize) -> http::Response {
+    let store = disk.lock_owned().await;
+    let read = tokio::task::spawn_blocking(move || http::json(&store.journal(most))).await;
+    read.unwrap_or_else(|_| http::probe(false))
 }

@@ -1,12 +1,14 @@
 //! The agent's account of itself, which `/status` serves and the metrics are drawn from.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{control::Control, view::PodList};
 use crate::{
-    decide::{Trial, Usage, Workings},
+    act::Leftover,
+    decide::{Cause, Trial, Usage, Workings},
     model::{Qos, Size, Workload},
     names::Taint,
     policy::NodePolicy,
@@ -24,6 +26,11 @@ pub struct Report {
     pub cgroups: String,
     /// Why the state folder could not be written.
     pub state_failure: Option<String>,
+    /// Why systemd could not be told of the latest change.
+    pub systemd_failure: Option<String>,
+    pub leftover: Option<Leftover>,
+    /// The rules that evict no more because it did not help, and since when.
+    pub halted: BTreeMap<Cause, Timestamp>,
     pub trial: Trial,
     pub real: Option<Size>,
     pub published: Option<Size>,
@@ -43,6 +50,7 @@ pub struct Report {
     pub unknown_workloads: BTreeSet<Workload>,
     pub batch: PerResource<Option<u64>>,
     pub taints: BTreeSet<Taint>,
+    pub taint_reasons: BTreeMap<Taint, String>,
     pub observed_taints: BTreeSet<Taint>,
     /// Absent when cgroup files are read instead of eBPF.
     pub kernel: Option<KernelReport>,
@@ -89,10 +97,13 @@ impl Report {
         let decisions = &control.reviewer.decisions;
         Self {
             at,
-            ready: view.is_some_and(|view| view.pods != PodList::Unknown),
+            ready: !control.lost && view.is_some_and(|view| view.pods != PodList::Unknown),
             node: node.map(|node| node.name.clone()).unwrap_or_default(),
             cgroups: control.sensor.tree().to_string(),
             state_failure: control.recorder.failure(),
+            systemd_failure: control.enforcer.systemd_failure(),
+            leftover: control.leftover,
+            halted: control.reviewer.halted.clone(),
             trial: control.reviewer.decider.trial,
             real: node.map(|node| node.real),
             published: node.map(|node| node.status),
@@ -116,6 +127,7 @@ impl Report {
                 .collect(),
             batch: node.and_then(|node| node.batch).unwrap_or_default(),
             taints: decisions.node.taints.clone(),
+            taint_reasons: control.reviewer.decider.taints.reasons(),
             observed_taints: decisions.observed_taints.clone(),
             kernel: control.sensor.node_totals().map(|totals| KernelReport {
                 direct_stall_seconds: seconds(totals.direct_stall_ns),

@@ -11,16 +11,16 @@ use jiff::Timestamp;
 use super::{
     View,
     control::{Control, live},
+    links::Intended,
     view::PodList,
 };
 use crate::{
     act::Topic,
     decide::{
-        Action, CYCLE, Cause, Decider, Decisions, EvictionOrder, History, NodeIntent, Note,
-        NumaNode, PodUse, Predictor, SizeIntent, Snapshot, Trial, Usage,
+        Action, CYCLE, Cause, Circumstances, Decider, Decisions, EvictionOrder, History, Note,
+        PodUse, Predictor, Snapshot, Taints, Trial, Usage, pressed,
     },
     model::Pod,
-    names::Taint,
     sense::{self, Runtimes},
     store::State,
     units::{Millicores, Moment, PodUid, Resources},
@@ -42,7 +42,11 @@ pub struct Reviewer {
     /// As of the last checkpoint.
     pub trial: Trial,
     pub decisions: Decisions,
+    /// False until `decisions` are those of a review.
+    has_decided: bool,
     evicted: BTreeMap<Cause, Timestamp>,
+    /// The rules that evict no more because it did not help, and since when.
+    pub halted: BTreeMap<Cause, Timestamp>,
     /// The order that has no outcome yet.
     pending: Option<(Cause, Timestamp)>,
     /// The pods that have been told that their batch CPU is read as cores.
@@ -53,13 +57,20 @@ impl Reviewer {
     pub fn new(state: &State, history: History) -> Self {
         let mut decider = Decider::default();
         (decider.predictor, decider.trial) = (Predictor::new(history), state.trial);
+        let own = state.taints.clone();
+        decider.taints =
+            Taints::resuming(own.unwrap_or_else(|| Taints::governed_by(&state.policy).collect()));
+        let ago = |time| Timestamp::now().duration_since(time).try_into().unwrap_or_default();
         for (cause, time) in &state.evicted {
-            let ago = Timestamp::now().duration_since(*time).try_into().unwrap_or_default();
-            decider.evicted(*cause, Moment(sense::now().0.saturating_sub(ago)));
+            decider.cool_down(*cause, Moment(sense::now().0.saturating_sub(ago(*time))));
+        }
+        for (cause, time) in &state.halted {
+            decider.halt(*cause, sense::now(), ago(*time));
         }
         Self {
             decider,
             evicted: state.evicted.clone(),
+            halted: state.halted.clone(),
             trial: state.trial,
             checkpoint: sense::now(),
             ..Self::default()
@@ -94,8 +105,7 @@ impl Control {
         let Some((view, mut snapshot)) = self.snapshot(usage, now) else { return };
         snapshot.node_cpu = self.node_cpu(now);
         snapshot.load_average = snapshot.node_cpu.and_then(|_| sense::load_average());
-        self.reviewer.decisions = self.reviewer.decider.review(&snapshot, &self.policy);
-        self.hand_on(&view, now);
+        self.decide(&view, &snapshot);
         self.tell_of_units(&view);
         if let Ok((workload, series)) = self.links.histories.try_recv() {
             self.reviewer.decider.predictor.learn(&workload, &series);
@@ -109,14 +119,35 @@ impl Control {
     pub(super) fn checkpoint(&mut self) {
         let reviewer = &mut self.reviewer;
         (reviewer.checkpoint, reviewer.trial) = (sense::now(), reviewer.decider.trial);
-        self.recorder.save_history(reviewer.decider.predictor.history());
+        if !self.displaced {
+            self.recorder.save_history(reviewer.decider.predictor.history());
+        }
     }
 
     /// Answers sudden memory pressure without waiting for the next review.
     pub(super) fn react(&mut self, now: Moment) {
         let Some((view, snapshot)) = self.snapshot(self.usage, now) else { return };
+        if !self.reviewer.has_decided {
+            return self.decide(&view, &snapshot);
+        }
         self.reviewer.decider.react(&snapshot, &self.policy, &mut self.reviewer.decisions);
         self.hand_on(&view, now);
+    }
+
+    fn decide(&mut self, view: &View, snapshot: &Snapshot) {
+        let (released, tree) = (view.node.released(), self.sensor.tree());
+        let offers_room = self.policy.amplification.is_some() || self.policy.batch.is_some();
+        let circumstances = Circumstances {
+            hands_off: (self.options.dry_run && !released) || self.rival.is_some(),
+            owns_all_taints: released && self.rival.is_none(),
+            swapped: offers_room.then(|| tree.mounts.swapped(&tree.kubepods)).unwrap_or_default(),
+            confinements: self.sensor.confinements(&snapshot.numa),
+            rejection: view.rejection.clone(),
+        };
+        let reviewer = &mut self.reviewer;
+        reviewer.decisions = reviewer.decider.review_in(&circumstances, snapshot, &self.policy);
+        reviewer.has_decided = true;
+        self.hand_on(view, snapshot.now);
     }
 
     /// Absent while the pods are unknown.
@@ -135,7 +166,9 @@ impl Control {
         };
         let pods = self.pods();
         snapshot.static_cpu_manager = self.has_static_cpu_manager(&pods, &snapshot);
-        snapshot.pods = pods.into_iter().map(|pod| self.use_of(pod, &snapshot)).collect();
+        let by_numa =
+            !pressed(&snapshot.numa, &self.sensor.confinements(&snapshot.numa)).is_empty();
+        snapshot.pods = pods.into_iter().map(|pod| self.use_of(pod, &snapshot, by_numa)).collect();
         Some((view, snapshot))
     }
 
@@ -143,10 +176,14 @@ impl Control {
         if let Some(order) = self.reviewer.decisions.eviction.take() {
             self.order(order, now);
         }
-        self.links.intents.send_replace(Some((
-            view.node.clone(),
-            self.permitted(&self.reviewer.decisions.node, view),
-        )));
+        let Reviewer { decider, decisions, halted, .. } = &mut self.reviewer;
+        let since = |cause| (cause, halted.get(&cause).copied().unwrap_or_else(Timestamp::now));
+        *halted = decider.halted(now).map(since).collect();
+        self.links.intents.send_replace((!self.displaced).then(|| Intended {
+            node: view.node.clone(),
+            intent: decisions.node.clone(),
+            claimed: decider.taints.claimed().clone(),
+        }));
         for note in self.reviewer.decisions.notes.drain(..) {
             self.recorder.note(note, Topic::Node);
         }
@@ -171,7 +208,7 @@ impl Control {
         Millicores::from_runtime(busy?.checked_sub(before)?, now.since(at))
     }
 
-    fn use_of(&self, pod: Arc<Pod>, snapshot: &Snapshot) -> PodUse {
+    fn use_of(&self, pod: Arc<Pod>, snapshot: &Snapshot, by_numa: bool) -> PodUse {
         let Some(totals) = self.sensor.pod(&pod.cgroup_uid) else {
             return PodUse::unread(pod);
         };
@@ -182,9 +219,8 @@ impl Control {
             || recorded
             || (amplified && (snapshot.is_young(&pod) || snapshot.is_exclusive(&pod)));
         let memory = needed.then(|| self.sensor.working_set(&totals.place.cgroup)).flatten();
-        let short = snapshot.numa.iter().any(NumaNode::is_short);
-        let numa =
-            short.then(|| self.sensor.tree().mounts.memory_by_numa_node(&totals.place.cgroup).ok());
+        let numa = by_numa
+            .then(|| self.sensor.tree().mounts.memory_by_numa_node(&totals.place.cgroup).ok());
         PodUse { pod, cpu: totals.rate, memory, numa: numa.flatten().unwrap_or_default() }
     }
 
@@ -203,22 +239,6 @@ impl Control {
         verdict
     }
 
-    /// An agent that may not act only clears the taints that it left earlier.
-    fn permitted(&self, intent: &NodeIntent, view: &View) -> NodeIntent {
-        if (!self.options.dry_run || view.node.released()) && self.rival.is_none() {
-            return intent.clone();
-        }
-        // The other taints bear the rivals' names, and may be theirs.
-        let theirs =
-            view.node.taints.iter().filter(|taint| self.rival.is_some() && **taint != Taint::Load);
-        NodeIntent {
-            size: SizeIntent::Keep,
-            taints: theirs.copied().collect(),
-            batch: view.node.batch,
-            static_cpu_manager: view.node.static_cpu_manager(),
-        }
-    }
-
     fn order(&mut self, order: EvictionOrder, now: Moment) {
         if !self.options.standalone && !self.options.no_evictions {
             let asked = (order.cause, Timestamp::now());
@@ -226,7 +246,7 @@ impl Control {
             self.reviewer.pending = self.reviewer.pending.or_else(send);
         } else if let Some(first) = order.candidates.first() {
             self.recorder.note(first.would_go(&order.figures, &order.source), Topic::Node);
-            self.reviewer.decider.evicted(order.cause, now);
+            self.reviewer.decider.cool_down(order.cause, now);
         }
     }
 

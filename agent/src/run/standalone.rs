@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{Node, Size},
-    policy::{PolicySet, Target, files},
+    policy::{Document, Kind, OBSERVE_ANNOTATION, PolicySet, Target, files},
     units::{Bytes, Millicores, Resources},
 };
 
@@ -27,8 +27,8 @@ const SETTLE: Duration = Duration::from_millis(200);
 pub fn start(options: &Options, mut outer: Outer) -> Result<()> {
     let paths = options.files.clone();
     let mut stamp = stamps(&paths);
-    let mut set = PolicySet::new(options.settings.clone());
-    let rules = load(&mut set, &paths)?;
+    let mut loaded = Loaded { set: PolicySet::new(options.settings.clone()), policies: Vec::new() };
+    let rules = loaded.load(&paths)?;
     ensure!(rules.errors.is_empty(), "{}", rules.errors.join("\n"));
     let mut view = View { node: machine()?, pods: PodList::FromCgroups, rules, ..View::default() };
     outer.control.show(view.clone());
@@ -46,13 +46,15 @@ pub fn start(options: &Options, mut outer: Outer) -> Result<()> {
                         break;
                     }
                 }
-                match load(&mut set, &paths) {
+                match loaded.load(&paths) {
                     Ok(rules) => view.rules = rules,
-                    Err(error) => view.rules.errors = vec![format!("{error:#}")],
+                    Err(error) => {
+                        view.rules.errors = format!("{error:#}").lines().map(Into::into).collect()
+                    }
                 }
             }
-            if let Some((_, intent)) = &*outer.intents.borrow_and_update() {
-                intent.imagine(&mut view.node);
+            if let Some(intended) = &*outer.intents.borrow_and_update() {
+                intended.intent.imagine(&mut view.node);
             }
             outer.control.show(view.clone());
         }
@@ -60,9 +62,48 @@ pub fn start(options: &Options, mut outer: Outer) -> Result<()> {
     Ok(())
 }
 
-fn load(set: &mut PolicySet, paths: &[PathBuf]) -> Result<Rules> {
-    set.load(&files::read(paths)?);
-    Ok(Rules::resolve(set, &Target::Standalone))
+struct Loaded {
+    set: PolicySet,
+    policies: Vec<Document>,
+}
+
+impl Loaded {
+    /// Fails, and changes nothing, where a policy seems to have been lost by a slip.
+    fn load(&mut self, paths: &[PathBuf]) -> Result<Rules> {
+        let documents = files::read(paths)?;
+        let (policies, others): (Vec<_>, Vec<_>) =
+            documents.into_iter().partition(|document| Kind::of(&document.value).is_some());
+        let misspelt = others.iter().filter_map(Document::passed_over).filter(|it| it.is_error);
+        let mut errors: Vec<_> = misspelt.map(|it| it.message).collect();
+        if errors.is_empty() {
+            errors.extend(self.policies.iter().filter_map(|it| slip(it, &policies, &others)));
+        }
+        ensure!(errors.is_empty(), "{}", errors.join("\n"));
+        self.set.load(&policies);
+        self.policies = policies;
+        Ok(Rules::resolve(&self.set, &Target::Standalone))
+    }
+}
+
+/// Why it does not look meant that this earlier policy is gone. Deleting its file is meant, and so
+/// is taking it out of a file that holds others.
+fn slip(before: &Document, policies: &[Document], others: &[Document]) -> Option<String> {
+    let same_name =
+        |it: &&Document| it.value["metadata"]["name"] == before.value["metadata"]["name"];
+    let same_file = |it: &&Document| it.origin == before.origin;
+    if policies.iter().filter(same_name).any(|it| it.value["kind"] == before.value["kind"]) {
+        return None;
+    } else if let Some(misspelt) = others.iter().filter(same_file).find(same_name) {
+        let kind = Kind::of(&before.value)?;
+        return Some(format!("{}: kind: is no policy's; write {kind}", misspelt.name()));
+    }
+    (Path::new(&before.origin).exists() && !policies.iter().any(|it| same_file(&it))).then(|| {
+        format!(
+            "{}: the file holds no policy now, so this one stays in force; to end it, annotate it \
+             with {OBSERVE_ANNOTATION}: \"true\"",
+            before.name()
+        )
+    })
 }
 
 /// Changes whenever one of the files does, or anything in one of the folders.

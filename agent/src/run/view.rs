@@ -9,10 +9,10 @@ use super::control::Control;
 use crate::{
     act::Topic,
     decide::{Action, Note},
-    model::{Node, Pod},
+    model::{Node, Pod, Rejection},
     policy::{NodePolicy, PolicySet, Source, Target},
     store::State,
-    units::Resources,
+    units::{Bytes, Resources},
 };
 
 /// The node, its pods and its policy, as the API server or the files last had them.
@@ -21,6 +21,9 @@ pub struct View {
     pub node: Node,
     pub pods: PodList,
     pub nominated: Resources,
+    pub huge_pages: Bytes,
+    /// The latest.
+    pub rejection: Option<Rejection>,
     pub rules: Rules,
 }
 
@@ -90,7 +93,19 @@ impl Control {
     pub(super) fn adopt(&mut self, view: Arc<View>) {
         let before = self.view.replace(view.clone()).unwrap_or_default();
         view.rules.log_news(&before.rules);
-        let known_rival = std::mem::replace(&mut self.rival, view.rival());
+        self.take_charge(&view);
+        if view.node.released() != before.node.released() {
+            self.set_released(view.node.released());
+        }
+    }
+
+    /// Works out whether the agent may act, and by what policy.
+    pub(super) fn take_charge(&mut self, view: &View) {
+        let (policy, rival) = (&view.rules.policy, view.rival());
+        let acts = view.node.released() || (!self.options.dry_run && *policy != policy.observed());
+        self.displaced = self.enforcer.is_contested(acts && rival.is_none());
+        let rival = rival.or(self.displaced.then(|| "another Plimsoll agent".into()));
+        let known_rival = std::mem::replace(&mut self.rival, rival);
         if let (None, Some(name)) = (known_rival, &self.rival) {
             let message = format!(
                 "{name} also governs this node, so Plimsoll only observes; remove one of them"
@@ -100,13 +115,10 @@ impl Control {
         self.policy = if view.node.released() {
             NodePolicy::default()
         } else if self.options.dry_run || self.rival.is_some() {
-            view.rules.policy.observed()
+            policy.observed()
         } else {
-            view.rules.policy.clone()
+            policy.clone()
         };
-        if view.node.released() != before.node.released() {
-            self.set_released(view.node.released());
-        }
     }
 
     fn set_released(&mut self, released: bool) {

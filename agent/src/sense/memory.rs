@@ -7,7 +7,7 @@ use procfs::{Current, Meminfo};
 use super::{Sensor, now, zones};
 use crate::{
     cgroup::Cgroup,
-    decide::{MemorySignal, Usage},
+    decide::{CYCLE, Confinements, MemorySignal, NumaNode, PodMemory, PodsMemory, Usage},
     units::{Bytes, PodUid},
 };
 
@@ -43,11 +43,31 @@ impl Sensor {
 
     /// What each pod with a memory limit holds, and that limit.
     pub fn limited_pods(&self) -> BTreeMap<PodUid, (Bytes, Bytes)> {
+        let limited = |(uid, pod): (_, PodMemory)| Some((uid, (pod.held, pod.limit?)));
+        self.pods_memory().into_iter().filter_map(limited).collect()
+    }
+
+    /// With no requests, which a cgroup does not show.
+    pub(crate) fn pods_memory(&self) -> PodsMemory {
         let mounts = &self.tree.mounts;
-        let limited = self.pods().filter_map(|pod| {
-            let limit = mounts.memory_limit(&pod.place.cgroup).ok()??;
-            Some((pod.place.uid.clone(), (mounts.memory(&pod.place.cgroup).ok()?.held, limit)))
+        let read = self.pods().filter_map(|pod| {
+            let held = mounts.memory(&pod.place.cgroup).ok()?.held;
+            let limit = mounts.memory_limit(&pod.place.cgroup).ok()?;
+            Some((pod.place.uid.clone(), PodMemory { held, limit, request: Bytes(0) }))
         });
-        limited.collect()
+        read.collect()
+    }
+
+    /// Read only if some of these nodes are short and others are not, and twice a cycle at most.
+    pub(crate) fn confinements(&mut self, nodes: &[NumaNode]) -> Confinements {
+        if nodes.iter().all(NumaNode::is_short) || !nodes.iter().any(NumaNode::is_short) {
+            return Confinements::new();
+        }
+        if now().since(self.confinements.0) >= CYCLE / 2 {
+            let mounts = &self.tree.mounts;
+            let sets = self.pods().flat_map(|pod| mounts.container_numa_nodes(&pod.place.cgroup));
+            self.confinements = (now(), sets.collect());
+        }
+        self.confinements.1.clone()
     }
 }

@@ -12,20 +12,23 @@ use anyhow::Result;
 use plimsoll_common::{AlertKind, Band, Crossing, NodeTotals, Reading, Roots};
 pub use pods::PodTotals;
 pub use probes::Probes;
-use procfs::{Current, CurrentSI, KernelStats, LoadAverage};
-use rustix::time::{ClockId, clock_gettime};
+use procfs::{Current, CurrentSI, KernelStats, KernelVersion, LoadAverage};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 use tracing::warn;
 pub use zones::numa_nodes;
 
 use self::pods::Pods;
 use crate::{
     cgroup::Tree,
-    decide::Usage,
+    decide::{Confinements, Machine, Usage},
     units::{Millicores, Moment, PodUid},
 };
 
 /// How often the tree is read and the maps are swept, even though no change was reported.
 const SWEEP: Duration = Duration::from_secs(60);
+
+pub(crate) const LOCKDOWN: &str =
+    "the kernel's lockdown=confidentiality forbids reading its memory";
 
 /// The clock that the kernel programs use too.
 pub fn now() -> Moment {
@@ -37,6 +40,23 @@ pub fn node_busy_time() -> Option<Duration> {
     let all = KernelStats::current().ok()?.total;
     let interrupts = all.irq_ms().unwrap_or(0) + all.softirq_ms().unwrap_or(0);
     Some(Duration::from_millis(all.user_ms() + all.nice_ms() + all.system_ms() + interrupts))
+}
+
+pub(crate) fn machine() -> Machine {
+    // The coarse clock moves on with each tick.
+    let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
+    Machine {
+        cpus: aya::util::nr_cpus().ok().and_then(|cpus| cpus.try_into().ok()),
+        tick: tick.unwrap_or(Machine::default().tick),
+        throttles_in_kernel: KernelVersion::current()
+            .is_ok_and(|version| version < KernelVersion::new(6, 18, 0)),
+    }
+}
+
+/// Why the kernel may refuse the programs although it has all that they need.
+fn lockdown() -> Option<&'static str> {
+    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
+    modes.contains("[confidentiality]").then_some(LOCKDOWN)
 }
 
 pub fn load_average() -> Option<f64> {
@@ -104,6 +124,7 @@ pub struct Sensor {
     /// The kernel's count of changes when the tree was last read.
     scanned: Option<u64>,
     swept_at: Moment,
+    confinements: (Moment, Confinements),
     /// How many entries the CPU map had after the last sweep.
     pub map_entries: usize,
 }
@@ -111,13 +132,22 @@ pub struct Sensor {
 impl Sensor {
     pub fn open(tree: Tree, source: Source) -> Result<Self> {
         let roots = roots_of(&tree);
-        let (probes, degraded) =
-            match (source != Source::Files).then(|| Probes::load(roots.0, roots.1)) {
-                Some(Err(error)) if source == Source::Ebpf => return Err(error),
-                Some(Err(error)) => (None, Some(format!("{error:#}"))),
-                Some(Ok(probes)) => (Some(probes), None),
-                None => (None, None),
-            };
+        let load = || {
+            Probes::load(roots.0, roots.1).map_err(|error| {
+                // A container does not see the kernel's mode, but the verifier names the helper.
+                let refused = format!("{error:#}").contains("bpf_probe_read");
+                match lockdown().or(refused.then_some(LOCKDOWN)) {
+                    Some(cause) => error.context(cause),
+                    None => error,
+                }
+            })
+        };
+        let (probes, degraded) = match (source != Source::Files).then(load) {
+            Some(Err(error)) if source == Source::Ebpf => return Err(error),
+            Some(Err(error)) => (None, Some(format!("{error:#}"))),
+            Some(Ok(probes)) => (Some(probes), None),
+            None => (None, None),
+        };
         let mut sensor = Self {
             tree,
             roots,
@@ -129,6 +159,7 @@ impl Sensor {
             pods: Pods::default(),
             scanned: None,
             swept_at: now(),
+            confinements: Default::default(),
             map_entries: 0,
         };
         sensor.refresh();

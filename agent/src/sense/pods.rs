@@ -1,6 +1,7 @@
 //! The totals of each pod's cgroup. They go when the cgroup goes.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap},
     sync::Arc,
     time::Duration,
@@ -9,13 +10,15 @@ use std::{
 use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
 
 use crate::{
-    cgroup::{Mounts, PodCgroup, Tree},
+    cgroup::{Cpus, Mounts, PodCgroup, Tree},
     model::{Pod, Qos, Workload},
     units::{Millicores, Moment, PodUid, Resources},
 };
 
 /// Fewer waits than this in a second make no mean worth acting on.
 const FEWEST_WAITS: u64 = 10;
+/// How many best-effort pods are asked which CPUs they share.
+const POOL_SAMPLE: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct PodTotals {
@@ -143,10 +146,17 @@ impl Pods {
         }
     }
 
-    /// A pod that its own CPU limit stops waits too, and no best-effort pod is to blame. So the
-    /// pods above `target` are asked whether they were throttled, and left out if so.
+    /// No best-effort pod is to blame for the waits of a pod that its own CPU limit stops, or that
+    /// runs on CPUs of its own. So the pods above `target` are asked, and such ones left out.
     pub fn online_delay(&mut self, mounts: &Mounts, target: Option<Duration>) -> Duration {
         let (mut all_delay, mut all_waits) = (0, 0);
+        let best_effort = self.all().filter(|pod| pod.place.qos == Qos::BestEffort);
+        let sample: Vec<_> =
+            best_effort.take(POOL_SAMPLE).map(|pod| pod.place.cgroup.clone()).collect();
+        // The smallest set, since a pod's sandbox keeps all CPUs.
+        let shared = LazyCell::new(|| {
+            sample.iter().flat_map(|pod| mounts.container_cpus(pod)).min_by_key(Cpus::len)
+        });
         for pod in self.by_id.values_mut().filter(|pod| pod.place.qos != Qos::BestEffort) {
             let now = pod.cpu.unwrap_or_default();
             let before = std::mem::replace(&mut pod.delay_seen, now);
@@ -156,7 +166,13 @@ impl Pods {
                 .is_some_and(|target| u128::from(delay) > target.as_nanos() * u128::from(waits))
             {
                 let throttled = mounts.throttled_periods(&pod.place.cgroup);
-                if std::mem::replace(&mut pod.throttled_periods, throttled) != throttled {
+                let is_apart = |shared: &Cpus| {
+                    let own = mounts.container_cpus(&pod.place.cgroup);
+                    own.iter().any(|own| own.is_disjoint(shared))
+                };
+                if std::mem::replace(&mut pod.throttled_periods, throttled) != throttled
+                    || shared.as_ref().is_some_and(is_apart)
+                {
                     continue;
                 }
             }
@@ -175,5 +191,40 @@ fn stand_in(place: &PodCgroup) -> Pod {
         qos: place.qos,
         started: Some(jiff::Timestamp::UNIX_EPOCH),
         ..Pod::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::cgroup::Hierarchy;
+
+    #[test]
+    fn the_waits_of_a_pod_on_cpus_of_its_own_are_left_out() {
+        for (cpus, expected_millis) in [("2-3", 0), ("0-1", 9)] {
+            let root = tempfile::tempdir().unwrap();
+            for (container, cpus) in [
+                ("besteffort/poda/sandbox", "0-3"),
+                ("besteffort/poda/main", "0-1"),
+                ("podb/sandbox", "0-3"),
+                ("podb/main", cpus),
+            ] {
+                let dir = root.path().join("kubepods").join(container);
+                fs::create_dir_all(&dir).unwrap();
+                fs::write(dir.join("cpuset.cpus.effective"), cpus).unwrap();
+            }
+            let cpu = Hierarchy { mount: root.path().into(), v2: true, id: 0 };
+            let mounts = Mounts { accounting: None, cpuset: Some(cpu.clone()), memory: None, cpu };
+            let (tree, mut pods) = (Tree::discover(mounts).unwrap(), Pods::default());
+            pods.scan(&tree, true);
+            let cgroup = pods.get(&PodUid("b".into())).unwrap().place.id;
+            let waited =
+                CpuRecord { cgroup, delay_ns: 900_000_000, waits: 100, ..Default::default() };
+            pods.record(&[waited], &[]);
+            let delay = pods.online_delay(&tree.mounts, Some(Duration::from_millis(2)));
+            assert_eq!(delay.as_millis(), expected_millis);
+        }
     }
 }

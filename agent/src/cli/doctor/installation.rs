@@ -1,25 +1,44 @@
 //! What the installation lacks: admission, CRDs and rights.
 
 use anyhow::Result;
-use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::{authorization::v1::SubjectAccessReview, core::v1 as api};
 use kube::{
     Api, Client,
-    api::{ListParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 
 use super::{Findings, Level};
 use crate::{
     cluster,
-    names::objects,
+    model::Node,
+    names::{self, Field, TaintKeys, objects},
     policy::{Kind, crds},
+    site::Site,
+    units::Resource,
 };
 
 const CLUSTER: &str = "the cluster";
 const INSTALL: &str = "install the chart, or run `helm upgrade`";
 
-pub async fn check(client: &Client, namespace: &str, findings: &mut Findings) -> Result<()> {
-    admission(client, findings).await?;
+pub async fn check(
+    client: &Client,
+    namespace: &str,
+    site: &Site,
+    nodes: &[api::Node],
+    findings: &mut Findings,
+) -> Result<()> {
+    if admission(client, findings).await?
+        && let Some(node) = nodes.iter().find_map(Node::from_api)
+    {
+        try_admission(client, &node, findings).await;
+    }
+    let autoscaler = find(client, ["", "v1", "ConfigMap"], objects::AUTOSCALER_STATUS).await;
+    if matches!(autoscaler, Ok(Some(_))) && site.taint_keys() == TaintKeys::Usual {
+        let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
+        let fix = "set autoscalerTaints=true, or give it --status-taint for each key";
+        findings.add(Level::Warning, "autoscaler", CLUSTER, message, fix);
+    }
     for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::ConfigMap) {
         crd(client, kind, findings).await?;
     }
@@ -33,7 +52,9 @@ async fn find(client: &Client, kind: [&str; 3], name: &str) -> Result<Option<Val
     Ok(cluster::documents(client, &resource, named).await?.pop().map(|document| document.value))
 }
 
-async fn admission(client: &Client, findings: &mut Findings) -> Result<()> {
+/// Says whether something is installed that should work.
+async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
+    let before = findings.0.len();
     let mut found = Vec::new();
     for (version, kind, name) in objects::ADMISSION {
         found.extend(find(client, [objects::ADMISSION_GROUP, version, kind], name).await?);
@@ -75,7 +96,49 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<()> {
             INSTALL,
         );
     }
-    Ok(())
+    Ok(findings.0.iter().skip(before).all(|finding| finding.level != Level::Error))
+}
+
+/// Sends a status update that stores nothing, and sees whether admission amplifies it.
+async fn try_admission(client: &Client, node: &Node, findings: &mut Findings) {
+    let mut larger = node.status;
+    larger.capacity.cpu.0 += 1;
+    let mut notes = serde_json::Map::new();
+    for each in Resource::ALL {
+        let real = node.real.quantity(Field::Allocatable, each);
+        notes.insert(names::computed_for(each), real.into());
+        for field in Field::ALL {
+            notes.insert(names::original(field, each), node.real.quantity(field, each).into());
+            notes.insert(names::overcommit(field, each), larger.quantity(field, each).into());
+        }
+    }
+    let change = Patch::Merge(json!({"metadata": {"annotations": notes}}));
+    let (nodes, params) = (Api::<api::Node>::all(client.clone()), PatchParams::default().dry_run());
+    match nodes.patch_status(&node.name, &params, &change).await {
+        Ok(tried) if Node::from_api(&tried).is_some_and(|tried| tried.status == larger) => {
+            findings.ok("admission", CLUSTER, "a trial update is amplified");
+        }
+        Ok(_) => {
+            let fix = "for the webhook, let the control plane reach controller.webhookPort, or set controller.hostNetwork";
+            findings.add(
+                Level::Error,
+                "admission",
+                CLUSTER,
+                "a trial update is not amplified",
+                fix,
+            );
+        }
+        Err(error) => {
+            let message = format!("cannot try an update: {}", cluster::reason(&error));
+            findings.add(
+                Level::Warning,
+                "admission",
+                CLUSTER,
+                message,
+                "run this as an administrator",
+            );
+        }
+    }
 }
 
 async fn crd(client: &Client, kind: Kind, findings: &mut Findings) -> Result<()> {

@@ -10,7 +10,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{nodes::Selection, output::Output};
-use crate::{cluster::Access, run::Host};
+use crate::{
+    cluster::{self, Access},
+    run::Host,
+    site::Site,
+};
 
 /// How many of a finding's subjects the text names.
 const NAMED: usize = 5;
@@ -84,13 +88,15 @@ pub async fn run(options: Options) -> Result<bool> {
     } else {
         let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
         let listed = options.selection.list(&client).await?;
-        installation::check(&client, namespace, &mut findings).await?;
+        let agents = cluster::agents(&client, namespace).await?;
+        let site = Site::of(agents.values());
+        installation::check(&client, namespace, &site, &listed, &mut findings).await?;
         nodes::check(
             &listed,
-            &super::nodes::reports(&client, namespace, &listed).await?,
+            &super::nodes::reports(&client, &agents, &listed).await,
             &mut findings,
         );
-        pods::check(&client, &listed, &mut findings).await?;
+        pods::check(&client, &site, &listed, &mut findings).await?;
     }
     let Findings(mut findings) = findings;
     findings.sort_by_key(|finding| finding.level);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1 as api;
 
 use super::{Findings, Level};
-use crate::{model::Node, run::Report};
+use crate::{model::Node, run::Report, sense::LOCKDOWN};
 
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
 
@@ -51,6 +51,11 @@ pub fn check(
                 "run `plimsoll resume`",
             );
         }
+        if node.static_cpu_manager() && node.status.allocatable.cpu > node.real.allocatable.cpu {
+            let message = "amplified CPU can draw pods that want more whole cores than are free";
+            let fix = "keep such pods in a pool whose CPU is not amplified";
+            findings.add(Level::Warning, "cores", name, message, fix);
+        }
         match reports.get(name) {
             Some(Ok(report)) => agent(name, report, findings),
             Some(Err(why)) => {
@@ -86,6 +91,24 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
             fix,
         );
     }
+    if !report.ready {
+        let fix = "read its log; it needs the API server and kubelet's cgroups";
+        findings.add(Level::Error, "agents", name, "the agent is not ready", fix);
+    }
+    if report.systemd_failure.is_some() {
+        let message = "systemd cannot be told of the quota, and undoes it each minute";
+        let fix = "the host must run D-Bus, and agent.systemd be true; under SELinux, set agent.seLinuxOptions";
+        findings.add(Level::Warning, "systemd", name, message, fix);
+    }
+    if let Some(leftover) = report.leftover.filter(|_| report.rival.is_none()) {
+        let fix = "run `plimsoll release NODE`, and then `plimsoll resume NODE`";
+        findings.add(Level::Warning, "cgroups", name, leftover.to_string(), fix);
+    }
+    for cause in report.halted.keys() {
+        let message = format!("{} has stopped evicting, since it did not help", cause.name());
+        let fix = "see `plimsoll explain NODE --since 1h`";
+        findings.add(Level::Warning, "evictions", name, message, fix);
+    }
     if let Some(failure) = &report.state_failure {
         findings.add(
             Level::Warning,
@@ -118,8 +141,12 @@ pub fn kernel(subject: &str, release: &str, findings: &mut Findings) {
 }
 
 pub fn ebpf(subject: &str, failure: Option<String>, findings: &mut Findings) {
-    let fix =
-        "use a kernel with CONFIG_DEBUG_INFO_BTF, and run as root; cgroup files are read meanwhile";
+    let fix = match failure.as_ref().is_some_and(|why| why.contains(LOCKDOWN)) {
+        true => "boot with lockdown=integrity; cgroup files are read meanwhile",
+        false => {
+            "use a kernel with CONFIG_DEBUG_INFO_BTF, and run as root; cgroup files are read meanwhile"
+        }
+    };
     match failure {
         Some(why) => findings.add(Level::Warning, "eBPF", subject, why, fix),
         None => findings.ok("eBPF", subject, "BTF is there, and the programs load"),

@@ -10,22 +10,46 @@ use serde_json::{Value, json};
 use super::{Findings, Level};
 use crate::{
     cluster,
-    model::{Pod, Qos},
+    model::{Pod, Qos, Rejection},
+    site::Site,
 };
 
-pub async fn check(client: &Client, nodes: &[api::Node], findings: &mut Findings) -> Result<()> {
+/// Where `system_cores` is expected while no namespaces are listed.
+const SYSTEM_NAMESPACES: [&str; 2] = ["kube-system", "katalyst-system"];
+
+pub async fn check(
+    client: &Client,
+    site: &Site,
+    nodes: &[api::Node],
+    findings: &mut Findings,
+) -> Result<()> {
     let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
     let (before, mut seen) = (findings.0.len(), BTreeSet::new());
+    let mut rejecting = BTreeSet::new();
     cluster::each_object(&Api::<api::Pod>::all(client.clone()), ListParams::default(), |object| {
         let spec = object
             .spec
             .as_ref()
             .filter(|spec| spec.node_name.as_ref().is_some_and(|node| names.contains(node)));
+        if let Some(node) = spec.and_then(|spec| spec.node_name.as_ref())
+            && Rejection::of(&object).is_some()
+            && rejecting.insert(node.clone())
+        {
+            let fix =
+                "keep such pods in a pool whose CPU is not amplified, and delete the failed ones";
+            findings.add(
+                Level::Warning,
+                "cores",
+                node,
+                "kubelet had no whole cores for a pod",
+                fix,
+            );
+        }
         // One pod stands for its workload.
         if let Some((spec, pod)) =
             spec.zip(Pod::from_api(&object)).filter(|(_, pod)| seen.insert(pod.workload.clone()))
         {
-            check_one(spec, &pod, findings);
+            check_one(spec, pod, site, findings);
         }
     })
     .await?;
@@ -39,7 +63,8 @@ pub async fn check(client: &Client, nodes: &[api::Node], findings: &mut Findings
     Ok(())
 }
 
-fn check_one(spec: &api::PodSpec, pod: &Pod, findings: &mut Findings) {
+fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings) {
+    let (claimed, pod) = (pod.claims_to_be_critical(), site.judge(pod));
     let mut warn = |holds: bool, check, message: &str, fix| {
         if holds {
             findings.add(Level::Warning, check, &pod.workload.to_string(), message, fix);
@@ -49,7 +74,21 @@ fn check_one(spec: &api::PodSpec, pod: &Pod, findings: &mut Findings) {
         pod.is_rival(),
         "rivals",
         "another agent governs these nodes, so Plimsoll only observes there",
-        "remove one of the two",
+        "remove one of the two, or correct the finding with rivals.exclude",
+    );
+    warn(
+        claimed && !pod.critical,
+        "pods",
+        "system_cores does not count in these namespaces, so the pods can be evicted",
+        "remove the annotation, or add the namespace to systemCoresNamespaces",
+    );
+    warn(
+        claimed
+            && site.system_cores_namespaces.is_empty()
+            && !SYSTEM_NAMESPACES.contains(&pod.namespace.as_str()),
+        "pods",
+        "pods exempt themselves from eviction with system_cores",
+        "list the namespaces that may in systemCoresNamespaces",
     );
     warn(
         pod.is_system() && pod.qos == Qos::BestEffort,
@@ -125,7 +164,8 @@ mod tests {
             serde_json::from_value(json!({"metadata": {"namespace": namespace}, "spec": spec}))
                 .unwrap();
         let mut findings = Findings::default();
-        check_one(object.spec.as_ref().unwrap(), &Pod::from_api(&object).unwrap(), &mut findings);
+        let pod = Pod::from_api(&object).unwrap();
+        check_one(object.spec.as_ref().unwrap(), pod, &Site::default(), &mut findings);
         findings.0.iter().map(|finding| finding.fix).collect()
     }
 

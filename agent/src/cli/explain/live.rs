@@ -10,24 +10,29 @@ use crate::{
     cluster::{self, Policies},
     model::Node,
     run::Report,
+    site::Site,
     store::Entry,
 };
 
 pub async fn account(name: &str, options: &Options) -> Result<Account> {
     let client = options.access.connect().await?;
     let node = Node::from_api(&Api::<api::Node>::all(client.clone()).get(name).await?);
-    let snapshot =
-        cluster::snapshot(&client, node.context("kubelet has not reported the node's size yet")?)
-            .await?;
+    let node = node.context("kubelet has not reported the node's size yet")?;
+    let snapshot = cluster::snapshot(&client, node, &Site::default()).await?;
+    let report =
+        cluster::ask_agent::<Report>(&client, &options.access.namespace, name, "status").await;
     let set = Policies::read(&client, options.settings.clone()).await?;
     let mut account =
         Account::settled(&snapshot, set.resolve(&snapshot.node.target(), snapshot.wall));
     let node = &snapshot.node;
     account.allocatable = node.status.allocatable;
     account.remarks.extend(set.reports().iter().flat_map(|report| report.messages().0));
-    account
-        .remarks
-        .extend(node.taints.iter().map(|taint| format!("the node has the taint {}", taint.key())));
+    account.remarks.extend(node.taints.iter().map(|taint| {
+        let reason = report.as_ref().map_or("", |report| {
+            report.taint_reasons.get(taint).map_or("the agent does not ask for it", String::as_str)
+        });
+        format!("the node has the taint {}: {reason}", taint.key()).trim_end_matches(": ").into()
+    }));
     account
         .remarks
         .extend(node.paused().then(|| "the node is paused; see `plimsoll resume`".into()));
@@ -42,8 +47,15 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
         );
     }
 
-    match cluster::ask_agent::<Report>(&client, &options.access.namespace, name, "status").await {
+    match report {
         Ok(report) => {
+            account.remarks.extend(report.leftover.map(|leftover| leftover.to_string()));
+            account.remarks.extend(report.halted.iter().map(|(cause, since)| {
+                format!(
+                    "{} evicts nothing for an hour from {since:.0}, since it did not help",
+                    cause.name()
+                )
+            }));
             account.workings = report.amplification.unwrap_or(account.workings);
             (account.ratio, account.policy) = (account.workings.ratio, report.policy);
             account.best_effort_quota_millis = report.best_effort_quota_millis;

@@ -7,14 +7,20 @@ mod local;
 mod shrink;
 mod uninstall;
 
-use std::time::Duration;
+use std::{
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use self::shrink::{Shrinker, Standing};
 use super::{nodes::Selection, output::Output};
-use crate::{cluster::Access, run::Host};
+use crate::{
+    cluster::{self, Access},
+    run::Host,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,6 +32,9 @@ pub struct Options {
     /// Go on although pods do not fit; kubelet kills those when it next restarts
     #[arg(long)]
     force: bool,
+    /// Do not ask before releasing the whole cluster; it asks only on a terminal
+    #[arg(short, long)]
+    yes: bool,
     /// How long to wait for nodes to come down to their real size
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::duration)]
     timeout: Duration,
@@ -46,7 +55,12 @@ pub async fn run(options: Options) -> Result<bool> {
         let line = local::clean(&options.host)?;
         return options.output.print(&json!({"released": true}), &[line]).map(|()| true);
     }
-    let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
+    let (config, namespace) = (options.access.config().await?, &options.access.namespace);
+    let on_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
+    if options.selection.is_whole_cluster() && on_terminal && !options.yes {
+        confirm(&config.cluster_url)?;
+    }
+    let client = cluster::client(config)?;
     uninstall::check_namespace(&client, namespace).await?;
     let standings = Shrinker::new(&client, &options)?.run().await?;
     let released = options.force || standings.iter().all(|node| node.clean);
@@ -71,6 +85,19 @@ pub async fn run(options: Options) -> Result<bool> {
     }.into());
     options.output.print(&json!({"released": released, "nodes": standings}), &lines)?;
     Ok(released)
+}
+
+fn confirm(server: &hyper::Uri) -> Result<()> {
+    write!(
+        io::stderr(),
+        "This undoes Plimsoll on every node of {server}, and removes its agents, controller and \
+         admission. Go on? [y/N] "
+    )?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    ensure!(agreed, "nothing was changed; name some nodes, or answer y");
+    Ok(())
 }
 
 fn remark(node: &Standing, forced: bool) -> Option<String> {

@@ -24,6 +24,7 @@ use crate::{
     model::Node,
     names::{self, Taint},
     policy::Source,
+    site::Site,
     units::Resources,
     words::counted,
 };
@@ -103,8 +104,9 @@ impl<'a> Shrinker<'a> {
     async fn round(&mut self, listed: &[api::Node]) -> Result<Vec<Standing>> {
         let client = self.client;
         let agents = cluster::agents(client, &self.options.access.namespace).await?;
+        let site = Site::of(agents.values());
         let look = async |node: Node| match node.is_marked(agents.contains_key(&node.name)) {
-            true => cluster::snapshot(client, node).await.map(|snapshot| (true, snapshot)),
+            true => cluster::snapshot(client, node, &site).await.map(|snapshot| (true, snapshot)),
             false => Ok((false, Snapshot { node, ..Snapshot::default() })),
         };
         let looks: Vec<_> = stream::iter(listed.iter().filter_map(Node::from_api))
@@ -125,7 +127,7 @@ impl<'a> Shrinker<'a> {
             if marked && (ready != Some(true) || has_rival) {
                 self.stand_ins
                     .entry(name.clone())
-                    .or_insert_with(|| StandIn::new(client))
+                    .or_insert_with(|| StandIn::with_keys(client, site.taint_keys()))
                     .step(&snapshot)
                     .await?;
             }

@@ -93,6 +93,16 @@ fn best_effort_cpu_counts_only_while_it_is_not_throttled() {
 }
 
 #[test]
+fn memory_that_is_swapped_out_counts_as_used() {
+    let mut world = amplified(rule(1.0, 2.0, true));
+    world.add(pod("a", resources(0, 36)), resources(0, 6));
+    world.set_use(resources(0, 6));
+    world.circumstances.swapped = Bytes(30 * GIB);
+    world.run(30);
+    assert_eq!(world.allocatable(), world.snapshot.node.real.allocatable);
+}
+
+#[test]
 fn a_size_that_another_webhook_saves_as_the_real_one_is_recognised() {
     let mut node = packed().snapshot.node;
     assert!(!node.is_echoed());
@@ -103,7 +113,7 @@ fn a_size_that_another_webhook_saves_as_the_real_one_is_recognised() {
 #[test]
 fn a_cut_waits_for_the_taint_and_the_taint_outlasts_it() {
     let mut world = amplified(rule(2.0, 1.0, false));
-    world.cycle();
+    world.run(2);
     world.policy.amplification = governed(rule(1.5, 1.0, false));
     let mut step = || (world.cycle(), (world.has(Taint::Load), world.allocatable().cpu.0)).1;
     let steps = [(); 5].map(|()| step());
@@ -234,6 +244,7 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
                 before.fits(after) || was_tainted,
                 "an untainted cut: seed {seed}, step {step}"
             );
+            assert!(after.fits(before) || world.has(Taint::Load), "an untainted rise: seed {seed}");
             assert!(after.fits(world.snapshot.node.status.capacity));
             if quiet > 10 {
                 let workings =

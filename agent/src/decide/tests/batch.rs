@@ -23,8 +23,9 @@ fn a_share_of_what_online_pods_leave_is_offered_and_a_spike_moves_it_little() {
     world.run(20);
     assert_eq!(offer(&world), PerResource { cpu: Some(3000), memory: Some(15 * GIB) });
     world.set_use(resources(6000, 10));
+    world.writes = 0;
     world.cycle();
-    assert_eq!((offer(&world).cpu, world.writes), (Some(3000), 1));
+    assert_eq!((offer(&world).cpu, world.writes), (Some(3000), 0));
 }
 
 #[test]
@@ -38,10 +39,10 @@ fn what_pods_hold_stays_under_load_and_after_the_policy() {
     let held = PerResource { cpu: Some(2500), memory: Some(4 * GIB) };
     assert_eq!(offer(&world), held);
     world.policy.batch = None;
-    world.run(2);
+    world.run(4);
     assert_eq!(offer(&world), held);
     world.remove("batch");
-    world.cycle();
+    world.run(3);
     assert_eq!(world.snapshot.node.batch, None);
 }
 
@@ -69,4 +70,16 @@ fn without_a_reading_or_when_observing_nothing_is_offered() {
         world.run(20);
         assert_eq!(world.writes, 0);
     }
+}
+
+#[test]
+fn idle_exclusive_cores_and_swapped_memory_are_not_offered() {
+    let mut world = offering();
+    world.snapshot.static_cpu_manager = true;
+    let pinned = Pod { wants_whole_cores: true, ..pod("pinned", resources(2000, 0)) };
+    world.add(pinned, resources(500, 0));
+    world.set_use(resources(4500, 10));
+    world.circumstances.swapped = Bytes(10 * GIB);
+    world.cycle();
+    assert_eq!(offer(&world), PerResource { cpu: Some(2000), memory: Some(10 * GIB) });
 }

@@ -4,23 +4,21 @@ use crate::{
     units::NumaId,
 };
 
-const MIB: u64 = 1 << 20;
 const FINE: u64 = 130;
 const BELOW_LOW: u64 = 119;
 const BELOW_MIN: u64 = 99;
 
-/// Two NUMA nodes. The bigger pod is on node 0, and node 1 is the one that runs short.
+/// Two NUMA nodes. The bigger pod is on node 0. Node 1 runs short, and a pod is confined to it.
 fn world() -> World {
-    let victims = || Victims::within(Scope::All);
     let mut world = World::new(NodePolicy {
         numa_pressure: governed(NumaPressure {
             cycles: 12,
             reclaimed_cycles: None,
-            victims: victims(),
+            victims: Victims::within(Scope::All),
         }),
-        memory_pressure: governed(MemoryPressure { least_free: Bytes(0), victims: victims() }),
         ..NodePolicy::default()
     });
+    world.circumstances.confinements = [[NumaId(1)].into()].into();
     for (name, on_each) in [("big", [15_000, 10]), ("filler", [0, 9000]), ("next", [0, 4000])] {
         world.add(
             pod(name, resources(0, 1)),
@@ -32,7 +30,7 @@ fn world() -> World {
     world
 }
 
-fn numa_node(free_mib: u64, cache_mib: u64) -> NumaNode {
+pub(super) fn numa_node(free_mib: u64, cache_mib: u64) -> NumaNode {
     let [total, free, min, low, cache] =
         [24_000, free_mib, 100, 120, cache_mib].map(|mib| Bytes(mib * MIB));
     NumaNode { id: NumaId(1), total, free, min, low, cache }
@@ -44,36 +42,6 @@ fn feed(world: &mut World, free_mib: &[u64]) {
             vec![NumaNode { id: NumaId(0), ..numa_node(5000, 0) }, numa_node(*free, 200)];
         world.cycle();
     }
-}
-
-/// Looks once a second, as the agent does; `at` changes a calm signal. Returns the first second at
-/// which an eviction is ordered.
-fn watch(seconds: u64, at: impl Fn(u64, &mut MemorySignal)) -> Option<(u64, EvictionOrder)> {
-    let mut world = world();
-    let rule = world.policy.memory_pressure.clone()?.rule;
-    let mut concern = Concern::Calm;
-    (0..seconds).find_map(|second| {
-        world.snapshot.now = world.snapshot.now + Duration::from_secs(1);
-        let mut signal = MemorySignal {
-            now: world.snapshot.now,
-            available: Bytes(18 * GIB),
-            pods: Bytes(28 * GIB),
-            pods_limit: Some(Bytes(41 * GIB)),
-            stalled: Some(Default::default()),
-            numa: Vec::new(),
-            limited: Some(Default::default()),
-        };
-        at(second, &mut signal);
-        signal.limited.take_if(|_| concern == Concern::Calm);
-        concern = world.decider.watch_memory(Some(signal), Bytes(40 * GIB), &rule);
-        let mut decisions = Decisions::default();
-        world.decider.react(&world.snapshot, &world.policy, &mut decisions);
-        assert_eq!(
-            decisions.eviction.is_some(),
-            decisions.node.taints.contains(&Taint::MemoryPressure)
-        );
-        Some((second, decisions.eviction?))
-    })
 }
 
 #[test]
@@ -139,60 +107,20 @@ fn a_victims_memory_is_awaited_until_it_is_overdue() {
 }
 
 #[test]
-fn growth_evicts_thirty_seconds_before_kubelet_would() {
-    // 12 GiB is left for pods, and 17 GiB on the node above kubelet's threshold.
-    let (second, order) =
-        watch(200, |second, signal| signal.pods = signal.pods + Bytes(second * GIB / 8)).unwrap();
-    assert_eq!(
-        (second, order.candidates[0].grace, order.candidates[0].pod.name.as_str()),
-        (96 - 30, Some(Duration::from_secs(1)), "big")
-    );
-    let on_node =
-        watch(200, |second, signal| signal.available = signal.available - Bytes(second * GIB / 8));
-    assert_eq!(on_node.map(|found| found.0), Some(136 - 30));
+fn a_full_node_whose_pods_can_spill_over_is_no_pressure() {
+    let mut world = world();
+    world.circumstances.confinements = [[NumaId(0), NumaId(1)].into(), [NumaId(0)].into()].into();
+    feed(&mut world, &[BELOW_MIN; 50]);
+    assert!(world.evicted.is_empty() && world.writes == 0);
+    world.snapshot.numa[0] = NumaNode { id: NumaId(0), ..numa_node(BELOW_LOW, 0) };
+    world.run(2);
+    assert_eq!(world.evicted, ["filler"]);
 }
 
 #[test]
-fn one_allocation_and_growth_that_a_pods_limit_will_stop_evict_nothing() {
-    assert!(
-        watch(60, |second, signal| signal.pods =
-            signal.pods + Bytes(u64::from(second > 20) * 11 * GIB))
-        .is_none()
-    );
-    let grow = |limit_gib| {
-        watch(60, |second, signal| {
-            let held = Bytes((second * GIB / 2).min(limit_gib * GIB));
-            signal.pods = signal.pods + held;
-            signal.limited = Some([(PodUid("big".into()), (held, Bytes(limit_gib * GIB)))].into());
-        })
-    };
-    assert!(grow(11).is_none() && grow(20).is_some());
-}
-
-#[test]
-fn stalls_evict_only_where_little_is_left_to_reclaim() {
-    let stalled = |second| Duration::from_millis(500 * second);
-    let victim = |direct: bool, change: fn(&mut MemorySignal)| {
-        let found = watch(3, |second, signal| {
-            signal.stalled = Some(if direct {
-                (stalled(second), Duration::ZERO)
-            } else {
-                (Duration::ZERO, stalled(second))
-            });
-            change(signal);
-        });
-        found.map(|(_, order)| order.candidates[0].pod.name.clone())
-    };
-    assert_eq!(
-        victim(true, |signal| signal.numa = vec![numa_node(BELOW_MIN, 9000)]),
-        None,
-        "streaming"
-    );
-    assert_eq!(victim(false, |_| ()), None, "a pod at its own limit");
-    assert_eq!(victim(false, |signal| signal.pods = Bytes(41 * GIB)).unwrap(), "big");
-    assert_eq!(victim(true, |signal| signal.available = Bytes(GIB / 2)).unwrap(), "big");
-    assert_eq!(
-        victim(true, |signal| signal.numa = vec![numa_node(BELOW_MIN, 0)]).unwrap(),
-        "filler"
-    );
+fn an_ordinary_pod_matters_on_a_node_of_two_tebibytes() {
+    let mut world = world();
+    world.snapshot.numa = vec![NumaNode { total: Bytes(2048 * GIB), ..numa_node(BELOW_MIN, 0) }];
+    world.run(2);
+    assert_eq!(world.evicted, ["filler"]);
 }

@@ -2,10 +2,13 @@
 
 mod amplification;
 mod batch;
+mod big_nodes;
+mod growth;
 mod memory;
 mod prediction;
 mod pressure;
 mod quota;
+mod taints;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,6 +21,7 @@ use crate::{
     units::{Bytes, Millicores, PodUid, Resources},
 };
 
+const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 fn resources(millis: u64, gib: u64) -> Resources {
@@ -36,6 +40,7 @@ fn pod(name: &str, requests: Resources) -> Pod {
 /// A node of ten allocatable cores and 40 GiB, whose API server does at once what it is told.
 struct World {
     decider: Decider,
+    circumstances: Circumstances,
     snapshot: Snapshot,
     policy: NodePolicy,
     /// Whether the API server accepts evictions.
@@ -58,6 +63,7 @@ impl World {
         let decider = Decider::default();
         Self {
             decider,
+            circumstances: Circumstances::default(),
             snapshot,
             policy,
             evicts: true,
@@ -91,9 +97,10 @@ impl World {
     fn cycle(&mut self) -> Decisions {
         self.snapshot.now = self.snapshot.now + CYCLE;
         self.snapshot.wall += CYCLE;
-        let decisions = self.decider.review(&self.snapshot, &self.policy);
+        let decisions = self.decider.review_in(&self.circumstances, &self.snapshot, &self.policy);
         let before = self.snapshot.node.clone();
         decisions.node.imagine(&mut self.snapshot.node);
+        self.snapshot.node.taints.extend(&before.taints - self.decider.taints.claimed());
         let after = &self.snapshot.node;
         self.writes += usize::from(before.taints != after.taints);
         self.writes +=

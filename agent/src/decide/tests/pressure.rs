@@ -170,8 +170,29 @@ fn a_policys_own_ranking_replaces_the_default() {
         let labels = [("tier".into(), tier.into())].into();
         world.add(Pod { labels, priority: millis as i32, ..evictable(name) }, resources(millis, 1));
     }
-    feed(&mut world, &[HIGH; 200]);
+    feed(&mut world, &[9800, 9400, 9000, 8600].map(|millis| [millis; 55]).concat());
     assert_eq!(world.evicted.concat(), "abcd");
+}
+
+#[test]
+fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
+    let mut world = pressured(Scope::All);
+    (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
+    feed(&mut world, &[9000; 8 + 3 * 60 + 719]);
+    let halts = world.notes.iter().filter(|note| note.message.contains("have not helped"));
+    assert_eq!((world.evicted.len(), halts.count()), (3, 1));
+    assert!(world.has(Taint::CpuPressure));
+    assert!(world.decider.halted(world.snapshot.now).eq([Cause::CpuPressure]));
+    feed(&mut world, &[9000]);
+    assert_eq!(world.evicted.len(), 4);
+}
+
+#[test]
+fn pressure_that_each_eviction_ends_stops_no_rule() {
+    let mut world = pressured(Scope::All);
+    (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
+    feed(&mut world, &[[9000; 10].as_slice(), &[LOW; 60]].concat().repeat(9));
+    assert_eq!(world.evicted.len(), 9);
 }
 
 #[test]

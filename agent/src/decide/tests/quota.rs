@@ -169,3 +169,17 @@ fn the_guard_tightens_while_online_pods_wait_and_then_lets_go() {
         assert_eq!(node.quota(), relaxed);
     }
 }
+
+#[test]
+fn the_guard_lets_go_of_a_wait_that_it_cannot_shorten_and_of_no_other() {
+    // A wait of 3 ms has other causes, and best-effort pods add this much for each core.
+    for (micros_a_core, squeezed) in [(0, false), (9000, true)] {
+        let mut node = Loop::settled(throttling(), 500);
+        let quotas = (0..280).map(|_| {
+            node.delay = Duration::from_micros(3000 + micros_a_core * node.quota().unwrap() / 1000);
+            node.run(1000, |_| 500)
+        });
+        let mean = quotas.sum::<u64>() / 280;
+        assert!(if squeezed { mean < 150 } else { mean > 1000 }, "{micros_a_core}: {mean}");
+    }
+}

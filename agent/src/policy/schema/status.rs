@@ -43,7 +43,7 @@ pub struct Matching {
 pub struct Overcommit {
     #[schemars(flatten)]
     common: Matching,
-    /// The nodes that the object governs.
+    /// The first 100 of the nodes that the object governs.
     matched_node_list: Option<Vec<String>>,
 }
 

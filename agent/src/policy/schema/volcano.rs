@@ -79,11 +79,13 @@ impl Volcano {
     pub fn rules(&self, target: &Target) -> (Rules, Vec<NoteReason>) {
         let entry = self.nodes.iter().rfind(|(selector, _)| target.selected_by(selector.as_ref()));
         let sections = entry.map_or(&self.global, |(_, sections)| sections);
-        // Volcano's defaults turn on batch resources and eviction, so they need the node's consent.
+        // Volcano's agent writes out every section by itself, so only the label shows consent. A
+        // machine with no labels takes what is written.
         let opted_in = target.label(OPT_IN_LABEL) == Some("true");
+        let applies = opted_in || matches!(target, Target::Standalone);
         let oversubscribed =
-            sections.batch.as_ref().map_or(opted_in, |it| it.enable != Some(false));
-        let evicting = (sections.evicting.clone())
+            sections.batch.as_ref().map_or(opted_in, |it| applies && it.enable != Some(false));
+        let evicting = (sections.evicting.clone().filter(|_| applies))
             .or_else(|| (opted_in && oversubscribed).then(EvictingSection::default));
         let types = sections.batch.as_ref().and_then(|section| section.types.as_deref());
 

@@ -45,7 +45,7 @@ fn comments_and_key_case_do_not_matter() {
 }
 
 #[test]
-fn defaults_need_the_label_and_written_sections_do_not() {
+fn batch_resources_and_eviction_need_the_label_whatever_is_written() {
     let set = set_of(&[config_map(json!({"globalConfig": {}}))]);
     assert_eq!(node(&set, &[]), Resolution::default());
     let policy = node(&set, &[OPT_IN]).policy;
@@ -53,10 +53,14 @@ fn defaults_need_the_label_and_written_sections_do_not() {
     assert_eq!(policy.batch.unwrap().rule.share, shares(Some(0.6), Some(0.6)));
     assert_eq!(policy.watermarks.unwrap().rule.high.memory, Share(0.6));
 
-    let sections = json!({"overSubscriptionConfig": {"overSubscriptionTypes": "cpu"}});
-    let policy = node(&set_of(&[config_map(json!({"globalConfig": sections}))]), &[]).policy;
+    let set = set_of(&[config_map(json!({"globalConfig": {
+        "overSubscriptionConfig": {"enable": true, "overSubscriptionTypes": "cpu"},
+        "evictingConfig": {"evictingMemoryHighWatermark": 70},
+    }}))]);
+    assert_eq!(node(&set, &[]), Resolution::default());
+    let policy = node(&set, &[OPT_IN]).policy;
     assert_eq!(policy.batch.unwrap().rule.share, shares(Some(0.6), None));
-    assert_eq!(policy.watermarks, None);
+    assert_eq!(policy.watermarks.unwrap().rule.high.memory, Share(0.7));
 }
 
 #[test]

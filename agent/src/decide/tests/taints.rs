@@ -1,0 +1,97 @@
+//! The load taint around changes of room, and whose the other taints are.
+
+use super::*;
+use crate::{
+    model::Rejection,
+    policy::{Amplification, Batch, Watermarks},
+    units::{Ratio, Share},
+};
+
+fn amplified() -> World {
+    let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(1.0) };
+    let amplification = governed(Amplification { static_ratio, target_load: Default::default() });
+    World::new(NodePolicy { amplification, ..NodePolicy::default() })
+}
+
+fn said(world: &World) -> Vec<Action> {
+    world.notes.iter().map(|note| note.action).collect()
+}
+
+#[test]
+fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
+    let mut world = amplified();
+    world.cycle();
+    assert!(world.has(Taint::Load) && world.allocatable().cpu.0 == 20_000);
+    assert!(world.decider.taints.reasons()[&Taint::Load].contains("rising"));
+    world.cycle();
+    assert!(!world.has(Taint::Load));
+    assert_eq!(said(&world), [Action::Amplify, Action::Taint, Action::Untaint]);
+}
+
+#[test]
+fn a_rise_that_admission_does_not_carry_closes_the_node_for_half_a_minute_at_most() {
+    let mut world = amplified();
+    let closed = (0..100).filter(|_| {
+        world.cycle();
+        world.snapshot.node.status = world.snapshot.node.real;
+        world.has(Taint::Load)
+    });
+    assert_eq!(closed.count(), 6);
+}
+
+#[test]
+fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
+    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
+    let mut world = World::new(NodePolicy { batch, ..NodePolicy::default() });
+    world.set_use(resources(0, 0));
+    let step = |world: &mut World| {
+        world.cycle();
+        (world.has(Taint::Load), world.snapshot.node.batch.is_some())
+    };
+    assert_eq!([(); 2].map(|()| step(&mut world)), [(true, true), (false, true)]);
+    world.policy.batch = None;
+    let steps = [(); 4].map(|()| step(&mut world));
+    assert_eq!(steps, [(true, true), (true, true), (true, false), (false, false)]);
+}
+
+#[test]
+fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_closed_for_two_minutes() {
+    for (mut world, cycles) in [(amplified(), 23), (World::new(NodePolicy::default()), 0)] {
+        world.run(5);
+        let rejection = Rejection { at: world.snapshot.wall, pod: "team/pinned".into() };
+        world.circumstances.rejection = Some(rejection);
+        assert_eq!((0..60).filter(|_| world.cycle().node.taints.len() == 1).count(), cycles);
+    }
+}
+
+fn with_watermarks() -> World {
+    let both = |share| PerResource::from_fn(|_| Share(share));
+    let watermarks = governed(Watermarks { high: both(0.8), low: both(0.3) });
+    World::new(NodePolicy { watermarks, ..NodePolicy::default() })
+}
+
+#[test]
+fn an_observing_agent_clears_the_taint_that_it_set_and_no_other() {
+    let mut world = with_watermarks();
+    world.snapshot.node.taints.insert(Taint::CpuPressure);
+    world.set_use(resources(9000, 0));
+    world.run(6);
+    assert!(world.has(Taint::OfflineEvicting));
+    world.policy = world.policy.observed();
+    world.run(20);
+    assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
+
+    world.snapshot.node.taints.insert(Taint::OfflineEvicting);
+    world.run(20);
+    assert!(world.has(Taint::OfflineEvicting), "this one is Volcano's");
+}
+
+#[test]
+fn a_taint_from_before_a_restart_goes_with_a_note() {
+    let mut world = World::new(NodePolicy::default());
+    world.decider.taints = Taints::resuming([Taint::NumaPressure]);
+    world.snapshot.node.taints = [Taint::NumaPressure, Taint::CpuPressure].into();
+    world.run(3);
+    assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
+    assert_eq!(said(&world), [Action::Untaint]);
+}
