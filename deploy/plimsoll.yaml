@@ -7,6 +7,20 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: plimsoll/templates/quota.yaml
+# GKE admits pods of these classes only where a quota names them. It limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: plimsoll-critical-pods
+  namespace: plimsoll-system
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+
+---
 # Source: plimsoll/templates/controller.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -55,12 +69,16 @@ rules:
     resources: [configmaps]
     resourceNames: [volcano-agent-configuration]
     verbs: [list, watch]
-  # To see whether an installed CRD drops a field.
+  # To see whether a CRD is really gone, or drops a field.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
       - adminqosconfigurations.config.katalyst.kubewharf.io
+      - colocationpolicies.plimsoll.dev
+      - katalystcustomconfigs.config.katalyst.kubewharf.io
       - nodeovercommitconfigs.overcommit.katalyst.kubewharf.io
+      - nodeoverlays.karpenter.sh
+      - nodeschedulingconfigs.scheduling.vke.volcengine.com
     verbs: [list, watch]
 ---
 # Source: plimsoll/templates/rbac.yaml
@@ -81,6 +99,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -121,6 +143,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [nonroot-v2]
+    verbs: [use]
   # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]
@@ -330,7 +356,7 @@ spec:
       labels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
     spec:
       serviceAccountName: plimsoll-controller
-      priorityClassName: "system-cluster-critical"
+      priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: "linux"
       # It is what clears Plimsoll's taints when an agent is dead.
@@ -340,6 +366,11 @@ spec:
         - {key: node.katalyst.kubewharf.io/MemoryPressure, operator: Exists}
         - {key: node.katalyst.kubewharf.io/NumaMemoryPressure, operator: Exists}
         - {key: volcano.sh/offline-job-evicting, operator: Exists}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load, operator: Exists}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-cpu-pressure, operator: Exists}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-memory-pressure, operator: Exists}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-numa-pressure, operator: Exists}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-offline-evicting, operator: Exists}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -353,7 +384,7 @@ spec:
           args:
             - controller
             - --listen=0.0.0.0:9781
-            - --webhook-listen=0.0.0.0:9443
+            - --webhook-listen=0.0.0.0:10250
             - --log-level=info
             - --log-format=text
             - --katalyst-namespace=katalyst-system
@@ -367,7 +398,7 @@ spec:
             - {name: PLIMSOLL_DEAD_AGENT_AFTER, value: 5m}
           ports:
             - {name: metrics, containerPort: 9781}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: 10250}
           resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"0","memory":"0"}}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -443,7 +474,7 @@ spec:
     - name: otherTaints
       expression: >-
         variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t, t.effect != 'NoSchedule' ||
-          !(t.key in ["plimsoll.dev/load","node.katalyst.kubewharf.io/SystemCPU","node.katalyst.kubewharf.io/MemoryPressure","node.katalyst.kubewharf.io/NumaMemoryPressure","volcano.sh/offline-job-evicting"])))
+          !(t.key in ["plimsoll.dev/load","node.katalyst.kubewharf.io/SystemCPU","node.katalyst.kubewharf.io/MemoryPressure","node.katalyst.kubewharf.io/NumaMemoryPressure","volcano.sh/offline-job-evicting","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-cpu-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-memory-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-numa-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-offline-evicting"])))
   validations:
     - message: an agent may change only the Node that it runs on
       expression: >-

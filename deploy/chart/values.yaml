@@ -20,11 +20,19 @@ caps: {cpu: 3, memory: 2}
 stopLine: {}
 # The one namespace in which AdminQoSConfiguration and KatalystCustomConfig count.
 katalystNamespace: katalyst-system
+# Puts every taint's key under the prefix that Cluster Autoscaler ignores. Set it wherever that runs.
+autoscalerTaints: false
+# Workloads, as NAMESPACE/NAME, that are or are not another amplifier or throttler, whatever they look like.
+rivals: {include: [], exclude: []}
+# The namespaces whose pods may exempt themselves from eviction with system_cores. Empty: any.
+systemCoresNamespaces: []
 log: {level: info, format: text}
 
 crds:
   # A CRD that something else installed is left alone either way. None is ever deleted.
   install: true
+  # The names of such CRDs, for Argo CD and `helm template`, which cannot see the cluster.
+  skip: []
 nodeOverlays:
   # For a cluster without Karpenter: adds the NodeOverlay CRD, and has the controller set Ready.
   enabled: false
@@ -32,9 +40,12 @@ nodeOverlays:
 # For the history of workloads that a node has not seen.
 prometheus:
   url: ""
-  # Secrets in Plimsoll's namespace, with the keys token and ca.crt.
+  # The labels of this cluster's series, where the server holds several: {cluster: prod}.
+  labels: {}
+  # Secrets in Plimsoll's namespace, with the keys token, ca.crt and headers.
   tokenSecret: ""
   caSecret: ""
+  headersSecret: ""
   timeout: 30s
 podMonitor:
   # Needs the Prometheus Operator.
@@ -54,6 +65,9 @@ agent:
   stateDir: /var/lib/plimsoll
   # auto, ebpf or files.
   sensor: auto
+  port: 9780
+  # On Bottlerocket, {type: super_t} lets it reach D-Bus.
+  seLinuxOptions: {}
 
 controller:
   replicas: 2
@@ -62,7 +76,13 @@ controller:
   resources:
     requests: {cpu: "0", memory: "0"}
     limits: {memory: 256Mi}
-  priorityClassName: system-cluster-critical
+  # Only this class is shielded from the OOM killer.
+  priorityClassName: system-node-critical
+  port: 9781
+  # A private GKE cluster's control plane reaches only this port and 443.
+  webhookPort: 10250
+  # For a control plane that cannot reach pods. Change webhookPort too, since kubelet has it.
+  hostNetwork: false
   nodeSelector: {}
   # Besides those of Plimsoll's own taints.
   tolerations: []
@@ -70,6 +90,9 @@ controller:
 
 # How `helm uninstall` runs `plimsoll release`.
 release:
+  # auto, always or never. With auto there is no hook where the chart is only rendered, since
+  # `kubectl apply` would run it at once.
+  hook: auto
   drain: false
   force: false
   timeout: 4m

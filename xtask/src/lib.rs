@@ -11,8 +11,10 @@ pub mod image;
 pub mod installs;
 pub mod lab;
 pub mod manifests;
+pub mod released;
 mod run;
 pub mod suites;
 mod tools;
 
 pub use files::workspace;
+pub use helm::Helm;

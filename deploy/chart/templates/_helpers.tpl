@@ -1,3 +1,5 @@
+{{/* `helm upgrade --reuse-values` brings no new defaults, so a value may be missing anywhere. */}}
+
 {{- define "plimsoll.labels" -}}
 {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: {{ . }}}
 {{- end }}
@@ -8,7 +10,13 @@
 {{- range list "v1beta1" "v1" }}
 {{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}{{ $served = . }}{{ end }}
 {{- end }}
-{{- if eq .Values.admission "policy" }}{{ default "v1beta1" $served }}{{ else if eq .Values.admission "auto" }}{{ $served }}{{ end }}
+{{- /* Where the served kinds are not known, the version tells. Unless given, it is Helm's own. */}}
+{{- $version := .Capabilities.KubeVersion.Version }}
+{{- $stable := and (not (.Capabilities.APIVersions.Has "apps/v1/Deployment")) (semverCompare ">=1.36.0-0" $version) }}
+{{- $guessed := eq $version (printf "%s.0" (get (fromJson (toJson .Capabilities.HelmVersion)) "kube_client_version")) }}
+{{- if eq .Values.admission "policy" }}{{ default (ternary "v1" "v1beta1" $stable) $served }}
+{{- else if eq .Values.admission "auto" }}{{ default (ternary "v1" "" (and $stable (not $guessed))) $served }}
+{{- end }}
 {{- end }}
 
 {{/* Takes the root and the name of a component. */}}
@@ -63,6 +71,18 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- range $resource, $percent := .Values.stopLine }}
 - --stop-line-{{ $resource }}={{ $percent }}
+{{- end }}
+{{- if .Values.autoscalerTaints }}
+- --autoscaler-taints
+{{- end }}
+{{- range (.Values.rivals).include }}
+- --rival={{ . }}
+{{- end }}
+{{- range (.Values.rivals).exclude }}
+- --not-rival={{ . }}
+{{- end }}
+{{- range .Values.systemCoresNamespaces }}
+- --system-cores-namespace={{ . }}
 {{- end }}
 {{- end }}
 
@@ -123,6 +143,15 @@ securityContext:
 
 {{- define "plimsoll.taints" -}}
 plimsoll.dev/load node.katalyst.kubewharf.io/SystemCPU node.katalyst.kubewharf.io/MemoryPressure node.katalyst.kubewharf.io/NumaMemoryPressure volcano.sh/offline-job-evicting
+{{- range list "load" "cpu-pressure" "memory-pressure" "numa-pressure" "offline-evicting" }} status-taint.cluster-autoscaler.kubernetes.io/plimsoll-{{ . }}{{ end }}
+{{- end }}
+
+{{/* Takes the name of one of OpenShift's security context constraints. The rule is inert elsewhere. */}}
+{{- define "plimsoll.constraint" -}}
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [{{ . }}]
+  verbs: [use]
 {{- end }}
 
 {{- define "plimsoll.controllerTolerations" -}}

@@ -1,3 +1,4 @@
+{{- $port := default 9780 .Values.agent.port -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -22,7 +23,7 @@ spec:
           {{- include "plimsoll.image" . | nindent 10 }}
           args:
             - agent
-            - --listen=0.0.0.0:9780
+            - --listen=0.0.0.0:{{ $port }}
             - --cgroup-root=/host/cgroup
             - --sensor={{ .Values.agent.sensor }}
             {{- include "plimsoll.sharedFlags" . | nindent 12 }}
@@ -39,12 +40,15 @@ spec:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
-            - {name: metrics, containerPort: 9780}
+            - {name: metrics, containerPort: {{ $port }}}
           resources: {{ toJson .Values.agent.resources }}
           {{- include "plimsoll.probes" . | nindent 10 }}
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
+            {{- with .Values.agent.seLinuxOptions }}
+            seLinuxOptions: {{ toJson . }}
+            {{- end }}
           volumeMounts:
             - {name: cgroup, mountPath: /host/cgroup}
             - {name: state, mountPath: /var/lib/plimsoll}

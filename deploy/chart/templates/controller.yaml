@@ -1,3 +1,8 @@
+{{- $port := default 9781 .Values.controller.port }}
+{{- $webhookPort := default 9443 .Values.controller.webhookPort }}
+{{- if and .Values.controller.hostNetwork (eq (int $webhookPort) 10250) }}
+{{- fail "controller.webhookPort: on the host's network 10250 is kubelet's; choose another, such as 9443" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,6 +23,10 @@ spec:
       priorityClassName: {{ quote .Values.controller.priorityClassName }}
       {{- include "plimsoll.placement" (list . .Values.controller.nodeSelector) | nindent 6 }}
       {{- include "plimsoll.controllerTolerations" . | nindent 6 }}
+      {{- if .Values.controller.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -28,14 +37,15 @@ spec:
       {{- with .Values.prometheus }}
       {{- if and .url .tokenSecret }}{{ $_ := set $secrets "token" .tokenSecret }}{{ end }}
       {{- if and .url .caSecret }}{{ $_ := set $secrets "ca" .caSecret }}{{ end }}
+      {{- if and .url .headersSecret }}{{ $_ := set $secrets "headers" .headersSecret }}{{ end }}
       {{- end }}
       containers:
         - name: controller
           {{- include "plimsoll.image" . | nindent 10 }}
           args:
             - controller
-            - --listen=0.0.0.0:9781
-            - --webhook-listen=0.0.0.0:9443
+            - --listen=0.0.0.0:{{ $port }}
+            - --webhook-listen=0.0.0.0:{{ $webhookPort }}
             {{- include "plimsoll.sharedFlags" . | nindent 12 }}
             {{- if .Values.nodeOverlays.enabled }}
             - --overlay-status
@@ -43,12 +53,18 @@ spec:
             {{- with .Values.prometheus.url }}
             - {{ printf "--prometheus-url=%s" . | quote }}
             - --prometheus-timeout={{ $.Values.prometheus.timeout }}
+            {{- range $name, $value := $.Values.prometheus.labels }}
+            - {{ printf "--prometheus-label=%s=%v" $name $value | quote }}
+            {{- end }}
             {{- end }}
             {{- if $secrets.token }}
             - --prometheus-token-file=/prometheus/token/token
             {{- end }}
             {{- if $secrets.ca }}
             - --prometheus-ca-file=/prometheus/ca/ca.crt
+            {{- end }}
+            {{- if $secrets.headers }}
+            - --prometheus-headers-file=/prometheus/headers/headers
             {{- end }}
           env:
             - name: POD_NAME
@@ -57,8 +73,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - {name: PLIMSOLL_DEAD_AGENT_AFTER, value: {{ .Values.controller.deadAgentAfter }}}
           ports:
-            - {name: metrics, containerPort: 9781}
-            - {name: webhook, containerPort: 9443}
+            - {name: metrics, containerPort: {{ $port }}}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
           resources: {{ toJson .Values.controller.resources }}
           {{- include "plimsoll.probes" . | nindent 10 }}
           {{- include "plimsoll.unprivileged" . | nindent 10 }}
@@ -92,5 +108,5 @@ metadata:
 spec:
   selector: {{ include "plimsoll.labels" "controller" }}
   ports:
-    - {name: metrics, port: 9781}
+    - {name: metrics, port: 9781, targetPort: metrics}
 {{- end }}

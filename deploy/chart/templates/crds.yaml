@@ -2,11 +2,14 @@
 {{- if .Values.crds.install }}{{ $patterns = append $patterns "files/crds/*.yaml" }}{{ end }}
 {{- if .Values.nodeOverlays.enabled }}{{ $patterns = append $patterns "files/crds/optional/*.yaml" }}{{ end }}
 {{- range $patterns }}
+{{- if not ($.Files.Glob .) }}{{ fail (printf "the chart lacks %s; fetch it again" .) }}{{ end }}
 {{- range $path, $_ := $.Files.Glob . }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $found := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
 {{- /* A CRD of Katalyst's or Karpenter's is left alone. */}}
-{{- if or (not $found) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) $.Release.Name) }}
+{{- $own := or (not $found) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) $.Release.Name) }}
+{{- if and $own (not (has $crd.metadata.name (default list $.Values.crds.skip))) }}
+{{- $_ := set $crd.metadata.annotations "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
 {{- $spec := (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec }}
 {{- range $resource, $field := dig "properties" "resourceOvercommitRatio" "properties" (dict) $spec }}
 {{- $cap := get $.Values.caps $resource }}

@@ -8,12 +8,16 @@ metadata:
   name: plimsoll-policy-reader
 rules:
   {{- include "plimsoll.policyRules" (list "list, watch" false) | nindent 2 }}
-  # To see whether an installed CRD drops a field.
+  # To see whether a CRD is really gone, or drops a field.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
       - adminqosconfigurations.config.katalyst.kubewharf.io
+      - colocationpolicies.plimsoll.dev
+      - katalystcustomconfigs.config.katalyst.kubewharf.io
       - nodeovercommitconfigs.overcommit.katalyst.kubewharf.io
+      - nodeoverlays.karpenter.sh
+      - nodeschedulingconfigs.scheduling.vke.volcengine.com
     verbs: [list, watch]
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-policy-reader" (list "agent" "controller")) }}
@@ -24,6 +28,7 @@ metadata:
   name: plimsoll-agent
 rules:
   {{- include "plimsoll.nodeRules" . | nindent 2 }}
+  {{- include "plimsoll.constraint" "privileged" | nindent 2 }}
   {{- if and .Values.eviction.enabled (not .Values.observeOnly) }}
   - apiGroups: [""]
     resources: [pods/eviction]
@@ -56,6 +61,7 @@ rules:
   {{- include "plimsoll.policyRules" (list "patch" true) | nindent 2 }}
   # For nodes whose agent is dead.
   {{- include "plimsoll.nodeRules" . | nindent 2 }}
+  {{- include "plimsoll.constraint" (ternary "privileged" "nonroot-v2" (default false .Values.controller.hostNetwork)) | nindent 2 }}
   # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]

@@ -1,4 +1,6 @@
 {{- /* These exist only while `helm uninstall` runs. If the Job fails, nothing is uninstalled. */}}
+{{- $when := default "auto" .Values.release.hook }}
+{{- if or (eq $when "always") (and (eq $when "auto") (lookup "v1" "Namespace" "" "kube-system")) }}
 {{- $hook := `annotations: {helm.sh/hook: pre-delete, helm.sh/hook-delete-policy: "before-hook-creation,hook-succeeded"}` }}
 {{ include "plimsoll.account" (list . "release") }}
   {{ $hook }}
@@ -11,6 +13,7 @@ metadata:
 rules:
   {{- include "plimsoll.nodeRules" . | nindent 2 }}
   {{- include "plimsoll.policyRules" (list "list, patch" true) | nindent 2 }}
+  {{- include "plimsoll.constraint" "nonroot-v2" | nindent 2 }}
   {{- if .Values.release.drain }}
   - apiGroups: [""]
     resources: [pods/eviction]
@@ -69,3 +72,4 @@ spec:
             {{- end }}
           resources: {{ toJson .Values.controller.resources }}
           {{- include "plimsoll.unprivileged" . | nindent 10 }}
+{{- end }}

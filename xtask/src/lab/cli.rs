@@ -1,5 +1,8 @@
 //! `cargo xtask lab`.
 
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +11,7 @@ use clap::Subcommand;
 
 use super::{Admission, Driver, Kernel, Lab, Options, scale, shell};
 use crate::cargo::build_agent;
-use crate::suites;
+use crate::{Helm, files, suites, tools};
 
 /// What to do with the lab.
 #[derive(Subcommand)]
@@ -31,6 +34,13 @@ pub enum Action {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<String>,
     },
+    /// Run a command on the host, with plimsoll, kubectl and helm pointed at the lab.
+    Run {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Open a shell on the host, with plimsoll, kubectl and helm pointed at the lab.
+    Shell,
     /// Run a suite from tests/ against the lab that is up.
     Test {
         /// For example `cluster`.
@@ -55,7 +65,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// `kubectl` and `exec` replace this process, so that signals and exit codes pass through.
+    /// Those that run a command replace this process, so that signals and exit codes pass through.
     pub fn run(self) -> Result<()> {
         match self {
             Self::Up(options) => Lab::up(options).map(drop),
@@ -66,6 +76,12 @@ impl Action {
             Self::Exec { command } => {
                 Err(Lab::attach()?.guest_command(&shell::script(&command)).exec())
                     .context("cannot start `nsenter`")
+            }
+            Self::Run { command } => run(&Lab::attach()?, &command),
+            Self::Shell => {
+                let lab = Lab::attach()?;
+                eprintln!("This shell reaches the lab and nothing else. Try `plimsoll status`.");
+                run(&lab, &[env::var_os("SHELL").unwrap_or_else(|| "sh".into())])
             }
             Self::Test { suite, filter } => {
                 suites::in_lab(&Lab::attach()?, &suite, filter.as_deref())
@@ -80,6 +96,22 @@ impl Action {
             }
         }
     }
+}
+
+fn run(lab: &Lab, command: &[OsString]) -> Result<()> {
+    let bin = lab.dir.join("bin");
+    files::create_dir(&bin)?;
+    for program in [build_agent("dev")?, lab.state.kubernetes.join("kubectl"), Helm::V4.program()?]
+    {
+        let link = bin.join(program.file_name().unwrap_or_default());
+        if !link.is_symlink() {
+            symlink(&program, &link)
+                .with_context(|| format!("cannot create {}", link.display()))?;
+        }
+    }
+    let (program, args) = command.split_first().context("name a command")?;
+    Err(lab.command(program).args(args).env("PATH", tools::path_with(&bin)?).exec())
+        .context("cannot start `nsenter`")
 }
 
 fn or_built(binary: Option<PathBuf>, profile: &str) -> Result<PathBuf> {

@@ -47,6 +47,7 @@ impl Lab {
     /// to the lab's folder.
     pub fn start_api_server(&mut self) -> Result<()> {
         files::write(&self.dir.join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
+        files::write(&self.dir.join("admission.yaml"), include_str!("admission.yaml"))?;
         let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
         server.args([
             "--etcd-servers=http://127.0.0.1:2379",
@@ -69,6 +70,7 @@ impl Lab {
             "--kubelet-preferred-address-types=InternalIP",
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
+            "--admission-control-config-file=admission.yaml",
             "--allow-privileged",
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",

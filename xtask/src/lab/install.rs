@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Admission, Lab};
 use crate::files::workspace;
 use crate::run::Run;
-use crate::{helm, image};
+use crate::{Helm, helm, image};
 
 const NAMESPACE: &str = helm::TARGET[2];
 /// Emulation multiplies what Plimsoll's own pods use. At their usual requests, an empty node would
@@ -17,6 +17,12 @@ const VALUES: &str = "--set=agent.resources.requests.cpu=300m,agent.resources.re
 impl Lab {
     /// Loads an image of `agent`, installs the chart, and waits until new pods are ready.
     pub fn install(&self, agent: &Path) -> Result<()> {
+        self.load(agent)?;
+        self.upgrade(&[])
+    }
+
+    /// Loads an image of `agent`, and has any pods of Plimsoll's replaced.
+    pub fn load(&self, agent: &Path) -> Result<()> {
         let archive = image::plimsoll(agent)?;
         eprintln!("Installing Plimsoll");
         self.with_shared(&archive, |path| format!("ctr --namespace k8s.io images import {path}"))?;
@@ -24,33 +30,42 @@ impl Lab {
         for workload in self.workloads()?.lines() {
             self.kubectl(&["rollout", "restart", NAMESPACE, workload])?;
         }
-        self.upgrade(&[])
+        Ok(())
     }
 
     /// Installs or upgrades the chart with the lab's values, and then these, such as `observeOnly=true`.
     pub fn upgrade(&self, values: &[&str]) -> Result<()> {
+        self.upgrade_with(Helm::V4, helm::TARGET[1], values)
+    }
+
+    /// The same with any Helm and any chart.
+    pub fn upgrade_with(&self, helm: Helm, chart: &str, values: &[&str]) -> Result<()> {
         let admission = match self.options().admission {
             Admission::Policy => "--set=admission=auto",
             Admission::Webhook => "--set=admission=webhook",
         };
-        let flags = [
-            "--install",
-            "--create-namespace",
-            "--reset-values",
-            "--force-conflicts",
-            VALUES,
-            admission,
-        ];
-        let values = values.iter().flat_map(|value| ["--set", value]).collect::<Vec<_>>();
-        self.helm(&[&["upgrade"], &helm::TARGET[..2], &flags, &values].concat())?;
+        let mut args = vec!["upgrade", helm::TARGET[0], chart, VALUES, admission];
+        args.extend(["--install", "--create-namespace", "--reset-values"]);
+        args.extend((helm == Helm::V4).then_some("--force-conflicts"));
+        args.extend(values.iter().flat_map(|value| ["--set", value]));
+        self.helm_with(helm, &args)?;
         self.await_rollout()
     }
 
     /// Runs Helm on Plimsoll's namespace, and returns its standard output.
     pub fn helm(&self, args: &[&str]) -> Result<String> {
-        let mut helm = self.command(helm::program()?);
-        helm.env("HELM_CACHE_HOME", self.dir.join("helm-cache")).current_dir(workspace());
-        helm.arg(NAMESPACE).args(args).read()
+        self.helm_with(Helm::V4, args)
+    }
+
+    pub fn helm_with(&self, helm: Helm, args: &[&str]) -> Result<String> {
+        self.command(helm.program()?).current_dir(workspace()).arg(NAMESPACE).args(args).read()
+    }
+
+    /// Lets a namespace have pods of the system's priority classes, as GKE does for its own.
+    pub fn allow_critical_pods(&self, namespace: &str) -> Result<()> {
+        let quota =
+            Helm::V4.template(&["--show-only=templates/quota.yaml", "--namespace", namespace])?;
+        self.apply(&quota.replace("name: plimsoll-", "name: lab-")).map(drop)
     }
 
     pub fn await_rollout(&self) -> Result<()> {

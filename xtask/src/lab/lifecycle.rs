@@ -109,6 +109,9 @@ impl Lab {
         self.start_api_server()?;
         self.start_controllers()?;
         self.kubectl(&["create", "namespace", "katalyst-system"])?;
+        ["default", "kube-system"]
+            .into_iter()
+            .try_for_each(|each| self.allow_critical_pods(each))?;
         // Pods are refused until their service account exists.
         self.retry("the controller manager", &["get", "serviceaccount/default"])?;
         self.retry("the node", &["wait", "--for=condition=Ready", "--timeout=10s", "node", NODE])?;

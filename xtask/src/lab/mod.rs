@@ -70,6 +70,7 @@ impl Lab {
         command
             .env("KUBECONFIG", self.kubeconfig())
             .env("KUBECACHEDIR", self.dir.join("kubectl-cache"))
+            .env("HELM_CACHE_HOME", self.dir.join("helm-cache"))
             .env("KUBERC", "off");
         command
     }

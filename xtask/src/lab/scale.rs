@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Admission, Driver, Kernel, Lab, Options};
 use crate::cargo::cargo;
 use crate::files::target;
-use crate::helm;
+use crate::helm::Helm;
 use crate::run::Run;
 
 /// Measures the controller in a lab of its own, which is no use afterwards.
@@ -27,7 +27,7 @@ pub(super) fn measure(controller: &Path) -> Result<()> {
             .try_for_each(|daemon| daemon.stop())?;
         lab.kubectl(&["create", "namespace", "plimsoll-system"])?;
         lab.kubectl(&["apply", "-f", "deploy/crds"])?;
-        lab.apply(&helm::template(&["--show-only=templates/webhook.yaml"])?)?;
+        lab.apply(&Helm::V4.template(&["--show-only=templates/webhook.yaml"])?)?;
         lab.command(target().join("release/scale")).arg(controller).run()
     })();
     lab.down()?;
