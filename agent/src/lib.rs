@@ -20,6 +20,8 @@ mod plan;
 pub mod policy;
 pub mod prometheus;
 pub mod quantity;
+#[cfg(test)]
+mod released;
 mod replay;
 mod run;
 pub mod sense;

@@ -188,12 +188,9 @@ fn unwritable(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::{
         decide::{Action, Slot},
-        policy::{Scope, Victims},
         units::Resource,
     };
 
@@ -204,34 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_opens_whole() {
-        let (folder, store) = store();
-        let state = r#"{"version":1,"state":{"inForce":true,"evicted":{"cpu_pressure":"2026-01-02T03:04:05Z"},
-            "real":{"capacity":{"cpuMillis":2000,"memoryBytes":9},"allocatable":{"cpuMillis":1800,"memoryBytes":8}},
-            "lastGood":[[{"object":{"kind":"ColocationPolicy","namespace":null,"name":"a"}},"{}"]],
-            "policy":{"cpuPressure":{"source":{"flag":"f"},"observe":false,"rule":{"upperBound":0.8,"lowerBound":null,
-            "window":10,"met":0.8,"cooldown":{"secs":300,"nanos":0},"grace":{"secs":9,"nanos":0},"scope":"all"}},
-            "throttling":{"source":{"flag":"f"},"observe":false,"rule":{"threshold":0.8,"jitter":0.01,
-            "recovery":0.1,"floor":null,"idleClass":true,"delayTarget":{"secs":0,"nanos":2000000}}}}}}"#;
-        fs::write(folder.path().join(STATE), state).unwrap();
-        let line = r#"{"version":1,"time":"2026-01-02T03:04:05Z","action":"Evict","message":"m","policy":"p","observed":true}"#;
-        fs::write(folder.path().join(JOURNAL[1]), line).unwrap();
-
-        let state = store.load();
-        assert!(state.in_force && state.last_good.len() == 1);
-        assert_eq!(state.evicted[&Cause::CpuPressure].as_second(), 1_767_323_045);
-        assert_eq!(state.real.unwrap().allocatable.cpu.0, 1800);
-        assert_eq!(state.policy.throttling.as_ref().unwrap().rule.threshold.unwrap().0, 0.8);
-        let victims =
-            Victims { grace: Some(Duration::from_secs(9)), ..Victims::within(Scope::All) };
-        assert_eq!(state.policy.cpu_pressure.as_ref().unwrap().rule.victims, victims);
-        assert_eq!(store.journal(1)[0].note.to_string(), "observed only: m (p)");
-        store.save(&state).unwrap();
-        assert_eq!(store.load(), state);
-    }
-
-    #[test]
-    fn history_version_1_opens_whole() {
+    fn what_is_saved_loads_again_and_history_keeps_its_units() {
         let (folder, store) = store();
         let history = r#"{"version":1,"state":[[{"namespace":"a","kind":"Job","name":"b"},
             {"cpu":{"2":[0,251]},"memory":{"2":[1,65]}}]]}"#;
@@ -239,8 +209,10 @@ mod tests {
         let (history, workload) = (store.load_history(), "a/Job/b".parse().unwrap());
         let at = |slot| Resource::ALL.map(|each| history.at(&workload, each, Slot(slot)));
         assert_eq!([at(576), at(577)], [[None, Some(0.0)], [Some(250.0), Some(67_108_864.0)]]);
-        store.save_history(&history).unwrap();
-        assert_eq!(store.load_history(), history);
+        let halted = [(Cause::Watermark, Timestamp::UNIX_EPOCH)].into();
+        let state = State { halted, taints: Some([Taint::Load].into()), ..State::default() };
+        store.save(&state).and_then(|()| store.save_history(&history)).unwrap();
+        assert_eq!((store.load(), store.load_history()), (state, history));
     }
 
     #[test]

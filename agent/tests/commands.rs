@@ -246,3 +246,44 @@ fn completions_name_the_commands_and_a_json_log_is_json() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_failure_exits_1_when_standard_error_is_full_and_a_name_forges_no_line() -> Result<()> {
+    for format in ["--log-format=text", "--log-format=json"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+        command.args(["validate", "-f", "absent.yaml", format]);
+        assert_eq!(command.stderr(std::fs::File::create("/dev/full")?).status()?.code(), Some(1));
+    }
+    let policy = r#"{apiVersion: plimsoll.dev/v1alpha1, kind: Misspelt, metadata: {name: "a\nb"}}"#;
+    let (code, text) = plimsoll(&["explain", "-f", "-"], policy)?;
+    assert_eq!((code, text.lines().count()), (1, 1), "{text}");
+    Ok(())
+}
+
+#[test]
+fn releasing_the_whole_cluster_asks_first_and_only_on_a_terminal() -> Result<()> {
+    // Nothing answers there, so a release that goes on fails to connect.
+    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let mut config = tempfile::NamedTempFile::new()?;
+    write!(
+        config,
+        "{{current-context: a, contexts: [{{name: a, context: {{cluster: a}}}}],
+          clusters: [{{name: a, cluster: {{server: 'http://{address}'}}}}]}}"
+    )?;
+    let release = format!("release --kubeconfig={}", config.path().display());
+    for (more, answer, asks, goes_on) in [
+        ("", "", true, false),
+        ("", "y", true, true),
+        ("--yes", "", false, true),
+        ("a", "", false, true),
+    ] {
+        let line = format!("{} {release} {more}", env!("CARGO_BIN_EXE_plimsoll"));
+        let on_terminal = r#"echo "$1" | script --quiet --command "$0" /dev/null"#;
+        let output = Command::new("sh").args(["-c", on_terminal, &line, answer]).output()?;
+        let text = String::from_utf8(output.stdout)?;
+        let seen = (text.contains(&format!("node of http://{address}")), text.contains("Connect"));
+        assert_eq!(seen, (asks, goes_on), "{text}");
+    }
+    assert!(plimsoll(&release.split(' ').collect::<Vec<_>>(), "")?.1.contains("Connect"));
+    Ok(())
+}

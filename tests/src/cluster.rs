@@ -79,6 +79,13 @@ impl Cluster {
         self.apply(&policy.to_string()).map(drop)
     }
 
+    /// Applies a `NodeOvercommitConfig` for the node's pool, with these other fields.
+    pub fn amplify(&self, mut spec: Value) -> Result<()> {
+        spec["nodeOvercommitSelectorVal"] = "test-pool".into();
+        let api = "overcommit.katalyst.kubewharf.io/v1alpha1";
+        self.apply_policy(api, "NodeOvercommitConfig", &spec)
+    }
+
     pub fn create(&self, workload: &Workload) -> Result<()> {
         self.apply(&workload.0.to_string()).map(drop)
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use plimsoll_rig::Metrics;
 use serde_json::{Value, json};
-use xtask::lab::Driver;
+use xtask::lab::{Driver, KUBELET_CONFIG};
 
 use crate::Cluster;
 
@@ -73,6 +73,20 @@ impl Cluster {
         let restarts = self.exec("systemctl show kubelet --property NRestarts --value")?;
         anyhow::ensure!(restarts.trim() == "0", "kubelet failed to start {restarts} times");
         Ok(())
+    }
+
+    /// Gives kubelet these further lines of configuration during `checks`, and then removes the pods.
+    pub fn with_kubelet(&self, settings: &str, checks: impl FnOnce() -> Result<()>) -> Result<()> {
+        let reconfigure = |edit: &str| {
+            self.exec(&format!("systemctl stop kubelet; {edit}; rm -f /var/lib/kubelet/cpu_manager_state; systemctl start kubelet"))
+        };
+        reconfigure(&format!(
+            "cp {KUBELET_CONFIG} /tmp/kubelet.yaml; echo '{settings}' >> {KUBELET_CONFIG}"
+        ))?;
+        let outcome = checks();
+        self.run("delete deployments,pods --all -n default")?;
+        reconfigure(&format!("cp /tmp/kubelet.yaml {KUBELET_CONFIG}"))?;
+        outcome
     }
 
     /// Ends the agent with a signal, keeps it away during `meanwhile`, and waits for a new one.

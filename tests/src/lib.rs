@@ -3,9 +3,13 @@
 mod cluster;
 mod guest;
 mod prometheus;
+mod promises;
+mod released;
 mod traces;
 mod workload;
 
 pub use cluster::{Cluster, POOL_LABEL};
 pub use prometheus::{PrometheusServer, backfill};
+pub use promises::{BUDGET_MILLIS, Promises};
+pub use released::{has_fields, released_names};
 pub use workload::Workload;

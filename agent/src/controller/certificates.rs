@@ -253,6 +253,18 @@ mod tests {
     }
 
     #[test]
+    fn the_first_releases_secret_opens_whole_and_still_signs() {
+        let secret: Secret = serde_json::from_value(crate::released::read("secret.json")).unwrap();
+        let authority = Authority::from_secret(&secret).unwrap();
+        assert_eq!(Some(authority.data().unwrap()), secret.data);
+        assert!(trusts(
+            &authority,
+            &authority.issue(HOST, authority.issued).unwrap().0,
+            authority.issued
+        ));
+    }
+
+    #[test]
     fn the_secret_reads_back() {
         let authority = Authority::current(None, SystemTime::now()).unwrap();
         let secret = Secret { data: Some(authority.data().unwrap()), ..Secret::default() };

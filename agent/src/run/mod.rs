@@ -20,11 +20,12 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
 pub use host::Host;
+pub(crate) use metrics::Metrics;
 pub use report::{PodReport, Report};
 use tokio::sync::{Mutex, oneshot};
 use tracing::info;
 
-use self::{control::Control, metrics::Metrics, view::View};
+use self::{control::Control, view::View};
 use crate::{
     act::{IdleLevel, Recorder},
     http,

@@ -1,4 +1,4 @@
-//! Takes memory, in the lab's guest only: `hog leak MIB_PER_SECOND` or `hog fill NUMA_NODE`.
+//! Takes memory, in the lab's guest only: `hog leak MIB_PER_SECOND [UP_TO_MIB]` or `hog fill NUMA_NODE`.
 
 use std::{
     env, fs,
@@ -17,12 +17,16 @@ fn take(mib: usize) {
     black_box(block.leak());
 }
 
-fn leak(mib_per_second: u32) -> ! {
-    let mut due = Instant::now();
-    loop {
+fn leak(mib_per_second: u32, up_to_mib: u32) -> ! {
+    let (start, mut due) = (Instant::now(), Instant::now());
+    for _ in 0..up_to_mib {
         take(1);
         due += Duration::from_secs(1) / mib_per_second;
         sleep(due.saturating_duration_since(Instant::now()));
+    }
+    println!("full after {:.1} s", start.elapsed().as_secs_f64());
+    loop {
+        sleep(Duration::from_secs(1000));
     }
 }
 
@@ -49,8 +53,9 @@ fn main() -> Result<()> {
         "this runs only in the lab's guest"
     );
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [mode, rate] if mode == "leak" => leak(rate.parse::<u32>()?.max(1)),
+        [mode, rate] if mode == "leak" => leak(rate.parse::<u32>()?.max(1), u32::MAX),
+        [mode, rate, most] if mode == "leak" => leak(rate.parse::<u32>()?.max(1), most.parse()?),
         [mode, node] if mode == "fill" => fill(node.parse()?),
-        _ => bail!("usage: hog leak MIB_PER_SECOND | hog fill NUMA_NODE"),
+        _ => bail!("usage: hog leak MIB_PER_SECOND [UP_TO_MIB] | hog fill NUMA_NODE"),
     }
 }

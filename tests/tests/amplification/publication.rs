@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use plimsoll::units::{Amount, Millicores};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
-use xtask::lab::{KUBELET_CONFIG, NODE};
+use xtask::lab::NODE;
 
-use crate::{amplify, set_ratio};
+use crate::{LOAD_TAINT, amplify, set_ratio};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -101,13 +101,6 @@ fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> R
 fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Result<()> {
     let cluster = Cluster::clean()?;
     amplify(&cluster, 2.0)?;
-    let reconfigure = |edit: &str| {
-        cluster.exec(&format!("systemctl stop kubelet; {edit}; rm -f /var/lib/kubelet/cpu_manager_state; systemctl start kubelet"))
-    };
-    let settings = r"cpuManagerPolicy: static\nsystemReserved: {cpu: 250m}\n";
-    reconfigure(&format!(
-        "cp {KUBELET_CONFIG} /tmp/kubelet.yaml; printf '{settings}' >> {KUBELET_CONFIG}"
-    ))?;
     let checks = || {
         cluster.until_node("twice the new allocatable", |node| {
             (node.real.allocatable.cpu.0, node.status.allocatable.cpu.0) == (1750, 3500)
@@ -118,11 +111,59 @@ fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Res
         cluster.until_node("three times the shared part", |node| {
             node.status.allocatable.cpu == Millicores(750).scale(3.0) + Millicores(1000)
                 && node.status.capacity.cpu.0 == 4000
-        })
+                && node.taints.is_empty()
+        })?;
+
+        // There is room for it, and no core.
+        cluster.create(&Workload::idle("drawn").limit("cpu", "1").limit("memory", "64Mi"))?;
+        cluster.until("the node to close", || {
+            let told =
+                cluster.events("Taint")?.concat().contains("no whole cores for default/drawn");
+            Ok(told && cluster.is_tainted(LOAD_TAINT)?)
+        })?;
+        ensure!(cluster.plimsoll(&["doctor"])?.contains("kubelet had no whole cores"));
+        Ok(())
     };
-    let outcome = checks();
-    cluster.run("delete pod pinned -n default --ignore-not-found")?;
-    reconfigure(&format!("cp /tmp/kubelet.yaml {KUBELET_CONFIG}"))?;
-    outcome?;
+    cluster.with_kubelet("cpuManagerPolicy: static\nsystemReserved: {cpu: 250m}", checks)?;
     cluster.until_node("the old allocatable", |node| node.status.allocatable.cpu.0 == 6000)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn twenty_rises_with_pods_waiting_fail_none() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    cluster.start(&[Workload::idle("filler").request("cpu", "1650m")])?;
+    for n in 1..=20 {
+        cluster.create(&Workload::idle(&format!("waiting-{n}")).request("cpu", "200m"))?;
+    }
+    let count = |phase: &str| {
+        let pods = cluster
+            .run(&format!("get pods -n default -o name --field-selector=status.phase={phase}"));
+        pods.map(|pods| pods.lines().count())
+    };
+    for n in 1..=20 {
+        set_ratio(&cluster, "test", f64::from(10 + n) / 10.0)?;
+        cluster.until("one more pod", || Ok(count("Running")? + count("Failed")? > n as usize))?;
+    }
+    let closings = cluster.events("Taint")?.iter().filter(|it| it.contains("rising")).count();
+    let failed = count("Failed")?;
+    ensure!((failed, closings) == (0, 20), "{failed} failed, and {closings} rises were guarded");
+    Ok(())
+}
+
+/// Kubelet registers only when it starts, and then admits its pods against the real size.
+#[test]
+#[ignore = "needs the lab"]
+fn a_node_that_is_registered_again_loses_the_pods_beyond_its_real_size() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    amplify(&cluster, 2.0)?;
+    cluster.start(&["one", "two"].map(|name| Workload::idle(name).request("cpu", "1100m")))?;
+    cluster.run(&format!("delete node {NODE}"))?;
+    cluster.exec("systemctl restart kubelet")?;
+    cluster.until("a pod to be refused", || {
+        Ok(cluster.run("get pods -n default -o jsonpath={..status.reason}")?.contains("OutOfcpu"))
+    })?;
+    ensure!(cluster.is_running("one")? != cluster.is_running("two")?);
+    cluster.run(&format!("label node {NODE} {}=test-pool", plimsoll_tests::POOL_LABEL))?;
+    crate::until_ratio(&cluster, 2.0)
 }

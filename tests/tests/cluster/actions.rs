@@ -15,8 +15,7 @@ fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     let (real, agent) = (cluster.node()?.real, cluster.agent_pod()?);
     let [one, two] = ["one", "two"].map(|name| Workload::idle(name).request("cpu", "1050m"));
     cluster.start(&[one])?;
-    // Kubelet may refuse a pod that is bound just as the size rises, so this one needs an owner.
-    cluster.create(&two.owned_by("Deployment"))?;
+    cluster.create(&two)?;
     cluster.throughout(10, "no room for a second pod", || Ok(!cluster.is_running("two")?))?;
     cluster.apply_example("node-overcommit-config.yaml")?;
     cluster.until("room for it", || cluster.is_running("two"))?;

@@ -2,3 +2,4 @@
 
 mod actions;
 mod kernel;
+mod promises;

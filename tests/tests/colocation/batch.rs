@@ -120,6 +120,13 @@ fn limits_hold_before_a_pod_is_ready_and_absent_ones_stay_unlimited() -> Result<
             && settings("open")?.contains("max 100000 8 max"))
     };
     cluster.until("the containers' own settings", limited)?;
+    let killed_whole = |app| {
+        let dir = cluster.pod_dir(&cluster.pod(app)?)?;
+        anyhow::Ok(cluster.read(&dir, "*/memory.oom.group")?.contains('1'))
+    };
+    cluster.throughout(8, "memory.oom.group", || {
+        Ok(killed_whole("early")? && killed_whole("open")?)
+    })?;
     cluster.exec("systemctl daemon-reload")?;
     ensure!(limited()? && settings("plain")?.lines().all(|line| line == "max 100000 1 max"));
 

@@ -3,7 +3,6 @@
 mod agent;
 mod churn;
 mod host;
-mod promises;
 mod surroundings;
 
 use std::{
@@ -14,9 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::Cluster;
-
-use self::promises::Promises;
+use plimsoll_tests::{Cluster, Promises};
 
 /// Runs only the faults whose names contain one of these, separated by commas.
 const ONLY: &str = "PLIMSOLL_TEST_FAULTS";

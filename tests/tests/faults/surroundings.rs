@@ -6,16 +6,16 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::Cluster;
+use plimsoll_tests::{Cluster, Promises};
 use serde_json::json;
 use xtask::lab::{Lab, NODE};
 
-use crate::{Fault, agent, host, promises::BUDGET_MILLIS};
+use crate::{Fault, agent, host};
 
 const OUTAGE: Duration = Duration::from_secs(300);
 
 /// The agent's process lives through these.
-pub const BESIDE_THE_AGENT: [Fault; 8] = [
+pub const BESIDE_THE_AGENT: [Fault; 7] = [
     ("Kubelet restarts", |cluster| restart(cluster, "kubelet")),
     ("containerd restarts", |cluster| restart(cluster, "containerd")),
     ("D-Bus restarts", |cluster| restart(cluster, "dbus")),
@@ -23,34 +23,17 @@ pub const BESIDE_THE_AGENT: [Fault; 8] = [
     ("The API server is slow", slow),
     ("The ring buffer overflows, and a map fills", |_| host::overflow()),
     ("The clock jumps", clock),
-    ("The Node is deleted and made again", new_node),
 ];
 
 pub const WITH_THE_AGENT: [Fault; 2] =
     [("A CRD is missing at start", late_crd), ("The node reboots", reboot)];
-
-/// Promise 5, from inside the guest: online load cuts the quota, which then recovers.
-fn quota_follows_load(cluster: &Cluster) -> Result<()> {
-    let (root, most) = (cluster.best_effort_dir(), 100 * BUDGET_MILLIS);
-    cluster.exec(&format!(
-        "await() {{ for n in $(seq 120); do read quota rest < {root}/cpu.max; [ \"$quota\" $1 $2 ] && return; sleep 0.5; done; echo \"quota $quota\"; false; }}
-         await -gt {high} || exit 1
-         load={root}/../kubepods-burstable.slice/load; mkdir $load
-         sh -c \"echo \\$\\$ > $load/cgroup.procs; while :; do :; done\" & spinner=$!
-         await -lt {low}; cut=$?; kill $spinner; wait; rmdir $load
-         [ $cut = 0 ] && await -gt {high}",
-        high = most * 7 / 10,
-        low = most / 2,
-    ))
-    .map(drop)
-}
 
 fn restart(cluster: &Cluster, unit: &str) -> Result<String> {
     cluster.exec(&format!("systemctl restart {unit}"))?;
     cluster.until("the agent's answer", || {
         Ok(cluster.plimsoll(&["status"])?.contains("policy refused"))
     })?;
-    quota_follows_load(cluster)?;
+    Promises::quota_follows_load(cluster)?;
     let property = "systemctl show kubepods-besteffort.slice --property CPUQuotaPerSecUSec --value";
     ensure!(!cluster.exec(property)?.contains("infinity"), "systemd has lost the quota");
     Ok("no pod was lost, and the quota followed the load".into())
@@ -62,7 +45,7 @@ fn outage(cluster: &Cluster) -> Result<String> {
     lab.stop_api_server()?;
     let mut checks = Ok(());
     while checks.is_ok() && start.elapsed() < OUTAGE {
-        checks = quota_follows_load(cluster);
+        checks = Promises::quota_follows_load(cluster);
     }
     lab.start_api_server()?;
     checks?;
@@ -87,7 +70,7 @@ fn outage(cluster: &Cluster) -> Result<String> {
 /// It runs for one second in five.
 fn slow(cluster: &Cluster) -> Result<String> {
     std::thread::scope(|scope| {
-        let follows = scope.spawn(|| quota_follows_load(cluster));
+        let follows = scope.spawn(|| Promises::quota_follows_load(cluster));
         (0..10).try_for_each(|_| {
             cluster.stall_api_server(Duration::from_secs(4)).map(|()| sleep(Duration::from_secs(1)))
         })?;
@@ -100,21 +83,9 @@ fn clock(cluster: &Cluster) -> Result<String> {
     // Further back, the lab's certificates would not be valid yet.
     for jump in ["+3 days", "-3 days"] {
         cluster.exec(&format!("date -s '{jump}'"))?;
-        quota_follows_load(cluster)?;
+        Promises::quota_follows_load(cluster)?;
     }
     Ok("3 days on and back; the quota followed the load".into())
-}
-
-fn new_node(cluster: &Cluster) -> Result<String> {
-    let labels = cluster.get(&format!("node {NODE}"))?["metadata"]["labels"].take();
-    cluster.run(&format!("delete node {NODE}"))?;
-    let start = Instant::now();
-    cluster.apply(
-        &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "labels": labels}})
-            .to_string(),
-    )?;
-    cluster.until_node("the amplified size", |node| node.status != node.real)?;
-    Ok(format!("amplified again after {} s", start.elapsed().as_secs()))
 }
 
 fn late_crd(cluster: &Cluster) -> Result<String> {

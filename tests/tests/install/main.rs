@@ -1,11 +1,13 @@
 //! Installing, watching and removing Plimsoll as its users do.
 
+mod clouds;
 mod confinement;
 mod lifecycle;
 mod migration;
 mod options;
 mod release;
 mod seeing;
+mod tenants;
 
 use anyhow::{Context, Result};
 use plimsoll_tests::{Cluster, Workload};
@@ -39,6 +41,17 @@ fn pack(cluster: &Cluster, second: fn(Workload) -> Workload) -> Result<()> {
     let large = |name| Workload::idle(name).request("cpu", "1100m");
     cluster.start(&[large("one"), second(large("two")), Workload::idle("offline")])?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))
+}
+
+/// The UIDs of the pods that run.
+fn uids(cluster: &Cluster) -> Result<String> {
+    cluster.run("get pods -n default --field-selector=status.phase=Running -o jsonpath={.items[*].metadata.uid}")
+}
+
+/// A DaemonSet that bears another project's name.
+fn look_alike(name: &str, privileged: bool) -> Workload {
+    let pod = Workload::idle(name).with("spec containers 0 securityContext privileged", privileged);
+    pod.with("spec tolerations", json!([{"operator": "Exists"}])).owned_by("DaemonSet")
 }
 
 /// Gives the example policy a CPU bound that any load passes.

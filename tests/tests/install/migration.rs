@@ -1,10 +1,10 @@
 //! The steps of `docs/migration.md`, beside stand-ins for Katalyst's and Karpenter's parts.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::Cluster;
 use serde_json::{Value, json};
 
-use crate::ask;
+use crate::{ask, look_alike};
 
 /// Another project's cluster-scoped CRD, which stores only these fields.
 fn foreign_crd(group: &str, kind: &str, fields: &Value) -> String {
@@ -55,7 +55,7 @@ fn migrate(cluster: &Cluster) -> Result<()> {
     let spec =
         json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": "2"}});
     cluster.apply_policy(&format!("{GROUP}/v1alpha1"), "NodeOvercommitConfig", &spec)?;
-    cluster.start(&[Workload::idle("katalyst-agent").owned_by("DaemonSet")])?;
+    cluster.start(&[look_alike("katalyst-agent", true)])?;
 
     cluster.run("annotate nodeovercommitconfigs --all plimsoll.dev/observe=true")?;
     cluster.upgrade(&[])?;

@@ -1,7 +1,9 @@
 //! Tests on this machine's kernel, in cgroups of their own. They need root.
 
 mod enforcer;
+mod node;
 mod probes;
+mod silence;
 mod standalone;
 
 use std::path::Path;

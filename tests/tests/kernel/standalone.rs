@@ -1,31 +1,14 @@
 //! The standalone agent, as a process, over real cgroups and real loads.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant, SystemTime};
-use std::{fs, thread};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
-use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, sibling_binary, wait_for};
+use anyhow::{Result, ensure};
+use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, sibling_binary};
 
-const TIMEOUT: Duration = Duration::from_secs(40);
-/// Long enough for the agent to reload its files and act, had it meant to.
-const QUIET: Duration = Duration::from_secs(3);
-
-/// The guard is off and recovery is quick, so that other work on the machine moves no result.
-fn policy(threshold_percent: u32) -> String {
-    format!(
-        "apiVersion: plimsoll.dev/v1alpha1
-kind: ColocationPolicy
-metadata: {{name: test}}
-spec:
-  cpu:
-    thresholdPercent: {threshold_percent}
-    recoveryPercent: 50
-    latencyGuard: {{enabled: false}}
-"
-    )
-}
+use crate::node::{Node, policy};
 
 const VOLCANO: &str = r#"apiVersion: v1
 kind: ConfigMap
@@ -37,73 +20,6 @@ data:
        "enable": true, "cpuThrottlingThreshold": 60,
        "cpuJitterLimitPercent": 1, "cpuRecoverLimitPercent": 10}}]}
 "#;
-
-/// An agent over a tree with one best-effort pod. The agent is dropped first.
-struct Node {
-    agent: Agent,
-    tree: Tree,
-}
-
-impl Node {
-    fn start(policy: &str, args: &[&str]) -> Result<Self> {
-        Self::over(Tree::create("standalone")?, policy, args)
-    }
-
-    fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {
-        tree.add_pod(Qos::BestEffort)?;
-        Ok(Self { agent: Agent::start(&tree, policy, args)?, tree })
-    }
-
-    fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-        wait_for(what, TIMEOUT, || Ok(holds()?.then_some(()))).with_context(|| self.state())
-    }
-
-    fn stays(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-        let start = Instant::now();
-        while start.elapsed() < QUIET {
-            ensure!(holds()?, "expected {what} throughout; {}", self.state());
-            thread::sleep(Duration::from_millis(20));
-        }
-        Ok(())
-    }
-
-    fn state(&self) -> String {
-        format!("the quota is {:?}, and the log:\n{}", self.tree.quota(), self.agent.log())
-    }
-
-    /// The quota as a percentage of the machine.
-    fn quota_percent(&self) -> Result<Option<f64>> {
-        let cores = machine_cores()? as f64;
-        Ok(self.tree.quota()?.map(|millis| millis as f64 / 10.0 / cores))
-    }
-
-    /// Allows for the jitter limit, and for what an idle load uses.
-    fn quota_is(&self, percent: f64) -> Result<bool> {
-        Ok(self.quota_percent()?.is_some_and(|found| (found - percent).abs() < 3.0))
-    }
-
-    fn until_quota_is(&self, percent: f64) -> Result<()> {
-        self.until(&format!("a quota of {percent}%"), || self.quota_is(percent))
-    }
-
-    fn until_quota_is_cut(&self) -> Result<()> {
-        self.until("a quota under 60%", || Ok(self.quota_percent()?.is_some_and(|q| q < 60.0)))
-    }
-
-    fn untouched(&self) -> Result<bool> {
-        Ok(self.tree.quota()?.is_none() && !self.tree.is_idle()?)
-    }
-
-    fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<Option<f64>> {
-        Ok(self.agent.metrics()?.get(name, labels))
-    }
-
-    fn until_metric_exceeds(&self, name: &str, labels: &[(&str, &str)], bound: f64) -> Result<()> {
-        self.until(&format!("{name}{labels:?} to exceed {bound}"), || {
-            Ok(self.metric(name, labels)?.is_some_and(|value| value > bound))
-        })
-    }
-}
 
 fn most_of_the_machine() -> Result<f64> {
     Ok(machine_cores()? as f64 * 0.6)
@@ -155,10 +71,13 @@ fn an_edit_takes_effect_and_a_broken_edit_changes_nothing() -> Result<()> {
     node.agent.set_policy(&policy(40))?;
     node.until_quota_is(40.0)?;
 
-    for broken in [policy(400), "spec: [unclosed".to_owned()] {
+    let misspelt = policy(40).replace("ColocationPolicy", "CollocationPolicy");
+    for broken in [policy(400), "spec: [unclosed".into(), misspelt, String::new()] {
         node.agent.set_policy(&broken)?;
         node.until_metric_exceeds("plimsoll_policy_errors", &[], 0.0)?;
-        node.stays("the last good quota", || node.quota_is(40.0))?;
+        node.stays("the last good quota", || {
+            Ok(node.quota_is(40.0)? && node.metric("plimsoll_policy_errors", &[])? > Some(0.0))
+        })?;
     }
 
     node.agent.set_policy(&policy(30))?;

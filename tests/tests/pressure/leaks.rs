@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
-use xtask::lab::{KUBELET_CONFIG, NODE};
+use xtask::lab::NODE;
 
 use crate::{govern, hog, oom_kills, pods_hold};
 
@@ -33,10 +33,11 @@ fn placed(pod: Workload, request_mib: u64) -> Workload {
         .with("spec restartPolicy", "Never")
 }
 
-/// It requests the whole real allocatable, so the leaker fits only the amplified one.
+/// It requests the whole real allocatable, so the leaker fits only the amplified one. It may be
+/// evicted too, and holds more than the leaker ever will.
 fn start_bystander(cluster: &Cluster, held_mib: u64) -> Result<()> {
     let request = cluster.node()?.real.allocatable.memory.0 >> 20;
-    cluster.start(&[placed(Workload::holding("bystander", held_mib), request)])?;
+    cluster.start(&[placed(Workload::holding("bystander", held_mib).evictable(), request)])?;
     cluster.until("the bystander's memory", || Ok(pods_hold(cluster)? >= held_mib))
 }
 
@@ -56,24 +57,26 @@ fn leak_once(cluster: &Cluster, leaker: &Workload, held_mib: u64) -> Result<(u64
     Ok((oom_kills(cluster)? - kills, !cluster.is_running("bystander")?))
 }
 
-fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
-    let runs = env::var(RUNS).map_or(Ok(5), |runs| runs.parse())?;
-    let spec =
-        json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"memory": 2}});
-    cluster.apply_policy(
-        "overcommit.katalyst.kubewharf.io/v1alpha1",
-        "NodeOvercommitConfig",
-        &spec,
-    )?;
+/// Doubles the memory, and returns the MiB that a bystander must hold to leave `room_mib`.
+fn pack(cluster: &Cluster, reserved_mib: u64, room_mib: u64) -> Result<u64> {
+    cluster.amplify(json!({"resourceOvercommitRatio": {"memory": 2}}))?;
     cluster.until_node("amplified memory", |node| {
         let real = node.real;
         (real.capacity.memory.0 - real.allocatable.memory.0) >> 20 == reserved_mib + 100
             && node.status.allocatable.memory.0 == 2 * real.allocatable.memory.0
+            && node.taints.is_empty()
     })?;
     // Without a reservation, the system's own memory comes out of allocatable.
-    let held = (cluster.node()?.real.allocatable.memory.0 >> 20)
-        - ROOM_MIB
-        - if reserved_mib == 0 { 400 } else { 100 };
+    let system = if reserved_mib == 0 { 400 } else { 100 };
+    Ok((cluster.node()?.real.allocatable.memory.0 >> 20) - room_mib - system)
+}
+
+fn runs() -> Result<usize> {
+    Ok(env::var(RUNS).map_or(Ok(5), |runs| runs.parse())?)
+}
+
+fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
+    let (runs, held) = (runs()?, pack(cluster, reserved_mib, ROOM_MIB)?);
     start_bystander(cluster, held)?;
 
     for guard in [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone] {
@@ -105,12 +108,38 @@ fn with_reservation(mib: u64) -> Result<()> {
     let cluster = Cluster::clean()?;
     // Kubelet would otherwise refuse pods for 5 minutes after each of its evictions.
     let settings =
-        format!(r"systemReserved: {{memory: {mib}Mi}}\nevictionPressureTransitionPeriod: 1s\n");
-    cluster.exec(&format!("cp {KUBELET_CONFIG} /tmp/kubelet.yaml; printf '{settings}' >> {KUBELET_CONFIG}; systemctl restart kubelet"))?;
-    let outcome = compare(&cluster, mib);
-    cluster.run("delete pods --all -n default")?;
-    cluster.exec(&format!("cp /tmp/kubelet.yaml {KUBELET_CONFIG}; systemctl restart kubelet"))?;
-    outcome
+        format!("systemReserved: {{memory: {mib}Mi}}\nevictionPressureTransitionPeriod: 1s");
+    cluster.with_kubelet(&settings, || compare(&cluster, mib))
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pod_that_fills_its_request_stays_and_a_leak_at_the_same_speed_goes() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    let held = pack(&cluster, 0, 1150)?;
+    start_bystander(&cluster, held)?;
+    govern(&cluster, &json!({"cpuSystemPressureEvictionConfig": null}))?;
+    let pod =
+        |name, arguments| anyhow::Ok(placed(hog(&cluster, name, arguments)?.evictable(), 700));
+    for _ in 0..runs()? {
+        cluster.start(&[pod("warming", "leak 70 700")?])?;
+        let log = || cluster.run("logs warming -n default");
+        cluster.until("a full request", || {
+            Ok(!cluster.events("Evict")?.is_empty() || log()?.contains("full"))
+        })?;
+        cluster.throughout(5, "no eviction", || Ok(cluster.events("Evict")?.is_empty()))?;
+        println!("it stays: {}", log()?.trim());
+        cluster.run("delete pod warming -n default")?;
+    }
+    ensure!(cluster.events("Taint")?.iter().all(|event| !event.contains("MemoryPressure")));
+    for _ in 0..runs()? {
+        let outcome = leak_once(&cluster, &pod("leaker", "leak 70")?, held)?;
+        ensure!(outcome == (0, false), "{outcome:?}\n{}", cluster.agent_log());
+    }
+    let events = cluster.events("Evict")?;
+    println!("{events:#?}");
+    ensure!(events.len() == 2 * runs()? && events.iter().all(|it| it.contains("default/leaker")));
+    Ok(())
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 mod leaks;
 mod memory;
+mod nodes;
 mod victims;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::{Value, json};
 
@@ -23,6 +24,15 @@ fn hog(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
         .with("spec restartPolicy", "Never")
         .with("spec volumes", json!([{"name": "host", "hostPath": {"path": "/"}}]))
         .with("spec containers 0 volumeMounts", json!([{"name": "host", "mountPath": "/host"}])))
+}
+
+fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
+    let events = [cluster.events("Taint")?, cluster.events("Evict")?].concat();
+    ensure!(events.is_empty(), "{events:?}");
+    for pod in pods {
+        ensure!(cluster.is_running(pod.name())?, "{} is gone", pod.name());
+    }
+    Ok(())
 }
 
 fn oom_kills(cluster: &Cluster) -> Result<u64> {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 
-use crate::{govern, hog, oom_kills, pods_hold};
+use crate::{govern, hog, nothing_happened, oom_kills, pods_hold};
 
 /// Memory is taken from the NUMA node of the CPU that first touches it.
 fn holding_on(name: &str, mib: u64, node: u32) -> Workload {
@@ -48,15 +48,6 @@ fn the_pod_that_fills_a_numa_node_goes_and_a_bigger_one_on_the_other_stays() -> 
             .all(|event| event.contains("default/filler") && event.contains("on NUMA node 1"))
     );
     ensure!(oom_kills(&cluster)? == kills);
-    Ok(())
-}
-
-fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
-    let events = [cluster.events("Taint")?, cluster.events("Evict")?].concat();
-    ensure!(events.is_empty(), "{events:?}");
-    for pod in pods {
-        ensure!(cluster.is_running(pod.name())?, "{} is gone", pod.name());
-    }
     Ok(())
 }
 

@@ -10,13 +10,14 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 use xtask::lab::NODE;
 
+use crate::{Cluster, Workload, has_fields, released_names};
+
 /// Together with the agent, these request 2,500m of a real 2,000m.
 const GUARDS: [&str; 2] = ["one", "two"];
-pub const AMPLIFIED_MILLIS: u64 = 4000;
+const AMPLIFIED_MILLIS: u64 = 4000;
 /// Half of the node, less what online pods use.
 pub const BUDGET_MILLIS: u64 = 1000;
 
@@ -51,12 +52,7 @@ fn lapses(cluster: &Cluster) -> Result<usize> {
 
 impl<'a> Promises<'a> {
     pub fn set_up(cluster: &'a Cluster) -> Result<Self> {
-        let spec = json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": 2}});
-        cluster.apply_policy(
-            "overcommit.katalyst.kubewharf.io/v1alpha1",
-            "NodeOvercommitConfig",
-            &spec,
-        )?;
+        cluster.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
         let spec = json!({"cpu": {"thresholdPercent": 50, "latencyGuard": {"enabled": false}}});
         cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &spec)?;
         cluster.apply_example("pressure-eviction.yaml")?;
@@ -142,6 +138,23 @@ impl<'a> Promises<'a> {
         Ok(())
     }
 
+    /// Promise 5, from inside the guest: online load cuts the quota, which then recovers.
+    pub fn quota_follows_load(cluster: &Cluster) -> Result<()> {
+        let (root, most) = (cluster.best_effort_dir(), 100 * BUDGET_MILLIS);
+        cluster.exec(&format!(
+            "await() {{ for n in $(seq 120); do read quota rest < {root}/cpu.max; [ \"$quota\" $1 $2 ] && return; sleep 0.5; done; echo \"quota $quota\"; false; }}
+             await -gt {high} || exit 1
+             load=$(echo {root}/../*burstable*)/load; mkdir $load
+             sh -c \"echo \\$\\$ > $load/cgroup.procs; while :; do :; done\" & spinner=$!
+             await -lt {low}; cut=$?; kill $spinner; wait; rmdir $load
+             [ $cut = 0 ] && await -gt {high}",
+            high = most * 7 / 10,
+            low = most / 2,
+        ))
+        .map(drop)
+    }
+
+    /// Promises 6 and 7. It leaves the lab with no Plimsoll.
     pub fn explains_stops_and_leaves(&self) -> Result<()> {
         let cluster = self.cluster;
         let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
@@ -158,13 +171,30 @@ impl<'a> Promises<'a> {
         )?;
         cluster.start(&[Workload::holding("ballast", 100).with("spec nodeName", NODE)])?;
         cluster.until_node("a taint", |node| !node.taints.is_empty())?;
+        cluster.until("its reason in `explain`, the journal, an Event and the log", || {
+            let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
+            let said = |text: &str| text.matches("plimsoll.dev/load: memory use is").count();
+            Ok(said(&account) >= 2
+                && said(&cluster.events("Taint")?.concat()) > 0
+                && said(&cluster.agent_log()) > 0)
+        })?;
         let start = Instant::now();
         cluster.plimsoll(&["pause"])?;
         cluster.until_node("the pause", |node| node.taints.is_empty())?;
         println!("| pause | {} s | |", start.elapsed().as_secs());
 
         cluster.run("delete pod two -n default")?;
-        cluster.plimsoll(&["release"])?;
+        let (mut commands, last) = (released_names("live-json")?, "release");
+        let last = commands.remove_entry(last);
+        for (command, fields) in commands.into_iter().chain(last) {
+            // `doctor` fails for the refused policy, and prints all the same.
+            let output = cluster
+                .command(plimsoll_rig::sibling_binary("plimsoll")?)
+                .args(command.split(' '))
+                .arg("--output=json")
+                .output()?;
+            has_fields(command, &String::from_utf8(output.stdout)?, &fields)?;
+        }
         cluster.has_no_trace()
     }
 }
