@@ -72,6 +72,12 @@ groups:
         annotations:
           summary: No eviction for {{ $labels.reason }} on {{ $labels.node }} is accepted.
 
+      - alert: PlimsollEvictionsHalted
+        expr: max by (node, reason) (plimsoll_evictions_halted) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Evictions for {{ $labels.reason }} on {{ $labels.node }} did not help, and have stopped.
+
       - alert: PlimsollOomKillsOnAmplifiedNode
         expr: |
           sum by (node) (increase(plimsoll_oom_kills_total[10m])) > 0

@@ -17,6 +17,7 @@ tests:
       - {series: 'plimsoll_rival_active{node="a"}', values: 0+0x90}
       - {series: 'plimsoll_tainted{node="a", taint="plimsoll.dev/load"}', values: 1+0x90}
       - {series: 'plimsoll_tainted{node="a", taint="volcano.sh/offline-job-evicting"}', values: 0+0x90}
+      - {series: 'plimsoll_evictions_halted{node="a", reason="watermark"}', values: 0+0x90}
       # A protected pod is passed over for the next.
       - {series: 'plimsoll_evictions_total{node="a", reason="watermark", outcome="protected"}', values: 0+1x90}
       - {series: 'plimsoll_evictions_total{node="a", reason="watermark", outcome="evicted"}', values: 0+1x90}
@@ -179,3 +180,16 @@ tests:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
               summary: Node a had an OOM kill, and its memory is amplified.
+
+  - name: a rule stops evicting
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_evictions_halted{node="a", reason="cpu_pressure"}', values: 0 0 1 1}
+    alert_rule_test:
+      - {alertname: PlimsollEvictionsHalted, eval_time: 1m, exp_alerts: []}
+      - alertname: PlimsollEvictionsHalted
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, reason: cpu_pressure}
+            exp_annotations:
+              summary: Evictions for cpu_pressure on a did not help, and have stopped.

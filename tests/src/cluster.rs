@@ -38,7 +38,7 @@ impl Cluster {
         let cluster = Self(Lab::attach()?);
         cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
         cluster.run("delete configmap --all-namespaces --field-selector metadata.name=volcano-agent-configuration")?;
-        cluster.run("delete deployments,daemonsets,pdb,pods,events --all -n default")?;
+        cluster.run("delete deployments,daemonsets,pdb,pods --all -n default")?;
         cluster.run(&format!(
             "label node {NODE} --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
@@ -47,6 +47,7 @@ impl Cluster {
         cluster.until_node("a node with nothing of Plimsoll's", |node| {
             node.amplified.is_none() && node.taints.is_empty() && node.batch.is_none()
         })?;
+        cluster.run("delete events --all -n default")?;
         Ok(cluster)
     }
 

@@ -10,7 +10,7 @@ use crate::lab::{Admission, Driver, Kernel, Lab, Options};
 use crate::run::Run;
 use crate::{ebpf, manifests, tools};
 
-/// A second lab would take these past half an hour on two slow cores.
+/// A second lab would take these past 45 minutes on two slow cores.
 const USUAL: [Stage; 5] =
     [Stage::Lint, Stage::Unit, Stage::Monitoring, Stage::Kernel, Stage::Cluster];
 

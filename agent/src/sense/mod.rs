@@ -46,17 +46,23 @@ pub(crate) fn machine() -> Machine {
     // The coarse clock moves on with each tick.
     let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
     Machine {
-        cpus: aya::util::nr_cpus().ok().and_then(|cpus| cpus.try_into().ok()),
+        cpus: aya::util::online_cpus().ok().and_then(|cpus| cpus.len().try_into().ok()),
         tick: tick.unwrap_or(Machine::default().tick),
         throttles_in_kernel: KernelVersion::current()
             .is_ok_and(|version| version < KernelVersion::new(6, 18, 0)),
     }
 }
 
-/// Why the kernel may refuse the programs although it has all that they need.
-fn lockdown() -> Option<&'static str> {
-    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").ok()?;
-    modes.contains("[confidentiality]").then_some(LOCKDOWN)
+/// Names the cause if it is the kernel's lockdown. A container does not see that mode, but the
+/// verifier then denies a helper that every supported kernel has.
+fn with_lockdown(error: anyhow::Error) -> anyhow::Error {
+    let text = format!("{error:#}");
+    let denials = ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"];
+    if denials.iter().any(|denial| text.contains(denial)) {
+        anyhow::anyhow!(LOCKDOWN)
+    } else {
+        error
+    }
 }
 
 pub fn load_average() -> Option<f64> {
@@ -132,16 +138,7 @@ pub struct Sensor {
 impl Sensor {
     pub fn open(tree: Tree, source: Source) -> Result<Self> {
         let roots = roots_of(&tree);
-        let load = || {
-            Probes::load(roots.0, roots.1).map_err(|error| {
-                // A container does not see the kernel's mode, but the verifier names the helper.
-                let refused = format!("{error:#}").contains("bpf_probe_read");
-                match lockdown().or(refused.then_some(LOCKDOWN)) {
-                    Some(cause) => error.context(cause),
-                    None => error,
-                }
-            })
-        };
+        let load = || Probes::load(roots.0, roots.1).map_err(with_lockdown);
         let (probes, degraded) = match (source != Source::Files).then(load) {
             Some(Err(error)) if source == Source::Ebpf => return Err(error),
             Some(Err(error)) => (None, Some(format!("{error:#}"))),

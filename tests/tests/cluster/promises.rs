@@ -26,7 +26,8 @@ fn a_missing_reading_raises_nothing() -> Result<()> {
         cluster.throughout(15, "the real size", || cluster.node().map(|it| it.status == it.real))
     };
     let outcome = blind();
-    cluster.exec(&format!("umount --namespace {agent} --no-mtab {file}"))?;
+    // The mount goes with the container.
+    cluster.exec(&format!("kill {agent}"))?;
     outcome?;
     cluster
         .until_node("a rise", |node| node.status.allocatable.memory > node.real.allocatable.memory)

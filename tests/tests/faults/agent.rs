@@ -74,7 +74,7 @@ fn unwritable_state(cluster: &Cluster) -> Result<String> {
 }
 
 /// The refused edit makes it fail.
-fn doctor(cluster: &Cluster) -> String {
+pub fn doctor(cluster: &Cluster) -> String {
     cluster.plimsoll(&["doctor"]).unwrap_or_else(|error| error.to_string())
 }
 

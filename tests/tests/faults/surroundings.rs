@@ -25,8 +25,10 @@ pub const BESIDE_THE_AGENT: [Fault; 7] = [
     ("The clock jumps", clock),
 ];
 
-pub const WITH_THE_AGENT: [Fault; 2] =
-    [("A CRD is missing at start", late_crd), ("The node reboots", reboot)];
+pub const WITH_THE_AGENT: [Fault; 2] = [
+    ("A CRD is missing at start", late_crd),
+    ("The kernel is locked down, and the node reboots", reboot),
+];
 
 fn restart(cluster: &Cluster, unit: &str) -> Result<String> {
     cluster.exec(&format!("systemctl restart {unit}"))?;
@@ -105,11 +107,16 @@ fn late_crd(cluster: &Cluster) -> Result<String> {
     Ok("the other policies applied, and then its own".into())
 }
 
+/// Only a reboot ends a lockdown.
 fn reboot(cluster: &Cluster) -> Result<String> {
+    agent::replace(cluster, "echo confidentiality > /sys/kernel/security/lockdown")?;
+    let findings = agent::doctor(cluster);
     let boot = || cluster.exec("cat /proc/sys/kernel/random/boot_id");
     let before = boot()?;
     cluster.exec("sync; (sleep 1; echo b > /proc/sysrq-trigger) > /dev/null 2>&1 &")?;
     cluster.until("a new boot", || Ok(boot()? != before))?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
-    Ok("kubelet admitted every pod again, and the quota came back".into())
+    ensure!(findings.contains("boot with lockdown=integrity"), "{findings}");
+    Ok("`doctor` named the lockdown; kubelet admitted every pod again, and the quota came back"
+        .into())
 }

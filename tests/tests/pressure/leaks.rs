@@ -11,6 +11,8 @@ use crate::{govern, hog, oom_kills, pods_hold};
 
 /// How often each case runs. The default is 5.
 const RUNS: &str = "PLIMSOLL_TEST_RUNS";
+/// Runs only the guards whose names it contains.
+const GUARDS: &str = "PLIMSOLL_TEST_GUARDS";
 const RATES_MIB: [u32; 2] = [20, 40];
 /// About what the bystander leaves free.
 const ROOM_MIB: u64 = 500;
@@ -79,7 +81,11 @@ fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
     let (runs, held) = (runs()?, pack(cluster, reserved_mib, ROOM_MIB)?);
     start_bystander(cluster, held)?;
 
-    for guard in [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone] {
+    let is_chosen =
+        |guard: &Guard| env::var(GUARDS).map_or(true, |it| it.contains(&format!("{guard:?}")));
+    for guard in
+        [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone].into_iter().filter(is_chosen)
+    {
         let (numa, system) = (guard != Guard::KubeletAlone, guard == Guard::Plimsoll);
         let memory = json!({"enableNumaLevelEviction": numa, "enableSystemLevelEviction": system});
         govern(

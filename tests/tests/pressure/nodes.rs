@@ -18,7 +18,9 @@ fn idles_and_catches_a_leak(cluster: &Cluster, held_mib: u64) -> Result<()> {
 
     let kills = oom_kills(cluster)?;
     cluster.create(&hog(cluster, "leaker", "leak 20")?.evictable())?;
-    cluster.until("the leaker to go", || Ok(cluster.pod("leaker")?.is_null()))?;
+    cluster.until("the leaker to go", || {
+        Ok(cluster.pod("leaker")?.is_null() && !cluster.events("Evict")?.is_empty())
+    })?;
     println!("{:?}", cluster.events("Evict")?);
     ensure!(oom_kills(cluster)? == kills && cluster.is_running("idle")?);
     Ok(())
@@ -78,7 +80,7 @@ fn memory_that_is_swapped_out_is_not_offered_again() -> Result<()> {
     // Kubelet looks for swap only when it starts.
     cluster.exec("fallocate -l 400M /swap && chmod 600 /swap && busybox mkswap /swap && busybox swapon /swap")?;
     let checks = || {
-        cluster.exec(&format!("for f in {dir}/*/memory.swap.max; do echo max > $f; done; echo 280M > {dir}/memory.reclaim"))?;
+        cluster.exec(&format!("for f in {dir}/memory.swap.max {dir}/*/memory.swap.max; do echo max > $f; done; echo 400M > {dir}/memory.reclaim; true"))?;
         ensure!(pods_hold(&cluster)? < 150, "it was not swapped out");
         cluster.amplify(json!({
             "overcommitStrategyType": "dynamic",
@@ -97,4 +99,20 @@ fn memory_that_is_swapped_out_is_not_offered_again() -> Result<()> {
     cluster.run("delete pod sleeper -n default")?;
     cluster.exec("busybox swapoff /swap; rm /swap")?;
     outcome
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_alarm_at_the_agents_start_takes_nothing_off_the_node() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &json!({"batch": {}}))?;
+    cluster.until_node("batch resources", |node| node.batch.is_some())?;
+    let always = json!({"systemFreeMemoryThresholdMinimum": "1Ti"});
+    govern(&cluster, &json!({"memoryPressureEvictionConfig": always}))?;
+    cluster.until("the alarm", || Ok(!cluster.events("NothingToEvict")?.is_empty()))?;
+    for _ in 0..2 {
+        cluster.exec(&format!("kill -KILL {}", cluster.agent_pid()?))?;
+        cluster.throughout(25, "batch resources", || Ok(cluster.node()?.batch.is_some()))?;
+    }
+    Ok(())
 }

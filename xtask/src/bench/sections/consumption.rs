@@ -44,9 +44,18 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         warm_up_cycles: harness.size(10, 2),
         cycles: harness.size(20, 5),
     };
+    let frequent = Wave {
+        scenario: "a core of online load, 1.3 s on and 1.3 s off",
+        on_millis: 1300,
+        off_millis: 1300,
+        warm_up_cycles: 1,
+        cycles: harness.size(5, 1),
+    };
     let repeats = harness.repeats(3);
-    let mut outcome = Outcome::new(harness, json!({"repeats": repeats, "waves": [slow, bursts]}))?;
-    for (wave, usual) in [(&slow, &[Systemd, Koordinator, Volcano][..]), (&bursts, &[Systemd])] {
+    let mut outcome =
+        Outcome::new(harness, json!({"repeats": repeats, "waves": [slow, frequent, bursts]}))?;
+    let all = &[Systemd, Koordinator, Volcano][..];
+    for (wave, usual) in [(&slow, all), (&frequent, &[Systemd]), (&bursts, &[Systemd])] {
         let contenders = harness.contenders(usual);
         for repeat in 0..repeats {
             for contender in rotated(&contenders, repeat).filter(|each| *each != Contender::Alone) {
@@ -58,8 +67,11 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     }
     outcome.plot(slow.scenario, SHARE);
     for label in [Systemd, Contender::Cgroupfs].map(Contender::label) {
-        let share = outcome.median(slow.scenario, label, SHARE);
-        outcome.judge(format!("{label}: {SHARE}"), share, Bound::Between(90.0, 110.0));
+        for (wave, least) in [(&slow, 90.0), (&frequent, 80.0), (&bursts, 90.0)] {
+            let share = outcome.median(wave.scenario, label, SHARE);
+            let target = format!("{label}, {}: {SHARE}", wave.scenario);
+            outcome.judge(target, share, Bound::Between(least, 105.0));
+        }
     }
     Ok(outcome)
 }
