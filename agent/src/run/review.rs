@@ -23,7 +23,7 @@ use crate::{
     model::Pod,
     sense::{self, Runtimes},
     store::State,
-    units::{Millicores, Moment, PodUid, Resources},
+    units::{Bytes, Millicores, Moment, PodUid, Resources},
 };
 
 /// Reviews fall on ticks, which drift a little.
@@ -140,7 +140,7 @@ impl Control {
         let circumstances = Circumstances {
             hands_off: (self.options.dry_run && !released) || self.rival.is_some(),
             owns_all_taints: released && self.rival.is_none(),
-            swapped: offers_room.then(|| tree.mounts.swapped(&tree.kubepods)).unwrap_or_default(),
+            swapped: if offers_room { tree.mounts.swapped(&tree.kubepods) } else { Bytes(0) },
             confinements: self.sensor.confinements(&snapshot.numa),
             rejection: view.rejection.clone(),
         };

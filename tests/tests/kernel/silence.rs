@@ -1,5 +1,7 @@
 //! What goes wrong around a standalone agent is put right, or said.
 
+use std::{process::Command, time::Duration};
+
 use anyhow::{Result, ensure};
 use plimsoll_rig::{Agent, Tree};
 
@@ -51,7 +53,7 @@ fn an_agent_whose_tree_is_removed_is_not_ready_and_reports_no_quota() -> Result<
     let has_quota =
         || anyhow::Ok(agent.metrics()?.get("plimsoll_besteffort_quota_cores", &[]).is_some());
     let until = |what, status, quota| {
-        plimsoll_rig::wait_for(what, std::time::Duration::from_secs(20), || {
+        plimsoll_rig::wait_for(what, Duration::from_secs(20), || {
             Ok((agent.get("/readyz")?.status == status && has_quota()? == quota).then_some(()))
         })
     };
@@ -68,5 +70,17 @@ fn a_newline_in_a_name_forges_no_line_of_the_log() -> Result<()> {
     let node = Node::start(&policy(80).replace("name: test", r#"name: "a\nERROR forged""#), &[])?;
     node.until("its name in the log", || Ok(node.agent.log().contains("ERROR forged")))?;
     ensure!(!node.agent.log().contains("\nERROR forged"), "{}", node.state());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_journal_on_a_disk_that_hangs_stops_nothing_else() -> Result<()> {
+    let mut node = Node::start(&policy(80), &[])?;
+    // Opening it waits for a writer that never comes.
+    let made =
+        Command::new("mkfifo").arg(node.agent.state_dir().join("journal.1.jsonl")).status()?;
+    ensure!(made.success() && node.agent.get("/journal").is_err());
+    ensure!(node.agent.get("/healthz")?.status == 200 && node.agent.stop()?.success());
     Ok(())
 }

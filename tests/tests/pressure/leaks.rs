@@ -7,7 +7,7 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::{govern, hog, oom_kills, pods_hold};
+use crate::{govern, hog, holding, oom_kills, pods_hold};
 
 /// How often each case runs. The default is 5.
 const RUNS: &str = "PLIMSOLL_TEST_RUNS";
@@ -39,7 +39,7 @@ fn placed(pod: Workload, request_mib: u64) -> Workload {
 /// evicted too, and holds more than the leaker ever will.
 fn start_bystander(cluster: &Cluster, held_mib: u64) -> Result<()> {
     let request = cluster.node()?.real.allocatable.memory.0 >> 20;
-    cluster.start(&[placed(Workload::holding("bystander", held_mib).evictable(), request)])?;
+    cluster.start(&[placed(holding(cluster, "bystander", held_mib)?.evictable(), request)])?;
     cluster.until("the bystander's memory", || Ok(pods_hold(cluster)? >= held_mib))
 }
 

@@ -26,6 +26,11 @@ fn hog(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
         .with("spec containers 0 volumeMounts", json!([{"name": "host", "mountPath": "/host"}])))
 }
 
+/// Its pages are not zeros, which a kernel under pressure can take back.
+fn holding(cluster: &Cluster, name: &str, mib: u64) -> Result<Workload> {
+    hog(cluster, name, &format!("leak 1000 {mib}"))
+}
+
 fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
     let events = [cluster.events("Taint")?, cluster.events("Evict")?].concat();
     ensure!(events.is_empty(), "{events:?}");

@@ -1,15 +1,15 @@
 //! Nodes whose memory is set up in other ways than the plainest.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::Cluster;
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::{govern, hog, nothing_happened, oom_kills, pods_hold};
+use crate::{govern, hog, holding, nothing_happened, oom_kills, pods_hold};
 
 /// With this much held, the node is left alone, and then a leak is caught.
 fn idles_and_catches_a_leak(cluster: &Cluster, held_mib: u64) -> Result<()> {
-    let idle = [Workload::holding("idle", held_mib).evictable()];
+    let idle = [holding(cluster, "idle", held_mib)?.evictable()];
     cluster.start(&idle)?;
     cluster.until("its memory", || Ok(pods_hold(cluster)? >= held_mib))?;
     govern(cluster, &json!({"cpuSystemPressureEvictionConfig": null}))?;
@@ -74,7 +74,7 @@ evictionHard: {memory.available: "15%"}"#;
 #[ignore = "needs the lab"]
 fn memory_that_is_swapped_out_is_not_offered_again() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster.start(&[Workload::holding("sleeper", 300)])?;
+    cluster.start(&[holding(&cluster, "sleeper", 300)?])?;
     cluster.until("its memory", || Ok(pods_hold(&cluster)? >= 300))?;
     let dir = cluster.pod_dir(&cluster.pod("sleeper")?)?;
     // Kubelet looks for swap only when it starts.
