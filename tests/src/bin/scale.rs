@@ -81,9 +81,7 @@ async fn settle(client: &Client, pool: &str, expected: usize) -> Result<Duration
     let policy = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": "scale"}, "spec": spec});
     let start = Instant::now();
     policies.patch("scale", &PatchParams::apply("scale"), &Patch::Apply(policy)).await?;
-    while policies.get("scale").await?.data["status"]["matchedNodeList"].as_array().map(Vec::len)
-        != Some(expected)
-    {
+    while policies.get("scale").await?.data["status"]["matchedNodes"] != expected {
         ensure!(start.elapsed() < TIMEOUT, "the status did not settle");
         sleep(Duration::from_millis(100)).await;
     }
