@@ -174,11 +174,15 @@ impl MemoryPressure {
     /// Growth that is on course for one of the lines. One that it is too late for goes first.
     fn trend(
         &self,
-        spans @ [_, middle, last]: [&Look; 3],
+        spans @ [first, middle, last]: [&Look; 3],
         rule: &policy::MemoryPressure,
     ) -> Option<Finding> {
-        let elapsed = last.signal.now.since(middle.signal.now);
-        let growth = Growth::between(middle.pods.as_ref()?, last.pods.as_ref()?, elapsed);
+        let between = |from: &Look, to: &Look| {
+            let elapsed = to.signal.now.since(from.signal.now);
+            Some(Growth::between(from.pods.as_ref()?, to.pods.as_ref()?, elapsed))
+        };
+        let growth =
+            between(middle, last)?.or_as_fast_as(&between(first, middle).unwrap_or_default());
         let lead = (3 * self.eviction_time.unwrap_or(USUAL_EVICTION)).clamp(LEAST_LEAD, HORIZON);
         let lines = |look: &Look| look.node.lines(&look.signal, rule.least_free);
         let judge = |(index, line): (usize, Option<Line>)| {

@@ -97,6 +97,7 @@ struct Grower {
 }
 
 /// What the pods are about to take.
+#[derive(Default)]
 pub(super) struct Growth(Vec<Grower>);
 
 impl Growth {
@@ -114,6 +115,16 @@ impl Growth {
             })
         });
         Self(growers.collect())
+    }
+
+    /// Gives each pod the greater of its rates here and in the span before. The node and its pods
+    /// are not read at one instant, so a pod that slows down would leave growth that nobody owns.
+    pub fn or_as_fast_as(mut self, earlier: &Self) -> Self {
+        for pod in &mut self.0 {
+            let before = earlier.0.iter().find(|before| before.uid == pod.uid);
+            pod.rate = pod.rate.max(before.map_or(0.0, |before| before.rate));
+        }
+        self
     }
 
     /// The bytes that a `rate` takes in `span`, if each pod stops at its request or its limit.

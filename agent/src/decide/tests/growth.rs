@@ -115,6 +115,18 @@ fn a_pod_that_fills_its_request_stays_unless_the_node_lacks_the_room() {
 }
 
 #[test]
+fn a_warm_up_whose_end_the_node_shows_late_is_no_trend() {
+    let mut watch = Watch::new();
+    watch.grower.request = Bytes(11 * GIB);
+    let watch = watch.run(30, |second, signal| {
+        let [held, shown] = [10_500, 11_000].map(|most| (second * 1000).min(most));
+        signal.pods = signal.pods + Bytes((shown - held) * MIB);
+        held
+    });
+    assert_eq!(watch.tainted_at, None);
+}
+
+#[test]
 fn one_allocation_and_growth_that_a_pods_limit_will_stop_evict_nothing() {
     assert_eq!(Watch::new().run(60, |second, _| u64::from(second > 20) * 11_000).tainted_at, None);
     let grow = |limit_gib| {
