@@ -4,30 +4,25 @@
 //! The library serves the `plimsoll` binary and its tests; the command line is the interface.
 
 pub mod act;
-mod attempts;
 pub mod cgroup;
 pub mod cli;
 mod cluster;
+mod compat;
 mod controller;
 pub mod decide;
-mod exposition;
-#[cfg(test)]
-mod fuzz;
-mod http;
 pub mod model;
-mod names;
 mod plan;
 pub mod policy;
-pub mod prometheus;
-pub mod quantity;
-#[cfg(test)]
-mod released;
 mod replay;
 mod run;
 pub mod sense;
-mod sheet;
-mod signals;
-mod site;
-mod store;
-pub mod units;
-mod words;
+mod serve;
+#[cfg(any(test, feature = "sim"))]
+#[doc(hidden)]
+pub mod sim;
+#[cfg(test)]
+mod testing;
+mod text;
+
+#[doc(hidden)]
+pub use compat::*;

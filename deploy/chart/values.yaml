@@ -23,7 +23,7 @@ katalystNamespace: katalyst-system
 # Puts every taint's key under the prefix that Cluster Autoscaler ignores. Set it wherever that runs.
 autoscalerTaints: false
 # Workloads, as NAMESPACE/NAME, that are or are not another amplifier or throttler, whatever they look like.
-rivals: {include: [], exclude: []}
+otherAgents: {include: [], exclude: []}
 # The namespaces whose pods may exempt themselves from eviction with system_cores. Empty: any.
 systemCoresNamespaces: []
 log: {level: info, format: text}

@@ -11,7 +11,7 @@ use clap::Parser;
 enum Task {
     /// Watch the real agent govern real load on this machine. Needs root, and no cluster.
     Demo,
-    /// Measure the agent on this machine, against no agent and models of its rivals. Needs root.
+    /// Measure the agent on this machine, against no agent and models of its peers. Needs root.
     Bench(xtask::bench::Options),
     /// Compile the kernel programs into the object that the agent embeds.
     BuildEbpf {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::systemd::Systemd;
 use crate::{
     cgroup::{Cgroup, Driver, Knob, Shares, Tree},
-    units::Millicores,
+    model::Millicores,
 };
 
 pub struct Writer {

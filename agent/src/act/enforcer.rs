@@ -8,15 +8,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::fs::inotify;
-use serde::{Deserialize, Serialize};
 
 use super::{cgroups::Writer, claim::Claim};
 use crate::{
-    attempts::Attempts,
     cgroup::{Cgroup, Knob, Shares, Tree},
-    decide::Quota,
-    model::{BatchSpec, Pod},
-    units::{Millicores, Moment},
+    cluster::FailureLog,
+    decide::{Leftover, Quota, messages::PodClass},
+    model::{BatchSpec, Moment, Pod},
 };
 
 /// Kubelet has systemd clear the idle class and then writes the weight itself, which fails on an
@@ -34,27 +32,6 @@ pub enum IdleLevel {
     Pod,
 }
 
-/// What the best-effort root holds that no Plimsoll agent is known to have put there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Leftover {
-    pub quota_millis: Option<Millicores>,
-    pub idle: bool,
-}
-
-impl std::fmt::Display for Leftover {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let quota = self.quota_millis.map(|quota| format!("a quota of {quota}"));
-        let held: Vec<_> =
-            quota.into_iter().chain(self.idle.then(|| "the idle class".into())).collect();
-        write!(
-            f,
-            "the best-effort cgroup holds {}, which this agent did not set",
-            held.join(" and ")
-        )
-    }
-}
-
 pub struct Enforcer {
     writer: Writer,
     claim: Claim,
@@ -68,7 +45,7 @@ pub struct Enforcer {
     pub in_force: bool,
     pub quota_writes: u64,
     pub failures: u64,
-    attempts: Attempts,
+    failure_log: FailureLog,
 }
 
 impl Enforcer {
@@ -96,7 +73,7 @@ impl Enforcer {
             in_force,
             quota_writes: 0,
             failures: 0,
-            attempts: Attempts::default(),
+            failure_log: FailureLog::default(),
         })
     }
 
@@ -270,8 +247,9 @@ impl Enforcer {
             Knob::MemoryLimit(_) => "memory limit",
         };
         let outcome = self.writer.ensure(cgroup, knob);
-        let written =
-            self.attempts.report(format_args!("set the {setting} of {}", cgroup.name()), outcome);
+        let written = self
+            .failure_log
+            .report(format_args!("set the {setting} of {}", cgroup.name()), outcome);
         self.failures += u64::from(written.is_none());
         written == Some(true)
     }
@@ -286,13 +264,4 @@ impl Enforcer {
             }
         }
     }
-}
-
-/// What the policy and the node's other pods mean for one best-effort pod.
-#[derive(Clone, Copy, Debug)]
-pub struct PodClass {
-    pub idle: bool,
-    /// No system pod is best-effort, so the root may be idle.
-    pub root_allowed: bool,
-    pub batch: bool,
 }

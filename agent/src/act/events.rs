@@ -1,4 +1,5 @@
-//! Publishes notes as Events on the Node, and on the pod that they concern.
+//! Publishes notes as Events on the Node, and on the pod that they concern. Kube's `Recorder` would
+//! fold all with one reason into the first for six minutes, and so lose the later ones' messages.
 
 use std::{
     collections::HashMap,
@@ -17,10 +18,9 @@ use kube::{
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::Topic;
 use crate::{
     cluster,
-    decide::{Action, Note},
+    decide::{Action, Note, note::Topic},
     model::Pod,
 };
 

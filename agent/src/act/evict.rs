@@ -12,8 +12,7 @@ use kube::{
 use prometheus::{IntCounterVec, Opts};
 
 use crate::{
-    attempts::bounded,
-    cluster,
+    cluster::{self, with_timeout},
     decide::{Action, Candidate, Cause, EvictionOrder, Note},
     model::Pod,
 };
@@ -87,7 +86,7 @@ impl Evictor {
     ) -> bool {
         let start = Instant::now();
         for candidate @ Candidate { pod, used, .. } in &order.candidates {
-            let result = bounded(self.evict(candidate)).await;
+            let result = with_timeout(self.evict(candidate)).await;
             let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
             self.counters.with_label_values(&[order.cause.name(), outcome.name()]).inc();
             let name = pod.full_name();
@@ -138,7 +137,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{policy::Source, units::PodUid};
+    use crate::{model::PodUid, policy::Source};
 
     /// Orders the eviction of `a`, or else `b`, from a server that gives `a` this reply. Returns
     /// whether a pod went, the requests, and the count of `outcome`.

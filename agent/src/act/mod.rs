@@ -1,6 +1,7 @@
 //! Carries decisions out. Cgroups are written on the control thread; everything that needs the API
 //! server or the disk happens elsewhere, behind a channel.
 
+mod agentless;
 mod cgroups;
 mod claim;
 mod enforcer;
@@ -9,13 +10,16 @@ mod evict;
 mod node;
 pub mod patch;
 mod recorder;
-mod stand_in;
+pub(crate) mod store;
 mod systemd;
 
-pub(crate) use enforcer::Leftover;
-pub use enforcer::{Enforcer, IdleLevel, PodClass};
+pub(crate) use agentless::AgentlessNode;
+#[doc(hidden)]
+pub use agentless::AgentlessNode as StandIn;
+pub use enforcer::{Enforcer, IdleLevel};
 pub use events::{publish_event, publish_events};
 pub use evict::Evictor;
 pub use node::NodeWriter;
-pub use recorder::{Recorder, Topic};
-pub use stand_in::StandIn;
+pub use recorder::Recorder;
+
+pub use crate::decide::{messages::PodClass, note::Topic};

@@ -16,10 +16,8 @@ use serde_json::{Value, json};
 use super::patch;
 use crate::{
     cluster,
-    decide::{CYCLE, NodeIntent, SizeIntent},
-    model::Node,
-    names::{Taint, TaintKeys},
-    units::Resources,
+    decide::{CYCLE, NodeIntent},
+    model::{Node, Resources, Taint, TaintKeys},
 };
 
 const ATTEMPTS: usize = 3;
@@ -117,25 +115,14 @@ impl NodeWriter {
             object = self.nodes.patch(name, &PatchParams::default(), &Patch::Merge(change)).await?;
         }
         self.spelt = true;
-        let node = read(&object)?;
-        let before = node.published().allocatable;
-        let with_size = |size| NodeIntent { size, ..intent.clone() };
-        let cut = match &intent.size {
-            SizeIntent::Amplified(goal) if goal.workings.real != node.real => None,
-            SizeIntent::Amplified(goal) if !before.fits(goal.size.allocatable) => {
-                Some(goal).filter(|_| was_tainted)
-            }
-            _ => return self.write_status(&node, intent).await.map(drop),
-        };
-        let Some(goal) = cut else {
-            return self.write_status(&node, &with_size(SizeIntent::Keep)).await.map(drop);
-        };
-        // The watch may lag, so the pods are counted afresh before the cut, and again after it.
-        let mut node = node;
-        for _ in 0..2 {
-            let safe = goal.at_least(self.requests(name).await?.min(before));
-            node =
-                self.write_status(&node, &with_size(SizeIntent::Amplified(Box::new(safe)))).await?;
+        let mut node = read(&object)?;
+        let (before, cuts) = (node.published().allocatable, was_tainted && intent.cuts(&node));
+        // The watch may lag, so the pods are counted afresh before a cut, and again after it.
+        for _ in 0..if cuts { 2 } else { 1 } {
+            let needed = if cuts { self.requests(name).await? } else { Resources::default() };
+            node = self
+                .write_status(&node, &intent.safe_for(&node, was_tainted, needed.min(before)))
+                .await?;
         }
         Ok(())
     }

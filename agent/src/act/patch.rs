@@ -8,9 +8,10 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     decide::{Amplified, NodeIntent, SizeIntent},
-    model::Node,
-    names::{self, Field, Taint, TaintKeys},
-    units::Resource,
+    model::{
+        Node, Resource, Taint, TaintKeys,
+        names::{self, Field},
+    },
 };
 
 /// For the Node itself. Absent if Plimsoll's taints are as wanted.
@@ -98,17 +99,17 @@ fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Opt
                 amplified.map(|to| to.size.quantity(field, each)),
             ));
         }
-        let workings = amplified.map(|amplified| &amplified.workings);
-        let informed = workings.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
+        let breakdown = amplified.map(|amplified| &amplified.workings);
+        let informed = breakdown.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
         notes.extend([
             (
                 names::computed_for(each),
-                workings.map(|it| it.real.quantity(Field::Allocatable, each)),
+                breakdown.map(|it| it.real.quantity(Field::Allocatable, each)),
             ),
-            (names::static_ratio(each), workings.map(|it| it.static_ratio[each].0.to_string())),
+            (names::static_ratio(each), breakdown.map(|it| it.static_ratio[each].0.to_string())),
             (
                 names::realtime_ratio(each),
-                workings.and_then(|it| it.realtime_ratio(each)).map(|it| it.to_string()),
+                breakdown.and_then(|it| it.realtime_ratio(each)).map(|it| it.to_string()),
             ),
             (
                 names::predicted_ratio(each),

@@ -1,31 +1,17 @@
 //! Sends each note to the log, the journal and Events, and saves state, without ever blocking.
 
-use std::{
-    io,
-    sync::{Arc, mpsc},
-    thread,
-    time::Duration,
-};
+use std::{io, sync::mpsc, thread, time::Duration};
 
 use anyhow::Context;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::{
-    decide::{Action, History, Note},
-    model::Pod,
-    store::{Entry, State, Store},
-};
+use super::store::{Entry, Store};
+use crate::decide::{Action, History, Note, State, note::Topic};
 
 const QUEUE: usize = 256;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// What a note is about, besides the node.
-pub enum Topic {
-    Node,
-    Pod(Arc<Pod>),
-}
 
 enum Job {
     Append(Entry),

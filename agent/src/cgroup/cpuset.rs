@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Cgroup, Mounts, read};
-use crate::units::NumaId;
+use crate::model::NumaId;
 
 /// More than any kernel is built for.
 const MAX_ID: u32 = 1 << 14;

@@ -3,7 +3,7 @@
 use std::{fs, io::Write, path::PathBuf};
 
 use super::{Cgroup, Error, Mounts, read, read_value};
-use crate::units::{Bytes, Millicores};
+use crate::model::{Bytes, Millicores};
 
 const PERIOD_MICROS: u64 = 100_000;
 /// The kernel refuses a quota under a millisecond.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value, value_of};
-use crate::units::{Bytes, NumaId};
+use crate::model::{Bytes, NumaId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Memory {

@@ -1,7 +1,7 @@
 //! The readers of cgroup files, on folders that imitate them.
 
 use super::*;
-use crate::fuzz;
+use crate::testing::fuzz;
 
 type Reads = fn(&Mounts, &Cgroup) -> bool;
 

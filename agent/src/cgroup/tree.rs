@@ -6,7 +6,7 @@ use plimsoll_common::{CgroupId, Roots};
 use serde::Serialize;
 
 use super::{Cgroup, Error, Hierarchy, Mounts};
-use crate::{model::Qos, units::PodUid};
+use crate::model::{PodUid, Qos};
 
 /// How far down to look for a tree under a prefix, such as kind's `kubelet.slice`.
 const SEARCH_DEPTH: usize = 4;

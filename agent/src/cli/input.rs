@@ -5,9 +5,9 @@ use jiff::Timestamp;
 
 use crate::{
     decide::Usage,
+    model::quantity,
     policy::{Amplification, Document, Governed, Overlay, PolicySet, Settings, Target},
-    quantity,
-    words::printable,
+    text::printable,
 };
 
 /// Reads `cpu=1500m,memory=6Gi`, or one of the two.

@@ -1,11 +1,11 @@
 //! The command line. Exit 0 is success, 1 bad input or a failed check, 2 bad usage.
 
-mod brakes;
 mod doctor;
 mod explain;
 mod input;
 mod nodes;
 mod output;
+mod pause;
 mod plan;
 mod release;
 mod replay;
@@ -17,7 +17,6 @@ use std::{
     io::{IsTerminal, Write},
     path::PathBuf,
     process::ExitCode,
-    time::Duration,
 };
 
 use anyhow::Result;
@@ -26,7 +25,7 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt::format::debug_fn, prelude::*};
 
 use self::output::Format;
-use crate::{cluster, controller, policy, run, words::printable};
+use crate::{cluster, controller, policy, run, text::printable};
 
 /// Loads a Kubernetes node to its safe line and holds it there
 #[derive(Parser)]
@@ -64,9 +63,9 @@ enum Command {
     #[command(subcommand)]
     Plan(plan::Command),
     /// Stop evictions, clear Plimsoll's taints and hold the amplified size
-    Pause(Box<brakes::Options>),
+    Pause(Box<pause::Options>),
     /// Go on after a pause, or after a release that left the agents installed
-    Resume(Box<brakes::Options>),
+    Resume(Box<pause::Options>),
     /// Undo everything on some nodes; with none named, also remove the agents, controller and admission
     Release(Box<release::Options>),
     /// Print a shell's completions
@@ -127,8 +126,8 @@ async fn execute(command: Command) -> Result<bool> {
     let done = match command {
         Command::Doctor(options) => return doctor::run(*options).await,
         Command::Validate(options) => return validate::run(*options).await,
-        Command::Pause(options) => return brakes::run(*options, true).await,
-        Command::Resume(options) => return brakes::run(*options, false).await,
+        Command::Pause(options) => return pause::run(*options, true).await,
+        Command::Resume(options) => return pause::run(*options, false).await,
         Command::Release(options) => return release::run(*options).await,
         Command::Agent(options) => run::agent(*options).await,
         Command::Controller(options) => controller::run(*options).await,
@@ -145,11 +144,4 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Crds { out } => policy::crds::write(&out),
     };
     done.map(|()| true)
-}
-
-/// Reads a flag's value, such as `90s` or `2d`. A day is 24 hours.
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let parsed = text.parse().and_then(|span: jiff::Span| span.to_duration(days)?.try_into());
-    parsed.map_err(|_| "write it like 90s, 30m or 2h")
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::words::printable;
+use crate::text::printable;
 
 /// A longer cell pushes its own row out, and not all the others.
 const MAX_COLUMN_WIDTH: usize = 70;

@@ -8,10 +8,10 @@ use serde_json::json;
 use super::{input, output::Output};
 use crate::{
     decide::Usage,
+    model::{PerResource, Share},
     policy::{Amplification, Settings, files},
     replay::{self, Step, Summary, Trace},
-    sheet::Sheet,
-    units::{PerResource, Share},
+    text::CsvFile,
 };
 
 const TARGETS: PerResource<Option<Share>> =
@@ -59,7 +59,7 @@ pub fn run(options: Options) -> Result<()> {
             .context("the files hold no NodeOvercommitConfig; add one, or leave out -f")?
             .rule
     };
-    let trace = Trace::read(&Sheet::open(&options.trace)?)?;
+    let trace = Trace::read(&CsvFile::open(&options.trace)?)?;
     let steps = replay::run(&trace, &rule, options.allocatable.unwrap_or_default().online());
     if let Some(path) = &options.svg {
         fs::write(path, replay::chart::draw(&steps))

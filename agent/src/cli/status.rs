@@ -12,13 +12,11 @@ use super::{
 };
 use crate::{
     cluster::{self, Access},
-    decide::{Trial, Usage},
-    model::Node,
-    names::Taint,
+    decide::{ObservedTotals, Usage},
+    model::{Bytes, Millicores, Node, Resource, Resources, Taint},
     policy::Source,
     run::Report,
-    units::{Bytes, Millicores, Resource, Resources},
-    words::counted,
+    text::counted,
 };
 
 #[derive(clap::Args)]
@@ -43,7 +41,7 @@ struct Row {
     observed_taints: BTreeSet<Taint>,
     policies: Vec<Source>,
     state: Vec<&'static str>,
-    trial: Option<Trial>,
+    trial: Option<ObservedTotals>,
 }
 
 /// The nodes' trials, added up.
@@ -100,11 +98,11 @@ impl Row {
             (node.released(), "released"),
             (node.paused(), "paused"),
             (report.policy.observes(), "observing"),
-            (report.rival.is_some(), "rival agent"),
+            (report.other_agent.is_some(), "rival agent"),
             (report.degraded.is_some(), "no eBPF"),
             (!report.policy_errors.is_empty(), "policy refused"),
             (!report.halted.is_empty(), "evictions halted"),
-            (report.leftover.is_some() && report.rival.is_none(), "leftover quota"),
+            (report.leftover.is_some() && report.other_agent.is_none(), "leftover quota"),
             (!node.is_as_published(), "admission broken"),
         ];
         Self {
@@ -117,8 +115,8 @@ impl Row {
                 .into_iter()
                 .chain(states.into_iter().filter(|state| state.0).map(|state| state.1))
                 .collect(),
-            trial: report.trial.since.map(|_| report.trial),
-            observed_taints: report.observed_taints,
+            trial: report.observed.since.map(|_| report.observed),
+            observed_taints: report.status.observed_taints,
             taints: node.taints,
             name: node.name,
         }

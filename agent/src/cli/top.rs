@@ -13,11 +13,11 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::output::{self, Output, table};
 use crate::{
+    act::store::Entry,
     cluster::{self, Access},
-    model::Qos,
+    decide::Status,
+    model::{Amount, Millicores, Qos},
     run::{PodReport, Report},
-    store::Entry,
-    units::{Amount, Millicores},
 };
 
 const CHART_ROWS: usize = 8;
@@ -37,7 +37,7 @@ pub struct Options {
     #[arg(long, value_name = "ADDR")]
     address: Option<SocketAddr>,
     /// The time between two looks
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = crate::text::duration)]
     interval: Duration,
     /// Print once and exit, as it does when the output is no terminal
     #[arg(long)]
@@ -100,7 +100,7 @@ pub async fn run(options: Options) -> Result<()> {
         let failure = looked.err().map(|error| format!("error: {}", cluster::describe(&error)));
         let lines = failure.into_iter().chain(frame.lines(columns, rows)).take(rows - 1);
         let cropped = lines.map(|line| {
-            crate::words::printable(&line).chars().take(columns).chain(['\n']).collect::<String>()
+            crate::text::printable(&line).chars().take(columns).chain(['\n']).collect::<String>()
         });
         output::write(&[CLEAR.into()].into_iter().chain(cropped).collect::<String>())?;
     }
@@ -150,9 +150,9 @@ impl Frame {
     }
 
     fn lines(&self, columns: usize, rows: usize) -> Vec<String> {
-        let Report {
+        let Status {
             node, real, published, usage, best_effort_quota_millis: quota, taints, ..
-        } = &self.status;
+        } = &*self.status;
         let [real, published] = [real, published].map(|size| size.unwrap_or_default().allocatable);
         let [online, best_effort, quota] = [usage.online_cpu, usage.best_effort_cpu, *quota]
             .map(|cpu| cpu.map_or("-".into(), |cpu| cpu.to_string()));

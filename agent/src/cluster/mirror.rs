@@ -2,18 +2,22 @@
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
 
+use backon::ExponentialBuilder;
 use futures::StreamExt;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams},
-    runtime::watcher::{self, Event},
+    runtime::{
+        utils::{Backoff, ResetTimerBackoff},
+        watcher::{self, Event, ExponentialBackoff},
+    },
 };
 use serde::de::DeserializeOwned;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use tracing::warn;
-
-use super::backoff::Backoff;
-use crate::sense;
 
 /// By [`key`]. Absent until the first list is complete.
 pub type Mirror<T> = watch::Receiver<Option<BTreeMap<String, T>>>;
@@ -23,6 +27,8 @@ const MISSING_KIND_RETRY: Duration = Duration::from_secs(10);
 /// The longest waits between two tries at an API server that is away.
 const PATIENT: Duration = Duration::from_secs(30);
 const PROMPT: Duration = Duration::from_secs(3);
+/// A failure this long after the last one begins a new outage.
+const CALM: Duration = Duration::from_secs(120);
 /// Keeps the memory that a long list takes small.
 const PAGE: u32 = 100;
 
@@ -36,7 +42,7 @@ pub fn mirror<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     config: watcher::Config,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
-    start(api, config, keep, Backoff::up_to(PATIENT), None)
+    start(api, config, keep, PATIENT, None)
 }
 
 /// The same for a kind that may have no CRD, and then has no objects.
@@ -47,7 +53,7 @@ pub fn custom_mirror<T: PartialEq + Send + Sync + 'static>(
     keep: impl Fn(DynamicObject) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
     let custom = (!kind.group.is_empty()).then(|| kind.clone());
-    start(Api::all_with(client.clone(), kind), config, keep, Backoff::up_to(PATIENT), custom)
+    start(Api::all_with(client.clone(), kind), config, keep, PATIENT, custom)
 }
 
 /// The same for one object, whose changes must be seen within seconds of an outage's end.
@@ -56,17 +62,21 @@ pub fn prompt_mirror<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     name: &str,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
-    start(api, super::named(name), keep, Backoff::up_to(PROMPT), None)
+    start(api, super::named(name), keep, PROMPT, None)
 }
 
 fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     api: Api<K>,
     config: watcher::Config,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
-    mut backoff: Backoff,
+    longest_wait: Duration,
     custom: Option<ApiResource>,
 ) -> Mirror<T> {
     let (copy, mirror) = watch::channel(None::<BTreeMap<String, T>>);
+    // With jitter, so that thousands of agents do not come back at once.
+    let waits = ExponentialBuilder::new().with_max_delay(longest_wait).with_jitter();
+    let waits = ExponentialBackoff::from(waits.without_max_times());
+    let (mut backoff, mut warned) = (ResetTimerBackoff::new(waits, CALM), None::<Instant>);
     tokio::spawn(async move {
         let url = api.resource_url().to_owned();
         let key = |object: &K| key(object.namespace().as_deref(), &object.name_any());
@@ -105,15 +115,15 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
                             }
                         }
                         // An expired watch is routine, and shows that the server is there.
-                        let expired = code(&error) == Some(410);
-                        if expired {
+                        if code(&error) == Some(410) {
                             backoff.reset();
-                        }
-                        let (wait, is_first) = backoff.failed(sense::now());
-                        if is_first && !expired {
+                        } else if warned
+                            .replace(Instant::now())
+                            .is_none_or(|at| at.elapsed() >= CALM)
+                        {
                             warn!("cannot watch {url}, and will keep trying: {error}");
                         }
-                        sleep(wait).await;
+                        sleep(backoff.next().unwrap_or(longest_wait)).await;
                     }
                 }
             }
@@ -190,6 +200,22 @@ mod tests {
         let mirror = custom_mirror(&client, &kind.api_resource(), config, |_| Some(()));
         sleep(Duration::from_secs(60)).await;
         mirror.borrow().as_ref().map(BTreeMap::len)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_is_away_is_tried_ever_more_seldom_down_to_a_bound() {
+        let (tried, tries) = std::sync::mpsc::channel();
+        let server = tower::service_fn(move |_: Request<Body>| {
+            tried.send(Instant::now()).unwrap();
+            std::future::ready(Response::builder().status(503).body(Body::empty()))
+        });
+        let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(Client::new(server, "default"));
+        let _mirror = prompt_mirror(nodes, "a", |_| Some(()));
+        sleep(Duration::from_secs(300)).await;
+        let tries: Vec<_> = tries.try_iter().collect();
+        let waits: Vec<_> = tries.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let settled = |wait: &Duration| (PROMPT..=2 * PROMPT + PROMPT / 100).contains(wait);
+        assert!(waits[0] < PROMPT && waits[2..].iter().all(settled), "{waits:?}");
     }
 
     #[tokio::test(start_paused = true)]

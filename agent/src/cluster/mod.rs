@@ -1,12 +1,14 @@
-//! Reading from the API server.
+//! Reading from the API server and from Prometheus.
 
 mod access;
-mod backoff;
+mod failures;
 mod mirror;
 mod policies;
+pub mod prometheus;
 mod queries;
 
 pub use access::{Access, client, connect};
+pub use failures::{FailureLog, with_timeout};
 use kube::runtime::watcher;
 pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};
 pub use policies::{Policies, crd_stores};
@@ -17,6 +19,8 @@ pub use queries::{
 
 /// Where Plimsoll is installed by default.
 pub const NAMESPACE: &str = "plimsoll-system";
+/// The port of the agent's metrics, probes and status.
+pub const AGENT_PORT: u16 = 9780;
 /// The group, version and kind of a CustomResourceDefinition.
 pub const CRD: [&str; 3] = ["apiextensions.k8s.io", "v1", "CustomResourceDefinition"];
 /// The label selector for the agents' pods.

@@ -11,14 +11,12 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{AGENTS, bound_to, nominated_for};
+use super::{AGENT_PORT, AGENTS, bound_to, nominated_for};
 use crate::{
     decide::{PodUse, Snapshot},
-    model::{Node, Pod},
-    names::objects,
+    model::{Node, Pod, Site, names::objects},
     policy::Document,
-    run, sense,
-    site::Site,
+    sense,
 };
 
 const PROXY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -153,7 +151,7 @@ pub async fn ask_pod<T: DeserializeOwned>(
     let containers = agent.spec.iter().flat_map(|spec| &spec.containers);
     let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
     let port = ports.find(|port| port.name.as_deref() == Some("metrics"));
-    let port = port.map_or(run::PORT.into(), |port| port.container_port);
+    let port = port.map_or(AGENT_PORT.into(), |port| port.container_port);
     get_page(client, &format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/{page}"))
         .await
 }

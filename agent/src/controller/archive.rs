@@ -14,13 +14,11 @@ use tokio::{sync::watch, time::sleep};
 
 use super::PASS;
 use crate::{
-    attempts::Attempts,
+    cluster::{FailureLog, prometheus::Prometheus},
     decide::{Series, Slot},
-    http::{self, Response},
-    model::Workload,
-    prometheus::Prometheus,
+    model::{Moment, Workload},
     sense,
-    units::Moment,
+    serve::http::{self, Response},
 };
 
 /// How long a history is handed out before it is fetched again.
@@ -77,13 +75,13 @@ impl Archive {
     }
 
     pub async fn run(self, prometheus: Prometheus) {
-        let mut attempts = Attempts::default();
+        let mut failure_log = FailureLog::default();
         loop {
             sleep(PASS).await;
             let Some(workload) = self.0.borrow().waiting.front().cloned() else { continue };
             let fetched =
                 prometheus.history(&workload, Slot(Slot::of(Timestamp::now()).0 - 1)).await;
-            let series = attempts.report("fetch a workload's history", fetched);
+            let series = failure_log.report("fetch a workload's history", fetched);
             let pause = if series.is_some() { Duration::ZERO } else { BACK_OFF };
             self.0.send_modify(|shelf| shelf.put(workload, series, sense::now()));
             sleep(pause).await;

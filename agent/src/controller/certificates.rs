@@ -35,9 +35,8 @@ use tokio_rustls::{
 
 use super::PASS;
 use crate::{
-    attempts::Attempts,
-    cluster::{self, Mirror, mirror},
-    names::objects::WEBHOOK as NAME,
+    cluster::{self, FailureLog, Mirror, mirror},
+    model::names::objects::WEBHOOK as NAME,
 };
 
 const FORMAT: &str = "1";
@@ -153,14 +152,14 @@ impl Certificates {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let (mut attempts, mut watched) = (Attempts::default(), self.configuration.clone());
+        let (mut failure_log, mut watched) = (FailureLog::default(), self.configuration.clone());
         loop {
             let found =
                 watched.borrow_and_update().as_ref().and_then(|all| all.values().next().cloned());
             let done = match found {
                 Some(configuration) => {
-                    attempts
-                        .attempt("issue the webhook's certificate", self.renew(configuration))
+                    failure_log
+                        .run("issue the webhook's certificate", self.renew(configuration))
                         .await
                 }
                 None => self.acceptor.send_replace(None).is_none(),
@@ -254,7 +253,8 @@ mod tests {
 
     #[test]
     fn the_first_releases_secret_opens_whole_and_still_signs() {
-        let secret: Secret = serde_json::from_value(crate::released::read("secret.json")).unwrap();
+        let secret: Secret =
+            serde_json::from_value(crate::testing::released::read("secret.json")).unwrap();
         let authority = Authority::from_secret(&secret).unwrap();
         assert_eq!(Some(authority.data().unwrap()), secret.data);
         assert!(trusts(

@@ -1,4 +1,5 @@
-//! Leader election by a Lease. Expiry is judged by this process's own clock, since clocks differ.
+//! Leader election by a Lease. Expiry is judged by this process's own clock: `kube-lease-manager`
+//! goes by the holder's timestamps, and so elects two leaders where clocks differ by a lease's length.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,10 @@ use tokio::{
 };
 use tracing::info;
 
-use crate::{attempts::Attempts, cluster, names::objects::CONTROLLER as NAME};
+use crate::{
+    cluster::{self, FailureLog},
+    model::names::objects::CONTROLLER as NAME,
+};
 
 const DURATION: Duration = Duration::from_secs(30);
 /// A leader whose renewal takes longer steps down, well before another could take over.
@@ -44,14 +48,14 @@ impl Election {
     }
 
     pub async fn run(&mut self) {
-        let mut attempts = Attempts::default();
+        let mut failure_log = FailureLog::default();
         loop {
             let mut leads = false;
             let claim = async {
                 leads = timeout(RENEWAL, self.claim()).await??;
                 Ok(())
             };
-            attempts.attempt("renew the lease", claim).await;
+            failure_log.run("renew the lease", claim).await;
             if self.leading.send_replace(leads) != leads {
                 info!("{} {}", self.identity, if leads { "leads" } else { "no longer leads" });
             }

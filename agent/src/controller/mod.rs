@@ -6,8 +6,8 @@ mod archive;
 mod certificates;
 mod lease;
 mod orphans;
+mod other_controller;
 mod overlays;
-mod rival;
 mod status;
 mod verdicts;
 mod webhook;
@@ -28,15 +28,13 @@ use self::{
     status::StatusWriter,
 };
 use crate::{
-    attempts::Attempts,
-    cluster::{self, Mirror, mirror},
-    exposition::Page,
-    http,
-    model::Node,
+    cluster::{
+        self, FailureLog, Mirror, mirror,
+        prometheus::{self, Prometheus},
+    },
+    model::{Node, Site},
     policy::Settings,
-    prometheus::{self, Prometheus},
-    signals,
-    site::Site,
+    serve::{self, Page, http},
 };
 
 /// How often each of the controller's jobs looks for work.
@@ -57,7 +55,7 @@ pub struct Options {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9443")]
     webhook_listen: SocketAddr,
     /// How long a node may be without a ready agent before it is lowered to its restart floor
-    #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = crate::cli::duration)]
+    #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = crate::text::duration)]
     dead_agent_after: Duration,
     /// Set Ready on NodeOverlays, for a cluster without Karpenter
     #[arg(long)]
@@ -77,7 +75,7 @@ type Matched = Option<BTreeMap<String, usize>>;
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> Result<()> {
-    let stop = signals::shutdown()?;
+    let stop = serve::shutdown()?;
     let client = cluster::connect().await?;
     let (pages, hooks) =
         (http::listen(options.listen).await?, http::listen(options.webhook_listen).await?);
@@ -112,7 +110,7 @@ pub async fn run(options: Options) -> Result<()> {
 
     // The webhook must not go down with a setting that only prediction needs.
     let prometheus =
-        Attempts::default().report("use Prometheus", Prometheus::new(&options.prometheus));
+        FailureLog::default().report("use Prometheus", Prometheus::new(&options.prometheus));
     let archive = prometheus.flatten().map(|prometheus| {
         let archive = Archive::default();
         tokio::spawn(archive.clone().run(prometheus.shared(options.tenancy)));

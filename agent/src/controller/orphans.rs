@@ -13,20 +13,17 @@ use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
 use crate::{
-    act::{StandIn, publish_event},
-    attempts::Attempts,
-    cluster::{self, Mirror, mirror},
+    act::{AgentlessNode, publish_event},
+    cluster::{self, FailureLog, Mirror, mirror},
     decide::{Action, CYCLE, Note},
-    model::{Node, Pod},
+    model::{Moment, Node, Pod, Resources, Site},
     sense,
-    site::Site,
-    units::{Moment, Resources},
 };
 
 struct Orphan {
     since: Moment,
     /// Present once the agent counts as dead.
-    stand_in: Option<Box<StandIn>>,
+    agentless: Option<Box<AgentlessNode>>,
 }
 
 pub struct Orphans {
@@ -80,16 +77,13 @@ impl Orphans {
     }
 
     pub async fn run(mut self, leading: watch::Receiver<bool>) {
-        let mut attempts = Attempts::default();
+        let mut failure_log = FailureLog::default();
         loop {
             sleep(CYCLE).await;
             for name in self.dead(sense::now()).unwrap_or_default() {
                 if *leading.borrow() {
-                    attempts
-                        .attempt(
-                            &format!("lower {name}, whose agent is dead"),
-                            self.stand_in(&name),
-                        )
+                    failure_log
+                        .run(&format!("lower {name}, whose agent is dead"), self.lower(&name))
                         .await;
                 }
             }
@@ -109,7 +103,7 @@ impl Orphans {
         for node in nodes.values().filter(|node| !ready.contains(&node.name)) {
             if node.is_marked(self.governed.contains(&node.name)) {
                 let orphan =
-                    before.remove(&node.name).unwrap_or(Orphan { since: now, stand_in: None });
+                    before.remove(&node.name).unwrap_or(Orphan { since: now, agentless: None });
                 self.orphans.insert(node.name.clone(), orphan);
             }
         }
@@ -118,7 +112,7 @@ impl Orphans {
         Some(dead.map(|(name, _)| name.clone()).collect())
     }
 
-    async fn stand_in(&mut self, name: &str) -> Result<()> {
+    async fn lower(&mut self, name: &str) -> Result<()> {
         let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
         let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
         let mut snapshot = cluster::snapshot(&self.client, node, &self.site).await?;
@@ -128,10 +122,10 @@ impl Orphans {
             snapshot.nominated =
                 sets.into_values().fold(Resources::default(), Resources::max) + snapshot.nominated;
         }
-        if snapshot.pods.iter().any(|each| each.pod.is_rival()) {
+        if snapshot.pods.iter().any(|each| each.pod.is_other_agent()) {
             return Ok(());
         }
-        if orphan.stand_in.is_none() {
+        if orphan.agentless.is_none() {
             let seconds = self.patience.as_secs();
             let message = format!(
                 "{name} has had no ready agent for {seconds} s, and is lowered to its restart floor"
@@ -140,8 +134,10 @@ impl Orphans {
             publish_event(&self.client, name, &Note::new(Action::Degraded, message), None).await;
         }
         orphan
-            .stand_in
-            .get_or_insert_with(|| StandIn::with_keys(&self.client, self.site.taint_keys()).into())
+            .agentless
+            .get_or_insert_with(|| {
+                AgentlessNode::with_keys(&self.client, self.site.taint_keys()).into()
+            })
             .step(&snapshot)
             .await
     }

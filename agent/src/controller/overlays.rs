@@ -9,15 +9,16 @@ use kube::{
     api::{DynamicObject, Patch, PatchParams},
     runtime::watcher::Config,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use super::{PASS, rival::Rival, verdicts};
+use super::{PASS, other_controller::OtherController, verdicts};
 use crate::{
-    attempts::Attempts,
-    cluster::{self, Mirror, custom_mirror},
-    model::Node,
-    names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
+    cluster::{self, FailureLog, Mirror, custom_mirror},
+    model::{
+        Node,
+        names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
+    },
     plan::{
         catalog::{CAPACITY_TYPES, Offering},
         overlays::{self, Verdict},
@@ -30,9 +31,12 @@ pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiv
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
     let keep = |object| cluster::document(&Overlay::api_resource(), object);
     let mut objects = custom_mirror(&client, &resource, Config::default(), keep);
-    let karpenter =
-        Rival::watch(Api::all(client), cluster::named("karpenter-leader-election"), |_| true);
-    let (mut attempts, mut done) = (Attempts::default(), false);
+    let karpenter = OtherController::watch(
+        Api::all(client),
+        cluster::named("karpenter-leader-election"),
+        |_| true,
+    );
+    let (mut failure_log, mut done) = (FailureLog::default(), false);
     loop {
         sleep(PASS).await;
         done &=
@@ -50,8 +54,8 @@ pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiv
         done = true;
         for verdict in overlays::apply(&all, &offerings).0 {
             if let Some(document) = documents.get(&verdict.name) {
-                done &= attempts
-                    .attempt(
+                done &= failure_log
+                    .run(
                         &format!("update NodeOverlay {}", verdict.name),
                         write(&api, document, &verdict),
                     )
@@ -85,15 +89,12 @@ async fn write(api: &Api<DynamicObject>, document: &Document, verdict: &Verdict)
     let (before, generation) =
         (&document.value["status"], &document.value["metadata"]["generation"]);
     let conditions = ["ValidationSucceeded", "Ready"].map(|name| {
-        let mut condition = verdicts::condition(
-            (name, verdict.ready, verdict.reason, verdict.message.clone()),
-            before,
-            Timestamp::now(),
-        );
-        condition["observedGeneration"] = generation.clone();
+        let finding = (name, verdict.ready, verdict.reason, verdict.message.clone());
+        let mut condition = verdicts::condition(finding, before, Timestamp::now());
+        condition.observed_generation = generation.as_i64();
         condition
     });
-    let conditions = Value::from(conditions.to_vec());
+    let conditions = json!(conditions);
     if before["conditions"] != conditions {
         let change = Patch::Merge(json!({"status": {"conditions": conditions}}));
         api.patch_status(&verdict.name, &PatchParams::default(), &change).await?;

@@ -15,14 +15,12 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Matched, PASS,
-    rival::Rival,
+    other_controller::OtherController,
     verdicts::{self, Reach, Surroundings},
 };
 use crate::{
-    attempts::Attempts,
-    cluster::{self, Mirror, Policies, mirror},
-    model::Node,
-    names::{TaintKeys, objects},
+    cluster::{self, FailureLog, Mirror, Policies, mirror},
+    model::{Node, TaintKeys, names::objects},
     policy::{Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
 };
 
@@ -30,7 +28,7 @@ use crate::{
 pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
 const KATALYST_KINDS: [Kind; 3] =
     [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
-/// Policies expire and rivals go, so statuses are worked out after this many seconds regardless.
+/// Policies expire and other controllers go, so statuses are worked out after this many seconds regardless.
 const REFRESH_SECONDS: u64 = 30;
 /// A survey takes every node, and each new status goes to every agent. So a change of a node waits
 /// a second for this many nodes.
@@ -44,7 +42,7 @@ pub struct StatusWriter {
     taint_keys: TaintKeys,
     stores_strategy: Mirror<bool>,
     /// Katalyst's controller, in either of its namespaces.
-    rivals: [Rival; 2],
+    katalyst: [OtherController; 2],
     /// The status last sent for each object, and the version that came of it. A foreign CRD drops
     /// fields, which must not look like a difference forever.
     sent: BTreeMap<Source, (Value, Option<String>)>,
@@ -57,10 +55,14 @@ impl StatusWriter {
         taint_keys: TaintKeys,
         nodes: Mirror<Node>,
     ) -> Self {
-        let rivals = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
+        let katalyst = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
             let is_its_name =
                 |name: &str| name.starts_with("katalyst") && name.contains("controller");
-            Rival::watch(Api::namespaced(client.clone(), namespace), Config::default(), is_its_name)
+            OtherController::watch(
+                Api::namespaced(client.clone(), namespace),
+                Config::default(),
+                is_its_name,
+            )
         });
         let autoscaler = cluster::named(objects::AUTOSCALER_STATUS);
         Self {
@@ -74,7 +76,7 @@ impl StatusWriter {
             client: client.clone(),
             nodes,
             taint_keys,
-            rivals,
+            katalyst,
             sent: BTreeMap::new(),
         }
     }
@@ -84,7 +86,7 @@ impl StatusWriter {
         mut leading: watch::Receiver<bool>,
         matched: watch::Sender<Matched>,
     ) {
-        let (mut attempts, mut done) = (Attempts::default(), None::<Instant>);
+        let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
             let changes = [leading.has_changed(), Ok(self.policies.take_change())];
@@ -115,8 +117,8 @@ impl StatusWriter {
             let (mut complete, nowhere) = (true, Reach::default());
             for report in reports.iter().filter(|_| leads) {
                 let reach = reach.get(&report.source).unwrap_or(&nowhere);
-                complete &= attempts
-                    .attempt(&format!("update {}", report.source), self.write(report, reach))
+                complete &= failure_log
+                    .run(&format!("update {}", report.source), self.write(report, reach))
                     .await;
             }
             done = complete.then(Instant::now);
@@ -191,6 +193,6 @@ impl StatusWriter {
 
     /// Whether a running Katalyst controller owns this kind's status.
     fn is_katalysts(&self, kind: Kind) -> bool {
-        KATALYST_KINDS.contains(&kind) && self.rivals.iter().any(Rival::may_be_running)
+        KATALYST_KINDS.contains(&kind) && self.katalyst.iter().any(OtherController::may_be_running)
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    model::Node,
-    names::TaintKeys,
+    model::{Node, TaintKeys},
     policy::{Kind, NoteReason, PolicySet, Report, Source},
-    words::counted,
+    text::counted,
 };
 
 // The reasons of the condition `Valid`.
@@ -116,25 +117,25 @@ pub fn is_own_status(status: &Value) -> bool {
         .any(|reason| status["conditions"][0]["reason"] == *reason)
 }
 
-/// Type, status, reason and message.
-type Condition = (&'static str, bool, &'static str, String);
+/// A condition's type, status, reason and message.
+type Finding = (&'static str, bool, &'static str, String);
 
 /// It keeps the time that it has in the status `before`, unless it has turned.
 pub fn condition(
-    (name, holds, reason, message): Condition,
+    (name, holds, reason, message): Finding,
     before: &Value,
     now: Timestamp,
-) -> Value {
-    let status = if holds { "True" } else { "False" };
-    let mut earlier = before["conditions"].as_array().into_iter().flatten();
-    let since = earlier.find(|each| each["type"] == name && each["status"] == status);
-    let since = since.and_then(|each| each["lastTransitionTime"].as_str().map(String::from));
-    let since = since.unwrap_or_else(|| format!("{now:.0}"));
-    json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
+) -> Condition {
+    let (type_, status) = (name.to_owned(), if holds { "True" } else { "False" }.to_owned());
+    let earlier = Vec::<Condition>::deserialize(&before["conditions"]).unwrap_or_default();
+    let same = earlier.into_iter().find(|it| it.type_ == type_ && it.status == status);
+    let last_transition_time = same.map_or(Time(now), |it| it.last_transition_time);
+    let (reason, observed_generation) = (reason.into(), None);
+    Condition { type_, status, reason, message, last_transition_time, observed_generation }
 }
 
 /// All but `Valid` are there only while they hold.
-fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Condition> {
+fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Finding> {
     let errors = report.errors.join("; ");
     let mut all = vec![match (errors.is_empty(), report.last_good_in_force) {
         (true, _) => ("Valid", true, ACCEPTED, String::new()),

@@ -1,7 +1,6 @@
 //! Does what the chart's admission policy does, for clusters without that API.
 
 use std::{
-    collections::BTreeMap,
     io,
     sync::Arc,
     time::{Duration, Instant},
@@ -11,23 +10,25 @@ use anyhow::Result;
 use futures::StreamExt;
 use http_body_util::{BodyExt, Limited};
 use hyper::{Method, Request, StatusCode, body::Incoming};
-use k8s_openapi::ByteString;
-use kube::Client;
+use k8s_openapi::api::core::v1 as api;
+use kube::{
+    Client, ResourceExt,
+    core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+};
 use prometheus::{IntCounter, Opts, Registry};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::{PASS, certificates::Certificates};
 use crate::{
     act::NodeWriter,
-    attempts::Attempts,
-    cluster::Mirror,
-    http::{self, Limits, Response},
-    model::Node,
-    names::{self, Field},
-    quantity,
-    units::Resource,
+    cluster::{FailureLog, Mirror},
+    model::{
+        self, Node, Resource,
+        names::{self, Field},
+        quantity,
+    },
+    serve::http::{self, Limits, Response},
 };
 
 /// Twice the largest object that etcd stores by default.
@@ -39,96 +40,46 @@ const LIMITS: Limits =
 /// How many nodes are put right at a time after an outage.
 const REPAIRS: usize = 16;
 
-type Texts = BTreeMap<String, String>;
-
-// Only these fields of a review are read: a Node's list of images is far larger.
-#[derive(Deserialize)]
-struct Review {
-    request: Update,
+/// One of a Node's figures.
+fn figure(node: &api::Node, field: Field, resource: Resource) -> Option<&String> {
+    model::text_of(field.of(node.status.as_ref()?), resource.name())
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Update {
-    uid: String,
-    user_info: User,
-    object: Object,
-    old_object: Object,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct User {
-    groups: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Object {
-    metadata: Metadata,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    annotations: Texts,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    capacity: Texts,
-    allocatable: Texts,
-}
-
-impl Object {
-    fn figure(&self, field: Field, resource: Resource) -> Option<&String> {
-        match field {
-            Field::Capacity => self.status.capacity.get(resource.name()),
-            Field::Allocatable => self.status.allocatable.get(resource.name()),
-        }
+/// The JSON patch; absent if an annotation is missing or unreadable.
+fn patch(update: &AdmissionRequest<api::Node>) -> Option<Vec<Value>> {
+    let (sent, stored) = update.object.as_ref().zip(update.old_object.as_ref())?;
+    let (notes, mut patch) = (sent.annotations(), Vec::new());
+    if !notes.contains_key(&names::computed_for(Resource::Cpu)) {
+        return Some(patch);
     }
-}
-
-impl Update {
-    /// The JSON patch; absent if an annotation is missing or unreadable.
-    fn patch(&self) -> Option<Vec<Value>> {
-        let notes = &self.object.metadata.annotations;
-        let mut patch = Vec::new();
-        if !notes.contains_key(&names::computed_for(Resource::Cpu)) {
-            return Some(patch);
-        }
-        let from_kubelet = self.user_info.groups.iter().any(|group| group == "system:nodes");
-        for each in Resource::ALL {
-            let amount = |text: &String| quantity::cpu(text).ok().map(|thousandths| thousandths.0);
-            // A figure is kubelet's own only if kubelet sent it, and did not just send back the stored one.
-            let reported = |field| {
-                let sent = self.object.figure(field, each);
-                sent.filter(|_| from_kubelet && sent != self.old_object.figure(field, each))
-            };
-            let real = reported(Field::Allocatable)
-                .or(notes.get(&names::original(Field::Allocatable, each)));
-            let shrunk = amount(real?)? < amount(notes.get(&names::computed_for(each))?)?;
-            for field in Field::ALL {
-                if let Some(value) = reported(field) {
-                    let path = format!(
-                        "/metadata/annotations/{}",
-                        names::original(field, each).replace('/', "~1")
-                    );
-                    patch.push(json!({"op": "add", "path": path, "value": value}));
-                }
-                let (stored, wanted) = (
-                    self.old_object.figure(field, each)?,
-                    notes.get(&names::overcommit(field, each))?,
-                );
-                let value =
-                    if amount(wanted)? > amount(stored)? && shrunk { stored } else { wanted };
-                patch.push(json!({"op": "add", "path": format!("/status/{}/{each}", field.name()), "value": value}));
+    let from_kubelet = update.user_info.groups.iter().flatten().any(|it| it == "system:nodes");
+    let mut add = |path, value| patch.push(json!({"op": "add", "path": path, "value": value}));
+    for each in Resource::ALL {
+        let amount = |text: &String| quantity::cpu(text).ok();
+        // A figure is kubelet's own only if kubelet sent it, and did not just send back the stored one.
+        let reported = |field| {
+            let sent = figure(sent, field, each);
+            sent.filter(|_| from_kubelet && sent != figure(stored, field, each))
+        };
+        let original = notes.get(&names::original(Field::Allocatable, each));
+        let real = reported(Field::Allocatable).or(original)?;
+        let shrunk = amount(real)? < amount(notes.get(&names::computed_for(each))?)?;
+        for field in Field::ALL {
+            if let Some(value) = reported(field) {
+                let key = names::original(field, each).replace('/', "~1");
+                add(format!("/metadata/annotations/{key}"), value);
             }
+            let stored = figure(stored, field, each)?;
+            let wanted = notes.get(&names::overcommit(field, each))?;
+            let value = if amount(wanted)? > amount(stored)? && shrunk { stored } else { wanted };
+            add(format!("/status/{}/{each}", field.name()), value);
         }
-        Some(patch)
     }
+    Some(patch)
+}
+
+fn read(body: &[u8]) -> Option<AdmissionRequest<api::Node>> {
+    serde_json::from_slice::<AdmissionReview<_>>(body).ok()?.try_into().ok()
 }
 
 #[derive(Clone)]
@@ -174,34 +125,27 @@ async fn answer(request: Request<Incoming>, counters: Counters) -> Response {
     let start = Instant::now();
     counters.requests.inc();
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
-    let Some(Review { request }) =
-        body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok())
-    else {
+    let Some(update) = body.ok().and_then(|body| read(&body.to_bytes())) else {
         counters.failures.inc();
         return http::text(
             StatusCode::BAD_REQUEST,
             "expected a review of a Node's update, of at most 3 MiB\n",
         );
     };
-    let mut response = json!({"uid": request.uid, "allowed": true});
-    match request.patch() {
-        None => counters.failures.inc(),
-        Some(patch) if patch.is_empty() => {}
-        Some(patch) => {
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] = json!(ByteString(Value::from(patch).to_string().into_bytes()));
-        }
-    }
+    let allowed = AdmissionResponse::from(&update);
+    let patched = patch(&update).and_then(|steps| match steps.is_empty() {
+        true => Some(allowed.clone()),
+        false => allowed.clone().with_patch(serde_json::from_value(steps.into()).ok()?).ok(),
+    });
+    counters.failures.inc_by(patched.is_none().into());
     counters.microseconds.inc_by(start.elapsed().as_micros() as u64);
-    http::json(
-        &json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-    )
+    http::json(&patched.unwrap_or(allowed).into_review())
 }
 
 /// Puts right the nodes whose real size was stored during an outage. Every replica does, since
 /// the lease may take a while to pass on, and doing it twice changes nothing.
 pub async fn repair(client: Client, nodes: Mirror<Node>, certificates: Arc<Certificates>) {
-    let (writer, mut attempts) = (NodeWriter::new(&client), Attempts::default());
+    let (writer, mut failure_log) = (NodeWriter::new(&client), FailureLog::default());
     loop {
         sleep(PASS).await;
         if certificates.acceptor().is_none() {
@@ -218,7 +162,7 @@ pub async fn repair(client: Client, nodes: Mirror<Node>, certificates: Arc<Certi
             while repairs.next().await.transpose()?.is_some() {}
             Ok(())
         };
-        attempts.attempt("restore a node's amplified size", all).await;
+        failure_log.run("restore a node's amplified size", all).await;
     }
 }
 
@@ -227,8 +171,8 @@ mod tests {
     use super::*;
 
     /// Of the allocatable CPU, on a node of 4 cores amplified to 8.
-    fn update(group: &str, stored: &str, sent: &str) -> Value {
-        let mut notes = Texts::new();
+    fn review(group: &str, stored: &str, sent: &str) -> String {
+        let mut notes = std::collections::BTreeMap::<_, String>::new();
         for (each, real, amplified) in [(Resource::Cpu, "4", "8"), (Resource::Memory, "1Gi", "2Gi")]
         {
             notes.insert(names::computed_for(each), real.into());
@@ -241,12 +185,19 @@ mod tests {
             let status = json!({"capacity": {"cpu": "8", "memory": "2Gi"}, "allocatable": {"cpu": cpu, "memory": "2Gi"}});
             json!({"metadata": {"annotations": notes}, "status": status})
         };
-        json!({"uid": "1", "userInfo": {"groups": [group]}, "object": node(sent), "oldObject": node(stored)})
+        let request = json!({
+            "uid": "1", "operation": "UPDATE", "userInfo": {"groups": [group]},
+            "kind": {"group": "", "version": "v1", "kind": "Node"},
+            "resource": {"group": "", "version": "v1", "resource": "nodes"},
+            "object": node(sent), "oldObject": node(stored),
+        });
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+            .to_string()
     }
 
     /// What becomes of that figure, and of its original.
     fn admit(group: &str, stored: &str, sent: &str) -> (String, Option<String>) {
-        let patch = Update::deserialize(update(group, stored, sent)).unwrap().patch().unwrap();
+        let patch = patch(&read(review(group, stored, sent).as_bytes()).unwrap()).unwrap();
         let value = |end: &str| {
             let found = patch.iter().find(|op| op["path"].as_str().unwrap().ends_with(end));
             found.map(|op| op["value"].as_str().unwrap().to_owned())
@@ -263,10 +214,8 @@ mod tests {
 
     #[test]
     fn a_review_survives_fuzzing() {
-        let review = json!({"request": update("system:nodes", "8", "4")}).to_string();
-        crate::fuzz::run(review.as_bytes(), |bytes| {
-            serde_json::from_slice::<Review>(bytes)
-                .is_ok_and(|review| review.request.patch().is_some())
+        crate::testing::fuzz::run(review("system:nodes", "8", "4").as_bytes(), |bytes| {
+            read(bytes).is_some_and(|update| patch(&update).is_some())
         });
     }
 

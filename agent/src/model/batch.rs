@@ -2,12 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus};
 
-use super::{Quantities, requests, text_of};
-use crate::{
-    names::BATCH,
-    quantity,
-    units::{Bytes, Millicores, Resources},
-};
+use super::{Bytes, Millicores, Quantities, Resources, names::BATCH, quantity, requests, text_of};
 
 /// No cgroup can hold a container under 10 millicores, so a smaller limit must mean cores.
 const LEAST_LIMIT: u64 = 10;

@@ -1,28 +1,30 @@
-//! The little that Plimsoll keeps of Kubernetes' Nodes and Pods.
+//! Units, names, and the little that Plimsoll keeps of Kubernetes' Nodes and Pods.
 
 mod batch;
+pub(crate) mod names;
 mod node;
+mod other_agent;
 mod pod;
+pub(crate) mod quantity;
 mod rejection;
 mod requests;
-mod rival;
+mod site;
+pub(crate) mod units;
 mod workload;
 
 use std::collections::BTreeMap;
 
 pub use batch::{BatchContainer, BatchPod, BatchSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+pub(crate) use names::{Taint, TaintKeys};
 pub(crate) use node::huge_pages;
 pub use node::{Node, Size};
 pub use pod::{Pod, Qos};
 pub(crate) use rejection::Rejection;
 pub use requests::others as other_requests;
+pub(crate) use site::Site;
+pub(crate) use units::*;
 pub use workload::Workload;
-
-use crate::{
-    quantity,
-    units::{Resource, Resources},
-};
 
 type Quantities = BTreeMap<String, Quantity>;
 
@@ -34,6 +36,6 @@ fn parse_resources<'a>(text: impl Fn(Resource) -> Option<&'a String>) -> Option<
     })
 }
 
-fn text_of<'a>(list: Option<&'a Quantities>, name: &str) -> Option<&'a String> {
+pub(crate) fn text_of<'a>(list: Option<&'a Quantities>, name: &str) -> Option<&'a String> {
     list?.get(name).map(|quantity| &quantity.0)
 }

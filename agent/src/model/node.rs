@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1 as api;
 use serde::{Deserialize, Serialize};
 
-use super::{parse_resources, text_of};
-use crate::{
-    names::{self, Field, Taint},
-    policy::Target,
-    quantity,
-    units::{Bytes, Millicores, PerResource, Ratio, Resource, Resources},
+use super::{
+    Bytes, Millicores, PerResource, Ratio, Resource, Resources, Taint,
+    names::{self, Field},
+    parse_resources, quantity, text_of,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,10 +65,7 @@ impl Node {
     /// Absent until kubelet has reported the node's CPU and memory.
     pub fn from_api(node: &api::Node) -> Option<Self> {
         let status = node.status.as_ref()?;
-        let list = |field| match field {
-            Field::Capacity => status.capacity.as_ref(),
-            Field::Allocatable => status.allocatable.as_ref(),
-        };
+        let list = |field: Field| field.of(status);
         // The API server takes a missing allocatable to be the capacity; files may also lack that.
         let reported = |field, resource: Resource| {
             [field, Field::Capacity, Field::Allocatable]
@@ -146,10 +141,6 @@ impl Node {
             .get(names::CPU_MANAGER)
             .or(self.annotations.get(names::KATALYST_CPU_MANAGER));
         policy.is_some_and(|policy| policy == "static")
-    }
-
-    pub fn target(&self) -> Target<'_> {
-        Target::Node { name: &self.name, labels: &self.labels, annotations: &self.annotations }
     }
 }
 

@@ -7,18 +7,14 @@ use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchPod, Workload, requests, rival};
-use crate::{
-    names,
-    units::{PodUid, Resources},
-};
+use super::{BatchPod, PodUid, Resources, Workload, names, other_agent, requests};
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// Holds a static pod's own UID, which names its cgroup.
 const MIRROR: &str = "kubernetes.io/config.mirror";
-/// Marks a rival among a pod's labels. The API server allows no such key, so no tenant can set it.
-const RIVAL: &str = "plimsoll rival";
+/// Marks another project's agent among a pod's labels. No tenant can set such a key.
+const OTHER_AGENT: &str = "plimsoll other agent";
 
 /// In the order of eviction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -97,7 +93,9 @@ impl Pod {
             wants_whole_cores: qos == Qos::Guaranteed && requests::has_whole_cores(spec),
             batch: BatchPod::from_api(spec, status),
         };
-        read.set_rival(read.daemon_set.as_ref().is_some_and(|owner| rival::is_rival(pod, owner)));
+        read.set_other_agent(
+            read.daemon_set.as_ref().is_some_and(|owner| other_agent::is_other_agent(pod, owner)),
+        );
         Some(read)
     }
 
@@ -112,13 +110,13 @@ impl Pod {
     }
 
     /// It is another project's agent, which amplifies or throttles the node.
-    pub fn is_rival(&self) -> bool {
-        self.labels.contains_key(RIVAL)
+    pub(crate) fn is_other_agent(&self) -> bool {
+        self.labels.contains_key(OTHER_AGENT)
     }
 
-    pub(crate) fn set_rival(&mut self, is_rival: bool) {
-        self.labels.remove(RIVAL);
-        self.labels.extend(is_rival.then(|| (RIVAL.into(), String::new())));
+    pub(crate) fn set_other_agent(&mut self, is_other_agent: bool) {
+        self.labels.remove(OTHER_AGENT);
+        self.labels.extend(is_other_agent.then(|| (OTHER_AGENT.into(), String::new())));
     }
 
     pub fn full_name(&self) -> String {

@@ -6,11 +6,7 @@ use k8s_openapi::api::core::v1::{
     Container, ContainerStatus, PodSpec, PodStatus, ResourceRequirements,
 };
 
-use super::{Qos, Quantities, text_of};
-use crate::{
-    quantity,
-    units::{Bytes, Millicores, Resources},
-};
+use super::{Bytes, Millicores, Qos, Quantities, Resources, quantity, text_of};
 
 /// The room that the scheduler charges for the pod.
 pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::reservation::Machine;
 use crate::{
-    names::{ARCH, CAPACITY_TYPE, INSTANCE_TYPE, ZONE},
-    sheet::Sheet,
-    units::{Amount, Bytes, Millicores},
-    words::quoted,
+    model::{
+        Amount, Bytes, Millicores,
+        names::{ARCH, CAPACITY_TYPE, INSTANCE_TYPE, ZONE},
+    },
+    text::{CsvFile, quoted},
 };
 
 pub const CAPACITY_TYPES: [&str; 2] = ["on-demand", "spot"];
@@ -61,19 +62,19 @@ impl Offering {
 }
 
 /// An empty price means that the type is not sold that way.
-pub fn read(sheet: &Sheet) -> Result<Vec<Offering>> {
-    let name = sheet.required(&["name", "instance_type"])?;
-    let (cpu, memory) = (sheet.required(&["vcpu", "vcpus"])?, sheet.required(&["memory_mib"])?);
-    let on_demand = sheet.required(&["on_demand_usd_hr", "price"])?;
-    let spot = sheet.optional(&["spot_usd_hr", "spot_price", "spot"])?;
-    let column = |name| sheet.optional(&[name]);
+pub fn read(csv: &CsvFile) -> Result<Vec<Offering>> {
+    let name = csv.required(&["name", "instance_type"])?;
+    let (cpu, memory) = (csv.required(&["vcpu", "vcpus"])?, csv.required(&["memory_mib"])?);
+    let on_demand = csv.required(&["on_demand_usd_hr", "price"])?;
+    let spot = csv.optional(&["spot_usd_hr", "spot_price", "spot"])?;
+    let column = |name| csv.optional(&[name]);
     let (arch, zone, family, generation) =
         (column("arch")?, column("zone")?, column("family")?, column("generation")?);
     let (gpus, max_pods, interfaces, addresses) =
         (column("gpus")?, column("max_pods")?, column("max_enis")?, column("ipv4_per_eni")?);
 
     let (mut offerings, mut seen) = (Vec::new(), BTreeSet::new());
-    sheet.each_row(|row| {
+    csv.each_row(|row| {
         let name = row.filled(name, row.text(name))?;
         let (cores, mib) =
             (row.filled(cpu, row.number(cpu)?)?, row.filled(memory, row.amount(memory)?)?);

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::catalog::Labels;
 use crate::{
-    model::{self, Pod},
-    names,
+    model::{self, Pod, names},
     policy::{Document, Requirement},
 };
 

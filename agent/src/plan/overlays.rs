@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use super::catalog::{Labels, Offering};
 use crate::{
-    names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE},
+    model::{
+        names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE},
+        quantity,
+    },
     policy::Overlay,
-    quantity,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -42,13 +44,13 @@ impl Claims<'_> {
     /// Karpenter compares only with the overlay that it accepted last, so of three with one weight
     /// it can miss a clash of capacity between the first and the third.
     fn clash(&self, overlay: &Overlay, prices_it: bool) -> Option<(&str, String)> {
-        let tied = |rival: &&&Overlay| rival.weight == overlay.weight;
+        let tied = |other: &&&Overlay| other.weight == overlay.weight;
         let on_price = self.price.last().filter(tied).filter(|_| prices_it);
-        on_price.map(|rival| (rival.name.as_str(), "the price".into())).or_else(|| {
-            let rival = self.capacity.last().filter(tied)?;
+        on_price.map(|other| (other.name.as_str(), "the price".into())).or_else(|| {
+            let other = self.capacity.last().filter(tied)?;
             Some((
-                &rival.name,
-                overlay.capacity.keys().find(|name| rival.capacity.contains_key(*name))?.clone(),
+                &other.name,
+                overlay.capacity.keys().find(|name| other.capacity.contains_key(*name))?.clone(),
             ))
         })
     }
@@ -84,9 +86,9 @@ pub fn apply<'a>(
             .copied();
         let prices = |index: usize| matched[index] && overlay.price.is_some();
         let conflict = touched.clone().filter(|index| matched[*index]).find_map(|index| {
-            let (rival, what) = claims[index].clash(overlay, prices(index))?;
+            let (other, what) = claims[index].clash(overlay, prices(index))?;
             Some(format!(
-                "conflict with overlay {rival}, which has the same weight and also sets {what} of {}; change one weight",
+                "conflict with overlay {other}, which has the same weight and also sets {what} of {}; change one weight",
                 describe(&offerings[index])
             ))
         });

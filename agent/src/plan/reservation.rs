@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::units::{Bytes, Millicores, Resources};
+use crate::model::{Bytes, Millicores, Resources};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;

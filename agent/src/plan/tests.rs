@@ -7,10 +7,12 @@ use super::{
     types::{Hosting, Order, Plan, Pool, Question, Ranked},
 };
 use crate::{
-    names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE},
+    model::{
+        Bytes, Millicores, PerResource, Ratio,
+        names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE},
+    },
     policy::{Amplification, Document, Overlay},
-    sheet::Sheet,
-    units::{Bytes, Millicores, PerResource, Ratio},
+    text::CsvFile,
 };
 
 const CATALOG: &str = "name,arch,vcpu,memory_mib,max_pods,on_demand_usd_hr,spot_usd_hr
@@ -29,7 +31,7 @@ fn question(catalog: &str, objects: &[Value]) -> Question {
     let documents = documents(objects);
     let pools = documents.iter().filter(|each| each.value["kind"] == Pool::KIND);
     Question {
-        catalog: catalog::read(&Sheet::read("test", catalog.as_bytes()).unwrap()).unwrap(),
+        catalog: catalog::read(&CsvFile::read("test", catalog.as_bytes()).unwrap()).unwrap(),
         pools: pools.map(|each| Pool::read(each).unwrap()).collect(),
         overlays: Overlay::among(&documents),
         profile: Profile::Eks,

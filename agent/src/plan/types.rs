@@ -13,10 +13,12 @@ use super::{
     reservation::{DEFAULT_MAX_PODS, Profile},
 };
 use crate::{
-    names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE},
+    model::{
+        Bytes, PerResource, Ratio, Resources,
+        names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE},
+        quantity,
+    },
     policy::{Amplification, Document, Overlay, Requirement},
-    quantity,
-    units::{Bytes, PerResource, Ratio, Resources},
 };
 
 const HOURS_A_MONTH: f64 = 730.0;

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Kind, Overlay};
-use crate::{quantity, words::printable};
+use crate::{model::quantity, text::printable};
 
 /// The maps of a Node or a Pod whose values are quantities.
 const QUANTITIES: [&str; 6] =

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
 use super::Document;
-use crate::words::printable;
+use crate::text::printable;
 
 const MAX_MEBIBYTES: u64 = 32;
 const MAX_DEPTH: usize = 64;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::Source;
-use crate::{units::Share, words::printable};
+use crate::{model::Share, text::printable};
 
 /// The verdict on one object.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -11,7 +11,7 @@ mod kind;
 mod labels;
 mod requirement;
 mod resolve;
-mod rules;
+pub(crate) mod rules;
 mod schema;
 mod selector;
 mod set;
@@ -25,7 +25,11 @@ pub use document::Document;
 pub use findings::Report;
 pub use kind::*;
 pub use requirement::Requirement;
-pub use rules::*;
+pub use rules::{
+    Amplification, Batch, CpuPressure, Governed, MemoryPressure, NodePolicy, NumaPressure, Rank,
+    Scope, Source, StopLine, Throttling, Victims, Watermarks,
+};
+pub(crate) use rules::{Cause, Origin, live};
 pub use schema::overlay::Overlay;
 pub use set::PolicySet;
 pub use settings::Settings;

@@ -9,7 +9,7 @@ use super::{
     findings::{Findings, Other, Text},
     labels,
 };
-use crate::names::{ARCH, CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, OS, ZONE};
+use crate::model::names::{ARCH, CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, OS, ZONE};
 
 /// Karpenter reads each old label as the present one.
 const RENAMED: [(&str, &str); 4] = [

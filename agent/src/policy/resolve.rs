@@ -7,13 +7,10 @@ use jiff::Timestamp;
 use super::{
     Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Source, StopLine, Target,
     VOLCANO_NAMESPACES,
-    schema::Policy,
+    schema::{Policy, eviction::Rules},
     store::{Entry, Marks},
 };
-use crate::{
-    names,
-    units::{PerResource, Share},
-};
+use crate::model::{PerResource, Share, names};
 
 /// Karpenter's pool label, and its name before v1beta1.
 const AUTOSCALED_LABELS: [&str; 2] = [names::NODE_POOL, "karpenter.sh/provisioner-name"];
@@ -135,9 +132,7 @@ impl<'a> Resolver<'a> {
         }
         if let Some(mut won) = self.choose(offers) {
             won.observe |= all_observe;
-            policy.cpu_pressure = part_or_dry_run(&won, &won.rule.cpu);
-            policy.numa_pressure = part_or_dry_run(&won, &won.rule.numa);
-            policy.memory_pressure = part_or_dry_run(&won, &won.rule.memory);
+            Rules::govern(won, policy);
         }
     }
 
@@ -187,12 +182,4 @@ fn is_silent_config_map<R>(offer: &Offer<R>) -> bool {
 fn part<W, R: Clone>(whole: &Governed<W>, rule: &Option<R>) -> Option<Governed<R>> {
     let rule = rule.clone()?;
     Some(Governed { source: whole.source.clone(), observe: whole.observe, rule })
-}
-
-fn part_or_dry_run<W, R: Clone>(
-    whole: &Governed<W>,
-    rule: &Option<(R, bool)>,
-) -> Option<Governed<R>> {
-    let Governed { source, observe, rule: (rule, dry_run) } = part(whole, rule)?;
-    Some(Governed { source, observe: observe || dry_run, rule })
 }

@@ -5,20 +5,40 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
-use crate::units::{Bytes, Millicores, PerResource, Ratio, Share};
+use crate::model::{Bytes, Millicores, PerResource, Ratio, Share};
 
-/// Every rule in force on one node. An absent rule means that the action is off.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodePolicy {
-    pub amplification: Option<Governed<Amplification>>,
-    pub stop_line: Option<Governed<StopLine>>,
-    pub throttling: Option<Governed<Throttling>>,
-    pub batch: Option<Governed<Batch>>,
-    pub watermarks: Option<Governed<Watermarks>>,
-    pub cpu_pressure: Option<Governed<CpuPressure>>,
-    pub numa_pressure: Option<Governed<NumaPressure>>,
-    pub memory_pressure: Option<Governed<MemoryPressure>>,
+macro_rules! node_policy {
+    ($($name:ident: $rule:ty,)*) => {
+        /// Every rule in force on one node. An absent rule means that the action is off.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct NodePolicy {
+            $(pub $name: Option<Governed<$rule>>,)*
+        }
+
+        impl NodePolicy {
+            fn origins(&self) -> impl Iterator<Item = Origin<'_>> {
+                [$(self.$name.as_ref().map(Governed::origin),)*].into_iter().flatten()
+            }
+
+            /// The same rules, all only observed.
+            #[must_use]
+            pub fn observed(&self) -> Self {
+                Self { $($name: self.$name.clone().map(|it| Governed { observe: true, ..it }),)* }
+            }
+        }
+    };
+}
+
+node_policy! {
+    amplification: Amplification,
+    stop_line: StopLine,
+    throttling: Throttling,
+    batch: Batch,
+    watermarks: Watermarks,
+    cpu_pressure: CpuPressure,
+    numa_pressure: NumaPressure,
+    memory_pressure: MemoryPressure,
 }
 
 impl NodePolicy {
@@ -32,38 +52,36 @@ impl NodePolicy {
         self.origins().any(|(_, observe)| observe)
     }
 
-    fn origins(&self) -> impl Iterator<Item = (&Source, bool)> {
-        fn origin<T>(governed: &Option<Governed<T>>) -> Option<(&Source, bool)> {
-            governed.as_ref().map(|each| (&each.source, each.observe))
-        }
-        let all = [
-            origin(&self.amplification),
-            origin(&self.stop_line),
-            origin(&self.throttling),
-            origin(&self.batch),
-            origin(&self.watermarks),
-            origin(&self.cpu_pressure),
-            origin(&self.numa_pressure),
-            origin(&self.memory_pressure),
-        ];
-        all.into_iter().flatten()
+    /// Whether any rule is not.
+    pub(crate) fn acts(&self) -> bool {
+        self.origins().any(|(_, observe)| !observe)
     }
+}
 
-    /// The same rules, all only observed.
-    #[must_use]
-    pub fn observed(&self) -> Self {
-        fn observed<T: Clone>(governed: &Option<Governed<T>>) -> Option<Governed<T>> {
-            governed.clone().map(|each| Governed { observe: true, ..each })
-        }
-        Self {
-            amplification: observed(&self.amplification),
-            stop_line: observed(&self.stop_line),
-            throttling: observed(&self.throttling),
-            batch: observed(&self.batch),
-            watermarks: observed(&self.watermarks),
-            cpu_pressure: observed(&self.cpu_pressure),
-            numa_pressure: observed(&self.numa_pressure),
-            memory_pressure: observed(&self.memory_pressure),
+/// Why a pod is evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    CpuPressure,
+    MemoryPressure,
+    NumaPressure,
+    Watermark,
+    /// `plimsoll release --drain`
+    Release,
+}
+
+impl Cause {
+    /// Those for which an agent evicts.
+    pub const PRESSURES: [Self; 4] =
+        [Self::CpuPressure, Self::MemoryPressure, Self::NumaPressure, Self::Watermark];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CpuPressure => "cpu_pressure",
+            Self::MemoryPressure => "memory_pressure",
+            Self::NumaPressure => "numa_pressure",
+            Self::Watermark => "watermark",
+            Self::Release => "release",
         }
     }
 }
@@ -75,6 +93,20 @@ pub struct Governed<T> {
     /// Report what the rule would do, and change nothing.
     pub observe: bool,
     pub rule: T,
+}
+
+/// A rule's source, and whether it is only observed.
+pub(crate) type Origin<'a> = (&'a Source, bool);
+
+impl<T> Governed<T> {
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        (&self.source, self.observe)
+    }
+}
+
+/// The rule, unless it is only observed.
+pub(crate) fn live<T>(governed: &Option<Governed<T>>) -> Option<&T> {
+    governed.as_ref().filter(|each| !each.observe).map(|each| &each.rule)
 }
 
 /// Where a rule was written down.

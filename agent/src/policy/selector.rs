@@ -162,7 +162,7 @@ mod tests {
 
     #[test]
     fn survives_fuzzing() {
-        crate::fuzz::run_text("a=1,b in (2, 3),!x.io/c", |text| {
+        crate::testing::fuzz::run_text("a=1,b in (2, 3),!x.io/c", |text| {
             parse(text).is_ok_and(|it| overlap(&it, &it))
         });
     }

@@ -143,8 +143,8 @@ impl PolicySet {
                     None if entry.origin.is_some() => {}
                     None => objections.push(missing.clone()),
                 }
-                objections.extend(taken.iter().find_map(|(rival, since, theirs)| {
-                    reach.clash(entry.created, theirs, *since, rival)
+                objections.extend(taken.iter().find_map(|(other, since, theirs)| {
+                    reach.clash(entry.created, theirs, *since, other)
                 }));
                 objections
             });

@@ -1,6 +1,6 @@
 //! The install-time choices that bound every policy.
 
-use crate::units::{PerResource, Ratio};
+use crate::model::{PerResource, Ratio};
 
 /// The default caps, which the CRD enforces too.
 pub(super) const CAPS: PerResource<u8> = PerResource { cpu: 3, memory: 2 };

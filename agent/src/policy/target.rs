@@ -6,6 +6,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use super::{NodePolicy, Source, store::AMPLIFY_AUTOSCALED_ANNOTATION};
+use crate::model::Node;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
@@ -16,6 +17,12 @@ pub enum Target<'a> {
     },
     /// A machine outside any cluster. Every policy matches it.
     Standalone,
+}
+
+impl Node {
+    pub fn target(&self) -> Target<'_> {
+        Target::Node { name: &self.name, labels: &self.labels, annotations: &self.annotations }
+    }
 }
 
 impl<'a> Target<'a> {

@@ -1,7 +1,7 @@
 //! A replay as an SVG: for each resource, use and prediction above the ratio.
 
 use super::{Figures, Step};
-use crate::{decide::DAY, units::Resource};
+use crate::{decide::DAY, model::Resource};
 
 const WIDTH: f64 = 960.0;
 const LEFT: f64 = 80.0;

@@ -12,10 +12,9 @@ pub use summary::Summary;
 pub use trace::Trace;
 
 use crate::{
-    decide::{PodUse, Predictor, Slot, Snapshot, Usage, Workings},
-    model::{Node, Pod, Size, Workload},
-    policy::Amplification,
-    units::{PerResource, Ratio, Resource, Resources, Share},
+    decide::{Governor, PodUse, Slot, Snapshot, Usage},
+    model::{Node, PerResource, Pod, Ratio, Resource, Resources, Size, Workload},
+    policy::{Amplification, Governed, NodePolicy, Source},
 };
 
 /// One resource at one step, in millicores or bytes.
@@ -44,10 +43,10 @@ pub fn run(
     allocatable: PerResource<Option<f64>>,
 ) -> Vec<Step> {
     let mut pods: Vec<_> = trace.workloads.iter().map(|name| pod(name)).collect();
-    let (mut predictor, mut snapshot) = (Predictor::default(), Snapshot::default());
-    // A static ratio needs no prediction, but its peak is still worth showing.
-    let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
-    let predicting = Amplification { target_load, ..rule.clone() };
+    let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
+    let (source, observe) = (Source::Flag("replay".into()), false);
+    let amplification = Some(Governed { source, observe, rule: rule.clone() });
+    let policy = NodePolicy { amplification, ..NodePolicy::default() };
     let start_of = |step: u64| {
         Timestamp::from_second((step - trace.first_step) as i64 * Slot::SECONDS).unwrap_or_default()
     };
@@ -73,20 +72,14 @@ pub fn run(
             ..Usage::default()
         };
         snapshot.wall = start_of(step);
-        predictor.observe(&snapshot);
-
-        snapshot.wall = start_of(step + 1);
-        let (load, predicted) =
-            (snapshot.usage.online(), predictor.predict(&snapshot, false, &predicting));
-        let binding = PerResource::from_fn(|each| rule.target_load[each].and(predicted[each]));
-        let workings = Workings::settled(&snapshot, load, rule).bounded_by(binding);
+        let (settled, predicted) = governor.replay(&mut snapshot, &policy);
         let figures = PerResource::from_fn(|each: Resource| Figures {
             requests: requests.get(each),
-            usage: load[each],
+            usage: snapshot.usage.online()[each],
             predicted_peak: predicted[each]
                 .filter(|it| it.is_informed())
                 .map(|it| it.formula.usage),
-            ratio: workings.ratio[each],
+            ratio: settled.breakdown.ratio[each],
         });
         Step { step, figures }
     });

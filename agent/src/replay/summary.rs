@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::Step;
 use crate::{
     decide::DAY,
-    units::{PerResource, Resource, Share},
-    words::counted,
+    model::{PerResource, Resource, Share},
+    text::counted,
 };
 
 #[derive(Serialize)]

@@ -6,9 +6,8 @@ use anyhow::Result;
 
 use crate::{
     decide::MAX_WORKLOADS,
-    sheet::Sheet,
-    units::{Amount, Bytes, Millicores, Resources},
-    words::quoted,
+    model::{Amount, Bytes, Millicores, Resources},
+    text::{CsvFile, quoted},
 };
 
 /// A little over a year of five-minute steps.
@@ -32,8 +31,8 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn read(sheet: &Sheet) -> Result<Self> {
-        let column = |name| sheet.required(&[name]);
+    pub fn read(csv: &CsvFile) -> Result<Self> {
+        let column = |name| csv.required(&[name]);
         let (workload, step) = (column("workload")?, column("step")?);
         let (cpu_request, cpu_usage) = (column("cpu_request_m")?, column("cpu_usage_m")?);
         let (memory_request, memory_usage) = (column("mem_request_mib")?, column("mem_usage_mib")?);
@@ -42,7 +41,7 @@ impl Trace {
 
         let (mut trace, mut indices) =
             (Self { first_step: u64::MAX, ..Self::default() }, BTreeMap::new());
-        sheet.each_row(|row| {
+        csv.each_row(|row| {
             let (name, step) = (row.filled(workload, row.text(workload))?, row.filled(step, row.whole_number(step)?)?);
             let index = indices.get(name).copied().unwrap_or_else(|| {
                 indices.insert(name.to_owned(), trace.workloads.len());

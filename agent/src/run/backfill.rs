@@ -8,13 +8,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::Report;
+use super::report::Report;
 use crate::{
-    attempts::{Attempts, bounded},
-    cluster,
-    decide::Series,
+    cluster::{self, FailureLog, prometheus::pod_pattern, with_timeout},
+    decide::Input,
     model::Workload,
-    prometheus::pod_pattern,
 };
 
 /// A node asks for a workload no more often than this.
@@ -29,9 +27,9 @@ pub async fn run(
     client: Client,
     namespace: String,
     reports: watch::Receiver<Arc<Report>>,
-    histories: mpsc::Sender<(Workload, Series)>,
+    inputs: mpsc::Sender<Input>,
 ) {
-    let (mut attempts, mut due) = (Attempts::default(), BTreeMap::<Workload, Instant>::new());
+    let (mut failure_log, mut due) = (FailureLog::default(), BTreeMap::<Workload, Instant>::new());
     loop {
         sleep(PACE).await;
         let report = reports.borrow().clone();
@@ -46,11 +44,11 @@ pub async fn run(
         *at = Instant::now();
         let page = format!("history/{workload}");
         for _ in 0..TRIES {
-            let reply = bounded(cluster::ask_controller(&client, &namespace, &page)).await;
-            match attempts.report("get a workload's history from the controller", reply) {
+            let reply = with_timeout(cluster::ask_controller(&client, &namespace, &page)).await;
+            match failure_log.report("get a workload's history from the controller", reply) {
                 Some(Some(series)) => {
                     *at += ANSWERED;
-                    let _ = histories.send((workload.clone(), series)).await;
+                    let _ = inputs.send(Input::History(workload.clone(), series)).await;
                     break;
                 }
                 Some(None) => sleep(FETCH_TIME).await,

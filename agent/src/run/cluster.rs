@@ -3,24 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, runtime::watcher::Config};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Options, View, backfill,
-    links::{Handle, Intended, Outer},
+    Options, backfill,
+    links::{Handle, Outer},
     metrics::Metrics,
-    view::{PodList, Rules},
 };
 use crate::{
     act::{Evictor, NodeWriter, Recorder, Topic, publish_events},
-    attempts::{Attempts, bounded},
-    cluster::{self, Policies, mirror},
-    decide::{Action, Note},
-    model::{self, Node, Pod, Rejection},
-    site::Site,
-    store::State,
+    cluster::{self, FailureLog, Policies, mirror, with_timeout},
+    decide::{Action, Input, Intended, Note, PodList, Rules, State, View},
+    model::{self, Node, Pod, Rejection, Site},
 };
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
@@ -35,19 +32,11 @@ pub async fn start(
     outer: Outer,
 ) -> Result<()> {
     let client = cluster::connect().await?;
-    let Outer { control, intents, mut orders, outcomes, reports, histories } = outer;
+    let Outer { control, intents, mut orders, reports, inputs } = outer;
     if let Some(namespace) = options.history_from.clone() {
-        tokio::spawn(backfill::run(client.clone(), namespace, reports, histories));
+        tokio::spawn(backfill::run(client.clone(), namespace, reports, inputs.clone()));
     }
-    if let Some(real) = state.real {
-        let node = Node { name: name.clone(), real, status: real, ..Node::default() };
-        let rules = Rules {
-            policy: state.policy.clone(),
-            last_good: state.last_good.clone(),
-            ..Rules::default()
-        };
-        control.show(View { node, rules, ..View::default() });
-    }
+    state.view(&name).into_iter().for_each(|view| control.show(view));
     let policies =
         Policies::watch(&client, options.settings.clone(), state.last_good.clone(), false);
     tokio::spawn(publish_events(client.clone(), name.clone(), recorder.subscribe()));
@@ -61,7 +50,7 @@ pub async fn start(
         while let Some(order) = orders.recv().await {
             let tell = |note, pod: &Arc<Pod>| recorder.note(note, Topic::Pod(pod.clone()));
             let evicted = evictor.carry_out(&order, tell).await;
-            let _ = outcomes.send(evicted.then_some(order.cause)).await;
+            let _ = inputs.send(Input::Evicted(evicted)).await;
         }
     });
     Ok(())
@@ -96,7 +85,7 @@ async fn watch_node(
         let mut look = || {
             let (node, huge_pages) = nodes.borrow().as_ref()?.values().next()?.clone();
             Some(View {
-                rules: Rules::resolve(policies.current()?, &node.target()),
+                rules: Rules::resolve(policies.current()?, &node.target(), Timestamp::now()),
                 pods: PodList::Watched(bound.borrow().as_ref()?.values().cloned().collect()),
                 nominated: nominated.borrow().as_ref()?.values().map(|pod| pod.requests).sum(),
                 rejection: rejection.borrow().clone(),
@@ -120,21 +109,20 @@ async fn watch_node(
 
 async fn write_node(
     mut writer: NodeWriter,
-    mut intents: watch::Receiver<Option<Intended>>,
+    mut intents: watch::Receiver<Option<Box<Intended>>>,
     recorder: Recorder,
     metrics: Metrics,
 ) {
-    let mut attempts = Attempts::default();
+    let mut failure_log = FailureLog::default();
     while intents.changed().await.is_ok() {
-        let Some(Intended { node, intent, claimed }) = intents.borrow_and_update().clone() else {
-            continue;
-        };
-        let outcome = bounded(writer.apply_claimed(&node, &intent, &claimed)).await;
+        let Some(intended) = intents.borrow_and_update().clone() else { continue };
+        let Intended { node, intent, claimed } = *intended;
+        let outcome = with_timeout(writer.apply_claimed(&node, &intent, &claimed)).await;
         metrics.node_write_failures.inc_by(outcome.is_err().into());
         // While admission is down the writer pauses between its tries, which is no success.
         if (outcome.is_err() || node.is_as_published())
             && let Some(failure) =
-                attempts.news(format_args!("update Node {}", node.name), &outcome)
+                failure_log.unreported(format_args!("update Node {}", node.name), &outcome)
         {
             recorder.note(Note::new(Action::Degraded, failure), Topic::Node);
         }

@@ -1,7 +1,6 @@
 //! What passes between the control thread and the rest of the agent.
 
 use std::{
-    collections::BTreeSet,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{
@@ -12,21 +11,10 @@ use std::{
 
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::{mpsc, watch};
+use tracing::{error, warn};
 
-use super::{Report, View};
-use crate::{
-    decide::{Cause, EvictionOrder, NodeIntent, Series},
-    model::{Node, Workload},
-    names::Taint,
-};
-
-/// An intent, the Node that it was decided for, and the taints that it may clear there.
-#[derive(Clone)]
-pub struct Intended {
-    pub node: Node,
-    pub intent: NodeIntent,
-    pub claimed: BTreeSet<Taint>,
-}
+use super::report::Report;
+use crate::decide::{EvictionOrder, Input, Intended, Rules, View};
 
 /// Wakes the control thread.
 #[derive(Clone)]
@@ -41,7 +29,9 @@ struct Shared {
 impl Handle {
     pub fn show(&self, view: View) {
         if self.0.view.borrow().as_deref() != Some(&view) {
-            self.0.view.send_replace(Some(Arc::new(view)));
+            let view = Arc::new(view);
+            let before = self.0.view.send_replace(Some(view.clone())).unwrap_or_default();
+            log_news(&view.rules, &before.rules);
             self.ring();
         }
     }
@@ -57,16 +47,21 @@ impl Handle {
     }
 }
 
+/// The controller says it on the object. An Event from every node would be a flood.
+fn log_news(rules: &Rules, known: &Rules) {
+    rules.errors.iter().filter(|it| !known.errors.contains(it)).for_each(|it| error!("{it}"));
+    rules.warnings.iter().filter(|it| !known.warnings.contains(it)).for_each(|it| warn!("{it}"));
+}
+
 /// The main thread's ends.
 pub struct Outer {
     pub control: Handle,
     pub reports: watch::Receiver<Arc<Report>>,
     /// Only the latest intent matters.
-    pub intents: watch::Receiver<Option<Intended>>,
+    pub intents: watch::Receiver<Option<Box<Intended>>>,
     pub orders: mpsc::Receiver<EvictionOrder>,
-    /// One answer for each order: its cause, if a pod was evicted or may have been.
-    pub outcomes: mpsc::Sender<Option<Cause>>,
-    pub histories: mpsc::Sender<(Workload, Series)>,
+    /// Outcomes and histories, which wait for the next turn.
+    pub inputs: mpsc::Sender<Input>,
 }
 
 /// The control thread's ends.
@@ -74,10 +69,9 @@ pub struct Inner {
     shared: Arc<Shared>,
     views: watch::Receiver<Option<Arc<View>>>,
     pub reports: watch::Sender<Arc<Report>>,
-    pub intents: watch::Sender<Option<Intended>>,
+    pub intents: watch::Sender<Option<Box<Intended>>>,
     pub orders: mpsc::Sender<EvictionOrder>,
-    pub outcomes: mpsc::Receiver<Option<Cause>>,
-    pub histories: mpsc::Receiver<(Workload, Series)>,
+    inputs: mpsc::Receiver<Input>,
 }
 
 impl Inner {
@@ -93,8 +87,9 @@ impl Inner {
         self.shared.stopping.load(Ordering::SeqCst)
     }
 
-    pub fn new_view(&mut self) -> Option<Arc<View>> {
-        self.views.has_changed().ok()?.then(|| self.views.borrow_and_update().clone())?
+    pub fn next_input(&mut self) -> Option<Input> {
+        let view = self.views.has_changed().ok()?.then(|| self.views.borrow_and_update().clone());
+        view.flatten().map(Input::View).or_else(|| self.inputs.try_recv().ok())
     }
 }
 
@@ -103,25 +98,14 @@ pub fn new() -> io::Result<(Outer, Inner)> {
     let bell = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
     let shared = Arc::new(Shared { view, bell, stopping: AtomicBool::new(false) });
     let (reports, intents) = (watch::channel(Arc::default()), watch::channel(None));
-    let (orders, outcomes, histories) = (mpsc::channel(1), mpsc::channel(1), mpsc::channel(1));
-    let control = Handle(shared.clone());
-    Ok((
-        Outer {
-            control,
-            reports: reports.1,
-            intents: intents.1,
-            orders: orders.1,
-            outcomes: outcomes.0,
-            histories: histories.0,
-        },
-        Inner {
-            shared,
-            views,
-            reports: reports.0,
-            intents: intents.0,
-            orders: orders.0,
-            outcomes: outcomes.1,
-            histories: histories.1,
-        },
-    ))
+    let (orders, inputs, control) = (mpsc::channel(1), mpsc::channel(2), Handle(shared.clone()));
+    let outer = Outer {
+        control,
+        reports: reports.1,
+        intents: intents.1,
+        orders: orders.1,
+        inputs: inputs.0,
+    };
+    let (reports, intents, orders, inputs) = (reports.0, intents.0, orders.0, inputs.1);
+    Ok((outer, Inner { shared, views, reports, intents, orders, inputs }))
 }

@@ -6,10 +6,8 @@ use prometheus::{IntCounter, Registry};
 use super::{PodReport, Report};
 use crate::{
     decide::Cause,
-    exposition::Page,
-    http::Response,
-    names::Taint,
-    units::{Amount, Millicores, Resource},
+    model::{Amount, Millicores, Resource, Taint},
+    serve::{Page, http::Response},
 };
 
 /// The most pods that get series of their own.
@@ -49,7 +47,7 @@ fn agent(page: &mut Page, report: &Report) {
     page.flag(
         "plimsoll_rival_active",
         "Whether another amplifier or throttler runs here.",
-        report.rival.is_some(),
+        report.other_agent.is_some(),
     );
     page.flag(
         "plimsoll_admission_working",
@@ -154,9 +152,9 @@ fn size(page: &mut Page, report: &Report) {
         report.batch.memory.map(|bytes| bytes as f64),
     );
 
-    let Some(workings) = &report.amplification else { return };
+    let Some(breakdown) = &report.amplification else { return };
     let ratios =
-        Resource::ALL.map(|each| (vec![("resource", each.name())], Some(workings.ratio[each].0)));
+        Resource::ALL.map(|each| (vec![("resource", each.name())], Some(breakdown.ratio[each].0)));
     page.series(
         "plimsoll_amplification_ratio",
         "The ratio in force, also if only observed.",
@@ -164,18 +162,18 @@ fn size(page: &mut Page, report: &Report) {
     );
     for each in Resource::ALL {
         for (source, help, ratio) in [
-            ("realtime", "The ratio that present use allows.", workings.realtime_ratio(each)),
+            ("realtime", "The ratio that present use allows.", breakdown.realtime_ratio(each)),
             (
                 "predict",
                 "The ratio that the predicted peak allows.",
-                workings.predicted_ratio(each),
+                breakdown.predicted_ratio(each),
             ),
         ] {
             let series = (vec![("node", report.node.as_str())], ratio.map(|ratio| ratio.0));
             page.series(&format!("noc_{source}_{each}_overcommit_ratio"), help, [series]);
         }
     }
-    let peak = |each| workings.predicted[each].map(|prediction| prediction.formula.usage);
+    let peak = |each| breakdown.predicted[each].map(|prediction| prediction.formula.usage);
     let help = "The pods' predicted peak in the next day.";
     page.one(
         "plimsoll_predicted_peak_cores",

@@ -1,42 +1,37 @@
 //! The running agent.
 //!
-//! One thread senses, decides and writes cgroups, and waits for nothing but the kernel. The main
-//! thread talks to the API server and serves HTTP. A [`View`] goes one way, and intents, orders
-//! and a [`Report`] go the other.
+//! One thread runs the Governor, reads the kernel and writes cgroups, and waits for nothing but the
+//! kernel. The main thread talks to the API server and serves HTTP.
 
 mod backfill;
 mod cluster;
 mod control;
 mod host;
 mod links;
-mod memory;
 mod metrics;
 mod report;
-mod review;
 mod standalone;
-mod view;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
 pub use host::Host;
 pub(crate) use metrics::Metrics;
-pub use report::{PodReport, Report};
+pub(crate) use report::{PodReport, Report};
 use tokio::sync::{Mutex, oneshot};
 use tracing::info;
 
-use self::{control::Control, view::View};
+use self::control::{Cgroups, Control};
 use crate::{
-    act::{IdleLevel, Recorder},
-    http,
+    act::{IdleLevel, Recorder, store::Store},
+    cluster::AGENT_PORT,
+    decide::{Governor, Mode},
+    model::Site,
     policy::Settings,
-    sense, signals,
-    site::Site,
-    store::Store,
+    sense,
+    serve::{self, http},
 };
 
-/// The port of the agent's metrics, probes and status.
-pub const PORT: u16 = 9780;
 /// How many decisions `/journal/latest` has.
 const LATEST: usize = 8;
 /// A control loop that has been silent this long is stuck.
@@ -62,7 +57,7 @@ pub struct Options {
     #[command(flatten)]
     host: Host,
     /// The address of /metrics, /healthz, /readyz, /status and /journal
-    #[arg(long, value_name = "ADDR", default_value_t = SocketAddr::from(([127, 0, 0, 1], PORT)))]
+    #[arg(long, value_name = "ADDR", default_value_t = SocketAddr::from(([127, 0, 0, 1], AGENT_PORT)))]
     listen: SocketAddr,
     /// Where readings come from
     #[arg(long, value_enum, default_value_t)]
@@ -81,7 +76,7 @@ pub struct Options {
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn agent(options: Options) -> Result<()> {
-    let stop = signals::shutdown()?;
+    let stop = serve::shutdown()?;
     let store = Store(options.host.state_dir.clone());
     let (_in_use, state) = (store.occupy(), store.load());
     let mut recorder = Recorder::start(store.clone())?;
@@ -96,7 +91,16 @@ pub async fn agent(options: Options) -> Result<()> {
         None => standalone::start(&options, outer)?,
     }
     let listener = http::listen(options.listen).await?;
-    let control = Control::new(options, state, store.load_history(), recorder, inner)?;
+    let mode = match (options.dry_run, options.standalone || options.no_evictions) {
+        (true, _) => Mode::DryRun,
+        (_, true) => Mode::NoEvictions,
+        _ => Mode::Live,
+    };
+    let idle_level = options.standalone.then(|| options.idle_level.unwrap_or(IdleLevel::Root));
+    let (cgroups, in_force) =
+        (Cgroups { host: options.host, source: options.sensor, idle_level }, state.in_force);
+    let governor = Governor::new(mode, sense::clock(), state, store.load_history());
+    let control = Control::new(governor, cgroups, in_force, recorder, inner)?;
     info!("listening on {}", listener.local_addr()?);
 
     let disk = Arc::new(Mutex::new(store));

@@ -1,57 +1,29 @@
 //! The agent's account of itself, which `/status` serves and the metrics are drawn from.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{collections::HashMap, ops::Deref};
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{control::Control, view::PodList};
 use crate::{
-    act::Leftover,
-    decide::{Cause, Trial, Usage, Workings},
-    model::{Qos, Size, Workload},
-    names::Taint,
-    policy::NodePolicy,
-    units::{Millicores, Moment, PerResource, PodUid},
+    act::{Enforcer, Recorder},
+    decide::{Governor, Status},
+    model::{Moment, PodUid, Qos},
+    sense::{PodTotals, Sensor},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Report {
+pub(crate) struct Report {
     /// On the node's monotonic clock.
     pub at: Moment,
-    pub ready: bool,
-    pub node: String,
+    #[serde(flatten)]
+    pub status: Status,
     /// Their layout, in words.
     pub cgroups: String,
     /// Why the state folder could not be written.
     pub state_failure: Option<String>,
     /// Why systemd could not be told of the latest change.
     pub systemd_failure: Option<String>,
-    pub leftover: Option<Leftover>,
-    /// The rules that evict no more because it did not help, and since when.
-    pub halted: BTreeMap<Cause, Timestamp>,
-    pub trial: Trial,
-    pub real: Option<Size>,
-    pub published: Option<Size>,
-    /// False while admission does not publish the amplified size.
-    pub admitted: bool,
-    pub paused: bool,
-    pub rival: Option<String>,
-    pub policy: NodePolicy,
-    pub policy_errors: Vec<String>,
-    pub usage: Usage,
-    pub online_delay_seconds: Option<f64>,
-    /// Also where it is only observed.
-    pub best_effort_quota_millis: Option<Millicores>,
-    pub latency_guard_millis: Option<Millicores>,
-    pub amplification: Option<Workings>,
-    /// The workloads here that lack a day of history.
-    pub unknown_workloads: BTreeSet<Workload>,
-    pub batch: PerResource<Option<u64>>,
-    pub taints: BTreeSet<Taint>,
-    pub taint_reasons: BTreeMap<Taint, String>,
-    pub observed_taints: BTreeSet<Taint>,
     /// Absent when cgroup files are read instead of eBPF.
     pub kernel: Option<KernelReport>,
     /// Why eBPF could not load.
@@ -60,6 +32,13 @@ pub struct Report {
     pub quota_writes: u64,
     pub cgroup_write_failures: u64,
     pub pods: Vec<PodReport>,
+}
+
+impl Deref for Report {
+    type Target = Status;
+    fn deref(&self) -> &Status {
+        &self.status
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,66 +70,37 @@ pub struct PodReport {
 }
 
 impl Report {
-    pub(super) fn of(control: &Control, at: Moment) -> Self {
-        let view = control.view.as_deref();
-        let node = view.map(|view| &view.node);
-        let decisions = &control.reviewer.decisions;
+    pub(super) fn of(
+        governor: &Governor,
+        (sensor, enforcer, recorder): (&Sensor, &Enforcer, &Recorder),
+    ) -> Self {
         Self {
-            at,
-            ready: !control.lost && view.is_some_and(|view| view.pods != PodList::Unknown),
-            node: node.map(|node| node.name.clone()).unwrap_or_default(),
-            cgroups: control.sensor.tree().to_string(),
-            state_failure: control.recorder.failure(),
-            systemd_failure: control.enforcer.systemd_failure(),
-            leftover: control.leftover,
-            halted: control.reviewer.halted.clone(),
-            trial: control.reviewer.decider.trial,
-            real: node.map(|node| node.real),
-            published: node.map(|node| node.status),
-            admitted: node.is_none_or(|node| node.is_as_published()),
-            paused: node.is_some_and(|node| node.paused()),
-            rival: control.rival.clone(),
-            policy: control.policy.clone(),
-            policy_errors: view.map(|view| view.rules.errors.clone()).unwrap_or_default(),
-            usage: control.usage,
-            online_delay_seconds: control.delay.map(|delay| delay.as_secs_f64()),
-            best_effort_quota_millis: control.quota.quota.limit(),
-            latency_guard_millis: control.quota.guard,
-            amplification: decisions.amplification.clone(),
-            unknown_workloads: control
-                .reviewer
-                .decider
-                .predictor
-                .unknown()
-                .filter(|_| decisions.amplification.is_some())
-                .cloned()
-                .collect(),
-            batch: node.and_then(|node| node.batch).unwrap_or_default(),
-            taints: decisions.node.taints.clone(),
-            taint_reasons: control.reviewer.decider.taints.reasons(),
-            observed_taints: decisions.observed_taints.clone(),
-            kernel: control.sensor.node_totals().map(|totals| KernelReport {
+            status: governor.status(),
+            cgroups: sensor.tree().to_string(),
+            state_failure: recorder.failure(),
+            systemd_failure: enforcer.systemd_failure(),
+            kernel: sensor.node_totals().map(|totals| KernelReport {
                 direct_stall_seconds: seconds(totals.direct_stall_ns),
                 limit_stall_seconds: seconds(totals.limit_stall_ns),
                 kswapd_wakeups: totals.kswapd_wakeups,
                 oom_kills: totals.oom_kills,
                 dropped_records: totals.dropped_records,
                 dropped_updates: totals.dropped_updates,
-                map_entries: control.sensor.map_entries,
+                map_entries: sensor.map_entries,
             }),
-            degraded: control.sensor.degraded.clone(),
-            wakeups: control.wakeups,
-            quota_writes: control.enforcer.quota_writes,
-            cgroup_write_failures: control.enforcer.failures,
-            pods: pods(control),
+            degraded: sensor.degraded.clone(),
+            quota_writes: enforcer.quota_writes,
+            cgroup_write_failures: enforcer.failures,
+            pods: pods(governor, sensor),
+            ..Self::default()
         }
     }
 }
 
-fn pods(control: &Control) -> Vec<PodReport> {
-    let watched = control.view.iter().flat_map(|view| view.pods.watched());
+fn pods(governor: &Governor, sensor: &Sensor) -> Vec<PodReport> {
+    let watched = governor.view().into_iter().flat_map(|view| view.pods.watched());
     let known: HashMap<_, _> = watched.map(|pod| (&pod.cgroup_uid, pod)).collect();
-    let report = |totals: &crate::sense::PodTotals| {
+    let report = |totals: &PodTotals| {
         let pod = known.get(&totals.place.uid).copied().unwrap_or(&totals.stand_in);
         let cpu = totals.cpu.unwrap_or_default();
         PodReport {
@@ -166,7 +116,7 @@ fn pods(control: &Control) -> Vec<PodReport> {
             oom_kills: totals.memory.oom_kills,
         }
     };
-    control.sensor.pods().map(report).collect()
+    sensor.pods().map(report).collect()
 }
 
 fn seconds(nanos: u64) -> f64 {

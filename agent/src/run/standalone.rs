@@ -10,15 +10,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use procfs::{Current, Meminfo};
 
-use super::{
-    Options, View,
-    links::Outer,
-    view::{PodList, Rules},
-};
+use super::{Options, links::Outer};
 use crate::{
-    model::{Node, Size},
+    decide::{PodList, Rules, View},
+    model::{Bytes, Millicores, Node, Resources, Size},
     policy::{Document, Kind, OBSERVE_ANNOTATION, PolicySet, Target, files},
-    units::{Bytes, Millicores, Resources},
 };
 
 const RELOAD: Duration = Duration::from_secs(1);
@@ -81,7 +77,7 @@ impl Loaded {
         ensure!(errors.is_empty(), "{}", errors.join("\n"));
         self.set.load(&policies);
         self.policies = policies;
-        Ok(Rules::resolve(&self.set, &Target::Standalone))
+        Ok(Rules::resolve(&self.set, &Target::Standalone, jiff::Timestamp::now()))
     }
 }
 

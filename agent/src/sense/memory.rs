@@ -1,6 +1,6 @@
 //! Readings of memory, from cgroup files and procfs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use procfs::{Current, Meminfo};
 
@@ -8,7 +8,7 @@ use super::{Sensor, now, zones};
 use crate::{
     cgroup::Cgroup,
     decide::{CYCLE, Confinements, MemorySignal, NumaNode, PodMemory, PodsMemory, Usage},
-    units::{Bytes, PodUid},
+    model::Bytes,
 };
 
 impl Sensor {
@@ -39,12 +39,6 @@ impl Sensor {
             numa: if stalling { zones::numa_nodes() } else { Vec::new() },
             limited: None,
         })
-    }
-
-    /// What each pod with a memory limit holds, and that limit.
-    pub fn limited_pods(&self) -> BTreeMap<PodUid, (Bytes, Bytes)> {
-        let limited = |(uid, pod): (_, PodMemory)| Some((uid, (pod.held, pod.limit?)));
-        self.pods_memory().into_iter().filter_map(limited).collect()
     }
 
     /// With no requests, which a cgroup does not show.

@@ -4,12 +4,13 @@ mod btf;
 mod memory;
 mod pods;
 mod probes;
+mod wants;
 mod zones;
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
 use anyhow::Result;
-use plimsoll_common::{AlertKind, Band, Crossing, NodeTotals, Reading, Roots};
+use plimsoll_common::{AlertKind, Band, NodeTotals, Roots};
 pub use pods::PodTotals;
 pub use probes::Probes;
 use procfs::{Current, CurrentSI, KernelStats, KernelVersion, LoadAverage};
@@ -18,10 +19,11 @@ use tracing::warn;
 pub use zones::numa_nodes;
 
 use self::pods::Pods;
+pub use crate::decide::readings::{News, Runtimes};
 use crate::{
     cgroup::Tree,
-    decide::{Confinements, Machine, Usage},
-    units::{Millicores, Moment, PodUid},
+    decide::{Clock, Confinements, Machine},
+    model::{Moment, PodUid},
 };
 
 /// How often the tree is read and the maps are swept, even though no change was reported.
@@ -33,6 +35,10 @@ pub(crate) const LOCKDOWN: &str =
 /// The clock that the kernel programs use too.
 pub fn now() -> Moment {
     Moment(clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
+}
+
+pub(crate) fn clock() -> Clock {
+    Clock { now: now(), wall: jiff::Timestamp::now() }
 }
 
 /// The time that all CPUs have spent on anything since boot.
@@ -78,43 +84,6 @@ pub enum Source {
     Ebpf,
     /// Cgroup files
     Files,
-}
-
-/// The two classes' cumulative runtime.
-#[derive(Clone, Copy, Debug)]
-pub struct Runtimes {
-    pub at: Moment,
-    pub online: Duration,
-    pub best_effort: Duration,
-}
-
-impl Runtimes {
-    pub fn online_reading(&self) -> Reading {
-        Reading { at_ns: self.at.as_nanos(), runtime_ns: self.online.as_nanos() as u64 }
-    }
-
-    /// The CPU that each class used between two readings.
-    pub fn usage(earlier: Option<Self>, later: Option<Self>) -> Usage {
-        let rate = |runtime: fn(&Self) -> Duration| {
-            let (from, to) = earlier.zip(later)?;
-            // The two files behind the online figure are not read at the same instant.
-            Millicores::from_runtime(
-                runtime(&to).saturating_sub(runtime(&from)),
-                to.at.since(from.at),
-            )
-        };
-        let (online_cpu, best_effort_cpu) = (rate(|at| at.online), rate(|at| at.best_effort));
-        Usage { online_cpu, best_effort_cpu, ..Usage::default() }
-    }
-}
-
-/// What the kernel has said since the last look.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct News {
-    pub runtimes: Option<Runtimes>,
-    pub crossing: Option<Crossing>,
-    pub new_best_effort_cgroup: bool,
-    pub reclaim: bool,
 }
 
 pub struct Sensor {
@@ -250,7 +219,7 @@ impl Sensor {
         self.pods.measure(self.probes.is_none().then_some(&self.tree.mounts), now());
     }
 
-    /// Gives each stand-in pod the request that its weight implies.
+    /// Gives each pod that is known only by its cgroup the request that its weight implies.
     pub fn weigh_pods(&mut self) {
         self.pods.weigh(&self.tree.mounts);
     }

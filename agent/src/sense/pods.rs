@@ -11,8 +11,7 @@ use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
 
 use crate::{
     cgroup::{Cpus, Mounts, PodCgroup, Tree},
-    model::{Pod, Qos, Workload},
-    units::{Millicores, Moment, PodUid, Resources},
+    model::{Millicores, Moment, Pod, PodUid, Qos, Resources, Workload},
 };
 
 /// Fewer waits than this in a second make no mean worth acting on.
@@ -61,7 +60,7 @@ impl Pods {
             let id = place.id;
             self.ids.insert(place.uid.clone(), id);
             let totals = before.remove(&id).unwrap_or_else(|| PodTotals {
-                stand_in: Arc::new(stand_in(&place)),
+                stand_in: Arc::new(pod_of(&place)),
                 place,
                 cpu: counted.then(CpuRecord::default),
                 memory: MemoryRecord::default(),
@@ -120,7 +119,7 @@ impl Pods {
         [cpu, memory]
     }
 
-    /// Reads the requests that the stand-ins' weights imply, which are set after a cgroup is made.
+    /// Reads the requests that the cgroups' weights imply, which are set after a cgroup is made.
     pub fn weigh(&mut self, mounts: &Mounts) {
         for pod in self.by_id.values_mut().filter(|pod| pod.place.qos != Qos::BestEffort) {
             let cpu = mounts.implied_request(&pod.place.cgroup).unwrap_or_default();
@@ -182,7 +181,7 @@ impl Pods {
     }
 }
 
-fn stand_in(place: &PodCgroup) -> Pod {
+fn pod_of(place: &PodCgroup) -> Pod {
     Pod {
         uid: place.uid.clone(),
         cgroup_uid: place.uid.clone(),

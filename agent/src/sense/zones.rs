@@ -2,7 +2,7 @@
 
 use crate::{
     decide::NumaNode,
-    units::{Bytes, NumaId},
+    model::{Bytes, NumaId},
 };
 
 const ZONEINFO: &str = "/proc/zoneinfo";
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn survives_fuzzing() {
-        crate::fuzz::run_text(&zone(0, [1000, 507, 0, 10, 20, 7]), |text| {
+        crate::testing::fuzz::run_text(&zone(0, [1000, 507, 0, 10, 20, 7]), |text| {
             parse(text, 4096).is_some()
         });
     }

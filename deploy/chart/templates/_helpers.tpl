@@ -75,11 +75,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if .Values.autoscalerTaints }}
 - --autoscaler-taints
 {{- end }}
-{{- range (.Values.rivals).include }}
-- --rival={{ . }}
+{{- range (.Values.otherAgents).include }}
+- --other-agent={{ . }}
 {{- end }}
-{{- range (.Values.rivals).exclude }}
-- --not-rival={{ . }}
+{{- range (.Values.otherAgents).exclude }}
+- --not-other-agent={{ . }}
 {{- end }}
 {{- range .Values.systemCoresNamespaces }}
 - --system-cores-namespace={{ . }}

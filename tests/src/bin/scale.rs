@@ -99,8 +99,15 @@ async fn webhook_latencies(client: &Client) -> Result<Vec<Duration>> {
     config.root_cert = Some(vec![CertificateDer::from_pem_slice(&authority.0)?.to_vec()]);
     config.tls_server_name = Some("plimsoll-webhook.plimsoll-system.svc".into());
     let webhook = Client::try_from(config)?;
-    let update = json!({"uid": "1", "userInfo": {"groups": ["system:nodes"]}, "object": node(0, "16"), "oldObject": node(0, "32")});
-    let body = serde_json::to_vec(&json!({"request": update}))?;
+    let update = json!({
+        "uid": "1", "operation": "UPDATE", "userInfo": {"groups": ["system:nodes"]},
+        "kind": {"group": "", "version": "v1", "kind": "Node"},
+        "resource": {"group": "", "version": "v1", "resource": "nodes"},
+        "object": node(0, "16"), "oldObject": node(0, "32"),
+    });
+    let body = serde_json::to_vec(
+        &json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": update}),
+    )?;
 
     let (start, mut calls) = (tokio::time::Instant::now(), Vec::new());
     for number in 0..REQUESTS {

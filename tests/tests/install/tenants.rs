@@ -13,7 +13,7 @@ fn is_throttling(cluster: &Cluster) -> Result<bool> {
 
 #[test]
 #[ignore = "needs the lab"]
-fn only_a_rival_with_the_rights_stops_the_agent_and_a_value_overrules_that() -> Result<()> {
+fn only_another_agent_with_the_rights_stops_the_agent_and_a_value_overrules_that() -> Result<()> {
     let cluster = installed(&[])?;
     cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &json!({}))?;
     cluster.until("a quota", || is_throttling(&cluster))?;
@@ -24,7 +24,7 @@ fn only_a_rival_with_the_rights_stops_the_agent_and_a_value_overrules_that() -> 
         .with("spec template spec containers 0 name", "volcano-agent");
     cluster.start(&[volcanos])?;
     cluster.until("no quota", || Ok(cluster.quota()?.is_none()))?;
-    cluster.upgrade(&["rivals.exclude={default/prod-agent}"])?;
+    cluster.upgrade(&["otherAgents.exclude={default/prod-agent}"])?;
     cluster.until("the quota again", || is_throttling(&cluster))?;
     ensure!(!cluster.plimsoll(&["doctor"])?.contains("another agent governs"));
     Ok(())

@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: Plimsoll against no agent and against models of its rivals, on real cgroups.
+//! `cargo xtask bench`: Plimsoll against no agent and against models of its peers, on real cgroups.
 
 mod background;
 mod contender;

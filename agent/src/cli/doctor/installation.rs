@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use super::{Findings, Level};
 use crate::{
     cluster,
-    model::Node,
-    names::{self, Field, TaintKeys, objects},
+    model::{
+        Node, Resource, Site, TaintKeys,
+        names::{self, Field, objects},
+    },
     policy::{Kind, crds},
-    site::Site,
-    units::Resource,
 };
 
 const CLUSTER: &str = "the cluster";

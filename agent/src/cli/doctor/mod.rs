@@ -12,8 +12,8 @@ use serde_json::json;
 use super::{nodes::Selection, output::Output};
 use crate::{
     cluster::{self, Access},
+    model::Site,
     run::Host,
-    site::Site,
 };
 
 /// How many of a finding's subjects the text names.

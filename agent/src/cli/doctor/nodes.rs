@@ -100,7 +100,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let fix = "the host must run D-Bus, and agent.systemd be true; under SELinux, set agent.seLinuxOptions";
         findings.add(Level::Warning, "systemd", name, message, fix);
     }
-    if let Some(leftover) = report.leftover.filter(|_| report.rival.is_none()) {
+    if let Some(leftover) = report.leftover.filter(|_| report.other_agent.is_none()) {
         let fix = "run `plimsoll release NODE`, and then `plimsoll resume NODE`";
         findings.add(Level::Warning, "cgroups", name, leftover.to_string(), fix);
     }

@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 use super::{Findings, Level};
 use crate::{
     cluster,
-    model::{Pod, Qos, Rejection},
-    site::Site,
+    model::{Pod, Qos, Rejection, Site},
 };
 
 /// Where `system_cores` is expected while no namespaces are listed.
@@ -57,7 +56,7 @@ pub async fn check(
         findings.ok(
             "pods",
             "the cluster",
-            "no rival agent, no BestEffort system pod, and none that inherits an amplified figure",
+            "no other agent, no BestEffort system pod, and none that inherits an amplified figure",
         );
     }
     Ok(())
@@ -71,10 +70,10 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
         }
     };
     warn(
-        pod.is_rival(),
+        pod.is_other_agent(),
         "rivals",
         "another agent governs these nodes, so Plimsoll only observes there",
-        "remove one of the two, or correct the finding with rivals.exclude",
+        "remove one of the two, or correct the finding with otherAgents.exclude",
     );
     warn(
         claimed && !pod.critical,

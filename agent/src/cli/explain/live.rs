@@ -7,11 +7,10 @@ use kube::Api;
 
 use super::{Options, account::Account};
 use crate::{
+    act::store::Entry,
     cluster::{self, Policies},
-    model::Node,
+    model::{Node, Site},
     run::Report,
-    site::Site,
-    store::Entry,
 };
 
 pub async fn account(name: &str, options: &Options) -> Result<Account> {
@@ -48,7 +47,7 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
     }
 
     match report {
-        Ok(report) => {
+        Ok(Report { status: report, degraded, .. }) => {
             account.remarks.extend(report.leftover.map(|leftover| leftover.to_string()));
             account.remarks.extend(report.halted.iter().map(|(cause, since)| {
                 format!(
@@ -56,21 +55,19 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
                     cause.name()
                 )
             }));
-            account.workings = report.amplification.unwrap_or(account.workings);
-            (account.ratio, account.policy) = (account.workings.ratio, report.policy);
+            account.breakdown = report.amplification.unwrap_or(account.breakdown);
+            (account.ratio, account.policy) = (account.breakdown.ratio, report.policy);
             account.best_effort_quota_millis = report.best_effort_quota_millis;
             account.online_cpu_millis = report.usage.online_cpu;
+            account.reasons = report.reasons;
             account.remarks.extend(
-                report.latency_guard_millis.map(|cap| format!("the latency guard allows {cap}")),
-            );
-            account.remarks.extend(
-                report.rival.map(|rival| {
-                    format!("{rival} also governs the node, so the agent only observes")
+                report.other_agent.map(|name| {
+                    format!("{name} also governs the node, so the agent only observes")
                 }),
             );
             account
                 .remarks
-                .extend(report.degraded.map(|why| format!("the agent runs without eBPF: {why}")));
+                .extend(degraded.map(|why| format!("the agent runs without eBPF: {why}")));
         }
         Err(error) => account.remarks.push(format!(
             "use is unknown, since the agent cannot be asked: {}",

@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "cpu=Q,memory=Q", conflicts_with = "node", value_parser = super::input::amounts)]
     usage: Option<Usage>,
     /// Also list the node's decisions of this long, such as 30m
-    #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = crate::text::duration)]
     since: Option<Duration>,
     #[command(flatten)]
     access: Access,

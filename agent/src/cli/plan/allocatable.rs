@@ -5,9 +5,8 @@ use serde_json::json;
 
 use crate::{
     cli::output::{Output, table},
+    model::{Bytes, Millicores, quantity},
     plan::reservation::{Breakdown, Machine, Profile, Split},
-    quantity,
-    units::{Bytes, Millicores},
 };
 
 #[derive(clap::Args)]

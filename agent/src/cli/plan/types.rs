@@ -15,7 +15,7 @@ use crate::{
         output::{Output, table},
     },
     cluster::{self, Access, Policies},
-    names,
+    model::names,
     plan::{
         catalog::{self, Offering},
         demand,
@@ -24,8 +24,7 @@ use crate::{
         types::{Hosting, Order, Plan, Pool, Question, Ranked},
     },
     policy::{Document, Overlay, Settings, files},
-    sheet::Sheet,
-    words::counted,
+    text::{CsvFile, counted},
 };
 
 #[derive(clap::Args)]
@@ -124,7 +123,7 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 fn read_catalog(options: &Options) -> Result<Vec<Offering>> {
-    let mut catalog = catalog::read(&Sheet::open(&options.catalog)?)?;
+    let mut catalog = catalog::read(&CsvFile::open(&options.catalog)?)?;
     let os = if options.profile == Profile::AksLegacyWindows { "windows" } else { "linux" };
     for offering in &mut catalog {
         offering.labels.insert(names::OS.into(), os.into());

@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{act::Enforcer, run::Host, store::Store};
+use crate::{
+    act::{Enforcer, store::Store},
+    run::Host,
+};
 
 /// Returns what it did, in words.
 pub fn clean(host: &Host) -> Result<String> {

@@ -36,7 +36,7 @@ pub struct Options {
     #[arg(short, long)]
     yes: bool,
     /// How long to wait for nodes to come down to their real size
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::text::duration)]
     timeout: Duration,
     /// Clean this machine's cgroups and state folder, with no API server; stop its agent first
     #[arg(long, conflicts_with_all = ["selection", "drain", "force"])]

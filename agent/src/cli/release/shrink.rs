@@ -17,16 +17,12 @@ use tracing::info;
 
 use super::Options;
 use crate::{
-    act::{Evictor, NodeWriter, StandIn, publish_event},
+    act::{AgentlessNode, Evictor, NodeWriter, publish_event},
     cli::nodes::{self, AT_A_TIME},
     cluster,
-    decide::{CYCLE, Cause, EvictionOrder, NodeIntent, SizeIntent, Snapshot, drain},
-    model::Node,
-    names::{self, Taint},
-    policy::Source,
-    site::Site,
-    units::Resources,
-    words::counted,
+    decide::{CYCLE, EvictionOrder, NodeIntent, SizeIntent, Snapshot, drain},
+    model::{Node, Resources, Site, names},
+    text::counted,
 };
 
 /// An agent acts within a cycle of hearing, and its writes show in the next.
@@ -53,7 +49,7 @@ pub struct Shrinker<'a> {
     client: &'a Client,
     options: &'a Options,
     evictor: Evictor,
-    stand_ins: BTreeMap<String, StandIn>,
+    agentless: BTreeMap<String, AgentlessNode>,
     /// A budget refuses the same eviction round after round.
     said: BTreeSet<String>,
 }
@@ -64,7 +60,7 @@ impl<'a> Shrinker<'a> {
             client,
             options,
             evictor: Evictor::new(client)?,
-            stand_ins: BTreeMap::new(),
+            agentless: BTreeMap::new(),
             said: BTreeSet::new(),
         })
     }
@@ -121,22 +117,21 @@ impl<'a> Shrinker<'a> {
                 snapshot.node.name.clone(),
                 agents.get(&snapshot.node.name).map(cluster::is_ready),
             );
-            let has_rival = snapshot.pods.iter().any(|each| each.pod.is_rival());
-            // Beside a rival the agent writes nothing, and pressure taints are the rival's own.
-            let marked = marked && snapshot.node.is_marked(!has_rival);
-            if marked && (ready != Some(true) || has_rival) {
-                self.stand_ins
+            let has_other_agent = snapshot.pods.iter().any(|each| each.pod.is_other_agent());
+            // Beside another project's agent ours writes nothing, and pressure taints are theirs.
+            let marked = marked && snapshot.node.is_marked(!has_other_agent);
+            if marked && (ready != Some(true) || has_other_agent) {
+                self.agentless
                     .entry(name.clone())
-                    .or_insert_with(|| StandIn::with_keys(client, site.taint_keys()))
+                    .or_insert_with(|| AgentlessNode::with_keys(client, site.taint_keys()))
                     .step(&snapshot)
                     .await?;
             }
-            // Without the taint, the evicted pods' successors would come straight back.
-            if self.options.drain && snapshot.node.taints.contains(&Taint::Load) {
-                self.evict_one(&snapshot).await;
+            if let Some(order) = self.options.drain.then(|| drain::order(&snapshot)).flatten() {
+                self.evict_one(&name, &order).await;
             }
             let agent_is_away =
-                ready == Some(false) || (ready.is_none() && self.stand_ins.contains_key(&name));
+                ready == Some(false) || (ready.is_none() && self.agentless.contains_key(&name));
             standings.push(Standing {
                 name,
                 clean: !marked,
@@ -147,18 +142,12 @@ impl<'a> Shrinker<'a> {
         Ok(standings)
     }
 
-    async fn evict_one(&mut self, snapshot: &Snapshot) {
-        let order = EvictionOrder {
-            cause: Cause::Release,
-            source: Source::Flag("--drain".into()),
-            figures: format!("{} goes back to its real size", snapshot.node.name),
-            candidates: drain::candidates(snapshot),
-        };
+    async fn evict_one(&mut self, node: &str, order: &EvictionOrder) {
         let mut notes = Vec::new();
-        self.evictor.carry_out(&order, |note, pod| notes.push((note, pod.clone()))).await;
+        self.evictor.carry_out(order, |note, pod| notes.push((note, pod.clone()))).await;
         for (note, pod) in notes {
             if !self.said.contains(&note.message) {
-                publish_event(self.client, &snapshot.node.name, &note, Some(&pod)).await;
+                publish_event(self.client, node, &note, Some(&pod)).await;
             }
             self.say(note.message);
         }

@@ -15,8 +15,10 @@ use crate::{
     cli::nodes::{self, Selection},
     cluster,
     controller::{STATUS_ANNOTATION, is_own_status},
-    model::Node,
-    names::{self, objects},
+    model::{
+        Node,
+        names::{self, objects},
+    },
     policy::{self, Kind, LAST_GOOD_ANNOTATION},
 };
 

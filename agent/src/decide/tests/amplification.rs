@@ -2,8 +2,8 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::*;
 use crate::{
+    model::{Amount, Ratio, Resource, Share},
     policy::{Amplification, StopLine},
-    units::{Amount, Ratio, Resource, Share},
 };
 
 fn rule(cpu: f64, memory: f64, dynamic: bool) -> Amplification {
@@ -19,9 +19,9 @@ fn amplified(rule: Amplification) -> World {
     World::new(NodePolicy { amplification: governed(rule), ..NodePolicy::default() })
 }
 
-fn settled(world: &World) -> Workings {
+fn settled(world: &World) -> Breakdown {
     let rule = &world.policy.amplification.as_ref().unwrap().rule;
-    Workings::settled(&world.snapshot, world.snapshot.usage.load(false), rule)
+    Breakdown::settled(&world.snapshot, world.snapshot.usage.load(false), rule)
 }
 
 /// Amplified twofold, and holding 16 cores of requests in pods of two.
@@ -56,12 +56,12 @@ fn exclusive_pods_are_neither_amplified_nor_counted_as_load() {
         resources(4000, 8),
     );
     world.set_use(resources(4000, 8));
-    let workings = settled(&world);
+    let breakdown = settled(&world);
     assert_eq!(
-        workings.realtime.cpu.map(|formula| (formula.requests, formula.usage)),
+        breakdown.realtime.cpu.map(|formula| (formula.requests, formula.usage)),
         Some((0.0, 0.0))
     );
-    let size = workings.size_at(workings.static_ratio);
+    let size = breakdown.size_at(breakdown.static_ratio);
     assert_eq!(size, Size { allocatable: resources(16_000, 56), capacity: resources(20_000, 68) });
 }
 
@@ -178,7 +178,7 @@ fn observing_or_paused_the_size_stays() {
     let mut observing = amplified(rule(2.0, 1.0, false));
     observing.policy = observing.policy.observed();
     let mut paused = amplified(rule(2.0, 1.0, false));
-    paused.snapshot.node.annotations.insert(crate::names::PAUSED.into(), "true".into());
+    paused.snapshot.node.annotations.insert(crate::model::names::PAUSED.into(), "true".into());
     for world in [&mut observing, &mut paused] {
         world.run(20);
         assert_eq!(world.writes, 0);
@@ -219,7 +219,7 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
                     (world.policy.amplification, quiet) =
                         (governed(rule(ratios.0, ratios.1, random.random())), 0);
                 }
-                2 => (world.decider, quiet) = (Decider::default(), 0),
+                2 => (world.reviewer, quiet) = (Reviewer::default(), 0),
                 3 if !world.snapshot.pods.is_empty() => {
                     (_, quiet) = (world.snapshot.pods.remove(0), 0)
                 }
@@ -247,9 +247,9 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
             assert!(after.fits(before) || world.has(Taint::Load), "an untainted rise: seed {seed}");
             assert!(after.fits(world.snapshot.node.status.capacity));
             if quiet > 10 {
-                let workings =
-                    decisions.amplification.unwrap_or(Workings::none(world.snapshot.node.real));
-                let ceiling = workings.size_at(workings.static_ratio).allocatable.max(requests);
+                let breakdown =
+                    decisions.amplification.unwrap_or(Breakdown::none(world.snapshot.node.real));
+                let ceiling = breakdown.size_at(breakdown.static_ratio).allocatable.max(requests);
                 assert!(
                     after.fits(ceiling),
                     "seed {seed}, step {step}: {after} is above {ceiling}"
@@ -295,7 +295,7 @@ fn a_missing_reading_never_raises_the_size() {
             world.cycle();
         }
         if random.random() {
-            world.decider = Decider::default();
+            world.reviewer = Reviewer::default();
         }
         let before = world.allocatable();
         world.snapshot.usage = Usage::default();

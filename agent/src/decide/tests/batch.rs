@@ -1,8 +1,7 @@
 use super::*;
 use crate::{
-    model::BatchPod,
+    model::{BatchPod, Ratio, Share},
     policy::{Amplification, Batch},
-    units::{Ratio, Share},
 };
 
 fn offering() -> World {

@@ -3,7 +3,7 @@
 use plimsoll_common::{Reading, Watch};
 
 use super::*;
-use crate::{policy::Throttling, units::Amount};
+use crate::{model::Amount, policy::Throttling};
 
 const MS: u64 = 1_000_000;
 /// From one CPU's report to the next one's, within a tick.

@@ -2,8 +2,12 @@
 
 use super::{memory::numa_node, *};
 use crate::{
-    policy::{Scope, Victims},
-    units::NumaId,
+    decide::{
+        input::numa::pressed,
+        pressure::{memory::Look, memory_room::NodeMemory},
+    },
+    model::NumaId,
+    policy::{MemoryPressure, Scope, Victims},
 };
 
 /// The node has 48 GiB, of which 7 are reserved and 1 is kubelet's threshold. Beside a bystander of
@@ -45,7 +49,7 @@ impl Watch {
     /// `at` changes the calm signal, and says how many MiB the grower holds.
     fn run(mut self, seconds: u64, at: impl Fn(u64, &mut MemorySignal) -> u64) -> Self {
         for second in 0..seconds {
-            let World { decider, snapshot, policy, .. } = &mut self.world;
+            let World { reviewer, snapshot, policy, .. } = &mut self.world;
             snapshot.now = snapshot.now + Duration::from_secs(1);
             let mut signal = MemorySignal { now: snapshot.now, ..self.signal.clone() };
             let held = Bytes(at(second, &mut signal) * MIB);
@@ -55,15 +59,15 @@ impl Watch {
             let mut look = Look { signal, node: self.node, pods: None, pressed };
             let bystander = PodMemory { held: Bytes(28 * GIB), ..PodMemory::default() };
             let pods = [("bystander", bystander), ("grower", PodMemory { held, ..self.grower })];
-            look.pods = (decider.wants_pods(&look, &self.rule))
+            look.pods = (reviewer.rules.memory.wants_pods(&look, &self.rule))
                 .then(|| pods.map(|(name, pod)| (PodUid(name.into()), pod)).into());
-            decider.look_at_memory(Some(look), &self.rule);
+            reviewer.rules.memory.observe(Some(look), &self.rule);
             let mut decisions = Decisions::default();
-            decider.react(snapshot, policy, &mut decisions);
+            reviewer.react(snapshot, policy, &mut decisions);
             self.tainted_at = self.tainted_at.or(decisions.node.taints.first().map(|_| second));
             if let Some(EvictionOrder { cause, candidates, .. }) = decisions.eviction {
                 assert_eq!(candidates[0].grace, Some(Duration::from_secs(1)));
-                decider.evicted(cause, snapshot.now);
+                reviewer.evicted(cause, snapshot.now);
                 self.orders.push((second, candidates[0].pod.name.clone()));
             }
         }

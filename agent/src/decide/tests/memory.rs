@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
+    model::NumaId,
     policy::{NumaPressure, Scope, Victims},
-    units::NumaId,
 };
 
 const FINE: u64 = 130;

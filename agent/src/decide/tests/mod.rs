@@ -14,11 +14,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::*;
+use super::{governor::review::Reviewer, taints::Taints, *};
 use crate::{
-    model::{Node, Pod, Size},
-    policy::Source,
-    units::{Bytes, Millicores, PodUid, Resources},
+    model::{Bytes, Millicores, Moment, Node, PerResource, Pod, PodUid, Resources, Size, Taint},
+    policy::{Governed, NodePolicy, Source},
 };
 
 const MIB: u64 = 1 << 20;
@@ -39,7 +38,7 @@ fn pod(name: &str, requests: Resources) -> Pod {
 
 /// A node of ten allocatable cores and 40 GiB, whose API server does at once what it is told.
 struct World {
-    decider: Decider,
+    reviewer: Reviewer,
     circumstances: Circumstances,
     snapshot: Snapshot,
     policy: NodePolicy,
@@ -60,9 +59,9 @@ impl World {
             node: Node { real, status: real, ..Node::default() },
             ..Snapshot::default()
         };
-        let decider = Decider::default();
+        let reviewer = Reviewer::default();
         Self {
-            decider,
+            reviewer,
             circumstances: Circumstances::default(),
             snapshot,
             policy,
@@ -97,10 +96,10 @@ impl World {
     fn cycle(&mut self) -> Decisions {
         self.snapshot.now = self.snapshot.now + CYCLE;
         self.snapshot.wall += CYCLE;
-        let decisions = self.decider.review_in(&self.circumstances, &self.snapshot, &self.policy);
+        let decisions = self.reviewer.review_in(&self.circumstances, &self.snapshot, &self.policy);
         let before = self.snapshot.node.clone();
         decisions.node.imagine(&mut self.snapshot.node);
-        self.snapshot.node.taints.extend(&before.taints - self.decider.taints.claimed());
+        self.snapshot.node.taints.extend(&before.taints - self.reviewer.taints.claimed());
         let after = &self.snapshot.node;
         self.writes += usize::from(before.taints != after.taints);
         self.writes +=
@@ -109,7 +108,7 @@ impl World {
             let name = order.candidates[0].pod.name.clone();
             self.remove(&name);
             self.evicted.push(name);
-            self.decider.evicted(order.cause, self.snapshot.now);
+            self.reviewer.evicted(order.cause, self.snapshot.now);
         }
         self.notes.extend(decisions.notes.clone());
         decisions
@@ -131,7 +130,7 @@ impl World {
 }
 
 fn throttling() -> crate::policy::Throttling {
-    use crate::units::Share;
+    use crate::model::Share;
     crate::policy::Throttling {
         threshold: Some(Share(0.8)),
         jitter: Share(0.01),

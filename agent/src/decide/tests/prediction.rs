@@ -1,10 +1,7 @@
 use super::*;
 use crate::{
-    decide::history::{DAY, MAX_WORKLOADS},
-    model::Workload,
-    names,
+    model::{Ratio, Resource, Share, Workload, names},
     policy::Amplification,
-    units::{Ratio, Resource, Share},
 };
 
 fn workload(kind: &str, name: &str) -> Workload {

@@ -1,8 +1,7 @@
 use super::*;
 use crate::{
-    model::Qos,
+    model::{Qos, Share},
     policy::{CpuPressure, Rank, Scope, Victims, Watermarks},
-    units::Share,
 };
 
 const HIGH: u64 = 8000;
@@ -182,7 +181,7 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
     let halts = world.notes.iter().filter(|note| note.message.contains("have not helped"));
     assert_eq!((world.evicted.len(), halts.count()), (3, 1));
     assert!(world.has(Taint::CpuPressure));
-    assert!(world.decider.halted(world.snapshot.now).eq([Cause::CpuPressure]));
+    assert!(world.reviewer.evictions.futility.halted(world.snapshot.now).eq([Cause::CpuPressure]));
     feed(&mut world, &[9000]);
     assert_eq!(world.evicted.len(), 4);
 }
@@ -208,15 +207,15 @@ fn with_nothing_in_scope_the_node_is_tainted_and_a_note_says_why() {
 fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
     let (mut observing, mut paused) = (with_two_victims(), with_two_victims());
     observing.policy = observing.policy.observed();
-    paused.snapshot.node.annotations.insert(crate::names::PAUSED.into(), "true".into());
+    paused.snapshot.node.annotations.insert(crate::model::names::PAUSED.into(), "true".into());
     for world in [&mut observing, &mut paused] {
         feed(world, &[HIGH; 30]);
         assert!(world.evicted.is_empty() && world.writes == 0);
     }
     let said: Vec<_> = observing.notes.iter().map(|note| (note.action, note.observed)).collect();
     assert_eq!(said, [(Action::Taint, true), (Action::Evict, true)]);
-    let trial = observing.decider.trial;
-    assert_eq!((trial.seconds, trial.tainted_seconds, trial.evictions), (150.0, 115.0, 1));
+    let totals = observing.reviewer.trial;
+    assert_eq!((totals.seconds, totals.tainted_seconds, totals.evictions), (150.0, 115.0, 1));
 }
 
 #[test]
@@ -260,7 +259,7 @@ fn a_watermark_takes_only_volcanos_pods_and_holds_its_taint_to_the_low_mark() {
     let mut world = marked();
     world.set_use(resources(0, 24));
     world.run(5);
-    assert!(world.evicted.is_empty() && world.decider.needs_pod_memory());
+    assert!(world.evicted.is_empty() && world.reviewer.needs_pod_memory());
     world.run(30);
     assert_eq!(world.evicted, ["offline"]);
     world.set_use(resources(0, 13));

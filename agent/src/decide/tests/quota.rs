@@ -2,7 +2,7 @@ use plimsoll_common::{Reading, Watch};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::*;
-use crate::{policy::Throttling, units::Share};
+use crate::{model::Share, policy::Throttling};
 
 const REAL: Millicores = Millicores(2000);
 const TICK_MS: u64 = 4;

@@ -2,9 +2,8 @@
 
 use super::*;
 use crate::{
-    model::Rejection,
+    model::{Ratio, Rejection, Share},
     policy::{Amplification, Batch, Watermarks},
-    units::{Ratio, Share},
 };
 
 fn amplified() -> World {
@@ -22,7 +21,7 @@ fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
     let mut world = amplified();
     world.cycle();
     assert!(world.has(Taint::Load) && world.allocatable().cpu.0 == 20_000);
-    assert!(world.decider.taints.reasons()[&Taint::Load].contains("rising"));
+    assert!(world.reviewer.taints.reasons()[&Taint::Load].contains("rising"));
     world.cycle();
     assert!(!world.has(Taint::Load));
     assert_eq!(said(&world), [Action::Amplify, Action::Taint, Action::Untaint]);
@@ -89,7 +88,7 @@ fn an_observing_agent_clears_the_taint_that_it_set_and_no_other() {
 #[test]
 fn a_taint_from_before_a_restart_goes_with_a_note() {
     let mut world = World::new(NodePolicy::default());
-    world.decider.taints = Taints::resuming([Taint::NumaPressure]);
+    world.reviewer.taints = Taints::resuming([Taint::NumaPressure]);
     world.snapshot.node.taints = [Taint::NumaPressure, Taint::CpuPressure].into();
     world.run(3);
     assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());

@@ -10,12 +10,11 @@ use serde_json::Value;
 
 use super::Policy;
 use crate::{
+    model::{Millicores, PerResource, Share, quantity},
     policy::{
         Batch, Kind, Settings, Target, Throttling, Watermarks, findings::Findings,
         selector::LabelSelector,
     },
-    quantity,
-    units::{Millicores, PerResource, Share},
 };
 
 pub(super) const THRESHOLD_PERCENT: f64 = 80.0;

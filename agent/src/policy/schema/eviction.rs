@@ -17,12 +17,13 @@ use super::{
     victims::{self, Choice, WorkloadScope},
 };
 use crate::{
+    model::Share,
     policy::{
-        CpuPressure, Kind, MemoryPressure, NumaPressure, Scope, Settings, Source, Target,
+        CpuPressure, Governed, Kind, MemoryPressure, NodePolicy, NumaPressure, Scope, Settings,
+        Source, Target,
         findings::{Findings, Other},
         selector,
     },
-    units::Share,
 };
 
 // The names by which `dryRun` knows the rules.
@@ -134,6 +135,17 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Puts each rule in its place in the node's policy.
+    pub fn govern(won: Governed<Self>, policy: &mut NodePolicy) {
+        fn part<R: Clone>(won: &Governed<Rules>, rule: &Option<(R, bool)>) -> Option<Governed<R>> {
+            let (rule, dry_run) = rule.clone()?;
+            Some(Governed { source: won.source.clone(), observe: won.observe || dry_run, rule })
+        }
+        policy.cpu_pressure = part(&won, &won.rule.cpu);
+        policy.numa_pressure = part(&won, &won.rule.numa);
+        policy.memory_pressure = part(&won, &won.rule.memory);
+    }
+
     /// Confines every rule to the pods declared evictable, and says whether that changed any.
     pub fn narrow(&mut self) -> bool {
         let cpu = self.cpu.iter_mut().map(|each| &mut each.0.victims);
@@ -299,23 +311,23 @@ impl Reach {
         }
     }
 
-    /// The error to give if precedence cannot tell this reach from that of `rival` on some node.
+    /// The error to give if precedence cannot tell this reach from that of `other` on some node.
     pub fn clash(
         &self,
         created: Timestamp,
         theirs: &Self,
         their_creation: Timestamp,
-        rival: &Source,
+        other: &Source,
     ) -> Option<String> {
         let problem = match (self, theirs) {
             (Self::Everywhere, Self::Everywhere) => {
-                format!("spec.nodeLabelSelector: missing, and {rival} is the default; add one")
+                format!("spec.nodeLabelSelector: missing, and {other} is the default; add one")
             }
             (Self::Labels { selector, priority }, Self::Labels { selector: s, priority: p })
                 if priority == p && selector::overlap(selector, s) =>
             {
                 format!(
-                    "spec.nodeLabelSelector: may match the same node as {rival}; narrow it, or \
+                    "spec.nodeLabelSelector: may match the same node as {other}; narrow it, or \
                      change spec.priority"
                 )
             }
@@ -324,7 +336,7 @@ impl Reach {
                     && theirs.end(their_creation).is_none_or(|end| created < end) =>
             {
                 let name = names.intersection(their_names).next()?;
-                format!("spec.ephemeralSelector.nodeNames: {rival} names {name} too; remove it")
+                format!("spec.ephemeralSelector.nodeNames: {other} names {name} too; remove it")
             }
             _ => return None,
         };

@@ -5,12 +5,11 @@ use serde::Deserialize;
 
 use super::victims::{Choice, WorkloadScope};
 use crate::{
+    model::{Share, quantity},
     policy::{
         MemoryPressure, NumaPressure, Scope,
         findings::{Findings, Other, Text},
     },
-    quantity,
-    units::Share,
 };
 
 const SECTION: &str = "spec.config.evictionConfig.memoryPressureEvictionConfig";

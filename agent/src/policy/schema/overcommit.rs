@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{Policy, scheduling::Thresholds};
 use crate::{
+    model::{PerResource, Ratio, Resource},
     policy::{
         Amplification, Kind, Settings, Target,
         findings::{Findings, Other},
         settings::CAPS,
     },
-    units::{PerResource, Ratio, Resource},
 };
 
 const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";

@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    model::quantity,
     policy::{
         Document, Requirement,
         findings::{Findings, Other, Text},
         labels::is_qualified_name,
     },
-    quantity,
 };
 
 const MAX_REQUIREMENTS: usize = 100;

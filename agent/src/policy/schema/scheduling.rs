@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::Policy;
 use crate::{
+    model::{PerResource, Share},
     policy::{
         Kind, Settings, Target,
         findings::{Findings, Other},
         selector::LabelSelector,
     },
-    units::{PerResource, Share},
 };
 
 /// Stops new pods from landing on nodes that are loaded to a line.

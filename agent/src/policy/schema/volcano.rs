@@ -12,12 +12,12 @@ use super::{
     volcano_json::{self, Config, EvictingSection, Sections, ThrottlingSection},
 };
 use crate::{
+    model::{PerResource, Resource, Share},
     policy::{
         Batch, Kind, NoteReason, Settings, Target, Throttling, Watermarks,
         findings::{Findings, Other},
         selector::LabelSelector,
     },
-    units::{PerResource, Resource, Share},
 };
 
 const PATH: &str = "data.colocation-config";

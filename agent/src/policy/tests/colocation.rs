@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::units::Millicores;
+use crate::model::Millicores;
 
 fn cop(name: &str, minute: u8, spec: Value) -> Value {
     object(Kind::ColocationPolicy, name, minute, spec)

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::units::{PerResource, Ratio, Share};
+use crate::model::{PerResource, Ratio, Share};
 
 const POOL: (&str, &str) = ("katalyst.kubewharf.io/overcommit_node_pool", "general");
 

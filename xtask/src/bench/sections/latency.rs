@@ -168,9 +168,9 @@ fn judge(outcome: &mut Outcome, scenario: &str, neighbour: Neighbour, contender:
     let label = contender.label();
     let claim = |what: &str| format!("{label}, {scenario}: {what}");
     if neighbour != Neighbour::Spinners {
-        for rival in [NoAgent, Koordinator, Volcano].map(Contender::label) {
-            let ratio = outcome.ratio(scenario, [label, rival], P99);
-            outcome.judge(claim(&format!("p99, × {rival}")), ratio, Bound::Below(1.0));
+        for peer in [NoAgent, Koordinator, Volcano].map(Contender::label) {
+            let ratio = outcome.ratio(scenario, [label, peer], P99);
+            outcome.judge(claim(&format!("p99, × {peer}")), ratio, Bound::Below(1.0));
         }
     } else if contender != Cgroupfs {
         // Under cgroupfs a binding quota lengthens the tail, and nothing is promised.

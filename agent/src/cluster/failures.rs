@@ -1,0 +1,72 @@
+//! For jobs that try again and again: a failure is told once, until it changes or comes back.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use tracing::warn;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// A failure that lasts is told again after this time.
+const REMINDER: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct FailureLog {
+    /// Each failing job's last failure, and when it was told.
+    failing: BTreeMap<String, (String, Instant)>,
+}
+
+impl FailureLog {
+    /// Bounds the job's time, and says whether it succeeded.
+    pub async fn run(&mut self, what: &str, job: impl Future<Output = Result<()>>) -> bool {
+        self.report(what, with_timeout(job).await).is_some()
+    }
+
+    /// Logs a failure that is new.
+    pub fn report<T>(&mut self, what: impl Display, outcome: Result<T>) -> Option<T> {
+        self.unreported(what, &outcome).inspect(|failure| warn!("{failure}"));
+        outcome.ok()
+    }
+
+    /// A failure in words, unless the job failed in the same way last time.
+    pub fn unreported<T>(&mut self, what: impl Display, outcome: &Result<T>) -> Option<String> {
+        let Err(error) = outcome else {
+            if !self.failing.is_empty() {
+                self.failing.remove(&what.to_string());
+            }
+            return None;
+        };
+        self.failing.retain(|_, (_, told)| told.elapsed() < REMINDER);
+        let (what, why) = (what.to_string(), super::describe(error));
+        self.failing.get(&what).is_none_or(|(known, _)| *known != why).then(|| {
+            let failure = format!("cannot {what}: {why}");
+            self.failing.insert(what, (why, Instant::now()));
+            failure
+        })
+    }
+}
+
+/// Gives one round of requests a limited time.
+pub async fn with_timeout<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(TIMEOUT, job)
+        .await
+        .map_err(|_| anyhow!("the API server does not answer"))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_told_again_after_a_success_of_that_job_and_of_no_other() {
+        let mut failure_log = FailureLog::default();
+        let mut is_told = |(what, fails): (&str, bool)| {
+            failure_log.unreported(what, &if fails { Err(anyhow!("no")) } else { Ok(()) }).is_some()
+        };
+        let steps = [("a", true), ("b", true), ("a", true), ("b", false), ("a", true), ("b", true)];
+        assert_eq!(steps.map(&mut is_told), [true, true, false, false, false, true]);
+    }
+}

@@ -1,0 +1,7 @@
+//! Best-effort CPU: the quota, which is decided on every wake-up.
+
+mod demand;
+mod guard;
+mod ledger;
+pub mod machine;
+pub mod throttle;

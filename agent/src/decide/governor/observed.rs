@@ -1,0 +1,61 @@
+//! What policies that only observe would have done, added up.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::decisions::Decisions;
+use crate::{
+    decide::{
+        input::snapshot::{CYCLE, Snapshot},
+        reason::Action,
+    },
+    model::{PerResource, Resource, Resources},
+    policy::NodePolicy,
+};
+
+/// It stays when the policies go live, until one is observed again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ObservedTotals {
+    pub since: Option<Timestamp>,
+    pub running: bool,
+    pub seconds: f64,
+    /// The room that amplification would have added, in millicores or bytes, times seconds.
+    gain_seconds: PerResource<f64>,
+    pub evictions: u64,
+    pub tainted_seconds: f64,
+}
+
+impl ObservedTotals {
+    /// Adds one cycle.
+    pub fn step(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &Decisions) {
+        let was_running = std::mem::replace(&mut self.running, policy.observes());
+        if !self.running {
+            return;
+        } else if !was_running {
+            *self = Self { since: Some(snapshot.wall), running: true, ..Self::default() };
+        }
+        let seconds = CYCLE.as_secs_f64();
+        self.seconds += seconds;
+        self.tainted_seconds += if decisions.observed_taints.is_empty() { 0.0 } else { seconds };
+        if policy.amplification.as_ref().is_some_and(|policy| policy.observe)
+            && let Some(breakdown) = &decisions.amplification
+        {
+            let gain = breakdown.size().allocatable - snapshot.node.status.allocatable;
+            Resource::ALL
+                .into_iter()
+                .for_each(|each| self.gain_seconds[each] += gain.get(each) * seconds);
+        }
+        self.count_evictions(decisions);
+    }
+
+    pub fn count_evictions(&mut self, decisions: &Decisions) {
+        let observed =
+            decisions.notes.iter().filter(|note| note.observed && note.action == Action::Evict);
+        self.evictions += observed.count() as u64;
+    }
+
+    pub fn mean_gain(&self) -> Resources {
+        Resources::from_fn(|each| self.gain_seconds[each] / self.seconds)
+    }
+}

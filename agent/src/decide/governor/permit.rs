@@ -1,0 +1,62 @@
+//! Whether the agent may act, and by what policy.
+
+use super::messages::PodClass;
+use crate::{
+    decide::input::view::{PodList, View},
+    model::Qos,
+    policy::{NodePolicy, live},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Mode {
+    #[default]
+    Live,
+    /// It taints, and only reports whom it would evict.
+    NoEvictions,
+    DryRun,
+    /// It stands in for a node's agent, with no policy and no readings.
+    Agentless,
+}
+
+#[derive(Default)]
+pub(super) struct Permit {
+    /// The view's policy, turned to observing where the agent may not act.
+    pub policy: NodePolicy,
+    /// What else amplifies or throttles the node.
+    pub other_agent: Option<String>,
+    /// Another Plimsoll agent governs the cgroups, and with them the Node and the state folder.
+    pub displaced: bool,
+    pub hands_off: bool,
+    pub owns_all_taints: bool,
+    /// Whether it would take charge of the cgroups.
+    pub claims: bool,
+    /// Absent while the pods are unknown.
+    pub class: Option<PodClass>,
+}
+
+impl Permit {
+    pub fn new(mode: Mode, view: &View, displaced: bool) -> Self {
+        let (pods, released) = (view.pods.watched(), view.node.released());
+        let foreign = pods.iter().find(|pod| pod.is_other_agent()).map(|pod| pod.full_name());
+        if mode == Mode::Agentless {
+            return Self { owns_all_taints: foreign.is_none(), ..Self::default() };
+        }
+        let foreign = foreign.or(view.node.is_echoed().then(|| "another project's webhook".into()));
+        let claims =
+            foreign.is_none() && (released || (mode != Mode::DryRun && view.rules.policy.acts()));
+        let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
+        let hands_off = (mode == Mode::DryRun && !released) || other_agent.is_some();
+        let policy = match (released, hands_off) {
+            (true, _) => NodePolicy::default(),
+            (_, true) => view.rules.policy.observed(),
+            _ => view.rules.policy.clone(),
+        };
+        let class = (view.pods != PodList::Unknown).then(|| PodClass {
+            idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
+            root_allowed: !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system()),
+            batch: live(&policy.batch).is_some(),
+        });
+        let owns_all_taints = released && !hands_off;
+        Self { policy, other_agent, displaced, hands_off, owns_all_taints, claims, class }
+    }
+}

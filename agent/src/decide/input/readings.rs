@@ -1,0 +1,113 @@
+//! What can be read from the kernel.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use plimsoll_common::{Crossing, Reading};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    numa::{Confinements, NumaNode},
+    snapshot::Usage,
+};
+use crate::model::{Bytes, Millicores, Moment, Pod, PodUid};
+
+/// The two classes' cumulative runtime.
+#[derive(Clone, Copy, Debug)]
+pub struct Runtimes {
+    pub at: Moment,
+    pub online: Duration,
+    pub best_effort: Duration,
+}
+
+impl Runtimes {
+    pub fn online_reading(&self) -> Reading {
+        Reading { at_ns: self.at.as_nanos(), runtime_ns: self.online.as_nanos() as u64 }
+    }
+
+    /// The CPU that each class used between two readings.
+    pub fn usage(earlier: Option<Self>, later: Option<Self>) -> Usage {
+        let rate = |runtime: fn(&Self) -> Duration| {
+            let (from, to) = earlier.zip(later)?;
+            // The two files behind the online figure are not read at the same instant.
+            Millicores::from_runtime(
+                runtime(&to).saturating_sub(runtime(&from)),
+                to.at.since(from.at),
+            )
+        };
+        let (online_cpu, best_effort_cpu) = (rate(|at| at.online), rate(|at| at.best_effort));
+        Usage { online_cpu, best_effort_cpu, ..Usage::default() }
+    }
+}
+
+/// What the kernel has said since the last look.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct News {
+    pub runtimes: Option<Runtimes>,
+    pub crossing: Option<Crossing>,
+    pub new_best_effort_cgroup: bool,
+    pub reclaim: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct MemorySignal {
+    pub now: Moment,
+    /// What the kernel could still give out, by dropping cache too.
+    pub available: Bytes,
+    /// What pods hold that cannot be dropped.
+    pub pods: Bytes,
+    /// The limit of the kubepods cgroup.
+    pub pods_limit: Option<Bytes>,
+    /// The total time in reclaim because the node was short, and at a limit. Only eBPF can tell.
+    pub stalled: Option<(Duration, Duration)>,
+    /// Read only while the node stalls.
+    pub numa: Vec<NumaNode>,
+    #[doc(hidden)]
+    pub limited: Option<BTreeMap<PodUid, (Bytes, Bytes)>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PodMemory {
+    pub held: Bytes,
+    pub request: Bytes,
+    pub limit: Option<Bytes>,
+}
+
+pub(crate) type PodsMemory = BTreeMap<PodUid, PodMemory>;
+
+/// What a review reads of the node as a whole.
+#[derive(Default)]
+pub(crate) struct NodeReading {
+    /// Each class's working set.
+    pub memory: Usage,
+    /// The time that all CPUs have spent on anything since boot.
+    pub busy: Option<Duration>,
+    pub load_average: Option<f64>,
+    pub swapped: Bytes,
+    pub numa: Vec<NumaNode>,
+    pub confinements: Confinements,
+    /// Whether each pod that was asked has CPUs of its own.
+    pub pinned: Vec<(Arc<Pod>, bool)>,
+    /// Where there is no cluster: each pod, as far as its cgroup tells.
+    pub pods: Vec<Arc<Pod>>,
+}
+
+/// What the best-effort root holds that no Plimsoll agent is known to have put there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Leftover {
+    pub quota_millis: Option<Millicores>,
+    pub idle: bool,
+}
+
+impl fmt::Display for Leftover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quota = self.quota_millis.map(|quota| format!("a quota of {quota}"));
+        let held: Vec<_> =
+            quota.into_iter().chain(self.idle.then(|| "the idle class".into())).collect();
+        write!(
+            f,
+            "the best-effort cgroup holds {}, which this agent did not set",
+            held.join(" and ")
+        )
+    }
+}

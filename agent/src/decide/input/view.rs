@@ -1,0 +1,65 @@
+//! What the cluster says of a node.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::{
+    model::{Bytes, Node, Pod, Rejection, Resources},
+    policy::{NodePolicy, PolicySet, Source, Target},
+};
+
+/// The node, its pods and its policy, as the API server or the files last had them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct View {
+    pub node: Node,
+    pub pods: PodList,
+    pub nominated: Resources,
+    pub huge_pages: Bytes,
+    /// The latest.
+    pub rejection: Option<Rejection>,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum PodList {
+    /// The API server has not answered since the agent started. Only throttling goes on.
+    #[default]
+    Unknown,
+    /// There is no cluster: each pod cgroup stands for a pod.
+    FromCgroups,
+    Watched(Vec<Arc<Pod>>),
+}
+
+impl PodList {
+    pub fn watched(&self) -> &[Arc<Pod>] {
+        match self {
+            Self::Watched(pods) => pods,
+            Self::Unknown | Self::FromCgroups => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Rules {
+    pub policy: NodePolicy,
+    /// What is wrong with policies, whose last good versions are in force meanwhile.
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub last_good: Vec<(Source, String)>,
+}
+
+impl Rules {
+    pub fn resolve(set: &PolicySet, target: &Target, now: Timestamp) -> Self {
+        let resolution = set.resolve(target, now);
+        let mut rules = Self { policy: resolution.policy, ..Self::default() };
+        rules.warnings.extend(resolution.notes.iter().map(ToString::to_string));
+        for report in set.reports() {
+            let (errors, warnings) = report.messages();
+            rules.errors.extend(errors);
+            rules.warnings.extend(warnings);
+            rules.last_good.extend(report.last_good.map(|last_good| (report.source, last_good)));
+        }
+        rules
+    }
+}

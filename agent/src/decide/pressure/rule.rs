@@ -1,0 +1,82 @@
+//! What every pressure rule is. It judges its own signal, and all that follows is shared.
+
+use super::relief::Relief;
+use crate::{
+    decide::input::{
+        numa::Confinements,
+        snapshot::{Load, Snapshot},
+    },
+    model::Taint,
+    policy::{Governed, NodePolicy, Origin},
+};
+
+/// What a rule goes by.
+pub struct Facts<'a> {
+    pub snapshot: &'a Snapshot,
+    pub confinements: &'a Confinements,
+    /// A quota is in force, so best-effort CPU is no load.
+    pub throttled: bool,
+    pub load: Load,
+}
+
+/// A rule's call for its taint, and perhaps for an eviction.
+pub struct Alarm {
+    pub figures: String,
+    pub relief: Option<Relief>,
+}
+
+/// A reading that is taken only for a rule that needs it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    NodeCpu,
+    NumaNodes,
+    PodMemory,
+}
+
+/// Its state goes back to the default when its policy goes.
+pub trait Rule: Default {
+    type Settings;
+    /// Its heading in `explain`.
+    const TITLE: &str;
+    const TAINT: Taint;
+
+    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>>;
+
+    /// Called once a cycle.
+    fn judge(&mut self, facts: &Facts, settings: &Self::Settings) -> Option<Alarm>;
+
+    /// Whether the next review should have this reading.
+    fn needs(&self, _: Need) -> bool {
+        false
+    }
+}
+
+/// A [`Rule`], whatever its settings.
+pub trait AnyRule {
+    fn about(&self) -> (&'static str, Taint);
+    fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>>;
+    fn step<'a>(&mut self, facts: &Facts, policy: &'a NodePolicy) -> Option<(Alarm, Origin<'a>)>;
+    fn wants(&self, need: Need) -> bool;
+}
+
+impl<R: Rule<Settings: 'static>> AnyRule for R {
+    fn about(&self) -> (&'static str, Taint) {
+        (R::TITLE, R::TAINT)
+    }
+
+    fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>> {
+        R::settings(policy).as_ref().map(Governed::origin)
+    }
+
+    fn step<'a>(&mut self, facts: &Facts, policy: &'a NodePolicy) -> Option<(Alarm, Origin<'a>)> {
+        let Some(settings) = R::settings(policy) else {
+            *self = R::default();
+            return None;
+        };
+        Some((self.judge(facts, &settings.rule)?, settings.origin()))
+    }
+
+    fn wants(&self, need: Need) -> bool {
+        self.needs(need)
+    }
+}

@@ -1,0 +1,116 @@
+//! Which pods may be evicted, and in what order.
+
+use std::{cmp::Ordering, sync::Arc, time::Duration};
+
+use super::relief::Relief;
+use crate::{
+    decide::{
+        input::snapshot::{PodUse, Snapshot},
+        reason::{Action, Note},
+    },
+    model::{Bytes, Millicores, Pod, Resources},
+    policy::{Rank, Scope, Source, Victims},
+};
+
+/// How many candidates one order may try.
+const CANDIDATES: usize = 10;
+/// A pod of this size matters on a node of any size, unless the policy sets its own least share.
+const ALWAYS_MATTERS: Resources = Resources { cpu: Millicores(250), memory: Bytes(256 << 20) };
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub pod: Arc<Pod>,
+    /// Its use of what is short, in words.
+    pub used: String,
+    /// Absent: the pod's own grace period.
+    pub grace: Option<Duration>,
+}
+
+impl Candidate {
+    /// The report of an eviction that is only observed.
+    pub fn would_go(&self, figures: &str, source: &Source) -> Note {
+        let message =
+            format!("evict {}, which uses {}: {figures}", self.pod.full_name(), self.used);
+        Note::new(Action::Evict, message).by(source, true)
+    }
+}
+
+/// The pod's use of what is short, if that is enough to matter.
+pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64> {
+    let share = relief.victims.least_share;
+    let mut least = share.0 * relief.short.total(snapshot);
+    if share == Victims::default().least_share {
+        least = least.min(ALWAYS_MATTERS.get(relief.short.resource()));
+    }
+    relief.short.used_by(pod).filter(|used| *used > 0.0 && *used >= least)
+}
+
+/// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
+pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
+    let eligible = |each: &&PodUse| {
+        may_evict(&each.pod, relief.victims.scope) && !relief.spared.includes(snapshot, &each.pod)
+    };
+    let eligible = snapshot.pods.iter().filter(eligible);
+    let mut ranked: Vec<_> = eligible
+        .filter_map(|each| Some((&*each.pod, weight(snapshot, relief, each)?, &each.pod)))
+        .collect();
+    ranked.sort_by(|a, b| {
+        let ranks = relief.victims.ranking.iter().chain([&Rank::Use]);
+        ranks
+            .map(|rank| compare(rank, relief, (a.0, a.1), (b.0, b.1)))
+            .find(|order| order.is_ne())
+            .unwrap_or(Ordering::Equal)
+    });
+    ranked
+        .into_iter()
+        .take(CANDIDATES)
+        .map(|(_, used, pod)| Candidate {
+            pod: pod.clone(),
+            used: relief.short.show(used),
+            grace: relief
+                .victims
+                .reclaimed_grace
+                .filter(|_| pod.reclaimed)
+                .or(relief.victims.grace),
+        })
+        .collect()
+}
+
+/// The lesser goes first.
+fn compare(
+    rank: &Rank,
+    relief: &Relief,
+    (a, a_used): (&Pod, f64),
+    (b, b_used): (&Pod, f64),
+) -> Ordering {
+    let to_blame = |pod: &Pod| relief.culprits.contains(&pod.cgroup_uid);
+    match rank {
+        Rank::Reclaimed => b.reclaimed.cmp(&a.reclaimed),
+        Rank::Qos => a.qos.cmp(&b.qos),
+        Rank::Priority => a.priority.cmp(&b.priority),
+        Rank::Use => to_blame(b).cmp(&to_blame(a)).then(b_used.total_cmp(&a_used)),
+        Rank::Label { key, values } => {
+            let place =
+                |pod: &Pod| values.iter().position(|value| pod.labels.get(key) == Some(value));
+            place(b).cmp(&place(a))
+        }
+    }
+}
+
+pub fn may_evict(pod: &Pod, scope: Scope) -> bool {
+    let exempt = pod.daemon_set.is_some() || pod.mirror || pod.critical || pod.gone_by.is_some();
+    let in_scope = match scope {
+        Scope::DeclaredEvictable => pod.declared_evictable,
+        Scope::VolcanoBestEffort => pod.volcano_best_effort,
+        Scope::All => true,
+    };
+    in_scope && !exempt
+}
+
+pub fn describe(scope: Scope) -> &'static str {
+    match scope {
+        Scope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
+        Scope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
+        Scope::All => "pod that may be evicted",
+    }
+}

@@ -1,0 +1,143 @@
+//! How much `batch-cpu` and `batch-memory` to advertise.
+
+use std::time::Duration;
+
+use super::{amplify::approach, formula::load_factor, gate::Gate};
+use crate::{
+    decide::{
+        input::snapshot::{CYCLE, Snapshot},
+        reason::{Action, Figure, Figures, Note, Term},
+    },
+    model::{Amount, Bytes, Millicores, Moment, PerResource, Resource, Resources},
+    policy::{Batch, Governed},
+};
+
+const RISE_TIME: Duration = Duration::from_secs(60);
+const FALL_TIME: Duration = Duration::from_secs(15);
+/// The offer moves only by this share of the real size or more.
+const DEADBAND: f64 = 0.05;
+/// The least time between two changes, unless pods hold more than is on offer.
+const INTERVAL: Duration = Duration::from_secs(60);
+const HELD: &str = "batch pods' requests";
+
+type Offer = PerResource<Option<u64>>;
+
+#[derive(Default)]
+pub struct Advertiser {
+    smoothed: PerResource<Option<f64>>,
+    /// The last offer decided on, and when.
+    offered: Option<(Moment, Offer)>,
+    gate: Gate,
+    /// A cut waits for the binds in flight.
+    cutting: bool,
+    observing: bool,
+    /// How the offer came about.
+    pub figures: Figures,
+}
+
+impl Advertiser {
+    /// The offer, and whether the node must take no new pods while it changes.
+    pub fn step(
+        &mut self,
+        snapshot: &Snapshot,
+        swapped: Bytes,
+        policy: Option<&Governed<Batch>>,
+        notes: &mut Vec<Note>,
+    ) -> (Option<Offer>, bool) {
+        let (node, settled) = (&snapshot.node, self.gate.is_settled(snapshot));
+        let observing = policy.is_some_and(|policy| policy.observe);
+        if std::mem::replace(&mut self.observing, observing) != observing {
+            self.offered = None;
+        }
+        let held: Resources =
+            snapshot.pods.iter().filter_map(|each| Some(each.pod.batch.as_ref()?.held)).sum();
+        let before = self.offered.map(|offered| offered.1).or(node.batch).unwrap_or_default();
+        let due = self.offered.is_none_or(|(at, _)| snapshot.now.since(at) >= INTERVAL);
+        let mut figures = PerResource::from_fn(|each| {
+            let (real, before) =
+                (node.real.allocatable.get(each), before[each].map(|it| it as f64));
+            // A pod that skipped the scheduler cannot make the node offer more than it has.
+            let held = held.get(each).min(before.unwrap_or(0.0).max(real));
+            let Some(share) = policy.and_then(|policy| policy.rule.share[each]) else {
+                // Kubelet refuses pods whose resource has shrunk, so what they hold stays.
+                self.smoothed[each] = None;
+                return before.and((held > 0.0).then(|| Figure::new(each, HELD, held.into())));
+            };
+            let Some(unused) = unused(snapshot, swapped, each) else {
+                let last = Figure::new(each, "last offer, for lack of a reading", before?.into());
+                return Some(last.at_least(HELD, held));
+            };
+            let goal = Figure::new(each, "unused room", unused * Term::Share(share));
+            let smoothed = self.smooth(each, goal.value.max(0.0));
+            let stays = before.filter(|before| {
+                let large = (smoothed - before).abs() >= DEADBAND * real;
+                !(due
+                    && if smoothed < *before {
+                        large || self.cutting
+                    } else {
+                        large && !node.paused()
+                    })
+            });
+            let goal = goal.held_at("smoothing", smoothed);
+            Some(
+                goal.held_at("last offer, which moves seldom", stays.unwrap_or(smoothed))
+                    .at_least(HELD, held),
+            )
+        });
+        let mut offer = PerResource::from_fn(|each| Some(figures[each].as_ref()?.value as u64));
+
+        let is_cut = Resource::ALL.iter().any(|each| offer[*each] < before[*each]);
+        self.cutting = is_cut && !settled && !observing && !node.paused();
+        if self.cutting {
+            offer = before;
+        }
+        let explain = |each: Resource| {
+            let (figure, offer) = figures[each].take().zip(offer[each])?;
+            Some((each, "offer", figure.held_at("wait for binds in flight", offer as f64)))
+        };
+        self.figures = Figures(Resource::ALL.into_iter().filter_map(explain).collect());
+        let shows = observing || node.batch.unwrap_or_default() == offer;
+        let changing = self.gate.holds(!shows, shows, snapshot.now);
+
+        if offer != before {
+            self.offered = Some((snapshot.now, offer));
+            let reasons = Some(self.figures.lines().join(". ")).filter(|it| !it.is_empty());
+            let message = format!("batch resources: {}", reasons.unwrap_or("none".into()));
+            notes.push(Note::new(Action::AdvertiseBatch, message).under(policy));
+        }
+        match observing {
+            true => (node.batch, false),
+            false => {
+                (Some(offer).filter(|offer| *offer != Offer::default()), self.cutting || changing)
+            }
+        }
+    }
+
+    fn smooth(&mut self, resource: Resource, goal: f64) -> f64 {
+        let before = self.smoothed[resource].unwrap_or(goal);
+        let value =
+            approach(before, goal, CYCLE, if goal > before { RISE_TIME } else { FALL_TIME });
+        *self.smoothed[resource].insert(value)
+    }
+}
+
+/// What online pods leave, less what amplification has already offered to further online pods.
+fn unused(snapshot: &Snapshot, swapped: Bytes, each: Resource) -> Option<Term> {
+    let amount = |value, label| Term::Amount(each, value, label);
+    let withheld = match each {
+        Resource::Cpu => amount(idle_exclusive_cores(snapshot).as_f64(), "idle but exclusive"),
+        Resource::Memory => amount(swapped.as_f64(), "in swap"),
+    };
+    let (online, requests) = (snapshot.usage.online()[each]?, snapshot.requests().get(each));
+    let real = snapshot.node.real.allocatable.get(each);
+    let room = snapshot.node.published().allocatable.get(each) - real.max(requests);
+    let load = load_factor(each, online + withheld.value(), requests).unwrap_or(1.0);
+    let promised = amount(room.max(0.0), "of amplified room") * load.into();
+    Some((amount(real, "") - amount(online, "online")).less(withheld).less(promised))
+}
+
+/// No other pod can run on them. Those with no reading count in full.
+fn idle_exclusive_cores(snapshot: &Snapshot) -> Millicores {
+    let exclusive = snapshot.pods.iter().filter(|each| snapshot.is_exclusive(&each.pod));
+    exclusive.map(|each| each.pod.requests.cpu - each.cpu.unwrap_or_default()).sum()
+}

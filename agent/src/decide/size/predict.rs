@@ -1,0 +1,265 @@
+//! The peak that a node's pods will reach together in the next day.
+//!
+//! Their histories are added up slot by slot before any peak is taken: workloads seldom peak at
+//! once, so a sum of peaks would be far too high.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    formula::Formula,
+    history::{DAY, History, Series, Slot, WEEK},
+};
+use crate::{
+    decide::{input::snapshot::Snapshot, reason::Figure},
+    model::{PerResource, Pod, Qos, Ratio, Resource, Workload},
+    policy::Amplification,
+    text::counted,
+};
+
+/// However rare the week's highest CPU peak looks, this share of it is expected again.
+const LEAST_OF_PEAK: f64 = 0.85;
+/// Added to CPU as far as the static ratio leaves room that could not be sold anyway.
+const FREE_MARGIN: f64 = 1.15;
+/// Memory cannot be throttled, so it gets the highest peak and this on top.
+const MEMORY_MARGIN: f64 = 1.1;
+/// The sum follows new slots by itself. While it lacks a workload, it is built afresh this often.
+const REBUILD_SLOTS: i64 = 12;
+/// Memory is costly to read, and moves slowly.
+const MEMORY_SECONDS: i64 = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prediction {
+    /// Its `usage` is the predicted peak.
+    pub formula: Formula,
+    /// How many pods have a day of history.
+    pub known_pods: usize,
+    /// The last predicted ratio, while the history behind it is lost.
+    pub held: Option<Ratio>,
+}
+
+impl Prediction {
+    /// The ratio before the static bound.
+    pub fn ratio(&self) -> Ratio {
+        Ratio(self.formula.ratio().min(self.held.map_or(f64::INFINITY, |held| held.0)).max(1.0))
+    }
+
+    /// Whether it rests on history, and not on requests alone.
+    pub fn is_informed(&self) -> bool {
+        self.known_pods > 0 || self.held.is_some()
+    }
+
+    pub(super) fn bound(&self, ratio: Figure) -> Figure {
+        let step = if self.known_pods > 0 {
+            "predicted peak"
+        } else {
+            "requests, until there is a day of history"
+        };
+        let ratio = ratio.at_most(step, self.formula.term());
+        self.held.iter().fold(ratio, |ratio, held| {
+            ratio.at_most("last prediction, while history is lost", held.0)
+        })
+    }
+}
+
+impl fmt::Display for Prediction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, from the history of {}", self.formula, counted(self.known_pods, "pod"))
+    }
+}
+
+/// One workload's readings in the slot that is still open.
+#[derive(Default)]
+struct Tally {
+    cpu_sum: f64,
+    cpu_readings: u32,
+    most_memory: Option<f64>,
+}
+
+/// The week of all pods with history, added up.
+#[derive(Default)]
+struct Sum {
+    /// How many pods of each workload it was asked for, and whether they are in it.
+    members: BTreeMap<Workload, (usize, bool)>,
+    week: VecDeque<f64>,
+    built: Slot,
+    end: Slot,
+    history_is_mature: bool,
+}
+
+#[derive(Default)]
+pub struct Predictor {
+    history: History,
+    open: Slot,
+    tallies: BTreeMap<Workload, Tally>,
+    memory_minute: i64,
+    sums: PerResource<Option<Sum>>,
+}
+
+impl Predictor {
+    pub fn new(history: History) -> Self {
+        Self { history, ..Self::default() }
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// Adds what other nodes have seen of a workload.
+    pub fn learn(&mut self, workload: &Workload, series: &Series) {
+        self.history.series_mut(workload).fill_from(series, self.open);
+        self.sums = PerResource::default();
+    }
+
+    /// Whether this snapshot should have each pod's memory.
+    pub fn needs_pod_memory(&self, snapshot: &Snapshot) -> bool {
+        snapshot.wall.as_second() / MEMORY_SECONDS != self.memory_minute
+    }
+
+    pub fn observe(&mut self, snapshot: &Snapshot) {
+        self.close_before(Slot::of(snapshot.wall));
+        self.memory_minute = snapshot.wall.as_second() / MEMORY_SECONDS;
+        for each in &snapshot.pods {
+            let tally = self.tallies.entry(each.pod.workload.clone()).or_default();
+            if let Some(used) = each.get(Resource::Cpu) {
+                (tally.cpu_sum, tally.cpu_readings) =
+                    (tally.cpu_sum + used, tally.cpu_readings + 1);
+            }
+            tally.most_memory =
+                each.get(Resource::Memory).into_iter().chain(tally.most_memory).reduce(f64::max);
+        }
+    }
+
+    /// Absent where the ratio is static.
+    pub fn predict(
+        &mut self,
+        snapshot: &Snapshot,
+        throttled: bool,
+        rule: &Amplification,
+    ) -> PerResource<Option<Prediction>> {
+        self.close_before(Slot::of(snapshot.wall));
+        PerResource::from_fn(|resource| {
+            let (target, cap) = (rule.target_load[resource]?, rule.static_ratio[resource]);
+            let yields = |qos| throttled && resource == Resource::Cpu && qos == Qos::BestEffort;
+            let pods = snapshot.pods.iter().map(|each| &*each.pod);
+            let pods: Vec<_> =
+                pods.filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos)).collect();
+            let sum = self.sum(resource, pods.iter().map(|pod| &pod.workload));
+            let (known, unknown): (Vec<&Pod>, Vec<&Pod>) = pods
+                .iter()
+                .partition(|pod| sum.members.get(&pod.workload).is_some_and(|member| member.1));
+            let [known_requests, unknown_requests] = [&known, &unknown]
+                .map(|pods| pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource)));
+            let usage =
+                peak(resource, sum.week.make_contiguous(), known_requests * target.0 / cap.0)
+                    + unknown_requests / cap.0;
+            Some(Prediction {
+                formula: Formula::new(
+                    snapshot,
+                    resource,
+                    known_requests + unknown_requests,
+                    usage,
+                    target,
+                    cap,
+                ),
+                known_pods: known.len(),
+                held: snapshot.node.predicted_ratio(resource).filter(|_| !sum.history_is_mature),
+            })
+        })
+    }
+
+    /// The workloads that the last prediction had to guess at.
+    pub fn unknown(&self) -> impl Iterator<Item = &Workload> {
+        let members = self.sums.cpu.iter().chain(&self.sums.memory).flat_map(|sum| &sum.members);
+        members.filter(|(_, member)| !member.1).map(|(workload, _)| workload)
+    }
+
+    fn close_before(&mut self, now: Slot) {
+        if now == self.open {
+            return;
+        }
+        for (workload, tally) in std::mem::take(&mut self.tallies) {
+            let cpu =
+                (tally.cpu_readings > 0).then(|| tally.cpu_sum / f64::from(tally.cpu_readings));
+            for (resource, used) in [(Resource::Cpu, cpu), (Resource::Memory, tally.most_memory)] {
+                if let Some(used) = used {
+                    self.history.series_mut(&workload).record(resource, self.open, used);
+                }
+            }
+        }
+        self.open = now;
+    }
+
+    fn sum<'a>(
+        &mut self,
+        resource: Resource,
+        workloads: impl Iterator<Item = &'a Workload>,
+    ) -> &mut Sum {
+        let mut counts = BTreeMap::<_, usize>::new();
+        workloads.for_each(|workload| *counts.entry(workload).or_default() += 1);
+        let (history, end) = (&self.history, Slot(self.open.0 - 1));
+        let kept = self.sums[resource].take().filter(|sum| {
+            sum.members.iter().map(|(workload, member)| (workload, member.0)).eq(counts.clone())
+        });
+        let sum = kept.and_then(|sum| sum.advanced(history, resource, end));
+        self.sums[resource]
+            .insert(sum.unwrap_or_else(|| Sum::build(history, resource, end, &counts)))
+    }
+}
+
+impl Sum {
+    fn build(
+        history: &History,
+        resource: Resource,
+        end: Slot,
+        counts: &BTreeMap<&Workload, usize>,
+    ) -> Self {
+        let mut sum = Self { week: vec![0.0; WEEK].into(), built: end, end, ..Self::default() };
+        for (&workload, &count) in counts {
+            let week = history.week(workload, resource, end);
+            sum.members.insert(workload.clone(), (count, week.is_some()));
+            for (total, used) in sum.week.iter_mut().zip(week.iter().flatten()) {
+                *total += used * count as f64;
+            }
+        }
+        sum.history_is_mature =
+            sum.members.values().any(|member| member.1) || history.is_mature(resource, end);
+        sum
+    }
+
+    /// Absent if it has to be built afresh.
+    fn advanced(mut self, history: &History, resource: Resource, end: Slot) -> Option<Self> {
+        let lacking = self.members.values().any(|member| !member.1);
+        let outdated = end.0 - self.built.0 >= if lacking { REBUILD_SLOTS } else { DAY as i64 };
+        if end == self.end {
+            return Some(self);
+        } else if end.0 != self.end.0 + 1 || outdated || !self.history_is_mature {
+            return None;
+        }
+        let known = self.members.iter().filter(|(_, member)| member.1);
+        let latest = known
+            .map(|(workload, member)| Some(history.at(workload, resource, end)? * member.0 as f64));
+        let latest = latest.sum::<Option<f64>>()?;
+        self.week.pop_front();
+        self.week.push_back(latest);
+        Some(Self { end, ..self })
+    }
+}
+
+/// The next day's peak. Up to `free`, a higher one would lower no ratio.
+fn peak(resource: Resource, week: &[f64], free: f64) -> f64 {
+    let (mut highest, mut second) = (0.0_f64, 0.0_f64);
+    for day in week.chunks(DAY).map(|day| day.iter().copied().fold(0.0, f64::max)) {
+        (highest, second) = (highest.max(day), second.max(highest.min(day)));
+    }
+    if resource == Resource::Memory {
+        return highest * MEMORY_MARGIN;
+    }
+    let expected = f64::midpoint(highest, second).max(highest * LEAST_OF_PEAK);
+    expected.max(free.min(expected * FREE_MARGIN))
+}

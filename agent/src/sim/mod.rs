@@ -1,0 +1,2 @@
+//! x
+pub fn main() {}

@@ -1,0 +1,34 @@
+//! Text that people write and read: CSV files, durations, and pieces of messages.
+
+pub mod csv_file;
+
+use std::time::Duration;
+
+pub use csv_file::CsvFile;
+
+/// How much of a cell, a header or a reply an error repeats.
+const QUOTED_CHARS: usize = 80;
+
+/// As in "1 node" and "2 nodes".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Names come from users, and must neither drive the terminal nor forge a line.
+pub fn printable(line: &str) -> String {
+    let shown =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { String::from(c) };
+    line.chars().map(shown).collect()
+}
+
+/// The start of someone else's text, in quotes and with its control characters escaped.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())
+}
+
+/// Reads a flag's value, such as `90s` or `2d`. A day is 24 hours.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let parsed = text.parse().and_then(|span: jiff::Span| span.to_duration(days)?.try_into());
+    parsed.map_err(|_| "write it like 90s, 30m or 2h")
+}
