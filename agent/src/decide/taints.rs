@@ -16,6 +16,7 @@ use crate::{
 
 /// A taint that was asked for this recently may still be on its way to the Node.
 const IN_FLIGHT: Duration = Duration::from_secs(60);
+const FOUND: &str = "it was there before";
 
 /// A reason for a taint.
 pub(super) struct Call {
@@ -75,7 +76,7 @@ impl Taints {
         let before = std::mem::replace(&mut self.claimed, claimed);
         // One that is found on the Node is explained too, when it goes.
         for taint in self.claimed.difference(&before).filter(|taint| present.contains(taint)) {
-            self.raised.insert((*taint, false), "it was there before".into());
+            self.raised.insert((*taint, false), FOUND.into());
             self.own.insert(*taint, now);
         }
     }
@@ -98,7 +99,7 @@ impl Taints {
                 continue;
             };
             self.own.extend((!observed).then_some((taint, now)));
-            if self.raised.insert((taint, observed), reason.clone()).is_none() {
+            if self.raised.insert((taint, observed), reason.clone()).is_none_or(|old| old == FOUND) {
                 let note = Note::new(Action::Taint, format!("{key}: {reason}"));
                 notes.push(source.iter().fold(note, |note, source| note.by(source, observed)));
             }

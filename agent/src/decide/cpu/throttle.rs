@@ -172,6 +172,8 @@ impl Throttle {
                 if (goal < current && !steady) || (self.ledger.is_overdue() && repaying < current) {
                     Quota::Limited(repaying)
                 } else if steady {
+                    // What the jitter limit lets pass is no overuse.
+                    self.ledger.allow(Some(goal.max(current)));
                     return "jitter limit";
                 } else if now < self.changed_at + RAISE_STEP {
                     *again_at = Some(self.changed_at + RAISE_STEP);

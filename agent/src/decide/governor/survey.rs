@@ -137,6 +137,10 @@ pub(super) fn want_of_pods(
 }
 
 pub(super) fn with_requests(mut pods: PodsMemory, view: &View) -> PodsMemory {
+    // A pod that the watch has yet to show may well be warming up, so its growth is no trend.
+    if view.pods != PodList::FromCgroups {
+        pods.values_mut().for_each(|pod| pod.request = pod.held);
+    }
     for pod in view.pods.watched() {
         if let Some(memory) = pods.get_mut(&pod.cgroup_uid) {
             let batch = pod.batch.as_ref().map(|batch| batch.held.memory);

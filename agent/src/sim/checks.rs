@@ -1,0 +1,443 @@
+//! The seven promises, and that the agent does its job. They read the world, and never the Governor.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    cluster::Cluster,
+    hardware::MIB,
+    kernel::{Kernel, Process, Totals},
+    plan::{HIGH_WATERMARK, LOW_WATERMARK, Plan},
+    sums,
+    timeline::Timeline,
+    truth::{Second, Truth, cpu_load},
+};
+use crate::{
+    decide::{Action, Cause, EvictionOrder, Intended, Note, Reasons, SizeIntent},
+    model::{Amount, Millicores, Moment, Pod, Resource, Resources, Taint},
+};
+
+/// What a check may look at.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub time: &'a Timeline,
+    pub kernel: &'a Kernel,
+    pub cluster: &'a Cluster,
+}
+
+/// When each thing last happened.
+#[derive(Default)]
+pub struct Last {
+    /// The agent was dead or lacked readings.
+    pub impaired: Moment,
+    /// It had its readings.
+    pub sighted: Moment,
+    /// The API server was away or flaky.
+    pub cut_off: Moment,
+    pub alive: Moment,
+    pub contended: Moment,
+    pub clock_jump: Moment,
+    /// The agent heard of a new plan.
+    pub replanned: Moment,
+    online_change: Moment,
+    any_change: Moment,
+    /// There was no CPU overload that an eviction could relieve.
+    relieved: Moment,
+    system_pod_spared: Moment,
+}
+
+#[derive(Default)]
+pub struct Checks {
+    /// As the agent has last been told it.
+    pub plan: Plan,
+    pub last: Last,
+    pub truth: Truth,
+    /// Those that another project's agent has set.
+    pub foreign_taints: BTreeSet<Taint>,
+    totals: Totals,
+    orders: BTreeMap<Cause, Vec<Moment>>,
+    cpu_eviction: Option<Moment>,
+    /// What the journal has last said.
+    told_taints: BTreeSet<Taint>,
+    told: BTreeMap<&'static str, String>,
+}
+
+fn may_evict(pod: &Pod, cause: Cause, plan: Plan) -> bool {
+    let in_scope = match cause {
+        Cause::Watermark => pod.volcano_best_effort && plan.colocate.is_some_and(|it| it.volcano),
+        _ => plan.evict.is_some_and(|it| it.any_pod || pod.declared_evictable),
+    };
+    in_scope && !plan.paused && pod.daemon_set.is_none() && !pod.mirror && !pod.critical
+}
+
+impl Checks {
+    /// How long the agent has been working, and under one plan.
+    fn working(&self, time: &Timeline) -> f64 {
+        time.seconds_since(self.last.impaired.max(self.last.replanned))
+    }
+
+    /// The same, with the API server too.
+    fn connected(&self, time: &Timeline) -> f64 {
+        self.working(time).min(time.seconds_since(self.last.cut_off))
+    }
+
+    fn orders_within(&self, time: &Timeline, cause: Cause, seconds: f64) -> usize {
+        self.orders
+            .get(&cause)
+            .into_iter()
+            .flatten()
+            .filter(|at| time.seconds_since(**at) < seconds)
+            .count()
+    }
+
+    fn cpu(&self, time: &Timeline) -> impl Fn(&Second) -> f64 {
+        let throttled =
+            self.plan.live().colocate.is_some() && time.seconds_since(self.last.replanned) > 60.0;
+        // A reading may be off by a tick, and by what a write of the quota grants.
+        move |it| 1.02 * if throttled { it.online_cpu } else { it.all_cpu }
+    }
+
+    pub fn after_step(&mut self, Scene { time, kernel, cluster }: Scene) -> Result<()> {
+        self.truth.observe(kernel);
+        let (totals, allocatable) = (kernel.totals, cluster.node.status.allocatable);
+        if totals != self.totals {
+            let before = std::mem::replace(&mut self.totals, totals);
+            self.last.any_change = time.now;
+            if (before.online_cpu, before.best_effort_demand)
+                != (totals.online_cpu, totals.best_effort_demand)
+            {
+                self.last.online_change = time.now;
+            }
+        }
+        ensure!(
+            totals.requests.fits(allocatable),
+            "promise 1: pods request {}, of {allocatable}",
+            totals.requests
+        );
+        ensure!(
+            totals.batch.fits(cluster.batch()),
+            "promise 1: pods hold batch {}, of {}",
+            totals.batch,
+            cluster.batch()
+        );
+        ensure!(
+            self.foreign_taints.is_subset(&cluster.node.taints),
+            "promise 3: another agent's taint was removed"
+        );
+        Ok(())
+    }
+
+    pub fn each_second(&mut self, scene @ Scene { time, kernel, cluster }: Scene) -> Result<()> {
+        let (plan, connected, node) = (self.plan.live(), self.connected(time), &cluster.node);
+        self.quota(scene)?;
+        self.overload(scene)?;
+        let is_system = |it: &Process| it.is_best_effort() && it.pod.critical;
+        if !kernel.idle || connected < 1.0 || !kernel.processes.iter().any(is_system) {
+            self.last.system_pod_spared = time.now;
+        }
+        ensure!(
+            time.seconds_since(self.last.system_pod_spared) < 5.0,
+            "promise 1: a system pod is in the idle class"
+        );
+        let own_taints = node.taints != self.foreign_taints;
+        ensure!(
+            !(plan.paused && own_taints && connected > 9.0),
+            "promise 7: {:?} outlasts the pause",
+            node.taints
+        );
+
+        let is_steady = connected > 200.0 && !plan.paused && !kernel.hardware.exclusive_cores;
+        if let Some(amplify) = plan.amplify.filter(|it| is_steady && !it.dynamic) {
+            let reached = |each| {
+                node.status.allocatable.get(each)
+                    >= (amplify.ratio[each] - 0.001) * node.real.allocatable.get(each)
+            };
+            ensure!(
+                Resource::ALL.into_iter().all(reached),
+                "promise 4: the node has {} under {amplify:?}",
+                node.status.allocatable
+            );
+        }
+        let abandoned = time.seconds_since(self.last.alive) > 450.0
+            && time.seconds_since(self.last.cut_off) > 150.0;
+        if !plan.paused
+            && !plan.shared
+            && !cluster.plan.paused
+            && !cluster.plan.shared
+            && (abandoned || (plan.released && connected > 150.0))
+        {
+            let most = self.truth.most_requests().max(node.real.allocatable)
+                + Resources::from_fn(|each| 0.05 * node.real.allocatable.get(each));
+            ensure!(
+                node.status.allocatable.fits(most),
+                "promise 7: with no policy or no agent, the node keeps {}",
+                node.status.allocatable
+            );
+        }
+        Ok(())
+    }
+
+    fn quota(&self, Scene { time, kernel, cluster }: Scene) -> Result<()> {
+        let (working, it) = (self.working(time), kernel.hardware);
+        let Some(colocate) = self.plan.live().colocate else {
+            ensure!(
+                working < 2.0 || (kernel.quota, kernel.idle) == (None, false),
+                "promise 3: it throttles with no policy"
+            );
+            return Ok(());
+        };
+        let steady = working.min(time.seconds_since(self.last.online_change)) > 30.0;
+        let Some(percent) = colocate.percent.filter(|_| steady) else { return Ok(()) };
+        let (real, online) = (it.allocatable(Resource::Cpu), kernel.totals.online_cpu);
+        let overrun =
+            if it.throttles_in_kernel { 5.0 * it.cpu() * it.tick.as_secs_f64() } else { 0.0 };
+        let budget =
+            (real * f64::from(percent) / 100.0 - online).max(0.05 * real).max(100.0).max(overrun);
+        let (quota, leeway) =
+            (kernel.quota.map_or(f64::INFINITY, Amount::as_f64), 0.03 * budget + 0.005 * online);
+        let promise = if time.now < cluster.away_until {
+            "promise 5"
+        } else if cluster.broken[2] {
+            "promise 4"
+        } else {
+            "its job"
+        };
+        let guarded = time.seconds_since(self.last.contended) < 60.0;
+        ensure!(
+            quota <= budget + leeway && (guarded || quota >= budget - leeway),
+            "{promise}: the quota is {quota}m, for a budget of {budget:.0}m"
+        );
+        Ok(())
+    }
+
+    fn overload(&mut self, Scene { time, kernel, .. }: Scene) -> Result<()> {
+        let plan = self.plan.live();
+        let would_help = |it: &Process| {
+            may_evict(&it.pod, Cause::CpuPressure, plan)
+                && it.pod.gone_by.is_none()
+                && !it.is_best_effort()
+                && it.cpu > 260.0
+        };
+        let overloaded =
+            plan.evict.filter(|it| cpu_load(kernel, plan.colocate.is_none()) > it.cpu_bound + 0.02);
+        let Some(evict) = overloaded.filter(|_| kernel.processes.iter().any(would_help)) else {
+            self.last.relieved = time.now;
+            return Ok(());
+        };
+        let (patience, waited) = (
+            evict.cooldown + 90.0,
+            self.connected(time).min(time.seconds_since(self.last.relieved)),
+        );
+        let tried =
+            Cause::PRESSURES.iter().any(|cause| self.orders_within(time, *cause, patience) > 0);
+        let may_have_halted = self.orders_within(time, Cause::CpuPressure, 7200.0) >= 3;
+        ensure!(
+            waited < patience || tried || may_have_halted,
+            "its job: the CPU has been overloaded for {waited:.0} s"
+        );
+        Ok(())
+    }
+
+    pub fn oom_kill(&self, Scene { time, kernel, .. }: Scene, killed: &Process) -> Result<()> {
+        let seen = killed
+            .leaking_since
+            .map_or(0.0, |since| time.seconds_since(since).min(self.connected(time)));
+        let tried = Cause::PRESSURES.iter().any(|cause| self.orders_within(time, *cause, 45.0) > 0);
+        let excused = tried
+            || self.orders_within(time, Cause::MemoryPressure, 7200.0) >= 3
+            || kernel.processes.iter().any(|it| it.pod.gone_by.is_some())
+            || !may_evict(&killed.pod, Cause::MemoryPressure, self.plan.live());
+        ensure!(
+            seen < 15.0 || excused,
+            "its job: {} leaked for {seen:.0} s, until the kernel killed it",
+            killed.pod.name
+        );
+        Ok(())
+    }
+
+    /// Nothing is written, and nothing is said, once the world has stood still.
+    pub fn activity(&self, time: &Timeline, what: &str) -> Result<()> {
+        let still = self.connected(time).min(time.seconds_since(
+            self.last.any_change.max(self.last.contended).max(self.last.clock_jump),
+        ));
+        ensure!(still < 900.0, "its job: {what} after {still:.0} s in which nothing changed");
+        Ok(())
+    }
+
+    pub fn quota_write(
+        &self,
+        Scene { time, kernel, .. }: Scene,
+        quota: Option<Millicores>,
+    ) -> Result<()> {
+        let rises = kernel.quota.is_some_and(|before| quota.is_none_or(|quota| quota > before));
+        ensure!(
+            !rises || time.seconds_since(self.last.sighted) < 1.5,
+            "promise 2: the quota rises with no reading"
+        );
+        self.activity(time, "the quota is written")
+    }
+
+    pub fn note(&mut self, time: &Timeline, note: &Note) -> Result<()> {
+        note.message
+            .split(". ")
+            .try_for_each(|part| sums::figure(part).map(drop))
+            .context("promise 6")?;
+        let taint = note.message.split([':', ' ']).next().and_then(Taint::from_key);
+        match (note.action, taint) {
+            // These are reminders.
+            (Action::NothingToEvict | Action::Evict, _) => return Ok(()),
+            _ if note.observed => {}
+            (Action::Taint, Some(taint)) => drop(self.told_taints.insert(taint)),
+            (Action::Untaint, Some(taint)) => drop(self.told_taints.remove(&taint)),
+            (Action::Amplify, _) => drop(self.told.insert("size", note.message.clone())),
+            (Action::AdvertiseBatch, _) => drop(self.told.insert("batch", note.message.clone())),
+            _ => {}
+        }
+        self.activity(time, "a note is made")
+    }
+
+    /// What `explain` would print.
+    pub fn reasons(&self, Scene { time, kernel, .. }: Scene, reasons: &Reasons) -> Result<()> {
+        reasons
+            .size
+            .iter()
+            .chain(&reasons.batch)
+            .try_for_each(|it| sums::figure(it).map(drop))
+            .context("promise 6")?;
+        let quota = reasons.quota.as_deref().map_or(Ok(None), sums::figure).context("promise 6")?;
+        let in_force = self.plan.live().colocate.is_some() && self.working(time) > 2.0;
+        ensure!(
+            !in_force || quota == kernel.quota.map(Amount::as_f64),
+            "promise 6: the quota is {:?}, and explained as {:?}",
+            kernel.quota,
+            reasons.quota
+        );
+        Ok(())
+    }
+
+    pub fn intent(
+        &self,
+        Scene { time, .. }: Scene,
+        Intended { node, intent, claimed }: &Intended,
+    ) -> Result<()> {
+        let (plan, blind) = (self.plan.live(), time.seconds_since(self.last.sighted));
+        for taint in &intent.taints {
+            ensure!(self.told_taints.contains(taint), "promise 6: {taint:?} is set with no note");
+            ensure!(
+                self.has_cause(time, *taint),
+                "its job: a healthy node is tainted with {taint:?}"
+            );
+        }
+        let mut cleared =
+            node.taints.iter().filter(|it| claimed.contains(it) && !intent.taints.contains(it));
+        ensure!(
+            !cleared.any(|it| self.told_taints.contains(it)),
+            "promise 6: a taint is cleared with no note"
+        );
+        let is_told = |what, part: &str| self.told.get(what).is_some_and(|it| it.contains(part));
+        if let SizeIntent::Amplified(to) = &intent.size {
+            let size = to.size.allocatable;
+            ensure!(
+                is_told("size", &size.to_string()),
+                "promise 6: the size becomes {size} with no note"
+            );
+            let most = node
+                .published()
+                .allocatable
+                .max(node.real.allocatable)
+                .max(self.truth.most_requests());
+            let holds_still =
+                plan.amplify.is_some_and(|it| it.dynamic) && !node.static_cpu_manager();
+            ensure!(
+                blind < 6.0 || !holds_still || size.fits(most),
+                "promise 2: the size rises to {size} with no reading"
+            );
+        }
+        if let Some(offer) = intent.batch.filter(|_| intent.batch != node.batch) {
+            let parts = [
+                offer.cpu.map(|it| format!("cpu offer {it}m")),
+                offer.memory.map(|it| format!("memory offer {}Mi", (it as f64 / MIB).floor())),
+            ];
+            ensure!(
+                parts.iter().flatten().all(|it| is_told("batch", it)),
+                "promise 6: {offer:?} is offered with no note"
+            );
+        }
+        Ok(())
+    }
+
+    fn has_cause(&self, time: &Timeline, taint: Taint) -> bool {
+        let (plan, cpu, truth) = (self.plan.live(), self.cpu(time), &self.truth);
+        match (taint, plan.evict) {
+            (Taint::Load, _) => {
+                let line =
+                    plan.stop_line.map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));
+                let is_past = truth.count(30, |it| cpu(it).max(it.memory * 1.02) >= line) > 0;
+                let is_overfull = self.totals.requests != Resources::default()
+                    && plan.amplify.is_none_or(|it| it.dynamic);
+                is_past || is_overfull || self.activity(time, "").is_ok()
+            }
+            (Taint::OfflineEvicting, _) => {
+                let is_high =
+                    truth.count(15, |it| cpu(it).max(it.memory * 1.02) > LOW_WATERMARK) > 0;
+                plan.colocate.is_some_and(|it| it.volcano) && (is_high || self.working(time) < 15.0)
+            }
+            (_, None) => false,
+            (Taint::CpuPressure, Some(evict)) => {
+                truth.count(60, |it| cpu(it) >= evict.cpu_bound) >= 4
+            }
+            (Taint::MemoryPressure, _) => truth.count(70, |it| it.memory_is_short) > 0,
+            (Taint::NumaPressure, _) => truth.count(70, |it| it.numa_is_short) > 0,
+        }
+    }
+
+    pub fn order(
+        &mut self,
+        time: &Timeline,
+        EvictionOrder { cause, candidates, figures, .. }: &EvictionOrder,
+    ) -> Result<()> {
+        let (plan, name) = (self.plan.live(), cause.name());
+        ensure!(
+            time.seconds_since(self.last.sighted) < 1.5,
+            "promise 2: it evicts for {name} with no reading"
+        );
+        for pod in candidates.iter().map(|it| &it.pod) {
+            ensure!(
+                may_evict(pod, *cause, plan),
+                "promise 3: policy does not let {} be evicted for {name}",
+                pod.name
+            );
+        }
+        let is_due = match (cause, plan.evict) {
+            (Cause::CpuPressure, Some(evict)) => {
+                // After a restart only the wall clock can tell how long ago that was.
+                let earlier = self.cpu_eviction.filter(|at| *at > self.last.clock_jump);
+                let since = earlier.map_or(f64::INFINITY, |at| time.seconds_since(at));
+                ensure!(
+                    since >= evict.cooldown - 10.0,
+                    "promise 3: it evicts {since:.0} s into its cooldown"
+                );
+                let cpu = self.cpu(time);
+                self.truth.count(60, |it| cpu(it) >= evict.cpu_bound) >= 8
+            }
+            (Cause::MemoryPressure, _) => self.truth.count(5, |it| it.memory_is_short) > 0,
+            (Cause::NumaPressure, _) => self.truth.count(12, |it| it.numa_is_short) > 1,
+            _ => {
+                let cpu = self.cpu(time);
+                self.truth.count(35, |it| cpu(it).max(it.memory * 1.02) >= HIGH_WATERMARK) >= 6
+            }
+        };
+        ensure!(is_due, "its job: a healthy node loses a pod for {name}: {figures}");
+        self.orders.entry(*cause).or_default().push(time.now);
+        Ok(())
+    }
+
+    pub fn evicted(&mut self, time: &Timeline, cause: Cause) {
+        self.cpu_eviction = (cause == Cause::CpuPressure).then_some(time.now).or(self.cpu_eviction);
+    }
+
+    pub fn order_count(&self) -> usize {
+        self.orders.values().map(Vec::len).sum()
+    }
+}
