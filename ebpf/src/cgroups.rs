@@ -1,6 +1,7 @@
 //! Cgroups that come and go.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::debug;
 use plimsoll_common::{Alert, AlertKind, Roots};
 
 use crate::{
@@ -14,6 +15,7 @@ fn plimsoll_mkdir(context: BtfTracePointContext) -> i32 {
     let (cpu, memory) = (config!(cpu), config!(memory));
     let roots = if belongs(cgroup, &cpu) { cpu } else { memory };
     if belongs(cgroup, &roots) && note_change(cgroup, &roots) == Class::BestEffort {
+        debug!(&context, "best-effort cgroup {} is new", cgroup_id(cgroup).0);
         maps::alert(Alert::new(AlertKind::NewBestEffortCgroup));
     }
     0
@@ -24,7 +26,9 @@ fn plimsoll_rmdir(context: BtfTracePointContext) -> i32 {
     let cgroup = Object(context.arg(0));
     // Removal fails for the many cgroups that are no pod's.
     if belongs(cgroup, &config!(cpu)) {
-        let _ = plimsoll_cpu.remove(cgroup_id(cgroup));
+        if plimsoll_cpu.remove(cgroup_id(cgroup)).is_ok() {
+            debug!(&context, "pod cgroup {} has gone, and its totals with it", cgroup_id(cgroup).0);
+        }
         note_change(cgroup, &config!(cpu));
     }
     if belongs(cgroup, &config!(memory)) {

@@ -6,7 +6,7 @@ use aya_ebpf::{
     maps::{LruHashMap, PerCpuArray},
     programs::BtfTracePointContext,
 };
-use aya_log_ebpf::info;
+use aya_log_ebpf::{debug, info};
 use plimsoll_common::{Alert, AlertKind, CgroupId, MemoryRecord, Tracked};
 
 use crate::{
@@ -42,14 +42,14 @@ fn plimsoll_mr_in(_: BtfTracePointContext) -> i32 {
 }
 
 #[btf_tracepoint(function = "mm_vmscan_direct_reclaim_end")]
-fn plimsoll_dr_out(_: BtfTracePointContext) -> i32 {
-    end_stall(true);
+fn plimsoll_dr_out(context: BtfTracePointContext) -> i32 {
+    end_stall(&context, true);
     0
 }
 
 #[btf_tracepoint(function = "mm_vmscan_memcg_reclaim_end")]
-fn plimsoll_mr_out(_: BtfTracePointContext) -> i32 {
-    end_stall(false);
+fn plimsoll_mr_out(context: BtfTracePointContext) -> i32 {
+    end_stall(&context, false);
     0
 }
 
@@ -109,7 +109,7 @@ fn begin_stall() -> i32 {
 }
 
 #[inline(always)]
-fn end_stall(direct: bool) -> Option<()> {
+fn end_stall(context: &BtfTracePointContext, direct: bool) -> Option<()> {
     let thread = bpf_get_current_pid_tgid();
     let now = now_ns();
     let stall_ns = now.saturating_sub(*value(plimsoll_stalls.get_ptr_mut(thread))?);
@@ -135,6 +135,12 @@ fn end_stall(direct: bool) -> Option<()> {
     }
     if now.wrapping_sub(node.reclaim_alert_at) >= SEND_INTERVAL_NS {
         node.reclaim_alert_at = now;
+        let (pid, micros) = (thread >> 32, stall_ns / 1000);
+        if direct {
+            debug!(context, "process {} stalled {} us in reclaim: the node is short", pid, micros);
+        } else {
+            debug!(context, "process {} stalled {} us in reclaim at a cgroup's limit", pid, micros);
+        }
         maps::alert(Alert::new(AlertKind::Reclaim));
     }
     None

@@ -13,6 +13,7 @@ pub mod lab;
 pub mod manifests;
 pub mod released;
 mod run;
+pub mod sim;
 pub mod suites;
 mod tools;
 

@@ -36,6 +36,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run the real Governor in simulated worlds, and check its promises.
+    Sim(xtask::sim::Options),
     /// Run the linters and the tests.
     Test {
         /// All but `cgroupfs`, if none is named.
@@ -54,6 +56,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Lab(action) => action.run()?,
         Task::Manifests { check: false } => xtask::manifests::write()?,
         Task::Manifests { check: true } => xtask::manifests::check()?,
+        Task::Sim(options) => return xtask::sim::run(&options),
         Task::Test { stages } => xtask::suites::run(&stages)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,5 +1,4 @@
-//! Publishes notes as Events on the Node, and on the pod that they concern. Kube's `Recorder` would
-//! fold all with one reason into the first for six minutes, and so lose the later ones' messages.
+//! Publishes notes as Events on the Node, and on the pod that they concern.
 
 use std::{
     collections::HashMap,

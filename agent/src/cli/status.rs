@@ -41,10 +41,11 @@ struct Row {
     observed_taints: BTreeSet<Taint>,
     policies: Vec<Source>,
     state: Vec<&'static str>,
-    trial: Option<ObservedTotals>,
+    #[serde(rename = "trial")]
+    observed: Option<ObservedTotals>,
 }
 
-/// The nodes' trials, added up.
+/// What observing policies would have done on all the nodes.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Outcome {
@@ -115,7 +116,7 @@ impl Row {
                 .into_iter()
                 .chain(states.into_iter().filter(|state| state.0).map(|state| state.1))
                 .collect(),
-            trial: report.observed.since.map(|_| report.observed),
+            observed: report.observed.since.map(|_| report.observed),
             observed_taints: report.status.observed_taints,
             taints: node.taints,
             name: node.name,
@@ -155,13 +156,13 @@ impl Row {
 
 impl Outcome {
     fn of(rows: &[Row]) -> Option<Self> {
-        let trials = || rows.iter().filter_map(|row| row.trial);
+        let totals = || rows.iter().filter_map(|row| row.observed);
         Some(Self {
-            nodes: trials().count(),
-            longest_seconds: trials().map(|trial| trial.seconds).reduce(f64::max)?,
-            mean_gain: trials().map(|trial| trial.mean_gain()).sum(),
-            evictions: trials().map(|trial| trial.evictions).sum(),
-            tainted_seconds: trials().map(|trial| trial.tainted_seconds).sum(),
+            nodes: totals().count(),
+            longest_seconds: totals().map(|it| it.seconds).reduce(f64::max)?,
+            mean_gain: totals().map(|it| it.mean_gain()).sum(),
+            evictions: totals().map(|it| it.evictions).sum(),
+            tainted_seconds: totals().map(|it| it.tainted_seconds).sum(),
         })
     }
 

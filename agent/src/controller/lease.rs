@@ -1,5 +1,4 @@
-//! Leader election by a Lease. Expiry is judged by this process's own clock: `kube-lease-manager`
-//! goes by the holder's timestamps, and so elects two leaders where clocks differ by a lease's length.
+//! Leader election by a Lease. Expiry is judged by this process's own clock, since clocks differ.
 
 use std::time::{Duration, Instant};
 

@@ -3,7 +3,7 @@
 use super::{
     Circumstances, Decisions, MemorySignal, PodMemory, Prediction, Snapshot,
     cpu::throttle::settled,
-    input::{numa::pressed, snapshot::Load},
+    input::{Load, pressed},
     pressure::{memory::Look, memory_room::NodeMemory, rule::Need},
     size::amplify::bounded,
 };

@@ -5,7 +5,7 @@
 mod compat;
 mod cpu;
 mod governor;
-mod input;
+pub(crate) mod input;
 mod pressure;
 mod reason;
 mod size;
@@ -26,10 +26,8 @@ pub(crate) use self::{
         status::{Reasons, Status},
     },
     input::{
-        numa::Confinements,
-        readings::{self, Leftover, NodeReading, PodMemory, PodsMemory},
-        snapshot::Circumstances,
-        view::{PodList, Rules, View},
+        Circumstances, Confinements, Leftover, NodeReading, PodList, PodMemory, PodsMemory, Rules,
+        View,
     },
     pressure::PressureRules,
     reason::note,
@@ -38,11 +36,7 @@ pub(crate) use self::{
 pub use self::{
     cpu::throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
     governor::decisions::Decisions,
-    input::{
-        numa::NumaNode,
-        readings::MemorySignal,
-        snapshot::{CYCLE, PodUse, Snapshot, Usage},
-    },
+    input::{CYCLE, MemorySignal, NumaNode, PodUse, Snapshot, Usage},
     pressure::{drain, eviction::EvictionOrder, victim::Candidate},
     reason::{Action, Note},
     size::{

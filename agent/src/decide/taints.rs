@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    input::snapshot::Snapshot,
+    input::Snapshot,
     reason::{Action, Note},
 };
 use crate::{
@@ -99,7 +99,8 @@ impl Taints {
                 continue;
             };
             self.own.extend((!observed).then_some((taint, now)));
-            if self.raised.insert((taint, observed), reason.clone()).is_none_or(|old| old == FOUND) {
+            if self.raised.insert((taint, observed), reason.clone()).is_none_or(|old| old == FOUND)
+            {
                 let note = Note::new(Action::Taint, format!("{key}: {reason}"));
                 notes.push(source.iter().fold(note, |note, source| note.by(source, observed)));
             }

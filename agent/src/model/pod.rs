@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 
-use super::{BatchPod, PodUid, Resources, Workload, names, other_agent, requests};
+use super::{BatchPod, PodUid, Qos, Resources, Workload, names, other_agent, requests};
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -15,15 +14,6 @@ const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// Marks another project's agent among a pod's labels. No tenant can set such a key.
 const OTHER_AGENT: &str = "plimsoll other agent";
-
-/// In the order of eviction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Qos {
-    BestEffort,
-    #[default]
-    Burstable,
-    Guaranteed,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {

@@ -5,8 +5,18 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{
     Container, ContainerStatus, PodSpec, PodStatus, ResourceRequirements,
 };
+use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Millicores, Qos, Quantities, Resources, quantity, text_of};
+use super::{Bytes, Millicores, Quantities, Resources, quantity, text_of};
+
+/// In the order of eviction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Qos {
+    BestEffort,
+    #[default]
+    Burstable,
+    Guaranteed,
+}
 
 /// The room that the scheduler charges for the pod.
 pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Kind, Overlay};
+use super::kind::{Kind, OVERLAY, overlay_resource};
 use crate::{model::quantity, text::printable};
 
 /// The maps of a Node or a Pod whose values are quantities.
@@ -32,7 +32,7 @@ impl Document {
     }
 
     pub fn passed_over(&self) -> Option<PassedOver> {
-        if Kind::of(&self.value).is_some() || self.value["kind"] == Overlay::KIND {
+        if Kind::of(&self.value).is_some() || self.value["kind"] == OVERLAY {
             return None;
         }
         let in_group = |known: &Kind| {
@@ -42,8 +42,7 @@ impl Document {
         let mut meant: Vec<_> =
             Kind::ALL.into_iter().filter(in_group).map(|known| known.to_string()).collect();
         meant.extend(
-            (self.value["apiVersion"] == Overlay::api_resource().api_version)
-                .then(|| Overlay::KIND.into()),
+            (self.value["apiVersion"] == overlay_resource().api_version).then(|| OVERLAY.into()),
         );
         // Katalyst's `config` group, which two policies share, has many other kinds.
         let is_error = meant.len() == 1;

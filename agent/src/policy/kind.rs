@@ -77,3 +77,11 @@ impl fmt::Display for Kind {
         fmt::Debug::fmt(self, f)
     }
 }
+
+/// Karpenter's kind. It is no policy, since it governs no node.
+pub(super) const OVERLAY: &str = "NodeOverlay";
+
+pub(super) fn overlay_resource() -> ApiResource {
+    let kind = GroupVersionKind::gvk("karpenter.sh", "v1alpha1", OVERLAY);
+    ApiResource::from_gvk_with_plural(&kind, "nodeoverlays")
+}

@@ -6,11 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Report, Settings, Source, Target, findings::Findings, schema::Policy};
+use super::{
+    Report, Settings, Source, Target,
+    findings::{Findings, drop_nulls},
+    schema::Policy,
+    target::AMPLIFY_AUTOSCALED_ANNOTATION,
+};
 
 pub const OBSERVE_ANNOTATION: &str = "plimsoll.dev/observe";
 pub const LAST_GOOD_ANNOTATION: &str = "plimsoll.dev/last-good";
-pub(super) const AMPLIFY_AUTOSCALED_ANNOTATION: &str = "plimsoll.dev/amplify-autoscaled";
 const COPY_VERSION: u32 = 1;
 
 /// The annotations that change what a policy does.
@@ -243,16 +247,4 @@ pub(super) fn replace<'a, T: Policy>(
 fn has_stray_fields(object: &Value) -> bool {
     let usual = ["apiVersion", "kind", "metadata", "spec", "status"];
     object.as_object().is_some_and(|fields| fields.keys().any(|key| !usual.contains(&key.as_str())))
-}
-
-/// Null means absent, as it does to the API server.
-pub(super) fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

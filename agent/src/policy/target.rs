@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
-use super::{NodePolicy, Source, store::AMPLIFY_AUTOSCALED_ANNOTATION};
+use super::{NodePolicy, Source};
 use crate::model::Node;
+
+pub(super) const AMPLIFY_AUTOSCALED_ANNOTATION: &str = "plimsoll.dev/amplify-autoscaled";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {

@@ -19,7 +19,7 @@ use tracing::warn;
 pub use zones::numa_nodes;
 
 use self::pods::Pods;
-pub use crate::decide::readings::{News, Runtimes};
+pub use crate::decide::input::{News, Runtimes};
 use crate::{
     cgroup::Tree,
     decide::{Clock, Confinements, Machine},

@@ -79,8 +79,11 @@ impl Probes {
         let cpus = aya::util::nr_cpus().map_or(1, |cpus| cpus as u64);
         // A millisecond for each CPU keeps a full machine near 1,000 records a second.
         let config = Plain(Config { offsets, cpu, memory, send_quantum_ns: cpus * 1_000_000 });
+        // The verifier then removes the messages that nobody would read.
+        let level = log::max_level() as u8;
         let mut programs = (EbpfLoader::new().btf(None))
             .override_global("PLIMSOLL_CONFIG", &config, true)
+            .override_global(aya_log::LEVEL, &level, true)
             .load(OBJECT)
             .context("cannot create the maps; run as root, or in a privileged container")?;
         let logger = EbpfLogger::init(&mut programs)?;

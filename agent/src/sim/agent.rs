@@ -95,13 +95,14 @@ impl Agent {
             evicted.then(|| checks.evicted(time, order.cause));
             self.governor.handle(time.clock(), Input::Evicted(told));
         }
+        if self.governor.view().is_none_or(|it| it.node.real != cluster.node.real) {
+            checks.last.replanned = time.now;
+        }
         let arrived = self.coming.take_if(|it| it.0 <= time.now);
         let woken =
             arrived.is_some() || kernel.crossing.is_some() || self.governor.next_wake() <= time.now;
         if let Some((_, view, plan)) = arrived {
-            if plan != checks.plan
-                || self.governor.view().is_none_or(|it| it.node.real != view.node.real)
-            {
+            if plan != checks.plan {
                 checks.last.replanned = time.now;
             }
             (self.plan, checks.plan) = (plan, plan);

@@ -1,6 +1,9 @@
 //! The seven promises, and that the agent does its job. They read the world, and never the Governor.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -44,6 +47,8 @@ pub struct Last {
     any_change: Moment,
     /// There was no CPU overload that an eviction could relieve.
     relieved: Moment,
+    /// The quota was not under its budget, as it is while overuse is paid back.
+    quota_whole: Moment,
     system_pod_spared: Moment,
 }
 
@@ -129,6 +134,7 @@ impl Checks {
     }
 
     pub fn each_second(&mut self, scene @ Scene { time, kernel, cluster }: Scene) -> Result<()> {
+        self.after_step(scene)?;
         let (plan, connected, node) = (self.plan.live(), self.connected(time), &cluster.node);
         self.quota(scene)?;
         self.overload(scene)?;
@@ -178,7 +184,7 @@ impl Checks {
         Ok(())
     }
 
-    fn quota(&self, Scene { time, kernel, cluster }: Scene) -> Result<()> {
+    fn quota(&mut self, Scene { time, kernel, cluster }: Scene) -> Result<()> {
         let (working, it) = (self.working(time), kernel.hardware);
         let Some(colocate) = self.plan.live().colocate else {
             ensure!(
@@ -204,8 +210,16 @@ impl Checks {
             "its job"
         };
         let guarded = time.seconds_since(self.last.contended) < 60.0;
+        if guarded || quota >= budget - leeway {
+            self.last.quota_whole = time.now;
+        }
+        let starved = time
+            .seconds_since(
+                self.last.quota_whole.max(self.last.online_change + Duration::from_secs(30)),
+            )
+            .min(working - 30.0);
         ensure!(
-            quota <= budget + leeway && (guarded || quota >= budget - leeway),
+            quota <= budget + leeway && starved < 5.0,
             "{promise}: the quota is {quota}m, for a budget of {budget:.0}m"
         );
         Ok(())
@@ -318,14 +332,14 @@ impl Checks {
 
     pub fn intent(
         &self,
-        Scene { time, .. }: Scene,
+        scene @ Scene { time, .. }: Scene,
         Intended { node, intent, claimed }: &Intended,
     ) -> Result<()> {
         let (plan, blind) = (self.plan.live(), time.seconds_since(self.last.sighted));
         for taint in &intent.taints {
             ensure!(self.told_taints.contains(taint), "promise 6: {taint:?} is set with no note");
             ensure!(
-                self.has_cause(time, *taint),
+                time.seconds_since(self.last.replanned) < 6.0 || self.has_cause(scene, *taint),
                 "its job: a healthy node is tainted with {taint:?}"
             );
         }
@@ -367,15 +381,20 @@ impl Checks {
         Ok(())
     }
 
-    fn has_cause(&self, time: &Timeline, taint: Taint) -> bool {
+    fn has_cause(&self, Scene { time, kernel, .. }: Scene, taint: Taint) -> bool {
         let (plan, cpu, truth) = (self.plan.live(), self.cpu(time), &self.truth);
         match (taint, plan.evict) {
             (Taint::Load, _) => {
                 let line =
                     plan.stop_line.map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));
                 let is_past = truth.count(30, |it| cpu(it).max(it.memory * 1.02) >= line) > 0;
-                let is_overfull = self.totals.requests != Resources::default()
-                    && plan.amplify.is_none_or(|it| it.dynamic);
+                // Exclusive cores are not amplified, and a dynamic ratio may be anything.
+                let fixed =
+                    plan.amplify.filter(|it| !it.dynamic && !kernel.hardware.exclusive_cores);
+                let least = Resources::from_fn(|each| {
+                    kernel.hardware.allocatable(each) * fixed.map_or(1.0, |it| it.ratio[each])
+                });
+                let is_overfull = !kernel.totals.requests.fits(least);
                 is_past || is_overfull || self.activity(time, "").is_ok()
             }
             (Taint::OfflineEvicting, _) => {

@@ -8,7 +8,7 @@ use super::{hardware::Hardware, timeline::START};
 use crate::{
     decide::{
         Confinements, Input, MemorySignal, NodeReading, NumaNode, PodMemory, PodUse, Usage, Want,
-        readings::{News, Runtimes},
+        input::{News, Runtimes},
     },
     model::{Amount, Bytes, Millicores, Moment, NumaId, Pod, PodUid, Qos, Resource, Resources},
 };

@@ -88,7 +88,7 @@ impl Plan {
             stop_line: self.stop_line.filter(|_| acts[1]),
             colocate: self.colocate.filter(|_| acts[2]),
             evict: self.evict.filter(|_| acts[3]),
- paused: self.paused && !self.released,
+            paused: self.paused && !self.released,
             ..self
         }
     }

@@ -40,7 +40,7 @@ impl World {
         let (mut time, mut plan) = (Timeline::new(seed), Plan::default());
         let kernel = Kernel::new(Hardware::pick(&mut time));
         (0..4).for_each(|index| plan.edit(index, &mut time));
-        let (tenants, mishaps) = (Tenants::pick(&mut time), time.one_of([0.0, 0.003, 0.02]));
+        let (tenants, mishaps) = (Tenants::pick(&mut time), time.one_of([0.0, 0.003, 0.02, 0.05]));
         let (cluster, restart_at) = (Cluster::new(&kernel, plan, time.now), time.now);
         let (disk, faults, checks) = Default::default();
         Self {
@@ -214,7 +214,7 @@ impl World {
                 return Ok(());
             }
             _ if time.now < cluster.away_until => {}
-            10 => { cluster.restart_kubelet(time, kernel); checks.last.replanned = time.now; }
+            10 => cluster.restart_kubelet(time, kernel),
             11 => cluster.plan.paused = time.chance(0.4),
             12 => cluster.plan.released = time.chance(0.2),
             13 => {

@@ -124,7 +124,7 @@ impl CsvFile {
 }
 
 impl Row<'_> {
-    /// Absent if the cell is empty, or the csv has no such column.
+    /// Absent if the cell is empty, or the file has no such column.
     pub fn text(&self, column: impl Into<Option<Column>>) -> Option<&str> {
         Some(self.cells.get(column.into()?.0)?.trim()).filter(|text| !text.is_empty())
     }

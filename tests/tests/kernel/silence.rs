@@ -3,7 +3,7 @@
 use std::{process::Command, time::Duration};
 
 use anyhow::{Result, ensure};
-use plimsoll_rig::{Agent, Tree};
+use plimsoll_rig::{Agent, Qos, Tree};
 
 use crate::node::{Node, policy};
 
@@ -37,8 +37,8 @@ fn a_second_agent_only_observes_until_the_first_has_gone() -> Result<()> {
     let mut node = Node::start(&policy(80), &[])?;
     node.until_quota_is(80.0)?;
     let second = Agent::start(&node.tree, &policy(40), &[])?;
-    let mut trial = Agent::start(&node.tree, &policy(20), &["--dry-run"])?;
-    trial.stop()?;
+    let mut dry_run = Agent::start(&node.tree, &policy(20), &["--dry-run"])?;
+    dry_run.stop()?;
     node.stays("the first one's quota", || node.quota_is(80.0))?;
     ensure!(node.metric("plimsoll_quota_writes_total", &[])? == Some(1.0), "{}", node.state());
     ensure!(second.log().contains("another Plimsoll agent also governs"), "{}", second.log());
@@ -82,5 +82,19 @@ fn a_journal_on_a_disk_that_hangs_stops_nothing_else() -> Result<()> {
         Command::new("mkfifo").arg(node.agent.state_dir().join("journal.1.jsonl")).status()?;
     ensure!(made.success() && node.agent.get("/journal").is_err());
     ensure!(node.agent.get("/healthz")?.status == 200 && node.agent.stop()?.success());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_kernel_programs_speak_in_the_debug_log_and_only_there() -> Result<()> {
+    for (level, speaks) in [("--log-level=debug", true), ("--log-level=info", false)] {
+        let node = Node::start(&policy(80), &[level])?;
+        node.until_quota_is(80.0)?;
+        node.tree.add_pod(Qos::BestEffort)?;
+        let has_spoken = || Ok(node.agent.log().contains(" is new") == speaks);
+        node.until("a line on the new cgroup", has_spoken)?;
+        node.stays("the log as it is", has_spoken)?;
+    }
     Ok(())
 }

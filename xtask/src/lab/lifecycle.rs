@@ -77,7 +77,9 @@ impl Lab {
     /// Stops every process of the lab, and returns the folder with its logs.
     pub fn down(self) -> Result<PathBuf> {
         let logs = self.save_logs();
-        self.state.daemons.iter().rev().try_for_each(Daemon::stop)?;
+        // A test may have restarted some of them since.
+        let state = State::load(&self.dir)?.unwrap_or(self.state);
+        state.daemons.iter().rev().try_for_each(Daemon::stop)?;
         let logs = logs?;
         files::remove_dir(&self.dir)?;
         Ok(logs)

@@ -37,7 +37,7 @@ pub async fn check(
     if matches!(autoscaler, Ok(Some(_))) && site.taint_keys() == TaintKeys::Usual {
         let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
         let fix = "set autoscalerTaints=true, or give it --status-taint for each key";
-        findings.add(Level::Warning, "autoscaler", CLUSTER, message, fix);
+        findings.warn("autoscaler", CLUSTER, message, fix);
     }
     for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::ConfigMap) {
         crd(client, kind, findings).await?;
@@ -63,16 +63,14 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
     let policy = of_kind("MutatingAdmissionPolicy").and(of_kind("MutatingAdmissionPolicyBinding"));
     match (policy, of_kind("MutatingWebhookConfiguration")) {
         (Some(_), _) => findings.ok("admission", CLUSTER, "by the admission policy"),
-        (None, None) => findings.add(
-            Level::Error,
+        (None, None) => findings.fail(
             "admission",
             CLUSTER,
             "neither the policy nor the webhook is installed",
             INSTALL,
         ),
         (None, Some(webhook)) if webhook["webhooks"][0]["clientConfig"]["caBundle"].is_null() => {
-            findings.add(
-                Level::Error,
+            findings.fail(
                 "admission",
                 CLUSTER,
                 "the webhook has no certificate",
@@ -83,13 +81,12 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
             let message =
                 "by the webhook, so amplification lapses while every controller replica is down";
             let fix = "where the cluster can serve MutatingAdmissionPolicy, turn it on and run `helm upgrade`";
-            findings.add(Level::Warning, "admission", CLUSTER, message, fix);
+            findings.warn("admission", CLUSTER, message, fix);
         }
     }
     let confinement = [objects::ADMISSION_GROUP, "v1", "ValidatingAdmissionPolicyBinding"];
     if find(client, confinement, objects::CONFINEMENT).await?.is_none() {
-        findings.add(
-            Level::Warning,
+        findings.warn(
             "permissions",
             CLUSTER,
             "agents are not confined to their own Nodes",
@@ -120,23 +117,11 @@ async fn try_admission(client: &Client, node: &Node, findings: &mut Findings) {
         }
         Ok(_) => {
             let fix = "for the webhook, let the control plane reach controller.webhookPort, or set controller.hostNetwork";
-            findings.add(
-                Level::Error,
-                "admission",
-                CLUSTER,
-                "a trial update is not amplified",
-                fix,
-            );
+            findings.fail("admission", CLUSTER, "a trial update is not amplified", fix);
         }
         Err(error) => {
             let message = format!("cannot try an update: {}", cluster::reason(&error));
-            findings.add(
-                Level::Warning,
-                "admission",
-                CLUSTER,
-                message,
-                "run this as an administrator",
-            );
+            findings.warn("admission", CLUSTER, message, "run this as an administrator");
         }
     }
 }
@@ -146,12 +131,11 @@ async fn crd(client: &Client, kind: Kind, findings: &mut Findings) -> Result<()>
     let (subject, fix) =
         (kind.to_string(), "apply Plimsoll's CRD from deploy/crds, then the policies again");
     match installed.map(|crd| crds::dropped_fields(kind, &crd)) {
-        None => findings.add(Level::Warning, "CRDs", &subject, "not installed", fix),
+        None => findings.warn("CRDs", &subject, "not installed", fix),
         Some(dropped) if dropped.is_empty() => {
             findings.ok("CRDs", &subject, "every field is stored")
         }
-        Some(dropped) => findings.add(
-            Level::Warning,
+        Some(dropped) => findings.warn(
             "CRDs",
             &subject,
             format!("the installed CRD drops {}", dropped.join(", ")),
@@ -200,13 +184,7 @@ async fn rights(client: &Client, namespace: &str, findings: &mut Findings) {
             Err(error) => {
                 let message =
                     format!("cannot check the agents' rights: {}", cluster::reason(&error));
-                findings.add(
-                    Level::Warning,
-                    "permissions",
-                    CLUSTER,
-                    message,
-                    "run this as an administrator",
-                );
+                findings.warn("permissions", CLUSTER, message, "run this as an administrator");
             }
         }
     }

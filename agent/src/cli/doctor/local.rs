@@ -1,6 +1,6 @@
 //! What this machine lacks.
 
-use super::{Findings, Level, nodes};
+use super::{Findings, nodes};
 use crate::{
     run::Host,
     sense::{Sensor, Source},
@@ -15,7 +15,7 @@ pub fn check(host: &Host, findings: &mut Findings) {
         Ok(tree) => tree,
         Err(error) => {
             let fix = "start kubelet with cgroupsPerQOS, or give --cgroup-root and --kubepods";
-            return findings.add(Level::Error, "cgroups", HERE, format!("{error:#}"), fix);
+            return findings.fail("cgroups", HERE, format!("{error:#}"), fix);
         }
     };
     findings.ok("cgroups", HERE, tree.to_string());
@@ -24,8 +24,7 @@ pub fn check(host: &Host, findings: &mut Findings) {
         Ok(()) => findings.ok("permissions", HERE, "the best-effort cgroup can be written"),
         Err(error) => {
             let message = format!("cannot write {}: {error}", root.display());
-            findings.add(
-                Level::Error,
+            findings.fail(
                 "permissions",
                 HERE,
                 message,

@@ -19,6 +19,8 @@ use crate::{
 /// How many of a finding's subjects the text names.
 const NAMED: usize = 5;
 
+type Text = &'static str;
+
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
@@ -45,9 +47,9 @@ enum Level {
 #[derive(Debug, Serialize)]
 struct Finding {
     level: Level,
-    check: &'static str,
+    check: Text,
     message: String,
-    fix: &'static str,
+    fix: Text,
     /// The nodes, pods or objects that it is true of.
     subjects: Vec<String>,
 }
@@ -60,10 +62,10 @@ impl Findings {
     fn add(
         &mut self,
         level: Level,
-        check: &'static str,
+        check: Text,
         subject: &str,
         message: impl Into<String>,
-        fix: &'static str,
+        fix: Text,
     ) {
         let message = message.into();
         match self.0.iter_mut().find(|known| (known.check, &known.message) == (check, &message)) {
@@ -75,7 +77,15 @@ impl Findings {
         }
     }
 
-    fn ok(&mut self, check: &'static str, subject: &str, message: impl Into<String>) {
+    fn warn(&mut self, check: Text, subject: &str, message: impl Into<String>, fix: Text) {
+        self.add(Level::Warning, check, subject, message, fix);
+    }
+
+    fn fail(&mut self, check: Text, subject: &str, message: impl Into<String>, fix: Text) {
+        self.add(Level::Error, check, subject, message, fix);
+    }
+
+    fn ok(&mut self, check: Text, subject: &str, message: impl Into<String>) {
         self.add(Level::Ok, check, subject, message, "");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as api;
 
-use super::{Findings, Level};
+use super::Findings;
 use crate::{model::Node, run::Report, sense::LOCKDOWN};
 
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
@@ -23,19 +23,12 @@ pub fn check(
         }
         if !node.is_as_published() {
             let fix = "see the findings on admission, and do not restart kubelet meanwhile";
-            findings.add(
-                Level::Error,
-                "admission",
-                name,
-                "the amplified size does not reach the Node",
-                fix,
-            );
+            findings.fail("admission", name, "the amplified size does not reach the Node", fix);
         }
         if node.is_echoed() {
             let message =
                 "a webhook saves the amplified size as the real one, so the agent only observes";
-            findings.add(
-                Level::Error,
+            findings.fail(
                 "rivals",
                 name,
                 message,
@@ -43,34 +36,22 @@ pub fn check(
             );
         }
         if node.paused() || node.released() {
-            findings.add(
-                Level::Warning,
-                "agents",
-                name,
-                "paused or released",
-                "run `plimsoll resume`",
-            );
+            findings.warn("agents", name, "paused or released", "run `plimsoll resume`");
         }
         if node.static_cpu_manager() && node.status.allocatable.cpu > node.real.allocatable.cpu {
             let message = "amplified CPU can draw pods that want more whole cores than are free";
             let fix = "keep such pods in a pool whose CPU is not amplified";
-            findings.add(Level::Warning, "cores", name, message, fix);
+            findings.warn("cores", name, message, fix);
         }
         match reports.get(name) {
             Some(Ok(report)) => agent(name, report, findings),
             Some(Err(why)) => {
                 let fix = "read its log; asking it also needs `get` on pods/proxy";
-                findings.add(
-                    Level::Error,
-                    "agents",
-                    name,
-                    format!("the agent does not answer: {why}"),
-                    fix,
-                );
+                findings.fail("agents", name, format!("the agent does not answer: {why}"), fix);
             }
             None => {
                 let fix = "if it should have one, check -n and the chart's nodeSelector";
-                findings.add(Level::Warning, "agents", name, "no agent", fix);
+                findings.warn("agents", name, "no agent", fix);
             }
         }
     }
@@ -83,35 +64,28 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
     }
     if report.cgroup_write_failures > 0 {
         let fix = "read the agent's log; it must be privileged";
-        findings.add(
-            Level::Error,
-            "permissions",
-            name,
-            "the agent has failed to write cgroups",
-            fix,
-        );
+        findings.fail("permissions", name, "the agent has failed to write cgroups", fix);
     }
     if !report.ready {
         let fix = "read its log; it needs the API server and kubelet's cgroups";
-        findings.add(Level::Error, "agents", name, "the agent is not ready", fix);
+        findings.fail("agents", name, "the agent is not ready", fix);
     }
     if report.systemd_failure.is_some() {
         let message = "systemd cannot be told of the quota, and undoes it each minute";
         let fix = "the host must run D-Bus, and agent.systemd be true; under SELinux, set agent.seLinuxOptions";
-        findings.add(Level::Warning, "systemd", name, message, fix);
+        findings.warn("systemd", name, message, fix);
     }
     if let Some(leftover) = report.leftover.filter(|_| report.other_agent.is_none()) {
         let fix = "run `plimsoll release NODE`, and then `plimsoll resume NODE`";
-        findings.add(Level::Warning, "cgroups", name, leftover.to_string(), fix);
+        findings.warn("cgroups", name, leftover.to_string(), fix);
     }
     for cause in report.halted.keys() {
         let message = format!("{} has stopped evicting, since it did not help", cause.name());
         let fix = "see `plimsoll explain NODE --since 1h`";
-        findings.add(Level::Warning, "evictions", name, message, fix);
+        findings.warn("evictions", name, message, fix);
     }
     if let Some(failure) = &report.state_failure {
-        findings.add(
-            Level::Warning,
+        findings.warn(
             "state",
             name,
             failure,
@@ -119,8 +93,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         );
     }
     for error in &report.policy_errors {
-        findings.add(
-            Level::Error,
+        findings.fail(
             "policies",
             name,
             error,
@@ -134,7 +107,7 @@ pub fn kernel(subject: &str, release: &str, findings: &mut Findings) {
         release.split(|c: char| !c.is_ascii_digit()).take(2).flat_map(str::parse).collect();
     if numbers[..] < OLDEST_KERNEL[..] {
         let fix = "use Linux 5.15 or later, which the idle class and the kernel programs need";
-        findings.add(Level::Warning, "kernel", subject, format!("Linux {release}"), fix);
+        findings.warn("kernel", subject, format!("Linux {release}"), fix);
     } else {
         findings.ok("kernel", subject, format!("Linux {release}"));
     }
@@ -148,7 +121,7 @@ pub fn ebpf(subject: &str, failure: Option<String>, findings: &mut Findings) {
         }
     };
     match failure {
-        Some(why) => findings.add(Level::Warning, "eBPF", subject, why, fix),
+        Some(why) => findings.warn("eBPF", subject, why, fix),
         None => findings.ok("eBPF", subject, "BTF is there, and the programs load"),
     }
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 
-use super::{Findings, Level};
+use super::Findings;
 use crate::{
     cluster,
     model::{Pod, Qos, Rejection, Site},
@@ -36,13 +36,7 @@ pub async fn check(
         {
             let fix =
                 "keep such pods in a pool whose CPU is not amplified, and delete the failed ones";
-            findings.add(
-                Level::Warning,
-                "cores",
-                node,
-                "kubelet had no whole cores for a pod",
-                fix,
-            );
+            findings.warn("cores", node, "kubelet had no whole cores for a pod", fix);
         }
         // One pod stands for its workload.
         if let Some((spec, pod)) =
@@ -66,7 +60,7 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
     let (claimed, pod) = (pod.claims_to_be_critical(), site.judge(pod));
     let mut warn = |holds: bool, check, message: &str, fix| {
         if holds {
-            findings.add(Level::Warning, check, &pod.workload.to_string(), message, fix);
+            findings.warn(check, &pod.workload.to_string(), message, fix);
         }
     };
     warn(

@@ -10,10 +10,8 @@ use crate::{
     decide::{
         cpu::{machine::Machine, throttle::Quota},
         input::{
-            numa::Confinements,
-            readings::{Leftover, MemorySignal, News, NodeReading, PodsMemory},
-            snapshot::PodUse,
-            view::{PodList, View},
+            Confinements, Leftover, MemorySignal, News, NodeReading, PodList, PodUse, PodsMemory,
+            View,
         },
         pressure::eviction::EvictionOrder,
         reason::{Note, Topic},

@@ -8,86 +8,36 @@ pub mod review;
 pub mod state;
 pub mod status;
 mod survey;
+mod turn;
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    mem::{replace, take},
+    mem::replace,
     sync::Arc,
-    time::Duration,
 };
 
 use jiff::Timestamp;
 
 use self::{
     decisions::Decisions,
-    messages::{Clock, Input, Intended, Output, Want},
+    messages::{Clock, Input, Output},
     permit::{Mode, Permit},
     review::Reviewer,
     state::State,
-    status::{Reasons, Settled, Status},
     survey::Survey,
+    turn::Turn,
 };
 use super::{
-    cpu::throttle::{CpuSignal, QuotaDecision, Throttle},
-    input::{
-        numa::pressed,
-        readings::{Leftover, News, NodeReading},
-        snapshot::{Circumstances, Snapshot},
-        view::{PodList, View},
-    },
-    pressure::{eviction::EvictionOrder, memory::Look, memory_room::NodeMemory},
-    reason::{Action, Figure, Note, Topic},
-    size::{
-        history::{History, Slot},
-        predict::Prediction,
-    },
+    cpu::throttle::{QuotaDecision, Throttle},
+    input::{Leftover, View, pressed},
+    pressure::{memory::Look, memory_room::NodeMemory},
+    reason::Action,
+    size::history::History,
 };
 use crate::{
-    model::{Moment, PerResource, PodUid, Share},
-    policy::{Amplification, Cause, NodePolicy, live},
+    model::{Moment, PodUid},
+    policy::Cause,
 };
-
-/// How often a quiet node is looked at.
-const TICK: Duration = Duration::from_secs(1);
-/// Under an alarm every pod's memory is read, which is not done more often than this.
-const REACTION_INTERVAL: Duration = Duration::from_millis(900);
-/// A crash costs this much history, which is filled as any gap is.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1800);
-
-/// The steps of a turn, the quota first. Each does nothing unless it is due, and has the answers
-/// to what the steps before it asked.
-const STEPS: [fn(&mut Governor); 12] = [
-    Governor::claim,
-    Governor::permit,
-    Governor::ask_for_cpu,
-    Governor::throttle,
-    Governor::ask_for_memory,
-    Governor::ask_what_pods_hold,
-    Governor::watch_memory,
-    Governor::ask_about_node,
-    Governor::ask_about_pods,
-    Governor::review,
-    Governor::classify,
-    Governor::record,
-];
-
-/// What is due in this turn, and what has been read in it.
-#[derive(Default)]
-struct Turn {
-    steps: &'static [fn(&mut Governor)],
-    ticks: bool,
-    ends_cycle: bool,
-    reacts: bool,
-    /// Present if there is a new view: whether the node was released in the last one.
-    was_released: Option<bool>,
-    contested: bool,
-    news: News,
-    delay: Option<Duration>,
-    look: Option<Look>,
-    node: NodeReading,
-    known: Option<(Snapshot, Circumstances)>,
-    again_at: Option<Moment>,
-}
 
 /// It has no clock, socket, file or thread. Give it an [`Input`], and [`poll`](Self::poll) it
 /// until it has no [`Output`] left.
@@ -133,7 +83,7 @@ impl Governor {
         self.clock = clock;
         match input {
             Input::Wake => self.begin(),
-            Input::Stop => self.turn.steps = &[Self::lift, Self::checkpoint, Self::save],
+            Input::Stop => self.stop(),
             Input::View(view) => self.next_view = Some(view),
             Input::History(workload, series) => self.reviewer.predictor.learn(&workload, &series),
             Input::Opened(machine, quota) => {
@@ -198,333 +148,5 @@ impl Governor {
     /// When the next turn is due, if nothing wakes it before.
     pub fn next_wake(&self) -> Moment {
         self.turn.again_at.map_or(self.next_tick, |at| at.min(self.next_tick))
-    }
-
-    fn begin(&mut self) {
-        let ticks = self.clock.now >= self.next_tick;
-        self.turn =
-            Turn { steps: &STEPS, ticks, contested: self.permit.displaced, ..Turn::default() };
-        if ticks {
-            self.next_tick = self.clock.now + TICK;
-        }
-        if let Some(view) = self.next_view.take() {
-            let before = self.view.replace(view);
-            self.turn.was_released = Some(before.is_some_and(|view| view.node.released()));
-            self.renew_permit();
-        }
-    }
-
-    fn claim(&mut self) {
-        if self.turn.ticks || self.turn.was_released.is_some() {
-            self.outputs.push_back(Output::Claim(self.permit.claims));
-        }
-    }
-
-    fn permit(&mut self) {
-        if self.turn.contested != self.permit.displaced {
-            self.renew_permit();
-        }
-        let released = self.view.as_ref().is_some_and(|view| view.node.released());
-        if self.turn.was_released == Some(!released) && self.mode != Mode::Agentless {
-            self.saved = State::default();
-            self.outputs.push_back(Output::KeepFiles(!released));
-            let message = if released {
-                "released: no policy applies, and all is undone"
-            } else {
-                "resumed: policies apply again"
-            };
-            self.note(Action::Release, message.into());
-            // Beside another agent, what the cgroups hold is that one's.
-            self.outputs.extend(self.permit.owns_all_taints.then_some(Output::Scrub));
-        }
-    }
-
-    fn renew_permit(&mut self) {
-        let Some(view) = &self.view else { return };
-        let before = replace(&mut self.permit, Permit::new(self.mode, view, self.turn.contested));
-        if let (None, Some(name)) = (before.other_agent, &self.permit.other_agent) {
-            let message = format!(
-                "{name} also governs this node, so Plimsoll only observes; remove one of them"
-            );
-            self.note(Action::Degraded, message);
-        }
-    }
-
-    fn ask_for_cpu(&mut self) {
-        let target = self.permit.policy.throttling.as_ref().and_then(|it| it.rule.delay_target);
-        self.ask(Want::Cpu { tick: self.turn.ticks.then_some(target) });
-    }
-
-    fn throttle(&mut self) {
-        let (now, Turn { ticks, news, delay, .. }) = (self.clock.now, &self.turn);
-        // The kernel's totals for cgroups that are gone stand still, which would read as no use.
-        let runtimes = news.runtimes.filter(|_| !self.lost);
-        if *ticks {
-            self.survey.end_tick(runtimes, *delay);
-        }
-        let Some(view) = self.view.as_ref().filter(|_| !self.lost) else { return };
-        let (policy, online) =
-            (&self.permit.policy.throttling, runtimes.map(|it| it.online_reading()));
-        let contention = delay.zip(self.survey.usage.best_effort_cpu).filter(|_| *ticks);
-        let signal = CpuSignal { now, online, crossing: news.crossing, contention };
-        self.throttle.consumed(now, live(policy).and(runtimes).map(|it| it.best_effort));
-        self.quota = self.throttle.step(&signal, view.node.real.allocatable.cpu, policy.as_ref());
-        self.turn.again_at = self.quota.again_at;
-        let idle_root = self.permit.class.map(|class| class.idle && class.root_allowed);
-        let action = live(policy).map(|_| Output::Throttle(self.quota.quota, idle_root));
-        self.outputs
-            .extend([action.unwrap_or(Output::Lift(false)), Output::Watch(self.quota.band)]);
-        self.outputs.extend(self.quota.note.take().map(|note| Output::Note(note, Topic::Node)));
-    }
-
-    fn looks_at_memory(&self) -> bool {
-        (self.turn.ticks || self.turn.news.reclaim) && self.permit.policy.memory_pressure.is_some()
-    }
-
-    fn ask_for_memory(&mut self) {
-        if self.looks_at_memory() {
-            self.outputs.extend(self.reacted_at.is_none().then_some(Output::LockMemory));
-            self.reacted_at.get_or_insert_default();
-            self.ask(Want::Memory);
-        }
-    }
-
-    fn ask_what_pods_hold(&mut self) {
-        let look = self.turn.look.as_ref().zip(self.permit.policy.memory_pressure.as_ref());
-        if look.is_some_and(|(look, it)| self.reviewer.rules.memory.wants_pods(look, &it.rule)) {
-            self.ask(Want::Held);
-        }
-    }
-
-    fn watch_memory(&mut self) {
-        let policy = self.permit.policy.memory_pressure.as_ref();
-        let Some(policy) = policy.filter(|_| self.looks_at_memory()) else { return };
-        let (memory, now) = (&mut self.reviewer.rules.memory, self.clock.now);
-        memory.observe(self.turn.look.take(), &policy.rule);
-        if memory.alarmed && self.reacted_at.is_none_or(|at| now.since(at) >= REACTION_INTERVAL) {
-            (self.reacted_at, self.turn.reacts) = (Some(now), true);
-        }
-    }
-
-    fn ask_about_node(&mut self) {
-        self.turn.ends_cycle = self.turn.ticks && self.survey.cycle_is_over(self.clock.now);
-        let Turn { ends_cycle, reacts, .. } = self.turn;
-        let view = self.view.clone().filter(|_| ends_cycle || reacts);
-        if let Some(view) = view.or_else(|| ends_cycle.then(Arc::default)) {
-            self.ask(survey::want_of_node(&view, &self.permit.policy, &self.reviewer, ends_cycle));
-        }
-    }
-
-    fn ask_about_pods(&mut self) {
-        let usage = match self.turn {
-            Turn { ends_cycle: true, .. } => self.survey.end_cycle(self.clock.now, &self.turn.node),
-            Turn { reacts: true, .. } => (self.survey.usage, None),
-            _ => return,
-        };
-        let Some(view) = self.view.as_ref().filter(|it| it.pods != PodList::Unknown) else {
-            return;
-        };
-        let known =
-            survey::snapshot(self.clock, view, &self.permit, usage, take(&mut self.turn.node));
-        self.ask(survey::want_of_pods(&known, &self.permit.policy, &self.reviewer));
-        self.turn.known = Some(known);
-    }
-
-    fn review(&mut self) {
-        let Some((snapshot, circumstances)) = self.turn.known.take() else { return };
-        let (policy, Clock { now, wall }) = (&self.permit.policy, self.clock);
-        let mut decisions = match self.decisions.take().filter(|_| !self.turn.ends_cycle) {
-            Some(mut last) => {
-                self.reviewer.react(&snapshot, policy, &mut last);
-                last
-            }
-            None => self.reviewer.review_in(&circumstances, &snapshot, policy),
-        };
-        let since = |cause| (cause, self.state.halted.get(&cause).copied().unwrap_or(wall));
-        self.state.halted = self.reviewer.evictions.futility.halted(now).map(since).collect();
-        self.outputs.extend(decisions.notes.drain(..).map(|note| Output::Note(note, Topic::Node)));
-        self.order(decisions.eviction.take());
-        self.tell_of_units(&snapshot);
-        let (intent, claimed) = (decisions.node.clone(), self.reviewer.taints.claimed().clone());
-        let intended = Intended { node: snapshot.node, intent, claimed };
-        self.outputs.push_back(Output::Update((!self.permit.displaced).then(|| intended.into())));
-        self.decisions = Some(decisions);
-        if now.since(self.checkpoint) >= CHECKPOINT_INTERVAL {
-            self.checkpoint();
-        }
-    }
-
-    fn order(&mut self, order: Option<EvictionOrder>) {
-        let Some(order) = order.filter(|_| self.pending.is_none()) else { return };
-        if self.mode == Mode::Live {
-            // It counts as done until it has an outcome, in case the agent dies before.
-            self.pending = Some((order.cause, self.clock.wall));
-            self.save();
-            self.outputs.push_back(Output::Evict(order));
-        } else if let Some(first) = order.candidates.first() {
-            let note = first.would_go(&order.figures, &order.source);
-            self.outputs.push_back(Output::Note(note, Topic::Node));
-            self.reviewer.evictions.accepted(order.cause, self.clock.now);
-        }
-    }
-
-    fn tell_of_units(&mut self, snapshot: &Snapshot) {
-        let told = take(&mut self.told_of_units);
-        let pods = snapshot
-            .pods
-            .iter()
-            .map(|each| &each.pod)
-            .filter(|_| live(&self.permit.policy.batch).is_some());
-        for pod in pods.filter(|pod| pod.batch.as_ref().is_some_and(|batch| batch.read_as_cores)) {
-            if !told.contains(&pod.uid) {
-                let message = format!(
-                    "{} has a kubernetes.io/batch-cpu limit under 10, so its values are enforced as cores, \
-                     while the scheduler counts them as millicores; write 4000 for four cores",
-                    pod.full_name()
-                );
-                self.outputs.push_back(Output::Note(
-                    Note::new(Action::BatchUnits, message),
-                    Topic::Pod(pod.clone()),
-                ));
-            }
-            self.told_of_units.insert(pod.uid.clone());
-        }
-    }
-
-    fn classify(&mut self) {
-        let Turn { ends_cycle, was_released, news, .. } = self.turn;
-        let due = ends_cycle || was_released.is_some() || news.new_best_effort_cgroup;
-        let class =
-            self.permit.class.filter(|it| due && (it.batch || it.idle || self.state.in_force));
-        let both = class.zip(self.view.as_ref());
-        self.outputs.extend(both.map(|(class, view)| Output::Classify(view.pods.clone(), class)));
-    }
-
-    fn record(&mut self) {
-        let viewed = self.turn.was_released.is_some();
-        if viewed
-            || self.turn.ends_cycle
-            || self.turn.reacts
-            || self.state.in_force != self.saved.in_force
-        {
-            self.save();
-        }
-        self.outputs.extend((self.turn.ticks || viewed).then_some(Output::Report));
-    }
-
-    fn lift(&mut self) {
-        if self.state.in_force {
-            self.outputs.push_back(Output::Lift(true));
-            self.note(
-                Action::Throttle,
-                "the agent is stopping: the quota and the idle class are lifted".into(),
-            );
-        }
-    }
-
-    /// Saves what changes in every cycle.
-    fn checkpoint(&mut self) {
-        (self.checkpoint, self.state.trial) = (self.clock.now, self.reviewer.trial);
-        let history = Some(self.reviewer.predictor.history()).filter(|_| !self.permit.displaced);
-        self.outputs.extend(history.cloned().map(Output::SaveHistory));
-    }
-
-    fn save(&mut self) {
-        let Some(view) = self.view.as_ref().filter(|_| !self.permit.displaced) else { return };
-        let mut state = State {
-            policy: self.permit.policy.clone(),
-            real: Some(view.node.real),
-            last_good: view.rules.last_good.clone(),
-            taints: Some(self.reviewer.taints.own()),
-            evicted: self.state.evicted.clone(),
-            halted: self.state.halted.clone(),
-            ..self.state
-        };
-        state.evicted.extend(self.pending);
-        if state != self.saved {
-            self.saved = state.clone();
-            self.outputs.push_back(Output::Save(state.into()));
-        }
-    }
-
-    fn ask(&mut self, want: Want) {
-        self.outputs.push_back(Output::Read(want));
-    }
-
-    fn note(&mut self, action: Action, message: String) {
-        self.outputs.push_back(Output::Note(Note::new(action, message), Topic::Node));
-    }
-
-    pub fn view(&self) -> Option<&View> {
-        self.view.as_deref()
-    }
-
-    pub fn status(&self) -> Status {
-        let (node, reviewer) = (self.view().map(|view| &view.node), &self.reviewer);
-        let amplification = self.decisions.as_ref().and_then(|it| it.amplification.clone());
-        Status {
-            ready: !self.lost && self.permit.class.is_some(),
-            node: node.map(|node| node.name.clone()).unwrap_or_default(),
-            leftover: self.leftover,
-            halted: self.state.halted.clone(),
-            observed: reviewer.trial,
-            real: node.map(|node| node.real),
-            published: node.map(|node| node.status),
-            admitted: node.is_none_or(|node| node.is_as_published()),
-            paused: node.is_some_and(|node| node.paused()),
-            other_agent: self.permit.other_agent.clone(),
-            policy: self.permit.policy.clone(),
-            policy_errors: self.view().map(|view| view.rules.errors.clone()).unwrap_or_default(),
-            usage: self.survey.usage,
-            online_delay_seconds: self.survey.delay.map(|delay| delay.as_secs_f64()),
-            best_effort_quota_millis: self.quota.quota.limit(),
-            latency_guard_millis: self.quota.guard,
-            unknown_workloads: reviewer
-                .predictor
-                .unknown()
-                .filter(|_| amplification.is_some())
-                .cloned()
-                .collect(),
-            amplification,
-            batch: node.and_then(|node| node.batch).unwrap_or_default(),
-            taints: reviewer.taints.raised(false),
-            taint_reasons: reviewer.taints.reasons(),
-            observed_taints: reviewer.taints.raised(true),
-            reasons: Reasons {
-                size: reviewer.sizer.publisher.figures.lines(),
-                quota: self.throttle.figure.as_ref().map(Figure::to_string),
-                batch: reviewer.sizer.batch.figures.lines(),
-            },
-        }
-    }
-
-    /// Skips to the end of all smoothing and waiting, and predicts nothing.
-    pub fn settle(snapshot: &Snapshot, policy: &NodePolicy) -> Settled {
-        Settled::of(snapshot, policy, PerResource::default())
-    }
-
-    /// Lives through a slot of history in one go, and settles with the prediction at its end. The
-    /// peak is predicted under a static ratio too, where it binds nothing.
-    pub fn replay(
-        &mut self,
-        snapshot: &mut Snapshot,
-        policy: &NodePolicy,
-    ) -> (Settled, PerResource<Option<Prediction>>) {
-        self.reviewer.predictor.observe(snapshot);
-        snapshot.wall = snapshot
-            .wall
-            .saturating_add(Duration::from_secs(Slot::SECONDS.unsigned_abs()))
-            .unwrap_or(snapshot.wall);
-        let Some(rule) = policy.amplification.as_ref().map(|it| &it.rule) else {
-            return (Self::settle(snapshot, policy), PerResource::default());
-        };
-        let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
-        let peaks = self.reviewer.predictor.predict(
-            snapshot,
-            false,
-            &Amplification { target_load, ..rule.clone() },
-        );
-        let binding = PerResource::from_fn(|each| rule.target_load[each].and(peaks[each]));
-        (Settled::of(snapshot, policy, binding), peaks)
     }
 }

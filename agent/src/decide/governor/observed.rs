@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::decisions::Decisions;
 use crate::{
     decide::{
-        input::snapshot::{CYCLE, Snapshot},
+        input::{CYCLE, Snapshot},
         reason::Action,
     },
     model::{PerResource, Resource, Resources},

@@ -2,7 +2,7 @@
 
 use super::messages::PodClass;
 use crate::{
-    decide::input::view::{PodList, View},
+    decide::input::{PodList, View},
     model::Qos,
     policy::{NodePolicy, live},
 };

@@ -3,7 +3,7 @@
 use super::{decisions::Decisions, observed::ObservedTotals};
 use crate::{
     decide::{
-        input::snapshot::{Circumstances, Snapshot},
+        input::{Circumstances, Snapshot},
         pressure::{PressureRules, eviction::Evictions, rule::Facts},
         size::{Sizer, predict::Predictor},
         taints::{Call, Taints},

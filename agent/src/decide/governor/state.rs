@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{observed::ObservedTotals, review::Reviewer};
 use crate::{
     decide::{
-        input::view::{Rules, View},
+        input::{Rules, View},
         size::{history::History, predict::Predictor},
         taints::Taints,
     },

@@ -1,23 +1,23 @@
 //! The Governor's account of a node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::observed::ObservedTotals;
+use super::{Governor, observed::ObservedTotals};
 use crate::{
     decide::{
         cpu::throttle,
-        input::{
-            readings::Leftover,
-            snapshot::{Snapshot, Usage},
-        },
+        input::{Leftover, Snapshot, Usage, View},
         reason::{Figure, Figures},
-        size::{amplify::Breakdown, predict::Prediction},
+        size::{amplify::Breakdown, history::Slot, predict::Prediction},
     },
-    model::{Amount, Bytes, Millicores, PerResource, Resources, Size, Taint, Workload},
-    policy::{Cause, NodePolicy},
+    model::{Amount, Bytes, Millicores, PerResource, Resources, Share, Size, Taint, Workload},
+    policy::{Amplification, Cause, NodePolicy},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,9 +72,84 @@ pub(crate) struct Settled {
     quota: Option<Figure>,
 }
 
+impl Governor {
+    pub fn view(&self) -> Option<&View> {
+        self.view.as_deref()
+    }
+
+    pub fn status(&self) -> Status {
+        let (node, reviewer) = (self.view().map(|view| &view.node), &self.reviewer);
+        let amplification = self.decisions.as_ref().and_then(|it| it.amplification.clone());
+        Status {
+            ready: !self.lost && self.permit.class.is_some(),
+            node: node.map(|node| node.name.clone()).unwrap_or_default(),
+            leftover: self.leftover,
+            halted: self.state.halted.clone(),
+            observed: reviewer.trial,
+            real: node.map(|node| node.real),
+            published: node.map(|node| node.status),
+            admitted: node.is_none_or(|node| node.is_as_published()),
+            paused: node.is_some_and(|node| node.paused()),
+            other_agent: self.permit.other_agent.clone(),
+            policy: self.permit.policy.clone(),
+            policy_errors: self.view().map(|view| view.rules.errors.clone()).unwrap_or_default(),
+            usage: self.survey.usage,
+            online_delay_seconds: self.survey.delay.map(|delay| delay.as_secs_f64()),
+            best_effort_quota_millis: self.quota.quota.limit(),
+            latency_guard_millis: self.quota.guard,
+            unknown_workloads: reviewer
+                .predictor
+                .unknown()
+                .filter(|_| amplification.is_some())
+                .cloned()
+                .collect(),
+            amplification,
+            batch: node.and_then(|node| node.batch).unwrap_or_default(),
+            taints: reviewer.taints.raised(false),
+            taint_reasons: reviewer.taints.reasons(),
+            observed_taints: reviewer.taints.raised(true),
+            reasons: Reasons {
+                size: reviewer.sizer.publisher.figures.lines(),
+                quota: self.throttle.figure.as_ref().map(Figure::to_string),
+                batch: reviewer.sizer.batch.figures.lines(),
+            },
+        }
+    }
+
+    /// Skips to the end of all smoothing and waiting, and predicts nothing.
+    pub fn settle(snapshot: &Snapshot, policy: &NodePolicy) -> Settled {
+        Settled::of(snapshot, policy, PerResource::default())
+    }
+
+    /// Lives through a slot of history in one go, and settles with the prediction at its end. The
+    /// peak is predicted under a static ratio too, where it binds nothing.
+    pub fn replay(
+        &mut self,
+        snapshot: &mut Snapshot,
+        policy: &NodePolicy,
+    ) -> (Settled, PerResource<Option<Prediction>>) {
+        self.reviewer.predictor.observe(snapshot);
+        snapshot.wall = snapshot
+            .wall
+            .saturating_add(Duration::from_secs(Slot::SECONDS.unsigned_abs()))
+            .unwrap_or(snapshot.wall);
+        let Some(rule) = policy.amplification.as_ref().map(|it| &it.rule) else {
+            return (Self::settle(snapshot, policy), PerResource::default());
+        };
+        let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
+        let peaks = self.reviewer.predictor.predict(
+            snapshot,
+            false,
+            &Amplification { target_load, ..rule.clone() },
+        );
+        let binding = PerResource::from_fn(|each| rule.target_load[each].and(peaks[each]));
+        (Settled::of(snapshot, policy, binding), peaks)
+    }
+}
+
 impl Settled {
     /// The snapshot's use is that of the online pods without exclusive cores.
-    pub(super) fn of(
+    fn of(
         snapshot: &Snapshot,
         policy: &NodePolicy,
         predicted: PerResource<Option<Prediction>>,

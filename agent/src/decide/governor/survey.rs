@@ -10,10 +10,8 @@ use super::{
 use crate::{
     decide::{
         input::{
-            numa::pressed,
-            readings::{NodeReading, PodsMemory, Runtimes},
-            snapshot::{CYCLE, Circumstances, PodUse, Snapshot, Usage},
-            view::{PodList, View},
+            CYCLE, Circumstances, NodeReading, PodList, PodUse, PodsMemory, Runtimes, Snapshot,
+            Usage, View, pressed,
         },
         pressure::rule::Need,
     },

@@ -1,6 +1,9 @@
 //! What is known of a node. What could not be read is absent, never zero.
 
-pub mod numa;
-pub mod readings;
-pub mod snapshot;
-pub mod view;
+mod numa;
+mod readings;
+mod snapshot;
+mod view;
+
+pub use self::{numa::*, readings::*, snapshot::*};
+pub(crate) use view::*;

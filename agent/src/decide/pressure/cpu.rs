@@ -7,7 +7,7 @@ use super::{
     rule::{Alarm, Facts, Need, Rule},
 };
 use crate::{
-    decide::input::snapshot::Snapshot,
+    decide::input::Snapshot,
     model::{Amount, Millicores, Resource, Share, Taint},
     policy::{self, Cause, Governed, NodePolicy},
 };

@@ -7,7 +7,7 @@ use super::{
     victim::{self, Candidate},
 };
 use crate::{
-    decide::input::snapshot::Snapshot,
+    decide::input::Snapshot,
     model::{Pod, Resource, Resources, Taint},
     policy::{Cause, Scope, Source},
 };

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     decide::{
-        input::snapshot::{PodUse, Snapshot},
+        input::{PodUse, Snapshot},
         reason::{Action, Note},
     },
     model::{Moment, PodUid},

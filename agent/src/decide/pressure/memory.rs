@@ -13,10 +13,7 @@ use super::{
     victim::Candidate,
 };
 use crate::{
-    decide::input::{
-        numa::{NumaNode, little},
-        readings::{MemorySignal, PodsMemory},
-    },
+    decide::input::{MemorySignal, NumaNode, PodsMemory, little},
     model::{Amount, Bytes, Moment, PodUid, Taint},
     policy::{self, Cause, Governed, NodePolicy},
 };

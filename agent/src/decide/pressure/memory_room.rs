@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    decide::input::{
-        readings::{MemorySignal, PodsMemory},
-        view::View,
-    },
+    decide::input::{MemorySignal, PodsMemory, View},
     model::{Amount, Bytes, PodUid, Size},
 };
 

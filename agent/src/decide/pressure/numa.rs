@@ -7,7 +7,7 @@ use super::{
     rule::{Alarm, Facts, Need, Rule},
 };
 use crate::{
-    decide::input::numa::{NumaNode, pressed},
+    decide::input::{NumaNode, pressed},
     model::{Amount, Moment, NumaId, Taint},
     policy::{self, Cause, Governed, NodePolicy},
 };

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    decide::input::{
-        numa::NumaNode,
-        snapshot::{PodUse, Snapshot},
-    },
+    decide::input::{NumaNode, PodUse, Snapshot},
     model::{Amount, Pod, PodUid, Qos, Resource},
     policy::{Cause, Victims},
 };

@@ -2,10 +2,7 @@
 
 use super::relief::Relief;
 use crate::{
-    decide::input::{
-        numa::Confinements,
-        snapshot::{Load, Snapshot},
-    },
+    decide::input::{Confinements, Load, Snapshot},
     model::Taint,
     policy::{Governed, NodePolicy, Origin},
 };

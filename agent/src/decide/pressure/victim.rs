@@ -5,7 +5,7 @@ use std::{cmp::Ordering, sync::Arc, time::Duration};
 use super::relief::Relief;
 use crate::{
     decide::{
-        input::snapshot::{PodUse, Snapshot},
+        input::{PodUse, Snapshot},
         reason::{Action, Note},
     },
     model::{Bytes, Millicores, Pod, Resources},

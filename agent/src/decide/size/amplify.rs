@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     decide::{
-        input::snapshot::{CYCLE, Load, PodUse, Snapshot},
+        input::{CYCLE, Load, PodUse, Snapshot},
         reason::{Figure, Term},
     },
     model::{Amount, Bytes, Moment, PerResource, Ratio, Resource, Resources, Size},

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use super::{amplify::approach, formula::load_factor, gate::Gate};
+use super::{
+    amplify::approach,
+    formula::load_factor,
+    gate::{Gate, IN_FLIGHT, RESTING},
+};
 use crate::{
     decide::{
-        input::snapshot::{CYCLE, Snapshot},
+        input::{CYCLE, Snapshot},
         reason::{Action, Figure, Figures, Note, Term},
     },
     model::{Amount, Bytes, Millicores, Moment, PerResource, Resource, Resources},
@@ -87,13 +91,17 @@ impl Advertiser {
         let mut offer = PerResource::from_fn(|each| Some(figures[each].as_ref()?.value as u64));
 
         let is_cut = Resource::ALL.iter().any(|each| offer[*each] < before[*each]);
-        self.cutting = is_cut && !settled && !observing && !node.paused();
-        if self.cutting {
+        // A paused node gets no taint, so its cut waits until it goes on.
+        self.cutting = is_cut && !observing && (!settled || node.paused());
+        let mut step = if node.paused() { "pause" } else { IN_FLIGHT };
+        if self.gate.is_resting(snapshot.now) && !observing {
+            (offer, step, self.cutting) = (node.batch.unwrap_or_default(), RESTING, false);
+        } else if self.cutting {
             offer = before;
         }
         let explain = |each: Resource| {
             let (figure, offer) = figures[each].take().zip(offer[each])?;
-            Some((each, "offer", figure.held_at("wait for binds in flight", offer as f64)))
+            Some((each, "offer", figure.held_at(step, offer as f64)))
         };
         self.figures = Figures(Resource::ALL.into_iter().filter_map(explain).collect());
         let shows = observing || node.batch.unwrap_or_default() == offer;

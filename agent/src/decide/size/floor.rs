@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    decide::input::snapshot::Snapshot,
+    decide::input::Snapshot,
     model::{Moment, Resources},
 };
 

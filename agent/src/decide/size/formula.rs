@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    decide::{input::snapshot::Snapshot, reason::Term},
+    decide::{input::Snapshot, reason::Term},
     model::{PerResource, Ratio, Resource, Share},
 };
 

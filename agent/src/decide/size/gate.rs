@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::{
-    decide::input::snapshot::{CYCLE, Snapshot},
+    decide::input::{CYCLE, Snapshot},
     model::{Moment, Taint},
 };
 
@@ -14,12 +14,18 @@ use crate::{
 pub(super) const SETTLE: Duration = CYCLE.saturating_sub(Duration::from_secs(1));
 /// A change that does not reach the Node, as when admission is down, closes it for no longer.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// One that could not even be written is then not asked for in this time, or it would come with no taint.
+const REST: Duration = Duration::from_secs(120);
+// The steps that hold a figure meanwhile.
+pub(super) const IN_FLIGHT: &str = "wait for binds in flight";
+pub(super) const RESTING: &str = "wait after failed writes";
 
 #[derive(Default)]
 pub(super) struct Gate {
     tainted_since: Option<Moment>,
     /// When the change that the Node does not show yet was first asked for.
     changing_since: Option<Moment>,
+    rest_until: Moment,
 }
 
 impl Gate {
@@ -30,10 +36,17 @@ impl Gate {
         self.tainted_since.is_some_and(|since| snapshot.now.since(since) >= SETTLE)
     }
 
+    pub fn is_resting(&self, now: Moment) -> bool {
+        now < self.rest_until
+    }
+
     /// Whether to hold pods off: from the cycle that `asks` for a change until the Node `shows` it.
     pub fn holds(&mut self, asks: bool, shows: bool, now: Moment) -> bool {
         if asks {
-            self.changing_since.get_or_insert(now);
+            if now.since(*self.changing_since.get_or_insert(now)) >= PATIENCE - 2 * CYCLE {
+                (self.changing_since, self.rest_until) = (None, now + REST);
+                return true;
+            }
         } else if shows {
             self.changing_since = None;
         }

@@ -20,7 +20,7 @@ use self::{
     publish::Publisher,
 };
 use super::{
-    input::snapshot::{Circumstances, Snapshot},
+    input::{Circumstances, Snapshot},
     reason::{Figures, Note},
     taints::Call,
 };
@@ -70,7 +70,10 @@ impl Sizer {
         let (batch, batch_moves) = self.batch.step(snapshot, swapped, policy.batch.as_ref(), notes);
 
         if circumstances.hands_off {
+            // What it would have done with no policy is still to be done, and told, afterwards.
             notes.retain(|note| note.observed);
+            amplification.is_none().then(|| self.publisher = Publisher::default());
+            policy.batch.is_none().then(|| self.batch = Advertiser::default());
             let (batch, static_cpu_manager) = (node.batch, node.static_cpu_manager());
             return (
                 NodeIntent { batch, static_cpu_manager, ..NodeIntent::default() },

@@ -15,7 +15,7 @@ use super::{
     history::{DAY, History, Series, Slot, WEEK},
 };
 use crate::{
-    decide::{input::snapshot::Snapshot, reason::Figure},
+    decide::{input::Snapshot, reason::Figure},
     model::{PerResource, Pod, Qos, Ratio, Resource, Workload},
     policy::Amplification,
     text::counted,

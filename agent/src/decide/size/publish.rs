@@ -8,12 +8,12 @@ use std::time::Duration;
 use super::{
     amplify::Breakdown,
     floor::{Floor, Recent},
-    gate::{Gate, SETTLE},
+    gate::{Gate, IN_FLIGHT, RESTING, SETTLE},
     intent::{Amplified, SizeIntent, resized},
 };
 use crate::{
     decide::{
-        input::snapshot::{CYCLE, Snapshot},
+        input::{CYCLE, Snapshot},
         reason::{Action, Figure, Figures, Note},
     },
     model::{Moment, PerResource, Resources, Size},
@@ -81,9 +81,15 @@ impl Publisher {
         let published = node.published();
         let mut next = self.next(now, published.allocatable, floor, breakdown);
         let cutting = !published.allocatable.fits(Resources::from_fn(|each| next[each].value));
-        let waiting = node.paused() || (cutting && !settled);
+        let waiting = node.paused() || if cutting { !settled } else { self.gate.is_resting(now) };
         if waiting {
-            let step = if node.paused() { "pause" } else { "wait for binds in flight" };
+            let step = if node.paused() {
+                "pause"
+            } else if cutting {
+                IN_FLIGHT
+            } else {
+                RESTING
+            };
             let held = published.allocatable.max(floor);
             next = PerResource::from_fn(|each| next[each].clone().held_at(step, held.get(each)));
         } else if cutting {

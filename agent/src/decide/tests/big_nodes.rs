@@ -139,6 +139,14 @@ fn real_use_stays_within_the_budget_however_often_the_quota_is_written() {
 }
 
 #[test]
+fn what_the_jitter_limit_lets_pass_is_never_paid_back() {
+    let mut kernel = Kernel::new(256, 100, None, false);
+    kernel.run(8000, |_| 64);
+    kernel.run(120_000, |_| 65);
+    assert_eq!(kernel.writes, []);
+}
+
+#[test]
 fn before_linux_6_18_the_floor_pays_back_every_cpus_overrun_within_200_ms() {
     for (throttles_in_kernel, least) in [(true, 1280), (false, 50)] {
         let mut kernel = Kernel::new(64, 250, Some(Millicores(50)), throttles_in_kernel);

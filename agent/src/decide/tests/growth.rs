@@ -3,7 +3,7 @@
 use super::{memory::numa_node, *};
 use crate::{
     decide::{
-        input::numa::pressed,
+        input::pressed,
         pressure::{memory::Look, memory_room::NodeMemory},
     },
     model::NumaId,

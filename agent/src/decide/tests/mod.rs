@@ -3,6 +3,7 @@
 mod amplification;
 mod batch;
 mod big_nodes;
+mod governor;
 mod growth;
 mod memory;
 mod prediction;

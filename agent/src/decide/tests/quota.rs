@@ -163,7 +163,11 @@ fn the_guard_tightens_while_online_pods_wait_and_then_lets_go() {
         assert_eq!(node.quota(), relaxed);
         node.delay = Duration::from_millis(3);
         node.run(8000, |_| 500);
-        assert_eq!(node.quota(), Some(100));
+        let reason = node.throttle.figure.as_ref().unwrap().to_string();
+        assert!(
+            reason.starts_with("100m, ") && reason.contains("by the latency guard"),
+            "{reason}"
+        );
         node.delay = Duration::ZERO;
         node.run(30_000, |_| 500);
         assert_eq!(node.quota(), relaxed);

@@ -39,6 +39,24 @@ fn a_rise_that_admission_does_not_carry_closes_the_node_for_half_a_minute_at_mos
 }
 
 #[test]
+fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_leaves_the_node_open()
+{
+    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
+    for mut world in [amplified(), World::new(NodePolicy { batch, ..NodePolicy::default() })] {
+        world.set_use(resources(0, 0));
+        let untouched = world.snapshot.node.clone();
+        let closed = (0..300).filter(|_| {
+            let NodeIntent { size, batch, taints, .. } = world.cycle().node;
+            world.snapshot.node = Node { taints: taints.clone(), ..untouched.clone() };
+            let rises = matches!(size, SizeIntent::Amplified(to) if to.size != untouched.real);
+            assert!(!taints.is_empty() || (!rises && batch.is_none()));
+            !taints.is_empty()
+        });
+        assert!((10..=60).contains(&closed.count()));
+    }
+}
+
+#[test]
 fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
     let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
     let mut world = World::new(NodePolicy { batch, ..NodePolicy::default() });

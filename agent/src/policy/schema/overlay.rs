@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::{api::ApiResource, core::GroupVersionKind};
+use kube::api::ApiResource;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +12,7 @@ use crate::{
     policy::{
         Document, Requirement,
         findings::{Findings, Other, Text},
+        kind,
         labels::is_qualified_name,
     },
 };
@@ -124,11 +125,10 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub const KIND: &str = "NodeOverlay";
+    pub const KIND: &str = kind::OVERLAY;
 
     pub fn api_resource() -> ApiResource {
-        let kind = GroupVersionKind::gvk("karpenter.sh", "v1alpha1", Self::KIND);
-        ApiResource::from_gvk_with_plural(&kind, "nodeoverlays")
+        kind::overlay_resource()
     }
 
     /// The overlays among the documents, by name. Of two with one name the later counts.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::policy::{findings::Other, store::drop_nulls};
+use crate::policy::findings::{Other, drop_nulls};
 
 /// Every key that is acted on, in its usual spelling.
 const KEYS: [&str; 20] = [

@@ -1,0 +1,264 @@
+//! The Governor by its door alone: what it is told, and what comes out.
+
+use super::*;
+use crate::{
+    decide::input::{News, Runtimes},
+    model::{PodUid, Qos, Ratio, Share, names},
+    policy::{Amplification, Batch, MemoryPressure, Scope, Victims, Watermarks},
+};
+
+/// A node of ten cores whose one pod uses `cpu`, and whose API server does at once what it is told.
+struct Host {
+    governor: Governor,
+    clock: Clock,
+    view: View,
+    cpu: u64,
+    online: Duration,
+    contested: bool,
+    /// A pod that the watch has not shown yet takes this much more each second.
+    unlisted_growth: u64,
+    outputs: Vec<Output>,
+}
+
+impl Host {
+    fn new(mode: Mode, policy: NodePolicy, state: State) -> Self {
+        let Snapshot { now, wall, node, .. } = World::new(NodePolicy::default()).snapshot;
+        let offline = Pod { volcano_best_effort: true, ..pod("a", resources(1000, 1)) };
+        let pods = PodList::Watched(vec![offline.into()]);
+        let view =
+            View { node, pods, rules: Rules { policy, ..Rules::default() }, ..View::default() };
+        let clock = Clock { now, wall };
+        let governor = Governor::new(mode, clock, state, History::default());
+        let (online, contested, unlisted_growth, outputs) = Default::default();
+        Self { governor, clock, view, cpu: 2000, online, contested, unlisted_growth, outputs }
+    }
+
+    fn live(policy: NodePolicy) -> Self {
+        Self::new(Mode::Live, policy, State::default())
+    }
+
+    /// Keeps what comes out in these seconds, in place of what did before.
+    fn run(&mut self, seconds: u64) -> &mut Self {
+        self.outputs.clear();
+        for second in 0..seconds {
+            let Clock { now, wall } = self.clock;
+            self.clock =
+                Clock { now: now + Duration::from_secs(1), wall: wall + Duration::from_secs(1) };
+            self.online += Duration::from_millis(self.cpu);
+            self.governor.handle(self.clock, Input::View(self.view.clone().into()));
+            self.governor.handle(self.clock, Input::Wake);
+            while let Some(output) = self.governor.poll() {
+                self.answer(&output, second)
+                    .into_iter()
+                    .for_each(|it| self.governor.handle(self.clock, it));
+                self.outputs.push(output);
+            }
+        }
+        self
+    }
+
+    fn answer(&mut self, output: &Output, second: u64) -> Option<Input> {
+        let (now, held) = (self.clock.now, Bytes(30 * GIB + second * self.unlisted_growth));
+        Some(match output {
+            Output::Claim(wanted) => {
+                Input::Claimed { contested: *wanted && self.contested, leftover: None }
+            }
+            Output::Read(Want::Cpu { .. }) => {
+                let runtimes =
+                    Some(Runtimes { at: now, online: self.online, best_effort: Duration::ZERO });
+                Input::Cpu(News { runtimes, ..News::default() }, None)
+            }
+            Output::Read(Want::Memory) => {
+                let (available, pods_limit) = (Bytes(47 * GIB) - held, Some(Bytes(41 * GIB)));
+                let signal =
+                    MemorySignal { now, available, pods: held, pods_limit, ..Default::default() };
+                Input::Memory(signal, Confinements::new())
+            }
+            Output::Read(Want::Held) => Input::Held(
+                [(PodUid("new".into()), PodMemory { held, ..Default::default() })].into(),
+            ),
+            Output::Read(Want::Pods { pods, .. }) => {
+                let used = |pod: &Arc<Pod>| PodUse {
+                    cpu: Some(Millicores(self.cpu)),
+                    ..PodUse::unread(pod.clone())
+                };
+                Input::Pods(pods.iter().map(|each| used(&each.0)).collect())
+            }
+            Output::Update(Some(it)) => {
+                it.intent.imagine(&mut self.view.node);
+                return None;
+            }
+            _ => return None,
+        })
+    }
+
+    fn count(&self, matches: impl Fn(&Output) -> bool) -> usize {
+        self.outputs.iter().filter(|it| matches(it)).count()
+    }
+
+    fn throttles(&self) -> bool {
+        self.count(|it| matches!(it, Output::Throttle(..))) > 0
+    }
+
+    fn orders(&self) -> usize {
+        self.count(|it| matches!(it, Output::Evict(_)))
+    }
+
+    fn said(&self, part: &str) -> usize {
+        self.count(|it| matches!(it, Output::Note(note, _) if note.to_string().contains(part)))
+    }
+
+    fn mark(&mut self, key: &str) -> &mut Self {
+        self.view.node.annotations.insert(key.into(), "true".into());
+        self
+    }
+
+    fn add(&mut self, pod: Pod) -> &mut Self {
+        self.view.pods = PodList::Watched([self.view.pods.watched(), &[pod.into()]].concat());
+        self
+    }
+}
+
+fn colocation() -> NodePolicy {
+    let both = |share| PerResource::from_fn(|_| Share(share));
+    let watermarks = governed(Watermarks { high: both(0.8), low: both(0.3) });
+    NodePolicy { throttling: governed(throttling()), watermarks, ..NodePolicy::default() }
+}
+
+fn other_agent() -> Pod {
+    let mut pod = pod("other", Resources::default());
+    pod.set_other_agent(true);
+    pod
+}
+
+fn overloaded(mode: Mode, state: State) -> Host {
+    Host { cpu: 9000, ..Host::new(mode, colocation(), state) }
+}
+
+#[test]
+fn it_acts_only_while_nothing_else_governs_the_node() {
+    assert!(Host::live(colocation()).run(2).throttles());
+    assert!(!Host::new(Mode::DryRun, colocation(), State::default()).run(2).throttles());
+
+    let mut shared = Host::live(colocation());
+    assert!(!shared.add(other_agent()).run(9).throttles() && shared.said("also governs") == 1);
+
+    let mut second = Host { contested: true, ..Host::live(colocation()) };
+    let writes = |it: &Output| matches!(it, Output::Update(Some(_)) | Output::Save(_));
+    assert!(!second.run(9).throttles() && second.count(writes) == 0);
+    second.contested = false;
+    assert!(second.run(5).throttles() && second.count(writes) > 0);
+}
+
+#[test]
+fn a_release_scrubs_the_cgroups_once_unless_they_are_another_agents() {
+    for (pod, scrubs) in [(pod("b", Resources::default()), 1), (other_agent(), 0)] {
+        let mut host = Host::live(colocation());
+        host.add(pod).run(2).mark(names::RELEASED).run(9);
+        assert_eq!(host.count(|it| matches!(it, Output::Scrub)), scrubs);
+        assert!(!host.throttles() && host.count(|it| matches!(it, Output::KeepFiles(false))) == 1);
+    }
+}
+
+#[test]
+fn a_best_effort_system_pod_keeps_the_idle_class_off_the_root() {
+    for (critical, idle) in [(false, true), (true, false)] {
+        let mut host = Host::live(colocation());
+        host.add(Pod { critical, qos: Qos::BestEffort, ..pod("b", Resources::default()) }).run(1);
+        assert_eq!(
+            host.count(|it| matches!(it, Output::Throttle(_, Some(root)) if *root == idle)),
+            1
+        );
+    }
+}
+
+#[test]
+fn an_order_is_saved_before_it_goes_out_and_none_follows_until_it_has_an_outcome() {
+    let mut host = overloaded(Mode::Live, State::default());
+    assert_eq!(host.run(120).orders(), 1);
+    let order = host.outputs.iter().position(|it| matches!(it, Output::Evict(_))).unwrap();
+    assert!(matches!(&host.outputs[order - 1], Output::Save(state) if state.evicted.len() == 1));
+    host.governor.handle(host.clock, Input::Evicted(false));
+    assert_eq!(host.run(5).orders(), 1);
+    host.governor.handle(host.clock, Input::Evicted(true));
+    assert_eq!([host.run(29).orders(), host.run(6).orders()], [0, 1]);
+}
+
+#[test]
+fn without_evictions_it_taints_and_only_says_whom_it_would_evict() {
+    let mut host = overloaded(Mode::NoEvictions, State::default());
+    assert_eq!((host.run(60).orders(), host.said("observed only: evict")), (0, 1));
+    assert!(host.view.node.taints.contains(&Taint::OfflineEvicting));
+}
+
+#[test]
+fn a_pods_memory_is_asked_for_only_where_a_decision_may_need_it() {
+    let asks = |host: &Host| {
+        host.count(|it| matches!(it, Output::Read(Want::Pods { pods, .. }) if pods[0].1))
+    };
+    assert_eq!(asks(Host::live(colocation()).run(180)), 0);
+    assert_eq!(asks(Host::live(amplified()).run(180)), 4, "once a minute, for the history");
+}
+
+fn amplified() -> NodePolicy {
+    let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(1.0) };
+    let amplification = governed(Amplification { static_ratio, target_load: Default::default() });
+    NodePolicy { amplification, ..NodePolicy::default() }
+}
+
+#[test]
+fn the_growth_of_a_pod_that_the_watch_has_not_shown_is_no_trend() {
+    for (pods, taints) in [(PodList::Watched(Vec::new()), 0), (PodList::FromCgroups, 1)] {
+        let rule = MemoryPressure { least_free: Bytes(0), victims: Victims::within(Scope::All) };
+        let mut host =
+            Host::live(NodePolicy { memory_pressure: governed(rule), ..Default::default() });
+        (host.view.pods, host.unlisted_growth) = (pods, GIB);
+        assert_eq!(host.run(8).view.node.taints.len(), taints);
+    }
+}
+
+#[test]
+fn a_cut_that_waited_for_another_agent_to_leave_is_still_explained() {
+    let mut host = Host::live(amplified());
+    host.run(20).view.rules.policy = NodePolicy::default();
+    host.view.node.taints.insert(Taint::Load);
+    let alone = host.view.pods.clone();
+    host.add(other_agent()).run(30).view.pods = alone;
+    assert_eq!(host.run(30).said("allocatable cpu 10000m"), 1);
+}
+
+#[test]
+fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
+    let mut host = Host::live(amplified());
+    host.view.node.taints.insert(Taint::Load);
+    assert_eq!(host.run(1).said("load: its size is rising"), 1);
+}
+
+#[test]
+fn a_paused_node_keeps_its_batch_resources_since_no_taint_would_guard_a_cut() {
+    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
+    let mut host = Host::live(NodePolicy { batch, ..NodePolicy::default() });
+    host.run(30).mark(names::PAUSED).view.rules.policy = NodePolicy::default();
+    assert_eq!(host.run(60).view.node.batch.unwrap_or_default().cpu, Some(4000));
+}
+
+#[test]
+fn each_figure_names_the_step_that_bound_it() {
+    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.6)), memory: None } });
+    let rule = Amplification {
+        target_load: PerResource { cpu: Some(Share(0.3)), memory: None },
+        ..amplified().amplification.unwrap().rule
+    };
+    let mut host = Host::live(NodePolicy { batch, amplification: governed(rule), ..colocation() });
+    host.add(Pod { started: None, ..pod("young", resources(3000, 0)) }).run(20).cpu = 500;
+    let Reasons { size, quota, batch } = host.run(20).governor.status().reasons;
+    assert_eq!(
+        quota.unwrap(),
+        "7500m, set by the budget: 10000m × 80% − 500m online = 7500m; floor: 500m"
+    );
+    assert!(
+        size[0].contains("− (500m + 500m expected of young pods, by their requests)"),
+        "{size:?}"
+    );
+    assert!(batch[0].starts_with("cpu offer 4800m, held down by the last offer"), "{batch:?}");
+}

@@ -1,0 +1,159 @@
+//! `cargo xtask sim`: the simulator, and the proof that it can fail.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo::cargo;
+use crate::files;
+use crate::run::Run;
+
+const BINARY: &str = "plimsoll-sim";
+/// A fault that this many seeds do not show has been missed.
+const MOST_SEEDS: &str = "2000";
+
+/// What is wrong, the file under `agent/src`, and the text there that is replaced, with what.
+const FAULTS: [[&str; 4]; 12] = [
+    [
+        "Huge pages are taken for kubelet's threshold",
+        "decide/pressure/memory_room.rs",
+        "limit - self.huge_pages",
+        "limit",
+    ],
+    [
+        "A warm-up is taken for a leak",
+        "decide/pressure/memory_room.rs",
+        "before < pod.request",
+        "false",
+    ],
+    [
+        "Spill-over to another NUMA node is taken for pressure",
+        "decide/input/numa.rs",
+        "nodes.iter().all(NumaNode::is_short)",
+        "node.is_short()",
+    ],
+    [
+        "A cut races a bind",
+        "decide/size/gate.rs",
+        "snapshot.now.since(since) >= SETTLE",
+        "since <= snapshot.now",
+    ],
+    ["A rise is made with no taint", "decide/size/publish.rs", "(rising, ", "(rising && false, "],
+    [
+        "A missing reading is taken as zero",
+        "decide/input/snapshot.rs",
+        "self.online_cpu.zip(yielding)",
+        "self.online_cpu.or(Some(Millicores(0))).zip(yielding)",
+    ],
+    [
+        "Throttled best-effort CPU counts as load",
+        "decide/input/snapshot.rs",
+        "if throttled { Some(Millicores(0)) }",
+        "if throttled { self.best_effort_cpu }",
+    ],
+    [
+        "The restart floor is left out",
+        "decide/size/amplify.rs",
+        "\"restart floor\", floor.get(each)",
+        "\"restart floor\", 0.0",
+    ],
+    [
+        "A restart forgets the cooldown",
+        "decide/governor/state.rs",
+        "in &self.evicted",
+        "in self.evicted.iter().take(0)",
+    ],
+    [
+        "An observing agent strips another's taints",
+        "decide/governor/review.rs",
+        "|_| circumstances.owns_all_taints",
+        "|_| true",
+    ],
+    [
+        "A DaemonSet's pod may be evicted",
+        "decide/pressure/victim.rs",
+        "pod.daemon_set.is_some() || ",
+        "",
+    ],
+    [
+        "A figure is put down to a step that did not bind it",
+        "decide/reason/figure.rs",
+        "(self.steps.len(), how)",
+        "(0, how)",
+    ],
+];
+
+/// What to simulate.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Put known faults back into a copy of the last commit, one at a time, and print how many
+    /// seeds each takes to show.
+    #[arg(long, conflicts_with = "arguments")]
+    faults: bool,
+    /// For the simulator: --seeds N, --seed S, --busy DURATION, --keep-going.
+    #[arg(allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+/// Fails if a seed does, or if a fault is missed.
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let passed = if options.faults {
+        faults()?
+    } else {
+        build(files::workspace())?.args(&options.arguments).status()?.success()
+    };
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn build(root: &Path) -> Result<Command> {
+    let mut build = cargo(&["build", "--release", "--features=plimsoll/sim", "--bin", BINARY]);
+    build.current_dir(root).env("CARGO_TARGET_DIR", files::target()).run()?;
+    Ok(Command::new(files::target().join("release").join(BINARY)))
+}
+
+fn faults() -> Result<bool> {
+    let (copy, mut all_shown) = (tempfile::tempdir()?, true);
+    Command::new("git")
+        .args(["clone", "--quiet"])
+        .arg(files::workspace())
+        .arg(copy.path())
+        .run()?;
+    println!("| fault | seeds | shown as |\n| --- | --- | --- |");
+    for [fault, file, good, bad] in FAULTS {
+        let path = copy.path().join("agent/src").join(file);
+        let text = fs::read_to_string(&path)?;
+        ensure!(
+            text.contains(good),
+            "{file} no longer has `{good}`; commit it, or correct the fault"
+        );
+        fs::write(&path, text.replacen(good, bad, 1))?;
+        let output = build(copy.path())?.args(["--seeds", MOST_SEEDS]).output()?;
+        fs::write(&path, text)?;
+        let report = String::from_utf8(output.stdout)?;
+        let first = report.lines().next().context("the simulator said nothing")?;
+        let found = first.strip_prefix("seed ").and_then(|line| {
+            Some((line.split(' ').next()?.parse::<u64>().ok()?, line.split_once(" s: ")?.1))
+        });
+        all_shown &= found.is_some();
+        match found {
+            Some((seed, how)) => println!("| {fault} | {} | {how} |", seed + 1),
+            None => println!("| {fault} | missed | |"),
+        }
+    }
+    Ok(all_shown)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_fault_can_still_be_put_back() {
+        for [fault, file, good, _] in FAULTS {
+            let text = fs::read_to_string(files::workspace().join("agent/src").join(file)).unwrap();
+            assert_eq!(text.matches(good).count(), 1, "{fault}");
+        }
+    }
+}
