@@ -166,7 +166,7 @@ impl Checks {
             );
         }
         let abandoned = time.seconds_since(self.last.alive) > 450.0
-            && time.seconds_since(self.last.cut_off) > 150.0;
+            && time.seconds_since(self.last.cut_off.max(self.last.replanned)) > 150.0;
         if !plan.paused
             && !plan.shared
             && !cluster.plan.paused

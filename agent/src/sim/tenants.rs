@@ -86,7 +86,12 @@ impl Tenants {
         let mut pod = Pod {
             uid: PodUid(name.clone()),
             cgroup_uid: PodUid(name.clone()),
-            workload: Workload { name: format!("workload-{kind}"), ..Workload::default() },
+            workload: Workload {
+                namespace: format!("team-{kind}"),
+                kind: "Deployment".into(),
+                name: "app".into(),
+            },
+            namespace: format!("team-{kind}"),
             name,
             declared_evictable: time.chance(0.6),
             priority: time.one_of([0, 0, 100]),

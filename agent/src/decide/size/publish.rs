@@ -95,7 +95,11 @@ impl Publisher {
         } else if cutting {
             self.cut_at = Some(now);
         }
-        let size = self.adopt(published, next, breakdown);
+        // Values computed for another real size hold admission back until they are replaced.
+        let outdated = node.computed_for != Some(node.real.allocatable) && !(ours && waiting);
+        // Their capacity is worked out anew, or the size could one day look like an echo.
+        let from = if ours && outdated { Size::default() } else { published };
+        let size = self.adopt(from, next, breakdown);
         let just_cut = self.cut_at.is_some_and(|at| now.since(at) < SETTLE + CYCLE);
         let asks_for_more = !size.allocatable.fits(published.allocatable);
         let rising = self.gate.holds(asks_for_more, node.is_as_published(), now);
@@ -107,8 +111,6 @@ impl Publisher {
         .into_iter()
         .find_map(|(holds, reason)| (holds && !node.paused()).then_some(reason));
 
-        // Values computed for another real size hold admission back until they are replaced.
-        let outdated = node.computed_for != Some(node.real.allocatable) && !(ours && waiting);
         let back_to_real =
             [size, published].iter().all(|each| each.allocatable == node.real.allocatable);
         let intent = if policy.is_none() && back_to_real && !just_cut {

@@ -111,6 +111,17 @@ fn a_size_that_another_webhook_saves_as_the_real_one_is_recognised() {
 }
 
 #[test]
+fn a_reservation_that_comes_and_goes_is_not_taken_for_an_echo() {
+    let mut world = amplified(rule(2.0, 1.0, true));
+    world.set_use(resources(10_000, 0));
+    for millis in [10_000, 9800, 10_000] {
+        world.snapshot.node.real.allocatable.cpu = Millicores(millis);
+        assert!(!world.snapshot.node.is_echoed());
+        world.run(9);
+    }
+}
+
+#[test]
 fn a_cut_waits_for_the_taint_and_the_taint_outlasts_it() {
     let mut world = amplified(rule(2.0, 1.0, false));
     world.run(2);
