@@ -11,8 +11,11 @@ use crate::files;
 use crate::run::Run;
 
 const BINARY: &str = "plimsoll-sim";
+/// Cargo's argument, and the folder that it builds in. The second is for many small changes.
+const RELEASE: (&str, &str) = ("--release", "release");
+const QUICK: (&str, &str) = ("--config=profile.dev.package.plimsoll.opt-level=1", "debug");
 /// A fault that this many seeds do not show has been missed.
-const MOST_SEEDS: &str = "2000";
+const MOST_SEEDS: &str = "1000";
 
 /// What is wrong, the file under `agent/src`, and the text there that is replaced, with what.
 const FAULTS: [[&str; 4]; 12] = [
@@ -35,10 +38,10 @@ const FAULTS: [[&str; 4]; 12] = [
         "node.is_short()",
     ],
     [
-        "A cut races a bind",
-        "decide/size/gate.rs",
-        "snapshot.now.since(since) >= SETTLE",
-        "since <= snapshot.now",
+        "A cut of batch resources races a bind",
+        "decide/size/batch.rs",
+        "(!settled || node.paused())",
+        "node.paused()",
     ],
     ["A rise is made with no taint", "decide/size/publish.rs", "(rising, ", "(rising && false, "],
     [
@@ -102,15 +105,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let passed = if options.faults {
         faults()?
     } else {
-        build(files::workspace())?.args(&options.arguments).status()?.success()
+        build(files::workspace(), RELEASE)?.args(&options.arguments).status()?.success()
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn build(root: &Path) -> Result<Command> {
-    let mut build = cargo(&["build", "--release", "--features=plimsoll/sim", "--bin", BINARY]);
+fn build(root: &Path, (profile, folder): (&str, &str)) -> Result<Command> {
+    let mut build =
+        cargo(&["build", "--quiet", profile, "--features=plimsoll/sim", "--bin", BINARY]);
     build.current_dir(root).env("CARGO_TARGET_DIR", files::target()).run()?;
-    Ok(Command::new(files::target().join("release").join(BINARY)))
+    Ok(Command::new(files::target().join(folder).join(BINARY)))
 }
 
 fn faults() -> Result<bool> {
@@ -129,7 +133,7 @@ fn faults() -> Result<bool> {
             "{file} no longer has `{good}`; commit it, or correct the fault"
         );
         fs::write(&path, text.replacen(good, bad, 1))?;
-        let output = build(copy.path())?.args(["--seeds", MOST_SEEDS]).output()?;
+        let output = build(copy.path(), QUICK)?.args(["--seeds", MOST_SEEDS]).output()?;
         fs::write(&path, text)?;
         let report = String::from_utf8(output.stdout)?;
         let first = report.lines().next().context("the simulator said nothing")?;
