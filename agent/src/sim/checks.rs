@@ -254,11 +254,15 @@ impl Checks {
     }
 
     pub fn oom_kill(&self, Scene { time, kernel, .. }: Scene, killed: &Process) -> Result<()> {
-        let seen = killed
-            .leaking_since
-            .map_or(0.0, |since| time.seconds_since(since).min(self.connected(time)));
+        // A leak looks like a warm-up until it is past its request.
+        let leakers = kernel.processes.iter().filter(|it| it.growth > 0.0).chain([killed]);
+        let seen =
+            leakers.map(|it| it.leaking_since.map_or(0.0, |since| time.seconds_since(since)));
+        let seen = seen.fold(self.connected(time), f64::min);
         let tried = Cause::PRESSURES.iter().any(|cause| self.orders_within(time, *cause, 45.0) > 0);
         let excused = tried
+            // Only the kernel programs show a node that is full and goes on into swap.
+            || (!kernel.hardware.ebpf && kernel.hardware.swap > 0.0)
             || self.orders_within(time, Cause::MemoryPressure, 7200.0) >= 3
             || kernel.processes.iter().any(|it| it.pod.gone_by.is_some())
             || !may_evict(&killed.pod, Cause::MemoryPressure, self.plan.live());

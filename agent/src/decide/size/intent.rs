@@ -37,13 +37,18 @@ impl NodeIntent {
     /// What may be written to a Node that has just been read, since the watch may lag. `closed`
     /// says that it had the load taint already, and `needed` what its pods request.
     pub(crate) fn safe_for(&self, node: &Node, closed: bool, needed: Resources) -> Self {
+        let closed = closed && node.taints.contains(&Taint::Load);
         let size = match &self.size {
             SizeIntent::Amplified(to) if to.workings.real != node.real => SizeIntent::Keep,
             SizeIntent::Amplified(_) if self.cuts(node) && !closed => SizeIntent::Keep,
             SizeIntent::Amplified(to) => SizeIntent::Amplified(to.at_least(needed).into()),
             other => other.clone(),
         };
-        Self { size, ..self.clone() }
+        let [from, to] = [node.batch, self.batch].map(Option::unwrap_or_default);
+        // The real size is asked for by force too, which waits for nothing.
+        let races =
+            (to.cpu < from.cpu || to.memory < from.memory) && !closed && size != SizeIntent::Real;
+        Self { size, batch: if races { node.batch } else { self.batch }, ..self.clone() }
     }
 }
 

@@ -57,6 +57,19 @@ fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_lea
 }
 
 #[test]
+fn a_late_intent_cuts_no_batch_resources_on_a_node_that_is_open() {
+    let offer = |millis| Some(PerResource { cpu: Some(millis), memory: None });
+    let intent = NodeIntent { batch: offer(1000), ..NodeIntent::default() };
+    for (was_closed, is_closed, written) in
+        [(true, true, 1000), (true, false, 2000), (false, true, 2000)]
+    {
+        let taints = is_closed.then_some(Taint::Load).into_iter().collect();
+        let node = Node { batch: offer(2000), taints, ..Node::default() };
+        assert_eq!(intent.safe_for(&node, was_closed, Resources::default()).batch, offer(written));
+    }
+}
+
+#[test]
 fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
     let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
     let mut world = World::new(NodePolicy { batch, ..NodePolicy::default() });
