@@ -10,6 +10,7 @@ use crate::cargo::cargo;
 use crate::files;
 use crate::run::Run;
 
+const DECIDE: &str = "agent/src/decide";
 const BINARY: &str = "plimsoll-sim";
 /// Cargo's argument, and the folder that it builds in. The second is for many small changes.
 const RELEASE: (&str, &str) = ("--release", "release");
@@ -17,75 +18,64 @@ const QUICK: (&str, &str) = ("--config=profile.dev.package.plimsoll.opt-level=1"
 /// A fault that this many seeds do not show has been missed.
 const MOST_SEEDS: &str = "1000";
 
-/// What is wrong, the file under `agent/src`, and the text there that is replaced, with what.
-const FAULTS: [[&str; 4]; 12] = [
-    [
+/// What is wrong, and its edits: a file of `decide`, a text there, and what replaces it.
+const FAULTS: [(&str, &[[&str; 3]]); 12] = [
+    (
         "Huge pages are taken for kubelet's threshold",
-        "decide/pressure/memory_room.rs",
-        "limit - self.huge_pages",
-        "limit",
-    ],
-    [
+        &[["pressure/memory_room.rs", "limit - self.huge_pages", "limit"]],
+    ),
+    (
         "A warm-up is taken for a leak",
-        "decide/pressure/memory_room.rs",
-        "before < pod.request",
-        "false",
-    ],
-    [
+        &[["pressure/memory_room.rs", "before < pod.request", "false"]],
+    ),
+    (
         "Spill-over to another NUMA node is taken for pressure",
-        "decide/input/numa.rs",
-        "nodes.iter().all(NumaNode::is_short)",
-        "node.is_short()",
-    ],
-    [
-        "A cut of batch resources races a bind",
-        "decide/size/batch.rs",
-        "(!settled || node.paused())",
-        "node.paused()",
-    ],
-    ["A rise is made with no taint", "decide/size/publish.rs", "(rising, ", "(rising && false, "],
-    [
+        &[["input/numa.rs", "nodes.iter().all(NumaNode::is_short)", "node.is_short()"]],
+    ),
+    (
+        "A cut races a bind",
+        &[
+            ["size/publish.rs", "if cutting { !settled }", "if cutting { false }"],
+            ["size/intent.rs", "closed && node.taints.contains(&Taint::Load)", "true"],
+        ],
+    ),
+    ("A rise is made with no taint", &[["size/publish.rs", "(rising, ", "(rising && false, "]]),
+    (
         "A missing reading is taken as zero",
-        "decide/input/snapshot.rs",
-        "self.online_cpu.zip(yielding)",
-        "self.online_cpu.or(Some(Millicores(0))).zip(yielding)",
-    ],
-    [
+        &[[
+            "input/snapshot.rs",
+            "self.online_cpu.zip(yielding)",
+            "self.online_cpu.or(Some(Millicores(0))).zip(yielding)",
+        ]],
+    ),
+    (
         "Throttled best-effort CPU counts as load",
-        "decide/input/snapshot.rs",
-        "if throttled { Some(Millicores(0)) }",
-        "if throttled { self.best_effort_cpu }",
-    ],
-    [
+        &[[
+            "input/snapshot.rs",
+            "if throttled { Some(Millicores(0)) }",
+            "if throttled { self.best_effort_cpu }",
+        ]],
+    ),
+    (
         "The restart floor is left out",
-        "decide/size/amplify.rs",
-        "\"restart floor\", floor.get(each)",
-        "\"restart floor\", 0.0",
-    ],
-    [
+        &[["size/amplify.rs", "\"restart floor\", floor.get(each)", "\"restart floor\", 0.0"]],
+    ),
+    (
         "A restart forgets the cooldown",
-        "decide/governor/state.rs",
-        "in &self.evicted",
-        "in self.evicted.iter().take(0)",
-    ],
-    [
+        &[["governor/state.rs", "in &self.evicted", "in self.evicted.iter().take(0)"]],
+    ),
+    (
         "An observing agent strips another's taints",
-        "decide/governor/review.rs",
-        "|_| circumstances.owns_all_taints",
-        "|_| true",
-    ],
-    [
+        &[["governor/review.rs", "|_| circumstances.owns_all_taints", "|_| true"]],
+    ),
+    (
         "A DaemonSet's pod may be evicted",
-        "decide/pressure/victim.rs",
-        "pod.daemon_set.is_some() || ",
-        "",
-    ],
-    [
+        &[["pressure/victim.rs", "pod.daemon_set.is_some() || ", ""]],
+    ),
+    (
         "A figure is put down to a step that did not bind it",
-        "decide/reason/figure.rs",
-        "(self.steps.len(), how)",
-        "(0, how)",
-    ],
+        &[["reason/figure.rs", "(self.steps.len(), how)", "(0, how)"]],
+    ),
 ];
 
 /// What to simulate.
@@ -125,16 +115,15 @@ fn faults() -> Result<bool> {
         .arg(copy.path())
         .run()?;
     println!("| fault | seeds | shown as |\n| --- | --- | --- |");
-    for [fault, file, good, bad] in FAULTS {
-        let path = copy.path().join("agent/src").join(file);
-        let text = fs::read_to_string(&path)?;
-        ensure!(
-            text.contains(good),
-            "{file} no longer has `{good}`; commit it, or correct the fault"
-        );
-        fs::write(&path, text.replacen(good, bad, 1))?;
+    for (fault, edits) in FAULTS {
+        for [file, good, bad] in edits {
+            let path = copy.path().join(DECIDE).join(file);
+            let text = fs::read_to_string(&path)?;
+            ensure!(text.contains(good), "{file} has no `{good}` in the last commit");
+            fs::write(&path, text.replacen(good, bad, 1))?;
+        }
         let output = build(copy.path(), QUICK)?.args(["--seeds", MOST_SEEDS]).output()?;
-        fs::write(&path, text)?;
+        Command::new("git").args(["restore", "."]).current_dir(copy.path()).run()?;
         let report = String::from_utf8(output.stdout)?;
         let first = report.lines().next().context("the simulator said nothing")?;
         let found = first.strip_prefix("seed ").and_then(|line| {
@@ -155,9 +144,9 @@ mod tests {
 
     #[test]
     fn each_fault_can_still_be_put_back() {
-        for [fault, file, good, _] in FAULTS {
-            let text = fs::read_to_string(files::workspace().join("agent/src").join(file)).unwrap();
-            assert_eq!(text.matches(good).count(), 1, "{fault}");
+        for [file, good, _] in FAULTS.iter().flat_map(|fault| fault.1) {
+            let text = fs::read_to_string(files::workspace().join(DECIDE).join(file)).unwrap();
+            assert_eq!(text.matches(good).count(), 1, "{file}: {good}");
         }
     }
 }
