@@ -32,7 +32,10 @@ fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
         cluster.agent_pod()?["status"]["containerStatuses"] == agent["status"]["containerStatuses"]
     );
     ensure!(
-        cluster.events("Amplify")?.iter().any(|event| event.contains("cpu ratio 3.00 (static)"))
+        cluster
+            .events("Amplify")?
+            .iter()
+            .any(|event| event.contains("cpu ratio 3.00, set by the static ratio"))
     );
     Ok(())
 }
