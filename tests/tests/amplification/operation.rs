@@ -64,7 +64,7 @@ fn conditions_and_explain_say_which_policy_won_and_why() -> Result<()> {
     eprintln!("{text}");
     for part in [
         "Amplification: NodeOvercommitConfig test",
-        "× 2.00 + 0m = 4000m",
+        "2000m × 2.000 = 4000m",
         "a-older is superseded",
         "cpu ratio 2.00",
     ] {
