@@ -58,7 +58,10 @@ const FAULTS: [(&str, &[[&str; 3]]); 12] = [
     ),
     (
         "The restart floor is left out",
-        &[["size/amplify.rs", "\"restart floor\", floor.get(each)", "\"restart floor\", 0.0"]],
+        &[
+            ["size/amplify.rs", "\"restart floor\", floor.get(each)", "\"restart floor\", 0.0"],
+            ["size/intent.rs", "to.at_least(needed)", "to.at_least(needed - needed)"],
+        ],
     ),
     (
         "A restart forgets the cooldown",
