@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::patch;
 use crate::{
     cluster,
-    decide::{CYCLE, NodeIntent},
+    decide::{CYCLE, NodeIntent, SizeIntent},
     model::{Node, Resources, Taint, TaintKeys},
 };
 
@@ -47,12 +47,17 @@ impl NodeWriter {
         Self { nodes, client, retry: None, keys, spelt: false, rose_at: None }
     }
 
-    /// Makes no request if `seen`, the Node as last watched, is already as intended.
+    /// Makes no request if `seen`, the Node as last watched, is already as intended. The real size
+    /// is restored whatever the pods need.
     pub async fn apply(&mut self, seen: &Node, intent: &NodeIntent) -> Result<()> {
-        self.apply_claimed(seen, intent, &Taint::ALL.into()).await
+        self.apply_claimed(seen, intent, &Taint::ALL.into()).await?;
+        if intent.size == SizeIntent::Real {
+            self.write_status(&read(&self.nodes.get(&seen.name).await?)?, intent).await?;
+        }
+        Ok(())
     }
 
-    /// The same, and clears no taint but those `claimed`.
+    /// Writes only what harms no pod, and clears no taint but those `claimed`.
     pub(crate) async fn apply_claimed(
         &mut self,
         seen: &Node,

@@ -61,8 +61,8 @@ pub(crate) struct Governor {
     reviewer: Reviewer,
     /// Absent until the first review.
     decisions: Option<Decisions>,
-    /// Absent until memory is first watched.
-    reacted_at: Option<Moment>,
+    memory_is_locked: bool,
+    reacted_at: Moment,
     /// The order that has no outcome yet.
     pending: Option<(Cause, Timestamp)>,
     /// The pods that have been told that their batch CPU is read as cores.
@@ -74,8 +74,12 @@ pub(crate) struct Governor {
 
 impl Governor {
     /// Carries on from what an earlier run saved.
-    pub fn new(mode: Mode, clock: Clock, state: State, history: History) -> Self {
-        let (reviewer, saved) = (state.resume(history, clock.now, clock.wall), state.clone());
+    pub fn new(mode: Mode, clock: Clock, saved: State, history: History) -> Self {
+        let mut state = saved.clone();
+        // A time that a wrong clock put in the future would start its wait anew at every restart.
+        let times = state.evicted.values_mut().chain(state.halted.values_mut());
+        times.for_each(|time| *time = clock.wall.min(*time));
+        let reviewer = state.resume(history, clock.now, clock.wall);
         Self { mode, clock, reviewer, state, saved, checkpoint: clock.now, ..Self::default() }
     }
 

@@ -55,8 +55,9 @@ pub(super) struct Turn {
     ticks: bool,
     ends_cycle: bool,
     reacts: bool,
-    /// Present if there is a new view: whether the node was released in the last one.
-    was_released: Option<bool>,
+    has_new_view: bool,
+    /// The node has just been released, or resumed.
+    release_turned: bool,
     pub contested: bool,
     pub news: News,
     pub delay: Option<Duration>,
@@ -79,14 +80,15 @@ impl Governor {
             self.next_tick = self.clock.now + TICK;
         }
         if let Some(view) = self.next_view.take() {
-            let before = self.view.replace(view);
-            self.turn.was_released = Some(before.is_some_and(|view| view.node.released()));
+            let was_released = self.view.as_ref().is_some_and(|view| view.node.released());
+            self.turn.release_turned = view.node.released() != was_released;
+            (self.view, self.turn.has_new_view) = (Some(view), true);
             self.renew_permit();
         }
     }
 
     fn claim(&mut self) {
-        if self.turn.ticks || self.turn.was_released.is_some() {
+        if self.turn.ticks || self.turn.has_new_view {
             self.outputs.push_back(Output::Claim(self.permit.claims));
         }
     }
@@ -96,7 +98,7 @@ impl Governor {
             self.renew_permit();
         }
         let released = self.view.as_ref().is_some_and(|view| view.node.released());
-        if self.turn.was_released == Some(!released) && self.mode != Mode::Agentless {
+        if self.turn.release_turned && self.mode != Mode::Agentless {
             self.saved = State::default();
             self.outputs.push_back(Output::KeepFiles(!released));
             let message = if released {
@@ -154,8 +156,8 @@ impl Governor {
 
     fn ask_for_memory(&mut self) {
         if self.looks_at_memory() {
-            self.outputs.extend(self.reacted_at.is_none().then_some(Output::LockMemory));
-            self.reacted_at.get_or_insert_default();
+            let was_locked = replace(&mut self.memory_is_locked, true);
+            self.outputs.extend((!was_locked).then_some(Output::LockMemory));
             self.ask(Want::Memory);
         }
     }
@@ -172,8 +174,8 @@ impl Governor {
         let Some(policy) = policy.filter(|_| self.looks_at_memory()) else { return };
         let (memory, now) = (&mut self.reviewer.rules.memory, self.clock.now);
         memory.observe(self.turn.look.take(), &policy.rule);
-        if memory.alarmed && self.reacted_at.is_none_or(|at| now.since(at) >= REACTION_INTERVAL) {
-            (self.reacted_at, self.turn.reacts) = (Some(now), true);
+        if memory.alarmed && now.since(self.reacted_at) >= REACTION_INTERVAL {
+            (self.reacted_at, self.turn.reacts) = (now, true);
         }
     }
 
@@ -263,8 +265,8 @@ impl Governor {
     }
 
     fn classify(&mut self) {
-        let Turn { ends_cycle, was_released, news, .. } = self.turn;
-        let due = ends_cycle || was_released.is_some() || news.new_best_effort_cgroup;
+        let Turn { ends_cycle, has_new_view, news, .. } = self.turn;
+        let due = ends_cycle || has_new_view || news.new_best_effort_cgroup;
         let class =
             self.permit.class.filter(|it| due && (it.batch || it.idle || self.state.in_force));
         let both = class.zip(self.view.as_ref());
@@ -272,15 +274,11 @@ impl Governor {
     }
 
     fn record(&mut self) {
-        let viewed = self.turn.was_released.is_some();
-        if viewed
-            || self.turn.ends_cycle
-            || self.turn.reacts
-            || self.state.in_force != self.saved.in_force
-        {
+        let Turn { ticks, has_new_view, ends_cycle, reacts, .. } = self.turn;
+        if has_new_view || ends_cycle || reacts || self.state.in_force != self.saved.in_force {
             self.save();
         }
-        self.outputs.extend((self.turn.ticks || viewed).then_some(Output::Report));
+        self.outputs.extend((ticks || has_new_view).then_some(Output::Report));
     }
 
     fn lift(&mut self) {

@@ -42,12 +42,14 @@ impl NodeIntent {
             SizeIntent::Amplified(to) if to.workings.real != node.real => SizeIntent::Keep,
             SizeIntent::Amplified(_) if self.cuts(node) && !closed => SizeIntent::Keep,
             SizeIntent::Amplified(to) => SizeIntent::Amplified(to.at_least(needed).into()),
+            // The real size is asked for only once it is no cut, and kubelet may have shrunk since.
+            SizeIntent::Real if !node.published().allocatable.fits(node.real.allocatable) => {
+                SizeIntent::Keep
+            }
             other => other.clone(),
         };
         let [from, to] = [node.batch, self.batch].map(Option::unwrap_or_default);
-        // The real size is asked for by force too, which waits for nothing.
-        let races =
-            (to.cpu < from.cpu || to.memory < from.memory) && !closed && size != SizeIntent::Real;
+        let races = (to.cpu < from.cpu || to.memory < from.memory) && !closed;
         Self { size, batch: if races { node.batch } else { self.batch }, ..self.clone() }
     }
 }

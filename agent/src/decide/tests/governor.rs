@@ -185,6 +185,18 @@ fn an_order_is_saved_before_it_goes_out_and_none_follows_until_it_has_an_outcome
 }
 
 #[test]
+fn a_halt_that_is_dated_in_the_future_ends_an_hour_after_the_first_restart() {
+    let halted = [(Cause::Watermark, Timestamp::MAX)].into();
+    let mut host = overloaded(Mode::Live, State { halted, ..State::default() });
+    let saved = host.run(1800).outputs.iter().rev().find_map(|it| match it {
+        Output::Save(state) => Some(*state.clone()),
+        _ => None,
+    });
+    host.governor = Governor::new(Mode::Live, host.clock, saved.unwrap(), History::default());
+    assert_eq!([host.run(1700).orders(), host.run(200).orders()], [0, 1]);
+}
+
+#[test]
 fn without_evictions_it_taints_and_only_says_whom_it_would_evict() {
     let mut host = overloaded(Mode::NoEvictions, State::default());
     assert_eq!((host.run(60).orders(), host.said("observed only: evict")), (0, 1));

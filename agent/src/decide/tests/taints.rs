@@ -57,6 +57,20 @@ fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_lea
 }
 
 #[test]
+fn a_late_return_to_the_real_size_cuts_nothing() {
+    let size =
+        |millis| Size { capacity: resources(12_000, 48), allocatable: resources(millis, 40) };
+    let batch = Some(PerResource { cpu: Some(2000), memory: None });
+    let intent = NodeIntent { size: SizeIntent::Real, ..NodeIntent::default() };
+    for (real, written) in [(10_000, SizeIntent::Real), (9000, SizeIntent::Keep)] {
+        let node =
+            Node { real: size(real), amplified: Some(size(10_000)), batch, ..Node::default() };
+        let safe = intent.safe_for(&node, false, Resources::default());
+        assert_eq!((safe.size, safe.batch), (written, batch));
+    }
+}
+
+#[test]
 fn a_late_intent_cuts_no_batch_resources_on_a_node_that_is_open() {
     let offer = |millis| Some(PerResource { cpu: Some(millis), memory: None });
     let intent = NodeIntent { batch: offer(1000), ..NodeIntent::default() };
