@@ -22,16 +22,9 @@ impl AgentlessNode {
     }
 
     pub(crate) fn with_keys(client: &Client, keys: TaintKeys) -> Self {
-        Self {
-            client: client.clone(),
-            governor: Governor::new(
-                Mode::Agentless,
-                Clock::default(),
-                Default::default(),
-                Default::default(),
-            ),
-            writer: NodeWriter::with_keys(client, keys),
-        }
+        let (clock, state, history) = Default::default();
+        let governor = Governor::new(Mode::Agentless, clock, state, history);
+        Self { client: client.clone(), governor, writer: NodeWriter::with_keys(client, keys) }
     }
 
     /// Call it once a cycle.

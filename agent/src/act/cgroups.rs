@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::systemd::Systemd;
 use crate::{
-    cgroup::{Cgroup, Driver, Knob, Shares, Tree},
+    cgroup::{Cgroup, Driver, Error, Knob, Shares, Tree},
     model::Millicores,
 };
 
@@ -53,12 +53,7 @@ impl Writer {
         }
     }
 
-    fn write(
-        &mut self,
-        cgroup: &Cgroup,
-        knob: Knob,
-        is_root: bool,
-    ) -> Result<bool, crate::cgroup::Error> {
+    fn write(&mut self, cgroup: &Cgroup, knob: Knob, is_root: bool) -> Result<bool, Error> {
         let mounts = &self.tree.mounts;
         if mounts.holds(cgroup, knob)? {
             return Ok(false);
@@ -85,11 +80,10 @@ impl Writer {
             (Ok(()), _) => {}
         }
         if let (true, Knob::Quota(quota)) = (is_root, knob) {
+            let restore = |child: &_, limit| mounts.write(child, Knob::Quota(Some(limit)));
             self.set_aside.retain(|child, limit| match quota.is_some_and(|quota| *limit > quota) {
                 true => mounts.cpu.id_of(child).is_some(),
-                false => mounts
-                    .write(child, Knob::Quota(Some(*limit)))
-                    .is_err_and(|error| !error.is_gone()),
+                false => restore(child, *limit).is_err_and(|error| !error.is_gone()),
             });
         }
         Ok(true)

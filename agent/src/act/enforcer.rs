@@ -59,12 +59,9 @@ impl Enforcer {
         let writer = Writer::new(tree)?;
         // Only systemd clears the root's idle class before kubelet writes its weight.
         let cleared_for_kubelet = writer.systemd.is_some() && writer.tree.mounts.cpu.v2;
+        let usual = if cleared_for_kubelet { IdleLevel::Root } else { IdleLevel::Pod };
         Ok(Self {
-            level: level.unwrap_or(if cleared_for_kubelet {
-                IdleLevel::Root
-            } else {
-                IdleLevel::Pod
-            }),
+            level: level.unwrap_or(usual),
             writer,
             claim: Claim::on(&root).with_context(|| format!("cannot open {}", root.display()))?,
             changes,
@@ -247,9 +244,8 @@ impl Enforcer {
             Knob::MemoryLimit(_) => "memory limit",
         };
         let outcome = self.writer.ensure(cgroup, knob);
-        let written = self
-            .failure_log
-            .report(format_args!("set the {setting} of {}", cgroup.name()), outcome);
+        let what = format_args!("set the {setting} of {}", cgroup.name());
+        let written = self.failure_log.report(what, outcome);
         self.failures += u64::from(written.is_none());
         written == Some(true)
     }

@@ -40,10 +40,7 @@ pub async fn publish_events(
         if is_warning(note.action) {
             recent.insert(note.message.clone(), Instant::now());
         }
-        let pod = match &topic {
-            Topic::Node => None,
-            Topic::Pod(pod) => Some(&**pod),
-        };
+        let pod = if let Topic::Pod(pod) = &topic { Some(&**pod) } else { None };
         publish_event(&client, &node, &note, pod).await;
     }
 }
@@ -55,8 +52,8 @@ pub async fn publish_event(client: &Client, node: &str, note: &Note, pod: Option
     for subject in on_pod.into_iter().chain([on_node]) {
         let events =
             Api::namespaced(client.clone(), subject.namespace.as_deref().unwrap_or("default"));
-        if let Err(error) = events.create(&PostParams::default(), &event(note, subject, node)).await
-        {
+        let event = event(note, subject, node);
+        if let Err(error) = events.create(&PostParams::default(), &event).await {
             warn!("cannot publish an Event: {}", cluster::reason(&error));
         }
     }

@@ -1,10 +1,12 @@
 //! Evicts through the Eviction API, which honours disruption budgets.
 
 use std::{
+    iter::repeat,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use k8s_openapi::api::core::v1 as api;
 use kube::{
     Api, Client,
     api::{DeleteParams, EvictParams, Preconditions},
@@ -47,14 +49,8 @@ impl Outcome {
         }
     }
 
-    fn name(self) -> &'static str {
-        match self {
-            Self::Evicted => "evicted",
-            Self::Protected => "protected",
-            Self::Gone => "gone",
-            Self::Refused => "refused",
-            Self::Unknown => "unknown",
-        }
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 }
 
@@ -70,10 +66,9 @@ impl Evictor {
             Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
         let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
         // A series that starts at 1 would hide the first eviction from `increase`.
-        for (cause, outcome) in
-            Cause::PRESSURES.iter().flat_map(|cause| Outcome::ALL.map(|each| (cause, each)))
+        for (cause, outcome) in Cause::PRESSURES.iter().flat_map(|it| repeat(it).zip(Outcome::ALL))
         {
-            counters.with_label_values(&[cause.name(), outcome.name()]);
+            counters.with_label_values(&[cause.name(), &outcome.name()]);
         }
         Ok(Self { client: client.clone(), counters })
     }
@@ -88,18 +83,17 @@ impl Evictor {
         for candidate @ Candidate { pod, used, .. } in &order.candidates {
             let result = with_timeout(self.evict(candidate)).await;
             let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
-            self.counters.with_label_values(&[order.cause.name(), outcome.name()]).inc();
+            self.counters.with_label_values(&[order.cause.name(), &outcome.name()]).inc();
             let name = pod.full_name();
-            let (action, message) = match result.map_err(|error| cluster::describe(&error)) {
-                Ok(()) => {
-                    (Action::Evict, format!("evicted {name}, which used {used}: {}", order.figures))
+            let message = match result.map_err(|error| cluster::describe(&error)) {
+                Ok(()) => format!("evicted {name}, which used {used}: {}", order.figures),
+                Err(why) if outcome == Outcome::Unknown => {
+                    format!("cannot tell whether {name} was evicted, so it counts as done: {why}")
                 }
-                Err(why) if outcome == Outcome::Unknown => (
-                    Action::EvictionFailed,
-                    format!("cannot tell whether {name} was evicted, so it counts as done: {why}"),
-                ),
-                Err(why) => (Action::EvictionFailed, format!("cannot evict {name}: {why}")),
+                Err(why) => format!("cannot evict {name}: {why}"),
             };
+            let action =
+                if outcome == Outcome::Evicted { Action::Evict } else { Action::EvictionFailed };
             tell(Note::new(action, message).by(&order.source, false), pod);
             match outcome {
                 Outcome::Evicted | Outcome::Unknown => return true,
@@ -112,19 +106,12 @@ impl Evictor {
     }
 
     async fn evict(&self, Candidate { pod, grace, .. }: &Candidate) -> anyhow::Result<()> {
-        let options = DeleteParams {
-            grace_period_seconds: grace.map(|grace| grace.as_secs().try_into().unwrap_or(u32::MAX)),
-            preconditions: Some(Preconditions {
-                uid: Some(pod.uid.0.clone()),
-                resource_version: None,
-            }),
-            ..DeleteParams::default()
-        };
+        let uid = Preconditions { uid: Some(pod.uid.0.clone()), resource_version: None };
+        let mut options = DeleteParams::default().preconditions(uid);
+        options.grace_period_seconds = grace.map(|it| it.as_secs().try_into().unwrap_or(u32::MAX));
         let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
-        let pods: Api<k8s_openapi::api::core::v1::Pod> =
-            Api::namespaced(self.client.clone(), &pod.namespace);
-        pods.evict(&pod.name, &params).await?;
-        Ok(())
+        let pods = Api::<api::Pod>::namespaced(self.client.clone(), &pod.namespace);
+        Ok(pods.evict(&pod.name, &params).await.map(drop)?)
     }
 }
 

@@ -5,12 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1 as api;
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::patch;
@@ -100,11 +97,9 @@ impl NodeWriter {
 
     /// Writes nothing but what admission adds.
     pub async fn readmit(&self, name: String) -> Result<()> {
-        if !self.patch_status(&name, &json!({})).await?.is_as_published() {
-            bail!(
-                "the amplified size does not reach the status; install Plimsoll's admission policy or webhook"
-            );
-        }
+        let shown = self.patch_status(&name, &json!({})).await?.is_as_published();
+        let fix = "install Plimsoll's admission policy or webhook";
+        ensure!(shown, "the amplified size does not reach the status; {fix}");
         Ok(())
     }
 
@@ -117,7 +112,7 @@ impl NodeWriter {
         let mut object = self.nodes.get(name).await?;
         let was_tainted = read(&object)?.taints.contains(&Taint::Load);
         if let Some(change) = patch::claimed_taints(&object, &intent.taints, claimed, self.keys) {
-            object = self.nodes.patch(name, &PatchParams::default(), &Patch::Merge(change)).await?;
+            object = cluster::merge(&self.nodes, name, &change).await?;
         }
         self.spelt = true;
         let mut node = read(&object)?;
@@ -125,9 +120,8 @@ impl NodeWriter {
         // The watch may lag, so the pods are counted afresh before a cut, and again after it.
         for _ in 0..if cuts { 2 } else { 1 } {
             let needed = if cuts { self.requests(name).await? } else { Resources::default() };
-            node = self
-                .write_status(&node, &intent.safe_for(&node, was_tainted, needed.min(before)))
-                .await?;
+            let safe = intent.safe_for(&node, was_tainted, needed.min(before));
+            node = self.write_status(&node, &safe).await?;
         }
         Ok(())
     }
@@ -135,23 +129,18 @@ impl NodeWriter {
     async fn write_status(&mut self, node: &Node, intent: &NodeIntent) -> Result<Node> {
         let Some(change) = patch::status(node, intent) else { return Ok(node.clone()) };
         let written = self.patch_status(&node.name, &change).await?;
-        if !written.status.allocatable.fits(node.status.allocatable) || written.batch != node.batch
-        {
-            self.rose_at = Some(Instant::now());
-        }
+        let rose = !written.status.allocatable.fits(node.status.allocatable);
+        self.rose_at = (rose || written.batch != node.batch).then(Instant::now).or(self.rose_at);
         Ok(written)
     }
 
     async fn patch_status(&self, name: &str, change: &Value) -> Result<Node> {
-        read(&self.nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(change)).await?)
+        read(&cluster::merge_status(&self.nodes, name, change).await?)
     }
 
     async fn requests(&self, node: &str) -> Result<Resources> {
-        Ok(cluster::pods(&self.client, &cluster::bound_to(node))
-            .await?
-            .iter()
-            .map(|pod| pod.requests)
-            .sum())
+        let pods = cluster::pods(&self.client, &cluster::bound_to(node)).await?;
+        Ok(pods.iter().map(|pod| pod.requests).sum())
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     decide::{Amplified, NodeIntent, SizeIntent},
     model::{
-        Node, Resource, Taint, TaintKeys,
+        Node, Resource, Size, Taint, TaintKeys,
         names::{self, Field},
     },
 };
@@ -34,13 +34,9 @@ pub(super) fn claimed_taints(
             is_foreign || (wanted.contains(&taint) && key == taint.key_in(keys))
         })
     });
-    for taint in wanted {
-        if !after.iter().any(|present| present.key == taint.key_in(keys)) {
-            after.push(api::Taint {
-                key: taint.key_in(keys).into(),
-                effect: "NoSchedule".into(),
-                ..Default::default()
-            });
+    for key in wanted.iter().map(|taint| taint.key_in(keys).to_owned()) {
+        if !after.iter().any(|present| present.key == key) {
+            after.push(api::Taint { key, effect: "NoSchedule".into(), ..Default::default() });
         }
     }
     let version = &object.metadata.resource_version;
@@ -69,10 +65,7 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
             let [offered, wanted] =
                 [node.batch, intent.batch].map(|batch| batch.unwrap_or_default()[each]);
             if offered != wanted {
-                figures.insert(
-                    names::BATCH[each].into(),
-                    json!(wanted.map(|amount| amount.to_string())),
-                );
+                figures.insert(names::BATCH[each].into(), json!(wanted.map(|it| it.to_string())));
             }
         }
         if !figures.is_empty() {
@@ -87,34 +80,22 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
 
 /// Every annotation of amplification, with no value where it should go.
 fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Option<String>)> {
-    let mut notes = Vec::new();
+    let (mut notes, breakdown) = (Vec::new(), amplified.map(|it| &it.workings));
     for each in Resource::ALL {
         for field in Field::ALL {
-            notes.push((
-                names::original(field, each),
-                amplified.map(|_| node.real.quantity(field, each)),
-            ));
-            notes.push((
-                names::overcommit(field, each),
-                amplified.map(|to| to.size.quantity(field, each)),
-            ));
+            let quantity = |size: Size| size.quantity(field, each);
+            notes.push((names::original(field, each), amplified.map(|_| quantity(node.real))));
+            notes.push((names::overcommit(field, each), amplified.map(|to| quantity(to.size))));
         }
-        let breakdown = amplified.map(|amplified| &amplified.workings);
+        let real = breakdown.map(|it| it.real.quantity(Field::Allocatable, each));
         let informed = breakdown.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
+        let realtime = breakdown.and_then(|it| it.realtime_ratio(each));
+        let predicted = informed.and_then(|it| it.predicted_ratio(each));
         notes.extend([
-            (
-                names::computed_for(each),
-                breakdown.map(|it| it.real.quantity(Field::Allocatable, each)),
-            ),
+            (names::computed_for(each), real),
             (names::static_ratio(each), breakdown.map(|it| it.static_ratio[each].0.to_string())),
-            (
-                names::realtime_ratio(each),
-                breakdown.and_then(|it| it.realtime_ratio(each)).map(|it| it.to_string()),
-            ),
-            (
-                names::predicted_ratio(each),
-                informed.and_then(|it| it.predicted_ratio(each)).map(|it| it.to_string()),
-            ),
+            (names::realtime_ratio(each), realtime.map(|it| it.to_string())),
+            (names::predicted_ratio(each), predicted.map(|it| it.to_string())),
         ]);
     }
     notes

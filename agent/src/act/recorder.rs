@@ -76,9 +76,8 @@ impl Recorder {
     /// Waits a moment for the disk to catch up.
     pub fn flush(&self) {
         let (done, outcome) = mpsc::channel();
-        if self.disk.try_send(Job::Flush(done)).is_err()
-            || outcome.recv_timeout(FLUSH_TIMEOUT).is_err()
-        {
+        let queued = self.disk.try_send(Job::Flush(done)).is_ok();
+        if !queued || outcome.recv_timeout(FLUSH_TIMEOUT).is_err() {
             warn!("the state folder is too slow; the latest state may not be saved");
         }
     }

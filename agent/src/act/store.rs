@@ -82,11 +82,8 @@ impl Store {
         }
         let parse = || -> Result<T> {
             let file: Versioned<T> = serde_json::from_slice(&read(&path)?)?;
-            ensure!(
-                file.version == VERSION,
-                "it has version {}, from a newer release",
-                file.version
-            );
+            let version = file.version;
+            ensure!(version == VERSION, "it has version {version}, from a newer release");
             Ok(file.state)
         };
         parse().unwrap_or_else(|error| {
@@ -119,20 +116,16 @@ impl Store {
             }
             // The break comes first, so that a line torn by a crash spoils no other.
             let line = format!("\n{}", serde_json::to_string(entry)?);
-            Ok(File::options()
-                .create(true)
-                .append(true)
-                .open(&newer)?
-                .write_all(line.as_bytes())?)
+            let mut file = File::options().create(true).append(true).open(&newer)?;
+            Ok(file.write_all(line.as_bytes())?)
         };
         write().with_context(|| unwritable(&newer))
     }
 
     /// Removes every file of Plimsoll's, and nothing else.
     pub fn wipe(&self) -> io::Result<()> {
-        let copies = [STATE, HISTORY]
-            .into_iter()
-            .flat_map(|name| ["", ".new", ".damaged"].map(|ending| format!("{name}{ending}")));
+        let copies = |name| ["", ".new", ".damaged"].map(|ending| format!("{name}{ending}"));
+        let copies = [STATE, HISTORY].into_iter().flat_map(copies);
         copies.chain(JOURNAL.map(String::from)).try_for_each(|name| {
             match fs::remove_file(self.0.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

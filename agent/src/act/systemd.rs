@@ -42,10 +42,8 @@ pub struct Systemd {
 impl Systemd {
     pub fn start(cpu: Hierarchy) -> io::Result<Self> {
         let ((requests, inbox), (failed, failure)) = (mpsc::channel(), watch::channel(None));
-        let v2 = cpu.v2;
-        thread::Builder::new()
-            .name("systemd".into())
-            .spawn(move || serve(&inbox, &cpu, &failed))?;
+        let (v2, thread) = (cpu.v2, thread::Builder::new().name("systemd".into()));
+        thread.spawn(move || serve(&inbox, &cpu, &failed))?;
         Ok(Self { requests, failure, v2 })
     }
 
@@ -86,7 +84,7 @@ impl Systemd {
 
 fn serve(
     inbox: &mpsc::Receiver<Request>,
-    cgroups: &Hierarchy,
+    cpu: &Hierarchy,
     failure: &watch::Sender<Option<String>>,
 ) {
     let mut pending = BTreeMap::<Setting, u64>::new();
@@ -106,15 +104,11 @@ fn serve(
         };
         // A failure is not retried: when systemd next undoes the file, the repair asks again.
         let calls = std::mem::take(&mut pending).into_iter();
-        let errors: Vec<_> = calls.filter_map(|each| send(cgroups, each).err()).collect();
-        if let (None, Some(error)) = (failure.send_replace(errors.first().cloned()), errors.first())
-        {
-            warn!("{error}");
-        }
+        let errors: Vec<_> = calls.filter_map(|each| send(cpu, each).err()).collect();
+        let before = failure.send_replace(errors.first().cloned());
+        errors.first().filter(|_| before.is_none()).inspect(|error| warn!("{error}"));
         due = None;
-        if let Some(waiter) = waiter {
-            let _ = waiter.send(errors.is_empty());
-        }
+        waiter.map(|waiter| waiter.send(errors.is_empty()));
     }
 }
 

@@ -14,12 +14,10 @@ use crate::{
 pub fn amounts(text: &str) -> Result<Usage> {
     let mut usage = Usage::default();
     for part in text.split(',') {
-        let repeated = match part.split_once('=').map(|(name, amount)| (name.trim(), amount.trim()))
-        {
-            Some(("cpu", amount)) => usage.online_cpu.replace(quantity::cpu(amount)?).is_some(),
-            Some(("memory", amount)) => {
-                usage.online_memory.replace(quantity::memory(amount)?).is_some()
-            }
+        let (name, amount) = part.split_once('=').unwrap_or_default();
+        let repeated = match (name.trim(), amount.trim()) {
+            ("cpu", it) => usage.online_cpu.replace(quantity::cpu(it)?).is_some(),
+            ("memory", it) => usage.online_memory.replace(quantity::memory(it)?).is_some(),
             _ => bail!("write it like cpu=1500m,memory=6Gi"),
         };
         ensure!(!repeated, "give each resource once");

@@ -11,7 +11,10 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{cluster, run::Report};
+use crate::{
+    cluster::{self, Agents},
+    run::Report,
+};
 
 /// How many nodes are asked or written at a time.
 pub const AT_A_TIME: usize = 32;
@@ -38,33 +41,24 @@ impl Selection {
     pub async fn list(&self, client: &Client) -> Result<Vec<api::Node>> {
         let (api, mut nodes) = (Api::<api::Node>::all(client.clone()), Vec::new());
         for name in BTreeSet::from_iter(&self.nodes) {
-            let found = api.get_opt(name).await?;
-            nodes
-                .push(found.with_context(|| {
-                    format!("there is no node {name}; see `kubectl get nodes`")
-                })?);
+            let missing = || format!("there is no node {name}; see `kubectl get nodes`");
+            nodes.push(api.get_opt(name).await?.with_context(missing)?);
         }
         if self.nodes.is_empty() {
             let params =
                 ListParams { label_selector: self.selector.clone(), ..ListParams::default() };
             cluster::each_object(&api, params, |node| nodes.push(node)).await?;
         }
-        ensure!(
-            self.selector.is_none() || !nodes.is_empty(),
-            "no node matches; see `kubectl get nodes --show-labels`"
-        );
+        let matched = self.selector.is_none() || !nodes.is_empty();
+        ensure!(matched, "no node matches; see `kubectl get nodes --show-labels`");
         Ok(nodes)
     }
 }
 
 /// Sets annotations on each node, or with null removes them. Gives each node's failure.
-pub async fn annotate(
-    client: &Client,
-    names: &[String],
-    annotations: Value,
-) -> Vec<Option<String>> {
+pub async fn annotate(client: &Client, names: &[String], notes: Value) -> Vec<Option<String>> {
     let (api, params) = (Api::<api::Node>::all(client.clone()), PatchParams::default());
-    let change = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+    let change = Patch::Merge(json!({"metadata": {"annotations": notes}}));
     let write = async |name: &String| {
         api.patch_metadata(name, &params, &change).await.err().map(|error| cluster::reason(&error))
     };
@@ -81,12 +75,10 @@ pub async fn annotate_all(client: &Client, names: &[String], annotations: Value)
     Ok(())
 }
 
-/// The report of each of these nodes that has an agent, or why it gives none.
-pub async fn reports(
-    client: &Client,
-    agents: &BTreeMap<String, api::Pod>,
-    nodes: &[api::Node],
-) -> BTreeMap<String, Result<Report, String>> {
+/// The report of each node that has an agent, or why it gives none.
+pub type Reports = BTreeMap<String, Result<Report, String>>;
+
+pub async fn reports(client: &Client, agents: &Agents, nodes: &[api::Node]) -> Reports {
     let present = nodes.iter().filter_map(|node| agents.get_key_value(&node.name_any()));
     let ask = async |(node, agent): (&String, &api::Pod)| {
         let report = cluster::ask_pod::<Report>(client, agent, "status").await;

@@ -55,8 +55,8 @@ pub fn write(text: &str) -> Result<()> {
 }
 
 /// Lines with aligned columns.
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
-    let header = header.iter().map(ToString::to_string).collect();
+pub fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let header = header.split(' ').map(Into::into).collect();
     let rows: Vec<Vec<_>> = [header].into_iter().chain(rows).collect();
     let width = |column: usize| {
         rows.iter().filter_map(|row| Some(printable(row.get(column)?).chars().count())).max()

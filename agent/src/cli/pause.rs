@@ -32,13 +32,11 @@ pub async fn run(options: Options, pause: bool) -> Result<bool> {
     };
     let errors = nodes::annotate(&client, &names, change).await;
 
-    let outcomes = || names.iter().zip(&errors);
-    let lines: Vec<_> = outcomes()
-        .map(|(name, error)| format!("{name}: {}", error.as_deref().unwrap_or(done)))
-        .collect();
-    let nodes: Vec<_> = outcomes()
-        .map(|(name, error)| json!({"name": name, done: error.is_none(), "error": error}))
-        .collect();
+    let (mut lines, mut nodes) = (Vec::new(), Vec::new());
+    for (name, error) in names.iter().zip(&errors) {
+        lines.push(format!("{name}: {}", error.as_deref().unwrap_or(done)));
+        nodes.push(json!({"name": name, done: error.is_none(), "error": error}));
+    }
     options.output.print(&json!({"nodes": nodes}), &lines)?;
     Ok(errors.iter().all(Option::is_none))
 }

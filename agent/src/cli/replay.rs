@@ -55,9 +55,8 @@ pub fn run(options: Options) -> Result<()> {
         Amplification { static_ratio: options.settings.caps(), target_load: TARGETS }
     } else {
         let set = input::valid_policies(&files::read(&options.files)?, &options.settings)?;
-        input::amplification(&set)
-            .context("the files hold no NodeOvercommitConfig; add one, or leave out -f")?
-            .rule
+        let missing = "the files hold no NodeOvercommitConfig; add one, or leave out -f";
+        input::amplification(&set).context(missing)?.rule
     };
     let trace = Trace::read(&CsvFile::open(&options.trace)?)?;
     let steps = replay::run(&trace, &rule, options.allocatable.unwrap_or_default().online());
@@ -70,10 +69,9 @@ pub fn run(options: Options) -> Result<()> {
         Format::Text => Output::print_lines(&summary().lines()),
         Format::Json => Output::print_json(&json!({"summary": summary(), "steps": steps})),
         Format::Csv => {
-            let header = "step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio".into();
-            Output::print_lines(
-                &[header].into_iter().chain(steps.iter().map(row)).collect::<Vec<_>>(),
-            )
+            let mut lines = vec!["step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio".into()];
+            lines.extend(steps.iter().map(row));
+            Output::print_lines(&lines)
         }
     }
 }

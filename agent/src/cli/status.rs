@@ -61,27 +61,12 @@ pub async fn run(options: Options) -> Result<()> {
     let listed = options.selection.list(&client).await?;
     let agents = cluster::agents(&client, &options.access.namespace).await?;
     let mut reports = nodes::reports(&client, &agents, &listed).await;
-    let rows = listed
-        .iter()
-        .filter_map(Node::from_api)
-        .map(|node| Row::new(reports.remove(&node.name), node));
-    let rows: Vec<_> = rows.collect();
+    let nodes = listed.iter().filter_map(Node::from_api);
+    let rows: Vec<_> = nodes.map(|node| Row::new(reports.remove(&node.name), node)).collect();
     let outcome = Outcome::of(&rows);
 
-    let header = [
-        "NODE",
-        "CORES",
-        "AMPLIFIED",
-        "USED",
-        "GIB",
-        "AMPLIFIED",
-        "USED",
-        "QUOTA",
-        "PRESSURE",
-        "POLICIES",
-        "STATE",
-    ];
-    let mut lines = table(&header, rows.iter().map(Row::cells));
+    let header = "NODE CORES AMPLIFIED USED GIB AMPLIFIED USED QUOTA PRESSURE POLICIES STATE";
+    let mut lines = table(header, rows.iter().map(Row::cells));
     let gained: Resources = rows.iter().map(|row| row.published - row.real).sum();
     lines.extend([String::new(), format!("Amplification adds {}.", in_words(gained))]);
     lines.extend(outcome.as_ref().map(Outcome::line));
@@ -90,12 +75,11 @@ pub async fn run(options: Options) -> Result<()> {
 
 impl Row {
     fn new(report: Option<Result<Report, String>>, node: Node) -> Self {
-        let silence = match &report {
-            None => Some("no agent"),
-            Some(report) => report.is_err().then_some("agent does not answer"),
-        };
+        let (is_absent, is_silent) = (report.is_none(), matches!(report, Some(Err(_))));
         let report = report.and_then(Result::ok).unwrap_or_default();
         let states = [
+            (is_absent, "no agent"),
+            (is_silent, "agent does not answer"),
             (node.released(), "released"),
             (node.paused(), "paused"),
             (report.policy.observes(), "observing"),
@@ -112,10 +96,7 @@ impl Row {
             usage: report.usage,
             best_effort_quota_millis: report.best_effort_quota_millis,
             policies: report.policy.sources().into_iter().cloned().collect(),
-            state: silence
-                .into_iter()
-                .chain(states.into_iter().filter(|state| state.0).map(|state| state.1))
-                .collect(),
+            state: states.into_iter().filter_map(|(holds, state)| holds.then_some(state)).collect(),
             observed: report.observed.since.map(|_| report.observed),
             observed_taints: report.status.observed_taints,
             taints: node.taints,
@@ -130,11 +111,8 @@ impl Row {
         let number = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.1}"));
         let mut cells = vec![self.name.clone()];
         for (each, unit) in [(Resource::Cpu, 1000.0), (Resource::Memory, f64::from(1 << 30))] {
-            let figures = [
-                Some(self.real.get(each)),
-                Some(self.published.get(each)),
-                self.usage.load(false)[each],
-            ];
+            let sizes = [self.real, self.published].map(|size| Some(size.get(each)));
+            let figures = sizes.into_iter().chain([self.usage.load(false)[each]]);
             cells.extend(figures.map(|figure| number(figure.map(|figure| figure / unit))));
         }
         let observed = self.observed_taints.iter().map(|taint| format!("({taint:?})"));

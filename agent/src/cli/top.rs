@@ -84,14 +84,12 @@ pub async fn run(options: Options) -> Result<()> {
     loop {
         // The agent reports once a second.
         tokio::time::sleep(options.interval.max(Duration::from_millis(1100))).await;
-        let asked = futures::future::try_join(
-            ask(&client, &options, "status"),
-            ask(&client, &options, "journal/latest"),
-        );
+        let pages = (ask(&client, &options, "status"), ask(&client, &options, "journal/latest"));
+        let asked = futures::future::try_join(pages.0, pages.1);
         let looked = asked.await.map(|(status, decisions)| frame.advance(status, decisions));
         if !live {
-            return looked
-                .and_then(|()| options.output.print(&frame, &frame.lines(80, usize::MAX)));
+            looked?;
+            return options.output.print(&frame, &frame.lines(80, usize::MAX));
         }
         let size = rustix::termios::tcgetwinsize(stdout()).ok().filter(|size| size.ws_row > 0);
         let (columns, rows) =
@@ -117,28 +115,20 @@ impl Frame {
     fn advance(&mut self, status: Report, decisions: Vec<Entry>) {
         let seconds = status.at.since(self.status.at).as_secs_f64();
         let rates = status.pods.iter().map(|pod| {
-            let before = self
-                .status
-                .pods
-                .iter()
-                .find(|before| before.uid == pod.uid)
-                .filter(|_| seconds > 0.0);
+            let before = self.status.pods.iter().find(|it| it.uid == pod.uid && seconds > 0.0);
             // A total that has fallen is that of a new agent.
             let gained = |total: fn(&PodReport) -> Option<f64>| {
                 Some(total(pod)? - total(before?)?).filter(|gain| *gain >= 0.0)
             };
             let waits = gained(|pod| Some(pod.waits as f64)).filter(|waits| *waits > 0.0);
             let stalled = gained(|pod| Some(pod.direct_stall_seconds + pod.limit_stall_seconds));
+            let delay = gained(|pod| Some(pod.delay_seconds));
             PodRates {
                 name: format!("{}/{}", pod.namespace, pod.name).trim_start_matches('/').into(),
                 qos: pod.qos,
                 cores: gained(|pod| pod.cpu_seconds).map(|used| used / seconds),
-                delay_seconds: gained(|pod| Some(pod.delay_seconds))
-                    .zip(waits)
-                    .map(|(delay, waits)| delay / waits),
-                reclaim: stalled
-                    .filter(|_| status.kernel.is_some())
-                    .map(|stalled| stalled / seconds),
+                delay_seconds: delay.zip(waits).map(|(delay, waits)| delay / waits),
+                reclaim: status.kernel.as_ref().and(stalled).map(|stalled| stalled / seconds),
                 oom_kills: pod.oom_kills,
             }
         });
@@ -150,11 +140,10 @@ impl Frame {
     }
 
     fn lines(&self, columns: usize, rows: usize) -> Vec<String> {
-        let Status {
-            node, real, published, usage, best_effort_quota_millis: quota, taints, ..
-        } = &*self.status;
+        let Status { node, real, published, usage, taints, .. } = &*self.status;
         let [real, published] = [real, published].map(|size| size.unwrap_or_default().allocatable);
-        let [online, best_effort, quota] = [usage.online_cpu, usage.best_effort_cpu, *quota]
+        let quota = self.status.best_effort_quota_millis;
+        let [online, best_effort, quota] = [usage.online_cpu, usage.best_effort_cpu, quota]
             .map(|cpu| cpu.map_or("-".into(), |cpu| cpu.to_string()));
         let taints: String = taints.iter().map(|taint| format!("   {}", taint.key())).collect();
         let mut lines = vec![
@@ -175,7 +164,7 @@ impl Frame {
             [&figures[..], &[pod.oom_kills.to_string(), format!("{:?}", pod.qos), pod.name.clone()]]
                 .concat()
         });
-        lines.extend(table(&["CPU", "DELAY", "RECLAIM", "OOM", "QOS", "POD"], pods));
+        lines.extend(table("CPU DELAY RECLAIM OOM QOS POD", pods));
         lines.push(String::new());
         // Newest first, since a short terminal loses the last lines.
         let line = |entry: &Entry| format!("{}  {}", entry.time.strftime("%H:%M:%SZ"), entry.note);

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use kube::api::ListParams;
 use serde_json::json;
 
 use super::{input, output::Output};
@@ -29,10 +28,8 @@ pub async fn run(options: Options) -> Result<bool> {
     let mut passed_over = Vec::new();
     let (reports, overlays) = if options.files.is_empty() {
         let client = options.access.connect().await?;
-        let overlays = Overlay::among(
-            &cluster::documents(&client, &Overlay::api_resource(), ListParams::default()).await?,
-        );
-        (Policies::read(&client, options.settings).await?.reports(), overlays)
+        let overlays = cluster::documents(&client, &Overlay::api_resource(), "").await?;
+        (Policies::read(&client, options.settings).await?.reports(), Overlay::among(&overlays))
     } else {
         let documents = files::read(&options.files)?;
         ensure!(!documents.is_empty(), "the files hold no objects; give -f a file with a policy");
@@ -51,15 +48,11 @@ pub async fn run(options: Options) -> Result<bool> {
         lines.extend(errors.iter().map(|error| format!("error: {error}")));
         lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     }
-    for Overlay { name, not_acted_on, .. } in
-        overlays.iter().filter(|overlay| overlay.errors.is_empty())
-    {
-        lines.push(format!("valid: {} {name}", Overlay::KIND));
-        lines.extend(
-            not_acted_on
-                .iter()
-                .map(|path| format!("warning: {} {name}: not acted on: {path}", Overlay::KIND)),
-        );
+    for overlay in overlays.iter().filter(|overlay| overlay.errors.is_empty()) {
+        let name = format!("{} {}", Overlay::KIND, overlay.name);
+        lines.push(format!("valid: {name}"));
+        let ignored = overlay.not_acted_on.iter();
+        lines.extend(ignored.map(|path| format!("warning: {name}: not acted on: {path}")));
     }
     let (misspelt, skipped): (Vec<_>, Vec<_>) =
         passed_over.into_iter().partition(|each| each.is_error);
@@ -72,9 +65,6 @@ pub async fn run(options: Options) -> Result<bool> {
         lines.push("there are no policies".into());
     }
     let valid = errors.is_empty() && reports.iter().all(|report| report.errors.is_empty());
-    options.output.print(
-        &json!({"valid": valid, "policies": reports, "errors": errors, "skipped": skipped}),
-        &lines,
-    )?;
-    Ok(valid)
+    let result = json!({"valid": valid, "policies": reports, "errors": errors, "skipped": skipped});
+    options.output.print(&result, &lines).map(|()| valid)
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use tracing::warn;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,13 +51,13 @@ impl FailureLog {
 
 /// Gives one round of requests a limited time.
 pub async fn with_timeout<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, job)
-        .await
-        .map_err(|_| anyhow!("the API server does not answer"))?
+    tokio::time::timeout(TIMEOUT, job).await.ok().context("the API server does not answer")?
 }
 
 #[cfg(test)]
 mod tests {
+    use anyhow::anyhow;
+
     use super::*;
 
     #[test]

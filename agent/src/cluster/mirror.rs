@@ -114,13 +114,11 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
                                 break;
                             }
                         }
+                        let now = Instant::now();
                         // An expired watch is routine, and shows that the server is there.
                         if code(&error) == Some(410) {
                             backoff.reset();
-                        } else if warned
-                            .replace(Instant::now())
-                            .is_none_or(|at| at.elapsed() >= CALM)
-                        {
+                        } else if warned.replace(now).is_none_or(|at| now - at >= CALM) {
                             warn!("cannot watch {url}, and will keep trying: {error}");
                         }
                         sleep(backoff.next().unwrap_or(longest_wait)).await;
@@ -148,7 +146,7 @@ async fn is_absent(client: Client, kind: &ApiResource, known: Option<usize>) -> 
                 .iter()
                 .any(|it| it["type"] == "Established" && it["status"] == "True")
     };
-    let named = format!("metadata.name={}.{}", kind.plural, kind.group);
+    let named = super::called(&format!("{}.{}", kind.plural, kind.group));
     let crds = super::dynamic(&client, None, &super::resource(super::CRD));
     match crds.list(&ListParams::default().fields(&named)).await {
         Ok(found) => !found.iter().any(serves),

@@ -12,10 +12,7 @@ pub use failures::{FailureLog, with_timeout};
 use kube::runtime::watcher;
 pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};
 pub use policies::{Policies, crd_stores};
-pub use queries::{
-    agents, ask_agent, ask_controller, ask_pod, document, documents, dynamic, each_object,
-    get_page, is_ready, pods, resource, snapshot,
-};
+pub use queries::*;
 
 /// Where Plimsoll is installed by default.
 pub const NAMESPACE: &str = "plimsoll-system";
@@ -36,9 +33,14 @@ pub fn nominated_for(node: &str) -> String {
     format!("spec.nodeName=,status.nominatedNodeName={node}")
 }
 
-/// A watch of the objects with one name.
+/// The field selector for the objects with one name.
+pub fn called(name: &str) -> String {
+    format!("metadata.name={name}")
+}
+
+/// A watch of them.
 pub fn named(name: &str) -> watcher::Config {
-    watcher::Config::default().fields(&format!("metadata.name={name}"))
+    watcher::Config::default().fields(&called(name))
 }
 
 /// An error and its causes in one line.

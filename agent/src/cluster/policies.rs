@@ -117,18 +117,14 @@ fn source_of(kind: Kind, object: &Value) -> Source {
 /// Whether a kind's installed CRD has a field of this name. Empty while there is no CRD.
 pub fn crd_stores(client: &Client, kind: Kind, field: &'static str) -> Mirror<bool> {
     let api = Api::all_with(client.clone(), &super::resource(super::CRD));
-    mirror(api, named(&kind.crd_name()), move |crd: DynamicObject| {
-        Some(has_key(&crd.data["spec"], field))
-    })
+    let keep = move |crd: DynamicObject| Some(has_key(&crd.data["spec"], field));
+    mirror(api, named(&kind.crd_name()), keep)
 }
 
 /// The object as JSON, without what changes although the policy does not.
 fn slim(kind: Kind, mut object: DynamicObject, with_status: bool) -> Option<Value> {
-    if kind == Kind::ConfigMap
-        && !policy::VOLCANO_NAMESPACES.contains(&object.namespace()?.as_str())
-    {
-        return None;
-    }
+    let counts = |namespace: String| policy::VOLCANO_NAMESPACES.contains(&namespace.as_str());
+    (kind != Kind::ConfigMap || counts(object.namespace()?)).then_some(())?;
     object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
     if !with_status {
         object.metadata.resource_version = None;
@@ -139,9 +135,7 @@ fn slim(kind: Kind, mut object: DynamicObject, with_status: bool) -> Option<Valu
 
 fn has_key(value: &Value, key: &str) -> bool {
     match value {
-        Value::Object(fields) => {
-            fields.contains_key(key) || fields.values().any(|each| has_key(each, key))
-        }
+        Value::Object(fields) => fields.iter().any(|(name, it)| name == key || has_key(it, key)),
         Value::Array(items) => items.iter().any(|each| has_key(each, key)),
         _ => false,
     }

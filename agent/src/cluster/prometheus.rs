@@ -115,10 +115,8 @@ impl Prometheus {
     /// Absent without a URL.
     pub fn new(options: &Options) -> Result<Option<Self>> {
         let Some(url) = options.url.clone() else { return Ok(None) };
-        ensure!(
-            matches!(url.scheme_str(), Some("http" | "https")),
-            "--prometheus-url: write it like https://prometheus.monitoring:9090"
-        );
+        let is_web = matches!(url.scheme_str(), Some("http" | "https"));
+        ensure!(is_web, "--prometheus-url: write it like https://prometheus.monitoring:9090");
         // The API server's client does all that is needed: a base path, and TLS with its own authority.
         let mut config = Config::new(url);
         config.root_cert_file.clone_from(&options.ca_file);
@@ -135,28 +133,19 @@ impl Prometheus {
     pub async fn history(&self, workload: &Workload, end: Slot) -> Result<Series> {
         let mut series = Series::default();
         let Some(pods) = pod_pattern(workload) else { return Ok(series) };
+        let (namespace, more) = (&workload.namespace, self.tenancy.matchers.concat());
         let selector = format!(
-            r#"{{namespace="{}",pod=~`{pods}`,container!="",container!="POD"{}}}"#,
-            workload.namespace,
-            self.tenancy.matchers.concat()
+            r#"{{namespace="{namespace}",pod=~`{pods}`,container!="",container!="POD"{more}}}"#
         );
-        for resource in Resource::ALL {
-            let used = match resource {
-                Resource::Cpu => {
-                    format!("1000 * rate(container_cpu_usage_seconds_total{selector}[5m])")
-                }
-                Resource::Memory => {
-                    format!("max_over_time(container_memory_working_set_bytes{selector}[5m])")
-                }
-            };
+        let cpu = format!("1000 * rate(container_cpu_usage_seconds_total{selector}[5m])");
+        let memory = format!("max_over_time(container_memory_working_set_bytes{selector}[5m])");
+        for (resource, used) in Resource::ALL.into_iter().zip([cpu, memory]) {
             // The `max` counts a container once that is scraped twice.
             let query = format!("avg(sum by (pod) (max by (pod, container) ({used})))");
             let week = tokio::time::timeout(self.timeout, self.week_of(&query, end)).await;
-            for (slot, used) in
-                week.ok().context("Prometheus does not answer within --prometheus-timeout")??
-            {
-                series.record(resource, slot, used);
-            }
+            let week =
+                week.ok().context("Prometheus does not answer within --prometheus-timeout")??;
+            week.into_iter().for_each(|(slot, used)| series.record(resource, slot, used));
         }
         Ok(series)
     }
@@ -164,11 +153,8 @@ impl Prometheus {
     /// One point a slot, which is far below Prometheus's limit of 11,000 a query.
     async fn week_of(&self, query: &str, end: Slot) -> Result<Vec<(Slot, f64)>> {
         let last = (end.0 + 1) * Slot::SECONDS;
-        let numbers = [
-            ("start", last - (WEEK as i64 - 1) * Slot::SECONDS),
-            ("end", last),
-            ("step", Slot::SECONDS),
-        ];
+        let first = last - (WEEK as i64 - 1) * Slot::SECONDS;
+        let numbers = [("start", first), ("end", last), ("step", Slot::SECONDS)];
         let parameters = form_urlencoded::Serializer::new(String::new())
             .append_pair("query", query)
             .append_pair("timeout", &self.timeout.as_secs_f64().to_string())
@@ -200,11 +186,10 @@ fn points(status: StatusCode, body: &[u8], end: Slot) -> Result<Vec<(Slot, f64)>
             bail!("Prometheus's reply is partial: {}", warnings.join("; "))
         }
         Reply { data: Some(matrix), .. } => matrix.result,
-        _ => bail!(
-            "Prometheus answers {} with {}; check its URL and token",
-            status,
-            quoted(&String::from_utf8_lossy(body))
-        ),
+        _ => {
+            let body = quoted(&String::from_utf8_lossy(body));
+            bail!("Prometheus answers {status} with {body}; check its URL and token")
+        }
     };
     let point = |(seconds, value): (f64, String)| {
         // A point describes the five minutes before it.

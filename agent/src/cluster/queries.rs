@@ -1,20 +1,21 @@
 //! Single questions to the API server, for what has no watch.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::{AGENT_PORT, AGENTS, bound_to, nominated_for};
+use super::{AGENT_PORT, AGENTS, bound_to, mirror::Watchable, nominated_for};
 use crate::{
     decide::{PodUse, Snapshot},
-    model::{Node, Pod, Site, names::objects},
+    model::{Node, Pod, Site},
     policy::Document,
     sense,
 };
@@ -44,7 +45,7 @@ pub async fn snapshot(client: &Client, node: Node, site: &Site) -> Result<Snapsh
 }
 
 /// Visits the objects a page at a time.
-pub async fn each_object<K: Clone + DeserializeOwned + Debug>(
+pub async fn each_object<K: Watchable>(
     api: &Api<K>,
     params: ListParams,
     mut visit: impl FnMut(K),
@@ -60,32 +61,34 @@ pub async fn each_object<K: Clone + DeserializeOwned + Debug>(
     }
 }
 
-/// A kind that the cluster does not serve has none.
-pub async fn documents(
-    client: &Client,
-    resource: &ApiResource,
-    params: ListParams,
-) -> Result<Vec<Document>> {
-    let mut all = Vec::new();
-    let api = dynamic(client, None, resource);
-    match each_object(&api, params, |object| all.extend(document(resource, object))).await {
+/// Those that a field selector selects. A kind that the cluster does not serve has none.
+pub async fn documents(client: &Client, kind: &ApiResource, fields: &str) -> Result<Vec<Document>> {
+    let (api, mut all) = (dynamic(client, None, kind), Vec::new());
+    let params = ListParams::default().fields(fields);
+    match each_object(&api, params, |object| all.extend(document(kind, object))).await {
         Err(error) if error.downcast_ref().and_then(super::code) != Some(404) => Err(error),
         _ => Ok(all),
     }
+}
+
+/// Applies a JSON merge patch.
+pub async fn merge<K: Watchable>(api: &Api<K>, name: &str, change: &Value) -> kube::Result<K> {
+    api.patch(name, &PatchParams::default(), &Patch::Merge(change)).await
+}
+
+/// The same, to the status.
+pub async fn merge_status<K: Watchable>(api: &Api<K>, name: &str, to: &Value) -> kube::Result<K> {
+    api.patch_status(name, &PatchParams::default(), &Patch::Merge(to)).await
 }
 
 pub fn resource([group, version, kind]: [&str; 3]) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
 }
 
-pub fn dynamic(
-    client: &Client,
-    namespace: Option<&str>,
-    resource: &ApiResource,
-) -> Api<DynamicObject> {
+pub fn dynamic(client: &Client, namespace: Option<&str>, kind: &ApiResource) -> Api<DynamicObject> {
     match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
-        None => Api::all_with(client.clone(), resource),
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, kind),
+        None => Api::all_with(client.clone(), kind),
     }
 }
 
@@ -104,25 +107,18 @@ pub fn is_ready(pod: &api::Pod) -> bool {
 }
 
 /// Each node's agent. Of two, the ready one counts.
-pub async fn agents(client: &Client, namespace: &str) -> Result<BTreeMap<String, api::Pod>> {
+pub type Agents = BTreeMap<String, api::Pod>;
+
+pub async fn agents(client: &Client, namespace: &str) -> Result<Agents> {
     agents_among(client, namespace, ListParams::default()).await
 }
 
-async fn agents_among(
-    client: &Client,
-    namespace: &str,
-    params: ListParams,
-) -> Result<BTreeMap<String, api::Pod>> {
-    let mut pods = Vec::new();
-    each_object(&Api::namespaced(client.clone(), namespace), params.labels(AGENTS), |pod| {
-        pods.push(pod)
-    })
-    .await?;
+async fn agents_among(client: &Client, namespace: &str, params: ListParams) -> Result<Agents> {
+    let (api, mut pods) = (Api::namespaced(client.clone(), namespace), Vec::new());
+    each_object(&api, params.labels(AGENTS), |pod| pods.push(pod)).await?;
     pods.sort_by_key(is_ready);
-    Ok(pods
-        .into_iter()
-        .filter_map(|pod| Some((pod.spec.as_ref()?.node_name.clone()?, pod)))
-        .collect())
+    let placed = |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, pod));
+    Ok(pods.into_iter().filter_map(placed).collect())
 }
 
 /// Gets one of the pages of a node's agent.
@@ -132,44 +128,25 @@ pub async fn ask_agent<T: DeserializeOwned>(
     node: &str,
     page: &str,
 ) -> Result<T> {
-    let agent = agents_among(client, namespace, ListParams::default().fields(&bound_to(node)))
-        .await?
-        .remove(node);
-    let agent = agent.with_context(|| {
-        format!("{node} has no agent in {namespace}; give its namespace with -n")
-    })?;
-    ask_pod(client, &agent, page).await
+    let here = ListParams::default().fields(&bound_to(node));
+    let agent = agents_among(client, namespace, here).await?.remove(node);
+    let missing = || format!("{node} has no agent in {namespace}; give its namespace with -n");
+    ask_pod(client, &agent.with_context(missing)?, page).await
 }
 
 /// Through the API server's proxy.
 pub async fn ask_pod<T: DeserializeOwned>(
     client: &Client,
-    agent: &api::Pod,
+    pod: &api::Pod,
     page: &str,
 ) -> Result<T> {
-    let (namespace, name) = (agent.namespace().unwrap_or_default(), agent.name_any());
-    let containers = agent.spec.iter().flat_map(|spec| &spec.containers);
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
     let port = ports.find(|port| port.name.as_deref() == Some("metrics"));
     let port = port.map_or(AGENT_PORT.into(), |port| port.container_port);
     get_page(client, &format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/{page}"))
         .await
-}
-
-/// Through the API server's proxy.
-pub async fn ask_controller<T: DeserializeOwned>(
-    client: &Client,
-    namespace: &str,
-    page: &str,
-) -> Result<T> {
-    get_page(
-        client,
-        &format!(
-            "/api/v1/namespaces/{namespace}/services/{}:metrics/proxy/{page}",
-            objects::CONTROLLER
-        ),
-    )
-    .await
 }
 
 pub async fn get_page<T: DeserializeOwned>(client: &Client, path: &str) -> Result<T> {

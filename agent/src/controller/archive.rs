@@ -50,11 +50,9 @@ impl Shelf {
     fn put(&mut self, workload: Workload, series: Option<Series>, now: Moment) {
         self.waiting.retain(|each| *each != workload);
         self.kept.extend(series.map(|series| (workload, (now, series.into()))));
-        if self.kept.len() > MAX_KEPT
-            && let Some(oldest) =
-                self.kept.iter().min_by_key(|(_, kept)| kept.0).map(|each| each.0.clone())
-        {
-            self.kept.remove(&oldest);
+        if self.kept.len() > MAX_KEPT {
+            let oldest = self.kept.iter().min_by_key(|(_, kept)| kept.0).map(|each| each.0.clone());
+            self.kept.retain(|workload, _| Some(workload) != oldest.as_ref());
         }
     }
 }

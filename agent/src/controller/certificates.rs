@@ -15,10 +15,7 @@ use k8s_openapi::{
     ByteString,
     api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret},
 };
-use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
-};
+use kube::{Api, Client, api::PostParams};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -57,12 +54,9 @@ struct Authority {
 impl Authority {
     /// Makes one, or renews one that is getting old.
     fn current(before: Option<Self>, now: SystemTime) -> Result<Self> {
+        let age = |it: &Self| now.duration_since(it.issued).unwrap_or_default();
         let key = match before {
-            Some(young)
-                if now.duration_since(young.issued).unwrap_or_default() < AUTHORITY_RENEWAL =>
-            {
-                return Ok(young);
-            }
+            Some(young) if age(&young) < AUTHORITY_RENEWAL => return Ok(young),
             Some(old) => KeyPair::from_pem(&old.key)?,
             None => KeyPair::generate()?,
         };
@@ -145,10 +139,8 @@ impl Certificates {
     }
 
     pub fn are_ready(&self) -> bool {
-        self.configuration
-            .borrow()
-            .as_ref()
-            .is_some_and(|found| found.is_empty() || self.acceptor().is_some())
+        let found = self.configuration.borrow();
+        found.as_ref().is_some_and(|found| found.is_empty() || self.acceptor().is_some())
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -157,10 +149,8 @@ impl Certificates {
             let found =
                 watched.borrow_and_update().as_ref().and_then(|all| all.values().next().cloned());
             let done = match found {
-                Some(configuration) => {
-                    failure_log
-                        .run("issue the webhook's certificate", self.renew(configuration))
-                        .await
+                Some(it) => {
+                    failure_log.run("issue the webhook's certificate", self.renew(it)).await
                 }
                 None => self.acceptor.send_replace(None).is_none(),
             };
@@ -174,22 +164,12 @@ impl Certificates {
     /// Each write fails if the other replica wrote first, and the next attempt finds its work.
     async fn renew(&self, mut configuration: MutatingWebhookConfiguration) -> Result<()> {
         let (now, params) = (SystemTime::now(), PostParams::default());
-        let stored = self.secrets.get_opt(NAME).await?;
-        let before = stored.as_ref().and_then(Authority::from_secret);
+        let mut secret = self.secrets.entry(NAME).await?.or_insert(Secret::default);
+        let before = Authority::from_secret(secret.get());
         let authority = Authority::current(before.clone(), now)?;
         if before.as_ref() != Some(&authority) {
-            let data = Some(authority.data()?);
-            let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
-            match stored {
-                Some(secret) => {
-                    self.secrets.replace(NAME, &params, &Secret { data, ..secret }).await?
-                }
-                None => {
-                    self.secrets
-                        .create(&params, &Secret { metadata, data, ..Secret::default() })
-                        .await?
-                }
-            };
+            secret.get_mut().data = Some(authority.data()?);
+            secret.commit(&params).await?;
         }
 
         let (certificate, key) = authority.issue(&self.host, now)?;

@@ -10,7 +10,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client,
-    api::{ObjectMeta, PostParams},
+    api::{PostParams, entry::CommitError},
 };
 use tokio::{
     sync::watch,
@@ -49,12 +49,8 @@ impl Election {
     pub async fn run(&mut self) {
         let mut failure_log = FailureLog::default();
         loop {
-            let mut leads = false;
-            let claim = async {
-                leads = timeout(RENEWAL, self.claim()).await??;
-                Ok(())
-            };
-            failure_log.run("renew the lease", claim).await;
+            let claim = async { timeout(RENEWAL, self.claim()).await? };
+            let leads = failure_log.report("renew the lease", claim.await) == Some(true);
             if self.leading.send_replace(leads) != leads {
                 info!("{} {}", self.identity, if leads { "leads" } else { "no longer leads" });
             }
@@ -74,28 +70,18 @@ impl Election {
     }
 
     async fn claim(&mut self) -> Result<bool> {
-        let found = self.leases.get_opt(NAME).await?;
-        let spec = found.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
+        let mut entry = self.leases.entry(NAME).await?.or_insert(Lease::default);
+        let spec = entry.get().spec.clone().unwrap_or_default();
         let since =
             self.seen.take().filter(|seen| seen.0 == spec).map_or(Instant::now(), |seen| seen.1);
         self.seen = Some((spec.clone(), since));
-        let Some(spec) = claimed(spec, &self.identity, since.elapsed(), Timestamp::now()) else {
-            return Ok(false);
-        };
-        let params = PostParams::default();
-        let written = match found {
-            Some(lease) => {
-                self.leases.replace(NAME, &params, &Lease { spec: Some(spec), ..lease }).await
-            }
-            None => {
-                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
-                self.leases.create(&params, &Lease { metadata, spec: Some(spec) }).await
-            }
-        };
-        match written {
+        let claimed = claimed(spec, &self.identity, since.elapsed(), Timestamp::now());
+        let Some(spec) = claimed else { return Ok(false) };
+        entry.get_mut().spec = Some(spec);
+        match entry.commit(&PostParams::default()).await {
             // Another replica wrote first, as one does when two start together.
-            Err(error) if cluster::code(&error) == Some(409) => Ok(false),
-            written => Ok(written.map(|_| true)?),
+            Err(CommitError::Save(error)) if cluster::code(&error) == Some(409) => Ok(false),
+            written => Ok(written.map(|()| true)?),
         }
     }
 }

@@ -88,13 +88,8 @@ pub async fn run(options: Options) -> Result<()> {
     let (matched, counts) = watch::channel(Matched::None);
     let statuses =
         StatusWriter::new(&client, options.settings, options.site.taint_keys(), nodes.clone());
-    let orphans = Orphans::new(
-        &client,
-        &options.namespace,
-        nodes.clone(),
-        options.dead_agent_after,
-        options.site,
-    );
+    let (namespace, patience) = (&options.namespace, options.dead_agent_after);
+    let orphans = Orphans::new(&client, namespace, nodes.clone(), patience, options.site);
     tokio::spawn(statuses.run(leading.clone(), matched));
     tokio::spawn(orphans.run(leading.clone()));
     if options.overlay_status {
@@ -102,11 +97,8 @@ pub async fn run(options: Options) -> Result<()> {
     }
     tokio::spawn(certificates.clone().run());
     tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
-    tokio::spawn(webhook::serve(
-        hooks,
-        certificates.clone(),
-        webhook::Counters::register(&registry)?,
-    ));
+    let counters = webhook::Counters::register(&registry)?;
+    tokio::spawn(webhook::serve(hooks, certificates.clone(), counters));
 
     // The webhook must not go down with a setting that only prediction needs.
     let prometheus =
@@ -128,11 +120,8 @@ pub async fn run(options: Options) -> Result<()> {
             // Only the leader reports them, so that a sum counts each node once.
             let series = (counts.iter().flatten().filter(|_| leads))
                 .map(|(name, count)| (vec![("config_name", name.as_str())], Some(*count as f64)));
-            page.series(
-                "noc_matched_nodes",
-                "The nodes that a NodeOvercommitConfig governs.",
-                series,
-            );
+            let help = "The nodes that a NodeOvercommitConfig governs.";
+            page.series("noc_matched_nodes", help, series);
             Some(page.response())
         }
         _ => Some(archive.as_ref()?.page(path.strip_prefix("/history/")?)),

@@ -50,30 +50,15 @@ impl Orphans {
     ) -> Self {
         let keep =
             |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, cluster::is_ready(&pod)));
-        let agents = mirror(
-            Api::namespaced(client.clone(), namespace),
-            Config::default().labels(cluster::AGENTS),
-            keep,
-        );
+        let ours = || Config::default().labels(cluster::AGENTS);
+        let agents = mirror(Api::namespaced(client.clone(), namespace), ours(), keep);
         let requests = |set: DaemonSet| {
             let pod = api::Pod { spec: set.spec?.template.spec, ..api::Pod::default() };
             Some(Pod::from_api(&pod)?.requests)
         };
-        let agent_requests = mirror(
-            Api::namespaced(client.clone(), namespace),
-            Config::default().labels(cluster::AGENTS),
-            requests,
-        );
-        Self {
-            client: client.clone(),
-            nodes,
-            agents,
-            agent_requests,
-            patience,
-            site,
-            governed: BTreeSet::new(),
-            orphans: BTreeMap::new(),
-        }
+        let agent_requests = mirror(Api::namespaced(client.clone(), namespace), ours(), requests);
+        let (client, (governed, orphans)) = (client.clone(), Default::default());
+        Self { client, nodes, agents, agent_requests, patience, site, governed, orphans }
     }
 
     pub async fn run(mut self, leading: watch::Receiver<bool>) {
@@ -82,9 +67,8 @@ impl Orphans {
             sleep(CYCLE).await;
             for name in self.dead(sense::now()).unwrap_or_default() {
                 if *leading.borrow() {
-                    failure_log
-                        .run(&format!("lower {name}, whose agent is dead"), self.lower(&name))
-                        .await;
+                    let what = format!("lower {name}, whose agent is dead");
+                    failure_log.run(&what, self.lower(&name)).await;
                 }
             }
         }
@@ -133,12 +117,7 @@ impl Orphans {
             warn!("{message}");
             publish_event(&self.client, name, &Note::new(Action::Degraded, message), None).await;
         }
-        orphan
-            .agentless
-            .get_or_insert_with(|| {
-                AgentlessNode::with_keys(&self.client, self.site.taint_keys()).into()
-            })
-            .step(&snapshot)
-            .await
+        let new = || AgentlessNode::with_keys(&self.client, self.site.taint_keys()).into();
+        orphan.agentless.get_or_insert_with(new).step(&snapshot).await
     }
 }

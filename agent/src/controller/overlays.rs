@@ -4,11 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use kube::{
-    Api, Client,
-    api::{DynamicObject, Patch, PatchParams},
-    runtime::watcher::Config,
-};
+use kube::{Api, Client, api::DynamicObject, runtime::watcher::Config};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
@@ -31,11 +27,8 @@ pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiv
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
     let keep = |object| cluster::document(&Overlay::api_resource(), object);
     let mut objects = custom_mirror(&client, &resource, Config::default(), keep);
-    let karpenter = OtherController::watch(
-        Api::all(client),
-        cluster::named("karpenter-leader-election"),
-        |_| true,
-    );
+    let lease = cluster::named("karpenter-leader-election");
+    let karpenter = OtherController::watch(Api::all(client), lease, |_| true);
     let (mut failure_log, mut done) = (FailureLog::default(), false);
     loop {
         sleep(PASS).await;
@@ -46,20 +39,13 @@ pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiv
         }
         let Some(documents) = objects.borrow_and_update().clone() else { continue };
         let all: Vec<_> = documents.values().map(Overlay::read).collect();
-        let Some(offerings) =
-            nodes.borrow_and_update().as_ref().map(|nodes| offerings(&all, nodes))
-        else {
-            continue;
-        };
+        let offerings = nodes.borrow_and_update().as_ref().map(|nodes| offerings(&all, nodes));
+        let Some(offerings) = offerings else { continue };
         done = true;
         for verdict in overlays::apply(&all, &offerings).0 {
             if let Some(document) = documents.get(&verdict.name) {
-                done &= failure_log
-                    .run(
-                        &format!("update NodeOverlay {}", verdict.name),
-                        write(&api, document, &verdict),
-                    )
-                    .await;
+                let what = format!("update NodeOverlay {}", verdict.name);
+                done &= failure_log.run(&what, write(&api, document, &verdict)).await;
             }
         }
     }
@@ -72,10 +58,8 @@ fn offerings(all: &[Overlay], nodes: &BTreeMap<String, Node>) -> Vec<Offering> {
         requirements().filter(|each| each.key() == INSTANCE_TYPE).flat_map(|each| each.values());
     let named = named
         .flat_map(|name| CAPACITY_TYPES.map(|capacity_type| Offering::named(name, capacity_type)));
-    let keys: BTreeSet<_> = requirements()
-        .map(|each| each.key())
-        .chain([INSTANCE_TYPE, CAPACITY_TYPE, NODE_POOL])
-        .collect();
+    let mut keys: BTreeSet<_> = requirements().map(|each| each.key()).collect();
+    keys.extend([INSTANCE_TYPE, CAPACITY_TYPE, NODE_POOL]);
     let real = nodes.values().map(|node| overlays::of_node(&node.name, &node.labels));
     let distinct = real.chain(named).map(|mut offering| {
         offering.labels.retain(|key, _| keys.contains(key.as_str()));
@@ -96,8 +80,8 @@ async fn write(api: &Api<DynamicObject>, document: &Document, verdict: &Verdict)
     });
     let conditions = json!(conditions);
     if before["conditions"] != conditions {
-        let change = Patch::Merge(json!({"status": {"conditions": conditions}}));
-        api.patch_status(&verdict.name, &PatchParams::default(), &change).await?;
+        let change = json!({"status": {"conditions": conditions}});
+        cluster::merge_status(api, &verdict.name, &change).await?;
     }
     Ok(())
 }

@@ -5,11 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-    runtime::watcher::Config,
-};
+use kube::{Api, Client, ResourceExt, runtime::watcher::Config};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
@@ -28,6 +24,7 @@ use crate::{
 pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
 const KATALYST_KINDS: [Kind; 3] =
     [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
+const STRATEGY: &str = "overcommitStrategyType";
 /// Policies expire and other controllers go, so statuses are worked out after this many seconds regardless.
 const REFRESH_SECONDS: u64 = 30;
 /// A survey takes every node, and each new status goes to every agent. So a change of a node waits
@@ -58,20 +55,13 @@ impl StatusWriter {
         let katalyst = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
             let is_its_name =
                 |name: &str| name.starts_with("katalyst") && name.contains("controller");
-            OtherController::watch(
-                Api::namespaced(client.clone(), namespace),
-                Config::default(),
-                is_its_name,
-            )
+            let leases = Api::namespaced(client.clone(), namespace);
+            OtherController::watch(leases, Config::default(), is_its_name)
         });
         let autoscaler = cluster::named(objects::AUTOSCALER_STATUS);
         Self {
             autoscaler: mirror(Api::all(client.clone()), autoscaler, |_: ConfigMap| Some(())),
-            stores_strategy: cluster::crd_stores(
-                client,
-                Kind::NodeOvercommitConfig,
-                "overcommitStrategyType",
-            ),
+            stores_strategy: cluster::crd_stores(client, Kind::NodeOvercommitConfig, STRATEGY),
             policies: Policies::watch(client, settings, Vec::new(), true),
             client: client.clone(),
             nodes,
@@ -81,11 +71,7 @@ impl StatusWriter {
         }
     }
 
-    pub async fn run(
-        mut self,
-        mut leading: watch::Receiver<bool>,
-        matched: watch::Sender<Matched>,
-    ) {
+    pub async fn run(mut self, mut leading: watch::Receiver<bool>, counts: watch::Sender<Matched>) {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
@@ -111,15 +97,14 @@ impl StatusWriter {
                 }
                 _ => None,
             };
-            matched.send_replace(Some(reports.iter().filter_map(count).collect()));
+            counts.send_replace(Some(reports.iter().filter_map(count).collect()));
 
             self.sent.retain(|source, _| reports.iter().any(|report| report.source == *source));
             let (mut complete, nowhere) = (true, Reach::default());
             for report in reports.iter().filter(|_| leads) {
                 let reach = reach.get(&report.source).unwrap_or(&nowhere);
-                complete &= failure_log
-                    .run(&format!("update {}", report.source), self.write(report, reach))
-                    .await;
+                let what = format!("update {}", report.source);
+                complete &= failure_log.run(&what, self.write(report, reach)).await;
             }
             done = complete.then(Instant::now);
         }
@@ -135,10 +120,9 @@ impl StatusWriter {
         let Some(object) = self.policies.object(&report.source) else { return Ok(()) };
         let (metadata, resource) = (&object["metadata"], kind.api_resource());
         let objects = cluster::dynamic(&self.client, namespace.as_deref(), &resource);
+        let is_map = *kind == Kind::ConfigMap;
         let before = match metadata["annotations"][STATUS_ANNOTATION].as_str() {
-            Some(text) if *kind == Kind::ConfigMap => {
-                serde_json::from_str(text).unwrap_or_default()
-            }
+            Some(text) if is_map => serde_json::from_str(text).unwrap_or_default(),
             _ => object["status"].clone(),
         };
         let around = self.surroundings();
@@ -147,47 +131,31 @@ impl StatusWriter {
         let status = status_after(&before, Timestamp::now());
 
         let mut notes = vec![(LAST_GOOD_ANNOTATION, json!(report.last_good))];
-        notes.extend(
-            (*kind == Kind::ConfigMap).then(|| (STATUS_ANNOTATION, status.to_string().into())),
-        );
+        notes.extend(is_map.then(|| (STATUS_ANNOTATION, status.to_string().into())));
         notes.retain(|(key, value)| !value.is_null() && metadata["annotations"][key] != *value);
-        let params = PatchParams::default();
         if !notes.is_empty() {
             let change = json!({"metadata": {"uid": metadata["uid"], "annotations": BTreeMap::from_iter(notes)}});
-            objects.patch(name, &params, &Patch::Merge(change)).await?;
+            cluster::merge(&objects, name, &change).await?;
         }
 
         let differs =
             status.as_object().into_iter().flatten().any(|(field, value)| before[field] != *value);
         let version = metadata["resourceVersion"].as_str().map(String::from);
         let timeless = status_after(&Value::Null, Timestamp::UNIX_EPOCH);
-        let sent = self
-            .sent
-            .get(&report.source)
-            .is_some_and(|sent| (&sent.0, &sent.1) == (&timeless, &version));
-        if differs && !sent && *kind != Kind::ConfigMap && !self.is_katalysts(*kind) {
-            let stored = objects
-                .patch_status(name, &params, &Patch::Merge(json!({"status": status})))
-                .await?;
+        let sent = self.sent.get(&report.source) == Some(&(timeless.clone(), version));
+        if differs && !sent && !is_map && !self.is_katalysts(*kind) {
+            let stored = cluster::merge_status(&objects, name, &json!({"status": status})).await?;
             self.sent.insert(report.source.clone(), (timeless, stored.resource_version()));
         }
         Ok(())
     }
 
     fn surroundings(&self) -> Surroundings {
+        let (autoscaler, strategy) = (self.autoscaler.borrow(), self.stores_strategy.borrow());
         Surroundings {
-            cluster_autoscaler: self
-                .autoscaler
-                .borrow()
-                .as_ref()
-                .is_some_and(|found| !found.is_empty()),
+            cluster_autoscaler: autoscaler.as_ref().is_some_and(|found| !found.is_empty()),
             taint_keys: self.taint_keys,
-            strategy_is_dropped: self
-                .stores_strategy
-                .borrow()
-                .iter()
-                .flatten()
-                .any(|(_, stores)| !stores),
+            strategy_is_dropped: strategy.iter().flatten().any(|(_, stores)| !stores),
         }
     }
 

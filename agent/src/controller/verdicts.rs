@@ -47,18 +47,16 @@ pub fn reach<'a>(
 ) -> BTreeMap<Source, Reach> {
     let mut all = BTreeMap::<Source, Reach>::new();
     let reports = set.reports();
-    let refused = reports.iter().filter_map(|report| match &report.source {
-        Source::Object { kind: Kind::AdminQoSConfiguration, name, .. }
-            if !report.errors.is_empty() =>
-        {
-            Some(name.clone())
-        }
-        _ => None,
-    });
-    for report in reports.iter().filter(|each| {
-        matches!(each.source, Source::Object { kind: Kind::KatalystCustomConfig, .. })
-    }) {
-        all.entry(report.source.clone()).or_default().invalid_targets = refused.clone().collect();
+    let of_kind = |wanted| {
+        reports.iter().filter_map(move |report| match &report.source {
+            Source::Object { kind, name, .. } if *kind == wanted => Some((report, name.clone())),
+            _ => None,
+        })
+    };
+    for (report, _) in of_kind(Kind::KatalystCustomConfig) {
+        let refused = of_kind(Kind::AdminQoSConfiguration).filter(|it| !it.0.errors.is_empty());
+        all.entry(report.source.clone()).or_default().invalid_targets =
+            refused.map(|it| it.1).collect();
     }
     for node in nodes {
         let resolution = set.resolve(&node.target(), now);
@@ -88,44 +86,32 @@ pub fn status(
     before: &Value,
     now: Timestamp,
 ) -> Value {
-    let conditions = conditions(kind, report, reach, around)
-        .into_iter()
-        .map(|each| condition(each, before, now));
-    let mut status = json!({"conditions": conditions.collect::<Vec<_>>()});
-    if kind != Kind::ConfigMap {
-        status["observedGeneration"] = report.generation.into();
-    }
-    if kind != Kind::KatalystCustomConfig {
-        status["matchedNodes"] = reach.governs.into();
-    }
-    if kind == Kind::AdminQoSConfiguration {
-        status["targetNodes"] = reach.governs.into();
-    }
-    if kind == Kind::KatalystCustomConfig {
-        status["invalidTargetConfigList"] = reach.invalid_targets.clone().into();
-    }
-    if kind == Kind::NodeOvercommitConfig {
-        status["matchedNodeList"] = reach.listed.clone().into();
-    }
-    status
+    let conditions = conditions(kind, report, reach, around).into_iter();
+    let conditions: Vec<_> = conditions.map(|each| condition(each, before, now)).collect();
+    let is_allow_list = kind == Kind::KatalystCustomConfig;
+    let fields = [
+        (true, "conditions", json!(conditions)),
+        (kind != Kind::ConfigMap, "observedGeneration", json!(report.generation)),
+        (!is_allow_list, "matchedNodes", json!(reach.governs)),
+        (kind == Kind::AdminQoSConfiguration, "targetNodes", json!(reach.governs)),
+        (is_allow_list, "invalidTargetConfigList", json!(reach.invalid_targets)),
+        (kind == Kind::NodeOvercommitConfig, "matchedNodeList", json!(reach.listed)),
+    ];
+    fields.into_iter().filter_map(|(has, name, value)| has.then_some((name, value))).collect()
 }
 
 /// Whether Plimsoll wrote this status, and not Katalyst.
 pub fn is_own_status(status: &Value) -> bool {
-    [ACCEPTED, LAST_GOOD, NOT_IN_FORCE]
-        .iter()
-        .any(|reason| status["conditions"][0]["reason"] == *reason)
+    let reason = status["conditions"][0]["reason"].as_str();
+    reason.is_some_and(|reason| [ACCEPTED, LAST_GOOD, NOT_IN_FORCE].contains(&reason))
 }
 
 /// A condition's type, status, reason and message.
 type Finding = (&'static str, bool, &'static str, String);
 
 /// It keeps the time that it has in the status `before`, unless it has turned.
-pub fn condition(
-    (name, holds, reason, message): Finding,
-    before: &Value,
-    now: Timestamp,
-) -> Condition {
+pub fn condition(finding: Finding, before: &Value, now: Timestamp) -> Condition {
+    let (name, holds, reason, message) = finding;
     let (type_, status) = (name.to_owned(), if holds { "True" } else { "False" }.to_owned());
     let earlier = Vec::<Condition>::deserialize(&before["conditions"]).unwrap_or_default();
     let same = earlier.into_iter().find(|it| it.type_ == type_ && it.status == status);
@@ -145,17 +131,14 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
     let mut add = |name, reason, lines: Vec<String>| {
         all.extend((!lines.is_empty()).then(|| (name, true, reason, lines.join("; "))));
     };
-    let superseded = reach
-        .superseded
-        .iter()
-        .map(|(by, count)| format!("by {by} on {}", counted(*count, "node")));
-    add("Superseded", "AnotherPolicyWins", superseded.collect());
+    let lost = |(by, count): (_, &usize)| format!("by {by} on {}", counted(*count, "node"));
+    add("Superseded", "AnotherPolicyWins", reach.superseded.iter().map(lost).collect());
     add("FieldsNotActedOn", "NotImplemented", report.not_acted_on.clone());
     let skipped = format!("on {} it {}", counted(reach.autoscaled, "node"), NoteReason::Autoscaled);
     add(
         "AutoscaledNodesSkipped",
         "Karpenter",
-        (reach.autoscaled > 0).then_some(skipped).into_iter().collect(),
+        Vec::from_iter((reach.autoscaled > 0).then_some(skipped)),
     );
 
     let mut warnings = report.warnings.clone();
@@ -163,10 +146,8 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
     }
     // A change of size or batch resources taints too, so only the allow list never does.
-    if kind != Kind::KatalystCustomConfig
-        && around.cluster_autoscaler
-        && around.taint_keys == TaintKeys::Usual
-    {
+    let misleads = around.cluster_autoscaler && around.taint_keys == TaintKeys::Usual;
+    if misleads && kind != Kind::KatalystCustomConfig {
         warnings.push("Cluster Autoscaler runs here, and adds no nodes to a pool that has Plimsoll's taints; set the chart's autoscalerTaints".into());
     }
     if kind == Kind::NodeOvercommitConfig && around.strategy_is_dropped {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use http_body_util::{BodyExt, Limited};
 use hyper::{Method, Request, StatusCode, body::Incoming};
 use k8s_openapi::api::core::v1 as api;
@@ -92,18 +92,14 @@ pub struct Counters {
 impl Counters {
     pub fn register(registry: &Registry) -> Result<Self> {
         let counter = |name, help| -> Result<_> {
-            let counter = IntCounter::with_opts(
-                Opts::new(name, help).const_label("type", "nodeAllocatableMutator"),
-            )?;
+            let about = Opts::new(name, help).const_label("type", "nodeAllocatableMutator");
+            let counter = IntCounter::with_opts(about)?;
             registry.register(Box::new(counter.clone()))?;
             Ok(counter)
         };
         Ok(Self {
             requests: counter("node_mutator_request_total", "Requests to the webhook.")?,
-            failures: counter(
-                "node_mutator_request_fail",
-                "Requests that the webhook could not mutate.",
-            )?,
+            failures: counter("node_mutator_request_fail", "Requests that it could not mutate.")?,
             microseconds: counter("node_mutator_latency", "Microseconds spent on requests.")?,
         })
     }
@@ -127,10 +123,8 @@ async fn answer(request: Request<Incoming>, counters: Counters) -> Response {
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
     let Some(update) = body.ok().and_then(|body| read(&body.to_bytes())) else {
         counters.failures.inc();
-        return http::text(
-            StatusCode::BAD_REQUEST,
-            "expected a review of a Node's update, of at most 3 MiB\n",
-        );
+        let problem = "expected a review of a Node's update, of at most 3 MiB\n";
+        return http::text(StatusCode::BAD_REQUEST, problem);
     };
     let allowed = AdmissionResponse::from(&update);
     let patched = patch(&update).and_then(|steps| match steps.is_empty() {
@@ -156,11 +150,8 @@ pub async fn repair(client: Client, nodes: Mirror<Node>, certificates: Arc<Certi
         let names: Vec<_> = nodes.borrow().iter().flatten().filter_map(wrong).collect();
         // The first failure ends the pass, so that an outage is not met with a flood.
         let all = async {
-            let mut repairs = futures::stream::iter(names)
-                .map(|name| writer.readmit(name))
-                .buffer_unordered(REPAIRS);
-            while repairs.next().await.transpose()?.is_some() {}
-            Ok(())
+            let repairs = stream::iter(names).map(|name| writer.readmit(name));
+            repairs.buffer_unordered(REPAIRS).try_collect::<()>().await
         };
         failure_log.run("restore a node's amplified size", all).await;
     }

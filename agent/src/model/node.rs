@@ -136,11 +136,9 @@ impl Node {
     }
 
     pub fn static_cpu_manager(&self) -> bool {
-        let policy = self
-            .annotations
-            .get(names::CPU_MANAGER)
-            .or(self.annotations.get(names::KATALYST_CPU_MANAGER));
-        policy.is_some_and(|policy| policy == "static")
+        let [ours, katalysts] =
+            [names::CPU_MANAGER, names::KATALYST_CPU_MANAGER].map(|it| self.annotations.get(it));
+        ours.or(katalysts).is_some_and(|policy| policy == "static")
     }
 }
 

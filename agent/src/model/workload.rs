@@ -37,11 +37,8 @@ impl Workload {
                 (kind, _) => (kind, owner.name.clone()),
             },
         };
-        Self {
-            namespace: pod.namespace().unwrap_or_else(|| "default".into()),
-            kind: kind.into(),
-            name,
-        }
+        let namespace = pod.namespace().unwrap_or_else(|| "default".into());
+        Self { namespace, kind: kind.into(), name }
     }
 
     pub fn is_bare_pod(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::reservation::Machine;
 use crate::{
@@ -39,12 +39,8 @@ impl Offering {
             let category = family.split(|c: char| !c.is_ascii_alphabetic()).next();
             let generation =
                 family.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty());
-            for (key, value) in [
-                ("family", Some(family)),
-                ("size", Some(size)),
-                ("category", category),
-                ("generation", generation),
-            ] {
+            let values = [Some(family), Some(size), category, generation];
+            for (key, value) in ["family", "size", "category", "generation"].iter().zip(values) {
                 offering.set(&format!("{AWS}{key}"), value);
             }
         }
@@ -93,18 +89,13 @@ pub fn read(csv: &CsvFile) -> Result<Vec<Offering>> {
             ([row.number(on_demand)?, row.number(spot)?], row.whole_number(gpus)?.unwrap_or(0));
         row.filled(on_demand, prices[0].or(prices[1]))?;
         if !seen.insert((name.to_owned(), row.text(zone).map(String::from))) {
-            return Err(row.error(format!(
-                "{} is listed twice; remove one, or add a zone column",
-                quoted(name)
-            )));
+            let name = quoted(name);
+            bail!(row.error(format!("{name} is listed twice; remove one, or add a zone column")));
         } else if cores == 0.0 || mib < 64.0 {
-            return Err(
-                row.error("the size is too small; write vcpu in cores and memory_mib in MiB")
-            );
+            bail!(row.error("the size is too small; write vcpu in cores and memory_mib in MiB"));
         } else if offerings.len() >= MAX_OFFERINGS {
-            return Err(row.error(format!(
-                "there are more than the limit of {MAX_OFFERINGS} offerings; split the file"
-            )));
+            let limit = format!("the limit of {MAX_OFFERINGS} offerings");
+            bail!(row.error(format!("there are more than {limit}; split the file")));
         }
         for (capacity_type, price) in CAPACITY_TYPES.into_iter().zip(prices) {
             let Some(list_price) = price else { continue };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1 as api;
 use serde_json::{Value, json};
 
@@ -74,22 +74,16 @@ pub fn among(documents: &[Document]) -> Result<Vec<Demand>> {
     let unnamed = workloads.filter(|document| document.value["metadata"]["name"].is_null());
 
     let (mut demands, mut daemon_sets) = (Vec::<Demand>::new(), BTreeSet::new());
-    for document in named
-        .iter()
-        .filter(|(identity, _)| !identity[2].is_empty())
-        .map(|each| *each.1)
-        .chain(unnamed)
-    {
+    let with_name = named.iter().filter(|(identity, _)| !identity[2].is_empty());
+    for document in with_name.map(|each| *each.1).chain(unnamed) {
         let object = &document.value;
         let owner = &object["metadata"]["ownerReferences"][0];
         if named.contains_key(&[namespace(object), text(&owner["kind"]), text(&owner["name"])]) {
             continue;
         }
         let Some((pod, demand)) = read(document)? else { continue };
-        if pod.mirror
-            || demand.replicas == Some(0)
-            || (pod.daemon_set.is_some() && !daemon_sets.insert(pod.workload))
-        {
+        let is_counted = pod.daemon_set.is_some() && !daemon_sets.insert(pod.workload);
+        if pod.mirror || demand.replicas == Some(0) || is_counted {
             continue;
         }
         let alike = |each: &&mut Demand| {
@@ -117,9 +111,8 @@ fn read(document: &Document) -> Result<Option<(Pod, Demand)>> {
     let as_pod: api::Pod =
         document.parse_part(json!({"metadata": metadata, "spec": spec, "status": status}))?;
     let spec = as_pod.spec.as_ref().filter(|spec| !spec.containers.is_empty());
-    let spec = spec.ok_or_else(|| {
-        anyhow::anyhow!("{}: has no containers; give it a pod template", document.name())
-    })?;
+    let missing = || format!("{}: has no containers; give it a pod template", document.name());
+    let spec = spec.with_context(missing)?;
     let Some(pod) = Pod::from_api(&as_pod) else { return Ok(None) };
     let count = count.map(|count| document.parse_part::<Option<u32>>(count.clone())).transpose();
     let count = count.map_err(|error| anyhow::anyhow!("{error}, as the number of pods"))?;
@@ -129,17 +122,11 @@ fn read(document: &Document) -> Result<Option<(Pod, Demand)>> {
     requests.retain(|name, _| {
         !["ephemeral-storage", names::BATCH.cpu, names::BATCH.memory].contains(&name.as_str())
     });
-    requests.extend(
-        [("cpu", pod.requests.cpu.0), ("memory", pod.requests.memory.0), ("pods", 1)]
-            .map(|(name, amount)| (name.into(), amount)),
-    );
+    let standard = [("cpu", pod.requests.cpu.0), ("memory", pod.requests.memory.0), ("pods", 1)];
+    requests.extend(standard.map(|(name, amount)| (name.into(), amount)));
 
-    let selected: Vec<_> = spec
-        .node_selector
-        .iter()
-        .flatten()
-        .map(|(key, value)| Requirement::equal(key, value))
-        .collect();
+    let selector = spec.node_selector.iter().flatten();
+    let selected: Vec<_> = selector.map(|(key, value)| Requirement::equal(key, value)).collect();
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let required = affinity
         .and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());

@@ -48,10 +48,8 @@ impl Claims<'_> {
         let on_price = self.price.last().filter(tied).filter(|_| prices_it);
         on_price.map(|other| (other.name.as_str(), "the price".into())).or_else(|| {
             let other = self.capacity.last().filter(tied)?;
-            Some((
-                &other.name,
-                overlay.capacity.keys().find(|name| other.capacity.contains_key(*name))?.clone(),
-            ))
+            let shared = overlay.capacity.keys().find(|name| other.capacity.contains_key(*name))?;
+            Some((&other.name, shared.clone()))
         })
     }
 }
@@ -63,10 +61,8 @@ pub fn apply<'a>(
 ) -> (Vec<Verdict>, Vec<Effect<'a>>) {
     let mut types = BTreeMap::<_, Vec<usize>>::new();
     for (index, offering) in offerings.iter().enumerate() {
-        types
-            .entry([NODE_POOL, INSTANCE_TYPE].map(|key| offering.label(key)))
-            .or_default()
-            .push(index);
+        let key = [NODE_POOL, INSTANCE_TYPE].map(|key| offering.label(key));
+        types.entry(key).or_default().push(index);
     }
     let mut ordered: Vec<_> = overlays.iter().collect();
     ordered.sort_by_key(|overlay| Reverse((overlay.weight, &overlay.name)));
@@ -74,16 +70,11 @@ pub fn apply<'a>(
     let (mut claims, mut verdicts) = (vec![Claims::default(); offerings.len()], Vec::new());
     for overlay in ordered {
         let is_valid = overlay.errors.is_empty();
-        let matched: Vec<_> = offerings
-            .iter()
-            .map(|offering| is_valid && overlay.matches(&offering.labels))
-            .collect();
+        let matches = |offering: &Offering| is_valid && overlay.matches(&offering.labels);
+        let matched: Vec<_> = offerings.iter().map(matches).collect();
         // Capacity goes to the whole type if any of its offerings matches.
-        let touched = types
-            .values()
-            .filter(|indices| indices.iter().any(|index| matched[*index]))
-            .flatten()
-            .copied();
+        let touched = types.values().filter(|it| it.iter().any(|index| matched[*index]));
+        let touched = touched.flatten().copied();
         let prices = |index: usize| matched[index] && overlay.price.is_some();
         let conflict = touched.clone().filter(|index| matched[*index]).find_map(|index| {
             let (other, what) = claims[index].clash(overlay, prices(index))?;
@@ -106,10 +97,7 @@ pub fn apply<'a>(
         verdicts.push(Verdict { name: overlay.name.clone(), ready, reason, message, offerings });
     }
     verdicts.sort_by(|a, b| a.name.cmp(&b.name));
-    (
-        verdicts,
-        offerings.iter().zip(claims).map(|(offering, claims)| effect(offering, &claims)).collect(),
-    )
+    (verdicts, offerings.iter().zip(&claims).map(|(it, claims)| effect(it, claims)).collect())
 }
 
 fn effect<'a>(offering: &Offering, claims: &Claims<'a>) -> Effect<'a> {

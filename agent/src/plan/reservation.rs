@@ -48,7 +48,7 @@ pub struct Machine {
 }
 
 /// Where one resource's capacity goes, in millicores or bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Split {
     pub capacity: u64,

@@ -157,12 +157,8 @@ impl Question {
             let (a, b) = (a.key(self.order), b.key(self.order));
             a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
         });
-        Ok(Plan {
-            offerings: ranked,
-            overlays: verdicts,
-            ratio: self.ratio(),
-            warnings: self.warnings(&known_keys),
-        })
+        let warnings = self.warnings(&known_keys);
+        Ok(Plan { offerings: ranked, overlays: verdicts, ratio: self.ratio(), warnings })
     }
 
     /// A dynamic ratio is planned at what a node gets before it has any history.
@@ -177,22 +173,14 @@ impl Question {
 
     fn rank(&self, offering: &Offering, effect: &Effect, known_keys: &BTreeSet<&str>) -> Ranked {
         let gpus = (offering.gpus > 0).then(|| (GPU.into(), offering.gpus.to_string()));
-        let overlaid = effect
-            .capacity
-            .iter()
-            .filter_map(|(name, overlay)| overlay.capacity.get_key_value(*name));
-        let capacity: BTreeMap<String, String> = gpus
-            .into_iter()
-            .chain(overlaid.map(|(name, amount)| (name.clone(), amount.clone())))
-            .collect();
-        let counts = capacity
-            .iter()
-            .map(|(name, amount)| (name.clone(), quantity::count(amount).unwrap_or(0)));
-        let huge_pages = counts
-            .clone()
-            .filter(|(name, _)| name.starts_with("hugepages-"))
-            .map(|each| Bytes(each.1))
-            .sum();
+        let overlaid =
+            effect.capacity.iter().filter_map(|(name, by)| by.capacity.get_key_value(*name));
+        let overlaid = overlaid.map(|(name, amount)| (name.clone(), amount.clone()));
+        let capacity: BTreeMap<String, String> = gpus.into_iter().chain(overlaid).collect();
+        let counts =
+            capacity.iter().map(|(name, it)| (name.clone(), quantity::count(it).unwrap_or(0)));
+        let huge_pages = counts.clone().filter(|(name, _)| name.starts_with("hugepages-"));
+        let huge_pages = huge_pages.map(|each| Bytes(each.1)).sum();
 
         let (breakdown, ratio, price) =
             (self.profile.breakdown(&offering.machine), self.ratio(), effect.price);
@@ -250,33 +238,19 @@ impl Question {
         let rooms = [real?, amplified?];
         pods.iter().try_for_each(|pod| packing::fits(pod, &rooms[0]))?;
         let real = packing::nodes_for(&pods, &rooms[0]);
-        Ok([
-            real,
-            if rooms[0] == rooms[1] {
-                real
-            } else {
-                packing::nodes_for(&pods, &rooms[1]).min(real)
-            },
-        ])
+        let amplified = (rooms[0] != rooms[1]).then(|| packing::nodes_for(&pods, &rooms[1]));
+        Ok([real, amplified.unwrap_or(real).min(real)])
     }
 
     fn warnings(&self, known_keys: &BTreeSet<&str>) -> Vec<String> {
         let mut warnings = Vec::new();
-        for overlay in &self.overlays {
-            let keys = overlay
-                .requirements
-                .iter()
-                .map(Requirement::key)
-                .filter(|key| !known_keys.contains(key));
-            warnings.extend(keys.map(|key| {
-                format!("overlay {} selects by {key}, which no offering has; give it with --label or a NodePool", overlay.name)
-            }));
-            warnings.extend(
-                overlay
-                    .not_acted_on
-                    .iter()
-                    .map(|path| format!("overlay {}: not acted on: {path}", overlay.name)),
-            );
+        for Overlay { name, requirements, not_acted_on, .. } in &self.overlays {
+            let keys = requirements.iter().map(Requirement::key);
+            for key in keys.filter(|key| !known_keys.contains(key)) {
+                warnings.push(format!("overlay {name} selects by {key}, which no offering has; give it with --label or a NodePool"));
+            }
+            let ignored = |path| format!("overlay {name}: not acted on: {path}");
+            warnings.extend(not_acted_on.iter().map(ignored));
         }
         if self.catalog.iter().any(|offering| offering.machine.max_pods.is_none()) {
             warnings.push(format!("types without max_pods count as taking {DEFAULT_MAX_PODS} pods; add the column, or give --max-pods"));

@@ -47,11 +47,8 @@ pub fn dropped_fields(kind: Kind, installed: &Value) -> Vec<String> {
     let mut versions = installed["spec"]["versions"].as_array().into_iter().flatten();
     let theirs =
         versions.find(|version| version["name"] == ours.resource.version).unwrap_or(&Value::Null);
-    dropped(
-        "spec",
-        &ours.schema["properties"]["spec"],
-        &theirs["schema"]["openAPIV3Schema"]["properties"]["spec"],
-    )
+    let theirs = &theirs["schema"]["openAPIV3Schema"];
+    dropped("spec", &ours.schema["properties"]["spec"], &theirs["properties"]["spec"])
 }
 
 struct Crd {

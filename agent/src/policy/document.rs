@@ -35,23 +35,18 @@ impl Document {
         if Kind::of(&self.value).is_some() || self.value["kind"] == OVERLAY {
             return None;
         }
-        let in_group = |known: &Kind| {
-            *known != Kind::ConfigMap
-                && self.value["apiVersion"] == known.api_resource().api_version
-        };
-        let mut meant: Vec<_> =
-            Kind::ALL.into_iter().filter(in_group).map(|known| known.to_string()).collect();
-        meant.extend(
-            (self.value["apiVersion"] == overlay_resource().api_version).then(|| OVERLAY.into()),
-        );
+        let policies = Kind::ALL.into_iter().filter(|kind| *kind != Kind::ConfigMap);
+        let known = policies.map(Kind::api_resource).chain([overlay_resource()]);
+        let meant: Vec<_> = known.filter(|it| self.value["apiVersion"] == it.api_version).collect();
         // Katalyst's `config` group, which two policies share, has many other kinds.
-        let is_error = meant.len() == 1;
-        let problem = if is_error {
-            format!("kind: is unknown; write {}", meant.concat())
-        } else {
-            "is no policy".into()
+        let problem = match &meant[..] {
+            [only] => format!("kind: is unknown; write {}", only.kind),
+            _ => "is no policy".into(),
         };
-        Some(PassedOver { message: format!("{}: {problem}", self.name()), is_error })
+        Some(PassedOver {
+            message: format!("{}: {problem}", self.name()),
+            is_error: meant.len() == 1,
+        })
     }
 
     /// As a Node or a Pod. As for `kubectl`, a quantity may be written as a number.
@@ -84,9 +79,9 @@ fn as_text(value: &mut Value, parent: &str) -> Result<(), String> {
                 *field = field.to_string().into();
             }
             match field.as_str().filter(|_| is_quantity) {
-                Some(text) => quantity::count(text)
-                    .map(drop)
-                    .map_err(|error| format!("{parent}.{name}: {error}")),
+                Some(text) => {
+                    quantity::count(text).map(drop).map_err(|why| format!("{parent}.{name}: {why}"))
+                }
                 None => as_text(field, name),
             }
         }),

@@ -74,12 +74,9 @@ fn manifests_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn read_one(origin: String, input: io::Result<impl Read>) -> Result<Vec<Document>, Error> {
-    match input.map_err(Problem::from).and_then(objects) {
-        Ok(values) => {
-            Ok(values.into_iter().map(|value| Document { origin: origin.clone(), value }).collect())
-        }
-        Err(problem) => Err(Error { origin, problem }),
-    }
+    let values = input.map_err(Problem::from).and_then(objects);
+    let values = values.map_err(|problem| Error { origin: origin.clone(), problem })?;
+    Ok(values.into_iter().map(|value| Document { origin: origin.clone(), value }).collect())
 }
 
 fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {

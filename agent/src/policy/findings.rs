@@ -35,10 +35,8 @@ impl Report {
         let line = |message: &String| printable(&format!("{origin}{}: {message}", self.source));
         let ignored = (!self.not_acted_on.is_empty())
             .then(|| format!("not acted on: {}", self.not_acted_on.join(", ")));
-        (
-            self.errors.iter().map(line).collect(),
-            self.warnings.iter().chain(&ignored).map(line).collect(),
-        )
+        let warnings = self.warnings.iter().chain(&ignored);
+        (self.errors.iter().map(line).collect(), warnings.map(line).collect())
     }
 }
 

@@ -101,10 +101,8 @@ impl Requirement {
         if let Err(problem) = labels::check_key(key) {
             findings.error(&format!("{path}.key"), problem);
         } else if restricted && ![CAPACITY_TYPE, NODE_POOL].contains(&key) {
-            findings.error(
-                &format!("{path}.key"),
-                format!("{key} is restricted; select by another label"),
-            );
+            let problem = format!("{key} is restricted; select by another label");
+            findings.error(&format!("{path}.key"), problem);
         }
         let problem = match self.operator {
             Operator::In | Operator::NotIn if self.values().next().is_none() => {

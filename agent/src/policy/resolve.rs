@@ -59,10 +59,9 @@ impl<'a> Resolver<'a> {
     fn amplification(&mut self, policy: &mut NodePolicy) {
         let autoscaled = AUTOSCALED_LABELS.iter().any(|key| self.target.label(key).is_some());
         let offers = self.matches(&self.set.overcommit).into_iter().map(|found| {
-            if autoscaled && !found.marks.amplify_autoscaled {
-                found.offer(None, vec![NoteReason::Autoscaled])
-            } else {
-                found.offer(Some(found.policy.rule.clone()), Vec::new())
+            match autoscaled && !found.marks.amplify_autoscaled {
+                true => found.offer(None, vec![NoteReason::Autoscaled]),
+                false => found.offer(Some(found.policy.rule.clone()), Vec::new()),
             }
         });
         policy.amplification = self.choose(offers.collect());
@@ -125,10 +124,8 @@ impl<'a> Resolver<'a> {
             let mut rules = found.policy.rules.clone();
             let narrowed = self.set.scope_narrowed && rules.narrow();
             let any = rules != Default::default();
-            offers.push(found.offer(
-                any.then_some(rules),
-                narrowed.then_some(NoteReason::ScopeNarrowed).into_iter().collect(),
-            ));
+            let remarks = Vec::from_iter(narrowed.then_some(NoteReason::ScopeNarrowed));
+            offers.push(found.offer(any.then_some(rules), remarks));
         }
         if let Some(mut won) = self.choose(offers) {
             won.observe |= all_observe;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{
     Document, Kind, NoteReason, Report, Settings, Source, VOLCANO_NAMESPACES,
     schema::{AllowList, Colocation, Eviction, Overcommit, Policy, Reach, Scheduling, Volcano},
-    store::{self, Entry},
+    store::{self, Entry, Filed},
 };
 
 #[derive(Debug, Default)]
@@ -70,9 +70,8 @@ impl PolicySet {
 
     fn eviction_report(&self, entry: &Entry<Eviction>) -> Report {
         let mut report = entry.report();
-        if self.scope_narrowed
-            && entry.current().is_some_and(|eviction| eviction.rules.clone().narrow())
-        {
+        let is_wide = |eviction: &Eviction| eviction.rules.clone().narrow();
+        if self.scope_narrowed && entry.current().is_some_and(is_wide) {
             report.warnings.push(NoteReason::ScopeNarrowed.to_string());
         }
         if entry.origin.is_some() && self.allow_list().is_none() {
@@ -81,11 +80,7 @@ impl PolicySet {
         report
     }
 
-    fn store<'a>(
-        &mut self,
-        kind: Kind,
-        objects: impl Iterator<Item = (&'a Value, Option<&'a str>)>,
-    ) {
+    fn store<'a>(&mut self, kind: Kind, objects: impl Iterator<Item = Filed<'a>>) {
         let settings = &self.settings;
         match kind {
             Kind::NodeOvercommitConfig => store::replace(&mut self.overcommit, objects, settings),

@@ -216,10 +216,13 @@ impl<T: Policy> Entry<T> {
     }
 }
 
-/// Replaces `entries` with the complete current list, each object with the file that it came from.
+/// An object, and the file that it came from.
+pub(super) type Filed<'a> = (&'a Value, Option<&'a str>);
+
+/// Replaces `entries` with the complete current list.
 pub(super) fn replace<'a, T: Policy>(
     entries: &mut Vec<Entry<T>>,
-    objects: impl Iterator<Item = (&'a Value, Option<&'a str>)>,
+    objects: impl Iterator<Item = Filed<'a>>,
     settings: &Settings,
 ) {
     let before: BTreeMap<_, _> = entries.drain(..).map(|old| (old.source.clone(), old)).collect();

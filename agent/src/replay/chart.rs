@@ -23,15 +23,13 @@ const RATIO: [Line; 1] = [("ratio", "#147d64", |at| Some(at.ratio.0))];
 pub fn draw(steps: &[Step]) -> String {
     let panels = Resource::ALL.into_iter().flat_map(|each| {
         [
-            panel(steps, each, &AMOUNTS, |amount| each.show(amount)),
-            panel(steps, each, &RATIO, |ratio| format!("{ratio:.1}")),
+            panel(steps, each, &AMOUNTS, &|amount| each.show(amount)),
+            panel(steps, each, &RATIO, &|ratio| format!("{ratio:.1}")),
         ]
     });
     let placed = panels.enumerate().map(|(index, panel)| {
-        format!(
-            "<g transform='translate({LEFT} {})'>\n{panel}</g>\n",
-            34.0 + index as f64 * PANEL_HEIGHT
-        )
+        let top = 34.0 + index as f64 * PANEL_HEIGHT;
+        format!("<g transform='translate({LEFT} {top})'>\n{panel}</g>\n")
     });
     let height = 4.0 * PANEL_HEIGHT + 10.0;
     format!(
@@ -46,7 +44,7 @@ fn panel(
     steps: &[Step],
     resource: Resource,
     lines: &[Line],
-    show: impl Fn(f64) -> String,
+    show: &dyn Fn(f64) -> String,
 ) -> String {
     let values =
         |line: &Line| steps.iter().map(|step| line.2(&step.figures[resource])).collect::<Vec<_>>();
@@ -63,11 +61,8 @@ fn panel(
         );
     }
     for index in (0..steps.len()).step_by(DAY * steps.len().div_ceil(DAY * MAX_TICKS).max(1)) {
-        text += &format!(
-            "<text x='{:.1}' y='{PLOT_HEIGHT}' dy='16'>day {}</text>\n",
-            x(index),
-            index / DAY
-        );
+        let (x, day) = (x(index), index / DAY);
+        text += &format!("<text x='{x:.1}' y='{PLOT_HEIGHT}' dy='16'>day {day}</text>\n");
     }
     for (place, line @ (name, colour, _)) in lines.iter().enumerate() {
         let (mut path, mut command) = (String::new(), 'M');

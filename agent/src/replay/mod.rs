@@ -11,8 +11,9 @@ use serde::Serialize;
 pub use summary::Summary;
 pub use trace::Trace;
 
+use self::trace::Reading;
 use crate::{
-    decide::{Governor, PodUse, Slot, Snapshot, Usage},
+    decide::{Governor, PodUse, Slot, Snapshot, Usage, input::Load},
     model::{Node, PerResource, Pod, Ratio, Resource, Resources, Size, Workload},
     policy::{Amplification, Governed, NodePolicy, Source},
 };
@@ -37,11 +38,7 @@ pub struct Step {
 
 /// Each step's settled figures, from the rows up to it alone. With no `allocatable`, the node is
 /// one that the pods fill at the static ratio.
-pub fn run(
-    trace: &Trace,
-    rule: &Amplification,
-    allocatable: PerResource<Option<f64>>,
-) -> Vec<Step> {
+pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> {
     let mut pods: Vec<_> = trace.workloads.iter().map(|name| pod(name)).collect();
     let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
@@ -54,11 +51,8 @@ pub fn run(
         snapshot.pods.clear();
         for (&(_, index), reading) in trace.readings.range((step, 0)..(step + 1, 0)) {
             Arc::make_mut(&mut pods[index]).requests = reading.requests;
-            snapshot.pods.push(PodUse {
-                cpu: reading.cpu,
-                memory: reading.memory,
-                ..PodUse::unread(pods[index].clone())
-            });
+            let (pod, Reading { cpu, memory, .. }) = (pods[index].clone(), *reading);
+            snapshot.pods.push(PodUse { cpu, memory, ..PodUse::unread(pod) });
         }
         let requests = snapshot.requests();
         let real = Resources::from_fn(|each| {

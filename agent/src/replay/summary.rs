@@ -35,11 +35,8 @@ pub struct Outcome {
 
 impl Summary {
     pub fn of(workloads: usize, steps: &[Step]) -> Self {
-        Self {
-            workloads,
-            steps: steps.len(),
-            outcomes: PerResource::from_fn(|each| Outcome::of(steps, each)),
-        }
+        let outcomes = PerResource::from_fn(|each| Outcome::of(steps, each));
+        Self { workloads, steps: steps.len(), outcomes }
     }
 
     pub fn lines(&self) -> Vec<String> {

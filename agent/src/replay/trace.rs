@@ -15,6 +15,7 @@ const MAX_STEPS: u64 = 110_000;
 const MAX_ROWS: usize = 1_000_000;
 const MIB: f64 = (1 << 20) as f64;
 
+#[derive(Clone, Copy)]
 pub struct Reading {
     pub requests: Resources,
     pub cpu: Option<Millicores>,

@@ -10,9 +10,9 @@ use tokio::{
 
 use super::report::Report;
 use crate::{
-    cluster::{self, FailureLog, prometheus::pod_pattern, with_timeout},
+    cluster::{self, FailureLog, prometheus::pod_pattern},
     decide::Input,
-    model::Workload,
+    model::{Workload, names::objects::CONTROLLER},
 };
 
 /// A node asks for a workload no more often than this.
@@ -30,21 +30,19 @@ pub async fn run(
     inputs: mpsc::Sender<Input>,
 ) {
     let (mut failure_log, mut due) = (FailureLog::default(), BTreeMap::<Workload, Instant>::new());
+    let service = format!("/api/v1/namespaces/{namespace}/services/{CONTROLLER}");
     loop {
         sleep(PACE).await;
         let report = reports.borrow().clone();
         let unknown = report.unknown_workloads.iter().filter(|each| pod_pattern(each).is_some());
         let now = Instant::now();
         due = unknown.map(|each| (each.clone(), due.get(each).copied().unwrap_or(now))).collect();
-        let Some((workload, at)) =
-            due.iter_mut().filter(|(_, at)| **at <= now).min_by_key(|(_, at)| **at)
-        else {
-            continue;
-        };
+        let ripe = due.iter_mut().filter(|(_, at)| **at <= now);
+        let Some((workload, at)) = ripe.min_by_key(|(_, at)| **at) else { continue };
         *at = Instant::now();
-        let page = format!("history/{workload}");
+        let page = format!("{service}:metrics/proxy/history/{workload}");
         for _ in 0..TRIES {
-            let reply = with_timeout(cluster::ask_controller(&client, &namespace, &page)).await;
+            let reply = cluster::get_page(&client, &page).await;
             match failure_log.report("get a workload's history from the controller", reply) {
                 Some(Some(series)) => {
                     *at += ANSWERED;

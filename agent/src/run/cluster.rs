@@ -120,9 +120,9 @@ async fn write_node(
         let outcome = with_timeout(writer.apply_claimed(&node, &intent, &claimed)).await;
         metrics.node_write_failures.inc_by(outcome.is_err().into());
         // While admission is down the writer pauses between its tries, which is no success.
+        let what = format!("update Node {}", node.name);
         if (outcome.is_err() || node.is_as_published())
-            && let Some(failure) =
-                failure_log.unreported(format_args!("update Node {}", node.name), &outcome)
+            && let Some(failure) = failure_log.unreported(what, &outcome)
         {
             recorder.note(Note::new(Action::Degraded, failure), Topic::Node);
         }

@@ -79,11 +79,10 @@ impl Control {
     }
 
     fn wait(&mut self) -> Result<()> {
-        let sources = [self.links.bell(), self.enforcer.change_fd()]
-            .into_iter()
-            .chain(self.sensor.alert_fd());
+        let own = [self.links.bell(), self.enforcer.change_fd()];
+        let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let mut sources: Vec<_> =
-            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            own.into_iter().chain(self.sensor.alert_fd()).map(readable).collect();
         let timeout = Timespec::try_from(self.governor.next_wake().since(sense::now()))?;
         match poll(&mut sources, Some(&timeout)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
@@ -133,10 +132,8 @@ impl Control {
             }),
             Output::Update(intended) => drop(self.links.intents.send_replace(intended)),
             Output::Evict(order) => {
-                self.links
-                    .orders
-                    .try_send(order)
-                    .unwrap_or_else(|_| self.tell(Input::Evicted(false)));
+                let refused = self.links.orders.try_send(order).is_err();
+                refused.then(|| self.tell(Input::Evicted(false)));
             }
             Output::Note(note, topic) => self.recorder.note(note, topic),
             Output::Save(state) => {

@@ -97,15 +97,12 @@ pub fn new() -> io::Result<(Outer, Inner)> {
     let (view, views) = watch::channel(None);
     let bell = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
     let shared = Arc::new(Shared { view, bell, stopping: AtomicBool::new(false) });
-    let (reports, intents) = (watch::channel(Arc::default()), watch::channel(None));
-    let (orders, inputs, control) = (mpsc::channel(1), mpsc::channel(2), Handle(shared.clone()));
-    let outer = Outer {
-        control,
-        reports: reports.1,
-        intents: intents.1,
-        orders: orders.1,
-        inputs: inputs.0,
-    };
-    let (reports, intents, orders, inputs) = (reports.0, intents.0, orders.0, inputs.1);
-    Ok((outer, Inner { shared, views, reports, intents, orders, inputs }))
+    let ((report, reports), (intend, intents)) =
+        (watch::channel(Arc::default()), watch::channel(None));
+    let ((order, orders), (inputs, inbox)) = (mpsc::channel(1), mpsc::channel(2));
+    let outer = Outer { control: Handle(shared.clone()), reports, intents, orders, inputs };
+    Ok((
+        outer,
+        Inner { shared, views, reports: report, intents: intend, orders: order, inputs: inbox },
+    ))
 }

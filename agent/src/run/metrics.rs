@@ -1,5 +1,7 @@
 //! The agent's metrics.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use prometheus::{IntCounter, Registry};
 
@@ -7,11 +9,18 @@ use super::{PodReport, Report};
 use crate::{
     decide::Cause,
     model::{Amount, Millicores, Resource, Taint},
-    serve::{Page, http::Response},
+    serve::{Labels, Page, http::Response},
 };
 
 /// The most pods that get series of their own.
 const MAX_PODS: usize = 1200;
+
+/// Adds to a page each metric of a table: its kind, name and help, and its value.
+macro_rules! table {
+    ($page:ident: $($kind:ident $name:literal $help:literal = $value:expr;)*) => {
+        $($page.$kind($name, $help, $value);)*
+    };
+}
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -37,215 +46,133 @@ impl Metrics {
     }
 }
 
-fn agent(page: &mut Page, report: &Report) {
-    page.flag(
-        "plimsoll_sensor_ebpf",
-        "Whether readings come from eBPF, not from cgroup files.",
-        report.kernel.is_some(),
-    );
-    page.flag("plimsoll_paused", "Whether the node is paused.", report.paused);
-    page.flag(
-        "plimsoll_rival_active",
-        "Whether another amplifier or throttler runs here.",
-        report.other_agent.is_some(),
-    );
-    page.flag(
-        "plimsoll_admission_working",
-        "Whether the amplified size reaches the Node.",
-        report.admitted,
-    );
-    page.flag(
-        "plimsoll_besteffort_leftover",
-        "Whether the best-effort cgroup holds a quota or idle class that the agent did not set.",
-        report.leftover.is_some(),
-    );
-    page.series(
-        "plimsoll_evictions_halted",
-        "Whether a rule has stopped evicting because it did not help.",
-        Cause::PRESSURES.map(|cause| {
-            (vec![("reason", cause.name())], Some(f64::from(report.halted.contains_key(&cause))))
-        }),
-    );
-    page.one("plimsoll_policy_errors", "Errors in policies.", report.policy_errors.len() as f64);
-    page.one("plimsoll_wakeups_total", "Wake-ups of the control loop.", report.wakeups as f64);
-    page.one(
-        "plimsoll_quota_writes_total",
-        "Writes of the best-effort quota.",
-        report.quota_writes as f64,
-    );
-    page.one(
-        "plimsoll_cgroup_write_failures_total",
-        "Failed cgroup writes.",
-        report.cgroup_write_failures as f64,
-    );
-    for (name, help, taints) in [
-        ("plimsoll_tainted", "Whether the agent wants this taint on the node.", &report.taints),
-        (
-            "plimsoll_observed_tainted",
-            "Whether a policy in observe mode would set this taint.",
-            &report.observed_taints,
-        ),
-    ] {
-        let series =
-            |taint: Taint| (vec![("taint", taint.key())], Some(f64::from(taints.contains(&taint))));
-        page.series(name, help, Taint::ALL.map(series));
+/// Series that differ in one label.
+fn by<'a, const N: usize>(
+    label: &'static str,
+    values: [(&'a str, Option<f64>); N],
+) -> [(Labels<'a>, Option<f64>); N] {
+    values.map(|(name, value)| (vec![(label, name)], value))
+}
+
+fn agent(page: &mut Page, it: &Report) {
+    let halted = |cause: Cause| (cause.name(), Some(it.halted.contains_key(&cause).into()));
+    let among = |taints: &BTreeSet<_>| {
+        by("taint", Taint::ALL.map(|taint| (taint.key(), Some(taints.contains(&taint).into()))))
+    };
+    table! { page:
+        flag "plimsoll_sensor_ebpf" "Whether readings come from eBPF, not from cgroup files."
+            = it.kernel.is_some();
+        flag "plimsoll_paused" "Whether the node is paused." = it.paused;
+        flag "plimsoll_rival_active" "Whether another amplifier or throttler runs here."
+            = it.other_agent.is_some();
+        flag "plimsoll_admission_working" "Whether the amplified size reaches the Node."
+            = it.admitted;
+        flag "plimsoll_besteffort_leftover"
+            "Whether the best-effort cgroup holds a quota or idle class that the agent did not set."
+            = it.leftover.is_some();
+        series "plimsoll_evictions_halted"
+            "Whether a rule has stopped evicting because it did not help."
+            = by("reason", Cause::PRESSURES.map(halted));
+        count "plimsoll_policy_errors" "Errors in policies." = it.policy_errors.len() as u64;
+        count "plimsoll_wakeups_total" "Wake-ups of the control loop." = it.wakeups;
+        count "plimsoll_quota_writes_total" "Writes of the best-effort quota." = it.quota_writes;
+        count "plimsoll_cgroup_write_failures_total" "Failed cgroup writes."
+            = it.cgroup_write_failures;
+        series "plimsoll_tainted" "Whether the agent wants this taint on the node."
+            = among(&it.taints);
+        series "plimsoll_observed_tainted" "Whether a policy in observe mode would set this taint."
+            = among(&it.observed_taints);
     }
 }
 
-fn usage(page: &mut Page, report: &Report) {
-    let by_class = |online, best_effort| {
-        [(vec![("class", "online")], online), (vec![("class", "besteffort")], best_effort)]
-    };
-    let (used, cores) = (report.usage, |cpu: Option<Millicores>| cpu.map(Millicores::cores));
-    page.series(
-        "plimsoll_cpu_usage_cores",
-        "CPU used in the last second.",
-        by_class(cores(used.online_cpu), cores(used.best_effort_cpu)),
-    );
-    let memory = by_class(
-        used.online_memory.map(Amount::as_f64),
-        used.best_effort_memory.map(Amount::as_f64),
-    );
-    page.series(
-        "plimsoll_memory_working_set_bytes",
-        "Memory in use, without cache that can be dropped.",
-        memory,
-    );
-    page.one(
-        "plimsoll_online_delay_seconds",
-        "The online pods' mean wait for a CPU.",
-        report.online_delay_seconds,
-    );
-    page.one(
-        "plimsoll_besteffort_quota_cores",
-        "The best-effort quota, also if only observed.",
-        cores(report.best_effort_quota_millis),
-    );
-    page.one(
-        "plimsoll_latency_guard_cores",
-        "The latency guard's cap, while it is tightened.",
-        cores(report.latency_guard_millis),
-    );
+fn usage(page: &mut Page, it: &Report) {
+    let classes = |[online, rest]: [_; 2]| by("class", [("online", online), ("besteffort", rest)]);
+    let (used, cores) = (it.usage, |cpu: Option<Millicores>| cpu.map(Millicores::cores));
+    table! { page:
+        series "plimsoll_cpu_usage_cores" "CPU used in the last second."
+            = classes([used.online_cpu, used.best_effort_cpu].map(cores));
+        series "plimsoll_memory_working_set_bytes"
+            "Memory in use, without cache that can be dropped."
+            = classes([used.online_memory, used.best_effort_memory].map(|it| Some(it?.as_f64())));
+        one "plimsoll_online_delay_seconds" "The online pods' mean wait for a CPU."
+            = it.online_delay_seconds;
+        one "plimsoll_besteffort_quota_cores" "The best-effort quota, also if only observed."
+            = cores(it.best_effort_quota_millis);
+        one "plimsoll_latency_guard_cores" "The latency guard's cap, while it is tightened."
+            = cores(it.latency_guard_millis);
+    }
 }
 
-fn size(page: &mut Page, report: &Report) {
-    let sizes = [("real", report.real), ("published", report.published)];
-    let by_kind = |resource, unit: f64| {
-        sizes.map(|(kind, size)| {
-            (vec![("kind", kind)], size.map(|size| size.allocatable.get(resource) / unit))
-        })
+fn size(page: &mut Page, it: &Report) {
+    let sizes = [("real", it.real), ("published", it.published)];
+    let kinds = |each, unit: f64| {
+        by("kind", sizes.map(|(kind, size)| (kind, size.map(|it| it.allocatable.get(each) / unit))))
     };
-    page.series("plimsoll_allocatable_cores", "Allocatable CPU.", by_kind(Resource::Cpu, 1000.0));
-    page.series(
-        "plimsoll_allocatable_bytes",
-        "Allocatable memory.",
-        by_kind(Resource::Memory, 1.0),
-    );
-    page.one(
-        "plimsoll_batch_cores",
-        "Advertised batch CPU.",
-        report.batch.cpu.map(|millis| Millicores(millis).cores()),
-    );
-    page.one(
-        "plimsoll_batch_bytes",
-        "Advertised batch memory.",
-        report.batch.memory.map(|bytes| bytes as f64),
-    );
-
-    let Some(breakdown) = &report.amplification else { return };
-    let ratios =
-        Resource::ALL.map(|each| (vec![("resource", each.name())], Some(breakdown.ratio[each].0)));
-    page.series(
-        "plimsoll_amplification_ratio",
-        "The ratio in force, also if only observed.",
-        ratios,
-    );
+    table! { page:
+        series "plimsoll_allocatable_cores" "Allocatable CPU." = kinds(Resource::Cpu, 1000.0);
+        series "plimsoll_allocatable_bytes" "Allocatable memory." = kinds(Resource::Memory, 1.0);
+        one "plimsoll_batch_cores" "Advertised batch CPU."
+            = it.batch.cpu.map(|millis| Millicores(millis).cores());
+        one "plimsoll_batch_bytes" "Advertised batch memory." = it.batch.memory.map(|it| it as f64);
+    }
+    let Some(breakdown) = &it.amplification else { return };
+    let peak = |each| breakdown.predicted[each].map(|prediction| prediction.formula.usage);
+    table! { page:
+        series "plimsoll_amplification_ratio" "The ratio in force, also if only observed."
+            = by("resource", Resource::ALL.map(|it| (it.name(), Some(breakdown.ratio[it].0))));
+        one "plimsoll_predicted_peak_cores" "The pods' predicted peak in the next day."
+            = peak(Resource::Cpu).map(|millis| millis / 1000.0);
+        one "plimsoll_predicted_peak_bytes" "The pods' predicted peak in the next day."
+            = peak(Resource::Memory);
+        count "plimsoll_workloads_without_history" "Workloads that lack a day of history."
+            = it.unknown_workloads.len() as u64;
+    }
     for each in Resource::ALL {
-        for (source, help, ratio) in [
-            ("realtime", "The ratio that present use allows.", breakdown.realtime_ratio(each)),
-            (
-                "predict",
-                "The ratio that the predicted peak allows.",
-                breakdown.predicted_ratio(each),
-            ),
+        for (source, basis, ratio) in [
+            ("realtime", "present use", breakdown.realtime_ratio(each)),
+            ("predict", "the predicted peak", breakdown.predicted_ratio(each)),
         ] {
-            let series = (vec![("node", report.node.as_str())], ratio.map(|ratio| ratio.0));
-            page.series(&format!("noc_{source}_{each}_overcommit_ratio"), help, [series]);
+            let name = format!("noc_{source}_{each}_overcommit_ratio");
+            let series = by("node", [(&it.node, ratio.map(|ratio| ratio.0))]);
+            page.series(&name, &format!("The ratio that {basis} allows."), series);
         }
     }
-    let peak = |each| breakdown.predicted[each].map(|prediction| prediction.formula.usage);
-    let help = "The pods' predicted peak in the next day.";
-    page.one(
-        "plimsoll_predicted_peak_cores",
-        help,
-        peak(Resource::Cpu).map(|millis| millis / 1000.0),
-    );
-    page.one("plimsoll_predicted_peak_bytes", help, peak(Resource::Memory));
-    page.one(
-        "plimsoll_workloads_without_history",
-        "Workloads that lack a day of history.",
-        report.unknown_workloads.len() as f64,
-    );
 }
 
 fn kernel(page: &mut Page, report: &Report) {
-    let Some(kernel) = &report.kernel else { return };
-    let stalls = [("node", kernel.direct_stall_seconds), ("limit", kernel.limit_stall_seconds)];
-    let stalls = stalls.map(|(cause, seconds)| (vec![("cause", cause)], Some(seconds)));
-    page.series(
-        "plimsoll_reclaim_stall_seconds_total",
-        "Time that tasks spent in reclaim.",
-        stalls,
-    );
-    page.one("plimsoll_kswapd_wakeups_total", "Wake-ups of kswapd.", kernel.kswapd_wakeups as f64);
-    page.one("plimsoll_oom_kills_total", "OOM kills on the node.", kernel.oom_kills as f64);
-    page.one(
-        "plimsoll_ebpf_dropped_records_total",
-        "Records lost to a full ring buffer.",
-        kernel.dropped_records as f64,
-    );
-    page.one(
-        "plimsoll_ebpf_dropped_updates_total",
-        "Updates lost to a full map.",
-        kernel.dropped_updates as f64,
-    );
-    page.one(
-        "plimsoll_ebpf_map_entries",
-        "Cgroups in the CPU map at its last sweep.",
-        kernel.map_entries as f64,
-    );
+    let Some(it) = &report.kernel else { return };
+    let stalls = [("node", Some(it.direct_stall_seconds)), ("limit", Some(it.limit_stall_seconds))];
+    table! { page:
+        series "plimsoll_reclaim_stall_seconds_total" "Time that tasks spent in reclaim."
+            = by("cause", stalls);
+        count "plimsoll_kswapd_wakeups_total" "Wake-ups of kswapd." = it.kswapd_wakeups;
+        count "plimsoll_oom_kills_total" "OOM kills on the node." = it.oom_kills;
+        count "plimsoll_ebpf_dropped_records_total" "Records lost to a full ring buffer."
+            = it.dropped_records;
+        count "plimsoll_ebpf_dropped_updates_total" "Updates lost to a full map."
+            = it.dropped_updates;
+        count "plimsoll_ebpf_map_entries" "Cgroups in the CPU map at its last sweep."
+            = it.map_entries as u64;
+    }
 }
 
 fn pods(page: &mut Page, report: &Report) {
-    let mut add = |name, help, value: fn(&PodReport) -> Option<f64>| {
-        let series = report.pods.iter().take(MAX_PODS).map(|pod| {
-            (
-                vec![
-                    ("namespace", pod.namespace.as_str()),
-                    ("pod", &pod.name),
-                    ("uid", &pod.uid.0),
-                ],
-                value(pod),
-            )
-        });
-        page.series(name, help, series);
+    let each = |value: fn(&PodReport) -> Option<f64>| {
+        report.pods.iter().take(MAX_PODS).map(move |it| {
+            (vec![("namespace", &*it.namespace), ("pod", &it.name), ("uid", &it.uid.0)], value(it))
+        })
     };
-    add("plimsoll_pod_cpu_seconds_total", "CPU time.", |pod| pod.cpu_seconds);
-    if report.kernel.is_some() {
-        add("plimsoll_pod_run_queue_delay_seconds_total", "Time spent waiting for a CPU.", |pod| {
-            Some(pod.delay_seconds)
-        });
-        add("plimsoll_pod_run_queue_waits_total", "Waits for a CPU.", |pod| Some(pod.waits as f64));
-        add(
-            "plimsoll_pod_node_stall_seconds_total",
-            "Time in reclaim because the node was short.",
-            |pod| Some(pod.direct_stall_seconds),
-        );
-        add(
-            "plimsoll_pod_limit_stall_seconds_total",
-            "Time in reclaim at a cgroup's limit.",
-            |pod| Some(pod.limit_stall_seconds),
-        );
-        add("plimsoll_pod_oom_kills_total", "OOM kills.", |pod| Some(pod.oom_kills as f64));
+    page.series("plimsoll_pod_cpu_seconds_total", "CPU time.", each(|pod| pod.cpu_seconds));
+    let Some(_) = report.kernel else { return };
+    table! { page:
+        series "plimsoll_pod_run_queue_delay_seconds_total" "Time spent waiting for a CPU."
+            = each(|pod| Some(pod.delay_seconds));
+        series "plimsoll_pod_run_queue_waits_total" "Waits for a CPU."
+            = each(|pod| Some(pod.waits as f64));
+        series "plimsoll_pod_node_stall_seconds_total" "Time in reclaim because the node was short."
+            = each(|pod| Some(pod.direct_stall_seconds));
+        series "plimsoll_pod_limit_stall_seconds_total" "Time in reclaim at a cgroup's limit."
+            = each(|pod| Some(pod.limit_stall_seconds));
+        series "plimsoll_pod_oom_kills_total" "OOM kills." = each(|pod| Some(pod.oom_kills as f64));
     }
 }

@@ -64,11 +64,8 @@ pub(crate) fn machine() -> Machine {
 fn with_lockdown(error: anyhow::Error) -> anyhow::Error {
     let text = format!("{error:#}");
     let denials = ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"];
-    if denials.iter().any(|denial| text.contains(denial)) {
-        anyhow::anyhow!(LOCKDOWN)
-    } else {
-        error
-    }
+    let is_denied = denials.iter().any(|denial| text.contains(denial));
+    if is_denied { anyhow::anyhow!(LOCKDOWN) } else { error }
 }
 
 pub fn load_average() -> Option<f64> {

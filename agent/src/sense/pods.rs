@@ -131,11 +131,9 @@ impl Pods {
     pub fn measure(&mut self, files: Option<&Mounts>, now: Moment) {
         for pod in self.by_id.values_mut() {
             if let Some(mounts) = files {
-                let runtime = mounts.cpu_time(&pod.place.cgroup).ok();
-                pod.cpu = runtime.map(|time| CpuRecord {
-                    runtime_ns: time.as_nanos() as u64,
-                    ..CpuRecord::default()
-                });
+                let runtime =
+                    mounts.cpu_time(&pod.place.cgroup).ok().map(|it| it.as_nanos() as u64);
+                pod.cpu = runtime.map(|runtime_ns| CpuRecord { runtime_ns, ..Default::default() });
             }
             let before =
                 std::mem::replace(&mut pod.measured, pod.cpu.map(|cpu| (now, cpu.runtime_ns)));
@@ -161,9 +159,7 @@ impl Pods {
             let before = std::mem::replace(&mut pod.delay_seen, now);
             let delay = now.delay_ns.saturating_sub(before.delay_ns);
             let waits = now.waits.saturating_sub(before.waits);
-            if target
-                .is_some_and(|target| u128::from(delay) > target.as_nanos() * u128::from(waits))
-            {
+            if target.is_some_and(|it| u128::from(delay) > it.as_nanos() * u128::from(waits)) {
                 let throttled = mounts.throttled_periods(&pod.place.cgroup);
                 let is_apart = |shared: &Cpus| {
                     let own = mounts.container_cpus(&pod.place.cgroup);

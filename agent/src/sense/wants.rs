@@ -6,7 +6,7 @@ use super::{Sensor, load_average, node_busy_time, numa_nodes};
 use crate::{
     cgroup::Cgroup,
     decide::{Input, NodeReading, NodeWant, PodList, PodUse, Usage, Want},
-    model::{Pod, Qos},
+    model::{Bytes, Pod, Qos},
 };
 
 impl Sensor {
@@ -51,26 +51,15 @@ impl Sensor {
         let (confinements, mounts) = (self.confinements(&numa), &self.tree.mounts);
         let is_pinned = |pod: &Pod| mounts.is_pinned(&self.pod(&pod.cgroup_uid)?.place.cgroup);
         let pinned = want.pinned.iter().filter_map(|pod| Some((pod.clone(), is_pinned(pod)?)));
+        let listed = self.pods().filter(|_| want.pods.is_some());
+        let memory = want.ends_cycle.then(|| self.with_memory(Usage::default()));
         NodeReading {
-            memory: if want.ends_cycle {
-                self.with_memory(Usage::default())
-            } else {
-                Usage::default()
-            },
+            memory: memory.unwrap_or_default(),
             busy: want.cpu.then(node_busy_time).flatten(),
             load_average: want.cpu.then(load_average).flatten(),
-            swapped: if want.swap {
-                mounts.swapped(&self.tree.kubepods)
-            } else {
-                Default::default()
-            },
+            swapped: if want.swap { mounts.swapped(&self.tree.kubepods) } else { Bytes(0) },
             pinned: pinned.collect(),
-            pods: want
-                .pods
-                .iter()
-                .flat_map(|_| self.pods())
-                .map(|it| it.stand_in.clone())
-                .collect(),
+            pods: listed.map(|it| it.stand_in.clone()).collect(),
             numa,
             confinements,
         }

@@ -47,9 +47,8 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
 pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
+    let content_type = header::HeaderValue::from_static(content_type);
+    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
     response
 }
 
@@ -65,10 +64,9 @@ pub fn json(value: &impl serde::Serialize) -> Response {
 }
 
 pub fn probe(passed: bool) -> Response {
-    if passed {
-        text(StatusCode::OK, "ok\n")
-    } else {
-        text(StatusCode::SERVICE_UNAVAILABLE, "not ok\n")
+    match passed {
+        true => text(StatusCode::OK, "ok\n"),
+        false => text(StatusCode::SERVICE_UNAVAILABLE, "not ok\n"),
     }
 }
 

@@ -5,7 +5,7 @@
 
 use hyper::StatusCode;
 use prometheus::{
-    Encoder, Registry, TEXT_FORMAT, TextEncoder,
+    Registry, TEXT_FORMAT, TextEncoder,
     proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
 
@@ -29,10 +29,8 @@ impl Page {
         values: impl IntoIterator<Item = (Labels<'a>, Option<f64>)>,
     ) {
         let counts = name.ends_with("_total");
-        let metrics: Vec<_> = values
-            .into_iter()
-            .filter_map(|(labels, value)| Some(metric(labels, value?, counts)))
-            .collect();
+        let known = |(labels, value): (_, Option<_>)| Some(metric(labels, value?, counts));
+        let metrics: Vec<_> = values.into_iter().filter_map(known).collect();
         if !metrics.is_empty() {
             let mut family = MetricFamily::default();
             family.set_name(name.into());
@@ -47,14 +45,17 @@ impl Page {
         self.series(name, help, [(Vec::new(), value.into())]);
     }
 
+    pub fn count(&mut self, name: &str, help: &str, value: u64) {
+        self.one(name, help, value as f64);
+    }
+
     pub fn flag(&mut self, name: &str, help: &str, value: bool) {
         self.one(name, help, f64::from(value));
     }
 
     pub fn response(&self) -> Response {
-        let mut body = Vec::new();
-        match TextEncoder::new().encode(&self.0, &mut body) {
-            Ok(()) => http::reply(StatusCode::OK, TEXT_FORMAT, body),
+        match TextEncoder::new().encode_to_string(&self.0) {
+            Ok(body) => http::reply(StatusCode::OK, TEXT_FORMAT, body),
             Err(_) => http::text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n"),
         }
     }

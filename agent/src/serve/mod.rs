@@ -5,7 +5,7 @@ mod metrics;
 
 use std::io;
 
-pub use metrics::Page;
+pub use metrics::{Labels, Page};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Listens from this call on. The future completes on SIGTERM or SIGINT.

@@ -48,17 +48,14 @@ impl CsvFile {
     pub fn read(origin: &str, input: impl Read) -> Result<Self> {
         let text = text_of(BufReader::new(input)).with_context(|| origin.to_owned())?;
         let mut lines = text.lines().filter(|line| line.contains(char::is_alphanumeric));
-        let first = lines
-            .next()
-            .with_context(|| format!("{origin}: is empty; it needs a header and rows"))?;
+        let empty = || format!("{origin}: is empty; it needs a header and rows");
+        let first = lines.next().with_context(empty)?;
         let count = |separator: &u8| first.bytes().filter(|byte| byte == separator).count();
         let separator = b"|\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
         let widest =
             text.lines().map(|line| line.bytes().filter(|byte| *byte == separator).count()).max();
-        ensure!(
-            widest < Some(MAX_COLUMNS),
-            "{origin}: has more than the limit of {MAX_COLUMNS} columns"
-        );
+        let fits = widest < Some(MAX_COLUMNS);
+        ensure!(fits, "{origin}: has more than the limit of {MAX_COLUMNS} columns");
 
         let mut csv = Self { origin: origin.into(), text, separator, header: Vec::new() };
         let name = |cell: &str| cell.trim().to_lowercase().replace([' ', '-'], "_");
@@ -171,12 +168,8 @@ impl Row<'_> {
 
     /// Turns an empty cell into an error.
     pub fn filled<T>(&self, Column(index): Column, value: Option<T>) -> Result<T> {
-        value.ok_or_else(|| {
-            self.error(format!(
-                "{}: is empty; fill it in, or remove the row",
-                self.csv.header[index]
-            ))
-        })
+        let name = &self.csv.header[index];
+        value.ok_or_else(|| self.error(format!("{name}: is empty; fill it in, or remove the row")))
     }
 
     pub fn error(&self, problem: impl Display) -> anyhow::Error {
@@ -184,11 +177,8 @@ impl Row<'_> {
         let start = self.cells.position().map_or(0, |position| position.byte() as usize);
         let (before, after) = self.csv.text.as_bytes().split_at(start.min(self.csv.text.len()));
         let breaks = before.iter().chain(after.iter().take_while(|byte| b"\r\n".contains(byte)));
-        anyhow!(
-            "{}: line {}: {problem}",
-            self.csv.origin,
-            breaks.filter(|byte| **byte == b'\n').count() + 1
-        )
+        let line = breaks.filter(|byte| **byte == b'\n').count() + 1;
+        anyhow!("{}: line {line}: {problem}", self.csv.origin)
     }
 }
 
@@ -201,10 +191,8 @@ fn text_of(mut input: impl BufRead) -> Result<String> {
             .context("cannot unpack it")?,
         false => input.take(limit + 1).read_to_end(&mut bytes)?,
     };
-    ensure!(
-        bytes.len() as u64 <= limit,
-        "holds more than the limit of {MAX_MEBIBYTES} MiB; split it"
-    );
+    let fits = bytes.len() as u64 <= limit;
+    ensure!(fits, "holds more than the limit of {MAX_MEBIBYTES} MiB; split it");
     String::from_utf8(bytes).context("is not UTF-8; save it as CSV in UTF-8")
 }
 

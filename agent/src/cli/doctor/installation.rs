@@ -4,9 +4,9 @@ use anyhow::Result;
 use k8s_openapi::api::{authorization::v1::SubjectAccessReview, core::v1 as api};
 use kube::{
     Api, Client,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams, PostParams},
 };
-use serde_json::{Value, json};
+use serde_json::{Value, from_value, json};
 
 use super::{Findings, Level};
 use crate::{
@@ -47,9 +47,9 @@ pub async fn check(
 }
 
 async fn find(client: &Client, kind: [&str; 3], name: &str) -> Result<Option<Value>> {
-    let resource = cluster::resource(kind);
-    let named = ListParams::default().fields(&format!("metadata.name={name}"));
-    Ok(cluster::documents(client, &resource, named).await?.pop().map(|document| document.value))
+    let mut found =
+        cluster::documents(client, &cluster::resource(kind), &cluster::called(name)).await?;
+    Ok(found.pop().map(|document| document.value))
 }
 
 /// Says whether something is installed that should work.
@@ -63,19 +63,13 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
     let policy = of_kind("MutatingAdmissionPolicy").and(of_kind("MutatingAdmissionPolicyBinding"));
     match (policy, of_kind("MutatingWebhookConfiguration")) {
         (Some(_), _) => findings.ok("admission", CLUSTER, "by the admission policy"),
-        (None, None) => findings.fail(
-            "admission",
-            CLUSTER,
-            "neither the policy nor the webhook is installed",
-            INSTALL,
-        ),
+        (None, None) => {
+            let message = "neither the policy nor the webhook is installed";
+            findings.fail("admission", CLUSTER, message, INSTALL);
+        }
         (None, Some(webhook)) if webhook["webhooks"][0]["clientConfig"]["caBundle"].is_null() => {
-            findings.fail(
-                "admission",
-                CLUSTER,
-                "the webhook has no certificate",
-                "read the controller's log",
-            );
+            let fix = "read the controller's log";
+            findings.fail("admission", CLUSTER, "the webhook has no certificate", fix);
         }
         (None, Some(_)) => {
             let message =
@@ -86,12 +80,8 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
     }
     let confinement = [objects::ADMISSION_GROUP, "v1", "ValidatingAdmissionPolicyBinding"];
     if find(client, confinement, objects::CONFINEMENT).await?.is_none() {
-        findings.warn(
-            "permissions",
-            CLUSTER,
-            "agents are not confined to their own Nodes",
-            INSTALL,
-        );
+        let message = "agents are not confined to their own Nodes";
+        findings.warn("permissions", CLUSTER, message, INSTALL);
     }
     Ok(findings.0.iter().skip(before).all(|finding| finding.level != Level::Error))
 }
@@ -130,57 +120,37 @@ async fn crd(client: &Client, kind: Kind, findings: &mut Findings) -> Result<()>
     let installed = find(client, cluster::CRD, &kind.crd_name()).await?;
     let (subject, fix) =
         (kind.to_string(), "apply Plimsoll's CRD from deploy/crds, then the policies again");
-    match installed.map(|crd| crds::dropped_fields(kind, &crd)) {
+    match installed.map(|crd| crds::dropped_fields(kind, &crd).join(", ")).as_deref() {
         None => findings.warn("CRDs", &subject, "not installed", fix),
-        Some(dropped) if dropped.is_empty() => {
-            findings.ok("CRDs", &subject, "every field is stored")
+        Some("") => findings.ok("CRDs", &subject, "every field is stored"),
+        Some(lost) => {
+            findings.warn("CRDs", &subject, format!("the installed CRD drops {lost}"), fix)
         }
-        Some(dropped) => findings.warn(
-            "CRDs",
-            &subject,
-            format!("the installed CRD drops {}", dropped.join(", ")),
-            fix,
-        ),
     }
     Ok(())
 }
 
 async fn rights(client: &Client, namespace: &str, findings: &mut Findings) {
     let user = format!("system:serviceaccount:{namespace}:{}", objects::AGENT);
-    for (level, verb, resource, subresource, fix) in [
-        (Level::Error, "watch", "pods", "", INSTALL),
-        (Level::Error, "patch", "nodes", "", INSTALL),
-        (Level::Error, "patch", "nodes", "status", INSTALL),
-        (Level::Error, "create", "events", "", INSTALL),
-        (
-            Level::Warning,
-            "create",
-            "pods",
-            "eviction",
-            "for evictions, set eviction.enabled=true and observeOnly=false",
-        ),
+    let to_evict = "for evictions, set eviction.enabled=true and observeOnly=false";
+    let api = Api::<SubjectAccessReview>::all(client.clone());
+    for (level, verb, path, fix) in [
+        (Level::Error, "watch", "pods", INSTALL),
+        (Level::Error, "patch", "nodes", INSTALL),
+        (Level::Error, "patch", "nodes/status", INSTALL),
+        (Level::Error, "create", "events", INSTALL),
+        (Level::Warning, "create", "pods/eviction", to_evict),
     ] {
+        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         let attributes = json!({"verb": verb, "resource": resource, "subresource": subresource});
-        let review = serde_json::from_value(
-            json!({"spec": {"user": user, "resourceAttributes": attributes}}),
-        )
-        .unwrap_or_default();
-        let subject = format!("{verb} {resource}/{subresource}");
-        let subject = subject.trim_end_matches('/');
-        match Api::<SubjectAccessReview>::all(client.clone())
-            .create(&PostParams::default(), &review)
-            .await
-        {
+        let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
+        let (review, right) = (from_value(review).unwrap_or_default(), format!("{verb} {path}"));
+        let lack = format!("the agents may not {right}");
+        match api.create(&PostParams::default(), &review).await {
             Ok(review) if review.status.as_ref().is_some_and(|status| status.allowed) => {
-                findings.ok("permissions", subject, "the agents have this right");
+                findings.ok("permissions", &right, "the agents have this right");
             }
-            Ok(_) => findings.add(
-                level,
-                "permissions",
-                subject,
-                format!("the agents may not {subject}"),
-                fix,
-            ),
+            Ok(_) => findings.add(level, "permissions", &right, lack, fix),
             Err(error) => {
                 let message =
                     format!("cannot check the agents' rights: {}", cluster::reason(&error));

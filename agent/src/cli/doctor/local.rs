@@ -24,17 +24,10 @@ pub fn check(host: &Host, findings: &mut Findings) {
         Ok(()) => findings.ok("permissions", HERE, "the best-effort cgroup can be written"),
         Err(error) => {
             let message = format!("cannot write {}: {error}", root.display());
-            findings.fail(
-                "permissions",
-                HERE,
-                message,
-                "run as root, with the cgroups mounted writable",
-            );
+            let fix = "run as root, with the cgroups mounted writable";
+            findings.fail("permissions", HERE, message, fix);
         }
     }
-    nodes::ebpf(
-        HERE,
-        Sensor::open(tree, Source::Ebpf).err().map(|error| format!("{error:#}")),
-        findings,
-    );
+    let failure = Sensor::open(tree, Source::Ebpf).err().map(|error| format!("{error:#}"));
+    nodes::ebpf(HERE, failure, findings);
 }

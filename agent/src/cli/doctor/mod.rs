@@ -59,34 +59,25 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     /// Subjects with the same finding share one entry.
-    fn add(
-        &mut self,
-        level: Level,
-        check: Text,
-        subject: &str,
-        message: impl Into<String>,
-        fix: Text,
-    ) {
-        let message = message.into();
+    fn add(&mut self, level: Level, check: Text, subject: &str, message: String, fix: Text) {
+        let subjects = vec![subject.into()];
         match self.0.iter_mut().find(|known| (known.check, &known.message) == (check, &message)) {
             Some(known) if known.subjects.last().is_some_and(|last| last == subject) => {}
-            Some(known) => known.subjects.push(subject.into()),
-            None => {
-                self.0.push(Finding { level, check, message, fix, subjects: vec![subject.into()] })
-            }
+            Some(known) => known.subjects.extend(subjects),
+            None => self.0.push(Finding { level, check, message, fix, subjects }),
         }
     }
 
     fn warn(&mut self, check: Text, subject: &str, message: impl Into<String>, fix: Text) {
-        self.add(Level::Warning, check, subject, message, fix);
+        self.add(Level::Warning, check, subject, message.into(), fix);
     }
 
     fn fail(&mut self, check: Text, subject: &str, message: impl Into<String>, fix: Text) {
-        self.add(Level::Error, check, subject, message, fix);
+        self.add(Level::Error, check, subject, message.into(), fix);
     }
 
     fn ok(&mut self, check: Text, subject: &str, message: impl Into<String>) {
-        self.add(Level::Ok, check, subject, message, "");
+        self.add(Level::Ok, check, subject, message.into(), "");
     }
 }
 
@@ -101,11 +92,8 @@ pub async fn run(options: Options) -> Result<bool> {
         let agents = cluster::agents(&client, namespace).await?;
         let site = Site::of(agents.values());
         installation::check(&client, namespace, &site, &listed, &mut findings).await?;
-        nodes::check(
-            &listed,
-            &super::nodes::reports(&client, &agents, &listed).await,
-            &mut findings,
-        );
+        let reports = super::nodes::reports(&client, &agents, &listed).await;
+        nodes::check(&listed, &reports, &mut findings);
         pods::check(&client, &site, &listed, &mut findings).await?;
     }
     let Findings(mut findings) = findings;
@@ -121,8 +109,6 @@ fn lines(Finding { level, check, message, fix, subjects }: &Finding) -> Vec<Stri
     let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
     let level = format!("{level:?}").to_lowercase();
     let fix = (!fix.is_empty()).then(|| format!("{:9}fix: {fix}", ""));
-    [format!("{level:9}{check}: {message} ({}{more})", named.join(", "))]
-        .into_iter()
-        .chain(fix)
-        .collect()
+    let line = format!("{level:9}{check}: {message} ({}{more})", named.join(", "));
+    [line].into_iter().chain(fix).collect()
 }

@@ -1,21 +1,15 @@
 //! What each node lacks, by its Node and its agent's report.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1 as api;
 
 use super::Findings;
-use crate::{model::Node, run::Report, sense::LOCKDOWN};
+use crate::{cli::nodes::Reports, model::Node, run::Report, sense::LOCKDOWN};
 
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
 
-pub fn check(
-    nodes: &[api::Node],
-    reports: &BTreeMap<String, Result<Report, String>>,
-    findings: &mut Findings,
-) {
-    for (object, node) in nodes.iter().filter_map(|object| Some((object, Node::from_api(object)?)))
-    {
+pub fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findings) {
+    for object in nodes {
+        let Some(node) = Node::from_api(object) else { continue };
         let name = &node.name;
         let system = object.status.as_ref().and_then(|status| status.node_info.as_ref());
         if let Some(system) = system.filter(|system| system.operating_system == "linux") {
@@ -28,12 +22,8 @@ pub fn check(
         if node.is_echoed() {
             let message =
                 "a webhook saves the amplified size as the real one, so the agent only observes";
-            findings.fail(
-                "rivals",
-                name,
-                message,
-                "delete Katalyst's MutatingWebhookConfiguration",
-            );
+            let fix = "delete Katalyst's MutatingWebhookConfiguration";
+            findings.fail("rivals", name, message, fix);
         }
         if node.paused() || node.released() {
             findings.warn("agents", name, "paused or released", "run `plimsoll resume`");
@@ -85,20 +75,12 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         findings.warn("evictions", name, message, fix);
     }
     if let Some(failure) = &report.state_failure {
-        findings.warn(
-            "state",
-            name,
-            failure,
-            "free or repair the folder; decisions go on meanwhile",
-        );
+        let fix = "free or repair the folder; decisions go on meanwhile";
+        findings.warn("state", name, failure, fix);
     }
     for error in &report.policy_errors {
-        findings.fail(
-            "policies",
-            name,
-            error,
-            "correct it; its last good version is in force meanwhile",
-        );
+        let fix = "correct it; its last good version is in force meanwhile";
+        findings.fail("policies", name, error, fix);
     }
 }
 
@@ -114,14 +96,12 @@ pub fn kernel(subject: &str, release: &str, findings: &mut Findings) {
 }
 
 pub fn ebpf(subject: &str, failure: Option<String>, findings: &mut Findings) {
-    let fix = match failure.as_ref().is_some_and(|why| why.contains(LOCKDOWN)) {
-        true => "boot with lockdown=integrity; cgroup files are read meanwhile",
-        false => {
-            "use a kernel with CONFIG_DEBUG_INFO_BTF, and run as root; cgroup files are read meanwhile"
-        }
+    let Some(why) = failure else {
+        return findings.ok("eBPF", subject, "BTF is there, and the programs load");
     };
-    match failure {
-        Some(why) => findings.warn("eBPF", subject, why, fix),
-        None => findings.ok("eBPF", subject, "BTF is there, and the programs load"),
-    }
+    let fix = match why.contains(LOCKDOWN) {
+        true => "boot with lockdown=integrity; cgroup files are read meanwhile",
+        false => "run as root, with CONFIG_DEBUG_INFO_BTF; cgroup files are read meanwhile",
+    };
+    findings.warn("eBPF", subject, why, fix);
 }

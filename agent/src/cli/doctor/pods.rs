@@ -23,35 +23,25 @@ pub async fn check(
     findings: &mut Findings,
 ) -> Result<()> {
     let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
-    let (before, mut seen) = (findings.0.len(), BTreeSet::new());
-    let mut rejecting = BTreeSet::new();
-    cluster::each_object(&Api::<api::Pod>::all(client.clone()), ListParams::default(), |object| {
-        let spec = object
-            .spec
-            .as_ref()
-            .filter(|spec| spec.node_name.as_ref().is_some_and(|node| names.contains(node)));
-        if let Some(node) = spec.and_then(|spec| spec.node_name.as_ref())
-            && Rejection::of(&object).is_some()
-            && rejecting.insert(node.clone())
-        {
+    let (before, mut seen, mut rejecting) = (findings.0.len(), BTreeSet::new(), BTreeSet::new());
+    let visit = |object: api::Pod| {
+        let Some(spec) = &object.spec else { return };
+        let Some(node) = spec.node_name.as_ref().filter(|it| names.contains(*it)) else { return };
+        if Rejection::of(&object).is_some() && rejecting.insert(node.clone()) {
             let fix =
                 "keep such pods in a pool whose CPU is not amplified, and delete the failed ones";
             findings.warn("cores", node, "kubelet had no whole cores for a pod", fix);
         }
         // One pod stands for its workload.
-        if let Some((spec, pod)) =
-            spec.zip(Pod::from_api(&object)).filter(|(_, pod)| seen.insert(pod.workload.clone()))
-        {
+        if let Some(pod) = Pod::from_api(&object).filter(|pod| seen.insert(pod.workload.clone())) {
             check_one(spec, pod, site, findings);
         }
-    })
-    .await?;
+    };
+    cluster::each_object(&Api::all(client.clone()), ListParams::default(), visit).await?;
     if findings.0.len() == before {
-        findings.ok(
-            "pods",
-            "the cluster",
-            "no other agent, no BestEffort system pod, and none that inherits an amplified figure",
-        );
+        let message =
+            "no other agent, no BestEffort system pod, and none that inherits an amplified figure";
+        findings.ok("pods", "the cluster", message);
     }
     Ok(())
 }
@@ -108,9 +98,7 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
 }
 
 fn limit(container: Option<&api::Container>, resource: &str) -> bool {
-    container
-        .and_then(|container| container.resources.as_ref()?.limits.as_ref()?.get(resource))
-        .is_some()
+    container.and_then(|it| it.resources.as_ref()?.limits.as_ref()?.get(resource)).is_some()
 }
 
 fn reads_a_missing_limit(spec: &api::PodSpec) -> bool {
@@ -118,17 +106,10 @@ fn reads_a_missing_limit(spec: &api::PodSpec) -> bool {
     let readers = containers().map(|container| (json!(container.env), container.name.as_str()));
     readers.chain([(json!(spec.volumes), "")]).any(|(fields, own_name)| {
         references(&fields).into_iter().any(|reference| {
-            let name = reference["containerName"]
-                .as_str()
-                .filter(|name| !name.is_empty())
-                .unwrap_or(own_name);
-            let resource = reference["resource"]
-                .as_str()
-                .and_then(|resource| resource.strip_prefix("limits."));
-            let resource = resource.filter(|resource| ["cpu", "memory"].contains(resource));
-            resource.is_some_and(|resource| {
-                !limit(containers().find(|each| each.name == name), resource)
-            })
+            let name = reference["containerName"].as_str().filter(|name| !name.is_empty());
+            let container = containers().find(|each| each.name == name.unwrap_or(own_name));
+            let reads = |resource| reference["resource"] == format!("limits.{resource}");
+            ["cpu", "memory"].into_iter().any(|it| reads(it) && !limit(container, it))
         })
     })
 }
@@ -137,11 +118,10 @@ fn reads_a_missing_limit(spec: &api::PodSpec) -> bool {
 fn references(value: &Value) -> Vec<&Value> {
     match value {
         Value::Array(items) => items.iter().flat_map(references).collect(),
-        Value::Object(fields) => fields
-            .get("resourceFieldRef")
-            .into_iter()
-            .chain(fields.values().flat_map(references))
-            .collect(),
+        Value::Object(fields) => match fields.get("resourceFieldRef") {
+            Some(reference) => vec![reference],
+            None => fields.values().flat_map(references).collect(),
+        },
         _ => Vec::new(),
     }
 }

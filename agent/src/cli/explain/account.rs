@@ -56,13 +56,10 @@ impl Account {
     pub fn lines(&self) -> Vec<String> {
         let NodePolicy { amplification, throttling, batch, .. } = &self.policy;
         let mut lines = vec![format!("Node {}", self.node)];
+        let quota = Vec::from_iter(self.quota());
         for (title, origin, items) in [
             ("Amplification", amplification.as_ref().map(Governed::origin), self.size()),
-            (
-                "Best-effort quota",
-                throttling.as_ref().map(Governed::origin),
-                Vec::from_iter(self.quota()),
-            ),
+            ("Best-effort quota", throttling.as_ref().map(Governed::origin), quota),
             ("Batch resources", batch.as_ref().map(Governed::origin), self.reasons.batch.clone()),
         ] {
             lines.extend([String::new(), heading((title, origin))]);
@@ -73,11 +70,8 @@ impl Account {
         }
         lines.push(String::new());
         lines.extend(PressureRules::default().origins(&self.policy).into_iter().map(heading));
-        let decisions = self
-            .decisions
-            .iter()
-            .flatten()
-            .map(|entry| format!("{:.0}  {}", entry.time, entry.note));
+        let decisions = self.decisions.iter().flatten();
+        let decisions = decisions.map(|entry| format!("{:.0}  {}", entry.time, entry.note));
         for (title, items) in [("Also", self.remarks.clone()), ("Decisions", decisions.collect())] {
             if !items.is_empty() {
                 lines.extend([String::new(), title.into()]);
@@ -101,12 +95,8 @@ impl Account {
         let key = is_dynamic.then(|| {
             "the load allows (requests + (real × target − use) / share of requests in use) / real".into()
         });
-        sizes
-            .into_iter()
-            .chain(self.pod_limit())
-            .chain(key)
-            .chain(self.reasons.size.clone())
-            .collect()
+        let lines = sizes.into_iter().chain(self.pod_limit()).chain(key);
+        lines.chain(self.reasons.size.clone()).collect()
     }
 
     /// Pods like the present ones may use up the pod limit before the amplified room.

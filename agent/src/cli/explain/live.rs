@@ -25,54 +25,41 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
         Account::settled(&snapshot, set.resolve(&snapshot.node.target(), snapshot.wall));
     let node = &snapshot.node;
     account.allocatable = node.status.allocatable;
-    account.remarks.extend(set.reports().iter().flat_map(|report| report.messages().0));
-    account.remarks.extend(node.taints.iter().map(|taint| {
+    let remarks = &mut account.remarks;
+    remarks.extend(set.reports().iter().flat_map(|report| report.messages().0));
+    remarks.extend(node.taints.iter().map(|taint| {
         let reason = report.as_ref().map_or("", |report| {
             report.taint_reasons.get(taint).map_or("the agent does not ask for it", String::as_str)
         });
         format!("the node has the taint {}: {reason}", taint.key()).trim_end_matches(": ").into()
     }));
-    account
-        .remarks
-        .extend(node.paused().then(|| "the node is paused; see `plimsoll resume`".into()));
-    account.remarks.extend(
-        node.released()
-            .then(|| "the node is released, so no policy applies; see `plimsoll resume`".into()),
-    );
-    if !node.is_as_published() {
-        account.remarks.push(
-            "the amplified size does not reach the status; check the admission policy or webhook"
-                .into(),
-        );
-    }
+    let lapsed =
+        "the amplified size does not reach the status; check the admission policy or webhook";
+    let states = [
+        (node.paused(), "the node is paused; see `plimsoll resume`"),
+        (node.released(), "the node is released, so no policy applies; see `plimsoll resume`"),
+        (!node.is_as_published(), lapsed),
+    ];
+    remarks.extend(states.into_iter().filter(|state| state.0).map(|state| state.1.into()));
 
-    match report {
-        Ok(Report { status: report, degraded, .. }) => {
-            account.remarks.extend(report.leftover.map(|leftover| leftover.to_string()));
-            account.remarks.extend(report.halted.iter().map(|(cause, since)| {
-                format!(
-                    "{} evicts nothing for an hour from {since:.0}, since it did not help",
-                    cause.name()
-                )
-            }));
-            account.breakdown = report.amplification.unwrap_or(account.breakdown);
-            (account.ratio, account.policy) = (account.breakdown.ratio, report.policy);
-            account.best_effort_quota_millis = report.best_effort_quota_millis;
-            account.online_cpu_millis = report.usage.online_cpu;
-            account.reasons = report.reasons;
-            account.remarks.extend(
-                report.other_agent.map(|name| {
-                    format!("{name} also governs the node, so the agent only observes")
-                }),
-            );
-            account
-                .remarks
-                .extend(degraded.map(|why| format!("the agent runs without eBPF: {why}")));
+    match report.map_err(|error| cluster::describe(&error)) {
+        Ok(Report { status, degraded, .. }) => {
+            remarks.extend(status.leftover.map(|leftover| leftover.to_string()));
+            for (rule, since) in status.halted.iter().map(|(cause, since)| (cause.name(), since)) {
+                remarks.push(format!(
+                    "{rule} evicts nothing for an hour from {since:.0}, since it did not help"
+                ));
+            }
+            let shared = |name| format!("{name} also governs the node, so the agent only observes");
+            remarks.extend(status.other_agent.map(shared));
+            remarks.extend(degraded.map(|why| format!("the agent runs without eBPF: {why}")));
+            account.breakdown = status.amplification.unwrap_or(account.breakdown);
+            (account.ratio, account.policy) = (account.breakdown.ratio, status.policy);
+            account.best_effort_quota_millis = status.best_effort_quota_millis;
+            (account.online_cpu_millis, account.reasons) =
+                (status.usage.online_cpu, status.reasons);
         }
-        Err(error) => account.remarks.push(format!(
-            "use is unknown, since the agent cannot be asked: {}",
-            cluster::describe(&error)
-        )),
+        Err(why) => remarks.push(format!("use is unknown, since the agent cannot be asked: {why}")),
     }
     if let Some(since) = options.since {
         let mut journal: Vec<Entry> =

@@ -41,19 +41,11 @@ pub fn run(options: &Options) -> Result<()> {
     let &Options { cpu, memory, capacity_memory, max_pods, ephemeral_storage: disk, .. } = options;
     ensure!(cpu.0 > 0, "--cpu: a machine has more than 0 cores");
     for (flag, size) in [("--memory", Some(memory)), ("--capacity-memory", capacity_memory)] {
-        ensure!(
-            size.is_none_or(|size| size.0 >= 64 << 20),
-            "{flag}: that is under 64Mi; write it with its unit, like 8Gi"
-        );
+        let is_plausible = size.is_none_or(|size| size.0 >= 64 << 20);
+        ensure!(is_plausible, "{flag}: that is under 64Mi; write it with its unit, like 8Gi");
     }
-    let machine = Machine {
-        cpu,
-        nominal_memory: memory,
-        capacity_memory,
-        max_pods,
-        disk,
-        is_arm: options.arch == "arm64",
-    };
+    let is_arm = options.arch == "arm64";
+    let machine = Machine { cpu, nominal_memory: memory, capacity_memory, max_pods, disk, is_arm };
     let breakdown = options.profile.breakdown(&machine);
     let result = json!({
         "cpuMillis": breakdown.cpu.allocatable,
@@ -80,43 +72,23 @@ fn lines(machine: &Machine, breakdown: &Breakdown) -> Vec<String> {
         10.. => format!("{}Ki", bytes >> 10),
         _ => bytes.to_string(),
     };
-    let pods = Split {
-        capacity: breakdown.pods,
-        kube_reserved: 0,
-        system_reserved: 0,
-        eviction_threshold: 0,
-        allocatable: breakdown.pods,
-    };
+    let pods = Split { capacity: breakdown.pods, allocatable: breakdown.pods, ..Split::default() };
     let rows = [
         Some(row("cpu", breakdown.cpu, |millis| Millicores(millis).to_string())),
         Some(row("memory", breakdown.memory, bytes)),
         breakdown.ephemeral_storage.map(|storage| row("ephemeral-storage", storage, bytes)),
         Some(row("pods", pods, |count| count.to_string())),
     ];
-    let header = [
-        "RESOURCE",
-        "CAPACITY",
-        "KUBE-RESERVED",
-        "SYSTEM-RESERVED",
-        "EVICTION",
-        "ALLOCATABLE",
-        "LEFT",
-    ];
-    let mut lines = table(&header, rows.into_iter().flatten());
-    let notes = [
-        (
-            machine.capacity_memory.is_none(),
-            "The memory capacity is an estimate, 7.5% under the nominal size; give a node's own with --capacity-memory.",
-        ),
-        (
-            machine.max_pods.is_none(),
-            "The pod limit is kubelet's default; give another with --max-pods.",
-        ),
-        (
-            machine.disk.is_none(),
-            "For ephemeral storage, give its capacity with --ephemeral-storage.",
-        ),
-    ];
-    lines.extend(notes.into_iter().filter(|note| note.0).map(|note| note.1.into()));
+    let header = "RESOURCE CAPACITY KUBE-RESERVED SYSTEM-RESERVED EVICTION ALLOCATABLE LEFT";
+    let mut lines = table(header, rows.into_iter().flatten());
+    if machine.capacity_memory.is_none() {
+        lines.push("The memory capacity is an estimate, 7.5% under the nominal size; give a node's own with --capacity-memory.".into());
+    }
+    if machine.max_pods.is_none() {
+        lines.push("The pod limit is kubelet's default; give another with --max-pods.".into());
+    }
+    if machine.disk.is_none() {
+        lines.push("For ephemeral storage, give its capacity with --ephemeral-storage.".into());
+    }
     lines
 }

@@ -4,10 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
-use kube::{
-    ResourceExt,
-    api::{ApiResource, ListParams},
-};
+use kube::ResourceExt;
 
 use crate::{
     cli::{
@@ -15,11 +12,11 @@ use crate::{
         output::{Output, table},
     },
     cluster::{self, Access, Policies},
-    model::names,
+    model::{PerResource, names},
     plan::{
         catalog::{self, Offering},
         demand,
-        overlays::{RealNode, broken_promises},
+        overlays::{RealNode, Verdict, broken_promises},
         reservation::Profile,
         types::{Hosting, Order, Plan, Pool, Question, Ranked},
     },
@@ -62,9 +59,8 @@ pub struct Options {
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(key, value)| (key.into(), value.into()))
-        .ok_or("write it like team=web")
+    let (key, value) = text.split_once('=').ok_or("write it like team=web")?;
+    Ok((key.into(), value.into()))
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -74,17 +70,12 @@ pub async fn run(options: Options) -> Result<()> {
     let mut documents = Vec::new();
     if options.cluster {
         let client = options.access.connect().await?;
-        let pools = cluster::resource(["karpenter.sh", "v1", Pool::KIND]);
-        for resource in [
-            Overlay::api_resource(),
-            pools,
-            ApiResource::erase::<api::Node>(&()),
-            ApiResource::erase::<api::Pod>(&()),
-        ] {
-            documents.extend(cluster::documents(&client, &resource, ListParams::default()).await?);
+        let kinds = [["karpenter.sh", "v1", Pool::KIND], ["", "v1", "Node"], ["", "v1", "Pod"]];
+        for kind in [Overlay::api_resource()].into_iter().chain(kinds.map(cluster::resource)) {
+            documents.extend(cluster::documents(&client, &kind, "").await?);
         }
-        policy = policy
-            .or(input::amplification(&Policies::read(&client, options.settings.clone()).await?));
+        let installed = Policies::read(&client, options.settings.clone()).await?;
+        policy = policy.or(input::amplification(&installed));
     }
     // A file's object replaces the cluster's of the same name, so that a change can be tried.
     documents.extend(from_files.iter().cloned());
@@ -110,12 +101,10 @@ pub async fn run(options: Options) -> Result<()> {
         .extend(unused.map(|document| format!("{}: plays no part in a plan", document.name())));
 
     let mut lines = lines(&plan, options.top);
-    lines.extend(policy.map(|policy| {
-        format!(
-            "Amplified by {}: cpu {}, memory {}.",
-            policy.source, plan.ratio.cpu, plan.ratio.memory
-        )
-    }));
+    let PerResource { cpu, memory } = plan.ratio;
+    lines.extend(
+        policy.map(|it| format!("Amplified by {}: cpu {cpu}, memory {memory}.", it.source)),
+    );
     lines.push("Memory is an estimate, 7.5% under the nominal size before reservations.".into());
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     options.output.print(&plan, &lines)?;
@@ -142,24 +131,22 @@ fn real_node(document: &Document) -> Result<RealNode> {
 
 fn lines(plan: &Plan, top: usize) -> Vec<String> {
     let shown = if top == 0 { plan.offerings.len() } else { top.min(plan.offerings.len()) };
-    let mut header = vec!["TYPE", "OFFERING", "PRICE", "CORES", "GIB", "PER-CORE", "PER-GIB"];
-    if plan.offerings.iter().any(|each| each.hosting.is_some()) {
-        header.extend(["NODES", "MONTHLY", "NODES-AMPLIFIED", "MONTHLY-AMPLIFIED"]);
-    }
-    header.push("NOTES");
+    let hosts = plan.offerings.iter().any(|each| each.hosting.is_some());
+    let fleets = if hosts { "NODES MONTHLY NODES-AMPLIFIED MONTHLY-AMPLIFIED " } else { "" };
+    let header = format!("TYPE OFFERING PRICE CORES GIB PER-CORE PER-GIB {fleets}NOTES");
     let mut lines = table(&header, plan.offerings[..shown].iter().map(row));
     if shown < plan.offerings.len() {
         lines.push(format!("and {} more; --top 0 lists all", plan.offerings.len() - shown));
     }
     lines.push(String::new());
-    lines.extend(plan.overlays.iter().map(|verdict| match verdict.ready {
-        true => format!(
-            "Overlay {} is ready, and matches {}.",
-            verdict.name,
-            counted(verdict.offerings, "offering")
-        ),
-        false => format!("Overlay {} is not ready: {}.", verdict.name, verdict.message),
-    }));
+    for Verdict { name, ready, message, offerings, .. } in &plan.overlays {
+        lines.push(match ready {
+            true => {
+                format!("Overlay {name} is ready, and matches {}.", counted(*offerings, "offering"))
+            }
+            false => format!("Overlay {name} is not ready: {message}."),
+        });
+    }
     lines
 }
 
@@ -178,11 +165,9 @@ fn row(ranked: &Ranked) -> Vec<String> {
     let mut notes = Vec::new();
     match &ranked.hosting {
         Some(Hosting::Fits { real, amplified }) => {
-            row.extend(
-                [real, amplified].iter().flat_map(|fleet| {
-                    [fleet.nodes.to_string(), format!("{:.2}", fleet.monthly_cost)]
-                }),
-            );
+            for fleet in [real, amplified] {
+                row.extend([fleet.nodes.to_string(), format!("{:.2}", fleet.monthly_cost)]);
+            }
         }
         Some(Hosting::Cannot { reason }) => {
             row.extend(["-"; 4].map(String::from));

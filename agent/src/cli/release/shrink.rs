@@ -56,13 +56,8 @@ pub struct Shrinker<'a> {
 
 impl<'a> Shrinker<'a> {
     pub fn new(client: &'a Client, options: &'a Options) -> Result<Self> {
-        Ok(Self {
-            client,
-            options,
-            evictor: Evictor::new(client)?,
-            agentless: BTreeMap::new(),
-            said: BTreeSet::new(),
-        })
+        let (agentless, said) = Default::default();
+        Ok(Self { client, options, evictor: Evictor::new(client)?, agentless, said })
     }
 
     /// Returns once waiting can change nothing, or the time is up.
@@ -72,16 +67,12 @@ impl<'a> Shrinker<'a> {
             let listed = self.options.selection.list(self.client).await?;
             rounds = if self.mark(&listed).await? { 1 } else { rounds + 1 };
             let standings = self.round(&listed).await?;
-            let awaited = standings
-                .iter()
-                .filter(|node| !node.clean && (self.options.drain || !node.is_overfull()));
-            match awaited.count() {
-                0 if rounds >= LEAST_ROUNDS => return Ok(standings),
-                _ if start.elapsed() >= self.options.timeout && rounds >= LEAST_ROUNDS => {
-                    return Ok(standings);
-                }
-                0 => {}
-                count => self.say(format!("waiting for {}", counted(count, "node"))),
+            let can_shrink = |node: &&Standing| self.options.drain || !node.is_overfull();
+            let awaited = standings.iter().filter(can_shrink).filter(|node| !node.clean).count();
+            if rounds >= LEAST_ROUNDS && (awaited == 0 || start.elapsed() >= self.options.timeout) {
+                return Ok(standings);
+            } else if awaited > 0 {
+                self.say(format!("waiting for {}", counted(awaited, "node")));
             }
             sleep(CYCLE).await;
         }
@@ -105,39 +96,27 @@ impl<'a> Shrinker<'a> {
             true => cluster::snapshot(client, node, &site).await.map(|snapshot| (true, snapshot)),
             false => Ok((false, Snapshot { node, ..Snapshot::default() })),
         };
-        let looks: Vec<_> = stream::iter(listed.iter().filter_map(Node::from_api))
-            .map(look)
-            .buffered(AT_A_TIME)
-            .try_collect()
-            .await?;
+        let looks = stream::iter(listed.iter().filter_map(Node::from_api)).map(look);
+        let looks: Vec<_> = looks.buffered(AT_A_TIME).try_collect().await?;
 
         let mut standings = Vec::new();
         for (marked, snapshot) in looks {
-            let (name, ready) = (
-                snapshot.node.name.clone(),
-                agents.get(&snapshot.node.name).map(cluster::is_ready),
-            );
+            let name = snapshot.node.name.clone();
+            let ready = agents.get(&name).map(cluster::is_ready);
             let has_other_agent = snapshot.pods.iter().any(|each| each.pod.is_other_agent());
             // Beside another project's agent ours writes nothing, and pressure taints are theirs.
             let marked = marked && snapshot.node.is_marked(!has_other_agent);
             if marked && (ready != Some(true) || has_other_agent) {
-                self.agentless
-                    .entry(name.clone())
-                    .or_insert_with(|| AgentlessNode::with_keys(client, site.taint_keys()))
-                    .step(&snapshot)
-                    .await?;
+                let new = || AgentlessNode::with_keys(client, site.taint_keys());
+                self.agentless.entry(name.clone()).or_insert_with(new).step(&snapshot).await?;
             }
             if let Some(order) = self.options.drain.then(|| drain::order(&snapshot)).flatten() {
                 self.evict_one(&name, &order).await;
             }
             let agent_is_away =
                 ready == Some(false) || (ready.is_none() && self.agentless.contains_key(&name));
-            standings.push(Standing {
-                name,
-                clean: !marked,
-                excess: drain::excess(&snapshot),
-                agent_is_away,
-            });
+            let excess = drain::excess(&snapshot);
+            standings.push(Standing { name, clean: !marked, excess, agent_is_away });
         }
         Ok(standings)
     }
@@ -165,9 +144,8 @@ pub async fn force(client: &Client, standings: &[Standing]) -> Result<()> {
     for Standing { name, .. } in standings.iter().filter(|node| !node.clean) {
         let node = Api::<api::Node>::all(client.clone()).get(name).await?;
         let node = Node::from_api(&node).with_context(|| format!("{name} has no size"))?;
-        NodeWriter::new(client)
-            .apply(&node, &NodeIntent { size: SizeIntent::Real, ..NodeIntent::default() })
-            .await?;
+        let real = NodeIntent { size: SizeIntent::Real, ..NodeIntent::default() };
+        NodeWriter::new(client).apply(&node, &real).await?;
     }
     Ok(())
 }

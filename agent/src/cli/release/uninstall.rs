@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1 as api;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams},
+    api::{DeleteParams, ListParams},
 };
 use serde_json::json;
 use tracing::info;
@@ -42,20 +42,15 @@ pub async fn stop_workloads(client: &Client, namespace: &str, timeout: Duration)
     delete(client, Some(namespace), ["apps", "v1", "Deployment"], objects::CONTROLLER).await?;
     let (pods, start) = (Api::<api::Pod>::namespaced(client.clone(), namespace), Instant::now());
     let ours = ListParams::default().labels("app.kubernetes.io/name=plimsoll").limit(1);
-    while !pods.list_metadata(&ours).await?.items.is_empty()
-        && start.elapsed() < timeout.min(PODS_PATIENCE)
-    {
+    let end = start + timeout.min(PODS_PATIENCE);
+    while !pods.list_metadata(&ours).await?.items.is_empty() && Instant::now() < end {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     Ok(())
 }
 
-pub async fn remove_the_rest(
-    client: &Client,
-    namespace: &str,
-    selection: &Selection,
-) -> Result<()> {
-    let listed = selection.list(client).await?;
+pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) -> Result<()> {
+    let listed = all.list(client).await?;
     if let Some(node) = listed.iter().filter_map(Node::from_api).find(|node| node.is_marked(false))
     {
         bail!("{} has been amplified meanwhile; run this again", node.name);
@@ -77,41 +72,27 @@ pub async fn remove_the_rest(
 
 /// A status that nobody keeps up would mislead.
 async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
-    let (resource, params) = (kind.api_resource(), PatchParams::default());
-    let field_selector =
-        (kind == Kind::ConfigMap).then(|| format!("metadata.name={}", policy::VOLCANO_CONFIG_MAP));
-    for policy::Document { value, .. } in cluster::documents(
-        client,
-        &resource,
-        ListParams { field_selector, ..ListParams::default() },
-    )
-    .await?
-    {
+    let (resource, named) = (kind.api_resource(), cluster::called(policy::VOLCANO_CONFIG_MAP));
+    let fields = if kind == Kind::ConfigMap { &named } else { "" };
+    for policy::Document { value, .. } in cluster::documents(client, &resource, fields).await? {
         let metadata = &value["metadata"];
         let api = cluster::dynamic(client, metadata["namespace"].as_str(), &resource);
         let name = metadata["name"].as_str().unwrap_or_default();
-        if [LAST_GOOD_ANNOTATION, STATUS_ANNOTATION]
-            .iter()
-            .any(|key| !metadata["annotations"][key].is_null())
-        {
-            let change = json!({"metadata": {"annotations": {LAST_GOOD_ANNOTATION: null, STATUS_ANNOTATION: null}}});
-            api.patch(name, &params, &Patch::Merge(change)).await?;
+        let keys = [LAST_GOOD_ANNOTATION, STATUS_ANNOTATION];
+        if keys.iter().any(|key| !metadata["annotations"][key].is_null()) {
+            let change = json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}});
+            cluster::merge(&api, name, &change).await?;
         }
         if is_own_status(&value["status"]) {
-            api.patch_status(name, &params, &Patch::Merge(json!({"status": null}))).await?;
+            cluster::merge_status(&api, name, &json!({"status": null})).await?;
         }
     }
     Ok(())
 }
 
 /// What is not there needs no deleting.
-async fn delete(
-    client: &Client,
-    namespace: Option<&str>,
-    kind: [&str; 3],
-    name: &str,
-) -> Result<()> {
-    let api = cluster::dynamic(client, namespace, &cluster::resource(kind));
+async fn delete(client: &Client, within: Option<&str>, kind: [&str; 3], name: &str) -> Result<()> {
+    let api = cluster::dynamic(client, within, &cluster::resource(kind));
     match api.delete(name, &DeleteParams::background()).await {
         Err(error) if cluster::code(&error) != Some(404) => Err(error.into()),
         _ => Ok(()),

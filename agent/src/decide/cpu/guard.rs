@@ -35,13 +35,7 @@ impl Guard {
     }
 
     /// Takes one second's mean online wait and best-effort use.
-    pub fn observe(
-        &mut self,
-        delay: Duration,
-        used: Millicores,
-        target: Duration,
-        real: Millicores,
-    ) {
+    pub fn observe(&mut self, (delay, used): Sample, target: Duration, real: Millicores) {
         self.baseline = (self.baseline.filter(|_| delay >= target / 2))
             .and_then(|(own, seconds)| Some((own, seconds.checked_sub(1)?)));
         let own = self.baseline.map_or(Duration::ZERO, |(own, _)| own);

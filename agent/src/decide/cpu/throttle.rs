@@ -125,7 +125,7 @@ impl Throttle {
         let least = floor(real, rule).max(self.demand.machine.least_quota());
         let rule = &Throttling { floor: Some(least), ..rule.clone() };
         match (rule.delay_target, signal.contention) {
-            (Some(target), Some((delay, used))) => self.guard.observe(delay, used, target, real),
+            (Some(target), Some(sample)) => self.guard.observe(sample, target, real),
             (Some(_), None) => {}
             (None, _) => self.guard = Guard::default(),
         }
@@ -192,12 +192,7 @@ impl Throttle {
         if in_debt { "repayment of overuse" } else { "recovery limit" }
     }
 
-    fn note(
-        &mut self,
-        now: Moment,
-        real: Millicores,
-        policy: &Governed<Throttling>,
-    ) -> Option<Note> {
+    fn note(&mut self, now: Moment, real: Millicores, by: &Governed<Throttling>) -> Option<Note> {
         let action = match self.noted {
             None => Action::Throttle,
             Some((at, noted)) => {
@@ -210,6 +205,6 @@ impl Throttle {
         let quota =
             self.figure.as_ref().map_or("unlimited: no fixed budget".into(), Figure::to_string);
         let message = format!("best-effort quota {quota}");
-        Some(Note::new(action, message).by(&policy.source, policy.observe))
+        Some(Note::new(action, message).under(Some(by)))
     }
 }

@@ -96,18 +96,15 @@ impl Governor {
             }
             Input::Lost(why) if !self.lost => {
                 (self.lost, self.quota, self.throttle.figure) = (true, Default::default(), None);
-                self.note(
-                    Action::Degraded,
-                    format!("the cgroups are gone, so none is governed: {why}"),
-                );
+                let message = format!("the cgroups are gone, so none is governed: {why}");
+                self.note(Action::Degraded, message);
             }
             Input::Lost(_) => {}
             Input::Claimed { contested, leftover } => {
                 self.turn.contested = contested;
                 let is_new = replace(&mut self.leftover, leftover).is_none();
-                if let Some(found) =
-                    leftover.filter(|_| is_new && self.permit.other_agent.is_none())
-                {
+                let is_news = is_new && self.permit.other_agent.is_none();
+                if let Some(found) = leftover.filter(|_| is_news) {
                     self.note(Action::Degraded, format!("{found}; `plimsoll release` lifts it"));
                 }
             }

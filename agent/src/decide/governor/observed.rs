@@ -9,7 +9,7 @@ use crate::{
         input::{CYCLE, Snapshot},
         reason::Action,
     },
-    model::{PerResource, Resource, Resources},
+    model::{PerResource, Resources},
     policy::NodePolicy,
 };
 
@@ -42,9 +42,8 @@ impl ObservedTotals {
             && let Some(breakdown) = &decisions.amplification
         {
             let gain = breakdown.size().allocatable - snapshot.node.status.allocatable;
-            Resource::ALL
-                .into_iter()
-                .for_each(|each| self.gain_seconds[each] += gain.get(each) * seconds);
+            self.gain_seconds =
+                PerResource::from_fn(|it| self.gain_seconds[it] + gain.get(it) * seconds);
         }
         self.count_evictions(decisions);
     }

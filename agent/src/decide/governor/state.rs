@@ -40,11 +40,8 @@ impl State {
         let node =
             Node { name: name.into(), real: self.real?, status: self.real?, ..Node::default() };
         let (policy, last_good) = (self.policy.clone(), self.last_good.clone());
-        Some(View {
-            node,
-            rules: Rules { policy, last_good, ..Rules::default() },
-            ..View::default()
-        })
+        let rules = Rules { policy, last_good, ..Rules::default() };
+        Some(View { node, rules, ..View::default() })
     }
 
     pub(super) fn resume(&self, history: History, now: Moment, wall: Timestamp) -> Reviewer {

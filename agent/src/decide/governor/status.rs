@@ -14,7 +14,7 @@ use crate::{
         cpu::throttle,
         input::{Leftover, Snapshot, Usage, View},
         reason::{Figure, Figures},
-        size::{amplify::Breakdown, history::Slot, predict::Prediction},
+        size::{amplify::Breakdown, history::Slot, predict::Predictions},
     },
     model::{Amount, Bytes, Millicores, PerResource, Resources, Share, Size, Taint, Workload},
     policy::{Amplification, Cause, NodePolicy},
@@ -80,6 +80,7 @@ impl Governor {
     pub fn status(&self) -> Status {
         let (node, reviewer) = (self.view().map(|view| &view.node), &self.reviewer);
         let amplification = self.decisions.as_ref().and_then(|it| it.amplification.clone());
+        let unknown = reviewer.predictor.unknown().filter(|_| amplification.is_some());
         Status {
             ready: !self.lost && self.permit.class.is_some(),
             node: node.map(|node| node.name.clone()).unwrap_or_default(),
@@ -97,12 +98,7 @@ impl Governor {
             online_delay_seconds: self.survey.delay.map(|delay| delay.as_secs_f64()),
             best_effort_quota_millis: self.quota.quota.limit(),
             latency_guard_millis: self.quota.guard,
-            unknown_workloads: reviewer
-                .predictor
-                .unknown()
-                .filter(|_| amplification.is_some())
-                .cloned()
-                .collect(),
+            unknown_workloads: unknown.cloned().collect(),
             amplification,
             batch: node.and_then(|node| node.batch).unwrap_or_default(),
             taints: reviewer.taints.raised(false),
@@ -127,21 +123,16 @@ impl Governor {
         &mut self,
         snapshot: &mut Snapshot,
         policy: &NodePolicy,
-    ) -> (Settled, PerResource<Option<Prediction>>) {
+    ) -> (Settled, Predictions) {
         self.reviewer.predictor.observe(snapshot);
-        snapshot.wall = snapshot
-            .wall
-            .saturating_add(Duration::from_secs(Slot::SECONDS.unsigned_abs()))
-            .unwrap_or(snapshot.wall);
+        let slot = Duration::from_secs(Slot::SECONDS.unsigned_abs());
+        snapshot.wall = snapshot.wall.saturating_add(slot).unwrap_or(snapshot.wall);
         let Some(rule) = policy.amplification.as_ref().map(|it| &it.rule) else {
             return (Self::settle(snapshot, policy), PerResource::default());
         };
         let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
-        let peaks = self.reviewer.predictor.predict(
-            snapshot,
-            false,
-            &Amplification { target_load, ..rule.clone() },
-        );
+        let dynamic = Amplification { target_load, ..rule.clone() };
+        let peaks = self.reviewer.predictor.predict(snapshot, false, &dynamic);
         let binding = PerResource::from_fn(|each| rule.target_load[each].and(peaks[each]));
         (Settled::of(snapshot, policy, binding), peaks)
     }
@@ -149,11 +140,7 @@ impl Governor {
 
 impl Settled {
     /// The snapshot's use is that of the online pods without exclusive cores.
-    fn of(
-        snapshot: &Snapshot,
-        policy: &NodePolicy,
-        predicted: PerResource<Option<Prediction>>,
-    ) -> Self {
+    fn of(snapshot: &Snapshot, policy: &NodePolicy, predicted: Predictions) -> Self {
         let (node, load, mut size) = (&snapshot.node, snapshot.usage.online(), Figures::default());
         let breakdown = policy.amplification.as_ref().map_or(Breakdown::none(node.real), |it| {
             let (breakdown, ratios) =

@@ -92,20 +92,10 @@ pub(super) fn snapshot(
 ) -> (Snapshot, Circumstances) {
     let NodeReading { numa, swapped, confinements, pinned, pods, .. } = read;
     let pods = view.pods.watched().iter().cloned().chain(pods).map(PodUse::unread).collect();
-    let (node, nominated, load_average) =
-        (view.node.clone(), view.nominated, node_cpu.and(read.load_average));
-    let mut snapshot = Snapshot {
-        now,
-        wall,
-        node,
-        pods,
-        nominated,
-        usage,
-        node_cpu,
-        load_average,
-        numa,
-        static_cpu_manager: false,
-    };
+    let (node, nominated) = (view.node.clone(), view.nominated);
+    let mut snapshot =
+        Snapshot { now, wall, node, pods, nominated, usage, numa, ..Snapshot::default() };
+    (snapshot.node_cpu, snapshot.load_average) = (node_cpu, node_cpu.and(read.load_average));
     // A young pod may have nothing but its sandbox yet.
     let is_shared = pinned.iter().any(|(pod, _)| !snapshot.is_young(pod));
     snapshot.static_cpu_manager =

@@ -101,10 +101,9 @@ impl Governor {
         if self.turn.release_turned && self.mode != Mode::Agentless {
             self.saved = State::default();
             self.outputs.push_back(Output::KeepFiles(!released));
-            let message = if released {
-                "released: no policy applies, and all is undone"
-            } else {
-                "resumed: policies apply again"
+            let message = match released {
+                true => "released: no policy applies, and all is undone",
+                false => "resumed: policies apply again",
             };
             self.note(Action::Release, message.into());
             // Beside another agent, what the cgroups hold is that one's.
@@ -243,11 +242,8 @@ impl Governor {
 
     fn tell_of_units(&mut self, snapshot: &Snapshot) {
         let told = take(&mut self.told_of_units);
-        let pods = snapshot
-            .pods
-            .iter()
-            .map(|each| &each.pod)
-            .filter(|_| live(&self.permit.policy.batch).is_some());
+        let enforced = live(&self.permit.policy.batch).is_some();
+        let pods = snapshot.pods.iter().map(|each| &each.pod).filter(|_| enforced);
         for pod in pods.filter(|pod| pod.batch.as_ref().is_some_and(|batch| batch.read_as_cores)) {
             if !told.contains(&pod.uid) {
                 let message = format!(
@@ -255,10 +251,8 @@ impl Governor {
                      while the scheduler counts them as millicores; write 4000 for four cores",
                     pod.full_name()
                 );
-                self.outputs.push_back(Output::Note(
-                    Note::new(Action::BatchUnits, message),
-                    Topic::Pod(pod.clone()),
-                ));
+                let note = Note::new(Action::BatchUnits, message);
+                self.outputs.push_back(Output::Note(note, Topic::Pod(pod.clone())));
             }
             self.told_of_units.insert(pod.uid.clone());
         }
@@ -284,10 +278,8 @@ impl Governor {
     fn lift(&mut self) {
         if self.state.in_force {
             self.outputs.push_back(Output::Lift(true));
-            self.note(
-                Action::Throttle,
-                "the agent is stopping: the quota and the idle class are lifted".into(),
-            );
+            let message = "the agent is stopping: the quota and the idle class are lifted";
+            self.note(Action::Throttle, message.into());
         }
     }
 

@@ -29,10 +29,8 @@ impl Runtimes {
         let rate = |runtime: fn(&Self) -> Duration| {
             let (from, to) = earlier.zip(later)?;
             // The two files behind the online figure are not read at the same instant.
-            Millicores::from_runtime(
-                runtime(&to).saturating_sub(runtime(&from)),
-                to.at.since(from.at),
-            )
+            let used = runtime(&to).saturating_sub(runtime(&from));
+            Millicores::from_runtime(used, to.at.since(from.at))
         };
         let (online_cpu, best_effort_cpu) = (rate(|at| at.online), rate(|at| at.best_effort));
         Usage { online_cpu, best_effort_cpu, ..Usage::default() }
@@ -102,12 +100,9 @@ pub(crate) struct Leftover {
 impl fmt::Display for Leftover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quota = self.quota_millis.map(|quota| format!("a quota of {quota}"));
-        let held: Vec<_> =
-            quota.into_iter().chain(self.idle.then(|| "the idle class".into())).collect();
-        write!(
-            f,
-            "the best-effort cgroup holds {}, which this agent did not set",
-            held.join(" and ")
-        )
+        let held =
+            Vec::from_iter(quota.into_iter().chain(self.idle.then(|| "the idle class".into())));
+        let held = held.join(" and ");
+        write!(f, "the best-effort cgroup holds {held}, which this agent did not set")
     }
 }

@@ -117,11 +117,7 @@ impl Snapshot {
 
     /// The requests of the pods with exclusive cores.
     pub fn exclusive(&self) -> Resources {
-        self.pods
-            .iter()
-            .filter(|each| self.is_exclusive(&each.pod))
-            .map(|each| each.pod.requests)
-            .sum()
+        self.pods.iter().filter(|it| self.is_exclusive(&it.pod)).map(|it| it.pod.requests).sum()
     }
 
     pub fn is_young(&self, pod: &Pod) -> bool {
@@ -137,11 +133,8 @@ impl Snapshot {
 
     /// As in "cpu use is 1700m, 85% of 2000m".
     pub(crate) fn describe(&self, resource: Resource, used: f64) -> String {
-        format!(
-            "{resource} use is {}, {:.0}% of {}",
-            resource.show(used),
-            100.0 * self.share(resource, used),
-            resource.show(self.node.real.allocatable.get(resource)),
-        )
+        let real = resource.show(self.node.real.allocatable.get(resource));
+        let percent = 100.0 * self.share(resource, used);
+        format!("{resource} use is {}, {percent:.0}% of {real}", resource.show(used))
     }
 }

@@ -7,7 +7,7 @@ use super::{
     rule::{Alarm, Facts, Need, Rule},
 };
 use crate::{
-    decide::input::Snapshot,
+    decide::input::{PodUse, Snapshot},
     model::{Amount, Millicores, Resource, Share, Taint},
     policy::{self, Cause, Governed, NodePolicy},
 };
@@ -23,10 +23,8 @@ struct Sample {
 
 impl Sample {
     fn take(snapshot: &Snapshot, throttled: bool, rule: &policy::CpuPressure) -> Option<Self> {
-        let left_out = snapshot
-            .pods
-            .iter()
-            .filter(|each| rule.shared_cores_only && snapshot.is_exclusive(&each.pod));
+        let is_apart = |each: &&PodUse| rule.shared_cores_only && snapshot.is_exclusive(&each.pod);
+        let left_out = snapshot.pods.iter().filter(is_apart);
         let their_cores: Millicores = left_out.clone().map(|each| each.pod.requests.cpu).sum();
         let their_use: Millicores =
             left_out.map(|each| each.cpu.unwrap_or(each.pod.requests.cpu)).sum();
@@ -96,18 +94,13 @@ impl Rule for CpuPressure {
         }
         let or_load =
             load_bound.map_or(String::new(), |bound| format!(" or a load of {} a CPU", bound.0));
-        let figures = format!(
-            "{high} of the last {} samples reached {bound}{or_load}; {}",
-            rule.window,
-            describe(snapshot, throttled, sample)
-        );
+        let (window, now) = (rule.window, describe(snapshot, throttled, sample));
+        let figures =
+            format!("{high} of the last {window} samples reached {bound}{or_load}; {now}");
         let excess = sample.map(|sample| sample.excess(rule.upper_bound, rule.load_upper_bound));
+        let (best_effort, exclusive) = (throttled, rule.shared_cores_only);
         let relief = excess.filter(|_| evicting).map(|excess| Relief {
-            spared: Spared {
-                best_effort: throttled,
-                exclusive: rule.shared_cores_only,
-                ..Spared::default()
-            },
+            spared: Spared { best_effort, exclusive, ..Spared::default() },
             cooldown: rule.cooldown,
             ..Relief::new(Cause::CpuPressure, Short::Cpu, excess, &rule.victims)
         });

@@ -32,17 +32,14 @@ pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
     let pods = snapshot.pods.iter().map(|each| &each.pod);
     let leaving = pods.clone().filter(|pod| pod.gone_by.is_some()).map(|pod| pod.requests).sum();
     let excess = excess(snapshot) - leaving;
-    let relief = |requests: Resources| -> f64 {
-        Resource::ALL
-            .iter()
-            .map(|each| requests.min(excess).get(*each) / excess.get(*each).max(1.0))
-            .sum()
+    let relief = |requests: Resources| {
+        let share = |each| requests.min(excess).get(each) / excess.get(each).max(1.0);
+        share(Resource::Cpu) + share(Resource::Memory)
     };
-    let mut helpful: Vec<_> = pods
-        .filter(|pod| victim::may_evict(pod, Scope::All) && relief(pod.requests) > 0.0)
-        .collect();
     // Nothing would make a bare pod again.
-    helpful.retain(|pod| !pod.workload.is_bare_pod());
+    let may_go =
+        |pod: &&Arc<Pod>| victim::may_evict(pod, Scope::All) && !pod.workload.is_bare_pod();
+    let mut helpful: Vec<_> = pods.filter(may_go).filter(|it| relief(it.requests) > 0.0).collect();
     helpful.sort_by(|a, b| {
         a.priority.cmp(&b.priority).then(relief(b.requests).total_cmp(&relief(a.requests)))
     });

@@ -151,11 +151,8 @@ impl MemoryPressure {
     }
 
     /// Growth that is on course for one of the lines. One that it is too late for goes first.
-    fn trend(
-        &self,
-        spans @ [first, middle, last]: [&Look; 3],
-        rule: &policy::MemoryPressure,
-    ) -> Option<Finding> {
+    fn trend(&self, spans: [&Look; 3], rule: &policy::MemoryPressure) -> Option<Finding> {
+        let [first, middle, last] = spans;
         let between = |from: &Look, to: &Look| {
             let elapsed = to.signal.now.since(from.signal.now);
             Some(Growth::between(from.pods.as_ref()?, to.pods.as_ref()?, elapsed))

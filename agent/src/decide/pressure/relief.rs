@@ -35,12 +35,12 @@ impl Short {
     }
 
     pub fn show(self, amount: f64) -> String {
-        let place = if let Self::Numa(node) = self {
-            format!(" on NUMA node {}", node.id.0)
+        let shown = format!("{} {}", self.resource(), self.resource().show(amount));
+        if let Self::Numa(node) = self {
+            format!("{shown} on NUMA node {}", node.id.0)
         } else {
-            String::new()
-        };
-        format!("{} {}{place}", self.resource(), self.resource().show(amount))
+            shown
+        }
     }
 
     pub(super) fn resource(self) -> Resource {
@@ -64,16 +64,9 @@ pub struct Relief {
 
 impl Relief {
     pub fn new(cause: Cause, short: Short, excess: f64, victims: &Victims) -> Self {
-        Self {
-            cause,
-            short,
-            excess,
-            culprits: Vec::new(),
-            victims: victims.clone(),
-            spared: Spared::default(),
-            cooldown: NODE_INTERVAL,
-            patience: Duration::MAX,
-        }
+        let (victims, (culprits, spared)) = (victims.clone(), Default::default());
+        let (cooldown, patience) = (NODE_INTERVAL, Duration::MAX);
+        Self { cause, short, excess, culprits, victims, spared, cooldown, patience }
     }
 }
 

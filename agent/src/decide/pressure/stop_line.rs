@@ -33,9 +33,8 @@ impl Rule for StopLine {
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
         let Facts { snapshot, load, .. } = *facts;
         // A restarted agent must not open the node for a moment.
-        if !std::mem::replace(&mut self.started, true)
-            && snapshot.node.taints.contains(&Taint::Load)
-        {
+        let is_first = !std::mem::replace(&mut self.started, true);
+        if is_first && snapshot.node.taints.contains(&Taint::Load) {
             self.closed = Some("it was there before the agent started".into());
         }
         let lines =
@@ -48,10 +47,9 @@ impl Rule for StopLine {
             load[each].is_some_and(|used| snapshot.share(each, used) < REOPEN * line.0)
         });
 
-        let (turning, needed) = if self.closed.is_some() {
-            (clear, CYCLES_TO_OPEN)
-        } else {
-            (past.is_some(), CYCLES_TO_CLOSE)
+        let (turning, needed) = match self.closed {
+            Some(_) => (clear, CYCLES_TO_OPEN),
+            None => (past.is_some(), CYCLES_TO_CLOSE),
         };
         self.streak = if turning { self.streak + 1 } else { 0 };
         if self.streak >= needed {

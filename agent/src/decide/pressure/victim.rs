@@ -50,45 +50,31 @@ pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
     let eligible = |each: &&PodUse| {
         may_evict(&each.pod, relief.victims.scope) && !relief.spared.includes(snapshot, &each.pod)
     };
-    let eligible = snapshot.pods.iter().filter(eligible);
-    let mut ranked: Vec<_> = eligible
-        .filter_map(|each| Some((&*each.pod, weight(snapshot, relief, each)?, &each.pod)))
-        .collect();
+    let weigh = |each: &PodUse| Some((each.pod.clone(), weight(snapshot, relief, each)?));
+    let mut ranked: Vec<_> = snapshot.pods.iter().filter(eligible).filter_map(weigh).collect();
+    let Victims { ranking, grace, reclaimed_grace, .. } = &relief.victims;
     ranked.sort_by(|a, b| {
-        let ranks = relief.victims.ranking.iter().chain([&Rank::Use]);
-        ranks
-            .map(|rank| compare(rank, relief, (a.0, a.1), (b.0, b.1)))
-            .find(|order| order.is_ne())
-            .unwrap_or(Ordering::Equal)
+        let ranks = ranking.iter().chain([&Rank::Use]);
+        ranks.fold(Ordering::Equal, |order, rank| order.then_with(|| compare(rank, relief, a, b)))
     });
-    ranked
-        .into_iter()
-        .take(CANDIDATES)
-        .map(|(_, used, pod)| Candidate {
-            pod: pod.clone(),
-            used: relief.short.show(used),
-            grace: relief
-                .victims
-                .reclaimed_grace
-                .filter(|_| pod.reclaimed)
-                .or(relief.victims.grace),
-        })
-        .collect()
+    let candidate = |(pod, used): Weighed| {
+        let grace = reclaimed_grace.filter(|_| pod.reclaimed).or(*grace);
+        Candidate { pod, used: relief.short.show(used), grace }
+    };
+    ranked.into_iter().take(CANDIDATES).map(candidate).collect()
 }
 
+/// A pod, and its use of what is short.
+type Weighed = (Arc<Pod>, f64);
+
 /// The lesser goes first.
-fn compare(
-    rank: &Rank,
-    relief: &Relief,
-    (a, a_used): (&Pod, f64),
-    (b, b_used): (&Pod, f64),
-) -> Ordering {
+fn compare(rank: &Rank, relief: &Relief, (a, a_used): &Weighed, (b, b_used): &Weighed) -> Ordering {
     let to_blame = |pod: &Pod| relief.culprits.contains(&pod.cgroup_uid);
     match rank {
         Rank::Reclaimed => b.reclaimed.cmp(&a.reclaimed),
         Rank::Qos => a.qos.cmp(&b.qos),
         Rank::Priority => a.priority.cmp(&b.priority),
-        Rank::Use => to_blame(b).cmp(&to_blame(a)).then(b_used.total_cmp(&a_used)),
+        Rank::Use => to_blame(b).cmp(&to_blame(a)).then(b_used.total_cmp(a_used)),
         Rank::Label { key, values } => {
             let place =
                 |pod: &Pod| values.iter().position(|value| pod.labels.get(key) == Some(value));

@@ -136,12 +136,8 @@ impl fmt::Display for Figure {
             matches!(term, Term::Pair(_)).then(|| format!(": {term} = {}", self.show(term.value())))
         };
         let (step, term) = steps.remove(bound);
-        write!(
-            f,
-            "{}, {how} by the {step}{}",
-            self.show(self.value),
-            sum(&term).unwrap_or_default()
-        )?;
+        let (value, terms) = (self.show(self.value), sum(&term).unwrap_or_default());
+        write!(f, "{value}, {how} by the {step}{terms}")?;
         steps.iter().try_for_each(|(step, term)| {
             write!(f, "; {step}{}", sum(term).unwrap_or(format!(": {}", self.show(term.value()))))
         })
@@ -159,9 +155,6 @@ impl Figures {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.0
-            .iter()
-            .map(|(resource, what, figure)| format!("{resource} {what} {figure}"))
-            .collect()
+        self.0.iter().map(|(each, what, figure)| format!("{each} {what} {figure}")).collect()
     }
 }

@@ -81,15 +81,8 @@ impl Breakdown {
     /// A node with no amplification.
     pub fn none(real: Size) -> Self {
         let ones = PerResource::from_fn(|_| Ratio::ONE);
-        let (realtime, predicted) = Default::default();
-        Self {
-            real,
-            exclusive: Resources::default(),
-            static_ratio: ones,
-            realtime,
-            predicted,
-            ratio: ones,
-        }
+        let (realtime, predicted, exclusive) = Default::default();
+        Self { real, exclusive, static_ratio: ones, realtime, predicted, ratio: ones }
     }
 
     pub fn size(&self) -> Size {
@@ -112,9 +105,8 @@ impl Breakdown {
     pub(crate) fn goal(&self, each: Resource, floor: Resources) -> Figure {
         let term = self.term(self.real.allocatable, each, self.ratio[each]);
         let whole = Resources::from_fn(|_| term.value()).get(each);
-        Figure::new(each, "ratio", term)
-            .held_at("", whole)
-            .at_least("restart floor", floor.get(each))
+        let figure = Figure::new(each, "ratio", term).held_at("", whole);
+        figure.at_least("restart floor", floor.get(each))
     }
 
     /// The ratio that gives this allocatable.
@@ -153,10 +145,8 @@ fn formula(
 
     // A young pod counts as at least its request at the older pods' load, or each cold pod would
     // make room for another. One with no request adds nothing to Q, and stays with the rest.
-    let young: Vec<_> = shared
-        .into_iter()
-        .filter(|each| snapshot.is_young(&each.pod) && request(each) > 0.0)
-        .collect();
+    let is_young = |each: &&PodUse| snapshot.is_young(&each.pod) && request(each) > 0.0;
+    let young: Vec<_> = shared.into_iter().filter(is_young).collect();
     let older_load = factor(
         measured + swapped - young.iter().map(used).sum::<f64>(),
         requests - young.iter().map(request).sum::<f64>(),
@@ -188,10 +178,9 @@ impl Amplifier {
         for each in Resource::ALL.into_iter().filter(|each| rule.target_load[*each].is_some()) {
             let (before, goal) = (before[each].0, all.ratio[each].0);
             let most = bounded(rule.static_ratio[each], all.predicted[each]).0;
+            let held = before.min(published[each].0).min(most);
             let (step, ratio) = match all.realtime[each] {
-                None => {
-                    ("last ratio, for lack of a reading", before.min(published[each].0).min(most))
-                }
+                None => ("last ratio, for lack of a reading", held),
                 Some(_) if goal - before <= ARRIVED => continue,
                 Some(_) => ("smoothing of rises", approach(before, goal, elapsed, RISE_TIME)),
             };

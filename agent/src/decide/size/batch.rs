@@ -75,18 +75,16 @@ impl Advertiser {
             let smoothed = self.smooth(each, goal.value.max(0.0));
             let stays = before.filter(|before| {
                 let large = (smoothed - before).abs() >= DEADBAND * real;
-                !(due
-                    && if smoothed < *before {
-                        large || self.cutting
-                    } else {
-                        large && !node.paused()
-                    })
+                let moves = if smoothed < *before {
+                    large || self.cutting
+                } else {
+                    large && !node.paused()
+                };
+                !(due && moves)
             });
             let goal = goal.held_at("smoothing", smoothed);
-            Some(
-                goal.held_at("last offer, which moves seldom", stays.unwrap_or(smoothed))
-                    .at_least(HELD, held),
-            )
+            let goal = goal.held_at("last offer, which moves seldom", stays.unwrap_or(smoothed));
+            Some(goal.at_least(HELD, held))
         });
         let mut offer = PerResource::from_fn(|each| Some(figures[each].as_ref()?.value as u64));
 
@@ -113,12 +111,8 @@ impl Advertiser {
             let message = format!("batch resources: {}", reasons.unwrap_or("none".into()));
             notes.push(Note::new(Action::AdvertiseBatch, message).under(policy));
         }
-        match observing {
-            true => (node.batch, false),
-            false => {
-                (Some(offer).filter(|offer| *offer != Offer::default()), self.cutting || changing)
-            }
-        }
+        let live = (Some(offer).filter(|it| *it != Offer::default()), self.cutting || changing);
+        if observing { (node.batch, false) } else { live }
     }
 
     fn smooth(&mut self, resource: Resource, goal: f64) -> f64 {

@@ -57,12 +57,8 @@ impl Floor {
         let needed = snapshot.requests() + snapshot.nominated + awaited.sum();
 
         // A pod can name its node and skip the scheduler. It must not raise the floor by that.
-        let most = self.published.with(
-            now,
-            snapshot.node.published().allocatable,
-            RECENTLY,
-            Resources::max,
-        );
+        let published = snapshot.node.published().allocatable;
+        let most = self.published.with(now, published, RECENTLY, Resources::max);
         self.requests.with(now, needed, HOLD, Resources::max).min(most)
     }
 }

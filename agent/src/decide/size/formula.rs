@@ -38,17 +38,10 @@ impl Formula {
         target: Share,
         cap: Ratio,
     ) -> Self {
-        let (real, load) =
-            (snapshot.node.real.allocatable.get(resource), load_factor(resource, usage, requests));
+        let real = snapshot.node.real.allocatable.get(resource);
+        let load = load_factor(resource, usage, requests).unwrap_or(1.0 / cap.0);
         // An empty sum is -0.
-        Self {
-            resource,
-            real,
-            requests: requests.abs(),
-            usage,
-            target,
-            load: load.unwrap_or(1.0 / cap.0),
-        }
+        Self { resource, real, requests: requests.abs(), usage, target, load }
     }
 
     /// The ratio before any bound.

@@ -103,12 +103,9 @@ pub struct History(BTreeMap<Workload, Series>);
 impl History {
     /// A new workload takes the place of the one that has been away longest.
     pub fn series_mut(&mut self, workload: &Workload) -> &mut Series {
-        if self.0.len() >= MAX_WORKLOADS
-            && !self.0.contains_key(workload)
-            && let Some(least) =
-                self.0.iter().min_by_key(|each| each.1.worth()).map(|each| each.0.clone())
-        {
-            self.0.remove(&least);
+        if self.0.len() >= MAX_WORKLOADS && !self.0.contains_key(workload) {
+            let least = self.0.iter().min_by_key(|each| each.1.worth()).map(|each| each.0.clone());
+            self.0.retain(|kept, _| Some(kept) != least.as_ref());
         }
         self.0.entry(workload.clone()).or_default()
     }

@@ -75,11 +75,8 @@ impl Sizer {
             amplification.is_none().then(|| self.publisher = Publisher::default());
             policy.batch.is_none().then(|| self.batch = Advertiser::default());
             let (batch, static_cpu_manager) = (node.batch, node.static_cpu_manager());
-            return (
-                NodeIntent { batch, static_cpu_manager, ..NodeIntent::default() },
-                breakdown,
-                Vec::new(),
-            );
+            let intent = NodeIntent { batch, static_cpu_manager, ..NodeIntent::default() };
+            return (intent, breakdown, Vec::new());
         }
         let static_cpu_manager = snapshot.static_cpu_manager && !node.released();
         let batch_source = policy.batch.as_ref().map(|it| &it.source);

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     decide::{input::Snapshot, reason::Figure},
-    model::{PerResource, Pod, Qos, Ratio, Resource, Workload},
+    model::{Amount, Bytes, PerResource, Pod, Qos, Ratio, Resource, Workload},
     policy::Amplification,
     text::counted,
 };
@@ -31,6 +31,9 @@ const MEMORY_MARGIN: f64 = 1.1;
 const REBUILD_SLOTS: i64 = 12;
 /// Memory is costly to read, and moves slowly.
 const MEMORY_SECONDS: i64 = 60;
+
+/// Absent where the ratio is static.
+pub type Predictions = PerResource<Option<Prediction>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,15 +58,13 @@ impl Prediction {
     }
 
     pub(super) fn bound(&self, ratio: Figure) -> Figure {
-        let step = if self.known_pods > 0 {
-            "predicted peak"
-        } else {
-            "requests, until there is a day of history"
+        let step = match self.known_pods {
+            0 => "requests, until there is a day of history",
+            _ => "predicted peak",
         };
-        let ratio = ratio.at_most(step, self.formula.term());
-        self.held.iter().fold(ratio, |ratio, held| {
-            ratio.at_most("last prediction, while history is lost", held.0)
-        })
+        let (ratio, lost) =
+            (ratio.at_most(step, self.formula.term()), "last prediction, while history is lost");
+        self.held.iter().fold(ratio, |ratio, held| ratio.at_most(lost, held.0))
     }
 }
 
@@ -78,8 +79,11 @@ impl fmt::Display for Prediction {
 struct Tally {
     cpu_sum: f64,
     cpu_readings: u32,
-    most_memory: Option<f64>,
+    most_memory: Option<Bytes>,
 }
+
+/// How many pods each workload has.
+type Counts<'a> = BTreeMap<&'a Workload, usize>;
 
 /// The week of all pods with history, added up.
 #[derive(Default)]
@@ -87,6 +91,8 @@ struct Sum {
     /// How many pods of each workload it was asked for, and whether they are in it.
     members: BTreeMap<Workload, (usize, bool)>,
     week: VecDeque<f64>,
+    /// Of its two highest days.
+    peaks: (f64, f64),
     built: Slot,
     end: Slot,
     history_is_mature: bool,
@@ -125,23 +131,22 @@ impl Predictor {
         self.close_before(Slot::of(snapshot.wall));
         self.memory_minute = snapshot.wall.as_second() / MEMORY_SECONDS;
         for each in &snapshot.pods {
-            let tally = self.tallies.entry(each.pod.workload.clone()).or_default();
-            if let Some(used) = each.get(Resource::Cpu) {
-                (tally.cpu_sum, tally.cpu_readings) =
-                    (tally.cpu_sum + used, tally.cpu_readings + 1);
-            }
-            tally.most_memory =
-                each.get(Resource::Memory).into_iter().chain(tally.most_memory).reduce(f64::max);
+            let tally = match self.tallies.get_mut(&each.pod.workload) {
+                Some(tally) => tally,
+                None => self.tallies.entry(each.pod.workload.clone()).or_default(),
+            };
+            tally.cpu_sum += each.get(Resource::Cpu).unwrap_or(0.0);
+            tally.cpu_readings += u32::from(each.cpu.is_some());
+            tally.most_memory = tally.most_memory.max(each.memory);
         }
     }
 
-    /// Absent where the ratio is static.
     pub fn predict(
         &mut self,
         snapshot: &Snapshot,
         throttled: bool,
         rule: &Amplification,
-    ) -> PerResource<Option<Prediction>> {
+    ) -> Predictions {
         self.close_before(Slot::of(snapshot.wall));
         PerResource::from_fn(|resource| {
             let (target, cap) = (rule.target_load[resource]?, rule.static_ratio[resource]);
@@ -149,24 +154,17 @@ impl Predictor {
             let pods = snapshot.pods.iter().map(|each| &*each.pod);
             let pods: Vec<_> =
                 pods.filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos)).collect();
-            let sum = self.sum(resource, pods.iter().map(|pod| &pod.workload));
+            let sum = self.sum(resource, &pods);
             let (known, unknown): (Vec<&Pod>, Vec<&Pod>) = pods
                 .iter()
                 .partition(|pod| sum.members.get(&pod.workload).is_some_and(|member| member.1));
             let [known_requests, unknown_requests] = [&known, &unknown]
                 .map(|pods| pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource)));
-            let usage =
-                peak(resource, sum.week.make_contiguous(), known_requests * target.0 / cap.0)
-                    + unknown_requests / cap.0;
+            let usage = peak(resource, sum.peaks, known_requests * target.0 / cap.0);
+            let (requests, usage) =
+                (known_requests + unknown_requests, usage + unknown_requests / cap.0);
             Some(Prediction {
-                formula: Formula::new(
-                    snapshot,
-                    resource,
-                    known_requests + unknown_requests,
-                    usage,
-                    target,
-                    cap,
-                ),
+                formula: Formula::new(snapshot, resource, requests, usage, target, cap),
                 known_pods: known.len(),
                 held: snapshot.node.predicted_ratio(resource).filter(|_| !sum.history_is_mature),
             })
@@ -186,7 +184,8 @@ impl Predictor {
         for (workload, tally) in std::mem::take(&mut self.tallies) {
             let cpu =
                 (tally.cpu_readings > 0).then(|| tally.cpu_sum / f64::from(tally.cpu_readings));
-            for (resource, used) in [(Resource::Cpu, cpu), (Resource::Memory, tally.most_memory)] {
+            let memory = tally.most_memory.map(Amount::as_f64);
+            for (resource, used) in [(Resource::Cpu, cpu), (Resource::Memory, memory)] {
                 if let Some(used) = used {
                     self.history.series_mut(&workload).record(resource, self.open, used);
                 }
@@ -195,13 +194,9 @@ impl Predictor {
         self.open = now;
     }
 
-    fn sum<'a>(
-        &mut self,
-        resource: Resource,
-        workloads: impl Iterator<Item = &'a Workload>,
-    ) -> &mut Sum {
-        let mut counts = BTreeMap::<_, usize>::new();
-        workloads.for_each(|workload| *counts.entry(workload).or_default() += 1);
+    fn sum(&mut self, resource: Resource, pods: &[&Pod]) -> &Sum {
+        let mut counts = Counts::new();
+        pods.iter().for_each(|pod| *counts.entry(&pod.workload).or_default() += 1);
         let (history, end) = (&self.history, Slot(self.open.0 - 1));
         let kept = self.sums[resource].take().filter(|sum| {
             sum.members.iter().map(|(workload, member)| (workload, member.0)).eq(counts.clone())
@@ -213,12 +208,7 @@ impl Predictor {
 }
 
 impl Sum {
-    fn build(
-        history: &History,
-        resource: Resource,
-        end: Slot,
-        counts: &BTreeMap<&Workload, usize>,
-    ) -> Self {
+    fn build(history: &History, resource: Resource, end: Slot, counts: &Counts) -> Self {
         let mut sum = Self { week: vec![0.0; WEEK].into(), built: end, end, ..Self::default() };
         for (&workload, &count) in counts {
             let week = history.week(workload, resource, end);
@@ -229,7 +219,7 @@ impl Sum {
         }
         sum.history_is_mature =
             sum.members.values().any(|member| member.1) || history.is_mature(resource, end);
-        sum
+        Self { peaks: peaks(sum.week.make_contiguous()), ..sum }
     }
 
     /// Absent if it has to be built afresh.
@@ -247,16 +237,17 @@ impl Sum {
         let latest = latest.sum::<Option<f64>>()?;
         self.week.pop_front();
         self.week.push_back(latest);
-        Some(Self { end, ..self })
+        Some(Self { end, peaks: peaks(self.week.make_contiguous()), ..self })
     }
 }
 
+fn peaks(week: &[f64]) -> (f64, f64) {
+    let days = week.chunks(DAY).map(|day| day.iter().copied().fold(0.0, f64::max));
+    days.fold((0.0, 0.0), |(highest, second), day| (day.max(highest), day.min(highest).max(second)))
+}
+
 /// The next day's peak. Up to `free`, a higher one would lower no ratio.
-fn peak(resource: Resource, week: &[f64], free: f64) -> f64 {
-    let (mut highest, mut second) = (0.0_f64, 0.0_f64);
-    for day in week.chunks(DAY).map(|day| day.iter().copied().fold(0.0, f64::max)) {
-        (highest, second) = (highest.max(day), second.max(highest.min(day)));
-    }
+fn peak(resource: Resource, (highest, second): (f64, f64), free: f64) -> f64 {
     if resource == Resource::Memory {
         return highest * MEMORY_MARGIN;
     }

@@ -83,13 +83,8 @@ impl Publisher {
         let cutting = !published.allocatable.fits(Resources::from_fn(|each| next[each].value));
         let waiting = node.paused() || if cutting { !settled } else { self.gate.is_resting(now) };
         if waiting {
-            let step = if node.paused() {
-                "pause"
-            } else if cutting {
-                IN_FLIGHT
-            } else {
-                RESTING
-            };
+            let wait = if cutting { IN_FLIGHT } else { RESTING };
+            let step = if node.paused() { "pause" } else { wait };
             let held = published.allocatable.max(floor);
             next = PerResource::from_fn(|each| next[each].clone().held_at(step, held.get(each)));
         } else if cutting {

@@ -20,7 +20,7 @@ use crate::{
     model::Share,
     policy::{
         CpuPressure, Governed, Kind, MemoryPressure, NodePolicy, NumaPressure, Scope, Settings,
-        Source, Target,
+        Source, Target, Victims,
         findings::{Findings, Other},
         selector,
     },
@@ -151,10 +151,8 @@ impl Rules {
         let cpu = self.cpu.iter_mut().map(|each| &mut each.0.victims);
         let numa = self.numa.iter_mut().map(|each| &mut each.0.victims);
         let all = cpu.chain(numa).chain(self.memory.iter_mut().map(|each| &mut each.0.victims));
-        let before: Vec<_> = all
-            .map(|victims| std::mem::replace(&mut victims.scope, Scope::DeclaredEvictable))
-            .collect();
-        before.contains(&Scope::All)
+        let narrow = |it: &mut Victims| std::mem::replace(&mut it.scope, Scope::DeclaredEvictable);
+        all.map(narrow).filter(|before| *before == Scope::All).count() > 0
     }
 }
 
@@ -242,9 +240,7 @@ impl CpuConfig {
             findings.error(&at("usageLowerBoundRatio"), problem);
         }
         let mut load = |field, value: Option<f64>| {
-            value
-                .map(|value| Share(findings.within(&at(field), value, 0.0..=100.0)))
-                .filter(|bound| bound.0 > 0.0)
+            Some(Share(findings.within(&at(field), value?, 0.0..=100.0))).filter(|it| it.0 > 0.0)
         };
         let load_upper_bound = load("loadUpperBoundRatio", self.load_upper_bound_ratio);
         let load_lower_bound = load("loadLowerBoundRatio", self.load_lower_bound_ratio);
@@ -252,12 +248,8 @@ impl CpuConfig {
         let window = findings.within(&at("metricRingSize"), window, 1..=1000);
         let cooldown = self.eviction_cool_down_time.as_deref().unwrap_or("300s");
         let cooldown = findings.duration(&at("evictionCoolDownTime"), cooldown)?;
-        let choice = Choice {
-            scope,
-            grace_period: self.grace_period,
-            reclaimed_grace_period: None,
-            labels: self.ranking_labels,
-        };
+        let (grace_period, labels) = (self.grace_period, self.ranking_labels);
+        let choice = Choice { scope, grace_period, reclaimed_grace_period: None, labels };
         let victims =
             choice.read(&at("evictionRankingMetrics"), self.eviction_ranking_metrics, findings);
         (self.enable == Some(true) && upper > 0.0).then_some(CpuPressure {

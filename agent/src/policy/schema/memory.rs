@@ -61,48 +61,30 @@ impl MemoryConfig {
             reclaimed_grace_period: self.reclaimed_grace_period,
             labels: None,
         };
-        let mut numa = choice.read(
-            &at("numaEvictionRankingMetrics"),
-            self.numa_eviction_ranking_metrics,
-            findings,
-        );
+        let (metrics, path) =
+            (self.numa_eviction_ranking_metrics, at("numaEvictionRankingMetrics"));
+        let mut victims = choice.read(&path, metrics, findings);
         if let Some(share) = self.numa_victim_minimum_utilization_threshold {
-            numa.least_share = Share(findings.within(
-                &at("numaVictimMinimumUtilizationThreshold"),
-                share,
-                0.0..=1.0,
-            ));
+            let path = at("numaVictimMinimumUtilizationThreshold");
+            victims.least_share = Share(findings.within(&path, share, 0.0..=1.0));
         }
+        let mut count = |field, cycles| findings.within(&at(field), cycles, 1..=1000);
         let cycles = self.numa_free_below_watermark_times_threshold.unwrap_or(12);
-        let cycles = findings.within(&at("numaFreeBelowWatermarkTimesThreshold"), cycles, 1..=1000);
-        let reclaimed_cycles =
-            self.numa_free_below_watermark_times_reclaimed_threshold.map(|cycles| {
-                findings.within(
-                    &at("numaFreeBelowWatermarkTimesReclaimedThreshold"),
-                    cycles,
-                    1..=1000,
-                )
-            });
+        let cycles = count("numaFreeBelowWatermarkTimesThreshold", cycles);
+        let reclaimed_cycles = (self.numa_free_below_watermark_times_reclaimed_threshold)
+            .map(|cycles| count("numaFreeBelowWatermarkTimesReclaimedThreshold", cycles));
+        let numa = NumaPressure { cycles, reclaimed_cycles, victims };
 
-        let victims = choice.read(
-            &at("systemEvictionRankingMetrics"),
-            self.system_eviction_ranking_metrics,
-            findings,
-        );
-        let least_free =
-            self.system_free_memory_threshold_minimum.map(|amount| quantity::memory(&amount.0));
-        let least_free = least_free.transpose().unwrap_or_else(|problem| {
-            findings.error(&at("systemFreeMemoryThresholdMinimum"), problem);
-            None
+        let path = at("systemEvictionRankingMetrics");
+        let victims = choice.read(&path, self.system_eviction_ranking_metrics, findings);
+        let least_free = self.system_free_memory_threshold_minimum.and_then(|amount| {
+            let path = at("systemFreeMemoryThresholdMinimum");
+            quantity::memory(&amount.0).map_err(|problem| findings.error(&path, problem)).ok()
         });
+        let memory = MemoryPressure { least_free: least_free.unwrap_or_default(), victims };
         (
-            (self.enable_numa_level_eviction != Some(false)).then_some(NumaPressure {
-                cycles,
-                reclaimed_cycles,
-                victims: numa,
-            }),
-            (self.enable_system_level_eviction != Some(false))
-                .then_some(MemoryPressure { least_free: least_free.unwrap_or_default(), victims }),
+            (self.enable_numa_level_eviction != Some(false)).then_some(numa),
+            (self.enable_system_level_eviction != Some(false)).then_some(memory),
         )
     }
 }

@@ -133,15 +133,9 @@ impl Overlay {
 
     /// The overlays among the documents, by name. Of two with one name the later counts.
     pub fn among(documents: &[Document]) -> Vec<Self> {
-        let overlays = documents
-            .iter()
-            .filter(|document| document.value["kind"] == Self::KIND)
-            .map(Self::read);
-        overlays
-            .map(|overlay| (overlay.name.clone(), overlay))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect()
+        let overlays = Document::of_kind(documents, Self::KIND).map(Self::read);
+        let by_name: BTreeMap<_, _> = overlays.map(|it| (it.name.clone(), it)).collect();
+        by_name.into_values().collect()
     }
 
     pub fn read(Document { origin, value }: &Document) -> Self {
@@ -156,13 +150,8 @@ impl Overlay {
         }
         let spec: Option<Spec> = findings.decode("spec", &value["spec"]);
         let overlay = spec.map(|spec| spec.check(&mut findings)).unwrap_or_default();
-        Self {
-            name,
-            origin: origin.clone(),
-            errors: findings.errors,
-            not_acted_on: findings.not_acted_on,
-            ..overlay
-        }
+        let Findings { errors, not_acted_on, .. } = findings;
+        Self { name, origin: origin.clone(), errors, not_acted_on, ..overlay }
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -174,10 +163,8 @@ impl Spec {
     fn check(self, findings: &mut Findings) -> Overlay {
         findings.ignore("spec", &self.other);
         if self.requirements.len() > MAX_REQUIREMENTS {
-            findings.error(
-                "spec.requirements",
-                format!("has more than {MAX_REQUIREMENTS}; merge some"),
-            );
+            let problem = format!("has more than {MAX_REQUIREMENTS}; merge some");
+            findings.error("spec.requirements", problem);
         }
         for (index, requirement) in self.requirements.iter().enumerate() {
             requirement.check(&format!("spec.requirements[{index}]"), findings);
@@ -199,24 +186,14 @@ impl Spec {
         for (name, amount) in &capacity {
             let path = format!("spec.capacity.{name}");
             if NOT_OVERLAID.contains(&name.as_str()) || !is_qualified_name(name) {
-                findings.error(
-                    &path,
-                    "cannot be overlaid; name an extended resource such as example.com/fuse",
-                );
+                let fix = "name an extended resource such as example.com/fuse";
+                findings.error(&path, format!("cannot be overlaid; {fix}"));
             } else if let Err(problem) = quantity::count(amount) {
                 findings.error(&path, problem);
             }
         }
-        Overlay {
-            weight: self
-                .weight
-                .map_or(0, |weight| findings.within("spec.weight", weight, 1..=10_000)),
-            requirements: self.requirements,
-            price: price
-                .map_err(|(path, problem)| findings.error(path, problem))
-                .unwrap_or_default(),
-            capacity,
-            ..Overlay::default()
-        }
+        let weight = self.weight.map_or(0, |it| findings.within("spec.weight", it, 1..=10_000));
+        let price = price.map_err(|(path, why)| findings.error(path, why)).unwrap_or_default();
+        Overlay { weight, requirements: self.requirements, price, capacity, ..Overlay::default() }
     }
 }

@@ -38,40 +38,36 @@ impl Choice {
         findings: &mut Findings,
     ) -> Victims {
         let mut victims = Victims::within(self.scope);
-        [victims.grace, victims.reclaimed_grace] = [self.grace_period, self.reclaimed_grace_period]
-            .map(|seconds| {
-                seconds
-                    .filter(|seconds| *seconds > 0)
-                    .map(|seconds| Duration::from_secs(seconds.unsigned_abs()))
-            });
+        let grace = |seconds: Option<i64>| {
+            Duration::try_from_secs_f64(seconds.filter(|it| *it > 0)? as f64).ok()
+        };
+        victims.grace = grace(self.grace_period);
+        victims.reclaimed_grace = grace(self.reclaimed_grace_period);
         if let Some(metrics) = metrics.filter(|metrics| !metrics.is_empty()) {
             victims.ranking =
-                metrics.iter().flat_map(|metric| self.ranks(path, metric, findings)).collect();
+                metrics.iter().filter_map(|metric| self.rank(path, metric, findings)).collect();
         }
         victims
     }
 
-    fn ranks(&self, path: &str, metric: &str, findings: &mut Findings) -> Vec<Rank> {
-        match metric {
-            "qos.pod" => vec![Rank::Reclaimed],
-            "native.qos.pod" => vec![Rank::Qos],
-            "priority.pod" => vec![Rank::Priority],
-            "cpu.usage.container" | "mem.usage.container" | "mem.total.numa.container" => {
-                vec![Rank::Use]
+    fn rank(&self, path: &str, metric: &str, findings: &mut Findings) -> Option<Rank> {
+        let label =
+            metric.strip_prefix("label.").and_then(|key| self.labels.as_ref()?.get_key_value(key));
+        match (metric, label) {
+            ("qos.pod", _) => Some(Rank::Reclaimed),
+            ("native.qos.pod", _) => Some(Rank::Qos),
+            ("priority.pod", _) => Some(Rank::Priority),
+            ("cpu.usage.container" | "mem.usage.container" | "mem.total.numa.container", _) => {
+                Some(Rank::Use)
             }
             // It puts DaemonSets last, and those are never evicted.
-            "owner.pod" => Vec::new(),
+            ("owner.pod", _) => None,
+            (_, Some((key, values))) => {
+                Some(Rank::Label { key: key.clone(), values: values.clone() })
+            }
             _ => {
-                let label = metric
-                    .strip_prefix("label.")
-                    .and_then(|key| self.labels.as_ref()?.get_key_value(key));
-                if label.is_none() {
-                    findings.not_acted_on.push(format!("{path}[{metric}]"));
-                }
-                label
-                    .map(|(key, values)| Rank::Label { key: key.clone(), values: values.clone() })
-                    .into_iter()
-                    .collect()
+                findings.not_acted_on.push(format!("{path}[{metric}]"));
+                None
             }
         }
     }

@@ -188,11 +188,7 @@ fn ordered((low, high): Marks) -> Result<Marks, String> {
     Err(format!("low is {low} and high is {high}; make both positive, and low at most high"))
 }
 
-fn node_watermarks(
-    section: &EvictingSection,
-    node: &Target,
-    findings: &mut Findings,
-) -> Watermarks {
+fn node_watermarks(section: &EvictingSection, node: &Target, found: &mut Findings) -> Watermarks {
     let marks = PerResource::from_fn(|resource| {
         let (low, high) = marks(section)[resource];
         let key = |level| format!("volcano.sh/evicting-{resource}-{level}-watermark");
@@ -201,7 +197,7 @@ fn node_watermarks(
             None => Ok(configured),
         };
         let annotated = mark("low", low).and_then(|low| ordered((low, mark("high", high)?)));
-        annotated.map_err(|why| findings.error(&key("*"), why)).unwrap_or((low, high))
+        annotated.map_err(|why| found.error(&key("*"), why)).unwrap_or((low, high))
     });
     Watermarks {
         low: PerResource::from_fn(|resource| Share::from_percent(marks[resource].0.into())),
