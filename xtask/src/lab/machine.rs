@@ -14,12 +14,15 @@ const QEMU: &str = "qemu-system-x86_64";
 const CONSOLE: &str = "logs/console.log";
 const NUMA_NODES: usize = 2;
 const NODE_MIB: usize = 1536;
-const HEADLESS: [&str; 5] = ["-nodefaults", "-display", "none", "-cpu", "max"];
-const KERNEL_ARGUMENTS: [&str; 8] = [
+/// Without the features that are slower to emulate than to do without.
+const CPU: &str = "max,la57=off,smap=off,pku=off,erms=off,fsrm=off,xsave=off";
+const HEADLESS: [&str; 5] = ["-nodefaults", "-display", "none", "-cpu", CPU];
+const KERNEL_ARGUMENTS: [&str; 9] = [
     "console=ttyS0",
     // `steady.service` starts the other.
     "maxcpus=1",
     "mitigations=off",
+    "init_on_alloc=0",
     // The fallback, an emulated timer chip, makes each reading of the clock slow.
     "tsc=reliable",
     // On a busy host, the boot-time test of the timer interrupt fails by chance.
