@@ -29,6 +29,10 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
 /// unify as they do for the tests, and dependencies compile once.
 pub(crate) fn build_agent(profile: &str) -> Result<PathBuf> {
     cargo(&["build", "--bin", "plimsoll", "--profile", profile]).run()?;
-    let folder = if profile == "dev" { "debug" } else { profile };
-    Ok(files::target().join(folder).join("plimsoll"))
+    Ok(built(profile, "plimsoll"))
+}
+
+/// Where Cargo puts a binary.
+pub(crate) fn built(profile: &str, binary: &str) -> PathBuf {
+    files::target().join(if profile == "dev" { "debug" } else { profile }).join(binary)
 }

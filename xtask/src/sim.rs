@@ -6,15 +6,16 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cargo::cargo;
+use crate::cargo::{built, cargo};
 use crate::files;
 use crate::run::Run;
 
 const DECIDE: &str = "agent/src/decide";
 const BINARY: &str = "plimsoll-sim";
-/// Cargo's argument, and the folder that it builds in. The second is for many small changes.
-const RELEASE: (&str, &str) = ("--release", "release");
-const QUICK: (&str, &str) = ("--config=profile.dev.package.plimsoll.opt-level=1", "debug");
+/// Cargo's profile, and how far to optimise the agent's own code, which a release keeps small.
+const FAST: (&str, u8) = ("release", 3);
+/// For many small changes.
+const QUICK: (&str, u8) = ("dev", 1);
 /// A fault that this many seeds do not show has been missed.
 const MOST_SEEDS: &str = "1000";
 
@@ -98,16 +99,19 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let passed = if options.faults {
         faults()?
     } else {
-        build(files::workspace(), RELEASE)?.args(&options.arguments).status()?.success()
+        build(files::workspace(), FAST)?.args(&options.arguments).status()?.success()
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn build(root: &Path, (profile, folder): (&str, &str)) -> Result<Command> {
-    let mut build =
-        cargo(&["build", "--quiet", profile, "--features=plimsoll/sim", "--bin", BINARY]);
-    build.current_dir(root).env("CARGO_TARGET_DIR", files::target()).run()?;
-    Ok(Command::new(files::target().join(folder).join(BINARY)))
+fn build(root: &Path, (profile, level): (&str, u8)) -> Result<Command> {
+    let level = format!("--config=profile.{profile}.package.plimsoll.opt-level={level}");
+    cargo(&["build", "--quiet", "--profile", profile, &level, "--features=plimsoll/sim"])
+        .args(["--bin", BINARY])
+        .current_dir(root)
+        .env("CARGO_TARGET_DIR", files::target())
+        .run()?;
+    Ok(Command::new(built(profile, BINARY)))
 }
 
 fn faults() -> Result<bool> {

@@ -13,11 +13,13 @@ use crate::files;
 use crate::image::Rootfs;
 use crate::run::Run;
 
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("/etc/cni/net.d/pods.conflist", include_str!("guest/pods.conflist")),
     ("/etc/containerd/config.toml", include_str!("guest/containerd.toml")),
     (KUBELET_CONFIG, include_str!("guest/kubelet.yaml")),
     ("/etc/ssh/sshd_config.d/lab.conf", include_str!("guest/sshd.conf")),
+    ("/etc/systemd/system/containerd.service.d/slack.conf", include_str!("guest/slack.conf")),
+    ("/etc/systemd/system/kubelet.service.d/slack.conf", include_str!("guest/slack.conf")),
     ("/etc/systemd/system/images.service", include_str!("guest/images.service")),
     ("/etc/systemd/system/kubelet.service", include_str!("guest/kubelet.service")),
     ("/etc/systemd/system/steady.service", include_str!("guest/steady.service")),
