@@ -60,7 +60,7 @@ rules:
     resources: [nodeovercommitconfigs]
     verbs: [list, watch]
   - apiGroups: [plimsoll.dev]
-    resources: [colocationpolicies]
+    resources: [balancepolicies, colocationpolicies]
     verbs: [list, watch]
   - apiGroups: [scheduling.vke.volcengine.com]
     resources: [nodeschedulingconfigs]
@@ -74,6 +74,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - adminqosconfigurations.config.katalyst.kubewharf.io
+      - balancepolicies.plimsoll.dev
       - colocationpolicies.plimsoll.dev
       - katalystcustomconfigs.config.katalyst.kubewharf.io
       - nodeovercommitconfigs.overcommit.katalyst.kubewharf.io
@@ -106,6 +107,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # The eviction budget is a share of each workload's pods.
+  - apiGroups: ["", apps]
+    resources: [deployments/scale, replicasets/scale, replicationcontrollers/scale, statefulsets/scale]
+    verbs: [get]
 ---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -121,7 +126,7 @@ rules:
     resources: [nodeovercommitconfigs, nodeovercommitconfigs/status]
     verbs: [patch]
   - apiGroups: [plimsoll.dev]
-    resources: [colocationpolicies, colocationpolicies/status]
+    resources: [balancepolicies, colocationpolicies, balancepolicies/status, colocationpolicies/status]
     verbs: [patch]
   - apiGroups: [scheduling.vke.volcengine.com]
     resources: [nodeschedulingconfigs, nodeschedulingconfigs/status]
@@ -147,6 +152,10 @@ rules:
     resources: [securitycontextconstraints]
     resourceNames: [nonroot-v2]
     verbs: [use]
+  # To judge whether a pod's volumes would follow it to another node.
+  - apiGroups: ["", storage.k8s.io]
+    resources: [persistentvolumeclaims, persistentvolumes, csinodes]
+    verbs: [get]
   # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]
@@ -212,12 +221,40 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: plimsoll-agent
+  namespace: plimsoll-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-pause]
+    verbs: [list, watch]
+  # The eviction budget's slots, and the number of nodes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [plimsoll-agent]
+    verbs: [get]
+---
+# Source: plimsoll/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: plimsoll-controller
   namespace: plimsoll-system
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-pause]
+    verbs: [list, watch]
+  # To ask agents for their load.
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [get]
   # To keep room for a dead agent's successor.
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -239,6 +276,16 @@ rules:
     resources: [secrets]
     resourceNames: [plimsoll-webhook]
     verbs: [get, update]
+---
+# Source: plimsoll/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plimsoll-agent}
+subjects:
+  - {kind: ServiceAccount, name: plimsoll-agent, namespace: plimsoll-system}
+metadata:
+  name: plimsoll-agent
+  namespace: plimsoll-system
 ---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -300,6 +347,10 @@ spec:
           args:
             - agent
             - --listen=0.0.0.0:9780
+            - --namespace=plimsoll-system
+            - --budget-nodes=10
+            - --budget-window=5m
+            - --budget-workload=25
             - --cgroup-root=/host/cgroup
             - --sensor=auto
             - --log-level=info
@@ -464,7 +515,7 @@ spec:
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion|generation)$')],
           [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn(
-            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager)|katalyst[.]kubewharf[.]io/' +
+            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move)|katalyst[.]kubewharf[.]io/' +
             '((original|overcommit)_(capacity|allocatable)_(cpu|memory)|(realtime_|predict_)?(cpu|memory)_overcommit_ratio))$')],
           [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^taints$')],
           [dyn(variables.versions.map(n, n.?status.orValue({}))), dyn('^(capacity|allocatable)$')],
@@ -473,8 +524,9 @@ spec:
         ]
     - name: otherTaints
       expression: >-
-        variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t, t.effect != 'NoSchedule' ||
-          !(t.key in ["plimsoll.dev/load","node.katalyst.kubewharf.io/SystemCPU","node.katalyst.kubewharf.io/MemoryPressure","node.katalyst.kubewharf.io/NumaMemoryPressure","volcano.sh/offline-job-evicting","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-cpu-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-memory-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-numa-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-offline-evicting"])))
+        variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t,
+          !(t.effect == 'NoSchedule' && t.key in ["plimsoll.dev/load","node.katalyst.kubewharf.io/SystemCPU","node.katalyst.kubewharf.io/MemoryPressure","node.katalyst.kubewharf.io/NumaMemoryPressure","volcano.sh/offline-job-evicting","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-cpu-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-memory-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-numa-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-offline-evicting"]) &&
+          !(t.effect == 'PreferNoSchedule' && t.key in ["plimsoll.dev/busy","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-busy"])))
   validations:
     - message: an agent may change only the Node that it runs on
       expression: >-
@@ -487,6 +539,60 @@ spec:
     - message: Plimsoll may change only its own taints
       expression: variables.otherTaints[0] == variables.otherTaints[1]
 ---
+# Source: plimsoll/templates/eviction-confinement.yaml
+# An agent may take slots of the eviction budget, but can free none early.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-budget
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # Every node's heartbeat is a Lease too.
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "plimsoll-system"}
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:plimsoll-system:plimsoll-agent'
+  variables:
+    - name: ends
+      expression: >-
+        [dyn(oldObject == null ? object : oldObject), dyn(object)].map(lease,
+          timestamp(lease.spec.renewTime) + duration(string(lease.spec.leaseDurationSeconds) + 's'))
+  validations:
+    - message: an agent may write only the Leases of the eviction budget, and give them no owner
+      expression: >-
+        object.metadata.name.startsWith('plimsoll-budget-') &&
+        !has(object.metadata.ownerReferences) && !has(object.metadata.finalizers)
+    - message: an agent may take a slot only for the node that it runs on
+      expression: >-
+        [object.spec.holderIdentity] == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) ||
+        (oldObject != null && object.spec.holderIdentity == oldObject.spec.holderIdentity)
+    - message: an agent may not make a slot end sooner
+      expression: variables.ends[0] <= variables.ends[1]
+---
+# Source: plimsoll/templates/eviction-confinement.yaml
+# An eviction does not name the pod's node. So this runs once for each pod of the namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-evictions
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  matchConditions:
+    - name: by-an-agent-and-of-this-pod
+      expression: request.userInfo.username == 'system:serviceaccount:plimsoll-system:plimsoll-agent' && params != null && params.metadata.name == request.name
+  validations:
+    - message: an agent may evict only from the node that it runs on
+      expression: >-
+        [params.spec.?nodeName.orValue('')] == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+---
 # Source: plimsoll/templates/confinement.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -494,4 +600,25 @@ metadata:
   name: plimsoll-confinement
 spec:
   policyName: plimsoll-confinement
+  validationActions: [Deny]
+
+---
+# Source: plimsoll/templates/eviction-confinement.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-budget
+spec:
+  policyName: plimsoll-budget
+  validationActions: [Deny]
+---
+# Source: plimsoll/templates/eviction-confinement.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-evictions
+spec:
+  policyName: plimsoll-evictions
+  # A pod that has gone must still give 404.
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]

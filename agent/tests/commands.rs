@@ -108,7 +108,7 @@ fn the_examples_are_valid_and_bad_usage_exits_2() -> Result<()> {
     let result: Value = serde_json::from_str(&text)?;
     assert_eq!(
         (code, &result["valid"], result["policies"].as_array().map(Vec::len)),
-        (0, &json!(true), Some(6))
+        (0, &json!(true), Some(7))
     );
     for arguments in [
         &["explain"][..],

@@ -12,6 +12,12 @@ observeOnly: false
 eviction:
   # With false, agents lack the right to evict. They still taint, and report whom they would evict.
   enabled: true
+  # In any window, the share of the nodes that may evict, and of one workload's pods that may go.
+  # One always may, and 100 lifts a limit. A memory emergency never waits.
+  budget: {window: 5m, nodesPercent: 10, workloadPercent: 25}
+  # Lets an agent's token evict only on its own node. Every eviction, by anyone, then takes a pass
+  # over the pods of its namespace.
+  confine: true
 # How the amplified size reaches a Node: policy, webhook, or auto for the policy where it is served.
 admission: auto
 # The highest ratios that a policy may ask for.

@@ -55,9 +55,9 @@ groups:
         annotations:
           summary: Another amplifier or throttler runs on {{ $labels.node }}, so Plimsoll only observes.
 
-      # The load taint is left out: a full node holds it by design.
+      # The load and busy taints are left out: a full node holds them by design.
       - alert: PlimsollNodeUnderPressure
-        expr: max by (node, taint) (plimsoll_tainted{taint!="plimsoll.dev/load"}) == 1
+        expr: max by (node, taint) (plimsoll_tainted{taint!~"plimsoll.dev/(load|busy)"}) == 1
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -65,12 +65,20 @@ groups:
 
       - alert: PlimsollEvictionsBlocked
         expr: |
-          sum by (node, reason) (rate(plimsoll_evictions_total{outcome=~"protected|refused|unknown"}[5m])) > 0
+          sum by (node, reason) (rate(plimsoll_evictions_total{reason!="rebalance",outcome=~"protected|refused|unknown"}[5m])) > 0
           unless sum by (node, reason) (rate(plimsoll_evictions_total{outcome="evicted"}[10m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: No eviction for {{ $labels.reason }} on {{ $labels.node }} is accepted.
+
+      # A spike holds up many nodes at once, so this is one alert for the cluster.
+      - alert: PlimsollEvictionsWaiting
+        expr: count(max by (node) (plimsoll_eviction_waiting) == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes under pressure wait for the eviction budget, {{ $value }} at present.
 
       - alert: PlimsollEvictionsHalted
         expr: max by (node, reason) (plimsoll_evictions_halted) == 1

@@ -193,3 +193,20 @@ tests:
           - exp_labels: {severity: warning, node: a, reason: cpu_pressure}
             exp_annotations:
               summary: Evictions for cpu_pressure on a did not help, and have stopped.
+
+  - name: nodes wait for the eviction budget
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_eviction_waiting{node="a", reason="cpu_pressure"}', values: 1+0x40}
+      - {series: 'plimsoll_eviction_waiting{node="b", reason="watermark"}', values: 1+0x40}
+      - {series: 'plimsoll_eviction_waiting{node="c", reason="watermark"}', values: 0+0x40}
+      - {series: 'plimsoll_tainted{node="a", taint="plimsoll.dev/busy"}', values: 1+0x40}
+    alert_rule_test:
+      - {alertname: PlimsollEvictionsWaiting, eval_time: 9m, exp_alerts: []}
+      - {alertname: PlimsollNodeUnderPressure, eval_time: 40m, exp_alerts: []}
+      - alertname: PlimsollEvictionsWaiting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Nodes under pressure wait for the eviction budget, 2 at present.

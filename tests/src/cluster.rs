@@ -18,7 +18,7 @@ use crate::Workload;
 pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 /// Names a folder of policies to use in place of `tests/examples`.
 const EXAMPLES: &str = "PLIMSOLL_TEST_EXAMPLES";
-const POLICIES: &str = "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies";
+const POLICIES: &str = "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
 /// An emulated guest on a busy host is very slow.
 const TIMEOUT: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_secs(1);
@@ -33,19 +33,22 @@ impl Deref for Cluster {
 }
 
 impl Cluster {
-    /// The lab with no policies and no workloads, its node in the pool `test-pool` at its real size.
+    /// The lab with no policies and no workloads, its nodes in the pool `test-pool` at their real size.
     pub fn clean() -> Result<Self> {
         let cluster = Self(Lab::attach()?);
         cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
         cluster.run("delete configmap --all-namespaces --field-selector metadata.name=volcano-agent-configuration")?;
         cluster.run("delete deployments,daemonsets,pdb,pods --all -n default")?;
         cluster.run(&format!(
-            "label node {NODE} --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
+            "label nodes --all --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
-        cluster
-            .run(&format!("annotate node {NODE} plimsoll.dev/paused- plimsoll.dev/released-"))?;
-        cluster.until_node("a node with nothing of Plimsoll's", |node| {
-            node.amplified.is_none() && node.taints.is_empty() && node.batch.is_none()
+        cluster.run("annotate nodes --all plimsoll.dev/paused- plimsoll.dev/released-")?;
+        cluster.run("delete configmap plimsoll-pause -n plimsoll-system --ignore-not-found")?;
+        cluster.run("delete leases -n plimsoll-system -l plimsoll.dev/budget")?;
+        cluster.until("nodes with nothing of Plimsoll's", || {
+            let is_marked =
+                |it: &Node| it.amplified.is_some() || !it.taints.is_empty() || it.batch.is_some();
+            Ok(!cluster.nodes()?.iter().any(is_marked))
         })?;
         cluster.run("delete events --all -n default")?;
         Ok(cluster)
@@ -115,7 +118,15 @@ impl Cluster {
     }
 
     pub fn node(&self) -> Result<Node> {
-        Node::from_api(&serde_json::from_value(self.get(&format!("node {NODE}"))?)?)
+        self.node_called(NODE)
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        self.guests().map(|guest| self.node_called(&guest.name())).collect()
+    }
+
+    fn node_called(&self, name: &str) -> Result<Node> {
+        Node::from_api(&serde_json::from_value(self.get(&format!("node {name}"))?)?)
             .context("the node has no size")
     }
 
@@ -178,11 +189,35 @@ impl Cluster {
         Ok(text)
     }
 
-    /// The audit records of the writes by service accounts whose names start like this.
-    pub fn writes_by(&self, account: &str) -> Result<Vec<Value>> {
+    /// The audit records of service accounts whose names start like this: one for each write, and
+    /// for each request of an agent.
+    pub fn requests_by(&self, account: &str) -> Result<Vec<Value>> {
         let user = format!("\"username\":\"system:serviceaccount:plimsoll-system:{account}");
         let log = std::fs::read_to_string(self.audit_log())?;
-        Ok(log.lines().filter(|line| line.contains(&user)).flat_map(serde_json::from_str).collect())
+        let records =
+            log.lines().filter(|line| line.contains(&user)).flat_map(serde_json::from_str);
+        let is_first = |it: &Value| it["verb"] != "watch" || it["stage"] == "ResponseStarted";
+        Ok(records.filter(is_first).collect())
+    }
+
+    /// The same without reads and dry runs.
+    pub fn writes_by(&self, account: &str) -> Result<Vec<Value>> {
+        let mut requests = self.requests_by(account)?;
+        requests.retain(|it| !["get", "list", "watch"].iter().any(|verb| it["verb"] == *verb));
+        requests.retain(|it| !it["requestURI"].to_string().contains("dryRun"));
+        Ok(requests)
+    }
+
+    /// The flags with which kubectl uses the token of the first agent.
+    pub fn as_agent(&self) -> Result<String> {
+        let pod = self.agent_pod()?["metadata"]["name"].as_str().context("no agent")?.to_owned();
+        let token = self.run(&format!("create token plimsoll-agent -n plimsoll-system --bound-object-kind=Pod --bound-object-name={pod}"))?;
+        let authority = self.kubeconfig().with_file_name("ca.crt");
+        Ok(format!(
+            "--kubeconfig=/dev/null --server=https://127.0.0.1 --certificate-authority={} --token={}",
+            authority.display(),
+            token.trim()
+        ))
     }
 
     pub fn agent_log(&self) -> String {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use plimsoll_rig::Metrics;
 use serde_json::{Value, json};
-use xtask::lab::{Driver, KUBELET_CONFIG};
+use xtask::lab::{Cgroup, Driver, KUBELET_CONFIG};
 
 use crate::Cluster;
 
@@ -33,10 +33,30 @@ impl Cluster {
             .with_context(|| format!("there is no {name} with {labels:?}"))
     }
 
+    /// On cgroup v1, in the CPU's hierarchy.
     pub fn best_effort_dir(&self) -> &'static str {
-        match self.options().driver {
-            Driver::Systemd => "/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice",
-            Driver::Cgroupfs => "/sys/fs/cgroup/kubepods/besteffort",
+        match (self.options().cgroup, self.options().driver) {
+            (Cgroup::V2, Driver::Systemd) => {
+                "/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice"
+            }
+            (Cgroup::V2, Driver::Cgroupfs) => "/sys/fs/cgroup/kubepods/besteffort",
+            (Cgroup::V1, Driver::Systemd) => {
+                "/sys/fs/cgroup/cpu/kubepods.slice/kubepods-besteffort.slice"
+            }
+            (Cgroup::V1, Driver::Cgroupfs) => "/sys/fs/cgroup/cpu/kubepods/besteffort",
+        }
+    }
+
+    /// Where the cgroup in `dir` has its memory files.
+    pub fn memory_dir(dir: &str) -> String {
+        dir.replacen("/cgroup/cpu/", "/cgroup/memory/", 1)
+    }
+
+    /// The file that begins with a cgroup's quota, and what it holds while there is none.
+    pub fn quota_file(&self) -> (&'static str, &'static str) {
+        match self.options().cgroup {
+            Cgroup::V1 => ("cpu.cfs_quota_us", "-1"),
+            Cgroup::V2 => ("cpu.max", "max 100000"),
         }
     }
 
@@ -52,15 +72,25 @@ impl Cluster {
         })
     }
 
+    pub fn oom_kills(&self, node: &str) -> Result<u64> {
+        Ok(self.on(node)?.exec("awk '/^oom_kill / {print $2}' /proc/vmstat")?.trim().parse()?)
+    }
+
     pub fn read(&self, dir: &str, file: &str) -> Result<String> {
         Ok(self.exec(&format!("cat {dir}/{file}"))?.trim().into())
     }
 
     /// The best-effort quota in millicores.
     pub fn quota(&self) -> Result<Option<u64>> {
-        let text = self.read(self.best_effort_dir(), "cpu.max")?;
+        let root = self.best_effort_dir();
+        let text = match self.options().cgroup {
+            Cgroup::V1 => {
+                self.exec(&format!("cd {root}; echo -n $(cat cpu.cfs_quota_us cpu.cfs_period_us)"))?
+            }
+            Cgroup::V2 => self.read(root, "cpu.max")?,
+        };
         let quota =
-            text.strip_suffix(" 100000").with_context(|| format!("cpu.max holds {text:?}"))?;
+            text.strip_suffix(" 100000").with_context(|| format!("the quota is {text:?}"))?;
         Ok(quota.parse::<u64>().ok().map(|micros| micros / 100))
     }
 

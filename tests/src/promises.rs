@@ -110,10 +110,10 @@ impl<'a> Promises<'a> {
                 );
             }
         }
-        let root = cluster.best_effort_dir();
-        if let Ok(text) = cluster.exec(&format!("cd {root}; cat cpu.max ../cpu.max ../cpu.idle ../*burstable*/cpu.max ../*burstable*/cpu.idle")) {
+        let (root, (file, none)) = (cluster.best_effort_dir(), cluster.quota_file());
+        if let Ok(text) = cluster.exec(&format!("cd {root}; cat {file} ../{file} ../cpu.idle ../*burstable*/{file} ../*burstable*/cpu.idle")) {
             let (quota, online) = text.split_once('\n').unwrap_or_default();
-            ensure!(online == "max 100000\n0\n".repeat(2), "1: an online cgroup was written: {online}");
+            ensure!(online == format!("{none}\n0\n").repeat(2), "1: an online cgroup was written: {online}");
             let micros = quota.split(' ').next().and_then(|micros| micros.parse::<u64>().ok());
             ensure!(micros <= Some(100 * BUDGET_MILLIS), "2, 4: the quota is {quota}");
         }
@@ -142,12 +142,13 @@ impl<'a> Promises<'a> {
     pub fn quota_follows_load(cluster: &Cluster) -> Result<()> {
         let (root, most) = (cluster.best_effort_dir(), 100 * BUDGET_MILLIS);
         cluster.exec(&format!(
-            "await() {{ for n in $(seq 120); do read quota rest < {root}/cpu.max; [ \"$quota\" $1 $2 ] && return; sleep 0.5; done; echo \"quota $quota\"; false; }}
+            "await() {{ for n in $(seq 120); do read quota rest < {root}/{file}; [ \"$quota\" $1 $2 ] && return; sleep 0.5; done; echo \"quota $quota\"; false; }}
              await -gt {high} || exit 1
              load=$(echo {root}/../*burstable*)/load; mkdir $load
              sh -c \"echo \\$\\$ > $load/cgroup.procs; while :; do :; done\" & spinner=$!
              await -lt {low}; cut=$?; kill $spinner; wait; rmdir $load
              [ $cut = 0 ] && await -gt {high}",
+            file = cluster.quota_file().0,
             high = most * 7 / 10,
             low = most / 2,
         ))

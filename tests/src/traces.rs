@@ -20,15 +20,21 @@ impl Cluster {
         );
         ensure!(node.status.capacity.cpu.0 == 2000, "{:?}", node.status);
 
-        let root = self.best_effort_dir();
+        let (root, quota) = (self.best_effort_dir(), self.quota_file().0);
         let found = self.exec(&format!(
-            "systemctl daemon-reload; find {root} -name cpu.max -o -name cpu.idle -o -name memory.max | xargs grep -vE '^(max|0$)'; \
+            "systemctl daemon-reload; find {root} -name {quota} -o -name cpu.idle -o -name memory.max | xargs grep -vE '^(max|0$|-1$)'; \
              (bpftool prog show; bpftool map show) | grep plimsoll; ls -A /var/lib/plimsoll"
         ))?;
         ensure!(found.is_empty(), "{found}");
 
-        let admission = self.run("get mutatingadmissionpolicies,mutatingadmissionpolicybindings,mutatingwebhookconfigurations -o name")?;
-        let policies = self.get("noc,aqc,kcc,cop,nsc --all-namespaces")?.to_string();
+        let mut kinds = String::from("mutatingwebhookconfigurations");
+        if self.options().kubernetes.has_admission_policy() {
+            kinds += ",mutatingadmissionpolicies,mutatingadmissionpolicybindings";
+        }
+        let admission = self.run(&format!("get {kinds} -o name"))?;
+        let own = self.run("get leases,configmaps -n plimsoll-system -o name")?;
+        ensure!(!own.contains("plimsoll"), "{own}");
+        let policies = self.get("noc,aqc,kcc,cop,nsc,bap --all-namespaces")?.to_string();
         ensure!(admission.is_empty() && policies.contains("NodeOvercommitConfig"), "{admission}");
         ensure!(
             !policies.contains("last-good") && !policies.contains("matchedNodes"),

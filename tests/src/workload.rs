@@ -41,6 +41,14 @@ impl Workload {
         Self::new(name, &format!("dd if=/dev/zero bs={mib}M count=1 | sleep 1000000"))
     }
 
+    /// Runs a command from the guest's own disk, once.
+    pub fn on_host(name: &str, command: &str) -> Self {
+        Self::new(name, &format!("exec chroot /host {command}"))
+            .with("spec restartPolicy", "Never")
+            .with("spec volumes", json!([{"name": "host", "hostPath": {"path": "/"}}]))
+            .with("spec containers 0 volumeMounts", json!([{"name": "host", "mountPath": "/host"}]))
+    }
+
     /// Sets the value at a path whose parts are joined by spaces, as in `spec priority`.
     #[must_use]
     pub fn with(mut self, path: &str, value: impl Into<Value>) -> Self {

@@ -1,7 +1,7 @@
 //! `cargo xtask sim`: the simulator, and the proof that it can fail.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -89,7 +89,7 @@ pub struct Options {
     /// seeds each takes to show.
     #[arg(long, conflicts_with = "arguments")]
     faults: bool,
-    /// For the simulator: --seeds N, --seed S, --busy DURATION, --keep-going.
+    /// For the simulator: --seeds N, --seed S, --busy DURATION, --keep-going; or fleet TRACE.
     #[arg(allow_hyphen_values = true)]
     arguments: Vec<String>,
 }
@@ -102,6 +102,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         build(files::workspace(), FAST)?.args(&options.arguments).status()?.success()
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The simulator, built for speed.
+pub fn program() -> Result<PathBuf> {
+    Ok(build(files::workspace(), FAST)?.get_program().into())
 }
 
 fn build(root: &Path, (profile, level): (&str, u8)) -> Result<Command> {

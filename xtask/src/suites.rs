@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::cargo::cargo;
-use crate::lab::{Admission, Driver, Kernel, Lab, Options};
+use crate::lab::{Admission, Cgroup, Driver, Kernel, Kubernetes, Lab, Options};
 use crate::run::Run;
 use crate::{ebpf, manifests, tools};
 
@@ -29,7 +29,17 @@ pub enum Stage {
     Cluster,
     /// The same on cgroupfs, Linux 6.1 and the webhook. Runs only when named.
     Cgroupfs,
+    /// The same again on Kubernetes 1.30 and cgroup v1. Runs only when named.
+    Oldest,
 }
+
+const CGROUPFS: Options = Options {
+    driver: Driver::Cgroupfs,
+    kernel: Kernel::V6_1,
+    admission: Admission::Webhook,
+    ..Options::USUAL
+};
+const OLDEST: Options = Options { kubernetes: Kubernetes::V1_30, cgroup: Cgroup::V1, ..CGROUPFS };
 
 /// Runs `stages`, or the usual ones if there are none, and stops at the first failure.
 pub fn run(stages: &[Stage]) -> Result<()> {
@@ -43,8 +53,9 @@ pub fn run(stages: &[Stage]) -> Result<()> {
                 tools::require(&tools::PROMETHEUS).and_then(|()| ignored_tests("monitoring", None))
             }
             Stage::Kernel => kernel(),
-            Stage::Cluster => cluster(Driver::Systemd, Kernel::V6_12, Admission::Policy),
-            Stage::Cgroupfs => cluster(Driver::Cgroupfs, Kernel::V6_1, Admission::Webhook),
+            Stage::Cluster => cluster(Options::USUAL),
+            Stage::Cgroupfs => cluster(CGROUPFS),
+            Stage::Oldest => cluster(OLDEST),
         }?;
         eprintln!("==> {stage:?} passed in {} s", start.elapsed().as_secs());
     }
@@ -75,8 +86,8 @@ fn kernel() -> Result<()> {
     ignored_tests("kernel", None)
 }
 
-fn cluster(driver: Driver, kernel: Kernel, admission: Admission) -> Result<()> {
-    let lab = Lab::up(Options { driver, kernel, admission, install: true })?;
+fn cluster(options @ Options { driver, kernel, .. }: Options) -> Result<()> {
+    let lab = Lab::up(options)?;
     let outcome = ignored_tests("cluster", None);
     let logs = lab.down()?;
     outcome.with_context(|| {

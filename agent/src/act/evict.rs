@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::api::core::v1 as api;
 use kube::{
     Api, Client,
-    api::{DeleteParams, EvictParams, Preconditions},
+    api::{DeleteParams, EvictParams, PostParams, Preconditions},
 };
 use prometheus::{IntCounterVec, Opts};
 
@@ -23,7 +23,7 @@ use crate::{
 const STALE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outcome {
+pub(super) enum Outcome {
     Evicted,
     /// A disruption budget protects the pod, or several budgets match it.
     Protected,
@@ -66,9 +66,9 @@ impl Evictor {
             Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
         let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
         // A series that starts at 1 would hide the first eviction from `increase`.
-        for (cause, outcome) in Cause::PRESSURES.iter().flat_map(|it| repeat(it).zip(Outcome::ALL))
-        {
-            counters.with_label_values(&[cause.name(), &outcome.name()]);
+        let causes = Cause::PRESSURES.into_iter().chain([Cause::MOVE]);
+        for (cause, outcome) in causes.flat_map(|it| repeat(it).zip(Outcome::ALL)) {
+            counters.with_label_values(&[cause.reason(), &outcome.name()]);
         }
         Ok(Self { client: client.clone(), counters })
     }
@@ -77,39 +77,63 @@ impl Evictor {
     pub async fn carry_out(
         &self,
         order: &EvictionOrder,
-        mut tell: impl FnMut(Note, &Arc<Pod>),
+        tell: impl FnMut(Note, &Arc<Pod>),
     ) -> bool {
-        let start = Instant::now();
-        for candidate @ Candidate { pod, used, .. } in &order.candidates {
-            let result = with_timeout(self.evict(candidate)).await;
-            let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
-            self.counters.with_label_values(&[order.cause.name(), &outcome.name()]).inc();
-            let name = pod.full_name();
-            let message = match result.map_err(|error| cluster::describe(&error)) {
-                Ok(()) => format!("evicted {name}, which used {used}: {}", order.figures),
-                Err(why) if outcome == Outcome::Unknown => {
-                    format!("cannot tell whether {name} was evicted, so it counts as done: {why}")
-                }
-                Err(why) => format!("cannot evict {name}: {why}"),
-            };
-            let action =
-                if outcome == Outcome::Evicted { Action::Evict } else { Action::EvictionFailed };
-            tell(Note::new(action, message).by(&order.source, false), pod);
-            match outcome {
-                Outcome::Evicted | Outcome::Unknown => return true,
-                Outcome::Protected | Outcome::Refused if start.elapsed() < STALE => {}
-                // The load may have gone meanwhile: the next cycle will tell.
-                Outcome::Protected | Outcome::Refused | Outcome::Gone => return false,
-            }
-        }
-        false
+        self.victim_of(order, tell).await.is_some()
     }
 
-    async fn evict(&self, Candidate { pod, grace, .. }: &Candidate) -> anyhow::Result<()> {
+    /// The same, and gives the pod.
+    pub(crate) async fn victim_of(
+        &self,
+        order: &EvictionOrder,
+        mut tell: impl FnMut(Note, &Arc<Pod>),
+    ) -> Option<Arc<Pod>> {
+        let start = Instant::now();
+        for candidate in &order.candidates {
+            match self.attempt(order, candidate, false, &mut tell).await {
+                Outcome::Evicted | Outcome::Unknown => return Some(candidate.pod.clone()),
+                Outcome::Protected | Outcome::Refused if start.elapsed() < STALE => {}
+                // The load may have gone meanwhile: the next cycle will tell.
+                Outcome::Protected | Outcome::Refused | Outcome::Gone => break,
+            }
+        }
+        None
+    }
+
+    /// A dry run that succeeds is neither counted nor told.
+    pub(super) async fn attempt(
+        &self,
+        order: &EvictionOrder,
+        candidate @ Candidate { pod, used, .. }: &Candidate,
+        dry_run: bool,
+        tell: &mut impl FnMut(Note, &Arc<Pod>),
+    ) -> Outcome {
+        let result = with_timeout(self.evict(candidate, dry_run)).await;
+        let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
+        let name = pod.full_name();
+        let message = match result.map_err(|error| cluster::describe(&error)) {
+            Ok(()) if dry_run => return outcome,
+            Ok(()) => format!("evicted {name}, which used {used}: {}", order.figures),
+            Err(why) if outcome == Outcome::Unknown && !dry_run => {
+                format!("cannot tell whether {name} was evicted, so it counts as done: {why}")
+            }
+            Err(why) => format!("cannot evict {name}: {why}"),
+        };
+        self.counters.with_label_values(&[order.cause.reason(), &outcome.name()]).inc();
+        let action =
+            if outcome == Outcome::Evicted { Action::Evict } else { Action::EvictionFailed };
+        tell(Note::new(action, message).by(&order.source, false), pod);
+        outcome
+    }
+
+    async fn evict(&self, candidate: &Candidate, dry_run: bool) -> anyhow::Result<()> {
+        let Candidate { pod, grace, .. } = candidate;
         let uid = Preconditions { uid: Some(pod.uid.0.clone()), resource_version: None };
         let mut options = DeleteParams::default().preconditions(uid);
         options.grace_period_seconds = grace.map(|it| it.as_secs().try_into().unwrap_or(u32::MAX));
-        let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
+        options.dry_run = dry_run;
+        let post_options = PostParams { dry_run, ..PostParams::default() };
+        let params = EvictParams { delete_options: Some(options), post_options };
         let pods = Api::<api::Pod>::namespaced(self.client.clone(), &pod.namespace);
         Ok(pods.evict(&pod.name, &params).await.map(drop)?)
     }

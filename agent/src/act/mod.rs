@@ -2,6 +2,7 @@
 //! server or the disk happens elsewhere, behind a channel.
 
 mod agentless;
+pub(crate) mod budget;
 mod cgroups;
 mod claim;
 mod enforcer;

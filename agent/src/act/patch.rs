@@ -34,9 +34,10 @@ pub(super) fn claimed_taints(
             is_foreign || (wanted.contains(&taint) && key == taint.key_in(keys))
         })
     });
-    for key in wanted.iter().map(|taint| taint.key_in(keys).to_owned()) {
+    for taint in wanted {
+        let (key, effect) = (taint.key_in(keys).to_owned(), taint.effect().to_owned());
         if !after.iter().any(|present| present.key == key) {
-            after.push(api::Taint { key, effect: "NoSchedule".into(), ..Default::default() });
+            after.push(api::Taint { key, effect, ..Default::default() });
         }
     }
     let version = &object.metadata.resource_version;

@@ -45,9 +45,9 @@ struct Cli {
 enum Command {
     /// Govern this node
     Agent(Box<run::Options>),
-    /// Write policy status, look after nodes whose agent is dead, and serve the webhook
+    /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
     Controller(Box<controller::Options>),
-    /// List the nodes' sizes, use and pressure, and what observing policies would have done
+    /// List the nodes and pools with their sizes, use and pressure, and what observing policies would have done
     Status(Box<status::Options>),
     /// Watch one node
     Top(Box<top::Options>),

@@ -1,6 +1,9 @@
 //! The nodes that a command is for, and what their agents say.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
@@ -10,14 +13,19 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    cluster::{self, Agents},
+    cluster::{self, Access, Agents},
     run::Report,
 };
 
-/// How many nodes are asked or written at a time.
+/// How many nodes are written at a time.
 pub const AT_A_TIME: usize = 32;
+/// How many agents are asked at a time. Each that hangs takes up one of these places.
+const QUESTIONS: usize = 128;
+/// The message for an agent that was too slow, or whose turn did not come.
+pub const NO_ANSWER: &str = "no answer came in time";
 
 #[derive(clap::Args)]
 #[group(id = "selection")]
@@ -78,12 +86,59 @@ pub async fn annotate_all(client: &Client, names: &[String], annotations: Value)
 /// The report of each node that has an agent, or why it gives none.
 pub type Reports = BTreeMap<String, Result<Report, String>>;
 
-pub async fn reports(client: &Client, agents: &Agents, nodes: &[api::Node]) -> Reports {
-    let present = nodes.iter().filter_map(|node| agents.get_key_value(&node.name_any()));
-    let ask = async |(node, agent): (&String, &api::Pod)| {
-        let report = cluster::ask_pod::<Report>(client, agent, "status").await;
-        let brief = report.map(|report| Report { pods: Vec::new(), ..report });
-        (node.clone(), brief.map_err(|error| cluster::describe(&error)))
-    };
-    stream::iter(present).map(ask).buffer_unordered(AT_A_TIME).collect().await
+#[derive(clap::Args)]
+#[group(id = "patience")]
+pub struct Patience {
+    /// How long to wait in all for the agents' answers
+    #[arg(long, value_name = "DURATION", default_value = "9s", value_parser = crate::text::duration)]
+    timeout: Duration,
+}
+
+impl Patience {
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.timeout.min(Duration::from_hours(24))
+    }
+}
+
+pub struct Fleet {
+    pub nodes: Vec<api::Node>,
+    pub agents: Agents,
+    pub reports: Reports,
+}
+
+impl Fleet {
+    /// Agents that have not answered by the deadline are given up on.
+    pub async fn read(
+        client: &Client,
+        selection: &Selection,
+        access: &Access,
+        deadline: Instant,
+    ) -> Result<Self> {
+        let ask = async |only: Option<BTreeSet<String>>| {
+            let agents = cluster::agents(client, &access.namespace).await?;
+            let is_wanted =
+                |it: &(&String, _)| only.as_ref().is_none_or(|only| only.contains(it.0));
+            let ask = async |(node, agent): (&String, &api::Pod)| {
+                // A question that has no time left is not sent.
+                let question =
+                    (Instant::now() < deadline).then(|| cluster::ask_briefly(client, agent));
+                let answer =
+                    timeout_at(deadline, async { Some(question?.await) }).await.ok().flatten();
+                let report = answer.context(NO_ANSWER).flatten();
+                let brief = report.map(|report| Report { pods: Vec::new(), ..report });
+                (node.clone(), brief.map_err(|error| cluster::describe(&error)))
+            };
+            let asked = stream::iter(agents.iter().filter(is_wanted)).map(ask);
+            let reports = asked.buffer_unordered(QUESTIONS).collect().await;
+            Ok((agents, reports))
+        };
+        let (nodes, (agents, reports)) = if selection.is_whole_cluster() {
+            tokio::try_join!(selection.list(client), ask(None))?
+        } else {
+            let nodes = selection.list(client).await?;
+            let answers = ask(Some(nodes.iter().map(ResourceExt::name_any).collect())).await?;
+            (nodes, answers)
+        };
+        Ok(Self { nodes, agents, reports })
+    }
 }

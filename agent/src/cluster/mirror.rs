@@ -19,6 +19,8 @@ use tokio::{
 };
 use tracing::warn;
 
+use crate::policy::AnyKind;
+
 /// By [`key`]. Absent until the first list is complete.
 pub type Mirror<T> = watch::Receiver<Option<BTreeMap<String, T>>>;
 
@@ -48,12 +50,12 @@ pub fn mirror<K: Watchable, T: PartialEq + Send + Sync + 'static>(
 /// The same for a kind that may have no CRD, and then has no objects.
 pub fn custom_mirror<T: PartialEq + Send + Sync + 'static>(
     client: &Client,
-    kind: &ApiResource,
+    (kind, namespace): (&ApiResource, Option<&str>),
     config: watcher::Config,
     keep: impl Fn(DynamicObject) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
     let custom = (!kind.group.is_empty()).then(|| kind.clone());
-    start(Api::all_with(client.clone(), kind), config, keep, PATIENT, custom)
+    start(super::dynamic(client, namespace, kind), config, keep, PATIENT, custom)
 }
 
 /// The same for one object, whose changes must be seen within seconds of an outage's end.
@@ -67,12 +69,13 @@ pub fn prompt_mirror<K: Watchable, T: PartialEq + Send + Sync + 'static>(
 
 fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     api: Api<K>,
-    config: watcher::Config,
+    mut config: watcher::Config,
     keep: impl Fn(K) -> Option<T> + Send + 'static,
     longest_wait: Duration,
     custom: Option<ApiResource>,
 ) -> Mirror<T> {
     let (copy, mirror) = watch::channel(None::<BTreeMap<String, T>>);
+    config.page_size = config.page_size.and(Some(PAGE));
     // With jitter, so that thousands of agents do not come back at once.
     let waits = ExponentialBuilder::new().with_max_delay(longest_wait).with_jitter();
     let waits = ExponentialBackoff::from(waits.without_max_times());
@@ -92,7 +95,7 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
             })
         };
         while !copy.is_closed() {
-            let mut events = pin!(watcher::watcher(api.clone(), config.clone().page_size(PAGE)));
+            let mut events = pin!(watcher::watcher(api.clone(), config.clone()));
             let mut listed = BTreeMap::new();
             while let Some(event) = events.next().await {
                 match event {
@@ -108,11 +111,11 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
                     Ok(Event::Apply(object)) => drop(update(key(&object), keep(object))),
                     Ok(Event::Delete(object)) => drop(update(key(&object), None)),
                     Err(error) => {
-                        if let Some(kind) = custom.as_ref().filter(|_| code(&error) == Some(404)) {
-                            let known = copy.borrow().as_ref().map(BTreeMap::len);
-                            if is_absent(api.clone().into_client(), kind, known).await {
-                                break;
-                            }
+                        let known = copy.borrow().as_ref().map(BTreeMap::len);
+                        if let Some((kind, code)) = custom.as_ref().zip(code(&error))
+                            && is_absent(api.clone().into_client(), kind, code, known).await
+                        {
+                            break;
                         }
                         let now = Instant::now();
                         // An expired watch is routine, and shows that the server is there.
@@ -134,8 +137,12 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
 
 /// An API server that is starting answers 404 too, and so may a proxy before it. So only the CRD
 /// itself can say that the objects, of which `known` were there, are gone.
-async fn is_absent(client: Client, kind: &ApiResource, known: Option<usize>) -> bool {
-    if known == Some(0) {
+async fn is_absent(client: Client, kind: &ApiResource, code: u16, known: Option<usize>) -> bool {
+    if code != 404 {
+        // Roles that were written for the first release do not name the later kinds.
+        let is_later = *kind == AnyKind::BalancePolicy.api_resource();
+        return code == 403 && is_later && known.unwrap_or(0) == 0;
+    } else if known == Some(0) {
         return true;
     }
     let serves = |crd: &DynamicObject| {
@@ -195,7 +202,7 @@ mod tests {
             ))
         });
         let (client, config) = (Client::new(server, "default"), watcher::Config::default());
-        let mirror = custom_mirror(&client, &kind.api_resource(), config, |_| Some(()));
+        let mirror = custom_mirror(&client, (&kind.api_resource(), None), config, |_| Some(()));
         sleep(Duration::from_secs(60)).await;
         mirror.borrow().as_ref().map(BTreeMap::len)
     }

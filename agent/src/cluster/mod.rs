@@ -3,6 +3,8 @@
 mod access;
 mod failures;
 mod mirror;
+mod nominated;
+mod pause;
 mod policies;
 pub mod prometheus;
 mod queries;
@@ -11,6 +13,8 @@ pub use access::{Access, client, connect};
 pub use failures::{FailureLog, with_timeout};
 use kube::runtime::watcher;
 pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};
+pub use nominated::nominated_requests;
+pub use pause::{read_pause, watch_pause};
 pub use policies::{Policies, crd_stores};
 pub use queries::*;
 
@@ -40,7 +44,13 @@ pub fn called(name: &str) -> String {
 
 /// A watch of them.
 pub fn named(name: &str) -> watcher::Config {
-    watcher::Config::default().fields(&called(name))
+    cached().fields(&called(name))
+}
+
+/// For a watch of few objects. Its list comes from the API server's cache and indexes, where a
+/// consistent or a paged one may read every object of the kind from etcd.
+pub fn cached() -> watcher::Config {
+    watcher::Config { page_size: None, ..watcher::Config::default().any_semantic() }
 }
 
 /// An error and its causes in one line.

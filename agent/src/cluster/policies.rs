@@ -4,20 +4,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::select_all};
-use kube::{Api, Client, ResourceExt, api::DynamicObject, runtime::watcher::Config};
+use kube::{Api, Client, ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
 use super::{
-    Mirror,
+    Mirror, cached,
     mirror::{custom_mirror, key, mirror},
     named,
 };
-use crate::policy::{self, Kind, PolicySet, Settings, Source};
+use crate::policy::{self, AnyKind, Kind, PolicySet, Settings, Source};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Policies {
-    kinds: Vec<(Kind, Mirror<Value>)>,
+    /// The ConfigMap has one for each namespace, since only such a watch is indexed.
+    kinds: Vec<(AnyKind, Mirror<Value>)>,
     /// Whether the installed `AdminQoSConfiguration` CRD has the field for the eviction scope.
     scope_storable: Mirror<bool>,
     set: PolicySet,
@@ -34,18 +35,16 @@ impl Policies {
         remembered: Vec<(Source, String)>,
         with_status: bool,
     ) -> Self {
-        let watch = |kind: Kind| {
-            let resource = kind.api_resource();
-            let config = match kind {
-                Kind::ConfigMap => named(policy::VOLCANO_CONFIG_MAP),
-                _ => Config::default(),
-            };
+        let watch = |kind: AnyKind, namespace, config| {
             let keep = move |object| slim(kind, object, with_status);
-            (kind, custom_mirror(client, &resource, config, keep))
+            (kind, custom_mirror(client, (&kind.api_resource(), namespace), config, keep))
         };
+        let maps = policy::VOLCANO_NAMESPACES
+            .map(|it| watch(AnyKind::CONFIG_MAP, Some(it), named(policy::VOLCANO_CONFIG_MAP)));
+        let custom = AnyKind::all().filter(|kind| *kind != Kind::ConfigMap);
         let scope_storable =
             crd_stores(client, Kind::AdminQoSConfiguration, "evictionWorkloadScope");
-        let kinds = Kind::ALL.into_iter().map(watch).collect();
+        let kinds = custom.map(|kind| watch(kind, None, cached())).chain(maps).collect();
         Self { kinds, scope_storable, set: PolicySet::new(settings), remembered, loaded: false }
     }
 
@@ -78,14 +77,18 @@ impl Policies {
     pub fn current(&mut self) -> Option<&PolicySet> {
         if !self.loaded {
             let storable = self.scope_storable.borrow().as_ref()?.values().any(|has| *has);
-            let lists = self.kinds.iter().map(|(kind, mirror)| {
-                Some((*kind, mirror.borrow().as_ref()?.values().cloned().collect::<Vec<_>>()))
+            let lists = AnyKind::all().map(|kind| {
+                let mut objects = Vec::new();
+                for mirror in self.mirrors(kind) {
+                    objects.extend(mirror.borrow().as_ref()?.values().cloned());
+                }
+                Some((kind, objects))
             });
             let lists: Vec<_> = lists.collect::<Option<_>>()?;
             self.set.set_scope_storable(storable);
             for (kind, mut objects) in lists {
                 objects.iter_mut().for_each(|object| self.remind(kind, object));
-                self.set.replace(kind, objects);
+                self.set.replace_any(kind, objects);
             }
             (self.loaded, self.remembered) = (true, Vec::new());
         }
@@ -93,12 +96,15 @@ impl Policies {
     }
 
     pub fn object(&self, source: &Source) -> Option<Value> {
-        let Source::Object { kind, namespace, name } = source else { return None };
-        let (_, mirror) = self.kinds.iter().find(|each| each.0 == *kind)?;
-        mirror.borrow().as_ref()?.get(&key(namespace.as_deref(), name)).cloned()
+        let (kind, namespace, name) = source.object()?;
+        self.mirrors(kind).find_map(|it| it.borrow().as_ref()?.get(&key(namespace, name)).cloned())
     }
 
-    fn remind(&self, kind: Kind, object: &mut Value) {
+    fn mirrors(&self, kind: AnyKind) -> impl Iterator<Item = &Mirror<Value>> {
+        self.kinds.iter().filter(move |each| each.0 == kind).map(|each| &each.1)
+    }
+
+    fn remind(&self, kind: AnyKind, object: &mut Value) {
         let source = source_of(kind, object);
         if let Some((_, last_good)) = self.remembered.iter().find(|each| each.0 == source) {
             let note = &mut object["metadata"]["annotations"][policy::LAST_GOOD_ANNOTATION];
@@ -109,9 +115,9 @@ impl Policies {
     }
 }
 
-fn source_of(kind: Kind, object: &Value) -> Source {
+fn source_of(kind: AnyKind, object: &Value) -> Source {
     let text = |field| object["metadata"][field].as_str().map(String::from);
-    Source::Object { kind, namespace: text("namespace"), name: text("name").unwrap_or_default() }
+    Source::of(kind, text("namespace"), text("name").unwrap_or_default())
 }
 
 /// Whether a kind's installed CRD has a field of this name. Empty while there is no CRD.
@@ -122,9 +128,7 @@ pub fn crd_stores(client: &Client, kind: Kind, field: &'static str) -> Mirror<bo
 }
 
 /// The object as JSON, without what changes although the policy does not.
-fn slim(kind: Kind, mut object: DynamicObject, with_status: bool) -> Option<Value> {
-    let counts = |namespace: String| policy::VOLCANO_NAMESPACES.contains(&namespace.as_str());
-    (kind != Kind::ConfigMap || counts(object.namespace()?)).then_some(())?;
+fn slim(kind: AnyKind, mut object: DynamicObject, with_status: bool) -> Option<Value> {
     object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
     if !with_status {
         object.metadata.resource_version = None;

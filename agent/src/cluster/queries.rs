@@ -29,15 +29,22 @@ pub async fn pods(client: &Client, selector: &str) -> Result<Vec<Pod>> {
     Ok(listed.iter().filter_map(Pod::from_api).collect())
 }
 
+/// The same from the API server's cache, which is cheap and may lag.
+pub async fn cached_pods(client: &Client, selector: &str) -> kube::Result<Vec<api::Pod>> {
+    let params = ListParams::default().fields(selector).match_any();
+    Ok(Api::all(client.clone()).list(&params).await?.items)
+}
+
 /// A node as the API server knows it, with no readings.
 pub async fn snapshot(client: &Client, node: Node, site: &Site) -> Result<Snapshot> {
-    let nominated = pods(client, &nominated_for(&node.name)).await?;
-    let bound = pods(client, &bound_to(&node.name)).await?;
+    let nominated = cached_pods(client, &nominated_for(&node.name)).await?;
+    let bound = cached_pods(client, &bound_to(&node.name)).await?;
+    let [nominated, bound] = [&nominated, &bound].map(|pods| pods.iter().filter_map(Pod::from_api));
     Ok(Snapshot {
         now: sense::now(),
         wall: Timestamp::now(),
-        pods: bound.into_iter().map(|pod| PodUse::unread(Arc::new(site.judge(pod)))).collect(),
-        nominated: nominated.iter().map(|pod| pod.requests).sum(),
+        pods: bound.map(|pod| PodUse::unread(Arc::new(site.judge(pod)))).collect(),
+        nominated: nominated.map(|pod| pod.requests).sum(),
         static_cpu_manager: node.static_cpu_manager(),
         node,
         ..Snapshot::default()
@@ -132,6 +139,16 @@ pub async fn ask_agent<T: DeserializeOwned>(
     let agent = agents_among(client, namespace, here).await?.remove(node);
     let missing = || format!("{node} has no agent in {namespace}; give its namespace with -n");
     ask_pod(client, &agent.with_context(missing)?, page).await
+}
+
+/// The status of an agent without its pods. The first release's agents have only the whole one.
+pub async fn ask_briefly<T: DeserializeOwned>(client: &Client, agent: &api::Pod) -> Result<T> {
+    match ask_pod(client, agent, "status/brief").await {
+        Err(error) if error.downcast_ref().and_then(super::code) == Some(404) => {
+            ask_pod(client, agent, "status").await
+        }
+        answer => answer,
+    }
 }
 
 /// Through the API server's proxy.

@@ -1,8 +1,9 @@
-//! The cluster-wide part: policy status, nodes whose agent is dead, and the admission webhook.
+//! The cluster-wide part: policy status, rebalancing, nodes whose agent is dead, and the admission webhook.
 //!
 //! Every replica serves the webhook. Only the leader writes anything else.
 
 mod archive;
+mod balance;
 mod certificates;
 mod lease;
 mod orphans;
@@ -24,8 +25,8 @@ use tracing::{info, warn};
 pub use verdicts::is_own_status;
 
 use self::{
-    archive::Archive, certificates::Certificates, lease::Election, orphans::Orphans,
-    status::StatusWriter,
+    archive::Archive, balance::Rebalancing, certificates::Certificates, lease::Election,
+    orphans::Orphans, status::StatusWriter,
 };
 use crate::{
     cluster::{
@@ -90,7 +91,9 @@ pub async fn run(options: Options) -> Result<()> {
         StatusWriter::new(&client, options.settings, options.site.taint_keys(), nodes.clone());
     let (namespace, patience) = (&options.namespace, options.dead_agent_after);
     let orphans = Orphans::new(&client, namespace, nodes.clone(), patience, options.site);
-    tokio::spawn(statuses.run(leading.clone(), matched));
+    let (found, pools) = watch::channel(balance::Pools::new());
+    tokio::spawn(Rebalancing::new(&client, namespace, nodes.clone(), pools).run(leading.clone()));
+    tokio::spawn(statuses.run(leading.clone(), matched, found));
     tokio::spawn(orphans.run(leading.clone()));
     if options.overlay_status {
         tokio::spawn(overlays::run(client.clone(), nodes.clone(), leading.clone()));

@@ -16,7 +16,7 @@ use crate::{
     act::{AgentlessNode, publish_event},
     cluster::{self, FailureLog, Mirror, mirror},
     decide::{Action, CYCLE, Note},
-    model::{Moment, Node, Pod, Resources, Site},
+    model::{Moment, Node, Pause, Pod, Resources, Site},
     sense,
 };
 
@@ -33,6 +33,7 @@ pub struct Orphans {
     agents: Mirror<(String, bool)>,
     /// What a pod of the agents' DaemonSet requests.
     agent_requests: Mirror<Resources>,
+    pause: Mirror<Pause>,
     patience: Duration,
     site: Site,
     /// The nodes that have had an agent. On others, a taint in Katalyst's name is not Plimsoll's.
@@ -57,8 +58,9 @@ impl Orphans {
             Some(Pod::from_api(&pod)?.requests)
         };
         let agent_requests = mirror(Api::namespaced(client.clone(), namespace), ours(), requests);
+        let pause = cluster::watch_pause(client, namespace);
         let (client, (governed, orphans)) = (client.clone(), Default::default());
-        Self { client, nodes, agents, agent_requests, patience, site, governed, orphans }
+        Self { client, nodes, agents, agent_requests, pause, patience, site, governed, orphans }
     }
 
     pub async fn run(mut self, leading: watch::Receiver<bool>) {
@@ -99,6 +101,7 @@ impl Orphans {
     async fn lower(&mut self, name: &str) -> Result<()> {
         let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
         let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
+        let node = node.under(self.pause.borrow().as_ref().and_then(|it| it.values().next()));
         let mut snapshot = cluster::snapshot(&self.client, node, &self.site).await?;
         // Without its room, an agent that comes back would preempt a pod.
         if !self.agents.borrow().iter().flatten().any(|(_, agent)| agent.0 == name) {

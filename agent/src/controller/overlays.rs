@@ -26,7 +26,7 @@ pub async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiv
     let resource = Overlay::api_resource();
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
     let keep = |object| cluster::document(&Overlay::api_resource(), object);
-    let mut objects = custom_mirror(&client, &resource, Config::default(), keep);
+    let mut objects = custom_mirror(&client, (&resource, None), Config::default(), keep);
     let lease = cluster::named("karpenter-leader-election");
     let karpenter = OtherController::watch(Api::all(client), lease, |_| true);
     let (mut failure_log, mut done) = (FailureLog::default(), false);

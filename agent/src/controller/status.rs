@@ -11,13 +11,14 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Matched, PASS,
+    balance::Pools,
     other_controller::OtherController,
     verdicts::{self, Reach, Surroundings},
 };
 use crate::{
     cluster::{self, FailureLog, Mirror, Policies, mirror},
     model::{Node, TaintKeys, names::objects},
-    policy::{Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
+    policy::{AnyKind, Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
 };
 
 /// A ConfigMap has no status, so it gets this annotation.
@@ -71,7 +72,12 @@ impl StatusWriter {
         }
     }
 
-    pub async fn run(mut self, mut leading: watch::Receiver<bool>, counts: watch::Sender<Matched>) {
+    pub async fn run(
+        mut self,
+        mut leading: watch::Receiver<bool>,
+        counts: watch::Sender<Matched>,
+        pools: watch::Sender<Pools>,
+    ) {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
@@ -99,6 +105,10 @@ impl StatusWriter {
             };
             counts.send_replace(Some(reports.iter().filter_map(count).collect()));
 
+            let rebalanced = reach.iter().filter(|(_, reach)| !reach.rebalanced.is_empty());
+            pools.send_replace(
+                rebalanced.map(|it| (it.0.clone(), it.1.rebalanced.clone())).collect(),
+            );
             self.sent.retain(|source, _| reports.iter().any(|report| report.source == *source));
             let (mut complete, nowhere) = (true, Reach::default());
             for report in reports.iter().filter(|_| leads) {
@@ -116,18 +126,17 @@ impl StatusWriter {
     }
 
     async fn write(&mut self, report: &Report, reach: &Reach) -> Result<()> {
-        let Source::Object { kind, namespace, name } = &report.source else { return Ok(()) };
+        let Some((kind, namespace, name)) = report.source.object() else { return Ok(()) };
         let Some(object) = self.policies.object(&report.source) else { return Ok(()) };
         let (metadata, resource) = (&object["metadata"], kind.api_resource());
-        let objects = cluster::dynamic(&self.client, namespace.as_deref(), &resource);
-        let is_map = *kind == Kind::ConfigMap;
+        let objects = cluster::dynamic(&self.client, namespace, &resource);
+        let is_map = kind == Kind::ConfigMap;
         let before = match metadata["annotations"][STATUS_ANNOTATION].as_str() {
             Some(text) if is_map => serde_json::from_str(text).unwrap_or_default(),
             _ => object["status"].clone(),
         };
         let around = self.surroundings();
-        let status_after =
-            |before, now| verdicts::status(*kind, report, reach, around, before, now);
+        let status_after = |before, now| verdicts::status(kind, report, reach, around, before, now);
         let status = status_after(&before, Timestamp::now());
 
         let mut notes = vec![(LAST_GOOD_ANNOTATION, json!(report.last_good))];
@@ -143,7 +152,7 @@ impl StatusWriter {
         let version = metadata["resourceVersion"].as_str().map(String::from);
         let timeless = status_after(&Value::Null, Timestamp::UNIX_EPOCH);
         let sent = self.sent.get(&report.source) == Some(&(timeless.clone(), version));
-        if differs && !sent && !is_map && !self.is_katalysts(*kind) {
+        if differs && !sent && !is_map && !self.is_katalysts(kind) {
             let stored = cluster::merge_status(&objects, name, &json!({"status": status})).await?;
             self.sent.insert(report.source.clone(), (timeless, stored.resource_version()));
         }
@@ -160,7 +169,8 @@ impl StatusWriter {
     }
 
     /// Whether a running Katalyst controller owns this kind's status.
-    fn is_katalysts(&self, kind: Kind) -> bool {
-        KATALYST_KINDS.contains(&kind) && self.katalyst.iter().any(OtherController::may_be_running)
+    fn is_katalysts(&self, kind: AnyKind) -> bool {
+        KATALYST_KINDS.iter().any(|it| kind == *it)
+            && self.katalyst.iter().any(OtherController::may_be_running)
     }
 }

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Node, TaintKeys},
-    policy::{Kind, NoteReason, PolicySet, Report, Source},
+    decide::move_scopes,
+    model::{Node, Resource, TaintKeys},
+    policy::{AnyKind, Kind, NoteReason, PolicySet, Report, Source},
     text::counted,
 };
 
@@ -28,6 +29,9 @@ pub struct Reach {
     listed: Vec<String>,
     superseded: BTreeMap<Source, usize>,
     autoscaled: usize,
+    /// For a `BalancePolicy`, the nodes that it rebalances, and how many of those let no pod go.
+    pub rebalanced: Vec<String>,
+    immovable: usize,
     /// For a `KatalystCustomConfig`, the refused objects of the kind that it targets.
     invalid_targets: Vec<String>,
 }
@@ -59,8 +63,17 @@ pub fn reach<'a>(
             refused.map(|it| it.1).collect();
     }
     for node in nodes {
-        let resolution = set.resolve(&node.target(), now);
-        for source in resolution.policy.sources() {
+        let mut resolution = set.resolve(&node.target(), now);
+        let balance = set.balance(&node.target(), &mut resolution.notes);
+        if let Some(balance) = balance.as_ref().filter(|it| it.rule.rebalance_after.is_some()) {
+            let reach = all.entry(balance.source.clone()).or_default();
+            let no_scope = |each| move_scopes(&resolution.policy, each, balance.observe).is_empty();
+            reach.rebalanced.push(node.name.clone());
+            reach.immovable += usize::from(Resource::ALL.into_iter().all(no_scope));
+        }
+        for source in
+            resolution.policy.sources().into_iter().chain(balance.as_ref().map(|it| &it.source))
+        {
             let reach = all.entry(source.clone()).or_default();
             reach.governs += 1;
             reach.listed.extend((reach.governs <= LISTED_NODES).then(|| node.name.clone()));
@@ -79,7 +92,7 @@ pub fn reach<'a>(
 
 /// The fields of the status that Plimsoll owns.
 pub fn status(
-    kind: Kind,
+    kind: AnyKind,
     report: &Report,
     reach: &Reach,
     around: Surroundings,
@@ -121,7 +134,7 @@ pub fn condition(finding: Finding, before: &Value, now: Timestamp) -> Condition 
 }
 
 /// All but `Valid` are there only while they hold.
-fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Finding> {
+fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Finding> {
     let errors = report.errors.join("; ");
     let mut all = vec![match (errors.is_empty(), report.last_good_in_force) {
         (true, _) => ("Valid", true, ACCEPTED, String::new()),
@@ -141,6 +154,15 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
         Vec::from_iter((reach.autoscaled > 0).then_some(skipped)),
     );
 
+    let idle = format!(
+        "on {} no eviction policy lets a pod go; add one",
+        counted(reach.immovable, "node")
+    );
+    add(
+        "CannotRebalance",
+        "NoEvictionPolicy",
+        Vec::from_iter((reach.immovable > 0).then_some(idle)),
+    );
     let mut warnings = report.warnings.clone();
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
@@ -191,7 +213,7 @@ mod tests {
         let status_of = |index: usize, before: &Value, now| {
             let report = &set.reports()[index];
             status(
-                kind,
+                kind.into(),
                 report,
                 all.get(&report.source).unwrap_or(&none),
                 Surroundings::default(),
@@ -217,7 +239,8 @@ mod tests {
 
         let fleet: Vec<_> = (0..5000).map(|n| node(&format!("node-{n}"), &[POOL])).collect();
         let (report, all) = (&set.reports()[1], reach(&set, fleet.iter(), now));
-        let large = status(kind, report, &all[&report.source], Default::default(), &new, now);
+        let large =
+            status(kind.into(), report, &all[&report.source], Default::default(), &new, now);
         assert!(large["matchedNodes"] == 5000 && large.to_string().len() < 2000, "{large}");
     }
 
@@ -228,7 +251,8 @@ mod tests {
         let warned = |taint_keys| {
             let around =
                 Surroundings { cluster_autoscaler: true, taint_keys, ..Default::default() };
-            let all = |kind| conditions(kind, &set.reports()[0], &Reach::default(), around);
+            let all =
+                |kind: Kind| conditions(kind.into(), &set.reports()[0], &Reach::default(), around);
             Kind::ALL.map(|kind| all(kind).iter().any(|it| it.3.contains("autoscalerTaints")))
         };
         assert_eq!(warned(TaintKeys::Usual), Kind::ALL.map(|it| it != Kind::KatalystCustomConfig));

@@ -37,12 +37,32 @@ const MAX_BODY_BYTES: usize = 3 << 20;
 /// a call that crosses our closing, and would store the real size.
 const LIMITS: Limits =
     Limits { connections: 1024, idle: Duration::from_secs(120), life: Duration::from_secs(600) };
+/// How often kubelet reports a plain Node.
+const HEARTBEAT_SECONDS: i64 = 300;
 /// How many nodes are put right at a time after an outage.
 const REPAIRS: usize = 16;
 
 /// One of a Node's figures.
 fn figure(node: &api::Node, field: Field, resource: Resource) -> Option<&String> {
     model::text_of(field.of(node.status.as_ref()?), resource.name())
+}
+
+/// Kubelet sends an amplified Node's status every 10 s, since it always differs from its own. With
+/// the stored heartbeats put back, the update changes nothing and is not stored.
+fn old_heartbeats(sent: &api::Node, stored: &api::Node) -> Option<Vec<Value>> {
+    let (sent, stored) = (sent.status.as_ref()?, stored.status.as_ref()?);
+    let (sent, stored) = sent.conditions.as_ref().zip(stored.conditions.as_ref())?;
+    let restore = |(index, (new, old)): (usize, (&api::NodeCondition, &api::NodeCondition))| {
+        let (beat, last_heartbeat_time) =
+            (new.last_heartbeat_time.as_ref()?, old.last_heartbeat_time.clone());
+        let age = beat.0.duration_since(last_heartbeat_time.as_ref()?.0).as_secs();
+        let path = format!("/status/conditions/{index}/lastHeartbeatTime");
+        let step = json!({"op": "add", "path": path, "value": last_heartbeat_time});
+        let same = api::NodeCondition { last_heartbeat_time, ..new.clone() } == *old;
+        (same && (0..HEARTBEAT_SECONDS).contains(&age)).then_some(step)
+    };
+    let changed = sent.iter().zip(stored).enumerate().filter(|(_, (new, old))| new != old);
+    (sent.len() == stored.len()).then(|| changed.map(restore).collect())?
 }
 
 /// The JSON patch; absent if an annotation is missing or unreadable.
@@ -74,6 +94,10 @@ fn patch(update: &AdmissionRequest<api::Node>) -> Option<Vec<Value>> {
             let value = if amount(wanted)? > amount(stored)? && shrunk { stored } else { wanted };
             add(format!("/status/{}/{each}", field.name()), value);
         }
+    }
+    if patch.iter().any(|step| step["path"].as_str().is_some_and(|it| it.starts_with("/metadata")))
+    {
+        patch.extend(old_heartbeats(sent, stored).into_iter().flatten());
     }
     Some(patch)
 }
@@ -201,6 +225,23 @@ mod tests {
         assert_eq!(admit("system:nodes", "8", "4"), ("8".into(), Some("4".into())));
         assert_eq!(admit("system:nodes", "8", "8"), ("8".into(), None));
         assert_eq!(admit("system:masters", "8", "16"), ("8".into(), None));
+    }
+
+    #[test]
+    fn a_heartbeat_is_put_back_only_while_it_is_fresh_and_no_condition_changes() {
+        let node = |time: &str, status| -> api::Node {
+            let beat = format!("2026-01-01T00:{time}Z");
+            let condition =
+                |name, status| json!({"type": name, "status": status, "lastHeartbeatTime": beat});
+            let conditions = [condition("DiskPressure", "False"), condition("Ready", status)];
+            serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap()
+        };
+        let restored = |time, status| old_heartbeats(&node(time, status), &node("01:00", "True"));
+        let steps = restored("05:59", "True").unwrap();
+        assert!(steps.len() == 2 && steps[1]["value"] == "2026-01-01T00:01:00Z", "{steps:?}");
+        for (time, status) in [("06:00", "True"), ("00:59", "True"), ("01:10", "False")] {
+            assert_eq!(restored(time, status), None);
+        }
     }
 
     #[test]

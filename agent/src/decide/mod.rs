@@ -1,7 +1,9 @@
 //! Every decision, as a pure function of time, observations and policy.
 //!
-//! The `Governor` is the door. Behind it, `size`, `cpu` and `pressure` each govern one thing.
+//! The `Governor` is the door. Behind it, `size`, `cpu`, `pressure` and `balance` each govern one thing.
 
+mod balance;
+mod budget;
 mod compat;
 mod cpu;
 mod governor;
@@ -16,6 +18,15 @@ mod tests;
 #[doc(hidden)]
 pub use self::compat::*;
 pub(crate) use self::{
+    balance::{
+        heat::{Heat, Movable},
+        moves::scopes as move_scopes,
+        rebalancer::{Choice, Heats, Rebalancer},
+    },
+    budget::{
+        slots,
+        standing::{Grant, Waiting},
+    },
     cpu::machine::Machine,
     governor::{
         Governor,

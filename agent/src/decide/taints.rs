@@ -72,7 +72,7 @@ impl Taints {
     pub(super) fn claim(&mut self, snapshot: &Snapshot, governed: impl Iterator<Item = Taint>) {
         let (present, now) = (&snapshot.node.taints, snapshot.now);
         self.own.retain(|taint, at| present.contains(taint) || now.since(*at) < IN_FLIGHT);
-        let claimed = governed.chain([Taint::Load]).chain(self.own()).collect();
+        let claimed = governed.chain([Taint::Load, Taint::Busy]).chain(self.own()).collect();
         let before = std::mem::replace(&mut self.claimed, claimed);
         // One that is found on the Node is explained too, when it goes.
         for taint in self.claimed.difference(&before).filter(|taint| present.contains(taint)) {

@@ -1,9 +1,11 @@
 //! Units, names, and the little that Plimsoll keeps of Kubernetes' Nodes and Pods.
 
 mod batch;
+mod moves;
 pub(crate) mod names;
 mod node;
 mod other_agent;
+mod pause;
 mod pod;
 pub(crate) mod quantity;
 mod rejection;
@@ -16,10 +18,13 @@ use std::collections::BTreeMap;
 
 pub use batch::{BatchContainer, BatchPod, BatchSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+pub(crate) use moves::Move;
 pub(crate) use names::{Taint, TaintKeys};
 pub(crate) use node::huge_pages;
 pub use node::{Node, Size};
+pub(crate) use pause::Pause;
 pub use pod::Pod;
+pub(crate) use pod::is_preempted;
 pub(crate) use rejection::Rejection;
 pub use requests::{Qos, others as other_requests};
 pub(crate) use site::Site;

@@ -11,6 +11,12 @@ pub const EVICTABLE: &str = "katalyst.kubewharf.io/evictable";
 pub const KATALYST_QOS: &str = "katalyst.kubewharf.io/qos_level";
 pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
 pub const PAUSED: &str = "plimsoll.dev/paused";
+/// Exempts a Node from one pause of the whole cluster.
+pub const RESUMED: &str = "plimsoll.dev/resumed";
+/// The controller's request to a Node's agent to move one pod.
+pub const MOVE: &str = "plimsoll.dev/move";
+/// The label of the Leases that make up the eviction budget.
+pub const BUDGET: &str = "plimsoll.dev/budget";
 /// While a Node has it, its agent follows no policy, and undoes what it did.
 pub const RELEASED: &str = "plimsoll.dev/released";
 /// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
@@ -35,6 +41,10 @@ pub mod objects {
     /// A Secret, a Service and the webhook's configuration.
     pub const WEBHOOK: &str = "plimsoll-webhook";
     pub const CONFINEMENT: &str = "plimsoll-confinement";
+    /// The admission policy that guards the eviction budget.
+    pub const BUDGET: &str = "plimsoll-budget";
+    /// The ConfigMap that pauses the cluster.
+    pub const PAUSE: &str = "plimsoll-pause";
     /// Cluster Autoscaler's ConfigMap, which is its only dependable sign.
     pub const AUTOSCALER_STATUS: &str = "cluster-autoscaler-status";
     const POLICY: &str = "plimsoll-amplification";
@@ -100,7 +110,7 @@ pub fn computed_for(resource: Resource) -> String {
     format!("plimsoll.dev/computed-for-{resource}")
 }
 
-/// Plimsoll's taints. All have the effect `NoSchedule`.
+/// Plimsoll's taints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Taint {
@@ -109,6 +119,7 @@ pub enum Taint {
     MemoryPressure,
     NumaPressure,
     OfflineEvicting,
+    Busy,
 }
 
 macro_rules! autoscaler_key {
@@ -118,12 +129,13 @@ macro_rules! autoscaler_key {
 }
 
 impl Taint {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Load,
         Self::CpuPressure,
         Self::MemoryPressure,
         Self::NumaPressure,
         Self::OfflineEvicting,
+        Self::Busy,
     ];
 
     pub fn key(self) -> &'static str {
@@ -133,7 +145,17 @@ impl Taint {
             Self::MemoryPressure => "node.katalyst.kubewharf.io/MemoryPressure",
             Self::NumaPressure => "node.katalyst.kubewharf.io/NumaMemoryPressure",
             Self::OfflineEvicting => "volcano.sh/offline-job-evicting",
+            Self::Busy => "plimsoll.dev/busy",
         }
+    }
+
+    pub(crate) fn effect(self) -> &'static str {
+        if self == Self::Busy { "PreferNoSchedule" } else { "NoSchedule" }
+    }
+
+    /// The other keys are Katalyst's and Volcano's too.
+    pub(crate) fn is_only_plimsolls(self) -> bool {
+        matches!(self, Self::Load | Self::Busy)
     }
 
     pub(crate) fn key_in(self, keys: TaintKeys) -> &'static str {
@@ -144,6 +166,7 @@ impl Taint {
             (_, Self::MemoryPressure) => autoscaler_key!("memory-pressure"),
             (_, Self::NumaPressure) => autoscaler_key!("numa-pressure"),
             (_, Self::OfflineEvicting) => autoscaler_key!("offline-evicting"),
+            (_, Self::Busy) => autoscaler_key!("busy"),
         }
     }
 

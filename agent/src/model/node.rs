@@ -125,7 +125,7 @@ impl Node {
     /// Whether it has a size, batch resources or a taint of Plimsoll's. The pressure taints bear
     /// other projects' names, so they count only on a node that is `governed`.
     pub fn is_marked(&self, governed: bool) -> bool {
-        let own = |taint: &Taint| governed || *taint == Taint::Load;
+        let own = |taint: &Taint| governed || taint.is_only_plimsolls();
         self.computed_for.is_some() || self.batch.is_some() || self.taints.iter().any(own)
     }
 

@@ -113,3 +113,9 @@ impl Pod {
         format!("{}/{}", self.namespace, self.name)
     }
 }
+
+/// Whether a scheduler is removing the pod to make room for another.
+pub(crate) fn is_preempted(pod: &api::Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|it| it.reason.as_ref().is_some_and(|reason| reason.starts_with("PreemptionBy")))
+}

@@ -45,6 +45,11 @@ impl Workload {
         self.kind == "Pod"
     }
 
+    /// Its controller is known to replace a pod at once, on any node, and no work is lost by it.
+    pub(crate) fn is_replicated(&self) -> bool {
+        ["Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"].contains(&&*self.kind)
+    }
+
     /// Its pods come and go, so a day of history has few samples.
     pub fn is_batch(&self) -> bool {
         matches!(self.kind.as_str(), "Job" | "CronJob")

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::kind::{Kind, OVERLAY, overlay_resource};
+use super::kind::{AnyKind, Kind, OVERLAY, overlay_resource};
 use crate::{model::quantity, text::printable};
 
 /// The maps of a Node or a Pod whose values are quantities.
@@ -32,21 +32,21 @@ impl Document {
     }
 
     pub fn passed_over(&self) -> Option<PassedOver> {
-        if Kind::of(&self.value).is_some() || self.value["kind"] == OVERLAY {
+        if AnyKind::of(&self.value).is_some() || self.value["kind"] == OVERLAY {
             return None;
         }
-        let policies = Kind::ALL.into_iter().filter(|kind| *kind != Kind::ConfigMap);
-        let known = policies.map(Kind::api_resource).chain([overlay_resource()]);
+        let policies = AnyKind::all().filter(|kind| *kind != Kind::ConfigMap);
+        let known = policies.map(AnyKind::api_resource).chain([overlay_resource()]);
         let meant: Vec<_> = known.filter(|it| self.value["apiVersion"] == it.api_version).collect();
         // Katalyst's `config` group, which two policies share, has many other kinds.
-        let problem = match &meant[..] {
-            [only] => format!("kind: is unknown; write {}", only.kind),
-            _ => "is no policy".into(),
+        let is_error = meant.first().is_some_and(|it| !it.group.starts_with("config."));
+        let kinds = Vec::from_iter(meant.into_iter().map(|it| it.kind)).join(" or ");
+        let problem = if is_error {
+            format!("kind: is unknown; write {kinds}")
+        } else {
+            "is no policy".into()
         };
-        Some(PassedOver {
-            message: format!("{}: {problem}", self.name()),
-            is_error: meant.len() == 1,
-        })
+        Some(PassedOver { message: format!("{}: {problem}", self.name()), is_error })
     }
 
     /// As a Node or a Pod. As for `kubectl`, a quantity may be written as a number.

@@ -45,6 +45,49 @@ impl Kind {
     }
 
     pub fn crd_name(self) -> String {
+        AnyKind::from(self).crd_name()
+    }
+
+    /// The kind of a whole object, if it carries policy and is one of these.
+    pub fn of(object: &Value) -> Option<Self> {
+        AnyKind::of(object).and_then(|found| Self::ALL.into_iter().find(|kind| found == *kind))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// Every kind of policy. [`Kind`] is released and can gain no variant, so later kinds come here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AnyKind {
+    BalancePolicy,
+    #[serde(untagged)]
+    Released(Kind),
+}
+
+impl AnyKind {
+    pub const CONFIG_MAP: Self = Self::Released(Kind::ConfigMap);
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.into_iter().map(Self::Released).chain([Self::BalancePolicy])
+    }
+
+    pub fn api_resource(self) -> ApiResource {
+        let Self::Released(kind) = self else {
+            let (group, version) = ("plimsoll.dev", "v1alpha1");
+            return ApiResource::from_gvk(&GroupVersionKind::gvk(
+                group,
+                version,
+                &self.to_string(),
+            ));
+        };
+        kind.api_resource()
+    }
+
+    pub fn crd_name(self) -> String {
         let ApiResource { plural, group, .. } = self.api_resource();
         format!("{plural}.{group}")
     }
@@ -59,22 +102,38 @@ impl Kind {
 
     /// Whether an object known to be of this kind is a policy.
     pub(super) fn carries_policy(self, object: &Value) -> bool {
-        self != Self::ConfigMap || object["metadata"]["name"] == VOLCANO_CONFIG_MAP
+        self != Kind::ConfigMap || object["metadata"]["name"] == VOLCANO_CONFIG_MAP
     }
 
     /// The top-level field that holds the policy.
     pub(super) fn body_field(self) -> &'static str {
-        if self == Self::ConfigMap { "data" } else { "spec" }
+        if self == Kind::ConfigMap { "data" } else { "spec" }
     }
 
     pub(super) fn is_namespaced(self) -> bool {
-        matches!(self, Self::AdminQoSConfiguration | Self::KatalystCustomConfig | Self::ConfigMap)
+        use Kind::*;
+        matches!(self, Self::Released(AdminQoSConfiguration | KatalystCustomConfig | ConfigMap))
     }
 }
 
-impl fmt::Display for Kind {
+impl From<Kind> for AnyKind {
+    fn from(kind: Kind) -> Self {
+        Self::Released(kind)
+    }
+}
+
+impl PartialEq<Kind> for AnyKind {
+    fn eq(&self, kind: &Kind) -> bool {
+        *self == Self::Released(*kind)
+    }
+}
+
+impl fmt::Display for AnyKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Self::Released(kind) => kind.fmt(f),
+            later => fmt::Debug::fmt(later, f),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod schema;
 mod selector;
 mod set;
 mod settings;
+mod source;
 mod store;
 mod target;
 #[cfg(test)]
@@ -23,15 +24,18 @@ mod tests;
 
 pub use document::Document;
 pub use findings::Report;
-pub use kind::*;
+pub(crate) use kind::AnyKind;
+pub use kind::{Kind, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
 pub use requirement::Requirement;
 pub use rules::{
     Amplification, Batch, CpuPressure, Governed, MemoryPressure, NodePolicy, NumaPressure, Rank,
-    Scope, Source, StopLine, Throttling, Victims, Watermarks,
+    Scope, StopLine, Throttling, Victims, Watermarks,
 };
-pub(crate) use rules::{Cause, Origin, live};
+pub(crate) use rules::{Balance, Cause, Origin, live};
 pub use schema::overlay::Overlay;
 pub use set::PolicySet;
 pub use settings::Settings;
+pub(crate) use settings::percent;
+pub use source::Source;
 pub use store::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION};
 pub use target::{Note, NoteReason, Resolution, Target};

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{
-    Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Source, StopLine, Target,
-    VOLCANO_NAMESPACES,
+    Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Source, StopLine,
+    Target, VOLCANO_NAMESPACES,
     schema::{Policy, eviction::Rules},
     store::{Entry, Marks},
 };
@@ -46,6 +46,20 @@ impl PolicySet {
         resolver.colocation(&mut policy);
         resolver.pressure(&mut policy, now);
         Resolution { policy, notes: resolver.notes }
+    }
+
+    /// The same for `BalancePolicy`, whose notes are added to `notes`.
+    pub(crate) fn balance(
+        &self,
+        target: &Target,
+        notes: &mut Vec<Note>,
+    ) -> Option<Governed<Balance>> {
+        let mut resolver = Resolver { set: self, target, notes: Vec::new() };
+        let offers = (resolver.matches(&self.balance).into_iter())
+            .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
+        let won = resolver.choose(offers.collect());
+        notes.append(&mut resolver.notes);
+        won
     }
 }
 

@@ -1,10 +1,10 @@
 //! What the policies ask of one node, free of any foreign schema.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Kind;
+use super::Source;
 use crate::model::{Bytes, Millicores, PerResource, Ratio, Share};
 
 macro_rules! node_policy {
@@ -75,6 +75,19 @@ impl Cause {
     pub const PRESSURES: [Self; 4] =
         [Self::CpuPressure, Self::MemoryPressure, Self::NumaPressure, Self::Watermark];
 
+    /// Rebalancing, to an agent. This type is released and can gain no variant, and agents never drain.
+    pub(crate) const MOVE: Self = Self::Release;
+
+    /// Waiting would end in an OOM kill, so the eviction budget does not hold it up.
+    pub(crate) fn is_emergency(self) -> bool {
+        self == Self::MemoryPressure
+    }
+
+    /// Its name where an agent reports it.
+    pub(crate) fn reason(self) -> &'static str {
+        if self == Self::MOVE { "rebalance" } else { self.name() }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::CpuPressure => "cpu_pressure",
@@ -109,32 +122,22 @@ pub(crate) fn live<T>(governed: &Option<Governed<T>>) -> Option<&T> {
     governed.as_ref().filter(|each| !each.observe).map(|each| &each.rule)
 }
 
-/// Where a rule was written down.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Source {
-    Object { kind: Kind, namespace: Option<String>, name: String },
-    Flag(String),
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Object { kind, namespace: None, name } => write!(f, "{kind} {name}"),
-            Self::Object { kind, namespace: Some(namespace), name } => {
-                write!(f, "{kind} {namespace}/{name}")
-            }
-            Self::Flag(flag) => write!(f, "flag {flag}"),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Amplification {
     pub static_ratio: PerResource<Ratio>,
     /// The load that a dynamic ratio aims at. Absent where the ratio is static.
     pub target_load: PerResource<Option<Share>>,
+}
+
+/// Steering and rebalancing. It comes beside the [`NodePolicy`], whose fields are released.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Balance {
+    /// The share of real allocatable above which a node is busy.
+    pub line: PerResource<Share>,
+    /// How long a node is above it before pods are moved. Absent: none is.
+    pub rebalance_after: Option<Duration>,
 }
 
 /// The share of real allocatable at which the node takes no new pods.

@@ -4,8 +4,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Document, Kind, NoteReason, Report, Settings, Source, VOLCANO_NAMESPACES,
-    schema::{AllowList, Colocation, Eviction, Overcommit, Policy, Reach, Scheduling, Volcano},
+    AnyKind, Document, Kind, NoteReason, Report, Settings, Source, VOLCANO_NAMESPACES,
+    schema::{
+        AllowList, Balancing, Colocation, Eviction, Overcommit, Policy, Reach, Scheduling, Volcano,
+    },
     store::{self, Entry, Filed},
 };
 
@@ -19,6 +21,7 @@ pub struct PolicySet {
     pub(super) allow_lists: Vec<Entry<AllowList>>,
     pub(super) colocation: Vec<Entry<Colocation>>,
     pub(super) volcano: Vec<Entry<Volcano>>,
+    pub(super) balance: Vec<Entry<Balancing>>,
 }
 
 impl PolicySet {
@@ -28,14 +31,19 @@ impl PolicySet {
 
     /// Takes the complete current list of whole objects of one kind.
     pub fn replace(&mut self, kind: Kind, objects: Vec<Value>) {
+        self.replace_any(kind.into(), objects);
+    }
+
+    pub(crate) fn replace_any(&mut self, kind: AnyKind, objects: Vec<Value>) {
         self.store(kind, objects.iter().map(|object| (object, None)));
         self.settle();
     }
 
     /// Replaces every kind. Documents that are no policy are passed over.
     pub fn load(&mut self, documents: &[Document]) {
-        for kind in Kind::ALL {
-            let own = documents.iter().filter(|document| Kind::of(&document.value) == Some(kind));
+        for kind in AnyKind::all() {
+            let own =
+                documents.iter().filter(|document| AnyKind::of(&document.value) == Some(kind));
             self.store(kind, own.map(|document| (&document.value, Some(document.origin.as_str()))));
         }
         self.settle();
@@ -54,6 +62,7 @@ impl PolicySet {
             .chain(self.allow_lists.iter().map(Entry::report))
             .chain(self.colocation.iter().map(Entry::report))
             .chain(self.volcano.iter().map(Entry::report))
+            .chain(self.balance.iter().map(Entry::report))
             .collect();
         reports.sort_by(|one, other| one.source.cmp(&other.source));
         reports
@@ -80,8 +89,11 @@ impl PolicySet {
         report
     }
 
-    fn store<'a>(&mut self, kind: Kind, objects: impl Iterator<Item = Filed<'a>>) {
+    fn store<'a>(&mut self, kind: AnyKind, objects: impl Iterator<Item = Filed<'a>>) {
         let settings = &self.settings;
+        let AnyKind::Released(kind) = kind else {
+            return store::replace(&mut self.balance, objects, settings);
+        };
         match kind {
             Kind::NodeOvercommitConfig => store::replace(&mut self.overcommit, objects, settings),
             Kind::NodeSchedulingConfig => store::replace(&mut self.scheduling, objects, settings),
@@ -96,6 +108,7 @@ impl PolicySet {
         self.overcommit.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
         self.scheduling.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
         self.colocation.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
+        self.balance.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
         for entry in &mut self.volcano {
             entry.settle(|entry, _| misplaced(entry, &VOLCANO_NAMESPACES));
         }

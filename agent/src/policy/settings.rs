@@ -49,7 +49,7 @@ fn cap(text: &str) -> Result<f64, &'static str> {
     ratio.ok_or("write a number of at least 1")
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
     let percent = text.parse().ok().filter(|percent| (1.0..=100.0).contains(percent));
     percent.ok_or("write a number from 1 to 100")
 }

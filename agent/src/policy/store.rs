@@ -121,7 +121,7 @@ impl<T: Policy> Entry<T> {
         let recovered = Version::recover(&metadata["annotations"], settings);
         let created = text("creationTimestamp").and_then(|time| time.parse().ok());
         Self {
-            source: Source::Object { kind: T::KIND, namespace, name: name.into() },
+            source: Source::of(T::KIND, namespace, name.into()),
             created: created.unwrap_or(Timestamp::MAX),
             origin: origin.map(Into::into),
             uid: metadata["uid"].clone(),

@@ -5,19 +5,20 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
-use kube::{Api, Client, runtime::watcher::Config};
+use kube::{Api, Client};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
     Options, backfill,
+    evictions::Evictions,
     links::{Handle, Outer},
     metrics::Metrics,
 };
 use crate::{
-    act::{Evictor, NodeWriter, Recorder, Topic, publish_events},
-    cluster::{self, FailureLog, Policies, mirror, with_timeout},
-    decide::{Action, Input, Intended, Note, PodList, Rules, State, View},
-    model::{self, Node, Pod, Rejection, Site},
+    act::{Evictor, NodeWriter, Recorder, Topic, budget::Budget, publish_events},
+    cluster::{self, FailureLog, Mirror, Policies, mirror, with_timeout},
+    decide::{Action, Intended, Note, PodList, Rules, State, View},
+    model::{self, Node, Pause, Pod, Rejection, Site},
 };
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
@@ -32,27 +33,25 @@ pub async fn start(
     outer: Outer,
 ) -> Result<()> {
     let client = cluster::connect().await?;
-    let Outer { control, intents, mut orders, reports, inputs } = outer;
+    let Outer { control, intents, orders, reservations, reports, inputs } = outer;
     if let Some(namespace) = options.history_from.clone() {
         tokio::spawn(backfill::run(client.clone(), namespace, reports, inputs.clone()));
     }
     state.view(&name).into_iter().for_each(|view| control.show(view));
-    let policies =
-        Policies::watch(&client, options.settings.clone(), state.last_good.clone(), false);
+    let policies = Policies::watch(&client, options.settings.clone(), state.remembered(), false);
     tokio::spawn(publish_events(client.clone(), name.clone(), recorder.subscribe()));
     let writer = NodeWriter::with_keys(&client, options.site.taint_keys());
     tokio::spawn(write_node(writer, intents, recorder.clone(), metrics.clone()));
-    tokio::spawn(watch_node(client.clone(), name, options.site.clone(), policies, control));
+    let namespace = options.namespace.as_deref();
+    let budget = namespace.map(|it| Budget::new(&client, it, &name, options.budget).into());
+    let pause = namespace.map(|it| cluster::watch_pause(&client, it));
+    tokio::spawn(watch_node(client.clone(), name, options.site.clone(), policies, pause, control));
 
-    let (evictor, recorder) = (Evictor::new(&client)?, recorder.clone());
+    let evictor = Arc::new(Evictor::new(&client)?);
     metrics.registry.register(Box::new(evictor.counters.clone()))?;
-    tokio::spawn(async move {
-        while let Some(order) = orders.recv().await {
-            let tell = |note, pod: &Arc<Pod>| recorder.note(note, Topic::Pod(pod.clone()));
-            let evicted = evictor.carry_out(&order, tell).await;
-            let _ = inputs.send(Input::Evicted(evicted)).await;
-        }
-    });
+    let evictions = Evictions { evictor, budget, recorder: recorder.clone(), inputs };
+    tokio::spawn(evictions.clone().reserve(reservations));
+    tokio::spawn(evictions.evict(orders));
     Ok(())
 }
 
@@ -61,35 +60,40 @@ async fn watch_node(
     name: String,
     site: Site,
     mut policies: Policies,
+    pause: Option<Mirror<Pause>>,
     control: Handle,
 ) {
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
-    let watch_pods = |selector: String| {
-        let (site, rejected) = (site.clone(), rejected.clone());
-        let keep = move |pod: api::Pod| {
-            let found = Rejection::of(&pod);
-            if found > *rejected.borrow() {
-                rejected.send_replace(found);
-            }
-            Pod::from_api(&pod).map(|pod| Arc::new(site.judge(pod)))
-        };
-        mirror(Api::all(client.clone()), Config::default().fields(&selector), keep)
+    let (preempted, preemptions) = watch::channel(());
+    let keep = move |pod: api::Pod| {
+        let found = Rejection::of(&pod);
+        if found > *rejected.borrow() {
+            rejected.send_replace(found);
+        }
+        model::is_preempted(&pod).then(|| preempted.send_replace(()));
+        Pod::from_api(&pod).map(|pod| Arc::new(site.judge(pod)))
     };
-    let mut bound = watch_pods(cluster::bound_to(&name));
-    let mut nominated = watch_pods(cluster::nominated_for(&name));
+    let here = cluster::cached().fields(&cluster::bound_to(&name));
+    let mut bound = mirror(Api::all(client.clone()), here, keep);
+    let mut nominated = cluster::nominated_requests(client.clone(), &name, preemptions);
+    // Without a namespace there is neither a budget nor a pause of the cluster.
+    let (budgeted, unpaused) = (pause.is_some(), watch::Sender::new(Some(Default::default())));
+    let mut pause = pause.unwrap_or_else(|| unpaused.subscribe());
     let keep = |node: api::Node| Some((Node::from_api(&node)?, model::huge_pages(&node)));
     // It carries the mark of a pause.
     let mut nodes = cluster::prompt_mirror(Api::all(client.clone()), &name, keep);
     loop {
         let mut look = || {
             let (node, huge_pages) = nodes.borrow().as_ref()?.values().next()?.clone();
+            let node = node.under(pause.borrow().as_ref()?.values().next());
             Some(View {
                 rules: Rules::resolve(policies.current()?, &node.target(), Timestamp::now()),
                 pods: PodList::Watched(bound.borrow().as_ref()?.values().cloned().collect()),
-                nominated: nominated.borrow().as_ref()?.values().map(|pod| pod.requests).sum(),
+                nominated: (*nominated.borrow())?,
                 rejection: rejection.borrow().clone(),
                 huge_pages,
+                budgeted,
                 node,
             })
         };
@@ -99,6 +103,7 @@ async fn watch_node(
         tokio::select! {
             _ = nodes.changed() => {}
             _ = bound.changed() => {}
+            _ = pause.changed() => {}
             _ = nominated.changed() => {}
             _ = rejection.changed() => {}
             () = policies.changed() => {}

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::{host::Host, links::Inner, report::Report};
 use crate::{
     act::{Enforcer, IdleLevel, Recorder, Topic},
-    decide::{Action, Governor, Input, Note, Output},
+    decide::{Action, Governor, Grant, Input, Note, Output},
     sense::{self, Sensor},
 };
 
@@ -131,6 +131,10 @@ impl Control {
                 warn!("cannot lock the agent in memory, so it may be slow under pressure: {error}");
             }),
             Output::Update(intended) => drop(self.links.intents.send_replace(intended)),
+            Output::Reserve(order) => {
+                let refused = self.links.reservations.try_send(order).is_err();
+                refused.then(|| self.tell(Input::Reserved(Grant::Nothing)));
+            }
             Output::Evict(order) => {
                 let refused = self.links.orders.try_send(order).is_err();
                 refused.then(|| self.tell(Input::Evicted(false)));

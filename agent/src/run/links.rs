@@ -60,6 +60,8 @@ pub struct Outer {
     /// Only the latest intent matters.
     pub intents: watch::Receiver<Option<Box<Intended>>>,
     pub orders: mpsc::Receiver<EvictionOrder>,
+    /// Apart from the orders, so that an emergency never queues behind the budget.
+    pub reservations: mpsc::Receiver<EvictionOrder>,
     /// Outcomes and histories, which wait for the next turn.
     pub inputs: mpsc::Sender<Input>,
 }
@@ -71,6 +73,7 @@ pub struct Inner {
     pub reports: watch::Sender<Arc<Report>>,
     pub intents: watch::Sender<Option<Box<Intended>>>,
     pub orders: mpsc::Sender<EvictionOrder>,
+    pub reservations: mpsc::Sender<EvictionOrder>,
     inputs: mpsc::Receiver<Input>,
 }
 
@@ -100,9 +103,9 @@ pub fn new() -> io::Result<(Outer, Inner)> {
     let ((report, reports), (intend, intents)) =
         (watch::channel(Arc::default()), watch::channel(None));
     let ((order, orders), (inputs, inbox)) = (mpsc::channel(1), mpsc::channel(2));
-    let outer = Outer { control: Handle(shared.clone()), reports, intents, orders, inputs };
-    Ok((
-        outer,
-        Inner { shared, views, reports: report, intents: intend, orders: order, inputs: inbox },
-    ))
+    let (reserve, reservations) = mpsc::channel(1);
+    let control = Handle(shared.clone());
+    let outer = Outer { control, reports, intents, orders, reservations, inputs };
+    let (reports, intents, orders, reservations, inputs) = (report, intend, order, reserve, inbox);
+    Ok((outer, Inner { shared, views, reports, intents, orders, reservations, inputs }))
 }

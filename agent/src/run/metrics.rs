@@ -7,7 +7,7 @@ use prometheus::{IntCounter, Registry};
 
 use super::{PodReport, Report};
 use crate::{
-    decide::Cause,
+    decide::{Cause, Heat},
     model::{Amount, Millicores, Resource, Taint},
     serve::{Labels, Page, http::Response},
 };
@@ -56,6 +56,9 @@ fn by<'a, const N: usize>(
 
 fn agent(page: &mut Page, it: &Report) {
     let halted = |cause: Cause| (cause.name(), Some(it.halted.contains_key(&cause).into()));
+    let waits = |cause: Cause| {
+        (cause.name(), Some(it.waiting.as_ref().is_some_and(|it| it.cause == cause).into()))
+    };
     let among = |taints: &BTreeSet<_>| {
         by("taint", Taint::ALL.map(|taint| (taint.key(), Some(taints.contains(&taint).into()))))
     };
@@ -73,6 +76,8 @@ fn agent(page: &mut Page, it: &Report) {
         series "plimsoll_evictions_halted"
             "Whether a rule has stopped evicting because it did not help."
             = by("reason", Cause::PRESSURES.map(halted));
+        series "plimsoll_eviction_waiting" "Whether an eviction waits for the cluster's budget."
+            = by("reason", Cause::PRESSURES.map(waits));
         count "plimsoll_policy_errors" "Errors in policies." = it.policy_errors.len() as u64;
         count "plimsoll_wakeups_total" "Wake-ups of the control loop." = it.wakeups;
         count "plimsoll_quota_writes_total" "Writes of the best-effort quota." = it.quota_writes;
@@ -87,6 +92,10 @@ fn agent(page: &mut Page, it: &Report) {
 
 fn usage(page: &mut Page, it: &Report) {
     let classes = |[online, rest]: [_; 2]| by("class", [("online", online), ("besteffort", rest)]);
+    let of_heat = |value: fn(&Heat, Resource) -> f64| {
+        let series = |each: Resource| (each.name(), it.heat.as_ref().map(|heat| value(heat, each)));
+        by("resource", Resource::ALL.map(series))
+    };
     let (used, cores) = (it.usage, |cpu: Option<Millicores>| cpu.map(Millicores::cores));
     table! { page:
         series "plimsoll_cpu_usage_cores" "CPU used in the last second."
@@ -100,6 +109,10 @@ fn usage(page: &mut Page, it: &Report) {
             = cores(it.best_effort_quota_millis);
         one "plimsoll_latency_guard_cores" "The latency guard's cap, while it is tightened."
             = cores(it.latency_guard_millis);
+        series "plimsoll_balance_load_ratio" "The smoothed load, over real allocatable."
+            = of_heat(|heat, each| heat.load.get(each) / heat.real.get(each).max(1.0));
+        series "plimsoll_balance_line_ratio" "The load above which the node is busy."
+            = of_heat(|heat, each| heat.line[each].0);
     }
 }
 

@@ -6,6 +6,7 @@
 mod backfill;
 mod cluster;
 mod control;
+mod evictions;
 mod host;
 mod links;
 mod metrics;
@@ -23,7 +24,7 @@ use tracing::info;
 
 use self::control::{Cgroups, Control};
 use crate::{
-    act::{IdleLevel, Recorder, store::Store},
+    act::{IdleLevel, Recorder, budget::Limits, store::Store},
     cluster::AGENT_PORT,
     decide::{Governor, Mode},
     model::Site,
@@ -65,6 +66,11 @@ pub struct Options {
     /// Ask the controller in this namespace for the history of workloads that the node has not seen
     #[arg(long, value_name = "NAMESPACE", conflicts_with = "standalone")]
     history_from: Option<String>,
+    /// Plimsoll's own namespace; with it the agent keeps to the eviction budget and a cluster's pause
+    #[arg(long, conflicts_with = "standalone")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    budget: Limits,
     /// Where a standalone agent puts the idle class [default: root]
     #[arg(long, value_enum, requires = "standalone")]
     idle_level: Option<IdleLevel>,
@@ -114,6 +120,7 @@ pub async fn agent(options: Options) -> Result<()> {
                 "/readyz" => http::probe(report.ready),
                 "/metrics" => metrics.page(&report),
                 "/status" => http::json(&*report),
+                "/status/brief" => http::json(&report.brief()),
                 "/journal" => journal(disk, usize::MAX).await,
                 "/journal/latest" => journal(disk, LATEST).await,
                 _ => return None,

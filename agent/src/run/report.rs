@@ -70,6 +70,11 @@ pub struct PodReport {
 }
 
 impl Report {
+    /// Without the pods, for those who ask many nodes.
+    pub(super) fn brief(&self) -> Self {
+        Self { pods: Vec::new(), ..self.clone() }
+    }
+
     pub(super) fn of(
         governor: &Governor,
         (sensor, enforcer, recorder): (&Sensor, &Enforcer, &Recorder),

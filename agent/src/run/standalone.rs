@@ -14,7 +14,7 @@ use super::{Options, links::Outer};
 use crate::{
     decide::{PodList, Rules, View},
     model::{Bytes, Millicores, Node, Resources, Size},
-    policy::{Document, Kind, OBSERVE_ANNOTATION, PolicySet, Target, files},
+    policy::{AnyKind, Document, OBSERVE_ANNOTATION, PolicySet, Target, files},
 };
 
 const RELOAD: Duration = Duration::from_secs(1);
@@ -68,7 +68,7 @@ impl Loaded {
     fn load(&mut self, paths: &[PathBuf]) -> Result<Rules> {
         let documents = files::read(paths)?;
         let (policies, others): (Vec<_>, Vec<_>) =
-            documents.into_iter().partition(|document| Kind::of(&document.value).is_some());
+            documents.into_iter().partition(|document| AnyKind::of(&document.value).is_some());
         let misspelt = others.iter().filter_map(Document::passed_over).filter(|it| it.is_error);
         let mut errors: Vec<_> = misspelt.map(|it| it.message).collect();
         if errors.is_empty() {
@@ -90,7 +90,7 @@ fn slip(before: &Document, policies: &[Document], others: &[Document]) -> Option
     if policies.iter().filter(same_name).any(|it| it.value["kind"] == before.value["kind"]) {
         return None;
     } else if let Some(misspelt) = others.iter().filter(same_file).find(same_name) {
-        let kind = Kind::of(&before.value)?;
+        let kind = AnyKind::of(&before.value)?;
         return Some(format!("{}: kind: is no policy's; write {kind}", misspelt.name()));
     }
     (Path::new(&before.origin).exists() && !policies.iter().any(|it| same_file(&it))).then(|| {

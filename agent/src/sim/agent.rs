@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{
     checks::{Checks, Scene},
@@ -209,6 +209,7 @@ impl Agent {
                     .try_for_each(|it| checks.intent(Scene { time, kernel, cluster }, it))?;
                 self.writer.latest = intended;
             }
+            Output::Reserve(_) => bail!("a node with no budget asked for a slot"),
             Output::Evict(order) => {
                 checks.order(time, &order)?;
                 self.writer.evicting = Some((arrival(time, cluster), order));

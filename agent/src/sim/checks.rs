@@ -388,6 +388,8 @@ impl Checks {
     fn has_cause(&self, Scene { time, kernel, .. }: Scene, taint: Taint) -> bool {
         let (plan, cpu, truth) = (self.plan.live(), self.cpu(time), &self.truth);
         match (taint, plan.evict) {
+            // No world has a BalancePolicy.
+            (Taint::Busy, _) => false,
             (Taint::Load, _) => {
                 let line =
                     plan.stop_line.map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));

@@ -3,9 +3,12 @@
 mod agent;
 mod checks;
 mod cluster;
+mod fleet;
 mod hardware;
 mod kernel;
+mod overrun;
 mod plan;
+mod storm;
 mod sums;
 mod tenants;
 mod timeline;
@@ -24,8 +27,10 @@ use self::{timeline::START, world::World};
 
 /// Runs the real Governor in simulated worlds, and checks its promises
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask sim")]
+#[command(bin_name = "cargo xtask sim", args_conflicts_with_subcommands = true)]
 struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// How many seeds to run [default: 1000, or 1 with --seed]
     #[arg(long, value_name = "N")]
     seeds: Option<u64>,
@@ -38,6 +43,26 @@ struct Options {
     /// Go on after a failure, and give each only its first line
     #[arg(long)]
     keep_going: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Compare no balance, steering and rebalancing on a fleet that is packed from a trace
+    Fleet(fleet::Options),
+    #[command(hide = true)]
+    Storm(storm::Options),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Fleet(options) => fleet::compare(&options),
+            Self::Storm(options) => {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                runtime.block_on(storm::run(options))
+            }
+        }
+    }
 }
 
 /// How long the world lived and how many evictions were ordered, or what went wrong.
@@ -54,7 +79,11 @@ fn run(seed: u64, busy: Option<Duration>) -> Result<(Duration, usize), String> {
 }
 
 pub fn main() -> ExitCode {
-    let Options { seeds, seed, busy, keep_going } = Options::parse();
+    let Options { command, seeds, seed, busy, keep_going } = Options::parse();
+    if let Some(command) = command {
+        let outcome = command.run().inspect_err(|error| println!("{error:#}"));
+        return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let (count, start) = (seeds.unwrap_or(if seed.is_some() { 1 } else { 1000 }), Instant::now());
     let (mut passed, mut lived, mut orders) = (0, Duration::ZERO, 0);
     for seed in (seed.unwrap_or(0)..=u64::MAX).take(count.try_into().unwrap_or(usize::MAX)) {

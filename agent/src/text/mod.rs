@@ -2,7 +2,7 @@
 
 pub mod csv_file;
 
-use std::time::Duration;
+use std::{borrow::Borrow, time::Duration};
 
 pub use csv_file::CsvFile;
 
@@ -12,6 +12,13 @@ const QUOTED_CHARS: usize = 80;
 /// As in "1 node" and "2 nodes".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// As in "a, b and 3 more".
+pub fn some_of(names: &[impl Borrow<str>], most: usize) -> String {
+    let (named, more) = names.split_at(names.len().min(most));
+    let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+    named.join(", ") + &more
 }
 
 /// Names come from users, and must neither drive the terminal nor forge a line.

@@ -115,7 +115,7 @@ securityContext:
   "overcommit.katalyst.kubewharf.io" (list "nodeovercommitconfigs")
   "scheduling.vke.volcengine.com" (list "nodeschedulingconfigs")
   "config.katalyst.kubewharf.io" (list "adminqosconfigurations" "katalystcustomconfigs")
-  "plimsoll.dev" (list "colocationpolicies") -}}
+  "plimsoll.dev" (list "balancepolicies" "colocationpolicies") -}}
 - apiGroups: [{{ $group }}]
   resources: [{{ join ", " $resources }}{{ if last $ }}{{ range $resources }}, {{ . }}/status{{ end }}{{ end }}]
   verbs: [{{ first $ }}]
@@ -144,6 +144,17 @@ securityContext:
 {{- define "plimsoll.taints" -}}
 plimsoll.dev/load node.katalyst.kubewharf.io/SystemCPU node.katalyst.kubewharf.io/MemoryPressure node.katalyst.kubewharf.io/NumaMemoryPressure volcano.sh/offline-job-evicting
 {{- range list "load" "cpu-pressure" "memory-pressure" "numa-pressure" "offline-evicting" }} status-taint.cluster-autoscaler.kubernetes.io/plimsoll-{{ . }}{{ end }}
+{{- end }}
+
+{{- define "plimsoll.softTaints" -}}
+plimsoll.dev/busy status-taint.cluster-autoscaler.kubernetes.io/plimsoll-busy
+{{- end }}
+
+{{- define "plimsoll.pauseRule" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [plimsoll-pause]
+  verbs: [list, watch]
 {{- end }}
 
 {{/* Takes the name of one of OpenShift's security context constraints. The rule is inert elsewhere. */}}

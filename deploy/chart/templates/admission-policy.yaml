@@ -38,7 +38,35 @@ spec:
           quantity(['allocatable', r] in variables.reported ? variables.new['allocatable'][r]
             : variables.notes['katalyst.kubewharf.io/original_allocatable_' + r])
           .isLessThan(quantity(variables.notes['plimsoll.dev/computed-for-' + r])))
+    - name: conditions
+      expression: "[dyn(oldObject), dyn(object)].map(n, n.status.?conditions.orValue([]))"
+    - name: types
+      expression: variables.conditions.map(all, all.map(c, string(c.type)))
+    # Each condition that differs, before and after.
+    - name: changed
+      expression: >-
+        variables.conditions[1].filter(c, !(c in variables.conditions[0]))
+          .map(c, [variables.conditions[0][variables.types[0].indexOf(string(c.type))], c])
+    # Kubelet reports a plain Node every five minutes, unless a condition changes.
+    - name: quiet
+      expression: >-
+        size(variables.reported) > 0 && variables.types[0] == variables.types[1] &&
+        variables.changed.all(c,
+          c.all(one, one.?lastHeartbeatTime.orValue(null) != null &&
+            one.all(key, key == 'lastHeartbeatTime' || c.all(other, key in other && other[key] == one[key]))) &&
+          timestamp(c[0].lastHeartbeatTime) <= timestamp(c[1].lastHeartbeatTime) &&
+          timestamp(c[1].lastHeartbeatTime) < timestamp(c[0].lastHeartbeatTime) + duration('5m'))
   mutations:
+    # Kubelet sends an amplified Node's status every 10 s, since it always differs from its own. With
+    # the stored heartbeats put back, the update changes nothing and is not stored.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          (variables.quiet ? variables.changed : []).map(c, JSONPatch{
+            op: 'add',
+            path: '/status/conditions/' + string(variables.types[0].indexOf(string(c[0].type))) + '/lastHeartbeatTime',
+            value: string(c[0].lastHeartbeatTime)
+          })
     - patchType: JSONPatch
       jsonPatch:
         expression: >-

@@ -24,6 +24,14 @@ spec:
           args:
             - agent
             - --listen=0.0.0.0:{{ $port }}
+            - --namespace={{ .Release.Namespace }}
+            {{- with .Values.eviction.budget }}
+            {{- range $flag, $value := dict "window" .window "nodes" .nodesPercent "workload" .workloadPercent }}
+            {{- if $value }}
+            - --budget-{{ $flag }}={{ $value }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             - --cgroup-root=/host/cgroup
             - --sensor={{ .Values.agent.sensor }}
             {{- include "plimsoll.sharedFlags" . | nindent 12 }}

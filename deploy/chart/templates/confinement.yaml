@@ -22,7 +22,7 @@ spec:
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion|generation)$')],
           [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn(
-            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager)|katalyst[.]kubewharf[.]io/' +
+            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move)|katalyst[.]kubewharf[.]io/' +
             '((original|overcommit)_(capacity|allocatable)_(cpu|memory)|(realtime_|predict_)?(cpu|memory)_overcommit_ratio))$')],
           [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^taints$')],
           [dyn(variables.versions.map(n, n.?status.orValue({}))), dyn('^(capacity|allocatable)$')],
@@ -31,8 +31,9 @@ spec:
         ]
     - name: otherTaints
       expression: >-
-        variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t, t.effect != 'NoSchedule' ||
-          !(t.key in {{ splitList " " (include "plimsoll.taints" .) | toJson }})))
+        variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t,
+          !(t.effect == 'NoSchedule' && t.key in {{ splitList " " (include "plimsoll.taints" .) | toJson }}) &&
+          !(t.effect == 'PreferNoSchedule' && t.key in {{ splitList " " (include "plimsoll.softTaints" .) | toJson }})))
   validations:
     - message: an agent may change only the Node that it runs on
       expression: >-

@@ -1,3 +1,4 @@
+{{- $evicts := and .Values.eviction.enabled (not .Values.observeOnly) -}}
 {{ include "plimsoll.account" (list . "agent") }}
 ---
 {{ include "plimsoll.account" (list . "controller") }}
@@ -13,6 +14,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - adminqosconfigurations.config.katalyst.kubewharf.io
+      - balancepolicies.plimsoll.dev
       - colocationpolicies.plimsoll.dev
       - katalystcustomconfigs.config.katalyst.kubewharf.io
       - nodeovercommitconfigs.overcommit.katalyst.kubewharf.io
@@ -29,14 +31,17 @@ metadata:
 rules:
   {{- include "plimsoll.nodeRules" . | nindent 2 }}
   {{- include "plimsoll.constraint" "privileged" | nindent 2 }}
-  {{- if and .Values.eviction.enabled (not .Values.observeOnly) }}
+  {{- if $evicts }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # The eviction budget is a share of each workload's pods.
+  - apiGroups: ["", apps]
+    resources: [deployments/scale, replicasets/scale, replicationcontrollers/scale, statefulsets/scale]
+    verbs: [get]
   {{- end }}
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-agent" (list "agent")) }}
-{{- if .Values.prometheus.url }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -44,13 +49,25 @@ metadata:
   name: plimsoll-agent
   namespace: {{ .Release.Namespace }}
 rules:
+  {{- include "plimsoll.pauseRule" . | nindent 2 }}
+  {{- if $evicts }}
+  # The eviction budget's slots, and the number of nodes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [plimsoll-agent]
+    verbs: [get]
+  {{- end }}
+  {{- if .Values.prometheus.url }}
   - apiGroups: [""]
     resources: [services/proxy]
     resourceNames: ["plimsoll-controller:metrics"]
     verbs: [get]
+  {{- end }}
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-agent" (list "agent")) }}
-{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -62,6 +79,10 @@ rules:
   # For nodes whose agent is dead.
   {{- include "plimsoll.nodeRules" . | nindent 2 }}
   {{- include "plimsoll.constraint" (ternary "privileged" "nonroot-v2" (default false .Values.controller.hostNetwork)) | nindent 2 }}
+  # To judge whether a pod's volumes would follow it to another node.
+  - apiGroups: ["", storage.k8s.io]
+    resources: [persistentvolumeclaims, persistentvolumes, csinodes]
+    verbs: [get]
   # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]
@@ -93,7 +114,12 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, create, update, delete]
+  {{- include "plimsoll.pauseRule" . | nindent 2 }}
+  # To ask agents for their load.
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [get]
   # To keep room for a dead agent's successor.
   - apiGroups: [apps]
     resources: [daemonsets]

@@ -35,9 +35,12 @@ metadata:
   {{ $hook }}
 rules:
   - apiGroups: ["", apps, coordination.k8s.io]
-    resources: [daemonsets, deployments, leases, secrets]
-    resourceNames: [plimsoll-agent, plimsoll-controller, plimsoll-webhook]
+    resources: [configmaps, daemonsets, deployments, leases, secrets]
+    resourceNames: [plimsoll-agent, plimsoll-controller, plimsoll-pause, plimsoll-webhook]
     verbs: [delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [deletecollection]
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-release" (list "release")) }}
   {{ $hook }}

@@ -49,7 +49,7 @@ fn fill(id: u32) -> Result<()> {
 
 fn main() -> Result<()> {
     ensure!(
-        fs::read_to_string("/etc/hostname")?.trim() == NODE,
+        fs::read_to_string("/etc/hostname")?.starts_with(NODE),
         "this runs only in the lab's guest"
     );
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {

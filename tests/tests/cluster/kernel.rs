@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
+use xtask::lab::Cgroup;
 
 #[test]
 #[ignore = "needs the lab"]
@@ -27,9 +28,11 @@ fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
     let of = |metric: &str, pod| {
         cluster.metric(&format!("plimsoll_pod_{metric}_total"), &[("pod", pod)])
     };
-    let dir = cluster.pod_dir(&cluster.pod("victim")?)?;
+    let dir = Cluster::memory_dir(&cluster.pod_dir(&cluster.pod("victim")?)?);
+    let is_v1 = cluster.options().cgroup == Cgroup::V1;
+    let file = if is_v1 { "memory.usage_in_bytes" } else { "memory.current" };
     cluster.until("the victim to grow", || {
-        Ok(cluster.read(&dir, "memory.current")?.parse::<u64>()? > 100 << 20)
+        Ok(cluster.read(&dir, file)?.parse::<u64>()? > 100 << 20)
     })?;
 
     // A kernel thread runs this kill, so the current task is in no pod at all.

@@ -14,7 +14,8 @@ fn a_missing_reading_raises_nothing() -> Result<()> {
     let (agent, is_read) = (cluster.agent_pid()?, || {
         anyhow::Ok(cluster.metrics()?.get("plimsoll_memory_working_set_bytes", &[]).is_some())
     });
-    let file = cluster.best_effort_dir().replace("/sys/fs", "/host") + "/memory.stat";
+    let file =
+        Cluster::memory_dir(cluster.best_effort_dir()).replace("/sys/fs", "/host") + "/memory.stat";
     cluster.exec(&format!("mount --namespace {agent} --no-mtab --bind /dev/null {file}"))?;
     let blind = || {
         cluster.until("no reading", || Ok(!is_read()?))?;

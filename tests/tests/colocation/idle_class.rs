@@ -44,7 +44,10 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
 #[ignore = "needs the lab"]
 fn a_best_effort_system_pod_is_never_idle() -> Result<()> {
     let cluster = Cluster::clean()?;
-    colocate(&cluster, &json!({"cpu": {"fixedBudget": false}}))?;
+    colocate(
+        &cluster,
+        &json!({"cpu": {"fixedBudget": false, "latencyGuard": {"enabled": false}}}),
+    )?;
     let system = Workload::idle("proxy").with("spec priorityClassName", "system-node-critical");
     cluster.start(&[Workload::idle("offline"), system])?;
     let dirs = [

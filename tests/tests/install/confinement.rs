@@ -16,14 +16,7 @@ fn an_agents_token_writes_only_plimsolls_fields_of_its_own_node() -> Result<()> 
     // Kubectl reads what it patches.
     cluster.run("create clusterrole status-reader --verb=get --resource=nodes/status")?;
     cluster.run("create clusterrolebinding status-reader --clusterrole=status-reader --serviceaccount=plimsoll-system:plimsoll-agent")?;
-    let pod = cluster.agent_pod()?["metadata"]["name"].as_str().context("no agent")?.to_owned();
-    let token = cluster.run(&format!("create token plimsoll-agent -n plimsoll-system --bound-object-kind=Pod --bound-object-name={pod}"))?;
-    let authority = cluster.kubeconfig().with_file_name("ca.crt");
-    let as_agent = format!(
-        "--kubeconfig=/dev/null --server=https://127.0.0.1 --certificate-authority={} --token={}",
-        authority.display(),
-        token.trim()
-    );
+    let as_agent = cluster.as_agent()?;
     let patch = |object: &str, change: &Value| {
         cluster.patch(&format!("node {object} --dry-run=server {as_agent}"), change)
     };
@@ -38,6 +31,7 @@ fn an_agents_token_writes_only_plimsolls_fields_of_its_own_node() -> Result<()> 
         for (object, change) in [
             (NODE, &own),
             (NODE, &taint("plimsoll.dev/load", "NoSchedule")),
+            (NODE, &taint("plimsoll.dev/busy", "PreferNoSchedule")),
             (&status, &json!({"status": {"capacity": {"cpu": "3"}}})),
         ] {
             patch(object, change)?;
@@ -59,6 +53,8 @@ fn an_agents_token_writes_only_plimsolls_fields_of_its_own_node() -> Result<()> 
             ),
             (&status, json!({"status": {"nodeInfo": {"bootID": "x"}}}), "only its own annotations"),
             (NODE, taint("example.com/theirs", "NoSchedule"), "only its own taints"),
+            (NODE, taint("plimsoll.dev/busy", "NoSchedule"), "only its own taints"),
+            (NODE, note("plimsoll.dev/resumed"), "only its own annotations"),
             (NODE, taint("plimsoll.dev/load", "NoExecute"), "only its own taints"),
         ] {
             let error = patch(object, &change)

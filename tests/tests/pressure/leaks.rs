@@ -7,7 +7,7 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::{govern, hog, holding, oom_kills, pods_hold};
+use crate::{govern, hog, holding, pods_hold};
 
 /// How often each case runs. The default is 5.
 const RUNS: &str = "PLIMSOLL_TEST_RUNS";
@@ -49,14 +49,14 @@ fn leak_once(cluster: &Cluster, leaker: &Workload, held_mib: u64) -> Result<(u64
         cluster.run("delete pod bystander -n default --ignore-not-found")?;
         start_bystander(cluster, held_mib)?;
     }
-    let kills = oom_kills(cluster)?;
+    let kills = cluster.oom_kills(NODE)?;
     cluster.create(leaker)?;
     cluster.until("a pod to go", || {
         let phase = cluster.pod("leaker")?["status"]["phase"].take();
         Ok(phase.is_null() || phase == "Failed" || !cluster.is_running("bystander")?)
     })?;
     cluster.run("delete pod leaker -n default --ignore-not-found")?;
-    Ok((oom_kills(cluster)? - kills, !cluster.is_running("bystander")?))
+    Ok((cluster.oom_kills(NODE)? - kills, !cluster.is_running("bystander")?))
 }
 
 /// Doubles the memory, and returns the MiB that a bystander must hold to leave `room_mib`.

@@ -19,11 +19,10 @@ fn govern(cluster: &Cluster, change: &Value) -> Result<()> {
 
 /// A pod that runs the `hog` program from the guest's own disk.
 fn hog(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
-    let program = cluster.share(env!("CARGO_BIN_EXE_hog"))?;
-    Ok(Workload::new(name, &format!("exec chroot /host {program} {arguments}"))
-        .with("spec restartPolicy", "Never")
-        .with("spec volumes", json!([{"name": "host", "hostPath": {"path": "/"}}]))
-        .with("spec containers 0 volumeMounts", json!([{"name": "host", "mountPath": "/host"}])))
+    Ok(Workload::on_host(
+        name,
+        &format!("{} {arguments}", cluster.share(env!("CARGO_BIN_EXE_hog"))?),
+    ))
 }
 
 /// Its pages are not zeros, which a kernel under pressure can take back.
@@ -38,10 +37,6 @@ fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
         ensure!(cluster.is_running(pod.name())?, "{} is gone", pod.name());
     }
     Ok(())
-}
-
-fn oom_kills(cluster: &Cluster) -> Result<u64> {
-    Ok(cluster.exec("awk '/^oom_kill / {print $2}' /proc/vmstat")?.trim().parse()?)
 }
 
 /// What the pods hold in anonymous memory, in MiB.

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
+use xtask::lab::NODE;
 
-use crate::{govern, hog, nothing_happened, oom_kills, pods_hold};
+use crate::{govern, hog, nothing_happened, pods_hold};
 
 /// Memory is taken from the NUMA node of the CPU that first touches it.
 fn holding_on(name: &str, mib: u64, node: u32) -> Workload {
@@ -18,7 +19,7 @@ fn holding_on(name: &str, mib: u64, node: u32) -> Workload {
 #[ignore = "needs the lab"]
 fn the_pod_that_fills_a_numa_node_goes_and_a_bigger_one_on_the_other_stays() -> Result<()> {
     let cluster = Cluster::clean()?;
-    let kills = oom_kills(&cluster)?;
+    let kills = cluster.oom_kills(NODE)?;
     cluster.exec("sync; echo 1 > /proc/sys/vm/drop_caches")?;
     let filler = hog(&cluster, "filler", "fill 1")?.evictable();
     cluster.start(&[
@@ -47,7 +48,7 @@ fn the_pod_that_fills_a_numa_node_goes_and_a_bigger_one_on_the_other_stays() -> 
             .iter()
             .all(|event| event.contains("default/filler") && event.contains("on NUMA node 1"))
     );
-    ensure!(oom_kills(&cluster)? == kills);
+    ensure!(cluster.oom_kills(NODE)? == kills);
     Ok(())
 }
 

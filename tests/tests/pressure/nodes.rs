@@ -5,7 +5,7 @@ use plimsoll_tests::Cluster;
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::{govern, hog, holding, nothing_happened, oom_kills, pods_hold};
+use crate::{govern, hog, holding, nothing_happened, pods_hold};
 
 /// With this much held, the node is left alone, and then a leak is caught.
 fn idles_and_catches_a_leak(cluster: &Cluster, held_mib: u64) -> Result<()> {
@@ -16,13 +16,13 @@ fn idles_and_catches_a_leak(cluster: &Cluster, held_mib: u64) -> Result<()> {
     cluster.throughout(30, "no taint", || Ok(cluster.node()?.taints.is_empty()))?;
     nothing_happened(cluster, &idle)?;
 
-    let kills = oom_kills(cluster)?;
+    let kills = cluster.oom_kills(NODE)?;
     cluster.create(&hog(cluster, "leaker", "leak 20")?.evictable())?;
     cluster.until("the leaker to go", || {
         Ok(cluster.pod("leaker")?.is_null() && !cluster.events("Evict")?.is_empty())
     })?;
     println!("{:?}", cluster.events("Evict")?);
-    ensure!(oom_kills(cluster)? == kills && cluster.is_running("idle")?);
+    ensure!(cluster.oom_kills(NODE)? == kills && cluster.is_running("idle")?);
     Ok(())
 }
 

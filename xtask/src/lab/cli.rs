@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Subcommand;
 
-use super::{Admission, Driver, Kernel, Lab, Options, scale, shell};
+use super::{Lab, NODE, Options, scale, shell};
 use crate::cargo::build_agent;
 use crate::{Helm, files, suites, tools};
 
@@ -31,6 +31,8 @@ pub enum Action {
     },
     /// Run a command as root in the guest. A single argument is run as a shell script.
     Exec {
+        #[arg(long, default_value = NODE)]
+        node: String,
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<String>,
     },
@@ -54,8 +56,10 @@ pub enum Action {
         #[arg(long)]
         agent: Option<PathBuf>,
     },
-    /// Measure the controller beside 5,000 Nodes, in place of any earlier lab.
+    /// Measure at sizes that guests cannot reach, in place of any earlier lab.
     Scale {
+        /// What to measure [default: all].
+        parts: Vec<scale::Part>,
         /// The binary to measure [default: a release build].
         #[arg(long)]
         controller: Option<PathBuf>,
@@ -73,8 +77,8 @@ impl Action {
             Self::Faults { agent } => faults(&or_built(agent, "release")?),
             Self::Kubectl { args } => Err(Lab::attach()?.command("kubectl").args(args).exec())
                 .context("cannot start `nsenter`"),
-            Self::Exec { command } => {
-                Err(Lab::attach()?.guest_command(&shell::script(&command)).exec())
+            Self::Exec { node, command } => {
+                Err(Lab::attach()?.on(&node)?.guest_command(&shell::script(&command)).exec())
                     .context("cannot start `nsenter`")
             }
             Self::Run { command } => run(&Lab::attach()?, &command),
@@ -86,7 +90,9 @@ impl Action {
             Self::Test { suite, filter } => {
                 suites::in_lab(&Lab::attach()?, &suite, filter.as_deref())
             }
-            Self::Scale { controller } => scale::measure(&or_built(controller, "release")?),
+            Self::Scale { parts, controller } => {
+                scale::measure(&parts, &or_built(controller, "release")?)
+            }
             Self::Down => {
                 match Lab::recorded()? {
                     Some(lab) => eprintln!("The lab's logs are in {}", lab.down()?.display()),
@@ -119,8 +125,7 @@ fn or_built(binary: Option<PathBuf>, profile: &str) -> Result<PathBuf> {
 }
 
 fn faults(agent: &Path) -> Result<()> {
-    let (driver, kernel, admission) = (Driver::Systemd, Kernel::V6_12, Admission::Policy);
-    let lab = Lab::up(Options { driver, kernel, admission, install: false })?;
+    let lab = Lab::up(Options { install: false, ..Options::USUAL })?;
     let outcome = lab.install(agent).and_then(|()| suites::in_lab(&lab, "faults", None));
     // The suite has replaced the API server.
     Lab::attach()?.down()?;

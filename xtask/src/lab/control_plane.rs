@@ -13,27 +13,25 @@ use super::network::{GATEWAY, SERVICES};
 use crate::run::Run;
 use crate::{files, tools};
 
-pub(super) const VERSION: &str = "1.34.3";
-
 const API_SERVER: &str = "kube-apiserver";
 const PROGRAMS: [&str; 5] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
 
-/// A folder with all the Kubernetes programs, at [`VERSION`].
-pub(super) fn programs() -> Result<PathBuf> {
-    if let Some(dir) = programs_on_path() {
+/// A folder with all the Kubernetes programs, at this version.
+pub(super) fn programs(version: &str) -> Result<PathBuf> {
+    if let Some(dir) = programs_on_path(version) {
         return Ok(dir);
     }
     let packages = ["kubernetes-server", "kubernetes-node", "kubernetes-client"];
-    Ok(tools::conda("kubernetes", &packages, VERSION)?.join("bin"))
+    Ok(tools::conda("kubernetes", &packages, version)?.join("bin"))
 }
 
-fn programs_on_path() -> Option<PathBuf> {
+fn programs_on_path(wanted: &str) -> Option<PathBuf> {
     let server = which::which("kube-apiserver").ok()?;
     let dir = server.parent()?;
     let complete = PROGRAMS.iter().all(|program| dir.join(program).exists());
     let version = Command::new(&server).arg("--version").read().ok()?;
-    (complete && version.trim().ends_with(VERSION)).then(|| dir.to_owned())
+    (complete && version.trim().ends_with(wanted)).then(|| dir.to_owned())
 }
 
 impl Lab {
@@ -72,11 +70,13 @@ impl Lab {
             "--enable-admission-plugins=NodeRestriction",
             "--admission-control-config-file=admission.yaml",
             "--allow-privileged",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--audit-policy-file=audit-policy.yaml",
             "--audit-log-path=logs/audit.log",
         ]);
+        if self.options().kubernetes.has_admission_policy() {
+            server.arg("--feature-gates=MutatingAdmissionPolicy=true");
+            server.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        }
         self.start(API_SERVER, &mut server)?;
         self.retry("the API server", &["get", "--raw=/readyz"])
     }

@@ -6,33 +6,39 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-use super::NODE;
-use super::network::{GATEWAY, NODE_ADDRESS};
+use super::Guest;
+use super::network::GATEWAY;
 use crate::files;
 use crate::run::Run;
 
 /// Fills `dir` with `NAME.key`, `NAME.crt` and `NAME.kubeconfig` for each party, and an SSH key.
-pub(super) fn create(dir: &Path) -> Result<()> {
+/// Each kubelet's lie in a folder with its node's name.
+pub(super) fn create(dir: &Path, guests: impl Iterator<Item = Guest>) -> Result<()> {
     files::create_dir(dir)?;
     certificate(dir, "ca", "/CN=plimsoll-lab").read()?;
-    let node = format!("/O=system:nodes/CN=system:node:{NODE}");
-    for (name, subject, server) in [
-        ("apiserver", "/CN=kube-apiserver", None),
-        ("admin", "/O=system:masters/CN=admin", Some("127.0.0.1")),
-        ("kube-scheduler", "/CN=system:kube-scheduler", Some("127.0.0.1")),
-        ("kube-controller-manager", "/CN=system:kube-controller-manager", Some("127.0.0.1")),
-        ("kubelet", &node, Some(GATEWAY)),
-    ] {
-        let names =
-            format!("IP:127.0.0.1,IP:{GATEWAY},IP:{NODE_ADDRESS},DNS:kubernetes.default.svc");
-        certificate(dir, name, subject)
-            .args(["-CA", "ca.crt", "-CAkey", "ca.key"])
+    let issue = |folder: &Path, name: &str, subject: &str, address: &str, server: &str| {
+        let names = format!("IP:127.0.0.1,IP:{address},DNS:kubernetes.default.svc");
+        files::write(&folder.join(format!("{name}.kubeconfig")), kubeconfig(name, server))?;
+        certificate(folder, name, subject)
+            .arg("-CA")
+            .arg(dir.join("ca.crt"))
+            .arg("-CAkey")
+            .arg(dir.join("ca.key"))
             .args(["-addext", "basicConstraints=critical,CA:FALSE"])
             .args(["-addext", &format!("subjectAltName={names}")])
-            .read()?;
-        if let Some(server) = server {
-            files::write(&dir.join(format!("{name}.kubeconfig")), kubeconfig(name, server))?;
-        }
+            .read()
+    };
+    for (name, subject) in [
+        ("apiserver", "/CN=kube-apiserver"),
+        ("admin", "/O=system:masters/CN=admin"),
+        ("kube-scheduler", "/CN=system:kube-scheduler"),
+        ("kube-controller-manager", "/CN=system:kube-controller-manager"),
+    ] {
+        issue(dir, name, subject, GATEWAY, "127.0.0.1")?;
+    }
+    for guest in guests {
+        let subject = format!("/O=system:nodes/CN=system:node:{}", guest.name());
+        issue(&dir.join(guest.name()), "kubelet", &subject, &guest.address(), GATEWAY)?;
     }
     let ssh_key = ["-q", "-t", "ed25519", "-N", "", "-f", "ssh"];
     Command::new("ssh-keygen").args(ssh_key).current_dir(dir).read().map(drop)

@@ -5,7 +5,6 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::control_plane;
 use crate::digest::sha256;
 use crate::files;
 use crate::run::Run;
@@ -22,8 +21,8 @@ const RECIPE: [&str; 4] = [
 ];
 
 /// The disk image, built on first use with the kubelet in `kubernetes`.
-pub(super) fn image(kubernetes: &Path) -> Result<PathBuf> {
-    let key = sha256(format!("{SUITE} {SIZE} {RECIPE:?} {}", control_plane::VERSION));
+pub(super) fn image(kubernetes: &Path, version: &str) -> Result<PathBuf> {
+    let key = sha256(format!("{SUITE} {SIZE} {RECIPE:?} {version}"));
     let dir = files::cached(&format!("disk-{key:.12}"), |dir| build(dir, kubernetes))?;
     Ok(dir.join("disk.img"))
 }

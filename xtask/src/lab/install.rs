@@ -25,7 +25,10 @@ impl Lab {
     pub fn load(&self, agent: &Path) -> Result<()> {
         let archive = image::plimsoll(agent)?;
         eprintln!("Installing Plimsoll");
-        self.with_shared(&archive, |path| format!("ctr --namespace k8s.io images import {path}"))?;
+        for guest in self.guests() {
+            let import = |path: &str| format!("ctr --namespace k8s.io images import {path}");
+            self.on(&guest.name())?.with_shared(&archive, import)?;
+        }
         // The image keeps its name, so Helm would replace no pod.
         for workload in self.workloads()?.lines() {
             self.kubectl(&["rollout", "restart", NAMESPACE, workload])?;

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::daemon::Daemon;
 use super::state::State;
-use super::{Lab, NODE, Options, control_plane, credentials, disk, kernel};
+use super::{Admission, Cgroup, Guest, Kernel, Lab, Options};
+use super::{control_plane, credentials, disk, kernel};
 use crate::tools::{self, Tool};
 use crate::{cargo, files, image};
 
@@ -32,19 +33,26 @@ const TOOLS: [Tool; 10] = [
 
 impl Lab {
     /// Starts a lab in place of this checkout's last one. It runs until [`Lab::down`].
-    pub fn up(options: Options) -> Result<Self> {
+    pub fn up(mut options: Options) -> Result<Self> {
         ensure!(
             rustix::process::geteuid().is_root(),
             "the lab needs root for its network namespace and its disk: \
              run this again under `sudo -E env \"PATH=$PATH\"`"
         );
         ensure!(cfg!(target_arch = "x86_64"), "the lab needs an x86-64 host");
-        let start = Instant::now();
+        ensure!(
+            options.cgroup == Cgroup::V2 || options.kernel == Kernel::V6_1,
+            "Debian's later kernels lack controllers of cgroup v1: add --kernel 6.1"
+        );
+        if !options.kubernetes.has_admission_policy() {
+            options.admission = Admission::Webhook;
+        }
+        let (start, version) = (Instant::now(), options.kubernetes.release());
         tools::require(&TOOLS)?;
-        let kubernetes = control_plane::programs()?;
+        let kubernetes = control_plane::programs(version)?;
         let (kernel, disk) = thread::scope(|scope| {
             let kernel = scope.spawn(|| kernel::fetch(options.kernel));
-            let disk = disk::image(&kubernetes)?;
+            let disk = disk::image(&kubernetes, version)?;
             anyhow::Ok((kernel.join().map_err(|_| anyhow!("fetching the kernel panicked"))??, disk))
         })?;
 
@@ -55,10 +63,16 @@ impl Lab {
         files::remove_dir(&dir)?;
         // It holds keys.
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-        let mut lab = Self { dir, state: State { options, kubernetes, daemons: Vec::new() } };
+        let state = State { options, kubernetes, daemons: Vec::new() };
+        let mut lab = Self { dir, state, guest: Guest::default() };
 
-        eprintln!("Starting the lab: {} driver, Linux {}", options.driver, options.kernel);
-        let started = lab.prepare().and_then(|()| lab.boot(&kernel, &disk));
+        let Options { driver, kernel: linux, cgroup, .. } = options;
+        eprintln!(
+            "Starting the lab: Kubernetes {version}, {driver} driver, Linux {linux}, cgroup {cgroup:?}"
+        );
+        let started = lab
+            .prepare()
+            .and_then(|()| lab.guests().try_for_each(|guest| lab.boot(guest, &kernel, &disk)));
         if let Err(error) = started.and_then(|()| lab.form_cluster()) {
             let logs = lab.down().with_context(|| format!("{error:#}"))?;
             return Err(error.context(format!("the lab's logs are in {}", logs.display())));
@@ -88,7 +102,7 @@ impl Lab {
     /// This checkout's last lab, whether or not its processes still run.
     pub(super) fn recorded() -> Result<Option<Self>> {
         let dir = directory();
-        Ok(State::load(&dir)?.map(|state| Self { dir, state }))
+        Ok(State::load(&dir)?.map(|state| Self { dir, state, guest: Guest::default() }))
     }
 
     /// Starts a process in the lab's folder, and records it for [`Lab::down`].
@@ -102,7 +116,7 @@ impl Lab {
 
     fn prepare(&mut self) -> Result<()> {
         self.create_network()?;
-        credentials::create(&self.dir.join("pki"))?;
+        credentials::create(&self.dir.join("pki"), self.guests())?;
         image::write_lab_images(&self.dir.join("share"))
     }
 
@@ -116,7 +130,9 @@ impl Lab {
             .try_for_each(|each| self.allow_critical_pods(each))?;
         // Pods are refused until their service account exists.
         self.retry("the controller manager", &["get", "serviceaccount/default"])?;
-        self.retry("the node", &["wait", "--for=condition=Ready", "--timeout=10s", "node", NODE])?;
+        for node in self.guests().map(Guest::name) {
+            self.retry(&node, &["wait", "--for=condition=Ready", "--timeout=10s", "node", &node])?;
+        }
         // The tests compile this profile anyway.
         if self.options().install { self.install(&cargo::build_agent("dev")?) } else { Ok(()) }
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::{Lab, Options};
 use crate::files;
 
+const JOURNAL: &str = "journalctl --output=short-precise";
 const POD_LOGS: &str = "find /var/log/pods -type f -exec tail --verbose --lines=+1 {} +";
 
 impl Lab {
@@ -22,12 +23,17 @@ impl Lab {
         let get = |kinds, format| {
             self.kubectl(&["get", kinds, "--all-namespaces", format, "--request-timeout=30s"])
         };
-        for (name, report) in [
-            ("journal.log", self.exec("journalctl --output=short-precise")),
-            ("pods.log", self.exec(POD_LOGS)),
-            ("events.log", get("events", "--sort-by=.metadata.creationTimestamp")),
-            ("objects.yaml", get("nodes,pods,daemonsets,deployments", "--output=yaml")),
-        ] {
+        let mut reports = vec![
+            ("events.log".into(), get("events", "--sort-by=.metadata.creationTimestamp")),
+            ("objects.yaml".into(), get("nodes,pods,daemonsets,deployments", "--output=yaml")),
+        ];
+        for guest in self.guests() {
+            for (name, script) in [("journal", JOURNAL), ("pods", POD_LOGS)] {
+                let report = self.on(&guest.name())?.exec(script);
+                reports.push((guest.numbered(name) + ".log", report));
+            }
+        }
+        for (name, report) in reports {
             // Logs matter most when part of the lab is broken, so keep whatever there is.
             files::write(&dir.join(name), report.unwrap_or_else(|error| format!("{error:#}\n")))?;
         }

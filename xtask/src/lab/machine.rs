@@ -5,13 +5,11 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::Lab;
-use super::network::LINK;
+use super::{Cgroup, Guest, Lab};
 use crate::files;
 use crate::run::Run;
 
 const QEMU: &str = "qemu-system-x86_64";
-const CONSOLE: &str = "logs/console.log";
 const NUMA_NODES: usize = 2;
 const NODE_MIB: usize = 1536;
 /// Without the features that are slower to emulate than to do without.
@@ -34,38 +32,45 @@ const KERNEL_ARGUMENTS: [&str; 9] = [
 
 impl Lab {
     /// Starts QEMU. Writes to `disk` go to a temporary file in the lab's folder.
-    pub(super) fn boot(&mut self, kernel: &Path, disk: &Path) -> Result<()> {
+    pub(super) fn boot(&mut self, guest: Guest, kernel: &Path, disk: &Path) -> Result<()> {
         let vmlinuz = kernel.join("vmlinuz");
-        let initramfs = self.build_initramfs(kernel)?;
+        let initramfs = self.build_initramfs(guest, kernel)?;
         let accelerator = if kvm_boots(&vmlinuz, &initramfs)? { "kvm" } else { "tcg,thread=multi" };
-        let network = format!("tap,id=net,ifname={LINK},script=no,downscript=no");
+        let network = format!("tap,id=net,ifname={},script=no,downscript=no", guest.link());
+        let mut arguments = KERNEL_ARGUMENTS.to_vec();
+        let is_v1 = self.options().cgroup == Cgroup::V1;
+        arguments.extend(is_v1.then_some("systemd.unified_cgroup_hierarchy=0"));
         // QEMU reads a doubled comma as a plain one.
         let disk = disk.display().to_string().replace(',', ",,");
 
         let mut qemu = self.enter(QEMU);
         qemu.args(HEADLESS)
-            .args(["-accel", accelerator, "-serial", &format!("file:{CONSOLE}")])
+            .args(["-accel", accelerator, "-serial", &format!("file:{}", console(guest))])
             .args(["-smp", &format!("{NUMA_NODES},sockets={NUMA_NODES}")])
             .args(["-m", &(NUMA_NODES * NODE_MIB).to_string()])
             .args(["-drive", &format!("file={disk},format=raw,if=virtio,snapshot=on")])
             .args(["-netdev", &network])
             .args(["-device", "virtio-net-pci,netdev=net,romfile="])
             .args(["-virtfs", "local,path=share,mount_tag=host,security_model=none,readonly=on"])
-            .args(["-append", &KERNEL_ARGUMENTS.join(" ")])
+            .args(["-append", &arguments.join(" ")])
             .args(boot_files(&vmlinuz, &initramfs))
             .env("TMPDIR", &self.dir);
         for node in 0..NUMA_NODES {
             qemu.args(["-object", &format!("memory-backend-ram,id=ram{node},size={NODE_MIB}M")])
                 .args(["-numa", &format!("node,nodeid={node},cpus={node},memdev=ram{node}")]);
         }
-        self.start("qemu", &mut qemu)
+        self.start(&guest.numbered("qemu"), &mut qemu)
     }
 
     /// QEMU runs on after its guest has died.
     pub(super) fn guest_has_panicked(&self) -> bool {
-        files::read(&self.dir.join(CONSOLE))
-            .is_ok_and(|console| String::from_utf8_lossy(&console).contains("Kernel panic"))
+        let mut logs = self.guests().flat_map(|guest| files::read(&self.dir.join(console(guest))));
+        logs.any(|console| String::from_utf8_lossy(&console).contains("Kernel panic"))
     }
+}
+
+fn console(guest: Guest) -> String {
+    format!("logs/{}.log", guest.numbered("console"))
 }
 
 fn boot_files<'a>(vmlinuz: &'a Path, initramfs: &'a Path) -> [&'a Path; 4] {

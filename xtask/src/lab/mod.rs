@@ -1,4 +1,4 @@
-//! A real one-node cluster: a control plane on the host, and a node in a virtual machine.
+//! A real cluster: a control plane on the host, and each node in a virtual machine.
 //!
 //! Every process runs in one network namespace with no way out. They outlive the command
 //! that starts them, and later commands and tests find them by the record in `target/lab`.
@@ -8,6 +8,7 @@ mod control_plane;
 mod credentials;
 mod daemon;
 mod disk;
+mod guest;
 mod initramfs;
 mod install;
 mod kernel;
@@ -24,30 +25,44 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::files::workspace;
 use crate::run::Run;
 pub use cli::Action;
+pub use guest::Guest;
 pub use network::GATEWAY;
-pub use options::{Admission, Driver, Kernel, Options};
+pub use options::{Admission, Cgroup, Driver, Kernel, Kubernetes, Options};
 
-/// The name of the only node.
+/// The name of the first node.
 pub const NODE: &str = "lab-node";
 /// Kubelet's configuration in the guest. `systemctl restart kubelet` applies a change.
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet.yaml";
 
 /// A handle on the lab. Dropping it leaves the lab running.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lab {
     dir: PathBuf,
     state: state::State,
+    /// The node that commands in the guest go to.
+    guest: Guest,
 }
 
 impl Lab {
     /// What the lab was started with.
     pub fn options(&self) -> Options {
         self.state.options
+    }
+
+    pub fn guests(&self) -> impl Iterator<Item = Guest> + use<> {
+        (0..self.options().nodes).map(Guest)
+    }
+
+    /// A handle whose commands in the guest go to this node.
+    pub fn on(&self, node: &str) -> Result<Self> {
+        let missing = || format!("the lab has no node {node}: see `cargo xtask lab up --nodes`");
+        let guest = self.guests().find(|guest| guest.name() == node).with_context(missing)?;
+        Ok(Self { guest, ..self.clone() })
     }
 
     /// The administrator's kubeconfig, which works only for a [`Lab::command`].

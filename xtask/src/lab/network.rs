@@ -1,6 +1,6 @@
-//! The lab's network namespace, whose only link leads to the guest, and the addresses inside it.
+//! The lab's network namespace, whose only links lead to the guests, and the addresses inside it.
 //!
-//! The guest's gateway is also the first service address, so pods reach the API server by their
+//! The guests' gateway is also the first service address, so pods reach the API server by their
 //! in-cluster configuration with no kube-proxy.
 
 use std::ffi::OsStr;
@@ -14,13 +14,9 @@ use plimsoll_rig::wait_for;
 use super::Lab;
 use crate::run::Run;
 
-/// The tap device that QEMU attaches to.
-pub(super) const LINK: &str = "guest";
 pub(super) const SERVICES: &str = "10.0.0.0/24";
 /// The host, as the guest and its pods see it.
 pub const GATEWAY: &str = "10.0.0.1";
-pub(super) const NODE_ADDRESS: &str = "10.0.2.15";
-pub(super) const PODS: &str = "10.0.3.0/24";
 
 const HOLDER: &str = "namespace";
 
@@ -32,15 +28,17 @@ impl Lab {
         wait_for("the lab's network namespace", Duration::from_secs(60), || {
             Ok((fs::read_link(&inside)? != outside).then_some(()))
         })?;
-        let setup = [
-            "link set lo up".into(),
-            format!("tuntap add {LINK} mode tap"),
-            format!("address add {GATEWAY} peer {NODE_ADDRESS} dev {LINK}"),
-            format!("link set {LINK} up"),
-            format!("route add {PODS} via {NODE_ADDRESS}\n"),
-        ]
-        .join("\n");
-        self.command("ip").args(["-batch", "-"]).read_with(&setup).map(drop)
+        let mut setup = String::from("link set lo up\n");
+        for guest in self.guests() {
+            let (link, address, pods) = (guest.link(), guest.address(), guest.pods());
+            setup += &format!(
+                "tuntap add {link} mode tap\naddress add {GATEWAY} peer {address} dev {link}\n\
+                 link set {link} up\nroute add {pods} via {address}\n"
+            );
+        }
+        self.command("ip").args(["-batch", "-"]).read_with(&setup)?;
+        // The setting is the namespace's own, and lets one node's pods reach another's.
+        self.command("tee").arg("/proc/sys/net/ipv4/ip_forward").read_with("1").map(drop)
     }
 
     /// A command that runs `program` in the namespace, or fails if the namespace is gone.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 
 /// How to set the lab up.
@@ -17,9 +17,65 @@ pub struct Options {
     /// How the amplified size reaches the Node.
     #[arg(long, default_value = "policy")]
     pub admission: Admission,
+    /// How many nodes. Each takes 3 GiB.
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=8))]
+    pub nodes: u8,
+    /// The version of Kubernetes. Before 1.34 the webhook is used.
+    #[arg(long, value_name = "VERSION", default_value = "1.34")]
+    pub kubernetes: Kubernetes,
+    /// The guests' version of cgroups. v1 needs --kernel 6.1.
+    #[arg(long, default_value = "v2")]
+    pub cgroup: Cgroup,
     /// Whether to install Plimsoll.
     #[arg(long = "no-install", action = ArgAction::SetFalse, help = "Do not install Plimsoll")]
     pub install: bool,
+}
+
+impl Options {
+    /// What `cargo xtask lab up` starts when it is given no flag.
+    pub const USUAL: Self = Self {
+        driver: Driver::Systemd,
+        kernel: Kernel::V6_12,
+        admission: Admission::Policy,
+        nodes: 1,
+        kubernetes: Kubernetes::V1_34,
+        cgroup: Cgroup::V2,
+        install: true,
+    };
+}
+
+/// A series of Kubernetes that conda-forge packages.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Serialize, ValueEnum)]
+pub enum Kubernetes {
+    #[value(name = "1.30", alias = "1.30.3")]
+    V1_30,
+    #[value(name = "1.31", alias = "1.31.4")]
+    V1_31,
+    #[value(name = "1.32", alias = "1.32.3")]
+    V1_32,
+    #[value(name = "1.33", alias = "1.33.4")]
+    V1_33,
+    #[value(name = "1.34", alias = "1.34.3")]
+    V1_34,
+}
+
+impl Kubernetes {
+    /// The release of the series that the lab runs.
+    pub fn release(self) -> &'static str {
+        ["1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3"][self as usize]
+    }
+
+    /// Whether it can serve `MutatingAdmissionPolicy` in a version that the chart uses.
+    pub fn has_admission_policy(self) -> bool {
+        self >= Self::V1_34
+    }
+}
+
+/// One hierarchy for each controller, or one for all.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ValueEnum)]
+pub enum Cgroup {
+    V1,
+    V2,
 }
 
 /// Who writes the cgroups of pods.

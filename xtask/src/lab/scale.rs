@@ -3,33 +3,57 @@
 use std::path::Path;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
-use super::{Admission, Driver, Kernel, Lab, Options};
+use super::{Admission, Lab, Options};
 use crate::cargo::cargo;
 use crate::files::target;
 use crate::helm::Helm;
 use crate::run::Run;
+use crate::sim;
 
-/// Measures the controller in a lab of its own, which is no use afterwards.
-pub(super) fn measure(controller: &Path) -> Result<()> {
+/// Each has a lab of its own, which is no use afterwards.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Part {
+    /// The controller, `status` and `doctor` beside 5,000 Nodes.
+    Nodes,
+    /// What confining the agents' token adds to an eviction.
+    Evictions,
+    /// 1,000 agents that ask the eviction budget at once.
+    Storm,
+}
+
+pub(super) fn measure(parts: &[Part], plimsoll: &Path) -> Result<()> {
     // Unoptimised, the client would fall behind on its own handshakes.
     cargo(&["build", "--release", "--bin=scale"]).run()?;
+    let scale = target().join("release/scale");
+    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
+        let program = if matches!(part, Part::Storm) { sim::program()? } else { scale.clone() };
+        let lab =
+            Lab::up(Options { admission: Admission::Webhook, install: false, ..Options::USUAL })?;
+        let outcome = prepare(&lab).and_then(|()| match part {
+            Part::Nodes => lab.command(program).arg("nodes").arg(plimsoll).run(),
+            Part::Evictions => lab.command(program).arg("evictions").run(),
+            Part::Storm => {
+                lab.command(program).args(["storm", "--kubeconfig"]).arg(lab.kubeconfig()).run()
+            }
+        });
+        lab.down()?;
+        outcome?;
+    }
+    Ok(())
+}
 
-    let (driver, kernel, admission) = (Driver::Systemd, Kernel::V6_12, Admission::Webhook);
-    let lab = Lab::up(Options { driver, kernel, admission, install: false })?;
-    let outcome = (|| {
-        // Nothing else may use the cores, and these would busy themselves with the made-up nodes.
-        let idle = ["qemu", "kube-scheduler", "kube-controller-manager"];
-        lab.state
-            .daemons
-            .iter()
-            .filter(|daemon| idle.contains(&daemon.name.as_str()))
-            .try_for_each(|daemon| daemon.stop())?;
-        lab.kubectl(&["create", "namespace", "plimsoll-system"])?;
-        lab.kubectl(&["apply", "-f", "deploy/crds"])?;
-        lab.apply(&Helm::V4.template(&["--show-only=templates/webhook.yaml"])?)?;
-        lab.command(target().join("release/scale")).arg(controller).run()
-    })();
-    lab.down()?;
-    outcome
+fn prepare(lab: &Lab) -> Result<()> {
+    // Nothing else may use the cores, and these would busy themselves with the made-up nodes.
+    let idle = ["qemu", "kube-scheduler", "kube-controller-manager"];
+    let mut daemons =
+        lab.state.daemons.iter().filter(|it| idle.iter().any(|name| it.name.starts_with(name)));
+    daemons.try_for_each(|daemon| daemon.stop())?;
+    lab.kubectl(&["create", "namespace", "plimsoll-system"])?;
+    lab.kubectl(&["apply", "-f", "deploy/crds"])?;
+    for name in ["webhook", "rbac", "agent", "confinement", "eviction-confinement"] {
+        lab.apply(&Helm::V4.template(&[&format!("--show-only=templates/{name}.yaml")])?)?;
+    }
+    Ok(())
 }

@@ -6,7 +6,6 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::Lab;
-use super::network::NODE_ADDRESS;
 use crate::files;
 use crate::run::Run;
 
@@ -36,7 +35,7 @@ impl Lab {
         let mut ssh = self.enter("ssh");
         ssh.args(["-F", "none", "-T", "-i", "pki/ssh"]).current_dir(&self.dir);
         ssh.args(SSH_OPTIONS.map(|option| format!("-o{option}")));
-        ssh.args([&format!("root@{NODE_ADDRESS}"), "--", script]);
+        ssh.args([&format!("root@{}", self.guest.address()), "--", script]);
         ssh
     }
 

@@ -11,7 +11,7 @@ use crate::files;
 
 const FILE: &str = "state.json";
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct State {
     pub options: Options,
     /// The folder of the Kubernetes programs.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::{authorization::v1::SubjectAccessReview, core::v1 as api};
 use kube::{
     Api, Client,
-    api::{Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, from_value, json};
 
@@ -15,35 +15,36 @@ use crate::{
         Node, Resource, Site, TaintKeys,
         names::{self, Field, objects},
     },
-    policy::{Kind, crds},
+    policy::{AnyKind, Kind, crds},
 };
 
 const CLUSTER: &str = "the cluster";
 const INSTALL: &str = "install the chart, or run `helm upgrade`";
 
-pub async fn check(
-    client: &Client,
-    namespace: &str,
-    site: &Site,
-    nodes: &[api::Node],
-    findings: &mut Findings,
-) -> Result<()> {
-    if admission(client, findings).await?
-        && let Some(node) = nodes.iter().find_map(Node::from_api)
-    {
-        try_admission(client, &node, findings).await;
+pub async fn check(client: &Client, namespace: &str, findings: &mut Findings) -> Result<()> {
+    if admission(client, findings).await? {
+        let some =
+            Api::<api::Node>::all(client.clone()).list(&ListParams::default().limit(10)).await?;
+        if let Some(node) = some.iter().find_map(Node::from_api) {
+            try_admission(client, &node, findings).await;
+        }
     }
-    let autoscaler = find(client, ["", "v1", "ConfigMap"], objects::AUTOSCALER_STATUS).await;
-    if matches!(autoscaler, Ok(Some(_))) && site.taint_keys() == TaintKeys::Usual {
-        let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
-        let fix = "set autoscalerTaints=true, or give it --status-taint for each key";
-        findings.warn("autoscaler", CLUSTER, message, fix);
-    }
-    for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::ConfigMap) {
+    for kind in AnyKind::all().filter(|kind| *kind != Kind::ConfigMap) {
         crd(client, kind, findings).await?;
     }
     rights(client, namespace, findings).await;
     Ok(())
+}
+
+pub async fn check_autoscaler(client: &Client, site: &Site, findings: &mut Findings) {
+    let maps = Api::<api::ConfigMap>::all(client.clone());
+    let named = ListParams::default().fields(&cluster::called(objects::AUTOSCALER_STATUS));
+    let found = maps.list_metadata(&named.match_any()).await.is_ok_and(|it| !it.items.is_empty());
+    if found && site.taint_keys() == TaintKeys::Usual {
+        let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
+        let fix = "set autoscalerTaints=true, or give it --status-taint for each key";
+        findings.warn("autoscaler", CLUSTER, message, fix);
+    }
 }
 
 async fn find(client: &Client, kind: [&str; 3], name: &str) -> Result<Option<Value>> {
@@ -79,9 +80,13 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
         }
     }
     let confinement = [objects::ADMISSION_GROUP, "v1", "ValidatingAdmissionPolicyBinding"];
-    if find(client, confinement, objects::CONFINEMENT).await?.is_none() {
-        let message = "agents are not confined to their own Nodes";
-        findings.warn("permissions", CLUSTER, message, INSTALL);
+    for (name, message) in [
+        (objects::CONFINEMENT, "agents are not confined to their own Nodes"),
+        (objects::BUDGET, "an agent's token can widen the eviction budget"),
+    ] {
+        if find(client, confinement, name).await?.is_none() {
+            findings.warn("permissions", CLUSTER, message, INSTALL);
+        }
     }
     Ok(findings.0.iter().skip(before).all(|finding| finding.level != Level::Error))
 }
@@ -116,11 +121,11 @@ async fn try_admission(client: &Client, node: &Node, findings: &mut Findings) {
     }
 }
 
-async fn crd(client: &Client, kind: Kind, findings: &mut Findings) -> Result<()> {
+async fn crd(client: &Client, kind: AnyKind, findings: &mut Findings) -> Result<()> {
     let installed = find(client, cluster::CRD, &kind.crd_name()).await?;
     let (subject, fix) =
         (kind.to_string(), "apply Plimsoll's CRD from deploy/crds, then the policies again");
-    match installed.map(|crd| crds::dropped_fields(kind, &crd).join(", ")).as_deref() {
+    match installed.map(|crd| crds::dropped_fields_of(kind, &crd).join(", ")).as_deref() {
         None => findings.warn("CRDs", &subject, "not installed", fix),
         Some("") => findings.ok("CRDs", &subject, "every field is stored"),
         Some(lost) => {

@@ -9,12 +9,11 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{nodes::Selection, output::Output};
-use crate::{
-    cluster::{self, Access},
-    model::Site,
-    run::Host,
+use super::{
+    nodes::{Fleet, Patience, Selection},
+    output::Output,
 };
+use crate::{cluster::Access, model::Site, run::Host, text::some_of};
 
 /// How many of a finding's subjects the text names.
 const NAMED: usize = 5;
@@ -25,6 +24,8 @@ type Text = &'static str;
 pub struct Options {
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    patience: Patience,
     /// Check this machine, with no API server; run it as root
     #[arg(long, conflicts_with = "selection")]
     local: bool,
@@ -87,14 +88,18 @@ pub async fn run(options: Options) -> Result<bool> {
     if options.local {
         local::check(&options.host, &mut findings);
     } else {
-        let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
-        let listed = options.selection.list(&client).await?;
-        let agents = cluster::agents(&client, namespace).await?;
-        let site = Site::of(agents.values());
-        installation::check(&client, namespace, &site, &listed, &mut findings).await?;
-        let reports = super::nodes::reports(&client, &agents, &listed).await;
-        nodes::check(&listed, &reports, &mut findings);
-        pods::check(&client, &site, &listed, &mut findings).await?;
+        let (deadline, client) = (options.patience.deadline(), options.access.connect().await?);
+        let namespace = &options.access.namespace;
+        let fleet = Fleet::read(&client, &options.selection, &options.access, deadline);
+        let (fleet, pods, ()) = tokio::try_join!(
+            fleet,
+            pods::Sample::take(&client, deadline),
+            installation::check(&client, namespace, &mut findings)
+        )?;
+        let site = Site::of(fleet.agents.values());
+        installation::check_autoscaler(&client, &site, &mut findings).await;
+        nodes::check(&fleet.nodes, &fleet.reports, &mut findings);
+        pods.check(&site, &fleet.nodes, &mut findings);
     }
     let Findings(mut findings) = findings;
     findings.sort_by_key(|finding| finding.level);
@@ -105,10 +110,8 @@ pub async fn run(options: Options) -> Result<bool> {
 }
 
 fn lines(Finding { level, check, message, fix, subjects }: &Finding) -> Vec<String> {
-    let (named, more) = subjects.split_at(subjects.len().min(NAMED));
-    let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
     let level = format!("{level:?}").to_lowercase();
     let fix = (!fix.is_empty()).then(|| format!("{:9}fix: {fix}", ""));
-    let line = format!("{level:9}{check}: {message} ({}{more})", named.join(", "));
+    let line = format!("{level:9}{check}: {message} ({})", some_of(subjects, NAMED));
     [line].into_iter().chain(fix).collect()
 }

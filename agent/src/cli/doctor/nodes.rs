@@ -3,7 +3,12 @@
 use k8s_openapi::api::core::v1 as api;
 
 use super::Findings;
-use crate::{cli::nodes::Reports, model::Node, run::Report, sense::LOCKDOWN};
+use crate::{
+    cli::nodes::{NO_ANSWER, Reports},
+    model::Node,
+    run::Report,
+    sense::LOCKDOWN,
+};
 
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
 
@@ -25,7 +30,8 @@ pub fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findings) {
             let fix = "delete Katalyst's MutatingWebhookConfiguration";
             findings.fail("rivals", name, message, fix);
         }
-        if node.paused() || node.released() {
+        let report = reports.get(name).and_then(|report| report.as_ref().ok());
+        if node.paused() || node.released() || report.is_some_and(|report| report.paused) {
             findings.warn("agents", name, "paused or released", "run `plimsoll resume`");
         }
         if node.static_cpu_manager() && node.status.allocatable.cpu > node.real.allocatable.cpu {
@@ -36,7 +42,10 @@ pub fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findings) {
         match reports.get(name) {
             Some(Ok(report)) => agent(name, report, findings),
             Some(Err(why)) => {
-                let fix = "read its log; asking it also needs `get` on pods/proxy";
+                let fix = match why == NO_ANSWER {
+                    true => "raise --timeout, or name these nodes; then read their agents' logs",
+                    false => "read its log; asking it also needs `get` on pods/proxy",
+                };
                 findings.fail("agents", name, format!("the agent does not answer: {why}"), fix);
             }
             None => {
@@ -73,6 +82,10 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let message = format!("{} has stopped evicting, since it did not help", cause.name());
         let fix = "see `plimsoll explain NODE --since 1h`";
         findings.warn("evictions", name, message, fix);
+    }
+    if let Some(waiting) = &report.waiting {
+        let message = format!("an eviction waits for the budget: {}", waiting.why);
+        findings.warn("evictions", name, message, "lower the load, or widen eviction.budget");
     }
     if let Some(failure) = &report.state_failure {
         let fix = "free or repair the folder; decisions go on meanwhile";

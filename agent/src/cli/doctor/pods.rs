@@ -1,49 +1,74 @@
 //! The pods that Plimsoll would fight, starve or mislead.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use super::Findings;
 use crate::{
     cluster,
-    model::{Pod, Qos, Rejection, Site},
+    model::{Pod, Qos, Rejection, Site, Workload},
 };
 
 /// Where `system_cores` is expected while no namespaces are listed.
 const SYSTEM_NAMESPACES: [&str; 2] = ["kube-system", "katalyst-system"];
 
-pub async fn check(
-    client: &Client,
-    site: &Site,
-    nodes: &[api::Node],
-    findings: &mut Findings,
-) -> Result<()> {
-    let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
-    let (before, mut seen, mut rejecting) = (findings.0.len(), BTreeSet::new(), BTreeSet::new());
-    let visit = |object: api::Pod| {
-        let Some(spec) = &object.spec else { return };
-        let Some(node) = spec.node_name.as_ref().filter(|it| names.contains(*it)) else { return };
-        if Rejection::of(&object).is_some() && rejecting.insert(node.clone()) {
+/// What is kept of the cluster's pods.
+#[derive(Default)]
+pub struct Sample {
+    /// One pod stands for its workload, which runs on these nodes.
+    workloads: BTreeMap<Workload, (api::PodSpec, Pod, BTreeSet<String>)>,
+    /// The nodes whose kubelet had no whole cores for a pod.
+    rejecting: BTreeSet<String>,
+    /// How many pods were read, if time ran out.
+    cut_short: Option<usize>,
+}
+
+impl Sample {
+    pub async fn take(client: &Client, deadline: Instant) -> Result<Self> {
+        let (mut sample, mut read, all) = (Self::default(), 0, Api::all(client.clone()));
+        let visit = |object: api::Pod| {
+            read += 1;
+            let (pod, rejected) = (Pod::from_api(&object), Rejection::of(&object).is_some());
+            let Some((node, spec)) = object.spec.and_then(|it| Some((it.node_name.clone()?, it)))
+            else {
+                return;
+            };
+            sample.rejecting.extend(rejected.then(|| node.clone()));
+            if let Some(pod) = pod {
+                let entry = sample.workloads.entry(pod.workload.clone());
+                entry.or_insert((spec, pod, BTreeSet::new())).2.insert(node);
+            }
+        };
+        let scan =
+            timeout_at(deadline, cluster::each_object(&all, ListParams::default(), visit)).await;
+        sample.cut_short = scan.ok().transpose()?.is_none().then_some(read);
+        Ok(sample)
+    }
+
+    pub fn check(self, site: &Site, nodes: &[api::Node], findings: &mut Findings) {
+        let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
+        let before = findings.0.len();
+        for node in self.rejecting.intersection(&names) {
             let fix =
                 "keep such pods in a pool whose CPU is not amplified, and delete the failed ones";
             findings.warn("cores", node, "kubelet had no whole cores for a pod", fix);
         }
-        // One pod stands for its workload.
-        if let Some(pod) = Pod::from_api(&object).filter(|pod| seen.insert(pod.workload.clone())) {
-            check_one(spec, pod, site, findings);
+        for (spec, pod, _) in self.workloads.into_values().filter(|it| !it.2.is_disjoint(&names)) {
+            check_one(&spec, pod, site, findings);
         }
-    };
-    cluster::each_object(&Api::all(client.clone()), ListParams::default(), visit).await?;
-    if findings.0.len() == before {
-        let message =
-            "no other agent, no BestEffort system pod, and none that inherits an amplified figure";
-        findings.ok("pods", "the cluster", message);
+        if let Some(read) = self.cut_short {
+            let message = format!("time ran out after {read} pods, so the others are not checked");
+            findings.warn("pods", "the cluster", message, "raise --timeout");
+        } else if findings.0.len() == before {
+            let message = "no other agent, no BestEffort system pod, and none that inherits an amplified figure";
+            findings.ok("pods", "the cluster", message);
+        }
     }
-    Ok(())
 }
 
 fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings) {

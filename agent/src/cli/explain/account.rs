@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use crate::{
     act::store::Entry,
-    decide::{Breakdown, Governor, PressureRules, Reasons, Snapshot},
+    decide::{Breakdown, Governor, Heat, PressureRules, Reasons, Snapshot, Waiting},
     model::{Millicores, PerResource, Ratio, Resource, Resources},
-    policy::{Governed, NodePolicy, Origin, Resolution},
+    policy::{Balance, Governed, NodePolicy, Origin, PolicySet},
+    text::counted,
 };
 
 #[derive(Serialize)]
@@ -22,6 +23,9 @@ pub struct Account {
     pub breakdown: Breakdown,
     pub reasons: Reasons,
     pub policy: NodePolicy,
+    pub balance: Option<Governed<Balance>>,
+    pub heat: Option<Heat>,
+    pub waiting: Option<Waiting>,
     /// The online use behind the quota.
     pub online_cpu_millis: Option<Millicores>,
     pub pods: usize,
@@ -33,7 +37,9 @@ pub struct Account {
 
 impl Account {
     /// What the node settles at if the snapshot's use, which is without exclusive pods, stays.
-    pub fn settled(snapshot: &Snapshot, resolution: Resolution) -> Self {
+    pub fn settled(snapshot: &Snapshot, set: &PolicySet) -> Self {
+        let mut resolution = set.resolve(&snapshot.node.target(), snapshot.wall);
+        let balance = set.balance(&snapshot.node.target(), &mut resolution.notes);
         let (node, policy) = (&snapshot.node, resolution.policy);
         let settled = Governor::settle(snapshot, &policy);
         Self {
@@ -45,6 +51,9 @@ impl Account {
             reasons: settled.reasons(),
             breakdown: settled.breakdown,
             policy,
+            balance,
+            heat: None,
+            waiting: None,
             online_cpu_millis: settled.online_cpu,
             pods: snapshot.pods.len(),
             max_pods: node.max_pods,
@@ -61,6 +70,7 @@ impl Account {
             ("Amplification", amplification.as_ref().map(Governed::origin), self.size()),
             ("Best-effort quota", throttling.as_ref().map(Governed::origin), quota),
             ("Batch resources", batch.as_ref().map(Governed::origin), self.reasons.batch.clone()),
+            ("Balance", self.balance.as_ref().map(Governed::origin), self.balance()),
         ] {
             lines.extend([String::new(), heading((title, origin))]);
             // The steps that did not bind a figure go under the one that did.
@@ -70,6 +80,12 @@ impl Account {
         }
         lines.push(String::new());
         lines.extend(PressureRules::default().origins(&self.policy).into_iter().map(heading));
+        lines.extend(self.waiting.iter().map(|Waiting { cause, since, why }| {
+            format!(
+                "An eviction for {} has waited for the budget since {since:.0}: {why}",
+                cause.name()
+            )
+        }));
         let decisions = self.decisions.iter().flatten();
         let decisions = decisions.map(|entry| format!("{:.0}  {}", entry.time, entry.note));
         for (title, items) in [("Also", self.remarks.clone()), ("Decisions", decisions.collect())] {
@@ -107,6 +123,31 @@ impl Account {
         let first = pods as u64 >= most || (pods > 0 && fullest * (most as f64) < pods as f64);
         let verdict = "; with pods like these the pod limit comes first, so raise kubelet's maxPods to use the room";
         Some(format!("pods: {pods} of at most {most}{}", if first { verdict } else { "" }))
+    }
+
+    fn balance(&self) -> Vec<String> {
+        let Some(Governed { rule: Balance { line, rebalance_after }, .. }) = &self.balance else {
+            return Vec::new();
+        };
+        let load = match &self.heat {
+            Some(heat) => {
+                let state = if heat.busy { "busy" } else { "cool" };
+                format!("{state}: {}", heat.describe(Resources::default()))
+            }
+            None => format!("busy above cpu {} or memory {}", line.cpu, line.memory),
+        };
+        let moves = rebalance_after.map_or("pods are not moved".into(), |after| {
+            format!("pods are moved after {} s above the line", after.as_secs())
+        });
+        let hot = self.heat.as_ref().filter(|heat| heat.above_seconds > 0).map(|heat| {
+            let offer = format!(", and offers {}", counted(heat.movable.len(), "pod"));
+            format!(
+                "it has been above for {} s{}",
+                heat.above_seconds,
+                if heat.due { &offer } else { "" }
+            )
+        });
+        [load, moves].into_iter().chain(hot).collect()
     }
 
     fn quota(&self) -> Option<String> {

@@ -21,8 +21,7 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
     let report =
         cluster::ask_agent::<Report>(&client, &options.access.namespace, name, "status").await;
     let set = Policies::read(&client, options.settings.clone()).await?;
-    let mut account =
-        Account::settled(&snapshot, set.resolve(&snapshot.node.target(), snapshot.wall));
+    let mut account = Account::settled(&snapshot, &set);
     let node = &snapshot.node;
     account.allocatable = node.status.allocatable;
     let remarks = &mut account.remarks;
@@ -36,7 +35,10 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
     let lapsed =
         "the amplified size does not reach the status; check the admission policy or webhook";
     let states = [
-        (node.paused(), "the node is paused; see `plimsoll resume`"),
+        (
+            node.paused() || report.as_ref().is_ok_and(|it| it.paused),
+            "the node is paused; see `plimsoll resume`",
+        ),
         (node.released(), "the node is released, so no policy applies; see `plimsoll resume`"),
         (!node.is_as_published(), lapsed),
     ];
@@ -55,6 +57,8 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
             remarks.extend(degraded.map(|why| format!("the agent runs without eBPF: {why}")));
             account.breakdown = status.amplification.unwrap_or(account.breakdown);
             (account.ratio, account.policy) = (account.breakdown.ratio, status.policy);
+            (account.balance, account.heat) = (status.balance, status.heat);
+            account.waiting = status.waiting;
             account.best_effort_quota_millis = status.best_effort_quota_millis;
             (account.online_cpu_millis, account.reasons) =
                 (status.usage.online_cpu, status.reasons);

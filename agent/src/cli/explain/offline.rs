@@ -39,10 +39,9 @@ pub fn account(options: &Options) -> Result<Account> {
     }
 
     let (wall, usage) = (Timestamp::now(), options.usage.unwrap_or_default());
-    let resolution = set.resolve(&node.target(), wall);
     let static_cpu_manager = node.static_cpu_manager();
     let snapshot = Snapshot { wall, static_cpu_manager, node, pods, usage, ..Snapshot::default() };
-    let mut account = Account::settled(&snapshot, resolution);
+    let mut account = Account::settled(&snapshot, &set);
     account.remarks.extend(set.reports().iter().flat_map(|report| report.messages().1));
     Ok(account)
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 use tracing::info;
 
 use crate::{
+    act::budget::Leases,
     cli::nodes::{self, Selection},
     cluster,
     controller::{STATUS_ANNOTATION, is_own_status},
@@ -19,7 +20,7 @@ use crate::{
         Node,
         names::{self, objects},
     },
-    policy::{self, Kind, LAST_GOOD_ANNOTATION},
+    policy::{self, AnyKind, Kind, LAST_GOOD_ANNOTATION},
 };
 
 /// A pod on a node that is away never goes, and can write nothing either.
@@ -55,14 +56,17 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
     {
         bail!("{} has been amplified meanwhile; run this again", node.name);
     }
-    for kind in Kind::ALL {
+    for kind in AnyKind::all() {
         forget_verdicts(client, kind).await?;
     }
     let names: Vec<_> = listed.iter().map(ResourceExt::name_any).collect();
-    let unmark = json!({names::RELEASED: null, names::PAUSED: null, names::CPU_MANAGER: null});
+    let unmark = json!({names::RELEASED: null, names::PAUSED: null, names::CPU_MANAGER: null,
+        names::RESUMED: null, names::MOVE: null});
     nodes::annotate_all(client, &names, unmark).await?;
     delete(client, Some(namespace), ["coordination.k8s.io", "v1", "Lease"], objects::CONTROLLER)
         .await?;
+    Leases::new(client, namespace).delete_all().await?;
+    delete(client, Some(namespace), ["", "v1", "ConfigMap"], objects::PAUSE).await?;
     delete(client, Some(namespace), ["", "v1", "Secret"], objects::WEBHOOK).await?;
     for (version, kind, name) in objects::ADMISSION {
         delete(client, None, [objects::ADMISSION_GROUP, version, kind], name).await?;
@@ -71,7 +75,7 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
 }
 
 /// A status that nobody keeps up would mislead.
-async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
+async fn forget_verdicts(client: &Client, kind: AnyKind) -> Result<()> {
     let (resource, named) = (kind.api_resource(), cluster::called(policy::VOLCANO_CONFIG_MAP));
     let fields = if kind == Kind::ConfigMap { &named } else { "" };
     for policy::Document { value, .. } in cluster::documents(client, &resource, fields).await? {

@@ -8,6 +8,7 @@ use plimsoll_common::Band;
 use super::state::State;
 use crate::{
     decide::{
+        budget::standing::Grant,
         cpu::{machine::Machine, throttle::Quota},
         input::{
             Confinements, Leftover, MemorySignal, News, NodeReading, PodList, PodUse, PodsMemory,
@@ -54,6 +55,8 @@ pub(crate) enum Input {
     Pods(Vec<PodUse>),
     /// Whether the cgroups hold something of Plimsoll's, and when to set the quota again.
     Enforced(bool, Option<Moment>),
+    /// One for each [`Output::Reserve`].
+    Reserved(Grant),
     /// One for each order: whether a pod was evicted, or may have been.
     Evicted(bool),
     NotSaved,
@@ -105,6 +108,8 @@ pub(crate) enum Output {
     LockMemory,
     /// Only the latest counts. Absent where the Node is another agent's to write.
     Update(Option<Box<Intended>>),
+    /// Ask the budget's leave for one of the candidates.
+    Reserve(EvictionOrder),
     Evict(EvictionOrder),
     Note(Note, Topic),
     Save(Box<State>),

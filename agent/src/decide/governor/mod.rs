@@ -28,10 +28,11 @@ use self::{
     turn::Turn,
 };
 use super::{
+    budget::standing::Standing,
     cpu::throttle::{QuotaDecision, Throttle},
     input::{Leftover, View, pressed},
     pressure::{memory::Look, memory_room::NodeMemory},
-    reason::Action,
+    reason::{Action, Topic},
     size::history::History,
 };
 use crate::{
@@ -63,6 +64,7 @@ pub(crate) struct Governor {
     decisions: Option<Decisions>,
     memory_is_locked: bool,
     reacted_at: Moment,
+    standing: Standing,
     /// The order that has no outcome yet.
     pending: Option<(Cause, Timestamp)>,
     /// The pods that have been told that their batch CPU is read as cores.
@@ -128,6 +130,11 @@ impl Governor {
             Input::Enforced(in_force, again_at) => {
                 self.state.in_force = in_force;
                 self.turn.again_at = self.turn.again_at.into_iter().chain(again_at).min();
+            }
+            Input::Reserved(grant) => {
+                let (no_move, note) = self.standing.answered(grant, clock.now, clock.wall);
+                no_move.then(|| self.reviewer.balancer.moves.close(clock.now));
+                self.outputs.extend(note.map(|note| Output::Note(note, Topic::Node)));
             }
             Input::Evicted(evicted) => {
                 if let Some((cause, _)) = self.pending.take().filter(|_| evicted) {

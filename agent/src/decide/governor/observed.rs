@@ -9,7 +9,7 @@ use crate::{
         input::{CYCLE, Snapshot},
         reason::Action,
     },
-    model::{PerResource, Resources},
+    model::{PerResource, Resources, Taint},
     policy::NodePolicy,
 };
 
@@ -37,7 +37,8 @@ impl ObservedTotals {
         }
         let seconds = CYCLE.as_secs_f64();
         self.seconds += seconds;
-        self.tainted_seconds += if decisions.observed_taints.is_empty() { 0.0 } else { seconds };
+        let closed = decisions.observed_taints.iter().any(|taint| *taint != Taint::Busy);
+        self.tainted_seconds += if closed { seconds } else { 0.0 };
         if policy.amplification.as_ref().is_some_and(|policy| policy.observe)
             && let Some(breakdown) = &decisions.amplification
         {

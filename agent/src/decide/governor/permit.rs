@@ -4,7 +4,7 @@ use super::messages::PodClass;
 use crate::{
     decide::input::{PodList, View},
     model::Qos,
-    policy::{NodePolicy, live},
+    policy::{Balance, Governed, NodePolicy, live},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -22,6 +22,7 @@ pub(crate) enum Mode {
 pub(super) struct Permit {
     /// The view's policy, turned to observing where the agent may not act.
     pub policy: NodePolicy,
+    pub balance: Option<Governed<Balance>>,
     /// What else amplifies or throttles the node.
     pub other_agent: Option<String>,
     /// Another Plimsoll agent governs the cgroups, and with them the Node and the state folder.
@@ -51,12 +52,14 @@ impl Permit {
             (_, true) => view.rules.policy.observed(),
             _ => view.rules.policy.clone(),
         };
+        let balance = view.rules.balance.clone().filter(|_| !released);
+        let balance = balance.map(|it| Governed { observe: it.observe || hands_off, ..it });
         let class = (view.pods != PodList::Unknown).then(|| PodClass {
             idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
             root_allowed: !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system()),
             batch: live(&policy.batch).is_some(),
         });
         let owns_all_taints = released && !hands_off;
-        Self { policy, other_agent, displaced, hands_off, owns_all_taints, claims, class }
+        Self { policy, balance, other_agent, displaced, hands_off, owns_all_taints, claims, class }
     }
 }

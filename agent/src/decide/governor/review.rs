@@ -3,6 +3,7 @@
 use super::{decisions::Decisions, observed::ObservedTotals};
 use crate::{
     decide::{
+        balance::Balancer,
         input::{Circumstances, Snapshot},
         pressure::{PressureRules, eviction::Evictions, rule::Facts},
         size::{Sizer, predict::Predictor},
@@ -20,6 +21,7 @@ pub struct Reviewer {
     pub(crate) rules: PressureRules,
     pub(crate) evictions: Evictions,
     pub(crate) taints: Taints,
+    pub(crate) balancer: Balancer,
 }
 
 impl Reviewer {
@@ -56,7 +58,7 @@ impl Reviewer {
 
     fn judge(
         &mut self,
-        (snapshot, Circumstances { confinements, .. }): (&Snapshot, &Circumstances),
+        (snapshot, Circumstances { confinements, balance, .. }): (&Snapshot, &Circumstances),
         policy: &NodePolicy,
         only: Option<Taint>,
         holds: Vec<Call>,
@@ -65,8 +67,14 @@ impl Reviewer {
         let (throttled, mut notes) = (live(&policy.throttling).is_some(), Vec::new());
         let facts =
             Facts { snapshot, confinements, throttled, load: snapshot.usage.load(throttled) };
-        let (mut calls, order) =
+        let (mut calls, mut order) =
             self.rules.judge((&facts, policy), only, &mut self.evictions, &mut notes);
+        if only.is_none() {
+            let last = self.evictions.last();
+            let (busy, to_move) = self.balancer.step((&facts, policy), balance.as_ref(), last);
+            calls.extend(busy);
+            order = order.or(to_move);
+        }
         calls.extend(holds.into_iter().filter(|_| !snapshot.node.paused()));
         for taint in Taint::ALL.into_iter().filter(|taint| only.is_none_or(|only| only == *taint)) {
             self.taints.settle(taint, &calls, snapshot.now, &mut out.notes);

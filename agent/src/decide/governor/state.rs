@@ -23,6 +23,9 @@ pub struct State {
     pub real: Option<Size>,
     /// The last good version of each policy object.
     pub last_good: Vec<(Source, String)>,
+    /// The same of `BalancePolicy`, apart, since the first release could not read that kind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_good_balance: Vec<(Source, String)>,
     /// Whether the cgroups may hold a quota or an idle class of Plimsoll's.
     pub in_force: bool,
     /// The last accepted eviction for each cause.
@@ -39,9 +42,14 @@ impl State {
     pub(crate) fn view(&self, name: &str) -> Option<View> {
         let node =
             Node { name: name.into(), real: self.real?, status: self.real?, ..Node::default() };
-        let (policy, last_good) = (self.policy.clone(), self.last_good.clone());
+        let (policy, last_good) = (self.policy.clone(), self.remembered());
         let rules = Rules { policy, last_good, ..Rules::default() };
         Some(View { node, rules, ..View::default() })
+    }
+
+    /// The last good version of every policy object.
+    pub(crate) fn remembered(&self) -> Vec<(Source, String)> {
+        [&self.last_good[..], &self.last_good_balance].concat()
     }
 
     pub(super) fn resume(&self, history: History, now: Moment, wall: Timestamp) -> Reviewer {

@@ -11,13 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::{Governor, observed::ObservedTotals};
 use crate::{
     decide::{
+        balance::heat::Heat,
+        budget::standing::Waiting,
         cpu::throttle,
         input::{Leftover, Snapshot, Usage, View},
         reason::{Figure, Figures},
         size::{amplify::Breakdown, history::Slot, predict::Predictions},
     },
     model::{Amount, Bytes, Millicores, PerResource, Resources, Share, Size, Taint, Workload},
-    policy::{Amplification, Cause, NodePolicy},
+    policy::{Amplification, Balance, Cause, Governed, NodePolicy},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +30,10 @@ pub(crate) struct Status {
     pub leftover: Option<Leftover>,
     /// The rules that evict no more because it did not help, and since when.
     pub halted: BTreeMap<Cause, Timestamp>,
+    /// An eviction that waits for the budget.
+    pub waiting: Option<Waiting>,
+    pub balance: Option<Governed<Balance>>,
+    pub heat: Option<Heat>,
     #[serde(rename = "trial")]
     pub observed: ObservedTotals,
     pub real: Option<Size>,
@@ -86,6 +92,9 @@ impl Governor {
             node: node.map(|node| node.name.clone()).unwrap_or_default(),
             leftover: self.leftover,
             halted: self.state.halted.clone(),
+            waiting: self.standing.waiting(self.clock.now).cloned(),
+            balance: self.permit.balance.clone(),
+            heat: reviewer.balancer.heat.clone(),
             observed: reviewer.trial,
             real: node.map(|node| node.real),
             published: node.map(|node| node.status),

@@ -101,7 +101,11 @@ pub(super) fn snapshot(
     snapshot.static_cpu_manager =
         pinned.iter().any(|each| each.1) || (view.node.static_cpu_manager() && !is_shared);
     let (&Permit { hands_off, owns_all_taints, .. }, rejection) = (permit, view.rejection.clone());
-    (snapshot, Circumstances { hands_off, owns_all_taints, swapped, confinements, rejection })
+    let balance = permit.balance.clone();
+    (
+        snapshot,
+        Circumstances { hands_off, owns_all_taints, swapped, confinements, rejection, balance },
+    )
 }
 
 /// A pod's memory is costly to read, so it is asked for only where a decision may need it.
@@ -112,6 +116,7 @@ pub(super) fn want_of_pods(
 ) -> Want {
     let amplified = policy.amplification.is_some();
     let all = reviewer.rules.need(Need::PodMemory, Some(policy))
+        || reviewer.balancer.moves.needs_pod_memory()
         || (amplified && reviewer.predictor.needs_pod_memory(snapshot));
     let is_set_apart = |pod: &Pod| {
         pod.requests != Resources::default()

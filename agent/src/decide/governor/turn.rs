@@ -15,13 +15,14 @@ use super::{
 };
 use crate::{
     decide::{
+        budget::standing::Next,
         cpu::throttle::CpuSignal,
         input::{Circumstances, News, NodeReading, PodList, Snapshot},
         pressure::{eviction::EvictionOrder, memory::Look},
         reason::{Action, Note, Topic},
     },
-    model::Moment,
-    policy::live,
+    model::{Moment, Taint},
+    policy::{Cause, live},
 };
 
 /// How often a quiet node is looked at.
@@ -228,6 +229,18 @@ impl Governor {
 
     fn order(&mut self, order: Option<EvictionOrder>) {
         let Some(order) = order.filter(|_| self.pending.is_none()) else { return };
+        let budgeted = self.view.as_ref().is_some_and(|view| view.budgeted);
+        let order = match self.mode == Mode::Live && budgeted && !order.cause.is_emergency() {
+            false => order,
+            true => match self.standing.next(order, self.clock.now) {
+                Next::Evict(order) => order,
+                Next::Ask(order) => return self.outputs.push_back(Output::Reserve(order)),
+                Next::Hold => return,
+            },
+        };
+        if order.cause == Cause::MOVE {
+            self.reviewer.balancer.moves.close(self.clock.now);
+        }
         if self.mode == Mode::Live {
             // It counts as done until it has an outcome, in case the agent dies before.
             self.pending = Some((order.cause, self.clock.wall));
@@ -292,11 +305,16 @@ impl Governor {
 
     fn save(&mut self) {
         let Some(view) = self.view.as_ref().filter(|_| !self.permit.displaced) else { return };
+        let (last_good_balance, last_good) =
+            view.rules.last_good.iter().cloned().partition(|each| each.0.is_balance());
+        // The busy taint is always Plimsoll's, and the first release could not read its name.
+        let taints = self.reviewer.taints.own().into_iter().filter(|it| *it != Taint::Busy);
         let mut state = State {
             policy: self.permit.policy.clone(),
             real: Some(view.node.real),
-            last_good: view.rules.last_good.clone(),
-            taints: Some(self.reviewer.taints.own()),
+            last_good,
+            last_good_balance,
+            taints: Some(taints.collect()),
             evicted: self.state.evicted.clone(),
             halted: self.state.halted.clone(),
             ..self.state

@@ -6,9 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::numa::{Confinements, NumaNode};
-use crate::model::{
-    Amount, Bytes, Millicores, Moment, Node, NumaId, PerResource, Pod, Rejection, Resource,
-    Resources,
+use crate::{
+    model::{
+        Amount, Bytes, Millicores, Moment, Node, NumaId, PerResource, Pod, Rejection, Resource,
+        Resources,
+    },
+    policy::{Balance, Governed},
 };
 
 /// How often a node is reviewed. Windows of samples are counted in it.
@@ -49,6 +52,7 @@ pub(crate) struct Circumstances {
     pub confinements: Confinements,
     /// The latest.
     pub rejection: Option<Rejection>,
+    pub balance: Option<Governed<Balance>>,
 }
 
 /// What all pods use.

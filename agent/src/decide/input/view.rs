@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     model::{Bytes, Node, Pod, Rejection, Resources},
-    policy::{NodePolicy, PolicySet, Source, Target},
+    policy::{Balance, Governed, NodePolicy, PolicySet, Source, Target},
 };
 
 /// The node, its pods and its policy, as the API server or the files last had them.
@@ -19,6 +19,8 @@ pub(crate) struct View {
     /// The latest.
     pub rejection: Option<Rejection>,
     pub rules: Rules,
+    /// Evictions need the leave of the cluster's budget.
+    pub budgeted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +45,7 @@ impl PodList {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Rules {
     pub policy: NodePolicy,
+    pub balance: Option<Governed<Balance>>,
     /// What is wrong with policies, whose last good versions are in force meanwhile.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
@@ -51,8 +54,9 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn resolve(set: &PolicySet, target: &Target, now: Timestamp) -> Self {
-        let resolution = set.resolve(target, now);
-        let mut rules = Self { policy: resolution.policy, ..Self::default() };
+        let mut resolution = set.resolve(target, now);
+        let balance = set.balance(target, &mut resolution.notes);
+        let mut rules = Self { policy: resolution.policy, balance, ..Self::default() };
         rules.warnings.extend(resolution.notes.iter().map(ToString::to_string));
         for report in set.reports() {
             let (errors, warnings) = report.messages();

@@ -50,6 +50,10 @@ impl Evictions {
         self.accepted.insert(cause, at);
     }
 
+    pub fn last(&self) -> Option<Moment> {
+        self.accepted.values().max().copied()
+    }
+
     pub fn order(
         &mut self,
         snapshot: &Snapshot,

@@ -7,7 +7,7 @@ mod futility;
 pub mod memory;
 pub mod memory_room;
 mod numa;
-mod relief;
+pub mod relief;
 pub mod rule;
 mod stop_line;
 pub mod victim;

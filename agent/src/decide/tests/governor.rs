@@ -274,3 +274,70 @@ fn each_figure_names_the_step_that_bound_it() {
     );
     assert!(batch[0].starts_with("cpu offer 4800m, held down by the last offer"), "{batch:?}");
 }
+
+impl Host {
+    fn questions(&self) -> usize {
+        self.count(|it| matches!(it, Output::Reserve(_)))
+    }
+
+    fn grant(&mut self, grant: Grant) -> &mut Self {
+        self.governor.handle(self.clock, Input::Reserved(grant));
+        self
+    }
+}
+
+fn budgeted() -> Host {
+    let mut host = overloaded(Mode::Live, State::default());
+    host.view.budgeted = true;
+    assert_eq!((host.run(40).questions(), host.orders()), (1, 0));
+    host
+}
+
+fn wait() -> Grant {
+    Grant::Wait { why: "it is spent".into(), retry: Duration::from_secs(40) }
+}
+
+#[test]
+fn a_node_that_waits_for_the_budget_stays_tainted_says_so_once_and_asks_again() {
+    let mut host = budgeted();
+    assert_eq!((host.grant(wait()).run(39).questions(), host.said("waits for the budget")), (0, 1));
+    let since = host.governor.status().waiting.unwrap().since;
+    assert!(
+        host.run(6).questions() == 1 && host.view.node.taints.contains(&Taint::OfflineEvicting)
+    );
+    assert_eq!(host.grant(wait()).run(20).said("waits for the budget"), 0);
+    assert_eq!(host.governor.status().waiting.unwrap().since, since);
+    host.cpu = 0;
+    assert_eq!(host.run(20).governor.status().waiting, None);
+}
+
+#[test]
+fn a_grant_evicts_only_its_pod_while_it_is_fresh_and_the_rule_still_calls() {
+    let go = |name: &str| Grant::Go(PodUid(name.into()));
+    let mut host = budgeted();
+    host.add(Pod { volcano_best_effort: true, priority: 1, ..pod("b", resources(1000, 1)) });
+    host.grant(go("b")).run(5);
+    let only_b = |it: &Output| matches!(it, Output::Evict(it) if it.candidates.len() == 1 && it.candidates[0].pod.name == "b");
+    assert_eq!(host.count(only_b), 1);
+
+    assert_eq!(budgeted().grant(go("gone")).run(5).orders(), 0);
+    assert_eq!(budgeted().run(20).grant(go("a")).run(5).orders(), 0);
+    assert_eq!(budgeted().mark(names::PAUSED).grant(go("a")).run(9).orders(), 0);
+}
+
+#[test]
+fn the_first_release_can_read_the_state_of_a_busy_node() {
+    let mut host = overloaded(Mode::Live, State::default());
+    let (line, source) =
+        (PerResource::from_fn(|_| Share(0.5)), Source::Flag("BalancePolicy/a".into()));
+    host.view.rules.balance = governed(crate::policy::Balance { line, rebalance_after: None });
+    host.view.rules.last_good = vec![(source, "{}".into())];
+    host.view.node.taints.insert(Taint::Busy);
+    let saved = host.run(9).outputs.iter().rev().find_map(|it| match it {
+        Output::Save(state) => Some(*state.clone()),
+        _ => None,
+    });
+    let saved = saved.unwrap();
+    assert!(host.view.node.taints.contains(&Taint::Busy) && saved.remembered().len() == 1);
+    assert!(saved.last_good.is_empty() && saved.taints.unwrap().is_empty());
+}

@@ -1,8 +1,10 @@
 //! The decision code against a simulated node with a virtual clock.
 
 mod amplification;
+mod balance;
 mod batch;
 mod big_nodes;
+mod budget;
 mod governor;
 mod growth;
 mod memory;

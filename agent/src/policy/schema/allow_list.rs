@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Policy, Reach};
 use crate::policy::{
-    Kind, Settings, Source, Target,
+    AnyKind, Kind, Settings, Source, Target,
     findings::{Findings, Other},
     selector,
 };
@@ -49,7 +49,7 @@ pub struct AllowList {
 }
 
 impl Policy for AllowList {
-    const KIND: Kind = Kind::KatalystCustomConfig;
+    const KIND: AnyKind = AnyKind::Released(Kind::KatalystCustomConfig);
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let Spec { target_type: target, node_label_selector_allowed_key_list: allowed, other } =

@@ -12,7 +12,7 @@ use super::Policy;
 use crate::{
     model::{Millicores, PerResource, Share, quantity},
     policy::{
-        Batch, Kind, Settings, Target, Throttling, Watermarks, findings::Findings,
+        AnyKind, Batch, Kind, Settings, Target, Throttling, Watermarks, findings::Findings,
         selector::LabelSelector,
     },
 };
@@ -107,7 +107,7 @@ pub struct Colocation {
 }
 
 impl Policy for Colocation {
-    const KIND: Kind = Kind::ColocationPolicy;
+    const KIND: AnyKind = AnyKind::Released(Kind::ColocationPolicy);
     const BODY_OPTIONAL: bool = true;
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {

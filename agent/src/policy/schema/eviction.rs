@@ -19,8 +19,8 @@ use super::{
 use crate::{
     model::Share,
     policy::{
-        CpuPressure, Governed, Kind, MemoryPressure, NodePolicy, NumaPressure, Scope, Settings,
-        Source, Target, Victims,
+        AnyKind, CpuPressure, Governed, Kind, MemoryPressure, NodePolicy, NumaPressure, Scope,
+        Settings, Source, Target, Victims,
         findings::{Findings, Other},
         selector,
     },
@@ -165,7 +165,7 @@ pub enum Reach {
 }
 
 impl Policy for Eviction {
-    const KIND: Kind = Kind::AdminQoSConfiguration;
+    const KIND: AnyKind = AnyKind::Released(Kind::AdminQoSConfiguration);
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let mut spec: Spec = findings.decode("spec", body)?;

@@ -3,6 +3,7 @@
 //! Comments on the fields of those types are what `kubectl explain` prints.
 
 pub mod allow_list;
+pub mod balance;
 pub mod colocation;
 pub mod eviction;
 mod memory;
@@ -15,6 +16,7 @@ mod volcano;
 mod volcano_json;
 
 pub use allow_list::AllowList;
+pub use balance::Balancing;
 pub use colocation::Colocation;
 pub use eviction::{Eviction, Reach};
 pub use overcommit::Overcommit;
@@ -22,11 +24,11 @@ pub use scheduling::Scheduling;
 use serde_json::Value;
 pub use volcano::Volcano;
 
-use super::{Kind, Settings, Target, findings::Findings};
+use super::{AnyKind, Settings, Target, findings::Findings};
 
 /// The body of one object, checked and ready to be matched against many nodes.
 pub trait Policy: Sized {
-    const KIND: Kind;
+    const KIND: AnyKind;
     /// Whether an object without a body means something.
     const BODY_OPTIONAL: bool = false;
 

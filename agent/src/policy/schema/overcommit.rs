@@ -8,7 +8,7 @@ use super::{Policy, scheduling::Thresholds};
 use crate::{
     model::{PerResource, Ratio, Resource},
     policy::{
-        Amplification, Kind, Settings, Target,
+        Amplification, AnyKind, Kind, Settings, Target,
         findings::{Findings, Other},
         settings::CAPS,
     },
@@ -86,7 +86,7 @@ pub struct Overcommit {
 }
 
 impl Policy for Overcommit {
-    const KIND: Kind = Kind::NodeOvercommitConfig;
+    const KIND: AnyKind = AnyKind::Released(Kind::NodeOvercommitConfig);
 
     fn read(body: &Value, settings: &Settings, findings: &mut Findings) -> Option<Self> {
         let spec: Spec = findings.decode("spec", body)?;

@@ -9,7 +9,7 @@ use super::Policy;
 use crate::{
     model::{PerResource, Share},
     policy::{
-        Kind, Settings, Target,
+        AnyKind, Kind, Settings, Target,
         findings::{Findings, Other},
         selector::LabelSelector,
     },
@@ -57,7 +57,7 @@ pub struct Scheduling {
 }
 
 impl Policy for Scheduling {
-    const KIND: Kind = Kind::NodeSchedulingConfig;
+    const KIND: AnyKind = AnyKind::Released(Kind::NodeSchedulingConfig);
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let spec: Spec = findings.decode("spec", body)?;

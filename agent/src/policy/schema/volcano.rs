@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::{PerResource, Resource, Share},
     policy::{
-        Batch, Kind, NoteReason, Settings, Target, Throttling, Watermarks,
+        AnyKind, Batch, Kind, NoteReason, Settings, Target, Throttling, Watermarks,
         findings::{Findings, Other},
         selector::LabelSelector,
     },
@@ -40,7 +40,7 @@ pub struct Volcano {
 }
 
 impl Policy for Volcano {
-    const KIND: Kind = Kind::ConfigMap;
+    const KIND: AnyKind = AnyKind::Released(Kind::ConfigMap);
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let data: Data = findings.decode("data", body)?;

@@ -1,5 +1,6 @@
 //! Objects in, rules and reports out, through the public interface alone.
 
+mod balance;
 mod colocation;
 mod eviction;
 mod last_good;
@@ -26,7 +27,7 @@ fn object(kind: Kind, name: &str, minute: u8, body: Value) -> Value {
             "uid": name,
             "creationTimestamp": format!("2026-01-01T00:{minute:02}:00Z"),
         },
-        kind.body_field(): body,
+        AnyKind::from(kind).body_field(): body,
     })
 }
 

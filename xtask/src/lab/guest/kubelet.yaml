@@ -12,5 +12,5 @@ makeIPTablesUtilChains: false
 # There is no registry to fetch an image from again.
 imageGCHighThresholdPercent: 100
 # A container that tests kill again and again must come back at once.
-featureGates: {KubeletCrashLoopBackOffMax: true}
-crashLoopBackOff: {maxContainerRestartPeriod: 1s}
+@SINCE_1_32@featureGates: {KubeletCrashLoopBackOffMax: true}
+@SINCE_1_32@crashLoopBackOff: {maxContainerRestartPeriod: 1s}

@@ -1,18 +1,16 @@
-//! Measures the controller beside 5,000 Nodes. `cargo xtask lab scale` runs it inside the lab's
-//! network namespace, with the controller on the host, since an emulated guest times nothing.
+//! The controller beside 5,000 Nodes.
 
 use std::{
-    env, fs,
+    fs,
     process::{Child, Command},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, Config,
-    api::{DynamicObject, Patch, PatchParams, PostParams},
+    api::{DynamicObject, Patch, PatchParams},
 };
 use plimsoll::policy::Kind;
 use plimsoll_tests::POOL_LABEL;
@@ -20,7 +18,9 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
 use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 
-const NODES: usize = 5000;
+use crate::create_all;
+
+pub const NODES: usize = 5000;
 const RATE: u32 = 500;
 const REQUESTS: u32 = 20 * RATE;
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -46,13 +46,17 @@ impl Controller {
     }
 }
 
+pub fn name(number: usize) -> String {
+    format!("node-{number:04}.region-1.compute.example")
+}
+
 /// As large as a cloud's node: 20 labels, 50 images, and Plimsoll's annotations. `cpu` is in its status.
 fn node(number: usize, cpu: &str) -> Value {
     let size = json!({"cpu": cpu, "memory": "64Gi", "pods": "110"});
     let image = |n| json!({"names": [format!("registry.example/team/image-{n}@sha256:{n:064}")], "sizeBytes": 1 << 28});
     let mut node = json!({
         "apiVersion": "v1", "kind": "Node",
-        "metadata": {"name": format!("node-{number:04}.region-1.compute.example"), "labels": {POOL_LABEL: "scale"}},
+        "metadata": {"name": name(number), "labels": {POOL_LABEL: "scale"}},
         "spec": {"unschedulable": true},
         "status": {"capacity": size, "allocatable": size, "images": (0..50).map(image).collect::<Vec<_>>()},
     });
@@ -129,32 +133,18 @@ async fn webhook_latencies(client: &Client) -> Result<Vec<Duration>> {
     Ok(latencies)
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let binary = env::args().nth(1).context("give the path of the plimsoll binary")?;
-    ensure!(env::var_os("KUBECONFIG").is_some(), "run this with `cargo xtask lab scale`");
-    let client = Client::try_default().await?;
-    let nodes: Api<Node> = Api::all(client.clone());
-    let create = async |number| {
-        Ok::<_, anyhow::Error>(
-            nodes
-                .create(&PostParams::default(), &serde_json::from_value(node(number, "32"))?)
-                .await
-                .map(drop)?,
-        )
-    };
-    stream::iter(0..NODES).map(create).buffer_unordered(8).try_collect::<()>().await?;
-
+pub async fn measure(client: &Client, binary: &str) -> Result<()> {
+    create_all(client, (0..NODES).map(|number| node(number, "32"))).await?;
     let controller =
         Controller(Command::new(binary).args(["controller", "--identity=scale"]).spawn()?);
-    println!("start to first status: {:.1?}", settle(&client, "scale", NODES).await?);
+    println!("start to first status: {:.1?}", settle(client, "scale", NODES).await?);
     let mut times = Vec::new();
     for (pool, expected) in [("none", 0), ("scale", NODES)].repeat(3) {
-        times.push(settle(&client, pool, expected).await?);
+        times.push(settle(client, pool, expected).await?);
     }
     times.sort();
     println!("policy change to status: {times:.1?}");
-    let latencies = webhook_latencies(&client).await?;
+    let latencies = webhook_latencies(client).await?;
     let [p50, p99] = [50, 99].map(|percent| latencies[latencies.len() * percent / 100]);
     println!("webhook at {RATE} requests a second: p50 {p50:.1?}, p99 {p99:.1?}");
     println!("controller memory with {NODES} nodes: {}", controller.memory()?);

@@ -1,0 +1,75 @@
+//! Reads what placement needs, to find a pod and a node that would admit it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::{core::v1 as api, storage::v1::CSINode};
+use kube::{Api, Client, ResourceExt, api::GetParams};
+
+use super::placement::{Mover, claims};
+use crate::{
+    cluster,
+    decide::{Choice, Movable},
+};
+
+/// How many nodes' pods one search may list.
+const LISTS: usize = 6;
+
+/// The first choice that one of its targets would admit, or why the best is not admitted.
+pub async fn admitted<'a>(
+    client: &Client,
+    from: &str,
+    choices: &[Choice<'a>],
+) -> Result<Result<(&'a Movable, &'a String), String>> {
+    let neighbours = cluster::cached_pods(client, &cluster::bound_to(from)).await?;
+    let (mut nodes, mut lists, mut reasons) = (BTreeMap::new(), 0, Vec::new());
+    for Choice { pod: movable, targets } in choices {
+        let pod = neighbours.iter().find(|it| it.metadata.uid.as_ref() == Some(&movable.uid.0));
+        let Some((pod, spec)) = pod.and_then(|pod| Some((pod, pod.spec.as_ref()?))) else {
+            continue;
+        };
+        let (namespace, name) = (&movable.workload.namespace, &movable.name);
+        let mover = Mover { pod, spec, volumes: volumes(client, namespace, spec).await? };
+        if let Err(why) = mover.can_be_judged(&neighbours) {
+            reasons.push(format!("{namespace}/{name} stays, since {why}"));
+            continue;
+        }
+        for target in targets {
+            if !nodes.contains_key(target) {
+                let all = Api::<api::Node>::all(client.clone());
+                nodes.insert(target, all.get_with(target, &GetParams::any()).await?);
+            }
+            let mut verdict = mover.suits(&nodes[target]);
+            if verdict.is_ok() {
+                if lists == LISTS {
+                    break;
+                }
+                lists += 1;
+                let pods = cluster::cached_pods(client, &cluster::bound_to(target)).await?;
+                let drivers = Api::<CSINode>::all(client.clone()).get_opt(target).await?;
+                verdict = mover.fits(&nodes[target], &pods, drivers.as_ref());
+            }
+            match verdict {
+                Ok(()) => return Ok(Ok((movable, target))),
+                Err(why) => reasons.push(format!("{namespace}/{name} stays, since {target} {why}")),
+            }
+        }
+    }
+    Ok(Err(reasons.into_iter().next().unwrap_or("its pods have left".into())))
+}
+
+async fn volumes(
+    client: &Client,
+    namespace: &str,
+    spec: &api::PodSpec,
+) -> Result<Vec<api::PersistentVolume>> {
+    let mut volumes = Vec::new();
+    for name in claims(spec) {
+        let claim: api::PersistentVolumeClaim =
+            Api::namespaced(client.clone(), namespace).get(name).await?;
+        let unbound = format!("the claim {namespace}/{} has no volume", claim.name_any());
+        let volume = claim.spec.and_then(|spec| spec.volume_name).context(unbound)?;
+        volumes.push(Api::all(client.clone()).get(&volume).await?);
+    }
+    Ok(volumes)
+}

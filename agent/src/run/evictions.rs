@@ -1,0 +1,47 @@
+//! Carries the Governor's orders to the budget and to the Eviction API, and the outcomes back.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use crate::{
+    act::{Evictor, Recorder, Topic, budget::Budget},
+    cluster::FailureLog,
+    decide::{EvictionOrder, Input, Note},
+    model::Pod,
+};
+
+#[derive(Clone)]
+pub struct Evictions {
+    pub evictor: Arc<Evictor>,
+    pub budget: Option<Arc<Budget>>,
+    pub recorder: Recorder,
+    pub inputs: mpsc::Sender<Input>,
+}
+
+impl Evictions {
+    pub async fn evict(self, mut orders: mpsc::Receiver<EvictionOrder>) {
+        while let Some(order) = orders.recv().await {
+            let victim = self.evictor.victim_of(&order, self.tell()).await;
+            let _ = self.inputs.send(Input::Evicted(victim.is_some())).await;
+            let uncounted = victim.filter(|_| order.cause.is_emergency());
+            if let Some((budget, pod)) = self.budget.clone().zip(uncounted) {
+                tokio::spawn(async move {
+                    FailureLog::default().run("count an eviction", budget.count(&pod)).await
+                });
+            }
+        }
+    }
+
+    pub async fn reserve(self, mut orders: mpsc::Receiver<EvictionOrder>) {
+        while let Some((budget, order)) = self.budget.as_ref().zip(orders.recv().await) {
+            let grant = budget.reserve(&order, &self.evictor, self.tell()).await;
+            let _ = self.inputs.send(Input::Reserved(grant)).await;
+        }
+    }
+
+    fn tell(&self) -> impl FnMut(Note, &Arc<Pod>) + use<> {
+        let recorder = self.recorder.clone();
+        move |note, pod| recorder.note(note, Topic::Pod(pod.clone()))
+    }
+}
