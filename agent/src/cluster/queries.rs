@@ -117,12 +117,8 @@ pub fn is_ready(pod: &api::Pod) -> bool {
 pub type Agents = BTreeMap<String, api::Pod>;
 
 pub async fn agents(client: &Client, namespace: &str) -> Result<Agents> {
-    agents_among(client, namespace, ListParams::default()).await
-}
-
-async fn agents_among(client: &Client, namespace: &str, params: ListParams) -> Result<Agents> {
     let (api, mut pods) = (Api::namespaced(client.clone(), namespace), Vec::new());
-    each_object(&api, params.labels(AGENTS), |pod| pods.push(pod)).await?;
+    each_object(&api, ListParams::default().labels(AGENTS), |pod| pods.push(pod)).await?;
     pods.sort_by_key(is_ready);
     let placed = |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, pod));
     Ok(pods.into_iter().filter_map(placed).collect())
@@ -135,8 +131,12 @@ pub async fn ask_agent<T: DeserializeOwned>(
     node: &str,
     page: &str,
 ) -> Result<T> {
-    let here = ListParams::default().fields(&bound_to(node));
-    let agent = agents_among(client, namespace, here).await?.remove(node);
+    let here = ListParams::default().fields(&bound_to(node)).labels(AGENTS).match_any();
+    let agent = Api::namespaced(client.clone(), namespace)
+        .list(&here)
+        .await?
+        .into_iter()
+        .max_by_key(is_ready);
     let missing = || format!("{node} has no agent in {namespace}; give its namespace with -n");
     ask_pod(client, &agent.with_context(missing)?, page).await
 }

@@ -1,6 +1,6 @@
 //! The fleet's pods, and models of the scheduler, of the controller's pass and of the budget's store.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -99,8 +99,10 @@ impl<'a> Cluster<'a> {
             }
             room = room - demand.request;
             cluster.replicas.push((index, count / demands.len() * (ROWS_A_DAY + 12)));
-            cluster.schedule(count)?;
         }
+        // The largest go first, or they would find no node with room.
+        cluster.replicas.sort_by_key(|(index, _)| Reverse(demands[*index].request));
+        (0..cluster.replicas.len()).try_for_each(|replica| cluster.schedule(replica))?;
         Ok(cluster)
     }
 
