@@ -37,7 +37,8 @@ fn the_pod_that_fills_a_numa_node_goes_and_a_bigger_one_on_the_other_stays() -> 
     cluster.exec(&format!("echo 1 > {}/cpuset.mems", cluster.pod_dir(&cluster.pod("filler")?)?))?;
 
     cluster.until("the eviction", || Ok(!cluster.events("Evict")?.is_empty()))?;
-    ensure!(cluster.is_tainted("node.katalyst.kubewharf.io/NumaMemoryPressure")?);
+    let taint = "node.katalyst.kubewharf.io/NumaMemoryPressure";
+    cluster.until("the taint", || cluster.is_tainted(taint))?;
     cluster.throughout(20, "the others to stay", || {
         Ok(cluster.is_running("big")? && cluster.is_running("ballast")?)
     })?;

@@ -1,6 +1,6 @@
 //! `cargo xtask lab scale`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -24,11 +24,8 @@ pub enum Part {
 }
 
 pub(super) fn measure(parts: &[Part], plimsoll: &Path) -> Result<()> {
-    // Unoptimised, the client would fall behind on its own handshakes.
-    cargo(&["build", "--release", "--bin=scale"]).run()?;
-    let scale = target().join("release/scale");
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
-        let program = if matches!(part, Part::Storm) { sim::program()? } else { scale.clone() };
+        let program = if matches!(part, Part::Storm) { sim::program()? } else { client()? };
         let lab =
             Lab::up(Options { admission: Admission::Webhook, install: false, ..Options::USUAL })?;
         let outcome = prepare(&lab).and_then(|()| match part {
@@ -42,6 +39,12 @@ pub(super) fn measure(parts: &[Part], plimsoll: &Path) -> Result<()> {
         outcome?;
     }
     Ok(())
+}
+
+/// Unoptimised, it would fall behind on its own handshakes.
+fn client() -> Result<PathBuf> {
+    cargo(&["build", "--release", "--bin=scale"]).run()?;
+    Ok(target().join("release/scale"))
 }
 
 fn prepare(lab: &Lab) -> Result<()> {
