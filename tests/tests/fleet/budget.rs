@@ -23,7 +23,7 @@ fn overload(cluster: &Cluster, nodes: &[String], turns: usize) -> Result<()> {
     };
     cluster.start(&nodes.iter().map(spinner).collect::<Vec<_>>())?;
     cluster.apply_example("pressure-eviction.yaml")?;
-    let cpu = json!({"cpuSystemPressureEvictionConfig": {"usageUpperBoundRatio": 0.05, "metricRingSize": 2}});
+    let cpu = json!({"cpuSystemPressureEvictionConfig": {"usageUpperBoundRatio": 0.05, "metricRingSize": 2, "evictionCoolDownTime": "10s"}});
     cluster.patch(
         "aqc katalyst-config -n katalyst-system",
         &json!({"spec": {"config": {"evictionConfig": cpu}}}),
@@ -40,7 +40,7 @@ fn overload(cluster: &Cluster, nodes: &[String], turns: usize) -> Result<()> {
         (cluster.plimsoll(&["status"])?, cluster.plimsoll(&["explain", &last])?);
     eprintln!("{status}");
     ensure!(
-        status.lines().skip(1).take(3).filter(|it| it.contains("waits for the budget")).count()
+        status.lines().skip(1).take(2).filter(|it| it.contains("waits for the budget")).count()
             == 2
     );
     ensure!(account.contains("only 1 node may evict in 45s"), "{account}");

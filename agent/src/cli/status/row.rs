@@ -15,6 +15,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Broken,
+    Waiting,
     Pressed,
     Notable,
     None,
@@ -63,7 +64,7 @@ impl Row {
             (report.degraded.is_some(), "no eBPF", Need::Notable),
             (!report.policy_errors.is_empty(), "policy refused", Need::Notable),
             (!report.halted.is_empty(), "evictions halted", Need::Broken),
-            (report.waiting.is_some(), "waits for the budget", Need::Pressed),
+            (report.waiting.is_some(), "waits for the budget", Need::Waiting),
             (
                 report.leftover.is_some() && report.other_agent.is_none(),
                 "leftover quota",
