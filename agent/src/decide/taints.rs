@@ -35,8 +35,8 @@ impl Call {
 
 #[derive(Default)]
 pub(crate) struct Taints {
-    /// The reason for each taint, and apart from that for each that is only observed.
-    raised: BTreeMap<(Taint, bool), String>,
+    /// The reason and the policy for each taint, and apart from that for each that is only observed.
+    raised: BTreeMap<(Taint, bool), (String, Option<Source>)>,
     /// Those that Plimsoll has put on the Node, and when it last wanted them there.
     own: BTreeMap<Taint, Moment>,
     claimed: BTreeSet<Taint>,
@@ -65,7 +65,7 @@ impl Taints {
 
     pub fn reasons(&self) -> BTreeMap<Taint, String> {
         let live = self.raised.iter().filter(|((_, observed), _)| !observed);
-        live.map(|((taint, _), reason)| (*taint, reason.clone())).collect()
+        live.map(|((taint, _), (reason, _))| (*taint, reason.clone())).collect()
     }
 
     /// Call it once a cycle, before [`Self::settle`], with the taints that policy has a use for.
@@ -76,7 +76,7 @@ impl Taints {
         let before = std::mem::replace(&mut self.claimed, claimed);
         // One that is found on the Node is explained too, when it goes.
         for taint in self.claimed.difference(&before).filter(|taint| present.contains(taint)) {
-            self.raised.insert((*taint, false), FOUND.into());
+            self.raised.insert((*taint, false), (FOUND.into(), None));
             self.own.insert(*taint, now);
         }
     }
@@ -99,8 +99,9 @@ impl Taints {
                 continue;
             };
             self.own.extend((!observed).then_some((taint, now)));
-            if self.raised.insert((taint, observed), reason.clone()).is_none_or(|old| old == FOUND)
-            {
+            let before = self.raised.insert((taint, observed), (reason.clone(), source.clone()));
+            // It is explained again when another policy takes it over.
+            if before.is_none_or(|old| old.0 == FOUND || (source.is_some() && old.1 != *source)) {
                 let note = Note::new(Action::Taint, format!("{key}: {reason}"));
                 notes.push(source.iter().fold(note, |note, source| note.by(source, observed)));
             }

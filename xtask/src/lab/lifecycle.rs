@@ -16,6 +16,7 @@ use super::{control_plane, credentials, disk, kernel};
 use crate::tools::{self, Tool};
 use crate::{cargo, files, image};
 
+const PANICKED: &str = "the guest's kernel has panicked: see console.log";
 /// Generous, because the guest may be emulated on a busy host.
 const PATIENCE: Duration = Duration::from_secs(600);
 const TOOLS: [Tool; 10] = [
@@ -33,7 +34,18 @@ const TOOLS: [Tool; 10] = [
 
 impl Lab {
     /// Starts a lab in place of this checkout's last one. It runs until [`Lab::down`].
-    pub fn up(mut options: Options) -> Result<Self> {
+    pub fn up(options: Options) -> Result<Self> {
+        // Emulation now and then crashes a kernel that rewrites its own code as it starts.
+        Self::bring_up(options).or_else(|error| {
+            if error.root_cause().to_string() != PANICKED {
+                return Err(error);
+            }
+            eprintln!("Trying once more, since {error:#}");
+            Self::bring_up(options)
+        })
+    }
+
+    fn bring_up(mut options: Options) -> Result<Self> {
         ensure!(
             rustix::process::geteuid().is_root(),
             "the lab needs root for its network namespace and its disk: \
@@ -144,7 +156,7 @@ impl Lab {
             if let Some(dead) = self.state.daemons.iter().find(|daemon| !daemon.is_running()) {
                 bail!("{0} has exited: see {0}.log", dead.name);
             }
-            ensure!(!self.guest_has_panicked(), "the guest's kernel has panicked: see console.log");
+            ensure!(!self.guest_has_panicked(), PANICKED);
             ensure!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}: {error:#}");
             thread::sleep(Duration::from_secs(2));
         }

@@ -139,3 +139,14 @@ fn a_taint_from_before_a_restart_goes_with_a_note() {
     assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
     assert_eq!(said(&world), [Action::Untaint]);
 }
+
+#[test]
+fn a_taint_that_another_policy_takes_over_is_explained_again() {
+    let (mut taints, mut notes) = (Taints::default(), Vec::new());
+    for (reason, policy) in [("a cut", "size"), ("a deeper cut", "size"), ("the load", "line")] {
+        let call = crate::decide::taints::Call::hold(reason, Some(&Source::Flag(policy.into())));
+        taints.settle(Taint::Load, &[call], Moment::default(), &mut notes);
+    }
+    let said: Vec<_> = notes.iter().map(|note| note.message.as_str()).collect();
+    assert_eq!(said, ["plimsoll.dev/load: a cut", "plimsoll.dev/load: the load"]);
+}
