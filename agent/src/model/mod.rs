@@ -26,6 +26,7 @@ pub(crate) use pause::Pause;
 pub use pod::Pod;
 pub(crate) use pod::is_preempted;
 pub(crate) use rejection::Rejection;
+pub(crate) use requests::containers;
 pub use requests::{Qos, others as other_requests};
 pub(crate) use site::Site;
 pub(crate) use units::*;

@@ -8,7 +8,7 @@ use prometheus::{IntCounter, Registry};
 use super::{PodReport, Report};
 use crate::{
     decide::{Cause, Heat},
-    model::{Amount, Millicores, Resource, Taint},
+    model::{Amount, Millicores, Resource, Resources, Taint},
     serve::{Labels, Page, http::Response},
 };
 
@@ -110,7 +110,7 @@ fn usage(page: &mut Page, it: &Report) {
         one "plimsoll_latency_guard_cores" "The latency guard's cap, while it is tightened."
             = cores(it.latency_guard_millis);
         series "plimsoll_balance_load_ratio" "The smoothed load, over real allocatable."
-            = of_heat(|heat, each| heat.load.get(each) / heat.real.get(each).max(1.0));
+            = of_heat(|heat, each| heat.share(each, Resources::default()));
         series "plimsoll_balance_line_ratio" "The load above which the node is busy."
             = of_heat(|heat, each| heat.line[each].0);
     }

@@ -73,17 +73,17 @@ impl Rebalancing {
     }
 
     pub async fn run(mut self, leading: watch::Receiver<bool>) {
-        let (leases, mut failure_log) =
-            (Leases::new(&self.client, &self.namespace), FailureLog::default());
+        let leases = Leases::new(&self.client, &self.namespace);
         loop {
             sleep(PASS).await;
             if !*leading.borrow() {
                 continue;
             }
             let waiting = std::mem::take(&mut self.marked);
-            failure_log.run("take back a request to move", self.unmark(&waiting)).await;
+            let unmarked = cluster::with_timeout(self.unmark(&waiting)).await;
+            self.failure_log.report("take back a request to move", unmarked);
             let held = cluster::with_timeout(leases.sweep(Timestamp::now())).await;
-            let Some(held) = failure_log.report("sweep the eviction budget", held) else {
+            let Some(held) = self.failure_log.report("sweep the eviction budget", held) else {
                 continue;
             };
             let pools = self.pools.borrow().clone();

@@ -51,10 +51,19 @@ impl Mover<'_> {
         let mut fields = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
         let is_pinned = fields.any(|fields| !fields.0["f:spec"]["f:nodeName"].is_null());
         let is_plain = |volume: &api::Volume| {
-            let plain =
-                ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "image"];
-            let is_plain = |key: &str| key == "persistentVolumeClaim" || plain.contains(&key);
-            json!(volume).as_object().is_some_and(|it| it.keys().all(|key| is_plain(key)))
+            let plain = [
+                "name",
+                "configMap",
+                "secret",
+                "projected",
+                "downwardAPI",
+                "emptyDir",
+                "image",
+                "persistentVolumeClaim",
+            ];
+            json!(volume)
+                .as_object()
+                .is_some_and(|it| it.keys().all(|key| plain.contains(&key.as_str())))
         };
         let is_remote = |volume: &api::PersistentVolume| {
             volume.spec.as_ref().is_some_and(|it| it.csi.is_some() || it.nfs.is_some())
@@ -229,8 +238,7 @@ fn repels(pod: &api::Pod, other: &api::Pod) -> bool {
 
 /// Whatever their addresses.
 fn host_ports(spec: &api::PodSpec) -> impl Iterator<Item = (i32, &str)> {
-    let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
-    let ports = containers.flat_map(|container| container.ports.iter().flatten());
+    let ports = model::containers(spec).flat_map(|container| container.ports.iter().flatten());
     ports.filter_map(|it| {
         Some((it.host_port.filter(|port| *port > 0)?, it.protocol.as_deref().unwrap_or("TCP")))
     })

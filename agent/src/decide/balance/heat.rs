@@ -60,11 +60,15 @@ impl Heat {
         Resource::ALL.into_iter().all(|each| self.excess(each, load.get(each), COOL) < 0.0)
     }
 
+    /// The load with this much more, as a share of the real allocatable.
+    pub fn share(&self, resource: Resource, more: Resources) -> f64 {
+        (self.load + more).get(resource) / self.real.get(resource).max(1.0)
+    }
+
     /// As in "cpu 81% (line 70%), memory 40% (line 85%)".
     pub fn describe(&self, more: Resources) -> String {
         let part = |each| {
-            let share = (self.load + more).get(each) / self.real.get(each).max(1.0);
-            format!("{each} {:.0}% (line {})", 100.0 * share, self.line[each])
+            format!("{each} {:.0}% (line {})", 100.0 * self.share(each, more), self.line[each])
         };
         Resource::ALL.map(part).join(", ")
     }

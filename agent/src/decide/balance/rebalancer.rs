@@ -38,9 +38,7 @@ impl Rebalancer {
         let is_peer = |it: &(_, &Heat)| it.1.policy == hot.policy && !it.1.busy;
         let with_load = |(name, heat): (&'a String, _)| (name, heat, self.expected(name));
         let mut cool: Vec<(_, &Heat, _)> = all.iter().filter(is_peer).map(with_load).collect();
-        let share = |(_, heat, more): &(_, &Heat, Resources)| {
-            (heat.load + *more).get(short) / heat.real.get(short).max(1.0)
-        };
+        let share = |(_, heat, more): &(_, &Heat, Resources)| heat.share(short, *more);
         cool.sort_by(|a, b| share(a).total_cmp(&share(b)));
         if cool.is_empty() {
             return Err("no node of its policy is cool");
