@@ -156,6 +156,10 @@ rules:
   - apiGroups: ["", storage.k8s.io]
     resources: [persistentvolumeclaims, persistentvolumes, csinodes]
     verbs: [get]
+  # To leave alone the pods that would be refused once their requests are batch resources.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
   # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]
@@ -262,7 +266,8 @@ rules:
 ---
 # Source: plimsoll/templates/webhook.yaml
 # For a cluster without MutatingAdmissionPolicy.
-# The controller issues the certificates and fills in the caBundle.
+# The controller issues the certificates and fills in the caBundle. It adds a hook for new pods
+# while a policy converts their requests, for those namespaces alone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -334,6 +339,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: agent}
+      annotations: {kubectl.kubernetes.io/default-container: agent}
     spec:
       serviceAccountName: plimsoll-agent
       priorityClassName: "system-node-critical"
@@ -380,6 +386,19 @@ spec:
             - {name: cgroup, mountPath: /host/cgroup}
             - {name: state, mountPath: /var/lib/plimsoll}
             - {name: dbus, mountPath: /var/run/dbus, readOnly: true}
+        # A CPU burst would make the kernel refuse a lower limit, so it must not outlast the agent.
+        - name: burst-guard
+          image: "localhost/plimsoll:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [burst-guard, --log-format=text, --cgroup-root, /host/cgroup]
+          resources:
+            requests: {cpu: "0", memory: "0"}
+            limits: {memory: 64Mi}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: cgroup, mountPath: /host/cgroup}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}

@@ -48,3 +48,12 @@ pub struct Roots {
     pub burstable: CgroupId,
     pub best_effort: CgroupId,
 }
+
+/// A process, as its own PID namespace knows it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Process {
+    pub namespace_device: u64,
+    pub namespace_inode: u64,
+    pub pid: u64,
+}

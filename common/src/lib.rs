@@ -7,7 +7,13 @@
 mod band;
 mod config;
 mod records;
+mod trace;
 
 pub use band::{Band, Crossing, Direction, Reading, Watch};
 pub use config::{Config, Offsets, Roots};
 pub use records::{Alert, AlertKind, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Tracked};
+#[doc(hidden)]
+pub use {
+    config::Process,
+    trace::{Holder, TraceOffsets, Traced},
+};

@@ -68,6 +68,8 @@ agent:
     - operator: Exists
   # Mounts the host's D-Bus, which only the systemd cgroup driver needs.
   systemd: true
+  # A second, tiny container that takes CPU bursts away if the agent dies. Without it no pod gets one.
+  burstGuard: true
   stateDir: /var/lib/plimsoll
   # auto, ebpf or files.
   sensor: auto

@@ -41,7 +41,7 @@ impl Object {
     #[inline(always)]
     pub fn read<T: Default>(self, offset: u32) -> T {
         let field = self.0.wrapping_add(offset as usize).cast::<T>();
-        // SAFETY: the helper catches faults, and `T` is only ever an integer.
+        // SAFETY: the helper catches faults, and `T` is only ever made of integers.
         unsafe { bpf_probe_read_kernel(field) }.unwrap_or_default()
     }
 

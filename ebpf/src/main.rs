@@ -6,18 +6,10 @@
 #![expect(unsafe_code, reason = "kernel memory and map values are reached by raw pointers")]
 #![allow(non_upper_case_globals, reason = "a map's name is what bpftool shows")]
 
+mod atomic;
 mod cgroups;
 mod cpu;
 mod kernel;
+mod license;
 mod maps;
 mod memory;
-
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can reach this loop.
-    loop {}
-}

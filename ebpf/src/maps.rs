@@ -1,13 +1,13 @@
 //! The maps that the agent reads, and the ways of updating them.
 
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
-
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     macros::map,
     maps::{Array, HashMap, RingBuf},
 };
 use plimsoll_common::{Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Tracked};
+
+pub use crate::atomic::{add, value};
 
 const MAX_PODS: u32 = 4096;
 
@@ -28,25 +28,9 @@ pub static plimsoll_mem_rb: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 #[map]
 static plimsoll_alerts: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 
-/// Borrows a map's value for the rest of this run.
-#[inline(always)]
-pub fn value<'run, T>(found: Option<*mut T>) -> Option<&'run mut T> {
-    // SAFETY: the kernel keeps a map's value valid until the program returns. Other CPUs may
-    // write it meanwhile: counters go through `add`, and a torn hint costs one record or alert.
-    found.map(|value| unsafe { &mut *value })
-}
-
 #[inline(always)]
 pub fn node<'run>() -> Option<&'run mut NodeTotals> {
     value(plimsoll_node.get_ptr_mut(0))
-}
-
-/// Adds to a counter that all CPUs share.
-#[inline(always)]
-pub fn add(counter: &mut u64, amount: u64) {
-    // SAFETY: the reference is valid and aligned. With the result unused this is the plain
-    // atomic add, which every kernel's JIT has.
-    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
 }
 
 /// Makes sure that a pod has an entry. A full map is counted.

@@ -1,13 +1,14 @@
 //! Reclaim stalls, kswapd wake-ups and OOM kills.
 
 use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task},
+    bindings::bpf_pidns_info,
+    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_ns_current_pid_tgid},
     macros::{btf_tracepoint, map},
     maps::{LruHashMap, PerCpuArray},
     programs::BtfTracePointContext,
 };
 use aya_log_ebpf::{debug, info};
-use plimsoll_common::{Alert, AlertKind, CgroupId, MemoryRecord, Tracked};
+use plimsoll_common::{Alert, AlertKind, CgroupId, MemoryRecord, Process, Tracked};
 
 use crate::{
     kernel::{Class, Object, config, locate, now_ns},
@@ -17,6 +18,9 @@ use crate::{
 /// Reclaim can run thousands of times a second. Records and alerts keep this far apart.
 const SEND_INTERVAL_NS: u64 = 250_000_000;
 const SIGKILL: i32 = 9;
+
+#[unsafe(no_mangle)]
+static PLIMSOLL_AGENT: Process = Process { namespace_device: 0, namespace_inode: 0, pid: 0 };
 
 #[repr(C)]
 struct Killed {
@@ -38,7 +42,8 @@ fn plimsoll_dr_in(_: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint(function = "mm_vmscan_memcg_reclaim_begin")]
 fn plimsoll_mr_in(_: BtfTracePointContext) -> i32 {
-    begin_stall()
+    // The agent reclaims best-effort pods' cache on purpose, which is no pressure.
+    if is_agent() { 0 } else { begin_stall() }
 }
 
 #[btf_tracepoint(function = "mm_vmscan_direct_reclaim_end")]
@@ -144,6 +149,18 @@ fn end_stall(context: &BtfTracePointContext, direct: bool) -> Option<()> {
         maps::alert(Alert::new(AlertKind::Reclaim));
     }
     None
+}
+
+#[inline(always)]
+fn is_agent() -> bool {
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    // SAFETY: both pointers are to live values. Volatile keeps the compiler from assuming zero.
+    unsafe {
+        let agent = (&raw const PLIMSOLL_AGENT).read_volatile();
+        let (device, inode) = (agent.namespace_device, agent.namespace_inode);
+        bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size_of_val(&ids) as u32) == 0
+            && u64::from(ids.tgid) == agent.pid
+    }
 }
 
 #[inline(always)]

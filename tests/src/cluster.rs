@@ -38,7 +38,7 @@ impl Cluster {
         let cluster = Self(Lab::attach()?);
         cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
         cluster.run("delete configmap --all-namespaces --field-selector metadata.name=volcano-agent-configuration")?;
-        cluster.run("delete deployments,daemonsets,pdb,pods --all -n default")?;
+        cluster.run("delete deployments,daemonsets,jobs,limitranges,resourcequotas,pdb,pods --all -n default")?;
         cluster.run(&format!(
             "label nodes --all --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
@@ -88,6 +88,10 @@ impl Cluster {
         spec["nodeOvercommitSelectorVal"] = "test-pool".into();
         let api = "overcommit.katalyst.kubewharf.io/v1alpha1";
         self.apply_policy(api, "NodeOvercommitConfig", &spec)
+    }
+
+    pub fn colocate(&self, spec: &Value) -> Result<()> {
+        self.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", spec)
     }
 
     pub fn create(&self, workload: &Workload) -> Result<()> {

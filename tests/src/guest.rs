@@ -60,15 +60,20 @@ impl Cluster {
         }
     }
 
-    /// The folder of a best-effort pod's cgroup.
+    /// The folder of a best-effort or burstable pod's cgroup.
     pub fn pod_dir(&self, pod: &Value) -> Result<String> {
         let (root, uid) =
             (self.best_effort_dir(), pod["metadata"]["uid"].as_str().context("no such pod")?);
-        Ok(match self.options().driver {
+        let dir = match self.options().driver {
             Driver::Systemd => {
                 format!("{root}/kubepods-besteffort-pod{}.slice", uid.replace('-', "_"))
             }
             Driver::Cgroupfs => format!("{root}/pod{uid}"),
+        };
+        Ok(if pod["status"]["qosClass"] == "Burstable" {
+            dir.replace("besteffort", "burstable")
+        } else {
+            dir
         })
     }
 

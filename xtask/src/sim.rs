@@ -20,7 +20,27 @@ const QUICK: (&str, u8) = ("dev", 1);
 const MOST_SEEDS: &str = "1000";
 
 /// What is wrong, and its edits: a file of `decide`, a text there, and what replaces it.
-const FAULTS: [(&str, &[[&str; 3]]); 12] = [
+const FAULTS: [(&str, &[[&str; 3]]); 16] = [
+    (
+        "A burst outlasts CPU pressure",
+        &[["pods/burst.rs", "pressed.is_some() || observes", "observes"]],
+    ),
+    (
+        "A burst does not yield to a lower limit",
+        &[[
+            "pods/burst.rs",
+            "!marks.shrinking && !self.yielding.contains_key(&pod.cgroup_uid)",
+            "true",
+        ]],
+    ),
+    (
+        "Cache is reclaimed at any rate",
+        &[["pods/cache.rs", "elapsed.min(1.0)", "elapsed.max(9.0)"]],
+    ),
+    (
+        "A pod that sleeps is taken to starve",
+        &[["pods/waits.rs", "it.used + rate(waited) >= least", "true"]],
+    ),
     (
         "Huge pages are taken for kubelet's threshold",
         &[["pressure/memory_room.rs", "limit - self.huge_pages", "limit"]],

@@ -1,4 +1,4 @@
-//! The one place that writes cgroups, and it writes only best-effort ones.
+//! Writes the settings of best-effort cgroups, and refuses any other.
 
 use std::collections::BTreeMap;
 

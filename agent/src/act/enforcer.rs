@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::fs::inotify;
 
-use super::{cgroups::Writer, claim::Claim};
+use super::{burst::Lease, cgroups::Writer, claim::Claim};
 use crate::{
     cgroup::{Cgroup, Knob, Shares, Tree},
     cluster::FailureLog,
@@ -199,7 +199,7 @@ impl Enforcer {
         self.claim.mark(self.in_force);
     }
 
-    /// Lifts whatever any agent has set, and batch pods' limits too: kubelet gives a best-effort
+    /// Lifts whatever any agent has set, CPU bursts and batch pods' limits too: kubelet gives a best-effort
     /// pod none.
     pub fn scrub(&mut self) {
         let (failures, tree) = (self.failures, self.writer.tree.clone());
@@ -212,6 +212,9 @@ impl Enforcer {
                 self.ensure(&cgroup, Knob::MemoryLimit(None));
             }
         }
+        let bursts = Lease::on(tree).map_err(Into::into).and_then(|it| Ok(it.withdraw_all()?));
+        self.failures +=
+            u64::from(self.failure_log.report("withdraw the CPU bursts", bursts).is_none());
         self.in_force = self.failures > failures;
     }
 

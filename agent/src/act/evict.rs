@@ -66,9 +66,9 @@ impl Evictor {
             Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
         let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
         // A series that starts at 1 would hide the first eviction from `increase`.
-        let causes = Cause::PRESSURES.into_iter().chain([Cause::MOVE]);
-        for (cause, outcome) in causes.flat_map(|it| repeat(it).zip(Outcome::ALL)) {
-            counters.with_label_values(&[cause.reason(), &outcome.name()]);
+        let reasons = Cause::PRESSURES.map(Cause::name).into_iter().chain(Cause::MOVES);
+        for (reason, outcome) in reasons.flat_map(|it| repeat(it).zip(Outcome::ALL)) {
+            counters.with_label_values(&[reason, &outcome.name()]);
         }
         Ok(Self { client: client.clone(), counters })
     }
@@ -110,16 +110,19 @@ impl Evictor {
     ) -> Outcome {
         let result = with_timeout(self.evict(candidate, dry_run)).await;
         let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
-        let name = pod.full_name();
+        let (name, reason) = (pod.full_name(), order.cause.reason(&order.source));
         let message = match result.map_err(|error| cluster::describe(&error)) {
             Ok(()) if dry_run => return outcome,
-            Ok(()) => format!("evicted {name}, which used {used}: {}", order.figures),
+            Ok(()) => format!(
+                "evicted {name}, which used {used}: {}; the rule is {reason}",
+                order.figures
+            ),
             Err(why) if outcome == Outcome::Unknown && !dry_run => {
                 format!("cannot tell whether {name} was evicted, so it counts as done: {why}")
             }
             Err(why) => format!("cannot evict {name}: {why}"),
         };
-        self.counters.with_label_values(&[order.cause.reason(), &outcome.name()]).inc();
+        self.counters.with_label_values(&[reason, &outcome.name()]).inc();
         let action =
             if outcome == Outcome::Evicted { Action::Evict } else { Action::EvictionFailed };
         tell(Note::new(action, message).by(&order.source, false), pod);

@@ -3,6 +3,7 @@
 
 mod agentless;
 pub(crate) mod budget;
+pub(crate) mod burst;
 mod cgroups;
 mod claim;
 mod enforcer;
@@ -10,6 +11,7 @@ mod events;
 mod evict;
 mod node;
 pub mod patch;
+mod reclaim;
 mod recorder;
 pub(crate) mod store;
 mod systemd;
@@ -21,6 +23,7 @@ pub use enforcer::{Enforcer, IdleLevel};
 pub use events::{publish_event, publish_events};
 pub use evict::Evictor;
 pub use node::NodeWriter;
+pub(crate) use reclaim::Reclaimer;
 pub use recorder::Recorder;
 
 pub use crate::decide::{messages::PodClass, note::Topic};

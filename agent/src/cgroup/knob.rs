@@ -1,6 +1,6 @@
 //! The settings that Plimsoll writes, and how each is spelt on v1 and v2.
 
-use std::{fs, io::Write, path::PathBuf};
+use std::{fs, io::Write, path::PathBuf, time::Duration};
 
 use super::{Cgroup, Error, Mounts, read, read_value};
 use crate::model::{Bytes, Millicores};
@@ -95,9 +95,9 @@ impl Mounts {
         if !self.cpu.v2 && read_value::<u64>(&period)? != PERIOD_MICROS {
             write(period, &PERIOD_MICROS.to_string())?;
         }
-        let burst = self.cpu.file(cgroup, "cpu.cfs_burst_us", "cpu.max.burst");
-        if read_value(&burst).is_ok_and(|burst: u64| burst > micros) {
-            write(burst, &micros.to_string())?;
+        let quota = Duration::from_micros(micros);
+        if self.burst(cgroup).is_ok_and(|burst| burst > quota) {
+            self.set_burst(cgroup, quota)?;
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ impl Mounts {
             Knob::Quota(quota) => {
                 let quota = limit(quota.map(quota_micros), cpu.v2);
                 let text = if cpu.v2 { format!("{quota} {PERIOD_MICROS}") } else { quota };
-                (cpu.file(cgroup, "cpu.cfs_quota_us", "cpu.max"), text)
+                (self.quota_file(cgroup), text)
             }
             Knob::Weight(shares) => {
                 let value = if cpu.v2 { shares.weight() } else { shares.0 };
@@ -135,7 +135,7 @@ fn quota_micros(quota: Millicores) -> u64 {
 }
 
 /// Never creates the file, so that a vanished cgroup reads as gone.
-fn write(path: PathBuf, text: &str) -> Result<(), Error> {
+pub(super) fn write(path: PathBuf, text: &str) -> Result<(), Error> {
     let file = fs::OpenOptions::new().write(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(Error::at(&path))
 }

@@ -1,5 +1,6 @@
 //! The kubepods tree: where it is, and its files on cgroup v1 and v2.
 
+mod bandwidth;
 mod cpuset;
 mod knob;
 mod mounts;

@@ -1,8 +1,8 @@
 //! The kernel's accounting of a cgroup.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value, value_of};
+use super::{Cgroup, Error, Hierarchy, Mounts, knob::write, read, read_keys, read_value, value_of};
 use crate::model::{Bytes, NumaId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,10 +36,28 @@ impl Mounts {
         below.iter().chain([cgroup]).flat_map(count).flatten().fold(0, u64::saturating_add)
     }
 
+    /// With the page cache.
+    pub(crate) fn charged(&self, cgroup: &Cgroup) -> Result<Bytes, Error> {
+        let file = self.memory_hierarchy()?.file(cgroup, "memory.usage_in_bytes", "memory.current");
+        read_value(&file).map(Bytes)
+    }
+
+    /// Absent before Linux 5.19, and on v1.
+    pub(crate) fn reclaim_file(&self, cgroup: &Cgroup) -> Option<PathBuf> {
+        Some(self.memory.as_ref()?.dir(cgroup).join("memory.reclaim")).filter(|it| it.exists())
+    }
+
+    /// Blocks until it is done, and fails if the kernel finds less.
+    pub(crate) fn reclaim(&self, cgroup: &Cgroup, amount: Bytes) -> Result<(), Error> {
+        write(
+            self.reclaim_file(cgroup).ok_or(Error::NoController("memory"))?,
+            &amount.0.to_string(),
+        )
+    }
+
     pub fn memory(&self, cgroup: &Cgroup) -> Result<Memory, Error> {
         let hierarchy = self.memory_hierarchy()?;
-        let charged =
-            read_value(&hierarchy.file(cgroup, "memory.usage_in_bytes", "memory.current"))?;
+        let charged = self.charged(cgroup)?;
         let keys = if hierarchy.v2 {
             ["inactive_file", "active_file"]
         } else {
@@ -52,7 +70,7 @@ impl Mounts {
         };
         // Where the kernel charges huge pages here, they are still no part of the allocatable.
         let huge_pages = Bytes(value_of(&text, "hugetlb").unwrap_or(0));
-        let working_set = Bytes(charged) - inactive - huge_pages;
+        let working_set = charged - inactive - huge_pages;
         Ok(Memory { working_set, held: working_set - active })
     }
 

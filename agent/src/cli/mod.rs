@@ -1,5 +1,6 @@
 //! The command line. Exit 0 is success, 1 bad input or a failed check, 2 bad usage.
 
+mod agent;
 mod doctor;
 mod explain;
 mod input;
@@ -12,6 +13,7 @@ mod replay;
 mod status;
 mod top;
 mod validate;
+mod why;
 
 use std::{
     io::{IsTerminal, Write},
@@ -51,6 +53,8 @@ enum Command {
     Status(Box<status::Options>),
     /// Watch one node
     Top(Box<top::Options>),
+    /// Show what a pod waits for, or why it was evicted
+    Why(Box<why::Options>),
     /// Find what the cluster or this machine lacks
     Doctor(Box<doctor::Options>),
     /// Check policies
@@ -70,6 +74,9 @@ enum Command {
     Release(Box<release::Options>),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+    /// Take the CPU bursts away when the agent beside it stops
+    #[command(hide = true)]
+    BurstGuard(Box<run::Host>),
     /// Write the CustomResourceDefinitions
     #[command(hide = true)]
     Crds {
@@ -133,6 +140,8 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Controller(options) => controller::run(*options).await,
         Command::Status(options) => status::run(*options).await,
         Command::Top(options) => top::run(*options).await,
+        Command::Why(options) => why::run(*options).await,
+        Command::BurstGuard(host) => run::guard_bursts(*host).await,
         Command::Explain(options) => explain::run(*options).await,
         Command::Replay(options) => replay::run(*options),
         Command::Plan(command) => plan::run(command).await,

@@ -9,6 +9,7 @@ use crate::text::printable;
 
 /// A longer cell pushes its own row out, and not all the others.
 const MAX_COLUMN_WIDTH: usize = 70;
+const LINE_WIDTH: usize = 100;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -52,6 +53,14 @@ pub fn write(text: &str) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Long text as lines, all but the first indented.
+pub fn wrapped(text: &str, indent: usize) -> Vec<String> {
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::new(LINE_WIDTH).subsequent_indent(&indent).break_words(false);
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&printable(text), options).into_iter().map(Into::into).collect()
 }
 
 /// Lines with aligned columns.

@@ -1,22 +1,26 @@
 //! `plimsoll top`
 
 use std::{
-    collections::VecDeque,
-    io::{IsTerminal, stdout},
+    collections::{BTreeMap, VecDeque},
+    io::{IsTerminal, stdin, stdout},
     net::SocketAddr,
     time::Duration,
 };
 
 use anyhow::Result;
-use kube::{Client, Config};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use tokio::{sync::mpsc, time::timeout};
 
-use super::output::{self, Output, table};
+use super::{
+    agent::Agent,
+    output::{self, Output, table},
+    why,
+};
 use crate::{
     act::store::Entry,
     cluster::{self, Access},
     decide::Status,
-    model::{Amount, Millicores, Qos},
+    model::{Amount, Millicores, PodUid, Qos},
     run::{PodReport, Report},
 };
 
@@ -24,7 +28,7 @@ const CHART_ROWS: usize = 8;
 const CHART_SAMPLES: usize = 300;
 const AXIS_WIDTH: usize = 7;
 /// What is not the table of pods: headings, the chart and the decisions.
-const OTHER_ROWS: usize = CHART_ROWS + 14;
+const OTHER_ROWS: usize = CHART_ROWS + 15;
 /// Moves to the top left, and clears the screen.
 const CLEAR: &str = "\x1b[H\x1b[J";
 
@@ -52,6 +56,7 @@ pub struct Options {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PodRates {
+    uid: PodUid,
     name: String,
     qos: Qos,
     cores: Option<f64>,
@@ -71,20 +76,45 @@ struct Frame {
     /// Online use and the quota, oldest first.
     #[serde(skip)]
     samples: VecDeque<[Option<Millicores>; 2]>,
+    /// What to type for each pod. It stays while the rows change places.
+    #[serde(skip)]
+    numbers: BTreeMap<PodUid, usize>,
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let client = match options.address {
-        Some(address) => cluster::client(Config::new(format!("http://{address}").parse()?))?,
-        None => options.access.connect().await?,
+    let agent = match (options.address, &options.node) {
+        (Some(address), _) => Agent::at(address)?,
+        (_, node) => Agent::on(
+            node.as_deref().unwrap_or_default(),
+            options.access.connect().await?,
+            &options.access,
+        ),
     };
     let live = stdout().is_terminal() && !options.once && !options.output.is_json();
-    let mut frame = Frame::default();
-    frame.advance(ask(&client, &options, "status").await?, Vec::new());
+    let (mut frame, (keyboard, mut typed)) = (Frame::default(), mpsc::channel(1));
+    if live && stdin().is_terminal() {
+        let keyboard = keyboard.clone();
+        std::thread::spawn(move || {
+            stdin().lines().map_while(Result::ok).try_for_each(|it| keyboard.blocking_send(it))
+        });
+    }
+    frame.advance(agent.ask("status").await?, Vec::new());
     loop {
         // The agent reports once a second.
-        tokio::time::sleep(options.interval.max(Duration::from_millis(1100))).await;
-        let pages = (ask(&client, &options, "status"), ask(&client, &options, "journal/latest"));
+        let line = timeout(options.interval.max(Duration::from_millis(1100)), typed.recv()).await;
+        if let Some(uid) = line.ok().flatten().and_then(|line| frame.numbered(&line)) {
+            output::write(CLEAR)?;
+            let answer = why::trace(&agent, uid, why::USUAL_TRACE).await;
+            let lines = answer.map_or_else(
+                |error| vec![format!("error: {}", cluster::describe(&error))],
+                |it| it.lines(),
+            );
+            Output::print_lines(
+                &[lines, vec![String::new(), "Press Enter to go back.".into()]].concat(),
+            )?;
+            typed.recv().await;
+        }
+        let pages = (agent.ask("status"), agent.ask("journal/latest"));
         let asked = futures::future::try_join(pages.0, pages.1);
         let looked = asked.await.map(|(status, decisions)| frame.advance(status, decisions));
         if !live {
@@ -96,7 +126,9 @@ pub async fn run(options: Options) -> Result<()> {
             size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()));
         // An agent that is restarting is worth waiting for.
         let failure = looked.err().map(|error| format!("error: {}", cluster::describe(&error)));
-        let lines = failure.into_iter().chain(frame.lines(columns, rows)).take(rows - 1);
+        let hint = "To see what a pod waits for, type its number and Enter.".into();
+        let lines =
+            [failure.unwrap_or(hint)].into_iter().chain(frame.lines(columns, rows)).take(rows - 1);
         let cropped = lines.map(|line| {
             crate::text::printable(&line).chars().take(columns).chain(['\n']).collect::<String>()
         });
@@ -104,14 +136,12 @@ pub async fn run(options: Options) -> Result<()> {
     }
 }
 
-async fn ask<T: DeserializeOwned>(client: &Client, options: &Options, page: &str) -> Result<T> {
-    match &options.node {
-        Some(node) => cluster::ask_agent(client, &options.access.namespace, node, page).await,
-        None => cluster::get_page(client, &format!("/{page}")).await,
-    }
-}
-
 impl Frame {
+    fn numbered(&self, typed: &str) -> Option<&PodUid> {
+        let number: usize = typed.trim().parse().ok()?;
+        self.numbers.iter().find(|it| *it.1 == number).map(|it| it.0)
+    }
+
     fn advance(&mut self, status: Report, decisions: Vec<Entry>) {
         let seconds = status.at.since(self.status.at).as_secs_f64();
         let rates = status.pods.iter().map(|pod| {
@@ -124,7 +154,8 @@ impl Frame {
             let stalled = gained(|pod| Some(pod.direct_stall_seconds + pod.limit_stall_seconds));
             let delay = gained(|pod| Some(pod.delay_seconds));
             PodRates {
-                name: format!("{}/{}", pod.namespace, pod.name).trim_start_matches('/').into(),
+                uid: pod.uid.clone(),
+                name: pod.full_name(),
                 qos: pod.qos,
                 cores: gained(|pod| pod.cpu_seconds).map(|used| used / seconds),
                 delay_seconds: delay.zip(waits).map(|(delay, waits)| delay / waits),
@@ -134,6 +165,10 @@ impl Frame {
         });
         self.pods = rates.collect();
         self.pods.sort_by(|a, b| b.cores.unwrap_or(0.0).total_cmp(&a.cores.unwrap_or(0.0)));
+        for pod in &self.pods {
+            let next = self.numbers.len() + 1;
+            self.numbers.entry(pod.uid.clone()).or_insert(next);
+        }
         self.samples.push_back([status.usage.online_cpu, status.best_effort_quota_millis]);
         self.samples.drain(..self.samples.len().saturating_sub(CHART_SAMPLES));
         (self.status, self.decisions) = (status, decisions);
@@ -157,6 +192,7 @@ impl Frame {
         };
         let pods = self.pods.iter().take(rows.saturating_sub(OTHER_ROWS).max(3)).map(|pod| {
             let figures = [
+                self.numbers.get(&pod.uid).map(usize::to_string).unwrap_or_default(),
                 shown(pod.cores, 1000.0, "m"),
                 shown(pod.delay_seconds, 1000.0, "ms"),
                 shown(pod.reclaim, 100.0, "%"),
@@ -164,7 +200,7 @@ impl Frame {
             [&figures[..], &[pod.oom_kills.to_string(), format!("{:?}", pod.qos), pod.name.clone()]]
                 .concat()
         });
-        lines.extend(table("CPU DELAY RECLAIM OOM QOS POD", pods));
+        lines.extend(table("# CPU DELAY RECLAIM OOM QOS POD", pods));
         lines.push(String::new());
         // Newest first, since a short terminal loses the last lines.
         let line = |entry: &Entry| format!("{}  {}", entry.time.strftime("%H:%M:%SZ"), entry.note);
@@ -217,7 +253,7 @@ mod tests {
         );
         assert_eq!(
             lines[12].split_whitespace().collect::<Vec<_>>(),
-            ["500.0m", "5.0ms", "-", "0", "Burstable", "web"]
+            ["1", "500.0m", "5.0ms", "-", "0", "Burstable", "web"]
         );
 
         let decided = |message: &str| {

@@ -30,7 +30,10 @@ use tokio_rustls::{
     },
 };
 
-use super::PASS;
+use super::{
+    PASS,
+    conversion::{self, Conversions},
+};
 use crate::{
     cluster::{self, FailureLog, Mirror, mirror},
     model::names::objects::WEBHOOK as NAME,
@@ -117,17 +120,19 @@ pub struct Certificates {
     secrets: Api<Secret>,
     configurations: Api<MutatingWebhookConfiguration>,
     configuration: Mirror<MutatingWebhookConfiguration>,
+    conversions: Conversions,
     host: String,
     acceptor: watch::Sender<Option<TlsAcceptor>>,
 }
 
 impl Certificates {
-    pub fn new(client: &Client, namespace: &str) -> Self {
+    pub fn new(client: &Client, namespace: &str, conversions: Conversions) -> Self {
         let configurations = Api::all(client.clone());
         Self {
             secrets: Api::namespaced(client.clone(), namespace),
             configuration: mirror(configurations.clone(), cluster::named(NAME), Some),
             configurations,
+            conversions,
             host: format!("{NAME}.{namespace}.svc"),
             acceptor: watch::Sender::new(None),
         }
@@ -145,6 +150,7 @@ impl Certificates {
 
     pub async fn run(self: Arc<Self>) {
         let (mut failure_log, mut watched) = (FailureLog::default(), self.configuration.clone());
+        let mut conversions = self.conversions.clone();
         loop {
             let found =
                 watched.borrow_and_update().as_ref().and_then(|all| all.values().next().cloned());
@@ -156,6 +162,7 @@ impl Certificates {
             };
             tokio::select! {
                 _ = watched.changed() => {}
+                _ = conversions.changed() => {}
                 () = sleep(if done { REFRESH } else { PASS }) => {}
             }
         }
@@ -182,8 +189,10 @@ impl Certificates {
 
         let bundle = Some(ByteString(authority.certificate.into_bytes()));
         let hooks = configuration.webhooks.as_mut().context("the configuration has no webhooks")?;
-        if hooks.iter().any(|hook| hook.client_config.ca_bundle != bundle) {
-            hooks.iter_mut().for_each(|hook| hook.client_config.ca_bundle.clone_from(&bundle));
+        let before = hooks.clone();
+        conversion::configure(hooks, &self.conversions)?;
+        hooks.iter_mut().for_each(|hook| hook.client_config.ca_bundle.clone_from(&bundle));
+        if *hooks != before {
             self.configurations.replace(NAME, &params, &configuration).await?;
         }
         Ok(())

@@ -5,6 +5,7 @@
 mod archive;
 mod balance;
 mod certificates;
+mod conversion;
 mod lease;
 mod orphans;
 mod other_controller;
@@ -25,8 +26,12 @@ use tracing::{info, warn};
 pub use verdicts::is_own_status;
 
 use self::{
-    archive::Archive, balance::Rebalancing, certificates::Certificates, lease::Election,
-    orphans::Orphans, status::StatusWriter,
+    archive::Archive,
+    balance::Rebalancing,
+    certificates::Certificates,
+    lease::Election,
+    orphans::Orphans,
+    status::{Install, StatusWriter},
 };
 use crate::{
     cluster::{
@@ -58,6 +63,9 @@ pub struct Options {
     /// How long a node may be without a ready agent before it is lowered to its restart floor
     #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = crate::text::duration)]
     dead_agent_after: Duration,
+    /// Have pods only annotated where a policy would turn their requests into batch resources
+    #[arg(long)]
+    dry_run: bool,
     /// Set Ready on NodeOverlays, for a cluster without Karpenter
     #[arg(long)]
     overlay_status: bool,
@@ -85,10 +93,16 @@ pub async fn run(options: Options) -> Result<()> {
     let leading = election.leading();
     let nodes = watch_nodes(&client);
 
-    let certificates = Arc::new(Certificates::new(&client, &options.namespace));
+    let conversions = conversion::watch(&client);
+    let certificates =
+        Arc::new(Certificates::new(&client, &options.namespace, conversions.clone()));
     let (matched, counts) = watch::channel(Matched::None);
-    let statuses =
-        StatusWriter::new(&client, options.settings, options.site.taint_keys(), nodes.clone());
+    let install = Install {
+        namespace: options.namespace.clone(),
+        taint_keys: options.site.taint_keys(),
+        dry_run: options.dry_run,
+    };
+    let statuses = StatusWriter::new(&client, options.settings, install, nodes.clone());
     let (namespace, patience) = (&options.namespace, options.dead_agent_after);
     let orphans = Orphans::new(&client, namespace, nodes.clone(), patience, options.site);
     let (found, pools) = watch::channel(balance::Pools::new());
@@ -101,7 +115,7 @@ pub async fn run(options: Options) -> Result<()> {
     tokio::spawn(certificates.clone().run());
     tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
     let counters = webhook::Counters::register(&registry)?;
-    tokio::spawn(webhook::serve(hooks, certificates.clone(), counters));
+    tokio::spawn(webhook::serve(hooks, certificates.clone(), counters, conversions));
 
     // The webhook must not go down with a setting that only prediction needs.
     let prometheus =

@@ -12,6 +12,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{
     Matched, PASS,
     balance::Pools,
+    conversion,
     other_controller::OtherController,
     verdicts::{self, Reach, Surroundings},
 };
@@ -32,12 +33,21 @@ const REFRESH_SECONDS: u64 = 30;
 /// a second for this many nodes.
 const NODES_A_SECOND: u64 = 200;
 
+/// What the chart has chosen.
+pub struct Install {
+    pub namespace: String,
+    pub taint_keys: TaintKeys,
+    pub dry_run: bool,
+}
+
 pub struct StatusWriter {
     client: Client,
     policies: Policies,
     nodes: Mirror<Node>,
     autoscaler: Mirror<()>,
-    taint_keys: TaintKeys,
+    install: Install,
+    /// Watched only once a policy converts pods.
+    minimums: Option<Mirror<String>>,
     stores_strategy: Mirror<bool>,
     /// Katalyst's controller, in either of its namespaces.
     katalyst: [OtherController; 2],
@@ -47,12 +57,7 @@ pub struct StatusWriter {
 }
 
 impl StatusWriter {
-    pub fn new(
-        client: &Client,
-        settings: Settings,
-        taint_keys: TaintKeys,
-        nodes: Mirror<Node>,
-    ) -> Self {
+    pub fn new(client: &Client, settings: Settings, install: Install, nodes: Mirror<Node>) -> Self {
         let katalyst = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
             let is_its_name =
                 |name: &str| name.starts_with("katalyst") && name.contains("controller");
@@ -66,7 +71,8 @@ impl StatusWriter {
             policies: Policies::watch(client, settings, Vec::new(), true),
             client: client.clone(),
             nodes,
-            taint_keys,
+            install,
+            minimums: None,
             katalyst,
             sent: BTreeMap::new(),
         }
@@ -81,7 +87,8 @@ impl StatusWriter {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
-            let changes = [leading.has_changed(), Ok(self.policies.take_change())];
+            let minimums = self.minimums.as_ref().map_or(Ok(false), Mirror::has_changed);
+            let changes = [leading.has_changed(), Ok(self.policies.take_change()), minimums];
             let count = self.nodes.borrow().as_ref().map_or(0, |nodes| nodes.len() as u64);
             let wait = match self.nodes.has_changed() {
                 Ok(true) => REFRESH_SECONDS.min(count / NODES_A_SECOND),
@@ -122,7 +129,14 @@ impl StatusWriter {
 
     fn survey(&mut self) -> Option<(Vec<Report>, BTreeMap<Source, Reach>)> {
         let (set, nodes) = (self.policies.current()?, self.nodes.borrow_and_update());
-        Some((set.reports(), verdicts::reach(set, nodes.as_ref()?.values(), Timestamp::now())))
+        let mut all = verdicts::reach(set, nodes.as_ref()?.values(), Timestamp::now());
+        for reach in all.values_mut().filter(|reach| reach.conversion.is_some()) {
+            let minimums =
+                self.minimums.get_or_insert_with(|| conversion::watch_minimums(&self.client));
+            let Install { namespace, dry_run, .. } = &self.install;
+            reach.limit_conversion(namespace, minimums.borrow_and_update().as_ref(), *dry_run);
+        }
+        Some((set.reports(), all))
     }
 
     async fn write(&mut self, report: &Report, reach: &Reach) -> Result<()> {
@@ -163,7 +177,7 @@ impl StatusWriter {
         let (autoscaler, strategy) = (self.autoscaler.borrow(), self.stores_strategy.borrow());
         Surroundings {
             cluster_autoscaler: autoscaler.as_ref().is_some_and(|found| !found.is_empty()),
-            taint_keys: self.taint_keys,
+            taint_keys: self.install.taint_keys,
             strategy_is_dropped: strategy.iter().flatten().any(|(_, stores)| !stores),
         }
     }

@@ -1,6 +1,6 @@
 //! Works out each policy's status from the policies and the nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     decide::move_scopes,
     model::{Node, Resource, TaintKeys},
-    policy::{AnyKind, Kind, NoteReason, PolicySet, Report, Source},
+    policy::{AnyKind, Conversion, Kind, NoteReason, PolicySet, Report, Resolved, Source},
     text::counted,
 };
 
@@ -34,6 +34,35 @@ pub struct Reach {
     immovable: usize,
     /// For a `KatalystCustomConfig`, the refused objects of the kind that it targets.
     invalid_targets: Vec<String>,
+    /// For a `ColocationPolicy` that offers batch resources somewhere, and why it leaves pods out.
+    pub conversion: Option<Conversion>,
+    not_converted: Vec<String>,
+}
+
+impl Reach {
+    /// Leaves out Plimsoll's own namespace, and those with `minimums`, where pods would be refused.
+    pub fn limit_conversion(
+        &mut self,
+        own: &str,
+        minimums: Option<&BTreeMap<String, String>>,
+        dry_run: bool,
+    ) {
+        let Some(mut conversion) = self.conversion.take() else { return };
+        let Some(minimums) = minimums else {
+            return self.not_converted.push("LimitRanges have not been read yet".into());
+        };
+        conversion.pods.namespaces.retain(|name| {
+            let why = match minimums.values().any(|it| it == name) {
+                true => "a LimitRange there has a min or a ratio for cpu or memory, and would refuse them",
+                false if name == own => "Plimsoll runs there",
+                false => return true,
+            };
+            self.not_converted.push(format!("pods in {name} keep their requests, since {why}"));
+            false
+        });
+        conversion.observe |= dry_run;
+        self.conversion = Some(conversion).filter(|it| !it.pods.namespaces.is_empty());
+    }
 }
 
 /// What the cluster lacks or has, that bears on a policy.
@@ -63,22 +92,32 @@ pub fn reach<'a>(
             refused.map(|it| it.1).collect();
     }
     for node in nodes {
-        let mut resolution = set.resolve(&node.target(), now);
-        let balance = set.balance(&node.target(), &mut resolution.notes);
+        let Resolved { policy, balance, protection, notes } = set.resolve_all(&node.target(), now);
+        // A converted pod runs only where batch resources are on offer.
+        if let Some(it) = protection.as_ref().filter(|_| !node.released())
+            && let Some(pods) =
+                it.rule.conversion.as_ref().filter(|_| it.observe || node.batch.is_some())
+        {
+            let conversion = &mut all.entry(it.source.clone()).or_default().conversion;
+            conversion
+                .get_or_insert_with(|| Conversion { pods: pods.clone(), observe: it.observe });
+        }
         if let Some(balance) = balance.as_ref().filter(|it| it.rule.rebalance_after.is_some()) {
             let reach = all.entry(balance.source.clone()).or_default();
-            let no_scope = |each| move_scopes(&resolution.policy, each, balance.observe).is_empty();
+            let no_scope = |each| move_scopes(&policy, each, balance.observe).is_empty();
             reach.rebalanced.push(node.name.clone());
             reach.immovable += usize::from(Resource::ALL.into_iter().all(no_scope));
         }
-        for source in
-            resolution.policy.sources().into_iter().chain(balance.as_ref().map(|it| &it.source))
-        {
+        let later =
+            [balance.as_ref().map(|it| &it.source), protection.as_ref().map(|it| &it.source)];
+        let sources: BTreeSet<_> =
+            policy.sources().into_iter().chain(later.into_iter().flatten()).collect();
+        for source in sources {
             let reach = all.entry(source.clone()).or_default();
             reach.governs += 1;
             reach.listed.extend((reach.governs <= LISTED_NODES).then(|| node.name.clone()));
         }
-        for note in resolution.notes {
+        for note in notes {
             let reach = all.entry(note.source).or_default();
             match note.reason {
                 NoteReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
@@ -107,6 +146,7 @@ pub fn status(
         (kind != Kind::ConfigMap, "observedGeneration", json!(report.generation)),
         (!is_allow_list, "matchedNodes", json!(reach.governs)),
         (kind == Kind::AdminQoSConfiguration, "targetNodes", json!(reach.governs)),
+        (kind == Kind::ColocationPolicy, "conversion", json!(reach.conversion)),
         (is_allow_list, "invalidTargetConfigList", json!(reach.invalid_targets)),
         (kind == Kind::NodeOvercommitConfig, "matchedNodeList", json!(reach.listed)),
     ];
@@ -163,6 +203,7 @@ fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surrounding
         "NoEvictionPolicy",
         Vec::from_iter((reach.immovable > 0).then_some(idle)),
     );
+    add("PodsNotConverted", "CannotConvert", reach.not_converted.clone());
     let mut warnings = report.warnings.clone();
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());

@@ -1,4 +1,4 @@
-//! Does what the chart's admission policy does, for clusters without that API.
+//! Does what the chart's admission policies do, for clusters without that API.
 
 use std::{
     io,
@@ -16,10 +16,15 @@ use kube::{
     core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
 };
 use prometheus::{IntCounter, Opts, Registry};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 
-use super::{PASS, certificates::Certificates};
+use super::{
+    PASS,
+    certificates::Certificates,
+    conversion::{self, Conversions},
+};
 use crate::{
     act::NodeWriter,
     cluster::{FailureLog, Mirror},
@@ -102,7 +107,7 @@ fn patch(update: &AdmissionRequest<api::Node>) -> Option<Vec<Value>> {
     Some(patch)
 }
 
-fn read(body: &[u8]) -> Option<AdmissionRequest<api::Node>> {
+fn read<K: kube::Resource + DeserializeOwned>(body: &[u8]) -> Option<AdmissionRequest<K>> {
     serde_json::from_slice::<AdmissionReview<_>>(body).ok()?.try_into().ok()
 }
 
@@ -129,35 +134,59 @@ impl Counters {
     }
 }
 
-pub async fn serve(listener: TcpListener, certificates: Arc<Certificates>, counters: Counters) {
+pub async fn serve(
+    listener: TcpListener,
+    certificates: Arc<Certificates>,
+    counters: Counters,
+    conversions: Conversions,
+) {
     let open = |stream| {
         let acceptor = certificates.acceptor();
         async { acceptor.ok_or(io::ErrorKind::NotConnected)?.accept(stream).await }
     };
-    http::serve(listener, LIMITS, open, move |request| answer(request, counters.clone())).await;
+    http::serve(listener, LIMITS, open, move |request| {
+        answer(request, counters.clone(), conversions.clone())
+    })
+    .await;
 }
 
-/// Always allows: a heartbeat must never be blocked.
-async fn answer(request: Request<Incoming>, counters: Counters) -> Response {
-    if (request.method(), request.uri().path()) != (&Method::POST, "/mutate") {
-        return http::text(StatusCode::NOT_FOUND, "only POST /mutate is served\n");
+async fn answer(
+    request: Request<Incoming>,
+    counters: Counters,
+    conversions: Conversions,
+) -> Response {
+    let (start, path) = (Instant::now(), request.uri().path().to_owned());
+    if request.method() != Method::POST || !["/mutate", conversion::PATH].contains(&path.as_str()) {
+        return http::text(StatusCode::NOT_FOUND, "only POST /mutate and /convert are served\n");
     }
-    let start = Instant::now();
-    counters.requests.inc();
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
-    let Some(update) = body.ok().and_then(|body| read(&body.to_bytes())) else {
-        counters.failures.inc();
-        let problem = "expected a review of a Node's update, of at most 3 MiB\n";
-        return http::text(StatusCode::BAD_REQUEST, problem);
+    let body = body.map(|body| body.to_bytes()).unwrap_or_default();
+    if path == conversion::PATH {
+        return allow(&body, |request| conversion::patch(request, &conversions)).0;
+    }
+    let (response, worked) = allow(&body, patch);
+    counters.requests.inc();
+    counters.failures.inc_by((!worked).into());
+    counters.microseconds.inc_by(start.elapsed().as_micros() as u64);
+    response
+}
+
+/// Never refuses, since neither a heartbeat nor a pod must be blocked. Says whether `patch` worked.
+fn allow<K: kube::Resource + DeserializeOwned>(
+    body: &[u8],
+    patch: impl Fn(&AdmissionRequest<K>) -> Option<Vec<Value>>,
+) -> (Response, bool) {
+    let Some(request) = read(body) else {
+        let problem = "expected an admission review, of at most 3 MiB\n";
+        return (http::text(StatusCode::BAD_REQUEST, problem), false);
     };
-    let allowed = AdmissionResponse::from(&update);
-    let patched = patch(&update).and_then(|steps| match steps.is_empty() {
+    let allowed = AdmissionResponse::from(&request);
+    let patched = patch(&request).and_then(|steps| match steps.is_empty() {
         true => Some(allowed.clone()),
         false => allowed.clone().with_patch(serde_json::from_value(steps.into()).ok()?).ok(),
     });
-    counters.failures.inc_by(patched.is_none().into());
-    counters.microseconds.inc_by(start.elapsed().as_micros() as u64);
-    http::json(&patched.unwrap_or(allowed).into_review())
+    let worked = patched.is_some();
+    (http::json(&patched.unwrap_or(allowed).into_review()), worked)
 }
 
 /// Puts right the nodes whose real size was stored during an outage. Every replica does, since

@@ -1,6 +1,7 @@
 //! Every decision, as a pure function of time, observations and policy.
 //!
-//! The `Governor` is the door. Behind it, `size`, `cpu`, `pressure` and `balance` each govern one thing.
+//! The `Governor` is the door. Behind it, `size`, `cpu`, `pressure`, `balance` and `pods` each govern
+//! one thing.
 
 mod balance;
 mod budget;
@@ -8,6 +9,7 @@ mod compat;
 mod cpu;
 mod governor;
 pub(crate) mod input;
+mod pods;
 mod pressure;
 mod reason;
 mod size;
@@ -37,9 +39,10 @@ pub(crate) use self::{
         status::{Reasons, Status},
     },
     input::{
-        Circumstances, Confinements, Leftover, NodeReading, PodList, PodMemory, PodsMemory, Rules,
-        View,
+        BurstOutcome, Cache, Circumstances, Confinements, CpuLimit, Leftover, NodeReading, PodList,
+        PodMemory, PodTimes, PodsMemory, Rules, View,
     },
+    pods::{PodsStatus, burst::Bursts},
     pressure::PressureRules,
     reason::note,
     size::amplify::Breakdown,

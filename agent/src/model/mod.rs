@@ -1,6 +1,7 @@
 //! Units, names, and the little that Plimsoll keeps of Kubernetes' Nodes and Pods.
 
 mod batch;
+mod marks;
 mod moves;
 pub(crate) mod names;
 mod node;
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 
 pub use batch::{BatchContainer, BatchPod, BatchSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+pub(crate) use marks::{Burst, BurstWish, Converted, PodMarks};
 pub(crate) use moves::Move;
 pub(crate) use names::{Taint, TaintKeys};
 pub(crate) use node::huge_pages;

@@ -11,6 +11,13 @@ pub const EVICTABLE: &str = "katalyst.kubewharf.io/evictable";
 pub const KATALYST_QOS: &str = "katalyst.kubewharf.io/qos_level";
 pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
 pub const PAUSED: &str = "plimsoll.dev/paused";
+/// A pod's wish for CPU burst.
+pub const CPU_BURST: &str = "plimsoll.dev/cpu-burst";
+/// The policy that turned a pod's requests into batch resources, or that only observes and would have.
+pub const CONVERTED_BY: &str = "plimsoll.dev/batch-converted-by";
+pub const WOULD_CONVERT: &str = "plimsoll.dev/batch-observed-by";
+/// What each container of such a pod had asked for.
+pub const ORIGINAL_RESOURCES: &str = "plimsoll.dev/original-resources";
 /// Exempts a Node from one pause of the whole cluster.
 pub const RESUMED: &str = "plimsoll.dev/resumed";
 /// The controller's request to a Node's agent to move one pod.
@@ -49,6 +56,8 @@ pub mod objects {
     pub const AUTOSCALER_STATUS: &str = "cluster-autoscaler-status";
     const POLICY: &str = "plimsoll-amplification";
 
+    /// The admission policy that turns pods' requests into batch resources.
+    pub const CONVERSION: &str = "plimsoll-batch";
     pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
     /// The version, kind and name of each object that may carry amplification to a Node.
     pub const ADMISSION: [(&str, &str, &str); 5] = [

@@ -134,7 +134,7 @@ fn policy_crd(kind: AnyKind) -> Option<Crd> {
             vec![column("Target", "string", ".spec.targetType.resource")],
         ),
         AnyKind::Released(Kind::ColocationPolicy) => {
-            ("cop", object::<colocation::Spec, status::Matching>(), vec![priority, nodes])
+            ("cop", object::<colocation::Spec, status::Colocation>(), vec![priority, nodes])
         }
         AnyKind::BalancePolicy => (
             "bap",

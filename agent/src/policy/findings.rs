@@ -129,6 +129,20 @@ impl Findings {
         }
         duration
     }
+
+    /// How long something must last before it counts. Its signal spans most of a minute.
+    pub fn patience(
+        &mut self,
+        path: &str,
+        text: Option<String>,
+        usual: Duration,
+    ) -> Option<Duration> {
+        let time = text.map_or(Some(usual), |text| self.duration(path, &text))?;
+        if time < Duration::from_mins(1) {
+            self.error(path, format!("{time:?} is too short; write at least 1m"));
+        }
+        Some(time)
+    }
 }
 
 /// Null means absent, as it does to the API server.

@@ -11,6 +11,10 @@ pub fn check_value(value: &str) -> Result<(), String> {
     (value.is_empty() || is_name(value)).then_some(()).ok_or_else(problem)
 }
 
+pub fn is_namespace(text: &str) -> bool {
+    is_name(text) && !text.contains(|c: char| "_.".contains(c) || c.is_ascii_uppercase())
+}
+
 fn is_name(text: &str) -> bool {
     let at_ends = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63

@@ -3,12 +3,14 @@
 //! `schema` reads one object, `store` keeps its last good version, `set` judges objects against
 //! each other, and `resolve` picks the winners for a node. Only [`files`] and [`crds`] do I/O.
 
+mod conversion;
 pub mod crds;
 mod document;
 pub mod files;
 mod findings;
 mod kind;
 mod labels;
+pub(crate) mod protection;
 mod requirement;
 mod resolve;
 pub(crate) mod rules;
@@ -22,11 +24,14 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use conversion::Conversion;
 pub use document::Document;
 pub use findings::Report;
 pub(crate) use kind::AnyKind;
 pub use kind::{Kind, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
+pub(crate) use protection::Protection;
 pub use requirement::Requirement;
+pub(crate) use resolve::Resolved;
 pub use rules::{
     Amplification, Batch, CpuPressure, Governed, MemoryPressure, NodePolicy, NumaPressure, Rank,
     Scope, StopLine, Throttling, Victims, Watermarks,

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{
-    Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Resolution, Source, StopLine,
-    Target, VOLCANO_NAMESPACES,
-    schema::{Policy, eviction::Rules},
+    Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection, Resolution,
+    Source, StopLine, Target, VOLCANO_NAMESPACES,
+    schema::{Policy, Volcano, eviction::Rules},
     store::{Entry, Marks},
 };
 use crate::model::{PerResource, Share, names};
@@ -37,29 +37,31 @@ struct Offer<R> {
     remarks: Vec<NoteReason>,
 }
 
+/// All that governs one node. [`Resolution`] is released, and has only the first release's part.
+pub(crate) struct Resolved {
+    pub policy: NodePolicy,
+    pub balance: Option<Governed<Balance>>,
+    pub protection: Option<Governed<Protection>>,
+    pub notes: Vec<Note>,
+}
+
 impl PolicySet {
     pub fn resolve(&self, target: &Target, now: Timestamp) -> Resolution {
+        let Resolved { policy, notes, .. } = self.resolve_all(target, now);
+        Resolution { policy, notes }
+    }
+
+    pub(crate) fn resolve_all(&self, target: &Target, now: Timestamp) -> Resolved {
         let mut resolver = Resolver { set: self, target, notes: Vec::new() };
         let mut policy = NodePolicy::default();
         resolver.amplification(&mut policy);
         resolver.stop_line(&mut policy);
-        resolver.colocation(&mut policy);
+        let protection = resolver.colocation(&mut policy);
         resolver.pressure(&mut policy, now);
-        Resolution { policy, notes: resolver.notes }
-    }
-
-    /// The same for `BalancePolicy`, whose notes are added to `notes`.
-    pub(crate) fn balance(
-        &self,
-        target: &Target,
-        notes: &mut Vec<Note>,
-    ) -> Option<Governed<Balance>> {
-        let mut resolver = Resolver { set: self, target, notes: Vec::new() };
         let offers = (resolver.matches(&self.balance).into_iter())
             .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
-        let won = resolver.choose(offers.collect());
-        notes.append(&mut resolver.notes);
-        won
+        let balance = resolver.choose(offers.collect());
+        Resolved { policy, balance, protection, notes: resolver.notes }
     }
 }
 
@@ -105,12 +107,24 @@ impl<'a> Resolver<'a> {
         policy.stop_line = self.choose(offers);
     }
 
-    fn colocation(&mut self, policy: &mut NodePolicy) {
-        let mut offers: Vec<_> = (self.matches(&self.set.colocation).into_iter())
-            .map(|found| found.offer(found.policy.rules.clone().any(), Vec::new()))
-            .collect();
-        let mut maps = self.matches(&self.set.volcano);
+    fn colocation(&mut self, policy: &mut NodePolicy) -> Option<Governed<Protection>> {
+        let own = self.matches(&self.set.colocation);
+        let mut maps: Vec<Match<Volcano>> = self.matches(&self.set.volcano);
         maps.sort_by_key(|found| !found.entry.is_in(&VOLCANO_NAMESPACES[..1]));
+
+        // Volcano's stock ConfigMap allows burst, and must not displace an observing policy by that.
+        let any = |rule| Some(rule).filter(|rule| *rule != Protection::default());
+        let offers = (own.iter().map(|it| it.offer(any(it.policy.protection.clone()), Vec::new())))
+            .chain(
+                maps.iter().map(|it| it.offer(any(it.policy.protection(self.target)), Vec::new())),
+            );
+        let (offers, noted) = (offers.collect(), self.notes.len());
+        let protection = self.choose(offers);
+        self.notes.truncate(noted);
+
+        let offers =
+            own.iter().map(|found| found.offer(found.policy.rules.clone().any(), Vec::new()));
+        let mut offers: Vec<_> = offers.collect();
         offers.extend(maps.into_iter().map(|found| {
             let (rules, remarks) = found.policy.rules(self.target);
             found.offer(rules.any(), remarks)
@@ -120,10 +134,11 @@ impl<'a> Resolver<'a> {
             offers.pop();
         }
         if let Some(won) = self.choose(offers) {
-            policy.throttling = part(&won, &won.rule.throttling);
-            policy.batch = part(&won, &won.rule.batch);
-            policy.watermarks = part(&won, &won.rule.watermarks);
+            policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
+            policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
+            policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
         }
+        protection
     }
 
     fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {
@@ -188,9 +203,4 @@ impl<'a> Resolver<'a> {
 
 fn is_silent_config_map<R>(offer: &Offer<R>) -> bool {
     offer.rule.is_none() && matches!(offer.source, Source::Object { kind: Kind::ConfigMap, .. })
-}
-
-fn part<W, R: Clone>(whole: &Governed<W>, rule: &Option<R>) -> Option<Governed<R>> {
-    let rule = rule.clone()?;
-    Some(Governed { source: whole.source.clone(), observe: whole.observe, rule })
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::{Source, kind::Kind};
 use crate::model::{Bytes, Millicores, PerResource, Ratio, Share};
 
 macro_rules! node_policy {
@@ -75,7 +75,8 @@ impl Cause {
     pub const PRESSURES: [Self; 4] =
         [Self::CpuPressure, Self::MemoryPressure, Self::NumaPressure, Self::Watermark];
 
-    /// Rebalancing, to an agent. This type is released and can gain no variant, and agents never drain.
+    /// To an agent, which never drains: the pod is to run elsewhere. This type is released, and can
+    /// gain no variant.
     pub(crate) const MOVE: Self = Self::Release;
 
     /// Waiting would end in an OOM kill, so the eviction budget does not hold it up.
@@ -83,9 +84,13 @@ impl Cause {
         self == Self::MemoryPressure
     }
 
+    /// What a move is for.
+    pub(crate) const MOVES: [&str; 2] = ["rebalance", "starvation"];
+
     /// Its name where an agent reports it.
-    pub(crate) fn reason(self) -> &'static str {
-        if self == Self::MOVE { "rebalance" } else { self.name() }
+    pub(crate) fn reason(self, source: &Source) -> &'static str {
+        let starves = matches!(source, Source::Object { kind: Kind::ColocationPolicy, .. });
+        if self == Self::MOVE { Self::MOVES[usize::from(starves)] } else { self.name() }
     }
 
     pub fn name(self) -> &'static str {
@@ -114,6 +119,11 @@ pub(crate) type Origin<'a> = (&'a Source, bool);
 impl<T> Governed<T> {
     pub(crate) fn origin(&self) -> Origin<'_> {
         (&self.source, self.observe)
+    }
+
+    /// Another rule from the same object.
+    pub(crate) fn part<R>(&self, rule: R) -> Governed<R> {
+        Governed { source: self.source.clone(), observe: self.observe, rule }
     }
 }
 

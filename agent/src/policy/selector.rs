@@ -6,15 +6,15 @@ use kube::core::{Expression, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::labels;
+use super::{labels, protection::LabelTest};
 
 // Stricter than the client library's type, where a misspelt field would select every node.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct LabelSelector {
-    /// Labels that a node must all have.
+    /// Labels that must all be there.
     match_labels: BTreeMap<String, String>,
-    /// Requirements that a node must all meet.
+    /// Requirements that must all be met.
     match_expressions: Option<Vec<Requirement>>,
 }
 
@@ -104,6 +104,16 @@ fn parts(expression: &Expression) -> (&str, Vec<&str>) {
         Expression::Equal(key, value) | Expression::NotEqual(key, value) => (key, vec![value]),
         Expression::Exists(key) | Expression::DoesNotExist(key) => (key, Vec::new()),
     }
+}
+
+pub(super) fn label_tests(selector: Selector) -> Vec<LabelTest> {
+    let test = |expression: Expression| {
+        use Expression::{DoesNotExist, NotEqual, NotIn};
+        let negated = matches!(expression, NotIn(..) | NotEqual(..) | DoesNotExist(_));
+        let (key, values) = parts(&expression);
+        LabelTest { key: key.into(), values: values.into_iter().map(Into::into).collect(), negated }
+    };
+    selector.into_iter().map(test).collect()
 }
 
 pub(super) fn keys(selector: &Selector) -> BTreeSet<String> {

@@ -18,7 +18,7 @@ use crate::{
     act::{Evictor, NodeWriter, Recorder, Topic, budget::Budget, publish_events},
     cluster::{self, FailureLog, Mirror, Policies, mirror, with_timeout},
     decide::{Action, Intended, Note, PodList, Rules, State, View},
-    model::{self, Node, Pause, Pod, Rejection, Site},
+    model::{self, Node, Pause, Pod, PodMarks, Rejection, Site},
 };
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
@@ -72,7 +72,7 @@ async fn watch_node(
             rejected.send_replace(found);
         }
         model::is_preempted(&pod).then(|| preempted.send_replace(()));
-        Pod::from_api(&pod).map(|pod| Arc::new(site.judge(pod)))
+        Some((Arc::new(site.judge(Pod::from_api(&pod)?)), PodMarks::of(&pod)))
     };
     let here = cluster::cached().fields(&cluster::bound_to(&name));
     let mut bound = mirror(Api::all(client.clone()), here, keep);
@@ -87,9 +87,12 @@ async fn watch_node(
         let mut look = || {
             let (node, huge_pages) = nodes.borrow().as_ref()?.values().next()?.clone();
             let node = node.under(pause.borrow().as_ref()?.values().next());
+            let pods: Vec<_> = bound.borrow().as_ref()?.values().cloned().collect();
+            let marked = pods.iter().filter(|(_, marks)| *marks != PodMarks::default());
             Some(View {
                 rules: Rules::resolve(policies.current()?, &node.target(), Timestamp::now()),
-                pods: PodList::Watched(bound.borrow().as_ref()?.values().cloned().collect()),
+                marks: marked.map(|(pod, marks)| (pod.uid.clone(), *marks)).collect(),
+                pods: PodList::Watched(pods.into_iter().map(|(pod, _)| pod).collect()),
                 nominated: (*nominated.borrow())?,
                 rejection: rejection.borrow().clone(),
                 huge_pages,

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::{host::Host, links::Inner, report::Report};
 use crate::{
-    act::{Enforcer, IdleLevel, Recorder, Topic},
+    act::{Enforcer, IdleLevel, Reclaimer, Recorder, Topic, burst::BurstWriter},
     decide::{Action, Governor, Grant, Input, Note, Output},
     sense::{self, Sensor},
 };
@@ -20,22 +20,28 @@ use crate::{
 pub struct Cgroups {
     pub host: Host,
     pub source: sense::Source,
+    /// Only for a standalone agent.
     pub idle_level: Option<IdleLevel>,
 }
 
 impl Cgroups {
-    fn open(&self, recorder: &Recorder, in_force: bool) -> Result<(Sensor, Enforcer, Input)> {
+    fn open(
+        &self,
+        recorder: &Recorder,
+        in_force: bool,
+    ) -> Result<(Sensor, Enforcer, BurstWriter, Input)> {
         let tree = self.host.find_tree()?;
         info!("governing {tree}");
         let mut enforcer = Enforcer::new(tree.clone(), self.idle_level, in_force)?;
         enforcer.is_contested(false);
         let left = tree.mounts.quota(&tree.best_effort)?.filter(|_| enforcer.in_force);
+        let bursts = BurstWriter::new(tree.clone(), self.idle_level.is_none())?;
         let sensor = Sensor::open(tree, self.source)?;
         if let Some(why) = &sensor.degraded {
             let message = format!("eBPF is not available, so cgroup files are read instead: {why}");
             recorder.note(Note::new(Action::Degraded, message), Topic::Node);
         }
-        Ok((sensor, enforcer, Input::Opened(sense::machine(), left)))
+        Ok((sensor, enforcer, bursts, Input::Opened(sense::machine(), left)))
     }
 }
 
@@ -44,6 +50,8 @@ pub struct Control {
     cgroups: Cgroups,
     sensor: Sensor,
     enforcer: Enforcer,
+    bursts: BurstWriter,
+    reclaimer: Reclaimer,
     recorder: Recorder,
     links: Inner,
     wakeups: u64,
@@ -57,8 +65,19 @@ impl Control {
         recorder: Recorder,
         links: Inner,
     ) -> Result<Self> {
-        let (sensor, enforcer, opened) = cgroups.open(&recorder, in_force)?;
-        let mut control = Self { governor, cgroups, sensor, enforcer, recorder, links, wakeups: 0 };
+        let (sensor, enforcer, bursts, opened) = cgroups.open(&recorder, in_force)?;
+        let (reclaimer, wakeups) = Default::default();
+        let mut control = Self {
+            governor,
+            cgroups,
+            sensor,
+            enforcer,
+            bursts,
+            reclaimer,
+            recorder,
+            links,
+            wakeups,
+        };
         control.tell(opened);
         Ok(control)
     }
@@ -122,6 +141,12 @@ impl Control {
                     self.enforcer.govern_pod(&cgroup, &pod, class, now);
                 }
             }
+            Output::Burst(wanted) => {
+                let cgroup_of = |uid: &_| Some(&self.sensor.pod(uid)?.place.cgroup);
+                let outcome = self.bursts.apply(&wanted, cgroup_of, now);
+                self.tell(Input::Burst(outcome));
+            }
+            Output::Reclaim(amount) => self.reclaimer.request(self.sensor.tree(), amount),
             Output::Lift(wait) => {
                 self.enforcer.lift();
                 wait.then(|| self.enforcer.finish());
@@ -149,8 +174,10 @@ impl Control {
             Output::KeepFiles(keep) => self.recorder.keep_files(keep),
             Output::Report => {
                 let parts = (&self.sensor, &self.enforcer, &self.recorder);
-                let report =
-                    Report { at: now, wakeups: self.wakeups, ..Report::of(&self.governor, parts) };
+                let mut report = Report::of(&self.governor, parts);
+                (report.at, report.wakeups) = (now, self.wakeups);
+                report.reclaimed_bytes = self.reclaimer.reclaimed();
+                report.cgroup_write_failures += self.bursts.failures;
                 self.links.reports.send_replace(Arc::new(report));
             }
         }
@@ -161,8 +188,8 @@ impl Control {
     fn follow_tree(&mut self) {
         if !self.sensor.is_current() {
             let found = self.cgroups.open(&self.recorder, self.enforcer.in_force).map(|parts| {
-                (self.sensor, self.enforcer) = (parts.0, parts.1);
-                parts.2
+                (self.sensor, self.enforcer, self.bursts) = (parts.0, parts.1, parts.2);
+                parts.3
             });
             self.tell(found.unwrap_or_else(|error| Input::Lost(format!("{error:#}"))));
         }

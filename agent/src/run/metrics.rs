@@ -37,9 +37,10 @@ impl Metrics {
         Ok(Self { registry, node_write_failures })
     }
 
-    pub fn page(&self, report: &Report) -> Response {
+    pub fn page(&self, report: &Report, traces: u64) -> Response {
         let mut page = Page::new(&self.registry);
-        for add in [agent, usage, size, kernel, pods] {
+        page.count("plimsoll_traces_total", "Traces of a pod's waits.", traces);
+        for add in [agent, usage, size, protection, kernel, pods] {
             add(&mut page, report);
         }
         page.response()
@@ -152,6 +153,23 @@ fn size(page: &mut Page, it: &Report) {
     }
 }
 
+fn protection(page: &mut Page, report: &Report) {
+    let it = &report.protected;
+    let pods = |label, counts: [(&'static str, usize); 2]| {
+        by(label, counts.map(|(name, count)| (name, Some(count as f64))))
+    };
+    table! { page:
+        series "plimsoll_burst_pods" "Pods that ask for a CPU burst, and those that have one."
+            = pods("state", [("asked", it.burst_asked), ("given", it.bursting)]);
+        count "plimsoll_besteffort_reclaimed_bytes_total" "Best-effort cache that the agent has reclaimed."
+            = report.reclaimed_bytes.0;
+        series "plimsoll_batch_converted_pods" "Pods whose requests became batch resources, or would have."
+            = pods("mode", [("live", it.converted), ("observed", it.conversion_observed)]);
+        count "plimsoll_starving_pods" "Batch pods that get too little CPU." = it.starving.len() as u64;
+        count "plimsoll_slow_pods" "Online pods whose waits for a CPU stay long." = it.slow.len() as u64;
+    }
+}
+
 fn kernel(page: &mut Page, report: &Report) {
     let Some(it) = &report.kernel else { return };
     let stalls = [("node", Some(it.direct_stall_seconds)), ("limit", Some(it.limit_stall_seconds))];
@@ -176,6 +194,8 @@ fn pods(page: &mut Page, report: &Report) {
         })
     };
     page.series("plimsoll_pod_cpu_seconds_total", "CPU time.", each(|pod| pod.cpu_seconds));
+    let help = "Time stopped by its own CPU limits.";
+    page.series("plimsoll_pod_throttled_seconds_total", help, each(|pod| pod.throttled_seconds));
     let Some(_) = report.kernel else { return };
     table! { page:
         series "plimsoll_pod_run_queue_delay_seconds_total" "Time spent waiting for a CPU."

@@ -4,6 +4,7 @@
 //! kernel. The main thread talks to the API server and serves HTTP.
 
 mod backfill;
+mod burst_guard;
 mod cluster;
 mod control;
 mod evictions;
@@ -12,17 +13,23 @@ mod links;
 mod metrics;
 mod report;
 mod standalone;
+mod trace;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
+pub(crate) use burst_guard::guard_bursts;
 pub use host::Host;
 pub(crate) use metrics::Metrics;
 pub(crate) use report::{PodReport, Report};
 use tokio::sync::{Mutex, oneshot};
+pub(crate) use trace::{LONGEST_TRACE, Progress, Trace};
 use tracing::info;
 
-use self::control::{Cgroups, Control};
+use self::{
+    control::{Cgroups, Control},
+    trace::Traces,
+};
 use crate::{
     act::{IdleLevel, Recorder, budget::Limits, store::Store},
     cluster::AGENT_PORT,
@@ -57,7 +64,7 @@ pub struct Options {
     files: Vec<PathBuf>,
     #[command(flatten)]
     host: Host,
-    /// The address of /metrics, /healthz, /readyz, /status and /journal
+    /// The address of /metrics, /healthz, /readyz, /status, /journal and /why
     #[arg(long, value_name = "ADDR", default_value_t = SocketAddr::from(([127, 0, 0, 1], AGENT_PORT)))]
     listen: SocketAddr,
     /// Where readings come from
@@ -102,6 +109,7 @@ pub async fn agent(options: Options) -> Result<()> {
         (_, true) => Mode::NoEvictions,
         _ => Mode::Live,
     };
+    let traces = Traces::new(options.host.clone(), reports.clone());
     let idle_level = options.standalone.then(|| options.idle_level.unwrap_or(IdleLevel::Root));
     let (cgroups, in_force) =
         (Cgroups { host: options.host, source: options.sensor, idle_level }, state.in_force);
@@ -112,18 +120,19 @@ pub async fn agent(options: Options) -> Result<()> {
     let disk = Arc::new(Mutex::new(store));
     tokio::spawn(http::serve_pages(listener, move |path| {
         let (report, metrics, disk) = (reports.borrow().clone(), metrics.clone(), disk.clone());
+        let traces = traces.clone();
         async move {
             Some(match path.as_str() {
                 "/healthz" => {
                     http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
                 }
                 "/readyz" => http::probe(report.ready),
-                "/metrics" => metrics.page(&report),
+                "/metrics" => metrics.page(&report, traces.started()),
                 "/status" => http::json(&*report),
                 "/status/brief" => http::json(&report.brief()),
                 "/journal" => journal(disk, usize::MAX).await,
                 "/journal/latest" => journal(disk, LATEST).await,
-                _ => return None,
+                _ => http::json(&traces.ask(path.strip_prefix("/why/")?)),
             })
         }
     }));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     act::{Enforcer, Recorder},
     decide::{Governor, Status},
-    model::{Moment, PodUid, Qos},
+    model::{Bytes, Moment, PodUid, Qos},
     sense::{PodTotals, Sensor},
 };
 
@@ -31,6 +31,7 @@ pub(crate) struct Report {
     pub wakeups: u64,
     pub quota_writes: u64,
     pub cgroup_write_failures: u64,
+    pub reclaimed_bytes: Bytes,
     pub pods: Vec<PodReport>,
 }
 
@@ -62,11 +63,19 @@ pub struct PodReport {
     pub name: String,
     pub qos: Qos,
     pub cpu_seconds: Option<f64>,
+    pub throttled_seconds: Option<f64>,
     pub delay_seconds: f64,
     pub waits: u64,
     pub direct_stall_seconds: f64,
     pub limit_stall_seconds: f64,
     pub oom_kills: u64,
+}
+
+impl PodReport {
+    /// A standalone agent knows only the UID.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name).trim_start_matches('/').into()
+    }
 }
 
 impl Report {
@@ -114,6 +123,7 @@ fn pods(governor: &Governor, sensor: &Sensor) -> Vec<PodReport> {
             name: pod.name.clone(),
             qos: totals.place.qos,
             cpu_seconds: totals.cpu.map(|cpu| seconds(cpu.runtime_ns)),
+            throttled_seconds: totals.throttled.map(|time| time.as_secs_f64()),
             delay_seconds: seconds(cpu.delay_ns),
             waits: cpu.waits,
             direct_stall_seconds: seconds(totals.memory.direct_stall_ns),

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Buf;
-use plimsoll_common::Offsets;
+use plimsoll_common::{Offsets, TraceOffsets};
 
 const MAGIC: u16 = 0xeb9f;
 const POINTER: u32 = 2;
@@ -66,6 +66,22 @@ pub fn offsets(raw: &[u8]) -> Result<Offsets> {
         root_hierarchy: btf.offset("cgroup_root", "hierarchy_id")?,
         node_id: btf.offset("kernfs_node", "id")?,
         victim_is_task: (btf.first_argument("mark_victim")?.kind == POINTER).into(),
+        padding: 0,
+    })
+}
+
+/// What a trace needs to know besides.
+pub fn trace_offsets(raw: &[u8]) -> Result<TraceOffsets> {
+    let btf = Btf::parse(raw)?;
+    let task = |path| btf.offset("task_struct", path);
+    Ok(TraceOffsets {
+        task_state: task("__state")?,
+        task_cpu: task("thread_info.cpu").or_else(|_| task("cpu"))?,
+        task_on_cpu: task("on_cpu")?,
+        task_leader: task("group_leader")?,
+        task_name: task("comm")?,
+        group_throttled: btf.offset("task_group", "cfs_bandwidth.throttled_cfs_rq")?,
+        group_period_end: btf.offset("task_group", "cfs_bandwidth.period_timer._softexpires")?,
         padding: 0,
     })
 }

@@ -6,8 +6,8 @@ use procfs::{Current, Meminfo};
 
 use super::{Sensor, now, zones};
 use crate::{
-    cgroup::Cgroup,
-    decide::{CYCLE, Confinements, MemorySignal, NumaNode, PodMemory, PodsMemory, Usage},
+    cgroup::{Cgroup, Tree},
+    decide::{CYCLE, Cache, Confinements, MemorySignal, NumaNode, PodMemory, PodsMemory, Usage},
     model::Bytes,
 };
 
@@ -38,6 +38,18 @@ impl Sensor {
             }),
             numa: if stalling { zones::numa_nodes() } else { Vec::new() },
             limited: None,
+        })
+    }
+
+    pub(super) fn cache(&self) -> Option<Cache> {
+        let Tree { mounts, kubepods, best_effort, .. } = &self.tree;
+        let limit = mounts.memory_limit(kubepods).ok()?.unwrap_or(Bytes(u64::MAX));
+        let held = mounts.memory(best_effort).ok()?.held;
+        Some(Cache {
+            free: Bytes(Meminfo::current().ok()?.mem_free)
+                .min(limit - mounts.charged(kubepods).ok()?),
+            best_effort: mounts.charged(best_effort).ok()? - held,
+            reclaimable: mounts.reclaim_file(best_effort).is_some(),
         })
     }
 

@@ -1,9 +1,11 @@
 //! Turns the kernel's reports into readings. Where eBPF cannot load, cgroup files stand in.
 
 mod btf;
+mod loader;
 mod memory;
 mod pods;
 mod probes;
+mod trace;
 mod wants;
 mod zones;
 
@@ -15,6 +17,7 @@ pub use pods::PodTotals;
 pub use probes::Probes;
 use procfs::{Current, CurrentSI, KernelStats, KernelVersion, LoadAverage};
 use rustix::time::{ClockId, clock_getres, clock_gettime};
+pub(crate) use trace::Tracer;
 use tracing::warn;
 pub use zones::numa_nodes;
 

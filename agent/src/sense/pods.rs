@@ -11,6 +11,7 @@ use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
 
 use crate::{
     cgroup::{Cpus, Mounts, PodCgroup, Tree},
+    decide::PodTimes,
     model::{Millicores, Moment, Pod, PodUid, Qos, Resources, Workload},
 };
 
@@ -33,6 +34,9 @@ pub struct PodTotals {
     /// The totals when the delay was last worked out.
     delay_seen: CpuRecord,
     throttled_periods: u64,
+    /// How long its own limits have stopped it, and what the kernel last said of that.
+    pub(crate) throttled: Option<Duration>,
+    throttled_seen: [Duration; 2],
 }
 
 #[derive(Default)]
@@ -68,6 +72,8 @@ impl Pods {
                 measured: None,
                 delay_seen: CpuRecord::default(),
                 throttled_periods: 0,
+                throttled: None,
+                throttled_seen: Default::default(),
             });
             self.by_id.insert(id, totals);
         }
@@ -141,6 +147,23 @@ impl Pods {
                 Millicores::from_runtime(Duration::from_nanos(to.checked_sub(from)?), now.since(at))
             });
         }
+    }
+
+    /// With `traced`, the kernel programs count waits.
+    pub fn times(&mut self, mounts: &Mounts, uid: &PodUid, traced: bool) -> Option<PodTimes> {
+        let pod = self.by_id.get_mut(self.ids.get(uid)?)?;
+        let (cpu, cgroup) = (pod.cpu?, &pod.place.cgroup);
+        let before = std::mem::replace(&mut pod.throttled_seen, mounts.throttled_times(cgroup));
+        // A pod and its one container are stopped together, which is one wait.
+        let gains = [0, 1].map(|level| pod.throttled_seen[level].saturating_sub(before[level]));
+        let throttled = pod.throttled.get_or_insert_default();
+        *throttled += gains[0].max(gains[1]);
+        Some(PodTimes {
+            ran: Duration::from_nanos(cpu.runtime_ns),
+            waited: traced.then(|| (Duration::from_nanos(cpu.delay_ns), cpu.waits)),
+            throttled: *throttled,
+            limit: (!throttled.is_zero()).then(|| mounts.cpu_limit(cgroup)).flatten(),
+        })
     }
 
     /// No best-effort pod is to blame for the waits of a pod that its own CPU limit stops, or that

@@ -1,25 +1,20 @@
 //! Loads the kernel programs and reads their maps. They are gone when this is dropped, or when
 //! the process dies.
-#![expect(unsafe_code, reason = "aya and the allocator offer no safe form of what is used here")]
-
-use std::{
-    fs,
-    os::fd::{AsFd, BorrowedFd},
-};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use aya::{
-    Btf, Ebpf, EbpfLoader, Endianness, include_bytes_aligned,
+    Ebpf, EbpfLoader, include_bytes_aligned,
     maps::{Array, HashMap, Map, MapData, RingBuf},
-    programs::BtfTracePoint,
 };
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
 use plimsoll_common::{
-    Alert, Band, CgroupId, Config, CpuRecord, MemoryRecord, NodeTotals, Roots, Tracked,
+    Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Process, Roots, Tracked,
 };
 
-const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+use super::loader::{Kernel, Plain};
+
 const OBJECT: &[u8] = include_bytes_aligned!("../../ebpf/plimsoll.bpf.o");
 
 /// Each program and its tracepoint.
@@ -35,14 +30,6 @@ const PROGRAMS: [(&str, &str); 10] = [
     ("plimsoll_signal", "signal_generate"),
     ("plimsoll_oom", "mark_victim"),
 ];
-
-/// Lets aya copy a plain type to and from a map.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Plain<T>(T);
-
-// SAFETY: `Pod` promises what aya's trait asks: no padding, and any bytes are valid.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
 /// The size of a tracked record, which is the same for both kinds and is never read from here.
 type TrackedBytes = [u8; size_of::<Tracked<CpuRecord>>()];
@@ -66,35 +53,21 @@ pub struct Probes {
 
 impl Probes {
     pub fn load(cpu: Roots, memory: Roots) -> Result<Self> {
-        let probes = Self::attach(cpu, memory);
-        release_freed_memory();
-        probes
+        Kernel::with(|kernel| Self::attach(kernel, cpu, memory))
     }
 
-    fn attach(cpu: Roots, memory: Roots) -> Result<Self> {
-        let raw = fs::read(KERNEL_BTF).with_context(|| {
-            format!("cannot read {KERNEL_BTF}; the kernel needs CONFIG_DEBUG_INFO_BTF")
-        })?;
-        let offsets = super::btf::offsets(&raw).context(KERNEL_BTF)?;
-        let cpus = aya::util::nr_cpus().map_or(1, |cpus| cpus as u64);
-        // A millisecond for each CPU keeps a full machine near 1,000 records a second.
-        let config = Plain(Config { offsets, cpu, memory, send_quantum_ns: cpus * 1_000_000 });
+    fn attach(kernel: &Kernel, cpu: Roots, memory: Roots) -> Result<Self> {
+        let (config, agent) = (kernel.config(cpu, memory)?, Plain(this_process()));
         // The verifier then removes the messages that nobody would read.
         let level = log::max_level() as u8;
-        let mut programs = (EbpfLoader::new().btf(None))
+        let mut loader = EbpfLoader::new();
+        loader
             .override_global("PLIMSOLL_CONFIG", &config, true)
-            .override_global(aya_log::LEVEL, &level, true)
-            .load(OBJECT)
-            .context("cannot create the maps; run as root, or in a privileged container")?;
+            .override_global("PLIMSOLL_AGENT", &agent, true)
+            .override_global(aya_log::LEVEL, &level, true);
+        let mut programs = Kernel::load(&mut loader, OBJECT)?;
         let logger = EbpfLogger::init(&mut programs)?;
-
-        let btf = Btf::parse(&raw, Endianness::default()).context(KERNEL_BTF)?;
-        for (name, tracepoint) in PROGRAMS {
-            let program = programs.program_mut(name).context(name)?;
-            let program: &mut BtfTracePoint = program.try_into()?;
-            program.load(tracepoint, &btf).with_context(|| format!("cannot load {name}"))?;
-            program.attach().with_context(|| format!("cannot attach {name} to {tracepoint}"))?;
-        }
+        kernel.attach(&mut programs, &PROGRAMS)?;
 
         let mut take =
             |name: &'static str| -> Result<Map> { programs.take_map(name).context(name) };
@@ -158,11 +131,8 @@ fn drain<R: Pod>(ring: &mut RingBuf<MapData>) -> impl Iterator<Item = R> {
     std::iter::from_fn(|| bytemuck::try_pod_read_unaligned(&ring.next()?).ok())
 }
 
-/// Reading the kernel's BTF takes tens of megabytes for a moment, which glibc would keep.
-fn release_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only returns pages that are already free.
-    unsafe {
-        libc::malloc_trim(0)
-    };
+fn this_process() -> Process {
+    let namespace = rustix::fs::stat("/proc/self/ns/pid").map(|it| (it.st_dev, it.st_ino));
+    let (namespace_device, namespace_inode) = namespace.unwrap_or_default();
+    Process { namespace_device, namespace_inode, pid: std::process::id().into() }
 }

@@ -26,6 +26,14 @@ impl Sensor {
                 Input::Memory(signal, confinements)
             }
             Want::Held => Input::Held(self.pods_memory()),
+            Want::Cache => Input::Cache(self.cache()?),
+            Want::Times(pods) => {
+                let (mounts, traced) = (&self.tree.mounts, self.probes.is_some());
+                let mut read = |pod: &Pod| self.pods.times(mounts, &pod.cgroup_uid, traced);
+                Input::Times(
+                    pods.into_iter().filter_map(|pod| read(&pod).map(|it| (pod, it))).collect(),
+                )
+            }
             Want::Node(want) => Input::Node(self.node(want)),
             Want::Pods { pods, by_numa } => {
                 Input::Pods(pods.into_iter().map(|pod| self.use_of(pod, by_numa)).collect())

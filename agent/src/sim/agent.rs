@@ -9,11 +9,15 @@ use super::{
     cluster::Cluster,
     kernel::Kernel,
     plan::Plan,
+    protection::Pods,
     timeline::Timeline,
     writer::{Writer, arrival},
 };
 use crate::{
-    decide::{Governor, History, Input, Mode, Output, Quota, Rules, State, View, Want},
+    decide::{
+        Action, Cause, Governor, History, Input, Mode, Output, Quota, Rules, State, View, Want,
+        note::Topic,
+    },
     model::Moment,
 };
 
@@ -41,6 +45,7 @@ pub struct Faults {
 pub struct Surroundings {
     pub time: Timeline,
     pub kernel: Kernel,
+    pub pods: Pods,
     pub cluster: Cluster,
     pub disk: Disk,
     pub faults: Faults,
@@ -149,10 +154,11 @@ impl Agent {
 
     pub fn stop(&mut self, world: &mut Surroundings) -> Result<()> {
         self.turn(Input::Stop, world)?;
-        let lifted = (world.kernel.quota, world.kernel.idle) == (None, false);
+        let lifted = (world.kernel.quota, world.kernel.idle) == (None, false)
+            && world.pods.bursts.is_empty();
         ensure!(
             lifted || self.crashed || !self.opened,
-            "promise 7: the quota or the idle class outlasts SIGTERM"
+            "promise 7: the quota, the idle class or a burst outlasts SIGTERM"
         );
         Ok(())
     }
@@ -180,12 +186,24 @@ impl Agent {
     }
 
     fn carry_out(&mut self, output: Output, world: &mut Surroundings) -> Result<Option<Input>> {
-        let Surroundings { time, kernel, cluster, disk, faults, checks } = world;
+        let Surroundings { time, kernel, pods, cluster, disk, faults, checks } = world;
         let gone = time.now < faults.cgroups_gone;
         match output {
             Output::Read(Want::Cpu { .. }) if gone => return Ok(Some(kernel.frozen())),
             Output::Read(_) if gone || time.now < faults.blind => {}
-            Output::Read(want) => return Ok(Some(kernel.read(want, time.now < faults.stale))),
+            Output::Read(Want::Cache) => return Ok(Some(Input::Cache(pods.cache(kernel)))),
+            Output::Read(Want::Times(all)) => {
+                return Ok(Some(Input::Times(pods.times(all, kernel.hardware.ebpf))));
+            }
+            Output::Read(want) => return Ok(kernel.read(want, time.now < faults.stale)),
+            Output::Burst(all) => {
+                return Ok(Some(Input::Burst(pods.set_bursts(
+                    all,
+                    (time, kernel),
+                    checks.plan,
+                )?)));
+            }
+            Output::Reclaim(amount) => pods.reclaim(amount, kernel, checks.plan)?,
             Output::Claim(_) if gone => {
                 self.opened = false;
                 return Ok(Some(Input::Lost("kubelet removed them".into())));
@@ -211,8 +229,16 @@ impl Agent {
             }
             Output::Reserve(_) => bail!("a node with no budget asked for a slot"),
             Output::Evict(order) => {
-                checks.order(time, &order)?;
+                match order.cause {
+                    Cause::MOVE => pods
+                        .order(&order, time, checks.plan)
+                        .map(|()| checks.ordered(time, order.cause))?,
+                    _ => checks.order(time, &order)?,
+                }
                 self.writer.evicting = Some((arrival(time, cluster), order));
+            }
+            Output::Note(note, Topic::Pod(pod)) if note.action == Action::Degraded => {
+                pods.told(&note, &pod, time)?
             }
             Output::Note(note, _) => {
                 time.log(format!("\"{note}\""));

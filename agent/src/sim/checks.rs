@@ -83,7 +83,7 @@ impl Checks {
     }
 
     /// The same, with the API server too.
-    fn connected(&self, time: &Timeline) -> f64 {
+    pub fn connected(&self, time: &Timeline) -> f64 {
         self.working(time).min(time.seconds_since(self.last.cut_off))
     }
 
@@ -454,8 +454,12 @@ impl Checks {
             }
         };
         ensure!(is_due, "its job: a healthy node loses a pod for {name}: {figures}");
-        self.orders.entry(*cause).or_default().push(time.now);
+        self.ordered(time, *cause);
         Ok(())
+    }
+
+    pub fn ordered(&mut self, time: &Timeline, cause: Cause) {
+        self.orders.entry(cause).or_default().push(time.now);
     }
 
     pub fn evicted(&mut self, time: &Timeline, cause: Cause) {

@@ -94,7 +94,15 @@ impl Cluster {
     pub fn view(&self, kernel: &Kernel, rules: Rules) -> Arc<View> {
         let pods = PodList::Watched(kernel.processes.iter().map(|it| it.pod.clone()).collect());
         let huge_pages = Bytes::from_f64(kernel.hardware.huge_pages);
-        Arc::new(View { node: self.node.clone(), pods, huge_pages, rules, ..View::default() })
+        let marks = kernel.processes.iter().map(|it| (it.pod.uid.clone(), it.marks)).collect();
+        Arc::new(View {
+            node: self.node.clone(),
+            pods,
+            marks,
+            huge_pages,
+            rules,
+            ..View::default()
+        })
     }
 
     pub fn batch(&self) -> Resources {

@@ -10,7 +10,9 @@ use crate::{
         Confinements, Input, MemorySignal, NodeReading, NumaNode, PodMemory, PodUse, Usage, Want,
         input::{News, Runtimes},
     },
-    model::{Amount, Bytes, Millicores, Moment, NumaId, Pod, PodUid, Qos, Resource, Resources},
+    model::{
+        Amount, Bytes, Millicores, Moment, NumaId, Pod, PodMarks, PodUid, Qos, Resource, Resources,
+    },
 };
 
 /// A running pod, in millicores and bytes.
@@ -31,6 +33,9 @@ pub struct Process {
     /// Its memory must come from the last NUMA node.
     pub confined: bool,
     pub ends_at: Option<Moment>,
+    pub marks: PodMarks,
+    /// How often kubelet has tried to lower its limit, and when it will next.
+    pub resize: (u32, Moment),
 }
 
 impl Process {
@@ -258,10 +263,11 @@ impl Kernel {
     }
 
     /// With `stale`, the pods' own records have been lost.
-    pub fn read(&mut self, want: Want, stale: bool) -> Input {
+    pub fn read(&mut self, want: Want, stale: bool) -> Option<Input> {
         let (totals, ebpf) = (self.totals, self.hardware.ebpf);
         let nanos = |nanos: f64| Duration::from_nanos(nanos as u64);
-        match want {
+        Some(match want {
+            Want::Cache | Want::Times(_) => return None,
             Want::Cpu { tick } => {
                 let (online, best_effort) = (nanos(self.online), nanos(self.best_effort));
                 let runtimes = Some(Runtimes { at: self.now, online, best_effort });
@@ -328,7 +334,7 @@ impl Kernel {
                 });
                 Input::Pods(read.collect())
             }
-        }
+        })
     }
 
     pub fn cpu_of(&self, it: &Process) -> f64 {

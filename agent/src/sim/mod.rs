@@ -8,6 +8,7 @@ mod hardware;
 mod kernel;
 mod overrun;
 mod plan;
+mod protection;
 mod storm;
 mod sums;
 mod tenants;

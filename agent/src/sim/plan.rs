@@ -14,6 +14,9 @@ pub const LABELS: [(&str, &str); 2] = [
 ];
 pub const HIGH_WATERMARK: f64 = 0.8;
 pub const LOW_WATERMARK: f64 = 0.5;
+pub const RECLAIM_MIB: f64 = 256.0;
+pub const STARVED_SHARE: f64 = 0.5;
+pub const STARVED_SECONDS: f64 = 120.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Amplify {
@@ -28,6 +31,8 @@ pub struct Colocate {
     pub batch: bool,
     /// In Volcano's ConfigMap, with its watermarks.
     pub volcano: bool,
+    /// With burst, cache going first, and the eviction of pods that starve.
+    pub protects: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +74,8 @@ impl Plan {
                 let (batch, volcano) = (dice.chance(0.5), dice.chance(0.3));
                 let percent =
                     Some(dice.one_of([50, 70, 80, 95])).filter(|_| volcano || dice.chance(0.85));
-                self.colocate = exists.then_some(Colocate { percent, batch, volcano });
+                let protects = batch && !volcano;
+                self.colocate = exists.then_some(Colocate { percent, batch, volcano, protects });
             }
             _ => {
                 let (cpu_bound, cooldown) =
@@ -134,17 +140,23 @@ impl Plan {
 
 impl Colocate {
     fn body(self) -> (Kind, Value) {
-        let Self { percent, batch, volcano } = self;
+        let Self { percent, batch, volcano, protects } = self;
         if !volcano {
             let cpu =
                 percent.map_or(json!({"fixedBudget": false}), |it| json!({"thresholdPercent": it}));
-            return (
-                Kind::ColocationPolicy,
-                json!({"cpu": cpu, "batch": batch.then(|| json!({}))}),
-            );
+            let mut spec = json!({"cpu": cpu, "batch": batch.then(|| json!({}))});
+            if protects {
+                let (below, after) = (100.0 * STARVED_SHARE, format!("{STARVED_SECONDS}s"));
+                spec["batch"]["starvation"] =
+                    json!({"belowPercent": below, "after": after, "evict": true});
+                spec["cacheFirst"] = json!({"maxPerSecond": format!("{RECLAIM_MIB}Mi")});
+                spec["burst"] = json!({});
+            }
+            return (Kind::ColocationPolicy, spec);
         }
         let [high, low] = [HIGH_WATERMARK, LOW_WATERMARK].map(|share| (100.0 * share) as u32);
         let config = json!({"globalConfig": {
+            "cpuBurstConfig": {"enable": true},
             "cpuThrottlingConfig": {"enable": true, "cpuThrottlingThreshold": percent},
             "overSubscriptionConfig": {"enable": batch, "overSubscriptionTypes": "cpu,memory"},
             "evictingConfig": {

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::{
     cluster::Cluster,
     kernel::{Kernel, Process},
+    protection,
     timeline::Timeline,
 };
-use crate::model::{Amount, BatchPod, Millicores, Pod, PodUid, Qos, Resource, Resources, Workload};
+use crate::model::{
+    Amount, Burst, BurstWish, Millicores, Pod, PodMarks, PodUid, Qos, Resource, Resources, Workload,
+};
 
 const MOST_PODS: usize = 110;
 
@@ -70,6 +73,9 @@ impl Tenants {
             let after = Resources::from_fn(|each| before.get(each) * factor);
             if cluster.allows_resize(time, kernel, after - before) {
                 Arc::make_mut(&mut it.pod).requests = after;
+                if factor < 1.0 && !it.marks.shrinking {
+                    (it.marks.shrinking, it.resize) = (true, (0, time.now));
+                }
                 cluster.version += 1;
                 time.log(format!("{} is resized to {after}", it.pod.name));
             }
@@ -111,7 +117,8 @@ impl Tenants {
             _ => {}
         }
         let is_batch = kind == 2 || kind == 3;
-        pod.batch = is_batch.then(|| BatchPod { held: size, ..BatchPod::default() });
+        pod.batch = is_batch.then(|| protection::convert(size)?.batch).flatten();
+        let burst = self.made.is_multiple_of(2).then_some(BurstWish::On(Burst::FULL));
         pod.requests = if pod.qos == Qos::BestEffort { Resources::default() } else { size };
         let mut used = |each| size.get(each) * time.within(0.1..=1.0) * self.thirst;
         let (cpu, memory) = (used(Resource::Cpu), used(Resource::Memory));
@@ -121,6 +128,7 @@ impl Tenants {
             stops_at: memory,
             confined: pod.wants_whole_cores && kernel.hardware.exclusive_cores && time.chance(0.5),
             ends_at: (pod.daemon_set.is_none()).then(|| time.later(30.0..=2400.0)),
+            marks: PodMarks { burst, ..PodMarks::default() },
             pod: pod.into(),
             ..Process::default()
         }

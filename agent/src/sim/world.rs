@@ -42,9 +42,9 @@ impl World {
         (0..4).for_each(|index| plan.edit(index, &mut time));
         let (tenants, mishaps) = (Tenants::pick(&mut time), time.one_of([0.0, 0.003, 0.02, 0.05]));
         let (cluster, restart_at) = (Cluster::new(&kernel, plan, time.now), time.now);
-        let (disk, faults, checks) = Default::default();
+        let (pods, disk, faults, checks) = Default::default();
         Self {
-            around: Surroundings { time, kernel, cluster, disk, faults, checks },
+            around: Surroundings { time, kernel, pods, cluster, disk, faults, checks },
             tenants,
             agent: None,
             restart_at,
@@ -81,7 +81,7 @@ impl World {
         let on_node = node.is_marked(true) || node.status != node.real || node.static_cpu_manager();
         ensure!(!on_node, "promise 7: the release leaves {node:?}");
         ensure!(
-            (kernel.quota, kernel.idle) == (None, false),
+            (kernel.quota, kernel.idle) == (None, false) && self.around.pods.bursts.is_empty(),
             "promise 7: the release leaves the cgroups set"
         );
         ensure!(
@@ -107,6 +107,9 @@ impl World {
                 self.step(end)?;
             }
             self.around.check(|checks, scene| checks.each_second(scene))?;
+            let Surroundings { time, kernel, pods, cluster, checks, .. } = &mut self.around;
+            cluster.version += u64::from(pods.live(time, kernel)?);
+            pods.check((time, kernel), checks.plan, checks.connected(time))?;
         }
         Ok(())
     }

@@ -89,7 +89,7 @@ async fn the_status_keeps_its_fields_and_gives_the_same_metrics() {
     assert_whole(&read("status.json"), &json!(report), "status");
 
     report.status.latency_guard_millis = Some(Millicores(100));
-    let page = http_body_util::BodyExt::collect(Metrics::new().unwrap().page(&report)).await;
+    let page = http_body_util::BodyExt::collect(Metrics::new().unwrap().page(&report, 0)).await;
     let page = String::from_utf8(page.unwrap().to_bytes().into()).unwrap();
     for (name, labels) in names("metric") {
         let has_labels =

@@ -98,6 +98,15 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{- define "plimsoll.privileged" -}}
+securityContext:
+  privileged: true
+  readOnlyRootFilesystem: true
+  {{- with .Values.agent.seLinuxOptions }}
+  seLinuxOptions: {{ toJson . }}
+  {{- end }}
+{{- end }}
+
 {{- define "plimsoll.unprivileged" -}}
 securityContext:
   runAsNonRoot: true

@@ -13,6 +13,7 @@ spec:
   template:
     metadata:
       labels: {{ include "plimsoll.labels" "agent" }}
+      annotations: {kubectl.kubernetes.io/default-container: agent}
     spec:
       serviceAccountName: plimsoll-agent
       priorityClassName: {{ quote .Values.agent.priorityClassName }}
@@ -51,18 +52,25 @@ spec:
             - {name: metrics, containerPort: {{ $port }}}
           resources: {{ toJson .Values.agent.resources }}
           {{- include "plimsoll.probes" . | nindent 10 }}
-          securityContext:
-            privileged: true
-            readOnlyRootFilesystem: true
-            {{- with .Values.agent.seLinuxOptions }}
-            seLinuxOptions: {{ toJson . }}
-            {{- end }}
+          {{- include "plimsoll.privileged" . | nindent 10 }}
           volumeMounts:
             - {name: cgroup, mountPath: /host/cgroup}
             - {name: state, mountPath: /var/lib/plimsoll}
             {{- if .Values.agent.systemd }}
             - {name: dbus, mountPath: /var/run/dbus, readOnly: true}
             {{- end }}
+        {{- if and .Values.agent.burstGuard (not .Values.observeOnly) }}
+        # A CPU burst would make the kernel refuse a lower limit, so it must not outlast the agent.
+        - name: burst-guard
+          {{- include "plimsoll.image" . | nindent 10 }}
+          args: [burst-guard, --log-format={{ .Values.log.format }}, --cgroup-root, /host/cgroup]
+          resources:
+            requests: {cpu: "0", memory: "0"}
+            limits: {memory: 64Mi}
+          {{- include "plimsoll.privileged" . | nindent 10 }}
+          volumeMounts:
+            - {name: cgroup, mountPath: /host/cgroup}
+        {{- end }}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}

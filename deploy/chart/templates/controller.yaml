@@ -47,6 +47,9 @@ spec:
             - --listen=0.0.0.0:{{ $port }}
             - --webhook-listen=0.0.0.0:{{ $webhookPort }}
             {{- include "plimsoll.sharedFlags" . | nindent 12 }}
+            {{- if .Values.observeOnly }}
+            - --dry-run
+            {{- end }}
             {{- if .Values.nodeOverlays.enabled }}
             - --overlay-status
             {{- end }}

@@ -83,6 +83,10 @@ rules:
   - apiGroups: ["", storage.k8s.io]
     resources: [persistentvolumeclaims, persistentvolumes, csinodes]
     verbs: [get]
+  # To leave alone the pods that would be refused once their requests are batch resources.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
   # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]

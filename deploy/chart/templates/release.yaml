@@ -21,7 +21,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
-    resourceNames: [plimsoll-amplification, plimsoll-webhook]
+    resourceNames: [plimsoll-amplification, plimsoll-batch, plimsoll-webhook]
     verbs: [delete]
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-release" (list "release")) }}

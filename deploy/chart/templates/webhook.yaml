@@ -1,6 +1,7 @@
 {{- if not (include "plimsoll.policyVersion" .) }}
 # For a cluster without MutatingAdmissionPolicy.
-# The controller issues the certificates and fills in the caBundle.
+# The controller issues the certificates and fills in the caBundle. It adds a hook for new pods
+# while a policy converts their requests, for those namespaces alone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

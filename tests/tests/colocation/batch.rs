@@ -7,8 +7,6 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::colocate;
-
 const CPU: &str = "kubernetes.io/batch-cpu";
 const MEMORY: &str = "kubernetes.io/batch-memory";
 const EVICTING: &str = "volcano.sh/offline-job-evicting";
@@ -65,7 +63,7 @@ fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
     );
     ensure!(cluster.events("BatchUnits")?.iter().any(|event| event.starts_with("cputhrottle")));
     // Volcano's schema cannot turn the guard off, and every wait is long in an emulated guest.
-    colocate(&cluster, &json!({"cpu": {"latencyGuard": {"enabled": false}}, "batch": {}}))?;
+    cluster.colocate(&json!({"cpu": {"latencyGuard": {"enabled": false}}, "batch": {}}))?;
     cluster.until("the batch pod to fill the budget", || {
         Ok((1.2..1.7).contains(&cores(&cluster, &dir)?))
     })?;
@@ -85,7 +83,7 @@ fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
 #[ignore = "needs the lab"]
 fn limits_hold_before_a_pod_is_ready_and_absent_ones_stay_unlimited() -> Result<()> {
     let cluster = Cluster::clean()?;
-    colocate(&cluster, &json!({"batch": {}}))?;
+    cluster.colocate(&json!({"batch": {}}))?;
     until_offered(&cluster)?;
     // The first thing that the container does is to read its pod's limits.
     let script = "cat $(find /host -maxdepth 3 -type d -name \"*pod$(echo $UID | tr - '?')*\" | sed 's|.*|&/cpu.max &/memory.max|'); exec sleep 1000000";

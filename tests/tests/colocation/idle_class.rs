@@ -5,13 +5,11 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 use xtask::lab::Driver;
 
-use crate::colocate;
-
 #[test]
 #[ignore = "needs the lab"]
 fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -> Result<()> {
     let cluster = Cluster::clean()?;
-    colocate(&cluster, &json!({}))?;
+    cluster.colocate(&json!({}))?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
     // Starting a pod under a quota must work too.
     cluster.start(&[Workload::idle("offline")])?;
@@ -44,10 +42,8 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
 #[ignore = "needs the lab"]
 fn a_best_effort_system_pod_is_never_idle() -> Result<()> {
     let cluster = Cluster::clean()?;
-    colocate(
-        &cluster,
-        &json!({"cpu": {"fixedBudget": false, "latencyGuard": {"enabled": false}}}),
-    )?;
+    cluster
+        .colocate(&json!({"cpu": {"fixedBudget": false, "latencyGuard": {"enabled": false}}}))?;
     let system = Workload::idle("proxy").with("spec priorityClassName", "system-node-critical");
     cluster.start(&[Workload::idle("offline"), system])?;
     let dirs = [

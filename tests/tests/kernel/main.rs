@@ -1,10 +1,12 @@
 //! Tests on this machine's kernel, in cgroups of their own. They need root.
 
+mod burst;
 mod enforcer;
 mod node;
 mod probes;
 mod silence;
 mod standalone;
+mod why;
 
 use std::path::Path;
 

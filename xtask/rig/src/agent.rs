@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::running::load_command;
-use crate::{Metrics, Response, Tree, http, sibling_binary, wait_for};
+use crate::{Metrics, Pod, Response, Tree, http, sibling_binary, wait_for};
 
 const POLICY: &str = "policy.yaml";
 const STATE: &str = "state";
@@ -79,6 +79,16 @@ impl Agent {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Runs `plimsoll why` for a pod, with the agent's own binary.
+    pub fn why(&self, pod: &Pod, span: Duration) -> Result<serde_json::Value> {
+        let output = Command::new(format!("/proc/{}/exe", self.pid()))
+            .args(["why", pod.uid(), "-o=json", &format!("--address={}", self.address)])
+            .arg(format!("--for={}ms", span.as_millis()))
+            .output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(serde_json::from_slice(&output.stdout)?)
     }
 
     pub fn state_dir(&self) -> PathBuf {

@@ -130,6 +130,16 @@ impl Cgroup {
         write(&self.quota_file(), &value)
     }
 
+    /// In microseconds.
+    pub(crate) fn burst(&self) -> Result<u64> {
+        let path = self.cpu.join(if self.version == Version::V1 {
+            "cpu.cfs_burst_us"
+        } else {
+            "cpu.max.burst"
+        });
+        number(&read(&path)?, &path)
+    }
+
     pub(crate) fn is_idle(&self) -> Result<bool> {
         Ok(read(&self.cpu.join("cpu.idle"))? == "1")
     }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::cgroup::Cgroup;
 use crate::running::Process;
@@ -92,6 +93,25 @@ impl Pod {
         let running = Running::start(&self.container, &load)?;
         self.loads.lock().unwrap_or_else(PoisonError::into_inner).push(running.process());
         Ok(running)
+    }
+
+    /// The same, confined to one of the CPUs that this process may use, by its place among them.
+    pub fn spawn_on(&self, place: usize, load: Load) -> Result<Running> {
+        // A process inherits its affinity from the thread that starts it.
+        let start = || {
+            let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
+            let cpu = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).nth(place);
+            one.set(cpu.context("the machine has too few CPUs")?);
+            sched_setaffinity(None, &one).context("cannot pin the load to a CPU")?;
+            self.spawn(load)
+        };
+        std::thread::scope(|scope| scope.spawn(start).join())
+            .map_err(|_| anyhow!("starting the load panicked"))?
+    }
+
+    /// The CPU burst of the pod's cgroup and of its container's, in microseconds.
+    pub fn bursts(&self) -> Result<[u64; 2]> {
+        Ok([self.cgroup.burst()?, self.container.burst()?])
     }
 
     /// Adds an empty second child, as a pod's sandbox is. Returns its CPU directory.

@@ -68,6 +68,17 @@ impl Running {
         self.pid
     }
 
+    /// How long its threads have waited for a CPU, by the kernel's own `schedstat`.
+    pub fn waited(&self) -> Result<Duration> {
+        let of_thread = |entry: std::io::Result<std::fs::DirEntry>| {
+            let text = std::fs::read_to_string(entry?.path().join("schedstat"))?;
+            Ok(Duration::from_nanos(
+                text.split(' ').nth(1).context("schedstat is cut short")?.parse()?,
+            ))
+        };
+        std::fs::read_dir(format!("/proc/{}/task", self.pid))?.map(of_thread).sum()
+    }
+
     /// Overrides a duty load's schedule. Returns the [`monotonic`](crate::monotonic) time of the change.
     pub fn set_cores(&mut self, cores: f64) -> Result<Duration> {
         match self.ask(&cores.to_string())? {

@@ -1,4 +1,4 @@
-//! Builds the kernel programs into the object that the agent embeds.
+//! Builds the kernel programs into the objects that the agent embeds.
 
 mod stamp;
 mod toolchain;
@@ -13,19 +13,22 @@ use crate::cargo::cargo;
 use crate::files::{self, workspace};
 use crate::run::Run;
 
-const OBJECT: &str = "agent/ebpf/plimsoll.bpf.o";
 const PACKAGE: &str = "plimsoll-ebpf";
+/// Each binary of that package, and its object.
+const OBJECTS: [(&str, &str); 2] =
+    [(PACKAGE, "agent/ebpf/plimsoll.bpf.o"), ("trace", "agent/ebpf/trace.bpf.o")];
 const TARGET: &str = "bpfel-unknown-none";
 
-/// Rebuilds the committed object and its stamp.
+/// Rebuilds the committed objects and their stamp.
 pub fn build() -> Result<()> {
     // Read first, so that an edit made during the build leaves the object stale.
     let sources = stamp::sources(workspace())?;
-    let object = compile(PACKAGE)?;
-    files::write(&workspace().join(OBJECT), &object)?;
-    stamp::write(workspace(), &sources)?;
-    eprintln!("Wrote {OBJECT} ({} bytes)", object.len());
-    Ok(())
+    for (binary, path) in OBJECTS {
+        let object = compile(binary)?;
+        files::write(&workspace().join(path), &object)?;
+        eprintln!("Wrote {path} ({} bytes)", object.len());
+    }
+    stamp::write(workspace(), &sources)
 }
 
 /// Fails if the sources changed after the committed object was built. Compiles nothing.
@@ -36,10 +39,12 @@ pub fn check_fresh() -> Result<()> {
 /// Fails unless a new build gives the committed object, byte for byte.
 pub fn check_reproduces() -> Result<()> {
     check_fresh()?;
-    ensure!(
-        compile(PACKAGE)? == files::read(&workspace().join(OBJECT))?,
-        "this toolchain builds a different {OBJECT}: run `cargo xtask build-ebpf`"
-    );
+    for (binary, path) in OBJECTS {
+        ensure!(
+            compile(binary)? == files::read(&workspace().join(path))?,
+            "this toolchain builds a different {path}: run `cargo xtask build-ebpf`"
+        );
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::OBJECT;
+use super::OBJECTS;
 use crate::digest::sha256;
 use crate::files;
 
@@ -24,8 +24,8 @@ pub(super) fn sources(root: &Path) -> Result<String> {
 }
 
 fn stamp(root: &Path, sources: &str) -> Result<String> {
-    let object = sha256(files::read(&root.join(OBJECT))?);
-    Ok(sha256(format!("{sources}{object}")) + "\n")
+    let objects = OBJECTS.iter().map(|(_, path)| Ok(sha256(files::read(&root.join(path))?)));
+    Ok(sha256(format!("{sources}{}", objects.collect::<Result<String>>()?)) + "\n")
 }
 
 pub(super) fn write(root: &Path, sources: &str) -> Result<()> {
@@ -35,7 +35,7 @@ pub(super) fn write(root: &Path, sources: &str) -> Result<()> {
 pub(super) fn check(root: &Path) -> Result<()> {
     ensure!(
         files::read(&root.join(STAMP))? == stamp(root, &sources(root)?)?.as_bytes(),
-        "{OBJECT} was not built from what is in ebpf/ and common/: run `cargo xtask build-ebpf`"
+        "agent/ebpf was not built from what is in ebpf/ and common/: run `cargo xtask build-ebpf`"
     );
     Ok(())
 }
@@ -46,10 +46,11 @@ mod tests {
 
     #[test]
     fn a_changed_or_added_source_or_another_object_is_stale() {
-        for changed in ["ebpf/src/main.rs", "ebpf/src/new.rs", "common/Cargo.toml", OBJECT] {
+        let [main, trace] = OBJECTS.map(|it| it.1);
+        for changed in ["ebpf/src/main.rs", "ebpf/src/new.rs", "common/Cargo.toml", main, trace] {
             let dir = tempfile::tempdir().unwrap();
             let root = dir.path();
-            for path in ["ebpf/src/main.rs", "common/Cargo.toml", OBJECT] {
+            for path in ["ebpf/src/main.rs", "common/Cargo.toml", main, trace] {
                 files::write(&root.join(path), "before").unwrap();
             }
             write(root, &sources(root).unwrap()).unwrap();

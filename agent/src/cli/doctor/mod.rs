@@ -63,7 +63,6 @@ impl Findings {
     fn add(&mut self, level: Level, check: Text, subject: &str, message: String, fix: Text) {
         let subjects = vec![subject.into()];
         match self.0.iter_mut().find(|known| (known.check, &known.message) == (check, &message)) {
-            Some(known) if known.subjects.last().is_some_and(|last| last == subject) => {}
             Some(known) => known.subjects.extend(subjects),
             None => self.0.push(Finding { level, check, message, fix, subjects }),
         }
@@ -103,6 +102,11 @@ pub async fn run(options: Options) -> Result<bool> {
     }
     let Findings(mut findings) = findings;
     findings.sort_by_key(|finding| finding.level);
+    // Many nodes can name one workload.
+    for finding in &mut findings {
+        let mut seen = std::collections::BTreeSet::new();
+        finding.subjects.retain(|subject| seen.insert(subject.clone()));
+    }
     let healthy = findings.iter().all(|finding| finding.level != Level::Error);
     let lines: Vec<_> = findings.iter().flat_map(lines).collect();
     options.output.print(&json!({"healthy": healthy, "findings": findings}), &lines)?;

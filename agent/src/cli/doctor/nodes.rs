@@ -87,6 +87,24 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let message = format!("an eviction waits for the budget: {}", waiting.why);
         findings.warn("evictions", name, message, "lower the load, or widen eviction.budget");
     }
+    for workload in &report.protected.would_gain_from_burst {
+        let message = "pods are throttled at a CPU limit that they mostly leave unused";
+        let fix =
+            "annotate them plimsoll.dev/cpu-burst: \"true\", under a ColocationPolicy with `burst`";
+        findings.warn("burst", workload, message, fix);
+    }
+    if report.protected.burst_withheld.is_some() {
+        findings.warn(
+            "burst",
+            name,
+            "pods ask for a CPU burst, and get none",
+            "see `plimsoll explain NODE`",
+        );
+    }
+    for pod in &report.protected.starving {
+        let fix = "lower batch.cpuPercent, or set batch.starvation.evict";
+        findings.warn("batch", pod, "batch pods starve", fix);
+    }
     if let Some(failure) = &report.state_failure {
         let fix = "free or repair the folder; decisions go on meanwhile";
         findings.warn("state", name, failure, fix);

@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
+use super::{decisions, pods};
 use crate::{
     act::store::Entry,
-    decide::{Breakdown, Governor, Heat, PressureRules, Reasons, Snapshot, Waiting},
+    decide::{Breakdown, Governor, Heat, PodsStatus, PressureRules, Reasons, Snapshot, Waiting},
     model::{Millicores, PerResource, Ratio, Resource, Resources},
-    policy::{Balance, Governed, NodePolicy, Origin, PolicySet},
+    policy::{Balance, Governed, NodePolicy, Origin, PolicySet, Protection, Resolved},
     text::counted,
 };
 
@@ -26,6 +27,8 @@ pub struct Account {
     pub balance: Option<Governed<Balance>>,
     pub heat: Option<Heat>,
     pub waiting: Option<Waiting>,
+    pub protection: Option<Governed<Protection>>,
+    pub protected: Option<PodsStatus>,
     /// The online use behind the quota.
     pub online_cpu_millis: Option<Millicores>,
     pub pods: usize,
@@ -38,9 +41,9 @@ pub struct Account {
 impl Account {
     /// What the node settles at if the snapshot's use, which is without exclusive pods, stays.
     pub fn settled(snapshot: &Snapshot, set: &PolicySet) -> Self {
-        let mut resolution = set.resolve(&snapshot.node.target(), snapshot.wall);
-        let balance = set.balance(&snapshot.node.target(), &mut resolution.notes);
-        let (node, policy) = (&snapshot.node, resolution.policy);
+        let node = &snapshot.node;
+        let Resolved { policy, balance, protection, notes } =
+            set.resolve_all(&node.target(), snapshot.wall);
         let settled = Governor::settle(snapshot, &policy);
         Self {
             node: node.name.clone(),
@@ -54,17 +57,20 @@ impl Account {
             balance,
             heat: None,
             waiting: None,
+            protection,
+            protected: None,
             online_cpu_millis: settled.online_cpu,
             pods: snapshot.pods.len(),
             max_pods: node.max_pods,
-            remarks: resolution.notes.iter().map(ToString::to_string).collect(),
+            remarks: notes.iter().map(ToString::to_string).collect(),
             decisions: None,
         }
     }
 
     pub fn lines(&self) -> Vec<String> {
         let NodePolicy { amplification, throttling, batch, .. } = &self.policy;
-        let mut lines = vec![format!("Node {}", self.node)];
+        let mut lines = self.decisions.as_deref().map(decisions::lines).unwrap_or_default();
+        lines.push(format!("Node {}", self.node));
         let quota = Vec::from_iter(self.quota());
         for (title, origin, items) in [
             ("Amplification", amplification.as_ref().map(Governed::origin), self.size()),
@@ -79,6 +85,13 @@ impl Account {
             }
         }
         lines.push(String::new());
+        for (title, origin, items) in
+            pods::sections(self.protection.as_ref(), self.protected.as_ref())
+        {
+            lines.push(heading((title, origin)));
+            lines.extend(items.iter().map(|item| format!("  {item}")));
+        }
+        lines.push(String::new());
         lines.extend(PressureRules::default().origins(&self.policy).into_iter().map(heading));
         lines.extend(self.waiting.iter().map(|Waiting { cause, since, why }| {
             format!(
@@ -86,16 +99,9 @@ impl Account {
                 cause.name()
             )
         }));
-        let decisions = self.decisions.iter().flatten();
-        let decisions = decisions.map(|entry| format!("{:.0}  {}", entry.time, entry.note));
-        for (title, items) in [("Also", self.remarks.clone()), ("Decisions", decisions.collect())] {
-            if !items.is_empty() {
-                lines.extend([String::new(), title.into()]);
-                lines.extend(items.iter().map(|item| format!("  {item}")));
-            }
-        }
-        if self.decisions.as_ref().is_some_and(Vec::is_empty) {
-            lines.extend([String::new(), "No decisions in that time.".into()]);
+        if !self.remarks.is_empty() {
+            lines.extend([String::new(), "Also".into()]);
+            lines.extend(self.remarks.iter().map(|item| format!("  {item}")));
         }
         lines
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
-use kube::Api;
+use kube::Client;
 
 use super::{Options, account::Account};
 use crate::{
@@ -13,14 +13,13 @@ use crate::{
     run::Report,
 };
 
-pub async fn account(name: &str, options: &Options) -> Result<Account> {
-    let client = options.access.connect().await?;
-    let node = Node::from_api(&Api::<api::Node>::all(client.clone()).get(name).await?);
-    let node = node.context("kubelet has not reported the node's size yet")?;
-    let snapshot = cluster::snapshot(&client, node, &Site::default()).await?;
+pub async fn account(client: &Client, node: &api::Node, options: &Options) -> Result<Account> {
+    let node = Node::from_api(node).context("kubelet has not reported the node's size yet")?;
+    let name = &node.name.clone();
+    let snapshot = cluster::snapshot(client, node, &Site::default()).await?;
     let report =
-        cluster::ask_agent::<Report>(&client, &options.access.namespace, name, "status").await;
-    let set = Policies::read(&client, options.settings.clone()).await?;
+        cluster::ask_agent::<Report>(client, &options.access.namespace, name, "status").await;
+    let set = Policies::read(client, options.settings.clone()).await?;
     let mut account = Account::settled(&snapshot, &set);
     let node = &snapshot.node;
     account.allocatable = node.status.allocatable;
@@ -58,6 +57,7 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
             account.breakdown = status.amplification.unwrap_or(account.breakdown);
             (account.ratio, account.policy) = (account.breakdown.ratio, status.policy);
             (account.balance, account.heat) = (status.balance, status.heat);
+            (account.protection, account.protected) = (status.protection, Some(status.protected));
             account.waiting = status.waiting;
             account.best_effort_quota_millis = status.best_effort_quota_millis;
             (account.online_cpu_millis, account.reasons) =
@@ -67,7 +67,7 @@ pub async fn account(name: &str, options: &Options) -> Result<Account> {
     }
     if let Some(since) = options.since {
         let mut journal: Vec<Entry> =
-            cluster::ask_agent(&client, &options.access.namespace, name, "journal").await?;
+            cluster::ask_agent(client, &options.access.namespace, name, "journal").await?;
         let from = snapshot.wall.checked_sub(since).unwrap_or(Timestamp::MIN);
         journal.retain(|entry| entry.time >= from);
         account.decisions = Some(journal);

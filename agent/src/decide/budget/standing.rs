@@ -86,7 +86,8 @@ impl Standing {
             Grant::Wait { why, retry } => (why, retry),
         };
         let is_news = before.as_ref().is_none_or(|before| before.why != why);
-        let message = format!("an eviction for {} waits for the budget: {why}", cause.reason());
+        let message =
+            format!("an eviction for {} waits for the budget: {why}", cause.reason(&source));
         let since = before.map_or(wall, |before| before.since);
         // A move does not wait: the controller will ask again.
         self.waiting = (!is_move).then_some((Waiting { cause, since, why }, now + retry));

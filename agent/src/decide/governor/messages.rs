@@ -11,9 +11,10 @@ use crate::{
         budget::standing::Grant,
         cpu::{machine::Machine, throttle::Quota},
         input::{
-            Confinements, Leftover, MemorySignal, News, NodeReading, PodList, PodUse, PodsMemory,
-            View,
+            BurstOutcome, Cache, Confinements, Leftover, MemorySignal, News, NodeReading, PodList,
+            PodTimes, PodUse, PodsMemory, View,
         },
+        pods::burst::Bursts,
         pressure::eviction::EvictionOrder,
         reason::{Note, Topic},
         size::{
@@ -21,7 +22,7 @@ use crate::{
             intent::NodeIntent,
         },
     },
-    model::{Millicores, Moment, Node, Pod, Taint, Workload},
+    model::{Bytes, Millicores, Moment, Node, Pod, Taint, Workload},
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,6 +54,10 @@ pub(crate) enum Input {
     Held(PodsMemory),
     Node(NodeReading),
     Pods(Vec<PodUse>),
+    Cache(Cache),
+    Times(Vec<(Arc<Pod>, PodTimes)>),
+    /// One for each [`Output::Burst`].
+    Burst(BurstOutcome),
     /// Whether the cgroups hold something of Plimsoll's, and when to set the quota again.
     Enforced(bool, Option<Moment>),
     /// One for each [`Output::Reserve`].
@@ -72,6 +77,8 @@ pub(crate) enum Want {
     Memory,
     Held,
     Node(NodeWant),
+    Cache,
+    Times(Vec<Arc<Pod>>),
     /// Each pod's CPU use, its memory if it is marked, and that by NUMA node if `by_numa`.
     Pods {
         pods: Vec<(Arc<Pod>, bool)>,
@@ -100,6 +107,10 @@ pub(crate) enum Output {
     Watch(Band),
     /// Give the best-effort ones among these pods their class.
     Classify(PodList, PodClass),
+    /// Give these pods their CPU burst, and take it from any other that was given one.
+    Burst(Bursts),
+    /// Take this much of the best-effort pods' page cache.
+    Reclaim(Bytes),
     /// Take the quota and the idle class away; if true, wait until that has been done.
     Lift(bool),
     /// Take away whatever any agent has set.

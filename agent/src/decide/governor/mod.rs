@@ -4,6 +4,7 @@ pub mod decisions;
 pub mod messages;
 pub mod observed;
 pub mod permit;
+mod protect;
 pub mod review;
 pub mod state;
 pub mod status;
@@ -31,12 +32,13 @@ use super::{
     budget::standing::Standing,
     cpu::throttle::{QuotaDecision, Throttle},
     input::{Leftover, View, pressed},
+    pods::Protector,
     pressure::{memory::Look, memory_room::NodeMemory},
     reason::{Action, Topic},
     size::history::History,
 };
 use crate::{
-    model::{Moment, PodUid},
+    model::{Moment, Pod, PodUid},
     policy::Cause,
 };
 
@@ -62,6 +64,10 @@ pub(crate) struct Governor {
     reviewer: Reviewer,
     /// Absent until the first review.
     decisions: Option<Decisions>,
+    /// As of the last cycle.
+    reviewed_pods: Vec<Arc<Pod>>,
+    protector: Protector,
+    bursts_are_stale: bool,
     memory_is_locked: bool,
     reacted_at: Moment,
     standing: Standing,
@@ -121,6 +127,11 @@ impl Governor {
                     look.pods = Some(survey::with_requests(pods, view));
                 }
             }
+            Input::Cache(cache) => self.turn.cache = Some(cache),
+            Input::Times(times) => self.turn.times = Some(times),
+            Input::Burst(outcome) => {
+                self.bursts_are_stale |= self.protector.burst.applied(outcome, clock.now);
+            }
             Input::Node(reading) => self.turn.node = reading,
             Input::Pods(pods) => {
                 if let Some((snapshot, _)) = &mut self.turn.known {
@@ -133,7 +144,7 @@ impl Governor {
             }
             Input::Reserved(grant) => {
                 let (no_move, note) = self.standing.answered(grant, clock.now, clock.wall);
-                no_move.then(|| self.reviewer.balancer.moves.close(clock.now));
+                no_move.then(|| self.close_move());
                 self.outputs.extend(note.map(|note| Output::Note(note, Topic::Node)));
             }
             Input::Evicted(evicted) => {

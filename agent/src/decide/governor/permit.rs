@@ -4,7 +4,7 @@ use super::messages::PodClass;
 use crate::{
     decide::input::{PodList, View},
     model::Qos,
-    policy::{Balance, Governed, NodePolicy, live},
+    policy::{Balance, Governed, NodePolicy, Protection, live},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,6 +23,7 @@ pub(super) struct Permit {
     /// The view's policy, turned to observing where the agent may not act.
     pub policy: NodePolicy,
     pub balance: Option<Governed<Balance>>,
+    pub protection: Option<Governed<Protection>>,
     /// What else amplifies or throttles the node.
     pub other_agent: Option<String>,
     /// Another Plimsoll agent governs the cgroups, and with them the Node and the state folder.
@@ -43,8 +44,8 @@ impl Permit {
             return Self { owns_all_taints: foreign.is_none(), ..Self::default() };
         }
         let foreign = foreign.or(view.node.is_echoed().then(|| "another project's webhook".into()));
-        let claims =
-            foreign.is_none() && (released || (mode != Mode::DryRun && view.rules.policy.acts()));
+        let acts = view.rules.policy.acts() || live(&view.rules.protection).is_some();
+        let claims = foreign.is_none() && (released || (mode != Mode::DryRun && acts));
         let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
         let hands_off = (mode == Mode::DryRun && !released) || other_agent.is_some();
         let policy = match (released, hands_off) {
@@ -52,14 +53,38 @@ impl Permit {
             (_, true) => view.rules.policy.observed(),
             _ => view.rules.policy.clone(),
         };
-        let balance = view.rules.balance.clone().filter(|_| !released);
-        let balance = balance.map(|it| Governed { observe: it.observe || hands_off, ..it });
+        let balance = permitted(&view.rules.balance, released, hands_off);
+        let protection = permitted(&view.rules.protection, released, hands_off);
         let class = (view.pods != PodList::Unknown).then(|| PodClass {
             idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
             root_allowed: !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system()),
             batch: live(&policy.batch).is_some(),
         });
         let owns_all_taints = released && !hands_off;
-        Self { policy, balance, other_agent, displaced, hands_off, owns_all_taints, claims, class }
+        Self {
+            policy,
+            balance,
+            protection,
+            other_agent,
+            displaced,
+            hands_off,
+            owns_all_taints,
+            claims,
+            class,
+        }
     }
+
+    /// One of the rules for single pods, if it is on.
+    pub fn protects<R>(&self, rule: impl Fn(&Protection) -> Option<R>) -> Option<Governed<R>> {
+        let whole = self.protection.as_ref()?;
+        rule(&whole.rule).map(|rule| whole.part(rule))
+    }
+}
+
+fn permitted<R: Clone>(
+    rule: &Option<Governed<R>>,
+    released: bool,
+    hands_off: bool,
+) -> Option<Governed<R>> {
+    rule.clone().filter(|_| !released).map(|it| Governed { observe: it.observe || hands_off, ..it })
 }

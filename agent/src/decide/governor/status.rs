@@ -15,11 +15,12 @@ use crate::{
         budget::standing::Waiting,
         cpu::throttle,
         input::{Leftover, Snapshot, Usage, View},
+        pods::PodsStatus,
         reason::{Figure, Figures},
         size::{amplify::Breakdown, history::Slot, predict::Predictions},
     },
     model::{Amount, Bytes, Millicores, PerResource, Resources, Share, Size, Taint, Workload},
-    policy::{Amplification, Balance, Cause, Governed, NodePolicy},
+    policy::{Amplification, Balance, Cause, Governed, NodePolicy, Protection},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +35,8 @@ pub(crate) struct Status {
     pub waiting: Option<Waiting>,
     pub balance: Option<Governed<Balance>>,
     pub heat: Option<Heat>,
+    pub protection: Option<Governed<Protection>>,
+    pub protected: PodsStatus,
     #[serde(rename = "trial")]
     pub observed: ObservedTotals,
     pub real: Option<Size>,
@@ -95,6 +98,8 @@ impl Governor {
             waiting: self.standing.waiting(self.clock.now).cloned(),
             balance: self.permit.balance.clone(),
             heat: reviewer.balancer.heat.clone(),
+            protection: self.permit.protection.clone(),
+            protected: self.protector.status(self.view()),
             observed: reviewer.trial,
             real: node.map(|node| node.real),
             published: node.map(|node| node.status),

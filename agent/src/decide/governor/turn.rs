@@ -17,11 +17,11 @@ use crate::{
     decide::{
         budget::standing::Next,
         cpu::throttle::CpuSignal,
-        input::{Circumstances, News, NodeReading, PodList, Snapshot},
+        input::{Cache, Circumstances, News, NodeReading, PodList, PodTimes, Snapshot},
         pressure::{eviction::EvictionOrder, memory::Look},
         reason::{Action, Note, Topic},
     },
-    model::{Moment, Taint},
+    model::{Moment, Pod, Taint},
     policy::{Cause, live},
 };
 
@@ -34,7 +34,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1800);
 
 /// The steps of a turn, the quota first. Each does nothing unless it is due, and has the answers
 /// to what the steps before it asked.
-const STEPS: [fn(&mut Governor); 12] = [
+const STEPS: [fn(&mut Governor); 17] = [
     Governor::claim,
     Governor::permit,
     Governor::ask_for_cpu,
@@ -42,9 +42,14 @@ const STEPS: [fn(&mut Governor); 12] = [
     Governor::ask_for_memory,
     Governor::ask_what_pods_hold,
     Governor::watch_memory,
+    Governor::ask_for_cache,
+    Governor::trim_cache,
     Governor::ask_about_node,
     Governor::ask_about_pods,
+    Governor::ask_for_times,
+    Governor::watch_waits,
     Governor::review,
+    Governor::burst,
     Governor::classify,
     Governor::record,
 ];
@@ -53,16 +58,18 @@ const STEPS: [fn(&mut Governor); 12] = [
 #[derive(Default)]
 pub(super) struct Turn {
     pub steps: &'static [fn(&mut Governor)],
-    ticks: bool,
-    ends_cycle: bool,
+    pub ticks: bool,
+    pub ends_cycle: bool,
     reacts: bool,
-    has_new_view: bool,
+    pub has_new_view: bool,
     /// The node has just been released, or resumed.
     release_turned: bool,
     pub contested: bool,
     pub news: News,
     pub delay: Option<Duration>,
     pub look: Option<Look>,
+    pub cache: Option<Cache>,
+    pub times: Option<Vec<(Arc<Pod>, PodTimes)>>,
     pub node: NodeReading,
     pub known: Option<(Snapshot, Circumstances)>,
     pub again_at: Option<Moment>,
@@ -70,7 +77,7 @@ pub(super) struct Turn {
 
 impl Governor {
     pub(super) fn stop(&mut self) {
-        self.turn.steps = &[Self::lift, Self::checkpoint, Self::save];
+        self.turn.steps = &[Self::withdraw_bursts, Self::lift, Self::checkpoint, Self::save];
     }
 
     pub(super) fn begin(&mut self) {
@@ -216,7 +223,8 @@ impl Governor {
         let since = |cause| (cause, self.state.halted.get(&cause).copied().unwrap_or(wall));
         self.state.halted = self.reviewer.evictions.futility.halted(now).map(since).collect();
         self.outputs.extend(decisions.notes.drain(..).map(|note| Output::Note(note, Topic::Node)));
-        self.order(decisions.eviction.take());
+        let order = decisions.eviction.take().or_else(|| self.order_for_starvation());
+        self.order(order);
         self.tell_of_units(&snapshot);
         let (intent, claimed) = (decisions.node.clone(), self.reviewer.taints.claimed().clone());
         let intended = Intended { node: snapshot.node, intent, claimed };
@@ -239,7 +247,7 @@ impl Governor {
             },
         };
         if order.cause == Cause::MOVE {
-            self.reviewer.balancer.moves.close(self.clock.now);
+            self.close_move();
         }
         if self.mode == Mode::Live {
             // It counts as done until it has an outcome, in case the agent dies before.
@@ -251,6 +259,12 @@ impl Governor {
             self.outputs.push_back(Output::Note(note, Topic::Node));
             self.reviewer.evictions.accepted(order.cause, self.clock.now);
         }
+    }
+
+    /// A move has been made or turned down, whether to rebalance or for a pod that starves.
+    pub(super) fn close_move(&mut self) {
+        self.reviewer.balancer.moves.close(self.clock.now);
+        self.protector.waits.rest(self.clock.now);
     }
 
     fn tell_of_units(&mut self, snapshot: &Snapshot) {
@@ -326,7 +340,7 @@ impl Governor {
         }
     }
 
-    fn ask(&mut self, want: Want) {
+    pub(super) fn ask(&mut self, want: Want) {
         self.outputs.push_back(Output::Read(want));
     }
 

@@ -72,6 +72,53 @@ pub(crate) struct PodMemory {
 
 pub(crate) type PodsMemory = BTreeMap<PodUid, PodMemory>;
 
+/// How near the kernel is to reclaiming page cache.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cache {
+    /// What nothing uses, cache included: on the node, and under the limit of kubepods.
+    pub free: Bytes,
+    /// The best-effort pods' page cache.
+    pub best_effort: Bytes,
+    /// The kernel can be asked to reclaim it.
+    pub reclaimable: bool,
+}
+
+/// A pod's totals, and its CPU limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PodTimes {
+    pub ran: Duration,
+    /// How long its tasks have waited for a CPU, and how often. Only eBPF can tell.
+    pub waited: Option<(Duration, u64)>,
+    pub throttled: Duration,
+    /// Read only once it has been throttled.
+    pub limit: Option<CpuLimit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CpuLimit {
+    pub millis: Millicores,
+    pub bursts: bool,
+}
+
+impl CpuLimit {
+    /// Whether a pod with this mean use leaves enough of its limit to save up.
+    pub fn burst_would_help(self, used: Millicores) -> bool {
+        !self.bursts && used.cores() <= 0.7 * self.millis.cores()
+    }
+}
+
+/// What came of setting the bursts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct BurstOutcome {
+    /// How many pods have one.
+    pub pods: usize,
+    /// Why none can be set.
+    pub obstacle: Option<&'static str>,
+    /// The pods for which the kernel has just refused someone's write of a limit.
+    pub refused: Vec<PodUid>,
+}
+
 /// What a review reads of the node as a whole.
 #[derive(Default)]
 pub(crate) struct NodeReading {

@@ -1,12 +1,12 @@
 //! What the cluster says of a node.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use crate::{
-    model::{Bytes, Node, Pod, Rejection, Resources},
-    policy::{Balance, Governed, NodePolicy, PolicySet, Source, Target},
+    model::{Bytes, Node, Pod, PodMarks, PodUid, Rejection, Resources},
+    policy::{Balance, Governed, NodePolicy, PolicySet, Protection, Resolved, Source, Target},
 };
 
 /// The node, its pods and its policy, as the API server or the files last had them.
@@ -14,6 +14,8 @@ use crate::{
 pub(crate) struct View {
     pub node: Node,
     pub pods: PodList,
+    /// Of the pods that have any.
+    pub marks: BTreeMap<PodUid, PodMarks>,
     pub nominated: Resources,
     pub huge_pages: Bytes,
     /// The latest.
@@ -46,6 +48,7 @@ impl PodList {
 pub(crate) struct Rules {
     pub policy: NodePolicy,
     pub balance: Option<Governed<Balance>>,
+    pub protection: Option<Governed<Protection>>,
     /// What is wrong with policies, whose last good versions are in force meanwhile.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
@@ -54,10 +57,9 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn resolve(set: &PolicySet, target: &Target, now: Timestamp) -> Self {
-        let mut resolution = set.resolve(target, now);
-        let balance = set.balance(target, &mut resolution.notes);
-        let mut rules = Self { policy: resolution.policy, balance, ..Self::default() };
-        rules.warnings.extend(resolution.notes.iter().map(ToString::to_string));
+        let Resolved { policy, balance, protection, notes } = set.resolve_all(target, now);
+        let mut rules = Self { policy, balance, protection, ..Self::default() };
+        rules.warnings.extend(notes.iter().map(ToString::to_string));
         for report in set.reports() {
             let (errors, warnings) = report.messages();
             rules.errors.extend(errors);

@@ -20,7 +20,7 @@ const ALWAYS_MATTERS: Resources = Resources { cpu: Millicores(250), memory: Byte
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub pod: Arc<Pod>,
-    /// Its use of what is short, in words.
+    /// Its use of what is short, and why it has its place, in words.
     pub used: String,
     /// Absent: the pod's own grace period.
     pub grace: Option<Duration>,
@@ -53,15 +53,39 @@ pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
     let weigh = |each: &PodUse| Some((each.pod.clone(), weight(snapshot, relief, each)?));
     let mut ranked: Vec<_> = snapshot.pods.iter().filter(eligible).filter_map(weigh).collect();
     let Victims { ranking, grace, reclaimed_grace, .. } = &relief.victims;
-    ranked.sort_by(|a, b| {
+    let decisive = |a: &Weighed, b: &Weighed| {
         let ranks = ranking.iter().chain([&Rank::Use]);
-        ranks.fold(Ordering::Equal, |order, rank| order.then_with(|| compare(rank, relief, a, b)))
-    });
-    let candidate = |(pod, used): Weighed| {
-        let grace = reclaimed_grace.filter(|_| pod.reclaimed).or(*grace);
-        Candidate { pod, used: relief.short.show(used), grace }
+        ranks.map(|rank| (rank, compare(rank, relief, a, b))).find(|(_, order)| order.is_ne())
     };
-    ranked.into_iter().take(CANDIDATES).map(candidate).collect()
+    ranked.sort_by(|a, b| decisive(a, b).map_or(Ordering::Equal, |(_, order)| order));
+    let candidate = |(index, each @ (pod, used)): (usize, &Weighed)| {
+        let ahead = ranked.get(index + 1).map(|next| {
+            let by = decisive(each, next)
+                .map_or("by chance", |(rank, _)| edge(rank, relief, [pod, &next.0]));
+            format!(", ahead of {} {by}", next.0.full_name())
+        });
+        let (place, count, ahead) = (index + 1, ranked.len(), ahead.unwrap_or_default());
+        let used =
+            format!("{} (ranked {place} of {count} that may go{ahead})", relief.short.show(*used));
+        Candidate {
+            pod: pod.clone(),
+            used,
+            grace: reclaimed_grace.filter(|_| pod.reclaimed).or(*grace),
+        }
+    };
+    ranked.iter().enumerate().take(CANDIDATES).map(candidate).collect()
+}
+
+/// What puts the first pod before the second.
+fn edge(rank: &Rank, relief: &Relief, pods: [&Arc<Pod>; 2]) -> &'static str {
+    match (rank, pods.map(|pod| relief.culprits.contains(&pod.cgroup_uid))) {
+        (Rank::Reclaimed, _) => "as a reclaimed_cores pod",
+        (Rank::Qos, _) => "by its lower QoS class",
+        (Rank::Priority, _) => "by its lower priority",
+        (Rank::Use, [true, false]) => "by its growth",
+        (Rank::Use, _) => "by its greater use",
+        (Rank::Label { .. }, _) => "by its label",
+    }
 }
 
 /// A pod, and its use of what is short.

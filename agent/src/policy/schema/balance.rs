@@ -15,8 +15,6 @@ use crate::{
 
 const LINE_PERCENT: PerResource<f64> = PerResource { cpu: 70.0, memory: 85.0 };
 const AFTER: Duration = Duration::from_mins(10);
-/// Load is smoothed over a minute, so a shorter time would tell nothing.
-const LEAST_AFTER: Duration = Duration::from_mins(1);
 
 /// Steers new pods toward cool nodes, and can move pods off hot ones.
 #[derive(Deserialize, JsonSchema)]
@@ -89,11 +87,7 @@ impl Policy for Balancing {
 
 impl Rebalance {
     fn read(self, findings: &mut Findings) -> Option<Duration> {
-        let path = "spec.rebalance.after";
-        let after = self.after.map_or(Some(AFTER), |text| findings.duration(path, &text))?;
-        if after < LEAST_AFTER {
-            findings.error(path, format!("{after:?} is too short; write at least 1m"));
-        }
+        let after = findings.patience("spec.rebalance.after", self.after, AFTER)?;
         self.enabled.then_some(after)
     }
 }

@@ -1,4 +1,4 @@
-//! `ColocationPolicy`: best-effort CPU and batch resources.
+//! `ColocationPolicy`: best-effort CPU, batch resources, and what is done for single pods.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Policy;
+use super::{Policy, protection};
 use crate::{
     model::{Millicores, PerResource, Share, quantity},
     policy::{
-        AnyKind, Batch, Kind, Settings, Target, Throttling, Watermarks, findings::Findings,
-        selector::LabelSelector,
+        AnyKind, Batch, Kind, Protection, Settings, Target, Throttling, Watermarks,
+        findings::Findings, selector::LabelSelector,
     },
 };
 
@@ -37,6 +37,12 @@ pub struct Spec {
     cpu: Option<Cpu>,
     /// Offers kubernetes.io/batch-cpu and kubernetes.io/batch-memory. Off if left out.
     batch: Option<BatchShares>,
+    /// Lets a container that is held at its CPU limit spend what it left unused. Off if left out.
+    burst: Option<protection::Burst>,
+    /// Reclaims best-effort pods' page cache before the kernel takes online pods'. Off if left out.
+    cache_first: Option<protection::CacheFirst>,
+    /// Gives an online pod whose waits for a CPU stay long an Event. On by default.
+    slow_pods: Option<protection::SlowPods>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -82,6 +88,10 @@ struct BatchShares {
     /// The share of unused memory on offer. Default 60; 0 offers none.
     #[schemars(range(min = 0, max = 100))]
     memory_percent: Option<f64>,
+    /// Turns the requests and limits of these pods into batch resources when they are created.
+    convert: Option<protection::Pods>,
+    /// Reports a batch pod that gets too little CPU. Off if left out.
+    starvation: Option<protection::Starvation>,
 }
 
 /// The rules that a `ColocationPolicy` and Volcano's ConfigMap compete for as a whole.
@@ -104,6 +114,7 @@ pub struct Colocation {
     selector: Selector,
     priority: i32,
     pub rules: Rules,
+    pub(crate) protection: Protection,
 }
 
 impl Policy for Colocation {
@@ -111,15 +122,29 @@ impl Policy for Colocation {
     const BODY_OPTIONAL: bool = true;
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
-        let spec: Spec = findings.decode("spec", body)?;
+        let mut spec: Spec = findings.decode("spec", body)?;
+        let for_batch = spec.batch.as_mut().map(|it| (it.convert.take(), it.starvation.take()));
+        let (convert, starvation) = for_batch.unwrap_or_default();
+        let protection = Protection {
+            burst: spec.burst.map(|it| it.read(findings)),
+            cache_first: spec.cache_first.and_then(|it| it.read(findings)),
+            conversion: convert.and_then(|it| it.read_conversion(findings)),
+            starvation: starvation.and_then(|it| it.read(findings)),
+            slow_pods: spec.slow_pods.and_then(|it| it.read(findings)),
+        };
         let rules = Rules {
             throttling: spec.cpu.unwrap_or_default().read(findings),
             batch: spec.batch.and_then(|batch| batch.read(findings)),
             watermarks: None,
         };
+        let offers_both = rules.batch.as_ref().and_then(|it| it.share.cpu.and(it.share.memory));
+        if protection.conversion.is_some() && offers_both.is_none() {
+            let problem = "needs both batch resources; raise cpuPercent and memoryPercent above 0";
+            findings.error("spec.batch.convert", problem);
+        }
         let selector = spec.node_selector.unwrap_or_default().compile();
         let selector = selector.map_err(|why| findings.error("spec.nodeSelector", why)).ok()?;
-        Some(Self { selector, priority: spec.priority.unwrap_or(0), rules })
+        Some(Self { selector, priority: spec.priority.unwrap_or(0), rules, protection })
     }
 
     fn matches(&self, target: &Target) -> bool {

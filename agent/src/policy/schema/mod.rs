@@ -9,6 +9,7 @@ pub mod eviction;
 mod memory;
 pub mod overcommit;
 pub mod overlay;
+mod protection;
 pub mod scheduling;
 pub mod status;
 mod victims;

@@ -4,6 +4,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 
+use crate::policy::conversion::Conversion;
+
 /// What Plimsoll made of the object.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
@@ -35,6 +37,15 @@ pub struct Matching {
     common: Status,
     /// How many nodes the object governs.
     matched_nodes: Option<i64>,
+}
+
+/// What Plimsoll made of the object.
+#[derive(JsonSchema)]
+#[schemars(rename_all = "camelCase")]
+pub struct Colocation {
+    #[schemars(flatten)]
+    common: Matching,
+    conversion: Option<Conversion>,
 }
 
 /// What Plimsoll made of the object.

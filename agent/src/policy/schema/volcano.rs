@@ -14,8 +14,9 @@ use super::{
 use crate::{
     model::{PerResource, Resource, Share},
     policy::{
-        AnyKind, Batch, Kind, NoteReason, Settings, Target, Throttling, Watermarks,
+        AnyKind, Batch, Kind, NoteReason, Protection, Settings, Target, Throttling, Watermarks,
         findings::{Findings, Other},
+        protection::Bursting,
         selector::LabelSelector,
     },
 };
@@ -75,10 +76,21 @@ impl Policy for Volcano {
 }
 
 impl Volcano {
+    fn sections(&self, target: &Target) -> &Sections {
+        let entry = self.nodes.iter().rfind(|(selector, _)| target.selected_by(selector.as_ref()));
+        entry.map_or(&self.global, |(_, sections)| sections)
+    }
+
+    /// A pod must ask for its burst too, so that needs no label on the node.
+    pub(crate) fn protection(&self, target: &Target) -> Protection {
+        let allowed = self.sections(target).burst.as_ref().filter(|it| it.enable == Some(true));
+        let burst = allowed.map(|_| Bursting { share: Share(1.0), pods: None });
+        Protection { burst, ..Protection::default() }
+    }
+
     /// The rules for one node, and a remark on each of its annotations that is unusable.
     pub fn rules(&self, target: &Target) -> (Rules, Vec<NoteReason>) {
-        let entry = self.nodes.iter().rfind(|(selector, _)| target.selected_by(selector.as_ref()));
-        let sections = entry.map_or(&self.global, |(_, sections)| sections);
+        let sections = self.sections(target);
         // Volcano's agent writes out every section by itself, so only the label shows consent. A
         // machine with no labels takes what is written.
         let opted_in = target.label(OPT_IN_LABEL) == Some("true");
@@ -107,6 +119,9 @@ fn selector(written: Option<Value>) -> Result<Selector, String> {
 /// Checks what `own` writes, then merges it over `base` and checks what only the result shows.
 fn check(own: &mut Sections, base: &Sections, path: &str, findings: &mut Findings) {
     findings.ignore(path, &own.other);
+    if let Some(section) = &own.burst {
+        findings.ignore(&format!("{path}.cpuBurstConfig"), &section.other);
+    }
     if let Some(section) = &own.throttling {
         let path = format!("{path}.cpuThrottlingConfig");
         findings.ignore(&path, &section.other);

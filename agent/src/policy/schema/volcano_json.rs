@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::policy::findings::{Other, drop_nulls};
 
 /// Every key that is acted on, in its usual spelling.
-const KEYS: [&str; 20] = [
+const KEYS: [&str; 21] = [
     "globalConfig",
     "nodesConfig",
     "selector",
@@ -16,6 +16,7 @@ const KEYS: [&str; 20] = [
     "operator",
     "values",
     "enable",
+    "cpuBurstConfig",
     "cpuThrottlingConfig",
     "cpuThrottlingThreshold",
     "cpuJitterLimitPercent",
@@ -41,12 +42,21 @@ pub struct Config {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Sections {
+    #[serde(rename = "cpuBurstConfig")]
+    pub burst: Option<BurstSection>,
     #[serde(rename = "cpuThrottlingConfig")]
     pub throttling: Option<ThrottlingSection>,
     #[serde(rename = "overSubscriptionConfig")]
     pub batch: Option<BatchSection>,
     #[serde(rename = "evictingConfig")]
     pub evicting: Option<EvictingSection>,
+    #[serde(flatten)]
+    pub other: Other,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct BurstSection {
+    pub enable: Option<bool>,
     #[serde(flatten)]
     pub other: Other,
 }
@@ -90,6 +100,10 @@ pub struct EvictingSection {
 impl Sections {
     /// Takes each field that is not written here from `base`.
     pub fn inherit(&mut self, base: &Self) {
+        if let Some(base) = &base.burst {
+            let own = self.burst.get_or_insert_default();
+            own.enable = own.enable.or(base.enable);
+        }
         if let Some(base) = &base.throttling {
             let own = self.throttling.get_or_insert_default();
             own.enable = own.enable.or(base.enable);

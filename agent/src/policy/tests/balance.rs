@@ -11,10 +11,8 @@ fn set_with(specs: &[(&str, Value)]) -> PolicySet {
 
 fn winner(set: &PolicySet) -> Option<Governed<Balance>> {
     let labels = BTreeMap::from([(POOL.0.to_owned(), POOL.1.to_owned())]);
-    set.balance(
-        &Target::Node { name: "a", labels: &labels, annotations: &BTreeMap::new() },
-        &mut Vec::new(),
-    )
+    let target = Target::Node { name: "a", labels: &labels, annotations: &BTreeMap::new() };
+    set.resolve_all(&target, Default::default()).balance
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod colocation;
 mod eviction;
 mod last_good;
 mod overcommit;
+mod protection;
 mod reading;
 mod volcano;
 

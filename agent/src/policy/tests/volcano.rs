@@ -35,13 +35,13 @@ fn only_the_last_matching_entry_is_merged_over_the_global_sections() {
 #[test]
 fn comments_and_key_case_do_not_matter() {
     let set = set_of(&[config_map(
-        r##"{"GLOBALCONFIG": {"cpuBurstConfig": {"enable": true}, "note": "\"# kept\\"}, # "gone
+        r##"{"GLOBALCONFIG": {"cpuQosConfig": {"enable": true}, "note": "\"# kept\\"}, # "gone
             "nodesconfig": [{"Selector": {"MatchLabels": {"Key": "x"}},
                              "CPUThrottlingConfig": {"Enable": true}}]} # end"##,
     )]);
     assert!(node(&set, &[("Key", "x")]).policy.throttling.is_some());
     assert!(node(&set, &[("key", "x")]).policy.throttling.is_none());
-    assert_says(&report(&set, VOLCANO_CONFIG_MAP).not_acted_on, "globalConfig.cpuBurstConfig");
+    assert_says(&report(&set, VOLCANO_CONFIG_MAP).not_acted_on, "globalConfig.cpuQosConfig");
 }
 
 #[test]

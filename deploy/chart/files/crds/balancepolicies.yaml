@@ -63,7 +63,7 @@ spec:
                 description: The nodes to govern. Pods move only among them. Default all.
                 properties:
                   matchExpressions:
-                    description: Requirements that a node must all meet.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
@@ -87,7 +87,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that a node must all have.
+                    description: Labels that must all be there.
                     type: object
                 type: object
               priority:

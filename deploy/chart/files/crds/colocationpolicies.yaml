@@ -47,6 +47,49 @@ spec:
               batch:
                 description: Offers kubernetes.io/batch-cpu and kubernetes.io/batch-memory. Off if left out.
                 properties:
+                  convert:
+                    description: >-
+                      Turns the requests and limits of these pods into batch resources when they are
+                      created.
+                    properties:
+                      namespaces:
+                        description: The names of the namespaces.
+                        items:
+                          type: string
+                        maxItems: 1000
+                        type: array
+                      podSelector:
+                        description: The pods in them. Default all.
+                        properties:
+                          matchExpressions:
+                            description: Requirements that must all be met.
+                            items:
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that must all be there.
+                            type: object
+                        type: object
+                    type: object
                   cpuPercent:
                     description: The share of unused CPU on offer. Default 60; 0 offers none.
                     format: double
@@ -59,6 +102,88 @@ spec:
                     maximum: 100
                     minimum: 0
                     type: number
+                  starvation:
+                    description: Reports a batch pod that gets too little CPU. Off if left out.
+                    properties:
+                      after:
+                        description: How long before it is reported, at least 1m. Default 10m.
+                        type: string
+                      belowPercent:
+                        description: >-
+                          A pod starves while it waits for a CPU and gets less than this share of its
+                          batch request. Default 10.
+                        format: double
+                        maximum: 100
+                        minimum: 1
+                        type: number
+                      evict:
+                        description: Also evicts it, if it has an owner. Default false.
+                        type: boolean
+                    type: object
+                type: object
+              burst:
+                description: >-
+                  Lets a container that is held at its CPU limit spend what it left unused. Off
+                  if left out.
+                properties:
+                  maxPercent:
+                    description: The most that a container may save up, in percent of its limit. Default 100.
+                    format: double
+                    maximum: 100
+                    minimum: 1
+                    type: number
+                  pods:
+                    description: >-
+                      Asks for these pods, in any namespace unless some are named. Others ask with
+                      the annotation plimsoll.dev/cpu-burst.
+                    properties:
+                      namespaces:
+                        description: The names of the namespaces.
+                        items:
+                          type: string
+                        maxItems: 1000
+                        type: array
+                      podSelector:
+                        description: The pods in them. Default all.
+                        properties:
+                          matchExpressions:
+                            description: Requirements that must all be met.
+                            items:
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that must all be there.
+                            type: object
+                        type: object
+                    type: object
+                type: object
+              cacheFirst:
+                description: >-
+                  Reclaims best-effort pods' page cache before the kernel takes online pods'. Off
+                  if left out.
+                properties:
+                  maxPerSecond:
+                    description: The most cache to reclaim in a second, at least 1Mi. Default 1Gi.
+                    x-kubernetes-int-or-string: true
                 type: object
               cpu:
                 description: Throttling of best-effort pods. On by default.
@@ -110,7 +235,7 @@ spec:
                 description: The nodes to govern. Default all.
                 properties:
                   matchExpressions:
-                    description: Requirements that a node must all meet.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
@@ -134,7 +259,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that a node must all have.
+                    description: Labels that must all be there.
                     type: object
                 type: object
               priority:
@@ -143,6 +268,19 @@ spec:
                   0.
                 format: int32
                 type: integer
+              slowPods:
+                description: Gives an online pod whose waits for a CPU stay long an Event. On by default.
+                properties:
+                  after:
+                    description: How long before it gets an Event, at least 1m. Default 5m.
+                    type: string
+                  enabled:
+                    description: Default true.
+                    type: boolean
+                  meanWait:
+                    description: The mean wait for a CPU above which a pod is slow. Default 5ms.
+                    type: string
+                type: object
             type: object
           status:
             description: What Plimsoll made of the object.
@@ -180,6 +318,39 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              conversion:
+                description: What admission converts. The controller works it out from the version in force.
+                properties:
+                  labels:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        negated:
+                          type: boolean
+                        values:
+                          description: "Empty: any value."
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - negated
+                      - values
+                      type: object
+                    type: array
+                  namespaces:
+                    items:
+                      type: string
+                    type: array
+                  observe:
+                    description: Pods are only annotated.
+                    type: boolean
+                required:
+                - labels
+                - namespaces
+                - observe
+                type: object
               matchedNodes:
                 description: How many nodes the object governs.
                 format: int64

@@ -49,7 +49,7 @@ spec:
                   none.
                 properties:
                   matchExpressions:
-                    description: Requirements that a node must all meet.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
@@ -73,7 +73,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that a node must all have.
+                    description: Labels that must all be there.
                     type: object
                 type: object
               targetLoadThreshold:

@@ -1,5 +1,6 @@
 //! The measurements. Each can be run by itself.
 
+mod burst;
 mod consumption;
 mod latency;
 mod memory;
@@ -7,6 +8,7 @@ mod overhead;
 mod prediction;
 mod probe;
 mod reaction;
+mod trace;
 
 use anyhow::Result;
 use plimsoll_rig::{Qos, Tree};
@@ -27,6 +29,10 @@ pub(super) enum Section {
     Latency,
     /// What best-effort pods really get of their budget
     Consumption,
+    /// A bursty service under a CPU limit, with and without burst
+    Burst,
+    /// What `plimsoll why` costs while it traces
+    Trace,
     /// The agent's CPU, against pollers
     Overhead,
     /// The cost of a scheduler event
@@ -43,6 +49,8 @@ impl Section {
             Self::Reaction => reaction::run(harness),
             Self::Latency => latency::run(harness),
             Self::Consumption => consumption::run(harness),
+            Self::Burst => burst::run(harness),
+            Self::Trace => trace::run(harness),
             Self::Overhead => overhead::run(harness),
             Self::Probe => probe::run(harness),
             Self::Memory => memory::run(harness),

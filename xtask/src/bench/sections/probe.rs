@@ -1,14 +1,13 @@
 //! What the scheduler probe costs: for each event, and to the workload that suffers most.
 
+use std::process;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{process, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use aya::programs::BtfTracePoint;
 use aya::{Btf, Ebpf};
-use plimsoll_rig::{Load, Pod, Qos, Running, Tree};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use plimsoll_rig::{Load, Qos, Tree};
 use serde_json::json;
 
 use crate::bench::crowd::{BUSY_PODS, Crowd};
@@ -104,7 +103,8 @@ fn ping_pong(
     window: Duration,
 ) -> Result<()> {
     let tree = Arc::new(Tree::create("bench")?);
-    let mut load = start_pair(&tree.add_pod(Qos::Burstable)?, pinned)?;
+    let (pod, pair) = (tree.add_pod(Qos::Burstable)?, Load::Switch { per_second: None });
+    let mut load = if pinned { pod.spawn_on(0, pair) } else { pod.spawn(pair) }?;
     for repeat in 0..harness.repeats(5) {
         let mut rates = [0.0; 2];
         for governed in rotated(&[false, true], repeat) {
@@ -121,18 +121,4 @@ fn ping_pong(
         outcome.record(scenario, PLIMSOLL, &[(TRIPS, with), (SLOWDOWN, slowdown)]);
     }
     Ok(())
-}
-
-fn start_pair(pod: &Pod, pinned: bool) -> Result<Running> {
-    // A process inherits its affinity from the thread that starts it.
-    let start = || {
-        if pinned {
-            let mut one = CpuSet::new();
-            one.set(sched_getcpu());
-            sched_setaffinity(None, &one).context("cannot pin the ping-pong to a CPU")?;
-        }
-        pod.spawn(Load::Switch { per_second: None })
-    };
-    thread::scope(|scope| scope.spawn(start).join())
-        .map_err(|_| anyhow!("starting the ping-pong panicked"))?
 }

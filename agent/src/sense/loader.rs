@@ -1,0 +1,71 @@
+//! Loads an object of kernel programs, and attaches them.
+
+#![expect(unsafe_code, reason = "aya and the allocator offer no safe form of what is used here")]
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness, programs::BtfTracePoint};
+use bytemuck::Pod;
+use plimsoll_common::{Config, Roots};
+
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+/// Lets aya copy a plain type to and from a map.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: `Pod` promises what aya's trait asks: no padding, and any bytes are valid.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+/// The running kernel's description of its own types.
+pub struct Kernel(Vec<u8>);
+
+impl Kernel {
+    /// Gives back to the system what `job` needed only for a moment.
+    pub fn with<T>(job: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let raw = fs::read(KERNEL_BTF).with_context(|| {
+            format!("cannot read {KERNEL_BTF}; the kernel needs CONFIG_DEBUG_INFO_BTF")
+        });
+        let outcome = raw.and_then(|raw| job(&Self(raw)));
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only returns pages that are already free.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        outcome
+    }
+
+    pub fn offsets<T>(&self, find: fn(&[u8]) -> Result<T>) -> Result<T> {
+        find(&self.0).context(KERNEL_BTF)
+    }
+
+    pub fn cpus() -> u32 {
+        aya::util::nr_cpus().map_or(1, |cpus| cpus as u32)
+    }
+
+    pub fn config(&self, cpu: Roots, memory: Roots) -> Result<Plain<Config>> {
+        let offsets = self.offsets(super::btf::offsets)?;
+        // A millisecond for each CPU keeps a full machine near 1,000 records a second.
+        let send_quantum_ns = u64::from(Self::cpus()) * 1_000_000;
+        Ok(Plain(Config { offsets, cpu, memory, send_quantum_ns }))
+    }
+
+    pub fn load(loader: &mut EbpfLoader, object: &[u8]) -> Result<Ebpf> {
+        let loaded = loader.btf(None).load(object);
+        loaded.context("cannot create the maps; run as root, or in a privileged container")
+    }
+
+    /// Attaches each program to its tracepoint, in this order.
+    pub fn attach(&self, loaded: &mut Ebpf, programs: &[(&str, &str)]) -> Result<()> {
+        let btf = Btf::parse(&self.0, Endianness::default()).context(KERNEL_BTF)?;
+        for &(name, tracepoint) in programs {
+            let program = loaded.program_mut(name).with_context(|| name.to_owned())?;
+            let program: &mut BtfTracePoint = program.try_into()?;
+            program.load(tracepoint, &btf).with_context(|| format!("cannot load {name}"))?;
+            program.attach().with_context(|| format!("cannot attach {name} to {tracepoint}"))?;
+        }
+        Ok(())
+    }
+}
