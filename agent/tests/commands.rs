@@ -218,8 +218,8 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() -> Result<()> {
         ("cat /dev/zero".into(), "validate -f", "limit of 32 MiB"),
         ("yes [ | head -n 100000".into(), "validate -f", "limit"),
         (format!("echo 'a0: &a0 x\n{laughs}'"), "validate -f", "too complex"),
-        ("cat /dev/zero".into(), "replay --trace", "limit of 64 MiB"),
-        ("gzip -1 < /dev/zero".into(), "plan types --catalog", "limit of 64 MiB"),
+        ("cat /dev/zero".into(), "replay --trace", "limit of 1 MiB"),
+        ("gzip -1 < /dev/zero".into(), "plan types --catalog", "limit of 1 MiB"),
         (
             "yes a, | head -n 100000 | tr -d '\\n'".into(),
             "plan types --catalog",

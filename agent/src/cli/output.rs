@@ -1,6 +1,6 @@
 //! Printing results.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -39,7 +39,9 @@ impl Output {
     }
 
     pub fn print_json(result: &impl Serialize) -> Result<()> {
-        write(&(serde_json::to_string_pretty(result)? + "\n"))
+        let mut out = BufWriter::new(io::stdout().lock());
+        let written = serde_json::to_writer_pretty(&mut out, result).map_err(io::Error::from);
+        unless_left(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
     }
 
     pub fn print_lines(lines: &[String]) -> Result<()> {
@@ -47,9 +49,13 @@ impl Output {
     }
 }
 
-/// A reader that has left is no error.
 pub fn write(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
+    unless_left(io::stdout().write_all(text.as_bytes()))
+}
+
+/// A reader that has left is no error.
+fn unless_left(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

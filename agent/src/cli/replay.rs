@@ -3,15 +3,16 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde::Serialize;
+use tracing::warn;
 
 use super::{input, output::Output};
 use crate::{
-    decide::Usage,
+    decide::{MAX_WORKLOADS, Usage},
     model::{PerResource, Share},
     policy::{Amplification, Settings, files},
     replay::{self, Step, Summary, Trace},
-    text::CsvFile,
+    text::Input,
 };
 
 const TARGETS: PerResource<Option<Share>> =
@@ -30,7 +31,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// CSV, plain or gzip, with the columns workload, step (300 s each), cpu_request_m, cpu_usage_m,
+    /// CSV, plain or gzip, with the columns workload, step (300 s each) or time, cpu_request_m, cpu_usage_m,
     /// mem_request_mib and mem_usage_mib
     #[arg(long, value_name = "FILE")]
     trace: PathBuf,
@@ -50,6 +51,12 @@ pub struct Options {
     settings: Settings,
 }
 
+#[derive(Serialize)]
+struct Replayed<'a> {
+    steps: &'a [Step],
+    summary: Summary,
+}
+
 pub fn run(options: Options) -> Result<()> {
     let rule = if options.files.is_empty() {
         Amplification { static_ratio: options.settings.caps(), target_load: TARGETS }
@@ -58,7 +65,9 @@ pub fn run(options: Options) -> Result<()> {
         let missing = "the files hold no NodeOvercommitConfig; add one, or leave out -f";
         input::amplification(&set).context(missing)?.rule
     };
-    let trace = Trace::read(&CsvFile::open(&options.trace)?)?;
+    let limit = (MAX_WORKLOADS, "replay one node's pods, or use `plimsoll assess`");
+    let trace = Trace::read(Input::open(&options.trace)?, limit, drop)?;
+    trace.warnings().iter().for_each(|warning| warn!("{warning}"));
     let steps = replay::run(&trace, &rule, options.allocatable.unwrap_or_default().online());
     if let Some(path) = &options.svg {
         fs::write(path, replay::chart::draw(&steps))
@@ -67,7 +76,7 @@ pub fn run(options: Options) -> Result<()> {
     let summary = || Summary::of(trace.workloads.len(), &steps);
     match options.output {
         Format::Text => Output::print_lines(&summary().lines()),
-        Format::Json => Output::print_json(&json!({"summary": summary(), "steps": steps})),
+        Format::Json => Output::print_json(&Replayed { steps: &steps, summary: summary() }),
         Format::Csv => {
             let mut lines = vec!["step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio".into()];
             lines.extend(steps.iter().map(row));

@@ -9,6 +9,8 @@ const KATALYST: &str = "katalyst.kubewharf.io";
 
 pub const EVICTABLE: &str = "katalyst.kubewharf.io/evictable";
 pub const KATALYST_QOS: &str = "katalyst.kubewharf.io/qos_level";
+/// The label by which a `NodeOvercommitConfig` selects nodes.
+pub const OVERCOMMIT_POOL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 pub const VOLCANO_QOS: &str = "volcano.sh/qos-level";
 pub const PAUSED: &str = "plimsoll.dev/paused";
 /// A pod's wish for CPU burst.
@@ -38,6 +40,7 @@ pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
 pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ARCH: &str = "kubernetes.io/arch";
 pub const OS: &str = "kubernetes.io/os";
 

@@ -67,7 +67,15 @@ pub fn others(spec: &PodSpec) -> BTreeMap<String, u64> {
         });
         (name, most.memory.0)
     });
-    amounts.collect()
+    // The pod's own huge pages stand for its containers'.
+    let lists =
+        spec.resources.iter().flat_map(|own| [&own.limits, &own.requests]).flatten().flatten();
+    let own = lists.filter(|(name, _)| name.starts_with("hugepages-"));
+    amounts
+        .chain(
+            own.filter_map(|(name, amount)| Some((name.clone(), quantity::count(&amount.0).ok()?))),
+        )
+        .collect()
 }
 
 /// The most that the pod's containers hold at one time. Init containers run one by one, each

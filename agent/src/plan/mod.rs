@@ -4,9 +4,15 @@
 
 pub mod catalog;
 pub mod demand;
+mod hosting;
 pub mod overlays;
-mod packing;
+pub mod packing;
+pub mod placement;
+pub mod pools;
+pub mod ranking;
+pub mod remarks;
 pub mod reservation;
+pub mod size;
 #[cfg(test)]
 mod tests;
 pub mod types;

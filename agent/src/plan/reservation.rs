@@ -59,7 +59,10 @@ pub struct Split {
 }
 
 impl Split {
-    fn new(capacity: u64, [kube_reserved, system_reserved, eviction_threshold]: [u64; 3]) -> Self {
+    pub fn new(
+        capacity: u64,
+        [kube_reserved, system_reserved, eviction_threshold]: [u64; 3],
+    ) -> Self {
         let allocatable = [kube_reserved, system_reserved, eviction_threshold]
             .into_iter()
             .fold(capacity, u64::saturating_sub);

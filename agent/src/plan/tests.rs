@@ -1,10 +1,12 @@
 use serde_json::{Value, json};
 
 use super::{
-    catalog, demand,
-    overlays::{RealNode, broken_promises},
+    catalog,
+    overlays::broken_promises,
+    ranking::{Hosting, Ranked},
     reservation::{Machine, Profile},
-    types::{Hosting, Order, Plan, Pool, Question, Ranked},
+    size::RealNode,
+    types::{Plan, Question},
 };
 use crate::{
     model::{
@@ -12,7 +14,7 @@ use crate::{
         names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE},
     },
     policy::{Amplification, Document, Overlay},
-    text::CsvFile,
+    text::Input,
 };
 
 const CATALOG: &str = "name,arch,vcpu,memory_mib,max_pods,on_demand_usd_hr,spot_usd_hr
@@ -28,17 +30,8 @@ fn documents(objects: &[Value]) -> Vec<Document> {
 }
 
 fn question(catalog: &str, objects: &[Value]) -> Question {
-    let documents = documents(objects);
-    let pools = documents.iter().filter(|each| each.value["kind"] == Pool::KIND);
-    Question {
-        catalog: catalog::read(&CsvFile::read("test", catalog.as_bytes()).unwrap()).unwrap(),
-        pools: pools.map(|each| Pool::read(each).unwrap()).collect(),
-        overlays: Overlay::among(&documents),
-        profile: Profile::Eks,
-        amplification: None,
-        demands: demand::among(&documents).unwrap(),
-        order: Order::Cost,
-    }
+    let catalog = catalog::read(Input::read("test", catalog.as_bytes()).unwrap()).unwrap();
+    Question::new(catalog, &documents(objects), false).unwrap()
 }
 
 fn plan(objects: &[Value]) -> Plan {
@@ -321,7 +314,9 @@ fn amplification_saves_nodes_beside_daemon_sets_up_to_the_pod_limit() {
         let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(1.0) };
         let amplification =
             Some(Amplification { static_ratio, target_load: PerResource::default() });
-        Question { amplification, ..question(CATALOG, &[daemon.clone(), pods]) }.answer().unwrap()
+        let mut question = question(CATALOG, &[daemon.clone(), pods]);
+        question.amplification = amplification;
+        question.answer().unwrap()
     };
     let plan = amplified(deployment("web", 28, json!({"cpu": 0.5})));
     assert_eq!([nodes(&plan, "m5.large"), nodes(&plan, "m5.xlarge")], [Ok([10, 5]), Ok([4, 2])]);
@@ -354,7 +349,8 @@ fn a_promise_that_a_real_node_does_not_keep_is_named() {
     let node = |name: &str, instance_type: &str| RealNode {
         name: name.into(),
         labels: [(INSTANCE_TYPE.into(), instance_type.into())].into(),
-        capacity: [("hugepages-2Mi".into(), "102400Ki".into())].into(),
+        extended: [("hugepages-2Mi".into(), 100 << 20)].into(),
+        ..RealNode::default()
     };
     let warnings = broken_promises(
         &Overlay::among(&documents(&[devices()])),

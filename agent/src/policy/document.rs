@@ -7,10 +7,24 @@ use serde_json::Value;
 use super::kind::{AnyKind, Kind, OVERLAY, overlay_resource};
 use crate::{model::quantity, text::printable};
 
-/// The maps of a Node or a Pod whose values are quantities.
-const QUANTITIES: [&str; 6] =
-    ["requests", "limits", "overhead", "allocatedResources", "capacity", "allocatable"];
-const TEXTS: [&str; 3] = ["labels", "annotations", "nodeSelector"];
+/// The maps whose values are quantities.
+const QUANTITIES: [&str; 14] = [
+    "requests",
+    "limits",
+    "overhead",
+    "allocatedResources",
+    "capacity",
+    "allocatable",
+    "podFixed",
+    "default",
+    "defaultRequest",
+    "min",
+    "max",
+    "maxLimitRequestRatio",
+    "kubeReserved",
+    "systemReserved",
+];
+const TEXTS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
 
 /// One object, and the file that held it.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,8 +86,9 @@ fn as_text(value: &mut Value, parent: &str) -> Result<(), String> {
     match value {
         Value::Array(items) => items.iter_mut().try_for_each(|item| as_text(item, "")),
         Value::Object(fields) => fields.iter_mut().try_for_each(|(name, field)| {
-            let is_quantity =
-                QUANTITIES.contains(&parent) || name.starts_with("katalyst.kubewharf.io/original_");
+            let is_quantity = QUANTITIES.contains(&parent)
+                || name == "sizeLimit"
+                || name.starts_with("katalyst.kubewharf.io/original_");
             if (is_quantity || TEXTS.contains(&parent)) && (field.is_number() || field.is_boolean())
             {
                 *field = field.to_string().into();

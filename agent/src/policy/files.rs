@@ -6,11 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
 use super::Document;
-use crate::text::printable;
+use crate::text::{decoded, printable};
 
 const MAX_MEBIBYTES: u64 = 32;
 const MAX_DEPTH: usize = 64;
@@ -82,11 +83,12 @@ fn read_one(origin: String, input: io::Result<impl Read>) -> Result<Vec<Document
 fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {
     let mut bytes = Vec::new();
     let limit = MAX_MEBIBYTES << 20;
-    if input.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+    if decoded(input).take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(Problem::TooLarge);
     }
     let mut options = serde_saphyr::options! {
         with_snippet: false,
+        legacy_octal_numbers: true,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: MAX_DOCUMENTS,
@@ -95,10 +97,15 @@ fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {
         },
     };
     options.alias_limits.max_total_replayed_events = MAX_REPEATED;
-    // JSON is YAML too.
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(str::from_utf8(&bytes)?, options)
-            .map_err(|why| Problem::Syntax(why.render_with_formatter(&UserMessageFormatter)))?;
+    // JSON is YAML too, but for objects back to back.
+    let text = str::from_utf8(&bytes)?;
+    let stream = || serde_json::Deserializer::from_str(text);
+    let documents: Vec<Value> = match stream().into_iter::<IgnoredAny>().take(2).flatten().count() {
+        2 if text.trim_start().starts_with('{') => (stream().into_iter().collect::<Result<_, _>>())
+            .map_err(|why| Problem::Syntax(why.to_string()))?,
+        _ => serde_saphyr::from_multiple_with_options(text, options)
+            .map_err(|why| Problem::Syntax(why.render_with_formatter(&UserMessageFormatter)))?,
+    };
     let mut objects = Vec::new();
     for (index, document) in documents.into_iter().enumerate() {
         unpack(document, &mut objects).ok_or(Problem::NoObject(index + 1))?;

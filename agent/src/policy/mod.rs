@@ -3,6 +3,7 @@
 //! `schema` reads one object, `store` keeps its last good version, `set` judges objects against
 //! each other, and `resolve` picks the winners for a node. Only [`files`] and [`crds`] do I/O.
 
+mod clashes;
 mod conversion;
 pub mod crds;
 mod document;

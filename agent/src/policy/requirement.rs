@@ -9,7 +9,10 @@ use super::{
     findings::{Findings, Other, Text},
     labels,
 };
-use crate::model::names::{ARCH, CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, OS, ZONE};
+use crate::{
+    model::names::{ARCH, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, OS, ZONE},
+    text::some_of,
+};
 
 /// Karpenter reads each old label as the present one.
 const RENAMED: [(&str, &str); 4] = [
@@ -69,7 +72,12 @@ impl Requirement {
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let Some(value) = labels.get(self.key()) else {
+        self.allows(labels.get(self.key()).map(String::as_str))
+    }
+
+    /// The same by the value of its label.
+    pub(crate) fn allows(&self, value: Option<&str>) -> bool {
+        let Some(value) = value else {
             return matches!(self.operator, Operator::NotIn | Operator::DoesNotExist);
         };
         let order = || Some(value.parse::<i64>().ok()?.cmp(&self.bound()?));
@@ -90,14 +98,20 @@ impl Requirement {
         only.0.parse().ok().filter(|bound| *bound >= 0)
     }
 
+    /// As in "kubernetes.io/arch In amd64".
+    pub(crate) fn describe(&self) -> String {
+        format!("{} {:?} {}", self.key, self.operator, some_of(&Vec::from_iter(self.values()), 6))
+            .trim_end()
+            .into()
+    }
+
     /// By the rules for a `NodeOverlay`.
     pub(super) fn check(&self, path: &str, findings: &mut Findings) {
         findings.ignore(path, &self.other);
         let (key, mut values) = (self.key(), self.values());
         let domain = key.split_once('/').map_or("", |parts| parts.0);
-        let restricted = domain == "karpenter.sh"
-            || domain.ends_with(".karpenter.sh")
-            || key == "kubernetes.io/hostname";
+        let restricted =
+            domain == "karpenter.sh" || domain.ends_with(".karpenter.sh") || key == HOSTNAME;
         if let Err(problem) = labels::check_key(key) {
             findings.error(&format!("{path}.key"), problem);
         } else if restricted && ![CAPACITY_TYPE, NODE_POOL].contains(&key) {

@@ -1,13 +1,11 @@
 //! Every policy object that is known, and what they have against each other.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    AnyKind, Document, Kind, NoteReason, Report, Settings, Source, VOLCANO_NAMESPACES,
-    schema::{
-        AllowList, Balancing, Colocation, Eviction, Overcommit, Policy, Reach, Scheduling, Volcano,
-    },
+    AnyKind, Document, Kind, NoteReason, Report, Settings, Source, Target, VOLCANO_NAMESPACES,
+    clashes::Taken,
+    schema::{AllowList, Balancing, Colocation, Eviction, Overcommit, Policy, Scheduling, Volcano},
     store::{self, Entry, Filed},
 };
 
@@ -66,6 +64,18 @@ impl PolicySet {
             .collect();
         reports.sort_by(|one, other| one.source.cmp(&other.source));
         reports
+    }
+
+    /// For each kind of which no object matches the node, what each object selects instead.
+    pub(crate) fn missed(&self, target: &Target) -> Vec<String> {
+        let kinds = [
+            missed(&self.overcommit, target),
+            missed(&self.scheduling, target),
+            missed(&self.eviction, target),
+            missed(&self.colocation, target),
+            missed(&self.balance, target),
+        ];
+        kinds.concat()
     }
 
     /// The KatalystCustomConfig that governs AdminQoSConfigurations.
@@ -138,7 +148,7 @@ impl PolicySet {
         let home = [self.settings.katalyst_namespace.as_str()];
         let missing = self.missing_allow_list();
         let allow_list = allow_list(&self.allow_lists);
-        let mut taken: Vec<(Source, Timestamp, Reach)> = Vec::new();
+        let mut taken = Taken::default();
         // Of two that clash, the one that was just edited is at fault, or else the newer.
         self.eviction
             .sort_by_key(|entry| (!entry.is_unchanged(), entry.created, entry.source.clone()));
@@ -151,13 +161,11 @@ impl PolicySet {
                     None if entry.origin.is_some() => {}
                     None => objections.push(missing.clone()),
                 }
-                objections.extend(taken.iter().find_map(|(other, since, theirs)| {
-                    reach.clash(entry.created, theirs, *since, other)
-                }));
+                objections.extend(taken.clash(entry.created, reach));
                 objections
             });
             if let Some(eviction) = entry.in_force() {
-                taken.push((entry.source.clone(), entry.created, eviction.reach.clone()));
+                taken.add(entry.source.clone(), entry.created, &eviction.reach);
             }
             if allow_list.is_none() {
                 entry.suspend();
@@ -169,6 +177,21 @@ impl PolicySet {
 fn allow_list(entries: &[Entry<AllowList>]) -> Option<(&Entry<AllowList>, &AllowList)> {
     let mut lists = entries.iter().filter_map(|entry| Some((entry, entry.in_force()?)));
     lists.find(|(_, list)| list.targets_eviction)
+}
+
+fn missed<T: Policy>(entries: &[Entry<T>], target: &Target) -> Vec<String> {
+    const NAMED: usize = 10;
+    let valid = entries
+        .iter()
+        .filter_map(|entry| Some((&entry.source, entry.in_force().or(entry.current())?)));
+    if valid.clone().any(|(_, policy)| policy.matches(target)) {
+        return Vec::new();
+    }
+    let more = valid.clone().count().saturating_sub(NAMED);
+    let named = valid
+        .take(NAMED)
+        .map(|(source, policy)| format!("{source} misses the node: {}", policy.miss(target)));
+    named.chain((more > 0).then(|| format!("{more} more of that kind miss it too"))).collect()
 }
 
 fn misplaced<T: Policy>(entry: &Entry<T>, home: &[&str]) -> Vec<String> {

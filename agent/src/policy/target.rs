@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
-use super::{NodePolicy, Source};
+use super::{NodePolicy, Source, selector};
 use crate::model::Node;
 
 pub(super) const AMPLIFY_AUTOSCALED_ANNOTATION: &str = "plimsoll.dev/amplify-autoscaled";
@@ -40,6 +40,18 @@ impl<'a> Target<'a> {
             Self::Node { annotations, .. } => annotations.get(key).map(String::as_str),
             Self::Standalone => None,
         }
+    }
+
+    /// What the selector wants, beside what the node has.
+    pub(super) fn missed_by(&self, wanted: Option<&Selector>) -> String {
+        let Some(wanted) = wanted else {
+            return "it has no selector, and so selects no node".into();
+        };
+        let has = |key: String| {
+            self.label(&key).map_or(format!("no label {key}"), |value| format!("{key}={value}"))
+        };
+        let labels: Vec<_> = selector::keys(wanted).into_iter().map(has).collect();
+        format!("it selects {wanted}, and the node has {}", labels.join(", "))
     }
 
     /// An absent selector matches no node.

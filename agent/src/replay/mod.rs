@@ -3,15 +3,16 @@
 pub mod chart;
 mod summary;
 mod trace;
+mod track;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 pub use summary::Summary;
-pub use trace::Trace;
+pub use trace::{MAX_SAMPLES, Trace};
+pub use track::{Sample, Track};
 
-use self::trace::Reading;
 use crate::{
     decide::{Governor, PodUse, Slot, Snapshot, Usage, input::Load},
     model::{Node, PerResource, Pod, Ratio, Resource, Resources, Size, Workload},
@@ -39,20 +40,18 @@ pub struct Step {
 /// Each step's settled figures, from the rows up to it alone. With no `allocatable`, the node is
 /// one that the pods fill at the static ratio.
 pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> {
-    let mut pods: Vec<_> = trace.workloads.iter().map(|name| pod(name)).collect();
+    let mut pods: Vec<_> = trace.workloads.iter().map(|(name, _)| pod(name)).collect();
     let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
     let amplification = Some(Governed { source, observe, rule: rule.clone() });
     let policy = NodePolicy { amplification, ..NodePolicy::default() };
-    let start_of = |step: u64| {
-        Timestamp::from_second((step - trace.first_step) as i64 * Slot::SECONDS).unwrap_or_default()
-    };
-    let steps = (trace.first_step..=trace.last_step).map(|step| {
+    let steps = (0..trace.steps).map(|step| {
         snapshot.pods.clear();
-        for (&(_, index), reading) in trace.readings.range((step, 0)..(step + 1, 0)) {
-            Arc::make_mut(&mut pods[index]).requests = reading.requests;
-            let (pod, Reading { cpu, memory, .. }) = (pods[index].clone(), *reading);
-            snapshot.pods.push(PodUse { cpu, memory, ..PodUse::unread(pod) });
+        for (pod, (_, track)) in pods.iter_mut().zip(&trace.workloads) {
+            let Some(sample) = track.at(step) else { continue };
+            Arc::make_mut(pod).requests = track.requests_at(step);
+            let (cpu, memory) = (sample.cpu(), sample.memory());
+            snapshot.pods.push(PodUse { cpu, memory, ..PodUse::unread(pod.clone()) });
         }
         let requests = snapshot.requests();
         let real = Resources::from_fn(|each| {
@@ -65,7 +64,7 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
             online_memory: snapshot.pods.iter().map(|each| each.memory).sum(),
             ..Usage::default()
         };
-        snapshot.wall = start_of(step);
+        snapshot.wall = Slot(step as i64).start();
         let (settled, predicted) = governor.replay(&mut snapshot, &policy);
         let figures = PerResource::from_fn(|each: Resource| Figures {
             requests: requests.get(each),
@@ -75,7 +74,7 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
                 .map(|it| it.formula.usage),
             ratio: settled.breakdown.ratio[each],
         });
-        Step { step, figures }
+        Step { step: trace.first_step + step as u64, figures }
     });
     steps.collect()
 }

@@ -186,7 +186,9 @@ impl Pods {
             "its job: a pod that asks gets no burst"
         );
 
-        let is_full = self.cache > 0.08 * memory && kernel.room() - self.cache < 0.001 * memory;
+        let (totals, free) = (kernel.totals, kernel.room() - self.cache);
+        let is_full =
+            self.cache > 0.08 * memory && free < MIB && totals.leak + totals.to_fill == 0.0;
         self.cache_was_safe =
             if is_full && protects(plan) { self.cache_was_safe } else { time.now };
         ensure!(

@@ -73,10 +73,10 @@ mod tests {
         act::patch,
         decide::{CpuSignal, Decider, History, Slot, Snapshot, State, Throttle},
         model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, quantity},
-        plan::{catalog, demand, reservation::Profile, types::Question},
-        policy::{Amplification, Document, Overlay, PolicySet, Settings, Target, files},
+        plan::{catalog, types::Question},
+        policy::{Amplification, Document, PolicySet, Settings, Target, files},
         replay::{self, Summary, Trace},
-        text::CsvFile,
+        text::Input,
     };
 
     fn example(name: &str) -> Vec<u8> {
@@ -91,15 +91,8 @@ mod tests {
 
     fn plans(catalog: &[u8], objects: &[u8]) -> Option<()> {
         let documents = documents(objects)?;
-        let question = Question {
-            catalog: catalog::read(&CsvFile::read("fuzz", catalog).ok()?).ok()?,
-            pools: Vec::new(),
-            overlays: Overlay::among(&documents),
-            profile: Profile::Eks,
-            amplification: None,
-            demands: demand::among(&documents).ok()?,
-            order: Default::default(),
-        };
+        let catalog = catalog::read(Input::read("fuzz", catalog).ok()?).ok()?;
+        let question = Question::new(catalog, &documents, false).ok()?;
         question.answer().ok().map(drop)
     }
 
@@ -142,15 +135,14 @@ mod tests {
         run(
             format!("{header}\nfirst,0,10,5,8,4\nfirst,1,10,6,8,\nsecond,1,0,1,0,1\n").as_bytes(),
             |bytes| {
-                let trace = CsvFile::read("fuzz", bytes).and_then(|csv| Trace::read(&csv));
+                let trace = Input::read("fuzz", bytes)
+                    .and_then(|input| Trace::read(input, (512, ""), drop));
                 // A long gap is only slow.
-                trace.ok().filter(|trace| trace.last_step - trace.first_step < 1000).is_some_and(
-                    |trace| {
-                        let steps = replay::run(&trace, &rule, PerResource::default());
-                        !(replay::chart::draw(&steps) + &Summary::of(0, &steps).lines().concat())
-                            .is_empty()
-                    },
-                )
+                trace.ok().filter(|trace| trace.steps < 1000).is_some_and(|trace| {
+                    let steps = replay::run(&trace, &rule, PerResource::default());
+                    !(replay::chart::draw(&steps) + &Summary::of(0, &steps).lines().concat())
+                        .is_empty()
+                })
             },
         );
     }

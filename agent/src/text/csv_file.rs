@@ -1,122 +1,185 @@
-//! Reads a table as spreadsheets save it: CSV with a comma, a semicolon or a tab, plain or gzip.
+//! Reads a table as spreadsheets and dashboards save it, a row at a time.
 
 use std::{
     fmt::Display,
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
-    path::Path,
+    io::{Read, Take},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use csv::{ReaderBuilder, StringRecord};
-use flate2::bufread::MultiGzDecoder;
+use csv::{ErrorKind, Reader, ReaderBuilder, StringRecord, Terminator};
 
-use super::quoted;
+use super::{input::Input, quoted};
 
-const MAX_MEBIBYTES: u64 = 64;
+const MAX_ROW_BYTES: u64 = 1 << 20;
+const MAX_ROWS: u64 = 60_000_000;
 const MAX_COLUMNS: usize = 256;
-const GZIP: [u8; 2] = [0x1f, 0x8b];
+/// How many rows may stand above the header.
+const MAX_TITLES: usize = 20;
 /// No count or price comes near this, and sums of such numbers stay exact.
 const MAX_NUMBER: f64 = 1e12;
 const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
-pub struct CsvFile {
+pub struct CsvFile<'a> {
+    reader: Reader<Take<Box<dyn Read + 'a>>>,
+    cells: StringRecord,
+    table: Table,
+}
+
+struct Table {
     origin: String,
-    text: String,
     separator: u8,
+    /// Its lines end in a carriage return alone, so the reader does not count them.
+    is_cr: bool,
     header: Vec<String>,
+    /// Of the row last read.
+    line: u64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Column(usize);
 
 pub struct Row<'a> {
-    csv: &'a CsvFile,
+    csv: &'a Table,
     cells: &'a StringRecord,
 }
 
-impl CsvFile {
-    /// `-` is standard input.
-    pub fn open(path: &Path) -> Result<Self> {
-        if path == Path::new("-") {
-            return Self::read("standard input", io::stdin());
+fn column_name(cell: &str) -> String {
+    cell.trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+impl<'a> CsvFile<'a> {
+    /// The header is the first row with the most of these names, by whichever separator.
+    pub fn new(Input { origin, head, stream }: Input<'a>, names: &[&str]) -> Result<Self> {
+        ensure!(!head.trim().is_empty(), "{origin}: is empty; it needs a header and rows");
+        let is_cr = !head.contains('\n') && head.contains('\r');
+        let end = if is_cr { b"\r" } else { b"\n" };
+        let builder = |separator| {
+            let mut builder = ReaderBuilder::new();
+            builder
+                .delimiter(separator)
+                .terminator(Terminator::Any(end[0]))
+                .has_headers(false)
+                .flexible(true);
+            builder
+        };
+        let candidates = b",;\t|".iter().flat_map(|&separator| {
+            let rows = builder(separator).from_reader(head.as_bytes()).into_records().flatten();
+            rows.filter(|it| !is_blank(it)).take(MAX_TITLES).enumerate().map(
+                move |(index, cells)| {
+                    let known =
+                        cells.iter().filter(|cell| names.contains(&column_name(cell).as_str()));
+                    (
+                        (known.count(), cells.iter().filter(|it| !it.trim().is_empty()).count()),
+                        index,
+                        separator,
+                    )
+                },
+            )
+        });
+        let best = candidates.min_by_key(|it| {
+            (std::cmp::Reverse(it.0.0), it.0.1 < 2, it.1, std::cmp::Reverse(it.0.1))
+        });
+        let (titles, separator) = best.map_or((0, b','), |it| (it.1, it.2));
+
+        let stream: Box<dyn Read> = Box::new(stream.chain(&end[..]));
+        let reader = builder(separator).from_reader(stream.take(MAX_ROW_BYTES));
+        let table = Table { origin, separator, is_cr, header: Vec::new(), line: 0 };
+        let mut csv = Self { reader, cells: StringRecord::new(), table };
+        for _ in 0..=titles {
+            csv.advance()?;
         }
-        let origin = path.display().to_string();
-        Self::read(&origin, File::open(path).with_context(|| origin.clone())?)
+        csv.table.header = csv.cells.iter().map(column_name).collect();
+        Ok(csv)
     }
 
-    pub fn read(origin: &str, input: impl Read) -> Result<Self> {
-        let text = text_of(BufReader::new(input)).with_context(|| origin.to_owned())?;
-        let mut lines = text.lines().filter(|line| line.contains(char::is_alphanumeric));
-        let empty = || format!("{origin}: is empty; it needs a header and rows");
-        let first = lines.next().with_context(empty)?;
-        let count = |separator: &u8| first.bytes().filter(|byte| byte == separator).count();
-        let separator = b"|\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
-        let widest =
-            text.lines().map(|line| line.bytes().filter(|byte| *byte == separator).count()).max();
-        let fits = widest < Some(MAX_COLUMNS);
-        ensure!(fits, "{origin}: has more than the limit of {MAX_COLUMNS} columns");
+    /// In lower case, with `_` for a space or a hyphen.
+    pub fn header(&self) -> &[String] {
+        &self.table.header
+    }
 
-        let mut csv = Self { origin: origin.into(), text, separator, header: Vec::new() };
-        let name = |cell: &str| cell.trim().to_lowercase().replace([' ', '-'], "_");
-        let header = csv.reader().records().flatten().find(|cells| !is_blank(cells));
-        csv.header = header.iter().flatten().map(name).collect();
-        Ok(csv)
+    pub fn origin(&self) -> &str {
+        &self.table.origin
+    }
+
+    /// Reads the next row that is not empty. Says whether there was one.
+    fn advance(&mut self) -> Result<bool> {
+        loop {
+            self.reader.get_mut().set_limit(MAX_ROW_BYTES);
+            let (read, at) = (self.reader.read_record(&mut self.cells), self.reader.position());
+            self.table.line =
+                if self.table.is_cr { at.record() } else { at.line().saturating_sub(1).max(1) };
+            let problem = match read {
+                _ if self.reader.get_ref().limit() == 0 => {
+                    "is longer than the limit of 1 MiB; look for a quote that is never closed"
+                        .into()
+                }
+                _ if at.record() > MAX_ROWS => {
+                    format!("is past the limit of {MAX_ROWS} rows; split the file")
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::Utf8 { .. }) => {
+                    "is not UTF-8; save the file as CSV in UTF-8".into()
+                }
+                Err(error) => format!("cannot be read: {error}"),
+                Ok(true) if is_blank(&self.cells) => continue,
+                Ok(more) => return Ok(more),
+            };
+            return Err(self.table.error(problem));
+        }
     }
 
     /// The column with one of these names, in any letter case.
     pub fn optional(&self, names: &[&str]) -> Result<Option<Column>> {
-        let mut found =
-            (0..self.header.len()).filter(|index| names.contains(&self.header[*index].as_str()));
+        let Table { origin, header, .. } = &self.table;
+        ensure!(
+            header.len() <= MAX_COLUMNS,
+            "{origin}: has more than the limit of {MAX_COLUMNS} columns"
+        );
+        let mut found = (0..header.len()).filter(|index| names.contains(&header[*index].as_str()));
         match (found.next(), found.next()) {
             (Some(_), Some(_)) => {
-                bail!("{}: has two columns for {}; remove one", self.origin, names.join(" or "))
+                bail!("{origin}: has two columns for {}; remove one", names.join(" or "))
             }
             (index, _) => Ok(index.map(Column)),
         }
     }
 
+    /// The column with the first of these names that there is.
+    pub fn preferred(&self, names: &[&str]) -> Result<Option<Column>> {
+        names.iter().find_map(|name| self.optional(&[name]).transpose()).transpose()
+    }
+
     pub fn required(&self, names: &[&str]) -> Result<Column> {
         self.optional(names)?.with_context(|| {
-            let (names, header) = (names.join(" or "), quoted(&self.header.join(",")));
-            format!(
-                "{}: has no column {names}; the first row must name the columns, and is {header}",
-                self.origin
-            )
+            let (names, header) = (names.join(" or "), quoted(&self.header().join(",")));
+            format!("{}: has no column {names}; a row must name the columns, and the likeliest is {header}", self.origin())
         })
     }
 
     /// Calls `visit` with each row under the header that is not empty. There must be one.
-    pub fn each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        let (mut reader, mut cells, mut rows) = (self.reader(), StringRecord::new(), 0_usize);
-        while reader.read_record(&mut cells).with_context(|| self.origin.clone())? {
-            if is_blank(&cells) {
-                continue;
-            }
-            let (row, columns) = (Row { csv: self, cells: &cells }, self.header.len());
-            if cells.iter().skip(columns).any(|cell| !cell.trim().is_empty()) {
+    pub fn each_row(&mut self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let mut is_empty = true;
+        while self.advance()? {
+            let (cells, columns) = (&self.cells, self.table.header.len());
+            let row = Row { csv: &self.table, cells };
+            if (columns..cells.len()).any(|index| !cells[index].trim().is_empty()) {
                 return Err(row.error(format!(
                     "has {} cells under {columns} columns; write numbers with a decimal point and no separators",
                     cells.len()
                 )));
-            }
-            if TOTALS.iter().any(|total| cells[0].trim().eq_ignore_ascii_case(total)) {
+            } else if TOTALS.iter().any(|total| cells[0].trim().eq_ignore_ascii_case(total)) {
                 return Err(row.error("is a row of totals; remove it"));
-            } else if rows > 0 {
-                visit(&row)?;
             }
-            rows += 1;
+            visit(&row)?;
+            is_empty = false;
         }
-        ensure!(rows > 1, "{}: has no rows under its header", self.origin);
+        ensure!(!is_empty, "{}: has no rows under its header", self.origin());
         Ok(())
     }
+}
 
-    fn reader(&self) -> csv::Reader<&[u8]> {
-        ReaderBuilder::new()
-            .delimiter(self.separator)
-            .has_headers(false)
-            .flexible(true)
-            .from_reader(self.text.as_bytes())
+impl Table {
+    fn error(&self, problem: impl Display) -> anyhow::Error {
+        anyhow!("{}: line {}: {problem}", self.origin, self.line)
     }
 }
 
@@ -173,27 +236,14 @@ impl Row<'_> {
     }
 
     pub fn error(&self, problem: impl Display) -> anyhow::Error {
-        // The reader's own count is one short after a CRLF.
-        let start = self.cells.position().map_or(0, |position| position.byte() as usize);
-        let (before, after) = self.csv.text.as_bytes().split_at(start.min(self.csv.text.len()));
-        let breaks = before.iter().chain(after.iter().take_while(|byte| b"\r\n".contains(byte)));
-        let line = breaks.filter(|byte| **byte == b'\n').count() + 1;
-        anyhow!("{}: line {line}: {problem}", self.csv.origin)
+        self.csv.error(problem)
     }
-}
 
-fn text_of(mut input: impl BufRead) -> Result<String> {
-    let (mut bytes, limit) = (Vec::new(), MAX_MEBIBYTES << 20);
-    match input.fill_buf()?.starts_with(&GZIP) {
-        true => MultiGzDecoder::new(input)
-            .take(limit + 1)
-            .read_to_end(&mut bytes)
-            .context("cannot unpack it")?,
-        false => input.take(limit + 1).read_to_end(&mut bytes)?,
-    };
-    let fits = bytes.len() as u64 <= limit;
-    ensure!(fits, "holds more than the limit of {MAX_MEBIBYTES} MiB; split it");
-    String::from_utf8(bytes).context("is not UTF-8; save it as CSV in UTF-8")
+    /// The same for one cell, which it quotes.
+    pub fn refuse(&self, column: Column, problem: impl Display) -> anyhow::Error {
+        let text = quoted(self.text(column).unwrap_or_default());
+        self.error(format!("{}: {text} {problem}", self.csv.header[column.0]))
+    }
 }
 
 fn is_blank(cells: &StringRecord) -> bool {
@@ -206,8 +256,12 @@ mod tests {
 
     use super::*;
 
+    fn open<'a>(bytes: &'a [u8], names: &[&str]) -> Result<CsvFile<'a>> {
+        CsvFile::new(Input::read("f", bytes)?, names)
+    }
+
     fn prices(bytes: &[u8]) -> Result<Vec<(String, f64)>> {
-        let (csv, mut all) = (CsvFile::read("f", bytes)?, Vec::new());
+        let (mut csv, mut all) = (open(bytes, &["name", "unit_price"])?, Vec::new());
         let (name, price) = (csv.required(&["name"])?, csv.required(&["unit_price"])?);
         csv.each_row(|row| {
             all.push((
@@ -227,6 +281,11 @@ mod tests {
             b"name,unit_price\na,1.5\n".as_slice(),
             b"\xef\xbb\xbfName;Unit Price\r\n;\r\n\r\n a ;1.5;\r\n",
             b"\n\t\nUNIT_PRICE\tnote\tNAME\n\"1.50\"\tx,y\ta\n",
+            b"sep=;\r\nPrices, of today, in USD\r\n\r\nname;unit_price\r\na;\"1.5\"\r\n",
+            &["name,unit_price", &"\r,".repeat(999), "\ra,1.5"].concat().into_bytes(),
+            &Vec::from_iter(
+                "\u{feff}name\tunit_price\r\na\t1.5".encode_utf16().flat_map(u16::to_le_bytes),
+            ),
             &packed.finish().unwrap(),
         ] {
             assert_eq!(prices(bytes).unwrap(), [("a".into(), 1.5)]);
@@ -238,7 +297,7 @@ mod tests {
         for (text, expected) in
             [("a;b\n8.192;", None), ("a,b\n8.192,", Some(8.192)), ("a;b\n8.19;", Some(8.19))]
         {
-            let (csv, mut found) = (CsvFile::read("f", text.as_bytes()).unwrap(), None);
+            let (mut csv, mut found) = (open(text.as_bytes(), &["a"]).unwrap(), None);
             let column = csv.required(&["a"]).unwrap();
             csv.each_row(|row| {
                 found = row.amount(column).unwrap_or_default();
@@ -260,13 +319,15 @@ mod tests {
             (b"name,unit_price\na,NaN", "is no number"),
             (b"name,unit_price\na,", "line 2: unit_price: is empty"),
             (
-                b"Prices\nname,unit_price\na,1",
-                "no column name; the first row must name the columns",
+                b"Prices\nkind,cost\na,1",
+                "has no column name; a row must name the columns, and the likeliest is \"kind,cost\"",
             ),
+            (b"name,unit_price\ra,1\rb,x", "line 3: unit_price"),
+            (b"PK\x03\x04", "save the table as CSV"),
             (b"name,Name,unit_price\na,b,1", "two columns for name"),
             (b"name,unit_price\n", "no rows"),
             (b"name,unit_price\na,1\nTotal,1", "line 3: is a row of totals"),
-            (b"\xff\xfen\0", "not UTF-8"),
+            (b"name,unit_price\n\xe9,1", "line 2: is not UTF-8"),
             (b"", "is empty"),
         ] {
             let message = format!("{:#}", prices(bytes).unwrap_err());

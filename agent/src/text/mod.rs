@@ -1,10 +1,13 @@
-//! Text that people write and read: CSV files, durations, and pieces of messages.
+//! Text that people write and read: files of data, charts, durations, and pieces of messages.
 
 pub mod csv_file;
+mod input;
+pub mod svg;
 
 use std::{borrow::Borrow, time::Duration};
 
 pub use csv_file::CsvFile;
+pub use input::{Input, decoded};
 
 /// How much of a cell, a header or a reply an error repeats.
 const QUOTED_CHARS: usize = 80;

@@ -6,11 +6,14 @@ use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 
-const WINDOW: Duration = Duration::from_secs(45);
+const WINDOW: Duration = Duration::from_secs(100);
 
-/// Reads a sparse file of this size again and again, which fills the cache and needs no disk.
+/// Reads a sparse file again and again, which fills the cache and needs no disk.
+/// Each part is read twice, as when a job checks and then uses it: the kernel
+/// by itself drops what is read only once.
 fn reading(name: &str, mib: u64, pause: u64) -> Workload {
-    let read = "dd if=/file of=/dev/null bs=1M 2>/dev/null; echo read";
+    let part = "dd if=/file of=/dev/null bs=1M count=100 skip=$at 2>/dev/null";
+    let read = format!("for at in $(seq 0 100 {mib}); do {part}; {part}; done; echo read");
     Workload::new(
         name,
         &format!("truncate -s {mib}M /file; while :; do {read}; sleep {pause}; done"),
@@ -43,9 +46,9 @@ fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
         &json!({"spec": {"config": {"evictionConfig": no_cpu_rule}}}),
     )?;
     cluster.colocate(&json!({"cpu": {"enabled": false}, "cacheFirst": {}}))?;
-    let online = reading("online", 600, 10).request("cpu", "100m").request("memory", "700Mi");
+    let online = reading("online", 400, 45).request("cpu", "100m").request("memory", "700Mi");
     cluster.start(&[online.evictable(), reading("stream", 6000, 0).evictable()])?;
-    cluster.until("a full cache", || Ok(passes("stream")? >= 1 && passes("online")? >= 2))?;
+    cluster.until("a full cache", || Ok(passes("stream")? >= 1 && passes("online")? >= 1))?;
 
     let (start, with) = (passes("stream")?, refaults(&cluster)?);
     let (middle, reclaimed) =

@@ -62,7 +62,11 @@ impl Account {
             online_cpu_millis: settled.online_cpu,
             pods: snapshot.pods.len(),
             max_pods: node.max_pods,
-            remarks: notes.iter().map(ToString::to_string).collect(),
+            remarks: notes
+                .iter()
+                .map(ToString::to_string)
+                .chain(set.missed(&node.target()))
+                .collect(),
             decisions: None,
         }
     }

@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1 as api;
-use kube::ResourceExt;
 
 use crate::{
     cli::{
@@ -15,21 +13,22 @@ use crate::{
     model::{PerResource, names},
     plan::{
         catalog::{self, Offering},
-        demand,
-        overlays::{RealNode, Verdict, broken_promises},
+        overlays::Verdict,
+        pools::Pool,
+        ranking::{Hosting, Order, Ranked},
         reservation::Profile,
-        types::{Hosting, Order, Plan, Pool, Question, Ranked},
+        types::{Plan, Question},
     },
-    policy::{Document, Overlay, Settings, files},
-    text::{CsvFile, counted},
+    policy::{Overlay, Settings, files},
+    text::{Input, counted, some_of},
 };
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// CSV with the columns name, vcpu, memory_mib and on_demand_usd_hr, and perhaps spot_usd_hr
+    /// AWS's offer file, a comparison site's export, or CSV with the columns name, vcpu, memory_mib and on_demand_usd_hr
     #[arg(long, value_name = "CSV")]
     catalog: PathBuf,
-    /// NodeOverlays, NodePools, a NodeOvercommitConfig and workloads, or - for standard input
+    /// NodeOverlays, NodePools, node classes, Nodes, a NodeOvercommitConfig and workloads, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Also take those from the cluster, and check the overlays against its nodes
@@ -44,6 +43,9 @@ pub struct Options {
     /// A label that every node has, for overlays to select by
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
+    /// Plan for autoscaled workloads at their greatest size
+    #[arg(long)]
+    max_replicas: bool,
     /// What to rank by
     #[arg(long, value_enum, default_value_t)]
     by: Order,
@@ -64,13 +66,21 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let catalog = read_catalog(&options)?;
+    let (catalog, ignored) = read_catalog(&options)?;
     let from_files = files::read(&options.files)?;
     let mut policy = input::amplification(&input::valid_policies(&from_files, &options.settings)?);
     let mut documents = Vec::new();
     if options.cluster {
         let client = options.access.connect().await?;
         let kinds = [["karpenter.sh", "v1", Pool::KIND], ["", "v1", "Node"], ["", "v1", "Pod"]];
+        let classes = [
+            ["karpenter.k8s.aws", "v1", "EC2NodeClass"],
+            ["karpenter.azure.com", "v1beta1", "AKSNodeClass"],
+        ];
+        for kind in classes.map(cluster::resource) {
+            // Without the right to read it, a pool says that its class is not given.
+            documents.extend(cluster::documents(&client, &kind, "").await.unwrap_or_default());
+        }
         for kind in [Overlay::api_resource()].into_iter().chain(kinds.map(cluster::resource)) {
             documents.extend(cluster::documents(&client, &kind, "").await?);
         }
@@ -79,24 +89,13 @@ pub async fn run(options: Options) -> Result<()> {
     }
     // A file's object replaces the cluster's of the same name, so that a change can be tried.
     documents.extend(from_files.iter().cloned());
-    let of_kind = |kind| Document::of_kind(&documents, kind);
-    let question = Question {
-        catalog,
-        pools: of_kind(Pool::KIND).map(Pool::read).collect::<Result<_>>()?,
-        overlays: Overlay::among(&documents),
-        profile: options.profile,
-        amplification: policy.as_ref().map(|policy| policy.rule.clone()),
-        demands: demand::among(&documents)?,
-        order: options.by,
-    };
+    let mut question = Question::new(catalog, &documents, options.max_replicas)?;
+    (question.profile, question.order) = (options.profile, options.by);
+    question.amplification = policy.as_ref().map(|policy| policy.rule.clone());
     let mut plan = question.answer()?;
-    let nodes: Vec<_> = of_kind("Node").map(real_node).collect::<Result<_>>()?;
-    plan.warnings.extend(broken_promises(&question.overlays, &nodes));
-    let is_used = |each: &&Document| {
-        demand::is_workload(&each.value)
-            || [Pool::KIND, "Node"].iter().any(|kind| each.value["kind"] == *kind)
-    };
-    let unused = from_files.iter().filter(|each| !is_used(each) && each.passed_over().is_some());
+    plan.warnings.extend(ignored);
+    let unused =
+        from_files.iter().filter(|each| !Question::uses(each) && each.passed_over().is_some());
     plan.warnings
         .extend(unused.map(|document| format!("{}: plays no part in a plan", document.name())));
 
@@ -105,28 +104,28 @@ pub async fn run(options: Options) -> Result<()> {
     lines.extend(
         policy.map(|it| format!("Amplified by {}: cpu {cpu}, memory {memory}.", it.source)),
     );
-    lines.push("Memory is an estimate, 7.5% under the nominal size before reservations.".into());
+    lines.push("Memory is an estimate, 7.5% under the nominal size before reservations, unless a Node of the type is given.".into());
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     options.output.print(&plan, &lines)?;
     input::valid_overlays(&Overlay::among(&from_files))
 }
 
-fn read_catalog(options: &Options) -> Result<Vec<Offering>> {
-    let mut catalog = catalog::read(&CsvFile::open(&options.catalog)?)?;
+/// With a warning if `--max-pods` does not reach every type.
+fn read_catalog(options: &Options) -> Result<(Vec<Offering>, Option<String>)> {
+    let mut catalog = catalog::read(Input::open(&options.catalog)?)?;
+    let differs = |it: &Offering| {
+        it.machine.max_pods.zip(options.max_pods).is_some_and(|(own, given)| own != given)
+    };
+    let ignored = catalog.iter().any(differs).then(|| {
+        "--max-pods is only for types that the catalogue gives no limit; for all, give a node class with kubelet.maxPods".into()
+    });
     let os = if options.profile == Profile::AksLegacyWindows { "windows" } else { "linux" };
     for offering in &mut catalog {
         offering.labels.insert(names::OS.into(), os.into());
         offering.labels.extend(options.labels.clone());
         offering.machine.max_pods = offering.machine.max_pods.or(options.max_pods);
     }
-    Ok(catalog)
-}
-
-fn real_node(document: &Document) -> Result<RealNode> {
-    let node: api::Node = document.parse()?;
-    let capacity = node.status.iter().flat_map(|status| status.capacity.iter().flatten());
-    let capacity = capacity.map(|(name, amount)| (name.clone(), amount.0.clone())).collect();
-    Ok(RealNode { name: node.name_any(), labels: node.labels().clone(), capacity })
+    Ok((catalog, ignored))
 }
 
 fn lines(plan: &Plan, top: usize) -> Vec<String> {
@@ -176,7 +175,10 @@ fn row(ranked: &Ranked) -> Vec<String> {
         None => {}
     }
     notes.extend(ranked.priced_by.as_ref().map(|overlay| format!("priced by {overlay}")));
-    notes.extend(ranked.capacity.iter().map(|(name, amount)| format!("{name}={amount}")));
+    notes.extend(ranked.sized_by.as_ref().map(|node| format!("sized by Node {node}")));
+    let capacity: Vec<_> =
+        ranked.capacity.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
+    notes.extend((!capacity.is_empty()).then(|| some_of(&capacity, 5)));
     row.push(notes.join(", "));
     row
 }

@@ -9,7 +9,7 @@ use crate::model::{Node, PerResource, Resource, Resources, Taint, names};
 
 /// Plimsoll's own, then those of Karpenter, EKS, GKE and AKS.
 const LABELS: [&str; 5] = [
-    "katalyst.kubewharf.io/overcommit_node_pool",
+    names::OVERCOMMIT_POOL,
     names::NODE_POOL,
     "eks.amazonaws.com/nodegroup",
     "cloud.google.com/gke-nodepool",

@@ -5,6 +5,7 @@ pub mod messages;
 pub mod observed;
 pub mod permit;
 mod protect;
+mod rehearse;
 pub mod review;
 pub mod state;
 pub mod status;

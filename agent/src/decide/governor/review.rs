@@ -56,7 +56,7 @@ impl Reviewer {
         self.evictions.futility.evicted(cause);
     }
 
-    fn judge(
+    pub(super) fn judge(
         &mut self,
         (snapshot, Circumstances { confinements, balance, .. }): (&Snapshot, &Circumstances),
         policy: &NodePolicy,

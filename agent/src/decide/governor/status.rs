@@ -1,9 +1,6 @@
 //! The Governor's account of a node.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,10 +14,10 @@ use crate::{
         input::{Leftover, Snapshot, Usage, View},
         pods::PodsStatus,
         reason::{Figure, Figures},
-        size::{amplify::Breakdown, history::Slot, predict::Predictions},
+        size::{amplify::Breakdown, predict::Predictions},
     },
-    model::{Amount, Bytes, Millicores, PerResource, Resources, Share, Size, Taint, Workload},
-    policy::{Amplification, Balance, Cause, Governed, NodePolicy, Protection},
+    model::{Amount, Bytes, Millicores, PerResource, Resources, Size, Taint, Workload},
+    policy::{Balance, Cause, Governed, NodePolicy, Protection},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -130,31 +127,11 @@ impl Governor {
     pub fn settle(snapshot: &Snapshot, policy: &NodePolicy) -> Settled {
         Settled::of(snapshot, policy, PerResource::default())
     }
-
-    /// Lives through a slot of history in one go, and settles with the prediction at its end. The
-    /// peak is predicted under a static ratio too, where it binds nothing.
-    pub fn replay(
-        &mut self,
-        snapshot: &mut Snapshot,
-        policy: &NodePolicy,
-    ) -> (Settled, Predictions) {
-        self.reviewer.predictor.observe(snapshot);
-        let slot = Duration::from_secs(Slot::SECONDS.unsigned_abs());
-        snapshot.wall = snapshot.wall.saturating_add(slot).unwrap_or(snapshot.wall);
-        let Some(rule) = policy.amplification.as_ref().map(|it| &it.rule) else {
-            return (Self::settle(snapshot, policy), PerResource::default());
-        };
-        let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
-        let dynamic = Amplification { target_load, ..rule.clone() };
-        let peaks = self.reviewer.predictor.predict(snapshot, false, &dynamic);
-        let binding = PerResource::from_fn(|each| rule.target_load[each].and(peaks[each]));
-        (Settled::of(snapshot, policy, binding), peaks)
-    }
 }
 
 impl Settled {
     /// The snapshot's use is that of the online pods without exclusive cores.
-    fn of(snapshot: &Snapshot, policy: &NodePolicy, predicted: Predictions) -> Self {
+    pub(super) fn of(snapshot: &Snapshot, policy: &NodePolicy, predicted: Predictions) -> Self {
         let (node, load, mut size) = (&snapshot.node, snapshot.usage.online(), Figures::default());
         let breakdown = policy.amplification.as_ref().map_or(Breakdown::none(node.real), |it| {
             let (breakdown, ratios) =

@@ -27,6 +27,10 @@ impl Slot {
         Self(time.as_second().div_euclid(Self::SECONDS))
     }
 
+    pub(crate) fn start(self) -> Timestamp {
+        Timestamp::from_second(self.0.saturating_mul(Self::SECONDS)).unwrap_or_default()
+    }
+
     fn day_and_index(self) -> (i64, usize) {
         (self.0.div_euclid(DAY as i64), self.0.rem_euclid(DAY as i64) as usize)
     }
@@ -46,7 +50,7 @@ impl Series {
         let ((day, index), days) = (slot.day_and_index(), &mut self.0[resource].0);
         let values = days.entry(day).or_default();
         values.resize(DAY, 0);
-        values[index] = ((used / UNIT[resource]).round() as u32).saturating_add(1);
+        values[index] = encode(resource, used);
         // By distance and not by age, so that a clock that jumps and comes back costs one day.
         while days.len() > KEPT_DAYS
             && let Some(&farthest) = days.keys().max_by_key(|kept| kept.abs_diff(day))
@@ -55,23 +59,43 @@ impl Series {
         }
     }
 
+    /// A history of any length, from slot 0 on.
+    pub(crate) fn whole(slots: usize, used: impl Fn(Resource, usize) -> Option<f64>) -> Self {
+        Self(PerResource::from_fn(|each| {
+            let day = |day: usize| {
+                let values = (day * DAY..slots.min((day + 1) * DAY))
+                    .map(|slot| used(each, slot).map_or(0, |it| encode(each, it)));
+                Some((day as i64, Vec::from_iter(values)))
+                    .filter(|it| it.1.iter().any(|value| *value > 0))
+            };
+            Days((0..slots.div_ceil(DAY)).filter_map(day).collect())
+        }))
+    }
+
     pub fn at(&self, resource: Resource, slot: Slot) -> Option<f64> {
         let (day, index) = slot.day_and_index();
         decode(resource, *self.0[resource].0.get(&day)?.get(index)?)
     }
 
-    /// The week up to and including `end`, oldest first.
-    fn readings(&self, resource: Resource, end: Slot) -> Vec<Option<f64>> {
-        let (mut week, start) = (vec![None; WEEK], end.0 + 1 - WEEK as i64);
-        for (day, values) in &self.0[resource].0 {
-            let offset = day.saturating_mul(DAY as i64).saturating_sub(start);
-            let skipped = usize::try_from(offset.saturating_neg()).unwrap_or(0);
-            let places = week.iter_mut().skip(usize::try_from(offset).unwrap_or(0));
-            for (place, value) in places.zip(values.iter().take(DAY).skip(skipped)) {
-                *place = decode(resource, *value);
-            }
-        }
-        week
+    /// The week up to and including `end` in pieces, each with its place in it.
+    fn pieces(&self, resource: Resource, end: Slot) -> impl Iterator<Item = (usize, &[u32])> {
+        let start = Slot(end.0 + 1 - WEEK as i64);
+        let days = self.0[resource].0.range(start.day_and_index().0..=end.day_and_index().0);
+        days.map(move |(day, values)| {
+            let offset = day * DAY as i64 - start.0;
+            let (place, skipped) = (offset.max(0) as usize, (-offset).max(0) as usize);
+            let values = values.get(skipped..values.len().min(DAY)).unwrap_or_default();
+            (place, &values[..values.len().min(WEEK - place)])
+        })
+    }
+
+    fn has_a_day(&self, workload: &Workload, resource: Resource, end: Slot) -> bool {
+        let needed = if workload.is_batch() { 1 } else { DAY * 3 / 4 };
+        let mut early = self.pieces(resource, end).take_while(|(place, _)| place + DAY < WEEK);
+        let mut readings =
+            self.pieces(resource, end).flat_map(|piece| piece.1).filter(|value| **value > 0);
+        early.any(|(place, values)| values.iter().take(WEEK - DAY - place).any(|value| *value > 0))
+            && readings.nth(needed - 1).is_some()
     }
 
     /// Takes from `other` the slots that this one lacks.
@@ -90,6 +114,10 @@ impl Series {
         let days = &self.0.cpu.0;
         (days.keys().next_back().copied(), days.len())
     }
+}
+
+fn encode(resource: Resource, used: f64) -> u32 {
+    ((used / UNIT[resource]).round() as u32).saturating_add(1)
 }
 
 fn decode(resource: Resource, value: u32) -> Option<f64> {
@@ -118,29 +146,35 @@ impl History {
         self.0.is_empty()
     }
 
+    /// For more workloads than a node keeps.
+    pub(crate) fn of_all(all: BTreeMap<Workload, Series>) -> Self {
+        Self(all)
+    }
+
     /// Whether any workload has a day of history.
     pub fn is_mature(&self, resource: Resource, end: Slot) -> bool {
-        self.0.keys().any(|workload| self.week(workload, resource, end).is_some())
+        self.0.iter().any(|(workload, series)| series.has_a_day(workload, resource, end))
     }
 
     /// The week up to `end`, with no gaps. Absent without a day of history.
     pub fn week(&self, workload: &Workload, resource: Resource, end: Slot) -> Option<Vec<f64>> {
-        let series = self.0.get(workload).filter(|series| series.0[resource].0.len() > 1)?;
-        let mut week = series.readings(resource, end);
-        let first = week.iter().position(Option::is_some)?;
-        let needed = if workload.is_batch() { 1 } else { DAY * 3 / 4 };
-        if first + DAY >= WEEK || week.iter().flatten().count() < needed {
-            return None;
+        let series = self.0.get(workload).filter(|it| it.has_a_day(workload, resource, end))?;
+        let mut week = vec![0; WEEK];
+        for (place, values) in series.pieces(resource, end) {
+            week[place..place + values.len()].copy_from_slice(values);
         }
         // A gap takes the same time of a later day, else of an earlier one, else the week's peak.
+        let or = |value: u32, other| if value > 0 { value } else { other };
         for index in (0..WEEK - DAY).rev() {
-            week[index] = week[index].or(week[index + DAY]);
+            week[index] = or(week[index], week[index + DAY]);
         }
         for index in DAY..WEEK {
-            week[index] = week[index].or(week[index - DAY]);
+            week[index] = or(week[index], week[index - DAY]);
         }
-        let peak = week.iter().flatten().copied().fold(0.0, f64::max);
-        Some(week.into_iter().map(|used| used.unwrap_or(peak)).collect())
+        let peak = week.iter().copied().max()?;
+        Some(
+            week.into_iter().map(|value| f64::from(or(value, peak) - 1) * UNIT[resource]).collect(),
+        )
     }
 }
 

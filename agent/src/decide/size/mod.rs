@@ -9,6 +9,7 @@ pub mod history;
 pub mod intent;
 pub mod predict;
 mod publish;
+mod sum;
 
 use std::time::Duration;
 

@@ -3,16 +3,14 @@
 //! Their histories are added up slot by slot before any peak is taken: workloads seldom peak at
 //! once, so a sum of peaks would be far too high.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    fmt,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     formula::Formula,
-    history::{DAY, History, Series, Slot, WEEK},
+    history::{History, Series, Slot},
+    sum::{Counts, Sum},
 };
 use crate::{
     decide::{input::Snapshot, reason::Figure},
@@ -27,8 +25,6 @@ const LEAST_OF_PEAK: f64 = 0.85;
 const FREE_MARGIN: f64 = 1.15;
 /// Memory cannot be throttled, so it gets the highest peak and this on top.
 const MEMORY_MARGIN: f64 = 1.1;
-/// The sum follows new slots by itself. While it lacks a workload, it is built afresh this often.
-const REBUILD_SLOTS: i64 = 12;
 /// Memory is costly to read, and moves slowly.
 const MEMORY_SECONDS: i64 = 60;
 
@@ -82,33 +78,21 @@ struct Tally {
     most_memory: Option<Bytes>,
 }
 
-/// How many pods each workload has.
-type Counts<'a> = BTreeMap<&'a Workload, usize>;
-
-/// The week of all pods with history, added up.
-#[derive(Default)]
-struct Sum {
-    /// How many pods of each workload it was asked for, and whether they are in it.
-    members: BTreeMap<Workload, (usize, bool)>,
-    week: VecDeque<f64>,
-    /// Of its two highest days.
-    peaks: (f64, f64),
-    built: Slot,
-    end: Slot,
-    history_is_mature: bool,
-}
-
 #[derive(Default)]
 pub struct Predictor {
-    history: History,
+    history: Arc<History>,
     open: Slot,
     tallies: BTreeMap<Workload, Tally>,
     memory_minute: i64,
-    sums: PerResource<Option<Sum>>,
+    sums: PerResource<Sum>,
 }
 
 impl Predictor {
     pub fn new(history: History) -> Self {
+        Self::sharing(history.into())
+    }
+
+    pub(crate) fn sharing(history: Arc<History>) -> Self {
         Self { history, ..Self::default() }
     }
 
@@ -118,7 +102,7 @@ impl Predictor {
 
     /// Adds what other nodes have seen of a workload.
     pub fn learn(&mut self, workload: &Workload, series: &Series) {
-        self.history.series_mut(workload).fill_from(series, self.open);
+        Arc::make_mut(&mut self.history).series_mut(workload).fill_from(series, self.open);
         self.sums = PerResource::default();
     }
 
@@ -155,9 +139,8 @@ impl Predictor {
             let pods: Vec<_> =
                 pods.filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos)).collect();
             let sum = self.sum(resource, &pods);
-            let (known, unknown): (Vec<&Pod>, Vec<&Pod>) = pods
-                .iter()
-                .partition(|pod| sum.members.get(&pod.workload).is_some_and(|member| member.1));
+            let (known, unknown): (Vec<&Pod>, Vec<&Pod>) =
+                pods.iter().partition(|pod| sum.knows(&pod.workload));
             let [known_requests, unknown_requests] = [&known, &unknown]
                 .map(|pods| pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource)));
             let usage = peak(resource, sum.peaks, known_requests * target.0 / cap.0);
@@ -173,8 +156,7 @@ impl Predictor {
 
     /// The workloads that the last prediction had to guess at.
     pub fn unknown(&self) -> impl Iterator<Item = &Workload> {
-        let members = self.sums.cpu.iter().chain(&self.sums.memory).flat_map(|sum| &sum.members);
-        members.filter(|(_, member)| !member.1).map(|(workload, _)| workload)
+        self.sums.cpu.unknown().chain(self.sums.memory.unknown())
     }
 
     fn close_before(&mut self, now: Slot) {
@@ -187,7 +169,9 @@ impl Predictor {
             let memory = tally.most_memory.map(Amount::as_f64);
             for (resource, used) in [(Resource::Cpu, cpu), (Resource::Memory, memory)] {
                 if let Some(used) = used {
-                    self.history.series_mut(&workload).record(resource, self.open, used);
+                    Arc::make_mut(&mut self.history)
+                        .series_mut(&workload)
+                        .record(resource, self.open, used);
                 }
             }
         }
@@ -197,53 +181,9 @@ impl Predictor {
     fn sum(&mut self, resource: Resource, pods: &[&Pod]) -> &Sum {
         let mut counts = Counts::new();
         pods.iter().for_each(|pod| *counts.entry(&pod.workload).or_default() += 1);
-        let (history, end) = (&self.history, Slot(self.open.0 - 1));
-        let kept = self.sums[resource].take().filter(|sum| {
-            sum.members.iter().map(|(workload, member)| (workload, member.0)).eq(counts.clone())
-        });
-        let sum = kept.and_then(|sum| sum.advanced(history, resource, end));
-        self.sums[resource]
-            .insert(sum.unwrap_or_else(|| Sum::build(history, resource, end, &counts)))
+        self.sums[resource].update((&self.history, resource), Slot(self.open.0 - 1), &counts);
+        &self.sums[resource]
     }
-}
-
-impl Sum {
-    fn build(history: &History, resource: Resource, end: Slot, counts: &Counts) -> Self {
-        let mut sum = Self { week: vec![0.0; WEEK].into(), built: end, end, ..Self::default() };
-        for (&workload, &count) in counts {
-            let week = history.week(workload, resource, end);
-            sum.members.insert(workload.clone(), (count, week.is_some()));
-            for (total, used) in sum.week.iter_mut().zip(week.iter().flatten()) {
-                *total += used * count as f64;
-            }
-        }
-        sum.history_is_mature =
-            sum.members.values().any(|member| member.1) || history.is_mature(resource, end);
-        Self { peaks: peaks(sum.week.make_contiguous()), ..sum }
-    }
-
-    /// Absent if it has to be built afresh.
-    fn advanced(mut self, history: &History, resource: Resource, end: Slot) -> Option<Self> {
-        let lacking = self.members.values().any(|member| !member.1);
-        let outdated = end.0 - self.built.0 >= if lacking { REBUILD_SLOTS } else { DAY as i64 };
-        if end == self.end {
-            return Some(self);
-        } else if end.0 != self.end.0 + 1 || outdated || !self.history_is_mature {
-            return None;
-        }
-        let known = self.members.iter().filter(|(_, member)| member.1);
-        let latest = known
-            .map(|(workload, member)| Some(history.at(workload, resource, end)? * member.0 as f64));
-        let latest = latest.sum::<Option<f64>>()?;
-        self.week.pop_front();
-        self.week.push_back(latest);
-        Some(Self { end, peaks: peaks(self.week.make_contiguous()), ..self })
-    }
-}
-
-fn peaks(week: &[f64]) -> (f64, f64) {
-    let days = week.chunks(DAY).map(|day| day.iter().copied().fold(0.0, f64::max));
-    days.fold((0.0, 0.0), |(highest, second), day| (day.max(highest), day.min(highest).max(second)))
 }
 
 /// The next day's peak. Up to `free`, a higher one would lower no ratio.

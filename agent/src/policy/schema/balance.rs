@@ -75,6 +75,10 @@ impl Policy for Balancing {
         Some(Self { selector, priority: spec.priority.unwrap_or(0), rule })
     }
 
+    fn miss(&self, target: &Target) -> String {
+        target.missed_by(Some(&self.selector))
+    }
+
     /// A machine outside any cluster has no other to be balanced with.
     fn matches(&self, target: &Target) -> bool {
         !matches!(target, Target::Standalone) && target.selected_by(Some(&self.selector))

@@ -147,6 +147,10 @@ impl Policy for Colocation {
         Some(Self { selector, priority: spec.priority.unwrap_or(0), rules, protection })
     }
 
+    fn miss(&self, target: &Target) -> String {
+        target.missed_by(Some(&self.selector))
+    }
+
     fn matches(&self, target: &Target) -> bool {
         target.selected_by(Some(&self.selector))
     }

@@ -194,6 +194,13 @@ impl Policy for Eviction {
         Some(Self { reach: Reach::read(spec, findings)?, rules, paused })
     }
 
+    fn miss(&self, target: &Target) -> String {
+        match &self.reach {
+            Reach::Labels { selector, .. } => target.missed_by(Some(selector)),
+            _ => "its ephemeralSelector names other nodes".into(),
+        }
+    }
+
     fn matches(&self, target: &Target) -> bool {
         match (&self.reach, target) {
             (Reach::Names { names, .. }, Target::Node { name, .. }) => names.contains(*name),

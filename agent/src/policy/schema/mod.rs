@@ -38,6 +38,11 @@ pub trait Policy: Sized {
 
     fn matches(&self, target: &Target) -> bool;
 
+    /// Why it does not match.
+    fn miss(&self, target: &Target) -> String {
+        target.missed_by(None)
+    }
+
     /// Among objects of one kind that match a node, the highest wins.
     fn rank(&self) -> i64 {
         0

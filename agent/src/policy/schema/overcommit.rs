@@ -1,20 +1,19 @@
 //! `NodeOvercommitConfig`: amplification of one node pool.
 
+use kube::core::Expression;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Policy, scheduling::Thresholds};
 use crate::{
-    model::{PerResource, Ratio, Resource},
+    model::{PerResource, Ratio, Resource, names::OVERCOMMIT_POOL},
     policy::{
         Amplification, AnyKind, Kind, Settings, Target,
         findings::{Findings, Other},
         settings::CAPS,
     },
 };
-
-const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 
 /// Makes the nodes of one pool look larger to the scheduler than they are.
 #[derive(Deserialize, JsonSchema)]
@@ -93,7 +92,8 @@ impl Policy for Overcommit {
         findings.ignore("spec", &spec.other);
         let pool = spec.node_overcommit_selector_val.filter(|pool| !pool.is_empty());
         if pool.is_none() {
-            let problem = format!("missing, so no node matches; write a value of {POOL_LABEL}");
+            let problem =
+                format!("missing, so no node matches; write a value of {OVERCOMMIT_POOL}");
             findings.warn("spec.nodeOvercommitSelectorVal", problem);
         }
 
@@ -121,9 +121,15 @@ impl Policy for Overcommit {
         Some(Self { pool, rule: Amplification { static_ratio, target_load } })
     }
 
+    fn miss(&self, target: &Target) -> String {
+        let selector =
+            self.pool.clone().map(|pool| Expression::Equal(OVERCOMMIT_POOL.into(), pool).into());
+        target.missed_by(selector.as_ref())
+    }
+
     fn matches(&self, target: &Target) -> bool {
         matches!(target, Target::Standalone)
-            || self.pool.as_deref().is_some_and(|pool| target.label(POOL_LABEL) == Some(pool))
+            || self.pool.as_deref().is_some_and(|pool| target.label(OVERCOMMIT_POOL) == Some(pool))
     }
 }
 

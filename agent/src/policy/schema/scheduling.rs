@@ -76,6 +76,10 @@ impl Policy for Scheduling {
         Some(Self { selector, threshold })
     }
 
+    fn miss(&self, target: &Target) -> String {
+        target.missed_by(self.selector.as_ref())
+    }
+
     fn matches(&self, target: &Target) -> bool {
         target.selected_by(self.selector.as_ref())
     }

@@ -44,7 +44,7 @@ fn a_bad_file_is_refused_with_its_cause() {
     let level = |n: u8| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9));
     let aliases = format!("a0: &a0 x\n{}", (0..12).map(level).collect::<String>());
     for (content, cause) in [
-        (b"\xff\xfek\0".to_vec(), "not UTF-8"),
+        (b"k: \xe9".to_vec(), "not UTF-8"),
         (b"kind: Pod\nkind: Pod\n".to_vec(), "line 2"),
         (b"kind: Pod\n---\nhello\n".to_vec(), "document 2"),
         (vec![b'#'; (32 << 20) + 1], "32 MiB"),

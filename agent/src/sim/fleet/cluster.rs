@@ -15,6 +15,7 @@ use crate::{
     model::{
         Amount, Millicores, Moment, Move, Pod, PodUid, Resources, Share, Taint, Workload, names,
     },
+    plan::placement::Score,
     policy::Balance,
     sim::overrun::{self, Eviction},
 };
@@ -122,15 +123,14 @@ impl<'a> Cluster<'a> {
         Millicores(1000 * self.setup.cores).scale(self.setup.ratio)
     }
 
-    /// The stock scheduler's two scores that differ here: no untolerated soft taint, which
-    /// outweighs the other, and then the least requested, in whole percent.
     fn schedule(&mut self, replica: usize) -> Result<()> {
         let (index, most) = (self.replicas[replica].0, self.allocatable());
         let request = self.demands[index].request;
         let fits = |it: &&mut Member| it.requested() + request <= most && it.pods.len() < MAX_PODS;
         let best = self.members.iter_mut().filter(fits).min_by_key(|it| {
-            let percent = 100 * (it.requested() + request).0 / most.0;
-            (it.node.taints.contains(&Taint::Busy), percent, self.ties.next_u32())
+            let [requests, allocatable] = [it.requested() + request, most]
+                .map(|cpu| Resources { cpu, ..Resources::default() });
+            (Score::of(&it.node.taints, requests, allocatable), self.ties.next_u32())
         });
         let best = best.context("a pod is left Pending")?;
         self.pods_made += 1;

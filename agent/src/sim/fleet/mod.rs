@@ -12,10 +12,10 @@ use anyhow::Result;
 
 use self::cluster::{Cluster, Demand, Setup};
 use crate::{
-    model::{Millicores, PerResource, Share},
+    model::{PerResource, Share},
     policy::Balance,
-    replay::Trace,
-    text::CsvFile,
+    replay::{Sample, Trace, Track},
+    text::Input,
 };
 
 const LINE: Share = Share(0.7);
@@ -48,20 +48,19 @@ fn balance(after_minutes: Option<u64>) -> Balance {
 
 /// Each workload's request, and its use in each step. A gap is no use.
 fn demands(trace: &Trace) -> Vec<Demand> {
-    let steps = (trace.last_step - trace.first_step + 1) as usize;
-    let idle = Demand { request: Millicores(0), used: vec![Millicores(0); steps] };
-    let mut all = vec![idle; trace.workloads.len()];
-    for ((step, index), reading) in &trace.readings {
-        all[*index].request = all[*index].request.max(reading.requests.cpu);
-        all[*index].used[(step - trace.first_step) as usize] = reading.cpu.unwrap_or_default();
-    }
-    all
+    let demand = |(_, track): &(_, Track)| Demand {
+        request: track.requests.iter().map(|change| change.1.cpu).max().unwrap_or_default(),
+        used: (0..trace.steps)
+            .map(|step| track.at(step).and_then(Sample::cpu).unwrap_or_default())
+            .collect(),
+    };
+    trace.workloads.iter().map(demand).collect()
 }
 
 /// Runs the same pods and roll-outs under each policy, and prints a table.
 pub fn compare(options: &Options) -> Result<()> {
     let Options { nodes, cores, ratio, days, life, seed, .. } = *options;
-    let demands = demands(&Trace::read(&CsvFile::open(&options.trace)?)?);
+    let demands = demands(&Trace::read(Input::open(&options.trace)?, (usize::MAX, ""), drop)?);
     let (setup, mut unbalanced) = (Setup { nodes, cores, ratio, life, seed }, None);
     println!(
         "| policy | pods | mean load | time above the line | against none | pods moved a day |"

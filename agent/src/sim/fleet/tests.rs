@@ -1,6 +1,7 @@
 use rand::prelude::*;
 
 use super::*;
+use crate::model::Millicores;
 
 const SETUP: Setup =
     Setup { nodes: 10, cores: 8, ratio: 2.0, life: Duration::from_hours(4), seed: 0 };
