@@ -4,6 +4,7 @@
 //! The library serves the `plimsoll` binary and its tests; the command line is the interface.
 
 pub mod act;
+mod assess;
 pub mod cgroup;
 pub mod cli;
 mod cluster;

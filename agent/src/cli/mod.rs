@@ -1,6 +1,7 @@
 //! The command line. Exit 0 is success, 1 bad input or a failed check, 2 bad usage.
 
 mod agent;
+mod assess;
 mod doctor;
 mod explain;
 mod input;
@@ -45,6 +46,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what Plimsoll would save, with nothing installed
+    Assess(Box<assess::Options>),
     /// Govern this node
     Agent(Box<run::Options>),
     /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
@@ -136,6 +139,7 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Pause(options) => return pause::run(*options, true).await,
         Command::Resume(options) => return pause::run(*options, false).await,
         Command::Release(options) => return release::run(*options).await,
+        Command::Assess(options) => assess::run(*options).await,
         Command::Agent(options) => run::agent(*options).await,
         Command::Controller(options) => controller::run(*options).await,
         Command::Status(options) => status::run(*options).await,

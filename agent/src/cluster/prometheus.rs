@@ -1,6 +1,8 @@
 //! Asks Prometheus what the pods of a workload have used.
 
 use std::{
+    collections::HashMap,
+    ops::Range,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,13 +17,14 @@ use kube::{Client, Config, client::Body};
 use serde::Deserialize;
 
 use crate::{
-    decide::{Series, Slot, WEEK},
+    decide::{DAY, Series, Slot, WEEK},
     model::{Resource, Workload},
     text::quoted,
 };
 
 /// A week of one series takes about 70 KiB.
 const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_REPLY_BYTES_OF_PODS: usize = 128 << 20;
 /// The characters of the names that Kubernetes makes up.
 const RANDOM: &str = "[bcdfghjklmnpqrstvwxz2456789]";
 
@@ -102,13 +105,23 @@ struct Reply {
 
 #[derive(Deserialize)]
 struct Matrix {
-    result: Vec<Range>,
+    result: Vec<Points>,
 }
 
 #[derive(Deserialize)]
-struct Range {
+struct Points {
+    #[serde(default)]
+    metric: HashMap<String, String>,
     /// Seconds since 1970, and a number as text.
     values: Vec<(f64, String)>,
+}
+
+/// One series. Its labels are empty where the query has summed over them.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Found {
+    pub namespace: String,
+    pub pod: String,
+    pub readings: Vec<(Slot, f64)>,
 }
 
 impl Prometheus {
@@ -133,32 +146,93 @@ impl Prometheus {
     pub async fn history(&self, workload: &Workload, end: Slot) -> Result<Series> {
         let mut series = Series::default();
         let Some(pods) = pod_pattern(workload) else { return Ok(series) };
-        let (namespace, more) = (&workload.namespace, self.tenancy.matchers.concat());
-        let selector = format!(
-            r#"{{namespace="{namespace}",pod=~`{pods}`,container!="",container!="POD"{more}}}"#
-        );
-        let cpu = format!("1000 * rate(container_cpu_usage_seconds_total{selector}[5m])");
-        let memory = format!("max_over_time(container_memory_working_set_bytes{selector}[5m])");
-        for (resource, used) in Resource::ALL.into_iter().zip([cpu, memory]) {
-            // The `max` counts a container once that is scraped twice.
-            let query = format!("avg(sum by (pod) (max by (pod, container) ({used})))");
-            let week = tokio::time::timeout(self.timeout, self.week_of(&query, end)).await;
-            let week =
-                week.ok().context("Prometheus does not answer within --prometheus-timeout")??;
-            week.into_iter().for_each(|(slot, used)| series.record(resource, slot, used));
+        let selector = format!(r#"namespace="{}",pod=~`{pods}`"#, workload.namespace);
+        let week = Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1);
+        for resource in Resource::ALL {
+            let query = format!("avg({})", self.by_pod(resource, &selector));
+            let found = self.ask(&query, (&week, 1), MAX_REPLY_BYTES).await?;
+            found
+                .into_iter()
+                .flat_map(|it| it.readings)
+                .for_each(|(slot, used)| series.record(resource, slot, used));
         }
         Ok(series)
     }
 
-    /// One point a slot, which is far below Prometheus's limit of 11,000 a query.
-    async fn week_of(&self, query: &str, end: Slot) -> Result<Vec<(Slot, f64)>> {
-        let last = (end.0 + 1) * Slot::SECONDS;
-        let first = last - (WEEK as i64 - 1) * Slot::SECONDS;
-        let numbers = [("start", first), ("end", last), ("step", Slot::SECONDS)];
+    /// What each pod in these namespaces has used.
+    pub(crate) async fn pods(
+        &self,
+        namespaces: &[&str],
+        slots: &Range<Slot>,
+    ) -> Result<Vec<(Resource, Found)>> {
+        let (selector, mut all) = (format!("namespace=~`{}`", namespaces.join("|")), Vec::new());
+        for resource in Resource::ALL {
+            let found = self
+                .ask(&self.by_pod(resource, &selector), (slots, 1), MAX_REPLY_BYTES_OF_PODS)
+                .await?;
+            all.extend(found.into_iter().map(|it| (resource, it)));
+        }
+        Ok(all)
+    }
+
+    /// From when on it has any pod's use, to the hour. It looks a day at a time, which a large
+    /// cluster's server can bear.
+    pub(crate) async fn first_slot(&self, slots: &Range<Slot>) -> Result<Option<Slot>> {
+        const HOUR: i64 = 12;
+        let query = format!("count({})", self.by_pod(Resource::Cpu, r#"namespace!="""#));
+        let day = |start| (Slot(start)..slots.end.min(Slot(start + DAY as i64)), HOUR);
+        let last_hour = (Slot(slots.end.0 - HOUR)..slots.end, 1);
+        for (part, stride) in (slots.start.0..slots.end.0).step_by(DAY).map(day).chain([last_hour])
+        {
+            let found = self.ask(&query, (&part, stride), MAX_REPLY_BYTES).await?;
+            if let Some((slot, _)) = found.iter().find_map(|it| it.readings.first()) {
+                return Ok(Some(*slot));
+            }
+        }
+        Ok(None)
+    }
+
+    fn by_pod(&self, resource: Resource, selector: &str) -> String {
+        let selector = format!(
+            r#"{{{selector},container!="",container!="POD"{}}}"#,
+            self.tenancy.matchers.concat()
+        );
+        let used = match resource {
+            Resource::Cpu => {
+                format!("1000 * rate(container_cpu_usage_seconds_total{selector}[5m])")
+            }
+            Resource::Memory => {
+                format!("max_over_time(container_memory_working_set_bytes{selector}[5m])")
+            }
+        };
+        // The `max` counts a container once that is scraped twice.
+        format!("sum by (namespace, pod) (max by (namespace, pod, container) ({used}))")
+    }
+
+    async fn ask(
+        &self,
+        query: &str,
+        slots: (&Range<Slot>, i64),
+        most_bytes: usize,
+    ) -> Result<Vec<Found>> {
+        let reply = tokio::time::timeout(self.timeout, self.query(query, slots, most_bytes)).await;
+        reply.ok().context("Prometheus does not answer within --prometheus-timeout")?
+    }
+
+    /// A week of slots is far below Prometheus's limit of 11,000 points a query.
+    async fn query(
+        &self,
+        query: &str,
+        (slots, stride): (&Range<Slot>, i64),
+        most_bytes: usize,
+    ) -> Result<Vec<Found>> {
+        let numbers = [("start", slots.start.0 + 1), ("end", slots.end.0), ("step", stride)];
         let parameters = form_urlencoded::Serializer::new(String::new())
             .append_pair("query", query)
             .append_pair("timeout", &self.timeout.as_secs_f64().to_string())
-            .extend_pairs(numbers.map(|(name, number)| (name, number.to_string())))
+            .extend_pairs(
+                numbers.map(|(name, number)| (name, (number * Slot::SECONDS).to_string())),
+            )
             .finish();
         let mut request = Request::get(format!("/api/v1/query_range?{parameters}"));
         if let Some(path) = &self.token_file {
@@ -170,15 +244,15 @@ impl Prometheus {
         let request = request.body(Body::empty())?;
         let (head, body) =
             self.client.send(request).await.context("cannot reach Prometheus")?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        let body = Limited::new(body, most_bytes).collect().await;
         let body =
             body.map_err(|error| anyhow!("cannot read Prometheus's reply: {error}"))?.to_bytes();
-        points(head.status, &body, end)
+        points(head.status, &body, slots)
     }
 }
 
-/// The readings in a reply that lie in the week up to `end`.
-fn points(status: StatusCode, body: &[u8], end: Slot) -> Result<Vec<(Slot, f64)>> {
+/// The readings in a reply that lie in these slots.
+fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Found>> {
     let ranges = match serde_json::from_slice::<Reply>(body).unwrap_or_default() {
         Reply { error: Some(error), .. } => bail!("Prometheus refuses the query: {error}"),
         // What is missing from it would read as less use.
@@ -195,9 +269,14 @@ fn points(status: StatusCode, body: &[u8], end: Slot) -> Result<Vec<(Slot, f64)>
         // A point describes the five minutes before it.
         let slot = seconds as i64 / Slot::SECONDS - 1;
         let used = value.parse().ok().filter(|used: &f64| used.is_finite() && *used >= 0.0)?;
-        (end.0 + 1 - WEEK as i64..=end.0).contains(&slot).then_some((Slot(slot), used))
+        slots.contains(&Slot(slot)).then_some((Slot(slot), used))
     };
-    Ok(ranges.into_iter().flat_map(|range| range.values).filter_map(point).collect())
+    let found = |Points { mut metric, values }| {
+        let [namespace, pod] =
+            ["namespace", "pod"].map(|key| metric.remove(key).unwrap_or_default());
+        Found { namespace, pod, readings: values.into_iter().filter_map(point).collect() }
+    };
+    Ok(ranges.into_iter().map(found).collect())
 }
 
 /// The names of the workload's pods. Absent for a kind whose naming is not known.
@@ -215,6 +294,11 @@ pub fn pod_pattern(workload: &Workload) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn points(status: StatusCode, body: &[u8], end: Slot) -> Result<Vec<(Slot, f64)>> {
+        let found = super::points(status, body, &(Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1)))?;
+        Ok(found.into_iter().flat_map(|it| it.readings).collect())
+    }
 
     const END: Slot = Slot(9999);
     const REPLY: &str = r#"{"data": {"result": [{"values":

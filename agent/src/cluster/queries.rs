@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{AGENT_PORT, AGENTS, bound_to, mirror::Watchable, nominated_for};
 use crate::{
     decide::{PodUse, Snapshot},
-    model::{Node, Pod, Site},
+    model::{Node, Pod, Site, names::objects},
     policy::Document,
     sense,
 };
@@ -106,6 +106,14 @@ pub fn document(resource: &ApiResource, mut object: DynamicObject) -> Option<Doc
     (value["apiVersion"], value["kind"]) =
         (resource.api_version.as_str().into(), resource.kind.as_str().into());
     Some(Document { origin: "the cluster".into(), value })
+}
+
+/// Whether Cluster Autoscaler is seen to run.
+pub async fn has_autoscaler(client: &Client) -> bool {
+    let named =
+        ListParams::default().fields(&super::called(objects::AUTOSCALER_STATUS)).match_any();
+    let maps = Api::<api::ConfigMap>::all(client.clone()).list_metadata(&named).await;
+    maps.is_ok_and(|it| !it.items.is_empty())
 }
 
 pub fn is_ready(pod: &api::Pod) -> bool {

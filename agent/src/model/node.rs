@@ -11,6 +11,15 @@ use super::{
     parse_resources, quantity, text_of,
 };
 
+/// Plimsoll's own, then those of Karpenter, EKS, GKE and AKS.
+const POOL_LABELS: [&str; 5] = [
+    names::OVERCOMMIT_POOL,
+    names::NODE_POOL,
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     pub capacity: Resources,
@@ -94,6 +103,12 @@ impl Node {
             max_pods: count(Field::Allocatable, "pods"),
             annotations,
         })
+    }
+
+    /// The label that names its pool, by default the first of the usual ones.
+    pub(crate) fn pool(&self, label: Option<&str>) -> Option<(&str, &str)> {
+        let keys = label.as_ref().map_or(&POOL_LABELS[..], std::slice::from_ref);
+        keys.iter().find_map(|key| self.labels.get_key_value(*key)).map(|it| (&**it.0, &**it.1))
     }
 
     /// What is published now, or will be again as soon as admission next sees the Node.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Bytes, Millicores, Resources};
+use crate::model::{Bytes, Millicores};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -77,12 +77,6 @@ pub struct Breakdown {
     pub memory: Split,
     pub ephemeral_storage: Option<Split>,
     pub pods: u64,
-}
-
-impl Breakdown {
-    pub fn allocatable(&self) -> Resources {
-        Resources { cpu: Millicores(self.cpu.allocatable), memory: Bytes(self.memory.allocatable) }
-    }
 }
 
 impl Profile {

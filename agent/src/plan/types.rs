@@ -103,8 +103,7 @@ impl Question {
         for (pool, of) in pools.iter().enumerate() {
             let all = pool * self.catalog.len()..(pool + 1) * self.catalog.len();
             for index in allowed(of, (&offerings, all.collect()), &known, &mut remarks) {
-                let (it, sizes) =
-                    sizer.rank(of, &offerings[index], &effects[index], &mut remarks);
+                let (it, sizes) = sizer.rank(of, &offerings[index], &effects[index], &mut remarks);
                 candidates.push(Candidate { pool, labels: &offerings[index].labels, sizes });
                 ranked.push(it);
             }

@@ -10,10 +10,7 @@ use super::{
     schema::{Policy, Volcano, eviction::Rules},
     store::{Entry, Marks},
 };
-use crate::model::{PerResource, Share, names};
-
-/// Karpenter's pool label, and its name before v1beta1.
-const AUTOSCALED_LABELS: [&str; 2] = [names::NODE_POOL, "karpenter.sh/provisioner-name"];
+use crate::model::{PerResource, Share};
 
 /// An object that matches the node.
 struct Match<'a, T> {
@@ -73,7 +70,7 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn amplification(&mut self, policy: &mut NodePolicy) {
-        let autoscaled = AUTOSCALED_LABELS.iter().any(|key| self.target.label(key).is_some());
+        let autoscaled = self.target.is_autoscaled();
         let offers = self.matches(&self.set.overcommit).into_iter().map(|found| {
             match autoscaled && !found.marks.amplify_autoscaled {
                 true => found.offer(None, vec![NoteReason::Autoscaled]),

@@ -6,7 +6,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use super::{NodePolicy, Source, selector};
-use crate::model::Node;
+use crate::model::{Node, names};
 
 pub(super) const AMPLIFY_AUTOSCALED_ANNOTATION: &str = "plimsoll.dev/amplify-autoscaled";
 
@@ -33,6 +33,13 @@ impl<'a> Target<'a> {
             Self::Node { labels, .. } => labels.get(key).map(String::as_str),
             Self::Standalone => None,
         }
+    }
+
+    /// By Karpenter's pool label, or its name before v1beta1.
+    pub(crate) fn is_autoscaled(&self) -> bool {
+        [names::NODE_POOL, "karpenter.sh/provisioner-name"]
+            .iter()
+            .any(|key| self.label(key).is_some())
     }
 
     pub(super) fn annotation(&self, key: &str) -> Option<&'a str> {

@@ -1,6 +1,6 @@
 //! One pod's requests and use, in steps of five minutes.
 
-use crate::model::{Amount, Bytes, Millicores, Resources};
+use crate::model::{Amount, Bytes, Millicores, Resource, Resources};
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -17,6 +17,28 @@ impl Sample {
 
     pub fn of(amounts: Resources) -> Self {
         Self { cpu: amounts.cpu.0 as f32, mib: (amounts.memory.as_f64() / MIB) as f32 }
+    }
+
+    /// In millicores or bytes.
+    pub fn only(resource: Resource, used: f64) -> Self {
+        match resource {
+            Resource::Cpu => Self { cpu: used as f32, ..Self::UNREAD },
+            Resource::Memory => Self { mib: (used / MIB) as f32, ..Self::UNREAD },
+        }
+    }
+
+    /// No reading counts as none.
+    pub fn amounts(self) -> Resources {
+        Resources { cpu: self.cpu().unwrap_or_default(), memory: self.memory().unwrap_or_default() }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        let or = |own: f32, other| if own.is_nan() { other } else { own };
+        Self { cpu: or(self.cpu, other.cpu), mib: or(self.mib, other.mib) }
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        Self { cpu: self.cpu.min(other.cpu), mib: self.mib.min(other.mib) }
     }
 
     pub fn cpu(self) -> Option<Millicores> {
@@ -57,6 +79,27 @@ impl Track {
     pub fn requests_at(&self, step: usize) -> Resources {
         let later = self.requests.partition_point(|change| change.0 <= step);
         self.requests.get(later.saturating_sub(1)).map(|change| change.1).unwrap_or_default()
+    }
+
+    pub fn mean(&self) -> Sample {
+        let mean = |of: fn(&Sample) -> f32| {
+            let read = self.samples.iter().map(of).filter(|it| *it >= 0.0);
+            read.clone().sum::<f32>() / read.count() as f32
+        };
+        Sample { cpu: mean(|it| it.cpu), mib: mean(|it| it.mib) }
+    }
+
+    /// Gives this to those of the steps in which the pod is away.
+    pub fn fill(&mut self, steps: std::ops::Range<usize>, sample: Sample) {
+        steps.for_each(|step| self.add(step, self.at(step).unwrap_or(sample)));
+    }
+
+    /// Takes an absence of up to this many steps for a lack of readings.
+    pub fn bridge(&mut self, longest: usize) {
+        let absences = self.samples.split_mut(|it| it.cpu != Sample::AWAY.cpu);
+        absences
+            .filter(|steps| steps.len() <= longest)
+            .for_each(|steps| steps.fill(Sample::UNREAD));
     }
 
     /// Where the step has a sample already, the greater counts.

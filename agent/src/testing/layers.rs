@@ -9,7 +9,7 @@ use std::{
 use syn::{Item, UseTree};
 
 /// Lowest first. Each may use only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "text",
     "model",
     "policy",
@@ -21,6 +21,7 @@ const LAYERS: [&str; 16] = [
     "act",
     "plan",
     "replay",
+    "assess",
     "sim",
     "run",
     "controller",

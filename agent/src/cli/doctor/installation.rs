@@ -37,10 +37,7 @@ pub async fn check(client: &Client, namespace: &str, findings: &mut Findings) ->
 }
 
 pub async fn check_autoscaler(client: &Client, site: &Site, findings: &mut Findings) {
-    let maps = Api::<api::ConfigMap>::all(client.clone());
-    let named = ListParams::default().fields(&cluster::called(objects::AUTOSCALER_STATUS));
-    let found = maps.list_metadata(&named.match_any()).await.is_ok_and(|it| !it.items.is_empty());
-    if found && site.taint_keys() == TaintKeys::Usual {
+    if site.taint_keys() == TaintKeys::Usual && cluster::has_autoscaler(client).await {
         let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
         let fix = "set autoscalerTaints=true, or give it --status-taint for each key";
         findings.warn("autoscaler", CLUSTER, message, fix);

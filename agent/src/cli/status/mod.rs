@@ -53,7 +53,8 @@ pub async fn run(options: Options) -> Result<()> {
         Fleet::read(&client, &options.selection, &options.access, deadline).await?;
     let silent: Vec<_> = reports.iter().filter(|it| it.1.is_err()).map(|it| it.0.clone()).collect();
     let row = |node: Node| {
-        let pool = pools::name(&node, options.pool_label.as_deref());
+        let pool =
+            node.pool(options.pool_label.as_deref()).map(|it| it.1.to_owned()).unwrap_or_default();
         Row::new(reports.remove(&node.name), node, pool)
     };
     let rows: Vec<_> = nodes.iter().filter_map(Node::from_api).map(row).collect();

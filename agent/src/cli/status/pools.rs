@@ -5,16 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::row::{Need, Row};
-use crate::model::{Node, PerResource, Resource, Resources, Taint, names};
-
-/// Plimsoll's own, then those of Karpenter, EKS, GKE and AKS.
-const LABELS: [&str; 5] = [
-    names::OVERCOMMIT_POOL,
-    names::NODE_POOL,
-    "eks.amazonaws.com/nodegroup",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-];
+use crate::model::{PerResource, Resource, Resources, Taint};
 
 #[derive(Serialize)]
 pub struct Pool {
@@ -36,11 +27,6 @@ struct Spread {
     least: f64,
     median: f64,
     most: f64,
-}
-
-pub fn name(node: &Node, label: Option<&str>) -> String {
-    let keys = label.as_ref().map_or(&LABELS[..], std::slice::from_ref);
-    keys.iter().find_map(|key| node.labels.get(*key)).cloned().unwrap_or_default()
 }
 
 impl Pool {
@@ -98,7 +84,7 @@ impl Pool {
 mod tests {
     use super::*;
     use crate::{
-        model::{Millicores, Size},
+        model::{Millicores, Node, Size},
         run::Report,
     };
 
@@ -106,14 +92,11 @@ mod tests {
     fn a_pool_shows_the_spread_of_the_nodes_that_answer() {
         let row = |used: Option<u64>| {
             let allocatable = Resources { cpu: Millicores(2000), ..Resources::default() };
-            let labels = [(names::NODE_POOL.into(), "web".into())].into();
-            let node =
-                Node { real: Size { allocatable, ..Size::default() }, labels, ..Node::default() };
+            let node = Node { real: Size { allocatable, ..Size::default() }, ..Node::default() };
             let mut report = Report::default();
             report.status.usage.online_cpu = used.map(Millicores);
             report.status.usage.best_effort_cpu = Some(Millicores(0));
-            let pool = name(&node, None);
-            Row::new(Some(used.map(|_| report).ok_or(String::new())), node, pool)
+            Row::new(Some(used.map(|_| report).ok_or(String::new())), node, "web".into())
         };
         let rows = [Some(1800), None, Some(200), Some(600)].map(row);
         assert_eq!(rows.each_ref().map(|it| it.need)[..2], [Need::None, Need::Broken]);

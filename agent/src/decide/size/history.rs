@@ -142,6 +142,10 @@ impl History {
         self.0.get(workload)?.at(resource, slot)
     }
 
+    pub(super) fn series(&self, workload: &Workload) -> Option<&Series> {
+        self.0.get(workload)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -94,8 +94,9 @@ impl Sum {
         changed: &mut bool,
     ) -> Option<()> {
         let readings = |workload: &Workload, from: Slot, to: Slot| {
+            let series = history.series(workload)?;
             Option::<Vec<_>>::from_iter(
-                (from.0 + 1..=to.0).map(|slot| history.at(workload, resource, Slot(slot))),
+                (from.0 + 1..=to.0).map(|slot| series.at(resource, Slot(slot))),
             )
         };
         let (mut latest, mut leaving) = (vec![0.0; (end.0 - self.end.0) as usize], Vec::new());

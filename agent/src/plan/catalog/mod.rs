@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use offering::Listing;
-pub use offering::{CAPACITY_TYPES, Labels, Offering, is_known_by_absence};
+pub use offering::{CAPACITY_TYPES, Labels, Offering, capacity_type, is_known_by_absence};
 
 use crate::text::{CsvFile, Input, quoted};
 

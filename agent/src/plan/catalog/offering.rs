@@ -86,6 +86,16 @@ pub fn is_known_by_absence(key: &str) -> bool {
         || SPOT.iter().any(|it| it.0 == key)
 }
 
+/// Of a node with these labels.
+pub fn capacity_type(labels: &Labels) -> &'static str {
+    let marks = [(CAPACITY_TYPE, "spot"), ("eks.amazonaws.com/capacityType", "SPOT")];
+    let is_spot = SPOT
+        .iter()
+        .chain(&marks)
+        .any(|(key, value)| labels.get(*key).is_some_and(|it| it == value));
+    CAPACITY_TYPES[usize::from(is_spot)]
+}
+
 /// One instance type, as any price list gives it.
 #[derive(Default)]
 pub struct Listing<'a> {

@@ -1,0 +1,159 @@
+//! The fewest nodes. They are chosen by the earlier half of the history, and judged by the later.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    loads::Loads,
+    policies::Choice,
+    pool::Pool,
+    trial::{Bound, Limits, Outcome, Trial},
+};
+use crate::{
+    model::{PerResource, Ratio},
+    policy::{Amplification, Governed, NodePolicy, Settings, Source},
+};
+
+/// The share of the risk that the earlier half may use up, and the growth that it must bear.
+const CHOOSING_RISK: f64 = 0.5;
+const GROWTH: f64 = 1.1;
+/// For each pod and day.
+const EVICTIONS: f64 = 0.01;
+/// A search ends this close to the answer, as a share of it.
+const PRECISION: f64 = 0.01;
+/// The curve has this many points at most, and ends at this risk.
+const POINTS: usize = 9;
+const WORST_SHOWN: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Point {
+    pub nodes: usize,
+    /// Each is absent where pods would be Pending, or the risk is off the scale.
+    pub overloaded_share: Option<f64>,
+    pub static_overloaded_share: Option<f64>,
+}
+
+pub struct Found {
+    pub choice: Choice,
+    pub nodes: usize,
+    pub bound: Option<Bound>,
+    pub outcome: Outcome,
+    /// With no amplification.
+    pub by_requests: usize,
+    /// The best static ratio in the later half at no more risk, with hindsight.
+    pub fixed: Option<(usize, Outcome)>,
+    pub curve: Vec<Point>,
+}
+
+pub struct Search<'a> {
+    pub pool: &'a Pool,
+    pub loads: &'a Loads,
+    pub settings: &'a Settings,
+    /// The share of node-time that may be overloaded.
+    pub risk: f64,
+    /// Hears of each trial's nodes.
+    pub progress: &'a dyn Fn(usize),
+}
+
+/// The policy, the steps and the limits of some trials.
+type Terms<'a> = (&'a NodePolicy, &'a Range<usize>, Limits);
+
+impl Search<'_> {
+    pub fn run(&self) -> Result<Found> {
+        let ([earlier, later], now, caps) =
+            (self.loads.halves(), self.pool.hosts.len(), self.settings.caps());
+        // Memory cannot be throttled, so the earlier half may never run out of it.
+        let overloaded = PerResource { cpu: self.risk * CHOOSING_RISK, memory: 0.0 };
+        let cautious = Limits { overloaded, evictions: EVICTIONS, growth: GROWTH, forces: false };
+        let choices = Choice::all(caps);
+        let (mut choice, mut nodes, mut bound) = (choices[0], now, None);
+        // One that evicts, or amplifies memory, must save a node to be worth it.
+        for each in choices {
+            let terms = (&each.policy(self.pool, self.settings)?, &earlier, cautious);
+            match self.fewest(terms, 0..nodes) {
+                (Some((fewer, _)), why) => (choice, nodes, bound) = (each, fewer, why),
+                (None, why) if !each.evicts_any_pod => bound = why,
+                (None, _) => {}
+            }
+        }
+        // Risk that comes later is reported. Pods that come later must have room.
+        let policy = choice.policy(self.pool, self.settings)?;
+        let outcome = match self.trial((&policy, &later, Limits::NONE), nodes) {
+            Ok(outcome) => Some(outcome),
+            Err(why) => {
+                let (found, last) = self.fewest((&policy, &later, Limits::NONE), nodes..now + 1);
+                (nodes, bound) = (found.map_or(now, |it| it.0), last.or(Some(why)));
+                found.map(|it| it.1)
+            }
+        };
+        let forced =
+            || self.trial((&policy, &later, Limits { forces: true, ..Limits::NONE }), nodes).ok();
+        let outcome = outcome.or_else(forced).unwrap_or_default();
+
+        let at_risk = |risk| Limits { overloaded: PerResource::from_fn(|_| risk), ..Limits::NONE };
+        let (unamplified, fixed) = (fixed(PerResource::from_fn(|_| Ratio::ONE)), fixed(caps));
+        let stride = (now - nodes * 3 / 4).div_ceil(POINTS);
+        let point = |nodes| {
+            let share = |policy| {
+                Some(self.trial((policy, &later, at_risk(WORST_SHOWN)), nodes).ok()?.overloaded)
+            };
+            Point {
+                nodes,
+                overloaded_share: share(&policy),
+                static_overloaded_share: share(&fixed),
+            }
+        };
+        let first = (1..=nodes).rev().step_by(stride).take_while(|it| *it >= nodes * 3 / 4).last();
+        Ok(Found {
+            by_requests: self
+                .fewest((&unamplified, &later, Limits::NONE), 0..now)
+                .0
+                .map_or(now, |it| it.0),
+            fixed: self
+                .fewest(
+                    (&fixed, &later, at_risk(outcome.overloaded * (1.0 + f64::EPSILON))),
+                    0..now + 1,
+                )
+                .0,
+            curve: (first.unwrap_or(nodes)..=now).step_by(stride).map(point).collect(),
+            choice,
+            nodes,
+            bound,
+            outcome,
+        })
+    }
+
+    fn trial(&self, (policy, steps, limits): Terms, nodes: usize) -> Result<Outcome, Bound> {
+        (self.progress)(nodes);
+        Trial::new((self.pool, self.loads), policy, nodes, limits).run(steps.clone())
+    }
+
+    /// The fewest nodes that do, strictly between these, and why fewer do not. It goes down from
+    /// the top in growing strides, since most searches end there.
+    fn fewest(
+        &self,
+        terms: Terms,
+        Range { start: mut low, end: mut high }: Range<usize>,
+    ) -> (Option<(usize, Outcome)>, Option<Bound>) {
+        let least = |high: usize| ((high as f64 * PRECISION) as usize).max(1);
+        let (mut found, mut bound, mut stride) = (None, None, least(high));
+        while high - low > least(high) {
+            let nodes = high.saturating_sub(stride).max(low.midpoint(high));
+            match self.trial(terms, nodes) {
+                Ok(outcome) => (high, found, stride) = (nodes, Some((nodes, outcome)), stride * 4),
+                Err(why) => (low, bound) = (nodes, Some(why)),
+            }
+        }
+        (found, bound)
+    }
+}
+
+fn fixed(static_ratio: PerResource<Ratio>) -> NodePolicy {
+    let rule = Amplification { static_ratio, target_load: PerResource::default() };
+    let amplification =
+        Some(Governed { source: Source::Flag("assess".into()), observe: false, rule });
+    NodePolicy { amplification, ..NodePolicy::default() }
+}
