@@ -9,6 +9,9 @@ use bytemuck::{Pod, Zeroable};
 /// A sum older than this starts again, which also keeps the arithmetic within 64 bits.
 const LONGEST_RUN_NS: u64 = 60_000_000_000;
 
+/// The reports of one tick come within this time.
+const ONE_TICK_NS: u64 = 500_000;
+
 /// Cumulative runtime at a moment.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -46,6 +49,8 @@ pub struct Crossing {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Watch {
     above_since: Reading,
+    /// The reading after that. The step began between the two, so a rate from here is undiluted.
+    first_above: Reading,
     below_since: Reading,
 }
 
@@ -57,8 +62,13 @@ impl Watch {
         let (used, expected) = compare(self.below_since, now, band.low_millicores);
         let deficit = expected.saturating_sub(used);
 
+        if self.first_above.at_ns <= self.above_since.at_ns {
+            self.first_above = now;
+        }
         let crossing = if excess > band.high_slack_ns {
-            Some(Crossing { direction: Direction::Rose, from: self.above_since, to: now })
+            let is_later = now.at_ns.saturating_sub(self.first_above.at_ns) > ONE_TICK_NS;
+            let from = if is_later { self.first_above } else { self.above_since };
+            Some(Crossing { direction: Direction::Rose, from, to: now })
         } else if deficit > band.low_slack_ns {
             Some(Crossing { direction: Direction::Fell, from: self.below_since, to: now })
         } else {
@@ -109,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_step_is_dated_from_its_start() {
-        assert_eq!(step_to(BAND, 1500), Some((Direction::Rose, 1000, 1021)));
+        assert_eq!(step_to(BAND, 1500), Some((Direction::Rose, 1001, 1021)));
         assert_eq!(step_to(BAND, 0), Some((Direction::Fell, 1000, 1101)));
     }
 

@@ -15,5 +15,6 @@ pub use records::{Alert, AlertKind, CgroupId, CpuRecord, MemoryRecord, NodeTotal
 #[doc(hidden)]
 pub use {
     config::Process,
+    records::{Runtimes, Shard},
     trace::{Holder, TraceOffsets, Traced},
 };

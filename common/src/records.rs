@@ -45,6 +45,7 @@ pub struct Tracked<R> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct NodeTotals {
+    /// The agent fills these two in from the shards.
     pub online_ns: u64,
     pub best_effort_ns: u64,
     pub watch: Watch,
@@ -59,6 +60,34 @@ pub struct NodeTotals {
     pub dropped_records: u64,
     /// Updates that found their map full.
     pub dropped_updates: u64,
+}
+
+const SHARDS: usize = 64;
+
+/// The runtime of a few CPUs, alone in its cache line wherever the value begins.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Shard {
+    pub online_ns: u64,
+    pub best_effort_ns: u64,
+    padding: [u64; 6],
+}
+
+/// The node's runtime in parts, so that no cache line is written by every CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Runtimes {
+    pub shards: [Shard; SHARDS],
+    /// When any CPU last added them up for the band.
+    pub looked_at_ns: u64,
+}
+
+impl Runtimes {
+    /// A small machine adds them up at each change.
+    #[inline(always)]
+    pub fn look_interval_ns(cpus: u32) -> u64 {
+        if cpus > 8 { 1_000_000 } else { 0 }
+    }
 }
 
 /// Why the agent is woken.

@@ -192,9 +192,9 @@ spec:
                     description: Default true.
                     type: boolean
                   fixedBudget:
-                    description: >-
-                      False drops the threshold, and leaves the idle class and the latency guard.
-                      Default true.
+                    description: |-
+                      False drops the threshold, and leaves the idle class and the latency guard. Default: true
+                      with a thresholdPercent, and else only where the best-effort root can be in the idle class.
                     type: boolean
                   floor:
                     description: "The least quota, at least 10m. Default: the greater of 100m and 5% of real allocatable."

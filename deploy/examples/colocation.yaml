@@ -8,7 +8,9 @@ spec:
     matchLabels:
       katalyst.kubewharf.io/overcommit_node_pool: general
   cpu:
-    thresholdPercent: 80 # online and best-effort use together, of real allocatable
+    # All pods together get 80% of real allocatable, where a quota does online pods no harm.
+    # To have that limit on every node:
+    # thresholdPercent: 80
     idleClass: true
     latencyGuard:
       target: 2ms # the mean wait for a CPU that online pods may see

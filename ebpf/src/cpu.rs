@@ -5,11 +5,12 @@
 //! once every few milliseconds of runtime.
 
 use aya_ebpf::{
+    helpers::generated::bpf_get_smp_processor_id,
     macros::{btf_tracepoint, map},
     maps::{Array, PerCpuArray},
     programs::BtfTracePointContext,
 };
-use plimsoll_common::{CgroupId, CpuRecord, Reading};
+use plimsoll_common::{CgroupId, CpuRecord, Reading, Runtimes};
 
 use crate::{
     kernel::{Class, Object, Place, config, locate, now_ns},
@@ -45,8 +46,13 @@ struct Waited {
     delay_ns: u64,
 }
 
+#[unsafe(no_mangle)]
+static PLIMSOLL_CPUS: u32 = 0;
+
 #[map]
 static plimsoll_percpu: PerCpuArray<[Slot; SLOTS as usize]> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+static plimsoll_totals: Array<Runtimes> = Array::with_max_entries(1, 0);
 #[map]
 static plimsoll_waits: Array<Waited> = Array::with_max_entries(TASKS, 0);
 
@@ -151,13 +157,36 @@ fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
 }
 
 /// Best-effort runtime comes here too: it is what notices that online demand has stopped.
-#[inline(always)]
-fn flush_node(class: Class, runtime_ns: u64, now: u64) -> Option<()> {
-    let node = maps::node()?;
-    let total = if class == Class::Online { &mut node.online_ns } else { &mut node.best_effort_ns };
-    add(total, runtime_ns);
+#[inline(never)]
+fn flush_node(class: Class, runtime_ns: u64, now: u64) -> bool {
+    let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else { return false };
+    // SAFETY: the helper takes no arguments, and any program may call it.
+    let shard = unsafe { bpf_get_smp_processor_id() } as usize % totals.shards.len();
+    let own = &mut totals.shards[shard];
+    add(
+        if class == Class::Online { &mut own.online_ns } else { &mut own.best_effort_ns },
+        runtime_ns,
+    );
+    look(totals, now).is_some()
+}
 
-    let reading = Reading { at_ns: now, runtime_ns: node.online_ns };
-    maps::alert(node.watch.observe(plimsoll_band.get(0)?, reading)?.into());
-    None
+#[inline(always)]
+fn cpus() -> u32 {
+    // SAFETY: it is a live value. Volatile keeps the compiler from assuming zero.
+    unsafe { (&raw const PLIMSOLL_CPUS).read_volatile() }
+}
+
+#[inline(always)]
+fn look(totals: &mut Runtimes, now: u64) -> Option<()> {
+    let (band, cpus) = (plimsoll_band.get(0)?, cpus());
+    if band.high_millicores == 0
+        || now.saturating_sub(totals.looked_at_ns) < Runtimes::look_interval_ns(cpus)
+    {
+        return None;
+    }
+    totals.looked_at_ns = now;
+    let shards = totals.shards.iter().take(cpus as usize);
+    let runtime_ns = shards.fold(0, |sum: u64, shard| sum.wrapping_add(shard.online_ns));
+    maps::alert(maps::node()?.watch.observe(band, Reading { at_ns: now, runtime_ns })?.into());
+    Some(())
 }

@@ -92,6 +92,10 @@ impl Enforcer {
         wants && !taken
     }
 
+    pub(crate) fn idles_root(&self) -> bool {
+        self.level == IdleLevel::Root
+    }
+
     pub(crate) fn leftover(&self) -> Option<Leftover> {
         let Tree { mounts, best_effort, .. } = &self.writer.tree;
         (!self.in_force && !self.claim.is_marked()).then_some(())?;

@@ -1,6 +1,6 @@
 //! Sends each note to the log, the journal and Events, and saves state, without ever blocking.
 
-use std::{io, sync::mpsc, thread, time::Duration};
+use std::{io, sync::Arc, sync::mpsc, thread, time::Duration};
 
 use anyhow::Context;
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 enum Job {
     Append(Entry),
     Save(Box<State>),
-    SaveHistory(History),
+    SaveHistory(Arc<History>),
     Keep(bool),
     Flush(mpsc::Sender<()>),
 }
@@ -58,8 +58,12 @@ impl Recorder {
     }
 
     pub fn save_history(&self, history: &History) {
+        self.save_shared_history(history.clone().into());
+    }
+
+    pub(crate) fn save_shared_history(&self, history: Arc<History>) {
         if !history.is_empty() {
-            let _ = self.disk.try_send(Job::SaveHistory(history.clone()));
+            let _ = self.disk.try_send(Job::SaveHistory(history));
         }
     }
 

@@ -99,9 +99,9 @@ impl Store {
         let (path, draft) = (self.0.join(name), self.0.join(format!("{name}.new")));
         let write = || -> Result<()> {
             fs::create_dir_all(&self.0)?;
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec(&Versioned { version: VERSION, state })?)?;
-            file.sync_all()?;
+            let mut file = io::BufWriter::new(File::create(&draft)?);
+            serde_json::to_writer(&mut file, &Versioned { version: VERSION, state })?;
+            file.into_inner()?.sync_all()?;
             Ok(fs::rename(&draft, &path)?)
         };
         write().with_context(|| unwritable(&path))

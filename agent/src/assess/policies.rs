@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// In percent of the real size, most cautious first.
-const CPU_TARGETS: [u8; 3] = [50, 65, 80];
+const CPU_TARGETS: [u8; 4] = [50, 65, 80, 95];
 const MEMORY_TARGET: u8 = 80;
 /// The stop line is this far above the target.
 const STOP_MARGIN: u8 = 5;
@@ -27,17 +27,15 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// Most cautious first.
+    /// Those that evict only pods that consent, most cautious first.
     pub fn all(caps: PerResource<Ratio>) -> Vec<Self> {
         let mut all = Vec::new();
-        for evicts_any_pod in [false, true] {
-            for memory in [Ratio::ONE, caps.memory] {
-                all.extend(CPU_TARGETS.map(|cpu| Self {
-                    ratio: PerResource { memory, ..caps },
-                    target_percent: PerResource { cpu, memory: MEMORY_TARGET },
-                    evicts_any_pod,
-                }));
-            }
+        for memory in [Ratio::ONE, caps.memory] {
+            all.extend(CPU_TARGETS.map(|cpu| Self {
+                ratio: PerResource { memory, ..caps },
+                target_percent: PerResource { cpu, memory: MEMORY_TARGET },
+                evicts_any_pod: false,
+            }));
         }
         all
     }
@@ -89,7 +87,7 @@ impl Choice {
             katalysts(["AdminQoSConfiguration", name], eviction, settings),
         ];
         if pool.replicas.iter().any(|it| it.pod.qos == Qos::BestEffort) {
-            let spec = json!({"nodeSelector": selector, "cpu": {"thresholdPercent": 80, "idleClass": true}});
+            let spec = json!({"nodeSelector": selector, "cpu": {"idleClass": true}});
             all.push(object(["plimsoll.dev/v1alpha1", "ColocationPolicy", name], spec));
         }
         all

@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 
 use crate::{
-    model::{Pod, PodUid, Qos, Resource, Resources, Size, Workload},
+    model::{Pod, PodUid, Qos, Resource, Resources, Size},
     plan::{
         catalog::Labels,
         demand::Amounts,
@@ -14,7 +13,7 @@ use crate::{
         placement::Constraints,
         remarks::Remarks,
     },
-    replay::{Sample, Trace, Track},
+    replay::{self, Sample, Trace, Track},
 };
 
 /// In a file, a workload that has no rows for up to this many steps was there, and was not read.
@@ -87,13 +86,8 @@ impl Pool {
                 away + track.steps().filter(|step| track.at(*step).is_none()).count(),
                 all + track.steps().len(),
             );
-            let pod = Pod {
-                uid: PodUid(index.to_string()),
-                workload: Workload { name, ..Workload::default() },
-                qos: Qos::Burstable,
-                started: Some(Timestamp::MIN),
-                ..Pod::default()
-            };
+            let pod =
+                Pod { uid: PodUid(index.to_string()), qos: Qos::Burstable, ..replay::pod(&name) };
             pool.replicas.push(Replica {
                 pod: pod.into(),
                 needs: needs.clone(),

@@ -15,6 +15,7 @@ use crate::{
     decide::DAY,
     model::{PerResource, Ratio, Resource, Resources},
     policy::Settings,
+    replay::TRACED,
     text::counted,
 };
 
@@ -220,7 +221,7 @@ fn idlest(loads: &Loads, allocatable: Resources) -> Vec<Idle> {
     let mut all: Vec<_> = loads.by_workload.iter().filter(|it| share(it.1) > 0.0).collect();
     all.sort_by(|a, b| share(b.1).total_cmp(&share(a.1)));
     let idle = all.into_iter().take(IDLEST).map(|(of, &Total { requests, usage })| Idle {
-        workload: if of.kind.is_empty() { of.name.clone() } else { of.to_string() },
+        workload: if of.kind == TRACED { of.name.clone() } else { of.to_string() },
         requests,
         usage,
     });

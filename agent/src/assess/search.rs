@@ -18,13 +18,15 @@ use crate::{
 
 /// The share of the risk that the earlier half may use up, and the growth that it must bear.
 const CHOOSING_RISK: f64 = 0.5;
-const GROWTH: f64 = 1.1;
+const GROWTH: f32 = 1.1;
 /// For each pod and day.
 const EVICTIONS: f64 = 0.01;
+/// How many of the boldest choices are also tried with the right to evict any pod.
+const EVICTING: usize = 2;
 /// A search ends this close to the answer, as a share of it.
 const PRECISION: f64 = 0.01;
 /// The curve has this many points at most, and ends at this risk.
-const POINTS: usize = 9;
+const POINTS: usize = 8;
 const WORST_SHOWN: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -68,27 +70,30 @@ impl Search<'_> {
         // Memory cannot be throttled, so the earlier half may never run out of it.
         let overloaded = PerResource { cpu: self.risk * CHOOSING_RISK, memory: 0.0 };
         let cautious = Limits { overloaded, evictions: EVICTIONS, growth: GROWTH, forces: false };
+        // Risk that comes later is reported, and chooses nothing. Pods that come later must have room.
+        let does = |policy: &NodePolicy, nodes| {
+            self.trial((policy, &earlier, cautious), nodes)?;
+            self.trial((policy, &later, Limits::NONE), nodes)
+        };
         let choices = Choice::all(caps);
-        let (mut choice, mut nodes, mut bound) = (choices[0], now, None);
-        // One that evicts, or amplifies memory, must save a node to be worth it.
-        for each in choices {
-            let terms = (&each.policy(self.pool, self.settings)?, &earlier, cautious);
-            match self.fewest(terms, 0..nodes) {
-                (Some((fewer, _)), why) => (choice, nodes, bound) = (each, fewer, why),
-                (None, why) if !each.evicts_any_pod => bound = why,
-                (None, _) => {}
+        let evicting =
+            choices.iter().rev().take(EVICTING).map(|it| Choice { evicts_any_pod: true, ..*it });
+        let (mut choice, mut nodes, mut outcome, mut bound) = (choices[0], now, None, None);
+        // A more cautious choice wins a tie, and one that evicts must save a node.
+        for each in choices.iter().rev().copied().chain(evicting) {
+            let policy = each.policy(self.pool, self.settings)?;
+            let tie = (!each.evicts_any_pod).then(|| does(&policy, nodes));
+            if let Some(Err(why)) = tie {
+                bound.get_or_insert(why);
+                continue;
+            }
+            let (fewer, why) = fewest(0..nodes, |nodes| does(&policy, nodes));
+            bound = if fewer.is_some() { why } else { bound.or(why) };
+            if let Some(found) = fewer.or(tie.and_then(Result::ok).map(|it| (nodes, it))) {
+                (choice, nodes, outcome) = (each, found.0, Some(found.1));
             }
         }
-        // Risk that comes later is reported. Pods that come later must have room.
         let policy = choice.policy(self.pool, self.settings)?;
-        let outcome = match self.trial((&policy, &later, Limits::NONE), nodes) {
-            Ok(outcome) => Some(outcome),
-            Err(why) => {
-                let (found, last) = self.fewest((&policy, &later, Limits::NONE), nodes..now + 1);
-                (nodes, bound) = (found.map_or(now, |it| it.0), last.or(Some(why)));
-                found.map(|it| it.1)
-            }
-        };
         let forced =
             || self.trial((&policy, &later, Limits { forces: true, ..Limits::NONE }), nodes).ok();
         let outcome = outcome.or_else(forced).unwrap_or_default();
@@ -108,16 +113,18 @@ impl Search<'_> {
         };
         let first = (1..=nodes).rev().step_by(stride).take_while(|it| *it >= nodes * 3 / 4).last();
         Ok(Found {
-            by_requests: self
-                .fewest((&unamplified, &later, Limits::NONE), 0..now)
-                .0
-                .map_or(now, |it| it.0),
-            fixed: self
-                .fewest(
+            by_requests: fewest(0..now, |nodes| {
+                self.trial((&unamplified, &later, Limits::NONE), nodes)
+            })
+            .0
+            .map_or(now, |it| it.0),
+            fixed: fewest(0..now + 1, |nodes| {
+                self.trial(
                     (&fixed, &later, at_risk(outcome.overloaded * (1.0 + f64::EPSILON))),
-                    0..now + 1,
+                    nodes,
                 )
-                .0,
+            })
+            .0,
             curve: (first.unwrap_or(nodes)..=now).step_by(stride).map(point).collect(),
             choice,
             nodes,
@@ -130,25 +137,24 @@ impl Search<'_> {
         (self.progress)(nodes);
         Trial::new((self.pool, self.loads), policy, nodes, limits).run(steps.clone())
     }
+}
 
-    /// The fewest nodes that do, strictly between these, and why fewer do not. It goes down from
-    /// the top in growing strides, since most searches end there.
-    fn fewest(
-        &self,
-        terms: Terms,
-        Range { start: mut low, end: mut high }: Range<usize>,
-    ) -> (Option<(usize, Outcome)>, Option<Bound>) {
-        let least = |high: usize| ((high as f64 * PRECISION) as usize).max(1);
-        let (mut found, mut bound, mut stride) = (None, None, least(high));
-        while high - low > least(high) {
-            let nodes = high.saturating_sub(stride).max(low.midpoint(high));
-            match self.trial(terms, nodes) {
-                Ok(outcome) => (high, found, stride) = (nodes, Some((nodes, outcome)), stride * 4),
-                Err(why) => (low, bound) = (nodes, Some(why)),
-            }
+/// The fewest nodes that do, strictly between these, and why fewer do not. It goes down from the
+/// top in growing strides, since most searches end there.
+fn fewest(
+    Range { start: mut low, end: mut high }: Range<usize>,
+    does: impl Fn(usize) -> Result<Outcome, Bound>,
+) -> (Option<(usize, Outcome)>, Option<Bound>) {
+    let least = |high: usize| ((high as f64 * PRECISION) as usize).max(1);
+    let (mut found, mut bound, mut stride) = (None, None, least(high));
+    while high - low > least(high) {
+        let nodes = high.saturating_sub(stride).max(low.midpoint(high));
+        match does(nodes) {
+            Ok(outcome) => (high, found, stride) = (nodes, Some((nodes, outcome)), stride * 8),
+            Err(why) => (low, bound) = (nodes, Some(why)),
         }
-        (found, bound)
     }
+    (found, bound)
 }
 
 fn fixed(static_ratio: PerResource<Ratio>) -> NodePolicy {

@@ -66,7 +66,7 @@ fn idle_pods_are_bound_by_the_cap_and_busy_ones_by_their_use() {
 fn the_later_half_does_not_choose_and_its_risk_is_told() {
     let surge = |_, step| Some(if (400..410).contains(&step) { 2000 } else { 100 });
     let it = verdict(trace(2, surge));
-    assert_eq!((it.nodes_needed, it.overloaded_share), (2, 10.0 / DAY as f64));
+    assert_eq!((it.nodes_needed, it.overloaded_share), (3, 10.0 / DAY as f64));
     assert!(it.warnings.concat().contains("keep more nodes"));
     // The same in the earlier half costs the saving.
     assert_eq!(verdict(trace(2, |index, step| surge(index, step + DAY))).nodes_needed, 6);
@@ -75,7 +75,7 @@ fn the_later_half_does_not_choose_and_its_risk_is_told() {
 #[test]
 fn pods_that_come_later_get_room() {
     let it = verdict(trace(2, |index, step| (index < 6 || step > 400).then_some(100)));
-    assert!((2..=3).contains(&it.nodes_needed) && it.overloaded_share == 0.0, "{:?}", figures(&it));
+    assert!(it.nodes_needed == 3 && it.overloaded_share == 0.0, "{:?}", figures(&it));
 }
 
 #[test]

@@ -24,8 +24,6 @@ use crate::{
 const SCORED: usize = 100;
 /// The default budget lets one node in this many evict at a time.
 const BUDGET: usize = 10;
-/// No recommended policy taints a node that is less loaded.
-const CALM: f64 = 0.5;
 
 /// What keeps a pool from being smaller.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +46,7 @@ pub struct Limits {
     /// For each pod and day.
     pub evictions: f64,
     /// Use counts as this many times what it was.
-    pub growth: f64,
+    pub growth: f32,
     /// A pod that no node takes is put on one all the same.
     pub forces: bool,
 }
@@ -164,7 +162,7 @@ impl<'a> Trial<'a> {
             self.apply(std::mem::take(&mut changes))?;
             for seat in (0..self.seats.len()).filter(|_| loads.totals[step].is_some()) {
                 let load = self.load(seat);
-                let is_short = PerResource::from_fn(|each| load[each] * limits.growth > 1.0);
+                let is_short = PerResource::from_fn(|each| load[each] > 1.0);
                 overloaded += f64::from(is_short.cpu || is_short.memory);
                 for each in Resource::ALL.into_iter().filter(|each| is_short[*each]) {
                     short[each] += 1.0;
@@ -238,7 +236,7 @@ impl<'a> Trial<'a> {
         Score::of(taints, *requests, *allocatable)
     }
 
-    /// A node's agent is asked only when its node is the best so far, which saves most of the asking.
+    /// Nodes are scored by what they last published, and only the best one's agent is asked afresh.
     fn schedule(&mut self, replica: usize) -> Result<usize, Bound> {
         let (count, mut refusals) = (self.seats.len(), BTreeMap::<_, usize>::new());
         for done in (0..count).step_by(SCORED) {
@@ -249,9 +247,14 @@ impl<'a> Trial<'a> {
             while let Some(Reverse((_, seat))) = best.pop() {
                 let bar = self.bar(replica, &self.seats[seat]);
                 if bar.is_none() && self.seats[seat].published != Some(self.step) {
+                    let has_changed = self.seats[seat].published.is_none();
                     self.publish(seat);
-                    best.push(Reverse((self.score(seat), seat)));
-                } else if let Some(bound) = bar.or_else(|| self.lack(replica, &self.seats[seat])) {
+                    if has_changed {
+                        best.push(Reverse((self.score(seat), seat)));
+                        continue;
+                    }
+                }
+                if let Some(bound) = bar.or_else(|| self.lack(replica, &self.seats[seat])) {
                     *refusals.entry(bound).or_default() += 1;
                 } else {
                     return Ok(seat);
@@ -327,8 +330,8 @@ impl<'a> Trial<'a> {
     fn load_of(&self, seat: &Seat) -> PerResource<f64> {
         let (used, mut sum) = (self.loads.at(self.step), Sample::default());
         for &replica in &seat.replicas {
-            sum.cpu += self.holds[replica].unwrap_or(used[replica].cpu);
-            sum.mib += used[replica].mib;
+            sum.cpu += self.holds[replica].unwrap_or(used[replica].cpu * self.limits.growth);
+            sum.mib += used[replica].mib * self.limits.growth;
         }
         let real = Sample::of(seat.host.size.allocatable);
         PerResource { cpu: (sum.cpu / real.cpu).into(), memory: (sum.mib / real.mib).into() }
@@ -371,7 +374,20 @@ impl<'a> Trial<'a> {
             (seat.governor.foresee(&snapshot, self.policy), Some(self.step));
         // One that orders no eviction in the name of the node's own.
         let taints = || Governor::default().endure(&mut snapshot, self.policy).0;
-        seat.taints = (load.cpu.max(load.memory) >= CALM).then(taints).unwrap_or_default();
+        let lines = self
+            .policy
+            .stop_line
+            .iter()
+            .flat_map(|it| [it.rule.threshold.cpu, it.rule.threshold.memory])
+            .flatten();
+        let lowest = lines
+            .chain(self.policy.cpu_pressure.iter().map(|it| it.rule.upper_bound))
+            .map(|it| it.0)
+            .reduce(f64::min);
+        seat.taints = lowest
+            .is_some_and(|line| load.cpu.max(load.memory) >= line)
+            .then(taints)
+            .unwrap_or_default();
     }
 
     /// The victim stays for the rest of the step.

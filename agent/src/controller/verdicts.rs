@@ -92,7 +92,8 @@ pub fn reach<'a>(
             refused.map(|it| it.1).collect();
     }
     for node in nodes {
-        let Resolved { policy, balance, protection, notes } = set.resolve_all(&node.target(), now);
+        let Resolved { policy, balance, protection, notes, .. } =
+            set.resolve_all(&node.target(), now);
         // A converted pod runs only where batch resources are on offer.
         if let Some(it) = protection.as_ref().filter(|_| !node.released())
             && let Some(pods) =

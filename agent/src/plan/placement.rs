@@ -124,7 +124,7 @@ impl Constraints {
             let port = it
                 .host_port
                 .filter(|port| *port > 0)
-                .or(spec.host_network?.then_some(it.container_port));
+                .or((spec.host_network == Some(true)).then_some(it.container_port));
             Some((port?, it.protocol.clone().unwrap_or("TCP".into())))
         };
         let required = affinity

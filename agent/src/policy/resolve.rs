@@ -39,6 +39,8 @@ pub(crate) struct Resolved {
     pub policy: NodePolicy,
     pub balance: Option<Governed<Balance>>,
     pub protection: Option<Governed<Protection>>,
+    /// Nobody asked for the throttling's threshold.
+    pub budget_is_default: bool,
     pub notes: Vec<Note>,
 }
 
@@ -53,12 +55,12 @@ impl PolicySet {
         let mut policy = NodePolicy::default();
         resolver.amplification(&mut policy);
         resolver.stop_line(&mut policy);
-        let protection = resolver.colocation(&mut policy);
+        let (protection, budget_is_default) = resolver.colocation(&mut policy);
         resolver.pressure(&mut policy, now);
         let offers = (resolver.matches(&self.balance).into_iter())
             .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
         let balance = resolver.choose(offers.collect());
-        Resolved { policy, balance, protection, notes: resolver.notes }
+        Resolved { policy, balance, protection, budget_is_default, notes: resolver.notes }
     }
 }
 
@@ -104,7 +106,8 @@ impl<'a> Resolver<'a> {
         policy.stop_line = self.choose(offers);
     }
 
-    fn colocation(&mut self, policy: &mut NodePolicy) -> Option<Governed<Protection>> {
+    /// With whether the budget is only a default.
+    fn colocation(&mut self, policy: &mut NodePolicy) -> (Option<Governed<Protection>>, bool) {
         let own = self.matches(&self.set.colocation);
         let mut maps: Vec<Match<Volcano>> = self.matches(&self.set.volcano);
         maps.sort_by_key(|found| !found.entry.is_in(&VOLCANO_NAMESPACES[..1]));
@@ -130,12 +133,11 @@ impl<'a> Resolver<'a> {
         while offers.len() > 1 && offers.last().is_some_and(is_silent_config_map) {
             offers.pop();
         }
-        if let Some(won) = self.choose(offers) {
-            policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
-            policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
-            policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
-        }
-        protection
+        let Some(won) = self.choose(offers) else { return (protection, false) };
+        policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
+        policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
+        policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
+        (protection, won.rule.budget_is_default)
     }
 
     fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {

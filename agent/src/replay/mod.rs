@@ -40,7 +40,7 @@ pub struct Step {
 /// Each step's settled figures, from the rows up to it alone. With no `allocatable`, the node is
 /// one that the pods fill at the static ratio.
 pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> {
-    let mut pods: Vec<_> = trace.workloads.iter().map(|(name, _)| pod(name)).collect();
+    let mut pods: Vec<_> = trace.workloads.iter().map(|(name, _)| Arc::new(pod(name))).collect();
     let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
     let amplification = Some(Governed { source, observe, rule: rule.clone() });
@@ -79,8 +79,11 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
     steps.collect()
 }
 
-fn pod(name: &str) -> Arc<Pod> {
-    let workload = Workload { name: name.into(), ..Workload::default() };
+/// The namespace and the kind of a trace's workloads. Empty strings are slow to compare.
+pub const TRACED: &str = "-";
+
+pub fn pod(name: &str) -> Pod {
+    let workload = Workload { namespace: TRACED.into(), kind: TRACED.into(), name: name.into() };
     // A row is the mean of five minutes, by which time a pod is no longer young.
-    Arc::new(Pod { workload, started: Some(Timestamp::MIN), ..Pod::default() })
+    Pod { workload, started: Some(Timestamp::MIN), ..Pod::default() }
 }

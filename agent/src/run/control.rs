@@ -41,7 +41,8 @@ impl Cgroups {
             let message = format!("eBPF is not available, so cgroup files are read instead: {why}");
             recorder.note(Note::new(Action::Degraded, message), Topic::Node);
         }
-        Ok((sensor, enforcer, bursts, Input::Opened(sense::machine(), left)))
+        let machine = sense::machine(enforcer.idles_root());
+        Ok((sensor, enforcer, bursts, Input::Opened(machine, left)))
     }
 }
 
@@ -170,7 +171,7 @@ impl Control {
                     self.tell(Input::NotSaved);
                 }
             }
-            Output::SaveHistory(history) => self.recorder.save_history(&history),
+            Output::SaveHistory(history) => self.recorder.save_shared_history(history),
             Output::KeepFiles(keep) => self.recorder.keep_files(keep),
             Output::Report => {
                 let parts = (&self.sensor, &self.enforcer, &self.recorder);

@@ -20,7 +20,6 @@ const MAX_DEPTH: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Type<'a> {
-    name: u32,
     kind: u32,
     target: u32,
     /// The members, values or parameters.
@@ -28,6 +27,22 @@ struct Type<'a> {
 }
 
 impl<'a> Type<'a> {
+    fn take(rest: &mut &'a [u8]) -> Result<Self> {
+        let (_name, info) = (rest.try_get_u32_ne()?, rest.try_get_u32_ne()?);
+        let target = rest.try_get_u32_ne()?;
+        let (kind, count) = ((info >> 24) & 0x7f, info as usize & 0xff_ffff);
+        let length = match kind {
+            2 | 7..=12 | 16 | 18 => 0,
+            1 | 14 | 17 => 4,
+            3 => 12,
+            6 | 13 => 8 * count,
+            4 | 5 | 15 | 19 => 12 * count,
+            _ => bail!("it has a type of unknown kind {kind}"),
+        };
+        let entries = rest.split_off(..length).context("it is cut short")?;
+        Ok(Self { kind, target, entries })
+    }
+
     fn entries<const WORDS: usize>(&self) -> impl Iterator<Item = [u32; WORDS]> + use<'a, WORDS> {
         self.entries
             .chunks_exact(4 * WORDS)
@@ -36,7 +51,9 @@ impl<'a> Type<'a> {
 }
 
 struct Btf<'a> {
-    types: Vec<Type<'a>>,
+    types: &'a [u8],
+    /// Where each type begins, from the id 1 on.
+    starts: Vec<u32>,
     strings: &'a [u8],
 }
 
@@ -86,6 +103,22 @@ pub fn trace_offsets(raw: &[u8]) -> Result<TraceOffsets> {
     })
 }
 
+/// BTF that names these tracepoints under the kernel's own ids, and holds nothing else: all that
+/// aya needs to attach to them.
+pub fn outline<'a>(raw: &[u8], tracepoints: impl Iterator<Item = &'a str>) -> Result<Vec<u8>> {
+    let (btf, mut types, mut strings) = (Btf::parse(raw)?, Vec::new(), vec![0]);
+    for name in tracepoints.map(|it| format!("btf_trace_{it}")) {
+        let index = btf.id(TYPEDEF, &name)? as usize - 1;
+        types.resize(types.len().max(index + 1), [0, POINTER << 24, 0]);
+        types[index] = [strings.len() as u32, TYPEDEF << 24, 0];
+        strings.extend(name.bytes().chain([0]));
+    }
+    let types: &[u8] = bytemuck::cast_slice(&types);
+    let sections = [24, 0, types.len(), types.len(), strings.len()].map(|it| it as u32);
+    Ok([&MAGIC.to_ne_bytes(), &[1, 0][..], bytemuck::cast_slice(&sections), types, &strings]
+        .concat())
+}
+
 impl<'a> Btf<'a> {
     fn parse(raw: &'a [u8]) -> Result<Self> {
         let mut header = raw;
@@ -96,26 +129,18 @@ impl<'a> Btf<'a> {
             let start = body + header.try_get_u32_ne()? as usize;
             raw.get(start..start + header.try_get_u32_ne()? as usize).context("it is cut short")
         };
-        let (mut rest, strings) = (section()?, section()?);
-
-        let mut types = vec![Type { name: 0, kind: 0, target: 0, entries: &[] }];
+        let (types, strings) = (section()?, section()?);
+        let (mut rest, mut starts) = (types, Vec::new());
         while rest.has_remaining() {
-            let (name, info) = (rest.try_get_u32_ne()?, rest.try_get_u32_ne()?);
-            let target = rest.try_get_u32_ne()?;
-            let (kind, count) = ((info >> 24) & 0x7f, info as usize & 0xff_ffff);
-            let length = match kind {
-                2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 4,
-                3 => 12,
-                6 | 13 => 8 * count,
-                4 | 5 | 15 | 19 => 12 * count,
-                _ => bail!("it has a type of unknown kind {kind}"),
-            };
-            let (entries, after) = rest.split_at_checked(length).context("it is cut short")?;
-            types.push(Type { name, kind, target, entries });
-            rest = after;
+            starts.push((types.len() - rest.len()) as u32);
+            Type::take(&mut rest)?;
         }
-        Ok(Self { types, strings })
+        Ok(Self { types, starts, strings })
+    }
+
+    fn get(&self, id: u32) -> Option<Type<'a>> {
+        Type::take(&mut self.types.get(*self.starts.get(id.checked_sub(1)? as usize)? as usize..)?)
+            .ok()
     }
 
     fn is_named(&self, at: u32, name: &str) -> bool {
@@ -124,15 +149,24 @@ impl<'a> Btf<'a> {
         after.is_some_and(|after| after.first() == Some(&0))
     }
 
+    fn id(&self, kind: u32, name: &str) -> Result<u32> {
+        let is_it = |id: &u32| {
+            let mut head =
+                self.types.get(self.starts[*id as usize - 1] as usize..).unwrap_or_default();
+            head.try_get_u32_ne().is_ok_and(|at| self.is_named(at, name))
+                && self.get(*id).is_some_and(|it| it.kind == kind)
+        };
+        (1..=self.starts.len() as u32)
+            .find(is_it)
+            .with_context(|| format!("the kernel has no {name}"))
+    }
+
     fn find(&self, kind: u32, name: &str) -> Result<Type<'a>> {
-        let found =
-            self.types.iter().find(|each| each.kind == kind && self.is_named(each.name, name));
-        found.copied().with_context(|| format!("the kernel has no {name}"))
+        self.get(self.id(kind, name)?).context("it is cut short")
     }
 
     fn resolve(&self, id: u32) -> Option<Type<'a>> {
-        let get = |id: u32| self.types.get(id as usize).copied();
-        let chain = std::iter::successors(get(id), |alias| get(alias.target));
+        let chain = std::iter::successors(self.get(id), |alias| self.get(alias.target));
         chain.take(MAX_DEPTH).find(|each| !ALIASES.contains(&each.kind))
     }
 

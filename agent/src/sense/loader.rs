@@ -2,12 +2,13 @@
 
 #![expect(unsafe_code, reason = "aya and the allocator offer no safe form of what is used here")]
 
-use std::fs;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, programs::BtfTracePoint};
 use bytemuck::Pod;
 use plimsoll_common::{Config, Roots};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
@@ -24,11 +25,11 @@ pub struct Kernel(Vec<u8>);
 
 impl Kernel {
     /// Gives back to the system what `job` needed only for a moment.
-    pub fn with<T>(job: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+    pub fn with<T>(job: impl FnOnce(Self) -> Result<T>) -> Result<T> {
         let raw = fs::read(KERNEL_BTF).with_context(|| {
             format!("cannot read {KERNEL_BTF}; the kernel needs CONFIG_DEBUG_INFO_BTF")
         });
-        let outcome = raw.and_then(|raw| job(&Self(raw)));
+        let outcome = raw.and_then(|raw| job(Self(raw)));
         #[cfg(target_env = "gnu")]
         // SAFETY: it only returns pages that are already free.
         unsafe {
@@ -52,14 +53,33 @@ impl Kernel {
         Ok(Plain(Config { offsets, cpu, memory, send_quantum_ns }))
     }
 
+    /// Aya's constructor copies every type of the kernel, some 20 MiB, for relocations that these
+    /// objects do not have. So it runs on a thread from which that file cannot be seen.
+    pub fn loader<'a>() -> EbpfLoader<'a> {
+        let blind = || {
+            // SAFETY: the thread gets a root folder of its own, and goes on sharing descriptors.
+            let hidden = unsafe { unshare_unsafe(UnshareFlags::FS) };
+            hidden
+                .and_then(|()| rustix::process::chroot("/sys/kernel/btf"))
+                .map(|()| EbpfLoader::new())
+        };
+        thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, blind).ok()?.join().ok()?.ok()
+        })
+        .unwrap_or_default()
+    }
+
     pub fn load(loader: &mut EbpfLoader, object: &[u8]) -> Result<Ebpf> {
         let loaded = loader.btf(None).load(object);
         loaded.context("cannot create the maps; run as root, or in a privileged container")
     }
 
     /// Attaches each program to its tracepoint, in this order.
-    pub fn attach(&self, loaded: &mut Ebpf, programs: &[(&str, &str)]) -> Result<()> {
-        let btf = Btf::parse(&self.0, Endianness::default()).context(KERNEL_BTF)?;
+    pub fn attach(self, loaded: &mut Ebpf, programs: &[(&str, &str)]) -> Result<()> {
+        let outline =
+            super::btf::outline(&self.0, programs.iter().map(|it| it.1)).context(KERNEL_BTF)?;
+        drop(self);
+        let btf = Btf::parse(&outline, Endianness::default()).context(KERNEL_BTF)?;
         for &(name, tracepoint) in programs {
             let program = loaded.program_mut(name).with_context(|| name.to_owned())?;
             let program: &mut BtfTracePoint = program.try_into()?;

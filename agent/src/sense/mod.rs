@@ -51,10 +51,11 @@ pub fn node_busy_time() -> Option<Duration> {
     Some(Duration::from_millis(all.user_ms() + all.nice_ms() + all.system_ms() + interrupts))
 }
 
-pub(crate) fn machine() -> Machine {
+pub(crate) fn machine(idles_root: bool) -> Machine {
     // The coarse clock moves on with each tick.
     let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
     Machine {
+        idles_root,
         cpus: aya::util::online_cpus().ok().and_then(|cpus| cpus.len().try_into().ok()),
         tick: tick.unwrap_or(Machine::default().tick),
         throttles_in_kernel: KernelVersion::current()

@@ -4,13 +4,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use aya::{
-    Ebpf, EbpfLoader, include_bytes_aligned,
+    Ebpf, include_bytes_aligned,
     maps::{Array, HashMap, Map, MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
 use plimsoll_common::{
-    Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Process, Roots, Tracked,
+    Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Process, Roots, Runtimes, Shard,
+    Tracked,
 };
 
 use super::loader::{Kernel, Plain};
@@ -45,6 +46,7 @@ pub struct Probes {
     memory: Stream,
     alerts: RingBuf<MapData>,
     node: Array<MapData, Plain<NodeTotals>>,
+    runtimes: Array<MapData, Plain<Runtimes>>,
     band: Array<MapData, Plain<Band>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     /// Dropping it detaches the programs.
@@ -56,14 +58,15 @@ impl Probes {
         Kernel::with(|kernel| Self::attach(kernel, cpu, memory))
     }
 
-    fn attach(kernel: &Kernel, cpu: Roots, memory: Roots) -> Result<Self> {
+    fn attach(kernel: Kernel, cpu: Roots, memory: Roots) -> Result<Self> {
         let (config, agent) = (kernel.config(cpu, memory)?, Plain(this_process()));
         // The verifier then removes the messages that nobody would read.
-        let level = log::max_level() as u8;
-        let mut loader = EbpfLoader::new();
+        let (level, cpus) = (log::max_level() as u8, Kernel::cpus());
+        let mut loader = Kernel::loader();
         loader
             .override_global("PLIMSOLL_CONFIG", &config, true)
             .override_global("PLIMSOLL_AGENT", &agent, true)
+            .override_global("PLIMSOLL_CPUS", &cpus, true)
             .override_global(aya_log::LEVEL, &level, true);
         let mut programs = Kernel::load(&mut loader, OBJECT)?;
         let logger = EbpfLogger::init(&mut programs)?;
@@ -79,6 +82,7 @@ impl Probes {
             memory: stream("plimsoll_mem", "plimsoll_mem_rb")?,
             alerts: take("plimsoll_alerts")?.try_into()?,
             node: take("plimsoll_node")?.try_into()?,
+            runtimes: take("plimsoll_totals")?.try_into()?,
             band: take("plimsoll_band")?.try_into()?,
             logger,
             _programs: programs,
@@ -104,7 +108,10 @@ impl Probes {
     }
 
     pub fn node_totals(&self) -> Result<NodeTotals> {
-        Ok(self.node.get(&0, 0)?.0)
+        let shards = self.runtimes.get(&0, 0)?.0.shards;
+        let sum = |of: fn(&Shard) -> u64| shards.iter().map(of).fold(0, u64::wrapping_add);
+        let (online_ns, best_effort_ns) = (sum(|it| it.online_ns), sum(|it| it.best_effort_ns));
+        Ok(NodeTotals { online_ns, best_effort_ns, ..self.node.get(&0, 0)?.0 })
     }
 
     pub fn set_band(&mut self, band: Band) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::{Ebpf, EbpfLoader, include_bytes_aligned, maps::HashMap};
+use aya::{Ebpf, include_bytes_aligned, maps::HashMap};
 use plimsoll_common::{CgroupId, Holder, Roots, Traced};
 
 use super::{
@@ -25,10 +25,10 @@ pub(crate) struct Tracer(Ebpf);
 
 impl Tracer {
     pub fn start(cpu: Roots, pod: CgroupId) -> Result<Self> {
-        let attach = |kernel: &Kernel| {
+        let attach = |kernel: Kernel| {
             let config = kernel.config(cpu, Roots::default())?;
             let traced = Plain(Traced { pod, offsets: kernel.offsets(btf::trace_offsets)? });
-            let mut loader = EbpfLoader::new();
+            let mut loader = Kernel::loader();
             loader
                 .override_global("PLIMSOLL_CONFIG", &config, true)
                 .override_global("PLIMSOLL_TRACED", &traced, true)

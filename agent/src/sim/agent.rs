@@ -245,7 +245,7 @@ impl Agent {
                 checks.note(time, &note)?;
             }
             Output::Save(state) if !disk.frozen => disk.state = Some((*state, self.plan)),
-            Output::SaveHistory(history) if !disk.frozen => disk.history = history,
+            Output::SaveHistory(history) if !disk.frozen => disk.history = History::clone(&history),
             Output::KeepFiles(false) => *disk = Disk { frozen: true, ..Disk::default() },
             Output::KeepFiles(true) => disk.frozen = false,
             Output::Report if time.chance(0.005) => {

@@ -80,6 +80,6 @@ impl Hardware {
 
     pub fn machine(&self) -> Machine {
         let Self { cpus, tick, throttles_in_kernel, .. } = *self;
-        Machine { cpus: Some(cpus), tick, throttles_in_kernel }
+        Machine { cpus: Some(cpus), tick, throttles_in_kernel, idles_root: true }
     }
 }

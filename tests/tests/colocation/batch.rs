@@ -63,7 +63,9 @@ fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
     );
     ensure!(cluster.events("BatchUnits")?.iter().any(|event| event.starts_with("cputhrottle")));
     // Volcano's schema cannot turn the guard off, and every wait is long in an emulated guest.
-    cluster.colocate(&json!({"cpu": {"latencyGuard": {"enabled": false}}, "batch": {}}))?;
+    cluster.colocate(
+        &json!({"cpu": {"fixedBudget": true, "latencyGuard": {"enabled": false}}, "batch": {}}),
+    )?;
     cluster.until("the batch pod to fill the budget", || {
         Ok((1.2..1.7).contains(&cores(&cluster, &dir)?))
     })?;

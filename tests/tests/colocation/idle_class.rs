@@ -9,7 +9,7 @@ use xtask::lab::Driver;
 #[ignore = "needs the lab"]
 fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster.colocate(&json!({}))?;
+    cluster.colocate(&json!({"cpu": {"fixedBudget": true}}))?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
     // Starting a pod under a quota must work too.
     cluster.start(&[Workload::idle("offline")])?;

@@ -1,5 +1,6 @@
 //! Installing, watching and removing Plimsoll as its users do.
 
+mod assess;
 mod clouds;
 mod confinement;
 mod lifecycle;

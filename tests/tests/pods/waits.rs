@@ -11,11 +11,7 @@ const BATCH_CPU: &str = "kubernetes.io/batch-cpu";
 #[ignore = "needs the lab"]
 fn a_slow_pod_is_told_and_one_that_starves_is_evicted_but_not_one_that_sleeps() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster.colocate(&json!({
-        "cpu": {"thresholdPercent": 1, "floor": "50m"},
-        "batch": {"starvation": {"belowPercent": 50, "after": "1m", "evict": true}},
-        "slowPods": {"after": "1m"},
-    }))?;
+    cluster.colocate(&json!({"batch": {}}))?;
     cluster
         .until_node("batch resources", |node| node.batch.is_some_and(|it| it.cpu > Some(800)))?;
     let batch = |pod: Workload| pod.request(BATCH_CPU, "300").owned_by("Deployment");
@@ -27,6 +23,12 @@ fn a_slow_pod_is_told_and_one_that_starves_is_evicted_but_not_one_that_sleeps() 
         Workload::spinning("capped", 1).limit("cpu", "100m"),
         spiky.limit("cpu", "200m"),
     ])?;
+    // Under this quota no container would start in the emulated guest.
+    cluster.colocate(&json!({
+        "cpu": {"thresholdPercent": 1, "floor": "50m"},
+        "batch": {"starvation": {"belowPercent": 50, "after": "1m", "evict": true}},
+        "slowPods": {"after": "1m"},
+    }))?;
     let name = |app| {
         anyhow::Ok(cluster.pod(app)?["metadata"]["name"].as_str().unwrap_or_default().to_owned())
     };

@@ -1,12 +1,13 @@
 //! What `plimsoll-load` can be asked to do, and what it answers. Both travel as JSON.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::work;
 
-/// A workload. All but [`Load::Online`] run until they are ended.
+/// A workload. All but [`Load::Online`] and [`Load::Client`] run until they are ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Load {
     /// Threads that never sleep.
@@ -21,6 +22,12 @@ pub enum Load {
     Duty { steps: Vec<Step>, repeat: bool },
     /// A service under open-loop traffic.
     Online(Online),
+    /// Such traffic for a real server: each worker sends it these bytes, on a connection of its own.
+    Client(Online, SocketAddr, String),
+    /// Becomes this program, with its arguments.
+    Program(Vec<String>),
+    /// Runs a shell's command again and again, so many at a time.
+    Jobs { command: String, at_once: usize },
 }
 
 impl Load {
@@ -93,7 +100,7 @@ pub enum Report {
     Ready,
     /// A duty load changed its core count at this `CLOCK_MONOTONIC` time.
     Switched(Duration),
-    /// A switch load has made this many round trips.
+    /// A switch load has made this many round trips, or this many jobs are done.
     RoundTrips(u64),
     /// An online load has finished.
     Latency(Latency),

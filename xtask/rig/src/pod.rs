@@ -33,9 +33,12 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub(crate) fn create(parent: &Cgroup, qos: Qos, request_millis: u64) -> Result<Self> {
-        let uid =
-            [4, 2, 2, 2, 6].into_iter().map(random_hex).collect::<Result<Vec<_>>>()?.join("-");
+    pub(crate) fn create(
+        parent: &Cgroup,
+        uid: String,
+        qos: Qos,
+        request_millis: u64,
+    ) -> Result<Self> {
         let cgroup = parent.child(&format!("pod{uid}"));
         let container = cgroup.child(&random_hex(32)?);
         cgroup.create(request_millis)?;

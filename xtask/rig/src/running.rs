@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::cgroup::Cgroup;
 use crate::{Latency, Load, Report, sibling_binary};
@@ -19,7 +20,10 @@ impl Process {
     /// Safe to repeat: a `Child` that has been waited for is never signalled again.
     pub(crate) fn end(&self) {
         let mut child = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let _ = child.kill();
+        if let Ok(None) = child.try_wait() {
+            // With the jobs that it has started.
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        }
         let _ = child.wait();
     }
 }
@@ -87,7 +91,7 @@ impl Running {
         }
     }
 
-    /// The round trips that a switch load has made so far.
+    /// The round trips that a switch load has made so far, or the jobs that are done.
     pub fn round_trips(&mut self) -> Result<u64> {
         match self.ask("report")? {
             Report::RoundTrips(count) => Ok(count),

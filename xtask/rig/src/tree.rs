@@ -72,7 +72,13 @@ impl Tree {
 
     /// Adds a pod that is weighted for a CPU request in millicores.
     pub fn add_pod_requesting(&self, qos: Qos, request_millis: u64) -> Result<Pod> {
-        let pod = Pod::create(self.parent_of(qos), qos, request_millis)?;
+        let parts = [4, 2, 2, 2, 6].into_iter().map(random_hex);
+        self.add_pod_as(parts.collect::<Result<Vec<_>>>()?.join("-"), qos, request_millis)
+    }
+
+    /// The same, for a pod that an API server knows by this UID.
+    pub fn add_pod_as(&self, uid: String, qos: Qos, request_millis: u64) -> Result<Pod> {
+        let pod = Pod::create(self.parent_of(qos), uid, qos, request_millis)?;
         self.pods().insert(pod.uid().to_owned(), pod.clone());
         self.reweigh_burstable()?;
         Ok(pod)

@@ -10,14 +10,16 @@ pub(super) enum Contender {
     NoAgent,
     /// Plimsoll with the systemd driver's settings
     Systemd,
-    /// Plimsoll with the cgroupfs driver's settings
+    /// Plimsoll with the cgroupfs driver's settings, whose default is no fixed budget
     Cgroupfs,
     /// The systemd driver's settings, with no fixed budget
     SystemdNoBudget,
-    /// The cgroupfs driver's settings, with no fixed budget
-    CgroupfsNoBudget,
+    /// The cgroupfs driver's settings, with a fixed budget
+    CgroupfsBudget,
     /// A model of Koordinator's quota loop
     Koordinator,
+    /// A model of Koordinator's default, a set of CPUs
+    KoordinatorCpuset,
     /// A model of Volcano's documented loop
     Volcano,
 }
@@ -30,22 +32,23 @@ impl Contender {
             Self::Systemd => "Plimsoll, systemd",
             Self::Cgroupfs => "Plimsoll, cgroupfs",
             Self::SystemdNoBudget => "Plimsoll, systemd, no budget",
-            Self::CgroupfsNoBudget => "Plimsoll, cgroupfs, no budget",
+            Self::CgroupfsBudget => "Plimsoll, cgroupfs, fixed budget",
             Self::Koordinator => "model of Koordinator (1 s)",
+            Self::KoordinatorCpuset => "model of Koordinator, cpuset",
             Self::Volcano => "model of Volcano (13 s)",
         }
     }
 
     pub fn model(self) -> Option<Model> {
         match self {
-            Self::Koordinator => Some(Model::Koordinator),
+            Self::Koordinator | Self::KoordinatorCpuset => Some(Model::Koordinator),
             Self::Volcano => Some(Model::Volcano),
             _ => None,
         }
     }
 
     pub fn is_plimsoll(self) -> bool {
-        self.idles_root() || matches!(self, Self::Cgroupfs | Self::CgroupfsNoBudget)
+        self.idles_root() || matches!(self, Self::Cgroupfs | Self::CgroupfsBudget)
     }
 
     pub fn idles_root(self) -> bool {
@@ -53,6 +56,6 @@ impl Contender {
     }
 
     pub fn has_budget(self) -> bool {
-        matches!(self, Self::Systemd | Self::Cgroupfs) || self.model().is_some()
+        matches!(self, Self::Systemd | Self::CgroupfsBudget) || self.model().is_some()
     }
 }

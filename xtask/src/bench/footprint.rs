@@ -40,6 +40,8 @@ pub(super) fn program_totals(pid: u32, prefix: &str) -> Result<[f64; 2]> {
 pub(super) struct Memory {
     pub resident: f64,
     pub peak_resident: f64,
+    /// The part of it that is no file's, and so is shared with no other process.
+    pub private: f64,
     /// Maps and programs.
     pub kernel: f64,
 }
@@ -55,7 +57,12 @@ impl Memory {
         let held = objects(pid, "map")?.into_values().chain(objects(pid, "prog")?.into_values());
         let bytes: u64 = held.filter_map(|info| field(&info, "memlock")).sum();
         let kernel = bytes as f64 / MIB;
-        Ok(Self { resident: size("VmRSS")?, peak_resident: size("VmHWM")?, kernel })
+        Ok(Self {
+            resident: size("VmRSS")?,
+            peak_resident: size("VmHWM")?,
+            private: size("RssAnon")?,
+            kernel,
+        })
     }
 
     /// Pages of a ring buffer count twice, which errs against the agent.
@@ -78,6 +85,28 @@ pub(super) fn map_entries(pid: u32) -> Result<usize> {
         }
     }
     Ok(entries)
+}
+
+/// The CPU time so far of the process's living threads.
+pub(super) fn cpu_seconds(pid: u32) -> Result<f64> {
+    let of_thread = |entry: fs::DirEntry| {
+        fs::read_to_string(entry.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    Ok(fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter_map(of_thread).sum::<f64>()
+        / 1e9)
+}
+
+/// The seconds so far in which a virtual machine's host ran something else in place of its CPUs.
+pub(super) fn stolen() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+    let ticks: f64 =
+        stat.split_whitespace().nth(8).context("/proc/stat has no steal time")?.parse()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
 /// The context switches of the whole machine so far.

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_rig::{Agent, Qos, Tree, wait_for};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use super::background::{Alarm, Background};
 use super::contender::Contender;
 use super::harness::Harness;
-use super::models::{Model, SAMPLE, THRESHOLD_PERCENT, budget};
+use super::models::{Model, SAMPLE, THRESHOLD_PERCENT, budget_at};
 
 /// How often kubelet sets the weights of the QoS cgroups again.
 pub(super) const KUBELET_PERIOD: Duration = Duration::from_secs(60);
@@ -22,6 +23,14 @@ pub(super) struct Settled {
     pub online: u64,
     /// Its first decision comes after one sample and this share of its period.
     pub phase: f64,
+    /// In place of the usual threshold, for Plimsoll too.
+    pub percent: Option<u64>,
+}
+
+impl Settled {
+    fn budget(self, capacity: u64, online: u64) -> u64 {
+        budget_at(self.percent.unwrap_or(THRESHOLD_PERCENT), capacity, online)
+    }
 }
 
 pub(super) struct Governor<'a> {
@@ -47,11 +56,12 @@ impl<'a> Governor<'a> {
         let shared = Arc::clone(tree);
         if let Some(model) = contender.model() {
             let capacity = harness.capacity();
-            tree.set_quota(Some(budget(capacity, settled.online)))?;
-            let job = move |alarm| follow(model, &shared, capacity, settled, &alarm);
+            let hold = if contender == Contender::KoordinatorCpuset { confine } else { limit };
+            hold(tree, settled.budget(capacity, settled.online))?;
+            let job = move |alarm| follow((model, hold), &shared, capacity, settled, &alarm);
             thread = Some(Background::start(job));
         } else if contender.is_plimsoll() {
-            agent = Some(start_agent(harness, contender, tree)?);
+            agent = Some(start_agent(harness, contender, tree, settled)?);
             let mut waits = harness.until_reset.borrow_mut();
             let wait = waits.entry(contender).or_insert(KUBELET_PERIOD.mul_f64(harness.chance()));
             let first = Instant::now() + *wait;
@@ -99,14 +109,23 @@ impl Drop for Governor<'_> {
     }
 }
 
-fn start_agent(harness: &Harness, contender: Contender, tree: &Tree) -> Result<Agent> {
+fn start_agent(
+    harness: &Harness,
+    contender: Contender,
+    tree: &Tree,
+    settled: Settled,
+) -> Result<Agent> {
+    let cpu = match contender {
+        Contender::Cgroupfs => serde_json::json!({}),
+        _ => {
+            serde_json::json!({"thresholdPercent": settled.percent.unwrap_or(THRESHOLD_PERCENT), "fixedBudget": contender.has_budget()})
+        }
+    };
     let policy = serde_json::json!({
         "apiVersion": "plimsoll.dev/v1alpha1",
         "kind": "ColocationPolicy",
         "metadata": {"name": "bench"},
-        "spec": {
-            "cpu": {"thresholdPercent": THRESHOLD_PERCENT, "fixedBudget": contender.has_budget()},
-        },
+        "spec": {"cpu": cpu},
     });
     let args = ["--idle-level", if contender.idles_root() { "root" } else { "pod" }];
     let agent = Agent::start_binary(&harness.agent, tree, &policy.to_string(), &args)?;
@@ -135,9 +154,42 @@ fn reset(contender: Contender, tree: &Tree, mut next: Instant, alarm: &Alarm) ->
     Ok(())
 }
 
-fn follow(model: Model, tree: &Tree, capacity: u64, settled: Settled, alarm: &Alarm) -> Result<()> {
+/// Holds the best-effort pods to so many millicores.
+type Hold = fn(&Tree, u64) -> Result<()>;
+
+fn limit(tree: &Tree, millis: u64) -> Result<()> {
+    tree.set_quota(Some(millis))
+}
+
+/// Whole CPUs, rounded up, by each task's affinity. Koordinator's own least is two, which would be
+/// all of a small machine.
+fn confine(tree: &Tree, millis: u64) -> Result<()> {
+    let (allowed, mut some) = (sched_getaffinity(None)?, CpuSet::new());
+    let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu));
+    cpus.take(millis.div_ceil(1000).max(1) as usize).for_each(|cpu| some.set(cpu));
+    let list = if tree.is_v2() { "cgroup.threads" } else { "tasks" };
+    let files = walkdir::WalkDir::new(tree.cpu_dir().join("besteffort")).into_iter().flatten();
+    for file in files.filter(|file| file.file_name() == list) {
+        for task in std::fs::read_to_string(file.path())?
+            .lines()
+            .filter_map(|it| Pid::from_raw(it.parse().ok()?))
+        {
+            // It may have ended meanwhile.
+            let _ = sched_setaffinity(Some(task), &some);
+        }
+    }
+    Ok(())
+}
+
+fn follow(
+    (model, hold): (Model, Hold),
+    tree: &Tree,
+    capacity: u64,
+    settled: Settled,
+    alarm: &Alarm,
+) -> Result<()> {
     let online = || anyhow::Ok(tree.cpu_time(Qos::Burstable)? + tree.cpu_time(Qos::Guaranteed)?);
-    let mut last = budget(capacity, settled.online);
+    let mut last = settled.budget(capacity, settled.online);
     let mut next = Instant::now() + model.period().mul_f64(settled.phase);
     while alarm.reaches(next) {
         let (before, start) = (online()?, Instant::now());
@@ -145,8 +197,10 @@ fn follow(model: Model, tree: &Tree, capacity: u64, settled: Settled, alarm: &Al
             break;
         }
         let used = online()?.saturating_sub(before).div_duration_f64(start.elapsed());
-        if let Some(quota) = model.decide(last, capacity, (used * 1000.0) as u64) {
-            tree.set_quota(Some(quota.max(model.floor())))?;
+        if let Some(quota) =
+            model.decide(last, capacity, settled.budget(capacity, (used * 1000.0) as u64))
+        {
+            hold(tree, quota.max(model.floor()))?;
             last = quota;
         }
         next += model.period();

@@ -3,6 +3,7 @@
 mod background;
 mod contender;
 mod crowd;
+mod curves;
 mod footprint;
 mod governor;
 mod harness;
@@ -43,6 +44,9 @@ pub fn run(options: Options) -> Result<()> {
         eprintln!("{section:?} took {:.0?}", start.elapsed());
         writeln!(io::stdout(), "{}", table::section(section, &outcome))
             .context("cannot write to standard output")?;
+        if section == Section::Services {
+            files::write(&out.join("services.svg"), curves::draw(&outcome))?;
+        }
         // Saved at once, so that an interruption loses one section only.
         results.0.insert(section, outcome);
         files::write(&json, serde_json::to_string_pretty(&results)? + "\n")?;

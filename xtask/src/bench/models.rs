@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-/// The share of the machine that every contender with a budget lets pods use.
+/// The share of the machine that every contender with a budget lets pods use, unless it is varied.
 pub(super) const THRESHOLD_PERCENT: u64 = 80;
 /// Online use is the mean over this time before a decision.
 pub(super) const SAMPLE: Duration = Duration::from_secs(1);
@@ -17,7 +17,11 @@ pub(super) enum Model {
 
 /// What online use leaves of the threshold.
 pub(super) fn budget(capacity: u64, online: u64) -> u64 {
-    (capacity * THRESHOLD_PERCENT / 100).saturating_sub(online)
+    budget_at(THRESHOLD_PERCENT, capacity, online)
+}
+
+pub(super) fn budget_at(percent: u64, capacity: u64, online: u64) -> u64 {
+    (capacity * percent / 100).saturating_sub(online)
 }
 
 impl Model {
@@ -37,13 +41,13 @@ impl Model {
     }
 
     /// The budget that follows `last`, unless the change is too small to write.
-    pub fn decide(self, last: u64, capacity: u64, online: u64) -> Option<u64> {
+    pub fn decide(self, last: u64, capacity: u64, budget: u64) -> Option<u64> {
         let (growth, jitter) = match self {
             Self::Koordinator => (capacity / 10, capacity / 100),
             Self::Volcano if last == 0 => (capacity, 0),
             Self::Volcano => (last / 10, last / 100),
         };
-        let next = budget(capacity, online).min(last + growth);
+        let next = budget.min(last + growth);
         (next.abs_diff(last) >= jitter.max(1)).then_some(next)
     }
 }
@@ -51,27 +55,28 @@ impl Model {
 #[cfg(test)]
 mod tests {
     use super::Model::{Koordinator, Volcano};
+    use super::budget;
 
     #[test]
     fn cuts_are_whole() {
         for model in [Koordinator, Volcano] {
-            assert_eq!(model.decide(1600, 2000, 1000), Some(600));
-            assert_eq!(model.decide(1600, 2000, 1900), Some(0));
+            assert_eq!(model.decide(1600, 2000, budget(2000, 1000)), Some(600));
+            assert_eq!(model.decide(1600, 2000, budget(2000, 1900)), Some(0));
         }
     }
 
     #[test]
     fn volcano_measures_against_the_last_quota() {
-        assert_eq!(Volcano.decide(600, 2000, 0), Some(660));
-        assert_eq!(Volcano.decide(600, 2000, 1005), None);
-        assert_eq!(Volcano.decide(600, 2000, 1006), Some(594));
-        assert_eq!(Volcano.decide(0, 2000, 0), Some(1600));
+        assert_eq!(Volcano.decide(600, 2000, budget(2000, 0)), Some(660));
+        assert_eq!(Volcano.decide(600, 2000, budget(2000, 1005)), None);
+        assert_eq!(Volcano.decide(600, 2000, budget(2000, 1006)), Some(594));
+        assert_eq!(Volcano.decide(0, 2000, budget(2000, 0)), Some(1600));
     }
 
     #[test]
     fn koordinator_measures_against_capacity() {
-        assert_eq!(Koordinator.decide(600, 2000, 0), Some(800));
-        assert_eq!(Koordinator.decide(600, 2000, 1019), None);
-        assert_eq!(Koordinator.decide(600, 2000, 1020), Some(580));
+        assert_eq!(Koordinator.decide(600, 2000, budget(2000, 0)), Some(800));
+        assert_eq!(Koordinator.decide(600, 2000, budget(2000, 1019)), None);
+        assert_eq!(Koordinator.decide(600, 2000, budget(2000, 1020)), Some(580));
     }
 }

@@ -26,19 +26,26 @@ pub enum Part {
 pub(super) fn measure(parts: &[Part], plimsoll: &Path) -> Result<()> {
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         let program = if matches!(part, Part::Storm) { sim::program()? } else { client()? };
-        let lab =
-            Lab::up(Options { admission: Admission::Webhook, install: false, ..Options::USUAL })?;
-        let outcome = prepare(&lab).and_then(|()| match part {
+        Lab::with_api_server(|lab| match part {
             Part::Nodes => lab.command(program).arg("nodes").arg(plimsoll).run(),
             Part::Evictions => lab.command(program).arg("evictions").run(),
             Part::Storm => {
                 lab.command(program).args(["storm", "--kubeconfig"]).arg(lab.kubeconfig()).run()
             }
-        });
-        lab.down()?;
-        outcome?;
+        })?;
     }
     Ok(())
+}
+
+impl Lab {
+    /// Runs `job` in a lab of its own, of which only the API server is left running.
+    pub(crate) fn with_api_server<T>(job: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let lab =
+            Self::up(Options { admission: Admission::Webhook, install: false, ..Options::USUAL })?;
+        let outcome = prepare(&lab).and_then(|()| job(&lab));
+        lab.down()?;
+        outcome
+    }
 }
 
 /// Unoptimised, it would fall behind on its own handshakes.

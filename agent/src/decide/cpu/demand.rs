@@ -9,7 +9,10 @@ use std::{collections::VecDeque, time::Duration};
 
 use plimsoll_common::{Band, Crossing, Direction, Reading};
 
-use super::machine::Machine;
+use super::{
+    machine::Machine,
+    patience::{Burst, Patience},
+};
 use crate::model::{Amount, Millicores, Moment};
 
 const LONGEST_MEAN: Duration = Duration::from_secs(4);
@@ -24,17 +27,16 @@ const PROBATION: Duration = Duration::from_secs(1);
 const LASTING: f64 = 0.7;
 const LEAST_MARGIN: Millicores = Millicores(150);
 const MARGIN_SHARE: f64 = 0.03;
-const LEAST_SLACK: Duration = Duration::from_millis(12);
+/// A tick, and at least this.
+const LEAST_SLACK: Duration = Duration::from_millis(4);
 /// Every busy CPU reports a whole tick at the same instant, so the slack holds two ticks of each,
 /// and at least this.
 const LEAST_ALLOWANCE: Duration = Duration::from_millis(8);
 /// The most slack that bursts can earn, for each core of the node.
 const GREATEST_SLACK: Duration = Duration::from_millis(250);
-/// The slack halves in this time at first, and ever more slowly while bursts keep coming back.
-const SHORTEST_HALF_LIFE: Duration = Duration::from_secs(10);
-const LONGEST_HALF_LIFE: Duration = Duration::from_secs(160);
 /// A fall waits longer than a rise: being late costs only some best-effort work.
-const FALL_PATIENCE: u64 = 3;
+const FALL_PATIENCE: u32 = 3;
+const LEAST_FALL_SLACK: Duration = Duration::from_millis(40);
 
 /// A rise that has yet to prove that it lasts.
 struct Probation {
@@ -51,9 +53,7 @@ pub struct Demand {
     step: Option<Reading>,
     rate: Option<Millicores>,
     probation: Option<Probation>,
-    /// The slack that bursts have earned, and when.
-    earned: (Duration, Moment),
-    half_life: Duration,
+    patience: Patience,
 }
 
 impl Demand {
@@ -71,7 +71,7 @@ impl Demand {
             (Some(crossing), _) => self.cross(crossing, now),
             (None, Some(&last)) if elapsed(last, now) >= TELLING_INTERVAL => {
                 let moved = rate(last, now).zip(self.rate).map(|(a, b)| a.0.abs_diff(b.0));
-                if self.slack(now) < LEAST_SLACK && moved > Some(margin(real).0) {
+                if self.earned(now, real) < LEAST_SLACK && moved > Some(margin(real).0) {
                     self.step = Some(last);
                 }
             }
@@ -101,11 +101,12 @@ impl Demand {
         let Some(rate) = self.rate else { return Band::default() };
         let high = rate + margin(real);
         let allowance = LEAST_ALLOWANCE.max(2 * self.machine.tick);
-        let slack = (LEAST_SLACK + allowance.mul_f64(high.cores())).max(self.slack(now));
+        let slack = (LEAST_SLACK.max(self.machine.tick) + allowance.mul_f64(high.cores()))
+            .max(self.earned(now, real));
         Band {
             low_millicores: (rate - margin(real)).0,
             high_millicores: high.0,
-            low_slack_ns: FALL_PATIENCE * slack.as_nanos() as u64,
+            low_slack_ns: (FALL_PATIENCE * slack).max(LEAST_FALL_SLACK).as_nanos() as u64,
             high_slack_ns: slack.as_nanos() as u64,
         }
     }
@@ -137,26 +138,19 @@ impl Demand {
         let age = elapsed(from, now);
         let Some(mean) = rate(from, now).filter(|_| age >= self.shortest_mean()) else { return };
         if age <= PROBATION && mean - before < (after - before).scale(LASTING) {
-            let burst = age.mul_f64((mean - before).cores());
-            let slack = 2 * burst.max(self.slack(now)).max(LEAST_SLACK);
+            let burst =
+                Burst { before, height: after, age, mean, unseen: self.machine.tick * 5 / 4 };
             let most = GREATEST_SLACK.mul_f64(real.cores());
-            let at = Moment::from_nanos(now.at_ns);
-            let recurring = at.since(self.earned.1) < 2 * self.half_life;
-            let half_life = if recurring { 2 * self.half_life } else { SHORTEST_HALF_LIFE };
-            (self.earned, self.half_life) =
-                ((slack.min(most), at), half_life.min(LONGEST_HALF_LIFE));
+            self.patience.earn(Moment::from_nanos(now.at_ns), &burst, before + margin(real), most);
             (self.step, self.probation) = (None, None);
         } else if age > PROBATION {
             self.probation = None;
         }
     }
 
-    fn slack(&self, now: Reading) -> Duration {
-        let (slack, at) = self.earned;
-        let halvings = Moment::from_nanos(now.at_ns)
-            .since(at)
-            .div_duration_f64(self.half_life.max(SHORTEST_HALF_LIFE));
-        slack.mul_f64(0.5f64.powf(halvings))
+    fn earned(&self, now: Reading, real: Millicores) -> Duration {
+        let level = self.probation.as_ref().map(|it| it.before).or(self.rate).unwrap_or_default();
+        self.patience.slack(Moment::from_nanos(now.at_ns), level + margin(real))
     }
 }
 

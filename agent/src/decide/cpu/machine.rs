@@ -14,11 +14,18 @@ pub(crate) struct Machine {
     pub tick: Duration,
     /// Before Linux 6.18 a quota stops a task wherever it is, and not on its way to user space.
     pub throttles_in_kernel: bool,
+    /// The best-effort root can be in the idle class with no harm to kubelet.
+    pub idles_root: bool,
 }
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { cpus: None, tick: Duration::from_millis(4), throttles_in_kernel: false }
+        Self {
+            cpus: None,
+            tick: Duration::from_millis(4),
+            throttles_in_kernel: false,
+            idles_root: true,
+        }
     }
 }
 

@@ -4,4 +4,5 @@ mod demand;
 mod guard;
 mod ledger;
 pub mod machine;
+mod patience;
 pub mod throttle;

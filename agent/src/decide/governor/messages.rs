@@ -124,7 +124,7 @@ pub(crate) enum Output {
     Evict(EvictionOrder),
     Note(Note, Topic),
     Save(Box<State>),
-    SaveHistory(History),
+    SaveHistory(Arc<History>),
     /// With false, empty the state folder and write nothing more to it.
     KeepFiles(bool),
     /// The status is worth publishing.

@@ -60,6 +60,7 @@ pub(crate) struct Governor {
     lost: bool,
     leftover: Option<Leftover>,
     survey: Survey,
+    machine: super::Machine,
     throttle: Throttle,
     quota: QuotaDecision,
     reviewer: Reviewer,
@@ -100,7 +101,7 @@ impl Governor {
             Input::View(view) => self.next_view = Some(view),
             Input::History(workload, series) => self.reviewer.predictor.learn(&workload, &series),
             Input::Opened(machine, quota) => {
-                self.throttle = Throttle::resuming(quota).on(machine);
+                (self.throttle, self.machine) = (Throttle::resuming(quota).on(machine), machine);
                 (self.survey, self.lost) = (Survey::default(), false);
             }
             Input::Lost(why) if !self.lost => {

@@ -2,7 +2,10 @@
 
 use super::messages::PodClass;
 use crate::{
-    decide::input::{PodList, View},
+    decide::{
+        cpu::machine::Machine,
+        input::{PodList, View},
+    },
     model::Qos,
     policy::{Balance, Governed, NodePolicy, Protection, live},
 };
@@ -32,12 +35,14 @@ pub(super) struct Permit {
     pub owns_all_taints: bool,
     /// Whether it would take charge of the cgroups.
     pub claims: bool,
+    /// The default budget is left out on this node.
+    pub drops_budget: bool,
     /// Absent while the pods are unknown.
     pub class: Option<PodClass>,
 }
 
 impl Permit {
-    pub fn new(mode: Mode, view: &View, displaced: bool) -> Self {
+    pub fn new(mode: Mode, view: &View, displaced: bool, machine: Machine) -> Self {
         let (pods, released) = (view.pods.watched(), view.node.released());
         let foreign = pods.iter().find(|pod| pod.is_other_agent()).map(|pod| pod.full_name());
         if mode == Mode::Agentless {
@@ -48,16 +53,22 @@ impl Permit {
         let claims = foreign.is_none() && (released || (mode != Mode::DryRun && acts));
         let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
         let hands_off = (mode == Mode::DryRun && !released) || other_agent.is_some();
-        let policy = match (released, hands_off) {
+        let mut policy = match (released, hands_off) {
             (true, _) => NodePolicy::default(),
             (_, true) => view.rules.policy.observed(),
             _ => view.rules.policy.clone(),
         };
         let balance = permitted(&view.rules.balance, released, hands_off);
         let protection = permitted(&view.rules.protection, released, hands_off);
+        let root_allowed = !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system());
+        // A binding quota lengthens the online tail unless the root is idle.
+        let harms = view.rules.budget_is_default && !(machine.idles_root && root_allowed);
+        let rule =
+            policy.throttling.as_mut().map(|it| &mut it.rule).filter(|it| harms && it.idle_class);
+        let drops_budget = rule.and_then(|it| it.threshold.take()).is_some();
         let class = (view.pods != PodList::Unknown).then(|| PodClass {
             idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
-            root_allowed: !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system()),
+            root_allowed,
             batch: live(&policy.batch).is_some(),
         });
         let owns_all_taints = released && !hands_off;
@@ -70,6 +81,7 @@ impl Permit {
             hands_off,
             owns_all_taints,
             claims,
+            drops_budget,
             class,
         }
     }

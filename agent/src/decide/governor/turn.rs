@@ -121,7 +121,15 @@ impl Governor {
 
     fn renew_permit(&mut self) {
         let Some(view) = &self.view else { return };
-        let before = replace(&mut self.permit, Permit::new(self.mode, view, self.turn.contested));
+        let before = replace(
+            &mut self.permit,
+            Permit::new(self.mode, view, self.turn.contested, self.machine),
+        );
+        if self.permit.drops_budget && !before.drops_budget {
+            let message = "no fixed budget: the best-effort root cannot be in the idle class here, so a quota would \
+                           lengthen online pods' waits; to have one all the same, set cpu.fixedBudget";
+            self.note(Action::Throttle, message.into());
+        }
         if let (None, Some(name)) = (before.other_agent, &self.permit.other_agent) {
             let message = format!(
                 "{name} also governs this node, so Plimsoll only observes; remove one of them"
@@ -313,8 +321,9 @@ impl Governor {
     /// Saves what changes in every cycle.
     fn checkpoint(&mut self) {
         (self.checkpoint, self.state.trial) = (self.clock.now, self.reviewer.trial);
-        let history = Some(self.reviewer.predictor.history()).filter(|_| !self.permit.displaced);
-        self.outputs.extend(history.cloned().map(Output::SaveHistory));
+        let history =
+            Some(self.reviewer.predictor.shared_history()).filter(|_| !self.permit.displaced);
+        self.outputs.extend(history.map(Output::SaveHistory));
     }
 
     fn save(&mut self) {

@@ -49,6 +49,8 @@ pub(crate) struct Rules {
     pub policy: NodePolicy,
     pub balance: Option<Governed<Balance>>,
     pub protection: Option<Governed<Protection>>,
+    /// Nobody asked for the throttling's threshold.
+    pub budget_is_default: bool,
     /// What is wrong with policies, whose last good versions are in force meanwhile.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
@@ -57,8 +59,9 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn resolve(set: &PolicySet, target: &Target, now: Timestamp) -> Self {
-        let Resolved { policy, balance, protection, notes } = set.resolve_all(target, now);
-        let mut rules = Self { policy, balance, protection, ..Self::default() };
+        let Resolved { policy, balance, protection, budget_is_default, notes } =
+            set.resolve_all(target, now);
+        let mut rules = Self { policy, balance, protection, budget_is_default, ..Self::default() };
         rules.warnings.extend(notes.iter().map(ToString::to_string));
         for report in set.reports() {
             let (errors, warnings) = report.messages();

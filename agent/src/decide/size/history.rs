@@ -38,7 +38,7 @@ impl Slot {
 
 /// One resource's use, by day. Each value is one more than the use in its unit, and 0 is no reading.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Days(BTreeMap<i64, Vec<u32>>);
+struct Days(BTreeMap<i64, Box<[u32]>>);
 
 /// One workload's history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,7 +49,9 @@ impl Series {
     pub fn record(&mut self, resource: Resource, slot: Slot, used: f64) {
         let ((day, index), days) = (slot.day_and_index(), &mut self.0[resource].0);
         let values = days.entry(day).or_default();
-        values.resize(DAY, 0);
+        if values.len() != DAY {
+            *values = values.iter().copied().chain(std::iter::repeat(0)).take(DAY).collect();
+        }
         values[index] = encode(resource, used);
         // By distance and not by age, so that a clock that jumps and comes back costs one day.
         while days.len() > KEPT_DAYS
@@ -65,7 +67,7 @@ impl Series {
             let day = |day: usize| {
                 let values = (day * DAY..slots.min((day + 1) * DAY))
                     .map(|slot| used(each, slot).map_or(0, |it| encode(each, it)));
-                Some((day as i64, Vec::from_iter(values)))
+                Some((day as i64, Box::<[u32]>::from_iter(values)))
                     .filter(|it| it.1.iter().any(|value| *value > 0))
             };
             Days((0..slots.div_ceil(DAY)).filter_map(day).collect())
@@ -87,6 +89,11 @@ impl Series {
             let values = values.get(skipped..values.len().min(DAY)).unwrap_or_default();
             (place, &values[..values.len().min(WEEK - place)])
         })
+    }
+
+    /// Of the week up to `end`.
+    pub(super) fn peak(&self, resource: Resource, end: Slot) -> Option<f64> {
+        decode(resource, *self.pieces(resource, end).flat_map(|piece| piece.1).max()?)
     }
 
     fn has_a_day(&self, workload: &Workload, resource: Resource, end: Slot) -> bool {
@@ -116,6 +123,18 @@ impl Series {
     }
 }
 
+/// A gap takes the same time of a later day, else of an earlier one, else the week's peak.
+fn fill_gaps(week: &mut [u32]) {
+    let or = |value: u32, other| if value > 0 { value } else { other };
+    for index in (0..WEEK - DAY).rev() {
+        week[index] = or(week[index], week[index + DAY]);
+    }
+    let peak = week.iter().copied().max().unwrap_or(0);
+    for index in 0..WEEK {
+        week[index] = or(week[index], index.checked_sub(DAY).map_or(peak, |earlier| week[earlier]));
+    }
+}
+
 fn encode(resource: Resource, used: f64) -> u32 {
     ((used / UNIT[resource]).round() as u32).saturating_add(1)
 }
@@ -124,8 +143,8 @@ fn decode(resource: Resource, value: u32) -> Option<f64> {
     Some(f64::from(value.checked_sub(1)?) * UNIT[resource])
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<(Workload, Series)>", into = "Vec<(Workload, Series)>")]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<(Workload, Series)>")]
 pub struct History(BTreeMap<Workload, Series>);
 
 impl History {
@@ -167,24 +186,26 @@ impl History {
         for (place, values) in series.pieces(resource, end) {
             week[place..place + values.len()].copy_from_slice(values);
         }
-        // A gap takes the same time of a later day, else of an earlier one, else the week's peak.
-        let or = |value: u32, other| if value > 0 { value } else { other };
-        for index in (0..WEEK - DAY).rev() {
-            week[index] = or(week[index], week[index + DAY]);
+        if week.contains(&0) {
+            fill_gaps(&mut week);
         }
-        for index in DAY..WEEK {
-            week[index] = or(week[index], week[index - DAY]);
+        let (mut used, unit) = (vec![0.0; WEEK], UNIT[resource]);
+        for (used, value) in used.iter_mut().zip(&week) {
+            *used = f64::from(value.saturating_sub(1)) * unit;
         }
-        let peak = week.iter().copied().max()?;
-        Some(
-            week.into_iter().map(|value| f64::from(or(value, peak) - 1) * UNIT[resource]).collect(),
-        )
+        Some(used)
     }
 }
 
 impl From<Vec<(Workload, Series)>> for History {
     fn from(all: Vec<(Workload, Series)>) -> Self {
         Self(all.into_iter().take(MAX_WORKLOADS).collect())
+    }
+}
+
+impl Serialize for History {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(&self.0)
     }
 }
 

@@ -100,6 +100,10 @@ impl Predictor {
         &self.history
     }
 
+    pub(crate) fn shared_history(&self) -> Arc<History> {
+        self.history.clone()
+    }
+
     /// Adds what other nodes have seen of a workload.
     pub fn learn(&mut self, workload: &Workload, series: &Series) {
         Arc::make_mut(&mut self.history).series_mut(workload).fill_from(series, self.open);
@@ -138,14 +142,24 @@ impl Predictor {
             let pods = snapshot.pods.iter().map(|each| &*each.pod);
             let pods: Vec<_> =
                 pods.filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos)).collect();
-            let sum = self.sum(resource, &pods);
+            self.sum(resource, &pods);
+            let sum = &self.sums[resource];
             let (known, unknown): (Vec<&Pod>, Vec<&Pod>) =
                 pods.iter().partition(|pod| sum.knows(&pod.workload));
             let [known_requests, unknown_requests] = [&known, &unknown]
                 .map(|pods| pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource)));
+            // Among strangers alone, the sum of their peaks would be far too high.
+            let seen = |pod: &Pod| {
+                self.history
+                    .series(&pod.workload)
+                    .filter(|_| !known.is_empty())?
+                    .peak(resource, self.last_closed())
+            };
+            let guess =
+                |pod: &&Pod| (pod.requests.get(resource) / cap.0).max(seen(pod).unwrap_or(0.0));
             let usage = peak(resource, sum.peaks, known_requests * target.0 / cap.0);
             let (requests, usage) =
-                (known_requests + unknown_requests, usage + unknown_requests / cap.0);
+                (known_requests + unknown_requests, usage + unknown.iter().map(guess).sum::<f64>());
             Some(Prediction {
                 formula: Formula::new(snapshot, resource, requests, usage, target, cap),
                 known_pods: known.len(),
@@ -178,11 +192,15 @@ impl Predictor {
         self.open = now;
     }
 
-    fn sum(&mut self, resource: Resource, pods: &[&Pod]) -> &Sum {
+    fn sum(&mut self, resource: Resource, pods: &[&Pod]) {
         let mut counts = Counts::new();
         pods.iter().for_each(|pod| *counts.entry(&pod.workload).or_default() += 1);
-        self.sums[resource].update((&self.history, resource), Slot(self.open.0 - 1), &counts);
-        &self.sums[resource]
+        let end = self.last_closed();
+        self.sums[resource].update((&self.history, resource), end, &counts);
+    }
+
+    fn last_closed(&self) -> Slot {
+        Slot(self.open.0 - 1)
     }
 }
 

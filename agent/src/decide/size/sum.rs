@@ -9,7 +9,7 @@ use crate::model::{Resource, Workload};
 /// While some pod has a day of history, the others are looked at again this often.
 const RECHECK_SLOTS: i64 = 12;
 /// It is quicker to begin afresh than to follow more slots than this at once.
-const LONGEST_STRIDE: i64 = 48;
+const LONGEST_STRIDE: i64 = DAY as i64;
 
 /// How many pods each workload has.
 pub type Counts<'a> = BTreeMap<&'a Workload, usize>;
@@ -63,7 +63,7 @@ impl Sum {
             for (&workload, &pods) in counts {
                 if !self.members.contains_key(workload) {
                     let week = source.0.week(workload, source.1, end);
-                    self.add(week.iter().flatten().copied(), pods as f64);
+                    self.add(week.as_deref().unwrap_or_default(), pods as f64);
                     changed |= week.is_some();
                     self.members
                         .insert(workload.clone(), Member { pods, added: week.map(|_| end) });
@@ -118,7 +118,7 @@ impl Sum {
                     history.week(&workload, resource, added)?,
                     readings(&workload, added, self.end)?,
                 );
-                self.add(week.into_iter().skip(since.len()).chain(since), -(pods as f64));
+                self.add(&[week.get(since.len()..)?, &since].concat(), -(pods as f64));
                 *changed = true;
             }
         }
@@ -128,7 +128,9 @@ impl Sum {
         Some(())
     }
 
-    fn add(&mut self, week: impl Iterator<Item = f64>, pods: f64) {
-        self.week.iter_mut().zip(week).for_each(|(total, used)| *total += used * pods);
+    fn add(&mut self, week: &[f64], pods: f64) {
+        for (total, used) in self.week.iter_mut().zip(week) {
+            *total += used * pods;
+        }
     }
 }

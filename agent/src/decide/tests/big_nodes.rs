@@ -1,6 +1,6 @@
 //! The fast loop on many CPUs, over a model of the kernel's ticks and its quota's bucket.
 
-use plimsoll_common::{Reading, Watch};
+use plimsoll_common::{Reading, Runtimes, Watch};
 
 use super::*;
 use crate::{model::Amount, policy::Throttling};
@@ -29,7 +29,7 @@ struct Kernel {
 impl Kernel {
     fn new(cpus: u32, hertz: u32, floor: Option<Millicores>, throttles_in_kernel: bool) -> Self {
         let tick = Duration::from_secs(1) / hertz;
-        let machine = Machine { cpus: Some(cpus), tick, throttles_in_kernel };
+        let machine = Machine { cpus: Some(cpus), tick, throttles_in_kernel, idles_root: true };
         Self {
             throttle: Throttle::default().on(machine),
             policy: governed(Throttling { floor, delay_target: None, ..throttling() }),
@@ -76,7 +76,11 @@ impl Kernel {
                 self.online_ns += if cpu < busy { self.tick_ns } else { 0 };
                 let at_ns = self.now_ns + cpu * STAGGER_NS;
                 let reading = Reading { at_ns, runtime_ns: self.online_ns };
-                crossing = self.watch.observe(&self.decision.band, reading).or(crossing);
+                if cpu * STAGGER_NS % Runtimes::look_interval_ns(self.cpus as u32).max(1)
+                    < STAGGER_NS
+                {
+                    crossing = self.watch.observe(&self.decision.band, reading).or(crossing);
+                }
             }
             let (before, now) = (self.quota(), Moment::from_nanos(self.now_ns + MS / 10));
             let due = self.decision.again_at.is_some_and(|at| at <= now);

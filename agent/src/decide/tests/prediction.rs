@@ -81,6 +81,9 @@ fn history_follows_the_workload_as_pods_leave_and_arrive() {
     ["night", "night", "stranger"].into_iter().for_each(|name| join(&mut world, name));
     let cpu = live(&mut world, 0, shifts).cpu;
     assert_eq!((cpu.known_pods, cpu.formula.usage.round()), (3, 7000.0 + 1333.0));
+    // A stranger that has been seen to use more counts with its peak.
+    let used = |name: &str, slot| if name != "stranger" { 1000 } else { [3500, 10, 10][slot] };
+    assert_eq!(live(&mut world, 3, used).cpu.formula.usage.round(), 7000.0 + 3500.0);
 }
 
 #[test]

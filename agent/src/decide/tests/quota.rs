@@ -91,7 +91,7 @@ fn the_budget_is_the_threshold_less_online_use_down_to_the_floor() {
 fn a_step_up_is_cut_whole_in_one_write_within_a_few_ticks() {
     let mut node = Loop::settled(throttling(), 300);
     node.run(3000, |_| 1300);
-    assert!(matches!(node.writes[..], [(..=24, Some(300))]), "{:?}", node.writes);
+    assert!(matches!(node.writes[..], [(..=16, Some(300))]), "{:?}", node.writes);
 }
 
 #[test]
@@ -131,6 +131,22 @@ fn bursts_neither_starve_best_effort_work_nor_swing_the_quota() {
         let quotas: Vec<_> = node.writes.iter().filter_map(|write| write.1).collect();
         let swings = quotas.windows(2).filter(|pair| pair[1] < pair[0] * 9 / 10).count();
         assert!(swings <= 9, "{on} ms in {period}: {swings} swings");
+    }
+}
+
+#[test]
+fn after_bursts_a_step_is_cut_soon_after_it_has_outlasted_one() {
+    for (on, period, calm) in [(48, 200, 0), (48, 200, 300), (100, 400, 0), (200, 700, 0)] {
+        let mut node = Loop::settled(throttling(), calm);
+        node.run(10 * period, |ms| calm + if ms % period < on { 1000 } else { 0 });
+        node.writes.clear();
+        node.run(1000, |_| calm + 1000);
+        let cut = node.writes.iter().find(|write| write.1 <= Some(700 - calm));
+        assert!(
+            cut.is_some_and(|cut| cut.0 <= on + on / 8 + 8),
+            "{on} in {period}: {:?}",
+            node.writes
+        );
     }
 }
 

@@ -53,7 +53,8 @@ struct Cpu {
     /// The share of real allocatable CPU that all pods may use together. Default 80.
     #[schemars(range(min = 1, max = 100))]
     threshold_percent: Option<f64>,
-    /// False drops the threshold, and leaves the idle class and the latency guard. Default true.
+    /// False drops the threshold, and leaves the idle class and the latency guard. Default: true
+    /// with a thresholdPercent, and else only where the best-effort root can be in the idle class.
     fixed_budget: Option<bool>,
     /// Changes smaller than this share of the current quota are not written. Default 1.
     #[schemars(range(min = 0, max = 100))]
@@ -98,6 +99,8 @@ struct BatchShares {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub throttling: Option<Throttling>,
+    /// Nobody asked for the threshold.
+    pub budget_is_default: bool,
     pub batch: Option<Batch>,
     pub watermarks: Option<Watermarks>,
 }
@@ -132,8 +135,12 @@ impl Policy for Colocation {
             starvation: starvation.and_then(|it| it.read(findings)),
             slow_pods: spec.slow_pods.and_then(|it| it.read(findings)),
         };
+        let cpu = spec.cpu.unwrap_or_default();
+        let is_default = cpu.fixed_budget.is_none() && cpu.threshold_percent.is_none();
+        let throttling = cpu.read(findings);
         let rules = Rules {
-            throttling: spec.cpu.unwrap_or_default().read(findings),
+            budget_is_default: is_default && throttling.is_some(),
+            throttling,
             batch: spec.batch.and_then(|batch| batch.read(findings)),
             watermarks: None,
         };

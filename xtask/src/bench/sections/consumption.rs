@@ -66,7 +66,7 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         }
     }
     outcome.plot(slow.scenario, SHARE);
-    for label in [Systemd, Contender::Cgroupfs].map(Contender::label) {
+    for label in [Systemd, Contender::CgroupfsBudget].map(Contender::label) {
         for (wave, least) in [(&slow, 90.0), (&frequent, 80.0), (&bursts, 90.0)] {
             let share = outcome.median(wave.scenario, label, SHARE);
             let target = format!("{label}, {}: {SHARE}", wave.scenario);
@@ -86,7 +86,7 @@ fn measure(
     let service = tree.add_pod(Qos::Burstable)?;
     let _spinners = Neighbour::Spinners.start(harness, &tree)?;
     let cycle_millis = wave.on_millis + wave.off_millis;
-    let settled = Settled { online: 1000 * wave.on_millis / cycle_millis, phase };
+    let settled = Settled { online: 1000 * wave.on_millis / cycle_millis, phase, percent: None };
     let governor = Governor::start(harness, contender, &tree, settled)?;
     let steps = [(wave.on_millis, 1.0), (wave.off_millis, 0.0)]
         .map(|(millis, cores)| Step { duration: Duration::from_millis(millis), cores });

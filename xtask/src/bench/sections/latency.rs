@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use plimsoll_rig::{Burst, Latency, Load, Online, Qos, Running, Tree};
+use plimsoll_rig::{Burst, Load, Online, Qos, Running, Tree};
 use serde_json::json;
 
-use super::cpu_seconds;
+use super::tail::{BUSY, P99, Run};
 use crate::bench::contender::Contender::{self, *};
 use crate::bench::governor::{Governor, KUBELET_PERIOD, Settled};
 use crate::bench::harness::{Harness, rotated};
 use crate::bench::results::{Bound, Outcome};
 
-const P99: &str = "online p99, × alone";
-const BUSY: &str = "node busy, %";
 const WORKERS: usize = 2;
 const ONLINE_CORES: f64 = 0.5;
 const SPINNERS_PER_CORE: usize = 3;
@@ -79,20 +77,21 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         let scenario = format!("{name} load beside {}", neighbour.label());
         eprintln!("  {scenario}");
         let main = (shape, neighbour) == (Shape::Steady, Neighbour::Spinners);
-        let usual = [NoAgent, Systemd, Cgroupfs, Koordinator, Volcano];
+        let usual = [NoAgent, Systemd, Cgroupfs, Koordinator];
         let mut contenders =
             harness.contenders(if main { Contender::value_variants() } else { &usual });
         // Every figure is relative to this one.
         contenders.retain(|contender| *contender != Alone);
         contenders.insert(0, Alone);
+        let mut runs = Vec::new();
         for repeat in 0..harness.repeats(if main { 5 } else { 3 }) {
             // Within a repeat, all contenders get the same arrivals.
             let traffic = Online { seed: repeat as u64 + 1, ..*traffic };
-            let runs = rotated(&contenders, repeat)
-                .map(|contender| measure(harness, contender, neighbour, &traffic))
-                .collect::<Result<Vec<_>>>()?;
-            record(&mut outcome, &scenario, &runs);
+            for contender in rotated(&contenders, repeat) {
+                runs.push(measure(harness, contender, neighbour, &traffic)?);
+            }
         }
+        runs.iter().for_each(|run| run.record(&mut outcome, &scenario, &Vec::from_iter(&runs)));
         outcome.plot(&scenario, P99);
         if main {
             outcome.plot(&scenario, BUSY);
@@ -121,14 +120,6 @@ fn scenarios(harness: &Harness) -> Vec<(Shape, Neighbour)> {
     chosen
 }
 
-struct Run {
-    contender: Contender,
-    latency: Latency,
-    best_effort_cores: f64,
-    /// What the pods use of the machine.
-    busy_share: f64,
-}
-
 fn measure(
     harness: &Harness,
     contender: Contender,
@@ -138,30 +129,12 @@ fn measure(
     let tree = Arc::new(Tree::create("bench")?);
     let service = tree.add_pod(Qos::Burstable)?;
     let _neighbours = (contender != Alone).then(|| neighbour.start(harness, &tree)).transpose()?;
-    let settled = Settled { online: (ONLINE_CORES * 1000.0) as u64, phase: harness.chance() };
+    let settled =
+        Settled { online: (ONLINE_CORES * 1000.0) as u64, phase: harness.chance(), percent: None };
     let governor = Governor::start(harness, contender, &tree, settled)?;
     let running = service.spawn(Load::Online(traffic.clone()))?;
-    harness.sleep(traffic.warm_up)?;
-    let window = traffic.duration - traffic.warm_up;
-    let [online, best_effort_cores] = harness.rates(window, || cpu_seconds(&tree))?;
-    let latency = running.latency()?;
-    governor.finish()?;
-    let busy_share = (online + best_effort_cores) / harness.cores as f64;
-    Ok(Run { contender, latency, best_effort_cores, busy_share })
-}
-
-fn record(outcome: &mut Outcome, scenario: &str, runs: &[Run]) {
-    let Some(alone) = runs.iter().find(|run| run.contender == Alone) else { return };
-    for run in runs {
-        let samples = [
-            ("p99, µs", run.latency.p99_micros),
-            (P99, run.latency.p99_micros / alone.latency.p99_micros),
-            ("p99.9, × alone", run.latency.p999_micros / alone.latency.p999_micros),
-            ("best-effort cores", run.best_effort_cores),
-            (BUSY, run.busy_share * 100.0),
-        ];
-        outcome.record(scenario, run.contender.label(), &samples);
-    }
+    let run = Run::watch((harness, &tree), contender, (running, traffic), None)?;
+    governor.finish().map(|()| run)
 }
 
 fn judge(outcome: &mut Outcome, scenario: &str, neighbour: Neighbour, contender: Contender) {
@@ -172,7 +145,7 @@ fn judge(outcome: &mut Outcome, scenario: &str, neighbour: Neighbour, contender:
             let ratio = outcome.ratio(scenario, [label, peer], P99);
             outcome.judge(claim(&format!("p99, × {peer}")), ratio, Bound::Below(1.0));
         }
-    } else if contender != Cgroupfs {
+    } else if contender != CgroupfsBudget {
         // Under cgroupfs a binding quota lengthens the tail, and nothing is promised.
         outcome.judge(claim(P99), outcome.median(scenario, label, P99), Bound::AtMost(1.1));
         if !contender.has_budget() {

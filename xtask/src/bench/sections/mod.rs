@@ -1,6 +1,7 @@
 //! The measurements. Each can be run by itself.
 
 mod burst;
+mod cluster;
 mod consumption;
 mod latency;
 mod memory;
@@ -8,6 +9,8 @@ mod overhead;
 mod prediction;
 mod probe;
 mod reaction;
+mod services;
+mod tail;
 mod trace;
 
 use anyhow::Result;
@@ -15,6 +18,8 @@ use plimsoll_rig::{Qos, Tree};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::latency::{Neighbour, Shape};
+pub(super) use self::services::SERVICES;
+pub(super) use self::tail::{BUSY, JOBS, P99, P999};
 use super::harness::Harness;
 use super::results::Outcome;
 
@@ -27,6 +32,8 @@ pub(super) enum Section {
     Reaction,
     /// The online tail beside best-effort neighbours
     Latency,
+    /// The tails of nginx and Redis beside a compiler and zstd
+    Services,
     /// What best-effort pods really get of their budget
     Consumption,
     /// A bursty service under a CPU limit, with and without burst
@@ -39,6 +46,8 @@ pub(super) enum Section {
     Probe,
     /// The agent's memory, before and after churn
     Memory,
+    /// The agent's memory and CPU with every rule on, against a real API server
+    Cluster,
     /// The predicted peak against simpler predictors; needs --bitbrains
     Prediction,
 }
@@ -54,6 +63,8 @@ impl Section {
             Self::Overhead => overhead::run(harness),
             Self::Probe => probe::run(harness),
             Self::Memory => memory::run(harness),
+            Self::Services => services::run(harness),
+            Self::Cluster => cluster::run(harness),
             Self::Prediction => prediction::run(harness),
         }
     }

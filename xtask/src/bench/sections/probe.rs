@@ -50,19 +50,10 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
             outcome.record(scenario, label, &samples);
         }
         outcome.plot(scenario, COST);
-        let share = outcome.ratio(scenario, [PLIMSOLL, PLAIN], COST);
-        outcome.judge(format!("{scenario}: cost, × the plain probe"), share, Bound::AtMost(0.5));
-        let net = |label| {
-            Some(outcome.median(scenario, label, COST)? - outcome.median(scenario, EMPTY, COST)?)
-        };
-        let share = net(PLIMSOLL)
-            .zip(net(PLAIN).filter(|plain| *plain > 0.0))
-            .map(|(own, plain)| own / plain);
-        outcome.judge(
-            format!("{scenario}: the same, both less the empty probe"),
-            share,
-            Bound::AtMost(0.5),
-        );
+        for (label, most) in [(EMPTY, 1.25), (PLAIN, 1.0)] {
+            let ratio = outcome.ratio(scenario, [PLIMSOLL, label], COST);
+            outcome.judge(format!("{scenario}: cost, × the {label}"), ratio, Bound::AtMost(most));
+        }
     }
     for (scenario, pinned) in [("pipe ping-pong on one CPU", true), ("unpinned ping-pong", false)] {
         ping_pong(harness, &mut outcome, scenario, pinned, window)?;

@@ -16,6 +16,13 @@ use crate::bench::results::{Bound, Outcome};
 use crate::bench::stats::quantile;
 
 const SCENARIO: &str = "online load steps up by a core";
+/// Each with the length of the ten bursts before the step, and the least ratio that is aimed at.
+/// The pauses are three times as long.
+const AFTER_BURSTS: [(&str, u64, f64); 3] = [
+    ("the same, just after ten bursts of 50 ms", 50, 25.0),
+    ("just after ten bursts of 100 ms", 100, 10.0),
+    ("just after ten bursts of 200 ms", 200, 10.0),
+];
 const TIME: &str = "time to 80% of the cut, ms";
 const CUT_SHARE: f64 = 0.8;
 /// A quota this close to the idle budget counts as settled.
@@ -36,7 +43,8 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     });
     let mut outcome = Outcome::new(harness, method)?;
     let mut contenders = harness.contenders(&[Systemd, Koordinator, Volcano]);
-    contenders.retain(|contender| contender.has_budget());
+    contenders
+        .retain(|contender| contender.has_budget() && *contender != Contender::KoordinatorCpuset);
     for repeat in 0..repeats {
         for contender in rotated(&contenders, repeat) {
             for time in steps(harness, contender, repeat, repeats)? {
@@ -50,9 +58,23 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         let p95 = outcome.samples(SCENARIO, label, TIME).and_then(|all| quantile(all, 0.95));
         outcome.record(SCENARIO, label, p95.map(|p95| ("p95, ms", p95)).as_slice());
         if contender.is_plimsoll() {
-            let sooner = outcome.ratio(SCENARIO, [Koordinator.label(), label], TIME);
-            let claim = format!("{label}: times sooner than the 1 s model");
-            outcome.judge(claim, sooner, Bound::AtLeast(25.0));
+            for (scenario, millis, _) in AFTER_BURSTS {
+                for _ in 0..repeats + 2 {
+                    let samples = after_bursts(harness, contender, Duration::from_millis(millis))?;
+                    outcome.record(scenario, label, &samples);
+                }
+                outcome.plot(scenario, TIME);
+            }
+            // The model has no memory of bursts.
+            let model = outcome.median(SCENARIO, Koordinator.label(), TIME);
+            for (scenario, _, least) in [(SCENARIO, 0, 100.0)].into_iter().chain(AFTER_BURSTS) {
+                let sooner = model.zip(outcome.median(scenario, label, TIME)).map(|it| it.0 / it.1);
+                outcome.judge(
+                    format!("{label}, {scenario}: times sooner than the 1 s model"),
+                    sooner,
+                    Bound::AtLeast(least),
+                );
+            }
         }
     }
     Ok(outcome)
@@ -89,13 +111,38 @@ fn steps(
         // One random phase from each equal part of the period, so that few steps give a fair median.
         let part = (index * repeats + repeat) as f64;
         let phase = (part + harness.chance()) / (count * repeats) as f64;
-        let governor = Governor::start(harness, contender, &tree, Settled { online: 0, phase })?;
+        let governor =
+            Governor::start(harness, contender, &tree, Settled { phase, ..Settled::default() })?;
         harness.sleep(SAMPLE)?;
         times.push(step(harness, &tree, &mut online)?);
         online.set_cores(0.0)?;
         governor.finish()?;
     }
     Ok(times)
+}
+
+fn after_bursts(
+    harness: &Harness,
+    contender: Contender,
+    length: Duration,
+) -> Result<[(&'static str, f64); 2]> {
+    let tree = Arc::new(Tree::create("bench")?);
+    let mut online = tree.add_pod(Qos::Burstable)?.spawn(Load::cores(0.0))?;
+    let _spinners = Neighbour::Spinners.start(harness, &tree)?;
+    let governor = Governor::start(harness, contender, &tree, Settled::default())?;
+    harness.sleep(REST + SCATTER.mul_f64(harness.chance()))?;
+    let (full, mut cut) = (budget(harness.capacity(), 0), 0);
+    for _ in 0..10 {
+        let before = tree.quota()?.unwrap_or(full);
+        online.set_cores(1.0)?;
+        harness.sleep(length)?;
+        online.set_cores(0.0)?;
+        cut += u32::from(tree.quota()?.unwrap_or(full) + 300 < before);
+        harness.sleep(3 * length)?;
+    }
+    let time = step(harness, &tree, &mut online)?;
+    governor.finish()?;
+    Ok([(TIME, time.as_secs_f64() * 1e3), ("bursts that cut the quota", cut.into())])
 }
 
 fn step(harness: &Harness, tree: &Tree, online: &mut Running) -> Result<Duration> {

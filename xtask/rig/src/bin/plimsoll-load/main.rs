@@ -12,11 +12,12 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fs, process, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use plimsoll_rig::{Load, Report, machine_cores};
+use plimsoll_rig::{Load, Online, Report, machine_cores};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 /// Real workloads for Plimsoll's demo, tests and benchmark.
@@ -66,16 +67,44 @@ fn run(load: Load) -> Result<()> {
                 print(Report::Switched(duty.take_over(cores)))
             });
         }
-        Load::Online(traffic) => {
-            background(move || {
-                print(Report::Latency(online::run(&traffic)?))?;
-                process::exit(0)
-            });
-            // The one report comes at the end, asked for or not.
-            return serve(|_| Ok(()));
+        Load::Online(traffic) => return report_on(traffic, None),
+        Load::Client(traffic, address, request) => {
+            return report_on(traffic, Some((address, request)));
+        }
+        Load::Program(words) => {
+            let (program, args) = words.split_first().context("there is no program")?;
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            let error =
+                process::Command::new(program).args(args).stdout(process::Stdio::null()).exec();
+            return Err(error).with_context(|| format!("cannot run {program}"));
+        }
+        Load::Jobs { command, at_once } => {
+            static DONE: AtomicU64 = AtomicU64::new(0);
+            for command in std::iter::repeat_n(command, at_once) {
+                background(move || {
+                    loop {
+                        let status = process::Command::new("sh")
+                            .args(["-c", &command])
+                            .stdin(process::Stdio::null())
+                            .status()?;
+                        ensure!(status.success(), "`{command}` ended with {status}");
+                        DONE.fetch_add(1, Ordering::Relaxed);
+                    }
+                });
+            }
+            return serve(|_| print(Report::RoundTrips(DONE.load(Ordering::Relaxed))));
         }
     }
     serve(|line| bail!("this load takes no requests, and got {line:?}"))
+}
+
+fn report_on(traffic: Online, server: Option<online::Server>) -> Result<()> {
+    background(move || {
+        print(Report::Latency(online::run(&traffic, server.as_ref())?))?;
+        process::exit(0)
+    });
+    // The one report comes at the end, asked for or not.
+    serve(|_| Ok(()))
 }
 
 fn serve(mut answer: impl FnMut(&str) -> Result<()>) -> Result<()> {

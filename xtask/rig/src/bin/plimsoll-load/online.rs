@@ -1,5 +1,7 @@
 //! A service under open-loop traffic, which measures its own response times.
 
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 use std::{iter, thread};
@@ -12,31 +14,74 @@ use rand::{Rng, SeedableRng};
 /// Lets every worker start before the first arrival.
 const LEAD: Duration = Duration::from_millis(20);
 
-pub fn run(traffic: &Online) -> Result<Latency> {
+/// A real server, and the request for it.
+pub type Server = (SocketAddr, String);
+
+/// A connection on which every reply is as long as the first.
+struct Connection<'a> {
+    stream: TcpStream,
+    request: &'a str,
+    reply: Vec<u8>,
+}
+
+impl<'a> Connection<'a> {
+    fn open((address, request): &'a Server) -> Result<Self> {
+        let (mut stream, mut reply) = (TcpStream::connect(address)?, vec![0]);
+        stream.set_nodelay(true)?;
+        stream.write_all(request.as_bytes())?;
+        stream.read_exact(&mut reply)?;
+        // Silence ends the first reply.
+        stream.set_read_timeout(Some(Duration::from_millis(100)))?;
+        let _ = stream.read_to_end(&mut reply);
+        stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+        ensure!(reply.len() > 1000, "{address} answers {:?}", String::from_utf8_lossy(&reply));
+        Ok(Self { stream, request, reply })
+    }
+
+    fn ask(&mut self) -> Result<()> {
+        self.stream.write_all(self.request.as_bytes())?;
+        Ok(self.stream.read_exact(&mut self.reply)?)
+    }
+}
+
+pub fn run(traffic: &Online, server: Option<&Server>) -> Result<Latency> {
     ensure!(traffic.per_second > 0.0, "an online load needs a rate above 0");
     ensure!(traffic.burst.is_none_or(|burst| !burst.on.is_zero()), "a burst needs a length");
     // The default slack would add 50 µs to every request. Workers inherit this.
     rustix::thread::set_current_timer_slack(NonZeroU64::new(1))?;
-    let start = Instant::now() + LEAD;
-    let mut samples = Vec::new();
-    thread::scope(|scope| {
-        let workers: Vec<_> = (0..traffic.workers as u64)
-            .map(|worker| scope.spawn(move || serve(traffic, worker, start)))
+    let connections = (0..traffic.workers).map(|_| server.map(Connection::open).transpose());
+    let (connections, start) = (connections.collect::<Result<Vec<_>>>()?, Instant::now() + LEAD);
+    let samples = thread::scope(|scope| {
+        let workers: Vec<_> = connections
+            .into_iter()
+            .zip(0..)
+            .map(|(to, worker)| scope.spawn(move || serve(traffic, worker, start, to)))
             .collect();
-        workers.into_iter().try_for_each(|worker| worker.join().map(|own| samples.extend(own)))
-    })
-    .map_err(|_| anyhow!("a worker failed"))?;
-    summarise(samples)
+        workers
+            .into_iter()
+            .map(|worker| worker.join().map_err(|_| anyhow!("a worker failed"))?)
+            .collect::<Result<Vec<_>>>()
+    })?;
+    summarise(samples.concat())
 }
 
-fn serve(traffic: &Online, worker: u64, start: Instant) -> Vec<Duration> {
-    let respond = |offset| {
+fn serve(
+    traffic: &Online,
+    worker: u64,
+    start: Instant,
+    mut server: Option<Connection>,
+) -> Result<Vec<Duration>> {
+    let mut samples = Vec::new();
+    for offset in arrivals(traffic, worker) {
         let arrival: Instant = start + offset;
         thread::sleep(arrival.saturating_duration_since(Instant::now()));
-        work::run(traffic.rounds);
-        (offset >= traffic.warm_up).then(|| arrival.elapsed())
-    };
-    arrivals(traffic, worker).filter_map(respond).collect()
+        match &mut server {
+            Some(server) => server.ask()?,
+            None => work::run(traffic.rounds),
+        }
+        samples.extend((offset >= traffic.warm_up).then(|| arrival.elapsed()));
+    }
+    Ok(samples)
 }
 
 /// One worker's arrival times, which depend on the seed alone.
