@@ -17,3 +17,7 @@ spec:
   batch: # the share of unused resources offered as kubernetes.io/batch-cpu and batch-memory
     cpuPercent: 60
     memoryPercent: 50
+  # Lets pods annotated plimsoll.dev/cpu-burst: "true" spend the CPU limit that they left unused.
+  # burst: {}
+  # Reclaims best-effort pods' page cache before online pods'.
+  # cacheFirst: {}

@@ -1,4 +1,4 @@
-# docs/runbook.md says what to do about each alert. The rules expect the job `plimsoll-agent`,
+# docs/operations.md says what to do about each alert. The rules expect the job `plimsoll-agent`,
 # with the target label `node`.
 groups:
   - name: plimsoll

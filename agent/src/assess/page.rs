@@ -109,7 +109,7 @@ fn risk(it: &Verdict) -> Panel {
     let chosen =
         it.curve.iter().position(|at| at.nodes == it.nodes_if_amplified.unwrap_or(it.nodes_needed));
     Panel {
-        title: "Time overloaded, by the number of nodes".into(),
+        title: "Time overloaded, by the number of nodes; with fewer, pods would not fit".into(),
         lines: vec![
             Line { name: "a static ratio", colour: ORANGE, values: fixed },
             Line { name: "Plimsoll", colour: GREEN, values: ours },

@@ -94,7 +94,7 @@ impl Panel {
         }
         if let Some((index, label)) = &self.mark {
             text += &format!(
-                "<path d='M{0:.1} 0v{PLOT_HEIGHT}' stroke='#1f2933' stroke-dasharray='3'/><text x='{0:.1}' dx='5' y='11'>{1}</text>\n",
+                "<path d='M{0:.1} 0v{PLOT_HEIGHT}' stroke='#1f2933' stroke-dasharray='3'/><text x='{0:.1}' dx='5' y='22'>{1}</text>\n",
                 x(*index),
                 escaped(label)
             );

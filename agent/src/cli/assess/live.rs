@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::{
@@ -159,8 +159,9 @@ async fn present(client: &Client) -> Result<ByNamespace> {
         ..cluster::resource(["metrics.k8s.io", "v1beta1", "PodMetrics"])
     };
     let fix = "the metrics API gives no pod's use; give --prometheus URL, or --trace FILE";
-    let (documents, mut all) =
-        (cluster::documents(client, &kind, "").await.context(fix)?, ByNamespace::new());
+    let listed = cluster::documents(client, &kind, "").await;
+    let documents = listed.map_err(|error| anyhow!("{fix}: {}", cluster::describe(&error)))?;
+    let mut all = ByNamespace::new();
     ensure!(!documents.is_empty(), fix);
     for Document { value, .. } in documents {
         let used = |it: &serde_json::Value| {

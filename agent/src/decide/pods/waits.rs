@@ -89,14 +89,13 @@ impl Waits {
             let mean_wait = waited.div_f64(waits.max(1) as f64);
             let throttled = rate(totals.throttled.saturating_sub(it.totals.throttled));
             it.used = rate(totals.ran - it.totals.ran);
-            let gains = throttled >= THROTTLED
-                && totals.limit.is_some_and(|limit| limit.burst_would_help(it.used));
-            it.gain_spans = match totals.limit.is_some_and(|limit| limit.bursts) {
-                false if gains => GAIN_SPANS,
-                false => it.gain_spans.saturating_sub(1),
-                true => 0,
+            // A span in which a container starts looks like a burst, until the next shows its use.
+            it.gain_spans = match totals.limit.is_some_and(|limit| limit.burst_would_help(it.used))
+            {
+                true if throttled >= THROTTLED => GAIN_SPANS,
+                true => it.gain_spans.saturating_sub(1),
+                false => 0,
             };
-
             // A pod that sleeps gets little too, so it must have waited for the rest.
             let starves = |rule: &Starvation| {
                 let least = rule.below.of(batch_request(&pod));
