@@ -19,7 +19,7 @@ const STEP: u64 = 300;
 fn promql(cluster: &Cluster, at: u64, query: &str) -> Result<f64> {
     let output = cluster
         .command("promtool")
-        .args(["query", "instant", "-o=json", &format!("--time={at}"), URL, query])
+        .args(["query", "instant", "--format=json", &format!("--time={at}"), URL, query])
         .output()?;
     let found: Value = serde_json::from_slice(&output.stdout)?;
     Ok(found[0]["value"][1].as_str().context("no value")?.parse()?)
