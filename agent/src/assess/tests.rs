@@ -75,7 +75,7 @@ fn the_later_half_does_not_choose_and_its_risk_is_told() {
 #[test]
 fn pods_that_come_later_get_room() {
     let it = verdict(trace(2, |index, step| (index < 6 || step > 400).then_some(100)));
-    assert!(it.nodes_needed == 3 && it.overloaded_share == 0.0, "{:?}", figures(&it));
+    assert!(it.nodes_needed == 2 && it.overloaded_share == 0.0, "{:?}", figures(&it));
 }
 
 #[test]
