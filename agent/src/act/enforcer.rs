@@ -15,6 +15,7 @@ use crate::{
     cluster::FailureLog,
     decide::{Leftover, Quota, messages::PodClass},
     model::{BatchSpec, Moment, Pod},
+    sense,
 };
 
 /// Kubelet has systemd clear the idle class and then writes the weight itself, which fails on an
@@ -22,6 +23,8 @@ use crate::{
 const KUBELET_QUIET: Duration = Duration::from_millis(250);
 /// If the root has not become idle in this time, systemd is too old or away, and pods get it.
 const ROOT_PATIENCE: Duration = Duration::from_secs(5);
+/// Systemd may write its older values once more before it hears of a lift.
+const LIFT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Where the idle class goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -41,6 +44,8 @@ pub struct Enforcer {
     level: IdleLevel,
     /// Since when the root should have been idle and is not.
     root_awaited: Option<Moment>,
+    /// When systemd was last told to lift everything.
+    lifted_at: Option<Moment>,
     /// Whether the cgroups hold a quota or an idle class of Plimsoll's.
     pub in_force: bool,
     pub quota_writes: u64,
@@ -67,6 +72,7 @@ impl Enforcer {
             changes,
             weight_written_at: Moment::default(),
             root_awaited: None,
+            lifted_at: None,
             in_force,
             quota_writes: 0,
             failures: 0,
@@ -98,7 +104,8 @@ impl Enforcer {
 
     pub(crate) fn leftover(&self) -> Option<Leftover> {
         let Tree { mounts, best_effort, .. } = &self.writer.tree;
-        (!self.in_force && !self.claim.is_marked()).then_some(())?;
+        let is_lifting = self.lifted_at.is_some_and(|at| sense::now().since(at) < LIFT_PATIENCE);
+        (!self.in_force && !self.claim.is_marked() && !is_lifting).then_some(())?;
         let found = Leftover {
             quota_millis: mounts.quota(best_effort).ok()?,
             idle: mounts.holds(best_effort, Knob::Idle(true)).unwrap_or(false),
@@ -198,6 +205,7 @@ impl Enforcer {
         if let Some(systemd) = &self.writer.systemd {
             systemd.set(&root, Knob::Quota(None), true);
             systemd.set(&root, Knob::Idle(false), true);
+            self.lifted_at = Some(sense::now());
         }
         (self.in_force, self.root_awaited) = (self.failures > failures, None);
         self.claim.mark(self.in_force);

@@ -40,6 +40,14 @@ impl Slot {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Days(BTreeMap<i64, Box<[u32]>>);
 
+/// What a history that is too short to add up says all the same.
+pub(super) struct Glimpse {
+    /// How much time has readings.
+    pub days: f64,
+    pub mean: f64,
+    pub peak: f64,
+}
+
 /// One workload's history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series(PerResource<Days>);
@@ -91,9 +99,13 @@ impl Series {
         })
     }
 
-    /// Of the week up to `end`.
-    pub(super) fn peak(&self, resource: Resource, end: Slot) -> Option<f64> {
-        decode(resource, *self.pieces(resource, end).flat_map(|piece| piece.1).max()?)
+    /// Of the week up to `end`. Absent without a reading.
+    pub(super) fn glimpse(&self, resource: Resource, end: Slot) -> Option<Glimpse> {
+        let values = self.pieces(resource, end).flat_map(|piece| piece.1);
+        let (slots, sum, peak) = values
+            .filter_map(|value| decode(resource, *value))
+            .fold((0.0, 0.0, 0.0), |(slots, sum, peak), it| (slots + 1.0, sum + it, it.max(peak)));
+        (slots > 0.0).then(|| Glimpse { days: slots / DAY as f64, mean: sum / slots, peak })
     }
 
     fn has_a_day(&self, workload: &Workload, resource: Resource, end: Slot) -> bool {

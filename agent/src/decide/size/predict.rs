@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     formula::Formula,
-    history::{History, Series, Slot},
+    history::{Glimpse, History, Series, Slot},
     sum::{Counts, Sum},
 };
 use crate::{
@@ -23,6 +23,8 @@ use crate::{
 const LEAST_OF_PEAK: f64 = 0.85;
 /// Added to CPU as far as the static ratio leaves room that could not be sold anyway.
 const FREE_MARGIN: f64 = 1.15;
+/// A stranger's CPU peak seldom comes with the node's, so this share of it is added.
+const OF_STRANGERS_PEAK: f64 = 2.0 / 3.0;
 /// Memory cannot be throttled, so it gets the highest peak and this on top.
 const MEMORY_MARGIN: f64 = 1.1;
 /// Memory is costly to read, and moves slowly.
@@ -146,20 +148,15 @@ impl Predictor {
             let sum = &self.sums[resource];
             let (known, unknown): (Vec<&Pod>, Vec<&Pod>) =
                 pods.iter().partition(|pod| sum.knows(&pod.workload));
-            let [known_requests, unknown_requests] = [&known, &unknown]
-                .map(|pods| pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource)));
-            // Among strangers alone, the sum of their peaks would be far too high.
-            let seen = |pod: &Pod| {
-                self.history
-                    .series(&pod.workload)
-                    .filter(|_| !known.is_empty())?
-                    .peak(resource, self.last_closed())
+            let guess = |pod: &&Pod| {
+                // Among strangers alone, the sum of their peaks would be far too high.
+                let series = self.history.series(&pod.workload).filter(|_| !known.is_empty());
+                let seen = series.and_then(|it| it.glimpse(resource, self.last_closed()));
+                guess(resource, pod.requests.get(resource) / cap.0, seen)
             };
-            let guess =
-                |pod: &&Pod| (pod.requests.get(resource) / cap.0).max(seen(pod).unwrap_or(0.0));
-            let usage = peak(resource, sum.peaks, known_requests * target.0 / cap.0);
-            let (requests, usage) =
-                (known_requests + unknown_requests, usage + unknown.iter().map(guess).sum::<f64>());
+            let requests = pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource));
+            let guessed = unknown.iter().map(guess).sum();
+            let usage = peak(resource, sum.peaks, guessed, requests * target.0 / cap.0);
             Some(Prediction {
                 formula: Formula::new(snapshot, resource, requests, usage, target, cap),
                 known_pods: known.len(),
@@ -204,11 +201,22 @@ impl Predictor {
     }
 }
 
-/// The next day's peak. Up to `free`, a higher one would lower no ratio.
-fn peak(resource: Resource, (highest, second): (f64, f64), free: f64) -> f64 {
-    if resource == Resource::Memory {
-        return highest * MEMORY_MARGIN;
+/// What a pod without a day of history adds to the peak. `unseen` is that with no reading at all.
+fn guess(resource: Resource, unseen: f64, seen: Option<Glimpse>) -> f64 {
+    match (seen, resource) {
+        (None, _) => unseen,
+        (Some(seen), Resource::Memory) => unseen.max(seen.peak),
+        (Some(seen), Resource::Cpu) => {
+            (unseen * (1.0 - seen.days)).max(seen.mean).max(seen.peak * OF_STRANGERS_PEAK)
+        }
     }
-    let expected = f64::midpoint(highest, second).max(highest * LEAST_OF_PEAK);
+}
+
+/// The next day's peak. Up to `free`, a higher one would lower no ratio.
+fn peak(resource: Resource, (highest, second): (f64, f64), guessed: f64, free: f64) -> f64 {
+    if resource == Resource::Memory {
+        return highest * MEMORY_MARGIN + guessed;
+    }
+    let expected = f64::midpoint(highest, second).max(highest * LEAST_OF_PEAK) + guessed;
     expected.max(free.min(expected * FREE_MARGIN))
 }

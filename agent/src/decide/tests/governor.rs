@@ -161,6 +161,25 @@ fn a_release_scrubs_the_cgroups_once_unless_they_are_another_agents() {
 }
 
 #[test]
+fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
+    for (is_default, idles_root, system_pod, limited) in [
+        (true, true, false, true),
+        (true, false, false, false),
+        (true, true, true, false),
+        (false, false, true, true),
+    ] {
+        let mut host = Host::live(colocation());
+        host.view.rules.budget_is_default = is_default;
+        let machine = Machine { idles_root, ..Machine::default() };
+        host.governor.handle(host.clock, Input::Opened(machine, None));
+        let best_effort = Pod { qos: Qos::BestEffort, ..pod("b", Resources::default()) };
+        host.add(Pod { critical: system_pod, ..best_effort }).run(3);
+        let quotas = host.count(|it| matches!(it, Output::Throttle(Quota::Limited(_), _)));
+        assert_eq!((quotas > 0, host.said("set cpu.fixedBudget")), (limited, (!limited).into()));
+    }
+}
+
+#[test]
 fn a_best_effort_system_pod_keeps_the_idle_class_off_the_root() {
     for (critical, idle) in [(false, true), (true, false)] {
         let mut host = Host::live(colocation());

@@ -81,9 +81,20 @@ fn history_follows_the_workload_as_pods_leave_and_arrive() {
     ["night", "night", "stranger"].into_iter().for_each(|name| join(&mut world, name));
     let cpu = live(&mut world, 0, shifts).cpu;
     assert_eq!((cpu.known_pods, cpu.formula.usage.round()), (3, 7000.0 + 1333.0));
-    // A stranger that has been seen to use more counts with its peak.
-    let used = |name: &str, slot| if name != "stranger" { 1000 } else { [3500, 10, 10][slot] };
-    assert_eq!(live(&mut world, 3, used).cpu.formula.usage.round(), 7000.0 + 3500.0);
+}
+
+#[test]
+fn a_stranger_counts_by_what_it_has_shown_and_by_what_it_has_not() {
+    let added = |slots, stranger: fn(usize) -> u64| {
+        let mut world = world(&["day", "night"]);
+        live(&mut world, 2 * DAY, shifts);
+        join(&mut world, "stranger");
+        let used = |name: &str, slot| if name == "stranger" { stranger(slot) } else { 1000 };
+        (live(&mut world, slots, used).cpu.formula.usage - 4000.0).round()
+    };
+    assert_eq!(added(12, |slot| if slot == 0 { 3600 } else { 10 }), 2400.0);
+    assert_eq!(added(12, |_| 3600), 3600.0);
+    assert!((660.0..=675.0).contains(&added(DAY / 2, |_| 10)));
 }
 
 #[test]

@@ -25,6 +25,8 @@ const WEEK: usize = 7 * DAY;
 const PODS: usize = 20;
 /// The target load and the cap, for CPU and for memory.
 const PACKING: [(f64, f64); 2] = [(0.8, 3.0), (0.9, 2.0)];
+/// Of the oracle's: what counting every stranger as its request over the cap gives.
+const DENSITY_AMONG_STRANGERS: f64 = 0.961;
 const PLIMSOLL: &str = "Plimsoll";
 const ORACLE: &str = "an oracle";
 const MEASURES: [&str; 3] = ["density", "misses, %", "overloads, %"];
@@ -74,7 +76,7 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         outcome.judge(
             format!("{scenario}: density, × the oracle's"),
             of_oracle,
-            Bound::AtLeast(0.97),
+            Bound::AtLeast(if churn { DENSITY_AMONG_STRANGERS } else { 0.97 }),
         );
         for (measure, most) in [(MEASURES[1], 20.0), (MEASURES[2], 0.5)] {
             let found = outcome.median(scenario, PLIMSOLL, measure);

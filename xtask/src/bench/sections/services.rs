@@ -81,7 +81,7 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
 /// Writes the page and the source file. Gives the batch job, which compiles and then compresses.
 fn prepare(folder: &Path) -> Result<String> {
     let mut source = String::new();
-    for it in 1..=40 {
+    for it in 1..=6 {
         writeln!(
             source,
             "long f{it}(long *a, int n) {{ long s = {it}; while (n--) s = s * {} + (a[n] % {it} ? a[n] : s >> 3); return s; }}",
@@ -93,7 +93,7 @@ fn prepare(folder: &Path) -> Result<String> {
         (0..1200u64).map(|it| format!("<li>{}</li>\n", it * it * 7919 % 100_003)).collect();
     files::write(&folder.join("index.html"), &page)?;
     let binary = files::read(&std::env::current_exe()?)?;
-    files::write(&folder.join("job.bin"), &binary[..binary.len().min(2 << 20)])?;
+    files::write(&folder.join("job.bin"), &binary[..binary.len().min(256 << 10)])?;
     Ok(format!(
         "cd '{}' && gcc -O2 -S -o /dev/null job.c && zstd -9 -q -c job.bin >/dev/null",
         folder.display()
