@@ -1,8 +1,8 @@
 //! CPU runtime and run-queue delay.
 //!
 //! `sched_stat_runtime` carries the very amounts that the kernel charges to cgroups, on ticks as
-//! well as on switches. Most events only add to this CPU's own counters; shared maps are touched
-//! once every few milliseconds of runtime.
+//! well as on switches. A short event seldom touches a map, most others only add to this CPU's own
+//! counters, and shared maps are touched once every few milliseconds of runtime.
 
 use aya_ebpf::{
     helpers::generated::bpf_get_smp_processor_id,
@@ -17,6 +17,8 @@ use crate::{
     maps::{self, add, plimsoll_band, plimsoll_cpu, plimsoll_cpu_rb, value},
 };
 
+/// Runtime is counted in whole grains, so a task's count is never a grain from the truth.
+const GRAIN_NS: u32 = 1 << 18;
 /// Runtime that a CPU holds back from the node's totals, for each task group.
 const NODE_BATCH_NS: u64 = 1_500_000;
 /// Runtime that a CPU holds back from a pod's totals: under one tick at 250 Hz.
@@ -48,6 +50,9 @@ struct Waited {
 
 #[unsafe(no_mangle)]
 static PLIMSOLL_CPUS: u32 = 0;
+/// The offset of a task's own total runtime.
+#[unsafe(no_mangle)]
+static PLIMSOLL_TASK_RUNTIME: u32 = 0;
 
 #[map]
 static plimsoll_percpu: PerCpuArray<[Slot; SLOTS as usize]> = PerCpuArray::with_max_entries(1, 0);
@@ -59,12 +64,29 @@ static plimsoll_waits: Array<Waited> = Array::with_max_entries(TASKS, 0);
 #[btf_tracepoint(function = "sched_stat_runtime")]
 fn plimsoll_run(context: BtfTracePointContext) -> i32 {
     // The task is not always the current one: a wake-up updates the other CPU's run queue.
-    charge(Object(context.arg(0)), context.arg(1));
+    let task = Object(context.arg(0));
+    let whole_ns = whole_grains(task, context.arg(1));
+    if whole_ns != 0 {
+        charge(task, whole_ns);
+    }
     0
 }
 
+/// The grains that this runtime completed. The task's own total holds the remainder, in a cache
+/// line that the kernel has just written, where any map of ours would be cold.
 #[inline(always)]
-fn charge(task: Object, runtime_ns: u64) -> Option<()> {
+fn whole_grains(task: Object, runtime_ns: u64) -> u64 {
+    let (to_total, to_pid) = (constant(&PLIMSOLL_TASK_RUNTIME), config!(offsets.task_pid));
+    // SAFETY: `task` is the tracepoint's argument, and the offsets come from BTF.
+    let (total_ns, pid) = unsafe { (task.load::<u64>(to_total), task.load::<u32>(to_pid)) };
+    // Each task starts at another point of a grain, or short-lived ones would all count too little.
+    let start = pid.wrapping_mul(0x9e37_79b9) / (u32::MAX / GRAIN_NS + 1);
+    let before = (total_ns.wrapping_sub(runtime_ns) as u32).wrapping_add(start) % GRAIN_NS;
+    (u64::from(before) + runtime_ns) & !u64::from(GRAIN_NS - 1)
+}
+
+#[inline(never)]
+fn charge(task: Object, runtime_ns: u64) -> bool {
     let (to_group, to_id) = (config!(offsets.task_group), config!(offsets.css_id));
     let to_serial = config!(offsets.css_serial);
     // SAFETY: `task` is the tracepoint's argument, and the offsets come from BTF.
@@ -73,7 +95,8 @@ fn charge(task: Object, runtime_ns: u64) -> Option<()> {
         (group, group.load::<u32>(to_id), group.load::<u64>(to_serial))
     };
     // The run queue's lock is held with interrupts off, so nothing else touches this.
-    let slot = &mut value(plimsoll_percpu.get_ptr_mut(0))?[(id % SLOTS) as usize];
+    let Some(slots) = value(plimsoll_percpu.get_ptr_mut(0)) else { return false };
+    let slot = &mut slots[(id % SLOTS) as usize];
     if slot.serial != serial {
         reassign(slot, group, serial);
     }
@@ -81,7 +104,7 @@ fn charge(task: Object, runtime_ns: u64) -> Option<()> {
     if slot.for_node_ns >= NODE_BATCH_NS {
         flush(slot, task);
     }
-    None
+    true
 }
 
 // The rare paths are functions of their own, which keeps the common one to a few cache lines.
@@ -171,14 +194,14 @@ fn flush_node(class: Class, runtime_ns: u64, now: u64) -> bool {
 }
 
 #[inline(always)]
-fn cpus() -> u32 {
+fn constant(global: &u32) -> u32 {
     // SAFETY: it is a live value. Volatile keeps the compiler from assuming zero.
-    unsafe { (&raw const PLIMSOLL_CPUS).read_volatile() }
+    unsafe { core::ptr::read_volatile(global) }
 }
 
 #[inline(always)]
 fn look(totals: &mut Runtimes, now: u64) -> Option<()> {
-    let (band, cpus) = (plimsoll_band.get(0)?, cpus());
+    let (band, cpus) = (plimsoll_band.get(0)?, constant(&PLIMSOLL_CPUS));
     if band.high_millicores == 0
         || now.saturating_sub(totals.looked_at_ns) < Runtimes::look_interval_ns(cpus)
     {

@@ -87,6 +87,11 @@ pub fn offsets(raw: &[u8]) -> Result<Offsets> {
     })
 }
 
+/// Where a task keeps its total runtime.
+pub fn task_runtime(raw: &[u8]) -> Result<u32> {
+    Btf::parse(raw)?.offset("task_struct", "se.sum_exec_runtime")
+}
+
 /// What a trace needs to know besides.
 pub fn trace_offsets(raw: &[u8]) -> Result<TraceOffsets> {
     let btf = Btf::parse(raw)?;

@@ -60,6 +60,7 @@ impl Probes {
 
     fn attach(kernel: Kernel, cpu: Roots, memory: Roots) -> Result<Self> {
         let (config, agent) = (kernel.config(cpu, memory)?, Plain(this_process()));
+        let task_runtime = kernel.offsets(super::btf::task_runtime)?;
         // The verifier then removes the messages that nobody would read.
         let (level, cpus) = (log::max_level() as u8, Kernel::cpus());
         let mut loader = Kernel::loader();
@@ -67,6 +68,7 @@ impl Probes {
             .override_global("PLIMSOLL_CONFIG", &config, true)
             .override_global("PLIMSOLL_AGENT", &agent, true)
             .override_global("PLIMSOLL_CPUS", &cpus, true)
+            .override_global("PLIMSOLL_TASK_RUNTIME", &task_runtime, true)
             .override_global(aya_log::LEVEL, &level, true);
         let mut programs = Kernel::load(&mut loader, OBJECT)?;
         let logger = EbpfLogger::init(&mut programs)?;

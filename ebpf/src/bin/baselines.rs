@@ -4,6 +4,9 @@
 #![expect(unsafe_code, reason = "map values are reached by raw pointers")]
 #![allow(non_upper_case_globals, reason = "a map's name is what bpftool shows")]
 
+#[path = "../license.rs"]
+mod license;
+
 use aya_ebpf::{
     helpers::generated::bpf_get_current_cgroup_id,
     macros::{btf_tracepoint, map},
@@ -32,13 +35,4 @@ fn bench_plain(context: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "sched_stat_runtime")]
 fn bench_empty(_context: BtfTracePointContext) -> i32 {
     0
-}
-
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
 }

@@ -44,6 +44,9 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let budgeted =
         THRESHOLDS.into_iter().flat_map(|percent| WITH_BUDGET.map(|it| (it, Some(percent))));
     let mut entries: Vec<_> = budgeted.chain(WITHOUT.map(|it| (it, None))).collect();
+    // Every ratio rests on running alone, so that is measured more often.
+    entries.insert(4, (Alone, None));
+    entries.insert(9, (Alone, None));
     entries.retain(|entry| entry.0 == Alone || only.contains(&entry.0));
     for (service, per_second) in SERVICES.into_iter().zip(PER_SECOND) {
         eprintln!("  {service}");
