@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
-use kube::{Api, Client};
+use kube::{Api, Client, api::ObjectMeta};
+use serde::Deserialize;
 use tokio::{sync::watch, time::sleep};
 
 use super::{
@@ -23,6 +24,28 @@ use crate::{
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What is needed of a pod, taken as soon as it is parsed: a list of whole ones takes 60 KiB each.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = api::Pod)]
+#[serde(from = "api::Pod")]
+struct BoundPod {
+    metadata: ObjectMeta,
+    pod: Option<Pod>,
+    marks: PodMarks,
+    rejection: Option<Rejection>,
+    preempted: bool,
+}
+
+impl From<api::Pod> for BoundPod {
+    fn from(whole: api::Pod) -> Self {
+        let (pod, marks) = (Pod::from_api(&whole), PodMarks::of(&whole));
+        let (rejection, preempted) = (Rejection::of(&whole), model::is_preempted(&whole));
+        let ObjectMeta { name, namespace, resource_version, .. } = whole.metadata;
+        let metadata = ObjectMeta { name, namespace, resource_version, ..Default::default() };
+        Self { metadata, pod, marks, rejection, preempted }
+    }
+}
 
 pub async fn start(
     name: String,
@@ -66,13 +89,12 @@ async fn watch_node(
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
     let (preempted, preemptions) = watch::channel(());
-    let keep = move |pod: api::Pod| {
-        let found = Rejection::of(&pod);
-        if found > *rejected.borrow() {
-            rejected.send_replace(found);
+    let keep = move |seen: BoundPod| {
+        if seen.rejection > *rejected.borrow() {
+            rejected.send_replace(seen.rejection);
         }
-        model::is_preempted(&pod).then(|| preempted.send_replace(()));
-        Some((Arc::new(site.judge(Pod::from_api(&pod)?)), PodMarks::of(&pod)))
+        seen.preempted.then(|| preempted.send_replace(()));
+        Some((Arc::new(site.judge(seen.pod?)), seen.marks))
     };
     let here = cluster::cached().fields(&cluster::bound_to(&name));
     let mut bound = mirror(Api::all(client.clone()), here, keep);

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    mm::{MlockAllFlags, mlockall},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{info, warn};
 
-use super::{host::Host, links::Inner, report::Report};
+use super::{host::Host, links::Inner, report::Report, resident};
 use crate::{
     act::{Enforcer, IdleLevel, Reclaimer, Recorder, Topic, burst::BurstWriter},
     decide::{Action, Governor, Grant, Input, Note, Output},
@@ -153,7 +150,7 @@ impl Control {
                 wait.then(|| self.enforcer.finish());
             }
             Output::Scrub => self.enforcer.scrub(),
-            Output::LockMemory => mlockall(MlockAllFlags::CURRENT).unwrap_or_else(|error| {
+            Output::LockMemory => resident::lock().unwrap_or_else(|error| {
                 warn!("cannot lock the agent in memory, so it may be slow under pressure: {error}");
             }),
             Output::Update(intended) => drop(self.links.intents.send_replace(intended)),

@@ -12,6 +12,7 @@ mod host;
 mod links;
 mod metrics;
 mod report;
+mod resident;
 mod standalone;
 mod trace;
 

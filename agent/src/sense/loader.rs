@@ -20,6 +20,15 @@ pub struct Plain<T>(pub T);
 // SAFETY: `Pod` promises what aya's trait asks: no padding, and any bytes are valid.
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
+/// Gives the heap's free pages back to the system.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only returns pages that are already free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// The running kernel's description of its own types.
 pub struct Kernel(Vec<u8>);
 
@@ -30,11 +39,7 @@ impl Kernel {
             format!("cannot read {KERNEL_BTF}; the kernel needs CONFIG_DEBUG_INFO_BTF")
         });
         let outcome = raw.and_then(|raw| job(Self(raw)));
-        #[cfg(target_env = "gnu")]
-        // SAFETY: it only returns pages that are already free.
-        unsafe {
-            libc::malloc_trim(0)
-        };
+        trim_heap();
         outcome
     }
 

@@ -12,6 +12,7 @@ mod zones;
 use std::{os::fd::BorrowedFd, time::Duration};
 
 use anyhow::Result;
+pub(crate) use loader::trim_heap;
 use plimsoll_common::{AlertKind, Band, NodeTotals, Roots};
 pub use pods::PodTotals;
 pub use probes::Probes;

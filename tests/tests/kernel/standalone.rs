@@ -101,6 +101,30 @@ fn volcanos_config_map_sets_the_quota() -> Result<()> {
     Node::start(VOLCANO, &[])?.until_quota_is(60.0)
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_memory_rule_locks_all_code_and_no_unused_stack() -> Result<()> {
+    const RULE: &str = "apiVersion: config.katalyst.kubewharf.io/v1alpha1
+kind: AdminQoSConfiguration
+metadata: {name: all, namespace: katalyst-system}
+spec: {config: {evictionConfig: {memoryPressureEvictionConfig: {evictionWorkloadScope: all}}}}
+";
+    let node = Node::start(RULE, &[])?;
+    // For each mapping with these flags, whether all of it is in memory.
+    let whole = |flags: [&str; 2]| -> Result<Vec<bool>> {
+        let maps = fs::read_to_string(format!("/proc/{}/smaps", node.agent.pid()))?;
+        let field = |name: &'static str| maps.lines().filter_map(move |it| it.strip_prefix(name));
+        let all = field("VmFlags:").zip(field("Size:").zip(field("Rss:")));
+        let chosen = all.filter(|(set, _)| flags.iter().all(|flag| set.contains(flag)));
+        Ok(chosen.map(|(_, (size, resident))| size.trim() == resident.trim()).collect())
+    };
+    node.until("all code to be locked", || {
+        Ok(whole([" ex ", " lo "]).is_ok_and(|code| !code.is_empty() && !code.contains(&false)))
+    })?;
+    ensure!(whole([" wr ", " lo "])?.contains(&false), "the stacks are locked whole");
+    Ok(())
+}
+
 fn writes_nothing(policy: &str, args: &[&str]) -> Result<()> {
     let node = Node::start(policy, args)?;
     let _online = node.tree.add_pod(Qos::Burstable)?.spawn(Load::cores(0.5))?;
