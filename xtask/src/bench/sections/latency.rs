@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use plimsoll_rig::{Burst, Load, Online, Qos, Running, Tree};
 use serde_json::json;
 
-use super::tail::{BUSY, P99, Run};
+use super::tail::{BUSY, P99, Run, record_outliers};
 use crate::bench::contender::Contender::{self, *};
 use crate::bench::governor::{Governor, KUBELET_PERIOD, Settled};
 use crate::bench::harness::{Harness, rotated};
@@ -69,6 +69,7 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let steady = Online { warm_up, ..Online::steady(WORKERS, ONLINE_CORES, warm_up + window) };
     let burst = Some(Burst { on: BURST, off: BURST });
     let bursty = Online { burst, per_second: 2.0 * steady.per_second, ..steady };
+    let mut groups = Vec::new();
     for (shape, neighbour) in scenarios(harness) {
         let (traffic, name) = match shape {
             Shape::Steady => (&steady, "steady"),
@@ -99,7 +100,9 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         for contender in contenders.into_iter().filter(|contender| contender.is_plimsoll()) {
             judge(&mut outcome, &scenario, neighbour, contender);
         }
+        groups.push(runs);
     }
+    record_outliers(&mut outcome, &groups);
     Ok(outcome)
 }
 

@@ -17,6 +17,9 @@ pub(in crate::bench) const JOBS: &str = "batch jobs a second";
 /// A run counts as disturbed if the host stole this share of it: enough to fill a p99 by itself.
 const DISTURBING: f64 = 0.01;
 const DISTURBED: &str = " (disturbed by the host)";
+/// A run is an outlier if its p99 is this many times its contender's median.
+const OUTLYING: f64 = 5.0;
+const OUTLIERS: &str = "runs with 5 times their contender's usual p99";
 
 pub(super) struct Run {
     contender: Contender,
@@ -80,5 +83,24 @@ impl Run {
         let label =
             [self.contender.label(), if self.is_disturbed() { DISTURBED } else { "" }].concat();
         outcome.record(scenario, &label, &samples);
+    }
+}
+
+/// Says whether the outliers are the runs that the host disturbed. Each group is one scenario.
+pub(super) fn record_outliers(outcome: &mut Outcome, groups: &[Vec<Run>]) {
+    let is_outlier = |run: &Run, group: &[Run]| {
+        let peers = group.iter().filter(|it| it.contender == run.contender);
+        quantile(&Vec::from_iter(peers.map(|it| it.latency.p99_micros)), 0.5)
+            .is_some_and(|usual| run.latency.p99_micros > OUTLYING * usual)
+    };
+    for (label, disturbed) in [("disturbed by the host", true), ("undisturbed", false)] {
+        let runs = groups.iter().flat_map(|group| group.iter().map(move |run| (run, group)));
+        let runs = Vec::from_iter(runs.filter(|(run, _)| run.is_disturbed() == disturbed));
+        let outliers = runs.iter().filter(|(run, group)| is_outlier(run, group)).count();
+        outcome.record(
+            OUTLIERS,
+            label,
+            &[("outliers", outliers as f64), ("of", runs.len() as f64)],
+        );
     }
 }
