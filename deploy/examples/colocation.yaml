@@ -11,7 +11,6 @@ spec:
     # All pods together get 80% of real allocatable, where a quota does online pods no harm.
     # To have that limit on every node:
     # thresholdPercent: 80
-    idleClass: true
     latencyGuard:
       target: 2ms # the mean wait for a CPU that online pods may see
   batch: # the share of unused resources offered as kubernetes.io/batch-cpu and batch-memory

@@ -87,7 +87,7 @@ impl Choice {
             katalysts(["AdminQoSConfiguration", name], eviction, settings),
         ];
         if pool.replicas.iter().any(|it| it.pod.qos == Qos::BestEffort) {
-            let spec = json!({"nodeSelector": selector, "cpu": {"idleClass": true}});
+            let spec = json!({"nodeSelector": selector, "cpu": {"enabled": true}});
             all.push(object(["plimsoll.dev/v1alpha1", "ColocationPolicy", name], spec));
         }
         all

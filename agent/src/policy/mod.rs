@@ -37,7 +37,7 @@ pub use rules::{
     Amplification, Batch, CpuPressure, Governed, MemoryPressure, NodePolicy, NumaPressure, Rank,
     Scope, StopLine, Throttling, Victims, Watermarks,
 };
-pub(crate) use rules::{Balance, Cause, Origin, live};
+pub(crate) use rules::{Balance, Cause, Origin, Unasked, live};
 pub use schema::overlay::Overlay;
 pub use set::PolicySet;
 pub use settings::Settings;

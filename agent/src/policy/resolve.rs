@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection, Resolution,
-    Source, StopLine, Target, VOLCANO_NAMESPACES,
+    Source, StopLine, Target, Unasked, VOLCANO_NAMESPACES,
     schema::{Policy, Volcano, eviction::Rules},
     store::{Entry, Marks},
 };
@@ -39,8 +39,7 @@ pub(crate) struct Resolved {
     pub policy: NodePolicy,
     pub balance: Option<Governed<Balance>>,
     pub protection: Option<Governed<Protection>>,
-    /// Nobody asked for the throttling's threshold.
-    pub budget_is_default: bool,
+    pub unasked: Unasked,
     pub notes: Vec<Note>,
 }
 
@@ -55,12 +54,12 @@ impl PolicySet {
         let mut policy = NodePolicy::default();
         resolver.amplification(&mut policy);
         resolver.stop_line(&mut policy);
-        let (protection, budget_is_default) = resolver.colocation(&mut policy);
+        let (protection, unasked) = resolver.colocation(&mut policy);
         resolver.pressure(&mut policy, now);
         let offers = (resolver.matches(&self.balance).into_iter())
             .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
         let balance = resolver.choose(offers.collect());
-        Resolved { policy, balance, protection, budget_is_default, notes: resolver.notes }
+        Resolved { policy, balance, protection, unasked, notes: resolver.notes }
     }
 }
 
@@ -107,7 +106,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// With whether the budget is only a default.
-    fn colocation(&mut self, policy: &mut NodePolicy) -> (Option<Governed<Protection>>, bool) {
+    fn colocation(&mut self, policy: &mut NodePolicy) -> (Option<Governed<Protection>>, Unasked) {
         let own = self.matches(&self.set.colocation);
         let mut maps: Vec<Match<Volcano>> = self.matches(&self.set.volcano);
         maps.sort_by_key(|found| !found.entry.is_in(&VOLCANO_NAMESPACES[..1]));
@@ -133,11 +132,11 @@ impl<'a> Resolver<'a> {
         while offers.len() > 1 && offers.last().is_some_and(is_silent_config_map) {
             offers.pop();
         }
-        let Some(won) = self.choose(offers) else { return (protection, false) };
+        let Some(won) = self.choose(offers) else { return (protection, Unasked::default()) };
         policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
         policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
         policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
-        (protection, won.rule.budget_is_default)
+        (protection, won.rule.unasked)
     }
 
     fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {

@@ -172,6 +172,13 @@ pub struct Throttling {
     pub delay_target: Option<Duration>,
 }
 
+/// The parts of a [`Throttling`] that are mere defaults, which a node drops where they would harm.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Unasked {
+    pub budget: bool,
+    pub idle_class: bool,
+}
+
 /// Advertising and enforcing `kubernetes.io/batch-cpu` and `batch-memory`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {

@@ -238,6 +238,22 @@ fn only_its_own_endpoints_answer() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
+fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result<()> {
+    let empty = "{apiVersion: plimsoll.dev/v1alpha1, kind: ColocationPolicy, metadata: {name: a}}";
+    let node = Node::start(empty, &["--idle-level", "pod"])?;
+    let (online, offline) =
+        (node.tree.add_pod(Qos::Burstable)?, node.tree.add_pod(Qos::BestEffort)?);
+    let _batch = offline.spawn(Load::Spin { threads: machine_cores()? })?;
+    let acts = || anyhow::Ok([node.tree.quota()?.is_some(), offline.is_idle()?]);
+    node.stays("no quota and no idle class", || Ok(acts()? == [false; 2]))?;
+    let crowd = online.spawn(Load::Spin { threads: 4 * machine_cores()? })?;
+    node.until("the guard's cap and the idle class", || Ok(acts()? == [true; 2]))?;
+    drop(crowd);
+    node.until("both to go", || Ok(acts()? == [false; 2]))
+}
+
+#[test]
+#[ignore = "needs root"]
 fn pods_that_come_and_go_leave_no_series_and_no_descriptors() -> Result<()> {
     let node = Node::start(&policy(80), &["--idle-level", "pod"])?;
     let series = || {

@@ -132,6 +132,7 @@ fn start_agent(
     wait_for("the agent's quota and idle class", START_TIMEOUT, || {
         harness.check()?;
         let idle = if contender.idles_root() { tree.is_idle()? } else { tree.pods_are_idle()? };
+        let idle = idle || contender == Contender::Cgroupfs;
         Ok((idle && (!contender.has_budget() || tree.quota()?.is_some())).then_some(()))
     })
     .with_context(|| format!("the agent's log:\n{}", agent.log()))?;

@@ -37,6 +37,9 @@ pub(super) struct Permit {
     pub claims: bool,
     /// The default budget is left out on this node.
     pub drops_budget: bool,
+    /// The idle class on pods draws waking online tasks to CPUs where they may not preempt. So if
+    /// nobody asked for it, it only serves to leave a tight quota to the system's pods.
+    pub idles_only_under_quota: bool,
     /// Absent while the pods are unknown.
     pub class: Option<PodClass>,
 }
@@ -62,7 +65,7 @@ impl Permit {
         let protection = permitted(&view.rules.protection, released, hands_off);
         let root_allowed = !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system());
         // A binding quota lengthens the online tail unless the root is idle.
-        let harms = view.rules.budget_is_default && !(machine.idles_root && root_allowed);
+        let harms = view.rules.unasked.budget && !(machine.idles_root && root_allowed);
         let rule =
             policy.throttling.as_mut().map(|it| &mut it.rule).filter(|it| harms && it.idle_class);
         let drops_budget = rule.and_then(|it| it.threshold.take()).is_some();
@@ -82,6 +85,7 @@ impl Permit {
             owns_all_taints,
             claims,
             drops_budget,
+            idles_only_under_quota: drops_budget && view.rules.unasked.idle_class,
             class,
         }
     }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Governor,
-    messages::{Clock, Intended, Output, Want},
+    messages::{Clock, Intended, Output, PodClass, Want},
     permit::{Mode, Permit},
     state::State,
     survey,
@@ -64,6 +64,8 @@ pub(super) struct Turn {
     pub has_new_view: bool,
     /// The node has just been released, or resumed.
     release_turned: bool,
+    /// A quota has just begun, or ended.
+    quota_turned: bool,
     pub contested: bool,
     pub news: News,
     pub delay: Option<Duration>,
@@ -156,13 +158,19 @@ impl Governor {
         let contention = delay.zip(self.survey.usage.best_effort_cpu).filter(|_| *ticks);
         let signal = CpuSignal { now, online, crossing: news.crossing, contention };
         self.throttle.consumed(now, live(policy).and(runtimes).map(|it| it.best_effort));
+        let had_quota = self.has_quota();
         self.quota = self.throttle.step(&signal, view.node.real.allocatable.cpu, policy.as_ref());
+        self.turn.quota_turned = self.has_quota() != had_quota;
         self.turn.again_at = self.quota.again_at;
         let idle_root = self.permit.class.map(|class| class.idle && class.root_allowed);
         let action = live(policy).map(|_| Output::Throttle(self.quota.quota, idle_root));
         self.outputs
             .extend([action.unwrap_or(Output::Lift(false)), Output::Watch(self.quota.band)]);
         self.outputs.extend(self.quota.note.take().map(|note| Output::Note(note, Topic::Node)));
+    }
+
+    fn has_quota(&self) -> bool {
+        self.quota.quota.limit().is_some()
     }
 
     fn looks_at_memory(&self) -> bool {
@@ -294,10 +302,11 @@ impl Governor {
     }
 
     fn classify(&mut self) {
-        let Turn { ends_cycle, has_new_view, news, .. } = self.turn;
-        let due = ends_cycle || has_new_view || news.new_best_effort_cgroup;
-        let class =
-            self.permit.class.filter(|it| due && (it.batch || it.idle || self.state.in_force));
+        let Turn { ends_cycle, has_new_view, quota_turned, news, .. } = self.turn;
+        let due = ends_cycle || has_new_view || quota_turned || news.new_best_effort_cgroup;
+        let may_idle = !self.permit.idles_only_under_quota || self.has_quota();
+        let class = self.permit.class.map(|it| PodClass { idle: it.idle && may_idle, ..it });
+        let class = class.filter(|it| due && (it.batch || it.idle || self.state.in_force));
         let both = class.zip(self.view.as_ref());
         self.outputs.extend(both.map(|(class, view)| Output::Classify(view.pods.clone(), class)));
     }

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use crate::{
     model::{Bytes, Node, Pod, PodMarks, PodUid, Rejection, Resources},
-    policy::{Balance, Governed, NodePolicy, PolicySet, Protection, Resolved, Source, Target},
+    policy::{
+        Balance, Governed, NodePolicy, PolicySet, Protection, Resolved, Source, Target, Unasked,
+    },
 };
 
 /// The node, its pods and its policy, as the API server or the files last had them.
@@ -49,8 +51,7 @@ pub(crate) struct Rules {
     pub policy: NodePolicy,
     pub balance: Option<Governed<Balance>>,
     pub protection: Option<Governed<Protection>>,
-    /// Nobody asked for the throttling's threshold.
-    pub budget_is_default: bool,
+    pub unasked: Unasked,
     /// What is wrong with policies, whose last good versions are in force meanwhile.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
@@ -59,9 +60,8 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn resolve(set: &PolicySet, target: &Target, now: Timestamp) -> Self {
-        let Resolved { policy, balance, protection, budget_is_default, notes } =
-            set.resolve_all(target, now);
-        let mut rules = Self { policy, balance, protection, budget_is_default, ..Self::default() };
+        let Resolved { policy, balance, protection, unasked, notes } = set.resolve_all(target, now);
+        let mut rules = Self { policy, balance, protection, unasked, ..Self::default() };
         rules.warnings.extend(notes.iter().map(ToString::to_string));
         for report in set.reports() {
             let (errors, warnings) = report.messages();

@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     decide::input::{News, Runtimes},
     model::{PodUid, Qos, Ratio, Share, names},
-    policy::{Amplification, Batch, MemoryPressure, Scope, Victims, Watermarks},
+    policy::{Amplification, Batch, MemoryPressure, Scope, Unasked, Victims, Watermarks},
 };
 
 /// A node of ten cores whose one pod uses `cpu`, and whose API server does at once what it is told.
@@ -15,6 +15,8 @@ struct Host {
     cpu: u64,
     online: Duration,
     contested: bool,
+    /// With a wait for a CPU, best-effort pods use as much as that pod.
+    delay: Option<Duration>,
     /// A pod that the watch has not shown yet takes this much more each second.
     unlisted_growth: u64,
     outputs: Vec<Output>,
@@ -29,8 +31,18 @@ impl Host {
             View { node, pods, rules: Rules { policy, ..Rules::default() }, ..View::default() };
         let clock = Clock { now, wall };
         let governor = Governor::new(mode, clock, state, History::default());
-        let (online, contested, unlisted_growth, outputs) = Default::default();
-        Self { governor, clock, view, cpu: 2000, online, contested, unlisted_growth, outputs }
+        let (online, contested, delay, unlisted_growth, outputs) = Default::default();
+        Self {
+            governor,
+            clock,
+            view,
+            cpu: 2000,
+            online,
+            contested,
+            delay,
+            unlisted_growth,
+            outputs,
+        }
     }
 
     fn live(policy: NodePolicy) -> Self {
@@ -64,9 +76,9 @@ impl Host {
                 Input::Claimed { contested: *wanted && self.contested, leftover: None }
             }
             Output::Read(Want::Cpu { .. }) => {
-                let runtimes =
-                    Some(Runtimes { at: now, online: self.online, best_effort: Duration::ZERO });
-                Input::Cpu(News { runtimes, ..News::default() }, None)
+                let best_effort = self.delay.map_or(Duration::ZERO, |_| self.online);
+                let runtimes = Some(Runtimes { at: now, online: self.online, best_effort });
+                Input::Cpu(News { runtimes, ..News::default() }, self.delay)
             }
             Output::Read(Want::Memory) => {
                 let (available, pods_limit) = (Bytes(47 * GIB) - held, Some(Bytes(41 * GIB)));
@@ -169,13 +181,29 @@ fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
         (false, false, true, true),
     ] {
         let mut host = Host::live(colocation());
-        host.view.rules.budget_is_default = is_default;
+        host.view.rules.unasked.budget = is_default;
         let machine = Machine { idles_root, ..Machine::default() };
         host.governor.handle(host.clock, Input::Opened(machine, None));
         let best_effort = Pod { qos: Qos::BestEffort, ..pod("b", Resources::default()) };
         host.add(Pod { critical: system_pod, ..best_effort }).run(3);
         let quotas = host.count(|it| matches!(it, Output::Throttle(Quota::Limited(_), _)));
         assert_eq!((quotas > 0, host.said("set cpu.fixedBudget")), (limited, (!limited).into()));
+    }
+}
+
+#[test]
+fn an_idle_class_that_nobody_asked_for_is_on_pods_only_under_a_quota() {
+    for (idle_class, when_calm) in [(true, false), (false, true)] {
+        let mut host = Host::live(colocation());
+        host.view.rules.unasked = Unasked { budget: true, idle_class };
+        let machine = Machine { idles_root: false, ..Machine::default() };
+        host.governor.handle(host.clock, Input::Opened(machine, None));
+        for (delay, seconds, idle) in [(0, 10, when_calm), (9, 3, true), (0, 60, when_calm)] {
+            host.delay = Some(Duration::from_millis(delay));
+            host.run(seconds).run(1);
+            let idles = host.count(|it| matches!(it, Output::Classify(_, class) if class.idle));
+            assert_eq!(idles > 0, idle, "{idle_class}, at {delay} ms");
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Policy, protection};
 use crate::{
     model::{Millicores, PerResource, Share, quantity},
     policy::{
-        AnyKind, Batch, Kind, Protection, Settings, Target, Throttling, Watermarks,
+        AnyKind, Batch, Kind, Protection, Settings, Target, Throttling, Unasked, Watermarks,
         findings::Findings, selector::LabelSelector,
     },
 };
@@ -65,7 +65,8 @@ struct Cpu {
     /// The least quota, at least 10m. Default: the greater of 100m and 5% of real allocatable.
     #[schemars(with = "Option<Quantity>")]
     floor: Option<Value>,
-    /// Runs best-effort pods in the kernel's idle class. Default true.
+    /// Runs best-effort pods in the kernel's idle class. Default true, but where the default budget
+    /// is left out, only while the latency guard caps them.
     idle_class: Option<bool>,
     /// Tightens the quota while online pods wait too long for a CPU.
     latency_guard: Option<LatencyGuard>,
@@ -99,8 +100,7 @@ struct BatchShares {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub throttling: Option<Throttling>,
-    /// Nobody asked for the threshold.
-    pub budget_is_default: bool,
+    pub(crate) unasked: Unasked,
     pub batch: Option<Batch>,
     pub watermarks: Option<Watermarks>,
 }
@@ -136,10 +136,13 @@ impl Policy for Colocation {
             slow_pods: spec.slow_pods.and_then(|it| it.read(findings)),
         };
         let cpu = spec.cpu.unwrap_or_default();
-        let is_default = cpu.fixed_budget.is_none() && cpu.threshold_percent.is_none();
+        let unasked = Unasked {
+            budget: cpu.fixed_budget.is_none() && cpu.threshold_percent.is_none(),
+            idle_class: cpu.idle_class.is_none(),
+        };
         let throttling = cpu.read(findings);
         let rules = Rules {
-            budget_is_default: is_default && throttling.is_some(),
+            unasked: if throttling.is_some() { unasked } else { Unasked::default() },
             throttling,
             batch: spec.batch.and_then(|batch| batch.read(findings)),
             watermarks: None,

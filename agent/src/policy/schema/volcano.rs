@@ -103,7 +103,7 @@ impl Volcano {
 
         let mut findings = Findings::default();
         let rules = Rules {
-            budget_is_default: false,
+            unasked: Default::default(),
             throttling: sections.throttling.as_ref().and_then(throttling),
             batch: oversubscribed.then(|| node_batch(types, target, &mut findings)).flatten(),
             watermarks: evicting.map(|section| node_watermarks(&section, target, &mut findings)),

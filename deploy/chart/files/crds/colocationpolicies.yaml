@@ -200,7 +200,9 @@ spec:
                     description: "The least quota, at least 10m. Default: the greater of 100m and 5% of real allocatable."
                     x-kubernetes-int-or-string: true
                   idleClass:
-                    description: Runs best-effort pods in the kernel's idle class. Default true.
+                    description: |-
+                      Runs best-effort pods in the kernel's idle class. Default true, but where the default budget
+                      is left out, only while the latency guard caps them.
                     type: boolean
                   jitterPercent:
                     description: Changes smaller than this share of the current quota are not written. Default 1.

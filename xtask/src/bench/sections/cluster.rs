@@ -50,8 +50,7 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         for name in EXAMPLES {
             lab.kubectl(&["apply", "-f", &format!("deploy/examples/{name}.yaml")])?;
         }
-        let more =
-            json!({"spec": {"burst": {"pods": {}}, "cacheFirst": {}, "batch": {"starvation": {}}}});
+        let more = json!({"spec": {"cpu": {"idleClass": true}, "burst": {"pods": {}}, "cacheFirst": {}, "batch": {"starvation": {}}}});
         lab.kubectl(&[
             "patch",
             "colocationpolicy",
