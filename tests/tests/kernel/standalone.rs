@@ -246,7 +246,8 @@ fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result
     let _batch = offline.spawn(Load::Spin { threads: machine_cores()? })?;
     let acts = || anyhow::Ok([node.tree.quota()?.is_some(), offline.is_idle()?]);
     node.stays("no quota and no idle class", || Ok(acts()? == [false; 2]))?;
-    let crowd = online.spawn(Load::Spin { threads: 4 * machine_cores()? })?;
+    // On one CPU: the guard leaves best-effort pods alone once they get next to nothing.
+    let crowd = online.spawn_on(0, Load::Spin { threads: 8 })?;
     node.until("the guard's cap and the idle class", || Ok(acts()? == [true; 2]))?;
     drop(crowd);
     node.until("both to go", || Ok(acts()? == [false; 2]))
