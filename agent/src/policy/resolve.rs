@@ -105,7 +105,7 @@ impl<'a> Resolver<'a> {
         policy.stop_line = self.choose(offers);
     }
 
-    /// With whether the budget is only a default.
+    /// With the parts of the throttling that are only defaults.
     fn colocation(&mut self, policy: &mut NodePolicy) -> (Option<Governed<Protection>>, Unasked) {
         let own = self.matches(&self.set.colocation);
         let mut maps: Vec<Match<Volcano>> = self.matches(&self.set.volcano);

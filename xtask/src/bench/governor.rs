@@ -132,6 +132,7 @@ fn start_agent(
     wait_for("the agent's quota and idle class", START_TIMEOUT, || {
         harness.check()?;
         let idle = if contender.idles_root() { tree.is_idle()? } else { tree.pods_are_idle()? };
+        // That default writes nothing until the guard acts, so there is nothing to wait for.
         let idle = idle || contender == Contender::Cgroupfs;
         Ok((idle && (!contender.has_budget() || tree.quota()?.is_some())).then_some(()))
     })

@@ -108,7 +108,8 @@ pub struct Rules {
 impl Rules {
     /// Absent if every rule is off.
     pub fn any(self) -> Option<Self> {
-        (self != Self::default()).then_some(self)
+        let Self { throttling, batch, watermarks, unasked: _ } = &self;
+        (throttling.is_some() || batch.is_some() || watermarks.is_some()).then_some(self)
     }
 }
 
@@ -140,10 +141,9 @@ impl Policy for Colocation {
             budget: cpu.fixed_budget.is_none() && cpu.threshold_percent.is_none(),
             idle_class: cpu.idle_class.is_none(),
         };
-        let throttling = cpu.read(findings);
         let rules = Rules {
-            unasked: if throttling.is_some() { unasked } else { Unasked::default() },
-            throttling,
+            throttling: cpu.read(findings),
+            unasked,
             batch: spec.batch.and_then(|batch| batch.read(findings)),
             watermarks: None,
         };

@@ -52,6 +52,13 @@ fn priority_wins_before_age_and_can_turn_throttling_off() {
 }
 
 #[test]
+fn a_policy_with_every_rule_off_does_not_displace_an_observing_one() {
+    let trial = annotated(cop("trial", 0, json!({"priority": 1})), OBSERVE_ANNOTATION, "true");
+    let set = set_of(&[trial, cop("off", 1, json!({"cpu": {"enabled": false}}))]);
+    assert_eq!(winner(&node(&set, &[]).policy.throttling), Some("trial"));
+}
+
+#[test]
 fn a_mistake_is_an_error_and_never_a_default() {
     for (spec, error) in [
         (json!({"cpu": {"treshold": 50}}), "spec.cpu.treshold: unknown field"),
