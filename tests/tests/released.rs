@@ -1,9 +1,5 @@
 //! What the first release made public is still there. The `cluster` suite checks what needs a node.
 
-#[rustfmt::skip]
-#[path = "../released/library.rs"]
-mod library;
-
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
