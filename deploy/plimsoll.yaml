@@ -255,6 +255,15 @@ rules:
     resources: [configmaps]
     resourceNames: [plimsoll-pause]
     verbs: [list, watch]
+  # To move one of its own replicas to another node.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # To publish the size of the largest node.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["plimsoll-system"]
+    verbs: [patch]
   # To ask agents for their load.
   - apiGroups: [""]
     resources: [pods/proxy]
@@ -263,6 +272,18 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
+---
+# Source: plimsoll/templates/size-guard.yaml
+# The agent reads kubelet's Lease, to see that it is running steadily.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plimsoll-size-guard
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 # Source: plimsoll/templates/webhook.yaml
 # For a cluster without MutatingAdmissionPolicy.
@@ -301,6 +322,17 @@ subjects:
 metadata:
   name: plimsoll-controller
   namespace: plimsoll-system
+
+---
+# Source: plimsoll/templates/size-guard.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: plimsoll-size-guard
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plimsoll-size-guard}
+subjects:
+  - {kind: ServiceAccount, name: plimsoll-agent, namespace: plimsoll-system}
 
 ---
 # Source: plimsoll/templates/webhook.yaml
@@ -441,6 +473,18 @@ spec:
         - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-memory-pressure, operator: Exists}
         - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-numa-pressure, operator: Exists}
         - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-offline-evicting, operator: Exists}
+        - {key: plimsoll.dev/busy, operator: Exists}
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-busy, operator: Exists}
+      # Neither rule is hard, which would leave a replica Pending on one node, or preempt a pod.
+      # The leader moves a replica that has had to share a node.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -493,11 +537,13 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: plimsoll-webhook
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
 webhooks:
   - name: amplification.plimsoll.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    # A heartbeat must never be blocked.
+    # After a failed call, the size guard refuses only the updates that would lose the size.
     failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
@@ -534,7 +580,7 @@ spec:
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion|generation)$')],
           [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn(
-            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move)|katalyst[.]kubewharf[.]io/' +
+            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move|overfull|allow-report-until)|katalyst[.]kubewharf[.]io/' +
             '((original|overcommit)_(capacity|allocatable)_(cpu|memory)|(realtime_|predict_)?(cpu|memory)_overcommit_ratio))$')],
           [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^taints$')],
           [dyn(variables.versions.map(n, n.?status.orValue({}))), dyn('^(capacity|allocatable)$')],
@@ -557,6 +603,42 @@ spec:
           key.matches(part[1]) || part[0].all(other, key in other && other[key] == one[key]))))
     - message: Plimsoll may change only its own taints
       expression: variables.otherTaints[0] == variables.otherTaints[1]
+---
+# Source: plimsoll/templates/controller-confinement.yaml
+# The controller may evict only its own replicas, and only annotate its Namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-controller-confinement
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "plimsoll-system"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}
+  matchConditions:
+    - name: by-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:plimsoll-system:plimsoll-controller'
+  variables:
+    - name: versions
+      expression: "[dyn(oldObject), dyn(object)]"
+    # Each part, before and after, and the keys of it that may differ.
+    - name: parts
+      expression: >-
+        [
+          [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion)$')],
+          [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn('^plimsoll[.]dev/largest-')]
+        ]
+  validations:
+    - message: the controller may evict only its own replicas
+      expression: request.operation != 'CREATE' || request.name.startsWith('plimsoll-controller-')
+    - message: the controller may change only its own annotations
+      expression: >-
+        request.operation != 'UPDATE' ||
+        variables.parts.all(part, part[0].all(one, one.all(key,
+          key.matches(part[1]) || part[0].all(other, key in other && other[key] == one[key]))))
 ---
 # Source: plimsoll/templates/eviction-confinement.yaml
 # An agent may take slots of the eviction budget, but can free none early.
@@ -612,6 +694,171 @@ spec:
       expression: >-
         [params.spec.?nodeName.orValue('')] == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
 ---
+# Source: plimsoll/templates/pod-size.yaml
+# Amplified room would let one pod request more memory than any machine has. The controller keeps
+# the largest node's sizes in annotations on Plimsoll's Namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-pod-size
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: Namespace}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize]}
+  matchConditions:
+    - name: memory-is-amplified
+      expression: params != null && 'plimsoll.dev/largest-real-memory' in params.metadata.?annotations.orValue({})
+  variables:
+    - name: real
+      expression: params.metadata.annotations['plimsoll.dev/largest-real-memory']
+    - name: amplified
+      expression: params.metadata.annotations[?'plimsoll.dev/largest-amplified-memory'].orValue('0')
+    # The bytes that the pod requests, before and after: the most of its running containers
+    # together, of any init container, and of the pod as a whole.
+    - name: bytes
+      expression: >-
+        [dyn(oldObject == null ? object : oldObject), dyn(object)].map(pod,
+          [
+            pod.spec.containers + pod.spec.?initContainers.orValue([]).filter(c, c.?restartPolicy.orValue('') == 'Always'),
+            [pod.spec]
+          ] + pod.spec.?initContainers.orValue([]).map(c, [c])
+        ).map(groups, groups.map(group,
+          group.map(c, quantity(c.?resources.?requests.?memory.orValue('0')).asApproximateFloat()).sum()
+        ).max())
+  validations:
+    # A new pod that fits no amplified node either stays Pending, as it would without Plimsoll.
+    - expression: >-
+        variables.bytes[1] <= quantity(variables.real).asApproximateFloat() ||
+        variables.bytes[1] > quantity(variables.amplified).asApproximateFloat() && oldObject == null ||
+        variables.bytes[1] <= variables.bytes[0] && oldObject != null
+      messageExpression: >-
+        'the pod requests more memory than the largest node really has, ' + variables.real +
+        '; lower the request, or add a larger node'
+---
+# Source: plimsoll/templates/removal-guard.yaml
+# Refuses to delete Plimsoll while a Node is amplified. It runs once for each Node, and only when
+# one of these objects is deleted.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-removal
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [namespaces]
+        resourceNames: ["plimsoll-system"]
+      # Without Helm, no hook runs `plimsoll release` before these are deleted.
+      - apiGroups: ["", apps, rbac.authorization.k8s.io]
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources:
+          [daemonsets, deployments, services, serviceaccounts, resourcequotas, roles, rolebindings, clusterroles, clusterrolebindings]
+        resourceNames:
+          - plimsoll-agent
+          - plimsoll-controller
+          - plimsoll-critical-pods
+          - plimsoll-policy-reader
+          - plimsoll-size-guard
+          - plimsoll-webhook
+  matchConditions:
+    - name: of-this-installation
+      expression: oldObject.metadata.?namespace.orValue('') in ['', 'kube-node-lease', 'plimsoll-system']
+  validations:
+    - expression: params == null || !('plimsoll.dev/computed-for-cpu' in params.metadata.?annotations.orValue({}))
+      messageExpression: >-
+        'Node ' + params.metadata.name + ' is amplified, and would lose pods without Plimsoll; run `plimsoll release` first'
+---
+# Source: plimsoll/templates/size-guard.yaml
+# A kubelet that starts kills the pods that do not fit its stored Node. This keeps the real size
+# from being stored when a call to the webhook fails, or admission is missing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-size-guard
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
+spec:
+  # An annotation that cannot be read must not silence a kubelet.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+  matchConditions:
+    # The first annotation is written with the amplified size, so no bind can outrun it. The second
+    # also covers a Node that Katalyst amplified.
+    - name: marked
+      expression: >-
+        has(object.metadata.annotations) &&
+        ['plimsoll.dev/computed-for-cpu', 'plimsoll.dev/overfull'].exists(key, key in object.metadata.annotations)
+  variables:
+    - name: annotations
+      expression: object.metadata.annotations
+    # A cut lowers the annotation first, and a machine that shrinks keeps its stored size.
+    - name: losesAmplification
+      expression: >-
+        ['cpu', 'memory'].exists(resource,
+          [
+            oldObject.status.allocatable[resource],
+            variables.annotations['katalyst.kubewharf.io/overcommit_allocatable_' + resource]
+          ].all(size,
+            quantity(size).isGreaterThan(quantity(object.status.allocatable[resource])) &&
+            quantity(size).isGreaterThan(quantity(variables.annotations['katalyst.kubewharf.io/original_allocatable_' + resource]))))
+    # The agent lets a node become Ready, once kubelet has admitted its pods. Both times are by the
+    # node's clock.
+    - name: isLetThrough
+      expression: >-
+        'plimsoll.dev/allow-report-until' in variables.annotations &&
+        object.status.?conditions.orValue([]).exists(condition,
+          condition.type == 'Ready' && condition.status == 'True' &&
+          condition.?lastHeartbeatTime.orValue(null) != null &&
+          timestamp(condition.lastHeartbeatTime) <= timestamp(variables.annotations['plimsoll.dev/allow-report-until']))
+  validations:
+    - expression: "!variables.losesAmplification || variables.isLetThrough"
+      message: >-
+        this update would take away the Node's amplified size, so kubelet would kill pods when it next starts;
+        `plimsoll doctor` says why admission did not amplify it
+---
+# Source: plimsoll/templates/size-guard.yaml
+# Kubelet would register a deleted Node again at its real size.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: plimsoll-node-deletion
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes]}
+  matchConditions:
+    - name: overfull
+      expression: >-
+        has(oldObject.metadata.annotations) &&
+        ['plimsoll.dev/overfull', 'katalyst.kubewharf.io/overcommit_allocatable_cpu'].all(key, key in oldObject.metadata.annotations)
+    # A cloud's controller deletes the Node of a machine that is gone, which is not Ready.
+    - name: ready
+      expression: oldObject.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
+  validations:
+    # Karpenter deletes first and drains afterwards. Cluster Autoscaler may have stopped the
+    # machine, and with it the agent that would remove the mark.
+    - expression: >-
+        'karpenter.sh/termination' in oldObject.metadata.?finalizers.orValue([]) ||
+        oldObject.spec.?taints.orValue([]).exists(taint, taint.key == 'ToBeDeletedByClusterAutoscaler')
+      message: >-
+        this Node's pods request more than its real size, and kubelet would kill some when it registers again;
+        drain it first, or stop the machine and wait until the Node is not Ready
+---
 # Source: plimsoll/templates/confinement.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -619,6 +866,16 @@ metadata:
   name: plimsoll-confinement
 spec:
   policyName: plimsoll-confinement
+  validationActions: [Deny]
+
+---
+# Source: plimsoll/templates/controller-confinement.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-controller-confinement
+spec:
+  policyName: plimsoll-controller-confinement
   validationActions: [Deny]
 
 ---
@@ -640,4 +897,51 @@ spec:
   policyName: plimsoll-evictions
   # A pod that has gone must still give 404.
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+
+---
+# Source: plimsoll/templates/pod-size.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-pod-size
+spec:
+  policyName: plimsoll-pod-size
+  paramRef: {name: "plimsoll-system", parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+
+---
+# Source: plimsoll/templates/removal-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-removal
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
+spec:
+  policyName: plimsoll-removal
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+
+---
+# Source: plimsoll/templates/size-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-size-guard
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
+spec:
+  policyName: plimsoll-size-guard
+  validationActions: [Deny]
+---
+# Source: plimsoll/templates/size-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: plimsoll-node-deletion
+  annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+  finalizers: [plimsoll.dev/release]
+spec:
+  policyName: plimsoll-node-deletion
   validationActions: [Deny]

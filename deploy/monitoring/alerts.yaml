@@ -11,11 +11,11 @@ groups:
           summary: The agent on {{ $labels.node }} does not answer.
 
       - alert: PlimsollAdmissionBroken
-        expr: min by (node) (plimsoll_admission_working) == 0
+        expr: min by (node) (plimsoll_admission_working) == 0 or max by (node) (plimsoll_node_status_refused) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Node {{ $labels.node }} lacks its amplified size, so a kubelet restart may kill pods.
+          summary: Admission does not amplify Node {{ $labels.node }}.
 
       - alert: PlimsollControllerWithoutLeader
         expr: absent(plimsoll_controller_leader == 1)

@@ -53,7 +53,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: a}
             exp_annotations:
-              summary: Node a lacks its amplified size, so a kubelet restart may kill pods.
+              summary: Admission does not amplify Node a.
+
+  - name: the size guard refuses kubelet
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_admission_working{node="a"}', values: 1+0x10}
+      - {series: 'plimsoll_node_status_refused{node="a"}', values: 1+0x10}
+    alert_rule_test:
+      - alertname: PlimsollAdmissionBroken
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations:
+              summary: Admission does not amplify Node a.
 
   - name: no replica leads
     interval: 1m

@@ -13,6 +13,7 @@ mod node;
 pub mod patch;
 mod reclaim;
 mod recorder;
+mod size_guard;
 pub(crate) mod store;
 mod systemd;
 
@@ -25,5 +26,6 @@ pub use evict::Evictor;
 pub use node::NodeWriter;
 pub(crate) use reclaim::Reclaimer;
 pub use recorder::Recorder;
+pub(crate) use size_guard::SizeGuard;
 
 pub use crate::decide::{messages::PodClass, note::Topic};

@@ -63,6 +63,12 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
             if intent.size == SizeIntent::Real && node.status != node.real {
                 figures.insert(each.name().into(), node.real.quantity(field, each).into());
             }
+            // While the webhook is down, the size guard keeps the old size, and nothing else lowers it.
+            if let SizeIntent::Amplified(to) = &intent.size
+                && to.size.allocatable.get(each) < node.status.allocatable.get(each)
+            {
+                figures.insert(each.name().into(), to.size.quantity(field, each).into());
+            }
             let [offered, wanted] =
                 [node.batch, intent.batch].map(|batch| batch.unwrap_or_default()[each]);
             if offered != wanted {

@@ -8,6 +8,7 @@ mod pause;
 mod policies;
 pub mod prometheus;
 mod queries;
+mod replicas;
 
 pub use access::{Access, client, connect};
 pub use failures::{FailureLog, with_timeout};
@@ -17,6 +18,7 @@ pub use nominated::nominated_requests;
 pub use pause::{read_pause, watch_pause};
 pub use policies::{Policies, crd_stores};
 pub use queries::*;
+pub use replicas::controller_replicas;
 
 /// Where Plimsoll is installed by default.
 pub const NAMESPACE: &str = "plimsoll-system";

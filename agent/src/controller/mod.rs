@@ -6,10 +6,13 @@ mod archive;
 mod balance;
 mod certificates;
 mod conversion;
+mod largest_node;
 mod lease;
 mod orphans;
 mod other_controller;
 mod overlays;
+mod resident;
+mod spread;
 mod status;
 mod verdicts;
 mod webhook;
@@ -85,11 +88,12 @@ type Matched = Option<BTreeMap<String, usize>>;
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> Result<()> {
     let stop = serve::shutdown()?;
+    FailureLog::default().report("keep the controller's code in memory", resident::copy_code());
     let client = cluster::connect().await?;
     let (pages, hooks) =
         (http::listen(options.listen).await?, http::listen(options.webhook_listen).await?);
     let registry = Registry::new();
-    let mut election = Election::new(&client, &options.namespace, options.identity);
+    let mut election = Election::new(&client, &options.namespace, options.identity.clone());
     let leading = election.leading();
     let nodes = watch_nodes(&client);
 
@@ -109,6 +113,13 @@ pub async fn run(options: Options) -> Result<()> {
     tokio::spawn(Rebalancing::new(&client, namespace, nodes.clone(), pools).run(leading.clone()));
     tokio::spawn(statuses.run(leading.clone(), matched, found));
     tokio::spawn(orphans.run(leading.clone()));
+    tokio::spawn(spread::run(client.clone(), namespace.clone(), options.identity, leading.clone()));
+    tokio::spawn(largest_node::run(
+        client.clone(),
+        namespace.clone(),
+        nodes.clone(),
+        leading.clone(),
+    ));
     if options.overlay_status {
         tokio::spawn(overlays::run(client.clone(), nodes.clone(), leading.clone()));
     }

@@ -13,6 +13,7 @@ mod pods;
 mod pressure;
 mod reason;
 mod size;
+pub(crate) mod size_guard;
 mod taints;
 #[cfg(test)]
 mod tests;

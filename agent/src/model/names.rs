@@ -28,6 +28,13 @@ pub const MOVE: &str = "plimsoll.dev/move";
 pub const BUDGET: &str = "plimsoll.dev/budget";
 /// While a Node has it, its agent follows no policy, and undoes what it did.
 pub const RELEASED: &str = "plimsoll.dev/released";
+/// Marks an amplified Node whose pods request more than its real size.
+pub const OVERFULL: &str = "plimsoll.dev/overfull";
+/// Until this time, the size guard lets through a report in which kubelet says that it is Ready.
+pub const REPORT_UNTIL: &str = "plimsoll.dev/allow-report-until";
+/// On Plimsoll's Namespace: the most real memory, and the most amplified memory, of any one node.
+pub const LARGEST_REAL_MEMORY: &str = "plimsoll.dev/largest-real-memory";
+pub const LARGEST_AMPLIFIED_MEMORY: &str = "plimsoll.dev/largest-amplified-memory";
 /// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
 pub const CPU_MANAGER: &str = "plimsoll.dev/cpu-manager";
 pub const KATALYST_CPU_MANAGER: &str = "katalyst.kubewharf.io/overcommit_cpu_manager";
@@ -53,6 +60,12 @@ pub mod objects {
     pub const CONFINEMENT: &str = "plimsoll-confinement";
     /// The admission policy that guards the eviction budget.
     pub const BUDGET: &str = "plimsoll-budget";
+    /// The admission policy that keeps a Node's real size from being stored.
+    pub const SIZE_GUARD: &str = "plimsoll-size-guard";
+    /// The admission policy that refuses to delete an overfull Node.
+    pub const NODE_DELETION: &str = "plimsoll-node-deletion";
+    /// The admission policy that refuses to delete Plimsoll while a Node is amplified.
+    pub const REMOVAL: &str = "plimsoll-removal";
     /// The ConfigMap that pauses the cluster.
     pub const PAUSE: &str = "plimsoll-pause";
     /// Cluster Autoscaler's ConfigMap, which is its only dependable sign.

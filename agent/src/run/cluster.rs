@@ -16,10 +16,10 @@ use super::{
     metrics::Metrics,
 };
 use crate::{
-    act::{Evictor, NodeWriter, Recorder, Topic, budget::Budget, publish_events},
+    act::{Evictor, NodeWriter, Recorder, SizeGuard, Topic, budget::Budget, publish_events},
     cluster::{self, FailureLog, Mirror, Policies, mirror, with_timeout},
-    decide::{Action, Intended, Note, PodList, Rules, State, View},
-    model::{self, Node, Pause, Pod, PodMarks, Rejection, Site},
+    decide::{Action, Intended, Note, PodList, Rules, State, View, size_guard::GuardedNode},
+    model::{self, Node, NodeHealth, Pause, Pod, PodMarks, Rejection, Site},
 };
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
@@ -68,7 +68,11 @@ pub async fn start(
     let namespace = options.namespace.as_deref();
     let budget = namespace.map(|it| Budget::new(&client, it, &name, options.budget).into());
     let pause = namespace.map(|it| cluster::watch_pause(&client, it));
-    tokio::spawn(watch_node(client.clone(), name, options.site.clone(), policies, pause, control));
+    let guarded = watch::Sender::new(None);
+    let guard = SizeGuard::new(&client, recorder.clone(), &metrics.registry)?;
+    tokio::spawn(guard.run(guarded.subscribe()));
+    let site = options.site.clone();
+    tokio::spawn(watch_node(client.clone(), name, site, policies, pause, control, guarded));
 
     let evictor = Arc::new(Evictor::new(&client)?);
     metrics.registry.register(Box::new(evictor.counters.clone()))?;
@@ -85,6 +89,7 @@ async fn watch_node(
     mut policies: Policies,
     pause: Option<Mirror<Pause>>,
     control: Handle,
+    guarded: watch::Sender<Option<GuardedNode>>,
 ) {
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
@@ -102,12 +107,22 @@ async fn watch_node(
     // Without a namespace there is neither a budget nor a pause of the cluster.
     let (budgeted, unpaused) = (pause.is_some(), watch::Sender::new(Some(Default::default())));
     let mut pause = pause.unwrap_or_else(|| unpaused.subscribe());
-    let keep = |node: api::Node| Some((Node::from_api(&node)?, model::huge_pages(&node)));
+    let keep = |node: api::Node| {
+        Some((Node::from_api(&node)?, model::huge_pages(&node), NodeHealth::of(&node)))
+    };
     // It carries the mark of a pause.
     let mut nodes = cluster::prompt_mirror(Api::all(client.clone()), &name, keep);
     loop {
+        // The size guard does not wait for the policies, which an outage may keep away for longer.
+        let look_for_guard = || {
+            let (node, _, health) = nodes.borrow().as_ref()?.values().next()?.clone();
+            let requests = bound.borrow().as_ref()?.values().map(|(pod, _)| pod.requests).sum();
+            Some(GuardedNode { node, health, requests })
+        };
+        guarded.send_replace(look_for_guard());
+
         let mut look = || {
-            let (node, huge_pages) = nodes.borrow().as_ref()?.values().next()?.clone();
+            let (node, huge_pages, _) = nodes.borrow().as_ref()?.values().next()?.clone();
             let node = node.under(pause.borrow().as_ref()?.values().next());
             let pods: Vec<_> = bound.borrow().as_ref()?.values().cloned().collect();
             let marked = pods.iter().filter(|(_, marks)| *marks != PodMarks::default());

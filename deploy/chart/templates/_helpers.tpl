@@ -12,10 +12,26 @@
 {{- end }}
 {{- /* Where the served kinds are not known, the version tells. Unless given, it is Helm's own. */}}
 {{- $version := .Capabilities.KubeVersion.Version }}
-{{- $stable := and (not (.Capabilities.APIVersions.Has "apps/v1/Deployment")) (semverCompare ">=1.36.0-0" $version) }}
 {{- $guessed := eq $version (printf "%s.0" (get (fromJson (toJson .Capabilities.HelmVersion)) "kube_client_version")) }}
+{{- $stable := and (not $guessed) (not (.Capabilities.APIVersions.Has "apps/v1/Deployment")) (semverCompare ">=1.36.0-0" $version) }}
 {{- if eq .Values.admission "policy" }}{{ default (ternary "v1" "v1beta1" $stable) $served }}
-{{- else if eq .Values.admission "auto" }}{{ default (ternary "v1" "" (and $stable (not $guessed))) $served }}
+{{- else if eq .Values.admission "auto" }}{{ default (ternary "v1" "" $stable) $served }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty under `helm template` and Argo CD, where Helm will not be the one to uninstall. */}}
+{{- define "plimsoll.isOnlyRendered" -}}
+{{- if not (lookup "v1" "Namespace" "" "kube-system") }}true{{ end }}
+{{- end }}
+
+{{/*
+Metadata for the admission objects that a full node needs. No policy can refuse their deletion, but
+one that waits for a finalizer stays in force. `plimsoll release` takes the finalizer off.
+*/}}
+{{- define "plimsoll.keptUntilRelease" -}}
+annotations: {argocd.argoproj.io/sync-options: "Delete=false,Prune=false"}
+{{- if include "plimsoll.isOnlyRendered" . }}
+finalizers: [plimsoll.dev/release]
 {{- end }}
 {{- end }}
 
@@ -177,7 +193,7 @@ plimsoll.dev/busy status-taint.cluster-autoscaler.kubernetes.io/plimsoll-busy
 {{- define "plimsoll.controllerTolerations" -}}
 # It is what clears Plimsoll's taints when an agent is dead.
 tolerations:
-  {{- range splitList " " (include "plimsoll.taints" .) }}
+  {{- range splitList " " (printf "%s %s" (include "plimsoll.taints" .) (include "plimsoll.softTaints" .)) }}
   - {key: {{ . }}, operator: Exists}
   {{- end }}
   {{- range .Values.controller.tolerations }}

@@ -1,13 +1,11 @@
 {{- with include "plimsoll.policyVersion" . }}
-{{- /* Without admission a full node loses pods, so only `plimsoll release` may take it away. */}}
-{{- $kept := "annotations: {argocd.argoproj.io/sync-options: Delete=false}" }}
 # Copies the amplified size from the agent's annotations into every status update, and keeps
 # kubelet's own figures beside them. It runs inside the API server, so it cannot be down.
 apiVersion: admissionregistration.k8s.io/{{ . }}
 kind: MutatingAdmissionPolicy
 metadata:
   name: plimsoll-amplification
-  {{ $kept }}
+  {{- include "plimsoll.keptUntilRelease" $ | nindent 2 }}
 spec:
   failurePolicy: Ignore
   reinvocationPolicy: Never
@@ -87,7 +85,7 @@ apiVersion: admissionregistration.k8s.io/{{ . }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   name: plimsoll-amplification
-  {{ $kept }}
+  {{- include "plimsoll.keptUntilRelease" $ | nindent 2 }}
 spec:
   policyName: plimsoll-amplification
 {{- end }}

@@ -22,7 +22,7 @@ spec:
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion|generation)$')],
           [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn(
-            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move)|katalyst[.]kubewharf[.]io/' +
+            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move|overfull|allow-report-until)|katalyst[.]kubewharf[.]io/' +
             '((original|overcommit)_(capacity|allocatable)_(cpu|memory)|(realtime_|predict_)?(cpu|memory)_overcommit_ratio))$')],
           [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^taints$')],
           [dyn(variables.versions.map(n, n.?status.orValue({}))), dyn('^(capacity|allocatable)$')],

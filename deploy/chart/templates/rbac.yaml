@@ -120,6 +120,15 @@ rules:
     resources: [leases]
     verbs: [get, create, update, delete]
   {{- include "plimsoll.pauseRule" . | nindent 2 }}
+  # To move one of its own replicas to another node.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # To publish the size of the largest node.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ quote .Release.Namespace }}]
+    verbs: [patch]
   # To ask agents for their load.
   - apiGroups: [""]
     resources: [pods/proxy]

@@ -1,7 +1,10 @@
 {{- /* These exist only while `helm uninstall` runs. If the Job fails, nothing is uninstalled. */}}
 {{- $when := default "auto" .Values.release.hook }}
-{{- if or (eq $when "always") (and (eq $when "auto") (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- if or (eq $when "always") (and (eq $when "auto") (not (include "plimsoll.isOnlyRendered" .))) }}
 {{- $hook := `annotations: {helm.sh/hook: pre-delete, helm.sh/hook-delete-policy: "before-hook-creation,hook-succeeded"}` }}
+{{- $byHelm := not (include "plimsoll.isOnlyRendered" .) }}
+{{- /* Without Helm, the admission objects have a finalizer to take off. */}}
+{{- $finalize := ternary "" ", patch" $byHelm }}
 {{ include "plimsoll.account" (list . "release") }}
   {{ $hook }}
 ---
@@ -22,7 +25,15 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
     resourceNames: [plimsoll-amplification, plimsoll-batch, plimsoll-webhook]
-    verbs: [delete]
+    verbs: [delete{{ $finalize }}]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [plimsoll-node-deletion, plimsoll-removal, plimsoll-size-guard]
+    verbs: [delete{{ $finalize }}]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ quote .Release.Namespace }}]
+    verbs: [patch]
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-release" (list "release")) }}
   {{ $hook }}
@@ -41,6 +52,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [deletecollection]
+  {{- if $byHelm }}
+  # To keep Helm's record of the release at `deployed`. A rollback gives that record a new name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, update]
+  {{- end }}
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-release" (list "release")) }}
   {{ $hook }}
@@ -67,6 +84,9 @@ spec:
             - release
             - --namespace={{ .Release.Namespace }}
             - --timeout={{ .Values.release.timeout }}
+            {{- if $byHelm }}
+            - --helm-release={{ .Release.Name }}
+            {{- end }}
             {{- if .Values.release.drain }}
             - --drain
             {{- end }}

@@ -44,11 +44,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: plimsoll-webhook
+  {{- include "plimsoll.keptUntilRelease" . | nindent 2 }}
 webhooks:
   - name: amplification.plimsoll.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    # A heartbeat must never be blocked.
+    # After a failed call, the size guard refuses only the updates that would lose the size.
     failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:

@@ -1,11 +1,9 @@
 //! Nothing that happens to amplification kills a pod.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
-use xtask::lab::{Admission, NODE};
+use xtask::lab::NODE;
 
 use crate::{LOAD_TAINT, amplify, set_ratio};
 
@@ -80,31 +78,21 @@ fn no_pod_dies_when_the_agent_is_killed_and_the_controller_lowers_its_node() -> 
 
 #[test]
 #[ignore = "needs the lab"]
-fn without_the_controller_the_policy_holds_and_the_webhook_recovers() -> Result<()> {
+fn no_pod_dies_without_the_controller_and_it_comes_back_to_a_full_node() -> Result<()> {
     let cluster = packed()?;
-    let amplified = cluster.node()?.status;
+    cluster.start(&[Workload::idle("filler").request("cpu", "700m")])?;
     cluster.run(&format!("scale {CONTROLLER} --replicas=0"))?;
     let outage = || {
         cluster.run("wait -n plimsoll-system --for=delete --timeout=3m pods -l app.kubernetes.io/component=controller")?;
-        match cluster.options().admission {
-            Admission::Policy => survives_a_kubelet_restart(&cluster),
-            Admission::Webhook => {
-                cluster.until_node("the real size to be stored", |node| node.status == node.real)
-            }
-        }
+        survives_a_kubelet_restart(&cluster)
     };
     let outcome = outage();
-    // The way back must not need room, which a node at its real size does not have.
+
     cluster.run(&format!("scale {CONTROLLER} --replicas=2"))?;
     outcome?;
-    cluster.until("a ready replica", || {
-        Ok(cluster.get(CONTROLLER)?["status"]["readyReplicas"].as_u64() > Some(0))
-    })?;
-    let start = Instant::now();
-    cluster.until_node("the amplified size", |node| node.status == amplified)?;
-    eprintln!("put right {:?} after the outage", start.elapsed());
     cluster.run(&format!("rollout status {CONTROLLER}"))?;
-    survives_a_kubelet_restart(&cluster)
+    ensure!(cluster.events("Preempted")?.is_empty(), "a replica preempted a pod");
+    Ok(())
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod floor;
 mod operation;
+mod outage;
 mod publication;
 
 use anyhow::Result;

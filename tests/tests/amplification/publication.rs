@@ -151,19 +151,18 @@ fn twenty_rises_with_pods_waiting_fail_none() -> Result<()> {
     Ok(())
 }
 
-/// Kubelet registers only when it starts, and then admits its pods against the real size.
+/// Kubelet would register the Node again, and admit its pods against the real size.
 #[test]
 #[ignore = "needs the lab"]
-fn a_node_that_is_registered_again_loses_the_pods_beyond_its_real_size() -> Result<()> {
+fn an_overfull_node_cannot_be_deleted_until_it_is_drained() -> Result<()> {
     let cluster = Cluster::clean()?;
     amplify(&cluster, 2.0)?;
     cluster.start(&["one", "two"].map(|name| Workload::idle(name).request("cpu", "1100m")))?;
-    cluster.run(&format!("delete node {NODE}"))?;
-    cluster.exec("systemctl restart kubelet")?;
-    cluster.until("a pod to be refused", || {
-        Ok(cluster.run("get pods -n default -o jsonpath={..status.reason}")?.contains("OutOfcpu"))
+    let delete = || cluster.run(&format!("delete node {NODE} --dry-run=server"));
+    cluster.until("a refusal", || {
+        Ok(delete().is_err_and(|error| error.to_string().contains("drain it first")))
     })?;
-    ensure!(cluster.is_running("one")? != cluster.is_running("two")?);
-    cluster.run(&format!("label node {NODE} {}=test-pool", plimsoll_tests::POOL_LABEL))?;
-    crate::until_ratio(&cluster, 2.0)
+
+    cluster.run("delete pod two -n default")?;
+    cluster.until("the deletion to be allowed", || delete().map(|_| true))
 }

@@ -26,7 +26,7 @@ pub async fn check(client: &Client, namespace: &str, findings: &mut Findings) ->
         let some =
             Api::<api::Node>::all(client.clone()).list(&ListParams::default().limit(10)).await?;
         if let Some(node) = some.iter().find_map(Node::from_api) {
-            try_admission(client, &node, findings).await;
+            try_admission(client, namespace, &node, findings).await;
         }
     }
     for kind in AnyKind::all().filter(|kind| *kind != Kind::ConfigMap) {
@@ -70,8 +70,7 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
             findings.fail("admission", CLUSTER, "the webhook has no certificate", fix);
         }
         (None, Some(_)) => {
-            let message =
-                "by the webhook, so amplification lapses while every controller replica is down";
+            let message = "by the webhook, so amplified Nodes get no status updates while the controller is down";
             let fix = "where the cluster can serve MutatingAdmissionPolicy, turn it on and run `helm upgrade`";
             findings.warn("admission", CLUSTER, message, fix);
         }
@@ -85,11 +84,15 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
             findings.warn("permissions", CLUSTER, message, INSTALL);
         }
     }
+    if find(client, confinement, objects::SIZE_GUARD).await?.is_none() {
+        let message = "the size guard is missing, so a kubelet that restarts while admission fails kills pods";
+        findings.warn("admission", CLUSTER, message, INSTALL);
+    }
     Ok(findings.0.iter().skip(before).all(|finding| finding.level != Level::Error))
 }
 
 /// Sends a status update that stores nothing, and sees whether admission amplifies it.
-async fn try_admission(client: &Client, node: &Node, findings: &mut Findings) {
+async fn try_admission(client: &Client, namespace: &str, node: &Node, findings: &mut Findings) {
     let mut larger = node.status;
     larger.capacity.cpu.0 += 1;
     let mut notes = serde_json::Map::new();
@@ -107,6 +110,12 @@ async fn try_admission(client: &Client, node: &Node, findings: &mut Findings) {
         Ok(tried) if Node::from_api(&tried).is_some_and(|tried| tried.status == larger) => {
             findings.ok("admission", CLUSTER, "a trial update is amplified");
         }
+        Ok(_) if has_no_ready_replica(client, namespace).await => {
+            let message = "a trial update is not amplified: the controller has no ready replica";
+            let fix =
+                "scale the Deployment plimsoll-controller up, or read its pods' Events and logs";
+            findings.fail("admission", CLUSTER, message, fix);
+        }
         Ok(_) => {
             let fix = "for the webhook, let the control plane reach controller.webhookPort, or set controller.hostNetwork";
             findings.fail("admission", CLUSTER, "a trial update is not amplified", fix);
@@ -116,6 +125,14 @@ async fn try_admission(client: &Client, node: &Node, findings: &mut Findings) {
             findings.warn("admission", CLUSTER, message, "run this as an administrator");
         }
     }
+}
+
+/// False if the pods cannot be read.
+async fn has_no_ready_replica(client: &Client, namespace: &str) -> bool {
+    let replicas = cluster::controller_replicas(client, namespace).await;
+    let serves =
+        |pod: &api::Pod| cluster::is_ready(pod) && pod.metadata.deletion_timestamp.is_none();
+    replicas.is_ok_and(|replicas| !replicas.iter().any(serves))
 }
 
 async fn crd(client: &Client, kind: AnyKind, findings: &mut Findings) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Every step can be repeated. Admission goes last, since without it a restarted kubelet would
 //! kill the pods that fit only the amplified size.
 
+mod helm;
 mod local;
 mod shrink;
 mod uninstall;
@@ -18,7 +19,7 @@ use serde_json::json;
 use self::shrink::{Shrinker, Standing};
 use super::{nodes::Selection, output::Output};
 use crate::{
-    cluster::{self, Access},
+    cluster::{self, Access, FailureLog},
     run::Host,
 };
 
@@ -38,6 +39,9 @@ pub struct Options {
     /// How long to wait for nodes to come down to their real size
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::text::duration)]
     timeout: Duration,
+    /// For the chart's uninstall hook: keep this Helm release upgradable if the hook fails
+    #[arg(long, value_name = "NAME", conflicts_with = "local")]
+    helm_release: Option<String>,
     /// Clean this machine's cgroups and state folder, with no API server; stop its agent first
     #[arg(long, conflicts_with_all = ["selection", "drain", "force"])]
     local: bool,
@@ -61,6 +65,11 @@ pub async fn run(options: Options) -> Result<bool> {
         confirm(&config.cluster_url)?;
     }
     let client = cluster::client(config)?;
+    // This comes first, since Helm may stop waiting for the hook at any time.
+    if let Some(release) = &options.helm_release {
+        let kept = helm::keep_deployed(&client, namespace, release).await;
+        FailureLog::default().report("keep the Helm release deployed", kept);
+    }
     uninstall::check_namespace(&client, namespace).await?;
     let standings = Shrinker::new(&client, &options)?.run().await?;
     let released = options.force || standings.iter().all(|node| node.clean);
@@ -68,13 +77,11 @@ pub async fn run(options: Options) -> Result<bool> {
         standings.iter().filter_map(|node| remark(node, options.force)).collect();
 
     let uninstalling = released && options.selection.is_whole_cluster();
-    if uninstalling {
-        uninstall::stop_workloads(&client, namespace, options.timeout).await?;
-    }
     if options.force {
         shrink::force(&client, &standings).await?;
     }
     if uninstalling {
+        uninstall::stop_workloads(&client, namespace, options.timeout).await?;
         uninstall::remove_the_rest(&client, namespace, &options.selection).await?;
     }
     lines.push(match (released, uninstalling) {

@@ -25,6 +25,10 @@ use crate::{
 
 /// A pod on a node that is away never goes, and can write nothing either.
 const PODS_PATIENCE: Duration = Duration::from_secs(90);
+/// Admission sees Nodes through a cache, so for a moment it may take a released one for amplified.
+const ADMISSION_LAG: Duration = Duration::from_secs(15);
+/// Keeps admission in force where Plimsoll was installed without Helm.
+const FINALIZER: &str = "plimsoll.dev/release";
 
 /// With the wrong namespace, live agents would be taken for dead, and left with no admission.
 pub async fn check_namespace(client: &Client, namespace: &str) -> Result<()> {
@@ -61,10 +65,11 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
     }
     let names: Vec<_> = listed.iter().map(ResourceExt::name_any).collect();
     let unmark = json!({names::RELEASED: null, names::PAUSED: null, names::CPU_MANAGER: null,
-        names::RESUMED: null, names::MOVE: null});
+        names::RESUMED: null, names::MOVE: null, names::OVERFULL: null, names::REPORT_UNTIL: null});
     nodes::annotate_all(client, &names, unmark).await?;
     delete(client, Some(namespace), ["coordination.k8s.io", "v1", "Lease"], objects::CONTROLLER)
         .await?;
+    forget_largest_node(client, namespace).await?;
     Leases::new(client, namespace).delete_all().await?;
     delete(client, Some(namespace), ["", "v1", "ConfigMap"], objects::PAUSE).await?;
     delete(client, Some(namespace), ["", "v1", "Secret"], objects::WEBHOOK).await?;
@@ -73,7 +78,21 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
     for (version, kind, name) in objects::ADMISSION.into_iter().chain(conversion) {
         delete(client, None, [objects::ADMISSION_GROUP, version, kind], name).await?;
     }
+    for name in [objects::SIZE_GUARD, objects::NODE_DELETION, objects::REMOVAL] {
+        for kind in ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"] {
+            delete(client, None, [objects::ADMISSION_GROUP, "v1", kind], name).await?;
+        }
+    }
     Ok(())
+}
+
+async fn forget_largest_node(client: &Client, namespace: &str) -> Result<()> {
+    let unmark = json!({names::LARGEST_REAL_MEMORY: null, names::LARGEST_AMPLIFIED_MEMORY: null});
+    let change = json!({"metadata": {"annotations": unmark}});
+    match cluster::merge(&Api::<api::Namespace>::all(client.clone()), namespace, &change).await {
+        Err(error) if cluster::code(&error) != Some(404) => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// A status that nobody keeps up would mislead.
@@ -96,11 +115,28 @@ async fn forget_verdicts(client: &Client, kind: AnyKind) -> Result<()> {
     Ok(())
 }
 
-/// What is not there needs no deleting.
+/// Deletes an object if it is there, and takes Plimsoll's finalizer off it.
 async fn delete(client: &Client, within: Option<&str>, kind: [&str; 3], name: &str) -> Result<()> {
     let api = cluster::dynamic(client, within, &cluster::resource(kind));
-    match api.delete(name, &DeleteParams::background()).await {
-        Err(error) if cluster::code(&error) != Some(404) => Err(error.into()),
-        _ => Ok(()),
+    let start = Instant::now();
+    let remaining = loop {
+        match api.delete(name, &DeleteParams::background()).await {
+            Ok(outcome) => break outcome.left(),
+            Err(error) if cluster::code(&error) == Some(404) => break None,
+            Err(error) => {
+                let is_guarded = cluster::reason(&error).contains(objects::REMOVAL);
+                if !is_guarded || start.elapsed() >= ADMISSION_LAG {
+                    return Err(error.into());
+                }
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    };
+
+    let Some(object) = remaining else { return Ok(()) };
+    let others: Vec<_> = object.finalizers().iter().filter(|key| *key != FINALIZER).collect();
+    if others.len() < object.finalizers().len() {
+        cluster::merge(&api, name, &json!({"metadata": {"finalizers": others}})).await?;
     }
+    Ok(())
 }
