@@ -79,8 +79,7 @@ agent:
 
 controller:
   replicas: 2
-  # It asks for no room: during an outage of the webhook, packed nodes have none, and it would have
-  # to preempt a pod to end the outage.
+  # It asks for no room: packed nodes have none, and a new replica would have to preempt a pod.
   resources:
     requests: {cpu: "0", memory: "0"}
     limits: {memory: 256Mi}
