@@ -22,11 +22,14 @@ use crate::{
 pub(crate) const LONGEST_TRACE: Duration = Duration::from_secs(60);
 /// A trace that nobody has asked about for this long ends.
 const ABANDONED: Duration = Duration::from_secs(5);
+/// How long a result is kept after it was last asked for, so that a later trace cannot displace it.
+const RESULT_RETENTION: Duration = Duration::from_secs(60);
 /// The port has no authentication, so traces get a fifth of the time, and can save up this much.
 const ALLOWANCE: Duration = Duration::from_mins(10);
 const REST_FACTOR: u32 = 5;
 /// What a trace counts as at least, since loading it is the costly part.
 const LEAST_COST: Duration = Duration::from_secs(10);
+const POD_GONE: &str = "the pod has gone before the trace could end; trace one that is running";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,15 +76,21 @@ pub(crate) struct HostProcess {
     pub share: f64,
 }
 
-struct Current {
-    request: String,
+struct Entry {
     asked_at: Instant,
     progress: Progress,
 }
 
+impl Entry {
+    fn is_running(&self) -> bool {
+        matches!(self.progress, Progress::Tracing)
+    }
+}
+
 #[derive(Default)]
 struct Shared {
-    current: Option<Current>,
+    /// The running trace and the recent results, by request. The allowance bounds their number.
+    entries: BTreeMap<String, Entry>,
     /// When the allowance will be whole again.
     rested_at: Option<Instant>,
     started: u64,
@@ -114,10 +123,12 @@ impl Traces {
 
     fn start(&self, request: &str) -> Result<Progress> {
         let (mut shared, now) = (self.lock(), Instant::now());
-        if let Some(current) = shared.current.as_mut().filter(|it| it.request == request) {
-            current.asked_at = now;
-            return Ok(current.progress.clone());
+        if let Some(entry) = shared.entries.get_mut(request) {
+            entry.asked_at = now;
+            return Ok(entry.progress.clone());
         }
+        shared.entries.retain(|_, it| it.is_running() || now - it.asked_at < RESULT_RETENTION);
+
         let mut parts = request.split('/');
         let (uid, millis) = (parts.next(), parts.next().and_then(|it| it.parse().ok()));
         let (uid, span) = (uid.map(|it| PodUid(it.into())).zip(millis.map(Duration::from_millis)))
@@ -125,8 +136,7 @@ impl Traces {
         ensure!(span <= LONGEST_TRACE, "a trace lasts {LONGEST_TRACE:?} at most");
         let is_known = self.reports.borrow().pods.iter().any(|pod| pod.uid == uid);
         ensure!(is_known, "no pod with the UID {uid} has a cgroup here; see whether it is running");
-        let is_busy =
-            shared.current.as_ref().is_some_and(|it| matches!(it.progress, Progress::Tracing));
+        let is_busy = shared.entries.values().any(Entry::is_running);
         ensure!(!is_busy, "another trace is running on this node; try again within a minute");
         let rested_at =
             shared.rested_at.unwrap_or(now).max(now) + span.max(LEAST_COST) * REST_FACTOR;
@@ -138,37 +148,42 @@ impl Traces {
         );
 
         let traces = self.clone();
+        let key = request.to_owned();
         thread::Builder::new().name("trace".into()).spawn(move || {
-            let progress = match traces.trace(&uid, span) {
+            let progress = match traces.trace(&key, &uid, span) {
                 Ok(trace) => Progress::Done(trace.into()),
                 Err(error) => Progress::Failed(format!("{error:#}")),
             };
-            traces.lock().current.iter_mut().for_each(|it| it.progress = progress.clone());
+            if let Some(entry) = traces.lock().entries.get_mut(&key) {
+                entry.progress = progress;
+            }
         })?;
-        let current =
-            Current { request: request.into(), asked_at: now, progress: Progress::Tracing };
-        *shared = Shared {
-            current: Some(current),
-            rested_at: Some(rested_at),
-            started: shared.started + 1,
-        };
+
+        let entry = Entry { asked_at: now, progress: Progress::Tracing };
+        shared.entries.insert(request.into(), entry);
+        shared.rested_at = Some(rested_at);
+        shared.started += 1;
         Ok(Progress::Tracing)
     }
 
-    fn trace(&self, uid: &PodUid, span: Duration) -> Result<Trace> {
+    fn trace(&self, request: &str, uid: &PodUid, span: Duration) -> Result<Trace> {
         let tree = self.host.find_tree()?;
         let (cpu, mut pods) = (&tree.mounts.cpu, tree.pods(&tree.mounts.cpu));
-        let pod = pods.iter().find(|pod| pod.uid == *uid).context("the pod has gone")?.clone();
+        let pod = pods.iter().find(|pod| pod.uid == *uid).context(POD_GONE)?.clone();
         let tracer = Tracer::start(tree.roots(Some(cpu)), pod.id).context("cannot trace")?;
+        let has_cgroup = || cpu.dir(&pod.cgroup).exists();
         let look = || (self.reports.borrow().clone(), tree.mounts.cpu_time(&pod.cgroup).ok());
         let (start, (first, ran_before)) = (Instant::now(), look());
         while let Some(left) = span.checked_sub(start.elapsed()) {
-            let is_wanted =
-                self.lock().current.as_ref().is_some_and(|it| it.asked_at.elapsed() < ABANDONED);
+            let asked_at = self.lock().entries.get(request).map(|entry| entry.asked_at);
+            let is_wanted = asked_at.is_some_and(|at| at.elapsed() < ABANDONED);
             ensure!(is_wanted, "the trace ended, since nobody asked about it for {ABANDONED:?}");
+            ensure!(has_cgroup(), POD_GONE);
             thread::sleep(left.min(Duration::from_secs(1)));
         }
         let (seconds, (last, ran)) = (start.elapsed().as_secs_f64(), look());
+        // The pod's runtime goes with its cgroup, and its waits alone would give a false verdict.
+        ensure!(has_cgroup(), POD_GONE);
         let waits = tracer.finish()?;
 
         pods.extend(tree.pods(cpu));
