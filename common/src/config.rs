@@ -35,7 +35,11 @@ pub struct Offsets {
     pub node_id: u32,
     /// Whether `mark_victim` passes a task. Older kernels pass a pid.
     pub victim_is_task: u32,
-    pub padding: u32,
+    /// A task's pointer into the `scan_control` of its reclaim. Zero on a kernel that lacks one of
+    /// these three fields.
+    pub task_reclaim_state: u32,
+    pub scan_reclaim_state: u32,
+    pub scan_target_memcg: u32,
 }
 
 /// Where the kubepods tree stands in one hierarchy. An id of zero matches nothing.

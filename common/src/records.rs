@@ -45,14 +45,18 @@ pub struct Tracked<R> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct NodeTotals {
-    /// The agent fills these two in from the shards.
+    /// The agent fills these three in from the shards.
     pub online_ns: u64,
+    /// The part of `online_ns` that came in late reports. See [`Shard::online_late_ns`].
+    pub online_late_ns: u64,
     pub best_effort_ns: u64,
     pub watch: Watch,
     /// Cgroups made or removed in the kubepods tree.
     pub tree_changes: u64,
     pub direct_stall_ns: u64,
     pub limit_stall_ns: u64,
+    /// The part of `limit_stall_ns` at the limit of kubepods itself, which all pods share.
+    pub kubepods_stall_ns: u64,
     pub kswapd_wakeups: u64,
     pub oom_kills: u64,
     pub reclaim_alert_at: u64,
@@ -68,9 +72,13 @@ const SHARDS: usize = 64;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Shard {
+    /// Online runtime that was reported promptly. The band watches only this.
     pub online_ns: u64,
+    /// Online runtime that was reported long after it began, as a `nohz_full` CPU does once a
+    /// second. In the band, such a report would read as a step to the whole machine.
+    pub online_late_ns: u64,
     pub best_effort_ns: u64,
-    padding: [u64; 6],
+    padding: [u64; 5],
 }
 
 /// The node's runtime in parts, so that no cache line is written by every CPU.

@@ -5,12 +5,13 @@
 //! counters, and shared maps are touched once every few milliseconds of runtime.
 
 use aya_ebpf::{
-    helpers::generated::bpf_get_smp_processor_id,
+    bindings::BPF_NOEXIST,
+    helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64},
     macros::{btf_tracepoint, map},
-    maps::{Array, PerCpuArray},
+    maps::{Array, LruHashMap, PerCpuArray},
     programs::BtfTracePointContext,
 };
-use plimsoll_common::{CgroupId, CpuRecord, Reading, Runtimes};
+use plimsoll_common::{CgroupId, CpuRecord, Reading, Runtimes, Shard};
 
 use crate::{
     kernel::{Class, Object, Place, config, locate, now_ns},
@@ -23,19 +24,26 @@ const GRAIN_NS: u32 = 1 << 18;
 const NODE_BATCH_NS: u64 = 1_500_000;
 /// Runtime that a CPU holds back from a pod's totals: under one tick at 250 Hz.
 const POD_BATCH_NS: u32 = 3_000_000;
-/// A pod that runs little is still reported this often.
+/// A group whose last flush on a CPU is this many ticks old is flushed at its next event, whatever
+/// it holds. Otherwise many quiet groups on many CPUs would hold back core-seconds between them.
+const STALE_TICKS: u32 = 4;
+/// A single report longer than this is late. It is four ticks at 100 Hz.
+const LATE_REPORT_NS: u64 = 40_000_000;
+/// A pod with a batch of unsent runtime is reported this often, and one with less each second.
 const SEND_INTERVAL_NS: u64 = 100_000_000;
+const QUIET_SEND_INTERVAL_NS: u64 = 1_000_000_000;
 const SLOTS: u32 = 512;
-const TASKS: u32 = 16_384;
 
 /// What one CPU has seen of one task group and not yet passed on. It is found by the group's
 /// small recycled id, verified by its serial number, and lies within one cache line.
 #[repr(C)]
 struct Slot {
     serial: u64,
-    for_node_ns: u64,
     pod: CgroupId,
+    for_node_ns: u32,
     for_pod_ns: u32,
+    /// The low half of `jiffies` at the last flush.
+    flushed_at: u32,
     class: Class,
 }
 
@@ -43,6 +51,7 @@ struct Slot {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Waited {
+    /// The map can give an evicted entry to another task while a CPU still writes to it.
     pid: u32,
     count: u32,
     delay_ns: u64,
@@ -58,8 +67,9 @@ static PLIMSOLL_TASK_RUNTIME: u32 = 0;
 static plimsoll_percpu: PerCpuArray<[Slot; SLOTS as usize]> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static plimsoll_totals: Array<Runtimes> = Array::with_max_entries(1, 0);
+/// By thread id, so that a task's run queue lock guards its entry. The loader sets the size.
 #[map]
-static plimsoll_waits: Array<Waited> = Array::with_max_entries(TASKS, 0);
+static plimsoll_waits: LruHashMap<u32, Waited> = LruHashMap::with_max_entries(1, 0);
 
 #[btf_tracepoint(function = "sched_stat_runtime")]
 fn plimsoll_run(context: BtfTracePointContext) -> i32 {
@@ -100,9 +110,20 @@ fn charge(task: Object, runtime_ns: u64) -> bool {
     if slot.serial != serial {
         reassign(slot, group, serial);
     }
-    slot.for_node_ns += runtime_ns;
-    if slot.for_node_ns >= NODE_BATCH_NS {
-        flush(slot, task);
+    if runtime_ns > LATE_REPORT_NS && slot.class == Class::Online {
+        return charge_late(slot, task, runtime_ns);
+    }
+
+    // SAFETY: the helper takes no arguments. The verifier turns it into one load.
+    let jiffies = unsafe { bpf_jiffies64() } as u32;
+    let is_stale = jiffies.wrapping_sub(slot.flushed_at) >= STALE_TICKS;
+    let held_ns = u64::from(slot.for_node_ns) + runtime_ns;
+    if held_ns >= NODE_BATCH_NS || is_stale {
+        slot.for_node_ns = 0;
+        slot.flushed_at = jiffies;
+        flush(slot, task, held_ns, is_stale);
+    } else {
+        slot.for_node_ns = held_ns as u32;
     }
     true
 }
@@ -111,31 +132,40 @@ fn charge(task: Object, runtime_ns: u64) -> bool {
 #[inline(never)]
 fn reassign(slot: &mut Slot, group: Object, serial: u64) {
     if slot.class != Class::Outside {
-        flush_node(slot.class, slot.for_node_ns, now_ns());
+        let held_ns = u64::from(slot.for_node_ns);
+        flush_node(slot.class, held_ns, now_ns());
         if let Some(previous) = value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
-            add(&mut previous.record.runtime_ns, slot.for_node_ns + u64::from(slot.for_pod_ns));
+            add(&mut previous.record.runtime_ns, held_ns + u64::from(slot.for_pod_ns));
         }
     }
     let Place { class, pod } = locate(group, &config!(cpu));
     if class != Class::Outside {
         maps::track(&plimsoll_cpu, pod);
     }
-    *slot = Slot { serial, for_node_ns: 0, pod, for_pod_ns: 0, class };
+    *slot = Slot { serial, pod, for_node_ns: 0, for_pod_ns: 0, flushed_at: 0, class };
+}
+
+/// Counts a late report for the node and the pod, and keeps it from the band.
+#[inline(never)]
+fn charge_late(slot: &mut Slot, task: Object, runtime_ns: u64) -> bool {
+    let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else { return false };
+    add(&mut own_shard(totals).online_late_ns, runtime_ns);
+    flush_pod(slot, runtime_ns, task, now_ns());
+    true
 }
 
 #[inline(never)]
-fn flush(slot: &mut Slot, task: Object) {
-    let runtime_ns = core::mem::take(&mut slot.for_node_ns);
+fn flush(slot: &mut Slot, task: Object, runtime_ns: u64, is_stale: bool) {
     if slot.class == Class::Outside {
         return;
     }
     let now = now_ns();
     flush_node(slot.class, runtime_ns, now);
     let for_pod_ns = runtime_ns + u64::from(core::mem::take(&mut slot.for_pod_ns));
-    if for_pod_ns < POD_BATCH_NS.into() {
-        slot.for_pod_ns = for_pod_ns as u32;
-    } else {
+    if for_pod_ns >= POD_BATCH_NS.into() || is_stale {
         flush_pod(slot, for_pod_ns, task, now);
+    } else {
+        slot.for_pod_ns = for_pod_ns as u32;
     }
 }
 
@@ -150,8 +180,11 @@ fn flush_pod(slot: &mut Slot, runtime_ns: u64, task: Object, now: u64) {
     add_waits(&mut pod.record, task);
 
     let record = CpuRecord { cgroup: slot.pod, ..pod.record };
-    let due = record.runtime_ns.wrapping_sub(pod.sent.runtime_ns) >= config!(send_quantum_ns)
-        || now.wrapping_sub(pod.sent.at_ns) >= SEND_INTERVAL_NS;
+    let unsent_ns = record.runtime_ns.wrapping_sub(pod.sent.runtime_ns);
+    let is_quiet = unsent_ns < POD_BATCH_NS.into();
+    let interval_ns = if is_quiet { QUIET_SEND_INTERVAL_NS } else { SEND_INTERVAL_NS };
+    let due =
+        unsent_ns >= config!(send_quantum_ns) || now.wrapping_sub(pod.sent.at_ns) >= interval_ns;
     if due && maps::send(&plimsoll_cpu_rb, &record) {
         pod.sent = Reading { at_ns: now, runtime_ns: record.runtime_ns };
     }
@@ -171,7 +204,12 @@ fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
         let count = task.load::<u64>(to_count) as u32;
         Waited { pid: task.load(to_pid), count, delay_ns: task.load(to_delay) }
     };
-    let before = core::mem::replace(value(plimsoll_waits.get_ptr_mut(now.pid % TASKS))?, now);
+    let Some(entry) = value(plimsoll_waits.get_ptr_mut(now.pid)) else {
+        // An LRU map makes room, and a failure costs only the waits until the next look.
+        let _ = plimsoll_waits.insert(now.pid, now, BPF_NOEXIST.into());
+        return None;
+    };
+    let before = core::mem::replace(entry, now);
     if before.pid == now.pid && before.count < now.count && before.delay_ns <= now.delay_ns {
         add(&mut record.delay_ns, now.delay_ns - before.delay_ns);
         add(&mut record.waits, (now.count - before.count).into());
@@ -183,14 +221,19 @@ fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
 #[inline(never)]
 fn flush_node(class: Class, runtime_ns: u64, now: u64) -> bool {
     let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else { return false };
-    // SAFETY: the helper takes no arguments, and any program may call it.
-    let shard = unsafe { bpf_get_smp_processor_id() } as usize % totals.shards.len();
-    let own = &mut totals.shards[shard];
+    let own = own_shard(totals);
     add(
         if class == Class::Online { &mut own.online_ns } else { &mut own.best_effort_ns },
         runtime_ns,
     );
     look(totals, now).is_some()
+}
+
+#[inline(always)]
+fn own_shard(totals: &mut Runtimes) -> &mut Shard {
+    // SAFETY: the helper takes no arguments, and any program may call it.
+    let cpu = unsafe { bpf_get_smp_processor_id() } as usize;
+    &mut totals.shards[cpu % totals.shards.len()]
 }
 
 #[inline(always)]

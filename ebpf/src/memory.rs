@@ -11,7 +11,7 @@ use aya_log_ebpf::{debug, info};
 use plimsoll_common::{Alert, AlertKind, CgroupId, MemoryRecord, Process, Tracked};
 
 use crate::{
-    kernel::{Class, Object, config, locate, now_ns},
+    kernel::{Class, Object, cgroup_id, config, locate, now_ns},
     maps::{self, add, plimsoll_mem, plimsoll_mem_rb, value},
 };
 
@@ -121,13 +121,17 @@ fn end_stall(context: &BtfTracePointContext, direct: bool) -> Option<()> {
     let _ = plimsoll_stalls.remove(thread);
 
     // SAFETY: the helper takes no arguments.
-    let pod = totals_of(pod_of(Object(unsafe { bpf_get_current_task() } as *const u8)));
+    let task = Object(unsafe { bpf_get_current_task() } as *const u8);
+    let pod = totals_of(pod_of(task));
     // A limit outside the kubepods tree says nothing about the node or its pods.
     if !direct && pod.is_none() {
         return None;
     }
     let node = maps::node()?;
     add(if direct { &mut node.direct_stall_ns } else { &mut node.limit_stall_ns }, stall_ns);
+    if !direct && reclaims_at_kubepods_limit(task) {
+        add(&mut node.kubepods_stall_ns, stall_ns);
+    }
     if let Some(Tracked { record, sent }) = pod {
         add(
             if direct { &mut record.direct_stall_ns } else { &mut record.limit_stall_ns },
@@ -149,6 +153,23 @@ fn end_stall(context: &BtfTracePointContext, direct: bool) -> Option<()> {
         maps::alert(Alert::new(AlertKind::Reclaim));
     }
     None
+}
+
+/// Whether the limit that the task has met is that of kubepods, and not its pod's or container's.
+///
+/// The tracepoint does not name the cgroup. But until it has fired, the task's `reclaim_state`
+/// points into the `scan_control` of this reclaim, which does.
+#[inline(always)]
+fn reclaims_at_kubepods_limit(task: Object) -> bool {
+    let to_state = config!(offsets.task_reclaim_state);
+    if to_state == 0 {
+        return false;
+    }
+    let state = task.follow(to_state);
+    let scan_control = Object(state.0.wrapping_sub(config!(offsets.scan_reclaim_state) as usize));
+    // A `mem_cgroup` begins with its subsystem state.
+    let target = scan_control.follow(config!(offsets.scan_target_memcg));
+    cgroup_id(target) == config!(memory.kubepods)
 }
 
 #[inline(always)]

@@ -73,7 +73,8 @@ static plimsoll_blame: HashMap<Holder, u64> = HashMap::with_max_entries(4096, 0)
 
 #[btf_tracepoint(function = "sched_switch")]
 fn plimsoll_switch(context: BtfTracePointContext) -> i32 {
-    switch(Object(context.arg(1)), Object(context.arg(2)));
+    let was_preempted = context.arg::<u64>(0) != 0;
+    switch(was_preempted, Object(context.arg(1)), Object(context.arg(2)));
     0
 }
 
@@ -99,7 +100,7 @@ fn plimsoll_moved(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn switch(previous: Object, next: Object) -> Option<()> {
+fn switch(was_preempted: bool, previous: Object, next: Object) -> Option<()> {
     // SAFETY: the helper takes no arguments.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let queue = value(plimsoll_queues.get_ptr_mut(cpu))?;
@@ -114,7 +115,8 @@ fn switch(previous: Object, next: Object) -> Option<()> {
         queue.stopped_until = 0;
     }
     if is_traced(previous) {
-        if previous.read::<u32>(traced!(offsets.task_state)) == TASK_RUNNING {
+        // A task that is preempted while it prepares to sleep stays on the run queue.
+        if was_preempted || previous.read::<u32>(traced!(offsets.task_state)) == TASK_RUNNING {
             join(previous, cpu);
         } else if queue.waiting != 0 {
             note_limit(queue, previous);

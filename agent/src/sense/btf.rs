@@ -67,6 +67,14 @@ pub fn offsets(raw: &[u8]) -> Result<Offsets> {
         "task groups and cgroups do not begin with their subsystem state"
     );
     let memory = btf.enum_value("cgroup_subsys_id", "memory_cgrp_id")?;
+    let reclaim_offsets = || -> Result<[u32; 3]> {
+        let scan = |path| btf.offset("scan_control", path);
+        ensure!(btf.offset("mem_cgroup", "css")? == 0);
+        Ok([task("reclaim_state")?, scan("reclaim_state")?, scan("target_mem_cgroup")?])
+    };
+    // Without these only the stalls at the kubepods limit go uncounted.
+    let [task_reclaim_state, scan_reclaim_state, scan_target_memcg] =
+        reclaim_offsets().unwrap_or_default();
     Ok(Offsets {
         task_group: task("sched_task_group")?,
         task_pid: task("pid")?,
@@ -83,7 +91,9 @@ pub fn offsets(raw: &[u8]) -> Result<Offsets> {
         root_hierarchy: btf.offset("cgroup_root", "hierarchy_id")?,
         node_id: btf.offset("kernfs_node", "id")?,
         victim_is_task: (btf.first_argument("mark_victim")?.kind == POINTER).into(),
-        padding: 0,
+        task_reclaim_state,
+        scan_reclaim_state,
+        scan_target_memcg,
     })
 }
 

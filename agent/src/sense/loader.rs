@@ -47,14 +47,20 @@ impl Kernel {
         find(&self.0).context(KERNEL_BTF)
     }
 
+    /// The possible CPUs, which bound a CPU's number. Some hypervisors declare hundreds.
     pub fn cpus() -> u32 {
         aya::util::nr_cpus().map_or(1, |cpus| cpus as u32)
+    }
+
+    pub fn online_cpus() -> Option<u32> {
+        aya::util::online_cpus().ok()?.len().try_into().ok()
     }
 
     pub fn config(&self, cpu: Roots, memory: Roots) -> Result<Plain<Config>> {
         let offsets = self.offsets(super::btf::offsets)?;
         // A millisecond for each CPU keeps a full machine near 1,000 records a second.
-        let send_quantum_ns = u64::from(Self::cpus()) * 1_000_000;
+        let cpus = Self::online_cpus().unwrap_or_else(Self::cpus);
+        let send_quantum_ns = u64::from(cpus) * 1_000_000;
         Ok(Plain(Config { offsets, cpu, memory, send_quantum_ns }))
     }
 

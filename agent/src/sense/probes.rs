@@ -32,6 +32,11 @@ const PROGRAMS: [(&str, &str); 10] = [
     ("plimsoll_oom", "mark_victim"),
 ];
 
+/// How many threads' waits are remembered: this many, and more for each CPU, since an LRU map sets
+/// 128 free entries aside for each.
+const WAITING_THREADS: u32 = 8192;
+const WAITING_THREADS_PER_CPU: u32 = 128;
+
 /// The size of a tracked record, which is the same for both kinds and is never read from here.
 type TrackedBytes = [u8; size_of::<Tracked<CpuRecord>>()];
 
@@ -63,8 +68,11 @@ impl Probes {
         let task_runtime = kernel.offsets(super::btf::task_runtime)?;
         // The verifier then removes the messages that nobody would read.
         let (level, cpus) = (log::max_level() as u8, Kernel::cpus());
+        let online_cpus = Kernel::online_cpus().unwrap_or(cpus);
+        let waiting_threads = WAITING_THREADS + WAITING_THREADS_PER_CPU * online_cpus;
         let mut loader = Kernel::loader();
         loader
+            .map_max_entries("plimsoll_waits", waiting_threads)
             .override_global("PLIMSOLL_CONFIG", &config, true)
             .override_global("PLIMSOLL_AGENT", &agent, true)
             .override_global("PLIMSOLL_CPUS", &cpus, true)
@@ -112,8 +120,13 @@ impl Probes {
     pub fn node_totals(&self) -> Result<NodeTotals> {
         let shards = self.runtimes.get(&0, 0)?.0.shards;
         let sum = |of: fn(&Shard) -> u64| shards.iter().map(of).fold(0, u64::wrapping_add);
-        let (online_ns, best_effort_ns) = (sum(|it| it.online_ns), sum(|it| it.best_effort_ns));
-        Ok(NodeTotals { online_ns, best_effort_ns, ..self.node.get(&0, 0)?.0 })
+        let online_late_ns = sum(|it| it.online_late_ns);
+        Ok(NodeTotals {
+            online_ns: sum(|it| it.online_ns).wrapping_add(online_late_ns),
+            online_late_ns,
+            best_effort_ns: sum(|it| it.best_effort_ns),
+            ..self.node.get(&0, 0)?.0
+        })
     }
 
     pub fn set_band(&mut self, band: Band) -> Result<()> {
