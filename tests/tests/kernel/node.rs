@@ -33,7 +33,7 @@ pub struct Node {
 
 impl Node {
     pub fn start(policy: &str, args: &[&str]) -> Result<Self> {
-        Self::over(Tree::create("standalone")?, policy, args)
+        Self::over(Tree::create_favoured("standalone")?, policy, args)
     }
 
     pub fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {

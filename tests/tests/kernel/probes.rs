@@ -1,6 +1,6 @@
 //! The kernel programs, against the kernel's own accounting.
 
-use std::{thread::sleep, time::Duration};
+use std::{fs, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use plimsoll::{
@@ -8,7 +8,7 @@ use plimsoll::{
     units::PodUid,
 };
 use plimsoll_common::{Band, Direction};
-use plimsoll_rig::{Load, Pod, Qos, Tree, wait_for};
+use plimsoll_rig::{Load, Pod, Qos, Running, Tree, wait_for};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -28,7 +28,7 @@ fn run_for(sensor: &mut Sensor, pod: &Pod, cpu_time: Duration) -> Result<()> {
 }
 
 fn matches_the_kernel(qos: Qos, load: Load) -> Result<()> {
-    let tree = Tree::create("accuracy")?;
+    let tree = Tree::create_favoured("accuracy")?;
     let mut sensor = sensor(&tree)?;
     let (pod, bystander) = (tree.add_pod(qos)?, tree.add_pod(qos)?);
     let running = pod.spawn(load.clone())?;
@@ -76,7 +76,7 @@ fn counts_short_lived_processes() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn cgroups_that_come_and_go_leave_no_entries() -> Result<()> {
-    let tree = Tree::create("churn")?;
+    let tree = Tree::create_favoured("churn")?;
     let mut sensor = sensor(&tree)?;
     let entries = |sensor: &Sensor| sensor.probes().map_or(0, |probes| probes.tracked()[0].len());
     for _ in 0..10 {
@@ -96,7 +96,7 @@ fn cgroups_that_come_and_go_leave_no_entries() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn a_full_ring_is_counted_and_costs_only_freshness() -> Result<()> {
-    let tree = Tree::create("overflow")?;
+    let tree = Tree::create_favoured("overflow")?;
     let mut sensor = sensor(&tree)?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let running = pod.spawn(Load::Spin { threads: plimsoll_rig::machine_cores()? })?;
@@ -115,7 +115,7 @@ fn a_full_ring_is_counted_and_costs_only_freshness() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn only_online_demand_past_the_band_and_new_best_effort_cgroups_raise_alerts() -> Result<()> {
-    let tree = Tree::create("alerts")?;
+    let tree = Tree::create_favoured("alerts")?;
     let mut sensor = sensor(&tree)?;
     let online = tree.add_pod(Qos::Burstable)?;
     ensure!(!sensor.news().new_best_effort_cgroup);
@@ -147,7 +147,7 @@ fn only_online_demand_past_the_band_and_new_best_effort_cgroups_raise_alerts() -
 #[ignore = "needs root"]
 fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
     const TARGET: Duration = Duration::from_millis(2);
-    let tree = Tree::create("delay")?;
+    let tree = Tree::create_favoured("delay")?;
     let mut sensor = sensor(&tree)?;
     let crowd = Load::Spin { threads: 6 * plimsoll_rig::machine_cores()? };
     for limit in [None, Some(200)] {
@@ -165,5 +165,61 @@ fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
         drop(running);
         tree.remove_pod(pod)?;
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn threads_whose_ids_share_their_low_bits_keep_their_waits() -> Result<()> {
+    let tree = Tree::create_favoured("waits")?;
+    let mut sensor = sensor(&tree)?;
+    let pod = tree.add_pod(Qos::Burstable)?;
+    let running = pod.spawn_on(0, Load::SpinWithCongruentIds { stride: 16_384 })?;
+    wait_for("both threads to spin", 3 * TIMEOUT, || {
+        Ok((threads_that_have_run(&running, Duration::from_millis(100))? >= 2).then_some(()))
+    })?;
+
+    let mut delays = || {
+        run_for(&mut sensor, &pod, pod.cpu_time()? + Duration::from_secs(2))?;
+        let counted = totals(&sensor, &pod)?.cpu.context("no record")?.delay_ns;
+        anyhow::Ok((Duration::from_nanos(counted), running.waited()?))
+    };
+    let (counted_before, waited_before) = delays()?;
+    let (counted, waited) = delays()?;
+    let ratio = (counted - counted_before).div_duration_f64(waited - waited_before);
+    ensure!((0.85..=1.15).contains(&ratio), "the delay is {ratio} of the kernel's");
+    Ok(())
+}
+
+fn threads_that_have_run(load: &Running, least: Duration) -> Result<usize> {
+    let runtime = |thread: fs::DirEntry| {
+        let schedstat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        schedstat.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+    };
+    let threads = fs::read_dir(format!("/proc/{}/task", load.pid()))?;
+    Ok(threads.flatten().filter_map(runtime).filter(|runtime| *runtime >= least).count())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn quiet_pods_are_counted_from_their_first_millisecond() -> Result<()> {
+    const PODS: u32 = 30;
+    let tree = Tree::create_favoured("quiet")?;
+    let mut loads = Vec::new();
+    for _ in 0..PODS {
+        loads.push(tree.add_pod(Qos::Burstable)?.spawn(Load::cores(0.0))?);
+    }
+    let mut sensor = sensor(&tree)?;
+    let before = tree.cpu_time(Qos::Burstable)?;
+
+    for load in &mut loads {
+        load.set_cores(0.0001)?;
+    }
+    let truth = wait_for("a millisecond of each pod", TIMEOUT, || {
+        let used = tree.cpu_time(Qos::Burstable)? - before;
+        Ok((used >= PODS * Duration::from_millis(1)).then_some(used))
+    })?;
+    let counted = sensor.news().runtimes.context("no reading")?.online;
+    ensure!(counted >= truth.mul_f64(0.7), "{counted:?} of {truth:?} is counted");
     Ok(())
 }

@@ -81,6 +81,10 @@ impl Agent {
         self.child.id()
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// Runs `plimsoll why` for a pod, with the agent's own binary.
     pub fn why(&self, pod: &Pod, span: Duration) -> Result<serde_json::Value> {
         let output = Command::new(format!("/proc/{}/exe", self.pid()))

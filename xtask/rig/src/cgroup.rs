@@ -107,6 +107,17 @@ impl Cgroup {
         }
     }
 
+    pub(crate) fn throttled_time(&self) -> Result<Duration> {
+        let (key, unit_nanos) = match self.version {
+            Version::V1 => ("throttled_time ", 1),
+            Version::V2 => ("throttled_usec ", 1000),
+        };
+        let path = self.cpu.join("cpu.stat");
+        let stat = read(&path)?;
+        let value = stat.lines().find_map(|line| line.strip_prefix(key));
+        Ok(Duration::from_nanos(number(value.unwrap_or_default(), &path)? * unit_nanos))
+    }
+
     /// The quota in millicores.
     pub(crate) fn quota(&self) -> Result<Option<u64>> {
         let path = self.quota_file();

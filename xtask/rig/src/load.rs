@@ -12,6 +12,8 @@ use crate::work;
 pub enum Load {
     /// Threads that never sleep.
     Spin { threads: usize },
+    /// Two such threads, whose ids differ by a multiple of `stride`.
+    SpinWithCongruentIds { stride: u32 },
     /// Two threads in a pipe ping-pong, flat out or paced to about so many switches a second.
     Switch { per_second: Option<u32> },
     /// A stream of short-lived processes, one at a time.

@@ -5,13 +5,18 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use rustix::process::setpriority_process;
+use rustix::thread::gettid;
 
 use crate::cgroup::{Cgroup, Version};
 use crate::pod::random_hex;
 use crate::{Pod, Qos, machine_cores, mounts, require_root};
 
 const DEFAULT_REQUEST_MILLIS: u64 = 1000;
+/// Each of these weighs about as much as ten ordinary processes on a CPU.
+const FAVOURED_MILLIS_PER_CPU: u64 = 10_000;
+const FAVOURED_NICENESS: i32 = -10;
 
 /// The tree. Dropping it ends its loads and removes its cgroups.
 #[derive(Debug)]
@@ -44,6 +49,18 @@ impl Tree {
         tree.root.create(machine_cores()? as u64 * 1000)?;
         tree.burstable.create(0)?;
         tree.besteffort.create(0)?;
+        Ok(tree)
+    }
+
+    /// Like [`Tree::create`], for a test that must get its CPU time on a busy machine.
+    ///
+    /// The tree outweighs the machine's other processes. So do the calling thread and what it
+    /// starts, since the tree's loads would otherwise starve the test and its agent.
+    pub fn create_favoured(label: &str) -> Result<Self> {
+        let tree = Self::create(label)?;
+        tree.root.set_request(machine_cores()? as u64 * FAVOURED_MILLIS_PER_CPU)?;
+        setpriority_process(Some(gettid()), FAVOURED_NICENESS)
+            .context("cannot raise the test's priority")?;
         Ok(tree)
     }
 
@@ -109,6 +126,19 @@ impl Tree {
     /// Sets or lifts the quota of the besteffort root.
     pub fn set_quota(&self, millis: Option<u64>) -> Result<()> {
         self.besteffort.set_quota(millis)
+    }
+
+    /// How long the quota of the besteffort root has stopped it, added up over the CPUs.
+    pub fn throttled_time(&self) -> Result<Duration> {
+        self.besteffort.throttled_time()
+    }
+
+    /// Weighs the besteffort root as for a CPU request in millicores.
+    ///
+    /// The kernel divides the tree's weight among the CPUs by its load on each. At kubelet's
+    /// weight, a best-effort load that is alone on its CPU loses it to any process of the host.
+    pub fn set_best_effort_request(&self, millis: u64) -> Result<()> {
+        self.besteffort.set_request(millis)
     }
 
     /// Whether the besteffort root is in the idle class.

@@ -2,9 +2,12 @@
 
 use std::hint::black_box;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Context, Result};
 use plimsoll_rig::work;
+use rustix::thread::gettid;
 
 /// Larger than a core's share of the last-level cache, and too small to cause memory pressure.
 const BUFFER_BYTES: usize = 64 << 20;
@@ -12,6 +15,23 @@ const BUFFER_BYTES: usize = 64 << 20;
 pub fn spin() -> Result<()> {
     loop {
         work::run(u64::MAX);
+    }
+}
+
+/// Starts and ends threads until one gets a suitable id, and then spins beside that one.
+pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
+    let remainder = move || gettid().as_raw_nonzero().get().unsigned_abs().checked_rem(stride);
+    let wanted = remainder();
+    loop {
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || {
+            let is_congruent = remainder() == wanted;
+            sender.send(is_congruent)?;
+            if is_congruent { spin() } else { Ok(()) }
+        });
+        if receiver.recv()? {
+            return spin();
+        }
     }
 }
 

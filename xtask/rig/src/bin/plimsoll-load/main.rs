@@ -54,6 +54,9 @@ fn main() -> Result<()> {
 fn run(load: Load) -> Result<()> {
     match load {
         Load::Spin { threads } => (0..threads).for_each(|_| background(hogs::spin)),
+        Load::SpinWithCongruentIds { stride } => {
+            background(move || hogs::spin_with_congruent_ids(stride));
+        }
         Load::Spawn => background(hogs::spawn),
         Load::MemoryBandwidth => background(hogs::stream_memory),
         Load::Switch { per_second } => {
