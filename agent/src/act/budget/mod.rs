@@ -2,6 +2,8 @@
 
 mod census;
 mod leases;
+#[cfg(test)]
+mod tests;
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -114,6 +116,7 @@ impl Budget {
         }
 
         let mut blocked = None::<(&Pod, String)>;
+        let mut moved_recently = None;
         for candidate in &order.candidates {
             let pod = &*candidate.pod;
             // A pod that waits its turn does not hand it to one that matters more.
@@ -126,7 +129,8 @@ impl Budget {
             let (workload, mut offers) = (&pod.workload, Vec::from_iter(for_node.clone()));
             if is_move {
                 let Ok(offer) = self.find(claim, &Pool::Moves(workload.clone()), [0]).await? else {
-                    return Ok(wait(format!("{workload} has moved in the last hour")));
+                    moved_recently.get_or_insert(format!("{workload} has moved in the last hour"));
+                    continue;
                 };
                 offers.push(offer);
             }
@@ -151,7 +155,8 @@ impl Budget {
             }
             return Ok(Grant::Go(pod.uid.clone()));
         }
-        Ok(blocked.map_or(Grant::Nothing, |(_, why)| wait(why)))
+        let why = blocked.map(|(_, why)| why).or(moved_recently);
+        Ok(why.map_or(Grant::Nothing, wait))
     }
 
     /// Counts an eviction that did not wait. Where no slot is free, it prolongs one.
