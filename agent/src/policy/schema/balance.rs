@@ -44,8 +44,8 @@ struct Line {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Rebalance {
-    /// Only pods that an eviction policy allows are moved.
-    enabled: bool,
+    /// Only pods that an eviction policy allows are moved. Default false.
+    enabled: Option<bool>,
     /// How long a node is above the line first, at least 1m. Default 10m.
     after: Option<String>,
 }
@@ -92,6 +92,6 @@ impl Policy for Balancing {
 impl Rebalance {
     fn read(self, findings: &mut Findings) -> Option<Duration> {
         let after = findings.patience("spec.rebalance.after", self.after, AFTER)?;
-        self.enabled.then_some(after)
+        self.enabled.unwrap_or(false).then_some(after)
     }
 }

@@ -41,11 +41,17 @@ fn a_bad_field_is_named_and_the_policy_is_not_in_force() {
         (json!({"line": {"cpuPercent": 0.7}}), "spec.line.cpuPercent"),
         (json!({"line": {"memoryPercent": 101}}), "spec.line.memoryPercent"),
         (json!({"rebalance": {"enabled": true, "after": "10s"}}), "spec.rebalance.after"),
-        (json!({"rebalance": {"after": "5m"}}), "enabled"),
         (json!({"lines": {}}), "lines"),
     ] {
         let set = set_with(&[("bad", spec)]);
         let errors = set.reports()[0].errors.join("; ");
         assert!(errors.contains(field) && winner(&set).is_none(), "{errors}");
     }
+}
+
+#[test]
+fn rebalancing_is_off_while_enabled_is_left_out() {
+    let set = set_with(&[("timed", json!({"rebalance": {"after": "5m"}}))]);
+    assert_eq!(set.reports()[0].errors, [""; 0]);
+    assert_eq!(winner(&set).unwrap().rule.rebalance_after, None);
 }
