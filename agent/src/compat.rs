@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub mod prometheus {
-    pub use crate::cluster::prometheus::{Options, Prometheus, pod_pattern};
+    pub use crate::cluster::prometheus::{Options, Prometheus};
 }
 
 pub mod quantity {

@@ -89,6 +89,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    cluster::restart_with_valid_no_proxy();
     let cli = Cli::parse();
     start_log(cli.log_level, cli.log_format);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

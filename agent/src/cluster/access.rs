@@ -3,10 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
+use hyper::Uri;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+
+use super::proxy;
 
 #[derive(Clone, clap::Args)]
 #[group(id = "access")]
@@ -28,15 +31,17 @@ impl Access {
     }
 
     pub async fn config(&self) -> Result<Config> {
+        let kubeconfig = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Kubeconfig::read_from(path)?,
+            (None, Some(_)) => Kubeconfig::read()?,
+            (None, None) => return inferred().await,
+        };
         let options =
             KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => inferred().await?,
-        })
+
+        let mut config = Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?;
+        config.proxy_url = proxy_for(&kubeconfig, self.context.as_ref(), &config.cluster_url)?;
+        Ok(config)
     }
 }
 
@@ -46,7 +51,31 @@ pub async fn connect() -> Result<Client> {
 }
 
 async fn inferred() -> Result<Config> {
-    Config::infer().await.context("cannot find a cluster; set KUBECONFIG")
+    let mut config = Config::infer().await.context("cannot find a cluster; set KUBECONFIG")?;
+    // A pod has no kubeconfig, and reaches the API server directly.
+    if let Ok(kubeconfig) = Kubeconfig::read() {
+        config.proxy_url = proxy_for(&kubeconfig, None, &config.cluster_url)?;
+    }
+    Ok(config)
+}
+
+/// The `proxy-url` of the context's cluster, or else the environment's proxy.
+fn proxy_for(
+    kubeconfig: &Kubeconfig,
+    context: Option<&String>,
+    server: &Uri,
+) -> Result<Option<Uri>> {
+    match proxy_url(kubeconfig, context).filter(|url| !url.is_empty()) {
+        Some(url) => url.parse().map(Some).context("invalid proxy-url in the kubeconfig"),
+        None => proxy::from_environment(server),
+    }
+}
+
+fn proxy_url<'a>(kubeconfig: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
+    let name = context.or(kubeconfig.current_context.as_ref())?;
+    let context = kubeconfig.contexts.iter().find(|it| it.name == *name)?.context.as_ref()?;
+    let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster)?;
+    cluster.cluster.as_ref()?.proxy_url.as_ref()
 }
 
 pub fn client(mut config: Config) -> Result<Client> {

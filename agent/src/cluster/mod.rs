@@ -5,8 +5,10 @@ mod failures;
 mod mirror;
 mod nominated;
 mod pause;
+mod pod_names;
 mod policies;
 pub mod prometheus;
+mod proxy;
 mod queries;
 mod replicas;
 
@@ -16,7 +18,9 @@ use kube::runtime::watcher;
 pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};
 pub use nominated::nominated_requests;
 pub use pause::{read_pause, watch_pause};
+pub use pod_names::pod_pattern;
 pub use policies::{Policies, crd_stores};
+pub use proxy::restart_with_valid_no_proxy;
 pub use queries::*;
 pub use replicas::controller_replicas;
 

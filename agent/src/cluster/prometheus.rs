@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::{
     Request, StatusCode, Uri,
@@ -16,17 +17,16 @@ use hyper::{
 use kube::{Client, Config, client::Body};
 use serde::Deserialize;
 
+use super::{pod_pattern, proxy};
 use crate::{
     decide::{DAY, Series, Slot, WEEK},
     model::{Resource, Workload},
-    text::quoted,
+    text::{quoted, some_of},
 };
 
 /// A week of one series takes about 70 KiB.
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const MAX_REPLY_BYTES_OF_PODS: usize = 128 << 20;
-/// The characters of the names that Kubernetes makes up.
-const RANDOM: &str = "[bcdfghjklmnpqrstvwxz2456789]";
 
 #[derive(Clone, clap::Args)]
 #[group(id = "prometheus")]
@@ -104,6 +104,11 @@ struct Reply {
 }
 
 #[derive(Deserialize)]
+struct LabelValues {
+    data: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
 struct Matrix {
     result: Vec<Points>,
 }
@@ -132,6 +137,7 @@ impl Prometheus {
         ensure!(is_web, "--prometheus-url: write it like https://prometheus.monitoring:9090");
         // The API server's client does all that is needed: a base path, and TLS with its own authority.
         let mut config = Config::new(url);
+        config.proxy_url = proxy::from_environment(&config.cluster_url)?;
         config.root_cert_file.clone_from(&options.ca_file);
         let client = super::client(config).context("check --prometheus-ca-file")?;
         let (token_file, timeout) = (options.token_file.clone(), options.timeout);
@@ -156,7 +162,39 @@ impl Prometheus {
                 .flat_map(|it| it.readings)
                 .for_each(|(slot, used)| series.record(resource, slot, used));
         }
+
+        if series != Series::default() {
+            self.ensure_one_cluster(&week).await?;
+        }
         Ok(series)
+    }
+
+    /// Refuses a server that holds several clusters, unless a label says which one is ours. Their
+    /// pods have the same names, and would be averaged together.
+    async fn ensure_one_cluster(&self, slots: &Range<Slot>) -> Result<()> {
+        if !self.tenancy.matchers.is_empty() {
+            return Ok(());
+        }
+        let parameters = form_urlencoded::Serializer::new(String::new())
+            .append_pair("match[]", "container_memory_working_set_bytes")
+            .append_pair("start", &(slots.start.0 * Slot::SECONDS).to_string())
+            .append_pair("end", &(slots.end.0 * Slot::SECONDS).to_string())
+            .finish();
+        let path = format!("/api/v1/label/cluster/values?{parameters}");
+        let (status, body) = self.in_time(self.get(&path, MAX_REPLY_BYTES)).await?;
+
+        let fix = "name this cluster with --prometheus-label, or the chart's prometheus.labels";
+        let reply = serde_json::from_slice::<LabelValues>(&body);
+        let clusters = match reply {
+            Ok(reply) if status.is_success() => reply.data.unwrap_or_default(),
+            _ => bail!("Prometheus does not list the values of `cluster` ({status}); {fix}"),
+        };
+        ensure!(
+            clusters.len() <= 1,
+            "Prometheus holds several clusters ({}); {fix}",
+            some_of(&clusters, 5)
+        );
+        Ok(())
     }
 
     /// What each pod in these namespaces has used.
@@ -215,7 +253,11 @@ impl Prometheus {
         slots: (&Range<Slot>, i64),
         most_bytes: usize,
     ) -> Result<Vec<Found>> {
-        let reply = tokio::time::timeout(self.timeout, self.query(query, slots, most_bytes)).await;
+        self.in_time(self.query(query, slots, most_bytes)).await
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let reply = tokio::time::timeout(self.timeout, request).await;
         reply.ok().context("Prometheus does not answer within --prometheus-timeout")?
     }
 
@@ -234,7 +276,13 @@ impl Prometheus {
                 numbers.map(|(name, number)| (name, (number * Slot::SECONDS).to_string())),
             )
             .finish();
-        let mut request = Request::get(format!("/api/v1/query_range?{parameters}"));
+        let path = format!("/api/v1/query_range?{parameters}");
+        let (status, body) = self.get(&path, most_bytes).await?;
+        points(status, &body, slots)
+    }
+
+    async fn get(&self, path: &str, most_bytes: usize) -> Result<(StatusCode, Bytes)> {
+        let mut request = Request::get(path);
         if let Some(path) = &self.token_file {
             request = request.header(AUTHORIZATION, format!("Bearer {}", read(path)?.trim()));
         }
@@ -247,7 +295,7 @@ impl Prometheus {
         let body = Limited::new(body, most_bytes).collect().await;
         let body =
             body.map_err(|error| anyhow!("cannot read Prometheus's reply: {error}"))?.to_bytes();
-        points(head.status, &body, slots)
+        Ok((head.status, body))
     }
 }
 
@@ -277,18 +325,6 @@ fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Fo
         Found { namespace, pod, readings: values.into_iter().filter_map(point).collect() }
     };
     Ok(ranges.into_iter().map(found).collect())
-}
-
-/// The names of the workload's pods. Absent for a kind whose naming is not known.
-pub fn pod_pattern(workload: &Workload) -> Option<String> {
-    let suffix = match workload.kind.as_str() {
-        "Deployment" => format!("{RANDOM}{{1,10}}-{RANDOM}{{5}}"),
-        "StatefulSet" => "[0-9]+".into(),
-        "DaemonSet" | "Job" => format!("{RANDOM}{{5}}"),
-        "CronJob" => format!("[0-9]{{8}}-{RANDOM}{{5}}"),
-        _ => return None,
-    };
-    Some(format!("{}-{suffix}", workload.name.replace('.', r"\.")))
 }
 
 #[cfg(test)]

@@ -23,9 +23,7 @@ impl Workload {
         let (kind, name) = match owner.filter(|owner| owner.kind != "Node") {
             None => ("Pod", pod.name_any()),
             Some(owner) => match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
-                ("ReplicaSet", Some((name, hash)))
-                    if pod.labels().get("pod-template-hash").is_some_and(|label| label == hash) =>
-                {
+                ("ReplicaSet", Some((name, hash))) if has_template_hash(pod, hash) => {
                     ("Deployment", name.into())
                 }
                 ("Job", Some((name, minutes)))
@@ -54,6 +52,12 @@ impl Workload {
     pub fn is_batch(&self) -> bool {
         matches!(self.kind.as_str(), "Job" | "CronJob")
     }
+}
+
+/// An Argo Rollout names its ReplicaSets and pods as a Deployment does, and so counts as one. Its
+/// label is `rollouts-pod-template-hash`.
+fn has_template_hash(pod: &api::Pod, hash: &str) -> bool {
+    pod.labels().iter().any(|(key, value)| key.ends_with("pod-template-hash") && value == hash)
 }
 
 impl fmt::Display for Workload {
@@ -90,6 +94,7 @@ mod tests {
     fn a_pod_belongs_to_what_outlasts_it() {
         for (kind, owner, expected) in [
             ("ReplicaSet", "web-api-5d9c7b", "team/Deployment/web-api"),
+            ("ReplicaSet", "canary-7f6d8c", "team/Deployment/canary"),
             ("ReplicaSet", "web-api", "team/ReplicaSet/web-api"),
             ("StatefulSet", "db-1", "team/StatefulSet/db-1"),
             ("DaemonSet", "logs", "team/DaemonSet/logs"),
@@ -98,7 +103,9 @@ mod tests {
             ("Node", "node-1", "team/Pod/p"),
         ] {
             let owner = json!({"apiVersion": "v1", "kind": kind, "name": owner, "uid": "u", "controller": true});
-            let metadata = json!({"name": "p", "namespace": "team", "labels": {"pod-template-hash": "5d9c7b"}, "ownerReferences": [owner]});
+            let labels =
+                json!({"pod-template-hash": "5d9c7b", "rollouts-pod-template-hash": "7f6d8c"});
+            let metadata = json!({"name": "p", "namespace": "team", "labels": labels, "ownerReferences": [owner]});
             let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
             assert_eq!(Ok(Workload::of(&pod)), expected.parse());
         }

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::report::Report;
 use crate::{
-    cluster::{self, FailureLog, prometheus::pod_pattern},
+    cluster::{self, FailureLog, pod_pattern},
     decide::Input,
     model::{Workload, names::objects::CONTROLLER},
 };
