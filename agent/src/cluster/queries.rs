@@ -132,6 +132,13 @@ pub async fn agents(client: &Client, namespace: &str) -> Result<Agents> {
     Ok(pods.into_iter().filter_map(placed).collect())
 }
 
+/// One node's agent. Of two, the ready one counts.
+pub async fn agent_on(client: &Client, namespace: &str, node: &str) -> Result<Option<api::Pod>> {
+    let here = ListParams::default().fields(&bound_to(node)).labels(AGENTS).match_any();
+    let agents = Api::namespaced(client.clone(), namespace).list(&here).await?;
+    Ok(agents.into_iter().max_by_key(is_ready))
+}
+
 /// Gets one of the pages of a node's agent.
 pub async fn ask_agent<T: DeserializeOwned>(
     client: &Client,
@@ -139,12 +146,7 @@ pub async fn ask_agent<T: DeserializeOwned>(
     node: &str,
     page: &str,
 ) -> Result<T> {
-    let here = ListParams::default().fields(&bound_to(node)).labels(AGENTS).match_any();
-    let agent = Api::namespaced(client.clone(), namespace)
-        .list(&here)
-        .await?
-        .into_iter()
-        .max_by_key(is_ready);
+    let agent = agent_on(client, namespace, node).await?;
     let missing = || format!("{node} has no agent in {namespace}; give its namespace with -n");
     ask_pod(client, &agent.with_context(missing)?, page).await
 }

@@ -110,8 +110,9 @@ pub async fn run(options: Options) -> Result<()> {
     let (namespace, patience) = (&options.namespace, options.dead_agent_after);
     let orphans = Orphans::new(&client, namespace, nodes.clone(), patience, options.site);
     let (found, pools) = watch::channel(balance::Pools::new());
-    tokio::spawn(Rebalancing::new(&client, namespace, nodes.clone(), pools).run(leading.clone()));
-    tokio::spawn(statuses.run(leading.clone(), matched, found));
+    let rebalancing = Rebalancing::new(&client, namespace, nodes.clone(), pools);
+    tokio::spawn(statuses.run(leading.clone(), matched, found, rebalancing.unreachable()));
+    tokio::spawn(rebalancing.run(leading.clone()));
     tokio::spawn(orphans.run(leading.clone()));
     tokio::spawn(spread::run(client.clone(), namespace.clone(), options.identity, leading.clone()));
     tokio::spawn(largest_node::run(

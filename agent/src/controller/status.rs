@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Matched, PASS,
-    balance::Pools,
+    balance::{Pools, Unreachable},
     conversion,
     other_controller::OtherController,
     verdicts::{self, Reach, Surroundings},
@@ -83,12 +83,18 @@ impl StatusWriter {
         mut leading: watch::Receiver<bool>,
         counts: watch::Sender<Matched>,
         pools: watch::Sender<Pools>,
+        mut unreachable: watch::Receiver<Unreachable>,
     ) {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
             let minimums = self.minimums.as_ref().map_or(Ok(false), Mirror::has_changed);
-            let changes = [leading.has_changed(), Ok(self.policies.take_change()), minimums];
+            let changes = [
+                leading.has_changed(),
+                Ok(self.policies.take_change()),
+                minimums,
+                unreachable.has_changed(),
+            ];
             let count = self.nodes.borrow().as_ref().map_or(0, |nodes| nodes.len() as u64);
             let wait = match self.nodes.has_changed() {
                 Ok(true) => REFRESH_SECONDS.min(count / NODES_A_SECOND),
@@ -101,7 +107,9 @@ impl StatusWriter {
             }
             done = None;
             let leads = *leading.borrow_and_update();
-            let Some((reports, reach)) = self.survey() else { continue };
+            let Some((reports, mut reach)) = self.survey() else { continue };
+            let silent = unreachable.borrow_and_update().clone();
+            reach.values_mut().for_each(|reach| reach.note_unreachable(&silent));
             let governed =
                 |report: &Report| reach.get(&report.source).map_or(0, |reach| reach.governs);
             let count = |report: &Report| match &report.source {

@@ -32,6 +32,8 @@ pub struct Reach {
     /// For a `BalancePolicy`, the nodes that it rebalances, and how many of those let no pod go.
     pub rebalanced: Vec<String>,
     immovable: usize,
+    /// Those of them whose agent does not answer the controller.
+    unreachable: Vec<String>,
     /// For a `KatalystCustomConfig`, the refused objects of the kind that it targets.
     invalid_targets: Vec<String>,
     /// For a `ColocationPolicy` that offers batch resources somewhere, and why it leaves pods out.
@@ -40,6 +42,30 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub fn note_unreachable(&mut self, nodes: &BTreeSet<String>) {
+        self.unreachable =
+            self.rebalanced.iter().filter(|it| nodes.contains(*it)).cloned().collect();
+    }
+
+    /// Why rebalancing moves nothing from some nodes, as a condition's reason and its lines.
+    fn obstacles_to_rebalancing(&self) -> (&'static str, Vec<String>) {
+        let mut lines = Vec::new();
+        if self.immovable > 0 {
+            let nodes = counted(self.immovable, "node");
+            lines.push(format!("on {nodes} no eviction policy lets a pod go; add one"));
+        }
+        if let Some(example) = self.unreachable.first() {
+            let agents = counted(self.unreachable.len(), "agent");
+            lines.push(format!(
+                "{agents} did not answer through the API server's proxy, as on {example}; \
+                 let the control plane reach the agents' port"
+            ));
+        }
+
+        let reason = if self.immovable > 0 { "NoEvictionPolicy" } else { "AgentsUnreachable" };
+        (reason, lines)
+    }
+
     /// Leaves out Plimsoll's own namespace, and those with `minimums`, where pods would be refused.
     pub fn limit_conversion(
         &mut self,
@@ -195,15 +221,8 @@ fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surrounding
         Vec::from_iter((reach.autoscaled > 0).then_some(skipped)),
     );
 
-    let idle = format!(
-        "on {} no eviction policy lets a pod go; add one",
-        counted(reach.immovable, "node")
-    );
-    add(
-        "CannotRebalance",
-        "NoEvictionPolicy",
-        Vec::from_iter((reach.immovable > 0).then_some(idle)),
-    );
+    let (reason, obstacles) = reach.obstacles_to_rebalancing();
+    add("CannotRebalance", reason, obstacles);
     add("PodsNotConverted", "CannotConvert", reach.not_converted.clone());
     let mut warnings = report.warnings.clone();
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler {

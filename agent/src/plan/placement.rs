@@ -72,6 +72,14 @@ struct Apart {
     /// Absent for any: a namespace selector is taken to select all.
     namespaces: Option<Vec<String>>,
     selector: Selector,
+    topology_key: String,
+}
+
+impl Apart {
+    fn selects(&self, pod: &Constraints) -> bool {
+        self.namespaces.as_ref().is_none_or(|names| names.contains(&pod.namespace))
+            && self.selector.matches(&pod.labels)
+    }
 }
 
 /// All that binds a pod besides its requests and its volumes.
@@ -118,7 +126,8 @@ impl Constraints {
             let named =
                 term.namespaces.filter(|it| !it.is_empty()).unwrap_or(vec![namespace.clone()]);
             let selector = Selector::try_from(term.label_selector?).unwrap_or_default();
-            Some(Apart { namespaces: term.namespace_selector.is_none().then_some(named), selector })
+            let namespaces = term.namespace_selector.is_none().then_some(named);
+            Some(Apart { namespaces, selector, topology_key: term.topology_key })
         });
         let host_port = |it: &api::ContainerPort| {
             let port = it
@@ -195,14 +204,20 @@ impl Constraints {
         !self.host_ports.is_empty() || !self.apart.is_empty()
     }
 
+    /// Whether it may keep pods off other nodes than its own.
+    pub fn has_wide_anti_affinity(&self) -> bool {
+        self.apart.iter().any(|term| term.topology_key != HOSTNAME)
+    }
+
+    /// The topology keys in whose domain, around this pod, its anti-affinity forbids the other.
+    pub fn topologies_closed_to<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let against = self.apart.iter().filter(|term| term.selects(other));
+        against.map(|term| term.topology_key.as_str())
+    }
+
     /// Why a node that has the other pod is not for it.
     pub fn clash(&self, other: &Self) -> Option<&'static str> {
-        let repels = |one: &Self, other: &Self| {
-            one.apart.iter().any(|Apart { namespaces, selector }| {
-                namespaces.as_ref().is_none_or(|names| names.contains(&other.namespace))
-                    && selector.matches(&other.labels)
-            })
-        };
+        let repels = |one: &Self, other: &Self| one.apart.iter().any(|term| term.selects(other));
         if self.host_ports.iter().any(|port| other.host_ports.contains(port)) {
             return Some("has its host port taken");
         }

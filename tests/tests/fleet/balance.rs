@@ -34,11 +34,11 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     };
     cluster.start(&others.iter().map(claim).collect::<Vec<_>>())?;
     let size = percent(12)?;
-    let holder = |name| {
-        Workload::holding(name, size).request("cpu", "10m").evictable().owned_by("Deployment")
-    };
+    // A workload's only ready pod is never moved.
+    let holders = Workload::holding("holder", size).request("cpu", "10m").evictable();
     cluster.run(&format!("cordon {}", others.join(" ")))?;
-    cluster.start(&["one", "two", "three"].map(holder))?;
+    cluster.create(&holders.owned_by("Deployment").with("spec replicas", 3))?;
+    cluster.run("rollout status deployment/holder --timeout=4m")?;
     cluster.run(&format!("uncordon {}", others.join(" ")))?;
     ensure!(lands(&cluster, "unsteered")? == *hot);
 

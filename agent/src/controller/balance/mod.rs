@@ -1,6 +1,7 @@
 //! Rebalancing. The controller picks each move and marks the Node. The agent evicts, within the
 //! budget, so the controller needs no right to.
 
+mod namespace;
 mod placement;
 mod search;
 #[cfg(test)]
@@ -11,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
@@ -23,13 +24,14 @@ use tokio::{
 };
 use tracing::{debug, info};
 
+use self::search::Namespaces;
 use crate::{
     act::{
         budget::{Held, Leases},
         publish_event,
     },
     cluster::{self, FailureLog, Mirror},
-    decide::{Action, Heats, Note, Rebalancer},
+    decide::{Action, Heat, Heats, Note, Rebalancer},
     model::{Moment, Move, Node, Resources, Taint, names},
     policy::Source,
     run::Report,
@@ -47,11 +49,15 @@ const REMINDER: Duration = Duration::from_hours(1);
 /// The nodes of each policy that rebalances.
 pub type Pools = BTreeMap<Source, Vec<String>>;
 
+/// The nodes whose agent is ready, and did not answer when it was last asked.
+pub type Unreachable = BTreeSet<String>;
+
 pub struct Rebalancing {
     client: Client,
     namespace: String,
     nodes: Mirror<Node>,
     pools: watch::Receiver<Pools>,
+    unreachable: watch::Sender<Unreachable>,
     rebalancer: Rebalancer,
     passes: usize,
     /// The nodes that the last pass marked.
@@ -69,7 +75,23 @@ impl Rebalancing {
     ) -> Self {
         let (client, namespace) = (client.clone(), namespace.into());
         let (rebalancer, passes, marked, told, failure_log) = Default::default();
-        Self { client, namespace, nodes, pools, rebalancer, passes, marked, told, failure_log }
+        let unreachable = watch::Sender::default();
+        Self {
+            client,
+            namespace,
+            nodes,
+            pools,
+            unreachable,
+            rebalancer,
+            passes,
+            marked,
+            told,
+            failure_log,
+        }
+    }
+
+    pub fn unreachable(&self) -> watch::Receiver<Unreachable> {
+        self.unreachable.subscribe()
     }
 
     pub async fn run(mut self, leading: watch::Receiver<bool>) {
@@ -90,6 +112,7 @@ impl Rebalancing {
             for pool in pools.values() {
                 self.pass(pool, &held, &waiting).await;
             }
+            self.forget_nodes_outside(&pools);
             self.passes += 1;
             self.told.retain(|_, at| sense::now().since(*at) < REMINDER);
         }
@@ -131,36 +154,77 @@ impl Rebalancing {
             names.into_iter().take(count)
         });
         let ask = |name: String| async move {
-            let report =
-                cluster::ask_agent::<Report>(&self.client, &self.namespace, &name, "status/brief");
-            let report = timeout(ANSWER_TIME, report).await.ok()?;
-            let report = report.inspect_err(|error| debug!("cannot ask {name}: {error:#}")).ok()?;
-            Some((name, report.status.heat?))
+            let heat = self.ask(&name).await;
+            (name, heat)
         };
         let sample: Vec<_> = sample.collect();
         let answers: Vec<_> =
             stream::iter(sample).map(ask).buffer_unordered(AT_A_TIME).collect().await;
-        answers.into_iter().flatten().collect()
+
+        let mut heats = Heats::new();
+        for (name, answer) in answers {
+            match answer {
+                Ok(heat) => {
+                    self.unreachable.send_if_modified(|nodes| nodes.remove(&name));
+                    heats.extend(heat.map(|heat| (name, heat)));
+                }
+                Err(error) => {
+                    debug!("cannot ask {name}: {error:#}");
+                    self.unreachable.send_if_modified(|nodes| nodes.insert(name));
+                }
+            }
+        }
+        heats
+    }
+
+    /// A node with no ready agent has no figures, which is no fault of the network.
+    async fn ask(&self, node: &str) -> Result<Option<Heat>> {
+        let question = async {
+            let agent = cluster::agent_on(&self.client, &self.namespace, node).await?;
+            let Some(agent) = agent.filter(cluster::is_ready) else { return Ok(None) };
+            let report: Report = cluster::ask_pod(&self.client, &agent, "status/brief").await?;
+            Ok(report.status.heat)
+        };
+        timeout(ANSWER_TIME, question).await.context("no answer came in time")?
+    }
+
+    fn forget_nodes_outside(&self, pools: &Pools) {
+        let rebalanced: BTreeSet<_> = pools.values().flatten().collect();
+        self.unreachable.send_if_modified(|nodes| {
+            let before = nodes.len();
+            nodes.retain(|name| rebalanced.contains(name));
+            nodes.len() != before
+        });
     }
 
     /// The nodes in `waiting` have a request already.
     async fn pass(&mut self, pool: &[String], held: &Held, waiting: &BTreeSet<String>) {
         let heats = self.heats(pool).await;
+        let mut namespaces = Namespaces::new();
         for (name, _) in heats.iter().filter(|(_, heat)| heat.due) {
             if !waiting.contains(name) {
-                let outcome = cluster::with_timeout(self.cool(name, &heats, held)).await;
+                let cooling = self.cool(name, &heats, held, &mut namespaces);
+                let outcome = cluster::with_timeout(cooling).await;
                 self.failure_log.report(format!("rebalance {name}"), outcome);
             }
         }
     }
 
-    async fn cool(&mut self, name: &String, heats: &Heats, held: &Held) -> Result<()> {
+    async fn cool(
+        &mut self,
+        name: &String,
+        heats: &Heats,
+        held: &Held,
+        namespaces: &mut Namespaces,
+    ) -> Result<()> {
         let (hot, now) = (&heats[name], sense::now());
         if hot.observe && self.told.contains_key(name) {
             return Ok(());
         }
         let found = match self.rebalancer.choices(now, (hot, heats), |it| held.has_moved(it)) {
-            Ok(choices) => search::admitted(&self.client, name, &choices).await?,
+            Ok(choices) => {
+                search::admitted(&self.client, name, &choices, &self.nodes, namespaces).await?
+            }
             Err(why) => Err(why.into()),
         };
         let (seconds, load) = (hot.above_seconds, hot.describe(Resources::default()));

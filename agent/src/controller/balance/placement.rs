@@ -14,6 +14,10 @@ use crate::{
 const TOPOLOGY_LABELS: [&str; 2] =
     ["topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/"];
 
+/// GKE's optimize-utilization profile gives pods the second name. That scheduler scores nodes
+/// differently, and admits the same ones.
+const STOCK_SCHEDULERS: [&str; 2] = ["default-scheduler", "gke.io/optimize-utilization-scheduler"];
+
 /// The first reason against, in words.
 pub type Verdict = Result<(), String>;
 
@@ -26,6 +30,14 @@ pub struct Mover<'a> {
     pub pod: &'a api::Pod,
     pub spec: &'a api::PodSpec,
     pub volumes: Vec<api::PersistentVolume>,
+    /// The features that its own node declares. The scheduler infers which of them a pod needs, by
+    /// rules that change with each release, so a target must have them all.
+    pub features: &'a [String],
+}
+
+pub fn declared_features(node: &api::Node) -> &[String] {
+    let features = node.status.as_ref().and_then(|status| status.declared_features.as_deref());
+    features.unwrap_or_default()
 }
 
 pub fn claims(spec: &api::PodSpec) -> impl Iterator<Item = &String> {
@@ -36,7 +48,7 @@ pub fn claims(spec: &api::PodSpec) -> impl Iterator<Item = &String> {
 impl Mover<'_> {
     /// Whether all that binds it can be judged. `neighbours` are the pods on its own node.
     pub fn can_be_judged(&self, neighbours: &[api::Pod]) -> Verdict {
-        let Self { pod, spec, volumes } = self;
+        let Self { pod, spec, volumes, .. } = self;
         let constraints = Constraints::of(pod);
         // A binding leaves no such record, so this name came from the pod's template.
         let mut fields = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
@@ -69,6 +81,8 @@ impl Mover<'_> {
             effect: Taint::Busy.effect().into(),
             ..Default::default()
         };
+        let has_dra_devices =
+            pod.status.as_ref().is_some_and(|it| it.extended_resource_claim_status.is_some());
         constraints
             .unjudged
             .first()
@@ -76,8 +90,11 @@ impl Mover<'_> {
         first_against([
             (!is_ready(pod), "it is not ready"),
             (is_pinned, "its template names its node"),
+            (has_dra_devices, "DRA provides its extended resources, which cannot be judged"),
             (
-                spec.scheduler_name.as_ref().is_some_and(|it| it != "default-scheduler"),
+                spec.scheduler_name
+                    .as_ref()
+                    .is_some_and(|it| !STOCK_SCHEDULERS.contains(&it.as_str())),
                 "it has another scheduler",
             ),
             (
@@ -118,11 +135,13 @@ impl Mover<'_> {
             required.is_none_or(|it| Terms::of(it).hold(&holds))
                 && volume.labels().iter().all(within)
         };
+        let has_features = self.features.iter().all(|it| declared_features(node).contains(it));
         first_against([
             (!is_ready || spec.unschedulable == Some(true), "is not ready, or is cordoned"),
             (spec.taints.iter().flatten().any(repels), "has a taint that it does not tolerate"),
             (missed.is_some(), missed.unwrap_or_default()),
             (!self.volumes.iter().all(reaches), "cannot reach its volume"),
+            (!has_features, "lacks a feature that the pod's own node declares"),
         ])
     }
 

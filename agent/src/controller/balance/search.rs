@@ -6,21 +6,32 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::{core::v1 as api, storage::v1::CSINode};
 use kube::{Api, Client, ResourceExt, api::GetParams};
 
-use super::placement::{Mover, claims};
+use super::{
+    namespace::NamespacePods,
+    placement::{Mover, claims, declared_features},
+};
 use crate::{
-    cluster,
+    cluster::{self, Mirror},
     decide::{Choice, Movable},
+    model::Node,
 };
 
 /// How many nodes' pods one search may list.
 const LISTS: usize = 6;
+
+/// The namespaces that one pass has listed, so that its searches share them.
+pub type Namespaces = BTreeMap<String, NamespacePods>;
 
 /// The first choice that one of its targets would admit, or why the best is not admitted.
 pub async fn admitted<'a>(
     client: &Client,
     from: &str,
     choices: &[Choice<'a>],
+    all_nodes: &Mirror<Node>,
+    namespaces: &mut Namespaces,
 ) -> Result<Result<(&'a Movable, &'a String), String>> {
+    let node_api = Api::<api::Node>::all(client.clone());
+    let own_node = node_api.get_with(from, &GetParams::any()).await?;
     let neighbours = cluster::cached_pods(client, &cluster::bound_to(from)).await?;
     let (mut nodes, mut lists, mut reasons) = (BTreeMap::new(), 0, Vec::new());
     for Choice { pod: movable, targets } in choices {
@@ -29,17 +40,32 @@ pub async fn admitted<'a>(
             continue;
         };
         let (namespace, name) = (&movable.workload.namespace, &movable.name);
-        let mover = Mover { pod, spec, volumes: volumes(client, namespace, spec).await? };
+        let volumes = volumes(client, namespace, spec).await?;
+        let mover = Mover { pod, spec, volumes, features: declared_features(&own_node) };
         if let Err(why) = mover.can_be_judged(&neighbours) {
             reasons.push(format!("{namespace}/{name} stays, since {why}"));
             continue;
         }
+
+        if !namespaces.contains_key(namespace) {
+            namespaces.insert(namespace.clone(), NamespacePods::list(client, namespace).await?);
+        }
+        let others = &namespaces[namespace];
+        if let Err(why) = others.can_spare(pod) {
+            reasons.push(format!("{namespace}/{name} stays, since {why}"));
+            continue;
+        }
+
         for target in targets {
             if !nodes.contains_key(target) {
-                let all = Api::<api::Node>::all(client.clone());
-                nodes.insert(target, all.get_with(target, &GetParams::any()).await?);
+                nodes.insert(target, node_api.get_with(target, &GetParams::any()).await?);
             }
             let mut verdict = mover.suits(&nodes[target]);
+            if verdict.is_ok() {
+                let all_nodes = all_nodes.borrow();
+                let all_nodes = all_nodes.as_ref().context("the Nodes have not been listed yet")?;
+                verdict = others.allow(pod, &nodes[target], all_nodes);
+            }
             if verdict.is_ok() {
                 if lists == LISTS {
                     break;

@@ -2,13 +2,18 @@ use k8s_openapi::api::{core::v1 as api, storage::v1::CSINode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::placement::{Mover, Verdict};
+use super::{
+    namespace::NamespacePods,
+    placement::{Mover, Verdict, declared_features},
+};
+use crate::model::Node;
 
 fn parse<T: DeserializeOwned>(value: &Value) -> T {
     serde_json::from_value(value.clone()).unwrap()
 }
 
 /// Judges a pod with one volume for a node with one pod, after `changes` to any of those.
+/// The pod has a fellow replica on a third node, in the target's zone.
 fn judge(changes: &[(&str, Value)]) -> Verdict {
     let pod = |name: &str| {
         json!({
@@ -29,6 +34,14 @@ fn judge(changes: &[(&str, Value)]) -> Verdict {
             },
         },
     });
+    all["replica"] = pod("replica");
+    all["replica"]["spec"]["nodeName"] = json!("third");
+    all["third"] = json!({"zone": "a"});
+    all["own"] = json!({});
+    let owner = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": true}]);
+    for name in ["pod", "replica"] {
+        all[name]["metadata"]["ownerReferences"] = owner.clone();
+    }
     for (path, value) in changes {
         *path.split(' ').fold(&mut all, |at, part| match part.parse::<usize>() {
             Ok(index) => &mut at[index],
@@ -36,10 +49,23 @@ fn judge(changes: &[(&str, Value)]) -> Verdict {
         }) = value.clone();
     }
     let (pod, node): (api::Pod, api::Node) = (parse(&all["pod"]), parse(&all["node"]));
-    let mover =
-        Mover { pod: &pod, spec: pod.spec.as_ref().unwrap(), volumes: vec![parse(&all["volume"])] };
+    let own_node: api::Node = parse(&all["own"]);
+    let mover = Mover {
+        pod: &pod,
+        spec: pod.spec.as_ref().unwrap(),
+        volumes: vec![parse(&all["volume"])],
+        features: declared_features(&own_node),
+    };
+    let mut namespace = NamespacePods::default();
+    for name in ["pod", "replica", "here"] {
+        namespace.add(&parse(&all[name]));
+    }
+    let third = Node { labels: parse(&all["third"]), ..Node::default() };
+
     mover.can_be_judged(&[pod.clone(), parse(&all["here"])])?;
+    namespace.can_spare(&pod)?;
     mover.suits(&node)?;
+    namespace.allow(&pod, &node, &[("third".into(), third)].into())?;
     mover.fits(&node, &[parse(&all["there"])], Some(&parse::<CSINode>(&all["drivers"])))
 }
 
@@ -48,11 +74,12 @@ fn a_node_admits_a_pod_only_if_every_constraint_is_known_to_hold() {
     let zone = |zone| json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]});
     let apart =
         |app, key| json!([{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]);
-    let [affinity, together, own_anti, their_anti] = [
+    let [affinity, together, own_anti, their_anti, third_anti] = [
         ("pod", "node"),
         ("pod", "pod"),
         ("pod", "podAnti"),
         ("there", "podAnti"),
+        ("replica", "podAnti"),
     ]
     .map(|(who, what)| {
         format!("{who} spec affinity {what}Affinity requiredDuringSchedulingIgnoredDuringExecution")
@@ -65,6 +92,8 @@ fn a_node_admits_a_pod_only_if_every_constraint_is_known_to_hold() {
     let gpu = ("pod spec containers 0 resources requests example.com/gpu", json!("1"));
     let zones = |zones| ("volume metadata labels topology.kubernetes.io/zone", json!(zones));
     let spread = |when| json!([{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": when}]);
+    let feature = |path| (path, json!(["RestartAllContainersOnContainerExits"]));
+    let dra = json!({"requestMappings": [], "resourceClaimName": "web-gpu"});
     let cases: Vec<(Vec<(&str, Value)>, &str)> = vec![
         (vec![], ""),
         (vec![("pod spec nodeSelector zone", json!("a")), (&affinity, zone("a"))], ""),
@@ -131,6 +160,20 @@ fn a_node_admits_a_pod_only_if_every_constraint_is_known_to_hold() {
             "names its node",
         ),
         (vec![("pod status conditions 0 status", json!("False"))], "it is not ready"),
+        (vec![("replica status conditions 0 status", json!("False"))], "only ready pod"),
+        (
+            vec![("replica metadata deletionTimestamp", json!("2026-01-01T00:00:00Z"))],
+            "only ready pod",
+        ),
+        (vec![("replica metadata ownerReferences 0 name", json!("other"))], "only ready pod"),
+        (vec![(&third_anti, apart("web", "zone"))], "has the same zone as third"),
+        (vec![(&third_anti, apart("web", "zone")), ("third zone", json!("b"))], ""),
+        (vec![(&third_anti, apart("other", "zone"))], ""),
+        (vec![(&third_anti, apart("web", "rack"))], ""),
+        (vec![feature("own status declaredFeatures")], "lacks a feature"),
+        (vec![feature("own status declaredFeatures"), feature("node status declaredFeatures")], ""),
+        (vec![("pod status extendedResourceClaimStatus", dra)], "DRA provides"),
+        (vec![("pod spec schedulerName", json!("gke.io/optimize-utilization-scheduler"))], ""),
     ];
     for (changes, expected) in cases {
         let against = judge(&changes).err().unwrap_or_default();
