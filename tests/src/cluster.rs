@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1 as api;
 use plimsoll::model::Node;
 use serde_json::{Value, json};
 use xtask::lab::{Lab, NODE};
@@ -18,12 +19,13 @@ use crate::Workload;
 pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 /// Names a folder of policies to use in place of `tests/examples`.
 const EXAMPLES: &str = "PLIMSOLL_TEST_EXAMPLES";
-const POLICIES: &str = "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
+pub(crate) const POLICIES: &str =
+    "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
 /// An emulated guest on a busy host is very slow.
 const TIMEOUT: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_secs(1);
 
-pub struct Cluster(Lab);
+pub struct Cluster(pub(crate) Lab);
 
 impl Deref for Cluster {
     type Target = Lab;
@@ -126,10 +128,11 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Result<Vec<Node>> {
-        self.guests().map(|guest| self.node_called(&guest.name())).collect()
+        let nodes: Vec<api::Node> = serde_json::from_value(self.get("nodes")?["items"].take())?;
+        nodes.iter().map(|node| Node::from_api(node).context("a node has no size")).collect()
     }
 
-    fn node_called(&self, name: &str) -> Result<Node> {
+    pub fn node_called(&self, name: &str) -> Result<Node> {
         Node::from_api(&serde_json::from_value(self.get(&format!("node {name}"))?)?)
             .context("the node has no size")
     }

@@ -1,14 +1,18 @@
 //! What the suites in `tests/` share. `docs/development.md` says how to run them.
 
+mod api_lab;
 mod cluster;
 mod guest;
+mod host_process;
 mod prometheus;
 mod promises;
 mod released;
 mod traces;
 mod workload;
 
+pub use api_lab::ApiLab;
 pub use cluster::{Cluster, POOL_LABEL};
+pub use host_process::HostProcess;
 pub use prometheus::{PrometheusServer, backfill};
 pub use promises::{BUDGET_MILLIS, Promises};
 pub use released::{has_fields, released_names};

@@ -1,7 +1,7 @@
 //! What Plimsoll could leave behind.
 
 use anyhow::{Result, ensure};
-use xtask::lab::NODE;
+use xtask::lab::{Admission, NODE};
 
 use crate::Cluster;
 
@@ -28,7 +28,7 @@ impl Cluster {
         ensure!(found.is_empty(), "{found}");
 
         let mut kinds = String::from("mutatingwebhookconfigurations");
-        if self.options().kubernetes.has_admission_policy() {
+        if self.options().admission == Admission::Policy {
             kinds += ",mutatingadmissionpolicies,mutatingadmissionpolicybindings";
         }
         let admission = self.run(&format!("get {kinds} -o name"))?;

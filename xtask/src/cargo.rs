@@ -25,10 +25,21 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
     command
 }
 
-/// Builds the `plimsoll` binary and returns its path. No package is named, so that features
-/// unify as they do for the tests, and dependencies compile once.
+/// `cargo build` with the features that the tests get, so that each dependency compiles once.
+/// There are no examples, but asking for them turns on the dev-dependencies' features.
+pub(crate) fn build_as_for_tests(args: &[&str]) -> Command {
+    let mut command = cargo(&["build", "--examples"]);
+    command.args(args);
+    command
+}
+
+/// Builds the `plimsoll` binary and returns its path.
 pub(crate) fn build_agent(profile: &str) -> Result<PathBuf> {
-    cargo(&["build", "--bin", "plimsoll", "--profile", profile]).run()?;
+    if profile == "dev" {
+        build_as_for_tests(&["--bin=plimsoll"]).run()?;
+    } else {
+        cargo(&["build", "--bin=plimsoll", "--profile", profile]).run()?;
+    }
     Ok(built(profile, "plimsoll"))
 }
 

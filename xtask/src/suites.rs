@@ -5,14 +5,14 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::cargo::cargo;
+use crate::cargo::{build_as_for_tests, cargo};
 use crate::lab::{Admission, Cgroup, Driver, Kernel, Kubernetes, Lab, Options};
 use crate::run::Run;
 use crate::{ebpf, manifests, tools};
 
 /// A second lab would take these past 45 minutes on two slow cores.
-const USUAL: [Stage; 5] =
-    [Stage::Lint, Stage::Unit, Stage::Monitoring, Stage::Kernel, Stage::Cluster];
+const USUAL: [Stage; 6] =
+    [Stage::Lint, Stage::Unit, Stage::Monitoring, Stage::Kernel, Stage::Api, Stage::Cluster];
 
 /// A group of checks.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -25,6 +25,8 @@ pub enum Stage {
     Monitoring,
     /// The tests against the host's kernel. Needs root.
     Kernel,
+    /// The tests against a control plane with no guest. Needs root.
+    Api,
     /// The tests against the lab: the systemd driver, Linux 6.12, the admission policy. Needs root.
     Cluster,
     /// The same on cgroupfs, Linux 6.1 and the webhook. Runs only when named.
@@ -48,14 +50,17 @@ pub fn run(stages: &[Stage]) -> Result<()> {
         let start = Instant::now();
         match stage {
             Stage::Lint => lint(),
-            Stage::Unit => cargo(&["build"]).run().and_then(|()| cargo(&["test"]).run()),
+            Stage::Unit => {
+                build_as_for_tests(&["--bins"]).run().and_then(|()| cargo(&["test"]).run())
+            }
             Stage::Monitoring => {
                 tools::require(&tools::PROMETHEUS).and_then(|()| ignored_tests("monitoring", None))
             }
             Stage::Kernel => kernel(),
-            Stage::Cluster => cluster(Options::USUAL),
-            Stage::Cgroupfs => cluster(CGROUPFS),
-            Stage::Oldest => cluster(OLDEST),
+            Stage::Api => in_new_lab(Options::NO_GUEST, "api"),
+            Stage::Cluster => in_new_lab(Options::USUAL, "cluster"),
+            Stage::Cgroupfs => in_new_lab(CGROUPFS, "cluster"),
+            Stage::Oldest => in_new_lab(OLDEST, "cluster"),
         }?;
         eprintln!("==> {stage:?} passed in {} s", start.elapsed().as_secs());
     }
@@ -86,18 +91,17 @@ fn kernel() -> Result<()> {
     ignored_tests("kernel", None)
 }
 
-fn cluster(options @ Options { driver, kernel, .. }: Options) -> Result<()> {
-    let lab = Lab::up(options)?;
-    let outcome = ignored_tests("cluster", None);
-    let logs = lab.down()?;
-    outcome.with_context(|| {
-        format!("on {driver} and Linux {kernel}, with the lab's logs in {}", logs.display())
-    })
+fn in_new_lab(options: Options, suite: &str) -> Result<()> {
+    Lab::up(options)?;
+    let outcome = ignored_tests(suite, None);
+    // A test may have replaced the lab.
+    let logs = Lab::attach()?.down()?;
+    outcome.with_context(|| format!("the logs of the lab ({options}) are in {}", logs.display()))
 }
 
 fn ignored_tests(suite: &str, filter: Option<&str>) -> Result<()> {
     // The tests start binaries of other packages, which `cargo test --test` does not build.
-    cargo(&["build"]).run()?;
+    build_as_for_tests(&["--bins"]).run()?;
     cargo(&["test", "--test", suite, "--", "--ignored", "--test-threads=1", "--nocapture"])
         .args(filter)
         .run()

@@ -68,7 +68,7 @@ fn helm_3_installs_upgrades_and_uninstalls() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn a_full_node_is_upgraded_from_the_first_release_with_no_pod_lost() -> Result<()> {
-    let (released, cluster) = (xtask::released::build()?, Cluster::clean()?);
+    let (released, cluster) = (xtask::released::build(xtask::released::FIRST)?, Cluster::clean()?);
     cluster.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;
     cluster.load(&released.join("plimsoll"))?;
     cluster.allow_critical_pods("plimsoll-system")?;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 
-use super::Lab;
 use super::daemon::Daemon;
 use super::network::{GATEWAY, SERVICES};
+use super::{Admission, Lab};
 use crate::run::Run;
 use crate::{files, tools};
 
@@ -49,9 +49,6 @@ impl Lab {
         let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
         server.args([
             "--etcd-servers=http://127.0.0.1:2379",
-            "--bind-address=0.0.0.0",
-            // With no kube-proxy, webhooks are called at their pods' addresses.
-            "--enable-aggregator-routing",
             "--secure-port=443",
             &format!("--advertise-address={GATEWAY}"),
             &format!("--service-cluster-ip-range={SERVICES}"),
@@ -73,7 +70,14 @@ impl Lab {
             "--audit-policy-file=audit-policy.yaml",
             "--audit-log-path=logs/audit.log",
         ]);
-        if self.options().kubernetes.has_admission_policy() {
+        if self.options().has_guests() {
+            // With no kube-proxy, webhooks are called at their pods' addresses.
+            server.args(["--bind-address=0.0.0.0", "--enable-aggregator-routing"]);
+        } else {
+            // This leaves port 443 of each Service's address free for a webhook on the host.
+            server.arg("--bind-address=127.0.0.1");
+        }
+        if self.options().admission == Admission::Policy {
             server.arg("--feature-gates=MutatingAdmissionPolicy=true");
             server.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
         }

@@ -36,6 +36,11 @@ pub(super) fn create(dir: &Path, guests: impl Iterator<Item = Guest>) -> Result<
     ] {
         issue(dir, name, subject, GATEWAY, "127.0.0.1")?;
     }
+
+    let mut guests = guests.peekable();
+    if guests.peek().is_none() {
+        return Ok(());
+    }
     for guest in guests {
         let subject = format!("/O=system:nodes/CN=system:node:{}", guest.name());
         issue(&dir.join(guest.name()), "kubelet", &subject, &guest.address(), GATEWAY)?;

@@ -71,8 +71,12 @@ impl Lab {
         self.apply(&quota.replace("name: plimsoll-", "name: lab-")).map(drop)
     }
 
+    /// Waits for the CRDs and, where there are guests to run them, for Plimsoll's pods.
     pub fn await_rollout(&self) -> Result<()> {
         self.kubectl(&["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"])?;
+        if !self.options().has_guests() {
+            return Ok(());
+        }
         for workload in self.workloads()?.lines() {
             self.kubectl(&["rollout", "status", NAMESPACE, "--timeout=5m", workload])?;
         }

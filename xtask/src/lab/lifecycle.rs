@@ -2,7 +2,7 @@
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,18 +19,35 @@ use crate::{cargo, files, image};
 const PANICKED: &str = "the guest's kernel has panicked: see console.log";
 /// Generous, because the guest may be emulated on a busy host.
 const PATIENCE: Duration = Duration::from_secs(600);
-const TOOLS: [Tool; 10] = [
+const CONTROL_PLANE_TOOLS: [Tool; 3] =
+    [("etcd", "etcd-server"), ("ip", "iproute2"), ("openssl", "openssl")];
+const GUEST_TOOLS: [Tool; 7] = [
     ("cpio", "cpio"),
     ("depmod", "kmod"),
-    ("etcd", "etcd-server"),
-    ("ip", "iproute2"),
     ("mkfs.ext4", "e2fsprogs"),
     ("mmdebstrap", "mmdebstrap"),
-    ("openssl", "openssl"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("ssh", "openssh-client"),
     ("xz", "xz-utils"),
 ];
+
+/// What every guest boots from.
+struct BootFiles {
+    kernel: PathBuf,
+    disk: PathBuf,
+}
+
+impl BootFiles {
+    fn fetch(options: Options, kubernetes: &Path) -> Result<Self> {
+        tools::require(&GUEST_TOOLS)?;
+        thread::scope(|scope| {
+            let kernel = scope.spawn(|| kernel::fetch(options.kernel));
+            let disk = disk::image(kubernetes, options.kubernetes.release())?;
+            let kernel = kernel.join().map_err(|_| anyhow!("fetching the kernel panicked"))??;
+            Ok(Self { kernel, disk })
+        })
+    }
+}
 
 impl Lab {
     /// Starts a lab in place of this checkout's last one. It runs until [`Lab::down`].
@@ -60,13 +77,10 @@ impl Lab {
             options.admission = Admission::Webhook;
         }
         let (start, version) = (Instant::now(), options.kubernetes.release());
-        tools::require(&TOOLS)?;
+        tools::require(&CONTROL_PLANE_TOOLS)?;
         let kubernetes = control_plane::programs(version)?;
-        let (kernel, disk) = thread::scope(|scope| {
-            let kernel = scope.spawn(|| kernel::fetch(options.kernel));
-            let disk = disk::image(&kubernetes, version)?;
-            anyhow::Ok((kernel.join().map_err(|_| anyhow!("fetching the kernel panicked"))??, disk))
-        })?;
+        let boot_files =
+            if options.has_guests() { Some(BootFiles::fetch(options, &kubernetes)?) } else { None };
 
         if let Some(earlier) = Self::recorded()? {
             eprintln!("Replacing the earlier lab, whose logs are in {}", earlier.down()?.display());
@@ -78,13 +92,8 @@ impl Lab {
         let state = State { options, kubernetes, daemons: Vec::new() };
         let mut lab = Self { dir, state, guest: Guest::default() };
 
-        let Options { driver, kernel: linux, cgroup, .. } = options;
-        eprintln!(
-            "Starting the lab: Kubernetes {version}, {driver} driver, Linux {linux}, cgroup {cgroup:?}"
-        );
-        let started = lab
-            .prepare()
-            .and_then(|()| lab.guests().try_for_each(|guest| lab.boot(guest, &kernel, &disk)));
+        eprintln!("Starting the lab: {options}");
+        let started = lab.start_machines(boot_files.as_ref());
         if let Err(error) = started.and_then(|()| lab.form_cluster()) {
             let logs = lab.down().with_context(|| format!("{error:#}"))?;
             return Err(error.context(format!("the lab's logs are in {}", logs.display())));
@@ -121,15 +130,18 @@ impl Lab {
     pub(super) fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
         // The API server would try to reach kubelet through the user's proxy.
         command.current_dir(&self.dir).env("NO_PROXY", "*");
-        let log = self.dir.join(format!("logs/{name}.log"));
+        let log = self.log_file(name);
         self.state.daemons.push(Daemon::start(name, command, &log)?);
         self.state.save(&self.dir)
     }
 
-    fn prepare(&mut self) -> Result<()> {
+    fn start_machines(&mut self, boot_files: Option<&BootFiles>) -> Result<()> {
         self.create_network()?;
         credentials::create(&self.dir.join("pki"), self.guests())?;
-        image::write_lab_images(&self.dir.join("share"))
+        let Some(BootFiles { kernel, disk }) = boot_files else { return Ok(()) };
+
+        image::write_lab_images(&self.dir.join("share"))?;
+        self.guests().try_for_each(|guest| self.boot(guest, kernel, disk))
     }
 
     fn form_cluster(&mut self) -> Result<()> {
@@ -145,8 +157,15 @@ impl Lab {
         for node in self.guests().map(Guest::name) {
             self.retry(&node, &["wait", "--for=condition=Ready", "--timeout=10s", "node", &node])?;
         }
-        // The tests compile this profile anyway.
-        if self.options().install { self.install(&cargo::build_agent("dev")?) } else { Ok(()) }
+
+        if !self.options().install {
+            return Ok(());
+        }
+        if self.options().has_guests() {
+            // The tests compile this profile anyway.
+            self.load(&cargo::build_agent("dev")?)?;
+        }
+        self.upgrade(&[])
     }
 
     /// Repeats a kubectl command until it succeeds, unless a part of the lab has died.
@@ -158,7 +177,7 @@ impl Lab {
             }
             ensure!(!self.guest_has_panicked(), PANICKED);
             ensure!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}: {error:#}");
-            thread::sleep(Duration::from_secs(2));
+            thread::sleep(Duration::from_secs(1));
         }
         Ok(())
     }

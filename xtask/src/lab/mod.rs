@@ -70,9 +70,14 @@ impl Lab {
         self.dir.join("pki/admin.kubeconfig")
     }
 
+    /// Where to write a log that is to be saved with the lab's own.
+    pub fn log_file(&self, name: &str) -> PathBuf {
+        self.dir.join(format!("logs/{name}.log"))
+    }
+
     /// The API server's record of every write, one JSON object a line.
     pub fn audit_log(&self) -> PathBuf {
-        self.dir.join("logs/audit.log")
+        self.log_file("audit")
     }
 
     /// A command on the host, inside the lab's network namespace, with `KUBECONFIG` set.

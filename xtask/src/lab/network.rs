@@ -15,6 +15,7 @@ use super::Lab;
 use crate::run::Run;
 
 pub(super) const SERVICES: &str = "10.0.0.0/24";
+const SERVICES_AND_PODS: &str = "10.0.0.0/16";
 /// The host, as the guest and its pods see it.
 pub const GATEWAY: &str = "10.0.0.1";
 
@@ -29,6 +30,10 @@ impl Lab {
             Ok((fs::read_link(&inside)? != outside).then_some(()))
         })?;
         let mut setup = String::from("link set lo up\n");
+        if !self.options().has_guests() {
+            // A process on the host can then listen at the address of any Service or pod.
+            setup += &format!("route add local {SERVICES_AND_PODS} dev lo\n");
+        }
         for guest in self.guests() {
             let (link, address, pods) = (guest.link(), guest.address(), guest.pods());
             setup += &format!(

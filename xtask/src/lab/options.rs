@@ -14,11 +14,11 @@ pub struct Options {
     /// The guest's version of Linux.
     #[arg(long, default_value = "6.12")]
     pub kernel: Kernel,
-    /// How the amplified size reaches the Node.
+    /// How the amplified size reaches the Node. With `webhook`, MutatingAdmissionPolicy is not served.
     #[arg(long, default_value = "policy")]
     pub admission: Admission,
-    /// How many nodes. Each takes 3 GiB.
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=8))]
+    /// How many nodes. Each takes 3 GiB. With 0 there is only a control plane, and no pod runs.
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(0..=8))]
     pub nodes: u8,
     /// The version of Kubernetes. Before 1.34 the webhook is used.
     #[arg(long, value_name = "VERSION", default_value = "1.34")]
@@ -42,6 +42,13 @@ impl Options {
         cgroup: Cgroup::V2,
         install: true,
     };
+
+    /// A control plane alone, which needs neither QEMU nor an image.
+    pub const NO_GUEST: Self = Self { nodes: 0, ..Self::USUAL };
+
+    pub fn has_guests(self) -> bool {
+        self.nodes > 0
+    }
 }
 
 /// A series of Kubernetes that conda-forge packages.
@@ -99,6 +106,23 @@ pub enum Kernel {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+}
+
+impl fmt::Display for Options {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.nodes {
+            0 => write!(formatter, "no guest")?,
+            1 => write!(formatter, "1 node")?,
+            nodes => write!(formatter, "{nodes} nodes")?,
+        }
+        write!(formatter, ", Kubernetes {}, ", self.kubernetes.release())?;
+        write_name(&self.admission, formatter)?;
+        if self.has_guests() {
+            write!(formatter, ", {}, Linux {}, cgroup ", self.driver, self.kernel)?;
+            write_name(&self.cgroup, formatter)?;
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Driver {

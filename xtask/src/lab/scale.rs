@@ -40,8 +40,9 @@ pub(super) fn measure(parts: &[Part], plimsoll: &Path) -> Result<()> {
 impl Lab {
     /// Runs `job` in a lab of its own, of which only the API server is left running.
     pub(crate) fn with_api_server<T>(job: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let lab =
-            Self::up(Options { admission: Admission::Webhook, install: false, ..Options::USUAL })?;
+        let options =
+            Options { admission: Admission::Webhook, install: false, ..Options::NO_GUEST };
+        let lab = Self::up(options)?;
         let outcome = prepare(&lab).and_then(|()| job(&lab));
         lab.down()?;
         outcome
@@ -56,7 +57,7 @@ fn client() -> Result<PathBuf> {
 
 fn prepare(lab: &Lab) -> Result<()> {
     // Nothing else may use the cores, and these would busy themselves with the made-up nodes.
-    let idle = ["qemu", "kube-scheduler", "kube-controller-manager"];
+    let idle = ["kube-scheduler", "kube-controller-manager"];
     let mut daemons =
         lab.state.daemons.iter().filter(|it| idle.iter().any(|name| it.name.starts_with(name)));
     daemons.try_for_each(|daemon| daemon.stop())?;

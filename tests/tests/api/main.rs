@@ -1,0 +1,3 @@
+//! What needs a real API server and no kubelet. Run it in a lab with `--nodes 0`.
+
+mod lab;
