@@ -67,47 +67,6 @@ fn helm_3_installs_upgrades_and_uninstalls() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_full_node_is_upgraded_from_the_first_release_with_no_pod_lost() -> Result<()> {
-    let (released, cluster) = (xtask::released::build(xtask::released::FIRST)?, Cluster::clean()?);
-    cluster.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;
-    cluster.load(&released.join("plimsoll"))?;
-    cluster.allow_critical_pods("plimsoll-system")?;
-    let chart = released.join("deploy/chart");
-    let packed = cluster
-        .upgrade_with(Helm::V4, &chart.to_string_lossy(), &["admission=webhook"])
-        .and_then(|()| pack(&cluster, |pod| pod));
-    let secret =
-        || cluster.run("get secret plimsoll-webhook -n plimsoll-system -o jsonpath={.data}");
-    let (before, authority) = (uids(&cluster), secret());
-
-    // The new program runs under the old chart, then under the old values, then under the new.
-    cluster.load(&plimsoll_rig::sibling_binary("plimsoll")?)?;
-    packed.and_then(|()| cluster.await_rollout())?;
-    cluster.helm(&[
-        "upgrade",
-        "plimsoll",
-        "deploy/chart",
-        "--reuse-values",
-        "--force-conflicts",
-    ])?;
-    cluster.run("delete resourcequota lab-critical-pods -n plimsoll-system")?;
-    cluster.await_rollout()?;
-    cluster.upgrade(&["admission=webhook"])?;
-    cluster.until_node("the amplified size", |node| node.is_as_published())?;
-    cluster.restart_kubelet()?;
-    cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
-    ensure!(
-        uids(&cluster)? == before? && secret()? == authority?,
-        "a pod or the authority was lost"
-    );
-    let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
-    ensure!(account.contains("allocatable cpu 4000m"), "the journal was lost: {account}");
-    ensure!(!cluster.exec("ls /var/lib/plimsoll")?.contains("damaged"));
-    Ok(())
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn the_plain_manifest_installs_and_a_drain_keeps_to_budgets() -> Result<()> {
     let cluster = Cluster::clean()?;
     cluster.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;

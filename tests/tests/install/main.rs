@@ -9,6 +9,7 @@ mod options;
 mod release;
 mod seeing;
 mod tenants;
+mod upgrade;
 
 use anyhow::{Context, Result};
 use plimsoll_tests::{Cluster, Workload};
