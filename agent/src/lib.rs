@@ -8,7 +8,6 @@ mod assess;
 pub mod cgroup;
 pub mod cli;
 mod cluster;
-mod compat;
 mod controller;
 pub mod decide;
 pub mod model;
@@ -25,5 +24,5 @@ pub mod sim;
 mod testing;
 mod text;
 
-#[doc(hidden)]
-pub use compat::*;
+pub use cluster::prometheus;
+pub use model::units;

@@ -30,8 +30,12 @@ katalystNamespace: katalyst-system
 autoscalerTaints: false
 # Workloads, as NAMESPACE/NAME, that are or are not another amplifier or throttler, whatever they look like.
 otherAgents: {include: [], exclude: []}
-# The namespaces whose pods may exempt themselves from eviction with system_cores. Empty: any.
+# The namespaces whose pods may exempt themselves from eviction with system_cores.
+# Empty: kube-system, Plimsoll's own and katalystNamespace. ["*"]: any.
 systemCoresNamespaces: []
+# Kubelet's evictionHard for memory.available, such as 500Mi or 5%. It is needed only where kubelet
+# sets no limit on the kubepods cgroup, from which the agent would work it out. Empty: 100Mi.
+kubeletEvictionThreshold: ""
 log: {level: info, format: text}
 
 crds:

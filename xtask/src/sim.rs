@@ -20,7 +20,7 @@ const QUICK: (&str, u8) = ("dev", 1);
 const MOST_SEEDS: &str = "1000";
 
 /// What is wrong, and its edits: a file of `decide`, a text there, and what replaces it.
-const FAULTS: [(&str, &[[&str; 3]]); 16] = [
+const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     (
         "A burst outlasts CPU pressure",
         &[["pods/burst.rs", "pressed.is_some() || observes", "observes"]],
@@ -94,7 +94,27 @@ const FAULTS: [(&str, &[[&str; 3]]); 16] = [
     ),
     (
         "A DaemonSet's pod may be evicted",
-        &[["pressure/victim.rs", "pod.daemon_set.is_some() || ", ""]],
+        &[["pressure/victim.rs", "if pod.daemon_set.is_some() {", "if false {"]],
+    ),
+    (
+        "A failed request counts toward the circuit breaker",
+        &[[
+            "pressure/eviction.rs",
+            "self.unconfirmed.insert(cause, pod);",
+            "self.futility.evicted(cause); drop(pod);",
+        ]],
+    ),
+    (
+        "A steady pod goes for another's leak",
+        &[["pressure/victim.rs", "if spares_bystanders &&", "if spares_bystanders && false &&"]],
+    ),
+    (
+        "A pod with local data is evicted for CPU",
+        &[["pressure/victim.rs", "pod.has_local_data && !cause.is_emergency()", "false"]],
+    ),
+    (
+        "A size stays when its policy observes",
+        &[["governor/survey.rs", "permit.displaced || view", "permit.hands_off || view"]],
     ),
     (
         "A figure is put down to a step that did not bind it",

@@ -15,7 +15,7 @@ use prometheus::{IntCounterVec, Opts};
 
 use crate::{
     cluster::{self, with_timeout},
-    decide::{Action, Candidate, Cause, EvictionOrder, Note},
+    decide::{Action, Candidate, Cause, EvictionOrder, EvictionOutcome, Note},
     model::Pod,
 };
 
@@ -66,7 +66,7 @@ impl Evictor {
             Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
         let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
         // A series that starts at 1 would hide the first eviction from `increase`.
-        let reasons = Cause::PRESSURES.map(Cause::name).into_iter().chain(Cause::MOVES);
+        let reasons = Cause::PRESSURES.into_iter().chain(Cause::MOVES).map(Cause::name);
         for (reason, outcome) in reasons.flat_map(|it| repeat(it).zip(Outcome::ALL)) {
             counters.with_label_values(&[reason, &outcome.name()]);
         }
@@ -79,25 +79,29 @@ impl Evictor {
         order: &EvictionOrder,
         tell: impl FnMut(Note, &Arc<Pod>),
     ) -> bool {
-        self.victim_of(order, tell).await.is_some()
+        self.victim_of(order, tell).await.1.is_some()
     }
 
-    /// The same, and gives the pod.
+    /// The same, and gives the outcome, with the pod that was evicted or may have been.
     pub(crate) async fn victim_of(
         &self,
         order: &EvictionOrder,
         mut tell: impl FnMut(Note, &Arc<Pod>),
-    ) -> Option<Arc<Pod>> {
+    ) -> (EvictionOutcome, Option<Arc<Pod>>) {
         let start = Instant::now();
         for candidate in &order.candidates {
             match self.attempt(order, candidate, false, &mut tell).await {
-                Outcome::Evicted | Outcome::Unknown => return Some(candidate.pod.clone()),
+                Outcome::Evicted => return (EvictionOutcome::Evicted, Some(candidate.pod.clone())),
+                Outcome::Unknown => {
+                    let outcome = EvictionOutcome::Unknown(candidate.pod.uid.clone());
+                    return (outcome, Some(candidate.pod.clone()));
+                }
                 Outcome::Protected | Outcome::Refused if start.elapsed() < STALE => {}
                 // The load may have gone meanwhile: the next cycle will tell.
                 Outcome::Protected | Outcome::Refused | Outcome::Gone => break,
             }
         }
-        None
+        (EvictionOutcome::Rejected, None)
     }
 
     /// A dry run that succeeds is neither counted nor told.
@@ -110,7 +114,7 @@ impl Evictor {
     ) -> Outcome {
         let result = with_timeout(self.evict(candidate, dry_run)).await;
         let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
-        let (name, reason) = (pod.full_name(), order.cause.reason(&order.source));
+        let (name, reason) = (pod.full_name(), order.cause.name());
         let message = match result.map_err(|error| cluster::describe(&error)) {
             Ok(()) if dry_run => return outcome,
             Ok(()) => format!(
@@ -118,7 +122,9 @@ impl Evictor {
                 order.figures
             ),
             Err(why) if outcome == Outcome::Unknown && !dry_run => {
-                format!("cannot tell whether {name} was evicted, so it counts as done: {why}")
+                format!(
+                    "cannot tell whether {name} was evicted, so its rule waits as if it was: {why}"
+                )
             }
             Err(why) => format!("cannot evict {name}: {why}"),
         };

@@ -1,6 +1,14 @@
 //! Sends each note to the log, the journal and Events, and saves state, without ever blocking.
 
-use std::{io, sync::Arc, sync::mpsc, thread, time::Duration};
+use std::{
+    io,
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use jiff::Timestamp;
@@ -11,6 +19,7 @@ use super::store::{Entry, Store};
 use crate::decide::{Action, History, Note, State, note::Topic};
 
 const QUEUE: usize = 256;
+const SAVE_RETRY: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum Job {
@@ -57,10 +66,6 @@ impl Recorder {
         self.disk.try_send(Job::Save(Box::new(state))).is_ok()
     }
 
-    pub fn save_history(&self, history: &History) {
-        self.save_shared_history(history.clone().into());
-    }
-
     pub(crate) fn save_shared_history(&self, history: Arc<History>) {
         if !history.is_empty() {
             let _ = self.disk.try_send(Job::SaveHistory(history));
@@ -89,7 +94,22 @@ impl Recorder {
 
 fn write(store: &Store, jobs: mpsc::Receiver<Job>, failure: &watch::Sender<Option<String>>) {
     let mut keeping = true;
-    for job in jobs {
+    // The latest state, while it could not be written. The Governor sends it only once.
+    let mut unsaved: Option<(Box<State>, Instant)> = None;
+    loop {
+        let job = match &unsaved {
+            None => jobs.recv().map_err(RecvTimeoutError::from),
+            Some((_, due)) => jobs.recv_timeout(due.saturating_duration_since(Instant::now())),
+        };
+        let job = match job {
+            Ok(job) => job,
+            Err(RecvTimeoutError::Timeout) => match unsaved.take() {
+                Some((state, _)) => Job::Save(state),
+                None => continue,
+            },
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+
         let outcome = match job {
             Job::Flush(done) => {
                 // The waiter may have given up.
@@ -98,16 +118,47 @@ fn write(store: &Store, jobs: mpsc::Receiver<Job>, failure: &watch::Sender<Optio
             }
             Job::Keep(keep) => {
                 keeping = keep;
+                unsaved = None;
                 if keep { continue } else { store.wipe().context("cannot empty the state folder") }
             }
             _ if !keeping => continue,
             Job::Append(entry) => store.append(&entry),
-            Job::Save(state) => store.save(&state),
+            Job::Save(state) => {
+                let outcome = store.save(&state);
+                unsaved = outcome.is_err().then(|| (state, Instant::now() + SAVE_RETRY));
+                outcome
+            }
             Job::SaveHistory(history) => store.save_history(&history),
         };
         let error = outcome.err().map(|error| format!("{error:#}"));
         if let (None, Some(error)) = (failure.send_replace(error.clone()), error) {
             warn!("{error}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_state_that_could_not_be_written_is_written_once_the_folder_works() {
+        let parent = tempfile::tempdir().unwrap();
+        let store = Store(parent.path().join("state"));
+        fs::write(&store.0, "a file where the folder should be").unwrap();
+        let recorder = Recorder::start(store.clone()).unwrap();
+        assert!(recorder.save(State { in_force: true, ..State::default() }));
+        while recorder.failure().is_none() {
+            recorder.flush();
+        }
+
+        fs::remove_file(&store.0).unwrap();
+        let deadline = Instant::now() + 12 * SAVE_RETRY;
+        while !store.load().in_force {
+            assert!(Instant::now() < deadline, "the state was never written");
+            thread::sleep(Duration::from_millis(100));
         }
     }
 }

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use super::pool::Pool;
 use crate::{
-    model::{Node, PerResource, Qos, Ratio, names::OVERCOMMIT_POOL},
+    model::{
+        Node, PerResource, Qos, Ratio,
+        names::{CPU_MANAGER, OVERCOMMIT_POOL},
+    },
     policy::{Document, NodePolicy, PolicySet, Settings},
 };
 
@@ -47,10 +50,13 @@ impl Choice {
         set.load(&Vec::from_iter(objects.map(|value| Document { origin: "assess".into(), value })));
         let errors: Vec<_> = set.reports().iter().flat_map(|report| report.messages().0).collect();
         ensure!(errors.is_empty(), "{}", errors.join("\n"));
-        let node = Node {
+        let mut node = Node {
             labels: [(OVERCOMMIT_POOL.into(), pool.name.clone())].into(),
             ..Node::default()
         };
+        if pool.static_cpu_manager {
+            node.annotations.insert(CPU_MANAGER.into(), "static".into());
+        }
         Ok(set.resolve(&node.target(), Timestamp::UNIX_EPOCH).policy)
     }
 

@@ -29,14 +29,15 @@ pub async fn run(options: Options) -> Result<bool> {
     let (reports, overlays) = if options.files.is_empty() {
         let client = options.access.connect().await?;
         let overlays = cluster::documents(&client, &Overlay::api_resource(), "").await?;
-        (Policies::read(&client, options.settings).await?.reports(), Overlay::among(&overlays))
+        let set = Policies::read(&client, options.settings).await?;
+        (set.reports_without_nodes(), Overlay::among(&overlays))
     } else {
         let documents = files::read(&options.files)?;
         ensure!(!documents.is_empty(), "the files hold no objects; give -f a file with a policy");
         let mut set = PolicySet::new(options.settings);
         set.load(&documents);
         passed_over.extend(documents.iter().filter_map(|document| document.passed_over()));
-        (set.reports(), Overlay::among(&documents))
+        (set.reports_without_nodes(), Overlay::among(&documents))
     };
 
     let mut lines = Vec::new();

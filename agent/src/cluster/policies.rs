@@ -129,7 +129,11 @@ pub fn crd_stores(client: &Client, kind: Kind, field: &'static str) -> Mirror<bo
 
 /// The object as JSON, without what changes although the policy does not.
 fn slim(kind: AnyKind, mut object: DynamicObject, with_status: bool) -> Option<Value> {
-    object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+    let applied =
+        object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+    if let Some(applied) = applied.and_then(|text| serde_json::from_str(&text).ok()) {
+        kind.restore_empty_sections(&mut object.data, &applied);
+    }
     if !with_status {
         object.metadata.resource_version = None;
         object.data.as_object_mut()?.remove("status");

@@ -5,7 +5,6 @@
 
 mod balance;
 mod budget;
-mod compat;
 mod cpu;
 mod governor;
 pub(crate) mod input;
@@ -18,8 +17,6 @@ mod taints;
 #[cfg(test)]
 mod tests;
 
-#[doc(hidden)]
-pub use self::compat::*;
 pub(crate) use self::{
     balance::{
         heat::{Heat, Movable},
@@ -40,8 +37,8 @@ pub(crate) use self::{
         status::{Reasons, Status},
     },
     input::{
-        BurstOutcome, Cache, Circumstances, Confinements, CpuLimit, Leftover, NodeReading, PodList,
-        PodMemory, PodTimes, PodsMemory, Rules, View,
+        BurstOutcome, Cache, Confinements, CpuLimit, Leftover, NodeReading, PodList, PodMemory,
+        PodTimes, PodsMemory, Rules, View,
     },
     pods::{PodsStatus, burst::Bursts},
     pressure::PressureRules,
@@ -51,8 +48,12 @@ pub(crate) use self::{
 pub use self::{
     cpu::throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
     governor::decisions::Decisions,
-    input::{CYCLE, MemorySignal, NumaNode, PodUse, Snapshot, Usage},
-    pressure::{drain, eviction::EvictionOrder, victim::Candidate},
+    input::{CYCLE, HeldMemory, MemorySignal, NumaNode, PodUse, Snapshot, Usage},
+    pressure::{
+        drain,
+        eviction::{EvictionOrder, EvictionOutcome},
+        victim::Candidate,
+    },
     reason::{Action, Note},
     size::{
         formula::Formula,
@@ -61,4 +62,6 @@ pub use self::{
         predict::{Prediction, Predictor},
     },
 };
+#[cfg(test)]
+pub(crate) use self::{governor::review::Reviewer, input::Circumstances};
 pub use crate::policy::rules::Cause;

@@ -1,6 +1,7 @@
 //! Units, names, and the little that Plimsoll keeps of Kubernetes' Nodes and Pods.
 
 mod batch;
+mod eviction;
 mod marks;
 mod moves;
 pub(crate) mod names;
@@ -13,12 +14,13 @@ pub(crate) mod quantity;
 mod rejection;
 mod requests;
 mod site;
-pub(crate) mod units;
+pub mod units;
 mod workload;
 
 use std::collections::BTreeMap;
 
 pub use batch::{BatchContainer, BatchPod, BatchSpec};
+pub use eviction::DoNotEvict;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 pub(crate) use marks::{Burst, BurstWish, Converted, PodMarks};
 pub(crate) use moves::Move;

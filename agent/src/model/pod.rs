@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 
-use super::{BatchPod, PodUid, Qos, Resources, Workload, names, other_agent, requests};
+use super::{
+    BatchPod, Bytes, PodUid, Qos, Resources, Workload,
+    eviction::{self, DoNotEvict},
+    names, other_agent, requests,
+};
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -31,13 +35,19 @@ pub struct Pod {
     pub started: Option<Timestamp>,
     pub daemon_set: Option<String>,
     pub mirror: bool,
+    /// It has one of the system's priority classes.
     pub critical: bool,
+    /// It is annotated with Katalyst's class for system pods, in a namespace where that counts.
+    pub system_cores: bool,
     /// For a terminating pod, when its grace period ends.
     pub gone_by: Option<Timestamp>,
     /// Katalyst's class below all others.
     pub reclaimed: bool,
     pub labels: BTreeMap<String, String>,
     pub declared_evictable: bool,
+    pub do_not_evict: Option<DoNotEvict>,
+    /// An eviction would lose the data in an `emptyDir` on disk.
+    pub has_local_data: bool,
     pub volcano_best_effort: bool,
     /// Kubelet's static CPU manager would give it cores of its own.
     pub wants_whole_cores: bool,
@@ -73,12 +83,14 @@ impl Pod {
                 .map(|owner| owner.name.clone()),
             mirror: mirror.is_some(),
             critical: priority >= CRITICAL_PRIORITY
-                || annotated(names::KATALYST_QOS, "system_cores")
                 || matches!(class, Some("system-node-critical" | "system-cluster-critical")),
+            system_cores: annotated(names::KATALYST_QOS, "system_cores"),
             gone_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
             reclaimed: annotated(names::KATALYST_QOS, "reclaimed_cores"),
             labels: pod.labels().clone(),
             declared_evictable: annotated(names::EVICTABLE, "true"),
+            do_not_evict: DoNotEvict::of(pod),
+            has_local_data: eviction::has_local_data(pod),
             volcano_best_effort: annotated(names::VOLCANO_QOS, "BE"),
             wants_whole_cores: qos == Qos::Guaranteed && requests::has_whole_cores(spec),
             batch: BatchPod::from_api(spec, status),
@@ -89,14 +101,26 @@ impl Pod {
         Some(read)
     }
 
-    /// The cluster depends on it, so it never gets the idle class.
+    /// Whether the pod itself is kept out of the idle class.
     pub fn is_system(&self) -> bool {
+        self.is_cluster_critical() || self.system_cores
+    }
+
+    /// Whether Kubernetes marks the pod as one that the cluster depends on. Only such a pod may
+    /// change how its neighbours are governed, since anyone can write an annotation.
+    pub(crate) fn is_cluster_critical(&self) -> bool {
         self.critical || self.mirror || self.namespace == "kube-system"
     }
 
-    /// It is critical only by its own word, in Katalyst's `system_cores` annotation.
-    pub(crate) fn claims_to_be_critical(&self) -> bool {
-        self.critical && self.priority < CRITICAL_PRIORITY
+    /// Whether the pod runs on room that online pods have left, in any project's spelling.
+    pub(crate) fn is_batch(&self) -> bool {
+        self.batch.is_some() || self.reclaimed || self.volcano_best_effort
+    }
+
+    /// The memory that the pod has asked for, as ordinary or as batch memory.
+    pub(crate) fn memory_request(&self) -> Bytes {
+        let batch = self.batch.as_ref().map(|batch| batch.held.memory);
+        self.requests.memory.max(batch.unwrap_or_default())
     }
 
     /// It is another project's agent, which amplifies or throttles the node.

@@ -5,7 +5,10 @@ use std::str::FromStr;
 use clap::Parser;
 use k8s_openapi::api::core::v1 as api;
 
-use super::{Pod, TaintKeys};
+use super::{Amount, Bytes, Pod, Share, TaintKeys, quantity};
+
+/// Where `system_cores` counts unless other namespaces are listed.
+const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "plimsoll-system", "katalyst-system"];
 
 #[derive(clap::Parser, Clone, Debug, Default, PartialEq)]
 #[group(id = "site")]
@@ -20,9 +23,35 @@ pub(crate) struct Site {
     /// A workload that only looks like such an agent
     #[arg(long = "not-other-agent", value_name = "NAMESPACE/NAME")]
     not_other_agents: Vec<WorkloadName>,
-    /// A namespace whose pods may exempt themselves from eviction with system_cores [default: any]
+    /// A namespace whose pods may exempt themselves from eviction with system_cores, or * for any
+    /// [default: kube-system, plimsoll-system and katalyst-system]
     #[arg(long = "system-cores-namespace", value_name = "NAMESPACE")]
-    pub system_cores_namespaces: Vec<String>,
+    system_cores_namespaces: Vec<String>,
+    /// Kubelet's eviction threshold for memory, where it sets no limit on kubepods [default: 100Mi]
+    #[arg(long, value_name = "QUANTITY|PERCENT")]
+    kubelet_eviction_threshold: Option<Threshold>,
+}
+
+/// Either of the two forms that kubelet takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Threshold {
+    Amount(Bytes),
+    OfCapacity(Share),
+}
+
+impl FromStr for Threshold {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FIX: &str = "write it like 500Mi or 5%";
+        let Some(percent) = text.strip_suffix('%') else {
+            return quantity::memory(text).map(Self::Amount).map_err(|_| FIX);
+        };
+        match percent.parse() {
+            Ok(percent @ 0.0..=100.0) => Ok(Self::OfCapacity(Share::from_percent(percent))),
+            _ => Err(FIX),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +83,14 @@ impl Site {
         if self.autoscaler_taints { TaintKeys::Autoscaler } else { TaintKeys::Usual }
     }
 
+    /// Kubelet's eviction threshold on a node with this much memory, if the operator has given it.
+    pub fn kubelet_eviction_threshold(&self, capacity: Bytes) -> Option<Bytes> {
+        self.kubelet_eviction_threshold.map(|threshold| match threshold {
+            Threshold::Amount(amount) => amount,
+            Threshold::OfCapacity(share) => capacity.scale(share.0),
+        })
+    }
+
     /// The pod, with what it says of itself corrected by these choices.
     pub fn judge(&self, mut pod: Pod) -> Pod {
         let is_among = |names: &[WorkloadName]| {
@@ -63,11 +100,15 @@ impl Site {
             (pod.is_other_agent() || is_among(&self.other_agents))
                 && !is_among(&self.not_other_agents),
         );
-        let listed = &self.system_cores_namespaces;
-        if pod.claims_to_be_critical() && !listed.is_empty() && !listed.contains(&pod.namespace) {
-            pod.critical = false;
-        }
+        pod.system_cores &= self.allows_system_cores(&pod.namespace);
         pod
+    }
+
+    fn allows_system_cores(&self, namespace: &str) -> bool {
+        if self.system_cores_namespaces.is_empty() {
+            return SYSTEM_NAMESPACES.contains(&namespace);
+        }
+        self.system_cores_namespaces.iter().any(|listed| listed == "*" || listed == namespace)
     }
 }
 
@@ -87,7 +128,7 @@ mod tests {
 
     fn pod(namespace: &str) -> Pod {
         let workload = Workload { name: "agent".into(), ..Workload::default() };
-        Pod { namespace: namespace.into(), workload, critical: true, ..Pod::default() }
+        Pod { namespace: namespace.into(), workload, system_cores: true, ..Pod::default() }
     }
 
     #[test]
@@ -102,13 +143,24 @@ mod tests {
     }
 
     #[test]
-    fn system_cores_counts_only_in_the_listed_namespaces_and_a_priority_class_anywhere() {
-        let listed = site(&["--system-cores-namespace=a", "--system-cores-namespace=b"]);
-        let by_class = Pod { priority: 2_000_001_000, ..pod("c") };
-        assert_eq!(
-            [pod("b"), pod("c"), by_class].map(|pod| listed.judge(pod).critical),
-            [true, false, true]
-        );
-        assert!(site(&[]).judge(pod("c")).critical);
+    fn kubelets_threshold_is_an_amount_or_a_share_of_the_capacity() {
+        for (text, expected) in
+            [("1Ki", Some(1024)), ("5%", Some(100)), ("101%", None), ("x", None)]
+        {
+            let site = site(&[&format!("--kubelet-eviction-threshold={text}")]);
+            assert_eq!(site.kubelet_eviction_threshold(Bytes(2000)), expected.map(Bytes), "{text}");
+        }
+    }
+
+    #[test]
+    fn system_cores_counts_only_in_the_systems_namespaces_unless_others_are_listed() {
+        for (args, expected) in [
+            (&[][..], [true, false]),
+            (&["--system-cores-namespace=a", "--system-cores-namespace=team"], [false, true]),
+            (&["--system-cores-namespace=*"], [true, true]),
+        ] {
+            let counts = |namespace| site(args).judge(pod(namespace)).system_cores;
+            assert_eq!(["katalyst-system", "team"].map(counts), expected, "{args:?}");
+        }
     }
 }

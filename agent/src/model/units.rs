@@ -143,6 +143,12 @@ impl<T> PerResource<T> {
     }
 }
 
+impl PerResource<bool> {
+    pub fn any(self) -> bool {
+        self.cpu || self.memory
+    }
+}
+
 impl<T> Index<Resource> for PerResource<T> {
     type Output = T;
     fn index(&self, resource: Resource) -> &T {

@@ -7,6 +7,7 @@ mod clashes;
 mod conversion;
 pub mod crds;
 mod document;
+mod empty_sections;
 pub mod files;
 mod findings;
 mod kind;

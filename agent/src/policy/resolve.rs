@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{
-    Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection, Resolution,
-    Source, StopLine, Target, Unasked, VOLCANO_NAMESPACES,
-    schema::{Policy, Volcano, eviction::Rules},
+    Amplification, Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection,
+    Resolution, Source, StopLine, Target, Unasked, VOLCANO_NAMESPACES,
+    schema::{Overcommit, Policy, Volcano, eviction::Rules},
     store::{Entry, Marks},
 };
-use crate::model::{PerResource, Share};
+use crate::model::{PerResource, Ratio, Share};
 
 /// An object that matches the node.
 struct Match<'a, T> {
@@ -56,6 +56,11 @@ impl PolicySet {
         resolver.stop_line(&mut policy);
         let (protection, unasked) = resolver.colocation(&mut policy);
         resolver.pressure(&mut policy, now);
+        if let Some(amplification) = &policy.amplification
+            && policy.lacks_memory_eviction()
+        {
+            resolver.note(amplification.source.clone(), NoteReason::NoMemoryEviction);
+        }
         let offers = (resolver.matches(&self.balance).into_iter())
             .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
         let balance = resolver.choose(offers.collect());
@@ -75,10 +80,22 @@ impl<'a> Resolver<'a> {
         let offers = self.matches(&self.set.overcommit).into_iter().map(|found| {
             match autoscaled && !found.marks.amplify_autoscaled {
                 true => found.offer(None, vec![NoteReason::Autoscaled]),
-                false => found.offer(Some(found.policy.rule.clone()), Vec::new()),
+                false => self.amplification_offer(&found),
             }
         });
-        policy.amplification = self.choose(offers.collect());
+        let offers = offers.collect();
+        policy.amplification = self.choose(offers);
+    }
+
+    fn amplification_offer(&self, found: &Match<Overcommit>) -> Offer<Amplification> {
+        let mut rule = found.policy.rule.clone();
+        let keeps_real_cpu =
+            self.target.has_static_cpu_manager() && !found.marks.amplify_static_cpus;
+        if keeps_real_cpu && rule.static_ratio.cpu > Ratio::ONE {
+            rule.static_ratio.cpu = Ratio::ONE;
+            return found.offer(Some(rule), vec![NoteReason::StaticCpuManager]);
+        }
+        found.offer(Some(rule), Vec::new())
     }
 
     fn stop_line(&mut self, policy: &mut NodePolicy) {

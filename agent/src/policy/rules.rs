@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Source, kind::Kind};
+use super::Source;
 use crate::model::{Bytes, Millicores, PerResource, Ratio, Share};
 
 macro_rules! node_policy {
@@ -39,12 +39,56 @@ node_policy! {
     cpu_pressure: CpuPressure,
     numa_pressure: NumaPressure,
     memory_pressure: MemoryPressure,
+    default_stop_line: StopLine,
+    default_memory_taint: MemoryPressure,
 }
 
+/// The stop line of an amplified node that no policy gives one.
+const DEFAULT_STOP_LINE: PerResource<Share> = PerResource { cpu: Share(0.9), memory: Share(0.85) };
+
 impl NodePolicy {
-    /// Where the rules came from.
+    /// The objects and flags that the rules came from.
     pub fn sources(&self) -> BTreeSet<&Source> {
-        self.origins().map(|(source, _)| source).collect()
+        let sources = self.origins().map(|(source, _)| source);
+        sources.filter(|source| **source != Source::Default).collect()
+    }
+
+    /// The resources that a live rule amplifies.
+    pub(crate) fn amplified(&self) -> PerResource<bool> {
+        let rule = live(&self.amplification);
+        PerResource::from_fn(|resource| {
+            rule.is_some_and(|rule| rule.static_ratio[resource].0 > 1.0)
+        })
+    }
+
+    /// Whether memory is amplified while no rule may evict for it.
+    pub(crate) fn lacks_memory_eviction(&self) -> bool {
+        self.amplified().memory && live(&self.memory_pressure).is_none()
+    }
+
+    /// Adds the guards that a node lacks while these resources are overcommitted.
+    pub(crate) fn set_default_guards(&mut self, overcommitted: PerResource<bool>) {
+        self.default_stop_line = None;
+        self.default_memory_taint = None;
+        if !overcommitted.any() {
+            return;
+        }
+
+        // A policy's stop line may leave a resource out, but not one that is overcommitted.
+        let lacks_line = PerResource::from_fn(|resource| match live(&self.stop_line) {
+            Some(line) => overcommitted[resource] && line.threshold[resource].is_none(),
+            None => true,
+        });
+        if lacks_line.any() {
+            let line = |resource| lacks_line[resource].then_some(DEFAULT_STOP_LINE[resource]);
+            let threshold = PerResource::from_fn(line);
+            self.default_stop_line = Some(Governed::by_default(StopLine { threshold }));
+        }
+
+        if live(&self.memory_pressure).is_none() {
+            let rule = MemoryPressure { least_free: Bytes(0), victims: Victims::default() };
+            self.default_memory_taint = Some(Governed::by_default(rule));
+        }
     }
 
     /// Whether any rule is only observed.
@@ -66,31 +110,27 @@ pub enum Cause {
     MemoryPressure,
     NumaPressure,
     Watermark,
+    Rebalance,
+    /// A batch pod gets too little CPU, and may get more elsewhere.
+    Starvation,
     /// `plimsoll release --drain`
     Release,
 }
 
 impl Cause {
-    /// Those for which an agent evicts.
+    /// Those for which an agent's rules evict under pressure.
     pub const PRESSURES: [Self; 4] =
         [Self::CpuPressure, Self::MemoryPressure, Self::NumaPressure, Self::Watermark];
+    /// Those for which an agent evicts so that the pod runs elsewhere.
+    pub(crate) const MOVES: [Self; 2] = [Self::Rebalance, Self::Starvation];
 
-    /// To an agent, which never drains: the pod is to run elsewhere. This type is released, and can
-    /// gain no variant.
-    pub(crate) const MOVE: Self = Self::Release;
-
-    /// Waiting would end in an OOM kill, so the eviction budget does not hold it up.
+    /// Waiting would end in an OOM kill, so nothing but another emergency holds it up.
     pub(crate) fn is_emergency(self) -> bool {
         self == Self::MemoryPressure
     }
 
-    /// What a move is for.
-    pub(crate) const MOVES: [&str; 2] = ["rebalance", "starvation"];
-
-    /// Its name where an agent reports it.
-    pub(crate) fn reason(self, source: &Source) -> &'static str {
-        let starves = matches!(source, Source::Object { kind: Kind::ColocationPolicy, .. });
-        if self == Self::MOVE { Self::MOVES[usize::from(starves)] } else { self.name() }
+    pub(crate) fn is_move(self) -> bool {
+        Self::MOVES.contains(&self)
     }
 
     pub fn name(self) -> &'static str {
@@ -99,6 +139,8 @@ impl Cause {
             Self::MemoryPressure => "memory_pressure",
             Self::NumaPressure => "numa_pressure",
             Self::Watermark => "watermark",
+            Self::Rebalance => "rebalance",
+            Self::Starvation => "starvation",
             Self::Release => "release",
         }
     }
@@ -117,6 +159,10 @@ pub struct Governed<T> {
 pub(crate) type Origin<'a> = (&'a Source, bool);
 
 impl<T> Governed<T> {
+    fn by_default(rule: T) -> Self {
+        Self { source: Source::Default, observe: false, rule }
+    }
+
     pub(crate) fn origin(&self) -> Origin<'_> {
         (&self.source, self.observe)
     }
@@ -140,7 +186,7 @@ pub struct Amplification {
     pub target_load: PerResource<Option<Share>>,
 }
 
-/// Steering and rebalancing. It comes beside the [`NodePolicy`], whose fields are released.
+/// Steering and rebalancing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Balance {

@@ -66,6 +66,30 @@ impl PolicySet {
         reports
     }
 
+    /// The reports, with what can be told of the objects together while no node is known.
+    pub(crate) fn reports_without_nodes(&self) -> Vec<Report> {
+        let mut reports = self.reports();
+        for entry in self.overcommit.iter().filter(|entry| self.lacks_memory_eviction(entry)) {
+            if let Some(report) = reports.iter_mut().find(|report| report.source == entry.source) {
+                report.warnings.push(NoteReason::NoMemoryEviction.to_string());
+            }
+        }
+        reports
+    }
+
+    /// Whether the object amplifies the memory of a pool that no rule for memory can reach.
+    fn lacks_memory_eviction(&self, amplifier: &Entry<Overcommit>) -> bool {
+        let Some(overcommit) = amplifier.current() else { return false };
+        let Some(pool) = overcommit.selector() else { return false };
+        let guards_pool = |entry: &Entry<Eviction>| {
+            let Some(eviction) = entry.in_force().or(entry.current()) else { return false };
+            let Some((_, is_dry_run)) = &eviction.rules.memory else { return false };
+            let only_observes = entry.observes() || *is_dry_run;
+            eviction.reach.may_cover(&pool) && (!only_observes || amplifier.observes())
+        };
+        overcommit.rule.static_ratio.memory.0 > 1.0 && !self.eviction.iter().any(guards_pool)
+    }
+
     /// For each kind of which no object matches the node, what each object selects instead.
     pub(crate) fn missed(&self, target: &Target) -> Vec<String> {
         let kinds = [

@@ -12,8 +12,14 @@ const BALANCE: &str = "BalancePolicy/";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "Written", into = "Written")]
 pub enum Source {
-    Object { kind: Kind, namespace: Option<String>, name: String },
+    Object {
+        kind: Kind,
+        namespace: Option<String>,
+        name: String,
+    },
     Flag(String),
+    /// No policy: every amplified node has the rule.
+    Default,
 }
 
 /// In JSON, objects of every kind look alike.
@@ -22,6 +28,7 @@ pub enum Source {
 enum Written {
     Object { kind: AnyKind, namespace: Option<String>, name: String },
     Flag(String),
+    Default,
 }
 
 impl Source {
@@ -32,13 +39,14 @@ impl Source {
         }
     }
 
-    /// The kind, namespace and name, unless it is a flag.
+    /// The kind, namespace and name, if it is an object.
     pub(crate) fn object(&self) -> Option<(AnyKind, Option<&str>, &str)> {
         match self {
             Self::Object { kind, namespace, name } => {
                 Some(((*kind).into(), namespace.as_deref(), name))
             }
             Self::Flag(flag) => Some((AnyKind::BalancePolicy, None, flag.strip_prefix(BALANCE)?)),
+            Self::Default => None,
         }
     }
 
@@ -52,6 +60,7 @@ impl From<Written> for Source {
         match written {
             Written::Object { kind, namespace, name } => Self::of(kind, namespace, name),
             Written::Flag(flag) => Self::Flag(flag),
+            Written::Default => Self::Default,
         }
     }
 }
@@ -66,6 +75,7 @@ impl From<Source> for Written {
                 Some(name) => Self::Object { kind: AnyKind::BalancePolicy, namespace: None, name },
                 None => Self::Flag(flag),
             },
+            Source::Default => Self::Default,
         }
     }
 }
@@ -78,6 +88,7 @@ impl fmt::Display for Source {
                 write!(f, "{kind} {namespace}/{name}")
             }
             Written::Flag(flag) => write!(f, "flag {flag}"),
+            Written::Default => f.write_str("the default for an amplified node"),
         }
     }
 }

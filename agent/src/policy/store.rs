@@ -10,7 +10,7 @@ use super::{
     Report, Settings, Source, Target,
     findings::{Findings, drop_nulls},
     schema::Policy,
-    target::AMPLIFY_AUTOSCALED_ANNOTATION,
+    target::{AMPLIFY_AUTOSCALED_ANNOTATION, AMPLIFY_STATIC_CPUS_ANNOTATION},
 };
 
 pub const OBSERVE_ANNOTATION: &str = "plimsoll.dev/observe";
@@ -23,6 +23,8 @@ const COPY_VERSION: u32 = 1;
 pub(super) struct Marks {
     pub observe: bool,
     pub amplify_autoscaled: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub amplify_static_cpus: bool,
 }
 
 impl Marks {
@@ -40,6 +42,7 @@ impl Marks {
         Self {
             observe: flag(OBSERVE_ANNOTATION, true),
             amplify_autoscaled: flag(AMPLIFY_AUTOSCALED_ANNOTATION, false),
+            amplify_static_cpus: flag(AMPLIFY_STATIC_CPUS_ANNOTATION, false),
         }
     }
 }
@@ -115,6 +118,7 @@ impl<T: Policy> Entry<T> {
             }
             body = json!({});
         }
+        T::KIND.report_empty_sections(object, &mut findings);
         drop_nulls(&mut body);
         let marks = Marks::read(&metadata["annotations"], &mut findings);
         let written = Written { version: COPY_VERSION, marks, body };
@@ -185,8 +189,13 @@ impl<T: Policy> Entry<T> {
         let marks = Marks {
             observe: self.marks.observe || then.observe,
             amplify_autoscaled: self.marks.amplify_autoscaled && then.amplify_autoscaled,
+            amplify_static_cpus: self.marks.amplify_static_cpus && then.amplify_static_cpus,
         };
         Some((&version.policy, marks))
+    }
+
+    pub fn observes(&self) -> bool {
+        self.marks.observe
     }
 
     /// The current version, if it is valid in itself.

@@ -9,6 +9,7 @@ use super::{NodePolicy, Source, selector};
 use crate::model::{Node, names};
 
 pub(super) const AMPLIFY_AUTOSCALED_ANNOTATION: &str = "plimsoll.dev/amplify-autoscaled";
+pub(super) const AMPLIFY_STATIC_CPUS_ANNOTATION: &str = "plimsoll.dev/amplify-static-cpus";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
@@ -40,6 +41,12 @@ impl<'a> Target<'a> {
         [names::NODE_POOL, "karpenter.sh/provisioner-name"]
             .iter()
             .any(|key| self.label(key).is_some())
+    }
+
+    /// Whether kubelet gives pods exclusive cores, as the agent or Katalyst has noted on the Node.
+    pub(super) fn has_static_cpu_manager(&self) -> bool {
+        let policy = self.annotation(names::CPU_MANAGER);
+        policy.or(self.annotation(names::KATALYST_CPU_MANAGER)) == Some("static")
     }
 
     pub(super) fn annotation(&self, key: &str) -> Option<&'a str> {
@@ -91,6 +98,10 @@ pub enum NoteReason {
     },
     /// Karpenter manages the node, so it is not amplified.
     Autoscaled,
+    /// Kubelet would fail pods that amplified CPU draws and that want whole cores.
+    StaticCpuManager,
+    /// The node's memory is amplified, and no rule may evict when it runs out.
+    NoMemoryEviction,
     /// The object is refused or paused, and has no good version to fall back on.
     NotInForce {
         why: String,
@@ -119,6 +130,16 @@ impl fmt::Display for NoteReason {
                 f,
                 "does not amplify a node that Karpenter manages; annotate the policy with \
                  {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\" to override"
+            ),
+            Self::StaticCpuManager => write!(
+                f,
+                "does not amplify CPU under kubelet's static CPU manager; annotate the policy with \
+                 {AMPLIFY_STATIC_CPUS_ANNOTATION}: \"true\" to override"
+            ),
+            Self::NoMemoryEviction => f.write_str(
+                "amplifies memory with no rule that evicts when it runs out, which leaves that to \
+                 kubelet and the OOM killer; add an AdminQoSConfiguration with \
+                 memoryPressureEvictionConfig: {}",
             ),
             Self::NotInForce { why } => write!(f, "is not in force: {why}"),
             Self::Expired => f.write_str("has outlived its spec.ephemeralSelector.lastDuration"),

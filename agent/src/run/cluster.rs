@@ -94,12 +94,13 @@ async fn watch_node(
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
     let (preempted, preemptions) = watch::channel(());
+    let site_of_pods = site.clone();
     let keep = move |seen: BoundPod| {
         if seen.rejection > *rejected.borrow() {
             rejected.send_replace(seen.rejection);
         }
         seen.preempted.then(|| preempted.send_replace(()));
-        Some((Arc::new(site.judge(seen.pod?)), seen.marks))
+        Some((Arc::new(site_of_pods.judge(seen.pod?)), seen.marks))
     };
     let here = cluster::cached().fields(&cluster::bound_to(&name));
     let mut bound = mirror(Api::all(client.clone()), here, keep);
@@ -133,6 +134,8 @@ async fn watch_node(
                 nominated: (*nominated.borrow())?,
                 rejection: rejection.borrow().clone(),
                 huge_pages,
+                kubelet_eviction_threshold: site
+                    .kubelet_eviction_threshold(node.real.capacity.memory),
                 budgeted,
                 node,
             })

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::{host::Host, links::Inner, report::Report, resident};
 use crate::{
     act::{Enforcer, IdleLevel, Reclaimer, Recorder, Topic, burst::BurstWriter},
-    decide::{Action, Governor, Grant, Input, Note, Output},
+    decide::{Action, EvictionOutcome, Governor, Grant, Input, Note, Output},
     sense::{self, Sensor},
 };
 
@@ -159,8 +159,10 @@ impl Control {
                 refused.then(|| self.tell(Input::Reserved(Grant::Nothing)));
             }
             Output::Evict(order) => {
-                let refused = self.links.orders.try_send(order).is_err();
-                refused.then(|| self.tell(Input::Evicted(false)));
+                let cause = order.cause;
+                if self.links.orders.try_send(order).is_err() {
+                    self.tell(Input::Evicted(cause, EvictionOutcome::Rejected));
+                }
             }
             Output::Note(note, topic) => self.recorder.note(note, topic),
             Output::Save(state) => {

@@ -20,16 +20,26 @@ pub struct Evictions {
 }
 
 impl Evictions {
+    /// Each order has a task of its own, so that an emergency never waits for a slow request.
     pub async fn evict(self, mut orders: mpsc::Receiver<EvictionOrder>) {
         while let Some(order) = orders.recv().await {
-            let victim = self.evictor.victim_of(&order, self.tell()).await;
-            let _ = self.inputs.send(Input::Evicted(victim.is_some())).await;
-            let uncounted = victim.filter(|_| order.cause.is_emergency());
-            if let Some((budget, pod)) = self.budget.clone().zip(uncounted) {
-                tokio::spawn(async move {
-                    FailureLog::default().run("count an eviction", budget.count(&pod)).await
-                });
-            }
+            tokio::spawn(self.clone().carry_out(order));
+        }
+    }
+
+    async fn carry_out(self, order: EvictionOrder) {
+        let is_emergency = order.cause.is_emergency();
+        if !is_emergency {
+            // The state that holds this order's cooldown must be on disk before the pod goes.
+            let recorder = self.recorder.clone();
+            let _ = tokio::task::spawn_blocking(move || recorder.flush()).await;
+        }
+
+        let (outcome, victim) = self.evictor.victim_of(&order, self.tell()).await;
+        let _ = self.inputs.send(Input::Evicted(order.cause, outcome)).await;
+
+        if is_emergency && let Some((budget, pod)) = self.budget.as_ref().zip(victim) {
+            FailureLog::default().run("count an eviction", budget.count(&pod)).await;
         }
     }
 

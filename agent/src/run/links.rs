@@ -102,7 +102,9 @@ pub fn new() -> io::Result<(Outer, Inner)> {
     let shared = Arc::new(Shared { view, bell, stopping: AtomicBool::new(false) });
     let ((report, reports), (intend, intents)) =
         (watch::channel(Arc::default()), watch::channel(None));
-    let ((order, orders), (inputs, inbox)) = (mpsc::channel(1), mpsc::channel(2));
+    // One routine order and one emergency can be on their way at once.
+    let (order, orders) = mpsc::channel(2);
+    let (inputs, inbox) = mpsc::channel(2);
     let (reserve, reservations) = mpsc::channel(1);
     let control = Handle(shared.clone());
     let outer = Outer { control, reports, intents, orders, reservations, inputs };

@@ -37,7 +37,6 @@ impl Sensor {
                 (Duration::from_nanos(direct), Duration::from_nanos(totals.limit_stall_ns))
             }),
             numa: if stalling { zones::numa_nodes() } else { Vec::new() },
-            limited: None,
         })
     }
 

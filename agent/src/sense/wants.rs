@@ -78,6 +78,6 @@ impl Sensor {
         let cgroup = &totals.place.cgroup;
         let memory = with_memory.then(|| self.working_set(cgroup)).flatten();
         let numa = by_numa.then(|| self.tree.mounts.memory_by_numa_node(cgroup).ok()).flatten();
-        PodUse { pod, cpu: totals.rate, memory, numa: numa.unwrap_or_default() }
+        PodUse { pod, cpu: totals.rate, memory, numa: numa.unwrap_or_default(), held: None }
     }
 }

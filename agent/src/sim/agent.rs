@@ -96,9 +96,9 @@ impl Agent {
 
     pub fn step(&mut self, world: &mut Surroundings) -> Result<()> {
         let Surroundings { time, kernel, cluster, checks, .. } = world;
-        if let Some((order, evicted, told)) = self.writer.evict(time, cluster, kernel) {
-            evicted.then(|| checks.evicted(time, order.cause));
-            self.governor.handle(time.clock(), Input::Evicted(told));
+        while let Some(eviction) = self.writer.evict(time, cluster, kernel) {
+            checks.evicted(time, &eviction);
+            self.governor.handle(time.clock(), Input::Evicted(eviction.cause, eviction.outcome));
         }
         if self.governor.view().is_none_or(|it| it.node.real != cluster.node.real) {
             checks.last.replanned = time.now;
@@ -230,19 +230,23 @@ impl Agent {
             Output::Reserve(_) => bail!("a node with no budget asked for a slot"),
             Output::Evict(order) => {
                 match order.cause {
-                    Cause::MOVE => pods
+                    Cause::Starvation => pods
                         .order(&order, time, checks.plan)
                         .map(|()| checks.ordered(time, order.cause))?,
-                    _ => checks.order(time, &order)?,
+                    _ => checks.order(Scene { time, kernel, cluster }, &order)?,
                 }
-                self.writer.evicting = Some((arrival(time, cluster), order));
+                self.writer.evicting.push((arrival(time, cluster), order));
             }
             Output::Note(note, Topic::Pod(pod)) if note.action == Action::Degraded => {
                 pods.told(&note, &pod, time)?
             }
             Output::Note(note, _) => {
                 time.log(format!("\"{note}\""));
-                checks.note(time, &note)?;
+                // Best-effort pods go on filling the page cache in a world that stands still.
+                let is_about_cache = note.message.starts_with("best-effort cache goes first");
+                if !(is_about_cache && pods.cache_is_filling) {
+                    checks.note(time, &note)?;
+                }
             }
             Output::Save(state) if !disk.frozen => disk.state = Some((*state, self.plan)),
             Output::SaveHistory(history) if !disk.frozen => disk.history = History::clone(&history),

@@ -9,12 +9,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     cluster::Cluster,
+    guards::Guards,
     hardware::MIB,
     kernel::{Kernel, Process, Totals},
     plan::{HIGH_WATERMARK, LOW_WATERMARK, Plan},
     sums,
     timeline::Timeline,
     truth::{Second, Truth, cpu_load},
+    writer::Eviction,
 };
 use crate::{
     decide::{Action, Cause, EvictionOrder, Intended, Note, Reasons, SizeIntent},
@@ -50,6 +52,8 @@ pub struct Last {
     /// The quota was not under its budget, as it is while overuse is paid back.
     quota_whole: Moment,
     system_pod_spared: Moment,
+    /// Nothing held best-effort pods back.
+    unthrottled: Moment,
 }
 
 #[derive(Default)]
@@ -62,7 +66,9 @@ pub struct Checks {
     pub foreign_taints: BTreeSet<Taint>,
     totals: Totals,
     orders: BTreeMap<Cause, Vec<Moment>>,
-    cpu_eviction: Option<Moment>,
+    /// The evictions that really happened.
+    evictions: BTreeMap<Cause, Vec<Moment>>,
+    guards: Guards,
     /// What the journal has last said.
     told_taints: BTreeSet<Taint>,
     told: BTreeMap<&'static str, String>,
@@ -73,8 +79,18 @@ fn may_evict(pod: &Pod, cause: Cause, plan: Plan) -> bool {
         Cause::Watermark => pod.volcano_best_effort && plan.colocate.is_some_and(|it| it.volcano),
         _ => plan.evict.is_some_and(|it| it.any_pod || pod.declared_evictable),
     };
-    in_scope && !plan.paused && pod.daemon_set.is_none() && !pod.mirror && !pod.critical
+    let is_system = pod.daemon_set.is_some() || pod.mirror || pod.critical;
+    let keeps_its_data = pod.has_local_data && cause != Cause::MemoryPressure;
+    in_scope && !plan.paused && !is_system && pod.do_not_evict.is_none() && !keeps_its_data
 }
+
+/// How many of these moments lie in the last seconds.
+fn count_within(moments: Option<&Vec<Moment>>, time: &Timeline, seconds: f64) -> usize {
+    moments.into_iter().flatten().filter(|at| time.seconds_since(**at) < seconds).count()
+}
+
+/// The lower of the default stop lines, in percent.
+const DEFAULT_STOP_LINE: u32 = 85;
 
 impl Checks {
     /// How long the agent has been working, and under one plan.
@@ -88,17 +104,25 @@ impl Checks {
     }
 
     fn orders_within(&self, time: &Timeline, cause: Cause, seconds: f64) -> usize {
-        self.orders
-            .get(&cause)
-            .into_iter()
-            .flatten()
-            .filter(|at| time.seconds_since(**at) < seconds)
-            .count()
+        count_within(self.orders.get(&cause), time, seconds)
+    }
+
+    fn evictions_within(&self, time: &Timeline, cause: Cause, seconds: f64) -> usize {
+        count_within(self.evictions.get(&cause), time, seconds)
+    }
+
+    /// Whether a rule's circuit breaker may be open. Requests that evicted nothing do not count.
+    fn may_have_halted(&self, time: &Timeline, cause: Cause) -> bool {
+        self.evictions_within(time, cause, 7200.0) >= 3
+    }
+
+    /// What the node may be tainted and evicted by.
+    fn guarding(&self) -> Plan {
+        self.guards.with_kept(self.plan.live())
     }
 
     fn cpu(&self, time: &Timeline) -> impl Fn(&Second) -> f64 {
-        let throttled =
-            self.plan.live().colocate.is_some() && time.seconds_since(self.last.replanned) > 60.0;
+        let throttled = time.seconds_since(self.last.replanned.max(self.last.unthrottled)) > 60.0;
         // A reading may be off by a tick, and by what a write of the quota grants.
         move |it| 1.02 * if throttled { it.online_cpu } else { it.all_cpu }
     }
@@ -136,6 +160,16 @@ impl Checks {
     pub fn each_second(&mut self, scene @ Scene { time, kernel, cluster }: Scene) -> Result<()> {
         self.after_step(scene)?;
         let (plan, connected, node) = (self.plan.live(), self.connected(time), &cluster.node);
+        // With eBPF the latency guard is armed.
+        let is_throttled = kernel.quota.is_some() || kernel.idle || kernel.hardware.ebpf;
+        if plan.colocate.is_none() || !is_throttled || self.working(time) < 1.0 {
+            self.last.unthrottled = time.now;
+        }
+        // A release leaves the policies in place, and a node that drains may use them.
+        let unreleased = Plan { released: false, amplify: None, ..self.plan };
+        let guards = if self.plan.released { unreleased.live() } else { plan };
+        let is_overfull = !kernel.totals.requests.fits(node.real.allocatable);
+        self.guards.observe(time, is_overfull, guards, connected);
         self.quota(scene)?;
         self.overload(scene)?;
         let is_system = |it: &Process| it.is_best_effort() && it.pod.critical;
@@ -167,17 +201,15 @@ impl Checks {
         }
         let abandoned = time.seconds_since(self.last.alive) > 450.0
             && time.seconds_since(self.last.cut_off.max(self.last.replanned)) > 150.0;
-        if !plan.paused
-            && !plan.shared
-            && !cluster.plan.paused
-            && !cluster.plan.shared
-            && (abandoned || (plan.released && connected > 150.0))
-        {
+        // The controller leaves a dead agent's node to another project's agent.
+        let is_shared = plan.shared || cluster.plan.shared;
+        let has_ended = plan.amplify.is_none() && connected > 150.0;
+        if !plan.paused && !cluster.plan.paused && ((abandoned && !is_shared) || has_ended) {
             let most = self.truth.most_requests().max(node.real.allocatable)
                 + Resources::from_fn(|each| 0.05 * node.real.allocatable.get(each));
             ensure!(
                 node.status.allocatable.fits(most),
-                "promise 7: with no policy or no agent, the node keeps {}",
+                "promise 7: with no live policy or no agent, the node keeps {}",
                 node.status.allocatable
             );
         }
@@ -233,8 +265,11 @@ impl Checks {
                 && !it.is_best_effort()
                 && it.cpu > 260.0
         };
+        // A node that drains leaves best-effort use out of the load, as a throttled one does.
+        let may_be_draining = !plan.amplifies() && self.guards.is_overcommitted(plan);
+        let with_best_effort = self.last.unthrottled == time.now && !may_be_draining;
         let overloaded =
-            plan.evict.filter(|it| cpu_load(kernel, plan.colocate.is_none()) > it.cpu_bound + 0.02);
+            plan.evict.filter(|it| cpu_load(kernel, with_best_effort) > it.cpu_bound + 0.02);
         let Some(evict) = overloaded.filter(|_| kernel.processes.iter().any(would_help)) else {
             self.last.relieved = time.now;
             return Ok(());
@@ -245,7 +280,7 @@ impl Checks {
         );
         let tried =
             Cause::PRESSURES.iter().any(|cause| self.orders_within(time, *cause, patience) > 0);
-        let may_have_halted = self.orders_within(time, Cause::CpuPressure, 7200.0) >= 3;
+        let may_have_halted = self.may_have_halted(time, Cause::CpuPressure);
         ensure!(
             waited < patience || tried || may_have_halted,
             "its job: the CPU has been overloaded for {waited:.0} s"
@@ -259,18 +294,60 @@ impl Checks {
         let seen =
             leakers.map(|it| it.leaking_since.map_or(0.0, |since| time.seconds_since(since)));
         let seen = seen.fold(self.connected(time), f64::min);
-        let tried = Cause::PRESSURES.iter().any(|cause| self.orders_within(time, *cause, 45.0) > 0);
+        // A request that fails is repeated after the cooldown, and a victim is waited for.
+        let tried = self.orders_within(time, Cause::MemoryPressure, 15.0) > 0
+            || self.evictions_within(time, Cause::MemoryPressure, 15.0) > 0;
+        let large = (0.005 * kernel.hardware.allocatable(Resource::Memory)).min(256.0 * MIB);
+        let was_about_to_go = |it: &Process| {
+            let soon = time.clock().wall + Duration::from_secs(10);
+            it.pod.gone_by.is_some_and(|end| end <= soon) && it.memory >= large
+        };
         let excused = tried
             // Only the kernel programs show a node that is full and goes on into swap.
             || (!kernel.hardware.ebpf && kernel.hardware.swap > 0.0)
-            || self.orders_within(time, Cause::MemoryPressure, 7200.0) >= 3
-            || kernel.processes.iter().any(|it| it.pod.gone_by.is_some())
+            || self.may_have_halted(time, Cause::MemoryPressure)
+            || killed.pod.gone_by.is_some()
+            || kernel.processes.iter().any(was_about_to_go)
+            || self.leak_is_protected(kernel)
             || !may_evict(&killed.pod, Cause::MemoryPressure, self.plan.live());
         ensure!(
             seen < 15.0 || excused,
             "its job: {} leaked for {seen:.0} s, until the kernel killed it",
             killed.pod.name
         );
+        Ok(())
+    }
+
+    /// Whether a pod that may not be evicted grows past its request, so that others are spared.
+    fn leak_is_protected(&self, kernel: &Kernel) -> bool {
+        let may_go = |it: &Process| {
+            it.pod.gone_by.is_none() && may_evict(&it.pod, Cause::MemoryPressure, self.plan.live())
+        };
+        kernel.processes.iter().any(|it| it.leaking_since.is_some() && !may_go(it))
+    }
+
+    /// No pod that keeps to its request is offered up for another's leak.
+    fn spares_bystanders(
+        &self,
+        Scene { time, kernel, .. }: Scene,
+        order: &EvictionOrder,
+    ) -> Result<()> {
+        let is_plain_leak =
+            |it: &&Process| it.leaking_since.is_some_and(|since| time.seconds_since(since) > 15.0);
+        let Some(leak) = kernel.processes.iter().find(is_plain_leak) else { return Ok(()) };
+        if self.connected(time) < 45.0 || kernel.hardware.swap > 0.0 {
+            return Ok(());
+        }
+
+        let is_candidate = |it: &&Process| order.candidates.iter().any(|c| c.pod.uid == it.pod.uid);
+        for candidate in kernel.processes.iter().filter(is_candidate) {
+            ensure!(
+                candidate.pod.is_batch() || candidate.memory > candidate.memory_request(),
+                "its job: {} keeps to its request, and would go for the leak of {}",
+                candidate.pod.name,
+                leak.pod.name
+            );
+        }
         Ok(())
     }
 
@@ -386,13 +463,15 @@ impl Checks {
     }
 
     fn has_cause(&self, Scene { time, kernel, .. }: Scene, taint: Taint) -> bool {
-        let (plan, cpu, truth) = (self.plan.live(), self.cpu(time), &self.truth);
+        let (plan, cpu, truth) = (self.guarding(), self.cpu(time), &self.truth);
+        let has_defaults = self.guards.is_overcommitted(plan);
         match (taint, plan.evict) {
             // No world has a BalancePolicy.
             (Taint::Busy, _) => false,
             (Taint::Load, _) => {
-                let line =
-                    plan.stop_line.map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));
+                let lines =
+                    plan.stop_line.into_iter().chain(has_defaults.then_some(DEFAULT_STOP_LINE));
+                let line = lines.min().map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));
                 let is_past = truth.count(30, |it| cpu(it).max(it.memory * 1.02) >= line) > 0;
                 // Exclusive cores are not amplified, and a dynamic ratio may be anything.
                 let fixed =
@@ -408,6 +487,9 @@ impl Checks {
                     truth.count(15, |it| cpu(it).max(it.memory * 1.02) > LOW_WATERMARK) > 0;
                 plan.colocate.is_some_and(|it| it.volcano) && (is_high || self.working(time) < 15.0)
             }
+            (Taint::MemoryPressure, None) if has_defaults => {
+                truth.count(70, |it| it.memory_is_short) > 0
+            }
             (_, None) => false,
             (Taint::CpuPressure, Some(evict)) => {
                 truth.count(60, |it| cpu(it) >= evict.cpu_bound) >= 4
@@ -419,10 +501,13 @@ impl Checks {
 
     pub fn order(
         &mut self,
-        time: &Timeline,
-        EvictionOrder { cause, candidates, figures, .. }: &EvictionOrder,
+        scene @ Scene { time, .. }: Scene,
+        order @ EvictionOrder { cause, candidates, figures, .. }: &EvictionOrder,
     ) -> Result<()> {
-        let (plan, name) = (self.plan.live(), cause.name());
+        let (plan, name) = (self.guarding(), cause.name());
+        if *cause == Cause::MemoryPressure {
+            self.spares_bystanders(scene, order)?;
+        }
         ensure!(
             time.seconds_since(self.last.sighted) < 1.5,
             "promise 2: it evicts for {name} with no reading"
@@ -437,7 +522,8 @@ impl Checks {
         let is_due = match (cause, plan.evict) {
             (Cause::CpuPressure, Some(evict)) => {
                 // After a restart only the wall clock can tell how long ago that was.
-                let earlier = self.cpu_eviction.filter(|at| *at > self.last.clock_jump);
+                let last = self.evictions.get(cause).and_then(|all| all.last().copied());
+                let earlier = last.filter(|at| *at > self.last.clock_jump);
                 let since = earlier.map_or(f64::INFINITY, |at| time.seconds_since(at));
                 ensure!(
                     since >= evict.cooldown - 10.0,
@@ -462,8 +548,10 @@ impl Checks {
         self.orders.entry(cause).or_default().push(time.now);
     }
 
-    pub fn evicted(&mut self, time: &Timeline, cause: Cause) {
-        self.cpu_eviction = (cause == Cause::CpuPressure).then_some(time.now).or(self.cpu_eviction);
+    pub fn evicted(&mut self, time: &Timeline, eviction: &Eviction) {
+        if eviction.happened {
+            self.evictions.entry(eviction.cause).or_default().push(time.now);
+        }
     }
 
     pub fn order_count(&self) -> usize {

@@ -47,8 +47,8 @@ impl Process {
         self.pod.batch.as_ref().map(|batch| batch.held).unwrap_or_default()
     }
 
-    fn memory_request(&self) -> f64 {
-        self.pod.requests.memory.max(self.batch().memory).as_f64()
+    pub fn memory_request(&self) -> f64 {
+        self.pod.memory_request().as_f64()
     }
 }
 
@@ -350,6 +350,7 @@ impl Kernel {
             pod,
             cpu: Some(Millicores::from_f64(self.cpu_of(it))),
             memory: Some(Bytes::from_f64(it.memory)),
+            held: None,
             numa: places.filter(|_| by_numa).map(|id| (NumaId(id), each)).collect(),
         }
     }

@@ -4,6 +4,7 @@ mod agent;
 mod checks;
 mod cluster;
 mod fleet;
+mod guards;
 mod hardware;
 mod kernel;
 mod overrun;

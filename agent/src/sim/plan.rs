@@ -86,6 +86,10 @@ impl Plan {
         }
     }
 
+    pub fn amplifies(self) -> bool {
+        self.amplify.is_some_and(|it| it.ratio.cpu > 1.0 || it.ratio.memory > 1.0)
+    }
+
     /// Without the policies that may not act.
     pub fn live(self) -> Self {
         let acts = self.observed.map(|observed| !observed && !self.released && !self.shared);
@@ -189,7 +193,8 @@ fn object(kind: Kind, body: Value, observed: bool) -> Value {
         Kind::AdminQoSConfiguration | Kind::KatalystCustomConfig => (Some("katalyst-system"), "a"),
         _ => (None, "a"),
     };
-    let notes = json!({OBSERVE_ANNOTATION: observed.to_string()});
+    // Worlds with exclusive cores amplify them too, since that is the harder case.
+    let notes = json!({OBSERVE_ANNOTATION: observed.to_string(), "plimsoll.dev/amplify-static-cpus": "true"});
     json!({
         "apiVersion": kind.api_resource().api_version,
         "kind": kind,

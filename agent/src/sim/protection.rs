@@ -32,6 +32,9 @@ pub struct Pods {
     satisfied_at: Moment,
     /// Of the best-effort pods, in bytes.
     cache: f64,
+    /// The most that the cache has been, and whether it passed that in the last second.
+    most_cache: f64,
+    pub cache_is_filling: bool,
     /// What has been reclaimed beyond the policy's rate.
     overdraft: f64,
     cache_was_safe: Moment,
@@ -100,6 +103,8 @@ impl Pods {
         let rate = RECLAIM_MIB * MIB;
         self.cache =
             if streams { (self.cache + rate / 2.0).min(kernel.room().max(0.0)) } else { 0.0 };
+        self.cache_is_filling = self.cache > self.most_cache;
+        self.most_cache = if streams { self.most_cache.max(self.cache) } else { 0.0 };
         self.overdraft = (self.overdraft - rate).max(0.0);
         Ok(resized)
     }
@@ -215,7 +220,8 @@ impl Pods {
 
     pub fn order(&self, order: &EvictionOrder, time: &Timeline, plan: Plan) -> Result<()> {
         for pod in order.candidates.iter().map(|it| &it.pod) {
-            let allowed = protects(plan) && !plan.paused && pod.batch.is_some() && !pod.critical;
+            let is_exempt = pod.critical || pod.do_not_evict.is_some() || pod.has_local_data;
+            let allowed = protects(plan) && !plan.paused && pod.batch.is_some() && !is_exempt;
             ensure!(allowed, "promise 3: policy does not let {} be evicted for starving", pod.name);
             let starves =
                 self.times.get(&pod.uid).is_none_or(|it| time.seconds_since(it.starved_at) < 90.0);

@@ -9,7 +9,8 @@ use super::{
     timeline::Timeline,
 };
 use crate::model::{
-    Amount, Burst, BurstWish, Millicores, Pod, PodMarks, PodUid, Qos, Resource, Resources, Workload,
+    Amount, Burst, BurstWish, DoNotEvict, Millicores, Pod, PodMarks, PodUid, Qos, Resource,
+    Resources, Workload,
 };
 
 const MOST_PODS: usize = 110;
@@ -115,6 +116,10 @@ impl Tenants {
                     (Qos::Guaranteed, true, Millicores(size.cpu.0.div_ceil(1000) * 1000))
             }
             _ => {}
+        }
+        if !pod.declared_evictable {
+            pod.do_not_evict = self.made.is_multiple_of(5).then_some(DoNotEvict::NoController);
+            pod.has_local_data = self.made.is_multiple_of(3);
         }
         let is_batch = kind == 2 || kind == 3;
         pod.batch = is_batch.then(|| protection::convert(size)?.batch).flatten();

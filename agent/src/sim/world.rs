@@ -176,10 +176,9 @@ impl World {
         // An eviction that has been asked for may still happen.
         if let Some(Agent { mut writer, .. }) = self.agent.take() {
             writer.evicting.iter_mut().for_each(|order| order.0 = time.now);
-            writer
-                .evict(time, cluster, kernel)
-                .filter(|it| it.1)
-                .inspect(|it| checks.evicted(time, it.0.cause));
+            while let Some(eviction) = writer.evict(time, cluster, kernel) {
+                checks.evicted(time, &eviction);
+            }
         }
         let seconds = time.one_of([1.0, 1.0, 10.0, 10.0, 60.0, 500.0]);
         (self.restart_at, kernel.band) = (time.later(seconds..=seconds), Default::default());

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{cluster::Cluster, kernel::Kernel, timeline::Timeline};
 use crate::{
-    decide::{EvictionOrder, Intended, SizeIntent},
+    decide::{Cause, EvictionOrder, EvictionOutcome, Intended, SizeIntent},
     model::{Moment, Resources, Taint},
 };
 
@@ -18,12 +18,22 @@ enum Request {
     Status(bool),
 }
 
+/// What came of an order.
+pub struct Eviction {
+    pub cause: Cause,
+    /// Whether a pod really went.
+    pub happened: bool,
+    /// What the agent is told.
+    pub outcome: EvictionOutcome,
+}
+
 #[derive(Default)]
 pub struct Writer {
     pub latest: Option<Box<Intended>>,
     writing: Option<(Moment, Request, Box<Intended>)>,
     rose_at: Moment,
-    pub evicting: Option<(Moment, EvictionOrder)>,
+    /// The orders on their way, with when each arrives.
+    pub evicting: Vec<(Moment, EvictionOrder)>,
 }
 
 /// When a request that is made now arrives.
@@ -37,7 +47,7 @@ fn fails(time: &mut Timeline, cluster: &Cluster) -> bool {
 
 impl Writer {
     pub fn next_arrival(&self) -> Option<Moment> {
-        self.writing.iter().map(|it| it.0).chain(self.evicting.as_ref().map(|it| it.0)).min()
+        self.writing.iter().map(|it| it.0).chain(self.evicting.iter().map(|it| it.0)).min()
     }
 
     /// Says whether the Node has changed.
@@ -93,17 +103,20 @@ impl Writer {
         }
     }
 
-    /// The order that has arrived, whether a pod goes for it, and whether the agent is told so.
+    /// Carries out one order that has arrived.
     pub fn evict(
         &mut self,
         time: &mut Timeline,
         cluster: &mut Cluster,
         kernel: &mut Kernel,
-    ) -> Option<(EvictionOrder, bool, bool)> {
-        let (_, order) = self.evicting.take_if(|it| it.0 <= time.now)?;
+    ) -> Option<Eviction> {
+        let index = self.evicting.iter().position(|(arrives, _)| *arrives <= time.now)?;
+        let (_, order) = self.evicting.remove(index);
+        let cause = order.cause;
         let unanswered = fails(time, cluster);
         if unanswered && (time.now < cluster.away_until || time.chance(0.5)) {
-            return Some((order, false, true));
+            let outcome = EvictionOutcome::Unknown(order.candidates.first()?.pod.uid.clone());
+            return Some(Eviction { cause, happened: false, outcome });
         }
         // A disruption budget protects some.
         let chosen = order.candidates.iter().find(|_| time.chance(0.85));
@@ -121,7 +134,12 @@ impl Writer {
         });
         kernel.recount();
         cluster.version += 1;
-        Some((order, evicted.is_some(), evicted.is_some() || unanswered))
+        let outcome = match chosen {
+            Some(chosen) if unanswered => EvictionOutcome::Unknown(chosen.pod.uid.clone()),
+            _ if evicted.is_some() => EvictionOutcome::Evicted,
+            _ => EvictionOutcome::Rejected,
+        };
+        Some(Eviction { cause, happened: evicted.is_some(), outcome })
     }
 }
 

@@ -71,7 +71,7 @@ mod tests {
     use super::*;
     use crate::{
         act::patch,
-        decide::{CpuSignal, Decider, History, Slot, Snapshot, State, Throttle},
+        decide::{Circumstances, CpuSignal, History, Reviewer, Slot, Snapshot, State, Throttle},
         model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, quantity},
         plan::{catalog, types::Question},
         policy::{Amplification, Document, PolicySet, Settings, Target, files},
@@ -176,7 +176,9 @@ mod tests {
             let object = json!({"metadata": metadata, "status": {"capacity": {"cpu": "8", "memory": "1Gi"}}});
             Node::from_api(&serde_json::from_value(object).unwrap()).is_some_and(|node| {
                 let snapshot = Snapshot { node, ..Snapshot::default() };
-                let intent = Decider::default().review(&snapshot, &policy).node;
+                let intent = Reviewer::default()
+                    .review_in(&Circumstances::default(), &snapshot, &policy)
+                    .node;
                 patch::status(&snapshot.node, &intent).is_some()
                     && snapshot.node.amplified.is_some()
             })

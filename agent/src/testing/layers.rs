@@ -29,7 +29,7 @@ const LAYERS: [&str; 17] = [
     "compat",
 ];
 /// What `decide` may take from outside the crate.
-const PURE: [&str; 12] = [
+const PURE: [&str; 13] = [
     "std::cmp",
     "std::collections",
     "std::f64",
@@ -39,6 +39,7 @@ const PURE: [&str; 12] = [
     "std::ops",
     "std::sync::Arc",
     "std::time::Duration",
+    "jiff::SignedDuration",
     "jiff::Timestamp",
     "plimsoll_common",
     "serde",

@@ -97,8 +97,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- range (.Values.otherAgents).exclude }}
 - --not-other-agent={{ . }}
 {{- end }}
-{{- range .Values.systemCoresNamespaces }}
+{{- range .Values.systemCoresNamespaces | default (list "kube-system" .Release.Namespace .Values.katalystNamespace) }}
 - --system-cores-namespace={{ . }}
+{{- end }}
+{{- with .Values.kubeletEvictionThreshold }}
+- --kubelet-eviction-threshold={{ . }}
 {{- end }}
 {{- end }}
 

@@ -45,8 +45,8 @@ fn an_observing_agent_leaves_another_projects_taint() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab"]
-fn system_cores_shields_no_pod_outside_the_listed_namespaces() -> Result<()> {
-    let cluster = installed(&["systemCoresNamespaces={kube-system}"])?;
+fn system_cores_shields_no_pod_outside_the_systems_namespaces() -> Result<()> {
+    let cluster = installed(&[])?;
     let pod = Workload::spinning("shielded", 1).limit("cpu", "200m").evictable();
     cluster.start(&[
         pod.with("metadata annotations katalyst.kubewharf.io/qos_level", "system_cores")

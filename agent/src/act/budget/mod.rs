@@ -24,7 +24,7 @@ use super::evict::{Evictor, Outcome};
 use crate::{
     cluster::{self, with_timeout},
     decide::{
-        Cause, EvictionOrder, Grant, Note,
+        EvictionOrder, Grant, Note,
         slots::{self, Claim, Pool, Slot},
     },
     model::{Pod, Share},
@@ -98,7 +98,7 @@ impl Budget {
         evictor: &Evictor,
         mut tell: impl FnMut(Note, &Arc<Pod>),
     ) -> Result<Grant> {
-        let ((claim, nodes), is_move) = (self.claim().await?, order.cause == Cause::MOVE);
+        let ((claim, nodes), is_move) = (self.claim().await?, order.cause.is_move());
         let window = SignedDuration::try_from(self.limits.budget_window)?;
         let mut for_node = None;
         if let Some(count) = nodes {

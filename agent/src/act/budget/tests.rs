@@ -3,6 +3,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::decide::Cause;
 use crate::{
     decide::Candidate,
     model::{PodUid, Workload},
@@ -52,7 +53,7 @@ async fn reserve_move(jobs: &[&str]) -> Grant {
         Candidate { pod: Arc::new(pod), used: String::new(), grace: None }
     };
     let order = EvictionOrder {
-        cause: Cause::MOVE,
+        cause: Cause::Starvation,
         source: Source::Flag("test".into()),
         figures: String::new(),
         candidates: jobs.iter().zip(0..).map(candidate).collect(),

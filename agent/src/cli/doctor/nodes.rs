@@ -78,6 +78,11 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let fix = "run `plimsoll release NODE`, and then `plimsoll resume NODE`";
         findings.warn("cgroups", name, leftover.to_string(), fix);
     }
+    if report.policy.lacks_memory_eviction() {
+        let message = "memory is amplified, and no rule evicts when it runs out";
+        let fix = "add an AdminQoSConfiguration with memoryPressureEvictionConfig: {}";
+        findings.warn("evictions", name, message, fix);
+    }
     for cause in report.halted.keys() {
         let message = format!("{} has stopped evicting, since it did not help", cause.name());
         let fix = "see `plimsoll explain NODE --since 1h`";

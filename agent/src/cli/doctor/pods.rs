@@ -14,9 +14,6 @@ use crate::{
     model::{Pod, Qos, Rejection, Site, Workload},
 };
 
-/// Where `system_cores` is expected while no namespaces are listed.
-const SYSTEM_NAMESPACES: [&str; 2] = ["kube-system", "katalyst-system"];
-
 /// What is kept of the cluster's pods.
 #[derive(Default)]
 pub struct Sample {
@@ -72,7 +69,8 @@ impl Sample {
 }
 
 fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings) {
-    let (claimed, pod) = (pod.claims_to_be_critical(), site.judge(pod));
+    let claims_system_cores = pod.system_cores;
+    let pod = site.judge(pod);
     let mut warn = |holds: bool, check, message: &str, fix| {
         if holds {
             findings.warn(check, &pod.workload.to_string(), message, fix);
@@ -85,18 +83,10 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
         "remove one of the two, or correct the finding with otherAgents.exclude",
     );
     warn(
-        claimed && !pod.critical,
+        claims_system_cores && !pod.system_cores && !pod.critical,
         "pods",
         "system_cores does not count in these namespaces, so the pods can be evicted",
         "remove the annotation, or add the namespace to systemCoresNamespaces",
-    );
-    warn(
-        claimed
-            && site.system_cores_namespaces.is_empty()
-            && !SYSTEM_NAMESPACES.contains(&pod.namespace.as_str()),
-        "pods",
-        "pods exempt themselves from eviction with system_cores",
-        "list the namespaces that may in systemCoresNamespaces",
     );
     warn(
         pod.is_system() && pod.qos == Qos::BestEffort,

@@ -42,8 +42,9 @@ impl Account {
     /// What the node settles at if the snapshot's use, which is without exclusive pods, stays.
     pub fn settled(snapshot: &Snapshot, set: &PolicySet) -> Self {
         let node = &snapshot.node;
-        let Resolved { policy, balance, protection, notes, .. } =
+        let Resolved { mut policy, balance, protection, notes, .. } =
             set.resolve_all(&node.target(), snapshot.wall);
+        policy.set_default_guards(policy.amplified());
         let settled = Governor::settle(snapshot, &policy);
         Self {
             node: node.name.clone(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     decide::{ObservedTotals, Usage, Waiting},
     model::{Millicores, Node, PerResource, Resource, Resources, Taint},
-    policy::{Source, live},
+    policy::Source,
     run::Report,
 };
 
@@ -76,7 +76,7 @@ impl Row {
         let of_taint =
             |taint: &Taint| if taint.is_only_plimsolls() { Need::Notable } else { Need::Pressed };
         let needs = states.clone().map(|each| each.2).chain(node.taints.iter().map(of_taint));
-        let used = report.usage.load(live(&report.policy.throttling).is_some());
+        let used = report.usage.load(report.best_effort_is_held_back);
         let sources =
             report.policy.sources().into_iter().chain(report.balance.iter().map(|it| &it.source));
         Self {

@@ -88,7 +88,7 @@ impl Moves {
         let scopes = scopes(policy, short, balance.observe);
         let may_move = |pod: &Pod| {
             let age = pod.started.map(|at| snapshot.wall.duration_since(at).as_secs_f64());
-            scopes.iter().any(|scope| may_evict(pod, *scope))
+            scopes.iter().any(|scope| may_evict(pod, *scope, Cause::Rebalance, snapshot.wall))
                 && pod.workload.is_replicated()
                 && age.is_some_and(|age| age >= after.as_secs_f64())
                 && !spared.includes(snapshot, pod)
@@ -109,7 +109,7 @@ impl Moves {
         let pod = all.clone().find(|pod| pod.uid == request.pod)?.clone();
         let (load, seconds) = (heat.describe(Resources::default()), heat.above_seconds);
         Some(EvictionOrder {
-            cause: Cause::MOVE,
+            cause: Cause::Rebalance,
             source: balance.source.clone(),
             figures: format!(
                 "to rebalance, after {seconds} s above the line, at {load}; {}",

@@ -76,7 +76,7 @@ impl Standing {
     /// Says whether a move was turned down, and gives the note of a wait that is news.
     pub fn answered(&mut self, grant: Grant, now: Moment, wall: Timestamp) -> (bool, Option<Note>) {
         let Some((cause, source, asked_at)) = self.asked.take() else { return (false, None) };
-        let (before, is_move) = (self.waiting.take().map(|it| it.0), cause == Cause::MOVE);
+        let (before, is_move) = (self.waiting.take().map(|it| it.0), cause.is_move());
         let (why, retry) = match grant {
             Grant::Go(pod) => {
                 self.granted = Some((cause, pod, asked_at));
@@ -86,8 +86,7 @@ impl Standing {
             Grant::Wait { why, retry } => (why, retry),
         };
         let is_news = before.as_ref().is_none_or(|before| before.why != why);
-        let message =
-            format!("an eviction for {} waits for the budget: {why}", cause.reason(&source));
+        let message = format!("an eviction for {} waits for the budget: {why}", cause.name());
         let since = before.map_or(wall, |before| before.since);
         // A move does not wait: the controller will ask again.
         self.waiting = (!is_move).then_some((Waiting { cause, since, why }, now + retry));

@@ -15,7 +15,7 @@ use crate::{
             PodTimes, PodUse, PodsMemory, View,
         },
         pods::burst::Bursts,
-        pressure::eviction::EvictionOrder,
+        pressure::eviction::{EvictionOrder, EvictionOutcome},
         reason::{Note, Topic},
         size::{
             history::{History, Series},
@@ -23,6 +23,7 @@ use crate::{
         },
     },
     model::{Bytes, Millicores, Moment, Node, Pod, Taint, Workload},
+    policy::Cause,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,8 +63,8 @@ pub(crate) enum Input {
     Enforced(bool, Option<Moment>),
     /// One for each [`Output::Reserve`].
     Reserved(Grant),
-    /// One for each order: whether a pod was evicted, or may have been.
-    Evicted(bool),
+    /// One for each [`Output::Evict`].
+    Evicted(Cause, EvictionOutcome),
     NotSaved,
 }
 

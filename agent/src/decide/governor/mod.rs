@@ -1,6 +1,7 @@
 //! The one door to every decision about a node.
 
 pub mod decisions;
+mod guards;
 pub mod messages;
 pub mod observed;
 pub mod permit;
@@ -13,7 +14,7 @@ mod survey;
 mod turn;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     mem::replace,
     sync::Arc,
 };
@@ -22,6 +23,7 @@ use jiff::Timestamp;
 
 use self::{
     decisions::Decisions,
+    guards::KeptGuards,
     messages::{Clock, Input, Output},
     permit::{Mode, Permit},
     review::Reviewer,
@@ -34,7 +36,7 @@ use super::{
     cpu::throttle::{QuotaDecision, Throttle},
     input::{Leftover, View, pressed},
     pods::Protector,
-    pressure::{memory::Look, memory_room::NodeMemory},
+    pressure::{eviction::EvictionOutcome, memory::Look, memory_room::NodeMemory},
     reason::{Action, Topic},
     size::history::History,
 };
@@ -56,6 +58,7 @@ pub(crate) struct Governor {
     /// It takes over at the next turn.
     next_view: Option<Arc<View>>,
     permit: Permit,
+    guards: KeptGuards,
     /// The cgroups have been removed, and there are no new ones yet.
     lost: bool,
     leftover: Option<Leftover>,
@@ -73,8 +76,8 @@ pub(crate) struct Governor {
     memory_is_locked: bool,
     reacted_at: Moment,
     standing: Standing,
-    /// The order that has no outcome yet.
-    pending: Option<(Cause, Timestamp)>,
+    /// When each order that has no outcome yet was given.
+    pending: BTreeMap<Cause, Timestamp>,
     /// The pods that have been told that their batch CPU is read as cores.
     told_of_units: BTreeSet<PodUid>,
     state: State,
@@ -90,7 +93,17 @@ impl Governor {
         let times = state.evicted.values_mut().chain(state.halted.values_mut());
         times.for_each(|time| *time = clock.wall.min(*time));
         let reviewer = state.resume(history, clock.now, clock.wall);
-        Self { mode, clock, reviewer, state, saved, checkpoint: clock.now, ..Self::default() }
+        let guards = KeptGuards::resuming(&state.policy);
+        Self {
+            mode,
+            clock,
+            guards,
+            reviewer,
+            state,
+            saved,
+            checkpoint: clock.now,
+            ..Self::default()
+        }
     }
 
     pub fn handle(&mut self, clock: Clock, input: Input) {
@@ -125,8 +138,9 @@ impl Governor {
                 self.turn.look = Some(Look { signal, node, pods: None, pressed });
             }
             Input::Held(pods) => {
-                if let Some((look, view)) = self.turn.look.as_mut().zip(self.view.as_ref()) {
-                    look.pods = Some(survey::with_requests(pods, view));
+                self.reviewer.growth.observe(&pods, clock.now);
+                if let Some(view) = &self.view {
+                    self.turn.held = Some(survey::with_requests(pods, view));
                 }
             }
             Input::Cache(cache) => self.turn.cache = Some(cache),
@@ -149,11 +163,12 @@ impl Governor {
                 no_move.then(|| self.close_move());
                 self.outputs.extend(note.map(|note| Output::Note(note, Topic::Node)));
             }
-            Input::Evicted(evicted) => {
-                if let Some((cause, _)) = self.pending.take().filter(|_| evicted) {
-                    self.reviewer.evicted(cause, clock.now);
+            Input::Evicted(cause, outcome) => {
+                self.pending.remove(&cause);
+                if outcome != EvictionOutcome::Rejected {
                     self.state.evicted.insert(cause, clock.wall);
                 }
+                self.reviewer.evictions.record(cause, outcome, clock.now);
             }
             Input::NotSaved => self.saved = State::default(),
         }

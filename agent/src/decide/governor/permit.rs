@@ -1,12 +1,15 @@
 //! Whether the agent may act, and by what policy.
 
-use super::messages::PodClass;
+use super::{
+    guards::{self, KeptGuards, Overcommit},
+    messages::PodClass,
+};
 use crate::{
     decide::{
         cpu::machine::Machine,
         input::{PodList, View},
     },
-    model::Qos,
+    model::{Moment, PerResource, Qos},
     policy::{Balance, Governed, NodePolicy, Protection, live},
 };
 
@@ -33,6 +36,10 @@ pub(super) struct Permit {
     pub displaced: bool,
     pub hands_off: bool,
     pub owns_all_taints: bool,
+    /// No policy amplifies the node, whose pods do not fit its real size yet.
+    pub is_draining: bool,
+    /// The policy has rules that have ended, and stay only because the node is draining.
+    pub keeps_ended_rules: bool,
     /// Whether it would take charge of the cgroups.
     pub claims: bool,
     /// The default budget is left out on this node.
@@ -63,7 +70,8 @@ impl Permit {
         };
         let balance = permitted(&view.rules.balance, released, hands_off);
         let protection = permitted(&view.rules.protection, released, hands_off);
-        let root_allowed = !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_system());
+        let root_allowed =
+            !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
         // A binding quota lengthens the online tail unless the root is idle.
         let harms = view.rules.unasked.budget && !(machine.idles_root && root_allowed);
         let rule =
@@ -87,7 +95,32 @@ impl Permit {
             drops_budget,
             idles_only_under_quota: drops_budget && view.rules.unasked.idle_class,
             class,
+            ..Self::default()
         }
+    }
+
+    /// Gives an overcommitted node the guards that its policy lacks, or has lost.
+    pub fn add_guards(&mut self, mode: Mode, view: &View, kept: &mut KeptGuards, now: Moment) {
+        // These have no readings, or would fight over the pressure taints.
+        if mode == Mode::Agentless || self.other_agent.is_some() {
+            self.policy.set_default_guards(PerResource::default());
+            return;
+        }
+
+        let overcommit = Overcommit::of(view, &self.policy);
+        if view.node.released() && mode != Mode::DryRun {
+            // A release empties the state folder, so after a restart only the policies can tell.
+            kept.apply(&mut view.rules.policy.clone(), overcommit, now);
+        }
+        let before = self.policy.clone();
+        kept.apply(&mut self.policy, overcommit, now);
+        self.keeps_ended_rules = self.policy != before;
+
+        let amplified = self.policy.amplified();
+        let overfull = guards::overfull(view);
+        self.is_draining = overfull.any() && !amplified.any();
+        let overcommitted = PerResource::from_fn(|each| amplified[each] || overfull[each]);
+        self.policy.set_default_guards(overcommitted);
     }
 
     /// One of the rules for single pods, if it is on.

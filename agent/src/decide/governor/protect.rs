@@ -4,7 +4,7 @@ use std::{mem::take, sync::Arc};
 
 use super::{
     Governor,
-    messages::{Output, Want},
+    messages::{Clock, Output, Want},
 };
 use crate::{
     decide::{
@@ -72,7 +72,8 @@ impl Governor {
     pub(super) fn order_for_starvation(&mut self) -> Option<EvictionOrder> {
         let is_due = self.turn.ends_cycle && !self.view.as_ref()?.node.paused();
         let policy = self.permit.protects(|it| it.starvation).filter(|_| is_due)?;
-        let order = self.protector.waits.order(&self.reviewed_pods, &policy, self.clock.now)?;
+        let Clock { now, wall } = self.clock;
+        let order = self.protector.waits.order(&self.reviewed_pods, &policy, now, wall)?;
         if !policy.observe {
             return Some(order);
         }

@@ -65,6 +65,7 @@ impl Governor {
         policy: &NodePolicy,
     ) -> (BTreeSet<Taint>, Option<EvictionOrder>) {
         let (circumstances, mut out) = (Circumstances::default(), Decisions::default());
+        snapshot.best_effort_is_held_back = live(&policy.throttling).is_some();
         for _ in 0..CYCLES {
             snapshot.now = snapshot.now + CYCLE;
             self.reviewer.judge((snapshot, &circumstances), policy, None, Vec::new(), &mut out);

@@ -5,12 +5,17 @@ use crate::{
     decide::{
         balance::Balancer,
         input::{Circumstances, Snapshot},
-        pressure::{PressureRules, eviction::Evictions, rule::Facts},
+        pressure::{
+            PressureRules,
+            eviction::{EvictionOutcome, Evictions},
+            growth::GrowthTracker,
+            rule::Facts,
+        },
         size::{Sizer, predict::Predictor},
         taints::{Call, Taints},
     },
     model::{Moment, Taint},
-    policy::{Cause, NodePolicy, live},
+    policy::{Cause, NodePolicy},
 };
 
 #[derive(Default)]
@@ -20,6 +25,7 @@ pub struct Reviewer {
     pub(in crate::decide) sizer: Sizer,
     pub(crate) rules: PressureRules,
     pub(crate) evictions: Evictions,
+    pub(crate) growth: GrowthTracker,
     pub(crate) taints: Taints,
     pub(crate) balancer: Balancer,
 }
@@ -49,11 +55,9 @@ impl Reviewer {
         self.trial.count_evictions(decisions);
     }
 
-    /// For an eviction that the API server accepted, or may have: it starts the cooldown, and is
-    /// expected to help.
+    /// For an eviction that has happened: it starts the cooldown, and is expected to help.
     pub fn evicted(&mut self, cause: Cause, at: Moment) {
-        self.evictions.accepted(cause, at);
-        self.evictions.futility.evicted(cause);
+        self.evictions.record(cause, EvictionOutcome::Evicted, at);
     }
 
     pub(super) fn judge(
@@ -64,9 +68,9 @@ impl Reviewer {
         holds: Vec<Call>,
         out: &mut Decisions,
     ) {
-        let (throttled, mut notes) = (live(&policy.throttling).is_some(), Vec::new());
-        let facts =
-            Facts { snapshot, confinements, throttled, load: snapshot.usage.load(throttled) };
+        let throttled = snapshot.best_effort_is_held_back;
+        let facts = Facts { snapshot, confinements, throttled, load: snapshot.load() };
+        let mut notes = Vec::new();
         let (mut calls, mut order) =
             self.rules.judge((&facts, policy), only, &mut self.evictions, &mut notes);
         if only.is_none() {

@@ -46,6 +46,8 @@ pub(crate) struct Status {
     pub policy: NodePolicy,
     pub policy_errors: Vec<String>,
     pub usage: Usage,
+    /// Whether best-effort CPU is left out of the load.
+    pub best_effort_is_held_back: bool,
     pub online_delay_seconds: Option<f64>,
     /// Also where it is only observed.
     pub best_effort_quota_millis: Option<Millicores>,
@@ -106,6 +108,7 @@ impl Governor {
             policy: self.permit.policy.clone(),
             policy_errors: self.view().map(|view| view.rules.errors.clone()).unwrap_or_default(),
             usage: self.survey.usage,
+            best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
             online_delay_seconds: self.survey.delay.map(|delay| delay.as_secs_f64()),
             best_effort_quota_millis: self.quota.quota.limit(),
             latency_guard_millis: self.quota.guard,
@@ -116,9 +119,9 @@ impl Governor {
             taint_reasons: reviewer.taints.reasons(),
             observed_taints: reviewer.taints.raised(true),
             reasons: Reasons {
-                size: reviewer.sizer.publisher.figures.lines(),
+                size: reviewer.sizer.size_figures().lines(),
                 quota: self.throttle.figure.as_ref().map(Figure::to_string),
-                batch: reviewer.sizer.batch.figures.lines(),
+                batch: reviewer.sizer.batch_figures().lines(),
             },
         }
     }

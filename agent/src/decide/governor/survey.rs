@@ -69,7 +69,7 @@ pub(super) fn want_of_node(
     reviewer: &Reviewer,
     ends_cycle: bool,
 ) -> Want {
-    let need = |need| reviewer.rules.need(need, Some(policy));
+    let need = |need| reviewer.rules.need(need, policy);
     let whole_cores = view.pods.watched().iter().filter(|pod| pod.wants_whole_cores);
     Want::Node(NodeWant {
         ends_cycle,
@@ -102,10 +102,16 @@ pub(super) fn snapshot(
         pinned.iter().any(|each| each.1) || (view.node.static_cpu_manager() && !is_shared);
     let (&Permit { hands_off, owns_all_taints, .. }, rejection) = (permit, view.rejection.clone());
     let balance = permit.balance.clone();
-    (
-        snapshot,
-        Circumstances { hands_off, owns_all_taints, swapped, confinements, rejection, balance },
-    )
+    let circumstances = Circumstances {
+        hands_off,
+        size_is_contested: permit.displaced || view.node.is_echoed(),
+        owns_all_taints,
+        swapped,
+        confinements,
+        rejection,
+        balance,
+    };
+    (snapshot, circumstances)
 }
 
 /// A pod's memory is costly to read, so it is asked for only where a decision may need it.
@@ -115,7 +121,7 @@ pub(super) fn want_of_pods(
     reviewer: &Reviewer,
 ) -> Want {
     let amplified = policy.amplification.is_some();
-    let all = reviewer.rules.need(Need::PodMemory, Some(policy))
+    let all = reviewer.rules.need(Need::PodMemory, policy)
         || reviewer.balancer.moves.needs_pod_memory()
         || (amplified && reviewer.predictor.needs_pod_memory(snapshot));
     let is_set_apart = |pod: &Pod| {
@@ -136,8 +142,7 @@ pub(super) fn with_requests(mut pods: PodsMemory, view: &View) -> PodsMemory {
     }
     for pod in view.pods.watched() {
         if let Some(memory) = pods.get_mut(&pod.cgroup_uid) {
-            let batch = pod.batch.as_ref().map(|batch| batch.held.memory);
-            memory.request = pod.requests.memory.max(batch.unwrap_or_default());
+            memory.request = pod.memory_request();
         }
     }
     pods

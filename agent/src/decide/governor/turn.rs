@@ -17,12 +17,12 @@ use crate::{
     decide::{
         budget::standing::Next,
         cpu::throttle::CpuSignal,
-        input::{Cache, Circumstances, News, NodeReading, PodList, PodTimes, Snapshot},
-        pressure::{eviction::EvictionOrder, memory::Look},
+        input::{Cache, Circumstances, News, NodeReading, PodList, PodTimes, PodsMemory, Snapshot},
+        pressure::{eviction::EvictionOrder, memory::Look, rule::Need},
         reason::{Action, Note, Topic},
     },
     model::{Moment, Pod, Taint},
-    policy::{Cause, live},
+    policy::live,
 };
 
 /// How often a quiet node is looked at.
@@ -70,6 +70,7 @@ pub(super) struct Turn {
     pub news: News,
     pub delay: Option<Duration>,
     pub look: Option<Look>,
+    pub held: Option<PodsMemory>,
     pub cache: Option<Cache>,
     pub times: Option<Vec<(Arc<Pod>, PodTimes)>>,
     pub node: NodeReading,
@@ -123,10 +124,15 @@ impl Governor {
 
     fn renew_permit(&mut self) {
         let Some(view) = &self.view else { return };
-        let before = replace(
-            &mut self.permit,
-            Permit::new(self.mode, view, self.turn.contested, self.machine),
-        );
+        let mut permit = Permit::new(self.mode, view, self.turn.contested, self.machine);
+        permit.add_guards(self.mode, view, &mut self.guards, self.clock.now);
+        let before = replace(&mut self.permit, permit);
+
+        if self.permit.is_draining && !before.is_draining {
+            let message = "no policy amplifies the node any more, and it keeps its guards until \
+                           its pods fit its real size";
+            self.note(Action::Policy, message.into());
+        }
         if self.permit.drops_budget && !before.drops_budget {
             let message = "no fixed budget: the best-effort root cannot be in the idle class here, so a quota would \
                            lengthen online pods' waits; to have one all the same, set cpu.fixedBudget";
@@ -173,8 +179,27 @@ impl Governor {
         self.quota.quota.limit().is_some()
     }
 
+    pub(super) fn leaves_best_effort_out_of_load(&self) -> bool {
+        // Ending a policy lifts the quota, and the rules that are kept must not evict for that.
+        self.holds_best_effort_back() || self.permit.keeps_ended_rules
+    }
+
+    /// Whether something really makes best-effort pods give way: a quota, an idle root, or a latency
+    /// guard that has readings to act on. A policy alone does not.
+    fn holds_best_effort_back(&self) -> bool {
+        let Some(rule) = live(&self.permit.policy.throttling) else { return false };
+        let wants_idle_root =
+            self.permit.class.is_some_and(|class| class.idle && class.root_allowed);
+        let has_idle_root = wants_idle_root && self.machine.idles_root;
+        let is_enforced = self.state.in_force && (self.has_quota() || has_idle_root);
+        let guard_is_armed = rule.delay_target.is_some() && self.survey.delay.is_some();
+        !self.lost && (is_enforced || guard_is_armed)
+    }
+
     fn looks_at_memory(&self) -> bool {
-        (self.turn.ticks || self.turn.news.reclaim) && self.permit.policy.memory_pressure.is_some()
+        let policy = &self.permit.policy;
+        let is_watched = policy.memory_pressure.is_some() || policy.default_memory_taint.is_some();
+        is_watched && (self.turn.ticks || self.turn.news.reclaim)
     }
 
     fn ask_for_memory(&mut self) {
@@ -186,19 +211,40 @@ impl Governor {
     }
 
     fn ask_what_pods_hold(&mut self) {
-        let look = self.turn.look.as_ref().zip(self.permit.policy.memory_pressure.as_ref());
-        if look.is_some_and(|(look, it)| self.reviewer.rules.memory.wants_pods(look, &it.rule)) {
+        let policy = &self.permit.policy;
+        let follows_growth = self.looks_at_memory() || policy.numa_pressure.is_some();
+        let sample_is_due = self.reviewer.growth.is_due(self.clock.now)
+            || (self.reviewer.rules.need(Need::PodGrowth, policy)
+                && self.survey.cycle_is_over(self.clock.now));
+
+        let mut watchers = self.reviewer.rules.memory_watchers(policy);
+        let look = self.turn.look.as_ref();
+        let is_wanted =
+            look.is_some_and(|look| watchers.any(|(it, rule)| it.wants_pods(look, rule)));
+        drop(watchers);
+
+        if is_wanted || (self.turn.ticks && follows_growth && sample_is_due) {
             self.ask(Want::Held);
         }
     }
 
     fn watch_memory(&mut self) {
-        let policy = self.permit.policy.memory_pressure.as_ref();
-        let Some(policy) = policy.filter(|_| self.looks_at_memory()) else { return };
-        let (memory, now) = (&mut self.reviewer.rules.memory, self.clock.now);
-        memory.observe(self.turn.look.take(), &policy.rule);
-        if memory.alarmed && now.since(self.reacted_at) >= REACTION_INTERVAL {
-            (self.reacted_at, self.turn.reacts) = (now, true);
+        if !self.looks_at_memory() {
+            return;
+        }
+        let pods = self.turn.held.take();
+        let look = self.turn.look.take().map(|look| Look { pods, ..look });
+
+        let mut is_alarmed = false;
+        for (watcher, rule) in self.reviewer.rules.memory_watchers(&self.permit.policy) {
+            watcher.observe(look.clone(), rule);
+            is_alarmed |= watcher.alarmed;
+        }
+
+        let now = self.clock.now;
+        if is_alarmed && now.since(self.reacted_at) >= REACTION_INTERVAL {
+            self.reacted_at = now;
+            self.turn.reacts = true;
         }
     }
 
@@ -220,14 +266,16 @@ impl Governor {
         let Some(view) = self.view.as_ref().filter(|it| it.pods != PodList::Unknown) else {
             return;
         };
-        let known =
+        let mut known =
             survey::snapshot(self.clock, view, &self.permit, usage, take(&mut self.turn.node));
+        known.0.best_effort_is_held_back = self.leaves_best_effort_out_of_load();
         self.ask(survey::want_of_pods(&known, &self.permit.policy, &self.reviewer));
         self.turn.known = Some(known);
     }
 
     fn review(&mut self) {
-        let Some((snapshot, circumstances)) = self.turn.known.take() else { return };
+        let Some((mut snapshot, circumstances)) = self.turn.known.take() else { return };
+        self.reviewer.growth.annotate(&mut snapshot.pods);
         let (policy, Clock { now, wall }) = (&self.permit.policy, self.clock);
         let mut decisions = match self.decisions.take().filter(|_| !self.turn.ends_cycle) {
             Some(mut last) => {
@@ -252,7 +300,15 @@ impl Governor {
     }
 
     fn order(&mut self, order: Option<EvictionOrder>) {
-        let Some(order) = order.filter(|_| self.pending.is_none()) else { return };
+        let Some(order) = order else { return };
+        let must_wait = if order.cause.is_emergency() {
+            self.pending.contains_key(&order.cause)
+        } else {
+            !self.pending.is_empty()
+        };
+        if must_wait {
+            return;
+        }
         let budgeted = self.view.as_ref().is_some_and(|view| view.budgeted);
         let order = match self.mode == Mode::Live && budgeted && !order.cause.is_emergency() {
             false => order,
@@ -262,12 +318,12 @@ impl Governor {
                 Next::Hold => return,
             },
         };
-        if order.cause == Cause::MOVE {
+        if order.cause.is_move() {
             self.close_move();
         }
         if self.mode == Mode::Live {
             // It counts as done until it has an outcome, in case the agent dies before.
-            self.pending = Some((order.cause, self.clock.wall));
+            self.pending.insert(order.cause, self.clock.wall);
             self.save();
             self.outputs.push_back(Output::Evict(order));
         } else if let Some(first) = order.candidates.first() {
@@ -351,7 +407,7 @@ impl Governor {
             halted: self.state.halted.clone(),
             ..self.state
         };
-        state.evicted.extend(self.pending);
+        state.evicted.extend(&self.pending);
         if state != self.saved {
             self.saved = state.clone();
             self.outputs.push_back(Output::Save(state.into()));

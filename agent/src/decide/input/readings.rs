@@ -59,8 +59,6 @@ pub struct MemorySignal {
     pub stalled: Option<(Duration, Duration)>,
     /// Read only while the node stalls.
     pub numa: Vec<NumaNode>,
-    #[doc(hidden)]
-    pub limited: Option<BTreeMap<PodUid, (Bytes, Bytes)>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

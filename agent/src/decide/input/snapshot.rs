@@ -37,13 +37,17 @@ pub struct Snapshot {
     /// Empty unless a rule needs them.
     pub numa: Vec<NumaNode>,
     pub static_cpu_manager: bool,
+    /// Something makes best-effort pods give way to online ones, so their CPU use is no load.
+    pub best_effort_is_held_back: bool,
 }
 
-/// What a review needs to know besides the snapshot, whose fields are released.
+/// What a review needs to know besides the snapshot.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Circumstances {
-    /// The agent may change nothing, but clears the taints that it set earlier.
+    /// The agent only observes, apart from undoing what it did earlier.
     pub hands_off: bool,
+    /// Something else writes the Node's size too, so the agent must not even undo its own.
+    pub size_is_contested: bool,
     /// Every taint with one of Plimsoll's keys is its own, as on a node that is being released.
     pub owns_all_taints: bool,
     /// What pods hold in swap. They will want it back, so it is no room to offer.
@@ -94,6 +98,16 @@ pub struct PodUse {
     pub memory: Option<Bytes>,
     /// Read only while a NUMA node is short.
     pub numa: BTreeMap<NumaId, Bytes>,
+    /// Followed only under a rule for memory.
+    pub held: Option<HeldMemory>,
+}
+
+/// The memory of a pod that the kernel cannot drop.
+#[derive(Clone, Copy, Debug)]
+pub struct HeldMemory {
+    pub now: Bytes,
+    /// The least in the last five minutes.
+    pub recent_low: Bytes,
 }
 
 impl PodUse {
@@ -111,6 +125,11 @@ impl PodUse {
 }
 
 impl Snapshot {
+    /// The use that counts against the node.
+    pub fn load(&self) -> Load {
+        self.usage.load(self.best_effort_is_held_back)
+    }
+
     pub fn requests(&self) -> Resources {
         self.pods.iter().map(|each| each.pod.requests).sum()
     }

@@ -20,6 +20,8 @@ pub(crate) struct View {
     pub marks: BTreeMap<PodUid, PodMarks>,
     pub nominated: Resources,
     pub huge_pages: Bytes,
+    /// Present if the operator has given it.
+    pub kubelet_eviction_threshold: Option<Bytes>,
     /// The latest.
     pub rejection: Option<Rejection>,
     pub rules: Rules,

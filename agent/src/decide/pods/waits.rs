@@ -8,6 +8,8 @@ use std::{
 };
 
 use super::Notes;
+use jiff::Timestamp;
+
 use crate::{
     decide::{
         input::PodTimes,
@@ -174,11 +176,14 @@ impl Waits {
         present: &[Arc<Pod>],
         policy: &Governed<Starvation>,
         now: Moment,
+        wall: Timestamp,
     ) -> Option<EvictionOrder> {
         let is_fresh = self.at.is_some_and(|at| now.since(at) < 2 * SPAN);
         let is_rested = self.rested_at.is_none_or(|at| now.since(at) >= REST);
         (policy.rule.evict && is_fresh && is_rested).then_some(())?;
-        let may_go = |pod: &&Arc<Pod>| may_evict(pod, Scope::All) && !pod.workload.is_bare_pod();
+        let may_go = |pod: &&Arc<Pod>| {
+            may_evict(pod, Scope::All, Cause::Starvation, wall) && !pod.workload.is_bare_pod()
+        };
         let starving =
             self.due(true).filter(|it| it.suffered + Duration::from_secs(1) >= policy.rule.after);
         let mut starving: Vec<_> = starving
@@ -193,7 +198,7 @@ impl Waits {
             grace: None,
         };
         (!starving.is_empty()).then(|| EvictionOrder {
-            cause: Cause::MOVE,
+            cause: Cause::Starvation,
             source: policy.source.clone(),
             figures: format!(
                 "it starves under {} of its request, and may run elsewhere",

@@ -37,8 +37,10 @@ pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
         share(Resource::Cpu) + share(Resource::Memory)
     };
     // Nothing would make a bare pod again.
-    let may_go =
-        |pod: &&Arc<Pod>| victim::may_evict(pod, Scope::All) && !pod.workload.is_bare_pod();
+    let may_go = |pod: &&Arc<Pod>| {
+        victim::may_evict(pod, Scope::All, Cause::Release, snapshot.wall)
+            && !pod.workload.is_bare_pod()
+    };
     let mut helpful: Vec<_> = pods.filter(may_go).filter(|it| relief(it.requests) > 0.0).collect();
     helpful.sort_by(|a, b| {
         a.priority.cmp(&b.priority).then(relief(b.requests).total_cmp(&relief(a.requests)))

@@ -48,16 +48,24 @@ impl Futility {
     /// Says whether that stops the rule.
     pub fn judge(&mut self, cause: Cause, excess: f64, now: Moment) -> bool {
         let episode = self.episodes.entry(cause).or_default();
+        let has_evicted = std::mem::take(&mut episode.evicted);
         let Some(best) = episode.best else {
-            (episode.best, episode.evicted) = (Some(excess), false);
+            episode.best = Some(excess);
             return false;
         };
-        if !std::mem::take(&mut episode.evicted) {
-            return false;
-        } else if excess < BETTER * best {
-            (episode.best, episode.strikes) = (Some(excess), 0);
+        if !has_evicted {
+            // The last order evicted nothing, so the first eviction is judged from here.
+            if episode.strikes == 0 {
+                episode.best = Some(excess);
+            }
             return false;
         }
+        if excess < BETTER * best {
+            episode.best = Some(excess);
+            episode.strikes = 0;
+            return false;
+        }
+
         episode.strikes += 1;
         let futile = episode.strikes >= STRIKES;
         if futile {

@@ -6,6 +6,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use super::{
+    blame::with_leak_named,
     memory_room::{Growth, Line, NodeMemory},
     numa::TAINT_HOLD,
     relief::{Relief, Short},
@@ -33,6 +34,7 @@ const USUAL_EVICTION: Duration = Duration::from_secs(3);
 const LEAST_LEAD: Duration = Duration::from_secs(5);
 
 /// One look at memory.
+#[derive(Clone)]
 pub(crate) struct Look {
     pub signal: MemorySignal,
     pub node: NodeMemory,
@@ -49,6 +51,8 @@ struct Finding {
     /// By how many bytes it is too late to wait. Absent while there is time.
     excess: Option<f64>,
     culprits: Vec<PodUid>,
+    /// How long the node can still wait for a terminating pod's memory.
+    time_left: Duration,
 }
 
 #[derive(Default)]
@@ -56,7 +60,6 @@ pub struct MemoryPressure {
     history: VecDeque<Look>,
     /// As of the last look.
     pub alarmed: bool,
-    pub growing: bool,
     latest: Option<(Moment, Finding)>,
     /// When the last order was given, and what its candidates held then.
     ordered: Option<(Moment, Vec<(PodUid, Bytes)>)>,
@@ -78,12 +81,13 @@ impl Rule for MemoryPressure {
 
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
         let is_recent = |latest: &(Moment, _)| facts.snapshot.now.since(latest.0) < TAINT_HOLD;
-        let (_, Finding { figures, short, excess, culprits }) =
+        let (_, Finding { figures, short, excess, culprits, time_left }) =
             self.latest.clone().filter(is_recent)?;
+        let figures = with_leak_named(figures, facts.snapshot, &culprits);
         let relief = excess.filter(|_| self.alarmed).map(|excess| {
             let mut relief = Relief::new(Cause::MemoryPressure, short, excess, &rule.victims);
             (relief.victims.grace, relief.victims.reclaimed_grace) = (Some(GRACE), None);
-            Relief { culprits, patience: HORIZON, ..relief }
+            Relief { culprits, patience: time_left, ..relief }
         });
         Some(Alarm { figures, relief })
     }
@@ -103,16 +107,17 @@ impl MemoryPressure {
                     && 1.5 * rate * HORIZON.as_secs_f64() >= room
             })
         });
-        nearing || self.ordered.is_some()
+        // Stalls evict at once, so the pods are read from their first span on.
+        let is_stalling = self.before(look).is_some_and(|before| stalls([before, look]).is_some());
+        nearing || is_stalling || self.ordered.is_some()
     }
 
     /// With no look there is no alarm.
     pub(crate) fn observe(&mut self, look: Option<Look>, rule: &policy::MemoryPressure) {
-        (self.alarmed, self.growing) = (false, false);
+        self.alarmed = false;
         let Some(look) = look else { return self.history.clear() };
         let now = look.signal.now;
         self.time_eviction(&look);
-        self.growing = self.wants_pods(&look, rule);
         self.history.retain(|old| now.since(old.signal.now) < 6 * SPAN);
         self.history.push_back(look);
         let spans = self.history.back().and_then(|last| {
@@ -175,6 +180,7 @@ impl MemoryPressure {
                 short: Short::Memory,
                 excess: Some(growth.within(rate, lead) - room).filter(|excess| *excess >= 0.0),
                 culprits: growth.culprits(rate, room),
+                time_left: time_to_fill(room, rate),
             })
         };
         let found = lines(last).into_iter().enumerate().filter_map(judge);
@@ -182,16 +188,28 @@ impl MemoryPressure {
     }
 }
 
-/// The lesser of the two spans' rates of change, a second.
-fn slowest([first, middle, last]: [&Look; 3], value: impl Fn(&Look) -> Option<f64>) -> Option<f64> {
-    let rate = |from: &Look, to: &Look| {
-        Some((value(to)? - value(from)?) / to.signal.now.since(from.signal.now).as_secs_f64())
-    };
-    Some(rate(first, middle)?.min(rate(middle, last)?))
+/// How long `room` bytes last at `rate` bytes a second. With no growth there is no hurry.
+fn time_to_fill(room: f64, rate: f64) -> Duration {
+    let time = Duration::try_from_secs_f64(room / rate).unwrap_or(HORIZON);
+    time.clamp(LEAST_LEAD, HORIZON)
+}
+
+/// The least rate of change, a second, in the spans between these looks.
+fn slowest<const LOOKS: usize>(
+    looks: [&Look; LOOKS],
+    value: impl Fn(&Look) -> Option<f64>,
+) -> Option<f64> {
+    let mut least = f64::INFINITY;
+    for (from, to) in looks.iter().zip(&looks[1..]) {
+        let seconds = to.signal.now.since(from.signal.now).as_secs_f64();
+        least = least.min((value(to)? - value(from)?) / seconds);
+    }
+    Some(least)
 }
 
 /// Sustained reclaim, where there is little left to reclaim.
-fn stalls(spans @ [.., last]: [&Look; 3]) -> Option<Finding> {
+fn stalls<const LOOKS: usize>(spans: [&Look; LOOKS]) -> Option<Finding> {
+    let last = *spans.last()?;
     let direct = slowest(spans, |look| Some(look.signal.stalled?.0.as_secs_f64()))?;
     let at_limit = slowest(spans, |look| Some(look.signal.stalled?.1.as_secs_f64()))?;
     let (Look { signal, node, .. }, little) = (last, little(last.node.allocatable));
@@ -215,5 +233,6 @@ fn stalls(spans @ [.., last]: [&Look; 3]) -> Option<Finding> {
         short,
         excess: Some(lack.as_f64()),
         culprits: Vec::new(),
+        time_left: LEAST_LEAD,
     })
 }

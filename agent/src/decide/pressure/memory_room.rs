@@ -21,6 +21,8 @@ pub(crate) struct NodeMemory {
     /// Zero if it is not known.
     pub capacity: Bytes,
     pub huge_pages: Bytes,
+    /// Used only where the limit of kubepods does not show it.
+    pub eviction_threshold: Option<Bytes>,
 }
 
 /// A point at which something acts. Both amounts are in bytes, and negative once it is passed.
@@ -46,7 +48,12 @@ impl Line {
 impl NodeMemory {
     pub fn of(view: &View) -> Self {
         let (Size { capacity, allocatable }, huge_pages) = (view.node.real, view.huge_pages);
-        Self { allocatable: allocatable.memory, capacity: capacity.memory, huge_pages }
+        Self {
+            allocatable: allocatable.memory,
+            capacity: capacity.memory,
+            huge_pages,
+            eviction_threshold: view.kubelet_eviction_threshold,
+        }
     }
 
     /// What pods may hold besides huge pages. Kubelet takes those off the allocatable, and not off
@@ -64,7 +71,8 @@ impl NodeMemory {
             .is_some_and(|limit| self.capacity == Bytes(0) || limit + ROUNDING < self.capacity);
         let gap = self.ceiling(signal).unwrap_or(self.capacity) - self.allocatable;
         let is_known = enforced && self.capacity != Bytes(0);
-        let threshold = if is_known { gap } else { gap.min(USUAL_THRESHOLD) };
+        let assumed = self.eviction_threshold.unwrap_or(USUAL_THRESHOLD);
+        let threshold = if is_known { gap } else { gap.min(assumed) };
         [
             self.ceiling(signal).filter(|_| enforced).map(|ceiling| Line {
                 name: "for pods",

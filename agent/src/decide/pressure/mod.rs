@@ -1,9 +1,12 @@
 //! Pressure: the rules that close a node, and evict from it.
 
+mod blame;
 mod cpu;
+mod defaults;
 pub mod drain;
 pub mod eviction;
 mod futility;
+pub mod growth;
 pub mod memory;
 pub mod memory_room;
 mod numa;
@@ -20,14 +23,14 @@ use self::{
 use super::{reason::Note, taints::Call};
 use crate::{
     model::Taint,
-    policy::{Cause, NodePolicy, Origin},
+    policy::{self, Cause, NodePolicy, Origin},
 };
 
 macro_rules! rules {
-    ($($name:ident: $rule:ident,)*) => {
+    ($($name:ident: $rule:ty,)*) => {
         #[derive(Default)]
         pub(crate) struct PressureRules {
-            $(pub(super) $name: $name::$rule,)*
+            $(pub(super) $name: $rule,)*
         }
 
         impl PressureRules {
@@ -44,17 +47,32 @@ macro_rules! rules {
 
 // Only one pod is evicted at a time, so the most urgent comes first.
 rules! {
-    memory: MemoryPressure,
-    numa: NumaPressure,
-    stop_line: StopLine,
-    cpu: CpuPressure,
-    watermarks: Watermarks,
+    memory: memory::MemoryPressure,
+    numa: numa::NumaPressure,
+    stop_line: stop_line::StopLine,
+    cpu: cpu::CpuPressure,
+    watermarks: watermarks::Watermarks,
+    default_stop_line: defaults::DefaultStopLine,
+    default_memory_taint: defaults::DefaultMemoryTaint,
 }
 
 impl PressureRules {
-    /// Each rule's title, and where its policy comes from.
+    /// Each rule's title, and where its policy comes from. A default is listed only where it applies.
     pub fn origins<'a>(&self, policy: &'a NodePolicy) -> Vec<(&'static str, Option<Origin<'a>>)> {
-        self.all().map(|rule| (rule.about().0, rule.origin(policy))).collect()
+        let listed = self.all().filter(|rule| !rule.is_default() || rule.origin(policy).is_some());
+        listed.map(|rule| (rule.about().0, rule.origin(policy))).collect()
+    }
+
+    /// The rules that look at the whole node's memory each second, with their settings.
+    pub(super) fn memory_watchers<'a>(
+        &'a mut self,
+        policy: &'a NodePolicy,
+    ) -> impl Iterator<Item = (&'a mut memory::MemoryPressure, &'a policy::MemoryPressure)> {
+        let watchers = [
+            (&mut self.memory, &policy.memory_pressure),
+            (&mut self.default_memory_taint.0, &policy.default_memory_taint),
+        ];
+        watchers.into_iter().filter_map(|(rule, settings)| Some((rule, &settings.as_ref()?.rule)))
     }
 
     /// The taints of the rules that are live.
@@ -64,9 +82,9 @@ impl PressureRules {
         self.all().filter(is_live).map(|rule| rule.about().1)
     }
 
-    /// Without a policy, it asks the rules that are off too.
-    pub(super) fn need(&self, need: Need, policy: Option<&NodePolicy>) -> bool {
-        self.all().any(|rule| rule.wants(need) && policy.is_none_or(|it| rule.origin(it).is_some()))
+    /// Whether a rule that is on needs this reading.
+    pub(super) fn need(&self, need: Need, policy: &NodePolicy) -> bool {
+        self.all().any(|rule| rule.wants(need) && rule.origin(policy).is_some())
     }
 
     /// Has the rules judge, or `only` those with one taint. Returns their calls, and one order at most.

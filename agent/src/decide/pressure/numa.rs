@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
+    blame::with_leak_named,
     relief::{Relief, Short, Spared},
     rule::{Alarm, Facts, Need, Rule},
 };
@@ -32,7 +33,7 @@ impl Rule for NumaPressure {
     }
 
     fn needs(&self, need: Need) -> bool {
-        need == Need::NumaNodes
+        need == Need::NumaNodes || (need == Need::PodGrowth && !self.streaks.is_empty())
     }
 
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
@@ -51,7 +52,7 @@ impl Rule for NumaPressure {
         let fired = worst_after(rule.cycles);
         let worst = fired.or_else(|| worst_after(rule.reclaimed_cycles?));
         if let Some(node) = worst {
-            self.tainted = Some((snapshot.now, node.describe()));
+            self.tainted = Some((snapshot.now, with_leak_named(node.describe(), snapshot, &[])));
         }
         self.tainted.take_if(|(at, _)| snapshot.now.since(*at) >= TAINT_HOLD);
         let lack = |node: &NumaNode| (node.low - node.free).as_f64();

@@ -8,7 +8,7 @@ use crate::{
     policy::{Cause, Victims},
 };
 
-/// The least time between two evictions on a node, whatever their reasons.
+/// The least time between two evictions on a node, unless the second is an emergency.
 pub const NODE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What a node is short of.

@@ -11,7 +11,7 @@ use crate::{
 pub struct Facts<'a> {
     pub snapshot: &'a Snapshot,
     pub confinements: &'a Confinements,
-    /// A quota is in force, so best-effort CPU is no load.
+    /// Best-effort pods are held back, so their CPU use is no load.
     pub throttled: bool,
     pub load: Load,
 }
@@ -28,6 +28,8 @@ pub enum Need {
     NodeCpu,
     NumaNodes,
     PodMemory,
+    /// What each pod holds, read in every cycle, so that a leak can be named.
+    PodGrowth,
 }
 
 /// Its state goes back to the default when its policy goes.
@@ -36,6 +38,8 @@ pub trait Rule: Default {
     /// Its heading in `explain`.
     const TITLE: &str;
     const TAINT: Taint;
+    /// Whether the rule applies only where a policy has left an amplified node without a guard.
+    const IS_DEFAULT: bool = false;
 
     fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>>;
 
@@ -51,6 +55,7 @@ pub trait Rule: Default {
 /// A [`Rule`], whatever its settings.
 pub trait AnyRule {
     fn about(&self) -> (&'static str, Taint);
+    fn is_default(&self) -> bool;
     fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>>;
     fn step<'a>(&mut self, facts: &Facts, policy: &'a NodePolicy) -> Option<(Alarm, Origin<'a>)>;
     fn wants(&self, need: Need) -> bool;
@@ -59,6 +64,10 @@ pub trait AnyRule {
 impl<R: Rule<Settings: 'static>> AnyRule for R {
     fn about(&self) -> (&'static str, Taint) {
         (R::TITLE, R::TAINT)
+    }
+
+    fn is_default(&self) -> bool {
+        R::IS_DEFAULT
     }
 
     fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>> {

@@ -1,15 +1,20 @@
 //! Which pods may be evicted, and in what order.
 
-use std::{cmp::Ordering, sync::Arc, time::Duration};
+use std::{cmp::Ordering, fmt, sync::Arc, time::Duration};
 
-use super::relief::Relief;
+use jiff::Timestamp;
+
+use super::{
+    blame::{self, Blame, Tier},
+    relief::{Relief, Short},
+};
 use crate::{
     decide::{
         input::{PodUse, Snapshot},
         reason::{Action, Note},
     },
-    model::{Bytes, Millicores, Pod, Resources},
-    policy::{Rank, Scope, Source, Victims},
+    model::{Bytes, DoNotEvict, Millicores, Pod, Resources},
+    policy::{Cause, Rank, Scope, Source, Victims},
 };
 
 /// How many candidates one order may try.
@@ -35,6 +40,72 @@ impl Candidate {
     }
 }
 
+/// Why a rule may not evict a pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exemption {
+    Terminating,
+    DaemonSet,
+    Static,
+    Critical,
+    DoNotEvict(DoNotEvict),
+    LocalData,
+    OutOfScope(Scope),
+}
+
+impl Exemption {
+    /// Every eviction and every move is checked here.
+    pub fn of(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> Option<Self> {
+        let in_scope = match scope {
+            Scope::DeclaredEvictable => pod.declared_evictable,
+            Scope::VolcanoBestEffort => pod.volcano_best_effort,
+            Scope::All => true,
+        };
+        if pod.gone_by.is_some() {
+            Some(Self::Terminating)
+        } else if pod.daemon_set.is_some() {
+            Some(Self::DaemonSet)
+        } else if pod.mirror {
+            Some(Self::Static)
+        } else if pod.critical || pod.system_cores {
+            Some(Self::Critical)
+        } else if let Some(why) = pod.do_not_evict.filter(|why| why.holds_at(now)) {
+            Some(Self::DoNotEvict(why))
+        } else if pod.has_local_data && !cause.is_emergency() {
+            Some(Self::LocalData)
+        } else if !in_scope {
+            Some(Self::OutOfScope(scope))
+        } else {
+            None
+        }
+    }
+}
+
+impl fmt::Display for Exemption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Terminating => f.write_str("it is already terminating"),
+            Self::DaemonSet => f.write_str("it belongs to a DaemonSet"),
+            Self::Static => f.write_str("it is a static pod"),
+            Self::Critical => f.write_str("it is a system pod"),
+            Self::DoNotEvict(why) => why.fmt(f),
+            Self::LocalData => f.write_str("it would lose the data in its emptyDir"),
+            Self::OutOfScope(scope) => write!(f, "it is no {}", describe(*scope)),
+        }
+    }
+}
+
+pub fn may_evict(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> bool {
+    Exemption::of(pod, scope, cause, now).is_none()
+}
+
+pub fn describe(scope: Scope) -> &'static str {
+    match scope {
+        Scope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
+        Scope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
+        Scope::All => "pod that may be evicted",
+    }
+}
+
 /// The pod's use of what is short, if that is enough to matter.
 pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64> {
     let share = relief.victims.least_share;
@@ -45,82 +116,102 @@ pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64>
     relief.short.used_by(pod).filter(|used| *used > 0.0 && *used >= least)
 }
 
+/// The pod whose growth past its request causes this shortage.
+pub fn leak_behind<'a>(snapshot: &'a Snapshot, relief: &Relief) -> Option<&'a PodUse> {
+    match relief.short {
+        Short::Cpu => None,
+        Short::Memory | Short::Numa(_) => blame::worst_leak(snapshot, &relief.culprits),
+    }
+}
+
+/// A pod that may be evicted, with what it is ranked by.
+struct Ranked {
+    pod: Arc<Pod>,
+    /// Its use of what is short.
+    used: f64,
+    /// Absent where CPU is short.
+    blame: Option<Blame>,
+    is_culprit: bool,
+}
+
 /// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
 pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
-    let eligible = |each: &&PodUse| {
-        may_evict(&each.pod, relief.victims.scope) && !relief.spared.includes(snapshot, &each.pod)
-    };
-    let weigh = |each: &PodUse| Some((each.pod.clone(), weight(snapshot, relief, each)?));
-    let mut ranked: Vec<_> = snapshot.pods.iter().filter(eligible).filter_map(weigh).collect();
     let Victims { ranking, grace, reclaimed_grace, .. } = &relief.victims;
-    let decisive = |a: &Weighed, b: &Weighed| {
-        let ranks = ranking.iter().chain([&Rank::Use]);
-        ranks.map(|rank| (rank, compare(rank, relief, a, b))).find(|(_, order)| order.is_ne())
-    };
-    ranked.sort_by(|a, b| decisive(a, b).map_or(Ordering::Equal, |(_, order)| order));
-    let candidate = |(index, each @ (pod, used)): (usize, &Weighed)| {
-        let ahead = ranked.get(index + 1).map(|next| {
-            let by = decisive(each, next)
-                .map_or("by chance", |(rank, _)| edge(rank, relief, [pod, &next.0]));
-            format!(", ahead of {} {by}", next.0.full_name())
+    let mut ranked = eligible(snapshot, relief);
+    ranked.sort_by(|a, b| compare(ranking, a, b).0);
+
+    let candidate = |(index, victim): (usize, &Ranked)| {
+        let ahead = ranked.get(index + 1).map_or(String::new(), |next| {
+            format!(", ahead of {} {}", next.pod.full_name(), compare(ranking, victim, next).1)
         });
-        let (place, count, ahead) = (index + 1, ranked.len(), ahead.unwrap_or_default());
-        let used =
-            format!("{} (ranked {place} of {count} that may go{ahead})", relief.short.show(*used));
+        let used = relief.short.show(victim.used);
+        let place = index + 1;
         Candidate {
-            pod: pod.clone(),
-            used,
-            grace: reclaimed_grace.filter(|_| pod.reclaimed).or(*grace),
+            pod: victim.pod.clone(),
+            used: format!("{used} (ranked {place} of {} that may go{ahead})", ranked.len()),
+            grace: if victim.pod.reclaimed { reclaimed_grace.or(*grace) } else { *grace },
         }
     };
     ranked.iter().enumerate().take(CANDIDATES).map(candidate).collect()
 }
 
-/// What puts the first pod before the second.
-fn edge(rank: &Rank, relief: &Relief, pods: [&Arc<Pod>; 2]) -> &'static str {
-    match (rank, pods.map(|pod| relief.culprits.contains(&pod.cgroup_uid))) {
-        (Rank::Reclaimed, _) => "as a reclaimed_cores pod",
-        (Rank::Qos, _) => "by its lower QoS class",
-        (Rank::Priority, _) => "by its lower priority",
-        (Rank::Use, [true, false]) => "by its growth",
-        (Rank::Use, _) => "by its greater use",
-        (Rank::Label { .. }, _) => "by its label",
+fn eligible(snapshot: &Snapshot, relief: &Relief) -> Vec<Ranked> {
+    // Evicting a pod that keeps to its request would only give a leak more room to fill.
+    let spares_bystanders = leak_behind(snapshot, relief).is_some();
+
+    let mut eligible = Vec::new();
+    for readings in &snapshot.pods {
+        let pod = &readings.pod;
+        let is_allowed = may_evict(pod, relief.victims.scope, relief.cause, snapshot.wall);
+        if !is_allowed || relief.spared.includes(snapshot, pod) {
+            continue;
+        }
+        let Some(used) = weight(snapshot, relief, readings) else { continue };
+
+        let blame = match relief.short {
+            Short::Cpu => None,
+            Short::Memory | Short::Numa(_) => Some(Blame::of(readings, snapshot, &relief.culprits)),
+        };
+        if spares_bystanders && blame.is_some_and(|blame| blame.tier == Tier::WithinRequest) {
+            continue;
+        }
+        let is_culprit = relief.culprits.contains(&pod.cgroup_uid);
+        eligible.push(Ranked { pod: pod.clone(), used, blame, is_culprit });
     }
+    eligible
 }
 
-/// A pod, and its use of what is short.
-type Weighed = (Arc<Pod>, f64);
+/// Orders two pods, of which the lesser goes first, and says what puts the first before the second.
+fn compare(ranking: &[Rank], a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
+    let why_blamed = match a.blame {
+        Some(blame) if blame.is_leaking() => "by its growth past its request",
+        Some(Blame { tier: Tier::Batch, .. }) => "as a batch pod",
+        _ => "by its use above its request",
+    };
+    // No policy's ranking comes before these.
+    let fixed = [
+        (a.blame.cmp(&b.blame), why_blamed),
+        (a.pod.has_local_data.cmp(&b.pod.has_local_data), "by having no local data"),
+    ];
+    let by_policy = ranking.iter().chain([&Rank::Use]).map(|rank| compare_by(rank, a, b));
 
-/// The lesser goes first.
-fn compare(rank: &Rank, relief: &Relief, (a, a_used): &Weighed, (b, b_used): &Weighed) -> Ordering {
-    let to_blame = |pod: &Pod| relief.culprits.contains(&pod.cgroup_uid);
+    let mut steps = fixed.into_iter().chain(by_policy);
+    steps.find(|(order, _)| order.is_ne()).unwrap_or((Ordering::Equal, "by chance"))
+}
+
+fn compare_by(rank: &Rank, a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
     match rank {
-        Rank::Reclaimed => b.reclaimed.cmp(&a.reclaimed),
-        Rank::Qos => a.qos.cmp(&b.qos),
-        Rank::Priority => a.priority.cmp(&b.priority),
-        Rank::Use => to_blame(b).cmp(&to_blame(a)).then(b_used.total_cmp(a_used)),
+        Rank::Reclaimed => (b.pod.reclaimed.cmp(&a.pod.reclaimed), "as a reclaimed_cores pod"),
+        Rank::Qos => (a.pod.qos.cmp(&b.pod.qos), "by its lower QoS class"),
+        Rank::Priority => (a.pod.priority.cmp(&b.pod.priority), "by its lower priority"),
+        Rank::Use if a.is_culprit != b.is_culprit => {
+            (b.is_culprit.cmp(&a.is_culprit), "by its growth")
+        }
+        Rank::Use => (b.used.total_cmp(&a.used), "by its greater use"),
         Rank::Label { key, values } => {
             let place =
                 |pod: &Pod| values.iter().position(|value| pod.labels.get(key) == Some(value));
-            place(b).cmp(&place(a))
+            (place(&b.pod).cmp(&place(&a.pod)), "by its label")
         }
-    }
-}
-
-pub fn may_evict(pod: &Pod, scope: Scope) -> bool {
-    let exempt = pod.daemon_set.is_some() || pod.mirror || pod.critical || pod.gone_by.is_some();
-    let in_scope = match scope {
-        Scope::DeclaredEvictable => pod.declared_evictable,
-        Scope::VolcanoBestEffort => pod.volcano_best_effort,
-        Scope::All => true,
-    };
-    in_scope && !exempt
-}
-
-pub fn describe(scope: Scope) -> &'static str {
-    match scope {
-        Scope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
-        Scope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
-        Scope::All => "pod that may be evicted",
     }
 }

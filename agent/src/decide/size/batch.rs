@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     amplify::approach,
+    batch_rest::Rest,
     formula::load_factor,
     gate::{Gate, IN_FLIGHT, RESTING},
 };
@@ -34,7 +35,7 @@ pub struct Advertiser {
     gate: Gate,
     /// A cut waits for the binds in flight.
     cutting: bool,
-    observing: bool,
+    rest: Rest,
     /// How the offer came about.
     pub figures: Figures,
 }
@@ -50,11 +51,9 @@ impl Advertiser {
     ) -> (Option<Offer>, bool) {
         let (node, settled) = (&snapshot.node, self.gate.is_settled(snapshot));
         let observing = policy.is_some_and(|policy| policy.observe);
-        if std::mem::replace(&mut self.observing, observing) != observing {
-            self.offered = None;
-        }
         let held: Resources =
             snapshot.pods.iter().filter_map(|each| Some(each.pod.batch.as_ref()?.held)).sum();
+        self.rest.observe(snapshot.now, held, policy.map(|policy| &policy.rule));
         let before = self.offered.map(|offered| offered.1).or(node.batch).unwrap_or_default();
         let due = self.offered.is_none_or(|(at, _)| snapshot.now.since(at) >= INTERVAL);
         let mut figures = PerResource::from_fn(|each| {
@@ -74,7 +73,11 @@ impl Advertiser {
             let goal = Figure::new(each, "unused room", unused * Term::Share(share));
             let smoothed = self.smooth(each, goal.value.max(0.0));
             let stays = before.filter(|before| {
-                let large = (smoothed - before).abs() >= DEADBAND * real;
+                let drift = (smoothed - before) / real;
+                // Memory cannot be throttled, so more of it than is unused is never left on offer.
+                let is_oversold = each == Resource::Memory && smoothed < before * share.0;
+                let rests = self.rest.holds(each, drift, snapshot.now) && !is_oversold;
+                let large = drift.abs() >= DEADBAND && !rests;
                 let moves = if smoothed < *before {
                     large || self.cutting
                 } else {

@@ -2,6 +2,7 @@
 
 pub mod amplify;
 mod batch;
+mod batch_rest;
 mod floor;
 pub mod formula;
 mod gate;
@@ -27,7 +28,7 @@ use super::{
 };
 use crate::{
     model::Rejection,
-    policy::{NodePolicy, live},
+    policy::{Governed, NodePolicy},
 };
 
 /// How long a node takes no pods after kubelet has had no cores for one. It is short, since a pod
@@ -37,8 +38,12 @@ const REJECTION_HOLD: Duration = Duration::from_secs(120);
 #[derive(Default)]
 pub(super) struct Sizer {
     amplifier: Amplifier,
-    pub publisher: Publisher,
-    pub batch: Advertiser,
+    publisher: Publisher,
+    batch: Advertiser,
+    /// These work out what a policy that only observes would do. Meanwhile the two above run with
+    /// no policy, so that what Plimsoll published earlier comes down.
+    observed_size: Option<Publisher>,
+    observed_batch: Option<Advertiser>,
 }
 
 impl Sizer {
@@ -50,44 +55,89 @@ impl Sizer {
         predictor: &mut Predictor,
         notes: &mut Vec<Note>,
     ) -> (NodeIntent, Option<Breakdown>, Vec<Call>) {
-        let (node, amplification, swapped) =
-            (&snapshot.node, policy.amplification.as_ref(), circumstances.swapped);
-        let throttled = live(&policy.throttling).is_some();
-        self.publisher.figures = Figures::default();
-        let breakdown = amplification.map(|it| {
+        let node = &snapshot.node;
+        let swapped = circumstances.swapped;
+        let (live_size, observed_size) = split_by_mode(&policy.amplification);
+        let (live_batch, observed_batch) = split_by_mode(&policy.batch);
+
+        let mut ratios = Figures::default();
+        let breakdown = policy.amplification.as_ref().map(|it| {
             predictor.observe(snapshot);
-            let predicted = predictor.predict(snapshot, throttled, &it.rule);
-            let load = (snapshot.usage.load(throttled), swapped);
+            let predicted =
+                predictor.predict(snapshot, snapshot.best_effort_is_held_back, &it.rule);
+            let load = (snapshot.load(), swapped);
             let mut found = Breakdown::work_out(snapshot, load, predicted, &it.rule);
             self.amplifier.smooth(snapshot, &it.rule, &mut found);
-            self.publisher.figures.add("ratio", found.1);
+            ratios.add("ratio", found.1);
             found.0
         });
         if breakdown.is_none() {
             self.amplifier = Amplifier::default();
         }
-        let goal = breakdown.clone().unwrap_or(Breakdown::none(node.real));
-        let (size, size_moves) = self.publisher.step(snapshot, amplification, &goal, notes);
-        let (batch, batch_moves) = self.batch.step(snapshot, swapped, policy.batch.as_ref(), notes);
 
-        if circumstances.hands_off {
-            // What it would have done with no policy is still to be done, and told, afterwards.
-            notes.retain(|note| note.observed);
-            amplification.is_none().then(|| self.publisher = Publisher::default());
-            policy.batch.is_none().then(|| self.batch = Advertiser::default());
-            let (batch, static_cpu_manager) = (node.batch, node.static_cpu_manager());
-            let intent = NodeIntent { batch, static_cpu_manager, ..NodeIntent::default() };
+        let mut goal = Breakdown::none(node.real);
+        self.publisher.figures = Figures::default();
+        match &breakdown {
+            Some(breakdown) if observed_size.is_some() => {
+                let observer = self.observed_size.get_or_insert_default();
+                observer.figures = ratios;
+                observer.step(snapshot, observed_size, breakdown, notes);
+            }
+            Some(breakdown) => {
+                self.observed_size = None;
+                self.publisher.figures = ratios;
+                goal = breakdown.clone();
+            }
+            None => self.observed_size = None,
+        }
+        if observed_batch.is_some() {
+            let observer = self.observed_batch.get_or_insert_default();
+            observer.step(snapshot, swapped, observed_batch, notes);
+        } else {
+            self.observed_batch = None;
+        }
+
+        let static_cpu_manager = if circumstances.hands_off {
+            node.static_cpu_manager()
+        } else {
+            snapshot.static_cpu_manager && !node.released()
+        };
+        if circumstances.size_is_contested {
+            // The way down begins afresh, with its notes, once the size is Plimsoll's alone again.
+            self.publisher = Publisher::default();
+            self.batch = Advertiser::default();
+            let intent = NodeIntent { batch: node.batch, static_cpu_manager, ..Default::default() };
             return (intent, breakdown, Vec::new());
         }
-        let static_cpu_manager = snapshot.static_cpu_manager && !node.released();
-        let batch_source = policy.batch.as_ref().map(|it| &it.source);
+
+        let (size, size_moves) = self.publisher.step(snapshot, live_size, &goal, notes);
+        let (batch, batch_moves) = self.batch.step(snapshot, swapped, live_batch, notes);
+        let batch_source = live_batch.map(|it| &it.source);
         let calls = [
-            size_moves.map(|why| Call::hold(why, amplification.map(|it| &it.source))),
+            size_moves.map(|why| Call::hold(why, live_size.map(|it| &it.source))),
             batch_moves.then(|| Call::hold("its batch resources are changing", batch_source)),
-            live(&policy.amplification).and_then(|_| lacks_cores(snapshot, circumstances)),
+            live_size.and_then(|_| lacks_cores(snapshot, circumstances)),
         ];
         let intent = NodeIntent { size, batch, static_cpu_manager, ..NodeIntent::default() };
         (intent, breakdown, calls.into_iter().flatten().collect())
+    }
+
+    /// How the size came about, also where it is only observed.
+    pub fn size_figures(&self) -> &Figures {
+        &self.observed_size.as_ref().unwrap_or(&self.publisher).figures
+    }
+
+    /// How the batch resources came about, also where they are only observed.
+    pub fn batch_figures(&self) -> &Figures {
+        &self.observed_batch.as_ref().unwrap_or(&self.batch).figures
+    }
+}
+
+/// The rule if it is live, and the rule if it is only observed.
+fn split_by_mode<R>(rule: &Option<Governed<R>>) -> (Option<&Governed<R>>, Option<&Governed<R>>) {
+    match rule {
+        Some(rule) if rule.observe => (None, Some(rule)),
+        rule => (rule.as_ref(), None),
     }
 }
 

@@ -58,8 +58,6 @@ impl Publisher {
         let floor = self.floor.step(snapshot);
         let settled = self.gate.is_settled(snapshot);
         if self.policy.as_ref() != policy {
-            // What was only observed has yet to be asked for.
-            self.asked.take_if(|_| self.policy.as_ref().is_some_and(|before| before.observe));
             (self.policy, self.policy_changed_at) = (policy.cloned(), now);
         }
         let ours = node.computed_for.is_some();

@@ -21,7 +21,8 @@ fn amplified(rule: Amplification) -> World {
 
 fn settled(world: &World) -> Breakdown {
     let rule = &world.policy.amplification.as_ref().unwrap().rule;
-    Breakdown::settled(&world.snapshot, world.snapshot.usage.load(false), rule)
+    let load = (world.snapshot.usage.load(false), Bytes(0));
+    Breakdown::work_out(&world.snapshot, load, PerResource::default(), rule).0
 }
 
 /// Amplified twofold, and holding 16 cores of requests in pods of two.

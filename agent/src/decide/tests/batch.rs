@@ -12,6 +12,11 @@ fn offering() -> World {
     world
 }
 
+fn add_batch_pod(world: &mut World) {
+    let batch = Some(BatchPod { held: resources(100, 1), ..BatchPod::default() });
+    world.add(Pod { batch, ..pod("batch", resources(0, 0)) }, resources(0, 0));
+}
+
 fn offer(world: &World) -> PerResource<Option<u64>> {
     world.snapshot.node.batch.unwrap_or_default()
 }
@@ -51,6 +56,7 @@ fn headroom_that_amplification_offers_is_not_sold_again() {
     let static_ratio = PerResource { cpu: Ratio(1.8), memory: Ratio(1.0) };
     world.policy.amplification =
         governed(Amplification { static_ratio, target_load: PerResource::default() });
+    add_batch_pod(&mut world);
     world.run(40);
     // Eight more cores of requests, at half load, will take 4000m of the 6000m unused.
     assert!(
@@ -81,4 +87,44 @@ fn idle_exclusive_cores_and_swapped_memory_are_not_offered() {
     world.circumstances.swapped = Bytes(10 * GIB);
     world.cycle();
     assert_eq!(offer(&world), PerResource { cpu: Some(2000), memory: Some(10 * GIB) });
+}
+
+/// Lets online use swing every two minutes for twenty, and counts how often the node is closed.
+fn taints_under_a_swinging_load(world: &mut World) -> usize {
+    world.run(4);
+    world.notes.clear();
+    for swing in 0..10 {
+        world.set_use(if swing % 2 == 0 { resources(9000, 18) } else { resources(1000, 6) });
+        world.run(24);
+    }
+    world.notes.iter().filter(|note| note.action == Action::Taint).count()
+}
+
+#[test]
+fn the_offer_follows_a_swinging_load_only_on_a_node_with_batch_pods() {
+    assert_eq!(taints_under_a_swinging_load(&mut offering()), 0);
+
+    let mut in_use = offering();
+    add_batch_pod(&mut in_use);
+    assert!(taints_under_a_swinging_load(&mut in_use) >= 10);
+}
+
+#[test]
+fn with_no_batch_pods_the_offer_follows_a_lasting_change_after_half_an_hour() {
+    let mut world = offering();
+    world.run(4);
+    world.set_use(resources(0, 10));
+    world.run(360);
+    assert_eq!(offer(&world).cpu, Some(3000));
+    world.run(24);
+    assert!(offer(&world).cpu > Some(4900), "{:?}", offer(&world));
+}
+
+#[test]
+fn with_no_batch_pods_memory_that_online_pods_have_taken_comes_off_the_offer_at_once() {
+    let mut world = offering();
+    world.run(20);
+    world.set_use(resources(4000, 34));
+    world.run(12);
+    assert!(offer(&world).memory < Some(6 * GIB), "{:?}", offer(&world));
 }

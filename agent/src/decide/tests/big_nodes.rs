@@ -52,7 +52,7 @@ impl Kernel {
 
     fn budget(&self, busy: u64) -> f64 {
         let rule = &self.policy.as_ref().unwrap().rule;
-        budget(self.real(), Millicores(1000 * busy), rule).unwrap().as_f64()
+        settled_quota(self.real(), Millicores(1000 * busy), rule).unwrap().as_f64()
     }
 
     fn quota(&self) -> Millicores {

@@ -3,27 +3,27 @@
 use super::*;
 use crate::{
     decide::input::{News, Runtimes},
-    model::{PodUid, Qos, Ratio, Share, names},
+    model::{BatchPod, PodUid, Qos, Ratio, Share, names},
     policy::{Amplification, Batch, MemoryPressure, Scope, Unasked, Victims, Watermarks},
 };
 
 /// A node of ten cores whose one pod uses `cpu`, and whose API server does at once what it is told.
-struct Host {
-    governor: Governor,
-    clock: Clock,
-    view: View,
-    cpu: u64,
+pub(super) struct Host {
+    pub governor: Governor,
+    pub clock: Clock,
+    pub view: View,
+    pub cpu: u64,
     online: Duration,
     contested: bool,
     /// With a wait for a CPU, best-effort pods use as much as that pod.
     delay: Option<Duration>,
     /// A pod that the watch has not shown yet takes this much more each second.
     unlisted_growth: u64,
-    outputs: Vec<Output>,
+    pub outputs: Vec<Output>,
 }
 
 impl Host {
-    fn new(mode: Mode, policy: NodePolicy, state: State) -> Self {
+    pub fn new(mode: Mode, policy: NodePolicy, state: State) -> Self {
         let Snapshot { now, wall, node, .. } = World::new(NodePolicy::default()).snapshot;
         let offline = Pod { volcano_best_effort: true, ..pod("a", resources(1000, 1)) };
         let pods = PodList::Watched(vec![offline.into()]);
@@ -45,12 +45,12 @@ impl Host {
         }
     }
 
-    fn live(policy: NodePolicy) -> Self {
+    pub fn live(policy: NodePolicy) -> Self {
         Self::new(Mode::Live, policy, State::default())
     }
 
     /// Keeps what comes out in these seconds, in place of what did before.
-    fn run(&mut self, seconds: u64) -> &mut Self {
+    pub fn run(&mut self, seconds: u64) -> &mut Self {
         self.outputs.clear();
         for second in 0..seconds {
             let Clock { now, wall } = self.clock;
@@ -96,6 +96,9 @@ impl Host {
                 };
                 Input::Pods(pods.iter().map(|each| used(&each.0)).collect())
             }
+            Output::Throttle(quota, idle_root) => {
+                Input::Enforced(quota.limit().is_some() || *idle_root == Some(true), None)
+            }
             Output::Update(Some(it)) => {
                 it.intent.imagine(&mut self.view.node);
                 return None;
@@ -112,32 +115,32 @@ impl Host {
         self.count(|it| matches!(it, Output::Throttle(..))) > 0
     }
 
-    fn orders(&self) -> usize {
+    pub fn orders(&self) -> usize {
         self.count(|it| matches!(it, Output::Evict(_)))
     }
 
-    fn said(&self, part: &str) -> usize {
+    pub fn said(&self, part: &str) -> usize {
         self.count(|it| matches!(it, Output::Note(note, _) if note.to_string().contains(part)))
     }
 
-    fn mark(&mut self, key: &str) -> &mut Self {
+    pub fn mark(&mut self, key: &str) -> &mut Self {
         self.view.node.annotations.insert(key.into(), "true".into());
         self
     }
 
-    fn add(&mut self, pod: Pod) -> &mut Self {
+    pub fn add(&mut self, pod: Pod) -> &mut Self {
         self.view.pods = PodList::Watched([self.view.pods.watched(), &[pod.into()]].concat());
         self
     }
 }
 
-fn colocation() -> NodePolicy {
+pub(super) fn colocation() -> NodePolicy {
     let both = |share| PerResource::from_fn(|_| Share(share));
     let watermarks = governed(Watermarks { high: both(0.8), low: both(0.3) });
     NodePolicy { throttling: governed(throttling()), watermarks, ..NodePolicy::default() }
 }
 
-fn other_agent() -> Pod {
+pub(super) fn other_agent() -> Pod {
     let mut pod = pod("other", Resources::default());
     pod.set_other_agent(true);
     pod
@@ -225,9 +228,9 @@ fn an_order_is_saved_before_it_goes_out_and_none_follows_until_it_has_an_outcome
     assert_eq!(host.run(120).orders(), 1);
     let order = host.outputs.iter().position(|it| matches!(it, Output::Evict(_))).unwrap();
     assert!(matches!(&host.outputs[order - 1], Output::Save(state) if state.evicted.len() == 1));
-    host.governor.handle(host.clock, Input::Evicted(false));
+    host.governor.handle(host.clock, Input::Evicted(Cause::Watermark, EvictionOutcome::Rejected));
     assert_eq!(host.run(5).orders(), 1);
-    host.governor.handle(host.clock, Input::Evicted(true));
+    host.governor.handle(host.clock, Input::Evicted(Cause::Watermark, EvictionOutcome::Evicted));
     assert_eq!([host.run(29).orders(), host.run(6).orders()], [0, 1]);
 }
 
@@ -259,7 +262,7 @@ fn a_pods_memory_is_asked_for_only_where_a_decision_may_need_it() {
     assert_eq!(asks(Host::live(amplified()).run(180)), 4, "once a minute, for the history");
 }
 
-fn amplified() -> NodePolicy {
+pub(super) fn amplified() -> NodePolicy {
     let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(1.0) };
     let amplification = governed(Amplification { static_ratio, target_load: Default::default() });
     NodePolicy { amplification, ..NodePolicy::default() }
@@ -277,20 +280,53 @@ fn the_growth_of_a_pod_that_the_watch_has_not_shown_is_no_trend() {
 }
 
 #[test]
-fn a_cut_that_waited_for_another_agent_to_leave_is_still_explained() {
+fn a_cut_that_waited_for_another_plimsoll_agent_to_leave_is_still_explained() {
     let mut host = Host::live(amplified());
-    host.run(20).view.rules.policy = NodePolicy::default();
-    host.view.node.taints.insert(Taint::Load);
-    let alone = host.view.pods.clone();
-    host.add(other_agent()).run(30).view.pods = alone;
+    host.run(20).view.rules.policy = amplified_and_throttled();
+    host.contested = true;
+    host.run(30).view.rules.policy = NodePolicy::default();
+    host.contested = false;
     assert_eq!(host.run(30).said("allocatable cpu 10000m"), 1);
+}
+
+fn amplified_and_throttled() -> NodePolicy {
+    NodePolicy { throttling: governed(throttling()), ..amplified() }
+}
+
+#[test]
+fn a_pod_that_only_claims_system_cores_leaves_the_node_its_budget_and_idle_root() {
+    let mut host = Host::live(colocation());
+    host.view.rules.unasked = Unasked { budget: true, idle_class: true };
+    let claimant =
+        Pod { system_cores: true, qos: Qos::BestEffort, ..pod("b", Resources::default()) };
+    host.add(claimant).run(3);
+    assert!(host.count(|it| matches!(it, Output::Throttle(Quota::Limited(_), Some(true)))) > 0);
+}
+
+#[test]
+fn best_effort_use_is_left_out_of_the_load_only_while_something_holds_it_back() {
+    for (idles_root, has_ebpf, held_back) in
+        [(false, false, false), (true, false, true), (false, true, true)]
+    {
+        let mut host = Host::live(colocation());
+        host.view.rules.unasked = Unasked { budget: true, idle_class: true };
+        host.delay = has_ebpf.then_some(Duration::ZERO);
+        let machine = Machine { idles_root, ..Machine::default() };
+        host.governor.handle(host.clock, Input::Opened(machine, None));
+        let status = host.run(10).governor.status();
+        assert_eq!(status.best_effort_is_held_back, held_back, "{idles_root} {has_ebpf}");
+    }
 }
 
 #[test]
 fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
-    let mut host = Host::live(amplified());
+    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
+    let mut host = Host::live(NodePolicy { batch, ..NodePolicy::default() });
     host.view.node.taints.insert(Taint::Load);
-    assert_eq!(host.run(1).said("load: its size is rising"), 1);
+    host.view.node.batch = Some(PerResource { cpu: Some(0), memory: None });
+    let held = Some(BatchPod { held: resources(500, 0), ..BatchPod::default() });
+    host.add(Pod { batch: held, ..pod("b", Resources::default()) });
+    assert_eq!(host.run(1).said("load: its batch resources are changing"), 1);
 }
 
 #[test]

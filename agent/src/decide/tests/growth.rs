@@ -41,7 +41,7 @@ impl Watch {
             stalled: Some(Default::default()),
             ..MemorySignal::default()
         };
-        let node = NodeMemory { allocatable, capacity, huge_pages };
+        let node = NodeMemory { allocatable, capacity, huge_pages, eviction_threshold: None };
         let grower = PodMemory::default();
         Self { world, node, signal, rule, grower, tainted_at: None, orders: Vec::new() }
     }
@@ -154,13 +154,25 @@ fn kubelets_threshold_is_found_behind_huge_pages_percentages_and_reservations() 
         let watch = || {
             let [huge_pages, limit, allocatable, available] = figures.map(|mib| Bytes(mib * MIB));
             let mut watch = Watch::new();
-            watch.node = NodeMemory { allocatable, capacity: Bytes(64 * GIB), huge_pages };
+            watch.node =
+                NodeMemory { allocatable, capacity: Bytes(64 * GIB), huge_pages, ..watch.node };
             watch.signal =
                 MemorySignal { available, pods_limit: Some(limit), ..Default::default() };
             watch
         };
         assert_eq!(watch().leak(0).tainted_at, None, "{what}");
         assert_eq!(watch().leak(100).first_order(), Some((met_at - 9, "grower")), "{what}");
+    }
+}
+
+#[test]
+fn where_no_limit_shows_kubelets_threshold_the_operator_can_give_it() {
+    for (threshold_mib, met_at) in [(None, 200), (Some(5100), 150)] {
+        let mut watch = Watch::new();
+        watch.node.eviction_threshold = threshold_mib.map(|mib| Bytes(mib * MIB));
+        watch.signal.pods_limit = Some(watch.node.capacity);
+        watch.signal.available = Bytes(20_100 * MIB);
+        assert_eq!(watch.leak(100).first_order(), Some((met_at - 9, "grower")));
     }
 }
 

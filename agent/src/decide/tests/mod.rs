@@ -7,20 +7,25 @@ mod big_nodes;
 mod budget;
 mod governor;
 mod growth;
+mod guards;
+mod leaks;
 mod memory;
 mod prediction;
 mod pressure;
 mod quota;
 mod taints;
+mod victims;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{governor::review::Reviewer, taints::Taints, *};
+use super::{taints::Taints, *};
 use crate::{
-    model::{Bytes, Millicores, Moment, Node, PerResource, Pod, PodUid, Resources, Size, Taint},
-    policy::{Governed, NodePolicy, Source},
+    model::{
+        Amount, Bytes, Millicores, Moment, Node, PerResource, Pod, PodUid, Resources, Size, Taint,
+    },
+    policy::{Governed, NodePolicy, Source, live},
 };
 
 const MIB: u64 = 1 << 20;
@@ -99,6 +104,7 @@ impl World {
     fn cycle(&mut self) -> Decisions {
         self.snapshot.now = self.snapshot.now + CYCLE;
         self.snapshot.wall += CYCLE;
+        self.snapshot.best_effort_is_held_back = live(&self.policy.throttling).is_some();
         let decisions = self.reviewer.review_in(&self.circumstances, &self.snapshot, &self.policy);
         let before = self.snapshot.node.clone();
         decisions.node.imagine(&mut self.snapshot.node);
@@ -142,4 +148,12 @@ fn throttling() -> crate::policy::Throttling {
         idle_class: true,
         delay_target: Some(Duration::from_millis(2)),
     }
+}
+
+fn settled_quota(
+    real: Millicores,
+    online: Millicores,
+    rule: &crate::policy::Throttling,
+) -> Option<Millicores> {
+    cpu::throttle::settled(real, online, rule).map(|quota| Millicores::from_f64(quota.value))
 }

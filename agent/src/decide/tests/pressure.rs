@@ -1,5 +1,6 @@
 use super::*;
 use crate::{
+    decide::pressure::rule::Need,
     model::{Qos, Share},
     policy::{CpuPressure, Rank, Scope, Victims, Watermarks},
 };
@@ -7,7 +8,7 @@ use crate::{
 const HIGH: u64 = 8000;
 const LOW: u64 = 7999;
 
-fn pressured(scope: Scope) -> World {
+pub(super) fn pressured(scope: Scope) -> World {
     let cooldown = Duration::from_secs(300);
     let rule = CpuPressure {
         upper_bound: Share(0.8),
@@ -259,7 +260,7 @@ fn a_watermark_takes_only_volcanos_pods_and_holds_its_taint_to_the_low_mark() {
     let mut world = marked();
     world.set_use(resources(0, 24));
     world.run(5);
-    assert!(world.evicted.is_empty() && world.reviewer.needs_pod_memory());
+    assert!(world.evicted.is_empty() && world.reviewer.rules.need(Need::PodMemory, &world.policy));
     world.run(30);
     assert_eq!(world.evicted, ["offline"]);
     world.set_use(resources(0, 13));

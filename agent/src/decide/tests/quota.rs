@@ -79,8 +79,9 @@ impl Loop {
 #[test]
 fn the_budget_is_the_threshold_less_online_use_down_to_the_floor() {
     let rule = throttling();
-    let of =
-        |real, online| budget(Millicores(real), Millicores(online), &rule).map(|quota| quota.0);
+    let of = |real, online| {
+        settled_quota(Millicores(real), Millicores(online), &rule).map(|quota| quota.0)
+    };
     assert_eq!(
         [of(2000, 57), of(2000, 1900), of(64_000, 60_000)],
         [Some(1543), Some(100), Some(3200)]

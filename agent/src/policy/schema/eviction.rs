@@ -175,6 +175,11 @@ impl Policy for Eviction {
         findings.ignore("spec.config.evictionConfig", &config.other);
         let (cpu, memory) =
             (config.cpu_system_pressure_eviction_config, config.memory_pressure_eviction_config);
+        if memory.is_none() {
+            let problem = "missing or empty, so nothing is evicted when memory runs out; write {} \
+                           for its defaults";
+            findings.warn("spec.config.evictionConfig.memoryPressureEvictionConfig", problem);
+        }
         let cpu_scope = cpu.as_ref().and_then(|cpu| cpu.eviction_workload_scope);
         let memory_scope = memory.as_ref().and_then(|memory| memory.eviction_workload_scope);
         let cpu = cpu.and_then(|cpu| cpu.read(victims::scope(cpu_scope, memory_scope), findings));
@@ -300,6 +305,15 @@ impl Reach {
         };
         findings.error(path, problem);
         None
+    }
+
+    /// Whether it selects some of the nodes that `nodes` does, for longer than a while.
+    pub fn may_cover(&self, nodes: &Selector) -> bool {
+        match self {
+            Self::Names { .. } => false,
+            Self::Labels { selector, .. } => selector::overlap(selector, nodes),
+            Self::Everywhere => true,
+        }
     }
 
     /// When an object that was created at `created` stops applying.

@@ -1,6 +1,6 @@
 //! `NodeOvercommitConfig`: amplification of one node pool.
 
-use kube::core::Expression;
+use kube::core::{Expression, Selector};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -84,6 +84,14 @@ pub struct Overcommit {
     pub rule: Amplification,
 }
 
+impl Overcommit {
+    /// Absent if it names no pool.
+    pub fn selector(&self) -> Option<Selector> {
+        let pool = self.pool.clone()?;
+        Some(Expression::Equal(OVERCOMMIT_POOL.into(), pool).into())
+    }
+}
+
 impl Policy for Overcommit {
     const KIND: AnyKind = AnyKind::Released(Kind::NodeOvercommitConfig);
 
@@ -122,9 +130,7 @@ impl Policy for Overcommit {
     }
 
     fn miss(&self, target: &Target) -> String {
-        let selector =
-            self.pool.clone().map(|pool| Expression::Equal(OVERCOMMIT_POOL.into(), pool).into());
-        target.missed_by(selector.as_ref())
+        target.missed_by(self.selector().as_ref())
     }
 
     fn matches(&self, target: &Target) -> bool {

@@ -176,3 +176,45 @@ fn memory_rules_need_their_section_and_are_as_narrow_as_the_cpu_rule() {
     assert_eq!((memory.observe, memory.rule.least_free.0), (false, 1 << 30));
     assert_eq!(memory.rule.victims.scope, Scope::DeclaredEvictable);
 }
+
+fn with_memory_section(section: Value) -> Value {
+    let config = json!({"evictionConfig": {"memoryPressureEvictionConfig": section}});
+    aqc("guard", 1, json!({"config": config}))
+}
+
+#[test]
+fn emptying_the_memory_section_is_refused_and_the_rules_stay_on() {
+    let mut set = set_of(&[kcc(), with_memory_section(json!({}))]);
+    apply(&mut set, &[kcc(), with_memory_section(Value::Null)]);
+    assert_says(&report(&set, "guard").errors, "memoryPressureEvictionConfig: is empty");
+    assert!(node(&set, &[]).policy.memory_pressure.is_some());
+}
+
+#[test]
+fn an_empty_section_that_the_api_server_dropped_is_found_in_what_was_applied() {
+    let applied = with_memory_section(Value::Null);
+    let mut stored = aqc("guard", 1, json!({}));
+    assert_says(&report(&set_of(&[kcc(), stored.clone()]), "guard").warnings, "missing or empty");
+
+    AnyKind::from(Kind::AdminQoSConfiguration).restore_empty_sections(&mut stored, &applied);
+    assert_eq!(stored, applied);
+}
+
+#[test]
+fn amplified_memory_with_no_rule_that_evicts_is_reported_with_nodes_and_without() {
+    let mut amplifier = noc("pool", 0, json!(1));
+    amplifier["spec"]["resourceOvercommitRatio"]["memory"] = json!(2);
+    let guard = with_memory_section(json!({}));
+    for (eviction, is_reported) in [
+        (aqc("only cpu", 1, json!({})), true),
+        (annotated(guard.clone(), OBSERVE_ANNOTATION, "true"), true),
+        (guard, false),
+    ] {
+        let set = set_of(&[kcc(), amplifier.clone(), eviction]);
+        let notes = node(&set, &[POOL]).notes;
+        assert_eq!(notes.iter().any(|it| it.reason == NoteReason::NoMemoryEviction), is_reported);
+        let warnings = set.reports_without_nodes().into_iter().flat_map(|report| report.warnings);
+        let count = warnings.filter(|warning| warning.contains("amplifies memory")).count();
+        assert_eq!(count, usize::from(is_reported));
+    }
+}

@@ -81,6 +81,7 @@ fn node(set: &PolicySet, labels: &[(&str, &str)]) -> Resolution {
 fn name(source: &Source) -> &str {
     match source {
         Source::Object { name, .. } | Source::Flag(name) => name,
+        Source::Default => "default",
     }
 }
 

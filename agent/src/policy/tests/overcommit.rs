@@ -77,3 +77,15 @@ fn the_stop_line_flag_yields_to_a_matching_object() {
     assert_eq!(line(&[]), shares(Some(0.9), None));
     assert_says(&report(&set, "nowhere").warnings, "no node matches");
 }
+
+#[test]
+fn cpu_is_amplified_under_the_static_cpu_manager_only_on_request() {
+    let plain = noc("pool", 0, json!(2));
+    let asking = annotated(plain.clone(), "plimsoll.dev/amplify-static-cpus", "true");
+    for (object, ratio, notes) in [(plain, 1.0, 1), (asking, 2.0, 0)] {
+        let manager = [("plimsoll.dev/cpu-manager", "static")];
+        let found = annotated_node(&set_of(&[object]), &[POOL], &manager);
+        assert_eq!(found.policy.amplification.unwrap().rule.static_ratio.cpu, Ratio(ratio));
+        assert_eq!(found.notes.len(), notes);
+    }
+}

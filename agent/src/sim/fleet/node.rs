@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     decide::{
-        Clock, EvictionOrder, Governor, Grant, Input, Mode, NodeReading, Output, PodList, PodUse,
-        Rules, Usage, View, Want,
+        Clock, EvictionOrder, EvictionOutcome, Governor, Grant, Input, Mode, NodeReading, Output,
+        PodList, PodUse, Rules, Usage, View, Want,
         input::{News, Runtimes},
     },
     model::{Bytes, Millicores, Node, PerResource, Pod, Resources, Share, Size},
@@ -96,8 +96,9 @@ impl Member {
                 }
                 Output::Reserve(order) => Input::Reserved(reserve(&self.node.name, &order)),
                 Output::Evict(order) => {
+                    let cause = order.cause;
                     evicted = Some(order);
-                    Input::Evicted(true)
+                    Input::Evicted(cause, EvictionOutcome::Evicted)
                 }
                 _ => continue,
             };
