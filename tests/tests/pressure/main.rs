@@ -1,5 +1,7 @@
 //! Pressure in the lab's guest, with real memory.
 
+mod blame;
+mod defaults;
 mod leaks;
 mod memory;
 mod nodes;
@@ -10,6 +12,7 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::{Value, json};
 
 const AQC: &str = "aqc katalyst-config -n katalyst-system";
+const MEMORY_TAINT: &str = "node.katalyst.kubewharf.io/MemoryPressure";
 
 /// The example policy, with these changes to its `evictionConfig`.
 fn govern(cluster: &Cluster, change: &Value) -> Result<()> {

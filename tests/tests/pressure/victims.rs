@@ -5,9 +5,7 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::{Value, json};
 use xtask::lab::NODE;
 
-use crate::govern;
-
-const TAINT: &str = "node.katalyst.kubewharf.io/MemoryPressure";
+use crate::{MEMORY_TAINT, govern};
 
 fn short_of_memory(dry_run: &[&str]) -> Value {
     json!({"dryRun": dry_run, "memoryPressureEvictionConfig": {"systemFreeMemoryThresholdMinimum": "4Gi"}})
@@ -46,7 +44,7 @@ fn protected_pods_stay_the_next_goes_and_a_dry_run_only_reports() -> Result<()> 
 
     govern(&cluster, &short_of_memory(&[]))?;
     cluster.until("the next candidate to go", || {
-        Ok(cluster.pod("next")?.is_null() && cluster.is_tainted(TAINT)?)
+        Ok(cluster.pod("next")?.is_null() && cluster.is_tainted(MEMORY_TAINT)?)
     })?;
     cluster.throughout(15, "the others to stay", || {
         Ok(stay.iter().all(|app| cluster.is_running(app).unwrap_or(false)))
@@ -80,7 +78,7 @@ fn under_a_crd_that_drops_the_scope_unannotated_pods_stay() -> Result<()> {
             "the scope was stored"
         );
         cluster.until("the reason", || {
-            Ok(!cluster.events("NothingToEvict")?.is_empty() && cluster.is_tainted(TAINT)?)
+            Ok(!cluster.events("NothingToEvict")?.is_empty() && cluster.is_tainted(MEMORY_TAINT)?)
         })?;
         ensure!(cluster.is_running("unmarked")?);
         cluster.until("the condition", || {
@@ -109,12 +107,12 @@ fn a_new_agent_keeps_the_cooldown_and_clears_only_its_own_stale_taints() -> Resu
 
     cluster.without_agent("KILL", || {
         cluster.run(&format!(
-            "taint node {NODE} {TAINT}:NoSchedule example.com/theirs:PreferNoSchedule"
+            "taint node {NODE} {MEMORY_TAINT}:NoSchedule example.com/theirs:PreferNoSchedule"
         ))
     })?;
     let checks = || {
         cluster.until("only the taint that still applies", || {
-            Ok(!cluster.is_tainted(TAINT)? && cluster.is_tainted(CPU_TAINT)?)
+            Ok(!cluster.is_tainted(MEMORY_TAINT)? && cluster.is_tainted(CPU_TAINT)?)
         })?;
         cluster.throughout(15, "the other pod to stay", || Ok(running()?.contains(&true)))
     };
