@@ -30,7 +30,11 @@ fn both_helms_can_upgrade_after_a_refused_uninstall() -> Result<()> {
         ensure!(lab.helm_with(helm, &["status", "plimsoll"])?.contains("STATUS: deployed"));
         lab.upgrade_with(helm, "deploy/chart", &[])?;
     }
-    lab.run("delete job plimsoll-release -n plimsoll-system").map(drop)
+
+    // After Helm 3's upgrade, Helm 4 would no longer apply this release on the server.
+    lab.run("delete job plimsoll-release -n plimsoll-system")?;
+    lab.helm(&["uninstall", "plimsoll", "--no-hooks"])?;
+    lab.upgrade(&[])
 }
 
 #[test]
