@@ -1,7 +1,7 @@
 //! Writes a Node's taints, amplified size and batch resources.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,7 @@ use super::patch;
 use crate::{
     cluster,
     decide::{CYCLE, NodeIntent, SizeIntent},
-    model::{Node, Resources, Taint, TaintKeys},
+    model::{Node, Pod, Resources, Taint, TaintKeys},
 };
 
 const ATTEMPTS: usize = 3;
@@ -138,9 +138,18 @@ impl NodeWriter {
         read(&cluster::merge_status(&self.nodes, name, change).await?)
     }
 
+    /// What the node's pods request, with those that are on their way to it.
+    ///
+    /// A pod can wait minutes for its volumes after the scheduler has chosen its node, and is then
+    /// bound with no new check. From Kubernetes 1.35 it is nominated for the node meanwhile.
     async fn requests(&self, node: &str) -> Result<Resources> {
-        let pods = cluster::pods(&self.client, &cluster::bound_to(node)).await?;
-        Ok(pods.iter().map(|pod| pod.requests).sum())
+        // In this order, a pod that is bound between the two lists is in at least one of them.
+        let nominated = cluster::cached_pods(&self.client, &cluster::nominated_for(node)).await?;
+        let bound = cluster::pods(&self.client, &cluster::bound_to(node)).await?;
+
+        let pods = nominated.iter().filter_map(Pod::from_api).chain(bound);
+        let by_uid: BTreeMap<_, _> = pods.map(|pod| (pod.uid, pod.requests)).collect();
+        Ok(by_uid.into_values().sum())
     }
 }
 
