@@ -83,7 +83,7 @@ struct Frame {
 
 pub async fn run(options: Options) -> Result<()> {
     let agent = match (options.address, &options.node) {
-        (Some(address), _) => Agent::at(address)?,
+        (Some(address), _) => Agent::at(address, &options.access)?,
         (_, node) => Agent::on(
             node.as_deref().unwrap_or_default(),
             options.access.connect().await?,

@@ -18,6 +18,7 @@ use crate::{
     model::{Node, Pod, Site, names::objects},
     policy::Document,
     sense,
+    serve::http::TOKEN_HEADER,
 };
 
 const PROXY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -146,9 +147,19 @@ pub async fn ask_agent<T: DeserializeOwned>(
     node: &str,
     page: &str,
 ) -> Result<T> {
+    get_page(client, &agent_path(client, namespace, node, page).await?).await
+}
+
+/// The path of such a page, through the API server's proxy.
+pub async fn agent_path(
+    client: &Client,
+    namespace: &str,
+    node: &str,
+    page: &str,
+) -> Result<String> {
     let agent = agent_on(client, namespace, node).await?;
     let missing = || format!("{node} has no agent in {namespace}; give its namespace with -n");
-    ask_pod(client, &agent.with_context(missing)?, page).await
+    Ok(proxy_path(&agent.with_context(missing)?, page))
 }
 
 /// The status of an agent without its pods. The first release's agents have only the whole one.
@@ -167,16 +178,32 @@ pub async fn ask_pod<T: DeserializeOwned>(
     pod: &api::Pod,
     page: &str,
 ) -> Result<T> {
+    get_page(client, &proxy_path(pod, page)).await
+}
+
+fn proxy_path(pod: &api::Pod, page: &str) -> String {
     let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
     let port = ports.find(|port| port.name.as_deref() == Some("metrics"));
     let port = port.map_or(AGENT_PORT.into(), |port| port.container_port);
-    get_page(client, &format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/{page}"))
-        .await
+    format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/{page}")
 }
 
 pub async fn get_page<T: DeserializeOwned>(client: &Client, path: &str) -> Result<T> {
-    let reply = client.request(hyper::Request::get(path).body(Vec::new())?);
+    get_page_with_token(client, path, None).await
+}
+
+/// The token is one of [`super::PageTokens`].
+pub async fn get_page_with_token<T: DeserializeOwned>(
+    client: &Client,
+    path: &str,
+    token: Option<&str>,
+) -> Result<T> {
+    let mut request = hyper::Request::get(path);
+    if let Some(token) = token {
+        request = request.header(TOKEN_HEADER, token);
+    }
+    let reply = client.request(request.body(Vec::new())?);
     Ok(tokio::time::timeout(PROXY_TIMEOUT, reply).await.context("no answer came in time")??)
 }

@@ -38,7 +38,7 @@ use self::{
 };
 use crate::{
     cluster::{
-        self, FailureLog, Mirror, mirror,
+        self, FailureLog, Mirror, ProtectedPage, TokenReviewer, mirror,
         prometheus::{self, Prometheus},
     },
     model::{Node, Site},
@@ -124,6 +124,7 @@ pub async fn run(options: Options) -> Result<()> {
     if options.overlay_status {
         tokio::spawn(overlays::run(client.clone(), nodes.clone(), leading.clone()));
     }
+    let reviewer = TokenReviewer::new(&client, namespace, ProtectedPage::History);
     tokio::spawn(certificates.clone().run());
     tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
     let counters = webhook::Counters::register(&registry)?;
@@ -139,7 +140,7 @@ pub async fn run(options: Options) -> Result<()> {
     });
 
     info!("listening on {}", pages.local_addr()?);
-    let page = move |path: &str| match path {
+    let open_page = move |path: &str| match path {
         "/healthz" => Some(http::probe(true)),
         "/readyz" => Some(http::probe(certificates.are_ready() && counts.borrow().is_some())),
         "/metrics" => {
@@ -153,9 +154,19 @@ pub async fn run(options: Options) -> Result<()> {
             page.series("noc_matched_nodes", help, series);
             Some(page.response())
         }
-        _ => Some(archive.as_ref()?.page(path.strip_prefix("/history/")?)),
+        _ => None,
     };
-    tokio::spawn(http::serve_pages(pages, move |path| std::future::ready(page(&path))));
+    tokio::spawn(http::serve_pages(pages, move |request| {
+        let open = open_page(&request.path);
+        let archive = archive.clone();
+        let reviewer = reviewer.clone();
+        async move {
+            let Some(workload) = request.path.strip_prefix("/history/") else { return open };
+            let archive = archive?;
+            let refusal = reviewer.refusal(request.token.as_deref()).await;
+            Some(refusal.unwrap_or_else(|| archive.page(workload)))
+        }
+    }));
 
     tokio::select! {
         () = election.run() => {}

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use anyhow::Result;
 use kube::Client;
 use tokio::{
     sync::{mpsc, watch},
@@ -10,8 +11,8 @@ use tokio::{
 
 use super::report::Report;
 use crate::{
-    cluster::{self, FailureLog, pod_pattern},
-    decide::Input,
+    cluster::{self, FailureLog, PageTokens, ProtectedPage, pod_pattern, with_timeout},
+    decide::{Input, Series},
     model::{Workload, names::objects::CONTROLLER},
 };
 
@@ -31,6 +32,7 @@ pub async fn run(
 ) {
     let (mut failure_log, mut due) = (FailureLog::default(), BTreeMap::<Workload, Instant>::new());
     let service = format!("/api/v1/namespaces/{namespace}/services/{CONTROLLER}");
+    let mut tokens = PageTokens::new(&client, &namespace, ProtectedPage::History);
     loop {
         sleep(PACE).await;
         let report = reports.borrow().clone();
@@ -42,7 +44,7 @@ pub async fn run(
         *at = Instant::now();
         let page = format!("{service}:metrics/proxy/history/{workload}");
         for _ in 0..TRIES {
-            let reply = cluster::get_page(&client, &page).await;
+            let reply = fetch(&client, &mut tokens, &page).await;
             match failure_log.report("get a workload's history from the controller", reply) {
                 Some(Some(series)) => {
                     *at += ANSWERED;
@@ -54,4 +56,10 @@ pub async fn run(
             }
         }
     }
+}
+
+/// Absent while the controller is still asking Prometheus.
+async fn fetch(client: &Client, tokens: &mut PageTokens, page: &str) -> Result<Option<Series>> {
+    let token = with_timeout(tokens.get()).await?;
+    cluster::get_page_with_token(client, page, Some(&token)).await
 }

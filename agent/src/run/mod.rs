@@ -15,6 +15,7 @@ mod report;
 mod resident;
 mod standalone;
 mod trace;
+mod trace_access;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
@@ -30,6 +31,7 @@ use tracing::info;
 use self::{
     control::{Cgroups, Control},
     trace::Traces,
+    trace_access::TraceAccess,
 };
 use crate::{
     act::{IdleLevel, Recorder, budget::Limits, store::Store},
@@ -105,6 +107,7 @@ pub async fn agent(options: Options) -> Result<()> {
         None => standalone::start(&options, outer)?,
     }
     let listener = http::listen(options.listen).await?;
+    let trace_access = TraceAccess::new(options.standalone, options.namespace.as_deref()).await?;
     let mode = match (options.dry_run, options.standalone || options.no_evictions) {
         (true, _) => Mode::DryRun,
         (_, true) => Mode::NoEvictions,
@@ -119,11 +122,12 @@ pub async fn agent(options: Options) -> Result<()> {
     info!("listening on {}", listener.local_addr()?);
 
     let disk = Arc::new(Mutex::new(store));
-    tokio::spawn(http::serve_pages(listener, move |path| {
+    tokio::spawn(http::serve_pages(listener, move |request| {
         let (report, metrics, disk) = (reports.borrow().clone(), metrics.clone(), disk.clone());
         let traces = traces.clone();
+        let trace_access = trace_access.clone();
         async move {
-            Some(match path.as_str() {
+            Some(match request.path.as_str() {
                 "/healthz" => {
                     http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
                 }
@@ -133,7 +137,13 @@ pub async fn agent(options: Options) -> Result<()> {
                 "/status/brief" => http::json(&report.brief()),
                 "/journal" => journal(disk, usize::MAX).await,
                 "/journal/latest" => journal(disk, LATEST).await,
-                _ => http::json(&traces.ask(path.strip_prefix("/why/")?)),
+                path => {
+                    let trace = path.strip_prefix("/why/")?;
+                    match trace_access.refusal(&request).await {
+                        Some(refusal) => refusal,
+                        None => http::json(&traces.ask(trace)),
+                    }
+                }
             })
         }
     }));

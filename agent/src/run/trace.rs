@@ -1,4 +1,4 @@
-//! Traces one pod's waits for whoever asks: one at a time, and only while they keep asking.
+//! Traces one pod's waits for a caller: one at a time, and only while they keep asking.
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +24,7 @@ pub(crate) const LONGEST_TRACE: Duration = Duration::from_secs(60);
 const ABANDONED: Duration = Duration::from_secs(5);
 /// How long a result is kept after it was last asked for, so that a later trace cannot displace it.
 const RESULT_RETENTION: Duration = Duration::from_secs(60);
-/// The port has no authentication, so traces get a fifth of the time, and can save up this much.
+/// Tracing costs CPU, so traces get a fifth of the time, and can save up this much.
 const ALLOWANCE: Duration = Duration::from_mins(10);
 const REST_FACTOR: u32 = 5;
 /// What a trace counts as at least, since loading it is the costly part.

@@ -21,7 +21,28 @@ use tokio::{
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
+/// Carries a caller's token, since the API server's proxy drops the Authorization header.
+pub const TOKEN_HEADER: &str = "plimsoll-token";
+
 pub type Response = hyper::Response<Full<Bytes>>;
+
+pub struct PageRequest {
+    pub path: String,
+    pub token: Option<String>,
+    pub is_from_loopback: bool,
+}
+
+impl PageRequest {
+    fn of(request: &Request<Incoming>) -> Self {
+        let token = request.headers().get(TOKEN_HEADER).and_then(|value| value.to_str().ok());
+        let peer = request.extensions().get::<SocketAddr>();
+        Self {
+            path: request.uri().path().into(),
+            token: token.map(String::from),
+            is_from_loopback: peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback()),
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -70,14 +91,14 @@ pub fn probe(passed: bool) -> Response {
     }
 }
 
-/// Answers GET with what `page` gives for the path, and refuses all else.
+/// Answers GET with what `page` gives for the request, and refuses all else.
 pub async fn serve_pages<Answering: Future<Output = Option<Response>> + Send + 'static>(
     listener: TcpListener,
-    page: impl Fn(String) -> Answering + Clone + Send + Sync + 'static,
+    page: impl Fn(PageRequest) -> Answering + Clone + Send + Sync + 'static,
 ) {
     let answer = move |request: Request<Incoming>| {
         let is_get = request.method() == hyper::Method::GET;
-        let page = is_get.then(|| page(request.uri().path().into()));
+        let page = is_get.then(|| page(PageRequest::of(&request)));
         async move {
             let Some(page) = page else {
                 return text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n");
@@ -88,7 +109,8 @@ pub async fn serve_pages<Answering: Future<Output = Option<Response>> + Send + '
     serve(listener, Limits::MONITORING, |stream| std::future::ready(Ok(stream)), answer).await;
 }
 
-/// Serves forever. `open` may wrap each connection, as in TLS.
+/// Serves forever. `open` may wrap each connection, as in TLS. Each request has the peer's
+/// address as an extension.
 pub async fn serve<Stream, Opening, Answering>(
     listener: TcpListener,
     limits: Limits,
@@ -101,7 +123,7 @@ pub async fn serve<Stream, Opening, Answering>(
 {
     let mut connections = Vec::<(watch::Receiver<Instant>, JoinHandle<()>)>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             // Out of descriptors, most likely.
             sleep(Duration::from_millis(100)).await;
             continue;
@@ -117,7 +139,8 @@ pub async fn serve<Stream, Opening, Answering>(
         let task = tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(PATIENCE, opening).await else { return };
             let opened = Instant::now();
-            let service = service_fn(|request| {
+            let service = service_fn(|mut request: Request<Incoming>| {
+                request.extensions_mut().insert(peer);
                 asks.send_replace(Instant::now());
                 let answering = answer(request);
                 timeout(PATIENCE, async move {

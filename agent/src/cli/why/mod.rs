@@ -74,7 +74,7 @@ impl Answer {
 pub async fn run(options: Options) -> Result<()> {
     let Options { pod, span, access, node, .. } = &options;
     let answer = match options.address {
-        Some(address) => trace(&Agent::at(address)?, &PodUid(pod.clone()), *span).await?,
+        Some(address) => trace(&Agent::at(address, access)?, &PodUid(pod.clone()), *span).await?,
         None => {
             let found =
                 in_cluster(&access.connect().await?, access, (pod, node.as_deref()), *span).await?;
@@ -153,8 +153,9 @@ pub async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result<Answer
         writeln!(stderr(), "Tracing for {span:?}…")?;
     }
     let end = Instant::now() + span;
+    let mut tokens = None;
     loop {
-        let progress = agent.ask(&page).await.map_err(|error| {
+        let progress = agent.ask_why(&page, &mut tokens).await.map_err(|error| {
             match error.downcast_ref().and_then(cluster::code) {
                 Some(404) => anyhow::anyhow!("the node's agent is too old to trace; upgrade it"),
                 _ => error,
