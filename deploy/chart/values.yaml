@@ -26,8 +26,9 @@ caps: {cpu: 3, memory: 2}
 stopLine: {}
 # The one namespace in which AdminQoSConfiguration and KatalystCustomConfig count.
 katalystNamespace: katalyst-system
-# Puts every taint's key under the prefix that Cluster Autoscaler ignores. Set it wherever that runs.
-autoscalerTaints: false
+# Puts every taint's key under the prefix that Cluster Autoscaler ignores: true, false, or auto
+# for as long as it is seen to run.
+autoscalerTaints: auto
 # Workloads, as NAMESPACE/NAME, that are or are not another amplifier or throttler, whatever they look like.
 otherAgents: {include: [], exclude: []}
 # The namespaces whose pods may exempt themselves from eviction with system_cores.

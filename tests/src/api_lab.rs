@@ -60,6 +60,7 @@ impl ApiLab {
         self.run("delete configmaps --all-namespaces --field-selector=metadata.name=volcano-agent-configuration")?;
         self.run("delete configmap plimsoll-pause -n plimsoll-system --ignore-not-found")?;
         self.run("delete leases --all -n plimsoll-system")?;
+        self.forget_cluster_autoscaler()?;
 
         // Admission may refuse to delete a Node that is Ready.
         let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});

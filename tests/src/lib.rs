@@ -1,6 +1,7 @@
 //! What the suites in `tests/` share. `docs/development.md` says how to run them.
 
 mod api_lab;
+mod autoscaler;
 mod cluster;
 mod guest;
 mod host_process;
@@ -13,7 +14,7 @@ mod workload;
 pub use api_lab::ApiLab;
 pub use cluster::{Cluster, POOL_LABEL};
 pub use host_process::HostProcess;
-pub use prometheus::{PrometheusServer, backfill};
+pub use prometheus::{PrometheusServer, backfill, backfill_cluster};
 pub use promises::{BUDGET_MILLIS, Promises};
 pub use released::{has_fields, released_names};
 pub use workload::Workload;

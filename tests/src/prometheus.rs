@@ -54,6 +54,18 @@ impl Drop for PrometheusServer {
 /// Writes cAdvisor's history into `folder`, up to `end` in seconds since 1970. Each pod has a
 /// name, an age in hours, cores and MiB.
 pub fn backfill(folder: &Path, end: i64, pods: &[(&str, i64, f64, u64)]) -> Result<()> {
+    backfill_cluster(folder, end, "", pods)
+}
+
+/// The same, with this value of the label `cluster`. With an empty one there is no such label.
+pub fn backfill_cluster(
+    folder: &Path,
+    end: i64,
+    cluster: &str,
+    pods: &[(&str, i64, f64, u64)],
+) -> Result<()> {
+    let cluster =
+        if cluster.is_empty() { String::new() } else { format!("cluster=\"{cluster}\",") };
     let mut text = String::new();
     for metric in ["container_cpu_usage_seconds_total", "container_memory_working_set_bytes"] {
         // The pod's own cgroup has no container's name, and repeats its containers' use.
@@ -65,7 +77,7 @@ pub fn backfill(folder: &Path, end: i64, pods: &[(&str, i64, f64, u64)]) -> Resu
                     if metric.ends_with("total") { cores * age as f64 } else { (mib << 20) as f64 };
                 let time = end - hours * 3600 + age;
                 text += &format!(
-                    "{metric}{{namespace=\"default\",pod=\"{pod}\",container=\"{container}\"}} {value} {time}\n"
+                    "{metric}{{{cluster}namespace=\"default\",pod=\"{pod}\",container=\"{container}\"}} {value} {time}\n"
                 );
             }
         }

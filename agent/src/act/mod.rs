@@ -6,6 +6,7 @@ pub(crate) mod budget;
 pub(crate) mod burst;
 mod cgroups;
 mod claim;
+mod cordon;
 mod enforcer;
 mod events;
 mod evict;

@@ -10,11 +10,11 @@ use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::patch;
+use super::{cordon, patch};
 use crate::{
     cluster,
     decide::{CYCLE, NodeIntent, SizeIntent},
-    model::{Node, Pod, Resources, Taint, TaintKeys},
+    model::{Node, Pod, Resources, Taint, TaintKeys, names},
 };
 
 const ATTEMPTS: usize = 3;
@@ -44,6 +44,42 @@ impl NodeWriter {
         Self { nodes, client, retry: None, keys, spelt: false, rose_at: None }
     }
 
+    /// The next write moves the Node's taints under these keys.
+    pub(crate) fn use_keys(&mut self, keys: TaintKeys) {
+        if keys != self.keys {
+            self.keys = keys;
+            self.spelt = false;
+        }
+    }
+
+    /// Swaps these taints for a cordon, until [`Self::restore_taints`] or the next write.
+    pub(crate) async fn suspend_taints(&self, name: &str, taints: &BTreeSet<Taint>) -> Result<()> {
+        self.update(name, |object| Some(cordon::suspend(object, taints))).await
+    }
+
+    pub(crate) async fn restore_taints(
+        &self,
+        name: &str,
+        wanted: &BTreeSet<Taint>,
+        claimed: &BTreeSet<Taint>,
+    ) -> Result<()> {
+        self.update(name, |object| cordon::restore(object, wanted, claimed, self.keys)).await
+    }
+
+    /// Reads the Node and applies the patch for it, again if another writer came in between.
+    async fn update(&self, name: &str, patch: impl Fn(&api::Node) -> Option<Value>) -> Result<()> {
+        let mut attempts = 1;
+        loop {
+            let Some(change) = patch(&self.nodes.get(name).await?) else { return Ok(()) };
+            match cluster::merge(&self.nodes, name, &change).await {
+                Err(error) if cluster::code(&error) == Some(409) && attempts < ATTEMPTS => {
+                    attempts += 1
+                }
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+    }
+
     /// Makes no request if `seen`, the Node as last watched, is already as intended. The real size
     /// is restored whatever the pods need.
     pub async fn apply(&mut self, seen: &Node, intent: &NodeIntent) -> Result<()> {
@@ -63,6 +99,7 @@ impl NodeWriter {
     ) -> Result<()> {
         let as_intended = &seen.taints & claimed == intent.taints
             && (self.spelt || seen.taints.is_empty())
+            && !seen.annotations.contains_key(names::SUSPENDED_TAINTS)
             && patch::status(seen, intent).is_none();
         if as_intended {
             self.spelt = true;
@@ -111,7 +148,9 @@ impl NodeWriter {
     ) -> Result<()> {
         let mut object = self.nodes.get(name).await?;
         let was_tainted = read(&object)?.taints.contains(&Taint::Load);
-        if let Some(change) = patch::claimed_taints(&object, &intent.taints, claimed, self.keys) {
+        let change = cordon::restore(&object, &intent.taints, claimed, self.keys)
+            .or_else(|| patch::claimed_taints(&object, &intent.taints, claimed, self.keys));
+        if let Some(change) = change {
             object = cluster::merge(&self.nodes, name, &change).await?;
         }
         self.spelt = true;

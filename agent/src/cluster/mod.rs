@@ -1,6 +1,7 @@
 //! Reading from the API server and from Prometheus.
 
 mod access;
+mod autoscaler;
 mod failures;
 mod mirror;
 mod nominated;
@@ -14,6 +15,10 @@ mod queries;
 mod replicas;
 
 pub use access::{Access, client, connect};
+pub use autoscaler::{
+    AUTOSCALER_NAMESPACE, AutoscalerWatch, autoscaler_patch, autoscaler_runs, published_autoscaler,
+    watch_autoscaler,
+};
 pub use failures::{FailureLog, with_timeout};
 use kube::runtime::watcher;
 pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};

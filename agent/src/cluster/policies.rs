@@ -58,6 +58,10 @@ impl Policies {
         Ok(policies.set)
     }
 
+    pub fn set_cluster_autoscaler(&mut self, runs: bool) {
+        self.set.set_cluster_autoscaler(runs);
+    }
+
     pub async fn changed(&mut self) {
         let kinds = self.kinds.iter_mut().map(|each| Box::pin(each.1.changed()));
         tokio::select! {

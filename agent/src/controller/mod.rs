@@ -3,6 +3,7 @@
 //! Every replica serves the webhook. Only the leader writes anything else.
 
 mod archive;
+mod autoscaler;
 mod balance;
 mod certificates;
 mod conversion;
@@ -30,6 +31,7 @@ pub use verdicts::is_own_status;
 
 use self::{
     archive::Archive,
+    autoscaler::AutoscalerDetector,
     balance::Rebalancing,
     certificates::Certificates,
     lease::Election,
@@ -103,12 +105,16 @@ pub async fn run(options: Options) -> Result<()> {
     let (matched, counts) = watch::channel(Matched::None);
     let install = Install {
         namespace: options.namespace.clone(),
-        taint_keys: options.site.taint_keys(),
+        site: options.site.clone(),
         dry_run: options.dry_run,
     };
-    let statuses = StatusWriter::new(&client, options.settings, install, nodes.clone());
+    let autoscaler = cluster::watch_autoscaler(&client, &options.namespace);
+    tokio::spawn(AutoscalerDetector::new(&client, &options.namespace).run(leading.clone()));
+    let statuses =
+        StatusWriter::new(&client, options.settings, install, nodes.clone(), autoscaler.clone());
     let (namespace, patience) = (&options.namespace, options.dead_agent_after);
-    let orphans = Orphans::new(&client, namespace, nodes.clone(), patience, options.site);
+    let orphans =
+        Orphans::new(&client, namespace, nodes.clone(), patience, options.site, autoscaler);
     let (found, pools) = watch::channel(balance::Pools::new());
     let rebalancing = Rebalancing::new(&client, namespace, nodes.clone(), pools);
     tokio::spawn(statuses.run(leading.clone(), matched, found, rebalancing.unreachable()));

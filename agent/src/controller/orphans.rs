@@ -14,7 +14,7 @@ use tracing::warn;
 
 use crate::{
     act::{AgentlessNode, publish_event},
-    cluster::{self, FailureLog, Mirror, mirror},
+    cluster::{self, AutoscalerWatch, FailureLog, Mirror, mirror},
     decide::{Action, CYCLE, Note},
     model::{Moment, Node, Pause, Pod, Resources, Site},
     sense,
@@ -36,6 +36,7 @@ pub struct Orphans {
     pause: Mirror<Pause>,
     patience: Duration,
     site: Site,
+    autoscaler: AutoscalerWatch,
     /// The nodes that have had an agent. On others, a taint in Katalyst's name is not Plimsoll's.
     governed: BTreeSet<String>,
     orphans: BTreeMap<String, Orphan>,
@@ -48,6 +49,7 @@ impl Orphans {
         nodes: Mirror<Node>,
         patience: Duration,
         site: Site,
+        autoscaler: AutoscalerWatch,
     ) -> Self {
         let keep =
             |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, cluster::is_ready(&pod)));
@@ -60,7 +62,18 @@ impl Orphans {
         let agent_requests = mirror(Api::namespaced(client.clone(), namespace), ours(), requests);
         let pause = cluster::watch_pause(client, namespace);
         let (client, (governed, orphans)) = (client.clone(), Default::default());
-        Self { client, nodes, agents, agent_requests, pause, patience, site, governed, orphans }
+        Self {
+            client,
+            nodes,
+            agents,
+            agent_requests,
+            pause,
+            patience,
+            site,
+            autoscaler,
+            governed,
+            orphans,
+        }
     }
 
     pub async fn run(mut self, leading: watch::Receiver<bool>) {
@@ -101,6 +114,7 @@ impl Orphans {
     async fn lower(&mut self, name: &str) -> Result<()> {
         let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
         let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
+        let Some(autoscaler_runs) = *self.autoscaler.borrow() else { return Ok(()) };
         let node = node.under(self.pause.borrow().as_ref().and_then(|it| it.values().next()));
         let mut snapshot = cluster::snapshot(&self.client, node, &self.site).await?;
         // Without its room, an agent that comes back would preempt a pod.
@@ -120,7 +134,8 @@ impl Orphans {
             warn!("{message}");
             publish_event(&self.client, name, &Note::new(Action::Degraded, message), None).await;
         }
-        let new = || AgentlessNode::with_keys(&self.client, self.site.taint_keys()).into();
+        let new =
+            || AgentlessNode::with_keys(&self.client, self.site.taint_keys(autoscaler_runs)).into();
         orphan.agentless.get_or_insert_with(new).step(&snapshot).await
     }
 }

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, ResourceExt, runtime::watcher::Config};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
@@ -17,8 +16,8 @@ use super::{
     verdicts::{self, Reach, Surroundings},
 };
 use crate::{
-    cluster::{self, FailureLog, Mirror, Policies, mirror},
-    model::{Node, TaintKeys, names::objects},
+    cluster::{self, AutoscalerWatch, FailureLog, Mirror, Policies},
+    model::{Node, Site},
     policy::{AnyKind, Kind, LAST_GOOD_ANNOTATION, Report, Settings, Source},
 };
 
@@ -36,7 +35,7 @@ const NODES_A_SECOND: u64 = 200;
 /// What the chart has chosen.
 pub struct Install {
     pub namespace: String,
-    pub taint_keys: TaintKeys,
+    pub site: Site,
     pub dry_run: bool,
 }
 
@@ -44,7 +43,7 @@ pub struct StatusWriter {
     client: Client,
     policies: Policies,
     nodes: Mirror<Node>,
-    autoscaler: Mirror<()>,
+    autoscaler: AutoscalerWatch,
     install: Install,
     /// Watched only once a policy converts pods.
     minimums: Option<Mirror<String>>,
@@ -57,16 +56,21 @@ pub struct StatusWriter {
 }
 
 impl StatusWriter {
-    pub fn new(client: &Client, settings: Settings, install: Install, nodes: Mirror<Node>) -> Self {
+    pub fn new(
+        client: &Client,
+        settings: Settings,
+        install: Install,
+        nodes: Mirror<Node>,
+        autoscaler: AutoscalerWatch,
+    ) -> Self {
         let katalyst = ["kube-system", &settings.katalyst_namespace].map(|namespace| {
             let is_its_name =
                 |name: &str| name.starts_with("katalyst") && name.contains("controller");
             let leases = Api::namespaced(client.clone(), namespace);
             OtherController::watch(leases, Config::default(), is_its_name)
         });
-        let autoscaler = cluster::named(objects::AUTOSCALER_STATUS);
         Self {
-            autoscaler: mirror(Api::all(client.clone()), autoscaler, |_: ConfigMap| Some(())),
+            autoscaler,
             stores_strategy: cluster::crd_stores(client, Kind::NodeOvercommitConfig, STRATEGY),
             policies: Policies::watch(client, settings, Vec::new(), true),
             client: client.clone(),
@@ -94,6 +98,7 @@ impl StatusWriter {
                 Ok(self.policies.take_change()),
                 minimums,
                 unreachable.has_changed(),
+                self.autoscaler.has_changed(),
             ];
             let count = self.nodes.borrow().as_ref().map_or(0, |nodes| nodes.len() as u64);
             let wait = match self.nodes.has_changed() {
@@ -136,6 +141,7 @@ impl StatusWriter {
     }
 
     fn survey(&mut self) -> Option<(Vec<Report>, BTreeMap<Source, Reach>)> {
+        self.policies.set_cluster_autoscaler((*self.autoscaler.borrow_and_update())?);
         let (set, nodes) = (self.policies.current()?, self.nodes.borrow_and_update());
         let mut all = verdicts::reach(set, nodes.as_ref()?.values(), Timestamp::now());
         for reach in all.values_mut().filter(|reach| reach.conversion.is_some()) {
@@ -182,10 +188,11 @@ impl StatusWriter {
     }
 
     fn surroundings(&self) -> Surroundings {
-        let (autoscaler, strategy) = (self.autoscaler.borrow(), self.stores_strategy.borrow());
+        let cluster_autoscaler = *self.autoscaler.borrow() == Some(true);
+        let strategy = self.stores_strategy.borrow();
         Surroundings {
-            cluster_autoscaler: autoscaler.as_ref().is_some_and(|found| !found.is_empty()),
-            taint_keys: self.install.taint_keys,
+            cluster_autoscaler,
+            taint_keys: self.install.site.taint_keys(cluster_autoscaler),
             strategy_is_dropped: strategy.iter().flatten().any(|(_, stores)| !stores),
         }
     }

@@ -28,7 +28,9 @@ pub struct Reach {
     pub governs: usize,
     listed: Vec<String>,
     superseded: BTreeMap<Source, usize>,
-    autoscaled: usize,
+    /// The nodes that are not amplified for Karpenter's sake, and for Cluster Autoscaler's.
+    under_karpenter: usize,
+    under_cluster_autoscaler: usize,
     /// For a `BalancePolicy`, the nodes that it rebalances, and how many of those let no pod go.
     pub rebalanced: Vec<String>,
     immovable: usize,
@@ -45,6 +47,22 @@ impl Reach {
     pub fn note_unreachable(&mut self, nodes: &BTreeSet<String>) {
         self.unreachable =
             self.rebalanced.iter().filter(|it| nodes.contains(*it)).cloned().collect();
+    }
+
+    /// The autoscaled nodes that are not amplified, as a condition's reason and its lines.
+    fn skipped_as_autoscaled(&self) -> (&'static str, Vec<String>) {
+        let mut lines = Vec::new();
+        for (count, why) in [
+            (self.under_karpenter, NoteReason::Autoscaled),
+            (self.under_cluster_autoscaler, NoteReason::ClusterAutoscaler),
+        ] {
+            if count > 0 {
+                lines.push(format!("on {} it {why}", counted(count, "node")));
+            }
+        }
+
+        let reason = if self.under_karpenter > 0 { "Karpenter" } else { "ClusterAutoscaler" };
+        (reason, lines)
     }
 
     /// Why rebalancing moves nothing from some nodes, as a condition's reason and its lines.
@@ -148,7 +166,8 @@ pub fn reach<'a>(
             let reach = all.entry(note.source).or_default();
             match note.reason {
                 NoteReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
-                NoteReason::Autoscaled => reach.autoscaled += 1,
+                NoteReason::Autoscaled => reach.under_karpenter += 1,
+                NoteReason::ClusterAutoscaler => reach.under_cluster_autoscaler += 1,
                 _ => {}
             }
         }
@@ -214,24 +233,20 @@ fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surrounding
     let lost = |(by, count): (_, &usize)| format!("by {by} on {}", counted(*count, "node"));
     add("Superseded", "AnotherPolicyWins", reach.superseded.iter().map(lost).collect());
     add("FieldsNotActedOn", "NotImplemented", report.not_acted_on.clone());
-    let skipped = format!("on {} it {}", counted(reach.autoscaled, "node"), NoteReason::Autoscaled);
-    add(
-        "AutoscaledNodesSkipped",
-        "Karpenter",
-        Vec::from_iter((reach.autoscaled > 0).then_some(skipped)),
-    );
+    let (reason, skipped) = reach.skipped_as_autoscaled();
+    add("AutoscaledNodesSkipped", reason, skipped);
 
     let (reason, obstacles) = reach.obstacles_to_rebalancing();
     add("CannotRebalance", reason, obstacles);
     add("PodsNotConverted", "CannotConvert", reach.not_converted.clone());
     let mut warnings = report.warnings.clone();
-    if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler {
+    if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler && reach.governs > 0 {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
     }
     // A change of size or batch resources taints too, so only the allow list never does.
     let misleads = around.cluster_autoscaler && around.taint_keys == TaintKeys::Usual;
     if misleads && kind != Kind::KatalystCustomConfig {
-        warnings.push("Cluster Autoscaler runs here, and adds no nodes to a pool that has Plimsoll's taints; set the chart's autoscalerTaints".into());
+        warnings.push("Cluster Autoscaler runs here, and adds no nodes to a pool that has Plimsoll's taints; set the chart's autoscalerTaints to auto".into());
     }
     if kind == Kind::NodeOvercommitConfig && around.strategy_is_dropped {
         warnings.push("the installed CRD drops overcommitStrategyType, so the ratio is static; install Plimsoll's CRD".into());

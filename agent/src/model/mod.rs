@@ -14,6 +14,7 @@ pub(crate) mod quantity;
 mod rejection;
 mod requests;
 mod site;
+mod suspended_taints;
 pub mod units;
 mod workload;
 
@@ -35,6 +36,7 @@ pub(crate) use rejection::Rejection;
 pub(crate) use requests::containers;
 pub use requests::{Qos, others as other_requests};
 pub(crate) use site::Site;
+pub(crate) use suspended_taints::{SuspendedTaints, is_cordoned};
 pub(crate) use units::*;
 pub use workload::Workload;
 

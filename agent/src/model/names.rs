@@ -35,6 +35,10 @@ pub const REPORT_UNTIL: &str = "plimsoll.dev/allow-report-until";
 /// On Plimsoll's Namespace: the most real memory, and the most amplified memory, of any one node.
 pub const LARGEST_REAL_MEMORY: &str = "plimsoll.dev/largest-real-memory";
 pub const LARGEST_AMPLIFIED_MEMORY: &str = "plimsoll.dev/largest-amplified-memory";
+/// Holds the taints for which a cordon stands in, while a DaemonSet gets its pod.
+pub const SUSPENDED_TAINTS: &str = "plimsoll.dev/suspended-taints";
+/// Marks that cordon as Plimsoll's own.
+pub const CORDONED: &str = "plimsoll.dev/cordoned";
 /// Present, as `static`, while kubelet's CPU manager gives pods exclusive cores.
 pub const CPU_MANAGER: &str = "plimsoll.dev/cpu-manager";
 pub const KATALYST_CPU_MANAGER: &str = "katalyst.kubewharf.io/overcommit_cpu_manager";
@@ -70,6 +74,8 @@ pub mod objects {
     pub const PAUSE: &str = "plimsoll-pause";
     /// Cluster Autoscaler's ConfigMap, which is its only dependable sign.
     pub const AUTOSCALER_STATUS: &str = "cluster-autoscaler-status";
+    /// The ConfigMap in which the controller says whether Cluster Autoscaler runs.
+    pub const AUTOSCALER: &str = "plimsoll-cluster-autoscaler";
     const POLICY: &str = "plimsoll-amplification";
 
     /// The admission policy that turns pods' requests into batch resources.

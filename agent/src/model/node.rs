@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as api;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bytes, Millicores, PerResource, Ratio, Resource, Resources, Taint,
+    Bytes, Millicores, PerResource, Ratio, Resource, Resources, SuspendedTaints, Taint,
     names::{self, Field},
     parse_resources, quantity, text_of,
 };
@@ -99,7 +99,10 @@ impl Node {
             batch: annotations
                 .contains_key(names::BATCH_OWNER)
                 .then(|| PerResource::from_fn(|each| count(Field::Capacity, names::BATCH[each]))),
-            taints: taints.filter_map(|taint| Taint::from_key(&taint.key)).collect(),
+            taints: taints
+                .filter_map(|taint| Taint::from_key(&taint.key))
+                .chain(SuspendedTaints::of(node))
+                .collect(),
             max_pods: count(Field::Allocatable, "pods"),
             annotations,
         })

@@ -15,8 +15,8 @@ const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "plimsoll-system", "katalys
 #[command(about = None, long_about = None)]
 pub(crate) struct Site {
     /// Put every taint's key under Cluster Autoscaler's status-taint prefix
-    #[arg(long)]
-    autoscaler_taints: bool,
+    #[arg(long, value_enum, default_value_t, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    autoscaler_taints: AutoscalerTaints,
     /// A workload that also amplifies or throttles, so that its nodes are only observed
     #[arg(long = "other-agent", value_name = "NAMESPACE/NAME")]
     other_agents: Vec<WorkloadName>,
@@ -54,6 +54,17 @@ impl FromStr for Threshold {
     }
 }
 
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+enum AutoscalerTaints {
+    /// While Cluster Autoscaler runs
+    #[default]
+    Auto,
+    #[value(name = "true")]
+    Always,
+    #[value(name = "false")]
+    Never,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 struct WorkloadName(String, String);
 
@@ -79,8 +90,12 @@ impl Site {
         Self::try_parse_from([""].into_iter().chain(own.map(String::as_str))).unwrap_or_default()
     }
 
-    pub fn taint_keys(&self) -> TaintKeys {
-        if self.autoscaler_taints { TaintKeys::Autoscaler } else { TaintKeys::Usual }
+    pub fn taint_keys(&self, autoscaler_runs: bool) -> TaintKeys {
+        match self.autoscaler_taints {
+            AutoscalerTaints::Always => TaintKeys::Autoscaler,
+            AutoscalerTaints::Auto if autoscaler_runs => TaintKeys::Autoscaler,
+            AutoscalerTaints::Auto | AutoscalerTaints::Never => TaintKeys::Usual,
+        }
     }
 
     /// Kubelet's eviction threshold on a node with this much memory, if the operator has given it.
@@ -129,6 +144,20 @@ mod tests {
     fn pod(namespace: &str) -> Pod {
         let workload = Workload { name: "agent".into(), ..Workload::default() };
         Pod { namespace: namespace.into(), workload, system_cores: true, ..Pod::default() }
+    }
+
+    #[test]
+    fn the_taints_keys_follow_the_autoscaler_unless_they_are_chosen() {
+        use TaintKeys::{Autoscaler, Usual};
+        for (args, without_and_with) in [
+            (&[][..], [Usual, Autoscaler]),
+            (&["--autoscaler-taints=auto"], [Usual, Autoscaler]),
+            (&["--autoscaler-taints"], [Autoscaler; 2]),
+            (&["--autoscaler-taints=false"], [Usual; 2]),
+        ] {
+            let keys = [false, true].map(|runs| site(args).taint_keys(runs));
+            assert_eq!(keys, without_and_with, "{args:?}");
+        }
     }
 
     #[test]

@@ -76,13 +76,18 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn amplification(&mut self, policy: &mut NodePolicy) {
-        let autoscaled = self.target.is_autoscaled();
-        let offers = self.matches(&self.set.overcommit).into_iter().map(|found| {
-            match autoscaled && !found.marks.amplify_autoscaled {
-                true => found.offer(None, vec![NoteReason::Autoscaled]),
-                false => self.amplification_offer(&found),
-            }
-        });
+        let autoscaler = if self.target.is_autoscaled() {
+            Some(NoteReason::Autoscaled)
+        } else {
+            self.set.cluster_autoscaler.then_some(NoteReason::ClusterAutoscaler)
+        };
+        let offers =
+            self.matches(&self.set.overcommit).into_iter().map(|found| match &autoscaler {
+                Some(reason) if !found.marks.amplify_autoscaled => {
+                    found.offer(None, vec![reason.clone()])
+                }
+                _ => self.amplification_offer(&found),
+            });
         let offers = offers.collect();
         policy.amplification = self.choose(offers);
     }

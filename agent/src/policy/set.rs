@@ -13,6 +13,7 @@ use super::{
 pub struct PolicySet {
     pub(super) settings: Settings,
     pub(super) scope_narrowed: bool,
+    pub(super) cluster_autoscaler: bool,
     pub(super) overcommit: Vec<Entry<Overcommit>>,
     pub(super) scheduling: Vec<Entry<Scheduling>>,
     pub(super) eviction: Vec<Entry<Eviction>>,
@@ -50,6 +51,12 @@ impl PolicySet {
     /// Says whether the installed AdminQoSConfiguration CRD keeps `evictionWorkloadScope`.
     pub fn set_scope_storable(&mut self, storable: bool) {
         self.scope_narrowed = !storable;
+    }
+
+    /// Says whether Cluster Autoscaler runs. Its status does not say which nodes it scales, so all
+    /// then count as autoscaled.
+    pub fn set_cluster_autoscaler(&mut self, runs: bool) {
+        self.cluster_autoscaler = runs;
     }
 
     /// One report for each object, ordered by kind, namespace and name.

@@ -98,6 +98,8 @@ pub enum NoteReason {
     },
     /// Karpenter manages the node, so it is not amplified.
     Autoscaled,
+    /// Cluster Autoscaler would copy the amplified size into its model of a new node.
+    ClusterAutoscaler,
     /// Kubelet would fail pods that amplified CPU draws and that want whole cores.
     StaticCpuManager,
     /// The node's memory is amplified, and no rule may evict when it runs out.
@@ -140,6 +142,11 @@ impl fmt::Display for NoteReason {
                 "amplifies memory with no rule that evicts when it runs out, which leaves that to \
                  kubelet and the OOM killer; add an AdminQoSConfiguration with \
                  memoryPressureEvictionConfig: {}",
+            ),
+            Self::ClusterAutoscaler => write!(
+                f,
+                "does not amplify a node while Cluster Autoscaler runs; for a pool that it does not \
+                 scale, annotate the policy with {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\""
             ),
             Self::NotInForce { why } => write!(f, "is not in force: {why}"),
             Self::Expired => f.write_str("has outlived its spec.ephemeralSelector.lastDuration"),

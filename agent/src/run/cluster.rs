@@ -11,13 +11,14 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Options, backfill,
+    daemon_sets::{DaemonSets, Present},
     evictions::Evictions,
     links::{Handle, Outer},
     metrics::Metrics,
 };
 use crate::{
     act::{Evictor, NodeWriter, Recorder, SizeGuard, Topic, budget::Budget, publish_events},
-    cluster::{self, FailureLog, Mirror, Policies, mirror, with_timeout},
+    cluster::{self, AutoscalerWatch, FailureLog, Mirror, Policies, mirror, with_timeout},
     decide::{Action, Intended, Note, PodList, Rules, State, View, size_guard::GuardedNode},
     model::{self, Node, NodeHealth, Pause, Pod, PodMarks, Rejection, Site},
 };
@@ -63,16 +64,24 @@ pub async fn start(
     state.view(&name).into_iter().for_each(|view| control.show(view));
     let policies = Policies::watch(&client, options.settings.clone(), state.remembered(), false);
     tokio::spawn(publish_events(client.clone(), name.clone(), recorder.subscribe()));
-    let writer = NodeWriter::with_keys(&client, options.site.taint_keys());
-    tokio::spawn(write_node(writer, intents, recorder.clone(), metrics.clone()));
     let namespace = options.namespace.as_deref();
+    let autoscaler = cluster::watch_autoscaler(&client, namespace.unwrap_or(cluster::NAMESPACE));
+    let daemon_sets = watch::Sender::default();
+    let updates = NodeUpdates {
+        writer: NodeWriter::new(&client),
+        daemon_sets: DaemonSets::new(&client, recorder.clone(), daemon_sets.subscribe()),
+        site: options.site.clone(),
+        autoscaler: autoscaler.clone(),
+    };
+    tokio::spawn(write_node(updates, intents, recorder.clone(), metrics.clone()));
     let budget = namespace.map(|it| Budget::new(&client, it, &name, options.budget).into());
     let pause = namespace.map(|it| cluster::watch_pause(&client, it));
     let guarded = watch::Sender::new(None);
     let guard = SizeGuard::new(&client, recorder.clone(), &metrics.registry)?;
     tokio::spawn(guard.run(guarded.subscribe()));
     let site = options.site.clone();
-    tokio::spawn(watch_node(client.clone(), name, site, policies, pause, control, guarded));
+    let watchers = Watchers { control, guarded, daemon_sets };
+    tokio::spawn(watch_node(client.clone(), name, site, policies, pause, autoscaler, watchers));
 
     let evictor = Arc::new(Evictor::new(&client)?);
     metrics.registry.register(Box::new(evictor.counters.clone()))?;
@@ -82,15 +91,23 @@ pub async fn start(
     Ok(())
 }
 
+/// Those who are told of each change of the node and its pods.
+struct Watchers {
+    control: Handle,
+    guarded: watch::Sender<Option<GuardedNode>>,
+    daemon_sets: watch::Sender<Present>,
+}
+
 async fn watch_node(
     client: Client,
     name: String,
     site: Site,
     mut policies: Policies,
     pause: Option<Mirror<Pause>>,
-    control: Handle,
-    guarded: watch::Sender<Option<GuardedNode>>,
+    mut autoscaler: AutoscalerWatch,
+    watchers: Watchers,
 ) {
+    let Watchers { control, guarded, daemon_sets } = watchers;
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
     let (preempted, preemptions) = watch::channel(());
@@ -122,7 +139,14 @@ async fn watch_node(
         };
         guarded.send_replace(look_for_guard());
 
+        let daemon_set =
+            |pod: &Pod| Some(format!("{}/{}", pod.namespace, pod.daemon_set.as_ref()?));
+        let present =
+            bound.borrow().iter().flatten().filter_map(|(_, (pod, _))| daemon_set(pod)).collect();
+        daemon_sets.send_replace(present);
+
         let mut look = || {
+            policies.set_cluster_autoscaler((*autoscaler.borrow())?);
             let (node, huge_pages, _) = nodes.borrow().as_ref()?.values().next()?.clone();
             let node = node.under(pause.borrow().as_ref()?.values().next());
             let pods: Vec<_> = bound.borrow().as_ref()?.values().cloned().collect();
@@ -147,6 +171,7 @@ async fn watch_node(
             _ = nodes.changed() => {}
             _ = bound.changed() => {}
             _ = pause.changed() => {}
+            _ = autoscaler.changed() => {}
             _ = nominated.changed() => {}
             _ = rejection.changed() => {}
             () = policies.changed() => {}
@@ -155,17 +180,29 @@ async fn watch_node(
     }
 }
 
+/// What the writes to the Node need.
+struct NodeUpdates {
+    writer: NodeWriter,
+    daemon_sets: DaemonSets,
+    site: Site,
+    autoscaler: AutoscalerWatch,
+}
+
 async fn write_node(
-    mut writer: NodeWriter,
+    updates: NodeUpdates,
     mut intents: watch::Receiver<Option<Box<Intended>>>,
     recorder: Recorder,
     metrics: Metrics,
 ) {
+    let NodeUpdates { mut writer, mut daemon_sets, site, autoscaler } = updates;
     let mut failure_log = FailureLog::default();
     while intents.changed().await.is_ok() {
         let Some(intended) = intents.borrow_and_update().clone() else { continue };
-        let Intended { node, intent, claimed } = *intended;
-        let outcome = with_timeout(writer.apply_claimed(&node, &intent, &claimed)).await;
+        let Some(autoscaler_runs) = *autoscaler.borrow() else { continue };
+        writer.use_keys(site.taint_keys(autoscaler_runs));
+
+        let Intended { node, intent, claimed } = &*intended;
+        let outcome = with_timeout(writer.apply_claimed(node, intent, claimed)).await;
         metrics.node_write_failures.inc_by(outcome.is_err().into());
         // While admission is down the writer pauses between its tries, which is no success.
         let what = format!("update Node {}", node.name);
@@ -173,6 +210,11 @@ async fn write_node(
             && let Some(failure) = failure_log.unreported(what, &outcome)
         {
             recorder.note(Note::new(Action::Degraded, failure), Topic::Node);
+        }
+
+        if outcome.is_ok() {
+            let admitted = daemon_sets.admit(&writer, &intended).await;
+            failure_log.report("let a DaemonSet's pod onto the tainted node", admitted);
         }
     }
 }

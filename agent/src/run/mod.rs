@@ -7,6 +7,7 @@ mod backfill;
 mod burst_guard;
 mod cluster;
 mod control;
+mod daemon_sets;
 mod evictions;
 mod host;
 mod links;

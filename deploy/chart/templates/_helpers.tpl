@@ -88,8 +88,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- range $resource, $percent := .Values.stopLine }}
 - --stop-line-{{ $resource }}={{ $percent }}
 {{- end }}
-{{- if .Values.autoscalerTaints }}
+{{- if eq (toString .Values.autoscalerTaints) "true" }}
 - --autoscaler-taints
+{{- else if eq (toString .Values.autoscalerTaints) "false" }}
+- --autoscaler-taints=false
 {{- end }}
 {{- range (.Values.otherAgents).include }}
 - --other-agent={{ . }}

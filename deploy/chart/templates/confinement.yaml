@@ -22,9 +22,9 @@ spec:
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion|generation)$')],
           [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn(
-            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move|overfull|allow-report-until)|katalyst[.]kubewharf[.]io/' +
+            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move|suspended-taints|cordoned|overfull|allow-report-until)|katalyst[.]kubewharf[.]io/' +
             '((original|overcommit)_(capacity|allocatable)_(cpu|memory)|(realtime_|predict_)?(cpu|memory)_overcommit_ratio))$')],
-          [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^taints$')],
+          [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^(taints|unschedulable)$')],
           [dyn(variables.versions.map(n, n.?status.orValue({}))), dyn('^(capacity|allocatable)$')],
           [dyn(variables.versions.map(n, n.?status.?capacity.orValue({}))), dyn('^(kubernetes[.]io/batch-)?(cpu|memory)$')],
           [dyn(variables.versions.map(n, n.?status.?allocatable.orValue({}))), dyn('^(kubernetes[.]io/batch-)?(cpu|memory)$')]
@@ -34,6 +34,10 @@ spec:
         variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t,
           !(t.effect == 'NoSchedule' && t.key in {{ splitList " " (include "plimsoll.taints" .) | toJson }}) &&
           !(t.effect == 'PreferNoSchedule' && t.key in {{ splitList " " (include "plimsoll.softTaints" .) | toJson }})))
+    - name: cordoned
+      expression: variables.versions.map(n, n.?spec.?unschedulable.orValue(false) == true)
+    - name: cordonIsOwn
+      expression: variables.versions.map(n, 'plimsoll.dev/cordoned' in n.metadata.?annotations.orValue({}))
   validations:
     - message: an agent may change only the Node that it runs on
       expression: >-
@@ -43,6 +47,11 @@ spec:
       expression: >-
         variables.parts.all(part, part[0].all(one, one.all(key,
           key.matches(part[1]) || part[0].all(other, key in other && other[key] == one[key]))))
+    - message: Plimsoll may change only its own annotations and its own cordon, which has the annotation plimsoll.dev/cordoned
+      expression: >-
+        variables.cordoned[0] == variables.cordoned[1]
+          ? variables.cordonIsOwn[0] || !variables.cordonIsOwn[1]
+          : (variables.cordoned[1] ? variables.cordonIsOwn[1] : variables.cordonIsOwn[0])
     - message: Plimsoll may change only its own taints
       expression: variables.otherTaints[0] == variables.otherTaints[1]
 ---

@@ -40,6 +40,15 @@ rules:
     resources: [deployments/scale, replicasets/scale, replicationcontrollers/scale, statefulsets/scale]
     verbs: [get]
   {{- end }}
+  # To see which DaemonSet its taints keep off the node.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  # To look for Cluster Autoscaler once, if the controller has not yet.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-agent" (list "agent")) }}
 ---
@@ -66,6 +75,10 @@ rules:
     resourceNames: ["plimsoll-controller:metrics"]
     verbs: [get]
   {{- end }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-cluster-autoscaler]
+    verbs: [list, watch]
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-agent" (list "agent")) }}
 ---
@@ -87,7 +100,7 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]
-  # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
+  # To look for Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
@@ -107,6 +120,10 @@ rules:
     resources: [nodeoverlays/status]
     verbs: [patch]
   {{- end }}
+  # To tell Cluster Autoscaler's namespace from a tenant's.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-controller" (list "controller")) }}
 ---
@@ -137,5 +154,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
+  # To tell the agents whether Cluster Autoscaler runs.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-cluster-autoscaler]
+    verbs: [list, watch, patch]
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-controller" (list "controller")) }}

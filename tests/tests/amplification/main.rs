@@ -1,5 +1,6 @@
 //! Amplification in the lab. Run it with each way of admission.
 
+mod daemon_sets;
 mod floor;
 mod operation;
 mod outage;

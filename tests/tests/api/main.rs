@@ -1,6 +1,10 @@
 //! What needs a real API server and no kubelet. Run it in a lab with `--nodes 0`.
 
+mod autoscaler;
 mod lab;
+mod node_writer;
+mod page_access;
+mod rebalancing;
 mod removal;
 mod replicas;
 mod size_guard;

@@ -46,7 +46,7 @@ fn a_rendered_chart_that_kubectl_applies_stays_installed() -> Result<()> {
 #[ignore = "needs the lab"]
 fn beside_cluster_autoscaler_the_taints_move_under_its_prefix() -> Result<()> {
     const STATUS: &str = "configmap cluster-autoscaler-status -n kube-system";
-    let cluster = installed(&[])?;
+    let cluster = installed(&["autoscalerTaints=false"])?;
     cluster.run(&format!("create {STATUS}"))?;
     let checks = || {
         let spec = json!({"nodeSelector": {}, "targetLoadThreshold": {"memory": 1}});
@@ -63,12 +63,12 @@ fn beside_cluster_autoscaler_the_taints_move_under_its_prefix() -> Result<()> {
             Ok(keys == key && texts.iter().all(|it| it.contains("autoscalerTaints") == warned))
         };
         cluster.until("the usual key, and warnings", || is("plimsoll.dev/load", true))?;
-        cluster.upgrade(&["autoscalerTaints=true", "agent.port=10250"])?;
+        cluster.upgrade(&["agent.port=10250"])?;
         let key = "status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load";
         cluster.until("the other key, and none", || is(key, false))
     };
     let outcome = checks();
-    cluster.run(&format!("delete {STATUS}"))?;
+    cluster.forget_cluster_autoscaler()?;
     cluster.upgrade(&[]).and(outcome)
 }
 

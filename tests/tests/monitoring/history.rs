@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
+    path::Path,
     process::Command,
     thread,
     time::{Duration, UNIX_EPOCH},
@@ -15,7 +16,7 @@ use plimsoll::{
     prometheus::{Options, Prometheus},
     units::Resource,
 };
-use plimsoll_tests::{PrometheusServer, backfill};
+use plimsoll_tests::{PrometheusServer, backfill, backfill_cluster};
 use serde_json::json;
 
 fn options(url: &str) -> Result<Options> {
@@ -77,6 +78,67 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
     let refused =
         peaks(&untrusting, "default/Deployment/web", end).await.err().context("it was trusted")?;
     ensure!(format!("{refused:#}").contains("certificate"), "{refused:#}");
+    Ok(())
+}
+
+/// Serves the data in `folder` over plain HTTP.
+fn serve(folder: &Path) -> Result<(PrometheusServer, Options)> {
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let prometheus = Command::new("prometheus");
+    let server = PrometheusServer::start(prometheus, &address, folder, &json!({}), &json!({}))?;
+    Ok((server, options(&format!("http://{address}"))?))
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus"]
+async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Result<()> {
+    let name = |letter: &str, length| letter.repeat(length);
+    // Each row has a workload, and the name that Kubernetes gives its pod.
+    let cases = [
+        (format!("Deployment/{}", name("a", 47)), format!("{}-5d9c7b8f64x2k4m", name("a", 47))),
+        (format!("Deployment/{}", name("e", 54)), format!("{}-5d9x2k4m", name("e", 54))),
+        (format!("Deployment/{}", name("i", 63)), format!("{}x2k4m", name("i", 58))),
+        (format!("DaemonSet/{}", name("o", 60)), format!("{}x2k4m", name("o", 58))),
+        ("Job/train".into(), "train-12-x2k4m".into()),
+        (format!("Job/{}", name("u", 60)), format!("{}-12-x2k4m", name("u", 54))),
+        ("CronJob/report".into(), "report-29970720-3-x2k4m".into()),
+        (format!("CronJob/{}", name("y", 52)), format!("{}-29970x2k4m", name("y", 52))),
+    ];
+    let folder = tempfile::tempdir()?;
+    let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
+    let pods = cases.iter().zip(1..).map(|((_, pod), mib)| (pod.as_str(), 30, 1.0, mib));
+    backfill(folder.path(), now, &pods.collect::<Vec<_>>())?;
+    let (_server, options) = serve(folder.path())?;
+
+    let end = Slot(now / Slot::SECONDS - 1);
+    for ((workload, _), mib) in cases.iter().zip(1..) {
+        let [_, memory] = peaks(&options, &format!("default/{workload}"), end).await?;
+        assert_eq!(memory, Some(mib << 20), "{workload}");
+    }
+    assert_eq!(peaks(&options, "default/Job/report", end).await?, [None; 2]);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus"]
+async fn a_server_with_several_clusters_is_refused_while_no_label_names_ours() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
+    let end = Slot(now / Slot::SECONDS - 1);
+
+    backfill_cluster(folder.path(), now, "staging", &[("db-0", 30, 0.1, 100)])?;
+    let (server, options) = serve(folder.path())?;
+    assert_eq!(peaks(&options, "default/StatefulSet/db", end).await?[1], Some(100 << 20));
+    drop(server);
+
+    backfill_cluster(folder.path(), now, "prod", &[("cache-0", 30, 4.0, 9000)])?;
+    let (_server, options) = serve(folder.path())?;
+    let refused = peaks(&options, "default/StatefulSet/db", end).await.err();
+    let refused = refused.context("another cluster's history was taken")?.to_string();
+    ensure!(
+        refused.contains("prod, staging") && refused.contains("--prometheus-label"),
+        "{refused}"
+    );
     Ok(())
 }
 

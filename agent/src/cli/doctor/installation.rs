@@ -37,9 +37,9 @@ pub async fn check(client: &Client, namespace: &str, findings: &mut Findings) ->
 }
 
 pub async fn check_autoscaler(client: &Client, site: &Site, findings: &mut Findings) {
-    if site.taint_keys() == TaintKeys::Usual && cluster::has_autoscaler(client).await {
+    if site.taint_keys(true) == TaintKeys::Usual && cluster::has_autoscaler(client).await {
         let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
-        let fix = "set autoscalerTaints=true, or give it --status-taint for each key";
+        let fix = "set autoscalerTaints=auto, or give it --status-taint for each key";
         findings.warn("autoscaler", CLUSTER, message, fix);
     }
 }

@@ -19,7 +19,8 @@ pub async fn account(client: &Client, node: &api::Node, options: &Options) -> Re
     let snapshot = cluster::snapshot(client, node, &Site::default()).await?;
     let report =
         cluster::ask_agent::<Report>(client, &options.access.namespace, name, "status").await;
-    let set = Policies::read(client, options.settings.clone()).await?;
+    let mut set = Policies::read(client, options.settings.clone()).await?;
+    set.set_cluster_autoscaler(cluster::autoscaler_runs(client, &options.access.namespace).await?);
     let mut account = Account::settled(&snapshot, &set);
     let node = &snapshot.node;
     account.allocatable = node.status.allocatable;

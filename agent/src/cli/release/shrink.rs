@@ -92,6 +92,8 @@ impl<'a> Shrinker<'a> {
         let client = self.client;
         let agents = cluster::agents(client, &self.options.access.namespace).await?;
         let site = Site::of(agents.values());
+        let autoscaler_runs =
+            cluster::autoscaler_runs(client, &self.options.access.namespace).await?;
         let look = async |node: Node| match node.is_marked(agents.contains_key(&node.name)) {
             true => cluster::snapshot(client, node, &site).await.map(|snapshot| (true, snapshot)),
             false => Ok((false, Snapshot { node, ..Snapshot::default() })),
@@ -107,7 +109,7 @@ impl<'a> Shrinker<'a> {
             // Beside another project's agent ours writes nothing, and pressure taints are theirs.
             let marked = marked && snapshot.node.is_marked(!has_other_agent);
             if marked && (ready != Some(true) || has_other_agent) {
-                let new = || AgentlessNode::with_keys(client, site.taint_keys());
+                let new = || AgentlessNode::with_keys(client, site.taint_keys(autoscaler_runs));
                 self.agentless.entry(name.clone()).or_insert_with(new).step(&snapshot).await?;
             }
             if let Some(order) = self.options.drain.then(|| drain::order(&snapshot)).flatten() {
