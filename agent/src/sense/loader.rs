@@ -91,12 +91,19 @@ impl Kernel {
             super::btf::outline(&self.0, programs.iter().map(|it| it.1)).context(KERNEL_BTF)?;
         drop(self);
         let btf = Btf::parse(&outline, Endianness::default()).context(KERNEL_BTF)?;
+        // All are verified before any runs, so that they begin to count at nearly one moment.
         for &(name, tracepoint) in programs {
-            let program = loaded.program_mut(name).with_context(|| name.to_owned())?;
-            let program: &mut BtfTracePoint = program.try_into()?;
-            program.load(tracepoint, &btf).with_context(|| format!("cannot load {name}"))?;
-            program.attach().with_context(|| format!("cannot attach {name} to {tracepoint}"))?;
+            let outcome = program(loaded, name)?.load(tracepoint, &btf);
+            outcome.with_context(|| format!("cannot load {name}"))?;
+        }
+        for &(name, tracepoint) in programs {
+            let outcome = program(loaded, name)?.attach();
+            outcome.with_context(|| format!("cannot attach {name} to {tracepoint}"))?;
         }
         Ok(())
     }
+}
+
+fn program<'a>(loaded: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
+    Ok(loaded.program_mut(name).with_context(|| name.to_owned())?.try_into()?)
 }
