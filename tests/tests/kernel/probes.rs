@@ -175,7 +175,7 @@ fn threads_whose_ids_share_their_low_bits_keep_their_waits() -> Result<()> {
     let mut sensor = sensor(&tree)?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let running = pod.spawn_on(0, Load::SpinWithCongruentIds { stride: 16_384 })?;
-    wait_for("both threads to spin", 3 * TIMEOUT, || {
+    wait_for("both threads to spin", TIMEOUT, || {
         Ok((threads_that_have_run(&running, Duration::from_millis(100))? >= 2).then_some(()))
     })?;
 

@@ -199,7 +199,7 @@ fn settings(dir: &Path) -> Result<Vec<(&'static str, String, SystemTime)>> {
 #[test]
 #[ignore = "needs root"]
 fn online_cgroups_are_never_written() -> Result<()> {
-    let tree = Tree::create("standalone")?;
+    let tree = Tree::create_favoured("standalone")?;
     let (guaranteed, burstable) = (tree.add_pod(Qos::Guaranteed)?, tree.add_pod(Qos::Burstable)?);
     guaranteed.set_limit(Some(1000))?;
     let mut dirs = vec![tree.cpu_dir().to_owned(), tree.cpu_dir().join("burstable")];
@@ -243,6 +243,8 @@ fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result
     let node = Node::start(empty, &["--idle-level", "pod"])?;
     let (online, offline) =
         (node.tree.add_pod(Qos::Burstable)?, node.tree.add_pod(Qos::BestEffort)?);
+    // The guard caps only best-effort pods that get some CPU, which a busy host would deny them.
+    node.tree.set_best_effort_request(1000)?;
     let _batch = offline.spawn(Load::Spin { threads: machine_cores()? })?;
     let acts = || anyhow::Ok([node.tree.quota()?.is_some(), offline.is_idle()?]);
     node.stays("no quota and no idle class", || Ok(acts()? == [false; 2]))?;

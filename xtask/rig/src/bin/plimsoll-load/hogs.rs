@@ -22,7 +22,7 @@ pub fn spin() -> Result<()> {
 pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
     let remainder = move || gettid().as_raw_nonzero().get().unsigned_abs().checked_rem(stride);
     let wanted = remainder();
-    loop {
+    for _ in 0..2 * stride {
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || {
             let is_congruent = remainder() == wanted;
@@ -33,6 +33,9 @@ pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
             return spin();
         }
     }
+    // Every suitable id may be taken or reserved, so a thread with another id starts again.
+    crate::background(move || spin_with_congruent_ids(stride));
+    Ok(())
 }
 
 pub fn spawn() -> Result<()> {
