@@ -1,6 +1,12 @@
 //! The kernel's accounting of a cgroup.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use procfs::{Current, Meminfo};
 
 use super::{Cgroup, Error, Hierarchy, Mounts, knob::write, read, read_keys, read_value, value_of};
 use crate::model::{Bytes, NumaId};
@@ -9,7 +15,8 @@ use crate::model::{Bytes, NumaId};
 pub struct Memory {
     /// What is charged, less the page cache that can be dropped.
     pub working_set: Bytes,
-    /// What is charged, less all page cache: even active cache goes before anything is killed.
+    /// What is charged, less all page cache and the caches of names and inodes. The kernel drops
+    /// them all before it kills anything.
     pub held: Bytes,
 }
 
@@ -71,7 +78,20 @@ impl Mounts {
         // Where the kernel charges huge pages here, they are still no part of the allocatable.
         let huge_pages = Bytes(value_of(&text, "hugetlb").unwrap_or(0));
         let working_set = charged - inactive - huge_pages;
-        Ok(Memory { working_set, held: working_set - active })
+        let slab = if hierarchy.v2 {
+            value_of(&text, "slab_reclaimable")
+        } else {
+            least_reclaimable_slab(&hierarchy.dir(cgroup))
+        };
+        Ok(Memory { working_set, held: working_set - active - Bytes(slab.unwrap_or(0)) })
+    }
+
+    /// Whether the cgroup has a `memory.min` or a `memory.low`. Only v2 has those files.
+    pub(crate) fn protects_memory(&self, cgroup: &Cgroup) -> bool {
+        let Some(hierarchy) = &self.memory else { return false };
+        let is_set =
+            |file| read(&hierarchy.dir(cgroup).join(file)).is_ok_and(|text| text.trim() != "0");
+        is_set("memory.min") || is_set("memory.low")
     }
 
     /// Zero where the kernel keeps no account of swap.
@@ -112,4 +132,15 @@ impl Mounts {
         }
         Ok(held)
     }
+}
+
+/// A lower bound on a v1 cgroup's reclaimable slab, which v1 shows only as part of its kernel memory.
+///
+/// The rest of that is at most the unreclaimable kernel memory of the whole node.
+fn least_reclaimable_slab(dir: &Path) -> Option<u64> {
+    let kernel_memory: u64 = read_value(&dir.join("memory.kmem.usage_in_bytes")).ok()?;
+    let node = Meminfo::current().ok()?;
+    let unreclaimable = [node.s_unreclaim, node.kernel_stack, node.page_tables, node.per_cpu];
+    let unreclaimable: u64 = unreclaimable.into_iter().flatten().sum();
+    Some(kernel_memory.saturating_sub(unreclaimable).min(node.s_reclaimable?))
 }

@@ -58,3 +58,32 @@ fn every_file_survives_fuzzing() {
         });
     }
 }
+
+/// Mounts of v2 whose root cgroup has these files.
+fn v2_with(files: &[(&str, &str)]) -> (tempfile::TempDir, Mounts) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
+    let cpu = Hierarchy { mount: folder.path().into(), v2: true, id: 0 };
+    (folder, Mounts { accounting: None, cpuset: None, memory: Some(cpu.clone()), cpu })
+}
+
+#[test]
+fn reclaimable_slab_is_in_the_working_set_and_is_not_held() {
+    let stat = "active_file 100\ninactive_file 200\nslab_reclaimable 500\nslab_unreclaimable 50";
+    let (_folder, mounts) = v2_with(&[("memory.current", "1000"), ("memory.stat", stat)]);
+    let memory = mounts.memory(&Cgroup::default()).unwrap();
+    assert_eq!((memory.working_set.0, memory.held.0), (800, 200));
+}
+
+#[test]
+fn either_file_protects_memory() {
+    for (min, low, expected) in
+        [("0\n", "0\n", false), ("4096\n", "0\n", true), ("0\n", "max\n", true)]
+    {
+        let (_folder, mounts) = v2_with(&[("memory.min", min), ("memory.low", low)]);
+        assert_eq!(mounts.protects_memory(&Cgroup::default()), expected, "{min} {low}");
+    }
+    assert!(!v2_with(&[]).1.protects_memory(&Cgroup::default()));
+}

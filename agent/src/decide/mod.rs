@@ -27,7 +27,7 @@ pub(crate) use self::{
         slots,
         standing::{Grant, Waiting},
     },
-    cpu::machine::Machine,
+    cpu::{enforcement::QuotaFailure, machine::Machine},
     governor::{
         Governor,
         messages::{self, Clock, Input, Intended, NodeWant, Output, Want},

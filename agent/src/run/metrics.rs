@@ -74,6 +74,9 @@ fn agent(page: &mut Page, it: &Report) {
         flag "plimsoll_besteffort_leftover"
             "Whether the best-effort cgroup holds a quota or idle class that the agent did not set."
             = it.leftover.is_some();
+        flag "plimsoll_besteffort_quota_ineffective"
+            "Whether the kernel does not hold best-effort pods to their quota."
+            = it.quota_failure.is_some();
         series "plimsoll_evictions_halted"
             "Whether a rule has stopped evicting because it did not help."
             = by("reason", Cause::PRESSURES.map(halted));
@@ -101,6 +104,10 @@ fn usage(page: &mut Page, it: &Report) {
     table! { page:
         series "plimsoll_cpu_usage_cores" "CPU used in the last second."
             = classes([used.online_cpu, used.best_effort_cpu].map(cores));
+        one "plimsoll_cpu_steal_cores" "CPU that the hypervisor took in the last 10 seconds."
+            = cores(it.steal_millis);
+        one "plimsoll_memory_held_bytes" "Pods' memory that the kernel cannot drop."
+            = it.held_bytes.map(Amount::as_f64);
         series "plimsoll_memory_working_set_bytes"
             "Memory in use, without cache that can be dropped."
             = classes([used.online_memory, used.best_effort_memory].map(|it| Some(it?.as_f64())));
@@ -176,6 +183,9 @@ fn kernel(page: &mut Page, report: &Report) {
     table! { page:
         series "plimsoll_reclaim_stall_seconds_total" "Time that tasks spent in reclaim."
             = by("cause", stalls);
+        one "plimsoll_kubepods_limit_stall_seconds_total"
+            "Time in reclaim at the limit that all pods share."
+            = Some(it.kubepods_stall_seconds);
         count "plimsoll_kswapd_wakeups_total" "Wake-ups of kswapd." = it.kswapd_wakeups;
         count "plimsoll_oom_kills_total" "OOM kills on the node." = it.oom_kills;
         count "plimsoll_ebpf_dropped_records_total" "Records lost to a full ring buffer."

@@ -28,6 +28,8 @@ pub(crate) struct Report {
     pub kernel: Option<KernelReport>,
     /// Why eBPF could not load.
     pub degraded: Option<String>,
+    /// What pods hold that the kernel cannot drop. Read only under a rule for memory.
+    pub held_bytes: Option<Bytes>,
     pub wakeups: u64,
     pub quota_writes: u64,
     pub cgroup_write_failures: u64,
@@ -47,6 +49,7 @@ impl Deref for Report {
 pub struct KernelReport {
     pub direct_stall_seconds: f64,
     pub limit_stall_seconds: f64,
+    pub kubepods_stall_seconds: f64,
     pub kswapd_wakeups: u64,
     pub oom_kills: u64,
     pub dropped_records: u64,
@@ -96,6 +99,7 @@ impl Report {
             kernel: sensor.node_totals().map(|totals| KernelReport {
                 direct_stall_seconds: seconds(totals.direct_stall_ns),
                 limit_stall_seconds: seconds(totals.limit_stall_ns),
+                kubepods_stall_seconds: seconds(totals.kubepods_stall_ns),
                 kswapd_wakeups: totals.kswapd_wakeups,
                 oom_kills: totals.oom_kills,
                 dropped_records: totals.dropped_records,
@@ -103,6 +107,7 @@ impl Report {
                 map_entries: sensor.map_entries,
             }),
             degraded: sensor.degraded.clone(),
+            held_bytes: sensor.held_memory(),
             quota_writes: enforcer.quota_writes,
             cgroup_write_failures: enforcer.failures,
             pods: pods(governor, sensor),

@@ -24,17 +24,25 @@ impl Sensor {
         Usage { online_memory, best_effort_memory, ..usage }
     }
 
+    /// What pods hold that the kernel cannot drop, if that was read during the last cycle.
+    pub(crate) fn held_memory(&self) -> Option<Bytes> {
+        let (at, held) = self.held_memory?;
+        (now().since(at) < CYCLE).then_some(held)
+    }
+
     pub fn memory_signal(&mut self) -> Option<MemorySignal> {
         let (mounts, kubepods) = (&self.tree.mounts, &self.tree.kubepods);
         let direct = self.totals.map_or(0, |totals| totals.direct_stall_ns);
         let stalling = std::mem::replace(&mut self.direct_stall_seen, direct) != direct;
+        let held = mounts.memory(kubepods).ok()?.held;
+        self.held_memory = Some((now(), held));
         Some(MemorySignal {
             now: now(),
             available: Bytes(Meminfo::current().ok()?.mem_available?),
-            pods: mounts.memory(kubepods).ok()?.held,
+            pods: held,
             pods_limit: mounts.memory_limit(kubepods).ok()?,
             stalled: self.totals.map(|totals| {
-                (Duration::from_nanos(direct), Duration::from_nanos(totals.limit_stall_ns))
+                (Duration::from_nanos(direct), Duration::from_nanos(totals.kubepods_stall_ns))
             }),
             numa: if stalling { zones::numa_nodes() } else { Vec::new() },
         })

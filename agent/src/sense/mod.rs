@@ -1,6 +1,8 @@
 //! Turns the kernel's reports into readings. Where eBPF cannot load, cgroup files stand in.
 
 mod btf;
+mod crosscheck;
+mod host;
 mod loader;
 mod memory;
 mod pods;
@@ -11,23 +13,25 @@ mod zones;
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+pub(crate) use host::REALTIME;
+pub use host::node_busy_time;
 pub(crate) use loader::trim_heap;
 use plimsoll_common::{AlertKind, Band, NodeTotals, Roots};
 pub use pods::PodTotals;
 pub use probes::Probes;
-use procfs::{Current, CurrentSI, KernelStats, KernelVersion, LoadAverage};
+use procfs::{Current, KernelVersion, LoadAverage};
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 pub(crate) use trace::Tracer;
 use tracing::warn;
 pub use zones::numa_nodes;
 
-use self::pods::Pods;
+use self::{crosscheck::Crosscheck, loader::Kernel, pods::Pods};
 pub use crate::decide::input::{News, Runtimes};
 use crate::{
     cgroup::Tree,
     decide::{Clock, Confinements, Machine},
-    model::{Moment, PodUid},
+    model::{Bytes, Moment, PodUid},
 };
 
 /// How often the tree is read and the maps are swept, even though no change was reported.
@@ -45,19 +49,12 @@ pub(crate) fn clock() -> Clock {
     Clock { now: now(), wall: jiff::Timestamp::now() }
 }
 
-/// The time that all CPUs have spent on anything since boot.
-pub fn node_busy_time() -> Option<Duration> {
-    let all = KernelStats::current().ok()?.total;
-    let interrupts = all.irq_ms().unwrap_or(0) + all.softirq_ms().unwrap_or(0);
-    Some(Duration::from_millis(all.user_ms() + all.nice_ms() + all.system_ms() + interrupts))
-}
-
 pub(crate) fn machine(idles_root: bool) -> Machine {
     // The coarse clock moves on with each tick.
     let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
     Machine {
         idles_root,
-        cpus: aya::util::online_cpus().ok().and_then(|cpus| cpus.len().try_into().ok()),
+        cpus: Kernel::online_cpus(),
         tick: tick.unwrap_or(Machine::default().tick),
         throttles_in_kernel: KernelVersion::current()
             .is_ok_and(|version| version < KernelVersion::new(6, 18, 0)),
@@ -79,7 +76,7 @@ pub fn load_average() -> Option<f64> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Source {
-    /// eBPF, or cgroup files where it cannot load
+    /// eBPF, or cgroup files where it cannot load or is not safe
     #[default]
     Auto,
     /// eBPF, or fail
@@ -96,7 +93,10 @@ pub struct Sensor {
     pub degraded: Option<String>,
     band: Band,
     totals: Option<NodeTotals>,
+    crosscheck: Crosscheck,
     direct_stall_seen: u64,
+    /// When memory was last looked at, and what pods held then.
+    held_memory: Option<(Moment, Bytes)>,
     pods: Pods,
     /// The kernel's count of changes when the tree was last read.
     scanned: Option<u64>,
@@ -109,7 +109,10 @@ pub struct Sensor {
 impl Sensor {
     pub fn open(tree: Tree, source: Source) -> Result<Self> {
         let roots = roots_of(&tree);
-        let load = || Probes::load(roots.0, roots.1).map_err(with_lockdown);
+        let load = || {
+            ensure!(source == Source::Ebpf || !host::ring_buffers_sleep(), REALTIME);
+            Probes::load(roots.0, roots.1).map_err(with_lockdown)
+        };
         let (probes, degraded) = match (source != Source::Files).then(load) {
             Some(Err(error)) if source == Source::Ebpf => return Err(error),
             Some(Err(error)) => (None, Some(format!("{error:#}"))),
@@ -123,7 +126,9 @@ impl Sensor {
             degraded,
             band: Band::default(),
             totals: None,
+            crosscheck: Crosscheck::default(),
             direct_stall_seen: 0,
+            held_memory: None,
             pods: Pods::default(),
             scanned: None,
             swept_at: now(),
@@ -160,13 +165,7 @@ impl Sensor {
     pub fn news(&mut self) -> News {
         let mut news = News::default();
         let Some(probes) = &mut self.probes else {
-            let time = |cgroup| self.tree.mounts.cpu_time(cgroup).ok();
-            let read = time(&self.tree.best_effort).zip(time(&self.tree.kubepods));
-            news.runtimes = read.map(|(best_effort, all)| Runtimes {
-                at: now(),
-                online: all.saturating_sub(best_effort),
-                best_effort,
-            });
+            news.runtimes = self.runtimes_from_files();
             return news;
         };
         for alert in probes.alerts() {
@@ -175,12 +174,32 @@ impl Sensor {
             news.new_best_effort_cgroup |= alert.is(AlertKind::NewBestEffortCgroup);
         }
         self.totals = probes.node_totals().ok();
-        news.runtimes = self.totals.map(|totals| Runtimes {
-            at: now(),
-            online: Duration::from_nanos(totals.online_ns),
-            best_effort: Duration::from_nanos(totals.best_effort_ns),
-        });
+        if let Some(totals) = self.totals {
+            let Crosscheck { missed_online, missed_best_effort, .. } = self.crosscheck;
+            let mut runtimes = runtimes_from_programs(totals);
+            runtimes.online += missed_online;
+            runtimes.best_effort += missed_best_effort;
+            news.runtimes = Some(runtimes);
+            news.late_online = Duration::from_nanos(totals.online_late_ns) + missed_online;
+        }
         news
+    }
+
+    fn runtimes_from_files(&self) -> Option<Runtimes> {
+        let best_effort = self.tree.mounts.cpu_time(&self.tree.best_effort).ok()?;
+        let all = self.tree.mounts.cpu_time(&self.tree.kubepods).ok()?;
+        Some(Runtimes { at: now(), online: all.saturating_sub(best_effort), best_effort })
+    }
+
+    /// Looks for runtime that the programs miss, if that is due.
+    fn crosscheck_runtime(&mut self) {
+        let Some(probes) = &self.probes else { return };
+        if self.crosscheck.is_due(now())
+            && let Some(files) = self.runtimes_from_files()
+            && let Ok(totals) = probes.node_totals()
+        {
+            self.crosscheck.compare(runtimes_from_programs(totals), files);
+        }
     }
 
     pub fn set_band(&mut self, band: Band) {
@@ -218,7 +237,11 @@ impl Sensor {
 
     /// Ends a cycle: works out each pod's CPU use since the last one.
     pub fn measure_pods(&mut self) {
-        self.pods.measure(self.probes.is_none().then_some(&self.tree.mounts), now());
+        if self.probes.is_none() {
+            self.pods.read_runtimes(&self.tree.mounts);
+        }
+        let files = self.crosscheck.is_missing_runtime.then_some(&self.tree.mounts);
+        self.pods.measure(files, now());
     }
 
     /// Gives each pod that is known only by its cgroup the request that its weight implies.
@@ -237,6 +260,14 @@ impl Sensor {
     /// The online pods' mean wait for a CPU since the last call. Only eBPF can tell.
     pub fn online_delay(&mut self, target: Option<Duration>) -> Option<Duration> {
         self.probes.as_ref().map(|_| self.pods.online_delay(&self.tree.mounts, target))
+    }
+}
+
+fn runtimes_from_programs(totals: NodeTotals) -> Runtimes {
+    Runtimes {
+        at: now(),
+        online: Duration::from_nanos(totals.online_ns),
+        best_effort: Duration::from_nanos(totals.best_effort_ns),
     }
 }
 

@@ -30,13 +30,28 @@ pub struct PodTotals {
     pub memory: MemoryRecord,
     /// The use during the last whole cycle.
     pub rate: Option<Millicores>,
-    measured: Option<(Moment, u64)>,
+    record_meter: RateMeter,
+    file_meter: RateMeter,
     /// The totals when the delay was last worked out.
     delay_seen: CpuRecord,
     throttled_periods: u64,
     /// How long its own limits have stopped it, and what the kernel last said of that.
     pub(crate) throttled: Option<Duration>,
     throttled_seen: [Duration; 2],
+}
+
+/// Turns readings of a cumulative runtime into rates.
+#[derive(Clone, Debug, Default)]
+struct RateMeter {
+    last: Option<(Moment, Duration)>,
+}
+
+impl RateMeter {
+    fn rate(&mut self, now: Moment, runtime: Option<Duration>) -> Option<Millicores> {
+        let reading = runtime.map(|runtime| (now, runtime));
+        let (at, before) = std::mem::replace(&mut self.last, reading)?;
+        Millicores::from_runtime(runtime?.checked_sub(before)?, now.since(at))
+    }
 }
 
 #[derive(Default)]
@@ -69,7 +84,8 @@ impl Pods {
                 cpu: counted.then(CpuRecord::default),
                 memory: MemoryRecord::default(),
                 rate: None,
-                measured: None,
+                record_meter: RateMeter::default(),
+                file_meter: RateMeter::default(),
                 delay_seen: CpuRecord::default(),
                 throttled_periods: 0,
                 throttled: None,
@@ -133,19 +149,25 @@ impl Pods {
         }
     }
 
-    /// With `files`, runtime is read from them first.
+    /// Reads each pod's runtime from its cgroup, where no kernel programs send records.
+    pub fn read_runtimes(&mut self, mounts: &Mounts) {
+        for pod in self.by_id.values_mut() {
+            let runtime = mounts.cpu_time(&pod.place.cgroup).ok().map(|it| it.as_nanos() as u64);
+            pod.cpu = runtime.map(|runtime_ns| CpuRecord { runtime_ns, ..Default::default() });
+        }
+    }
+
+    /// Works out each pod's rate since the last call: from `files` if they are given, or else from
+    /// its record.
+    ///
+    /// The two totals have different origins, so the first call from the files keeps the records'
+    /// rate.
     pub fn measure(&mut self, files: Option<&Mounts>, now: Moment) {
         for pod in self.by_id.values_mut() {
-            if let Some(mounts) = files {
-                let runtime =
-                    mounts.cpu_time(&pod.place.cgroup).ok().map(|it| it.as_nanos() as u64);
-                pod.cpu = runtime.map(|runtime_ns| CpuRecord { runtime_ns, ..Default::default() });
-            }
-            let before =
-                std::mem::replace(&mut pod.measured, pod.cpu.map(|cpu| (now, cpu.runtime_ns)));
-            pod.rate = before.zip(pod.measured).and_then(|((at, from), (_, to))| {
-                Millicores::from_runtime(Duration::from_nanos(to.checked_sub(from)?), now.since(at))
-            });
+            let recorded = pod.cpu.map(|cpu| Duration::from_nanos(cpu.runtime_ns));
+            let read = files.and_then(|mounts| mounts.cpu_time(&pod.place.cgroup).ok());
+            let by_record = pod.record_meter.rate(now, recorded);
+            pod.rate = pod.file_meter.rate(now, read).or(by_record);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Sensor, load_average, node_busy_time, numa_nodes};
+use super::{Sensor, host, load_average, node_busy_time, numa_nodes};
 use crate::{
     cgroup::Cgroup,
     decide::{Input, NodeReading, NodeWant, PodList, PodUse, Usage, Want},
@@ -12,13 +12,13 @@ use crate::{
 impl Sensor {
     pub(crate) fn read(&mut self, want: Want) -> Option<Input> {
         Some(match want {
-            Want::Cpu { tick } => {
-                let news = self.news();
-                let delay = tick.and_then(|target| {
-                    self.refresh();
-                    self.online_delay(target)
-                });
-                Input::Cpu(news, delay)
+            Want::Cpu { tick: None } => Input::Cpu(self.news(), None),
+            Want::Cpu { tick: Some(target) } => {
+                self.crosscheck_runtime();
+                let mut news = self.news();
+                news.host = Some(host::read());
+                self.refresh();
+                Input::Cpu(news, self.online_delay(target))
             }
             Want::Memory => {
                 let signal = self.memory_signal()?;
@@ -66,6 +66,7 @@ impl Sensor {
             busy: want.cpu.then(node_busy_time).flatten(),
             load_average: want.cpu.then(load_average).flatten(),
             swapped: if want.swap { mounts.swapped(&self.tree.kubepods) } else { Bytes(0) },
+            memory_is_protected: want.ends_cycle && mounts.protects_memory(&self.tree.kubepods),
             pinned: pinned.collect(),
             pods: listed.map(|it| it.stand_in.clone()).collect(),
             numa,

@@ -200,7 +200,8 @@ mod tests {
                 let online = Reading { at_ns: seconds << 30, runtime_ns: seconds << 29 };
                 let (now, contention) =
                     (Moment::from_nanos(online.at_ns), Some(Default::default()));
-                let signal = CpuSignal { now, online: Some(online), crossing: None, contention };
+                let signal =
+                    CpuSignal { now, online: Some(online), contention, ..CpuSignal::default() };
                 throttle.step(&signal, Millicores(4000), policy.throttling.as_ref()).quota.limit()
             };
             [1, 2, 3].map(&mut quota_at)[2].is_some()

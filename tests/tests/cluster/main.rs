@@ -4,3 +4,4 @@ mod actions;
 mod control_plane;
 mod kernel;
 mod promises;
+mod readings;

@@ -28,6 +28,9 @@ pub fn check(host: &Host, findings: &mut Findings) {
             findings.fail("permissions", HERE, message, fix);
         }
     }
-    let failure = Sensor::open(tree, Source::Ebpf).err().map(|error| format!("{error:#}"));
+    let failure = match Sensor::open(tree, Source::Auto) {
+        Ok(sensor) => sensor.degraded,
+        Err(error) => Some(format!("{error:#}")),
+    };
     nodes::ebpf(HERE, failure, findings);
 }

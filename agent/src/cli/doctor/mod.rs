@@ -1,5 +1,6 @@
 //! `plimsoll doctor`
 
+mod host;
 mod installation;
 mod local;
 mod nodes;

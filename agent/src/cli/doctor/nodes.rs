@@ -2,12 +2,12 @@
 
 use k8s_openapi::api::core::v1 as api;
 
-use super::Findings;
+use super::{Findings, host};
 use crate::{
     cli::nodes::{NO_ANSWER, Reports},
     model::Node,
     run::Report,
-    sense::LOCKDOWN,
+    sense::{LOCKDOWN, REALTIME},
 };
 
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
@@ -61,6 +61,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
     if report.kernel.is_some() || report.degraded.is_some() {
         ebpf(name, report.degraded.clone(), findings);
     }
+    host::check(name, report, findings);
     if report.cgroup_write_failures > 0 {
         let fix = "read the agent's log; it must be privileged";
         findings.fail("permissions", name, "the agent has failed to write cgroups", fix);
@@ -135,9 +136,12 @@ pub fn ebpf(subject: &str, failure: Option<String>, findings: &mut Findings) {
     let Some(why) = failure else {
         return findings.ok("eBPF", subject, "BTF is there, and the programs load");
     };
-    let fix = match why.contains(LOCKDOWN) {
-        true => "boot with lockdown=integrity; cgroup files are read meanwhile",
-        false => "run as root, with CONFIG_DEBUG_INFO_BTF; cgroup files are read meanwhile",
+    let fix = if why.contains(LOCKDOWN) {
+        "boot with lockdown=integrity; cgroup files are read meanwhile"
+    } else if why.contains(REALTIME) {
+        "use Linux 6.12, or agent.sensor=ebpf if CVE-2024-50138 is fixed; cgroup files are read meanwhile"
+    } else {
+        "run as root, with CONFIG_DEBUG_INFO_BTF; cgroup files are read meanwhile"
     };
     findings.warn("eBPF", subject, why, fix);
 }

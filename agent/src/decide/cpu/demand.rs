@@ -154,7 +154,8 @@ impl Demand {
     }
 }
 
-fn margin(real: Millicores) -> Millicores {
+/// The least change of demand that needs a decision.
+pub(super) fn margin(real: Millicores) -> Millicores {
     real.scale(MARGIN_SHARE).max(LEAST_MARGIN)
 }
 

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use plimsoll_common::{Band, Crossing, Reading};
 
-use super::{demand::Demand, guard::Guard, ledger::Ledger, machine::Machine};
+use super::{
+    demand::{Demand, margin},
+    guard::Guard,
+    ledger::Ledger,
+    machine::Machine,
+};
 use crate::{
     decide::reason::{Action, Figure, Note, Term},
     model::{Amount, Millicores, Moment, Resource},
@@ -23,8 +28,12 @@ const NOTE_SHARE: f64 = 0.1;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuSignal {
     pub now: Moment,
-    /// The online pods' cumulative runtime.
+    /// The online pods' cumulative runtime, as far as it is reported promptly.
     pub online: Option<Reading>,
+    /// The rate of the rest of their runtime.
+    pub late: Millicores,
+    /// What the hypervisor takes, and no pod's runtime includes.
+    pub stolen: Millicores,
     pub crossing: Option<Crossing>,
     /// Once a second: the online pods' mean wait for a CPU, and best-effort use meanwhile.
     pub contention: Option<(Duration, Millicores)>,
@@ -73,8 +82,18 @@ pub struct Throttle {
 
 /// The settled quota for this online use; absent where there is no fixed budget.
 pub fn settled(real: Millicores, online: Millicores, rule: &Throttling) -> Option<Figure> {
+    budget(real, online, Millicores(0), rule)
+}
+
+fn budget(
+    real: Millicores,
+    online: Millicores,
+    stolen: Millicores,
+    rule: &Throttling,
+) -> Option<Figure> {
     let cpu = |amount: Millicores, label| Term::Amount(Resource::Cpu, amount.as_f64(), label);
     let budget = cpu(real, "") * Term::Share(rule.threshold?) - cpu(online, "online");
+    let budget = budget.less(cpu(stolen, "stolen"));
     Some(Figure::new(Resource::Cpu, "budget", budget).at_least("floor", floor(real, rule).as_f64()))
 }
 
@@ -102,6 +121,15 @@ impl Throttle {
 
     pub(crate) fn on(self, machine: Machine) -> Self {
         Self { demand: Demand::on(machine), ..self }
+    }
+
+    pub(crate) fn set_online_cpus(&mut self, cpus: u32) {
+        self.demand.machine.cpus = Some(cpus);
+    }
+
+    /// Whether best-effort pods have been using far more than the quota lets them.
+    pub(crate) fn is_overrun(&self) -> bool {
+        self.ledger.is_overrun()
     }
 
     /// Takes the best-effort pods' cumulative runtime, before each step in which the quota binds them.
@@ -137,7 +165,9 @@ impl Throttle {
         }
         let (mut goal, mut held_by) = (None, "lack of a reading of use");
         if let Some(online) = online {
-            goal = settled(real, online, rule);
+            // Nearly every virtual machine loses a little, which is not worth a write each second.
+            let stolen = if signal.stolen < margin(real) { Millicores(0) } else { signal.stolen };
+            goal = budget(real, online + signal.late, stolen, rule);
             if let Some(cap) = out.guard {
                 goal = Some(step(goal, "latency guard", cap.max(least), Figure::at_most));
             }

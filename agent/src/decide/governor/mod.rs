@@ -33,7 +33,10 @@ use self::{
 };
 use super::{
     budget::standing::Standing,
-    cpu::throttle::{QuotaDecision, Throttle},
+    cpu::{
+        enforcement::FailureReports,
+        throttle::{QuotaDecision, Throttle},
+    },
     input::{Leftover, View, pressed},
     pods::Protector,
     pressure::{eviction::EvictionOutcome, memory::Look, memory_room::NodeMemory},
@@ -66,6 +69,7 @@ pub(crate) struct Governor {
     machine: super::Machine,
     throttle: Throttle,
     quota: QuotaDecision,
+    quota_failures: FailureReports,
     reviewer: Reviewer,
     /// Absent until the first review.
     decisions: Option<Decisions>,

@@ -10,7 +10,7 @@ use crate::{
     decide::{
         balance::heat::Heat,
         budget::standing::Waiting,
-        cpu::throttle,
+        cpu::{enforcement::QuotaFailure, throttle},
         input::{Leftover, Snapshot, Usage, View},
         pods::PodsStatus,
         reason::{Figure, Figures},
@@ -48,6 +48,11 @@ pub(crate) struct Status {
     pub usage: Usage,
     /// Whether best-effort CPU is left out of the load.
     pub best_effort_is_held_back: bool,
+    pub quota_failure: Option<QuotaFailure>,
+    /// What the hypervisor has taken lately.
+    pub steal_millis: Option<Millicores>,
+    /// Kubepods has a `memory.min` or a `memory.low`, which holds the memory ratio at 1.
+    pub memory_is_protected: bool,
     pub online_delay_seconds: Option<f64>,
     /// Also where it is only observed.
     pub best_effort_quota_millis: Option<Millicores>,
@@ -109,6 +114,9 @@ impl Governor {
             policy_errors: self.view().map(|view| view.rules.errors.clone()).unwrap_or_default(),
             usage: self.survey.usage,
             best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
+            quota_failure: self.quota_failure(),
+            steal_millis: self.survey.steal.mean(),
+            memory_is_protected: self.survey.memory_is_protected,
             online_delay_seconds: self.survey.delay.map(|delay| delay.as_secs_f64()),
             best_effort_quota_millis: self.quota.quota.limit(),
             latency_guard_millis: self.quota.guard,

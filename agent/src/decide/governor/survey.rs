@@ -9,9 +9,10 @@ use super::{
 };
 use crate::{
     decide::{
+        cpu::{late::LateRuntime, steal::Steal},
         input::{
-            CYCLE, Circumstances, NodeReading, PodList, PodUse, PodsMemory, Runtimes, Snapshot,
-            Usage, View, pressed,
+            CYCLE, Circumstances, News, NodeReading, PodList, PodUse, PodsMemory, Runtimes,
+            Snapshot, Usage, View, pressed,
         },
         pressure::rule::Need,
     },
@@ -35,6 +36,11 @@ pub(super) struct Survey {
     pub usage: Usage,
     /// The online pods' mean wait during the last tick.
     pub delay: Option<Duration>,
+    pub steal: Steal,
+    pub late: LateRuntime,
+    pub sched_ext: bool,
+    /// As of the last cycle.
+    pub memory_is_protected: bool,
 }
 
 impl Survey {
@@ -43,11 +49,22 @@ impl Survey {
         (self.usage, self.delay) = (with_memory(cpu, self.usage), delay);
     }
 
+    /// Takes the rest of a tick's readings.
+    pub fn observe_host(&mut self, news: &News) {
+        if let Some(runtimes) = news.runtimes {
+            self.late.observe(runtimes.at, news.late_online);
+        }
+        if let Some(host) = news.host {
+            self.steal.observe(host.cpu_times, news.runtimes);
+            self.sched_ext = host.sched_ext;
+        }
+    }
+
     pub fn cycle_is_over(&self, now: Moment) -> bool {
         self.cycle.is_none_or(|(at, _)| now.since(at) + LEEWAY >= CYCLE)
     }
 
-    /// The pods' use during the cycle, and the whole node's CPU use.
+    /// The pods' use during the cycle, and the whole node's CPU use. Both include stolen time.
     pub fn end_cycle(&mut self, now: Moment, read: &NodeReading) -> (Usage, Option<Millicores>) {
         let earlier = self.cycle.replace((now, self.tick)).and_then(|last| last.1);
         self.usage = with_memory(self.usage, read.memory);
@@ -55,7 +72,9 @@ impl Survey {
         let node_cpu = before.and_then(|(at, before)| {
             Millicores::from_runtime(read.busy?.checked_sub(before)?, now.since(at))
         });
-        (with_memory(Runtimes::usage(earlier, self.tick), read.memory), node_cpu)
+        self.memory_is_protected = read.memory_is_protected;
+        let cpu = self.steal.add_to(Runtimes::usage(earlier, self.tick));
+        (with_memory(cpu, read.memory), node_cpu)
     }
 }
 
@@ -107,6 +126,7 @@ pub(super) fn snapshot(
         size_is_contested: permit.displaced || view.node.is_echoed(),
         owns_all_taints,
         swapped,
+        memory_is_protected: read.memory_is_protected,
         confinements,
         rejection,
         balance,

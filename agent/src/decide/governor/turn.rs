@@ -16,7 +16,7 @@ use super::{
 use crate::{
     decide::{
         budget::standing::Next,
-        cpu::throttle::CpuSignal,
+        cpu::{enforcement::QuotaFailure, throttle::CpuSignal},
         input::{Cache, Circumstances, News, NodeReading, PodList, PodTimes, PodsMemory, Snapshot},
         pressure::{eviction::EvictionOrder, memory::Look, rule::Need},
         reason::{Action, Note, Topic},
@@ -34,11 +34,12 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1800);
 
 /// The steps of a turn, the quota first. Each does nothing unless it is due, and has the answers
 /// to what the steps before it asked.
-const STEPS: [fn(&mut Governor); 17] = [
+const STEPS: [fn(&mut Governor); 18] = [
     Governor::claim,
     Governor::permit,
     Governor::ask_for_cpu,
     Governor::throttle,
+    Governor::report_quota_failure,
     Governor::ask_for_memory,
     Governor::ask_what_pods_hold,
     Governor::watch_memory,
@@ -157,12 +158,21 @@ impl Governor {
         let runtimes = news.runtimes.filter(|_| !self.lost);
         if *ticks {
             self.survey.end_tick(runtimes, *delay);
+            self.survey.observe_host(&News { runtimes, ..*news });
+        }
+        if let Some(cpus) = news.host.and_then(|host| host.online_cpus) {
+            self.throttle.set_online_cpus(cpus);
         }
         let Some(view) = self.view.as_ref().filter(|_| !self.lost) else { return };
-        let (policy, online) =
-            (&self.permit.policy.throttling, runtimes.map(|it| it.online_reading()));
-        let contention = delay.zip(self.survey.usage.best_effort_cpu).filter(|_| *ticks);
-        let signal = CpuSignal { now, online, crossing: news.crossing, contention };
+        let policy = &self.permit.policy.throttling;
+        let signal = CpuSignal {
+            now,
+            online: runtimes.map(|it| it.prompt_online(news.late_online)),
+            late: self.survey.late.rate(),
+            stolen: self.survey.steal.uncounted(),
+            crossing: news.crossing,
+            contention: delay.zip(self.survey.usage.best_effort_cpu).filter(|_| *ticks),
+        };
         self.throttle.consumed(now, live(policy).and(runtimes).map(|it| it.best_effort));
         let had_quota = self.has_quota();
         self.quota = self.throttle.step(&signal, view.node.real.allocatable.cpu, policy.as_ref());
@@ -173,6 +183,24 @@ impl Governor {
         self.outputs
             .extend([action.unwrap_or(Output::Lift(false)), Output::Watch(self.quota.band)]);
         self.outputs.extend(self.quota.note.take().map(|note| Output::Note(note, Topic::Node)));
+    }
+
+    /// Why a live policy's quota does not hold best-effort pods, if that is known.
+    pub(super) fn quota_failure(&self) -> Option<QuotaFailure> {
+        live(&self.permit.policy.throttling)?;
+        if self.survey.sched_ext {
+            Some(QuotaFailure::SchedExt)
+        } else if self.throttle.is_overrun() {
+            Some(QuotaFailure::Overrun)
+        } else {
+            None
+        }
+    }
+
+    fn report_quota_failure(&mut self) {
+        if let Some(failure) = self.quota_failures.observe(self.quota_failure(), self.clock.now) {
+            self.note(Action::Degraded, failure.to_string());
+        }
     }
 
     fn has_quota(&self) -> bool {
@@ -193,7 +221,7 @@ impl Governor {
         let has_idle_root = wants_idle_root && self.machine.idles_root;
         let is_enforced = self.state.in_force && (self.has_quota() || has_idle_root);
         let guard_is_armed = rule.delay_target.is_some() && self.survey.delay.is_some();
-        !self.lost && (is_enforced || guard_is_armed)
+        !self.lost && (is_enforced || guard_is_armed) && self.quota_failure().is_none()
     }
 
     fn looks_at_memory(&self) -> bool {

@@ -6,6 +6,7 @@ use plimsoll_common::{Crossing, Reading};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    host::HostReading,
     numa::{Confinements, NumaNode},
     snapshot::Usage,
 };
@@ -20,8 +21,10 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn online_reading(&self) -> Reading {
-        Reading { at_ns: self.at.as_nanos(), runtime_ns: self.online.as_nanos() as u64 }
+    /// The online runtime without its `late` part, which is what the band watches.
+    pub fn prompt_online(&self, late: Duration) -> Reading {
+        let runtime_ns = self.online.saturating_sub(late).as_nanos() as u64;
+        Reading { at_ns: self.at.as_nanos(), runtime_ns }
     }
 
     /// The CPU that each class used between two readings.
@@ -41,6 +44,10 @@ impl Runtimes {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct News {
     pub runtimes: Option<Runtimes>,
+    /// The part of the cumulative online runtime that came in lumps, long after it began.
+    pub late_online: Duration,
+    /// Read once a second.
+    pub host: Option<HostReading>,
     pub crossing: Option<Crossing>,
     pub new_best_effort_cgroup: bool,
     pub reclaim: bool,
@@ -55,7 +62,8 @@ pub struct MemorySignal {
     pub pods: Bytes,
     /// The limit of the kubepods cgroup.
     pub pods_limit: Option<Bytes>,
-    /// The total time in reclaim because the node was short, and at a limit. Only eBPF can tell.
+    /// The total time in reclaim because the node was short, and at the limit of kubepods. Reclaim
+    /// at a pod's own limit is in neither. Only eBPF can tell.
     pub stalled: Option<(Duration, Duration)>,
     /// Read only while the node stalls.
     pub numa: Vec<NumaNode>,
@@ -122,10 +130,12 @@ pub(crate) struct BurstOutcome {
 pub(crate) struct NodeReading {
     /// Each class's working set.
     pub memory: Usage,
-    /// The time that all CPUs have spent on anything since boot.
+    /// The time since boot in which CPUs were busy or stolen.
     pub busy: Option<Duration>,
     pub load_average: Option<f64>,
     pub swapped: Bytes,
+    /// Kubepods has a `memory.min` or a `memory.low`.
+    pub memory_is_protected: bool,
     pub numa: Vec<NumaNode>,
     pub confinements: Confinements,
     /// Whether each pod that was asked has CPUs of its own.

@@ -52,6 +52,8 @@ pub(crate) struct Circumstances {
     pub owns_all_taints: bool,
     /// What pods hold in swap. They will want it back, so it is no room to offer.
     pub swapped: Bytes,
+    /// The kernel protects pods' requests from reclaim, which is safe only while they fit the node.
+    pub memory_is_protected: bool,
     /// Read only while a NUMA node is short.
     pub confinements: Confinements,
     /// The latest.

@@ -189,6 +189,19 @@ impl Amplifier {
         }
         self.last = Some((snapshot.now, all.ratio));
     }
+
+    /// For a node whose kernel protects each pod's request from reclaim. If the requests outgrew
+    /// the node, cache that counts as room could not be dropped, and the kernel would kill unwarned.
+    pub fn hold_memory_at_real_size(
+        &mut self,
+        (all, figures): &mut (Breakdown, PerResource<Figure>),
+    ) {
+        all.ratio.memory = Ratio::ONE;
+        figures.memory = figures.memory.clone().held_at("memory protection of kubepods", 1.0);
+        if let Some((_, ratio)) = &mut self.last {
+            ratio.memory = Ratio::ONE;
+        }
+    }
 }
 
 /// Moves `value` toward `goal` as a first-order lag would in `elapsed`.

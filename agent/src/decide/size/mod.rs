@@ -68,6 +68,9 @@ impl Sizer {
             let load = (snapshot.load(), swapped);
             let mut found = Breakdown::work_out(snapshot, load, predicted, &it.rule);
             self.amplifier.smooth(snapshot, &it.rule, &mut found);
+            if circumstances.memory_is_protected {
+                self.amplifier.hold_memory_at_real_size(&mut found);
+            }
             ratios.add("ratio", found.1);
             found.0
         });

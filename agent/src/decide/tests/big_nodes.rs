@@ -86,9 +86,10 @@ impl Kernel {
             let due = self.decision.again_at.is_some_and(|at| at <= now);
             if due || crossing.is_some() || self.now_ns.is_multiple_of(1000 * MS) {
                 let online = Some(Reading { at_ns: now.as_nanos(), runtime_ns: self.online_ns });
-                let signal = CpuSignal { now, online, crossing, contention: None };
+                let signal = CpuSignal { now, online, crossing, ..CpuSignal::default() };
                 self.throttle.consumed(now, Some(Duration::from_nanos(self.best_effort_ns)));
                 self.decision = self.throttle.step(&signal, self.real(), self.policy.as_ref());
+                assert!(!self.throttle.is_overrun(), "this kernel applies the quota");
                 self.wakeups += 1;
             }
             self.writes.extend((self.quota() != before).then_some((ms, self.quota())));

@@ -8,6 +8,7 @@ mod budget;
 mod governor;
 mod growth;
 mod guards;
+mod host;
 mod leaks;
 mod memory;
 mod prediction;

@@ -62,7 +62,13 @@ impl Loop {
                 let before = self.quota();
                 let contention =
                     ticking.then_some((self.delay, Millicores(before.unwrap_or(1500))));
-                let seen = CpuSignal { now, online: Some(self.online), crossing, contention };
+                let seen = CpuSignal {
+                    now,
+                    online: Some(self.online),
+                    crossing,
+                    contention,
+                    ..CpuSignal::default()
+                };
                 let signal =
                     if self.blind { CpuSignal { now, ..CpuSignal::default() } } else { seen };
                 self.decision = self.throttle.step(&signal, REAL, self.policy.as_ref());
