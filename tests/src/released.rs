@@ -1,14 +1,17 @@
-//! The names that the first release made public, from `tests/released/names.tsv`.
+//! The names that releases made public, from each `names.tsv` under `tests/released`.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+const LISTS: [&str; 2] =
+    [include_str!("../released/25d6c97/names.tsv"), include_str!("../released/2865e21/names.tsv")];
+
 /// The names of one kind, by their place.
 pub fn released_names(kind: &str) -> Result<BTreeMap<&'static str, Vec<&'static str>>> {
     let mut names = BTreeMap::<_, Vec<_>>::new();
-    for line in include_str!("../released/names.tsv").lines() {
+    for line in LISTS.into_iter().flat_map(str::lines) {
         if let [found, place, name] = line.split('\t').collect::<Vec<_>>()[..]
             && found == kind
         {

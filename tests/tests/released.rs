@@ -1,4 +1,4 @@
-//! What the first release made public is still there. The `cluster` suite checks what needs a node.
+//! What releases made public is still there. The `api` and `cluster` suites check what needs a cluster.
 
 use std::process::Command;
 

@@ -241,16 +241,18 @@ mod tests {
     }
 
     #[test]
-    fn the_first_releases_secret_opens_whole_and_still_signs() {
-        let secret: Secret =
-            serde_json::from_value(crate::testing::released::read("secret.json")).unwrap();
-        let authority = Authority::from_secret(&secret).unwrap();
-        assert_eq!(Some(authority.data().unwrap()), secret.data);
-        assert!(trusts(
-            &authority,
-            &authority.issue(HOST, authority.issued).unwrap().0,
-            authority.issued
-        ));
+    fn each_releases_secret_opens_whole_and_still_signs() {
+        use crate::testing::released;
+
+        for release in released::ALL {
+            let secret: Secret =
+                serde_json::from_value(released::read(release, "secret.json")).unwrap();
+            let authority = Authority::from_secret(&secret).unwrap();
+            assert_eq!(Some(authority.data().unwrap()), secret.data);
+
+            let (certificate, _) = authority.issue(HOST, authority.issued).unwrap();
+            assert!(trusts(&authority, &certificate, authority.issued));
+        }
     }
 
     #[test]

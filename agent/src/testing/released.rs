@@ -1,27 +1,41 @@
-//! What the first release stored and served, from `tests/released`, against today's code.
+//! What earlier releases stored and served, from `tests/released`, against today's code.
 
 use std::{fs, path::PathBuf};
 
+use k8s_openapi::api::core::v1 as api;
 use serde_json::{Value, json};
 
 use crate::{
     act::store::Store,
-    model::{Millicores, Taint},
-    policy::{LAST_GOOD_ANNOTATION, PolicySet, Settings, files},
+    controller::STATUS_ANNOTATION,
+    model::{
+        Millicores, Node, Pause, Resource, Taint, TaintKeys,
+        names::{self, Field},
+    },
+    policy::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION, PolicySet, Settings, files},
     run::{Metrics, Report},
 };
 
-pub fn path(name: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(name)
+pub const FIRST: &str = "25d6c97";
+pub const SECOND: &str = "2865e21";
+pub const ALL: [&str; 2] = [FIRST, SECOND];
+
+fn path(release: &str, name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(release).join(name)
 }
 
-pub fn read(name: &str) -> Value {
-    serde_json::from_slice(&fs::read(path(name)).unwrap()).unwrap()
+pub fn read(release: &str, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(path(release, name)).unwrap()).unwrap()
+}
+
+fn read_node(name: &str) -> Node {
+    let object: api::Node = serde_json::from_value(read(SECOND, name)).unwrap();
+    Node::from_api(&object).unwrap()
 }
 
 /// The places and names of one kind.
-fn names(kind: &str) -> Vec<(String, String)> {
-    let text = fs::read_to_string(path("names.tsv")).unwrap();
+fn listed(release: &str, kind: &str) -> Vec<(String, String)> {
+    let text = fs::read_to_string(path(release, "names.tsv")).unwrap();
     let rows = text.lines().filter_map(|line| line.strip_prefix(kind)?.strip_prefix('\t'));
     let rows: Vec<_> = rows.filter_map(|row| row.split_once('\t')).collect();
     assert!(!rows.is_empty());
@@ -48,28 +62,37 @@ fn assert_whole(old: &Value, new: &Value, at: &str) {
 }
 
 #[test]
-fn the_state_folder_opens_whole() {
+fn each_state_folder_opens_whole() {
+    ALL.into_iter().for_each(state_folder_opens_whole);
+}
+
+fn state_folder_opens_whole(release: &str) {
     let folder = tempfile::tempdir().unwrap();
     for name in ["state.json", "history.json", "journal.jsonl"] {
-        fs::copy(path(name), folder.path().join(name)).unwrap();
+        fs::copy(path(release, name), folder.path().join(name)).unwrap();
     }
     let store = Store(folder.path().into());
-    assert_whole(&read("state.json")["state"], &json!(store.load()), "state");
-    assert_whole(&read("history.json")["state"], &json!(store.load_history()), "history");
-    let lines = fs::read_to_string(path("journal.jsonl")).unwrap();
+    assert_whole(&read(release, "state.json")["state"], &json!(store.load()), "state");
+    assert_whole(&read(release, "history.json")["state"], &json!(store.load_history()), "history");
+    let lines = fs::read_to_string(path(release, "journal.jsonl")).unwrap();
     let lines = lines.trim().lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     assert_whole(&lines.collect(), &json!(store.journal(usize::MAX)), "journal");
 }
 
 #[test]
 fn each_last_good_annotation_outlasts_a_broken_edit() {
-    let mut documents = files::read(&[path("policies.json")]).unwrap();
+    last_good_outlasts_a_broken_edit(FIRST, 6);
+    last_good_outlasts_a_broken_edit(SECOND, 7);
+}
+
+fn last_good_outlasts_a_broken_edit(release: &str, policies: usize) {
+    let mut documents = files::read(&[path(release, "policies.json")]).unwrap();
     for document in &mut documents {
         (document.value["spec"], document.value["data"]) = (json!("broken"), json!("broken"));
     }
     let mut set = PolicySet::new(Settings::default());
     set.load(&documents);
-    assert_eq!(set.reports().len(), 6);
+    assert_eq!(set.reports().len(), policies);
     for report in set.reports() {
         let kind = report.source.to_string();
         let object =
@@ -84,14 +107,21 @@ fn each_last_good_annotation_outlasts_a_broken_edit() {
 }
 
 #[tokio::test]
-async fn the_status_keeps_its_fields_and_gives_the_same_metrics() {
-    let mut report: Report = serde_json::from_value(read("status.json")).unwrap();
-    assert_whole(&read("status.json"), &json!(report), "status");
+async fn each_status_keeps_its_fields_and_gives_the_same_metrics() {
+    for release in ALL {
+        status_keeps_its_fields_and_metrics(release).await;
+    }
+}
+
+async fn status_keeps_its_fields_and_metrics(release: &str) {
+    let status = read(release, "status.json");
+    let mut report: Report = serde_json::from_value(status.clone()).unwrap();
+    assert_whole(&status, &json!(report), "status");
 
     report.status.latency_guard_millis = Some(Millicores(100));
     let page = http_body_util::BodyExt::collect(Metrics::new().unwrap().page(&report, 0)).await;
     let page = String::from_utf8(page.unwrap().to_bytes().into()).unwrap();
-    for (name, labels) in names("metric") {
+    for (name, labels) in listed(release, "metric") {
         let has_labels =
             |line: &str| labels.split_terminator(',').all(|it| line.contains(&format!("{it}=\"")));
         let is_named = |line: &&str| line.split(['{', ' ']).next() == Some(&name);
@@ -101,7 +131,81 @@ async fn the_status_keeps_its_fields_and_gives_the_same_metrics() {
 
 #[test]
 fn the_taints_keep_their_keys() {
-    for (_, key) in names("taint") {
-        assert!(Taint::ALL.iter().any(|taint| taint.key() == key), "{key} is gone");
+    for (place, key) in ALL.into_iter().flat_map(|release| listed(release, "taint")) {
+        let keys = if place == "node" { TaintKeys::Usual } else { TaintKeys::Autoscaler };
+        assert!(Taint::ALL.iter().any(|taint| taint.key_in(keys) == key), "{key} is gone");
     }
+}
+
+#[test]
+fn the_annotations_keep_their_keys() {
+    let fixed = [
+        names::BATCH_OWNER,
+        names::CONVERTED_BY,
+        names::CPU_BURST,
+        names::CPU_MANAGER,
+        names::EVICTABLE,
+        names::KATALYST_QOS,
+        names::MOVE,
+        names::ORIGINAL_RESOURCES,
+        names::PAUSED,
+        names::RELEASED,
+        names::RESUMED,
+        names::VOLCANO_QOS,
+        names::WOULD_CONVERT,
+        LAST_GOOD_ANNOTATION,
+        OBSERVE_ANNOTATION,
+        STATUS_ANNOTATION,
+    ];
+    let mut known = fixed.map(String::from).to_vec();
+    for resource in [Resource::Cpu, Resource::Memory] {
+        known.push(names::computed_for(resource));
+        known.push(names::static_ratio(resource));
+        known.push(names::realtime_ratio(resource));
+        known.push(names::predicted_ratio(resource));
+        known.extend(Field::ALL.map(|field| names::original(field, resource)));
+        known.extend(Field::ALL.map(|field| names::overcommit(field, resource)));
+    }
+
+    for (_, key) in listed(SECOND, "annotation") {
+        assert!(known.contains(&key) || amplifies_autoscaled_nodes(&key), "{key} is gone");
+    }
+}
+
+/// Whether this annotation extends a `NodeOvercommitConfig` to autoscaled nodes.
+fn amplifies_autoscaled_nodes(key: &str) -> bool {
+    let mut documents = files::read(&[path(SECOND, "policies.json")]).unwrap();
+    documents.retain(|document| document.value["kind"] == "NodeOvercommitConfig");
+    documents[0].value["metadata"]["annotations"] = json!({key: "true"});
+
+    let mut set = PolicySet::new(Settings::default());
+    set.load(&documents);
+    let stored = set.reports()[0].last_good.clone().unwrap();
+    stored.contains(r#""amplifyAutoscaled":true"#)
+}
+
+#[test]
+fn a_request_to_move_a_pod_opens_whole() {
+    let node = read_node("moving-node.json");
+    let stored = serde_json::from_str(&node.annotations[names::MOVE]).unwrap();
+    assert_whole(&stored, &json!(node.requested_move()), "move");
+}
+
+#[test]
+fn an_amplified_node_gives_its_real_size_and_its_published_one() {
+    let node = read_node("resumed-node.json");
+    assert_eq!(node.real.allocatable.cpu, Millicores(2000));
+    assert_eq!(node.real.allocatable.memory.0, 8 << 30);
+    assert!(node.status.allocatable.memory > node.real.allocatable.memory);
+    assert!(node.computed_for.is_some() && node.is_as_published());
+}
+
+#[test]
+fn a_pause_covers_every_node_but_the_one_that_was_resumed() {
+    let map: api::ConfigMap = serde_json::from_value(read(SECOND, "pause.json")).unwrap();
+    assert_eq!(map.metadata.name.as_deref(), Some(names::objects::PAUSE));
+
+    let pause = Pause::from_api(&map);
+    assert!(read_node("moving-node.json").under(Some(&pause)).paused());
+    assert!(!read_node("resumed-node.json").under(Some(&pause)).paused());
 }

@@ -5,6 +5,7 @@ mod lab;
 mod node_writer;
 mod page_access;
 mod rebalancing;
+mod released;
 mod removal;
 mod replicas;
 mod size_guard;

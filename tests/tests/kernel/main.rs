@@ -4,6 +4,7 @@ mod burst;
 mod enforcer;
 mod node;
 mod probes;
+mod released;
 mod silence;
 mod standalone;
 mod why;

@@ -142,6 +142,31 @@ impl Leases {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::released;
+
+    #[test]
+    fn the_second_releases_leases_keep_their_names_and_open_whole() {
+        let list = released::read(released::SECOND, "leases.json");
+        let leases: Vec<Lease> = serde_json::from_value(list["items"].clone()).unwrap();
+        let workload = |name: &str| Workload {
+            namespace: "default".into(),
+            kind: "Deployment".into(),
+            name: name.into(),
+        };
+
+        for pool in [Pool::Nodes, Pool::Pods(workload("search")), Pool::Moves(workload("search"))] {
+            let lease = leases.iter().find(|lease| lease.name_any() == name(&pool, 0)).unwrap();
+            assert_eq!(lease.labels()[names::BUDGET], VERSION);
+
+            let slot = slot(lease).unwrap();
+            let spec = lease.spec.clone().unwrap();
+            let seconds = slot.until.duration_since(slot.since).as_secs();
+            assert_eq!(Some(slot.holder), spec.holder_identity);
+            assert_eq!(Some(MicroTime(slot.since)), spec.renew_time);
+            assert_eq!(Some(seconds), spec.lease_duration_seconds.map(i64::from));
+            assert_eq!(slot.next.as_ref(), lease.annotations().values().next());
+        }
+    }
 
     #[test]
     fn any_owners_name_gives_a_valid_leases_name() {
