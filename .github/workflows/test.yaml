@@ -23,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          # The tests read the first release from git.
+          # The tests build earlier releases from git.
           fetch-depth: 0
           persist-credentials: false
 

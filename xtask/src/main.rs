@@ -27,7 +27,7 @@ enum Task {
     },
     /// Install the last commit from its git URL and from its crates, and run each. Needs root.
     Installs,
-    /// Run a real one-node cluster.
+    /// Run a real cluster.
     #[command(subcommand)]
     Lab(xtask::lab::Action),
     /// Generate the CRDs from the agent's types, and the plain manifest from the chart.
@@ -39,10 +39,7 @@ enum Task {
     /// Run the real Governor in simulated worlds, and check its promises.
     Sim(xtask::sim::Options),
     /// Run the linters and the tests.
-    Test {
-        /// All but `cgroupfs`, if none is named.
-        stages: Vec<xtask::suites::Stage>,
-    },
+    Test(xtask::suites::Options),
 }
 
 fn run(task: Task) -> Result<ExitCode> {
@@ -57,7 +54,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Manifests { check: false } => xtask::manifests::write()?,
         Task::Manifests { check: true } => xtask::manifests::check()?,
         Task::Sim(options) => return xtask::sim::run(&options),
-        Task::Test { stages } => xtask::suites::run(&stages)?,
+        Task::Test(options) => xtask::suites::run(&options)?,
     }
     Ok(ExitCode::SUCCESS)
 }

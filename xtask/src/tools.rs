@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Once;
+use std::sync::{Mutex, Once, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,6 +17,10 @@ pub(crate) const PROMETHEUS: [Tool; 2] = [("prometheus", "prometheus"), ("promto
 
 /// Installs the packages of those `tools` that are missing.
 pub(crate) fn require(tools: &[Tool]) -> Result<()> {
+    // Several labs may start at once, and a second `apt-get` would fail.
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _installing = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+
     let missing: Vec<_> = tools
         .iter()
         .filter(|(program, _)| which::which(program).is_err())

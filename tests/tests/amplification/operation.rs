@@ -1,17 +1,11 @@
-//! What an operator sees and does: the stop line, conditions, explanations and the brakes.
+//! What an operator sees and does: the stop line, the brakes, and a bad edit.
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
-use serde_json::{Value, json};
+use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::{LOAD_TAINT, amplify, set_ratio, until_ratio};
-
-/// The condition's status and message, or nothing.
-fn condition(cluster: &Cluster, object: &str, name: &str) -> Result<String> {
-    let of = |field| format!("{{.status.conditions[?(@.type==\"{name}\")].{field}}}");
-    cluster.run(&format!("get {object} -o jsonpath={}:{}", of("status"), of("message")))
-}
+use crate::LOAD_TAINT;
 
 #[test]
 #[ignore = "needs the lab"]
@@ -43,45 +37,6 @@ fn past_the_stop_line_a_pod_waits_until_load_falls_or_the_node_is_paused() -> Re
     cluster.until("the pod to be placed", || cluster.is_running("waiting"))?;
     ensure!(node_writes()? == before + 1, "the taint flapped");
     Ok(())
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn conditions_and_explain_say_which_policy_won_and_why() -> Result<()> {
-    let cluster = Cluster::clean()?;
-    for refused in [3.5, 0.5] {
-        ensure!(set_ratio(&cluster, "a-older", refused).is_err(), "a ratio of {refused} was taken");
-    }
-    set_ratio(&cluster, "a-older", 1.5)?;
-    amplify(&cluster, 2.0)?;
-    cluster.until("the older one to say so", || {
-        Ok(condition(&cluster, "noc a-older", "Superseded")?
-            == "True:by NodeOvercommitConfig test on 1 node")
-    })?;
-    eprintln!("{}", cluster.run("get noc")?);
-
-    let text = cluster.plimsoll(&["explain", NODE, "--since", "10m"])?;
-    eprintln!("{text}");
-    for part in [
-        "Amplification: NodeOvercommitConfig test",
-        "2000m × 2.000 = 4000m",
-        "a-older is superseded",
-        "cpu ratio 2.00",
-    ] {
-        ensure!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
-    let account: Value =
-        serde_json::from_str(&cluster.plimsoll(&["explain", NODE, "-o", "json"])?)?;
-    ensure!(
-        account["ratio"]["cpu"] == 2.0 && account["allocatable"]["cpuMillis"] == 4000,
-        "{account}"
-    );
-
-    cluster.plimsoll(&["pause"])?;
-    set_ratio(&cluster, "test", 3.0)?;
-    cluster.throughout(12, "no rise", || Ok(cluster.node()?.status.allocatable.cpu.0 == 4000))?;
-    cluster.plimsoll(&["resume"])?;
-    until_ratio(&cluster, 3.0)
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use plimsoll::units::{Amount, Millicores};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, Workload, is_long_run};
 use serde_json::json;
 use xtask::lab::NODE;
 
@@ -130,10 +130,11 @@ fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Res
 
 #[test]
 #[ignore = "needs the lab"]
-fn twenty_rises_with_pods_waiting_fail_none() -> Result<()> {
+fn rises_with_pods_waiting_fail_none() -> Result<()> {
+    let rises = if is_long_run() { 20 } else { 5 };
     let cluster = Cluster::clean()?;
     cluster.start(&[Workload::idle("filler").request("cpu", "1650m")])?;
-    for n in 1..=20 {
+    for n in 1..=rises {
         cluster.create(&Workload::idle(&format!("waiting-{n}")).request("cpu", "200m"))?;
     }
     let count = |phase: &str| {
@@ -141,13 +142,13 @@ fn twenty_rises_with_pods_waiting_fail_none() -> Result<()> {
             .run(&format!("get pods -n default -o name --field-selector=status.phase={phase}"));
         pods.map(|pods| pods.lines().count())
     };
-    for n in 1..=20 {
-        set_ratio(&cluster, "test", f64::from(10 + n) / 10.0)?;
-        cluster.until("one more pod", || Ok(count("Running")? + count("Failed")? > n as usize))?;
+    for n in 1..=rises {
+        set_ratio(&cluster, "test", (10 + n) as f64 / 10.0)?;
+        cluster.until("one more pod", || Ok(count("Running")? + count("Failed")? > n))?;
     }
     let closings = cluster.events("Taint")?.iter().filter(|it| it.contains("rising")).count();
     let failed = count("Failed")?;
-    ensure!((failed, closings) == (0, 20), "{failed} failed, and {closings} rises were guarded");
+    ensure!((failed, closings) == (0, rises), "{failed} failed, and {closings} rises were guarded");
     Ok(())
 }
 

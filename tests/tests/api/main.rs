@@ -1,6 +1,8 @@
 //! What needs a real API server and no kubelet. Run it in a lab with `--nodes 0`.
 
 mod autoscaler;
+mod confinement;
+mod explain;
 mod lab;
 mod node_writer;
 mod page_access;

@@ -16,7 +16,9 @@ fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     let [one, two] = ["one", "two"].map(|name| Workload::idle(name).request("cpu", "1050m"));
     cluster.start(&[one])?;
     cluster.create(&two)?;
-    cluster.throughout(10, "no room for a second pod", || Ok(!cluster.is_running("two")?))?;
+    cluster.until("the scheduler to find no room for a second pod", || {
+        Ok(cluster.pod("two")?["status"]["conditions"].to_string().contains("Insufficient cpu"))
+    })?;
     cluster.apply_example("node-overcommit-config.yaml")?;
     cluster.until("room for it", || cluster.is_running("two"))?;
     ensure!(real.allocatable.cpu.0 < 2100 && cluster.node()?.real == real);

@@ -7,7 +7,7 @@ use xtask::lab::NODE;
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_steady_amplified_node_is_stored_at_most_twice_in_two_minutes() -> Result<()> {
+fn four_reports_of_a_steady_amplified_node_are_stored_at_most_once() -> Result<()> {
     let cluster = Cluster::clean()?;
     cluster.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
     cluster.until_node("the amplified size", |node| {
@@ -19,16 +19,19 @@ fn a_steady_amplified_node_is_stored_at_most_twice_in_two_minutes() -> Result<()
             |line: &&str| line.contains("system:node:") && line.contains("/nodes/lab-node/status");
         anyhow::Ok(log.lines().filter(is_report).count())
     };
-    let (before, mut versions) = (reports()?, vec![cluster.node()?.version]);
-    cluster.throughout(120, "the amplified size", || {
-        let node = cluster.node()?;
-        versions.push(node.version);
-        Ok(node.status != node.real)
+    let before = reports()?;
+    let mut seen = vec![cluster.node()?];
+    cluster.until("four reports from kubelet", || {
+        let sent = reports()? - before;
+        seen.push(cluster.node()?);
+        Ok(sent >= 4)
     })?;
-    versions.dedup();
-    let (sent, stored) = (reports()? - before, versions.len() - 1);
-    eprintln!("kubelet sent {sent} reports, and the Node was stored {stored} times");
-    ensure!(sent >= 8 && stored <= 2);
+
+    ensure!(seen.iter().all(|node| node.status != node.real), "the node lost its size");
+    seen.dedup_by(|one, other| one.version == other.version);
+    // A heartbeat is stored every five minutes.
+    let stored = seen.len() - 1;
+    ensure!(stored <= 1, "the Node was stored {stored} times");
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Faults of the agent itself.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::Cluster;
+use plimsoll_tests::{Cluster, is_long_run};
 use serde_json::json;
 
 use crate::Fault;
@@ -9,7 +9,7 @@ use crate::Fault;
 const STATE: &str = "/var/lib/plimsoll";
 
 pub const FAULTS: [Fault; 4] = [
-    ("The agent is killed 50 times", kills),
+    ("The agent is killed again and again", kills),
     ("A rolling update, with a damaged state folder", damaged_state),
     ("The state folder is full, then read-only", unwritable_state),
     ("eBPF cannot load", no_ebpf),
@@ -26,8 +26,9 @@ pub fn replace(cluster: &Cluster, meanwhile: &str) -> Result<()> {
 
 /// Each gets from no time to 3 s, so some die while they load, and some while they write.
 fn kills(cluster: &Cluster) -> Result<String> {
+    let kills = if is_long_run() { 50 } else { 8 };
     let script = format!(
-        "for n in $(seq 50); do until pid=$({}) && [ \"$pid\" != \"$last\" ]; do sleep 0.2; done; \
+        "for n in $(seq {kills}); do until pid=$({}) && [ \"$pid\" != \"$last\" ]; do sleep 0.2; done; \
          sleep $(( n * 7 % 3 )).$(( n * 37 % 10 )); kill -KILL $pid; last=$pid; \
          grep -q max {}/cpu.max && echo lifted; done; true",
         Cluster::FIND_AGENT,

@@ -1,15 +1,17 @@
 //! Pods come and go, and the agent keeps nothing of them.
 
 use std::{
+    sync::atomic::{AtomicBool, Ordering},
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, Workload, is_long_run};
 use xtask::lab::NODE;
 
-const SPAN: Duration = Duration::from_secs(20 * 60);
+const LONGEST: Duration = Duration::from_secs(20 * 60);
+const LEAST_VISITORS: u32 = 20;
 /// A relist after an outage leaves the allocator a little larger.
 const SLACK_KIB: u64 = 3072;
 
@@ -35,10 +37,16 @@ fn visit(cluster: &Cluster, number: u32) -> Result<()> {
     started.map(drop)
 }
 
-pub fn run(cluster: &Cluster) -> Result<String> {
+/// Goes on until the other faults are over and enough pods have run.
+pub fn run(cluster: &Cluster, faults_are_over: &AtomicBool) -> Result<String> {
     let pid = cluster.agent_pid()?;
     let (before, start, mut visitors) = (footprint(cluster, &pid)?, Instant::now(), 0);
-    for number in (0..).take_while(|_| start.elapsed() < SPAN) {
+    for number in (0..).take_while(|_| start.elapsed() < LONGEST) {
+        let is_enough = visitors >= LEAST_VISITORS && faults_are_over.load(Ordering::SeqCst);
+        if is_enough && !is_long_run() {
+            break;
+        }
+
         // The other faults get in the way at times.
         match visit(cluster, number) {
             Ok(()) => visitors += 1,
@@ -58,6 +66,6 @@ pub fn run(cluster: &Cluster) -> Result<String> {
         );
         Ok(true)
     })?;
-    ensure!(visitors >= 20, "only {visitors} pods ran");
+    ensure!(visitors >= LEAST_VISITORS, "only {visitors} pods ran");
     Ok(format!("{visitors} pods; KiB, descriptors and map entries were {before:?}, then {after:?}"))
 }

@@ -1,4 +1,4 @@
-//! Faults under load, with the promises checked throughout. `cargo xtask lab faults` runs it.
+//! Faults under load, with the promises checked throughout. `cargo xtask test faults` runs it.
 
 mod agent;
 mod churn;
@@ -56,12 +56,15 @@ fn the_promises_hold_through_every_fault() -> Result<()> {
     let cluster = Cluster::clean()?;
     let (promises, done) = (Promises::set_up(&cluster)?, AtomicBool::new(false));
     let mut run = Run { cluster: &cluster, promises: &promises, failed: Vec::new() };
+    let faults_are_over = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| promises.watch(&done));
         // One agent lives through all of these, so its footprint can be compared.
         let start = Instant::now();
-        let churn = is_chosen("churn").then(|| scope.spawn(|| churn::run(&cluster)));
+        let churn =
+            is_chosen("churn").then(|| scope.spawn(|| churn::run(&cluster, &faults_are_over)));
         run.cause(&surroundings::BESIDE_THE_AGENT);
+        faults_are_over.store(true, Ordering::SeqCst);
         if let Some(churn) = churn {
             run.report(
                 "Pods churn",

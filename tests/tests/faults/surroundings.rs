@@ -6,20 +6,18 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Promises};
+use plimsoll_tests::{Cluster, Promises, is_long_run};
 use serde_json::json;
 use xtask::lab::{Lab, NODE};
 
 use crate::{Fault, agent, host};
-
-const OUTAGE: Duration = Duration::from_secs(300);
 
 /// The agent's process lives through these.
 pub const BESIDE_THE_AGENT: [Fault; 7] = [
     ("Kubelet restarts", |cluster| restart(cluster, "kubelet")),
     ("containerd restarts", |cluster| restart(cluster, "containerd")),
     ("D-Bus restarts", |cluster| restart(cluster, "dbus")),
-    ("The API server is away for 5 minutes, and watches expire", outage),
+    ("The API server is away, and watches expire", outage),
     ("The API server is slow", slow),
     ("The ring buffer overflows, and a map fills", |_| host::overflow()),
     ("The clock jumps", clock),
@@ -43,10 +41,11 @@ fn restart(cluster: &Cluster, unit: &str) -> Result<String> {
 
 fn outage(cluster: &Cluster) -> Result<String> {
     let version = cluster.node()?.version;
+    let length = Duration::from_secs(if is_long_run() { 300 } else { 45 });
     let (mut lab, start) = (Lab::attach()?, Instant::now());
     lab.stop_api_server()?;
     let mut checks = Ok(());
-    while checks.is_ok() && start.elapsed() < OUTAGE {
+    while checks.is_ok() && start.elapsed() < length {
         checks = Promises::quota_follows_load(cluster);
     }
     lab.start_api_server()?;

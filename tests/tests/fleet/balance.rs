@@ -1,12 +1,10 @@
 //! One node is hot, and then all are. The load is memory, which emulation does not distort.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, Workload, is_long_run};
 use serde_json::json;
 
 use crate::{busy, evictions, fleet};
-
-const QUIET_SECONDS: u64 = 600;
 
 /// Starts a pod, and says where.
 fn lands(cluster: &Cluster, name: &str) -> Result<String> {
@@ -72,11 +70,13 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     cluster.until("the node to cool", || Ok(busy(&cluster)?.is_empty()))?;
     eprintln!("{:#?}\n{}", cluster.events("Evict")?, cluster.plimsoll(&["status"])?);
     let before = cluster.requests_by("plimsoll-agent")?.len();
-    std::thread::sleep(std::time::Duration::from_secs(QUIET_SECONDS));
+    // The controller looks for a move every 30 s.
+    let quiet_seconds = if is_long_run() { 600 } else { 60 };
+    cluster.throughout(quiet_seconds, "no busy node", || Ok(busy(&cluster)?.is_empty()))?;
     let requests = cluster.requests_by("plimsoll-agent")?.len() - before;
     eprintln!(
         "at rest: {:.3} requests a second for each agent",
-        requests as f64 / (3 * QUIET_SECONDS) as f64
+        requests as f64 / (3 * quiet_seconds) as f64
     );
     ensure!(moved()? == 1 && busy(&cluster)?.is_empty());
 

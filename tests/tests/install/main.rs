@@ -2,7 +2,6 @@
 
 mod assess;
 mod clouds;
-mod confinement;
 mod lifecycle;
 mod migration;
 mod options;

@@ -3,15 +3,15 @@
 use std::env;
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, Workload, is_long_run};
 use serde_json::json;
 use xtask::lab::NODE;
 
 use crate::{govern, hog, holding, pods_hold};
 
-/// How often each case runs. The default is 5.
+/// How often each case runs. The default is once, and 5 times in a long run.
 const RUNS: &str = "PLIMSOLL_TEST_RUNS";
-/// Runs only the guards whose names it contains.
+/// Runs only the guards whose names it contains. The default is Plimsoll, and all in a long run.
 const GUARDS: &str = "PLIMSOLL_TEST_GUARDS";
 const RATES_MIB: [u32; 2] = [20, 40];
 /// About what the bystander leaves free.
@@ -74,15 +74,24 @@ fn pack(cluster: &Cluster, reserved_mib: u64, room_mib: u64) -> Result<u64> {
 }
 
 fn runs() -> Result<usize> {
-    Ok(env::var(RUNS).map_or(Ok(5), |runs| runs.parse())?)
+    match env::var(RUNS) {
+        Ok(runs) => Ok(runs.parse()?),
+        Err(_) => Ok(if is_long_run() { 5 } else { 1 }),
+    }
+}
+
+/// Nothing is asserted of the other guards, which are there only to be compared with.
+fn is_chosen(guard: &Guard) -> bool {
+    match env::var(GUARDS) {
+        Ok(names) => names.contains(&format!("{guard:?}")),
+        Err(_) => *guard == Guard::Plimsoll || is_long_run(),
+    }
 }
 
 fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
     let (runs, held) = (runs()?, pack(cluster, reserved_mib, ROOM_MIB)?);
     start_bystander(cluster, held)?;
 
-    let is_chosen =
-        |guard: &Guard| env::var(GUARDS).map_or(true, |it| it.contains(&format!("{guard:?}")));
     for guard in
         [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone].into_iter().filter(is_chosen)
     {

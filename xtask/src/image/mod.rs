@@ -15,11 +15,13 @@ pub(crate) use rootfs::Rootfs;
 
 /// Builds the agent with Cargo's `profile`, and returns the archive of its image.
 pub fn build(profile: &str) -> Result<PathBuf> {
-    plimsoll(&cargo::build_agent(profile)?)
+    let path = files::target().join("image/plimsoll.tar");
+    write_plimsoll(&cargo::build_agent(profile)?, &path)?;
+    Ok(path)
 }
 
-/// The archive of `localhost/plimsoll`, with this binary.
-pub(crate) fn plimsoll(binary: &Path) -> Result<PathBuf> {
+/// Writes the archive of `localhost/plimsoll`, with this binary.
+pub(crate) fn write_plimsoll(binary: &Path, path: &Path) -> Result<()> {
     tools::require(&[("strip", "binutils")])?;
     let scratch = tempfile::tempdir()?;
     let stripped = scratch.path().join("plimsoll");
@@ -27,15 +29,13 @@ pub(crate) fn plimsoll(binary: &Path) -> Result<PathBuf> {
 
     let mut rootfs = Rootfs::default();
     rootfs.add_program("usr/bin/plimsoll", &stripped)?;
-    let path = files::target().join("image/plimsoll.tar");
     let process = json!({ "Entrypoint": ["/usr/bin/plimsoll"] });
     archive::write(
-        &path,
+        path,
         concat!("localhost/plimsoll:", env!("CARGO_PKG_VERSION")),
         &rootfs,
         process,
-    )?;
-    Ok(path)
+    )
 }
 
 /// Writes `busybox.tar`, for workloads, and `pause.tar`, for pod sandboxes, into `dir`.

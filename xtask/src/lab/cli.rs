@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Subcommand;
 
+use super::lifecycle::chosen_name;
 use super::{Lab, NODE, Options, scale, shell};
 use crate::cargo::build_agent;
 use crate::{Helm, files, suites, tools};
@@ -47,8 +48,8 @@ pub enum Action {
     Test {
         /// For example `cluster`.
         suite: String,
-        /// Run only the tests whose names contain this.
-        filter: Option<String>,
+        /// Run only the tests whose names contain one of these. Each must match a test.
+        filters: Vec<String>,
     },
     /// Cause faults under load and check the promises, in place of any earlier lab.
     Faults {
@@ -87,14 +88,12 @@ impl Action {
                 eprintln!("This shell reaches the lab and nothing else. Try `plimsoll status`.");
                 run(&lab, &[env::var_os("SHELL").unwrap_or_else(|| "sh".into())])
             }
-            Self::Test { suite, filter } => {
-                suites::in_lab(&Lab::attach()?, &suite, filter.as_deref())
-            }
+            Self::Test { suite, filters } => suites::in_lab(&Lab::attach()?, &suite, &filters),
             Self::Scale { parts, controller } => {
                 scale::measure(&parts, &or_built(controller, "release")?)
             }
             Self::Down => {
-                match Lab::recorded()? {
+                match Lab::recorded(&chosen_name())? {
                     Some(lab) => eprintln!("The lab's logs are in {}", lab.down()?.display()),
                     None => eprintln!("No lab is up"),
                 }
@@ -126,7 +125,7 @@ fn or_built(binary: Option<PathBuf>, profile: &str) -> Result<PathBuf> {
 
 fn faults(agent: &Path) -> Result<()> {
     let lab = Lab::up(Options { install: false, ..Options::USUAL })?;
-    let outcome = lab.install(agent).and_then(|()| suites::in_lab(&lab, "faults", None));
+    let outcome = lab.install(agent).and_then(|()| suites::in_lab(&lab, "faults", &[]));
     // The suite has replaced the API server.
     Lab::attach()?.down()?;
     outcome

@@ -99,8 +99,7 @@ impl Lab {
     }
 
     fn api_server(&self) -> Result<Daemon> {
-        // Another handle on the lab may have replaced it.
-        let daemons = Self::attach()?.state.daemons;
+        let daemons = self.reload()?.state.daemons;
         daemons
             .into_iter()
             .find(|daemon| daemon.name == API_SERVER)

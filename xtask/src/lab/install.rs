@@ -23,7 +23,8 @@ impl Lab {
 
     /// Loads an image of `agent`, and has any pods of Plimsoll's replaced.
     pub fn load(&self, agent: &Path) -> Result<()> {
-        let archive = image::plimsoll(agent)?;
+        let archive = self.dir.join("plimsoll.tar");
+        image::write_plimsoll(agent, &archive)?;
         eprintln!("Installing Plimsoll");
         for guest in self.guests() {
             let import = |path: &str| format!("ctr --namespace k8s.io images import {path}");

@@ -4,8 +4,8 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -16,6 +16,10 @@ use super::{control_plane, credentials, disk, kernel};
 use crate::tools::{self, Tool};
 use crate::{cargo, files, image};
 
+/// The environment variable that names the lab, where several are up.
+pub(crate) const LAB_VARIABLE: &str = "PLIMSOLL_LAB";
+
+const NO_LAB: &str = "no lab is up: run `cargo xtask lab up`";
 const PANICKED: &str = "the guest's kernel has panicked: see console.log";
 /// Generous, because the guest may be emulated on a busy host.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -52,17 +56,22 @@ impl BootFiles {
 impl Lab {
     /// Starts a lab in place of this checkout's last one. It runs until [`Lab::down`].
     pub fn up(options: Options) -> Result<Self> {
+        Self::up_named(&chosen_name(), options)
+    }
+
+    /// Labs of different names run side by side.
+    pub(crate) fn up_named(name: &str, options: Options) -> Result<Self> {
         // Emulation now and then crashes a kernel that rewrites its own code as it starts.
-        Self::bring_up(options).or_else(|error| {
+        Self::bring_up(name, options).or_else(|error| {
             if error.root_cause().to_string() != PANICKED {
                 return Err(error);
             }
             eprintln!("Trying once more, since {error:#}");
-            Self::bring_up(options)
+            Self::bring_up(name, options)
         })
     }
 
-    fn bring_up(mut options: Options) -> Result<Self> {
+    fn bring_up(name: &str, mut options: Options) -> Result<Self> {
         ensure!(
             rustix::process::geteuid().is_root(),
             "the lab needs root for its network namespace and its disk: \
@@ -82,10 +91,10 @@ impl Lab {
         let boot_files =
             if options.has_guests() { Some(BootFiles::fetch(options, &kubernetes)?) } else { None };
 
-        if let Some(earlier) = Self::recorded()? {
+        if let Some(earlier) = Self::recorded(name)? {
             eprintln!("Replacing the earlier lab, whose logs are in {}", earlier.down()?.display());
         }
-        let dir = directory();
+        let dir = directory(name)?;
         files::remove_dir(&dir)?;
         // It holds keys.
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
@@ -104,14 +113,25 @@ impl Lab {
 
     /// The lab that is up.
     pub fn attach() -> Result<Self> {
-        let lab = Self::recorded()?.context("no lab is up: run `cargo xtask lab up`")?;
+        let lab = Self::recorded(&chosen_name())?.context(NO_LAB)?;
         lab.namespace()?;
         Ok(lab)
+    }
+
+    /// The lab as it is now. Another handle may have restarted parts of it, or replaced it.
+    pub(crate) fn reload(&self) -> Result<Self> {
+        Self::recorded(&self.name())?.context(NO_LAB)
+    }
+
+    /// The value of [`LAB_VARIABLE`] that selects this lab.
+    pub(crate) fn name(&self) -> String {
+        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     /// Stops every process of the lab, and returns the folder with its logs.
     pub fn down(self) -> Result<PathBuf> {
         let logs = self.save_logs();
+        self.close_ssh_connections();
         // A test may have restarted some of them since.
         let state = State::load(&self.dir)?.unwrap_or(self.state);
         state.daemons.iter().rev().try_for_each(Daemon::stop)?;
@@ -121,8 +141,8 @@ impl Lab {
     }
 
     /// This checkout's last lab, whether or not its processes still run.
-    pub(super) fn recorded() -> Result<Option<Self>> {
-        let dir = directory();
+    pub(super) fn recorded(name: &str) -> Result<Option<Self>> {
+        let dir = directory(name)?;
         Ok(State::load(&dir)?.map(|state| Self { dir, state, guest: Guest::default() }))
     }
 
@@ -183,6 +203,29 @@ impl Lab {
     }
 }
 
-fn directory() -> PathBuf {
-    files::target().join("lab")
+pub(super) fn chosen_name() -> String {
+    env::var(LAB_VARIABLE).unwrap_or_else(|_| "lab".into())
+}
+
+/// Starting a lab empties its folder, so a name must not reach any other.
+fn directory(name: &str) -> Result<PathBuf> {
+    let is_numbered = |suffix: &str| suffix.parse::<u32>().is_ok();
+    ensure!(
+        matches!(name, "lab" | "lab-api") || name.strip_prefix("lab-").is_some_and(is_numbered),
+        "{LAB_VARIABLE} is {name:?}: write lab, lab-api, or lab- and a number"
+    );
+    Ok(files::target().join(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_selects_no_folder_but_a_labs() {
+        assert_eq!(directory("lab-2").unwrap(), files::target().join("lab-2"));
+        for name in ["", "debug", "lab-logs", "lab-1/.."] {
+            assert!(directory(name).is_err(), "{name}");
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 
-use super::{Lab, Options};
+use super::Lab;
 use crate::files;
 
 const JOURNAL: &str = "journalctl --output=short-precise";
@@ -14,9 +14,8 @@ const POD_LOGS: &str = "find /var/log/pods -type f -exec tail --verbose --lines=
 impl Lab {
     /// Copies the logs of the control plane, the guest and its pods to a new folder.
     pub fn save_logs(&self) -> Result<PathBuf> {
-        let Options { driver, kernel, .. } = self.options();
         let now = UNIX_EPOCH.elapsed()?.as_secs();
-        let dir = files::target().join(format!("lab-logs/{now}-{driver}-{kernel}"));
+        let dir = files::target().join(format!("lab-logs/{now}-{}", self.name()));
         for (name, log) in files::read_tree(&self.dir.join("logs"))? {
             files::write(&dir.join(name), log)?;
         }

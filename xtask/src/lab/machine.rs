@@ -15,7 +15,7 @@ const NODE_MIB: usize = 1536;
 /// Without the features that are slower to emulate than to do without.
 const CPU: &str = "max,la57=off,smap=off,pku=off,erms=off,fsrm=off,xsave=off";
 const HEADLESS: [&str; 5] = ["-nodefaults", "-display", "none", "-cpu", CPU];
-const KERNEL_ARGUMENTS: [&str; 9] = [
+const KERNEL_ARGUMENTS: [&str; 11] = [
     "console=ttyS0",
     // `steady.service` starts the other.
     "maxcpus=1",
@@ -28,6 +28,8 @@ const KERNEL_ARGUMENTS: [&str; 9] = [
     "systemd.wants=kubelet.service",
     "systemd.mask=getty.target",
     "systemd.mask=timers.target",
+    "systemd.mask=e2scrub_reap.service",
+    "systemd.mask=systemd-logind.service",
 ];
 
 impl Lab {

@@ -31,6 +31,7 @@ use crate::files::workspace;
 use crate::run::Run;
 pub use cli::Action;
 pub use guest::Guest;
+pub(crate) use lifecycle::LAB_VARIABLE;
 pub use network::GATEWAY;
 pub use options::{Admission, Cgroup, Driver, Kernel, Kubernetes, Options};
 

@@ -5,11 +5,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Lab;
+use super::{Guest, Lab};
 use crate::files;
 use crate::run::Run;
 
-const SSH_OPTIONS: [&str; 9] = [
+const SSH_OPTIONS: [&str; 12] = [
     "BatchMode=yes",
     "IdentityAgent=none",
     "LogLevel=ERROR",
@@ -18,6 +18,10 @@ const SSH_OPTIONS: [&str; 9] = [
     "UserKnownHostsFile=/dev/null",
     // The default exchange is slow under emulation.
     "KexAlgorithms=curve25519-sha256",
+    // Even so a handshake costs more than most commands, so they share one connection.
+    "ControlMaster=auto",
+    "ControlPath=ssh-%h",
+    "ControlPersist=10m",
     // A guest that hangs fails the command, and one that is only slow does not.
     "ConnectTimeout=120",
     "ServerAliveInterval=30",
@@ -32,10 +36,24 @@ impl Lab {
 
     /// A command whose streams and exit code are those of `script` in the guest.
     pub fn guest_command(&self, script: &str) -> Command {
+        let mut ssh = self.ssh(self.guest);
+        ssh.args(["--", script]);
+        ssh
+    }
+
+    /// Ends the processes that hold the shared connections.
+    pub(super) fn close_ssh_connections(&self) {
+        for guest in self.guests() {
+            // This fails where there is no connection.
+            let _ = self.ssh(guest).args(["-O", "exit"]).read();
+        }
+    }
+
+    fn ssh(&self, guest: Guest) -> Command {
         let mut ssh = self.enter("ssh");
         ssh.args(["-F", "none", "-T", "-i", "pki/ssh"]).current_dir(&self.dir);
         ssh.args(SSH_OPTIONS.map(|option| format!("-o{option}")));
-        ssh.args([&format!("root@{}", self.guest.address()), "--", script]);
+        ssh.arg(format!("root@{}", guest.address()));
         ssh
     }
 

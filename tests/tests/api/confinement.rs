@@ -1,15 +1,16 @@
 //! What an agent's token may write.
 
 use anyhow::{Context, Result, ensure};
+use plimsoll_tests::ApiLab;
 use serde_json::{Value, json};
 use xtask::lab::NODE;
 
-use crate::installed;
-
 #[test]
-#[ignore = "needs the lab"]
+#[ignore = "needs a lab with no guest"]
 fn an_agents_token_writes_only_plimsolls_fields_of_its_own_node() -> Result<()> {
-    let cluster = installed(&[])?;
+    let cluster = ApiLab::installed(&[])?;
+    cluster.add_node(NODE, "2", "4Gi")?;
+    cluster.until("the agent's pod", || Ok(cluster.agent_pod()?["spec"]["nodeName"] == NODE))?;
     cluster.apply(
         &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}}).to_string(),
     )?;
