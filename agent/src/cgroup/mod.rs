@@ -4,6 +4,7 @@ mod bandwidth;
 mod cpuset;
 mod knob;
 mod mounts;
+mod reclaim;
 mod stats;
 #[cfg(test)]
 mod tests;

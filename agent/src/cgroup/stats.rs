@@ -1,14 +1,10 @@
 //! The kernel's accounting of a cgroup.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use procfs::{Current, Meminfo};
 
-use super::{Cgroup, Error, Hierarchy, Mounts, knob::write, read, read_keys, read_value, value_of};
+use super::{Cgroup, Error, Hierarchy, Mounts, read, read_keys, read_value, value_of};
 use crate::model::{Bytes, NumaId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,19 +43,6 @@ impl Mounts {
     pub(crate) fn charged(&self, cgroup: &Cgroup) -> Result<Bytes, Error> {
         let file = self.memory_hierarchy()?.file(cgroup, "memory.usage_in_bytes", "memory.current");
         read_value(&file).map(Bytes)
-    }
-
-    /// Absent before Linux 5.19, and on v1.
-    pub(crate) fn reclaim_file(&self, cgroup: &Cgroup) -> Option<PathBuf> {
-        Some(self.memory.as_ref()?.dir(cgroup).join("memory.reclaim")).filter(|it| it.exists())
-    }
-
-    /// Blocks until it is done, and fails if the kernel finds less.
-    pub(crate) fn reclaim(&self, cgroup: &Cgroup, amount: Bytes) -> Result<(), Error> {
-        write(
-            self.reclaim_file(cgroup).ok_or(Error::NoController("memory"))?,
-            &amount.0.to_string(),
-        )
     }
 
     pub fn memory(&self, cgroup: &Cgroup) -> Result<Memory, Error> {

@@ -51,11 +51,10 @@ impl Sensor {
     pub(super) fn cache(&self) -> Option<Cache> {
         let Tree { mounts, kubepods, best_effort, .. } = &self.tree;
         let limit = mounts.memory_limit(kubepods).ok()?.unwrap_or(Bytes(u64::MAX));
-        let held = mounts.memory(best_effort).ok()?.held;
         Some(Cache {
             free: Bytes(Meminfo::current().ok()?.mem_free)
                 .min(limit - mounts.charged(kubepods).ok()?),
-            best_effort: mounts.charged(best_effort).ok()? - held,
+            best_effort: mounts.droppable_cache(best_effort).ok()?,
             reclaimable: mounts.reclaim_file(best_effort).is_some(),
         })
     }
