@@ -1,6 +1,10 @@
 //! A pod's own CPU limit: its burst, and how long it has been throttled.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use super::{Cgroup, Error, Mounts, knob::write, read, read_keys, read_value};
 use crate::{decide::CpuLimit, model::Millicores};
@@ -19,6 +23,12 @@ impl Mounts {
     pub(crate) fn quota_time(&self, cgroup: &Cgroup) -> Result<Option<Duration>, Error> {
         let text = read(&self.quota_file(cgroup))?;
         Ok(text.split_whitespace().next().and_then(|it| it.parse().ok()).map(Duration::from_micros))
+    }
+
+    /// When the quota's file was last opened with `O_TRUNC`. A write leaves a cgroup file's time alone.
+    pub(crate) fn quota_truncated_at(&self, cgroup: &Cgroup) -> Result<SystemTime, Error> {
+        let path = self.quota_file(cgroup);
+        fs::metadata(&path).and_then(|metadata| metadata.modified()).map_err(Error::at(&path))
     }
 
     pub(crate) fn burst(&self, cgroup: &Cgroup) -> Result<Duration, Error> {

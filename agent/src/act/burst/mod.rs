@@ -1,6 +1,7 @@
 //! Keeps each pod's CPU burst in its cgroups. It is all that is ever written to an online pod's.
 
 mod lease;
+mod limit_watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,8 +12,10 @@ use std::{
 
 use anyhow::{Context, Result};
 pub(crate) use lease::Lease;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tracing::warn;
 
+use self::limit_watch::LimitWatch;
 use crate::{
     cgroup::{Cgroup, Tree},
     cluster::FailureLog,
@@ -34,6 +37,8 @@ struct Given {
     is_limited: bool,
     /// Absent once something has changed.
     checked_at: Option<Moment>,
+    /// Something else has given the pod a burst, so it is left alone.
+    is_foreign: bool,
     watches: BTreeSet<i32>,
 }
 
@@ -42,8 +47,8 @@ pub(crate) struct BurstWriter {
     needs_guard: bool,
     /// Reports new containers, and each try at writing a limit.
     changes: Option<OwnedFd>,
-    /// The watched files that have been written, and not yet closed.
-    written: BTreeSet<i32>,
+    /// The watched quota files, by their watches.
+    limits: BTreeMap<i32, LimitWatch>,
     pods: BTreeMap<PodUid, Given>,
     pub failures: u64,
     failure_log: FailureLog,
@@ -52,9 +57,9 @@ pub(crate) struct BurstWriter {
 impl BurstWriter {
     /// Without a kubelet, whose writes a burst could make fail, no guard is needed.
     pub fn new(tree: Tree, needs_guard: bool) -> Result<Self> {
-        let (changes, written, pods, failures, failure_log) = Default::default();
+        let (changes, limits, pods, failures, failure_log) = Default::default();
         let lease = Lease::on(tree).context("cannot open the kubepods cgroup")?;
-        Ok(Self { lease, needs_guard, changes, written, pods, failures, failure_log })
+        Ok(Self { lease, needs_guard, changes, limits, pods, failures, failure_log })
     }
 
     pub fn apply<'a>(
@@ -89,13 +94,14 @@ impl BurstWriter {
             else {
                 continue;
             };
-            let watches = self.pods.remove(uid).map(|it| it.watches).unwrap_or_default();
+            let before = self.pods.remove(uid);
             let mut given = Given {
                 cgroup: cgroup.clone(),
                 burst,
                 is_limited: false,
                 checked_at: None,
-                watches,
+                is_foreign: before.as_ref().is_some_and(|it| it.is_foreign),
+                watches: before.map(|it| it.watches).unwrap_or_default(),
             };
             let outcome = self.give(&mut given);
             given.checked_at = self.report(cgroup, outcome).then_some(now);
@@ -135,11 +141,16 @@ impl BurstWriter {
     fn withdraw_all(&mut self) {
         let (outcome, kubepods) = (self.lease.withdraw_all(), self.lease.tree.kubepods.clone());
         self.report(&kubepods, outcome.map(drop).map_err(Into::into));
-        (self.pods, self.written) = Default::default();
+        self.pods.clear();
+        self.limits.clear();
     }
 
     /// The pod's own limit would stop its containers, so it gets the sum of their bursts.
     fn give(&mut self, given: &mut Given) -> Result<()> {
+        if self.yield_to_foreign_burst(given)? {
+            return Ok(());
+        }
+
         let (mounts, pod) = (&self.lease.tree.mounts, given.cgroup.clone());
         let changes = self.changes.as_ref().context("limits are not watched")?;
         let watch = |path, flags| {
@@ -161,14 +172,37 @@ impl BurstWriter {
             };
             given.watches.insert(id);
             watches.insert(id);
-            let quota = mounts.quota_time(cgroup)?.unwrap_or_default();
+            let limit = LimitWatch::read(mounts, cgroup)?;
+            let quota = limit.quota.unwrap_or_default();
+            // An entry that exists has followed every write so far, and may be in the middle of one.
+            self.limits.entry(id).or_insert(limit);
+
             let burst = if *cgroup == pod { sum.min(quota) } else { given.burst.of(quota) };
-            mounts.set_burst(cgroup, burst)?;
+            self.lease.set_burst(cgroup, burst)?;
             sum += burst;
         }
         given.is_limited = !sum.is_zero();
         self.watch_only(given, watches);
         Ok(())
+    }
+
+    /// Says whether something else has set a burst in the pod. Plimsoll's own are then withdrawn.
+    fn yield_to_foreign_burst(&mut self, given: &mut Given) -> Result<bool> {
+        let containers = self.lease.tree.mounts.cpu.children(&given.cgroup);
+        let mut cgroups = containers.into_iter().map(|child| child.0).chain([given.cgroup.clone()]);
+        let Some(burst) = cgroups.find_map(|cgroup| self.lease.foreign_burst(&cgroup)) else {
+            given.is_foreign = false;
+            return Ok(false);
+        };
+
+        if !given.is_foreign {
+            let pod = given.cgroup.name();
+            warn!("{pod} has a CPU burst of {burst:?} that is not Plimsoll's, so it is left alone");
+        }
+        given.is_foreign = true;
+        self.watch_only(given, BTreeSet::new());
+        self.lease.withdraw(&given.cgroup)?;
+        Ok(true)
     }
 
     /// The kernel keeps the watch on a file whose cgroup has gone.
@@ -177,7 +211,7 @@ impl BurstWriter {
             given.watches.difference(&watches).filter_map(|id| Some((self.changes.as_ref()?, id)))
         {
             let _ = inotify::remove_watch(changes, *id);
-            self.written.remove(id);
+            self.limits.remove(id);
         }
         given.watches = watches;
     }
@@ -194,9 +228,9 @@ impl BurstWriter {
                 continue;
             };
             given.checked_at = None;
-            if flags.contains(ReadFlags::MODIFY) {
-                self.written.insert(id);
-            } else if flags.contains(ReadFlags::CLOSE_WRITE) && !self.written.remove(&id) {
+            if let Some(limit) = self.limits.get_mut(&id)
+                && limit.was_refused(flags, &self.lease.tree.mounts)
+            {
                 refused.push(uid.clone());
             }
         }
