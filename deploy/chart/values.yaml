@@ -73,7 +73,8 @@ agent:
     - operator: Exists
   # Mounts the host's D-Bus, which only the systemd cgroup driver needs.
   systemd: true
-  # A second, tiny container that takes CPU bursts away if the agent dies. Without it no pod gets one.
+  # A second, tiny container that takes CPU bursts and the best-effort quota away if the agent dies.
+  # Without it no pod gets a burst.
   burstGuard: true
   stateDir: /var/lib/plimsoll
   # auto, ebpf or files.

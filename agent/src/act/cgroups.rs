@@ -27,19 +27,31 @@ impl Writer {
 
     /// Reads the setting back, and writes it if it differs. A cgroup that is gone needs nothing.
     pub fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
+        let written = self.ensure_file(cgroup, knob)?;
+        if written {
+            self.tell_systemd(cgroup, knob);
+        }
+        Ok(written)
+    }
+
+    /// The same without telling systemd, which may then undo it.
+    pub fn ensure_file(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
         ensure!(cgroup.0.starts_with(&self.tree.best_effort.0), "{cgroup:?} is not best-effort");
-        let knob = self.storable(knob);
         let is_root = *cgroup == self.tree.best_effort;
-        match self.write(cgroup, knob, is_root) {
+        match self.write(cgroup, self.storable(knob), is_root) {
             Err(error) if error.is_gone() => Ok(false),
-            Err(error) => Err(error.into()),
-            Ok(written) => {
-                if let Some(systemd) = self.systemd.as_ref().filter(|_| written) {
-                    let routine = is_root && matches!(knob, Knob::Quota(Some(_)));
-                    systemd.set(cgroup, knob, !routine);
-                }
-                Ok(written)
-            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    pub fn tell_systemd(&self, cgroup: &Cgroup, knob: Knob) {
+        // A limit that is set aside would be refused to systemd too.
+        let is_set_aside = matches!(knob, Knob::Quota(_)) && self.set_aside.contains_key(cgroup);
+        if let Some(systemd) = &self.systemd
+            && !is_set_aside
+        {
+            let routine = *cgroup == self.tree.best_effort && matches!(knob, Knob::Quota(Some(_)));
+            systemd.set(cgroup, self.storable(knob), !routine);
         }
     }
 
@@ -77,6 +89,8 @@ impl Writer {
             (Err(error), _) => return Err(error),
             // Leaving the idle class resets the weight to the default, far above kubelet's.
             (Ok(()), Knob::Idle(false)) => mounts.write(cgroup, Knob::Weight(Shares::LEAST))?,
+            // A newer limit replaces one that was waiting.
+            (Ok(()), Knob::Quota(_)) => drop(self.set_aside.remove(cgroup)),
             (Ok(()), _) => {}
         }
         if let (true, Knob::Quota(quota)) = (is_root, knob) {

@@ -61,7 +61,10 @@ pub async fn publish_event(client: &Client, node: &str, note: &Note, pod: Option
 
 fn is_warning(action: Action) -> bool {
     use Action::*;
-    matches!(action, BatchUnits | Evict | EvictionFailed | NothingToEvict | Policy | Degraded)
+    matches!(
+        action,
+        BatchUnits | BatchNotEnforced | Evict | EvictionFailed | NothingToEvict | Policy | Degraded
+    )
 }
 
 fn reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) -> ObjectReference {

@@ -21,6 +21,7 @@ mod systemd;
 pub(crate) use agentless::AgentlessNode;
 #[doc(hidden)]
 pub use agentless::AgentlessNode as StandIn;
+pub(crate) use enforcer::OrphanedQuota;
 pub use enforcer::{Enforcer, IdleLevel};
 pub use events::{publish_event, publish_events};
 pub use evict::Evictor;

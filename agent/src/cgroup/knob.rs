@@ -57,8 +57,12 @@ impl Mounts {
         millis.map(|millis| Some(Millicores(millis))).ok_or(Error::Malformed(path))
     }
 
+    pub(crate) fn memory_limit_file(&self, cgroup: &Cgroup) -> Result<PathBuf, Error> {
+        Ok(self.memory_hierarchy()?.file(cgroup, "memory.limit_in_bytes", "memory.max"))
+    }
+
     pub fn memory_limit(&self, cgroup: &Cgroup) -> Result<Option<Bytes>, Error> {
-        let (path, _) = self.spell(cgroup, Knob::MemoryLimit(None))?;
+        let path = self.memory_limit_file(cgroup)?;
         Ok(read(&path)?.trim().parse().ok().filter(|bytes| *bytes < V1_UNLIMITED_BYTES).map(Bytes))
     }
 
@@ -70,6 +74,11 @@ impl Mounts {
             false => value.min(Shares::GREATEST),
         };
         Ok(Millicores((shares * 1000).div_ceil(1024)))
+    }
+
+    /// Whether v2's `cpu.weight` reads as 0, which is below the least weight.
+    pub(crate) fn shows_no_weight(&self, cgroup: &Cgroup) -> bool {
+        matches!(read_value::<u64>(&self.cpu.dir(cgroup).join("cpu.weight")), Ok(0))
     }
 
     /// Whether the cgroup's file says just this.
@@ -124,7 +133,7 @@ impl Mounts {
                 let memory = self.memory_hierarchy()?;
                 let page = rustix::param::page_size() as u64;
                 let text = limit(bytes.map(|bytes| bytes.0 / page * page), memory.v2);
-                (memory.file(cgroup, "memory.limit_in_bytes", "memory.max"), text)
+                (self.memory_limit_file(cgroup)?, text)
             }
         })
     }

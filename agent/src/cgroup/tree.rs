@@ -1,6 +1,6 @@
 //! Finds kubelet's tree and the pods in it, under either driver.
 
-use std::{fmt, path::Path};
+use std::{collections::BTreeSet, fmt, path::Path};
 
 use plimsoll_common::{CgroupId, Roots};
 use serde::Serialize;
@@ -128,6 +128,15 @@ impl Tree {
             let name = child.name().trim_end_matches(".scope");
             name.rsplit('-').next() == Some(id) && !name.contains("conmon")
         })
+    }
+
+    /// The cgroups of a pod's containers. The oldest is left out, since it is the sandbox's.
+    pub fn containers_after_sandbox(&self, pod: &Cgroup) -> BTreeSet<Cgroup> {
+        let mut children = self.mounts.cpu.children(pod);
+        children.retain(|(child, _)| !child.name().contains("conmon"));
+        // The kernel gives out ids in rising order.
+        children.sort_by_key(|(_, id)| id.0);
+        children.into_iter().skip(1).map(|(child, _)| child).collect()
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{
     Matched, PASS,
     balance::{Pools, Unreachable},
-    conversion,
+    conversion::ExclusionWatch,
     other_controller::OtherController,
     verdicts::{self, Reach, Surroundings},
 };
@@ -46,7 +46,7 @@ pub struct StatusWriter {
     autoscaler: AutoscalerWatch,
     install: Install,
     /// Watched only once a policy converts pods.
-    minimums: Option<Mirror<String>>,
+    exclusions: Option<ExclusionWatch>,
     stores_strategy: Mirror<bool>,
     /// Katalyst's controller, in either of its namespaces.
     katalyst: [OtherController; 2],
@@ -76,7 +76,7 @@ impl StatusWriter {
             client: client.clone(),
             nodes,
             install,
-            minimums: None,
+            exclusions: None,
             katalyst,
             sent: BTreeMap::new(),
         }
@@ -92,11 +92,11 @@ impl StatusWriter {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
-            let minimums = self.minimums.as_ref().map_or(Ok(false), Mirror::has_changed);
+            let exclusions = Ok(self.exclusions.as_ref().is_some_and(ExclusionWatch::has_changed));
             let changes = [
                 leading.has_changed(),
                 Ok(self.policies.take_change()),
-                minimums,
+                exclusions,
                 unreachable.has_changed(),
                 self.autoscaler.has_changed(),
             ];
@@ -144,11 +144,15 @@ impl StatusWriter {
         self.policies.set_cluster_autoscaler((*self.autoscaler.borrow_and_update())?);
         let (set, nodes) = (self.policies.current()?, self.nodes.borrow_and_update());
         let mut all = verdicts::reach(set, nodes.as_ref()?.values(), Timestamp::now());
+        if all.values().all(|reach| reach.conversion.is_none()) {
+            self.exclusions = None;
+        }
         for reach in all.values_mut().filter(|reach| reach.conversion.is_some()) {
-            let minimums =
-                self.minimums.get_or_insert_with(|| conversion::watch_minimums(&self.client));
             let Install { namespace, dry_run, .. } = &self.install;
-            reach.limit_conversion(namespace, minimums.borrow_and_update().as_ref(), *dry_run);
+            let watch = self
+                .exclusions
+                .get_or_insert_with(|| ExclusionWatch::start(&self.client, namespace));
+            reach.limit_conversion(watch.current().as_ref(), *dry_run);
         }
         Some((set.reports(), all))
     }

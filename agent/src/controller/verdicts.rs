@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::conversion::{BatchOffers, Exclusions};
 use crate::{
     decide::move_scopes,
     model::{Node, Resource, TaintKeys},
@@ -31,6 +32,10 @@ pub struct Reach {
     /// The nodes that are not amplified for Karpenter's sake, and for Cluster Autoscaler's.
     under_karpenter: usize,
     under_cluster_autoscaler: usize,
+    /// How many nodes have amplified memory and no rule that evicts for it.
+    no_memory_eviction: usize,
+    /// How many nodes keep their real CPU because of the static CPU manager.
+    static_cpu_manager: usize,
     /// For a `BalancePolicy`, the nodes that it rebalances, and how many of those let no pod go.
     pub rebalanced: Vec<String>,
     immovable: usize,
@@ -84,26 +89,15 @@ impl Reach {
         (reason, lines)
     }
 
-    /// Leaves out Plimsoll's own namespace, and those with `minimums`, where pods would be refused.
-    pub fn limit_conversion(
-        &mut self,
-        own: &str,
-        minimums: Option<&BTreeMap<String, String>>,
-        dry_run: bool,
-    ) {
+    /// Leaves out the namespaces in which pods must keep their requests.
+    pub fn limit_conversion(&mut self, exclusions: Option<&Exclusions>, dry_run: bool) {
         let Some(mut conversion) = self.conversion.take() else { return };
-        let Some(minimums) = minimums else {
-            return self.not_converted.push("LimitRanges have not been read yet".into());
+        let Some(exclusions) = exclusions else {
+            let kinds = "LimitRanges, ResourceQuotas and HorizontalPodAutoscalers";
+            return self.not_converted.push(format!("{kinds} have not been read yet"));
         };
-        conversion.pods.namespaces.retain(|name| {
-            let why = match minimums.values().any(|it| it == name) {
-                true => "a LimitRange there has a min or a ratio for cpu or memory, and would refuse them",
-                false if name == own => "Plimsoll runs there",
-                false => return true,
-            };
-            self.not_converted.push(format!("pods in {name} keep their requests, since {why}"));
-            false
-        });
+
+        self.not_converted.extend(exclusions.apply(&mut conversion));
         conversion.observe |= dry_run;
         self.conversion = Some(conversion).filter(|it| !it.pods.namespaces.is_empty());
     }
@@ -135,18 +129,11 @@ pub fn reach<'a>(
         all.entry(report.source.clone()).or_default().invalid_targets =
             refused.map(|it| it.1).collect();
     }
+    let mut offers = BatchOffers::default();
     for node in nodes {
         let Resolved { policy, balance, protection, notes, .. } =
             set.resolve_all(&node.target(), now);
-        // A converted pod runs only where batch resources are on offer.
-        if let Some(it) = protection.as_ref().filter(|_| !node.released())
-            && let Some(pods) =
-                it.rule.conversion.as_ref().filter(|_| it.observe || node.batch.is_some())
-        {
-            let conversion = &mut all.entry(it.source.clone()).or_default().conversion;
-            conversion
-                .get_or_insert_with(|| Conversion { pods: pods.clone(), observe: it.observe });
-        }
+        offers.add(node, protection.as_ref());
         if let Some(balance) = balance.as_ref().filter(|it| it.rule.rebalance_after.is_some()) {
             let reach = all.entry(balance.source.clone()).or_default();
             let no_scope = |each| move_scopes(&policy, each, balance.observe).is_empty();
@@ -168,9 +155,20 @@ pub fn reach<'a>(
                 NoteReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
                 NoteReason::Autoscaled => reach.under_karpenter += 1,
                 NoteReason::ClusterAutoscaler => reach.under_cluster_autoscaler += 1,
+                NoteReason::NoMemoryEviction => reach.no_memory_eviction += 1,
+                NoteReason::StaticCpuManager => reach.static_cpu_manager += 1,
                 _ => {}
             }
         }
+    }
+    for (source, conversion) in offers.into_conversions() {
+        let reach = all.entry(source).or_default();
+        if conversion.is_none() {
+            reach
+                .not_converted
+                .push("pods keep their requests, since no node offers batch resources yet".into());
+        }
+        reach.conversion = conversion;
     }
     all
 }
@@ -219,6 +217,14 @@ pub fn condition(finding: Finding, before: &Value, now: Timestamp) -> Condition 
     Condition { type_, status, reason, message, last_transition_time, observed_generation }
 }
 
+/// The line for what a policy does on some nodes, or none if there are no such nodes.
+fn on_nodes(count: usize, reason: &NoteReason) -> Vec<String> {
+    match count {
+        0 => Vec::new(),
+        _ => vec![format!("on {} it {reason}", counted(count, "node"))],
+    }
+}
+
 /// All but `Valid` are there only while they hold.
 fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Finding> {
     let errors = report.errors.join("; ");
@@ -235,11 +241,17 @@ fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surrounding
     add("FieldsNotActedOn", "NotImplemented", report.not_acted_on.clone());
     let (reason, skipped) = reach.skipped_as_autoscaled();
     add("AutoscaledNodesSkipped", reason, skipped);
+    add(
+        "NoMemoryEviction",
+        "NoEvictionPolicy",
+        on_nodes(reach.no_memory_eviction, &NoteReason::NoMemoryEviction),
+    );
 
     let (reason, obstacles) = reach.obstacles_to_rebalancing();
     add("CannotRebalance", reason, obstacles);
     add("PodsNotConverted", "CannotConvert", reach.not_converted.clone());
     let mut warnings = report.warnings.clone();
+    warnings.extend(on_nodes(reach.static_cpu_manager, &NoteReason::StaticCpuManager));
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler && reach.governs > 0 {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
     }

@@ -156,13 +156,14 @@ async fn answer(
     conversions: Conversions,
 ) -> Response {
     let (start, path) = (Instant::now(), request.uri().path().to_owned());
-    if request.method() != Method::POST || !["/mutate", conversion::PATH].contains(&path.as_str()) {
+    let pod_step = conversion::Step::at(&path);
+    if request.method() != Method::POST || (path != "/mutate" && pod_step.is_none()) {
         return http::text(StatusCode::NOT_FOUND, "only POST /mutate and /convert are served\n");
     }
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
     let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-    if path == conversion::PATH {
-        return allow(&body, |request| conversion::patch(request, &conversions)).0;
+    if let Some(step) = pod_step {
+        return allow(&body, |request| step.patch(request, &conversions)).0;
     }
     let (response, worked) = allow(&body, patch);
     counters.requests.inc();

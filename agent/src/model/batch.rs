@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus};
 use super::{Bytes, Millicores, Quantities, Resources, names::BATCH, quantity, requests, text_of};
 
 /// No cgroup can hold a container under 10 millicores, so a smaller limit must mean cores.
-const LEAST_LIMIT: u64 = 10;
+pub const LEAST_BATCH_LIMIT: u64 = 10;
 
 /// What to enforce on one cgroup. An absent limit is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct BatchPod {
     pub whole: BatchSpec,
     /// Those containers that the runtime has created.
     pub containers: Vec<BatchContainer>,
+    /// Every container that may yet start or start again, with its latest id if it has had one.
+    pub startable: Vec<(Option<String>, BatchSpec)>,
     /// A CPU limit was too small for millicores, and is enforced as cores.
     pub read_as_cores: bool,
 }
@@ -59,17 +61,43 @@ impl BatchPod {
             memory_limit: (all().all(|each| spec_of(each).memory_limit.is_some()))
                 .then_some(limits.memory),
         };
-        let created = |container| {
+        let id_of = |container| {
             let id = requests::status_of(status?, container)?.container_id.as_ref()?;
-            Some(BatchContainer { id: id.split_once("://")?.1.into(), spec: spec_of(container) })
+            Some(id.split_once("://")?.1.to_owned())
         };
+        let created =
+            |container| Some(BatchContainer { id: id_of(container)?, spec: spec_of(container) });
+        let startable = all().filter(|container| !has_completed(spec, status, container));
         Some(Self {
             held,
             whole,
             containers: all().filter_map(created).collect(),
+            startable: startable.map(|container| (id_of(container), spec_of(container))).collect(),
             read_as_cores: all().any(means_cores),
         })
     }
+
+    /// The limits for a container whose id kubelet has not reported yet.
+    ///
+    /// It may be any container that has no cgroup, so it gets the greatest of their limits: one
+    /// that is too low could kill it.
+    pub fn limits_of_newcomer(&self, has_cgroup: impl Fn(&str) -> bool) -> Option<BatchSpec> {
+        let absent =
+            self.startable.iter().filter(|(id, _)| !id.as_deref().is_some_and(&has_cgroup));
+        absent.map(|(_, spec)| *spec).reduce(|a, b| BatchSpec {
+            cpu_request: a.cpu_request.max(b.cpu_request),
+            cpu_limit: a.cpu_limit.zip(b.cpu_limit).map(|(a, b)| a.max(b)),
+            memory_limit: a.memory_limit.zip(b.memory_limit).map(|(a, b)| a.max(b)),
+        })
+    }
+}
+
+/// Whether this is an init container that has done its work.
+fn has_completed(spec: &PodSpec, status: Option<&PodStatus>, container: &Container) -> bool {
+    let is_init = spec.init_containers.iter().flatten().any(|init| init.name == container.name);
+    let state = status.and_then(|status| requests::status_of(status, container)?.state.as_ref());
+    let ended = state.and_then(|state| state.terminated.as_ref());
+    is_init && !requests::is_sidecar(container) && ended.is_some_and(|end| end.exit_code == 0)
 }
 
 fn spec_of(container: &Container) -> BatchSpec {
@@ -84,8 +112,9 @@ fn spec_of(container: &Container) -> BatchSpec {
     }
 }
 
-fn means_cores(container: &Container) -> bool {
-    count(limit(container, BATCH.cpu)).is_some_and(|limit| (1..LEAST_LIMIT).contains(&limit))
+/// Whether the container's `batch-cpu` is written in cores.
+pub fn means_cores(container: &Container) -> bool {
+    count(limit(container, BATCH.cpu)).is_some_and(|limit| (1..LEAST_BATCH_LIMIT).contains(&limit))
 }
 
 fn request<'a>(container: &'a Container, name: &str) -> Option<&'a String> {
@@ -137,6 +166,28 @@ mod tests {
         let open = json!({"requests": {BATCH.cpu: "500"}});
         let whole = pod(&[cpu("100", "200"), open]).unwrap().whole;
         assert_eq!(whole, BatchSpec { cpu_request: Millicores(600), ..BatchSpec::default() });
+    }
+
+    #[test]
+    fn a_newcomer_gets_the_greatest_limit_of_the_containers_that_it_could_be() {
+        let container = |name, limit| json!({"name": name, "resources": cpu("10", limit)});
+        let spec = json!({
+            "initContainers": [container("init", "900")],
+            "containers": [container("main", "500"), container("proxy", "100")],
+        });
+        let newcomer = |status: Value, running: &str| {
+            let spec = from_value(spec.clone()).unwrap();
+            let pod = BatchPod::from_api(&spec, Some(&from_value(status).unwrap())).unwrap();
+            pod.limits_of_newcomer(|id| id == running).unwrap().cpu_limit.unwrap().0
+        };
+        let started = json!({
+            "initContainerStatuses": [{"name": "init", "state": {"terminated": {"exitCode": 0}}}],
+            "containerStatuses": [{"name": "main", "containerID": "containerd://a"}],
+        });
+
+        assert_eq!(newcomer(json!({}), ""), 900);
+        assert_eq!(newcomer(started.clone(), "a"), 100);
+        assert_eq!(newcomer(started, ""), 500);
     }
 
     #[test]

@@ -18,7 +18,11 @@ pub const CPU_BURST: &str = "plimsoll.dev/cpu-burst";
 /// The policy that turned a pod's requests into batch resources, or that only observes and would have.
 pub const CONVERTED_BY: &str = "plimsoll.dev/batch-converted-by";
 pub const WOULD_CONVERT: &str = "plimsoll.dev/batch-observed-by";
-/// What each container of such a pod had asked for.
+/// Marks a pod between the webhook's two passes.
+pub const CONVERSION_PENDING: &str = "plimsoll.dev/batch-pending";
+/// The label that says why a selected pod was not converted.
+pub const NOT_CONVERTED: &str = "plimsoll.dev/batch-not-converted";
+/// What each container of a converted pod had asked for.
 pub const ORIGINAL_RESOURCES: &str = "plimsoll.dev/original-resources";
 /// Exempts a Node from one pause of the whole cluster.
 pub const RESUMED: &str = "plimsoll.dev/resumed";
@@ -80,6 +84,8 @@ pub mod objects {
 
     /// The admission policy that turns pods' requests into batch resources.
     pub const CONVERSION: &str = "plimsoll-batch";
+    /// The admission policy that turns `batch-cpu` in cores into millicores.
+    pub const BATCH_UNITS: &str = "plimsoll-batch-units";
     pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
     /// The version, kind and name of each object that may carry amplification to a Node.
     pub const ADMISSION: [(&str, &str, &str); 5] = [

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1 as api;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -49,6 +50,30 @@ impl Size {
     }
 }
 
+/// A taint that keeps pods off a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeTaint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl NodeTaint {
+    /// Absent for a soft taint, and for those that Plimsoll and Kubernetes set and clear themselves.
+    fn lasting(taint: &api::Taint) -> Option<Self> {
+        let passes =
+            Taint::from_key(&taint.key).is_some() || taint.key.starts_with("node.kubernetes.io/");
+        if passes || taint.effect == "PreferNoSchedule" {
+            return None;
+        }
+        Some(Self {
+            key: taint.key.clone(),
+            value: taint.value.clone().unwrap_or_default(),
+            effect: taint.effect.clone(),
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
@@ -67,6 +92,8 @@ pub struct Node {
     /// The batch resources in the status, where Plimsoll put them there.
     pub batch: Option<PerResource<Option<u64>>>,
     pub taints: BTreeSet<Taint>,
+    /// The taints that others have set to keep pods off for good, as on a dedicated pool.
+    pub foreign_taints: Vec<NodeTaint>,
     pub max_pods: Option<u64>,
 }
 
@@ -99,6 +126,7 @@ impl Node {
             batch: annotations
                 .contains_key(names::BATCH_OWNER)
                 .then(|| PerResource::from_fn(|each| count(Field::Capacity, names::BATCH[each]))),
+            foreign_taints: taints.clone().filter_map(NodeTaint::lasting).collect(),
             taints: taints
                 .filter_map(|taint| Taint::from_key(&taint.key))
                 .chain(SuspendedTaints::of(node))

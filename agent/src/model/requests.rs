@@ -31,6 +31,8 @@ pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
         let refused = state.resources.is_some() && status.is_some_and(resize_is_infeasible);
         if refused { held } else { held.max(wanted) }
     });
+    let containers = containers.max(status.map(reported_by_kubelet).unwrap_or_default());
+
     let pod_level = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
     let overhead = amounts(spec.overhead.as_ref());
     // The same goes for the pod's own requests, whose status includes the overhead.
@@ -48,6 +50,27 @@ pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
         memory: memory(pod_level).map_or(containers.memory, |_| whole.memory),
     };
     own + overhead
+}
+
+/// What kubelet reports for the pod as a whole. From Kubernetes 1.37 this counts for every pod.
+///
+/// `allocatedResources` includes CPU and memory from DRA claims, and `resources` is read back from
+/// the pod's cgroup. The second counts only beside the first.
+fn reported_by_kubelet(status: &PodStatus) -> Resources {
+    let Some(allocated) = &status.allocated_resources else { return Resources::default() };
+    let in_force = status.resources.as_ref().and_then(|resources| resources.requests.as_ref());
+    amounts(Some(allocated)).max(amounts(in_force))
+}
+
+/// What the containers request, with sidecars counted beside the largest init container.
+pub fn of_containers(spec: &PodSpec) -> Resources {
+    let request = |container: &Container| requested(container.resources.as_ref());
+    let (sidecars, inits): (Vec<_>, Vec<_>) =
+        spec.init_containers.iter().flatten().partition(|container| is_sidecar(container));
+
+    let running: Resources = spec.containers.iter().map(request).sum();
+    let peak = inits.into_iter().map(request).fold(running, Resources::max);
+    peak + sidecars.into_iter().map(request).sum()
 }
 
 /// The room that the pod takes of each resource but CPU and memory.
@@ -84,7 +107,7 @@ pub fn peak(spec: &PodSpec, amount: impl Fn(&Container) -> Resources) -> Resourc
     let (mut sidecars, mut starting) = (Resources::default(), Resources::default());
     for container in spec.init_containers.iter().flatten() {
         starting = starting.max(sidecars + amount(container));
-        if container.restart_policy.as_deref() == Some("Always") {
+        if is_sidecar(container) {
             sidecars = sidecars + amount(container);
         }
     }
@@ -116,11 +139,20 @@ pub fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
     }
 }
 
+/// Whether a container, a sidecar or the pod as a whole requests a whole number of cores. An init
+/// container's cores do not last, so they do not count.
 pub fn has_whole_cores(spec: &PodSpec) -> bool {
-    spec.containers.iter().any(|container| {
-        let Millicores(millis) = requested(container.resources.as_ref()).cpu;
+    let sidecars = spec.init_containers.iter().flatten().filter(|container| is_sidecar(container));
+    let lasting = sidecars.chain(&spec.containers).flat_map(|container| &container.resources);
+    lasting.chain(&spec.resources).any(|resources| {
+        let Millicores(millis) = requested(Some(resources)).cpu;
         millis > 0 && millis % 1000 == 0
     })
+}
+
+/// Whether an init container keeps running beside the others.
+pub fn is_sidecar(init_container: &Container) -> bool {
+    init_container.restart_policy.as_deref() == Some("Always")
 }
 
 pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
@@ -218,6 +250,36 @@ mod tests {
         assert_eq!(millis(spec.clone(), status("4250m", "1250m")), 4250);
         assert_eq!(millis(spec.clone(), status("1250m", "3250m")), 3250);
         assert_eq!(millis(spec, status("1250m", "1250m")), 1250);
+    }
+
+    #[test]
+    fn what_kubelet_reports_for_the_whole_pod_counts_for_every_pod() {
+        let spec = json!({"containers": [container("app", "0")]});
+        let weight = json!({"requests": {"cpu": "4"}});
+        let batch = json!({"kubernetes.io/batch-cpu": "4000"});
+        assert_eq!(
+            millis(spec.clone(), json!({"resources": weight, "allocatedResources": batch})),
+            4000
+        );
+        assert_eq!(millis(spec.clone(), json!({"resources": weight})), 0);
+
+        let with_claim = json!({"allocatedResources": {"cpu": "8"}});
+        assert_eq!(millis(spec, with_claim), 8000);
+    }
+
+    #[test]
+    fn whole_cores_are_found_in_sidecars_and_pod_level_pools() {
+        let has_whole = |field: &str, value: Value| {
+            let spec = json!({"containers": [container("app", "500m")], field: value});
+            has_whole_cores(&from_value(spec).unwrap())
+        };
+        let mut sidecar = container("proxy", "2");
+        sidecar["restartPolicy"] = "Always".into();
+
+        assert!(has_whole("initContainers", json!([sidecar])));
+        assert!(has_whole("resources", json!({"requests": {"cpu": "4"}})));
+        assert!(!has_whole("resources", json!({"requests": {"cpu": "1500m"}})));
+        assert!(!has_whole("initContainers", json!([container("init", "2")])));
     }
 
     #[test]

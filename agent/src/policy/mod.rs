@@ -26,7 +26,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use conversion::Conversion;
+pub(crate) use conversion::{BatchNodes, Conversion, Obstacle, cores_to_millicores};
 pub use document::Document;
 pub use findings::Report;
 pub(crate) use kind::AnyKind;

@@ -1,44 +1,89 @@
-//! Takes the CPU bursts away when their agent stops renewing them, so that no limit is refused.
+//! Undoes what must not outlast an agent: CPU bursts, which would get a lower limit refused, and
+//! the last best-effort quota.
 //!
-//! It is a process of its own, in a container of its own, and needs nothing but the cgroups.
+//! It is a process of its own, in a container of its own, and needs no API server.
 
 use std::{pin::pin, time::Duration};
 
 use anyhow::Result;
+use plimsoll_common::CgroupId;
 use tokio::time::timeout;
 use tracing::warn;
 
 use super::host::Host;
-use crate::{act::burst::Lease, cluster::FailureLog, sense, serve, text::counted};
+use crate::{
+    act::{OrphanedQuota, burst::Lease},
+    cluster::FailureLog,
+    sense, serve,
+    text::counted,
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// The guard of one kubepods tree.
+struct Guard {
+    kubepods: Option<CgroupId>,
+    lease: Lease,
+    quota: OrphanedQuota,
+}
+
+impl Guard {
+    fn open(host: &Host) -> Result<Self> {
+        let tree = host.find_tree()?;
+        let guard = Self {
+            kubepods: tree.mounts.cpu.id_of(&tree.kubepods),
+            quota: OrphanedQuota::watch(tree.clone())?,
+            lease: Lease::on(tree)?,
+        };
+        guard.lease.stand_guard()?;
+        Ok(guard)
+    }
+
+    /// Kubelet makes the tree again after some changes of its configuration.
+    fn is_current(&self) -> bool {
+        let tree = &self.lease.tree;
+        tree.mounts.cpu.id_of(&tree.kubepods) == self.kubepods
+    }
+
+    fn withdraw_bursts(&self, is_stopping: bool) -> Result<()> {
+        if is_stopping {
+            self.lease.stand_down()?;
+        } else if !self.lease.has_run_out(sense::now()) {
+            return Ok(());
+        }
+
+        let pods = self.lease.withdraw_all()?;
+        if pods > 0 {
+            let why = if is_stopping { "the guard is stopping" } else { "the agent is silent" };
+            warn!("{why}, so the CPU burst is withdrawn from {}", counted(pods, "pod"));
+        }
+        Ok(())
+    }
+
+    fn lift_quota(&mut self, is_stopping: bool) -> Result<()> {
+        if self.quota.check(sense::now(), is_stopping)? {
+            warn!("the agent has died, so its last best-effort quota is lifted");
+        }
+        Ok(())
+    }
+}
+
 /// Runs until SIGTERM or SIGINT, and takes the bursts with it.
 pub(crate) async fn guard_bursts(host: Host) -> Result<()> {
-    let (mut stop, mut failure_log) = (pin!(serve::shutdown()?), FailureLog::default());
-    let id = |lease: &Lease| lease.tree.mounts.cpu.id_of(&lease.tree.kubepods);
-    let open = || -> Result<_> {
-        let lease = Lease::on(host.find_tree()?)?;
-        lease.stand_guard()?;
-        Ok((id(&lease), lease))
-    };
-    let mut guarded = None;
+    let mut stop = pin!(serve::shutdown()?);
+    let mut failure_log = FailureLog::default();
+    let mut guard = None;
     loop {
-        // Kubelet makes the tree again after some changes of its configuration.
-        guarded = (guarded.filter(|(known, lease)| *known == id(lease)))
-            .or_else(|| failure_log.report("guard the CPU bursts", open()));
-        let stops = timeout(INTERVAL, &mut stop).await.is_ok();
-        if let Some((_, lease)) =
-            guarded.as_ref().filter(|it| stops || it.1.has_run_out(sense::now()))
-        {
-            stops.then(|| lease.stand_down()).transpose()?;
-            let withdrawn = lease.withdraw_all().map_err(Into::into);
-            if let Some(pods @ 1..) = failure_log.report("withdraw the CPU bursts", withdrawn) {
-                let who = if stops { "the guard is stopping" } else { "the agent is silent" };
-                warn!("{who}, so the CPU burst is withdrawn from {}", counted(pods, "pod"));
-            }
+        if !guard.as_ref().is_some_and(Guard::is_current) {
+            guard = failure_log.report("guard the CPU bursts", Guard::open(&host));
         }
-        if stops {
+
+        let is_stopping = timeout(INTERVAL, &mut stop).await.is_ok();
+        if let Some(guard) = &mut guard {
+            failure_log.report("withdraw the CPU bursts", guard.withdraw_bursts(is_stopping));
+            failure_log.report("lift the best-effort quota", guard.lift_quota(is_stopping));
+        }
+        if is_stopping {
             return Ok(());
         }
     }

@@ -130,6 +130,7 @@ impl Control {
             Output::Claim(wanted) => {
                 self.follow_tree();
                 let contested = self.enforcer.is_contested(wanted);
+                self.tell(Input::RootIdles(self.enforcer.idles_root()));
                 self.tell(Input::Claimed { contested, leftover: self.enforcer.leftover() });
             }
             Output::Throttle(quota, idle) => again_at = self.enforcer.govern_root(quota, idle, now),

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     decide::{BurstOutcome, Bursts, Cache, EvictionOrder, Note, PodTimes},
     model::{Amount, BurstWish, Bytes, Moment, Pod, PodUid, Qos, Resource, Resources},
-    policy::{Conversion, protection::PodSelection},
+    policy::{BatchNodes, Conversion, protection::PodSelection},
 };
 
 /// As the guard waits for a silent agent, and kubelet between two tries at a limit.
@@ -62,7 +62,12 @@ pub fn convert(requests: Resources) -> Option<Pod> {
         json!({"spec": {"containers": [{"name": "main", "resources": {"requests": amounts}}]}});
     let (mut pod, namespaces) = (serde_json::from_value(pod).ok()?, ["jobs".into()].into());
     let pods = PodSelection { namespaces, ..PodSelection::default() };
-    Conversion { pods, observe: false }.apply("a", "jobs", &mut pod);
+    let nodes = BatchNodes {
+        cpu_millis: requests.cpu,
+        memory_bytes: requests.memory,
+        ..BatchNodes::default()
+    };
+    Conversion { pods, observe: false, nodes: Some(nodes) }.apply("a", "jobs", &mut pod);
     Pod::from_api(&pod)
 }
 

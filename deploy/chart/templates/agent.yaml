@@ -61,6 +61,7 @@ spec:
             {{- end }}
         {{- if and .Values.agent.burstGuard (not .Values.observeOnly) }}
         # A CPU burst would make the kernel refuse a lower limit, so it must not outlast the agent.
+        # Nor must the last best-effort quota, of which systemd has a copy.
         - name: burst-guard
           {{- include "plimsoll.image" . | nindent 10 }}
           args: [burst-guard, --log-format={{ .Values.log.format }}, --cgroup-root, /host/cgroup]
@@ -70,6 +71,9 @@ spec:
           {{- include "plimsoll.privileged" . | nindent 10 }}
           volumeMounts:
             - {name: cgroup, mountPath: /host/cgroup}
+            {{- if .Values.agent.systemd }}
+            - {name: dbus, mountPath: /var/run/dbus, readOnly: true}
+            {{- end }}
         {{- end }}
       volumes:
         - name: cgroup

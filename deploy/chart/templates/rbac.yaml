@@ -96,9 +96,12 @@ rules:
   - apiGroups: ["", storage.k8s.io]
     resources: [persistentvolumeclaims, persistentvolumes, csinodes]
     verbs: [get]
-  # To leave alone the pods that would be refused once their requests are batch resources.
+  # To convert no pod to batch resources where it would be refused, or escape a quota or an autoscaler.
   - apiGroups: [""]
-    resources: [limitranges]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   # To look for Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]

@@ -24,7 +24,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
-    resourceNames: [plimsoll-amplification, plimsoll-batch, plimsoll-webhook]
+    resourceNames: [plimsoll-amplification, plimsoll-batch, plimsoll-batch-units, plimsoll-webhook]
     verbs: [delete{{ $finalize }}]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

@@ -59,4 +59,21 @@ webhooks:
     matchConditions:
       - name: amplified-by-plimsoll
         expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
+  {{- if not .Values.observeOnly }}
+  # Turns batch-cpu that is written in cores into millicores. No other pod's creation waits for it.
+  - name: units.batch.plimsoll.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace }}, name: plimsoll-webhook, path: /convert/units}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: batch-cpu-in-cores
+        expression: >-
+          {{ include "plimsoll.podMeansCores" . }}
+  {{- end }}
 {{- end }}

@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod confinement;
+mod conversion;
 mod explain;
 mod lab;
 mod node_writer;

@@ -53,7 +53,7 @@ fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
     cluster.run(&format!("label node {NODE} volcano.sh/oversubscription=true"))?;
     cluster.apply_example("volcano-agent-configuration.yaml")?;
     until_offered(&cluster)?;
-    let offline = Workload::spinning("cputhrottle", 2).request(CPU, "1").limit(CPU, "4");
+    let offline = Workload::spinning("cputhrottle", 2).request(CPU, "0.5").limit(CPU, "4");
     cluster
         .start(&[offline.request(MEMORY, "512Mi").limit(MEMORY, "512Mi").owned_by("Deployment")])?;
     let dir = cluster.pod_dir(&cluster.pod("cputhrottle")?)?;
@@ -61,7 +61,9 @@ fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
         cluster.read(&dir, "cpu.max")? == "400000 100000"
             && cluster.read(&dir, "memory.max")? == "536870912"
     );
-    ensure!(cluster.events("BatchUnits")?.iter().any(|event| event.starts_with("cputhrottle")));
+    ensure!(
+        cluster.pod("cputhrottle")?["spec"]["containers"][0]["resources"]["requests"][CPU] == "500"
+    );
     // Volcano's schema cannot turn the guard off, and every wait is long in an emulated guest.
     cluster.colocate(
         &json!({"cpu": {"fixedBudget": true, "latencyGuard": {"enabled": false}}, "batch": {}}),

@@ -1,8 +1,10 @@
 //! Tests on this machine's kernel, in cgroups of their own. They need root.
 
+mod batch_pods;
 mod burst;
 mod enforcer;
 mod node;
+mod orphaned_quota;
 mod probes;
 mod released;
 mod silence;

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use plimsoll::model::Pod;
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, Injector, Workload};
 use serde_json::{Value, json};
+use xtask::lab::Cgroup;
 
 const CONVERTED: &str = "plimsoll.dev/batch-converted-by";
 const OBSERVED: &str = "plimsoll.dev/batch-observed-by";
@@ -19,17 +20,8 @@ fn worker() -> Workload {
     .with("spec initContainers", init)
 }
 
-/// What admission makes of the pod.
-fn admitted(cluster: &Cluster, pod: &Workload) -> Result<Value> {
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, pod.0.to_string())?;
-    let text =
-        cluster.run(&format!("create --dry-run=server -o json -f {}", file.path().display()))?;
-    Ok(serde_json::from_str(&text)?)
-}
-
 fn is_marked(cluster: &Cluster, pod: &Workload, key: &str) -> Result<bool> {
-    Ok(admitted(cluster, pod)?["metadata"]["annotations"][key] == "test")
+    Ok(cluster.admitted(pod)?["metadata"]["annotations"][key] == "test")
 }
 
 fn apply(cluster: &Cluster, kind: &str, spec: Value) -> Result<()> {
@@ -55,7 +47,6 @@ fn an_unchanged_job_runs_on_a_node_whose_ordinary_cpu_is_all_requested() -> Resu
         "LimitRange",
         json!({"limits": [{"type": "Container", "default": {"cpu": "400m"}, "max": {"cpu": "1"}}]}),
     )?;
-    apply(&cluster, "ResourceQuota", json!({"hard": {"requests.cpu": format!("{left}m")}}))?;
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "work", "namespace": "default"},
         "spec": {"template": {"metadata": {"labels": {"app": "work"}}, "spec": worker().0["spec"]}}});
     cluster.apply(&job.to_string())?;
@@ -78,7 +69,6 @@ fn an_unchanged_job_runs_on_a_node_whose_ordinary_cpu_is_all_requested() -> Resu
         original["init"] == json!({"requests": {"cpu": "200m"}, "limits": {"cpu": "200m"}}),
         "{original}"
     );
-    cluster.run("delete resourcequota test -n default")?;
 
     for spared in
         [worker().with("metadata labels app", "web"), worker().with("spec nodeName", "any")]
@@ -103,7 +93,66 @@ fn an_unchanged_job_runs_on_a_node_whose_ordinary_cpu_is_all_requested() -> Resu
 
     cluster.run("annotate colocationpolicy test plimsoll.dev/observe=true")?;
     cluster.until("a pod that is only annotated", || is_marked(&cluster, &worker(), OBSERVED))?;
-    ensure!(admitted(&cluster, &worker())?["status"]["qosClass"] == "Burstable");
+    ensure!(cluster.admitted(&worker())?["status"]["qosClass"] == "Burstable");
     cluster.run("delete colocationpolicy test")?;
     cluster.until("no more of it", || Ok(!is_marked(&cluster, &worker(), OBSERVED)?))
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_converted_pod_with_an_injected_sidecar_keeps_its_limits() -> Result<()> {
+    let cluster = Cluster::clean()?;
+    cluster.colocate(&json!({"batch": {"convert": {"namespaces": ["default"]}}}))?;
+    let injector = Injector::start(&cluster, "vault-agent-injector")?;
+
+    // The first thing that each container does is to read its own limits, as a JVM does.
+    let (limit_files, quota_file) = match cluster.options().cgroup {
+        Cgroup::V1 => ("memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us", "cpu.cfs_quota_us"),
+        Cgroup::V2 => ("memory.max cpu.max", "cpu.max"),
+    };
+    let script = format!(
+        "cd /sys/fs/cgroup; for file in {limit_files}; do read limit rest < $file; echo $limit; done; exec sleep 1000000"
+    );
+    let limited =
+        |cpu, memory| Workload::new("meshed", &script).limit("cpu", cpu).limit("memory", memory);
+    let main = limited("300m", "128Mi").request("cpu", "100m");
+    let pod = injector.injecting(main, "proxy", limited("100m", "32Mi"));
+    cluster.until("the conversion", || is_marked(&cluster, &pod, CONVERTED))?;
+    cluster.start(&[pod])?;
+
+    let pod = cluster.pod("meshed")?;
+    ensure!(pod["status"]["qosClass"] == "BestEffort", "{pod}");
+    let logs = || cluster.run("logs meshed -c main -n default");
+    cluster.until("its first sight of its limits", || Ok(logs()?.lines().count() == 2))?;
+    ensure!(logs()?.lines().eq(["134217728", "30000"]), "it started with {:?}", logs()?);
+
+    let pod_dir = cluster.pod_dir(&pod)?;
+    let limits_in = |dir: &str| {
+        let memory_file = if cluster.options().cgroup == Cgroup::V1 {
+            "memory.limit_in_bytes"
+        } else {
+            "memory.max"
+        };
+        let memory = cluster.read(&Cluster::memory_dir(dir), memory_file)?;
+        let quota = cluster.read(dir, quota_file)?;
+        anyhow::Ok(format!("{memory} {}", quota.trim_end_matches(" 100000")))
+    };
+    let container_dir = |index: usize| {
+        let id = pod["status"]["containerStatuses"][index]["containerID"].as_str();
+        format!("{pod_dir}/*{}*", id.unwrap_or_default().trim_start_matches("containerd://"))
+    };
+    let all_hold = || {
+        Ok(limits_in(&pod_dir)? == "167772160 40000"
+            && limits_in(&container_dir(0))? == "134217728 30000"
+            && limits_in(&container_dir(1))? == "33554432 10000")
+    };
+    cluster.until("each container's own limits", all_hold)?;
+    cluster.exec("systemctl daemon-reload")?;
+    cluster.until("the same after a reload", all_hold)?;
+
+    if cluster.options().cgroup == Cgroup::V2 {
+        ensure!(cluster.read(&pod_dir, "cpu.weight")? == "1", "the pod's weight is not kubelet's");
+        ensure!(cluster.read(&container_dir(0), "memory.oom.group")? == "1");
+    }
+    Ok(())
 }

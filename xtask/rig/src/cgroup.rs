@@ -86,10 +86,7 @@ impl Cgroup {
                 ("cpu.weight", 1 + (shares - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES))
             }
         };
-        // An agent may have made it idle already, and then the kernel takes no weight.
-        let is_idle = || fs::read_to_string(self.cpu.join("cpu.idle")).is_ok_and(|it| it == "1\n");
         write(&self.cpu.join(file), &value.to_string())
-            .or_else(|error| if is_idle() { Ok(()) } else { Err(error) })
     }
 
     pub(crate) fn cpu_time(&self) -> Result<Duration> {

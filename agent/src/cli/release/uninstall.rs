@@ -74,7 +74,9 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
     delete(client, Some(namespace), ["", "v1", "ConfigMap"], objects::PAUSE).await?;
     delete(client, Some(namespace), ["", "v1", "Secret"], objects::WEBHOOK).await?;
     let policies = objects::ADMISSION.into_iter().filter(|it| it.1.contains("Policy"));
-    let conversion = policies.map(|(version, kind, _)| (version, kind, objects::CONVERSION));
+    let conversion = policies.flat_map(|(version, kind, _)| {
+        [objects::CONVERSION, objects::BATCH_UNITS].map(|name| (version, kind, name))
+    });
     for (version, kind, name) in objects::ADMISSION.into_iter().chain(conversion) {
         delete(client, None, [objects::ADMISSION_GROUP, version, kind], name).await?;
     }

@@ -49,6 +49,8 @@ pub(crate) enum Input {
         contested: bool,
         leftover: Option<Leftover>,
     },
+    /// Whether the best-effort root can be in the idle class, which may show only once it is tried.
+    RootIdles(bool),
     /// With the online pods' mean wait, if it was asked for.
     Cpu(News, Option<Duration>),
     Memory(MemorySignal, Confinements),

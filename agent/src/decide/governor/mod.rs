@@ -83,7 +83,7 @@ pub(crate) struct Governor {
     /// When each order that has no outcome yet was given.
     pending: BTreeMap<Cause, Timestamp>,
     /// The pods that have been told that their batch CPU is read as cores.
-    told_of_units: BTreeSet<PodUid>,
+    reported_batch_pods: BTreeSet<PodUid>,
     state: State,
     saved: State,
     checkpoint: Moment,
@@ -133,6 +133,11 @@ impl Governor {
                 let is_news = is_new && self.permit.other_agent.is_none();
                 if let Some(found) = leftover.filter(|_| is_news) {
                     self.note(Action::Degraded, format!("{found}; `plimsoll release` lifts it"));
+                }
+            }
+            Input::RootIdles(idles) => {
+                if replace(&mut self.machine.idles_root, idles) != idles {
+                    self.renew_permit();
                 }
             }
             Input::Cpu(news, delay) => (self.turn.news, self.turn.delay) = (news, delay),

@@ -21,7 +21,7 @@ use crate::{
         pressure::{eviction::EvictionOrder, memory::Look, rule::Need},
         reason::{Action, Note, Topic},
     },
-    model::{Moment, Pod, Taint},
+    model::{Moment, Pod, Qos, Taint},
     policy::live,
 };
 
@@ -123,7 +123,7 @@ impl Governor {
         }
     }
 
-    fn renew_permit(&mut self) {
+    pub(super) fn renew_permit(&mut self) {
         let Some(view) = &self.view else { return };
         let mut permit = Permit::new(self.mode, view, self.turn.contested, self.machine);
         permit.add_guards(self.mode, view, &mut self.guards, self.clock.now);
@@ -317,7 +317,7 @@ impl Governor {
         self.outputs.extend(decisions.notes.drain(..).map(|note| Output::Note(note, Topic::Node)));
         let order = decisions.eviction.take().or_else(|| self.order_for_starvation());
         self.order(order);
-        self.tell_of_units(&snapshot);
+        self.report_batch_pods(&snapshot);
         let (intent, claimed) = (decisions.node.clone(), self.reviewer.taints.claimed().clone());
         let intended = Intended { node: snapshot.node, intent, claimed };
         self.outputs.push_back(Output::Update((!self.permit.displaced).then(|| intended.into())));
@@ -367,21 +367,19 @@ impl Governor {
         self.protector.waits.rest(self.clock.now);
     }
 
-    fn tell_of_units(&mut self, snapshot: &Snapshot) {
-        let told = take(&mut self.told_of_units);
-        let enforced = live(&self.permit.policy.batch).is_some();
-        let pods = snapshot.pods.iter().map(|each| &each.pod).filter(|_| enforced);
-        for pod in pods.filter(|pod| pod.batch.as_ref().is_some_and(|batch| batch.read_as_cores)) {
-            if !told.contains(&pod.uid) {
-                let message = format!(
-                    "{} has a kubernetes.io/batch-cpu limit under 10, so its values are enforced as cores, \
-                     while the scheduler counts them as millicores; write 4000 for four cores",
-                    pod.full_name()
-                );
-                let note = Note::new(Action::BatchUnits, message);
+    /// Gives each batch pod that does not get what it asks for one Event.
+    fn report_batch_pods(&mut self, snapshot: &Snapshot) {
+        let reported = take(&mut self.reported_batch_pods);
+        if live(&self.permit.policy.batch).is_none() {
+            return;
+        }
+
+        for pod in snapshot.pods.iter().map(|each| &each.pod) {
+            let Some(note) = batch_warning(pod) else { continue };
+            if !reported.contains(&pod.uid) {
                 self.outputs.push_back(Output::Note(note, Topic::Pod(pod.clone())));
             }
-            self.told_of_units.insert(pod.uid.clone());
+            self.reported_batch_pods.insert(pod.uid.clone());
         }
     }
 
@@ -448,5 +446,26 @@ impl Governor {
 
     pub(super) fn note(&mut self, action: Action, message: String) {
         self.outputs.push_back(Output::Note(Note::new(action, message), Topic::Node));
+    }
+}
+
+fn batch_warning(pod: &Pod) -> Option<Note> {
+    let batch = pod.batch.as_ref()?;
+    let name = pod.full_name();
+    if pod.qos != Qos::BestEffort {
+        let message = format!(
+            "{name} has batch resources but is {:?}, so their limits are not enforced and it counts as \
+             online; give every container, injected ones too, batch resources in place of cpu and memory",
+            pod.qos
+        );
+        Some(Note::new(Action::BatchNotEnforced, message))
+    } else if batch.read_as_cores {
+        let message = format!(
+            "{name} has a kubernetes.io/batch-cpu limit under 10, so its values are enforced as cores, \
+             while the scheduler counts them as millicores; write 4000 for four cores"
+        );
+        Some(Note::new(Action::BatchUnits, message))
+    } else {
+        None
     }
 }

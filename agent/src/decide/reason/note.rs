@@ -15,6 +15,7 @@ pub enum Action {
     Amplify,
     AdvertiseBatch,
     BatchUnits,
+    BatchNotEnforced,
     Throttle,
     /// A later change of the quota. These are too frequent for Events.
     Quota,

@@ -195,6 +195,30 @@ fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
 }
 
 #[test]
+fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
+    let mut host = Host::live(colocation());
+    host.view.rules.unasked.budget = true;
+    for idles in [true, false, true] {
+        host.governor.handle(host.clock, Input::RootIdles(idles));
+        host.run(3);
+        let quotas = host.count(|it| matches!(it, Output::Throttle(Quota::Limited(_), _)));
+        assert_eq!(quotas > 0, idles);
+        assert_eq!(host.said("set cpu.fixedBudget"), usize::from(!idles));
+    }
+}
+
+#[test]
+fn a_batch_pod_that_is_not_best_effort_is_reported_once() {
+    let mut host = Host::live(colocation());
+    for (name, qos) in [("whole", Qos::BestEffort), ("half", Qos::Burstable)] {
+        host.add(Pod { qos, batch: Some(Default::default()), ..pod(name, Resources::default()) });
+    }
+    host.run(30);
+    assert_eq!(host.said("half has batch resources but is Burstable"), 1);
+    assert_eq!(host.said("whole has batch resources"), 0);
+}
+
+#[test]
 fn an_idle_class_that_nobody_asked_for_is_on_pods_only_under_a_quota() {
     for (idle_class, when_calm) in [(true, false), (false, true)] {
         let mut host = Host::live(colocation());

@@ -1,14 +1,20 @@
 //! Keeps the quota, the idle class and batch pods' limits in their cgroups.
 
+mod batch_pods;
+mod orphaned_quota;
+
 use std::{
+    collections::BTreeSet,
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+pub(crate) use orphaned_quota::OrphanedQuota;
 use rustix::fs::inotify;
 
+use self::batch_pods::BatchPods;
 use super::{burst::Lease, cgroups::Writer, claim::Claim};
 use crate::{
     cgroup::{Cgroup, Knob, Shares, Tree},
@@ -23,6 +29,8 @@ use crate::{
 const KUBELET_QUIET: Duration = Duration::from_millis(250);
 /// If the root has not become idle in this time, systemd is too old or away, and pods get it.
 const ROOT_PATIENCE: Duration = Duration::from_secs(5);
+/// After this long the root is taken to be one that cannot be idle, until it turns out to be.
+const ROOT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Systemd may write its older values once more before it hears of a lift.
 const LIFT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -38,12 +46,17 @@ pub enum IdleLevel {
 pub struct Enforcer {
     writer: Writer,
     claim: Claim,
-    /// Reports writes to the best-effort root's files, so that a reset is repaired at once.
+    /// Reports writes to the best-effort root's files, so that a reset is repaired at once, and
+    /// batch pods' new containers.
     changes: OwnedFd,
+    batch_pods: BatchPods,
+    /// This kernel shows another weight for an idle cgroup, so no pod gets the idle class.
+    idle_hides_weight: bool,
     weight_written_at: Moment,
     level: IdleLevel,
     /// Since when the root should have been idle and is not.
     root_awaited: Option<Moment>,
+    root_timed_out: bool,
     /// When systemd was last told to lift everything.
     lifted_at: Option<Moment>,
     /// Whether the cgroups hold a quota or an idle class of Plimsoll's.
@@ -70,8 +83,11 @@ impl Enforcer {
             writer,
             claim: Claim::on(&root).with_context(|| format!("cannot open {}", root.display()))?,
             changes,
+            batch_pods: BatchPods::default(),
+            idle_hides_weight: false,
             weight_written_at: Moment::default(),
             root_awaited: None,
+            root_timed_out: false,
             lifted_at: None,
             in_force,
             quota_writes: 0,
@@ -98,8 +114,9 @@ impl Enforcer {
         wants && !taken
     }
 
-    pub(crate) fn idles_root(&self) -> bool {
-        self.level == IdleLevel::Root
+    /// Whether the root can be in the idle class. Systemd before 252 never puts it there.
+    pub fn idles_root(&self) -> bool {
+        self.level == IdleLevel::Root && !self.root_timed_out
     }
 
     pub(crate) fn leftover(&self) -> Option<Leftover> {
@@ -125,7 +142,7 @@ impl Enforcer {
         }
     }
 
-    /// Becomes readable when one of the root's files was written.
+    /// Becomes readable when one of the root's files was written, or a batch pod has changed.
     pub fn change_fd(&self) -> BorrowedFd<'_> {
         self.changes.as_fd()
     }
@@ -151,6 +168,8 @@ impl Enforcer {
         // A kernel before 5.15 has no such file, and so is never idle.
         let is_idle = self.writer.tree.mounts.holds(&root, Knob::Idle(true)).unwrap_or(false);
         self.root_awaited = self.root_awaited.or(Some(now)).filter(|_| wanted && !is_idle);
+        self.root_timed_out =
+            self.root_awaited.is_some_and(|since| now.since(since) >= ROOT_TIMEOUT);
         let quiet_at = self.weight_written_at + KUBELET_QUIET;
         if wanted == is_idle {
             return None;
@@ -174,18 +193,85 @@ impl Enforcer {
         let root_will_do = class.root_allowed
             && self.level == IdleLevel::Root
             && self.root_awaited.is_none_or(|since| now.since(since) < ROOT_PATIENCE);
-        let idle = class.idle && !root_will_do && !pod.is_system();
+        // Kubelet's own write of the weight fails on an idle cgroup, and it then skips the limits
+        // that come after. It has finished with the pod's cgroup once that has a child.
+        let idle = class.idle
+            && !root_will_do
+            && !pod.is_system()
+            && !self.writer.tree.mounts.cpu.children(cgroup).is_empty();
+        let mut is_idle = false;
         if self.in_force || idle {
             self.enter_force();
-            self.ensure(cgroup, Knob::Idle(idle));
+            is_idle = self.set_idle_class(cgroup, idle);
         }
+
         let Some(batch) = pod.batch.as_ref().filter(|_| class.batch) else { return };
-        self.limit(cgroup, batch.whole, idle);
+        // Kubernetes 1.37 reads a pod's weight back as its CPU request. An earlier release raised it.
+        if !is_idle {
+            self.ensure(cgroup, Knob::Weight(Shares::LEAST));
+        }
+        self.batch_pods.forget_stale(&self.changes, now);
+        self.batch_pods.remember(cgroup, batch, now);
+        self.limit_batch_pod(cgroup);
+    }
+
+    /// Says whether the pod is now idle.
+    fn set_idle_class(&mut self, pod: &Cgroup, wanted: bool) -> bool {
+        let idle = wanted && !self.idle_hides_weight;
+        self.ensure(pod, Knob::Idle(idle));
+
+        // Linux 6.1 shows an idle cgroup's weight as 0, which kubelet reads as a vast request.
+        let mounts = &self.writer.tree.mounts;
+        if idle && mounts.cpu.v2 && mounts.shows_no_weight(pod) {
+            self.idle_hides_weight = true;
+            self.ensure(pod, Knob::Idle(false));
+            return false;
+        }
+        idle
+    }
+
+    /// Gives a batch pod and each of its containers their limits.
+    fn limit_batch_pod(&mut self, pod: &Cgroup) {
+        let Some(batch) = self.batch_pods.get(pod).cloned() else { return };
+        for knob in limits(batch.whole) {
+            self.ensure(pod, knob);
+        }
+
+        // Watching before listing misses no container.
+        let earlier_newcomers = self.batch_pods.newcomers(pod);
+        self.watch(pod, &earlier_newcomers);
+
+        let mut newcomers = self.writer.tree.containers_after_sandbox(pod);
         for container in &batch.containers {
-            if let Some(own) = self.writer.tree.container(cgroup, &container.id) {
-                self.limit(&own, container.spec, false);
+            let Some(own) = self.writer.tree.container(pod, &container.id) else { continue };
+            newcomers.remove(&own);
+            self.ensure(&own, Knob::Weight(Shares::for_request(container.spec.cpu_request)));
+            for knob in limits(container.spec) {
+                // A newcomer's limit is in the file alone, which a reload of systemd would reset.
+                if !self.ensure(&own, knob) && earlier_newcomers.contains(&own) {
+                    self.writer.tell_systemd(&own, knob);
+                }
             }
         }
+
+        if newcomers != earlier_newcomers {
+            self.watch(pod, &newcomers);
+        }
+        let has_cgroup = |id: &str| self.writer.tree.container(pod, id).is_some();
+        let Some(spec) = batch.limits_of_newcomer(has_cgroup) else { return };
+        for newcomer in &newcomers {
+            for knob in limits(spec) {
+                // The runtime is still setting the unit up, so systemd is not told yet.
+                let outcome = self.writer.ensure_file(newcomer, knob);
+                self.report(newcomer, knob, outcome);
+            }
+        }
+    }
+
+    fn watch(&mut self, pod: &Cgroup, newcomers: &BTreeSet<Cgroup>) {
+        let mounts = &self.writer.tree.mounts;
+        let outcome = self.batch_pods.watch(&self.changes, mounts, pod, newcomers.clone());
+        self.failure_log.report("watch a batch pod for new containers", outcome);
     }
 
     /// Takes the quota and the idle class away, if they are Plimsoll's. Batch pods keep their
@@ -217,6 +303,7 @@ impl Enforcer {
         let (failures, tree) = (self.failures, self.writer.tree.clone());
         self.in_force = true;
         self.lift();
+        self.batch_pods.forget_all(&self.changes);
         for cgroup in tree.mounts.cpu.descendants(&tree.best_effort) {
             self.ensure(&cgroup, Knob::Quota(None));
             self.ensure(&cgroup, Knob::Weight(Shares::LEAST));
@@ -237,42 +324,49 @@ impl Enforcer {
         }
     }
 
-    fn limit(&mut self, cgroup: &Cgroup, spec: BatchSpec, idle: bool) {
-        // The kernel refuses a weight on an idle cgroup.
-        if !idle {
-            self.ensure(cgroup, Knob::Weight(Shares::for_request(spec.cpu_request)));
-        }
-        if spec.cpu_limit.is_some() {
-            self.ensure(cgroup, Knob::Quota(spec.cpu_limit));
-        }
-        if spec.memory_limit.is_some() {
-            self.ensure(cgroup, Knob::MemoryLimit(spec.memory_limit));
-        }
+    /// Whether it wrote.
+    fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
+        let outcome = self.writer.ensure(cgroup, knob);
+        self.report(cgroup, knob, outcome)
     }
 
-    /// Whether it wrote. A failure is counted, and logged unless it repeats.
-    fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
+    /// Whether it was written. A failure is counted, and logged unless it repeats.
+    fn report(&mut self, cgroup: &Cgroup, knob: Knob, outcome: Result<bool>) -> bool {
         let setting = match knob {
             Knob::Quota(_) => "quota",
             Knob::Weight(_) => "weight",
             Knob::Idle(_) => "idle class",
             Knob::MemoryLimit(_) => "memory limit",
         };
-        let outcome = self.writer.ensure(cgroup, knob);
         let what = format_args!("set the {setting} of {}", cgroup.name());
         let written = self.failure_log.report(what, outcome);
         self.failures += u64::from(written.is_none());
         written == Some(true)
     }
 
-    /// Empties [`Self::change_fd`].
+    /// Empties [`Self::change_fd`], and limits the containers that have appeared.
     pub fn take_changes(&mut self, now: Moment) {
+        self.batch_pods.forget_stale(&self.changes, now);
+
+        let mut changed_pods = BTreeSet::new();
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut events = inotify::Reader::new(&self.changes, &mut buffer);
         while let Ok(event) = events.next() {
             if [c"cpu.weight", c"cpu.shares", c"cpu.idle"].map(Some).contains(&event.file_name()) {
                 self.weight_written_at = now;
             }
+            changed_pods.extend(self.batch_pods.owner_of(event.wd()).cloned());
+        }
+
+        for pod in &changed_pods {
+            self.limit_batch_pod(pod);
         }
     }
+}
+
+/// An absent limit is left as it is, which is unlimited.
+fn limits(spec: BatchSpec) -> impl Iterator<Item = Knob> {
+    let memory = spec.memory_limit.map(|limit| Knob::MemoryLimit(Some(limit)));
+    let cpu = spec.cpu_limit.map(|limit| Knob::Quota(Some(limit)));
+    memory.into_iter().chain(cpu)
 }
