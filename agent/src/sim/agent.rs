@@ -86,6 +86,12 @@ impl Agent {
         Self { governor, mode, writer, watched, coming, rules, plan, opened, crashed }
     }
 
+    /// Whether the ratio rests on a day of history or more.
+    pub fn predicts(&self) -> bool {
+        let predicted = self.governor.status().amplification.and_then(|it| it.predicted.cpu);
+        predicted.is_some_and(|prediction| prediction.is_informed())
+    }
+
     pub fn next_step(&self) -> Moment {
         let coming = self.coming.as_ref().map(|it| it.0);
         coming

@@ -121,6 +121,19 @@ mod tests {
     }
 
     #[test]
+    fn a_world_that_lasts_long_enough_for_prediction_passes() {
+        let mut world = (0..).map(World::new).find(World::gathers_history).unwrap();
+        world.run(Duration::from_hours(26)).unwrap();
+        assert!(world.has_predicted);
+    }
+
+    /// Its best-effort cache reaches the margin only long after the world has stood still.
+    #[test]
+    fn a_world_whose_page_cache_fills_slowly_passes() {
+        run(180_199_089, None).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+
+    #[test]
     fn a_seed_replays_exactly() {
         let story = |seed| {
             let mut world = World::new(seed);

@@ -41,6 +41,11 @@ impl Tenants {
         }
     }
 
+    /// A steady stream of small, quiet pods, so that a bind is nearly always in flight.
+    pub fn queueing() -> Self {
+        Self { fill: 16.0, thirst: 0.2, arrival: 1.0, burst: 0.0, leak: 0.0, made: 0 }
+    }
+
     /// One second.
     pub fn act(&mut self, time: &mut Timeline, kernel: &mut Kernel, cluster: &mut Cluster) {
         if time.chance(self.arrival) && kernel.processes.len() < MOST_PODS {

@@ -10,13 +10,13 @@ use super::{
     cluster::Cluster,
     hardware::Hardware,
     kernel::{Kernel, Process},
-    plan::Plan,
+    plan::{Amplify, Plan},
     tenants::{self, Tenants},
     timeline::Timeline,
 };
 use crate::{
     decide::Mode,
-    model::{Moment, Pod, PodUid, Taint},
+    model::{Moment, PerResource, Pod, PodUid, Taint},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -33,6 +33,10 @@ pub struct World {
     restart_at: Moment,
     /// The chance of a mishap in each second.
     mishaps: f64,
+    /// In a world of resizes, when the ratio changes next.
+    resize_at: Option<Moment>,
+    /// Whether the agent predicted from history at the end of the busy time.
+    pub has_predicted: bool,
 }
 
 impl World {
@@ -40,7 +44,17 @@ impl World {
         let (mut time, mut plan) = (Timeline::new(seed), Plan::default());
         let kernel = Kernel::new(Hardware::pick(&mut time));
         (0..4).for_each(|index| plan.edit(index, &mut time));
-        let (tenants, mishaps) = (Tenants::pick(&mut time), time.one_of([0.0, 0.003, 0.02, 0.05]));
+        let mut tenants = Tenants::pick(&mut time);
+        let mut mishaps = time.one_of([0.0, 0.003, 0.02, 0.05]);
+
+        // A bind races a change of size too seldom in other worlds, so every tenth has little else.
+        let resize_at = (seed % 10 == 5).then_some(time.now);
+        if resize_at.is_some() {
+            plan = Plan::default();
+            tenants = Tenants::queueing();
+            mishaps = 0.0;
+        }
+
         let (cluster, restart_at) = (Cluster::new(&kernel, plan, time.now), time.now);
         let (pods, disk, faults, checks) = Default::default();
         Self {
@@ -49,11 +63,21 @@ impl World {
             agent: None,
             restart_at,
             mishaps,
+            resize_at,
+            has_predicted: false,
         }
+    }
+
+    /// Whether one dynamic ratio stays in force, so that the agent gathers history.
+    #[cfg(test)]
+    pub fn gathers_history(&self) -> bool {
+        let amplify = self.around.cluster.plan.live().amplify;
+        self.mishaps == 0.0 && amplify.is_some_and(|it| it.dynamic && it.ratio.cpu > 1.0)
     }
 
     pub fn run(&mut self, busy: Duration) -> Result<()> {
         self.live(busy, true)?;
+        self.has_predicted = self.agent.as_ref().is_some_and(Agent::predicts);
         let Surroundings { time, kernel, cluster, .. } = &mut self.around;
         time.log("the world stands still");
         kernel
@@ -100,6 +124,9 @@ impl World {
             }
             if busy && time.chance(self.mishaps) {
                 self.mishap()?;
+            }
+            if busy && self.resize_at.is_some_and(|at| at <= self.around.time.now) {
+                self.resize();
             }
             self.keep_agent();
             let end = self.around.time.now + SECOND;
@@ -182,6 +209,25 @@ impl World {
         }
         let seconds = time.one_of([1.0, 1.0, 10.0, 10.0, 60.0, 500.0]);
         (self.restart_at, kernel.band) = (time.later(seconds..=seconds), Default::default());
+    }
+
+    /// Raises the ratio of a full node, and lowers it again while the new room is still filling.
+    fn resize(&mut self) {
+        let Surroundings { time, kernel, cluster, .. } = &mut self.around;
+        let is_high = cluster.plan.amplifies();
+        let ratio = PerResource::from_fn(|_| if is_high { 1.0 } else { 2.0 });
+        cluster.plan.amplify = Some(Amplify { ratio, dynamic: false });
+        cluster.apply_plan(time.now);
+        time.log(format!("the ratio becomes {}", ratio.cpu));
+
+        if is_high {
+            // The pods leave after the cut, so that the node is back at its real size in time.
+            for process in kernel.processes.iter_mut().filter(|it| it.pod.daemon_set.is_none()) {
+                process.ends_at = Some(time.later(15.0..=20.0));
+            }
+            kernel.recount();
+        }
+        self.resize_at = Some(time.later(if is_high { 110.0..=120.0 } else { 12.0..=22.0 }));
     }
 
     fn mishap(&mut self) -> Result<()> {

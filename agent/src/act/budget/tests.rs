@@ -3,9 +3,8 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::decide::Cause;
 use crate::{
-    decide::Candidate,
+    decide::{Candidate, Cause},
     model::{PodUid, Workload},
     policy::Source,
 };
