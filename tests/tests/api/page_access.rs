@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use plimsoll_rig::Tree;
 use plimsoll_tests::{ApiLab, HostProcess};
 use serde_json::json;
+use tempfile::NamedTempFile;
 use xtask::lab::NODE;
 
 const WHY: &str = "/why/no-such-pod/100/1";
@@ -36,6 +37,22 @@ fn token(lab: &ApiLab, arguments: &str) -> Result<String> {
     Ok(lab.run(&format!("create token {arguments}"))?.trim().into())
 }
 
+/// A kubeconfig whose only credential is this token.
+fn kubeconfig_with(lab: &ApiLab, token: &str) -> Result<NamedTempFile> {
+    let authority = lab.kubeconfig().with_file_name("ca.crt");
+    let cluster = json!({"server": "https://127.0.0.1", "certificate-authority": authority});
+    let config = json!({
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "caller", "user": {"token": token}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "caller"}}],
+        "current-context": "lab",
+    });
+
+    let file = NamedTempFile::new()?;
+    fs::write(&file, config.to_string())?;
+    Ok(file)
+}
+
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
@@ -58,8 +75,9 @@ fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
     let right = token(&lab, "plimsoll-why -n plimsoll-system --audience=plimsoll.dev/why")?;
     ensure!(status(&lab, &agent, WHY, Some(&right))? == 200);
 
-    let replayed = lab.run(&format!("--token={right} auth whoami"));
-    ensure!(replayed.is_err(), "the API server took the page's token: {replayed:?}");
+    let stolen = kubeconfig_with(&lab, &right)?;
+    let replayed = lab.run(&format!("--kubeconfig={} get --raw /api", stolen.path().display()));
+    ensure!(format!("{replayed:?}").contains("must be logged in"), "{replayed:?}");
 
     // The command gets its own token, both through the proxy and at an address.
     let pod = json!({
@@ -75,12 +93,8 @@ fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
     }
 
     // A user who may not create the token is told which Role grants it.
-    let kubeconfig = tempfile::NamedTempFile::new()?;
-    fs::copy(lab.kubeconfig(), &kubeconfig)?;
-    let flag = format!("--kubeconfig={}", kubeconfig.path().display());
-    let tenant = token(&lab, "default -n default")?;
-    lab.run(&format!("{flag} config set-credentials tenant --token={tenant}"))?;
-    lab.run(&format!("{flag} config set-context --current --user=tenant"))?;
+    let tenant = kubeconfig_with(&lab, &token(&lab, "default -n default")?)?;
+    let flag = format!("--kubeconfig={}", tenant.path().display());
     let refused = lab.plimsoll(&["why", "no-such-pod", "--address", &agent.address, &flag]);
     let refused = refused.err().context("a tenant could trace")?.to_string();
     ensure!(refused.contains("the Role plimsoll-why"), "{refused}");
