@@ -33,6 +33,16 @@ spec:
     matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
 
 ---
+# Source: plimsoll/templates/page-access.yaml
+# The agents' /why and the controller's /history each take only a token of their own service
+# account, which has no rights. Whoever may create that token may have the page.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: plimsoll-why
+  namespace: plimsoll-system
+automountServiceAccountToken: false
+---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -46,6 +56,25 @@ kind: ServiceAccount
 metadata:
   name: plimsoll-controller
   namespace: plimsoll-system
+---
+# Source: plimsoll/templates/cluster-autoscaler.yaml
+# The controller writes here whether Cluster Autoscaler runs, and the agents watch it.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: plimsoll-cluster-autoscaler
+  namespace: plimsoll-system
+
+---
+# Source: plimsoll/templates/page-access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plimsoll-token-reviewer
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
 ---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -111,6 +140,15 @@ rules:
   - apiGroups: ["", apps]
     resources: [deployments/scale, replicasets/scale, replicationcontrollers/scale, statefulsets/scale]
     verbs: [get]
+  # To see which DaemonSet its taints keep off the node.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  # To look for Cluster Autoscaler once, if the controller has not yet.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
 ---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -156,11 +194,14 @@ rules:
   - apiGroups: ["", storage.k8s.io]
     resources: [persistentvolumeclaims, persistentvolumes, csinodes]
     verbs: [get]
-  # To leave alone the pods that would be refused once their requests are batch resources.
+  # To convert no pod to batch resources where it would be refused, or escape a quota or an autoscaler.
   - apiGroups: [""]
-    resources: [limitranges]
+    resources: [limitranges, resourcequotas]
     verbs: [list, watch]
-  # To warn of Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  # To look for Cluster Autoscaler, and to leave a running Katalyst or Karpenter its status.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
@@ -172,6 +213,10 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [plimsoll-webhook]
     verbs: [list, watch]
+  # To tell Cluster Autoscaler's namespace from a tenant's.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 # Source: plimsoll/templates/webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -183,6 +228,17 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [plimsoll-webhook]
     verbs: [update]
+---
+# Source: plimsoll/templates/page-access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plimsoll-token-reviewer}
+subjects:
+  - {kind: ServiceAccount, name: plimsoll-agent, namespace: plimsoll-system}
+  - {kind: ServiceAccount, name: plimsoll-controller, namespace: plimsoll-system}
+metadata:
+  name: plimsoll-token-reviewer
+
 ---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -221,6 +277,18 @@ subjects:
 metadata:
   name: plimsoll-webhook
 ---
+# Source: plimsoll/templates/page-access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plimsoll-why
+  namespace: plimsoll-system
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [plimsoll-why]
+    verbs: [create]
+---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -240,6 +308,10 @@ rules:
     resources: [daemonsets]
     resourceNames: [plimsoll-agent]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-cluster-autoscaler]
+    verbs: [list, watch]
 ---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -272,6 +344,11 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
+  # To tell the agents whether Cluster Autoscaler runs.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-cluster-autoscaler]
+    verbs: [list, watch, patch]
 ---
 # Source: plimsoll/templates/size-guard.yaml
 # The agent reads kubelet's Lease, to see that it is running steadily.
@@ -396,6 +473,9 @@ spec:
             - --katalyst-namespace=katalyst-system
             - --max-cpu-ratio=3
             - --max-memory-ratio=2
+            - --system-cores-namespace=kube-system
+            - --system-cores-namespace=plimsoll-system
+            - --system-cores-namespace=katalyst-system
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -419,6 +499,7 @@ spec:
             - {name: state, mountPath: /var/lib/plimsoll}
             - {name: dbus, mountPath: /var/run/dbus, readOnly: true}
         # A CPU burst would make the kernel refuse a lower limit, so it must not outlast the agent.
+        # Nor must the last best-effort quota, of which systemd has a copy.
         - name: burst-guard
           image: "localhost/plimsoll:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -431,6 +512,7 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: cgroup, mountPath: /host/cgroup}
+            - {name: dbus, mountPath: /var/run/dbus, readOnly: true}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
@@ -504,6 +586,9 @@ spec:
             - --katalyst-namespace=katalyst-system
             - --max-cpu-ratio=3
             - --max-memory-ratio=2
+            - --system-cores-namespace=kube-system
+            - --system-cores-namespace=plimsoll-system
+            - --system-cores-namespace=katalyst-system
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -553,6 +638,21 @@ webhooks:
     matchConditions:
       - name: amplified-by-plimsoll
         expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
+  # Turns batch-cpu that is written in cores into millicores. No other pod's creation waits for it.
+  - name: units.batch.plimsoll.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: plimsoll-system, name: plimsoll-webhook, path: /convert/units}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: batch-cpu-in-cores
+        expression: >-
+          (dyn(object).spec.?initContainers.orValue([]) + dyn(object).spec.containers).exists(c, [quantity(c.?resources.?limits[?'kubernetes.io/batch-cpu'].orValue('0')).asApproximateFloat()].all(limit, limit > 0.0 && limit <= 9.0))
 
 ---
 # Source: plimsoll/templates/confinement.yaml
@@ -580,9 +680,9 @@ spec:
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion|generation)$')],
           [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn(
-            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move|overfull|allow-report-until)|katalyst[.]kubewharf[.]io/' +
+            '^(plimsoll[.]dev/(computed-for-(cpu|memory)|batch|cpu-manager|move|suspended-taints|cordoned|overfull|allow-report-until)|katalyst[.]kubewharf[.]io/' +
             '((original|overcommit)_(capacity|allocatable)_(cpu|memory)|(realtime_|predict_)?(cpu|memory)_overcommit_ratio))$')],
-          [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^taints$')],
+          [dyn(variables.versions.map(n, n.?spec.orValue({}))), dyn('^(taints|unschedulable)$')],
           [dyn(variables.versions.map(n, n.?status.orValue({}))), dyn('^(capacity|allocatable)$')],
           [dyn(variables.versions.map(n, n.?status.?capacity.orValue({}))), dyn('^(kubernetes[.]io/batch-)?(cpu|memory)$')],
           [dyn(variables.versions.map(n, n.?status.?allocatable.orValue({}))), dyn('^(kubernetes[.]io/batch-)?(cpu|memory)$')]
@@ -592,6 +692,10 @@ spec:
         variables.versions.map(n, n.?spec.?taints.orValue([]).filter(t,
           !(t.effect == 'NoSchedule' && t.key in ["plimsoll.dev/load","node.katalyst.kubewharf.io/SystemCPU","node.katalyst.kubewharf.io/MemoryPressure","node.katalyst.kubewharf.io/NumaMemoryPressure","volcano.sh/offline-job-evicting","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-cpu-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-memory-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-numa-pressure","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-offline-evicting"]) &&
           !(t.effect == 'PreferNoSchedule' && t.key in ["plimsoll.dev/busy","status-taint.cluster-autoscaler.kubernetes.io/plimsoll-busy"])))
+    - name: cordoned
+      expression: variables.versions.map(n, n.?spec.?unschedulable.orValue(false) == true)
+    - name: cordonIsOwn
+      expression: variables.versions.map(n, 'plimsoll.dev/cordoned' in n.metadata.?annotations.orValue({}))
   validations:
     - message: an agent may change only the Node that it runs on
       expression: >-
@@ -601,6 +705,11 @@ spec:
       expression: >-
         variables.parts.all(part, part[0].all(one, one.all(key,
           key.matches(part[1]) || part[0].all(other, key in other && other[key] == one[key]))))
+    - message: Plimsoll may change only its own annotations and its own cordon, which has the annotation plimsoll.dev/cordoned
+      expression: >-
+        variables.cordoned[0] == variables.cordoned[1]
+          ? variables.cordonIsOwn[0] || !variables.cordonIsOwn[1]
+          : (variables.cordoned[1] ? variables.cordonIsOwn[1] : variables.cordonIsOwn[0])
     - message: Plimsoll may change only its own taints
       expression: variables.otherTaints[0] == variables.otherTaints[1]
 ---

@@ -103,10 +103,8 @@ spec:
                     description: How long a node is above the line first, at least 1m. Default 10m.
                     type: string
                   enabled:
-                    description: Only pods that an eviction policy allows are moved.
+                    description: Only pods that an eviction policy allows are moved. Default false.
                     type: boolean
-                required:
-                - enabled
                 type: object
             type: object
           status:

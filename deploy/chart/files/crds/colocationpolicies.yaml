@@ -345,6 +345,49 @@ spec:
                     items:
                       type: string
                     type: array
+                  nodes:
+                    description: What a pod must fit. No pod is converted without it.
+                    properties:
+                      cpuMillis:
+                        description: The batch-cpu that this node offers, rounded down.
+                        format: int64
+                        type: integer
+                      labels:
+                        description: The labels that all of them have, as key=value.
+                        items:
+                          type: string
+                        type: array
+                      memoryBytes:
+                        description: The batch-memory that this node offers, rounded down.
+                        format: int64
+                        type: integer
+                      taints:
+                        description: The taints of the node with the fewest.
+                        items:
+                          description: A taint that keeps pods off a node.
+                          properties:
+                            effect:
+                              type: string
+                            key:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          - value
+                          type: object
+                        type: array
+                      wholeCluster:
+                        description: Whether every node that takes ordinary pods is among them.
+                        type: boolean
+                    required:
+                    - cpuMillis
+                    - labels
+                    - memoryBytes
+                    - taints
+                    - wholeCluster
+                    type: object
                   observe:
                     description: Pods are only annotated.
                     type: boolean
