@@ -28,7 +28,12 @@ fn every_command_keeps_its_flags_and_variables() -> Result<()> {
     for (command, flags) in released_names("flag")? {
         let help = plimsoll(&format!("{command} --help"))?;
         for flag in flags {
-            let forms = [format!("  {flag} "), format!(" {flag}\n"), format!("env: {flag}=")];
+            let forms = [
+                format!("  {flag} "),
+                format!("  {flag}[="),
+                format!(" {flag}\n"),
+                format!("env: {flag}="),
+            ];
             ensure!(forms.iter().any(|form| help.contains(form)), "{command} has no {flag}");
         }
     }

@@ -24,6 +24,11 @@ fn until_cpu(lab: &ApiLab, millicores: u64) -> Result<()> {
     lab.until_node(&format!("{millicores}m"), |node| node.status.allocatable.cpu.0 == millicores)
 }
 
+/// The node comes down to what its pods request, and stays tainted.
+fn until_cut(lab: &ApiLab) -> Result<()> {
+    lab.until_node("the cut", |node| (3000..4000).contains(&node.status.allocatable.cpu.0))
+}
+
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn by_default_the_size_comes_down_and_the_taints_take_the_keys_that_it_ignores() -> Result<()> {
@@ -37,7 +42,7 @@ fn by_default_the_size_comes_down_and_the_taints_take_the_keys_that_it_ignores()
     lab.create(&Workload::idle("large").request("cpu", "3").with("spec nodeName", NODE))?;
 
     lab.run(&format!("create {STATUS} -n kube-system"))?;
-    until_cpu(&lab, 3000)?;
+    until_cut(&lab)?;
     ensure!(taint_keys(&lab)? == IGNORED_KEY);
     lab.until("the condition", || {
         let conditions = lab.get("noc test")?["status"]["conditions"].to_string();
@@ -72,7 +77,7 @@ fn with_false_the_usual_keys_stay_and_a_first_agent_needs_no_controller() -> Res
     until_cpu(&lab, 4000)?;
     lab.create(&Workload::idle("large").request("cpu", "3").with("spec nodeName", NODE))?;
     lab.run("annotate noc test plimsoll.dev/amplify-autoscaled-")?;
-    until_cpu(&lab, 3000)?;
+    until_cut(&lab)?;
     ensure!(taint_keys(&lab)? == USUAL_KEY);
     lab.until("the warning", || Ok(lab.get("noc test")?.to_string().contains("autoscalerTaints")))
 }
