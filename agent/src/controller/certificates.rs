@@ -194,6 +194,8 @@ impl Certificates {
         hooks.iter_mut().for_each(|hook| hook.client_config.ca_bundle.clone_from(&bundle));
         if *hooks != before {
             self.configurations.replace(NAME, &params, &configuration).await?;
+            // During an upgrade a replica of another release may want other hooks, and write back.
+            sleep(PASS).await;
         }
         Ok(())
     }
