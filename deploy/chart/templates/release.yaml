@@ -52,6 +52,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [deletecollection]
+  # To choose the taints' keys for a node with no agent.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-cluster-autoscaler]
+    verbs: [list]
   {{- if $byHelm }}
   # To keep Helm's record of the release at `deployed`. A rollback gives that record a new name.
   - apiGroups: [""]
