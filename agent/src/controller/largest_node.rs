@@ -49,7 +49,7 @@ async fn publish(
     let wanted = nodes.borrow().as_ref().map(|nodes| annotations(nodes.values().collect()));
     let Some(mut wanted) = wanted else { return Ok(()) };
     let amplified = &mut wanted[names::LARGEST_AMPLIFIED_MEMORY];
-    if !amplified.is_null() && cluster::has_autoscaler(client).await {
+    if !amplified.is_null() && cluster::autoscaler_runs(client, namespace).await? {
         *amplified = Value::Null;
     }
 
