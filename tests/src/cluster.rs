@@ -23,6 +23,7 @@ pub(crate) const POLICIES: &str =
     "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
 /// An emulated guest on a busy host is very slow.
 const TIMEOUT: Duration = Duration::from_secs(240);
+const TIMEOUT_WITHOUT_GUESTS: Duration = Duration::from_secs(100);
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct Cluster(pub(crate) Lab);
@@ -152,6 +153,7 @@ impl Cluster {
     }
 
     pub fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        let timeout = if self.options().has_guests() { TIMEOUT } else { TIMEOUT_WITHOUT_GUESTS };
         let start = Instant::now();
         loop {
             // Something that is restarting fails for a while.
@@ -161,7 +163,7 @@ impl Cluster {
                 return Ok(());
             }
             ensure!(
-                start.elapsed() < TIMEOUT,
+                start.elapsed() < timeout,
                 "waited in vain for {what}: {outcome:?}\n{}",
                 self.agent_log()
             );

@@ -1,7 +1,7 @@
 //! `helm upgrade` from each earlier release, and after an uninstall that was refused.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, Workload, is_long_run};
 use serde_json::Value;
 use xtask::{
     Helm,
@@ -39,16 +39,19 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     // The new program runs under the old chart, then under the old values, then under the new.
     lab.load(&plimsoll_rig::sibling_binary("plimsoll")?)?;
     let cluster = filled?;
-    cluster.helm(&[
-        "upgrade",
-        "plimsoll",
-        "deploy/chart",
-        "--reuse-values",
-        "--force-conflicts",
-    ])?;
-    cluster.run("delete resourcequota lab-critical-pods -n plimsoll-system")?;
-    cluster.await_rollout()?;
+    // The first release's values lack the most, so a short run spares the other one a rollout.
+    if commit == released::FIRST || is_long_run() {
+        cluster.helm(&[
+            "upgrade",
+            "plimsoll",
+            "deploy/chart",
+            "--reuse-values",
+            "--force-conflicts",
+        ])?;
+        cluster.await_rollout()?;
+    }
     cluster.upgrade(&["admission=webhook"])?;
+    cluster.run("delete resourcequota lab-critical-pods -n plimsoll-system")?;
 
     cluster.until_node("the amplified size, and the guard's mark", |node| {
         node.is_as_published() && node.annotations.contains_key("plimsoll.dev/overfull")

@@ -12,7 +12,7 @@ use super::binary::{Output, TestBinary};
 use super::report::Row;
 use super::stage::{LabPlan, Selection};
 use crate::lab::{Lab, Options};
-use crate::tools;
+use crate::{released, tools};
 
 type Queue = Mutex<VecDeque<LabPlan>>;
 
@@ -44,6 +44,15 @@ pub(super) fn run(plans: Vec<LabPlan>, jobs: NonZeroUsize) -> Vec<Row> {
     })
 }
 
+/// Builds releases while the guest boots. After a failure, the test that needs one tries again.
+fn build_ahead(releases: &[&str]) {
+    for commit in releases {
+        if let Err(error) = released::build(commit) {
+            eprintln!("warning: cannot build the release {commit}: {error:#}");
+        }
+    }
+}
+
 /// Runs plans one after another, and keeps its lab for as long as it can.
 struct Worker {
     /// The name of its lab.
@@ -58,10 +67,13 @@ impl Worker {
         let mut rows = Vec::new();
         while let Some(plan) = next() {
             let lab = plan.options.to_string();
-            for selection in &plan.selections {
-                let checks = |row: &mut Row| self.run_suite(plan.options, selection, row);
-                rows.push(Row::measure(selection.suite, &lab, checks));
-            }
+            thread::scope(|scope| {
+                scope.spawn(|| build_ahead(plan.releases));
+                for selection in &plan.selections {
+                    let checks = |row: &mut Row| self.run_suite(plan.options, selection, row);
+                    rows.push(Row::measure(selection.suite, &lab, checks));
+                }
+            });
             if !plan.leaves_lab_usable {
                 self.take_lab_down();
             }

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 
 use crate::lab::{Admission, Cgroup, Driver, Kernel, Kubernetes, Options};
+use crate::released;
 
 /// A group of checks. All but the first three need root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -91,6 +92,8 @@ impl Selection {
 pub(super) struct LabPlan {
     pub options: Options,
     pub selections: Vec<Selection>,
+    /// The releases that its tests upgrade from.
+    pub releases: &'static [&'static str],
     /// Whether another stage may go on in the same lab.
     pub leaves_lab_usable: bool,
 }
@@ -127,9 +130,14 @@ impl Stage {
             Self::Cgroupfs => (CGROUPFS, whole("cluster")),
             Self::Oldest => (OLDEST, whole("cluster")),
         };
+        let releases: &[&str] = match self {
+            Self::Node => &[released::SECOND],
+            Self::Install => &[released::SECOND, released::FIRST],
+            _ => &[],
+        };
         // These two replace CRDs and leave the chart's objects to other owners.
         let leaves_lab_usable = !matches!(self, Self::Faults | Self::Install);
-        Some(LabPlan { options, selections, leaves_lab_usable })
+        Some(LabPlan { options, selections, releases, leaves_lab_usable })
     }
 }
 
