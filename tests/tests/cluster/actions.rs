@@ -13,15 +13,16 @@ const CPU_TAINT: &str = "node.katalyst.kubewharf.io/SystemCPU";
 fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     let cluster = Cluster::clean()?;
     let (real, agent) = (cluster.node()?.real, cluster.agent_pod()?);
-    let [one, two] = ["one", "two"].map(|name| Workload::idle(name).request("cpu", "1050m"));
+    // The dynamic CPU ratio depends on how fast the host emulates Plimsoll's own pods.
+    let [one, two] = ["one", "two"].map(|name| Workload::idle(name).request("memory", "1450Mi"));
     cluster.start(&[one])?;
     cluster.create(&two)?;
     cluster.until("the scheduler to find no room for a second pod", || {
-        Ok(cluster.pod("two")?["status"]["conditions"].to_string().contains("Insufficient cpu"))
+        Ok(cluster.pod("two")?["status"]["conditions"].to_string().contains("Insufficient memory"))
     })?;
     cluster.apply_example("node-overcommit-config.yaml")?;
     cluster.until("room for it", || cluster.is_running("two"))?;
-    ensure!(real.allocatable.cpu.0 < 2100 && cluster.node()?.real == real);
+    ensure!(real.allocatable.memory.0 < 2900 << 20 && cluster.node()?.real == real);
 
     let edit = json!({"spec": {"overcommitStrategyType": "static", "resourceOvercommitRatio": {"cpu": 3}}});
     cluster.patch("noc nodeovercommit-test", &edit)?;
