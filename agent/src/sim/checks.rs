@@ -69,6 +69,8 @@ pub struct Checks {
     /// The evictions that really happened.
     evictions: BTreeMap<Cause, Vec<Moment>>,
     guards: Guards,
+    /// The node has no batch pods, so its offer follows a change only half an hour later.
+    offer_rests: bool,
     /// What the journal has last said.
     told_taints: BTreeSet<Taint>,
     told: BTreeMap<&'static str, String>,
@@ -160,6 +162,9 @@ impl Checks {
     pub fn each_second(&mut self, scene @ Scene { time, kernel, cluster }: Scene) -> Result<()> {
         self.after_step(scene)?;
         let (plan, connected, node) = (self.plan.live(), self.connected(time), &cluster.node);
+        let offers_batch = self.plan.colocate.is_some_and(|it| it.batch);
+        self.offer_rests = offers_batch && kernel.totals.batch == Resources::default();
+
         // With eBPF the latency guard is armed.
         let is_throttled = kernel.quota.is_some() || kernel.idle || kernel.hardware.ebpf;
         if plan.colocate.is_none() || !is_throttled || self.working(time) < 1.0 {
@@ -353,10 +358,14 @@ impl Checks {
 
     /// Nothing is written, and nothing is said, once the world has stood still.
     pub fn activity(&self, time: &Timeline, what: &str) -> Result<()> {
+        self.activity_within(if self.offer_rests { 2400.0 } else { 900.0 }, time, what)
+    }
+
+    fn activity_within(&self, seconds: f64, time: &Timeline, what: &str) -> Result<()> {
         let still = self.connected(time).min(time.seconds_since(
             self.last.any_change.max(self.last.contended).max(self.last.clock_jump),
         ));
-        ensure!(still < 900.0, "its job: {what} after {still:.0} s in which nothing changed");
+        ensure!(still < seconds, "its job: {what} after {still:.0} s in which nothing changed");
         Ok(())
     }
 
@@ -370,7 +379,7 @@ impl Checks {
             !rises || time.seconds_since(self.last.sighted) < 1.5,
             "promise 2: the quota rises with no reading"
         );
-        self.activity(time, "the quota is written")
+        self.activity_within(900.0, time, "the quota is written")
     }
 
     pub fn note(&mut self, time: &Timeline, note: &Note) -> Result<()> {

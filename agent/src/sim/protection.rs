@@ -197,8 +197,9 @@ impl Pods {
         );
 
         let (totals, free) = (kernel.totals, kernel.room() - self.cache);
-        let is_full =
-            self.cache > 0.08 * memory && free < MIB && totals.leak + totals.to_fill == 0.0;
+        // Best-effort pods keep some cache, and on a small node add much to it in one second.
+        let allowed = (0.08 * memory).max(0.05 * memory + RECLAIM_MIB * MIB);
+        let is_full = self.cache > allowed && free < MIB && totals.leak + totals.to_fill == 0.0;
         self.cache_was_safe =
             if is_full && protects(plan) { self.cache_was_safe } else { time.now };
         ensure!(
