@@ -19,6 +19,10 @@ fn four_reports_of_a_steady_amplified_node_are_stored_at_most_once() -> Result<(
             |line: &&str| line.contains("system:node:") && line.contains("/nodes/lab-node/status");
         anyhow::Ok(log.lines().filter(is_report).count())
     };
+    // The first report after a resize is stored, since it changes who manages the fields.
+    let at_resize = reports()?;
+    cluster.until("a first report from kubelet", || Ok(reports()? > at_resize))?;
+
     let before = reports()?;
     let mut seen = vec![cluster.node()?];
     cluster.until("four reports from kubelet", || {
