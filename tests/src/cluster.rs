@@ -53,7 +53,8 @@ impl Cluster {
                 |it: &Node| it.amplified.is_some() || !it.taints.is_empty() || it.batch.is_some();
             Ok(!cluster.nodes()?.iter().any(is_marked))
         })?;
-        cluster.run("delete events --all -n default")?;
+        // This is one request, where `delete events --all` makes several for each Event.
+        cluster.run("delete --raw /api/v1/namespaces/default/events")?;
         Ok(cluster)
     }
 

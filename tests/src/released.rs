@@ -10,12 +10,16 @@ const LISTS: [&str; 2] =
 
 /// The names of one kind, by their place.
 pub fn released_names(kind: &str) -> Result<BTreeMap<&'static str, Vec<&'static str>>> {
-    let mut names = BTreeMap::<_, Vec<_>>::new();
+    let mut names = BTreeMap::<_, Vec<&str>>::new();
     for line in LISTS.into_iter().flat_map(str::lines) {
         if let [found, place, name] = line.split('\t').collect::<Vec<_>>()[..]
             && found == kind
         {
-            names.entry(place).or_default().push(name);
+            // A release lists again what it has kept of an earlier one's.
+            let listed = names.entry(place).or_default();
+            if !listed.contains(&name) {
+                listed.push(name);
+            }
         }
     }
     ensure!(!names.is_empty(), "no {kind} is listed");
