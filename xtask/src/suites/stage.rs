@@ -18,7 +18,7 @@ pub enum Stage {
     Kernel,
     /// The tests against a control plane with no guest.
     Api,
-    /// On one node: an upgrade, a webhook outage, a memory leak, and the `cluster` suite.
+    /// On one node: an upgrade, a webhook outage, a memory leak, and the promises.
     Node,
     // The longest come first, so that labs which run side by side end at about the same time.
     /// The budget and rebalancing, on three nodes.
@@ -57,7 +57,7 @@ const CGROUPFS: Options = Options {
 };
 const OLDEST: Options = Options { kubernetes: Kubernetes::V1_30, cgroup: Cgroup::V1, ..CGROUPFS };
 
-/// What `node` runs, in this order.
+/// What `node` runs, in this order. The default run must take under 40 minutes cold on two cores.
 const ON_ONE_NODE: &[Selection] = &[
     Selection {
         suite: "install",
@@ -66,7 +66,10 @@ const ON_ONE_NODE: &[Selection] = &[
     },
     Selection::only("amplification", &["outage::a_kubelet_restart_loses_no_pod"]),
     Selection::only("pressure", &["blame::a_leak_is_evicted_and_its_steady_neighbours_stay"]),
-    Selection::whole("cluster"),
+    Selection::only(
+        "cluster",
+        &["control_plane::an_agents_token", "kernel::bpftool", "promises::the_rest_hold"],
+    ),
 ];
 
 /// The tests of a suite whose names contain one of `filters`, or all of them.
