@@ -303,7 +303,7 @@ impl Governor {
 
     fn review(&mut self) {
         let Some((mut snapshot, circumstances)) = self.turn.known.take() else { return };
-        self.reviewer.growth.annotate(&mut snapshot.pods);
+        self.reviewer.growth.annotate(&mut snapshot.pods, self.clock.now);
         let (policy, Clock { now, wall }) = (&self.permit.policy, self.clock);
         let mut decisions = match self.decisions.take().filter(|_| !self.turn.ends_cycle) {
             Some(mut last) => {

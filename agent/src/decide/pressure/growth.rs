@@ -52,7 +52,11 @@ impl GrowthTracker {
     }
 
     /// Adds what is known of each pod to its readings.
-    pub fn annotate(&self, pods: &mut [PodUse]) {
+    pub fn annotate(&self, pods: &mut [PodUse], now: Moment) {
+        // The readings end with the last rule for memory, and an old leak must not be blamed.
+        if self.read_at.is_none_or(|at| now.since(at) > 2 * SAMPLE_INTERVAL) {
+            return;
+        }
         for pod in pods {
             pod.held = self.pods.get(&pod.pod.cgroup_uid).map(|samples| {
                 let kept = samples.kept.iter().map(|(_, bytes)| *bytes);
