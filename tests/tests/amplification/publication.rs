@@ -107,6 +107,9 @@ fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Res
                 && node.taints.is_empty()
         })?;
         cluster.start(&[Workload::idle("pinned").limit("cpu", "1").limit("memory", "64Mi")])?;
+        cluster.until_node("the real CPU", |node| node.status.allocatable.cpu.0 == 1750)?;
+
+        cluster.run("annotate noc test plimsoll.dev/amplify-static-cpus=true")?;
         set_ratio(&cluster, "test", 3.0)?;
         cluster.until_node("three times the shared part", |node| {
             node.status.allocatable.cpu == Millicores(750).scale(3.0) + Millicores(1000)

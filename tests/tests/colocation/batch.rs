@@ -152,7 +152,8 @@ fn page_cache_trips_no_watermark_and_real_use_takes_only_the_annotated_pod() -> 
     let script = "dd if=/dev/zero of=/cache bs=1M count=500 conv=fsync; echo written; dd if=/dev/zero bs=50M count=1 | sleep 1000000";
     let offline =
         Workload::new("offline", script).with("metadata annotations volcano.sh/qos-level", "BE");
-    cluster.start(&[offline])?;
+    // A pod with no controller goes only if it consents.
+    cluster.start(&[offline.evictable()])?;
     cluster.until("a full cache", || {
         Ok(cluster.run("logs offline -n default")?.contains("written"))
     })?;

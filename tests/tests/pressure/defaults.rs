@@ -115,7 +115,7 @@ fn a_node_that_is_only_amplified_is_guarded_and_the_operator_is_told_what_it_lac
 fn emptying_the_memory_section_is_refused_and_its_rules_stay_on() -> Result<()> {
     let cluster = Cluster::clean()?;
     cluster.apply_example("pressure-eviction.yaml")?;
-    let valid = || anyhow::Ok(cluster.get(AQC)?["status"]["conditions"][0].take());
+    let valid = || anyhow::Ok(cluster.get(AQC)?["status"]["conditions"][0].clone());
     cluster.until("the policy to be accepted", || Ok(valid()?["status"] == "True"))?;
 
     let applied = cluster.run(&format!("apply view-last-applied {AQC} -o json"))?;
