@@ -147,12 +147,16 @@ fn a_converted_pod_with_an_injected_sidecar_keeps_its_limits() -> Result<()> {
             && limits_in(&container_dir(1))? == "33554432 10000")
     };
     cluster.until("each container's own limits", all_hold)?;
-    cluster.exec("systemctl daemon-reload")?;
-    cluster.until("the same after a reload", all_hold)?;
 
+    // A reload makes systemd write `memory.oom.group` of every unit, so that is checked before.
     if cluster.options().cgroup == Cgroup::V2 {
         ensure!(cluster.read(&pod_dir, "cpu.weight")? == "1", "the pod's weight is not kubelet's");
-        ensure!(cluster.read(&container_dir(0), "memory.oom.group")? == "1");
+        let killed_whole = |index| cluster.read(&container_dir(index), "memory.oom.group");
+        cluster.throughout(6, "memory.oom.group", || {
+            Ok(killed_whole(0)? == "1" && killed_whole(1)? == "1")
+        })?;
     }
-    Ok(())
+
+    cluster.exec("systemctl daemon-reload")?;
+    cluster.until("the same limits after a reload", all_hold)
 }
