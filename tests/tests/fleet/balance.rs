@@ -62,7 +62,9 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
         |reason, part| anyhow::Ok(cluster.events(reason)?.iter().any(|it| it.contains(part)));
     cluster.until("an observed move", || said("Evict", "observed only: move default/"))?;
     ensure!(
-        moved()? == 0 && busy(&cluster)?.is_empty() && !conditions()?.contains("CannotRebalance")
+        moved()? == 0
+            && busy(&cluster)?.is_empty()
+            && !conditions()?.contains("no eviction policy")
     );
 
     cluster.run("annotate bap test plimsoll.dev/observe-")?;

@@ -21,10 +21,10 @@ fn a_node_that_joins_a_paused_cluster_is_paused() -> Result<()> {
     ensure!(cluster.nodes()?.iter().all(|node| !node.paused()), "the Nodes were written");
 
     let (late, guest) = (&nodes[2], cluster.on(&nodes[2])?);
-    let before = cluster.nodes()?[2].uid.clone();
+    let before = cluster.node_called(late)?.uid;
     cluster.run(&format!("delete node {late}"))?;
     guest.exec("systemctl restart kubelet")?;
-    cluster.until("a new Node", || Ok(cluster.nodes()?[2].uid != before))?;
+    cluster.until("a new Node", || Ok(cluster.node_called(late)?.uid != before))?;
     cluster
         .run(&format!("delete pods -n plimsoll-system --field-selector spec.nodeName={late}"))?;
     cluster.until("its agent to obey", || Ok(paused()? == nodes))?;

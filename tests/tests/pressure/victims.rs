@@ -5,7 +5,7 @@ use plimsoll_tests::{Cluster, Workload};
 use serde_json::{Value, json};
 use xtask::lab::NODE;
 
-use crate::{MEMORY_TAINT, govern};
+use crate::{MEMORY_TAINT, govern, pods_hold};
 
 fn short_of_memory(dry_run: &[&str]) -> Value {
     json!({"dryRun": dry_run, "memoryPressureEvictionConfig": {"systemFreeMemoryThresholdMinimum": "4Gi"}})
@@ -25,11 +25,14 @@ fn protected_pods_stay_the_next_goes_and_a_dry_run_only_reports() -> Result<()> 
     let stay = ["daemon", "unmarked", "exhausted", "ambiguous"];
     cluster.start(&[
         evictable("daemon", 70).owned_by("DaemonSet"),
-        Workload::holding("unmarked", 60),
+        // A pod with no owner would be spared whatever the scope.
+        Workload::holding("unmarked", 60).owned_by("Deployment"),
         evictable("exhausted", 50),
         evictable("ambiguous", 40),
         evictable("next", 30),
     ])?;
+    // A pod that is still filling its memory would rank first, as a leak.
+    cluster.until("their memory", || Ok(pods_hold(&cluster)? >= 250))?;
     for (name, app, unavailable) in
         [("one", "exhausted", 0), ("two", "ambiguous", 1), ("three", "ambiguous", 1)]
     {
@@ -59,7 +62,7 @@ fn protected_pods_stay_the_next_goes_and_a_dry_run_only_reports() -> Result<()> 
 fn under_a_crd_that_drops_the_scope_unannotated_pods_stay() -> Result<()> {
     const CRD: &str = "crd adminqosconfigurations.config.katalyst.kubewharf.io";
     let cluster = Cluster::clean()?;
-    cluster.start(&[Workload::holding("unmarked", 60)])?;
+    cluster.start(&[Workload::holding("unmarked", 60).owned_by("Deployment")])?;
     let config = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/config/properties/evictionConfig/properties";
     let sections = ["cpuSystemPressureEvictionConfig", "memoryPressureEvictionConfig"];
     let parts = ["properties/evictionWorkloadScope", "x-kubernetes-preserve-unknown-fields"];
@@ -80,7 +83,7 @@ fn under_a_crd_that_drops_the_scope_unannotated_pods_stay() -> Result<()> {
         cluster.until("the reason", || {
             Ok(!cluster.events("NothingToEvict")?.is_empty() && cluster.is_tainted(MEMORY_TAINT)?)
         })?;
-        ensure!(cluster.is_running("unmarked")?);
+        ensure!(cluster.is_running("unmarked")? && cluster.events("Evict")?.is_empty());
         cluster.until("the condition", || {
             Ok(cluster.get(crate::AQC)?["status"].to_string().contains("cannot store"))
         })
