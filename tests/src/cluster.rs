@@ -41,7 +41,11 @@ impl Cluster {
         let cluster = Self(Lab::attach()?);
         cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
         cluster.run("delete configmap --all-namespaces --field-selector metadata.name=volcano-agent-configuration")?;
-        cluster.run("delete deployments,daemonsets,jobs,limitranges,resourcequotas,pdb,pods --all -n default")?;
+        cluster.run("delete deployments,daemonsets,jobs,limitranges,pdb,pods --all -n default")?;
+        // The lab's own quota is what admits pods of a system priority class.
+        cluster.run(
+            "delete resourcequotas -n default --field-selector metadata.name!=lab-critical-pods",
+        )?;
         cluster.run(&format!(
             "label nodes --all --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
