@@ -32,7 +32,10 @@ impl Cluster {
             kinds += ",mutatingadmissionpolicies,mutatingadmissionpolicybindings";
         }
         let admission = self.run(&format!("get {kinds} -o name"))?;
-        let own = self.run("get leases,configmaps -n plimsoll-system -o name")?;
+        // This ConfigMap is the chart's own, and goes with the chart as the roles do.
+        let others = "--field-selector=metadata.name!=plimsoll-cluster-autoscaler";
+        let own =
+            self.run(&format!("get leases,configmaps -n plimsoll-system -o name {others}"))?;
         ensure!(!own.contains("plimsoll"), "{own}");
         let policies = self.get("noc,aqc,kcc,cop,nsc,bap --all-namespaces")?.to_string();
         ensure!(admission.is_empty() && policies.contains("NodeOvercommitConfig"), "{admission}");

@@ -10,8 +10,10 @@ use crate::{installed, pack, refusal, uids};
 fn has_webhook(cluster: &Cluster) -> Result<bool> {
     let found =
         cluster.run("get mutatingadmissionpolicies,mutatingwebhookconfigurations -o name")?;
-    ensure!(found.lines().count() == 1, "{found}");
-    Ok(found.contains("webhook"))
+    let webhook = found.contains("/plimsoll-webhook");
+    let policy = found.contains("/plimsoll-amplification");
+    ensure!(webhook != policy, "expected one kind of admission: {found}");
+    Ok(webhook)
 }
 
 #[test]

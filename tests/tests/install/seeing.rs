@@ -12,7 +12,6 @@ use crate::{apply_examples, ask, installed, make_pressure_easy};
 #[test]
 #[ignore = "needs the lab"]
 fn observing_changes_nothing_and_every_view_shows_it() -> Result<()> {
-    // An agent that only observes would not lower a node that the test before left amplified.
     let cluster = installed(&[])?;
     cluster.upgrade(&["observeOnly=true"])?;
     apply_examples(&cluster)?;
