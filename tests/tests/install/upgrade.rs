@@ -19,11 +19,20 @@ fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     lab.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: plimsoll-system}")?;
     lab.allow_critical_pods("plimsoll-system")?;
     let chart = release.join("deploy/chart");
-    lab.upgrade_with(Helm::V4, &chart.to_string_lossy(), &["admission=webhook"])?;
+    let chart = chart.to_string_lossy();
 
+    // These releases have no size guard, so on a busy host one slow call to their webhook would
+    // fail a new pod. The node is therefore filled under the admission policy, where that is served.
+    lab.upgrade_with(Helm::V4, &chart, &["admission=auto"])?;
     let cluster = Cluster::clean()?;
     pack(&cluster, |pod| pod)?;
     cluster.start(&[Workload::idle("filler").request("cpu", "1500m")])?;
+
+    lab.upgrade_with(Helm::V4, &chart, &["admission=webhook"])?;
+    cluster.until("the webhook to amplify the node", || {
+        cluster.get("secret plimsoll-webhook -n plimsoll-system")?;
+        Ok(cluster.node()?.is_as_published())
+    })?;
     Ok(cluster)
 }
 
