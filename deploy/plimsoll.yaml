@@ -487,6 +487,7 @@ spec:
             initialDelaySeconds: 30
             periodSeconds: 20
             timeoutSeconds: 10
+            failureThreshold: 3
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
@@ -599,11 +600,13 @@ spec:
             - {name: metrics, containerPort: 9781}
             - {name: webhook, containerPort: 10250}
           resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"0","memory":"0"}}
+          # On a node with no idle CPU a replica is slow, and a restart would need far more CPU.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             initialDelaySeconds: 30
             periodSeconds: 20
             timeoutSeconds: 10
+            failureThreshold: 15
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5

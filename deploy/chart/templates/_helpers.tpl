@@ -107,12 +107,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
+{{- /* Takes how many liveness probes in a row must fail before a restart. */}}
 {{- define "plimsoll.probes" -}}
 livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   initialDelaySeconds: 30
   periodSeconds: 20
   timeoutSeconds: 10
+  failureThreshold: {{ . }}
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 5

@@ -51,7 +51,7 @@ spec:
           ports:
             - {name: metrics, containerPort: {{ $port }}}
           resources: {{ toJson .Values.agent.resources }}
-          {{- include "plimsoll.probes" . | nindent 10 }}
+          {{- include "plimsoll.probes" 3 | nindent 10 }}
           {{- include "plimsoll.privileged" . | nindent 10 }}
           volumeMounts:
             - {name: cgroup, mountPath: /host/cgroup}

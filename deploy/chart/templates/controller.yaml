@@ -89,7 +89,8 @@ spec:
             - {name: metrics, containerPort: {{ $port }}}
             - {name: webhook, containerPort: {{ $webhookPort }}}
           resources: {{ toJson .Values.controller.resources }}
-          {{- include "plimsoll.probes" . | nindent 10 }}
+          # On a node with no idle CPU a replica is slow, and a restart would need far more CPU.
+          {{- include "plimsoll.probes" 15 | nindent 10 }}
           {{- include "plimsoll.unprivileged" . | nindent 10 }}
           {{- with $secrets }}
           volumeMounts:

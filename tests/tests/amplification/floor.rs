@@ -88,7 +88,7 @@ fn no_pod_dies_without_the_controller_and_it_comes_back_to_a_full_node() -> Resu
     };
     let outcome = outage();
 
-    cluster.run(&format!("scale {CONTROLLER} --replicas=2"))?;
+    cluster.run(&format!("scale {CONTROLLER} --replicas=1"))?;
     outcome?;
     cluster.run(&format!("rollout status {CONTROLLER}"))?;
     ensure!(cluster.events("Preempted")?.is_empty(), "a replica preempted a pod");

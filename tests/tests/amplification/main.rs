@@ -4,6 +4,7 @@ mod daemon_sets;
 mod floor;
 mod operation;
 mod outage;
+mod overload;
 mod publication;
 
 use anyhow::Result;

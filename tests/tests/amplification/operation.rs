@@ -52,7 +52,7 @@ fn a_bad_edit_changes_nothing_even_for_an_agent_that_never_saw_the_good_one() ->
         Ok(note("plimsoll.dev/last-good")?.contains("Threshold"))
     })?;
 
-    // The other replica takes over, and does the rest.
+    // A new leader takes over, and does the rest.
     let leader = || {
         cluster.run(
             "get lease plimsoll-controller -n plimsoll-system -o jsonpath={.spec.holderIdentity}",

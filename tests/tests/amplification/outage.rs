@@ -22,7 +22,7 @@ fn with_the_webhook_down(checks: impl FnOnce(&Cluster) -> Result<()>) -> Result<
         .and_then(|()| checks(&cluster))
         .and_then(|()| has_lost_nothing(&cluster));
 
-    cluster.run(&format!("scale {CONTROLLER} --replicas=2"))?;
+    cluster.run(&format!("scale {CONTROLLER} --replicas=1"))?;
     cluster.upgrade(&[])?;
     outcome
 }

@@ -13,10 +13,7 @@ fn fleet() -> Result<(Cluster, Vec<String>)> {
     let lab = xtask::lab::Lab::attach()?;
     let names: Vec<_> = lab.guests().map(|guest| guest.name()).collect();
     ensure!(names.len() == 3, "start the lab with --nodes 3");
-    lab.upgrade(&[
-        &format!("eviction.budget.window={}s", budget::WINDOW_SECONDS),
-        "controller.replicas=1",
-    ])?;
+    lab.upgrade(&[&format!("eviction.budget.window={}s", budget::WINDOW_SECONDS)])?;
     lab.kubectl(&["uncordon", "--selector=kubernetes.io/os"])?;
     Ok((Cluster::clean()?, names))
 }

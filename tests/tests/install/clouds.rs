@@ -69,13 +69,13 @@ fn beside_cluster_autoscaler_the_taints_move_under_its_prefix() -> Result<()> {
     };
     let outcome = checks();
     cluster.forget_cluster_autoscaler()?;
-    cluster.upgrade(&[]).and(outcome)
+    outcome
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn the_webhook_works_on_the_hosts_network_and_doctor_names_a_missing_bus() -> Result<()> {
-    let on_host = "controller.hostNetwork=true,controller.webhookPort=9443,controller.replicas=1";
+    let on_host = "controller.hostNetwork=true,controller.webhookPort=9443";
     let cluster = installed(&["admission=webhook", on_host, "agent.systemd=false"])?;
     cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &json!({}))?;
     let on_systemd = cluster.options().driver == xtask::lab::Driver::Systemd;

@@ -11,6 +11,9 @@ use xtask::{
 
 use crate::{installed, make_pressure_easy, pack, uids};
 
+/// The chart's own number of replicas keeps the webhook answering through a rollout.
+const WITH_WEBHOOK: [&str; 2] = ["admission=webhook", "controller.replicas=2"];
+
 /// Installs the release at `commit` with the webhook, and fills the amplified node to the last core.
 fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     let release = released::build(commit)?;
@@ -28,7 +31,7 @@ fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     pack(&cluster, |pod| pod)?;
     cluster.start(&[Workload::idle("filler").request("cpu", "1500m")])?;
 
-    lab.upgrade_with(Helm::V4, &chart, &["admission=webhook"])?;
+    lab.upgrade_with(Helm::V4, &chart, &WITH_WEBHOOK)?;
     cluster.until("the webhook to amplify the node", || {
         cluster.get("secret plimsoll-webhook -n plimsoll-system")?;
         Ok(cluster.node()?.is_as_published())
@@ -46,7 +49,7 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     let authority_before = authority();
 
     // The new program runs under the old chart, then under the old values, then under the new.
-    lab.load(&plimsoll_rig::sibling_binary("plimsoll")?)?;
+    lab.load(&lab.build_agent()?)?;
     let cluster = filled?;
     // The first release's values lack the most, so a short run spares the other one a rollout.
     if commit == released::FIRST || is_long_run() {
@@ -59,7 +62,7 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
         ])?;
         cluster.await_rollout()?;
     }
-    cluster.upgrade(&["admission=webhook"])?;
+    cluster.upgrade(&WITH_WEBHOOK)?;
     cluster.run("delete resourcequota lab-critical-pods -n plimsoll-system")?;
 
     cluster.until_node("the amplified size, and the guard's mark", |node| {
@@ -73,7 +76,7 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
     ensure!(account.contains("allocatable cpu 4000m"), "the journal was lost: {account}");
     ensure!(!cluster.exec("ls /var/lib/plimsoll")?.contains("damaged"));
-    cluster.upgrade(&[])
+    Ok(())
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub enum Action {
     Up(Options),
     /// Rebuild the agent, load its image, install the chart and restart its pods.
     Install {
-        /// The binary to install [default: a dev build].
+        /// The binary to install [default: a new build].
         #[arg(long)]
         agent: Option<PathBuf>,
     },
@@ -74,7 +74,10 @@ impl Action {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Up(options) => Lab::up(options).map(drop),
-            Self::Install { agent } => Lab::attach()?.install(&or_built(agent, "dev")?),
+            Self::Install { agent } => {
+                let lab = Lab::attach()?;
+                lab.install(&agent.map_or_else(|| lab.build_agent(), Ok)?)
+            }
             Self::Faults { agent } => faults(&or_built(agent, "release")?),
             Self::Kubectl { args } => Err(Lab::attach()?.command("kubectl").args(args).exec())
                 .context("cannot start `nsenter`"),

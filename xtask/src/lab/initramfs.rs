@@ -18,8 +18,11 @@ const SETTINGS: [(&str, &str); 9] = [
     ("/etc/containerd/config.toml", include_str!("guest/containerd.toml")),
     (KUBELET_CONFIG, include_str!("guest/kubelet.yaml")),
     ("/etc/ssh/sshd_config.d/lab.conf", include_str!("guest/sshd.conf")),
-    ("/etc/systemd/system/containerd.service.d/slack.conf", include_str!("guest/slack.conf")),
-    ("/etc/systemd/system/kubelet.service.d/slack.conf", include_str!("guest/slack.conf")),
+    (
+        "/etc/systemd/system/containerd.service.d/go-daemon.conf",
+        include_str!("guest/go-daemon.conf"),
+    ),
+    ("/etc/systemd/system/kubelet.service.d/go-daemon.conf", include_str!("guest/go-daemon.conf")),
     ("/etc/systemd/system/images.service", include_str!("guest/images.service")),
     ("/etc/systemd/system/kubelet.service", include_str!("guest/kubelet.service")),
     ("/etc/systemd/system/steady.service", include_str!("guest/steady.service")),

@@ -1,20 +1,27 @@
 //! Installs Plimsoll from its chart, as a user would.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::{Admission, Lab};
 use crate::files::workspace;
 use crate::run::Run;
-use crate::{Helm, helm, image};
+use crate::{Helm, cargo, helm, image};
 
 const NAMESPACE: &str = helm::TARGET[2];
 /// Emulation multiplies what Plimsoll's own pods use. At their usual requests, an empty node would
 /// look fully loaded and get no dynamic amplification.
 const VALUES: &str = "--set=agent.resources.requests.cpu=300m,agent.resources.requests.memory=256Mi,nodeOverlays.enabled=true";
+/// Replicas are replaced one after another, so a second one slows every rollout in a guest.
+const ONE_REPLICA: &str = "--set=controller.replicas=1";
 
 impl Lab {
+    /// Builds the `plimsoll` that the guests run, and returns its path.
+    pub fn build_agent(&self) -> Result<PathBuf> {
+        cargo::build_agent(if self.options().optimized { "lab" } else { "dev" })
+    }
+
     /// Loads an image of `agent`, installs the chart, and waits until new pods are ready.
     pub fn install(&self, agent: &Path) -> Result<()> {
         self.load(agent)?;
@@ -50,6 +57,9 @@ impl Lab {
         };
         let mut args = vec!["upgrade", helm::TARGET[0], chart, VALUES, admission];
         args.extend(["--install", "--create-namespace", "--reset-values"]);
+        if self.options().has_guests() {
+            args.push(ONE_REPLICA);
+        }
         args.extend((helm == Helm::V4).then_some("--force-conflicts"));
         args.extend(values.iter().flat_map(|value| ["--set", value]));
         self.helm_with(helm, &args)?;

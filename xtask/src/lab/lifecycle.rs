@@ -14,7 +14,7 @@ use super::state::State;
 use super::{Admission, Cgroup, Guest, Kernel, Lab, Options};
 use super::{control_plane, credentials, disk, kernel};
 use crate::tools::{self, Tool};
-use crate::{cargo, files, image};
+use crate::{files, image};
 
 /// The environment variable that names the lab, where several are up.
 pub(crate) const LAB_VARIABLE: &str = "PLIMSOLL_LAB";
@@ -182,8 +182,7 @@ impl Lab {
             return Ok(());
         }
         if self.options().has_guests() {
-            // The tests compile this profile anyway.
-            self.load(&cargo::build_agent("dev")?)?;
+            self.load(&self.build_agent()?)?;
         }
         self.upgrade(&[])
     }

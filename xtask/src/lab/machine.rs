@@ -40,8 +40,11 @@ impl Lab {
         let accelerator = if kvm_boots(&vmlinuz, &initramfs)? { "kvm" } else { "tcg,thread=multi" };
         let network = format!("tap,id=net,ifname={},script=no,downscript=no", guest.link());
         let mut arguments = KERNEL_ARGUMENTS.to_vec();
-        let is_v1 = self.options().cgroup == Cgroup::V1;
-        arguments.extend(is_v1.then_some("systemd.unified_cgroup_hierarchy=0"));
+        if self.options().cgroup == Cgroup::V1 {
+            arguments.push("systemd.unified_cgroup_hierarchy=0");
+            // The `AllowedCPUs` of `go-daemon.conf` needs cgroup v2.
+            arguments.push("systemd.cpu_affinity=0");
+        }
         // QEMU reads a doubled comma as a plain one.
         let disk = disk.display().to_string().replace(',', ",,");
 

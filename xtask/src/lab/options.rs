@@ -26,6 +26,10 @@ pub struct Options {
     /// The guests' version of cgroups. v1 needs --kernel 6.1.
     #[arg(long, default_value = "v2")]
     pub cgroup: Cgroup,
+    /// Whether the guests run an optimized build. It takes minutes to compile, and saves most of
+    /// a minute at each rollout.
+    #[arg(long)]
+    pub optimized: bool,
     /// Whether to install Plimsoll.
     #[arg(long = "no-install", action = ArgAction::SetFalse, help = "Do not install Plimsoll")]
     pub install: bool,
@@ -40,6 +44,7 @@ impl Options {
         nodes: 1,
         kubernetes: Kubernetes::V1_34,
         cgroup: Cgroup::V2,
+        optimized: false,
         install: true,
     };
 

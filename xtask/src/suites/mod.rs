@@ -23,8 +23,8 @@ use crate::tools;
 pub struct Options {
     /// What to run [default: lint unit monitoring kernel api node].
     stages: Vec<Stage>,
-    /// How many labs of one node may run at a time. Each needs two cores and about 4 GiB.
-    #[arg(long, default_value = "1")]
+    /// How many labs of one node may run at a time. Each needs a core and about 4 GiB.
+    #[arg(long, default_value = "2")]
     jobs: NonZeroUsize,
 }
 

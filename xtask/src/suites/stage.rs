@@ -25,6 +25,10 @@ pub enum Stage {
     Fleet,
     /// Installing, upgrading and removing Plimsoll.
     Install,
+    /// The promises through restarts, outages and crashes.
+    Faults,
+    /// The `cluster` suite on Kubernetes 1.30, the webhook, cgroupfs, cgroup v1 and Linux 6.1.
+    Oldest,
     /// Memory pressure and the choice of victims.
     Pressure,
     /// Amplification, and that it loses no pod.
@@ -35,12 +39,8 @@ pub enum Stage {
     Colocation,
     /// The main job and each promise: the systemd driver, Linux 6.12, the admission policy.
     Cluster,
-    /// The promises through restarts, outages and crashes.
-    Faults,
-    /// The `cluster` suite on cgroupfs, Linux 6.1 and the webhook.
+    /// The tests of `cluster` that depend on cgroups, on cgroupfs, cgroup v2 and Linux 6.1.
     Cgroupfs,
-    /// The same again on Kubernetes 1.30 and cgroup v1.
-    Oldest,
     /// Every suite. Goes on after a failure.
     All,
 }
@@ -48,12 +48,14 @@ pub enum Stage {
 const DEFAULT: [Stage; 6] =
     [Stage::Lint, Stage::Unit, Stage::Monitoring, Stage::Kernel, Stage::Api, Stage::Node];
 
-const THREE_NODES: Options = Options { nodes: 3, ..Options::USUAL };
+/// The default run has too few rollouts to pay for an optimized build, and the other stages use one.
+const ONE_NODE: Options = Options { optimized: true, ..Options::USUAL };
+const THREE_NODES: Options = Options { nodes: 3, ..ONE_NODE };
 const CGROUPFS: Options = Options {
     driver: Driver::Cgroupfs,
     kernel: Kernel::V6_1,
     admission: Admission::Webhook,
-    ..Options::USUAL
+    ..ONE_NODE
 };
 const OLDEST: Options = Options { kubernetes: Kubernetes::V1_30, cgroup: Cgroup::V1, ..CGROUPFS };
 
@@ -71,6 +73,10 @@ const ON_ONE_NODE: &[Selection] = &[
         &["control_plane::an_agents_token", "kernel::bpftool", "promises::the_rest_hold"],
     ),
 ];
+
+/// `oldest` runs the whole suite with the same driver, kernel and admission, but on cgroup v1.
+const ON_CGROUPFS: Selection =
+    Selection::only("cluster", &["actions::the_quota", "kernel::", "readings::"]);
 
 /// The tests of a suite whose names contain one of `filters`, or all of them.
 #[derive(Clone, Copy)]
@@ -123,14 +129,14 @@ impl Stage {
             Self::Api => (Options::NO_GUEST, whole("api")),
             Self::Node => (Options::USUAL, ON_ONE_NODE.to_vec()),
             Self::Fleet => (THREE_NODES, whole("fleet")),
-            Self::Install => (Options::USUAL, whole("install")),
-            Self::Pressure => (Options::USUAL, whole("pressure")),
-            Self::Amplification => (Options::USUAL, whole("amplification")),
-            Self::Pods => (Options::USUAL, whole("pods")),
-            Self::Colocation => (Options::USUAL, whole("colocation")),
-            Self::Cluster => (Options::USUAL, whole("cluster")),
-            Self::Faults => (Options::USUAL, whole("faults")),
-            Self::Cgroupfs => (CGROUPFS, whole("cluster")),
+            Self::Install => (ONE_NODE, whole("install")),
+            Self::Pressure => (ONE_NODE, whole("pressure")),
+            Self::Amplification => (ONE_NODE, whole("amplification")),
+            Self::Pods => (ONE_NODE, whole("pods")),
+            Self::Colocation => (ONE_NODE, whole("colocation")),
+            Self::Cluster => (ONE_NODE, whole("cluster")),
+            Self::Faults => (ONE_NODE, whole("faults")),
+            Self::Cgroupfs => (CGROUPFS, vec![ON_CGROUPFS]),
             Self::Oldest => (OLDEST, whole("cluster")),
         };
         let releases: &[&str] = match self {
