@@ -49,7 +49,10 @@ impl Cluster {
         cluster.run(&format!(
             "label nodes --all --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
-        cluster.run("annotate nodes --all plimsoll.dev/paused- plimsoll.dev/released-")?;
+        // The mark of a static CPU manager outlasts a change of kubelet's configuration.
+        cluster.run(
+            "annotate nodes --all plimsoll.dev/paused- plimsoll.dev/released- plimsoll.dev/cpu-manager-",
+        )?;
         cluster.run("delete configmap plimsoll-pause -n plimsoll-system --ignore-not-found")?;
         cluster.run("delete leases -n plimsoll-system -l plimsoll.dev/budget")?;
         cluster.until("nodes with nothing of Plimsoll's", || {

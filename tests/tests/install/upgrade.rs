@@ -17,6 +17,8 @@ const WITH_WEBHOOK: [&str; 2] = ["admission=webhook", "controller.replicas=2"];
 /// Installs the release at `commit` with the webhook, and fills the amplified node to the last core.
 fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     let release = released::build(commit)?;
+    // Helm refuses to uninstall while the last test's pods overfill the node.
+    lab.kubectl(&["delete", "deployments,pods", "--all", "--namespace=default"])?;
     lab.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;
     lab.load(&release.join("plimsoll"))?;
     lab.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: plimsoll-system}")?;
