@@ -26,8 +26,8 @@ pub struct Options {
     /// The guests' version of cgroups. v1 needs --kernel 6.1.
     #[arg(long, default_value = "v2")]
     pub cgroup: Cgroup,
-    /// Whether the guests run an optimized build. It takes minutes to compile, and saves most of
-    /// a minute at each rollout.
+    /// Whether the guests run an optimized build. It takes minutes to compile, and shortens each
+    /// rollout.
     #[arg(long)]
     pub optimized: bool,
     /// Whether to install Plimsoll.
