@@ -49,7 +49,7 @@ impl Cluster {
         cluster.run(&format!(
             "label nodes --all --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
         ))?;
-        // The mark of a static CPU manager outlasts a change of kubelet's configuration.
+        // The annotation `cpu-manager` outlasts a change of kubelet's configuration.
         cluster.run(
             "annotate nodes --all plimsoll.dev/paused- plimsoll.dev/released- plimsoll.dev/cpu-manager-",
         )?;

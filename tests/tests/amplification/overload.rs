@@ -33,12 +33,13 @@ fn answers_beside_busy_pods(cluster: &Cluster) -> Result<()> {
     let busy = |name| Workload::spinning(name, 2).request("cpu", "1800m");
     cluster.start(&[busy("one"), busy("two")])?;
 
+    // Three failed probes take a minute, and would restart a container by default.
+    cluster.throughout(75, "the same replica, ready", || Ok(replica()? == before))?;
+
     let real_size = json!({"status": {"capacity": {"cpu": "2"}, "allocatable": {"cpu": "2"}}});
-    let report = format!(
+    let dry_run_update = format!(
         "patch node {NODE} --subresource=status --dry-run=server -p {real_size} \
          -o jsonpath={{.status.allocatable.cpu}}"
     );
-    // Three failed probes take a minute, and would restart a container by default.
-    cluster.throughout(75, "the same replica, ready", || Ok(replica()? == before))?;
-    cluster.until("the webhook to amplify a report", || Ok(cluster.run(&report)? == "4"))
+    cluster.until("the webhook to amplify a report", || Ok(cluster.run(&dry_run_update)? == "4"))
 }
