@@ -15,7 +15,11 @@ fn run_with(case: &str, (old, new): (&str, &str)) -> Result<Value> {
         .current_dir(folder)
         .env("KUBECONFIG", "/dev/null")
         .output()?;
-    ensure!(output.status.success(), "{case}: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{case}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
@@ -24,38 +28,58 @@ fn run(case: &str) -> Result<Value> {
 }
 
 fn offerings(case: &str) -> Result<Vec<Value>> {
-    run(case)?["offerings"].as_array().cloned().context("no offerings")
+    run(case)?["offerings"]
+        .as_array()
+        .cloned()
+        .context("no offerings")
 }
 
 #[test]
 fn each_type_needs_the_nodes_that_kubernetes_would() -> Result<()> {
     // The case, then each type or pool/type, with its nodes unless it cannot host the pods.
     let right: [(_, &[(&str, _)]); 14] = [
-        ("amd-gpu", &[("g4dn.xlarge", Some(3)), ("g4ad.xlarge", None)]),
+        (
+            "amd-gpu",
+            &[("g4dn.xlarge", Some(3)), ("g4ad.xlarge", None)],
+        ),
         ("arch-x86-64", &[("m5.large", Some(2)), ("m6g.large", None)]),
         ("custom-workload", &[("m5.large", Some(6))]),
         ("daemonset", &[("m5.large", Some(6))]),
         ("finished-jobs", &[("m5.large", Some(2))]),
         ("hpa-replicas", &[("m5.large", Some(6))]),
-        ("huge-pages-pod-level", &[("m5.xlarge", None), ("r5.xlarge", Some(3))]),
-        ("limit-range", &[("m5.4xlarge", None), ("m5.8xlarge", Some(1))]),
+        (
+            "huge-pages-pod-level",
+            &[("m5.xlarge", None), ("r5.xlarge", Some(3))],
+        ),
+        (
+            "limit-range",
+            &[("m5.4xlarge", None), ("m5.8xlarge", Some(1))],
+        ),
         ("max-pods", &[("m5.large", Some(1))]),
         ("octal-mode", &[("m5.large", Some(3))]),
         ("one-per-node", &[("m5.large", Some(5))]),
         ("real-node-size", &[("i4i.32xlarge", Some(1))]),
-        ("several-pools", &[("apps/m5.large", Some(3)), ("data/r5.xlarge", Some(2))]),
+        (
+            "several-pools",
+            &[("apps/m5.large", Some(3)), ("data/r5.xlarge", Some(2))],
+        ),
         ("volcano-job", &[("m5.large", Some(5))]),
     ];
     for (case, types) in right {
         let all = offerings(case)?;
         for (name, nodes) in types {
-            let (pool, name) = name.split_once('/').map_or((None, *name), |it| (Some(it.0), it.1));
+            let (pool, name) = name
+                .split_once('/')
+                .map_or((None, *name), |it| (Some(it.0), it.1));
             let is_it = |it: &&Value| {
                 it["instanceType"] == name && pool.is_none_or(|pool| it["nodePool"] == pool)
             };
             let hosting = &all.iter().find(is_it).context(name)?["hosting"];
             assert_eq!(
-                (hosting["real"]["nodes"].as_u64(), hosting["reason"].is_string()),
+                (
+                    hosting["real"]["nodes"].as_u64(),
+                    hosting["reason"].is_string()
+                ),
                 (*nodes, nodes.is_none()),
                 "{case}, {name}"
             );
@@ -68,7 +92,11 @@ fn each_type_needs_the_nodes_that_kubernetes_would() -> Result<()> {
 #[test]
 fn a_pools_requirements_hold_and_an_empty_result_names_its_cause() -> Result<()> {
     assert_eq!(
-        Vec::from_iter(offerings("pool-label")?.iter().map(|it| &it["instanceType"])),
+        Vec::from_iter(
+            offerings("pool-label")?
+                .iter()
+                .map(|it| &it["instanceType"])
+        ),
         ["g5.xlarge"]
     );
     let plan = run("empty-result")?;
@@ -82,7 +110,9 @@ fn a_pools_requirements_hold_and_an_empty_result_names_its_cause() -> Result<()>
 #[test]
 fn a_comparison_sites_export_is_a_price_list() -> Result<()> {
     let line = |it: &Value| {
-        let mib = it["allocatable"]["memoryBytes"].as_u64().map(|bytes| bytes >> 20);
+        let mib = it["allocatable"]["memoryBytes"]
+            .as_u64()
+            .map(|bytes| bytes >> 20);
         json!([
             it["instanceType"],
             it["capacityType"],
@@ -107,7 +137,10 @@ fn a_comparison_sites_export_is_a_price_list() -> Result<()> {
 #[test]
 fn objects_are_read_as_kubectl_reads_them() -> Result<()> {
     let account = run("json-stream")?;
-    assert_eq!([&account["pods"], &account["requests"]["cpuMillis"]], [3, 1250]);
+    assert_eq!(
+        [&account["pods"], &account["requests"]["cpuMillis"]],
+        [3, 1250]
+    );
     assert_eq!(run("utf16")?["allocatable"]["cpuMillis"], 16_000);
     Ok(())
 }

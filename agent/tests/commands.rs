@@ -28,10 +28,17 @@ fn pod(cpu: &str, extra: &str) -> String {
 fn plimsoll(arguments: &[&str], input: &str) -> Result<(i32, String)> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
     command.args(arguments).env("KUBECONFIG", "/dev/null");
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
     // Bad usage ends the command before it reads.
-    let _ = child.stdin.take().context("no stdin")?.write_all(input.as_bytes());
+    let _ = child
+        .stdin
+        .take()
+        .context("no stdin")?
+        .write_all(input.as_bytes());
     let output = child.wait_with_output()?;
     Ok((
         output.status.code().context("killed")?,
@@ -40,23 +47,41 @@ fn plimsoll(arguments: &[&str], input: &str) -> Result<(i32, String)> {
 }
 
 fn explain(input: &str, more: &[&str]) -> Result<String> {
-    let (code, text) = plimsoll(&[&["explain", "-f", "-", "-f", EXAMPLES], more].concat(), input)?;
+    let (code, text) = plimsoll(
+        &[&["explain", "-f", "-", "-f", EXAMPLES], more].concat(),
+        input,
+    )?;
     assert_eq!(code, 0, "{text}");
     Ok(text)
 }
 
 fn figures(input: &str, more: &[&str]) -> Result<Value> {
     let all: Value = serde_json::from_str(&explain(input, &[&["-o", "json"], more].concat())?)?;
-    Ok(json!([all["ratio"]["cpu"], all["allocatable"]["cpuMillis"], all["bestEffortQuotaMillis"]]))
+    Ok(json!([
+        all["ratio"]["cpu"],
+        all["allocatable"]["cpuMillis"],
+        all["bestEffortQuotaMillis"]
+    ]))
 }
 
 #[test]
 fn explain_gives_the_settled_figures_and_their_formula() -> Result<()> {
-    let input = [NODE, &pod("8", ""), &pod("5", "status: {phase: Succeeded}\n")].concat();
-    assert_eq!(figures(&input, &["--usage", "cpu=4,memory=1Gi"])?, json!([1.4, 14_000, 4000]));
+    let input = [
+        NODE,
+        &pod("8", ""),
+        &pod("5", "status: {phase: Succeeded}\n"),
+    ]
+    .concat();
+    assert_eq!(
+        figures(&input, &["--usage", "cpu=4,memory=1Gi"])?,
+        json!([1.4, 14_000, 4000])
+    );
     assert_eq!(figures(&input, &[])?, json!([1.0, 10_000, null]));
     let text = explain(&input, &["--usage", "cpu=4"])?;
-    assert!(text.contains("(8000m + (10000m × 70% − 4000m) / 0.500) / 10000m = 1.40"), "{text}");
+    assert!(
+        text.contains("(8000m + (10000m × 70% − 4000m) / 0.500) / 10000m = 1.40"),
+        "{text}"
+    );
     assert!(
         text.contains("held down by the load")
             && text.contains("held down by the lack of a reading")
@@ -94,7 +119,11 @@ fn bad_input_exits_1_and_says_where() -> Result<()> {
         ),
         ("validate", "", "no objects"),
         ("explain", &pod("1", ""), "hold 0 Nodes"),
-        ("explain", &[NODE, &pod("2 cores", "")].concat(), "Pod p: requests.cpu: \"2 cores\""),
+        (
+            "explain",
+            &[NODE, &pod("2 cores", "")].concat(),
+            "Pod p: requests.cpu: \"2 cores\"",
+        ),
     ] {
         let (code, text) = plimsoll(&[command, "-f", "-"], input)?;
         assert!(code == 1 && text.contains(expected), "{code}: {text}");
@@ -107,7 +136,11 @@ fn the_examples_are_valid_and_bad_usage_exits_2() -> Result<()> {
     let (code, text) = plimsoll(&["validate", "-f", EXAMPLES, "-o", "json"], "")?;
     let result: Value = serde_json::from_str(&text)?;
     assert_eq!(
-        (code, &result["valid"], result["policies"].as_array().map(Vec::len)),
+        (
+            code,
+            &result["valid"],
+            result["policies"].as_array().map(Vec::len)
+        ),
         (0, &json!(true), Some(7))
     );
     for arguments in [
@@ -142,36 +175,76 @@ fn replay_predicts_after_a_day_from_the_past_alone() -> Result<()> {
     let (short, long) = (replay(400, &["-o", "csv"])?, replay(600, &["-o", "csv"])?);
     assert!(long.starts_with(&short), "{short}");
     let rows: Vec<_> = long.lines().collect();
-    assert_eq!(rows[0], "step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio");
-    assert_eq!(rows[288..=289], ["287,,,1.600,1.800", "288,1000,1100,1.600,1.676"]);
+    assert_eq!(
+        rows[0],
+        "step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio"
+    );
+    assert_eq!(
+        rows[288..=289],
+        ["287,,,1.600,1.800", "288,1000,1100,1.600,1.676"]
+    );
     assert_eq!(rows.len(), 601);
 
     let chart = tempfile::NamedTempFile::new()?;
-    let summary = replay(600, &["--svg", &chart.path().to_string_lossy(), "-f", EXAMPLES])?;
-    assert!(summary.contains("of 24 predictions, the next day's peak passed 100%"), "{summary}");
-    assert_eq!(std::fs::read_to_string(&chart)?.matches("fill='none'").count(), 8);
+    let summary = replay(
+        600,
+        &["--svg", &chart.path().to_string_lossy(), "-f", EXAMPLES],
+    )?;
+    assert!(
+        summary.contains("of 24 predictions, the next day's peak passed 100%"),
+        "{summary}"
+    );
+    assert_eq!(
+        std::fs::read_to_string(&chart)?
+            .matches("fill='none'")
+            .count(),
+        8
+    );
     Ok(())
 }
 
 #[test]
 fn plan_allocatable_labels_an_estimate_and_asks_for_the_pod_limit() -> Result<()> {
     let plan = |more: &[&str]| {
-        plimsoll(&[&["plan", "allocatable", "--cpu", "2", "--memory", "7Gi"], more].concat(), "")
+        plimsoll(
+            &[
+                &["plan", "allocatable", "--cpu", "2", "--memory", "7Gi"],
+                more,
+            ]
+            .concat(),
+            "",
+        )
     };
-    let exact = plan(&["--profile", "aks-legacy", "--capacity-memory", "7113660Ki", "-o", "json"])?;
+    let exact = plan(&[
+        "--profile",
+        "aks-legacy",
+        "--capacity-memory",
+        "7113660Ki",
+        "-o",
+        "json",
+    ])?;
     let exact: Value = serde_json::from_str(&exact.1)?;
     assert_eq!(
         json!([exact["cpuMillis"], exact["memoryBytes"], exact["estimated"]]),
         json!([1900, 4_668_348_u64 << 10, false])
     );
     assert!(plan(&["--profile", "gke"])?.1.contains("is an estimate"));
-    assert_eq!([plan(&["--profile", "eks"])?.0, plan(&["--profile", "aks-1.29"])?.0], [2, 2]);
+    assert_eq!(
+        [
+            plan(&["--profile", "eks"])?.0,
+            plan(&["--profile", "aks-1.29"])?.0
+        ],
+        [2, 2]
+    );
     Ok(())
 }
 
 #[test]
 fn plan_types_reports_a_conflict_and_fails_only_for_a_bad_overlay() -> Result<()> {
-    let (folder, catalog) = (format!("{EXAMPLES}/plan"), format!("{EXAMPLES}/plan/catalog.csv"));
+    let (folder, catalog) = (
+        format!("{EXAMPLES}/plan"),
+        format!("{EXAMPLES}/plan/catalog.csv"),
+    );
     let plan = |price: &str| {
         let overlay = format!(
             "{{apiVersion: karpenter.sh/v1alpha1, kind: NodeOverlay, metadata: {{name: a}}, spec: {{weight: 10, requirements: [], price: {price}}}}}"
@@ -196,7 +269,10 @@ fn plan_types_reports_a_conflict_and_fails_only_for_a_bad_overlay() -> Result<()
     };
     let (code, text) = plan("1.5")?;
     let result: Value = serde_json::from_str(&text)?;
-    assert_eq!((code, &result["overlays"][0]["reason"]), (0, &json!("Conflict")));
+    assert_eq!(
+        (code, &result["overlays"][0]["reason"]),
+        (0, &json!("Conflict"))
+    );
     let best = &result["offerings"][0];
     assert_eq!(
         json!([best["pricedBy"], best["capacity"]]),
@@ -212,14 +288,23 @@ fn plan_types_reports_a_conflict_and_fails_only_for_a_bad_overlay() -> Result<()
 
 #[test]
 fn input_past_a_limit_is_refused_under_a_memory_cap() -> Result<()> {
-    let laughs: String =
-        (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    let laughs: String = (1..30)
+        .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1))
+        .collect();
     for (source, command, expected) in [
         ("cat /dev/zero".into(), "validate -f", "limit of 32 MiB"),
         ("yes [ | head -n 100000".into(), "validate -f", "limit"),
-        (format!("echo 'a0: &a0 x\n{laughs}'"), "validate -f", "too complex"),
+        (
+            format!("echo 'a0: &a0 x\n{laughs}'"),
+            "validate -f",
+            "too complex",
+        ),
         ("cat /dev/zero".into(), "replay --trace", "limit of 1 MiB"),
-        ("gzip -1 < /dev/zero".into(), "plan types --catalog", "limit of 1 MiB"),
+        (
+            "gzip -1 < /dev/zero".into(),
+            "plan types --catalog",
+            "limit of 1 MiB",
+        ),
         (
             "yes a, | head -n 100000 | tr -d '\\n'".into(),
             "plan types --catalog",
@@ -227,10 +312,14 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() -> Result<()> {
         ),
     ] {
         let script = format!("ulimit -v 524288; {source} | \"$0\" {command} -");
-        let output =
-            Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_plimsoll")]).output()?;
+        let output = Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_plimsoll")])
+            .output()?;
         let text = String::from_utf8(output.stderr)?;
-        assert!(output.status.code() == Some(1) && text.contains(expected), "{source}: {text}");
+        assert!(
+            output.status.code() == Some(1) && text.contains(expected),
+            "{source}: {text}"
+        );
     }
     Ok(())
 }
@@ -242,7 +331,9 @@ fn completions_name_the_commands_and_a_json_log_is_json() -> Result<()> {
         serde_json::from_str(&plimsoll(&["validate", "-f", "-", "--log-format", "json"], "")?.1)?;
     assert!(
         line["level"] == "ERROR"
-            && line["message"].as_str().is_some_and(|text| text.contains("no objects"))
+            && line["message"]
+                .as_str()
+                .is_some_and(|text| text.contains("no objects"))
     );
     Ok(())
 }
@@ -252,7 +343,13 @@ fn a_failure_exits_1_when_standard_error_is_full_and_a_name_forges_no_line() -> 
     for format in ["--log-format=text", "--log-format=json"] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
         command.args(["validate", "-f", "absent.yaml", format]);
-        assert_eq!(command.stderr(std::fs::File::create("/dev/full")?).status()?.code(), Some(1));
+        assert_eq!(
+            command
+                .stderr(std::fs::File::create("/dev/full")?)
+                .status()?
+                .code(),
+            Some(1)
+        );
     }
     let policy = r#"{apiVersion: plimsoll.dev/v1alpha1, kind: Misspelt, metadata: {name: "a\nb"}}"#;
     let (code, text) = plimsoll(&["explain", "-f", "-"], policy)?;
@@ -279,11 +376,20 @@ fn releasing_the_whole_cluster_asks_first_and_only_on_a_terminal() -> Result<()>
     ] {
         let line = format!("{} {release} {more}", env!("CARGO_BIN_EXE_plimsoll"));
         let on_terminal = r#"echo "$1" | script --quiet --command "$0" /dev/null"#;
-        let output = Command::new("sh").args(["-c", on_terminal, &line, answer]).output()?;
+        let output = Command::new("sh")
+            .args(["-c", on_terminal, &line, answer])
+            .output()?;
         let text = String::from_utf8(output.stdout)?;
-        let seen = (text.contains(&format!("node of http://{address}")), text.contains("Connect"));
+        let seen = (
+            text.contains(&format!("node of http://{address}")),
+            text.contains("Connect"),
+        );
         assert_eq!(seen, (asks, goes_on), "{text}");
     }
-    assert!(plimsoll(&release.split(' ').collect::<Vec<_>>(), "")?.1.contains("Connect"));
+    assert!(
+        plimsoll(&release.split(' ').collect::<Vec<_>>(), "")?
+            .1
+            .contains("Connect")
+    );
     Ok(())
 }

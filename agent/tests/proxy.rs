@@ -31,8 +31,14 @@ fn first_connection(
     std::fs::write(&kubeconfig, config.to_string())?;
 
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
-    command.arg("status").env_clear().env("KUBECONFIG", kubeconfig.path());
-    let mut child = command.envs(environment.iter().copied()).stderr(Stdio::piped()).spawn()?;
+    command
+        .arg("status")
+        .env_clear()
+        .env("KUBECONFIG", kubeconfig.path());
+    let mut child = command
+        .envs(environment.iter().copied())
+        .stderr(Stdio::piped())
+        .spawn()?;
 
     listener.set_nonblocking(true)?;
     while child.try_wait()?.is_none() {
@@ -45,7 +51,10 @@ fn first_connection(
         }
         sleep(Duration::from_millis(20));
     }
-    bail!("no connection came: {}", String::from_utf8(child.wait_with_output()?.stderr)?)
+    bail!(
+        "no connection came: {}",
+        String::from_utf8(child.wait_with_output()?.stderr)?
+    )
 }
 
 fn first_line(stream: TcpStream) -> Result<String> {
@@ -99,8 +108,11 @@ fn a_cluster_on_loopback_is_reached_directly() -> Result<()> {
 
     // The same listener stands for the proxy, so the first byte tells which was meant.
     let cluster = json!({"server": format!("https://{address}")});
-    let stream =
-        first_connection(&server, cluster, &[("HTTPS_PROXY", &format!("http://{address}"))])?;
+    let stream = first_connection(
+        &server,
+        cluster,
+        &[("HTTPS_PROXY", &format!("http://{address}"))],
+    )?;
     assert_eq!(first_byte(stream)?, TLS_HANDSHAKE);
     Ok(())
 }

@@ -67,10 +67,22 @@ impl Watch {
         }
         let crossing = if excess > band.high_slack_ns {
             let is_later = now.at_ns.saturating_sub(self.first_above.at_ns) > ONE_TICK_NS;
-            let from = if is_later { self.first_above } else { self.above_since };
-            Some(Crossing { direction: Direction::Rose, from, to: now })
+            let from = if is_later {
+                self.first_above
+            } else {
+                self.above_since
+            };
+            Some(Crossing {
+                direction: Direction::Rose,
+                from,
+                to: now,
+            })
         } else if deficit > band.low_slack_ns {
-            Some(Crossing { direction: Direction::Fell, from: self.below_since, to: now })
+            Some(Crossing {
+                direction: Direction::Fell,
+                from: self.below_since,
+                to: now,
+            })
         } else {
             None
         };
@@ -91,7 +103,10 @@ fn compare(from: Reading, to: Reading, millicores: u64) -> (u64, u64) {
     if millicores == 0 || elapsed > LONGEST_RUN_NS {
         return (0, 0);
     }
-    (to.runtime_ns.saturating_sub(from.runtime_ns), (elapsed / 1000).wrapping_mul(millicores))
+    (
+        to.runtime_ns.saturating_sub(from.runtime_ns),
+        (elapsed / 1000).wrapping_mul(millicores),
+    )
 }
 
 #[cfg(test)]
@@ -112,7 +127,13 @@ mod tests {
         let mut runtime_ns = 0;
         (1..5000).find_map(|ms| {
             runtime_ns += 1000 * if ms <= 1000 { 500 } else { millicores };
-            let found = watch.observe(&band, Reading { at_ns: ms * MS, runtime_ns })?;
+            let found = watch.observe(
+                &band,
+                Reading {
+                    at_ns: ms * MS,
+                    runtime_ns,
+                },
+            )?;
             Some((found.direction, found.from.at_ns / MS, found.to.at_ns / MS))
         })
     }

@@ -121,7 +121,10 @@ pub struct Alert {
 impl Alert {
     #[inline(always)]
     pub fn new(kind: AlertKind) -> Self {
-        Self { kind: kind as u64, ..Self::default() }
+        Self {
+            kind: kind as u64,
+            ..Self::default()
+        }
     }
 
     pub fn is(&self, kind: AlertKind) -> bool {
@@ -131,7 +134,11 @@ impl Alert {
     pub fn crossing(&self) -> Option<Crossing> {
         let rose = self.is(AlertKind::DemandRose).then_some(Direction::Rose);
         let direction = rose.or(self.is(AlertKind::DemandFell).then_some(Direction::Fell))?;
-        Some(Crossing { direction, from: self.from, to: self.to })
+        Some(Crossing {
+            direction,
+            from: self.from,
+            to: self.to,
+        })
     }
 }
 
@@ -142,6 +149,10 @@ impl From<Crossing> for Alert {
             Direction::Rose => AlertKind::DemandRose,
             Direction::Fell => AlertKind::DemandFell,
         };
-        Self { kind: kind as u64, from: crossing.from, to: crossing.to }
+        Self {
+            kind: kind as u64,
+            from: crossing.from,
+            to: crossing.to,
+        }
     }
 }

@@ -47,6 +47,9 @@ impl Holder {
 
     #[inline(always)]
     pub fn of(kind: u64) -> Self {
-        Self { kind, ..Self::default() }
+        Self {
+            kind,
+            ..Self::default()
+        }
     }
 }

@@ -15,7 +15,11 @@ fn plimsoll_mkdir(context: BtfTracePointContext) -> i32 {
     let (cpu, memory) = (config!(cpu), config!(memory));
     let roots = if belongs(cgroup, &cpu) { cpu } else { memory };
     if belongs(cgroup, &roots) && note_change(cgroup, &roots) == Class::BestEffort {
-        debug!(&context, "best-effort cgroup {} is new", cgroup_id(cgroup).0);
+        debug!(
+            &context,
+            "best-effort cgroup {} is new",
+            cgroup_id(cgroup).0
+        );
         maps::alert(Alert::new(AlertKind::NewBestEffortCgroup));
     }
     0
@@ -27,7 +31,11 @@ fn plimsoll_rmdir(context: BtfTracePointContext) -> i32 {
     // Removal fails for the many cgroups that are no pod's.
     if belongs(cgroup, &config!(cpu)) {
         if plimsoll_cpu.remove(cgroup_id(cgroup)).is_ok() {
-            debug!(&context, "pod cgroup {} has gone, and its totals with it", cgroup_id(cgroup).0);
+            debug!(
+                &context,
+                "pod cgroup {} has gone, and its totals with it",
+                cgroup_id(cgroup).0
+            );
         }
         note_change(cgroup, &config!(cpu));
     }

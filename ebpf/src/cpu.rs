@@ -102,10 +102,16 @@ fn charge(task: Object, runtime_ns: u64) -> bool {
     // SAFETY: `task` is the tracepoint's argument, and the offsets come from BTF.
     let (group, id, serial) = unsafe {
         let group: Object = task.load(to_group);
-        (group, group.load::<u32>(to_id), group.load::<u64>(to_serial))
+        (
+            group,
+            group.load::<u32>(to_id),
+            group.load::<u64>(to_serial),
+        )
     };
     // The run queue's lock is held with interrupts off, so nothing else touches this.
-    let Some(slots) = value(plimsoll_percpu.get_ptr_mut(0)) else { return false };
+    let Some(slots) = value(plimsoll_percpu.get_ptr_mut(0)) else {
+        return false;
+    };
     let slot = &mut slots[(id % SLOTS) as usize];
     if slot.serial != serial {
         reassign(slot, group, serial);
@@ -135,20 +141,32 @@ fn reassign(slot: &mut Slot, group: Object, serial: u64) {
         let held_ns = u64::from(slot.for_node_ns);
         flush_node(slot.class, held_ns, now_ns());
         if let Some(previous) = value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
-            add(&mut previous.record.runtime_ns, held_ns + u64::from(slot.for_pod_ns));
+            add(
+                &mut previous.record.runtime_ns,
+                held_ns + u64::from(slot.for_pod_ns),
+            );
         }
     }
     let Place { class, pod } = locate(group, &config!(cpu));
     if class != Class::Outside {
         maps::track(&plimsoll_cpu, pod);
     }
-    *slot = Slot { serial, pod, for_node_ns: 0, for_pod_ns: 0, flushed_at: 0, class };
+    *slot = Slot {
+        serial,
+        pod,
+        for_node_ns: 0,
+        for_pod_ns: 0,
+        flushed_at: 0,
+        class,
+    };
 }
 
 /// Counts a late report for the node and the pod, and keeps it from the band.
 #[inline(never)]
 fn charge_late(slot: &mut Slot, task: Object, runtime_ns: u64) -> bool {
-    let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else { return false };
+    let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else {
+        return false;
+    };
     add(&mut own_shard(totals).online_late_ns, runtime_ns);
     flush_pod(slot, runtime_ns, task, now_ns());
     true
@@ -179,14 +197,24 @@ fn flush_pod(slot: &mut Slot, runtime_ns: u64, task: Object, now: u64) {
     add(&mut pod.record.runtime_ns, runtime_ns);
     add_waits(&mut pod.record, task);
 
-    let record = CpuRecord { cgroup: slot.pod, ..pod.record };
+    let record = CpuRecord {
+        cgroup: slot.pod,
+        ..pod.record
+    };
     let unsent_ns = record.runtime_ns.wrapping_sub(pod.sent.runtime_ns);
     let is_quiet = unsent_ns < POD_BATCH_NS.into();
-    let interval_ns = if is_quiet { QUIET_SEND_INTERVAL_NS } else { SEND_INTERVAL_NS };
+    let interval_ns = if is_quiet {
+        QUIET_SEND_INTERVAL_NS
+    } else {
+        SEND_INTERVAL_NS
+    };
     let due =
         unsent_ns >= config!(send_quantum_ns) || now.wrapping_sub(pod.sent.at_ns) >= interval_ns;
     if due && maps::send(&plimsoll_cpu_rb, &record) {
-        pod.sent = Reading { at_ns: now, runtime_ns: record.runtime_ns };
+        pod.sent = Reading {
+            at_ns: now,
+            runtime_ns: record.runtime_ns,
+        };
     }
 }
 
@@ -194,7 +222,10 @@ fn flush_pod(slot: &mut Slot, runtime_ns: u64, task: Object, now: u64) {
 /// last one, with no hook on wake-ups or switches.
 #[inline(always)]
 fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
-    let (to_delay, to_count) = (config!(offsets.task_run_delay), config!(offsets.task_run_count));
+    let (to_delay, to_count) = (
+        config!(offsets.task_run_delay),
+        config!(offsets.task_run_count),
+    );
     let to_pid = config!(offsets.task_pid);
     if to_delay == 0 {
         return None;
@@ -202,7 +233,11 @@ fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
     // SAFETY: `task` is the tracepoint's argument, and the offsets come from BTF.
     let now = unsafe {
         let count = task.load::<u64>(to_count) as u32;
-        Waited { pid: task.load(to_pid), count, delay_ns: task.load(to_delay) }
+        Waited {
+            pid: task.load(to_pid),
+            count,
+            delay_ns: task.load(to_delay),
+        }
     };
     let Some(entry) = value(plimsoll_waits.get_ptr_mut(now.pid)) else {
         // An LRU map makes room, and a failure costs only the waits until the next look.
@@ -220,10 +255,16 @@ fn add_waits(record: &mut CpuRecord, task: Object) -> Option<()> {
 /// Best-effort runtime comes here too: it is what notices that online demand has stopped.
 #[inline(never)]
 fn flush_node(class: Class, runtime_ns: u64, now: u64) -> bool {
-    let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else { return false };
+    let Some(totals) = value(plimsoll_totals.get_ptr_mut(0)) else {
+        return false;
+    };
     let own = own_shard(totals);
     add(
-        if class == Class::Online { &mut own.online_ns } else { &mut own.best_effort_ns },
+        if class == Class::Online {
+            &mut own.online_ns
+        } else {
+            &mut own.best_effort_ns
+        },
         runtime_ns,
     );
     look(totals, now).is_some()
@@ -253,6 +294,17 @@ fn look(totals: &mut Runtimes, now: u64) -> Option<()> {
     totals.looked_at_ns = now;
     let shards = totals.shards.iter().take(cpus as usize);
     let runtime_ns = shards.fold(0, |sum: u64, shard| sum.wrapping_add(shard.online_ns));
-    maps::alert(maps::node()?.watch.observe(band, Reading { at_ns: now, runtime_ns })?.into());
+    maps::alert(
+        maps::node()?
+            .watch
+            .observe(
+                band,
+                Reading {
+                    at_ns: now,
+                    runtime_ns,
+                },
+            )?
+            .into(),
+    );
     Some(())
 }

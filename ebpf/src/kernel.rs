@@ -76,7 +76,9 @@ pub struct Place {
 
 #[inline(always)]
 pub fn cgroup_id(css: Object) -> CgroupId {
-    let node = css.follow(config!(offsets.css_cgroup)).follow(config!(offsets.cgroup_node));
+    let node = css
+        .follow(config!(offsets.css_cgroup))
+        .follow(config!(offsets.cgroup_node));
     CgroupId(node.read(config!(offsets.node_id)))
 }
 
@@ -89,12 +91,21 @@ pub fn locate(mut css: Object, roots: &Roots) -> Place {
         if id.0 == 0 {
             break;
         } else if id == roots.best_effort {
-            return Place { class: Class::BestEffort, pod };
+            return Place {
+                class: Class::BestEffort,
+                pod,
+            };
         } else if id == roots.burstable || id == roots.kubepods {
-            return Place { class: Class::Online, pod };
+            return Place {
+                class: Class::Online,
+                pod,
+            };
         }
         pod = id;
         css = css.follow(config!(offsets.css_parent));
     }
-    Place { class: Class::Outside, pod: CgroupId(0) }
+    Place {
+        class: Class::Outside,
+        pod: CgroupId(0),
+    }
 }

@@ -20,7 +20,11 @@ const SEND_INTERVAL_NS: u64 = 250_000_000;
 const SIGKILL: i32 = 9;
 
 #[unsafe(no_mangle)]
-static PLIMSOLL_AGENT: Process = Process { namespace_device: 0, namespace_inode: 0, pid: 0 };
+static PLIMSOLL_AGENT: Process = Process {
+    namespace_device: 0,
+    namespace_inode: 0,
+    pid: 0,
+};
 
 #[repr(C)]
 struct Killed {
@@ -74,7 +78,10 @@ fn plimsoll_signal(context: BtfTracePointContext) -> i32 {
         && let Some(killed) = value(plimsoll_killed.get_ptr_mut(0))
     {
         let task = Object(context.arg(2));
-        *killed = Killed { pid: pid_of(task), pod: pod_of(task) };
+        *killed = Killed {
+            pid: pid_of(task),
+            pod: pod_of(task),
+        };
     }
     0
 }
@@ -97,7 +104,10 @@ fn count_kill(context: &BtfTracePointContext) -> Option<()> {
         return None;
     }
     add(&mut maps::node()?.oom_kills, 1);
-    info!(context, "the kernel ran out of memory and killed process {}", pid);
+    info!(
+        context,
+        "the kernel ran out of memory and killed process {}", pid
+    );
     if let Some(pod) = totals_of(killed.pod) {
         add(&mut pod.record.oom_kills, 1);
         maps::send(&plimsoll_mem_rb, &pod.record);
@@ -128,13 +138,24 @@ fn end_stall(context: &BtfTracePointContext, direct: bool) -> Option<()> {
         return None;
     }
     let node = maps::node()?;
-    add(if direct { &mut node.direct_stall_ns } else { &mut node.limit_stall_ns }, stall_ns);
+    add(
+        if direct {
+            &mut node.direct_stall_ns
+        } else {
+            &mut node.limit_stall_ns
+        },
+        stall_ns,
+    );
     if !direct && reclaims_at_kubepods_limit(task) {
         add(&mut node.kubepods_stall_ns, stall_ns);
     }
     if let Some(Tracked { record, sent }) = pod {
         add(
-            if direct { &mut record.direct_stall_ns } else { &mut record.limit_stall_ns },
+            if direct {
+                &mut record.direct_stall_ns
+            } else {
+                &mut record.limit_stall_ns
+            },
             stall_ns,
         );
         if now.wrapping_sub(sent.at_ns) >= SEND_INTERVAL_NS && maps::send(&plimsoll_mem_rb, record)
@@ -146,9 +167,15 @@ fn end_stall(context: &BtfTracePointContext, direct: bool) -> Option<()> {
         node.reclaim_alert_at = now;
         let (pid, micros) = (thread >> 32, stall_ns / 1000);
         if direct {
-            debug!(context, "process {} stalled {} us in reclaim: the node is short", pid, micros);
+            debug!(
+                context,
+                "process {} stalled {} us in reclaim: the node is short", pid, micros
+            );
         } else {
-            debug!(context, "process {} stalled {} us in reclaim at a cgroup's limit", pid, micros);
+            debug!(
+                context,
+                "process {} stalled {} us in reclaim at a cgroup's limit", pid, micros
+            );
         }
         maps::alert(Alert::new(AlertKind::Reclaim));
     }
@@ -166,7 +193,11 @@ fn reclaims_at_kubepods_limit(task: Object) -> bool {
         return false;
     }
     let state = task.follow(to_state);
-    let scan_control = Object(state.0.wrapping_sub(config!(offsets.scan_reclaim_state) as usize));
+    let scan_control = Object(
+        state
+            .0
+            .wrapping_sub(config!(offsets.scan_reclaim_state) as usize),
+    );
     // A `mem_cgroup` begins with its subsystem state.
     let target = scan_control.follow(config!(offsets.scan_target_memcg));
     cgroup_id(target) == config!(memory.kubepods)
@@ -192,9 +223,15 @@ fn pid_of(task: Object) -> u64 {
 /// The task's pod in the memory hierarchy, or id zero.
 #[inline(always)]
 fn pod_of(task: Object) -> CgroupId {
-    let css = task.follow(config!(offsets.task_css_set)).follow(config!(offsets.css_set_memory));
+    let css = task
+        .follow(config!(offsets.task_css_set))
+        .follow(config!(offsets.css_set_memory));
     let place = locate(css, &config!(memory));
-    if place.class == Class::Outside { CgroupId(0) } else { place.pod }
+    if place.class == Class::Outside {
+        CgroupId(0)
+    } else {
+        place.pod
+    }
 }
 
 #[inline(always)]

@@ -6,8 +6,14 @@
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
-#![expect(internal_features, reason = "the BPF target offers atomic addition only as an intrinsic")]
-#![expect(unsafe_code, reason = "kernel memory and map values are reached by raw pointers")]
+#![expect(
+    internal_features,
+    reason = "the BPF target offers atomic addition only as an intrinsic"
+)]
+#![expect(
+    unsafe_code,
+    reason = "kernel memory and map values are reached by raw pointers"
+)]
 #![allow(non_upper_case_globals, reason = "a map's name is what bpftool shows")]
 
 mod atomic;
@@ -74,7 +80,11 @@ static plimsoll_blame: HashMap<Holder, u64> = HashMap::with_max_entries(4096, 0)
 #[btf_tracepoint(function = "sched_switch")]
 fn plimsoll_switch(context: BtfTracePointContext) -> i32 {
     let was_preempted = context.arg::<u64>(0) != 0;
-    switch(was_preempted, Object(context.arg(1)), Object(context.arg(2)));
+    switch(
+        was_preempted,
+        Object(context.arg(1)),
+        Object(context.arg(2)),
+    );
     0
 }
 
@@ -165,7 +175,9 @@ fn pid_of(task: Object) -> u32 {
 #[inline(always)]
 fn join(task: Object, cpu: u32) -> Option<()> {
     let queue = value(plimsoll_queues.get_ptr_mut(cpu))?;
-    plimsoll_queued.insert(pid_of(task), cpu, BPF_NOEXIST.into()).ok()?;
+    plimsoll_queued
+        .insert(pid_of(task), cpu, BPF_NOEXIST.into())
+        .ok()?;
     settle(queue);
     add(&mut queue.waiting, 1);
     note_limit(queue, task);
@@ -193,8 +205,9 @@ fn settle(queue: &mut Queue) {
     }
     // A group that overran its limit by much is stopped for several periods.
     if since < queue.stopped_until && queue.stopped_until < now {
-        queue.stopped_until =
-            queue.stopped_until.max(stopped_until(Object(queue.stopped_group as _)));
+        queue.stopped_until = queue
+            .stopped_until
+            .max(stopped_until(Object(queue.stopped_group as _)));
     }
     let stopped = queue.stopped_until.min(now).saturating_sub(since);
     if stopped != 0 {
@@ -208,7 +221,11 @@ fn settle(queue: &mut Queue) {
 fn stopped_until(group: Object) -> u64 {
     let list = traced!(offsets.group_throttled);
     let is_empty = group.follow(list).0 == group.0.wrapping_add(list as usize);
-    if is_empty { 0 } else { group.read(traced!(offsets.group_period_end)) }
+    if is_empty {
+        0
+    } else {
+        group.read(traced!(offsets.group_period_end))
+    }
 }
 
 /// A pod and its container each have a period of their own, and the later end counts.
@@ -237,11 +254,20 @@ fn holder(task: Object) -> Holder {
         return Holder::of(Holder::IDLE);
     }
     match locate(task.follow(config!(offsets.task_group)), &config!(cpu)) {
-        Place { class: Class::Outside, .. } => {
+        Place {
+            class: Class::Outside,
+            ..
+        } => {
             let leader = task.follow(traced!(offsets.task_leader));
-            Holder { name: leader.read(traced!(offsets.task_name)), ..Holder::of(Holder::HOST) }
+            Holder {
+                name: leader.read(traced!(offsets.task_name)),
+                ..Holder::of(Holder::HOST)
+            }
         }
-        Place { pod, .. } => Holder { pod, ..Holder::of(Holder::POD) },
+        Place { pod, .. } => Holder {
+            pod,
+            ..Holder::of(Holder::POD)
+        },
     }
 }
 

@@ -73,7 +73,8 @@ impl ApiLab {
         self.run("delete pods --all --all-namespaces --force --wait=false")?;
         let others = format!("kubernetes.io/metadata.name notin ({PERMANENT_NAMESPACES})");
         self.kubectl(&["delete", "namespaces", "--selector", &others])?;
-        self.run("delete --raw /api/v1/namespaces/default/events").map(drop)
+        self.run("delete --raw /api/v1/namespaces/default/events")
+            .map(drop)
     }
 
     /// Registers a Ready Node of this size in the pool `test-pool`. The scheduler binds pods to it.
@@ -104,7 +105,10 @@ impl ApiLab {
 
     /// Reports the node's real size, as its kubelet does every few seconds.
     pub fn report_size(&self, node: &str, cpu: &str, memory: &str) -> Result<()> {
-        let target = format!("node {node} --subresource=status {}", Self::as_kubelet(node));
+        let target = format!(
+            "node {node} --subresource=status {}",
+            Self::as_kubelet(node)
+        );
         self.patch(&target, &json!({"status": size(cpu, memory)}))
     }
 

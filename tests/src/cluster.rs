@@ -71,7 +71,9 @@ impl Cluster {
     }
 
     pub fn get(&self, arguments: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.run(&format!("get {arguments} -o json"))?)?)
+        Ok(serde_json::from_str(
+            &self.run(&format!("get {arguments} -o json"))?,
+        )?)
     }
 
     pub fn patch(&self, object: &str, change: &Value) -> Result<()> {
@@ -84,7 +86,8 @@ impl Cluster {
 
     pub fn apply_example(&self, file: &str) -> Result<()> {
         let folder = env::var_os(EXAMPLES).map_or(PathBuf::from("tests/examples"), PathBuf::from);
-        self.kubectl(&["apply", "-f", &folder.join(file).to_string_lossy()]).map(drop)
+        self.kubectl(&["apply", "-f", &folder.join(file).to_string_lossy()])
+            .map(drop)
     }
 
     /// Applies a cluster-scoped policy named `test`.
@@ -111,9 +114,13 @@ impl Cluster {
 
     /// Creates the workloads, and waits until a pod of each runs.
     pub fn start(&self, workloads: &[Workload]) -> Result<()> {
-        workloads.iter().try_for_each(|workload| self.create(workload))?;
+        workloads
+            .iter()
+            .try_for_each(|workload| self.create(workload))?;
         workloads.iter().try_for_each(|each| {
-            self.until(&format!("{} to run", each.name()), || self.is_running(each.name()))
+            self.until(&format!("{} to run", each.name()), || {
+                self.is_running(each.name())
+            })
         })
     }
 
@@ -138,7 +145,10 @@ impl Cluster {
 
     pub fn nodes(&self) -> Result<Vec<Node>> {
         let nodes: Vec<api::Node> = serde_json::from_value(self.get("nodes")?["items"].take())?;
-        nodes.iter().map(|node| Node::from_api(node).context("a node has no size")).collect()
+        nodes
+            .iter()
+            .map(|node| Node::from_api(node).context("a node has no size"))
+            .collect()
     }
 
     pub fn node_called(&self, name: &str) -> Result<Node> {
@@ -152,16 +162,31 @@ impl Cluster {
 
     /// The messages of the Events with this reason, each after its object's name.
     pub fn events(&self, reason: &str) -> Result<Vec<String>> {
-        let events = self.get(&format!("events -n default --field-selector reason={reason}"))?;
+        let events = self.get(&format!(
+            "events -n default --field-selector reason={reason}"
+        ))?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let line = |event: &Value| {
-            format!("{}: {}", text(&event["involvedObject"]["name"]), text(&event["message"]))
+            format!(
+                "{}: {}",
+                text(&event["involvedObject"]["name"]),
+                text(&event["message"])
+            )
         };
-        Ok(events["items"].as_array().into_iter().flatten().map(line).collect())
+        Ok(events["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(line)
+            .collect())
     }
 
     pub fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-        let timeout = if self.options().has_guests() { TIMEOUT } else { TIMEOUT_WITHOUT_GUESTS };
+        let timeout = if self.options().has_guests() {
+            TIMEOUT
+        } else {
+            TIMEOUT_WITHOUT_GUESTS
+        };
         let start = Instant::now();
         loop {
             // Something that is restarting fails for a while.
@@ -199,8 +224,10 @@ impl Cluster {
 
     /// Runs the command line against the lab, and fails if it does.
     pub fn plimsoll(&self, arguments: &[&str]) -> Result<String> {
-        let output =
-            self.command(plimsoll_rig::sibling_binary("plimsoll")?).args(arguments).output()?;
+        let output = self
+            .command(plimsoll_rig::sibling_binary("plimsoll")?)
+            .args(arguments)
+            .output()?;
         let text = String::from_utf8([output.stdout, output.stderr].concat())?;
         ensure!(output.status.success(), "plimsoll {arguments:?}: {text}");
         Ok(text)
@@ -211,8 +238,10 @@ impl Cluster {
     pub fn requests_by(&self, account: &str) -> Result<Vec<Value>> {
         let user = format!("\"username\":\"system:serviceaccount:plimsoll-system:{account}");
         let log = std::fs::read_to_string(self.audit_log())?;
-        let records =
-            log.lines().filter(|line| line.contains(&user)).flat_map(serde_json::from_str);
+        let records = log
+            .lines()
+            .filter(|line| line.contains(&user))
+            .flat_map(serde_json::from_str);
         let is_first = |it: &Value| it["verb"] != "watch" || it["stage"] == "ResponseStarted";
         Ok(records.filter(is_first).collect())
     }
@@ -220,14 +249,21 @@ impl Cluster {
     /// The same without reads and dry runs.
     pub fn writes_by(&self, account: &str) -> Result<Vec<Value>> {
         let mut requests = self.requests_by(account)?;
-        requests.retain(|it| !["get", "list", "watch"].iter().any(|verb| it["verb"] == *verb));
+        requests.retain(|it| {
+            !["get", "list", "watch"]
+                .iter()
+                .any(|verb| it["verb"] == *verb)
+        });
         requests.retain(|it| !it["requestURI"].to_string().contains("dryRun"));
         Ok(requests)
     }
 
     /// The flags with which kubectl uses the token of the first agent.
     pub fn as_agent(&self) -> Result<String> {
-        let pod = self.agent_pod()?["metadata"]["name"].as_str().context("no agent")?.to_owned();
+        let pod = self.agent_pod()?["metadata"]["name"]
+            .as_str()
+            .context("no agent")?
+            .to_owned();
         let token = self.run(&format!("create token plimsoll-agent -n plimsoll-system --bound-object-kind=Pod --bound-object-name={pod}"))?;
         let authority = self.kubeconfig().with_file_name("ca.crt");
         Ok(format!(

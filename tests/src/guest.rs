@@ -17,14 +17,20 @@ impl Cluster {
     }
 
     pub fn agent_pod(&self) -> Result<Value> {
-        Ok(self.get("pods -n plimsoll-system -l app.kubernetes.io/component=agent")?["items"][0]
-            .clone())
+        Ok(
+            self.get("pods -n plimsoll-system -l app.kubernetes.io/component=agent")?["items"][0]
+                .clone(),
+        )
     }
 
     pub fn metrics(&self) -> Result<Metrics> {
         let pod = self.agent_pod()?;
-        let address = pod["status"]["podIP"].as_str().context("the agent has no address")?;
-        Ok(Metrics::new(self.exec(&format!("busybox wget -qO- http://{address}:9780/metrics"))?))
+        let address = pod["status"]["podIP"]
+            .as_str()
+            .context("the agent has no address")?;
+        Ok(Metrics::new(self.exec(&format!(
+            "busybox wget -qO- http://{address}:9780/metrics"
+        ))?))
     }
 
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
@@ -62,11 +68,16 @@ impl Cluster {
 
     /// The folder of a best-effort or burstable pod's cgroup.
     pub fn pod_dir(&self, pod: &Value) -> Result<String> {
-        let (root, uid) =
-            (self.best_effort_dir(), pod["metadata"]["uid"].as_str().context("no such pod")?);
+        let (root, uid) = (
+            self.best_effort_dir(),
+            pod["metadata"]["uid"].as_str().context("no such pod")?,
+        );
         let dir = match self.options().driver {
             Driver::Systemd => {
-                format!("{root}/kubepods-besteffort-pod{}.slice", uid.replace('-', "_"))
+                format!(
+                    "{root}/kubepods-besteffort-pod{}.slice",
+                    uid.replace('-', "_")
+                )
             }
             Driver::Cgroupfs => format!("{root}/pod{uid}"),
         };
@@ -78,7 +89,11 @@ impl Cluster {
     }
 
     pub fn oom_kills(&self, node: &str) -> Result<u64> {
-        Ok(self.on(node)?.exec("awk '/^oom_kill / {print $2}' /proc/vmstat")?.trim().parse()?)
+        Ok(self
+            .on(node)?
+            .exec("awk '/^oom_kill / {print $2}' /proc/vmstat")?
+            .trim()
+            .parse()?)
     }
 
     pub fn read(&self, dir: &str, file: &str) -> Result<String> {
@@ -89,13 +104,14 @@ impl Cluster {
     pub fn quota(&self) -> Result<Option<u64>> {
         let root = self.best_effort_dir();
         let text = match self.options().cgroup {
-            Cgroup::V1 => {
-                self.exec(&format!("cd {root}; echo -n $(cat cpu.cfs_quota_us cpu.cfs_period_us)"))?
-            }
+            Cgroup::V1 => self.exec(&format!(
+                "cd {root}; echo -n $(cat cpu.cfs_quota_us cpu.cfs_period_us)"
+            ))?,
             Cgroup::V2 => self.read(root, "cpu.max")?,
         };
-        let quota =
-            text.strip_suffix(" 100000").with_context(|| format!("the quota is {text:?}"))?;
+        let quota = text
+            .strip_suffix(" 100000")
+            .with_context(|| format!("the quota is {text:?}"))?;
         Ok(quota.parse::<u64>().ok().map(|micros| micros / 100))
     }
 
@@ -106,7 +122,10 @@ impl Cluster {
         self.start(&[witness])?;
         self.run("delete pod witness -n default")?;
         let restarts = self.exec("systemctl show kubelet --property NRestarts --value")?;
-        anyhow::ensure!(restarts.trim() == "0", "kubelet failed to start {restarts} times");
+        anyhow::ensure!(
+            restarts.trim() == "0",
+            "kubelet failed to start {restarts} times"
+        );
         Ok(())
     }
 
@@ -145,7 +164,9 @@ impl Cluster {
             .until("the agent to go", || Ok(self.agent_pod()?.is_null()))
             .and_then(|()| meanwhile());
         self.patch(AGENTS, &selector(None))?;
-        self.until("a new agent", || Ok(self.get(AGENTS)?["status"]["numberReady"] == 1))?;
+        self.until("a new agent", || {
+            Ok(self.get(AGENTS)?["status"]["numberReady"] == 1)
+        })?;
         outcome
     }
 
@@ -156,6 +177,9 @@ impl Cluster {
         let id = id
             .and_then(|id| id.strip_prefix("containerd://"))
             .context("the agent has no container")?;
-        self.exec(&format!("ctr --namespace k8s.io tasks kill --signal {signal} {id}")).map(drop)
+        self.exec(&format!(
+            "ctr --namespace k8s.io tasks kill --signal {signal} {id}"
+        ))
+        .map(drop)
     }
 }

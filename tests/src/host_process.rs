@@ -78,7 +78,11 @@ impl ApiLab {
         let service_ip = self.run(&format!(
             "get service plimsoll-webhook -n {NAMESPACE} --ignore-not-found -o jsonpath={{.spec.clusterIP}}"
         ))?;
-        let webhook_ip = if service_ip.is_empty() { &pod_ip } else { &service_ip };
+        let webhook_ip = if service_ip.is_empty() {
+            &pod_ip
+        } else {
+            &service_ip
+        };
 
         self.launch(Launch {
             binary,
@@ -102,7 +106,9 @@ impl ApiLab {
     /// The same with another build, such as a release.
     pub fn start_agent_from(&self, binary: &Path, node: &str, tree: &Tree) -> Result<HostProcess> {
         let pod = self.bound_agent_pod(node)?;
-        let pod_name = pod["metadata"]["name"].as_str().context("the pod has no name")?;
+        let pod_name = pod["metadata"]["name"]
+            .as_str()
+            .context("the pod has no name")?;
         let pod_ip = unused_pod_ip();
         let dir = TempDir::new()?;
         let agent = self.launch(Launch {
@@ -122,7 +128,10 @@ impl ApiLab {
         })?;
 
         let addresses = json!({"status": {"podIP": pod_ip, "podIPs": [{"ip": pod_ip}]}});
-        self.patch(&format!("pod {pod_name} -n {NAMESPACE} --subresource=status"), &addresses)?;
+        self.patch(
+            &format!("pod {pod_name} -n {NAMESPACE} --subresource=status"),
+            &addresses,
+        )?;
         self.report_running(NAMESPACE, pod_name)?;
         Ok(agent)
     }
@@ -156,10 +165,18 @@ impl ApiLab {
         launch.add_arguments(&mut command)?;
         launch.add_environment(&mut command)?;
         command.env("KUBECONFIG", kubeconfig).env("NO_PROXY", "*");
-        let child =
-            command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()?;
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .spawn()?;
 
-        let mut process = HostProcess { child, address: launch.address, log, dir: launch.dir };
+        let mut process = HostProcess {
+            child,
+            address: launch.address,
+            log,
+            dir: launch.dir,
+        };
         let ready = wait_for(&format!("{} to be ready", launch.pod_name), TIMEOUT, || {
             ensure!(process.child.try_wait()?.is_none(), "the process has ended");
             Ok(self.page(&process, "/readyz").ok())
@@ -191,7 +208,10 @@ impl Launch<'_> {
         let from_chart: Vec<String> =
             serde_json::from_value(self.pod_spec["containers"][0]["args"].clone())?;
         for argument in &from_chart {
-            if !flags.iter().any(|flag| flag_name(flag) == flag_name(argument)) {
+            if !flags
+                .iter()
+                .any(|flag| flag_name(flag) == flag_name(argument))
+            {
                 command.arg(argument);
             }
         }
@@ -200,8 +220,14 @@ impl Launch<'_> {
     }
 
     fn add_environment(&self, command: &mut Command) -> Result<()> {
-        for variable in self.pod_spec["containers"][0]["env"].as_array().into_iter().flatten() {
-            let name = variable["name"].as_str().context("a variable has no name")?;
+        for variable in self.pod_spec["containers"][0]["env"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            let name = variable["name"]
+                .as_str()
+                .context("a variable has no name")?;
             let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 None => variable["value"].as_str().unwrap_or_default(),
                 Some("metadata.name") => self.pod_name,

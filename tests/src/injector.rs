@@ -22,10 +22,21 @@ impl<'a> Injector<'a> {
     /// Returns once the API server calls it.
     pub fn start(cluster: &'a Cluster, name: &'a str) -> Result<Self> {
         let mut command = cluster.command(sibling_binary("plimsoll-load")?);
-        command.args(["tether", "--"]).arg(sibling_binary("injector")?).arg(name);
-        let mut injector = Self { cluster, name, process: command.stdout(Stdio::piped()).spawn()? };
+        command
+            .args(["tether", "--"])
+            .arg(sibling_binary("injector")?)
+            .arg(name);
+        let mut injector = Self {
+            cluster,
+            name,
+            process: command.stdout(Stdio::piped()).spawn()?,
+        };
 
-        let output = injector.process.stdout.take().context("the injector has no output")?;
+        let output = injector
+            .process
+            .stdout
+            .take()
+            .context("the injector has no output")?;
         let mut configuration = String::new();
         BufReader::new(output).read_line(&mut configuration)?;
         cluster.apply(&configuration)?;
@@ -40,7 +51,10 @@ impl<'a> Injector<'a> {
 
     /// The pod, annotated so that this webhook applies the JSON patch to it.
     pub fn patching(&self, pod: Workload, patch: &Value) -> Workload {
-        pod.with(&format!("metadata annotations example.com/{}", self.name), patch.to_string())
+        pod.with(
+            &format!("metadata annotations example.com/{}", self.name),
+            patch.to_string(),
+        )
     }
 
     /// The pod, annotated so that this webhook appends the container of `sidecar` as `name`.
@@ -55,7 +69,10 @@ impl<'a> Injector<'a> {
 
 impl Drop for Injector<'_> {
     fn drop(&mut self) {
-        let _ = self.cluster.run(&format!("delete mutatingwebhookconfiguration {}", self.name));
+        let _ = self.cluster.run(&format!(
+            "delete mutatingwebhookconfiguration {}",
+            self.name
+        ));
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -67,8 +84,9 @@ impl Cluster {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, pod.0.to_string())?;
         let path = file.path().display();
-        let text =
-            self.run(&format!("create --dry-run=server --validate=false -o json -f {path}"))?;
+        let text = self.run(&format!(
+            "create --dry-run=server --validate=false -o json -f {path}"
+        ))?;
         Ok(serde_json::from_str(&text)?)
     }
 }

@@ -32,7 +32,9 @@ impl PrometheusServer {
             command.arg(format!("--{flag}={}", folder.join(name).display()));
         }
         let log = folder.join("log");
-        command.arg(format!("--web.listen-address={address}")).stderr(fs::File::create(&log)?);
+        command
+            .arg(format!("--web.listen-address={address}"))
+            .stderr(fs::File::create(&log)?);
         let server = Self(command.spawn()?);
         for _ in 0..600 {
             if fs::read_to_string(&log)?.contains("Server is ready") {
@@ -64,17 +66,26 @@ pub fn backfill_cluster(
     cluster: &str,
     pods: &[(&str, i64, f64, u64)],
 ) -> Result<()> {
-    let cluster =
-        if cluster.is_empty() { String::new() } else { format!("cluster=\"{cluster}\",") };
+    let cluster = if cluster.is_empty() {
+        String::new()
+    } else {
+        format!("cluster=\"{cluster}\",")
+    };
     let mut text = String::new();
-    for metric in ["container_cpu_usage_seconds_total", "container_memory_working_set_bytes"] {
+    for metric in [
+        "container_cpu_usage_seconds_total",
+        "container_memory_working_set_bytes",
+    ] {
         // The pod's own cgroup has no container's name, and repeats its containers' use.
         for ((pod, hours, cores, mib), container) in
             pods.iter().flat_map(|pod| [(pod, "main"), (pod, "")])
         {
             for age in (0..=hours * 3600).step_by(120) {
-                let value =
-                    if metric.ends_with("total") { cores * age as f64 } else { (mib << 20) as f64 };
+                let value = if metric.ends_with("total") {
+                    cores * age as f64
+                } else {
+                    (mib << 20) as f64
+                };
                 let time = end - hours * 3600 + age;
                 text += &format!(
                     "{metric}{{{cluster}namespace=\"default\",pod=\"{pod}\",container=\"{container}\"}} {value} {time}\n"

@@ -62,7 +62,9 @@ impl<'a> Promises<'a> {
             "aqc katalyst-config -n katalyst-system",
             &json!({"spec": {"config": {"evictionConfig": cpu}}}),
         )?;
-        cluster.until_node("room", |node| node.status.allocatable.cpu.0 == AMPLIFIED_MILLIS)?;
+        cluster.until_node("room", |node| {
+            node.status.allocatable.cpu.0 == AMPLIFIED_MILLIS
+        })?;
         cluster
             .start(&GUARDS.map(|name| Workload::idle(name).request("cpu", "1100m").evictable()))?;
         let bursts = "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 4; done";
@@ -91,7 +93,10 @@ impl<'a> Promises<'a> {
     pub fn watch(&self, done: &AtomicBool) {
         while !done.load(Ordering::SeqCst) {
             if let Err(broken) = self.hold() {
-                self.broken.lock().unwrap_or_else(PoisonError::into_inner).push(broken.to_string());
+                self.broken
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(broken.to_string());
             }
             sleep(Duration::from_secs(8));
         }
@@ -102,7 +107,11 @@ impl<'a> Promises<'a> {
         if let Ok(now) = guards(cluster) {
             ensure!(now == self.guards, "1, 3: a pod was lost: {now}");
             // A Node that has been made again has its real size until the agent has seen it.
-            if let Some(node) = cluster.node().ok().filter(|node| node.computed_for.is_some()) {
+            if let Some(node) = cluster
+                .node()
+                .ok()
+                .filter(|node| node.computed_for.is_some())
+            {
                 let millis = node.status.allocatable.cpu.0;
                 ensure!(
                     (2500..=AMPLIFIED_MILLIS).contains(&millis),
@@ -133,7 +142,10 @@ impl<'a> Promises<'a> {
         let broken =
             std::mem::take(&mut *self.broken.lock().unwrap_or_else(PoisonError::into_inner));
         ensure!(broken.is_empty(), "{broken:?}");
-        ensure!(evictions(cluster)? == self.evictions, "3: an eviction was asked for");
+        ensure!(
+            evictions(cluster)? == self.evictions,
+            "3: an eviction was asked for"
+        );
         ensure!(lapses(cluster)? <= self.lapses, "4, 5: the policy lapsed");
         Ok(())
     }
@@ -172,13 +184,16 @@ impl<'a> Promises<'a> {
         )?;
         cluster.start(&[Workload::holding("ballast", 100).with("spec nodeName", NODE)])?;
         cluster.until_node("a taint", |node| !node.taints.is_empty())?;
-        cluster.until("its reason in `explain`, the journal, an Event and the log", || {
-            let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
-            let said = |text: &str| text.matches("plimsoll.dev/load: memory use is").count();
-            Ok(said(&account) >= 2
-                && said(&cluster.events("Taint")?.concat()) > 0
-                && said(&cluster.agent_log()) > 0)
-        })?;
+        cluster.until(
+            "its reason in `explain`, the journal, an Event and the log",
+            || {
+                let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
+                let said = |text: &str| text.matches("plimsoll.dev/load: memory use is").count();
+                Ok(said(&account) >= 2
+                    && said(&cluster.events("Taint")?.concat()) > 0
+                    && said(&cluster.agent_log()) > 0)
+            },
+        )?;
         let start = Instant::now();
         cluster.plimsoll(&["pause"])?;
         cluster.until_node("the pause", |node| node.taints.is_empty())?;

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-const LISTS: [&str; 2] =
-    [include_str!("../released/25d6c97/names.tsv"), include_str!("../released/2865e21/names.tsv")];
+const LISTS: [&str; 2] = [
+    include_str!("../released/25d6c97/names.tsv"),
+    include_str!("../released/2865e21/names.tsv"),
+];
 
 /// The names of one kind, by their place.
 pub fn released_names(kind: &str) -> Result<BTreeMap<&'static str, Vec<&'static str>>> {
@@ -28,7 +30,10 @@ pub fn released_names(kind: &str) -> Result<BTreeMap<&'static str, Vec<&'static 
 
 /// Fails if what a command printed lacks one of these fields, each a path with dots.
 pub fn has_fields(command: &str, printed: &str, fields: &[&str]) -> Result<()> {
-    let printed = serde_json::Deserializer::from_str(printed).into_iter().next().transpose()?;
+    let printed = serde_json::Deserializer::from_str(printed)
+        .into_iter()
+        .next()
+        .transpose()?;
     let printed: Value = printed.unwrap_or_else(|| "nothing".into());
     let gone: Vec<_> = fields.iter().filter(|path| !has(&printed, path)).collect();
     ensure!(gone.is_empty(), "`{command}` no longer prints {gone:?}");
@@ -41,6 +46,8 @@ fn has(value: &Value, path: &str) -> bool {
     match value {
         Value::Null => true,
         Value::Array(items) => items.is_empty() || items.iter().any(|item| has(item, path)),
-        _ => value.get(field).is_some_and(|inner| rest.is_empty() || has(inner, rest)),
+        _ => value
+            .get(field)
+            .is_some_and(|inner| rest.is_empty() || has(inner, rest)),
     }
 }

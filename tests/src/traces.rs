@@ -11,11 +11,16 @@ impl Cluster {
         let (mut object, node) = (self.get(&format!("node {NODE}"))?, self.node()?);
         object["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]
             .take();
-        let parts =
-            [&object["metadata"]["annotations"], &object["spec"], &object["status"]["capacity"]];
+        let parts = [
+            &object["metadata"]["annotations"],
+            &object["spec"],
+            &object["status"]["capacity"],
+        ];
         let text = parts.map(ToString::to_string).concat();
         ensure!(
-            !["plimsoll", "katalyst", "volcano", "batch-"].iter().any(|name| text.contains(name)),
+            !["plimsoll", "katalyst", "volcano", "batch-"]
+                .iter()
+                .any(|name| text.contains(name)),
             "{text}"
         );
         ensure!(node.status.capacity.cpu.0 == 2000, "{:?}", node.status);
@@ -34,11 +39,17 @@ impl Cluster {
         let admission = self.run(&format!("get {kinds} -o name"))?;
         // This ConfigMap is the chart's own, and goes with the chart as the roles do.
         let others = "--field-selector=metadata.name!=plimsoll-cluster-autoscaler";
-        let own =
-            self.run(&format!("get leases,configmaps -n plimsoll-system -o name {others}"))?;
+        let own = self.run(&format!(
+            "get leases,configmaps -n plimsoll-system -o name {others}"
+        ))?;
         ensure!(!own.contains("plimsoll"), "{own}");
-        let policies = self.get("noc,aqc,kcc,cop,nsc,bap --all-namespaces")?.to_string();
-        ensure!(admission.is_empty() && policies.contains("NodeOvercommitConfig"), "{admission}");
+        let policies = self
+            .get("noc,aqc,kcc,cop,nsc,bap --all-namespaces")?
+            .to_string();
+        ensure!(
+            admission.is_empty() && policies.contains("NodeOvercommitConfig"),
+            "{admission}"
+        );
         ensure!(
             !policies.contains("last-good") && !policies.contains("matchedNodes"),
             "{policies}"

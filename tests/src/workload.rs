@@ -38,15 +38,24 @@ impl Workload {
 
     /// Holds this much anonymous memory.
     pub fn holding(name: &str, mib: u64) -> Self {
-        Self::new(name, &format!("dd if=/dev/zero bs={mib}M count=1 | sleep 1000000"))
+        Self::new(
+            name,
+            &format!("dd if=/dev/zero bs={mib}M count=1 | sleep 1000000"),
+        )
     }
 
     /// Runs a command from the guest's own disk, once.
     pub fn on_host(name: &str, command: &str) -> Self {
         Self::new(name, &format!("exec chroot /host {command}"))
             .with("spec restartPolicy", "Never")
-            .with("spec volumes", json!([{"name": "host", "hostPath": {"path": "/"}}]))
-            .with("spec containers 0 volumeMounts", json!([{"name": "host", "mountPath": "/host"}]))
+            .with(
+                "spec volumes",
+                json!([{"name": "host", "hostPath": {"path": "/"}}]),
+            )
+            .with(
+                "spec containers 0 volumeMounts",
+                json!([{"name": "host", "mountPath": "/host"}]),
+            )
     }
 
     /// Sets the value at a path whose parts are joined by spaces, as in `spec priority`.
@@ -65,24 +74,38 @@ impl Workload {
 
     #[must_use]
     pub fn request(self, resource: &str, amount: &str) -> Self {
-        self.with(&format!("spec containers 0 resources requests {resource}"), amount)
+        self.with(
+            &format!("spec containers 0 resources requests {resource}"),
+            amount,
+        )
     }
 
     #[must_use]
     pub fn limit(self, resource: &str, amount: &str) -> Self {
-        self.with(&format!("spec containers 0 resources limits {resource}"), amount)
+        self.with(
+            &format!("spec containers 0 resources limits {resource}"),
+            amount,
+        )
     }
 
     #[must_use]
     pub fn evictable(self) -> Self {
-        self.with("metadata annotations katalyst.kubewharf.io/evictable", "true")
+        self.with(
+            "metadata annotations katalyst.kubewharf.io/evictable",
+            "true",
+        )
     }
 
     /// A `Deployment` of one replica, or a `DaemonSet`, of this pod.
     #[must_use]
     pub fn owned_by(self, kind: &str) -> Self {
-        let Value::Object(mut pod) = self.0 else { return self };
-        let (metadata, spec) = (pod.remove("metadata").unwrap_or_default(), pod.remove("spec"));
+        let Value::Object(mut pod) = self.0 else {
+            return self;
+        };
+        let (metadata, spec) = (
+            pod.remove("metadata").unwrap_or_default(),
+            pod.remove("spec"),
+        );
         Self(json!({
             "apiVersion": "apps/v1",
             "kind": kind,

@@ -14,28 +14,57 @@ fn what_is_rendered_follows_the_values_and_the_version() -> Result<()> {
         ("--set=release.hook=always", "kind: Job", true),
         ("", "kind: MutatingWebhookConfiguration", true),
         ("--kube-version=1.36.1", V1_POLICY, true),
-        ("--kube-version=1.35.1 --set=admission=policy", V1_POLICY, false),
+        (
+            "--kube-version=1.35.1 --set=admission=policy",
+            V1_POLICY,
+            false,
+        ),
         (&served, V1_POLICY, false),
-        (&served, r#"sync-options: "Delete=false,Prune=false"}"#, true),
+        (
+            &served,
+            r#"sync-options: "Delete=false,Prune=false"}"#,
+            true,
+        ),
         ("--set=admission=policy", V1_POLICY, false),
-        ("--kube-version=1.36.1 --set=admission=policy", V1_POLICY, true),
+        (
+            "--kube-version=1.36.1 --set=admission=policy",
+            V1_POLICY,
+            true,
+        ),
         ("", "name: colocationpolicies.plimsoll.dev", true),
-        ("--set=crds.skip={colocationpolicies.plimsoll.dev}", "name: colocationpolicies.", false),
+        (
+            "--set=crds.skip={colocationpolicies.plimsoll.dev}",
+            "name: colocationpolicies.",
+            false,
+        ),
         ("", "resourceNames: [nonroot-v2]", true),
-        ("--set=agent.seLinuxOptions.type=super_t", r#"seLinuxOptions: {"type":"super_t"}"#, true),
+        (
+            "--set=agent.seLinuxOptions.type=super_t",
+            r#"seLinuxOptions: {"type":"super_t"}"#,
+            true,
+        ),
         (
             "--set=controller.hostNetwork=true,controller.webhookPort=9443",
             "hostNetwork: true",
             true,
         ),
-        ("--set=prometheus.url=http://p,prometheus.labels.cluster=a", "label=cluster=a", true),
+        (
+            "--set=prometheus.url=http://p,prometheus.labels.cluster=a",
+            "label=cluster=a",
+            true,
+        ),
     ] {
         for helm in [Helm::V3, Helm::V4] {
             let rendered = helm.template(&arguments.split_whitespace().collect::<Vec<_>>())?;
-            ensure!(rendered.contains(text) == expected, "{helm:?} {arguments}: {text}");
+            ensure!(
+                rendered.contains(text) == expected,
+                "{helm:?} {arguments}: {text}"
+            );
         }
     }
-    let clash = Helm::V4.template(&["--set=controller.hostNetwork=true"]).unwrap_err();
+    let clash = Helm::V4
+        .template(&["--set=controller.hostNetwork=true"])
+        .unwrap_err();
     ensure!(clash.to_string().contains("10250 is kubelet's"), "{clash}");
     Ok(())
 }

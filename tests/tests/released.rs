@@ -10,7 +10,10 @@ use xtask::workspace;
 
 fn plimsoll(arguments: &str) -> Result<String> {
     let mut command = Command::new(plimsoll_rig::sibling_binary("plimsoll")?);
-    command.args(arguments.split(' ')).env("KUBECONFIG", "/dev/null").current_dir(workspace());
+    command
+        .args(arguments.split(' '))
+        .env("KUBECONFIG", "/dev/null")
+        .current_dir(workspace());
     let output = command.output()?;
     ensure!(output.status.success(), "{arguments}: {output:?}");
     Ok(String::from_utf8(output.stdout)?)
@@ -18,7 +21,9 @@ fn plimsoll(arguments: &str) -> Result<String> {
 
 fn allows(schema: &Value, path: &str) -> bool {
     let found = path.split('.').try_fold(schema, |schema, field| {
-        schema["properties"].get(field).or(schema["items"]["properties"].get(field))
+        schema["properties"]
+            .get(field)
+            .or(schema["items"]["properties"].get(field))
     });
     found.is_some()
 }
@@ -34,7 +39,10 @@ fn every_command_keeps_its_flags_and_variables() -> Result<()> {
                 format!(" {flag}\n"),
                 format!("env: {flag}="),
             ];
-            ensure!(forms.iter().any(|form| help.contains(form)), "{command} has no {flag}");
+            ensure!(
+                forms.iter().any(|form| help.contains(form)),
+                "{command} has no {flag}"
+            );
         }
     }
     Ok(())
@@ -42,9 +50,11 @@ fn every_command_keeps_its_flags_and_variables() -> Result<()> {
 
 #[test]
 fn the_commands_that_work_on_files_keep_their_fields() -> Result<()> {
-    released_names("json")?.into_iter().try_for_each(|(command, fields)| {
-        has_fields(command, &plimsoll(&format!("{command} -o json"))?, &fields)
-    })
+    released_names("json")?
+        .into_iter()
+        .try_for_each(|(command, fields)| {
+            has_fields(command, &plimsoll(&format!("{command} -o json"))?, &fields)
+        })
 }
 
 #[test]
@@ -62,7 +72,9 @@ fn the_crds_keep_their_fields() -> Result<()> {
     let crds =
         files::read(&["deploy/crds", "deploy/crds/optional"].map(|it| workspace().join(it)))?;
     for (plural, fields) in released_names("field")? {
-        let crd = crds.iter().find(|crd| crd.value["spec"]["names"]["plural"] == plural);
+        let crd = crds
+            .iter()
+            .find(|crd| crd.value["spec"]["names"]["plural"] == plural);
         let version =
             &crd.with_context(|| format!("{plural} is gone"))?.value["spec"]["versions"][0];
         for field in fields {

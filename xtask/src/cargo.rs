@@ -18,7 +18,10 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(files::workspace()).args(args);
     for (name, _) in env::vars_os() {
-        if PACKAGE_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if PACKAGE_VARIABLES
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             command.env_remove(name);
         }
     }
@@ -45,5 +48,7 @@ pub(crate) fn build_agent(profile: &str) -> Result<PathBuf> {
 
 /// Where Cargo puts a binary.
 pub(crate) fn built(profile: &str, binary: &str) -> PathBuf {
-    files::target().join(if profile == "dev" { "debug" } else { profile }).join(binary)
+    files::target()
+        .join(if profile == "dev" { "debug" } else { profile })
+        .join(binary)
 }

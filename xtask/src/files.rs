@@ -48,7 +48,8 @@ pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resu
 /// Waits for an exclusive lock, which lasts as long as the returned file.
 pub(crate) fn lock(path: &Path) -> Result<fs::File> {
     let file = create(path)?;
-    file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
+    file.lock()
+        .with_context(|| format!("cannot lock {}", path.display()))?;
     Ok(file)
 }
 
@@ -62,7 +63,10 @@ pub(crate) fn read_tree(dir: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     for entry in WalkDir::new(dir) {
         let entry = entry?;
         if entry.file_type().is_file() {
-            tree.insert(entry.path().strip_prefix(dir)?.to_owned(), read(entry.path())?);
+            tree.insert(
+                entry.path().strip_prefix(dir)?.to_owned(),
+                read(entry.path())?,
+            );
         }
     }
     Ok(tree)

@@ -29,7 +29,10 @@ impl Helm {
     /// The chart as manifests, with no cluster.
     pub fn template(self, arguments: &[&str]) -> Result<String> {
         let mut helm = Command::new(self.program()?);
-        helm.env("KUBECONFIG", "/dev/null").current_dir(workspace()).arg("template").args(TARGET);
+        helm.env("KUBECONFIG", "/dev/null")
+            .current_dir(workspace())
+            .arg("template")
+            .args(TARGET);
         helm.args(arguments).read()
     }
 }

@@ -29,7 +29,8 @@ pub fn write() -> Result<()> {
     let crds = crds()?;
     for dir in CRDS.map(|dir| workspace().join(dir)) {
         files::remove_dir(&dir)?;
-        crds.iter().try_for_each(|(path, contents)| files::write(&dir.join(path), contents))?;
+        crds.iter()
+            .try_for_each(|(path, contents)| files::write(&dir.join(path), contents))?;
     }
     files::write(&workspace().join(PLAIN), plain()?)
 }
@@ -42,13 +43,19 @@ pub fn check() -> Result<()> {
         stale.extend((committed != generated).then_some(dir));
     }
     stale.extend((files::read(&workspace().join(PLAIN))? != plain()?.as_bytes()).then_some(PLAIN));
-    ensure!(stale.is_empty(), "stale: {stale:?}: run `cargo xtask manifests`");
+    ensure!(
+        stale.is_empty(),
+        "stale: {stale:?}: run `cargo xtask manifests`"
+    );
     Ok(())
 }
 
 fn crds() -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     let dir = tempfile::tempdir()?;
-    Command::new(cargo::build_agent("dev")?).args(["crds", "--out"]).arg(dir.path()).read()?;
+    Command::new(cargo::build_agent("dev")?)
+        .args(["crds", "--out"])
+        .arg(dir.path())
+        .read()?;
     files::read_tree(dir.path())
 }
 

@@ -35,14 +35,19 @@ pub fn build(commit: &str) -> Result<PathBuf> {
 fn unpack(commit: &str, dir: &Path) -> Result<()> {
     let path = dir.join("source.tar");
     let mut git = Command::new("git");
-    git.current_dir(workspace()).args(["archive", commit, "--output"]).arg(&path);
-    git.read().context("the clone lacks the release; run `git fetch --unshallow`")?;
+    git.current_dir(workspace())
+        .args(["archive", commit, "--output"])
+        .arg(&path);
+    git.read()
+        .context("the clone lacks the release; run `git fetch --unshallow`")?;
 
     let contents = files::read(&path)?;
     let mut archive = tar::Archive::new(contents.as_slice());
     // With the commit's old date, Cargo would take the checkout's crates for the release's.
     archive.set_preserve_mtime(false);
-    archive.unpack(dir).with_context(|| format!("cannot unpack {}", path.display()))
+    archive
+        .unpack(dir)
+        .with_context(|| format!("cannot unpack {}", path.display()))
 }
 
 /// Copies the libraries that Cargo has compiled, so that it builds only those that differ.
@@ -55,7 +60,10 @@ fn copy_dependencies(from: &Path, to: &Path) -> Result<()> {
     for entry in from.join("deps").read_dir()? {
         let path = Path::new("deps").join(entry?.file_name());
         let extension = path.extension().unwrap_or_default();
-        if ["d", "rlib", "rmeta", "so"].iter().any(|wanted| extension == *wanted) {
+        if ["d", "rlib", "rmeta", "so"]
+            .iter()
+            .any(|wanted| extension == *wanted)
+        {
             paths.push(path);
         }
     }
@@ -63,7 +71,12 @@ fn copy_dependencies(from: &Path, to: &Path) -> Result<()> {
     files::create_dir(to)?;
     // Cargo judges what is fresh by the files' times, which `--archive` keeps.
     Command::new("cp")
-        .args(["--archive", "--parents", "--reflink=auto", "--target-directory"])
+        .args([
+            "--archive",
+            "--parents",
+            "--reflink=auto",
+            "--target-directory",
+        ])
         .arg(to)
         .args(paths)
         .current_dir(from)

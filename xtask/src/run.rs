@@ -19,7 +19,8 @@ pub(crate) trait Run {
 
 impl Run for Command {
     fn exit_status(&mut self) -> Result<ExitStatus> {
-        self.status().with_context(|| format!("cannot start `{}`", describe(self)))
+        self.status()
+            .with_context(|| format!("cannot start `{}`", describe(self)))
     }
 
     fn run(&mut self) -> Result<()> {
@@ -42,8 +43,9 @@ impl Run for Command {
 }
 
 fn capture(command: &mut Command) -> Result<String> {
-    let output =
-        command.output().with_context(|| format!("cannot start `{}`", describe(command)))?;
+    let output = command
+        .output()
+        .with_context(|| format!("cannot start `{}`", describe(command)))?;
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
     ensure!(
         output.status.success(),
@@ -57,7 +59,10 @@ fn capture(command: &mut Command) -> Result<String> {
 
 fn describe(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+    words
+        .map(|word| word.to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[cfg(test)]
@@ -66,8 +71,13 @@ mod tests {
 
     #[test]
     fn a_failure_carries_the_command_its_status_and_its_complaint() {
-        let error = Command::new("sh").args(["-c", "tr a-z A-Z >&2; exit 3"]).read_with("no luck");
+        let error = Command::new("sh")
+            .args(["-c", "tr a-z A-Z >&2; exit 3"])
+            .read_with("no luck");
         let error = error.unwrap_err().to_string();
-        assert_eq!(error, "`sh -c tr a-z A-Z >&2; exit 3` failed (exit status: 3):\nNO LUCK");
+        assert_eq!(
+            error,
+            "`sh -c tr a-z A-Z >&2; exit 3` failed (exit status: 3):\nNO LUCK"
+        );
     }
 }

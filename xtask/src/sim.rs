@@ -43,7 +43,11 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     ),
     (
         "Huge pages are taken for kubelet's threshold",
-        &[["pressure/memory_room.rs", "limit - self.huge_pages", "limit"]],
+        &[[
+            "pressure/memory_room.rs",
+            "limit - self.huge_pages",
+            "limit",
+        ]],
     ),
     (
         "A warm-up is taken for a leak",
@@ -51,16 +55,31 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     ),
     (
         "Spill-over to another NUMA node is taken for pressure",
-        &[["input/numa.rs", "nodes.iter().all(NumaNode::is_short)", "node.is_short()"]],
+        &[[
+            "input/numa.rs",
+            "nodes.iter().all(NumaNode::is_short)",
+            "node.is_short()",
+        ]],
     ),
     (
         "A cut races a bind",
         &[
-            ["size/publish.rs", "if cutting { !settled }", "if cutting { false }"],
-            ["size/intent.rs", "closed && node.taints.contains(&Taint::Load)", "true"],
+            [
+                "size/publish.rs",
+                "if cutting { !settled }",
+                "if cutting { false }",
+            ],
+            [
+                "size/intent.rs",
+                "closed && node.taints.contains(&Taint::Load)",
+                "true",
+            ],
         ],
     ),
-    ("A rise is made with no taint", &[["size/publish.rs", "(rising, ", "(rising && false, "]]),
+    (
+        "A rise is made with no taint",
+        &[["size/publish.rs", "(rising, ", "(rising && false, "]],
+    ),
     (
         "A missing reading is taken as zero",
         &[[
@@ -80,21 +99,41 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     (
         "The restart floor is left out",
         &[
-            ["size/amplify.rs", "\"restart floor\", floor.get(each)", "\"restart floor\", 0.0"],
-            ["size/intent.rs", "to.at_least(needed)", "to.at_least(needed - needed)"],
+            [
+                "size/amplify.rs",
+                "\"restart floor\", floor.get(each)",
+                "\"restart floor\", 0.0",
+            ],
+            [
+                "size/intent.rs",
+                "to.at_least(needed)",
+                "to.at_least(needed - needed)",
+            ],
         ],
     ),
     (
         "A restart forgets the cooldown",
-        &[["governor/state.rs", "in &self.evicted", "in self.evicted.iter().take(0)"]],
+        &[[
+            "governor/state.rs",
+            "in &self.evicted",
+            "in self.evicted.iter().take(0)",
+        ]],
     ),
     (
         "An observing agent strips another's taints",
-        &[["governor/review.rs", "|_| circumstances.owns_all_taints", "|_| true"]],
+        &[[
+            "governor/review.rs",
+            "|_| circumstances.owns_all_taints",
+            "|_| true",
+        ]],
     ),
     (
         "A DaemonSet's pod may be evicted",
-        &[["pressure/victim.rs", "if pod.daemon_set.is_some() {", "if false {"]],
+        &[[
+            "pressure/victim.rs",
+            "if pod.daemon_set.is_some() {",
+            "if false {",
+        ]],
     ),
     (
         "A failed request counts toward the circuit breaker",
@@ -106,15 +145,27 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     ),
     (
         "A steady pod goes for another's leak",
-        &[["pressure/victim.rs", "if spares_bystanders &&", "if spares_bystanders && false &&"]],
+        &[[
+            "pressure/victim.rs",
+            "if spares_bystanders &&",
+            "if spares_bystanders && false &&",
+        ]],
     ),
     (
         "A pod with local data is evicted for CPU",
-        &[["pressure/victim.rs", "pod.has_local_data && !cause.is_emergency()", "false"]],
+        &[[
+            "pressure/victim.rs",
+            "pod.has_local_data && !cause.is_emergency()",
+            "false",
+        ]],
     ),
     (
         "A size stays when its policy observes",
-        &[["governor/survey.rs", "permit.displaced || view", "permit.hands_off || view"]],
+        &[[
+            "governor/survey.rs",
+            "permit.displaced || view",
+            "permit.hands_off || view",
+        ]],
     ),
     (
         "A figure is put down to a step that did not bind it",
@@ -139,9 +190,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let passed = if options.faults {
         faults()?
     } else {
-        build(files::workspace(), FAST)?.args(&options.arguments).status()?.success()
+        build(files::workspace(), FAST)?
+            .args(&options.arguments)
+            .status()?
+            .success()
     };
-    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// The simulator, built for speed.
@@ -151,11 +209,18 @@ pub fn program() -> Result<PathBuf> {
 
 fn build(root: &Path, (profile, level): (&str, u8)) -> Result<Command> {
     let level = format!("--config=profile.{profile}.package.plimsoll.opt-level={level}");
-    cargo(&["build", "--quiet", "--profile", profile, &level, "--features=plimsoll/sim"])
-        .args(["--bin", BINARY])
-        .current_dir(root)
-        .env("CARGO_TARGET_DIR", files::target())
-        .run()?;
+    cargo(&[
+        "build",
+        "--quiet",
+        "--profile",
+        profile,
+        &level,
+        "--features=plimsoll/sim",
+    ])
+    .args(["--bin", BINARY])
+    .current_dir(root)
+    .env("CARGO_TARGET_DIR", files::target())
+    .run()?;
     Ok(Command::new(built(profile, BINARY)))
 }
 
@@ -171,15 +236,29 @@ fn faults() -> Result<bool> {
         for [file, good, bad] in edits {
             let path = copy.path().join(DECIDE).join(file);
             let text = fs::read_to_string(&path)?;
-            ensure!(text.contains(good), "{file} has no `{good}` in the last commit");
+            ensure!(
+                text.contains(good),
+                "{file} has no `{good}` in the last commit"
+            );
             fs::write(&path, text.replacen(good, bad, 1))?;
         }
-        let output = build(copy.path(), QUICK)?.args(["--seeds", MOST_SEEDS]).output()?;
-        Command::new("git").args(["restore", "."]).current_dir(copy.path()).run()?;
+        let output = build(copy.path(), QUICK)?
+            .args(["--seeds", MOST_SEEDS])
+            .output()?;
+        Command::new("git")
+            .args(["restore", "."])
+            .current_dir(copy.path())
+            .run()?;
         let report = String::from_utf8(output.stdout)?;
-        let first = report.lines().next().context("the simulator said nothing")?;
+        let first = report
+            .lines()
+            .next()
+            .context("the simulator said nothing")?;
         let found = first.strip_prefix("seed ").and_then(|line| {
-            Some((line.split(' ').next()?.parse::<u64>().ok()?, line.split_once(" s: ")?.1))
+            Some((
+                line.split(' ').next()?.parse::<u64>().ok()?,
+                line.split_once(" s: ")?.1,
+            ))
         });
         all_shown &= found.is_some();
         match found {

@@ -68,7 +68,10 @@ pub(crate) fn apt_update() {
 
 /// The prefix of conda-forge's `packages` at `version`, installed in the cache as `name`.
 pub(crate) fn conda(name: &str, packages: &[&str], version: &str) -> Result<PathBuf> {
-    let specs: Vec<_> = packages.iter().map(|package| format!("{package}={version}")).collect();
+    let specs: Vec<_> = packages
+        .iter()
+        .map(|package| format!("{package}={version}"))
+        .collect();
     let dir = files::cached(&format!("{name}-{version}"), |dir| {
         let names = specs.join(" ");
         let micromamba = which::which("micromamba").with_context(|| {
@@ -76,7 +79,14 @@ pub(crate) fn conda(name: &str, packages: &[&str], version: &str) -> Result<Path
         })?;
         eprintln!("Installing {names}");
         Command::new(micromamba)
-            .args(["create", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix"])
+            .args([
+                "create",
+                "--yes",
+                "--no-deps",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
             .arg(dir.join("prefix"))
             .args(&specs)
             .read()
@@ -88,10 +98,14 @@ pub(crate) fn conda(name: &str, packages: &[&str], version: &str) -> Result<Path
 /// `PATH` with `dir` in front.
 pub(crate) fn path_with(dir: &Path) -> Result<std::ffi::OsString> {
     let path = env::var_os("PATH").unwrap_or_default();
-    Ok(env::join_paths(std::iter::once(dir.to_owned()).chain(env::split_paths(&path)))?)
+    Ok(env::join_paths(
+        std::iter::once(dir.to_owned()).chain(env::split_paths(&path)),
+    )?)
 }
 
 /// Whether [`conda`] has installed `name` at `version` before.
 pub(crate) fn conda_has(name: &str, version: &str) -> Result<bool> {
-    Ok(files::cache()?.join(format!("{name}-{version}/prefix")).exists())
+    Ok(files::cache()?
+        .join(format!("{name}-{version}/prefix"))
+        .exists())
 }

@@ -24,14 +24,33 @@ impl AgentlessNode {
     pub(crate) fn with_keys(client: &Client, keys: TaintKeys) -> Self {
         let (clock, state, history) = Default::default();
         let governor = Governor::new(Mode::Agentless, clock, state, history);
-        Self { client: client.clone(), governor, writer: NodeWriter::with_keys(client, keys) }
+        Self {
+            client: client.clone(),
+            governor,
+            writer: NodeWriter::with_keys(client, keys),
+        }
     }
 
     /// Call it once a cycle.
     pub async fn step(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let Snapshot { now, wall, node, pods, nominated, .. } = snapshot.clone();
-        let (name, pods) = (node.name.clone(), pods.into_iter().map(|each| each.pod).collect());
-        let view = View { node, pods: PodList::Watched(pods), nominated, ..View::default() };
+        let Snapshot {
+            now,
+            wall,
+            node,
+            pods,
+            nominated,
+            ..
+        } = snapshot.clone();
+        let (name, pods) = (
+            node.name.clone(),
+            pods.into_iter().map(|each| each.pod).collect(),
+        );
+        let view = View {
+            node,
+            pods: PodList::Watched(pods),
+            nominated,
+            ..View::default()
+        };
         for input in [Input::View(view.into()), Input::Wake] {
             self.governor.handle(Clock { now, wall }, input);
         }
@@ -39,7 +58,9 @@ impl AgentlessNode {
         while let Some(output) = self.governor.poll() {
             match output {
                 Output::Update(Some(it)) => {
-                    self.writer.apply_claimed(&it.node, &it.intent, &it.claimed).await?
+                    self.writer
+                        .apply_claimed(&it.node, &it.intent, &it.claimed)
+                        .await?
                 }
                 Output::Note(note, _) => notes.push(note),
                 // Nothing can be read or written on the node itself.

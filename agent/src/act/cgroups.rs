@@ -22,7 +22,11 @@ impl Writer {
     pub fn new(tree: Tree) -> Result<Self> {
         let systemd =
             (tree.driver == Driver::Systemd).then(|| Systemd::start(tree.mounts.cpu.clone()));
-        Ok(Self { systemd: systemd.transpose()?, tree, set_aside: BTreeMap::new() })
+        Ok(Self {
+            systemd: systemd.transpose()?,
+            tree,
+            set_aside: BTreeMap::new(),
+        })
     }
 
     /// Reads the setting back, and writes it if it differs. A cgroup that is gone needs nothing.
@@ -36,7 +40,10 @@ impl Writer {
 
     /// The same without telling systemd, which may then undo it.
     pub fn ensure_file(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
-        ensure!(cgroup.0.starts_with(&self.tree.best_effort.0), "{cgroup:?} is not best-effort");
+        ensure!(
+            cgroup.0.starts_with(&self.tree.best_effort.0),
+            "{cgroup:?} is not best-effort"
+        );
         let is_root = *cgroup == self.tree.best_effort;
         match self.write(cgroup, self.storable(knob), is_root) {
             Err(error) if error.is_gone() => Ok(false),
@@ -95,10 +102,12 @@ impl Writer {
         }
         if let (true, Knob::Quota(quota)) = (is_root, knob) {
             let restore = |child: &_, limit| mounts.write(child, Knob::Quota(Some(limit)));
-            self.set_aside.retain(|child, limit| match quota.is_some_and(|quota| *limit > quota) {
-                true => mounts.cpu.id_of(child).is_some(),
-                false => restore(child, *limit).is_err_and(|error| !error.is_gone()),
-            });
+            self.set_aside.retain(
+                |child, limit| match quota.is_some_and(|quota| *limit > quota) {
+                    true => mounts.cpu.id_of(child).is_some(),
+                    false => restore(child, *limit).is_err_and(|error| !error.is_gone()),
+                },
+            );
         }
         Ok(true)
     }

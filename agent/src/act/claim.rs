@@ -19,7 +19,10 @@ pub struct Claim {
 
 impl Claim {
     pub fn on(root: &Path) -> io::Result<Self> {
-        Ok(Self { root: File::open(root)?, held: false })
+        Ok(Self {
+            root: File::open(root)?,
+            held: false,
+        })
     }
 
     pub fn is_held(&self) -> bool {

@@ -56,5 +56,9 @@ pub(super) fn restore(
 }
 
 fn taints_of(object: &api::Node) -> Vec<api::Taint> {
-    object.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default()
+    object
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.taints.clone())
+        .unwrap_or_default()
 }

@@ -40,7 +40,11 @@ pub async fn publish_events(
         if is_warning(note.action) {
             recent.insert(note.message.clone(), Instant::now());
         }
-        let pod = if let Topic::Pod(pod) = &topic { Some(&**pod) } else { None };
+        let pod = if let Topic::Pod(pod) = &topic {
+            Some(&**pod)
+        } else {
+            None
+        };
         publish_event(&client, &node, &note, pod).await;
     }
 }
@@ -50,8 +54,10 @@ pub async fn publish_event(client: &Client, node: &str, note: &Note, pod: Option
     let on_node = reference("Node", None, node, node);
     let on_pod = pod.map(|pod| reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid.0));
     for subject in on_pod.into_iter().chain([on_node]) {
-        let events =
-            Api::namespaced(client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+        let events = Api::namespaced(
+            client.clone(),
+            subject.namespace.as_deref().unwrap_or("default"),
+        );
         let event = event(note, subject, node);
         if let Err(error) = events.create(&PostParams::default(), &event).await {
             warn!("cannot publish an Event: {}", cluster::reason(&error));
@@ -81,12 +87,25 @@ fn reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) -> Obje
 fn event(note: &Note, subject: ObjectReference, node: &str) -> Event {
     let now = Time(Timestamp::now());
     Event {
-        metadata: ObjectMeta { generate_name: Some("plimsoll-".into()), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            generate_name: Some("plimsoll-".into()),
+            ..ObjectMeta::default()
+        },
         involved_object: subject,
         reason: Some(format!("{:?}", note.action)),
         message: Some(note.to_string()),
-        type_: Some(if is_warning(note.action) { "Warning" } else { "Normal" }.into()),
-        source: Some(EventSource { component: Some("plimsoll".into()), host: Some(node.into()) }),
+        type_: Some(
+            if is_warning(note.action) {
+                "Warning"
+            } else {
+                "Normal"
+            }
+            .into(),
+        ),
+        source: Some(EventSource {
+            component: Some("plimsoll".into()),
+            host: Some(node.into()),
+        }),
         count: Some(1),
         first_timestamp: Some(now.clone()),
         last_timestamp: Some(now),

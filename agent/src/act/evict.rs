@@ -35,12 +35,20 @@ pub(super) enum Outcome {
 }
 
 impl Outcome {
-    const ALL: [Self; 5] =
-        [Self::Evicted, Self::Protected, Self::Gone, Self::Refused, Self::Unknown];
+    const ALL: [Self; 5] = [
+        Self::Evicted,
+        Self::Protected,
+        Self::Gone,
+        Self::Refused,
+        Self::Unknown,
+    ];
 
     fn of(error: &anyhow::Error) -> Self {
-        let about_budgets =
-            error.to_string().to_lowercase().replace(' ', "").contains("disruptionbudget");
+        let about_budgets = error
+            .to_string()
+            .to_lowercase()
+            .replace(' ', "")
+            .contains("disruptionbudget");
         match error.downcast_ref().and_then(cluster::code) {
             Some(403 | 429 | 500) if about_budgets => Self::Protected,
             Some(404 | 409) => Self::Gone,
@@ -62,15 +70,23 @@ pub struct Evictor {
 
 impl Evictor {
     pub fn new(client: &Client) -> prometheus::Result<Self> {
-        let about =
-            Opts::new("plimsoll_evictions_total", "Evictions asked for, by reason and outcome.");
+        let about = Opts::new(
+            "plimsoll_evictions_total",
+            "Evictions asked for, by reason and outcome.",
+        );
         let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
         // A series that starts at 1 would hide the first eviction from `increase`.
-        let reasons = Cause::PRESSURES.into_iter().chain(Cause::MOVES).map(Cause::name);
+        let reasons = Cause::PRESSURES
+            .into_iter()
+            .chain(Cause::MOVES)
+            .map(Cause::name);
         for (reason, outcome) in reasons.flat_map(|it| repeat(it).zip(Outcome::ALL)) {
             counters.with_label_values(&[reason, &outcome.name()]);
         }
-        Ok(Self { client: client.clone(), counters })
+        Ok(Self {
+            client: client.clone(),
+            counters,
+        })
     }
 
     /// Evicts at most one pod, and says whether it did or may have. `tell` hears of each attempt.
@@ -113,7 +129,9 @@ impl Evictor {
         tell: &mut impl FnMut(Note, &Arc<Pod>),
     ) -> Outcome {
         let result = with_timeout(self.evict(candidate, dry_run)).await;
-        let outcome = result.as_ref().map_or_else(Outcome::of, |()| Outcome::Evicted);
+        let outcome = result
+            .as_ref()
+            .map_or_else(Outcome::of, |()| Outcome::Evicted);
         let (name, reason) = (pod.full_name(), order.cause.name());
         let message = match result.map_err(|error| cluster::describe(&error)) {
             Ok(()) if dry_run => return outcome,
@@ -128,21 +146,35 @@ impl Evictor {
             }
             Err(why) => format!("cannot evict {name}: {why}"),
         };
-        self.counters.with_label_values(&[reason, &outcome.name()]).inc();
-        let action =
-            if outcome == Outcome::Evicted { Action::Evict } else { Action::EvictionFailed };
+        self.counters
+            .with_label_values(&[reason, &outcome.name()])
+            .inc();
+        let action = if outcome == Outcome::Evicted {
+            Action::Evict
+        } else {
+            Action::EvictionFailed
+        };
         tell(Note::new(action, message).by(&order.source, false), pod);
         outcome
     }
 
     async fn evict(&self, candidate: &Candidate, dry_run: bool) -> anyhow::Result<()> {
         let Candidate { pod, grace, .. } = candidate;
-        let uid = Preconditions { uid: Some(pod.uid.0.clone()), resource_version: None };
+        let uid = Preconditions {
+            uid: Some(pod.uid.0.clone()),
+            resource_version: None,
+        };
         let mut options = DeleteParams::default().preconditions(uid);
         options.grace_period_seconds = grace.map(|it| it.as_secs().try_into().unwrap_or(u32::MAX));
         options.dry_run = dry_run;
-        let post_options = PostParams { dry_run, ..PostParams::default() };
-        let params = EvictParams { delete_options: Some(options), post_options };
+        let post_options = PostParams {
+            dry_run,
+            ..PostParams::default()
+        };
+        let params = EvictParams {
+            delete_options: Some(options),
+            post_options,
+        };
         let pods = Api::<api::Pod>::namespaced(self.client.clone(), &pod.namespace);
         Ok(pods.evict(&pod.name, &params).await.map(drop)?)
     }
@@ -170,13 +202,20 @@ mod tests {
         let server = tower::service_fn(move |request: Request<Body>| {
             let sent = sent.clone();
             async move {
-                let code = if request.uri().path().ends_with("/a/eviction") { code } else { 201 };
+                let code = if request.uri().path().ends_with("/a/eviction") {
+                    code
+                } else {
+                    201
+                };
                 let body = request.into_body().collect_bytes().await.unwrap();
                 sent.send(serde_json::from_slice(&body).unwrap()).unwrap();
                 let status =
                     json!({"kind": "Status", "code": code, "message": message}).to_string();
                 Ok::<_, Infallible>(
-                    Response::builder().status(code).body(Body::from(status.into_bytes())).unwrap(),
+                    Response::builder()
+                        .status(code)
+                        .body(Body::from(status.into_bytes()))
+                        .unwrap(),
                 )
             }
         });
@@ -202,7 +241,10 @@ mod tests {
         (
             evicted,
             requests.try_iter().collect(),
-            evictor.counters.with_label_values(&["watermark", outcome]).get(),
+            evictor
+                .counters
+                .with_label_values(&["watermark", outcome])
+                .get(),
         )
     }
 
@@ -210,11 +252,29 @@ mod tests {
     async fn only_a_refusal_of_that_pod_passes_the_order_on() {
         for (code, message, outcome, evicted, requests) in [
             (201, "", "evicted", true, 1),
-            (429, "it would violate the pod's disruption budget", "protected", true, 2),
-            (500, "This pod has more than one PodDisruptionBudget", "protected", true, 2),
+            (
+                429,
+                "it would violate the pod's disruption budget",
+                "protected",
+                true,
+                2,
+            ),
+            (
+                500,
+                "This pod has more than one PodDisruptionBudget",
+                "protected",
+                true,
+                2,
+            ),
             (403, "a webhook denied it", "refused", true, 2),
             (404, "not found", "gone", false, 1),
-            (409, "the UID in the precondition does not match", "gone", false, 1),
+            (
+                409,
+                "the UID in the precondition does not match",
+                "gone",
+                false,
+                1,
+            ),
             (429, "too many requests", "unknown", true, 1),
             (500, "etcd is away", "unknown", true, 1),
         ] {

@@ -41,7 +41,14 @@ impl NodeWriter {
 
     pub(crate) fn with_keys(client: &Client, keys: TaintKeys) -> Self {
         let (nodes, client) = (Api::all(client.clone()), client.clone());
-        Self { nodes, client, retry: None, keys, spelt: false, rose_at: None }
+        Self {
+            nodes,
+            client,
+            retry: None,
+            keys,
+            spelt: false,
+            rose_at: None,
+        }
     }
 
     /// The next write moves the Node's taints under these keys.
@@ -54,7 +61,8 @@ impl NodeWriter {
 
     /// Swaps these taints for a cordon, until [`Self::restore_taints`] or the next write.
     pub(crate) async fn suspend_taints(&self, name: &str, taints: &BTreeSet<Taint>) -> Result<()> {
-        self.update(name, |object| Some(cordon::suspend(object, taints))).await
+        self.update(name, |object| Some(cordon::suspend(object, taints)))
+            .await
     }
 
     pub(crate) async fn restore_taints(
@@ -63,14 +71,19 @@ impl NodeWriter {
         wanted: &BTreeSet<Taint>,
         claimed: &BTreeSet<Taint>,
     ) -> Result<()> {
-        self.update(name, |object| cordon::restore(object, wanted, claimed, self.keys)).await
+        self.update(name, |object| {
+            cordon::restore(object, wanted, claimed, self.keys)
+        })
+        .await
     }
 
     /// Reads the Node and applies the patch for it, again if another writer came in between.
     async fn update(&self, name: &str, patch: impl Fn(&api::Node) -> Option<Value>) -> Result<()> {
         let mut attempts = 1;
         loop {
-            let Some(change) = patch(&self.nodes.get(name).await?) else { return Ok(()) };
+            let Some(change) = patch(&self.nodes.get(name).await?) else {
+                return Ok(());
+            };
             match cluster::merge(&self.nodes, name, &change).await {
                 Err(error) if cluster::code(&error) == Some(409) && attempts < ATTEMPTS => {
                     attempts += 1
@@ -85,7 +98,8 @@ impl NodeWriter {
     pub async fn apply(&mut self, seen: &Node, intent: &NodeIntent) -> Result<()> {
         self.apply_claimed(seen, intent, &Taint::ALL.into()).await?;
         if intent.size == SizeIntent::Real {
-            self.write_status(&read(&self.nodes.get(&seen.name).await?)?, intent).await?;
+            self.write_status(&read(&self.nodes.get(&seen.name).await?)?, intent)
+                .await?;
         }
         Ok(())
     }
@@ -134,7 +148,10 @@ impl NodeWriter {
 
     /// Writes nothing but what admission adds.
     pub async fn readmit(&self, name: String) -> Result<()> {
-        let shown = self.patch_status(&name, &json!({})).await?.is_as_published();
+        let shown = self
+            .patch_status(&name, &json!({}))
+            .await?
+            .is_as_published();
         let fix = "install Plimsoll's admission policy or webhook";
         ensure!(shown, "the amplified size does not reach the status; {fix}");
         Ok(())
@@ -155,10 +172,17 @@ impl NodeWriter {
         }
         self.spelt = true;
         let mut node = read(&object)?;
-        let (before, cuts) = (node.published().allocatable, was_tainted && intent.cuts(&node));
+        let (before, cuts) = (
+            node.published().allocatable,
+            was_tainted && intent.cuts(&node),
+        );
         // The watch may lag, so the pods are counted afresh before a cut, and again after it.
         for _ in 0..if cuts { 2 } else { 1 } {
-            let needed = if cuts { self.requests(name).await? } else { Resources::default() };
+            let needed = if cuts {
+                self.requests(name).await?
+            } else {
+                Resources::default()
+            };
             let safe = intent.safe_for(&node, was_tainted, needed.min(before));
             node = self.write_status(&node, &safe).await?;
         }
@@ -166,10 +190,14 @@ impl NodeWriter {
     }
 
     async fn write_status(&mut self, node: &Node, intent: &NodeIntent) -> Result<Node> {
-        let Some(change) = patch::status(node, intent) else { return Ok(node.clone()) };
+        let Some(change) = patch::status(node, intent) else {
+            return Ok(node.clone());
+        };
         let written = self.patch_status(&node.name, &change).await?;
         let rose = !written.status.allocatable.fits(node.status.allocatable);
-        self.rose_at = (rose || written.batch != node.batch).then(Instant::now).or(self.rose_at);
+        self.rose_at = (rose || written.batch != node.batch)
+            .then(Instant::now)
+            .or(self.rose_at);
         Ok(written)
     }
 

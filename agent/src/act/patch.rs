@@ -26,7 +26,11 @@ pub(super) fn claimed_taints(
     claimed: &BTreeSet<Taint>,
     keys: TaintKeys,
 ) -> Option<Value> {
-    let before = object.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+    let before = object
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.taints.clone())
+        .unwrap_or_default();
     let mut after = before.clone();
     after.retain(|api::Taint { key, .. }| {
         Taint::from_key(key).is_none_or(|taint| {
@@ -37,7 +41,11 @@ pub(super) fn claimed_taints(
     for taint in wanted {
         let (key, effect) = (taint.key_in(keys).to_owned(), taint.effect().to_owned());
         if !after.iter().any(|present| present.key == key) {
-            after.push(api::Taint { key, effect, ..Default::default() });
+            after.push(api::Taint {
+                key,
+                effect,
+                ..Default::default()
+            });
         }
     }
     let version = &object.metadata.resource_version;
@@ -52,8 +60,14 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
         SizeIntent::Real => amplification(node, None),
         SizeIntent::Amplified(amplified) => amplification(node, Some(amplified)),
     };
-    notes.push((names::BATCH_OWNER.into(), intent.batch.map(|_| "true".into())));
-    notes.push((names::CPU_MANAGER.into(), intent.static_cpu_manager.then(|| "static".into())));
+    notes.push((
+        names::BATCH_OWNER.into(),
+        intent.batch.map(|_| "true".into()),
+    ));
+    notes.push((
+        names::CPU_MANAGER.into(),
+        intent.static_cpu_manager.then(|| "static".into()),
+    ));
     notes.retain(|(key, value)| node.annotations.get(key) != value.as_ref());
 
     let mut status = Map::new();
@@ -72,7 +86,10 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
             let [offered, wanted] =
                 [node.batch, intent.batch].map(|batch| batch.unwrap_or_default()[each]);
             if offered != wanted {
-                figures.insert(names::BATCH[each].into(), json!(wanted.map(|it| it.to_string())));
+                figures.insert(
+                    names::BATCH[each].into(),
+                    json!(wanted.map(|it| it.to_string())),
+                );
             }
         }
         if !figures.is_empty() {
@@ -91,8 +108,14 @@ fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Opt
     for each in Resource::ALL {
         for field in Field::ALL {
             let quantity = |size: Size| size.quantity(field, each);
-            notes.push((names::original(field, each), amplified.map(|_| quantity(node.real))));
-            notes.push((names::overcommit(field, each), amplified.map(|to| quantity(to.size))));
+            notes.push((
+                names::original(field, each),
+                amplified.map(|_| quantity(node.real)),
+            ));
+            notes.push((
+                names::overcommit(field, each),
+                amplified.map(|to| quantity(to.size)),
+            ));
         }
         let real = breakdown.map(|it| it.real.quantity(Field::Allocatable, each));
         let informed = breakdown.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
@@ -100,9 +123,18 @@ fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Opt
         let predicted = informed.and_then(|it| it.predicted_ratio(each));
         notes.extend([
             (names::computed_for(each), real),
-            (names::static_ratio(each), breakdown.map(|it| it.static_ratio[each].0.to_string())),
-            (names::realtime_ratio(each), realtime.map(|it| it.to_string())),
-            (names::predicted_ratio(each), predicted.map(|it| it.to_string())),
+            (
+                names::static_ratio(each),
+                breakdown.map(|it| it.static_ratio[each].0.to_string()),
+            ),
+            (
+                names::realtime_ratio(each),
+                realtime.map(|it| it.to_string()),
+            ),
+            (
+                names::predicted_ratio(each),
+                predicted.map(|it| it.to_string()),
+            ),
         ]);
     }
     notes
@@ -136,15 +168,19 @@ mod tests {
     #[test]
     fn an_unclaimed_taint_stays_and_a_change_of_keys_replaces_our_own() {
         let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
-        let (katalysts, load) = (taint(Taint::CpuPressure.key()), BTreeSet::from([Taint::Load]));
+        let (katalysts, load) = (
+            taint(Taint::CpuPressure.key()),
+            BTreeSet::from([Taint::Load]),
+        );
         let usual = json!([katalysts, taint("plimsoll.dev/load")]);
         let prefixed = json!([
             katalysts,
             taint("status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load")
         ]);
-        for (from, keys, to) in
-            [(&usual, TaintKeys::Autoscaler, &prefixed), (&prefixed, TaintKeys::Usual, &usual)]
-        {
+        for (from, keys, to) in [
+            (&usual, TaintKeys::Autoscaler, &prefixed),
+            (&prefixed, TaintKeys::Usual, &usual),
+        ] {
             let patch = claimed_taints(&object(from.clone()), &load, &load, keys).unwrap();
             assert_eq!(patch["spec"]["taints"], *to);
         }
@@ -154,6 +190,9 @@ mod tests {
     fn with_nothing_intended_nothing_is_written() {
         let object = object(json!([{"key": "gpu", "effect": "NoExecute"}]));
         assert_eq!(taints(&object, &BTreeSet::new()), None);
-        assert_eq!(status(&Node::from_api(&object).unwrap(), &NodeIntent::default()), None);
+        assert_eq!(
+            status(&Node::from_api(&object).unwrap(), &NodeIntent::default()),
+            None
+        );
     }
 }

@@ -44,7 +44,9 @@ impl Reclaimer {
                 .spawn(move || serve(inbox, &reclaimed));
             self.requests = started.ok().map(|_| requests);
         }
-        self.requests.iter().for_each(|requests| drop(requests.try_send((tree.clone(), amount))));
+        self.requests
+            .iter()
+            .for_each(|requests| drop(requests.try_send((tree.clone(), amount))));
     }
 }
 
@@ -64,7 +66,11 @@ fn serve(requests: mpsc::Receiver<(Tree, Bytes)>, reclaimed: &AtomicU64) {
 
 /// Fails when the kernel finds less than it is asked for.
 fn reclaim(tree: &Tree, amount: Bytes, reclaimed: &AtomicU64) -> Result<(), Error> {
-    let Tree { mounts, best_effort, .. } = tree;
+    let Tree {
+        mounts,
+        best_effort,
+        ..
+    } = tree;
     let mut left = amount;
     while left > Bytes(0) {
         let step = left.min(STEP);
@@ -123,7 +129,10 @@ mod tests {
 
         let reclaimed = AtomicU64::new(0);
         reclaim(&tree, Bytes(4096), &reclaimed).unwrap();
-        assert_eq!(fs::read_to_string(dir.join("memory.reclaim")).unwrap(), "4096 swappiness=0");
+        assert_eq!(
+            fs::read_to_string(dir.join("memory.reclaim")).unwrap(),
+            "4096 swappiness=0"
+        );
         assert_eq!(reclaimed.load(Relaxed), 4096);
     }
 
@@ -134,7 +143,10 @@ mod tests {
         let stat = "file_mapped 100\nfile_dirty 20\nfile_writeback 3\ninactive_file 600\nactive_file 400\n";
         fs::write(dir.join("memory.stat"), stat).unwrap();
 
-        assert_eq!(tree.mounts.droppable_cache(&tree.best_effort).unwrap(), Bytes(877));
+        assert_eq!(
+            tree.mounts.droppable_cache(&tree.best_effort).unwrap(),
+            Bytes(877)
+        );
     }
 
     #[test]

@@ -41,8 +41,14 @@ impl Recorder {
     pub fn start(store: Store) -> io::Result<Self> {
         let (disk, jobs) = mpsc::sync_channel(QUEUE);
         let (failed, failure) = watch::channel(None);
-        thread::Builder::new().name("disk".into()).spawn(move || write(&store, jobs, &failed))?;
-        Ok(Self { disk, failure, events: None })
+        thread::Builder::new()
+            .name("disk".into())
+            .spawn(move || write(&store, jobs, &failed))?;
+        Ok(Self {
+            disk,
+            failure,
+            events: None,
+        })
     }
 
     /// From now on, notes also arrive at the returned channel.
@@ -55,8 +61,14 @@ impl Recorder {
     /// If the disk or the API server is stuck and its queue is full, the log still has the note.
     pub fn note(&self, note: Note, topic: Topic) {
         info!(action = ?note.action, "{note}");
-        let _ = self.disk.try_send(Job::Append(Entry::new(Timestamp::now(), note.clone())));
-        if let Some(events) = self.events.as_ref().filter(|_| note.action != Action::Quota) {
+        let _ = self
+            .disk
+            .try_send(Job::Append(Entry::new(Timestamp::now(), note.clone())));
+        if let Some(events) = self
+            .events
+            .as_ref()
+            .filter(|_| note.action != Action::Quota)
+        {
             let _ = events.try_send((note, topic));
         }
     }
@@ -119,13 +131,19 @@ fn write(store: &Store, jobs: mpsc::Receiver<Job>, failure: &watch::Sender<Optio
             Job::Keep(keep) => {
                 keeping = keep;
                 unsaved = None;
-                if keep { continue } else { store.wipe().context("cannot empty the state folder") }
+                if keep {
+                    continue;
+                } else {
+                    store.wipe().context("cannot empty the state folder")
+                }
             }
             _ if !keeping => continue,
             Job::Append(entry) => store.append(&entry),
             Job::Save(state) => {
                 let outcome = store.save(&state);
-                unsaved = outcome.is_err().then(|| (state, Instant::now() + SAVE_RETRY));
+                unsaved = outcome
+                    .is_err()
+                    .then(|| (state, Instant::now() + SAVE_RETRY));
                 outcome
             }
             Job::SaveHistory(history) => store.save_history(&history),
@@ -149,7 +167,10 @@ mod tests {
         let store = Store(parent.path().join("state"));
         fs::write(&store.0, "a file where the folder should be").unwrap();
         let recorder = Recorder::start(store.clone()).unwrap();
-        assert!(recorder.save(State { in_force: true, ..State::default() }));
+        assert!(recorder.save(State {
+            in_force: true,
+            ..State::default()
+        }));
         while recorder.failure().is_none() {
             recorder.flush();
         }

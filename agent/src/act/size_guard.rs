@@ -74,7 +74,11 @@ impl SizeGuard {
                 let is_conflict = outcome
                     .as_ref()
                     .is_err_and(|error| error.downcast_ref().and_then(cluster::code) == Some(409));
-                if !is_conflict && failure_log.report("guard the Node's size", outcome).is_none() {
+                if !is_conflict
+                    && failure_log
+                        .report("guard the Node's size", outcome)
+                        .is_none()
+                {
                     sleep(TICK).await;
                     continue;
                 }
@@ -90,17 +94,22 @@ impl SizeGuard {
         match step {
             GuardStep::Nothing => self.refused.set(0),
             GuardStep::MarkOverfull(overfull) => {
-                self.annotate(node, names::OVERFULL, overfull.then(|| "true".into())).await?;
+                self.annotate(node, names::OVERFULL, overfull.then(|| "true".into()))
+                    .await?;
             }
             GuardStep::CheckReports => {
-                if self.checked_at.is_none_or(|at| at.elapsed() >= CHECK_INTERVAL) {
+                if self
+                    .checked_at
+                    .is_none_or(|at| at.elapsed() >= CHECK_INTERVAL)
+                {
                     self.are_reports_refused(node).await?;
                 }
             }
             GuardStep::LetReportThrough => {
                 if self.is_kubelet_steady(node).await? && self.are_reports_refused(node).await? {
                     let deadline = Timestamp::now() + REPORT_WINDOW;
-                    self.annotate(node, names::REPORT_UNTIL, Some(deadline.to_string())).await?;
+                    self.annotate(node, names::REPORT_UNTIL, Some(deadline.to_string()))
+                        .await?;
                 }
             }
             GuardStep::Restore { status, real } => self.restore(node, status, real).await?,
@@ -112,7 +121,10 @@ impl SizeGuard {
     /// Whether kubelet has just renewed its Lease, and was running at the renewal before.
     async fn is_kubelet_steady(&mut self, node: &Node) -> Result<bool> {
         let lease = self.leases.get(&node.name).await?.spec.unwrap_or_default();
-        let latest = lease.renew_time.context("kubelet has not renewed its Lease")?.0;
+        let latest = lease
+            .renew_time
+            .context("kubelet has not renewed its Lease")?
+            .0;
         let duration = SignedDuration::from_secs(lease.lease_duration_seconds.unwrap_or(0).into());
 
         let Some((previous, read_at)) = self.renewal.replace((latest, Instant::now())) else {
@@ -154,7 +166,8 @@ impl SizeGuard {
              the allocatable {} written back; run `plimsoll doctor`",
             status.allocatable
         );
-        self.recorder.note(Note::new(Action::Degraded, message), Topic::Node);
+        self.recorder
+            .note(Note::new(Action::Degraded, message), Topic::Node);
         Ok(())
     }
 

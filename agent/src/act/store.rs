@@ -40,7 +40,11 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(time: Timestamp, note: Note) -> Self {
-        Self { version: VERSION, time, note }
+        Self {
+            version: VERSION,
+            time,
+            note,
+        }
     }
 }
 
@@ -50,7 +54,9 @@ pub struct Store(pub PathBuf);
 impl Store {
     /// Marks the folder as an agent's, until the file is dropped or the process dies.
     pub fn occupy(&self) -> Option<File> {
-        let folder = fs::create_dir_all(&self.0).and_then(|()| File::open(&self.0)).ok()?;
+        let folder = fs::create_dir_all(&self.0)
+            .and_then(|()| File::open(&self.0))
+            .ok()?;
         folder.try_lock_shared().ok().map(|()| folder)
     }
 
@@ -83,12 +89,19 @@ impl Store {
         let parse = || -> Result<T> {
             let file: Versioned<T> = serde_json::from_slice(&read(&path)?)?;
             let version = file.version;
-            ensure!(version == VERSION, "it has version {version}, from a newer release");
+            ensure!(
+                version == VERSION,
+                "it has version {version}, from a newer release"
+            );
             Ok(file.state)
         };
         parse().unwrap_or_else(|error| {
             let aside = path.with_extension("json.damaged");
-            let fate = if fs::rename(&path, &aside).is_ok() { "set aside" } else { "ignored" };
+            let fate = if fs::rename(&path, &aside).is_ok() {
+                "set aside"
+            } else {
+                "ignored"
+            };
             warn!("{} is {fate}: {error}", path.display());
             T::default()
         })
@@ -100,7 +113,13 @@ impl Store {
         let write = || -> Result<()> {
             fs::create_dir_all(&self.0)?;
             let mut file = io::BufWriter::new(File::create(&draft)?);
-            serde_json::to_writer(&mut file, &Versioned { version: VERSION, state })?;
+            serde_json::to_writer(
+                &mut file,
+                &Versioned {
+                    version: VERSION,
+                    state,
+                },
+            )?;
             file.into_inner()?.sync_all()?;
             Ok(fs::rename(&draft, &path)?)
         };
@@ -126,19 +145,25 @@ impl Store {
     pub fn wipe(&self) -> io::Result<()> {
         let copies = |name| ["", ".new", ".damaged"].map(|ending| format!("{name}{ending}"));
         let copies = [STATE, HISTORY].into_iter().flat_map(copies);
-        copies.chain(JOURNAL.map(String::from)).try_for_each(|name| {
-            match fs::remove_file(self.0.join(name)) {
+        copies
+            .chain(JOURNAL.map(String::from))
+            .try_for_each(|name| match fs::remove_file(self.0.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                 outcome => outcome,
-            }
-        })
+            })
     }
 
     /// The journal's latest entries, oldest first, without any torn line.
     pub fn journal(&self, most: usize) -> Vec<Entry> {
         let halves = JOURNAL.map(|name| read(&self.0.join(name)).unwrap_or_default());
-        let lines = halves.iter().flat_map(|half| half.split(|byte| *byte == b'\n'));
-        let mut latest: Vec<_> = lines.rev().flat_map(serde_json::from_slice).take(most).collect();
+        let lines = halves
+            .iter()
+            .flat_map(|half| half.split(|byte| *byte == b'\n'));
+        let mut latest: Vec<_> = lines
+            .rev()
+            .flat_map(serde_json::from_slice)
+            .take(most)
+            .collect();
         latest.reverse();
         latest
     }
@@ -146,12 +171,17 @@ impl Store {
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn unwritable(path: &Path) -> String {
-    format!("cannot write {}; give --state-dir a writable folder with free space", path.display())
+    format!(
+        "cannot write {}; give --state-dir a writable folder with free space",
+        path.display()
+    )
 }
 
 #[cfg(test)]
@@ -176,10 +206,20 @@ mod tests {
         fs::write(folder.path().join(HISTORY), history).unwrap();
         let (history, workload) = (store.load_history(), "a/Job/b".parse().unwrap());
         let at = |slot| Resource::ALL.map(|each| history.at(&workload, each, Slot(slot)));
-        assert_eq!([at(576), at(577)], [[None, Some(0.0)], [Some(250.0), Some(67_108_864.0)]]);
+        assert_eq!(
+            [at(576), at(577)],
+            [[None, Some(0.0)], [Some(250.0), Some(67_108_864.0)]]
+        );
         let halted = [(Cause::Watermark, Timestamp::UNIX_EPOCH)].into();
-        let state = State { halted, taints: Some([Taint::Load].into()), ..State::default() };
-        store.save(&state).and_then(|()| store.save_history(&history)).unwrap();
+        let state = State {
+            halted,
+            taints: Some([Taint::Load].into()),
+            ..State::default()
+        };
+        store
+            .save(&state)
+            .and_then(|()| store.save_history(&history))
+            .unwrap();
         assert_eq!((store.load(), store.load_history()), (state, history));
     }
 
@@ -199,8 +239,12 @@ mod tests {
     fn the_journal_is_bounded_and_survives_a_torn_line() {
         let (folder, store) = store();
         fs::write(folder.path().join(JOURNAL[1]), "{\"version\":1,\"ti").unwrap();
-        let entry =
-            |n| Entry::new(Timestamp::UNIX_EPOCH, Note::new(Action::Quota, format!("{n:10000}")));
+        let entry = |n| {
+            Entry::new(
+                Timestamp::UNIX_EPOCH,
+                Note::new(Action::Quota, format!("{n:10000}")),
+            )
+        };
         store.append(&entry(0)).unwrap();
         assert_eq!(store.journal(9), [entry(0)]);
         (1..=300).for_each(|n| store.append(&entry(n)).unwrap());

@@ -29,7 +29,11 @@ const IDLE_WEIGHT: u64 = 0;
 type Setting = (Cgroup, &'static str);
 
 enum Request {
-    Set { setting: Setting, value: u64, urgent: bool },
+    Set {
+        setting: Setting,
+        value: u64,
+        urgent: bool,
+    },
     Flush(mpsc::Sender<bool>),
 }
 
@@ -44,7 +48,11 @@ impl Systemd {
         let ((requests, inbox), (failed, failure)) = (mpsc::channel(), watch::channel(None));
         let (v2, thread) = (cpu.v2, thread::Builder::new().name("systemd".into()));
         thread.spawn(move || serve(&inbox, &cpu, &failed))?;
-        Ok(Self { requests, failure, v2 })
+        Ok(Self {
+            requests,
+            failure,
+            v2,
+        })
     }
 
     /// Why the latest calls failed.
@@ -65,13 +73,20 @@ impl Systemd {
             // On v1 systemd knows nothing of the idle class, and leaves it alone.
             (Knob::Idle(_), false) => return,
             (Knob::MemoryLimit(bytes), v2) => {
-                let property = if v2 { names::MEMORY_MAX } else { names::MEMORY_LIMIT };
+                let property = if v2 {
+                    names::MEMORY_MAX
+                } else {
+                    names::MEMORY_LIMIT
+                };
                 (property, bytes.map_or(INFINITY, |bytes| bytes.0))
             }
         };
         // The thread ends only after this sender.
-        let _ =
-            self.requests.send(Request::Set { setting: (unit.clone(), property), value, urgent });
+        let _ = self.requests.send(Request::Set {
+            setting: (unit.clone(), property),
+            value,
+            urgent,
+        });
     }
 
     /// Sends what is pending, and says whether systemd took all of it.
@@ -90,11 +105,22 @@ fn serve(
     let mut pending = BTreeMap::<Setting, u64>::new();
     let mut due: Option<Instant> = None;
     loop {
-        let wait = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+        let wait = due.map_or(Duration::MAX, |due| {
+            due.saturating_duration_since(Instant::now())
+        });
         let waiter = match inbox.recv_timeout(wait) {
-            Ok(Request::Set { setting, value, urgent }) => {
+            Ok(Request::Set {
+                setting,
+                value,
+                urgent,
+            }) => {
                 pending.insert(setting, value);
-                let latest = Instant::now() + if urgent { Duration::ZERO } else { ROUTINE_DELAY };
+                let latest = Instant::now()
+                    + if urgent {
+                        Duration::ZERO
+                    } else {
+                        ROUTINE_DELAY
+                    };
                 due = Some(due.map_or(latest, |due| due.min(latest)));
                 continue;
             }
@@ -106,7 +132,10 @@ fn serve(
         let calls = std::mem::take(&mut pending).into_iter();
         let errors: Vec<_> = calls.filter_map(|each| send(cpu, each).err()).collect();
         let before = failure.send_replace(errors.first().cloned());
-        errors.first().filter(|_| before.is_none()).inspect(|error| warn!("{error}"));
+        errors
+            .first()
+            .filter(|_| before.is_none())
+            .inspect(|error| warn!("{error}"));
         due = None;
         waiter.map(|waiter| waiter.send(errors.is_empty()));
     }
@@ -118,7 +147,9 @@ fn send(cgroups: &Hierarchy, ((cgroup, property), value): (Setting, u64)) -> Res
         |error: &dyn std::fmt::Display| format!("cannot set {property} of {unit}: {error}");
     let mut client = SystemdClient::new(unit, Vec::new()).map_err(|error| failed(&error))?;
     let outcome = keeping_oom_group(dir.join("memory.oom.group"), || match client.exists() {
-        true => client.set_properties(&[(property, value.into())]).map_err(|error| failed(&error)),
+        true => client
+            .set_properties(&[(property, value.into())])
+            .map_err(|error| failed(&error)),
         // The client reports success for a unit that it cannot reach.
         false => Err(failed(&"systemd does not answer on the host's D-Bus")),
     });

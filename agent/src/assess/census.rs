@@ -28,8 +28,11 @@ const RANDOM: usize = 5;
 /// Past this share of all CPU use, pods that cannot be traced make the result doubtful.
 const MOST_UNTRACED: f64 = 0.1;
 /// Nodes that cannot be given more pods by an agent.
-const LEFT_OUT: [(&str, &str); 3] =
-    [(OS, "windows"), ("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")];
+const LEFT_OUT: [(&str, &str); 3] = [
+    (OS, "windows"),
+    ("eks.amazonaws.com/compute-type", "fargate"),
+    ("type", "virtual-kubelet"),
+];
 
 /// A pod that the cluster still has, perhaps a finished one.
 struct Known {
@@ -72,15 +75,22 @@ impl Census {
             };
             let (key, name) = node.pool(label).filter(|it| !it.1.is_empty()).unzip();
             let name = name.unwrap_or("default").to_owned();
-            let mut taints =
-                object.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+            let mut taints = object
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.taints.clone())
+                .unwrap_or_default();
             if LEFT_OUT
                 .iter()
                 .any(|(key, value)| node.labels.get(*key).is_some_and(|it| it == value))
-                || taints.iter().any(|taint| taint.key == "node-role.kubernetes.io/control-plane")
+                || taints
+                    .iter()
+                    .any(|taint| taint.key == "node-role.kubernetes.io/control-plane")
             {
-                it.remarks
-                    .add(&node.name, "is left out, as a control plane, Windows or virtual node");
+                it.remarks.add(
+                    &node.name,
+                    "is left out, as a control plane, Windows or virtual node",
+                );
                 continue;
             } else if !only.is_empty() && !only.contains(&name) {
                 continue;
@@ -125,18 +135,31 @@ impl Census {
     }
 
     pub fn add(&mut self, mut object: api::Pod) {
-        let phase = object.status.as_mut().and_then(|status| status.phase.take());
-        let (Some(pod), Some(spec)) = (Pod::from_api(&object), &object.spec) else { return };
-        let (workload, is_finished) =
-            (pod.workload.to_string(), matches!(phase.as_deref(), Some("Succeeded" | "Failed")));
+        let phase = object
+            .status
+            .as_mut()
+            .and_then(|status| status.phase.take());
+        let (Some(pod), Some(spec)) = (Pod::from_api(&object), &object.spec) else {
+            return;
+        };
+        let (workload, is_finished) = (
+            pod.workload.to_string(),
+            matches!(phase.as_deref(), Some("Succeeded" | "Failed")),
+        );
         let Some(node) = &spec.node_name else {
-            return self
-                .remarks
-                .add(workload, "has pods that are on no node, which are not counted");
+            return self.remarks.add(
+                workload,
+                "has pods that are on no node, which are not counted",
+            );
         };
         let (place, constraints) = (self.hosts.get(node).copied(), Constraints::of(&object));
-        let host = place.filter(|_| pod.mirror || pod.daemon_set.is_some()).map(|it| it.1);
-        if let Some(pool) = place.filter(|_| host.is_none()).map(|it| &mut self.pools[it.0]) {
+        let host = place
+            .filter(|_| pod.mirror || pod.daemon_set.is_some())
+            .map(|it| it.1);
+        if let Some(pool) = place
+            .filter(|_| host.is_none())
+            .map(|it| &mut self.pools[it.0])
+        {
             let has_claim = spec
                 .volumes
                 .iter()
@@ -148,8 +171,10 @@ impl Census {
                 .copied()
                 .chain(has_claim.then_some("where its volumes can go"))
             {
-                pool.remarks
-                    .add(&workload, format!("{what} is not judged, and may need more nodes"));
+                pool.remarks.add(
+                    &workload,
+                    format!("{what} is not judged, and may need more nodes"),
+                );
             }
             if pod.wants_whole_cores && !pool.static_cpu_manager {
                 pool.remarks.add(&workload, "counts as sharing its cores; if kubelet gives it its own, add --static-cpu-manager");
@@ -158,27 +183,48 @@ impl Census {
         let mut extended = other_requests(spec);
         extended.retain(|name, _| ![BATCH.cpu, BATCH.memory].contains(&name.as_str()));
         let since = (!is_finished).then(|| {
-            pod.started.or(object.creation_timestamp().map(|it| it.0)).unwrap_or(Timestamp::MIN)
+            pod.started
+                .or(object.creation_timestamp().map(|it| it.0))
+                .unwrap_or(Timestamp::MIN)
         });
-        let all = self.known.entry(pod.namespace.clone()).or_default().entry(workload).or_default();
+        let all = self
+            .known
+            .entry(pod.namespace.clone())
+            .or_default()
+            .entry(workload)
+            .or_default();
         let name = pod.name.clone();
         // A step is the mean of five minutes, by which time a pod is no longer young.
-        let pod =
-            Pod { started: Some(Timestamp::MIN), gone_by: None, labels: BTreeMap::new(), ..pod }
-                .into();
+        let pod = Pod {
+            started: Some(Timestamp::MIN),
+            gone_by: None,
+            labels: BTreeMap::new(),
+            ..pod
+        }
+        .into();
         let replica = Replica {
             pod,
-            needs: Arc::new(Needs { constraints, extended }),
+            needs: Arc::new(Needs {
+                constraints,
+                extended,
+            }),
             track: Track::default(),
             host,
         };
-        all.push(Known { name, replica, pool: place.map(|it| it.0), since });
+        all.push(Known {
+            name,
+            replica,
+            pool: place.map(|it| it.0),
+            since,
+        });
     }
 
     /// Those with a pod in a pool, each with how many pods it has in all.
     pub fn namespaces(&self) -> Vec<(String, usize)> {
-        let assessed =
-            self.known.iter().filter(|it| it.1.values().flatten().any(|pod| pod.pool.is_some()));
+        let assessed = self
+            .known
+            .iter()
+            .filter(|it| it.1.values().flatten().any(|pod| pod.pool.is_some()));
         assessed
             .map(|(name, workloads)| (name.clone(), workloads.values().map(Vec::len).sum()))
             .collect()
@@ -195,8 +241,12 @@ impl Census {
 
     /// Takes a namespace's readings in these slots. A past pod counts with the requests that its workload has now.
     pub fn read(&mut self, namespace: &str, tracks: Tracks, slots: &std::ops::Range<Slot>) {
-        let workloads =
-            Vec::from_iter(self.known.remove(namespace).unwrap_or_default().into_values());
+        let workloads = Vec::from_iter(
+            self.known
+                .remove(namespace)
+                .unwrap_or_default()
+                .into_values(),
+        );
         let (owners, mut pasts) = (Owners::of(&workloads), vec![Vec::new(); workloads.len()]);
         let steps = (slots.end.0 - slots.start.0) as usize;
         for (name, track) in tracks {
@@ -204,9 +254,13 @@ impl Census {
                 f64::from(track.mean().cpu.max(0.0)) * track.steps().len() as f64,
                 owners.find(&name),
             );
-            self.read =
-                (self.read.0 + used, self.read.1 + if owner.is_none() { used } else { 0.0 });
-            owner.into_iter().for_each(|index| pasts[index].push((name.clone(), track.clone())));
+            self.read = (
+                self.read.0 + used,
+                self.read.1 + if owner.is_none() { used } else { 0.0 },
+            );
+            owner
+                .into_iter()
+                .for_each(|index| pasts[index].push((name.clone(), track.clone())));
         }
         for (known, past) in workloads.iter().zip(pasts) {
             let mut past = BTreeMap::from_iter(past);
@@ -219,22 +273,33 @@ impl Census {
                 let since = pod
                     .and_then(|pod| pod.since)
                     .map(|since| (Slot::of(since).0 - slots.start.0).clamp(0, steps as i64 - 1));
-                track.fill(since.map_or(0..0, |since| since as usize..steps), Sample::UNREAD);
+                track.fill(
+                    since.map_or(0..0, |since| since as usize..steps),
+                    Sample::UNREAD,
+                );
                 track.bridge(usize::MAX);
             }
             for (index, (pod, mut track)) in successions(lives).into_iter().enumerate() {
-                let Known { replica, pool: Some(pool), .. } =
-                    pod.unwrap_or(&known[index % known.len()])
+                let Known {
+                    replica,
+                    pool: Some(pool),
+                    ..
+                } = pod.unwrap_or(&known[index % known.len()])
                 else {
                     continue;
                 };
                 if replica.host.is_some() {
                     // Its node is there throughout, and the daemons of nodes that are gone are not.
-                    let Some(_) = pod.and_then(|pod| pod.since) else { continue };
+                    let Some(_) = pod.and_then(|pod| pod.since) else {
+                        continue;
+                    };
                     track.fill(0..steps, track.mean());
                 }
                 track.requests = vec![(0, replica.pod.requests)];
-                self.pools[*pool].replicas.push(Replica { track, ..replica.clone() });
+                self.pools[*pool].replicas.push(Replica {
+                    track,
+                    ..replica.clone()
+                });
             }
         }
     }
@@ -248,9 +313,12 @@ impl Census {
         );
         for pool in &mut self.pools {
             pool.steps = steps;
-            pool.doubts.extend((untraced > MOST_UNTRACED).then(|| warning.clone()));
+            pool.doubts
+                .extend((untraced > MOST_UNTRACED).then(|| warning.clone()));
         }
-        let lesser = (0.01..=MOST_UNTRACED).contains(&untraced).then_some(warning);
+        let lesser = (0.01..=MOST_UNTRACED)
+            .contains(&untraced)
+            .then_some(warning);
         (self.pools, self.remarks.lines().chain(lesser).collect())
     }
 }
@@ -265,10 +333,18 @@ fn keep_the_mix(hosts: &mut [Host]) {
         )
     };
     let (mut all, mut seen) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
-    hosts.iter().for_each(|host| *all.entry(kind(host)).or_default() += 1);
+    hosts
+        .iter()
+        .for_each(|host| *all.entry(kind(host)).or_default() += 1);
     hosts.sort_by_cached_key(|host| {
-        let place = seen.entry(kind(host)).and_modify(|count| *count += 1).or_default();
-        ((*place << 32) / all[&kind(host)], std::cmp::Reverse(host.size.capacity.cpu))
+        let place = seen
+            .entry(kind(host))
+            .and_modify(|count| *count += 1)
+            .or_default();
+        (
+            (*place << 32) / all[&kind(host)],
+            std::cmp::Reverse(host.size.capacity.cpu),
+        )
     });
 }
 
@@ -281,7 +357,10 @@ struct Owners<'a> {
 
 impl<'a> Owners<'a> {
     fn of(workloads: &'a [Vec<Known>]) -> Self {
-        let mut it = Self { by_pod: HashMap::new(), by_stem: HashMap::new() };
+        let mut it = Self {
+            by_pod: HashMap::new(),
+            by_stem: HashMap::new(),
+        };
         for (index, Known { name, replica, .. }) in workloads
             .iter()
             .enumerate()
@@ -290,8 +369,11 @@ impl<'a> Owners<'a> {
             let workload = &replica.pod.workload;
             it.by_pod.insert(name, index);
             if !workload.is_bare_pod() {
-                let parts =
-                    if ["Deployment", "CronJob"].contains(&workload.kind.as_str()) { 2 } else { 1 };
+                let parts = if ["Deployment", "CronJob"].contains(&workload.kind.as_str()) {
+                    2
+                } else {
+                    1
+                };
                 it.by_stem.insert((parts, &workload.name), index);
                 // A long name is cut short before its random end.
                 it.by_stem.extend(
@@ -322,16 +404,25 @@ type Life<'a> = (Option<&'a Known>, Track);
 fn successions(mut lives: Vec<Life>) -> Vec<Life> {
     lives.retain(|life| !life.1.steps().is_empty());
     lives.sort_by_key(|life| life.1.steps().start);
-    let (mut joined, mut ended) =
-        (Vec::<Life>::new(), std::collections::BTreeSet::<(usize, usize)>::new());
+    let (mut joined, mut ended) = (
+        Vec::<Life>::new(),
+        std::collections::BTreeSet::<(usize, usize)>::new(),
+    );
     for (pod, track) in lives {
         let steps = track.steps();
         let overlap = OVERLAP.min(steps.len() / 2);
-        let index = match ended.range(..=(steps.start + overlap, usize::MAX)).next_back().copied() {
+        let index = match ended
+            .range(..=(steps.start + overlap, usize::MAX))
+            .next_back()
+            .copied()
+        {
             Some(before @ (_, index)) => {
                 ended.remove(&before);
                 steps.clone().for_each(|step| {
-                    track.at(step).into_iter().for_each(|sample| joined[index].1.add(step, sample))
+                    track
+                        .at(step)
+                        .into_iter()
+                        .for_each(|sample| joined[index].1.add(step, sample))
                 });
                 joined[index].0 = pod.or(joined[index].0);
                 index
@@ -342,7 +433,10 @@ fn successions(mut lives: Vec<Life>) -> Vec<Life> {
             }
         };
         // Nothing follows a pod that still runs.
-        ended.extend(pod.is_none_or(|pod| pod.since.is_none()).then_some((steps.end, index)));
+        ended.extend(
+            pod.is_none_or(|pod| pod.since.is_none())
+                .then_some((steps.end, index)),
+        );
     }
     joined
 }

@@ -37,20 +37,30 @@ pub struct Loads {
 impl Loads {
     pub fn of(pool: &Pool) -> Self {
         let (replicas, steps, most) = (pool.replicas.len(), pool.steps, pool.most_use());
-        let (mut used, mut changes) =
-            (vec![Sample::default(); replicas * steps], vec![Vec::new(); steps + 1]);
+        let (mut used, mut changes) = (
+            vec![Sample::default(); replicas * steps],
+            vec![Vec::new(); steps + 1],
+        );
         let (mut totals, mut is_read) = (vec![Total::default(); steps], vec![false; steps]);
         let (mut by_workload, mut present, mut missing) = (BTreeMap::<_, Total>::new(), 0, 0);
         for (index, Replica { pod, track, .. }) in pool.replicas.iter().enumerate() {
             let (mut before, mut last, mut sum) = (None, (0, Sample::UNREAD), [0.0; 4]);
             for step in track.steps().start..=track.steps().end {
-                let now = track.at(step).map(|sample| (sample, track.requests_at(step)));
+                let now = track
+                    .at(step)
+                    .map(|sample| (sample, track.requests_at(step)));
                 if std::mem::replace(&mut before, now.map(|it| it.1)) != before {
                     changes[step].push((index, before));
                 }
-                let Some((read, requests)) = now else { continue };
+                let Some((read, requests)) = now else {
+                    continue;
+                };
                 let is_whole = read.cpu().is_some() && read.memory().is_some();
-                let held = if step - last.0 <= HELD_STEPS { last.1 } else { Sample::UNREAD };
+                let held = if step - last.0 <= HELD_STEPS {
+                    last.1
+                } else {
+                    Sample::UNREAD
+                };
                 let sample = read.or(held).or(Sample::of(requests)).min(most);
                 let usage = sample.amounts();
                 (present, missing) = (present + 1, missing + usize::from(!is_whole));
@@ -61,12 +71,22 @@ impl Loads {
                     requests: totals[step].requests + requests,
                     usage: totals[step].usage + usage,
                 };
-                let amounts = [requests.cpu.0, requests.memory.0, usage.cpu.0, usage.memory.0];
-                sum.iter_mut().zip(amounts).for_each(|(sum, it)| *sum += it as f64 / steps as f64);
+                let amounts = [
+                    requests.cpu.0,
+                    requests.memory.0,
+                    usage.cpu.0,
+                    usage.memory.0,
+                ];
+                sum.iter_mut()
+                    .zip(amounts)
+                    .for_each(|(sum, it)| *sum += it as f64 / steps as f64);
             }
             let total = by_workload.entry(pod.workload.clone()).or_default();
             let mean = |first: usize| Resources::from_fn(|each| sum[first + each as usize]);
-            *total = Total { requests: total.requests + mean(0), usage: total.usage + mean(2) };
+            *total = Total {
+                requests: total.requests + mean(0),
+                usage: total.usage + mean(2),
+            };
         }
         let gaps = is_read.iter().filter(|it| !**it).count();
         Self {
@@ -91,10 +111,18 @@ impl Loads {
 
     /// The steps to choose by, and those to report on. The first day is only for the prediction.
     pub fn halves(&self) -> [Range<usize>; 2] {
-        let read: Vec<_> =
-            (0..self.totals.len()).filter(|step| self.totals[*step].is_some()).collect();
-        let (middle, end) = (read.get(read.len() / 2).copied().unwrap_or(0), self.totals.len());
-        let start = if read.len() >= 4 * DAY { read[DAY + 1] } else { 0 };
+        let read: Vec<_> = (0..self.totals.len())
+            .filter(|step| self.totals[*step].is_some())
+            .collect();
+        let (middle, end) = (
+            read.get(read.len() / 2).copied().unwrap_or(0),
+            self.totals.len(),
+        );
+        let start = if read.len() >= 4 * DAY {
+            read[DAY + 1]
+        } else {
+            0
+        };
         [start..middle.max(1), middle..end]
     }
 }
@@ -102,7 +130,9 @@ impl Loads {
 /// What the mean pod of each workload has used, as an agent keeps it.
 fn history(pool: &Pool) -> History {
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
-    pool.replicas.iter().for_each(|it| tracks.entry(&it.pod.workload).or_default().push(&it.track));
+    pool.replicas
+        .iter()
+        .for_each(|it| tracks.entry(&it.pod.workload).or_default().push(&it.track));
     let all = tracks.into_iter().map(|(workload, tracks)| {
         let mean = |resource, step| {
             let read = tracks.iter().filter_map(|track| match resource {
@@ -112,7 +142,13 @@ fn history(pool: &Pool) -> History {
             let (sum, most, count) = read.fold((0.0, 0.0, 0.0), |(sum, most, count), it| {
                 (sum + it, it.max(most), count + 1.0)
             });
-            (count > 0.0).then(|| if resource == Resource::Cpu { sum / count } else { most })
+            (count > 0.0).then(|| {
+                if resource == Resource::Cpu {
+                    sum / count
+                } else {
+                    most
+                }
+            })
         };
         (workload.clone(), Series::whole(pool.steps, mean))
     });

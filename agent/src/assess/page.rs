@@ -43,11 +43,21 @@ pub fn draw(assessment: &Assessment) -> String {
         lines.join("\n")
     );
     let policies = if lines.is_empty() { "" } else { &policies };
-    [HEAD, &warnings(&assessment.warnings), &pools, METHOD, policies, "</html>\n"].concat()
+    [
+        HEAD,
+        &warnings(&assessment.warnings),
+        &pools,
+        METHOD,
+        policies,
+        "</html>\n",
+    ]
+    .concat()
 }
 
 fn warnings(all: &[String]) -> String {
-    all.iter().map(|it| format!("<p class='warning'>Warning: {}</p>\n", escaped(it))).collect()
+    all.iter()
+        .map(|it| format!("<p class='warning'>Warning: {}</p>\n", escaped(it)))
+        .collect()
 }
 
 fn section(it: &Verdict) -> String {
@@ -60,17 +70,26 @@ fn section(it: &Verdict) -> String {
         format!(
             "<tr>{}</tr>\n",
             String::from_iter(
-                idle.cells().iter().map(|cell| format!("<td>{}</td>", escaped(cell)))
+                idle.cells()
+                    .iter()
+                    .map(|cell| format!("<td>{}</td>", escaped(cell)))
             )
         )
     };
-    let panels = Resource::ALL.map(|each| over_time(it, each)).into_iter().chain([risk(it)]);
+    let panels = Resource::ALL
+        .map(|each| over_time(it, each))
+        .into_iter()
+        .chain([risk(it)]);
     format!(
         "<h2>{}</h2>\n<div class='nodes'><span style='width: {}%'>{needed} needed</span>{}</div>\n<dl>\n{}</dl>\n{}{}\
          <h3>Most idle requests</h3>\n<table><tr><th>Workload<th>Cores requested<th>Used<th>GiB requested<th>Used</tr>\n{}</table>\n",
         escaped(&it.headline()),
         100 * needed / now.max(1),
-        if needed < now { format!("{now} now") } else { String::new() },
+        if needed < now {
+            format!("{now} now")
+        } else {
+            String::new()
+        },
         findings.collect::<String>(),
         warnings(&it.warnings),
         svg::draw("Requests, use and risk", &Vec::from_iter(panels)),
@@ -81,17 +100,29 @@ fn section(it: &Verdict) -> String {
 fn over_time(it: &Verdict, each: Resource) -> Panel {
     let stride = it.totals.len().div_ceil(MAX_POINTS).max(1);
     let line = |name, colour, value: &dyn Fn(&Total) -> Resources| {
-        let peaks = it
-            .totals
-            .chunks(stride)
-            .map(|steps| steps.iter().flatten().map(|it| value(it).get(each)).reduce(f64::max));
-        Line { name, colour, values: peaks.collect() }
+        let peaks = it.totals.chunks(stride).map(|steps| {
+            steps
+                .iter()
+                .flatten()
+                .map(|it| value(it).get(each))
+                .reduce(f64::max)
+        });
+        Line {
+            name,
+            colour,
+            values: peaks.collect(),
+        }
     };
     let kept = Resources::from_fn(|each| {
         it.allocatable.get(each) * it.nodes_needed as f64 / it.nodes_now as f64
     });
     Panel {
-        title: if each == Resource::Cpu { "CPU" } else { "Memory" }.into(),
+        title: if each == Resource::Cpu {
+            "CPU"
+        } else {
+            "Memory"
+        }
+        .into(),
         lines: vec![
             line("requested", GREY, &|total| total.requests),
             line("the nodes needed", GREEN, &|_| kept),
@@ -104,18 +135,36 @@ fn over_time(it: &Verdict, each: Resource) -> Panel {
 }
 
 fn risk(it: &Verdict) -> Panel {
-    let (ours, fixed) =
-        it.curve.iter().map(|at| (at.overloaded_share, at.static_overloaded_share)).unzip();
-    let chosen =
-        it.curve.iter().position(|at| at.nodes == it.nodes_if_amplified.unwrap_or(it.nodes_needed));
+    let (ours, fixed) = it
+        .curve
+        .iter()
+        .map(|at| (at.overloaded_share, at.static_overloaded_share))
+        .unzip();
+    let chosen = it
+        .curve
+        .iter()
+        .position(|at| at.nodes == it.nodes_if_amplified.unwrap_or(it.nodes_needed));
     Panel {
         title: "Time overloaded, by the number of nodes; with fewer, pods would not fit".into(),
         lines: vec![
-            Line { name: "a static ratio", colour: ORANGE, values: fixed },
-            Line { name: "Plimsoll", colour: GREEN, values: ours },
+            Line {
+                name: "a static ratio",
+                colour: ORANGE,
+                values: fixed,
+            },
+            Line {
+                name: "Plimsoll",
+                colour: GREEN,
+                values: ours,
+            },
         ],
         unit: (0.01, "%"),
-        ticks: it.curve.iter().map(|at| at.nodes.to_string()).enumerate().collect(),
+        ticks: it
+            .curve
+            .iter()
+            .map(|at| at.nodes.to_string())
+            .enumerate()
+            .collect(),
         mark: chosen.map(|index| (index, "chosen".into())),
     }
 }

@@ -36,7 +36,10 @@ impl Choice {
         for memory in [Ratio::ONE, caps.memory] {
             all.extend(CPU_TARGETS.map(|cpu| Self {
                 ratio: PerResource { memory, ..caps },
-                target_percent: PerResource { cpu, memory: MEMORY_TARGET },
+                target_percent: PerResource {
+                    cpu,
+                    memory: MEMORY_TARGET,
+                },
                 evicts_any_pod: false,
             }));
         }
@@ -45,10 +48,19 @@ impl Choice {
 
     /// What an agent in the pool makes of these objects.
     pub fn policy(self, pool: &Pool, settings: &Settings) -> Result<NodePolicy> {
-        let objects = shared(settings).into_iter().chain(self.objects(pool, "trial", settings));
+        let objects = shared(settings)
+            .into_iter()
+            .chain(self.objects(pool, "trial", settings));
         let mut set = PolicySet::new(settings.clone());
-        set.load(&Vec::from_iter(objects.map(|value| Document { origin: "assess".into(), value })));
-        let errors: Vec<_> = set.reports().iter().flat_map(|report| report.messages().0).collect();
+        set.load(&Vec::from_iter(objects.map(|value| Document {
+            origin: "assess".into(),
+            value,
+        })));
+        let errors: Vec<_> = set
+            .reports()
+            .iter()
+            .flat_map(|report| report.messages().0)
+            .collect();
         ensure!(errors.is_empty(), "{}", errors.join("\n"));
         let mut node = Node {
             labels: [(OVERCOMMIT_POOL.into(), pool.name.clone())].into(),
@@ -63,7 +75,11 @@ impl Choice {
     fn objects(self, pool: &Pool, name: &str, settings: &Settings) -> Vec<Value> {
         let (ratio, target) = (self.ratio, self.target_percent);
         let selector = json!({"matchLabels": {OVERCOMMIT_POOL: pool.name}});
-        let scope = if self.evicts_any_pod { "all" } else { "declaredEvictable" };
+        let scope = if self.evicts_any_pod {
+            "all"
+        } else {
+            "declaredEvictable"
+        };
         let overcommit = json!({
             "nodeOvercommitSelectorVal": pool.name,
             "overcommitStrategyType": "dynamic",
@@ -86,15 +102,29 @@ impl Choice {
         });
         let mut all = vec![
             object(
-                ["overcommit.katalyst.kubewharf.io/v1alpha1", "NodeOvercommitConfig", name],
+                [
+                    "overcommit.katalyst.kubewharf.io/v1alpha1",
+                    "NodeOvercommitConfig",
+                    name,
+                ],
                 overcommit,
             ),
-            object(["scheduling.vke.volcengine.com/v1beta1", "NodeSchedulingConfig", name], line),
+            object(
+                [
+                    "scheduling.vke.volcengine.com/v1beta1",
+                    "NodeSchedulingConfig",
+                    name,
+                ],
+                line,
+            ),
             katalysts(["AdminQoSConfiguration", name], eviction, settings),
         ];
         if pool.replicas.iter().any(|it| it.pod.qos == Qos::BestEffort) {
             let spec = json!({"nodeSelector": selector, "cpu": {"enabled": true}});
-            all.push(object(["plimsoll.dev/v1alpha1", "ColocationPolicy", name], spec));
+            all.push(object(
+                ["plimsoll.dev/v1alpha1", "ColocationPolicy", name],
+                spec,
+            ));
         }
         all
     }
@@ -117,15 +147,19 @@ fn shared(settings: &Settings) -> [Value; 2] {
         "nodeLabelSelectorAllowedKeyList": [{"priority": 1, "keyList": [OVERCOMMIT_POOL]}],
     });
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": settings.katalyst_namespace}});
-    [namespace, katalysts(["KatalystCustomConfig", "pool-selectors"], spec, settings)]
+    [
+        namespace,
+        katalysts(["KatalystCustomConfig", "pool-selectors"], spec, settings),
+    ]
 }
 
 /// Empty without a pool.
 pub fn observing(chosen: &[(&Pool, Choice)], settings: &Settings) -> Result<String> {
     let (mut text, mut objects) = (String::new(), Vec::new());
     for (index, (pool, choice)) in chosen.iter().enumerate() {
-        let (name, is_plain) =
-            (&pool.name, |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        let (name, is_plain) = (&pool.name, |c: char| {
+            c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-'
+        });
         let nodes = match pool.label.as_deref() {
             Some(OVERCOMMIT_POOL) => None,
             Some(key) => Some(format!("-l {key}={name}")),
@@ -135,7 +169,11 @@ pub fn observing(chosen: &[(&Pool, Choice)], settings: &Settings) -> Result<Stri
             nodes.map(|nodes| format!("# kubectl label nodes {nodes} {OVERCOMMIT_POOL}={name}\n")),
         );
         // A label's value may hold more than an object's name.
-        let name = if name.chars().all(is_plain) { name.clone() } else { format!("pool.{index}") };
+        let name = if name.chars().all(is_plain) {
+            name.clone()
+        } else {
+            format!("pool.{index}")
+        };
         for mut object in choice.objects(pool, &name, settings) {
             object["metadata"]["annotations"] = json!({"plimsoll.dev/observe": "true"});
             objects.push(object);

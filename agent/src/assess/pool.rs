@@ -83,11 +83,17 @@ impl Pool {
             }
             track.bridge(LONGEST_LAPSE);
             (away, all) = (
-                away + track.steps().filter(|step| track.at(*step).is_none()).count(),
+                away + track
+                    .steps()
+                    .filter(|step| track.at(*step).is_none())
+                    .count(),
                 all + track.steps().len(),
             );
-            let pod =
-                Pod { uid: PodUid(index.to_string()), qos: Qos::Burstable, ..replay::pod(&name) };
+            let pod = Pod {
+                uid: PodUid(index.to_string()),
+                qos: Qos::Burstable,
+                ..replay::pod(&name)
+            };
             pool.replicas.push(Replica {
                 pod: pod.into(),
                 needs: needs.clone(),
@@ -99,8 +105,14 @@ impl Pool {
             let percent = 100 * away / all;
             pool.doubts.push(format!("workloads have no rows for {percent}% of the time between their first and last, and count as stopped then"));
         }
-        let host =
-            Host { size: Size { capacity: node, allocatable: node }, max_pods, ..Host::default() };
+        let host = Host {
+            size: Size {
+                capacity: node,
+                allocatable: node,
+            },
+            max_pods,
+            ..Host::default()
+        };
         pool.hosts = vec![host; pool.packed(node, max_pods).max(1)];
         pool
     }
@@ -118,8 +130,14 @@ impl Pool {
             let step = (0..self.steps)
                 .max_by_key(|step| amounts(totals[*step].0, totals[*step].1)[each])?;
             let mut counts = BTreeMap::<_, u64>::new();
-            for it in self.replicas.iter().filter(|it| it.track.at(step).is_some()) {
-                *counts.entry(amounts(it.track.requests_at(step), 1)).or_default() += 1;
+            for it in self
+                .replicas
+                .iter()
+                .filter(|it| it.track.at(step).is_some())
+            {
+                *counts
+                    .entry(amounts(it.track.requests_at(step), 1))
+                    .or_default() += 1;
             }
             let groups = counts.iter().map(|(size, count)| Group {
                 id: 0,
@@ -127,9 +145,15 @@ impl Pool {
                 size,
                 count: *count,
             });
-            Some(packing::nodes_for(groups.collect(), &amounts(node, max_pods)))
+            Some(packing::nodes_for(
+                groups.collect(),
+                &amounts(node, max_pods),
+            ))
         };
-        (0..=Resource::ALL.len()).filter_map(nodes).max().unwrap_or(0) as usize
+        (0..=Resource::ALL.len())
+            .filter_map(nodes)
+            .max()
+            .unwrap_or(0) as usize
     }
 
     /// No pod can use more than the largest node has.

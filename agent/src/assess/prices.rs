@@ -45,7 +45,11 @@ impl Prices {
             it.labels.extend(host.labels.clone());
             Ok(it)
         };
-        let offerings = pool.hosts.iter().map(offering).collect::<Result<Vec<_>, String>>()?;
+        let offerings = pool
+            .hosts
+            .iter()
+            .map(offering)
+            .collect::<Result<Vec<_>, String>>()?;
         Ok(overlays::apply(&self.overlays, &offerings)
             .1
             .iter()
@@ -55,20 +59,30 @@ impl Prices {
 
     /// Takes a trace's nodes to be of the cheapest type on demand that is large enough.
     pub fn name_type(&self, pool: &mut Pool) {
-        let size = pool.hosts.first().map(|it| it.size.allocatable).unwrap_or_default();
+        let size = pool
+            .hosts
+            .first()
+            .map(|it| it.size.allocatable)
+            .unwrap_or_default();
         let holds = |it: &&Offering| {
             it.machine.cpu >= size.cpu
                 && it.machine.nominal_memory >= size.memory
                 && capacity_type(&it.labels) != "spot"
         };
-        let cheapest =
-            self.catalog.iter().filter(holds).min_by(|a, b| a.list_price.total_cmp(&b.list_price));
+        let cheapest = self
+            .catalog
+            .iter()
+            .filter(holds)
+            .min_by(|a, b| a.list_price.total_cmp(&b.list_price));
         let name = cheapest.map_or("a node of that size", |it| it.label(INSTANCE_TYPE));
         pool.hosts
             .iter_mut()
             .for_each(|host| drop(host.labels.insert(INSTANCE_TYPE.into(), name.into())));
         if cheapest.is_some() {
-            pool.remarks.add(name, "is the cheapest type as large as --node, and gives the price");
+            pool.remarks.add(
+                name,
+                "is the cheapest type as large as --node, and gives the price",
+            );
         }
     }
 }

@@ -99,9 +99,17 @@ pub struct Question<'a> {
 
 impl Question<'_> {
     pub fn answer(&self, pools: &[Pool], warnings: Vec<String>) -> Result<Assessment> {
-        let verdicts = pools.iter().map(|pool| self.verdict(pool)).collect::<Result<Vec<_>>>()?;
-        let saving = pools.iter().zip(&verdicts).filter(|(pool, _)| !pool.is_autoscaled);
-        let chosen: Vec<_> = saving.map(|(pool, verdict)| (pool, verdict.settings)).collect();
+        let verdicts = pools
+            .iter()
+            .map(|pool| self.verdict(pool))
+            .collect::<Result<Vec<_>>>()?;
+        let saving = pools
+            .iter()
+            .zip(&verdicts)
+            .filter(|(pool, _)| !pool.is_autoscaled);
+        let chosen: Vec<_> = saving
+            .map(|(pool, verdict)| (pool, verdict.settings))
+            .collect();
         Ok(Assessment {
             policies: policies::observing(&chosen, self.settings)?,
             pools: verdicts,
@@ -127,7 +135,13 @@ impl Question<'_> {
             .clone()
             .and_then(Result::err)
             .map(|why| format!("there is no cost, since {why}"));
-        let latest = loads.totals.iter().flatten().last().copied().unwrap_or_default();
+        let latest = loads
+            .totals
+            .iter()
+            .flatten()
+            .last()
+            .copied()
+            .unwrap_or_default();
         let allocatable = pool.hosts.iter().map(|it| it.size.allocatable).sum();
         let rounded = |ratio: f64| Ratio((ratio.max(1.0) * 100.0).ceil() / 100.0);
         Ok(Verdict {
@@ -150,9 +164,10 @@ impl Question<'_> {
                 ratio: PerResource::from_fn(|each| rounded(it.ratio[each])),
                 overloaded_share: it.overloaded,
             }),
-            monthly_cost: monthly
-                .and_then(Result::ok)
-                .map(|each| Money { now: each.iter().sum(), needed: each[..needed].iter().sum() }),
+            monthly_cost: monthly.and_then(Result::ok).map(|each| Money {
+                now: each.iter().sum(),
+                needed: each[..needed].iter().sum(),
+            }),
             requests: latest.requests,
             usage: latest.usage,
             idlest: idlest(&loads, allocatable),
@@ -197,13 +212,26 @@ fn doubts(pool: &Pool, days: f64, missing: f64) -> Vec<String> {
         "the history is one moment's use, which says nothing of peaks and proves little".into()
     });
     let patchy = (missing > MOST_MISSING).then(|| {
-        format!("the history is too patchy: {:.0}% of the readings are missing", 100.0 * missing)
+        format!(
+            "the history is too patchy: {:.0}% of the readings are missing",
+            100.0 * missing
+        )
     });
-    [short, moment, patchy].into_iter().flatten().chain(pool.doubts.clone()).collect()
+    [short, moment, patchy]
+        .into_iter()
+        .flatten()
+        .chain(pool.doubts.clone())
+        .collect()
 }
 
 fn binds(bound: &Bound) -> String {
-    let name = |each| if each == Resource::Cpu { "CPU" } else { "memory" };
+    let name = |each| {
+        if each == Resource::Cpu {
+            "CPU"
+        } else {
+            "memory"
+        }
+    };
     match bound {
         Bound::Placement => "the pods' selectors, anti-affinity or host ports".into(),
         Bound::Pods => "the pod limit".into(),
@@ -218,13 +246,24 @@ fn idlest(loads: &Loads, allocatable: Resources) -> Vec<Idle> {
         let of = |each| (it.requests - it.usage).get(each) / allocatable.get(each).max(1.0);
         of(Resource::Cpu) + of(Resource::Memory)
     };
-    let mut all: Vec<_> = loads.by_workload.iter().filter(|it| share(it.1) > 0.0).collect();
+    let mut all: Vec<_> = loads
+        .by_workload
+        .iter()
+        .filter(|it| share(it.1) > 0.0)
+        .collect();
     all.sort_by(|a, b| share(b.1).total_cmp(&share(a.1)));
-    let idle = all.into_iter().take(IDLEST).map(|(of, &Total { requests, usage })| Idle {
-        workload: if of.kind == TRACED { of.name.clone() } else { of.to_string() },
-        requests,
-        usage,
-    });
+    let idle = all
+        .into_iter()
+        .take(IDLEST)
+        .map(|(of, &Total { requests, usage })| Idle {
+            workload: if of.kind == TRACED {
+                of.name.clone()
+            } else {
+                of.to_string()
+            },
+            requests,
+            usage,
+        });
     idle.collect()
 }
 
@@ -254,7 +293,10 @@ impl Idle {
             self.requests.memory.gib(),
             self.usage.memory.gib(),
         ];
-        [self.workload.clone()].into_iter().chain(figures.map(|it| format!("{it:.1}"))).collect()
+        [self.workload.clone()]
+            .into_iter()
+            .chain(figures.map(|it| format!("{it:.1}")))
+            .collect()
     }
 }
 
@@ -275,7 +317,11 @@ impl Verdict {
 
     /// Each with its title.
     pub fn findings(&self) -> Vec<(&'static str, String)> {
-        let Choice { ratio, target_percent: target, evicts_any_pod } = self.settings;
+        let Choice {
+            ratio,
+            target_percent: target,
+            evicts_any_pod,
+        } = self.settings;
         let risk = format!(
             "overloaded {} of the time, with {}, in the last {} of {}",
             percent(self.overloaded_share),
@@ -291,22 +337,31 @@ impl Verdict {
                 it.now - it.needed
             )
         };
-        let victims = if evicts_any_pod { "any pod" } else { "only pods that consent" };
+        let victims = if evicts_any_pod {
+            "any pod"
+        } else {
+            "only pods that consent"
+        };
         let policy = format!(
             "ratios up to {} for CPU and {} for memory, aiming at {}% and {}% use; evicts {victims}",
             ratio.cpu.0, ratio.memory.0, target.cpu, target.memory
         );
         let fixed =
-            self.best_static.as_ref().map_or("has more risk even on today's nodes".into(), |it| {
-                format!(
-                    "{} at the same risk, with hindsight: {} for CPU and {} for memory",
-                    counted(it.nodes, "node"),
-                    it.ratio.cpu,
-                    it.ratio.memory
-                )
-            });
+            self.best_static
+                .as_ref()
+                .map_or("has more risk even on today's nodes".into(), |it| {
+                    format!(
+                        "{} at the same risk, with hindsight: {} for CPU and {} for memory",
+                        counted(it.nodes, "node"),
+                        it.ratio.cpu,
+                        it.ratio.memory
+                    )
+                });
         let unamplified = (self.nodes_by_requests < self.nodes_now).then(|| {
-            format!("the requests alone would fit {}", counted(self.nodes_by_requests, "node"))
+            format!(
+                "the requests alone would fit {}",
+                counted(self.nodes_by_requests, "node")
+            )
         });
         let all = [
             ("Risk", Some(risk)),
@@ -316,6 +371,8 @@ impl Verdict {
             ("Static ratio", Some(fixed)),
             ("No ratio", unamplified),
         ];
-        all.into_iter().filter_map(|(title, text)| Some((title, text?))).collect()
+        all.into_iter()
+            .filter_map(|(title, text)| Some((title, text?)))
+            .collect()
     }
 }

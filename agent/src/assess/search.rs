@@ -65,19 +65,32 @@ type Terms<'a> = (&'a NodePolicy, &'a Range<usize>, Limits);
 
 impl Search<'_> {
     pub fn run(&self) -> Result<Found> {
-        let ([earlier, later], now, caps) =
-            (self.loads.halves(), self.pool.hosts.len(), self.settings.caps());
+        let ([earlier, later], now, caps) = (
+            self.loads.halves(),
+            self.pool.hosts.len(),
+            self.settings.caps(),
+        );
         // Memory cannot be throttled, so the earlier half may never run out of it.
-        let overloaded = PerResource { cpu: self.risk * CHOOSING_RISK, memory: 0.0 };
-        let cautious = Limits { overloaded, evictions: EVICTIONS, growth: GROWTH, forces: false };
+        let overloaded = PerResource {
+            cpu: self.risk * CHOOSING_RISK,
+            memory: 0.0,
+        };
+        let cautious = Limits {
+            overloaded,
+            evictions: EVICTIONS,
+            growth: GROWTH,
+            forces: false,
+        };
         // Risk that comes later is reported, and chooses nothing. Pods that come later must have room.
         let does = |policy: &NodePolicy, nodes| {
             self.trial((policy, &earlier, cautious), nodes)?;
             self.trial((policy, &later, Limits::NONE), nodes)
         };
         let choices = Choice::all(caps);
-        let evicting =
-            choices.iter().rev().take(EVICTING).map(|it| Choice { evicts_any_pod: true, ..*it });
+        let evicting = choices.iter().rev().take(EVICTING).map(|it| Choice {
+            evicts_any_pod: true,
+            ..*it
+        });
         let (mut choice, mut nodes, mut outcome, mut bound) = (choices[0], now, None, None);
         // A more cautious choice wins a tie, and one that evicts must save a node.
         for each in choices.iter().rev().copied().chain(evicting) {
@@ -94,16 +107,35 @@ impl Search<'_> {
             }
         }
         let policy = choice.policy(self.pool, self.settings)?;
-        let forced =
-            || self.trial((&policy, &later, Limits { forces: true, ..Limits::NONE }), nodes).ok();
+        let forced = || {
+            self.trial(
+                (
+                    &policy,
+                    &later,
+                    Limits {
+                        forces: true,
+                        ..Limits::NONE
+                    },
+                ),
+                nodes,
+            )
+            .ok()
+        };
         let outcome = outcome.or_else(forced).unwrap_or_default();
 
-        let at_risk = |risk| Limits { overloaded: PerResource::from_fn(|_| risk), ..Limits::NONE };
+        let at_risk = |risk| Limits {
+            overloaded: PerResource::from_fn(|_| risk),
+            ..Limits::NONE
+        };
         let (unamplified, fixed) = (fixed(PerResource::from_fn(|_| Ratio::ONE)), fixed(caps));
         let stride = (now - nodes * 3 / 4).div_ceil(POINTS);
         let point = |nodes| {
             let share = |policy| {
-                Some(self.trial((policy, &later, at_risk(WORST_SHOWN)), nodes).ok()?.overloaded)
+                Some(
+                    self.trial((policy, &later, at_risk(WORST_SHOWN)), nodes)
+                        .ok()?
+                        .overloaded,
+                )
             };
             Point {
                 nodes,
@@ -111,7 +143,11 @@ impl Search<'_> {
                 static_overloaded_share: share(&fixed),
             }
         };
-        let first = (1..=nodes).rev().step_by(stride).take_while(|it| *it >= nodes * 3 / 4).last();
+        let first = (1..=nodes)
+            .rev()
+            .step_by(stride)
+            .take_while(|it| *it >= nodes * 3 / 4)
+            .last();
         Ok(Found {
             by_requests: fewest(0..now, |nodes| {
                 self.trial((&unamplified, &later, Limits::NONE), nodes)
@@ -120,12 +156,19 @@ impl Search<'_> {
             .map_or(now, |it| it.0),
             fixed: fewest(0..now + 1, |nodes| {
                 self.trial(
-                    (&fixed, &later, at_risk(outcome.overloaded * (1.0 + f64::EPSILON))),
+                    (
+                        &fixed,
+                        &later,
+                        at_risk(outcome.overloaded * (1.0 + f64::EPSILON)),
+                    ),
                     nodes,
                 )
             })
             .0,
-            curve: (first.unwrap_or(nodes)..=now).step_by(stride).map(point).collect(),
+            curve: (first.unwrap_or(nodes)..=now)
+                .step_by(stride)
+                .map(point)
+                .collect(),
             choice,
             nodes,
             bound,
@@ -142,7 +185,10 @@ impl Search<'_> {
 /// The fewest nodes that do, strictly between these, and why fewer do not. It goes down from the
 /// top in growing strides, since most searches end there.
 fn fewest(
-    Range { start: mut low, end: mut high }: Range<usize>,
+    Range {
+        start: mut low,
+        end: mut high,
+    }: Range<usize>,
     does: impl Fn(usize) -> Result<Outcome, Bound>,
 ) -> (Option<(usize, Outcome)>, Option<Bound>) {
     let least = |high: usize| ((high as f64 * PRECISION) as usize).max(1);
@@ -158,8 +204,17 @@ fn fewest(
 }
 
 fn fixed(static_ratio: PerResource<Ratio>) -> NodePolicy {
-    let rule = Amplification { static_ratio, target_load: PerResource::default() };
-    let amplification =
-        Some(Governed { source: Source::Flag("assess".into()), observe: false, rule });
-    NodePolicy { amplification, ..NodePolicy::default() }
+    let rule = Amplification {
+        static_ratio,
+        target_load: PerResource::default(),
+    };
+    let amplification = Some(Governed {
+        source: Source::Flag("assess".into()),
+        observe: false,
+        rule,
+    });
+    NodePolicy {
+        amplification,
+        ..NodePolicy::default()
+    }
 }

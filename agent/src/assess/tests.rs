@@ -17,11 +17,18 @@ use crate::{
     text::Input,
 };
 
-const NODE: Resources = Resources { cpu: Millicores(8000), memory: Bytes(32 << 30) };
+const NODE: Resources = Resources {
+    cpu: Millicores(8000),
+    memory: Bytes(32 << 30),
+};
 
 fn assess(pools: &[Pool], prices: Option<&Prices>) -> Assessment {
-    let question =
-        Question { settings: &Settings::default(), risk: 0.001, prices, progress: &|_, _| {} };
+    let question = Question {
+        settings: &Settings::default(),
+        risk: 0.001,
+        prices,
+        progress: &|_, _| {},
+    };
     question.answer(pools, Vec::new()).unwrap()
 }
 
@@ -33,23 +40,43 @@ fn verdict(pool: Pool) -> Verdict {
 fn trace(days: usize, millis: impl Fn(usize, usize) -> Option<u64>) -> Pool {
     let workloads = (0..24).map(|index| {
         let mut track = Track::default();
-        track.requests.push((0, Resources { cpu: Millicores(2000), memory: Bytes(1 << 30) }));
+        track.requests.push((
+            0,
+            Resources {
+                cpu: Millicores(2000),
+                memory: Bytes(1 << 30),
+            },
+        ));
         for step in 0..days * DAY {
-            millis(index, step)
-                .into_iter()
-                .for_each(|it| track.add(step, Sample { cpu: it as f32, mib: 100.0 }));
+            millis(index, step).into_iter().for_each(|it| {
+                track.add(
+                    step,
+                    Sample {
+                        cpu: it as f32,
+                        mib: 100.0,
+                    },
+                )
+            });
         }
         (format!("<b>{index}"), track)
     });
     Pool::of_trace(
-        Trace { workloads: workloads.collect(), steps: days * DAY, ..Trace::default() },
+        Trace {
+            workloads: workloads.collect(),
+            steps: days * DAY,
+            ..Trace::default()
+        },
         NODE,
         110,
     )
 }
 
 fn figures(it: &Verdict) -> (usize, usize, &str) {
-    (it.nodes_now, it.nodes_needed, it.binds.as_deref().unwrap_or_default())
+    (
+        it.nodes_now,
+        it.nodes_needed,
+        it.binds.as_deref().unwrap_or_default(),
+    )
 }
 
 #[test]
@@ -57,32 +84,59 @@ fn idle_pods_are_bound_by_the_cap_and_busy_ones_by_their_use() {
     let idle = verdict(trace(7, |_, _| Some(100)));
     assert_eq!(figures(&idle), (6, 2, "the cap on the CPU ratio"));
     assert!(idle.confident && idle.overloaded_share == 0.0 && !idle.settings.evicts_any_pod);
-    assert_eq!(idle.settings.ratio.memory.0, 1.0, "memory is amplified for nothing");
-    assert_eq!(figures(&verdict(trace(2, |_, _| Some(1000)))), (6, 4, "CPU"));
+    assert_eq!(
+        idle.settings.ratio.memory.0, 1.0,
+        "memory is amplified for nothing"
+    );
+    assert_eq!(
+        figures(&verdict(trace(2, |_, _| Some(1000)))),
+        (6, 4, "CPU")
+    );
     assert_eq!(verdict(trace(2, |_, _| Some(1900))).nodes_needed, 6);
 }
 
 #[test]
 fn the_later_half_does_not_choose_and_its_risk_is_told() {
-    let surge = |_, step| Some(if (400..410).contains(&step) { 2000 } else { 100 });
+    let surge = |_, step| {
+        Some(if (400..410).contains(&step) {
+            2000
+        } else {
+            100
+        })
+    };
     let it = verdict(trace(2, surge));
-    assert_eq!((it.nodes_needed, it.overloaded_share), (3, 10.0 / DAY as f64));
+    assert_eq!(
+        (it.nodes_needed, it.overloaded_share),
+        (3, 10.0 / DAY as f64)
+    );
     assert!(it.warnings.concat().contains("keep more nodes"));
     // The same in the earlier half costs the saving.
-    assert_eq!(verdict(trace(2, |index, step| surge(index, step + DAY))).nodes_needed, 6);
+    assert_eq!(
+        verdict(trace(2, |index, step| surge(index, step + DAY))).nodes_needed,
+        6
+    );
 }
 
 #[test]
 fn pods_that_come_later_get_room() {
-    let it = verdict(trace(2, |index, step| (index < 6 || step > 400).then_some(100)));
-    assert!(it.nodes_needed == 2 && it.overloaded_share == 0.0, "{:?}", figures(&it));
+    let it = verdict(trace(2, |index, step| {
+        (index < 6 || step > 400).then_some(100)
+    }));
+    assert!(
+        it.nodes_needed == 2 && it.overloaded_share == 0.0,
+        "{:?}",
+        figures(&it)
+    );
 }
 
 #[test]
 fn a_short_or_patchy_history_gives_no_confident_figure() {
     for (pool, word) in [
         (trace(2, |_, _| Some(100)), "short"),
-        (trace(7, |index, step| ((index + step) % 4 > 0).then_some(100)), "patchy"),
+        (
+            trace(7, |index, step| ((index + step) % 4 > 0).then_some(100)),
+            "patchy",
+        ),
     ] {
         let it = verdict(pool);
         assert!(
@@ -103,8 +157,12 @@ fn the_page_keeps_names_as_text_and_the_policies_only_observe() {
     std::fs::write(&file, &assessment.policies).unwrap();
     let mut set = PolicySet::new(Settings::default());
     set.load(&files::read(&[file.path().into()]).unwrap());
-    let policy =
-        set.resolve(&crate::policy::Target::Standalone, jiff::Timestamp::UNIX_EPOCH).policy;
+    let policy = set
+        .resolve(
+            &crate::policy::Target::Standalone,
+            jiff::Timestamp::UNIX_EPOCH,
+        )
+        .policy;
     assert!(
         policy.amplification.is_some()
             && policy.stop_line.is_some()
@@ -130,15 +188,23 @@ fn pod(
 ) -> api::Pod {
     let owners = json!([{"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": "u", "controller": true}]);
     let labels = json!({"app": owner, "pod-template-hash": "abc"});
-    (spec["nodeName"], spec["containers"]) =
-        (json!(format!("n{node}")), json!([{"name": "c", "resources": resources}]));
+    (spec["nodeName"], spec["containers"]) = (
+        json!(format!("n{node}")),
+        json!([{"name": "c", "resources": resources}]),
+    );
     let metadata = json!({"name": name, "namespace": "a", "uid": name, "labels": labels, "ownerReferences": owners});
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
 fn idle(steps: std::ops::Range<usize>) -> Track {
     let mut track = Track::default();
-    track.fill(steps, Sample { cpu: 50.0, mib: 100.0 });
+    track.fill(
+        steps,
+        Sample {
+            cpu: 50.0,
+            mib: 100.0,
+        },
+    );
     track
 }
 
@@ -149,11 +215,19 @@ fn cluster(
     more: Vec<api::Pod>,
     exclusive: bool,
 ) -> Pool {
-    let mut census =
-        Census::of(&Vec::from_iter((0..6).map(|index| node(index, labels))), None, &[], exclusive);
+    let mut census = Census::of(
+        &Vec::from_iter((0..6).map(|index| node(index, labels))),
+        None,
+        &[],
+        exclusive,
+    );
     let pods = (0..24).map(|index| {
         pod(
-            ["StatefulSet", &format!("s{}", index / 5), &format!("p{index}")],
+            [
+                "StatefulSet",
+                &format!("s{}", index / 5),
+                &format!("p{index}"),
+            ],
             index % 6,
             resources,
             spec.clone(),
@@ -178,13 +252,20 @@ fn daemons_exclusive_cores_devices_and_anti_affinity_count_as_they_do_live() {
     assert_eq!(found(&usual, &none, vec![], false).0, 2);
     let daemons = (0..6 * 12).map(|index| {
         pod(
-            ["DaemonSet", &format!("d{}", index / 6), &format!("d-{index}")],
+            [
+                "DaemonSet",
+                &format!("d{}", index / 6),
+                &format!("d-{index}"),
+            ],
             index % 6,
             &none,
             json!({}),
         )
     });
-    assert_eq!(found(&usual, &none, daemons.collect(), false), (3, "the pod limit".into()));
+    assert_eq!(
+        found(&usual, &none, daemons.collect(), false),
+        (3, "the pod limit".into())
+    );
     let whole = json!({"cpu": "1", "memory": "1Gi"});
     let guaranteed = json!({"requests": whole, "limits": whole});
     assert_eq!(
@@ -192,11 +273,19 @@ fn daemons_exclusive_cores_devices_and_anti_affinity_count_as_they_do_live() {
         [2, 3]
     );
     let gpu = json!({"requests": {"cpu": "1", "nvidia.com/gpu": "1"}});
-    assert_eq!(found(&gpu, &none, vec![], false), (5, "nvidia.com/gpu".into()));
+    assert_eq!(
+        found(&gpu, &none, vec![], false),
+        (5, "nvidia.com/gpu".into())
+    );
     let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}});
     let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
     let databases = (0..4).map(|index| {
-        pod(["StatefulSet", "db", &format!("db-{index}")], index, &usual, apart.clone())
+        pod(
+            ["StatefulSet", "db", &format!("db-{index}")],
+            index,
+            &usual,
+            apart.clone(),
+        )
     });
     assert_eq!(found(&usual, &none, databases.collect(), false).0, 4);
 }
@@ -207,7 +296,10 @@ fn karpenters_pool_keeps_its_nodes_and_others_are_priced_with_overlays() {
     let spec =
         json!({"requirements": [{"key": "team", "operator": "Exists"}], "priceAdjustment": "-20%"});
     let value = json!({"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "o"}, "spec": spec});
-    let overlays = Overlay::among(&[Document { origin: "test".into(), value }]);
+    let overlays = Overlay::among(&[Document {
+        origin: "test".into(),
+        value,
+    }]);
     let prices = Prices {
         catalog: catalog::read(Input::read("test", list.as_bytes()).unwrap()).unwrap(),
         overlays,
@@ -215,14 +307,27 @@ fn karpenters_pool_keeps_its_nodes_and_others_are_priced_with_overlays() {
     let pools = ["eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool"].map(|key| {
         let labels =
             json!({key: "web", "team": "a", "node.kubernetes.io/instance-type": "m5.2xlarge"});
-        cluster(&labels, (&json!({"requests": {"cpu": "1"}}), &json!({})), vec![], false)
+        cluster(
+            &labels,
+            (&json!({"requests": {"cpu": "1"}}), &json!({})),
+            vec![],
+            false,
+        )
     });
-    let Assessment { pools, policies, .. } = assess(&pools, Some(&prices));
+    let Assessment {
+        pools, policies, ..
+    } = assess(&pools, Some(&prices));
     assert_eq!(
-        pools[0].monthly_cost.as_ref().map(|it| [it.now, it.needed].map(f64::round)),
+        pools[0]
+            .monthly_cost
+            .as_ref()
+            .map(|it| [it.now, it.needed].map(f64::round)),
         Some([1752.0, 584.0])
     );
-    assert_eq!((pools[1].nodes_needed, pools[1].nodes_if_amplified), (6, Some(2)));
+    assert_eq!(
+        (pools[1].nodes_needed, pools[1].nodes_if_amplified),
+        (6, Some(2))
+    );
     assert_eq!(policies.matches("kubectl label nodes -l").count(), 1);
 }
 
@@ -249,7 +354,10 @@ fn past_pods_join_their_workloads_replicas_and_strangers_are_told_of() {
         &(Slot(0)..Slot(100)),
     );
     let pool = census.finish(100).0.remove(0);
-    assert_eq!(Vec::from_iter(pool.replicas.iter().map(|it| it.track.steps())), [0..100, 10..30]);
+    assert_eq!(
+        Vec::from_iter(pool.replicas.iter().map(|it| it.track.steps())),
+        [0..100, 10..30]
+    );
     assert_eq!(
         pool.doubts,
         ["45% of past CPU use was by workloads that are gone, and is not counted"]

@@ -54,7 +54,10 @@ pub struct Limits {
 impl Limits {
     /// But that each pod finds a node at once.
     pub const NONE: Self = Self {
-        overloaded: PerResource { cpu: 1.0, memory: 1.0 },
+        overloaded: PerResource {
+            cpu: 1.0,
+            memory: 1.0,
+        },
         evictions: f64::INFINITY,
         growth: 1.0,
         forces: false,
@@ -128,7 +131,10 @@ impl<'a> Trial<'a> {
             pods: pool.replicas.iter().map(|it| it.pod.clone()).collect(),
             places: vec![None; pool.replicas.len()],
             holds: pool.replicas.iter().map(holds).collect(),
-            may_clash: pool.replicas.iter().any(|it| it.needs.constraints.can_clash()),
+            may_clash: pool
+                .replicas
+                .iter()
+                .any(|it| it.needs.constraints.can_clash()),
             step: 0,
             cursor: 0,
             outcome: Outcome::default(),
@@ -142,7 +148,10 @@ impl<'a> Trial<'a> {
     /// It begins with empty nodes, as after a drain.
     pub fn run(mut self, steps: Range<usize>) -> Result<Outcome, Bound> {
         let (loads, limits) = (self.loads, self.limits);
-        let counted = steps.clone().filter(|step| loads.totals[*step].is_some()).count();
+        let counted = steps
+            .clone()
+            .filter(|step| loads.totals[*step].is_some())
+            .count();
         let node_steps = (counted * self.seats.len()).max(1) as f64;
         let most_evictions =
             limits.evictions * (self.pods.len() * counted.max(DAY)) as f64 / DAY as f64;
@@ -152,8 +161,11 @@ impl<'a> Trial<'a> {
         let line = rule
             .filter(|it| is_evictable(it.victims.scope))
             .map_or(f64::INFINITY, |it| it.upper_bound.0);
-        let first =
-            |it: &Replica| it.track.at(steps.start).map(|_| it.track.requests_at(steps.start));
+        let first = |it: &Replica| {
+            it.track
+                .at(steps.start)
+                .map(|_| it.track.requests_at(steps.start))
+        };
         let mut changes: Vec<_> = self.pool.replicas.iter().map(first).enumerate().collect();
         let (mut short, mut overloaded) = (PerResource::<f64>::default(), 0.0);
         for step in steps.clone() {
@@ -171,7 +183,10 @@ impl<'a> Trial<'a> {
                         .ok_or(Bound::Use(each))?;
                 }
                 if load.cpu >= line && changes.len() < self.seats.len().div_ceil(BUDGET) {
-                    changes.extend(self.evict(seat).map(|it| (it, Some(self.pods[it].requests))));
+                    changes.extend(
+                        self.evict(seat)
+                            .map(|it| (it, Some(self.pods[it].requests))),
+                    );
                 }
             }
             self.outcome.evictions += changes.len();
@@ -190,7 +205,10 @@ impl<'a> Trial<'a> {
     fn apply(&mut self, changes: Vec<(usize, Option<Resources>)>) -> Result<(), Bound> {
         let mut coming = Vec::new();
         for (replica, requests) in BTreeMap::from_iter(changes) {
-            if let Some(seat) = self.places[replica].take().map(|seat| &mut self.seats[seat]) {
+            if let Some(seat) = self.places[replica]
+                .take()
+                .map(|seat| &mut self.seats[seat])
+            {
                 seat.replicas.retain(|it| *it != replica);
                 (seat.requests, seat.published) =
                     (seat.requests - self.pods[replica].requests, None);
@@ -200,8 +218,10 @@ impl<'a> Trial<'a> {
             }
             coming.extend(requests.map(|_| replica));
         }
-        let (hosts, size) =
-            (|it: usize| self.pool.replicas[it].host, self.seats[0].host.size.allocatable);
+        let (hosts, size) = (
+            |it: usize| self.pool.replicas[it].host,
+            self.seats[0].host.size.allocatable,
+        );
         coming.sort_by_cached_key(|it| {
             Reverse((
                 hosts(*it).is_some(),
@@ -209,16 +229,20 @@ impl<'a> Trial<'a> {
             ))
         });
         for replica in coming {
-            let seat =
-                match self.pool.replicas[replica].host.map_or_else(|| self.schedule(replica), Ok) {
-                    Ok(seat) if seat >= self.seats.len() => continue,
-                    Ok(seat) => seat,
-                    Err(bound) if !self.limits.forces => return Err(bound),
-                    Err(_) => {
-                        self.outcome.forced += 1;
-                        (0..self.seats.len()).min_by_key(|seat| self.score(*seat)).unwrap_or(0)
-                    }
-                };
+            let seat = match self.pool.replicas[replica]
+                .host
+                .map_or_else(|| self.schedule(replica), Ok)
+            {
+                Ok(seat) if seat >= self.seats.len() => continue,
+                Ok(seat) => seat,
+                Err(bound) if !self.limits.forces => return Err(bound),
+                Err(_) => {
+                    self.outcome.forced += 1;
+                    (0..self.seats.len())
+                        .min_by_key(|seat| self.score(*seat))
+                        .unwrap_or(0)
+                }
+            };
             self.places[replica] = Some(seat);
             let seat = &mut self.seats[seat];
             seat.replicas.push(replica);
@@ -232,7 +256,12 @@ impl<'a> Trial<'a> {
     }
 
     fn score(&self, seat: usize) -> Score {
-        let Seat { taints, requests, allocatable, .. } = &self.seats[seat];
+        let Seat {
+            taints,
+            requests,
+            allocatable,
+            ..
+        } = &self.seats[seat];
         Score::of(taints, *requests, *allocatable)
     }
 
@@ -261,7 +290,10 @@ impl<'a> Trial<'a> {
                 }
             }
         }
-        Err(refusals.into_iter().max_by_key(|it| it.1).map_or(Bound::Placement, |it| it.0))
+        Err(refusals
+            .into_iter()
+            .max_by_key(|it| it.1)
+            .map_or(Bound::Placement, |it| it.0))
     }
 
     /// What no amplification changes.
@@ -283,15 +315,24 @@ impl<'a> Trial<'a> {
                 .fold(**amount, |sum, it| sum.saturating_add(*it));
             host.extended.get(*name).is_some_and(|all| taken > *all)
         };
-        let extended = needs.extended.iter().find(is_short).map(|it| Bound::Extended(it.0.clone()));
+        let extended = needs
+            .extended
+            .iter()
+            .find(is_short)
+            .map(|it| Bound::Extended(it.0.clone()));
         extended.or((replicas.len() as u64 >= host.max_pods).then_some(Bound::Pods))
     }
 
     fn lack(&self, replica: usize, seat: &Seat) -> Option<Bound> {
-        let (wanted, real) =
-            (seat.requests + self.pods[replica].requests, seat.host.size.allocatable);
+        let (wanted, real) = (
+            seat.requests + self.pods[replica].requests,
+            seat.host.size.allocatable,
+        );
         let cap = |each| {
-            self.policy.amplification.as_ref().map_or(1.0, |it| it.rule.static_ratio[each].0)
+            self.policy
+                .amplification
+                .as_ref()
+                .map_or(1.0, |it| it.rule.static_ratio[each].0)
         };
         let is_exclusive = |it: &usize| self.holds[*it].is_some_and(|held| held > 0.0);
         let cores = || {
@@ -302,7 +343,9 @@ impl<'a> Trial<'a> {
                 .chain([replica])
                 .map(|it| self.pods[it].requests.cpu)
         };
-        match Resource::ALL.into_iter().find(|each| wanted.get(*each) > seat.allocatable.get(*each))
+        match Resource::ALL
+            .into_iter()
+            .find(|each| wanted.get(*each) > seat.allocatable.get(*each))
         {
             Some(each) if wanted.get(each) > real.get(each) * cap(each) => Some(Bound::Cap(each)),
             Some(each) => Some(Bound::Use(each)),
@@ -334,7 +377,10 @@ impl<'a> Trial<'a> {
             sum.mib += used[replica].mib * self.limits.growth;
         }
         let real = Sample::of(seat.host.size.allocatable);
-        PerResource { cpu: (sum.cpu / real.cpu).into(), memory: (sum.mib / real.mib).into() }
+        PerResource {
+            cpu: (sum.cpu / real.cpu).into(),
+            memory: (sum.mib / real.mib).into(),
+        }
     }
 
     fn snapshot(&self, seat: usize) -> Snapshot {
@@ -346,14 +392,19 @@ impl<'a> Trial<'a> {
         };
         let pods: Vec<_> = replicas.iter().map(read).collect();
         let class = |is_best_effort| {
-            pods.iter().filter(move |it| (it.pod.qos == Qos::BestEffort) == is_best_effort)
+            pods.iter()
+                .filter(move |it| (it.pod.qos == Qos::BestEffort) == is_best_effort)
         };
         let cpu = |of| Some(class(of).filter_map(|it| it.cpu).sum::<Millicores>());
         let memory = |of| Some(class(of).filter_map(|it| it.memory).sum::<Bytes>());
         let wall = Slot(self.step as i64).start();
         Snapshot {
             now: Moment(Duration::from_secs(wall.as_second().unsigned_abs())),
-            node: Node { real: host.size, status: host.size, ..Node::default() },
+            node: Node {
+                real: host.size,
+                status: host.size,
+                ..Node::default()
+            },
             usage: Usage {
                 online_cpu: cpu(false),
                 best_effort_cpu: cpu(true),
@@ -370,8 +421,10 @@ impl<'a> Trial<'a> {
     fn publish(&mut self, seat: usize) {
         let (mut snapshot, load) = (self.snapshot(seat), self.load(seat));
         let seat = &mut self.seats[seat];
-        (seat.allocatable, seat.published) =
-            (seat.governor.foresee(&snapshot, self.policy), Some(self.step));
+        (seat.allocatable, seat.published) = (
+            seat.governor.foresee(&snapshot, self.policy),
+            Some(self.step),
+        );
         // One that orders no eviction in the name of the node's own.
         let taints = || Governor::default().endure(&mut snapshot, self.policy).0;
         let lines = self
@@ -381,7 +434,12 @@ impl<'a> Trial<'a> {
             .flat_map(|it| [it.rule.threshold.cpu, it.rule.threshold.memory])
             .flatten();
         let lowest = lines
-            .chain(self.policy.cpu_pressure.iter().map(|it| it.rule.upper_bound))
+            .chain(
+                self.policy
+                    .cpu_pressure
+                    .iter()
+                    .map(|it| it.rule.upper_bound),
+            )
             .map(|it| it.0)
             .reduce(f64::min);
         seat.taints = lowest
@@ -395,6 +453,9 @@ impl<'a> Trial<'a> {
         let (mut snapshot, seat) = (self.snapshot(seat), &mut self.seats[seat]);
         let order = seat.governor.endure(&mut snapshot, self.policy).1?;
         let victim = &order.candidates.first()?.pod;
-        seat.replicas.iter().copied().find(|it| Arc::ptr_eq(&self.pods[*it], victim))
+        seat.replicas
+            .iter()
+            .copied()
+            .find(|it| Arc::ptr_eq(&self.pods[*it], victim))
     }
 }

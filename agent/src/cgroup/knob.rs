@@ -54,16 +54,25 @@ impl Mounts {
             None => Some(read_value(&path.with_file_name("cpu.cfs_period_us"))?),
         };
         let millis = period.and_then(|period| quota.saturating_mul(1000).checked_div(period));
-        millis.map(|millis| Some(Millicores(millis))).ok_or(Error::Malformed(path))
+        millis
+            .map(|millis| Some(Millicores(millis)))
+            .ok_or(Error::Malformed(path))
     }
 
     pub(crate) fn memory_limit_file(&self, cgroup: &Cgroup) -> Result<PathBuf, Error> {
-        Ok(self.memory_hierarchy()?.file(cgroup, "memory.limit_in_bytes", "memory.max"))
+        Ok(self
+            .memory_hierarchy()?
+            .file(cgroup, "memory.limit_in_bytes", "memory.max"))
     }
 
     pub fn memory_limit(&self, cgroup: &Cgroup) -> Result<Option<Bytes>, Error> {
         let path = self.memory_limit_file(cgroup)?;
-        Ok(read(&path)?.trim().parse().ok().filter(|bytes| *bytes < V1_UNLIMITED_BYTES).map(Bytes))
+        Ok(read(&path)?
+            .trim()
+            .parse()
+            .ok()
+            .filter(|bytes| *bytes < V1_UNLIMITED_BYTES)
+            .map(Bytes))
     }
 
     /// The CPU request that kubelet would have turned into this cgroup's weight.
@@ -78,7 +87,10 @@ impl Mounts {
 
     /// Whether v2's `cpu.weight` reads as 0, which is below the least weight.
     pub(crate) fn shows_no_weight(&self, cgroup: &Cgroup) -> bool {
-        matches!(read_value::<u64>(&self.cpu.dir(cgroup).join("cpu.weight")), Ok(0))
+        matches!(
+            read_value::<u64>(&self.cpu.dir(cgroup).join("cpu.weight")),
+            Ok(0)
+        )
     }
 
     /// Whether the cgroup's file says just this.
@@ -121,12 +133,19 @@ impl Mounts {
         Ok(match knob {
             Knob::Quota(quota) => {
                 let quota = limit(quota.map(quota_micros), cpu.v2);
-                let text = if cpu.v2 { format!("{quota} {PERIOD_MICROS}") } else { quota };
+                let text = if cpu.v2 {
+                    format!("{quota} {PERIOD_MICROS}")
+                } else {
+                    quota
+                };
                 (self.quota_file(cgroup), text)
             }
             Knob::Weight(shares) => {
                 let value = if cpu.v2 { shares.weight() } else { shares.0 };
-                (cpu.file(cgroup, "cpu.shares", "cpu.weight"), value.to_string())
+                (
+                    cpu.file(cgroup, "cpu.shares", "cpu.weight"),
+                    value.to_string(),
+                )
             }
             Knob::Idle(idle) => (cpu.dir(cgroup).join("cpu.idle"), u8::from(idle).to_string()),
             Knob::MemoryLimit(bytes) => {
@@ -140,11 +159,15 @@ impl Mounts {
 }
 
 fn quota_micros(quota: Millicores) -> u64 {
-    quota.0.saturating_mul(PERIOD_MICROS / 1000).clamp(LEAST_QUOTA_MICROS, GREATEST_QUOTA_MICROS)
+    quota
+        .0
+        .saturating_mul(PERIOD_MICROS / 1000)
+        .clamp(LEAST_QUOTA_MICROS, GREATEST_QUOTA_MICROS)
 }
 
 /// Never creates the file, so that a vanished cgroup reads as gone.
 pub(super) fn write(path: PathBuf, text: &str) -> Result<(), Error> {
     let file = fs::OpenOptions::new().write(true).open(&path);
-    file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(Error::at(&path))
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .map_err(Error::at(&path))
 }

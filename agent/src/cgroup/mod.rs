@@ -38,7 +38,10 @@ pub enum Error {
 
 impl Error {
     fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { path: path.into(), cause }
+        move |cause| Self::Io {
+            path: path.into(),
+            cause,
+        }
     }
 
     fn errno(&self) -> Option<rustix::io::Errno> {
@@ -50,7 +53,10 @@ impl Error {
 
     /// The cgroup was removed meanwhile, as pods' cgroups are all the time.
     pub fn is_gone(&self) -> bool {
-        matches!(self.errno(), Some(rustix::io::Errno::NOENT | rustix::io::Errno::NODEV))
+        matches!(
+            self.errno(),
+            Some(rustix::io::Errno::NOENT | rustix::io::Errno::NODEV)
+        )
     }
 
     /// The kernel refused the value.
@@ -71,7 +77,10 @@ impl Cgroup {
 
     /// Under the systemd driver, this is also its unit's name.
     pub fn name(&self) -> &str {
-        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        self.0
+            .file_name()
+            .and_then(|name| name.to_str())
+            .unwrap_or_default()
     }
 }
 
@@ -81,7 +90,10 @@ fn read(path: &Path) -> Result<String, Error> {
 
 /// The first word of a file.
 fn read_value<T: FromStr>(path: &Path) -> Result<T, Error> {
-    let value = read(path)?.split_whitespace().next().and_then(|word| word.parse().ok());
+    let value = read(path)?
+        .split_whitespace()
+        .next()
+        .and_then(|word| word.parse().ok());
     value.ok_or_else(|| Error::Malformed(path.into()))
 }
 
@@ -96,5 +108,8 @@ fn read_keys<const N: usize>(path: &Path, keys: [&str; N]) -> Result<[u64; N], E
 }
 
 fn value_of(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?.parse().ok()
+    text.lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?
+        .parse()
+        .ok()
 }

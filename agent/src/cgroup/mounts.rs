@@ -31,21 +31,35 @@ impl Hierarchy {
     }
 
     pub fn id_of(&self, cgroup: &Cgroup) -> Option<CgroupId> {
-        fs::metadata(self.dir(cgroup)).ok().map(|found| CgroupId(found.ino()))
+        fs::metadata(self.dir(cgroup))
+            .ok()
+            .map(|found| CgroupId(found.ino()))
     }
 
     /// Empty if the cgroup is gone.
     pub fn children(&self, cgroup: &Cgroup) -> Vec<(Cgroup, CgroupId)> {
-        let entries = fs::read_dir(self.dir(cgroup)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.dir(cgroup))
+            .into_iter()
+            .flatten()
+            .flatten();
         entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .map(|entry| (Cgroup(cgroup.0.join(entry.file_name())), CgroupId(entry.ino())))
+            .map(|entry| {
+                (
+                    Cgroup(cgroup.0.join(entry.file_name())),
+                    CgroupId(entry.ino()),
+                )
+            })
             .collect()
     }
 
     /// Every cgroup below this one, parents first.
     pub fn descendants(&self, cgroup: &Cgroup) -> Vec<Cgroup> {
-        let mut found: Vec<_> = self.children(cgroup).into_iter().map(|child| child.0).collect();
+        let mut found: Vec<_> = self
+            .children(cgroup)
+            .into_iter()
+            .map(|child| child.0)
+            .collect();
         let mut next = 0;
         while let Some(parent) = found.get(next) {
             let children = self.children(parent);
@@ -83,12 +97,21 @@ impl Mounts {
         number: impl Fn(&str) -> u32,
     ) -> Result<Self, Error> {
         // A later mount hides an earlier one.
-        let mounts = || table.iter().rev().filter(|each| each.mount_point.starts_with(root));
+        let mounts = || {
+            table
+                .iter()
+                .rev()
+                .filter(|each| each.mount_point.starts_with(root))
+        };
         let find = |controller: &str| {
             let v1 = mounts().find(|each| each.super_opts.iter().any(|name| name == controller));
             if let Some(found) = v1 {
                 let mount = found.mount_point.clone();
-                return Some(Hierarchy { mount, v2: false, id: number(controller) });
+                return Some(Hierarchy {
+                    mount,
+                    v2: false,
+                    id: number(controller),
+                });
             }
             let enabled = read(&root.join("cgroup.controllers")).ok()?;
             (enabled.split_whitespace().any(|name| name == controller)).then(|| Hierarchy {
@@ -99,7 +122,11 @@ impl Mounts {
         };
         let cpu = find("cpu").ok_or(Error::NoController("cpu"))?;
         Ok(Self {
-            accounting: if cpu.v2 { Some(cpu.clone()) } else { find("cpuacct") },
+            accounting: if cpu.v2 {
+                Some(cpu.clone())
+            } else {
+                find("cpuacct")
+            },
             cpuset: find("cpuset"),
             memory: find("memory"),
             cpu,

@@ -17,7 +17,13 @@ impl Mounts {
     pub(crate) fn droppable_cache(&self, cgroup: &Cgroup) -> Result<Bytes, Error> {
         let memory = self.memory_hierarchy()?;
         let keys = if memory.v2 {
-            ["inactive_file", "active_file", "file_mapped", "file_dirty", "file_writeback"]
+            [
+                "inactive_file",
+                "active_file",
+                "file_mapped",
+                "file_dirty",
+                "file_writeback",
+            ]
         } else {
             [
                 "total_inactive_file",
@@ -34,7 +40,9 @@ impl Mounts {
 
     /// Blocks until it is done, and fails if the kernel finds less.
     pub(crate) fn reclaim(&self, cgroup: &Cgroup, amount: Bytes) -> Result<(), Error> {
-        let file = self.reclaim_file(cgroup).ok_or(Error::NoController("memory"))?;
+        let file = self
+            .reclaim_file(cgroup)
+            .ok_or(Error::NoController("memory"))?;
 
         // Without `swappiness=0` the kernel may swap instead. It is refused before Linux 6.11.
         match write(file.clone(), &format!("{} swappiness=0", amount.0)) {

@@ -22,7 +22,10 @@ impl Mounts {
     }
 
     pub fn cpu_time(&self, cgroup: &Cgroup) -> Result<Duration, Error> {
-        let hierarchy = self.accounting.as_ref().ok_or(Error::NoController("cpuacct"))?;
+        let hierarchy = self
+            .accounting
+            .as_ref()
+            .ok_or(Error::NoController("cpuacct"))?;
         let path = hierarchy.file(cgroup, "cpuacct.usage", "cpu.stat");
         if hierarchy.v2 {
             read_keys(&path, ["usage_usec"]).map(|[micros]| Duration::from_micros(micros))
@@ -36,12 +39,19 @@ impl Mounts {
         let count =
             |each: &Cgroup| read_keys(&self.cpu.dir(each).join("cpu.stat"), ["nr_throttled"]);
         let below = self.cpu.descendants(cgroup);
-        below.iter().chain([cgroup]).flat_map(count).flatten().fold(0, u64::saturating_add)
+        below
+            .iter()
+            .chain([cgroup])
+            .flat_map(count)
+            .flatten()
+            .fold(0, u64::saturating_add)
     }
 
     /// With the page cache.
     pub(crate) fn charged(&self, cgroup: &Cgroup) -> Result<Bytes, Error> {
-        let file = self.memory_hierarchy()?.file(cgroup, "memory.usage_in_bytes", "memory.current");
+        let file = self
+            .memory_hierarchy()?
+            .file(cgroup, "memory.usage_in_bytes", "memory.current");
         read_value(&file).map(Bytes)
     }
 
@@ -66,12 +76,17 @@ impl Mounts {
         } else {
             least_reclaimable_slab(&hierarchy.dir(cgroup))
         };
-        Ok(Memory { working_set, held: working_set - active - Bytes(slab.unwrap_or(0)) })
+        Ok(Memory {
+            working_set,
+            held: working_set - active - Bytes(slab.unwrap_or(0)),
+        })
     }
 
     /// Whether the cgroup has a `memory.min` or a `memory.low`. Only v2 has those files.
     pub(crate) fn protects_memory(&self, cgroup: &Cgroup) -> bool {
-        let Some(hierarchy) = &self.memory else { return false };
+        let Some(hierarchy) = &self.memory else {
+            return false;
+        };
         let is_set =
             |file| read(&hierarchy.dir(cgroup).join(file)).is_ok_and(|text| text.trim() != "0");
         is_set("memory.min") || is_set("memory.low")
@@ -100,9 +115,11 @@ impl Mounts {
             ),
         };
         let text = read(&hierarchy.dir(cgroup).join("memory.numa_stat"))?;
-        let lines = text
-            .lines()
-            .filter(|line| line.split([' ', '=']).next().is_some_and(|key| keys.contains(&key)));
+        let lines = text.lines().filter(|line| {
+            line.split([' ', '='])
+                .next()
+                .is_some_and(|key| keys.contains(&key))
+        });
         let mut held = BTreeMap::<NumaId, Bytes>::new();
         for (node, amount) in lines
             .flat_map(str::split_whitespace)
@@ -123,7 +140,16 @@ impl Mounts {
 fn least_reclaimable_slab(dir: &Path) -> Option<u64> {
     let kernel_memory: u64 = read_value(&dir.join("memory.kmem.usage_in_bytes")).ok()?;
     let node = Meminfo::current().ok()?;
-    let unreclaimable = [node.s_unreclaim, node.kernel_stack, node.page_tables, node.per_cpu];
+    let unreclaimable = [
+        node.s_unreclaim,
+        node.kernel_stack,
+        node.page_tables,
+        node.per_cpu,
+    ];
     let unreclaimable: u64 = unreclaimable.into_iter().flatten().sum();
-    Some(kernel_memory.saturating_sub(unreclaimable).min(node.s_reclaimable?))
+    Some(
+        kernel_memory
+            .saturating_sub(unreclaimable)
+            .min(node.s_reclaimable?),
+    )
 }

@@ -38,7 +38,12 @@ pub struct PodCgroup {
 impl fmt::Display for Tree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let version = if self.mounts.cpu.v2 { 2 } else { 1 };
-        write!(f, "{} on cgroup v{version}, {:?} driver", self.kubepods.0.display(), self.driver)
+        write!(
+            f,
+            "{} on cgroup v{version}, {:?} driver",
+            self.kubepods.0.display(),
+            self.driver
+        )
     }
 }
 
@@ -78,7 +83,11 @@ impl Tree {
         mounts.cpu.id_of(&best_effort)?;
         Some(Self {
             mounts: mounts.clone(),
-            driver: if slice.is_some() { Driver::Systemd } else { Driver::Cgroupfs },
+            driver: if slice.is_some() {
+                Driver::Systemd
+            } else {
+                Driver::Cgroupfs
+            },
             burstable: class("burstable"),
             best_effort,
             kubepods,
@@ -86,7 +95,9 @@ impl Tree {
     }
 
     pub fn roots(&self, hierarchy: Option<&Hierarchy>) -> Roots {
-        let Some(hierarchy) = hierarchy else { return Roots::default() };
+        let Some(hierarchy) = hierarchy else {
+            return Roots::default();
+        };
         let id = |cgroup| hierarchy.id_of(cgroup).unwrap_or_default();
         Roots {
             hierarchy: hierarchy.id.into(),
@@ -104,9 +115,17 @@ impl Tree {
             (Qos::BestEffort, &self.best_effort),
         ];
         let in_class = |(qos, parent)| {
-            hierarchy.children(parent).into_iter().filter_map(move |(cgroup, id)| {
-                Some(PodCgroup { uid: self.pod_uid(cgroup.name())?, qos, cgroup, id })
-            })
+            hierarchy
+                .children(parent)
+                .into_iter()
+                .filter_map(move |(cgroup, id)| {
+                    Some(PodCgroup {
+                        uid: self.pod_uid(cgroup.name())?,
+                        qos,
+                        cgroup,
+                        id,
+                    })
+                })
         };
         classes.into_iter().flat_map(in_class).collect()
     }
@@ -124,10 +143,15 @@ impl Tree {
     /// A container's cgroup. Runtimes put their own name before its id, and CRI-O makes a second
     /// one for its monitor.
     pub fn container(&self, pod: &Cgroup, id: &str) -> Option<Cgroup> {
-        self.mounts.cpu.children(pod).into_iter().map(|child| child.0).find(|child| {
-            let name = child.name().trim_end_matches(".scope");
-            name.rsplit('-').next() == Some(id) && !name.contains("conmon")
-        })
+        self.mounts
+            .cpu
+            .children(pod)
+            .into_iter()
+            .map(|child| child.0)
+            .find(|child| {
+                let name = child.name().trim_end_matches(".scope");
+                name.rsplit('-').next() == Some(id) && !name.contains("conmon")
+            })
     }
 
     /// The cgroups of a pod's containers. The oldest is left out, since it is the sandbox's.
@@ -136,7 +160,11 @@ impl Tree {
         children.retain(|(child, _)| !child.name().contains("conmon"));
         // The kernel gives out ids in rising order.
         children.sort_by_key(|(_, id)| id.0);
-        children.into_iter().skip(1).map(|(child, _)| child).collect()
+        children
+            .into_iter()
+            .skip(1)
+            .map(|(child, _)| child)
+            .collect()
     }
 }
 
@@ -151,8 +179,18 @@ mod tests {
     const UID: &str = "0b1c-22d3";
     /// The best-effort root, a pod in it and its container, for each driver and prefix.
     const LAYOUTS: [(Driver, &str, &str, &str); 4] = [
-        (Driver::Cgroupfs, "kubepods/besteffort", "pod0b1c-22d3", "abc"),
-        (Driver::Cgroupfs, "kubelet/kubepods/besteffort", "pod0b1c-22d3", "crio-abc"),
+        (
+            Driver::Cgroupfs,
+            "kubepods/besteffort",
+            "pod0b1c-22d3",
+            "abc",
+        ),
+        (
+            Driver::Cgroupfs,
+            "kubelet/kubepods/besteffort",
+            "pod0b1c-22d3",
+            "crio-abc",
+        ),
         (
             Driver::Systemd,
             "kubepods.slice/kubepods-besteffort.slice",
@@ -183,10 +221,14 @@ mod tests {
 
     #[test]
     fn finds_every_version_driver_and_prefix() {
-        let hosts: [&[&str]; 3] =
-            [&[], &["cpu,cpuacct", "memory"], &["cpuset", "cpu", "cpuacct", "memory", "unified"]];
-        for (v1, (driver, best_effort, pod, container)) in
-            hosts.into_iter().flat_map(|v1| LAYOUTS.map(|layout| (v1, layout)))
+        let hosts: [&[&str]; 3] = [
+            &[],
+            &["cpu,cpuacct", "memory"],
+            &["cpuset", "cpu", "cpuacct", "memory", "unified"],
+        ];
+        for (v1, (driver, best_effort, pod, container)) in hosts
+            .into_iter()
+            .flat_map(|v1| LAYOUTS.map(|layout| (v1, layout)))
         {
             let root = tempfile::tempdir().unwrap();
             let mounts = host(root.path(), v1);
@@ -198,9 +240,14 @@ mod tests {
             assert_eq!((tree.driver, tree.mounts.cpu.v2), (driver, v1.is_empty()));
             assert_eq!(tree.best_effort.0, Path::new(best_effort));
             assert!(tree.mounts.accounting.is_some() && tree.mounts.memory.is_some());
-            let [found] = &tree.pods(&tree.mounts.cpu)[..] else { panic!("expected one pod") };
+            let [found] = &tree.pods(&tree.mounts.cpu)[..] else {
+                panic!("expected one pod")
+            };
             assert_eq!((found.uid.0.as_str(), found.qos), (UID, Qos::BestEffort));
-            assert_eq!(tree.container(&found.cgroup, "abc").unwrap().name(), container);
+            assert_eq!(
+                tree.container(&found.cgroup, "abc").unwrap().name(),
+                container
+            );
         }
     }
 
@@ -208,7 +255,10 @@ mod tests {
     fn passes_over_the_tree_that_a_change_of_driver_left() {
         let root = tempfile::tempdir().unwrap();
         let mounts = host(root.path(), &[]);
-        assert!(matches!(Tree::discover(mounts.clone()), Err(Error::NoTree(_))));
+        assert!(matches!(
+            Tree::discover(mounts.clone()),
+            Err(Error::NoTree(_))
+        ));
         fs::create_dir_all(root.path().join(LAYOUTS[2].1)).unwrap();
         fs::create_dir_all(root.path().join("kubepods/besteffort/pod1/abc")).unwrap();
         assert_eq!(Tree::discover(mounts).unwrap().driver, Driver::Cgroupfs);

@@ -28,11 +28,19 @@ enum Route {
 impl Agent {
     pub fn at(address: SocketAddr, access: &Access) -> Result<Self> {
         let client = cluster::client(Config::new(format!("http://{address}").parse()?))?;
-        Ok(Self { client, route: Route::Direct(address), access: access.clone() })
+        Ok(Self {
+            client,
+            route: Route::Direct(address),
+            access: access.clone(),
+        })
     }
 
     pub fn on(node: &str, client: Client, access: &Access) -> Self {
-        Self { client, route: Route::Proxy { node: node.into() }, access: access.clone() }
+        Self {
+            client,
+            route: Route::Proxy { node: node.into() },
+            access: access.clone(),
+        }
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, page: &str) -> Result<T> {
@@ -66,7 +74,11 @@ impl Agent {
             Route::Direct(_) => self.access.connect().await?,
             Route::Proxy { .. } => self.client.clone(),
         };
-        Ok(PageTokens::new(&api_server, &self.access.namespace, ProtectedPage::Why))
+        Ok(PageTokens::new(
+            &api_server,
+            &self.access.namespace,
+            ProtectedPage::Why,
+        ))
     }
 
     async fn get<T: DeserializeOwned>(&self, page: &str, token: Option<&str>) -> Result<T> {
@@ -100,6 +112,8 @@ impl Agent {
 
 fn is_transport_failure(error: &anyhow::Error) -> bool {
     let from_client = error.downcast_ref::<kube::Error>();
-    matches!(from_client, Some(kube::Error::Service(_) | kube::Error::HyperError(_)))
-        || error.is::<Elapsed>()
+    matches!(
+        from_client,
+        Some(kube::Error::Service(_) | kube::Error::HyperError(_))
+    ) || error.is::<Elapsed>()
 }

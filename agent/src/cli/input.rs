@@ -29,8 +29,14 @@ pub fn amounts(text: &str) -> Result<Usage> {
 pub fn valid_policies(documents: &[Document], settings: &Settings) -> Result<PolicySet> {
     let mut set = PolicySet::new(settings.clone());
     set.load(documents);
-    let misspelt = documents.iter().filter_map(Document::passed_over).filter(|each| each.is_error);
-    let refused = set.reports().into_iter().flat_map(|report| report.messages().0);
+    let misspelt = documents
+        .iter()
+        .filter_map(Document::passed_over)
+        .filter(|each| each.is_error);
+    let refused = set
+        .reports()
+        .into_iter()
+        .flat_map(|report| report.messages().0);
     let errors: Vec<_> = refused.chain(misspelt.map(|each| each.message)).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));
     Ok(set)
@@ -39,7 +45,12 @@ pub fn valid_policies(documents: &[Document], settings: &Settings) -> Result<Pol
 /// Each error as a line that names the file and the object.
 pub fn overlay_errors(overlay: &Overlay) -> impl Iterator<Item = String> {
     overlay.errors.iter().map(|error| {
-        printable(&format!("{}: {} {}: {error}", overlay.origin, Overlay::KIND, overlay.name))
+        printable(&format!(
+            "{}: {} {}: {error}",
+            overlay.origin,
+            Overlay::KIND,
+            overlay.name
+        ))
     })
 }
 
@@ -51,5 +62,7 @@ pub fn valid_overlays(overlays: &[Overlay]) -> Result<()> {
 
 /// The `NodeOvercommitConfig` that wins when pools play no part.
 pub fn amplification(set: &PolicySet) -> Option<Governed<Amplification>> {
-    set.resolve(&Target::Standalone, Timestamp::now()).policy.amplification
+    set.resolve(&Target::Standalone, Timestamp::now())
+        .policy
+        .amplification
 }

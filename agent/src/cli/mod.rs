@@ -40,7 +40,13 @@ struct Cli {
     #[arg(long, global = true, env = "PLIMSOLL_LOG", default_value = "info")]
     log_level: Level,
     /// How to write the log
-    #[arg(long, global = true, env = "PLIMSOLL_LOG_FORMAT", value_enum, default_value_t)]
+    #[arg(
+        long,
+        global = true,
+        env = "PLIMSOLL_LOG_FORMAT",
+        value_enum,
+        default_value_t
+    )]
     log_format: Format,
 }
 
@@ -92,7 +98,9 @@ pub fn main() -> ExitCode {
     cluster::restart_with_valid_no_proxy();
     let cli = Cli::parse();
     start_log(cli.log_level, cli.log_format);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(execute(cli.command));
         // A read from a disk that hangs must not keep the process alive.
@@ -103,25 +111,34 @@ pub fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            cluster::describe(&error).lines().for_each(|line| match cli.log_format {
-                Format::Text => drop(writeln!(std::io::stderr(), "error: {}", printable(line))),
-                Format::Json => tracing::error!("{line}"),
-            });
+            cluster::describe(&error)
+                .lines()
+                .for_each(|line| match cli.log_format {
+                    Format::Text => drop(writeln!(std::io::stderr(), "error: {}", printable(line))),
+                    Format::Json => tracing::error!("{line}"),
+                });
             ExitCode::FAILURE
         }
     }
 }
 
 fn start_log(level: Level, format: Format) {
-    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let log = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(std::io::stderr);
     let fields = debug_fn(|line, field, value| {
-        let name = if field.name() == "message" { String::new() } else { format!("{field}=") };
+        let name = if field.name() == "message" {
+            String::new()
+        } else {
+            format!("{field}=")
+        };
         write!(line, "{name}{}", printable(&format!("{value:?}")))
     });
     let log = match format {
-        Format::Text => {
-            log.with_ansi(std::io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
-        }
+        Format::Text => log
+            .with_ansi(std::io::stderr().is_terminal())
+            .fmt_fields(fields.delimited(" "))
+            .boxed(),
         Format::Json => log.json().flatten_event(true).boxed(),
     };
     // The client logs each failed request, which its callers report once and with the fix.

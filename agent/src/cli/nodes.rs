@@ -53,24 +53,39 @@ impl Selection {
             nodes.push(api.get_opt(name).await?.with_context(missing)?);
         }
         if self.nodes.is_empty() {
-            let params =
-                ListParams { label_selector: self.selector.clone(), ..ListParams::default() };
+            let params = ListParams {
+                label_selector: self.selector.clone(),
+                ..ListParams::default()
+            };
             cluster::each_object(&api, params, |node| nodes.push(node)).await?;
         }
         let matched = self.selector.is_none() || !nodes.is_empty();
-        ensure!(matched, "no node matches; see `kubectl get nodes --show-labels`");
+        ensure!(
+            matched,
+            "no node matches; see `kubectl get nodes --show-labels`"
+        );
         Ok(nodes)
     }
 }
 
 /// Sets annotations on each node, or with null removes them. Gives each node's failure.
 pub async fn annotate(client: &Client, names: &[String], notes: Value) -> Vec<Option<String>> {
-    let (api, params) = (Api::<api::Node>::all(client.clone()), PatchParams::default());
+    let (api, params) = (
+        Api::<api::Node>::all(client.clone()),
+        PatchParams::default(),
+    );
     let change = Patch::Merge(json!({"metadata": {"annotations": notes}}));
     let write = async |name: &String| {
-        api.patch_metadata(name, &params, &change).await.err().map(|error| cluster::reason(&error))
+        api.patch_metadata(name, &params, &change)
+            .await
+            .err()
+            .map(|error| cluster::reason(&error))
     };
-    stream::iter(names).map(write).buffered(AT_A_TIME).collect().await
+    stream::iter(names)
+        .map(write)
+        .buffered(AT_A_TIME)
+        .collect()
+        .await
 }
 
 /// The same, and fails if any node does.
@@ -122,11 +137,19 @@ impl Fleet {
                 // A question that has no time left is not sent.
                 let question =
                     (Instant::now() < deadline).then(|| cluster::ask_briefly(client, agent));
-                let answer =
-                    timeout_at(deadline, async { Some(question?.await) }).await.ok().flatten();
+                let answer = timeout_at(deadline, async { Some(question?.await) })
+                    .await
+                    .ok()
+                    .flatten();
                 let report = answer.context(NO_ANSWER).flatten();
-                let brief = report.map(|report| Report { pods: Vec::new(), ..report });
-                (node.clone(), brief.map_err(|error| cluster::describe(&error)))
+                let brief = report.map(|report| Report {
+                    pods: Vec::new(),
+                    ..report
+                });
+                (
+                    node.clone(),
+                    brief.map_err(|error| cluster::describe(&error)),
+                )
             };
             let asked = stream::iter(agents.iter().filter(is_wanted)).map(ask);
             let reports = asked.buffer_unordered(QUESTIONS).collect().await;
@@ -139,6 +162,10 @@ impl Fleet {
             let answers = ask(Some(nodes.iter().map(ResourceExt::name_any).collect())).await?;
             (nodes, answers)
         };
-        Ok(Self { nodes, agents, reports })
+        Ok(Self {
+            nodes,
+            agents,
+            reports,
+        })
     }
 }

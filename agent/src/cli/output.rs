@@ -41,11 +41,20 @@ impl Output {
     pub fn print_json(result: &impl Serialize) -> Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         let written = serde_json::to_writer_pretty(&mut out, result).map_err(io::Error::from);
-        unless_left(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
+        unless_left(
+            written
+                .and_then(|()| writeln!(out))
+                .and_then(|()| out.flush()),
+        )
     }
 
     pub fn print_lines(lines: &[String]) -> Result<()> {
-        write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+        write(
+            &lines
+                .iter()
+                .map(|line| printable(line) + "\n")
+                .collect::<String>(),
+        )
     }
 }
 
@@ -64,9 +73,14 @@ fn unless_left(written: io::Result<()>) -> Result<()> {
 /// Long text as lines, all but the first indented.
 pub fn wrapped(text: &str, indent: usize) -> Vec<String> {
     let indent = " ".repeat(indent);
-    let options = textwrap::Options::new(LINE_WIDTH).subsequent_indent(&indent).break_words(false);
+    let options = textwrap::Options::new(LINE_WIDTH)
+        .subsequent_indent(&indent)
+        .break_words(false);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::wrap(&printable(text), options).into_iter().map(Into::into).collect()
+    textwrap::wrap(&printable(text), options)
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 /// Lines with aligned columns.
@@ -74,12 +88,19 @@ pub fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<S
     let header = header.split(' ').map(Into::into).collect();
     let rows: Vec<Vec<_>> = [header].into_iter().chain(rows).collect();
     let width = |column: usize| {
-        rows.iter().filter_map(|row| Some(printable(row.get(column)?).chars().count())).max()
+        rows.iter()
+            .filter_map(|row| Some(printable(row.get(column)?).chars().count()))
+            .max()
     };
-    let widths: Vec<_> = (0..).map_while(width).map(|width| width.min(MAX_COLUMN_WIDTH)).collect();
+    let widths: Vec<_> = (0..)
+        .map_while(width)
+        .map(|width| width.min(MAX_COLUMN_WIDTH))
+        .collect();
     let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}  ", printable(cell)));
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{:width$}  ", printable(cell)));
         cells.collect::<String>().trim_end().into()
     };
     rows.iter().map(line).collect()

@@ -33,7 +33,10 @@ pub struct Options {
 /// Says whether every node took the change.
 pub async fn run(options: Options, pause: bool) -> Result<bool> {
     let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
-    let (since, whole) = (format!("{:.0}", Timestamp::now()), options.selection.is_whole_cluster());
+    let (since, whole) = (
+        format!("{:.0}", Timestamp::now()),
+        options.selection.is_whole_cluster(),
+    );
     let maps = Api::<api::ConfigMap>::namespaced(client.clone(), namespace);
     let mut notes = json!({names::PAUSED: null, names::RELEASED: null, names::RESUMED: null});
     // The nodes that the cluster's mark reaches.
@@ -47,7 +50,9 @@ pub async fn run(options: Options, pause: bool) -> Result<bool> {
             );
         }
     } else {
-        let found = cluster::read_pause(&client, namespace).await.map_err(Into::into);
+        let found = cluster::read_pause(&client, namespace)
+            .await
+            .map_err(Into::into);
         match FailureLog::default()
             .report("see whether the whole cluster is paused", found)
             .flatten()
@@ -67,20 +72,37 @@ pub async fn run(options: Options, pause: bool) -> Result<bool> {
             .flatten()
             .any(|it| json!(node.annotations().get(it.0)) != *it.1),
     };
-    let names: Vec<_> = listed.iter().filter(differs).map(ResourceExt::name_any).collect();
+    let names: Vec<_> = listed
+        .iter()
+        .filter(differs)
+        .map(ResourceExt::name_any)
+        .collect();
     let failures = nodes::annotate(&client, &names, notes).await;
-    let errors: BTreeMap<_, _> =
-        names.into_iter().zip(failures).filter_map(|it| Some((it.0, it.1?))).collect();
+    let errors: BTreeMap<_, _> = names
+        .into_iter()
+        .zip(failures)
+        .filter_map(|it| Some((it.0, it.1?)))
+        .collect();
 
-    let (done, mut lines, mut nodes) =
-        (if pause { "paused" } else { "resumed" }, Vec::new(), Vec::new());
+    let (done, mut lines, mut nodes) = (
+        if pause { "paused" } else { "resumed" },
+        Vec::new(),
+        Vec::new(),
+    );
     for name in listed.iter().map(ResourceExt::name_any) {
         let error = errors.get(&name);
         lines.push(format!("{name}: {}", error.map_or(done, String::as_str)));
         nodes.push(json!({"name": name, done: error.is_none(), "error": error}));
     }
-    lines.extend(covered.as_ref().map(|_| "Nodes that join are paused too.".into()));
-    options.output.print(&json!({"nodes": nodes, "clusterPaused": covered.is_some()}), &lines)?;
+    lines.extend(
+        covered
+            .as_ref()
+            .map(|_| "Nodes that join are paused too.".into()),
+    );
+    options.output.print(
+        &json!({"nodes": nodes, "clusterPaused": covered.is_some()}),
+        &lines,
+    )?;
     Ok(errors.is_empty())
 }
 
@@ -92,15 +114,27 @@ async fn mark(
     since: &str,
 ) -> Result<BTreeSet<String>> {
     let agents = cluster::agents(client, namespace).await?;
-    ensure!(!agents.is_empty(), "{namespace} has no agents; give their namespace with -n");
+    ensure!(
+        !agents.is_empty(),
+        "{namespace} has no agents; give their namespace with -n"
+    );
     let data = json!({"version": "1", "since": since});
     let map =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": PAUSE}, "data": data});
-    maps.patch(PAUSE, &PatchParams::apply("plimsoll").force(), &Patch::Apply(map)).await?;
+    maps.patch(
+        PAUSE,
+        &PatchParams::apply("plimsoll").force(),
+        &Patch::Apply(map),
+    )
+    .await?;
     let flag = format!("--namespace={namespace}");
     let watches = |pod: &api::Pod| {
         let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
         containers.any(|container| container.args.iter().flatten().any(|arg| *arg == flag))
     };
-    Ok(agents.into_iter().filter(|(_, pod)| watches(pod)).map(|(node, _)| node).collect())
+    Ok(agents
+        .into_iter()
+        .filter(|(_, pod)| watches(pod))
+        .map(|(node, _)| node)
+        .collect())
 }

@@ -15,8 +15,10 @@ use crate::{
     text::Input,
 };
 
-const TARGETS: PerResource<Option<Share>> =
-    PerResource { cpu: Some(Share(0.8)), memory: Some(Share(0.9)) };
+const TARGETS: PerResource<Option<Share>> = PerResource {
+    cpu: Some(Share(0.8)),
+    memory: Some(Share(0.9)),
+};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -59,16 +61,29 @@ struct Replayed<'a> {
 
 pub fn run(options: Options) -> Result<()> {
     let rule = if options.files.is_empty() {
-        Amplification { static_ratio: options.settings.caps(), target_load: TARGETS }
+        Amplification {
+            static_ratio: options.settings.caps(),
+            target_load: TARGETS,
+        }
     } else {
         let set = input::valid_policies(&files::read(&options.files)?, &options.settings)?;
         let missing = "the files hold no NodeOvercommitConfig; add one, or leave out -f";
         input::amplification(&set).context(missing)?.rule
     };
-    let limit = (MAX_WORKLOADS, "replay one node's pods, or use `plimsoll assess`");
+    let limit = (
+        MAX_WORKLOADS,
+        "replay one node's pods, or use `plimsoll assess`",
+    );
     let trace = Trace::read(Input::open(&options.trace)?, limit, drop)?;
-    trace.warnings().iter().for_each(|warning| warn!("{warning}"));
-    let steps = replay::run(&trace, &rule, options.allocatable.unwrap_or_default().online());
+    trace
+        .warnings()
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
+    let steps = replay::run(
+        &trace,
+        &rule,
+        options.allocatable.unwrap_or_default().online(),
+    );
     if let Some(path) = &options.svg {
         fs::write(path, replay::chart::draw(&steps))
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -76,7 +91,10 @@ pub fn run(options: Options) -> Result<()> {
     let summary = || Summary::of(trace.workloads.len(), &steps);
     match options.output {
         Format::Text => Output::print_lines(&summary().lines()),
-        Format::Json => Output::print_json(&Replayed { steps: &steps, summary: summary() }),
+        Format::Json => Output::print_json(&Replayed {
+            steps: &steps,
+            summary: summary(),
+        }),
         Format::Csv => {
             let mut lines = vec!["step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio".into()];
             lines.extend(steps.iter().map(row));
@@ -85,12 +103,23 @@ pub fn run(options: Options) -> Result<()> {
     }
 }
 
-fn row(Step { step, figures: PerResource { cpu, memory } }: &Step) -> String {
+fn row(
+    Step {
+        step,
+        figures: PerResource { cpu, memory },
+    }: &Step,
+) -> String {
     // Rounded up, since a peak is a bound.
     let peak = |peak: Option<f64>, unit: f64| {
-        peak.map(|peak| (peak / unit - 1e-6).ceil().abs().to_string()).unwrap_or_default()
+        peak.map(|peak| (peak / unit - 1e-6).ceil().abs().to_string())
+            .unwrap_or_default()
     };
-    let (millis, mib) =
-        (peak(cpu.predicted_peak, 1.0), peak(memory.predicted_peak, f64::from(1 << 20)));
-    format!("{step},{millis},{mib},{:.3},{:.3}", cpu.ratio.0, memory.ratio.0)
+    let (millis, mib) = (
+        peak(cpu.predicted_peak, 1.0),
+        peak(memory.predicted_peak, f64::from(1 << 20)),
+    );
+    format!(
+        "{step},{millis},{mib},{:.3},{:.3}",
+        cpu.ratio.0, memory.ratio.0
+    )
 }

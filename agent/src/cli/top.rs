@@ -95,13 +95,20 @@ pub async fn run(options: Options) -> Result<()> {
     if live && stdin().is_terminal() {
         let keyboard = keyboard.clone();
         std::thread::spawn(move || {
-            stdin().lines().map_while(Result::ok).try_for_each(|it| keyboard.blocking_send(it))
+            stdin()
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|it| keyboard.blocking_send(it))
         });
     }
     frame.advance(agent.ask("status").await?, Vec::new());
     loop {
         // The agent reports once a second.
-        let line = timeout(options.interval.max(Duration::from_millis(1100)), typed.recv()).await;
+        let line = timeout(
+            options.interval.max(Duration::from_millis(1100)),
+            typed.recv(),
+        )
+        .await;
         if let Some(uid) = line.ok().flatten().and_then(|line| frame.numbered(&line)) {
             output::write(CLEAR)?;
             let answer = why::trace(&agent, uid, why::USUAL_TRACE).await;
@@ -116,36 +123,60 @@ pub async fn run(options: Options) -> Result<()> {
         }
         let pages = (agent.ask("status"), agent.ask("journal/latest"));
         let asked = futures::future::try_join(pages.0, pages.1);
-        let looked = asked.await.map(|(status, decisions)| frame.advance(status, decisions));
+        let looked = asked
+            .await
+            .map(|(status, decisions)| frame.advance(status, decisions));
         if !live {
             looked?;
             return options.output.print(&frame, &frame.lines(80, usize::MAX));
         }
-        let size = rustix::termios::tcgetwinsize(stdout()).ok().filter(|size| size.ws_row > 0);
+        let size = rustix::termios::tcgetwinsize(stdout())
+            .ok()
+            .filter(|size| size.ws_row > 0);
         let (columns, rows) =
             size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()));
         // An agent that is restarting is worth waiting for.
-        let failure = looked.err().map(|error| format!("error: {}", cluster::describe(&error)));
+        let failure = looked
+            .err()
+            .map(|error| format!("error: {}", cluster::describe(&error)));
         let hint = "To see what a pod waits for, type its number and Enter.".into();
-        let lines =
-            [failure.unwrap_or(hint)].into_iter().chain(frame.lines(columns, rows)).take(rows - 1);
+        let lines = [failure.unwrap_or(hint)]
+            .into_iter()
+            .chain(frame.lines(columns, rows))
+            .take(rows - 1);
         let cropped = lines.map(|line| {
-            crate::text::printable(&line).chars().take(columns).chain(['\n']).collect::<String>()
+            crate::text::printable(&line)
+                .chars()
+                .take(columns)
+                .chain(['\n'])
+                .collect::<String>()
         });
-        output::write(&[CLEAR.into()].into_iter().chain(cropped).collect::<String>())?;
+        output::write(
+            &[CLEAR.into()]
+                .into_iter()
+                .chain(cropped)
+                .collect::<String>(),
+        )?;
     }
 }
 
 impl Frame {
     fn numbered(&self, typed: &str) -> Option<&PodUid> {
         let number: usize = typed.trim().parse().ok()?;
-        self.numbers.iter().find(|it| *it.1 == number).map(|it| it.0)
+        self.numbers
+            .iter()
+            .find(|it| *it.1 == number)
+            .map(|it| it.0)
     }
 
     fn advance(&mut self, status: Report, decisions: Vec<Entry>) {
         let seconds = status.at.since(self.status.at).as_secs_f64();
         let rates = status.pods.iter().map(|pod| {
-            let before = self.status.pods.iter().find(|it| it.uid == pod.uid && seconds > 0.0);
+            let before = self
+                .status
+                .pods
+                .iter()
+                .find(|it| it.uid == pod.uid && seconds > 0.0);
             // A total that has fallen is that of a new agent.
             let gained = |total: fn(&PodReport) -> Option<f64>| {
                 Some(total(pod)? - total(before?)?).filter(|gain| *gain >= 0.0)
@@ -159,28 +190,45 @@ impl Frame {
                 qos: pod.qos,
                 cores: gained(|pod| pod.cpu_seconds).map(|used| used / seconds),
                 delay_seconds: delay.zip(waits).map(|(delay, waits)| delay / waits),
-                reclaim: status.kernel.as_ref().and(stalled).map(|stalled| stalled / seconds),
+                reclaim: status
+                    .kernel
+                    .as_ref()
+                    .and(stalled)
+                    .map(|stalled| stalled / seconds),
                 oom_kills: pod.oom_kills,
             }
         });
         self.pods = rates.collect();
-        self.pods.sort_by(|a, b| b.cores.unwrap_or(0.0).total_cmp(&a.cores.unwrap_or(0.0)));
+        self.pods
+            .sort_by(|a, b| b.cores.unwrap_or(0.0).total_cmp(&a.cores.unwrap_or(0.0)));
         for pod in &self.pods {
             let next = self.numbers.len() + 1;
             self.numbers.entry(pod.uid.clone()).or_insert(next);
         }
-        self.samples.push_back([status.usage.online_cpu, status.best_effort_quota_millis]);
-        self.samples.drain(..self.samples.len().saturating_sub(CHART_SAMPLES));
+        self.samples
+            .push_back([status.usage.online_cpu, status.best_effort_quota_millis]);
+        self.samples
+            .drain(..self.samples.len().saturating_sub(CHART_SAMPLES));
         (self.status, self.decisions) = (status, decisions);
     }
 
     fn lines(&self, columns: usize, rows: usize) -> Vec<String> {
-        let Status { node, real, published, usage, taints, .. } = &*self.status;
+        let Status {
+            node,
+            real,
+            published,
+            usage,
+            taints,
+            ..
+        } = &*self.status;
         let [real, published] = [real, published].map(|size| size.unwrap_or_default().allocatable);
         let quota = self.status.best_effort_quota_millis;
         let [online, best_effort, quota] = [usage.online_cpu, usage.best_effort_cpu, quota]
             .map(|cpu| cpu.map_or("-".into(), |cpu| cpu.to_string()));
-        let taints: String = taints.iter().map(|taint| format!("   {}", taint.key())).collect();
+        let taints: String = taints
+            .iter()
+            .map(|taint| format!("   {}", taint.key()))
+            .collect();
         let mut lines = vec![
             format!("{node}: real {real}; published {published}"),
             format!("▒ online {online}   ━ quota {quota}   best-effort {best_effort}{taints}"),
@@ -190,16 +238,30 @@ impl Frame {
         let shown = |value: Option<f64>, factor: f64, unit| {
             value.map_or("-".into(), |value| format!("{:.1}{unit}", value * factor))
         };
-        let pods = self.pods.iter().take(rows.saturating_sub(OTHER_ROWS).max(3)).map(|pod| {
-            let figures = [
-                self.numbers.get(&pod.uid).map(usize::to_string).unwrap_or_default(),
-                shown(pod.cores, 1000.0, "m"),
-                shown(pod.delay_seconds, 1000.0, "ms"),
-                shown(pod.reclaim, 100.0, "%"),
-            ];
-            [&figures[..], &[pod.oom_kills.to_string(), format!("{:?}", pod.qos), pod.name.clone()]]
+        let pods = self
+            .pods
+            .iter()
+            .take(rows.saturating_sub(OTHER_ROWS).max(3))
+            .map(|pod| {
+                let figures = [
+                    self.numbers
+                        .get(&pod.uid)
+                        .map(usize::to_string)
+                        .unwrap_or_default(),
+                    shown(pod.cores, 1000.0, "m"),
+                    shown(pod.delay_seconds, 1000.0, "ms"),
+                    shown(pod.reclaim, 100.0, "%"),
+                ];
+                [
+                    &figures[..],
+                    &[
+                        pod.oom_kills.to_string(),
+                        format!("{:?}", pod.qos),
+                        pod.name.clone(),
+                    ],
+                ]
                 .concat()
-        });
+            });
         lines.extend(table("# CPU DELAY RECLAIM OOM QOS POD", pods));
         lines.push(String::new());
         // Newest first, since a short terminal loses the last lines.
@@ -212,13 +274,20 @@ impl Frame {
         let step = top.as_f64().max(1.0) / CHART_ROWS as f64;
         let row = |level: usize| {
             let height = |cpu: Millicores| ((cpu.as_f64() / step).round() as usize).min(CHART_ROWS);
-            let latest = self.samples.iter().skip(self.samples.len().saturating_sub(width));
+            let latest = self
+                .samples
+                .iter()
+                .skip(self.samples.len().saturating_sub(width));
             let cells = latest.map(|[online, quota]| match () {
                 () if quota.is_some_and(|quota| height(quota).max(1) == level) => '━',
                 () if online.is_some_and(|online| height(online) >= level) => '▒',
                 () => ' ',
             });
-            format!("{:>AXIS_WIDTH$.2}┤{}", step * level as f64 / 1000.0, cells.collect::<String>())
+            format!(
+                "{:>AXIS_WIDTH$.2}┤{}",
+                step * level as f64 / 1000.0,
+                cells.collect::<String>()
+            )
         };
         (1..=CHART_ROWS).rev().map(row).collect()
     }
@@ -249,7 +318,14 @@ mod tests {
         let lines = frame.lines(80, 40);
         assert_eq!(
             lines[4..10],
-            ["   6.00┤━ ", "   5.00┤ ▒", "   4.00┤ ▒", "   3.00┤ ▒", "   2.00┤ ━", "   1.00┤▒▒"]
+            [
+                "   6.00┤━ ",
+                "   5.00┤ ▒",
+                "   4.00┤ ▒",
+                "   3.00┤ ▒",
+                "   2.00┤ ━",
+                "   1.00┤▒▒"
+            ]
         );
         assert_eq!(
             lines[12].split_whitespace().collect::<Vec<_>>(),
@@ -261,6 +337,9 @@ mod tests {
         };
         frame.advance(report(14, 0.1, 0), vec![decided("older"), decided("newer")]);
         assert_eq!(frame.pods[0].cores, None);
-        assert_eq!(frame.lines(80, 40)[14..], ["00:00:00Z  newer", "00:00:00Z  older"]);
+        assert_eq!(
+            frame.lines(80, 40)[14..],
+            ["00:00:00Z  newer", "00:00:00Z  older"]
+        );
     }
 }

@@ -33,10 +33,17 @@ pub async fn run(options: Options) -> Result<bool> {
         (set.reports_without_nodes(), Overlay::among(&overlays))
     } else {
         let documents = files::read(&options.files)?;
-        ensure!(!documents.is_empty(), "the files hold no objects; give -f a file with a policy");
+        ensure!(
+            !documents.is_empty(),
+            "the files hold no objects; give -f a file with a policy"
+        );
         let mut set = PolicySet::new(options.settings);
         set.load(&documents);
-        passed_over.extend(documents.iter().filter_map(|document| document.passed_over()));
+        passed_over.extend(
+            documents
+                .iter()
+                .filter_map(|document| document.passed_over()),
+        );
         (set.reports_without_nodes(), Overlay::among(&documents))
     };
 

@@ -36,8 +36,10 @@ impl Access {
             (None, Some(_)) => Kubeconfig::read()?,
             (None, None) => return inferred().await,
         };
-        let options =
-            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
 
         let mut config = Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?;
         config.proxy_url = proxy_for(&kubeconfig, self.context.as_ref(), &config.cluster_url)?;
@@ -51,7 +53,9 @@ pub async fn connect() -> Result<Client> {
 }
 
 async fn inferred() -> Result<Config> {
-    let mut config = Config::infer().await.context("cannot find a cluster; set KUBECONFIG")?;
+    let mut config = Config::infer()
+        .await
+        .context("cannot find a cluster; set KUBECONFIG")?;
     // A pod has no kubeconfig, and reaches the API server directly.
     if let Ok(kubeconfig) = Kubeconfig::read() {
         config.proxy_url = proxy_for(&kubeconfig, None, &config.cluster_url)?;
@@ -66,15 +70,26 @@ fn proxy_for(
     server: &Uri,
 ) -> Result<Option<Uri>> {
     match proxy_url(kubeconfig, context).filter(|url| !url.is_empty()) {
-        Some(url) => url.parse().map(Some).context("invalid proxy-url in the kubeconfig"),
+        Some(url) => url
+            .parse()
+            .map(Some)
+            .context("invalid proxy-url in the kubeconfig"),
         None => proxy::from_environment(server),
     }
 }
 
 fn proxy_url<'a>(kubeconfig: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
     let name = context.or(kubeconfig.current_context.as_ref())?;
-    let context = kubeconfig.contexts.iter().find(|it| it.name == *name)?.context.as_ref()?;
-    let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster)?;
+    let context = kubeconfig
+        .contexts
+        .iter()
+        .find(|it| it.name == *name)?
+        .context
+        .as_ref()?;
+    let cluster = kubeconfig
+        .clusters
+        .iter()
+        .find(|it| it.name == context.cluster)?;
     cluster.cluster.as_ref()?.proxy_url.as_ref()
 }
 

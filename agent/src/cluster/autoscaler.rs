@@ -38,7 +38,9 @@ pub async fn autoscaler_runs(client: &Client, namespace: &str) -> Result<bool> {
     if let Some(runs) = published.and_then(published_autoscaler) {
         return Ok(runs);
     }
-    Ok(config_map(client, AUTOSCALER_NAMESPACE, AUTOSCALER_STATUS).await?.is_some())
+    Ok(config_map(client, AUTOSCALER_NAMESPACE, AUTOSCALER_STATUS)
+        .await?
+        .is_some())
 }
 
 pub fn watch_autoscaler(client: &Client, namespace: &str) -> AutoscalerWatch {
@@ -58,7 +60,12 @@ pub fn watch_autoscaler(client: &Client, namespace: &str) -> AutoscalerWatch {
         let maps = Api::namespaced(client, &namespace);
         let mut published = mirror(maps, named(AUTOSCALER), published_autoscaler);
         while published.changed().await.is_ok() {
-            let runs = published.borrow().iter().flatten().map(|(_, runs)| *runs).next();
+            let runs = published
+                .borrow()
+                .iter()
+                .flatten()
+                .map(|(_, runs)| *runs)
+                .next();
             if runs.is_some() && runs != *finding.borrow() {
                 finding.send_replace(runs);
             }
@@ -70,7 +77,10 @@ pub fn watch_autoscaler(client: &Client, namespace: &str) -> AutoscalerWatch {
 /// A ConfigMap that may not be read counts as absent, so that a narrow role stops nothing.
 async fn config_map(client: &Client, namespace: &str, name: &str) -> Result<Option<ConfigMap>> {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    match maps.list(&ListParams::default().fields(&called(name)).match_any()).await {
+    match maps
+        .list(&ListParams::default().fields(&called(name)).match_any())
+        .await
+    {
         Err(error) if super::code(&error) == Some(403) => Ok(None),
         listed => Ok(listed?.items.pop()),
     }

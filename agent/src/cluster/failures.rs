@@ -27,7 +27,8 @@ impl FailureLog {
 
     /// Logs a failure that is new.
     pub fn report<T>(&mut self, what: impl Display, outcome: Result<T>) -> Option<T> {
-        self.unreported(what, &outcome).inspect(|failure| warn!("{failure}"));
+        self.unreported(what, &outcome)
+            .inspect(|failure| warn!("{failure}"));
         outcome.ok()
     }
 
@@ -39,19 +40,26 @@ impl FailureLog {
             }
             return None;
         };
-        self.failing.retain(|_, (_, told)| told.elapsed() < REMINDER);
+        self.failing
+            .retain(|_, (_, told)| told.elapsed() < REMINDER);
         let (what, why) = (what.to_string(), super::describe(error));
-        self.failing.get(&what).is_none_or(|(known, _)| *known != why).then(|| {
-            let failure = format!("cannot {what}: {why}");
-            self.failing.insert(what, (why, Instant::now()));
-            failure
-        })
+        self.failing
+            .get(&what)
+            .is_none_or(|(known, _)| *known != why)
+            .then(|| {
+                let failure = format!("cannot {what}: {why}");
+                self.failing.insert(what, (why, Instant::now()));
+                failure
+            })
     }
 }
 
 /// Gives one round of requests a limited time.
 pub async fn with_timeout<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, job).await.ok().context("the API server does not answer")?
+    tokio::time::timeout(TIMEOUT, job)
+        .await
+        .ok()
+        .context("the API server does not answer")?
 }
 
 #[cfg(test)]
@@ -64,9 +72,21 @@ mod tests {
     fn a_failure_is_told_again_after_a_success_of_that_job_and_of_no_other() {
         let mut failure_log = FailureLog::default();
         let mut is_told = |(what, fails): (&str, bool)| {
-            failure_log.unreported(what, &if fails { Err(anyhow!("no")) } else { Ok(()) }).is_some()
+            failure_log
+                .unreported(what, &if fails { Err(anyhow!("no")) } else { Ok(()) })
+                .is_some()
         };
-        let steps = [("a", true), ("b", true), ("a", true), ("b", false), ("a", true), ("b", true)];
-        assert_eq!(steps.map(&mut is_told), [true, true, false, false, false, true]);
+        let steps = [
+            ("a", true),
+            ("b", true),
+            ("a", true),
+            ("b", false),
+            ("a", true),
+            ("b", true),
+        ];
+        assert_eq!(
+            steps.map(&mut is_told),
+            [true, true, false, false, false, true]
+        );
     }
 }

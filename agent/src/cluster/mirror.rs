@@ -55,7 +55,13 @@ pub fn custom_mirror<T: PartialEq + Send + Sync + 'static>(
     keep: impl Fn(DynamicObject) -> Option<T> + Send + 'static,
 ) -> Mirror<T> {
     let custom = (!kind.group.is_empty()).then(|| kind.clone());
-    start(super::dynamic(client, namespace, kind), config, keep, PATIENT, custom)
+    start(
+        super::dynamic(client, namespace, kind),
+        config,
+        keep,
+        PATIENT,
+        custom,
+    )
 }
 
 /// The same for one object, whose changes must be seen within seconds of an outage's end.
@@ -77,7 +83,9 @@ fn start<K: Watchable, T: PartialEq + Send + Sync + 'static>(
     let (copy, mirror) = watch::channel(None::<BTreeMap<String, T>>);
     config.page_size = config.page_size.and(Some(PAGE));
     // With jitter, so that thousands of agents do not come back at once.
-    let waits = ExponentialBuilder::new().with_max_delay(longest_wait).with_jitter();
+    let waits = ExponentialBuilder::new()
+        .with_max_delay(longest_wait)
+        .with_jitter();
     let waits = ExponentialBackoff::from(waits.without_max_times());
     let (mut backoff, mut warned) = (ResetTimerBackoff::new(waits, CALM), None::<Instant>);
     tokio::spawn(async move {
@@ -148,7 +156,9 @@ async fn is_absent(client: Client, kind: &ApiResource, code: u16, known: Option<
     let serves = |crd: &DynamicObject| {
         let items = |list: &serde_json::Value| list.as_array().cloned().unwrap_or_default();
         let versions = items(&crd.data["spec"]["versions"]);
-        versions.iter().any(|it| it["name"] == kind.version && it["served"] == true)
+        versions
+            .iter()
+            .any(|it| it["name"] == kind.version && it["served"] == true)
             && items(&crd.data["status"]["conditions"])
                 .iter()
                 .any(|it| it["type"] == "Established" && it["status"] == "True")
@@ -194,7 +204,11 @@ mod tests {
         let mut first = Some(list(json!([{"metadata": {"name": "a"}}])));
         let server = tower::service_fn(move |request: Request<Body>| {
             let for_crds = request.uri().path().ends_with("customresourcedefinitions");
-            let found = if for_crds { crds.clone().map(list) } else { first.take() };
+            let found = if for_crds {
+                crds.clone().map(list)
+            } else {
+                first.take()
+            };
             let (code, body) = found.map_or((404, json!({"code": 404})), |body| (200, body));
             let body = Body::from(body.to_string().into_bytes());
             std::future::ready(Ok::<_, Infallible>(
@@ -220,7 +234,10 @@ mod tests {
         let tries: Vec<_> = tries.try_iter().collect();
         let waits: Vec<_> = tries.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let settled = |wait: &Duration| (PROMPT..=2 * PROMPT + PROMPT / 100).contains(wait);
-        assert!(waits[0] < PROMPT && waits[2..].iter().all(settled), "{waits:?}");
+        assert!(
+            waits[0] < PROMPT && waits[2..].iter().all(settled),
+            "{waits:?}"
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -230,9 +247,15 @@ mod tests {
             "spec": {"versions": [{"name": "v1alpha1", "served": true}]},
             "status": {"conditions": [{"type": "Established", "status": "True"}]},
         }]);
-        assert_eq!(after_a_404(Kind::ColocationPolicy, Some(crd)).await, Some(1));
+        assert_eq!(
+            after_a_404(Kind::ColocationPolicy, Some(crd)).await,
+            Some(1)
+        );
         assert_eq!(after_a_404(Kind::ColocationPolicy, None).await, Some(1));
         assert_eq!(after_a_404(Kind::ConfigMap, Some(json!([]))).await, Some(1));
-        assert_eq!(after_a_404(Kind::ColocationPolicy, Some(json!([]))).await, Some(0));
+        assert_eq!(
+            after_a_404(Kind::ColocationPolicy, Some(json!([]))).await,
+            Some(0)
+        );
     }
 }

@@ -63,12 +63,17 @@ pub fn named(name: &str) -> watcher::Config {
 /// For a watch of few objects. Its list comes from the API server's cache and indexes, where a
 /// consistent or a paged one may read every object of the kind from etcd.
 pub fn cached() -> watcher::Config {
-    watcher::Config { page_size: None, ..watcher::Config::default().any_semantic() }
+    watcher::Config {
+        page_size: None,
+        ..watcher::Config::default().any_semantic()
+    }
 }
 
 /// An error and its causes in one line.
 pub fn describe(error: &anyhow::Error) -> String {
-    error.downcast_ref().map_or_else(|| format!("{error:#}"), reason)
+    error
+        .downcast_ref()
+        .map_or_else(|| format!("{error:#}"), reason)
 }
 
 /// The HTTP status with which the API server refused.

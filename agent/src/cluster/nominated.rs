@@ -31,7 +31,11 @@ pub fn nominated_requests(
             let listed = with_timeout(async { Ok(cached_pods(&client, &selector).await?) }).await;
             let found = failure_log.report("list nominated pods", listed);
             if let Some(pods) = &found {
-                let requests = pods.iter().filter_map(Pod::from_api).map(|pod| pod.requests).sum();
+                let requests = pods
+                    .iter()
+                    .filter_map(Pod::from_api)
+                    .map(|pod| pod.requests)
+                    .sum();
                 sum.send_if_modified(|known| known.replace(requests) != Some(requests));
             }
             if found.is_none_or(|pods| !pods.is_empty()) || Instant::now() < until {

@@ -65,7 +65,12 @@ pub struct PageTokens {
 
 impl PageTokens {
     pub fn new(client: &Client, namespace: &str, page: ProtectedPage) -> Self {
-        Self { client: client.clone(), namespace: namespace.into(), page, latest: None }
+        Self {
+            client: client.clone(),
+            namespace: namespace.into(),
+            page,
+            latest: None,
+        }
     }
 
     pub async fn get(&mut self) -> Result<String> {
@@ -80,10 +85,15 @@ impl PageTokens {
             expiration_seconds: TOKEN_LIFE.as_secs().try_into().ok(),
             bound_object_ref: None,
         };
-        let request = TokenRequest { spec, ..TokenRequest::default() };
+        let request = TokenRequest {
+            spec,
+            ..TokenRequest::default()
+        };
         let name = self.page.service_account();
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), &self.namespace);
-        let reply = accounts.create_token_request(name, &PostParams::default(), &request).await;
+        let reply = accounts
+            .create_token_request(name, &PostParams::default(), &request)
+            .await;
         let reply = reply.map_err(|error| {
             anyhow::anyhow!(
                 "cannot get a token for ServiceAccount {}/{name}: {}; the Role {name} there grants the right",
@@ -92,7 +102,10 @@ impl PageTokens {
             )
         })?;
 
-        let token = reply.status.context("the API server's reply has no token")?.token;
+        let token = reply
+            .status
+            .context("the API server's reply has no token")?
+            .token;
         self.latest = Some((token.clone(), Instant::now()));
         Ok(token)
     }
@@ -116,11 +129,17 @@ struct ReviewState {
 
 impl TokenReviewer {
     pub fn new(client: &Client, namespace: &str, page: ProtectedPage) -> Self {
-        let state = ReviewState { accepted: HashMap::new(), refilled_at: Instant::now() };
+        let state = ReviewState {
+            accepted: HashMap::new(),
+            refilled_at: Instant::now(),
+        };
         Self {
             reviews: Api::all(client.clone()),
             page,
-            user: format!("system:serviceaccount:{namespace}:{}", page.service_account()),
+            user: format!(
+                "system:serviceaccount:{namespace}:{}",
+                page.service_account()
+            ),
             state: Arc::new(Mutex::new(state)),
         }
     }
@@ -131,7 +150,12 @@ impl TokenReviewer {
             let why = "this page needs a token in the header Plimsoll-Token\n";
             return Some(http::text(StatusCode::UNAUTHORIZED, why));
         };
-        if self.state().accepted.get(token).is_some_and(|at| at.elapsed() < REUSE) {
+        if self
+            .state()
+            .accepted
+            .get(token)
+            .is_some_and(|at| at.elapsed() < REUSE)
+        {
             return None;
         }
         if !self.state().reserve_failure() {
@@ -144,9 +168,10 @@ impl TokenReviewer {
                 self.state().accept(token);
                 None
             }
-            Ok(false) => {
-                Some(http::text(StatusCode::FORBIDDEN, "the token is not valid for this page\n"))
-            }
+            Ok(false) => Some(http::text(
+                StatusCode::FORBIDDEN,
+                "the token is not valid for this page\n",
+            )),
             Err(error) => {
                 debug!("cannot review a token: {}", super::reason(&error));
                 let why = "cannot review the token; check the right to create TokenReviews\n";
@@ -157,8 +182,14 @@ impl TokenReviewer {
 
     async fn review(&self, token: &str) -> kube::Result<bool> {
         let audiences = Some(vec![self.page.audience().to_owned()]);
-        let spec = TokenReviewSpec { token: Some(token.into()), audiences: audiences.clone() };
-        let review = TokenReview { spec, ..TokenReview::default() };
+        let spec = TokenReviewSpec {
+            token: Some(token.into()),
+            audiences: audiences.clone(),
+        };
+        let review = TokenReview {
+            spec,
+            ..TokenReview::default()
+        };
         let review = self.reviews.create(&PostParams::default(), &review).await?;
 
         let status = review.status.unwrap_or_default();
@@ -222,14 +253,22 @@ mod tests {
                 hyper::Response::builder().body(Body::from(review.to_string().into_bytes()))
             }
         });
-        (TokenReviewer::new(&Client::new(server, "default"), "own", ProtectedPage::Why), reviews)
+        (
+            TokenReviewer::new(&Client::new(server, "default"), "own", ProtectedPage::Why),
+            reviews,
+        )
     }
 
     #[tokio::test(start_paused = true)]
     async fn bad_tokens_cost_few_reviews_and_do_not_lock_out_an_accepted_caller() {
         let (reviewer, reviews) = reviewer();
         for caller in 0..100 {
-            assert!(reviewer.refusal(Some(&format!("good-{caller}"))).await.is_none());
+            assert!(
+                reviewer
+                    .refusal(Some(&format!("good-{caller}")))
+                    .await
+                    .is_none()
+            );
         }
         assert_eq!(reviews.swap(0, SeqCst), 100);
 

@@ -42,7 +42,11 @@ pub fn pod_pattern(workload: &Workload) -> Option<String> {
         Some(to_regex(&format!("{rest}{RANDOM_END}")))
     };
     let endings: BTreeSet<_> = bases.iter().filter_map(ending).collect();
-    Some(format!("{}({})", to_regex(prefix), Vec::from_iter(endings).join("|")))
+    Some(format!(
+        "{}({})",
+        to_regex(prefix),
+        Vec::from_iter(endings).join("|")
+    ))
 }
 
 /// An indexed Job puts the index after its name, and shortens the name to keep the index whole.

@@ -37,15 +37,32 @@ impl Policies {
     ) -> Self {
         let watch = |kind: AnyKind, namespace, config| {
             let keep = move |object| slim(kind, object, with_status);
-            (kind, custom_mirror(client, (&kind.api_resource(), namespace), config, keep))
+            (
+                kind,
+                custom_mirror(client, (&kind.api_resource(), namespace), config, keep),
+            )
         };
-        let maps = policy::VOLCANO_NAMESPACES
-            .map(|it| watch(AnyKind::CONFIG_MAP, Some(it), named(policy::VOLCANO_CONFIG_MAP)));
+        let maps = policy::VOLCANO_NAMESPACES.map(|it| {
+            watch(
+                AnyKind::CONFIG_MAP,
+                Some(it),
+                named(policy::VOLCANO_CONFIG_MAP),
+            )
+        });
         let custom = AnyKind::all().filter(|kind| *kind != Kind::ConfigMap);
         let scope_storable =
             crd_stores(client, Kind::AdminQoSConfiguration, "evictionWorkloadScope");
-        let kinds = custom.map(|kind| watch(kind, None, cached())).chain(maps).collect();
-        Self { kinds, scope_storable, set: PolicySet::new(settings), remembered, loaded: false }
+        let kinds = custom
+            .map(|kind| watch(kind, None, cached()))
+            .chain(maps)
+            .collect();
+        Self {
+            kinds,
+            scope_storable,
+            set: PolicySet::new(settings),
+            remembered,
+            loaded: false,
+        }
     }
 
     /// The policies as they are now, for a command that runs once.
@@ -80,7 +97,12 @@ impl Policies {
     /// Absent until every kind has been listed: half the policies could mean the wrong one.
     pub fn current(&mut self) -> Option<&PolicySet> {
         if !self.loaded {
-            let storable = self.scope_storable.borrow().as_ref()?.values().any(|has| *has);
+            let storable = self
+                .scope_storable
+                .borrow()
+                .as_ref()?
+                .values()
+                .any(|has| *has);
             let lists = AnyKind::all().map(|kind| {
                 let mut objects = Vec::new();
                 for mirror in self.mirrors(kind) {
@@ -91,7 +113,9 @@ impl Policies {
             let lists: Vec<_> = lists.collect::<Option<_>>()?;
             self.set.set_scope_storable(storable);
             for (kind, mut objects) in lists {
-                objects.iter_mut().for_each(|object| self.remind(kind, object));
+                objects
+                    .iter_mut()
+                    .for_each(|object| self.remind(kind, object));
                 self.set.replace_any(kind, objects);
             }
             (self.loaded, self.remembered) = (true, Vec::new());
@@ -101,11 +125,15 @@ impl Policies {
 
     pub fn object(&self, source: &Source) -> Option<Value> {
         let (kind, namespace, name) = source.object()?;
-        self.mirrors(kind).find_map(|it| it.borrow().as_ref()?.get(&key(namespace, name)).cloned())
+        self.mirrors(kind)
+            .find_map(|it| it.borrow().as_ref()?.get(&key(namespace, name)).cloned())
     }
 
     fn mirrors(&self, kind: AnyKind) -> impl Iterator<Item = &Mirror<Value>> {
-        self.kinds.iter().filter(move |each| each.0 == kind).map(|each| &each.1)
+        self.kinds
+            .iter()
+            .filter(move |each| each.0 == kind)
+            .map(|each| &each.1)
     }
 
     fn remind(&self, kind: AnyKind, object: &mut Value) {
@@ -133,8 +161,9 @@ pub fn crd_stores(client: &Client, kind: Kind, field: &'static str) -> Mirror<bo
 
 /// The object as JSON, without what changes although the policy does not.
 fn slim(kind: AnyKind, mut object: DynamicObject, with_status: bool) -> Option<Value> {
-    let applied =
-        object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+    let applied = object
+        .annotations_mut()
+        .remove("kubectl.kubernetes.io/last-applied-configuration");
     if let Some(applied) = applied.and_then(|text| serde_json::from_str(&text).ok()) {
         kind.restore_empty_sections(&mut object.data, &applied);
     }
@@ -147,7 +176,9 @@ fn slim(kind: AnyKind, mut object: DynamicObject, with_status: bool) -> Option<V
 
 fn has_key(value: &Value, key: &str) -> bool {
     match value {
-        Value::Object(fields) => fields.iter().any(|(name, it)| name == key || has_key(it, key)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, it)| name == key || has_key(it, key)),
         Value::Array(items) => items.iter().any(|each| has_key(each, key)),
         _ => false,
     }

@@ -53,7 +53,11 @@ pub(crate) struct Tenancy {
     #[arg(long = "prometheus-label", value_name = "NAME=VALUE", requires = "url", value_parser = matcher)]
     matchers: Vec<String>,
     /// A file of `Name: value` lines to send, such as X-Scope-OrgID, which is read for each query
-    #[arg(long = "prometheus-headers-file", value_name = "FILE", requires = "url")]
+    #[arg(
+        long = "prometheus-headers-file",
+        value_name = "FILE",
+        requires = "url"
+    )]
     headers_file: Option<PathBuf>,
 }
 
@@ -63,15 +67,20 @@ fn matcher(text: &str) -> Result<String, &'static str> {
         name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
-    let (name, value) =
-        text.split_once('=').filter(|it| is_name(it.0)).ok_or("write it like cluster=prod")?;
+    let (name, value) = text
+        .split_once('=')
+        .filter(|it| is_name(it.0))
+        .ok_or("write it like cluster=prod")?;
     Ok(format!(",{name}={}", serde_json::Value::from(value)))
 }
 
 /// An error names the line and never repeats it, since it may hold a secret.
 fn headers(path: &Path) -> Result<Vec<(HeaderName, HeaderValue)>> {
     let text = read(path)?;
-    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let lines = text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| !line.trim().is_empty());
     let header = |(line, number): (&str, u32)| {
         let parsed = line.split_once(':').and_then(|(name, value)| {
             Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
@@ -132,16 +141,26 @@ pub(crate) struct Found {
 impl Prometheus {
     /// Absent without a URL.
     pub fn new(options: &Options) -> Result<Option<Self>> {
-        let Some(url) = options.url.clone() else { return Ok(None) };
+        let Some(url) = options.url.clone() else {
+            return Ok(None);
+        };
         let is_web = matches!(url.scheme_str(), Some("http" | "https"));
-        ensure!(is_web, "--prometheus-url: write it like https://prometheus.monitoring:9090");
+        ensure!(
+            is_web,
+            "--prometheus-url: write it like https://prometheus.monitoring:9090"
+        );
         // The API server's client does all that is needed: a base path, and TLS with its own authority.
         let mut config = Config::new(url);
         config.proxy_url = proxy::from_environment(&config.cluster_url)?;
         config.root_cert_file.clone_from(&options.ca_file);
         let client = super::client(config).context("check --prometheus-ca-file")?;
         let (token_file, timeout) = (options.token_file.clone(), options.timeout);
-        Ok(Some(Self { client, tenancy: Tenancy::default(), token_file, timeout }))
+        Ok(Some(Self {
+            client,
+            tenancy: Tenancy::default(),
+            token_file,
+            timeout,
+        }))
     }
 
     pub(crate) fn shared(self, tenancy: Tenancy) -> Self {
@@ -151,7 +170,9 @@ impl Prometheus {
     /// The mean pod's week up to `end`. It is empty if Prometheus knows no such pods.
     pub async fn history(&self, workload: &Workload, end: Slot) -> Result<Series> {
         let mut series = Series::default();
-        let Some(pods) = pod_pattern(workload) else { return Ok(series) };
+        let Some(pods) = pod_pattern(workload) else {
+            return Ok(series);
+        };
         let selector = format!(r#"namespace="{}",pod=~`{pods}`"#, workload.namespace);
         let week = Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1);
         for resource in Resource::ALL {
@@ -206,7 +227,11 @@ impl Prometheus {
         let (selector, mut all) = (format!("namespace=~`{}`", namespaces.join("|")), Vec::new());
         for resource in Resource::ALL {
             let found = self
-                .ask(&self.by_pod(resource, &selector), (slots, 1), MAX_REPLY_BYTES_OF_PODS)
+                .ask(
+                    &self.by_pod(resource, &selector),
+                    (slots, 1),
+                    MAX_REPLY_BYTES_OF_PODS,
+                )
                 .await?;
             all.extend(found.into_iter().map(|it| (resource, it)));
         }
@@ -220,7 +245,10 @@ impl Prometheus {
         let query = format!("count({})", self.by_pod(Resource::Cpu, r#"namespace!="""#));
         let day = |start| (Slot(start)..slots.end.min(Slot(start + DAY as i64)), HOUR);
         let last_hour = (Slot(slots.end.0 - HOUR)..slots.end, 1);
-        for (part, stride) in (slots.start.0..slots.end.0).step_by(DAY).map(day).chain([last_hour])
+        for (part, stride) in (slots.start.0..slots.end.0)
+            .step_by(DAY)
+            .map(day)
+            .chain([last_hour])
         {
             let found = self.ask(&query, (&part, stride), MAX_REPLY_BYTES).await?;
             if let Some((slot, _)) = found.iter().find_map(|it| it.readings.first()) {
@@ -258,7 +286,9 @@ impl Prometheus {
 
     async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         let reply = tokio::time::timeout(self.timeout, request).await;
-        reply.ok().context("Prometheus does not answer within --prometheus-timeout")?
+        reply
+            .ok()
+            .context("Prometheus does not answer within --prometheus-timeout")?
     }
 
     /// A week of slots is far below Prometheus's limit of 11,000 points a query.
@@ -268,7 +298,11 @@ impl Prometheus {
         (slots, stride): (&Range<Slot>, i64),
         most_bytes: usize,
     ) -> Result<Vec<Found>> {
-        let numbers = [("start", slots.start.0 + 1), ("end", slots.end.0), ("step", stride)];
+        let numbers = [
+            ("start", slots.start.0 + 1),
+            ("end", slots.end.0),
+            ("step", stride),
+        ];
         let parameters = form_urlencoded::Serializer::new(String::new())
             .append_pair("query", query)
             .append_pair("timeout", &self.timeout.as_secs_f64().to_string())
@@ -286,15 +320,25 @@ impl Prometheus {
         if let Some(path) = &self.token_file {
             request = request.header(AUTHORIZATION, format!("Bearer {}", read(path)?.trim()));
         }
-        for (name, value) in self.tenancy.headers_file.as_deref().map_or(Ok(Vec::new()), headers)? {
+        for (name, value) in self
+            .tenancy
+            .headers_file
+            .as_deref()
+            .map_or(Ok(Vec::new()), headers)?
+        {
             request = request.header(name, value);
         }
         let request = request.body(Body::empty())?;
-        let (head, body) =
-            self.client.send(request).await.context("cannot reach Prometheus")?.into_parts();
+        let (head, body) = self
+            .client
+            .send(request)
+            .await
+            .context("cannot reach Prometheus")?
+            .into_parts();
         let body = Limited::new(body, most_bytes).collect().await;
-        let body =
-            body.map_err(|error| anyhow!("cannot read Prometheus's reply: {error}"))?.to_bytes();
+        let body = body
+            .map_err(|error| anyhow!("cannot read Prometheus's reply: {error}"))?
+            .to_bytes();
         Ok((head.status, body))
     }
 }
@@ -302,12 +346,20 @@ impl Prometheus {
 /// The readings in a reply that lie in these slots.
 fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Found>> {
     let ranges = match serde_json::from_slice::<Reply>(body).unwrap_or_default() {
-        Reply { error: Some(error), .. } => bail!("Prometheus refuses the query: {error}"),
+        Reply {
+            error: Some(error), ..
+        } => bail!("Prometheus refuses the query: {error}"),
         // What is missing from it would read as less use.
-        Reply { warnings, is_partial, .. } if is_partial || !warnings.is_empty() => {
+        Reply {
+            warnings,
+            is_partial,
+            ..
+        } if is_partial || !warnings.is_empty() => {
             bail!("Prometheus's reply is partial: {}", warnings.join("; "))
         }
-        Reply { data: Some(matrix), .. } => matrix.result,
+        Reply {
+            data: Some(matrix), ..
+        } => matrix.result,
         _ => {
             let body = quoted(&String::from_utf8_lossy(body));
             bail!("Prometheus answers {status} with {body}; check its URL and token")
@@ -316,13 +368,20 @@ fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Fo
     let point = |(seconds, value): (f64, String)| {
         // A point describes the five minutes before it.
         let slot = seconds as i64 / Slot::SECONDS - 1;
-        let used = value.parse().ok().filter(|used: &f64| used.is_finite() && *used >= 0.0)?;
+        let used = value
+            .parse()
+            .ok()
+            .filter(|used: &f64| used.is_finite() && *used >= 0.0)?;
         slots.contains(&Slot(slot)).then_some((Slot(slot), used))
     };
     let found = |Points { mut metric, values }| {
         let [namespace, pod] =
             ["namespace", "pod"].map(|key| metric.remove(key).unwrap_or_default());
-        Found { namespace, pod, readings: values.into_iter().filter_map(point).collect() }
+        Found {
+            namespace,
+            pod,
+            readings: values.into_iter().filter_map(point).collect(),
+        }
     };
     Ok(ranges.into_iter().map(found).collect())
 }
@@ -332,7 +391,11 @@ mod tests {
     use super::*;
 
     fn points(status: StatusCode, body: &[u8], end: Slot) -> Result<Vec<(Slot, f64)>> {
-        let found = super::points(status, body, &(Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1)))?;
+        let found = super::points(
+            status,
+            body,
+            &(Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1)),
+        )?;
         Ok(found.into_iter().flat_map(|it| it.readings).collect())
     }
 
@@ -358,13 +421,21 @@ mod tests {
         let matchers = vec![matcher(r#"cluster=a"} or {b"#).unwrap()];
         let prometheus = Prometheus {
             client: Client::new(server, "default"),
-            tenancy: Tenancy { matchers, headers_file: Some(file.path().into()) },
+            tenancy: Tenancy {
+                matchers,
+                headers_file: Some(file.path().into()),
+            },
             token_file: None,
             timeout: Duration::from_secs(30),
         };
-        prometheus.history(&"team/Job/a".parse().unwrap(), END).await.unwrap();
+        prometheus
+            .history(&"team/Job/a".parse().unwrap(), END)
+            .await
+            .unwrap();
         let request = requests.recv().unwrap();
-        let query = form_urlencoded::parse(request.uri.query().unwrap().as_bytes()).next().unwrap();
+        let query = form_urlencoded::parse(request.uri.query().unwrap().as_bytes())
+            .next()
+            .unwrap();
         assert!(query.1.contains(r#",cluster="a\"} or {b"}["#), "{query:?}");
         assert_eq!(request.headers["x-scope-orgid"], "shop");
         assert!(matcher("a-b=c").is_err() && matcher("=c").is_err());

@@ -24,9 +24,14 @@ pub fn restart_with_valid_no_proxy() {
     if no_proxy.is_empty() || variable("HTTPS_PROXY").is_empty() || !entries.contains(&"") {
         return;
     }
-    let Ok(program) = env::current_exe() else { return };
+    let Ok(program) = env::current_exe() else {
+        return;
+    };
 
-    let entries: Vec<_> = entries.into_iter().filter(|entry| !entry.is_empty()).collect();
+    let entries: Vec<_> = entries
+        .into_iter()
+        .filter(|entry| !entry.is_empty())
+        .collect();
     // This returns only if it fails, and kube's error then names the variable.
     let _ = Command::new(program)
         .args(env::args_os().skip(1))
@@ -38,7 +43,11 @@ pub fn restart_with_valid_no_proxy() {
 /// The variable's value under its upper-case name, or else under its lower-case one.
 fn variable(name: &str) -> String {
     let values = [env::var(name), env::var(name.to_lowercase())];
-    values.into_iter().flatten().find(|value| !value.is_empty()).unwrap_or_default()
+    values
+        .into_iter()
+        .flatten()
+        .find(|value| !value.is_empty())
+        .unwrap_or_default()
 }
 
 fn choose(server: &Uri, https_proxy: &str, no_proxy: &str) -> Result<Option<Uri>> {
@@ -49,15 +58,24 @@ fn choose(server: &Uri, https_proxy: &str, no_proxy: &str) -> Result<Option<Uri>
         return Ok(None);
     }
 
-    let scheme = if https_proxy.contains("://") { "" } else { "http://" };
+    let scheme = if https_proxy.contains("://") {
+        ""
+    } else {
+        "http://"
+    };
     // The error leaves out the value, which may hold a password.
     let proxy = format!("{scheme}{https_proxy}").parse();
-    proxy.map(Some).context("invalid HTTPS_PROXY; write it like http://proxy.example.com:3128")
+    proxy
+        .map(Some)
+        .context("invalid HTTPS_PROXY; write it like http://proxy.example.com:3128")
 }
 
 fn is_loopback(server: &Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
@@ -72,7 +90,10 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
         hosts.push(host.trim_start_matches('*').trim_matches(['[', ']']));
     }
 
-    let matcher = Matcher::builder().all("http://proxy").no(hosts.join(",")).build();
+    let matcher = Matcher::builder()
+        .all("http://proxy")
+        .no(hosts.join(","))
+        .build();
     matcher.intercept(server).is_none()
 }
 
@@ -87,7 +108,11 @@ mod tests {
             ("https://api.example.com", "example.com", false),
             ("https://api.example.com", "other.org, *.example.com", false),
             ("https://api.example.com", "ample.com", true),
-            ("https://api.example.com:6443", "api.example.com:6443", false),
+            (
+                "https://api.example.com:6443",
+                "api.example.com:6443",
+                false,
+            ),
             ("https://api.example.com:6443", "api.example.com:443", true),
             ("https://10.1.2.3:6443", "10.0.0.0/8", false),
             ("https://10.1.2.3:6443", "*", false),

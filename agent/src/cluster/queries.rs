@@ -25,8 +25,9 @@ const PROXY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The unfinished pods that a field selector selects, as of now.
 pub async fn pods(client: &Client, selector: &str) -> Result<Vec<Pod>> {
-    let listed =
-        Api::<api::Pod>::all(client.clone()).list(&ListParams::default().fields(selector)).await?;
+    let listed = Api::<api::Pod>::all(client.clone())
+        .list(&ListParams::default().fields(selector))
+        .await?;
     Ok(listed.iter().filter_map(Pod::from_api).collect())
 }
 
@@ -44,7 +45,9 @@ pub async fn snapshot(client: &Client, node: Node, site: &Site) -> Result<Snapsh
     Ok(Snapshot {
         now: sense::now(),
         wall: Timestamp::now(),
-        pods: bound.map(|pod| PodUse::unread(Arc::new(site.judge(pod)))).collect(),
+        pods: bound
+            .map(|pod| PodUse::unread(Arc::new(site.judge(pod))))
+            .collect(),
         nominated: nominated.map(|pod| pod.requests).sum(),
         static_cpu_manager: node.static_cpu_manager(),
         node,
@@ -81,12 +84,14 @@ pub async fn documents(client: &Client, kind: &ApiResource, fields: &str) -> Res
 
 /// Applies a JSON merge patch.
 pub async fn merge<K: Watchable>(api: &Api<K>, name: &str, change: &Value) -> kube::Result<K> {
-    api.patch(name, &PatchParams::default(), &Patch::Merge(change)).await
+    api.patch(name, &PatchParams::default(), &Patch::Merge(change))
+        .await
 }
 
 /// The same, to the status.
 pub async fn merge_status<K: Watchable>(api: &Api<K>, name: &str, to: &Value) -> kube::Result<K> {
-    api.patch_status(name, &PatchParams::default(), &Patch::Merge(to)).await
+    api.patch_status(name, &PatchParams::default(), &Patch::Merge(to))
+        .await
 }
 
 pub fn resource([group, version, kind]: [&str; 3]) -> ApiResource {
@@ -104,21 +109,32 @@ pub fn document(resource: &ApiResource, mut object: DynamicObject) -> Option<Doc
     object.metadata.managed_fields = None;
     let mut value = serde_json::to_value(object).ok()?;
     // The items of a list of built-in objects do not say what they are.
-    (value["apiVersion"], value["kind"]) =
-        (resource.api_version.as_str().into(), resource.kind.as_str().into());
-    Some(Document { origin: "the cluster".into(), value })
+    (value["apiVersion"], value["kind"]) = (
+        resource.api_version.as_str().into(),
+        resource.kind.as_str().into(),
+    );
+    Some(Document {
+        origin: "the cluster".into(),
+        value,
+    })
 }
 
 /// Whether Cluster Autoscaler is seen to run.
 pub async fn has_autoscaler(client: &Client) -> bool {
-    let named =
-        ListParams::default().fields(&super::called(objects::AUTOSCALER_STATUS)).match_any();
-    let maps = Api::<api::ConfigMap>::all(client.clone()).list_metadata(&named).await;
+    let named = ListParams::default()
+        .fields(&super::called(objects::AUTOSCALER_STATUS))
+        .match_any();
+    let maps = Api::<api::ConfigMap>::all(client.clone())
+        .list_metadata(&named)
+        .await;
     maps.is_ok_and(|it| !it.items.is_empty())
 }
 
 pub fn is_ready(pod: &api::Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
@@ -127,7 +143,10 @@ pub type Agents = BTreeMap<String, api::Pod>;
 
 pub async fn agents(client: &Client, namespace: &str) -> Result<Agents> {
     let (api, mut pods) = (Api::namespaced(client.clone(), namespace), Vec::new());
-    each_object(&api, ListParams::default().labels(AGENTS), |pod| pods.push(pod)).await?;
+    each_object(&api, ListParams::default().labels(AGENTS), |pod| {
+        pods.push(pod)
+    })
+    .await?;
     pods.sort_by_key(is_ready);
     let placed = |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, pod));
     Ok(pods.into_iter().filter_map(placed).collect())
@@ -135,8 +154,13 @@ pub async fn agents(client: &Client, namespace: &str) -> Result<Agents> {
 
 /// One node's agent. Of two, the ready one counts.
 pub async fn agent_on(client: &Client, namespace: &str, node: &str) -> Result<Option<api::Pod>> {
-    let here = ListParams::default().fields(&bound_to(node)).labels(AGENTS).match_any();
-    let agents = Api::namespaced(client.clone(), namespace).list(&here).await?;
+    let here = ListParams::default()
+        .fields(&bound_to(node))
+        .labels(AGENTS)
+        .match_any();
+    let agents = Api::namespaced(client.clone(), namespace)
+        .list(&here)
+        .await?;
     Ok(agents.into_iter().max_by_key(is_ready))
 }
 
@@ -205,5 +229,7 @@ pub async fn get_page_with_token<T: DeserializeOwned>(
         request = request.header(TOKEN_HEADER, token);
     }
     let reply = client.request(request.body(Vec::new())?);
-    Ok(tokio::time::timeout(PROXY_TIMEOUT, reply).await.context("no answer came in time")??)
+    Ok(tokio::time::timeout(PROXY_TIMEOUT, reply)
+        .await
+        .context("no answer came in time")??)
 }

@@ -9,5 +9,8 @@ const LABELS: &str = "app.kubernetes.io/name=plimsoll,app.kubernetes.io/componen
 pub async fn controller_replicas(client: &Client, namespace: &str) -> kube::Result<Vec<api::Pod>> {
     let unfinished = "status.phase!=Failed,status.phase!=Succeeded";
     let params = ListParams::default().labels(LABELS).fields(unfinished);
-    Ok(Api::namespaced(client.clone(), namespace).list(&params).await?.items)
+    Ok(Api::namespaced(client.clone(), namespace)
+        .list(&params)
+        .await?
+        .items)
 }

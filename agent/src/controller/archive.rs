@@ -38,7 +38,10 @@ struct Shelf {
 impl Shelf {
     /// Absent until it has been fetched.
     fn ask(&mut self, workload: Workload, now: Moment) -> Option<Arc<Series>> {
-        let fresh = self.kept.get(&workload).filter(|(at, _)| now.since(*at) < FRESH);
+        let fresh = self
+            .kept
+            .get(&workload)
+            .filter(|(at, _)| now.since(*at) < FRESH);
         if fresh.is_none() && self.waiting.len() < MAX_WAITING && !self.waiting.contains(&workload)
         {
             self.waiting.push_back(workload);
@@ -49,10 +52,16 @@ impl Shelf {
     /// A workload that failed leaves the queue too, so that it cannot block the others.
     fn put(&mut self, workload: Workload, series: Option<Series>, now: Moment) {
         self.waiting.retain(|each| *each != workload);
-        self.kept.extend(series.map(|series| (workload, (now, series.into()))));
+        self.kept
+            .extend(series.map(|series| (workload, (now, series.into()))));
         if self.kept.len() > MAX_KEPT {
-            let oldest = self.kept.iter().min_by_key(|(_, kept)| kept.0).map(|each| each.0.clone());
-            self.kept.retain(|workload, _| Some(workload) != oldest.as_ref());
+            let oldest = self
+                .kept
+                .iter()
+                .min_by_key(|(_, kept)| kept.0)
+                .map(|each| each.0.clone());
+            self.kept
+                .retain(|workload, _| Some(workload) != oldest.as_ref());
         }
     }
 }
@@ -68,7 +77,8 @@ impl Archive {
             Err(problem) => return http::text(StatusCode::BAD_REQUEST, problem),
         };
         let mut found = None;
-        self.0.send_modify(|shelf| found = shelf.ask(workload, sense::now()));
+        self.0
+            .send_modify(|shelf| found = shelf.ask(workload, sense::now()));
         http::json(&found.as_deref())
     }
 
@@ -76,12 +86,20 @@ impl Archive {
         let mut failure_log = FailureLog::default();
         loop {
             sleep(PASS).await;
-            let Some(workload) = self.0.borrow().waiting.front().cloned() else { continue };
-            let fetched =
-                prometheus.history(&workload, Slot(Slot::of(Timestamp::now()).0 - 1)).await;
+            let Some(workload) = self.0.borrow().waiting.front().cloned() else {
+                continue;
+            };
+            let fetched = prometheus
+                .history(&workload, Slot(Slot::of(Timestamp::now()).0 - 1))
+                .await;
             let series = failure_log.report("fetch a workload's history", fetched);
-            let pause = if series.is_some() { Duration::ZERO } else { BACK_OFF };
-            self.0.send_modify(|shelf| shelf.put(workload, series, sense::now()));
+            let pause = if series.is_some() {
+                Duration::ZERO
+            } else {
+                BACK_OFF
+            };
+            self.0
+                .send_modify(|shelf| shelf.put(workload, series, sense::now()));
             sleep(pause).await;
         }
     }
@@ -97,8 +115,11 @@ mod tests {
         for node in 0..5000 {
             let now = Moment(Duration::from_secs(node));
             for name in [0, node % 40] {
-                answers +=
-                    usize::from(shelf.ask(format!("a/Job/{name}").parse().unwrap(), now).is_some());
+                answers += usize::from(
+                    shelf
+                        .ask(format!("a/Job/{name}").parse().unwrap(), now)
+                        .is_some(),
+                );
             }
             if let Some(workload) = shelf.waiting.front().cloned() {
                 fetches += 1;
@@ -106,7 +127,11 @@ mod tests {
             }
         }
         assert_eq!((fetches, answers), (40, 10_000 - 41));
-        assert!(shelf.ask("a/Job/0".parse().unwrap(), Moment(FRESH)).is_none());
+        assert!(
+            shelf
+                .ask("a/Job/0".parse().unwrap(), Moment(FRESH))
+                .is_none()
+        );
     }
 
     #[test]
@@ -120,6 +145,9 @@ mod tests {
                 Moment::default(),
             );
         }
-        assert_eq!((shelf.waiting.len(), shelf.kept.len()), (MAX_WAITING, MAX_KEPT));
+        assert_eq!(
+            (shelf.waiting.len(), shelf.kept.len()),
+            (MAX_WAITING, MAX_KEPT)
+        );
     }
 }

@@ -67,7 +67,9 @@ impl AutoscalerDetector {
         loop {
             sleep(PASS).await;
             if *leading.borrow() {
-                failure_log.run("publish whether Cluster Autoscaler runs", self.pass()).await;
+                failure_log
+                    .run("publish whether Cluster Autoscaler runs", self.pass())
+                    .await;
             } else {
                 // A new leader waits the whole time before it says that the autoscaler is gone.
                 self.last_seen = sense::now();
@@ -76,8 +78,12 @@ impl AutoscalerDetector {
     }
 
     async fn pass(&mut self) -> Result<()> {
-        let Some(published) = self.published.borrow().clone() else { return Ok(()) };
-        let Some(status_maps) = self.status_maps.borrow().clone() else { return Ok(()) };
+        let Some(published) = self.published.borrow().clone() else {
+            return Ok(());
+        };
+        let Some(status_maps) = self.status_maps.borrow().clone() else {
+            return Ok(());
+        };
         let published = published.into_values().next();
 
         let is_seen = self.is_seen(status_maps.into_values().collect()).await?;
@@ -89,7 +95,10 @@ impl AutoscalerDetector {
         if published != Some(runs) {
             let patch = cluster::autoscaler_patch(runs);
             cluster::merge(&self.own_maps, objects::AUTOSCALER, &patch).await?;
-            info!("Cluster Autoscaler {}", if runs { "runs" } else { "does not run" });
+            info!(
+                "Cluster Autoscaler {}",
+                if runs { "runs" } else { "does not run" }
+            );
         }
         Ok(())
     }
@@ -110,7 +119,11 @@ impl AutoscalerDetector {
         for namespace in &namespaces {
             found = found || self.has_pod_that_updates_nodes(namespace).await?;
         }
-        self.checked = Some(Check { namespaces, at: sense::now(), found });
+        self.checked = Some(Check {
+            namespaces,
+            at: sense::now(),
+            found,
+        });
         Ok(found)
     }
 
@@ -135,7 +148,10 @@ impl AutoscalerDetector {
                 resource_attributes: Some(update_nodes),
                 ..SubjectAccessReviewSpec::default()
             };
-            let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+            let review = SubjectAccessReview {
+                spec,
+                ..SubjectAccessReview::default()
+            };
             let review = reviews.create(&PostParams::default(), &review).await?;
             if review.status.is_some_and(|status| status.allowed) {
                 return Ok(true);

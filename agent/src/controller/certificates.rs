@@ -64,7 +64,11 @@ impl Authority {
             None => KeyPair::generate()?,
         };
         let certificate = Self::params(now).self_signed(&key)?.pem();
-        Ok(Self { key: key.serialize_pem(), certificate, issued: now })
+        Ok(Self {
+            key: key.serialize_pem(),
+            certificate,
+            issued: now,
+        })
     }
 
     fn params(now: SystemTime) -> CertificateParams {
@@ -78,8 +82,10 @@ impl Authority {
         let mut params = valid_for(now, SERVING_LIFE, NAME);
         params.subject_alt_names = CertificateParams::new([host.to_owned()])?.subject_alt_names;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let (key, issuer) =
-            (KeyPair::generate()?, Issuer::new(Self::params(now), KeyPair::from_pem(&self.key)?));
+        let (key, issuer) = (
+            KeyPair::generate()?,
+            Issuer::new(Self::params(now), KeyPair::from_pem(&self.key)?),
+        );
         Ok((params.signed_by(&key, &issuer)?, key))
     }
 
@@ -88,7 +94,11 @@ impl Authority {
         let text = |name| String::from_utf8(secret.data.as_ref()?.get(name)?.0.clone()).ok();
         let issued = text("issued")?.parse::<jiff::Timestamp>().ok()?.into();
         let key = text("ca.key").filter(|key| KeyPair::from_pem(key).is_ok())?;
-        Some(Self { key, certificate: text("ca.crt")?, issued })
+        Some(Self {
+            key,
+            certificate: text("ca.crt")?,
+            issued,
+        })
     }
 
     fn data(&self) -> Result<BTreeMap<String, ByteString>> {
@@ -99,11 +109,17 @@ impl Authority {
             ("ca.crt", &self.certificate),
             ("issued", &issued),
         ];
-        Ok(fields.into_iter().map(|(name, text)| (name.into(), ByteString(text.into()))).collect())
+        Ok(fields
+            .into_iter()
+            .map(|(name, text)| (name.into(), ByteString(text.into())))
+            .collect())
     }
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but `kube` already links it")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but `kube` already links it"
+)]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
@@ -145,18 +161,24 @@ impl Certificates {
 
     pub fn are_ready(&self) -> bool {
         let found = self.configuration.borrow();
-        found.as_ref().is_some_and(|found| found.is_empty() || self.acceptor().is_some())
+        found
+            .as_ref()
+            .is_some_and(|found| found.is_empty() || self.acceptor().is_some())
     }
 
     pub async fn run(self: Arc<Self>) {
         let (mut failure_log, mut watched) = (FailureLog::default(), self.configuration.clone());
         let mut conversions = self.conversions.clone();
         loop {
-            let found =
-                watched.borrow_and_update().as_ref().and_then(|all| all.values().next().cloned());
+            let found = watched
+                .borrow_and_update()
+                .as_ref()
+                .and_then(|all| all.values().next().cloned());
             let done = match found {
                 Some(it) => {
-                    failure_log.run("issue the webhook's certificate", self.renew(it)).await
+                    failure_log
+                        .run("issue the webhook's certificate", self.renew(it))
+                        .await
                 }
                 None => self.acceptor.send_replace(None).is_none(),
             };
@@ -188,12 +210,19 @@ impl Certificates {
         self.acceptor.send_replace(Some(Arc::new(server).into()));
 
         let bundle = Some(ByteString(authority.certificate.into_bytes()));
-        let hooks = configuration.webhooks.as_mut().context("the configuration has no webhooks")?;
+        let hooks = configuration
+            .webhooks
+            .as_mut()
+            .context("the configuration has no webhooks")?;
         let before = hooks.clone();
         conversion::configure(hooks, &self.conversions)?;
-        hooks.iter_mut().for_each(|hook| hook.client_config.ca_bundle.clone_from(&bundle));
+        hooks
+            .iter_mut()
+            .for_each(|hook| hook.client_config.ca_bundle.clone_from(&bundle));
         if *hooks != before {
-            self.configurations.replace(NAME, &params, &configuration).await?;
+            self.configurations
+                .replace(NAME, &params, &configuration)
+                .await?;
             // During an upgrade a replica of another release may want other hooks, and write back.
             sleep(PASS).await;
         }
@@ -218,8 +247,9 @@ mod tests {
         roots
             .add(CertificateDer::from_pem_slice(authority.certificate.as_bytes()).unwrap())
             .unwrap();
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().unwrap();
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
+            .build()
+            .unwrap();
         let at = UnixTime::since_unix_epoch(at.duration_since(SystemTime::UNIX_EPOCH).unwrap());
         verifier
             .verify_server_cert(certificate.der(), &[], &HOST.try_into().unwrap(), &[], at)
@@ -231,15 +261,24 @@ mod tests {
         let start = SystemTime::now();
         let later = start + AUTHORITY_RENEWAL;
         let first = Authority::current(None, start).unwrap();
-        assert_eq!(Authority::current(Some(first.clone()), later - DAY).unwrap(), first);
+        assert_eq!(
+            Authority::current(Some(first.clone()), later - DAY).unwrap(),
+            first
+        );
         let second = Authority::current(Some(first.clone()), later).unwrap();
         assert_ne!(second.certificate, first.certificate);
 
-        let (before, after) =
-            (first.issue(HOST, later - DAY).unwrap().0, second.issue(HOST, later).unwrap().0);
+        let (before, after) = (
+            first.issue(HOST, later - DAY).unwrap().0,
+            second.issue(HOST, later).unwrap().0,
+        );
         assert!(trusts(&second, &before, later) && trusts(&first, &after, later));
         assert!(!trusts(&second, &after, later + SERVING_LIFE + DAY));
-        assert!(!trusts(&Authority::current(None, start).unwrap(), &after, later));
+        assert!(!trusts(
+            &Authority::current(None, start).unwrap(),
+            &after,
+            later
+        ));
     }
 
     #[test]
@@ -260,7 +299,10 @@ mod tests {
     #[test]
     fn the_secret_reads_back() {
         let authority = Authority::current(None, SystemTime::now()).unwrap();
-        let secret = Secret { data: Some(authority.data().unwrap()), ..Secret::default() };
+        let secret = Secret {
+            data: Some(authority.data().unwrap()),
+            ..Secret::default()
+        };
         assert_eq!(Authority::from_secret(&secret), Some(authority));
     }
 }

@@ -33,7 +33,9 @@ pub async fn run(
         sleep(INTERVAL).await;
         if *leading.borrow() {
             let job = publish(&client, &namespace, &nodes, &mut published);
-            failure_log.run("publish the size of the largest node", job).await;
+            failure_log
+                .run("publish the size of the largest node", job)
+                .await;
         } else {
             published = None;
         }
@@ -46,8 +48,13 @@ async fn publish(
     nodes: &Mirror<Node>,
     published: &mut Option<Value>,
 ) -> Result<()> {
-    let wanted = nodes.borrow().as_ref().map(|nodes| annotations(nodes.values().collect()));
-    let Some(mut wanted) = wanted else { return Ok(()) };
+    let wanted = nodes
+        .borrow()
+        .as_ref()
+        .map(|nodes| annotations(nodes.values().collect()));
+    let Some(mut wanted) = wanted else {
+        return Ok(());
+    };
     let amplified = &mut wanted[names::LARGEST_AMPLIFIED_MEMORY];
     if !amplified.is_null() && cluster::autoscaler_runs(client, namespace).await? {
         *amplified = Value::Null;
@@ -55,8 +62,12 @@ async fn publish(
 
     if published.as_ref() != Some(&wanted) {
         let namespaces = Api::<api::Namespace>::all(client.clone());
-        cluster::merge(&namespaces, namespace, &json!({"metadata": {"annotations": wanted}}))
-            .await?;
+        cluster::merge(
+            &namespaces,
+            namespace,
+            &json!({"metadata": {"annotations": wanted}}),
+        )
+        .await?;
         *published = Some(wanted);
     }
     Ok(())
@@ -67,19 +78,27 @@ async fn publish(
 fn annotations(nodes: Vec<&Node>) -> Value {
     let mut annotations =
         json!({names::LARGEST_REAL_MEMORY: null, names::LARGEST_AMPLIFIED_MEMORY: null});
-    let real = nodes.iter().map(|node| node.real).max_by_key(|size| size.allocatable.memory);
+    let real = nodes
+        .iter()
+        .map(|node| node.real)
+        .max_by_key(|size| size.allocatable.memory);
     let ours = nodes.iter().filter(|node| node.computed_for.is_some());
-    let amplified = ours.map(|node| node.published()).max_by_key(|size| size.allocatable.memory);
+    let amplified = ours
+        .map(|node| node.published())
+        .max_by_key(|size| size.allocatable.memory);
 
     if let (Some(real), Some(amplified)) = (real, amplified)
         && amplified.allocatable.memory > real.allocatable.memory
     {
         annotations[names::LARGEST_REAL_MEMORY] =
             real.quantity(Field::Allocatable, Resource::Memory).into();
-        let has_karpenter = nodes.iter().any(|node| node.labels.contains_key(names::NODE_POOL));
+        let has_karpenter = nodes
+            .iter()
+            .any(|node| node.labels.contains_key(names::NODE_POOL));
         if !has_karpenter {
-            annotations[names::LARGEST_AMPLIFIED_MEMORY] =
-                amplified.quantity(Field::Allocatable, Resource::Memory).into();
+            annotations[names::LARGEST_AMPLIFIED_MEMORY] = amplified
+                .quantity(Field::Allocatable, Resource::Memory)
+                .into();
         }
     }
     annotations

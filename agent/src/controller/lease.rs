@@ -39,7 +39,12 @@ pub struct Election {
 impl Election {
     pub fn new(client: &Client, namespace: &str, identity: String) -> Self {
         let leases = Api::namespaced(client.clone(), namespace);
-        Self { leases, identity, leading: watch::Sender::new(false), seen: None }
+        Self {
+            leases,
+            identity,
+            leading: watch::Sender::new(false),
+            seen: None,
+        }
     }
 
     pub fn leading(&self) -> watch::Receiver<bool> {
@@ -52,7 +57,11 @@ impl Election {
             let claim = async { timeout(RENEWAL, self.claim()).await? };
             let leads = failure_log.report("renew the lease", claim.await) == Some(true);
             if self.leading.send_replace(leads) != leads {
-                info!("{} {}", self.identity, if leads { "leads" } else { "no longer leads" });
+                info!(
+                    "{} {}",
+                    self.identity,
+                    if leads { "leads" } else { "no longer leads" }
+                );
             }
             sleep(INTERVAL).await;
         }
@@ -64,7 +73,9 @@ impl Election {
         let mut lease = self.leases.get(NAME).await?;
         let spec = lease.spec.get_or_insert_default();
         if spec.holder_identity.take().as_ref() == Some(&self.identity) {
-            self.leases.replace(NAME, &PostParams::default(), &lease).await?;
+            self.leases
+                .replace(NAME, &PostParams::default(), &lease)
+                .await?;
         }
         Ok(())
     }
@@ -72,11 +83,16 @@ impl Election {
     async fn claim(&mut self) -> Result<bool> {
         let mut entry = self.leases.entry(NAME).await?.or_insert(Lease::default);
         let spec = entry.get().spec.clone().unwrap_or_default();
-        let since =
-            self.seen.take().filter(|seen| seen.0 == spec).map_or(Instant::now(), |seen| seen.1);
+        let since = self
+            .seen
+            .take()
+            .filter(|seen| seen.0 == spec)
+            .map_or(Instant::now(), |seen| seen.1);
         self.seen = Some((spec.clone(), since));
         let claimed = claimed(spec, &self.identity, since.elapsed(), Timestamp::now());
-        let Some(spec) = claimed else { return Ok(false) };
+        let Some(spec) = claimed else {
+            return Ok(false);
+        };
         entry.get_mut().spec = Some(spec);
         match entry.commit(&PostParams::default()).await {
             // Another replica wrote first, as one does when two start together.
@@ -93,14 +109,19 @@ fn claimed(
     unchanged_for: Duration,
     now: Timestamp,
 ) -> Option<LeaseSpec> {
-    let holder = spec.holder_identity.replace(identity.into()).unwrap_or_default();
+    let holder = spec
+        .holder_identity
+        .replace(identity.into())
+        .unwrap_or_default();
     if holder != identity {
         if !holder.is_empty() && unchanged_for < DURATION {
             return None;
         }
         spec.acquire_time = Some(MicroTime(now));
-        spec.lease_transitions =
-            Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        spec.lease_transitions = Some(
+            spec.lease_transitions
+                .map_or(0, |count| count.saturating_add(1)),
+        );
     }
     spec.renew_time = Some(MicroTime(now));
     spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
@@ -118,10 +139,15 @@ mod tests {
     async fn losing_the_race_for_the_lease_is_no_error() {
         for (refusal, outcome) in [(409, Some(false)), (403, None)] {
             let server = tower::service_fn(move |request: Request<Body>| async move {
-                let (code, reason) =
-                    if request.method() == Method::GET { (404, "NotFound") } else { (refusal, "") };
+                let (code, reason) = if request.method() == Method::GET {
+                    (404, "NotFound")
+                } else {
+                    (refusal, "")
+                };
                 let status = serde_json::json!({"kind": "Status", "code": code, "reason": reason});
-                Response::builder().status(code).body(Body::from(status.to_string().into_bytes()))
+                Response::builder()
+                    .status(code)
+                    .body(Body::from(status.to_string().into_bytes()))
             });
             let mut election = Election::new(&Client::new(server, "test"), "test", "a".into());
             assert_eq!(election.claim().await.ok(), outcome, "{refusal}");
@@ -131,10 +157,18 @@ mod tests {
     #[test]
     fn a_lease_is_taken_only_when_free_or_silent_for_its_duration() {
         let claim = |spec, identity, seconds| {
-            claimed(spec, identity, Duration::from_secs(seconds), Timestamp::UNIX_EPOCH)
+            claimed(
+                spec,
+                identity,
+                Duration::from_secs(seconds),
+                Timestamp::UNIX_EPOCH,
+            )
         };
         let held = claim(LeaseSpec::default(), "a", 0).unwrap();
-        assert_eq!(claim(held.clone(), "a", 0).unwrap().lease_transitions, Some(0));
+        assert_eq!(
+            claim(held.clone(), "a", 0).unwrap().lease_transitions,
+            Some(0)
+        );
         assert_eq!(claim(held.clone(), "b", 29), None);
         let taken = claim(held, "b", 30).unwrap();
         assert_eq!(

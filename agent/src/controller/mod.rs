@@ -90,18 +90,26 @@ type Matched = Option<BTreeMap<String, usize>>;
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> Result<()> {
     let stop = serve::shutdown()?;
-    FailureLog::default().report("keep the controller's code in memory", resident::copy_code());
+    FailureLog::default().report(
+        "keep the controller's code in memory",
+        resident::copy_code(),
+    );
     let client = cluster::connect().await?;
-    let (pages, hooks) =
-        (http::listen(options.listen).await?, http::listen(options.webhook_listen).await?);
+    let (pages, hooks) = (
+        http::listen(options.listen).await?,
+        http::listen(options.webhook_listen).await?,
+    );
     let registry = Registry::new();
     let mut election = Election::new(&client, &options.namespace, options.identity.clone());
     let leading = election.leading();
     let nodes = watch_nodes(&client);
 
     let conversions = conversion::watch(&client);
-    let certificates =
-        Arc::new(Certificates::new(&client, &options.namespace, conversions.clone()));
+    let certificates = Arc::new(Certificates::new(
+        &client,
+        &options.namespace,
+        conversions.clone(),
+    ));
     let (matched, counts) = watch::channel(Matched::None);
     let install = Install {
         namespace: options.namespace.clone(),
@@ -110,17 +118,33 @@ pub async fn run(options: Options) -> Result<()> {
     };
     let autoscaler = cluster::watch_autoscaler(&client, &options.namespace);
     tokio::spawn(AutoscalerDetector::new(&client, &options.namespace).run(leading.clone()));
-    let statuses =
-        StatusWriter::new(&client, options.settings, install, nodes.clone(), autoscaler.clone());
+    let statuses = StatusWriter::new(
+        &client,
+        options.settings,
+        install,
+        nodes.clone(),
+        autoscaler.clone(),
+    );
     let (namespace, patience) = (&options.namespace, options.dead_agent_after);
-    let orphans =
-        Orphans::new(&client, namespace, nodes.clone(), patience, options.site, autoscaler);
+    let orphans = Orphans::new(
+        &client,
+        namespace,
+        nodes.clone(),
+        patience,
+        options.site,
+        autoscaler,
+    );
     let (found, pools) = watch::channel(balance::Pools::new());
     let rebalancing = Rebalancing::new(&client, namespace, nodes.clone(), pools);
     tokio::spawn(statuses.run(leading.clone(), matched, found, rebalancing.unreachable()));
     tokio::spawn(rebalancing.run(leading.clone()));
     tokio::spawn(orphans.run(leading.clone()));
-    tokio::spawn(spread::run(client.clone(), namespace.clone(), options.identity, leading.clone()));
+    tokio::spawn(spread::run(
+        client.clone(),
+        namespace.clone(),
+        options.identity,
+        leading.clone(),
+    ));
     tokio::spawn(largest_node::run(
         client.clone(),
         namespace.clone(),
@@ -128,13 +152,22 @@ pub async fn run(options: Options) -> Result<()> {
         leading.clone(),
     ));
     if options.overlay_status {
-        tokio::spawn(overlays::run(client.clone(), nodes.clone(), leading.clone()));
+        tokio::spawn(overlays::run(
+            client.clone(),
+            nodes.clone(),
+            leading.clone(),
+        ));
     }
     let reviewer = TokenReviewer::new(&client, namespace, ProtectedPage::History);
     tokio::spawn(certificates.clone().run());
     tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
     let counters = webhook::Counters::register(&registry)?;
-    tokio::spawn(webhook::serve(hooks, certificates.clone(), counters, conversions));
+    tokio::spawn(webhook::serve(
+        hooks,
+        certificates.clone(),
+        counters,
+        conversions,
+    ));
 
     // The webhook must not go down with a setting that only prediction needs.
     let prometheus =
@@ -148,11 +181,17 @@ pub async fn run(options: Options) -> Result<()> {
     info!("listening on {}", pages.local_addr()?);
     let open_page = move |path: &str| match path {
         "/healthz" => Some(http::probe(true)),
-        "/readyz" => Some(http::probe(certificates.are_ready() && counts.borrow().is_some())),
+        "/readyz" => Some(http::probe(
+            certificates.are_ready() && counts.borrow().is_some(),
+        )),
         "/metrics" => {
             let (mut page, counts, leads) =
                 (Page::new(&registry), counts.borrow(), *leading.borrow());
-            page.flag("plimsoll_controller_leader", "Whether this replica is the leader.", leads);
+            page.flag(
+                "plimsoll_controller_leader",
+                "Whether this replica is the leader.",
+                leads,
+            );
             // Only the leader reports them, so that a sum counts each node once.
             let series = (counts.iter().flatten().filter(|_| leads))
                 .map(|(name, count)| (vec![("config_name", name.as_str())], Some(*count as f64)));
@@ -167,7 +206,9 @@ pub async fn run(options: Options) -> Result<()> {
         let archive = archive.clone();
         let reviewer = reviewer.clone();
         async move {
-            let Some(workload) = request.path.strip_prefix("/history/") else { return open };
+            let Some(workload) = request.path.strip_prefix("/history/") else {
+                return open;
+            };
             let archive = archive?;
             let refusal = reviewer.refusal(request.token.as_deref()).await;
             Some(refusal.unwrap_or_else(|| archive.page(workload)))
@@ -179,8 +220,10 @@ pub async fn run(options: Options) -> Result<()> {
         () = stop => {}
     }
     // Meanwhile the API server learns that this replica is going, and calls the other.
-    let (resigned, ()) =
-        tokio::join!(tokio::time::timeout(2 * PASS, election.resign()), sleep(2 * PASS));
+    let (resigned, ()) = tokio::join!(
+        tokio::time::timeout(2 * PASS, election.resign()),
+        sleep(2 * PASS)
+    );
     if !matches!(resigned, Ok(Ok(()))) {
         warn!("cannot give up the lease; another replica takes over when it expires");
     }
@@ -189,6 +232,11 @@ pub async fn run(options: Options) -> Result<()> {
 
 fn watch_nodes(client: &Client) -> Mirror<Node> {
     // Without its version, a heartbeat changes nothing of a Node.
-    let keep = |node: api::Node| Some(Node { version: String::new(), ..Node::from_api(&node)? });
+    let keep = |node: api::Node| {
+        Some(Node {
+            version: String::new(),
+            ..Node::from_api(&node)?
+        })
+    };
     mirror(Api::all(client.clone()), Config::default(), keep)
 }

@@ -51,12 +51,19 @@ impl Orphans {
         site: Site,
         autoscaler: AutoscalerWatch,
     ) -> Self {
-        let keep =
-            |pod: api::Pod| Some((pod.spec.as_ref()?.node_name.clone()?, cluster::is_ready(&pod)));
+        let keep = |pod: api::Pod| {
+            Some((
+                pod.spec.as_ref()?.node_name.clone()?,
+                cluster::is_ready(&pod),
+            ))
+        };
         let ours = || Config::default().labels(cluster::AGENTS);
         let agents = mirror(Api::namespaced(client.clone(), namespace), ours(), keep);
         let requests = |set: DaemonSet| {
-            let pod = api::Pod { spec: set.spec?.template.spec, ..api::Pod::default() };
+            let pod = api::Pod {
+                spec: set.spec?.template.spec,
+                ..api::Pod::default()
+            };
             Some(Pod::from_api(&pod)?.requests)
         };
         let agent_requests = mirror(Api::namespaced(client.clone(), namespace), ours(), requests);
@@ -93,35 +100,66 @@ impl Orphans {
     fn dead(&mut self, now: Moment) -> Option<Vec<String>> {
         let (nodes, agents) = (self.nodes.borrow(), self.agents.borrow());
         let (nodes, agents) = (nodes.as_ref()?, agents.as_ref()?);
-        let ready: BTreeSet<_> =
-            agents.values().filter(|agent| agent.1).map(|agent| &agent.0).collect();
+        let ready: BTreeSet<_> = agents
+            .values()
+            .filter(|agent| agent.1)
+            .map(|agent| &agent.0)
+            .collect();
         self.governed.retain(|name| nodes.contains_key(name));
-        self.governed.extend(agents.values().map(|agent| agent.0.clone()));
+        self.governed
+            .extend(agents.values().map(|agent| agent.0.clone()));
 
         let mut before = std::mem::take(&mut self.orphans);
         for node in nodes.values().filter(|node| !ready.contains(&node.name)) {
             if node.is_marked(self.governed.contains(&node.name)) {
-                let orphan =
-                    before.remove(&node.name).unwrap_or(Orphan { since: now, agentless: None });
+                let orphan = before.remove(&node.name).unwrap_or(Orphan {
+                    since: now,
+                    agentless: None,
+                });
                 self.orphans.insert(node.name.clone(), orphan);
             }
         }
-        let dead =
-            self.orphans.iter().filter(|(_, orphan)| now.since(orphan.since) >= self.patience);
+        let dead = self
+            .orphans
+            .iter()
+            .filter(|(_, orphan)| now.since(orphan.since) >= self.patience);
         Some(dead.map(|(name, _)| name.clone()).collect())
     }
 
     async fn lower(&mut self, name: &str) -> Result<()> {
-        let node = self.nodes.borrow().as_ref().and_then(|nodes| nodes.get(name).cloned());
-        let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else { return Ok(()) };
-        let Some(autoscaler_runs) = *self.autoscaler.borrow() else { return Ok(()) };
-        let node = node.under(self.pause.borrow().as_ref().and_then(|it| it.values().next()));
+        let node = self
+            .nodes
+            .borrow()
+            .as_ref()
+            .and_then(|nodes| nodes.get(name).cloned());
+        let (Some(node), Some(orphan)) = (node, self.orphans.get_mut(name)) else {
+            return Ok(());
+        };
+        let Some(autoscaler_runs) = *self.autoscaler.borrow() else {
+            return Ok(());
+        };
+        let node = node.under(
+            self.pause
+                .borrow()
+                .as_ref()
+                .and_then(|it| it.values().next()),
+        );
         let mut snapshot = cluster::snapshot(&self.client, node, &self.site).await?;
         // Without its room, an agent that comes back would preempt a pod.
-        if !self.agents.borrow().iter().flatten().any(|(_, agent)| agent.0 == name) {
-            let Some(sets) = self.agent_requests.borrow().clone() else { return Ok(()) };
-            snapshot.nominated =
-                sets.into_values().fold(Resources::default(), Resources::max) + snapshot.nominated;
+        if !self
+            .agents
+            .borrow()
+            .iter()
+            .flatten()
+            .any(|(_, agent)| agent.0 == name)
+        {
+            let Some(sets) = self.agent_requests.borrow().clone() else {
+                return Ok(());
+            };
+            snapshot.nominated = sets
+                .into_values()
+                .fold(Resources::default(), Resources::max)
+                + snapshot.nominated;
         }
         if snapshot.pods.iter().any(|each| each.pod.is_other_agent()) {
             return Ok(());
@@ -132,10 +170,20 @@ impl Orphans {
                 "{name} has had no ready agent for {seconds} s, and is lowered to its restart floor"
             );
             warn!("{message}");
-            publish_event(&self.client, name, &Note::new(Action::Degraded, message), None).await;
+            publish_event(
+                &self.client,
+                name,
+                &Note::new(Action::Degraded, message),
+                None,
+            )
+            .await;
         }
         let new =
             || AgentlessNode::with_keys(&self.client, self.site.taint_keys(autoscaler_runs)).into();
-        orphan.agentless.get_or_insert_with(new).step(&snapshot).await
+        orphan
+            .agentless
+            .get_or_insert_with(new)
+            .step(&snapshot)
+            .await
     }
 }

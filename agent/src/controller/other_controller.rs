@@ -21,6 +21,9 @@ impl OtherController {
     /// Also while the leases are not known yet.
     pub fn may_be_running(&self) -> bool {
         let is_recent = |renewed: &Timestamp| Timestamp::now().duration_since(*renewed) < SILENCE;
-        self.0.borrow().as_ref().is_none_or(|leases| leases.values().any(is_recent))
+        self.0
+            .borrow()
+            .as_ref()
+            .is_none_or(|leases| leases.values().any(is_recent))
     }
 }

@@ -13,9 +13,14 @@ const CHUNK_BYTES: u64 = 1 << 16;
 /// step. `mlock` needs a privilege that the controller lacks. But writing a private mapping's own
 /// bytes back makes the kernel copy its pages, and only swap can take those away.
 pub fn copy_code() -> Result<()> {
-    let memory = File::options().read(true).write(true).open("/proc/self/mem")?;
+    let memory = File::options()
+        .read(true)
+        .write(true)
+        .open("/proc/self/mem")?;
     for map in Process::myself()?.maps()? {
-        let is_constant = map.perms.contains(MMPermissions::READ | MMPermissions::PRIVATE)
+        let is_constant = map
+            .perms
+            .contains(MMPermissions::READ | MMPermissions::PRIVATE)
             && !map.perms.contains(MMPermissions::WRITE);
         if !is_constant || !matches!(map.pathname, MMapPath::Path(_)) {
             continue;
@@ -45,7 +50,12 @@ mod tests {
         assert!(!code.is_empty());
         for map in code {
             let sizes = &map.extension.map;
-            assert_eq!(sizes["Anonymous"] + sizes["Swap"], sizes["Size"], "{:?}", map.pathname);
+            assert_eq!(
+                sizes["Anonymous"] + sizes["Swap"],
+                sizes["Size"],
+                "{:?}",
+                map.pathname
+            );
         }
     }
 }

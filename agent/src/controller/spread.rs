@@ -49,11 +49,20 @@ pub async fn run(
 /// Says whether a replica was evicted.
 async fn move_one(client: &Client, namespace: &str, leader: &str) -> Result<bool> {
     let replicas = cluster::controller_replicas(client, namespace).await?;
-    let Some(crowded) = crowded_replica(&replicas, leader) else { return Ok(false) };
+    let Some(crowded) = crowded_replica(&replicas, leader) else {
+        return Ok(false);
+    };
 
-    let selector = crowded.spec.iter().flat_map(|spec| spec.node_selector.iter().flatten());
-    let labels: Vec<_> = selector.map(|(key, value)| format!("{key}={value}")).collect();
-    let params = ListParams::default().labels(&labels.join(",")).limit(CANDIDATES);
+    let selector = crowded
+        .spec
+        .iter()
+        .flat_map(|spec| spec.node_selector.iter().flatten());
+    let labels: Vec<_> = selector
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let params = ListParams::default()
+        .labels(&labels.join(","))
+        .limit(CANDIDATES);
     let nodes = Api::<api::Node>::all(client.clone()).list(&params).await?;
 
     let taken: BTreeSet<_> = replicas.iter().filter_map(node_of).collect();
@@ -77,9 +86,16 @@ fn crowded_replica<'a>(replicas: &'a [api::Pod], leader: &str) -> Option<&'a api
     if !replicas.iter().all(is_settled) {
         return None;
     }
-    let shares_node =
-        |pod: &api::Pod| replicas.iter().filter(|other| node_of(other) == node_of(pod)).count() > 1;
-    replicas.iter().find(|pod| pod.name_any() != leader && shares_node(pod))
+    let shares_node = |pod: &api::Pod| {
+        replicas
+            .iter()
+            .filter(|other| node_of(other) == node_of(pod))
+            .count()
+            > 1
+    };
+    replicas
+        .iter()
+        .find(|pod| pod.name_any() != leader && shares_node(pod))
 }
 
 fn node_of(pod: &api::Pod) -> Option<&String> {
@@ -90,6 +106,10 @@ fn takes(node: &api::Node, constraints: &Constraints) -> bool {
     let spec = node.spec.clone().unwrap_or_default();
     NodeHealth::of(node).ready
         && spec.unschedulable != Some(true)
-        && constraints.repelled_by(&spec.taints.unwrap_or_default()).is_none()
-        && constraints.misses(on_node(&node.name_any(), node.labels())).is_none()
+        && constraints
+            .repelled_by(&spec.taints.unwrap_or_default())
+            .is_none()
+        && constraints
+            .misses(on_node(&node.name_any(), node.labels()))
+            .is_none()
 }

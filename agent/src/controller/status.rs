@@ -23,8 +23,11 @@ use crate::{
 
 /// A ConfigMap has no status, so it gets this annotation.
 pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
-const KATALYST_KINDS: [Kind; 3] =
-    [Kind::NodeOvercommitConfig, Kind::AdminQoSConfiguration, Kind::KatalystCustomConfig];
+const KATALYST_KINDS: [Kind; 3] = [
+    Kind::NodeOvercommitConfig,
+    Kind::AdminQoSConfiguration,
+    Kind::KatalystCustomConfig,
+];
 const STRATEGY: &str = "overcommitStrategyType";
 /// Policies expire and other controllers go, so statuses are worked out after this many seconds regardless.
 const REFRESH_SECONDS: u64 = 30;
@@ -92,7 +95,10 @@ impl StatusWriter {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {
             sleep(PASS).await;
-            let exclusions = Ok(self.exclusions.as_ref().is_some_and(ExclusionWatch::has_changed));
+            let exclusions = Ok(self
+                .exclusions
+                .as_ref()
+                .is_some_and(ExclusionWatch::has_changed));
             let changes = [
                 leading.has_changed(),
                 Ok(self.policies.take_change()),
@@ -100,7 +106,11 @@ impl StatusWriter {
                 unreachable.has_changed(),
                 self.autoscaler.has_changed(),
             ];
-            let count = self.nodes.borrow().as_ref().map_or(0, |nodes| nodes.len() as u64);
+            let count = self
+                .nodes
+                .borrow()
+                .as_ref()
+                .map_or(0, |nodes| nodes.len() as u64);
             let wait = match self.nodes.has_changed() {
                 Ok(true) => REFRESH_SECONDS.min(count / NODES_A_SECOND),
                 _ => REFRESH_SECONDS,
@@ -112,24 +122,35 @@ impl StatusWriter {
             }
             done = None;
             let leads = *leading.borrow_and_update();
-            let Some((reports, mut reach)) = self.survey() else { continue };
+            let Some((reports, mut reach)) = self.survey() else {
+                continue;
+            };
             let silent = unreachable.borrow_and_update().clone();
-            reach.values_mut().for_each(|reach| reach.note_unreachable(&silent));
+            reach
+                .values_mut()
+                .for_each(|reach| reach.note_unreachable(&silent));
             let governed =
                 |report: &Report| reach.get(&report.source).map_or(0, |reach| reach.governs);
             let count = |report: &Report| match &report.source {
-                Source::Object { kind: Kind::NodeOvercommitConfig, name, .. } => {
-                    Some((name.clone(), governed(report)))
-                }
+                Source::Object {
+                    kind: Kind::NodeOvercommitConfig,
+                    name,
+                    ..
+                } => Some((name.clone(), governed(report))),
                 _ => None,
             };
             counts.send_replace(Some(reports.iter().filter_map(count).collect()));
 
-            let rebalanced = reach.iter().filter(|(_, reach)| !reach.rebalanced.is_empty());
+            let rebalanced = reach
+                .iter()
+                .filter(|(_, reach)| !reach.rebalanced.is_empty());
             pools.send_replace(
-                rebalanced.map(|it| (it.0.clone(), it.1.rebalanced.clone())).collect(),
+                rebalanced
+                    .map(|it| (it.0.clone(), it.1.rebalanced.clone()))
+                    .collect(),
             );
-            self.sent.retain(|source, _| reports.iter().any(|report| report.source == *source));
+            self.sent
+                .retain(|source, _| reports.iter().any(|report| report.source == *source));
             let (mut complete, nowhere) = (true, Reach::default());
             for report in reports.iter().filter(|_| leads) {
                 let reach = reach.get(&report.source).unwrap_or(&nowhere);
@@ -141,14 +162,17 @@ impl StatusWriter {
     }
 
     fn survey(&mut self) -> Option<(Vec<Report>, BTreeMap<Source, Reach>)> {
-        self.policies.set_cluster_autoscaler((*self.autoscaler.borrow_and_update())?);
+        self.policies
+            .set_cluster_autoscaler((*self.autoscaler.borrow_and_update())?);
         let (set, nodes) = (self.policies.current()?, self.nodes.borrow_and_update());
         let mut all = verdicts::reach(set, nodes.as_ref()?.values(), Timestamp::now());
         if all.values().all(|reach| reach.conversion.is_none()) {
             self.exclusions = None;
         }
         for reach in all.values_mut().filter(|reach| reach.conversion.is_some()) {
-            let Install { namespace, dry_run, .. } = &self.install;
+            let Install {
+                namespace, dry_run, ..
+            } = &self.install;
             let watch = self
                 .exclusions
                 .get_or_insert_with(|| ExclusionWatch::start(&self.client, namespace));
@@ -158,8 +182,12 @@ impl StatusWriter {
     }
 
     async fn write(&mut self, report: &Report, reach: &Reach) -> Result<()> {
-        let Some((kind, namespace, name)) = report.source.object() else { return Ok(()) };
-        let Some(object) = self.policies.object(&report.source) else { return Ok(()) };
+        let Some((kind, namespace, name)) = report.source.object() else {
+            return Ok(());
+        };
+        let Some(object) = self.policies.object(&report.source) else {
+            return Ok(());
+        };
         let (metadata, resource) = (&object["metadata"], kind.api_resource());
         let objects = cluster::dynamic(&self.client, namespace, &resource);
         let is_map = kind == Kind::ConfigMap;
@@ -179,14 +207,18 @@ impl StatusWriter {
             cluster::merge(&objects, name, &change).await?;
         }
 
-        let differs =
-            status.as_object().into_iter().flatten().any(|(field, value)| before[field] != *value);
+        let differs = status
+            .as_object()
+            .into_iter()
+            .flatten()
+            .any(|(field, value)| before[field] != *value);
         let version = metadata["resourceVersion"].as_str().map(String::from);
         let timeless = status_after(&Value::Null, Timestamp::UNIX_EPOCH);
         let sent = self.sent.get(&report.source) == Some(&(timeless.clone(), version));
         if differs && !sent && !is_map && !self.is_katalysts(kind) {
             let stored = cluster::merge_status(&objects, name, &json!({"status": status})).await?;
-            self.sent.insert(report.source.clone(), (timeless, stored.resource_version()));
+            self.sent
+                .insert(report.source.clone(), (timeless, stored.resource_version()));
         }
         Ok(())
     }

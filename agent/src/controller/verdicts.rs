@@ -50,8 +50,12 @@ pub struct Reach {
 
 impl Reach {
     pub fn note_unreachable(&mut self, nodes: &BTreeSet<String>) {
-        self.unreachable =
-            self.rebalanced.iter().filter(|it| nodes.contains(*it)).cloned().collect();
+        self.unreachable = self
+            .rebalanced
+            .iter()
+            .filter(|it| nodes.contains(*it))
+            .cloned()
+            .collect();
     }
 
     /// The autoscaled nodes that are not amplified, as a condition's reason and its lines.
@@ -66,7 +70,11 @@ impl Reach {
             }
         }
 
-        let reason = if self.under_karpenter > 0 { "Karpenter" } else { "ClusterAutoscaler" };
+        let reason = if self.under_karpenter > 0 {
+            "Karpenter"
+        } else {
+            "ClusterAutoscaler"
+        };
         (reason, lines)
     }
 
@@ -75,7 +83,9 @@ impl Reach {
         let mut lines = Vec::new();
         if self.immovable > 0 {
             let nodes = counted(self.immovable, "node");
-            lines.push(format!("on {nodes} no eviction policy lets a pod go; add one"));
+            lines.push(format!(
+                "on {nodes} no eviction policy lets a pod go; add one"
+            ));
         }
         if let Some(example) = self.unreachable.first() {
             let agents = counted(self.unreachable.len(), "agent");
@@ -85,16 +95,24 @@ impl Reach {
             ));
         }
 
-        let reason = if self.immovable > 0 { "NoEvictionPolicy" } else { "AgentsUnreachable" };
+        let reason = if self.immovable > 0 {
+            "NoEvictionPolicy"
+        } else {
+            "AgentsUnreachable"
+        };
         (reason, lines)
     }
 
     /// Leaves out the namespaces in which pods must keep their requests.
     pub fn limit_conversion(&mut self, exclusions: Option<&Exclusions>, dry_run: bool) {
-        let Some(mut conversion) = self.conversion.take() else { return };
+        let Some(mut conversion) = self.conversion.take() else {
+            return;
+        };
         let Some(exclusions) = exclusions else {
             let kinds = "LimitRanges, ResourceQuotas and HorizontalPodAutoscalers";
-            return self.not_converted.push(format!("{kinds} have not been read yet"));
+            return self
+                .not_converted
+                .push(format!("{kinds} have not been read yet"));
         };
 
         self.not_converted.extend(exclusions.apply(&mut conversion));
@@ -119,35 +137,55 @@ pub fn reach<'a>(
     let mut all = BTreeMap::<Source, Reach>::new();
     let reports = set.reports();
     let of_kind = |wanted| {
-        reports.iter().filter_map(move |report| match &report.source {
-            Source::Object { kind, name, .. } if *kind == wanted => Some((report, name.clone())),
-            _ => None,
-        })
+        reports
+            .iter()
+            .filter_map(move |report| match &report.source {
+                Source::Object { kind, name, .. } if *kind == wanted => {
+                    Some((report, name.clone()))
+                }
+                _ => None,
+            })
     };
     for (report, _) in of_kind(Kind::KatalystCustomConfig) {
         let refused = of_kind(Kind::AdminQoSConfiguration).filter(|it| !it.0.errors.is_empty());
-        all.entry(report.source.clone()).or_default().invalid_targets =
-            refused.map(|it| it.1).collect();
+        all.entry(report.source.clone())
+            .or_default()
+            .invalid_targets = refused.map(|it| it.1).collect();
     }
     let mut offers = BatchOffers::default();
     for node in nodes {
-        let Resolved { policy, balance, protection, notes, .. } =
-            set.resolve_all(&node.target(), now);
+        let Resolved {
+            policy,
+            balance,
+            protection,
+            notes,
+            ..
+        } = set.resolve_all(&node.target(), now);
         offers.add(node, protection.as_ref());
-        if let Some(balance) = balance.as_ref().filter(|it| it.rule.rebalance_after.is_some()) {
+        if let Some(balance) = balance
+            .as_ref()
+            .filter(|it| it.rule.rebalance_after.is_some())
+        {
             let reach = all.entry(balance.source.clone()).or_default();
             let no_scope = |each| move_scopes(&policy, each, balance.observe).is_empty();
             reach.rebalanced.push(node.name.clone());
             reach.immovable += usize::from(Resource::ALL.into_iter().all(no_scope));
         }
-        let later =
-            [balance.as_ref().map(|it| &it.source), protection.as_ref().map(|it| &it.source)];
-        let sources: BTreeSet<_> =
-            policy.sources().into_iter().chain(later.into_iter().flatten()).collect();
+        let later = [
+            balance.as_ref().map(|it| &it.source),
+            protection.as_ref().map(|it| &it.source),
+        ];
+        let sources: BTreeSet<_> = policy
+            .sources()
+            .into_iter()
+            .chain(later.into_iter().flatten())
+            .collect();
         for source in sources {
             let reach = all.entry(source.clone()).or_default();
             reach.governs += 1;
-            reach.listed.extend((reach.governs <= LISTED_NODES).then(|| node.name.clone()));
+            reach
+                .listed
+                .extend((reach.governs <= LISTED_NODES).then(|| node.name.clone()));
         }
         for note in notes {
             let reach = all.entry(note.source).or_default();
@@ -183,18 +221,43 @@ pub fn status(
     now: Timestamp,
 ) -> Value {
     let conditions = conditions(kind, report, reach, around).into_iter();
-    let conditions: Vec<_> = conditions.map(|each| condition(each, before, now)).collect();
+    let conditions: Vec<_> = conditions
+        .map(|each| condition(each, before, now))
+        .collect();
     let is_allow_list = kind == Kind::KatalystCustomConfig;
     let fields = [
         (true, "conditions", json!(conditions)),
-        (kind != Kind::ConfigMap, "observedGeneration", json!(report.generation)),
+        (
+            kind != Kind::ConfigMap,
+            "observedGeneration",
+            json!(report.generation),
+        ),
         (!is_allow_list, "matchedNodes", json!(reach.governs)),
-        (kind == Kind::AdminQoSConfiguration, "targetNodes", json!(reach.governs)),
-        (kind == Kind::ColocationPolicy, "conversion", json!(reach.conversion)),
-        (is_allow_list, "invalidTargetConfigList", json!(reach.invalid_targets)),
-        (kind == Kind::NodeOvercommitConfig, "matchedNodeList", json!(reach.listed)),
+        (
+            kind == Kind::AdminQoSConfiguration,
+            "targetNodes",
+            json!(reach.governs),
+        ),
+        (
+            kind == Kind::ColocationPolicy,
+            "conversion",
+            json!(reach.conversion),
+        ),
+        (
+            is_allow_list,
+            "invalidTargetConfigList",
+            json!(reach.invalid_targets),
+        ),
+        (
+            kind == Kind::NodeOvercommitConfig,
+            "matchedNodeList",
+            json!(reach.listed),
+        ),
     ];
-    fields.into_iter().filter_map(|(has, name, value)| has.then_some((name, value))).collect()
+    fields
+        .into_iter()
+        .filter_map(|(has, name, value)| has.then_some((name, value)))
+        .collect()
 }
 
 /// Whether Plimsoll wrote this status, and not Katalyst.
@@ -209,12 +272,24 @@ type Finding = (&'static str, bool, &'static str, String);
 /// It keeps the time that it has in the status `before`, unless it has turned.
 pub fn condition(finding: Finding, before: &Value, now: Timestamp) -> Condition {
     let (name, holds, reason, message) = finding;
-    let (type_, status) = (name.to_owned(), if holds { "True" } else { "False" }.to_owned());
+    let (type_, status) = (
+        name.to_owned(),
+        if holds { "True" } else { "False" }.to_owned(),
+    );
     let earlier = Vec::<Condition>::deserialize(&before["conditions"]).unwrap_or_default();
-    let same = earlier.into_iter().find(|it| it.type_ == type_ && it.status == status);
+    let same = earlier
+        .into_iter()
+        .find(|it| it.type_ == type_ && it.status == status);
     let last_transition_time = same.map_or(Time(now), |it| it.last_transition_time);
     let (reason, observed_generation) = (reason.into(), None);
-    Condition { type_, status, reason, message, last_transition_time, observed_generation }
+    Condition {
+        type_,
+        status,
+        reason,
+        message,
+        last_transition_time,
+        observed_generation,
+    }
 }
 
 /// The line for what a policy does on some nodes, or none if there are no such nodes.
@@ -237,8 +312,16 @@ fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surrounding
         all.extend((!lines.is_empty()).then(|| (name, true, reason, lines.join("; "))));
     };
     let lost = |(by, count): (_, &usize)| format!("by {by} on {}", counted(*count, "node"));
-    add("Superseded", "AnotherPolicyWins", reach.superseded.iter().map(lost).collect());
-    add("FieldsNotActedOn", "NotImplemented", report.not_acted_on.clone());
+    add(
+        "Superseded",
+        "AnotherPolicyWins",
+        reach.superseded.iter().map(lost).collect(),
+    );
+    add(
+        "FieldsNotActedOn",
+        "NotImplemented",
+        report.not_acted_on.clone(),
+    );
     let (reason, skipped) = reach.skipped_as_autoscaled();
     add("AutoscaledNodesSkipped", reason, skipped);
     add(
@@ -249,9 +332,16 @@ fn conditions(kind: AnyKind, report: &Report, reach: &Reach, around: Surrounding
 
     let (reason, obstacles) = reach.obstacles_to_rebalancing();
     add("CannotRebalance", reason, obstacles);
-    add("PodsNotConverted", "CannotConvert", reach.not_converted.clone());
+    add(
+        "PodsNotConverted",
+        "CannotConvert",
+        reach.not_converted.clone(),
+    );
     let mut warnings = report.warnings.clone();
-    warnings.extend(on_nodes(reach.static_cpu_manager, &NoteReason::StaticCpuManager));
+    warnings.extend(on_nodes(
+        reach.static_cpu_manager,
+        &NoteReason::StaticCpuManager,
+    ));
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler && reach.governs > 0 {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
     }
@@ -281,8 +371,15 @@ mod tests {
     }
 
     fn node(name: &str, labels: &[&str]) -> Node {
-        let labels = labels.iter().map(|key| ((*key).into(), "pool".into())).collect();
-        Node { name: name.into(), labels, ..Node::default() }
+        let labels = labels
+            .iter()
+            .map(|key| ((*key).into(), "pool".into()))
+            .collect();
+        Node {
+            name: name.into(),
+            labels,
+            ..Node::default()
+        }
     }
 
     #[test]
@@ -292,10 +389,17 @@ mod tests {
         let kind = Kind::NodeOvercommitConfig;
         set.replace(
             kind,
-            vec![config("bad", 2027, "9"), config("new", 2026, "2"), config("old", 2025, "2")],
+            vec![
+                config("bad", 2027, "9"),
+                config("new", 2026, "2"),
+                config("old", 2025, "2"),
+            ],
         );
-        let nodes =
-            [node("a", &[POOL]), node("b", &[POOL, "karpenter.sh/nodepool"]), node("c", &[])];
+        let nodes = [
+            node("a", &[POOL]),
+            node("b", &[POOL, "karpenter.sh/nodepool"]),
+            node("c", &[]),
+        ];
         let (now, later) = (Timestamp::UNIX_EPOCH, Timestamp::MAX);
         let (all, none) = (reach(&set, nodes.iter(), now), Reach::default());
         let status_of = |index: usize, before: &Value, now| {
@@ -311,25 +415,44 @@ mod tests {
         };
         let [bad, new, old] = [0, 1, 2].map(|index| status_of(index, &Value::Null, now));
         let condition = |status: &Value, name: &str| {
-            let found =
-                status["conditions"].as_array().unwrap().iter().find(|each| each["type"] == name);
-            found.map(|each| format!("{} {}", each["status"], each["message"])).unwrap_or_default()
+            let found = status["conditions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|each| each["type"] == name);
+            found
+                .map(|each| format!("{} {}", each["status"], each["message"]))
+                .unwrap_or_default()
         };
 
         assert!(
             condition(&bad, "Valid").starts_with("\"False\" \"spec.resourceOvercommitRatio.cpu")
         );
-        assert_eq!((&new["matchedNodeList"], &old["matchedNodes"]), (&json!(["a"]), &json!(0)));
+        assert_eq!(
+            (&new["matchedNodeList"], &old["matchedNodes"]),
+            (&json!(["a"]), &json!(0))
+        );
         assert!(condition(&new, "AutoscaledNodesSkipped").contains("on 1 node it"));
         assert!(condition(&new, "FieldsNotActedOn").contains("spec.timeBounds"));
         assert!(condition(&old, "Superseded").contains("by NodeOvercommitConfig new"));
         assert_eq!(status_of(1, &new, later), new);
 
-        let fleet: Vec<_> = (0..5000).map(|n| node(&format!("node-{n}"), &[POOL])).collect();
+        let fleet: Vec<_> = (0..5000)
+            .map(|n| node(&format!("node-{n}"), &[POOL]))
+            .collect();
         let (report, all) = (&set.reports()[1], reach(&set, fleet.iter(), now));
-        let large =
-            status(kind.into(), report, &all[&report.source], Default::default(), &new, now);
-        assert!(large["matchedNodes"] == 5000 && large.to_string().len() < 2000, "{large}");
+        let large = status(
+            kind.into(),
+            report,
+            &all[&report.source],
+            Default::default(),
+            &new,
+            now,
+        );
+        assert!(
+            large["matchedNodes"] == 5000 && large.to_string().len() < 2000,
+            "{large}"
+        );
     }
 
     #[test]
@@ -337,13 +460,19 @@ mod tests {
         let mut set = PolicySet::new(Settings::default());
         set.replace(Kind::NodeOvercommitConfig, vec![config("any", 2026, "2")]);
         let warned = |taint_keys| {
-            let around =
-                Surroundings { cluster_autoscaler: true, taint_keys, ..Default::default() };
+            let around = Surroundings {
+                cluster_autoscaler: true,
+                taint_keys,
+                ..Default::default()
+            };
             let all =
                 |kind: Kind| conditions(kind.into(), &set.reports()[0], &Reach::default(), around);
             Kind::ALL.map(|kind| all(kind).iter().any(|it| it.3.contains("autoscalerTaints")))
         };
-        assert_eq!(warned(TaintKeys::Usual), Kind::ALL.map(|it| it != Kind::KatalystCustomConfig));
+        assert_eq!(
+            warned(TaintKeys::Usual),
+            Kind::ALL.map(|it| it != Kind::KatalystCustomConfig)
+        );
         assert_eq!(warned(TaintKeys::Autoscaler), [false; 6]);
     }
 }

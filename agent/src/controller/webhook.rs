@@ -40,8 +40,11 @@ use crate::{
 const MAX_BODY_BYTES: usize = 3 << 20;
 /// The API server drops an idle connection after 90 s, and must be the first to: it does not repeat
 /// a call that crosses our closing, and would store the real size.
-const LIMITS: Limits =
-    Limits { connections: 1024, idle: Duration::from_secs(120), life: Duration::from_secs(600) };
+const LIMITS: Limits = Limits {
+    connections: 1024,
+    idle: Duration::from_secs(120),
+    life: Duration::from_secs(600),
+};
 /// How often kubelet reports a plain Node.
 const HEARTBEAT_SECONDS: i64 = 300;
 /// How many nodes are put right at a time after an outage.
@@ -58,15 +61,27 @@ fn old_heartbeats(sent: &api::Node, stored: &api::Node) -> Option<Vec<Value>> {
     let (sent, stored) = (sent.status.as_ref()?, stored.status.as_ref()?);
     let (sent, stored) = sent.conditions.as_ref().zip(stored.conditions.as_ref())?;
     let restore = |(index, (new, old)): (usize, (&api::NodeCondition, &api::NodeCondition))| {
-        let (beat, last_heartbeat_time) =
-            (new.last_heartbeat_time.as_ref()?, old.last_heartbeat_time.clone());
-        let age = beat.0.duration_since(last_heartbeat_time.as_ref()?.0).as_secs();
+        let (beat, last_heartbeat_time) = (
+            new.last_heartbeat_time.as_ref()?,
+            old.last_heartbeat_time.clone(),
+        );
+        let age = beat
+            .0
+            .duration_since(last_heartbeat_time.as_ref()?.0)
+            .as_secs();
         let path = format!("/status/conditions/{index}/lastHeartbeatTime");
         let step = json!({"op": "add", "path": path, "value": last_heartbeat_time});
-        let same = api::NodeCondition { last_heartbeat_time, ..new.clone() } == *old;
+        let same = api::NodeCondition {
+            last_heartbeat_time,
+            ..new.clone()
+        } == *old;
         (same && (0..HEARTBEAT_SECONDS).contains(&age)).then_some(step)
     };
-    let changed = sent.iter().zip(stored).enumerate().filter(|(_, (new, old))| new != old);
+    let changed = sent
+        .iter()
+        .zip(stored)
+        .enumerate()
+        .filter(|(_, (new, old))| new != old);
     (sent.len() == stored.len()).then(|| changed.map(restore).collect())?
 }
 
@@ -77,7 +92,12 @@ fn patch(update: &AdmissionRequest<api::Node>) -> Option<Vec<Value>> {
     if !notes.contains_key(&names::computed_for(Resource::Cpu)) {
         return Some(patch);
     }
-    let from_kubelet = update.user_info.groups.iter().flatten().any(|it| it == "system:nodes");
+    let from_kubelet = update
+        .user_info
+        .groups
+        .iter()
+        .flatten()
+        .any(|it| it == "system:nodes");
     let mut add = |path, value| patch.push(json!({"op": "add", "path": path, "value": value}));
     for each in Resource::ALL {
         let amount = |text: &String| quantity::cpu(text).ok();
@@ -96,19 +116,29 @@ fn patch(update: &AdmissionRequest<api::Node>) -> Option<Vec<Value>> {
             }
             let stored = figure(stored, field, each)?;
             let wanted = notes.get(&names::overcommit(field, each))?;
-            let value = if amount(wanted)? > amount(stored)? && shrunk { stored } else { wanted };
+            let value = if amount(wanted)? > amount(stored)? && shrunk {
+                stored
+            } else {
+                wanted
+            };
             add(format!("/status/{}/{each}", field.name()), value);
         }
     }
-    if patch.iter().any(|step| step["path"].as_str().is_some_and(|it| it.starts_with("/metadata")))
-    {
+    if patch.iter().any(|step| {
+        step["path"]
+            .as_str()
+            .is_some_and(|it| it.starts_with("/metadata"))
+    }) {
         patch.extend(old_heartbeats(sent, stored).into_iter().flatten());
     }
     Some(patch)
 }
 
 fn read<K: kube::Resource + DeserializeOwned>(body: &[u8]) -> Option<AdmissionRequest<K>> {
-    serde_json::from_slice::<AdmissionReview<_>>(body).ok()?.try_into().ok()
+    serde_json::from_slice::<AdmissionReview<_>>(body)
+        .ok()?
+        .try_into()
+        .ok()
 }
 
 #[derive(Clone)]
@@ -128,7 +158,10 @@ impl Counters {
         };
         Ok(Self {
             requests: counter("node_mutator_request_total", "Requests to the webhook.")?,
-            failures: counter("node_mutator_request_fail", "Requests that it could not mutate.")?,
+            failures: counter(
+                "node_mutator_request_fail",
+                "Requests that it could not mutate.",
+            )?,
             microseconds: counter("node_mutator_latency", "Microseconds spent on requests.")?,
         })
     }
@@ -142,7 +175,12 @@ pub async fn serve(
 ) {
     let open = |stream| {
         let acceptor = certificates.acceptor();
-        async { acceptor.ok_or(io::ErrorKind::NotConnected)?.accept(stream).await }
+        async {
+            acceptor
+                .ok_or(io::ErrorKind::NotConnected)?
+                .accept(stream)
+                .await
+        }
     };
     http::serve(listener, LIMITS, open, move |request| {
         answer(request, counters.clone(), conversions.clone())
@@ -158,9 +196,14 @@ async fn answer(
     let (start, path) = (Instant::now(), request.uri().path().to_owned());
     let pod_step = conversion::Step::at(&path);
     if request.method() != Method::POST || (path != "/mutate" && pod_step.is_none()) {
-        return http::text(StatusCode::NOT_FOUND, "only POST /mutate and /convert are served\n");
+        return http::text(
+            StatusCode::NOT_FOUND,
+            "only POST /mutate and /convert are served\n",
+        );
     }
-    let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
+    let body = Limited::new(request.into_body(), MAX_BODY_BYTES)
+        .collect()
+        .await;
     let body = body.map(|body| body.to_bytes()).unwrap_or_default();
     if let Some(step) = pod_step {
         return allow(&body, |request| step.patch(request, &conversions)).0;
@@ -168,7 +211,9 @@ async fn answer(
     let (response, worked) = allow(&body, patch);
     counters.requests.inc();
     counters.failures.inc_by((!worked).into());
-    counters.microseconds.inc_by(start.elapsed().as_micros() as u64);
+    counters
+        .microseconds
+        .inc_by(start.elapsed().as_micros() as u64);
     response
 }
 
@@ -184,10 +229,16 @@ fn allow<K: kube::Resource + DeserializeOwned>(
     let allowed = AdmissionResponse::from(&request);
     let patched = patch(&request).and_then(|steps| match steps.is_empty() {
         true => Some(allowed.clone()),
-        false => allowed.clone().with_patch(serde_json::from_value(steps.into()).ok()?).ok(),
+        false => allowed
+            .clone()
+            .with_patch(serde_json::from_value(steps.into()).ok()?)
+            .ok(),
     });
     let worked = patched.is_some();
-    (http::json(&patched.unwrap_or(allowed).into_review()), worked)
+    (
+        http::json(&patched.unwrap_or(allowed).into_review()),
+        worked,
+    )
 }
 
 /// Puts right the nodes whose real size was stored during an outage. Every replica does, since
@@ -207,7 +258,9 @@ pub async fn repair(client: Client, nodes: Mirror<Node>, certificates: Arc<Certi
             let repairs = stream::iter(names).map(|name| writer.readmit(name));
             repairs.buffer_unordered(REPAIRS).try_collect::<()>().await
         };
-        failure_log.run("restore a node's amplified size", all).await;
+        failure_log
+            .run("restore a node's amplified size", all)
+            .await;
     }
 }
 
@@ -244,15 +297,23 @@ mod tests {
     fn admit(group: &str, stored: &str, sent: &str) -> (String, Option<String>) {
         let patch = patch(&read(review(group, stored, sent).as_bytes()).unwrap()).unwrap();
         let value = |end: &str| {
-            let found = patch.iter().find(|op| op["path"].as_str().unwrap().ends_with(end));
+            let found = patch
+                .iter()
+                .find(|op| op["path"].as_str().unwrap().ends_with(end));
             found.map(|op| op["value"].as_str().unwrap().to_owned())
         };
-        (value("/status/allocatable/cpu").unwrap(), value("original_allocatable_cpu"))
+        (
+            value("/status/allocatable/cpu").unwrap(),
+            value("original_allocatable_cpu"),
+        )
     }
 
     #[test]
     fn only_kubelets_own_new_figure_becomes_the_original() {
-        assert_eq!(admit("system:nodes", "8", "4"), ("8".into(), Some("4".into())));
+        assert_eq!(
+            admit("system:nodes", "8", "4"),
+            ("8".into(), Some("4".into()))
+        );
         assert_eq!(admit("system:nodes", "8", "8"), ("8".into(), None));
         assert_eq!(admit("system:masters", "8", "16"), ("8".into(), None));
     }
@@ -263,12 +324,18 @@ mod tests {
             let beat = format!("2026-01-01T00:{time}Z");
             let condition =
                 |name, status| json!({"type": name, "status": status, "lastHeartbeatTime": beat});
-            let conditions = [condition("DiskPressure", "False"), condition("Ready", status)];
+            let conditions = [
+                condition("DiskPressure", "False"),
+                condition("Ready", status),
+            ];
             serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap()
         };
         let restored = |time, status| old_heartbeats(&node(time, status), &node("01:00", "True"));
         let steps = restored("05:59", "True").unwrap();
-        assert!(steps.len() == 2 && steps[1]["value"] == "2026-01-01T00:01:00Z", "{steps:?}");
+        assert!(
+            steps.len() == 2 && steps[1]["value"] == "2026-01-01T00:01:00Z",
+            "{steps:?}"
+        );
         for (time, status) in [("06:00", "True"), ("00:59", "True"), ("01:10", "False")] {
             assert_eq!(restored(time, status), None);
         }
@@ -283,7 +350,13 @@ mod tests {
 
     #[test]
     fn a_node_that_has_shrunk_gains_no_room() {
-        assert_eq!(admit("system:nodes", "4", "3"), ("4".into(), Some("3".into())));
-        assert_eq!(admit("system:nodes", "4", "5"), ("8".into(), Some("5".into())));
+        assert_eq!(
+            admit("system:nodes", "4", "3"),
+            ("4".into(), Some("3".into()))
+        );
+        assert_eq!(
+            admit("system:nodes", "4", "5"),
+            ("8".into(), Some("5".into()))
+        );
     }
 }

@@ -66,7 +66,11 @@ impl GuardedNode {
             return GuardStep::MarkOverfull(!is_marked);
         }
 
-        let is_amplified = !self.node.status.allocatable.fits(self.node.real.allocatable);
+        let is_amplified = !self
+            .node
+            .status
+            .allocatable
+            .fits(self.node.real.allocatable);
         let is_guarded = is_amplified && (is_marked || self.node.computed_for.is_some());
         let last_heartbeat = self.health.last_heartbeat;
         let is_stale = last_heartbeat.is_some_and(|at| now.duration_since(at) > STALE_AFTER);
@@ -86,7 +90,12 @@ impl GuardedNode {
 
     /// Absent while the status still has the amplified size.
     fn restoration(&self) -> Option<GuardStep> {
-        let Node { status, real, amplified, .. } = self.node;
+        let Node {
+            status,
+            real,
+            amplified,
+            ..
+        } = self.node;
         let amplified = amplified?;
         if amplified.allocatable.fits(status.allocatable) {
             return None;
@@ -97,7 +106,10 @@ impl GuardedNode {
             capacity: real.capacity.min(status.capacity),
             allocatable: real.allocatable.min(status.allocatable),
         };
-        Some(GuardStep::Restore { status: amplified, real })
+        Some(GuardStep::Restore {
+            status: amplified,
+            real,
+        })
     }
 }
 
@@ -119,8 +131,14 @@ mod tests {
     }
 
     fn cores(count: u64) -> Size {
-        let resources = Resources { cpu: Millicores(1000 * count), memory: Bytes(1 << 30) };
-        Size { capacity: resources, allocatable: resources }
+        let resources = Resources {
+            cpu: Millicores(1000 * count),
+            memory: Bytes(1 << 30),
+        };
+        Size {
+            capacity: resources,
+            allocatable: resources,
+        }
     }
 
     /// A Ready node of 4 cores that Plimsoll has amplified to 8, with pods that request 2.
@@ -132,9 +150,16 @@ mod tests {
             computed_for: Some(cores(4).allocatable),
             ..Node::default()
         };
-        let health =
-            NodeHealth { ready: true, last_heartbeat: Some(at(0)), boot_id: BOOT.map(Into::into) };
-        GuardedNode { node, health, requests: cores(2).allocatable }
+        let health = NodeHealth {
+            ready: true,
+            last_heartbeat: Some(at(0)),
+            boot_id: BOOT.map(Into::into),
+        };
+        GuardedNode {
+            node,
+            health,
+            requests: cores(2).allocatable,
+        }
     }
 
     #[test]
@@ -146,7 +171,9 @@ mod tests {
         seen.requests = cores(5).allocatable;
         assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::MarkOverfull(true));
 
-        seen.node.annotations.insert(names::OVERFULL.into(), "true".into());
+        seen.node
+            .annotations
+            .insert(names::OVERFULL.into(), "true".into());
         assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::Nothing);
 
         seen.node.amplified = None;
@@ -158,7 +185,10 @@ mod tests {
         let mut seen = amplified();
         assert_eq!(seen.next_step(BOOT, at(300)), GuardStep::Nothing);
         assert_eq!(seen.next_step(BOOT, at(400)), GuardStep::CheckReports);
-        assert_eq!(seen.next_step(Some("second"), at(1)), GuardStep::LetReportThrough);
+        assert_eq!(
+            seen.next_step(Some("second"), at(1)),
+            GuardStep::LetReportThrough
+        );
 
         seen.health.ready = false;
         assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::LetReportThrough);
@@ -171,7 +201,9 @@ mod tests {
     fn a_window_closes_when_it_expires_or_is_used() {
         let mut seen = amplified();
         seen.health.ready = false;
-        seen.node.annotations.insert(names::REPORT_UNTIL.into(), at(100).to_string());
+        seen.node
+            .annotations
+            .insert(names::REPORT_UNTIL.into(), at(100).to_string());
         assert_eq!(seen.next_step(BOOT, at(90)), GuardStep::Nothing);
         assert_eq!(seen.next_step(BOOT, at(101)), GuardStep::CloseWindow);
         // A clock that is set back does not keep it open.
@@ -179,7 +211,10 @@ mod tests {
 
         for (reported, real) in [(4, 4), (3, 3), (6, 4)] {
             seen.node.status = cores(reported);
-            let restore = GuardStep::Restore { status: cores(8), real: cores(real) };
+            let restore = GuardStep::Restore {
+                status: cores(8),
+                real: cores(real),
+            };
             assert_eq!(seen.next_step(BOOT, at(90)), restore);
         }
     }

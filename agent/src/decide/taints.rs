@@ -29,7 +29,12 @@ pub(super) struct Call {
 impl Call {
     /// For the load taint.
     pub fn hold(reason: impl Into<String>, source: Option<&Source>) -> Self {
-        Self { taint: Taint::Load, reason: reason.into(), source: source.cloned(), observe: false }
+        Self {
+            taint: Taint::Load,
+            reason: reason.into(),
+            source: source.cloned(),
+            observe: false,
+        }
     }
 }
 
@@ -45,8 +50,14 @@ pub(crate) struct Taints {
 impl Taints {
     /// Carries on from an earlier run that had set these.
     pub fn resuming(own: impl IntoIterator<Item = Taint>) -> Self {
-        let own = own.into_iter().map(|taint| (taint, Moment::default())).collect();
-        Self { own, ..Self::default() }
+        let own = own
+            .into_iter()
+            .map(|taint| (taint, Moment::default()))
+            .collect();
+        Self {
+            own,
+            ..Self::default()
+        }
     }
 
     /// Those that may be cleared. The others bear Katalyst's and Volcano's names, and may be theirs.
@@ -60,22 +71,35 @@ impl Taints {
 
     /// Those that are wanted on the Node, or those that are only `observed`.
     pub fn raised(&self, observed: bool) -> BTreeSet<Taint> {
-        self.raised.keys().filter(|each| each.1 == observed).map(|each| each.0).collect()
+        self.raised
+            .keys()
+            .filter(|each| each.1 == observed)
+            .map(|each| each.0)
+            .collect()
     }
 
     pub fn reasons(&self) -> BTreeMap<Taint, String> {
         let live = self.raised.iter().filter(|((_, observed), _)| !observed);
-        live.map(|((taint, _), (reason, _))| (*taint, reason.clone())).collect()
+        live.map(|((taint, _), (reason, _))| (*taint, reason.clone()))
+            .collect()
     }
 
     /// Call it once a cycle, before [`Self::settle`], with the taints that policy has a use for.
     pub(super) fn claim(&mut self, snapshot: &Snapshot, governed: impl Iterator<Item = Taint>) {
         let (present, now) = (&snapshot.node.taints, snapshot.now);
-        self.own.retain(|taint, at| present.contains(taint) || now.since(*at) < IN_FLIGHT);
-        let claimed = governed.chain([Taint::Load, Taint::Busy]).chain(self.own()).collect();
+        self.own
+            .retain(|taint, at| present.contains(taint) || now.since(*at) < IN_FLIGHT);
+        let claimed = governed
+            .chain([Taint::Load, Taint::Busy])
+            .chain(self.own())
+            .collect();
         let before = std::mem::replace(&mut self.claimed, claimed);
         // One that is found on the Node is explained too, when it goes.
-        for taint in self.claimed.difference(&before).filter(|taint| present.contains(taint)) {
+        for taint in self
+            .claimed
+            .difference(&before)
+            .filter(|taint| present.contains(taint))
+        {
             self.raised.insert((*taint, false), (FOUND.into(), None));
             self.own.insert(*taint, now);
         }
@@ -90,7 +114,9 @@ impl Taints {
         notes: &mut Vec<Note>,
     ) {
         for (key, observed) in [(taint.key(), false), (taint.key(), true)] {
-            let call = calls.iter().find(|call| call.taint == taint && call.observe == observed);
+            let call = calls
+                .iter()
+                .find(|call| call.taint == taint && call.observe == observed);
             let Some(Call { reason, source, .. }) = call else {
                 if self.raised.remove(&(taint, observed)).is_some() {
                     let note = Note::new(Action::Untaint, format!("{key} no longer applies"));
@@ -99,11 +125,17 @@ impl Taints {
                 continue;
             };
             self.own.extend((!observed).then_some((taint, now)));
-            let before = self.raised.insert((taint, observed), (reason.clone(), source.clone()));
+            let before = self
+                .raised
+                .insert((taint, observed), (reason.clone(), source.clone()));
             // It is explained again when another policy takes it over.
             if before.is_none_or(|old| old.0 == FOUND || (source.is_some() && old.1 != *source)) {
                 let note = Note::new(Action::Taint, format!("{key}: {reason}"));
-                notes.push(source.iter().fold(note, |note, source| note.by(source, observed)));
+                notes.push(
+                    source
+                        .iter()
+                        .fold(note, |note, source| note.by(source, observed)),
+                );
             }
         }
     }

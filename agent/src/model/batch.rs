@@ -57,22 +57,32 @@ impl BatchPod {
         // One container without a limit leaves the pod without one.
         let whole = BatchSpec {
             cpu_request: requested.cpu,
-            cpu_limit: all().all(|each| spec_of(each).cpu_limit.is_some()).then_some(limits.cpu),
+            cpu_limit: all()
+                .all(|each| spec_of(each).cpu_limit.is_some())
+                .then_some(limits.cpu),
             memory_limit: (all().all(|each| spec_of(each).memory_limit.is_some()))
                 .then_some(limits.memory),
         };
         let id_of = |container| {
-            let id = requests::status_of(status?, container)?.container_id.as_ref()?;
+            let id = requests::status_of(status?, container)?
+                .container_id
+                .as_ref()?;
             Some(id.split_once("://")?.1.to_owned())
         };
-        let created =
-            |container| Some(BatchContainer { id: id_of(container)?, spec: spec_of(container) });
+        let created = |container| {
+            Some(BatchContainer {
+                id: id_of(container)?,
+                spec: spec_of(container),
+            })
+        };
         let startable = all().filter(|container| !has_completed(spec, status, container));
         Some(Self {
             held,
             whole,
             containers: all().filter_map(created).collect(),
-            startable: startable.map(|container| (id_of(container), spec_of(container))).collect(),
+            startable: startable
+                .map(|container| (id_of(container), spec_of(container)))
+                .collect(),
             read_as_cores: all().any(means_cores),
         })
     }
@@ -82,8 +92,10 @@ impl BatchPod {
     /// It may be any container that has no cgroup, so it gets the greatest of their limits: one
     /// that is too low could kill it.
     pub fn limits_of_newcomer(&self, has_cgroup: impl Fn(&str) -> bool) -> Option<BatchSpec> {
-        let absent =
-            self.startable.iter().filter(|(id, _)| !id.as_deref().is_some_and(&has_cgroup));
+        let absent = self
+            .startable
+            .iter()
+            .filter(|(id, _)| !id.as_deref().is_some_and(&has_cgroup));
         absent.map(|(_, spec)| *spec).reduce(|a, b| BatchSpec {
             cpu_request: a.cpu_request.max(b.cpu_request),
             cpu_limit: a.cpu_limit.zip(b.cpu_limit).map(|(a, b)| a.max(b)),
@@ -94,7 +106,11 @@ impl BatchPod {
 
 /// Whether this is an init container that has done its work.
 fn has_completed(spec: &PodSpec, status: Option<&PodStatus>, container: &Container) -> bool {
-    let is_init = spec.init_containers.iter().flatten().any(|init| init.name == container.name);
+    let is_init = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .any(|init| init.name == container.name);
     let state = status.and_then(|status| requests::status_of(status, container)?.state.as_ref());
     let ended = state.and_then(|state| state.terminated.as_ref());
     is_init && !requests::is_sidecar(container) && ended.is_some_and(|end| end.exit_code == 0)
@@ -108,7 +124,9 @@ fn spec_of(container: &Container) -> BatchSpec {
     BatchSpec {
         cpu_request: cpu(request(container, BATCH.cpu)).unwrap_or_default(),
         cpu_limit: cpu(limit(container, BATCH.cpu)).filter(|limit| limit.0 > 0),
-        memory_limit: count(limit(container, BATCH.memory)).filter(|bytes| *bytes > 0).map(Bytes),
+        memory_limit: count(limit(container, BATCH.memory))
+            .filter(|bytes| *bytes > 0)
+            .map(Bytes),
     }
 }
 
@@ -137,9 +155,14 @@ mod tests {
     use super::*;
 
     fn pod(resources: &[Value]) -> Option<BatchPod> {
-        let containers: Vec<_> =
-            resources.iter().map(|each| json!({"name": "app", "resources": each})).collect();
-        BatchPod::from_api(&from_value(json!({"containers": containers})).unwrap(), None)
+        let containers: Vec<_> = resources
+            .iter()
+            .map(|each| json!({"name": "app", "resources": each}))
+            .collect();
+        BatchPod::from_api(
+            &from_value(json!({"containers": containers})).unwrap(),
+            None,
+        )
     }
 
     fn cpu(request: &str, limit: &str) -> Value {
@@ -157,7 +180,10 @@ mod tests {
         ] {
             let pod = pod(&[cpu(request, limit)]).unwrap();
             let found = (pod.whole.cpu_request.0, pod.whole.cpu_limit.unwrap().0);
-            assert_eq!((found, pod.held.cpu.0, pod.read_as_cores), (enforced, held, as_cores));
+            assert_eq!(
+                (found, pod.held.cpu.0, pod.read_as_cores),
+                (enforced, held, as_cores)
+            );
         }
     }
 
@@ -165,7 +191,13 @@ mod tests {
     fn an_absent_limit_stays_unlimited() {
         let open = json!({"requests": {BATCH.cpu: "500"}});
         let whole = pod(&[cpu("100", "200"), open]).unwrap().whole;
-        assert_eq!(whole, BatchSpec { cpu_request: Millicores(600), ..BatchSpec::default() });
+        assert_eq!(
+            whole,
+            BatchSpec {
+                cpu_request: Millicores(600),
+                ..BatchSpec::default()
+            }
+        );
     }
 
     #[test]
@@ -178,7 +210,11 @@ mod tests {
         let newcomer = |status: Value, running: &str| {
             let spec = from_value(spec.clone()).unwrap();
             let pod = BatchPod::from_api(&spec, Some(&from_value(status).unwrap())).unwrap();
-            pod.limits_of_newcomer(|id| id == running).unwrap().cpu_limit.unwrap().0
+            pod.limits_of_newcomer(|id| id == running)
+                .unwrap()
+                .cpu_limit
+                .unwrap()
+                .0
         };
         let started = json!({
             "initContainerStatuses": [{"name": "init", "state": {"terminated": {"exitCode": 0}}}],

@@ -66,7 +66,10 @@ impl fmt::Display for DoNotEvict {
         match self {
             Self::Annotated(key) => write!(f, "its annotation {key} forbids it"),
             Self::Until(end) => {
-                write!(f, "its annotation {DO_NOT_DISRUPT} forbids it until {end:.0}")
+                write!(
+                    f,
+                    "its annotation {DO_NOT_DISRUPT} forbids it until {end:.0}"
+                )
             }
             Self::NoController => f.write_str("no controller would replace it"),
         }
@@ -84,24 +87,34 @@ pub(super) fn has_local_data(pod: &api::Pod) -> bool {
         return false;
     }
 
-    let listed = pod.annotations().get(SAFE_VOLUMES).map_or("", String::as_str);
+    let listed = pod
+        .annotations()
+        .get(SAFE_VOLUMES)
+        .map_or("", String::as_str);
     let is_listed = |name: &str| listed.split(',').any(|entry| entry.trim() == name);
     let is_on_disk =
         |dir: &api::EmptyDirVolumeSource| dir.medium.as_deref().is_none_or(str::is_empty);
 
-    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let mut volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten());
     volumes
         .any(|volume| volume.empty_dir.as_ref().is_some_and(is_on_disk) && !is_listed(&volume.name))
 }
 
 /// Consent must be spelt exactly, as the eviction scope requires.
 fn is_true(pod: &api::Pod, key: &str) -> bool {
-    pod.annotations().get(key).is_some_and(|value| value == "true")
+    pod.annotations()
+        .get(key)
+        .is_some_and(|value| value == "true")
 }
 
 /// A refusal counts in any case of letters, since some YAML tools write `False`.
 fn is_false(pod: &api::Pod, key: &str) -> bool {
-    pod.annotations().get(key).is_some_and(|value| value.eq_ignore_ascii_case("false"))
+    pod.annotations()
+        .get(key)
+        .is_some_and(|value| value.eq_ignore_ascii_case("false"))
 }
 
 #[cfg(test)]
@@ -133,11 +146,20 @@ mod tests {
             (json!({DO_NOT_DISRUPT: "true"}), annotated(DO_NOT_DISRUPT)),
             (json!({DO_NOT_DISRUPT: "yes"}), annotated(DO_NOT_DISRUPT)),
             (json!({DO_NOT_DISRUPT: "false"}), None),
-            (json!({DO_NOT_DISRUPT: "1h"}), Some(DoNotEvict::Until(after_an_hour))),
+            (
+                json!({DO_NOT_DISRUPT: "1h"}),
+                Some(DoNotEvict::Until(after_an_hour)),
+            ),
             (json!({SAFE_TO_EVICT: "false"}), annotated(SAFE_TO_EVICT)),
-            (json!({SAFE_TO_EVICT: "true", DO_NOT_DISRUPT: "true"}), annotated(DO_NOT_DISRUPT)),
+            (
+                json!({SAFE_TO_EVICT: "true", DO_NOT_DISRUPT: "true"}),
+                annotated(DO_NOT_DISRUPT),
+            ),
             (json!({EVICTABLE: "False"}), annotated(EVICTABLE)),
-            (json!({EVICTABLE: "true", SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}), None),
+            (
+                json!({EVICTABLE: "true", SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}),
+                None,
+            ),
         ] {
             let found = DoNotEvict::of(&pod(annotations.clone(), json!([])));
             assert_eq!(found, expected, "{annotations}");
@@ -148,7 +170,10 @@ mod tests {
     fn a_pod_with_no_controller_stays_unless_it_is_declared_evictable() {
         for (annotations, expected) in [
             (json!({}), Some(DoNotEvict::NoController)),
-            (json!({DO_NOT_DISRUPT: "1s"}), Some(DoNotEvict::NoController)),
+            (
+                json!({DO_NOT_DISRUPT: "1s"}),
+                Some(DoNotEvict::NoController),
+            ),
             (json!({EVICTABLE: "true"}), None),
         ] {
             let mut bare = pod(annotations.clone(), json!([]));

@@ -22,7 +22,10 @@ pub(crate) struct Burst {
 }
 
 impl Burst {
-    pub const FULL: Self = Self { share: Share(1.0), most: Duration::MAX };
+    pub const FULL: Self = Self {
+        share: Share(1.0),
+        most: Duration::MAX,
+    };
 
     /// The kernel refuses a burst above the quota.
     pub fn of(self, quota: Duration) -> Duration {
@@ -62,8 +65,14 @@ impl PodMarks {
         let notes = pod.annotations();
         let marked = |key, how| notes.contains_key(key).then_some(how);
         Self {
-            burst: [own, volcano, katalyst].into_iter().find_map(|spelling| spelling(notes)),
-            shrinking: pod.spec.as_ref().zip(pod.status.as_ref()).is_some_and(is_shrinking),
+            burst: [own, volcano, katalyst]
+                .into_iter()
+                .find_map(|spelling| spelling(notes)),
+            shrinking: pod
+                .spec
+                .as_ref()
+                .zip(pod.status.as_ref())
+                .is_some_and(is_shrinking),
             converted: marked(names::CONVERTED_BY, Converted::Yes)
                 .or(marked(names::WOULD_CONVERT, Converted::Observed)),
         }
@@ -72,25 +81,41 @@ impl PodMarks {
 
 fn percent(text: &str) -> Option<BurstWish> {
     let percent = text.parse().ok().filter(|percent: &f64| *percent >= 0.0)?;
-    let burst = Burst { share: Share::from_percent(percent.min(100.0)), ..Burst::FULL };
-    Some(if percent > 0.0 { BurstWish::On(burst) } else { BurstWish::Off })
+    let burst = Burst {
+        share: Share::from_percent(percent.min(100.0)),
+        ..Burst::FULL
+    };
+    Some(if percent > 0.0 {
+        BurstWish::On(burst)
+    } else {
+        BurstWish::Off
+    })
 }
 
 fn own(notes: &Annotations) -> Option<BurstWish> {
     Some(match notes.get(names::CPU_BURST)?.as_str() {
         "true" => BurstWish::On(Burst::FULL),
         "false" => BurstWish::Off,
-        other => (other.strip_suffix('%').and_then(percent))
-            .unwrap_or(BurstWish::Unreadable(names::CPU_BURST, "true, false or a share like 50%")),
+        other => (other.strip_suffix('%').and_then(percent)).unwrap_or(BurstWish::Unreadable(
+            names::CPU_BURST,
+            "true, false or a share like 50%",
+        )),
     })
 }
 
 /// To Volcano, a time that is no positive number of microseconds means the whole quota.
 fn volcano(notes: &Annotations) -> Option<BurstWish> {
-    let micros = notes.get(VOLCANO_BURST_TIME).and_then(|text| text.parse().ok());
-    let most = micros.filter(|micros| *micros > 0).map_or(Duration::MAX, Duration::from_micros);
+    let micros = notes
+        .get(VOLCANO_BURST_TIME)
+        .and_then(|text| text.parse().ok());
+    let most = micros
+        .filter(|micros| *micros > 0)
+        .map_or(Duration::MAX, Duration::from_micros);
     Some(match notes.get(VOLCANO_BURST)?.to_lowercase().as_str() {
-        "1" | "t" | "true" => BurstWish::On(Burst { most, ..Burst::FULL }),
+        "1" | "t" | "true" => BurstWish::On(Burst {
+            most,
+            ..Burst::FULL
+        }),
         "0" | "f" | "false" => BurstWish::Off,
         _ => BurstWish::Unreadable(VOLCANO_BURST, "true or false"),
     })
@@ -140,11 +165,13 @@ mod tests {
 
     /// In milliseconds, of a quota of 50. Absent where the pod says nothing, and -1 if unreadable.
     fn burst(annotations: Value) -> Option<i128> {
-        Some(match marks(json!({"metadata": {"annotations": annotations}})).burst? {
-            BurstWish::On(burst) => burst.of(Duration::from_millis(50)).as_millis() as i128,
-            BurstWish::Off => 0,
-            BurstWish::Unreadable(..) => -1,
-        })
+        Some(
+            match marks(json!({"metadata": {"annotations": annotations}})).burst? {
+                BurstWish::On(burst) => burst.of(Duration::from_millis(50)).as_millis() as i128,
+                BurstWish::Off => 0,
+                BurstWish::Unreadable(..) => -1,
+            },
+        )
     }
 
     #[test]
@@ -154,14 +181,32 @@ mod tests {
             (json!({names::CPU_BURST: "true"}), Some(50)),
             (json!({names::CPU_BURST: "20%"}), Some(10)),
             (json!({names::CPU_BURST: "NaN%"}), Some(-1)),
-            (json!({names::CPU_BURST: "false", VOLCANO_BURST: "true"}), Some(0)),
+            (
+                json!({names::CPU_BURST: "false", VOLCANO_BURST: "true"}),
+                Some(0),
+            ),
             (json!({VOLCANO_BURST: "True"}), Some(50)),
-            (json!({VOLCANO_BURST: "1", VOLCANO_BURST_TIME: "20000"}), Some(20)),
-            (json!({VOLCANO_BURST: "true", VOLCANO_BURST_TIME: "900000"}), Some(50)),
-            (json!({VOLCANO_BURST: "true", VOLCANO_BURST_TIME: "-5"}), Some(50)),
+            (
+                json!({VOLCANO_BURST: "1", VOLCANO_BURST_TIME: "20000"}),
+                Some(20),
+            ),
+            (
+                json!({VOLCANO_BURST: "true", VOLCANO_BURST_TIME: "900000"}),
+                Some(50),
+            ),
+            (
+                json!({VOLCANO_BURST: "true", VOLCANO_BURST_TIME: "-5"}),
+                Some(50),
+            ),
             (json!({VOLCANO_BURST_TIME: "20000"}), None),
-            (katalyst(r#"{"cpu_burst_policy":"static","cpu_burst_percent":"40"}"#), Some(20)),
-            (katalyst(r#"{"cpu_burst_policy":"dynamic","cpu_burst_percent":150}"#), Some(50)),
+            (
+                katalyst(r#"{"cpu_burst_policy":"static","cpu_burst_percent":"40"}"#),
+                Some(20),
+            ),
+            (
+                katalyst(r#"{"cpu_burst_policy":"dynamic","cpu_burst_percent":150}"#),
+                Some(50),
+            ),
             (katalyst(r#"{"cpu_burst_policy":"closed"}"#), Some(0)),
             (katalyst(r#"{"cpu_burst_policy":"default"}"#), None),
             (katalyst(r#"{"cpuset_pool":"a"}"#), None),

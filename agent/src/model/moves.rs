@@ -20,7 +20,12 @@ pub(crate) struct Move {
 
 impl Move {
     pub fn new(pod: PodUid, at: Timestamp, room: String) -> Self {
-        Self { version: VERSION, pod, at, room }
+        Self {
+            version: VERSION,
+            pod,
+            at,
+            room,
+        }
     }
 }
 

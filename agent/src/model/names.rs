@@ -48,8 +48,10 @@ pub const CPU_MANAGER: &str = "plimsoll.dev/cpu-manager";
 pub const KATALYST_CPU_MANAGER: &str = "katalyst.kubewharf.io/overcommit_cpu_manager";
 /// Marks the batch resources on a Node as Plimsoll's own.
 pub const BATCH_OWNER: &str = "plimsoll.dev/batch";
-pub const BATCH: PerResource<&str> =
-    PerResource { cpu: "kubernetes.io/batch-cpu", memory: "kubernetes.io/batch-memory" };
+pub const BATCH: PerResource<&str> = PerResource {
+    cpu: "kubernetes.io/batch-cpu",
+    memory: "kubernetes.io/batch-memory",
+};
 
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
@@ -115,7 +117,11 @@ impl Field {
     }
 
     pub fn of(self, status: &NodeStatus) -> Option<&Quantities> {
-        if self == Self::Capacity { status.capacity.as_ref() } else { status.allocatable.as_ref() }
+        if self == Self::Capacity {
+            status.capacity.as_ref()
+        } else {
+            status.allocatable.as_ref()
+        }
     }
 }
 
@@ -161,7 +167,10 @@ pub enum Taint {
 
 macro_rules! autoscaler_key {
     ($name:literal) => {
-        concat!("status-taint.cluster-autoscaler.kubernetes.io/plimsoll-", $name)
+        concat!(
+            "status-taint.cluster-autoscaler.kubernetes.io/plimsoll-",
+            $name
+        )
     };
 }
 
@@ -187,7 +196,11 @@ impl Taint {
     }
 
     pub(crate) fn effect(self) -> &'static str {
-        if self == Self::Busy { "PreferNoSchedule" } else { "NoSchedule" }
+        if self == Self::Busy {
+            "PreferNoSchedule"
+        } else {
+            "NoSchedule"
+        }
     }
 
     /// The other keys are Katalyst's and Volcano's too.

@@ -37,7 +37,10 @@ impl Size {
 
     /// One figure as a Kubernetes quantity.
     pub fn quantity(&self, field: Field, resource: Resource) -> String {
-        let Resources { cpu: Millicores(millis), memory: Bytes(bytes) } = match field {
+        let Resources {
+            cpu: Millicores(millis),
+            memory: Bytes(bytes),
+        } = match field {
             Field::Capacity => self.capacity,
             Field::Allocatable => self.allocatable,
         };
@@ -111,14 +114,19 @@ impl Node {
         let count = |field, name| quantity::count(text_of(list(field), name)?).ok();
         let annotations = node.metadata.annotations.clone().unwrap_or_default();
         let computed_for = parse_resources(|each| annotations.get(&names::computed_for(each)));
-        let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let taints = node
+            .spec
+            .iter()
+            .flat_map(|spec| spec.taints.iter().flatten());
         Some(Self {
             name: node.metadata.name.clone()?,
             uid: node.metadata.uid.clone().unwrap_or_default(),
             version: node.metadata.resource_version.clone().unwrap_or_default(),
             labels: node.metadata.labels.clone().unwrap_or_default(),
             real: Size::parse(|field, each| {
-                annotations.get(&names::original(field, each)).or(reported(field, each))
+                annotations
+                    .get(&names::original(field, each))
+                    .or(reported(field, each))
             })?,
             status: Size::parse(reported)?,
             amplified: Size::parse(|field, each| annotations.get(&names::overcommit(field, each))),
@@ -138,8 +146,12 @@ impl Node {
 
     /// The label that names its pool, by default the first of the usual ones.
     pub(crate) fn pool(&self, label: Option<&str>) -> Option<(&str, &str)> {
-        let keys = label.as_ref().map_or(&POOL_LABELS[..], std::slice::from_ref);
-        keys.iter().find_map(|key| self.labels.get_key_value(*key)).map(|it| (&**it.0, &**it.1))
+        let keys = label
+            .as_ref()
+            .map_or(&POOL_LABELS[..], std::slice::from_ref);
+        keys.iter()
+            .find_map(|key| self.labels.get_key_value(*key))
+            .map(|it| (&**it.0, &**it.1))
     }
 
     /// What is published now, or will be again as soon as admission next sees the Node.
@@ -153,7 +165,9 @@ impl Node {
     }
 
     pub fn paused(&self) -> bool {
-        self.annotations.get(names::PAUSED).is_some_and(|value| value != "false")
+        self.annotations
+            .get(names::PAUSED)
+            .is_some_and(|value| value != "false")
             && !self.released()
     }
 
@@ -161,7 +175,9 @@ impl Node {
     /// Amplifying that again would compound the ratio without end.
     pub fn is_echoed(&self) -> bool {
         self.amplified == Some(self.real)
-            && self.computed_for.is_some_and(|real| real != self.real.allocatable)
+            && self
+                .computed_for
+                .is_some_and(|real| real != self.real.allocatable)
     }
 
     pub fn released(&self) -> bool {
@@ -177,7 +193,11 @@ impl Node {
 
     /// The last ratio that was predicted from history.
     pub fn predicted_ratio(&self, resource: Resource) -> Option<Ratio> {
-        let ratio = self.annotations.get(&names::predicted_ratio(resource))?.parse().ok();
+        let ratio = self
+            .annotations
+            .get(&names::predicted_ratio(resource))?
+            .parse()
+            .ok();
         ratio.filter(|ratio| *ratio >= 1.0).map(Ratio)
     }
 
@@ -190,7 +210,12 @@ impl Node {
 
 /// The memory that the Node has set aside in huge pages of any size.
 pub(crate) fn huge_pages(node: &api::Node) -> Bytes {
-    let capacity = node.status.iter().flat_map(|status| status.capacity.iter().flatten());
+    let capacity = node
+        .status
+        .iter()
+        .flat_map(|status| status.capacity.iter().flatten());
     let pools = capacity.filter(|(name, _)| name.starts_with("hugepages-"));
-    pools.flat_map(|(_, amount)| quantity::memory(&amount.0)).sum()
+    pools
+        .flat_map(|(_, amount)| quantity::memory(&amount.0))
+        .sum()
 }

@@ -15,8 +15,14 @@ pub struct NodeHealth {
 
 impl NodeHealth {
     pub fn of(node: &api::Node) -> Self {
-        let Some(status) = &node.status else { return Self::default() };
-        let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+        let Some(status) = &node.status else {
+            return Self::default();
+        };
+        let ready = status
+            .conditions
+            .iter()
+            .flatten()
+            .find(|condition| condition.type_ == "Ready");
         let boot_id = status.node_info.as_ref().map(|info| info.boot_id.clone());
         Self {
             ready: ready.is_some_and(|ready| ready.status == "True"),

@@ -4,7 +4,13 @@ use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 
 /// The programs that amplify or throttle. Volcano's image is `vc-agent`.
-const NAMES: [&str; 5] = ["katalyst-agent", "volcano-agent", "vc-agent", "koordlet", "crane-agent"];
+const NAMES: [&str; 5] = [
+    "katalyst-agent",
+    "volcano-agent",
+    "vc-agent",
+    "koordlet",
+    "crane-agent",
+];
 
 /// It takes a known name and the rights to do the job, since any tenant can choose a name. The
 /// DaemonSet's own may be that of a Helm release.
@@ -29,11 +35,15 @@ fn has_rights(spec: &api::PodSpec, container: &api::Container) -> bool {
     };
     let writes_host = |mount: &api::VolumeMount| {
         let mut volumes = spec.volumes.iter().flatten();
-        let host =
-            volumes.find(|volume| volume.name == mount.name).and_then(|it| it.host_path.as_ref());
+        let host = volumes
+            .find(|volume| volume.name == mount.name)
+            .and_then(|it| it.host_path.as_ref());
         mount.read_only != Some(true) && host.is_some_and(|host| governs(&host.path))
     };
-    container.security_context.as_ref().is_some_and(|context| context.privileged == Some(true))
+    container
+        .security_context
+        .as_ref()
+        .is_some_and(|context| context.privileged == Some(true))
         || container.volume_mounts.iter().flatten().any(writes_host)
 }
 
@@ -47,7 +57,11 @@ mod tests {
     fn is_other_agent(daemon_set: &str, container: &str, rights: &str) -> bool {
         let path = rights.trim_end_matches(":ro");
         let mount = json!({"name": "v", "mountPath": "/v", "readOnly": path != rights});
-        let host = if path.starts_with('/') { json!({"path": path}) } else { Value::Null };
+        let host = if path.starts_with('/') {
+            json!({"path": path})
+        } else {
+            Value::Null
+        };
         let owner =
             json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": daemon_set, "uid": "1"});
         let pod = json!({
@@ -57,7 +71,9 @@ mod tests {
                 "volumes": [{"name": "v", "hostPath": host}],
             },
         });
-        Pod::from_api(&serde_json::from_value(pod).unwrap()).unwrap().is_other_agent()
+        Pod::from_api(&serde_json::from_value(pod).unwrap())
+            .unwrap()
+            .is_other_agent()
     }
 
     #[test]

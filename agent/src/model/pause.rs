@@ -14,7 +14,9 @@ pub(crate) struct Pause {
 
 impl Pause {
     pub fn from_api(map: &ConfigMap) -> Self {
-        Self { id: map.resource_version().unwrap_or_default() }
+        Self {
+            id: map.resource_version().unwrap_or_default(),
+        }
     }
 }
 
@@ -22,7 +24,8 @@ impl Node {
     /// The node as if the cluster's pause had been written on it.
     pub(crate) fn under(mut self, pause: Option<&Pause>) -> Self {
         if pause.is_some_and(|pause| self.annotations.get(names::RESUMED) != Some(&pause.id)) {
-            self.annotations.insert(names::PAUSED.into(), names::objects::PAUSE.into());
+            self.annotations
+                .insert(names::PAUSED.into(), names::objects::PAUSE.into());
         }
         self
     }
@@ -37,7 +40,8 @@ mod tests {
         let [first, next] = ["1", "2"].map(|id| Pause { id: id.into() });
         let mut node = Node::default();
         assert!(!node.clone().under(None).paused() && node.clone().under(Some(&first)).paused());
-        node.annotations.insert(names::RESUMED.into(), first.id.clone());
+        node.annotations
+            .insert(names::RESUMED.into(), first.id.clone());
         assert!(!node.clone().under(Some(&first)).paused() && node.under(Some(&next)).paused());
     }
 }

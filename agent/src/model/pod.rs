@@ -58,11 +58,17 @@ impl Pod {
     /// Absent for a finished pod, which holds nothing.
     pub fn from_api(pod: &api::Pod) -> Option<Self> {
         let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref());
-        if matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
-        {
+        if matches!(
+            status.and_then(|status| status.phase.as_deref()),
+            Some("Succeeded" | "Failed")
+        ) {
             return None;
         }
-        let annotated = |key, value| pod.annotations().get(key).is_some_and(|found| found == value);
+        let annotated = |key, value| {
+            pod.annotations()
+                .get(key)
+                .is_some_and(|found| found == value)
+        };
         let uid = PodUid(pod.uid().unwrap_or_else(|| pod.name_any()));
         let mirror = pod.annotations().get(MIRROR);
         let qos = requests::qos(spec, status);
@@ -77,13 +83,18 @@ impl Pod {
             qos,
             priority,
             requests: requests::of(spec, status),
-            started: status.and_then(|status| status.start_time.as_ref()).map(|time| time.0),
+            started: status
+                .and_then(|status| status.start_time.as_ref())
+                .map(|time| time.0),
             daemon_set: (pod.owner_references().iter())
                 .find(|owner| owner.kind.ends_with("DaemonSet"))
                 .map(|owner| owner.name.clone()),
             mirror: mirror.is_some(),
             critical: priority >= CRITICAL_PRIORITY
-                || matches!(class, Some("system-node-critical" | "system-cluster-critical")),
+                || matches!(
+                    class,
+                    Some("system-node-critical" | "system-cluster-critical")
+                ),
             system_cores: annotated(names::KATALYST_QOS, "system_cores"),
             gone_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
             reclaimed: annotated(names::KATALYST_QOS, "reclaimed_cores"),
@@ -96,7 +107,9 @@ impl Pod {
             batch: BatchPod::from_api(spec, status),
         };
         read.set_other_agent(
-            read.daemon_set.as_ref().is_some_and(|owner| other_agent::is_other_agent(pod, owner)),
+            read.daemon_set
+                .as_ref()
+                .is_some_and(|owner| other_agent::is_other_agent(pod, owner)),
         );
         Some(read)
     }
@@ -130,7 +143,8 @@ impl Pod {
 
     pub(crate) fn set_other_agent(&mut self, is_other_agent: bool) {
         self.labels.remove(OTHER_AGENT);
-        self.labels.extend(is_other_agent.then(|| (OTHER_AGENT.into(), String::new())));
+        self.labels
+            .extend(is_other_agent.then(|| (OTHER_AGENT.into(), String::new())));
     }
 
     pub fn full_name(&self) -> String {
@@ -140,6 +154,13 @@ impl Pod {
 
 /// Whether a scheduler is removing the pod to make room for another.
 pub(crate) fn is_preempted(pod: &api::Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|it| it.reason.as_ref().is_some_and(|reason| reason.starts_with("PreemptionBy")))
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|it| {
+        it.reason
+            .as_ref()
+            .is_some_and(|reason| reason.starts_with("PreemptionBy"))
+    })
 }

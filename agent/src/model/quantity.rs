@@ -8,7 +8,9 @@ pub struct BadQuantity(String);
 
 /// Reads a CPU quantity, rounding up as Kubernetes does.
 pub fn cpu(text: &str) -> Result<Millicores, BadQuantity> {
-    scaled(text, 3).map(Millicores).ok_or_else(|| BadQuantity(text.into()))
+    scaled(text, 3)
+        .map(Millicores)
+        .ok_or_else(|| BadQuantity(text.into()))
 }
 
 /// Reads a memory quantity, rounding up as Kubernetes does.
@@ -24,15 +26,23 @@ pub fn count(text: &str) -> Result<u64, BadQuantity> {
 /// The quantity times 10 to the power of `shift`, exact and rounded up.
 fn scaled(text: &str, shift: i32) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let end = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
     let (number, suffix) = text.split_at(end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let (twos, tens) = powers(suffix)?;
     let digits = digits.checked_mul(1 << twos)?;
-    let tens = tens.checked_add(shift)?.checked_sub(i32::try_from(fraction.len()).ok()?)?;
+    let tens = tens
+        .checked_add(shift)?
+        .checked_sub(i32::try_from(fraction.len()).ok()?)?;
     let power = 10u128.checked_pow(tens.unsigned_abs())?;
-    let value = if tens < 0 { digits.div_ceil(power) } else { digits.checked_mul(power)? };
+    let value = if tens < 0 {
+        digits.div_ceil(power)
+    } else {
+        digits.checked_mul(power)?
+    };
     value.try_into().ok()
 }
 
@@ -55,9 +65,14 @@ mod tests {
 
     #[test]
     fn reads_every_form_exactly() {
-        for (text, millis) in
-            [("2", 2000), ("250m", 250), ("1.5", 1500), (".1", 100), ("1e-3", 1), ("100u", 1)]
-        {
+        for (text, millis) in [
+            ("2", 2000),
+            ("250m", 250),
+            ("1.5", 1500),
+            (".1", 100),
+            ("1e-3", 1),
+            ("100u", 1),
+        ] {
             assert_eq!(cpu(text), Ok(Millicores(millis)), "{text}");
         }
         for (text, bytes) in [("1.5Gi", 3 << 29), ("1k", 1000), ("1E3", 1000), ("200m", 1)] {
@@ -67,7 +82,18 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_quantity_or_too_large() {
-        for text in ["", "-1", "1K", "1.2.3", "Mi", "NaN", "1e99", "1e2147483647", "99Ei", "1é"] {
+        for text in [
+            "",
+            "-1",
+            "1K",
+            "1.2.3",
+            "Mi",
+            "NaN",
+            "1e99",
+            "1e2147483647",
+            "99Ei",
+            "1é",
+        ] {
             assert!(memory(text).is_err(), "{text}");
         }
     }

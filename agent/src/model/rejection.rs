@@ -7,8 +7,11 @@ use kube::ResourceExt;
 use super::{Qos, requests};
 
 /// What kubelet's CPU and topology managers answer when they have too few cores.
-const REASONS: [&str; 3] =
-    ["UnexpectedAdmissionError", "SMTAlignmentError", "TopologyAffinityError"];
+const REASONS: [&str; 3] = [
+    "UnexpectedAdmissionError",
+    "SMTAlignmentError",
+    "TopologyAffinityError",
+];
 
 /// The later is the greater.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +28,11 @@ impl Rejection {
             && status.message.as_deref().is_none_or(|message| !message.contains("device"))
             && requests::qos(spec, Some(status)) == Qos::Guaranteed
             && requests::has_whole_cores(spec);
-        let at = status.start_time.as_ref().or(pod.metadata.creation_timestamp.as_ref())?.0;
+        let at = status
+            .start_time
+            .as_ref()
+            .or(pod.metadata.creation_timestamp.as_ref())?
+            .0;
         let pod = format!("{}/{}", pod.namespace()?, pod.name_any());
         refused.then_some(Self { at, pod })
     }

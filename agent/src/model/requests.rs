@@ -33,7 +33,10 @@ pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
     });
     let containers = containers.max(status.map(reported_by_kubelet).unwrap_or_default());
 
-    let pod_level = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
+    let pod_level = spec
+        .resources
+        .as_ref()
+        .and_then(|resources| resources.requests.as_ref());
     let overhead = amounts(spec.overhead.as_ref());
     // The same goes for the pod's own requests, whose status includes the overhead.
     let resized = status.filter(|status| status.resources.is_some());
@@ -57,16 +60,24 @@ pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
 /// `allocatedResources` includes CPU and memory from DRA claims, and `resources` is read back from
 /// the pod's cgroup. The second counts only beside the first.
 fn reported_by_kubelet(status: &PodStatus) -> Resources {
-    let Some(allocated) = &status.allocated_resources else { return Resources::default() };
-    let in_force = status.resources.as_ref().and_then(|resources| resources.requests.as_ref());
+    let Some(allocated) = &status.allocated_resources else {
+        return Resources::default();
+    };
+    let in_force = status
+        .resources
+        .as_ref()
+        .and_then(|resources| resources.requests.as_ref());
     amounts(Some(allocated)).max(amounts(in_force))
 }
 
 /// What the containers request, with sidecars counted beside the largest init container.
 pub fn of_containers(spec: &PodSpec) -> Resources {
     let request = |container: &Container| requested(container.resources.as_ref());
-    let (sidecars, inits): (Vec<_>, Vec<_>) =
-        spec.init_containers.iter().flatten().partition(|container| is_sidecar(container));
+    let (sidecars, inits): (Vec<_>, Vec<_>) = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .partition(|container| is_sidecar(container));
 
     let running: Resources = spec.containers.iter().map(request).sum();
     let peak = inits.into_iter().map(request).fold(running, Resources::max);
@@ -76,23 +87,33 @@ pub fn of_containers(spec: &PodSpec) -> Resources {
 /// The room that the pod takes of each resource but CPU and memory.
 pub fn others(spec: &PodSpec) -> BTreeMap<String, u64> {
     let written = |container: &'_ Container| {
-        let lists =
-            container.resources.clone().into_iter().flat_map(|each| [each.limits, each.requests]);
+        let lists = container
+            .resources
+            .clone()
+            .into_iter()
+            .flat_map(|each| [each.limits, each.requests]);
         lists.flatten().flatten().collect::<Quantities>()
     };
     let names = containers(spec).flat_map(|container| written(container).into_keys());
-    let amounts = names.filter(|name| name != "cpu" && name != "memory").map(|name| {
-        let count = |container: &Container| quantity::count(&written(container).get(&name)?.0).ok();
-        // Any count adds up as bytes do.
-        let most = peak(spec, |each| Resources {
-            memory: Bytes(count(each).unwrap_or(0)),
-            ..Resources::default()
+    let amounts = names
+        .filter(|name| name != "cpu" && name != "memory")
+        .map(|name| {
+            let count =
+                |container: &Container| quantity::count(&written(container).get(&name)?.0).ok();
+            // Any count adds up as bytes do.
+            let most = peak(spec, |each| Resources {
+                memory: Bytes(count(each).unwrap_or(0)),
+                ..Resources::default()
+            });
+            (name, most.memory.0)
         });
-        (name, most.memory.0)
-    });
     // The pod's own huge pages stand for its containers'.
-    let lists =
-        spec.resources.iter().flat_map(|own| [&own.limits, &own.requests]).flatten().flatten();
+    let lists = spec
+        .resources
+        .iter()
+        .flat_map(|own| [&own.limits, &own.requests])
+        .flatten()
+        .flatten();
     let own = lists.filter(|(name, _)| name.starts_with("hugepages-"));
     amounts
         .chain(
@@ -124,13 +145,18 @@ pub fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
     // A manifest that never met the API server has no class yet.
     let all: Vec<_> = match &spec.resources {
         Some(pod_level) => vec![Some(pod_level)],
-        None => containers(spec).map(|container| container.resources.as_ref()).collect(),
+        None => containers(spec)
+            .map(|container| container.resources.as_ref())
+            .collect(),
     };
     let fixed = |resources: &Option<&ResourceRequirements>| {
         let limits = amounts(resources.and_then(|resources| resources.limits.as_ref()));
         limits.cpu.0 > 0 && limits.memory.0 > 0 && limits == requested(*resources)
     };
-    if all.iter().all(|resources| requested(*resources) == Resources::default()) {
+    if all
+        .iter()
+        .all(|resources| requested(*resources) == Resources::default())
+    {
         Qos::BestEffort
     } else if all.iter().all(fixed) {
         Qos::Guaranteed
@@ -142,8 +168,14 @@ pub fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
 /// Whether a container, a sidecar or the pod as a whole requests a whole number of cores. An init
 /// container's cores do not last, so they do not count.
 pub fn has_whole_cores(spec: &PodSpec) -> bool {
-    let sidecars = spec.init_containers.iter().flatten().filter(|container| is_sidecar(container));
-    let lasting = sidecars.chain(&spec.containers).flat_map(|container| &container.resources);
+    let sidecars = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .filter(|container| is_sidecar(container));
+    let lasting = sidecars
+        .chain(&spec.containers)
+        .flat_map(|container| &container.resources);
     lasting.chain(&spec.resources).any(|resources| {
         let Millicores(millis) = requested(Some(resources)).cpu;
         millis > 0 && millis % 1000 == 0
@@ -156,11 +188,17 @@ pub fn is_sidecar(init_container: &Container) -> bool {
 }
 
 pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
-    spec.init_containers.iter().flatten().chain(&spec.containers)
+    spec.init_containers
+        .iter()
+        .flatten()
+        .chain(&spec.containers)
 }
 
 pub fn status_of<'a>(status: &'a PodStatus, container: &Container) -> Option<&'a ContainerStatus> {
-    let all = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let all = status
+        .container_statuses
+        .iter()
+        .chain(&status.init_container_statuses);
     all.flatten().find(|state| state.name == container.name)
 }
 
@@ -181,7 +219,10 @@ fn requested(resources: Option<&ResourceRequirements>) -> Resources {
 }
 
 fn amounts(list: Option<&Quantities>) -> Resources {
-    Resources { cpu: cpu(list).unwrap_or_default(), memory: memory(list).unwrap_or_default() }
+    Resources {
+        cpu: cpu(list).unwrap_or_default(),
+        memory: memory(list).unwrap_or_default(),
+    }
 }
 
 fn cpu(list: Option<&Quantities>) -> Option<Millicores> {
@@ -203,7 +244,12 @@ mod tests {
     }
 
     fn millis(spec: Value, status: Value) -> u64 {
-        of(&from_value(spec).unwrap(), Some(&from_value(status).unwrap())).cpu.0
+        of(
+            &from_value(spec).unwrap(),
+            Some(&from_value(status).unwrap()),
+        )
+        .cpu
+        .0
     }
 
     #[test]
@@ -211,8 +257,12 @@ mod tests {
         let mut sidecar = container("proxy", "300m");
         sidecar["restartPolicy"] = "Always".into();
         let (init, app) = (container("init", "1"), container("app", "500m"));
-        let with =
-            |inits: Value| millis(json!({"initContainers": inits, "containers": [app]}), json!({}));
+        let with = |inits: Value| {
+            millis(
+                json!({"initContainers": inits, "containers": [app]}),
+                json!({}),
+            )
+        };
         assert_eq!(with(json!([sidecar, init])), 1300);
         assert_eq!(with(json!([init, sidecar])), 1000);
         assert_eq!(with(json!([sidecar])), 800);
@@ -258,7 +308,10 @@ mod tests {
         let weight = json!({"requests": {"cpu": "4"}});
         let batch = json!({"kubernetes.io/batch-cpu": "4000"});
         assert_eq!(
-            millis(spec.clone(), json!({"resources": weight, "allocatedResources": batch})),
+            millis(
+                spec.clone(),
+                json!({"resources": weight, "allocatedResources": batch})
+            ),
             4000
         );
         assert_eq!(millis(spec.clone(), json!({"resources": weight})), 0);
@@ -278,8 +331,14 @@ mod tests {
 
         assert!(has_whole("initContainers", json!([sidecar])));
         assert!(has_whole("resources", json!({"requests": {"cpu": "4"}})));
-        assert!(!has_whole("resources", json!({"requests": {"cpu": "1500m"}})));
-        assert!(!has_whole("initContainers", json!([container("init", "2")])));
+        assert!(!has_whole(
+            "resources",
+            json!({"requests": {"cpu": "1500m"}})
+        ));
+        assert!(!has_whole(
+            "initContainers",
+            json!([container("init", "2")])
+        ));
     }
 
     #[test]
@@ -288,8 +347,14 @@ mod tests {
             let spec = json!({"containers": [{"name": "app", "resources": resources}]});
             qos(&from_value(spec).unwrap(), None)
         };
-        assert_eq!(class(json!({"limits": {"cpu": "1", "memory": "1Gi"}})), Qos::Guaranteed);
+        assert_eq!(
+            class(json!({"limits": {"cpu": "1", "memory": "1Gi"}})),
+            Qos::Guaranteed
+        );
         assert_eq!(class(json!({"limits": {"cpu": "1"}})), Qos::Burstable);
-        assert_eq!(class(json!({"limits": {"kubernetes.io/batch-cpu": "1k"}})), Qos::BestEffort);
+        assert_eq!(
+            class(json!({"limits": {"kubernetes.io/batch-cpu": "1k"}})),
+            Qos::BestEffort
+        );
     }
 }

@@ -84,9 +84,14 @@ impl FromStr for WorkloadName {
 impl Site {
     /// What the chart gave one of these agents, for commands that must agree with them.
     pub fn of<'a>(agents: impl IntoIterator<Item = &'a api::Pod>) -> Self {
-        let newest = agents.into_iter().max_by_key(|pod| &pod.metadata.creation_timestamp);
+        let newest = agents
+            .into_iter()
+            .max_by_key(|pod| &pod.metadata.creation_timestamp);
         let args = newest.and_then(|pod| pod.spec.as_ref()?.containers.first()?.args.as_ref());
-        let own = args.into_iter().flatten().filter(|arg| Self::try_parse_from(["", arg]).is_ok());
+        let own = args
+            .into_iter()
+            .flatten()
+            .filter(|arg| Self::try_parse_from(["", arg]).is_ok());
         Self::try_parse_from([""].into_iter().chain(own.map(String::as_str))).unwrap_or_default()
     }
 
@@ -100,16 +105,19 @@ impl Site {
 
     /// Kubelet's eviction threshold on a node with this much memory, if the operator has given it.
     pub fn kubelet_eviction_threshold(&self, capacity: Bytes) -> Option<Bytes> {
-        self.kubelet_eviction_threshold.map(|threshold| match threshold {
-            Threshold::Amount(amount) => amount,
-            Threshold::OfCapacity(share) => capacity.scale(share.0),
-        })
+        self.kubelet_eviction_threshold
+            .map(|threshold| match threshold {
+                Threshold::Amount(amount) => amount,
+                Threshold::OfCapacity(share) => capacity.scale(share.0),
+            })
     }
 
     /// The pod, with what it says of itself corrected by these choices.
     pub fn judge(&self, mut pod: Pod) -> Pod {
         let is_among = |names: &[WorkloadName]| {
-            names.iter().any(|it| it.0 == pod.namespace && it.1 == pod.workload.name)
+            names
+                .iter()
+                .any(|it| it.0 == pod.namespace && it.1 == pod.workload.name)
         };
         pod.set_other_agent(
             (pod.is_other_agent() || is_among(&self.other_agents))
@@ -123,7 +131,9 @@ impl Site {
         if self.system_cores_namespaces.is_empty() {
             return SYSTEM_NAMESPACES.contains(&namespace);
         }
-        self.system_cores_namespaces.iter().any(|listed| listed == "*" || listed == namespace)
+        self.system_cores_namespaces
+            .iter()
+            .any(|listed| listed == "*" || listed == namespace)
     }
 }
 
@@ -142,8 +152,16 @@ mod tests {
     }
 
     fn pod(namespace: &str) -> Pod {
-        let workload = Workload { name: "agent".into(), ..Workload::default() };
-        Pod { namespace: namespace.into(), workload, system_cores: true, ..Pod::default() }
+        let workload = Workload {
+            name: "agent".into(),
+            ..Workload::default()
+        };
+        Pod {
+            namespace: namespace.into(),
+            workload,
+            system_cores: true,
+            ..Pod::default()
+        }
     }
 
     #[test]
@@ -173,11 +191,18 @@ mod tests {
 
     #[test]
     fn kubelets_threshold_is_an_amount_or_a_share_of_the_capacity() {
-        for (text, expected) in
-            [("1Ki", Some(1024)), ("5%", Some(100)), ("101%", None), ("x", None)]
-        {
+        for (text, expected) in [
+            ("1Ki", Some(1024)),
+            ("5%", Some(100)),
+            ("101%", None),
+            ("x", None),
+        ] {
             let site = site(&[&format!("--kubelet-eviction-threshold={text}")]);
-            assert_eq!(site.kubelet_eviction_threshold(Bytes(2000)), expected.map(Bytes), "{text}");
+            assert_eq!(
+                site.kubelet_eviction_threshold(Bytes(2000)),
+                expected.map(Bytes),
+                "{text}"
+            );
         }
     }
 
@@ -185,11 +210,21 @@ mod tests {
     fn system_cores_counts_only_in_the_systems_namespaces_unless_others_are_listed() {
         for (args, expected) in [
             (&[][..], [true, false]),
-            (&["--system-cores-namespace=a", "--system-cores-namespace=team"], [false, true]),
+            (
+                &[
+                    "--system-cores-namespace=a",
+                    "--system-cores-namespace=team",
+                ],
+                [false, true],
+            ),
             (&["--system-cores-namespace=*"], [true, true]),
         ] {
             let counts = |namespace| site(args).judge(pod(namespace)).system_cores;
-            assert_eq!(["katalyst-system", "team"].map(counts), expected, "{args:?}");
+            assert_eq!(
+                ["katalyst-system", "team"].map(counts),
+                expected,
+                "{args:?}"
+            );
         }
     }
 }

@@ -19,7 +19,10 @@ pub(crate) struct SuspendedTaints {
 
 impl SuspendedTaints {
     pub fn new(taints: BTreeSet<Taint>) -> Self {
-        Self { version: VERSION, taints }
+        Self {
+            version: VERSION,
+            taints,
+        }
     }
 
     /// The taints whose work the Node's cordon does. Decisions treat them as present.
@@ -35,5 +38,7 @@ impl SuspendedTaints {
 }
 
 pub(crate) fn is_cordoned(node: &api::Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+    node.spec
+        .as_ref()
+        .is_some_and(|spec| spec.unschedulable == Some(true))
 }

@@ -139,7 +139,10 @@ pub struct PerResource<T> {
 
 impl<T> PerResource<T> {
     pub fn from_fn(mut value: impl FnMut(Resource) -> T) -> Self {
-        Self { cpu: value(Resource::Cpu), memory: value(Resource::Memory) }
+        Self {
+            cpu: value(Resource::Cpu),
+            memory: value(Resource::Memory),
+        }
     }
 }
 
@@ -197,13 +200,19 @@ impl Resources {
     /// The greater amount of each resource.
     #[must_use]
     pub fn max(self, other: Self) -> Self {
-        Self { cpu: self.cpu.max(other.cpu), memory: self.memory.max(other.memory) }
+        Self {
+            cpu: self.cpu.max(other.cpu),
+            memory: self.memory.max(other.memory),
+        }
     }
 
     /// The smaller amount of each resource.
     #[must_use]
     pub fn min(self, other: Self) -> Self {
-        Self { cpu: self.cpu.min(other.cpu), memory: self.memory.min(other.memory) }
+        Self {
+            cpu: self.cpu.min(other.cpu),
+            memory: self.memory.min(other.memory),
+        }
     }
 
     /// Whether neither resource is above `limit`.
@@ -215,14 +224,20 @@ impl Resources {
 impl Add for Resources {
     type Output = Self;
     fn add(self, other: Self) -> Self {
-        Self { cpu: self.cpu + other.cpu, memory: self.memory + other.memory }
+        Self {
+            cpu: self.cpu + other.cpu,
+            memory: self.memory + other.memory,
+        }
     }
 }
 
 impl Sub for Resources {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
-        Self { cpu: self.cpu - other.cpu, memory: self.memory - other.memory }
+        Self {
+            cpu: self.cpu - other.cpu,
+            memory: self.memory - other.memory,
+        }
     }
 }
 

@@ -19,7 +19,10 @@ pub struct Workload {
 impl Workload {
     /// Read from the pod alone, by the way that controllers name what they make.
     pub fn of(pod: &api::Pod) -> Self {
-        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let owner = pod
+            .owner_references()
+            .iter()
+            .find(|owner| owner.controller == Some(true));
         let (kind, name) = match owner.filter(|owner| owner.kind != "Node") {
             None => ("Pod", pod.name_any()),
             Some(owner) => match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
@@ -36,7 +39,11 @@ impl Workload {
             },
         };
         let namespace = pod.namespace().unwrap_or_else(|| "default".into());
-        Self { namespace, kind: kind.into(), name }
+        Self {
+            namespace,
+            kind: kind.into(),
+            name,
+        }
     }
 
     pub fn is_bare_pod(&self) -> bool {
@@ -45,7 +52,13 @@ impl Workload {
 
     /// Its controller is known to replace a pod at once, on any node, and no work is lost by it.
     pub(crate) fn is_replicated(&self) -> bool {
-        ["Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"].contains(&&*self.kind)
+        [
+            "Deployment",
+            "ReplicaSet",
+            "StatefulSet",
+            "ReplicationController",
+        ]
+        .contains(&&*self.kind)
     }
 
     /// Its pods come and go, so a day of history has few samples.
@@ -57,7 +70,9 @@ impl Workload {
 /// An Argo Rollout names its ReplicaSets and pods as a Deployment does, and so counts as one. Its
 /// label is `rollouts-pod-template-hash`.
 fn has_template_hash(pod: &api::Pod, hash: &str) -> bool {
-    pod.labels().iter().any(|(key, value)| key.ends_with("pod-template-hash") && value == hash)
+    pod.labels()
+        .iter()
+        .any(|(key, value)| key.ends_with("pod-template-hash") && value == hash)
 }
 
 impl fmt::Display for Workload {
@@ -73,12 +88,16 @@ impl FromStr for Workload {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_name = |part: &&str| {
             (1..=253).contains(&part.len())
-                && part.bytes().all(|c| c.is_ascii_alphanumeric() || b"-.".contains(&c))
+                && part
+                    .bytes()
+                    .all(|c| c.is_ascii_alphanumeric() || b"-.".contains(&c))
         };
         match text.split('/').collect::<Vec<_>>()[..] {
-            [namespace, kind, name] if [namespace, kind, name].iter().all(is_name) => {
-                Ok(Self { namespace: namespace.into(), kind: kind.into(), name: name.into() })
-            }
+            [namespace, kind, name] if [namespace, kind, name].iter().all(is_name) => Ok(Self {
+                namespace: namespace.into(),
+                kind: kind.into(),
+                name: name.into(),
+            }),
             _ => Err("write a workload as NAMESPACE/KIND/NAME"),
         }
     }
@@ -113,7 +132,14 @@ mod tests {
 
     #[test]
     fn a_name_cannot_break_out_of_a_query() {
-        for text in ["a/Job", "a/Job/b/c", "a/Job/", "a/Job/b\"}", "a/Job/b|c", "a/Job/é"] {
+        for text in [
+            "a/Job",
+            "a/Job/b/c",
+            "a/Job/",
+            "a/Job/b\"}",
+            "a/Job/b|c",
+            "a/Job/é",
+        ] {
             assert!(text.parse::<Workload>().is_err(), "{text}");
         }
     }

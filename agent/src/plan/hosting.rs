@@ -38,7 +38,10 @@ pub struct Hosts<'a> {
 
 impl<'a> Hosts<'a> {
     pub fn resources(demands: &[Demand]) -> BTreeSet<&String> {
-        demands.iter().flat_map(|demand| demand.requests.keys()).collect()
+        demands
+            .iter()
+            .flat_map(|demand| demand.requests.keys())
+            .collect()
     }
 
     /// A pod goes to the first pool that has a type for it, or else to the first that it selects.
@@ -49,7 +52,10 @@ impl<'a> Hosts<'a> {
     ) -> Self {
         let resources = Vec::from_iter(Self::resources(demands));
         let size = |it: &Demand| {
-            resources.iter().map(|name| it.requests.get(*name).copied().unwrap_or(0)).collect()
+            resources
+                .iter()
+                .map(|name| it.requests.get(*name).copied().unwrap_or(0))
+                .collect()
         };
         let workloads = demands.iter().filter(|it| it.replicas.is_some());
         let mut hosts = Self {
@@ -68,12 +74,18 @@ impl<'a> Hosts<'a> {
         let rooms: Vec<_> = candidates.iter().map(|it| hosts.room(it, 0).ok()).collect();
         for (index, demand) in demands.iter().enumerate() {
             hosts.remark_on(demand, candidates.first(), remarks);
-            let mut suited =
-                candidates.iter().zip(&rooms).filter(|(it, _)| hosts.refusal(demand, it).is_none());
+            let mut suited = candidates
+                .iter()
+                .zip(&rooms)
+                .filter(|(it, _)| hosts.refusal(demand, it).is_none());
             let fits = |room: &Option<Vec<u64>>| {
-                room.as_ref().is_some_and(|room| hosts.lack(index, room).is_none())
+                room.as_ref()
+                    .is_some_and(|room| hosts.lack(index, room).is_none())
             };
-            let found = suited.clone().find(|(_, room)| fits(room)).or_else(|| suited.next());
+            let found = suited
+                .clone()
+                .find(|(_, room)| fits(room))
+                .or_else(|| suited.next());
             match (found, candidates.first()) {
                 _ if demand.replicas.is_none() => {}
                 (Some((it, _)), _) => hosts.assigned[it.pool].push(index),
@@ -88,11 +100,11 @@ impl<'a> Hosts<'a> {
 
     fn remark_on(&self, demand: &Demand, candidate: Option<&Candidate>, remarks: &mut Remarks) {
         let Some(it) = candidate else { return };
-        for wanted in demand
-            .constraints
-            .requirements()
-            .filter(|wanted| self.known.holds(wanted, &self.pools[it.pool], it.labels).is_none())
-        {
+        for wanted in demand.constraints.requirements().filter(|wanted| {
+            self.known
+                .holds(wanted, &self.pools[it.pool], it.labels)
+                .is_none()
+        }) {
             let holds = Known::assume(wanted, demand.replicas.is_none(), &self.wanted_keys);
             let (key, nodes) = (wanted.key(), if holds { "every" } else { "no" });
             remarks.add(&demand.name, format!("selects by {key}, which cannot be judged, and is taken to match {nodes} type; give it with --label or a NodePool"));
@@ -103,7 +115,9 @@ impl<'a> Hosts<'a> {
         let pool = &self.pools[it.pool];
         let holds = |wanted: &Requirement| {
             let assumed = || Known::assume(wanted, demand.replicas.is_none(), &self.wanted_keys);
-            self.known.holds(wanted, pool, it.labels).unwrap_or_else(assumed)
+            self.known
+                .holds(wanted, pool, it.labels)
+                .unwrap_or_else(assumed)
         };
         let missed = demand
             .constraints
@@ -121,12 +135,20 @@ impl<'a> Hosts<'a> {
     fn daemons(&self, it: &Candidate) -> Vec<usize> {
         let runs =
             |demand: &Demand| demand.replicas.is_none() && self.refusal(demand, it).is_none();
-        (0..self.demands.len()).filter(|index| runs(&self.demands[*index])).collect()
+        (0..self.demands.len())
+            .filter(|index| runs(&self.demands[*index]))
+            .collect()
     }
 
     fn lack(&self, demand: usize, room: &[u64]) -> Option<String> {
-        let short = self.sizes[demand].iter().zip(room).position(|(amount, left)| amount > left)?;
-        Some(format!("too little {} for {}", self.resources[short], self.demands[demand].name))
+        let short = self.sizes[demand]
+            .iter()
+            .zip(room)
+            .position(|(amount, left)| amount > left)?;
+        Some(format!(
+            "too little {} for {}",
+            self.resources[short], self.demands[demand].name
+        ))
     }
 
     /// What is left of one of its sizes beside one pod of each DaemonSet.
@@ -138,7 +160,9 @@ impl<'a> Hosts<'a> {
             .collect();
         for daemon in self.daemons(it) {
             self.lack(daemon, &room).map_or(Ok(()), Err)?;
-            room.iter_mut().zip(&self.sizes[daemon]).for_each(|(left, amount)| *left -= amount);
+            room.iter_mut()
+                .zip(&self.sizes[daemon])
+                .for_each(|(left, amount)| *left -= amount);
         }
         Ok(room)
     }
@@ -149,7 +173,9 @@ impl<'a> Hosts<'a> {
         if pods.is_empty() && self.demands.iter().any(|demand| demand.replicas.is_some()) {
             return Err("no pod goes to this pool".into());
         }
-        pods.iter().find_map(|pod| self.refusal(&self.demands[*pod], it)).map_or(Ok(()), Err)?;
+        pods.iter()
+            .find_map(|pod| self.refusal(&self.demands[*pod], it))
+            .map_or(Ok(()), Err)?;
         let (rooms, daemons) = ([self.room(it, 0)?, self.room(it, 1)?], self.daemons(it));
         for (index, pod) in pods.iter().map(|index| (*index, &self.demands[*index])) {
             self.lack(index, &rooms[0]).map_or(Ok(()), Err)?;
@@ -161,14 +187,23 @@ impl<'a> Hosts<'a> {
             }
         }
         let group = |&id: &usize| {
-            let Demand { replicas, clashes, .. } = &self.demands[id];
-            Group { id, clashes, size: &self.sizes[id], count: replicas.unwrap_or(0) }
+            let Demand {
+                replicas, clashes, ..
+            } = &self.demands[id];
+            Group {
+                id,
+                clashes,
+                size: &self.sizes[id],
+                count: replicas.unwrap_or(0),
+            }
         };
         let [real, amplified] = rooms.map(|room| {
             let mut packed = self.packed.borrow_mut();
-            *packed.entry((it.pool, room)).or_insert_with_key(|(_, room)| {
-                packing::nodes_for(pods.iter().map(group).collect(), room)
-            })
+            *packed
+                .entry((it.pool, room))
+                .or_insert_with_key(|(_, room)| {
+                    packing::nodes_for(pods.iter().map(group).collect(), room)
+                })
         });
         Ok([real, amplified.min(real)])
     }

@@ -60,7 +60,10 @@ impl<'a> Values<'a> {
                 distinct.len() - 1
             })
         });
-        Self { places: places.collect(), distinct }
+        Self {
+            places: places.collect(),
+            distinct,
+        }
     }
 }
 
@@ -82,8 +85,11 @@ pub fn apply<'a>(
 
     // The first and the last accepted overlay that prices each offering, and all that give each type resources.
     let mut pricing = vec![None::<[&Overlay; 2]>; offerings.len()];
-    let (mut giving, mut verdicts, mut labels) =
-        (vec![Vec::<usize>::new(); types.len()], Vec::new(), HashMap::new());
+    let (mut giving, mut verdicts, mut labels) = (
+        vec![Vec::<usize>::new(); types.len()],
+        Vec::new(),
+        HashMap::new(),
+    );
     for (rank, &overlay) in ordered.iter().enumerate() {
         let mut matched =
             Vec::from_iter((0..offerings.len()).filter(|_| overlay.errors.is_empty()));
@@ -91,8 +97,11 @@ pub fn apply<'a>(
             let values = labels
                 .entry(requirement.key())
                 .or_insert_with(|| Values::of(requirement.key(), offerings));
-            let allowed: Vec<_> =
-                values.distinct.iter().map(|value| requirement.allows(*value)).collect();
+            let allowed: Vec<_> = values
+                .distinct
+                .iter()
+                .map(|value| requirement.allows(*value))
+                .collect();
             matched.retain(|index| allowed[values.places[*index]]);
         }
         let tied = |other: &&Overlay| other.weight == overlay.weight;
@@ -144,7 +153,10 @@ pub fn apply<'a>(
                 .iter()
                 .map(|(name, amount)| (name.as_str(), (amount.as_str(), ordered[*rank])))
         });
-        shared.entry(ranks).or_insert_with(|| Arc::new(given.collect::<Capacity>())).clone()
+        shared
+            .entry(ranks)
+            .or_insert_with(|| Arc::new(given.collect::<Capacity>()))
+            .clone()
     });
     let capacities: Vec<Arc<Capacity>> = capacities.collect();
     let effect = |(index, offering): (usize, &Offering)| {
@@ -152,7 +164,11 @@ pub fn apply<'a>(
         let price = priced_by
             .and_then(|it| it.price)
             .map_or(offering.list_price, |it| it.applied_to(offering.list_price));
-        Effect { price, priced_by, capacity: capacities[type_of[index]].clone() }
+        Effect {
+            price,
+            priced_by,
+            capacity: capacities[type_of[index]].clone(),
+        }
     };
     (verdicts, offerings.iter().enumerate().map(effect).collect())
 }
@@ -160,20 +176,30 @@ pub fn apply<'a>(
 /// As in "m5.large spot us-east-1a".
 pub fn describe(offering: &Offering) -> String {
     let parts = [INSTANCE_TYPE, CAPACITY_TYPE, ZONE, NODE_POOL].map(|key| offering.label(key));
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Warns of each resource that an overlay promises and real nodes lack, since pods that ask for it
 /// would get a new node and stay pending.
 pub fn broken_promises(overlays: &[Overlay], nodes: &[RealNode]) -> Vec<String> {
-    let offerings: Vec<_> = nodes.iter().map(|node| of_node(&node.name, &node.labels)).collect();
+    let offerings: Vec<_> = nodes
+        .iter()
+        .map(|node| of_node(&node.name, &node.labels))
+        .collect();
     let mut short = BTreeMap::<_, Vec<&str>>::new();
     for (node, effect) in nodes.iter().zip(apply(overlays, &offerings).1) {
         for (&resource, &(promised, overlay)) in effect.capacity.iter() {
             if node.extended.get(resource).copied().unwrap_or(0)
                 < quantity::count(promised).unwrap_or(0)
             {
-                short.entry((&overlay.name, resource, promised)).or_default().push(&node.name);
+                short
+                    .entry((&overlay.name, resource, promised))
+                    .or_default()
+                    .push(&node.name);
             }
         }
     }
@@ -190,8 +216,10 @@ pub fn broken_promises(overlays: &[Overlay], nodes: &[RealNode]) -> Vec<String> 
 
 /// A node with no instance type is a type of its own.
 pub fn of_node(name: &str, labels: &Labels) -> Offering {
-    let mut offering =
-        Offering::named(labels.get(INSTANCE_TYPE).map_or(name, String::as_str), "on-demand");
+    let mut offering = Offering::named(
+        labels.get(INSTANCE_TYPE).map_or(name, String::as_str),
+        "on-demand",
+    );
     offering.labels.extend(labels.clone());
     offering
 }

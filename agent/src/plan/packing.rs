@@ -57,15 +57,25 @@ impl Least {
 /// Each pod must fit `room` alone.
 pub fn nodes_for(mut groups: Vec<Group>, room: &[u64]) -> u64 {
     let share = |it: &Group| {
-        let shares =
-            it.size.iter().zip(room).map(|(amount, all)| *amount as f64 / (*all).max(1) as f64);
+        let shares = it
+            .size
+            .iter()
+            .zip(room)
+            .map(|(amount, all)| *amount as f64 / (*all).max(1) as f64);
         std::cmp::Reverse(shares.fold(0.0, f64::max).to_bits())
     };
     groups.retain(|group| group.count > 0);
     groups.sort_by_cached_key(share);
     let (width, leaves) = (room.len(), groups.len().next_power_of_two());
-    let mut least = Least { width, leaves, amounts: vec![u64::MAX; 2 * leaves * width] };
-    groups.iter().enumerate().for_each(|(index, group)| least.set(index, Some(group.size)));
+    let mut least = Least {
+        width,
+        leaves,
+        amounts: vec![u64::MAX; 2 * leaves * width],
+    };
+    groups
+        .iter()
+        .enumerate()
+        .for_each(|(index, group)| least.set(index, Some(group.size)));
     // For each group, the last round in which it was put on the node.
     let mut present = vec![0; groups.iter().map(|it| it.id + 1).max().unwrap_or(0)];
 
@@ -74,9 +84,17 @@ pub fn nodes_for(mut groups: Vec<Group>, room: &[u64]) -> u64 {
         // Fill one node, then as many more as can be filled in just the same way.
         let (mut left, mut taken, mut from) = (room.to_vec(), Vec::new(), 0);
         while let Some(index) = least.first(&left, from, 1, (0, leaves)) {
-            let Group { id, clashes, size, count } = groups[index];
+            let Group {
+                id,
+                clashes,
+                size,
+                count,
+            } = groups[index];
             from = index + 1;
-            if clashes.iter().any(|other| present.get(*other) == Some(&round)) {
+            if clashes
+                .iter()
+                .any(|other| present.get(*other) == Some(&round))
+            {
                 continue;
             }
             let most = if clashes.contains(&id) { 1 } else { count };
@@ -85,11 +103,16 @@ pub fn nodes_for(mut groups: Vec<Group>, room: &[u64]) -> u64 {
                 .zip(&left)
                 .filter_map(|(amount, left)| left.checked_div(*amount))
                 .fold(most, u64::min);
-            left.iter_mut().zip(size).for_each(|(left, amount)| *left -= count * amount);
+            left.iter_mut()
+                .zip(size)
+                .for_each(|(left, amount)| *left -= count * amount);
             present[id] = round;
             taken.push((index, count));
         }
-        let Some(alike) = taken.iter().map(|(index, count)| groups[*index].count / count).min()
+        let Some(alike) = taken
+            .iter()
+            .map(|(index, count)| groups[*index].count / count)
+            .min()
         else {
             break;
         };

@@ -40,8 +40,13 @@ impl Terms {
     /// A term that is empty or cannot be read matches nothing.
     pub fn of(selector: &api::NodeSelector) -> Self {
         let read = |term: &api::NodeSelectorTerm| {
-            let all = term.match_expressions.iter().chain(&term.match_fields).flatten();
-            all.map(|it| serde_json::from_value(json!(it)).ok()).collect::<Option<Vec<_>>>()
+            let all = term
+                .match_expressions
+                .iter()
+                .chain(&term.match_fields)
+                .flatten();
+            all.map(|it| serde_json::from_value(json!(it)).ok())
+                .collect::<Option<Vec<_>>>()
         };
         Self(
             selector
@@ -63,7 +68,13 @@ pub fn on_node<'a>(
     name: &'a str,
     labels: &'a BTreeMap<String, String>,
 ) -> impl Fn(&Requirement) -> bool + 'a {
-    move |it| if it.key() == NODE_NAME { it.allows(Some(name)) } else { it.matches(labels) }
+    move |it| {
+        if it.key() == NODE_NAME {
+            it.allows(Some(name))
+        } else {
+            it.matches(labels)
+        }
+    }
 }
 
 /// The pods that one will not share a node with.
@@ -77,7 +88,9 @@ struct Apart {
 
 impl Apart {
     fn selects(&self, pod: &Constraints) -> bool {
-        self.namespaces.as_ref().is_none_or(|names| names.contains(&pod.namespace))
+        self.namespaces
+            .as_ref()
+            .is_none_or(|names| names.contains(&pod.namespace))
             && self.selector.matches(&pod.labels)
     }
 }
@@ -99,7 +112,9 @@ pub struct Constraints {
 
 impl Constraints {
     pub fn of(pod: &api::Pod) -> Self {
-        let Some(spec) = &pod.spec else { return Self::default() };
+        let Some(spec) = &pod.spec else {
+            return Self::default();
+        };
         let (namespace, affinity) = (
             pod.namespace().unwrap_or("default".into()),
             spec.affinity.clone().unwrap_or_default(),
@@ -110,24 +125,41 @@ impl Constraints {
         let against = affinity
             .pod_anti_affinity
             .and_then(|it| it.required_during_scheduling_ignored_during_execution);
-        let (against, mut spread) =
-            (against.unwrap_or_default(), spec.topology_spread_constraints.iter().flatten());
+        let (against, mut spread) = (
+            against.unwrap_or_default(),
+            spec.topology_spread_constraints.iter().flatten(),
+        );
         let unjudged = [
-            (together.is_some_and(|terms| !terms.is_empty()), "pod affinity"),
+            (
+                together.is_some_and(|terms| !terms.is_empty()),
+                "pod affinity",
+            ),
             (
                 against.iter().any(|term| term.topology_key != HOSTNAME),
                 "anti-affinity beyond one node",
             ),
-            (spread.any(|it| it.when_unsatisfiable == "DoNotSchedule"), "topology spread"),
-            (spec.resource_claims.iter().flatten().next().is_some(), "resource claims"),
+            (
+                spread.any(|it| it.when_unsatisfiable == "DoNotSchedule"),
+                "topology spread",
+            ),
+            (
+                spec.resource_claims.iter().flatten().next().is_some(),
+                "resource claims",
+            ),
         ];
         // Whatever its topology, a term keeps pods off one another's node.
         let apart = against.into_iter().filter_map(|term| {
-            let named =
-                term.namespaces.filter(|it| !it.is_empty()).unwrap_or(vec![namespace.clone()]);
+            let named = term
+                .namespaces
+                .filter(|it| !it.is_empty())
+                .unwrap_or(vec![namespace.clone()]);
             let selector = Selector::try_from(term.label_selector?).unwrap_or_default();
             let namespaces = term.namespace_selector.is_none().then_some(named);
-            Some(Apart { namespaces, selector, topology_key: term.topology_key })
+            Some(Apart {
+                namespaces,
+                selector,
+                topology_key: term.topology_key,
+            })
         });
         let host_port = |it: &api::ContainerPort| {
             let port = it
@@ -154,13 +186,20 @@ impl Constraints {
                 .filter_map(host_port)
                 .collect(),
             apart: apart.collect(),
-            unjudged: unjudged.into_iter().filter_map(|(has, what)| has.then_some(what)).collect(),
+            unjudged: unjudged
+                .into_iter()
+                .filter_map(|(has, what)| has.then_some(what))
+                .collect(),
             namespace,
         }
     }
 
     pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
-        self.selector.iter().chain(self.affinity.iter().flat_map(|terms| terms.0.iter().flatten()))
+        self.selector.iter().chain(
+            self.affinity
+                .iter()
+                .flat_map(|terms| terms.0.iter().flatten()),
+        )
     }
 
     /// Why a node of which just these requirements hold is not for it.
@@ -177,7 +216,10 @@ impl Constraints {
     pub fn tolerates(&self, taint: &api::Taint) -> bool {
         let text = |field: &'_ Option<String>| field.clone().unwrap_or_default();
         let numbers = |it: &api::Toleration| {
-            text(&taint.value).parse::<i64>().ok().zip(text(&it.value).parse().ok())
+            text(&taint.value)
+                .parse::<i64>()
+                .ok()
+                .zip(text(&it.value).parse().ok())
         };
         self.tolerations.iter().any(|it| {
             let matches = match it.operator.as_deref().unwrap_or_default() {
@@ -196,7 +238,9 @@ impl Constraints {
 
     /// The first of these that keeps it off.
     pub fn repelled_by<'a>(&self, taints: &'a [api::Taint]) -> Option<&'a api::Taint> {
-        taints.iter().find(|taint| taint.effect != Taint::Busy.effect() && !self.tolerates(taint))
+        taints
+            .iter()
+            .find(|taint| taint.effect != Taint::Busy.effect() && !self.tolerates(taint))
     }
 
     /// Whether it may keep any pod off its node.
@@ -218,7 +262,11 @@ impl Constraints {
     /// Why a node that has the other pod is not for it.
     pub fn clash(&self, other: &Self) -> Option<&'static str> {
         let repels = |one: &Self, other: &Self| one.apart.iter().any(|term| term.selects(other));
-        if self.host_ports.iter().any(|port| other.host_ports.contains(port)) {
+        if self
+            .host_ports
+            .iter()
+            .any(|port| other.host_ports.contains(port))
+        {
             return Some("has its host port taken");
         }
         (repels(self, other) || repels(other, self))
@@ -227,13 +275,24 @@ impl Constraints {
 
     /// Without what only a clash goes by, so that pods which go to the same nodes are equal.
     pub fn toward_nodes(&self) -> Self {
-        let Self { selector, affinity, tolerations, .. } = self.clone();
-        Self { selector, affinity, tolerations, ..Self::default() }
+        let Self {
+            selector,
+            affinity,
+            tolerations,
+            ..
+        } = self.clone();
+        Self {
+            selector,
+            affinity,
+            tolerations,
+            ..Self::default()
+        }
     }
 
     /// The pod of a DaemonSet names its node in place of the affinity that its template has.
     pub fn of_daemon(mut self) -> Self {
-        self.affinity.take_if(|terms| terms.0.iter().flatten().any(|it| it.key() == NODE_NAME));
+        self.affinity
+            .take_if(|terms| terms.0.iter().flatten().any(|it| it.key() == NODE_NAME));
         self
     }
 }

@@ -44,7 +44,9 @@ pub struct Pool {
 }
 
 pub fn is_node_class(document: &Document) -> bool {
-    document.value["kind"].as_str().is_some_and(|kind| kind.ends_with("NodeClass"))
+    document.value["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("NodeClass"))
 }
 
 fn is_providers(key: &str) -> bool {
@@ -61,13 +63,16 @@ impl Pool {
     /// of the only node class.
     pub fn among(documents: &[Document], remarks: &mut Remarks) -> Result<Vec<Self>> {
         let classes = documents.iter().filter(|it| is_node_class(it));
-        let classes: BTreeMap<_, _> =
-            classes.map(|it| (it.value["metadata"]["name"].as_str(), it)).collect();
+        let classes: BTreeMap<_, _> = classes
+            .map(|it| (it.value["metadata"]["name"].as_str(), it))
+            .collect();
         let settings = |class: &Document| Kubelet::read(class, &class.value["spec"]);
         let mut pools = BTreeMap::new();
         for document in Document::of_kind(documents, Self::KIND) {
-            let (spec, mut pool) =
-                (&document.value["spec"]["template"]["spec"], Self::read(document)?);
+            let (spec, mut pool) = (
+                &document.value["spec"]["template"]["spec"],
+                Self::read(document)?,
+            );
             let class = spec["nodeClassRef"]["name"].as_str();
             match classes.get(&class) {
                 Some(class) if pool.kubelet == Kubelet::default() => {
@@ -113,7 +118,13 @@ impl Pool {
             taints: Option<Vec<api::Taint>>,
         }
         let (object, template) = (&document.value, &document.value["spec"]["template"]);
-        let Parts { name, weight, labels, requirements, taints } = document.parse_part(json!({
+        let Parts {
+            name,
+            weight,
+            labels,
+            requirements,
+            taints,
+        } = document.parse_part(json!({
             "name": object["metadata"]["name"],
             "weight": object["spec"]["weight"],
             "labels": template["metadata"]["labels"],
@@ -163,8 +174,11 @@ impl Known<'_> {
             return (!is_providers(key) && !pool.name.is_empty()).then(|| wanted.matches(labels));
         }
         // The pool leaves the value open, so one that suits both will do.
-        let named =
-            own.clone().chain([wanted]).flat_map(Requirement::values).chain(["0", "999999"]);
+        let named = own
+            .clone()
+            .chain([wanted])
+            .flat_map(Requirement::values)
+            .chain(["0", "999999"]);
         Some(
             named
                 .map(Some)

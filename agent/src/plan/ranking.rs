@@ -102,8 +102,10 @@ impl<'a> Sizer<'a> {
         nodes: &'a [RealNode],
         wanted: BTreeSet<&'a String>,
     ) -> Self {
-        let mut nodes: Vec<_> =
-            nodes.iter().filter_map(|it| Some((it.size?.allocatable.memory, it))).collect();
+        let mut nodes: Vec<_> = nodes
+            .iter()
+            .filter_map(|it| Some((it.size?.allocatable.memory, it)))
+            .collect();
         nodes.sort_by_key(|it| std::cmp::Reverse(it.0));
         let keyed = nodes.into_iter().filter_map(|(_, node)| {
             let name = node
@@ -115,7 +117,13 @@ impl<'a> Sizer<'a> {
                     .map(|pool| ((name.as_str(), pool), node)),
             )
         });
-        Self { profile, ratio, wanted, real: keyed.flatten().collect(), extended: HashMap::new() }
+        Self {
+            profile,
+            ratio,
+            wanted,
+            real: keyed.flatten().collect(),
+            extended: HashMap::new(),
+        }
     }
 
     /// With what it has of the wanted resources, as it is and once amplified.
@@ -127,10 +135,14 @@ impl<'a> Sizer<'a> {
         remarks: &mut Remarks,
     ) -> (Ranked, [Amounts; 2]) {
         let (name, gpus) = (offering.label(INSTANCE_TYPE), offering.gpus);
-        let in_pool = self.real.get(&(name, Some(&pool.name))).map(|it| (*it, true));
+        let in_pool = self
+            .real
+            .get(&(name, Some(&pool.name)))
+            .map(|it| (*it, true));
         let real = in_pool.or_else(|| Some((*self.real.get(&(name, None))?, false)));
-        let (node, is_wanted) =
-            (real.map(|it| it.0), |name: &str| self.wanted.iter().any(|it| *it == name));
+        let (node, is_wanted) = (real.map(|it| it.0), |name: &str| {
+            self.wanted.iter().any(|it| *it == name)
+        });
         if gpus.count > 0 && gpus.maker.is_none() && node.is_none() && is_wanted(gpus.resource()) {
             remarks.add(name, "its GPUs are taken to be NVIDIA's; if they are AMD's, add the column gpu_manufacturer");
         }
@@ -161,15 +173,25 @@ impl<'a> Sizer<'a> {
 
         let (profile, ratio, price) = (self.profile, self.ratio, effect.price);
         let (size, pods) = pool.kubelet.size(profile, &offering.machine, real);
-        let allocatable = size - Resources { memory: *huge_pages, ..Resources::default() };
+        let allocatable = size
+            - Resources {
+                memory: *huge_pages,
+                ..Resources::default()
+            };
         let schedulable = Resources::from_fn(|each| allocatable.get(each) * ratio[each].0);
         let sizes = [allocatable, schedulable].map(|size| -> Amounts {
             let counts = self
                 .wanted
                 .iter()
                 .filter_map(|it| Some((it.to_string(), quantity::count(capacity.get(*it)?).ok()?)));
-            let standard = [("cpu", size.cpu.0), ("memory", size.memory.0), ("pods", pods)];
-            counts.chain(standard.map(|(name, amount)| (name.into(), amount))).collect()
+            let standard = [
+                ("cpu", size.cpu.0),
+                ("memory", size.memory.0),
+                ("pods", pods),
+            ];
+            counts
+                .chain(standard.map(|(name, amount)| (name.into(), amount)))
+                .collect()
         });
         let price_per = |units: f64| (units > 0.0).then(|| price / units);
         let ranked = Ranked {

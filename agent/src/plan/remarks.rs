@@ -11,7 +11,10 @@ pub struct Remarks(BTreeMap<String, BTreeSet<String>>);
 
 impl Remarks {
     pub fn add(&mut self, subject: impl Into<String>, remark: impl Into<String>) {
-        self.0.entry(remark.into()).or_default().insert(subject.into());
+        self.0
+            .entry(remark.into())
+            .or_default()
+            .insert(subject.into());
     }
 
     pub fn lines(self) -> impl Iterator<Item = String> {

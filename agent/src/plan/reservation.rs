@@ -14,11 +14,21 @@ type Tiers = [(u64, u64)];
 
 const AKS_CPU: &Tiers = &[(1000, 600), (2000, 400), (4000, 200), (u64::MAX, 100)];
 const GKE_CPU: &Tiers = &[(1000, 600), (2000, 100), (4000, 50), (u64::MAX, 25)];
-const AKS_MEMORY: &Tiers =
-    &[(4096, 2500), (8192, 2000), (16_384, 1000), (131_072, 600), (u64::MAX, 200)];
+const AKS_MEMORY: &Tiers = &[
+    (4096, 2500),
+    (8192, 2000),
+    (16_384, 1000),
+    (131_072, 600),
+    (u64::MAX, 200),
+];
 /// GKE documents edges in GiB, but its nodes show these.
-const GKE_MEMORY: &Tiers =
-    &[(4000, 2500), (8000, 2000), (16_000, 1000), (128_000, 600), (u64::MAX, 200)];
+const GKE_MEMORY: &Tiers = &[
+    (4000, 2500),
+    (8000, 2000),
+    (16_000, 1000),
+    (128_000, 600),
+    (u64::MAX, 200),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Profile {
@@ -66,7 +76,13 @@ impl Split {
         let allocatable = [kube_reserved, system_reserved, eviction_threshold]
             .into_iter()
             .fold(capacity, u64::saturating_sub);
-        Self { capacity, kube_reserved, system_reserved, eviction_threshold, allocatable }
+        Self {
+            capacity,
+            kube_reserved,
+            system_reserved,
+            eviction_threshold,
+            allocatable,
+        }
     }
 }
 
@@ -81,8 +97,10 @@ pub struct Breakdown {
 
 impl Profile {
     pub fn breakdown(self, machine: &Machine) -> Breakdown {
-        let (nominal, pods) =
-            (machine.nominal_memory.0 / MIB, machine.max_pods.unwrap_or(DEFAULT_MAX_PODS));
+        let (nominal, pods) = (
+            machine.nominal_memory.0 / MIB,
+            machine.max_pods.unwrap_or(DEFAULT_MAX_PODS),
+        );
         let for_pods = |each: u64, base| pods.saturating_mul(each).saturating_add(base);
         let (cpu, memory_mib) = match self {
             Self::AksLegacy => (AKS_CPU, [tiered(nominal, AKS_MEMORY), 0, 750]),
@@ -92,7 +110,9 @@ impl Profile {
             Self::Gke => (GKE_CPU, [tiered(nominal, GKE_MEMORY), 0, 100]),
             Self::Eks => (GKE_CPU, [for_pods(11, 255), 0, 100]),
         };
-        let capacity = machine.capacity_memory.unwrap_or_else(|| estimated_capacity(machine));
+        let capacity = machine
+            .capacity_memory
+            .unwrap_or_else(|| estimated_capacity(machine));
         Breakdown {
             cpu: Split::new(machine.cpu.0, [tiered(machine.cpu.0, cpu), 0, 0]),
             memory: Split::new(capacity.0, memory_mib.map(|mib| mib.saturating_mul(MIB))),
@@ -110,7 +130,9 @@ impl Profile {
                 Self::AksLegacy | Self::Aks129 => [0, 0, threshold],
                 Self::AksLegacyWindows => [0, 0, 0],
                 Self::Gke => [
-                    (disk / 2).min(6 * GIB + tiered(disk, &[(u64::MAX, 3500)])).min(100 * GIB),
+                    (disk / 2)
+                        .min(6 * GIB + tiered(disk, &[(u64::MAX, 3500)]))
+                        .min(100 * GIB),
                     0,
                     threshold,
                 ],

@@ -33,9 +33,20 @@ pub struct RealNode {
 
 impl RealNode {
     pub fn of(node: &api::Node) -> Self {
-        let (known, status) = (Node::from_api(node), node.status.clone().unwrap_or_default());
+        let (known, status) = (
+            Node::from_api(node),
+            node.status.clone().unwrap_or_default(),
+        );
         let is_standard = |name: &str| {
-            ["cpu", "memory", "pods", "ephemeral-storage", BATCH.cpu, BATCH.memory].contains(&name)
+            [
+                "cpu",
+                "memory",
+                "pods",
+                "ephemeral-storage",
+                BATCH.cpu,
+                BATCH.memory,
+            ]
+            .contains(&name)
         };
         let all = status
             .allocatable
@@ -85,7 +96,10 @@ impl Kubelet {
             it != Self::default() && image.to_lowercase().contains("bottlerocket");
         let is_readable = !it.eviction_hard.contains_key(AVAILABLE) || it.threshold(0).is_some();
         is_readable.then_some(it).with_context(|| {
-            format!("{}: evictionHard.{AVAILABLE}: write it like 500Mi or 5%", document.name())
+            format!(
+                "{}: evictionHard.{AVAILABLE}: write it like 500Mi or 5%",
+                document.name()
+            )
         })
     }
 
@@ -96,9 +110,10 @@ impl Kubelet {
     fn threshold(&self, capacity: u64) -> Option<u64> {
         let text = self.eviction_hard.get(AVAILABLE)?;
         match text.strip_suffix('%') {
-            Some(percent) => {
-                percent.parse().ok().map(|it: f64| (capacity as f64 * it / 100.0).ceil() as u64)
-            }
+            Some(percent) => percent
+                .parse()
+                .ok()
+                .map(|it: f64| (capacity as f64 * it / 100.0).ceil() as u64),
             None => quantity::count(text).ok(),
         }
     }
@@ -112,19 +127,31 @@ impl Kubelet {
         real: Option<(&RealNode, bool)>,
     ) -> (Resources, u64) {
         let seen = real.and_then(|(node, _)| node.size);
-        let machine = Machine { capacity_memory: seen.map(|it| it.capacity.memory), ..*machine };
-        let alike =
-            real.filter(|(_, is_in_pool)| *is_in_pool || *self == Self::default()).map(|it| it.0);
+        let machine = Machine {
+            capacity_memory: seen.map(|it| it.capacity.memory),
+            ..*machine
+        };
+        let alike = real
+            .filter(|(_, is_in_pool)| *is_in_pool || *self == Self::default())
+            .map(|it| it.0);
         let by_cores = self
             .pods_per_core
             .filter(|it| *it > 0)
             .map(|each| each.saturating_mul(machine.cpu.0 / 1000));
-        let usual = alike.and_then(|it| it.max_pods).unwrap_or(profile.breakdown(&machine).pods);
-        let pods = self.max_pods.unwrap_or(usual).min(by_cores.unwrap_or(u64::MAX));
+        let usual = alike
+            .and_then(|it| it.max_pods)
+            .unwrap_or(profile.breakdown(&machine).pods);
+        let pods = self
+            .max_pods
+            .unwrap_or(usual)
+            .min(by_cores.unwrap_or(u64::MAX));
         let is_as_seen = |node: &&RealNode| node.max_pods.is_none_or(|seen| seen == pods);
         if let Some((node, size)) = alike.filter(is_as_seen).zip(seen) {
             return (
-                Resources { memory: size.allocatable.memory + node.huge_pages, ..size.allocatable },
+                Resources {
+                    memory: size.allocatable.memory + node.huge_pages,
+                    ..size.allocatable
+                },
                 pods,
             );
         }
@@ -132,7 +159,11 @@ impl Kubelet {
         let by_limit =
             self.reserves_by_limit || profile != Profile::Eks || machine.max_pods.is_none();
         let all = profile.breakdown(&Machine {
-            max_pods: if by_limit { Some(pods) } else { machine.max_pods },
+            max_pods: if by_limit {
+                Some(pods)
+            } else {
+                machine.max_pods
+            },
             ..machine
         });
         let left = |each: Resource, split: Split, threshold: Option<u64>| {
@@ -147,7 +178,11 @@ impl Kubelet {
             ];
             Split::new(split.capacity, kept).allocatable
         };
-        let memory = left(Resource::Memory, all.memory, self.threshold(all.memory.capacity));
+        let memory = left(
+            Resource::Memory,
+            all.memory,
+            self.threshold(all.memory.capacity),
+        );
         (
             Resources {
                 cpu: Millicores(left(Resource::Cpu, all.cpu, None)),

@@ -82,14 +82,20 @@ impl Question {
             for (key, value) in &pool.labels {
                 labels.entry(key.clone()).or_insert(value.clone());
             }
-            Offering { labels, ..*offering }
+            Offering {
+                labels,
+                ..*offering
+            }
         };
         let offerings: Vec<_> = pools
             .iter()
             .flat_map(|pool| self.catalog.iter().map(move |it| in_pool(pool, it)))
             .collect();
-        let keys =
-            self.catalog.iter().map(|it| &it.labels).chain(pools.iter().map(|it| &it.labels));
+        let keys = self
+            .catalog
+            .iter()
+            .map(|it| &it.labels)
+            .chain(pools.iter().map(|it| &it.labels));
         let mut known = Known(Default::default());
         keys.for_each(|labels| known.0.extend(labels.keys().map(String::as_str)));
         // Overlays are judged on every type, also on those that the pool would never launch.
@@ -98,26 +104,39 @@ impl Question {
         let (mut ranked, mut candidates, mut sizer) = (
             Vec::new(),
             Vec::new(),
-            Sizer::new((self.profile, self.ratio()), &self.nodes, Hosts::resources(&self.demands)),
+            Sizer::new(
+                (self.profile, self.ratio()),
+                &self.nodes,
+                Hosts::resources(&self.demands),
+            ),
         );
         for (pool, of) in pools.iter().enumerate() {
             let all = pool * self.catalog.len()..(pool + 1) * self.catalog.len();
             for index in allowed(of, (&offerings, all.collect()), &known, &mut remarks) {
                 let (it, sizes) = sizer.rank(of, &offerings[index], &effects[index], &mut remarks);
-                candidates.push(Candidate { pool, labels: &offerings[index].labels, sizes });
+                candidates.push(Candidate {
+                    pool,
+                    labels: &offerings[index].labels,
+                    sizes,
+                });
                 ranked.push(it);
             }
         }
         let hosts = Hosts::new((&self.demands, pools, &known), &candidates, &mut remarks);
-        for (it, candidate) in
-            ranked.iter_mut().zip(&candidates).filter(|_| !self.demands.is_empty())
+        for (it, candidate) in ranked
+            .iter_mut()
+            .zip(&candidates)
+            .filter(|_| !self.demands.is_empty())
         {
-            let fleet =
-                |nodes| Fleet { nodes, monthly_cost: nodes as f64 * it.price * HOURS_A_MONTH };
+            let fleet = |nodes| Fleet {
+                nodes,
+                monthly_cost: nodes as f64 * it.price * HOURS_A_MONTH,
+            };
             it.hosting = Some(match hosts.nodes(candidate) {
-                Ok([real, amplified]) => {
-                    Hosting::Fits { real: fleet(real), amplified: fleet(amplified) }
-                }
+                Ok([real, amplified]) => Hosting::Fits {
+                    real: fleet(real),
+                    amplified: fleet(amplified),
+                },
                 Err(reason) => Hosting::Cannot { reason },
             });
         }
@@ -125,8 +144,17 @@ impl Question {
             let (a, b) = (a.key(self.order), b.key(self.order));
             a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
         });
-        let warnings = self.warnings(&known).into_iter().chain(remarks.lines()).collect();
-        Ok(Plan { offerings: ranked, overlays: verdicts, ratio: self.ratio(), warnings })
+        let warnings = self
+            .warnings(&known)
+            .into_iter()
+            .chain(remarks.lines())
+            .collect();
+        Ok(Plan {
+            offerings: ranked,
+            overlays: verdicts,
+            ratio: self.ratio(),
+            warnings,
+        })
     }
 
     /// A dynamic ratio is planned at what a node gets before it has any history.
@@ -141,7 +169,13 @@ impl Question {
 
     fn warnings(&self, known: &Known) -> Vec<String> {
         let mut warnings = Vec::new();
-        for Overlay { name, requirements, not_acted_on, .. } in &self.overlays {
+        for Overlay {
+            name,
+            requirements,
+            not_acted_on,
+            ..
+        } in &self.overlays
+        {
             let keys = requirements.iter().map(Requirement::key);
             for key in keys.filter(|key| !known.has(key)) {
                 warnings.push(format!("overlay {name} selects by {key}, which no offering has; give it with --label or a NodePool"));
@@ -150,7 +184,12 @@ impl Question {
             warnings.extend(not_acted_on.iter().map(ignored));
         }
         let is_open = self.pools.iter().any(|pool| !pool.kubelet.sets_pod_limit());
-        if is_open && self.catalog.iter().any(|offering| offering.machine.max_pods.is_none()) {
+        if is_open
+            && self
+                .catalog
+                .iter()
+                .any(|offering| offering.machine.max_pods.is_none())
+        {
             warnings.push(format!("types without max_pods count as taking {DEFAULT_MAX_PODS} pods; add the column, or give --max-pods"));
         }
         if self.amplification.is_some() {

@@ -24,13 +24,17 @@ type Needs = Vec<(String, Vec<String>)>;
 fn needs(reach: &Reach) -> ((u8, i32), Needs) {
     match reach {
         Reach::Everywhere => ((0, 0), Vec::new()),
-        Reach::Names { names, .. } => {
-            ((1, 0), vec![(String::new(), names.iter().cloned().collect())])
-        }
+        Reach::Names { names, .. } => (
+            (1, 0),
+            vec![(String::new(), names.iter().cloned().collect())],
+        ),
         Reach::Labels { selector, priority } => {
             let tests = selector::label_tests(selector.clone()).into_iter();
             let listed = tests.filter(|it| !it.negated && !it.values.is_empty());
-            ((2, *priority), listed.map(|it| (it.key, it.values)).collect())
+            (
+                (2, *priority),
+                listed.map(|it| (it.key, it.values)).collect(),
+            )
         }
     }
 }
@@ -56,7 +60,10 @@ impl Taken {
         // Two that need different values of one key cannot meet.
         let by_key = needed.iter().filter_map(|(key, values)| {
             let (all, by_value) = keys.get(key)?;
-            let sharing: Vec<_> = values.iter().filter_map(|value| by_value.get(value)).collect();
+            let sharing: Vec<_> = values
+                .iter()
+                .filter_map(|value| by_value.get(value))
+                .collect();
             Some((
                 objects.len() - all.len() + sharing.iter().map(|it| it.len()).sum::<usize>(),
                 all,

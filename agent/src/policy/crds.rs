@@ -47,12 +47,22 @@ pub(crate) fn dropped_fields_of(kind: AnyKind, installed: &Value) -> Vec<String>
         });
         lost.collect()
     }
-    let Some(ours) = policy_crd(kind) else { return Vec::new() };
-    let mut versions = installed["spec"]["versions"].as_array().into_iter().flatten();
-    let theirs =
-        versions.find(|version| version["name"] == ours.resource.version).unwrap_or(&Value::Null);
+    let Some(ours) = policy_crd(kind) else {
+        return Vec::new();
+    };
+    let mut versions = installed["spec"]["versions"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let theirs = versions
+        .find(|version| version["name"] == ours.resource.version)
+        .unwrap_or(&Value::Null);
     let theirs = &theirs["schema"]["openAPIV3Schema"];
-    dropped("spec", &ours.schema["properties"]["spec"], &theirs["properties"]["spec"])
+    dropped(
+        "spec",
+        &ours.schema["properties"]["spec"],
+        &theirs["properties"]["spec"],
+    )
 }
 
 struct Crd {
@@ -65,8 +75,15 @@ struct Crd {
 
 impl Crd {
     fn manifest(mut self) -> Value {
-        let ApiResource { group, version, kind, plural, .. } = self.resource;
-        self.columns.push(column("Age", "date", ".metadata.creationTimestamp"));
+        let ApiResource {
+            group,
+            version,
+            kind,
+            plural,
+            ..
+        } = self.resource;
+        self.columns
+            .push(column("Age", "date", ".metadata.creationTimestamp"));
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
@@ -126,26 +143,42 @@ fn policy_crd(kind: AnyKind) -> Option<Crd> {
         AnyKind::Released(Kind::AdminQoSConfiguration) => (
             "aqc",
             object::<eviction::Spec, status::Eviction>(),
-            vec![column("Selector", "string", ".spec.nodeLabelSelector"), priority, nodes],
+            vec![
+                column("Selector", "string", ".spec.nodeLabelSelector"),
+                priority,
+                nodes,
+            ],
         ),
         AnyKind::Released(Kind::KatalystCustomConfig) => (
             "kcc",
             object::<allow_list::Spec, status::AllowList>(),
             vec![column("Target", "string", ".spec.targetType.resource")],
         ),
-        AnyKind::Released(Kind::ColocationPolicy) => {
-            ("cop", object::<colocation::Spec, status::Colocation>(), vec![priority, nodes])
-        }
+        AnyKind::Released(Kind::ColocationPolicy) => (
+            "cop",
+            object::<colocation::Spec, status::Colocation>(),
+            vec![priority, nodes],
+        ),
         AnyKind::BalancePolicy => (
             "bap",
             object::<balance::Spec, status::Matching>(),
-            vec![column("Rebalance", "boolean", ".spec.rebalance.enabled"), priority, nodes],
+            vec![
+                column("Rebalance", "boolean", ".spec.rebalance.enabled"),
+                priority,
+                nodes,
+            ],
         ),
         AnyKind::Released(Kind::ConfigMap) => return None,
     };
     columns.push(condition_column("Valid"));
     let (resource, namespaced) = (kind.api_resource(), kind.is_namespaced());
-    Some(Crd { resource, namespaced, short_name, schema, columns })
+    Some(Crd {
+        resource,
+        namespaced,
+        short_name,
+        schema,
+        columns,
+    })
 }
 
 fn overlay_crd() -> Crd {
@@ -216,13 +249,19 @@ mod tests {
     fn the_committed_files_are_current() {
         let read = |dir: &Path| {
             let documents = files::read(&[dir.into(), dir.join("optional")]).unwrap();
-            documents.into_iter().map(|document| document.value).collect::<Vec<_>>()
+            documents
+                .into_iter()
+                .map(|document| document.value)
+                .collect::<Vec<_>>()
         };
         let fresh = tempfile::tempdir().unwrap();
         write(fresh.path()).unwrap();
         let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/crds");
         assert_eq!(read(fresh.path()).len(), 7);
-        assert!(read(fresh.path()) == read(&committed), "run `cargo xtask manifests`");
+        assert!(
+            read(fresh.path()) == read(&committed),
+            "run `cargo xtask manifests`"
+        );
     }
 
     #[test]

@@ -42,7 +42,8 @@ pub struct PassedOver {
 
 impl Document {
     pub fn of_kind<'a>(all: &'a [Self], kind: &'a str) -> impl Iterator<Item = &'a Self> {
-        all.iter().filter(move |document| document.value["kind"] == kind)
+        all.iter()
+            .filter(move |document| document.value["kind"] == kind)
     }
 
     pub fn passed_over(&self) -> Option<PassedOver> {
@@ -50,17 +51,26 @@ impl Document {
             return None;
         }
         let policies = AnyKind::all().filter(|kind| *kind != Kind::ConfigMap);
-        let known = policies.map(AnyKind::api_resource).chain([overlay_resource()]);
-        let meant: Vec<_> = known.filter(|it| self.value["apiVersion"] == it.api_version).collect();
+        let known = policies
+            .map(AnyKind::api_resource)
+            .chain([overlay_resource()]);
+        let meant: Vec<_> = known
+            .filter(|it| self.value["apiVersion"] == it.api_version)
+            .collect();
         // Katalyst's `config` group, which two policies share, has many other kinds.
-        let is_error = meant.first().is_some_and(|it| !it.group.starts_with("config."));
+        let is_error = meant
+            .first()
+            .is_some_and(|it| !it.group.starts_with("config."));
         let kinds = Vec::from_iter(meant.into_iter().map(|it| it.kind)).join(" or ");
         let problem = if is_error {
             format!("kind: is unknown; write {kinds}")
         } else {
             "is no policy".into()
         };
-        Some(PassedOver { message: format!("{}: {problem}", self.name()), is_error })
+        Some(PassedOver {
+            message: format!("{}: {problem}", self.name()),
+            is_error,
+        })
     }
 
     /// As a Node or a Pod. As for `kubectl`, a quantity may be written as a number.
@@ -94,9 +104,9 @@ fn as_text(value: &mut Value, parent: &str) -> Result<(), String> {
                 *field = field.to_string().into();
             }
             match field.as_str().filter(|_| is_quantity) {
-                Some(text) => {
-                    quantity::count(text).map(drop).map_err(|why| format!("{parent}.{name}: {why}"))
-                }
+                Some(text) => quantity::count(text)
+                    .map(drop)
+                    .map_err(|why| format!("{parent}.{name}: {why}")),
                 None => as_text(field, name),
             }
         }),

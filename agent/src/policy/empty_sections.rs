@@ -13,9 +13,10 @@ impl AnyKind {
     /// Each such section as a JSON pointer, and whether leaving it out takes a guard off a node.
     fn optional_sections(self) -> &'static [(&'static str, bool)] {
         match self {
-            Self::Released(Kind::AdminQoSConfiguration) => {
-                &[("/spec/config/evictionConfig/memoryPressureEvictionConfig", true)]
-            }
+            Self::Released(Kind::AdminQoSConfiguration) => &[(
+                "/spec/config/evictionConfig/memoryPressureEvictionConfig",
+                true,
+            )],
             Self::Released(Kind::ColocationPolicy) => &[
                 ("/spec/batch", false),
                 ("/spec/batch/starvation", false),

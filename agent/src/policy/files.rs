@@ -49,9 +49,15 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
             documents.extend(read_one("standard input".into(), Ok(io::stdin()))?);
             continue;
         }
-        let files = if path.is_dir() { manifests_in(path) } else { Ok(vec![path.clone()]) };
-        let failed =
-            |why: io::Error| Error { origin: path.display().to_string(), problem: why.into() };
+        let files = if path.is_dir() {
+            manifests_in(path)
+        } else {
+            Ok(vec![path.clone()])
+        };
+        let failed = |why: io::Error| Error {
+            origin: path.display().to_string(),
+            problem: why.into(),
+        };
         for file in files.map_err(failed)? {
             documents.extend(read_one(file.display().to_string(), File::open(&file))?);
         }
@@ -65,7 +71,9 @@ fn manifests_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
-        let manifest = [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending));
+        let manifest = [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|ending| name.ends_with(ending));
         if manifest && !name.starts_with('.') && !entry.path().is_dir() {
             files.push(entry.path());
         }
@@ -76,8 +84,17 @@ fn manifests_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
 
 fn read_one(origin: String, input: io::Result<impl Read>) -> Result<Vec<Document>, Error> {
     let values = input.map_err(Problem::from).and_then(objects);
-    let values = values.map_err(|problem| Error { origin: origin.clone(), problem })?;
-    Ok(values.into_iter().map(|value| Document { origin: origin.clone(), value }).collect())
+    let values = values.map_err(|problem| Error {
+        origin: origin.clone(),
+        problem,
+    })?;
+    Ok(values
+        .into_iter()
+        .map(|value| Document {
+            origin: origin.clone(),
+            value,
+        })
+        .collect())
 }
 
 fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {
@@ -119,7 +136,10 @@ fn unpack(mut value: Value, objects: &mut Vec<Value>) -> Option<()> {
         Value::Array(items) => return items.into_iter().try_for_each(|item| unpack(item, objects)),
         _ => {}
     }
-    let item_kind = value["kind"].as_str()?.strip_suffix("List").map(str::to_owned);
+    let item_kind = value["kind"]
+        .as_str()?
+        .strip_suffix("List")
+        .map(str::to_owned);
     let Some((item_kind, mut items)) = item_kind.zip(value.get_mut("items").map(Value::take))
     else {
         objects.push(value);
@@ -127,9 +147,16 @@ fn unpack(mut value: Value, objects: &mut Vec<Value>) -> Option<()> {
     };
     // The items of a typed list, such as a PodList, do not repeat their type.
     if !item_kind.is_empty() {
-        for item in items.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-            item.entry("kind").or_insert_with(|| item_kind.as_str().into());
-            item.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
+        for item in items
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object_mut)
+        {
+            item.entry("kind")
+                .or_insert_with(|| item_kind.as_str().into());
+            item.entry("apiVersion")
+                .or_insert_with(|| value["apiVersion"].clone());
         }
     }
     unpack(items, objects)

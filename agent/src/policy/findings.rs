@@ -31,12 +31,19 @@ pub struct Report {
 impl Report {
     /// The errors and the warnings, each as a line that names the file and the object.
     pub fn messages(&self) -> (Vec<String>, Vec<String>) {
-        let origin = self.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
+        let origin = self
+            .origin
+            .as_ref()
+            .map(|origin| format!("{origin}: "))
+            .unwrap_or_default();
         let line = |message: &String| printable(&format!("{origin}{}: {message}", self.source));
         let ignored = (!self.not_acted_on.is_empty())
             .then(|| format!("not acted on: {}", self.not_acted_on.join(", ")));
         let warnings = self.warnings.iter().chain(&ignored);
-        (self.errors.iter().map(line).collect(), warnings.map(line).collect())
+        (
+            self.errors.iter().map(line).collect(),
+            warnings.map(line).collect(),
+        )
     }
 }
 
@@ -94,7 +101,10 @@ impl Findings {
 
     pub fn decode<T: DeserializeOwned>(&mut self, path: &str, value: &Value) -> Option<T> {
         let report = |error: serde_path_to_error::Error<serde_json::Error>| {
-            let problem = error.inner().to_string().replace("expected f64", "expected a number");
+            let problem = error
+                .inner()
+                .to_string()
+                .replace("expected f64", "expected a number");
             match error.path().iter().next() {
                 Some(_) => self.error(&format!("{path}.{}", error.path()), problem),
                 None => self.error(path, problem),
@@ -112,7 +122,10 @@ impl Findings {
     ) -> T {
         if !range.contains(&value) {
             let (least, most) = range.into_inner();
-            self.error(path, format!("{value} is out of range; write {least} to {most}"));
+            self.error(
+                path,
+                format!("{value} is out of range; write {least} to {most}"),
+            );
         }
         value
     }
@@ -123,9 +136,15 @@ impl Findings {
     }
 
     pub fn duration(&mut self, path: &str, text: &str) -> Option<Duration> {
-        let duration = text.parse::<SignedDuration>().ok().and_then(|read| read.try_into().ok());
+        let duration = text
+            .parse::<SignedDuration>()
+            .ok()
+            .and_then(|read| read.try_into().ok());
         if duration.is_none() {
-            self.error(path, format!("{text:?} is no duration; write it like 2ms, 300s or 1h30m"));
+            self.error(
+                path,
+                format!("{text:?} is no duration; write it like 2ms, 300s or 1h30m"),
+            );
         }
         duration
     }

@@ -72,7 +72,10 @@ impl AnyKind {
     pub const CONFIG_MAP: Self = Self::Released(Kind::ConfigMap);
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Kind::ALL.into_iter().map(Self::Released).chain([Self::BalancePolicy])
+        Kind::ALL
+            .into_iter()
+            .map(Self::Released)
+            .chain([Self::BalancePolicy])
     }
 
     pub fn api_resource(self) -> ApiResource {
@@ -107,12 +110,19 @@ impl AnyKind {
 
     /// The top-level field that holds the policy.
     pub(super) fn body_field(self) -> &'static str {
-        if self == Kind::ConfigMap { "data" } else { "spec" }
+        if self == Kind::ConfigMap {
+            "data"
+        } else {
+            "spec"
+        }
     }
 
     pub(super) fn is_namespaced(self) -> bool {
         use Kind::*;
-        matches!(self, Self::Released(AdminQoSConfiguration | KatalystCustomConfig | ConfigMap))
+        matches!(
+            self,
+            Self::Released(AdminQoSConfiguration | KatalystCustomConfig | ConfigMap)
+        )
     }
 }
 

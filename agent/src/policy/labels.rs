@@ -8,7 +8,9 @@ pub fn check_key(key: &str) -> Result<(), String> {
 pub fn check_value(value: &str) -> Result<(), String> {
     let problem =
         || format!("{value:?} is no label value; use up to 63 letters, digits, '-', '_' and '.'");
-    (value.is_empty() || is_name(value)).then_some(()).ok_or_else(problem)
+    (value.is_empty() || is_name(value))
+        .then_some(())
+        .ok_or_else(problem)
 }
 
 pub fn is_namespace(text: &str) -> bool {
@@ -29,6 +31,8 @@ pub fn is_qualified_name(key: &str) -> bool {
             && !domain.contains(|c: char| c == '_' || c.is_ascii_uppercase())
             && domain.split('.').all(is_name)
     };
-    key.split_once('/')
-        .map_or_else(|| is_name(key), |(domain, name)| is_domain(domain) && is_name(name))
+    key.split_once('/').map_or_else(
+        || is_name(key),
+        |(domain, name)| is_domain(domain) && is_name(name),
+    )
 }

@@ -54,7 +54,10 @@ pub(crate) struct SlowPods {
 
 impl Default for SlowPods {
     fn default() -> Self {
-        Self { mean_wait: Some(Duration::from_millis(5)), after: Duration::from_mins(5) }
+        Self {
+            mean_wait: Some(Duration::from_millis(5)),
+            after: Duration::from_mins(5),
+        }
     }
 }
 
@@ -77,8 +80,15 @@ pub(crate) struct LabelTest {
 impl PodSelection {
     /// With no namespaces it is for all of them.
     pub fn selects(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
-        let passes = |LabelTest { key, values, negated }: &LabelTest| {
-            labels.get(key).is_some_and(|it| values.is_empty() || values.contains(it)) != *negated
+        let passes = |LabelTest {
+                          key,
+                          values,
+                          negated,
+                      }: &LabelTest| {
+            labels
+                .get(key)
+                .is_some_and(|it| values.is_empty() || values.contains(it))
+                != *negated
         };
         (self.namespaces.is_empty() || self.namespaces.contains(namespace))
             && self.labels.iter().all(passes)

@@ -60,11 +60,19 @@ enum Operator {
 impl Requirement {
     pub fn equal(key: &str, value: &str) -> Self {
         let values = Some(vec![Text(value.into())]);
-        Self { key: key.into(), operator: Operator::In, values, other: Other::new() }
+        Self {
+            key: key.into(),
+            operator: Operator::In,
+            values,
+            other: Other::new(),
+        }
     }
 
     pub fn key(&self) -> &str {
-        RENAMED.iter().find(|(old, _)| *old == self.key).map_or(&self.key, |(_, new)| new)
+        RENAMED
+            .iter()
+            .find(|(old, _)| *old == self.key)
+            .map_or(&self.key, |(_, new)| new)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &str> {
@@ -94,15 +102,22 @@ impl Requirement {
     }
 
     fn bound(&self) -> Option<i64> {
-        let [only] = self.values.as_deref()? else { return None };
+        let [only] = self.values.as_deref()? else {
+            return None;
+        };
         only.0.parse().ok().filter(|bound| *bound >= 0)
     }
 
     /// As in "kubernetes.io/arch In amd64".
     pub(crate) fn describe(&self) -> String {
-        format!("{} {:?} {}", self.key, self.operator, some_of(&Vec::from_iter(self.values()), 6))
-            .trim_end()
-            .into()
+        format!(
+            "{} {:?} {}",
+            self.key,
+            self.operator,
+            some_of(&Vec::from_iter(self.values()), 6)
+        )
+        .trim_end()
+        .into()
     }
 
     /// By the rules for a `NodeOverlay`.

@@ -21,7 +21,12 @@ struct Match<'a, T> {
 
 impl<T> Match<'_, T> {
     fn offer<R>(&self, rule: Option<R>, remarks: Vec<NoteReason>) -> Offer<R> {
-        Offer { source: self.entry.source.clone(), observe: self.marks.observe, rule, remarks }
+        Offer {
+            source: self.entry.source.clone(),
+            observe: self.marks.observe,
+            rule,
+            remarks,
+        }
     }
 }
 
@@ -50,7 +55,11 @@ impl PolicySet {
     }
 
     pub(crate) fn resolve_all(&self, target: &Target, now: Timestamp) -> Resolved {
-        let mut resolver = Resolver { set: self, target, notes: Vec::new() };
+        let mut resolver = Resolver {
+            set: self,
+            target,
+            notes: Vec::new(),
+        };
         let mut policy = NodePolicy::default();
         resolver.amplification(&mut policy);
         resolver.stop_line(&mut policy);
@@ -64,7 +73,13 @@ impl PolicySet {
         let offers = (resolver.matches(&self.balance).into_iter())
             .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
         let balance = resolver.choose(offers.collect());
-        Resolved { policy, balance, protection, unasked, notes: resolver.notes }
+        Resolved {
+            policy,
+            balance,
+            protection,
+            unasked,
+            notes: resolver.notes,
+        }
     }
 }
 
@@ -79,15 +94,19 @@ impl<'a> Resolver<'a> {
         let autoscaler = if self.target.is_autoscaled() {
             Some(NoteReason::Autoscaled)
         } else {
-            self.set.cluster_autoscaler.then_some(NoteReason::ClusterAutoscaler)
+            self.set
+                .cluster_autoscaler
+                .then_some(NoteReason::ClusterAutoscaler)
         };
         let offers =
-            self.matches(&self.set.overcommit).into_iter().map(|found| match &autoscaler {
-                Some(reason) if !found.marks.amplify_autoscaled => {
-                    found.offer(None, vec![reason.clone()])
-                }
-                _ => self.amplification_offer(&found),
-            });
+            self.matches(&self.set.overcommit)
+                .into_iter()
+                .map(|found| match &autoscaler {
+                    Some(reason) if !found.marks.amplify_autoscaled => {
+                        found.offer(None, vec![reason.clone()])
+                    }
+                    _ => self.amplification_offer(&found),
+                });
         let offers = offers.collect();
         policy.amplification = self.choose(offers);
     }
@@ -105,7 +124,10 @@ impl<'a> Resolver<'a> {
 
     fn stop_line(&mut self, policy: &mut NodePolicy) {
         let line = |threshold: PerResource<Option<Share>>| {
-            threshold.cpu.or(threshold.memory).map(|_| StopLine { threshold })
+            threshold
+                .cpu
+                .or(threshold.memory)
+                .map(|_| StopLine { threshold })
         };
         let mut offers: Vec<_> = (self.matches(&self.set.scheduling).into_iter())
             .map(|found| found.offer(line(found.policy.threshold), Vec::new()))
@@ -135,16 +157,20 @@ impl<'a> Resolver<'a> {
 
         // Volcano's stock ConfigMap allows burst, and must not displace an observing policy by that.
         let any = |rule| Some(rule).filter(|rule| *rule != Protection::default());
-        let offers = (own.iter().map(|it| it.offer(any(it.policy.protection.clone()), Vec::new())))
-            .chain(
-                maps.iter().map(|it| it.offer(any(it.policy.protection(self.target)), Vec::new())),
-            );
+        let offers = (own
+            .iter()
+            .map(|it| it.offer(any(it.policy.protection.clone()), Vec::new())))
+        .chain(
+            maps.iter()
+                .map(|it| it.offer(any(it.policy.protection(self.target)), Vec::new())),
+        );
         let (offers, noted) = (offers.collect(), self.notes.len());
         let protection = self.choose(offers);
         self.notes.truncate(noted);
 
-        let offers =
-            own.iter().map(|found| found.offer(found.policy.rules.clone().any(), Vec::new()));
+        let offers = own
+            .iter()
+            .map(|found| found.offer(found.policy.rules.clone().any(), Vec::new()));
         let mut offers: Vec<_> = offers.collect();
         offers.extend(maps.into_iter().map(|found| {
             let (rules, remarks) = found.policy.rules(self.target);
@@ -154,7 +180,9 @@ impl<'a> Resolver<'a> {
         while offers.len() > 1 && offers.last().is_some_and(is_silent_config_map) {
             offers.pop();
         }
-        let Some(won) = self.choose(offers) else { return (protection, Unasked::default()) };
+        let Some(won) = self.choose(offers) else {
+            return (protection, Unasked::default());
+        };
         policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
         policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
         policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
@@ -162,11 +190,19 @@ impl<'a> Resolver<'a> {
     }
 
     fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {
-        let allow_list = self.set.allow_list().and_then(|(entry, _)| entry.governing(self.target));
+        let allow_list = self
+            .set
+            .allow_list()
+            .and_then(|(entry, _)| entry.governing(self.target));
         let all_observe = allow_list.is_some_and(|(_, marks)| marks.observe);
         let mut offers = Vec::new();
         for found in self.matches(&self.set.eviction) {
-            if found.policy.reach.end(found.entry.created).is_some_and(|end| end <= now) {
+            if found
+                .policy
+                .reach
+                .end(found.entry.created)
+                .is_some_and(|end| end <= now)
+            {
                 self.note(found.entry.source.clone(), NoteReason::Expired);
                 continue;
             }
@@ -187,7 +223,11 @@ impl<'a> Resolver<'a> {
         let mut found = Vec::new();
         for entry in entries {
             if let Some((policy, marks)) = entry.governing(self.target) {
-                found.extend(policy.matches(self.target).then_some(Match { entry, policy, marks }));
+                found.extend(policy.matches(self.target).then_some(Match {
+                    entry,
+                    policy,
+                    marks,
+                }));
             } else if let Some(policy) = entry.current().filter(|new| new.matches(self.target)) {
                 let why = match entry.objection() {
                     _ if policy.is_paused() => "it is paused".into(),
@@ -204,16 +244,26 @@ impl<'a> Resolver<'a> {
     /// Takes the first offer, unless that only observes: observing never displaces a live rule.
     fn choose<R>(&mut self, mut offers: Vec<Offer<R>>) -> Option<Governed<R>> {
         let live = offers.iter().enumerate().find(|(_, offer)| !offer.observe);
-        let index = live.filter(|(_, offer)| offer.rule.is_some()).map_or(0, |(index, _)| index);
-        let Offer { source, observe, rule, remarks } =
-            (index < offers.len()).then(|| offers.remove(index))?;
+        let index = live
+            .filter(|(_, offer)| offer.rule.is_some())
+            .map_or(0, |(index, _)| index);
+        let Offer {
+            source,
+            observe,
+            rule,
+            remarks,
+        } = (index < offers.len()).then(|| offers.remove(index))?;
         for loser in offers {
             self.note(loser.source, NoteReason::Superseded { by: source.clone() });
         }
         for remark in remarks {
             self.note(source.clone(), remark);
         }
-        Some(Governed { source, observe, rule: rule? })
+        Some(Governed {
+            source,
+            observe,
+            rule: rule?,
+        })
     }
 
     fn note(&mut self, source: Source, reason: NoteReason) {
@@ -222,5 +272,12 @@ impl<'a> Resolver<'a> {
 }
 
 fn is_silent_config_map<R>(offer: &Offer<R>) -> bool {
-    offer.rule.is_none() && matches!(offer.source, Source::Object { kind: Kind::ConfigMap, .. })
+    offer.rule.is_none()
+        && matches!(
+            offer.source,
+            Source::Object {
+                kind: Kind::ConfigMap,
+                ..
+            }
+        )
 }

@@ -44,13 +44,18 @@ node_policy! {
 }
 
 /// The stop line of an amplified node that no policy gives one.
-const DEFAULT_STOP_LINE: PerResource<Share> = PerResource { cpu: Share(0.9), memory: Share(0.85) };
+const DEFAULT_STOP_LINE: PerResource<Share> = PerResource {
+    cpu: Share(0.9),
+    memory: Share(0.85),
+};
 
 impl NodePolicy {
     /// The objects and flags that the rules came from.
     pub fn sources(&self) -> BTreeSet<&Source> {
         let sources = self.origins().map(|(source, _)| source);
-        sources.filter(|source| **source != Source::Default).collect()
+        sources
+            .filter(|source| **source != Source::Default)
+            .collect()
     }
 
     /// The resources that a live rule amplifies.
@@ -86,7 +91,10 @@ impl NodePolicy {
         }
 
         if live(&self.memory_pressure).is_none() {
-            let rule = MemoryPressure { least_free: Bytes(0), victims: Victims::default() };
+            let rule = MemoryPressure {
+                least_free: Bytes(0),
+                victims: Victims::default(),
+            };
             self.default_memory_taint = Some(Governed::by_default(rule));
         }
     }
@@ -119,8 +127,12 @@ pub enum Cause {
 
 impl Cause {
     /// Those for which an agent's rules evict under pressure.
-    pub const PRESSURES: [Self; 4] =
-        [Self::CpuPressure, Self::MemoryPressure, Self::NumaPressure, Self::Watermark];
+    pub const PRESSURES: [Self; 4] = [
+        Self::CpuPressure,
+        Self::MemoryPressure,
+        Self::NumaPressure,
+        Self::Watermark,
+    ];
     /// Those for which an agent evicts so that the pod runs elsewhere.
     pub(crate) const MOVES: [Self; 2] = [Self::Rebalance, Self::Starvation];
 
@@ -160,7 +172,11 @@ pub(crate) type Origin<'a> = (&'a Source, bool);
 
 impl<T> Governed<T> {
     fn by_default(rule: T) -> Self {
-        Self { source: Source::Default, observe: false, rule }
+        Self {
+            source: Source::Default,
+            observe: false,
+            rule,
+        }
     }
 
     pub(crate) fn origin(&self) -> Origin<'_> {
@@ -169,13 +185,20 @@ impl<T> Governed<T> {
 
     /// Another rule from the same object.
     pub(crate) fn part<R>(&self, rule: R) -> Governed<R> {
-        Governed { source: self.source.clone(), observe: self.observe, rule }
+        Governed {
+            source: self.source.clone(),
+            observe: self.observe,
+            rule,
+        }
     }
 }
 
 /// The rule, unless it is only observed.
 pub(crate) fn live<T>(governed: &Option<Governed<T>>) -> Option<&T> {
-    governed.as_ref().filter(|each| !each.observe).map(|each| &each.rule)
+    governed
+        .as_ref()
+        .filter(|each| !each.observe)
+        .map(|each| &each.rule)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -303,7 +326,13 @@ impl Default for Victims {
 impl Victims {
     pub fn within(scope: Scope) -> Self {
         let ranking = vec![Rank::Reclaimed, Rank::Qos, Rank::Priority];
-        Self { scope, ranking, least_share: Share(0.005), grace: None, reclaimed_grace: None }
+        Self {
+            scope,
+            ranking,
+            least_share: Share(0.005),
+            grace: None,
+            reclaimed_grace: None,
+        }
     }
 }
 

@@ -36,23 +36,41 @@ enum Operator {
 
 impl LabelSelector {
     pub fn compile(self) -> Result<Selector, String> {
-        let labels = self.match_labels.into_iter().map(|(k, v)| Ok(Expression::Equal(k, v)));
-        let requirements = self.match_expressions.into_iter().flatten().map(Requirement::compile);
-        labels.chain(requirements).map(|expression| checked(expression?)).collect()
+        let labels = self
+            .match_labels
+            .into_iter()
+            .map(|(k, v)| Ok(Expression::Equal(k, v)));
+        let requirements = self
+            .match_expressions
+            .into_iter()
+            .flatten()
+            .map(Requirement::compile);
+        labels
+            .chain(requirements)
+            .map(|expression| checked(expression?))
+            .collect()
     }
 }
 
 impl Requirement {
     fn compile(self) -> Result<Expression, String> {
-        let Self { key, operator, values } = self;
+        let Self {
+            key,
+            operator,
+            values,
+        } = self;
         let values: BTreeSet<_> = values.into_iter().flatten().collect();
         match (operator, values.is_empty()) {
             (Operator::In, false) => Ok(Expression::In(key, values)),
             (Operator::NotIn, false) => Ok(Expression::NotIn(key, values)),
             (Operator::Exists, true) => Ok(Expression::Exists(key)),
             (Operator::DoesNotExist, true) => Ok(Expression::DoesNotExist(key)),
-            (_, true) => Err(format!("the requirement on {key:?} needs values; add at least one")),
-            (_, false) => Err(format!("the requirement on {key:?} takes no values; remove them")),
+            (_, true) => Err(format!(
+                "the requirement on {key:?} needs values; add at least one"
+            )),
+            (_, false) => Err(format!(
+                "the requirement on {key:?} takes no values; remove them"
+            )),
         }
     }
 }
@@ -111,28 +129,46 @@ pub(super) fn label_tests(selector: Selector) -> Vec<LabelTest> {
         use Expression::{DoesNotExist, NotEqual, NotIn};
         let negated = matches!(expression, NotIn(..) | NotEqual(..) | DoesNotExist(_));
         let (key, values) = parts(&expression);
-        LabelTest { key: key.into(), values: values.into_iter().map(Into::into).collect(), negated }
+        LabelTest {
+            key: key.into(),
+            values: values.into_iter().map(Into::into).collect(),
+            negated,
+        }
     };
     selector.into_iter().map(test).collect()
 }
 
 pub(super) fn keys(selector: &Selector) -> BTreeSet<String> {
-    selector.clone().into_iter().map(|expression| parts(&expression).0.to_owned()).collect()
+    selector
+        .clone()
+        .into_iter()
+        .map(|expression| parts(&expression).0.to_owned())
+        .collect()
 }
 
 /// Whether some set of labels satisfies both.
 pub(super) fn overlap(one: &Selector, other: &Selector) -> bool {
     let mut by_key = BTreeMap::<String, Vec<Expression>>::new();
     for expression in one.clone().into_iter().chain(other.clone()) {
-        by_key.entry(parts(&expression).0.to_owned()).or_default().push(expression);
+        by_key
+            .entry(parts(&expression).0.to_owned())
+            .or_default()
+            .push(expression);
     }
     // A label is absent, has a value that a selector names, or has any other: "?" stands for those.
     by_key.iter().all(|(key, expressions)| {
-        let values = expressions.iter().flat_map(|expression| parts(expression).1).chain(["?"]);
+        let values = expressions
+            .iter()
+            .flat_map(|expression| parts(expression).1)
+            .chain(["?"]);
         let mut cases = values
             .map(|value| BTreeMap::from([(key.clone(), value.to_owned())]))
             .chain([BTreeMap::new()]);
-        cases.any(|labels| expressions.iter().all(|expression| expression.matches(&labels)))
+        cases.any(|labels| {
+            expressions
+                .iter()
+                .all(|expression| expression.matches(&labels))
+        })
     })
 }
 
@@ -143,13 +179,25 @@ mod tests {
     #[test]
     fn reads_every_operator() {
         let selector = parse("a=1, b == 2,c!=3,d in (4, 5),e notin(6),x.io/f,!g").unwrap();
-        assert_eq!(selector.to_string(), "a=1,b=2,c!=3,d in (4,5),e notin (6),x.io/f,!g");
+        assert_eq!(
+            selector.to_string(),
+            "a=1,b=2,c!=3,d in (4,5),e notin (6),x.io/f,!g"
+        );
     }
 
     #[test]
     fn refuses_what_is_no_selector() {
-        for text in ["a=1,", "=1", "a: 1", "a in (1", "a within (1)", "a>1", "a=b=c", "a/b/c", "é"]
-        {
+        for text in [
+            "a=1,",
+            "=1",
+            "a: 1",
+            "a in (1",
+            "a within (1)",
+            "a>1",
+            "a=b=c",
+            "a/b/c",
+            "é",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -25,7 +25,10 @@ pub struct PolicySet {
 
 impl PolicySet {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self {
+            settings,
+            ..Self::default()
+        }
     }
 
     /// Takes the complete current list of whole objects of one kind.
@@ -41,9 +44,13 @@ impl PolicySet {
     /// Replaces every kind. Documents that are no policy are passed over.
     pub fn load(&mut self, documents: &[Document]) {
         for kind in AnyKind::all() {
-            let own =
-                documents.iter().filter(|document| AnyKind::of(&document.value) == Some(kind));
-            self.store(kind, own.map(|document| (&document.value, Some(document.origin.as_str()))));
+            let own = documents
+                .iter()
+                .filter(|document| AnyKind::of(&document.value) == Some(kind));
+            self.store(
+                kind,
+                own.map(|document| (&document.value, Some(document.origin.as_str()))),
+            );
         }
         self.settle();
     }
@@ -63,7 +70,11 @@ impl PolicySet {
     pub fn reports(&self) -> Vec<Report> {
         let mut reports: Vec<_> = (self.overcommit.iter().map(Entry::report))
             .chain(self.scheduling.iter().map(Entry::report))
-            .chain(self.eviction.iter().map(|entry| self.eviction_report(entry)))
+            .chain(
+                self.eviction
+                    .iter()
+                    .map(|entry| self.eviction_report(entry)),
+            )
             .chain(self.allow_lists.iter().map(Entry::report))
             .chain(self.colocation.iter().map(Entry::report))
             .chain(self.volcano.iter().map(Entry::report))
@@ -76,9 +87,18 @@ impl PolicySet {
     /// The reports, with what can be told of the objects together while no node is known.
     pub(crate) fn reports_without_nodes(&self) -> Vec<Report> {
         let mut reports = self.reports();
-        for entry in self.overcommit.iter().filter(|entry| self.lacks_memory_eviction(entry)) {
-            if let Some(report) = reports.iter_mut().find(|report| report.source == entry.source) {
-                report.warnings.push(NoteReason::NoMemoryEviction.to_string());
+        for entry in self
+            .overcommit
+            .iter()
+            .filter(|entry| self.lacks_memory_eviction(entry))
+        {
+            if let Some(report) = reports
+                .iter_mut()
+                .find(|report| report.source == entry.source)
+            {
+                report
+                    .warnings
+                    .push(NoteReason::NoMemoryEviction.to_string());
             }
         }
         reports
@@ -86,11 +106,19 @@ impl PolicySet {
 
     /// Whether the object amplifies the memory of a pool that no rule for memory can reach.
     fn lacks_memory_eviction(&self, amplifier: &Entry<Overcommit>) -> bool {
-        let Some(overcommit) = amplifier.current() else { return false };
-        let Some(pool) = overcommit.selector() else { return false };
+        let Some(overcommit) = amplifier.current() else {
+            return false;
+        };
+        let Some(pool) = overcommit.selector() else {
+            return false;
+        };
         let guards_pool = |entry: &Entry<Eviction>| {
-            let Some(eviction) = entry.in_force().or(entry.current()) else { return false };
-            let Some((_, is_dry_run)) = &eviction.rules.memory else { return false };
+            let Some(eviction) = entry.in_force().or(entry.current()) else {
+                return false;
+            };
+            let Some((_, is_dry_run)) = &eviction.rules.memory else {
+                return false;
+            };
             let only_observes = entry.observes() || *is_dry_run;
             eviction.reach.may_cover(&pool) && (!only_observes || amplifier.observes())
         };
@@ -146,10 +174,18 @@ impl PolicySet {
     }
 
     fn settle(&mut self) {
-        self.overcommit.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
-        self.scheduling.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
-        self.colocation.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
-        self.balance.iter_mut().for_each(|entry| entry.settle(|_, _| Vec::new()));
+        self.overcommit
+            .iter_mut()
+            .for_each(|entry| entry.settle(|_, _| Vec::new()));
+        self.scheduling
+            .iter_mut()
+            .for_each(|entry| entry.settle(|_, _| Vec::new()));
+        self.colocation
+            .iter_mut()
+            .for_each(|entry| entry.settle(|_, _| Vec::new()));
+        self.balance
+            .iter_mut()
+            .for_each(|entry| entry.settle(|_, _| Vec::new()));
         for entry in &mut self.volcano {
             entry.settle(|entry, _| misplaced(entry, &VOLCANO_NAMESPACES));
         }
@@ -160,7 +196,8 @@ impl PolicySet {
     fn settle_allow_lists(&mut self) {
         let home = [self.settings.katalyst_namespace.as_str()];
         let mut first: Option<Source> = None;
-        self.allow_lists.sort_by_key(|entry| (entry.created, entry.source.clone()));
+        self.allow_lists
+            .sort_by_key(|entry| (entry.created, entry.source.clone()));
         for entry in &mut self.allow_lists {
             entry.settle(|entry, list| {
                 let mut objections = misplaced(entry, &home);
@@ -206,7 +243,9 @@ impl PolicySet {
 }
 
 fn allow_list(entries: &[Entry<AllowList>]) -> Option<(&Entry<AllowList>, &AllowList)> {
-    let mut lists = entries.iter().filter_map(|entry| Some((entry, entry.in_force()?)));
+    let mut lists = entries
+        .iter()
+        .filter_map(|entry| Some((entry, entry.in_force()?)));
     lists.find(|(_, list)| list.targets_eviction)
 }
 
@@ -222,10 +261,17 @@ fn missed<T: Policy>(entries: &[Entry<T>], target: &Target) -> Vec<String> {
     let named = valid
         .take(NAMED)
         .map(|(source, policy)| format!("{source} misses the node: {}", policy.miss(target)));
-    named.chain((more > 0).then(|| format!("{more} more of that kind miss it too"))).collect()
+    named
+        .chain((more > 0).then(|| format!("{more} more of that kind miss it too")))
+        .collect()
 }
 
 fn misplaced<T: Policy>(entry: &Entry<T>, home: &[&str]) -> Vec<String> {
-    let problem = || format!("metadata.namespace: does not count; use {}", home.join(" or "));
+    let problem = || {
+        format!(
+            "metadata.namespace: does not count; use {}",
+            home.join(" or ")
+        )
+    };
     (!entry.is_in(home)).then(problem).into_iter().collect()
 }

@@ -28,7 +28,10 @@ pub struct Settings {
 
 impl Settings {
     pub fn caps(&self) -> PerResource<Ratio> {
-        PerResource { cpu: Ratio(self.max_cpu_ratio), memory: Ratio(self.max_memory_ratio) }
+        PerResource {
+            cpu: Ratio(self.max_cpu_ratio),
+            memory: Ratio(self.max_memory_ratio),
+        }
     }
 }
 
@@ -45,11 +48,17 @@ impl Default for Settings {
 }
 
 fn cap(text: &str) -> Result<f64, &'static str> {
-    let ratio = text.parse().ok().filter(|ratio: &f64| ratio.is_finite() && *ratio >= 1.0);
+    let ratio = text
+        .parse()
+        .ok()
+        .filter(|ratio: &f64| ratio.is_finite() && *ratio >= 1.0);
     ratio.ok_or("write a number of at least 1")
 }
 
 pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.parse().ok().filter(|percent| (1.0..=100.0).contains(percent));
+    let percent = text
+        .parse()
+        .ok()
+        .filter(|percent| (1.0..=100.0).contains(percent));
     percent.ok_or("write a number from 1 to 100")
 }

@@ -26,7 +26,11 @@ pub enum Source {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Written {
-    Object { kind: AnyKind, namespace: Option<String>, name: String },
+    Object {
+        kind: AnyKind,
+        namespace: Option<String>,
+        name: String,
+    },
     Flag(String),
     Default,
 }
@@ -34,7 +38,11 @@ enum Written {
 impl Source {
     pub(crate) fn of(kind: AnyKind, namespace: Option<String>, name: String) -> Self {
         match kind {
-            AnyKind::Released(kind) => Self::Object { kind, namespace, name },
+            AnyKind::Released(kind) => Self::Object {
+                kind,
+                namespace,
+                name,
+            },
             AnyKind::BalancePolicy => Self::Flag(format!("{BALANCE}{name}")),
         }
     }
@@ -42,9 +50,11 @@ impl Source {
     /// The kind, namespace and name, if it is an object.
     pub(crate) fn object(&self) -> Option<(AnyKind, Option<&str>, &str)> {
         match self {
-            Self::Object { kind, namespace, name } => {
-                Some(((*kind).into(), namespace.as_deref(), name))
-            }
+            Self::Object {
+                kind,
+                namespace,
+                name,
+            } => Some(((*kind).into(), namespace.as_deref(), name)),
             Self::Flag(flag) => Some((AnyKind::BalancePolicy, None, flag.strip_prefix(BALANCE)?)),
             Self::Default => None,
         }
@@ -58,7 +68,11 @@ impl Source {
 impl From<Written> for Source {
     fn from(written: Written) -> Self {
         match written {
-            Written::Object { kind, namespace, name } => Self::of(kind, namespace, name),
+            Written::Object {
+                kind,
+                namespace,
+                name,
+            } => Self::of(kind, namespace, name),
             Written::Flag(flag) => Self::Flag(flag),
             Written::Default => Self::Default,
         }
@@ -68,11 +82,21 @@ impl From<Written> for Source {
 impl From<Source> for Written {
     fn from(source: Source) -> Self {
         match source {
-            Source::Object { kind, namespace, name } => {
-                Self::Object { kind: kind.into(), namespace, name }
-            }
+            Source::Object {
+                kind,
+                namespace,
+                name,
+            } => Self::Object {
+                kind: kind.into(),
+                namespace,
+                name,
+            },
             Source::Flag(flag) => match flag.strip_prefix(BALANCE).map(String::from) {
-                Some(name) => Self::Object { kind: AnyKind::BalancePolicy, namespace: None, name },
+                Some(name) => Self::Object {
+                    kind: AnyKind::BalancePolicy,
+                    namespace: None,
+                    name,
+                },
                 None => Self::Flag(flag),
             },
             Source::Default => Self::Default,
@@ -83,8 +107,16 @@ impl From<Source> for Written {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.clone().into() {
-            Written::Object { kind, namespace: None, name } => write!(f, "{kind} {name}"),
-            Written::Object { kind, namespace: Some(namespace), name } => {
+            Written::Object {
+                kind,
+                namespace: None,
+                name,
+            } => write!(f, "{kind} {name}"),
+            Written::Object {
+                kind,
+                namespace: Some(namespace),
+                name,
+            } => {
                 write!(f, "{kind} {namespace}/{name}")
             }
             Written::Flag(flag) => write!(f, "flag {flag}"),

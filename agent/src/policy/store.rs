@@ -32,12 +32,15 @@ impl Marks {
         let mut flag = |key: &str, unclear: bool| match &annotations[key] {
             Value::Null => false,
             Value::Bool(value) => *value,
-            other => other.as_str().and_then(|text| text.parse().ok()).unwrap_or_else(|| {
-                let problem =
-                    format!("{other} counts as \"{unclear}\"; write \"true\" or \"false\"");
-                findings.warn(&format!("metadata.annotations.{key}"), problem);
-                unclear
-            }),
+            other => other
+                .as_str()
+                .and_then(|text| text.parse().ok())
+                .unwrap_or_else(|| {
+                    let problem =
+                        format!("{other} counts as \"{unclear}\"; write \"true\" or \"false\"");
+                    findings.warn(&format!("metadata.annotations.{key}"), problem);
+                    unclear
+                }),
         };
         Self {
             observe: flag(OBSERVE_ANNOTATION, true),
@@ -66,7 +69,10 @@ struct Version<T> {
 impl<T: Policy> Version<T> {
     fn read(written: Written, settings: &Settings, findings: &mut Findings) -> Option<Arc<Self>> {
         let policy = T::read(&written.body, settings, findings)?;
-        findings.errors.is_empty().then(|| Arc::new(Self { written, policy }))
+        findings
+            .errors
+            .is_empty()
+            .then(|| Arc::new(Self { written, policy }))
     }
 
     fn recover(annotations: &Value, settings: &Settings) -> Option<Arc<Self>> {
@@ -104,7 +110,9 @@ impl<T: Policy> Entry<T> {
             findings.error("metadata.name", "missing; give the object a name");
             "(unnamed)"
         });
-        let namespace = text("namespace").filter(|_| T::KIND.is_namespaced()).map(Into::into);
+        let namespace = text("namespace")
+            .filter(|_| T::KIND.is_namespaced())
+            .map(Into::into);
         // The API server leaves `apiVersion` out of the items of some lists.
         let api_version = T::KIND.api_resource().api_version;
         if origin.is_some() && object["apiVersion"] != api_version {
@@ -121,7 +129,11 @@ impl<T: Policy> Entry<T> {
         T::KIND.report_empty_sections(object, &mut findings);
         drop_nulls(&mut body);
         let marks = Marks::read(&metadata["annotations"], &mut findings);
-        let written = Written { version: COPY_VERSION, marks, body };
+        let written = Written {
+            version: COPY_VERSION,
+            marks,
+            body,
+        };
         let recovered = Version::recover(&metadata["annotations"], settings);
         let created = text("creationTimestamp").and_then(|time| time.parse().ok());
         Self {
@@ -143,7 +155,10 @@ impl<T: Policy> Entry<T> {
     /// Whether the object stands in one of `namespaces`. A file may leave its namespace open.
     pub fn is_in(&self, namespaces: &[&str]) -> bool {
         match &self.source {
-            Source::Object { namespace: Some(own), .. } => namespaces.contains(&own.as_str()),
+            Source::Object {
+                namespace: Some(own),
+                ..
+            } => namespaces.contains(&own.as_str()),
             _ => true,
         }
     }
@@ -158,7 +173,11 @@ impl<T: Policy> Entry<T> {
     pub fn settle(&mut self, objections: impl Fn(&Self, &T) -> Vec<String>) {
         let against = |version: &Version<T>| objections(self, &version.policy);
         self.objections = self.current.as_deref().map(against).unwrap_or_default();
-        if let Some(current) = self.current.as_ref().filter(|version| !version.policy.is_paused()) {
+        if let Some(current) = self
+            .current
+            .as_ref()
+            .filter(|version| !version.policy.is_paused())
+        {
             self.standalone = Some(current.clone());
             if self.objections.is_empty() {
                 self.last_good = Some(current.clone());
@@ -175,7 +194,10 @@ impl<T: Policy> Entry<T> {
 
     /// The version that governs a cluster.
     pub fn in_force(&self) -> Option<&T> {
-        self.last_good.as_ref().filter(|_| self.last_good_governs).map(|good| &good.policy)
+        self.last_good
+            .as_ref()
+            .filter(|_| self.last_good_governs)
+            .map(|good| &good.policy)
     }
 
     /// The version that governs `target`, if it matches.
@@ -208,7 +230,11 @@ impl<T: Policy> Entry<T> {
     }
 
     pub fn report(&self) -> Report {
-        let Findings { mut errors, warnings, not_acted_on } = self.findings.clone();
+        let Findings {
+            mut errors,
+            warnings,
+            not_acted_on,
+        } = self.findings.clone();
         errors.extend_from_slice(&self.objections);
         let held_back = !errors.is_empty() || self.current().is_some_and(T::is_paused);
         let last_good = self.last_good.as_ref();
@@ -234,7 +260,10 @@ pub(super) fn replace<'a, T: Policy>(
     objects: impl Iterator<Item = Filed<'a>>,
     settings: &Settings,
 ) {
-    let before: BTreeMap<_, _> = entries.drain(..).map(|old| (old.source.clone(), old)).collect();
+    let before: BTreeMap<_, _> = entries
+        .drain(..)
+        .map(|old| (old.source.clone(), old))
+        .collect();
     let mut after = BTreeMap::<Source, Entry<T>>::new();
     for (object, origin) in objects {
         // A finalizer of a controller that is gone can hold a deleted object for ever.
@@ -246,7 +275,10 @@ pub(super) fn replace<'a, T: Policy>(
             entry.last_good = old.last_good.clone().or(entry.last_good);
             entry.standalone = old.standalone.clone().or(entry.standalone);
         }
-        if let Some(twin) = after.get(&entry.source).and_then(|twin| twin.origin.as_ref()) {
+        if let Some(twin) = after
+            .get(&entry.source)
+            .and_then(|twin| twin.origin.as_ref())
+        {
             let problem = format!("replaces the object of the same name in {twin}");
             entry.findings.warn("metadata.name", problem);
         }
@@ -258,5 +290,7 @@ pub(super) fn replace<'a, T: Policy>(
 /// Whether there are top-level fields that may be a misspelt or unindented `spec`.
 fn has_stray_fields(object: &Value) -> bool {
     let usual = ["apiVersion", "kind", "metadata", "spec", "status"];
-    object.as_object().is_some_and(|fields| fields.keys().any(|key| !usual.contains(&key.as_str())))
+    object
+        .as_object()
+        .is_some_and(|fields| fields.keys().any(|key| !usual.contains(&key.as_str())))
 }

@@ -24,7 +24,11 @@ pub enum Target<'a> {
 
 impl Node {
     pub fn target(&self) -> Target<'_> {
-        Target::Node { name: &self.name, labels: &self.labels, annotations: &self.annotations }
+        Target::Node {
+            name: &self.name,
+            labels: &self.labels,
+            annotations: &self.annotations,
+        }
     }
 }
 
@@ -62,10 +66,14 @@ impl<'a> Target<'a> {
             return "it has no selector, and so selects no node".into();
         };
         let has = |key: String| {
-            self.label(&key).map_or(format!("no label {key}"), |value| format!("{key}={value}"))
+            self.label(&key)
+                .map_or(format!("no label {key}"), |value| format!("{key}={value}"))
         };
         let labels: Vec<_> = selector::keys(wanted).into_iter().map(has).collect();
-        format!("it selects {wanted}, and the node has {}", labels.join(", "))
+        format!(
+            "it selects {wanted}, and the node has {}",
+            labels.join(", ")
+        )
     }
 
     /// An absent selector matches no node.

@@ -8,13 +8,16 @@ use crate::{
 };
 
 const MAX_TICKS: usize = 15;
-pub const UNITS: PerResource<(f64, &str)> =
-    PerResource { cpu: (1000.0, " cores"), memory: ((1 << 30) as f64, " GiB") };
+pub const UNITS: PerResource<(f64, &str)> = PerResource {
+    cpu: (1000.0, " cores"),
+    memory: ((1 << 30) as f64, " GiB"),
+};
 
 /// For values that each stand for `stride` steps.
 pub fn day_ticks(steps: usize, stride: usize) -> Vec<(usize, String)> {
     let days = (0..steps).step_by(DAY * steps.div_ceil(DAY * MAX_TICKS).max(1));
-    days.map(|step| (step / stride, format!("day {}", step / DAY))).collect()
+    days.map(|step| (step / stride, format!("day {}", step / DAY)))
+        .collect()
 }
 
 pub fn draw(steps: &[Step]) -> String {
@@ -22,7 +25,10 @@ pub fn draw(steps: &[Step]) -> String {
         let line = |name, colour, value: fn(&Figures) -> Option<f64>| Line {
             name,
             colour,
-            values: steps.iter().map(|step| value(&step.figures[each])).collect(),
+            values: steps
+                .iter()
+                .map(|step| value(&step.figures[each]))
+                .collect(),
         };
         let panel = |unit, lines| Panel {
             title: each.to_string(),

@@ -40,25 +40,47 @@ pub struct Step {
 /// Each step's settled figures, from the rows up to it alone. With no `allocatable`, the node is
 /// one that the pods fill at the static ratio.
 pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> {
-    let mut pods: Vec<_> = trace.workloads.iter().map(|(name, _)| Arc::new(pod(name))).collect();
+    let mut pods: Vec<_> = trace
+        .workloads
+        .iter()
+        .map(|(name, _)| Arc::new(pod(name)))
+        .collect();
     let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
-    let amplification = Some(Governed { source, observe, rule: rule.clone() });
-    let policy = NodePolicy { amplification, ..NodePolicy::default() };
+    let amplification = Some(Governed {
+        source,
+        observe,
+        rule: rule.clone(),
+    });
+    let policy = NodePolicy {
+        amplification,
+        ..NodePolicy::default()
+    };
     let steps = (0..trace.steps).map(|step| {
         snapshot.pods.clear();
         for (pod, (_, track)) in pods.iter_mut().zip(&trace.workloads) {
-            let Some(sample) = track.at(step) else { continue };
+            let Some(sample) = track.at(step) else {
+                continue;
+            };
             Arc::make_mut(pod).requests = track.requests_at(step);
             let (cpu, memory) = (sample.cpu(), sample.memory());
-            snapshot.pods.push(PodUse { cpu, memory, ..PodUse::unread(pod.clone()) });
+            snapshot.pods.push(PodUse {
+                cpu,
+                memory,
+                ..PodUse::unread(pod.clone())
+            });
         }
         let requests = snapshot.requests();
         let real = Resources::from_fn(|each| {
             allocatable[each].unwrap_or(requests.get(each) / rule.static_ratio[each].0)
         });
-        snapshot.node =
-            Node { real: Size { capacity: real, allocatable: real }, ..Node::default() };
+        snapshot.node = Node {
+            real: Size {
+                capacity: real,
+                allocatable: real,
+            },
+            ..Node::default()
+        };
         snapshot.usage = Usage {
             online_cpu: snapshot.pods.iter().map(|each| each.cpu).sum(),
             online_memory: snapshot.pods.iter().map(|each| each.memory).sum(),
@@ -74,7 +96,10 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
                 .map(|it| it.formula.usage),
             ratio: settled.breakdown.ratio[each],
         });
-        Step { step: trace.first_step + step as u64, figures }
+        Step {
+            step: trace.first_step + step as u64,
+            figures,
+        }
     });
     steps.collect()
 }
@@ -83,7 +108,15 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
 pub const TRACED: &str = "-";
 
 pub fn pod(name: &str) -> Pod {
-    let workload = Workload { namespace: TRACED.into(), kind: TRACED.into(), name: name.into() };
+    let workload = Workload {
+        namespace: TRACED.into(),
+        kind: TRACED.into(),
+        name: name.into(),
+    };
     // A row is the mean of five minutes, by which time a pod is no longer young.
-    Pod { workload, started: Some(Timestamp::MIN), ..Pod::default() }
+    Pod {
+        workload,
+        started: Some(Timestamp::MIN),
+        ..Pod::default()
+    }
 }

@@ -36,16 +36,29 @@ pub struct Outcome {
 impl Summary {
     pub fn of(workloads: usize, steps: &[Step]) -> Self {
         let outcomes = PerResource::from_fn(|each| Outcome::of(steps, each));
-        Self { workloads, steps: steps.len(), outcomes }
+        Self {
+            workloads,
+            steps: steps.len(),
+            outcomes,
+        }
     }
 
     pub fn lines(&self) -> Vec<String> {
         let days = self.steps as f64 / DAY as f64;
-        let (workloads, steps) = (counted(self.workloads, "workload"), counted(self.steps, "step"));
+        let (workloads, steps) = (
+            counted(self.workloads, "workload"),
+            counted(self.steps, "step"),
+        );
         let mut lines = vec![format!("{workloads}, {steps} ({days:.1} days)")];
         for each in Resource::ALL {
-            let Outcome { mean_load, mean_ratio, least_ratio, judged_steps, misses, overloads } =
-                self.outcomes[each];
+            let Outcome {
+                mean_load,
+                mean_ratio,
+                least_ratio,
+                judged_steps,
+                misses,
+                overloads,
+            } = self.outcomes[each];
             lines.push(format!(
                 "{each}: use is {mean_load} of requests; the ratio is {mean_ratio:.2} on average, and at least {least_ratio:.2}"
             ));
@@ -65,15 +78,22 @@ impl Outcome {
         let figures: Vec<_> = steps.iter().map(|step| step.figures[resource]).collect();
         let (mut judged_steps, mut misses, mut overloads) = (0, 0, 0);
         for window in figures.windows(DAY + 1) {
-            let Some(predicted) = window[0].predicted_peak else { continue };
-            let peak = window[1..].iter().filter_map(|later| later.usage).fold(0.0, f64::max);
+            let Some(predicted) = window[0].predicted_peak else {
+                continue;
+            };
+            let peak = window[1..]
+                .iter()
+                .filter_map(|later| later.usage)
+                .fold(0.0, f64::max);
             judged_steps += 1;
             misses += usize::from(peak > predicted);
             overloads += usize::from(peak * window[0].ratio.0 > window[0].requests);
         }
         let share =
             |count: usize| (judged_steps > 0).then(|| Share(count as f64 / judged_steps as f64));
-        let read = figures.iter().filter_map(|each| Some((each.usage?, each.requests)));
+        let read = figures
+            .iter()
+            .filter_map(|each| Some((each.usage?, each.requests)));
         let (used, requested) = read.fold((0.0, 0.0), |all, each| (all.0 + each.0, all.1 + each.1));
         let ratios = || figures.iter().map(|each| each.ratio.0);
         Self {

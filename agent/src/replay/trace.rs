@@ -29,7 +29,12 @@ const MOST_MIB: f64 = 16_777_216.0;
 
 const WORKLOAD: [&str; 1] = ["workload"];
 const TIME: [&str; 4] = ["step", "time", "timestamp", "date"];
-const AMOUNTS: [&str; 4] = ["cpu_request_m", "cpu_usage_m", "mem_request_mib", "mem_usage_mib"];
+const AMOUNTS: [&str; 4] = [
+    "cpu_request_m",
+    "cpu_usage_m",
+    "mem_request_mib",
+    "mem_usage_mib",
+];
 const GIVE: &str = "give a CSV with the columns workload, step or time, cpu_request_m, cpu_usage_m, mem_request_mib \
                     and mem_usage_mib, or have `plimsoll assess --prometheus URL` ask for itself";
 
@@ -83,8 +88,10 @@ impl Trace {
         );
         let (workload, time) = (csv.required(&WORKLOAD)?, csv.preferred(&TIME)?);
         let time = time.map_or_else(|| csv.required(&TIME), Ok)?;
-        let amounts =
-            AMOUNTS.iter().map(|name| csv.required(&[name])).collect::<Result<Vec<_>>>()?;
+        let amounts = AMOUNTS
+            .iter()
+            .map(|name| csv.required(&[name]))
+            .collect::<Result<Vec<_>>>()?;
 
         let (mut all, mut indices) = (Vec::<Rows>::new(), HashMap::new());
         let (mut span, mut is_timed, mut count, mut index) = ((u32::MAX, 0), None, 0, 0);
@@ -140,22 +147,33 @@ impl Trace {
         }
         let unit = if is_timed { SLOT as u32 } else { 1 };
         // Times are seldom on the dot.
-        let leeway = if least_gap.is_none_or(|gap| gap > unit / 2) { unit / 2 } else { 0 };
+        let leeway = if least_gap.is_none_or(|gap| gap > unit / 2) {
+            unit / 2
+        } else {
+            0
+        };
         let step = |at: u32| ((at - first + leeway) / unit) as usize;
-        let width = least_gap
-            .filter(|_| is_timed)
-            .map_or(1, |gap| (gap.saturating_add(unit / 2) / unit).max(1) as usize);
+        let width = least_gap.filter(|_| is_timed).map_or(1, |gap| {
+            (gap.saturating_add(unit / 2) / unit).max(1) as usize
+        });
         let track = |rows: Rows| {
             let mut track = Track::default();
             for within in rows.readings.chunk_by(|a, b| step(a.at) == step(b.at)) {
                 let (samples, start) = (within.iter().map(|it| it.sample), step(within[0].at));
                 let read = samples.clone().map(|it| it.cpu).filter(|it| !it.is_nan());
                 let cpu = read.clone().sum::<f32>() / read.count() as f32;
-                let sample = Sample { cpu, ..samples.fold(Sample::UNREAD, Sample::max) };
+                let sample = Sample {
+                    cpu,
+                    ..samples.fold(Sample::UNREAD, Sample::max)
+                };
                 (start..(start + width).min(step(last) + 1))
                     .for_each(|each| track.add(each, sample));
                 let requests = rows.requests[within[0].requests as usize];
-                if track.requests.last().is_none_or(|known| known.1 != requests) {
+                if track
+                    .requests
+                    .last()
+                    .is_none_or(|known| known.1 != requests)
+                {
                     track.requests.push((start, requests));
                 }
             }
@@ -179,9 +197,12 @@ impl Trace {
 
 impl Rows {
     fn repeated(&self, at: u32) -> String {
-        let time =
-            Timestamp::from_second(at.into()).ok().filter(|_| f64::from(at) >= UNIX_TIMES[0]);
-        let when = time.map_or(format!("step {at}"), |time| time.strftime("%F %T").to_string());
+        let time = Timestamp::from_second(at.into())
+            .ok()
+            .filter(|_| f64::from(at) >= UNIX_TIMES[0]);
+        let when = time.map_or(format!("step {at}"), |time| {
+            time.strftime("%F %T").to_string()
+        });
         format!(
             "{} has a second row for {when}; give each pod a name of its own, and any times in UTC",
             quoted(&self.name)
@@ -197,7 +218,11 @@ fn moment(row: &Row, column: Column) -> Result<(u32, bool)> {
         Ok(seconds) if seconds >= UNIX_TIMES[0] => Some(seconds as i64),
         Ok(_) => return Ok((row.filled(column, row.whole_number(column)?)? as u32, false)),
         Err(_) => {
-            let local = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+            let local = || {
+                Offset::UTC
+                    .to_timestamp(text.parse::<DateTime>().ok()?)
+                    .ok()
+            };
             text.parse().ok().or_else(local).map(Timestamp::as_second)
         }
     };
@@ -209,16 +234,20 @@ fn moment(row: &Row, column: Column) -> Result<(u32, bool)> {
 /// The requests and the use, from the columns of [`AMOUNTS`].
 fn figures(row: &Row, columns: &[Column]) -> Result<(Resources, Sample)> {
     let read = |index: usize| {
-        let (most, unit) =
-            if index < 2 { (MOST_MILLICORES, "millicores") } else { (MOST_MIB, "MiB, not bytes") };
+        let (most, unit) = if index < 2 {
+            (MOST_MILLICORES, "millicores")
+        } else {
+            (MOST_MIB, "MiB, not bytes")
+        };
         match row.amount(columns[index])? {
-            Some(amount) if amount > most => {
-                Err(row
-                    .refuse(columns[index], format!("is more than any machine has; write {unit}")))
-            }
-            Some(amount) if index == 0 && 0.0 < amount && amount < 1.0 => {
-                Err(row.refuse(columns[0], "is under a millicore; write millicores, not cores"))
-            }
+            Some(amount) if amount > most => Err(row.refuse(
+                columns[index],
+                format!("is more than any machine has; write {unit}"),
+            )),
+            Some(amount) if index == 0 && 0.0 < amount && amount < 1.0 => Err(row.refuse(
+                columns[0],
+                "is under a millicore; write millicores, not cores",
+            )),
             amount => Ok(amount),
         }
     };
@@ -242,11 +271,18 @@ mod tests {
 
     /// Of rows that use 100m, 200m and so on at these times.
     fn cpu(times: &[&str]) -> Vec<Option<u64>> {
-        let rows =
-            times.iter().zip(1..).map(|(time, n)| format!("a,{time},1000,{},64,32\n", 100 * n));
-        let trace =
-            read(&format!("sep=,\nCPU by pod\n{HEADER}{}", rows.collect::<String>())).unwrap();
-        (0..trace.steps).map(|step| Some(trace.workloads[0].1.at(step)?.cpu()?.0)).collect()
+        let rows = times
+            .iter()
+            .zip(1..)
+            .map(|(time, n)| format!("a,{time},1000,{},64,32\n", 100 * n));
+        let trace = read(&format!(
+            "sep=,\nCPU by pod\n{HEADER}{}",
+            rows.collect::<String>()
+        ))
+        .unwrap();
+        (0..trace.steps)
+            .map(|step| Some(trace.workloads[0].1.at(step)?.cpu()?.0))
+            .collect()
     }
 
     #[test]
@@ -255,17 +291,35 @@ mod tests {
             ["7", "8", "10"],
             ["1772409600", "1772409899.5", "1772410501"],
             ["1772409600000", "1772409900000", "1.7724105e12"],
-            ["2026-03-02 00:00:00", "2026-03-02 00:05:00", "2026-03-02 00:15"],
-            ["2026-03-02T01:00:00+01:00", "2026-03-02T00:05:00Z", "2026-03-02T00:15:00.000Z"],
+            [
+                "2026-03-02 00:00:00",
+                "2026-03-02 00:05:00",
+                "2026-03-02 00:15",
+            ],
+            [
+                "2026-03-02T01:00:00+01:00",
+                "2026-03-02T00:05:00Z",
+                "2026-03-02T00:15:00.000Z",
+            ],
         ] {
-            assert_eq!(cpu(&times), [Some(100), Some(200), None, Some(300)], "{times:?}");
+            assert_eq!(
+                cpu(&times),
+                [Some(100), Some(200), None, Some(300)],
+                "{times:?}"
+            );
         }
     }
 
     #[test]
     fn finer_rows_are_averaged_coarser_ones_held_and_any_order_will_do() {
-        assert_eq!(cpu(&["1772409600", "1772409660", "1772409900"]), [Some(150), Some(300)]);
-        assert_eq!(cpu(&["1772409600", "1772410200"]), [Some(100), Some(100), Some(200)]);
+        assert_eq!(
+            cpu(&["1772409600", "1772409660", "1772409900"]),
+            [Some(150), Some(300)]
+        );
+        assert_eq!(
+            cpu(&["1772409600", "1772410200"]),
+            [Some(100), Some(100), Some(200)]
+        );
         assert_eq!(cpu(&["2", "0", "1"]), [Some(200), Some(300), Some(100)]);
     }
 
@@ -290,9 +344,18 @@ mod tests {
                 "mem_usage_mib: \"419430400\" is more than any machine has; write MiB",
             ),
             (rows("a,0,0.5,1,1,1"), "not cores"),
-            (rows("a,0,1,1,1,1\na,1772409600,1,1,1,1"), "mixes steps and times"),
-            (rows("a,0,1,1,1,1\na,1,1,1,1,1\na,0,1,1,1,1"), "a second row for step 0"),
-            (rows("a,0,1,1,1,1\na,110000,1,1,1,1"), "limit of 110000 steps"),
+            (
+                rows("a,0,1,1,1,1\na,1772409600,1,1,1,1"),
+                "mixes steps and times",
+            ),
+            (
+                rows("a,0,1,1,1,1\na,1,1,1,1,1\na,0,1,1,1,1"),
+                "a second row for step 0",
+            ),
+            (
+                rows("a,0,1,1,1,1\na,110000,1,1,1,1"),
+                "limit of 110000 steps",
+            ),
         ] {
             let message = format!("{:#}", read(&text).err().unwrap());
             assert!(message.contains(expected), "{message}");

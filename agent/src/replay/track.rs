@@ -12,33 +12,57 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub const UNREAD: Self = Self { cpu: f32::NAN, mib: f32::NAN };
-    const AWAY: Self = Self { cpu: -1.0, mib: -1.0 };
+    pub const UNREAD: Self = Self {
+        cpu: f32::NAN,
+        mib: f32::NAN,
+    };
+    const AWAY: Self = Self {
+        cpu: -1.0,
+        mib: -1.0,
+    };
 
     pub fn of(amounts: Resources) -> Self {
-        Self { cpu: amounts.cpu.0 as f32, mib: (amounts.memory.as_f64() / MIB) as f32 }
+        Self {
+            cpu: amounts.cpu.0 as f32,
+            mib: (amounts.memory.as_f64() / MIB) as f32,
+        }
     }
 
     /// In millicores or bytes.
     pub fn only(resource: Resource, used: f64) -> Self {
         match resource {
-            Resource::Cpu => Self { cpu: used as f32, ..Self::UNREAD },
-            Resource::Memory => Self { mib: (used / MIB) as f32, ..Self::UNREAD },
+            Resource::Cpu => Self {
+                cpu: used as f32,
+                ..Self::UNREAD
+            },
+            Resource::Memory => Self {
+                mib: (used / MIB) as f32,
+                ..Self::UNREAD
+            },
         }
     }
 
     /// No reading counts as none.
     pub fn amounts(self) -> Resources {
-        Resources { cpu: self.cpu().unwrap_or_default(), memory: self.memory().unwrap_or_default() }
+        Resources {
+            cpu: self.cpu().unwrap_or_default(),
+            memory: self.memory().unwrap_or_default(),
+        }
     }
 
     pub fn or(self, other: Self) -> Self {
         let or = |own: f32, other| if own.is_nan() { other } else { own };
-        Self { cpu: or(self.cpu, other.cpu), mib: or(self.mib, other.mib) }
+        Self {
+            cpu: or(self.cpu, other.cpu),
+            mib: or(self.mib, other.mib),
+        }
     }
 
     pub fn min(self, other: Self) -> Self {
-        Self { cpu: self.cpu.min(other.cpu), mib: self.mib.min(other.mib) }
+        Self {
+            cpu: self.cpu.min(other.cpu),
+            mib: self.mib.min(other.mib),
+        }
     }
 
     pub fn cpu(self) -> Option<Millicores> {
@@ -51,7 +75,10 @@ impl Sample {
 
     /// The greater of each, or the one that has a reading.
     pub fn max(self, other: Self) -> Self {
-        Self { cpu: self.cpu.max(other.cpu), mib: self.mib.max(other.mib) }
+        Self {
+            cpu: self.cpu.max(other.cpu),
+            mib: self.mib.max(other.mib),
+        }
     }
 }
 
@@ -78,7 +105,10 @@ impl Track {
 
     pub fn requests_at(&self, step: usize) -> Resources {
         let later = self.requests.partition_point(|change| change.0 <= step);
-        self.requests.get(later.saturating_sub(1)).map(|change| change.1).unwrap_or_default()
+        self.requests
+            .get(later.saturating_sub(1))
+            .map(|change| change.1)
+            .unwrap_or_default()
     }
 
     pub fn mean(&self) -> Sample {
@@ -86,7 +116,10 @@ impl Track {
             let read = self.samples.iter().map(of).filter(|it| *it >= 0.0);
             read.clone().sum::<f32>() / read.count() as f32
         };
-        Sample { cpu: mean(|it| it.cpu), mib: mean(|it| it.mib) }
+        Sample {
+            cpu: mean(|it| it.cpu),
+            mib: mean(|it| it.mib),
+        }
     }
 
     /// Gives this to those of the steps in which the pod is away.
@@ -105,12 +138,18 @@ impl Track {
     /// Where the step has a sample already, the greater counts.
     pub fn add(&mut self, step: usize, sample: Sample) {
         if self.samples.is_empty() || step < self.first {
-            let before = if self.samples.is_empty() { 0 } else { self.first - step };
-            self.samples.splice(0..0, std::iter::repeat_n(Sample::AWAY, before));
+            let before = if self.samples.is_empty() {
+                0
+            } else {
+                self.first - step
+            };
+            self.samples
+                .splice(0..0, std::iter::repeat_n(Sample::AWAY, before));
             self.first = step;
         }
         let sample = self.at(step).map_or(sample, |known| known.max(sample));
-        self.samples.resize(self.samples.len().max(step + 1 - self.first), Sample::AWAY);
+        self.samples
+            .resize(self.samples.len().max(step + 1 - self.first), Sample::AWAY);
         self.samples[step - self.first] = sample;
     }
 }

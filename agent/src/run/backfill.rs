@@ -36,11 +36,18 @@ pub async fn run(
     loop {
         sleep(PACE).await;
         let report = reports.borrow().clone();
-        let unknown = report.unknown_workloads.iter().filter(|each| pod_pattern(each).is_some());
+        let unknown = report
+            .unknown_workloads
+            .iter()
+            .filter(|each| pod_pattern(each).is_some());
         let now = Instant::now();
-        due = unknown.map(|each| (each.clone(), due.get(each).copied().unwrap_or(now))).collect();
+        due = unknown
+            .map(|each| (each.clone(), due.get(each).copied().unwrap_or(now)))
+            .collect();
         let ripe = due.iter_mut().filter(|(_, at)| **at <= now);
-        let Some((workload, at)) = ripe.min_by_key(|(_, at)| **at) else { continue };
+        let Some((workload, at)) = ripe.min_by_key(|(_, at)| **at) else {
+            continue;
+        };
         *at = Instant::now();
         let page = format!("{service}:metrics/proxy/history/{workload}");
         for _ in 0..TRIES {

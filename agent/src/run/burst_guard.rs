@@ -54,8 +54,15 @@ impl Guard {
 
         let pods = self.lease.withdraw_all()?;
         if pods > 0 {
-            let why = if is_stopping { "the guard is stopping" } else { "the agent is silent" };
-            warn!("{why}, so the CPU burst is withdrawn from {}", counted(pods, "pod"));
+            let why = if is_stopping {
+                "the guard is stopping"
+            } else {
+                "the agent is silent"
+            };
+            warn!(
+                "{why}, so the CPU burst is withdrawn from {}",
+                counted(pods, "pod")
+            );
         }
         Ok(())
     }
@@ -80,7 +87,10 @@ pub(crate) async fn guard_bursts(host: Host) -> Result<()> {
 
         let is_stopping = timeout(INTERVAL, &mut stop).await.is_ok();
         if let Some(guard) = &mut guard {
-            failure_log.report("withdraw the CPU bursts", guard.withdraw_bursts(is_stopping));
+            failure_log.report(
+                "withdraw the CPU bursts",
+                guard.withdraw_bursts(is_stopping),
+            );
             failure_log.report("lift the best-effort quota", guard.lift_quota(is_stopping));
         }
         if is_stopping {

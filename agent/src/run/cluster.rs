@@ -42,9 +42,25 @@ impl From<api::Pod> for BoundPod {
     fn from(whole: api::Pod) -> Self {
         let (pod, marks) = (Pod::from_api(&whole), PodMarks::of(&whole));
         let (rejection, preempted) = (Rejection::of(&whole), model::is_preempted(&whole));
-        let ObjectMeta { name, namespace, resource_version, .. } = whole.metadata;
-        let metadata = ObjectMeta { name, namespace, resource_version, ..Default::default() };
-        Self { metadata, pod, marks, rejection, preempted }
+        let ObjectMeta {
+            name,
+            namespace,
+            resource_version,
+            ..
+        } = whole.metadata;
+        let metadata = ObjectMeta {
+            name,
+            namespace,
+            resource_version,
+            ..Default::default()
+        };
+        Self {
+            metadata,
+            pod,
+            marks,
+            rejection,
+            preempted,
+        }
     }
 }
 
@@ -57,13 +73,32 @@ pub async fn start(
     outer: Outer,
 ) -> Result<()> {
     let client = cluster::connect().await?;
-    let Outer { control, intents, orders, reservations, reports, inputs } = outer;
+    let Outer {
+        control,
+        intents,
+        orders,
+        reservations,
+        reports,
+        inputs,
+    } = outer;
     if let Some(namespace) = options.history_from.clone() {
-        tokio::spawn(backfill::run(client.clone(), namespace, reports, inputs.clone()));
+        tokio::spawn(backfill::run(
+            client.clone(),
+            namespace,
+            reports,
+            inputs.clone(),
+        ));
     }
-    state.view(&name).into_iter().for_each(|view| control.show(view));
+    state
+        .view(&name)
+        .into_iter()
+        .for_each(|view| control.show(view));
     let policies = Policies::watch(&client, options.settings.clone(), state.remembered(), false);
-    tokio::spawn(publish_events(client.clone(), name.clone(), recorder.subscribe()));
+    tokio::spawn(publish_events(
+        client.clone(),
+        name.clone(),
+        recorder.subscribe(),
+    ));
     let namespace = options.namespace.as_deref();
     let autoscaler = cluster::watch_autoscaler(&client, namespace.unwrap_or(cluster::NAMESPACE));
     let daemon_sets = watch::Sender::default();
@@ -73,19 +108,43 @@ pub async fn start(
         site: options.site.clone(),
         autoscaler: autoscaler.clone(),
     };
-    tokio::spawn(write_node(updates, intents, recorder.clone(), metrics.clone()));
+    tokio::spawn(write_node(
+        updates,
+        intents,
+        recorder.clone(),
+        metrics.clone(),
+    ));
     let budget = namespace.map(|it| Budget::new(&client, it, &name, options.budget).into());
     let pause = namespace.map(|it| cluster::watch_pause(&client, it));
     let guarded = watch::Sender::new(None);
     let guard = SizeGuard::new(&client, recorder.clone(), &metrics.registry)?;
     tokio::spawn(guard.run(guarded.subscribe()));
     let site = options.site.clone();
-    let watchers = Watchers { control, guarded, daemon_sets };
-    tokio::spawn(watch_node(client.clone(), name, site, policies, pause, autoscaler, watchers));
+    let watchers = Watchers {
+        control,
+        guarded,
+        daemon_sets,
+    };
+    tokio::spawn(watch_node(
+        client.clone(),
+        name,
+        site,
+        policies,
+        pause,
+        autoscaler,
+        watchers,
+    ));
 
     let evictor = Arc::new(Evictor::new(&client)?);
-    metrics.registry.register(Box::new(evictor.counters.clone()))?;
-    let evictions = Evictions { evictor, budget, recorder: recorder.clone(), inputs };
+    metrics
+        .registry
+        .register(Box::new(evictor.counters.clone()))?;
+    let evictions = Evictions {
+        evictor,
+        budget,
+        recorder: recorder.clone(),
+        inputs,
+    };
     tokio::spawn(evictions.clone().reserve(reservations));
     tokio::spawn(evictions.evict(orders));
     Ok(())
@@ -107,7 +166,11 @@ async fn watch_node(
     mut autoscaler: AutoscalerWatch,
     watchers: Watchers,
 ) {
-    let Watchers { control, guarded, daemon_sets } = watchers;
+    let Watchers {
+        control,
+        guarded,
+        daemon_sets,
+    } = watchers;
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
     let (preempted, preemptions) = watch::channel(());
@@ -123,10 +186,17 @@ async fn watch_node(
     let mut bound = mirror(Api::all(client.clone()), here, keep);
     let mut nominated = cluster::nominated_requests(client.clone(), &name, preemptions);
     // Without a namespace there is neither a budget nor a pause of the cluster.
-    let (budgeted, unpaused) = (pause.is_some(), watch::Sender::new(Some(Default::default())));
+    let (budgeted, unpaused) = (
+        pause.is_some(),
+        watch::Sender::new(Some(Default::default())),
+    );
     let mut pause = pause.unwrap_or_else(|| unpaused.subscribe());
     let keep = |node: api::Node| {
-        Some((Node::from_api(&node)?, model::huge_pages(&node), NodeHealth::of(&node)))
+        Some((
+            Node::from_api(&node)?,
+            model::huge_pages(&node),
+            NodeHealth::of(&node),
+        ))
     };
     // It carries the mark of a pause.
     let mut nodes = cluster::prompt_mirror(Api::all(client.clone()), &name, keep);
@@ -134,15 +204,28 @@ async fn watch_node(
         // The size guard does not wait for the policies, which an outage may keep away for longer.
         let look_for_guard = || {
             let (node, _, health) = nodes.borrow().as_ref()?.values().next()?.clone();
-            let requests = bound.borrow().as_ref()?.values().map(|(pod, _)| pod.requests).sum();
-            Some(GuardedNode { node, health, requests })
+            let requests = bound
+                .borrow()
+                .as_ref()?
+                .values()
+                .map(|(pod, _)| pod.requests)
+                .sum();
+            Some(GuardedNode {
+                node,
+                health,
+                requests,
+            })
         };
         guarded.send_replace(look_for_guard());
 
         let daemon_set =
             |pod: &Pod| Some(format!("{}/{}", pod.namespace, pod.daemon_set.as_ref()?));
-        let present =
-            bound.borrow().iter().flatten().filter_map(|(_, (pod, _))| daemon_set(pod)).collect();
+        let present = bound
+            .borrow()
+            .iter()
+            .flatten()
+            .filter_map(|(_, (pod, _))| daemon_set(pod))
+            .collect();
         daemon_sets.send_replace(present);
 
         let mut look = || {
@@ -150,10 +233,14 @@ async fn watch_node(
             let (node, huge_pages, _) = nodes.borrow().as_ref()?.values().next()?.clone();
             let node = node.under(pause.borrow().as_ref()?.values().next());
             let pods: Vec<_> = bound.borrow().as_ref()?.values().cloned().collect();
-            let marked = pods.iter().filter(|(_, marks)| *marks != PodMarks::default());
+            let marked = pods
+                .iter()
+                .filter(|(_, marks)| *marks != PodMarks::default());
             Some(View {
                 rules: Rules::resolve(policies.current()?, &node.target(), Timestamp::now()),
-                marks: marked.map(|(pod, marks)| (pod.uid.clone(), *marks)).collect(),
+                marks: marked
+                    .map(|(pod, marks)| (pod.uid.clone(), *marks))
+                    .collect(),
                 pods: PodList::Watched(pods.into_iter().map(|(pod, _)| pod).collect()),
                 nominated: (*nominated.borrow())?,
                 rejection: rejection.borrow().clone(),
@@ -194,14 +281,27 @@ async fn write_node(
     recorder: Recorder,
     metrics: Metrics,
 ) {
-    let NodeUpdates { mut writer, mut daemon_sets, site, autoscaler } = updates;
+    let NodeUpdates {
+        mut writer,
+        mut daemon_sets,
+        site,
+        autoscaler,
+    } = updates;
     let mut failure_log = FailureLog::default();
     while intents.changed().await.is_ok() {
-        let Some(intended) = intents.borrow_and_update().clone() else { continue };
-        let Some(autoscaler_runs) = *autoscaler.borrow() else { continue };
+        let Some(intended) = intents.borrow_and_update().clone() else {
+            continue;
+        };
+        let Some(autoscaler_runs) = *autoscaler.borrow() else {
+            continue;
+        };
         writer.use_keys(site.taint_keys(autoscaler_runs));
 
-        let Intended { node, intent, claimed } = &*intended;
+        let Intended {
+            node,
+            intent,
+            claimed,
+        } = &*intended;
         let outcome = with_timeout(writer.apply_claimed(node, intent, claimed)).await;
         metrics.node_write_failures.inc_by(outcome.is_err().into());
         // While admission is down the writer pauses between its tries, which is no success.

@@ -31,7 +31,10 @@ impl Cgroups {
         info!("governing {tree}");
         let mut enforcer = Enforcer::new(tree.clone(), self.idle_level, in_force)?;
         enforcer.is_contested(false);
-        let left = tree.mounts.quota(&tree.best_effort)?.filter(|_| enforcer.in_force);
+        let left = tree
+            .mounts
+            .quota(&tree.best_effort)?
+            .filter(|_| enforcer.in_force);
         let bursts = BurstWriter::new(tree.clone(), self.idle_level.is_none())?;
         let sensor = Sensor::open(tree, self.source)?;
         if let Some(why) = &sensor.degraded {
@@ -98,8 +101,11 @@ impl Control {
     fn wait(&mut self) -> Result<()> {
         let own = [self.links.bell(), self.enforcer.change_fd()];
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
-        let mut sources: Vec<_> =
-            own.into_iter().chain(self.sensor.alert_fd()).map(readable).collect();
+        let mut sources: Vec<_> = own
+            .into_iter()
+            .chain(self.sensor.alert_fd())
+            .map(readable)
+            .collect();
         let timeout = Timespec::try_from(self.governor.next_wake().since(sense::now()))?;
         match poll(&mut sources, Some(&timeout)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
@@ -126,12 +132,19 @@ impl Control {
     fn carry_out(&mut self, output: Output) {
         let (now, mut again_at) = (sense::now(), None);
         match output {
-            Output::Read(want) => self.sensor.read(want).into_iter().for_each(|it| self.tell(it)),
+            Output::Read(want) => self
+                .sensor
+                .read(want)
+                .into_iter()
+                .for_each(|it| self.tell(it)),
             Output::Claim(wanted) => {
                 self.follow_tree();
                 let contested = self.enforcer.is_contested(wanted);
                 self.tell(Input::RootIdles(self.enforcer.idles_root()));
-                self.tell(Input::Claimed { contested, leftover: self.enforcer.leftover() });
+                self.tell(Input::Claimed {
+                    contested,
+                    leftover: self.enforcer.leftover(),
+                });
             }
             Output::Throttle(quota, idle) => again_at = self.enforcer.govern_root(quota, idle, now),
             Output::Watch(band) => self.sensor.set_band(band),
@@ -188,10 +201,13 @@ impl Control {
     /// Kubelet makes the tree again after some changes of its configuration.
     fn follow_tree(&mut self) {
         if !self.sensor.is_current() {
-            let found = self.cgroups.open(&self.recorder, self.enforcer.in_force).map(|parts| {
-                (self.sensor, self.enforcer, self.bursts) = (parts.0, parts.1, parts.2);
-                parts.3
-            });
+            let found = self
+                .cgroups
+                .open(&self.recorder, self.enforcer.in_force)
+                .map(|parts| {
+                    (self.sensor, self.enforcer, self.bursts) = (parts.0, parts.1, parts.2);
+                    parts.3
+                });
             self.tell(found.unwrap_or_else(|error| Input::Lost(format!("{error:#}"))));
         }
     }

@@ -92,9 +92,12 @@ impl DaemonSets {
             "a cordon replaces the taints for up to {LONGEST_CORDON:?}, so that DaemonSet {} gets its pod",
             some_of(&due, 5)
         );
-        self.recorder.note(Note::new(Action::Untaint, message), Topic::Node);
+        self.recorder
+            .note(Note::new(Action::Untaint, message), Topic::Node);
 
-        let all_bound = self.present.wait_for(|present| due.iter().all(|it| present.contains(it)));
+        let all_bound = self
+            .present
+            .wait_for(|present| due.iter().all(|it| present.contains(it)));
         drop(timeout(LONGEST_CORDON, all_bound).await);
         with_timeout(writer.restore_taints(name, &intended.intent.taints, &intended.claimed)).await
     }
@@ -128,7 +131,8 @@ impl DaemonSets {
         let all = all.list(&ListParams::default().match_any()).await?;
 
         let now = Instant::now();
-        self.backoffs.retain(|_, backoff| now < backoff.until + LONGEST_BACKOFF);
+        self.backoffs
+            .retain(|_, backoff| now < backoff.until + LONGEST_BACKOFF);
         let mut next_list = now + LIST_INTERVAL;
         let mut due = Vec::new();
         for set in all {
@@ -138,14 +142,24 @@ impl DaemonSets {
             }
 
             let generation = set.metadata.generation;
-            let earlier = self.backoffs.get(&name).filter(|it| it.generation == generation);
+            let earlier = self
+                .backoffs
+                .get(&name)
+                .filter(|it| it.generation == generation);
             if let Some(backoff) = earlier.filter(|backoff| now < backoff.until) {
                 next_list = next_list.min(backoff.until);
                 continue;
             }
             let wait = earlier.map_or(FIRST_BACKOFF, |it| LONGEST_BACKOFF.min(2 * it.wait));
             next_list = next_list.min(now + wait);
-            self.backoffs.insert(name.clone(), Backoff { generation, wait, until: now + wait });
+            self.backoffs.insert(
+                name.clone(),
+                Backoff {
+                    generation,
+                    wait,
+                    until: now + wait,
+                },
+            );
             due.push(name);
         }
         self.next_list = Some(next_list);
@@ -155,7 +169,11 @@ impl DaemonSets {
 
 /// Whether the DaemonSet would have a pod on the node, but for these taints of Plimsoll's.
 fn is_kept_off(set: &DaemonSet, node: &api::Node, own: &BTreeSet<Taint>) -> bool {
-    let Some(spec) = set.spec.as_ref().and_then(|spec| spec.template.spec.clone()) else {
+    let Some(spec) = set
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.template.spec.clone())
+    else {
         return false;
     };
     let name = node.name_any();
@@ -164,12 +182,19 @@ fn is_kept_off(set: &DaemonSet, node: &api::Node, own: &BTreeSet<Taint>) -> bool
         return false;
     }
 
-    let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+    let mut taints = node
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.taints.clone())
+        .unwrap_or_default();
     taints.retain(|taint| !taint.key.starts_with(KUBERNETES_TAINTS));
     let is_own = |it: &api::Taint| Taint::from_key(&it.key).is_some_and(|it| own.contains(&it));
     let (own, foreign): (Vec<_>, Vec<_>) = taints.into_iter().partition(is_own);
 
-    let pod = Constraints::of(&api::Pod { spec: Some(spec), ..api::Pod::default() });
+    let pod = Constraints::of(&api::Pod {
+        spec: Some(spec),
+        ..api::Pod::default()
+    });
     pod.misses(on_node(&name, node.labels())).is_none()
         && pod.repelled_by(&foreign).is_none()
         && pod.repelled_by(&own).is_some()
@@ -193,15 +218,25 @@ mod tests {
                 "spec": {"taints": [taint("plimsoll.dev/load"), taint(other_taint)]},
             });
             let set = serde_json::from_value(set).unwrap();
-            is_kept_off(&set, &serde_json::from_value(node).unwrap(), &[Taint::Load].into())
+            is_kept_off(
+                &set,
+                &serde_json::from_value(node).unwrap(),
+                &[Taint::Load].into(),
+            )
         };
         let harmless = "node.kubernetes.io/memory-pressure";
 
-        assert!(is_due(json!({"nodeSelector": {"pool": "general"}}), harmless));
+        assert!(is_due(
+            json!({"nodeSelector": {"pool": "general"}}),
+            harmless
+        ));
         assert!(is_due(tolerating("gpu"), "gpu"));
         assert!(!is_due(json!({}), "gpu"));
         assert!(!is_due(json!({}), Taint::CpuPressure.key()));
-        assert!(!is_due(json!({"nodeSelector": {"pool": "other"}}), harmless));
+        assert!(!is_due(
+            json!({"nodeSelector": {"pool": "other"}}),
+            harmless
+        ));
         assert!(!is_due(json!({"nodeName": "b"}), harmless));
         assert!(!is_due(tolerating("plimsoll.dev/load"), harmless));
     }

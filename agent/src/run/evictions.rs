@@ -39,7 +39,9 @@ impl Evictions {
         let _ = self.inputs.send(Input::Evicted(order.cause, outcome)).await;
 
         if is_emergency && let Some((budget, pod)) = self.budget.as_ref().zip(victim) {
-            FailureLog::default().run("count an eviction", budget.count(&pod)).await;
+            FailureLog::default()
+                .run("count an eviction", budget.count(&pod))
+                .await;
         }
     }
 

@@ -30,7 +30,11 @@ impl Handle {
     pub fn show(&self, view: View) {
         if self.0.view.borrow().as_deref() != Some(&view) {
             let view = Arc::new(view);
-            let before = self.0.view.send_replace(Some(view.clone())).unwrap_or_default();
+            let before = self
+                .0
+                .view
+                .send_replace(Some(view.clone()))
+                .unwrap_or_default();
             log_news(&view.rules, &before.rules);
             self.ring();
         }
@@ -49,8 +53,16 @@ impl Handle {
 
 /// The controller says it on the object. An Event from every node would be a flood.
 fn log_news(rules: &Rules, known: &Rules) {
-    rules.errors.iter().filter(|it| !known.errors.contains(it)).for_each(|it| error!("{it}"));
-    rules.warnings.iter().filter(|it| !known.warnings.contains(it)).for_each(|it| warn!("{it}"));
+    rules
+        .errors
+        .iter()
+        .filter(|it| !known.errors.contains(it))
+        .for_each(|it| error!("{it}"));
+    rules
+        .warnings
+        .iter()
+        .filter(|it| !known.warnings.contains(it))
+        .for_each(|it| warn!("{it}"));
 }
 
 /// The main thread's ends.
@@ -91,15 +103,25 @@ impl Inner {
     }
 
     pub fn next_input(&mut self) -> Option<Input> {
-        let view = self.views.has_changed().ok()?.then(|| self.views.borrow_and_update().clone());
-        view.flatten().map(Input::View).or_else(|| self.inputs.try_recv().ok())
+        let view = self
+            .views
+            .has_changed()
+            .ok()?
+            .then(|| self.views.borrow_and_update().clone());
+        view.flatten()
+            .map(Input::View)
+            .or_else(|| self.inputs.try_recv().ok())
     }
 }
 
 pub fn new() -> io::Result<(Outer, Inner)> {
     let (view, views) = watch::channel(None);
     let bell = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
-    let shared = Arc::new(Shared { view, bell, stopping: AtomicBool::new(false) });
+    let shared = Arc::new(Shared {
+        view,
+        bell,
+        stopping: AtomicBool::new(false),
+    });
     let ((report, reports), (intend, intents)) =
         (watch::channel(Arc::default()), watch::channel(None));
     // One routine order and one emergency can be on their way at once.
@@ -107,7 +129,25 @@ pub fn new() -> io::Result<(Outer, Inner)> {
     let (inputs, inbox) = mpsc::channel(2);
     let (reserve, reservations) = mpsc::channel(1);
     let control = Handle(shared.clone());
-    let outer = Outer { control, reports, intents, orders, reservations, inputs };
+    let outer = Outer {
+        control,
+        reports,
+        intents,
+        orders,
+        reservations,
+        inputs,
+    };
     let (reports, intents, orders, reservations, inputs) = (report, intend, order, reserve, inbox);
-    Ok((outer, Inner { shared, views, reports, intents, orders, reservations, inputs }))
+    Ok((
+        outer,
+        Inner {
+            shared,
+            views,
+            reports,
+            intents,
+            orders,
+            reservations,
+            inputs,
+        },
+    ))
 }

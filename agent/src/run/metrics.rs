@@ -30,11 +30,16 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let node_write_failures =
-            IntCounter::new("plimsoll_node_write_failures_total", "Failed updates of the Node.")?;
+        let node_write_failures = IntCounter::new(
+            "plimsoll_node_write_failures_total",
+            "Failed updates of the Node.",
+        )?;
         let registry = Registry::new();
         registry.register(Box::new(node_write_failures.clone()))?;
-        Ok(Self { registry, node_write_failures })
+        Ok(Self {
+            registry,
+            node_write_failures,
+        })
     }
 
     pub fn page(&self, report: &Report, traces: u64) -> Response {
@@ -58,10 +63,21 @@ fn by<'a, const N: usize>(
 fn agent(page: &mut Page, it: &Report) {
     let halted = |cause: Cause| (cause.name(), Some(it.halted.contains_key(&cause).into()));
     let waits = |cause: Cause| {
-        (cause.name(), Some(it.waiting.as_ref().is_some_and(|it| it.cause == cause).into()))
+        (
+            cause.name(),
+            Some(
+                it.waiting
+                    .as_ref()
+                    .is_some_and(|it| it.cause == cause)
+                    .into(),
+            ),
+        )
     };
     let among = |taints: &BTreeSet<_>| {
-        by("taint", Taint::ALL.map(|taint| (taint.key(), Some(taints.contains(&taint).into()))))
+        by(
+            "taint",
+            Taint::ALL.map(|taint| (taint.key(), Some(taints.contains(&taint).into()))),
+        )
     };
     table! { page:
         flag "plimsoll_sensor_ebpf" "Whether readings come from eBPF, not from cgroup files."
@@ -100,7 +116,9 @@ fn usage(page: &mut Page, it: &Report) {
         let series = |each: Resource| (each.name(), it.heat.as_ref().map(|heat| value(heat, each)));
         by("resource", Resource::ALL.map(series))
     };
-    let (used, cores) = (it.usage, |cpu: Option<Millicores>| cpu.map(Millicores::cores));
+    let (used, cores) = (it.usage, |cpu: Option<Millicores>| {
+        cpu.map(Millicores::cores)
+    });
     table! { page:
         series "plimsoll_cpu_usage_cores" "CPU used in the last second."
             = classes([used.online_cpu, used.best_effort_cpu].map(cores));
@@ -127,7 +145,10 @@ fn usage(page: &mut Page, it: &Report) {
 fn size(page: &mut Page, it: &Report) {
     let sizes = [("real", it.real), ("published", it.published)];
     let kinds = |each, unit: f64| {
-        by("kind", sizes.map(|(kind, size)| (kind, size.map(|it| it.allocatable.get(each) / unit))))
+        by(
+            "kind",
+            sizes.map(|(kind, size)| (kind, size.map(|it| it.allocatable.get(each) / unit))),
+        )
     };
     table! { page:
         series "plimsoll_allocatable_cores" "Allocatable CPU." = kinds(Resource::Cpu, 1000.0);
@@ -136,7 +157,9 @@ fn size(page: &mut Page, it: &Report) {
             = it.batch.cpu.map(|millis| Millicores(millis).cores());
         one "plimsoll_batch_bytes" "Advertised batch memory." = it.batch.memory.map(|it| it as f64);
     }
-    let Some(breakdown) = &it.amplification else { return };
+    let Some(breakdown) = &it.amplification else {
+        return;
+    };
     let peak = |each| breakdown.predicted[each].map(|prediction| prediction.formula.usage);
     table! { page:
         series "plimsoll_amplification_ratio" "The ratio in force, also if only observed."
@@ -151,7 +174,11 @@ fn size(page: &mut Page, it: &Report) {
     for each in Resource::ALL {
         for (source, basis, ratio) in [
             ("realtime", "present use", breakdown.realtime_ratio(each)),
-            ("predict", "the predicted peak", breakdown.predicted_ratio(each)),
+            (
+                "predict",
+                "the predicted peak",
+                breakdown.predicted_ratio(each),
+            ),
         ] {
             let name = format!("noc_{source}_{each}_overcommit_ratio");
             let series = by("node", [(&it.node, ratio.map(|ratio| ratio.0))]);
@@ -163,7 +190,10 @@ fn size(page: &mut Page, it: &Report) {
 fn protection(page: &mut Page, report: &Report) {
     let it = &report.protected;
     let pods = |label, counts: [(&'static str, usize); 2]| {
-        by(label, counts.map(|(name, count)| (name, Some(count as f64))))
+        by(
+            label,
+            counts.map(|(name, count)| (name, Some(count as f64))),
+        )
     };
     table! { page:
         series "plimsoll_burst_pods" "Pods that ask for a CPU burst, and those that have one."
@@ -179,7 +209,10 @@ fn protection(page: &mut Page, report: &Report) {
 
 fn kernel(page: &mut Page, report: &Report) {
     let Some(it) = &report.kernel else { return };
-    let stalls = [("node", Some(it.direct_stall_seconds)), ("limit", Some(it.limit_stall_seconds))];
+    let stalls = [
+        ("node", Some(it.direct_stall_seconds)),
+        ("limit", Some(it.limit_stall_seconds)),
+    ];
     table! { page:
         series "plimsoll_reclaim_stall_seconds_total" "Time that tasks spent in reclaim."
             = by("cause", stalls);
@@ -200,12 +233,27 @@ fn kernel(page: &mut Page, report: &Report) {
 fn pods(page: &mut Page, report: &Report) {
     let each = |value: fn(&PodReport) -> Option<f64>| {
         report.pods.iter().take(MAX_PODS).map(move |it| {
-            (vec![("namespace", &*it.namespace), ("pod", &it.name), ("uid", &it.uid.0)], value(it))
+            (
+                vec![
+                    ("namespace", &*it.namespace),
+                    ("pod", &it.name),
+                    ("uid", &it.uid.0),
+                ],
+                value(it),
+            )
         })
     };
-    page.series("plimsoll_pod_cpu_seconds_total", "CPU time.", each(|pod| pod.cpu_seconds));
+    page.series(
+        "plimsoll_pod_cpu_seconds_total",
+        "CPU time.",
+        each(|pod| pod.cpu_seconds),
+    );
     let help = "Time stopped by its own CPU limits.";
-    page.series("plimsoll_pod_throttled_seconds_total", help, each(|pod| pod.throttled_seconds));
+    page.series(
+        "plimsoll_pod_throttled_seconds_total",
+        help,
+        each(|pod| pod.throttled_seconds),
+    );
     let Some(_) = report.kernel else { return };
     table! { page:
         series "plimsoll_pod_run_queue_delay_seconds_total" "Time spent waiting for a CPU."

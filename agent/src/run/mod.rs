@@ -64,7 +64,12 @@ pub struct Options {
     #[arg(long, requires_all = ["files", "kubepods"])]
     standalone: bool,
     /// A policy file or folder, reloaded on change
-    #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "standalone")]
+    #[arg(
+        short = 'f',
+        long = "filename",
+        value_name = "FILE",
+        requires = "standalone"
+    )]
     files: Vec<PathBuf>,
     #[command(flatten)]
     host: Host,
@@ -115,9 +120,17 @@ pub async fn agent(options: Options) -> Result<()> {
         _ => Mode::Live,
     };
     let traces = Traces::new(options.host.clone(), reports.clone());
-    let idle_level = options.standalone.then(|| options.idle_level.unwrap_or(IdleLevel::Root));
-    let (cgroups, in_force) =
-        (Cgroups { host: options.host, source: options.sensor, idle_level }, state.in_force);
+    let idle_level = options
+        .standalone
+        .then(|| options.idle_level.unwrap_or(IdleLevel::Root));
+    let (cgroups, in_force) = (
+        Cgroups {
+            host: options.host,
+            source: options.sensor,
+            idle_level,
+        },
+        state.in_force,
+    );
     let governor = Governor::new(mode, sense::clock(), state, store.load_history());
     let control = Control::new(governor, cgroups, in_force, recorder, inner)?;
     info!("listening on {}", listener.local_addr()?);
@@ -150,7 +163,9 @@ pub async fn agent(options: Options) -> Result<()> {
     }));
 
     let (finished, mut outcome) = oneshot::channel();
-    thread::Builder::new().name("control".into()).spawn(move || finished.send(control.run()))?;
+    thread::Builder::new()
+        .name("control".into())
+        .spawn(move || finished.send(control.run()))?;
     let outcome = tokio::select! {
         outcome = &mut outcome => outcome,
         () = stop => {

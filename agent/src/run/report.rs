@@ -77,14 +77,19 @@ pub struct PodReport {
 impl PodReport {
     /// A standalone agent knows only the UID.
     pub fn full_name(&self) -> String {
-        format!("{}/{}", self.namespace, self.name).trim_start_matches('/').into()
+        format!("{}/{}", self.namespace, self.name)
+            .trim_start_matches('/')
+            .into()
     }
 }
 
 impl Report {
     /// Without the pods, for those who ask many nodes.
     pub(super) fn brief(&self) -> Self {
-        Self { pods: Vec::new(), ..self.clone() }
+        Self {
+            pods: Vec::new(),
+            ..self.clone()
+        }
     }
 
     pub(super) fn of(
@@ -117,10 +122,16 @@ impl Report {
 }
 
 fn pods(governor: &Governor, sensor: &Sensor) -> Vec<PodReport> {
-    let watched = governor.view().into_iter().flat_map(|view| view.pods.watched());
+    let watched = governor
+        .view()
+        .into_iter()
+        .flat_map(|view| view.pods.watched());
     let known: HashMap<_, _> = watched.map(|pod| (&pod.cgroup_uid, pod)).collect();
     let report = |totals: &PodTotals| {
-        let pod = known.get(&totals.place.uid).copied().unwrap_or(&totals.stand_in);
+        let pod = known
+            .get(&totals.place.uid)
+            .copied()
+            .unwrap_or(&totals.stand_in);
         let cpu = totals.cpu.unwrap_or_default();
         PodReport {
             uid: totals.place.uid.clone(),

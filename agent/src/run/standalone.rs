@@ -23,10 +23,18 @@ const SETTLE: Duration = Duration::from_millis(200);
 pub fn start(options: &Options, mut outer: Outer) -> Result<()> {
     let paths = options.files.clone();
     let mut stamp = stamps(&paths);
-    let mut loaded = Loaded { set: PolicySet::new(options.settings.clone()), policies: Vec::new() };
+    let mut loaded = Loaded {
+        set: PolicySet::new(options.settings.clone()),
+        policies: Vec::new(),
+    };
     let rules = loaded.load(&paths)?;
     ensure!(rules.errors.is_empty(), "{}", rules.errors.join("\n"));
-    let mut view = View { node: machine()?, pods: PodList::FromCgroups, rules, ..View::default() };
+    let mut view = View {
+        node: machine()?,
+        pods: PodList::FromCgroups,
+        rules,
+        ..View::default()
+    };
     outer.control.show(view.clone());
 
     // Standard input can be read only once.
@@ -67,17 +75,29 @@ impl Loaded {
     /// Fails, and changes nothing, where a policy seems to have been lost by a slip.
     fn load(&mut self, paths: &[PathBuf]) -> Result<Rules> {
         let documents = files::read(paths)?;
-        let (policies, others): (Vec<_>, Vec<_>) =
-            documents.into_iter().partition(|document| AnyKind::of(&document.value).is_some());
-        let misspelt = others.iter().filter_map(Document::passed_over).filter(|it| it.is_error);
+        let (policies, others): (Vec<_>, Vec<_>) = documents
+            .into_iter()
+            .partition(|document| AnyKind::of(&document.value).is_some());
+        let misspelt = others
+            .iter()
+            .filter_map(Document::passed_over)
+            .filter(|it| it.is_error);
         let mut errors: Vec<_> = misspelt.map(|it| it.message).collect();
         if errors.is_empty() {
-            errors.extend(self.policies.iter().filter_map(|it| slip(it, &policies, &others)));
+            errors.extend(
+                self.policies
+                    .iter()
+                    .filter_map(|it| slip(it, &policies, &others)),
+            );
         }
         ensure!(errors.is_empty(), "{}", errors.join("\n"));
         self.set.load(&policies);
         self.policies = policies;
-        Ok(Rules::resolve(&self.set, &Target::Standalone, jiff::Timestamp::now()))
+        Ok(Rules::resolve(
+            &self.set,
+            &Target::Standalone,
+            jiff::Timestamp::now(),
+        ))
     }
 }
 
@@ -87,11 +107,18 @@ fn slip(before: &Document, policies: &[Document], others: &[Document]) -> Option
     let same_name =
         |it: &&Document| it.value["metadata"]["name"] == before.value["metadata"]["name"];
     let same_file = |it: &&Document| it.origin == before.origin;
-    if policies.iter().filter(same_name).any(|it| it.value["kind"] == before.value["kind"]) {
+    if policies
+        .iter()
+        .filter(same_name)
+        .any(|it| it.value["kind"] == before.value["kind"])
+    {
         return None;
     } else if let Some(misspelt) = others.iter().filter(same_file).find(same_name) {
         let kind = AnyKind::of(&before.value)?;
-        return Some(format!("{}: kind: is no policy's; write {kind}", misspelt.name()));
+        return Some(format!(
+            "{}: kind: is no policy's; write {kind}",
+            misspelt.name()
+        ));
     }
     (Path::new(&before.origin).exists() && !policies.iter().any(|it| same_file(&it))).then(|| {
         format!(
@@ -104,16 +131,35 @@ fn slip(before: &Document, policies: &[Document], others: &[Document]) -> Option
 
 /// Changes whenever one of the files does, or anything in one of the folders.
 fn stamps(paths: &[PathBuf]) -> Vec<(u64, u64, i64, i64)> {
-    let inside = paths.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let inside = paths
+        .iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let all = paths.iter().cloned().chain(inside).flat_map(fs::metadata);
-    all.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())).collect()
+    all.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+        .collect()
 }
 
 fn machine() -> Result<Node> {
     let cpus =
         aya::util::online_cpus().map_err(|(path, error)| anyhow::anyhow!("{path}: {error}"))?;
-    let memory = Meminfo::current().context("cannot read /proc/meminfo")?.mem_total;
-    let all = Resources { cpu: Millicores(1000 * cpus.len() as u64), memory: Bytes(memory) };
-    let real = Size { capacity: all, allocatable: all };
-    Ok(Node { name: "standalone".into(), real, status: real, ..Node::default() })
+    let memory = Meminfo::current()
+        .context("cannot read /proc/meminfo")?
+        .mem_total;
+    let all = Resources {
+        cpu: Millicores(1000 * cpus.len() as u64),
+        memory: Bytes(memory),
+    };
+    let real = Size {
+        capacity: all,
+        allocatable: all,
+    };
+    Ok(Node {
+        name: "standalone".into(),
+        real,
+        status: real,
+        ..Node::default()
+    })
 }

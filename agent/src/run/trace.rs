@@ -105,7 +105,11 @@ pub(super) struct Traces {
 
 impl Traces {
     pub fn new(host: Host, reports: watch::Receiver<Arc<Report>>) -> Self {
-        Self { host, reports, shared: Arc::default() }
+        Self {
+            host,
+            reports,
+            shared: Arc::default(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -118,7 +122,8 @@ impl Traces {
 
     /// The request is `UID/MILLISECONDS/TOKEN`. The first time starts its trace.
     pub fn ask(&self, request: &str) -> Progress {
-        self.start(request).unwrap_or_else(|error| Progress::Failed(format!("{error:#}")))
+        self.start(request)
+            .unwrap_or_else(|error| Progress::Failed(format!("{error:#}")))
     }
 
     fn start(&self, request: &str) -> Result<Progress> {
@@ -127,17 +132,30 @@ impl Traces {
             entry.asked_at = now;
             return Ok(entry.progress.clone());
         }
-        shared.entries.retain(|_, it| it.is_running() || now - it.asked_at < RESULT_RETENTION);
+        shared
+            .entries
+            .retain(|_, it| it.is_running() || now - it.asked_at < RESULT_RETENTION);
 
         let mut parts = request.split('/');
         let (uid, millis) = (parts.next(), parts.next().and_then(|it| it.parse().ok()));
-        let (uid, span) = (uid.map(|it| PodUid(it.into())).zip(millis.map(Duration::from_millis)))
-            .context("ask for /why/UID/MILLISECONDS/TOKEN")?;
-        ensure!(span <= LONGEST_TRACE, "a trace lasts {LONGEST_TRACE:?} at most");
+        let (uid, span) = (uid
+            .map(|it| PodUid(it.into()))
+            .zip(millis.map(Duration::from_millis)))
+        .context("ask for /why/UID/MILLISECONDS/TOKEN")?;
+        ensure!(
+            span <= LONGEST_TRACE,
+            "a trace lasts {LONGEST_TRACE:?} at most"
+        );
         let is_known = self.reports.borrow().pods.iter().any(|pod| pod.uid == uid);
-        ensure!(is_known, "no pod with the UID {uid} has a cgroup here; see whether it is running");
+        ensure!(
+            is_known,
+            "no pod with the UID {uid} has a cgroup here; see whether it is running"
+        );
         let is_busy = shared.entries.values().any(Entry::is_running);
-        ensure!(!is_busy, "another trace is running on this node; try again within a minute");
+        ensure!(
+            !is_busy,
+            "another trace is running on this node; try again within a minute"
+        );
         let rested_at =
             shared.rested_at.unwrap_or(now).max(now) + span.max(LEAST_COST) * REST_FACTOR;
         let lack = (rested_at - now).saturating_sub(ALLOWANCE * REST_FACTOR);
@@ -159,7 +177,10 @@ impl Traces {
             }
         })?;
 
-        let entry = Entry { asked_at: now, progress: Progress::Tracing };
+        let entry = Entry {
+            asked_at: now,
+            progress: Progress::Tracing,
+        };
         shared.entries.insert(request.into(), entry);
         shared.rested_at = Some(rested_at);
         shared.started += 1;
@@ -169,15 +190,27 @@ impl Traces {
     fn trace(&self, request: &str, uid: &PodUid, span: Duration) -> Result<Trace> {
         let tree = self.host.find_tree()?;
         let (cpu, mut pods) = (&tree.mounts.cpu, tree.pods(&tree.mounts.cpu));
-        let pod = pods.iter().find(|pod| pod.uid == *uid).context(POD_GONE)?.clone();
+        let pod = pods
+            .iter()
+            .find(|pod| pod.uid == *uid)
+            .context(POD_GONE)?
+            .clone();
         let tracer = Tracer::start(tree.roots(Some(cpu)), pod.id).context("cannot trace")?;
         let has_cgroup = || cpu.dir(&pod.cgroup).exists();
-        let look = || (self.reports.borrow().clone(), tree.mounts.cpu_time(&pod.cgroup).ok());
+        let look = || {
+            (
+                self.reports.borrow().clone(),
+                tree.mounts.cpu_time(&pod.cgroup).ok(),
+            )
+        };
         let (start, (first, ran_before)) = (Instant::now(), look());
         while let Some(left) = span.checked_sub(start.elapsed()) {
             let asked_at = self.lock().entries.get(request).map(|entry| entry.asked_at);
             let is_wanted = asked_at.is_some_and(|at| at.elapsed() < ABANDONED);
-            ensure!(is_wanted, "the trace ended, since nobody asked about it for {ABANDONED:?}");
+            ensure!(
+                is_wanted,
+                "the trace ended, since nobody asked about it for {ABANDONED:?}"
+            );
             ensure!(has_cgroup(), POD_GONE);
             thread::sleep(left.min(Duration::from_secs(1)));
         }
@@ -187,15 +220,23 @@ impl Traces {
         let waits = tracer.finish()?;
 
         pods.extend(tree.pods(cpu));
-        let reported = |uid: &PodUid| last.pods.iter().chain(&first.pods).find(|it| it.uid == *uid);
+        let reported = |uid: &PodUid| {
+            last.pods
+                .iter()
+                .chain(&first.pods)
+                .find(|it| it.uid == *uid)
+        };
         let name =
             |uid: &PodUid| reported(uid).map_or_else(|| uid.to_string(), |it| it.full_name());
         let stalls = [&first, &last].map(|report| {
             let pod = report.pods.iter().find(|it| it.uid == *uid);
-            pod.map(|it| (it.direct_stall_seconds, it.limit_stall_seconds)).unwrap_or_default()
+            pod.map(|it| (it.direct_stall_seconds, it.limit_stall_seconds))
+                .unwrap_or_default()
         });
-        let (node, limit) =
-            ((stalls[1].0 - stalls[0].0).max(0.0), (stalls[1].1 - stalls[0].1).max(0.0));
+        let (node, limit) = (
+            (stalls[1].0 - stalls[0].0).max(0.0),
+            (stalls[1].1 - stalls[0].1).max(0.0),
+        );
         let mut trace = Trace {
             pod: name(uid),
             seconds,
@@ -210,8 +251,9 @@ impl Traces {
         };
         trace.share_out(&waits, |holder| {
             let found = pods.iter().find(|it| it.id == holder.pod);
-            let other = found
-                .map_or(("a pod that has gone".into(), None), |it| (name(&it.uid), Some(it.qos)));
+            let other = found.map_or(("a pod that has gone".into(), None), |it| {
+                (name(&it.uid), Some(it.qos))
+            });
             (holder.pod != pod.id).then_some(other)
         });
         Ok(trace)
@@ -236,7 +278,9 @@ impl Trace {
                 Holder::HOST => {
                     // A kernel thread's name ends in its CPU's number.
                     let name = holder.name.split(|byte| [0, b'/'].contains(byte)).next();
-                    processes.entry(String::from_utf8_lossy(name.unwrap_or_default())).or_default()
+                    processes
+                        .entry(String::from_utf8_lossy(name.unwrap_or_default()))
+                        .or_default()
                 }
                 Holder::OWN_LIMIT => &mut self.own_limit_share,
                 Holder::CLASS_LIMIT => &mut self.best_effort_quota_share,
@@ -244,12 +288,17 @@ impl Trace {
             } += time.as_secs_f64() / total;
         }
         self.reclaim_share = self.reclaim_seconds / total;
-        self.behind =
-            pods.into_iter().map(|((pod, qos), share)| Neighbour { pod, qos, share }).collect();
+        self.behind = pods
+            .into_iter()
+            .map(|((pod, qos), share)| Neighbour { pod, qos, share })
+            .collect();
         self.behind.sort_by(|a, b| b.share.total_cmp(&a.share));
         self.host = processes
             .into_iter()
-            .map(|(name, share)| HostProcess { process: name.into(), share })
+            .map(|(name, share)| HostProcess {
+                process: name.into(),
+                share,
+            })
             .collect();
         self.host.sort_by(|a, b| b.share.total_cmp(&a.share));
     }

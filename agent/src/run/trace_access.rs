@@ -22,7 +22,11 @@ impl TraceAccess {
         }
         let client = cluster::connect().await?;
         let namespace = namespace.unwrap_or(cluster::NAMESPACE);
-        Ok(Self::Token(Box::new(TokenReviewer::new(&client, namespace, ProtectedPage::Why))))
+        Ok(Self::Token(Box::new(TokenReviewer::new(
+            &client,
+            namespace,
+            ProtectedPage::Why,
+        ))))
     }
 
     /// The reply for a caller who may not trace. Absent for one who may.

@@ -40,7 +40,11 @@ impl<'a> Type<'a> {
             _ => bail!("it has a type of unknown kind {kind}"),
         };
         let entries = rest.split_off(..length).context("it is cut short")?;
-        Ok(Self { kind, target, entries })
+        Ok(Self {
+            kind,
+            target,
+            entries,
+        })
     }
 
     fn entries<const WORDS: usize>(&self) -> impl Iterator<Item = [u32; WORDS]> + use<'a, WORDS> {
@@ -70,7 +74,11 @@ pub fn offsets(raw: &[u8]) -> Result<Offsets> {
     let reclaim_offsets = || -> Result<[u32; 3]> {
         let scan = |path| btf.offset("scan_control", path);
         ensure!(btf.offset("mem_cgroup", "css")? == 0);
-        Ok([task("reclaim_state")?, scan("reclaim_state")?, scan("target_mem_cgroup")?])
+        Ok([
+            task("reclaim_state")?,
+            scan("reclaim_state")?,
+            scan("target_mem_cgroup")?,
+        ])
     };
     // Without these only the stalls at the kubepods limit go uncounted.
     let [task_reclaim_state, scan_reclaim_state, scan_target_memcg] =
@@ -81,7 +89,9 @@ pub fn offsets(raw: &[u8]) -> Result<Offsets> {
         task_css_set: task("cgroups")?,
         task_run_delay: task("sched_info.run_delay").unwrap_or(0),
         task_run_count: task("sched_info.pcount").unwrap_or(0),
-        css_set_memory: btf.offset("css_set", "subsys")?.saturating_add(memory.saturating_mul(8)),
+        css_set_memory: btf
+            .offset("css_set", "subsys")?
+            .saturating_add(memory.saturating_mul(8)),
         css_id: css("id")?,
         css_serial: css("serial_nr")?,
         css_parent: css("parent")?,
@@ -130,8 +140,14 @@ pub fn outline<'a>(raw: &[u8], tracepoints: impl Iterator<Item = &'a str>) -> Re
     }
     let types: &[u8] = bytemuck::cast_slice(&types);
     let sections = [24, 0, types.len(), types.len(), strings.len()].map(|it| it as u32);
-    Ok([&MAGIC.to_ne_bytes(), &[1, 0][..], bytemuck::cast_slice(&sections), types, &strings]
-        .concat())
+    Ok([
+        &MAGIC.to_ne_bytes(),
+        &[1, 0][..],
+        bytemuck::cast_slice(&sections),
+        types,
+        &strings,
+    ]
+    .concat())
 }
 
 impl<'a> Btf<'a> {
@@ -142,7 +158,8 @@ impl<'a> Btf<'a> {
         let body = header.try_get_u32_ne()? as usize;
         let mut section = || -> Result<&[u8]> {
             let start = body + header.try_get_u32_ne()? as usize;
-            raw.get(start..start + header.try_get_u32_ne()? as usize).context("it is cut short")
+            raw.get(start..start + header.try_get_u32_ne()? as usize)
+                .context("it is cut short")
         };
         let (types, strings) = (section()?, section()?);
         let (mut rest, mut starts) = (types, Vec::new());
@@ -150,25 +167,38 @@ impl<'a> Btf<'a> {
             starts.push((types.len() - rest.len()) as u32);
             Type::take(&mut rest)?;
         }
-        Ok(Self { types, starts, strings })
+        Ok(Self {
+            types,
+            starts,
+            strings,
+        })
     }
 
     fn get(&self, id: u32) -> Option<Type<'a>> {
-        Type::take(&mut self.types.get(*self.starts.get(id.checked_sub(1)? as usize)? as usize..)?)
-            .ok()
+        Type::take(
+            &mut self
+                .types
+                .get(*self.starts.get(id.checked_sub(1)? as usize)? as usize..)?,
+        )
+        .ok()
     }
 
     fn is_named(&self, at: u32, name: &str) -> bool {
-        let after =
-            self.strings.get(at as usize..).and_then(|text| text.strip_prefix(name.as_bytes()));
+        let after = self
+            .strings
+            .get(at as usize..)
+            .and_then(|text| text.strip_prefix(name.as_bytes()));
         after.is_some_and(|after| after.first() == Some(&0))
     }
 
     fn id(&self, kind: u32, name: &str) -> Result<u32> {
         let is_it = |id: &u32| {
-            let mut head =
-                self.types.get(self.starts[*id as usize - 1] as usize..).unwrap_or_default();
-            head.try_get_u32_ne().is_ok_and(|at| self.is_named(at, name))
+            let mut head = self
+                .types
+                .get(self.starts[*id as usize - 1] as usize..)
+                .unwrap_or_default();
+            head.try_get_u32_ne()
+                .is_ok_and(|at| self.is_named(at, name))
                 && self.get(*id).is_some_and(|it| it.kind == kind)
         };
         (1..=self.starts.len() as u32)
@@ -182,7 +212,9 @@ impl<'a> Btf<'a> {
 
     fn resolve(&self, id: u32) -> Option<Type<'a>> {
         let chain = std::iter::successors(self.get(id), |alias| self.get(alias.target));
-        chain.take(MAX_DEPTH).find(|each| !ALIASES.contains(&each.kind))
+        chain
+            .take(MAX_DEPTH)
+            .find(|each| !ALIASES.contains(&each.kind))
     }
 
     /// The byte offset of a field, whose path may have dots.
@@ -192,7 +224,9 @@ impl<'a> Btf<'a> {
             let (field, offset) = self.member(parent, name, MAX_DEPTH)?;
             Some((field, base.checked_add(offset)?))
         });
-        found.map(|found| found.1).with_context(|| format!("the kernel has no {structure}.{path}"))
+        found
+            .map(|found| found.1)
+            .with_context(|| format!("the kernel has no {structure}.{path}"))
     }
 
     /// Looks inside anonymous members too: a kernel with randomised layouts has them everywhere.
@@ -203,7 +237,9 @@ impl<'a> Btf<'a> {
         parent.entries().find_map(|[own_name, id, bits]| {
             let offset = (bits & 0xff_ffff) / 8;
             if own_name != 0 {
-                return self.is_named(own_name, name).then(|| Some((self.resolve(id)?, offset)))?;
+                return self
+                    .is_named(own_name, name)
+                    .then(|| Some((self.resolve(id)?, offset)))?;
             }
             let (field, inner) = self.member(self.resolve(id)?, name, depth - 1)?;
             Some((field, offset + inner))
@@ -211,17 +247,26 @@ impl<'a> Btf<'a> {
     }
 
     fn enum_value(&self, enumeration: &str, name: &str) -> Result<u32> {
-        let found =
-            self.find(ENUM, enumeration)?.entries().find(|[at, _]| self.is_named(*at, name));
-        found.map(|[_, value]| value).with_context(|| format!("the kernel has no {name}"))
+        let found = self
+            .find(ENUM, enumeration)?
+            .entries()
+            .find(|[at, _]| self.is_named(*at, name));
+        found
+            .map(|[_, value]| value)
+            .with_context(|| format!("the kernel has no {name}"))
     }
 
     fn first_argument(&self, tracepoint: &str) -> Result<Type<'a>> {
-        let pointer = self.resolve(self.find(TYPEDEF, &format!("btf_trace_{tracepoint}"))?.target);
+        let pointer = self.resolve(
+            self.find(TYPEDEF, &format!("btf_trace_{tracepoint}"))?
+                .target,
+        );
         let function = pointer.and_then(|pointer| self.resolve(pointer.target));
         // The probe's own context comes before it.
         let argument = function.and_then(|function| function.entries().nth(1));
-        argument.and_then(|[_, id]| self.resolve(id)).context("a tracepoint has no arguments")
+        argument
+            .and_then(|[_, id]| self.resolve(id))
+            .context("a tracepoint has no arguments")
     }
 }
 
@@ -248,7 +293,10 @@ mod tests {
         let mut raw = Vec::new();
         raw.put_u16_ne(MAGIC);
         raw.put_u16_ne(1);
-        for word in [24, 0, length, length, strings.len() as u32].into_iter().chain(words) {
+        for word in [24, 0, length, length, strings.len() as u32]
+            .into_iter()
+            .chain(words)
+        {
             raw.put_u32_ne(word);
         }
         raw.put_slice(strings);
@@ -262,7 +310,10 @@ mod tests {
         assert_eq!(btf.offset("task", "pid").unwrap(), 0);
         assert_eq!(btf.offset("task", "pid2").unwrap(), 12);
         assert_eq!(btf.first_argument("hit").unwrap().kind, 1);
-        assert_eq!(btf.offset("task", "pi").unwrap_err().to_string(), "the kernel has no task.pi");
+        assert_eq!(
+            btf.offset("task", "pi").unwrap_err().to_string(),
+            "the kernel has no task.pi"
+        );
     }
 
     #[test]

@@ -34,18 +34,24 @@ struct Sample {
 impl Crosscheck {
     /// The files are read once a cycle while the two agree, and else at each chance.
     pub fn is_due(&self, now: Moment) -> bool {
-        self.is_missing_runtime || self.last.is_none_or(|last| now.since(last.files.at) >= CYCLE)
+        self.is_missing_runtime
+            || self
+                .last
+                .is_none_or(|last| now.since(last.files.at) >= CYCLE)
     }
 
     pub fn compare(&mut self, programs: Runtimes, files: Runtimes) {
-        let Some(last) = self.last.replace(Sample { programs, files }) else { return };
+        let Some(last) = self.last.replace(Sample { programs, files }) else {
+            return;
+        };
         let elapsed = files.at.since(last.files.at);
         let missed = |class: fn(&Runtimes) -> Duration| {
             let truth = class(&files).saturating_sub(class(&last.files));
             let counted = class(&programs).saturating_sub(class(&last.programs));
             let gap = truth.saturating_sub(counted);
-            let noise =
-                truth.mul_f64(LEAST_SHARE_OF_RUNTIME).max(elapsed.mul_f64(LEAST_SHARE_OF_A_CPU));
+            let noise = truth
+                .mul_f64(LEAST_SHARE_OF_RUNTIME)
+                .max(elapsed.mul_f64(LEAST_SHARE_OF_A_CPU));
             if gap > noise { gap } else { Duration::ZERO }
         };
 
@@ -84,7 +90,13 @@ mod tests {
     #[test]
     fn runtime_that_the_scheduler_does_not_report_is_added() {
         let (check, reads) = after_a_minute(1000, 3000);
-        assert_eq!((check.missed_online.as_secs(), check.missed_best_effort.as_secs()), (120, 0));
+        assert_eq!(
+            (
+                check.missed_online.as_secs(),
+                check.missed_best_effort.as_secs()
+            ),
+            (120, 0)
+        );
         assert!(check.is_missing_runtime && reads > 50);
     }
 
@@ -92,7 +104,11 @@ mod tests {
     fn a_small_gap_adds_nothing_and_the_files_are_seldom_read() {
         for (counted, truth) in [(10, 40), (200_000, 201_000), (1100, 1000)] {
             let (check, reads) = after_a_minute(counted, truth);
-            assert_eq!((check.missed_online, reads), (Duration::ZERO, 13), "{counted} of {truth}");
+            assert_eq!(
+                (check.missed_online, reads),
+                (Duration::ZERO, 13),
+                "{counted} of {truth}"
+            );
         }
     }
 }

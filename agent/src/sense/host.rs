@@ -49,8 +49,10 @@ pub(super) fn ring_buffers_sleep() -> bool {
 /// `release` and `version` are what `uname -r` and `uname -v` print.
 fn is_old_realtime_kernel(release: &str, version: &str, sysfs_says_realtime: bool) -> bool {
     let is_realtime = sysfs_says_realtime || version.contains("PREEMPT_RT");
-    let has_raw_lock =
-        release.trim().parse::<KernelVersion>().is_ok_and(|it| it >= KernelVersion::new(6, 12, 0));
+    let has_raw_lock = release
+        .trim()
+        .parse::<KernelVersion>()
+        .is_ok_and(|it| it >= KernelVersion::new(6, 12, 0));
     is_realtime && !has_raw_lock
 }
 
@@ -67,14 +69,43 @@ mod tests {
     #[test]
     fn only_a_realtime_kernel_before_6_12_is_kept_from_the_programs() {
         for (release, version, sysfs, expected) in [
-            ("5.15.0-1032-realtime\n", "#35-Ubuntu SMP PREEMPT_RT Tue Jan 24", false, true),
-            ("5.14.0-284.rt14.el9_2.x86_64\n", "#1 SMP PREEMPT", true, true),
-            ("6.1.0-18-rt-amd64\n", "#1 SMP PREEMPT_RT Debian 6.1.76-1", true, true),
+            (
+                "5.15.0-1032-realtime\n",
+                "#35-Ubuntu SMP PREEMPT_RT Tue Jan 24",
+                false,
+                true,
+            ),
+            (
+                "5.14.0-284.rt14.el9_2.x86_64\n",
+                "#1 SMP PREEMPT",
+                true,
+                true,
+            ),
+            (
+                "6.1.0-18-rt-amd64\n",
+                "#1 SMP PREEMPT_RT Debian 6.1.76-1",
+                true,
+                true,
+            ),
             ("", "#1 SMP PREEMPT_RT", false, true),
-            ("6.12.9+bpo-rt-amd64\n", "#1 SMP PREEMPT_RT Debian 6.12.9-1", true, false),
-            ("6.1.0-18-amd64\n", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1", false, false),
+            (
+                "6.12.9+bpo-rt-amd64\n",
+                "#1 SMP PREEMPT_RT Debian 6.12.9-1",
+                true,
+                false,
+            ),
+            (
+                "6.1.0-18-amd64\n",
+                "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1",
+                false,
+                false,
+            ),
         ] {
-            assert_eq!(is_old_realtime_kernel(release, version, sysfs), expected, "{release}");
+            assert_eq!(
+                is_old_realtime_kernel(release, version, sysfs),
+                expected,
+                "{release}"
+            );
         }
     }
 
@@ -83,6 +114,9 @@ mod tests {
         let text = "cpu  100 20 30 9000 70 4 6 240 0 0\nctxt 1\nbtime 1\nprocesses 1\n";
         let stats = KernelStats::from_read(text.as_bytes(), procfs::current_system_info()).unwrap();
         let times = cpu_times(&stats);
-        assert_eq!((times.busy.as_millis(), times.steal.as_millis()), (1600, 2400));
+        assert_eq!(
+            (times.busy.as_millis(), times.steal.as_millis()),
+            (1600, 2400)
+        );
     }
 }

@@ -1,6 +1,9 @@
 //! Loads an object of kernel programs, and attaches them.
 
-#![expect(unsafe_code, reason = "aya and the allocator offer no safe form of what is used here")]
+#![expect(
+    unsafe_code,
+    reason = "aya and the allocator offer no safe form of what is used here"
+)]
 
 use std::{fs, thread};
 
@@ -61,7 +64,12 @@ impl Kernel {
         // A millisecond for each CPU keeps a full machine near 1,000 records a second.
         let cpus = Self::online_cpus().unwrap_or_else(Self::cpus);
         let send_quantum_ns = u64::from(cpus) * 1_000_000;
-        Ok(Plain(Config { offsets, cpu, memory, send_quantum_ns }))
+        Ok(Plain(Config {
+            offsets,
+            cpu,
+            memory,
+            send_quantum_ns,
+        }))
     }
 
     /// Aya's constructor copies every type of the kernel, some 20 MiB, for relocations that these
@@ -75,7 +83,12 @@ impl Kernel {
                 .map(|()| EbpfLoader::new())
         };
         thread::scope(|scope| {
-            thread::Builder::new().spawn_scoped(scope, blind).ok()?.join().ok()?.ok()
+            thread::Builder::new()
+                .spawn_scoped(scope, blind)
+                .ok()?
+                .join()
+                .ok()?
+                .ok()
         })
         .unwrap_or_default()
     }
@@ -105,5 +118,8 @@ impl Kernel {
 }
 
 fn program<'a>(loaded: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
-    Ok(loaded.program_mut(name).with_context(|| name.to_owned())?.try_into()?)
+    Ok(loaded
+        .program_mut(name)
+        .with_context(|| name.to_owned())?
+        .try_into()?)
 }

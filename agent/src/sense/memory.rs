@@ -13,7 +13,11 @@ use crate::{
 
 impl Sensor {
     pub fn working_set(&self, cgroup: &Cgroup) -> Option<Bytes> {
-        self.tree.mounts.memory(cgroup).ok().map(|memory| memory.working_set)
+        self.tree
+            .mounts
+            .memory(cgroup)
+            .ok()
+            .map(|memory| memory.working_set)
     }
 
     /// Adds each class's working set to `usage`.
@@ -21,7 +25,11 @@ impl Sensor {
         let best_effort_memory = self.working_set(&self.tree.best_effort);
         let all = self.working_set(&self.tree.kubepods);
         let online_memory = all.zip(best_effort_memory).map(|(all, part)| all - part);
-        Usage { online_memory, best_effort_memory, ..usage }
+        Usage {
+            online_memory,
+            best_effort_memory,
+            ..usage
+        }
     }
 
     /// What pods hold that the kernel cannot drop, if that was read during the last cycle.
@@ -42,15 +50,30 @@ impl Sensor {
             pods: held,
             pods_limit: mounts.memory_limit(kubepods).ok()?,
             stalled: self.totals.map(|totals| {
-                (Duration::from_nanos(direct), Duration::from_nanos(totals.kubepods_stall_ns))
+                (
+                    Duration::from_nanos(direct),
+                    Duration::from_nanos(totals.kubepods_stall_ns),
+                )
             }),
-            numa: if stalling { zones::numa_nodes() } else { Vec::new() },
+            numa: if stalling {
+                zones::numa_nodes()
+            } else {
+                Vec::new()
+            },
         })
     }
 
     pub(super) fn cache(&self) -> Option<Cache> {
-        let Tree { mounts, kubepods, best_effort, .. } = &self.tree;
-        let limit = mounts.memory_limit(kubepods).ok()?.unwrap_or(Bytes(u64::MAX));
+        let Tree {
+            mounts,
+            kubepods,
+            best_effort,
+            ..
+        } = &self.tree;
+        let limit = mounts
+            .memory_limit(kubepods)
+            .ok()?
+            .unwrap_or(Bytes(u64::MAX));
         Some(Cache {
             free: Bytes(Meminfo::current().ok()?.mem_free)
                 .min(limit - mounts.charged(kubepods).ok()?),
@@ -65,7 +88,14 @@ impl Sensor {
         let read = self.pods().filter_map(|pod| {
             let held = mounts.memory(&pod.place.cgroup).ok()?.held;
             let limit = mounts.memory_limit(&pod.place.cgroup).ok()?;
-            Some((pod.place.uid.clone(), PodMemory { held, limit, request: Bytes(0) }))
+            Some((
+                pod.place.uid.clone(),
+                PodMemory {
+                    held,
+                    limit,
+                    request: Bytes(0),
+                },
+            ))
         });
         read.collect()
     }
@@ -77,7 +107,9 @@ impl Sensor {
         }
         if now().since(self.confinements.0) >= CYCLE / 2 {
             let mounts = &self.tree.mounts;
-            let sets = self.pods().flat_map(|pod| mounts.container_numa_nodes(&pod.place.cgroup));
+            let sets = self
+                .pods()
+                .flat_map(|pod| mounts.container_numa_nodes(&pod.place.cgroup));
             self.confinements = (now(), sets.collect());
         }
         self.confinements.1.clone()

@@ -42,11 +42,18 @@ pub(crate) const LOCKDOWN: &str =
 
 /// The clock that the kernel programs use too.
 pub fn now() -> Moment {
-    Moment(clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
+    Moment(
+        clock_gettime(ClockId::Monotonic)
+            .try_into()
+            .unwrap_or_default(),
+    )
 }
 
 pub(crate) fn clock() -> Clock {
-    Clock { now: now(), wall: jiff::Timestamp::now() }
+    Clock {
+        now: now(),
+        wall: jiff::Timestamp::now(),
+    }
 }
 
 pub(crate) fn machine(idles_root: bool) -> Machine {
@@ -65,9 +72,16 @@ pub(crate) fn machine(idles_root: bool) -> Machine {
 /// verifier then denies a helper that every supported kernel has.
 fn with_lockdown(error: anyhow::Error) -> anyhow::Error {
     let text = format!("{error:#}");
-    let denials = ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"];
+    let denials = [
+        "unknown func bpf_probe_read",
+        "cannot use helper bpf_probe_read",
+    ];
     let is_denied = denials.iter().any(|denial| text.contains(denial));
-    if is_denied { anyhow::anyhow!(LOCKDOWN) } else { error }
+    if is_denied {
+        anyhow::anyhow!(LOCKDOWN)
+    } else {
+        error
+    }
 }
 
 pub fn load_average() -> Option<f64> {
@@ -110,7 +124,10 @@ impl Sensor {
     pub fn open(tree: Tree, source: Source) -> Result<Self> {
         let roots = roots_of(&tree);
         let load = || {
-            ensure!(source == Source::Ebpf || !host::ring_buffers_sleep(), REALTIME);
+            ensure!(
+                source == Source::Ebpf || !host::ring_buffers_sleep(),
+                REALTIME
+            );
             Probes::load(roots.0, roots.1).map_err(with_lockdown)
         };
         let (probes, degraded) = match (source != Source::Files).then(load) {
@@ -175,7 +192,11 @@ impl Sensor {
         }
         self.totals = probes.node_totals().ok();
         if let Some(totals) = self.totals {
-            let Crosscheck { missed_online, missed_best_effort, .. } = self.crosscheck;
+            let Crosscheck {
+                missed_online,
+                missed_best_effort,
+                ..
+            } = self.crosscheck;
             let mut runtimes = runtimes_from_programs(totals);
             runtimes.online += missed_online;
             runtimes.best_effort += missed_best_effort;
@@ -188,7 +209,11 @@ impl Sensor {
     fn runtimes_from_files(&self) -> Option<Runtimes> {
         let best_effort = self.tree.mounts.cpu_time(&self.tree.best_effort).ok()?;
         let all = self.tree.mounts.cpu_time(&self.tree.kubepods).ok()?;
-        Some(Runtimes { at: now(), online: all.saturating_sub(best_effort), best_effort })
+        Some(Runtimes {
+            at: now(),
+            online: all.saturating_sub(best_effort),
+            best_effort,
+        })
     }
 
     /// Looks for runtime that the programs miss, if that is due.
@@ -198,12 +223,15 @@ impl Sensor {
             && let Some(files) = self.runtimes_from_files()
             && let Ok(totals) = probes.node_totals()
         {
-            self.crosscheck.compare(runtimes_from_programs(totals), files);
+            self.crosscheck
+                .compare(runtimes_from_programs(totals), files);
         }
     }
 
     pub fn set_band(&mut self, band: Band) {
-        let Some(probes) = self.probes.as_mut().filter(|_| band != self.band) else { return };
+        let Some(probes) = self.probes.as_mut().filter(|_| band != self.band) else {
+            return;
+        };
         match probes.set_band(band) {
             Ok(()) => self.band = band,
             Err(error) => warn!("cannot arm the kernel's wake-up: {error:#}"),
@@ -217,8 +245,10 @@ impl Sensor {
         };
         // Keys are listed before the tree is read, so that a new pod's entry is never swept.
         let tracked = (now().since(self.swept_at) >= SWEEP).then(|| probes.tracked());
-        let records: (Vec<_>, Vec<_>) =
-            (probes.cpu_records().collect(), probes.memory_records().collect());
+        let records: (Vec<_>, Vec<_>) = (
+            probes.cpu_records().collect(),
+            probes.memory_records().collect(),
+        );
         let changes = probes.node_totals().ok().map(|totals| totals.tree_changes);
         if tracked.is_some() || changes != self.scanned || !self.pods.knows_all(&records.1) {
             self.pods.scan(&self.tree, true);
@@ -240,7 +270,10 @@ impl Sensor {
         if self.probes.is_none() {
             self.pods.read_runtimes(&self.tree.mounts);
         }
-        let files = self.crosscheck.is_missing_runtime.then_some(&self.tree.mounts);
+        let files = self
+            .crosscheck
+            .is_missing_runtime
+            .then_some(&self.tree.mounts);
         self.pods.measure(files, now());
     }
 
@@ -259,7 +292,9 @@ impl Sensor {
 
     /// The online pods' mean wait for a CPU since the last call. Only eBPF can tell.
     pub fn online_delay(&mut self, target: Option<Duration>) -> Option<Duration> {
-        self.probes.as_ref().map(|_| self.pods.online_delay(&self.tree.mounts, target))
+        self.probes
+            .as_ref()
+            .map(|_| self.pods.online_delay(&self.tree.mounts, target))
     }
 }
 
@@ -272,5 +307,8 @@ fn runtimes_from_programs(totals: NodeTotals) -> Runtimes {
 }
 
 fn roots_of(tree: &Tree) -> (Roots, Roots) {
-    (tree.roots(Some(&tree.mounts.cpu)), tree.roots(tree.mounts.memory.as_ref()))
+    (
+        tree.roots(Some(&tree.mounts.cpu)),
+        tree.roots(tree.mounts.memory.as_ref()),
+    )
 }

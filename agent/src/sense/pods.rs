@@ -106,20 +106,27 @@ impl Pods {
 
     /// On v1 a pod's memory cgroup can appear after the last change of the CPU hierarchy.
     pub fn knows_all(&self, records: &[MemoryRecord]) -> bool {
-        records.iter().all(|record| self.memory_ids.contains_key(&record.cgroup))
+        records
+            .iter()
+            .all(|record| self.memory_ids.contains_key(&record.cgroup))
     }
 
     /// Records from different CPUs can overtake each other, so totals never go back.
     pub fn record(&mut self, cpu: &[CpuRecord], memory: &[MemoryRecord]) {
         for record in cpu {
-            if let Some(PodTotals { cpu: Some(known), .. }) = self.by_id.get_mut(&record.cgroup)
+            if let Some(PodTotals {
+                cpu: Some(known), ..
+            }) = self.by_id.get_mut(&record.cgroup)
                 && record.runtime_ns >= known.runtime_ns
             {
                 *known = *record;
             }
         }
         for record in memory {
-            let pod = self.memory_ids.get(&record.cgroup).and_then(|id| self.by_id.get_mut(id));
+            let pod = self
+                .memory_ids
+                .get(&record.cgroup)
+                .and_then(|id| self.by_id.get_mut(id));
             if let Some(PodTotals { memory: known, .. }) = pod {
                 known.direct_stall_ns = known.direct_stall_ns.max(record.direct_stall_ns);
                 known.limit_stall_ns = known.limit_stall_ns.max(record.limit_stall_ns);
@@ -143,17 +150,32 @@ impl Pods {
 
     /// Reads the requests that the cgroups' weights imply, which are set after a cgroup is made.
     pub fn weigh(&mut self, mounts: &Mounts) {
-        for pod in self.by_id.values_mut().filter(|pod| pod.place.qos != Qos::BestEffort) {
-            let cpu = mounts.implied_request(&pod.place.cgroup).unwrap_or_default();
-            Arc::make_mut(&mut pod.stand_in).requests = Resources { cpu, ..Resources::default() };
+        for pod in self
+            .by_id
+            .values_mut()
+            .filter(|pod| pod.place.qos != Qos::BestEffort)
+        {
+            let cpu = mounts
+                .implied_request(&pod.place.cgroup)
+                .unwrap_or_default();
+            Arc::make_mut(&mut pod.stand_in).requests = Resources {
+                cpu,
+                ..Resources::default()
+            };
         }
     }
 
     /// Reads each pod's runtime from its cgroup, where no kernel programs send records.
     pub fn read_runtimes(&mut self, mounts: &Mounts) {
         for pod in self.by_id.values_mut() {
-            let runtime = mounts.cpu_time(&pod.place.cgroup).ok().map(|it| it.as_nanos() as u64);
-            pod.cpu = runtime.map(|runtime_ns| CpuRecord { runtime_ns, ..Default::default() });
+            let runtime = mounts
+                .cpu_time(&pod.place.cgroup)
+                .ok()
+                .map(|it| it.as_nanos() as u64);
+            pod.cpu = runtime.map(|runtime_ns| CpuRecord {
+                runtime_ns,
+                ..Default::default()
+            });
         }
     }
 
@@ -184,7 +206,9 @@ impl Pods {
             ran: Duration::from_nanos(cpu.runtime_ns),
             waited: traced.then(|| (Duration::from_nanos(cpu.delay_ns), cpu.waits)),
             throttled: *throttled,
-            limit: (!throttled.is_zero()).then(|| mounts.cpu_limit(cgroup)).flatten(),
+            limit: (!throttled.is_zero())
+                .then(|| mounts.cpu_limit(cgroup))
+                .flatten(),
         })
     }
 
@@ -193,13 +217,22 @@ impl Pods {
     pub fn online_delay(&mut self, mounts: &Mounts, target: Option<Duration>) -> Duration {
         let (mut all_delay, mut all_waits) = (0, 0);
         let best_effort = self.all().filter(|pod| pod.place.qos == Qos::BestEffort);
-        let sample: Vec<_> =
-            best_effort.take(POOL_SAMPLE).map(|pod| pod.place.cgroup.clone()).collect();
+        let sample: Vec<_> = best_effort
+            .take(POOL_SAMPLE)
+            .map(|pod| pod.place.cgroup.clone())
+            .collect();
         // The smallest set, since a pod's sandbox keeps all CPUs.
         let shared = LazyCell::new(|| {
-            sample.iter().flat_map(|pod| mounts.container_cpus(pod)).min_by_key(Cpus::len)
+            sample
+                .iter()
+                .flat_map(|pod| mounts.container_cpus(pod))
+                .min_by_key(Cpus::len)
         });
-        for pod in self.by_id.values_mut().filter(|pod| pod.place.qos != Qos::BestEffort) {
+        for pod in self
+            .by_id
+            .values_mut()
+            .filter(|pod| pod.place.qos != Qos::BestEffort)
+        {
             let now = pod.cpu.unwrap_or_default();
             let before = std::mem::replace(&mut pod.delay_seen, now);
             let delay = now.delay_ns.saturating_sub(before.delay_ns);
@@ -218,7 +251,11 @@ impl Pods {
             }
             (all_delay, all_waits) = (all_delay + delay, all_waits + waits);
         }
-        Duration::from_nanos(if all_waits < FEWEST_WAITS { 0 } else { all_delay / all_waits })
+        Duration::from_nanos(if all_waits < FEWEST_WAITS {
+            0
+        } else {
+            all_delay / all_waits
+        })
     }
 }
 
@@ -227,7 +264,11 @@ fn pod_of(place: &PodCgroup) -> Pod {
         uid: place.uid.clone(),
         cgroup_uid: place.uid.clone(),
         name: place.uid.0.clone(),
-        workload: Workload { kind: "Pod".into(), name: place.uid.0.clone(), ..Workload::default() },
+        workload: Workload {
+            kind: "Pod".into(),
+            name: place.uid.0.clone(),
+            ..Workload::default()
+        },
         qos: place.qos,
         started: Some(jiff::Timestamp::UNIX_EPOCH),
         ..Pod::default()
@@ -255,13 +296,26 @@ mod tests {
                 fs::create_dir_all(&dir).unwrap();
                 fs::write(dir.join("cpuset.cpus.effective"), cpus).unwrap();
             }
-            let cpu = Hierarchy { mount: root.path().into(), v2: true, id: 0 };
-            let mounts = Mounts { accounting: None, cpuset: Some(cpu.clone()), memory: None, cpu };
+            let cpu = Hierarchy {
+                mount: root.path().into(),
+                v2: true,
+                id: 0,
+            };
+            let mounts = Mounts {
+                accounting: None,
+                cpuset: Some(cpu.clone()),
+                memory: None,
+                cpu,
+            };
             let (tree, mut pods) = (Tree::discover(mounts).unwrap(), Pods::default());
             pods.scan(&tree, true);
             let cgroup = pods.get(&PodUid("b".into())).unwrap().place.id;
-            let waited =
-                CpuRecord { cgroup, delay_ns: 900_000_000, waits: 100, ..Default::default() };
+            let waited = CpuRecord {
+                cgroup,
+                delay_ns: 900_000_000,
+                waits: 100,
+                ..Default::default()
+            };
             pods.record(&[waited], &[]);
             let delay = pods.online_delay(&tree.mounts, Some(Duration::from_millis(2)));
             assert_eq!(delay.as_millis(), expected_millis);

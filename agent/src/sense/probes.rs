@@ -85,7 +85,10 @@ impl Probes {
         let mut take =
             |name: &'static str| -> Result<Map> { programs.take_map(name).context(name) };
         let mut stream = |totals, ring| -> Result<Stream> {
-            Ok(Stream { totals: take(totals)?.try_into()?, ring: take(ring)?.try_into()? })
+            Ok(Stream {
+                totals: take(totals)?.try_into()?,
+                ring: take(ring)?.try_into()?,
+            })
         };
         Ok(Self {
             cpu: stream("plimsoll_cpu", "plimsoll_cpu_rb")?,
@@ -135,8 +138,14 @@ impl Probes {
 
     /// The cgroups that have an entry in the CPU map, and in the memory map.
     pub fn tracked(&self) -> [Vec<CgroupId>; 2] {
-        [&self.cpu, &self.memory]
-            .map(|stream| stream.totals.keys().map_while(Result::ok).map(|id| id.0).collect())
+        [&self.cpu, &self.memory].map(|stream| {
+            stream
+                .totals
+                .keys()
+                .map_while(Result::ok)
+                .map(|id| id.0)
+                .collect()
+        })
     }
 
     /// Removes entries, given as by [`Self::tracked`]. One that is gone already is no error.
@@ -156,5 +165,9 @@ fn drain<R: Pod>(ring: &mut RingBuf<MapData>) -> impl Iterator<Item = R> {
 fn this_process() -> Process {
     let namespace = rustix::fs::stat("/proc/self/ns/pid").map(|it| (it.st_dev, it.st_ino));
     let (namespace_device, namespace_inode) = namespace.unwrap_or_default();
-    Process { namespace_device, namespace_inode, pid: std::process::id().into() }
+    Process {
+        namespace_device,
+        namespace_inode,
+        pid: std::process::id().into(),
+    }
 }

@@ -27,7 +27,10 @@ impl Tracer {
     pub fn start(cpu: Roots, pod: CgroupId) -> Result<Self> {
         let attach = |kernel: Kernel| {
             let config = kernel.config(cpu, Roots::default())?;
-            let traced = Plain(Traced { pod, offsets: kernel.offsets(btf::trace_offsets)? });
+            let traced = Plain(Traced {
+                pod,
+                offsets: kernel.offsets(btf::trace_offsets)?,
+            });
             let mut loader = Kernel::loader();
             loader
                 .override_global("PLIMSOLL_CONFIG", &config, true)
@@ -42,10 +45,14 @@ impl Tracer {
 
     /// How long the pod's tasks have waited for each holder.
     pub fn finish(self) -> Result<Vec<(Holder, Duration)>> {
-        let map = self.0.map("plimsoll_blame").context("the trace has no totals")?;
+        let map = self
+            .0
+            .map("plimsoll_blame")
+            .context("the trace has no totals")?;
         let totals = HashMap::<_, Plain<Holder>, u64>::try_from(map)?;
-        let entries =
-            totals.iter().map(|it| it.map(|(key, nanos)| (key.0, Duration::from_nanos(nanos))));
+        let entries = totals
+            .iter()
+            .map(|it| it.map(|(key, nanos)| (key.0, Duration::from_nanos(nanos))));
         Ok(entries.collect::<Result<_, _>>()?)
     }
 }

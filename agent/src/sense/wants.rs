@@ -31,20 +31,27 @@ impl Sensor {
                 let (mounts, traced) = (&self.tree.mounts, self.probes.is_some());
                 let mut read = |pod: &Pod| self.pods.times(mounts, &pod.cgroup_uid, traced);
                 Input::Times(
-                    pods.into_iter().filter_map(|pod| read(&pod).map(|it| (pod, it))).collect(),
+                    pods.into_iter()
+                        .filter_map(|pod| read(&pod).map(|it| (pod, it)))
+                        .collect(),
                 )
             }
             Want::Node(want) => Input::Node(self.node(want)),
-            Want::Pods { pods, by_numa } => {
-                Input::Pods(pods.into_iter().map(|pod| self.use_of(pod, by_numa)).collect())
-            }
+            Want::Pods { pods, by_numa } => Input::Pods(
+                pods.into_iter()
+                    .map(|pod| self.use_of(pod, by_numa))
+                    .collect(),
+            ),
         })
     }
 
     /// Those of the pods that have a best-effort cgroup by now.
     pub(crate) fn best_effort(&mut self, pods: &PodList) -> Vec<(Cgroup, Arc<Pod>)> {
         self.refresh();
-        let unlisted = self.pods().filter(|_| *pods == PodList::FromCgroups).map(|it| &it.stand_in);
+        let unlisted = self
+            .pods()
+            .filter(|_| *pods == PodList::FromCgroups)
+            .map(|it| &it.stand_in);
         let placed = pods.watched().iter().chain(unlisted).filter_map(|pod| {
             let place = &self.pod(&pod.cgroup_uid)?.place;
             (place.qos == Qos::BestEffort).then(|| (place.cgroup.clone(), pod.clone()))
@@ -58,14 +65,21 @@ impl Sensor {
         let numa = if want.numa { numa_nodes() } else { Vec::new() };
         let (confinements, mounts) = (self.confinements(&numa), &self.tree.mounts);
         let is_pinned = |pod: &Pod| mounts.is_pinned(&self.pod(&pod.cgroup_uid)?.place.cgroup);
-        let pinned = want.pinned.iter().filter_map(|pod| Some((pod.clone(), is_pinned(pod)?)));
+        let pinned = want
+            .pinned
+            .iter()
+            .filter_map(|pod| Some((pod.clone(), is_pinned(pod)?)));
         let listed = self.pods().filter(|_| want.pods.is_some());
         let memory = want.ends_cycle.then(|| self.with_memory(Usage::default()));
         NodeReading {
             memory: memory.unwrap_or_default(),
             busy: want.cpu.then(node_busy_time).flatten(),
             load_average: want.cpu.then(load_average).flatten(),
-            swapped: if want.swap { mounts.swapped(&self.tree.kubepods) } else { Bytes(0) },
+            swapped: if want.swap {
+                mounts.swapped(&self.tree.kubepods)
+            } else {
+                Bytes(0)
+            },
             memory_is_protected: want.ends_cycle && mounts.protects_memory(&self.tree.kubepods),
             pinned: pinned.collect(),
             pods: listed.map(|it| it.stand_in.clone()).collect(),
@@ -75,10 +89,20 @@ impl Sensor {
     }
 
     fn use_of(&self, (pod, with_memory): (Arc<Pod>, bool), by_numa: bool) -> PodUse {
-        let Some(totals) = self.pod(&pod.cgroup_uid) else { return PodUse::unread(pod) };
+        let Some(totals) = self.pod(&pod.cgroup_uid) else {
+            return PodUse::unread(pod);
+        };
         let cgroup = &totals.place.cgroup;
         let memory = with_memory.then(|| self.working_set(cgroup)).flatten();
-        let numa = by_numa.then(|| self.tree.mounts.memory_by_numa_node(cgroup).ok()).flatten();
-        PodUse { pod, cpu: totals.rate, memory, numa: numa.unwrap_or_default(), held: None }
+        let numa = by_numa
+            .then(|| self.tree.mounts.memory_by_numa_node(cgroup).ok())
+            .flatten();
+        PodUse {
+            pod,
+            cpu: totals.rate,
+            memory,
+            numa: numa.unwrap_or_default(),
+            held: None,
+        }
     }
 }

@@ -18,21 +18,33 @@ fn parse(text: &str, page: u64) -> Option<Vec<NumaNode>> {
     let mut nodes = Vec::<NumaNode>::new();
     for zone in text.split("Node ").skip(1) {
         let id = NumaId(zone.split_once(',')?.0.parse().ok()?);
-        let after = |key: &str| zone.lines().find_map(|line| line.trim_start().strip_prefix(key));
+        let after = |key: &str| {
+            zone.lines()
+                .find_map(|line| line.trim_start().strip_prefix(key))
+        };
         let pages = |text: &str| {
-            text.trim().parse().ok().map(|pages: u64| Bytes(pages.saturating_mul(page)))
+            text.trim()
+                .parse()
+                .ok()
+                .map(|pages: u64| Bytes(pages.saturating_mul(page)))
         };
         let figure = |key: &str| pages(after(key)?);
         let managed = figure("managed ")?;
         // The kernel keeps these pages from allocations that could use a higher zone, as pods' can.
-        let protected = after("protection: (")?.split([',', ')']).filter_map(pages).max()?;
+        let protected = after("protection: (")?
+            .split([',', ')'])
+            .filter_map(pages)
+            .max()?;
         if managed <= protected {
             continue;
         }
         // A boost raises the watermarks against fragmentation, when memory is not short at all.
         let boost = figure("boost ").unwrap_or_default();
         if nodes.last().is_none_or(|node| node.id != id) {
-            nodes.push(NumaNode { id, ..NumaNode::default() });
+            nodes.push(NumaNode {
+                id,
+                ..NumaNode::default()
+            });
         }
         let node = nodes.last_mut()?;
         node.total = node.total + managed;
@@ -70,12 +82,18 @@ mod tests {
             .iter()
             .map(|node| [node.total, node.free, node.min, node.low, node.cache].map(|each| each.0))
             .collect();
-        assert_eq!(figures, [[386_703, 32_210, 8595, 10_743, 14], [1000, 500, 10, 20, 7]]);
+        assert_eq!(
+            figures,
+            [[386_703, 32_210, 8595, 10_743, 14], [1000, 500, 10, 20, 7]]
+        );
     }
 
     #[test]
     fn a_missing_figure_is_no_reading() {
-        assert_eq!(parse(&zone(0, [1000, 507, 0, 10, 20, 7]).replace("507", ""), 1), None);
+        assert_eq!(
+            parse(&zone(0, [1000, 507, 0, 10, 20, 7]).replace("507", ""), 1),
+            None
+        );
     }
 
     #[test]
@@ -83,7 +101,9 @@ mod tests {
         let nodes = numa_nodes();
         assert!(
             !nodes.is_empty()
-                && nodes.iter().all(|node| node.min < node.low && node.low < node.total),
+                && nodes
+                    .iter()
+                    .all(|node| node.min < node.low && node.low < node.total),
             "{nodes:?}"
         );
     }

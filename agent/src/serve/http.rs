@@ -34,7 +34,10 @@ pub struct PageRequest {
 
 impl PageRequest {
     fn of(request: &Request<Incoming>) -> Self {
-        let token = request.headers().get(TOKEN_HEADER).and_then(|value| value.to_str().ok());
+        let token = request
+            .headers()
+            .get(TOKEN_HEADER)
+            .and_then(|value| value.to_str().ok());
         let peer = request.extensions().get::<SocketAddr>();
         Self {
             path: request.uri().path().into(),
@@ -57,7 +60,11 @@ pub struct Limits {
 
 impl Limits {
     /// For probes and scrapes: one request for each connection.
-    pub const MONITORING: Self = Self { connections: 64, idle: PATIENCE, life: Duration::ZERO };
+    pub const MONITORING: Self = Self {
+        connections: 64,
+        idle: PATIENCE,
+        life: Duration::ZERO,
+    };
 }
 
 pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
@@ -69,7 +76,9 @@ pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Byt
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     let content_type = header::HeaderValue::from_static(content_type);
-    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, content_type);
     response
 }
 
@@ -80,7 +89,10 @@ pub fn text(status: StatusCode, body: &'static str) -> Response {
 pub fn json(value: &impl serde::Serialize) -> Response {
     match serde_json::to_vec(value) {
         Ok(body) => reply(StatusCode::OK, "application/json", body),
-        Err(_) => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the reply\n"),
+        Err(_) => text(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "cannot encode the reply\n",
+        ),
     }
 }
 
@@ -103,10 +115,17 @@ pub async fn serve_pages<Answering: Future<Output = Option<Response>> + Send + '
             let Some(page) = page else {
                 return text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n");
             };
-            page.await.unwrap_or_else(|| text(StatusCode::NOT_FOUND, "not found\n"))
+            page.await
+                .unwrap_or_else(|| text(StatusCode::NOT_FOUND, "not found\n"))
         }
     };
-    serve(listener, Limits::MONITORING, |stream| std::future::ready(Ok(stream)), answer).await;
+    serve(
+        listener,
+        Limits::MONITORING,
+        |stream| std::future::ready(Ok(stream)),
+        answer,
+    )
+    .await;
 }
 
 /// Serves forever. `open` may wrap each connection, as in TLS. Each request has the peer's
@@ -137,7 +156,9 @@ pub async fn serve<Stream, Opening, Answering>(
         let (opening, answer) = (open(stream), answer.clone());
         let (asks, asked) = watch::channel(Instant::now());
         let task = tokio::spawn(async move {
-            let Ok(Ok(stream)) = timeout(PATIENCE, opening).await else { return };
+            let Ok(Ok(stream)) = timeout(PATIENCE, opening).await else {
+                return;
+            };
             let opened = Instant::now();
             let service = service_fn(|mut request: Request<Incoming>| {
                 request.extensions_mut().insert(peer);
@@ -180,7 +201,12 @@ mod tests {
         let listener = listen(([127, 0, 0, 1], 0).into()).await.unwrap();
         let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         client.set_read_timeout(Some(PATIENCE / 2)).unwrap();
-        tokio::spawn(serve(listener, limits, async |stream| Ok(stream), async |_| probe(true)));
+        tokio::spawn(serve(
+            listener,
+            limits,
+            async |stream| Ok(stream),
+            async |_| probe(true),
+        ));
         let heard = tokio::task::spawn_blocking(move || {
             let mut heard = String::new();
             for pause in pauses {
@@ -195,16 +221,36 @@ mod tests {
     #[tokio::test]
     async fn an_old_connection_ends_with_a_reply_that_says_so() {
         const PAUSE: Duration = Duration::from_secs(1);
-        let heard = converse(Limits { connections: 1, idle: LONG, life: SHORT }, &[PAUSE]).await;
-        assert!(heard.contains("connection: close") && heard.ends_with("ok\n"), "{heard}");
+        let heard = converse(
+            Limits {
+                connections: 1,
+                idle: LONG,
+                life: SHORT,
+            },
+            &[PAUSE],
+        )
+        .await;
+        assert!(
+            heard.contains("connection: close") && heard.ends_with("ok\n"),
+            "{heard}"
+        );
     }
 
     #[tokio::test]
     async fn a_probe_is_answered_however_many_connections_are_idle() {
         let listener = listen(([127, 0, 0, 1], 0).into()).await.unwrap();
         let address = listener.local_addr().unwrap();
-        let limits = Limits { connections: 4, idle: LONG, life: Duration::ZERO };
-        tokio::spawn(serve(listener, limits, async |stream| Ok(stream), async |_| probe(true)));
+        let limits = Limits {
+            connections: 4,
+            idle: LONG,
+            life: Duration::ZERO,
+        };
+        tokio::spawn(serve(
+            listener,
+            limits,
+            async |stream| Ok(stream),
+            async |_| probe(true),
+        ));
         let heard = tokio::task::spawn_blocking(move || {
             let all = (0..40).map(|_| std::net::TcpStream::connect(address).unwrap());
             let (mut all, mut heard) = (all.collect::<Vec<_>>(), String::new());
@@ -217,8 +263,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_young_connection_serves_on_until_it_has_been_idle_too_long() {
-        let limits = Limits { connections: 1, idle: 20 * SHORT, life: LONG };
+        let limits = Limits {
+            connections: 1,
+            idle: 20 * SHORT,
+            life: LONG,
+        };
         let heard = converse(limits, &[Duration::ZERO, SHORT]).await;
-        assert!(heard.matches("200 OK").count() == 2 && !heard.contains("close"), "{heard}");
+        assert!(
+            heard.matches("200 OK").count() == 2 && !heard.contains("close"),
+            "{heard}"
+        );
     }
 }

@@ -35,7 +35,11 @@ impl Page {
             let mut family = MetricFamily::default();
             family.set_name(name.into());
             family.set_help(help.into());
-            family.set_field_type(if counts { MetricType::COUNTER } else { MetricType::GAUGE });
+            family.set_field_type(if counts {
+                MetricType::COUNTER
+            } else {
+                MetricType::GAUGE
+            });
             family.set_metric(metrics);
             self.0.push(family);
         }
@@ -56,7 +60,10 @@ impl Page {
     pub fn response(&self) -> Response {
         match TextEncoder::new().encode_to_string(&self.0) {
             Ok(body) => http::reply(StatusCode::OK, TEXT_FORMAT, body),
-            Err(_) => http::text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n"),
+            Err(_) => http::text(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "cannot encode the metrics\n",
+            ),
         }
     }
 }

@@ -10,8 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Listens from this call on. The future completes on SIGTERM or SIGINT.
 pub fn shutdown() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -54,8 +54,21 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn check<T>(&mut self, check: impl FnOnce(&mut Checks, Scene) -> T) -> T {
-        let Self { time, kernel, cluster, checks, .. } = self;
-        check(checks, Scene { time, kernel, cluster })
+        let Self {
+            time,
+            kernel,
+            cluster,
+            checks,
+            ..
+        } = self;
+        check(
+            checks,
+            Scene {
+                time,
+                kernel,
+                cluster,
+            },
+        )
     }
 }
 
@@ -76,19 +89,39 @@ pub struct Agent {
 impl Agent {
     pub fn start(mode: Mode, world: &mut Surroundings) -> Self {
         let (clock, is_agent) = (world.time.clock(), mode != Mode::Agentless);
-        let (state, plan) = world.disk.state.clone().filter(|_| is_agent).unwrap_or_default();
+        let (state, plan) = world
+            .disk
+            .state
+            .clone()
+            .filter(|_| is_agent)
+            .unwrap_or_default();
         let view = state.view("node");
         let mut governor = Governor::new(mode, clock, state, world.disk.history.clone());
-        view.into_iter().for_each(|view| governor.handle(clock, Input::View(view.into())));
+        view.into_iter()
+            .for_each(|view| governor.handle(clock, Input::View(view.into())));
         world.disk.frozen = false;
         (world.checks.plan, world.checks.last.replanned) = (plan, clock.now);
         let (writer, watched, coming, rules, opened, crashed) = Default::default();
-        Self { governor, mode, writer, watched, coming, rules, plan, opened, crashed }
+        Self {
+            governor,
+            mode,
+            writer,
+            watched,
+            coming,
+            rules,
+            plan,
+            opened,
+            crashed,
+        }
     }
 
     /// Whether the ratio rests on a day of history or more.
     pub fn predicts(&self) -> bool {
-        let predicted = self.governor.status().amplification.and_then(|it| it.predicted.cpu);
+        let predicted = self
+            .governor
+            .status()
+            .amplification
+            .and_then(|it| it.predicted.cpu);
         predicted.is_some_and(|prediction| prediction.is_informed())
     }
 
@@ -101,12 +134,25 @@ impl Agent {
     }
 
     pub fn step(&mut self, world: &mut Surroundings) -> Result<()> {
-        let Surroundings { time, kernel, cluster, checks, .. } = world;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            checks,
+            ..
+        } = world;
         while let Some(eviction) = self.writer.evict(time, cluster, kernel) {
             checks.evicted(time, &eviction);
-            self.governor.handle(time.clock(), Input::Evicted(eviction.cause, eviction.outcome));
+            self.governor.handle(
+                time.clock(),
+                Input::Evicted(eviction.cause, eviction.outcome),
+            );
         }
-        if self.governor.view().is_none_or(|it| it.node.real != cluster.node.real) {
+        if self
+            .governor
+            .view()
+            .is_none_or(|it| it.node.real != cluster.node.real)
+        {
             checks.last.replanned = time.now;
         }
         let arrived = self.coming.take_if(|it| it.0 <= time.now);
@@ -122,7 +168,13 @@ impl Agent {
         if woken {
             self.turn(Input::Wake, world)?;
         }
-        let Surroundings { time, kernel, cluster, checks, .. } = world;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            checks,
+            ..
+        } = world;
         if self.writer.write(time, cluster, kernel) {
             checks.activity(time, "the Node is written")?;
         }
@@ -150,7 +202,10 @@ impl Agent {
                 },
             ),
             _ => (
-                self.rules.get_or_insert_with(|| (objects, cluster.rules(time))).1.clone(),
+                self.rules
+                    .get_or_insert_with(|| (objects, cluster.rules(time)))
+                    .1
+                    .clone(),
                 cluster.plan,
             ),
         };
@@ -192,7 +247,15 @@ impl Agent {
     }
 
     fn carry_out(&mut self, output: Output, world: &mut Surroundings) -> Result<Option<Input>> {
-        let Surroundings { time, kernel, pods, cluster, disk, faults, checks } = world;
+        let Surroundings {
+            time,
+            kernel,
+            pods,
+            cluster,
+            disk,
+            faults,
+            checks,
+        } = world;
         let gone = time.now < faults.cgroups_gone;
         match output {
             Output::Read(Want::Cpu { .. }) if gone => return Ok(Some(kernel.frozen())),
@@ -220,7 +283,14 @@ impl Agent {
             }
             Output::Throttle(quota, idle) if !gone => {
                 if quota != Quota::Unknown && quota.limit() != kernel.quota {
-                    checks.quota_write(Scene { time, kernel, cluster }, quota.limit())?;
+                    checks.quota_write(
+                        Scene {
+                            time,
+                            kernel,
+                            cluster,
+                        },
+                        quota.limit(),
+                    )?;
                     kernel.set_quota(quota.limit());
                 }
                 kernel.idle = idle.unwrap_or(kernel.idle);
@@ -228,9 +298,16 @@ impl Agent {
             Output::Watch(band) if kernel.hardware.ebpf => kernel.band = band,
             Output::Lift(_) | Output::Scrub => (kernel.quota, kernel.idle) = (None, false),
             Output::Update(intended) => {
-                intended
-                    .iter()
-                    .try_for_each(|it| checks.intent(Scene { time, kernel, cluster }, it))?;
+                intended.iter().try_for_each(|it| {
+                    checks.intent(
+                        Scene {
+                            time,
+                            kernel,
+                            cluster,
+                        },
+                        it,
+                    )
+                })?;
                 self.writer.latest = intended;
             }
             Output::Reserve(_) => bail!("a node with no budget asked for a slot"),
@@ -239,7 +316,14 @@ impl Agent {
                     Cause::Starvation => pods
                         .order(&order, time, checks.plan)
                         .map(|()| checks.ordered(time, order.cause))?,
-                    _ => checks.order(Scene { time, kernel, cluster }, &order)?,
+                    _ => checks.order(
+                        Scene {
+                            time,
+                            kernel,
+                            cluster,
+                        },
+                        &order,
+                    )?,
                 }
                 self.writer.evicting.push((arrival(time, cluster), order));
             }
@@ -256,10 +340,22 @@ impl Agent {
             }
             Output::Save(state) if !disk.frozen => disk.state = Some((*state, self.plan)),
             Output::SaveHistory(history) if !disk.frozen => disk.history = History::clone(&history),
-            Output::KeepFiles(false) => *disk = Disk { frozen: true, ..Disk::default() },
+            Output::KeepFiles(false) => {
+                *disk = Disk {
+                    frozen: true,
+                    ..Disk::default()
+                }
+            }
             Output::KeepFiles(true) => disk.frozen = false,
             Output::Report if time.chance(0.005) => {
-                checks.reasons(Scene { time, kernel, cluster }, &self.governor.status().reasons)?;
+                checks.reasons(
+                    Scene {
+                        time,
+                        kernel,
+                        cluster,
+                    },
+                    &self.governor.status().reasons,
+                )?;
             }
             _ => {}
         }

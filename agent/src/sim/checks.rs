@@ -79,7 +79,9 @@ pub struct Checks {
 fn may_evict(pod: &Pod, cause: Cause, plan: Plan) -> bool {
     let in_scope = match cause {
         Cause::Watermark => pod.volcano_best_effort && plan.colocate.is_some_and(|it| it.volcano),
-        _ => plan.evict.is_some_and(|it| it.any_pod || pod.declared_evictable),
+        _ => plan
+            .evict
+            .is_some_and(|it| it.any_pod || pod.declared_evictable),
     };
     let is_system = pod.daemon_set.is_some() || pod.mirror || pod.critical;
     let keeps_its_data = pod.has_local_data && cause != Cause::MemoryPressure;
@@ -88,7 +90,11 @@ fn may_evict(pod: &Pod, cause: Cause, plan: Plan) -> bool {
 
 /// How many of these moments lie in the last seconds.
 fn count_within(moments: Option<&Vec<Moment>>, time: &Timeline, seconds: f64) -> usize {
-    moments.into_iter().flatten().filter(|at| time.seconds_since(**at) < seconds).count()
+    moments
+        .into_iter()
+        .flatten()
+        .filter(|at| time.seconds_since(**at) < seconds)
+        .count()
 }
 
 /// The lower of the default stop lines, in percent.
@@ -102,7 +108,8 @@ impl Checks {
 
     /// The same, with the API server too.
     pub fn connected(&self, time: &Timeline) -> f64 {
-        self.working(time).min(time.seconds_since(self.last.cut_off))
+        self.working(time)
+            .min(time.seconds_since(self.last.cut_off))
     }
 
     fn orders_within(&self, time: &Timeline, cause: Cause, seconds: f64) -> usize {
@@ -129,7 +136,14 @@ impl Checks {
         move |it| 1.02 * if throttled { it.online_cpu } else { it.all_cpu }
     }
 
-    pub fn after_step(&mut self, Scene { time, kernel, cluster }: Scene) -> Result<()> {
+    pub fn after_step(
+        &mut self,
+        Scene {
+            time,
+            kernel,
+            cluster,
+        }: Scene,
+    ) -> Result<()> {
         self.truth.observe(kernel);
         let (totals, allocatable) = (kernel.totals, cluster.node.status.allocatable);
         if totals != self.totals {
@@ -159,7 +173,14 @@ impl Checks {
         Ok(())
     }
 
-    pub fn each_second(&mut self, scene @ Scene { time, kernel, cluster }: Scene) -> Result<()> {
+    pub fn each_second(
+        &mut self,
+        scene @ Scene {
+            time,
+            kernel,
+            cluster,
+        }: Scene,
+    ) -> Result<()> {
         self.after_step(scene)?;
         let (plan, connected, node) = (self.plan.live(), self.connected(time), &cluster.node);
         let offers_batch = self.plan.colocate.is_some_and(|it| it.batch);
@@ -171,8 +192,16 @@ impl Checks {
             self.last.unthrottled = time.now;
         }
         // A release leaves the policies in place, and a node that drains may use them.
-        let unreleased = Plan { released: false, amplify: None, ..self.plan };
-        let guards = if self.plan.released { unreleased.live() } else { plan };
+        let unreleased = Plan {
+            released: false,
+            amplify: None,
+            ..self.plan
+        };
+        let guards = if self.plan.released {
+            unreleased.live()
+        } else {
+            plan
+        };
         let is_overfull = !kernel.totals.requests.fits(node.real.allocatable);
         self.guards.observe(time, is_overfull, guards, connected);
         self.quota(scene)?;
@@ -221,7 +250,14 @@ impl Checks {
         Ok(())
     }
 
-    fn quota(&mut self, Scene { time, kernel, cluster }: Scene) -> Result<()> {
+    fn quota(
+        &mut self,
+        Scene {
+            time,
+            kernel,
+            cluster,
+        }: Scene,
+    ) -> Result<()> {
         let (working, it) = (self.working(time), kernel.hardware);
         let Some(colocate) = self.plan.live().colocate else {
             ensure!(
@@ -231,14 +267,23 @@ impl Checks {
             return Ok(());
         };
         let steady = working.min(time.seconds_since(self.last.online_change)) > 30.0;
-        let Some(percent) = colocate.percent.filter(|_| steady) else { return Ok(()) };
+        let Some(percent) = colocate.percent.filter(|_| steady) else {
+            return Ok(());
+        };
         let (real, online) = (it.allocatable(Resource::Cpu), kernel.totals.online_cpu);
-        let overrun =
-            if it.throttles_in_kernel { 5.0 * it.cpu() * it.tick.as_secs_f64() } else { 0.0 };
-        let budget =
-            (real * f64::from(percent) / 100.0 - online).max(0.05 * real).max(100.0).max(overrun);
-        let (quota, leeway) =
-            (kernel.quota.map_or(f64::INFINITY, Amount::as_f64), 0.03 * budget + 0.005 * online);
+        let overrun = if it.throttles_in_kernel {
+            5.0 * it.cpu() * it.tick.as_secs_f64()
+        } else {
+            0.0
+        };
+        let budget = (real * f64::from(percent) / 100.0 - online)
+            .max(0.05 * real)
+            .max(100.0)
+            .max(overrun);
+        let (quota, leeway) = (
+            kernel.quota.map_or(f64::INFINITY, Amount::as_f64),
+            0.03 * budget + 0.005 * online,
+        );
         let promise = if time.now < cluster.away_until {
             "promise 5"
         } else if cluster.broken[2] {
@@ -252,7 +297,9 @@ impl Checks {
         }
         let starved = time
             .seconds_since(
-                self.last.quota_whole.max(self.last.online_change + Duration::from_secs(30)),
+                self.last
+                    .quota_whole
+                    .max(self.last.online_change + Duration::from_secs(30)),
             )
             .min(working - 30.0);
         ensure!(
@@ -273,18 +320,21 @@ impl Checks {
         // A node that drains leaves best-effort use out of the load, as a throttled one does.
         let may_be_draining = !plan.amplifies() && self.guards.is_overcommitted(plan);
         let with_best_effort = self.last.unthrottled == time.now && !may_be_draining;
-        let overloaded =
-            plan.evict.filter(|it| cpu_load(kernel, with_best_effort) > it.cpu_bound + 0.02);
+        let overloaded = plan
+            .evict
+            .filter(|it| cpu_load(kernel, with_best_effort) > it.cpu_bound + 0.02);
         let Some(evict) = overloaded.filter(|_| kernel.processes.iter().any(would_help)) else {
             self.last.relieved = time.now;
             return Ok(());
         };
         let (patience, waited) = (
             evict.cooldown + 90.0,
-            self.connected(time).min(time.seconds_since(self.last.relieved)),
+            self.connected(time)
+                .min(time.seconds_since(self.last.relieved)),
         );
-        let tried =
-            Cause::PRESSURES.iter().any(|cause| self.orders_within(time, *cause, patience) > 0);
+        let tried = Cause::PRESSURES
+            .iter()
+            .any(|cause| self.orders_within(time, *cause, patience) > 0);
         let may_have_halted = self.may_have_halted(time, Cause::CpuPressure);
         ensure!(
             waited < patience || tried || may_have_halted,
@@ -295,9 +345,15 @@ impl Checks {
 
     pub fn oom_kill(&self, Scene { time, kernel, .. }: Scene, killed: &Process) -> Result<()> {
         // A leak looks like a warm-up until it is past its request.
-        let leakers = kernel.processes.iter().filter(|it| it.growth > 0.0).chain([killed]);
-        let seen =
-            leakers.map(|it| it.leaking_since.map_or(0.0, |since| time.seconds_since(since)));
+        let leakers = kernel
+            .processes
+            .iter()
+            .filter(|it| it.growth > 0.0)
+            .chain([killed]);
+        let seen = leakers.map(|it| {
+            it.leaking_since
+                .map_or(0.0, |since| time.seconds_since(since))
+        });
         let seen = seen.fold(self.connected(time), f64::min);
         // A request that fails is repeated after the cooldown, and a victim is waited for.
         let tried = self.orders_within(time, Cause::MemoryPressure, 15.0) > 0
@@ -328,7 +384,10 @@ impl Checks {
         let may_go = |it: &Process| {
             it.pod.gone_by.is_none() && may_evict(&it.pod, Cause::MemoryPressure, self.plan.live())
         };
-        kernel.processes.iter().any(|it| it.leaking_since.is_some() && !may_go(it))
+        kernel
+            .processes
+            .iter()
+            .any(|it| it.leaking_since.is_some() && !may_go(it))
     }
 
     /// No pod that keeps to its request is offered up for another's leak.
@@ -337,9 +396,13 @@ impl Checks {
         Scene { time, kernel, .. }: Scene,
         order: &EvictionOrder,
     ) -> Result<()> {
-        let is_plain_leak =
-            |it: &&Process| it.leaking_since.is_some_and(|since| time.seconds_since(since) > 15.0);
-        let Some(leak) = kernel.processes.iter().find(is_plain_leak) else { return Ok(()) };
+        let is_plain_leak = |it: &&Process| {
+            it.leaking_since
+                .is_some_and(|since| time.seconds_since(since) > 15.0)
+        };
+        let Some(leak) = kernel.processes.iter().find(is_plain_leak) else {
+            return Ok(());
+        };
         if self.connected(time) < 45.0 || kernel.hardware.swap > 0.0 {
             return Ok(());
         }
@@ -362,10 +425,18 @@ impl Checks {
     }
 
     fn activity_within(&self, seconds: f64, time: &Timeline, what: &str) -> Result<()> {
-        let still = self.connected(time).min(time.seconds_since(
-            self.last.any_change.max(self.last.contended).max(self.last.clock_jump),
-        ));
-        ensure!(still < seconds, "its job: {what} after {still:.0} s in which nothing changed");
+        let still = self.connected(time).min(
+            time.seconds_since(
+                self.last
+                    .any_change
+                    .max(self.last.contended)
+                    .max(self.last.clock_jump),
+            ),
+        );
+        ensure!(
+            still < seconds,
+            "its job: {what} after {still:.0} s in which nothing changed"
+        );
         Ok(())
     }
 
@@ -374,7 +445,9 @@ impl Checks {
         Scene { time, kernel, .. }: Scene,
         quota: Option<Millicores>,
     ) -> Result<()> {
-        let rises = kernel.quota.is_some_and(|before| quota.is_none_or(|quota| quota > before));
+        let rises = kernel
+            .quota
+            .is_some_and(|before| quota.is_none_or(|quota| quota > before));
         ensure!(
             !rises || time.seconds_since(self.last.sighted) < 1.5,
             "promise 2: the quota rises with no reading"
@@ -387,7 +460,11 @@ impl Checks {
             .split(". ")
             .try_for_each(|part| sums::figure(part).map(drop))
             .context("promise 6")?;
-        let taint = note.message.split([':', ' ']).next().and_then(Taint::from_key);
+        let taint = note
+            .message
+            .split([':', ' '])
+            .next()
+            .and_then(Taint::from_key);
         match (note.action, taint) {
             // These are reminders.
             (Action::NothingToEvict | Action::Evict, _) => return Ok(()),
@@ -409,7 +486,11 @@ impl Checks {
             .chain(&reasons.batch)
             .try_for_each(|it| sums::figure(it).map(drop))
             .context("promise 6")?;
-        let quota = reasons.quota.as_deref().map_or(Ok(None), sums::figure).context("promise 6")?;
+        let quota = reasons
+            .quota
+            .as_deref()
+            .map_or(Ok(None), sums::figure)
+            .context("promise 6")?;
         let in_force = self.plan.live().colocate.is_some() && self.working(time) > 2.0;
         ensure!(
             !in_force || quota == kernel.quota.map(Amount::as_f64),
@@ -423,18 +504,27 @@ impl Checks {
     pub fn intent(
         &self,
         scene @ Scene { time, .. }: Scene,
-        Intended { node, intent, claimed }: &Intended,
+        Intended {
+            node,
+            intent,
+            claimed,
+        }: &Intended,
     ) -> Result<()> {
         let (plan, blind) = (self.plan.live(), time.seconds_since(self.last.sighted));
         for taint in &intent.taints {
-            ensure!(self.told_taints.contains(taint), "promise 6: {taint:?} is set with no note");
+            ensure!(
+                self.told_taints.contains(taint),
+                "promise 6: {taint:?} is set with no note"
+            );
             ensure!(
                 time.seconds_since(self.last.replanned) < 6.0 || self.has_cause(scene, *taint),
                 "its job: a healthy node is tainted with {taint:?}"
             );
         }
-        let mut cleared =
-            node.taints.iter().filter(|it| claimed.contains(it) && !intent.taints.contains(it));
+        let mut cleared = node
+            .taints
+            .iter()
+            .filter(|it| claimed.contains(it) && !intent.taints.contains(it));
         ensure!(
             !cleared.any(|it| self.told_taints.contains(it)),
             "promise 6: a taint is cleared with no note"
@@ -461,7 +551,9 @@ impl Checks {
         if let Some(offer) = intent.batch.filter(|_| intent.batch != node.batch) {
             let parts = [
                 offer.cpu.map(|it| format!("cpu offer {it}m")),
-                offer.memory.map(|it| format!("memory offer {}Mi", (it as f64 / MIB).floor())),
+                offer
+                    .memory
+                    .map(|it| format!("memory offer {}Mi", (it as f64 / MIB).floor())),
             ];
             ensure!(
                 parts.iter().flatten().all(|it| is_told("batch", it)),
@@ -478,13 +570,18 @@ impl Checks {
             // No world has a BalancePolicy.
             (Taint::Busy, _) => false,
             (Taint::Load, _) => {
-                let lines =
-                    plan.stop_line.into_iter().chain(has_defaults.then_some(DEFAULT_STOP_LINE));
-                let line = lines.min().map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));
+                let lines = plan
+                    .stop_line
+                    .into_iter()
+                    .chain(has_defaults.then_some(DEFAULT_STOP_LINE));
+                let line = lines
+                    .min()
+                    .map_or(f64::INFINITY, |percent| 0.009 * f64::from(percent));
                 let is_past = truth.count(30, |it| cpu(it).max(it.memory * 1.02) >= line) > 0;
                 // Exclusive cores are not amplified, and a dynamic ratio may be anything.
-                let fixed =
-                    plan.amplify.filter(|it| !it.dynamic && !kernel.hardware.exclusive_cores);
+                let fixed = plan
+                    .amplify
+                    .filter(|it| !it.dynamic && !kernel.hardware.exclusive_cores);
                 let least = Resources::from_fn(|each| {
                     kernel.hardware.allocatable(each) * fixed.map_or(1.0, |it| it.ratio[each])
                 });
@@ -511,7 +608,12 @@ impl Checks {
     pub fn order(
         &mut self,
         scene @ Scene { time, .. }: Scene,
-        order @ EvictionOrder { cause, candidates, figures, .. }: &EvictionOrder,
+        order @ EvictionOrder {
+            cause,
+            candidates,
+            figures,
+            ..
+        }: &EvictionOrder,
     ) -> Result<()> {
         let (plan, name) = (self.guarding(), cause.name());
         if *cause == Cause::MemoryPressure {
@@ -531,7 +633,10 @@ impl Checks {
         let is_due = match (cause, plan.evict) {
             (Cause::CpuPressure, Some(evict)) => {
                 // After a restart only the wall clock can tell how long ago that was.
-                let last = self.evictions.get(cause).and_then(|all| all.last().copied());
+                let last = self
+                    .evictions
+                    .get(cause)
+                    .and_then(|all| all.last().copied());
                 let earlier = last.filter(|at| *at > self.last.clock_jump);
                 let since = earlier.map_or(f64::INFINITY, |at| time.seconds_since(at));
                 ensure!(
@@ -545,10 +650,15 @@ impl Checks {
             (Cause::NumaPressure, _) => self.truth.count(12, |it| it.numa_is_short) > 1,
             _ => {
                 let cpu = self.cpu(time);
-                self.truth.count(35, |it| cpu(it).max(it.memory * 1.02) >= HIGH_WATERMARK) >= 6
+                self.truth
+                    .count(35, |it| cpu(it).max(it.memory * 1.02) >= HIGH_WATERMARK)
+                    >= 6
             }
         };
-        ensure!(is_due, "its job: a healthy node loses a pod for {name}: {figures}");
+        ensure!(
+            is_due,
+            "its job: a healthy node loses a pod for {name}: {figures}"
+        );
         self.ordered(time, *cause);
         Ok(())
     }
@@ -559,7 +669,10 @@ impl Checks {
 
     pub fn evicted(&mut self, time: &Timeline, eviction: &Eviction) {
         if eviction.happened {
-            self.evictions.entry(eviction.cause).or_default().push(time.now);
+            self.evictions
+                .entry(eviction.cause)
+                .or_default()
+                .push(time.now);
         }
     }
 

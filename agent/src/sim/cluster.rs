@@ -42,10 +42,18 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(kernel: &Kernel, plan: Plan, now: Moment) -> Self {
-        let (real, labels) =
-            (kernel.hardware.size(), LABELS.map(|(key, value)| (key.into(), value.into())).into());
+        let (real, labels) = (
+            kernel.hardware.size(),
+            LABELS.map(|(key, value)| (key.into(), value.into())).into(),
+        );
         let (broken, objects, version, away_until, flaky_until, binds, rooms) = Default::default();
-        let node = Node { name: "node".into(), labels, real, status: real, ..Node::default() };
+        let node = Node {
+            name: "node".into(),
+            labels,
+            real,
+            status: real,
+            ..Node::default()
+        };
         let controller = PolicySet::new(Settings::default());
         let mut cluster = Self {
             node,
@@ -64,12 +72,26 @@ impl Cluster {
     }
 
     pub fn apply_plan(&mut self, now: Moment) {
-        let document = |value| Document { origin: "the cluster".into(), value };
-        self.objects = self.plan.objects(self.broken).into_iter().map(document).collect();
+        let document = |value| Document {
+            origin: "the cluster".into(),
+            value,
+        };
+        self.objects = self
+            .plan
+            .objects(self.broken)
+            .into_iter()
+            .map(document)
+            .collect();
         self.controller.load(&self.objects);
         for report in self.controller.reports() {
-            let Source::Object { kind, .. } = report.source else { continue };
-            for object in self.objects.iter_mut().filter(|it| Kind::of(&it.value) == Some(kind)) {
+            let Source::Object { kind, .. } = report.source else {
+                continue;
+            };
+            for object in self
+                .objects
+                .iter_mut()
+                .filter(|it| Kind::of(&it.value) == Some(kind))
+            {
                 object.value["metadata"]["annotations"][LAST_GOOD_ANNOTATION] =
                     report.last_good.clone().into();
             }
@@ -81,7 +103,9 @@ impl Cluster {
 
     fn mark(&mut self, key: &str, value: Option<&str>) {
         self.node.annotations.remove(key);
-        self.node.annotations.extend(value.map(|value| (key.into(), value.into())));
+        self.node
+            .annotations
+            .extend(value.map(|value| (key.into(), value.into())));
     }
 
     /// What an agent that starts now makes of the objects.
@@ -94,7 +118,11 @@ impl Cluster {
     pub fn view(&self, kernel: &Kernel, rules: Rules) -> Arc<View> {
         let pods = PodList::Watched(kernel.processes.iter().map(|it| it.pod.clone()).collect());
         let huge_pages = Bytes::from_f64(kernel.hardware.huge_pages);
-        let marks = kernel.processes.iter().map(|it| (it.pod.uid.clone(), it.marks)).collect();
+        let marks = kernel
+            .processes
+            .iter()
+            .map(|it| (it.pod.uid.clone(), it.marks))
+            .collect();
         Arc::new(View {
             node: self.node.clone(),
             pods,
@@ -112,22 +140,43 @@ impl Cluster {
     /// Call it after any change of the Node.
     pub fn changed(&mut self, now: Moment) {
         let (allocatable, tainted) = (self.node.status.allocatable, !self.node.taints.is_empty());
-        self.rooms.push_back((now, Room { allocatable, batch: self.batch(), tainted }));
+        self.rooms.push_back((
+            now,
+            Room {
+                allocatable,
+                batch: self.batch(),
+                tainted,
+            },
+        ));
         self.rooms.drain(..self.rooms.len().saturating_sub(16));
         self.version += 1;
     }
 
     /// All of an intent but its taints.
     pub fn write_status(&mut self, intent: &NodeIntent) {
-        NodeIntent { taints: self.node.taints.clone(), ..intent.clone() }.imagine(&mut self.node);
-        self.mark(names::CPU_MANAGER, intent.static_cpu_manager.then_some("static"));
+        NodeIntent {
+            taints: self.node.taints.clone(),
+            ..intent.clone()
+        }
+        .imagine(&mut self.node);
+        self.mark(
+            names::CPU_MANAGER,
+            intent.static_cpu_manager.then_some("static"),
+        );
     }
 
     /// As a watcher sees it that is behind by up to `lag` seconds.
     fn seen(&self, time: &mut Timeline, lag: f64) -> Room {
         let lag = time.within(0.0..=lag);
-        let known = self.rooms.iter().rev().find(|(at, _)| time.seconds_since(*at) >= lag);
-        known.or(self.rooms.front()).map(|room| room.1).unwrap_or_default()
+        let known = self
+            .rooms
+            .iter()
+            .rev()
+            .find(|(at, _)| time.seconds_since(*at) >= lag);
+        known
+            .or(self.rooms.front())
+            .map(|room| room.1)
+            .unwrap_or_default()
     }
 
     /// Whether the scheduler finds room for this much more.
@@ -158,7 +207,10 @@ impl Cluster {
 
     pub fn land_binds(&mut self, time: &mut Timeline, kernel: &mut Kernel) -> Result<()> {
         let now = time.now;
-        for (_, mut process) in self.binds.extract_if(.., |bind| bind.0 <= now).collect::<Vec<_>>()
+        for (_, mut process) in self
+            .binds
+            .extract_if(.., |bind| bind.0 <= now)
+            .collect::<Vec<_>>()
         {
             let (room, totals) = (self.seen(time, 1.5), kernel.totals);
             let (name, requests) = (&process.pod.name, process.pod.requests);
@@ -180,8 +232,11 @@ impl Cluster {
     pub fn restart_kubelet(&mut self, time: &mut Timeline, kernel: &mut Kernel) {
         let mut hardware = kernel.hardware;
         hardware.reserved_cpu = f64::from(hardware.cpus) * time.one_of([0.0, 20.0, 100.0]);
-        let room =
-            Room { allocatable: hardware.size().allocatable, batch: self.batch(), tainted: false };
+        let room = Room {
+            allocatable: hardware.size().allocatable,
+            batch: self.batch(),
+            tainted: false,
+        };
         if self.binds.is_empty() && self.node.amplified.is_some()
             || self.fits(room, kernel, Resources::default(), Resources::default())
         {

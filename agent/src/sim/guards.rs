@@ -22,7 +22,8 @@ impl Guards {
         if is_overfull || (self.overfull_at.is_some() && connected < LAG_SECONDS) {
             self.overfull_at = Some(time.now);
         }
-        self.overfull_at.take_if(|at| time.seconds_since(*at) > LAG_SECONDS);
+        self.overfull_at
+            .take_if(|at| time.seconds_since(*at) > LAG_SECONDS);
 
         let is_draining = !live.amplifies() && self.overfull_at.is_some();
         if is_draining || connected < LAG_SECONDS {
@@ -36,7 +37,10 @@ impl Guards {
     /// The live policies, and those that the node may still be guarded by.
     pub fn with_kept(&self, live: Plan) -> Plan {
         let has_watermarks = live.colocate.is_some_and(|it| it.volcano);
-        let kept_watermarks = self.kept.colocate.filter(|it| it.volcano && !has_watermarks);
+        let kept_watermarks = self
+            .kept
+            .colocate
+            .filter(|it| it.volcano && !has_watermarks);
         Plan {
             stop_line: live.stop_line.or(self.kept.stop_line),
             evict: live.evict.or(self.kept.evict),

@@ -66,7 +66,13 @@ impl Hardware {
 
     /// As kubelet reports it.
     pub fn size(&self) -> Size {
-        let capacity = |each| if each == Resource::Cpu { self.cpu() } else { self.memory };
+        let capacity = |each| {
+            if each == Resource::Cpu {
+                self.cpu()
+            } else {
+                self.memory
+            }
+        };
         Size {
             capacity: Resources::from_fn(capacity),
             allocatable: Resources::from_fn(|each| self.allocatable(each)),
@@ -75,11 +81,26 @@ impl Hardware {
 
     /// The limit of the kubepods cgroup, which kubelet does not lower for huge pages.
     pub fn pods_limit(&self) -> f64 {
-        self.memory - if self.enforces_allocatable { self.reserved_memory } else { 0.0 }
+        self.memory
+            - if self.enforces_allocatable {
+                self.reserved_memory
+            } else {
+                0.0
+            }
     }
 
     pub fn machine(&self) -> Machine {
-        let Self { cpus, tick, throttles_in_kernel, .. } = *self;
-        Machine { cpus: Some(cpus), tick, throttles_in_kernel, idles_root: true }
+        let Self {
+            cpus,
+            tick,
+            throttles_in_kernel,
+            ..
+        } = *self;
+        Machine {
+            cpus: Some(cpus),
+            tick,
+            throttles_in_kernel,
+            idles_root: true,
+        }
     }
 }

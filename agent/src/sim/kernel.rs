@@ -44,7 +44,11 @@ impl Process {
     }
 
     pub fn batch(&self) -> Resources {
-        self.pod.batch.as_ref().map(|batch| batch.held).unwrap_or_default()
+        self.pod
+            .batch
+            .as_ref()
+            .map(|batch| batch.held)
+            .unwrap_or_default()
     }
 
     pub fn memory_request(&self) -> f64 {
@@ -135,7 +139,11 @@ impl Kernel {
             // Nobody can know at once that it has stopped.
             if it.growth > 0.0 || self.now.since(it.grew_at) < Duration::from_secs(2) {
                 all.to_fill += (it.memory_request() - it.memory).max(0.0);
-                all.leak += if it.stops_at > it.memory_request() { it.growth } else { 0.0 };
+                all.leak += if it.stops_at > it.memory_request() {
+                    it.growth
+                } else {
+                    0.0
+                };
             }
             let changes = it.ends_at.into_iter().chain(it.calms.map(|calm| calm.0));
             all.next_change = changes.chain(all.next_change).min();
@@ -150,7 +158,10 @@ impl Kernel {
 
     pub fn best_effort_cpu(&self) -> f64 {
         let free = self.hardware.cpu() - self.daemons_cpu() - self.totals.online_cpu;
-        self.totals.best_effort_demand.min(free).min(self.quota.map_or(free, Amount::as_f64))
+        self.totals
+            .best_effort_demand
+            .min(free)
+            .min(self.quota.map_or(free, Amount::as_f64))
     }
 
     pub fn set_quota(&mut self, quota: Option<Millicores>) {
@@ -177,7 +188,11 @@ impl Kernel {
         let it = self.hardware;
         let for_pods = it.allocatable(Resource::Memory) - self.totals.memory;
         let on_node = self.available() - it.eviction_threshold;
-        if it.enforces_allocatable { for_pods.min(on_node) } else { on_node }
+        if it.enforces_allocatable {
+            for_pods.min(on_node)
+        } else {
+            on_node
+        }
     }
 
     /// Memory fills one node after another, as a task that stays on its socket does.
@@ -186,12 +201,22 @@ impl Kernel {
         let total = (it.memory - it.huge_pages) / f64::from(it.numa_nodes);
         let mut left = it.memory - it.huge_pages - self.available() - confined;
         (0..it.numa_nodes).map(move |id| {
-            let used =
-                if id + 1 < it.numa_nodes { left.min(0.9965 * total) } else { left + confined };
+            let used = if id + 1 < it.numa_nodes {
+                left.min(0.9965 * total)
+            } else {
+                left + confined
+            };
             left -= used;
             let [total, free, min, low] =
                 [total, total - used, 0.003 * total, 0.004 * total].map(Bytes::from_f64);
-            NumaNode { id: NumaId(id), total, free, min, low, cache: Bytes(0) }
+            NumaNode {
+                id: NumaId(id),
+                total,
+                free,
+                min,
+                low,
+                cache: Bytes(0),
+            }
         })
     }
 
@@ -209,15 +234,23 @@ impl Kernel {
             || (band.low_millicores as f64..=band.high_millicores as f64).contains(&online);
         while self.now < until && self.crossing.is_none() {
             let before = self.now.as_nanos() / tick;
-            self.now =
-                if inside { until } else { until.min(Moment::from_nanos((before + 1) * tick)) };
+            self.now = if inside {
+                until
+            } else {
+                until.min(Moment::from_nanos((before + 1) * tick))
+            };
             let at_ns = self.now.as_nanos() / tick * tick;
             let span = (at_ns - before * tick) as f64 / 1000.0;
             self.online += span * online;
             self.best_effort += span * best_effort;
             self.busy += span * (online + best_effort + self.daemons_cpu());
-            self.crossing =
-                self.watch.observe(&band, Reading { at_ns, runtime_ns: self.online as u64 });
+            self.crossing = self.watch.observe(
+                &band,
+                Reading {
+                    at_ns,
+                    runtime_ns: self.online as u64,
+                },
+            );
         }
         if self.totals.leak + self.totals.to_fill > 0.0 {
             self.grow(self.now.since(from));
@@ -229,14 +262,22 @@ impl Kernel {
         for it in self.processes.iter_mut().filter(|it| it.growth > 0.0) {
             it.memory = (it.memory + it.growth * span.as_secs_f64()).min(it.stops_at);
             it.grew_at = self.now;
-            it.growth = if it.memory < it.stops_at { it.growth } else { 0.0 };
+            it.growth = if it.memory < it.stops_at {
+                it.growth
+            } else {
+                0.0
+            };
             let leaks = it.growth > 0.0 && it.memory > it.memory_request();
             it.leaking_since = it.leaking_since.or(Some(self.now)).filter(|_| leaks);
         }
         self.recount();
         if self.hard_room() < 0.001 * self.hardware.memory {
             let is_node = self.hard_room() == self.available();
-            *(if is_node { &mut self.stalled.0 } else { &mut self.stalled.1 }) += span / 2;
+            *(if is_node {
+                &mut self.stalled.0
+            } else {
+                &mut self.stalled.1
+            }) += span / 2;
         }
     }
 
@@ -244,11 +285,17 @@ impl Kernel {
     pub fn reclaim(&mut self) -> Option<Process> {
         let (lack, swap_left) = (-self.hard_room(), self.hardware.swap - self.totals.swapped);
         let processes = (lack > 1.0).then_some(&mut self.processes)?;
-        let largest = processes.iter_mut().max_by(|a, b| a.memory.total_cmp(&b.memory))?;
+        let largest = processes
+            .iter_mut()
+            .max_by(|a, b| a.memory.total_cmp(&b.memory))?;
         let killed = (swap_left < lack || largest.memory < lack).then(|| largest.clone());
         (largest.memory, largest.swapped, largest.growth) = match killed {
             Some(_) => (0.0, 0.0, 0.0),
-            None => (largest.memory - lack, largest.swapped + lack, largest.growth),
+            None => (
+                largest.memory - lack,
+                largest.swapped + lack,
+                largest.growth,
+            ),
         };
         largest.leaking_since.take_if(|_| killed.is_some());
         self.recount();
@@ -257,9 +304,18 @@ impl Kernel {
 
     /// The programs' totals stand still while the cgroups are gone.
     pub fn frozen(&self) -> Input {
-        let runtimes =
-            Runtimes { at: self.now, online: Duration::ZERO, best_effort: Duration::ZERO };
-        Input::Cpu(News { runtimes: Some(runtimes), ..News::default() }, None)
+        let runtimes = Runtimes {
+            at: self.now,
+            online: Duration::ZERO,
+            best_effort: Duration::ZERO,
+        };
+        Input::Cpu(
+            News {
+                runtimes: Some(runtimes),
+                ..News::default()
+            },
+            None,
+        )
     }
 
     /// With `stale`, the pods' own records have been lost.
@@ -270,10 +326,18 @@ impl Kernel {
             Want::Cache | Want::Times(_) => return None,
             Want::Cpu { tick } => {
                 let (online, best_effort) = (nanos(self.online), nanos(self.best_effort));
-                let runtimes = Some(Runtimes { at: self.now, online, best_effort });
+                let runtimes = Some(Runtimes {
+                    at: self.now,
+                    online,
+                    best_effort,
+                });
                 let share = self.best_effort_cpu() / self.hardware.cpu();
                 let delay = nanos(if self.contended { 2e7 * share } else { 1e5 });
-                let news = News { runtimes, crossing: self.crossing.take(), ..News::default() };
+                let news = News {
+                    runtimes,
+                    crossing: self.crossing.take(),
+                    ..News::default()
+                };
                 Input::Cpu(news, tick.filter(|_| ebpf).map(|_| delay))
             }
             Want::Memory => {
@@ -293,17 +357,26 @@ impl Kernel {
                     ..PodMemory::default()
                 };
                 Input::Held(
-                    self.processes.iter().map(|it| (it.pod.uid.clone(), held(it))).collect(),
+                    self.processes
+                        .iter()
+                        .map(|it| (it.pod.uid.clone(), held(it)))
+                        .collect(),
                 )
             }
             Want::Node(want) => {
-                let classes =
-                    [totals.memory - totals.best_effort_memory, totals.best_effort_memory];
+                let classes = [
+                    totals.memory - totals.best_effort_memory,
+                    totals.best_effort_memory,
+                ];
                 let [online_memory, best_effort_memory] =
                     classes.map(|it| want.ends_cycle.then(|| Bytes::from_f64(it)));
                 let last = NumaId(self.hardware.numa_nodes - 1);
                 Input::Node(NodeReading {
-                    memory: Usage { online_memory, best_effort_memory, ..Usage::default() },
+                    memory: Usage {
+                        online_memory,
+                        best_effort_memory,
+                        ..Usage::default()
+                    },
                     busy: want.cpu.then(|| nanos(self.busy)),
                     swapped: Bytes::from_f64(if want.swap { totals.swapped } else { 0.0 }),
                     numa: self.numa().filter(|_| want.numa).collect(),
@@ -351,7 +424,10 @@ impl Kernel {
             cpu: Some(Millicores::from_f64(self.cpu_of(it))),
             memory: Some(Bytes::from_f64(it.memory)),
             held: None,
-            numa: places.filter(|_| by_numa).map(|id| (NumaId(id), each)).collect(),
+            numa: places
+                .filter(|_| by_numa)
+                .map(|id| (NumaId(id), each))
+                .collect(),
         }
     }
 }

@@ -60,7 +60,9 @@ impl Command {
         match self {
             Self::Fleet(options) => fleet::compare(&options),
             Self::Storm(options) => {
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                let runtime = tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build()?;
                 runtime.block_on(storm::run(options))
             }
         }
@@ -81,12 +83,25 @@ fn run(seed: u64, busy: Option<Duration>) -> Result<(Duration, usize), String> {
 }
 
 pub fn main() -> ExitCode {
-    let Options { command, seeds, seed, busy, keep_going } = Options::parse();
+    let Options {
+        command,
+        seeds,
+        seed,
+        busy,
+        keep_going,
+    } = Options::parse();
     if let Some(command) = command {
         let outcome = command.run().inspect_err(|error| println!("{error:#}"));
-        return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        return if outcome.is_ok() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        };
     }
-    let (count, start) = (seeds.unwrap_or(if seed.is_some() { 1 } else { 1000 }), Instant::now());
+    let (count, start) = (
+        seeds.unwrap_or(if seed.is_some() { 1 } else { 1000 }),
+        Instant::now(),
+    );
     let (mut passed, mut lived, mut orders) = (0, Duration::ZERO, 0);
     for seed in (seed.unwrap_or(0)..=u64::MAX).take(count.try_into().unwrap_or(usize::MAX)) {
         match run(seed, busy) {
@@ -102,11 +117,18 @@ pub fn main() -> ExitCode {
             }
         }
     }
-    let (days, took) = (lived.as_secs_f64() / 86_400.0, start.elapsed().as_secs_f64());
+    let (days, took) = (
+        lived.as_secs_f64() / 86_400.0,
+        start.elapsed().as_secs_f64(),
+    );
     println!(
         "{passed} of {count} seeds pass: {days:.1} node-days and {orders} eviction orders in {took:.1} s"
     );
-    if passed == count { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if passed == count {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 #[cfg(test)]
@@ -115,8 +137,11 @@ mod tests {
 
     #[test]
     fn a_fixed_set_of_seeds_passes() {
-        let orders =
-            (0..40).map(|seed| run(seed, None).unwrap_or_else(|failure| panic!("{failure}")).1);
+        let orders = (0..40).map(|seed| {
+            run(seed, None)
+                .unwrap_or_else(|failure| panic!("{failure}"))
+                .1
+        });
         assert!(orders.sum::<usize>() > 0, "no world was overloaded");
     }
 

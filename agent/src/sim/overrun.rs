@@ -25,11 +25,26 @@ pub fn check(
 ) -> Result<usize> {
     let mut most = 0;
     for (index, Eviction { at, workload, .. }) in evictions.iter().enumerate() {
-        let within = evictions[index..].iter().take_while(|it| it.at <= *at + window);
-        let count = within.clone().map(|it| &it.node).collect::<BTreeSet<_>>().len();
-        ensure!(count <= (nodes / 10).max(1), "{count} of {nodes} nodes evict from {at} on");
-        let (lost, size) = (within.filter(|it| it.workload == *workload).count(), sizes[workload]);
-        ensure!(lost <= (size / 4).max(1), "{workload} loses {lost} of {size} pods from {at} on");
+        let within = evictions[index..]
+            .iter()
+            .take_while(|it| it.at <= *at + window);
+        let count = within
+            .clone()
+            .map(|it| &it.node)
+            .collect::<BTreeSet<_>>()
+            .len();
+        ensure!(
+            count <= (nodes / 10).max(1),
+            "{count} of {nodes} nodes evict from {at} on"
+        );
+        let (lost, size) = (
+            within.filter(|it| it.workload == *workload).count(),
+            sizes[workload],
+        );
+        ensure!(
+            lost <= (size / 4).max(1),
+            "{workload} loses {lost} of {size} pods from {at} on"
+        );
         most = most.max(count);
     }
     Ok(most)

@@ -67,7 +67,10 @@ impl Plan {
                     cpu: dice.one_of([1.0, 1.5, 2.0, 3.0]),
                     memory: dice.one_of([1.0, 1.25, 2.0]),
                 };
-                self.amplify = exists.then_some(Amplify { ratio, dynamic: dice.chance(0.6) });
+                self.amplify = exists.then_some(Amplify {
+                    ratio,
+                    dynamic: dice.chance(0.6),
+                });
             }
             1 => self.stop_line = exists.then_some(dice.one_of([60, 75, 90])),
             2 => {
@@ -75,24 +78,35 @@ impl Plan {
                 let percent =
                     Some(dice.one_of([50, 70, 80, 95])).filter(|_| volcano || dice.chance(0.85));
                 let protects = batch && !volcano;
-                self.colocate = exists.then_some(Colocate { percent, batch, volcano, protects });
+                self.colocate = exists.then_some(Colocate {
+                    percent,
+                    batch,
+                    volcano,
+                    protects,
+                });
             }
             _ => {
                 let (cpu_bound, cooldown) =
                     (dice.one_of([0.7, 0.8, 0.9]), dice.one_of([60.0, 300.0]));
-                self.evict =
-                    exists.then_some(Evict { cpu_bound, cooldown, any_pod: dice.chance(0.5) });
+                self.evict = exists.then_some(Evict {
+                    cpu_bound,
+                    cooldown,
+                    any_pod: dice.chance(0.5),
+                });
             }
         }
     }
 
     pub fn amplifies(self) -> bool {
-        self.amplify.is_some_and(|it| it.ratio.cpu > 1.0 || it.ratio.memory > 1.0)
+        self.amplify
+            .is_some_and(|it| it.ratio.cpu > 1.0 || it.ratio.memory > 1.0)
     }
 
     /// Without the policies that may not act.
     pub fn live(self) -> Self {
-        let acts = self.observed.map(|observed| !observed && !self.released && !self.shared);
+        let acts = self
+            .observed
+            .map(|observed| !observed && !self.released && !self.shared);
         Self {
             amplify: self.amplify.filter(|_| acts[0]),
             stop_line: self.stop_line.filter(|_| acts[1]),
@@ -128,11 +142,15 @@ impl Plan {
                 )
             }),
             self.colocate.map(Colocate::body),
-            self.evict.map(|it| (Kind::AdminQoSConfiguration, it.body())),
+            self.evict
+                .map(|it| (Kind::AdminQoSConfiguration, it.body())),
         ];
         let target = json!({"group": "config.katalyst.kubewharf.io", "version": "v1alpha1", "resource": "adminqosconfigurations"});
-        let mut objects =
-            vec![object(Kind::KatalystCustomConfig, json!({"targetType": target}), false)];
+        let mut objects = vec![object(
+            Kind::KatalystCustomConfig,
+            json!({"targetType": target}),
+            false,
+        )];
         for (index, found) in bodies.into_iter().enumerate() {
             let body = |good| if broken[index] { json!("a slip") } else { good };
             objects
@@ -144,10 +162,17 @@ impl Plan {
 
 impl Colocate {
     fn body(self) -> (Kind, Value) {
-        let Self { percent, batch, volcano, protects } = self;
+        let Self {
+            percent,
+            batch,
+            volcano,
+            protects,
+        } = self;
         if !volcano {
-            let cpu =
-                percent.map_or(json!({"fixedBudget": false}), |it| json!({"thresholdPercent": it}));
+            let cpu = percent.map_or(
+                json!({"fixedBudget": false}),
+                |it| json!({"thresholdPercent": it}),
+            );
             let mut spec = json!({"cpu": cpu, "batch": batch.then(|| json!({}))});
             if protects {
                 let (below, after) = (100.0 * STARVED_SHARE, format!("{STARVED_SECONDS}s"));
@@ -168,13 +193,20 @@ impl Colocate {
                 "evictingMemoryHighWatermark": high, "evictingMemoryLowWatermark": low,
             },
         }});
-        (Kind::ConfigMap, json!({"colocation-config": config.to_string()}))
+        (
+            Kind::ConfigMap,
+            json!({"colocation-config": config.to_string()}),
+        )
     }
 }
 
 impl Evict {
     fn body(self) -> Value {
-        let scope = if self.any_pod { "all" } else { "declaredEvictable" };
+        let scope = if self.any_pod {
+            "all"
+        } else {
+            "declaredEvictable"
+        };
         json!({"config": {"evictionConfig": {
             "cpuSystemPressureEvictionConfig": {
                 "enableCPUSystemPressureEviction": true,

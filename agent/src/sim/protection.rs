@@ -61,13 +61,21 @@ pub fn convert(requests: Resources) -> Option<Pod> {
     let pod =
         json!({"spec": {"containers": [{"name": "main", "resources": {"requests": amounts}}]}});
     let (mut pod, namespaces) = (serde_json::from_value(pod).ok()?, ["jobs".into()].into());
-    let pods = PodSelection { namespaces, ..PodSelection::default() };
+    let pods = PodSelection {
+        namespaces,
+        ..PodSelection::default()
+    };
     let nodes = BatchNodes {
         cpu_millis: requests.cpu,
         memory_bytes: requests.memory,
         ..BatchNodes::default()
     };
-    Conversion { pods, observe: false, nodes: Some(nodes) }.apply("a", "jobs", &mut pod);
+    Conversion {
+        pods,
+        observe: false,
+        nodes: Some(nodes),
+    }
+    .apply("a", "jobs", &mut pod);
     Pod::from_api(&pod)
 }
 
@@ -79,12 +87,15 @@ impl Pods {
             self.bursts = Bursts::default();
         }
         let (mut resized, mut before) = (false, std::mem::take(&mut self.times));
-        for it in
-            kernel.processes.iter_mut().filter(|it| it.marks.shrinking && it.resize.1 <= time.now)
+        for it in kernel
+            .processes
+            .iter_mut()
+            .filter(|it| it.marks.shrinking && it.resize.1 <= time.now)
         {
             it.marks.shrinking = self.bursts.contains_key(&it.pod.uid);
             resized |= !it.marks.shrinking;
-            self.refused.extend(it.marks.shrinking.then(|| it.pod.uid.clone()));
+            self.refused
+                .extend(it.marks.shrinking.then(|| it.pod.uid.clone()));
             it.resize = (it.resize.0 + 1, time.now + RETRY);
             ensure!(
                 !it.marks.shrinking || it.resize.0 < 2,
@@ -95,28 +106,50 @@ impl Pods {
         for it in &kernel.processes {
             let mut times = before.remove(&it.pod.uid).unwrap_or_default();
             let got = kernel.cpu_of(it);
-            let lack = if kernel.contended && !it.is_best_effort() { it.cpu } else { it.cpu - got };
+            let lack = if kernel.contended && !it.is_best_effort() {
+                it.cpu
+            } else {
+                it.cpu - got
+            };
             (times.ran, times.waited) = (times.ran + got / 1e3, times.waited + lack.max(0.0) / 1e3);
             let least = STARVED_SHARE * it.batch().cpu.as_f64();
-            times.starved =
-                if got < 0.9 * least && it.cpu > 1.1 * least { times.starved + 1.0 } else { 0.0 };
-            times.starved_at = if got < least && lack > 0.0 { time.now } else { times.starved_at };
+            times.starved = if got < 0.9 * least && it.cpu > 1.1 * least {
+                times.starved + 1.0
+            } else {
+                0.0
+            };
+            times.starved_at = if got < least && lack > 0.0 {
+                time.now
+            } else {
+                times.starved_at
+            };
             self.times.insert(it.pod.uid.clone(), times);
         }
         // Best-effort pods stream files, at half the rate that may be reclaimed.
         let streams = kernel.processes.iter().any(Process::is_best_effort);
         let rate = RECLAIM_MIB * MIB;
-        self.cache =
-            if streams { (self.cache + rate / 2.0).min(kernel.room().max(0.0)) } else { 0.0 };
+        self.cache = if streams {
+            (self.cache + rate / 2.0).min(kernel.room().max(0.0))
+        } else {
+            0.0
+        };
         self.cache_is_filling = self.cache > self.most_cache;
-        self.most_cache = if streams { self.most_cache.max(self.cache) } else { 0.0 };
+        self.most_cache = if streams {
+            self.most_cache.max(self.cache)
+        } else {
+            0.0
+        };
         self.overdraft = (self.overdraft - rate).max(0.0);
         Ok(resized)
     }
 
     pub fn cache(&self, kernel: &Kernel) -> Cache {
         let [free, best_effort] = [kernel.room() - self.cache, self.cache].map(Bytes::from_f64);
-        Cache { free, best_effort, reclaimable: true }
+        Cache {
+            free,
+            best_effort,
+            reclaimable: true,
+        }
     }
 
     pub fn times(&self, pods: Vec<Arc<Pod>>, ebpf: bool) -> Vec<(Arc<Pod>, PodTimes)> {
@@ -126,7 +159,11 @@ impl Pods {
             let waited = ebpf.then(|| (Duration::from_secs_f64(waited), (50.0 * waited) as u64));
             Some((
                 pod,
-                PodTimes { ran: Duration::from_secs_f64(ran), waited, ..PodTimes::default() },
+                PodTimes {
+                    ran: Duration::from_secs_f64(ran),
+                    waited,
+                    ..PodTimes::default()
+                },
             ))
         };
         pods.into_iter().filter_map(read).collect()
@@ -138,8 +175,15 @@ impl Pods {
         (time, kernel): (&Timeline, &Kernel),
         plan: Plan,
     ) -> Result<BurstOutcome> {
-        let allowed = plan.live().colocate.is_some_and(|it| it.protects || it.volcano);
-        for it in kernel.processes.iter().filter(|it| bursts.contains_key(&it.pod.uid)) {
+        let allowed = plan
+            .live()
+            .colocate
+            .is_some_and(|it| it.protects || it.volcano);
+        for it in kernel
+            .processes
+            .iter()
+            .filter(|it| bursts.contains_key(&it.pod.uid))
+        {
             ensure!(
                 allowed && asks(it),
                 "promise 1: {} gets a burst that it and a policy have not both asked for",
@@ -149,18 +193,28 @@ impl Pods {
         let refused = std::mem::take(&mut self.refused);
         (self.bursts, self.renewed_at) = (bursts, time.now);
         Arc::make_mut(&mut self.bursts).retain(|pod, _| !refused.contains(pod));
-        Ok(BurstOutcome { pods: self.bursts.len(), obstacle: None, refused })
+        Ok(BurstOutcome {
+            pods: self.bursts.len(),
+            obstacle: None,
+            refused,
+        })
     }
 
     pub fn reclaim(&mut self, amount: Bytes, kernel: &Kernel, plan: Plan) -> Result<()> {
         let real = kernel.hardware.allocatable(Resource::Memory);
-        ensure!(protects(plan), "promise 3: cache is reclaimed with no policy");
+        ensure!(
+            protects(plan),
+            "promise 3: cache is reclaimed with no policy"
+        );
         ensure!(
             kernel.room() - self.cache < 0.2 * real,
             "its job: cache is reclaimed with memory to spare"
         );
         self.overdraft += amount.as_f64();
-        ensure!(self.overdraft <= 2.1 * RECLAIM_MIB * MIB, "its job: cache is reclaimed too fast");
+        ensure!(
+            self.overdraft <= 2.1 * RECLAIM_MIB * MIB,
+            "its job: cache is reclaimed too fast"
+        );
         self.cache = (self.cache - amount.as_f64()).max(0.0);
         Ok(())
     }
@@ -174,14 +228,25 @@ impl Pods {
     ) -> Result<()> {
         let [cpu, memory] = Resource::ALL.map(|each| kernel.hardware.allocatable(each));
         let load = kernel.totals.online_cpu / cpu;
-        self.pressed_since = self.pressed_since.or(Some(time.now)).filter(|_| load > 0.93);
-        let pressed =
-            self.pressed_since.map_or(0.0, |since| time.seconds_since(since)).min(connected);
-        ensure!(pressed < 12.0 || self.bursts.is_empty(), "its job: bursts outlast CPU pressure");
+        self.pressed_since = self
+            .pressed_since
+            .or(Some(time.now))
+            .filter(|_| load > 0.93);
+        let pressed = self
+            .pressed_since
+            .map_or(0.0, |since| time.seconds_since(since))
+            .min(connected);
+        ensure!(
+            pressed < 12.0 || self.bursts.is_empty(),
+            "its job: bursts outlast CPU pressure"
+        );
 
         // An eviction policy's own bound may be as low as 70% of the node.
-        self.calm_since =
-            if super::truth::cpu_load(kernel, true) > 0.65 { time.now } else { self.calm_since };
+        self.calm_since = if super::truth::cpu_load(kernel, true) > 0.65 {
+            time.now
+        } else {
+            self.calm_since
+        };
         let lacks = |it: &Process| {
             asks(it)
                 && it.resize.0 == 0
@@ -189,8 +254,11 @@ impl Pods {
                 && !self.bursts.contains_key(&it.pod.uid)
         };
         let is_due = protects(plan) && time.seconds_since(self.calm_since).min(connected) > 130.0;
-        self.satisfied_at =
-            if is_due && kernel.processes.iter().any(lacks) { self.satisfied_at } else { time.now };
+        self.satisfied_at = if is_due && kernel.processes.iter().any(lacks) {
+            self.satisfied_at
+        } else {
+            time.now
+        };
         ensure!(
             time.seconds_since(self.satisfied_at) < 10.0,
             "its job: a pod that asks gets no burst"
@@ -200,8 +268,11 @@ impl Pods {
         // Best-effort pods keep some cache, and on a small node add much to it in one second.
         let allowed = (0.08 * memory).max(0.05 * memory + RECLAIM_MIB * MIB);
         let is_full = self.cache > allowed && free < MIB && totals.leak + totals.to_fill == 0.0;
-        self.cache_was_safe =
-            if is_full && protects(plan) { self.cache_was_safe } else { time.now };
+        self.cache_was_safe = if is_full && protects(plan) {
+            self.cache_was_safe
+        } else {
+            time.now
+        };
         ensure!(
             time.seconds_since(self.cache_was_safe).min(connected) < 20.0,
             "its job: best-effort cache fills the node"
@@ -209,17 +280,25 @@ impl Pods {
 
         let is_silent =
             |it: &&Times| !it.is_told && it.starved.min(connected) > STARVED_SECONDS + 100.0;
-        let silent =
-            self.times.values().find(is_silent).filter(|_| protects(plan) && kernel.hardware.ebpf);
+        let silent = self
+            .times
+            .values()
+            .find(is_silent)
+            .filter(|_| protects(plan) && kernel.hardware.ebpf);
         ensure!(silent.is_none(), "its job: a batch pod starves in silence");
         Ok(())
     }
 
     /// A note about a pod's waits.
     pub fn told(&mut self, note: &Note, pod: &Pod, time: &Timeline) -> Result<()> {
-        let Some(times) = self.times.get_mut(&pod.uid) else { return Ok(()) };
+        let Some(times) = self.times.get_mut(&pod.uid) else {
+            return Ok(());
+        };
         let is_true = pod.qos != Qos::BestEffort || time.seconds_since(times.starved_at) < 32.0;
-        ensure!(is_true && times.waited > 1.0, "promise 6: this is not so: {note}");
+        ensure!(
+            is_true && times.waited > 1.0,
+            "promise 6: this is not so: {note}"
+        );
         times.is_told = true;
         Ok(())
     }
@@ -228,10 +307,20 @@ impl Pods {
         for pod in order.candidates.iter().map(|it| &it.pod) {
             let is_exempt = pod.critical || pod.do_not_evict.is_some() || pod.has_local_data;
             let allowed = protects(plan) && !plan.paused && pod.batch.is_some() && !is_exempt;
-            ensure!(allowed, "promise 3: policy does not let {} be evicted for starving", pod.name);
-            let starves =
-                self.times.get(&pod.uid).is_none_or(|it| time.seconds_since(it.starved_at) < 90.0);
-            ensure!(starves, "its job: {} is evicted, and does not starve", pod.name);
+            ensure!(
+                allowed,
+                "promise 3: policy does not let {} be evicted for starving",
+                pod.name
+            );
+            let starves = self
+                .times
+                .get(&pod.uid)
+                .is_none_or(|it| time.seconds_since(it.starved_at) < 90.0);
+            ensure!(
+                starves,
+                "its job: {} is evicted, and does not starve",
+                pod.name
+            );
         }
         Ok(())
     }

@@ -45,12 +45,18 @@ pub struct Options {
 /// It has a namespace of each workload's own.
 async fn populate(admin: &Client, agents: usize) -> Result<BTreeMap<Workload, usize>> {
     let create = async |object: Value| {
-        let (group, version) =
-            object["apiVersion"].as_str().and_then(|it| it.split_once('/')).unwrap_or(("", "v1"));
+        let (group, version) = object["apiVersion"]
+            .as_str()
+            .and_then(|it| it.split_once('/'))
+            .unwrap_or(("", "v1"));
         let kind = cluster::resource([group, version, object["kind"].as_str().unwrap_or_default()]);
         let api = cluster::dynamic(admin, object["metadata"]["namespace"].as_str(), &kind);
-        let made =
-            api.create(&Default::default(), &serde_json::from_value(object.clone())?).await?;
+        let made = api
+            .create(
+                &Default::default(),
+                &serde_json::from_value(object.clone())?,
+            )
+            .await?;
         if object["status"].is_object() {
             let name = made.metadata.name.unwrap_or_default();
             cluster::merge_status(&api, &name, &json!({"status": object["status"]})).await?;
@@ -84,29 +90,55 @@ async fn populate(admin: &Client, agents: usize) -> Result<BTreeMap<Workload, us
             pod["spec"]["nodeName"] = format!("storm-{}", pods.len() % agents).into();
             pods.push(pod);
         }
-        sizes.insert(Workload { namespace, kind: "ReplicaSet".into(), name: "web".into() }, size);
+        sizes.insert(
+            Workload {
+                namespace,
+                kind: "ReplicaSet".into(),
+                name: "web".into(),
+            },
+            size,
+        );
     }
-    stream::iter(pods).map(create).buffer_unordered(8).try_collect::<()>().await?;
-    let sets =
-        cluster::dynamic(admin, Some(NAMESPACE), &cluster::resource(["apps", "v1", "DaemonSet"]));
-    cluster::merge_status(&sets, AGENT, &json!({"status": {"desiredNumberScheduled": agents}}))
+    stream::iter(pods)
+        .map(create)
+        .buffer_unordered(8)
+        .try_collect::<()>()
         .await?;
+    let sets = cluster::dynamic(
+        admin,
+        Some(NAMESPACE),
+        &cluster::resource(["apps", "v1", "DaemonSet"]),
+    );
+    cluster::merge_status(
+        &sets,
+        AGENT,
+        &json!({"status": {"desiredNumberScheduled": agents}}),
+    )
+    .await?;
     Ok(sizes)
 }
 
 async fn pods(admin: &Client) -> Result<Vec<(String, Pod)>> {
     let (all, mut pods) = (Api::<api::Pod>::all(admin.clone()), Vec::new());
     let placed = |it: api::Pod| Some((it.spec.as_ref()?.node_name.clone()?, Pod::from_api(&it)?));
-    cluster::each_object(&all, ListParams::default().labels("storm"), |it| pods.extend(placed(it)))
-        .await?;
+    cluster::each_object(&all, ListParams::default().labels("storm"), |it| {
+        pods.extend(placed(it))
+    })
+    .await?;
     Ok(pods)
 }
 
 /// By the API server's own count.
 async fn requests(admin: &Client) -> Result<f64> {
-    let page = admin.request_text(hyper::Request::get("/metrics").body(Vec::new())?).await?;
-    let series = page.lines().filter(|line| line.starts_with("apiserver_request_total{"));
-    Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    let page = admin
+        .request_text(hyper::Request::get("/metrics").body(Vec::new())?)
+        .await?;
+    let series = page
+        .lines()
+        .filter(|line| line.starts_with("apiserver_request_total{"));
+    Ok(series
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+        .sum())
 }
 
 /// Under pressure until `end`, or until it has no pod left.
@@ -117,11 +149,19 @@ async fn agent(
     pods: &mut Vec<Candidate>,
     end: Instant,
 ) -> Result<()> {
-    let (budget, evictor) = (Budget::new(client, NAMESPACE, node, limits), Evictor::new(client)?);
+    let (budget, evictor) = (
+        Budget::new(client, NAMESPACE, node, limits),
+        Evictor::new(client)?,
+    );
     while Instant::now() < end && !pods.is_empty() {
         let (source, figures, candidates) =
             (Source::Flag("storm".into()), String::new(), pods.clone());
-        let mut order = EvictionOrder { cause: Cause::CpuPressure, source, figures, candidates };
+        let mut order = EvictionOrder {
+            cause: Cause::CpuPressure,
+            source,
+            figures,
+            candidates,
+        };
         let pause = match budget.reserve(&order, &evictor, |_, _| ()).await {
             Grant::Go(uid) => {
                 sleep(CYCLE).await;
@@ -144,7 +184,13 @@ fn as_agent(mut config: Config, node: &str) -> Result<Client> {
     cluster::client(config)
 }
 
-pub async fn run(Options { agents, window, access }: Options) -> Result<()> {
+pub async fn run(
+    Options {
+        agents,
+        window,
+        access,
+    }: Options,
+) -> Result<()> {
     let (config, admin) = (access.config().await?, access.connect().await?);
     let sizes = populate(&admin, agents).await?;
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
@@ -155,7 +201,11 @@ pub async fn run(Options { agents, window, access }: Options) -> Result<()> {
             grace: None,
         });
     }
-    let limits = Limits { budget_window: window, budget_nodes: 10.0, budget_workload: 25.0 };
+    let limits = Limits {
+        budget_window: window,
+        budget_nodes: 10.0,
+        budget_workload: 25.0,
+    };
     let (before, start) = (requests(&admin).await?, Instant::now());
     for half in [1, 2] {
         let end = start + window * 5 * half / 2;
@@ -167,20 +217,35 @@ pub async fn run(Options { agents, window, access }: Options) -> Result<()> {
     let rate = (requests(&admin).await? - before) / start.elapsed().as_secs_f64() / agents as f64;
 
     // No kubelet removes these pods, so each keeps the time at which its grace period began.
-    let evicted =
-        |(node, pod): (_, Pod)| Some(Eviction { at: pod.gone_by?, node, workload: pod.workload });
-    let mut evictions: Vec<_> = pods(&admin).await?.into_iter().filter_map(evicted).collect();
+    let evicted = |(node, pod): (_, Pod)| {
+        Some(Eviction {
+            at: pod.gone_by?,
+            node,
+            workload: pod.workload,
+        })
+    };
+    let mut evictions: Vec<_> = pods(&admin)
+        .await?
+        .into_iter()
+        .filter_map(evicted)
+        .collect();
     evictions.sort_by_key(|it| it.at);
     let most =
         overrun::check(&evictions, window, agents, &sizes).context("the budget is exceeded")?;
-    let served =
-        evictions.iter().map(|it| &it.node).collect::<std::collections::BTreeSet<_>>().len();
+    let served = evictions
+        .iter()
+        .map(|it| &it.node)
+        .collect::<std::collections::BTreeSet<_>>()
+        .len();
     println!(
         "{agents} agents: {} evictions on {served} nodes in {:.0?}, on at most {most} nodes in any {window:?}; \
          {rate:.3} requests a second for each agent",
         evictions.len(),
         start.elapsed()
     );
-    ensure!(served > agents / 10, "the budget's slots did not pass from node to node");
+    ensure!(
+        served > agents / 10,
+        "the budget's slots did not pass from node to node"
+    );
     Ok(())
 }

@@ -10,7 +10,9 @@ impl Range {
     fn parse(word: &str) -> Option<Self> {
         let digits = word.trim_end_matches(['m', 'M', 'i', '%']);
         let value: f64 = digits.parse().ok()?;
-        let decimals = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        let decimals = digits
+            .split_once('.')
+            .map_or(0, |(_, fraction)| fraction.len());
         let error = 0.1_f64.powi(decimals as i32);
         Some(if word.ends_with('%') {
             Self(value / 100.0, value / 100.0)
@@ -20,7 +22,12 @@ impl Range {
     }
 
     fn with(self, sign: &str, other: Self) -> Self {
-        let ends = [(self.0, other.0), (self.0, other.1), (self.1, other.0), (self.1, other.1)];
+        let ends = [
+            (self.0, other.0),
+            (self.0, other.1),
+            (self.1, other.0),
+            (self.1, other.1),
+        ];
         let ends = ends.map(|(a, b)| match sign {
             "+" => a + b,
             "−" => a - b,
@@ -55,16 +62,25 @@ fn evaluate(words: &mut &[&str], level: usize) -> Option<Range> {
 
 /// The result of a step that shows a sum.
 fn step(text: &str) -> Result<Option<Range>> {
-    let Some((sum, stated)) = text.split_once(": ").and_then(|(_, sum)| sum.split_once(" = "))
+    let Some((sum, stated)) = text
+        .split_once(": ")
+        .and_then(|(_, sum)| sum.split_once(" = "))
     else {
         return Ok(None);
     };
     let spaced = sum.replace('(', " ( ").replace(')', " ) ");
     let is_label = |word: &str| word.starts_with(|c: char| c.is_ascii_alphabetic());
-    let words: Vec<_> = spaced.split_whitespace().filter(|word| !is_label(word)).collect();
+    let words: Vec<_> = spaced
+        .split_whitespace()
+        .filter(|word| !is_label(word))
+        .collect();
     let both = evaluate(&mut &words[..], 0).zip(Range::parse(stated));
     let (found, stated) = both.with_context(|| format!("`{text}` is no sum"))?;
-    ensure!(found.meets(stated), "`{text}` comes to {:.2}", found.0.midpoint(found.1));
+    ensure!(
+        found.meets(stated),
+        "`{text}` comes to {:.2}",
+        found.0.midpoint(found.1)
+    );
     Ok(Some(stated))
 }
 
@@ -104,7 +120,11 @@ mod tests {
             .ok()
         };
         assert_eq!(
-            [check("863m", "863m"), check("100m", "100m"), check("100m", "863m")],
+            [
+                check("863m", "863m"),
+                check("100m", "100m"),
+                check("100m", "863m")
+            ],
             [Some(Some(863.0)), None, None]
         );
     }

@@ -43,7 +43,14 @@ impl Tenants {
 
     /// A steady stream of small, quiet pods, so that a bind is nearly always in flight.
     pub fn queueing() -> Self {
-        Self { fill: 16.0, thirst: 0.2, arrival: 1.0, burst: 0.0, leak: 0.0, made: 0 }
+        Self {
+            fill: 16.0,
+            thirst: 0.2,
+            arrival: 1.0,
+            burst: 0.0,
+            leak: 0.0,
+            made: 0,
+        }
     }
 
     /// One second.
@@ -53,8 +60,11 @@ impl Tenants {
             cluster.schedule(time, kernel, process);
         }
         let (index, roll) = (time.below(kernel.processes.len()), time.within(0.0..=1.0));
-        let Some(mut it) =
-            kernel.processes.get(index).filter(|_| roll < self.burst + self.leak + 0.004).cloned()
+        let Some(mut it) = kernel
+            .processes
+            .get(index)
+            .filter(|_| roll < self.burst + self.leak + 0.004)
+            .cloned()
         else {
             return;
         };
@@ -66,14 +76,23 @@ impl Tenants {
                 real(Resource::Cpu)
             };
             let seconds = time.one_of([0.05, 0.3, 2.0, 30.0, 600.0]);
-            it.calms =
-                Some((time.later(seconds..=1.5 * seconds), it.calms.map_or(it.cpu, |calm| calm.1)));
+            it.calms = Some((
+                time.later(seconds..=1.5 * seconds),
+                it.calms.map_or(it.cpu, |calm| calm.1),
+            ));
             it.cpu = most * time.within(0.1..=0.9);
-            time.log(format!("{} bursts to {:.0}m for {seconds} s or so", it.pod.name, it.cpu));
+            time.log(format!(
+                "{} bursts to {:.0}m for {seconds} s or so",
+                it.pod.name, it.cpu
+            ));
         } else if roll < self.burst + self.leak {
             let rate = real(Resource::Memory) / time.one_of([40.0, 120.0, 600.0]);
             (it.growth, it.stops_at) = (rate, it.memory + 800.0 * rate);
-            time.log(format!("{} leaks {} a second", it.pod.name, Resource::Memory.show(rate)));
+            time.log(format!(
+                "{} leaks {} a second",
+                it.pod.name,
+                Resource::Memory.show(rate)
+            ));
         } else if it.pod.qos == Qos::Burstable && it.pod.daemon_set.is_none() && it.growth == 0.0 {
             let (before, factor) = (it.pod.requests, time.one_of([0.5, 1.5]));
             let after = Resources::from_fn(|each| before.get(each) * factor);
@@ -111,34 +130,56 @@ impl Tenants {
         };
         match kind {
             0 if self.made < 20 => {
-                (pod.daemon_set, size) =
-                    (Some(pod.name.clone()), Resources::from_fn(|each| size.get(each) / 4.0))
+                (pod.daemon_set, size) = (
+                    Some(pod.name.clone()),
+                    Resources::from_fn(|each| size.get(each) / 4.0),
+                )
             }
             1 => (pod.critical, pod.qos) = (true, time.one_of([Qos::BestEffort, Qos::Burstable])),
             2..=5 => (pod.qos, pod.volcano_best_effort) = (Qos::BestEffort, time.chance(0.6)),
             6..=7 => {
-                (pod.qos, pod.wants_whole_cores, size.cpu) =
-                    (Qos::Guaranteed, true, Millicores(size.cpu.0.div_ceil(1000) * 1000))
+                (pod.qos, pod.wants_whole_cores, size.cpu) = (
+                    Qos::Guaranteed,
+                    true,
+                    Millicores(size.cpu.0.div_ceil(1000) * 1000),
+                )
             }
             _ => {}
         }
         if !pod.declared_evictable {
-            pod.do_not_evict = self.made.is_multiple_of(5).then_some(DoNotEvict::NoController);
+            pod.do_not_evict = self
+                .made
+                .is_multiple_of(5)
+                .then_some(DoNotEvict::NoController);
             pod.has_local_data = self.made.is_multiple_of(3);
         }
         let is_batch = kind == 2 || kind == 3;
         pod.batch = is_batch.then(|| protection::convert(size)?.batch).flatten();
-        let burst = self.made.is_multiple_of(2).then_some(BurstWish::On(Burst::FULL));
-        pod.requests = if pod.qos == Qos::BestEffort { Resources::default() } else { size };
+        let burst = self
+            .made
+            .is_multiple_of(2)
+            .then_some(BurstWish::On(Burst::FULL));
+        pod.requests = if pod.qos == Qos::BestEffort {
+            Resources::default()
+        } else {
+            size
+        };
         let mut used = |each| size.get(each) * time.within(0.1..=1.0) * self.thirst;
         let (cpu, memory) = (used(Resource::Cpu), used(Resource::Memory));
         Process {
-            cpu: if pod.qos == Qos::BestEffort { 4.0 * cpu } else { cpu },
+            cpu: if pod.qos == Qos::BestEffort {
+                4.0 * cpu
+            } else {
+                cpu
+            },
             growth: memory / time.within(3.0..=30.0),
             stops_at: memory,
             confined: pod.wants_whole_cores && kernel.hardware.exclusive_cores && time.chance(0.5),
             ends_at: (pod.daemon_set.is_none()).then(|| time.later(30.0..=2400.0)),
-            marks: PodMarks { burst, ..PodMarks::default() },
+            marks: PodMarks {
+                burst,
+                ..PodMarks::default()
+            },
             pod: pod.into(),
             ..Process::default()
         }
@@ -148,7 +189,10 @@ impl Tenants {
 /// Ends the bursts and the pods whose time has come.
 pub fn expire(time: &mut Timeline, kernel: &mut Kernel, cluster: &mut Cluster) {
     for it in &mut kernel.processes {
-        it.cpu = it.calms.take_if(|calm| calm.0 <= time.now).map_or(it.cpu, |calm| calm.1);
+        it.cpu = it
+            .calms
+            .take_if(|calm| calm.0 <= time.now)
+            .map_or(it.cpu, |calm| calm.1);
     }
     for gone in kernel
         .processes

@@ -23,12 +23,20 @@ pub struct Timeline {
 impl Timeline {
     pub fn new(seed: u64) -> Self {
         let random = SmallRng::seed_from_u64(seed);
-        Self { now: START, skew: SignedDuration::ZERO, random, events: VecDeque::new() }
+        Self {
+            now: START,
+            skew: SignedDuration::ZERO,
+            random,
+            events: VecDeque::new(),
+        }
     }
 
     pub fn clock(&self) -> Clock {
         let wall = Timestamp::UNIX_EPOCH + (BOOTED + self.skew) + self.now.0;
-        Clock { now: self.now, wall }
+        Clock {
+            now: self.now,
+            wall,
+        }
     }
 
     pub fn seconds_since(&self, earlier: Moment) -> f64 {
@@ -57,7 +65,8 @@ impl Timeline {
     }
 
     pub fn log(&mut self, event: impl Into<String>) {
-        self.events.drain(..(self.events.len() + 1).saturating_sub(KEPT));
+        self.events
+            .drain(..(self.events.len() + 1).saturating_sub(KEPT));
         self.events.push_back((self.now, event.into()));
     }
 }

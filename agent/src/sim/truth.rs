@@ -27,8 +27,12 @@ pub struct Truth {
 
 /// The greater of the pods' share of the allocatable, and the whole node's of its capacity.
 pub fn cpu_load(kernel: &Kernel, with_best_effort: bool) -> f64 {
-    let used =
-        kernel.totals.online_cpu + if with_best_effort { kernel.best_effort_cpu() } else { 0.0 };
+    let used = kernel.totals.online_cpu
+        + if with_best_effort {
+            kernel.best_effort_cpu()
+        } else {
+            0.0
+        };
     (used / kernel.hardware.allocatable(Resource::Cpu))
         .max((used + kernel.daemons_cpu()) / kernel.hardware.cpu())
 }
@@ -40,7 +44,9 @@ impl Truth {
     }
 
     pub fn observe(&mut self, kernel: &Kernel) {
-        let (Some(it), totals) = (self.seconds.front_mut(), &kernel.totals) else { return };
+        let (Some(it), totals) = (self.seconds.front_mut(), &kernel.totals) else {
+            return;
+        };
         let allocatable = kernel.hardware.allocatable(Resource::Memory);
         let little = (0.05 * allocatable).min(1024.0 * MIB);
         it.online_cpu = it.online_cpu.max(cpu_load(kernel, false));
@@ -53,10 +59,17 @@ impl Truth {
 
     /// In how many of the last seconds something held.
     pub fn count(&self, seconds: usize, holds: impl Fn(&Second) -> bool) -> usize {
-        self.seconds.iter().take(seconds).filter(|it| holds(it)).count()
+        self.seconds
+            .iter()
+            .take(seconds)
+            .filter(|it| holds(it))
+            .count()
     }
 
     pub fn most_requests(&self) -> Resources {
-        self.seconds.iter().map(|it| it.requests).fold(Resources::default(), Resources::max)
+        self.seconds
+            .iter()
+            .map(|it| it.requests)
+            .fold(Resources::default(), Resources::max)
     }
 }

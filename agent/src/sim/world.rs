@@ -58,7 +58,15 @@ impl World {
         let (cluster, restart_at) = (Cluster::new(&kernel, plan, time.now), time.now);
         let (pods, disk, faults, checks) = Default::default();
         Self {
-            around: Surroundings { time, kernel, pods, cluster, disk, faults, checks },
+            around: Surroundings {
+                time,
+                kernel,
+                pods,
+                cluster,
+                disk,
+                faults,
+                checks,
+            },
             tenants,
             agent: None,
             restart_at,
@@ -78,7 +86,12 @@ impl World {
     pub fn run(&mut self, busy: Duration) -> Result<()> {
         self.live(busy, true)?;
         self.has_predicted = self.agent.as_ref().is_some_and(Agent::predicts);
-        let Surroundings { time, kernel, cluster, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            ..
+        } = &mut self.around;
         time.log("the world stands still");
         kernel
             .processes
@@ -94,14 +107,24 @@ impl World {
 
     fn release(&mut self) -> Result<()> {
         self.share(false);
-        let Surroundings { time, kernel, cluster, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            ..
+        } = &mut self.around;
         time.log("the node is released, and its pods leave");
         kernel.processes.retain(|it| it.pod.daemon_set.is_some());
         kernel.recount();
         cluster.plan.released = true;
         cluster.apply_plan(time.now);
         self.live(RELEASE, false)?;
-        let Surroundings { kernel, cluster: Cluster { node, .. }, disk, .. } = &self.around;
+        let Surroundings {
+            kernel,
+            cluster: Cluster { node, .. },
+            disk,
+            ..
+        } = &self.around;
         let on_node = node.is_marked(true) || node.status != node.real || node.static_cpu_manager();
         ensure!(!on_node, "promise 7: the release leaves {node:?}");
         ensure!(
@@ -117,7 +140,13 @@ impl World {
 
     fn live(&mut self, span: Duration, busy: bool) -> Result<()> {
         for _ in 0..span.as_secs() {
-            let Surroundings { time, kernel, cluster, checks, .. } = &mut self.around;
+            let Surroundings {
+                time,
+                kernel,
+                cluster,
+                checks,
+                ..
+            } = &mut self.around;
             checks.truth.begin_second();
             if busy && time.now >= cluster.away_until {
                 self.tenants.act(time, kernel, cluster);
@@ -133,8 +162,16 @@ impl World {
             while self.around.time.now < end {
                 self.step(end)?;
             }
-            self.around.check(|checks, scene| checks.each_second(scene))?;
-            let Surroundings { time, kernel, pods, cluster, checks, .. } = &mut self.around;
+            self.around
+                .check(|checks, scene| checks.each_second(scene))?;
+            let Surroundings {
+                time,
+                kernel,
+                pods,
+                cluster,
+                checks,
+                ..
+            } = &mut self.around;
             cluster.version += u64::from(pods.live(time, kernel)?);
             pods.check((time, kernel), checks.plan, checks.connected(time))?;
         }
@@ -143,8 +180,16 @@ impl World {
 
     /// Goes on to the next thing that happens.
     fn step(&mut self, end: Moment) -> Result<()> {
-        self.around.check(|checks, scene| checks.after_step(scene))?;
-        let Surroundings { time, kernel, cluster, faults, checks, .. } = &mut self.around;
+        self.around
+            .check(|checks, scene| checks.after_step(scene))?;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            faults,
+            checks,
+            ..
+        } = &mut self.around;
         let due = [
             kernel.totals.next_change,
             cluster.next_bind(),
@@ -158,13 +203,19 @@ impl World {
             .fold(end, Moment::min);
         time.now = kernel.run(until.max(time.now));
         let (now, last) = (time.now, &mut checks.last);
-        let alive = self.agent.as_ref().is_some_and(|agent| agent.mode != Mode::Agentless);
+        let alive = self
+            .agent
+            .as_ref()
+            .is_some_and(|agent| agent.mode != Mode::Agentless);
         let sighted = alive && now >= faults.blind.max(faults.cgroups_gone);
         for (holds, at) in [
             (alive, &mut last.alive),
             (sighted, &mut last.sighted),
             (!sighted || now < faults.stale, &mut last.impaired),
-            (now < cluster.away_until.max(cluster.flaky_until + 20 * SECOND), &mut last.cut_off),
+            (
+                now < cluster.away_until.max(cluster.flaky_until + 20 * SECOND),
+                &mut last.cut_off,
+            ),
             (kernel.contended, &mut last.contended),
         ] {
             *at = if holds { now } else { *at };
@@ -175,10 +226,15 @@ impl World {
         cluster.land_binds(time, kernel)?;
         checks.truth.observe(kernel);
         while let Some(killed) = self.around.kernel.reclaim() {
-            self.around.time.log(format!("the kernel kills {}", killed.pod.name));
-            self.around.check(|checks, scene| checks.oom_kill(scene, &killed))?;
+            self.around
+                .time
+                .log(format!("the kernel kills {}", killed.pod.name));
+            self.around
+                .check(|checks, scene| checks.oom_kill(scene, &killed))?;
         }
-        self.agent.iter_mut().try_for_each(|agent| agent.step(&mut self.around))?;
+        self.agent
+            .iter_mut()
+            .try_for_each(|agent| agent.step(&mut self.around))?;
         if self.agent.as_ref().is_some_and(|agent| agent.crashed) {
             self.end_agent("the agent crashes");
         }
@@ -186,11 +242,20 @@ impl World {
     }
 
     fn keep_agent(&mut self) {
-        let Surroundings { time, checks, cluster, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            checks,
+            cluster,
+            ..
+        } = &mut self.around;
         let is_due = time.now >= self.restart_at;
         let is_dead =
             time.seconds_since(checks.last.alive) > PATIENCE_SECONDS && !cluster.plan.shared;
-        let wanted = if is_due { Some(Mode::Live) } else { is_dead.then_some(Mode::Agentless) };
+        let wanted = if is_due {
+            Some(Mode::Live)
+        } else {
+            is_dead.then_some(Mode::Agentless)
+        };
         if wanted != self.agent.as_ref().map(|agent| agent.mode) {
             time.log(format!("the node's agent is {wanted:?}"));
             self.agent = wanted.map(|mode| Agent::start(mode, &mut self.around));
@@ -198,11 +263,20 @@ impl World {
     }
 
     fn end_agent(&mut self, how: &str) {
-        let Surroundings { time, kernel, cluster, checks, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            checks,
+            ..
+        } = &mut self.around;
         time.log(how);
         // An eviction that has been asked for may still happen.
         if let Some(Agent { mut writer, .. }) = self.agent.take() {
-            writer.evicting.iter_mut().for_each(|order| order.0 = time.now);
+            writer
+                .evicting
+                .iter_mut()
+                .for_each(|order| order.0 = time.now);
             while let Some(eviction) = writer.evict(time, cluster, kernel) {
                 checks.evicted(time, &eviction);
             }
@@ -213,16 +287,28 @@ impl World {
 
     /// Raises the ratio of a full node, and lowers it again while the new room is still filling.
     fn resize(&mut self) {
-        let Surroundings { time, kernel, cluster, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            ..
+        } = &mut self.around;
         let is_high = cluster.plan.amplifies();
         let ratio = PerResource::from_fn(|_| if is_high { 1.0 } else { 2.0 });
-        cluster.plan.amplify = Some(Amplify { ratio, dynamic: false });
+        cluster.plan.amplify = Some(Amplify {
+            ratio,
+            dynamic: false,
+        });
         cluster.apply_plan(time.now);
         time.log(format!("the ratio becomes {}", ratio.cpu));
 
         if is_high {
             // The pods leave after the cut, so that the node is back at its real size in time.
-            for process in kernel.processes.iter_mut().filter(|it| it.pod.daemon_set.is_none()) {
+            for process in kernel
+                .processes
+                .iter_mut()
+                .filter(|it| it.pod.daemon_set.is_none())
+            {
                 process.ends_at = Some(time.later(15.0..=20.0));
             }
             kernel.recount();
@@ -231,10 +317,20 @@ impl World {
     }
 
     fn mishap(&mut self) -> Result<()> {
-        let Surroundings { time, kernel, cluster, faults, checks, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            faults,
+            checks,
+            ..
+        } = &mut self.around;
         let (seconds, index) = (time.one_of([3.0, 20.0, 90.0, 300.0]), time.below(4));
         let (until, plan, broken) = (time.later(seconds..=seconds), cluster.plan, cluster.broken);
-        let is_alive = self.agent.as_ref().is_some_and(|agent| agent.mode == Mode::Live);
+        let is_alive = self
+            .agent
+            .as_ref()
+            .is_some_and(|agent| agent.mode == Mode::Live);
         let begin = |what: &str, fault: &mut Moment, time: &mut Timeline| {
             time.log(format!("for {seconds} s, {what}"));
             *fault = until;
@@ -246,7 +342,11 @@ impl World {
                 begin("the cgroups are gone", &mut faults.cgroups_gone, time);
                 (kernel.quota, kernel.idle) = (None, false);
             }
-            3 | 4 => begin("the agent may crash at any step", &mut faults.crashing, time),
+            3 | 4 => begin(
+                "the agent may crash at any step",
+                &mut faults.crashing,
+                time,
+            ),
             5 => begin("the API server is away", &mut cluster.away_until, time),
             6 => begin("the API server is flaky", &mut cluster.flaky_until, time),
             7 => {
@@ -257,7 +357,9 @@ impl World {
             }
             8 => kernel.contended ^= true,
             9 if is_alive => {
-                self.agent.iter_mut().try_for_each(|agent| agent.stop(&mut self.around))?;
+                self.agent
+                    .iter_mut()
+                    .try_for_each(|agent| agent.stop(&mut self.around))?;
                 self.end_agent("the agent is stopped");
                 return Ok(());
             }
@@ -285,11 +387,21 @@ impl World {
 
     /// Another project's agent comes or goes. It sets a taint that Plimsoll has never had a use for.
     fn share(&mut self, shared: bool) {
-        let Surroundings { time, kernel, cluster, checks, .. } = &mut self.around;
+        let Surroundings {
+            time,
+            kernel,
+            cluster,
+            checks,
+            ..
+        } = &mut self.around;
         if shared == cluster.plan.shared {
             return;
         }
-        time.log(if shared { "another project's agent arrives" } else { "the other agent leaves" });
+        time.log(if shared {
+            "another project's agent arrives"
+        } else {
+            "the other agent leaves"
+        });
         let uid = PodUid("other".into());
         let mut pod = Pod {
             cgroup_uid: uid.clone(),
@@ -299,9 +411,10 @@ impl World {
         };
         pod.set_other_agent(true);
         kernel.processes.retain(|it| !it.pod.is_other_agent());
-        kernel
-            .processes
-            .extend(shared.then(|| Process { pod: Arc::new(pod), ..Process::default() }));
+        kernel.processes.extend(shared.then(|| Process {
+            pod: Arc::new(pod),
+            ..Process::default()
+        }));
         cluster.node.taints = &cluster.node.taints - &std::mem::take(&mut checks.foreign_taints);
         let is_unused = |plan: Plan| plan.colocate.is_none_or(|it| !it.volcano) && !plan.released;
         let is_settled = self.agent.is_some()

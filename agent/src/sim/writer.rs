@@ -38,7 +38,11 @@ pub struct Writer {
 
 /// When a request that is made now arrives.
 pub fn arrival(time: &mut Timeline, cluster: &Cluster) -> Moment {
-    time.later(if time.now < cluster.flaky_until { 0.1..=9.0 } else { 0.005..=0.2 })
+    time.later(if time.now < cluster.flaky_until {
+        0.1..=9.0
+    } else {
+        0.005..=0.2
+    })
 }
 
 fn fails(time: &mut Timeline, cluster: &Cluster) -> bool {
@@ -47,24 +51,36 @@ fn fails(time: &mut Timeline, cluster: &Cluster) -> bool {
 
 impl Writer {
     pub fn next_arrival(&self) -> Option<Moment> {
-        self.writing.iter().map(|it| it.0).chain(self.evicting.iter().map(|it| it.0)).min()
+        self.writing
+            .iter()
+            .map(|it| it.0)
+            .chain(self.evicting.iter().map(|it| it.0))
+            .min()
     }
 
     /// Says whether the Node has changed.
     pub fn write(&mut self, time: &mut Timeline, cluster: &mut Cluster, kernel: &Kernel) -> bool {
         let arrived = self.writing.take_if(|it| it.0 <= time.now);
         let changed =
-            arrived.filter(|_| !fails(time, cluster)).is_some_and(|(_, request, intended)| {
-                let before = cluster.node.clone();
-                self.arrive(time, cluster, kernel, request, intended);
-                cluster.node != before
-            });
+            arrived
+                .filter(|_| !fails(time, cluster))
+                .is_some_and(|(_, request, intended)| {
+                    let before = cluster.node.clone();
+                    self.arrive(time, cluster, kernel, request, intended);
+                    cluster.node != before
+                });
         if changed {
             let (taints, size) = (&cluster.node.taints, cluster.node.status.allocatable);
-            time.log(format!("the Node has {size}, batch {}, and {taints:?}", cluster.batch()));
+            time.log(format!(
+                "the Node has {size}, batch {}, and {taints:?}",
+                cluster.batch()
+            ));
             cluster.changed(time.now);
         }
-        if let Some(next) = self.latest.take_if(|_| self.writing.is_none()).filter(|it| differs(it))
+        if let Some(next) = self
+            .latest
+            .take_if(|_| self.writing.is_none())
+            .filter(|it| differs(it))
         {
             self.writing = Some((
                 arrival(time, cluster).max(self.rose_at + KUBELET_LAG),
@@ -110,13 +126,20 @@ impl Writer {
         cluster: &mut Cluster,
         kernel: &mut Kernel,
     ) -> Option<Eviction> {
-        let index = self.evicting.iter().position(|(arrives, _)| *arrives <= time.now)?;
+        let index = self
+            .evicting
+            .iter()
+            .position(|(arrives, _)| *arrives <= time.now)?;
         let (_, order) = self.evicting.remove(index);
         let cause = order.cause;
         let unanswered = fails(time, cluster);
         if unanswered && (time.now < cluster.away_until || time.chance(0.5)) {
             let outcome = EvictionOutcome::Unknown(order.candidates.first()?.pod.uid.clone());
-            return Some(Eviction { cause, happened: false, outcome });
+            return Some(Eviction {
+                cause,
+                happened: false,
+                outcome,
+            });
         }
         // A disruption budget protects some.
         let chosen = order.candidates.iter().find(|_| time.chance(0.85));
@@ -139,13 +162,27 @@ impl Writer {
             _ if evicted.is_some() => EvictionOutcome::Evicted,
             _ => EvictionOutcome::Rejected,
         };
-        Some(Eviction { cause, happened: evicted.is_some(), outcome })
+        Some(Eviction {
+            cause,
+            happened: evicted.is_some(),
+            outcome,
+        })
     }
 }
 
-fn differs(Intended { node, intent, claimed }: &Intended) -> bool {
+fn differs(
+    Intended {
+        node,
+        intent,
+        claimed,
+    }: &Intended,
+) -> bool {
     let taints: BTreeSet<_> = &node.taints & claimed;
     (taints, node.batch, node.static_cpu_manager())
-        != (intent.taints.clone(), intent.batch, intent.static_cpu_manager)
+        != (
+            intent.taints.clone(),
+            intent.batch,
+            intent.static_cpu_manager,
+        )
         || intent.size != SizeIntent::Keep
 }

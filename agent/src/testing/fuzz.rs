@@ -35,21 +35,33 @@ const AWKWARD: [&str; 24] = [
 pub fn run(good: &[u8], accepts: impl Fn(&[u8]) -> bool) {
     assert!(accepts(good), "the sample itself is refused");
     let rounds = std::env::var(ROUNDS).map_or(300, |rounds| rounds.parse().unwrap());
-    let accepted = (0..rounds).filter(|seed| accepts(&mutated(good, *seed))).count() as u64;
-    assert!((1..rounds).contains(&accepted), "{accepted} of {rounds} were accepted");
+    let accepted = (0..rounds)
+        .filter(|seed| accepts(&mutated(good, *seed)))
+        .count() as u64;
+    assert!(
+        (1..rounds).contains(&accepted),
+        "{accepted} of {rounds} were accepted"
+    );
 }
 
 pub fn run_text(good: &str, accepts: impl Fn(&str) -> bool) {
-    run(good.as_bytes(), |bytes| accepts(&String::from_utf8_lossy(bytes)));
+    run(good.as_bytes(), |bytes| {
+        accepts(&String::from_utf8_lossy(bytes))
+    });
 }
 
 fn mutated(good: &[u8], seed: u64) -> Vec<u8> {
     let (mut random, mut bytes) = (SmallRng::seed_from_u64(seed), good.to_vec());
     for _ in 0..random.random_range(1..=3) {
-        let digits: Vec<_> = (0..bytes.len()).filter(|at| bytes[*at].is_ascii_digit()).collect();
+        let digits: Vec<_> = (0..bytes.len())
+            .filter(|at| bytes[*at].is_ascii_digit())
+            .collect();
         let anywhere = random.random_range(0..=bytes.len());
-        let start =
-            digits.choose(&mut random).copied().filter(|_| random.random()).unwrap_or(anywhere);
+        let start = digits
+            .choose(&mut random)
+            .copied()
+            .filter(|_| random.random())
+            .unwrap_or(anywhere);
         let end = bytes.len().min(start + random.random_range(0..4));
         let new = match random.random_range(0..4) {
             0 => (start..end).map(|_| random.random()).collect(),
@@ -80,7 +92,11 @@ mod tests {
     };
 
     fn example(name: &str) -> Vec<u8> {
-        std::fs::read(format!("{}/../deploy/examples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+        std::fs::read(format!(
+            "{}/../deploy/examples/{name}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap()
     }
 
     fn documents(bytes: &[u8]) -> Option<Vec<Document>> {
@@ -121,8 +137,11 @@ mod tests {
     #[test]
     fn catalogues_overlays_and_workloads() {
         let catalog = example("plan/catalog.csv");
-        let objects =
-            [example("plan/overlays.yaml"), example("plan/workloads.yaml")].join(&b"---\n"[..]);
+        let objects = [
+            example("plan/overlays.yaml"),
+            example("plan/workloads.yaml"),
+        ]
+        .join(&b"---\n"[..]);
         run(&catalog, |catalog| plans(catalog, &objects).is_some());
         run(&objects, |objects| plans(&catalog, objects).is_some());
     }
@@ -130,7 +149,10 @@ mod tests {
     #[test]
     fn traces() {
         let target_load = PerResource::from_fn(|_| Some(Share(0.8)));
-        let rule = Amplification { static_ratio: Settings::default().caps(), target_load };
+        let rule = Amplification {
+            static_ratio: Settings::default().caps(),
+            target_load,
+        };
         let header = "workload,step,cpu_request_m,cpu_usage_m,mem_request_mib,mem_usage_mib";
         run(
             format!("{header}\nfirst,0,10,5,8,4\nfirst,1,10,6,8,\nsecond,1,0,1,0,1\n").as_bytes(),
@@ -138,11 +160,14 @@ mod tests {
                 let trace = Input::read("fuzz", bytes)
                     .and_then(|input| Trace::read(input, (512, ""), drop));
                 // A long gap is only slow.
-                trace.ok().filter(|trace| trace.steps < 1000).is_some_and(|trace| {
-                    let steps = replay::run(&trace, &rule, PerResource::default());
-                    !(replay::chart::draw(&steps) + &Summary::of(0, &steps).lines().concat())
-                        .is_empty()
-                })
+                trace
+                    .ok()
+                    .filter(|trace| trace.steps < 1000)
+                    .is_some_and(|trace| {
+                        let steps = replay::run(&trace, &rule, PerResource::default());
+                        !(replay::chart::draw(&steps) + &Summary::of(0, &steps).lines().concat())
+                            .is_empty()
+                    })
             },
         );
     }
@@ -153,7 +178,9 @@ mod tests {
         let good = r#"[[{"namespace":"a","kind":"Job","name":"b"},{"cpu":{"1":[7,8],"2":[0,251]},"memory":{}}]]"#;
         run(good.as_bytes(), |bytes| {
             serde_json::from_slice::<History>(bytes).is_ok_and(|mut history| {
-                history.series_mut(&workload).record(Resource::Cpu, Slot(600), 1.0);
+                history
+                    .series_mut(&workload)
+                    .record(Resource::Cpu, Slot(600), 1.0);
                 history.week(&workload, Resource::Cpu, Slot(600)).is_some()
             })
         });
@@ -166,7 +193,9 @@ mod tests {
             "overcommit_allocatable_memory": "1Gi", "overcommit_capacity_memory": "1Gi", "predict_cpu_overcommit_ratio": "1.5"}"#;
         let mut set = PolicySet::new(Settings::default());
         set.load(&documents(&example("amplification.yaml")).unwrap());
-        let policy = set.resolve(&Target::Standalone, Timestamp::UNIX_EPOCH).policy;
+        let policy = set
+            .resolve(&Target::Standalone, Timestamp::UNIX_EPOCH)
+            .policy;
         run_text(good, |text| {
             let notes: BTreeMap<String, String> = serde_json::from_str(text).unwrap_or_default();
             let named = notes
@@ -175,7 +204,10 @@ mod tests {
             let metadata = json!({"name": "a", "annotations": BTreeMap::from_iter(named)});
             let object = json!({"metadata": metadata, "status": {"capacity": {"cpu": "8", "memory": "1Gi"}}});
             Node::from_api(&serde_json::from_value(object).unwrap()).is_some_and(|node| {
-                let snapshot = Snapshot { node, ..Snapshot::default() };
+                let snapshot = Snapshot {
+                    node,
+                    ..Snapshot::default()
+                };
                 let intent = Reviewer::default()
                     .review_in(&Circumstances::default(), &snapshot, &policy)
                     .node;
@@ -190,19 +222,41 @@ mod tests {
     fn stored_state() {
         let mut set = PolicySet::new(Settings::default());
         let names = ["colocation.yaml", "pressure-eviction.yaml"];
-        set.load(&names.map(|name| documents(&example(name)).unwrap()).concat());
-        let policy = set.resolve(&Target::Standalone, Timestamp::UNIX_EPOCH).policy;
-        let good = serde_json::to_vec(&State { policy, ..State::default() }).unwrap();
+        set.load(
+            &names
+                .map(|name| documents(&example(name)).unwrap())
+                .concat(),
+        );
+        let policy = set
+            .resolve(&Target::Standalone, Timestamp::UNIX_EPOCH)
+            .policy;
+        let good = serde_json::to_vec(&State {
+            policy,
+            ..State::default()
+        })
+        .unwrap();
         run(&good, |bytes| {
-            let policy = serde_json::from_slice::<State>(bytes).unwrap_or_default().policy;
+            let policy = serde_json::from_slice::<State>(bytes)
+                .unwrap_or_default()
+                .policy;
             let mut throttle = Throttle::default();
             let mut quota_at = |seconds: u64| {
-                let online = Reading { at_ns: seconds << 30, runtime_ns: seconds << 29 };
+                let online = Reading {
+                    at_ns: seconds << 30,
+                    runtime_ns: seconds << 29,
+                };
                 let (now, contention) =
                     (Moment::from_nanos(online.at_ns), Some(Default::default()));
-                let signal =
-                    CpuSignal { now, online: Some(online), contention, ..CpuSignal::default() };
-                throttle.step(&signal, Millicores(4000), policy.throttling.as_ref()).quota.limit()
+                let signal = CpuSignal {
+                    now,
+                    online: Some(online),
+                    contention,
+                    ..CpuSignal::default()
+                };
+                throttle
+                    .step(&signal, Millicores(4000), policy.throttling.as_ref())
+                    .quota
+                    .limit()
             };
             [1, 2, 3].map(&mut quota_at)[2].is_some()
         });
@@ -211,9 +265,13 @@ mod tests {
     #[test]
     fn quantities_and_names() {
         for good in ["1.5Gi", "250m", "12e3"] {
-            run_text(good, |text| quantity::cpu(text).is_ok() | quantity::memory(text).is_ok());
+            run_text(good, |text| {
+                quantity::cpu(text).is_ok() | quantity::memory(text).is_ok()
+            });
         }
         run_text("1h30m", |text| crate::text::duration(text).is_ok());
-        run_text("team/Deployment/web-1", |text| text.parse::<Workload>().is_ok());
+        run_text("team/Deployment/web-1", |text| {
+            text.parse::<Workload>().is_ok()
+        });
     }
 }

@@ -53,10 +53,19 @@ fn modules() -> BTreeMap<Module, String> {
     fn visit(path: &Path, module: Module, all: &mut BTreeMap<Module, String>) {
         if path.is_file() {
             let text = fs::read_to_string(path).unwrap();
-            all.insert(module, text.split("#[cfg(test)]\nmod tests {").next().unwrap().into());
+            all.insert(
+                module,
+                text.split("#[cfg(test)]\nmod tests {")
+                    .next()
+                    .unwrap()
+                    .into(),
+            );
             return;
         }
-        for path in fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()) {
+        for path in fs::read_dir(path)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
             match path.file_stem().unwrap().to_str().unwrap() {
                 "tests" | "testing" | "main" | "lib" => {}
                 "mod" => visit(&path, module.clone(), all),
@@ -65,7 +74,11 @@ fn modules() -> BTreeMap<Module, String> {
         }
     }
     let mut all = BTreeMap::new();
-    visit(&PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new(), &mut all);
+    visit(
+        &PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src"),
+        Vec::new(),
+        &mut all,
+    );
     all
 }
 
@@ -102,9 +115,12 @@ fn resolve(all: &BTreeMap<Module, String>, from: &[String], path: &[String]) -> 
             _ if all.contains_key(&child) => module = child,
             _ if index == 0 => return None,
             _ => {
-                let again = imports(all.get(&module)?).into_iter().find(|it| it.0 == *name);
-                return again
-                    .map_or(Some(module.clone()), |(_, path)| resolve(all, &module, &path));
+                let again = imports(all.get(&module)?)
+                    .into_iter()
+                    .find(|it| it.0 == *name);
+                return again.map_or(Some(module.clone()), |(_, path)| {
+                    resolve(all, &module, &path)
+                });
             }
         }
     }
@@ -135,7 +151,12 @@ fn each_layer_uses_only_those_below_it() {
             .unwrap_or_else(|| panic!("{module:?} is in no layer"))
     };
     for (user, used) in uses() {
-        assert!(rank(&used) <= rank(&user), "{} uses {}", user.join("::"), used.join("::"));
+        assert!(
+            rank(&used) <= rank(&user),
+            "{} uses {}",
+            user.join("::"),
+            used.join("::")
+        );
     }
 }
 

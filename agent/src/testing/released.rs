@@ -21,7 +21,10 @@ pub const SECOND: &str = "2865e21";
 pub const ALL: [&str; 2] = [FIRST, SECOND];
 
 fn path(release: &str, name: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests/released").join(release).join(name)
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
+        .join("../tests/released")
+        .join(release)
+        .join(name)
 }
 
 pub fn read(release: &str, name: &str) -> Value {
@@ -36,10 +39,14 @@ fn read_node(name: &str) -> Node {
 /// The places and names of one kind.
 fn listed(release: &str, kind: &str) -> Vec<(String, String)> {
     let text = fs::read_to_string(path(release, "names.tsv")).unwrap();
-    let rows = text.lines().filter_map(|line| line.strip_prefix(kind)?.strip_prefix('\t'));
+    let rows = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(kind)?.strip_prefix('\t'));
     let rows: Vec<_> = rows.filter_map(|row| row.split_once('\t')).collect();
     assert!(!rows.is_empty());
-    rows.into_iter().map(|(place, name)| (place.into(), name.into())).collect()
+    rows.into_iter()
+        .map(|(place, name)| (place.into(), name.into()))
+        .collect()
 }
 
 /// Everything in `old` is in `new`, which may have more fields.
@@ -47,15 +54,24 @@ fn assert_whole(old: &Value, new: &Value, at: &str) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => old.iter().for_each(|(key, value)| {
             let at = format!("{at}.{key}");
-            assert_whole(value, new.get(key).unwrap_or_else(|| panic!("{at} is gone")), &at);
+            assert_whole(
+                value,
+                new.get(key).unwrap_or_else(|| panic!("{at} is gone")),
+                &at,
+            );
         }),
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            old.iter().zip(new).for_each(|(old, new)| assert_whole(old, new, at));
+            old.iter()
+                .zip(new)
+                .for_each(|(old, new)| assert_whole(old, new, at));
         }
         // The last digit of a fraction may not survive being read.
         (Value::Number(old), Value::Number(new)) => {
             let [old, new] = [old, new].map(|number| number.as_f64().unwrap());
-            assert!((old - new).abs() <= 1e-12 * old.abs(), "{at}: {old} is now {new}");
+            assert!(
+                (old - new).abs() <= 1e-12 * old.abs(),
+                "{at}: {old} is now {new}"
+            );
         }
         _ => assert_eq!(old, new, "{at}"),
     }
@@ -72,11 +88,26 @@ fn state_folder_opens_whole(release: &str) {
         fs::copy(path(release, name), folder.path().join(name)).unwrap();
     }
     let store = Store(folder.path().into());
-    assert_whole(&read(release, "state.json")["state"], &json!(store.load()), "state");
-    assert_whole(&read(release, "history.json")["state"], &json!(store.load_history()), "history");
+    assert_whole(
+        &read(release, "state.json")["state"],
+        &json!(store.load()),
+        "state",
+    );
+    assert_whole(
+        &read(release, "history.json")["state"],
+        &json!(store.load_history()),
+        "history",
+    );
     let lines = fs::read_to_string(path(release, "journal.jsonl")).unwrap();
-    let lines = lines.trim().lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    assert_whole(&lines.collect(), &json!(store.journal(usize::MAX)), "journal");
+    let lines = lines
+        .trim()
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert_whole(
+        &lines.collect(),
+        &json!(store.journal(usize::MAX)),
+        "journal",
+    );
 }
 
 #[test]
@@ -95,8 +126,9 @@ fn last_good_outlasts_a_broken_edit(release: &str, policies: usize) {
     assert_eq!(set.reports().len(), policies);
     for report in set.reports() {
         let kind = report.source.to_string();
-        let object =
-            documents.iter().find(|it| kind.starts_with(it.value["kind"].as_str().unwrap()));
+        let object = documents
+            .iter()
+            .find(|it| kind.starts_with(it.value["kind"].as_str().unwrap()));
         let stored =
             object.unwrap().value["metadata"]["annotations"][LAST_GOOD_ANNOTATION].as_str();
         let [old, new] = [stored, report.last_good.as_deref()]
@@ -122,18 +154,31 @@ async fn status_keeps_its_fields_and_metrics(release: &str) {
     let page = http_body_util::BodyExt::collect(Metrics::new().unwrap().page(&report, 0)).await;
     let page = String::from_utf8(page.unwrap().to_bytes().into()).unwrap();
     for (name, labels) in listed(release, "metric") {
-        let has_labels =
-            |line: &str| labels.split_terminator(',').all(|it| line.contains(&format!("{it}=\"")));
+        let has_labels = |line: &str| {
+            labels
+                .split_terminator(',')
+                .all(|it| line.contains(&format!("{it}=\"")))
+        };
         let is_named = |line: &&str| line.split(['{', ' ']).next() == Some(&name);
-        assert!(page.lines().filter(is_named).any(has_labels), "{name} with {labels} is gone");
+        assert!(
+            page.lines().filter(is_named).any(has_labels),
+            "{name} with {labels} is gone"
+        );
     }
 }
 
 #[test]
 fn the_taints_keep_their_keys() {
     for (place, key) in ALL.into_iter().flat_map(|release| listed(release, "taint")) {
-        let keys = if place == "node" { TaintKeys::Usual } else { TaintKeys::Autoscaler };
-        assert!(Taint::ALL.iter().any(|taint| taint.key_in(keys) == key), "{key} is gone");
+        let keys = if place == "node" {
+            TaintKeys::Usual
+        } else {
+            TaintKeys::Autoscaler
+        };
+        assert!(
+            Taint::ALL.iter().any(|taint| taint.key_in(keys) == key),
+            "{key} is gone"
+        );
     }
 }
 
@@ -168,7 +213,10 @@ fn the_annotations_keep_their_keys() {
     }
 
     for (_, key) in listed(SECOND, "annotation") {
-        assert!(known.contains(&key) || amplifies_autoscaled_nodes(&key), "{key} is gone");
+        assert!(
+            known.contains(&key) || amplifies_autoscaled_nodes(&key),
+            "{key} is gone"
+        );
     }
 }
 

@@ -49,8 +49,18 @@ fn column_name(cell: &str) -> String {
 
 impl<'a> CsvFile<'a> {
     /// The header is the first row with the most of these names, by whichever separator.
-    pub fn new(Input { origin, head, stream }: Input<'a>, names: &[&str]) -> Result<Self> {
-        ensure!(!head.trim().is_empty(), "{origin}: is empty; it needs a header and rows");
+    pub fn new(
+        Input {
+            origin,
+            head,
+            stream,
+        }: Input<'a>,
+        names: &[&str],
+    ) -> Result<Self> {
+        ensure!(
+            !head.trim().is_empty(),
+            "{origin}: is empty; it needs a header and rows"
+        );
         let is_cr = !head.contains('\n') && head.contains('\r');
         let end = if is_cr { b"\r" } else { b"\n" };
         let builder = |separator| {
@@ -63,28 +73,51 @@ impl<'a> CsvFile<'a> {
             builder
         };
         let candidates = b",;\t|".iter().flat_map(|&separator| {
-            let rows = builder(separator).from_reader(head.as_bytes()).into_records().flatten();
-            rows.filter(|it| !is_blank(it)).take(MAX_TITLES).enumerate().map(
-                move |(index, cells)| {
-                    let known =
-                        cells.iter().filter(|cell| names.contains(&column_name(cell).as_str()));
+            let rows = builder(separator)
+                .from_reader(head.as_bytes())
+                .into_records()
+                .flatten();
+            rows.filter(|it| !is_blank(it))
+                .take(MAX_TITLES)
+                .enumerate()
+                .map(move |(index, cells)| {
+                    let known = cells
+                        .iter()
+                        .filter(|cell| names.contains(&column_name(cell).as_str()));
                     (
-                        (known.count(), cells.iter().filter(|it| !it.trim().is_empty()).count()),
+                        (
+                            known.count(),
+                            cells.iter().filter(|it| !it.trim().is_empty()).count(),
+                        ),
                         index,
                         separator,
                     )
-                },
-            )
+                })
         });
         let best = candidates.min_by_key(|it| {
-            (std::cmp::Reverse(it.0.0), it.0.1 < 2, it.1, std::cmp::Reverse(it.0.1))
+            (
+                std::cmp::Reverse(it.0.0),
+                it.0.1 < 2,
+                it.1,
+                std::cmp::Reverse(it.0.1),
+            )
         });
         let (titles, separator) = best.map_or((0, b','), |it| (it.1, it.2));
 
         let stream: Box<dyn Read> = Box::new(stream.chain(&end[..]));
         let reader = builder(separator).from_reader(stream.take(MAX_ROW_BYTES));
-        let table = Table { origin, separator, is_cr, header: Vec::new(), line: 0 };
-        let mut csv = Self { reader, cells: StringRecord::new(), table };
+        let table = Table {
+            origin,
+            separator,
+            is_cr,
+            header: Vec::new(),
+            line: 0,
+        };
+        let mut csv = Self {
+            reader,
+            cells: StringRecord::new(),
+            table,
+        };
         for _ in 0..=titles {
             csv.advance()?;
         }
@@ -105,9 +138,15 @@ impl<'a> CsvFile<'a> {
     fn advance(&mut self) -> Result<bool> {
         loop {
             self.reader.get_mut().set_limit(MAX_ROW_BYTES);
-            let (read, at) = (self.reader.read_record(&mut self.cells), self.reader.position());
-            self.table.line =
-                if self.table.is_cr { at.record() } else { at.line().saturating_sub(1).max(1) };
+            let (read, at) = (
+                self.reader.read_record(&mut self.cells),
+                self.reader.position(),
+            );
+            self.table.line = if self.table.is_cr {
+                at.record()
+            } else {
+                at.line().saturating_sub(1).max(1)
+            };
             let problem = match read {
                 _ if self.reader.get_ref().limit() == 0 => {
                     "is longer than the limit of 1 MiB; look for a quote that is never closed"
@@ -137,7 +176,10 @@ impl<'a> CsvFile<'a> {
         let mut found = (0..header.len()).filter(|index| names.contains(&header[*index].as_str()));
         match (found.next(), found.next()) {
             (Some(_), Some(_)) => {
-                bail!("{origin}: has two columns for {}; remove one", names.join(" or "))
+                bail!(
+                    "{origin}: has two columns for {}; remove one",
+                    names.join(" or ")
+                )
             }
             (index, _) => Ok(index.map(Column)),
         }
@@ -145,7 +187,10 @@ impl<'a> CsvFile<'a> {
 
     /// The column with the first of these names that there is.
     pub fn preferred(&self, names: &[&str]) -> Result<Option<Column>> {
-        names.iter().find_map(|name| self.optional(&[name]).transpose()).transpose()
+        names
+            .iter()
+            .find_map(|name| self.optional(&[name]).transpose())
+            .transpose()
     }
 
     pub fn required(&self, names: &[&str]) -> Result<Column> {
@@ -160,13 +205,19 @@ impl<'a> CsvFile<'a> {
         let mut is_empty = true;
         while self.advance()? {
             let (cells, columns) = (&self.cells, self.table.header.len());
-            let row = Row { csv: &self.table, cells };
+            let row = Row {
+                csv: &self.table,
+                cells,
+            };
             if (columns..cells.len()).any(|index| !cells[index].trim().is_empty()) {
                 return Err(row.error(format!(
                     "has {} cells under {columns} columns; write numbers with a decimal point and no separators",
                     cells.len()
                 )));
-            } else if TOTALS.iter().any(|total| cells[0].trim().eq_ignore_ascii_case(total)) {
+            } else if TOTALS
+                .iter()
+                .any(|total| cells[0].trim().eq_ignore_ascii_case(total))
+            {
                 return Err(row.error("is a row of totals; remove it"));
             }
             visit(&row)?;
@@ -191,7 +242,9 @@ impl Row<'_> {
 
     pub fn number(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
         let column = column.into();
-        let Some((text, Column(index))) = self.text(column).zip(column) else { return Ok(None) };
+        let Some((text, Column(index))) = self.text(column).zip(column) else {
+            return Ok(None);
+        };
         match text.parse::<f64>() {
             Ok(number) if (0.0..=MAX_NUMBER).contains(&number) => Ok(Some(number.abs())),
             _ => Err(self.error(format!(
@@ -222,9 +275,10 @@ impl Row<'_> {
     pub fn whole_number(&self, column: impl Into<Option<Column>>) -> Result<Option<u64>> {
         let column = column.into();
         match self.amount(column)?.zip(column) {
-            Some((number, Column(index))) if number.fract() != 0.0 => {
-                Err(self.error(format!("{}: {number} is no whole number", self.csv.header[index])))
-            }
+            Some((number, Column(index))) if number.fract() != 0.0 => Err(self.error(format!(
+                "{}: {number} is no whole number",
+                self.csv.header[index]
+            ))),
             found => Ok(found.map(|(number, _)| number as u64)),
         }
     }
@@ -282,9 +336,13 @@ mod tests {
             b"\xef\xbb\xbfName;Unit Price\r\n;\r\n\r\n a ;1.5;\r\n",
             b"\n\t\nUNIT_PRICE\tnote\tNAME\n\"1.50\"\tx,y\ta\n",
             b"sep=;\r\nPrices, of today, in USD\r\n\r\nname;unit_price\r\na;\"1.5\"\r\n",
-            &["name,unit_price", &"\r,".repeat(999), "\ra,1.5"].concat().into_bytes(),
+            &["name,unit_price", &"\r,".repeat(999), "\ra,1.5"]
+                .concat()
+                .into_bytes(),
             &Vec::from_iter(
-                "\u{feff}name\tunit_price\r\na\t1.5".encode_utf16().flat_map(u16::to_le_bytes),
+                "\u{feff}name\tunit_price\r\na\t1.5"
+                    .encode_utf16()
+                    .flat_map(u16::to_le_bytes),
             ),
             &packed.finish().unwrap(),
         ] {
@@ -294,9 +352,11 @@ mod tests {
 
     #[test]
     fn a_point_before_three_digits_is_ambiguous_only_in_an_amount_between_semicolons() {
-        for (text, expected) in
-            [("a;b\n8.192;", None), ("a,b\n8.192,", Some(8.192)), ("a;b\n8.19;", Some(8.19))]
-        {
+        for (text, expected) in [
+            ("a;b\n8.192;", None),
+            ("a,b\n8.192,", Some(8.192)),
+            ("a;b\n8.19;", Some(8.19)),
+        ] {
             let (mut csv, mut found) = (open(text.as_bytes(), &["a"]).unwrap(), None);
             let column = csv.required(&["a"]).unwrap();
             csv.each_row(|row| {
@@ -315,7 +375,10 @@ mod tests {
                 b"name;unit_price\r\n\r\na;1,5".as_slice(),
                 "f: line 3: unit_price: \"1,5\" is no number",
             ),
-            (b"name,unit_price\na,1,5", "line 2: has 3 cells under 2 columns"),
+            (
+                b"name,unit_price\na,1,5",
+                "line 2: has 3 cells under 2 columns",
+            ),
             (b"name,unit_price\na,NaN", "is no number"),
             (b"name,unit_price\na,", "line 2: unit_price: is empty"),
             (
@@ -326,7 +389,10 @@ mod tests {
             (b"PK\x03\x04", "save the table as CSV"),
             (b"name,Name,unit_price\na,b,1", "two columns for name"),
             (b"name,unit_price\n", "no rows"),
-            (b"name,unit_price\na,1\nTotal,1", "line 3: is a row of totals"),
+            (
+                b"name,unit_price\na,1\nTotal,1",
+                "line 3: is a row of totals",
+            ),
             (b"name,unit_price\n\xe9,1", "line 2: is not UTF-8"),
             (b"", "is empty"),
         ] {

@@ -16,7 +16,10 @@ const HEAD_BYTES: u64 = 64 << 10;
 
 /// Goes by a byte order mark, and passes all else through.
 pub fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
 }
 
 pub struct Input<'a> {
@@ -38,21 +41,30 @@ impl<'a> Input<'a> {
     }
 
     pub fn read(origin: &str, bytes: impl Read + 'a) -> Result<Self> {
-        let (mut bytes, mut start) =
-            (BufReader::with_capacity(HEAD_BYTES as usize, bytes), Vec::new());
+        let (mut bytes, mut start) = (
+            BufReader::with_capacity(HEAD_BYTES as usize, bytes),
+            Vec::new(),
+        );
         let named = || origin.to_owned();
         let mut rest: Box<dyn Read> = match bytes.fill_buf().with_context(named)?.starts_with(&GZIP)
         {
             true => Box::new(decoded(MultiGzDecoder::new(bytes))),
             false => Box::new(decoded(bytes)),
         };
-        rest.by_ref().take(HEAD_BYTES).read_to_end(&mut start).with_context(named)?;
+        rest.by_ref()
+            .take(HEAD_BYTES)
+            .read_to_end(&mut start)
+            .with_context(named)?;
         let head = String::from_utf8_lossy(&start).into_owned();
         ensure!(
             !head.starts_with(ZIP),
             "{origin}: is a workbook or a zip archive; save the table as CSV"
         );
-        Ok(Self { origin: origin.into(), head, stream: Box::new(Cursor::new(start).chain(rest)) })
+        Ok(Self {
+            origin: origin.into(),
+            head,
+            stream: Box::new(Cursor::new(start).chain(rest)),
+        })
     }
 
     pub fn is_json(&self) -> bool {

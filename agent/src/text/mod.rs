@@ -20,14 +20,23 @@ pub fn counted(count: usize, noun: &str) -> String {
 /// As in "a, b and 3 more".
 pub fn some_of(names: &[impl Borrow<str>], most: usize) -> String {
     let (named, more) = names.split_at(names.len().min(most));
-    let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+    let more = if more.is_empty() {
+        String::new()
+    } else {
+        format!(" and {} more", more.len())
+    };
     named.join(", ") + &more
 }
 
 /// Names come from users, and must neither drive the terminal nor forge a line.
 pub fn printable(line: &str) -> String {
-    let shown =
-        |c: char| if c.is_control() { c.escape_default().collect() } else { String::from(c) };
+    let shown = |c: char| {
+        if c.is_control() {
+            c.escape_default().collect()
+        } else {
+            String::from(c)
+        }
+    };
     line.chars().map(shown).collect()
 }
 
@@ -39,6 +48,8 @@ pub fn quoted(text: &str) -> String {
 /// Reads a flag's value, such as `90s` or `2d`. A day is 24 hours.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let parsed = text.parse().and_then(|span: jiff::Span| span.to_duration(days)?.try_into());
+    let parsed = text
+        .parse()
+        .and_then(|span: jiff::Span| span.to_duration(days)?.try_into());
     parsed.map_err(|_| "write it like 90s, 30m or 2h")
 }

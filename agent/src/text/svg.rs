@@ -38,7 +38,10 @@ pub struct Panel {
 pub fn draw(title: &str, panels: &[Panel]) -> String {
     let placed = panels.iter().enumerate().map(|(index, panel)| {
         let top = 34.0 + index as f64 * PANEL_HEIGHT;
-        format!("<g transform='translate({LEFT} {top})'>\n{}</g>\n", panel.draw())
+        format!(
+            "<g transform='translate({LEFT} {top})'>\n{}</g>\n",
+            panel.draw()
+        )
     });
     let height = panels.len() as f64 * PANEL_HEIGHT + 10.0;
     format!(
@@ -62,9 +65,17 @@ fn round_up(value: f64) -> f64 {
 
 impl Panel {
     fn draw(&self) -> String {
-        let values = self.lines.iter().flat_map(|line| line.values.iter().flatten());
+        let values = self
+            .lines
+            .iter()
+            .flat_map(|line| line.values.iter().flatten());
         let top = round_up(values.copied().fold(0.0, f64::max) / self.unit.0);
-        let count = self.lines.iter().map(|line| line.values.len()).max().unwrap_or(0);
+        let count = self
+            .lines
+            .iter()
+            .map(|line| line.values.len())
+            .max()
+            .unwrap_or(0);
         let x = |index: usize| PLOT_WIDTH * index as f64 / (count.max(2) - 1) as f64;
         let y = |value: f64| PLOT_HEIGHT * (1.0 - value / top);
 
@@ -105,7 +116,11 @@ impl Panel {
                 // A point that stands alone shows by its round cap.
                 let dot = if command == 'M' { "h0" } else { "" };
                 path.extend(value.map(|value| {
-                    format!("{command}{:.1} {:.1}{dot}", x(index), y(value / self.unit.0))
+                    format!(
+                        "{command}{:.1} {:.1}{dot}",
+                        x(index),
+                        y(value / self.unit.0)
+                    )
                 }));
                 command = if value.is_some() { 'L' } else { 'M' };
             }

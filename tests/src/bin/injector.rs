@@ -79,6 +79,10 @@ fn answer(stream: StreamOwned<ServerConnection, TcpStream>, annotation: &str) ->
         json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
             .to_string();
     let headers = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
-    write!(stream.get_mut(), "{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
+    write!(
+        stream.get_mut(),
+        "{headers}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )?;
     Ok(stream.get_mut().flush()?)
 }

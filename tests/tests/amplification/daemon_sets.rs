@@ -37,7 +37,10 @@ fn a_daemon_set_rolls_on_a_tainted_node_and_no_other_pod_gets_in() -> Result<()>
         Ok(spec["unschedulable"].is_null() && spec["taints"].to_string().contains(LOAD_TAINT))
     })?;
     for name in ["rival", "best-effort"] {
-        ensure!(cluster.pod(name)?["spec"]["nodeName"].is_null(), "{name} got in");
+        ensure!(
+            cluster.pod(name)?["spec"]["nodeName"].is_null(),
+            "{name} got in"
+        );
     }
     ensure!(cluster.node()?.status.allocatable.cpu == floor && cluster.is_running("base")?);
     ensure!(cluster.events("OutOfcpu")?.is_empty());

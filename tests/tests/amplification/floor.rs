@@ -62,17 +62,24 @@ fn no_pod_dies_when_the_agent_is_killed_and_the_controller_lowers_its_node() -> 
     cluster.run(&format!("patch {CONTROLLER} -p {patience}"))?;
     cluster.run(&format!("rollout status {CONTROLLER}"))?;
     let outcome = cluster.without_agent("KILL", || {
-        cluster
-            .run(&format!("taint node {NODE} node.katalyst.kubewharf.io/SystemCPU:NoSchedule"))?;
+        cluster.run(&format!(
+            "taint node {NODE} node.katalyst.kubewharf.io/SystemCPU:NoSchedule"
+        ))?;
         survives_a_kubelet_restart(&cluster)?;
         until_at_the_floor(&cluster)?;
-        ensure!(cluster.node()?.taints.len() == 1, "the pressure taint is still there");
+        ensure!(
+            cluster.node()?.taints.len() == 1,
+            "the pressure taint is still there"
+        );
         survives_a_kubelet_restart(&cluster)
     });
     crate::until_ratio(&cluster, 2.0)?;
     cluster.run(&format!("rollout undo {CONTROLLER}"))?;
     cluster.run(&format!("rollout status {CONTROLLER}"))?;
-    ensure!(cluster.events("Preempted")?.is_empty(), "the new agent preempted a pod");
+    ensure!(
+        cluster.events("Preempted")?.is_empty(),
+        "the new agent preempted a pod"
+    );
     outcome
 }
 
@@ -91,7 +98,10 @@ fn no_pod_dies_without_the_controller_and_it_comes_back_to_a_full_node() -> Resu
     cluster.run(&format!("scale {CONTROLLER} --replicas=1"))?;
     outcome?;
     cluster.run(&format!("rollout status {CONTROLLER}"))?;
-    ensure!(cluster.events("Preempted")?.is_empty(), "a replica preempted a pod");
+    ensure!(
+        cluster.events("Preempted")?.is_empty(),
+        "a replica preempted a pod"
+    );
     Ok(())
 }
 
@@ -101,11 +111,14 @@ fn a_cut_does_not_race_the_scheduler_and_a_daemon_set_still_rolls() -> Result<()
     let cluster = Cluster::clean()?;
     amplify(&cluster, 3.0)?;
     let toleration = json!([{"key": LOAD_TAINT, "operator": "Exists", "effect": "NoSchedule"}]);
-    let daemon =
-        Workload::idle("daemon").request("cpu", "500m").with("spec tolerations", toleration);
+    let daemon = Workload::idle("daemon")
+        .request("cpu", "500m")
+        .with("spec tolerations", toleration);
     let daemon = daemon.with("spec priorityClassName", "system-node-critical");
-    cluster
-        .start(&[daemon.owned_by("DaemonSet"), Workload::idle("base").request("cpu", "1500m")])?;
+    cluster.start(&[
+        daemon.owned_by("DaemonSet"),
+        Workload::idle("base").request("cpu", "1500m"),
+    ])?;
 
     for number in 0..14 {
         cluster.create(&Workload::idle(&format!("stream-{number}")).request("cpu", "250m"))?;
@@ -120,7 +133,10 @@ fn a_cut_does_not_race_the_scheduler_and_a_daemon_set_still_rolls() -> Result<()
 
     let pods = cluster.get("pods -n default")?;
     let pods = pods["items"].as_array().cloned().unwrap_or_default();
-    let placed = pods.iter().filter(|pod| pod["spec"]["nodeName"] == NODE).count();
+    let placed = pods
+        .iter()
+        .filter(|pod| pod["spec"]["nodeName"] == NODE)
+        .count();
     ensure!(
         pods.len() == 16 && (4..16).contains(&placed),
         "{placed} of {} pods were placed",
@@ -128,7 +144,11 @@ fn a_cut_does_not_race_the_scheduler_and_a_daemon_set_still_rolls() -> Result<()
     );
     ensure!(pods.iter().all(|pod| pod["status"]["phase"] != "Failed"));
     for reason in ["OutOfcpu", "Preempted", "Preempting"] {
-        ensure!(cluster.events(reason)?.is_empty(), "{:?}", cluster.events(reason)?);
+        ensure!(
+            cluster.events(reason)?.is_empty(),
+            "{:?}",
+            cluster.events(reason)?
+        );
     }
     Ok(())
 }

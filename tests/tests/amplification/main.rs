@@ -17,7 +17,10 @@ const LOAD_TAINT: &str = "plimsoll.dev/load";
 fn set_ratio(cluster: &Cluster, name: &str, cpu: f64) -> Result<()> {
     let spec =
         json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": cpu}});
-    let (api, kind) = ("overcommit.katalyst.kubewharf.io/v1alpha1", "NodeOvercommitConfig");
+    let (api, kind) = (
+        "overcommit.katalyst.kubewharf.io/v1alpha1",
+        "NodeOvercommitConfig",
+    );
     cluster
         .apply(
             &json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec})

@@ -15,7 +15,9 @@ fn past_the_stop_line_a_pod_waits_until_load_falls_or_the_node_is_paused() -> Re
     cluster.start(&[Workload::spinning("load", 3).request("cpu", "1500m")])?;
     cluster.until("the taint", || cluster.is_tainted(LOAD_TAINT))?;
     cluster.plimsoll(&["pause", "-l", "kubernetes.io/os=linux"])?;
-    cluster.until("the pause to clear it", || Ok(!cluster.is_tainted(LOAD_TAINT)?))?;
+    cluster.until("the pause to clear it", || {
+        Ok(!cluster.is_tainted(LOAD_TAINT)?)
+    })?;
     cluster.plimsoll(&["resume", NODE])?;
     cluster.until("the taint again", || cluster.is_tainted(LOAD_TAINT))?;
 
@@ -60,7 +62,10 @@ fn a_bad_edit_changes_nothing_even_for_an_agent_that_never_saw_the_good_one() ->
     };
     let first = leader()?;
     cluster.run(&format!("delete pod {first} -n plimsoll-system"))?;
-    cluster.patch(MAP, &json!({"data": {"colocation-config": "{\"globalConfig\": {"}}))?;
+    cluster.patch(
+        MAP,
+        &json!({"data": {"colocation-config": "{\"globalConfig\": {"}}),
+    )?;
     cluster.until("the verdict", || {
         Ok(note("plimsoll.dev/status")?.contains("LastGoodVersionInForce"))
     })?;

@@ -29,15 +29,24 @@ fn with_the_webhook_down(checks: impl FnOnce(&Cluster) -> Result<()>) -> Result<
 
 fn until_the_controller_is_gone(cluster: &Cluster) -> Result<()> {
     let replicas = "get pods -n plimsoll-system -l app.kubernetes.io/component=controller -o name";
-    cluster.until("the controller to go", || Ok(cluster.run(replicas)?.is_empty()))
+    cluster.until("the controller to go", || {
+        Ok(cluster.run(replicas)?.is_empty())
+    })
 }
 
 fn has_lost_nothing(cluster: &Cluster) -> Result<()> {
     for name in PODS {
-        ensure!(cluster.is_running(name)?, "{name}: {}", cluster.pod(name)?["status"]);
+        ensure!(
+            cluster.is_running(name)?,
+            "{name}: {}",
+            cluster.pod(name)?["status"]
+        );
     }
     ensure!(cluster.events("OutOfcpu")?.is_empty());
-    ensure!(cluster.node()?.status.allocatable.cpu.0 == 4000, "the node lost its size");
+    ensure!(
+        cluster.node()?.status.allocatable.cpu.0 == 4000,
+        "the node lost its size"
+    );
     Ok(())
 }
 
@@ -65,7 +74,9 @@ fn a_reboot_loses_no_pod_and_the_node_becomes_ready() -> Result<()> {
         // The lab's node controller is too patient to notice a reboot, so this does its part.
         cluster.exec("systemctl stop kubelet")?;
         let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
-        cluster.run(&format!("patch node {NODE} --subresource=status -p {unknown}"))?;
+        cluster.run(&format!(
+            "patch node {NODE} --subresource=status -p {unknown}"
+        ))?;
         cluster.exec("sync; (sleep 1; echo b > /proc/sysrq-trigger) > /dev/null 2>&1 &")?;
         cluster.until("a new boot", || Ok(boot_id()? != first_boot))?;
         let second_boot = boot_id()?;
@@ -73,7 +84,9 @@ fn a_reboot_loses_no_pod_and_the_node_becomes_ready() -> Result<()> {
         cluster.until("the node to be Ready, at its amplified size", || {
             let status = cluster.get(&format!("node {NODE}"))?["status"].take();
             let conditions = status["conditions"].as_array().context("no conditions")?;
-            let ready = conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+            let ready = conditions
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "True");
             Ok(ready
                 && status["nodeInfo"]["bootID"] == second_boot.trim()
                 && status["allocatable"]["cpu"] == "4")

@@ -41,5 +41,7 @@ fn answers_beside_busy_pods(cluster: &Cluster) -> Result<()> {
         "patch node {NODE} --subresource=status --dry-run=server -p {real_size} \
          -o jsonpath={{.status.allocatable.cpu}}"
     );
-    cluster.until("the webhook to amplify a report", || Ok(cluster.run(&dry_run_update)? == "4"))
+    cluster.until("the webhook to amplify a report", || {
+        Ok(cluster.run(&dry_run_update)? == "4")
+    })
 }

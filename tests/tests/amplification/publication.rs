@@ -16,27 +16,37 @@ fn the_examples_amplify_their_pool_and_touch_no_other_node() -> Result<()> {
     let metadata = json!({"name": "outsider", "labels": {plimsoll_tests::POOL_LABEL: "other"}});
     let outsider = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": size}});
     cluster.apply(&outsider.to_string())?;
-    cluster.run(&format!("label node {NODE} --overwrite vke.node.katalyst.deploy=true"))?;
-    for file in
-        ["node-overcommit-config.yaml", "node-scheduling-config.yaml", "pressure-eviction.yaml"]
-    {
+    cluster.run(&format!(
+        "label node {NODE} --overwrite vke.node.katalyst.deploy=true"
+    ))?;
+    for file in [
+        "node-overcommit-config.yaml",
+        "node-scheduling-config.yaml",
+        "pressure-eviction.yaml",
+    ] {
         cluster.apply_example(file)?;
     }
     let matched =
         || cluster.run("get noc nodeovercommit-test -o jsonpath={.status.matchedNodeList}");
-    cluster.until("the matched node", || Ok(matched()? == format!("[\"{NODE}\"]")))?;
+    cluster.until("the matched node", || {
+        Ok(matched()? == format!("[\"{NODE}\"]"))
+    })?;
     cluster.until_node("a larger status", |node| {
         node.status.capacity.memory > node.real.capacity.memory
             && node.status.allocatable.memory > node.real.allocatable.memory
     })?;
-    let notes = cluster.run(&format!("get node {NODE} -o jsonpath={{.metadata.annotations}}"))?;
+    let notes = cluster.run(&format!(
+        "get node {NODE} -o jsonpath={{.metadata.annotations}}"
+    ))?;
     ensure!(
         notes.contains("cpu_overcommit_ratio\":\"2\"")
             && notes.contains("memory_overcommit_ratio\":\"1.5\""),
         "{notes}"
     );
     let valid = "get noc,nodeschedulingconfigs,aqc,kcc -A -o jsonpath={.items[*].status.conditions[0].status}";
-    cluster.until("every kind to be valid", || Ok(cluster.run(valid)? == "True True True True"))?;
+    cluster.until("every kind to be valid", || {
+        Ok(cluster.run(valid)? == "True True True True")
+    })?;
 
     cluster.run(&format!(
         "patch node outsider --subresource=status --type=merge -p {}",
@@ -46,7 +56,9 @@ fn the_examples_amplify_their_pool_and_touch_no_other_node() -> Result<()> {
     cluster.run("delete node outsider")?;
     ensure!(
         outsider["status"]["capacity"]["cpu"] == "5"
-            && !outsider["metadata"]["annotations"].to_string().contains("overcommit_a")
+            && !outsider["metadata"]["annotations"]
+                .to_string()
+                .contains("overcommit_a")
     );
     ensure!(
         !cluster
@@ -66,8 +78,10 @@ fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> R
     let writes = cluster.writes_by("plimsoll-agent")?.len();
     let kubelet =
         format!("--as=system:node:{NODE} --as-group=system:nodes --as-group=system:authenticated");
-    let (mut object, file) =
-        (cluster.get(&format!("node {NODE}"))?, tempfile::NamedTempFile::new()?);
+    let (mut object, file) = (
+        cluster.get(&format!("node {NODE}"))?,
+        tempfile::NamedTempFile::new()?,
+    );
     for round in 0..100 {
         let (writer, cpu) = match round % 5 {
             0 => (kubelet.as_str(), "2"),
@@ -82,8 +96,9 @@ fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> R
         object["metadata"]["resourceVersion"].take();
         std::fs::write(file.path(), object.to_string())?;
         let path = file.path().display();
-        let stored = cluster
-            .run(&format!("replace {writer} --raw /api/v1/nodes/{NODE}/status -f {path}"))?;
+        let stored = cluster.run(&format!(
+            "replace {writer} --raw /api/v1/nodes/{NODE}/status -f {path}"
+        ))?;
         object = serde_json::from_str(&stored)?;
         let node = plimsoll::model::Node::from_api(&serde_json::from_str(&stored)?);
         ensure!(
@@ -106,7 +121,9 @@ fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Res
             (node.real.allocatable.cpu.0, node.status.allocatable.cpu.0) == (1750, 3500)
                 && node.taints.is_empty()
         })?;
-        cluster.start(&[Workload::idle("pinned").limit("cpu", "1").limit("memory", "64Mi")])?;
+        cluster.start(&[Workload::idle("pinned")
+            .limit("cpu", "1")
+            .limit("memory", "64Mi")])?;
         cluster.until_node("the real CPU", |node| node.status.allocatable.cpu.0 == 1750)?;
 
         cluster.run("annotate noc test plimsoll.dev/amplify-static-cpus=true")?;
@@ -118,17 +135,32 @@ fn a_new_reservation_is_picked_up_and_exclusive_cores_are_not_amplified() -> Res
         })?;
 
         // There is room for it, and no core.
-        cluster.create(&Workload::idle("drawn").limit("cpu", "1").limit("memory", "64Mi"))?;
+        cluster.create(
+            &Workload::idle("drawn")
+                .limit("cpu", "1")
+                .limit("memory", "64Mi"),
+        )?;
         cluster.until("the node to close", || {
-            let told =
-                cluster.events("Taint")?.concat().contains("no whole cores for default/drawn");
+            let told = cluster
+                .events("Taint")?
+                .concat()
+                .contains("no whole cores for default/drawn");
             Ok(told && cluster.is_tainted(LOAD_TAINT)?)
         })?;
-        ensure!(cluster.plimsoll(&["doctor"])?.contains("kubelet had no whole cores"));
+        ensure!(
+            cluster
+                .plimsoll(&["doctor"])?
+                .contains("kubelet had no whole cores")
+        );
         Ok(())
     };
-    cluster.with_kubelet("cpuManagerPolicy: static\nsystemReserved: {cpu: 250m}", checks)?;
-    cluster.until_node("the old allocatable", |node| node.status.allocatable.cpu.0 == 6000)
+    cluster.with_kubelet(
+        "cpuManagerPolicy: static\nsystemReserved: {cpu: 250m}",
+        checks,
+    )?;
+    cluster.until_node("the old allocatable", |node| {
+        node.status.allocatable.cpu.0 == 6000
+    })
 }
 
 #[test]
@@ -141,17 +173,27 @@ fn rises_with_pods_waiting_fail_none() -> Result<()> {
         cluster.create(&Workload::idle(&format!("waiting-{n}")).request("cpu", "200m"))?;
     }
     let count = |phase: &str| {
-        let pods = cluster
-            .run(&format!("get pods -n default -o name --field-selector=status.phase={phase}"));
+        let pods = cluster.run(&format!(
+            "get pods -n default -o name --field-selector=status.phase={phase}"
+        ));
         pods.map(|pods| pods.lines().count())
     };
     for n in 1..=rises {
         set_ratio(&cluster, "test", (10 + n) as f64 / 10.0)?;
-        cluster.until("one more pod", || Ok(count("Running")? + count("Failed")? > n))?;
+        cluster.until("one more pod", || {
+            Ok(count("Running")? + count("Failed")? > n)
+        })?;
     }
-    let closings = cluster.events("Taint")?.iter().filter(|it| it.contains("rising")).count();
+    let closings = cluster
+        .events("Taint")?
+        .iter()
+        .filter(|it| it.contains("rising"))
+        .count();
     let failed = count("Failed")?;
-    ensure!((failed, closings) == (0, rises), "{failed} failed, and {closings} rises were guarded");
+    ensure!(
+        (failed, closings) == (0, rises),
+        "{failed} failed, and {closings} rises were guarded"
+    );
     Ok(())
 }
 

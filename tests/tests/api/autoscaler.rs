@@ -17,16 +17,22 @@ fn finding(lab: &ApiLab) -> Result<String> {
 }
 
 fn taint_keys(lab: &ApiLab) -> Result<String> {
-    lab.run(&format!("get node {NODE} -o jsonpath={{.spec.taints[*].key}}"))
+    lab.run(&format!(
+        "get node {NODE} -o jsonpath={{.spec.taints[*].key}}"
+    ))
 }
 
 fn until_cpu(lab: &ApiLab, millicores: u64) -> Result<()> {
-    lab.until_node(&format!("{millicores}m"), |node| node.status.allocatable.cpu.0 == millicores)
+    lab.until_node(&format!("{millicores}m"), |node| {
+        node.status.allocatable.cpu.0 == millicores
+    })
 }
 
 /// The node comes down to what its pods request, and stays tainted.
 fn until_cut(lab: &ApiLab) -> Result<()> {
-    lab.until_node("the cut", |node| (3000..4000).contains(&node.status.allocatable.cpu.0))
+    lab.until_node("the cut", |node| {
+        (3000..4000).contains(&node.status.allocatable.cpu.0)
+    })
 }
 
 #[test]
@@ -39,7 +45,11 @@ fn by_default_the_size_comes_down_and_the_taints_take_the_keys_that_it_ignores()
     let _agent = lab.start_agent(NODE, &tree)?;
     lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
     until_cpu(&lab, 4000)?;
-    lab.create(&Workload::idle("large").request("cpu", "3").with("spec nodeName", NODE))?;
+    lab.create(
+        &Workload::idle("large")
+            .request("cpu", "3")
+            .with("spec nodeName", NODE),
+    )?;
 
     lab.run(&format!("create {STATUS} -n kube-system"))?;
     until_cut(&lab)?;
@@ -50,7 +60,10 @@ fn by_default_the_size_comes_down_and_the_taints_take_the_keys_that_it_ignores()
             && conditions.contains("ClusterAutoscaler"))
     })?;
     let explanation = lab.plimsoll(&["explain", NODE])?;
-    ensure!(explanation.contains("while Cluster Autoscaler runs"), "{explanation}");
+    ensure!(
+        explanation.contains("while Cluster Autoscaler runs"),
+        "{explanation}"
+    );
 
     // The autoscaler deletes its ConfigMap whenever it restarts.
     lab.run(&format!("delete {STATUS} -n kube-system"))?;
@@ -69,17 +82,28 @@ fn with_false_the_usual_keys_stay_and_a_first_agent_needs_no_controller() -> Res
     lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
     let tree = Tree::create("autoscaler")?;
     let agent = lab.start_agent(NODE, &tree)?;
-    lab.until("the agent's warning", || Ok(agent.log().contains("while Cluster Autoscaler runs")))?;
+    lab.until("the agent's warning", || {
+        Ok(agent.log().contains("while Cluster Autoscaler runs"))
+    })?;
     ensure!(lab.node()?.amplified.is_none());
 
     let _controller = lab.start_controller()?;
     lab.run("annotate noc test plimsoll.dev/amplify-autoscaled=true")?;
     until_cpu(&lab, 4000)?;
-    lab.create(&Workload::idle("large").request("cpu", "3").with("spec nodeName", NODE))?;
+    lab.create(
+        &Workload::idle("large")
+            .request("cpu", "3")
+            .with("spec nodeName", NODE),
+    )?;
     lab.run("annotate noc test plimsoll.dev/amplify-autoscaled-")?;
     until_cut(&lab)?;
     ensure!(taint_keys(&lab)? == USUAL_KEY);
-    lab.until("the warning", || Ok(lab.get("noc test")?.to_string().contains("autoscalerTaints")))
+    lab.until("the warning", || {
+        Ok(lab
+            .get("noc test")?
+            .to_string()
+            .contains("autoscalerTaints"))
+    })
 }
 
 #[test]

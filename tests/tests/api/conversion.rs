@@ -12,9 +12,18 @@ const NOT_CONVERTED: &str = "plimsoll.dev/batch-not-converted";
 type Check = fn(&ApiLab) -> Result<()>;
 
 const CHECKS: [(&str, Check); 7] = [
-    ("sidecars", sidecars_are_converted_whenever_they_are_injected),
-    ("later requests", requests_that_a_later_webhook_sets_are_converted),
-    ("obstacles", a_pod_that_could_not_run_converted_keeps_its_requests),
+    (
+        "sidecars",
+        sidecars_are_converted_whenever_they_are_injected,
+    ),
+    (
+        "later requests",
+        requests_that_a_later_webhook_sets_are_converted,
+    ),
+    (
+        "obstacles",
+        a_pod_that_could_not_run_converted_keeps_its_requests,
+    ),
     ("namespaces", no_pod_escapes_a_quota_or_an_autoscaler),
     ("taints", a_pod_must_tolerate_the_batch_nodes),
     ("two policies", the_policy_whose_nodes_fit_converts_the_pod),
@@ -37,7 +46,9 @@ fn check_all(admission: &str) -> Result<()> {
     let lab = ApiLab::installed(&[admission])?;
     add_batch_node(&lab, "batch")?;
     lab.add_node("ordinary", "8", "32Gi")?;
-    lab.run(&format!("label node ordinary --overwrite {POOL_LABEL}=other"))?;
+    lab.run(&format!(
+        "label node ordinary --overwrite {POOL_LABEL}=other"
+    ))?;
     let _controller = lab.start_controller()?;
     lab.colocate(&policy_for("test-pool"))?;
 
@@ -69,7 +80,10 @@ fn add_batch_node(lab: &ApiLab, name: &str) -> Result<()> {
 }
 
 fn worker() -> Workload {
-    Workload::idle("work").request("cpu", "2").request("memory", "1Gi").limit("memory", "2Gi")
+    Workload::idle("work")
+        .request("cpu", "2")
+        .request("memory", "1Gi")
+        .limit("memory", "2Gi")
 }
 
 fn is_converted(lab: &ApiLab, pod: &Workload) -> Result<bool> {
@@ -77,19 +91,26 @@ fn is_converted(lab: &ApiLab, pod: &Workload) -> Result<bool> {
 }
 
 fn status_says(lab: &ApiLab, text: &str) -> Result<bool> {
-    Ok(lab.get("colocationpolicy test")?["status"]["conditions"].to_string().contains(text))
+    Ok(lab.get("colocationpolicy test")?["status"]["conditions"]
+        .to_string()
+        .contains(text))
 }
 
 fn sidecars_are_converted_whenever_they_are_injected(lab: &ApiLab) -> Result<()> {
     let early = Injector::start(lab, "istio-sidecar-injector")?;
     let late = Injector::start(lab, "vault-agent-injector")?;
-    let sidecar = Workload::idle("sidecar").request("cpu", "100m").limit("memory", "128Mi");
+    let sidecar = Workload::idle("sidecar")
+        .request("cpu", "100m")
+        .limit("memory", "128Mi");
     let pod = early.injecting(worker(), "proxy", sidecar.clone());
     let pod = lab.admitted(&late.injecting(pod, "secrets", sidecar))?;
 
     ensure!(pod["status"]["qosClass"] == "BestEffort", "{pod}");
     let containers = &pod["spec"]["containers"];
-    ensure!(containers[0]["resources"]["limits"][MEMORY] == "2Gi", "{pod}");
+    ensure!(
+        containers[0]["resources"]["limits"][MEMORY] == "2Gi",
+        "{pod}"
+    );
     let converted = json!({
         "requests": {"cpu": "0", "memory": "0", CPU: "100", MEMORY: "128Mi"},
         "limits": {"memory": "0", MEMORY: "128Mi"},
@@ -100,9 +121,17 @@ fn sidecars_are_converted_whenever_they_are_injected(lab: &ApiLab) -> Result<()>
     );
 
     let annotations = &pod["metadata"]["annotations"];
-    let originals = annotations["plimsoll.dev/original-resources"].as_str().unwrap_or_default();
-    ensure!(originals.parse::<Value>()?["secrets"]["requests"]["cpu"] == "100m", "{originals}");
-    ensure!(!annotations.to_string().contains("batch-pending"), "{annotations}");
+    let originals = annotations["plimsoll.dev/original-resources"]
+        .as_str()
+        .unwrap_or_default();
+    ensure!(
+        originals.parse::<Value>()?["secrets"]["requests"]["cpu"] == "100m",
+        "{originals}"
+    );
+    ensure!(
+        !annotations.to_string().contains("batch-pending"),
+        "{annotations}"
+    );
     Ok(())
 }
 
@@ -112,7 +141,10 @@ fn requests_that_a_later_webhook_sets_are_converted(lab: &ApiLab) -> Result<()> 
     let request = json!({"op": "add", "path": path, "value": "300Mi"});
     let pod = lab.admitted(&vpa.patching(worker(), &json!([request])))?;
     ensure!(pod["status"]["qosClass"] == "BestEffort", "{pod}");
-    ensure!(pod["spec"]["containers"][0]["resources"]["requests"][MEMORY] == "300Mi", "{pod}");
+    ensure!(
+        pod["spec"]["containers"][0]["resources"]["requests"][MEMORY] == "300Mi",
+        "{pod}"
+    );
 
     // A real VerticalPodAutoscaler also says that it manages the pod.
     let path = "/metadata/annotations/vpaObservedContainers";
@@ -121,8 +153,13 @@ fn requests_that_a_later_webhook_sets_are_converted(lab: &ApiLab) -> Result<()> 
     let pod = lab.pod("work")?;
     let resources =
         json!({"requests": {"cpu": "2", "memory": "300Mi"}, "limits": {"memory": "2Gi"}});
-    ensure!(pod["spec"]["containers"][0]["resources"] == resources, "{pod}");
-    lab.until("the reason in the status", || status_says(lab, "a VerticalPodAutoscaler would"))?;
+    ensure!(
+        pod["spec"]["containers"][0]["resources"] == resources,
+        "{pod}"
+    );
+    lab.until("the reason in the status", || {
+        status_says(lab, "a VerticalPodAutoscaler would")
+    })?;
     lab.run("delete pod work -n default --force").map(drop)
 }
 
@@ -140,16 +177,36 @@ fn a_pod_that_could_not_run_converted_keeps_its_requests(lab: &ApiLab) -> Result
 
     let cases = [
         ("nodeName", json!("ordinary"), Some("NodeName")),
-        ("schedulingGates", json!([{"name": "example.com/queue"}]), Some("SchedulingGate")),
-        ("nodeSelector", json!({POOL_LABEL: "other"}), Some("NodeSelector")),
-        ("nodeSelector", json!({POOL_LABEL: "test-pool", "kubernetes.io/os": "linux"}), None),
+        (
+            "schedulingGates",
+            json!([{"name": "example.com/queue"}]),
+            Some("SchedulingGate"),
+        ),
+        (
+            "nodeSelector",
+            json!({POOL_LABEL: "other"}),
+            Some("NodeSelector"),
+        ),
+        (
+            "nodeSelector",
+            json!({POOL_LABEL: "test-pool", "kubernetes.io/os": "linux"}),
+            None,
+        ),
         (
             "affinity nodeAffinity",
             json!({required: {"nodeSelectorTerms": terms}}),
             Some("NodeSelector"),
         ),
-        ("affinity podAffinity", json!({required: apart}), Some("Topology")),
-        ("affinity podAntiAffinity", json!({required: apart}), Some("Topology")),
+        (
+            "affinity podAffinity",
+            json!({required: apart}),
+            Some("Topology"),
+        ),
+        (
+            "affinity podAntiAffinity",
+            json!({required: apart}),
+            Some("Topology"),
+        ),
         ("topologySpreadConstraints", spread, Some("Topology")),
         (
             "volumes",
@@ -157,32 +214,69 @@ fn a_pod_that_could_not_run_converted_keeps_its_requests(lab: &ApiLab) -> Result
             Some("Topology"),
         ),
         ("volumes", json!([{"name": "a", "emptyDir": {}}]), None),
-        ("containers 0 resources limits example.com/gpu", json!("1"), Some("OtherResources")),
-        ("containers 0 resources limits hugepages-2Mi", json!("2Mi"), Some("OtherResources")),
-        ("containers 0 resources limits ephemeral-storage", json!("1Gi"), None),
-        ("containers 0 resources requests cpu", json!("5"), Some("TooLarge")),
-        ("containers 0 resources", json!({"limits": {"memory": "17Gi"}}), Some("TooLarge")),
+        (
+            "containers 0 resources limits example.com/gpu",
+            json!("1"),
+            Some("OtherResources"),
+        ),
+        (
+            "containers 0 resources limits hugepages-2Mi",
+            json!("2Mi"),
+            Some("OtherResources"),
+        ),
+        (
+            "containers 0 resources limits ephemeral-storage",
+            json!("1Gi"),
+            None,
+        ),
+        (
+            "containers 0 resources requests cpu",
+            json!("5"),
+            Some("TooLarge"),
+        ),
+        (
+            "containers 0 resources",
+            json!({"limits": {"memory": "17Gi"}}),
+            Some("TooLarge"),
+        ),
         ("initContainers", init("4", None), None),
-        ("initContainers", init("3", Some("Always")), Some("TooLarge")),
+        (
+            "initContainers",
+            init("3", Some("Always")),
+            Some("TooLarge"),
+        ),
         ("runtimeClassName", json!("vm"), Some("RuntimeClass")),
         (
             "containers 0 env",
             json!([{"name": "HEAP", "valueFrom": {"resourceFieldRef": own_limit}}]),
             Some("DownwardApi"),
         ),
-        ("volumes", json!([{"name": "a", "projected": {"sources": [files]}}]), Some("DownwardApi")),
+        (
+            "volumes",
+            json!([{"name": "a", "projected": {"sources": [files]}}]),
+            Some("DownwardApi"),
+        ),
     ];
     for (path, value, obstacle) in cases {
         let pod = lab.admitted(&worker().with(&format!("spec {path}"), value))?;
-        ensure!(pod["metadata"]["labels"][NOT_CONVERTED].as_str() == obstacle, "{path}: {pod}");
-        ensure!((pod["status"]["qosClass"] == "BestEffort") == obstacle.is_none(), "{path}: {pod}");
+        ensure!(
+            pod["metadata"]["labels"][NOT_CONVERTED].as_str() == obstacle,
+            "{path}: {pod}"
+        );
+        ensure!(
+            (pod["status"]["qosClass"] == "BestEffort") == obstacle.is_none(),
+            "{path}: {pod}"
+        );
     }
     lab.run("delete runtimeclass vm")?;
 
     // Kueue adds its gate in a webhook.
     let queue = Injector::start(lab, "queue")?;
     let gate = json!([{"op": "add", "path": "/spec/schedulingGates", "value": [{"name": "example.com/queue"}]}]);
-    ensure!(!is_converted(lab, &queue.patching(worker(), &gate))?, "a gated pod was converted");
+    ensure!(
+        !is_converted(lab, &queue.patching(worker(), &gate))?,
+        "a gated pod was converted"
+    );
     Ok(())
 }
 
@@ -204,18 +298,42 @@ fn no_pod_escapes_a_quota_or_an_autoscaler(lab: &ApiLab) -> Result<()> {
 
     // These two block nothing, as the return of conversion shows each time.
     let by_value = autoscaler(json!({"type": "AverageValue", "averageValue": "1"}));
-    apply("autoscaling/v2", "HorizontalPodAutoscaler", "harmless", by_value)?;
-    apply("v1", "ResourceQuota", "harmless", json!({"hard": {"pods": "10"}}))?;
+    apply(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "harmless",
+        by_value,
+    )?;
+    apply(
+        "v1",
+        "ResourceQuota",
+        "harmless",
+        json!({"hard": {"pods": "10"}}),
+    )?;
 
     let by_utilisation = autoscaler(json!({"type": "Utilization", "averageUtilization": 50}));
     for (api, kind, spec) in [
-        ("v1", "ResourceQuota", json!({"hard": {"requests.cpu": "10"}})),
-        ("v1", "ResourceQuota", json!({"hard": {"pods": "0"}, "scopes": ["BestEffort"]})),
+        (
+            "v1",
+            "ResourceQuota",
+            json!({"hard": {"requests.cpu": "10"}}),
+        ),
+        (
+            "v1",
+            "ResourceQuota",
+            json!({"hard": {"pods": "0"}, "scopes": ["BestEffort"]}),
+        ),
         ("autoscaling/v2", "HorizontalPodAutoscaler", by_utilisation),
-        ("v1", "LimitRange", json!({"limits": [{"type": "Container", "min": {"cpu": "10m"}}]})),
+        (
+            "v1",
+            "LimitRange",
+            json!({"limits": [{"type": "Container", "min": {"cpu": "10m"}}]}),
+        ),
     ] {
         apply(api, kind, "test", spec)?;
-        lab.until("pods to pass unchanged", || Ok(!is_converted(lab, &worker())?))?;
+        lab.until("pods to pass unchanged", || {
+            Ok(!is_converted(lab, &worker())?)
+        })?;
         ensure!(
             status_says(lab, &format!("a {kind} there"))?,
             "the status does not name the {kind}"
@@ -224,7 +342,8 @@ fn no_pod_escapes_a_quota_or_an_autoscaler(lab: &ApiLab) -> Result<()> {
         lab.run(&format!("delete {kind} test -n default"))?;
         lab.until("the conversion", || is_converted(lab, &worker()))?;
     }
-    lab.run("delete hpa,resourcequota harmless -n default").map(drop)
+    lab.run("delete hpa,resourcequota harmless -n default")
+        .map(drop)
 }
 
 fn a_pod_must_tolerate_the_batch_nodes(lab: &ApiLab) -> Result<()> {
@@ -237,7 +356,10 @@ fn a_pod_must_tolerate_the_batch_nodes(lab: &ApiLab) -> Result<()> {
         (json!({"key": "dedicated", "value": "batch"}), true),
         (json!({"operator": "Exists"}), true),
         (json!({"key": "dedicated", "value": "web"}), false),
-        (json!({"key": "dedicated", "operator": "Exists", "effect": "NoExecute"}), false),
+        (
+            json!({"key": "dedicated", "operator": "Exists", "effect": "NoExecute"}),
+            false,
+        ),
     ] {
         let pod = worker().with("spec tolerations", json!([toleration]));
         ensure!(is_converted(lab, &pod)? == tolerates, "{toleration}");
@@ -258,16 +380,25 @@ fn the_policy_whose_nodes_fit_converts_the_pod(lab: &ApiLab) -> Result<()> {
         let metadata = &lab.admitted(&pod)?["metadata"];
         ensure!(metadata["annotations"][CONVERTED] == policy, "{metadata}");
         ensure!(metadata["labels"][NOT_CONVERTED].is_null(), "{metadata}");
-        ensure!(!metadata["annotations"].to_string().contains("batch-pending"), "{metadata}");
+        ensure!(
+            !metadata["annotations"]
+                .to_string()
+                .contains("batch-pending"),
+            "{metadata}"
+        );
     }
     lab.run("delete colocationpolicy spot").map(drop)
 }
 
 fn cores_become_millicores(lab: &ApiLab) -> Result<()> {
-    for (request, limit, expected) in
-        [("1", "4", ["1k", "4k"]), ("5m", "500m", ["10", "500"]), ("5", "10", ["5", "10"])]
-    {
-        let pod = Workload::idle("own").request(CPU, request).limit(CPU, limit);
+    for (request, limit, expected) in [
+        ("1", "4", ["1k", "4k"]),
+        ("5m", "500m", ["10", "500"]),
+        ("5", "10", ["5", "10"]),
+    ] {
+        let pod = Workload::idle("own")
+            .request(CPU, request)
+            .limit(CPU, limit);
         let pod = lab.admitted(&pod.with("metadata namespace", "katalyst-system"))?;
         let resources = &pod["spec"]["containers"][0]["resources"];
         let found = [&resources["requests"][CPU], &resources["limits"][CPU]];

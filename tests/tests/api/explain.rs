@@ -25,7 +25,11 @@ fn until_allocatable_is(cluster: &Cluster, millis: u64) -> Result<()> {
 /// The condition's status and message, or nothing.
 fn condition(cluster: &Cluster, object: &str, name: &str) -> Result<String> {
     let of = |field| format!("{{.status.conditions[?(@.type==\"{name}\")].{field}}}");
-    cluster.run(&format!("get {object} -o jsonpath={}:{}", of("status"), of("message")))
+    cluster.run(&format!(
+        "get {object} -o jsonpath={}:{}",
+        of("status"),
+        of("message")
+    ))
 }
 
 #[test]
@@ -38,7 +42,10 @@ fn conditions_and_explain_say_which_policy_won_and_why() -> Result<()> {
     let _agent = cluster.start_agent(NODE, &tree)?;
 
     for refused in [3.5, 0.5] {
-        ensure!(set_ratio(&cluster, "a-older", refused).is_err(), "a ratio of {refused} was taken");
+        ensure!(
+            set_ratio(&cluster, "a-older", refused).is_err(),
+            "a ratio of {refused} was taken"
+        );
     }
     set_ratio(&cluster, "a-older", 1.5)?;
     set_ratio(&cluster, "test", 2.0)?;
@@ -68,7 +75,9 @@ fn conditions_and_explain_say_which_policy_won_and_why() -> Result<()> {
 
     cluster.plimsoll(&["pause"])?;
     set_ratio(&cluster, "test", 3.0)?;
-    cluster.throughout(12, "no rise", || Ok(cluster.node()?.status.allocatable.cpu.0 == 4000))?;
+    cluster.throughout(12, "no rise", || {
+        Ok(cluster.node()?.status.allocatable.cpu.0 == 4000)
+    })?;
     cluster.plimsoll(&["resume"])?;
     until_allocatable_is(&cluster, 6000)
 }

@@ -16,7 +16,11 @@ fn serves_admission_policy(lab: &Lab) -> Result<bool> {
 #[ignore = "needs a lab with no guest"]
 fn a_lab_for_the_webhook_serves_no_admission_policy() -> Result<()> {
     let before = Lab::attach()?.options();
-    let webhook = Options { admission: Admission::Webhook, install: false, ..Options::NO_GUEST };
+    let webhook = Options {
+        admission: Admission::Webhook,
+        install: false,
+        ..Options::NO_GUEST
+    };
     let served = serves_admission_policy(&Lab::up(webhook)?);
 
     let restored = Lab::up(before)?;
@@ -33,7 +37,9 @@ fn the_amplified_size_outlasts_kubelets_report(admission: &str) -> Result<()> {
     let _agent = lab.start_agent(NODE, &tree)?;
 
     lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
-    lab.until_node("the amplified size", |node| node.status.allocatable.cpu.0 == 4000)?;
+    lab.until_node("the amplified size", |node| {
+        node.status.allocatable.cpu.0 == 4000
+    })?;
 
     // A dry run shows what admission made of the report, before the agent could repair it.
     let report = json!({"status": {"capacity": {"cpu": "2"}, "allocatable": {"cpu": "2"}}});

@@ -14,10 +14,16 @@ fn a_cut_leaves_room_for_a_pod_that_waits_for_its_volume() -> Result<()> {
     let tree = Tree::create("nominated")?;
     let _agent = lab.start_agent(NODE, &tree)?;
     lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
-    lab.until_node("the amplified size", |node| node.status.allocatable.cpu.0 == 4000)?;
+    lab.until_node("the amplified size", |node| {
+        node.status.allocatable.cpu.0 == 4000
+    })?;
 
     // The test nominates the pod, as the scheduler of Kubernetes 1.35 does before a slow bind.
-    lab.create(&Workload::idle("slow").request("cpu", "3").with("spec schedulerName", "test"))?;
+    lab.create(
+        &Workload::idle("slow")
+            .request("cpu", "3")
+            .with("spec schedulerName", "test"),
+    )?;
     let nominated = json!({"status": {"nominatedNodeName": NODE}});
     lab.patch("pod slow -n default --subresource=status", &nominated)?;
 
@@ -44,8 +50,14 @@ fn a_new_agent_lifts_its_predecessors_cordon_and_cannot_lift_another() -> Result
 
     let tree = Tree::create("cordon")?;
     let _agent = lab.start_agent(NODE, &tree)?;
-    lab.until("an open node", || Ok(lab.get(&node)?["spec"]["unschedulable"].is_null()))?;
-    ensure!(!lab.node()?.annotations.contains_key("plimsoll.dev/cordoned"));
+    lab.until("an open node", || {
+        Ok(lab.get(&node)?["spec"]["unschedulable"].is_null())
+    })?;
+    ensure!(
+        !lab.node()?
+            .annotations
+            .contains_key("plimsoll.dev/cordoned")
+    );
 
     lab.run(&format!("cordon {NODE}"))?;
     let as_agent = lab.as_agent()?;
@@ -54,7 +66,10 @@ fn a_new_agent_lifts_its_predecessors_cordon_and_cannot_lift_another() -> Result
         json!({"metadata": {"annotations": {"plimsoll.dev/cordoned": "true"}}}),
     ] {
         let refusal = lab.patch(&format!("{node} {as_agent}"), &change).err();
-        ensure!(format!("{refusal:?}").contains("its own cordon"), "{change}: {refusal:?}");
+        ensure!(
+            format!("{refusal:?}").contains("its own cordon"),
+            "{change}: {refusal:?}"
+        );
     }
     Ok(())
 }

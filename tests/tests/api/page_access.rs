@@ -29,7 +29,9 @@ fn status(lab: &ApiLab, process: &HostProcess, path: &str, token: Option<&str>) 
     if let Some(token) = token {
         curl.args(["--header", &format!("Plimsoll-Token: {token}")]);
     }
-    let output = curl.arg(format!("http://{}{path}", process.address)).output()?;
+    let output = curl
+        .arg(format!("http://{}{path}", process.address))
+        .output()?;
     Ok(String::from_utf8(output.stdout)?.parse()?)
 }
 
@@ -70,14 +72,26 @@ fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
         "plimsoll-why -n plimsoll-system",
         "plimsoll-why -n plimsoll-system --audience=plimsoll.dev/history",
     ] {
-        ensure!(status(&lab, &agent, WHY, Some(&token(&lab, wrong)?))? == 403, "{wrong}");
+        ensure!(
+            status(&lab, &agent, WHY, Some(&token(&lab, wrong)?))? == 403,
+            "{wrong}"
+        );
     }
-    let right = token(&lab, "plimsoll-why -n plimsoll-system --audience=plimsoll.dev/why")?;
+    let right = token(
+        &lab,
+        "plimsoll-why -n plimsoll-system --audience=plimsoll.dev/why",
+    )?;
     ensure!(status(&lab, &agent, WHY, Some(&right))? == 200);
 
     let stolen = kubeconfig_with(&lab, &right)?;
-    let replayed = lab.run(&format!("--kubeconfig={} get --raw /api", stolen.path().display()));
-    ensure!(format!("{replayed:?}").contains("must be logged in"), "{replayed:?}");
+    let replayed = lab.run(&format!(
+        "--kubeconfig={} get --raw /api",
+        stolen.path().display()
+    ));
+    ensure!(
+        format!("{replayed:?}").contains("must be logged in"),
+        "{replayed:?}"
+    );
 
     // The command gets its own token, both through the proxy and at an address.
     let pod = json!({
@@ -87,8 +101,14 @@ fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
         "spec": {"nodeName": NODE, "containers": [{"name": "main", "image": "none"}]},
     });
     lab.apply(&pod.to_string())?;
-    for arguments in [&["why", "web"][..], &["why", "no-such-pod", "--address", &agent.address]] {
-        let answer = lab.plimsoll(arguments).err().context("a pod with no cgroup was traced")?;
+    for arguments in [
+        &["why", "web"][..],
+        &["why", "no-such-pod", "--address", &agent.address],
+    ] {
+        let answer = lab
+            .plimsoll(arguments)
+            .err()
+            .context("a pod with no cgroup was traced")?;
         ensure!(answer.to_string().contains(NO_SUCH_POD), "{answer}");
     }
 
@@ -111,8 +131,10 @@ fn history_needs_a_token_that_the_agents_may_create() -> Result<()> {
     ensure!(status(&lab, &controller, HISTORY, None)? == 401);
 
     let as_agent = "-n plimsoll-system --as=system:serviceaccount:plimsoll-system:plimsoll-agent";
-    let right =
-        token(&lab, &format!("plimsoll-history {as_agent} --audience=plimsoll.dev/history"))?;
+    let right = token(
+        &lab,
+        &format!("plimsoll-history {as_agent} --audience=plimsoll.dev/history"),
+    )?;
     ensure!(status(&lab, &controller, HISTORY, Some(&right))? == 200);
     for other in ["plimsoll-why", "plimsoll-agent", "plimsoll-controller"] {
         ensure!(

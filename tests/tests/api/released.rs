@@ -17,13 +17,22 @@ fn every_route_is_still_served() -> Result<()> {
     let agent = lab.start_agent(NODE, &tree)?;
 
     for (component, routes) in released_names("route")? {
-        let process = if component == "agent" { &agent } else { &controller };
+        let process = if component == "agent" {
+            &agent
+        } else {
+            &controller
+        };
         // A route that wants credentials, or other parameters, is still there.
-        let is_missing =
-            |route| lab.page(process, route).is_err_and(|it| it.to_string().contains("NotFound"));
+        let is_missing = |route| {
+            lab.page(process, route)
+                .is_err_and(|it| it.to_string().contains("NotFound"))
+        };
         ensure!(is_missing("/absent"), "the {component} answers at any path");
         for route in routes {
-            ensure!(!is_missing(route), "the {component} no longer serves {route}");
+            ensure!(
+                !is_missing(route),
+                "the {component} no longer serves {route}"
+            );
         }
     }
     Ok(())
@@ -34,7 +43,11 @@ fn every_route_is_still_served() -> Result<()> {
 fn the_commands_that_ask_a_cluster_keep_their_fields() -> Result<()> {
     let lab = ApiLab::installed(&[])?;
     lab.add_node(NODE, "2", "4Gi")?;
-    lab.create(&Workload::idle("web").request("cpu", "100m").with("spec nodeName", NODE))?;
+    lab.create(
+        &Workload::idle("web")
+            .request("cpu", "100m")
+            .with("spec nodeName", NODE),
+    )?;
     lab.report_running("default", "web")?;
     let tree = Tree::create("fields")?;
     let uid = serde_json::from_value(lab.pod("web")?["metadata"]["uid"].take())?;
@@ -50,9 +63,15 @@ fn the_commands_that_ask_a_cluster_keep_their_fields() -> Result<()> {
     for (command, fields) in released_names("api-json")? {
         // `doctor` fails for what a lab with no guest lacks, and prints all the same.
         let mut plimsoll = lab.command(sibling_binary("plimsoll")?);
-        let output = plimsoll.args(command.split(' ')).arg("--output=json").output()?;
+        let output = plimsoll
+            .args(command.split(' '))
+            .arg("--output=json")
+            .output()?;
         let complaint = String::from_utf8_lossy(&output.stderr).into_owned();
-        ensure!(!output.stdout.is_empty(), "`{command}` printed nothing: {complaint}");
+        ensure!(
+            !output.stdout.is_empty(),
+            "`{command}` printed nothing: {complaint}"
+        );
         has_fields(command, &String::from_utf8(output.stdout)?, &fields)?;
     }
     Ok(())

@@ -17,7 +17,10 @@ fn both_helms_can_upgrade_after_a_refused_uninstall() -> Result<()> {
 
     for helm in [Helm::V4, Helm::V3] {
         // No kubelet runs the hook, so Helm gives up, and the test runs the hook's command.
-        ensure!(lab.helm_with(helm, &["uninstall", "plimsoll", "--timeout=5s"]).is_err());
+        ensure!(
+            lab.helm_with(helm, &["uninstall", "plimsoll", "--timeout=5s"])
+                .is_err()
+        );
         let stuck = lab.upgrade_with(helm, "deploy/chart", &[]);
         ensure!(stuck.is_err_and(|error| error.to_string().contains("no deployed releases")));
 
@@ -27,7 +30,10 @@ fn both_helms_can_upgrade_after_a_refused_uninstall() -> Result<()> {
         let refusal = lab.plimsoll(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
         ensure!(refusal.is_err_and(|error| error.to_string().contains("Not released yet")));
 
-        ensure!(lab.helm_with(helm, &["status", "plimsoll"])?.contains("STATUS: deployed"));
+        ensure!(
+            lab.helm_with(helm, &["status", "plimsoll"])?
+                .contains("STATUS: deployed")
+        );
         lab.upgrade_with(helm, "deploy/chart", &[])?;
     }
 
@@ -48,14 +54,21 @@ fn the_plain_manifest_cannot_be_deleted_until_its_nodes_are_released() -> Result
 
     let checks = || {
         let agents = "delete daemonset plimsoll-agent -n plimsoll-system --dry-run=server";
-        until_refused(&lab, &format!("Node {NODE} is amplified"), || lab.run(agents))?;
-        ensure!(lab.run("delete -f deploy/plimsoll.yaml --wait=false").is_err());
+        until_refused(&lab, &format!("Node {NODE} is amplified"), || {
+            lab.run(agents)
+        })?;
+        ensure!(
+            lab.run("delete -f deploy/plimsoll.yaml --wait=false")
+                .is_err()
+        );
         lab.run("get -n plimsoll-system daemonset/plimsoll-agent deployment/plimsoll-controller")?;
         until_refused(&lab, "amplified size", || lab.report_size(NODE, "2", "4Gi"))?;
 
         // The webhook still answers, with all the rights that it needs.
         let _controller = lab.start_controller()?;
-        lab.until("an amplified report", || lab.report_size(NODE, "2", "4Gi").map(|()| true))?;
+        lab.until("an amplified report", || {
+            lab.report_size(NODE, "2", "4Gi").map(|()| true)
+        })?;
         ensure!(lab.node()?.status.allocatable.cpu.0 == 4000);
         Ok(())
     };

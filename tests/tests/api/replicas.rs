@@ -49,7 +49,10 @@ fn the_controller_may_not_label_its_namespace() -> Result<()> {
     let patch = |part: &str, key: &str| {
         let change = serde_json::json!({"metadata": {part: {key: "1"}}});
         let user = "system:serviceaccount:plimsoll-system:plimsoll-controller";
-        lab.patch(&format!("namespace plimsoll-system --dry-run=server --as={user}"), &change)
+        lab.patch(
+            &format!("namespace plimsoll-system --dry-run=server --as={user}"),
+            &change,
+        )
     };
     // Kubectl reads what it patches.
     lab.run("create rolebinding reader -n plimsoll-system --clusterrole=view --serviceaccount=plimsoll-system:plimsoll-controller")?;

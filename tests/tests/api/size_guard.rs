@@ -43,11 +43,17 @@ pub fn add_amplified_node(lab: &ApiLab) -> Result<()> {
 }
 
 pub fn overfill(lab: &ApiLab) -> Result<()> {
-    lab.create(&Workload::idle("large").request("cpu", "3").with("spec nodeName", NODE))
+    lab.create(
+        &Workload::idle("large")
+            .request("cpu", "3")
+            .with("spec nodeName", NODE),
+    )
 }
 
 fn until_marked(lab: &ApiLab, marked: bool) -> Result<()> {
-    lab.until_node("the mark to follow", |node| node.annotations.contains_key(OVERFULL) == marked)
+    lab.until_node("the mark to follow", |node| {
+        node.annotations.contains_key(OVERFULL) == marked
+    })
 }
 
 /// Sends kubelet's report of the real size, with further flags for kubectl.
@@ -56,12 +62,17 @@ fn report(lab: &ApiLab, ready: &str, flags: &str) -> Result<()> {
     let now = format!("{:.0}", Timestamp::now());
     let conditions = json!([{"type": "Ready", "status": ready, "lastHeartbeatTime": now}]);
     let status = json!({"capacity": size, "allocatable": size, "conditions": conditions});
-    let target = format!("node {NODE} --subresource=status {} {flags}", ApiLab::as_kubelet(NODE));
+    let target = format!(
+        "node {NODE} --subresource=status {} {flags}",
+        ApiLab::as_kubelet(NODE)
+    );
     lab.patch(target.trim(), &json!({"status": status}))
 }
 
 fn until_reports_are_refused(lab: &ApiLab) -> Result<()> {
-    until_refused(lab, "amplified size", || report(lab, "True", "--dry-run=server"))
+    until_refused(lab, "amplified size", || {
+        report(lab, "True", "--dry-run=server")
+    })
 }
 
 fn set_ready(lab: &ApiLab, ready: &str) -> Result<()> {
@@ -78,15 +89,25 @@ fn with_the_webhook_down_the_size_is_kept_and_plimsoll_can_still_lower_it() -> R
     let controller = lab.start_controller()?;
     let _agent = lab.start_agent(NODE, &tree)?;
     lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
-    lab.until_node("the amplified size", |node| node.status.allocatable.cpu.0 == 4000)?;
+    lab.until_node("the amplified size", |node| {
+        node.status.allocatable.cpu.0 == 4000
+    })?;
 
     // A machine that really shrinks is followed.
     lab.report_size(NODE, "1500m", "3Gi")?;
-    lab.until_node("twice the new size", |node| node.status.allocatable.cpu.0 == 3000)?;
+    lab.until_node("twice the new size", |node| {
+        node.status.allocatable.cpu.0 == 3000
+    })?;
 
     drop(controller);
-    until_refused(&lab, "amplified size", || lab.report_size(NODE, "1500m", "3Gi"))?;
-    let findings = lab.plimsoll(&["doctor"]).err().context("doctor found nothing")?.to_string();
+    until_refused(&lab, "amplified size", || {
+        lab.report_size(NODE, "1500m", "3Gi")
+    })?;
+    let findings = lab
+        .plimsoll(&["doctor"])
+        .err()
+        .context("doctor found nothing")?
+        .to_string();
     ensure!(
         findings.contains("no ready replica") && !findings.contains("webhookPort"),
         "{findings}"
@@ -116,7 +137,10 @@ fn an_observing_agent_guards_a_node_that_katalyst_overfilled() -> Result<()> {
     let finalizers = |keys: Value| json!({"metadata": {"finalizers": keys}});
     let scale_down = json!([{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]);
     for (change, undo) in [
-        (finalizers(json!(["karpenter.sh/termination"])), finalizers(Value::Null)),
+        (
+            finalizers(json!(["karpenter.sh/termination"])),
+            finalizers(Value::Null),
+        ),
         (spec(scale_down), spec(Value::Null)),
     ] {
         lab.patch(&node, &change)?;
@@ -171,10 +195,15 @@ fn a_node_becomes_ready_only_once_its_kubelet_runs_steadily() -> Result<()> {
         if rounds % 4 == 0 {
             renew_after(10)?;
         }
-        ensure!(report(&lab, "False", "").is_err(), "only a Ready report may pass");
+        ensure!(
+            report(&lab, "False", "").is_err(),
+            "only a Ready report may pass"
+        );
         report(&lab, "True", "").map(|()| true)
     })?;
-    lab.until_node("the amplified size", |node| node.status.allocatable.cpu.0 == 4000)?;
+    lab.until_node("the amplified size", |node| {
+        node.status.allocatable.cpu.0 == 4000
+    })?;
     ensure!(lab.node()?.real.allocatable.cpu.0 == 2000);
     ensure!(report(&lab, "True", "").is_err(), "a second report passed");
     Ok(())
@@ -191,7 +220,10 @@ fn no_pod_is_created_or_resized_past_the_largest_machine() -> Result<()> {
     let try_create = |pod: &Workload| {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, pod.0.to_string())?;
-        lab.run(&format!("create --dry-run=server -f {}", file.path().display()))
+        lab.run(&format!(
+            "create --dry-run=server -f {}",
+            file.path().display()
+        ))
     };
     until_refused(&lab, "largest node", || try_create(&pod("a", "5Gi")))?;
     for memory in ["4Gi", "9Gi"] {
@@ -219,10 +251,14 @@ fn no_pod_is_created_or_resized_past_the_largest_machine() -> Result<()> {
     // An autoscaler may add a larger machine for a new pod, but not for a running one.
     lab.run(&format!("create {AUTOSCALER}"))?;
     let outcome = lab
-        .until("a large pod to be allowed", || try_create(&pod("a", "5Gi")).map(|_| true))
+        .until("a large pod to be allowed", || {
+            try_create(&pod("a", "5Gi")).map(|_| true)
+        })
         .and_then(|()| until_refused(&lab, "largest node", || resize("5Gi")));
     lab.run(&format!("delete {AUTOSCALER}"))?;
     lab.run(&format!("delete node {NODE}"))?;
-    lab.until("the limit to go with the node", || resize("5Gi").map(|_| true))?;
+    lab.until("the limit to go with the node", || {
+        resize("5Gi").map(|_| true)
+    })?;
     outcome
 }

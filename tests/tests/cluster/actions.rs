@@ -18,7 +18,9 @@ fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     cluster.start(&[one])?;
     cluster.create(&two)?;
     cluster.until("the scheduler to find no room for a second pod", || {
-        Ok(cluster.pod("two")?["status"]["conditions"].to_string().contains("Insufficient memory"))
+        Ok(cluster.pod("two")?["status"]["conditions"]
+            .to_string()
+            .contains("Insufficient memory"))
     })?;
     cluster.apply_example("node-overcommit-config.yaml")?;
     cluster.until("room for it", || cluster.is_running("two"))?;
@@ -49,7 +51,11 @@ fn the_quota_follows_online_load_and_outlasts_a_reload() -> Result<()> {
     let cluster = Cluster::clean()?;
     ensure!(cluster.quota()?.is_none());
     let budget = cluster.node()?.real.allocatable.cpu.scale(0.8).0;
-    let near = |goal: u64| Ok(cluster.quota()?.is_some_and(|quota| quota.abs_diff(goal) <= 150));
+    let near = |goal: u64| {
+        Ok(cluster
+            .quota()?
+            .is_some_and(|quota| quota.abs_diff(goal) <= 150))
+    };
     cluster.apply_example("volcano-agent-configuration.yaml")?;
     cluster.until("the whole budget", || near(budget))?;
     cluster.start(&[Workload::spinning("online", 1).request("cpu", "500m")])?;
@@ -57,7 +63,9 @@ fn the_quota_follows_online_load_and_outlasts_a_reload() -> Result<()> {
 
     // With the agent frozen, only systemd itself can have kept the quota.
     cluster.signal_agent("STOP")?;
-    let kept = cluster.exec("systemctl daemon-reload").and_then(|_| cluster.quota());
+    let kept = cluster
+        .exec("systemctl daemon-reload")
+        .and_then(|_| cluster.quota());
     cluster.signal_agent("CONT")?;
     ensure!(kept?.is_some(), "the reload wiped the quota");
     cluster.exec("systemctl daemon-reload")?;
@@ -67,7 +75,9 @@ fn the_quota_follows_online_load_and_outlasts_a_reload() -> Result<()> {
     cluster.until("the whole budget again", || near(budget))?;
     if cluster.options().driver == Driver::Systemd {
         let unit = "systemctl show kubepods-besteffort.slice --property CPUQuotaPerSecUSec --value";
-        cluster.until("systemd to know of it", || Ok(cluster.exec(unit)?.starts_with("1.")))?;
+        cluster.until("systemd to know of it", || {
+            Ok(cluster.exec(unit)?.starts_with("1."))
+        })?;
     }
     cluster.run("delete configmap volcano-agent-configuration -n kube-system")?;
     cluster.until("no quota", || Ok(cluster.quota()?.is_none()))
@@ -80,19 +90,28 @@ fn sustained_load_taints_the_node_and_evicts_the_evictable_pod() -> Result<()> {
     cluster.apply_example("pressure-eviction.yaml")?;
     // It ranks first, so only the scope saves it. It is small, since an emulated kubelet and
     // containerd can take a third of the node, and the rest must be under the bound.
-    let kept = Workload::spinning("kept", 1)
-        .limit("cpu", "250m")
-        .with("metadata annotations katalyst.kubewharf.io/qos_level", "reclaimed_cores");
+    let kept = Workload::spinning("kept", 1).limit("cpu", "250m").with(
+        "metadata annotations katalyst.kubewharf.io/qos_level",
+        "reclaimed_cores",
+    );
     cluster.start(&[kept])?;
-    cluster.start(&[Workload::spinning("evictable", 2).request("cpu", "500m").evictable()])?;
+    cluster.start(&[Workload::spinning("evictable", 2)
+        .request("cpu", "500m")
+        .evictable()])?;
 
     cluster.until("the taint", || cluster.is_tainted(CPU_TAINT))?;
     cluster.until("the eviction", || Ok(cluster.pod("evictable")?.is_null()))?;
     cluster.until("the taint to clear", || Ok(!cluster.is_tainted(CPU_TAINT)?))?;
     ensure!(cluster.is_running("kept")?);
     let events = cluster.events("Evict")?;
-    for subject in ["evictable: evicted default/evictable", "lab-node: evicted default/evictable"] {
-        ensure!(events.iter().any(|event| event.starts_with(subject)), "{events:?}");
+    for subject in [
+        "evictable: evicted default/evictable",
+        "lab-node: evicted default/evictable",
+    ] {
+        ensure!(
+            events.iter().any(|event| event.starts_with(subject)),
+            "{events:?}"
+        );
     }
     let labels = [("reason", "cpu_pressure"), ("outcome", "evicted")];
     ensure!(cluster.metric("plimsoll_evictions_total", &labels)? == 1.0);

@@ -31,7 +31,10 @@ fn four_reports_of_a_steady_amplified_node_are_stored_at_most_once() -> Result<(
         Ok(sent >= 4)
     })?;
 
-    ensure!(seen.iter().all(|node| node.status != node.real), "the node lost its size");
+    ensure!(
+        seen.iter().all(|node| node.status != node.real),
+        "the node lost its size"
+    );
     seen.dedup_by(|one, other| one.version == other.version);
     // A heartbeat is stored every five minutes.
     let stored = seen.len() - 1;
@@ -48,12 +51,16 @@ fn send(
 ) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, object.to_string())?;
-    cluster.run(&format!("{verb} --raw {path} -f {} {flags}", file.path().display()))
+    cluster.run(&format!(
+        "{verb} --raw {path} -f {} {flags}",
+        file.path().display()
+    ))
 }
 
 fn refused(outcome: Result<String>, why: &str) -> Result<()> {
-    let error =
-        outcome.err().with_context(|| format!("it passed, and should be refused: {why}"))?;
+    let error = outcome
+        .err()
+        .with_context(|| format!("it passed, and should be refused: {why}"))?;
     ensure!(error.to_string().contains(why), "{error}");
     Ok(())
 }
@@ -71,7 +78,10 @@ fn an_agents_token_evicts_on_its_own_node_and_on_no_other() -> Result<()> {
         send(
             &cluster,
             &agent,
-            ("create", &format!("/api/v1/namespaces/default/pods/{name}/eviction")),
+            (
+                "create",
+                &format!("/api/v1/namespaces/default/pods/{name}/eviction"),
+            ),
             &eviction,
         )
     };
@@ -98,21 +108,42 @@ fn an_agents_token_cannot_widen_the_budget() -> Result<()> {
         })
     };
     let create = |lease| send(&cluster, &agent, ("create", LEASES), &lease);
-    refused(create(lease("another", NODE, 300)), "only the Leases of the eviction budget")?;
-    refused(create(lease(name, "another-node", 300)), "only for the node that it runs on")?;
+    refused(
+        create(lease("another", NODE, 300)),
+        "only the Leases of the eviction budget",
+    )?;
+    refused(
+        create(lease(name, "another-node", 300)),
+        "only for the node that it runs on",
+    )?;
     create(lease(name, NODE, 300))?;
 
-    let (object, path) = (format!("lease {name} -n plimsoll-system"), format!("{LEASES}/{name}"));
+    let (object, path) = (
+        format!("lease {name} -n plimsoll-system"),
+        format!("{LEASES}/{name}"),
+    );
     let change = |pointer: [&str; 2], value: Value| {
         let mut lease = cluster.get(&object)?;
         lease[pointer[0]][pointer[1]] = value;
         send(&cluster, &agent, ("replace", &path), &lease)
     };
-    refused(change(["spec", "leaseDurationSeconds"], 299.into()), "end sooner")?;
-    refused(change(["spec", "renewTime"], "2000-01-01T00:00:00.000000Z".into()), "end sooner")?;
-    refused(change(["spec", "renewTime"], Value::Null), "plimsoll-budget")?;
+    refused(
+        change(["spec", "leaseDurationSeconds"], 299.into()),
+        "end sooner",
+    )?;
+    refused(
+        change(["spec", "renewTime"], "2000-01-01T00:00:00.000000Z".into()),
+        "end sooner",
+    )?;
+    refused(
+        change(["spec", "renewTime"], Value::Null),
+        "plimsoll-budget",
+    )?;
     let owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "1"}]);
     refused(change(["metadata", "ownerReferences"], owner), "no owner")?;
-    refused(cluster.run(&format!("delete {object} {agent}")), "forbidden")?;
+    refused(
+        cluster.run(&format!("delete {object} {agent}")),
+        "forbidden",
+    )?;
     change(["spec", "leaseDurationSeconds"], 301.into()).map(drop)
 }

@@ -8,12 +8,23 @@ use xtask::lab::Cgroup;
 #[ignore = "needs the lab"]
 fn bpftool_lists_the_programs_and_maps() -> Result<()> {
     let cluster = Cluster::clean()?;
-    ensure!(cluster.metric("plimsoll_sensor_ebpf", &[])? == 1.0, "{}", cluster.agent_log());
+    ensure!(
+        cluster.metric("plimsoll_sensor_ebpf", &[])? == 1.0,
+        "{}",
+        cluster.agent_log()
+    );
     let listed = cluster.exec("bpftool prog show; bpftool map show")?;
-    for name in
-        ["plimsoll_run", "plimsoll_oom", "plimsoll_dr_out", "plimsoll_cpu_rb", "plimsoll_alerts"]
-    {
-        ensure!(listed.contains(&format!("name {name} ")), "{name} is not in:\n{listed}");
+    for name in [
+        "plimsoll_run",
+        "plimsoll_oom",
+        "plimsoll_dr_out",
+        "plimsoll_cpu_rb",
+        "plimsoll_alerts",
+    ] {
+        ensure!(
+            listed.contains(&format!("name {name} ")),
+            "{name} is not in:\n{listed}"
+        );
     }
     Ok(())
 }
@@ -30,14 +41,20 @@ fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
     };
     let dir = Cluster::memory_dir(&cluster.pod_dir(&cluster.pod("victim")?)?);
     let is_v1 = cluster.options().cgroup == Cgroup::V1;
-    let file = if is_v1 { "memory.usage_in_bytes" } else { "memory.current" };
+    let file = if is_v1 {
+        "memory.usage_in_bytes"
+    } else {
+        "memory.current"
+    };
     cluster.until("the victim to grow", || {
         Ok(cluster.read(&dir, file)?.parse::<u64>()? > 100 << 20)
     })?;
 
     // A kernel thread runs this kill, so the current task is in no pod at all.
     cluster.exec("echo f > /proc/sysrq-trigger")?;
-    cluster.until("the kill to be charged", || Ok(of("oom_kills", "victim")? >= 1.0))?;
+    cluster.until("the kill to be charged", || {
+        Ok(of("oom_kills", "victim")? >= 1.0)
+    })?;
 
     cluster.create(&Workload::holding("limited", 100).limit("memory", "32Mi"))?;
     cluster.until("a kill at a limit", || {
@@ -54,7 +71,10 @@ fn direct_reclaim_and_kswapd_are_counted() -> Result<()> {
     let totals = || -> Result<_> {
         let stalled =
             cluster.metric("plimsoll_reclaim_stall_seconds_total", &[("cause", "node")])?;
-        Ok((stalled, cluster.metric("plimsoll_kswapd_wakeups_total", &[])?))
+        Ok((
+            stalled,
+            cluster.metric("plimsoll_kswapd_wakeups_total", &[])?,
+        ))
     };
     let before = totals()?;
     // Asking for more huge pages than fit makes the kernel reclaim, and kills nothing.

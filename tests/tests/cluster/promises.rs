@@ -12,11 +12,18 @@ use xtask::lab::Lab;
 fn a_missing_reading_raises_nothing() -> Result<()> {
     let cluster = Cluster::clean()?;
     let (agent, is_read) = (cluster.agent_pid()?, || {
-        anyhow::Ok(cluster.metrics()?.get("plimsoll_memory_working_set_bytes", &[]).is_some())
+        anyhow::Ok(
+            cluster
+                .metrics()?
+                .get("plimsoll_memory_working_set_bytes", &[])
+                .is_some(),
+        )
     });
     let file =
         Cluster::memory_dir(cluster.best_effort_dir()).replace("/sys/fs", "/host") + "/memory.stat";
-    cluster.exec(&format!("mount --namespace {agent} --no-mtab --bind /dev/null {file}"))?;
+    cluster.exec(&format!(
+        "mount --namespace {agent} --no-mtab --bind /dev/null {file}"
+    ))?;
     let blind = || {
         cluster.until("no reading", || Ok(!is_read()?))?;
         cluster.amplify(json!({
@@ -24,14 +31,17 @@ fn a_missing_reading_raises_nothing() -> Result<()> {
             "resourceOvercommitRatio": {"memory": 2}, "targetLoadThreshold": {"memory": 90},
         }))?;
         cluster.until_node("the policy", |node| node.computed_for.is_some())?;
-        cluster.throughout(15, "the real size", || cluster.node().map(|it| it.status == it.real))
+        cluster.throughout(15, "the real size", || {
+            cluster.node().map(|it| it.status == it.real)
+        })
     };
     let outcome = blind();
     // The mount goes with the container.
     cluster.exec(&format!("kill {agent}"))?;
     outcome?;
-    cluster
-        .until_node("a rise", |node| node.status.allocatable.memory > node.real.allocatable.memory)
+    cluster.until_node("a rise", |node| {
+        node.status.allocatable.memory > node.real.allocatable.memory
+    })
 }
 
 /// Promises 1, 3 and 4 are what `settle` checks, on a node that holds more than its real size.
@@ -67,9 +77,18 @@ fn has_the_released_metrics(cluster: &Cluster) -> Result<()> {
     let metrics = Metrics::new(text);
     for (name, labels) in released_names("live-metric")? {
         let labels = labels.join(",");
-        let line = metrics.text().lines().find(|line| line.starts_with(name)).unwrap_or_default();
-        let labelled = labels.split_terminator(',').all(|it| line.contains(&format!("{it}=")));
-        ensure!(metrics.get(name, &[]).is_some() && labelled, "{name} with {labels} is gone");
+        let line = metrics
+            .text()
+            .lines()
+            .find(|line| line.starts_with(name))
+            .unwrap_or_default();
+        let labelled = labels
+            .split_terminator(',')
+            .all(|it| line.contains(&format!("{it}=")));
+        ensure!(
+            metrics.get(name, &[]).is_some() && labelled,
+            "{name} with {labels} is gone"
+        );
     }
     Ok(())
 }

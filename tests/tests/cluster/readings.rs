@@ -13,7 +13,10 @@ fn kubepods_memory_dir(cluster: &Cluster) -> String {
 
 /// Reading a hole fills the page cache as any other data does.
 fn streaming(name: &str) -> Workload {
-    Workload::new(name, "truncate -s 6G /hole; while dd if=/hole of=/dev/null bs=1M; do :; done")
+    Workload::new(
+        name,
+        "truncate -s 6G /hole; while dd if=/hole of=/dev/null bs=1M; do :; done",
+    )
 }
 
 #[test]
@@ -24,9 +27,15 @@ fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<
     let before = at_kubepods()?;
     cluster.start(&[streaming("limited").limit("memory", "64Mi")])?;
     cluster.until("stalls at the pod's limit", || {
-        Ok(cluster.metric("plimsoll_pod_limit_stall_seconds_total", &[("pod", "limited")])? > 0.5)
+        Ok(cluster.metric(
+            "plimsoll_pod_limit_stall_seconds_total",
+            &[("pod", "limited")],
+        )? > 0.5)
     })?;
-    ensure!(at_kubepods()? == before, "they count as stalls at the kubepods limit");
+    ensure!(
+        at_kubepods()? == before,
+        "they count as stalls at the kubepods limit"
+    );
     cluster.run("delete pod limited -n default")?;
 
     let dir = kubepods_memory_dir(&cluster);
@@ -38,7 +47,9 @@ fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<
     let low_limit = cluster.read(&dir, usage_file)?.parse::<u64>()? + 400 * MIB;
     cluster.start(&[streaming("unlimited")])?;
     cluster.exec(&format!("echo {low_limit} > {dir}/{limit_file}"))?;
-    let outcome = cluster.until("stalls at the kubepods limit", || Ok(at_kubepods()? > before));
+    let outcome = cluster.until("stalls at the kubepods limit", || {
+        Ok(at_kubepods()? > before)
+    });
     cluster.exec(&format!("echo {usual_limit} > {dir}/{limit_file}"))?;
     cluster.run("delete pod unlimited -n default")?;
     outcome
@@ -91,13 +102,18 @@ fn memory_protection_on_kubepods_ends_the_amplification_of_memory() -> Result<()
                 format!("systemctl set-property --runtime kubepods.slice MemoryMin={bytes}")
             }
             Driver::Cgroupfs => {
-                format!("echo {bytes} > {}/memory.min", kubepods_memory_dir(&cluster))
+                format!(
+                    "echo {bytes} > {}/memory.min",
+                    kubepods_memory_dir(&cluster)
+                )
             }
         })
     };
     let real = cluster.node()?.real.allocatable;
     cluster.amplify(json!({"resourceOvercommitRatio": {"cpu": "2", "memory": "1.5"}}))?;
-    cluster.until_node("more memory", |node| node.status.allocatable.memory > real.memory)?;
+    cluster.until_node("more memory", |node| {
+        node.status.allocatable.memory > real.memory
+    })?;
 
     protect(100 * MIB)?;
     let outcome = cluster

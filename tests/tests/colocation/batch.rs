@@ -13,12 +13,15 @@ const EVICTING: &str = "volcano.sh/offline-job-evicting";
 
 fn until_offered(cluster: &Cluster) -> Result<()> {
     cluster.until_node("batch resources", |node| {
-        node.batch.is_some_and(|batch| batch.cpu > Some(500) && batch.memory > Some(1 << 30))
+        node.batch
+            .is_some_and(|batch| batch.cpu > Some(500) && batch.memory > Some(1 << 30))
     })
 }
 
 fn volcano(cluster: &Cluster, global: &str) -> Result<()> {
-    cluster.run(&format!("label node {NODE} volcano.sh/oversubscription=true"))?;
+    cluster.run(&format!(
+        "label node {NODE} volcano.sh/oversubscription=true"
+    ))?;
     let metadata = json!({"name": "volcano-agent-configuration", "namespace": "volcano-system"});
     cluster.apply(
         &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "volcano-system"}})
@@ -36,9 +39,13 @@ fn volcano(cluster: &Cluster, global: &str) -> Result<()> {
 /// The cores that a cgroup uses over a few seconds, by the guest's clock.
 fn cores(cluster: &Cluster, dir: &str) -> Result<f64> {
     let sample = || -> Result<Vec<f64>> {
-        let text = cluster
-            .exec(&format!("awk '/^usage_usec/ {{print $2}}' {dir}/cpu.stat; cat /proc/uptime"))?;
-        Ok(text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
+        let text = cluster.exec(&format!(
+            "awk '/^usage_usec/ {{print $2}}' {dir}/cpu.stat; cat /proc/uptime"
+        ))?;
+        Ok(text
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<_, _>>()?)
     };
     let before = sample()?;
     sleep(Duration::from_secs(5));
@@ -50,12 +57,18 @@ fn cores(cluster: &Cluster, dir: &str) -> Result<f64> {
 #[ignore = "needs the lab"]
 fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster.run(&format!("label node {NODE} volcano.sh/oversubscription=true"))?;
+    cluster.run(&format!(
+        "label node {NODE} volcano.sh/oversubscription=true"
+    ))?;
     cluster.apply_example("volcano-agent-configuration.yaml")?;
     until_offered(&cluster)?;
-    let offline = Workload::spinning("cputhrottle", 2).request(CPU, "0.5").limit(CPU, "4");
-    cluster
-        .start(&[offline.request(MEMORY, "512Mi").limit(MEMORY, "512Mi").owned_by("Deployment")])?;
+    let offline = Workload::spinning("cputhrottle", 2)
+        .request(CPU, "0.5")
+        .limit(CPU, "4");
+    cluster.start(&[offline
+        .request(MEMORY, "512Mi")
+        .limit(MEMORY, "512Mi")
+        .owned_by("Deployment")])?;
     let dir = cluster.pod_dir(&cluster.pod("cputhrottle")?)?;
     ensure!(
         cluster.read(&dir, "cpu.max")? == "400000 100000"
@@ -72,12 +85,16 @@ fn an_online_deployment_throttles_a_batch_one() -> Result<()> {
         Ok((1.2..1.7).contains(&cores(&cluster, &dir)?))
     })?;
 
-    let online = Workload::spinning("press", 1).request("cpu", "250m").limit("cpu", "2");
+    let online = Workload::spinning("press", 1)
+        .request("cpu", "250m")
+        .limit("cpu", "2");
     cluster.start(&[online
         .request("memory", "512Mi")
         .limit("memory", "512Mi")
         .owned_by("Deployment")])?;
-    cluster.until("a lower quota", || Ok(cluster.quota()?.is_some_and(|quota| quota < 750)))?;
+    cluster.until("a lower quota", || {
+        Ok(cluster.quota()?.is_some_and(|quota| quota < 750))
+    })?;
     cluster.until("the batch pod to be throttled", || {
         Ok((0.3..0.75).contains(&cores(&cluster, &dir)?))
     })
@@ -91,21 +108,30 @@ fn limits_hold_before_a_pod_is_ready_and_absent_ones_stay_unlimited() -> Result<
     until_offered(&cluster)?;
     // The first thing that the container does is to read its pod's limits.
     let script = "cat $(find /host -maxdepth 3 -type d -name \"*pod$(echo $UID | tr - '?')*\" | sed 's|.*|&/cpu.max &/memory.max|'); exec sleep 1000000";
-    let early = (Workload::new("early", script).limit(CPU, "300").limit(MEMORY, "64Mi"))
-        .with(
-            "spec containers 0 env",
-            json!([{"name": "UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]),
-        )
-        .with(
-            "spec volumes",
-            json!([{"name": "cgroup", "hostPath": {"path": cluster.best_effort_dir()}}]),
-        )
-        .with(
-            "spec containers 0 volumeMounts",
-            json!([{"name": "cgroup", "mountPath": "/host", "readOnly": true}]),
-        )
-        .with("spec readinessGates", json!([{"conditionType": "example.com/never"}]));
-    cluster.start(&[early, Workload::idle("open").request(CPU, "200"), Workload::idle("plain")])?;
+    let early = (Workload::new("early", script)
+        .limit(CPU, "300")
+        .limit(MEMORY, "64Mi"))
+    .with(
+        "spec containers 0 env",
+        json!([{"name": "UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]),
+    )
+    .with(
+        "spec volumes",
+        json!([{"name": "cgroup", "hostPath": {"path": cluster.best_effort_dir()}}]),
+    )
+    .with(
+        "spec containers 0 volumeMounts",
+        json!([{"name": "cgroup", "mountPath": "/host", "readOnly": true}]),
+    )
+    .with(
+        "spec readinessGates",
+        json!([{"conditionType": "example.com/never"}]),
+    );
+    cluster.start(&[
+        early,
+        Workload::idle("open").request(CPU, "200"),
+        Workload::idle("plain"),
+    ])?;
     cluster.until("its first sight of its limits", || {
         Ok(cluster
             .run("logs early -n default")?
@@ -132,7 +158,12 @@ fn limits_hold_before_a_pod_is_ready_and_absent_ones_stay_unlimited() -> Result<
         Ok(killed_whole("early")? && killed_whole("open")?)
     })?;
     cluster.exec("systemctl daemon-reload")?;
-    ensure!(limited()? && settings("plain")?.lines().all(|line| line == "max 100000 1 max"));
+    ensure!(
+        limited()?
+            && settings("plain")?
+                .lines()
+                .all(|line| line == "max 100000 1 max")
+    );
 
     cluster.run("delete colocationpolicy test")?;
     cluster.until_node("only what pods hold", |node| {

@@ -32,7 +32,11 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
 
     let lifted = cluster.without_agent("TERM", || {
         cluster.exec("systemctl daemon-reload")?;
-        Ok((cluster.quota()?, is_idle()?, cluster.read(&idle_dir, "cpu.weight")?))
+        Ok((
+            cluster.quota()?,
+            is_idle()?,
+            cluster.read(&idle_dir, "cpu.weight")?,
+        ))
     })?;
     ensure!(lifted == (None, false, "1".into()), "{lifted:?}");
     Ok(())

@@ -10,7 +10,10 @@ const STATE: &str = "/var/lib/plimsoll";
 
 pub const FAULTS: [Fault; 4] = [
     ("The agent is killed again and again", kills),
-    ("A rolling update, with a damaged state folder", damaged_state),
+    (
+        "A rolling update, with a damaged state folder",
+        damaged_state,
+    ),
     ("The state folder is full, then read-only", unwritable_state),
     ("eBPF cannot load", no_ebpf),
 ];
@@ -20,7 +23,10 @@ pub fn replace(cluster: &Cluster, meanwhile: &str) -> Result<()> {
     let pid = cluster.agent_pid()?;
     cluster.exec(&format!("kill -STOP {pid}; {meanwhile}; kill -KILL {pid}"))?;
     cluster.until("a new agent", || {
-        Ok(cluster.agent_pid()? != pid && cluster.plimsoll(&["status"])?.contains("policy refused"))
+        Ok(
+            cluster.agent_pid()? != pid
+                && cluster.plimsoll(&["status"])?.contains("policy refused"),
+        )
     })
 }
 
@@ -35,7 +41,10 @@ fn kills(cluster: &Cluster) -> Result<String> {
         cluster.best_effort_dir()
     );
     let was_lifted = !cluster.exec(&script)?.is_empty();
-    ensure!(!cluster.exec(&format!("ls {STATE}"))?.contains("damaged"), "a kill damaged the state");
+    ensure!(
+        !cluster.exec(&format!("ls {STATE}"))?.contains("damaged"),
+        "a kill damaged the state"
+    );
     if !was_lifted {
         return Ok("the quota and the size stayed, and no file was damaged".into());
     }
@@ -86,7 +95,9 @@ fn unwritable_state(cluster: &Cluster) -> Result<String> {
 
 /// The refused edit makes it fail.
 pub fn doctor(cluster: &Cluster) -> String {
-    cluster.plimsoll(&["doctor"]).unwrap_or_else(|error| error.to_string())
+    cluster
+        .plimsoll(&["doctor"])
+        .unwrap_or_else(|error| error.to_string())
 }
 
 /// A mount over the kernel's BTF makes it a kernel that has none.
@@ -98,7 +109,9 @@ fn no_ebpf(cluster: &Cluster) -> Result<String> {
         let patch = json!({"spec": {"template": {"spec": spec}}})
             .to_string()
             .replace("\"$patch\":\"\",", "");
-        cluster.run(&format!("patch -n plimsoll-system daemonset/plimsoll-agent -p {patch}"))?;
+        cluster.run(&format!(
+            "patch -n plimsoll-system daemonset/plimsoll-agent -p {patch}"
+        ))?;
         cluster.await_rollout()
     };
     change("")?;

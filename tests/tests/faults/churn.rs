@@ -21,18 +21,29 @@ fn footprint(cluster: &Cluster, pid: &str) -> Result<[u64; 3]> {
         "awk '/^RssAnon/ {{print $2}}' /proc/{pid}/status; ls /proc/{pid}/fd | wc -l; \
          bpftool map show | awk -F: '/ hash +name plimsoll/ {{print $1}}' | xargs -n1 bpftool map dump id | grep -c key"
     );
-    let figures: Vec<_> =
-        cluster.exec(&script)?.lines().map(str::parse).collect::<Result<_, _>>()?;
-    figures.try_into().map_err(|found| anyhow::anyhow!("the agent has gone: {found:?}"))
+    let figures: Vec<_> = cluster
+        .exec(&script)?
+        .lines()
+        .map(str::parse)
+        .collect::<Result<_, _>>()?;
+    figures
+        .try_into()
+        .map_err(|found| anyhow::anyhow!("the agent has gone: {found:?}"))
 }
 
 fn visit(cluster: &Cluster, number: u32) -> Result<()> {
     let name = format!("visitor-{number}");
-    let pod =
-        Workload::idle(&name).with("spec nodeName", NODE).with("metadata labels visitor", "yes");
-    cluster.create(&if number.is_multiple_of(2) { pod } else { pod.request("cpu", "10m") })?;
-    let started =
-        cluster.run(&format!("wait pod {name} -n default --for=condition=Ready --timeout=60s"));
+    let pod = Workload::idle(&name)
+        .with("spec nodeName", NODE)
+        .with("metadata labels visitor", "yes");
+    cluster.create(&if number.is_multiple_of(2) {
+        pod
+    } else {
+        pod.request("cpu", "10m")
+    })?;
+    let started = cluster.run(&format!(
+        "wait pod {name} -n default --for=condition=Ready --timeout=60s"
+    ));
     cluster.run("delete pods -n default -l visitor --wait=false")?;
     started.map(drop)
 }
@@ -53,8 +64,9 @@ pub fn run(cluster: &Cluster, faults_are_over: &AtomicBool) -> Result<String> {
             Err(_) => sleep(Duration::from_secs(5)),
         }
     }
-    cluster
-        .until("the last to go", || Ok(cluster.run("delete pods -n default -l visitor").is_ok()))?;
+    cluster.until("the last to go", || {
+        Ok(cluster.run("delete pods -n default -l visitor").is_ok())
+    })?;
     let mut after = before;
     cluster.until("a flat footprint", || {
         after = footprint(cluster, &pid)?;
@@ -67,5 +79,7 @@ pub fn run(cluster: &Cluster, faults_are_over: &AtomicBool) -> Result<String> {
         Ok(true)
     })?;
     ensure!(visitors >= LEAST_VISITORS, "only {visitors} pods ran");
-    Ok(format!("{visitors} pods; KiB, descriptors and map entries were {before:?}, then {after:?}"))
+    Ok(format!(
+        "{visitors} pods; KiB, descriptors and map entries were {before:?}, then {after:?}"
+    ))
 }

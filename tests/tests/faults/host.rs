@@ -14,30 +14,41 @@ pub fn overflow() -> Result<String> {
     let tree = Tree::create("overflow")?;
     let agent = Agent::start(&tree, POLICY, &[])?;
     let signal = |name: &str| {
-        Command::new("sh").args(["-c", &format!("kill -{name} {}", agent.pid())]).status()
+        Command::new("sh")
+            .args(["-c", &format!("kill -{name} {}", agent.pid())])
+            .status()
     };
-    let pods = (0..PODS).map(|_| tree.add_pod(Qos::Burstable)).collect::<Result<Vec<_>>>()?;
+    let pods = (0..PODS)
+        .map(|_| tree.add_pod(Qos::Burstable))
+        .collect::<Result<Vec<_>>>()?;
     let spinner = pods[0].spawn(Load::Spin { threads: 1 })?;
     signal("STOP")?;
-    let visited = pods
-        .iter()
-        .try_for_each(|pod| pod.adopt(spinner.pid()).map(|()| sleep(Duration::from_millis(20))));
+    let visited = pods.iter().try_for_each(|pod| {
+        pod.adopt(spinner.pid())
+            .map(|()| sleep(Duration::from_millis(20)))
+    });
     signal("CONT")?;
     visited?;
 
     // The spinner is now in a pod that has no entry, and must still count as online load.
     let cut = 800 * machine_cores()? as u64 - 400;
     let timeout = Duration::from_secs(60);
-    wait_for("a cut", timeout, || Ok(tree.quota()?.filter(|quota| *quota < cut)))?;
+    wait_for("a cut", timeout, || {
+        Ok(tree.quota()?.filter(|quota| *quota < cut))
+    })?;
     let lost = wait_for("the counters", timeout, || {
         let metrics = agent.metrics()?;
         let [records, updates] = ["records", "updates"]
             .map(|what| metrics.get(&format!("plimsoll_ebpf_dropped_{what}_total"), &[]));
-        Ok(records.zip(updates).filter(|lost| lost.0 > 0.0 && lost.1 > 0.0))
+        Ok(records
+            .zip(updates)
+            .filter(|lost| lost.0 > 0.0 && lost.1 > 0.0))
     })
     .context("nothing overflowed")?;
     drop(spinner);
-    wait_for("a raise", timeout, || Ok(tree.quota()?.filter(|quota| *quota > cut)))?;
+    wait_for("a raise", timeout, || {
+        Ok(tree.quota()?.filter(|quota| *quota > cut))
+    })?;
     ensure!(agent.get("/healthz")?.status == 200);
     Ok(format!(
         "{} records and {} updates were dropped and counted; the quota followed the load",

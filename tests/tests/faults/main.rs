@@ -55,7 +55,11 @@ impl Run<'_> {
 fn the_promises_hold_through_every_fault() -> Result<()> {
     let cluster = Cluster::clean()?;
     let (promises, done) = (Promises::set_up(&cluster)?, AtomicBool::new(false));
-    let mut run = Run { cluster: &cluster, promises: &promises, failed: Vec::new() };
+    let mut run = Run {
+        cluster: &cluster,
+        promises: &promises,
+        failed: Vec::new(),
+    };
     let faults_are_over = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| promises.watch(&done));
@@ -69,7 +73,9 @@ fn the_promises_hold_through_every_fault() -> Result<()> {
             run.report(
                 "Pods churn",
                 start,
-                churn.join().unwrap_or_else(|_| anyhow::bail!("it panicked")),
+                churn
+                    .join()
+                    .unwrap_or_else(|_| anyhow::bail!("it panicked")),
             );
         }
         run.cause(&agent::FAULTS);

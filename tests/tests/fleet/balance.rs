@@ -9,7 +9,10 @@ use crate::{busy, evictions, fleet};
 /// Starts a pod, and says where.
 fn lands(cluster: &Cluster, name: &str) -> Result<String> {
     cluster.start(&[Workload::idle(name).request("cpu", "10m")])?;
-    Ok(cluster.pod(name)?["spec"]["nodeName"].as_str().unwrap_or_default().into())
+    Ok(cluster.pod(name)?["spec"]["nodeName"]
+        .as_str()
+        .unwrap_or_default()
+        .into())
 }
 
 #[test]
@@ -33,7 +36,9 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     cluster.start(&others.iter().map(claim).collect::<Vec<_>>())?;
     let size = percent(12)?;
     // A workload's only ready pod is never moved.
-    let holders = Workload::holding("holder", size).request("cpu", "10m").evictable();
+    let holders = Workload::holding("holder", size)
+        .request("cpu", "10m")
+        .evictable();
     cluster.run(&format!("cordon {}", others.join(" ")))?;
     cluster.create(&holders.owned_by("Deployment").with("spec replicas", 3))?;
     cluster.run("rollout status deployment/holder --timeout=4m")?;
@@ -48,8 +53,13 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     }
 
     let conditions = || anyhow::Ok(cluster.get("bap test")?["status"]["conditions"].to_string());
-    cluster.patch("bap test", &json!({"spec": {"rebalance": {"enabled": true, "after": "1m"}}}))?;
-    cluster.until("a condition", || Ok(conditions()?.contains("on 3 nodes no eviction policy")))?;
+    cluster.patch(
+        "bap test",
+        &json!({"spec": {"rebalance": {"enabled": true, "after": "1m"}}}),
+    )?;
+    cluster.until("a condition", || {
+        Ok(conditions()?.contains("on 3 nodes no eviction policy"))
+    })?;
     cluster.run("annotate bap test plimsoll.dev/observe=true")?;
     cluster.apply_example("pressure-eviction.yaml")?;
     let no_cpu =
@@ -60,7 +70,9 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     )?;
     let said =
         |reason, part| anyhow::Ok(cluster.events(reason)?.iter().any(|it| it.contains(part)));
-    cluster.until("an observed move", || said("Evict", "observed only: move default/"))?;
+    cluster.until("an observed move", || {
+        said("Evict", "observed only: move default/")
+    })?;
     ensure!(
         moved()? == 0
             && busy(&cluster)?.is_empty()
@@ -68,13 +80,21 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     );
 
     cluster.run("annotate bap test plimsoll.dev/observe-")?;
-    cluster.until("a move", || Ok(moved()? == 1 && said("Evict", "to rebalance, after")?))?;
+    cluster.until("a move", || {
+        Ok(moved()? == 1 && said("Evict", "to rebalance, after")?)
+    })?;
     cluster.until("the node to cool", || Ok(busy(&cluster)?.is_empty()))?;
-    eprintln!("{:#?}\n{}", cluster.events("Evict")?, cluster.plimsoll(&["status"])?);
+    eprintln!(
+        "{:#?}\n{}",
+        cluster.events("Evict")?,
+        cluster.plimsoll(&["status"])?
+    );
     let before = cluster.requests_by("plimsoll-agent")?.len();
     // The controller looks for a move every 30 s.
     let quiet_seconds = if is_long_run() { 600 } else { 60 };
-    cluster.throughout(quiet_seconds, "no busy node", || Ok(busy(&cluster)?.is_empty()))?;
+    cluster.throughout(quiet_seconds, "no busy node", || {
+        Ok(busy(&cluster)?.is_empty())
+    })?;
     let requests = cluster.requests_by("plimsoll-agent")?.len() - before;
     eprintln!(
         "at rest: {:.3} requests a second for each agent",
@@ -89,6 +109,8 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     cluster.start(&others.iter().map(ballast).collect::<Vec<_>>())?;
     cluster.until("three busy nodes", || Ok(busy(&cluster)?.len() == 3))?;
     lands(&cluster, "not-pending")?;
-    cluster.until("the reason", || said("NothingToEvict", "no node of its policy is cool"))?;
+    cluster.until("the reason", || {
+        said("NothingToEvict", "no node of its policy is cool")
+    })?;
     cluster.throughout(60, "no move", || Ok(moved()? == 1))
 }

@@ -35,31 +35,57 @@ fn overload(cluster: &Cluster, nodes: &[String], turns: usize) -> Result<()> {
     })?;
     let slot = cluster.get("lease plimsoll-budget-nodes-0 -n plimsoll-system")?;
     let is_last = |node: &String| slot["metadata"]["annotations"]["plimsoll.dev/next"] != **node;
-    let last = waiting()?.into_iter().find(is_last).context("no node is last")?;
-    let (status, account) =
-        (cluster.plimsoll(&["status"])?, cluster.plimsoll(&["explain", &last])?);
+    let last = waiting()?
+        .into_iter()
+        .find(is_last)
+        .context("no node is last")?;
+    let (status, account) = (
+        cluster.plimsoll(&["status"])?,
+        cluster.plimsoll(&["explain", &last])?,
+    );
     eprintln!("{status}");
     ensure!(
-        status.lines().skip(1).take(2).filter(|it| it.contains("waits for the budget")).count()
+        status
+            .lines()
+            .skip(1)
+            .take(2)
+            .filter(|it| it.contains("waits for the budget"))
+            .count()
             == 2
     );
-    ensure!(account.contains("only 1 node may evict in 45s"), "{account}");
+    ensure!(
+        account.contains("only 1 node may evict in 45s"),
+        "{account}"
+    );
     let agent = cluster.run(&format!("get pods -n plimsoll-system -l app.kubernetes.io/component=agent --field-selector spec.nodeName={last} -o name"))?;
     let metrics = cluster.run(&format!(
         "get --raw /api/v1/namespaces/plimsoll-system/pods/{}:9780/proxy/metrics",
         agent.trim().trim_start_matches("pod/")
     ))?;
-    ensure!(metrics.contains("plimsoll_eviction_waiting{reason=\"cpu_pressure\"} 1"), "{metrics}");
+    ensure!(
+        metrics.contains("plimsoll_eviction_waiting{reason=\"cpu_pressure\"} 1"),
+        "{metrics}"
+    );
 
-    let (kills, hog) =
-        (cluster.oom_kills(&last)?, cluster.on(&last)?.share(env!("CARGO_BIN_EXE_hog"))?);
+    let (kills, hog) = (
+        cluster.oom_kills(&last)?,
+        cluster.on(&last)?.share(env!("CARGO_BIN_EXE_hog"))?,
+    );
     let leak =
         Workload::on_host("leak", &format!("{hog} leak 100")).with("spec nodeName", last.as_str());
     cluster.create(&leak.evictable())?;
-    cluster.until("the leak to be evicted", || Ok(!evicted("leak")?.is_empty()))?;
-    ensure!(cluster.is_running(&format!("spin-{last}"))?, "{last} had its turn before the leak");
+    cluster.until(
+        "the leak to be evicted",
+        || Ok(!evicted("leak")?.is_empty()),
+    )?;
+    ensure!(
+        cluster.is_running(&format!("spin-{last}"))?,
+        "{last} had its turn before the leak"
+    );
     cluster.until("the leak to end", || {
-        Ok(cluster.run("get pods -n default -l app=leak -o name")?.is_empty())
+        Ok(cluster
+            .run("get pods -n default -l app=leak -o name")?
+            .is_empty())
     })?;
     ensure!(cluster.oom_kills(&last)? == kills);
 
@@ -67,10 +93,16 @@ fn overload(cluster: &Cluster, nodes: &[String], turns: usize) -> Result<()> {
         cluster.until("the next turn", || Ok(evicted("spin")?.len() >= turn))?;
     }
     let all = evicted("")?;
-    eprintln!("evictions: {:?}", all.iter().map(|it| (&it.0, it.1 - all[0].1)).collect::<Vec<_>>());
+    eprintln!(
+        "evictions: {:?}",
+        all.iter()
+            .map(|it| (&it.0, it.1 - all[0].1))
+            .collect::<Vec<_>>()
+    );
     // The leak did not wait, and it is counted: the next turn is a window after it.
     ensure!(
-        all.windows(2).all(|pair| pair[1].0 == "leak" || pair[1].1 - pair[0].1 > WINDOW_SECONDS)
+        all.windows(2)
+            .all(|pair| pair[1].0 == "leak" || pair[1].1 - pair[0].1 > WINDOW_SECONDS)
     );
     Ok(())
 }
@@ -89,6 +121,8 @@ fn the_same_holds_with_the_controller_down() -> Result<()> {
     cluster.run("scale deployment plimsoll-controller -n plimsoll-system --replicas=0")?;
     let controllers =
         "get pods -n plimsoll-system -l app.kubernetes.io/component=controller -o name";
-    cluster.until("the controller to go", || Ok(cluster.run(controllers)?.is_empty()))?;
+    cluster.until("the controller to go", || {
+        Ok(cluster.run(controllers)?.is_empty())
+    })?;
     overload(&cluster, &nodes, 2)
 }

@@ -13,7 +13,10 @@ fn fleet() -> Result<(Cluster, Vec<String>)> {
     let lab = xtask::lab::Lab::attach()?;
     let names: Vec<_> = lab.guests().map(|guest| guest.name()).collect();
     ensure!(names.len() == 3, "start the lab with --nodes 3");
-    lab.upgrade(&[&format!("eviction.budget.window={}s", budget::WINDOW_SECONDS)])?;
+    lab.upgrade(&[&format!(
+        "eviction.budget.window={}s",
+        budget::WINDOW_SECONDS
+    )])?;
     lab.kubectl(&["uncordon", "--selector=kubernetes.io/os"])?;
     Ok((Cluster::clean()?, names))
 }
@@ -21,14 +24,24 @@ fn fleet() -> Result<(Cluster, Vec<String>)> {
 /// The nodes for whose row in `plimsoll status` this holds.
 fn nodes_where(cluster: &Cluster, holds: impl Fn(&Value) -> bool) -> Result<Vec<String>> {
     let status: Value = serde_json::from_str(&cluster.plimsoll(&["status", "-o", "json"])?)?;
-    let rows = status["nodes"].as_array().into_iter().flatten().filter(|row| holds(row));
-    Ok(rows.filter_map(|row| Some(row["name"].as_str()?.into())).collect())
+    let rows = status["nodes"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|row| holds(row));
+    Ok(rows
+        .filter_map(|row| Some(row["name"].as_str()?.into()))
+        .collect())
 }
 
 fn busy(cluster: &Cluster) -> Result<Vec<String>> {
     let nodes = cluster.nodes()?.into_iter();
     Ok(nodes
-        .filter(|it| it.taints.iter().any(|taint| taint.key() == "plimsoll.dev/busy"))
+        .filter(|it| {
+            it.taints
+                .iter()
+                .any(|taint| taint.key() == "plimsoll.dev/busy")
+        })
         .map(|it| it.name)
         .collect())
 }
@@ -39,10 +52,15 @@ fn evictions(cluster: &Cluster) -> Result<Vec<(String, i64)>> {
     for write in cluster.writes_by("plimsoll-agent")? {
         if write["objectRef"]["subresource"] == "eviction" && write["responseStatus"]["code"] == 201
         {
-            let time: k8s_openapi::jiff::Timestamp =
-                write["stageTimestamp"].as_str().unwrap_or_default().parse()?;
+            let time: k8s_openapi::jiff::Timestamp = write["stageTimestamp"]
+                .as_str()
+                .unwrap_or_default()
+                .parse()?;
             all.push((
-                write["objectRef"]["name"].as_str().unwrap_or_default().into(),
+                write["objectRef"]["name"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .into(),
                 time.as_second(),
             ));
         }

@@ -19,7 +19,14 @@ const STEP: u64 = 300;
 fn promql(cluster: &Cluster, at: u64, query: &str) -> Result<f64> {
     let output = cluster
         .command("promtool")
-        .args(["query", "instant", "--format=json", &format!("--time={at}"), URL, query])
+        .args([
+            "query",
+            "instant",
+            "--format=json",
+            &format!("--time={at}"),
+            URL,
+            query,
+        ])
         .output()?;
     let found: Value = serde_json::from_slice(&output.stdout)?;
     Ok(found[0]["value"][1].as_str().context("no value")?.parse()?)
@@ -43,11 +50,14 @@ fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> 
     let account = "assess-reader";
     cluster.run(&format!("delete clusterrole,clusterrolebinding,serviceaccount {account} -n default --ignore-not-found"))?;
     cluster.run(&format!("create serviceaccount {account} -n default"))?;
-    cluster.run(&format!("create clusterrole {account} --verb=list --resource=nodes,pods"))?;
+    cluster.run(&format!(
+        "create clusterrole {account} --verb=list --resource=nodes,pods"
+    ))?;
     cluster.run(&format!("create clusterrolebinding {account} --clusterrole={account} --serviceaccount=default:{account}"))?;
-    let (token, pki) = (cluster.run(&format!("create token {account} -n default"))?, |name| {
-        cluster.kubeconfig().with_file_name(name)
-    });
+    let (token, pki) = (
+        cluster.run(&format!("create token {account} -n default"))?,
+        |name| cluster.kubeconfig().with_file_name(name),
+    );
     let [kubeconfig, policies] =
         ["kubeconfig", "policies.yaml"].map(|name| folder.path().join(name).display().to_string());
     let config = json!({
@@ -61,7 +71,11 @@ fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> 
 
     // Two days of an earlier pod of the Deployment, and then what kubelet reports.
     let now = UNIX_EPOCH.elapsed()?.as_secs();
-    backfill(folder.path(), (now - 2 * STEP) as i64, &[("web-5d9c7b-x2k4m", 48, 0.1, 64)])?;
+    backfill(
+        folder.path(),
+        (now - 2 * STEP) as i64,
+        &[("web-5d9c7b-x2k4m", 48, 0.1, 64)],
+    )?;
     let job = json!({
         "job_name": "cadvisor", "scheme": "https", "metrics_path": format!("/api/v1/nodes/{NODE}/proxy/metrics/cadvisor"),
         "tls_config": {"ca_file": pki("ca.crt"), "cert_file": pki("admin.crt"), "key_file": pki("admin.key")},
@@ -78,8 +92,10 @@ fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> 
     let end = (UNIX_EPOCH.elapsed()?.as_secs() + 60).next_multiple_of(STEP);
     sleep(Duration::from_secs(end + 15).saturating_sub(UNIX_EPOCH.elapsed()?));
 
-    let found =
-        ask(&cluster, &[&reader[..], &["--prometheus", URL, "--policies", &policies]].concat())?;
+    let found = ask(
+        &cluster,
+        &[&reader[..], &["--prometheus", URL, "--policies", &policies]].concat(),
+    )?;
     let pool = &found["pools"][0];
     let containers = r#"{container!="",pod!=""}"#;
     let millis = promql(
@@ -104,7 +120,10 @@ fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> 
             .find_map(|line| line.trim().strip_prefix(name)?.split_whitespace().next())
     };
     let mib = pool["requests"]["memoryBytes"].as_u64().unwrap_or_default() >> 20;
-    let own = [format!("{}m", pool["requests"]["cpuMillis"]), format!("{mib}Mi")];
+    let own = [
+        format!("{}m", pool["requests"]["cpuMillis"]),
+        format!("{mib}Mi"),
+    ];
     ensure!(
         [requested("cpu "), requested("memory ")] == own.each_ref().map(|it| Some(it.as_str())),
         "{described}"

@@ -24,8 +24,16 @@ fn a_rendered_chart_that_kubectl_applies_stays_installed() -> Result<()> {
     let checks = || {
         cluster.await_rollout()?;
         pack(&cluster, |pod| pod)?;
-        ensure!(cluster.run("get jobs -n plimsoll-system -o name")?.is_empty());
-        ensure!(cluster.plimsoll(&["doctor"])?.contains("a trial update is amplified"));
+        ensure!(
+            cluster
+                .run("get jobs -n plimsoll-system -o name")?
+                .is_empty()
+        );
+        ensure!(
+            cluster
+                .plimsoll(&["doctor"])?
+                .contains("a trial update is amplified")
+        );
 
         // As behind a firewall that lets the control plane reach another port.
         let ports = json!({"spec": {"ports": [{"name": "webhook", "port": 443, "targetPort": 1}]}});
@@ -57,12 +65,21 @@ fn beside_cluster_autoscaler_the_taints_move_under_its_prefix() -> Result<()> {
         )?;
         cluster.start(&[Workload::holding("ballast", 100).with("spec nodeName", NODE)])?;
         let is = |key: &str, warned: bool| {
-            let keys =
-                cluster.run(&format!("get node {NODE} -o jsonpath={{.spec.taints[*].key}}"))?;
-            let texts = [cluster.get("nsc test")?.to_string(), cluster.plimsoll(&["doctor"])?];
-            Ok(keys == key && texts.iter().all(|it| it.contains("autoscalerTaints") == warned))
+            let keys = cluster.run(&format!(
+                "get node {NODE} -o jsonpath={{.spec.taints[*].key}}"
+            ))?;
+            let texts = [
+                cluster.get("nsc test")?.to_string(),
+                cluster.plimsoll(&["doctor"])?,
+            ];
+            Ok(keys == key
+                && texts
+                    .iter()
+                    .all(|it| it.contains("autoscalerTaints") == warned))
         };
-        cluster.until("the usual key, and warnings", || is("plimsoll.dev/load", true))?;
+        cluster.until("the usual key, and warnings", || {
+            is("plimsoll.dev/load", true)
+        })?;
         cluster.upgrade(&["agent.port=10250"])?;
         let key = "status-taint.cluster-autoscaler.kubernetes.io/plimsoll-load";
         cluster.until("the other key, and none", || is(key, false))

@@ -36,9 +36,15 @@ fn helm_installs_upgrades_rolls_back_and_uninstalls() -> Result<()> {
     cluster.await_rollout()?;
     ensure!(has_webhook(&cluster)?);
 
-    ensure!(cluster.helm(&["uninstall", "plimsoll"]).is_err(), "it left an overfull node");
+    ensure!(
+        cluster.helm(&["uninstall", "plimsoll"]).is_err(),
+        "it left an overfull node"
+    );
     let log = cluster.run("logs -n plimsoll-system job/plimsoll-release")?;
-    ensure!(log.contains(&format!("{NODE}: its pods request cpu 500m")), "{log}");
+    ensure!(
+        log.contains(&format!("{NODE}: its pods request cpu 500m")),
+        "{log}"
+    );
     unharmed()?;
 
     cluster.run("delete pod two -n default")?;
@@ -47,7 +53,10 @@ fn helm_installs_upgrades_rolls_back_and_uninstalls() -> Result<()> {
     cluster.has_no_trace()?;
     cluster.restart_kubelet()?;
     let left = cluster.run("get all,secrets,leases,roles,clusterroles,validatingadmissionpolicies -n plimsoll-system -o name")?;
-    ensure!(uids(&cluster)? == before && !left.contains("plimsoll"), "{left}");
+    ensure!(
+        uids(&cluster)? == before && !left.contains("plimsoll"),
+        "{left}"
+    );
     Ok(())
 }
 
@@ -59,7 +68,11 @@ fn helm_3_installs_upgrades_and_uninstalls() -> Result<()> {
     cluster.upgrade_with(Helm::V3, "deploy/chart", &["admission=webhook"])?;
     pack(&cluster, |pod| pod)?;
     let before = uids(&cluster)?;
-    cluster.upgrade_with(Helm::V3, "deploy/chart", &["admission=auto", "log.format=json"])?;
+    cluster.upgrade_with(
+        Helm::V3,
+        "deploy/chart",
+        &["admission=auto", "log.format=json"],
+    )?;
     cluster.until_node("the amplified size", |node| node.is_as_published())?;
     ensure!(!has_webhook(&cluster)? && uids(&cluster)? == before);
     cluster.run("delete pod two -n default")?;
@@ -103,7 +116,10 @@ fn the_plain_manifest_installs_and_a_drain_keeps_to_budgets() -> Result<()> {
 #[ignore = "needs the lab"]
 fn a_node_that_katalyst_amplified_is_taken_over_at_its_size() -> Result<()> {
     let cluster = installed(&[])?;
-    let (real, mut notes) = (cluster.get(&format!("node {NODE}"))?["status"].take(), json!({}));
+    let (real, mut notes) = (
+        cluster.get(&format!("node {NODE}"))?["status"].take(),
+        json!({}),
+    );
     for field in ["capacity", "allocatable"] {
         for (resource, amplified) in [("cpu", &json!("3500m")), ("memory", &real[field]["memory"])]
         {
@@ -132,7 +148,10 @@ fn a_node_that_katalyst_amplified_is_taken_over_at_its_size() -> Result<()> {
     outcome?;
     cluster.throughout(25, "Katalyst's size", || {
         let node = cluster.node()?;
-        Ok((node.status.allocatable.cpu.0, node.real.allocatable.cpu.0, node.taints.len())
-            == (3500, 2000, 0))
+        Ok((
+            node.status.allocatable.cpu.0,
+            node.real.allocatable.cpu.0,
+            node.taints.len(),
+        ) == (3500, 2000, 0))
     })
 }

@@ -36,11 +36,17 @@ fn pack(cluster: &Cluster, second: fn(Workload) -> Workload) -> Result<()> {
     apply_examples(cluster)?;
     // Emulated roll-outs would pass the stop line.
     cluster.run("delete nsc --all")?;
-    cluster
-        .patch("noc nodeovercommit-test", &json!({"spec": {"overcommitStrategyType": "static"}}))?;
+    cluster.patch(
+        "noc nodeovercommit-test",
+        &json!({"spec": {"overcommitStrategyType": "static"}}),
+    )?;
     cluster.until_node("room", |node| node.status.allocatable.cpu.0 == 4000)?;
     let large = |name| Workload::idle(name).request("cpu", "1100m");
-    cluster.start(&[large("one"), second(large("two")), Workload::idle("offline")])?;
+    cluster.start(&[
+        large("one"),
+        second(large("two")),
+        Workload::idle("offline"),
+    ])?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))
 }
 
@@ -52,7 +58,8 @@ fn uids(cluster: &Cluster) -> Result<String> {
 /// A DaemonSet that bears another project's name.
 fn look_alike(name: &str, privileged: bool) -> Workload {
     let pod = Workload::idle(name).with("spec containers 0 securityContext privileged", privileged);
-    pod.with("spec tolerations", json!([{"operator": "Exists"}])).owned_by("DaemonSet")
+    pod.with("spec tolerations", json!([{"operator": "Exists"}]))
+        .owned_by("DaemonSet")
 }
 
 /// Gives the example policy a CPU bound that any load passes.
@@ -75,5 +82,7 @@ fn refusal(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
 
 /// What a command prints with `-o json`.
 fn ask(cluster: &Cluster, arguments: &[&str]) -> Result<Value> {
-    Ok(serde_json::from_str(&cluster.plimsoll(&[arguments, &["-o", "json"]].concat())?)?)
+    Ok(serde_json::from_str(
+        &cluster.plimsoll(&[arguments, &["-o", "json"]].concat())?,
+    )?)
 }

@@ -59,7 +59,10 @@ fn migrate(cluster: &Cluster) -> Result<()> {
 
     cluster.run("annotate nodeovercommitconfigs --all plimsoll.dev/observe=true")?;
     cluster.upgrade(&[])?;
-    ensure!(theirs()? == before, "the chart changed another project's CRD");
+    ensure!(
+        theirs()? == before,
+        "the chart changed another project's CRD"
+    );
     cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &json!({}))?;
     cluster.until("both policies to be observed", || {
         let node = ask(cluster, &["status"])?["nodes"][0].take();
@@ -70,7 +73,11 @@ fn migrate(cluster: &Cluster) -> Result<()> {
     for expected in ["drops spec.overcommitStrategyType", "another agent governs"] {
         ensure!(findings.contains(expected), "{findings}");
     }
-    ensure!(cluster.plimsoll(&["validate"])?.contains("valid: NodeOvercommitConfig test"));
+    ensure!(
+        cluster
+            .plimsoll(&["validate"])?
+            .contains("valid: NodeOvercommitConfig test")
+    );
     ensure!(cluster.quota()?.is_none() && cluster.node()?.amplified.is_none());
 
     cluster.run("delete daemonset katalyst-agent -n default")?;

@@ -21,10 +21,16 @@ fn a_release_can_be_called_off_and_only_force_goes_below_the_requests() -> Resul
 
     ensure!(refusal(&cluster, &["release", "-n", "default"])?.contains("-n plimsoll-system"));
     ensure!(refusal(&cluster, &["release", NODE, "absent"])?.contains("there is no node absent"));
-    ensure!(!cluster.node()?.released(), "a refused release left its mark");
+    ensure!(
+        !cluster.node()?.released(),
+        "a refused release left its mark"
+    );
 
     let named = refusal(&cluster, &["release", NODE])?;
-    ensure!(named.contains(&format!("{NODE}: its pods request cpu 500m")), "{named}");
+    ensure!(
+        named.contains(&format!("{NODE}: its pods request cpu 500m")),
+        "{named}"
+    );
     ensure!(cluster.quota()?.is_none() && cluster.node()?.status.allocatable.cpu.0 >= 2500);
     resume()?;
 

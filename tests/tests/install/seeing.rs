@@ -22,7 +22,10 @@ fn observing_changes_nothing_and_every_view_shows_it() -> Result<()> {
         .evictable()
         .with("spec volumes", scratch)])?;
 
-    let (folder, pods) = (tempfile::tempdir()?, cluster.get("pods -n plimsoll-system")?);
+    let (folder, pods) = (
+        tempfile::tempdir()?,
+        cluster.get("pods -n plimsoll-system")?,
+    );
     let job = |component: &str, port| {
         let pods = pods["items"].as_array().into_iter().flatten();
         let pods = pods
@@ -58,7 +61,10 @@ fn observing_changes_nothing_and_every_view_shows_it() -> Result<()> {
             && cluster.is_running("busy")?
     );
     for (command, expected) in [
-        (&["status"][..], &["observing", "(CpuPressure)", "evicted 1 pod,"][..]),
+        (
+            &["status"][..],
+            &["observing", "(CpuPressure)", "evicted 1 pod,"][..],
+        ),
         (&["top", NODE], &["default/busy", "observed only: evict"]),
         (
             &["doctor"],
@@ -72,7 +78,10 @@ fn observing_changes_nothing_and_every_view_shows_it() -> Result<()> {
     ] {
         let text = cluster.plimsoll(command)?;
         println!("{text}");
-        ensure!(expected.iter().all(|part| text.contains(part)), "expected {expected:?}");
+        ensure!(
+            expected.iter().all(|part| text.contains(part)),
+            "expected {expected:?}"
+        );
     }
 
     runs_as_a_plugin_and_live(&cluster)?;
@@ -85,11 +94,15 @@ fn observing_changes_nothing_and_every_view_shows_it() -> Result<()> {
         .context("no panels")?
         .iter()
         .filter_map(|panel| panel["targets"].as_array());
-    let mut queries: Vec<_> =
-        targets.flatten().filter_map(|target| target["expr"].as_str()).collect();
+    let mut queries: Vec<_> = targets
+        .flatten()
+        .filter_map(|target| target["expr"].as_str())
+        .collect();
     ensure!(queries.len() > 20);
     let has_data = |query: &str| {
-        let query = query.replace("$node", ".*").replace("$__rate_interval", "1m");
+        let query = query
+            .replace("$node", ".*")
+            .replace("$__rate_interval", "1m");
         let output = cluster
             .command("promtool")
             .args(["query", "instant", "http://127.0.0.1:9090", &query])
@@ -104,23 +117,40 @@ fn observing_changes_nothing_and_every_view_shows_it() -> Result<()> {
 }
 
 fn runs_as_a_plugin_and_live(cluster: &Cluster) -> Result<()> {
-    let (folder, program) = (tempfile::tempdir()?, plimsoll_rig::sibling_binary("plimsoll")?);
+    let (folder, program) = (
+        tempfile::tempdir()?,
+        plimsoll_rig::sibling_binary("plimsoll")?,
+    );
     symlink(&program, folder.path().join("kubectl-plimsoll"))?;
     let path = format!("{}:{}", folder.path().display(), std::env::var("PATH")?);
-    let plugin =
-        cluster.command("kubectl").args(["plimsoll", "status"]).env("PATH", path).output()?;
-    ensure!(String::from_utf8_lossy(&plugin.stdout).contains(NODE), "{plugin:?}");
+    let plugin = cluster
+        .command("kubectl")
+        .args(["plimsoll", "status"])
+        .env("PATH", path)
+        .output()?;
+    ensure!(
+        String::from_utf8_lossy(&plugin.stdout).contains(NODE),
+        "{plugin:?}"
+    );
 
     // `script` gives it a terminal.
-    let top = format!("stty rows 20 cols 60; timeout 20 {} top {NODE}", program.display());
-    let screen =
-        cluster.command("script").args(["--quiet", "--command", &top, "/dev/null"]).output()?;
+    let top = format!(
+        "stty rows 20 cols 60; timeout 20 {} top {NODE}",
+        program.display()
+    );
+    let screen = cluster
+        .command("script")
+        .args(["--quiet", "--command", &top, "/dev/null"])
+        .output()?;
     let screen = String::from_utf8(screen.stdout)?;
     let frames: Vec<_> = screen.split("\x1b[H\x1b[J").skip(1).collect();
     let fits = |frame: &&str| {
         frame.lines().count() < 20 && frame.lines().all(|line| line.chars().count() <= 60)
     };
-    ensure!(frames.len() > 1 && frames.iter().all(fits) && screen.contains("━━"), "{screen:?}");
+    ensure!(
+        frames.len() > 1 && frames.iter().all(fits) && screen.contains("━━"),
+        "{screen:?}"
+    );
     println!("{}", frames[frames.len() - 1]);
     Ok(())
 }

@@ -26,7 +26,11 @@ fn only_another_agent_with_the_rights_stops_the_agent_and_a_value_overrules_that
     cluster.until("no quota", || Ok(cluster.quota()?.is_none()))?;
     cluster.upgrade(&["otherAgents.exclude={default/prod-agent}"])?;
     cluster.until("the quota again", || is_throttling(&cluster))?;
-    ensure!(!cluster.plimsoll(&["doctor"])?.contains("another agent governs"));
+    ensure!(
+        !cluster
+            .plimsoll(&["doctor"])?
+            .contains("another agent governs")
+    );
     Ok(())
 }
 
@@ -38,7 +42,9 @@ fn an_observing_agent_leaves_another_projects_taint() -> Result<()> {
     cluster.run(&format!("taint node {NODE} {KEY}:NoSchedule"))?;
     let kept = cluster.throughout(15, "the taint", || cluster.is_tainted(KEY));
     let account = cluster.plimsoll(&["explain", NODE]);
-    cluster.run(&format!("taint node {NODE} {KEY}-")).and(kept)?;
+    cluster
+        .run(&format!("taint node {NODE} {KEY}-"))
+        .and(kept)?;
     ensure!(account?.contains("SystemCPU: the agent does not ask for it"));
     Ok(())
 }
@@ -47,12 +53,18 @@ fn an_observing_agent_leaves_another_projects_taint() -> Result<()> {
 #[ignore = "needs the lab"]
 fn system_cores_shields_no_pod_outside_the_systems_namespaces() -> Result<()> {
     let cluster = installed(&[])?;
-    let pod = Workload::spinning("shielded", 1).limit("cpu", "200m").evictable();
-    cluster.start(&[
-        pod.with("metadata annotations katalyst.kubewharf.io/qos_level", "system_cores")
-    ])?;
+    let pod = Workload::spinning("shielded", 1)
+        .limit("cpu", "200m")
+        .evictable();
+    cluster.start(&[pod.with(
+        "metadata annotations katalyst.kubewharf.io/qos_level",
+        "system_cores",
+    )])?;
     let findings = cluster.plimsoll(&["doctor"])?;
-    ensure!(findings.contains("can be evicted (default/Pod/shielded)"), "{findings}");
+    ensure!(
+        findings.contains("can be evicted (default/Pod/shielded)"),
+        "{findings}"
+    );
     cluster.apply_example("pressure-eviction.yaml")?;
     make_pressure_easy(&cluster)?;
     cluster.until("the eviction", || Ok(cluster.pod("shielded")?.is_null()))

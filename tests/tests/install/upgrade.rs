@@ -45,7 +45,12 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     let lab = Lab::attach()?;
     let filled = install_and_fill(&lab, commit);
     let authority = || {
-        lab.kubectl(&["get", "secret/plimsoll-webhook", "-nplimsoll-system", "-ojsonpath={.data}"])
+        lab.kubectl(&[
+            "get",
+            "secret/plimsoll-webhook",
+            "-nplimsoll-system",
+            "-ojsonpath={.data}",
+        ])
     };
     let pods_before = filled.as_ref().ok().map(uids).transpose();
     let authority_before = authority();
@@ -73,10 +78,16 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     cluster.restart_kubelet()?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
     ensure!(Some(uids(&cluster)?) == pods_before?, "a pod was lost");
-    ensure!(authority()? == authority_before?, "the webhook's authority was lost");
+    ensure!(
+        authority()? == authority_before?,
+        "the webhook's authority was lost"
+    );
 
     let account = cluster.plimsoll(&["explain", NODE, "--since", "1h"])?;
-    ensure!(account.contains("allocatable cpu 4000m"), "the journal was lost: {account}");
+    ensure!(
+        account.contains("allocatable cpu 4000m"),
+        "the journal was lost: {account}"
+    );
     ensure!(!cluster.exec("ls /var/lib/plimsoll")?.contains("damaged"));
     Ok(())
 }
@@ -104,10 +115,17 @@ fn a_refused_uninstall_leaves_the_release_upgradable_and_the_node_guarded() -> R
     cluster.until("the pressure taint", is_under_pressure)?;
     let before = uids(&cluster)?;
 
-    ensure!(cluster.helm(&["uninstall", "plimsoll"]).is_err(), "it left an overfull node");
+    ensure!(
+        cluster.helm(&["uninstall", "plimsoll"]).is_err(),
+        "it left an overfull node"
+    );
     let release: Value =
         serde_json::from_str(&cluster.helm(&["status", "plimsoll", "-o", "json"])?)?;
-    ensure!(release["info"]["status"] == "deployed", "{}", release["info"]);
+    ensure!(
+        release["info"]["status"] == "deployed",
+        "{}",
+        release["info"]
+    );
     cluster.upgrade(&[])?;
 
     ensure!(cluster.node()?.released());

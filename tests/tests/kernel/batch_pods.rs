@@ -16,7 +16,11 @@ use serde_json::json;
 use crate::found;
 
 const NOW: Moment = Moment(Duration::from_secs(100));
-const BATCH: PodClass = PodClass { idle: false, root_allowed: true, batch: true };
+const BATCH: PodClass = PodClass {
+    idle: false,
+    root_allowed: true,
+    batch: true,
+};
 
 /// A pod whose containers are limited to 500m and 200m. Kubelet has reported these ids.
 fn batch_pod(reported: &[&str]) -> Result<Pod> {
@@ -32,7 +36,10 @@ fn batch_pod(reported: &[&str]) -> Result<Pod> {
 fn make(tree: &cgroup::Tree, parent: &Cgroup, name: &str) -> Result<Cgroup> {
     let child = parent.child(name);
     if tree.mounts.cpu.v2 {
-        fs::write(tree.mounts.cpu.dir(parent).join("cgroup.subtree_control"), "+cpu")?;
+        fs::write(
+            tree.mounts.cpu.dir(parent).join("cgroup.subtree_control"),
+            "+cpu",
+        )?;
     }
     fs::create_dir(tree.mounts.cpu.dir(&child))?;
     Ok(child)
@@ -45,11 +52,18 @@ fn a_pod_has_kubelets_weight_whatever_an_earlier_release_wrote() -> Result<()> {
     let tree = found(&scratch)?;
     let pod = make(&tree, &tree.best_effort, "pod1")?;
     let main = make(&tree, &pod, "main")?;
-    tree.mounts.write(&pod, Knob::Weight(Shares::for_request(Millicores(700))))?;
+    tree.mounts
+        .write(&pod, Knob::Weight(Shares::for_request(Millicores(700))))?;
 
     Enforcer::new(tree.clone(), None, false)?.govern_pod(&pod, &batch_pod(&["main"])?, BATCH, NOW);
-    ensure!(tree.mounts.holds(&pod, Knob::Weight(Shares::LEAST))?, "the pod's weight is raised");
-    ensure!(tree.mounts.holds(&main, Knob::Weight(Shares::for_request(Millicores(500))))?);
+    ensure!(
+        tree.mounts.holds(&pod, Knob::Weight(Shares::LEAST))?,
+        "the pod's weight is raised"
+    );
+    ensure!(
+        tree.mounts
+            .holds(&main, Knob::Weight(Shares::for_request(Millicores(500))))?
+    );
     Ok(())
 }
 
@@ -59,7 +73,10 @@ fn the_idle_class_waits_until_kubelet_has_finished_with_the_pod() -> Result<()> 
     let scratch = Tree::create("batch")?;
     let tree = found(&scratch)?;
     let mut enforcer = Enforcer::new(tree.clone(), Some(IdleLevel::Pod), false)?;
-    let idle = PodClass { idle: true, ..BATCH };
+    let idle = PodClass {
+        idle: true,
+        ..BATCH
+    };
 
     let pod = make(&tree, &tree.best_effort, "pod1")?;
     enforcer.govern_pod(&pod, &Pod::default(), idle, NOW);
@@ -77,7 +94,11 @@ fn the_idle_class_waits_until_kubelet_has_finished_with_the_pod() -> Result<()> 
 fn a_container_has_a_limit_before_kubelet_reports_it() -> Result<()> {
     let scratch = Tree::create("batch")?;
     let tree = found(&scratch)?;
-    let quota = |cgroup| tree.mounts.quota(cgroup).map(|quota| quota.map(|millis| millis.0));
+    let quota = |cgroup| {
+        tree.mounts
+            .quota(cgroup)
+            .map(|quota| quota.map(|millis| millis.0))
+    };
     let mut enforcer = Enforcer::new(tree.clone(), None, false)?;
     let pod = make(&tree, &tree.best_effort, "pod1")?;
     enforcer.govern_pod(&pod, &batch_pod(&[])?, BATCH, NOW);
@@ -91,7 +112,10 @@ fn a_container_has_a_limit_before_kubelet_reports_it() -> Result<()> {
     // The runtime writes its own settings after it has made the cgroup.
     tree.mounts.write(&main, Knob::Quota(None))?;
     enforcer.take_changes(NOW);
-    ensure!(quota(&main)? == Some(500), "the runtime's write was not undone");
+    ensure!(
+        quota(&main)? == Some(500),
+        "the runtime's write was not undone"
+    );
 
     let proxy = make(&tree, &pod, "proxy")?;
     enforcer.take_changes(NOW);

@@ -11,7 +11,11 @@ fn bursting() -> Result<(Node, Pod)> {
     let tree = Tree::create("burst")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     pod.set_limit(Some(500))?;
-    let node = Node::over(tree, &(policy(80) + "  burst: {maxPercent: 80, pods: {}}\n"), &[])?;
+    let node = Node::over(
+        tree,
+        &(policy(80) + "  burst: {maxPercent: 80, pods: {}}\n"),
+        &[],
+    )?;
     node.until("the burst", || Ok(pod.bursts()? == [40_000; 2]))?;
     Ok((node, pod))
 }
@@ -32,8 +36,12 @@ fn it_yields_to_a_lower_limit_that_no_watch_has_announced() -> Result<()> {
     let (node, pod) = bursting()?;
     // A later kernel may take it at once.
     let was_refused = pod.set_limit(Some(350)).is_err();
-    node.until("the limit to be taken", || Ok(pod.set_limit(Some(350)).is_ok()))?;
-    node.stays("no burst after a refusal", || Ok(!was_refused || pod.bursts()? == [0; 2]))
+    node.until("the limit to be taken", || {
+        Ok(pod.set_limit(Some(350)).is_ok())
+    })?;
+    node.stays("no burst after a refusal", || {
+        Ok(!was_refused || pod.bursts()? == [0; 2])
+    })
 }
 
 #[test]
@@ -62,8 +70,12 @@ fn it_yields_to_a_writer_that_truncates() -> Result<()> {
 
     // `fs::write` opens with `O_TRUNC`, as a shell and crun do.
     fs::write(&quota, "45000")?;
-    node.until("the burst to follow a write that worked", || Ok(pod.bursts()? == [36_000; 2]))?;
-    node.until("the lower limit to be taken", || Ok(fs::write(&quota, "10000").is_ok()))
+    node.until("the burst to follow a write that worked", || {
+        Ok(pod.bursts()? == [36_000; 2])
+    })?;
+    node.until("the lower limit to be taken", || {
+        Ok(fs::write(&quota, "10000").is_ok())
+    })
 }
 
 #[test]
@@ -73,7 +85,10 @@ fn a_limit_that_is_written_again_unchanged_costs_no_burst() -> Result<()> {
     let quota = container_file(&node.tree, &pod, ["cpu.cfs_quota_us", "cpu.max"]);
 
     // Systemd does this at every reload.
-    fs::OpenOptions::new().write(true).open(quota)?.write_all(b"50000")?;
+    fs::OpenOptions::new()
+        .write(true)
+        .open(quota)?
+        .write_all(b"50000")?;
     node.stays("the burst", || Ok(pod.bursts()? == [40_000; 2]))
 }
 
@@ -89,10 +104,14 @@ fn a_foreign_burst_is_left_alone_and_reported() -> Result<()> {
     fs::write(container_file(&tree, &before, BURST), "7000")?;
 
     let mut node = Node::over(tree, &(policy(80) + "  burst: {pods: {}}\n"), &[])?;
-    node.until("the other pod's burst", || Ok(meanwhile.bursts()? == [50_000; 2]))?;
+    node.until("the other pod's burst", || {
+        Ok(meanwhile.bursts()? == [50_000; 2])
+    })?;
     node.stays("the foreign burst", || Ok(before.bursts()? == [0, 7000]))?;
     ensure!(
-        node.agent.log().contains("a CPU burst of 7ms that is not Plimsoll's"),
+        node.agent
+            .log()
+            .contains("a CPU burst of 7ms that is not Plimsoll's"),
         "{}",
         node.state()
     );

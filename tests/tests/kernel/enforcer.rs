@@ -15,19 +15,36 @@ use plimsoll_rig::{Pod, Qos, Tree};
 use crate::found;
 
 const LATER: Moment = Moment(Duration::from_secs(100));
-const BATCH: PodClass = PodClass { idle: false, root_allowed: true, batch: true };
+const BATCH: PodClass = PodClass {
+    idle: false,
+    root_allowed: true,
+    batch: true,
+};
 
 fn limit(enforcer: &mut Enforcer, millis: u64) {
     enforcer.govern_root(Quota::Limited(Millicores(millis)), Some(false), LATER);
 }
 
 fn cgroup_of(tree: &Tree, pod: &Pod) -> Result<Cgroup> {
-    Ok(Cgroup(pod.cpu_dir().strip_prefix(tree.cpu_dir().parent().context("no mount")?)?.into()))
+    Ok(Cgroup(
+        pod.cpu_dir()
+            .strip_prefix(tree.cpu_dir().parent().context("no mount")?)?
+            .into(),
+    ))
 }
 
 fn batch_pod(cpu_limit: u64) -> model::Pod {
-    let whole = BatchSpec { cpu_limit: Some(Millicores(cpu_limit)), ..BatchSpec::default() };
-    model::Pod { batch: Some(BatchPod { whole, ..BatchPod::default() }), ..model::Pod::default() }
+    let whole = BatchSpec {
+        cpu_limit: Some(Millicores(cpu_limit)),
+        ..BatchSpec::default()
+    };
+    model::Pod {
+        batch: Some(BatchPod {
+            whole,
+            ..BatchPod::default()
+        }),
+        ..model::Pod::default()
+    }
 }
 
 #[test]
@@ -35,7 +52,10 @@ fn batch_pod(cpu_limit: u64) -> model::Pod {
 fn a_limit_above_the_quota_blocks_nothing_and_holds_once_the_quota_allows() -> Result<()> {
     let tree = Tree::create("enforcer")?;
     let mut enforcer = Enforcer::new(found(&tree)?, None, false)?;
-    let (earlier, later) = (tree.add_pod(Qos::BestEffort)?, tree.add_pod(Qos::BestEffort)?);
+    let (earlier, later) = (
+        tree.add_pod(Qos::BestEffort)?,
+        tree.add_pod(Qos::BestEffort)?,
+    );
     enforcer.govern_pod(&cgroup_of(&tree, &earlier)?, &batch_pod(900), BATCH, LATER);
     limit(&mut enforcer, 300);
     enforcer.govern_pod(&cgroup_of(&tree, &later)?, &batch_pod(700), BATCH, LATER);
@@ -54,7 +74,11 @@ fn a_burst_above_the_quota_and_a_tiny_quota_are_no_errors() -> Result<()> {
     let tree = Tree::create("enforcer")?;
     let mut enforcer = Enforcer::new(found(&tree)?, None, false)?;
     limit(&mut enforcer, 1000);
-    let burst = if tree.is_v2() { "cpu.max.burst" } else { "cpu.cfs_burst_us" };
+    let burst = if tree.is_v2() {
+        "cpu.max.burst"
+    } else {
+        "cpu.cfs_burst_us"
+    };
     fs::write(tree.cpu_dir().join("besteffort").join(burst), "90000")?;
     for (asked, held) in [(500, 500), (9, 10), (1, 10)] {
         limit(&mut enforcer, asked);
@@ -71,9 +95,18 @@ fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
     let cgroup = cgroup_of(&tree, &pod)?;
     let mut enforcer = Enforcer::new(seen.clone(), None, false)?;
     enforcer.govern_root(Quota::Unlimited, Some(true), LATER);
-    enforcer.govern_pod(&cgroup, &model::Pod::default(), PodClass { idle: true, ..BATCH }, LATER);
+    enforcer.govern_pod(
+        &cgroup,
+        &model::Pod::default(),
+        PodClass {
+            idle: true,
+            ..BATCH
+        },
+        LATER,
+    );
     ensure!(seen.mounts.holds(&cgroup, Knob::Idle(true))?);
-    seen.mounts.write(&seen.best_effort, Knob::Weight(Shares::LEAST))?;
+    seen.mounts
+        .write(&seen.best_effort, Knob::Weight(Shares::LEAST))?;
 
     enforcer.lift();
     ensure!(
@@ -89,7 +122,15 @@ fn an_online_pod_is_never_written_whatever_it_asks_for() -> Result<()> {
     let tree = Tree::create("enforcer")?;
     let cgroup = cgroup_of(&tree, &tree.add_pod(Qos::Burstable)?)?;
     let mut enforcer = Enforcer::new(found(&tree)?, Some(IdleLevel::Pod), false)?;
-    enforcer.govern_pod(&cgroup, &batch_pod(500), PodClass { idle: true, ..BATCH }, LATER);
+    enforcer.govern_pod(
+        &cgroup,
+        &batch_pod(500),
+        PodClass {
+            idle: true,
+            ..BATCH
+        },
+        LATER,
+    );
     let mounts = found(&tree)?.mounts;
     ensure!(mounts.quota(&cgroup)?.is_none() && mounts.holds(&cgroup, Knob::Idle(false))?);
     ensure!(enforcer.failures > 0);

@@ -17,5 +17,8 @@ use plimsoll::cgroup::{Mounts, Tree};
 
 /// A scratch tree as the agent sees it.
 fn found(tree: &plimsoll_rig::Tree) -> anyhow::Result<Tree> {
-    Ok(Tree::named(Mounts::find(Path::new("/sys/fs/cgroup"))?, Path::new(tree.name()))?)
+    Ok(Tree::named(
+        Mounts::find(Path::new("/sys/fs/cgroup"))?,
+        Path::new(tree.name()),
+    )?)
 }

@@ -38,7 +38,10 @@ impl Node {
 
     pub fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {
         tree.add_pod(Qos::BestEffort)?;
-        Ok(Self { agent: Agent::start(&tree, policy, args)?, tree })
+        Ok(Self {
+            agent: Agent::start(&tree, policy, args)?,
+            tree,
+        })
     }
 
     pub fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
@@ -55,18 +58,27 @@ impl Node {
     }
 
     pub fn state(&self) -> String {
-        format!("the quota is {:?}, and the log:\n{}", self.tree.quota(), self.agent.log())
+        format!(
+            "the quota is {:?}, and the log:\n{}",
+            self.tree.quota(),
+            self.agent.log()
+        )
     }
 
     /// The quota as a percentage of the machine.
     pub fn quota_percent(&self) -> Result<Option<f64>> {
         let cores = machine_cores()? as f64;
-        Ok(self.tree.quota()?.map(|millis| millis as f64 / 10.0 / cores))
+        Ok(self
+            .tree
+            .quota()?
+            .map(|millis| millis as f64 / 10.0 / cores))
     }
 
     /// Allows for the jitter limit, and for what an idle load uses.
     pub fn quota_is(&self, percent: f64) -> Result<bool> {
-        Ok(self.quota_percent()?.is_some_and(|found| (found - percent).abs() < 3.0))
+        Ok(self
+            .quota_percent()?
+            .is_some_and(|found| (found - percent).abs() < 3.0))
     }
 
     pub fn until_quota_is(&self, percent: f64) -> Result<()> {
@@ -74,7 +86,9 @@ impl Node {
     }
 
     pub fn until_quota_is_cut(&self) -> Result<()> {
-        self.until("a quota under 60%", || Ok(self.quota_percent()?.is_some_and(|q| q < 60.0)))
+        self.until("a quota under 60%", || {
+            Ok(self.quota_percent()?.is_some_and(|q| q < 60.0))
+        })
     }
 
     pub fn untouched(&self) -> Result<bool> {
@@ -92,7 +106,9 @@ impl Node {
         bound: f64,
     ) -> Result<()> {
         self.until(&format!("{name}{labels:?} to exceed {bound}"), || {
-            Ok(self.metric(name, labels)?.is_some_and(|value| value > bound))
+            Ok(self
+                .metric(name, labels)?
+                .is_some_and(|value| value > bound))
         })
     }
 }

@@ -12,7 +12,11 @@ struct Guard(Child);
 impl Guard {
     fn start(tree: &Tree) -> Result<Self> {
         let mut command = Command::new(sibling_binary("plimsoll")?);
-        Ok(Self(command.args(["burst-guard", "--kubepods", tree.name()]).spawn()?))
+        Ok(Self(
+            command
+                .args(["burst-guard", "--kubepods", tree.name()])
+                .spawn()?,
+        ))
     }
 
     fn stop(mut self) -> Result<()> {
@@ -35,18 +39,27 @@ fn the_guard_lifts_a_killed_agents_quota_and_no_other() -> Result<()> {
     node.until("a quota", || Ok(node.tree.quota()?.is_some()))?;
     let first = Guard::start(&node.tree)?;
     let _second = Guard::start(&node.tree)?;
-    node.stays("the living agent's quota", || Ok(node.tree.quota()?.is_some()))?;
+    node.stays("the living agent's quota", || {
+        Ok(node.tree.quota()?.is_some())
+    })?;
     first.stop()?;
-    ensure!(node.tree.quota()?.is_some(), "a stopping guard lifted a living agent's quota");
+    ensure!(
+        node.tree.quota()?.is_some(),
+        "a stopping guard lifted a living agent's quota"
+    );
 
     node.agent.kill()?;
-    node.stays("the quota, for a successor", || Ok(node.tree.quota()?.is_some()))?;
+    node.stays("the quota, for a successor", || {
+        Ok(node.tree.quota()?.is_some())
+    })?;
     node.until("the quota to go", || Ok(node.tree.quota()?.is_none()))?;
 
     let foreign = Node::start("", &[])?;
     foreign.tree.set_quota(Some(300))?;
     let guard = Guard::start(&foreign.tree)?;
-    foreign.stays("the foreign quota", || Ok(foreign.tree.quota()? == Some(300)))?;
+    foreign.stays("the foreign quota", || {
+        Ok(foreign.tree.quota()? == Some(300))
+    })?;
     guard.stop()?;
     ensure!(foreign.tree.quota()? == Some(300));
     Ok(())

@@ -17,7 +17,9 @@ fn sensor(tree: &Tree) -> Result<Sensor> {
 }
 
 fn totals<'a>(sensor: &'a Sensor, pod: &Pod) -> Result<&'a plimsoll::sense::PodTotals> {
-    sensor.pod(&PodUid(pod.uid().into())).context("the pod is unknown")
+    sensor
+        .pod(&PodUid(pod.uid().into()))
+        .context("the pod is unknown")
 }
 
 fn run_for(sensor: &mut Sensor, pod: &Pod, cpu_time: Duration) -> Result<()> {
@@ -47,10 +49,16 @@ fn matches_the_kernel(qos: Qos, load: Load) -> Result<()> {
     for (what, counted) in [("pod", own), ("class", class)] {
         let error = 100.0 * (counted.div_duration_f64(truth) - 1.0);
         println!("{load:?}: {what} {counted:?} against {truth:?}: {error:+.3}%");
-        ensure!(error.abs() <= 1.0, "the {what}'s runtime is off by {error:.2}%");
+        ensure!(
+            error.abs() <= 1.0,
+            "the {what}'s runtime is off by {error:.2}%"
+        );
     }
     ensure!(
-        other.is_zero() && totals(&sensor, &bystander)?.cpu.is_some_and(|cpu| cpu.runtime_ns == 0)
+        other.is_zero()
+            && totals(&sensor, &bystander)?
+                .cpu
+                .is_some_and(|cpu| cpu.runtime_ns == 0)
     );
     Ok(())
 }
@@ -78,15 +86,29 @@ fn counts_short_lived_processes() -> Result<()> {
 fn cgroups_that_come_and_go_leave_no_entries() -> Result<()> {
     let tree = Tree::create_favoured("churn")?;
     let mut sensor = sensor(&tree)?;
-    let entries = |sensor: &Sensor| sensor.probes().map_or(0, |probes| probes.tracked()[0].len());
+    let entries = |sensor: &Sensor| {
+        sensor
+            .probes()
+            .map_or(0, |probes| probes.tracked()[0].len())
+    };
     for _ in 0..10 {
-        let pods: Vec<_> = (0..10).map(|_| tree.add_pod(Qos::Burstable)).collect::<Result<_>>()?;
-        let loads: Vec<_> =
-            pods.iter().map(|pod| pod.spawn(Load::cores(0.01))).collect::<Result<_>>()?;
-        wait_for("ten entries", TIMEOUT, || Ok((entries(&sensor) == 10).then_some(())))?;
+        let pods: Vec<_> = (0..10)
+            .map(|_| tree.add_pod(Qos::Burstable))
+            .collect::<Result<_>>()?;
+        let loads: Vec<_> = pods
+            .iter()
+            .map(|pod| pod.spawn(Load::cores(0.01)))
+            .collect::<Result<_>>()?;
+        wait_for("ten entries", TIMEOUT, || {
+            Ok((entries(&sensor) == 10).then_some(()))
+        })?;
         drop(loads);
         pods.into_iter().try_for_each(|pod| tree.remove_pod(pod))?;
-        ensure!(entries(&sensor) == 0, "{} entries are left", entries(&sensor));
+        ensure!(
+            entries(&sensor) == 0,
+            "{} entries are left",
+            entries(&sensor)
+        );
     }
     sensor.refresh();
     ensure!(sensor.pods().count() == 0);
@@ -99,16 +121,27 @@ fn a_full_ring_is_counted_and_costs_only_freshness() -> Result<()> {
     let tree = Tree::create_favoured("overflow")?;
     let mut sensor = sensor(&tree)?;
     let pod = tree.add_pod(Qos::Burstable)?;
-    let running = pod.spawn(Load::Spin { threads: plimsoll_rig::machine_cores()? })?;
+    let running = pod.spawn(Load::Spin {
+        threads: plimsoll_rig::machine_cores()?,
+    })?;
     wait_for("dropped records", 2 * TIMEOUT, || {
         sensor.news();
-        Ok(sensor.node_totals().filter(|totals| totals.dropped_records > 100))
+        Ok(sensor
+            .node_totals()
+            .filter(|totals| totals.dropped_records > 100))
     })?;
-    run_for(&mut sensor, &pod, pod.cpu_time()? + Duration::from_millis(500))?;
+    run_for(
+        &mut sensor,
+        &pod,
+        pod.cpu_time()? + Duration::from_millis(500),
+    )?;
     drop(running);
     sensor.refresh();
     let counted = Duration::from_nanos(totals(&sensor, &pod)?.cpu.context("no record")?.runtime_ns);
-    ensure!(counted.div_duration_f64(pod.cpu_time()?) > 0.99, "{counted:?} is too little");
+    ensure!(
+        counted.div_duration_f64(pod.cpu_time()?) > 0.99,
+        "{counted:?} is too little"
+    );
     Ok(())
 }
 
@@ -140,7 +173,10 @@ fn only_online_demand_past_the_band_and_new_best_effort_cgroups_raise_alerts() -
     sensor.set_band(band(100, 100_000));
     drop(load);
     let fell = |crossing: &plimsoll_common::Crossing| crossing.direction == Direction::Fell;
-    wait_for("a fall", TIMEOUT, || Ok(sensor.news().crossing.filter(fell))).map(drop)
+    wait_for("a fall", TIMEOUT, || {
+        Ok(sensor.news().crossing.filter(fell))
+    })
+    .map(drop)
 }
 
 #[test]
@@ -149,7 +185,9 @@ fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
     const TARGET: Duration = Duration::from_millis(2);
     let tree = Tree::create_favoured("delay")?;
     let mut sensor = sensor(&tree)?;
-    let crowd = Load::Spin { threads: 6 * plimsoll_rig::machine_cores()? };
+    let crowd = Load::Spin {
+        threads: 6 * plimsoll_rig::machine_cores()?,
+    };
     for limit in [None, Some(200)] {
         let pod = tree.add_pod(Qos::Burstable)?;
         pod.set_limit(limit)?;
@@ -161,7 +199,10 @@ fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
             "{cpu:?}"
         );
         let delay = sensor.online_delay(Some(TARGET)).context("no delay")?;
-        ensure!((delay > TARGET) == limit.is_none(), "{delay:?} with a limit of {limit:?}");
+        ensure!(
+            (delay > TARGET) == limit.is_none(),
+            "{delay:?} with a limit of {limit:?}"
+        );
         drop(running);
         tree.remove_pod(pod)?;
     }
@@ -187,17 +228,29 @@ fn threads_whose_ids_share_their_low_bits_keep_their_waits() -> Result<()> {
     let (counted_before, waited_before) = delays()?;
     let (counted, waited) = delays()?;
     let ratio = (counted - counted_before).div_duration_f64(waited - waited_before);
-    ensure!((0.85..=1.15).contains(&ratio), "the delay is {ratio} of the kernel's");
+    ensure!(
+        (0.85..=1.15).contains(&ratio),
+        "the delay is {ratio} of the kernel's"
+    );
     Ok(())
 }
 
 fn threads_that_have_run(load: &Running, least: Duration) -> Result<usize> {
     let runtime = |thread: fs::DirEntry| {
         let schedstat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
-        schedstat.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        schedstat
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+            .map(Duration::from_nanos)
     };
     let threads = fs::read_dir(format!("/proc/{}/task", load.pid()))?;
-    Ok(threads.flatten().filter_map(runtime).filter(|runtime| *runtime >= least).count())
+    Ok(threads
+        .flatten()
+        .filter_map(runtime)
+        .filter(|runtime| *runtime >= least)
+        .count())
 }
 
 #[test]
@@ -220,6 +273,9 @@ fn quiet_pods_are_counted_from_their_first_millisecond() -> Result<()> {
         Ok((used >= PODS * Duration::from_millis(1)).then_some(used))
     })?;
     let counted = sensor.news().runtimes.context("no reading")?.online;
-    ensure!(counted >= truth.mul_f64(0.7), "{counted:?} of {truth:?} is counted");
+    ensure!(
+        counted >= truth.mul_f64(0.7),
+        "{counted:?} of {truth:?} is counted"
+    );
     Ok(())
 }

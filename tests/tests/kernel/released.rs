@@ -16,7 +16,11 @@ fn left_by_the_release() -> Result<(Tree, Pod)> {
     tree.set_quota(Some(300))?;
     let pod = tree.add_pod(Qos::Burstable)?;
     pod.set_limit(Some(500))?;
-    let burst_file = if tree.is_v2() { "cpu.max.burst" } else { "cpu.cfs_burst_us" };
+    let burst_file = if tree.is_v2() {
+        "cpu.max.burst"
+    } else {
+        "cpu.cfs_burst_us"
+    };
     for dir in [pod.cpu_dir(), pod.container_dir()] {
         fs::write(dir.join(burst_file), "20000")?;
     }
@@ -48,6 +52,10 @@ fn the_releases_quota_is_lifted_where_no_policy_asks_for_one() -> Result<()> {
 #[ignore = "needs root"]
 fn the_releases_burst_is_taken_over() -> Result<()> {
     let (tree, pod) = left_by_the_release()?;
-    let node = Node::over(tree, &(policy(80) + "  burst: {maxPercent: 80, pods: {}}\n"), &[])?;
+    let node = Node::over(
+        tree,
+        &(policy(80) + "  burst: {maxPercent: 80, pods: {}}\n"),
+        &[],
+    )?;
     node.until("the policy's burst", || Ok(pod.bursts()? == [40_000; 2]))
 }

@@ -35,7 +35,10 @@ fn quota_follows_online_load(sensor: &str) -> Result<()> {
     node.until_quota_is_cut()?;
     node.until_metric_exceeds("plimsoll_cpu_usage_cores", &[("class", "online")], 0.1)?;
     node.until_metric_exceeds("plimsoll_pod_cpu_seconds_total", &[("uid", pod.uid())], 0.1)?;
-    assert_eq!(node.metric("plimsoll_sensor_ebpf", &[])?, Some(f64::from(sensor == "ebpf")));
+    assert_eq!(
+        node.metric("plimsoll_sensor_ebpf", &[])?,
+        Some(f64::from(sensor == "ebpf"))
+    );
 
     online.set_cores(0.0)?;
     node.until_quota_is(80.0)
@@ -58,7 +61,10 @@ fn the_quota_follows_online_load_by_files() -> Result<()> {
 fn best_effort_use_does_not_count_against_itself() -> Result<()> {
     let node = Node::start(&policy(40), &[])?;
     node.until_quota_is(40.0)?;
-    let _hog = node.tree.add_pod(Qos::BestEffort)?.spawn(Load::Spin { threads: 2 })?;
+    let _hog = node
+        .tree
+        .add_pod(Qos::BestEffort)?
+        .spawn(Load::Spin { threads: 2 })?;
     node.until_metric_exceeds("plimsoll_cpu_usage_cores", &[("class", "besteffort")], 0.0)?;
     node.stays("a quota of 40%", || node.quota_is(40.0))
 }
@@ -72,7 +78,12 @@ fn an_edit_takes_effect_and_a_broken_edit_changes_nothing() -> Result<()> {
     node.until_quota_is(40.0)?;
 
     let misspelt = policy(40).replace("ColocationPolicy", "CollocationPolicy");
-    for broken in [policy(400), "spec: [unclosed".into(), misspelt, String::new()] {
+    for broken in [
+        policy(400),
+        "spec: [unclosed".into(),
+        misspelt,
+        String::new(),
+    ] {
         node.agent.set_policy(&broken)?;
         node.until_metric_exceeds("plimsoll_policy_errors", &[], 0.0)?;
         node.stays("the last good quota", || {
@@ -82,15 +93,22 @@ fn an_edit_takes_effect_and_a_broken_edit_changes_nothing() -> Result<()> {
 
     node.agent.set_policy(&policy(30))?;
     node.until_quota_is(30.0)?;
-    node.until("no errors", || Ok(node.metric("plimsoll_policy_errors", &[])? == Some(0.0)))
+    node.until("no errors", || {
+        Ok(node.metric("plimsoll_policy_errors", &[])? == Some(0.0))
+    })
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_broken_policy_at_start_exits_1_and_names_the_file() -> Result<()> {
     let tree = Tree::create("standalone")?;
-    let error = Agent::start(&tree, &policy(400), &[]).unwrap_err().to_string();
-    assert!(error.contains("exit status: 1") && error.contains("policy.yaml"), "{error}");
+    let error = Agent::start(&tree, &policy(400), &[])
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("exit status: 1") && error.contains("policy.yaml"),
+        "{error}"
+    );
     assert_eq!(tree.quota()?, None);
     Ok(())
 }
@@ -116,12 +134,17 @@ spec: {config: {evictionConfig: {memoryPressureEvictionConfig: {evictionWorkload
         let field = |name: &'static str| maps.lines().filter_map(move |it| it.strip_prefix(name));
         let all = field("VmFlags:").zip(field("Size:").zip(field("Rss:")));
         let chosen = all.filter(|(set, _)| flags.iter().all(|flag| set.contains(flag)));
-        Ok(chosen.map(|(_, (size, resident))| size.trim() == resident.trim()).collect())
+        Ok(chosen
+            .map(|(_, (size, resident))| size.trim() == resident.trim())
+            .collect())
     };
     node.until("all code to be locked", || {
         Ok(whole([" ex ", " lo "]).is_ok_and(|code| !code.is_empty() && !code.contains(&false)))
     })?;
-    ensure!(whole([" wr ", " lo "])?.contains(&false), "the stacks are locked whole");
+    ensure!(
+        whole([" wr ", " lo "])?.contains(&false),
+        "the stacks are locked whole"
+    );
     Ok(())
 }
 
@@ -179,7 +202,8 @@ fn sigterm_lifts_the_quota_and_the_idle_class() -> Result<()> {
 #[ignore = "needs root"]
 fn a_child_with_a_higher_limit_does_not_stop_the_cut() -> Result<()> {
     let tree = Tree::create("standalone")?;
-    tree.add_pod(Qos::BestEffort)?.set_limit(Some(machine_cores()? as u64 * 700))?;
+    tree.add_pod(Qos::BestEffort)?
+        .set_limit(Some(machine_cores()? as u64 * 700))?;
     let node = Node::over(tree, &policy(80), &[])?;
     node.until_quota_is(80.0)?;
     node.agent.set_policy(&policy(30))?;
@@ -188,25 +212,45 @@ fn a_child_with_a_higher_limit_does_not_stop_the_cut() -> Result<()> {
 
 /// A cgroup's CPU settings, with times that also betray a write of the same value.
 fn settings(dir: &Path) -> Result<Vec<(&'static str, String, SystemTime)>> {
-    ["cpu.cfs_period_us", "cpu.cfs_quota_us", "cpu.idle", "cpu.max", "cpu.shares", "cpu.weight"]
-        .into_iter()
-        .map(|name| (name, dir.join(name)))
-        .filter(|(_, path)| path.exists())
-        .map(|(name, path)| Ok((name, fs::read_to_string(&path)?, path.metadata()?.modified()?)))
-        .collect()
+    [
+        "cpu.cfs_period_us",
+        "cpu.cfs_quota_us",
+        "cpu.idle",
+        "cpu.max",
+        "cpu.shares",
+        "cpu.weight",
+    ]
+    .into_iter()
+    .map(|name| (name, dir.join(name)))
+    .filter(|(_, path)| path.exists())
+    .map(|(name, path)| {
+        Ok((
+            name,
+            fs::read_to_string(&path)?,
+            path.metadata()?.modified()?,
+        ))
+    })
+    .collect()
 }
 
 #[test]
 #[ignore = "needs root"]
 fn online_cgroups_are_never_written() -> Result<()> {
     let tree = Tree::create_favoured("standalone")?;
-    let (guaranteed, burstable) = (tree.add_pod(Qos::Guaranteed)?, tree.add_pod(Qos::Burstable)?);
+    let (guaranteed, burstable) = (
+        tree.add_pod(Qos::Guaranteed)?,
+        tree.add_pod(Qos::Burstable)?,
+    );
     guaranteed.set_limit(Some(1000))?;
     let mut dirs = vec![tree.cpu_dir().to_owned(), tree.cpu_dir().join("burstable")];
     for pod in [&guaranteed, &burstable] {
         dirs.extend([pod.cpu_dir(), pod.container_dir()].map(Path::to_owned));
     }
-    let all_settings = || dirs.iter().map(|dir| settings(dir)).collect::<Result<Vec<_>>>();
+    let all_settings = || {
+        dirs.iter()
+            .map(|dir| settings(dir))
+            .collect::<Result<Vec<_>>>()
+    };
     let before = all_settings()?;
 
     let mut node = Node::over(tree, &policy(80), &[])?;
@@ -227,7 +271,11 @@ fn only_its_own_endpoints_answer() -> Result<()> {
     for path in ["/healthz", "/readyz", "/metrics"] {
         assert_eq!(node.agent.get(path)?.status, 200, "GET {path}");
         for method in ["POST", "PUT", "DELETE"] {
-            assert_eq!(node.agent.request(method, path)?.status, 405, "{method} {path}");
+            assert_eq!(
+                node.agent.request(method, path)?.status,
+                405,
+                "{method} {path}"
+            );
         }
     }
     for path in ["/", "/metrics/more", "/policy.yaml"] {
@@ -241,16 +289,22 @@ fn only_its_own_endpoints_answer() -> Result<()> {
 fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result<()> {
     let empty = "{apiVersion: plimsoll.dev/v1alpha1, kind: ColocationPolicy, metadata: {name: a}}";
     let node = Node::start(empty, &["--idle-level", "pod"])?;
-    let (online, offline) =
-        (node.tree.add_pod(Qos::Burstable)?, node.tree.add_pod(Qos::BestEffort)?);
+    let (online, offline) = (
+        node.tree.add_pod(Qos::Burstable)?,
+        node.tree.add_pod(Qos::BestEffort)?,
+    );
     // The guard caps only best-effort pods that get some CPU, which a busy host would deny them.
     node.tree.set_best_effort_request(1000)?;
-    let _batch = offline.spawn(Load::Spin { threads: machine_cores()? })?;
+    let _batch = offline.spawn(Load::Spin {
+        threads: machine_cores()?,
+    })?;
     let acts = || anyhow::Ok([node.tree.quota()?.is_some(), offline.is_idle()?]);
     node.stays("no quota and no idle class", || Ok(acts()? == [false; 2]))?;
     // On one CPU: the guard leaves best-effort pods alone once they get next to nothing.
     let crowd = online.spawn_on(0, Load::Spin { threads: 8 })?;
-    node.until("the guard's cap and the idle class", || Ok(acts()? == [true; 2]))?;
+    node.until("the guard's cap and the idle class", || {
+        Ok(acts()? == [true; 2])
+    })?;
     drop(crowd);
     node.until("both to go", || Ok(acts()? == [false; 2]))
 }
@@ -260,17 +314,29 @@ fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result
 fn pods_that_come_and_go_leave_no_series_and_no_descriptors() -> Result<()> {
     let node = Node::start(&policy(80), &["--idle-level", "pod"])?;
     let series = || {
-        Ok::<_, anyhow::Error>(node.agent.metrics()?.text().matches("\nplimsoll_pod_cpu").count())
+        Ok::<_, anyhow::Error>(
+            node.agent
+                .metrics()?
+                .text()
+                .matches("\nplimsoll_pod_cpu")
+                .count(),
+        )
     };
     let descriptors =
         || Ok::<_, anyhow::Error>(fs::read_dir(format!("/proc/{}/fd", node.agent.pid()))?.count());
     node.until_quota_is(80.0)?;
     let before = descriptors()?;
-    let pods: Vec<_> =
-        (0..200).map(|_| node.tree.add_pod(Qos::BestEffort)).collect::<Result<_>>()?;
-    node.until("their series and idle class", || Ok(series()? == 201 && pods[199].is_idle()?))?;
-    pods.into_iter().try_for_each(|pod| node.tree.remove_pod(pod))?;
-    node.until("all of it to go", || Ok(series()? == 1 && descriptors()? <= before))
+    let pods: Vec<_> = (0..200)
+        .map(|_| node.tree.add_pod(Qos::BestEffort))
+        .collect::<Result<_>>()?;
+    node.until("their series and idle class", || {
+        Ok(series()? == 201 && pods[199].is_idle()?)
+    })?;
+    pods.into_iter()
+        .try_for_each(|pod| node.tree.remove_pod(pod))?;
+    node.until("all of it to go", || {
+        Ok(series()? == 1 && descriptors()? <= before)
+    })
 }
 
 #[test]
@@ -280,7 +346,9 @@ fn a_local_release_cleans_up_after_a_killed_agent_and_not_beside_a_live_one() ->
     let (tree, state) = (node.tree.name().to_owned(), node.agent.state_dir());
     let local = |command| {
         let mut local = Command::new(sibling_binary("plimsoll")?);
-        local.args([command, "--local", "--kubepods", &tree, "--state-dir"]).arg(&state);
+        local
+            .args([command, "--local", "--kubepods", &tree, "--state-dir"])
+            .arg(&state);
         anyhow::Ok(local.output()?)
     };
     node.until("a quota, the idle class and a state file", || {

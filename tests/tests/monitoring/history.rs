@@ -30,19 +30,31 @@ fn options(url: &str) -> Result<Options> {
 
 /// The week's peak of CPU and of memory, if there is a day of history.
 async fn peaks(options: &Options, workload: &str, end: Slot) -> Result<[Option<u64>; 2]> {
-    let (mut history, workload) =
-        (History::default(), workload.parse().map_err(anyhow::Error::msg)?);
-    *history.series_mut(&workload) =
-        Prometheus::new(options)?.context("no URL")?.history(&workload, end).await?;
-    Ok(Resource::ALL
-        .map(|each| history.week(&workload, each, end)?.into_iter().map(|used| used as u64).max()))
+    let (mut history, workload) = (
+        History::default(),
+        workload.parse().map_err(anyhow::Error::msg)?,
+    );
+    *history.series_mut(&workload) = Prometheus::new(options)?
+        .context("no URL")?
+        .history(&workload, end)
+        .await?;
+    Ok(Resource::ALL.map(|each| {
+        history
+            .week(&workload, each, end)?
+            .into_iter()
+            .map(|used| used as u64)
+            .max()
+    }))
 }
 
 #[tokio::test]
 #[ignore = "needs Prometheus"]
 async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()> {
     let (folder, now) = (tempfile::tempdir()?, UNIX_EPOCH.elapsed()?.as_secs() as i64);
-    let (path, end) = (|name: &str| folder.path().join(name), Slot(now / Slot::SECONDS - 1));
+    let (path, end) = (
+        |name: &str| folder.path().join(name),
+        Slot(now / Slot::SECONDS - 1),
+    );
     let pods = [
         ("web-5d9c7b-x2k4m", 192, 0.2, 100),
         ("web-5d9c7b-q7w8z", 192, 0.4, 300),
@@ -65,7 +77,10 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
     )?;
 
     let untrusting = options(&format!("https://{address}"))?;
-    let trusting = Options { ca_file: Some(path("cert.pem")), ..untrusting.clone() };
+    let trusting = Options {
+        ca_file: Some(path("cert.pem")),
+        ..untrusting.clone()
+    };
     for (workload, expected) in [
         ("default/Deployment/web", [Some(300), Some(200 << 20)]),
         ("default/Deployment/web-api", [Some(3000), Some(9000 << 20)]),
@@ -73,11 +88,20 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
         ("default/StatefulSet/db", [None; 2]),
         ("other/Deployment/web", [None; 2]),
     ] {
-        assert_eq!(peaks(&trusting, workload, end).await?, expected, "{workload}");
+        assert_eq!(
+            peaks(&trusting, workload, end).await?,
+            expected,
+            "{workload}"
+        );
     }
-    let refused =
-        peaks(&untrusting, "default/Deployment/web", end).await.err().context("it was trusted")?;
-    ensure!(format!("{refused:#}").contains("certificate"), "{refused:#}");
+    let refused = peaks(&untrusting, "default/Deployment/web", end)
+        .await
+        .err()
+        .context("it was trusted")?;
+    ensure!(
+        format!("{refused:#}").contains("certificate"),
+        "{refused:#}"
+    );
     Ok(())
 }
 
@@ -95,18 +119,39 @@ async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Resu
     let name = |letter: &str, length| letter.repeat(length);
     // Each row has a workload, and the name that Kubernetes gives its pod.
     let cases = [
-        (format!("Deployment/{}", name("a", 47)), format!("{}-5d9c7b8f64x2k4m", name("a", 47))),
-        (format!("Deployment/{}", name("e", 54)), format!("{}-5d9x2k4m", name("e", 54))),
-        (format!("Deployment/{}", name("i", 63)), format!("{}x2k4m", name("i", 58))),
-        (format!("DaemonSet/{}", name("o", 60)), format!("{}x2k4m", name("o", 58))),
+        (
+            format!("Deployment/{}", name("a", 47)),
+            format!("{}-5d9c7b8f64x2k4m", name("a", 47)),
+        ),
+        (
+            format!("Deployment/{}", name("e", 54)),
+            format!("{}-5d9x2k4m", name("e", 54)),
+        ),
+        (
+            format!("Deployment/{}", name("i", 63)),
+            format!("{}x2k4m", name("i", 58)),
+        ),
+        (
+            format!("DaemonSet/{}", name("o", 60)),
+            format!("{}x2k4m", name("o", 58)),
+        ),
         ("Job/train".into(), "train-12-x2k4m".into()),
-        (format!("Job/{}", name("u", 60)), format!("{}-12-x2k4m", name("u", 54))),
+        (
+            format!("Job/{}", name("u", 60)),
+            format!("{}-12-x2k4m", name("u", 54)),
+        ),
         ("CronJob/report".into(), "report-29970720-3-x2k4m".into()),
-        (format!("CronJob/{}", name("y", 52)), format!("{}-29970x2k4m", name("y", 52))),
+        (
+            format!("CronJob/{}", name("y", 52)),
+            format!("{}-29970x2k4m", name("y", 52)),
+        ),
     ];
     let folder = tempfile::tempdir()?;
     let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
-    let pods = cases.iter().zip(1..).map(|((_, pod), mib)| (pod.as_str(), 30, 1.0, mib));
+    let pods = cases
+        .iter()
+        .zip(1..)
+        .map(|((_, pod), mib)| (pod.as_str(), 30, 1.0, mib));
     backfill(folder.path(), now, &pods.collect::<Vec<_>>())?;
     let (_server, options) = serve(folder.path())?;
 
@@ -128,13 +173,18 @@ async fn a_server_with_several_clusters_is_refused_while_no_label_names_ours() -
 
     backfill_cluster(folder.path(), now, "staging", &[("db-0", 30, 0.1, 100)])?;
     let (server, options) = serve(folder.path())?;
-    assert_eq!(peaks(&options, "default/StatefulSet/db", end).await?[1], Some(100 << 20));
+    assert_eq!(
+        peaks(&options, "default/StatefulSet/db", end).await?[1],
+        Some(100 << 20)
+    );
     drop(server);
 
     backfill_cluster(folder.path(), now, "prod", &[("cache-0", 30, 4.0, 9000)])?;
     let (_server, options) = serve(folder.path())?;
     let refused = peaks(&options, "default/StatefulSet/db", end).await.err();
-    let refused = refused.context("another cluster's history was taken")?.to_string();
+    let refused = refused
+        .context("another cluster's history was taken")?
+        .to_string();
     ensure!(
         refused.contains("prod, staging") && refused.contains("--prometheus-label"),
         "{refused}"
@@ -149,16 +199,25 @@ async fn the_token_is_sent_and_a_bad_reply_is_an_error() -> Result<()> {
     let partial =
         json!({"status": "success", "warnings": ["a store is away"], "data": {"result": []}});
     for (reply, expected) in [
-        (Some(("200 OK", partial.to_string())), "partial: a store is away"),
         (
-            Some(("400 Bad Request", json!({"error": "exceeded maximum resolution"}).to_string())),
+            Some(("200 OK", partial.to_string())),
+            "partial: a store is away",
+        ),
+        (
+            Some((
+                "400 Bad Request",
+                json!({"error": "exceeded maximum resolution"}).to_string(),
+            )),
             "refuses the query: exceeded",
         ),
         (
             Some(("401 Unauthorized", "no".into())),
             "401 Unauthorized with \"no\"; check its URL and token",
         ),
-        (Some(("200 OK", " ".repeat(2 << 20))), "length limit exceeded"),
+        (
+            Some(("200 OK", " ".repeat(2 << 20))),
+            "length limit exceeded",
+        ),
         (None, "does not answer within"),
     ] {
         let listener = TcpListener::bind("127.0.0.1:0")?;
@@ -181,8 +240,15 @@ async fn the_token_is_sent_and_a_bad_reply_is_an_error() -> Result<()> {
             }
             anyhow::Ok((head, stream))
         });
-        let options = Options { token_file: Some(token.path().into()), timeout, ..options(&url)? };
-        let error = peaks(&options, "a/Job/b", Slot(6_000_000)).await.err().context("it passed")?;
+        let options = Options {
+            token_file: Some(token.path().into()),
+            timeout,
+            ..options(&url)?
+        };
+        let error = peaks(&options, "a/Job/b", Slot(6_000_000))
+            .await
+            .err()
+            .context("it passed")?;
         ensure!(format!("{error:#}").contains(expected), "{error:#}");
         let (head, _stream) = server.join().ok().context("the server failed")??;
         ensure!(

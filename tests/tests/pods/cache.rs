@@ -24,8 +24,9 @@ fn reading(name: &str, mib: u64, pause: u64) -> Workload {
 fn refaults(cluster: &Cluster) -> Result<u64> {
     let dir = cluster.pod_dir(&cluster.pod("online")?)?;
     let count = || {
-        let text = cluster
-            .exec(&format!("awk '/^workingset_refault_file/ {{print $2}}' {dir}/memory.stat"))?;
+        let text = cluster.exec(&format!(
+            "awk '/^workingset_refault_file/ {{print $2}}' {dir}/memory.stat"
+        ))?;
         anyhow::Ok(text.trim().parse::<u64>()?)
     };
     let before = count()?;
@@ -37,8 +38,14 @@ fn refaults(cluster: &Cluster) -> Result<u64> {
 #[ignore = "needs the lab"]
 fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
     let cluster = Cluster::clean()?;
-    let passes =
-        |name: &str| anyhow::Ok(cluster.run(&format!("logs {name} -n default"))?.lines().count());
+    let passes = |name: &str| {
+        anyhow::Ok(
+            cluster
+                .run(&format!("logs {name} -n default"))?
+                .lines()
+                .count(),
+        )
+    };
     cluster.apply_example("pressure-eviction.yaml")?;
     let no_cpu_rule = json!({"cpuSystemPressureEvictionConfig": {"enableCPUSystemPressureEviction": false}, "memoryPressureEvictionConfig": {}});
     cluster.patch(
@@ -46,14 +53,23 @@ fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
         &json!({"spec": {"config": {"evictionConfig": no_cpu_rule}}}),
     )?;
     cluster.colocate(&json!({"cpu": {"enabled": false}, "cacheFirst": {}}))?;
-    let online = reading("online", 400, 45).request("cpu", "100m").request("memory", "700Mi");
+    let online = reading("online", 400, 45)
+        .request("cpu", "100m")
+        .request("memory", "700Mi");
     cluster.start(&[online.evictable(), reading("stream", 6000, 0).evictable()])?;
-    cluster.until("a full cache", || Ok(passes("stream")? >= 1 && passes("online")? >= 1))?;
+    cluster.until("a full cache", || {
+        Ok(passes("stream")? >= 1 && passes("online")? >= 1)
+    })?;
 
     let (start, with) = (passes("stream")?, refaults(&cluster)?);
-    let (middle, reclaimed) =
-        (passes("stream")?, cluster.metric("plimsoll_besteffort_reclaimed_bytes_total", &[])?);
-    let stalled = cluster.metric("plimsoll_reclaim_stall_seconds_total", &[("cause", "limit")])?;
+    let (middle, reclaimed) = (
+        passes("stream")?,
+        cluster.metric("plimsoll_besteffort_reclaimed_bytes_total", &[])?,
+    );
+    let stalled = cluster.metric(
+        "plimsoll_reclaim_stall_seconds_total",
+        &[("cause", "limit")],
+    )?;
     cluster.run("delete colocationpolicy test")?;
     let without = refaults(&cluster)?;
     eprintln!(

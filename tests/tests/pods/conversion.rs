@@ -40,7 +40,9 @@ fn an_unchanged_job_runs_on_a_node_whose_ordinary_cpu_is_all_requested() -> Resu
         json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["web"]}]});
     let policy = |namespace| json!({"batch": {"convert": {"namespaces": [namespace], "podSelector": selector}}});
     cluster.colocate(&policy("default"))?;
-    cluster.until("the conversion", || is_marked(&cluster, &worker(), CONVERTED))?;
+    cluster.until("the conversion", || {
+        is_marked(&cluster, &worker(), CONVERTED)
+    })?;
 
     apply(
         &cluster,
@@ -70,32 +72,43 @@ fn an_unchanged_job_runs_on_a_node_whose_ordinary_cpu_is_all_requested() -> Resu
         "{original}"
     );
 
-    for spared in
-        [worker().with("metadata labels app", "web"), worker().with("spec nodeName", "any")]
-    {
+    for spared in [
+        worker().with("metadata labels app", "web"),
+        worker().with("spec nodeName", "any"),
+    ] {
         let spared = spared.with("metadata name", "spared");
         ensure!(!is_marked(&cluster, &spared, CONVERTED)?, "{spared:?}");
     }
     // A refused edit changes nothing, and a LimitRange that would refuse converted pods stops it.
     cluster.colocate(&policy("kube-system"))?;
-    cluster.throughout(6, "the last good version", || is_marked(&cluster, &worker(), CONVERTED))?;
+    cluster.throughout(6, "the last good version", || {
+        is_marked(&cluster, &worker(), CONVERTED)
+    })?;
     cluster.colocate(&policy("default"))?;
     apply(
         &cluster,
         "LimitRange",
         json!({"limits": [{"type": "Container", "min": {"cpu": "10m"}}]}),
     )?;
-    cluster.until("pods to pass unchanged", || Ok(!is_marked(&cluster, &worker(), CONVERTED)?))?;
+    cluster.until("pods to pass unchanged", || {
+        Ok(!is_marked(&cluster, &worker(), CONVERTED)?)
+    })?;
     ensure!(
-        cluster.get("colocationpolicy test")?["status"].to_string().contains("a LimitRange there")
+        cluster.get("colocationpolicy test")?["status"]
+            .to_string()
+            .contains("a LimitRange there")
     );
     cluster.run("delete limitrange test -n default")?;
 
     cluster.run("annotate colocationpolicy test plimsoll.dev/observe=true")?;
-    cluster.until("a pod that is only annotated", || is_marked(&cluster, &worker(), OBSERVED))?;
+    cluster.until("a pod that is only annotated", || {
+        is_marked(&cluster, &worker(), OBSERVED)
+    })?;
     ensure!(cluster.admitted(&worker())?["status"]["qosClass"] == "Burstable");
     cluster.run("delete colocationpolicy test")?;
-    cluster.until("no more of it", || Ok(!is_marked(&cluster, &worker(), OBSERVED)?))
+    cluster.until("no more of it", || {
+        Ok(!is_marked(&cluster, &worker(), OBSERVED)?)
+    })
 }
 
 #[test]
@@ -107,14 +120,20 @@ fn a_converted_pod_with_an_injected_sidecar_keeps_its_limits() -> Result<()> {
 
     // The first thing that each container does is to read its own limits, as a JVM does.
     let (limit_files, quota_file) = match cluster.options().cgroup {
-        Cgroup::V1 => ("memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us", "cpu.cfs_quota_us"),
+        Cgroup::V1 => (
+            "memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us",
+            "cpu.cfs_quota_us",
+        ),
         Cgroup::V2 => ("memory.max cpu.max", "cpu.max"),
     };
     let script = format!(
         "cd /sys/fs/cgroup; for file in {limit_files}; do read limit rest < $file; echo $limit; done; exec sleep 1000000"
     );
-    let limited =
-        |cpu, memory| Workload::new("meshed", &script).limit("cpu", cpu).limit("memory", memory);
+    let limited = |cpu, memory| {
+        Workload::new("meshed", &script)
+            .limit("cpu", cpu)
+            .limit("memory", memory)
+    };
     let main = limited("300m", "128Mi").request("cpu", "100m");
     let pod = injector.injecting(main, "proxy", limited("100m", "32Mi"));
     cluster.until("the conversion", || is_marked(&cluster, &pod, CONVERTED))?;
@@ -123,8 +142,14 @@ fn a_converted_pod_with_an_injected_sidecar_keeps_its_limits() -> Result<()> {
     let pod = cluster.pod("meshed")?;
     ensure!(pod["status"]["qosClass"] == "BestEffort", "{pod}");
     let logs = || cluster.run("logs meshed -c main -n default");
-    cluster.until("its first sight of its limits", || Ok(logs()?.lines().count() == 2))?;
-    ensure!(logs()?.lines().eq(["134217728", "30000"]), "it started with {:?}", logs()?);
+    cluster.until("its first sight of its limits", || {
+        Ok(logs()?.lines().count() == 2)
+    })?;
+    ensure!(
+        logs()?.lines().eq(["134217728", "30000"]),
+        "it started with {:?}",
+        logs()?
+    );
 
     let pod_dir = cluster.pod_dir(&pod)?;
     let limits_in = |dir: &str| {
@@ -139,7 +164,10 @@ fn a_converted_pod_with_an_injected_sidecar_keeps_its_limits() -> Result<()> {
     };
     let container_dir = |index: usize| {
         let id = pod["status"]["containerStatuses"][index]["containerID"].as_str();
-        format!("{pod_dir}/*{}*", id.unwrap_or_default().trim_start_matches("containerd://"))
+        format!(
+            "{pod_dir}/*{}*",
+            id.unwrap_or_default().trim_start_matches("containerd://")
+        )
     };
     let all_hold = || {
         Ok(limits_in(&pod_dir)? == "167772160 40000"
@@ -150,7 +178,10 @@ fn a_converted_pod_with_an_injected_sidecar_keeps_its_limits() -> Result<()> {
 
     // A reload makes systemd write `memory.oom.group` of every unit, so that is checked before.
     if cluster.options().cgroup == Cgroup::V2 {
-        ensure!(cluster.read(&pod_dir, "cpu.weight")? == "1", "the pod's weight is not kubelet's");
+        ensure!(
+            cluster.read(&pod_dir, "cpu.weight")? == "1",
+            "the pod's weight is not kubelet's"
+        );
         let killed_whole = |index| cluster.read(&container_dir(index), "memory.oom.group");
         cluster.throughout(6, "memory.oom.group", || {
             Ok(killed_whole(0)? == "1" && killed_whole(1)? == "1")

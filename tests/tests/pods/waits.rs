@@ -12,11 +12,14 @@ const BATCH_CPU: &str = "kubernetes.io/batch-cpu";
 fn a_slow_pod_is_told_and_one_that_starves_is_evicted_but_not_one_that_sleeps() -> Result<()> {
     let cluster = Cluster::clean()?;
     cluster.colocate(&json!({"batch": {}}))?;
-    cluster
-        .until_node("batch resources", |node| node.batch.is_some_and(|it| it.cpu > Some(800)))?;
+    cluster.until_node("batch resources", |node| {
+        node.batch.is_some_and(|it| it.cpu > Some(800))
+    })?;
     let batch = |pod: Workload| pod.request(BATCH_CPU, "300").owned_by("Deployment");
-    let spiky =
-        Workload::new("spiky", "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 4; done");
+    let spiky = Workload::new(
+        "spiky",
+        "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 4; done",
+    );
     cluster.start(&[
         batch(Workload::spinning("hungry", 1)),
         batch(Workload::idle("sleepy")),
@@ -30,12 +33,21 @@ fn a_slow_pod_is_told_and_one_that_starves_is_evicted_but_not_one_that_sleeps() 
         "slowPods": {"after": "1m"},
     }))?;
     let name = |app| {
-        anyhow::Ok(cluster.pod(app)?["metadata"]["name"].as_str().unwrap_or_default().to_owned())
+        anyhow::Ok(
+            cluster.pod(app)?["metadata"]["name"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+        )
     };
     let (hungry, sleepy) = (name("hungry")?, name("sleepy")?);
 
     let why = |pod: &str| {
-        anyhow::Ok(cluster.plimsoll(&["why", pod, "--for=4s", "-o=json"])?.parse::<Value>()?)
+        anyhow::Ok(
+            cluster
+                .plimsoll(&["why", pod, "--for=4s", "-o=json"])?
+                .parse::<Value>()?,
+        )
     };
     let (capped, starved) = (why("capped")?, why(&format!("default/{hungry}"))?);
     eprintln!("{capped}\n{starved}");
@@ -44,9 +56,16 @@ fn a_slow_pod_is_told_and_one_that_starves_is_evicted_but_not_one_that_sleeps() 
             && starved["bestEffortQuotaShare"].as_f64() > Some(0.6)
     );
 
-    let is_told = |part: &str| Ok(cluster.events("Degraded")?.iter().any(|it| it.contains(part)));
+    let is_told = |part: &str| {
+        Ok(cluster
+            .events("Degraded")?
+            .iter()
+            .any(|it| it.contains(part)))
+    };
     cluster.until("word of a slow pod", || is_told("shows for whom"))?;
-    cluster.until("word of the starving one", || is_told(&format!("{hungry} starves")))?;
+    cluster.until("word of the starving one", || {
+        is_told(&format!("{hungry} starves"))
+    })?;
     cluster.until("its eviction", || Ok(name("hungry")? != hungry))?;
     ensure!(name("sleepy")? == sleepy && !is_told("sleepy")?);
     ensure!(
@@ -56,11 +75,16 @@ fn a_slow_pod_is_told_and_one_that_starves_is_evicted_but_not_one_that_sleeps() 
         )? == 1.0
     );
 
-    for arguments in
-        [&["why", &hungry][..], &["why", &hungry, "--node", NODE], &["explain", &hungry]]
-    {
+    for arguments in [
+        &["why", &hungry][..],
+        &["why", &hungry, "--node", NODE],
+        &["explain", &hungry],
+    ] {
         let text = cluster.plimsoll(arguments)?;
-        ensure!(text.contains("was evicted from") && text.contains("starvation"), "{text}");
+        ensure!(
+            text.contains("was evicted from") && text.contains("starvation"),
+            "{text}"
+        );
     }
     eprintln!("{}", cluster.plimsoll(&["explain", NODE, "--since=10m"])?);
     let findings = cluster.plimsoll(&["doctor"])?;

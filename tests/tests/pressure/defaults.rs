@@ -22,11 +22,21 @@ fn cpu_pressure_spares_marked_pods_local_data_and_bare_pods() -> Result<()> {
     let scratch = json!([{"name": "data", "emptyDir": {}}]);
     // The one pod that may go uses least, so it ranks last.
     let spared = [
-        spinner("marked", "120m").with("metadata annotations", marks).owned_by("StatefulSet"),
-        spinner("data", "120m").with("spec volumes", scratch).owned_by("Deployment"),
+        spinner("marked", "120m")
+            .with("metadata annotations", marks)
+            .owned_by("StatefulSet"),
+        spinner("data", "120m")
+            .with("spec volumes", scratch)
+            .owned_by("Deployment"),
         spinner("bare", "120m"),
     ];
-    cluster.start(&[&spared[..], &[spinner("plain", "50m").owned_by("Deployment")]].concat())?;
+    cluster.start(
+        &[
+            &spared[..],
+            &[spinner("plain", "50m").owned_by("Deployment")],
+        ]
+        .concat(),
+    )?;
 
     let checks = || {
         let cpu = json!({
@@ -39,13 +49,17 @@ fn cpu_pressure_spares_marked_pods_local_data_and_bare_pods() -> Result<()> {
         let only_plain_went = || {
             let evictions = cluster.events("Evict")?;
             ensure!(
-                evictions.iter().all(|it| it.contains("evicted default/plain")),
+                evictions
+                    .iter()
+                    .all(|it| it.contains("evicted default/plain")),
                 "{evictions:#?}"
             );
             Ok(())
         };
         only_plain_went()?;
-        cluster.until("nothing to evict", || Ok(!cluster.events("NothingToEvict")?.is_empty()))?;
+        cluster.until("nothing to evict", || {
+            Ok(!cluster.events("NothingToEvict")?.is_empty())
+        })?;
         only_plain_went()
     };
     let outcome = checks();
@@ -67,8 +81,13 @@ fn observe_only_closes_an_overfull_node_keeps_its_guards_and_takes_its_size_back
             node.status.allocatable.memory.0 < 4000 << 20 && !node.taints.is_empty()
         })?;
         let account = cluster.plimsoll(&["explain", NODE])?;
-        let memory_rule = account.lines().find(|line| line.starts_with("Memory pressure: Admin"));
-        ensure!(memory_rule.is_some_and(|line| !line.contains("observed")), "{account}");
+        let memory_rule = account
+            .lines()
+            .find(|line| line.starts_with("Memory pressure: Admin"));
+        ensure!(
+            memory_rule.is_some_and(|line| !line.contains("observed")),
+            "{account}"
+        );
         ensure!(account.contains("Default stop line"), "{account}");
 
         cluster.create(&Workload::idle("new").request("memory", "500Mi"))?;
@@ -78,8 +97,9 @@ fn observe_only_closes_an_overfull_node_keeps_its_guards_and_takes_its_size_back
         ensure!(cluster.is_running("large")?);
 
         cluster.run("delete pods large new -n default")?;
-        cluster
-            .until_node("the real size", |node| node.amplified.is_none() && node.taints.is_empty())
+        cluster.until_node("the real size", |node| {
+            node.amplified.is_none() && node.taints.is_empty()
+        })
     };
     let outcome = checks();
     cluster.upgrade(&[])?;
@@ -98,9 +118,14 @@ fn a_node_that_is_only_amplified_is_guarded_and_the_operator_is_told_what_it_lac
     let validated = cluster.plimsoll(&["validate"])?;
     ensure!(validated.contains(WARNING), "{validated}");
     let findings = cluster.plimsoll(&["doctor"])?;
-    ensure!(findings.contains("memory is amplified, and no rule evicts"), "{findings}");
+    ensure!(
+        findings.contains("memory is amplified, and no rule evicts"),
+        "{findings}"
+    );
     cluster.until("the condition", || {
-        Ok(cluster.get("noc test")?["status"].to_string().contains(WARNING))
+        Ok(cluster.get("noc test")?["status"]
+            .to_string()
+            .contains(WARNING))
     })?;
 
     // It stops several hundred MiB short of filling the node.
@@ -116,7 +141,9 @@ fn emptying_the_memory_section_is_refused_and_its_rules_stay_on() -> Result<()> 
     let cluster = Cluster::clean()?;
     cluster.apply_example("pressure-eviction.yaml")?;
     let valid = || anyhow::Ok(cluster.get(AQC)?["status"]["conditions"][0].clone());
-    cluster.until("the policy to be accepted", || Ok(valid()?["status"] == "True"))?;
+    cluster.until("the policy to be accepted", || {
+        Ok(valid()?["status"] == "True")
+    })?;
 
     let applied = cluster.run(&format!("apply view-last-applied {AQC} -o json"))?;
     let mut manifest: serde_json::Value = serde_json::from_str(&applied)?;
@@ -128,8 +155,15 @@ fn emptying_the_memory_section_is_refused_and_its_rules_stay_on() -> Result<()> 
     })?;
 
     let condition = valid()?;
-    ensure!(condition["message"].to_string().contains("is empty"), "{condition}");
-    ensure!(cluster.plimsoll(&["explain", NODE])?.contains("Memory pressure: AdminQoS"));
+    ensure!(
+        condition["message"].to_string().contains("is empty"),
+        "{condition}"
+    );
+    ensure!(
+        cluster
+            .plimsoll(&["explain", NODE])?
+            .contains("Memory pressure: AdminQoS")
+    );
     Ok(())
 }
 
@@ -139,7 +173,9 @@ fn a_tenants_system_cores_pod_leaves_the_node_its_quota_and_idle_root() -> Resul
     let cluster = Cluster::clean()?;
     cluster.colocate(&json!({"cpu": {"latencyGuard": {"enabled": false}}}))?;
     let is_idle = || Ok(cluster.read(cluster.best_effort_dir(), "cpu.idle")? == "1");
-    cluster.until("a quota and an idle root", || Ok(cluster.quota()?.is_some() && is_idle()?))?;
+    cluster.until("a quota and an idle root", || {
+        Ok(cluster.quota()?.is_some() && is_idle()?)
+    })?;
 
     let claim = "metadata annotations katalyst.kubewharf.io/qos_level";
     cluster.start(&[Workload::idle("claimant").with(claim, "system_cores")])?;
@@ -154,7 +190,9 @@ fn with_no_batch_pod_a_change_of_load_closes_no_node() -> Result<()> {
     cluster
         .run("label nodes --all --overwrite katalyst.kubewharf.io/overcommit_node_pool=general")?;
     cluster.run("apply -f deploy/examples/colocation.yaml")?;
-    cluster.until_node("the first offer", |node| node.batch.is_some() && node.taints.is_empty())?;
+    cluster.until_node("the first offer", |node| {
+        node.batch.is_some() && node.taints.is_empty()
+    })?;
 
     cluster.start(&[Workload::spinning("online", 1).request("cpu", "100m")])?;
     // The offer may move once a minute.

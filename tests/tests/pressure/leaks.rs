@@ -39,8 +39,13 @@ fn placed(pod: Workload, request_mib: u64) -> Workload {
 /// evicted too, and holds more than the leaker ever will.
 fn start_bystander(cluster: &Cluster, held_mib: u64) -> Result<()> {
     let request = cluster.node()?.real.allocatable.memory.0 >> 20;
-    cluster.start(&[placed(holding(cluster, "bystander", held_mib)?.evictable(), request)])?;
-    cluster.until("the bystander's memory", || Ok(pods_hold(cluster)? >= held_mib))
+    cluster.start(&[placed(
+        holding(cluster, "bystander", held_mib)?.evictable(),
+        request,
+    )])?;
+    cluster.until("the bystander's memory", || {
+        Ok(pods_hold(cluster)? >= held_mib)
+    })
 }
 
 /// The OOM kills, and whether the bystander was lost.
@@ -56,7 +61,10 @@ fn leak_once(cluster: &Cluster, leaker: &Workload, held_mib: u64) -> Result<(u64
         Ok(phase.is_null() || phase == "Failed" || !cluster.is_running("bystander")?)
     })?;
     cluster.run("delete pod leaker -n default --ignore-not-found")?;
-    Ok((cluster.oom_kills(NODE)? - kills, !cluster.is_running("bystander")?))
+    Ok((
+        cluster.oom_kills(NODE)? - kills,
+        !cluster.is_running("bystander")?,
+    ))
 }
 
 /// Doubles the memory, and returns the MiB that a bystander must hold to leave `room_mib`.
@@ -92,8 +100,9 @@ fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
     let (runs, held) = (runs()?, pack(cluster, reserved_mib, ROOM_MIB)?);
     start_bystander(cluster, held)?;
 
-    for guard in
-        [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone].into_iter().filter(is_chosen)
+    for guard in [Guard::Plimsoll, Guard::PollingAlone, Guard::KubeletAlone]
+        .into_iter()
+        .filter(is_chosen)
     {
         let (numa, system) = (guard != Guard::KubeletAlone, guard == Guard::Plimsoll);
         let memory = json!({"enableNumaLevelEviction": numa, "enableSystemLevelEviction": system});
@@ -106,14 +115,19 @@ fn compare(cluster: &Cluster, reserved_mib: u64) -> Result<()> {
                 hog(cluster, "leaker", &format!("leak {rate}"))?.evictable(),
                 LEAKER_REQUEST_MIB,
             );
-            let outcomes: Vec<_> =
-                (0..runs).map(|_| leak_once(cluster, &leaker, held)).collect::<Result<_>>()?;
+            let outcomes: Vec<_> = (0..runs)
+                .map(|_| leak_once(cluster, &leaker, held))
+                .collect::<Result<_>>()?;
             let kills: u64 = outcomes.iter().map(|outcome| outcome.0).sum();
             let lost = outcomes.iter().filter(|outcome| outcome.1).count();
             println!(
                 "| {reserved_mib} MiB reserved | {rate} MiB/s | {guard:?} | {runs} runs | {kills} OOM kills | {lost} bystanders lost |"
             );
-            ensure!(guard != Guard::Plimsoll || (kills, lost) == (0, 0), "{}", cluster.agent_log());
+            ensure!(
+                guard != Guard::Plimsoll || (kills, lost) == (0, 0),
+                "{}",
+                cluster.agent_log()
+            );
         }
     }
     Ok(())
@@ -146,10 +160,19 @@ fn a_pod_that_fills_its_request_stays_and_a_leak_at_the_same_speed_goes() -> Res
         println!("it stays: {}", log()?.trim());
         cluster.run("delete pod warming -n default")?;
     }
-    ensure!(cluster.events("Taint")?.iter().all(|event| !event.contains("MemoryPressure")));
+    ensure!(
+        cluster
+            .events("Taint")?
+            .iter()
+            .all(|event| !event.contains("MemoryPressure"))
+    );
     for _ in 0..runs()? {
         let outcome = leak_once(&cluster, &pod("leaker", "leak 70")?, held)?;
-        ensure!(outcome == (0, false), "{outcome:?}\n{}", cluster.agent_log());
+        ensure!(
+            outcome == (0, false),
+            "{outcome:?}\n{}",
+            cluster.agent_log()
+        );
     }
     let events = cluster.events("Evict")?;
     println!("{events:#?}");

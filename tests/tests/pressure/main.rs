@@ -17,7 +17,10 @@ const MEMORY_TAINT: &str = "node.katalyst.kubewharf.io/MemoryPressure";
 /// The example policy, with these changes to its `evictionConfig`.
 fn govern(cluster: &Cluster, change: &Value) -> Result<()> {
     cluster.apply_example("pressure-eviction.yaml")?;
-    cluster.patch(AQC, &json!({"spec": {"config": {"evictionConfig": change}}}))
+    cluster.patch(
+        AQC,
+        &json!({"spec": {"config": {"evictionConfig": change}}}),
+    )
 }
 
 /// A pod that runs the `hog` program from the guest's own disk.
@@ -44,7 +47,9 @@ fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
 
 /// What the pods hold in anonymous memory, in MiB.
 fn pods_hold(cluster: &Cluster) -> Result<u64> {
-    let script =
-        format!("awk '/^anon / {{print $2}}' {}/../memory.stat", cluster.best_effort_dir());
+    let script = format!(
+        "awk '/^anon / {{print $2}}' {}/../memory.stat",
+        cluster.best_effort_dir()
+    );
     Ok(cluster.exec(&script)?.trim().parse::<u64>()? >> 20)
 }

@@ -27,14 +27,19 @@ fn the_pod_that_fills_a_numa_node_goes_and_a_bigger_one_on_the_other_stays() -> 
         holding_on("big", 600, 0).evictable(),
         filler,
     ])?;
-    cluster.until("both to hold their memory", || Ok(pods_hold(&cluster)? > 1450))?;
+    cluster.until("both to hold their memory", || {
+        Ok(pods_hold(&cluster)? > 1450)
+    })?;
     // The other rules would rightly take the filling for a leak, or a slow guest for an overload.
     let only_numa = json!({
         "memoryPressureEvictionConfig": {"enableSystemLevelEviction": false},
         "cpuSystemPressureEvictionConfig": {"enableCPUSystemPressureEviction": false},
     });
     govern(&cluster, &only_numa)?;
-    cluster.exec(&format!("echo 1 > {}/cpuset.mems", cluster.pod_dir(&cluster.pod("filler")?)?))?;
+    cluster.exec(&format!(
+        "echo 1 > {}/cpuset.mems",
+        cluster.pod_dir(&cluster.pod("filler")?)?
+    ))?;
 
     cluster.until("the eviction", || Ok(!cluster.events("Evict")?.is_empty()))?;
     let taint = "node.katalyst.kubewharf.io/NumaMemoryPressure";
@@ -65,19 +70,25 @@ fn streaming_a_file_and_thrashing_at_a_limit_evict_nothing() -> Result<()> {
     };
     let pods = [
         Workload::new("streamer", &read("6G")),
-        Workload::new("thrasher", &read("200M")).limit("memory", "64Mi").limit("cpu", "300m"),
+        Workload::new("thrasher", &read("200M"))
+            .limit("memory", "64Mi")
+            .limit("cpu", "300m"),
         Workload::holding("bait", 100),
     ]
     .map(|pod| pod.evictable().with("spec restartPolicy", "Never"));
     cluster.start(&pods)?;
     cluster.until("the whole file to be read", || {
-        Ok(cluster.run("logs streamer -n default")?.contains("6144+0 records out"))
+        Ok(cluster
+            .run("logs streamer -n default")?
+            .contains("6144+0 records out"))
     })?;
     // Longer than the NUMA rule needs, with the cache full.
     cluster.throughout(65, "no taint", || Ok(cluster.node()?.taints.is_empty()))?;
 
-    let stalled =
-        cluster.metric("plimsoll_pod_limit_stall_seconds_total", &[("pod", "thrasher")])?;
+    let stalled = cluster.metric(
+        "plimsoll_pod_limit_stall_seconds_total",
+        &[("pod", "thrasher")],
+    )?;
     ensure!(stalled > 0.0 && cluster.metric("plimsoll_kswapd_wakeups_total", &[])? > woken);
     nothing_happened(&cluster, &pods)
 }
@@ -97,7 +108,9 @@ fn best_effort_pods_that_fill_their_budget_evict_nothing() -> Result<()> {
     govern(&cluster, &json!({}))?;
     // The whole node is measured, since the daemons' part of it depends on the host's speed.
     let millicores = "cd /sys/fs/cgroup; read _ a <cpu.stat; sleep 5; read _ b <cpu.stat; echo $(((b - a) / 5000))";
-    cluster.until("a full node", || Ok(cluster.exec(millicores)?.trim().parse::<u64>()? > 1700))?;
+    cluster.until("a full node", || {
+        Ok(cluster.exec(millicores)?.trim().parse::<u64>()? > 1700)
+    })?;
     cluster.throughout(60, "no taint", || Ok(cluster.node()?.taints.is_empty()))?;
     nothing_happened(&cluster, &pods)
 }

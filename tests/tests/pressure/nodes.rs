@@ -53,7 +53,9 @@ fn a_reservation_that_is_not_enforced_is_not_taken_for_kubelets_threshold() -> R
     let cluster = Cluster::clean()?;
     let settings = "systemReserved: {memory: 1200Mi}\nenforceNodeAllocatable: [none]";
     cluster.with_kubelet(settings, || {
-        cluster.until_node("the reservation", |node| node.real.allocatable.memory.0 < 2 << 30)?;
+        cluster.until_node("the reservation", |node| {
+            node.real.allocatable.memory.0 < 2 << 30
+        })?;
         idles_and_catches_a_leak(&cluster, 1100)
     })
 }
@@ -65,7 +67,9 @@ fn a_threshold_in_percent_is_kept_clear() -> Result<()> {
     let settings = r#"systemReserved: {memory: 500Mi}
 evictionHard: {memory.available: "15%"}"#;
     cluster.with_kubelet(settings, || {
-        cluster.until_node("the reservation", |node| node.real.allocatable.memory.0 < 2 << 30)?;
+        cluster.until_node("the reservation", |node| {
+            node.real.allocatable.memory.0 < 2 << 30
+        })?;
         idles_and_catches_a_leak(&cluster, 1000)
     })
 }
@@ -105,14 +109,22 @@ fn memory_that_is_swapped_out_is_not_offered_again() -> Result<()> {
 #[ignore = "needs the lab"]
 fn an_alarm_at_the_agents_start_takes_nothing_off_the_node() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &json!({"batch": {}}))?;
+    cluster.apply_policy(
+        "plimsoll.dev/v1alpha1",
+        "ColocationPolicy",
+        &json!({"batch": {}}),
+    )?;
     cluster.until_node("batch resources", |node| node.batch.is_some())?;
     let always = json!({"systemFreeMemoryThresholdMinimum": "1Ti"});
     govern(&cluster, &json!({"memoryPressureEvictionConfig": always}))?;
-    cluster.until("the alarm", || Ok(!cluster.events("NothingToEvict")?.is_empty()))?;
+    cluster.until("the alarm", || {
+        Ok(!cluster.events("NothingToEvict")?.is_empty())
+    })?;
     for _ in 0..2 {
         cluster.exec(&format!("kill -KILL {}", cluster.agent_pid()?))?;
-        cluster.throughout(25, "batch resources", || Ok(cluster.node()?.batch.is_some()))?;
+        cluster.throughout(25, "batch resources", || {
+            Ok(cluster.node()?.batch.is_some())
+        })?;
     }
     Ok(())
 }

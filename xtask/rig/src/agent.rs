@@ -55,7 +55,13 @@ impl Agent {
             .arg(binary)
             .args(["agent", "--standalone", "-f"])
             .arg(dir.path().join(POLICY))
-            .args(["--kubepods", tree.name(), "--listen", &address.to_string(), "--state-dir"])
+            .args([
+                "--kubepods",
+                tree.name(),
+                "--listen",
+                &address.to_string(),
+                "--state-dir",
+            ])
             .arg(state)
             .args(extra_args)
             .stdin(Stdio::null())
@@ -63,7 +69,11 @@ impl Agent {
             .stderr(log)
             .spawn()
             .with_context(|| format!("cannot start {}", binary.display()))?;
-        let mut agent = Self { child, address, dir };
+        let mut agent = Self {
+            child,
+            address,
+            dir,
+        };
         match wait_for("the agent to be ready", TIMEOUT, || agent.ready()) {
             Ok(()) => Ok(agent),
             Err(error) => bail!("{error:#}; its log:\n{}", agent.log()),
@@ -74,7 +84,10 @@ impl Agent {
         if let Some(status) = self.child.try_wait()? {
             bail!("the agent ended with {status}");
         }
-        Ok(self.get("/readyz").is_ok_and(|response| response.status == 200).then_some(()))
+        Ok(self
+            .get("/readyz")
+            .is_ok_and(|response| response.status == 200)
+            .then_some(()))
     }
 
     pub fn pid(&self) -> u32 {
@@ -88,10 +101,19 @@ impl Agent {
     /// Runs `plimsoll why` for a pod, with the agent's own binary.
     pub fn why(&self, pod: &Pod, span: Duration) -> Result<serde_json::Value> {
         let output = Command::new(format!("/proc/{}/exe", self.pid()))
-            .args(["why", pod.uid(), "-o=json", &format!("--address={}", self.address)])
+            .args([
+                "why",
+                pod.uid(),
+                "-o=json",
+                &format!("--address={}", self.address),
+            ])
             .arg(format!("--for={}ms", span.as_millis()))
             .output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
@@ -133,12 +155,17 @@ impl Agent {
             kill_process(Pid::from_child(&self.child), Signal::TERM)
                 .context("cannot signal the agent")?;
         }
-        wait_for("the agent to exit on SIGTERM", TIMEOUT, || Ok(self.child.try_wait()?))
+        wait_for("the agent to exit on SIGTERM", TIMEOUT, || {
+            Ok(self.child.try_wait()?)
+        })
     }
 
     /// Sends SIGKILL and waits, as a crash would leave things.
     pub fn kill(&mut self) -> Result<ExitStatus> {
-        self.child.kill().and_then(|()| self.child.wait()).context("cannot kill the agent")
+        self.child
+            .kill()
+            .and_then(|()| self.child.wait())
+            .context("cannot kill the agent")
     }
 }
 

@@ -32,11 +32,19 @@ pub(crate) struct Cgroup {
 
 impl Cgroup {
     pub(crate) fn new(version: Version, cpu: PathBuf, accounting: PathBuf) -> Self {
-        Self { version, cpu, accounting }
+        Self {
+            version,
+            cpu,
+            accounting,
+        }
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
-        Self::new(self.version, self.cpu.join(name), self.accounting.join(name))
+        Self::new(
+            self.version,
+            self.cpu.join(name),
+            self.accounting.join(name),
+        )
     }
 
     pub(crate) fn version(&self) -> Version {
@@ -57,13 +65,19 @@ impl Cgroup {
     pub(crate) fn create(&self, request_millis: u64) -> Result<()> {
         if let (Version::V2, Some(parent)) = (self.version, self.cpu.parent()) {
             let control = parent.join("cgroup.subtree_control");
-            if !read(&control)?.split(' ').any(|controller| controller == "cpu") {
+            if !read(&control)?
+                .split(' ')
+                .any(|controller| controller == "cpu")
+            {
                 write(&control, "+cpu")?;
             }
         }
         for dir in self.dirs() {
             fs::create_dir(dir).with_context(|| {
-                format!("cannot create {}: the cgroup mount must be writable", dir.display())
+                format!(
+                    "cannot create {}: the cgroup mount must be writable",
+                    dir.display()
+                )
             })?;
         }
         self.set_request(request_millis)
@@ -75,16 +89,18 @@ impl Cgroup {
     }
 
     pub(crate) fn adopt(&self, pid: u32) -> Result<()> {
-        self.dirs().try_for_each(|dir| write(&dir.join("cgroup.procs"), &pid.to_string()))
+        self.dirs()
+            .try_for_each(|dir| write(&dir.join("cgroup.procs"), &pid.to_string()))
     }
 
     pub(crate) fn set_request(&self, millis: u64) -> Result<()> {
         let shares = (millis * 1024 / 1000).clamp(MIN_SHARES, MAX_SHARES);
         let (file, value) = match self.version {
             Version::V1 => ("cpu.shares", shares),
-            Version::V2 => {
-                ("cpu.weight", 1 + (shares - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES))
-            }
+            Version::V2 => (
+                "cpu.weight",
+                1 + (shares - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES),
+            ),
         };
         write(&self.cpu.join(file), &value.to_string())
     }
@@ -98,7 +114,9 @@ impl Cgroup {
             Version::V2 => {
                 let path = self.accounting.join("cpu.stat");
                 let stat = read(&path)?;
-                let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "));
+                let usage = stat
+                    .lines()
+                    .find_map(|line| line.strip_prefix("usage_usec "));
                 number(usage.unwrap_or_default(), &path).map(Duration::from_micros)
             }
         }
@@ -112,7 +130,9 @@ impl Cgroup {
         let path = self.cpu.join("cpu.stat");
         let stat = read(&path)?;
         let value = stat.lines().find_map(|line| line.strip_prefix(key));
-        Ok(Duration::from_nanos(number(value.unwrap_or_default(), &path)? * unit_nanos))
+        Ok(Duration::from_nanos(
+            number(value.unwrap_or_default(), &path)? * unit_nanos,
+        ))
     }
 
     /// The quota in millicores.
@@ -129,7 +149,10 @@ impl Cgroup {
     }
 
     pub(crate) fn set_quota(&self, millis: Option<u64>) -> Result<()> {
-        let value = match (millis.map(|millis| millis * PERIOD_MICROS / 1000), self.version) {
+        let value = match (
+            millis.map(|millis| millis * PERIOD_MICROS / 1000),
+            self.version,
+        ) {
             (Some(micros), Version::V1) => micros.to_string(),
             (Some(micros), Version::V2) => format!("{micros} {PERIOD_MICROS}"),
             (None, Version::V1) => "-1".to_owned(),
@@ -177,7 +200,8 @@ fn write(path: &Path, value: &str) -> Result<()> {
 }
 
 fn number(text: &str, path: &Path) -> Result<u64> {
-    text.parse().with_context(|| format!("{}: {text:?} is not a number", path.display()))
+    text.parse()
+        .with_context(|| format!("{}: {text:?} is not a number", path.display()))
 }
 
 fn remove_dir_tree(dir: &Path) -> Result<()> {

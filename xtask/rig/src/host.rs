@@ -20,7 +20,10 @@ pub fn require_root() -> Result<()> {
 /// The machine's online CPUs, whatever this process's own affinity or quota.
 pub fn machine_cores() -> Result<usize> {
     let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
-    Ok(stat.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu ")).count())
+    Ok(stat
+        .lines()
+        .filter(|line| line.starts_with("cpu") && !line.starts_with("cpu "))
+        .count())
 }
 
 /// `CLOCK_MONOTONIC`, which unlike an `Instant` can be compared across processes.
@@ -32,7 +35,10 @@ pub fn monotonic() -> Duration {
 pub fn sibling_binary(name: &str) -> Result<PathBuf> {
     let exe = env::current_exe().context("cannot find the running executable")?;
     let mut candidates = exe.ancestors().skip(1).take(2).map(|dir| dir.join(name));
-    candidates
-        .find(|path| path.is_file())
-        .with_context(|| format!("no `{name}` beside {}: run `cargo build` first", exe.display()))
+    candidates.find(|path| path.is_file()).with_context(|| {
+        format!(
+            "no `{name}` beside {}: run `cargo build` first",
+            exe.display()
+        )
+    })
 }

@@ -23,7 +23,10 @@ pub(crate) fn request(address: SocketAddr, method: &str, path: &str) -> Result<R
     let mut text = String::new();
     stream.read_to_string(&mut text)?;
     let parsed = text.split_once("\r\n\r\n").and_then(|(head, body)| {
-        Some(Response { status: head.split(' ').nth(1)?.parse().ok()?, body: body.to_owned() })
+        Some(Response {
+            status: head.split(' ').nth(1)?.parse().ok()?,
+            body: body.to_owned(),
+        })
     });
     parsed.with_context(|| format!("the answer is not HTTP: {text:?}"))
 }

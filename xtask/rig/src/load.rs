@@ -35,7 +35,13 @@ pub enum Load {
 impl Load {
     /// A duty load that holds `cores` until [`set_cores`](crate::Running::set_cores) changes it.
     pub fn cores(cores: f64) -> Self {
-        Self::Duty { steps: vec![Step { duration: Duration::ZERO, cores }], repeat: false }
+        Self::Duty {
+            steps: vec![Step {
+                duration: Duration::ZERO,
+                cores,
+            }],
+            repeat: false,
+        }
     }
 }
 

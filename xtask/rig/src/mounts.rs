@@ -38,7 +38,11 @@ mod tests {
     use super::*;
 
     fn dirs(mounts: &str) -> Vec<String> {
-        parse(mounts).unwrap().dirs().map(|dir| dir.display().to_string()).collect()
+        parse(mounts)
+            .unwrap()
+            .dirs()
+            .map(|dir| dir.display().to_string())
+            .collect()
     }
 
     #[test]
@@ -52,7 +56,10 @@ mod tests {
 
     #[test]
     fn co_mounted_v1_and_v2_have_one_directory() {
-        assert_eq!(dirs("cgroup /c/both cgroup rw,cpu,cpuacct 0 0"), ["/c/both"]);
+        assert_eq!(
+            dirs("cgroup /c/both cgroup rw,cpu,cpuacct 0 0"),
+            ["/c/both"]
+        );
         assert_eq!(dirs("cgroup2 /c cgroup2 rw,nsdelegate 0 0"), ["/c"]);
     }
 

@@ -43,7 +43,14 @@ impl Pod {
         let container = cgroup.child(&random_hex(32)?);
         cgroup.create(request_millis)?;
         container.create(request_millis)?;
-        Ok(Self { uid, qos, request_millis, cgroup, container, loads: Arc::default() })
+        Ok(Self {
+            uid,
+            qos,
+            request_millis,
+            cgroup,
+            container,
+            loads: Arc::default(),
+        })
     }
 
     pub fn uid(&self) -> &str {
@@ -94,7 +101,10 @@ impl Pod {
     /// Starts a load in the container, and returns once it has joined.
     pub fn spawn(&self, load: Load) -> Result<Running> {
         let running = Running::start(&self.container, &load)?;
-        self.loads.lock().unwrap_or_else(PoisonError::into_inner).push(running.process());
+        self.loads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(running.process());
         Ok(running)
     }
 
@@ -103,7 +113,9 @@ impl Pod {
         // A process inherits its affinity from the thread that starts it.
         let start = || {
             let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
-            let cpu = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).nth(place);
+            let cpu = (0..CpuSet::MAX_CPU)
+                .filter(|cpu| allowed.is_set(*cpu))
+                .nth(place);
             one.set(cpu.context("the machine has too few CPUs")?);
             sched_setaffinity(None, &one).context("cannot pin the load to a CPU")?;
             self.spawn(load)
@@ -130,7 +142,12 @@ impl Pod {
     }
 
     pub(crate) fn end_loads(&self) {
-        for load in self.loads.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for load in self
+            .loads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .drain(..)
+        {
             load.end();
         }
     }

@@ -60,7 +60,10 @@ impl Running {
             output: BufReader::new(child.stdout.take().context("the load has no output")?),
             process: Process(Arc::new(Mutex::new(child))),
         };
-        ensure!(matches!(running.report()?, Report::Ready), "{load:?} did not report ready");
+        ensure!(
+            matches!(running.report()?, Report::Ready),
+            "{load:?} did not report ready"
+        );
         Ok(running)
     }
 
@@ -77,10 +80,15 @@ impl Running {
         let of_thread = |entry: std::io::Result<std::fs::DirEntry>| {
             let text = std::fs::read_to_string(entry?.path().join("schedstat"))?;
             Ok(Duration::from_nanos(
-                text.split(' ').nth(1).context("schedstat is cut short")?.parse()?,
+                text.split(' ')
+                    .nth(1)
+                    .context("schedstat is cut short")?
+                    .parse()?,
             ))
         };
-        std::fs::read_dir(format!("/proc/{}/task", self.pid))?.map(of_thread).sum()
+        std::fs::read_dir(format!("/proc/{}/task", self.pid))?
+            .map(of_thread)
+            .sum()
     }
 
     /// Overrides a duty load's schedule. Returns the [`monotonic`](crate::monotonic) time of the change.
@@ -115,8 +123,15 @@ impl Running {
 
     fn report(&mut self) -> Result<Report> {
         let mut line = String::new();
-        let length = self.output.read_line(&mut line).context("cannot read from the load")?;
-        ensure!(length > 0, "the load {} ended without an answer: see its stderr", self.pid);
+        let length = self
+            .output
+            .read_line(&mut line)
+            .context("cannot read from the load")?;
+        ensure!(
+            length > 0,
+            "the load {} ended without an answer: see its stderr",
+            self.pid
+        );
         serde_json::from_str(&line).with_context(|| format!("the load printed {line:?}"))
     }
 }

@@ -32,7 +32,9 @@ impl Tree {
     /// Creates `plimsoll-<label>-<random>` at the top of the CPU hierarchies, and in no other.
     pub fn create(label: &str) -> Result<Self> {
         ensure!(
-            label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_'),
+            label
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_'),
             "the label {label:?} may hold only letters, digits, '-' and '_'"
         );
         require_root()?;
@@ -58,7 +60,8 @@ impl Tree {
     /// starts, since the tree's loads would otherwise starve the test and its agent.
     pub fn create_favoured(label: &str) -> Result<Self> {
         let tree = Self::create(label)?;
-        tree.root.set_request(machine_cores()? as u64 * FAVOURED_MILLIS_PER_CPU)?;
+        tree.root
+            .set_request(machine_cores()? as u64 * FAVOURED_MILLIS_PER_CPU)?;
         setpriority_process(Some(gettid()), FAVOURED_NICENESS)
             .context("cannot raise the test's priority")?;
         Ok(tree)
@@ -83,14 +86,22 @@ impl Tree {
     pub fn add_pod(&self, qos: Qos) -> Result<Pod> {
         self.add_pod_requesting(
             qos,
-            if qos == Qos::BestEffort { 0 } else { DEFAULT_REQUEST_MILLIS },
+            if qos == Qos::BestEffort {
+                0
+            } else {
+                DEFAULT_REQUEST_MILLIS
+            },
         )
     }
 
     /// Adds a pod that is weighted for a CPU request in millicores.
     pub fn add_pod_requesting(&self, qos: Qos, request_millis: u64) -> Result<Pod> {
         let parts = [4, 2, 2, 2, 6].into_iter().map(random_hex);
-        self.add_pod_as(parts.collect::<Result<Vec<_>>>()?.join("-"), qos, request_millis)
+        self.add_pod_as(
+            parts.collect::<Result<Vec<_>>>()?.join("-"),
+            qos,
+            request_millis,
+        )
     }
 
     /// The same, for a pod that an API server knows by this UID.
@@ -157,7 +168,11 @@ impl Tree {
     pub fn set_idle(&self, idle: bool) -> Result<()> {
         self.besteffort.set_idle(idle)?;
         // Leaving the idle class resets the weight to the kernel's default.
-        if idle { Ok(()) } else { self.besteffort.set_request(0) }
+        if idle {
+            Ok(())
+        } else {
+            self.besteffort.set_request(0)
+        }
     }
 
     fn parent_of(&self, qos: Qos) -> &Cgroup {
@@ -171,7 +186,8 @@ impl Tree {
     fn reweigh_burstable(&self) -> Result<()> {
         let pods = self.pods();
         let burstable = pods.values().filter(|pod| pod.qos() == Qos::Burstable);
-        self.burstable.set_request(burstable.map(Pod::request_millis).sum())
+        self.burstable
+            .set_request(burstable.map(Pod::request_millis).sum())
     }
 
     fn pods(&self) -> MutexGuard<'_, HashMap<String, Pod>> {
@@ -186,7 +202,10 @@ impl Drop for Tree {
         let _ = self.besteffort.set_idle(false);
         self.pods().values().for_each(Pod::end_loads);
         if let Err(error) = self.root.remove() {
-            eprintln!("warning: the cgroup {} is left behind: {error:#}", self.name);
+            eprintln!(
+                "warning: the cgroup {} is left behind: {error:#}",
+                self.name
+            );
         }
     }
 }

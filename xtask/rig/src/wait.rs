@@ -18,7 +18,10 @@ pub fn wait_for<T>(
         if let Some(value) = probe().with_context(|| format!("while waiting for {what}"))? {
             return Ok(value);
         }
-        ensure!(start.elapsed() < timeout, "waited {timeout:?} in vain for {what}");
+        ensure!(
+            start.elapsed() < timeout,
+            "waited {timeout:?} in vain for {what}"
+        );
         thread::sleep(POLL);
     }
 }

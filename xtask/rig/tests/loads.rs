@@ -21,11 +21,15 @@ fn every_load_is_charged_to_its_pod_and_ends_with_the_tree() -> Result<()> {
     ] {
         let pod = tree.add_pod(qos)?;
         let _running = pod.spawn(load)?;
-        wait_for("CPU use", TIMEOUT, || Ok((pod.cpu_time()? > SOME_WORK).then_some(())))?;
+        wait_for("CPU use", TIMEOUT, || {
+            Ok((pod.cpu_time()? > SOME_WORK).then_some(()))
+        })?;
         tree.remove_pod(pod)?;
         assert!(tree.cpu_time(qos)? > SOME_WORK);
     }
-    let survivor = tree.add_pod(Qos::BestEffort)?.spawn(Load::Spin { threads: 1 })?;
+    let survivor = tree
+        .add_pod(Qos::BestEffort)?
+        .spawn(Load::Spin { threads: 1 })?;
     let dir = tree.cpu_dir().to_owned();
     drop(tree);
     assert!(!dir.exists());
@@ -43,9 +47,16 @@ fn loads_answer_their_owner() -> Result<()> {
     let switched = pod.spawn(Load::cores(0.0))?.set_cores(1.0)?;
     assert!((before..monotonic()).contains(&switched));
 
-    let mut paced = pod.spawn(Load::Switch { per_second: Some(2000) })?;
-    wait_for("round trips", TIMEOUT, || Ok((paced.round_trips()? > 300).then_some(())))?;
-    assert!(monotonic() - switched > Duration::from_millis(250), "the pace was not kept");
+    let mut paced = pod.spawn(Load::Switch {
+        per_second: Some(2000),
+    })?;
+    wait_for("round trips", TIMEOUT, || {
+        Ok((paced.round_trips()? > 300).then_some(()))
+    })?;
+    assert!(
+        monotonic() - switched > Duration::from_millis(250),
+        "the pace was not kept"
+    );
 
     let traffic = Online::steady(2, 0.4, Duration::from_millis(500));
     let latency = pod.spawn(Load::Online(traffic))?.latency()?;
@@ -63,7 +74,10 @@ fn settings_read_back() -> Result<()> {
         tree.set_quota(millis)?;
         pod.set_limit(millis)?;
         tree.set_idle(idle)?;
-        assert_eq!((tree.quota()?, pod.quota()?, tree.is_idle()?), (millis, millis, idle));
+        assert_eq!(
+            (tree.quota()?, pod.quota()?, tree.is_idle()?),
+            (millis, millis, idle)
+        );
     }
     Ok(())
 }

@@ -27,9 +27,13 @@ impl Background {
     }
 
     pub fn stop(&mut self) -> Result<()> {
-        let Some((sender, thread)) = self.0.take() else { return Ok(()) };
+        let Some((sender, thread)) = self.0.take() else {
+            return Ok(());
+        };
         drop(sender);
-        thread.join().map_err(|_| anyhow!("a background thread panicked"))?
+        thread
+            .join()
+            .map_err(|_| anyhow!("a background thread panicked"))?
     }
 }
 

@@ -11,8 +11,11 @@ use super::harness::Harness;
 /// Kubelet's default limit.
 pub(super) const PODS: usize = 110;
 pub(super) const BUSY_PODS: usize = 10;
-const CLASSES: [(Qos, u64); 3] =
-    [(Qos::Burstable, 100), (Qos::Guaranteed, 100), (Qos::BestEffort, 0)];
+const CLASSES: [(Qos, u64); 3] = [
+    (Qos::Burstable, 100),
+    (Qos::Guaranteed, 100),
+    (Qos::BestEffort, 0),
+];
 
 pub(super) struct Crowd {
     pub tree: Arc<Tree>,
@@ -24,12 +27,18 @@ pub(super) struct Crowd {
 impl Crowd {
     pub fn create(harness: &Harness, pods: usize) -> Result<Self> {
         let tree = Arc::new(Tree::create("bench")?);
-        let mut crowd = Self { tree, cgroups: Vec::new(), pods: Vec::new() };
+        let mut crowd = Self {
+            tree,
+            cgroups: Vec::new(),
+            pods: Vec::new(),
+        };
         for index in 0..pods {
             harness.check()?;
             let pod = crowd.visitor(index)?;
             let sandbox = pod.add_sandbox()?;
-            crowd.cgroups.extend([pod.cpu_dir().into(), pod.container_dir().into(), sandbox]);
+            crowd
+                .cgroups
+                .extend([pod.cpu_dir().into(), pod.container_dir().into(), sandbox]);
             crowd.pods.push(pod);
         }
         Ok(crowd)
@@ -44,7 +53,11 @@ impl Crowd {
     /// Has the busy pods switch so often a second in all, or flat out.
     pub fn switch(&self, per_second: Option<u32>) -> Result<Vec<Running>> {
         let per_second = per_second.map(|all| all / BUSY_PODS as u32);
-        self.pods.iter().take(BUSY_PODS).map(|pod| pod.spawn(Load::Switch { per_second })).collect()
+        self.pods
+            .iter()
+            .take(BUSY_PODS)
+            .map(|pod| pod.spawn(Load::Switch { per_second }))
+            .collect()
     }
 
     /// The cgroups of the three QoS classes.

@@ -9,8 +9,9 @@ use super::stats::figure;
 
 const SIZE: [f64; 2] = [250.0, 170.0];
 /// By contender.
-const COLOURS: [&str; 9] =
-    ["", "#1f2933", "#2680c2", "#147d64", "#62b0e8", "#8eedc7", "#c26a00", "#ba2525", "#7b8794"];
+const COLOURS: [&str; 9] = [
+    "", "#1f2933", "#2680c2", "#147d64", "#62b0e8", "#8eedc7", "#c26a00", "#ba2525", "#7b8794",
+];
 
 pub(super) fn draw(outcome: &Outcome) -> String {
     let contenders = || Contender::value_variants().iter().zip(COLOURS).skip(1);
@@ -55,13 +56,19 @@ pub(super) fn draw(outcome: &Outcome) -> String {
 }
 
 fn panel(lines: &[(&str, &str, Vec<[f64; 2]>)]) -> String {
-    let top = (lines.iter().flat_map(|line| &line.2).map(|point| point[1]).fold(1.0, f64::max)
+    let top = (lines
+        .iter()
+        .flat_map(|line| &line.2)
+        .map(|point| point[1])
+        .fold(1.0, f64::max)
         / 2.0)
         .ceil()
         * 2.0;
     let ([width, height], mut text) = (SIZE, String::new());
-    let (x, y) =
-        (|busy: f64| width * (busy - 30.0) / 70.0, |value: f64| height * (1.0 - value / top));
+    let (x, y) = (
+        |busy: f64| width * (busy - 30.0) / 70.0,
+        |value: f64| height * (1.0 - value / top),
+    );
     for level in [0.0, top / 2.0, top] {
         text += &format!(
             "<path d='M0 {0:.1}h{width}' stroke='#e4e7eb'/><text x='-6' y='{0:.1}' dy='4' text-anchor='end'>{1}</text>",
@@ -80,14 +87,20 @@ fn panel(lines: &[(&str, &str, Vec<[f64; 2]>)]) -> String {
         width / 2.0
     );
     for (_, colour, points) in lines {
-        let path: Vec<_> =
-            points.iter().map(|it| format!("{:.1},{:.1}", x(it[0]), y(it[1]))).collect();
+        let path: Vec<_> = points
+            .iter()
+            .map(|it| format!("{:.1},{:.1}", x(it[0]), y(it[1])))
+            .collect();
         text += &format!(
             "<polyline points='{}' fill='none' stroke='{colour}' stroke-width='2'/>",
             path.join(" ")
         );
         text.extend(points.iter().map(|it| {
-            format!("<circle cx='{:.1}' cy='{:.1}' r='4' fill='{colour}'/>", x(it[0]), y(it[1]))
+            format!(
+                "<circle cx='{:.1}' cy='{:.1}' r='4' fill='{colour}'/>",
+                x(it[0]),
+                y(it[1])
+            )
         }));
     }
     text

@@ -29,10 +29,19 @@ pub(super) fn program_totals(pid: u32, prefix: &str) -> Result<[f64; 2]> {
         .filter(|program| own.contains_key(&program.id().into()))
         .filter(|program| program.name().starts_with(prefix.as_bytes()))
         .collect();
-    ensure!(!programs.is_empty(), "/proc/{pid}/fdinfo lists no eBPF program {prefix}*");
+    ensure!(
+        !programs.is_empty(),
+        "/proc/{pid}/fdinfo lists no eBPF program {prefix}*"
+    );
     Ok([
-        programs.iter().map(|program| program.run_count() as f64).sum(),
-        programs.iter().map(|program| program.run_time().as_secs_f64()).sum(),
+        programs
+            .iter()
+            .map(|program| program.run_count() as f64)
+            .sum(),
+        programs
+            .iter()
+            .map(|program| program.run_time().as_secs_f64())
+            .sum(),
     ])
 }
 
@@ -54,7 +63,9 @@ impl Memory {
             let kib = field(&status, name).with_context(|| format!("{path} has no {name}"))?;
             anyhow::Ok(kib as f64 * 1024.0 / MIB)
         };
-        let held = objects(pid, "map")?.into_values().chain(objects(pid, "prog")?.into_values());
+        let held = objects(pid, "map")?
+            .into_values()
+            .chain(objects(pid, "prog")?.into_values());
         let bytes: u64 = held.filter_map(|info| field(&info, "memlock")).sum();
         let kernel = bytes as f64 / MIB;
         Ok(Self {
@@ -97,15 +108,21 @@ pub(super) fn cpu_seconds(pid: u32) -> Result<f64> {
             .parse::<f64>()
             .ok()
     };
-    Ok(fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter_map(of_thread).sum::<f64>()
+    Ok(fs::read_dir(format!("/proc/{pid}/task"))?
+        .flatten()
+        .filter_map(of_thread)
+        .sum::<f64>()
         / 1e9)
 }
 
 /// The seconds so far in which a virtual machine's host ran something else in place of its CPUs.
 pub(super) fn stolen() -> Result<f64> {
     let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
-    let ticks: f64 =
-        stat.split_whitespace().nth(8).context("/proc/stat has no steal time")?.parse()?;
+    let ticks: f64 = stat
+        .split_whitespace()
+        .nth(8)
+        .context("/proc/stat has no steal time")?
+        .parse()?;
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
@@ -120,9 +137,13 @@ fn objects(pid: u32, kind: &str) -> Result<BTreeMap<u64, String>> {
     let dir = format!("/proc/{pid}/fdinfo");
     let entries = fs::read_dir(&dir).with_context(|| format!("cannot list {dir}"))?;
     // A file may be closed meanwhile. A link names a program too, but has no `memlock`.
-    let infos = entries.flatten().filter_map(|entry| fs::read_to_string(entry.path()).ok());
+    let infos = entries
+        .flatten()
+        .filter_map(|entry| fs::read_to_string(entry.path()).ok());
     let infos = infos.filter(|info| field(info, "memlock").is_some());
-    Ok(infos.filter_map(|info| Some((field(&info, &format!("{kind}_id"))?, info))).collect())
+    Ok(infos
+        .filter_map(|info| Some((field(&info, &format!("{kind}_id"))?, info)))
+        .collect())
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {

@@ -56,19 +56,34 @@ impl<'a> Governor<'a> {
         let shared = Arc::clone(tree);
         if let Some(model) = contender.model() {
             let capacity = harness.capacity();
-            let hold = if contender == Contender::KoordinatorCpuset { confine } else { limit };
+            let hold = if contender == Contender::KoordinatorCpuset {
+                confine
+            } else {
+                limit
+            };
             hold(tree, settled.budget(capacity, settled.online))?;
             let job = move |alarm| follow((model, hold), &shared, capacity, settled, &alarm);
             thread = Some(Background::start(job));
         } else if contender.is_plimsoll() {
             agent = Some(start_agent(harness, contender, tree, settled)?);
             let mut waits = harness.until_reset.borrow_mut();
-            let wait = waits.entry(contender).or_insert(KUBELET_PERIOD.mul_f64(harness.chance()));
+            let wait = waits
+                .entry(contender)
+                .or_insert(KUBELET_PERIOD.mul_f64(harness.chance()));
             let first = Instant::now() + *wait;
-            thread = Some(Background::start(move |alarm| reset(contender, &shared, first, &alarm)));
+            thread = Some(Background::start(move |alarm| {
+                reset(contender, &shared, first, &alarm)
+            }));
         }
         let (tree, since) = (Arc::clone(tree), Instant::now());
-        Ok(Self { harness, contender, tree, agent, thread, since })
+        Ok(Self {
+            harness,
+            contender,
+            tree,
+            agent,
+            thread,
+            since,
+        })
     }
 
     /// Plimsoll with the systemd driver's settings.
@@ -77,7 +92,9 @@ impl<'a> Governor<'a> {
     }
 
     pub fn agent(&self) -> Result<&Agent> {
-        self.agent.as_ref().with_context(|| format!("{:?} runs no agent", self.contender))
+        self.agent
+            .as_ref()
+            .with_context(|| format!("{:?} runs no agent", self.contender))
     }
 
     /// One of the agent's metrics. Scraping costs it CPU, so keep this out of a measured window.
@@ -91,7 +108,11 @@ impl<'a> Governor<'a> {
         self.thread.as_mut().map_or(Ok(()), Background::stop)?;
         if let Some(agent) = &mut self.agent {
             let status = agent.stop()?;
-            ensure!(status.success(), "the agent ended with {status}; its log:\n{}", agent.log());
+            ensure!(
+                status.success(),
+                "the agent ended with {status}; its log:\n{}",
+                agent.log()
+            );
         }
         Ok(())
     }
@@ -102,7 +123,12 @@ impl Drop for Governor<'_> {
         (self.thread, self.agent) = (None, None);
         // A throttled load needs CPU time even to die.
         let _ = self.tree.set_quota(None);
-        if let Some(wait) = self.harness.until_reset.borrow_mut().get_mut(&self.contender) {
+        if let Some(wait) = self
+            .harness
+            .until_reset
+            .borrow_mut()
+            .get_mut(&self.contender)
+        {
             let left = wait.as_secs_f64() - self.since.elapsed().as_secs_f64();
             *wait = Duration::from_secs_f64(left.rem_euclid(KUBELET_PERIOD.as_secs_f64()));
         }
@@ -127,18 +153,33 @@ fn start_agent(
         "metadata": {"name": "bench"},
         "spec": {"cpu": cpu},
     });
-    let args = ["--idle-level", if contender.idles_root() { "root" } else { "pod" }];
+    let args = [
+        "--idle-level",
+        if contender.idles_root() {
+            "root"
+        } else {
+            "pod"
+        },
+    ];
     let agent = Agent::start_binary(&harness.agent, tree, &policy.to_string(), &args)?;
     wait_for("the agent's quota and idle class", START_TIMEOUT, || {
         harness.check()?;
-        let idle = if contender.idles_root() { tree.is_idle()? } else { tree.pods_are_idle()? };
+        let idle = if contender.idles_root() {
+            tree.is_idle()?
+        } else {
+            tree.pods_are_idle()?
+        };
         // That default writes nothing until the guard acts, so there is nothing to wait for.
         let idle = idle || contender == Contender::Cgroupfs;
         Ok((idle && (!contender.has_budget() || tree.quota()?.is_some())).then_some(()))
     })
     .with_context(|| format!("the agent's log:\n{}", agent.log()))?;
     let ebpf = agent.metrics()?.get("plimsoll_sensor_ebpf", &[]) == Some(1.0);
-    ensure!(ebpf, "the agent could not load its kernel programs; its log:\n{}", agent.log());
+    ensure!(
+        ebpf,
+        "the agent could not load its kernel programs; its log:\n{}",
+        agent.log()
+    );
     Ok(agent)
 }
 
@@ -168,9 +209,16 @@ fn limit(tree: &Tree, millis: u64) -> Result<()> {
 fn confine(tree: &Tree, millis: u64) -> Result<()> {
     let (allowed, mut some) = (sched_getaffinity(None)?, CpuSet::new());
     let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu));
-    cpus.take(millis.div_ceil(1000).max(1) as usize).for_each(|cpu| some.set(cpu));
-    let list = if tree.is_v2() { "cgroup.threads" } else { "tasks" };
-    let files = walkdir::WalkDir::new(tree.cpu_dir().join("besteffort")).into_iter().flatten();
+    cpus.take(millis.div_ceil(1000).max(1) as usize)
+        .for_each(|cpu| some.set(cpu));
+    let list = if tree.is_v2() {
+        "cgroup.threads"
+    } else {
+        "tasks"
+    };
+    let files = walkdir::WalkDir::new(tree.cpu_dir().join("besteffort"))
+        .into_iter()
+        .flatten();
     for file in files.filter(|file| file.file_name() == list) {
         for task in std::fs::read_to_string(file.path())?
             .lines()
@@ -198,10 +246,14 @@ fn follow(
         if !alarm.reaches(next + SAMPLE) {
             break;
         }
-        let used = online()?.saturating_sub(before).div_duration_f64(start.elapsed());
-        if let Some(quota) =
-            model.decide(last, capacity, settled.budget(capacity, (used * 1000.0) as u64))
-        {
+        let used = online()?
+            .saturating_sub(before)
+            .div_duration_f64(start.elapsed());
+        if let Some(quota) = model.decide(
+            last,
+            capacity,
+            settled.budget(capacity, (used * 1000.0) as u64),
+        ) {
             hold(tree, quota.max(model.floor()))?;
             last = quota;
         }

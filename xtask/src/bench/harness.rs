@@ -36,9 +36,19 @@ impl<'a> Harness<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
         require_root()?;
         let cores = machine_cores()?;
-        ensure!(cores >= 2, "the benchmark moves a whole core of load: run it on two or more");
-        let agent = options.agent.clone().map_or_else(|| build_agent(&options.profile), Ok)?;
-        ensure!(agent.is_file(), "{} is no file: give --agent a built plimsoll", agent.display());
+        ensure!(
+            cores >= 2,
+            "the benchmark moves a whole core of load: run it on two or more"
+        );
+        let agent = options
+            .agent
+            .clone()
+            .map_or_else(|| build_agent(&options.profile), Ok)?;
+        ensure!(
+            agent.is_file(),
+            "{} is no file: give --agent a built plimsoll",
+            agent.display()
+        );
         cargo(&["build", "--bin", "plimsoll-load"]).run()?;
         // Calibrated now, before any load runs.
         work::request_rounds();
@@ -49,7 +59,14 @@ impl<'a> Harness<'a> {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
         let random = RefCell::new(SmallRng::seed_from_u64(monotonic().as_nanos() as u64));
-        Ok(Self { options, agent, cores, until_reset: RefCell::default(), random, interrupted })
+        Ok(Self {
+            options,
+            agent,
+            cores,
+            until_reset: RefCell::default(),
+            random,
+            interrupted,
+        })
     }
 
     /// The machine in millicores.
@@ -63,12 +80,19 @@ impl<'a> Harness<'a> {
     }
 
     pub fn repeats(&self, usual: usize) -> usize {
-        self.options.repeats.map_or(self.size(usual, 1), usize::from)
+        self.options
+            .repeats
+            .map_or(self.size(usual, 1), usize::from)
     }
 
     /// Those named by `--only`, or else the usual ones.
     pub fn contenders(&self, usual: &[Contender]) -> Vec<Contender> {
-        if self.options.only.is_empty() { usual } else { &self.options.only }.to_vec()
+        if self.options.only.is_empty() {
+            usual
+        } else {
+            &self.options.only
+        }
+        .to_vec()
     }
 
     /// A random number from 0 up to 1.
@@ -100,7 +124,9 @@ impl<'a> Harness<'a> {
         let (before, start) = (read()?, Instant::now());
         self.sleep(window)?;
         let (after, seconds) = (read()?, start.elapsed().as_secs_f64());
-        Ok(std::array::from_fn(|index| (after[index] - before[index]) / seconds))
+        Ok(std::array::from_fn(|index| {
+            (after[index] - before[index]) / seconds
+        }))
     }
 }
 

@@ -30,17 +30,26 @@ use crate::files;
 
 /// Runs the chosen sections, and updates them in the output folder.
 pub fn run(options: Options) -> Result<()> {
-    let out = options.out.clone().unwrap_or_else(|| files::target().join("bench"));
+    let out = options
+        .out
+        .clone()
+        .unwrap_or_else(|| files::target().join("bench"));
     let json = out.join("results.json");
     let mut results = Results::read(&json)?;
     let mut all = Section::value_variants().to_vec();
     all.retain(|section| *section != Section::Prediction || options.bitbrains.is_some());
-    let sections = if options.sections.is_empty() { &all } else { &options.sections };
+    let sections = if options.sections.is_empty() {
+        &all
+    } else {
+        &options.sections
+    };
     let harness = Harness::new(&options)?;
     for &section in sections {
         eprintln!("Measuring: {section:?}");
         let start = Instant::now();
-        let outcome = section.run(&harness).with_context(|| format!("{section:?} failed"))?;
+        let outcome = section
+            .run(&harness)
+            .with_context(|| format!("{section:?} failed"))?;
         eprintln!("{section:?} took {:.0?}", start.elapsed());
         writeln!(io::stdout(), "{}", table::section(section, &outcome))
             .context("cannot write to standard output")?;
@@ -53,6 +62,9 @@ pub fn run(options: Options) -> Result<()> {
         files::write(&out.join("results.md"), table::all(&results))?;
         files::write(&out.join("results.svg"), plot::draw(&results))?;
     }
-    eprintln!("Wrote results.json, results.md and results.svg in {}", out.display());
+    eprintln!(
+        "Wrote results.json, results.md and results.svg in {}",
+        out.display()
+    );
     Ok(())
 }

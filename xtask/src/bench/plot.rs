@@ -21,13 +21,24 @@ pub(super) fn draw(results: &Results) -> String {
     for row in measures.chunks(COLUMNS) {
         for (column, measure) in row.iter().enumerate() {
             let left = column * PANEL_WIDTH;
-            body += &format!("<g transform='translate({left} {top})'>\n{}</g>\n", panel(measure));
+            body += &format!(
+                "<g transform='translate({left} {top})'>\n{}</g>\n",
+                panel(measure)
+            );
         }
-        let bars = row.iter().map(|measure| measure.series.len()).max().unwrap_or_default();
+        let bars = row
+            .iter()
+            .map(|measure| measure.series.len())
+            .max()
+            .unwrap_or_default();
         top += HEADING + bars * ROW + GAP;
     }
     let quick = results.0.values().any(|outcome| outcome.setup.quick);
-    let caveat = if quick { " From a quick run: not reliable." } else { "" };
+    let caveat = if quick {
+        " From a quick run: not reliable."
+    } else {
+        ""
+    };
     let (width, height) = (COLUMNS * PANEL_WIDTH, top + GAP);
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
@@ -40,7 +51,10 @@ pub(super) fn draw(results: &Results) -> String {
 }
 
 fn panel(measure: &Measure) -> String {
-    let bars = measure.series.iter().filter_map(|each| Some((&each.label, spread(&each.samples)?)));
+    let bars = measure
+        .series
+        .iter()
+        .filter_map(|each| Some((&each.label, spread(&each.samples)?)));
     let bars: Vec<_> = bars.collect();
     let greatest = |index: usize| bars.iter().map(|(_, bar)| bar[index]).fold(1e-9, f64::max);
     let axis = greatest(2).min(greatest(1) * HEADROOM);
@@ -53,7 +67,11 @@ fn panel(measure: &Measure) -> String {
     for (index, &(label, [least, median, most])) in bars.iter().enumerate() {
         let top = HEADING + index * ROW;
         let (middle, baseline) = (top + 7, top + 11);
-        let colour = if label.starts_with("Plimsoll") { "#2680c2" } else { "#b8c2cc" };
+        let colour = if label.starts_with("Plimsoll") {
+            "#2680c2"
+        } else {
+            "#b8c2cc"
+        };
         let (from, to, length) = (x(least), x(most), x(median) - BAR_START);
         let value = format!("{}{}", if most > axis { "› " } else { "" }, figure(median));
         text += &format!(

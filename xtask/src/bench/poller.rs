@@ -24,7 +24,8 @@ pub(super) fn cost(harness: &Harness, cgroups: &[PathBuf], window: Duration) -> 
         let mut buffer = [0; 1024];
         files.iter().try_for_each(|(file, path)| {
             let read = file.read_at(&mut buffer, 0);
-            read.map(drop).with_context(|| format!("cannot read {}", path.display()))
+            read.map(drop)
+                .with_context(|| format!("cannot read {}", path.display()))
         })
     };
     let own_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));

@@ -22,7 +22,10 @@ impl Results {
             return Ok(Self::default());
         }
         serde_json::from_slice(&files::read(path)?).with_context(|| {
-            format!("{} holds no results: delete it, or choose another --out", path.display())
+            format!(
+                "{} holds no results: delete it, or choose another --out",
+                path.display()
+            )
         })
     }
 }
@@ -83,17 +86,28 @@ impl Outcome {
     pub fn new(harness: &Harness, method: Value) -> Result<Self> {
         let read = |path| anyhow::Ok(String::from_utf8(files::read(Path::new(path))?)?);
         let cpus = read("/proc/cpuinfo")?;
-        let cpu = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let cpu = cpus
+            .lines()
+            .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         let options = harness.options;
         let setup = Setup {
-            cpu: cpu.map_or(std::env::consts::ARCH, |(_, name)| name).to_owned(),
+            cpu: cpu
+                .map_or(std::env::consts::ARCH, |(_, name)| name)
+                .to_owned(),
             cores: harness.cores,
             // The suffix of a release names a build, not a kernel.
-            kernel: read("/proc/sys/kernel/osrelease")?.split(['-', '\n']).take(1).collect(),
+            kernel: read("/proc/sys/kernel/osrelease")?
+                .split(['-', '\n'])
+                .take(1)
+                .collect(),
             profile: options.agent.is_none().then(|| options.profile.clone()),
             quick: options.quick,
         };
-        Ok(Self { setup, method, ..Self::default() })
+        Ok(Self {
+            setup,
+            method,
+            ..Self::default()
+        })
     }
 
     /// Adds one sample to each named measure.
@@ -101,13 +115,21 @@ impl Outcome {
         for &(name, sample) in samples {
             let at = self.position(scenario, name).unwrap_or_else(|| {
                 let (scenario, name) = (scenario.to_owned(), name.to_owned());
-                self.measures.push(Measure { scenario, name, plotted: false, series: Vec::new() });
+                self.measures.push(Measure {
+                    scenario,
+                    name,
+                    plotted: false,
+                    series: Vec::new(),
+                });
                 self.measures.len() - 1
             });
             let all = &mut self.measures[at].series;
             match all.iter_mut().find(|series| series.label == label) {
                 Some(series) => series.samples.push(sample),
-                None => all.push(Series { label: label.to_owned(), samples: vec![sample] }),
+                None => all.push(Series {
+                    label: label.to_owned(),
+                    samples: vec![sample],
+                }),
             }
         }
     }
@@ -135,18 +157,27 @@ impl Outcome {
 
     /// Gives a verdict, unless a contender that it needs was left out.
     pub fn judge(&mut self, claim: impl Into<String>, measured: Option<f64>, bound: Bound) {
-        let Some(measured) = measured.filter(|value| value.is_finite()) else { return };
+        let Some(measured) = measured.filter(|value| value.is_finite()) else {
+            return;
+        };
         let met = match bound {
             Bound::AtLeast(least) => measured >= least,
             Bound::AtMost(most) => measured <= most,
             Bound::Below(limit) => measured < limit,
             Bound::Between(least, most) => (least..=most).contains(&measured),
         };
-        self.targets.push(Target { claim: claim.into(), measured, bound, met });
+        self.targets.push(Target {
+            claim: claim.into(),
+            measured,
+            bound,
+            met,
+        });
     }
 
     fn position(&self, scenario: &str, name: &str) -> Option<usize> {
-        self.measures.iter().position(|each| each.scenario == scenario && each.name == name)
+        self.measures
+            .iter()
+            .position(|each| each.scenario == scenario && each.name == name)
     }
 }
 
@@ -160,9 +191,27 @@ mod tests {
         for (label, sample) in [("a", 1.0), ("b", 4.0), ("a", 2.0), ("a", 90.0)] {
             outcome.record("s", label, &[("m", sample)]);
         }
-        outcome.judge("met", outcome.ratio("s", ["a", "b"], "m"), Bound::AtMost(0.5));
-        outcome.judge("missed", outcome.ratio("s", ["a", "b"], "m"), Bound::Below(0.5));
-        outcome.judge("unknown", outcome.ratio("s", ["a", "c"], "m"), Bound::AtLeast(0.0));
-        assert!(outcome.targets.iter().map(|target| target.met).eq([true, false]));
+        outcome.judge(
+            "met",
+            outcome.ratio("s", ["a", "b"], "m"),
+            Bound::AtMost(0.5),
+        );
+        outcome.judge(
+            "missed",
+            outcome.ratio("s", ["a", "b"], "m"),
+            Bound::Below(0.5),
+        );
+        outcome.judge(
+            "unknown",
+            outcome.ratio("s", ["a", "c"], "m"),
+            Bound::AtLeast(0.0),
+        );
+        assert!(
+            outcome
+                .targets
+                .iter()
+                .map(|target| target.met)
+                .eq([true, false])
+        );
     }
 }

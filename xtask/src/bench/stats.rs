@@ -11,12 +11,20 @@ pub(super) fn quantile(samples: &[f64], share: f64) -> Option<f64> {
 
 /// The least, the median and the greatest.
 pub(super) fn spread(samples: &[f64]) -> Option<[f64; 3]> {
-    Some([quantile(samples, 0.0)?, quantile(samples, 0.5)?, quantile(samples, 1.0)?])
+    Some([
+        quantile(samples, 0.0)?,
+        quantile(samples, 0.5)?,
+        quantile(samples, 1.0)?,
+    ])
 }
 
 /// Three significant digits, or all whole ones.
 pub(super) fn figure(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
+    let decimals = if value == 0.0 {
+        0.0
+    } else {
+        2.0 - value.abs().log10().floor()
+    };
     format!("{value:.*}", decimals.clamp(0.0, 4.0) as usize)
 }
 
@@ -32,6 +40,9 @@ mod tests {
 
     #[test]
     fn figures_keep_three_digits() {
-        assert_eq!([0.0, 0.1234, -1.236, 1234.6].map(figure), ["0", "0.123", "-1.24", "1235"]);
+        assert_eq!(
+            [0.0, 0.1234, -1.236, 1234.6].map(figure),
+            ["0", "0.123", "-1.24", "1235"]
+        );
     }
 }

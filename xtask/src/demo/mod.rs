@@ -42,18 +42,32 @@ pub fn run() -> Result<()> {
     let tree = Tree::create("demo")?;
     let service = tree.add_pod_requesting(Qos::Burstable, (machine * REQUEST * 1000.0) as u64)?;
     let mut online = service.spawn(Load::cores(machine * TIDE[0].1))?;
-    let _hogs = tree.add_pod(Qos::BestEffort)?.spawn(Load::Spin { threads: cores })?;
+    let _hogs = tree
+        .add_pod(Qos::BestEffort)?
+        .spawn(Load::Spin { threads: cores })?;
     let mut agent = Agent::start(&tree, POLICY, &[])?;
 
     let samples = watch(&tree, &agent, &mut online, machine, &interrupted)
         .with_context(|| format!("the demo failed; the agent's log:\n{}", agent.log()))?;
 
     let status = agent.stop()?;
-    ensure!(status.success(), "the agent ended with {status}; its log:\n{}", agent.log());
-    ensure!(tree.quota()?.is_none(), "the agent left its quota behind; its log:\n{}", agent.log());
+    ensure!(
+        status.success(),
+        "the agent ended with {status}; its log:\n{}",
+        agent.log()
+    );
+    ensure!(
+        tree.quota()?.is_none(),
+        "the agent left its quota behind; its log:\n{}",
+        agent.log()
+    );
     let dir = tree.cpu_dir().to_owned();
     drop(tree);
-    ensure!(!dir.exists(), "{} is left behind: remove it with rmdir", dir.display());
+    ensure!(
+        !dir.exists(),
+        "{} is left behind: remove it with rmdir",
+        dir.display()
+    );
 
     say(&view::summary(&samples, machine))?;
     say("The agent lifted its quota on leaving, and the demo's cgroups are gone.")
@@ -77,7 +91,9 @@ fn watch(
     let mut samples = Vec::new();
     let mut meter = Meter::start(tree)?;
     let start = Instant::now();
-    let shares = TIDE.into_iter().flat_map(|(seconds, share)| iter::repeat_n(share, seconds));
+    let shares = TIDE
+        .into_iter()
+        .flat_map(|(seconds, share)| iter::repeat_n(share, seconds));
     for (second, share) in (1..).zip(shares).take_while(|_| !stopping()) {
         online.set_cores(machine * share)?;
         thread::sleep(Duration::from_secs(second).saturating_sub(start.elapsed()));

@@ -35,13 +35,18 @@ impl Meter {
         let last = std::mem::replace(self, Self::start(tree)?);
         let elapsed = self.at - last.at;
         Ok(Sample {
-            online: self.online.saturating_sub(last.online).div_duration_f64(elapsed),
+            online: self
+                .online
+                .saturating_sub(last.online)
+                .div_duration_f64(elapsed),
             best_effort: self
                 .best_effort
                 .saturating_sub(last.best_effort)
                 .div_duration_f64(elapsed),
             quota: tree.quota()?.map(|millis| millis as f64 / 1000.0),
-            ratio: agent.metrics()?.get("plimsoll_amplification_ratio", &[("resource", "cpu")]),
+            ratio: agent
+                .metrics()?
+                .get("plimsoll_amplification_ratio", &[("resource", "cpu")]),
         })
     }
 }

@@ -9,7 +9,11 @@ use super::sample::Sample;
 const WIDTH: usize = 30;
 
 pub fn heading(tree: &Path, machine: f64, ebpf: bool) -> String {
-    let sensor = if ebpf { "eBPF" } else { "cgroup files, since eBPF did not load" };
+    let sensor = if ebpf {
+        "eBPF"
+    } else {
+        "cgroup files, since eBPF did not load"
+    };
     format!(
         "Plimsoll governs {tree}, sensing through {sensor}.\n\
          An online service rises and falls beside best-effort hogs that want all {machine} cores.\n\
@@ -41,7 +45,11 @@ fn bar(sample: &Sample, machine: f64) -> String {
         _ => ' ',
     };
     let line = cells(machine * LINE);
-    (0..line).map(cell).chain(['|']).chain((line..WIDTH).map(cell)).collect()
+    (0..line)
+        .map(cell)
+        .chain(['|'])
+        .chain((line..WIDTH).map(cell))
+        .collect()
 }
 
 pub fn summary(samples: &[Sample], machine: f64) -> String {
@@ -80,8 +88,18 @@ pub fn summary(samples: &[Sample], machine: f64) -> String {
 mod tests {
     use super::*;
 
-    const QUIET: Sample = Sample { online: 0.2, best_effort: 1.4, quota: Some(1.4), ratio: None };
-    const OVER: Sample = Sample { online: 1.2, best_effort: 0.6, quota: Some(0.4), ratio: None };
+    const QUIET: Sample = Sample {
+        online: 0.2,
+        best_effort: 1.4,
+        quota: Some(1.4),
+        ratio: None,
+    };
+    const OVER: Sample = Sample {
+        online: 1.2,
+        best_effort: 0.6,
+        quota: Some(0.4),
+        ratio: None,
+    };
 
     #[test]
     fn the_bar_shows_load_on_either_side_of_the_line() {
@@ -92,7 +110,11 @@ mod tests {
     #[test]
     fn the_summary_says_only_what_was_measured() {
         let text = summary(&[QUIET, OVER], 2.0);
-        for part in ["quota    0.40 to 1.40 cores", "ratio  none", "35% online, 85% with"] {
+        for part in [
+            "quota    0.40 to 1.40 cores",
+            "ratio  none",
+            "35% online, 85% with",
+        ] {
             assert!(text.contains(part), "{text}");
         }
     }

@@ -15,8 +15,10 @@ use crate::run::Run;
 
 const PACKAGE: &str = "plimsoll-ebpf";
 /// Each binary of that package, and its object.
-const OBJECTS: [(&str, &str); 2] =
-    [(PACKAGE, "agent/ebpf/plimsoll.bpf.o"), ("trace", "agent/ebpf/trace.bpf.o")];
+const OBJECTS: [(&str, &str); 2] = [
+    (PACKAGE, "agent/ebpf/plimsoll.bpf.o"),
+    ("trace", "agent/ebpf/trace.bpf.o"),
+];
 const TARGET: &str = "bpfel-unknown-none";
 
 /// Rebuilds the committed objects and their stamp.
@@ -50,7 +52,9 @@ pub fn check_reproduces() -> Result<()> {
 
 /// Runs Clippy on the kernel programs.
 pub(crate) fn lint() -> Result<()> {
-    cargo_for_bpf("clippy")?.args(["--", "-D", "warnings"]).run()
+    cargo_for_bpf("clippy")?
+        .args(["--", "-D", "warnings"])
+        .run()
 }
 
 /// Builds the probes that the benchmark compares with.
@@ -64,7 +68,11 @@ fn compile(binary: &str) -> Result<Vec<u8>> {
     let linked = target_dir().join(TARGET).join("ebpf").join(binary);
     let stripped = linked.with_extension("o");
     // The linker derives BTF from DWARF, and nothing reads the DWARF afterwards.
-    Command::new(toolchain::objcopy()?).arg("--strip-debug").arg(linked).arg(&stripped).read()?;
+    Command::new(toolchain::objcopy()?)
+        .arg("--strip-debug")
+        .arg(linked)
+        .arg(&stripped)
+        .read()?;
     files::read(&stripped)
 }
 
@@ -95,10 +103,19 @@ fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
         "-Clink-arg=--btf".to_owned(),
     ];
     // BTF records source paths. Where several prefixes match, the last one wins.
-    let mut prefixes = vec![(workspace().to_owned(), "plimsoll"), (library.clone(), "rust")];
-    prefixes.extend(registries()?.into_iter().map(|registry| (registry, "crates")));
+    let mut prefixes = vec![
+        (workspace().to_owned(), "plimsoll"),
+        (library.clone(), "rust"),
+    ];
+    prefixes.extend(
+        registries()?
+            .into_iter()
+            .map(|registry| (registry, "crates")),
+    );
     flags.extend(
-        prefixes.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
+        prefixes
+            .iter()
+            .map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
     );
 
     let mut command = cargo(&[subcommand, "--package", PACKAGE, "--profile", "ebpf"]);
@@ -117,7 +134,12 @@ fn registries() -> Result<Vec<PathBuf>> {
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
         .context("cannot find Cargo's folder: set CARGO_HOME")?;
-    let entries = home.join("registry/src").read_dir().into_iter().flatten().flatten();
+    let entries = home
+        .join("registry/src")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut registries: Vec<_> = entries.map(|entry| entry.path()).collect();
     registries.sort();
     Ok(registries)

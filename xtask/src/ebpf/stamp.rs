@@ -15,7 +15,10 @@ pub(super) fn sources(root: &Path) -> Result<String> {
     let mut listing = String::new();
     for package in ["common", "ebpf"] {
         for (path, contents) in files::read_tree(&root.join(package))? {
-            if path.extension().is_some_and(|extension| extension == "rs" || extension == "toml") {
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "rs" || extension == "toml")
+            {
                 listing += &format!("{}  {package}/{}\n", sha256(contents), path.display());
             }
         }
@@ -24,7 +27,9 @@ pub(super) fn sources(root: &Path) -> Result<String> {
 }
 
 fn stamp(root: &Path, sources: &str) -> Result<String> {
-    let objects = OBJECTS.iter().map(|(_, path)| Ok(sha256(files::read(&root.join(path))?)));
+    let objects = OBJECTS
+        .iter()
+        .map(|(_, path)| Ok(sha256(files::read(&root.join(path))?)));
     Ok(sha256(format!("{sources}{}", objects.collect::<Result<String>>()?)) + "\n")
 }
 
@@ -47,7 +52,13 @@ mod tests {
     #[test]
     fn a_changed_or_added_source_or_another_object_is_stale() {
         let [main, trace] = OBJECTS.map(|it| it.1);
-        for changed in ["ebpf/src/main.rs", "ebpf/src/new.rs", "common/Cargo.toml", main, trace] {
+        for changed in [
+            "ebpf/src/main.rs",
+            "ebpf/src/new.rs",
+            "common/Cargo.toml",
+            main,
+            trace,
+        ] {
             let dir = tempfile::tempdir().unwrap();
             let root = dir.path();
             for path in ["ebpf/src/main.rs", "common/Cargo.toml", main, trace] {

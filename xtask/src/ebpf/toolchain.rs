@@ -22,7 +22,9 @@ pub(super) fn rust_source() -> Result<PathBuf> {
     let release = rustc_fact("release")?;
     let name = "rust-src";
     if !tools::conda_has(name, &release)? {
-        let added = Command::new("rustup").args(["component", "add", name]).read();
+        let added = Command::new("rustup")
+            .args(["component", "add", name])
+            .read();
         if added.is_ok() && own.exists() {
             return Ok(own);
         }
@@ -43,30 +45,45 @@ pub(super) fn require_linker() -> Result<()> {
         tools::apt_install(&[&format!("{llvm}-dev")])
             .context("bpf-linker is not on PATH, and building it needs LLVM")?;
     }
-    cargo(&["install", "bpf-linker", "--locked", "--version", LINKER_VERSION])
-        .args(["--no-default-features", "--features", &llvm])
-        .env("PATH", tools::path_with(&home.join("bin"))?)
-        .run()
+    cargo(&[
+        "install",
+        "bpf-linker",
+        "--locked",
+        "--version",
+        LINKER_VERSION,
+    ])
+    .args(["--no-default-features", "--features", &llvm])
+    .env("PATH", tools::path_with(&home.join("bin"))?)
+    .run()
 }
 
 /// An `objcopy` that knows BPF objects, which GNU's does not on most hosts.
 pub(super) fn objcopy() -> Result<PathBuf> {
     let llvm = llvm()?;
     let versioned = llvm.replace('-', "-objcopy-");
-    which::which(&versioned).or_else(|_| which::which("llvm-objcopy")).or_else(|_| {
-        tools::require(&[(&versioned, &llvm)])?;
-        Ok(versioned.into())
-    })
+    which::which(&versioned)
+        .or_else(|_| which::which("llvm-objcopy"))
+        .or_else(|_| {
+            tools::require(&[(&versioned, &llvm)])?;
+            Ok(versioned.into())
+        })
 }
 
 /// For example `llvm-22`.
 fn llvm() -> Result<String> {
     let version = rustc_fact("LLVM version")?;
-    Ok(format!("llvm-{}", version.split('.').next().unwrap_or(&version)))
+    Ok(format!(
+        "llvm-{}",
+        version.split('.').next().unwrap_or(&version)
+    ))
 }
 
 fn rustc_fact(name: &str) -> Result<String> {
     let facts = Command::new("rustc").arg("-vV").read()?;
-    let value = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-    Ok(value.with_context(|| format!("`rustc -vV` prints no {name}"))?.to_owned())
+    let value = facts
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    Ok(value
+        .with_context(|| format!("`rustc -vV` prints no {name}"))?
+        .to_owned())
 }

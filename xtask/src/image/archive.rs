@@ -19,7 +19,11 @@ struct Blob {
 impl Blob {
     fn new(kind: &'static str, data: impl Into<Vec<u8>>) -> Self {
         let data = data.into();
-        Self { kind, hash: sha256(&data), data }
+        Self {
+            kind,
+            hash: sha256(&data),
+            data,
+        }
     }
 
     fn path(&self) -> String {
@@ -60,16 +64,26 @@ pub(super) fn write(path: &Path, name: &str, rootfs: &Rootfs, mut process: Value
 
     let mut tar = Builder::new(files::create(path)?);
     let mut add = |member: &str, data: &[u8]| {
-        tar.append_data(&mut header(EntryType::Regular, 0o644, data.len()), member, data)
-            .with_context(|| format!("cannot write {}", path.display()))
+        tar.append_data(
+            &mut header(EntryType::Regular, 0o644, data.len()),
+            member,
+            data,
+        )
+        .with_context(|| format!("cannot write {}", path.display()))
     };
     add("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-    add("index.json", json!({ "schemaVersion": 2, "manifests": [named] }).to_string().as_bytes())?;
+    add(
+        "index.json",
+        json!({ "schemaVersion": 2, "manifests": [named] })
+            .to_string()
+            .as_bytes(),
+    )?;
     add("manifest.json", docker.to_string().as_bytes())?;
     for blob in [manifest, config, layer] {
         add(&blob.path(), &blob.data)?;
     }
-    tar.finish().with_context(|| format!("cannot write {}", path.display()))
+    tar.finish()
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The host's architecture, by its name in Go.

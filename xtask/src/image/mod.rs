@@ -25,7 +25,11 @@ pub(crate) fn write_plimsoll(binary: &Path, path: &Path) -> Result<()> {
     tools::require(&[("strip", "binutils")])?;
     let scratch = tempfile::tempdir()?;
     let stripped = scratch.path().join("plimsoll");
-    Command::new("strip").arg("-o").arg(&stripped).arg(binary).read()?;
+    Command::new("strip")
+        .arg("-o")
+        .arg(&stripped)
+        .arg(binary)
+        .read()?;
 
     let mut rootfs = Rootfs::default();
     rootfs.add_program("usr/bin/plimsoll", &stripped)?;
@@ -41,8 +45,14 @@ pub(crate) fn write_plimsoll(binary: &Path, path: &Path) -> Result<()> {
 /// Writes `busybox.tar`, for workloads, and `pause.tar`, for pod sandboxes, into `dir`.
 pub(crate) fn write_lab_images(dir: &Path) -> Result<()> {
     let rootfs = Rootfs::busybox()?;
-    for (name, command) in [("busybox", json!(["sh"])), ("pause", json!(["sleep", "inf"]))] {
-        let (path, tag) = (dir.join(format!("{name}.tar")), format!("localhost/{name}:latest"));
+    for (name, command) in [
+        ("busybox", json!(["sh"])),
+        ("pause", json!(["sleep", "inf"])),
+    ] {
+        let (path, tag) = (
+            dir.join(format!("{name}.tar")),
+            format!("localhost/{name}:latest"),
+        );
         archive::write(&path, &tag, &rootfs, json!({ "Cmd": command }))?;
     }
     Ok(())

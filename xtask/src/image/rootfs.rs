@@ -39,14 +39,20 @@ impl Rootfs {
     pub(crate) fn add_program(&mut self, path: &str, program: &Path) -> Result<()> {
         self.add(path, Entry::File(files::read(program)?));
         // `ldd` fails on a static program, which is no failure here.
-        let output = Command::new("ldd").arg(program).output().context("cannot start `ldd`")?;
+        let output = Command::new("ldd")
+            .arg(program)
+            .output()
+            .context("cannot start `ldd`")?;
         let listing = String::from_utf8_lossy(&output.stdout);
         ensure!(
             !listing.contains("not found"),
             "{} lacks a library:\n{listing}",
             program.display()
         );
-        for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
+        for library in listing
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+        {
             self.add(library, Entry::File(files::read(Path::new(library))?));
         }
         Ok(())
@@ -54,8 +60,14 @@ impl Rootfs {
 
     fn add(&mut self, path: &str, entry: Entry) {
         let path = Path::new(path.trim_start_matches('/'));
-        for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
-            self.0.entry(parent.to_owned()).or_insert(Entry::Dir { mode: 0o755 });
+        for parent in path
+            .ancestors()
+            .skip(1)
+            .filter(|parent| !parent.as_os_str().is_empty())
+        {
+            self.0
+                .entry(parent.to_owned())
+                .or_insert(Entry::Dir { mode: 0o755 });
         }
         self.0.insert(path.to_owned(), entry);
     }
@@ -64,9 +76,11 @@ impl Rootfs {
         let mut tar = Builder::new(Vec::new());
         for (path, entry) in &self.0 {
             match entry {
-                Entry::Dir { mode } => {
-                    tar.append_data(&mut header(EntryType::Directory, *mode, 0), path, io::empty())
-                }
+                Entry::Dir { mode } => tar.append_data(
+                    &mut header(EntryType::Directory, *mode, 0),
+                    path,
+                    io::empty(),
+                ),
                 Entry::File(data) => {
                     let mut header = header(EntryType::Regular, 0o755, data.len());
                     tar.append_data(&mut header, path, data.as_slice())

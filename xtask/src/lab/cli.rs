@@ -81,10 +81,11 @@ impl Action {
             Self::Faults { agent } => faults(&or_built(agent, "release")?),
             Self::Kubectl { args } => Err(Lab::attach()?.command("kubectl").args(args).exec())
                 .context("cannot start `nsenter`"),
-            Self::Exec { node, command } => {
-                Err(Lab::attach()?.on(&node)?.guest_command(&shell::script(&command)).exec())
-                    .context("cannot start `nsenter`")
-            }
+            Self::Exec { node, command } => Err(Lab::attach()?
+                .on(&node)?
+                .guest_command(&shell::script(&command))
+                .exec())
+            .context("cannot start `nsenter`"),
             Self::Run { command } => run(&Lab::attach()?, &command),
             Self::Shell => {
                 let lab = Lab::attach()?;
@@ -109,8 +110,11 @@ impl Action {
 fn run(lab: &Lab, command: &[OsString]) -> Result<()> {
     let bin = lab.dir.join("bin");
     files::create_dir(&bin)?;
-    for program in [build_agent("dev")?, lab.state.kubernetes.join("kubectl"), Helm::V4.program()?]
-    {
+    for program in [
+        build_agent("dev")?,
+        lab.state.kubernetes.join("kubectl"),
+        Helm::V4.program()?,
+    ] {
         let link = bin.join(program.file_name().unwrap_or_default());
         if !link.is_symlink() {
             symlink(&program, &link)
@@ -118,8 +122,12 @@ fn run(lab: &Lab, command: &[OsString]) -> Result<()> {
         }
     }
     let (program, args) = command.split_first().context("name a command")?;
-    Err(lab.command(program).args(args).env("PATH", tools::path_with(&bin)?).exec())
-        .context("cannot start `nsenter`")
+    Err(lab
+        .command(program)
+        .args(args)
+        .env("PATH", tools::path_with(&bin)?)
+        .exec())
+    .context("cannot start `nsenter`")
 }
 
 fn or_built(binary: Option<PathBuf>, profile: &str) -> Result<PathBuf> {
@@ -127,8 +135,13 @@ fn or_built(binary: Option<PathBuf>, profile: &str) -> Result<PathBuf> {
 }
 
 fn faults(agent: &Path) -> Result<()> {
-    let lab = Lab::up(Options { install: false, ..Options::USUAL })?;
-    let outcome = lab.install(agent).and_then(|()| suites::in_lab(&lab, "faults", &[]));
+    let lab = Lab::up(Options {
+        install: false,
+        ..Options::USUAL
+    })?;
+    let outcome = lab
+        .install(agent)
+        .and_then(|()| suites::in_lab(&lab, "faults", &[]));
     // The suite has replaced the API server.
     Lab::attach()?.down()?;
     outcome

@@ -14,8 +14,13 @@ use crate::run::Run;
 use crate::{files, tools};
 
 const API_SERVER: &str = "kube-apiserver";
-const PROGRAMS: [&str; 5] =
-    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
+const PROGRAMS: [&str; 5] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubectl",
+    "kubelet",
+];
 
 /// A folder with all the Kubernetes programs, at this version.
 pub(super) fn programs(version: &str) -> Result<PathBuf> {
@@ -44,8 +49,14 @@ impl Lab {
     /// A new one has no history of changes, so every watch expires. Paths in the flags are relative
     /// to the lab's folder.
     pub fn start_api_server(&mut self) -> Result<()> {
-        files::write(&self.dir.join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
-        files::write(&self.dir.join("admission.yaml"), include_str!("admission.yaml"))?;
+        files::write(
+            &self.dir.join("audit-policy.yaml"),
+            include_str!("audit-policy.yaml"),
+        )?;
+        files::write(
+            &self.dir.join("admission.yaml"),
+            include_str!("admission.yaml"),
+        )?;
         let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
         server.args([
             "--etcd-servers=http://127.0.0.1:2379",
@@ -87,7 +98,9 @@ impl Lab {
 
     pub fn stop_api_server(&mut self) -> Result<()> {
         self.api_server()?.stop()?;
-        self.state.daemons.retain(|daemon| daemon.name != API_SERVER);
+        self.state
+            .daemons
+            .retain(|daemon| daemon.name != API_SERVER);
         Ok(())
     }
 
@@ -127,7 +140,12 @@ impl Lab {
     fn start_controller(&mut self, name: &str, flags: &[&str]) -> Result<()> {
         let mut command = self.enter(self.state.kubernetes.join(name));
         // On a busy host, a lost lease would end the process.
-        command.args(["--leader-elect=false", "--secure-port=0"]).args(flags);
-        self.start(name, command.arg(format!("--kubeconfig=pki/{name}.kubeconfig")))
+        command
+            .args(["--leader-elect=false", "--secure-port=0"])
+            .args(flags);
+        self.start(
+            name,
+            command.arg(format!("--kubeconfig=pki/{name}.kubeconfig")),
+        )
     }
 }

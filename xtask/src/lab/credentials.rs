@@ -18,7 +18,10 @@ pub(super) fn create(dir: &Path, guests: impl Iterator<Item = Guest>) -> Result<
     certificate(dir, "ca", "/CN=plimsoll-lab").read()?;
     let issue = |folder: &Path, name: &str, subject: &str, address: &str, server: &str| {
         let names = format!("IP:127.0.0.1,IP:{address},DNS:kubernetes.default.svc");
-        files::write(&folder.join(format!("{name}.kubeconfig")), kubeconfig(name, server))?;
+        files::write(
+            &folder.join(format!("{name}.kubeconfig")),
+            kubeconfig(name, server),
+        )?;
         certificate(folder, name, subject)
             .arg("-CA")
             .arg(dir.join("ca.crt"))
@@ -32,7 +35,10 @@ pub(super) fn create(dir: &Path, guests: impl Iterator<Item = Guest>) -> Result<
         ("apiserver", "/CN=kube-apiserver"),
         ("admin", "/O=system:masters/CN=admin"),
         ("kube-scheduler", "/CN=system:kube-scheduler"),
-        ("kube-controller-manager", "/CN=system:kube-controller-manager"),
+        (
+            "kube-controller-manager",
+            "/CN=system:kube-controller-manager",
+        ),
     ] {
         issue(dir, name, subject, GATEWAY, "127.0.0.1")?;
     }
@@ -43,10 +49,20 @@ pub(super) fn create(dir: &Path, guests: impl Iterator<Item = Guest>) -> Result<
     }
     for guest in guests {
         let subject = format!("/O=system:nodes/CN=system:node:{}", guest.name());
-        issue(&dir.join(guest.name()), "kubelet", &subject, &guest.address(), GATEWAY)?;
+        issue(
+            &dir.join(guest.name()),
+            "kubelet",
+            &subject,
+            &guest.address(),
+            GATEWAY,
+        )?;
     }
     let ssh_key = ["-q", "-t", "ed25519", "-N", "", "-f", "ssh"];
-    Command::new("ssh-keygen").args(ssh_key).current_dir(dir).read().map(drop)
+    Command::new("ssh-keygen")
+        .args(ssh_key)
+        .current_dir(dir)
+        .read()
+        .map(drop)
 }
 
 fn certificate(dir: &Path, name: &str, subject: &str) -> Command {
@@ -54,7 +70,12 @@ fn certificate(dir: &Path, name: &str, subject: &str) -> Command {
     command
         .args(["req", "-x509", "-noenc", "-days", "365", "-subj", subject])
         .args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"])
-        .args(["-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt")])
+        .args([
+            "-keyout",
+            &format!("{name}.key"),
+            "-out",
+            &format!("{name}.crt"),
+        ])
         .current_dir(dir);
     command
 }

@@ -26,14 +26,24 @@ impl Daemon {
     /// Starts `command` in a process group of its own, with its output in `log`.
     pub fn start(name: &str, command: &mut Command, log: &Path) -> Result<Self> {
         let output = files::create(log)?;
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
-        let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .process_group(0);
+        let mut child = command
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
         let pid = i32::try_from(child.id())?;
         let birth = birth(pid);
         // A test that starts labs would otherwise collect zombies.
         thread::spawn(move || child.wait());
         let birth = birth.with_context(|| format!("{name} exited: see {}", log.display()))?;
-        Ok(Self { name: name.to_owned(), pid, birth })
+        Ok(Self {
+            name: name.to_owned(),
+            pid,
+            birth,
+        })
     }
 
     pub fn is_running(&self) -> bool {
@@ -53,9 +63,11 @@ impl Daemon {
     /// Kills the process and waits for it to go. The lab has no state worth a clean shutdown.
     pub fn stop(&self) -> Result<()> {
         self.signal(Signal::KILL)?;
-        wait_for(&format!("{} to exit", self.name), Duration::from_secs(60), || {
-            Ok((!self.is_running()).then_some(()))
-        })
+        wait_for(
+            &format!("{} to exit", self.name),
+            Duration::from_secs(60),
+            || Ok((!self.is_running()).then_some(())),
+        )
     }
 }
 
@@ -79,7 +91,10 @@ mod tests {
         let log = dir.path().join("log");
         let daemon = Daemon::start("sleep", Command::new("sleep").arg("60"), &log).unwrap();
 
-        let earlier_holder_of_the_id = Daemon { birth: "another-boot/1".into(), ..daemon.clone() };
+        let earlier_holder_of_the_id = Daemon {
+            birth: "another-boot/1".into(),
+            ..daemon.clone()
+        };
         earlier_holder_of_the_id.stop().unwrap();
         assert!(daemon.is_running());
 

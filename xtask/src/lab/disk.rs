@@ -34,7 +34,11 @@ fn build(dir: &Path, kubernetes: &Path) -> Result<()> {
     Command::new("unshare")
         .args(["--mount", "mmdebstrap"])
         .args(RECIPE)
-        .args(host_download_settings()?.lines().map(|setting| format!("--aptopt={setting}")))
+        .args(
+            host_download_settings()?
+                .lines()
+                .map(|setting| format!("--aptopt={setting}")),
+        )
         .arg(SUITE)
         .arg(&root)
         .read()?;
@@ -49,6 +53,10 @@ fn build(dir: &Path, kubernetes: &Path) -> Result<()> {
 
 /// mmdebstrap ignores the host's apt settings, yet may need these to reach the same mirror.
 fn host_download_settings() -> Result<String> {
-    let keys = ["Acquire::http::Proxy", "Acquire::Check-Valid-Until", "Acquire::Check-Date"];
+    let keys = [
+        "Acquire::http::Proxy",
+        "Acquire::Check-Valid-Until",
+        "Acquire::Check-Date",
+    ];
     Command::new("apt-config").arg("dump").args(keys).read()
 }

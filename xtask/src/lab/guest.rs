@@ -14,7 +14,11 @@ impl Guest {
 
     /// The name of its own copy of something. The first node's is plain.
     pub(super) fn numbered(self, name: &str) -> String {
-        if self.0 == 0 { name.into() } else { format!("{name}-{}", self.0 + 1) }
+        if self.0 == 0 {
+            name.into()
+        } else {
+            format!("{name}-{}", self.0 + 1)
+        }
     }
 
     /// The tap device that its QEMU attaches to.

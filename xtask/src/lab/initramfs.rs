@@ -14,18 +14,39 @@ use crate::image::Rootfs;
 use crate::run::Run;
 
 const SETTINGS: [(&str, &str); 9] = [
-    ("/etc/cni/net.d/pods.conflist", include_str!("guest/pods.conflist")),
-    ("/etc/containerd/config.toml", include_str!("guest/containerd.toml")),
+    (
+        "/etc/cni/net.d/pods.conflist",
+        include_str!("guest/pods.conflist"),
+    ),
+    (
+        "/etc/containerd/config.toml",
+        include_str!("guest/containerd.toml"),
+    ),
     (KUBELET_CONFIG, include_str!("guest/kubelet.yaml")),
-    ("/etc/ssh/sshd_config.d/lab.conf", include_str!("guest/sshd.conf")),
+    (
+        "/etc/ssh/sshd_config.d/lab.conf",
+        include_str!("guest/sshd.conf"),
+    ),
     (
         "/etc/systemd/system/containerd.service.d/go-daemon.conf",
         include_str!("guest/go-daemon.conf"),
     ),
-    ("/etc/systemd/system/kubelet.service.d/go-daemon.conf", include_str!("guest/go-daemon.conf")),
-    ("/etc/systemd/system/images.service", include_str!("guest/images.service")),
-    ("/etc/systemd/system/kubelet.service", include_str!("guest/kubelet.service")),
-    ("/etc/systemd/system/steady.service", include_str!("guest/steady.service")),
+    (
+        "/etc/systemd/system/kubelet.service.d/go-daemon.conf",
+        include_str!("guest/go-daemon.conf"),
+    ),
+    (
+        "/etc/systemd/system/images.service",
+        include_str!("guest/images.service"),
+    ),
+    (
+        "/etc/systemd/system/kubelet.service",
+        include_str!("guest/kubelet.service"),
+    ),
+    (
+        "/etc/systemd/system/steady.service",
+        include_str!("guest/steady.service"),
+    ),
 ];
 
 impl Lab {
@@ -37,11 +58,17 @@ impl Lab {
         for (name, module) in files::read_tree(&kernel.join("modules"))? {
             files::write(&root.join("modules").join(name), module)?;
         }
-        files::write(&root.join("init"), self.fill_in(guest, include_str!("guest/init")))?;
+        files::write(
+            &root.join("init"),
+            self.fill_in(guest, include_str!("guest/init")),
+        )?;
         fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
 
         for (path, template) in SETTINGS {
-            files::write(&root.join(format!("settings{path}")), self.fill_in(guest, template))?;
+            files::write(
+                &root.join(format!("settings{path}")),
+                self.fill_in(guest, template),
+            )?;
         }
         let pki = self.dir.join("pki");
         let keys = root.join("settings/etc/kubernetes");
@@ -49,7 +76,10 @@ impl Lab {
         for name in ["kubelet.crt", "kubelet.key", "kubelet.kubeconfig"] {
             files::copy(&pki.join(guest.name()).join(name), &keys.join(name))?;
         }
-        files::copy(&pki.join("ssh.pub"), &root.join("settings/root/.ssh/authorized_keys"))?;
+        files::copy(
+            &pki.join("ssh.pub"),
+            &root.join("settings/root/.ssh/authorized_keys"),
+        )?;
 
         let archive = self.dir.join(format!("{}.cpio", guest.name()));
         let members = Command::new("find").arg(".").current_dir(root).read()?;

@@ -19,7 +19,11 @@ const ONE_REPLICA: &str = "--set=controller.replicas=1";
 impl Lab {
     /// Builds the `plimsoll` that the guests run, and returns its path.
     pub fn build_agent(&self) -> Result<PathBuf> {
-        cargo::build_agent(if self.options().optimized { "lab" } else { "dev" })
+        cargo::build_agent(if self.options().optimized {
+            "lab"
+        } else {
+            "dev"
+        })
     }
 
     /// Loads an image of `agent`, installs the chart, and waits until new pods are ready.
@@ -72,19 +76,30 @@ impl Lab {
     }
 
     pub fn helm_with(&self, helm: Helm, args: &[&str]) -> Result<String> {
-        self.command(helm.program()?).current_dir(workspace()).arg(NAMESPACE).args(args).read()
+        self.command(helm.program()?)
+            .current_dir(workspace())
+            .arg(NAMESPACE)
+            .args(args)
+            .read()
     }
 
     /// Lets a namespace have pods of the system's priority classes, as GKE does for its own.
     pub fn allow_critical_pods(&self, namespace: &str) -> Result<()> {
         let quota =
             Helm::V4.template(&["--show-only=templates/quota.yaml", "--namespace", namespace])?;
-        self.apply(&quota.replace("name: plimsoll-", "name: lab-")).map(drop)
+        self.apply(&quota.replace("name: plimsoll-", "name: lab-"))
+            .map(drop)
     }
 
     /// Waits for the CRDs and, where there are guests to run them, for Plimsoll's pods.
     pub fn await_rollout(&self) -> Result<()> {
-        self.kubectl(&["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"])?;
+        self.kubectl(&[
+            "wait",
+            "--for=condition=Established",
+            "--timeout=2m",
+            "crd",
+            "--all",
+        ])?;
         if !self.options().has_guests() {
             return Ok(());
         }

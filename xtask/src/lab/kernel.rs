@@ -23,7 +23,10 @@ pub(super) fn fetch(kernel: Kernel) -> Result<PathBuf> {
         let root = dir.join("package");
         unpack(&package, &root)?;
         let release = package.trim_start_matches("linux-image-");
-        files::copy(&root.join(format!("boot/vmlinuz-{release}")), &dir.join("vmlinuz"))?;
+        files::copy(
+            &root.join(format!("boot/vmlinuz-{release}")),
+            &dir.join("vmlinuz"),
+        )?;
         copy_modules(&root, release, &dir.join("modules"))?;
         files::remove_dir(&root)
     })
@@ -37,31 +40,64 @@ fn package(kernel: Kernel) -> Result<String> {
     };
     let advice = || format!("apt has no Linux {kernel} in {series}: add Debian 12's sources");
     tools::apt_update();
-    let depends =
-        Command::new("apt-cache").args(["depends", series]).read().with_context(advice)?;
+    let depends = Command::new("apt-cache")
+        .args(["depends", series])
+        .read()
+        .with_context(advice)?;
     let prefix = format!("linux-image-{kernel}.");
-    let package = depends.split_whitespace().find(|word| word.starts_with(&prefix));
+    let package = depends
+        .split_whitespace()
+        .find(|word| word.starts_with(&prefix));
     Ok(package.with_context(advice)?.to_owned())
 }
 
 fn unpack(package: &str, root: &Path) -> Result<()> {
     files::create_dir(root)?;
-    Command::new("apt-get").args(["download", package]).current_dir(root).read()?;
-    let archive = root.read_dir()?.next().context("`apt-get download` left no file")??.path();
-    Command::new("dpkg-deb").arg("--extract").arg(archive).arg(root).read().map(drop)
+    Command::new("apt-get")
+        .args(["download", package])
+        .current_dir(root)
+        .read()?;
+    let archive = root
+        .read_dir()?
+        .next()
+        .context("`apt-get download` left no file")??
+        .path();
+    Command::new("dpkg-deb")
+        .arg("--extract")
+        .arg(archive)
+        .arg(root)
+        .read()
+        .map(drop)
 }
 
 fn copy_modules(root: &Path, release: &str, to: &Path) -> Result<()> {
-    let base = if root.join("lib/modules").exists() { root.to_owned() } else { root.join("usr") };
-    Command::new("depmod").arg("--basedir").arg(&base).arg(release).read()?;
+    let base = if root.join("lib/modules").exists() {
+        root.to_owned()
+    } else {
+        root.join("usr")
+    };
+    Command::new("depmod")
+        .arg("--basedir")
+        .arg(&base)
+        .arg(release)
+        .read()?;
     let plan = Command::new("modprobe")
-        .args(["--config=/dev/null", "--show-depends", "--set-version", release, "--dirname"])
+        .args([
+            "--config=/dev/null",
+            "--show-depends",
+            "--set-version",
+            release,
+            "--dirname",
+        ])
         .arg(&base)
         .arg("--all")
         .args(MODULES.split(' '))
         .read()?;
     let mut seen = HashSet::new();
-    let modules = plan.lines().filter_map(|line| line.strip_prefix("insmod ")).map(str::trim);
+    let modules = plan
+        .lines()
+        .filter_map(|line| line.strip_prefix("insmod "))
+        .map(str::trim);
     for (index, module) in modules.filter(|module| seen.insert(*module)).enumerate() {
         let name = module.rsplit('/').next().unwrap_or(module);
         let copy = to.join(format!("{index:02}-{name}"));

@@ -23,8 +23,11 @@ const NO_LAB: &str = "no lab is up: run `cargo xtask lab up`";
 const PANICKED: &str = "the guest's kernel has panicked: see console.log";
 /// Generous, because the guest may be emulated on a busy host.
 const PATIENCE: Duration = Duration::from_secs(600);
-const CONTROL_PLANE_TOOLS: [Tool; 3] =
-    [("etcd", "etcd-server"), ("ip", "iproute2"), ("openssl", "openssl")];
+const CONTROL_PLANE_TOOLS: [Tool; 3] = [
+    ("etcd", "etcd-server"),
+    ("ip", "iproute2"),
+    ("openssl", "openssl"),
+];
 const GUEST_TOOLS: [Tool; 7] = [
     ("cpio", "cpio"),
     ("depmod", "kmod"),
@@ -47,7 +50,9 @@ impl BootFiles {
         thread::scope(|scope| {
             let kernel = scope.spawn(|| kernel::fetch(options.kernel));
             let disk = disk::image(kubernetes, options.kubernetes.release())?;
-            let kernel = kernel.join().map_err(|_| anyhow!("fetching the kernel panicked"))??;
+            let kernel = kernel
+                .join()
+                .map_err(|_| anyhow!("fetching the kernel panicked"))??;
             Ok(Self { kernel, disk })
         })
     }
@@ -88,18 +93,32 @@ impl Lab {
         let (start, version) = (Instant::now(), options.kubernetes.release());
         tools::require(&CONTROL_PLANE_TOOLS)?;
         let kubernetes = control_plane::programs(version)?;
-        let boot_files =
-            if options.has_guests() { Some(BootFiles::fetch(options, &kubernetes)?) } else { None };
+        let boot_files = if options.has_guests() {
+            Some(BootFiles::fetch(options, &kubernetes)?)
+        } else {
+            None
+        };
 
         if let Some(earlier) = Self::recorded(name)? {
-            eprintln!("Replacing the earlier lab, whose logs are in {}", earlier.down()?.display());
+            eprintln!(
+                "Replacing the earlier lab, whose logs are in {}",
+                earlier.down()?.display()
+            );
         }
         let dir = directory(name)?;
         files::remove_dir(&dir)?;
         // It holds keys.
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-        let state = State { options, kubernetes, daemons: Vec::new() };
-        let mut lab = Self { dir, state, guest: Guest::default() };
+        let state = State {
+            options,
+            kubernetes,
+            daemons: Vec::new(),
+        };
+        let mut lab = Self {
+            dir,
+            state,
+            guest: Guest::default(),
+        };
 
         eprintln!("Starting the lab: {options}");
         let started = lab.start_machines(boot_files.as_ref());
@@ -125,7 +144,11 @@ impl Lab {
 
     /// The value of [`LAB_VARIABLE`] that selects this lab.
     pub(crate) fn name(&self) -> String {
-        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.dir
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// Stops every process of the lab, and returns the folder with its logs.
@@ -143,7 +166,11 @@ impl Lab {
     /// This checkout's last lab, whether or not its processes still run.
     pub(super) fn recorded(name: &str) -> Result<Option<Self>> {
         let dir = directory(name)?;
-        Ok(State::load(&dir)?.map(|state| Self { dir, state, guest: Guest::default() }))
+        Ok(State::load(&dir)?.map(|state| Self {
+            dir,
+            state,
+            guest: Guest::default(),
+        }))
     }
 
     /// Starts a process in the lab's folder, and records it for [`Lab::down`].
@@ -158,10 +185,13 @@ impl Lab {
     fn start_machines(&mut self, boot_files: Option<&BootFiles>) -> Result<()> {
         self.create_network()?;
         credentials::create(&self.dir.join("pki"), self.guests())?;
-        let Some(BootFiles { kernel, disk }) = boot_files else { return Ok(()) };
+        let Some(BootFiles { kernel, disk }) = boot_files else {
+            return Ok(());
+        };
 
         image::write_lab_images(&self.dir.join("share"))?;
-        self.guests().try_for_each(|guest| self.boot(guest, kernel, disk))
+        self.guests()
+            .try_for_each(|guest| self.boot(guest, kernel, disk))
     }
 
     fn form_cluster(&mut self) -> Result<()> {
@@ -175,7 +205,16 @@ impl Lab {
         // Pods are refused until their service account exists.
         self.retry("the controller manager", &["get", "serviceaccount/default"])?;
         for node in self.guests().map(Guest::name) {
-            self.retry(&node, &["wait", "--for=condition=Ready", "--timeout=10s", "node", &node])?;
+            self.retry(
+                &node,
+                &[
+                    "wait",
+                    "--for=condition=Ready",
+                    "--timeout=10s",
+                    "node",
+                    &node,
+                ],
+            )?;
         }
 
         if !self.options().install {
@@ -191,11 +230,19 @@ impl Lab {
     pub(super) fn retry(&self, what: &str, args: &[&str]) -> Result<()> {
         let start = Instant::now();
         while let Err(error) = self.kubectl(args) {
-            if let Some(dead) = self.state.daemons.iter().find(|daemon| !daemon.is_running()) {
+            if let Some(dead) = self
+                .state
+                .daemons
+                .iter()
+                .find(|daemon| !daemon.is_running())
+            {
                 bail!("{0} has exited: see {0}.log", dead.name);
             }
             ensure!(!self.guest_has_panicked(), PANICKED);
-            ensure!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}: {error:#}");
+            ensure!(
+                start.elapsed() < PATIENCE,
+                "waited {PATIENCE:?} for {what}: {error:#}"
+            );
             thread::sleep(Duration::from_secs(1));
         }
         Ok(())

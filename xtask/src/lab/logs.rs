@@ -20,11 +20,23 @@ impl Lab {
             files::write(&dir.join(name), log)?;
         }
         let get = |kinds, format| {
-            self.kubectl(&["get", kinds, "--all-namespaces", format, "--request-timeout=30s"])
+            self.kubectl(&[
+                "get",
+                kinds,
+                "--all-namespaces",
+                format,
+                "--request-timeout=30s",
+            ])
         };
         let mut reports = vec![
-            ("events.log".into(), get("events", "--sort-by=.metadata.creationTimestamp")),
-            ("objects.yaml".into(), get("nodes,pods,daemonsets,deployments", "--output=yaml")),
+            (
+                "events.log".into(),
+                get("events", "--sort-by=.metadata.creationTimestamp"),
+            ),
+            (
+                "objects.yaml".into(),
+                get("nodes,pods,daemonsets,deployments", "--output=yaml"),
+            ),
         ];
         for guest in self.guests() {
             for (name, script) in [("journal", JOURNAL), ("pods", POD_LOGS)] {
@@ -34,7 +46,10 @@ impl Lab {
         }
         for (name, report) in reports {
             // Logs matter most when part of the lab is broken, so keep whatever there is.
-            files::write(&dir.join(name), report.unwrap_or_else(|error| format!("{error:#}\n")))?;
+            files::write(
+                &dir.join(name),
+                report.unwrap_or_else(|error| format!("{error:#}\n")),
+            )?;
         }
         Ok(dir)
     }

@@ -37,7 +37,11 @@ impl Lab {
     pub(super) fn boot(&mut self, guest: Guest, kernel: &Path, disk: &Path) -> Result<()> {
         let vmlinuz = kernel.join("vmlinuz");
         let initramfs = self.build_initramfs(guest, kernel)?;
-        let accelerator = if kvm_boots(&vmlinuz, &initramfs)? { "kvm" } else { "tcg,thread=multi" };
+        let accelerator = if kvm_boots(&vmlinuz, &initramfs)? {
+            "kvm"
+        } else {
+            "tcg,thread=multi"
+        };
         let network = format!("tap,id=net,ifname={},script=no,downscript=no", guest.link());
         let mut arguments = KERNEL_ARGUMENTS.to_vec();
         if self.options().cgroup == Cgroup::V1 {
@@ -50,26 +54,45 @@ impl Lab {
 
         let mut qemu = self.enter(QEMU);
         qemu.args(HEADLESS)
-            .args(["-accel", accelerator, "-serial", &format!("file:{}", console(guest))])
+            .args([
+                "-accel",
+                accelerator,
+                "-serial",
+                &format!("file:{}", console(guest)),
+            ])
             .args(["-smp", &format!("{NUMA_NODES},sockets={NUMA_NODES}")])
             .args(["-m", &(NUMA_NODES * NODE_MIB).to_string()])
-            .args(["-drive", &format!("file={disk},format=raw,if=virtio,snapshot=on")])
+            .args([
+                "-drive",
+                &format!("file={disk},format=raw,if=virtio,snapshot=on"),
+            ])
             .args(["-netdev", &network])
             .args(["-device", "virtio-net-pci,netdev=net,romfile="])
-            .args(["-virtfs", "local,path=share,mount_tag=host,security_model=none,readonly=on"])
+            .args([
+                "-virtfs",
+                "local,path=share,mount_tag=host,security_model=none,readonly=on",
+            ])
             .args(["-append", &arguments.join(" ")])
             .args(boot_files(&vmlinuz, &initramfs))
             .env("TMPDIR", &self.dir);
         for node in 0..NUMA_NODES {
-            qemu.args(["-object", &format!("memory-backend-ram,id=ram{node},size={NODE_MIB}M")])
-                .args(["-numa", &format!("node,nodeid={node},cpus={node},memdev=ram{node}")]);
+            qemu.args([
+                "-object",
+                &format!("memory-backend-ram,id=ram{node},size={NODE_MIB}M"),
+            ])
+            .args([
+                "-numa",
+                &format!("node,nodeid={node},cpus={node},memdev=ram{node}"),
+            ]);
         }
         self.start(&guest.numbered("qemu"), &mut qemu)
     }
 
     /// QEMU runs on after its guest has died.
     pub(super) fn guest_has_panicked(&self) -> bool {
-        let mut logs = self.guests().flat_map(|guest| files::read(&self.dir.join(console(guest))));
+        let mut logs = self
+            .guests()
+            .flat_map(|guest| files::read(&self.dir.join(console(guest))));
         logs.any(|console| String::from_utf8_lossy(&console).contains("Kernel panic"))
     }
 }
@@ -79,7 +102,12 @@ fn console(guest: Guest) -> String {
 }
 
 fn boot_files<'a>(vmlinuz: &'a Path, initramfs: &'a Path) -> [&'a Path; 4] {
-    [Path::new("-kernel"), vmlinuz, Path::new("-initrd"), initramfs]
+    [
+        Path::new("-kernel"),
+        vmlinuz,
+        Path::new("-initrd"),
+        initramfs,
+    ]
 }
 
 /// Some hosts have `/dev/kvm` and yet cannot run a guest with it, so boot one to see.
@@ -92,15 +120,29 @@ fn kvm_boots(vmlinuz: &Path, initramfs: &Path) -> Result<bool> {
         let console = Command::new("timeout")
             .args(["--signal=KILL", "8", QEMU])
             .args(HEADLESS)
-            .args(["-no-reboot", "-accel", "kvm", "-smp", "2", "-m", "512", "-serial", "stdio"])
-            .args(["-append", "console=ttyS0 quiet panic=-1 rdinit=/bin/poweroff -- -f"])
+            .args([
+                "-no-reboot",
+                "-accel",
+                "kvm",
+                "-smp",
+                "2",
+                "-m",
+                "512",
+                "-serial",
+                "stdio",
+            ])
+            .args([
+                "-append",
+                "console=ttyS0 quiet panic=-1 rdinit=/bin/poweroff -- -f",
+            ])
             .args(boot_files(vmlinuz, initramfs))
             .read();
         match console {
             Ok(console) if console.contains("Power down") => files::write(&dir.join("works"), ""),
-            failure => {
-                files::write(&dir.join("fails"), failure.unwrap_or_else(|error| error.to_string()))
-            }
+            failure => files::write(
+                &dir.join("fails"),
+                failure.unwrap_or_else(|error| error.to_string()),
+            ),
         }
     })?;
     Ok(verdict.join("works").exists())

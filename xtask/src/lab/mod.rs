@@ -62,8 +62,14 @@ impl Lab {
     /// A handle whose commands in the guest go to this node.
     pub fn on(&self, node: &str) -> Result<Self> {
         let missing = || format!("the lab has no node {node}: see `cargo xtask lab up --nodes`");
-        let guest = self.guests().find(|guest| guest.name() == node).with_context(missing)?;
-        Ok(Self { guest, ..self.clone() })
+        let guest = self
+            .guests()
+            .find(|guest| guest.name() == node)
+            .with_context(missing)?;
+        Ok(Self {
+            guest,
+            ..self.clone()
+        })
     }
 
     /// The administrator's kubeconfig, which works only for a [`Lab::command`].
@@ -98,11 +104,16 @@ impl Lab {
 
     /// Runs kubectl at the root of the checkout, and returns its standard output.
     pub fn kubectl(&self, args: &[&str]) -> Result<String> {
-        self.command("kubectl").args(args).current_dir(workspace()).read()
+        self.command("kubectl")
+            .args(args)
+            .current_dir(workspace())
+            .read()
     }
 
     /// Applies the objects in `yaml`, and returns what kubectl says about them.
     pub fn apply(&self, yaml: &str) -> Result<String> {
-        self.command("kubectl").args(["apply", "-f", "-"]).read_with(yaml)
+        self.command("kubectl")
+            .args(["apply", "-f", "-"])
+            .read_with(yaml)
     }
 }

@@ -49,7 +49,10 @@ impl Options {
     };
 
     /// A control plane alone, which needs neither QEMU nor an image.
-    pub const NO_GUEST: Self = Self { nodes: 0, ..Self::USUAL };
+    pub const NO_GUEST: Self = Self {
+        nodes: 0,
+        ..Self::USUAL
+    };
 
     pub fn has_guests(self) -> bool {
         self.nodes > 0
@@ -123,7 +126,11 @@ impl fmt::Display for Options {
         write!(formatter, ", Kubernetes {}, ", self.kubernetes.release())?;
         write_name(&self.admission, formatter)?;
         if self.has_guests() {
-            write!(formatter, ", {}, Linux {}, cgroup ", self.driver, self.kernel)?;
+            write!(
+                formatter,
+                ", {}, Linux {}, cgroup ",
+                self.driver, self.kernel
+            )?;
             write_name(&self.cgroup, formatter)?;
         }
         Ok(())

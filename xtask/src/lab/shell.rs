@@ -51,7 +51,8 @@ impl Lab {
 
     fn ssh(&self, guest: Guest) -> Command {
         let mut ssh = self.enter("ssh");
-        ssh.args(["-F", "none", "-T", "-i", "pki/ssh"]).current_dir(&self.dir);
+        ssh.args(["-F", "none", "-T", "-i", "pki/ssh"])
+            .current_dir(&self.dir);
         ssh.args(SSH_OPTIONS.map(|option| format!("-o{option}")));
         ssh.arg(format!("root@{}", guest.address()));
         ssh
@@ -60,7 +61,9 @@ impl Lab {
     /// Copies a file of the host to the guest's disk, and returns its path there.
     pub fn share(&self, file: impl AsRef<Path>) -> Result<String> {
         let file = file.as_ref();
-        let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
+        let name = file
+            .file_name()
+            .with_context(|| format!("{} is no file", file.display()))?;
         let copy = format!("/opt/{}", name.display());
         self.with_shared(file, |shared| format!("install {shared} {}", quote(&copy)))?;
         Ok(copy)
@@ -71,7 +74,8 @@ impl Lab {
         let shared = tempfile::NamedTempFile::new_in(self.dir.join("share"))?;
         files::copy(file, shared.path())?;
         let name = shared.path().file_name().unwrap_or_default();
-        self.exec(&script(&format!("/mnt/host/{}", name.display()))).map(drop)
+        self.exec(&script(&format!("/mnt/host/{}", name.display())))
+            .map(drop)
     }
 }
 
@@ -79,7 +83,11 @@ impl Lab {
 pub fn script(words: &[String]) -> String {
     match words {
         [script] => script.clone(),
-        _ => words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "),
+        _ => words
+            .iter()
+            .map(|word| quote(word))
+            .collect::<Vec<_>>()
+            .join(" "),
     }
 }
 
@@ -94,7 +102,10 @@ mod tests {
     #[test]
     fn words_reach_the_program_unchanged() {
         let words = ["printf", "[%s]", "two words", "it's", "$HOME", ""].map(String::from);
-        let output = Command::new("sh").args(["-c", &script(&words)]).read().unwrap();
+        let output = Command::new("sh")
+            .args(["-c", &script(&words)])
+            .read()
+            .unwrap();
         assert_eq!(output, "[two words][it's][$HOME][]");
     }
 }

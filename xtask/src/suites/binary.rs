@@ -44,23 +44,33 @@ impl TestBinary {
             .into_iter::<Value>()
             .map_while(Result::ok)
             .find(|message| message["target"]["kind"][0] == "test");
-        let path = artifact.as_ref().and_then(|artifact| artifact["executable"].as_str());
+        let path = artifact
+            .as_ref()
+            .and_then(|artifact| artifact["executable"].as_str());
         let path = path.with_context(|| format!("Cargo names no program for {suite}"))?;
-        Ok(Self { suite: suite.into(), path: path.into() })
+        Ok(Self {
+            suite: suite.into(),
+            path: path.into(),
+        })
     }
 
     /// The tests that need root or a lab, and whose names contain one of `filters`, if there are any.
     pub fn list(&self, filters: &[impl AsRef<str>]) -> Result<Vec<String>> {
-        let listing =
-            Command::new(&self.path).args(["--ignored", "--list", "--format=terse"]).read()?;
+        let listing = Command::new(&self.path)
+            .args(["--ignored", "--list", "--format=terse"])
+            .read()?;
         select(&listing, filters).with_context(|| format!("in the suite {}", self.suite))
     }
 
     pub fn run(&self, test: &str, lab: Option<&Lab>, output: Output) -> Result<Outcome> {
         let mut command = Command::new("timeout");
-        command.args(["--foreground", "--verbose", TEST_TIMEOUT]).arg(&self.path);
+        command
+            .args(["--foreground", "--verbose", TEST_TIMEOUT])
+            .arg(&self.path);
         command.args(["--ignored", "--nocapture", "--quiet", "--exact", test]);
-        command.current_dir(workspace().join("tests")).stdin(Stdio::null());
+        command
+            .current_dir(workspace().join("tests"))
+            .stdin(Stdio::null());
         if let Some(lab) = lab {
             command.env(LAB_VARIABLE, lab.name());
         }
@@ -80,17 +90,26 @@ impl TestBinary {
         io::copy(&mut log, &mut stderr)?;
         let verdict = if passed { "passed" } else { "FAILED" };
         eprintln!("<-- {name} {verdict} in {}", minutes_and_seconds(time));
-        Ok(Outcome { test: test.into(), passed, time })
+        Ok(Outcome {
+            test: test.into(),
+            passed,
+            time,
+        })
     }
 }
 
 /// A filter that matches nothing is an error, or a renamed test would drop out unnoticed.
 fn select(listing: &str, filters: &[impl AsRef<str>]) -> Result<Vec<String>> {
-    let mut tests: Vec<_> =
-        listing.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    let mut tests: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"))
+        .collect();
     ensure!(!tests.is_empty(), "no test needs root or a lab");
     for filter in filters.iter().map(AsRef::as_ref) {
-        ensure!(tests.iter().any(|test| test.contains(filter)), "no test matches {filter:?}");
+        ensure!(
+            tests.iter().any(|test| test.contains(filter)),
+            "no test matches {filter:?}"
+        );
     }
 
     if !filters.is_empty() {
@@ -107,7 +126,10 @@ mod tests {
 
     #[test]
     fn filters_select_the_tests_that_contain_one_of_them() {
-        assert_eq!(select(LISTING, &["swap", "slow"]).unwrap(), ["leaks::slow", "nodes::swap"]);
+        assert_eq!(
+            select(LISTING, &["swap", "slow"]).unwrap(),
+            ["leaks::slow", "nodes::swap"]
+        );
         assert_eq!(select(LISTING, &[""; 0]).unwrap().len(), 3);
     }
 

@@ -45,12 +45,17 @@ fn unit(row: &mut Row) -> Result<()> {
     for line in output.split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
         println!("{line}");
-        let failed = line.strip_prefix("test ").and_then(|rest| rest.strip_suffix(" ... FAILED"));
+        let failed = line
+            .strip_prefix("test ")
+            .and_then(|rest| rest.strip_suffix(" ... FAILED"));
         row.failures.extend(failed.map(String::from));
     }
 
     let status = tests.wait()?;
-    ensure!(status.success() || !row.failures.is_empty(), "`cargo test` failed ({status})");
+    ensure!(
+        status.success() || !row.failures.is_empty(),
+        "`cargo test` failed ({status})"
+    );
     Ok(())
 }
 

@@ -19,7 +19,11 @@ type Queue = Mutex<VecDeque<LabPlan>>;
 /// Runs every plan, whatever fails. Up to `jobs` labs of one node run at a time. A lab of several
 /// nodes has no other guest beside it, and one with no guest runs beside any.
 pub(super) fn run(plans: Vec<LabPlan>, jobs: NonZeroUsize) -> Vec<Row> {
-    let output = if plans.len() == 1 { Output::Live } else { Output::AtTheEnd };
+    let output = if plans.len() == 1 {
+        Output::Live
+    } else {
+        Output::AtTheEnd
+    };
     let [mut no_guest, mut one_node, mut several_nodes] = [const { VecDeque::new() }; 3];
     for plan in plans {
         match plan.options.nodes {
@@ -30,7 +34,14 @@ pub(super) fn run(plans: Vec<LabPlan>, jobs: NonZeroUsize) -> Vec<Row> {
     }
     let [no_guest, one_node, several_nodes] = &[no_guest, one_node, several_nodes].map(Mutex::new);
 
-    let work = |name: &str, queue| Worker { name: name.into(), output, lab: None }.run(queue);
+    let work = |name: &str, queue| {
+        Worker {
+            name: name.into(),
+            output,
+            lab: None,
+        }
+        .run(queue)
+    };
     thread::scope(|scope| {
         let mut workers = vec![scope.spawn(|| work("lab-api", no_guest))];
         let mut rows = work("lab-1", several_nodes);
@@ -63,7 +74,12 @@ struct Worker {
 
 impl Worker {
     fn run(mut self, queue: &Queue) -> Vec<Row> {
-        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+        let next = || {
+            queue
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .pop_front()
+        };
         let mut rows = Vec::new();
         while let Some(plan) = next() {
             let lab = plan.options.to_string();
@@ -86,7 +102,10 @@ impl Worker {
         tools::require(&tools::PROMETHEUS)?;
         let binary = TestBinary::build(selection.suite)?;
         let tests = binary.list(selection.filters)?;
-        let options = Options { install: selection.needs_chart, ..options };
+        let options = Options {
+            install: selection.needs_chart,
+            ..options
+        };
         self.reset_lab(options);
 
         for test in tests {
@@ -109,11 +128,18 @@ impl Worker {
     /// Gives the last suite's lab the chart's usual values again, or else takes it down.
     fn reset_lab(&mut self, options: Options) {
         let Some(lab) = &self.lab else { return };
-        let is_alike = options == Options { install: options.install, ..lab.options() };
+        let is_alike = options
+            == Options {
+                install: options.install,
+                ..lab.options()
+            };
         if !is_alike {
             self.take_lab_down();
         } else if let Err(error) = lab.reload().and_then(|lab| lab.upgrade(&[])) {
-            eprintln!("warning: {} is replaced, since it cannot be reset: {error:#}", self.name);
+            eprintln!(
+                "warning: {} is replaced, since it cannot be reset: {error:#}",
+                self.name
+            );
             self.take_lab_down();
         }
     }

@@ -60,13 +60,19 @@ pub fn in_lab(lab: &Lab, suite: &str, filters: &[String]) -> Result<()> {
     }
 
     conclude(&Report { rows: vec![row] }, start).or_else(|error| {
-        let logs = lab.reload()?.save_logs().with_context(|| format!("{error:#}"))?;
+        let logs = lab
+            .reload()?
+            .save_logs()
+            .with_context(|| format!("{error:#}"))?;
         Err(error.context(format!("the lab's logs are in {}", logs.display())))
     })
 }
 
 fn conclude(report: &Report, start: Instant) -> Result<()> {
     println!("\n{}", report.render(start.elapsed()));
-    ensure!(report.has_passed(), "not everything passed: see the table above");
+    ensure!(
+        report.has_passed(),
+        "not everything passed: see the table above"
+    );
     Ok(())
 }

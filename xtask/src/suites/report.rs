@@ -31,7 +31,11 @@ pub(super) struct Row {
 
 impl Row {
     pub fn new(suite: &str, lab: &str) -> Self {
-        Self { suite: suite.into(), lab: lab.into(), ..Self::default() }
+        Self {
+            suite: suite.into(),
+            lab: lab.into(),
+            ..Self::default()
+        }
     }
 
     /// Times `checks`, and records their error as a failure.
@@ -56,12 +60,25 @@ impl Row {
     }
 
     fn cells(&self) -> [String; 4] {
-        let mut result = String::from(if self.failures.is_empty() { "passed" } else { "FAILED" });
+        let mut result = String::from(if self.failures.is_empty() {
+            "passed"
+        } else {
+            "FAILED"
+        });
         if !self.outcomes.is_empty() {
-            let passed = self.outcomes.iter().filter(|outcome| outcome.passed).count();
+            let passed = self
+                .outcomes
+                .iter()
+                .filter(|outcome| outcome.passed)
+                .count();
             result += &format!(" ({passed} of {} passed)", self.outcomes.len());
         }
-        [self.suite.clone(), self.lab.clone(), result, minutes_and_seconds(self.time)]
+        [
+            self.suite.clone(),
+            self.lab.clone(),
+            result,
+            minutes_and_seconds(self.time),
+        ]
     }
 }
 
@@ -101,7 +118,10 @@ impl Report {
 
         let mut lines = vec!["The slowest tests:".to_owned()];
         for (suite, Outcome { test, time, .. }) in tests.into_iter().take(SLOWEST) {
-            lines.push(format!("  {:>7}  {suite} {test}", minutes_and_seconds(*time)));
+            lines.push(format!(
+                "  {:>7}  {suite} {test}",
+                minutes_and_seconds(*time)
+            ));
         }
         lines.push(String::new());
         lines
@@ -113,7 +133,12 @@ impl Report {
         rows.push(["---"; 4].map(String::from));
         rows.extend(self.rows.iter().map(Row::cells));
 
-        let width = |column: usize| rows.iter().map(|cells| cells[column].len()).max().unwrap_or(0);
+        let width = |column: usize| {
+            rows.iter()
+                .map(|cells| cells[column].len())
+                .max()
+                .unwrap_or(0)
+        };
         let line = |cells: &[String; 4]| {
             let padded = (0..4).map(|column| format!("{:1$}", cells[column], width(column)));
             format!("| {} |", padded.collect::<Vec<_>>().join(" | "))
@@ -140,10 +165,13 @@ mod tests {
         let mut pods = Row::new("pods", "1 node");
         pods.add(outcome("burst", true, 5));
         pods.add(outcome("cache", false, 125));
-        let mut fleet =
-            Row::measure("fleet", "3 nodes", |_| anyhow::bail!("the lab did not start"));
+        let mut fleet = Row::measure("fleet", "3 nodes", |_| {
+            anyhow::bail!("the lab did not start")
+        });
         fleet.time = Duration::from_secs(600);
-        let report = Report { rows: vec![Row::new("lint", "none"), pods, fleet] };
+        let report = Report {
+            rows: vec![Row::new("lint", "none"), pods, fleet],
+        };
 
         assert!(!report.has_passed());
         assert_eq!(

@@ -45,19 +45,35 @@ pub enum Stage {
     All,
 }
 
-const DEFAULT: [Stage; 6] =
-    [Stage::Lint, Stage::Unit, Stage::Monitoring, Stage::Kernel, Stage::Api, Stage::Node];
+const DEFAULT: [Stage; 6] = [
+    Stage::Lint,
+    Stage::Unit,
+    Stage::Monitoring,
+    Stage::Kernel,
+    Stage::Api,
+    Stage::Node,
+];
 
 /// The default run has too few rollouts to pay for an optimized build, and the other stages use one.
-const ONE_NODE: Options = Options { optimized: true, ..Options::USUAL };
-const THREE_NODES: Options = Options { nodes: 3, ..ONE_NODE };
+const ONE_NODE: Options = Options {
+    optimized: true,
+    ..Options::USUAL
+};
+const THREE_NODES: Options = Options {
+    nodes: 3,
+    ..ONE_NODE
+};
 const CGROUPFS: Options = Options {
     driver: Driver::Cgroupfs,
     kernel: Kernel::V6_1,
     admission: Admission::Webhook,
     ..ONE_NODE
 };
-const OLDEST: Options = Options { kubernetes: Kubernetes::V1_30, cgroup: Cgroup::V1, ..CGROUPFS };
+const OLDEST: Options = Options {
+    kubernetes: Kubernetes::V1_30,
+    cgroup: Cgroup::V1,
+    ..CGROUPFS
+};
 
 /// What `node` runs, in this order. The default run must take under 40 minutes cold on two cores.
 const ON_ONE_NODE: &[Selection] = &[
@@ -67,10 +83,17 @@ const ON_ONE_NODE: &[Selection] = &[
         needs_chart: false,
     },
     Selection::only("amplification", &["outage::a_kubelet_restart_loses_no_pod"]),
-    Selection::only("pressure", &["blame::a_leak_is_evicted_and_its_steady_neighbours_stay"]),
+    Selection::only(
+        "pressure",
+        &["blame::a_leak_is_evicted_and_its_steady_neighbours_stay"],
+    ),
     Selection::only(
         "cluster",
-        &["control_plane::an_agents_token", "kernel::bpftool", "promises::the_rest_hold"],
+        &[
+            "control_plane::an_agents_token",
+            "kernel::bpftool",
+            "promises::the_rest_hold",
+        ],
     ),
 ];
 
@@ -93,7 +116,11 @@ impl Selection {
     }
 
     const fn only(suite: &'static str, filters: &'static [&'static str]) -> Self {
-        Self { suite, filters, needs_chart: true }
+        Self {
+            suite,
+            filters,
+            needs_chart: true,
+        }
     }
 }
 
@@ -146,7 +173,12 @@ impl Stage {
         };
         // These two replace CRDs and leave the chart's objects to other owners.
         let leaves_lab_usable = !matches!(self, Self::Faults | Self::Install);
-        Some(LabPlan { options, selections, releases, leaves_lab_usable })
+        Some(LabPlan {
+            options,
+            selections,
+            releases,
+            leaves_lab_usable,
+        })
     }
 }
 
@@ -162,12 +194,24 @@ mod tests {
         assert!(stages.contains(&Stage::Kernel) && stages.contains(&Stage::Monitoring));
         let mut run = BTreeSet::from(["kernel".to_owned(), "monitoring".to_owned()]);
         for plan in stages.into_iter().filter_map(Stage::lab_plan) {
-            let whole = plan.selections.iter().filter(|selection| selection.filters.is_empty());
+            let whole = plan
+                .selections
+                .iter()
+                .filter(|selection| selection.filters.is_empty());
             run.extend(whole.map(|selection| selection.suite.to_owned()));
         }
 
-        let entries = crate::workspace().join("tests/tests").read_dir().unwrap().flatten();
+        let entries = crate::workspace()
+            .join("tests/tests")
+            .read_dir()
+            .unwrap()
+            .flatten();
         let suites = entries.filter(|entry| entry.path().is_dir());
-        assert_eq!(run, suites.map(|entry| entry.file_name().into_string().unwrap()).collect());
+        assert_eq!(
+            run,
+            suites
+                .map(|entry| entry.file_name().into_string().unwrap())
+                .collect()
+        );
     }
 }

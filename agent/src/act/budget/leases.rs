@@ -49,17 +49,36 @@ impl Held {
 
 /// Two workloads that come to one name share their slots, which only narrows the budget.
 fn name(pool: &Pool, index: usize) -> String {
-    let (pool, Workload { namespace, kind, name }) = match pool {
+    let (
+        pool,
+        Workload {
+            namespace,
+            kind,
+            name,
+        },
+    ) = match pool {
         Pool::Nodes => return format!("plimsoll-budget-nodes-{index}"),
         Pool::Pods(workload) => ("pods", workload),
         Pool::Moves(workload) => ("moves", workload),
     };
     let part = |text: &String| {
-        let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+        let plain = |c: char| {
+            if c.is_ascii_alphanumeric() {
+                c.to_ascii_lowercase()
+            } else {
+                '-'
+            }
+        };
         let part: String = text.chars().take(63).map(plain).collect();
-        Some(part.trim_matches('-')).filter(|part| !part.is_empty()).unwrap_or("x").to_owned()
+        Some(part.trim_matches('-'))
+            .filter(|part| !part.is_empty())
+            .unwrap_or("x")
+            .to_owned()
     };
-    format!("plimsoll-budget-{pool}.{}-{index}", [namespace, kind, name].map(part).join("."))
+    format!(
+        "plimsoll-budget-{pool}.{}-{index}",
+        [namespace, kind, name].map(part).join(".")
+    )
 }
 
 fn slot(lease: &Lease) -> Option<Slot> {
@@ -94,7 +113,12 @@ impl Leases {
             Err(error) if cluster::code(&error) == Some(404) => Lease::default(),
             lease => lease?,
         };
-        Ok(Found { index, name, version: lease.resource_version(), slot: slot(&lease) })
+        Ok(Found {
+            index,
+            name,
+            version: lease.resource_version(),
+            slot: slot(&lease),
+        })
     }
 
     /// Says whether the slot was still as found.
@@ -109,10 +133,21 @@ impl Leases {
         let spec = LeaseSpec {
             holder_identity: Some(slot.holder),
             renew_time: Some(MicroTime(slot.since)),
-            lease_duration_seconds: slot.until.duration_since(slot.since).as_secs().try_into().ok(),
+            lease_duration_seconds: slot
+                .until
+                .duration_since(slot.since)
+                .as_secs()
+                .try_into()
+                .ok(),
             ..LeaseSpec::default()
         };
-        let (lease, params) = (Lease { metadata, spec: Some(spec) }, PostParams::default());
+        let (lease, params) = (
+            Lease {
+                metadata,
+                spec: Some(spec),
+            },
+            PostParams::default(),
+        );
         won(match found.version {
             Some(_) => self.0.replace(&found.name, &params, &lease).await,
             None => self.0.create(&params, &lease).await,
@@ -121,21 +156,33 @@ impl Leases {
 
     /// Deletes some of the slots that have long run out.
     pub async fn sweep(&self, now: Timestamp) -> Result<Held> {
-        let leases = self.0.list(&ListParams::default().labels(names::BUDGET).match_any()).await?;
+        let leases = self
+            .0
+            .list(&ListParams::default().labels(names::BUDGET).match_any())
+            .await?;
         let over_for = |lease| slot(lease).map(|it| now.duration_since(it.until).as_secs_f64());
         let is_old = |it: &_| over_for(*it).is_none_or(|over| over > LINGER.as_secs_f64());
         for lease in leases.iter().filter(is_old).take(DELETIONS) {
-            let same = Preconditions { uid: None, resource_version: lease.resource_version() };
+            let same = Preconditions {
+                uid: None,
+                resource_version: lease.resource_version(),
+            };
             let params = DeleteParams::default().preconditions(same);
             won(self.0.delete(&lease.name_any(), &params).await)?;
         }
-        let held = leases.iter().filter(|it| over_for(it).is_some_and(|over| over < 0.0));
+        let held = leases
+            .iter()
+            .filter(|it| over_for(it).is_some_and(|over| over < 0.0));
         Ok(Held(held.map(ResourceExt::name_any).collect()))
     }
 
     pub async fn delete_all(&self) -> Result<()> {
         let ours = ListParams::default().labels(names::BUDGET);
-        won(self.0.delete_collection(&DeleteParams::default(), &ours).await).map(drop)
+        won(self
+            .0
+            .delete_collection(&DeleteParams::default(), &ours)
+            .await)
+        .map(drop)
     }
 }
 
@@ -154,8 +201,15 @@ mod tests {
             name: name.into(),
         };
 
-        for pool in [Pool::Nodes, Pool::Pods(workload("search")), Pool::Moves(workload("search"))] {
-            let lease = leases.iter().find(|lease| lease.name_any() == name(&pool, 0)).unwrap();
+        for pool in [
+            Pool::Nodes,
+            Pool::Pods(workload("search")),
+            Pool::Moves(workload("search")),
+        ] {
+            let lease = leases
+                .iter()
+                .find(|lease| lease.name_any() == name(&pool, 0))
+                .unwrap();
             assert_eq!(lease.labels()[names::BUDGET], VERSION);
 
             let slot = slot(lease).unwrap();
@@ -172,9 +226,19 @@ mod tests {
     fn any_owners_name_gives_a_valid_leases_name() {
         let of = |name: &str| {
             let (namespace, kind) = ("team".into(), "StatefulSet".into());
-            super::name(&Pool::Pods(Workload { namespace, kind, name: name.into() }), 7)
+            super::name(
+                &Pool::Pods(Workload {
+                    namespace,
+                    kind,
+                    name: name.into(),
+                }),
+                7,
+            )
         };
-        assert_eq!(of("web.v2"), "plimsoll-budget-pods.team.statefulset.web-v2-7");
+        assert_eq!(
+            of("web.v2"),
+            "plimsoll-budget-pods.team.statefulset.web-v2-7"
+        );
         assert_eq!(of("../ü?"), "plimsoll-budget-pods.team.statefulset.x-7");
         assert!(of(&"a".repeat(300)).len() < 253);
     }

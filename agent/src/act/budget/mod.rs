@@ -52,7 +52,9 @@ pub(crate) struct Limits {
 
 fn window(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(10)..=Duration::from_hours(24);
-    Some(text::duration(text)?).filter(|it| allowed.contains(it)).ok_or("write from 10s to 24h")
+    Some(text::duration(text)?)
+        .filter(|it| allowed.contains(it))
+        .ok_or("write from 10s to 24h")
 }
 
 fn random(below: usize) -> usize {
@@ -76,7 +78,14 @@ impl Budget {
     pub fn new(client: &Client, namespace: &str, node: &str, limits: Limits) -> Self {
         let (leases, own) = (Leases::new(client, namespace), usize::MAX.into());
         let (client, namespace, node) = (client.clone(), namespace.into(), node.into());
-        Self { client, leases, namespace, node, limits, own }
+        Self {
+            client,
+            leases,
+            namespace,
+            node,
+            limits,
+            own,
+        }
     }
 
     /// Takes the slots for the first candidate that may go. `tell` hears of those that may not.
@@ -102,7 +111,11 @@ impl Budget {
         let window = SignedDuration::try_from(self.limits.budget_window)?;
         let mut for_node = None;
         if let Some(count) = nodes {
-            let open = if is_move { slots::open_to_moves(count) } else { count };
+            let open = if is_move {
+                slots::open_to_moves(count)
+            } else {
+                count
+            };
             match self.find_for_node(claim, open).await? {
                 Ok(offer) => for_node = Some(offer),
                 Err(held) => {
@@ -128,7 +141,10 @@ impl Budget {
             }
             let (workload, mut offers) = (&pod.workload, Vec::from_iter(for_node.clone()));
             if is_move {
-                let Ok(offer) = self.find(claim, &Pool::Moves(workload.clone()), [0]).await? else {
+                let Ok(offer) = self
+                    .find(claim, &Pool::Moves(workload.clone()), [0])
+                    .await?
+                else {
                     moved_recently.get_or_insert(format!("{workload} has moved in the last hour"));
                     continue;
                 };
@@ -171,7 +187,10 @@ impl Budget {
                 };
                 let prolong = |held: Vec<Found>| {
                     let found = held.into_iter().next()?;
-                    found.slot.as_ref().map(|slot| (found.clone(), claim.prolong(&pool, slot)))
+                    found
+                        .slot
+                        .as_ref()
+                        .map(|slot| (found.clone(), claim.prolong(&pool, slot)))
                 };
                 let Some((found, slot)) = looked.and_then(|it| it.map_or_else(prolong, Some))
                 else {
@@ -189,7 +208,11 @@ impl Budget {
     async fn claim(&self) -> Result<(Claim<'_>, Option<usize>)> {
         let (now, nodes) = census::nodes(&self.client, &self.namespace).await?;
         let count = slots::count(Share::from_percent(self.limits.budget_nodes), nodes);
-        let claim = Claim { node: &self.node, now, window: self.limits.budget_window };
+        let claim = Claim {
+            node: &self.node,
+            now,
+            window: self.limits.budget_window,
+        };
         Ok((claim, (count < nodes).then_some(count)))
     }
 
@@ -217,9 +240,16 @@ impl Budget {
         count: usize,
     ) -> Result<Result<Offer, Vec<Found>>> {
         let own = Some(self.own.load(Relaxed)).filter(|own| *own < count);
-        let looked =
-            self.find(claim, &Pool::Nodes, probes(own.unwrap_or(random(count)), count)).await?;
-        looked.iter().for_each(|(found, _)| self.own.store(found.index, Relaxed));
+        let looked = self
+            .find(
+                claim,
+                &Pool::Nodes,
+                probes(own.unwrap_or(random(count)), count),
+            )
+            .await?;
+        looked
+            .iter()
+            .for_each(|(found, _)| self.own.store(found.index, Relaxed));
         Ok(looked)
     }
 
@@ -229,7 +259,10 @@ impl Budget {
         claim: Claim<'_>,
         pod: &Pod,
     ) -> Result<Option<Result<Offer, Vec<Found>>>> {
-        let (pool, share) = (Pool::Pods(pod.workload.clone()), self.limits.budget_workload);
+        let (pool, share) = (
+            Pool::Pods(pod.workload.clone()),
+            self.limits.budget_workload,
+        );
         if pod.workload.is_bare_pod() || share >= 100.0 {
             return Ok(None);
         }
@@ -245,8 +278,12 @@ impl Budget {
 
     /// Becomes next in turn for one slot, so that its holder cannot keep it for good.
     async fn queue(&self, claim: Claim<'_>, held: Vec<Found>) -> Result<()> {
-        let mut slots = held.iter().filter_map(|found| Some((found, found.slot.as_ref()?)));
-        if !slots.clone().any(|(_, slot)| slot.next.as_ref() == Some(&self.node))
+        let mut slots = held
+            .iter()
+            .filter_map(|found| Some((found, found.slot.as_ref()?)));
+        if !slots
+            .clone()
+            .any(|(_, slot)| slot.next.as_ref() == Some(&self.node))
             && let Some((found, slot)) = slots.find_map(|it| Some((it.0, claim.queue(it.1)?)))
             && self.leases.write(found, slot).await?
         {
@@ -259,10 +296,15 @@ impl Budget {
 /// The slot `first`, and then a few others from a random start.
 fn probes(first: usize, count: usize) -> Vec<usize> {
     let start = random(count);
-    let others = (0..count).map(|step| (start + step) % count).filter(|index| *index != first);
+    let others = (0..count)
+        .map(|step| (start + step) % count)
+        .filter(|index| *index != first);
     [first].into_iter().chain(others).take(PROBES).collect()
 }
 
 fn wait(why: String) -> Grant {
-    Grant::Wait { why, retry: RETRY + RETRY.mul_f64(random(1000) as f64 / 1000.0) }
+    Grant::Wait {
+        why,
+        retry: RETRY + RETRY.mul_f64(random(1000) as f64 / 1000.0),
+    }
 }

@@ -20,7 +20,10 @@ fn reply(method: &str, path: &str) -> (u16, Value) {
             "renewTime": "2026-01-01T00:00:00.000000Z",
             "leaseDurationSeconds": 3600,
         });
-        return (200, json!({"metadata": {"resourceVersion": "1"}, "spec": spec}));
+        return (
+            200,
+            json!({"metadata": {"resourceVersion": "1"}, "spec": spec}),
+        );
     }
     match method {
         "GET" => (404, json!({"kind": "Status", "code": 404})),
@@ -32,13 +35,17 @@ fn reply(method: &str, path: &str) -> (u16, Value) {
 async fn reserve_move(jobs: &[&str]) -> Grant {
     let server = tower::service_fn(|request: Request<Body>| {
         let (code, body) = reply(request.method().as_str(), request.uri().path());
-        let response =
-            Response::builder().status(code).header(DATE, "Thu, 01 Jan 2026 00:01:00 GMT");
+        let response = Response::builder()
+            .status(code)
+            .header(DATE, "Thu, 01 Jan 2026 00:01:00 GMT");
         std::future::ready(response.body(Body::from(body.to_string().into_bytes())))
     });
     let client = Client::new(server, "default");
-    let limits =
-        Limits { budget_window: Duration::from_mins(5), budget_nodes: 10.0, budget_workload: 25.0 };
+    let limits = Limits {
+        budget_window: Duration::from_mins(5),
+        budget_nodes: 10.0,
+        budget_workload: 25.0,
+    };
 
     let candidate = |(job, priority): (&&str, i32)| {
         let pod = Pod {
@@ -49,7 +56,11 @@ async fn reserve_move(jobs: &[&str]) -> Grant {
             priority,
             ..Pod::default()
         };
-        Candidate { pod: Arc::new(pod), used: String::new(), grace: None }
+        Candidate {
+            pod: Arc::new(pod),
+            used: String::new(),
+            grace: None,
+        }
     };
     let order = EvictionOrder {
         cause: Cause::Starvation,
@@ -66,8 +77,14 @@ async fn reserve_move(jobs: &[&str]) -> Grant {
 
 #[tokio::test]
 async fn a_workload_that_has_just_moved_does_not_block_the_next_candidate() {
-    assert_eq!(reserve_move(&["moved", "starving"]).await, Grant::Go(PodUid("starving".into())));
+    assert_eq!(
+        reserve_move(&["moved", "starving"]).await,
+        Grant::Go(PodUid("starving".into()))
+    );
 
     let alone = reserve_move(&["moved"]).await;
-    assert!(matches!(&alone, Grant::Wait { why, .. } if why.contains("has moved")), "{alone:?}");
+    assert!(
+        matches!(&alone, Grant::Wait { why, .. } if why.contains("has moved")),
+        "{alone:?}"
+    );
 }

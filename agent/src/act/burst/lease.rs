@@ -29,14 +29,24 @@ pub(crate) struct Lease {
 
 impl Lease {
     pub fn on(tree: Tree) -> io::Result<Self> {
-        Ok(Self { kubepods: File::open(tree.mounts.cpu.dir(&tree.kubepods))?, tree })
+        Ok(Self {
+            kubepods: File::open(tree.mounts.cpu.dir(&tree.kubepods))?,
+            tree,
+        })
     }
 
     /// Says whether it was still there.
     pub(super) fn renew(&self, now: Moment) -> io::Result<bool> {
-        let (was_there, value) =
-            (self.end().is_some(), format!("{VERSION} {}", (now + TERM).as_nanos()));
-        fsetxattr(&self.kubepods, ATTRIBUTE, value.as_bytes(), XattrFlags::empty())?;
+        let (was_there, value) = (
+            self.end().is_some(),
+            format!("{VERSION} {}", (now + TERM).as_nanos()),
+        );
+        fsetxattr(
+            &self.kubepods,
+            ATTRIBUTE,
+            value.as_bytes(),
+            XattrFlags::empty(),
+        )?;
         Ok(was_there)
     }
 
@@ -92,15 +102,22 @@ impl Lease {
     /// The burst that something else has given the cgroup, if any.
     pub(super) fn foreign_burst(&self, cgroup: &Cgroup) -> Option<Duration> {
         let burst = self.tree.mounts.burst(cgroup).ok()?;
-        let is_own = self.own_values(cgroup).is_some_and(|values| values.contains(&burst));
+        let is_own = self
+            .own_values(cgroup)
+            .is_some_and(|values| values.contains(&burst));
         (!burst.is_zero() && !is_own).then_some(burst)
     }
 
     fn own_values(&self, cgroup: &Cgroup) -> Option<Vec<Duration>> {
         let mut value = [0; 64];
         let length = getxattr(self.tree.mounts.cpu.dir(cgroup), OWN_VALUES, &mut value).ok()?;
-        let words = str::from_utf8(value.get(..length)?).ok()?.strip_prefix(VERSION)?;
-        words.split_whitespace().map(|word| word.parse().ok().map(Duration::from_micros)).collect()
+        let words = str::from_utf8(value.get(..length)?)
+            .ok()?
+            .strip_prefix(VERSION)?;
+        words
+            .split_whitespace()
+            .map(|word| word.parse().ok().map(Duration::from_micros))
+            .collect()
     }
 
     fn set_attribute(&self, cgroup: &Cgroup, name: &str, value: &str) -> io::Result<()> {
@@ -119,7 +136,13 @@ impl Lease {
         }
         let mounts = &self.tree.mounts;
         let all_are_own = self.own_values(pod).is_none();
-        for cgroup in mounts.cpu.children(pod).iter().map(|child| &child.0).chain([pod]) {
+        for cgroup in mounts
+            .cpu
+            .children(pod)
+            .iter()
+            .map(|child| &child.0)
+            .chain([pod])
+        {
             if all_are_own || self.foreign_burst(cgroup).is_none() {
                 match mounts.set_burst(cgroup, Duration::ZERO) {
                     Err(error) if !error.is_gone() => return Err(error),
@@ -138,7 +161,9 @@ impl Lease {
     pub fn withdraw_all(&self) -> Result<usize, Error> {
         let mut pods = self.tree.pods(&self.tree.mounts.cpu);
         pods.retain(|pod| self.is_marked(&pod.cgroup));
-        pods.iter().map(|pod| self.withdraw(&pod.cgroup)).fold(Ok(()), Result::and)?;
+        pods.iter()
+            .map(|pod| self.withdraw(&pod.cgroup))
+            .fold(Ok(()), Result::and)?;
         let _ = fremovexattr(&self.kubepods, ATTRIBUTE);
         Ok(pods.len())
     }

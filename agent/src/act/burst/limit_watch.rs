@@ -35,7 +35,9 @@ impl LimitWatch {
         }
 
         // The container may have ended meanwhile.
-        let Ok(after) = Self::read(mounts, &self.cgroup) else { return false };
+        let Ok(after) = Self::read(mounts, &self.cgroup) else {
+            return false;
+        };
         let was_truncated = after.truncated_at != self.truncated_at;
         let refused = !self.modified || (was_truncated && after.quota == self.quota);
         *self = after;

@@ -59,7 +59,15 @@ impl BurstWriter {
     pub fn new(tree: Tree, needs_guard: bool) -> Result<Self> {
         let (changes, limits, pods, failures, failure_log) = Default::default();
         let lease = Lease::on(tree).context("cannot open the kubepods cgroup")?;
-        Ok(Self { lease, needs_guard, changes, limits, pods, failures, failure_log })
+        Ok(Self {
+            lease,
+            needs_guard,
+            changes,
+            limits,
+            pods,
+            failures,
+            failure_log,
+        })
     }
 
     pub fn apply<'a>(
@@ -68,17 +76,25 @@ impl BurstWriter {
         cgroup_of: impl Fn(&PodUid) -> Option<&'a Cgroup>,
         now: Moment,
     ) -> BurstOutcome {
-        let obstacle = if wanted.is_empty() { None } else { self.prepare(now) };
+        let obstacle = if wanted.is_empty() {
+            None
+        } else {
+            self.prepare(now)
+        };
         if wanted.is_empty() || obstacle.is_some() {
             if self.changes.take().is_some() || self.lease.has_run_out(now) {
                 self.withdraw_all();
             }
-            return BurstOutcome { obstacle, ..BurstOutcome::default() };
+            return BurstOutcome {
+                obstacle,
+                ..BurstOutcome::default()
+            };
         }
         let refused = self.take_changes();
         let stays = |uid: &PodUid| wanted.contains_key(uid) && !refused.contains(uid);
-        let unwanted =
-            self.pods.extract_if(.., |uid, it| !stays(uid) || cgroup_of(uid) != Some(&it.cgroup));
+        let unwanted = self.pods.extract_if(.., |uid, it| {
+            !stays(uid) || cgroup_of(uid) != Some(&it.cgroup)
+        });
         for (uid, mut given) in Vec::from_iter(unwanted) {
             self.watch_only(&mut given, BTreeSet::new());
             let outcome = self.lease.withdraw(&given.cgroup);
@@ -116,7 +132,9 @@ impl BurstWriter {
 
     /// Says why no burst may be set.
     fn prepare(&mut self, now: Moment) -> Option<&'static str> {
-        let Tree { mounts, kubepods, .. } = &self.lease.tree;
+        let Tree {
+            mounts, kubepods, ..
+        } = &self.lease.tree;
         if self.needs_guard && !self.lease.is_guarded() {
             return Some(NO_GUARD);
         } else if self.changes.is_none() {
@@ -161,7 +179,13 @@ impl BurstWriter {
         given.watches.extend(&watches);
         self.lease.mark(&pod)?;
         let mut sum = Duration::ZERO;
-        for cgroup in mounts.cpu.children(&pod).iter().map(|child| &child.0).chain([&pod]) {
+        for cgroup in mounts
+            .cpu
+            .children(&pod)
+            .iter()
+            .map(|child| &child.0)
+            .chain([&pod])
+        {
             let id = match watch(
                 mounts.quota_file(cgroup),
                 WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
@@ -177,7 +201,11 @@ impl BurstWriter {
             // An entry that exists has followed every write so far, and may be in the middle of one.
             self.limits.entry(id).or_insert(limit);
 
-            let burst = if *cgroup == pod { sum.min(quota) } else { given.burst.of(quota) };
+            let burst = if *cgroup == pod {
+                sum.min(quota)
+            } else {
+                given.burst.of(quota)
+            };
             self.lease.set_burst(cgroup, burst)?;
             sum += burst;
         }
@@ -189,7 +217,10 @@ impl BurstWriter {
     /// Says whether something else has set a burst in the pod. Plimsoll's own are then withdrawn.
     fn yield_to_foreign_burst(&mut self, given: &mut Given) -> Result<bool> {
         let containers = self.lease.tree.mounts.cpu.children(&given.cgroup);
-        let mut cgroups = containers.into_iter().map(|child| child.0).chain([given.cgroup.clone()]);
+        let mut cgroups = containers
+            .into_iter()
+            .map(|child| child.0)
+            .chain([given.cgroup.clone()]);
         let Some(burst) = cgroups.find_map(|cgroup| self.lease.foreign_burst(&cgroup)) else {
             given.is_foreign = false;
             return Ok(false);
@@ -207,8 +238,10 @@ impl BurstWriter {
 
     /// The kernel keeps the watch on a file whose cgroup has gone.
     fn watch_only(&mut self, given: &mut Given, watches: BTreeSet<i32>) {
-        for (changes, id) in
-            given.watches.difference(&watches).filter_map(|id| Some((self.changes.as_ref()?, id)))
+        for (changes, id) in given
+            .watches
+            .difference(&watches)
+            .filter_map(|id| Some((self.changes.as_ref()?, id)))
         {
             let _ = inotify::remove_watch(changes, *id);
             self.limits.remove(id);
@@ -219,7 +252,9 @@ impl BurstWriter {
     /// Gives the pods with a limit that was opened for writing, and closed with no write that worked.
     fn take_changes(&mut self) -> Vec<PodUid> {
         let (mut buffer, mut refused) = ([MaybeUninit::uninit(); 1024], Vec::new());
-        let Some(changes) = &self.changes else { return refused };
+        let Some(changes) = &self.changes else {
+            return refused;
+        };
         let mut events = inotify::Reader::new(changes, &mut buffer);
         while let Ok(event) = events.next() {
             let (id, flags) = (event.wd(), event.events());

@@ -54,11 +54,17 @@ impl BatchPods {
 
     /// The pod that an inotify event is about.
     pub fn owner_of(&self, watch: i32) -> Option<&Cgroup> {
-        self.0.iter().find(|(_, watched)| watched.watches.contains(&watch)).map(|(pod, _)| pod)
+        self.0
+            .iter()
+            .find(|(_, watched)| watched.watches.contains(&watch))
+            .map(|(pod, _)| pod)
     }
 
     pub fn newcomers(&self, pod: &Cgroup) -> BTreeSet<Cgroup> {
-        self.0.get(pod).map(|watched| watched.newcomers.clone()).unwrap_or_default()
+        self.0
+            .get(pod)
+            .map(|watched| watched.newcomers.clone())
+            .unwrap_or_default()
     }
 
     /// Watches the pod for new containers, and these newcomers for writes to their limits.
@@ -69,7 +75,9 @@ impl BatchPods {
         pod: &Cgroup,
         newcomers: BTreeSet<Cgroup>,
     ) -> Result<()> {
-        let Some(watched) = self.0.get_mut(pod) else { return Ok(()) };
+        let Some(watched) = self.0.get_mut(pod) else {
+            return Ok(());
+        };
         let mut watches = BTreeSet::new();
         let mut outcome = Ok(());
         for (path, flags) in paths_to_watch(mounts, pod, &newcomers) {
@@ -87,7 +95,9 @@ impl BatchPods {
     }
 
     pub fn forget_stale(&mut self, changes: &OwnedFd, now: Moment) {
-        self.forget(changes, |watched| now.since(watched.governed_at) >= FORGET_AFTER);
+        self.forget(changes, |watched| {
+            now.since(watched.governed_at) >= FORGET_AFTER
+        });
     }
 
     pub fn forget_all(&mut self, changes: &OwnedFd) {
@@ -108,11 +118,17 @@ fn paths_to_watch(
     newcomers: &BTreeSet<Cgroup>,
 ) -> Vec<(PathBuf, WatchFlags)> {
     let mut paths = vec![(mounts.cpu.dir(pod), WatchFlags::CREATE)];
-    paths.extend(newcomers.iter().map(|each| (mounts.quota_file(each), WatchFlags::MODIFY)));
+    paths.extend(
+        newcomers
+            .iter()
+            .map(|each| (mounts.quota_file(each), WatchFlags::MODIFY)),
+    );
 
     if let Some(memory) = &mounts.memory {
         paths.push((memory.dir(pod), WatchFlags::CREATE));
-        let limits = newcomers.iter().flat_map(|each| mounts.memory_limit_file(each));
+        let limits = newcomers
+            .iter()
+            .flat_map(|each| mounts.memory_limit_file(each));
         paths.extend(limits.map(|file| (file, WatchFlags::MODIFY)));
     }
     paths

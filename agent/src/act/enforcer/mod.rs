@@ -77,7 +77,11 @@ impl Enforcer {
         let writer = Writer::new(tree)?;
         // Only systemd clears the root's idle class before kubelet writes its weight.
         let cleared_for_kubelet = writer.systemd.is_some() && writer.tree.mounts.cpu.v2;
-        let usual = if cleared_for_kubelet { IdleLevel::Root } else { IdleLevel::Pod };
+        let usual = if cleared_for_kubelet {
+            IdleLevel::Root
+        } else {
+            IdleLevel::Pod
+        };
         Ok(Self {
             level: level.unwrap_or(usual),
             writer,
@@ -120,8 +124,14 @@ impl Enforcer {
     }
 
     pub(crate) fn leftover(&self) -> Option<Leftover> {
-        let Tree { mounts, best_effort, .. } = &self.writer.tree;
-        let is_lifting = self.lifted_at.is_some_and(|at| sense::now().since(at) < LIFT_PATIENCE);
+        let Tree {
+            mounts,
+            best_effort,
+            ..
+        } = &self.writer.tree;
+        let is_lifting = self
+            .lifted_at
+            .is_some_and(|at| sense::now().since(at) < LIFT_PATIENCE);
         (!self.in_force && !self.claim.is_marked() && !is_lifting).then_some(())?;
         let found = Leftover {
             quota_millis: mounts.quota(best_effort).ok()?,
@@ -166,10 +176,19 @@ impl Enforcer {
         }
         let wanted = idle? && self.level == IdleLevel::Root;
         // A kernel before 5.15 has no such file, and so is never idle.
-        let is_idle = self.writer.tree.mounts.holds(&root, Knob::Idle(true)).unwrap_or(false);
-        self.root_awaited = self.root_awaited.or(Some(now)).filter(|_| wanted && !is_idle);
-        self.root_timed_out =
-            self.root_awaited.is_some_and(|since| now.since(since) >= ROOT_TIMEOUT);
+        let is_idle = self
+            .writer
+            .tree
+            .mounts
+            .holds(&root, Knob::Idle(true))
+            .unwrap_or(false);
+        self.root_awaited = self
+            .root_awaited
+            .or(Some(now))
+            .filter(|_| wanted && !is_idle);
+        self.root_timed_out = self
+            .root_awaited
+            .is_some_and(|since| now.since(since) >= ROOT_TIMEOUT);
         let quiet_at = self.weight_written_at + KUBELET_QUIET;
         if wanted == is_idle {
             return None;
@@ -192,7 +211,9 @@ impl Enforcer {
     pub fn govern_pod(&mut self, cgroup: &Cgroup, pod: &Pod, class: PodClass, now: Moment) {
         let root_will_do = class.root_allowed
             && self.level == IdleLevel::Root
-            && self.root_awaited.is_none_or(|since| now.since(since) < ROOT_PATIENCE);
+            && self
+                .root_awaited
+                .is_none_or(|since| now.since(since) < ROOT_PATIENCE);
         // Kubelet's own write of the weight fails on an idle cgroup, and it then skips the limits
         // that come after. It has finished with the pod's cgroup once that has a child.
         let idle = class.idle
@@ -205,7 +226,9 @@ impl Enforcer {
             is_idle = self.set_idle_class(cgroup, idle);
         }
 
-        let Some(batch) = pod.batch.as_ref().filter(|_| class.batch) else { return };
+        let Some(batch) = pod.batch.as_ref().filter(|_| class.batch) else {
+            return;
+        };
         // Kubernetes 1.37 reads a pod's weight back as its CPU request. An earlier release raised it.
         if !is_idle {
             self.ensure(cgroup, Knob::Weight(Shares::LEAST));
@@ -232,7 +255,9 @@ impl Enforcer {
 
     /// Gives a batch pod and each of its containers their limits.
     fn limit_batch_pod(&mut self, pod: &Cgroup) {
-        let Some(batch) = self.batch_pods.get(pod).cloned() else { return };
+        let Some(batch) = self.batch_pods.get(pod).cloned() else {
+            return;
+        };
         for knob in limits(batch.whole) {
             self.ensure(pod, knob);
         }
@@ -243,9 +268,14 @@ impl Enforcer {
 
         let mut newcomers = self.writer.tree.containers_after_sandbox(pod);
         for container in &batch.containers {
-            let Some(own) = self.writer.tree.container(pod, &container.id) else { continue };
+            let Some(own) = self.writer.tree.container(pod, &container.id) else {
+                continue;
+            };
             newcomers.remove(&own);
-            self.ensure(&own, Knob::Weight(Shares::for_request(container.spec.cpu_request)));
+            self.ensure(
+                &own,
+                Knob::Weight(Shares::for_request(container.spec.cpu_request)),
+            );
             for knob in limits(container.spec) {
                 // A newcomer's limit is in the file alone, which a reload of systemd would reset.
                 if !self.ensure(&own, knob) && earlier_newcomers.contains(&own) {
@@ -258,7 +288,9 @@ impl Enforcer {
             self.watch(pod, &newcomers);
         }
         let has_cgroup = |id: &str| self.writer.tree.container(pod, id).is_some();
-        let Some(spec) = batch.limits_of_newcomer(has_cgroup) else { return };
+        let Some(spec) = batch.limits_of_newcomer(has_cgroup) else {
+            return;
+        };
         for newcomer in &newcomers {
             for knob in limits(spec) {
                 // The runtime is still setting the unit up, so systemd is not told yet.
@@ -270,8 +302,11 @@ impl Enforcer {
 
     fn watch(&mut self, pod: &Cgroup, newcomers: &BTreeSet<Cgroup>) {
         let mounts = &self.writer.tree.mounts;
-        let outcome = self.batch_pods.watch(&self.changes, mounts, pod, newcomers.clone());
-        self.failure_log.report("watch a batch pod for new containers", outcome);
+        let outcome = self
+            .batch_pods
+            .watch(&self.changes, mounts, pod, newcomers.clone());
+        self.failure_log
+            .report("watch a batch pod for new containers", outcome);
     }
 
     /// Takes the quota and the idle class away, if they are Plimsoll's. Batch pods keep their
@@ -307,19 +342,33 @@ impl Enforcer {
         for cgroup in tree.mounts.cpu.descendants(&tree.best_effort) {
             self.ensure(&cgroup, Knob::Quota(None));
             self.ensure(&cgroup, Knob::Weight(Shares::LEAST));
-            if tree.mounts.memory_limit(&cgroup).is_ok_and(|limit| limit.is_some()) {
+            if tree
+                .mounts
+                .memory_limit(&cgroup)
+                .is_ok_and(|limit| limit.is_some())
+            {
                 self.ensure(&cgroup, Knob::MemoryLimit(None));
             }
         }
-        let bursts = Lease::on(tree).map_err(Into::into).and_then(|it| Ok(it.withdraw_all()?));
-        self.failures +=
-            u64::from(self.failure_log.report("withdraw the CPU bursts", bursts).is_none());
+        let bursts = Lease::on(tree)
+            .map_err(Into::into)
+            .and_then(|it| Ok(it.withdraw_all()?));
+        self.failures += u64::from(
+            self.failure_log
+                .report("withdraw the CPU bursts", bursts)
+                .is_none(),
+        );
         self.in_force = self.failures > failures;
     }
 
     /// Waits until systemd has heard of every change.
     pub fn finish(&mut self) {
-        if self.writer.systemd.as_ref().is_some_and(|systemd| !systemd.flush()) {
+        if self
+            .writer
+            .systemd
+            .as_ref()
+            .is_some_and(|systemd| !systemd.flush())
+        {
             self.enter_force();
         }
     }
@@ -352,7 +401,10 @@ impl Enforcer {
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut events = inotify::Reader::new(&self.changes, &mut buffer);
         while let Ok(event) = events.next() {
-            if [c"cpu.weight", c"cpu.shares", c"cpu.idle"].map(Some).contains(&event.file_name()) {
+            if [c"cpu.weight", c"cpu.shares", c"cpu.idle"]
+                .map(Some)
+                .contains(&event.file_name())
+            {
                 self.weight_written_at = now;
             }
             changed_pods.extend(self.batch_pods.owner_of(event.wd()).cloned());
@@ -366,7 +418,9 @@ impl Enforcer {
 
 /// An absent limit is left as it is, which is unlimited.
 fn limits(spec: BatchSpec) -> impl Iterator<Item = Knob> {
-    let memory = spec.memory_limit.map(|limit| Knob::MemoryLimit(Some(limit)));
+    let memory = spec
+        .memory_limit
+        .map(|limit| Knob::MemoryLimit(Some(limit)));
     let cpu = spec.cpu_limit.map(|limit| Knob::Quota(Some(limit)));
     memory.into_iter().chain(cpu)
 }

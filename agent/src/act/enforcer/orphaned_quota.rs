@@ -26,7 +26,11 @@ impl OrphanedQuota {
     pub fn watch(tree: Tree) -> Result<Self> {
         let root = tree.mounts.cpu.dir(&tree.best_effort);
         let claim = Claim::on(&root).with_context(|| format!("cannot open {}", root.display()))?;
-        Ok(Self { tree, claim, orphaned_since: None })
+        Ok(Self {
+            tree,
+            claim,
+            orphaned_since: None,
+        })
     }
 
     /// Says whether it lifted a quota. With `last_chance`, it does not wait for a successor.
@@ -44,7 +48,10 @@ impl OrphanedQuota {
         let mut writer = Writer::new(self.tree.clone())?;
         let lifted = writer.ensure(&self.tree.best_effort, Knob::Quota(None))?;
         if let Some(systemd) = &writer.systemd {
-            ensure!(systemd.flush(), "systemd was not told, and will put the quota back");
+            ensure!(
+                systemd.flush(),
+                "systemd was not told, and will put the quota back"
+            );
         }
         Ok(lifted)
     }

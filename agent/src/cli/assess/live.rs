@@ -62,8 +62,10 @@ pub async fn read(
 ) -> Result<(Vec<Pool>, Vec<String>, Vec<Document>)> {
     let server = Prometheus::new(&options.prometheus)?.map(|it| it.shared(options.tenancy.clone()));
     let (client, mut nodes) = (options.access.connect().await?, Vec::<api::Node>::new());
-    cluster::each_object(&Api::all(client.clone()), ListParams::default(), |node| nodes.push(node))
-        .await?;
+    cluster::each_object(&Api::all(client.clone()), ListParams::default(), |node| {
+        nodes.push(node)
+    })
+    .await?;
     let mut census = Census::of(
         &nodes,
         options.pool_label.as_deref(),
@@ -111,8 +113,9 @@ pub async fn read(
             Install with autoscalerTaints=true".into());
     }
     // Most clusters have none, and a reader may lack the right.
-    let overlays =
-        cluster::documents(&client, &Overlay::api_resource(), "").await.unwrap_or_default();
+    let overlays = cluster::documents(&client, &Overlay::api_resource(), "")
+        .await
+        .unwrap_or_default();
     Ok((pools, warnings, overlays))
 }
 
@@ -123,15 +126,20 @@ async fn past(
     slots: &Range<Slot>,
     progress: &Progress,
 ) -> Result<usize> {
-    let (steps, pods, namespaces) =
-        ((slots.end.0 - slots.start.0) as usize, census.pods(), census.namespaces());
+    let (steps, pods, namespaces) = (
+        (slots.end.0 - slots.start.0) as usize,
+        census.pods(),
+        census.namespaces(),
+    );
     ensure!(
         (pods * steps) as u64 <= MAX_SAMPLES,
         "{pods} pods over {steps} steps are more than the limit of {MAX_SAMPLES} readings; give fewer --days, or one --pool at a time"
     );
     for (done, some) in namespaces.chunks(NAMESPACES).enumerate() {
-        let (names, mut all) =
-            (Vec::from_iter(some.iter().map(|it| it.0.as_str())), ByNamespace::new());
+        let (names, mut all) = (
+            Vec::from_iter(some.iter().map(|it| it.0.as_str())),
+            ByNamespace::new(),
+        );
         let stride = (POINTS / some.iter().map(|it| it.1).sum::<usize>().max(1)).clamp(1, DAY);
         for first in (0..steps).step_by(stride) {
             let percent =
@@ -140,9 +148,16 @@ async fn past(
             let [from, to] =
                 [first, steps.min(first + stride)].map(|step| Slot(slots.start.0 + step as i64));
             for (resource, found) in server.pods(&names, &(from..to)).await? {
-                let track = all.entry(found.namespace).or_default().entry(found.pod).or_default();
+                let track = all
+                    .entry(found.namespace)
+                    .or_default()
+                    .entry(found.pod)
+                    .or_default();
                 found.readings.into_iter().for_each(|(slot, used)| {
-                    track.add((slot.0 - slots.start.0) as usize, Sample::only(resource, used))
+                    track.add(
+                        (slot.0 - slots.start.0) as usize,
+                        Sample::only(resource, used),
+                    )
                 });
             }
         }
@@ -165,16 +180,24 @@ async fn present(client: &Client) -> Result<ByNamespace> {
     ensure!(!documents.is_empty(), fix);
     for Document { value, .. } in documents {
         let used = |it: &serde_json::Value| {
-            let (cpu, memory) = (it["usage"]["cpu"].as_str()?, it["usage"]["memory"].as_str()?);
+            let (cpu, memory) = (
+                it["usage"]["cpu"].as_str()?,
+                it["usage"]["memory"].as_str()?,
+            );
             Some(Resources {
                 cpu: quantity::cpu(cpu).ok()?,
                 memory: quantity::memory(memory).ok()?,
             })
         };
-        let used: Option<Resources> =
-            value["containers"].as_array().and_then(|all| all.iter().map(used).sum());
-        let [namespace, name] = ["namespace", "name"]
-            .map(|key| value["metadata"][key].as_str().unwrap_or_default().to_owned());
+        let used: Option<Resources> = value["containers"]
+            .as_array()
+            .and_then(|all| all.iter().map(used).sum());
+        let [namespace, name] = ["namespace", "name"].map(|key| {
+            value["metadata"][key]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        });
         all.entry(namespace)
             .or_default()
             .entry(name)

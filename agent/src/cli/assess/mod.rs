@@ -54,7 +54,12 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
     /// NodeOverlays that change those prices, besides the cluster's own
-    #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "catalog")]
+    #[arg(
+        short = 'f',
+        long = "filename",
+        value_name = "FILE",
+        requires = "catalog"
+    )]
     files: Vec<PathBuf>,
     /// Also write the recommended policies to this file, in observe mode
     #[arg(long, value_name = "FILE")]
@@ -99,8 +104,11 @@ impl Progress {
 
 pub async fn run(options: Options) -> Result<()> {
     let progress = Progress(Instant::now().into());
-    let catalog =
-        options.catalog.as_ref().map(|path| catalog::read(Input::open(path)?)).transpose()?;
+    let catalog = options
+        .catalog
+        .as_ref()
+        .map(|path| catalog::read(Input::open(path)?))
+        .transpose()?;
     let given = files::read(&options.files)?;
     input::valid_overlays(&Overlay::among(&given))?;
     let (mut pools, warnings, overlays) = match options.trace.as_ref().zip(options.node) {
@@ -111,12 +119,18 @@ pub async fn run(options: Options) -> Result<()> {
                 (MAX_WORKLOADS, "assess one pool at a time"),
                 read,
             )?;
-            (vec![Pool::of_trace(trace, node, options.max_pods)], Vec::new(), Vec::new())
+            (
+                vec![Pool::of_trace(trace, node, options.max_pods)],
+                Vec::new(),
+                Vec::new(),
+            )
         }
         None => live::read(&options.live, &progress).await?,
     };
-    let prices = catalog
-        .map(|catalog| Prices { catalog, overlays: Overlay::among(&[overlays, given].concat()) });
+    let prices = catalog.map(|catalog| Prices {
+        catalog,
+        overlays: Overlay::among(&[overlays, given].concat()),
+    });
     prices
         .iter()
         .filter(|_| options.trace.is_some())
@@ -132,10 +146,13 @@ pub async fn run(options: Options) -> Result<()> {
         progress: &trying,
     };
     let assessment = question.answer(&pools, warnings)?;
-    options.output.print(&assessment, &lines(&assessment, &options))?;
-    for (path, text) in
-        [(&options.policies, &assessment.policies), (&options.html, &page::draw(&assessment))]
-    {
+    options
+        .output
+        .print(&assessment, &lines(&assessment, &options))?;
+    for (path, text) in [
+        (&options.policies, &assessment.policies),
+        (&options.html, &page::draw(&assessment)),
+    ] {
         path.iter().try_for_each(|path| {
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
         })?;
@@ -145,7 +162,10 @@ pub async fn run(options: Options) -> Result<()> {
 
 fn lines(assessment: &Assessment, options: &Options) -> Vec<String> {
     let warnings = |all: &[String]| {
-        Vec::from_iter(all.iter().flat_map(|it| wrapped(&format!("warning: {it}"), 2)))
+        Vec::from_iter(
+            all.iter()
+                .flat_map(|it| wrapped(&format!("warning: {it}"), 2)),
+        )
     };
     let pool = |it: &Verdict| {
         let mut lines = vec![it.headline()];
@@ -155,7 +175,10 @@ fn lines(assessment: &Assessment, options: &Options) -> Vec<String> {
                 TITLE_WIDTH,
             ));
         }
-        let idlest = table(Idle::HEADER, it.idlest.iter().take(IDLEST_SHOWN).map(Idle::cells));
+        let idlest = table(
+            Idle::HEADER,
+            it.idlest.iter().take(IDLEST_SHOWN).map(Idle::cells),
+        );
         for (index, line) in idlest.iter().enumerate().filter(|_| !it.idlest.is_empty()) {
             lines.push(format!(
                 "{:TITLE_WIDTH$}{line}",

@@ -55,10 +55,19 @@ mod tests {
         let mut real = Size::default();
         real.capacity.cpu = Millicores(8000);
         status.real = Some(real);
-        let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(memory_ratio) };
-        let rule = Amplification { static_ratio, target_load: PerResource::default() };
-        status.policy.amplification =
-            Some(Governed { source: Source::Flag("test".into()), observe: false, rule });
+        let static_ratio = PerResource {
+            cpu: Ratio(2.0),
+            memory: Ratio(memory_ratio),
+        };
+        let rule = Amplification {
+            static_ratio,
+            target_load: PerResource::default(),
+        };
+        status.policy.amplification = Some(Governed {
+            source: Source::Flag("test".into()),
+            observe: false,
+            rule,
+        });
 
         let mut findings = Findings::default();
         check("node", &status, &mut findings);

@@ -23,8 +23,9 @@ const INSTALL: &str = "install the chart, or run `helm upgrade`";
 
 pub async fn check(client: &Client, namespace: &str, findings: &mut Findings) -> Result<()> {
     if admission(client, findings).await? {
-        let some =
-            Api::<api::Node>::all(client.clone()).list(&ListParams::default().limit(10)).await?;
+        let some = Api::<api::Node>::all(client.clone())
+            .list(&ListParams::default().limit(10))
+            .await?;
         if let Some(node) = some.iter().find_map(Node::from_api) {
             try_admission(client, namespace, &node, findings).await;
         }
@@ -75,20 +76,37 @@ async fn admission(client: &Client, findings: &mut Findings) -> Result<bool> {
             findings.warn("admission", CLUSTER, message, fix);
         }
     }
-    let confinement = [objects::ADMISSION_GROUP, "v1", "ValidatingAdmissionPolicyBinding"];
+    let confinement = [
+        objects::ADMISSION_GROUP,
+        "v1",
+        "ValidatingAdmissionPolicyBinding",
+    ];
     for (name, message) in [
-        (objects::CONFINEMENT, "agents are not confined to their own Nodes"),
-        (objects::BUDGET, "an agent's token can widen the eviction budget"),
+        (
+            objects::CONFINEMENT,
+            "agents are not confined to their own Nodes",
+        ),
+        (
+            objects::BUDGET,
+            "an agent's token can widen the eviction budget",
+        ),
     ] {
         if find(client, confinement, name).await?.is_none() {
             findings.warn("permissions", CLUSTER, message, INSTALL);
         }
     }
-    if find(client, confinement, objects::SIZE_GUARD).await?.is_none() {
+    if find(client, confinement, objects::SIZE_GUARD)
+        .await?
+        .is_none()
+    {
         let message = "the size guard is missing, so a kubelet that restarts while admission fails kills pods";
         findings.warn("admission", CLUSTER, message, INSTALL);
     }
-    Ok(findings.0.iter().skip(before).all(|finding| finding.level != Level::Error))
+    Ok(findings
+        .0
+        .iter()
+        .skip(before)
+        .all(|finding| finding.level != Level::Error))
 }
 
 /// Sends a status update that stores nothing, and sees whether admission amplifies it.
@@ -100,12 +118,21 @@ async fn try_admission(client: &Client, namespace: &str, node: &Node, findings: 
         let real = node.real.quantity(Field::Allocatable, each);
         notes.insert(names::computed_for(each), real.into());
         for field in Field::ALL {
-            notes.insert(names::original(field, each), node.real.quantity(field, each).into());
-            notes.insert(names::overcommit(field, each), larger.quantity(field, each).into());
+            notes.insert(
+                names::original(field, each),
+                node.real.quantity(field, each).into(),
+            );
+            notes.insert(
+                names::overcommit(field, each),
+                larger.quantity(field, each).into(),
+            );
         }
     }
     let change = Patch::Merge(json!({"metadata": {"annotations": notes}}));
-    let (nodes, params) = (Api::<api::Node>::all(client.clone()), PatchParams::default().dry_run());
+    let (nodes, params) = (
+        Api::<api::Node>::all(client.clone()),
+        PatchParams::default().dry_run(),
+    );
     match nodes.patch_status(&node.name, &params, &change).await {
         Ok(tried) if Node::from_api(&tried).is_some_and(|tried| tried.status == larger) => {
             findings.ok("admission", CLUSTER, "a trial update is amplified");
@@ -122,7 +149,12 @@ async fn try_admission(client: &Client, namespace: &str, node: &Node, findings: 
         }
         Err(error) => {
             let message = format!("cannot try an update: {}", cluster::reason(&error));
-            findings.warn("admission", CLUSTER, message, "run this as an administrator");
+            findings.warn(
+                "admission",
+                CLUSTER,
+                message,
+                "run this as an administrator",
+            );
         }
     }
 }
@@ -137,14 +169,22 @@ async fn has_no_ready_replica(client: &Client, namespace: &str) -> bool {
 
 async fn crd(client: &Client, kind: AnyKind, findings: &mut Findings) -> Result<()> {
     let installed = find(client, cluster::CRD, &kind.crd_name()).await?;
-    let (subject, fix) =
-        (kind.to_string(), "apply Plimsoll's CRD from deploy/crds, then the policies again");
-    match installed.map(|crd| crds::dropped_fields_of(kind, &crd).join(", ")).as_deref() {
+    let (subject, fix) = (
+        kind.to_string(),
+        "apply Plimsoll's CRD from deploy/crds, then the policies again",
+    );
+    match installed
+        .map(|crd| crds::dropped_fields_of(kind, &crd).join(", "))
+        .as_deref()
+    {
         None => findings.warn("CRDs", &subject, "not installed", fix),
         Some("") => findings.ok("CRDs", &subject, "every field is stored"),
-        Some(lost) => {
-            findings.warn("CRDs", &subject, format!("the installed CRD drops {lost}"), fix)
-        }
+        Some(lost) => findings.warn(
+            "CRDs",
+            &subject,
+            format!("the installed CRD drops {lost}"),
+            fix,
+        ),
     }
     Ok(())
 }
@@ -163,7 +203,10 @@ async fn rights(client: &Client, namespace: &str, findings: &mut Findings) {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         let attributes = json!({"verb": verb, "resource": resource, "subresource": subresource});
         let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
-        let (review, right) = (from_value(review).unwrap_or_default(), format!("{verb} {path}"));
+        let (review, right) = (
+            from_value(review).unwrap_or_default(),
+            format!("{verb} {path}"),
+        );
         let lack = format!("the agents may not {right}");
         match api.create(&PostParams::default(), &review).await {
             Ok(review) if review.status.as_ref().is_some_and(|status| status.allowed) => {
@@ -171,9 +214,16 @@ async fn rights(client: &Client, namespace: &str, findings: &mut Findings) {
             }
             Ok(_) => findings.add(level, "permissions", &right, lack, fix),
             Err(error) => {
-                let message =
-                    format!("cannot check the agents' rights: {}", cluster::reason(&error));
-                findings.warn("permissions", CLUSTER, message, "run this as an administrator");
+                let message = format!(
+                    "cannot check the agents' rights: {}",
+                    cluster::reason(&error)
+                );
+                findings.warn(
+                    "permissions",
+                    CLUSTER,
+                    message,
+                    "run this as an administrator",
+                );
             }
         }
     }

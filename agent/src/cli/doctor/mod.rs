@@ -63,9 +63,19 @@ impl Findings {
     /// Subjects with the same finding share one entry.
     fn add(&mut self, level: Level, check: Text, subject: &str, message: String, fix: Text) {
         let subjects = vec![subject.into()];
-        match self.0.iter_mut().find(|known| (known.check, &known.message) == (check, &message)) {
+        match self
+            .0
+            .iter_mut()
+            .find(|known| (known.check, &known.message) == (check, &message))
+        {
             Some(known) => known.subjects.extend(subjects),
-            None => self.0.push(Finding { level, check, message, fix, subjects }),
+            None => self.0.push(Finding {
+                level,
+                check,
+                message,
+                fix,
+                subjects,
+            }),
         }
     }
 
@@ -106,15 +116,27 @@ pub async fn run(options: Options) -> Result<bool> {
     // Many nodes can name one workload.
     for finding in &mut findings {
         let mut seen = std::collections::BTreeSet::new();
-        finding.subjects.retain(|subject| seen.insert(subject.clone()));
+        finding
+            .subjects
+            .retain(|subject| seen.insert(subject.clone()));
     }
     let healthy = findings.iter().all(|finding| finding.level != Level::Error);
     let lines: Vec<_> = findings.iter().flat_map(lines).collect();
-    options.output.print(&json!({"healthy": healthy, "findings": findings}), &lines)?;
+    options
+        .output
+        .print(&json!({"healthy": healthy, "findings": findings}), &lines)?;
     Ok(healthy)
 }
 
-fn lines(Finding { level, check, message, fix, subjects }: &Finding) -> Vec<String> {
+fn lines(
+    Finding {
+        level,
+        check,
+        message,
+        fix,
+        subjects,
+    }: &Finding,
+) -> Vec<String> {
     let level = format!("{level:?}").to_lowercase();
     let fix = (!fix.is_empty()).then(|| format!("{:9}fix: {fix}", ""));
     let line = format!("{level:9}{check}: {message} ({})", some_of(subjects, NAMED));

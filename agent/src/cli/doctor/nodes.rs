@@ -14,15 +14,25 @@ const OLDEST_KERNEL: [u32; 2] = [5, 15];
 
 pub fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findings) {
     for object in nodes {
-        let Some(node) = Node::from_api(object) else { continue };
+        let Some(node) = Node::from_api(object) else {
+            continue;
+        };
         let name = &node.name;
-        let system = object.status.as_ref().and_then(|status| status.node_info.as_ref());
+        let system = object
+            .status
+            .as_ref()
+            .and_then(|status| status.node_info.as_ref());
         if let Some(system) = system.filter(|system| system.operating_system == "linux") {
             kernel(name, &system.kernel_version, findings);
         }
         if !node.is_as_published() {
             let fix = "see the findings on admission, and do not restart kubelet meanwhile";
-            findings.fail("admission", name, "the amplified size does not reach the Node", fix);
+            findings.fail(
+                "admission",
+                name,
+                "the amplified size does not reach the Node",
+                fix,
+            );
         }
         if node.is_echoed() {
             let message =
@@ -32,7 +42,12 @@ pub fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findings) {
         }
         let report = reports.get(name).and_then(|report| report.as_ref().ok());
         if node.paused() || node.released() || report.is_some_and(|report| report.paused) {
-            findings.warn("agents", name, "paused or released", "run `plimsoll resume`");
+            findings.warn(
+                "agents",
+                name,
+                "paused or released",
+                "run `plimsoll resume`",
+            );
         }
         if node.static_cpu_manager() && node.status.allocatable.cpu > node.real.allocatable.cpu {
             let message = "amplified CPU can draw pods that want more whole cores than are free";
@@ -46,7 +61,12 @@ pub fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findings) {
                     true => "raise --timeout, or name these nodes; then read their agents' logs",
                     false => "read its log; asking it also needs `get` on pods/proxy",
                 };
-                findings.fail("agents", name, format!("the agent does not answer: {why}"), fix);
+                findings.fail(
+                    "agents",
+                    name,
+                    format!("the agent does not answer: {why}"),
+                    fix,
+                );
             }
             None => {
                 let fix = "if it should have one, check -n and the chart's nodeSelector";
@@ -64,7 +84,12 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
     host::check(name, report, findings);
     if report.cgroup_write_failures > 0 {
         let fix = "read the agent's log; it must be privileged";
-        findings.fail("permissions", name, "the agent has failed to write cgroups", fix);
+        findings.fail(
+            "permissions",
+            name,
+            "the agent has failed to write cgroups",
+            fix,
+        );
     }
     if !report.ready {
         let fix = "read its log; it needs the API server and kubelet's cgroups";
@@ -85,13 +110,21 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         findings.warn("evictions", name, message, fix);
     }
     for cause in report.halted.keys() {
-        let message = format!("{} has stopped evicting, since it did not help", cause.name());
+        let message = format!(
+            "{} has stopped evicting, since it did not help",
+            cause.name()
+        );
         let fix = "see `plimsoll explain NODE --since 1h`";
         findings.warn("evictions", name, message, fix);
     }
     if let Some(waiting) = &report.waiting {
         let message = format!("an eviction waits for the budget: {}", waiting.why);
-        findings.warn("evictions", name, message, "lower the load, or widen eviction.budget");
+        findings.warn(
+            "evictions",
+            name,
+            message,
+            "lower the load, or widen eviction.budget",
+        );
     }
     for workload in &report.protected.would_gain_from_burst {
         let message = "pods are throttled at a CPU limit that they mostly leave unused";
@@ -122,8 +155,11 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
 }
 
 pub fn kernel(subject: &str, release: &str, findings: &mut Findings) {
-    let numbers: Vec<u32> =
-        release.split(|c: char| !c.is_ascii_digit()).take(2).flat_map(str::parse).collect();
+    let numbers: Vec<u32> = release
+        .split(|c: char| !c.is_ascii_digit())
+        .take(2)
+        .flat_map(str::parse)
+        .collect();
     if numbers[..] < OLDEST_KERNEL[..] {
         let fix = "use Linux 5.15 or later, which the idle class and the kernel programs need";
         findings.warn("kernel", subject, format!("Linux {release}"), fix);

@@ -41,8 +41,11 @@ impl Sample {
                 entry.or_insert((spec, pod, BTreeSet::new())).2.insert(node);
             }
         };
-        let scan =
-            timeout_at(deadline, cluster::each_object(&all, ListParams::default(), visit)).await;
+        let scan = timeout_at(
+            deadline,
+            cluster::each_object(&all, ListParams::default(), visit),
+        )
+        .await;
         sample.cut_short = scan.ok().transpose()?.is_none().then_some(read);
         Ok(sample)
     }
@@ -55,7 +58,11 @@ impl Sample {
                 "keep such pods in a pool whose CPU is not amplified, and delete the failed ones";
             findings.warn("cores", node, "kubelet had no whole cores for a pod", fix);
         }
-        for (spec, pod, _) in self.workloads.into_values().filter(|it| !it.2.is_disjoint(&names)) {
+        for (spec, pod, _) in self
+            .workloads
+            .into_values()
+            .filter(|it| !it.2.is_disjoint(&names))
+        {
             check_one(&spec, pod, site, findings);
         }
         if let Some(read) = self.cut_short {
@@ -101,8 +108,11 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
         "set that limit",
     );
     let has_limit = |container: &api::Container| limit(Some(container), "memory");
-    let mut in_memory =
-        spec.volumes.iter().flatten().filter_map(|volume| volume.empty_dir.as_ref());
+    let mut in_memory = spec
+        .volumes
+        .iter()
+        .flatten()
+        .filter_map(|volume| volume.empty_dir.as_ref());
     warn(
         in_memory.any(|dir| dir.medium.as_deref() == Some("Memory") && dir.size_limit.is_none())
             && !spec.containers.iter().all(has_limit),
@@ -113,20 +123,33 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
 }
 
 fn limit(container: Option<&api::Container>, resource: &str) -> bool {
-    container.and_then(|it| it.resources.as_ref()?.limits.as_ref()?.get(resource)).is_some()
+    container
+        .and_then(|it| it.resources.as_ref()?.limits.as_ref()?.get(resource))
+        .is_some()
 }
 
 fn reads_a_missing_limit(spec: &api::PodSpec) -> bool {
-    let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
+    let containers = || {
+        spec.init_containers
+            .iter()
+            .flatten()
+            .chain(&spec.containers)
+    };
     let readers = containers().map(|container| (json!(container.env), container.name.as_str()));
-    readers.chain([(json!(spec.volumes), "")]).any(|(fields, own_name)| {
-        references(&fields).into_iter().any(|reference| {
-            let name = reference["containerName"].as_str().filter(|name| !name.is_empty());
-            let container = containers().find(|each| each.name == name.unwrap_or(own_name));
-            let reads = |resource| reference["resource"] == format!("limits.{resource}");
-            ["cpu", "memory"].into_iter().any(|it| reads(it) && !limit(container, it))
+    readers
+        .chain([(json!(spec.volumes), "")])
+        .any(|(fields, own_name)| {
+            references(&fields).into_iter().any(|reference| {
+                let name = reference["containerName"]
+                    .as_str()
+                    .filter(|name| !name.is_empty());
+                let container = containers().find(|each| each.name == name.unwrap_or(own_name));
+                let reads = |resource| reference["resource"] == format!("limits.{resource}");
+                ["cpu", "memory"]
+                    .into_iter()
+                    .any(|it| reads(it) && !limit(container, it))
+            })
         })
-    })
 }
 
 /// Each `resourceFieldRef`, at whatever depth a variable or a volume has it.
@@ -153,7 +176,12 @@ mod tests {
                 .unwrap();
         let mut findings = Findings::default();
         let pod = Pod::from_api(&object).unwrap();
-        check_one(object.spec.as_ref().unwrap(), pod, &Site::default(), &mut findings);
+        check_one(
+            object.spec.as_ref().unwrap(),
+            pod,
+            &Site::default(),
+            &mut findings,
+        );
         findings.0.iter().map(|finding| finding.fix).collect()
     }
 
@@ -165,9 +193,19 @@ mod tests {
             json!({"name": "v", "projected": {"sources": [{"downwardAPI": {"items": [item]}}]}});
         assert_eq!(
             fixes("kube-system", json!({}), scratch.clone()),
-            ["give them a CPU request", "set that limit", "set its sizeLimit"]
+            [
+                "give them a CPU request",
+                "set that limit",
+                "set its sizeLimit"
+            ]
         );
-        assert_eq!(fixes("team", json!({"cpu": "1"}), projected), ["set that limit"]);
-        assert_eq!(fixes("kube-system", json!({"cpu": "1", "memory": "1Gi"}), scratch), [""; 0]);
+        assert_eq!(
+            fixes("team", json!({"cpu": "1"}), projected),
+            ["set that limit"]
+        );
+        assert_eq!(
+            fixes("kube-system", json!({"cpu": "1", "memory": "1Gi"}), scratch),
+            [""; 0]
+        );
     }
 }

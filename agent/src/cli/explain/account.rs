@@ -42,8 +42,13 @@ impl Account {
     /// What the node settles at if the snapshot's use, which is without exclusive pods, stays.
     pub fn settled(snapshot: &Snapshot, set: &PolicySet) -> Self {
         let node = &snapshot.node;
-        let Resolved { mut policy, balance, protection, notes, .. } =
-            set.resolve_all(&node.target(), snapshot.wall);
+        let Resolved {
+            mut policy,
+            balance,
+            protection,
+            notes,
+            ..
+        } = set.resolve_all(&node.target(), snapshot.wall);
         policy.set_default_guards(policy.amplified());
         let settled = Governor::settle(snapshot, &policy);
         Self {
@@ -73,15 +78,40 @@ impl Account {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let NodePolicy { amplification, throttling, batch, .. } = &self.policy;
-        let mut lines = self.decisions.as_deref().map(decisions::lines).unwrap_or_default();
+        let NodePolicy {
+            amplification,
+            throttling,
+            batch,
+            ..
+        } = &self.policy;
+        let mut lines = self
+            .decisions
+            .as_deref()
+            .map(decisions::lines)
+            .unwrap_or_default();
         lines.push(format!("Node {}", self.node));
         let quota = Vec::from_iter(self.quota());
         for (title, origin, items) in [
-            ("Amplification", amplification.as_ref().map(Governed::origin), self.size()),
-            ("Best-effort quota", throttling.as_ref().map(Governed::origin), quota),
-            ("Batch resources", batch.as_ref().map(Governed::origin), self.reasons.batch.clone()),
-            ("Balance", self.balance.as_ref().map(Governed::origin), self.balance()),
+            (
+                "Amplification",
+                amplification.as_ref().map(Governed::origin),
+                self.size(),
+            ),
+            (
+                "Best-effort quota",
+                throttling.as_ref().map(Governed::origin),
+                quota,
+            ),
+            (
+                "Batch resources",
+                batch.as_ref().map(Governed::origin),
+                self.reasons.batch.clone(),
+            ),
+            (
+                "Balance",
+                self.balance.as_ref().map(Governed::origin),
+                self.balance(),
+            ),
         ] {
             lines.extend([String::new(), heading((title, origin))]);
             // The steps that did not bind a figure go under the one that did.
@@ -97,7 +127,12 @@ impl Account {
             lines.extend(items.iter().map(|item| format!("  {item}")));
         }
         lines.push(String::new());
-        lines.extend(PressureRules::default().origins(&self.policy).into_iter().map(heading));
+        lines.extend(
+            PressureRules::default()
+                .origins(&self.policy)
+                .into_iter()
+                .map(heading),
+        );
         lines.extend(self.waiting.iter().map(|Waiting { cause, since, why }| {
             format!(
                 "An eviction for {} has waited for the budget since {since:.0}: {why}",
@@ -113,9 +148,12 @@ impl Account {
 
     fn size(&self) -> Vec<String> {
         let sizes = Resource::ALL.map(|each| {
-            let [published, real, requests] =
-                [self.allocatable, self.breakdown.real.allocatable, self.requests]
-                    .map(|all| each.show(all.get(each)));
+            let [published, real, requests] = [
+                self.allocatable,
+                self.breakdown.real.allocatable,
+                self.requests,
+            ]
+            .map(|all| each.show(all.get(each)));
             format!("{each}: allocatable {published}, real {real}, requested {requests}")
         });
         let is_dynamic = self.breakdown.realtime != PerResource::default();
@@ -133,11 +171,21 @@ impl Account {
         let fullest = fill(Resource::Cpu).max(fill(Resource::Memory));
         let first = pods as u64 >= most || (pods > 0 && fullest * (most as f64) < pods as f64);
         let verdict = "; with pods like these the pod limit comes first, so raise kubelet's maxPods to use the room";
-        Some(format!("pods: {pods} of at most {most}{}", if first { verdict } else { "" }))
+        Some(format!(
+            "pods: {pods} of at most {most}{}",
+            if first { verdict } else { "" }
+        ))
     }
 
     fn balance(&self) -> Vec<String> {
-        let Some(Governed { rule: Balance { line, rebalance_after }, .. }) = &self.balance else {
+        let Some(Governed {
+            rule: Balance {
+                line,
+                rebalance_after,
+            },
+            ..
+        }) = &self.balance
+        else {
             return Vec::new();
         };
         let load = match &self.heat {
@@ -150,21 +198,27 @@ impl Account {
         let moves = rebalance_after.map_or("pods are not moved".into(), |after| {
             format!("pods are moved after {} s above the line", after.as_secs())
         });
-        let hot = self.heat.as_ref().filter(|heat| heat.above_seconds > 0).map(|heat| {
-            let offer = format!(", and offers {}", counted(heat.movable.len(), "pod"));
-            format!(
-                "it has been above for {} s{}",
-                heat.above_seconds,
-                if heat.due { &offer } else { "" }
-            )
-        });
+        let hot = self
+            .heat
+            .as_ref()
+            .filter(|heat| heat.above_seconds > 0)
+            .map(|heat| {
+                let offer = format!(", and offers {}", counted(heat.movable.len(), "pod"));
+                format!(
+                    "it has been above for {} s{}",
+                    heat.above_seconds,
+                    if heat.due { &offer } else { "" }
+                )
+            });
         [load, moves].into_iter().chain(hot).collect()
     }
 
     fn quota(&self) -> Option<String> {
         let threshold = self.policy.throttling.as_ref()?.rule.threshold;
-        let none = threshold
-            .map_or("no quota: no fixed budget", |_| "unknown, for lack of a reading of use");
+        let none = threshold.map_or(
+            "no quota: no fixed budget",
+            |_| "unknown, for lack of a reading of use",
+        );
         Some(self.reasons.quota.clone().unwrap_or(none.into()))
     }
 }

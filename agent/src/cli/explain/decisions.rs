@@ -52,7 +52,14 @@ pub fn lines(journal: &[Entry]) -> Vec<String> {
             .flat_map(|it| it.split([';', '=']))
             .next()
             .unwrap_or_default();
-        wrapped(&format!("  {}, the last at {:.0}: {gist}", counted(count, kind), last.time), 4)
+        wrapped(
+            &format!(
+                "  {}, the last at {:.0}: {gist}",
+                counted(count, kind),
+                last.time
+            ),
+            4,
+        )
     };
     let routine = sums.into_iter().flat_map(sum).collect();
     let mut lines = vec![format!("Decisions: {}", journal.len()), String::new()];
@@ -86,18 +93,36 @@ mod tests {
             entry(Action::Taint, "plimsoll.dev/load: its size is rising"),
             entry(
                 Action::Amplify,
-                &format!("allocatable cpu 3000m, memory 5Gi. {}", "a step; ".repeat(50)),
+                &format!(
+                    "allocatable cpu 3000m, memory 5Gi. {}",
+                    "a step; ".repeat(50)
+                ),
             ),
             entry(Action::Untaint, "plimsoll.dev/load no longer applies"),
         ];
         let mut journal: Vec<_> = resize.iter().cycle().take(90).cloned().collect();
         journal.push(entry(Action::Taint, "plimsoll.dev/load: cpu use is 1900m"));
-        journal.push(entry(Action::Untaint, "plimsoll.dev/load no longer applies"));
-        journal.push(entry(Action::Evict, &format!("evicted a/b, {}", "for a reason ".repeat(20))));
+        journal.push(entry(
+            Action::Untaint,
+            "plimsoll.dev/load no longer applies",
+        ));
+        journal.push(entry(
+            Action::Evict,
+            &format!("evicted a/b, {}", "for a reason ".repeat(20)),
+        ));
         let lines = lines(&journal);
-        assert!(lines[2] == "Evictions" && lines[3].contains("evicted a/b"), "{lines:#?}");
-        assert!(lines.len() < 20 && lines.iter().all(|line| line.len() <= 100), "{lines:#?}");
+        assert!(
+            lines[2] == "Evictions" && lines[3].contains("evicted a/b"),
+            "{lines:#?}"
+        );
+        assert!(
+            lines.len() < 20 && lines.iter().all(|line| line.len() <= 100),
+            "{lines:#?}"
+        );
         let count = |part| lines.iter().filter(|line| line.contains(part)).count();
-        assert_eq!([count("30 resizes"), count("1900m"), count("no longer")], [1, 1, 1]);
+        assert_eq!(
+            [count("30 resizes"), count("1900m"), count("no longer")],
+            [1, 1, 1]
+        );
     }
 }

@@ -28,9 +28,14 @@ pub async fn account(client: &Client, node: &api::Node, options: &Options) -> Re
     remarks.extend(set.reports().iter().flat_map(|report| report.messages().0));
     remarks.extend(node.taints.iter().map(|taint| {
         let reason = report.as_ref().map_or("", |report| {
-            report.taint_reasons.get(taint).map_or("the agent does not ask for it", String::as_str)
+            report
+                .taint_reasons
+                .get(taint)
+                .map_or("the agent does not ask for it", String::as_str)
         });
-        format!("the node has the taint {}: {reason}", taint.key()).trim_end_matches(": ").into()
+        format!("the node has the taint {}: {reason}", taint.key())
+            .trim_end_matches(": ")
+            .into()
     }));
     let lapsed =
         "the amplified size does not reach the status; check the admission policy or webhook";
@@ -39,15 +44,29 @@ pub async fn account(client: &Client, node: &api::Node, options: &Options) -> Re
             node.paused() || report.as_ref().is_ok_and(|it| it.paused),
             "the node is paused; see `plimsoll resume`",
         ),
-        (node.released(), "the node is released, so no policy applies; see `plimsoll resume`"),
+        (
+            node.released(),
+            "the node is released, so no policy applies; see `plimsoll resume`",
+        ),
         (!node.is_as_published(), lapsed),
     ];
-    remarks.extend(states.into_iter().filter(|state| state.0).map(|state| state.1.into()));
+    remarks.extend(
+        states
+            .into_iter()
+            .filter(|state| state.0)
+            .map(|state| state.1.into()),
+    );
 
     match report.map_err(|error| cluster::describe(&error)) {
-        Ok(Report { status, degraded, .. }) => {
+        Ok(Report {
+            status, degraded, ..
+        }) => {
             remarks.extend(status.leftover.map(|leftover| leftover.to_string()));
-            for (rule, since) in status.halted.iter().map(|(cause, since)| (cause.name(), since)) {
+            for (rule, since) in status
+                .halted
+                .iter()
+                .map(|(cause, since)| (cause.name(), since))
+            {
                 remarks.push(format!(
                     "{rule} evicts nothing for an hour from {since:.0}, since it did not help"
                 ));
@@ -64,7 +83,9 @@ pub async fn account(client: &Client, node: &api::Node, options: &Options) -> Re
             (account.online_cpu_millis, account.reasons) =
                 (status.usage.online_cpu, status.reasons);
         }
-        Err(why) => remarks.push(format!("use is unknown, since the agent cannot be asked: {why}")),
+        Err(why) => remarks.push(format!(
+            "use is unknown, since the agent cannot be asked: {why}"
+        )),
     }
     if let Some(since) = options.since {
         let mut journal: Vec<Entry> =

@@ -42,8 +42,11 @@ pub async fn run(options: Options) -> Result<()> {
         Some(name) => {
             let client = options.access.connect().await?;
             let nodes = Api::<api::Node>::all(client.clone());
-            let Some(node) = (if name.contains('/') { None } else { nodes.get_opt(name).await? })
-            else {
+            let Some(node) = (if name.contains('/') {
+                None
+            } else {
+                nodes.get_opt(name).await?
+            }) else {
                 let answer =
                     why::in_cluster(&client, &options.access, (name, None), why::USUAL_TRACE)
                         .await?;

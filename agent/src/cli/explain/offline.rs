@@ -33,15 +33,27 @@ pub fn account(options: &Options) -> Result<Account> {
         let is_here = bound.is_none_or(|name| *name == node.name);
         if let Some(pod) = Pod::from_api(&pod).filter(|_| is_here) {
             // The result is the settled one, so no pod is young.
-            let pod = Arc::new(Pod { started: Some(Timestamp::MIN), ..pod });
+            let pod = Arc::new(Pod {
+                started: Some(Timestamp::MIN),
+                ..pod
+            });
             pods.push(PodUse::unread(pod));
         }
     }
 
     let (wall, usage) = (Timestamp::now(), options.usage.unwrap_or_default());
     let static_cpu_manager = node.static_cpu_manager();
-    let snapshot = Snapshot { wall, static_cpu_manager, node, pods, usage, ..Snapshot::default() };
+    let snapshot = Snapshot {
+        wall,
+        static_cpu_manager,
+        node,
+        pods,
+        usage,
+        ..Snapshot::default()
+    };
     let mut account = Account::settled(&snapshot, &set);
-    account.remarks.extend(set.reports().iter().flat_map(|report| report.messages().1));
+    account
+        .remarks
+        .extend(set.reports().iter().flat_map(|report| report.messages().1));
     Ok(account)
 }

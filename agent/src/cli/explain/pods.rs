@@ -26,36 +26,62 @@ pub fn sections<'a>(
         (!pods.is_empty()).then(|| format!("{what}: {}", some_of(pods, NAMED)))
     };
     let burst = status.filter(|it| it.burst_asked > 0).map(|it| {
-        let why =
-            it.burst_withheld.as_ref().map(|why| format!(", since {why}")).unwrap_or_default();
-        format!("given to {} of {} that ask{why}", it.bursting, counted(it.burst_asked, "pod"))
-    });
-    let converted = status.filter(|it| it.converted + it.conversion_observed > 0).map(|it| {
+        let why = it
+            .burst_withheld
+            .as_ref()
+            .map(|why| format!(", since {why}"))
+            .unwrap_or_default();
         format!(
-            "{} here converted, and {} only observed",
-            counted(it.converted, "pod"),
-            it.conversion_observed
+            "given to {} of {} that ask{why}",
+            it.bursting,
+            counted(it.burst_asked, "pod")
         )
     });
-    let starves = |Starvation { below, after, evict }| {
-        let fate = if evict { "reported and evicted" } else { "reported" };
-        format!("a pod under {below} of its batch request for {} s is {fate}", after.as_secs())
+    let converted = status
+        .filter(|it| it.converted + it.conversion_observed > 0)
+        .map(|it| {
+            format!(
+                "{} here converted, and {} only observed",
+                counted(it.converted, "pod"),
+                it.conversion_observed
+            )
+        });
+    let starves = |Starvation {
+                       below,
+                       after,
+                       evict,
+                   }| {
+        let fate = if evict {
+            "reported and evicted"
+        } else {
+            "reported"
+        };
+        format!(
+            "a pod under {below} of its batch request for {} s is {fate}",
+            after.as_secs()
+        )
     };
     let is_slow = |SlowPods { mean_wait, after }| match mean_wait {
         Some(wait) => {
-            format!("a pod that waits {wait:?} at a time for {} s gets an Event", after.as_secs())
+            format!(
+                "a pod that waits {wait:?} at a time for {} s gets an Event",
+                after.as_secs()
+            )
         }
         None => "no pod gets an Event".into(),
     };
     vec![
         section(
             "CPU burst",
-            rule.burst.as_ref().map(|it| format!("up to {} of a container's limit", it.share)),
+            rule.burst
+                .as_ref()
+                .map(|it| format!("up to {} of a container's limit", it.share)),
             burst,
         ),
         section(
             "Cache goes first",
-            rule.cache_first.map(|it| format!("up to {} a second", it.bytes_per_second)),
+            rule.cache_first
+                .map(|it| format!("up to {} a second", it.bytes_per_second)),
             status.and_then(|it| it.cache.clone()),
         ),
         section(

@@ -38,14 +38,34 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let &Options { cpu, memory, capacity_memory, max_pods, ephemeral_storage: disk, .. } = options;
+    let &Options {
+        cpu,
+        memory,
+        capacity_memory,
+        max_pods,
+        ephemeral_storage: disk,
+        ..
+    } = options;
     ensure!(cpu.0 > 0, "--cpu: a machine has more than 0 cores");
-    for (flag, size) in [("--memory", Some(memory)), ("--capacity-memory", capacity_memory)] {
+    for (flag, size) in [
+        ("--memory", Some(memory)),
+        ("--capacity-memory", capacity_memory),
+    ] {
         let is_plausible = size.is_none_or(|size| size.0 >= 64 << 20);
-        ensure!(is_plausible, "{flag}: that is under 64Mi; write it with its unit, like 8Gi");
+        ensure!(
+            is_plausible,
+            "{flag}: that is under 64Mi; write it with its unit, like 8Gi"
+        );
     }
     let is_arm = options.arch == "arm64";
-    let machine = Machine { cpu, nominal_memory: memory, capacity_memory, max_pods, disk, is_arm };
+    let machine = Machine {
+        cpu,
+        nominal_memory: memory,
+        capacity_memory,
+        max_pods,
+        disk,
+        is_arm,
+    };
     let breakdown = options.profile.breakdown(&machine);
     let result = json!({
         "cpuMillis": breakdown.cpu.allocatable,
@@ -60,11 +80,25 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn lines(machine: &Machine, breakdown: &Breakdown) -> Vec<String> {
     let row = |name: &str, split: Split, show: fn(u64) -> String| {
-        let Split { capacity, kube_reserved, system_reserved, eviction_threshold, allocatable } =
-            split;
-        let figures =
-            [capacity, kube_reserved, system_reserved, eviction_threshold, allocatable].map(show);
-        let share = format!("{:.0}%", 100.0 * allocatable as f64 / capacity.max(1) as f64);
+        let Split {
+            capacity,
+            kube_reserved,
+            system_reserved,
+            eviction_threshold,
+            allocatable,
+        } = split;
+        let figures = [
+            capacity,
+            kube_reserved,
+            system_reserved,
+            eviction_threshold,
+            allocatable,
+        ]
+        .map(show);
+        let share = format!(
+            "{:.0}%",
+            100.0 * allocatable as f64 / capacity.max(1) as f64
+        );
         [vec![name.into()], figures.into(), vec![share]].concat()
     };
     let bytes = |bytes: u64| match bytes.trailing_zeros() {
@@ -72,11 +106,19 @@ fn lines(machine: &Machine, breakdown: &Breakdown) -> Vec<String> {
         10.. => format!("{}Ki", bytes >> 10),
         _ => bytes.to_string(),
     };
-    let pods = Split { capacity: breakdown.pods, allocatable: breakdown.pods, ..Split::default() };
+    let pods = Split {
+        capacity: breakdown.pods,
+        allocatable: breakdown.pods,
+        ..Split::default()
+    };
     let rows = [
-        Some(row("cpu", breakdown.cpu, |millis| Millicores(millis).to_string())),
+        Some(row("cpu", breakdown.cpu, |millis| {
+            Millicores(millis).to_string()
+        })),
         Some(row("memory", breakdown.memory, bytes)),
-        breakdown.ephemeral_storage.map(|storage| row("ephemeral-storage", storage, bytes)),
+        breakdown
+            .ephemeral_storage
+            .map(|storage| row("ephemeral-storage", storage, bytes)),
         Some(row("pods", pods, |count| count.to_string())),
     ];
     let header = "RESOURCE CAPACITY KUBE-RESERVED SYSTEM-RESERVED EVICTION ALLOCATABLE LEFT";

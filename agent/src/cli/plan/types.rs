@@ -72,16 +72,27 @@ pub async fn run(options: Options) -> Result<()> {
     let mut documents = Vec::new();
     if options.cluster {
         let client = options.access.connect().await?;
-        let kinds = [["karpenter.sh", "v1", Pool::KIND], ["", "v1", "Node"], ["", "v1", "Pod"]];
+        let kinds = [
+            ["karpenter.sh", "v1", Pool::KIND],
+            ["", "v1", "Node"],
+            ["", "v1", "Pod"],
+        ];
         let classes = [
             ["karpenter.k8s.aws", "v1", "EC2NodeClass"],
             ["karpenter.azure.com", "v1beta1", "AKSNodeClass"],
         ];
         for kind in classes.map(cluster::resource) {
             // Without the right to read it, a pool says that its class is not given.
-            documents.extend(cluster::documents(&client, &kind, "").await.unwrap_or_default());
+            documents.extend(
+                cluster::documents(&client, &kind, "")
+                    .await
+                    .unwrap_or_default(),
+            );
         }
-        for kind in [Overlay::api_resource()].into_iter().chain(kinds.map(cluster::resource)) {
+        for kind in [Overlay::api_resource()]
+            .into_iter()
+            .chain(kinds.map(cluster::resource))
+        {
             documents.extend(cluster::documents(&client, &kind, "").await?);
         }
         let installed = Policies::read(&client, options.settings.clone()).await?;
@@ -94,8 +105,9 @@ pub async fn run(options: Options) -> Result<()> {
     question.amplification = policy.as_ref().map(|policy| policy.rule.clone());
     let mut plan = question.answer()?;
     plan.warnings.extend(ignored);
-    let unused =
-        from_files.iter().filter(|each| !Question::uses(each) && each.passed_over().is_some());
+    let unused = from_files
+        .iter()
+        .filter(|each| !Question::uses(each) && each.passed_over().is_some());
     plan.warnings
         .extend(unused.map(|document| format!("{}: plays no part in a plan", document.name())));
 
@@ -105,7 +117,11 @@ pub async fn run(options: Options) -> Result<()> {
         policy.map(|it| format!("Amplified by {}: cpu {cpu}, memory {memory}.", it.source)),
     );
     lines.push("Memory is an estimate, 7.5% under the nominal size before reservations, unless a Node of the type is given.".into());
-    lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(
+        plan.warnings
+            .iter()
+            .map(|warning| format!("warning: {warning}")),
+    );
     options.output.print(&plan, &lines)?;
     input::valid_overlays(&Overlay::among(&from_files))
 }
@@ -114,12 +130,19 @@ pub async fn run(options: Options) -> Result<()> {
 fn read_catalog(options: &Options) -> Result<(Vec<Offering>, Option<String>)> {
     let mut catalog = catalog::read(Input::open(&options.catalog)?)?;
     let differs = |it: &Offering| {
-        it.machine.max_pods.zip(options.max_pods).is_some_and(|(own, given)| own != given)
+        it.machine
+            .max_pods
+            .zip(options.max_pods)
+            .is_some_and(|(own, given)| own != given)
     };
     let ignored = catalog.iter().any(differs).then(|| {
         "--max-pods is only for types that the catalogue gives no limit; for all, give a node class with kubelet.maxPods".into()
     });
-    let os = if options.profile == Profile::AksLegacyWindows { "windows" } else { "linux" };
+    let os = if options.profile == Profile::AksLegacyWindows {
+        "windows"
+    } else {
+        "linux"
+    };
     for offering in &mut catalog {
         offering.labels.insert(names::OS.into(), os.into());
         offering.labels.extend(options.labels.clone());
@@ -129,19 +152,40 @@ fn read_catalog(options: &Options) -> Result<(Vec<Offering>, Option<String>)> {
 }
 
 fn lines(plan: &Plan, top: usize) -> Vec<String> {
-    let shown = if top == 0 { plan.offerings.len() } else { top.min(plan.offerings.len()) };
+    let shown = if top == 0 {
+        plan.offerings.len()
+    } else {
+        top.min(plan.offerings.len())
+    };
     let hosts = plan.offerings.iter().any(|each| each.hosting.is_some());
-    let fleets = if hosts { "NODES MONTHLY NODES-AMPLIFIED MONTHLY-AMPLIFIED " } else { "" };
+    let fleets = if hosts {
+        "NODES MONTHLY NODES-AMPLIFIED MONTHLY-AMPLIFIED "
+    } else {
+        ""
+    };
     let header = format!("TYPE OFFERING PRICE CORES GIB PER-CORE PER-GIB {fleets}NOTES");
     let mut lines = table(&header, plan.offerings[..shown].iter().map(row));
     if shown < plan.offerings.len() {
-        lines.push(format!("and {} more; --top 0 lists all", plan.offerings.len() - shown));
+        lines.push(format!(
+            "and {} more; --top 0 lists all",
+            plan.offerings.len() - shown
+        ));
     }
     lines.push(String::new());
-    for Verdict { name, ready, message, offerings, .. } in &plan.overlays {
+    for Verdict {
+        name,
+        ready,
+        message,
+        offerings,
+        ..
+    } in &plan.overlays
+    {
         lines.push(match ready {
             true => {
-                format!("Overlay {name} is ready, and matches {}.", counted(*offerings, "offering"))
+                format!(
+                    "Overlay {name} is ready, and matches {}.",
+                    counted(*offerings, "offering")
+                )
             }
             false => format!("Overlay {name} is not ready: {message}."),
         });
@@ -151,10 +195,19 @@ fn lines(plan: &Plan, top: usize) -> Vec<String> {
 
 fn row(ranked: &Ranked) -> Vec<String> {
     let price = |price: Option<f64>| price.map_or("-".into(), |price| format!("{price:.4}"));
-    let offering = [Some(&ranked.capacity_type), ranked.zone.as_ref(), ranked.node_pool.as_ref()];
+    let offering = [
+        Some(&ranked.capacity_type),
+        ranked.zone.as_ref(),
+        ranked.node_pool.as_ref(),
+    ];
     let mut row = vec![
         ranked.instance_type.clone(),
-        offering.into_iter().flatten().cloned().collect::<Vec<_>>().join("/"),
+        offering
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("/"),
         price(Some(ranked.price)),
         format!("{:.2}", ranked.schedulable.cpu.cores()),
         format!("{:.1}", ranked.schedulable.memory.gib()),
@@ -165,7 +218,10 @@ fn row(ranked: &Ranked) -> Vec<String> {
     match &ranked.hosting {
         Some(Hosting::Fits { real, amplified }) => {
             for fleet in [real, amplified] {
-                row.extend([fleet.nodes.to_string(), format!("{:.2}", fleet.monthly_cost)]);
+                row.extend([
+                    fleet.nodes.to_string(),
+                    format!("{:.2}", fleet.monthly_cost),
+                ]);
             }
         }
         Some(Hosting::Cannot { reason }) => {
@@ -174,10 +230,23 @@ fn row(ranked: &Ranked) -> Vec<String> {
         }
         None => {}
     }
-    notes.extend(ranked.priced_by.as_ref().map(|overlay| format!("priced by {overlay}")));
-    notes.extend(ranked.sized_by.as_ref().map(|node| format!("sized by Node {node}")));
-    let capacity: Vec<_> =
-        ranked.capacity.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
+    notes.extend(
+        ranked
+            .priced_by
+            .as_ref()
+            .map(|overlay| format!("priced by {overlay}")),
+    );
+    notes.extend(
+        ranked
+            .sized_by
+            .as_ref()
+            .map(|node| format!("sized by Node {node}")),
+    );
+    let capacity: Vec<_> = ranked
+        .capacity
+        .iter()
+        .map(|(name, amount)| format!("{name}={amount}"))
+        .collect();
     notes.extend((!capacity.is_empty()).then(|| some_of(&capacity, 5)));
     row.push(notes.join(", "));
     row

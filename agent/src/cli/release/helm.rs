@@ -26,20 +26,32 @@ pub async fn keep_deployed(client: &Client, namespace: &str, release: &str) -> R
     };
 
     // After a failed upgrade an earlier revision is still deployed, which is all that Helm needs.
-    if !secrets.list_metadata(&with_status(DEPLOYED)).await?.items.is_empty() {
+    if !secrets
+        .list_metadata(&with_status(DEPLOYED))
+        .await?
+        .items
+        .is_empty()
+    {
         return Ok(());
     }
     let revisions = secrets.list(&with_status("uninstalling")).await?;
     let number = |secret: &Secret| secret.labels().get("version")?.parse::<u64>().ok();
-    let Some(mut secret) = revisions.into_iter().max_by_key(number) else { return Ok(()) };
+    let Some(mut secret) = revisions.into_iter().max_by_key(number) else {
+        return Ok(());
+    };
 
     let name = secret.name_any();
     let unreadable = || format!("Secret {namespace}/{name} holds no release that can be read");
-    let record = secret.data.as_mut().and_then(|data| data.get_mut("release"));
+    let record = secret
+        .data
+        .as_mut()
+        .and_then(|data| data.get_mut("release"));
     let record = record.with_context(unreadable)?;
     record.0 = as_deployed(&record.0).with_context(unreadable)?;
     secret.labels_mut().insert("status".into(), DEPLOYED.into());
-    secrets.replace(&name, &PostParams::default(), &secret).await?;
+    secrets
+        .replace(&name, &PostParams::default(), &secret)
+        .await?;
     Ok(())
 }
 
@@ -48,9 +60,15 @@ fn as_deployed(record: &[u8]) -> Result<Vec<u8>> {
     let compressed = BASE64_STANDARD.decode(record)?;
     let mut release: Value = serde_json::from_reader(GzDecoder::new(compressed.as_slice()))?;
 
-    let info = release.get_mut("info").and_then(Value::as_object_mut).context("it has no info")?;
+    let info = release
+        .get_mut("info")
+        .and_then(Value::as_object_mut)
+        .context("it has no info")?;
     info.insert("status".into(), DEPLOYED.into());
-    info.insert("description".into(), "Uninstall begun; see the Job plimsoll-release".into());
+    info.insert(
+        "description".into(),
+        "Uninstall begun; see the Job plimsoll-release".into(),
+    );
     info.remove("deleted");
 
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());

@@ -17,10 +17,23 @@ pub fn clean(host: &Host) -> Result<String> {
     let tree = host.find_tree()?;
     let root = tree.mounts.cpu.dir(&tree.best_effort);
     let mut enforcer = Enforcer::new(tree, None, true)?;
-    ensure!(!enforcer.is_contested(true), "an agent governs {}; stop it first", root.display());
+    ensure!(
+        !enforcer.is_contested(true),
+        "an agent governs {}; stop it first",
+        root.display()
+    );
     enforcer.scrub();
     enforcer.finish();
-    ensure!(!enforcer.in_force, "cannot clean {}; run this as root on the node", root.display());
-    store.wipe().with_context(|| format!("cannot empty {folder}"))?;
-    Ok(format!("Nothing of Plimsoll's is left in {} or {folder}.", root.display()))
+    ensure!(
+        !enforcer.in_force,
+        "cannot clean {}; run this as root on the node",
+        root.display()
+    );
+    store
+        .wipe()
+        .with_context(|| format!("cannot empty {folder}"))?;
+    Ok(format!(
+        "Nothing of Plimsoll's is left in {} or {folder}.",
+        root.display()
+    ))
 }

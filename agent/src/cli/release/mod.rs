@@ -57,7 +57,10 @@ pub struct Options {
 pub async fn run(options: Options) -> Result<bool> {
     if options.local {
         let line = local::clean(&options.host)?;
-        return options.output.print(&json!({"released": true}), &[line]).map(|()| true);
+        return options
+            .output
+            .print(&json!({"released": true}), &[line])
+            .map(|()| true);
     }
     let (config, namespace) = (options.access.config().await?, &options.access.namespace);
     let on_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
@@ -73,8 +76,10 @@ pub async fn run(options: Options) -> Result<bool> {
     uninstall::check_namespace(&client, namespace).await?;
     let standings = Shrinker::new(&client, &options)?.run().await?;
     let released = options.force || standings.iter().all(|node| node.clean);
-    let mut lines: Vec<_> =
-        standings.iter().filter_map(|node| remark(node, options.force)).collect();
+    let mut lines: Vec<_> = standings
+        .iter()
+        .filter_map(|node| remark(node, options.force))
+        .collect();
 
     let uninstalling = released && options.selection.is_whole_cluster();
     if options.force {
@@ -90,7 +95,9 @@ pub async fn run(options: Options) -> Result<bool> {
         _ => "Not released yet: these nodes keep the room that their pods need, and take no new ones. Run this \
               again when pods have left, or with --drain. `plimsoll resume` calls it off.",
     }.into());
-    options.output.print(&json!({"released": released, "nodes": standings}), &lines)?;
+    options
+        .output
+        .print(&json!({"released": released, "nodes": standings}), &lines)?;
     Ok(released)
 }
 

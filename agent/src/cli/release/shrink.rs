@@ -57,7 +57,13 @@ pub struct Shrinker<'a> {
 impl<'a> Shrinker<'a> {
     pub fn new(client: &'a Client, options: &'a Options) -> Result<Self> {
         let (agentless, said) = Default::default();
-        Ok(Self { client, options, evictor: Evictor::new(client)?, agentless, said })
+        Ok(Self {
+            client,
+            options,
+            evictor: Evictor::new(client)?,
+            agentless,
+            said,
+        })
     }
 
     /// Returns once waiting can change nothing, or the time is up.
@@ -65,10 +71,18 @@ impl<'a> Shrinker<'a> {
         let (start, mut rounds) = (Instant::now(), 0);
         loop {
             let listed = self.options.selection.list(self.client).await?;
-            rounds = if self.mark(&listed).await? { 1 } else { rounds + 1 };
+            rounds = if self.mark(&listed).await? {
+                1
+            } else {
+                rounds + 1
+            };
             let standings = self.round(&listed).await?;
             let can_shrink = |node: &&Standing| self.options.drain || !node.is_overfull();
-            let awaited = standings.iter().filter(can_shrink).filter(|node| !node.clean).count();
+            let awaited = standings
+                .iter()
+                .filter(can_shrink)
+                .filter(|node| !node.clean)
+                .count();
             if rounds >= LEAST_ROUNDS && (awaited == 0 || start.elapsed() >= self.options.timeout) {
                 return Ok(standings);
             } else if awaited > 0 {
@@ -80,8 +94,9 @@ impl<'a> Shrinker<'a> {
 
     /// Tells the agents to stop acting, and says whether any had yet to be told.
     async fn mark(&self, listed: &[api::Node]) -> Result<bool> {
-        let unmarked =
-            listed.iter().filter(|node| !node.annotations().contains_key(names::RELEASED));
+        let unmarked = listed
+            .iter()
+            .filter(|node| !node.annotations().contains_key(names::RELEASED));
         let unmarked: Vec<_> = unmarked.map(ResourceExt::name_any).collect();
         let mark = json!({names::RELEASED: format!("{:.0}", Timestamp::now())});
         nodes::annotate_all(self.client, &unmarked, mark).await?;
@@ -95,8 +110,16 @@ impl<'a> Shrinker<'a> {
         let autoscaler_runs =
             cluster::autoscaler_runs(client, &self.options.access.namespace).await?;
         let look = async |node: Node| match node.is_marked(agents.contains_key(&node.name)) {
-            true => cluster::snapshot(client, node, &site).await.map(|snapshot| (true, snapshot)),
-            false => Ok((false, Snapshot { node, ..Snapshot::default() })),
+            true => cluster::snapshot(client, node, &site)
+                .await
+                .map(|snapshot| (true, snapshot)),
+            false => Ok((
+                false,
+                Snapshot {
+                    node,
+                    ..Snapshot::default()
+                },
+            )),
         };
         let looks = stream::iter(listed.iter().filter_map(Node::from_api)).map(look);
         let looks: Vec<_> = looks.buffered(AT_A_TIME).try_collect().await?;
@@ -110,22 +133,38 @@ impl<'a> Shrinker<'a> {
             let marked = marked && snapshot.node.is_marked(!has_other_agent);
             if marked && (ready != Some(true) || has_other_agent) {
                 let new = || AgentlessNode::with_keys(client, site.taint_keys(autoscaler_runs));
-                self.agentless.entry(name.clone()).or_insert_with(new).step(&snapshot).await?;
+                self.agentless
+                    .entry(name.clone())
+                    .or_insert_with(new)
+                    .step(&snapshot)
+                    .await?;
             }
-            if let Some(order) = self.options.drain.then(|| drain::order(&snapshot)).flatten() {
+            if let Some(order) = self
+                .options
+                .drain
+                .then(|| drain::order(&snapshot))
+                .flatten()
+            {
                 self.evict_one(&name, &order).await;
             }
             let agent_is_away =
                 ready == Some(false) || (ready.is_none() && self.agentless.contains_key(&name));
             let excess = drain::excess(&snapshot);
-            standings.push(Standing { name, clean: !marked, excess, agent_is_away });
+            standings.push(Standing {
+                name,
+                clean: !marked,
+                excess,
+                agent_is_away,
+            });
         }
         Ok(standings)
     }
 
     async fn evict_one(&mut self, node: &str, order: &EvictionOrder) {
         let mut notes = Vec::new();
-        self.evictor.carry_out(order, |note, pod| notes.push((note, pod.clone()))).await;
+        self.evictor
+            .carry_out(order, |note, pod| notes.push((note, pod.clone())))
+            .await;
         for (note, pod) in notes {
             if !self.said.contains(&note.message) {
                 publish_event(self.client, node, &note, Some(&pod)).await;
@@ -146,7 +185,10 @@ pub async fn force(client: &Client, standings: &[Standing]) -> Result<()> {
     for Standing { name, .. } in standings.iter().filter(|node| !node.clean) {
         let node = Api::<api::Node>::all(client.clone()).get(name).await?;
         let node = Node::from_api(&node).with_context(|| format!("{name} has no size"))?;
-        let real = NodeIntent { size: SizeIntent::Real, ..NodeIntent::default() };
+        let real = NodeIntent {
+            size: SizeIntent::Real,
+            ..NodeIntent::default()
+        };
         NodeWriter::new(client).apply(&node, &real).await?;
     }
     Ok(())

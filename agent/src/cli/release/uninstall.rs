@@ -33,8 +33,13 @@ const FINALIZER: &str = "plimsoll.dev/release";
 /// With the wrong namespace, live agents would be taken for dead, and left with no admission.
 pub async fn check_namespace(client: &Client, namespace: &str) -> Result<()> {
     let elsewhere = format!("metadata.namespace!={namespace}");
-    let params = ListParams::default().labels(cluster::AGENTS).fields(&elsewhere).limit(1);
-    let agents = Api::<api::Pod>::all(client.clone()).list_metadata(&params).await?;
+    let params = ListParams::default()
+        .labels(cluster::AGENTS)
+        .fields(&elsewhere)
+        .limit(1);
+    let agents = Api::<api::Pod>::all(client.clone())
+        .list_metadata(&params)
+        .await?;
     match agents.iter().find_map(ResourceExt::namespace) {
         Some(found) => bail!("Plimsoll runs in {found}; run this again with -n {found}"),
         None => Ok(()),
@@ -43,10 +48,27 @@ pub async fn check_namespace(client: &Client, namespace: &str) -> Result<()> {
 
 pub async fn stop_workloads(client: &Client, namespace: &str, timeout: Duration) -> Result<()> {
     info!("stopping the agents and the controller");
-    delete(client, Some(namespace), ["apps", "v1", "DaemonSet"], objects::AGENT).await?;
-    delete(client, Some(namespace), ["apps", "v1", "Deployment"], objects::CONTROLLER).await?;
-    let (pods, start) = (Api::<api::Pod>::namespaced(client.clone(), namespace), Instant::now());
-    let ours = ListParams::default().labels("app.kubernetes.io/name=plimsoll").limit(1);
+    delete(
+        client,
+        Some(namespace),
+        ["apps", "v1", "DaemonSet"],
+        objects::AGENT,
+    )
+    .await?;
+    delete(
+        client,
+        Some(namespace),
+        ["apps", "v1", "Deployment"],
+        objects::CONTROLLER,
+    )
+    .await?;
+    let (pods, start) = (
+        Api::<api::Pod>::namespaced(client.clone(), namespace),
+        Instant::now(),
+    );
+    let ours = ListParams::default()
+        .labels("app.kubernetes.io/name=plimsoll")
+        .limit(1);
     let end = start + timeout.min(PODS_PATIENCE);
     while !pods.list_metadata(&ours).await?.items.is_empty() && Instant::now() < end {
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -56,7 +78,10 @@ pub async fn stop_workloads(client: &Client, namespace: &str, timeout: Duration)
 
 pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) -> Result<()> {
     let listed = all.list(client).await?;
-    if let Some(node) = listed.iter().filter_map(Node::from_api).find(|node| node.is_marked(false))
+    if let Some(node) = listed
+        .iter()
+        .filter_map(Node::from_api)
+        .find(|node| node.is_marked(false))
     {
         bail!("{} has been amplified meanwhile; run this again", node.name);
     }
@@ -67,21 +92,53 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
     let unmark = json!({names::RELEASED: null, names::PAUSED: null, names::CPU_MANAGER: null,
         names::RESUMED: null, names::MOVE: null, names::OVERFULL: null, names::REPORT_UNTIL: null});
     nodes::annotate_all(client, &names, unmark).await?;
-    delete(client, Some(namespace), ["coordination.k8s.io", "v1", "Lease"], objects::CONTROLLER)
-        .await?;
+    delete(
+        client,
+        Some(namespace),
+        ["coordination.k8s.io", "v1", "Lease"],
+        objects::CONTROLLER,
+    )
+    .await?;
     forget_largest_node(client, namespace).await?;
     Leases::new(client, namespace).delete_all().await?;
-    delete(client, Some(namespace), ["", "v1", "ConfigMap"], objects::PAUSE).await?;
-    delete(client, Some(namespace), ["", "v1", "Secret"], objects::WEBHOOK).await?;
-    let policies = objects::ADMISSION.into_iter().filter(|it| it.1.contains("Policy"));
+    delete(
+        client,
+        Some(namespace),
+        ["", "v1", "ConfigMap"],
+        objects::PAUSE,
+    )
+    .await?;
+    delete(
+        client,
+        Some(namespace),
+        ["", "v1", "Secret"],
+        objects::WEBHOOK,
+    )
+    .await?;
+    let policies = objects::ADMISSION
+        .into_iter()
+        .filter(|it| it.1.contains("Policy"));
     let conversion = policies.flat_map(|(version, kind, _)| {
         [objects::CONVERSION, objects::BATCH_UNITS].map(|name| (version, kind, name))
     });
     for (version, kind, name) in objects::ADMISSION.into_iter().chain(conversion) {
-        delete(client, None, [objects::ADMISSION_GROUP, version, kind], name).await?;
+        delete(
+            client,
+            None,
+            [objects::ADMISSION_GROUP, version, kind],
+            name,
+        )
+        .await?;
     }
-    for name in [objects::SIZE_GUARD, objects::NODE_DELETION, objects::REMOVAL] {
-        for kind in ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"] {
+    for name in [
+        objects::SIZE_GUARD,
+        objects::NODE_DELETION,
+        objects::REMOVAL,
+    ] {
+        for kind in [
+            "ValidatingAdmissionPolicyBinding",
+            "ValidatingAdmissionPolicy",
+        ] {
             delete(client, None, [objects::ADMISSION_GROUP, "v1", kind], name).await?;
         }
     }
@@ -91,7 +148,13 @@ pub async fn remove_the_rest(client: &Client, namespace: &str, all: &Selection) 
 async fn forget_largest_node(client: &Client, namespace: &str) -> Result<()> {
     let unmark = json!({names::LARGEST_REAL_MEMORY: null, names::LARGEST_AMPLIFIED_MEMORY: null});
     let change = json!({"metadata": {"annotations": unmark}});
-    match cluster::merge(&Api::<api::Namespace>::all(client.clone()), namespace, &change).await {
+    match cluster::merge(
+        &Api::<api::Namespace>::all(client.clone()),
+        namespace,
+        &change,
+    )
+    .await
+    {
         Err(error) if cluster::code(&error) != Some(404) => Err(error.into()),
         _ => Ok(()),
     }
@@ -99,14 +162,20 @@ async fn forget_largest_node(client: &Client, namespace: &str) -> Result<()> {
 
 /// A status that nobody keeps up would mislead.
 async fn forget_verdicts(client: &Client, kind: AnyKind) -> Result<()> {
-    let (resource, named) = (kind.api_resource(), cluster::called(policy::VOLCANO_CONFIG_MAP));
+    let (resource, named) = (
+        kind.api_resource(),
+        cluster::called(policy::VOLCANO_CONFIG_MAP),
+    );
     let fields = if kind == Kind::ConfigMap { &named } else { "" };
     for policy::Document { value, .. } in cluster::documents(client, &resource, fields).await? {
         let metadata = &value["metadata"];
         let api = cluster::dynamic(client, metadata["namespace"].as_str(), &resource);
         let name = metadata["name"].as_str().unwrap_or_default();
         let keys = [LAST_GOOD_ANNOTATION, STATUS_ANNOTATION];
-        if keys.iter().any(|key| !metadata["annotations"][key].is_null()) {
+        if keys
+            .iter()
+            .any(|key| !metadata["annotations"][key].is_null())
+        {
             let change = json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}});
             cluster::merge(&api, name, &change).await?;
         }
@@ -135,8 +204,14 @@ async fn delete(client: &Client, within: Option<&str>, kind: [&str; 3], name: &s
         tokio::time::sleep(Duration::from_secs(1)).await;
     };
 
-    let Some(object) = remaining else { return Ok(()) };
-    let others: Vec<_> = object.finalizers().iter().filter(|key| *key != FINALIZER).collect();
+    let Some(object) = remaining else {
+        return Ok(());
+    };
+    let others: Vec<_> = object
+        .finalizers()
+        .iter()
+        .filter(|key| *key != FINALIZER)
+        .collect();
     if others.len() < object.finalizers().len() {
         cluster::merge(&api, name, &json!({"metadata": {"finalizers": others}})).await?;
     }

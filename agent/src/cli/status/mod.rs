@@ -49,12 +49,19 @@ struct Outcome {
 
 pub async fn run(options: Options) -> Result<()> {
     let (deadline, client) = (options.patience.deadline(), options.access.connect().await?);
-    let Fleet { nodes, mut reports, .. } =
-        Fleet::read(&client, &options.selection, &options.access, deadline).await?;
-    let silent: Vec<_> = reports.iter().filter(|it| it.1.is_err()).map(|it| it.0.clone()).collect();
+    let Fleet {
+        nodes, mut reports, ..
+    } = Fleet::read(&client, &options.selection, &options.access, deadline).await?;
+    let silent: Vec<_> = reports
+        .iter()
+        .filter(|it| it.1.is_err())
+        .map(|it| it.0.clone())
+        .collect();
     let row = |node: Node| {
-        let pool =
-            node.pool(options.pool_label.as_deref()).map(|it| it.1.to_owned()).unwrap_or_default();
+        let pool = node
+            .pool(options.pool_label.as_deref())
+            .map(|it| it.1.to_owned())
+            .unwrap_or_default();
         Row::new(reports.remove(&node.name), node, pool)
     };
     let rows: Vec<_> = nodes.iter().filter_map(Node::from_api).map(row).collect();
@@ -67,7 +74,10 @@ pub async fn run(options: Options) -> Result<()> {
     lines.push(String::new());
     lines.extend(table(Pool::HEADER, pools.iter().map(Pool::cells)));
     let gained: Resources = rows.iter().map(|row| row.published - row.real).sum();
-    lines.extend([String::new(), format!("Amplification adds {}.", in_words(gained))]);
+    lines.extend([
+        String::new(),
+        format!("Amplification adds {}.", in_words(gained)),
+    ]);
     lines.extend(outcome.as_ref().map(Outcome::line));
     if !silent.is_empty() {
         let (count, names) = (counted(silent.len(), "node"), some_of(&silent, NAMED));

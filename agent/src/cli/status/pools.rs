@@ -34,8 +34,12 @@ impl Pool {
 
     pub fn all(rows: &[Row]) -> Vec<Self> {
         let mut pools = BTreeMap::<_, Vec<_>>::new();
-        rows.iter().for_each(|row| pools.entry(&row.pool).or_default().push(row));
-        pools.into_iter().map(|(name, rows)| Self::of(name, &rows)).collect()
+        rows.iter()
+            .for_each(|row| pools.entry(&row.pool).or_default().push(row));
+        pools
+            .into_iter()
+            .map(|(name, rows)| Self::of(name, &rows))
+            .collect()
     }
 
     fn of(name: &str, rows: &[&Row]) -> Self {
@@ -63,15 +67,23 @@ impl Pool {
 
     pub fn cells(&self) -> Vec<String> {
         let (real, published) = (self.real, self.published);
-        let sizes =
-            [real.cpu.cores(), published.cpu.cores(), real.memory.gib(), published.memory.gib()];
+        let sizes = [
+            real.cpu.cores(),
+            published.cpu.cores(),
+            real.memory.gib(),
+            published.memory.gib(),
+        ];
         let spread = |each| match &self.load[each] {
-            Some(it) => {
-                [it.least, it.median, it.most].map(|it| format!("{:.0}", 100.0 * it)).join("/")
-            }
+            Some(it) => [it.least, it.median, it.most]
+                .map(|it| format!("{:.0}", 100.0 * it))
+                .join("/"),
             None => "-".into(),
         };
-        let mut cells = vec![if self.name.is_empty() { "-".into() } else { self.name.clone() }];
+        let mut cells = vec![if self.name.is_empty() {
+            "-".into()
+        } else {
+            self.name.clone()
+        }];
         cells
             .extend([self.nodes, self.attention, self.busy, self.waiting].map(|it| it.to_string()));
         cells.extend(sizes.map(|size| format!("{size:.1}")));
@@ -91,15 +103,34 @@ mod tests {
     #[test]
     fn a_pool_shows_the_spread_of_the_nodes_that_answer() {
         let row = |used: Option<u64>| {
-            let allocatable = Resources { cpu: Millicores(2000), ..Resources::default() };
-            let node = Node { real: Size { allocatable, ..Size::default() }, ..Node::default() };
+            let allocatable = Resources {
+                cpu: Millicores(2000),
+                ..Resources::default()
+            };
+            let node = Node {
+                real: Size {
+                    allocatable,
+                    ..Size::default()
+                },
+                ..Node::default()
+            };
             let mut report = Report::default();
             report.status.usage.online_cpu = used.map(Millicores);
             report.status.usage.best_effort_cpu = Some(Millicores(0));
-            Row::new(Some(used.map(|_| report).ok_or(String::new())), node, "web".into())
+            Row::new(
+                Some(used.map(|_| report).ok_or(String::new())),
+                node,
+                "web".into(),
+            )
         };
         let rows = [Some(1800), None, Some(200), Some(600)].map(row);
-        assert_eq!(rows.each_ref().map(|it| it.need)[..2], [Need::None, Need::Broken]);
-        assert_eq!(Pool::all(&rows)[0].cells().join(" "), "web 4 1 0 0 8.0 0.0 0.0 0.0 10/30/90 -");
+        assert_eq!(
+            rows.each_ref().map(|it| it.need)[..2],
+            [Need::None, Need::Broken]
+        );
+        assert_eq!(
+            Pool::all(&rows)[0].cells().join(" "),
+            "web 4 1 0 0 8.0 0.0 0.0 0.0 10/30/90 -"
+        );
     }
 }

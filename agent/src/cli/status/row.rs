@@ -62,9 +62,17 @@ impl Row {
             ),
             (report.other_agent.is_some(), "rival agent", Need::Notable),
             (report.degraded.is_some(), "no eBPF", Need::Notable),
-            (!report.policy_errors.is_empty(), "policy refused", Need::Notable),
+            (
+                !report.policy_errors.is_empty(),
+                "policy refused",
+                Need::Notable,
+            ),
             (!report.halted.is_empty(), "evictions halted", Need::Broken),
-            (report.waiting.is_some(), "waits for the budget", Need::Waiting),
+            (
+                report.waiting.is_some(),
+                "waits for the budget",
+                Need::Waiting,
+            ),
             (
                 report.leftover.is_some() && report.other_agent.is_none(),
                 "leftover quota",
@@ -73,12 +81,23 @@ impl Row {
             (!node.is_as_published(), "admission broken", Need::Broken),
         ];
         let states = states.iter().filter(|each| each.0);
-        let of_taint =
-            |taint: &Taint| if taint.is_only_plimsolls() { Need::Notable } else { Need::Pressed };
-        let needs = states.clone().map(|each| each.2).chain(node.taints.iter().map(of_taint));
+        let of_taint = |taint: &Taint| {
+            if taint.is_only_plimsolls() {
+                Need::Notable
+            } else {
+                Need::Pressed
+            }
+        };
+        let needs = states
+            .clone()
+            .map(|each| each.2)
+            .chain(node.taints.iter().map(of_taint));
         let used = report.usage.load(report.best_effort_is_held_back);
-        let sources =
-            report.policy.sources().into_iter().chain(report.balance.iter().map(|it| &it.source));
+        let sources = report
+            .policy
+            .sources()
+            .into_iter()
+            .chain(report.balance.iter().map(|it| &it.source));
         Self {
             pool,
             need: needs.min().unwrap_or(Need::None),
@@ -101,22 +120,39 @@ impl Row {
 
     pub fn cells(&self) -> Vec<String> {
         let or = |empty: &str, items: Vec<String>| {
-            if items.is_empty() { empty.into() } else { items.join(",") }
+            if items.is_empty() {
+                empty.into()
+            } else {
+                items.join(",")
+            }
         };
         let number = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.1}"));
         let mut cells = vec![self.name.clone()];
-        for (each, unit) in [(Resource::Cpu, 1000.0), (Resource::Memory, f64::from(1 << 30))] {
+        for (each, unit) in [
+            (Resource::Cpu, 1000.0),
+            (Resource::Memory, f64::from(1 << 30)),
+        ] {
             let sizes = [self.real, self.published].map(|size| Some(size.get(each)));
             let figures = sizes.into_iter().chain([self.usage.load(false)[each]]);
             cells.extend(figures.map(|figure| number(figure.map(|figure| figure / unit))));
         }
-        let observed = self.observed_taints.iter().map(|taint| format!("({taint:?})"));
+        let observed = self
+            .observed_taints
+            .iter()
+            .map(|taint| format!("({taint:?})"));
         let name = |source: &Source| source.object().map_or("flags", |it| it.2).to_owned();
         // A pool's policies of several kinds often share one name.
         let names: BTreeSet<_> = self.policies.iter().map(name).collect();
         cells.extend([
             number(self.best_effort_quota_millis.map(Millicores::cores)),
-            or("-", self.taints.iter().map(|taint| format!("{taint:?}")).chain(observed).collect()),
+            or(
+                "-",
+                self.taints
+                    .iter()
+                    .map(|taint| format!("{taint:?}"))
+                    .chain(observed)
+                    .collect(),
+            ),
             or("-", names.into_iter().collect()),
             or("ok", self.state.iter().map(ToString::to_string).collect()),
         ]);
@@ -131,9 +167,22 @@ mod tests {
 
     #[test]
     fn a_name_that_several_policies_share_is_shown_once() {
-        let general = |kind| Source::Object { kind, namespace: None, name: "general".into() };
-        let policies = [Kind::NodeOvercommitConfig, Kind::ColocationPolicy].map(general).into();
-        let cells = Row { policies, ..Row::new(None, Node::default(), String::new()) }.cells();
-        assert!(cells.ends_with(&["general".into(), "no agent".into()]), "{cells:?}");
+        let general = |kind| Source::Object {
+            kind,
+            namespace: None,
+            name: "general".into(),
+        };
+        let policies = [Kind::NodeOvercommitConfig, Kind::ColocationPolicy]
+            .map(general)
+            .into();
+        let cells = Row {
+            policies,
+            ..Row::new(None, Node::default(), String::new())
+        }
+        .cells();
+        assert!(
+            cells.ends_with(&["general".into(), "no agent".into()]),
+            "{cells:?}"
+        );
     }
 }

@@ -32,13 +32,18 @@ impl Eviction {
     ) -> Result<Option<Self>> {
         let mut found = Vec::new();
         if let Some(node) = node {
-            let journal: Vec<Entry> =
-                Agent::on(node, client.clone(), access).ask("journal").await?;
-            let evictions = journal.into_iter().filter(|it| it.note.action == Action::Evict);
+            let journal: Vec<Entry> = Agent::on(node, client.clone(), access)
+                .ask("journal")
+                .await?;
+            let evictions = journal
+                .into_iter()
+                .filter(|it| it.note.action == Action::Evict);
             found.extend(evictions.map(|it| (it.time, node.to_owned(), it.note.to_string())));
         } else {
-            let events = namespace
-                .map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it));
+            let events = namespace.map_or_else(
+                || Api::all(client.clone()),
+                |it| Api::namespaced(client.clone(), it),
+            );
             let fields = format!(
                 "source=plimsoll,reason=Evict,involvedObject.kind=Pod,involvedObject.name={name}"
             );
@@ -52,20 +57,40 @@ impl Eviction {
             );
         }
         let own = found.into_iter().filter_map(|(time, node, message)| {
-            let pod = message.strip_prefix("evicted ")?.split(',').next()?.to_owned();
+            let pod = message
+                .strip_prefix("evicted ")?
+                .split(',')
+                .next()?
+                .to_owned();
             let (its_namespace, its_name) = pod.split_once('/')?;
             let is_it = its_name == name && namespace.is_none_or(|it| it == its_namespace);
-            is_it.then_some(Self { pod, node, time, message })
+            is_it.then_some(Self {
+                pod,
+                node,
+                time,
+                message,
+            })
         });
         Ok(own.max_by_key(|it| it.time))
     }
 
     pub fn lines(&self, has_successor: bool) -> Vec<String> {
-        let Self { pod, node, time, message } = self;
-        let who = if has_successor { "An earlier pod of this name" } else { pod };
+        let Self {
+            pod,
+            node,
+            time,
+            message,
+        } = self;
+        let who = if has_successor {
+            "An earlier pod of this name"
+        } else {
+            pod
+        };
         let mut lines = vec![format!("{who} was evicted from {node} at {time:.0}:")];
         lines.extend(wrapped(&format!("  {message}"), 2));
-        lines.push(format!("`plimsoll explain {node} --since 1h` shows what else happened there."));
+        lines.push(format!(
+            "`plimsoll explain {node} --since 1h` shows what else happened there."
+        ));
         lines
     }
 }

@@ -50,7 +50,9 @@ pub struct Options {
 
 fn span(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(100)..=LONGEST_TRACE;
-    Some(text::duration(text)?).filter(|it| allowed.contains(it)).ok_or("write from 100ms to 1m")
+    Some(text::duration(text)?)
+        .filter(|it| allowed.contains(it))
+        .ok_or("write from 100ms to 1m")
 }
 
 #[derive(Default, Serialize)]
@@ -65,19 +67,39 @@ pub struct Answer {
 
 impl Answer {
     pub fn lines(&self) -> Vec<String> {
-        let traced = self.verdict.iter().map(|verdict| verdict.lines(&self.trace));
-        let evicted = self.evicted.iter().map(|it| it.lines(self.verdict.is_some()));
-        traced.chain(evicted).collect::<Vec<_>>().join(&String::new())
+        let traced = self
+            .verdict
+            .iter()
+            .map(|verdict| verdict.lines(&self.trace));
+        let evicted = self
+            .evicted
+            .iter()
+            .map(|it| it.lines(self.verdict.is_some()));
+        traced
+            .chain(evicted)
+            .collect::<Vec<_>>()
+            .join(&String::new())
     }
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let Options { pod, span, access, node, .. } = &options;
+    let Options {
+        pod,
+        span,
+        access,
+        node,
+        ..
+    } = &options;
     let answer = match options.address {
         Some(address) => trace(&Agent::at(address, access)?, &PodUid(pod.clone()), *span).await?,
         None => {
-            let found =
-                in_cluster(&access.connect().await?, access, (pod, node.as_deref()), *span).await?;
+            let found = in_cluster(
+                &access.connect().await?,
+                access,
+                (pod, node.as_deref()),
+                *span,
+            )
+            .await?;
             found.with_context(|| {
                 format!("there is no pod {pod}, and no Event of its eviction; if that was over an hour ago, give its --node")
             })?
@@ -93,16 +115,24 @@ pub async fn in_cluster(
     (pod, node): (&str, Option<&str>),
     span: Duration,
 ) -> Result<Option<Answer>> {
-    let (namespace, name) = pod.split_once('/').map_or((None, pod), |it| (Some(it.0), it.1));
+    let (namespace, name) = pod
+        .split_once('/')
+        .map_or((None, pod), |it| (Some(it.0), it.1));
     ensure!(
         namespace.into_iter().chain([name]).all(is_name),
         "{} is no pod's name; write NAME or NAMESPACE/NAME",
         quoted(pod)
     );
     let object = find(client, namespace, name).await?;
-    let namespace = object.as_ref().and_then(ResourceExt::namespace).or(namespace.map(Into::into));
+    let namespace = object
+        .as_ref()
+        .and_then(ResourceExt::namespace)
+        .or(namespace.map(Into::into));
     let evicted = Eviction::find(client, access, (namespace.as_deref(), name), node).await;
-    let running = object.as_ref().and_then(Pod::from_api).filter(|pod| pod.gone_by.is_none());
+    let running = object
+        .as_ref()
+        .and_then(Pod::from_api)
+        .filter(|pod| pod.gone_by.is_none());
     let Some((object, running)) = object.as_ref().zip(running) else {
         let evicted = evicted?;
         ensure!(
@@ -110,28 +140,47 @@ pub async fn in_cluster(
             "{pod} has ended, and Plimsoll did not evict it; see `kubectl describe pod`"
         );
         return Ok(evicted.map(|it| Answer {
-            trace: Trace { pod: it.pod.clone(), ..Trace::default() },
+            trace: Trace {
+                pod: it.pod.clone(),
+                ..Trace::default()
+            },
             verdict: None,
             evicted: Some(it),
         }));
     };
-    let node = object.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
+    let node = object
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_name.as_ref());
     let node =
         node.with_context(|| format!("{pod} waits for a node; see `kubectl describe pod`"))?;
-    let answer = trace(&Agent::on(node, client.clone(), access), &running.cgroup_uid, span).await?;
+    let answer = trace(
+        &Agent::on(node, client.clone(), access),
+        &running.cgroup_uid,
+        span,
+    )
+    .await?;
     // A trace needs no right to read Events.
-    Ok(Some(Answer { evicted: evicted.ok().flatten(), ..answer }))
+    Ok(Some(Answer {
+        evicted: evicted.ok().flatten(),
+        ..answer
+    }))
 }
 
 /// Such text is safe in a path and in a selector.
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
 }
 
 /// With no namespace, the context's comes first, and then any that alone has such a pod.
 async fn find(client: &Client, namespace: Option<&str>, name: &str) -> Result<Option<api::Pod>> {
-    let pods = Api::namespaced(client.clone(), namespace.unwrap_or(client.default_namespace()));
+    let pods = Api::namespaced(
+        client.clone(),
+        namespace.unwrap_or(client.default_namespace()),
+    );
     let found = pods.get_opt(name).await?;
     if found.is_some() || namespace.is_some() {
         return Ok(found);
@@ -147,8 +196,16 @@ async fn find(client: &Client, namespace: Option<&str>, name: &str) -> Result<Op
 }
 
 pub async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result<Answer> {
-    ensure!(is_name(&uid.0), "{} is no pod's UID; see `plimsoll top`", quoted(&uid.0));
-    let page = format!("why/{uid}/{}/{}", span.as_millis(), Timestamp::now().as_nanosecond());
+    ensure!(
+        is_name(&uid.0),
+        "{} is no pod's UID; see `plimsoll top`",
+        quoted(&uid.0)
+    );
+    let page = format!(
+        "why/{uid}/{}/{}",
+        span.as_millis(),
+        Timestamp::now().as_nanosecond()
+    );
     if stderr().is_terminal() {
         writeln!(stderr(), "Tracing for {span:?}…")?;
     }
@@ -163,7 +220,11 @@ pub async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result<Answer
         });
         match progress? {
             Progress::Tracing => {
-                sleep(end.saturating_duration_since(Instant::now()).clamp(POLL / 5, POLL)).await
+                sleep(
+                    end.saturating_duration_since(Instant::now())
+                        .clamp(POLL / 5, POLL),
+                )
+                .await
             }
             Progress::Failed(why) => bail!(why),
             Progress::Done(trace) => {

@@ -50,9 +50,9 @@ fn parts(trace: &Trace) -> Vec<Part> {
         );
         part(it.share, &format!("the host's {}", it.process), &advice)
     });
-    let limit = trace
-        .cpu_limit
-        .map_or("its own CPU limit".into(), |it| format!("its own CPU limit of {}", it.millis));
+    let limit = trace.cpu_limit.map_or("its own CPU limit".into(), |it| {
+        format!("its own CPU limit of {}", it.millis)
+    });
     let used = Millicores::from_f64(1000.0 * trace.cpu_seconds.unwrap_or(0.0) / trace.seconds);
     let limit_advice = match trace.cpu_limit.is_some_and(|it| it.burst_would_help(used)) {
         true => format!(
@@ -90,8 +90,10 @@ fn parts(trace: &Trace) -> Vec<Part> {
 impl Verdict {
     pub fn of(trace: &Trace) -> Self {
         let Trace { pod, seconds, .. } = trace;
-        let (waited, ran) =
-            (trace.wait_seconds + trace.reclaim_seconds, trace.cpu_seconds.unwrap_or(0.0));
+        let (waited, ran) = (
+            trace.wait_seconds + trace.reclaim_seconds,
+            trace.cpu_seconds.unwrap_or(0.0),
+        );
         let figures = format!("in {seconds:.1} s it ran {ran:.2} s and waited {waited:.2} s");
         let matters = waited * (1.0 - trace.idle_share) > (LITTLE.0 * seconds).max(LITTLE.1 * ran);
         match parts(trace).into_iter().next().filter(|_| matters) {
@@ -112,10 +114,22 @@ impl Verdict {
         shown.sort_by(|a, b| b.share.total_cmp(&a.share));
         let bars = shown.iter().take(BARS).map(|Part { share, label, .. }| {
             let bar = "█".repeat((share.min(1.0) * BAR).ceil() as usize);
-            format!("  {:>3.0}% {bar:width$} {label}", 100.0 * share, width = BAR as usize)
+            format!(
+                "  {:>3.0}% {bar:width$} {label}",
+                100.0 * share,
+                width = BAR as usize
+            )
         });
-        let blocks = [wrapped(&self.verdict, 0), bars.collect(), wrapped(&self.advice, 0)];
-        blocks.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(&String::new())
+        let blocks = [
+            wrapped(&self.verdict, 0),
+            bars.collect(),
+            wrapped(&self.advice, 0),
+        ];
+        blocks
+            .into_iter()
+            .filter(|it| !it.is_empty())
+            .collect::<Vec<_>>()
+            .join(&String::new())
     }
 }
 
@@ -136,9 +150,18 @@ mod tests {
         let limited = |used: f64, bursts| json!({"waitSeconds": 2, "cpuSeconds": used, "ownLimitShare": 0.9, "cpuLimit": {"millis": 500, "bursts": bursts}});
         let behind = json!([{"pod": "b/etl", "qos": "Burstable", "share": 0.7}]);
         for (trace, parts) in [
-            (limited(2.0, false), ["own CPU limit of 500m", "turn on burst"]),
-            (limited(2.0, true), ["own CPU limit of 500m", "so raise the limit"]),
-            (limited(4.9, false), ["490m on average", "so raise the limit"]),
+            (
+                limited(2.0, false),
+                ["own CPU limit of 500m", "turn on burst"],
+            ),
+            (
+                limited(2.0, true),
+                ["own CPU limit of 500m", "so raise the limit"],
+            ),
+            (
+                limited(4.9, false),
+                ["490m on average", "so raise the limit"],
+            ),
             (
                 json!({"waitSeconds": 1, "behind": behind, "ownLimitShare": 0.3}),
                 ["waits most for the pod b/etl", "Move b/etl"],
@@ -151,10 +174,16 @@ mod tests {
                 json!({"waitSeconds": 0.1, "cpuSeconds": 9, "behind": behind}),
                 ["is not waiting", "its I/O"],
             ),
-            (json!({"waitSeconds": 1, "idleShare": 0.99}), ["is not waiting", "idle CPU"]),
+            (
+                json!({"waitSeconds": 1, "idleShare": 0.99}),
+                ["is not waiting", "idle CPU"],
+            ),
         ] {
             let text = text(trace);
-            assert!(parts.iter().all(|part| text.contains(part)), "{parts:?} in {text}");
+            assert!(
+                parts.iter().all(|part| text.contains(part)),
+                "{parts:?} in {text}"
+            );
         }
     }
 }

@@ -103,7 +103,8 @@ impl Rebalancing {
             }
             let waiting = std::mem::take(&mut self.marked);
             let unmarked = cluster::with_timeout(self.unmark(&waiting)).await;
-            self.failure_log.report("take back a request to move", unmarked);
+            self.failure_log
+                .report("take back a request to move", unmarked);
             let held = cluster::with_timeout(leases.sweep(Timestamp::now())).await;
             let Some(held) = self.failure_log.report("sweep the eviction budget", held) else {
                 continue;
@@ -124,7 +125,13 @@ impl Rebalancing {
             (node.annotations.contains_key(names::MOVE) && !fresh.contains(name))
                 .then(|| name.clone())
         };
-        let names: Vec<_> = self.nodes.borrow().iter().flatten().filter_map(stale).collect();
+        let names: Vec<_> = self
+            .nodes
+            .borrow()
+            .iter()
+            .flatten()
+            .filter_map(stale)
+            .collect();
         for name in names {
             self.mark(&name, Value::Null).await?;
         }
@@ -133,9 +140,11 @@ impl Rebalancing {
 
     async fn mark(&self, node: &str, request: Value) -> Result<()> {
         let change = json!({"metadata": {"annotations": {names::MOVE: request}}});
-        Ok(cluster::merge(&Api::<api::Node>::all(self.client.clone()), node, &change)
-            .await
-            .map(drop)?)
+        Ok(
+            cluster::merge(&Api::<api::Node>::all(self.client.clone()), node, &change)
+                .await
+                .map(drop)?,
+        )
     }
 
     /// Asks the next few nodes of the pool. One that does not answer has no part in this pass.
@@ -148,29 +157,37 @@ impl Rebalancing {
             };
             pool.iter().cloned().partition(is_busy)
         };
-        let sample = [busy, others].into_iter().zip(SAMPLE).flat_map(|(mut names, count)| {
-            let start = self.passes * count % names.len().max(1);
-            names.rotate_left(start);
-            names.into_iter().take(count)
-        });
+        let sample = [busy, others]
+            .into_iter()
+            .zip(SAMPLE)
+            .flat_map(|(mut names, count)| {
+                let start = self.passes * count % names.len().max(1);
+                names.rotate_left(start);
+                names.into_iter().take(count)
+            });
         let ask = |name: String| async move {
             let heat = self.ask(&name).await;
             (name, heat)
         };
         let sample: Vec<_> = sample.collect();
-        let answers: Vec<_> =
-            stream::iter(sample).map(ask).buffer_unordered(AT_A_TIME).collect().await;
+        let answers: Vec<_> = stream::iter(sample)
+            .map(ask)
+            .buffer_unordered(AT_A_TIME)
+            .collect()
+            .await;
 
         let mut heats = Heats::new();
         for (name, answer) in answers {
             match answer {
                 Ok(heat) => {
-                    self.unreachable.send_if_modified(|nodes| nodes.remove(&name));
+                    self.unreachable
+                        .send_if_modified(|nodes| nodes.remove(&name));
                     heats.extend(heat.map(|heat| (name, heat)));
                 }
                 Err(error) => {
                     debug!("cannot ask {name}: {error:#}");
-                    self.unreachable.send_if_modified(|nodes| nodes.insert(name));
+                    self.unreachable
+                        .send_if_modified(|nodes| nodes.insert(name));
                 }
             }
         }
@@ -181,11 +198,15 @@ impl Rebalancing {
     async fn ask(&self, node: &str) -> Result<Option<Heat>> {
         let question = async {
             let agent = cluster::agent_on(&self.client, &self.namespace, node).await?;
-            let Some(agent) = agent.filter(cluster::is_ready) else { return Ok(None) };
+            let Some(agent) = agent.filter(cluster::is_ready) else {
+                return Ok(None);
+            };
             let report: Report = cluster::ask_pod(&self.client, &agent, "status/brief").await?;
             Ok(report.status.heat)
         };
-        timeout(ANSWER_TIME, question).await.context("no answer came in time")?
+        timeout(ANSWER_TIME, question)
+            .await
+            .context("no answer came in time")?
     }
 
     fn forget_nodes_outside(&self, pools: &Pools) {
@@ -205,7 +226,8 @@ impl Rebalancing {
             if !waiting.contains(name) {
                 let cooling = self.cool(name, &heats, held, &mut namespaces);
                 let outcome = cluster::with_timeout(cooling).await;
-                self.failure_log.report(format!("rebalance {name}"), outcome);
+                self.failure_log
+                    .report(format!("rebalance {name}"), outcome);
             }
         }
     }
@@ -221,7 +243,10 @@ impl Rebalancing {
         if hot.observe && self.told.contains_key(name) {
             return Ok(());
         }
-        let found = match self.rebalancer.choices(now, (hot, heats), |it| held.has_moved(it)) {
+        let found = match self
+            .rebalancer
+            .choices(now, (hot, heats), |it| held.has_moved(it))
+        {
             Ok(choices) => {
                 search::admitted(&self.client, name, &choices, &self.nodes, namespaces).await?
             }
@@ -233,19 +258,24 @@ impl Rebalancing {
             Ok((pod, target)) => {
                 let room = self.rebalancer.expect(now, pod, (target, &heats[target]));
                 let (namespace, used) = (&pod.workload.namespace, pod.used);
-                let message =
-                    format!("move {namespace}/{}, which uses {used}, {figures}; {room}", pod.name);
+                let message = format!(
+                    "move {namespace}/{}, which uses {used}, {figures}; {room}",
+                    pod.name
+                );
                 if !hot.observe {
                     info!("asking {name} to {message}");
                     self.marked.insert(name.clone());
                     let request = Move::new(pod.uid.clone(), Timestamp::now(), room);
-                    return self.mark(name, serde_json::to_string(&request)?.into()).await;
+                    return self
+                        .mark(name, serde_json::to_string(&request)?.into())
+                        .await;
                 }
                 Note::new(Action::Evict, message)
             }
-            Err(why) => {
-                Note::new(Action::NothingToEvict, format!("no pod is moved {figures}: {why}"))
-            }
+            Err(why) => Note::new(
+                Action::NothingToEvict,
+                format!("no pod is moved {figures}: {why}"),
+            ),
         };
         if !self.told.contains_key(name) {
             self.told.insert(name.clone(), now);

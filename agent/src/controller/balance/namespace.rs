@@ -35,7 +35,10 @@ impl NamespacePods {
 
     pub fn add(&mut self, pod: &api::Pod) {
         if cluster::is_ready(pod) && pod.metadata.deletion_timestamp.is_none() {
-            self.ready.entry(Workload::of(pod)).or_default().push(pod.name_any());
+            self.ready
+                .entry(Workload::of(pod))
+                .or_default()
+                .push(pod.name_any());
         }
 
         let constraints = Constraints::of(pod);
@@ -66,9 +69,14 @@ impl NamespacePods {
         let successor = Constraints::of(pod);
         for (node, other) in &self.wide_anti_affinity {
             for key in other.topologies_closed_to(&successor) {
-                let Some(domain) = target.labels().get(key) else { continue };
+                let Some(domain) = target.labels().get(key) else {
+                    continue;
+                };
                 // A node that is not known yet may be in any domain.
-                if nodes.get(node).is_none_or(|node| node.labels.get(key) == Some(domain)) {
+                if nodes
+                    .get(node)
+                    .is_none_or(|node| node.labels.get(key) == Some(domain))
+                {
                     return Err(format!(
                         "has the same {key} as {node}, where a pod has anti-affinity against it"
                     ));

@@ -11,8 +11,10 @@ use crate::{
 };
 
 /// On a volume, these labels bind it as its node affinity does.
-const TOPOLOGY_LABELS: [&str; 2] =
-    ["topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/"];
+const TOPOLOGY_LABELS: [&str; 2] = [
+    "topology.kubernetes.io/",
+    "failure-domain.beta.kubernetes.io/",
+];
 
 /// GKE's optimize-utilization profile gives pods the second name. That scheduler scores nodes
 /// differently, and admits the same ones.
@@ -22,7 +24,10 @@ const STOCK_SCHEDULERS: [&str; 2] = ["default-scheduler", "gke.io/optimize-utili
 pub type Verdict = Result<(), String>;
 
 fn first_against<const N: usize>(reasons: [(bool, &'static str); N]) -> Verdict {
-    reasons.into_iter().find(|each| each.0).map_or(Ok(()), |each| Err(each.1.into()))
+    reasons
+        .into_iter()
+        .find(|each| each.0)
+        .map_or(Ok(()), |each| Err(each.1.into()))
 }
 
 /// A pod that may move, and the volumes behind its claims.
@@ -36,7 +41,10 @@ pub struct Mover<'a> {
 }
 
 pub fn declared_features(node: &api::Node) -> &[String] {
-    let features = node.status.as_ref().and_then(|status| status.declared_features.as_deref());
+    let features = node
+        .status
+        .as_ref()
+        .and_then(|status| status.declared_features.as_deref());
     features.unwrap_or_default()
 }
 
@@ -48,10 +56,15 @@ pub fn claims(spec: &api::PodSpec) -> impl Iterator<Item = &String> {
 impl Mover<'_> {
     /// Whether all that binds it can be judged. `neighbours` are the pods on its own node.
     pub fn can_be_judged(&self, neighbours: &[api::Pod]) -> Verdict {
-        let Self { pod, spec, volumes, .. } = self;
+        let Self {
+            pod, spec, volumes, ..
+        } = self;
         let constraints = Constraints::of(pod);
         // A binding leaves no such record, so this name came from the pod's template.
-        let mut fields = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
+        let mut fields = pod
+            .managed_fields()
+            .iter()
+            .filter_map(|entry| entry.fields_v1.as_ref());
         let is_pinned = fields.any(|fields| !fields.0["f:spec"]["f:nodeName"].is_null());
         let is_plain = |volume: &api::Volume| {
             let plain = [
@@ -69,7 +82,10 @@ impl Mover<'_> {
                 .is_some_and(|it| it.keys().all(|key| plain.contains(&key.as_str())))
         };
         let is_remote = |volume: &api::PersistentVolume| {
-            volume.spec.as_ref().is_some_and(|it| it.csi.is_some() || it.nfs.is_some())
+            volume
+                .spec
+                .as_ref()
+                .is_some_and(|it| it.csi.is_some() || it.nfs.is_some())
         };
         let beside = neighbours
             .iter()
@@ -81,8 +97,10 @@ impl Mover<'_> {
             effect: Taint::Busy.effect().into(),
             ..Default::default()
         };
-        let has_dra_devices =
-            pod.status.as_ref().is_some_and(|it| it.extended_resource_claim_status.is_some());
+        let has_dra_devices = pod
+            .status
+            .as_ref()
+            .is_some_and(|it| it.extended_resource_claim_status.is_some());
         constraints
             .unjudged
             .first()
@@ -90,7 +108,10 @@ impl Mover<'_> {
         first_against([
             (!is_ready(pod), "it is not ready"),
             (is_pinned, "its template names its node"),
-            (has_dra_devices, "DRA provides its extended resources, which cannot be judged"),
+            (
+                has_dra_devices,
+                "DRA provides its extended resources, which cannot be judged",
+            ),
             (
                 spec.scheduler_name
                     .as_ref()
@@ -114,17 +135,27 @@ impl Mover<'_> {
 
     /// By the Node alone.
     pub fn suits(&self, node: &api::Node) -> Verdict {
-        let conditions = node.status.as_ref().and_then(|status| status.conditions.as_ref());
-        let is_ready =
-            conditions.into_iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+        let conditions = node
+            .status
+            .as_ref()
+            .and_then(|status| status.conditions.as_ref());
+        let is_ready = conditions
+            .into_iter()
+            .flatten()
+            .any(|it| it.type_ == "Ready" && it.status == "True");
         let spec = node.spec.clone().unwrap_or_default();
         // Beside a soft taint the pod's own node would look no worse.
         let (constraints, name) = (Constraints::of(self.pod), node.name_any());
-        let (repels, holds) = (|it| !constraints.tolerates(it), on_node(&name, node.labels()));
+        let (repels, holds) = (
+            |it| !constraints.tolerates(it),
+            on_node(&name, node.labels()),
+        );
         let missed = constraints.misses(&holds);
         let reaches = |volume: &api::PersistentVolume| {
-            let required =
-                volume.spec.as_ref().and_then(|it| it.node_affinity.as_ref()?.required.as_ref());
+            let required = volume
+                .spec
+                .as_ref()
+                .and_then(|it| it.node_affinity.as_ref()?.required.as_ref());
             let is_topology = |key: &str| TOPOLOGY_LABELS.iter().any(|it| key.starts_with(it));
             let within = |(key, places): (&String, &String)| {
                 !is_topology(key)
@@ -135,26 +166,50 @@ impl Mover<'_> {
             required.is_none_or(|it| Terms::of(it).hold(&holds))
                 && volume.labels().iter().all(within)
         };
-        let has_features = self.features.iter().all(|it| declared_features(node).contains(it));
+        let has_features = self
+            .features
+            .iter()
+            .all(|it| declared_features(node).contains(it));
         first_against([
-            (!is_ready || spec.unschedulable == Some(true), "is not ready, or is cordoned"),
-            (spec.taints.iter().flatten().any(repels), "has a taint that it does not tolerate"),
+            (
+                !is_ready || spec.unschedulable == Some(true),
+                "is not ready, or is cordoned",
+            ),
+            (
+                spec.taints.iter().flatten().any(repels),
+                "has a taint that it does not tolerate",
+            ),
             (missed.is_some(), missed.unwrap_or_default()),
             (!self.volumes.iter().all(reaches), "cannot reach its volume"),
-            (!has_features, "lacks a feature that the pod's own node declares"),
+            (
+                !has_features,
+                "lacks a feature that the pod's own node declares",
+            ),
         ])
     }
 
     /// Beside the pods that are on the node.
     pub fn fits(&self, node: &api::Node, pods: &[api::Pod], drivers: Option<&CSINode>) -> Verdict {
-        let (size, own) = Node::from_api(node).zip(Pod::from_api(self.pod)).ok_or("has no size")?;
-        let unfinished =
-            pods.iter().filter_map(|it| Some((it, it.spec.as_ref()?, Pod::from_api(it)?)));
+        let (size, own) = Node::from_api(node)
+            .zip(Pod::from_api(self.pod))
+            .ok_or("has no size")?;
+        let unfinished = pods
+            .iter()
+            .filter_map(|it| Some((it, it.spec.as_ref()?, Pod::from_api(it)?)));
         let present: Vec<_> = unfinished.collect();
-        let requests = present.iter().map(|each| each.2.requests).chain([own.requests]).sum();
-        let allocatable = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
+        let requests = present
+            .iter()
+            .map(|each| each.2.requests)
+            .chain([own.requests])
+            .sum();
+        let allocatable = node
+            .status
+            .as_ref()
+            .and_then(|status| status.allocatable.as_ref());
         let lacks = |(name, wanted): (String, u64)| {
-            let taken = present.iter().filter_map(|each| other_requests(each.1).remove(&name));
+            let taken = present
+                .iter()
+                .filter_map(|each| other_requests(each.1).remove(&name));
             let offered =
                 model::text_of(allocatable, &name).and_then(|it| quantity::count(it).ok());
             wanted > 0 && taken.fold(wanted, u64::saturating_add) > offered.unwrap_or(0)
@@ -167,16 +222,28 @@ impl Mover<'_> {
             let most = found.map(|it| it.allocatable.as_ref().and_then(|limit| limit.count));
             most.is_some_and(|most| most.is_none_or(|most| attached as i64 <= most.into()))
         };
-        let mut sources = self.volumes.iter().filter_map(|it| it.spec.as_ref()?.csi.as_ref());
+        let mut sources = self
+            .volumes
+            .iter()
+            .filter_map(|it| it.spec.as_ref()?.csi.as_ref());
         let constraints = Constraints::of(self.pod);
-        let clash = present.iter().find_map(|each| constraints.clash(&Constraints::of(each.0)));
+        let clash = present
+            .iter()
+            .find_map(|each| constraints.clash(&Constraints::of(each.0)));
         first_against([
             (
                 !model::Resources::fits(requests, size.status.allocatable),
                 "has no room for its requests",
             ),
-            (other_requests(self.spec).into_iter().any(lacks), "lacks a resource that it requests"),
-            (size.max_pods.is_none_or(|most| present.len() as u64 >= most), "is at its pod limit"),
+            (
+                other_requests(self.spec).into_iter().any(lacks),
+                "lacks a resource that it requests",
+            ),
+            (
+                size.max_pods
+                    .is_none_or(|most| present.len() as u64 >= most),
+                "is at its pod limit",
+            ),
             (clash.is_some(), clash.unwrap_or_default()),
             (!sources.all(attaches), "cannot attach its volume"),
         ])

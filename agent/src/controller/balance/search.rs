@@ -34,21 +34,35 @@ pub async fn admitted<'a>(
     let own_node = node_api.get_with(from, &GetParams::any()).await?;
     let neighbours = cluster::cached_pods(client, &cluster::bound_to(from)).await?;
     let (mut nodes, mut lists, mut reasons) = (BTreeMap::new(), 0, Vec::new());
-    for Choice { pod: movable, targets } in choices {
-        let pod = neighbours.iter().find(|it| it.metadata.uid.as_ref() == Some(&movable.uid.0));
+    for Choice {
+        pod: movable,
+        targets,
+    } in choices
+    {
+        let pod = neighbours
+            .iter()
+            .find(|it| it.metadata.uid.as_ref() == Some(&movable.uid.0));
         let Some((pod, spec)) = pod.and_then(|pod| Some((pod, pod.spec.as_ref()?))) else {
             continue;
         };
         let (namespace, name) = (&movable.workload.namespace, &movable.name);
         let volumes = volumes(client, namespace, spec).await?;
-        let mover = Mover { pod, spec, volumes, features: declared_features(&own_node) };
+        let mover = Mover {
+            pod,
+            spec,
+            volumes,
+            features: declared_features(&own_node),
+        };
         if let Err(why) = mover.can_be_judged(&neighbours) {
             reasons.push(format!("{namespace}/{name} stays, since {why}"));
             continue;
         }
 
         if !namespaces.contains_key(namespace) {
-            namespaces.insert(namespace.clone(), NamespacePods::list(client, namespace).await?);
+            namespaces.insert(
+                namespace.clone(),
+                NamespacePods::list(client, namespace).await?,
+            );
         }
         let others = &namespaces[namespace];
         if let Err(why) = others.can_spare(pod) {
@@ -63,7 +77,9 @@ pub async fn admitted<'a>(
             let mut verdict = mover.suits(&nodes[target]);
             if verdict.is_ok() {
                 let all_nodes = all_nodes.borrow();
-                let all_nodes = all_nodes.as_ref().context("the Nodes have not been listed yet")?;
+                let all_nodes = all_nodes
+                    .as_ref()
+                    .context("the Nodes have not been listed yet")?;
                 verdict = others.allow(pod, &nodes[target], all_nodes);
             }
             if verdict.is_ok() {
@@ -81,7 +97,10 @@ pub async fn admitted<'a>(
             }
         }
     }
-    Ok(Err(reasons.into_iter().next().unwrap_or("its pods have left".into())))
+    Ok(Err(reasons
+        .into_iter()
+        .next()
+        .unwrap_or("its pods have left".into())))
 }
 
 async fn volumes(
@@ -94,7 +113,10 @@ async fn volumes(
         let claim: api::PersistentVolumeClaim =
             Api::namespaced(client.clone(), namespace).get(name).await?;
         let unbound = format!("the claim {namespace}/{} has no volume", claim.name_any());
-        let volume = claim.spec.and_then(|spec| spec.volume_name).context(unbound)?;
+        let volume = claim
+            .spec
+            .and_then(|spec| spec.volume_name)
+            .context(unbound)?;
         volumes.push(Api::all(client.clone()).get(&volume).await?);
     }
     Ok(volumes)

@@ -53,7 +53,9 @@ impl Exclusions {
         let mut lines = Vec::new();
         for (namespace, blocker) in &self.blockers {
             if conversion.pods.namespaces.remove(namespace) {
-                lines.push(format!("pods in {namespace} keep their requests, since {blocker}"));
+                lines.push(format!(
+                    "pods in {namespace} keep their requests, since {blocker}"
+                ));
             }
         }
 
@@ -88,8 +90,14 @@ impl ExclusionWatch {
             own_namespace: own_namespace.into(),
             blockers: [
                 (Blocker::LimitRange, namespaces_where(client, refuses_zero)),
-                (Blocker::ResourceQuota, namespaces_where(client, counts_requests)),
-                (Blocker::HorizontalPodAutoscaler, namespaces_where(client, needs_requests)),
+                (
+                    Blocker::ResourceQuota,
+                    namespaces_where(client, counts_requests),
+                ),
+                (
+                    Blocker::HorizontalPodAutoscaler,
+                    namespaces_where(client, needs_requests),
+                ),
             ],
             declined_pods: cluster::mirror(Api::all(client.clone()), labelled, declined),
         }
@@ -97,7 +105,9 @@ impl ExclusionWatch {
 
     /// Declined pods come and go with every Job, so they wait for the next routine status.
     pub fn has_changed(&self) -> bool {
-        self.blockers.iter().any(|(_, mirror)| mirror.has_changed().unwrap_or(false))
+        self.blockers
+            .iter()
+            .any(|(_, mirror)| mirror.has_changed().unwrap_or(false))
     }
 
     /// Absent until every kind of blocker has been listed.
@@ -110,8 +120,15 @@ impl ExclusionWatch {
         }
 
         let declined = self.declined_pods.borrow();
-        let obstacles = declined.iter().flat_map(BTreeMap::values).cloned().collect();
-        Some(Exclusions { blockers, obstacles })
+        let obstacles = declined
+            .iter()
+            .flat_map(BTreeMap::values)
+            .cloned()
+            .collect();
+        Some(Exclusions {
+            blockers,
+            obstacles,
+        })
     }
 }
 
@@ -120,7 +137,13 @@ where
     K: kube::Resource<DynamicType = ()> + serde::de::DeserializeOwned,
     K: Clone + fmt::Debug + Send + 'static,
 {
-    let keep = move |object: K| if blocks(&object) { object.namespace() } else { None };
+    let keep = move |object: K| {
+        if blocks(&object) {
+            object.namespace()
+        } else {
+            None
+        }
+    };
     cluster::mirror(Api::all(client.clone()), Config::default(), keep)
 }
 
@@ -131,27 +154,49 @@ fn is_cpu_or_memory(name: &str) -> bool {
 fn refuses_zero(range: &api::LimitRange) -> bool {
     let items = range.spec.iter().flat_map(|spec| &spec.limits);
     let bounds = items.flat_map(|item| item.min.iter().chain(&item.max_limit_request_ratio));
-    bounds.flat_map(BTreeMap::keys).any(|name| is_cpu_or_memory(name))
+    bounds
+        .flat_map(BTreeMap::keys)
+        .any(|name| is_cpu_or_memory(name))
 }
 
 /// A converted pod has no CPU or memory to count, and moves to the scope `BestEffort`.
 fn counts_requests(quota: &api::ResourceQuota) -> bool {
-    let Some(spec) = &quota.spec else { return false };
+    let Some(spec) = &quota.spec else {
+        return false;
+    };
     let names_requests = spec.hard.iter().flat_map(BTreeMap::keys).any(|name| {
-        is_cpu_or_memory(name.trim_start_matches("requests.").trim_start_matches("limits."))
+        is_cpu_or_memory(
+            name.trim_start_matches("requests.")
+                .trim_start_matches("limits."),
+        )
     });
 
-    let expressions =
-        spec.scope_selector.iter().flat_map(|it| it.match_expressions.iter().flatten());
-    let mut scopes = spec.scopes.iter().flatten().chain(expressions.map(|it| &it.scope_name));
+    let expressions = spec
+        .scope_selector
+        .iter()
+        .flat_map(|it| it.match_expressions.iter().flatten());
+    let mut scopes = spec
+        .scopes
+        .iter()
+        .flatten()
+        .chain(expressions.map(|it| &it.scope_name));
     names_requests || scopes.any(|scope| scope == "BestEffort" || scope == "NotBestEffort")
 }
 
 /// The API server gives an autoscaler with no metrics a target for CPU utilisation.
 fn needs_requests(autoscaler: &HorizontalPodAutoscaler) -> bool {
-    autoscaler.spec.iter().flat_map(|spec| spec.metrics.iter().flatten()).any(|metric| {
-        let of_pod = metric.resource.iter().map(|source| &source.target);
-        let of_container = metric.container_resource.iter().map(|source| &source.target);
-        of_pod.chain(of_container).any(|target| target.average_utilization.is_some())
-    })
+    autoscaler
+        .spec
+        .iter()
+        .flat_map(|spec| spec.metrics.iter().flatten())
+        .any(|metric| {
+            let of_pod = metric.resource.iter().map(|source| &source.target);
+            let of_container = metric
+                .container_resource
+                .iter()
+                .map(|source| &source.target);
+            of_pod
+                .chain(of_container)
+                .any(|target| target.average_utilization.is_some())
+        })
 }

@@ -66,7 +66,8 @@ impl Step {
         match self {
             Self::Mark => {
                 if policies.any(|(_, conversion)| conversion.selects(namespace, sent)) {
-                    pod.annotations_mut().insert(names::CONVERSION_PENDING.into(), "true".into());
+                    pod.annotations_mut()
+                        .insert(names::CONVERSION_PENDING.into(), "true".into());
                 }
             }
             Self::Convert if sent.annotations().contains_key(names::CONVERSION_PENDING) => {
@@ -95,7 +96,11 @@ fn difference(before: &api::Pod, after: &api::Pod) -> Option<Vec<Value>> {
         json!(before.annotations()),
         json!(after.annotations()),
     );
-    compare("/metadata/labels".into(), json!(before.labels()), json!(after.labels()));
+    compare(
+        "/metadata/labels".into(),
+        json!(before.labels()),
+        json!(after.labels()),
+    );
 
     let spec = before.spec.as_ref()?;
     let init_count = spec.init_containers.as_ref().map_or(0, Vec::len);
@@ -105,9 +110,19 @@ fn difference(before: &api::Pod, after: &api::Pod) -> Option<Vec<Value>> {
             Some(index) => format!("/spec/containers/{index}/resources"),
             None => format!("/spec/initContainers/{position}/resources"),
         };
-        let (Some(old), Some(new)) = (&old.resources, &new.resources) else { continue };
-        compare(format!("{path}/requests"), json!(old.requests), json!(new.requests));
-        compare(format!("{path}/limits"), json!(old.limits), json!(new.limits));
+        let (Some(old), Some(new)) = (&old.resources, &new.resources) else {
+            continue;
+        };
+        compare(
+            format!("{path}/requests"),
+            json!(old.requests),
+            json!(new.requests),
+        );
+        compare(
+            format!("{path}/limits"),
+            json!(old.limits),
+            json!(new.limits),
+        );
     }
     Some(steps)
 }
@@ -119,11 +134,18 @@ pub fn configure(
     conversions: &Conversions,
 ) -> serde_json::Result<()> {
     let conversions = conversions.borrow();
-    let Some(conversions) = conversions.as_ref() else { return Ok(()) };
+    let Some(conversions) = conversions.as_ref() else {
+        return Ok(());
+    };
     hooks.retain(|hook| hook.name != CONVERT_HOOK && hook.name != MARK_HOOK);
 
-    let namespaces: BTreeSet<_> = conversions.values().flat_map(|it| &it.pods.namespaces).collect();
-    let Some(mut template) = hooks.first().cloned() else { return Ok(()) };
+    let namespaces: BTreeSet<_> = conversions
+        .values()
+        .flat_map(|it| &it.pods.namespaces)
+        .collect();
+    let Some(mut template) = hooks.first().cloned() else {
+        return Ok(());
+    };
     if namespaces.is_empty() {
         return Ok(());
     }
@@ -135,9 +157,10 @@ pub fn configure(
         "operations": ["CREATE"], "resources": ["pods"], "scope": "Namespaced"}]))?;
 
     // A hook is called again only if a later one has changed the pod, so the order matters.
-    for (name, path, reinvocation) in
-        [(CONVERT_HOOK, CONVERT_PATH, "IfNeeded"), (MARK_HOOK, MARK_PATH, "Never")]
-    {
+    for (name, path, reinvocation) in [
+        (CONVERT_HOOK, CONVERT_PATH, "IfNeeded"),
+        (MARK_HOOK, MARK_PATH, "Never"),
+    ] {
         let mut hook = template.clone();
         hook.name = name.into();
         hook.reinvocation_policy = Some(reinvocation.into());

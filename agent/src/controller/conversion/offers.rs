@@ -21,11 +21,23 @@ impl<'a> BatchOffers<'a> {
     pub fn add(&mut self, node: &'a Node, policy: Option<&Governed<Protection>>) {
         self.untainted_nodes += usize::from(node.foreign_taints.is_empty());
         let Some(policy) = policy else { return };
-        let Some(pods) = &policy.rule.conversion else { return };
+        let Some(pods) = &policy.rule.conversion else {
+            return;
+        };
 
-        let (_, offers) = self.policies.entry(policy.source.clone()).or_insert_with(|| {
-            (Conversion { pods: pods.clone(), observe: policy.observe, nodes: None }, Vec::new())
-        });
+        let (_, offers) = self
+            .policies
+            .entry(policy.source.clone())
+            .or_insert_with(|| {
+                (
+                    Conversion {
+                        pods: pods.clone(),
+                        observe: policy.observe,
+                        nodes: None,
+                    },
+                    Vec::new(),
+                )
+            });
         if let Some(offer) = offer_of(node, policy.observe) {
             offers.push((node, offer));
         }
@@ -33,10 +45,18 @@ impl<'a> BatchOffers<'a> {
 
     /// A policy whose nodes offer nothing has no conversion, since its pods could run nowhere.
     pub fn into_conversions(self) -> impl Iterator<Item = (Source, Option<Conversion>)> {
-        self.policies.into_iter().map(move |(source, (conversion, offers))| {
-            let nodes = BatchNodes::of(&offers, self.untainted_nodes);
-            (source, nodes.map(|nodes| Conversion { nodes: Some(nodes), ..conversion }))
-        })
+        self.policies
+            .into_iter()
+            .map(move |(source, (conversion, offers))| {
+                let nodes = BatchNodes::of(&offers, self.untainted_nodes);
+                (
+                    source,
+                    nodes.map(|nodes| Conversion {
+                        nodes: Some(nodes),
+                        ..conversion
+                    }),
+                )
+            })
     }
 }
 
@@ -48,5 +68,8 @@ fn offer_of(node: &Node, observe: bool) -> Option<Resources> {
         return Some(node.real.allocatable);
     }
     let batch = node.batch?;
-    Some(Resources { cpu: Millicores(batch.cpu?), memory: Bytes(batch.memory?) })
+    Some(Resources {
+        cpu: Millicores(batch.cpu?),
+        memory: Bytes(batch.memory?),
+    })
 }

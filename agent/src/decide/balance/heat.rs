@@ -51,13 +51,17 @@ impl Heat {
 
     /// What is above the line. Memory comes first, since it cannot be throttled.
     pub(super) fn short(&self) -> Option<Resource> {
-        Resource::ALL.into_iter().rfind(|each| self.excess(*each, self.load.get(*each), 1.0) > 0.0)
+        Resource::ALL
+            .into_iter()
+            .rfind(|each| self.excess(*each, self.load.get(*each), 1.0) > 0.0)
     }
 
     /// Whether it would be cool with this much more.
     pub(super) fn is_cool_with(&self, more: Resources) -> bool {
         let load = self.load + more;
-        Resource::ALL.into_iter().all(|each| self.excess(each, load.get(each), COOL) < 0.0)
+        Resource::ALL
+            .into_iter()
+            .all(|each| self.excess(each, load.get(each), COOL) < 0.0)
     }
 
     /// The load with this much more, as a share of the real allocatable.
@@ -68,7 +72,11 @@ impl Heat {
     /// As in "cpu 81% (line 70%), memory 40% (line 85%)".
     pub fn describe(&self, more: Resources) -> String {
         let part = |each| {
-            format!("{each} {:.0}% (line {})", 100.0 * self.share(each, more), self.line[each])
+            format!(
+                "{each} {:.0}% (line {})",
+                100.0 * self.share(each, more),
+                self.line[each]
+            )
         };
         Resource::ALL.map(part).join(", ")
     }

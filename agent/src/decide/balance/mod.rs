@@ -37,9 +37,16 @@ impl Balancer {
             return (None, None);
         };
         self.heat = self.steering.step(facts, balance);
-        let order = self.moves.step((facts, policy), balance, self.heat.as_mut(), last_eviction);
+        let order = self
+            .moves
+            .step((facts, policy), balance, self.heat.as_mut(), last_eviction);
         let (source, observe) = (Some(balance.source.clone()), balance.observe);
-        let call = |reason| Call { taint: Taint::Busy, reason, source, observe };
+        let call = |reason| Call {
+            taint: Taint::Busy,
+            reason,
+            source,
+            observe,
+        };
         (self.steering.busy.clone().map(call), order)
     }
 }

@@ -47,7 +47,11 @@ impl Moves {
     /// The request has been carried out or turned down.
     pub fn close(&mut self, now: Moment) {
         self.open_until = Moment::default();
-        self.tried.extend(self.request.as_ref().map(|request| (request.pod.clone(), now)));
+        self.tried.extend(
+            self.request
+                .as_ref()
+                .map(|request| (request.pod.clone(), now)),
+        );
     }
 
     /// Adds the offer to `heat`. It orders only a move that it would offer now.
@@ -68,13 +72,20 @@ impl Moves {
         self.tried.retain(|_, at| now.since(*at) < REST.1);
 
         let earlier = take(&mut self.pods).unwrap_or_default();
-        let (heat, after) = heat.filter(|heat| heat.busy).zip(balance.rule.rebalance_after)?;
+        let (heat, after) = heat
+            .filter(|heat| heat.busy)
+            .zip(balance.rule.rebalance_after)?;
         let smoothed = |each: &PodUse| {
             let average = earlier.get(&each.pod.uid).copied().unwrap_or_default();
             let reading = Load::from_fn(|resource| each.get(resource));
-            (each.pod.uid.clone(), smooth(average, reading, now.since(before.unwrap_or(now))))
+            (
+                each.pod.uid.clone(),
+                smooth(average, reading, now.since(before.unwrap_or(now))),
+            )
         };
-        let pods = self.pods.insert(snapshot.pods.iter().map(smoothed).collect());
+        let pods = self
+            .pods
+            .insert(snapshot.pods.iter().map(smoothed).collect());
 
         let short = heat.short()?;
         heat.due = heat.above_seconds >= after.as_secs()
@@ -84,11 +95,19 @@ impl Moves {
         heat.due.then_some(())?;
 
         let best_effort = facts.throttled && short == Resource::Cpu;
-        let spared = Spared { best_effort, exclusive: true, ..Spared::default() };
+        let spared = Spared {
+            best_effort,
+            exclusive: true,
+            ..Spared::default()
+        };
         let scopes = scopes(policy, short, balance.observe);
         let may_move = |pod: &Pod| {
-            let age = pod.started.map(|at| snapshot.wall.duration_since(at).as_secs_f64());
-            scopes.iter().any(|scope| may_evict(pod, *scope, Cause::Rebalance, snapshot.wall))
+            let age = pod
+                .started
+                .map(|at| snapshot.wall.duration_since(at).as_secs_f64());
+            scopes
+                .iter()
+                .any(|scope| may_evict(pod, *scope, Cause::Rebalance, snapshot.wall))
                 && pod.workload.is_replicated()
                 && age.is_some_and(|age| age >= after.as_secs_f64())
                 && !spared.includes(snapshot, pod)
@@ -97,15 +116,34 @@ impl Moves {
         let offer = |pod: &Pod| {
             let (uid, name, workload) = (pod.uid.clone(), pod.name.clone(), pod.workload.clone());
             let used = whole(*pods.get(&uid)?)?;
-            Some(Movable { uid, name, workload, priority: pod.priority, used })
+            Some(Movable {
+                uid,
+                name,
+                workload,
+                priority: pod.priority,
+                used,
+            })
         };
         let all = snapshot.pods.iter().map(|each| &each.pod);
-        heat.movable = all.clone().filter(|it| may_move(it)).filter_map(|it| offer(it)).collect();
-        heat.movable.sort_by(|a, b| b.used.get(short).total_cmp(&a.used.get(short)));
+        heat.movable = all
+            .clone()
+            .filter(|it| may_move(it))
+            .filter_map(|it| offer(it))
+            .collect();
+        heat.movable
+            .sort_by(|a, b| b.used.get(short).total_cmp(&a.used.get(short)));
         heat.movable.truncate(OFFERED);
 
-        let request = self.request.as_ref().filter(|_| now < self.open_until && !heat.observe)?;
-        let used = heat.movable.iter().find(|each| each.uid == request.pod)?.used.to_string();
+        let request = self
+            .request
+            .as_ref()
+            .filter(|_| now < self.open_until && !heat.observe)?;
+        let used = heat
+            .movable
+            .iter()
+            .find(|each| each.uid == request.pod)?
+            .used
+            .to_string();
         let pod = all.clone().find(|pod| pod.uid == request.pod)?.clone();
         let (load, seconds) = (heat.describe(Resources::default()), heat.above_seconds);
         Some(EvictionOrder {
@@ -115,7 +153,11 @@ impl Moves {
                 "to rebalance, after {seconds} s above the line, at {load}; {}",
                 request.room
             ),
-            candidates: vec![Candidate { pod, used, grace: None }],
+            candidates: vec![Candidate {
+                pod,
+                used,
+                grace: None,
+            }],
         })
     }
 }
@@ -123,12 +165,21 @@ impl Moves {
 /// Of the rules that evict for this resource. One that only observes allows no real move.
 pub(crate) fn scopes(policy: &NodePolicy, short: Resource, observing: bool) -> Vec<Scope> {
     let pressure = match short {
-        Resource::Cpu => policy.cpu_pressure.as_ref().map(|it| (it.observe, it.rule.victims.scope)),
-        Resource::Memory => {
-            policy.memory_pressure.as_ref().map(|it| (it.observe, it.rule.victims.scope))
-        }
+        Resource::Cpu => policy
+            .cpu_pressure
+            .as_ref()
+            .map(|it| (it.observe, it.rule.victims.scope)),
+        Resource::Memory => policy
+            .memory_pressure
+            .as_ref()
+            .map(|it| (it.observe, it.rule.victims.scope)),
     };
-    let watermarks = policy.watermarks.as_ref().map(|it| (it.observe, Scope::VolcanoBestEffort));
+    let watermarks = policy
+        .watermarks
+        .as_ref()
+        .map(|it| (it.observe, Scope::VolcanoBestEffort));
     let all = pressure.into_iter().chain(watermarks);
-    all.filter(|(observe, _)| observing || !observe).map(|(_, scope)| scope).collect()
+    all.filter(|(observe, _)| observing || !observe)
+        .map(|(_, scope)| scope)
+        .collect()
 }

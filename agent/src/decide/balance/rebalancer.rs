@@ -48,17 +48,27 @@ impl Rebalancer {
 
         let is_free = |pod: &&Movable| {
             !has_moved(&pod.workload)
-                && self.under_way.iter().all(|it| it.1.workload != pod.workload)
+                && self
+                    .under_way
+                    .iter()
+                    .all(|it| it.1.workload != pod.workload)
         };
         let place = |pod: &'a Movable| {
-            let fitting = cool.iter().filter(|(_, heat, more)| heat.is_cool_with(*more + pod.used));
+            let fitting = cool
+                .iter()
+                .filter(|(_, heat, more)| heat.is_cool_with(*more + pod.used));
             let targets: Vec<_> = fitting.map(|each| each.0).collect();
             (!targets.is_empty()).then_some(Choice { pod, targets })
         };
         let used = |choice: &Choice| choice.pod.used.get(short);
         let [excess, to_cool] =
             [1.0, COOL].map(|part| hot.excess(short, hot.load.get(short), part));
-        let mut choices: Vec<_> = hot.movable.iter().filter(is_free).filter_map(place).collect();
+        let mut choices: Vec<_> = hot
+            .movable
+            .iter()
+            .filter(is_free)
+            .filter_map(place)
+            .collect();
         choices.retain(|choice| used(choice) >= WORTHWHILE * to_cool);
         if choices.iter().map(used).sum::<f64>() < excess {
             return Err(
@@ -66,18 +76,35 @@ impl Rebalancer {
             );
         }
         // The smallest pod that cools the node, or else the largest.
-        let key = |it: &Choice| (used(it) < to_cool, it.pod.priority, (used(it) - to_cool).abs());
-        choices.sort_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(std::cmp::Ordering::Equal));
+        let key = |it: &Choice| {
+            (
+                used(it) < to_cool,
+                it.pod.priority,
+                (used(it) - to_cool).abs(),
+            )
+        };
+        choices.sort_by(|a, b| {
+            key(a)
+                .partial_cmp(&key(b))
+                .unwrap_or(std::cmp::Ordering::Equal)
+        });
         Ok(choices)
     }
 
     /// Counts the pod on `target` from now on, and says what load that gives.
     pub fn expect(&mut self, now: Moment, pod: &Movable, (target, heat): (&str, &Heat)) -> String {
         self.under_way.push((now, pod.clone(), target.into()));
-        format!("{target} would be at {} with it", heat.describe(self.expected(target)))
+        format!(
+            "{target} would be at {} with it",
+            heat.describe(self.expected(target))
+        )
     }
 
     fn expected(&self, node: &str) -> Resources {
-        self.under_way.iter().filter(|each| each.2 == node).map(|each| each.1.used).sum()
+        self.under_way
+            .iter()
+            .filter(|each| each.2 == node)
+            .map(|each| each.1.used)
+            .sum()
     }
 }

@@ -41,7 +41,10 @@ impl Steering {
         if heat.short().is_some() {
             let since = *self.above_since.insert(above_since.unwrap_or(now));
             heat.above_seconds = now.since(since).as_secs();
-            self.busy = Some(format!("its load is {}", heat.describe(Resources::default())));
+            self.busy = Some(format!(
+                "its load is {}",
+                heat.describe(Resources::default())
+            ));
         } else if heat.is_cool_with(Resources::default()) {
             self.busy = None;
         }

@@ -59,8 +59,15 @@ impl Claim<'_> {
     /// What to write in place of `found`. Absent if that slot is not to be had.
     pub fn take(self, pool: &Pool, found: Option<&Slot>) -> Option<Slot> {
         let (holder, until) = (self.node.into(), self.until(pool));
-        let fresh = Slot { holder, since: self.now, until, next: None };
-        let Some(found) = found else { return Some(fresh) };
+        let fresh = Slot {
+            holder,
+            since: self.now,
+            until,
+            next: None,
+        };
+        let Some(found) = found else {
+            return Some(fresh);
+        };
         if self.now >= found.until {
             let is_next = found.next.as_ref().is_none_or(|next| next == self.node);
             return (is_next || self.now >= after(found.until, PREFERENCE)).then_some(fresh);
@@ -73,16 +80,26 @@ impl Claim<'_> {
 
     /// For an eviction that did not wait: it holds up whoever comes after.
     pub fn prolong(self, pool: &Pool, found: &Slot) -> Slot {
-        Slot { until: found.until.max(self.until(pool)), ..found.clone() }
+        Slot {
+            until: found.until.max(self.until(pool)),
+            ..found.clone()
+        }
     }
 
     /// The slot with this node next in turn, if no other is.
     pub fn queue(self, found: &Slot) -> Option<Slot> {
-        found.next.is_none().then(|| Slot { next: Some(self.node.into()), ..found.clone() })
+        found.next.is_none().then(|| Slot {
+            next: Some(self.node.into()),
+            ..found.clone()
+        })
     }
 
     fn until(self, pool: &Pool) -> Timestamp {
-        let window = if matches!(pool, Pool::Moves(_)) { BETWEEN_MOVES } else { self.window };
+        let window = if matches!(pool, Pool::Moves(_)) {
+            BETWEEN_MOVES
+        } else {
+            self.window
+        };
         after(self.now, window.saturating_add(MARGIN))
     }
 }

@@ -75,7 +75,9 @@ impl Standing {
 
     /// Says whether a move was turned down, and gives the note of a wait that is news.
     pub fn answered(&mut self, grant: Grant, now: Moment, wall: Timestamp) -> (bool, Option<Note>) {
-        let Some((cause, source, asked_at)) = self.asked.take() else { return (false, None) };
+        let Some((cause, source, asked_at)) = self.asked.take() else {
+            return (false, None);
+        };
         let (before, is_move) = (self.waiting.take().map(|it| it.0), cause.is_move());
         let (why, retry) = match grant {
             Grant::Go(pod) => {
@@ -86,14 +88,23 @@ impl Standing {
             Grant::Wait { why, retry } => (why, retry),
         };
         let is_news = before.as_ref().is_none_or(|before| before.why != why);
-        let message = format!("an eviction for {} waits for the budget: {why}", cause.name());
+        let message = format!(
+            "an eviction for {} waits for the budget: {why}",
+            cause.name()
+        );
         let since = before.map_or(wall, |before| before.since);
         // A move does not wait: the controller will ask again.
         self.waiting = (!is_move).then_some((Waiting { cause, since, why }, now + retry));
-        (is_move, is_news.then(|| Note::new(Action::EvictionFailed, message).by(&source, false)))
+        (
+            is_move,
+            is_news.then(|| Note::new(Action::EvictionFailed, message).by(&source, false)),
+        )
     }
 
     pub fn waiting(&self, now: Moment) -> Option<&Waiting> {
-        self.waiting.as_ref().filter(|_| now.since(self.ordered_at) <= RELIEVED).map(|it| &it.0)
+        self.waiting
+            .as_ref()
+            .filter(|_| now.since(self.ordered_at) <= RELIEVED)
+            .map(|it| &it.0)
     }
 }

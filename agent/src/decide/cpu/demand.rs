@@ -58,7 +58,10 @@ pub struct Demand {
 
 impl Demand {
     pub(super) fn on(machine: Machine) -> Self {
-        Self { machine, ..Self::default() }
+        Self {
+            machine,
+            ..Self::default()
+        }
     }
 
     pub fn observe(
@@ -70,7 +73,9 @@ impl Demand {
         match (crossing, self.history.back()) {
             (Some(crossing), _) => self.cross(crossing, now),
             (None, Some(&last)) if elapsed(last, now) >= TELLING_INTERVAL => {
-                let moved = rate(last, now).zip(self.rate).map(|(a, b)| a.0.abs_diff(b.0));
+                let moved = rate(last, now)
+                    .zip(self.rate)
+                    .map(|(a, b)| a.0.abs_diff(b.0));
                 if self.earned(now, real) < LEAST_SLACK && moved > Some(margin(real).0) {
                     self.step = Some(last);
                 }
@@ -80,11 +85,18 @@ impl Demand {
         self.judge(now, real);
 
         self.history.push_back(now);
-        while self.history.get(1).is_some_and(|next| elapsed(*next, now) >= LONGEST_MEAN) {
+        while self
+            .history
+            .get(1)
+            .is_some_and(|next| elapsed(*next, now) >= LONGEST_MEAN)
+        {
             self.history.pop_front();
         }
         let oldest = self.history.front().copied()?;
-        let from = self.step.filter(|step| step.at_ns > oldest.at_ns).unwrap_or(oldest);
+        let from = self
+            .step
+            .filter(|step| step.at_ns > oldest.at_ns)
+            .unwrap_or(oldest);
         if elapsed(from, now) >= self.shortest_mean() {
             self.rate = rate(from, now).map(|rate| self.machine.at_most_all(rate));
         }
@@ -94,11 +106,15 @@ impl Demand {
     /// Whether the estimate rests on so short a time that it is worth another look soon.
     pub fn is_fresh(&self, now: Reading) -> bool {
         self.rate.is_none()
-            || self.step.is_some_and(|step| elapsed(step, now) < 3 * self.shortest_mean())
+            || self
+                .step
+                .is_some_and(|step| elapsed(step, now) < 3 * self.shortest_mean())
     }
 
     pub fn band(&self, now: Reading, real: Millicores) -> Band {
-        let Some(rate) = self.rate else { return Band::default() };
+        let Some(rate) = self.rate else {
+            return Band::default();
+        };
         let high = rate + margin(real);
         let allowance = LEAST_ALLOWANCE.max(2 * self.machine.tick);
         let slack = (LEAST_SLACK.max(self.machine.tick) + allowance.mul_f64(high.cores()))
@@ -117,8 +133,16 @@ impl Demand {
 
     /// The kernel may see a crossing in the middle of one tick's reports, so the rate is taken up
     /// to `now`. It starts within a tick's reports too, which hold up to a tick of earlier runtime.
-    fn cross(&mut self, Crossing { direction, from, .. }: Crossing, now: Reading) {
-        let (tick, Some(seen)) = (self.machine.tick, rate(from, now)) else { return };
+    fn cross(
+        &mut self,
+        Crossing {
+            direction, from, ..
+        }: Crossing,
+        now: Reading,
+    ) {
+        let (tick, Some(seen)) = (self.machine.tick, rate(from, now)) else {
+            return;
+        };
         let span = elapsed(from, now);
         // Two cores' worth is left alone, so that a small step is still cut whole and at once.
         let runtime = span.mul_f64(seen.cores()) + 2 * tick;
@@ -128,20 +152,43 @@ impl Demand {
             Direction::Fell => seen.min(self.rate.unwrap_or(seen)),
         });
         if let (Direction::Rose, Some(before), None) = (direction, self.rate, &self.probation) {
-            self.probation = Some(Probation { from, before, after });
+            self.probation = Some(Probation {
+                from,
+                before,
+                after,
+            });
         }
         (self.step, self.rate) = (Some(from), Some(after));
     }
 
     fn judge(&mut self, now: Reading, real: Millicores) {
-        let Some(Probation { from, before, after }) = self.probation else { return };
+        let Some(Probation {
+            from,
+            before,
+            after,
+        }) = self.probation
+        else {
+            return;
+        };
         let age = elapsed(from, now);
-        let Some(mean) = rate(from, now).filter(|_| age >= self.shortest_mean()) else { return };
+        let Some(mean) = rate(from, now).filter(|_| age >= self.shortest_mean()) else {
+            return;
+        };
         if age <= PROBATION && mean - before < (after - before).scale(LASTING) {
-            let burst =
-                Burst { before, height: after, age, mean, unseen: self.machine.tick * 5 / 4 };
+            let burst = Burst {
+                before,
+                height: after,
+                age,
+                mean,
+                unseen: self.machine.tick * 5 / 4,
+            };
             let most = GREATEST_SLACK.mul_f64(real.cores());
-            self.patience.earn(Moment::from_nanos(now.at_ns), &burst, before + margin(real), most);
+            self.patience.earn(
+                Moment::from_nanos(now.at_ns),
+                &burst,
+                before + margin(real),
+                most,
+            );
             (self.step, self.probation) = (None, None);
         } else if age > PROBATION {
             self.probation = None;
@@ -149,8 +196,14 @@ impl Demand {
     }
 
     fn earned(&self, now: Reading, real: Millicores) -> Duration {
-        let level = self.probation.as_ref().map(|it| it.before).or(self.rate).unwrap_or_default();
-        self.patience.slack(Moment::from_nanos(now.at_ns), level + margin(real))
+        let level = self
+            .probation
+            .as_ref()
+            .map(|it| it.before)
+            .or(self.rate)
+            .unwrap_or_default();
+        self.patience
+            .slack(Moment::from_nanos(now.at_ns), level + margin(real))
     }
 }
 

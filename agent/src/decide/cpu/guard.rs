@@ -49,7 +49,10 @@ impl Guard {
             // Starts from what is really used: a cap above that would change nothing.
             self.cap = Some(self.cap.map_or(used, |cap| cap.min(used)).scale(TIGHTEN));
         } else if delay < (target / 2).max(own.mul_f64(1.1)) {
-            self.cap = self.cap.map(|cap| cap + real.scale(RELAX)).filter(|cap| *cap < real);
+            self.cap = self
+                .cap
+                .map(|cap| cap + real.scale(RELAX))
+                .filter(|cap| *cap < real);
         }
     }
 

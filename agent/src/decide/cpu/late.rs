@@ -19,8 +19,13 @@ pub struct LateRuntime {
 impl LateRuntime {
     /// Takes the cumulative late runtime at a tick.
     pub fn observe(&mut self, now: Moment, total: Duration) {
-        let Some((at, before)) = self.last.replace((now, total)) else { return };
-        self.rates.extend(Millicores::from_runtime(total.saturating_sub(before), now.since(at)));
+        let Some((at, before)) = self.last.replace((now, total)) else {
+            return;
+        };
+        self.rates.extend(Millicores::from_runtime(
+            total.saturating_sub(before),
+            now.since(at),
+        ));
         if self.rates.len() > TICKS {
             self.rates.pop_front();
         }

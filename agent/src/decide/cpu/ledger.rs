@@ -83,7 +83,8 @@ impl Ledger {
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.budget.is_some_and(|budget| self.debt > OVERDUE * budget.cores())
+        self.budget
+            .is_some_and(|budget| self.debt > OVERDUE * budget.cores())
     }
 
     /// The quota that pays the debt back out of this budget.

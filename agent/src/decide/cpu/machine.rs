@@ -31,7 +31,8 @@ impl Default for Machine {
 
 impl Machine {
     pub(super) fn at_most_all(self, rate: Millicores) -> Millicores {
-        self.cpus.map_or(rate, |cpus| rate.min(Millicores(1000 * u64::from(cpus))))
+        self.cpus
+            .map_or(rate, |cpus| rate.min(Millicores(1000 * u64::from(cpus))))
     }
 
     /// Each CPU can overrun a quota by a tick, and its tasks stay stopped until all that is paid back.

@@ -39,7 +39,10 @@ pub(super) struct Burst {
 impl Patience {
     /// Above a band that ends at `high`. Once the hold is over, it halves in each such time.
     pub fn slack(&self, now: Moment, high: Millicores) -> Duration {
-        let halvings = now.since(self.since).div_duration_f64(self.hold.max(SHORTEST_HOLD)) - 1.0;
+        let halvings = now
+            .since(self.since)
+            .div_duration_f64(self.hold.max(SHORTEST_HOLD))
+            - 1.0;
         self.runtime
             .saturating_sub(self.length.mul_f64(high.cores()))
             .mul_f64(0.5f64.powf(halvings.max(0.0)))
@@ -48,17 +51,33 @@ impl Patience {
     pub fn earn(&mut self, now: Moment, burst: &Burst, high: Millicores, most: Duration) {
         let (passed, old) = (now.since(self.since), *self);
         let (is_held, recurs) = (passed < old.hold, passed < 2 * old.hold);
-        let calm = if recurs { old.calm.min(burst.before) } else { burst.before };
+        let calm = if recurs {
+            old.calm.min(burst.before)
+        } else {
+            burst.before
+        };
         let share = (burst.mean - calm).cores() / (burst.height - calm).cores().max(0.001);
         let length = burst.age.mul_f64(share.min(1.0)) + burst.unseen;
-        let (under, misses) =
-            (length.mul_f64(high.cores()), if is_held { old.misses + 1 } else { 0 });
-        let growth =
-            misses.checked_sub(1).map_or(1.0, |before| GROWTH[before.min(GROWTH.len() - 1)]);
-        let earlier = old.slack(if recurs { old.since } else { now }, high).mul_f64(growth);
+        let (under, misses) = (
+            length.mul_f64(high.cores()),
+            if is_held { old.misses + 1 } else { 0 },
+        );
+        let growth = misses
+            .checked_sub(1)
+            .map_or(1.0, |before| GROWTH[before.min(GROWTH.len() - 1)]);
+        let earlier = old
+            .slack(if recurs { old.since } else { now }, high)
+            .mul_f64(growth);
         *self = Self {
-            runtime: length.mul_f64(burst.height.cores()).max(earlier + under).min(most + under),
-            hold: if recurs { (2 * old.hold).min(LONGEST_HOLD) } else { SHORTEST_HOLD },
+            runtime: length
+                .mul_f64(burst.height.cores())
+                .max(earlier + under)
+                .min(most + under),
+            hold: if recurs {
+                (2 * old.hold).min(LONGEST_HOLD)
+            } else {
+                SHORTEST_HOLD
+            },
             since: now,
             length,
             calm,

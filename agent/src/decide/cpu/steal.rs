@@ -32,7 +32,8 @@ struct Interval {
 impl Interval {
     /// The steal that pods' runtime does not include.
     fn uncounted(&self) -> Duration {
-        self.steal.min((self.busy + self.steal).saturating_sub(self.pods))
+        self.steal
+            .min((self.busy + self.steal).saturating_sub(self.pods))
     }
 }
 
@@ -45,10 +46,20 @@ pub struct Steal {
 impl Steal {
     /// Takes one tick's readings. If one is missing, the last figures stay.
     pub fn observe(&mut self, node: Option<CpuTimes>, pods: Option<Runtimes>) {
-        let Some((node, pods)) = node.zip(pods) else { return };
+        let Some((node, pods)) = node.zip(pods) else {
+            return;
+        };
         let at = pods.at;
-        self.samples.push_back(Sample { at, node, pods: pods.online + pods.best_effort });
-        while self.samples.get(1).is_some_and(|next| at.since(next.at) >= WINDOW) {
+        self.samples.push_back(Sample {
+            at,
+            node,
+            pods: pods.online + pods.best_effort,
+        });
+        while self
+            .samples
+            .get(1)
+            .is_some_and(|next| at.since(next.at) >= WINDOW)
+        {
             self.samples.pop_front();
         }
     }
@@ -73,7 +84,9 @@ impl Steal {
     /// Only a CPU that has work can be stolen from. If best-effort pods' share were put down to
     /// online pods, those could be evicted for a load that is not theirs.
     pub fn add_to(&self, mut usage: Usage) -> Usage {
-        let Some(interval) = self.last(CYCLE).filter(|it| !it.pods.is_zero()) else { return usage };
+        let Some(interval) = self.last(CYCLE).filter(|it| !it.pods.is_zero()) else {
+            return usage;
+        };
         let by_node = interval.steal.div_duration_f64(interval.busy);
         let by_pods = interval.uncounted().div_duration_f64(interval.pods);
         let factor = 1.0 + by_pods.min(by_node);
@@ -87,7 +100,9 @@ impl Steal {
         let mut newest_first = self.samples.iter().rev();
         let to = newest_first.next()?;
         let oldest = newest_first.clone().next_back()?;
-        let from = newest_first.find(|it| to.at.since(it.at) >= span).unwrap_or(oldest);
+        let from = newest_first
+            .find(|it| to.at.since(it.at) >= span)
+            .unwrap_or(oldest);
         Some(Interval {
             elapsed: to.at.since(from.at),
             busy: to.node.busy.saturating_sub(from.node.busy),

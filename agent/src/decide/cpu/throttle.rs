@@ -105,22 +105,32 @@ fn step(
     by: fn(Figure, &'static str, f64) -> Figure,
 ) -> Figure {
     let amount = amount.as_f64();
-    figure
-        .map_or_else(|| Figure::new(Resource::Cpu, name, amount.into()), |it| by(it, name, amount))
+    figure.map_or_else(
+        || Figure::new(Resource::Cpu, name, amount.into()),
+        |it| by(it, name, amount),
+    )
 }
 
 fn floor(real: Millicores, rule: &Throttling) -> Millicores {
-    rule.floor.unwrap_or(real.scale(0.05).max(Millicores(100))).max(LEAST_QUOTA)
+    rule.floor
+        .unwrap_or(real.scale(0.05).max(Millicores(100)))
+        .max(LEAST_QUOTA)
 }
 
 impl Throttle {
     /// Carries on from a quota that an earlier run left in the cgroup.
     pub fn resuming(found: Option<Millicores>) -> Self {
-        Self { quota: found.map_or(Quota::Unknown, Quota::Limited), ..Self::default() }
+        Self {
+            quota: found.map_or(Quota::Unknown, Quota::Limited),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn on(self, machine: Machine) -> Self {
-        Self { demand: Demand::on(machine), ..self }
+        Self {
+            demand: Demand::on(machine),
+            ..self
+        }
     }
 
     pub(crate) fn set_online_cpus(&mut self, cpus: u32) {
@@ -143,21 +153,35 @@ impl Throttle {
         real: Millicores,
         policy: Option<&Governed<Throttling>>,
     ) -> QuotaDecision {
-        let online = signal.online.and_then(|now| self.demand.observe(now, signal.crossing, real));
+        let online = signal
+            .online
+            .and_then(|now| self.demand.observe(now, signal.crossing, real));
         let Some(policy @ Governed { rule, .. }) = policy else {
             (self.quota, self.guard, self.ledger, self.figure) = Default::default();
-            let note =
-                self.noted.take().map(|_| Note::new(Action::Throttle, "throttling is off".into()));
-            return QuotaDecision { quota: Quota::Unlimited, note, ..QuotaDecision::default() };
+            let note = self
+                .noted
+                .take()
+                .map(|_| Note::new(Action::Throttle, "throttling is off".into()));
+            return QuotaDecision {
+                quota: Quota::Unlimited,
+                note,
+                ..QuotaDecision::default()
+            };
         };
         let least = floor(real, rule).max(self.demand.machine.least_quota());
-        let rule = &Throttling { floor: Some(least), ..rule.clone() };
+        let rule = &Throttling {
+            floor: Some(least),
+            ..rule.clone()
+        };
         match (rule.delay_target, signal.contention) {
             (Some(target), Some(sample)) => self.guard.observe(sample, target, real),
             (Some(_), None) => {}
             (None, _) => self.guard = Guard::default(),
         }
-        let mut out = QuotaDecision { guard: self.guard.cap(), ..QuotaDecision::default() };
+        let mut out = QuotaDecision {
+            guard: self.guard.cap(),
+            ..QuotaDecision::default()
+        };
         let soon = Some(signal.now + RAISE_STEP);
         if let Some(now) = signal.online.filter(|_| rule.threshold.is_some()) {
             out.band = self.demand.band(now, real);
@@ -166,7 +190,11 @@ impl Throttle {
         let (mut goal, mut held_by) = (None, "lack of a reading of use");
         if let Some(online) = online {
             // Nearly every virtual machine loses a little, which is not worth a write each second.
-            let stolen = if signal.stolen < margin(real) { Millicores(0) } else { signal.stolen };
+            let stolen = if signal.stolen < margin(real) {
+                Millicores(0)
+            } else {
+                signal.stolen
+            };
             goal = budget(real, online + signal.late, stolen, rule);
             if let Some(cap) = out.guard {
                 goal = Some(step(goal, "latency guard", cap.max(least), Figure::at_most));
@@ -175,9 +203,15 @@ impl Throttle {
             self.ledger.allow(limit);
             held_by = self.follow(limit, signal.now, real, rule, &mut out.again_at);
         }
-        self.figure = self.quota.limit().map(|limit| step(goal, held_by, limit, Figure::held_at));
+        self.figure = self
+            .quota
+            .limit()
+            .map(|limit| step(goal, held_by, limit, Figure::held_at));
         out.note = online.and_then(|_| self.note(signal.now, real, policy));
-        QuotaDecision { quota: self.quota, ..out }
+        QuotaDecision {
+            quota: self.quota,
+            ..out
+        }
     }
 
     /// Moves toward the goal. If it is not there yet, says why, and when the next raise is due.
@@ -217,9 +251,16 @@ impl Throttle {
             }
         };
         (self.quota, self.changed_at) = (next, now);
-        *again_at =
-            next.limit().filter(|limit| *limit < goal).map(|_| now + RAISE_STEP).or(*again_at);
-        if in_debt { "repayment of overuse" } else { "recovery limit" }
+        *again_at = next
+            .limit()
+            .filter(|limit| *limit < goal)
+            .map(|_| now + RAISE_STEP)
+            .or(*again_at);
+        if in_debt {
+            "repayment of overuse"
+        } else {
+            "recovery limit"
+        }
     }
 
     fn note(&mut self, now: Moment, real: Millicores, by: &Governed<Throttling>) -> Option<Note> {
@@ -232,8 +273,10 @@ impl Throttle {
             }
         };
         self.noted = Some((now, self.quota));
-        let quota =
-            self.figure.as_ref().map_or("unlimited: no fixed budget".into(), Figure::to_string);
+        let quota = self
+            .figure
+            .as_ref()
+            .map_or("unlimited: no fixed budget".into(), Figure::to_string);
         let message = format!("best-effort quota {quota}");
         Some(Note::new(action, message).under(Some(by)))
     }

@@ -61,17 +61,25 @@ impl KeptGuards {
     /// Starts from the policy that was in force before a restart.
     pub fn resuming(policy: &NodePolicy) -> Self {
         let mut guards = Self::default();
-        guards.apply(&mut policy.clone(), Overcommit::Amplified, Moment::default());
+        guards.apply(
+            &mut policy.clone(),
+            Overcommit::Amplified,
+            Moment::default(),
+        );
         guards
     }
 
     /// Remembers the policy's guards, and puts back those that a draining node has lost.
     pub fn apply(&mut self, policy: &mut NodePolicy, overcommit: Overcommit, now: Moment) {
         self.stop_line.apply(&mut policy.stop_line, overcommit, now);
-        self.watermarks.apply(&mut policy.watermarks, overcommit, now);
-        self.cpu_pressure.apply(&mut policy.cpu_pressure, overcommit, now);
-        self.numa_pressure.apply(&mut policy.numa_pressure, overcommit, now);
-        self.memory_pressure.apply(&mut policy.memory_pressure, overcommit, now);
+        self.watermarks
+            .apply(&mut policy.watermarks, overcommit, now);
+        self.cpu_pressure
+            .apply(&mut policy.cpu_pressure, overcommit, now);
+        self.numa_pressure
+            .apply(&mut policy.numa_pressure, overcommit, now);
+        self.memory_pressure
+            .apply(&mut policy.memory_pressure, overcommit, now);
     }
 }
 
@@ -83,7 +91,10 @@ struct Kept<R> {
 
 impl<R> Default for Kept<R> {
     fn default() -> Self {
-        Self { rule: None, ended_at: None }
+        Self {
+            rule: None,
+            ended_at: None,
+        }
     }
 }
 
@@ -96,7 +107,12 @@ impl<R: Clone> Kept<R> {
         let is_live = current.as_ref().is_some_and(|rule| !rule.observe);
         match overcommit {
             Overcommit::None => *self = Self::default(),
-            _ if is_live => *self = Self { rule: current.clone(), ended_at: None },
+            _ if is_live => {
+                *self = Self {
+                    rule: current.clone(),
+                    ended_at: None,
+                }
+            }
             Overcommit::Amplified => self.ended_at = self.ended_at.or(Some(now)),
             Overcommit::Draining => {
                 self.ended_at = None;

@@ -127,12 +127,18 @@ impl Governor {
                 self.note(Action::Degraded, message);
             }
             Input::Lost(_) => {}
-            Input::Claimed { contested, leftover } => {
+            Input::Claimed {
+                contested,
+                leftover,
+            } => {
                 self.turn.contested = contested;
                 let is_new = replace(&mut self.leftover, leftover).is_none();
                 let is_news = is_new && self.permit.other_agent.is_none();
                 if let Some(found) = leftover.filter(|_| is_news) {
-                    self.note(Action::Degraded, format!("{found}; `plimsoll release` lifts it"));
+                    self.note(
+                        Action::Degraded,
+                        format!("{found}; `plimsoll release` lifts it"),
+                    );
                 }
             }
             Input::RootIdles(idles) => {
@@ -144,7 +150,12 @@ impl Governor {
             Input::Memory(signal, confinements) => {
                 let pressed = pressed(&signal.numa, &confinements);
                 let node = self.view.as_deref().map(NodeMemory::of).unwrap_or_default();
-                self.turn.look = Some(Look { signal, node, pods: None, pressed });
+                self.turn.look = Some(Look {
+                    signal,
+                    node,
+                    pods: None,
+                    pressed,
+                });
             }
             Input::Held(pods) => {
                 self.reviewer.growth.observe(&pods, clock.now);
@@ -170,7 +181,8 @@ impl Governor {
             Input::Reserved(grant) => {
                 let (no_move, note) = self.standing.answered(grant, clock.now, clock.wall);
                 no_move.then(|| self.close_move());
-                self.outputs.extend(note.map(|note| Output::Note(note, Topic::Node)));
+                self.outputs
+                    .extend(note.map(|note| Output::Note(note, Topic::Node)));
             }
             Input::Evicted(cause, outcome) => {
                 self.pending.remove(&cause);
@@ -192,6 +204,8 @@ impl Governor {
 
     /// When the next turn is due, if nothing wakes it before.
     pub fn next_wake(&self) -> Moment {
-        self.turn.again_at.map_or(self.next_tick, |at| at.min(self.next_tick))
+        self.turn
+            .again_at
+            .map_or(self.next_tick, |at| at.min(self.next_tick))
     }
 }

@@ -33,13 +33,23 @@ impl ObservedTotals {
         if !self.running {
             return;
         } else if !was_running {
-            *self = Self { since: Some(snapshot.wall), running: true, ..Self::default() };
+            *self = Self {
+                since: Some(snapshot.wall),
+                running: true,
+                ..Self::default()
+            };
         }
         let seconds = CYCLE.as_secs_f64();
         self.seconds += seconds;
-        let closed = decisions.observed_taints.iter().any(|taint| *taint != Taint::Busy);
+        let closed = decisions
+            .observed_taints
+            .iter()
+            .any(|taint| *taint != Taint::Busy);
         self.tainted_seconds += if closed { seconds } else { 0.0 };
-        if policy.amplification.as_ref().is_some_and(|policy| policy.observe)
+        if policy
+            .amplification
+            .as_ref()
+            .is_some_and(|policy| policy.observe)
             && let Some(breakdown) = &decisions.amplification
         {
             let gain = breakdown.size().allocatable - snapshot.node.status.allocatable;
@@ -50,8 +60,10 @@ impl ObservedTotals {
     }
 
     pub fn count_evictions(&mut self, decisions: &Decisions) {
-        let observed =
-            decisions.notes.iter().filter(|note| note.observed && note.action == Action::Evict);
+        let observed = decisions
+            .notes
+            .iter()
+            .filter(|note| note.observed && note.action == Action::Evict);
         self.evictions += observed.count() as u64;
     }
 

@@ -54,11 +54,20 @@ pub(super) struct Permit {
 impl Permit {
     pub fn new(mode: Mode, view: &View, displaced: bool, machine: Machine) -> Self {
         let (pods, released) = (view.pods.watched(), view.node.released());
-        let foreign = pods.iter().find(|pod| pod.is_other_agent()).map(|pod| pod.full_name());
+        let foreign = pods
+            .iter()
+            .find(|pod| pod.is_other_agent())
+            .map(|pod| pod.full_name());
         if mode == Mode::Agentless {
-            return Self { owns_all_taints: foreign.is_none(), ..Self::default() };
+            return Self {
+                owns_all_taints: foreign.is_none(),
+                ..Self::default()
+            };
         }
-        let foreign = foreign.or(view.node.is_echoed().then(|| "another project's webhook".into()));
+        let foreign = foreign.or(view
+            .node
+            .is_echoed()
+            .then(|| "another project's webhook".into()));
         let acts = view.rules.policy.acts() || live(&view.rules.protection).is_some();
         let claims = foreign.is_none() && (released || (mode != Mode::DryRun && acts));
         let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
@@ -70,12 +79,16 @@ impl Permit {
         };
         let balance = permitted(&view.rules.balance, released, hands_off);
         let protection = permitted(&view.rules.protection, released, hands_off);
-        let root_allowed =
-            !pods.iter().any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
+        let root_allowed = !pods
+            .iter()
+            .any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
         // A binding quota lengthens the online tail unless the root is idle.
         let harms = view.rules.unasked.budget && !(machine.idles_root && root_allowed);
-        let rule =
-            policy.throttling.as_mut().map(|it| &mut it.rule).filter(|it| harms && it.idle_class);
+        let rule = policy
+            .throttling
+            .as_mut()
+            .map(|it| &mut it.rule)
+            .filter(|it| harms && it.idle_class);
         let drops_budget = rule.and_then(|it| it.threshold.take()).is_some();
         let class = (view.pods != PodList::Unknown).then(|| PodClass {
             idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
@@ -135,5 +148,8 @@ fn permitted<R: Clone>(
     released: bool,
     hands_off: bool,
 ) -> Option<Governed<R>> {
-    rule.clone().filter(|_| !released).map(|it| Governed { observe: it.observe || hands_off, ..it })
+    rule.clone().filter(|_| !released).map(|it| Governed {
+        observe: it.observe || hands_off,
+        ..it
+    })
 }

@@ -34,7 +34,10 @@ impl Governor {
             return (Self::settle(snapshot, policy), PerResource::default());
         };
         let target_load = PerResource::from_fn(|each| rule.target_load[each].or(Some(Share(0.0))));
-        let dynamic = Amplification { target_load, ..rule.clone() };
+        let dynamic = Amplification {
+            target_load,
+            ..rule.clone()
+        };
         let peaks = self.reviewer.predictor.predict(snapshot, false, &dynamic);
         let binding = PerResource::from_fn(|each| rule.target_load[each].and(peaks[each]));
         (Settled::of(snapshot, policy, binding), peaks)
@@ -49,8 +52,10 @@ impl Governor {
 
     /// The allocatable that it settles at, with the prediction.
     pub fn foresee(&mut self, snapshot: &Snapshot, policy: &NodePolicy) -> Resources {
-        let (predictor, throttled) =
-            (&mut self.reviewer.predictor, live(&policy.throttling).is_some());
+        let (predictor, throttled) = (
+            &mut self.reviewer.predictor,
+            live(&policy.throttling).is_some(),
+        );
         let predicted = policy
             .amplification
             .as_ref()
@@ -68,7 +73,13 @@ impl Governor {
         snapshot.best_effort_is_held_back = live(&policy.throttling).is_some();
         for _ in 0..CYCLES {
             snapshot.now = snapshot.now + CYCLE;
-            self.reviewer.judge((snapshot, &circumstances), policy, None, Vec::new(), &mut out);
+            self.reviewer.judge(
+                (snapshot, &circumstances),
+                policy,
+                None,
+                Vec::new(),
+                &mut out,
+            );
             if let Some(order) = &out.eviction {
                 self.reviewer.evicted(order.cause, snapshot.now);
                 break;

@@ -40,11 +40,23 @@ pub struct State {
 impl State {
     /// The node as it last was, so that throttling goes on until the API server answers.
     pub(crate) fn view(&self, name: &str) -> Option<View> {
-        let node =
-            Node { name: name.into(), real: self.real?, status: self.real?, ..Node::default() };
+        let node = Node {
+            name: name.into(),
+            real: self.real?,
+            status: self.real?,
+            ..Node::default()
+        };
         let (policy, last_good) = (self.policy.clone(), self.remembered());
-        let rules = Rules { policy, last_good, ..Rules::default() };
-        Some(View { node, rules, ..View::default() })
+        let rules = Rules {
+            policy,
+            last_good,
+            ..Rules::default()
+        };
+        Some(View {
+            node,
+            rules,
+            ..View::default()
+        })
     }
 
     /// The last good version of every policy object.
@@ -54,12 +66,18 @@ impl State {
 
     pub(super) fn resume(&self, history: History, now: Moment, wall: Timestamp) -> Reviewer {
         let (predictor, trial) = (Predictor::new(history), self.trial);
-        let mut reviewer = Reviewer { predictor, trial, ..Reviewer::default() };
+        let mut reviewer = Reviewer {
+            predictor,
+            trial,
+            ..Reviewer::default()
+        };
         let governed = reviewer.rules.taints(&self.policy).collect();
         reviewer.taints = Taints::resuming(self.taints.clone().unwrap_or(governed));
         let ago = |time: &Timestamp| wall.duration_since(*time).try_into().unwrap_or_default();
         for (cause, time) in &self.evicted {
-            reviewer.evictions.accepted(*cause, Moment(now.0.saturating_sub(ago(time))));
+            reviewer
+                .evictions
+                .accepted(*cause, Moment(now.0.saturating_sub(ago(time))));
         }
         for (cause, time) in &self.halted {
             reviewer.evictions.futility.halt(*cause, now, ago(time));

@@ -92,8 +92,14 @@ impl Governor {
 
     pub fn status(&self) -> Status {
         let (node, reviewer) = (self.view().map(|view| &view.node), &self.reviewer);
-        let amplification = self.decisions.as_ref().and_then(|it| it.amplification.clone());
-        let unknown = reviewer.predictor.unknown().filter(|_| amplification.is_some());
+        let amplification = self
+            .decisions
+            .as_ref()
+            .and_then(|it| it.amplification.clone());
+        let unknown = reviewer
+            .predictor
+            .unknown()
+            .filter(|_| amplification.is_some());
         Status {
             ready: !self.lost && self.permit.class.is_some(),
             node: node.map(|node| node.name.clone()).unwrap_or_default(),
@@ -111,7 +117,10 @@ impl Governor {
             paused: node.is_some_and(|node| node.paused()),
             other_agent: self.permit.other_agent.clone(),
             policy: self.permit.policy.clone(),
-            policy_errors: self.view().map(|view| view.rules.errors.clone()).unwrap_or_default(),
+            policy_errors: self
+                .view()
+                .map(|view| view.rules.errors.clone())
+                .unwrap_or_default(),
             usage: self.survey.usage,
             best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
             quota_failure: self.quota_failure(),
@@ -144,31 +153,49 @@ impl Settled {
     /// The snapshot's use is that of the online pods without exclusive cores.
     pub(super) fn of(snapshot: &Snapshot, policy: &NodePolicy, predicted: Predictions) -> Self {
         let (node, load, mut size) = (&snapshot.node, snapshot.usage.online(), Figures::default());
-        let breakdown = policy.amplification.as_ref().map_or(Breakdown::none(node.real), |it| {
-            let (breakdown, ratios) =
-                Breakdown::work_out(snapshot, (load, Bytes(0)), predicted, &it.rule);
-            size.add("ratio", ratios);
-            breakdown
-        });
+        let breakdown = policy
+            .amplification
+            .as_ref()
+            .map_or(Breakdown::none(node.real), |it| {
+                let (breakdown, ratios) =
+                    Breakdown::work_out(snapshot, (load, Bytes(0)), predicted, &it.rule);
+                size.add("ratio", ratios);
+                breakdown
+            });
         let floor = (snapshot.requests() + snapshot.nominated).min(node.published().allocatable);
         let goal = PerResource::from_fn(|each| breakdown.goal(each, floor));
         let allocatable = Resources::from_fn(|each| goal[each].value);
         size.add("allocatable", goal);
         // Not knowing must not add load, so exclusive cores count as busy.
-        let online_cpu = snapshot.usage.online_cpu.map(|online| online + snapshot.exclusive().cpu);
+        let online_cpu = snapshot
+            .usage
+            .online_cpu
+            .map(|online| online + snapshot.exclusive().cpu);
         let quota = policy.throttling.as_ref().zip(online_cpu);
         let quota = quota.and_then(|(it, online)| {
             throttle::settled(node.real.allocatable.cpu, online, &it.rule)
         });
-        Self { breakdown, allocatable, online_cpu, size, quota }
+        Self {
+            breakdown,
+            allocatable,
+            online_cpu,
+            size,
+            quota,
+        }
     }
 
     pub fn quota(&self) -> Option<Millicores> {
-        self.quota.as_ref().map(|quota| Millicores::from_f64(quota.value))
+        self.quota
+            .as_ref()
+            .map(|quota| Millicores::from_f64(quota.value))
     }
 
     pub fn reasons(&self) -> Reasons {
         let quota = self.quota.as_ref().map(Figure::to_string);
-        Reasons { size: self.size.lines(), quota, batch: Vec::new() }
+        Reasons {
+            size: self.size.lines(),
+            quota,
+            batch: Vec::new(),
+        }
     }
 }

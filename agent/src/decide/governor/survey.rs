@@ -61,7 +61,8 @@ impl Survey {
     }
 
     pub fn cycle_is_over(&self, now: Moment) -> bool {
-        self.cycle.is_none_or(|(at, _)| now.since(at) + LEEWAY >= CYCLE)
+        self.cycle
+            .is_none_or(|(at, _)| now.since(at) + LEEWAY >= CYCLE)
     }
 
     /// The pods' use during the cycle, and the whole node's CPU use. Both include stolen time.
@@ -78,8 +79,19 @@ impl Survey {
     }
 }
 
-fn with_memory(cpu: Usage, Usage { online_memory, best_effort_memory, .. }: Usage) -> Usage {
-    Usage { online_memory, best_effort_memory, ..cpu }
+fn with_memory(
+    cpu: Usage,
+    Usage {
+        online_memory,
+        best_effort_memory,
+        ..
+    }: Usage,
+) -> Usage {
+    Usage {
+        online_memory,
+        best_effort_memory,
+        ..cpu
+    }
 }
 
 pub(super) fn want_of_node(
@@ -89,7 +101,11 @@ pub(super) fn want_of_node(
     ends_cycle: bool,
 ) -> Want {
     let need = |need| reviewer.rules.need(need, policy);
-    let whole_cores = view.pods.watched().iter().filter(|pod| pod.wants_whole_cores);
+    let whole_cores = view
+        .pods
+        .watched()
+        .iter()
+        .filter(|pod| pod.wants_whole_cores);
     Want::Node(NodeWant {
         ends_cycle,
         cpu: ends_cycle && need(Need::NodeCpu),
@@ -109,17 +125,46 @@ pub(super) fn snapshot(
     (usage, node_cpu): (Usage, Option<Millicores>),
     read: NodeReading,
 ) -> (Snapshot, Circumstances) {
-    let NodeReading { numa, swapped, confinements, pinned, pods, .. } = read;
-    let pods = view.pods.watched().iter().cloned().chain(pods).map(PodUse::unread).collect();
+    let NodeReading {
+        numa,
+        swapped,
+        confinements,
+        pinned,
+        pods,
+        ..
+    } = read;
+    let pods = view
+        .pods
+        .watched()
+        .iter()
+        .cloned()
+        .chain(pods)
+        .map(PodUse::unread)
+        .collect();
     let (node, nominated) = (view.node.clone(), view.nominated);
-    let mut snapshot =
-        Snapshot { now, wall, node, pods, nominated, usage, numa, ..Snapshot::default() };
+    let mut snapshot = Snapshot {
+        now,
+        wall,
+        node,
+        pods,
+        nominated,
+        usage,
+        numa,
+        ..Snapshot::default()
+    };
     (snapshot.node_cpu, snapshot.load_average) = (node_cpu, node_cpu.and(read.load_average));
     // A young pod may have nothing but its sandbox yet.
     let is_shared = pinned.iter().any(|(pod, _)| !snapshot.is_young(pod));
     snapshot.static_cpu_manager =
         pinned.iter().any(|each| each.1) || (view.node.static_cpu_manager() && !is_shared);
-    let (&Permit { hands_off, owns_all_taints, .. }, rejection) = (permit, view.rejection.clone());
+    let (
+        &Permit {
+            hands_off,
+            owns_all_taints,
+            ..
+        },
+        rejection,
+    ) = (permit, view.rejection.clone());
     let balance = permit.balance.clone();
     let circumstances = Circumstances {
         hands_off,

@@ -81,13 +81,22 @@ pub(super) struct Turn {
 
 impl Governor {
     pub(super) fn stop(&mut self) {
-        self.turn.steps = &[Self::withdraw_bursts, Self::lift, Self::checkpoint, Self::save];
+        self.turn.steps = &[
+            Self::withdraw_bursts,
+            Self::lift,
+            Self::checkpoint,
+            Self::save,
+        ];
     }
 
     pub(super) fn begin(&mut self) {
         let ticks = self.clock.now >= self.next_tick;
-        self.turn =
-            Turn { steps: &STEPS, ticks, contested: self.permit.displaced, ..Turn::default() };
+        self.turn = Turn {
+            steps: &STEPS,
+            ticks,
+            contested: self.permit.displaced,
+            ..Turn::default()
+        };
         if ticks {
             self.next_tick = self.clock.now + TICK;
         }
@@ -119,7 +128,8 @@ impl Governor {
             };
             self.note(Action::Release, message.into());
             // Beside another agent, what the cgroups hold is that one's.
-            self.outputs.extend(self.permit.owns_all_taints.then_some(Output::Scrub));
+            self.outputs
+                .extend(self.permit.owns_all_taints.then_some(Output::Scrub));
         }
     }
 
@@ -148,12 +158,24 @@ impl Governor {
     }
 
     fn ask_for_cpu(&mut self) {
-        let target = self.permit.policy.throttling.as_ref().and_then(|it| it.rule.delay_target);
-        self.ask(Want::Cpu { tick: self.turn.ticks.then_some(target) });
+        let target = self
+            .permit
+            .policy
+            .throttling
+            .as_ref()
+            .and_then(|it| it.rule.delay_target);
+        self.ask(Want::Cpu {
+            tick: self.turn.ticks.then_some(target),
+        });
     }
 
     fn throttle(&mut self) {
-        let (now, Turn { ticks, news, delay, .. }) = (self.clock.now, &self.turn);
+        let (
+            now,
+            Turn {
+                ticks, news, delay, ..
+            },
+        ) = (self.clock.now, &self.turn);
         // The kernel's totals for cgroups that are gone stand still, which would read as no use.
         let runtimes = news.runtimes.filter(|_| !self.lost);
         if *ticks {
@@ -163,7 +185,9 @@ impl Governor {
         if let Some(cpus) = news.host.and_then(|host| host.online_cpus) {
             self.throttle.set_online_cpus(cpus);
         }
-        let Some(view) = self.view.as_ref().filter(|_| !self.lost) else { return };
+        let Some(view) = self.view.as_ref().filter(|_| !self.lost) else {
+            return;
+        };
         let policy = &self.permit.policy.throttling;
         let signal = CpuSignal {
             now,
@@ -171,18 +195,33 @@ impl Governor {
             late: self.survey.late.rate(),
             stolen: self.survey.steal.uncounted(),
             crossing: news.crossing,
-            contention: delay.zip(self.survey.usage.best_effort_cpu).filter(|_| *ticks),
+            contention: delay
+                .zip(self.survey.usage.best_effort_cpu)
+                .filter(|_| *ticks),
         };
-        self.throttle.consumed(now, live(policy).and(runtimes).map(|it| it.best_effort));
+        self.throttle
+            .consumed(now, live(policy).and(runtimes).map(|it| it.best_effort));
         let had_quota = self.has_quota();
-        self.quota = self.throttle.step(&signal, view.node.real.allocatable.cpu, policy.as_ref());
+        self.quota = self
+            .throttle
+            .step(&signal, view.node.real.allocatable.cpu, policy.as_ref());
         self.turn.quota_turned = self.has_quota() != had_quota;
         self.turn.again_at = self.quota.again_at;
-        let idle_root = self.permit.class.map(|class| class.idle && class.root_allowed);
+        let idle_root = self
+            .permit
+            .class
+            .map(|class| class.idle && class.root_allowed);
         let action = live(policy).map(|_| Output::Throttle(self.quota.quota, idle_root));
-        self.outputs
-            .extend([action.unwrap_or(Output::Lift(false)), Output::Watch(self.quota.band)]);
-        self.outputs.extend(self.quota.note.take().map(|note| Output::Note(note, Topic::Node)));
+        self.outputs.extend([
+            action.unwrap_or(Output::Lift(false)),
+            Output::Watch(self.quota.band),
+        ]);
+        self.outputs.extend(
+            self.quota
+                .note
+                .take()
+                .map(|note| Output::Note(note, Topic::Node)),
+        );
     }
 
     /// Why a live policy's quota does not hold best-effort pods, if that is known.
@@ -198,7 +237,10 @@ impl Governor {
     }
 
     fn report_quota_failure(&mut self) {
-        if let Some(failure) = self.quota_failures.observe(self.quota_failure(), self.clock.now) {
+        if let Some(failure) = self
+            .quota_failures
+            .observe(self.quota_failure(), self.clock.now)
+        {
             self.note(Action::Degraded, failure.to_string());
         }
     }
@@ -215,9 +257,13 @@ impl Governor {
     /// Whether something really makes best-effort pods give way: a quota, an idle root, or a latency
     /// guard that has readings to act on. A policy alone does not.
     fn holds_best_effort_back(&self) -> bool {
-        let Some(rule) = live(&self.permit.policy.throttling) else { return false };
-        let wants_idle_root =
-            self.permit.class.is_some_and(|class| class.idle && class.root_allowed);
+        let Some(rule) = live(&self.permit.policy.throttling) else {
+            return false;
+        };
+        let wants_idle_root = self
+            .permit
+            .class
+            .is_some_and(|class| class.idle && class.root_allowed);
         let has_idle_root = wants_idle_root && self.machine.idles_root;
         let is_enforced = self.state.in_force && (self.has_quota() || has_idle_root);
         let guard_is_armed = rule.delay_target.is_some() && self.survey.delay.is_some();
@@ -233,7 +279,8 @@ impl Governor {
     fn ask_for_memory(&mut self) {
         if self.looks_at_memory() {
             let was_locked = replace(&mut self.memory_is_locked, true);
-            self.outputs.extend((!was_locked).then_some(Output::LockMemory));
+            self.outputs
+                .extend((!was_locked).then_some(Output::LockMemory));
             self.ask(Want::Memory);
         }
     }
@@ -278,32 +325,54 @@ impl Governor {
 
     fn ask_about_node(&mut self) {
         self.turn.ends_cycle = self.turn.ticks && self.survey.cycle_is_over(self.clock.now);
-        let Turn { ends_cycle, reacts, .. } = self.turn;
+        let Turn {
+            ends_cycle, reacts, ..
+        } = self.turn;
         let view = self.view.clone().filter(|_| ends_cycle || reacts);
         if let Some(view) = view.or_else(|| ends_cycle.then(Arc::default)) {
-            self.ask(survey::want_of_node(&view, &self.permit.policy, &self.reviewer, ends_cycle));
+            self.ask(survey::want_of_node(
+                &view,
+                &self.permit.policy,
+                &self.reviewer,
+                ends_cycle,
+            ));
         }
     }
 
     fn ask_about_pods(&mut self) {
         let usage = match self.turn {
-            Turn { ends_cycle: true, .. } => self.survey.end_cycle(self.clock.now, &self.turn.node),
+            Turn {
+                ends_cycle: true, ..
+            } => self.survey.end_cycle(self.clock.now, &self.turn.node),
             Turn { reacts: true, .. } => (self.survey.usage, None),
             _ => return,
         };
         let Some(view) = self.view.as_ref().filter(|it| it.pods != PodList::Unknown) else {
             return;
         };
-        let mut known =
-            survey::snapshot(self.clock, view, &self.permit, usage, take(&mut self.turn.node));
+        let mut known = survey::snapshot(
+            self.clock,
+            view,
+            &self.permit,
+            usage,
+            take(&mut self.turn.node),
+        );
         known.0.best_effort_is_held_back = self.leaves_best_effort_out_of_load();
-        self.ask(survey::want_of_pods(&known, &self.permit.policy, &self.reviewer));
+        self.ask(survey::want_of_pods(
+            &known,
+            &self.permit.policy,
+            &self.reviewer,
+        ));
         self.turn.known = Some(known);
     }
 
     fn review(&mut self) {
-        let Some((mut snapshot, circumstances)) = self.turn.known.take() else { return };
-        self.reviewer.growth.annotate(&mut snapshot.pods, self.clock.now);
+        let Some((mut snapshot, circumstances)) = self.turn.known.take() else {
+            return;
+        };
+        self.reviewer
+            .growth
+            .annotate(&mut snapshot.pods, self.clock.now);
         let (policy, Clock { now, wall }) = (&self.permit.policy, self.clock);
         let mut decisions = match self.decisions.take().filter(|_| !self.turn.ends_cycle) {
             Some(mut last) => {
@@ -312,15 +381,43 @@ impl Governor {
             }
             None => self.reviewer.review_in(&circumstances, &snapshot, policy),
         };
-        let since = |cause| (cause, self.state.halted.get(&cause).copied().unwrap_or(wall));
-        self.state.halted = self.reviewer.evictions.futility.halted(now).map(since).collect();
-        self.outputs.extend(decisions.notes.drain(..).map(|note| Output::Note(note, Topic::Node)));
-        let order = decisions.eviction.take().or_else(|| self.order_for_starvation());
+        let since = |cause| {
+            (
+                cause,
+                self.state.halted.get(&cause).copied().unwrap_or(wall),
+            )
+        };
+        self.state.halted = self
+            .reviewer
+            .evictions
+            .futility
+            .halted(now)
+            .map(since)
+            .collect();
+        self.outputs.extend(
+            decisions
+                .notes
+                .drain(..)
+                .map(|note| Output::Note(note, Topic::Node)),
+        );
+        let order = decisions
+            .eviction
+            .take()
+            .or_else(|| self.order_for_starvation());
         self.order(order);
         self.report_batch_pods(&snapshot);
-        let (intent, claimed) = (decisions.node.clone(), self.reviewer.taints.claimed().clone());
-        let intended = Intended { node: snapshot.node, intent, claimed };
-        self.outputs.push_back(Output::Update((!self.permit.displaced).then(|| intended.into())));
+        let (intent, claimed) = (
+            decisions.node.clone(),
+            self.reviewer.taints.claimed().clone(),
+        );
+        let intended = Intended {
+            node: snapshot.node,
+            intent,
+            claimed,
+        };
+        self.outputs.push_back(Output::Update(
+            (!self.permit.displaced).then(|| intended.into()),
+        ));
         self.decisions = Some(decisions);
         if now.since(self.checkpoint) >= CHECKPOINT_INTERVAL {
             self.checkpoint();
@@ -357,7 +454,9 @@ impl Governor {
         } else if let Some(first) = order.candidates.first() {
             let note = first.would_go(&order.figures, &order.source);
             self.outputs.push_back(Output::Note(note, Topic::Node));
-            self.reviewer.evictions.accepted(order.cause, self.clock.now);
+            self.reviewer
+                .evictions
+                .accepted(order.cause, self.clock.now);
         }
     }
 
@@ -375,30 +474,50 @@ impl Governor {
         }
 
         for pod in snapshot.pods.iter().map(|each| &each.pod) {
-            let Some(note) = batch_warning(pod) else { continue };
+            let Some(note) = batch_warning(pod) else {
+                continue;
+            };
             if !reported.contains(&pod.uid) {
-                self.outputs.push_back(Output::Note(note, Topic::Pod(pod.clone())));
+                self.outputs
+                    .push_back(Output::Note(note, Topic::Pod(pod.clone())));
             }
             self.reported_batch_pods.insert(pod.uid.clone());
         }
     }
 
     fn classify(&mut self) {
-        let Turn { ends_cycle, has_new_view, quota_turned, news, .. } = self.turn;
+        let Turn {
+            ends_cycle,
+            has_new_view,
+            quota_turned,
+            news,
+            ..
+        } = self.turn;
         let due = ends_cycle || has_new_view || quota_turned || news.new_best_effort_cgroup;
         let may_idle = !self.permit.idles_only_under_quota || self.has_quota();
-        let class = self.permit.class.map(|it| PodClass { idle: it.idle && may_idle, ..it });
+        let class = self.permit.class.map(|it| PodClass {
+            idle: it.idle && may_idle,
+            ..it
+        });
         let class = class.filter(|it| due && (it.batch || it.idle || self.state.in_force));
         let both = class.zip(self.view.as_ref());
-        self.outputs.extend(both.map(|(class, view)| Output::Classify(view.pods.clone(), class)));
+        self.outputs
+            .extend(both.map(|(class, view)| Output::Classify(view.pods.clone(), class)));
     }
 
     fn record(&mut self) {
-        let Turn { ticks, has_new_view, ends_cycle, reacts, .. } = self.turn;
+        let Turn {
+            ticks,
+            has_new_view,
+            ends_cycle,
+            reacts,
+            ..
+        } = self.turn;
         if has_new_view || ends_cycle || reacts || self.state.in_force != self.saved.in_force {
             self.save();
         }
-        self.outputs.extend((ticks || has_new_view).then_some(Output::Report));
+        self.outputs
+            .extend((ticks || has_new_view).then_some(Output::Report));
     }
 
     fn lift(&mut self) {
@@ -418,11 +537,22 @@ impl Governor {
     }
 
     fn save(&mut self) {
-        let Some(view) = self.view.as_ref().filter(|_| !self.permit.displaced) else { return };
-        let (last_good_balance, last_good) =
-            view.rules.last_good.iter().cloned().partition(|each| each.0.is_balance());
+        let Some(view) = self.view.as_ref().filter(|_| !self.permit.displaced) else {
+            return;
+        };
+        let (last_good_balance, last_good) = view
+            .rules
+            .last_good
+            .iter()
+            .cloned()
+            .partition(|each| each.0.is_balance());
         // The busy taint is always Plimsoll's, and the first release could not read its name.
-        let taints = self.reviewer.taints.own().into_iter().filter(|it| *it != Taint::Busy);
+        let taints = self
+            .reviewer
+            .taints
+            .own()
+            .into_iter()
+            .filter(|it| *it != Taint::Busy);
         let mut state = State {
             policy: self.permit.policy.clone(),
             real: Some(view.node.real),
@@ -445,7 +575,8 @@ impl Governor {
     }
 
     pub(super) fn note(&mut self, action: Action, message: String) {
-        self.outputs.push_back(Output::Note(Note::new(action, message), Topic::Node));
+        self.outputs
+            .push_back(Output::Note(Note::new(action, message), Topic::Node));
     }
 }
 

@@ -27,7 +27,14 @@ impl NumaNode {
     }
 
     pub(crate) fn describe(&self) -> String {
-        let Self { id: NumaId(id), free, min, low, cache, .. } = self;
+        let Self {
+            id: NumaId(id),
+            free,
+            min,
+            low,
+            cache,
+            ..
+        } = self;
         format!(
             "NUMA node {id} has {free} free and {cache} of cache, with watermarks of {low} and {min}"
         )
@@ -43,7 +50,9 @@ pub(crate) fn pressed(nodes: &[NumaNode], confinements: &Confinements) -> Vec<Nu
     let has_room = |id: &NumaId| nodes.iter().any(|node| node.id == *id && !node.is_short());
     let traps = |node: &&NumaNode| {
         nodes.iter().all(NumaNode::is_short)
-            || confinements.iter().any(|set| set.contains(&node.id) && !set.iter().any(has_room))
+            || confinements
+                .iter()
+                .any(|set| set.contains(&node.id) && !set.iter().any(has_room))
     };
     nodes.iter().filter(traps).copied().collect()
 }

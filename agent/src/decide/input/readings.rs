@@ -24,7 +24,10 @@ impl Runtimes {
     /// The online runtime without its `late` part, which is what the band watches.
     pub fn prompt_online(&self, late: Duration) -> Reading {
         let runtime_ns = self.online.saturating_sub(late).as_nanos() as u64;
-        Reading { at_ns: self.at.as_nanos(), runtime_ns }
+        Reading {
+            at_ns: self.at.as_nanos(),
+            runtime_ns,
+        }
     }
 
     /// The CPU that each class used between two readings.
@@ -36,7 +39,11 @@ impl Runtimes {
             Millicores::from_runtime(used, to.at.since(from.at))
         };
         let (online_cpu, best_effort_cpu) = (rate(|at| at.online), rate(|at| at.best_effort));
-        Usage { online_cpu, best_effort_cpu, ..Usage::default() }
+        Usage {
+            online_cpu,
+            best_effort_cpu,
+            ..Usage::default()
+        }
     }
 }
 
@@ -155,9 +162,15 @@ pub(crate) struct Leftover {
 impl fmt::Display for Leftover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quota = self.quota_millis.map(|quota| format!("a quota of {quota}"));
-        let held =
-            Vec::from_iter(quota.into_iter().chain(self.idle.then(|| "the idle class".into())));
+        let held = Vec::from_iter(
+            quota
+                .into_iter()
+                .chain(self.idle.then(|| "the idle class".into())),
+        );
         let held = held.join(" and ");
-        write!(f, "the best-effort cgroup holds {held}, which this agent did not set")
+        write!(
+            f,
+            "the best-effort cgroup holds {held}, which this agent did not set"
+        )
     }
 }

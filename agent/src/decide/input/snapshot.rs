@@ -84,10 +84,17 @@ impl Usage {
 
     /// The use that counts against the node. Throttled best-effort CPU only fills what is spare.
     pub fn load(&self, throttled: bool) -> Load {
-        let yielding = if throttled { Some(Millicores(0)) } else { self.best_effort_cpu };
+        let yielding = if throttled {
+            Some(Millicores(0))
+        } else {
+            self.best_effort_cpu
+        };
         Load {
             cpu: self.online_cpu.zip(yielding).map(|(a, b)| (a + b).as_f64()),
-            memory: self.online_memory.zip(self.best_effort_memory).map(|(a, b)| (a + b).as_f64()),
+            memory: self
+                .online_memory
+                .zip(self.best_effort_memory)
+                .map(|(a, b)| (a + b).as_f64()),
         }
     }
 }
@@ -115,7 +122,10 @@ pub struct HeldMemory {
 impl PodUse {
     /// A pod with no readings.
     pub fn unread(pod: Arc<Pod>) -> Self {
-        Self { pod, ..Self::default() }
+        Self {
+            pod,
+            ..Self::default()
+        }
     }
 
     pub fn get(&self, resource: Resource) -> Option<f64> {
@@ -142,7 +152,11 @@ impl Snapshot {
 
     /// The requests of the pods with exclusive cores.
     pub fn exclusive(&self) -> Resources {
-        self.pods.iter().filter(|it| self.is_exclusive(&it.pod)).map(|it| it.pod.requests).sum()
+        self.pods
+            .iter()
+            .filter(|it| self.is_exclusive(&it.pod))
+            .map(|it| it.pod.requests)
+            .sum()
     }
 
     pub fn is_young(&self, pod: &Pod) -> bool {
@@ -160,6 +174,9 @@ impl Snapshot {
     pub(crate) fn describe(&self, resource: Resource, used: f64) -> String {
         let real = resource.show(self.node.real.allocatable.get(resource));
         let percent = 100.0 * self.share(resource, used);
-        format!("{resource} use is {}, {percent:.0}% of {real}", resource.show(used))
+        format!(
+            "{resource} use is {}, {percent:.0}% of {real}",
+            resource.show(used)
+        )
     }
 }

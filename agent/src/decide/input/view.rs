@@ -62,14 +62,28 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn resolve(set: &PolicySet, target: &Target, now: Timestamp) -> Self {
-        let Resolved { policy, balance, protection, unasked, notes } = set.resolve_all(target, now);
-        let mut rules = Self { policy, balance, protection, unasked, ..Self::default() };
+        let Resolved {
+            policy,
+            balance,
+            protection,
+            unasked,
+            notes,
+        } = set.resolve_all(target, now);
+        let mut rules = Self {
+            policy,
+            balance,
+            protection,
+            unasked,
+            ..Self::default()
+        };
         rules.warnings.extend(notes.iter().map(ToString::to_string));
         for report in set.reports() {
             let (errors, warnings) = report.messages();
             rules.errors.extend(errors);
             rules.warnings.extend(warnings);
-            rules.last_good.extend(report.last_good.map(|last_good| (report.source, last_good)));
+            rules
+                .last_good
+                .extend(report.last_good.map(|last_good| (report.source, last_good)));
         }
         rules
     }

@@ -51,19 +51,28 @@ impl Burster {
     pub fn observe(&mut self, snapshot: &Snapshot, tainted: bool) {
         let used = snapshot.usage.online_cpu.map(Amount::as_f64);
         self.has_reading = used.is_some();
-        self.pressed.take_if(|(at, _)| snapshot.now.since(*at) >= CALM);
+        self.pressed
+            .take_if(|(at, _)| snapshot.now.since(*at) >= CALM);
         let is_high = |used: &f64| tainted || snapshot.share(Resource::Cpu, *used) >= PRESSED;
         if let Some(used) = used.filter(is_high) {
-            let first =
-                || format!("CPU is short: online {}", snapshot.describe(Resource::Cpu, used));
-            self.pressed = Some((snapshot.now, self.pressed.take().map_or_else(first, |it| it.1)));
+            let first = || {
+                format!(
+                    "CPU is short: online {}",
+                    snapshot.describe(Resource::Cpu, used)
+                )
+            };
+            self.pressed = Some((
+                snapshot.now,
+                self.pressed.take().map_or_else(first, |it| it.1),
+            ));
         }
     }
 
     /// Says whether the bursts must be planned again.
     pub fn applied(&mut self, outcome: BurstOutcome, now: Moment) -> bool {
         let is_news = !outcome.refused.is_empty() || outcome.obstacle != self.obstacle;
-        self.yielding.extend(outcome.refused.into_iter().map(|pod| (pod, now + YIELD)));
+        self.yielding
+            .extend(outcome.refused.into_iter().map(|pod| (pod, now + YIELD)));
         (self.in_force, self.obstacle) = (outcome.pods, outcome.obstacle);
         is_news
     }
@@ -78,24 +87,37 @@ impl Burster {
         self.yielding.retain(|_, until| now < *until);
         let (mut granted, told) = (BTreeMap::new(), take(&mut self.told));
         self.asking = 0;
-        for pod in pods.iter().filter(|pod| pod.qos != Qos::BestEffort && !pod.reclaimed) {
-            let Some(Governed { rule, .. }) = policy else { break };
+        for pod in pods
+            .iter()
+            .filter(|pod| pod.qos != Qos::BestEffort && !pod.reclaimed)
+        {
+            let Some(Governed { rule, .. }) = policy else {
+                break;
+            };
             let marks = view.marks.get(&pod.uid).copied().unwrap_or_default();
             let is_selected = rule.pods.as_ref().is_some_and(|selection| {
                 view.pods == PodList::FromCgroups || selection.selects(&pod.namespace, &pod.labels)
             });
-            match marks.burst.or(is_selected.then_some(BurstWish::On(Burst::FULL))) {
+            match marks
+                .burst
+                .or(is_selected.then_some(BurstWish::On(Burst::FULL)))
+            {
                 Some(BurstWish::On(wish)) => {
                     self.asking += 1;
-                    let burst = Burst { share: Share(wish.share.0.min(rule.share.0)), ..wish };
+                    let burst = Burst {
+                        share: Share(wish.share.0.min(rule.share.0)),
+                        ..wish
+                    };
                     if !marks.shrinking && !self.yielding.contains_key(&pod.cgroup_uid) {
                         granted.insert(pod.cgroup_uid.clone(), burst);
                     }
                 }
                 Some(BurstWish::Unreadable(key, fix)) => {
                     self.told.insert(pod.uid.clone());
-                    let message =
-                        format!("{} gets no CPU burst; in {key}, write {fix}", pod.full_name());
+                    let message = format!(
+                        "{} gets no CPU burst; in {key}, write {fix}",
+                        pod.full_name()
+                    );
                     let note = (Note::new(Action::Policy, message), Topic::Pod(pod.clone()));
                     notes.extend((!told.contains(&pod.uid)).then_some(note));
                 }
@@ -108,10 +130,15 @@ impl Burster {
         if pressed.is_some() || observes || !self.has_reading {
             granted.clear();
         }
-        self.withheld = pressed.or(self.obstacle.map(Into::into)).filter(|_| self.asking > 0);
+        self.withheld = pressed
+            .or(self.obstacle.map(Into::into))
+            .filter(|_| self.asking > 0);
         self.granted = granted.into();
         if self.has_reading {
-            notes.extend(self.news(observes).map(|note| (note.under(policy), Topic::Node)));
+            notes.extend(
+                self.news(observes)
+                    .map(|note| (note.under(policy), Topic::Node)),
+            );
         }
     }
 
@@ -125,6 +152,13 @@ impl Burster {
             (Some(why), _) => format!("CPU burst is withheld from {pods}, since {why}"),
             (None, _) => format!("CPU burst is given to the pods that ask, now {pods}"),
         };
-        Some(Note::new(if is_stuck { Action::Degraded } else { Action::Throttle }, message))
+        Some(Note::new(
+            if is_stuck {
+                Action::Degraded
+            } else {
+                Action::Throttle
+            },
+            message,
+        ))
     }
 }

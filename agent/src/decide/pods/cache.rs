@@ -38,14 +38,28 @@ impl Trimmer {
         (allocatable, pressed): (Bytes, bool),
         policy: &Governed<CacheFirst>,
     ) -> (Option<Bytes>, Option<Note>) {
-        let (Cache { free, best_effort, reclaimable }, rate) =
-            (cache, policy.rule.bytes_per_second);
+        let (
+            Cache {
+                free,
+                best_effort,
+                reclaimable,
+            },
+            rate,
+        ) = (cache, policy.rule.bytes_per_second);
         let margin = rate
             .scale(LEAD_SECONDS)
             .clamp(allocatable.scale(MARGIN.0), allocatable.scale(MARGIN.1));
-        let kept = if pressed { Bytes(0) } else { allocatable.scale(KEPT) };
-        let elapsed = now.since(std::mem::replace(&mut self.looked_at, now)).as_secs_f64();
-        let amount = (margin - free).min(best_effort - kept).min(rate.scale(elapsed.min(1.0)));
+        let kept = if pressed {
+            Bytes(0)
+        } else {
+            allocatable.scale(KEPT)
+        };
+        let elapsed = now
+            .since(std::mem::replace(&mut self.looked_at, now))
+            .as_secs_f64();
+        let amount = (margin - free)
+            .min(best_effort - kept)
+            .min(rate.scale(elapsed.min(1.0)));
 
         let figures = match reclaimable {
             true => format!(
@@ -67,6 +81,9 @@ impl Trimmer {
         });
         let note =
             is_news.then(|| Note::new(action, format!("best-effort cache goes first: {figures}")));
-        ((reclaimable && !policy.observe).then_some(amount), note.map(|it| it.under(Some(policy))))
+        (
+            (reclaimable && !policy.observe).then_some(amount),
+            note.map(|it| it.under(Some(policy))),
+        )
     }
 }

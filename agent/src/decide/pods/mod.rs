@@ -44,7 +44,12 @@ pub(crate) struct PodsStatus {
 impl Protector {
     pub fn status(&self, view: Option<&View>) -> PodsStatus {
         let marks = view.into_iter().flat_map(|view| view.marks.values());
-        let count = |how| marks.clone().filter(|marks| marks.converted == Some(how)).count();
+        let count = |how| {
+            marks
+                .clone()
+                .filter(|marks| marks.converted == Some(how))
+                .count()
+        };
         PodsStatus {
             burst_asked: self.burst.asking,
             bursting: self.burst.in_force,

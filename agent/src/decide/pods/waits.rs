@@ -60,7 +60,10 @@ pub(crate) struct Waits {
 }
 
 fn batch_request(pod: &Pod) -> Millicores {
-    pod.batch.as_ref().map(|batch| batch.whole.cpu_request).unwrap_or_default()
+    pod.batch
+        .as_ref()
+        .map(|batch| batch.whole.cpu_request)
+        .unwrap_or_default()
 }
 
 impl Waits {
@@ -75,14 +78,24 @@ impl Waits {
         (slow, starvation): (Option<SlowPods>, Option<&Governed<Starvation>>),
         notes: &mut Notes,
     ) {
-        let (span, mut before) =
-            (now.since(self.at.replace(now).unwrap_or(now)), take(&mut self.pods));
+        let (span, mut before) = (
+            now.since(self.at.replace(now).unwrap_or(now)),
+            take(&mut self.pods),
+        );
         let rate = |time: Duration| Millicores::from_runtime(time, span).unwrap_or_default();
         for (pod, totals) in times {
-            let earlier =
-                before.remove(&pod.uid).filter(|it| span < 2 * SPAN && it.totals.ran <= totals.ran);
+            let earlier = before
+                .remove(&pod.uid)
+                .filter(|it| span < 2 * SPAN && it.totals.ran <= totals.ran);
             let Some(mut it) = earlier else {
-                self.pods.insert(pod.uid.clone(), Watched { pod, totals, ..Watched::default() });
+                self.pods.insert(
+                    pod.uid.clone(),
+                    Watched {
+                        pod,
+                        totals,
+                        ..Watched::default()
+                    },
+                );
                 continue;
             };
             let (waited, waits) = (totals.waited.zip(it.totals.waited))
@@ -92,7 +105,9 @@ impl Waits {
             let throttled = rate(totals.throttled.saturating_sub(it.totals.throttled));
             it.used = rate(totals.ran - it.totals.ran);
             // A span in which a container starts looks like a burst, until the next shows its use.
-            it.gain_spans = match totals.limit.is_some_and(|limit| limit.burst_would_help(it.used))
+            it.gain_spans = match totals
+                .limit
+                .is_some_and(|limit| limit.burst_would_help(it.used))
             {
                 true if throttled >= THROTTLED => GAIN_SPANS,
                 true => it.gain_spans.saturating_sub(1),
@@ -107,7 +122,10 @@ impl Waits {
                 rate(waited) >= WAITING && rule.mean_wait.is_some_and(|most| mean_wait >= most)
             };
             let patience = match pod.qos {
-                Qos::BestEffort => starvation.map(|it| it.rule).filter(starves).map(|it| it.after),
+                Qos::BestEffort => starvation
+                    .map(|it| it.rule)
+                    .filter(starves)
+                    .map(|it| it.after),
                 _ => slow.filter(is_slow).map(|it| it.after),
             };
             it.suffered = patience.map_or(Duration::ZERO, |_| it.suffered + span);
@@ -184,11 +202,18 @@ impl Waits {
         let may_go = |pod: &&Arc<Pod>| {
             may_evict(pod, Scope::All, Cause::Starvation, wall) && !pod.workload.is_bare_pod()
         };
-        let starving =
-            self.due(true).filter(|it| it.suffered + Duration::from_secs(1) >= policy.rule.after);
+        let starving = self
+            .due(true)
+            .filter(|it| it.suffered + Duration::from_secs(1) >= policy.rule.after);
         let mut starving: Vec<_> = starving
             .filter_map(|it| {
-                Some((it, present.iter().filter(may_go).find(|pod| pod.uid == it.pod.uid)?))
+                Some((
+                    it,
+                    present
+                        .iter()
+                        .filter(may_go)
+                        .find(|pod| pod.uid == it.pod.uid)?,
+                ))
             })
             .collect();
         starving.sort_by_key(|(it, _)| std::cmp::Reverse(it.suffered));
@@ -212,6 +237,9 @@ impl Waits {
 impl Watched {
     fn hunger(&self) -> String {
         let (request, seconds) = (batch_request(&self.pod), self.suffered.as_secs());
-        format!("cpu {} of a batch request of {request}, after {seconds} s of waiting", self.used)
+        format!(
+            "cpu {} of a batch request of {request}, after {seconds} s of waiting",
+            self.used
+        )
     }
 }

@@ -43,10 +43,18 @@ impl Blame {
         };
 
         let growth = growth_past_request(pod);
-        let least = snapshot.node.real.allocatable.memory.scale(LEAST_GROWTH_SHARE);
+        let least = snapshot
+            .node
+            .real
+            .allocatable
+            .memory
+            .scale(LEAST_GROWTH_SHARE);
         let grows_fast = fast_growers.contains(&pod.pod.cgroup_uid);
         let is_leaking = is_over_request && (grows_fast || growth > least.min(LEAST_GROWTH));
-        Self { tier, leak: Reverse(is_leaking.then_some((grows_fast, growth))) }
+        Self {
+            tier,
+            leak: Reverse(is_leaking.then_some((grows_fast, growth))),
+        }
     }
 
     /// Whether the pod is growing past its request.
@@ -57,21 +65,34 @@ impl Blame {
 
 /// The pod that is growing fastest past its request, whether or not it may be evicted.
 pub fn worst_leak<'a>(snapshot: &'a Snapshot, fast_growers: &[PodUid]) -> Option<&'a PodUse> {
-    let blamed = snapshot.pods.iter().map(|pod| (pod, Blame::of(pod, snapshot, fast_growers)));
+    let blamed = snapshot
+        .pods
+        .iter()
+        .map(|pod| (pod, Blame::of(pod, snapshot, fast_growers)));
     let leaks = blamed.filter(|(_, blame)| blame.is_leaking());
-    leaks.min_by_key(|(_, blame)| blame.leak).map(|(pod, _)| pod)
+    leaks
+        .min_by_key(|(_, blame)| blame.leak)
+        .map(|(pod, _)| pod)
 }
 
 /// Adds the name of the worst leak, if there is one, to an alarm's figures.
 pub fn with_leak_named(figures: String, snapshot: &Snapshot, fast_growers: &[PodUid]) -> String {
-    let Some(leak) = worst_leak(snapshot, fast_growers) else { return figures };
+    let Some(leak) = worst_leak(snapshot, fast_growers) else {
+        return figures;
+    };
     let name = leak.pod.full_name();
     let request = leak.pod.memory_request();
-    let held = leak.held.map(|held| held.now).or(leak.memory).unwrap_or_default();
+    let held = leak
+        .held
+        .map(|held| held.now)
+        .or(leak.memory)
+        .unwrap_or_default();
     format!("{figures}; {name} has grown to {held}, past its request of {request}")
 }
 
 fn growth_past_request(pod: &PodUse) -> Bytes {
-    let Some(held) = pod.held else { return Bytes(0) };
+    let Some(held) = pod.held else {
+        return Bytes(0);
+    };
     held.now - held.recent_low.max(pod.pod.memory_request())
 }

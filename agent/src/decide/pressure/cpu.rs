@@ -26,14 +26,22 @@ impl Sample {
         let is_apart = |each: &&PodUse| rule.shared_cores_only && snapshot.is_exclusive(&each.pod);
         let left_out = snapshot.pods.iter().filter(is_apart);
         let their_cores: Millicores = left_out.clone().map(|each| each.pod.requests.cpu).sum();
-        let their_use: Millicores =
-            left_out.map(|each| each.cpu.unwrap_or(each.pod.requests.cpu)).sum();
+        let their_use: Millicores = left_out
+            .map(|each| each.cpu.unwrap_or(each.pod.requests.cpu))
+            .sum();
         let share = |used: f64, of: Millicores| {
             (used - their_use.as_f64()) / (of - their_cores).as_f64().max(1.0)
         };
         let real = snapshot.node.real;
-        let yielding = if throttled { snapshot.usage.best_effort_cpu } else { Some(Millicores(0)) };
-        let busy = snapshot.node_cpu.zip(yielding).map(|(all, yielding)| all - yielding);
+        let yielding = if throttled {
+            snapshot.usage.best_effort_cpu
+        } else {
+            Some(Millicores(0))
+        };
+        let busy = snapshot
+            .node_cpu
+            .zip(yielding)
+            .map(|(all, yielding)| all - yielding);
         // Nothing tells the throttled pods' part of the load average from the rest.
         let load = snapshot.load_average.filter(|_| !throttled);
         Some(Self {
@@ -49,7 +57,10 @@ impl Sample {
             self.whole_node.map(|share| share - usage.0),
             self.load.zip(load).map(|(load, bound)| load - bound.0),
         ];
-        others.into_iter().flatten().fold(self.pods - usage.0, f64::max)
+        others
+            .into_iter()
+            .flatten()
+            .fold(self.pods - usage.0, f64::max)
     }
 }
 
@@ -74,33 +85,53 @@ impl Rule for CpuPressure {
     }
 
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
-        let Facts { snapshot, throttled, .. } = *facts;
+        let Facts {
+            snapshot,
+            throttled,
+            ..
+        } = *facts;
         let sample = Sample::take(snapshot, throttled, rule);
         self.samples.push_back(sample);
-        self.samples.drain(..self.samples.len().saturating_sub(rule.window));
+        self.samples
+            .drain(..self.samples.len().saturating_sub(rule.window));
 
         let needed = ((rule.window as f64 * rule.met.0 - 1e-9).ceil() as usize).max(1);
         let count = |usage, load| {
-            self.samples.iter().flatten().filter(|each| each.excess(usage, load) >= 0.0).count()
+            self.samples
+                .iter()
+                .flatten()
+                .filter(|each| each.excess(usage, load) >= 0.0)
+                .count()
         };
         let evicting = count(rule.upper_bound, rule.load_upper_bound) >= needed;
-        let bound = rule.lower_bound.filter(|_| !evicting).unwrap_or(rule.upper_bound);
-        let load_bound = rule.load_lower_bound.filter(|_| !evicting).or(rule.load_upper_bound);
+        let bound = rule
+            .lower_bound
+            .filter(|_| !evicting)
+            .unwrap_or(rule.upper_bound);
+        let load_bound = rule
+            .load_lower_bound
+            .filter(|_| !evicting)
+            .or(rule.load_upper_bound);
         let high = count(bound, load_bound);
         // The taint outlasts the pressure until fewer than half as many samples are high.
         self.tainted = high >= needed || (self.tainted && 2 * high >= needed);
         if !self.tainted {
             return None;
         }
-        let or_load =
-            load_bound.map_or(String::new(), |bound| format!(" or a load of {} a CPU", bound.0));
+        let or_load = load_bound.map_or(String::new(), |bound| {
+            format!(" or a load of {} a CPU", bound.0)
+        });
         let (window, now) = (rule.window, describe(snapshot, throttled, sample));
         let figures =
             format!("{high} of the last {window} samples reached {bound}{or_load}; {now}");
         let excess = sample.map(|sample| sample.excess(rule.upper_bound, rule.load_upper_bound));
         let (best_effort, exclusive) = (throttled, rule.shared_cores_only);
         let relief = excess.filter(|_| evicting).map(|excess| Relief {
-            spared: Spared { best_effort, exclusive, ..Spared::default() },
+            spared: Spared {
+                best_effort,
+                exclusive,
+                ..Spared::default()
+            },
             cooldown: rule.cooldown,
             ..Relief::new(Cause::CpuPressure, Short::Cpu, excess, &rule.victims)
         });
@@ -114,8 +145,12 @@ fn describe(snapshot: &Snapshot, throttled: bool, sample: Option<Sample>) -> Str
     };
     let parts = [
         Some(snapshot.describe(Resource::Cpu, used)),
-        sample.whole_node.map(|share| format!("the whole node is {:.0}% busy", 100.0 * share)),
-        sample.load.map(|load| format!("the load is {load:.2} a CPU")),
+        sample
+            .whole_node
+            .map(|share| format!("the whole node is {:.0}% busy", 100.0 * share)),
+        sample
+            .load
+            .map(|load| format!("the load is {load:.2} a CPU")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

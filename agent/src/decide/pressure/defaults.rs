@@ -46,6 +46,9 @@ impl Rule for DefaultMemoryTaint {
 
     fn judge(&mut self, facts: &Facts, settings: &Self::Settings) -> Option<Alarm> {
         let alarm = self.0.judge(facts, settings)?;
-        Some(Alarm { relief: None, ..alarm })
+        Some(Alarm {
+            relief: None,
+            ..alarm
+        })
     }
 }

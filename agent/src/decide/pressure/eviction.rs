@@ -97,7 +97,11 @@ impl Evictions {
         self.confirm(relief.cause, snapshot);
         self.futility.called(relief.cause, now);
 
-        let earlier = if observe { &self.observed } else { &self.accepted };
+        let earlier = if observe {
+            &self.observed
+        } else {
+            &self.accepted
+        };
         let waits_its_turn =
             !relief.cause.is_emergency() && within(earlier.values().max(), NODE_INTERVAL);
         if self.futility.halted(now).any(|cause| cause == relief.cause)
@@ -141,14 +145,21 @@ impl Evictions {
                 let uids = candidates.iter().map(|candidate| candidate.pod.uid.clone());
                 self.candidates.insert(relief.cause, uids.collect());
                 let (source, figures) = (source.clone(), alarm.figures.clone());
-                Some(EvictionOrder { cause: relief.cause, source, figures, candidates })
+                Some(EvictionOrder {
+                    cause: relief.cause,
+                    source,
+                    figures,
+                    candidates,
+                })
             }
         }
     }
 
     /// Counts an unconfirmed eviction once its pod is seen terminating, or gone.
     fn confirm(&mut self, cause: Cause, snapshot: &Snapshot) {
-        let Some(victim) = self.unconfirmed.get(&cause) else { return };
+        let Some(victim) = self.unconfirmed.get(&cause) else {
+            return;
+        };
         let is_running = |pod: &PodUse| pod.pod.uid == *victim && pod.pod.gone_by.is_none();
         if !snapshot.pods.iter().any(is_running) {
             self.unconfirmed.remove(&cause);
@@ -176,7 +187,10 @@ impl Evictions {
             ),
             None => {
                 let short = relief.short.resource();
-                format!("no {} uses enough {short} to matter", victim::describe(scope))
+                format!(
+                    "no {} uses enough {short} to matter",
+                    victim::describe(scope)
+                )
             }
         })
     }
@@ -186,16 +200,25 @@ impl Evictions {
     fn memory_is_coming_back(&self, snapshot: &Snapshot, relief: &Relief) -> bool {
         let patience = relief.patience.as_secs_f64();
         let leaving = |each: &PodUse| {
-            let left = each.pod.gone_by.map(|end| end.duration_since(snapshot.wall).as_secs_f64());
+            let left = each
+                .pod
+                .gone_by
+                .map(|end| end.duration_since(snapshot.wall).as_secs_f64());
             left.is_some_and(|left| (-OVERDUE.as_secs_f64()..=patience).contains(&left))
         };
         let large = relief.victims.least_share.0 * relief.short.total(snapshot);
-        let last_candidates = self.candidates.get(&relief.cause).map_or(&[][..], Vec::as_slice);
+        let last_candidates = self
+            .candidates
+            .get(&relief.cause)
+            .map_or(&[][..], Vec::as_slice);
         let matters = |each: &PodUse| {
             victim::weight(snapshot, relief, each)
                 .is_some_and(|used| used >= large || last_candidates.contains(&each.pod.uid))
         };
         relief.short != Short::Cpu
-            && snapshot.pods.iter().any(|each| leaving(each) && matters(each))
+            && snapshot
+                .pods
+                .iter()
+                .any(|each| leaving(each) && matters(each))
     }
 }

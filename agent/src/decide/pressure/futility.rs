@@ -80,6 +80,9 @@ impl Futility {
     }
 
     pub fn halted(&self, now: Moment) -> impl Iterator<Item = Cause> {
-        self.halts.iter().filter(move |(_, until)| now < **until).map(|(cause, _)| *cause)
+        self.halts
+            .iter()
+            .filter(move |(_, until)| now < **until)
+            .map(|(cause, _)| *cause)
     }
 }

@@ -34,7 +34,8 @@ struct Samples {
 impl GrowthTracker {
     /// Whether the pods' memory should be read now, even if no rule is alarmed.
     pub fn is_due(&self, now: Moment) -> bool {
-        self.read_at.is_none_or(|at| now.since(at) >= SAMPLE_INTERVAL)
+        self.read_at
+            .is_none_or(|at| now.since(at) >= SAMPLE_INTERVAL)
     }
 
     pub fn observe(&mut self, pods: &PodsMemory, now: Moment) {
@@ -45,7 +46,11 @@ impl GrowthTracker {
             let samples = self.pods.entry(uid.clone()).or_default();
             samples.latest = pod.held;
             samples.kept.retain(|(at, _)| now.since(*at) <= WINDOW);
-            if samples.kept.back().is_none_or(|(at, _)| now.since(*at) >= SAMPLE_INTERVAL) {
+            if samples
+                .kept
+                .back()
+                .is_none_or(|(at, _)| now.since(*at) >= SAMPLE_INTERVAL)
+            {
                 samples.kept.push_back((now, pod.held));
             }
         }
@@ -54,7 +59,10 @@ impl GrowthTracker {
     /// Adds what is known of each pod to its readings.
     pub fn annotate(&self, pods: &mut [PodUse], now: Moment) {
         // The readings end with the last rule for memory, and an old leak must not be blamed.
-        if self.read_at.is_none_or(|at| now.since(at) > 2 * SAMPLE_INTERVAL) {
+        if self
+            .read_at
+            .is_none_or(|at| now.since(at) > 2 * SAMPLE_INTERVAL)
+        {
             return;
         }
         for pod in pods {

@@ -81,13 +81,25 @@ impl Rule for MemoryPressure {
 
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
         let is_recent = |latest: &(Moment, _)| facts.snapshot.now.since(latest.0) < TAINT_HOLD;
-        let (_, Finding { figures, short, excess, culprits, time_left }) =
-            self.latest.clone().filter(is_recent)?;
+        let (
+            _,
+            Finding {
+                figures,
+                short,
+                excess,
+                culprits,
+                time_left,
+            },
+        ) = self.latest.clone().filter(is_recent)?;
         let figures = with_leak_named(figures, facts.snapshot, &culprits);
         let relief = excess.filter(|_| self.alarmed).map(|excess| {
             let mut relief = Relief::new(Cause::MemoryPressure, short, excess, &rule.victims);
             (relief.victims.grace, relief.victims.reclaimed_grace) = (Some(GRACE), None);
-            Relief { culprits, patience: time_left, ..relief }
+            Relief {
+                culprits,
+                patience: time_left,
+                ..relief
+            }
         });
         Some(Alarm { figures, relief })
     }
@@ -101,24 +113,31 @@ impl MemoryPressure {
         let nearing = self.before(look).is_some_and(|before| {
             let seconds = look.signal.now.since(before.signal.now).as_secs_f64();
             lines(before).into_iter().zip(lines(look)).any(|pair| {
-                let (Some(before), Some(line)) = pair else { return false };
+                let (Some(before), Some(line)) = pair else {
+                    return false;
+                };
                 let (rate, room) = ((before.left - line.left).max(0.0) / seconds, line.room().1);
                 room < 1.5 * NEAR * look.node.allocatable.as_f64()
                     && 1.5 * rate * HORIZON.as_secs_f64() >= room
             })
         });
         // Stalls evict at once, so the pods are read from their first span on.
-        let is_stalling = self.before(look).is_some_and(|before| stalls([before, look]).is_some());
+        let is_stalling = self
+            .before(look)
+            .is_some_and(|before| stalls([before, look]).is_some());
         nearing || is_stalling || self.ordered.is_some()
     }
 
     /// With no look there is no alarm.
     pub(crate) fn observe(&mut self, look: Option<Look>, rule: &policy::MemoryPressure) {
         self.alarmed = false;
-        let Some(look) = look else { return self.history.clear() };
+        let Some(look) = look else {
+            return self.history.clear();
+        };
         let now = look.signal.now;
         self.time_eviction(&look);
-        self.history.retain(|old| now.since(old.signal.now) < 6 * SPAN);
+        self.history
+            .retain(|old| now.since(old.signal.now) < 6 * SPAN);
         self.history.push_back(look);
         let spans = self.history.back().and_then(|last| {
             let middle = self.before(last)?;
@@ -131,14 +150,17 @@ impl MemoryPressure {
 
     /// Starts the clock on an eviction.
     pub(crate) fn ordered(&mut self, candidates: &[Candidate], now: Moment) {
-        let Some(pods) = self.history.back().and_then(|look| look.pods.as_ref()) else { return };
+        let Some(pods) = self.history.back().and_then(|look| look.pods.as_ref()) else {
+            return;
+        };
         let uids = candidates.iter().map(|each| &each.pod.cgroup_uid);
         let held = uids.filter_map(|uid| Some((uid.clone(), pods.get(uid)?.held)));
         self.ordered = Some((now, held.collect()));
     }
 
     fn time_eviction(&mut self, look: &Look) {
-        self.ordered.take_if(|(at, _)| look.signal.now.since(*at) > HORIZON);
+        self.ordered
+            .take_if(|(at, _)| look.signal.now.since(*at) > HORIZON);
         let Some(pods) = &look.pods else { return };
         let has_left = |(uid, held): &(PodUid, Bytes)| {
             pods.get(uid).is_none_or(|pod| pod.held < held.scale(0.5))
@@ -152,7 +174,10 @@ impl MemoryPressure {
     }
 
     fn before(&self, later: &Look) -> Option<&Look> {
-        self.history.iter().rev().find(|old| later.signal.now.since(old.signal.now) >= SPAN)
+        self.history
+            .iter()
+            .rev()
+            .find(|old| later.signal.now.since(old.signal.now) >= SPAN)
     }
 
     /// Growth that is on course for one of the lines. One that it is too late for goes first.
@@ -160,7 +185,11 @@ impl MemoryPressure {
         let [first, middle, last] = spans;
         let between = |from: &Look, to: &Look| {
             let elapsed = to.signal.now.since(from.signal.now);
-            Some(Growth::between(from.pods.as_ref()?, to.pods.as_ref()?, elapsed))
+            Some(Growth::between(
+                from.pods.as_ref()?,
+                to.pods.as_ref()?,
+                elapsed,
+            ))
         };
         let growth =
             between(middle, last)?.or_as_fast_as(&between(first, middle).unwrap_or_default());
@@ -213,8 +242,10 @@ fn stalls<const LOOKS: usize>(spans: [&Look; LOOKS]) -> Option<Finding> {
     let direct = slowest(spans, |look| Some(look.signal.stalled?.0.as_secs_f64()))?;
     let at_limit = slowest(spans, |look| Some(look.signal.stalled?.1.as_secs_f64()))?;
     let (Look { signal, node, .. }, little) = (last, little(last.node.allocatable));
-    let under_limit =
-        node.ceiling(signal).map(|ceiling| ceiling - signal.pods).filter(|left| *left < little);
+    let under_limit = node
+        .ceiling(signal)
+        .map(|ceiling| ceiling - signal.pods)
+        .filter(|left| *left < little);
     let (share, state, short, lack) =
         if let Some(left) = under_limit.filter(|_| at_limit >= STALLING) {
             let state = format!("{left} is left under the kubepods limit");
@@ -226,7 +257,12 @@ fn stalls<const LOOKS: usize>(spans: [&Look; LOOKS]) -> Option<Finding> {
             (direct, state, Short::Memory, little - signal.available)
         } else {
             let node = last.pressed.first()?;
-            (direct, node.describe(), Short::Numa(*node), node.low - node.free)
+            (
+                direct,
+                node.describe(),
+                Short::Numa(*node),
+                node.low - node.free,
+            )
         };
     Some(Finding {
         figures: format!("tasks spend {share:.1} s a second in reclaim, and {state}"),

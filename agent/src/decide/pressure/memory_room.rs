@@ -47,7 +47,13 @@ impl Line {
 
 impl NodeMemory {
     pub fn of(view: &View) -> Self {
-        let (Size { capacity, allocatable }, huge_pages) = (view.node.real, view.huge_pages);
+        let (
+            Size {
+                capacity,
+                allocatable,
+            },
+            huge_pages,
+        ) = (view.node.real, view.huge_pages);
         Self {
             allocatable: allocatable.memory,
             capacity: capacity.memory,
@@ -74,11 +80,13 @@ impl NodeMemory {
         let assumed = self.eviction_threshold.unwrap_or(USUAL_THRESHOLD);
         let threshold = if is_known { gap } else { gap.min(assumed) };
         [
-            self.ceiling(signal).filter(|_| enforced).map(|ceiling| Line {
-                name: "for pods",
-                left: ceiling.min(self.allocatable).as_f64() - held,
-                hard: Some(ceiling.as_f64() - held),
-            }),
+            self.ceiling(signal)
+                .filter(|_| enforced)
+                .map(|ceiling| Line {
+                    name: "for pods",
+                    left: ceiling.min(self.allocatable).as_f64() - held,
+                    hard: Some(ceiling.as_f64() - held),
+                }),
             Some(Line {
                 name: "on the node above kubelet's threshold",
                 left: available - threshold.as_f64(),
@@ -112,7 +120,11 @@ impl Growth {
             let before = from.get(uid).map_or(Bytes(0), |earlier| earlier.held);
             // One that has only just reached its request gets a span in which to stop there.
             let within_request = before < pod.request;
-            let stop = within_request.then_some(pod.request).into_iter().chain(pod.limit).min();
+            let stop = within_request
+                .then_some(pod.request)
+                .into_iter()
+                .chain(pod.limit)
+                .min();
             (pod.held > before).then(|| Grower {
                 uid: uid.clone(),
                 rate: (pod.held - before).as_f64() / elapsed.as_secs_f64(),
@@ -135,18 +147,32 @@ impl Growth {
 
     /// The bytes that a `rate` takes in `span`, if each pod stops at its request or its limit.
     pub fn within(&self, rate: f64, span: Duration) -> f64 {
-        let (seconds, by_pods) =
-            (span.as_secs_f64(), self.0.iter().map(|pod| pod.rate).sum::<f64>());
+        let (seconds, by_pods) = (
+            span.as_secs_f64(),
+            self.0.iter().map(|pod| pod.rate).sum::<f64>(),
+        );
         let lasting = (rate / by_pods.max(1.0)).min(1.0);
-        let taken = self.0.iter().map(|pod| (pod.rate * lasting * seconds).min(pod.to_come));
+        let taken = self
+            .0
+            .iter()
+            .map(|pod| (pod.rate * lasting * seconds).min(pod.to_come));
         (rate - by_pods).max(0.0) * seconds + taken.sum::<f64>()
     }
 
     /// The pods that drive `rate`, other than those whose request `room` covers.
     pub fn culprits(&self, rate: f64, room: f64) -> Vec<PodUid> {
         let covered = |pod: &Grower| pod.within_request && pod.to_come < room;
-        let excused: f64 = self.0.iter().filter(|pod| covered(pod)).map(|pod| pod.rate).sum();
+        let excused: f64 = self
+            .0
+            .iter()
+            .filter(|pod| covered(pod))
+            .map(|pod| pod.rate)
+            .sum();
         let blamed = |pod: &&Grower| !covered(pod) && pod.rate >= BLAME * (rate - excused);
-        self.0.iter().filter(blamed).map(|pod| pod.uid.clone()).collect()
+        self.0
+            .iter()
+            .filter(blamed)
+            .map(|pod| pod.uid.clone())
+            .collect()
     }
 }

@@ -59,8 +59,12 @@ rules! {
 impl PressureRules {
     /// Each rule's title, and where its policy comes from. A default is listed only where it applies.
     pub fn origins<'a>(&self, policy: &'a NodePolicy) -> Vec<(&'static str, Option<Origin<'a>>)> {
-        let listed = self.all().filter(|rule| !rule.is_default() || rule.origin(policy).is_some());
-        listed.map(|rule| (rule.about().0, rule.origin(policy))).collect()
+        let listed = self
+            .all()
+            .filter(|rule| !rule.is_default() || rule.origin(policy).is_some());
+        listed
+            .map(|rule| (rule.about().0, rule.origin(policy)))
+            .collect()
     }
 
     /// The rules that look at the whole node's memory each second, with their settings.
@@ -70,9 +74,14 @@ impl PressureRules {
     ) -> impl Iterator<Item = (&'a mut memory::MemoryPressure, &'a policy::MemoryPressure)> {
         let watchers = [
             (&mut self.memory, &policy.memory_pressure),
-            (&mut self.default_memory_taint.0, &policy.default_memory_taint),
+            (
+                &mut self.default_memory_taint.0,
+                &policy.default_memory_taint,
+            ),
         ];
-        watchers.into_iter().filter_map(|(rule, settings)| Some((rule, &settings.as_ref()?.rule)))
+        watchers
+            .into_iter()
+            .filter_map(|(rule, settings)| Some((rule, &settings.as_ref()?.rule)))
     }
 
     /// The taints of the rules that are live.
@@ -84,7 +93,8 @@ impl PressureRules {
 
     /// Whether a rule that is on needs this reading.
     pub(super) fn need(&self, need: Need, policy: &NodePolicy) -> bool {
-        self.all().any(|rule| rule.wants(need) && rule.origin(policy).is_some())
+        self.all()
+            .any(|rule| rule.wants(need) && rule.origin(policy).is_some())
     }
 
     /// Has the rules judge, or `only` those with one taint. Returns their calls, and one order at most.
@@ -96,14 +106,27 @@ impl PressureRules {
         notes: &mut Vec<Note>,
     ) -> (Vec<Call>, Option<EvictionOrder>) {
         let (mut calls, mut order, snapshot) = (Vec::new(), None, facts.snapshot);
-        for rule in self.all_mut().filter(|rule| only.is_none_or(|taint| taint == rule.about().1)) {
+        for rule in self
+            .all_mut()
+            .filter(|rule| only.is_none_or(|taint| taint == rule.about().1))
+        {
             let raised = rule.step(facts, policy).filter(|_| !snapshot.node.paused());
-            let Some((alarm, origin @ (source, observe))) = raised else { continue };
+            let Some((alarm, origin @ (source, observe))) = raised else {
+                continue;
+            };
             order = order.or_else(|| evictions.order(snapshot, (&alarm, origin), notes));
             let (taint, source) = (rule.about().1, Some(source.clone()));
-            calls.push(Call { taint, reason: alarm.figures, source, observe });
+            calls.push(Call {
+                taint,
+                reason: alarm.figures,
+                source,
+                observe,
+            });
         }
-        if let Some(order) = order.as_ref().filter(|order| order.cause == Cause::MemoryPressure) {
+        if let Some(order) = order
+            .as_ref()
+            .filter(|order| order.cause == Cause::MemoryPressure)
+        {
             self.memory.ordered(&order.candidates, snapshot.now);
         }
         (calls, order)

@@ -37,29 +37,56 @@ impl Rule for NumaPressure {
     }
 
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
-        let Facts { snapshot, confinements, .. } = *facts;
+        let Facts {
+            snapshot,
+            confinements,
+            ..
+        } = *facts;
         let before = std::mem::take(&mut self.streaks);
         for node in pressed(&snapshot.numa, confinements) {
-            let streak = before.get(&node.id).map_or(1, |streak| streak.saturating_add(1));
-            let least = if node.free < node.min { rule.cycles.saturating_sub(1) } else { 0 };
+            let streak = before
+                .get(&node.id)
+                .map_or(1, |streak| streak.saturating_add(1));
+            let least = if node.free < node.min {
+                rule.cycles.saturating_sub(1)
+            } else {
+                0
+            };
             self.streaks.insert(node.id, streak.max(least));
         }
         let worst_after = |cycles: u32| {
-            let fired =
-                snapshot.numa.iter().filter(|node| self.streaks.get(&node.id) >= Some(&cycles));
+            let fired = snapshot
+                .numa
+                .iter()
+                .filter(|node| self.streaks.get(&node.id) >= Some(&cycles));
             fired.min_by_key(|node| node.free)
         };
         let fired = worst_after(rule.cycles);
         let worst = fired.or_else(|| worst_after(rule.reclaimed_cycles?));
         if let Some(node) = worst {
-            self.tainted = Some((snapshot.now, with_leak_named(node.describe(), snapshot, &[])));
+            self.tainted = Some((
+                snapshot.now,
+                with_leak_named(node.describe(), snapshot, &[]),
+            ));
         }
-        self.tainted.take_if(|(at, _)| snapshot.now.since(*at) >= TAINT_HOLD);
+        self.tainted
+            .take_if(|(at, _)| snapshot.now.since(*at) >= TAINT_HOLD);
         let lack = |node: &NumaNode| (node.low - node.free).as_f64();
         let relief = worst.map(|node| Relief {
-            spared: Spared { all_but_reclaimed: fired.is_none(), ..Spared::default() },
-            ..Relief::new(Cause::NumaPressure, Short::Numa(*node), lack(node), &rule.victims)
+            spared: Spared {
+                all_but_reclaimed: fired.is_none(),
+                ..Spared::default()
+            },
+            ..Relief::new(
+                Cause::NumaPressure,
+                Short::Numa(*node),
+                lack(node),
+                &rule.victims,
+            )
         });
-        Some(Alarm { figures: self.tainted.clone()?.1, relief })
+        Some(Alarm {
+            figures: self.tainted.clone()?.1,
+            relief,
+        })
     }
 }

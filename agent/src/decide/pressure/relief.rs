@@ -44,7 +44,11 @@ impl Short {
     }
 
     pub(super) fn resource(self) -> Resource {
-        if self == Self::Cpu { Resource::Cpu } else { Resource::Memory }
+        if self == Self::Cpu {
+            Resource::Cpu
+        } else {
+            Resource::Memory
+        }
     }
 }
 
@@ -66,7 +70,16 @@ impl Relief {
     pub fn new(cause: Cause, short: Short, excess: f64, victims: &Victims) -> Self {
         let (victims, (culprits, spared)) = (victims.clone(), Default::default());
         let (cooldown, patience) = (NODE_INTERVAL, Duration::MAX);
-        Self { cause, short, excess, culprits, victims, spared, cooldown, patience }
+        Self {
+            cause,
+            short,
+            excess,
+            culprits,
+            victims,
+            spared,
+            cooldown,
+            patience,
+        }
     }
 }
 

@@ -37,11 +37,17 @@ impl Rule for StopLine {
         if is_first && snapshot.node.taints.contains(&Taint::Load) {
             self.closed = Some("it was there before the agent started".into());
         }
-        let lines =
-            || Resource::ALL.into_iter().filter_map(|each| Some((each, rule.threshold[each]?)));
+        let lines = || {
+            Resource::ALL
+                .into_iter()
+                .filter_map(|each| Some((each, rule.threshold[each]?)))
+        };
         let past = lines().find_map(|(each, line)| {
             let used = load[each].filter(|used| snapshot.share(each, *used) >= line.0)?;
-            Some(format!("{}, past the stop line of {line}", snapshot.describe(each, used)))
+            Some(format!(
+                "{}, past the stop line of {line}",
+                snapshot.describe(each, used)
+            ))
         });
         let clear = lines().all(|(each, line)| {
             load[each].is_some_and(|used| snapshot.share(each, used) < REOPEN * line.0)
@@ -55,6 +61,9 @@ impl Rule for StopLine {
         if self.streak >= needed {
             (self.closed, self.streak) = (past, 0);
         }
-        Some(Alarm { figures: self.closed.clone()?, relief: None })
+        Some(Alarm {
+            figures: self.closed.clone()?,
+            relief: None,
+        })
     }
 }

@@ -20,7 +20,10 @@ use crate::{
 /// How many candidates one order may try.
 const CANDIDATES: usize = 10;
 /// A pod of this size matters on a node of any size, unless the policy sets its own least share.
-const ALWAYS_MATTERS: Resources = Resources { cpu: Millicores(250), memory: Bytes(256 << 20) };
+const ALWAYS_MATTERS: Resources = Resources {
+    cpu: Millicores(250),
+    memory: Bytes(256 << 20),
+};
 
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -34,8 +37,11 @@ pub struct Candidate {
 impl Candidate {
     /// The report of an eviction that is only observed.
     pub fn would_go(&self, figures: &str, source: &Source) -> Note {
-        let message =
-            format!("evict {}, which uses {}: {figures}", self.pod.full_name(), self.used);
+        let message = format!(
+            "evict {}, which uses {}: {figures}",
+            self.pod.full_name(),
+            self.used
+        );
         Note::new(Action::Evict, message).by(source, true)
     }
 }
@@ -113,7 +119,10 @@ pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64>
     if share == Victims::default().least_share {
         least = least.min(ALWAYS_MATTERS.get(relief.short.resource()));
     }
-    relief.short.used_by(pod).filter(|used| *used > 0.0 && *used >= least)
+    relief
+        .short
+        .used_by(pod)
+        .filter(|used| *used > 0.0 && *used >= least)
 }
 
 /// The pod whose growth past its request causes this shortage.
@@ -136,23 +145,44 @@ struct Ranked {
 
 /// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
 pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
-    let Victims { ranking, grace, reclaimed_grace, .. } = &relief.victims;
+    let Victims {
+        ranking,
+        grace,
+        reclaimed_grace,
+        ..
+    } = &relief.victims;
     let mut ranked = eligible(snapshot, relief);
     ranked.sort_by(|a, b| compare(ranking, a, b).0);
 
     let candidate = |(index, victim): (usize, &Ranked)| {
         let ahead = ranked.get(index + 1).map_or(String::new(), |next| {
-            format!(", ahead of {} {}", next.pod.full_name(), compare(ranking, victim, next).1)
+            format!(
+                ", ahead of {} {}",
+                next.pod.full_name(),
+                compare(ranking, victim, next).1
+            )
         });
         let used = relief.short.show(victim.used);
         let place = index + 1;
         Candidate {
             pod: victim.pod.clone(),
-            used: format!("{used} (ranked {place} of {} that may go{ahead})", ranked.len()),
-            grace: if victim.pod.reclaimed { reclaimed_grace.or(*grace) } else { *grace },
+            used: format!(
+                "{used} (ranked {place} of {} that may go{ahead})",
+                ranked.len()
+            ),
+            grace: if victim.pod.reclaimed {
+                reclaimed_grace.or(*grace)
+            } else {
+                *grace
+            },
         }
     };
-    ranked.iter().enumerate().take(CANDIDATES).map(candidate).collect()
+    ranked
+        .iter()
+        .enumerate()
+        .take(CANDIDATES)
+        .map(candidate)
+        .collect()
 }
 
 fn eligible(snapshot: &Snapshot, relief: &Relief) -> Vec<Ranked> {
@@ -166,7 +196,9 @@ fn eligible(snapshot: &Snapshot, relief: &Relief) -> Vec<Ranked> {
         if !is_allowed || relief.spared.includes(snapshot, pod) {
             continue;
         }
-        let Some(used) = weight(snapshot, relief, readings) else { continue };
+        let Some(used) = weight(snapshot, relief, readings) else {
+            continue;
+        };
 
         let blame = match relief.short {
             Short::Cpu => None,
@@ -176,7 +208,12 @@ fn eligible(snapshot: &Snapshot, relief: &Relief) -> Vec<Ranked> {
             continue;
         }
         let is_culprit = relief.culprits.contains(&pod.cgroup_uid);
-        eligible.push(Ranked { pod: pod.clone(), used, blame, is_culprit });
+        eligible.push(Ranked {
+            pod: pod.clone(),
+            used,
+            blame,
+            is_culprit,
+        });
     }
     eligible
 }
@@ -185,23 +222,36 @@ fn eligible(snapshot: &Snapshot, relief: &Relief) -> Vec<Ranked> {
 fn compare(ranking: &[Rank], a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
     let why_blamed = match a.blame {
         Some(blame) if blame.is_leaking() => "by its growth past its request",
-        Some(Blame { tier: Tier::Batch, .. }) => "as a batch pod",
+        Some(Blame {
+            tier: Tier::Batch, ..
+        }) => "as a batch pod",
         _ => "by its use above its request",
     };
     // No policy's ranking comes before these.
     let fixed = [
         (a.blame.cmp(&b.blame), why_blamed),
-        (a.pod.has_local_data.cmp(&b.pod.has_local_data), "by having no local data"),
+        (
+            a.pod.has_local_data.cmp(&b.pod.has_local_data),
+            "by having no local data",
+        ),
     ];
-    let by_policy = ranking.iter().chain([&Rank::Use]).map(|rank| compare_by(rank, a, b));
+    let by_policy = ranking
+        .iter()
+        .chain([&Rank::Use])
+        .map(|rank| compare_by(rank, a, b));
 
     let mut steps = fixed.into_iter().chain(by_policy);
-    steps.find(|(order, _)| order.is_ne()).unwrap_or((Ordering::Equal, "by chance"))
+    steps
+        .find(|(order, _)| order.is_ne())
+        .unwrap_or((Ordering::Equal, "by chance"))
 }
 
 fn compare_by(rank: &Rank, a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
     match rank {
-        Rank::Reclaimed => (b.pod.reclaimed.cmp(&a.pod.reclaimed), "as a reclaimed_cores pod"),
+        Rank::Reclaimed => (
+            b.pod.reclaimed.cmp(&a.pod.reclaimed),
+            "as a reclaimed_cores pod",
+        ),
         Rank::Qos => (a.pod.qos.cmp(&b.pod.qos), "by its lower QoS class"),
         Rank::Priority => (a.pod.priority.cmp(&b.pod.priority), "by its lower priority"),
         Rank::Use if a.is_culprit != b.is_culprit => {
@@ -209,8 +259,11 @@ fn compare_by(rank: &Rank, a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
         }
         Rank::Use => (b.used.total_cmp(&a.used), "by its greater use"),
         Rank::Label { key, values } => {
-            let place =
-                |pod: &Pod| values.iter().position(|value| pod.labels.get(key) == Some(value));
+            let place = |pod: &Pod| {
+                values
+                    .iter()
+                    .position(|value| pod.labels.get(key) == Some(value))
+            };
             (place(&b.pod).cmp(&place(&a.pod)), "by its label")
         }
     }

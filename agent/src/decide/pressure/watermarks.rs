@@ -45,22 +45,36 @@ impl Rule for Watermarks {
             _ => 0,
         });
         // Memory comes first, since it cannot be throttled.
-        let short = Resource::ALL.into_iter().rfind(|each| self.streak[*each] >= SAMPLES);
+        let short = Resource::ALL
+            .into_iter()
+            .rfind(|each| self.streak[*each] >= SAMPLES);
         let is_low = |each: Resource| share(each).is_some_and(|share| share <= rule.low[each].0);
         if let Some((each, used)) = short.and_then(|each| Some((each, load[each]?))) {
             let figures = snapshot.describe(each, used);
-            self.tainted =
-                Some(format!("{figures}, at or above the high watermark of {}", rule.high[each]));
+            self.tainted = Some(format!(
+                "{figures}, at or above the high watermark of {}",
+                rule.high[each]
+            ));
         } else if Resource::ALL.into_iter().all(is_low) {
             self.tainted = None;
         }
         let victims = Victims::within(Scope::VolcanoBestEffort);
         let relief = short.and_then(|each| {
-            let short = if each == Resource::Cpu { Short::Cpu } else { Short::Memory };
+            let short = if each == Resource::Cpu {
+                Short::Cpu
+            } else {
+                Short::Memory
+            };
             let excess = share(each)? - rule.high[each].0;
             let relief = Relief::new(Cause::Watermark, short, excess, &victims);
-            Some(Relief { cooldown: COOLDOWN, ..relief })
+            Some(Relief {
+                cooldown: COOLDOWN,
+                ..relief
+            })
         });
-        Some(Alarm { figures: self.tainted.clone()?, relief })
+        Some(Alarm {
+            figures: self.tainted.clone()?,
+            relief,
+        })
     }
 }

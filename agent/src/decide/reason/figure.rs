@@ -41,12 +41,20 @@ impl Term {
 
     /// Leaves out a zero.
     pub fn plus(self, other: Self) -> Self {
-        if other.value() == 0.0 { self } else { self + other }
+        if other.value() == 0.0 {
+            self
+        } else {
+            self + other
+        }
     }
 
     /// Leaves out a zero.
     pub fn less(self, other: Self) -> Self {
-        if other.value() == 0.0 { self } else { self - other }
+        if other.value() == 0.0 {
+            self
+        } else {
+            self - other
+        }
     }
 
     /// How tightly it binds.
@@ -58,7 +66,13 @@ impl Term {
 
 impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let side = |term: &Self, bare| if bare { term.to_string() } else { format!("({term})") };
+        let side = |term: &Self, bare| {
+            if bare {
+                term.to_string()
+            } else {
+                format!("({term})")
+            }
+        };
         match self {
             Self::Amount(unit, value, label) => {
                 let sign = if *value <= -1.0 { "-" } else { "" };
@@ -68,7 +82,12 @@ impl fmt::Display for Term {
             Self::Factor(factor) => write!(f, "{factor:.3}"),
             Self::Pair(pair) => {
                 let ((a, sign, b), rank) = (&**pair, self.rank());
-                write!(f, "{} {sign} {}", side(a, a.rank() >= rank), side(b, b.rank() > rank))
+                write!(
+                    f,
+                    "{} {sign} {}",
+                    side(a, a.rank() >= rank),
+                    side(b, b.rank() > rank)
+                )
             }
         }
     }
@@ -88,7 +107,12 @@ pub struct Figure {
 impl Figure {
     pub fn new(unit: impl Into<Option<Resource>>, step: &'static str, term: Term) -> Self {
         let (unit, value) = (unit.into(), term.value());
-        Self { unit, value, steps: vec![(step, term)], bound: (0, "set") }
+        Self {
+            unit,
+            value,
+            steps: vec![(step, term)],
+            bound: (0, "set"),
+        }
     }
 
     pub fn at_most(self, step: &'static str, term: impl Into<Term>) -> Self {
@@ -110,7 +134,11 @@ impl Figure {
     fn bound_by(mut self, step: &'static str, term: Term, pick: fn(f64, f64) -> f64) -> Self {
         let value = pick(self.value, term.value());
         if value != self.value {
-            let how = if value < self.value { "held down" } else { "held up" };
+            let how = if value < self.value {
+                "held down"
+            } else {
+                "held up"
+            };
             (self.value, self.bound) = (value, (self.steps.len(), how));
         }
         self.steps.push((step, term));
@@ -118,7 +146,9 @@ impl Figure {
     }
 
     fn show(&self, value: f64) -> String {
-        self.unit.map_or(format!("{value:.2}"), |unit| Term::Amount(unit, value, "").to_string())
+        self.unit.map_or(format!("{value:.2}"), |unit| {
+            Term::Amount(unit, value, "").to_string()
+        })
     }
 }
 
@@ -139,7 +169,11 @@ impl fmt::Display for Figure {
         let (value, terms) = (self.show(self.value), sum(&term).unwrap_or_default());
         write!(f, "{value}, {how} by the {step}{terms}")?;
         steps.iter().try_for_each(|(step, term)| {
-            write!(f, "; {step}{}", sum(term).unwrap_or(format!(": {}", self.show(term.value()))))
+            write!(
+                f,
+                "; {step}{}",
+                sum(term).unwrap_or(format!(": {}", self.show(term.value())))
+            )
         })
     }
 }
@@ -150,11 +184,15 @@ pub struct Figures(pub Vec<(Resource, &'static str, Figure)>);
 
 impl Figures {
     pub fn add(&mut self, what: &'static str, PerResource { cpu, memory }: PerResource<Figure>) {
-        self.0.extend([(Resource::Cpu, what, cpu), (Resource::Memory, what, memory)]);
+        self.0
+            .extend([(Resource::Cpu, what, cpu), (Resource::Memory, what, memory)]);
         self.0.sort_by_key(|each| each.0);
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.0.iter().map(|(each, what, figure)| format!("{each} {what} {figure}")).collect()
+        self.0
+            .iter()
+            .map(|(each, what, figure)| format!("{each} {what} {figure}"))
+            .collect()
     }
 }

@@ -47,16 +47,27 @@ pub enum Topic {
 
 impl Note {
     pub fn new(action: Action, message: String) -> Self {
-        Self { action, message, policy: None, observed: false }
+        Self {
+            action,
+            message,
+            policy: None,
+            observed: false,
+        }
     }
 
     #[must_use]
     pub fn by(self, source: &Source, observed: bool) -> Self {
-        Self { policy: Some(source.to_string()), observed, ..self }
+        Self {
+            policy: Some(source.to_string()),
+            observed,
+            ..self
+        }
     }
 
     pub(crate) fn under<T>(self, policy: Option<&Governed<T>>) -> Self {
-        policy.into_iter().fold(self, |note, policy| note.by(&policy.source, policy.observe))
+        policy
+            .into_iter()
+            .fold(self, |note, policy| note.by(&policy.source, policy.observe))
     }
 }
 
@@ -64,6 +75,8 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let prefix = if self.observed { "observed only: " } else { "" };
         write!(f, "{prefix}{}", self.message)?;
-        self.policy.iter().try_for_each(|policy| write!(f, " ({policy})"))
+        self.policy
+            .iter()
+            .try_for_each(|policy| write!(f, " ({policy})"))
     }
 }

@@ -47,10 +47,19 @@ impl Breakdown {
         rule: &Amplification,
     ) -> (Self, PerResource<Figure>) {
         let (static_ratio, exclusive) = (rule.static_ratio, snapshot.exclusive());
-        let mut all = Self { static_ratio, exclusive, predicted, ..Self::none(snapshot.node.real) };
+        let mut all = Self {
+            static_ratio,
+            exclusive,
+            predicted,
+            ..Self::none(snapshot.node.real)
+        };
         let figures = PerResource::from_fn(|each| {
             let mut ratio = Figure::new(None, "static ratio", static_ratio[each].0.into());
-            let swapped = if each == Resource::Memory { swapped.as_f64() } else { 0.0 };
+            let swapped = if each == Resource::Memory {
+                swapped.as_f64()
+            } else {
+                0.0
+            };
             if rule.target_load[each].is_some() {
                 let found =
                     load[each].and_then(|used| formula(snapshot, each, (used, swapped), rule));
@@ -60,8 +69,14 @@ impl Breakdown {
                     None => ratio.at_most(NO_READING, 1.0),
                 };
             }
-            ratio = predicted[each].iter().fold(ratio, |ratio, it| it.bound(ratio));
-            ratio = if ratio.value < 1.0 { ratio.at_least("real size", 1.0) } else { ratio };
+            ratio = predicted[each]
+                .iter()
+                .fold(ratio, |ratio, it| it.bound(ratio));
+            ratio = if ratio.value < 1.0 {
+                ratio.at_least("real size", 1.0)
+            } else {
+                ratio
+            };
             all.ratio[each] = Ratio(ratio.value);
             ratio
         });
@@ -70,7 +85,12 @@ impl Breakdown {
 
     /// What the real-time formula alone allows.
     pub fn realtime_ratio(&self, resource: Resource) -> Option<Ratio> {
-        Some(Ratio(self.realtime[resource]?.ratio().min(self.static_ratio[resource].0).max(1.0)))
+        Some(Ratio(
+            self.realtime[resource]?
+                .ratio()
+                .min(self.static_ratio[resource].0)
+                .max(1.0),
+        ))
     }
 
     /// What the prediction alone allows.
@@ -82,7 +102,14 @@ impl Breakdown {
     pub fn none(real: Size) -> Self {
         let ones = PerResource::from_fn(|_| Ratio::ONE);
         let (realtime, predicted, exclusive) = Default::default();
-        Self { real, exclusive, static_ratio: ones, realtime, predicted, ratio: ones }
+        Self {
+            real,
+            exclusive,
+            static_ratio: ones,
+            realtime,
+            predicted,
+            ratio: ones,
+        }
     }
 
     pub fn size(&self) -> Size {
@@ -91,7 +118,10 @@ impl Breakdown {
 
     pub fn size_at(&self, ratio: PerResource<Ratio>) -> Size {
         let amplify = |real| Resources::from_fn(|each| self.term(real, each, ratio[each]).value());
-        Size { capacity: amplify(self.real.capacity), allocatable: amplify(self.real.allocatable) }
+        Size {
+            capacity: amplify(self.real.capacity),
+            allocatable: amplify(self.real.allocatable),
+        }
     }
 
     /// (A0 − O) × R + O, and capacity alike.
@@ -111,8 +141,10 @@ impl Breakdown {
 
     /// The ratio that gives this allocatable.
     pub fn ratio_for(&self, allocatable: Resources) -> PerResource<Ratio> {
-        let (shared, amplified) =
-            (self.real.allocatable - self.exclusive, allocatable - self.exclusive);
+        let (shared, amplified) = (
+            self.real.allocatable - self.exclusive,
+            allocatable - self.exclusive,
+        );
         PerResource::from_fn(|each| {
             Ratio((amplified.get(each) / shared.get(each).max(1.0)).max(1.0))
         })
@@ -138,8 +170,10 @@ fn formula(
     // A pod with no reading is not subtracted, which errs toward a lower ratio.
     let used = |each: &&PodUse| each.get(resource).unwrap_or(0.0);
 
-    let (exclusive, shared): (Vec<_>, Vec<_>) =
-        snapshot.pods.iter().partition(|each| snapshot.is_exclusive(&each.pod));
+    let (exclusive, shared): (Vec<_>, Vec<_>) = snapshot
+        .pods
+        .iter()
+        .partition(|each| snapshot.is_exclusive(&each.pod));
     let measured = (total - exclusive.iter().map(used).sum::<f64>()).max(0.0);
     let requests: f64 = shared.iter().map(request).sum();
 
@@ -151,12 +185,20 @@ fn formula(
         measured + swapped - young.iter().map(used).sum::<f64>(),
         requests - young.iter().map(request).sum::<f64>(),
     );
-    let to_come = young.iter().map(|each| (request(each) * older_load - used(each)).max(0.0));
+    let to_come = young
+        .iter()
+        .map(|each| (request(each) * older_load - used(each)).max(0.0));
     let amount = |value, label| Term::Amount(resource, value, label);
     let usage = amount(measured, "").plus(amount(swapped, "in swap"));
-    let usage = usage.plus(amount(to_come.sum(), "expected of young pods, by their requests"));
+    let usage = usage.plus(amount(
+        to_come.sum(),
+        "expected of young pods, by their requests",
+    ));
     let cap = rule.static_ratio[resource];
-    Some((Formula::new(snapshot, resource, requests, usage.value(), target, cap), usage))
+    Some((
+        Formula::new(snapshot, resource, requests, usage.value(), target, cap),
+        usage,
+    ))
 }
 
 /// Smooths the rises of a dynamic ratio.
@@ -173,16 +215,24 @@ impl Amplifier {
         (all, figures): &mut (Breakdown, PerResource<Figure>),
     ) {
         let published = all.ratio_for(snapshot.node.published().allocatable);
-        let last = self.last.map(|(at, ratio)| (snapshot.now.since(at).min(CYCLE), ratio));
+        let last = self
+            .last
+            .map(|(at, ratio)| (snapshot.now.since(at).min(CYCLE), ratio));
         let (elapsed, before) = last.unwrap_or((CYCLE, published));
-        for each in Resource::ALL.into_iter().filter(|each| rule.target_load[*each].is_some()) {
+        for each in Resource::ALL
+            .into_iter()
+            .filter(|each| rule.target_load[*each].is_some())
+        {
             let (before, goal) = (before[each].0, all.ratio[each].0);
             let most = bounded(rule.static_ratio[each], all.predicted[each]).0;
             let held = before.min(published[each].0).min(most);
             let (step, ratio) = match all.realtime[each] {
                 None => ("last ratio, for lack of a reading", held),
                 Some(_) if goal - before <= ARRIVED => continue,
-                Some(_) => ("smoothing of rises", approach(before, goal, elapsed, RISE_TIME)),
+                Some(_) => (
+                    "smoothing of rises",
+                    approach(before, goal, elapsed, RISE_TIME),
+                ),
             };
             (all.ratio[each], figures[each]) =
                 (Ratio(ratio), figures[each].clone().held_at(step, ratio));
@@ -197,7 +247,10 @@ impl Amplifier {
         (all, figures): &mut (Breakdown, PerResource<Figure>),
     ) {
         all.ratio.memory = Ratio::ONE;
-        figures.memory = figures.memory.clone().held_at("memory protection of kubepods", 1.0);
+        figures.memory = figures
+            .memory
+            .clone()
+            .held_at("memory protection of kubepods", 1.0);
         if let Some((_, ratio)) = &mut self.last {
             ratio.memory = Ratio::ONE;
         }

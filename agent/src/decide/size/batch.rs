@@ -51,14 +51,26 @@ impl Advertiser {
     ) -> (Option<Offer>, bool) {
         let (node, settled) = (&snapshot.node, self.gate.is_settled(snapshot));
         let observing = policy.is_some_and(|policy| policy.observe);
-        let held: Resources =
-            snapshot.pods.iter().filter_map(|each| Some(each.pod.batch.as_ref()?.held)).sum();
-        self.rest.observe(snapshot.now, held, policy.map(|policy| &policy.rule));
-        let before = self.offered.map(|offered| offered.1).or(node.batch).unwrap_or_default();
-        let due = self.offered.is_none_or(|(at, _)| snapshot.now.since(at) >= INTERVAL);
+        let held: Resources = snapshot
+            .pods
+            .iter()
+            .filter_map(|each| Some(each.pod.batch.as_ref()?.held))
+            .sum();
+        self.rest
+            .observe(snapshot.now, held, policy.map(|policy| &policy.rule));
+        let before = self
+            .offered
+            .map(|offered| offered.1)
+            .or(node.batch)
+            .unwrap_or_default();
+        let due = self
+            .offered
+            .is_none_or(|(at, _)| snapshot.now.since(at) >= INTERVAL);
         let mut figures = PerResource::from_fn(|each| {
-            let (real, before) =
-                (node.real.allocatable.get(each), before[each].map(|it| it as f64));
+            let (real, before) = (
+                node.real.allocatable.get(each),
+                before[each].map(|it| it as f64),
+            );
             // A pod that skipped the scheduler cannot make the node offer more than it has.
             let held = held.get(each).min(before.unwrap_or(0.0).max(real));
             let Some(share) = policy.and_then(|policy| policy.rule.share[each]) else {
@@ -91,7 +103,9 @@ impl Advertiser {
         });
         let mut offer = PerResource::from_fn(|each| Some(figures[each].as_ref()?.value as u64));
 
-        let is_cut = Resource::ALL.iter().any(|each| offer[*each] < before[*each]);
+        let is_cut = Resource::ALL
+            .iter()
+            .any(|each| offer[*each] < before[*each]);
         // A paused node gets no taint, so its cut waits until it goes on.
         self.cutting = is_cut && !observing && (!settled || node.paused());
         let mut step = if node.paused() { "pause" } else { IN_FLIGHT };
@@ -114,14 +128,21 @@ impl Advertiser {
             let message = format!("batch resources: {}", reasons.unwrap_or("none".into()));
             notes.push(Note::new(Action::AdvertiseBatch, message).under(policy));
         }
-        let live = (Some(offer).filter(|it| *it != Offer::default()), self.cutting || changing);
+        let live = (
+            Some(offer).filter(|it| *it != Offer::default()),
+            self.cutting || changing,
+        );
         if observing { (node.batch, false) } else { live }
     }
 
     fn smooth(&mut self, resource: Resource, goal: f64) -> f64 {
         let before = self.smoothed[resource].unwrap_or(goal);
-        let value =
-            approach(before, goal, CYCLE, if goal > before { RISE_TIME } else { FALL_TIME });
+        let value = approach(
+            before,
+            goal,
+            CYCLE,
+            if goal > before { RISE_TIME } else { FALL_TIME },
+        );
         *self.smoothed[resource].insert(value)
     }
 }
@@ -130,19 +151,34 @@ impl Advertiser {
 fn unused(snapshot: &Snapshot, swapped: Bytes, each: Resource) -> Option<Term> {
     let amount = |value, label| Term::Amount(each, value, label);
     let withheld = match each {
-        Resource::Cpu => amount(idle_exclusive_cores(snapshot).as_f64(), "idle but exclusive"),
+        Resource::Cpu => amount(
+            idle_exclusive_cores(snapshot).as_f64(),
+            "idle but exclusive",
+        ),
         Resource::Memory => amount(swapped.as_f64(), "in swap"),
     };
-    let (online, requests) = (snapshot.usage.online()[each]?, snapshot.requests().get(each));
+    let (online, requests) = (
+        snapshot.usage.online()[each]?,
+        snapshot.requests().get(each),
+    );
     let real = snapshot.node.real.allocatable.get(each);
     let room = snapshot.node.published().allocatable.get(each) - real.max(requests);
     let load = load_factor(each, online + withheld.value(), requests).unwrap_or(1.0);
     let promised = amount(room.max(0.0), "of amplified room") * load.into();
-    Some((amount(real, "") - amount(online, "online")).less(withheld).less(promised))
+    Some(
+        (amount(real, "") - amount(online, "online"))
+            .less(withheld)
+            .less(promised),
+    )
 }
 
 /// No other pod can run on them. Those with no reading count in full.
 fn idle_exclusive_cores(snapshot: &Snapshot) -> Millicores {
-    let exclusive = snapshot.pods.iter().filter(|each| snapshot.is_exclusive(&each.pod));
-    exclusive.map(|each| each.pod.requests.cpu - each.cpu.unwrap_or_default()).sum()
+    let exclusive = snapshot
+        .pods
+        .iter()
+        .filter(|each| snapshot.is_exclusive(&each.pod));
+    exclusive
+        .map(|each| each.pod.requests.cpu - each.cpu.unwrap_or_default())
+        .sum()
 }

@@ -28,7 +28,10 @@ pub(super) struct Rest {
 impl Rest {
     /// Takes what the node's batch pods request, once a cycle.
     pub fn observe(&mut self, now: Moment, held: Resources, rule: Option<&Batch>) {
-        let is_edited = self.rule.as_ref().is_some_and(|before| Some(before) != rule);
+        let is_edited = self
+            .rule
+            .as_ref()
+            .is_some_and(|before| Some(before) != rule);
         if is_edited || held != Resources::default() {
             self.follows_until = now + FOLLOWS_FOR;
         }

@@ -32,7 +32,9 @@ impl Recent {
     ) -> Resources {
         self.0.retain(|(at, _)| now.since(*at) < span);
         self.0.push_back((now, amount));
-        self.0.iter().fold(amount, |picked, (_, earlier)| pick(picked, *earlier))
+        self.0
+            .iter()
+            .fold(amount, |picked, (_, earlier)| pick(picked, *earlier))
     }
 }
 
@@ -49,16 +51,26 @@ impl Floor {
         let now = snapshot.now;
         for pod in snapshot.pods.iter().map(|each| &each.pod) {
             if let Some(owner) = &pod.daemon_set {
-                self.daemons.insert((pod.namespace.clone(), owner.clone()), (now, pod.requests));
+                self.daemons
+                    .insert((pod.namespace.clone(), owner.clone()), (now, pod.requests));
             }
         }
-        self.daemons.retain(|_, (seen, _)| now.since(*seen) < DAEMON_HOLD);
-        let awaited = self.daemons.values().filter(|(seen, _)| *seen < now).map(|each| each.1);
+        self.daemons
+            .retain(|_, (seen, _)| now.since(*seen) < DAEMON_HOLD);
+        let awaited = self
+            .daemons
+            .values()
+            .filter(|(seen, _)| *seen < now)
+            .map(|each| each.1);
         let needed = snapshot.requests() + snapshot.nominated + awaited.sum();
 
         // A pod can name its node and skip the scheduler. It must not raise the floor by that.
         let published = snapshot.node.published().allocatable;
-        let most = self.published.with(now, published, RECENTLY, Resources::max);
-        self.requests.with(now, needed, HOLD, Resources::max).min(most)
+        let most = self
+            .published
+            .with(now, published, RECENTLY, Resources::max);
+        self.requests
+            .with(now, needed, HOLD, Resources::max)
+            .min(most)
     }
 }

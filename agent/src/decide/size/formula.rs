@@ -10,7 +10,10 @@ use crate::{
 };
 
 /// Pods are never assumed to use less than this share of their requests.
-const LEAST_LOAD: PerResource<f64> = PerResource { cpu: 1.0 / 3.0, memory: 1.0 / 2.0 };
+const LEAST_LOAD: PerResource<f64> = PerResource {
+    cpu: 1.0 / 3.0,
+    memory: 1.0 / 2.0,
+};
 
 /// The dynamic ratio's formula with a node's numbers in it, in millicores or bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +44,14 @@ impl Formula {
         let real = snapshot.node.real.allocatable.get(resource);
         let load = load_factor(resource, usage, requests).unwrap_or(1.0 / cap.0);
         // An empty sum is -0.
-        Self { resource, real, requests: requests.abs(), usage, target, load }
+        Self {
+            resource,
+            real,
+            requests: requests.abs(),
+            usage,
+            target,
+            load,
+        }
     }
 
     /// The ratio before any bound.

@@ -32,8 +32,12 @@ impl Gate {
     /// Call it once a cycle. Says whether the binds from before the taint have had time to land.
     pub fn is_settled(&mut self, snapshot: &Snapshot) -> bool {
         let tainted = snapshot.node.taints.contains(&Taint::Load);
-        self.tainted_since = self.tainted_since.or(Some(snapshot.now)).filter(|_| tainted);
-        self.tainted_since.is_some_and(|since| snapshot.now.since(since) >= SETTLE)
+        self.tainted_since = self
+            .tainted_since
+            .or(Some(snapshot.now))
+            .filter(|_| tainted);
+        self.tainted_since
+            .is_some_and(|since| snapshot.now.since(since) >= SETTLE)
     }
 
     pub fn is_resting(&self, now: Moment) -> bool {
@@ -50,6 +54,7 @@ impl Gate {
         } else if shows {
             self.changing_since = None;
         }
-        self.changing_since.is_some_and(|since| now.since(since) < PATIENCE)
+        self.changing_since
+            .is_some_and(|since| now.since(since) < PATIENCE)
     }
 }

@@ -14,7 +14,10 @@ pub const MAX_WORKLOADS: usize = 512;
 /// A week touches this many calendar days.
 const KEPT_DAYS: usize = 8;
 /// Millicores and MiB.
-const UNIT: PerResource<f64> = PerResource { cpu: 1.0, memory: (1 << 20) as f64 };
+const UNIT: PerResource<f64> = PerResource {
+    cpu: 1.0,
+    memory: (1 << 20) as f64,
+};
 
 /// Five minutes, counted from 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +35,10 @@ impl Slot {
     }
 
     fn day_and_index(self) -> (i64, usize) {
-        (self.0.div_euclid(DAY as i64), self.0.rem_euclid(DAY as i64) as usize)
+        (
+            self.0.div_euclid(DAY as i64),
+            self.0.rem_euclid(DAY as i64) as usize,
+        )
     }
 }
 
@@ -58,7 +64,12 @@ impl Series {
         let ((day, index), days) = (slot.day_and_index(), &mut self.0[resource].0);
         let values = days.entry(day).or_default();
         if values.len() != DAY {
-            *values = values.iter().copied().chain(std::iter::repeat(0)).take(DAY).collect();
+            *values = values
+                .iter()
+                .copied()
+                .chain(std::iter::repeat(0))
+                .take(DAY)
+                .collect();
         }
         values[index] = encode(resource, used);
         // By distance and not by age, so that a clock that jumps and comes back costs one day.
@@ -90,11 +101,15 @@ impl Series {
     /// The week up to and including `end` in pieces, each with its place in it.
     fn pieces(&self, resource: Resource, end: Slot) -> impl Iterator<Item = (usize, &[u32])> {
         let start = Slot(end.0 + 1 - WEEK as i64);
-        let days = self.0[resource].0.range(start.day_and_index().0..=end.day_and_index().0);
+        let days = self.0[resource]
+            .0
+            .range(start.day_and_index().0..=end.day_and_index().0);
         days.map(move |(day, values)| {
             let offset = day * DAY as i64 - start.0;
             let (place, skipped) = (offset.max(0) as usize, (-offset).max(0) as usize);
-            let values = values.get(skipped..values.len().min(DAY)).unwrap_or_default();
+            let values = values
+                .get(skipped..values.len().min(DAY))
+                .unwrap_or_default();
             (place, &values[..values.len().min(WEEK - place)])
         })
     }
@@ -104,17 +119,31 @@ impl Series {
         let values = self.pieces(resource, end).flat_map(|piece| piece.1);
         let (slots, sum, peak) = values
             .filter_map(|value| decode(resource, *value))
-            .fold((0.0, 0.0, 0.0), |(slots, sum, peak), it| (slots + 1.0, sum + it, it.max(peak)));
-        (slots > 0.0).then(|| Glimpse { days: slots / DAY as f64, mean: sum / slots, peak })
+            .fold((0.0, 0.0, 0.0), |(slots, sum, peak), it| {
+                (slots + 1.0, sum + it, it.max(peak))
+            });
+        (slots > 0.0).then(|| Glimpse {
+            days: slots / DAY as f64,
+            mean: sum / slots,
+            peak,
+        })
     }
 
     fn has_a_day(&self, workload: &Workload, resource: Resource, end: Slot) -> bool {
         let needed = if workload.is_batch() { 1 } else { DAY * 3 / 4 };
-        let mut early = self.pieces(resource, end).take_while(|(place, _)| place + DAY < WEEK);
-        let mut readings =
-            self.pieces(resource, end).flat_map(|piece| piece.1).filter(|value| **value > 0);
-        early.any(|(place, values)| values.iter().take(WEEK - DAY - place).any(|value| *value > 0))
-            && readings.nth(needed - 1).is_some()
+        let mut early = self
+            .pieces(resource, end)
+            .take_while(|(place, _)| place + DAY < WEEK);
+        let mut readings = self
+            .pieces(resource, end)
+            .flat_map(|piece| piece.1)
+            .filter(|value| **value > 0);
+        early.any(|(place, values)| {
+            values
+                .iter()
+                .take(WEEK - DAY - place)
+                .any(|value| *value > 0)
+        }) && readings.nth(needed - 1).is_some()
     }
 
     /// Takes from `other` the slots that this one lacks.
@@ -143,7 +172,10 @@ fn fill_gaps(week: &mut [u32]) {
     }
     let peak = week.iter().copied().max().unwrap_or(0);
     for index in 0..WEEK {
-        week[index] = or(week[index], index.checked_sub(DAY).map_or(peak, |earlier| week[earlier]));
+        week[index] = or(
+            week[index],
+            index.checked_sub(DAY).map_or(peak, |earlier| week[earlier]),
+        );
     }
 }
 
@@ -163,7 +195,11 @@ impl History {
     /// A new workload takes the place of the one that has been away longest.
     pub fn series_mut(&mut self, workload: &Workload) -> &mut Series {
         if self.0.len() >= MAX_WORKLOADS && !self.0.contains_key(workload) {
-            let least = self.0.iter().min_by_key(|each| each.1.worth()).map(|each| each.0.clone());
+            let least = self
+                .0
+                .iter()
+                .min_by_key(|each| each.1.worth())
+                .map(|each| each.0.clone());
             self.0.retain(|kept, _| Some(kept) != least.as_ref());
         }
         self.0.entry(workload.clone()).or_default()
@@ -188,12 +224,17 @@ impl History {
 
     /// Whether any workload has a day of history.
     pub fn is_mature(&self, resource: Resource, end: Slot) -> bool {
-        self.0.iter().any(|(workload, series)| series.has_a_day(workload, resource, end))
+        self.0
+            .iter()
+            .any(|(workload, series)| series.has_a_day(workload, resource, end))
     }
 
     /// The week up to `end`, with no gaps. Absent without a day of history.
     pub fn week(&self, workload: &Workload, resource: Resource, end: Slot) -> Option<Vec<f64>> {
-        let series = self.0.get(workload).filter(|it| it.has_a_day(workload, resource, end))?;
+        let series = self
+            .0
+            .get(workload)
+            .filter(|it| it.has_a_day(workload, resource, end))?;
         let mut week = vec![0; WEEK];
         for (place, values) in series.pieces(resource, end) {
             week[place..place + values.len()].copy_from_slice(values);

@@ -50,7 +50,11 @@ impl NodeIntent {
         };
         let [from, to] = [node.batch, self.batch].map(Option::unwrap_or_default);
         let races = (to.cpu < from.cpu || to.memory < from.memory) && !closed;
-        Self { size, batch: if races { node.batch } else { self.batch }, ..self.clone() }
+        Self {
+            size,
+            batch: if races { node.batch } else { self.batch },
+            ..self.clone()
+        }
     }
 }
 
@@ -73,8 +77,15 @@ impl Amplified {
     /// The same, with room for at least these requests.
     #[must_use]
     pub fn at_least(&self, requests: Resources) -> Self {
-        let size = resized(self.size, self.size.allocatable.max(requests), &self.workings);
-        Self { size, workings: self.workings.clone() }
+        let size = resized(
+            self.size,
+            self.size.allocatable.max(requests),
+            &self.workings,
+        );
+        Self {
+            size,
+            workings: self.workings.clone(),
+        }
     }
 }
 
@@ -89,5 +100,8 @@ pub(super) fn resized(size: Size, allocatable: Resources, breakdown: &Breakdown)
             .find(|known| known.allocatable.get(each) == allocatable.get(each));
         same.map_or(derived, |same| same.capacity).get(each)
     });
-    Size { capacity: capacity.max(allocatable), allocatable }
+    Size {
+        capacity: capacity.max(allocatable),
+        allocatable,
+    }
 }

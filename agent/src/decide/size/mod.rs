@@ -109,7 +109,11 @@ impl Sizer {
             // The way down begins afresh, with its notes, once the size is Plimsoll's alone again.
             self.publisher = Publisher::default();
             self.batch = Advertiser::default();
-            let intent = NodeIntent { batch: node.batch, static_cpu_manager, ..Default::default() };
+            let intent = NodeIntent {
+                batch: node.batch,
+                static_cpu_manager,
+                ..Default::default()
+            };
             return (intent, breakdown, Vec::new());
         }
 
@@ -121,13 +125,22 @@ impl Sizer {
             batch_moves.then(|| Call::hold("its batch resources are changing", batch_source)),
             live_size.and_then(|_| lacks_cores(snapshot, circumstances)),
         ];
-        let intent = NodeIntent { size, batch, static_cpu_manager, ..NodeIntent::default() };
+        let intent = NodeIntent {
+            size,
+            batch,
+            static_cpu_manager,
+            ..NodeIntent::default()
+        };
         (intent, breakdown, calls.into_iter().flatten().collect())
     }
 
     /// How the size came about, also where it is only observed.
     pub fn size_figures(&self) -> &Figures {
-        &self.observed_size.as_ref().unwrap_or(&self.publisher).figures
+        &self
+            .observed_size
+            .as_ref()
+            .unwrap_or(&self.publisher)
+            .figures
     }
 
     /// How the batch resources came about, also where they are only observed.

@@ -47,7 +47,12 @@ pub struct Prediction {
 impl Prediction {
     /// The ratio before the static bound.
     pub fn ratio(&self) -> Ratio {
-        Ratio(self.formula.ratio().min(self.held.map_or(f64::INFINITY, |held| held.0)).max(1.0))
+        Ratio(
+            self.formula
+                .ratio()
+                .min(self.held.map_or(f64::INFINITY, |held| held.0))
+                .max(1.0),
+        )
     }
 
     /// Whether it rests on history, and not on requests alone.
@@ -60,15 +65,24 @@ impl Prediction {
             0 => "requests, until there is a day of history",
             _ => "predicted peak",
         };
-        let (ratio, lost) =
-            (ratio.at_most(step, self.formula.term()), "last prediction, while history is lost");
-        self.held.iter().fold(ratio, |ratio, held| ratio.at_most(lost, held.0))
+        let (ratio, lost) = (
+            ratio.at_most(step, self.formula.term()),
+            "last prediction, while history is lost",
+        );
+        self.held
+            .iter()
+            .fold(ratio, |ratio, held| ratio.at_most(lost, held.0))
     }
 }
 
 impl fmt::Display for Prediction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, from the history of {}", self.formula, counted(self.known_pods, "pod"))
+        write!(
+            f,
+            "{}, from the history of {}",
+            self.formula,
+            counted(self.known_pods, "pod")
+        )
     }
 }
 
@@ -95,7 +109,10 @@ impl Predictor {
     }
 
     pub(crate) fn sharing(history: Arc<History>) -> Self {
-        Self { history, ..Self::default() }
+        Self {
+            history,
+            ..Self::default()
+        }
     }
 
     pub fn history(&self) -> &History {
@@ -108,7 +125,9 @@ impl Predictor {
 
     /// Adds what other nodes have seen of a workload.
     pub fn learn(&mut self, workload: &Workload, series: &Series) {
-        Arc::make_mut(&mut self.history).series_mut(workload).fill_from(series, self.open);
+        Arc::make_mut(&mut self.history)
+            .series_mut(workload)
+            .fill_from(series, self.open);
         self.sums = PerResource::default();
     }
 
@@ -142,25 +161,34 @@ impl Predictor {
             let (target, cap) = (rule.target_load[resource]?, rule.static_ratio[resource]);
             let yields = |qos| throttled && resource == Resource::Cpu && qos == Qos::BestEffort;
             let pods = snapshot.pods.iter().map(|each| &*each.pod);
-            let pods: Vec<_> =
-                pods.filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos)).collect();
+            let pods: Vec<_> = pods
+                .filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos))
+                .collect();
             self.sum(resource, &pods);
             let sum = &self.sums[resource];
             let (known, unknown): (Vec<&Pod>, Vec<&Pod>) =
                 pods.iter().partition(|pod| sum.knows(&pod.workload));
             let guess = |pod: &&Pod| {
                 // Among strangers alone, the sum of their peaks would be far too high.
-                let series = self.history.series(&pod.workload).filter(|_| !known.is_empty());
+                let series = self
+                    .history
+                    .series(&pod.workload)
+                    .filter(|_| !known.is_empty());
                 let seen = series.and_then(|it| it.glimpse(resource, self.last_closed()));
                 guess(resource, pod.requests.get(resource) / cap.0, seen)
             };
-            let requests = pods.iter().fold(0.0, |all, pod| all + pod.requests.get(resource));
+            let requests = pods
+                .iter()
+                .fold(0.0, |all, pod| all + pod.requests.get(resource));
             let guessed = unknown.iter().map(guess).sum();
             let usage = peak(resource, sum.peaks, guessed, requests * target.0 / cap.0);
             Some(Prediction {
                 formula: Formula::new(snapshot, resource, requests, usage, target, cap),
                 known_pods: known.len(),
-                held: snapshot.node.predicted_ratio(resource).filter(|_| !sum.history_is_mature),
+                held: snapshot
+                    .node
+                    .predicted_ratio(resource)
+                    .filter(|_| !sum.history_is_mature),
             })
         })
     }
@@ -191,7 +219,8 @@ impl Predictor {
 
     fn sum(&mut self, resource: Resource, pods: &[&Pod]) {
         let mut counts = Counts::new();
-        pods.iter().for_each(|pod| *counts.entry(&pod.workload).or_default() += 1);
+        pods.iter()
+            .for_each(|pod| *counts.entry(&pod.workload).or_default() += 1);
         let end = self.last_closed();
         self.sums[resource].update((&self.history, resource), end, &counts);
     }
@@ -206,9 +235,9 @@ fn guess(resource: Resource, unseen: f64, seen: Option<Glimpse>) -> f64 {
     match (seen, resource) {
         (None, _) => unseen,
         (Some(seen), Resource::Memory) => unseen.max(seen.peak),
-        (Some(seen), Resource::Cpu) => {
-            (unseen * (1.0 - seen.days)).max(seen.mean).max(seen.peak * OF_STRANGERS_PEAK)
-        }
+        (Some(seen), Resource::Cpu) => (unseen * (1.0 - seen.days))
+            .max(seen.mean)
+            .max(seen.peak * OF_STRANGERS_PEAK),
     }
 }
 

@@ -63,7 +63,11 @@ impl Publisher {
         let ours = node.computed_for.is_some();
         let dynamic = policy.is_some_and(|it| it.rule.target_load != PerResource::default());
         let early = now.since(self.policy_changed_at) < RISE_INTERVAL;
-        let span = if dynamic && !early { SUSTAINED } else { Duration::ZERO };
+        let span = if dynamic && !early {
+            SUSTAINED
+        } else {
+            Duration::ZERO
+        };
         self.sustained = self.goals.with(now, wanted, span, Resources::min);
 
         if policy.is_some_and(|policy| policy.observe) {
@@ -78,8 +82,15 @@ impl Publisher {
 
         let published = node.published();
         let mut next = self.next(now, published.allocatable, floor, breakdown);
-        let cutting = !published.allocatable.fits(Resources::from_fn(|each| next[each].value));
-        let waiting = node.paused() || if cutting { !settled } else { self.gate.is_resting(now) };
+        let cutting = !published
+            .allocatable
+            .fits(Resources::from_fn(|each| next[each].value));
+        let waiting = node.paused()
+            || if cutting {
+                !settled
+            } else {
+                self.gate.is_resting(now)
+            };
         if waiting {
             let wait = if cutting { IN_FLIGHT } else { RESTING };
             let step = if node.paused() { "pause" } else { wait };
@@ -91,25 +102,39 @@ impl Publisher {
         // Values computed for another real size hold admission back until they are replaced.
         let outdated = node.computed_for != Some(node.real.allocatable) && !(ours && waiting);
         // Their capacity is worked out anew, or the size could one day look like an echo.
-        let from = if ours && outdated { Size::default() } else { published };
+        let from = if ours && outdated {
+            Size::default()
+        } else {
+            published
+        };
         let size = self.adopt(from, next, breakdown);
         let just_cut = self.cut_at.is_some_and(|at| now.since(at) < SETTLE + CYCLE);
         let asks_for_more = !size.allocatable.fits(published.allocatable);
         let rising = self.gate.holds(asks_for_more, node.is_as_published(), now);
         let holds_pods_off = [
-            (!floor.fits(wanted), "its pods request more than its policy allows"),
+            (
+                !floor.fits(wanted),
+                "its pods request more than its policy allows",
+            ),
             (cutting || just_cut, "its size is being cut"),
-            (rising, "its size is rising, which kubelet must see before any new pod"),
+            (
+                rising,
+                "its size is rising, which kubelet must see before any new pod",
+            ),
         ]
         .into_iter()
         .find_map(|(holds, reason)| (holds && !node.paused()).then_some(reason));
 
-        let back_to_real =
-            [size, published].iter().all(|each| each.allocatable == node.real.allocatable);
+        let back_to_real = [size, published]
+            .iter()
+            .all(|each| each.allocatable == node.real.allocatable);
         let intent = if policy.is_none() && back_to_real && !just_cut {
             SizeIntent::Real
         } else if size != published || outdated {
-            SizeIntent::Amplified(Box::new(Amplified { size, workings: breakdown.clone() }))
+            SizeIntent::Amplified(Box::new(Amplified {
+                size,
+                workings: breakdown.clone(),
+            }))
         } else {
             return (SizeIntent::Keep, holds_pods_off);
         };
@@ -126,9 +151,16 @@ impl Publisher {
         breakdown: &Breakdown,
     ) -> PerResource<Figure> {
         let real = breakdown.real.allocatable;
-        let ceiling = breakdown.size_at(breakdown.static_ratio).allocatable.max(floor);
+        let ceiling = breakdown
+            .size_at(breakdown.static_ratio)
+            .allocatable
+            .max(floor);
         let early = now.since(self.policy_changed_at) < RISE_INTERVAL;
-        let interval = if early { EARLY_RISE_INTERVAL } else { RISE_INTERVAL };
+        let interval = if early {
+            EARLY_RISE_INTERVAL
+        } else {
+            RISE_INTERVAL
+        };
         let may_rise = self.asked.is_none_or(|(at, asked)| {
             let is_lost = !asked.allocatable.fits(published);
             now.since(at) >= interval || (early && (is_lost || at < self.policy_changed_at))
@@ -142,8 +174,11 @@ impl Publisher {
             if from > ceiling.get(each) || (worth_it && (to < from || may_rise)) {
                 return goal;
             }
-            let step =
-                if worth_it { "wait between rises" } else { "last size, since the move is small" };
+            let step = if worth_it {
+                "wait between rises"
+            } else {
+                "last size, since the move is small"
+            };
             let held = goal.held_at(step, from.max(real.get(each)));
             let least = held.value.max(floor.get(each));
             held.held_at("restart floor", least)
@@ -162,7 +197,10 @@ impl Publisher {
         }
         self.asked = Some((now, size));
         let (real, reasons) = (breakdown.real.allocatable, self.figures.lines().join(". "));
-        let message = format!("allocatable {} for a real {real}. {reasons}", size.allocatable);
+        let message = format!(
+            "allocatable {} for a real {real}. {reasons}",
+            size.allocatable
+        );
         notes.push(Note::new(Action::Amplify, message).under(self.policy.as_ref()));
     }
 }

@@ -35,11 +35,16 @@ pub struct Sum {
 
 impl Sum {
     pub fn knows(&self, workload: &Workload) -> bool {
-        self.members.get(workload).is_some_and(|member| member.added.is_some())
+        self.members
+            .get(workload)
+            .is_some_and(|member| member.added.is_some())
     }
 
     pub fn unknown(&self) -> impl Iterator<Item = &Workload> {
-        self.members.iter().filter(|(_, member)| member.added.is_none()).map(|each| each.0)
+        self.members
+            .iter()
+            .filter(|(_, member)| member.added.is_none())
+            .map(|each| each.0)
     }
 
     pub fn update(&mut self, source: (&History, Resource), end: Slot, counts: &Counts) {
@@ -51,7 +56,12 @@ impl Sum {
             || self.week.is_empty()
             || self.follow(source, end, counts, &mut changed).is_none()
         {
-            *self = Self { week: vec![0.0; WEEK], built: end, end, ..Self::default() };
+            *self = Self {
+                week: vec![0.0; WEEK],
+                built: end,
+                end,
+                ..Self::default()
+            };
             (self.rechecked, changed) = (Slot(end.0 - RECHECK_SLOTS), true);
         }
         let is_due = end.0 - self.rechecked.0 >= RECHECK_SLOTS;
@@ -65,19 +75,28 @@ impl Sum {
                     let week = source.0.week(workload, source.1, end);
                     self.add(week.as_deref().unwrap_or_default(), pods as f64);
                     changed |= week.is_some();
-                    self.members
-                        .insert(workload.clone(), Member { pods, added: week.map(|_| end) });
+                    self.members.insert(
+                        workload.clone(),
+                        Member {
+                            pods,
+                            added: week.map(|_| end),
+                        },
+                    );
                 }
             }
         }
         self.rechecked = if is_due { end } else { self.rechecked };
         self.history_is_mature = knows_any(self)
-            || if is_due { source.0.is_mature(source.1, end) } else { self.history_is_mature };
+            || if is_due {
+                source.0.is_mature(source.1, end)
+            } else {
+                self.history_is_mature
+            };
         if changed {
-            let days = self
-                .week
-                .chunks(DAY)
-                .map(|day| day.iter().fold(0.0, |most, it| if *it > most { *it } else { most }));
+            let days = self.week.chunks(DAY).map(|day| {
+                day.iter()
+                    .fold(0.0, |most, it| if *it > most { *it } else { most })
+            });
             self.peaks = days.fold((0.0, 0.0), |(highest, second), day| {
                 (day.max(highest), day.min(highest).max(second))
             });
@@ -102,7 +121,11 @@ impl Sum {
         let (mut latest, mut leaving) = (vec![0.0; (end.0 - self.end.0) as usize], Vec::new());
         for (workload, member) in &self.members {
             let stays = counts.get(workload) == Some(&member.pods);
-            match member.added.filter(|_| stays).map(|_| readings(workload, self.end, end)) {
+            match member
+                .added
+                .filter(|_| stays)
+                .map(|_| readings(workload, self.end, end))
+            {
                 Some(Some(read)) => latest
                     .iter_mut()
                     .zip(read)

@@ -7,16 +7,24 @@ use crate::{
 };
 
 fn rule(cpu: f64, memory: f64, dynamic: bool) -> Amplification {
-    let target_load =
-        PerResource { cpu: dynamic.then_some(Share(0.8)), memory: dynamic.then_some(Share(0.9)) };
+    let target_load = PerResource {
+        cpu: dynamic.then_some(Share(0.8)),
+        memory: dynamic.then_some(Share(0.9)),
+    };
     Amplification {
-        static_ratio: PerResource { cpu: Ratio(cpu), memory: Ratio(memory) },
+        static_ratio: PerResource {
+            cpu: Ratio(cpu),
+            memory: Ratio(memory),
+        },
         target_load,
     }
 }
 
 fn amplified(rule: Amplification) -> World {
-    World::new(NodePolicy { amplification: governed(rule), ..NodePolicy::default() })
+    World::new(NodePolicy {
+        amplification: governed(rule),
+        ..NodePolicy::default()
+    })
 }
 
 fn settled(world: &World) -> Breakdown {
@@ -37,14 +45,21 @@ fn packed() -> World {
 #[test]
 fn the_formula_keeps_the_load_between_its_floor_and_one() {
     // (Q + (A0 × T − U) / L) / A0
-    for (requests, used, ratio) in
-        [(8000, 4000, 1.6), (9000, 1000, 3.0), (6000, 1500, 2.55), (2000, 3000, 1.0), (0, 0, 2.4)]
-    {
+    for (requests, used, ratio) in [
+        (8000, 4000, 1.6),
+        (9000, 1000, 3.0),
+        (6000, 1500, 2.55),
+        (2000, 3000, 1.0),
+        (0, 0, 2.4),
+    ] {
         let mut world = amplified(rule(3.0, 2.0, true));
         world.add(pod("a", resources(requests, 0)), resources(used, 0));
         world.set_use(resources(used, 0));
         let found = settled(&world).ratio.cpu.0;
-        assert!((found - ratio).abs() < 1e-9, "Q {requests}, U {used}: {found}");
+        assert!(
+            (found - ratio).abs() < 1e-9,
+            "Q {requests}, U {used}: {found}"
+        );
     }
 }
 
@@ -53,17 +68,29 @@ fn exclusive_pods_are_neither_amplified_nor_counted_as_load() {
     let mut world = amplified(rule(2.0, 1.5, true));
     world.snapshot.static_cpu_manager = true;
     world.add(
-        Pod { wants_whole_cores: true, ..pod("pinned", resources(4000, 8)) },
+        Pod {
+            wants_whole_cores: true,
+            ..pod("pinned", resources(4000, 8))
+        },
         resources(4000, 8),
     );
     world.set_use(resources(4000, 8));
     let breakdown = settled(&world);
     assert_eq!(
-        breakdown.realtime.cpu.map(|formula| (formula.requests, formula.usage)),
+        breakdown
+            .realtime
+            .cpu
+            .map(|formula| (formula.requests, formula.usage)),
         Some((0.0, 0.0))
     );
     let size = breakdown.size_at(breakdown.static_ratio);
-    assert_eq!(size, Size { allocatable: resources(16_000, 56), capacity: resources(20_000, 68) });
+    assert_eq!(
+        size,
+        Size {
+            allocatable: resources(16_000, 56),
+            capacity: resources(20_000, 68)
+        }
+    );
 }
 
 #[test]
@@ -73,7 +100,10 @@ fn a_cold_pod_makes_no_room_for_another() {
     world.set_use(resources(4000, 0));
     let before = settled(&world).ratio.cpu;
     world.add(
-        Pod { started: Some(world.snapshot.wall), ..pod("cold", resources(4000, 0)) },
+        Pod {
+            started: Some(world.snapshot.wall),
+            ..pod("cold", resources(4000, 0))
+        },
         resources(0, 0),
     );
     assert_eq!(settled(&world).ratio.cpu, before);
@@ -127,11 +157,23 @@ fn a_cut_waits_for_the_taint_and_the_taint_outlasts_it() {
     let mut world = amplified(rule(2.0, 1.0, false));
     world.run(2);
     world.policy.amplification = governed(rule(1.5, 1.0, false));
-    let mut step = || (world.cycle(), (world.has(Taint::Load), world.allocatable().cpu.0)).1;
+    let mut step = || {
+        (
+            world.cycle(),
+            (world.has(Taint::Load), world.allocatable().cpu.0),
+        )
+            .1
+    };
     let steps = [(); 5].map(|()| step());
     assert_eq!(
         steps,
-        [(true, 20_000), (true, 20_000), (true, 15_000), (true, 15_000), (false, 15_000)]
+        [
+            (true, 20_000),
+            (true, 20_000),
+            (true, 15_000),
+            (true, 15_000),
+            (false, 15_000)
+        ]
     );
 }
 
@@ -143,20 +185,32 @@ fn a_deleted_policy_ratchets_down_as_pods_leave_and_then_leaves_nothing() {
     assert!(world.has(Taint::Load) && world.allocatable().cpu.0 == 16_000);
     world.remove("0");
     world.run(4);
-    assert_eq!(world.allocatable().cpu.0, 16_000, "freed room is held for a while");
+    assert_eq!(
+        world.allocatable().cpu.0,
+        16_000,
+        "freed room is held for a while"
+    );
     world.run(4);
     assert_eq!(world.allocatable().cpu.0, 14_000);
-    ["1", "2", "3"].into_iter().for_each(|name| world.remove(name));
+    ["1", "2", "3"]
+        .into_iter()
+        .for_each(|name| world.remove(name));
     world.run(12);
     let node = &world.snapshot.node;
-    assert_eq!((node.amplified, node.status, node.taints.len()), (None, node.real, 0));
+    assert_eq!(
+        (node.amplified, node.status, node.taints.len()),
+        (None, node.real, 0)
+    );
 }
 
 #[test]
 fn room_is_held_for_daemon_sets_and_nominated_pods() {
     let mut world = packed();
     world.add(
-        Pod { daemon_set: Some("logs".into()), ..pod("daemon", resources(1000, 0)) },
+        Pod {
+            daemon_set: Some("logs".into()),
+            ..pod("daemon", resources(1000, 0))
+        },
         resources(0, 0),
     );
     world.snapshot.nominated = resources(500, 0);
@@ -190,13 +244,22 @@ fn observing_or_paused_the_size_stays() {
     let mut observing = amplified(rule(2.0, 1.0, false));
     observing.policy = observing.policy.observed();
     let mut paused = amplified(rule(2.0, 1.0, false));
-    paused.snapshot.node.annotations.insert(crate::model::names::PAUSED.into(), "true".into());
+    paused
+        .snapshot
+        .node
+        .annotations
+        .insert(crate::model::names::PAUSED.into(), "true".into());
     for world in [&mut observing, &mut paused] {
         world.run(20);
         assert_eq!(world.writes, 0);
     }
-    let [note] = &observing.notes[..] else { panic!("{:?}", observing.notes) };
-    assert!(note.observed && note.message.contains("cpu 20000m"), "{note}");
+    let [note] = &observing.notes[..] else {
+        panic!("{:?}", observing.notes)
+    };
+    assert!(
+        note.observed && note.message.contains("cpu 20000m"),
+        "{note}"
+    );
 }
 
 #[test]
@@ -249,19 +312,28 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
             let decisions = world.cycle();
             let (after, requests) = (world.allocatable(), world.snapshot.requests());
             assert!(
-                requests.max(world.snapshot.node.real.allocatable).fits(after),
+                requests
+                    .max(world.snapshot.node.real.allocatable)
+                    .fits(after),
                 "seed {seed}, step {step}"
             );
             assert!(
                 before.fits(after) || was_tainted,
                 "an untainted cut: seed {seed}, step {step}"
             );
-            assert!(after.fits(before) || world.has(Taint::Load), "an untainted rise: seed {seed}");
+            assert!(
+                after.fits(before) || world.has(Taint::Load),
+                "an untainted rise: seed {seed}"
+            );
             assert!(after.fits(world.snapshot.node.status.capacity));
             if quiet > 10 {
-                let breakdown =
-                    decisions.amplification.unwrap_or(Breakdown::none(world.snapshot.node.real));
-                let ceiling = breakdown.size_at(breakdown.static_ratio).allocatable.max(requests);
+                let breakdown = decisions
+                    .amplification
+                    .unwrap_or(Breakdown::none(world.snapshot.node.real));
+                let ceiling = breakdown
+                    .size_at(breakdown.static_ratio)
+                    .allocatable
+                    .max(requests);
                 assert!(
                     after.fits(ceiling),
                     "seed {seed}, step {step}: {after} is above {ceiling}"
@@ -280,19 +352,29 @@ fn more_use_never_gives_a_higher_ratio() {
         for _ in 0..random.random_range(1..5) {
             let started = random.random_bool(0.6).then_some(Timestamp::UNIX_EPOCH);
             let requests = resources(500 * random.random_range(0..8), 0);
-            let pod =
-                Pod { started, wants_whole_cores: random.random_bool(0.1), ..pod("a", requests) };
+            let pod = Pod {
+                started,
+                wants_whole_cores: random.random_bool(0.1),
+                ..pod("a", requests)
+            };
             world.add(pod, resources(random.random_range(0..2000), 0));
         }
         let ratio = |world: &mut World| {
             let cpu = world.snapshot.pods.iter().filter_map(|each| each.cpu).sum();
-            world.set_use(Resources { cpu, memory: Bytes(0) });
+            world.set_use(Resources {
+                cpu,
+                memory: Bytes(0),
+            });
             settled(world).ratio.cpu.0
         };
         let before = ratio(&mut world);
         let grown = &mut world.snapshot.pods[0].cpu;
         *grown = grown.map(|cpu| cpu + Millicores(random.random_range(1..3000)));
-        assert!(ratio(&mut world) <= before + 1e-9, "{:?}", world.snapshot.pods);
+        assert!(
+            ratio(&mut world) <= before + 1e-9,
+            "{:?}",
+            world.snapshot.pods
+        );
     }
 }
 
@@ -301,9 +383,15 @@ fn a_missing_reading_never_raises_the_size() {
     for seed in 0..200 {
         let mut random = SmallRng::seed_from_u64(seed);
         let mut world = amplified(rule(3.0, 2.0, true));
-        world.add(pod("a", resources(random.random_range(0..9000), 20)), Resources::default());
+        world.add(
+            pod("a", resources(random.random_range(0..9000), 20)),
+            Resources::default(),
+        );
         for _ in 0..random.random_range(0..30) {
-            world.set_use(resources(random.random_range(0..6000), random.random_range(0..30)));
+            world.set_use(resources(
+                random.random_range(0..6000),
+                random.random_range(0..30),
+            ));
             world.cycle();
         }
         if random.random() {
@@ -313,14 +401,20 @@ fn a_missing_reading_never_raises_the_size() {
         world.snapshot.usage = Usage::default();
         world.run(40);
         for each in Resource::ALL {
-            assert!((before.get(each) - world.allocatable().get(each)) >= 0.0, "seed {seed}");
+            assert!(
+                (before.get(each) - world.allocatable().get(each)) >= 0.0,
+                "seed {seed}"
+            );
         }
     }
 }
 
 #[test]
 fn the_stop_line_does_not_flap() {
-    let threshold = PerResource { cpu: Some(Share(0.7)), memory: Some(Share(0.7)) };
+    let threshold = PerResource {
+        cpu: Some(Share(0.7)),
+        memory: Some(Share(0.7)),
+    };
     let mut world = World::new(NodePolicy {
         stop_line: governed(StopLine { threshold }),
         ..NodePolicy::default()
@@ -330,12 +424,21 @@ fn the_stop_line_does_not_flap() {
         world.run(cycles);
         world.has(Taint::Load)
     };
-    assert!(!run(resources(9000, 0), 1) && !run(resources(0, 0), 1), "one spike closes nothing");
+    assert!(
+        !run(resources(9000, 0), 1) && !run(resources(0, 0), 1),
+        "one spike closes nothing"
+    );
     assert!(run(resources(0, 28), 2));
     for _ in 0..20 {
         assert!(
             run(resources(6500, 0), 5) && run(resources(0, 0), 3) && run(resources(7100, 0), 1)
         );
     }
-    assert!(!run(Resources { cpu: Millicores(7000).scale(0.89), memory: Bytes(0) }, 4));
+    assert!(!run(
+        Resources {
+            cpu: Millicores(7000).scale(0.89),
+            memory: Bytes(0)
+        },
+        4
+    ));
 }

@@ -29,10 +29,19 @@ struct Kernel {
 impl Kernel {
     fn new(cpus: u32, hertz: u32, floor: Option<Millicores>, throttles_in_kernel: bool) -> Self {
         let tick = Duration::from_secs(1) / hertz;
-        let machine = Machine { cpus: Some(cpus), tick, throttles_in_kernel, idles_root: true };
+        let machine = Machine {
+            cpus: Some(cpus),
+            tick,
+            throttles_in_kernel,
+            idles_root: true,
+        };
         Self {
             throttle: Throttle::default().on(machine),
-            policy: governed(Throttling { floor, delay_target: None, ..throttling() }),
+            policy: governed(Throttling {
+                floor,
+                delay_target: None,
+                ..throttling()
+            }),
             cpus: cpus.into(),
             tick_ns: tick.as_nanos() as u64,
             now_ns: 0,
@@ -52,7 +61,9 @@ impl Kernel {
 
     fn budget(&self, busy: u64) -> f64 {
         let rule = &self.policy.as_ref().unwrap().rule;
-        settled_quota(self.real(), Millicores(1000 * busy), rule).unwrap().as_f64()
+        settled_quota(self.real(), Millicores(1000 * busy), rule)
+            .unwrap()
+            .as_f64()
     }
 
     fn quota(&self) -> Millicores {
@@ -75,24 +86,42 @@ impl Kernel {
             for cpu in 0..self.cpus.min(busy + 1) {
                 self.online_ns += if cpu < busy { self.tick_ns } else { 0 };
                 let at_ns = self.now_ns + cpu * STAGGER_NS;
-                let reading = Reading { at_ns, runtime_ns: self.online_ns };
+                let reading = Reading {
+                    at_ns,
+                    runtime_ns: self.online_ns,
+                };
                 if cpu * STAGGER_NS % Runtimes::look_interval_ns(self.cpus as u32).max(1)
                     < STAGGER_NS
                 {
-                    crossing = self.watch.observe(&self.decision.band, reading).or(crossing);
+                    crossing = self
+                        .watch
+                        .observe(&self.decision.band, reading)
+                        .or(crossing);
                 }
             }
             let (before, now) = (self.quota(), Moment::from_nanos(self.now_ns + MS / 10));
             let due = self.decision.again_at.is_some_and(|at| at <= now);
             if due || crossing.is_some() || self.now_ns.is_multiple_of(1000 * MS) {
-                let online = Some(Reading { at_ns: now.as_nanos(), runtime_ns: self.online_ns });
-                let signal = CpuSignal { now, online, crossing, ..CpuSignal::default() };
-                self.throttle.consumed(now, Some(Duration::from_nanos(self.best_effort_ns)));
-                self.decision = self.throttle.step(&signal, self.real(), self.policy.as_ref());
+                let online = Some(Reading {
+                    at_ns: now.as_nanos(),
+                    runtime_ns: self.online_ns,
+                });
+                let signal = CpuSignal {
+                    now,
+                    online,
+                    crossing,
+                    ..CpuSignal::default()
+                };
+                self.throttle
+                    .consumed(now, Some(Duration::from_nanos(self.best_effort_ns)));
+                self.decision = self
+                    .throttle
+                    .step(&signal, self.real(), self.policy.as_ref());
                 assert!(!self.throttle.is_overrun(), "this kernel applies the quota");
                 self.wakeups += 1;
             }
-            self.writes.extend((self.quota() != before).then_some((ms, self.quota())));
+            self.writes
+                .extend((self.quota() != before).then_some((ms, self.quota())));
             if self.quota() != before || self.now_ns.is_multiple_of(100 * MS) {
                 self.bucket_ns = self.quota().0 * MS / 10;
             }
@@ -105,7 +134,10 @@ fn machines() -> impl Iterator<Item = (Kernel, String)> {
     let sizes = [2, 8, 64, 256].into_iter();
     let all = sizes.flat_map(|cpus| [100, 250, 1000].map(|hertz| (cpus, hertz)));
     all.map(|(cpus, hertz)| {
-        (Kernel::new(cpus, hertz, None, false), format!("{cpus} CPUs at {hertz} Hz"))
+        (
+            Kernel::new(cpus, hertz, None, false),
+            format!("{cpus} CPUs at {hertz} Hz"),
+        )
     })
 }
 
@@ -122,8 +154,14 @@ fn a_steady_load_is_left_alone_and_a_step_is_cut_soon_and_no_deeper_than_it_is()
         let cut_by = |quota: Millicores| (from - quota.as_f64()) / (from - to);
         let soon = writes.iter().find(|(_, quota)| cut_by(*quota) >= 0.8);
         assert!(soon.is_some_and(|(ms, _)| *ms <= 100), "{name}: {writes:?}");
-        assert!(writes.iter().all(|(_, quota)| cut_by(*quota) <= 1.4), "{name}: {writes:?}");
-        assert!((cut_by(kernel.quota()) - 1.0).abs() < 0.05, "{name}: {writes:?}");
+        assert!(
+            writes.iter().all(|(_, quota)| cut_by(*quota) <= 1.4),
+            "{name}: {writes:?}"
+        );
+        assert!(
+            (cut_by(kernel.quota()) - 1.0).abs() < 0.05,
+            "{name}: {writes:?}"
+        );
     }
 }
 
@@ -138,7 +176,11 @@ fn real_use_stays_within_the_budget_however_often_the_quota_is_written() {
             }];
         for wave in waves {
             let share = kernel.run(16_000, wave);
-            assert!((0.8..1.05).contains(&share), "{name}: {share} in {}", kernel.writes.len());
+            assert!(
+                (0.8..1.05).contains(&share),
+                "{name}: {share} in {}",
+                kernel.writes.len()
+            );
         }
     }
 }

@@ -24,11 +24,23 @@ pub(super) struct Host {
 
 impl Host {
     pub fn new(mode: Mode, policy: NodePolicy, state: State) -> Self {
-        let Snapshot { now, wall, node, .. } = World::new(NodePolicy::default()).snapshot;
-        let offline = Pod { volcano_best_effort: true, ..pod("a", resources(1000, 1)) };
+        let Snapshot {
+            now, wall, node, ..
+        } = World::new(NodePolicy::default()).snapshot;
+        let offline = Pod {
+            volcano_best_effort: true,
+            ..pod("a", resources(1000, 1))
+        };
         let pods = PodList::Watched(vec![offline.into()]);
-        let view =
-            View { node, pods, rules: Rules { policy, ..Rules::default() }, ..View::default() };
+        let view = View {
+            node,
+            pods,
+            rules: Rules {
+                policy,
+                ..Rules::default()
+            },
+            ..View::default()
+        };
         let clock = Clock { now, wall };
         let governor = Governor::new(mode, clock, state, History::default());
         let (online, contested, delay, unlisted_growth, outputs) = Default::default();
@@ -54,10 +66,13 @@ impl Host {
         self.outputs.clear();
         for second in 0..seconds {
             let Clock { now, wall } = self.clock;
-            self.clock =
-                Clock { now: now + Duration::from_secs(1), wall: wall + Duration::from_secs(1) };
+            self.clock = Clock {
+                now: now + Duration::from_secs(1),
+                wall: wall + Duration::from_secs(1),
+            };
             self.online += Duration::from_millis(self.cpu);
-            self.governor.handle(self.clock, Input::View(self.view.clone().into()));
+            self.governor
+                .handle(self.clock, Input::View(self.view.clone().into()));
             self.governor.handle(self.clock, Input::Wake);
             while let Some(output) = self.governor.poll() {
                 self.answer(&output, second)
@@ -70,24 +85,50 @@ impl Host {
     }
 
     fn answer(&mut self, output: &Output, second: u64) -> Option<Input> {
-        let (now, held) = (self.clock.now, Bytes(30 * GIB + second * self.unlisted_growth));
+        let (now, held) = (
+            self.clock.now,
+            Bytes(30 * GIB + second * self.unlisted_growth),
+        );
         Some(match output {
-            Output::Claim(wanted) => {
-                Input::Claimed { contested: *wanted && self.contested, leftover: None }
-            }
+            Output::Claim(wanted) => Input::Claimed {
+                contested: *wanted && self.contested,
+                leftover: None,
+            },
             Output::Read(Want::Cpu { .. }) => {
                 let best_effort = self.delay.map_or(Duration::ZERO, |_| self.online);
-                let runtimes = Some(Runtimes { at: now, online: self.online, best_effort });
-                Input::Cpu(News { runtimes, ..News::default() }, self.delay)
+                let runtimes = Some(Runtimes {
+                    at: now,
+                    online: self.online,
+                    best_effort,
+                });
+                Input::Cpu(
+                    News {
+                        runtimes,
+                        ..News::default()
+                    },
+                    self.delay,
+                )
             }
             Output::Read(Want::Memory) => {
                 let (available, pods_limit) = (Bytes(47 * GIB) - held, Some(Bytes(41 * GIB)));
-                let signal =
-                    MemorySignal { now, available, pods: held, pods_limit, ..Default::default() };
+                let signal = MemorySignal {
+                    now,
+                    available,
+                    pods: held,
+                    pods_limit,
+                    ..Default::default()
+                };
                 Input::Memory(signal, Confinements::new())
             }
             Output::Read(Want::Held) => Input::Held(
-                [(PodUid("new".into()), PodMemory { held, ..Default::default() })].into(),
+                [(
+                    PodUid("new".into()),
+                    PodMemory {
+                        held,
+                        ..Default::default()
+                    },
+                )]
+                .into(),
             ),
             Output::Read(Want::Pods { pods, .. }) => {
                 let used = |pod: &Arc<Pod>| PodUse {
@@ -136,8 +177,15 @@ impl Host {
 
 pub(super) fn colocation() -> NodePolicy {
     let both = |share| PerResource::from_fn(|_| Share(share));
-    let watermarks = governed(Watermarks { high: both(0.8), low: both(0.3) });
-    NodePolicy { throttling: governed(throttling()), watermarks, ..NodePolicy::default() }
+    let watermarks = governed(Watermarks {
+        high: both(0.8),
+        low: both(0.3),
+    });
+    NodePolicy {
+        throttling: governed(throttling()),
+        watermarks,
+        ..NodePolicy::default()
+    }
 }
 
 pub(super) fn other_agent() -> Pod {
@@ -147,18 +195,28 @@ pub(super) fn other_agent() -> Pod {
 }
 
 fn overloaded(mode: Mode, state: State) -> Host {
-    Host { cpu: 9000, ..Host::new(mode, colocation(), state) }
+    Host {
+        cpu: 9000,
+        ..Host::new(mode, colocation(), state)
+    }
 }
 
 #[test]
 fn it_acts_only_while_nothing_else_governs_the_node() {
     assert!(Host::live(colocation()).run(2).throttles());
-    assert!(!Host::new(Mode::DryRun, colocation(), State::default()).run(2).throttles());
+    assert!(
+        !Host::new(Mode::DryRun, colocation(), State::default())
+            .run(2)
+            .throttles()
+    );
 
     let mut shared = Host::live(colocation());
     assert!(!shared.add(other_agent()).run(9).throttles() && shared.said("also governs") == 1);
 
-    let mut second = Host { contested: true, ..Host::live(colocation()) };
+    let mut second = Host {
+        contested: true,
+        ..Host::live(colocation())
+    };
     let writes = |it: &Output| matches!(it, Output::Update(Some(_)) | Output::Save(_));
     assert!(!second.run(9).throttles() && second.count(writes) == 0);
     second.contested = false;
@@ -185,12 +243,26 @@ fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
     ] {
         let mut host = Host::live(colocation());
         host.view.rules.unasked.budget = is_default;
-        let machine = Machine { idles_root, ..Machine::default() };
-        host.governor.handle(host.clock, Input::Opened(machine, None));
-        let best_effort = Pod { qos: Qos::BestEffort, ..pod("b", Resources::default()) };
-        host.add(Pod { critical: system_pod, ..best_effort }).run(3);
+        let machine = Machine {
+            idles_root,
+            ..Machine::default()
+        };
+        host.governor
+            .handle(host.clock, Input::Opened(machine, None));
+        let best_effort = Pod {
+            qos: Qos::BestEffort,
+            ..pod("b", Resources::default())
+        };
+        host.add(Pod {
+            critical: system_pod,
+            ..best_effort
+        })
+        .run(3);
         let quotas = host.count(|it| matches!(it, Output::Throttle(Quota::Limited(_), _)));
-        assert_eq!((quotas > 0, host.said("set cpu.fixedBudget")), (limited, (!limited).into()));
+        assert_eq!(
+            (quotas > 0, host.said("set cpu.fixedBudget")),
+            (limited, (!limited).into())
+        );
     }
 }
 
@@ -209,10 +281,22 @@ fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
 
 #[test]
 fn a_batch_pod_that_is_not_best_effort_is_reported_once() {
-    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
-    let mut host = Host::live(NodePolicy { batch, ..colocation() });
+    let batch = governed(Batch {
+        share: PerResource {
+            cpu: Some(Share(0.5)),
+            memory: None,
+        },
+    });
+    let mut host = Host::live(NodePolicy {
+        batch,
+        ..colocation()
+    });
     for (name, qos) in [("whole", Qos::BestEffort), ("half", Qos::Burstable)] {
-        host.add(Pod { qos, batch: Some(Default::default()), ..pod(name, Resources::default()) });
+        host.add(Pod {
+            qos,
+            batch: Some(Default::default()),
+            ..pod(name, Resources::default())
+        });
     }
     host.run(30);
     assert_eq!(host.said("half has batch resources but is Burstable"), 1);
@@ -223,9 +307,16 @@ fn a_batch_pod_that_is_not_best_effort_is_reported_once() {
 fn an_idle_class_that_nobody_asked_for_is_on_pods_only_under_a_quota() {
     for (idle_class, when_calm) in [(true, false), (false, true)] {
         let mut host = Host::live(colocation());
-        host.view.rules.unasked = Unasked { budget: true, idle_class };
-        let machine = Machine { idles_root: false, ..Machine::default() };
-        host.governor.handle(host.clock, Input::Opened(machine, None));
+        host.view.rules.unasked = Unasked {
+            budget: true,
+            idle_class,
+        };
+        let machine = Machine {
+            idles_root: false,
+            ..Machine::default()
+        };
+        host.governor
+            .handle(host.clock, Input::Opened(machine, None));
         for (delay, seconds, idle) in [(0, 10, when_calm), (9, 3, true), (0, 60, when_calm)] {
             host.delay = Some(Duration::from_millis(delay));
             host.run(seconds).run(1);
@@ -239,7 +330,12 @@ fn an_idle_class_that_nobody_asked_for_is_on_pods_only_under_a_quota() {
 fn a_best_effort_system_pod_keeps_the_idle_class_off_the_root() {
     for (critical, idle) in [(false, true), (true, false)] {
         let mut host = Host::live(colocation());
-        host.add(Pod { critical, qos: Qos::BestEffort, ..pod("b", Resources::default()) }).run(1);
+        host.add(Pod {
+            critical,
+            qos: Qos::BestEffort,
+            ..pod("b", Resources::default())
+        })
+        .run(1);
         assert_eq!(
             host.count(|it| matches!(it, Output::Throttle(_, Some(root)) if *root == idle)),
             1
@@ -251,18 +347,34 @@ fn a_best_effort_system_pod_keeps_the_idle_class_off_the_root() {
 fn an_order_is_saved_before_it_goes_out_and_none_follows_until_it_has_an_outcome() {
     let mut host = overloaded(Mode::Live, State::default());
     assert_eq!(host.run(120).orders(), 1);
-    let order = host.outputs.iter().position(|it| matches!(it, Output::Evict(_))).unwrap();
+    let order = host
+        .outputs
+        .iter()
+        .position(|it| matches!(it, Output::Evict(_)))
+        .unwrap();
     assert!(matches!(&host.outputs[order - 1], Output::Save(state) if state.evicted.len() == 1));
-    host.governor.handle(host.clock, Input::Evicted(Cause::Watermark, EvictionOutcome::Rejected));
+    host.governor.handle(
+        host.clock,
+        Input::Evicted(Cause::Watermark, EvictionOutcome::Rejected),
+    );
     assert_eq!(host.run(5).orders(), 1);
-    host.governor.handle(host.clock, Input::Evicted(Cause::Watermark, EvictionOutcome::Evicted));
+    host.governor.handle(
+        host.clock,
+        Input::Evicted(Cause::Watermark, EvictionOutcome::Evicted),
+    );
     assert_eq!([host.run(29).orders(), host.run(6).orders()], [0, 1]);
 }
 
 #[test]
 fn a_halt_that_is_dated_in_the_future_ends_an_hour_after_the_first_restart() {
     let halted = [(Cause::Watermark, Timestamp::MAX)].into();
-    let mut host = overloaded(Mode::Live, State { halted, ..State::default() });
+    let mut host = overloaded(
+        Mode::Live,
+        State {
+            halted,
+            ..State::default()
+        },
+    );
     let saved = host.run(1800).outputs.iter().rev().find_map(|it| match it {
         Output::Save(state) => Some(*state.clone()),
         _ => None,
@@ -274,7 +386,10 @@ fn a_halt_that_is_dated_in_the_future_ends_an_hour_after_the_first_restart() {
 #[test]
 fn without_evictions_it_taints_and_only_says_whom_it_would_evict() {
     let mut host = overloaded(Mode::NoEvictions, State::default());
-    assert_eq!((host.run(60).orders(), host.said("observed only: evict")), (0, 1));
+    assert_eq!(
+        (host.run(60).orders(), host.said("observed only: evict")),
+        (0, 1)
+    );
     assert!(host.view.node.taints.contains(&Taint::OfflineEvicting));
 }
 
@@ -284,21 +399,39 @@ fn a_pods_memory_is_asked_for_only_where_a_decision_may_need_it() {
         host.count(|it| matches!(it, Output::Read(Want::Pods { pods, .. }) if pods[0].1))
     };
     assert_eq!(asks(Host::live(colocation()).run(180)), 0);
-    assert_eq!(asks(Host::live(amplified()).run(180)), 4, "once a minute, for the history");
+    assert_eq!(
+        asks(Host::live(amplified()).run(180)),
+        4,
+        "once a minute, for the history"
+    );
 }
 
 pub(super) fn amplified() -> NodePolicy {
-    let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(1.0) };
-    let amplification = governed(Amplification { static_ratio, target_load: Default::default() });
-    NodePolicy { amplification, ..NodePolicy::default() }
+    let static_ratio = PerResource {
+        cpu: Ratio(2.0),
+        memory: Ratio(1.0),
+    };
+    let amplification = governed(Amplification {
+        static_ratio,
+        target_load: Default::default(),
+    });
+    NodePolicy {
+        amplification,
+        ..NodePolicy::default()
+    }
 }
 
 #[test]
 fn the_growth_of_a_pod_that_the_watch_has_not_shown_is_no_trend() {
     for (pods, taints) in [(PodList::Watched(Vec::new()), 0), (PodList::FromCgroups, 1)] {
-        let rule = MemoryPressure { least_free: Bytes(0), victims: Victims::within(Scope::All) };
-        let mut host =
-            Host::live(NodePolicy { memory_pressure: governed(rule), ..Default::default() });
+        let rule = MemoryPressure {
+            least_free: Bytes(0),
+            victims: Victims::within(Scope::All),
+        };
+        let mut host = Host::live(NodePolicy {
+            memory_pressure: governed(rule),
+            ..Default::default()
+        });
         (host.view.pods, host.unlisted_growth) = (pods, GIB);
         assert_eq!(host.run(8).view.node.taints.len(), taints);
     }
@@ -315,62 +448,131 @@ fn a_cut_that_waited_for_another_plimsoll_agent_to_leave_is_still_explained() {
 }
 
 fn amplified_and_throttled() -> NodePolicy {
-    NodePolicy { throttling: governed(throttling()), ..amplified() }
+    NodePolicy {
+        throttling: governed(throttling()),
+        ..amplified()
+    }
 }
 
 #[test]
 fn a_pod_that_only_claims_system_cores_leaves_the_node_its_budget_and_idle_root() {
     let mut host = Host::live(colocation());
-    host.view.rules.unasked = Unasked { budget: true, idle_class: true };
-    let claimant =
-        Pod { system_cores: true, qos: Qos::BestEffort, ..pod("b", Resources::default()) };
+    host.view.rules.unasked = Unasked {
+        budget: true,
+        idle_class: true,
+    };
+    let claimant = Pod {
+        system_cores: true,
+        qos: Qos::BestEffort,
+        ..pod("b", Resources::default())
+    };
     host.add(claimant).run(3);
     assert!(host.count(|it| matches!(it, Output::Throttle(Quota::Limited(_), Some(true)))) > 0);
 }
 
 #[test]
 fn best_effort_use_is_left_out_of_the_load_only_while_something_holds_it_back() {
-    for (idles_root, has_ebpf, held_back) in
-        [(false, false, false), (true, false, true), (false, true, true)]
-    {
+    for (idles_root, has_ebpf, held_back) in [
+        (false, false, false),
+        (true, false, true),
+        (false, true, true),
+    ] {
         let mut host = Host::live(colocation());
-        host.view.rules.unasked = Unasked { budget: true, idle_class: true };
+        host.view.rules.unasked = Unasked {
+            budget: true,
+            idle_class: true,
+        };
         host.delay = has_ebpf.then_some(Duration::ZERO);
-        let machine = Machine { idles_root, ..Machine::default() };
-        host.governor.handle(host.clock, Input::Opened(machine, None));
+        let machine = Machine {
+            idles_root,
+            ..Machine::default()
+        };
+        host.governor
+            .handle(host.clock, Input::Opened(machine, None));
         let status = host.run(10).governor.status();
-        assert_eq!(status.best_effort_is_held_back, held_back, "{idles_root} {has_ebpf}");
+        assert_eq!(
+            status.best_effort_is_held_back, held_back,
+            "{idles_root} {has_ebpf}"
+        );
     }
 }
 
 #[test]
 fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
-    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
-    let mut host = Host::live(NodePolicy { batch, ..NodePolicy::default() });
+    let batch = governed(Batch {
+        share: PerResource {
+            cpu: Some(Share(0.5)),
+            memory: None,
+        },
+    });
+    let mut host = Host::live(NodePolicy {
+        batch,
+        ..NodePolicy::default()
+    });
     host.view.node.taints.insert(Taint::Load);
-    host.view.node.batch = Some(PerResource { cpu: Some(0), memory: None });
-    let held = Some(BatchPod { held: resources(500, 0), ..BatchPod::default() });
-    host.add(Pod { batch: held, ..pod("b", Resources::default()) });
-    assert_eq!(host.run(1).said("load: its batch resources are changing"), 1);
+    host.view.node.batch = Some(PerResource {
+        cpu: Some(0),
+        memory: None,
+    });
+    let held = Some(BatchPod {
+        held: resources(500, 0),
+        ..BatchPod::default()
+    });
+    host.add(Pod {
+        batch: held,
+        ..pod("b", Resources::default())
+    });
+    assert_eq!(
+        host.run(1).said("load: its batch resources are changing"),
+        1
+    );
 }
 
 #[test]
 fn a_paused_node_keeps_its_batch_resources_since_no_taint_would_guard_a_cut() {
-    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
-    let mut host = Host::live(NodePolicy { batch, ..NodePolicy::default() });
+    let batch = governed(Batch {
+        share: PerResource {
+            cpu: Some(Share(0.5)),
+            memory: None,
+        },
+    });
+    let mut host = Host::live(NodePolicy {
+        batch,
+        ..NodePolicy::default()
+    });
     host.run(30).mark(names::PAUSED).view.rules.policy = NodePolicy::default();
-    assert_eq!(host.run(60).view.node.batch.unwrap_or_default().cpu, Some(4000));
+    assert_eq!(
+        host.run(60).view.node.batch.unwrap_or_default().cpu,
+        Some(4000)
+    );
 }
 
 #[test]
 fn each_figure_names_the_step_that_bound_it() {
-    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.6)), memory: None } });
+    let batch = governed(Batch {
+        share: PerResource {
+            cpu: Some(Share(0.6)),
+            memory: None,
+        },
+    });
     let rule = Amplification {
-        target_load: PerResource { cpu: Some(Share(0.3)), memory: None },
+        target_load: PerResource {
+            cpu: Some(Share(0.3)),
+            memory: None,
+        },
         ..amplified().amplification.unwrap().rule
     };
-    let mut host = Host::live(NodePolicy { batch, amplification: governed(rule), ..colocation() });
-    host.add(Pod { started: None, ..pod("young", resources(3000, 0)) }).run(20).cpu = 500;
+    let mut host = Host::live(NodePolicy {
+        batch,
+        amplification: governed(rule),
+        ..colocation()
+    });
+    host.add(Pod {
+        started: None,
+        ..pod("young", resources(3000, 0))
+    })
+    .run(20)
+    .cpu = 500;
     let Reasons { size, quota, batch } = host.run(20).governor.status().reasons;
     assert_eq!(
         quota.unwrap(),
@@ -380,7 +582,10 @@ fn each_figure_names_the_step_that_bound_it() {
         size[0].contains("− (500m + 500m expected of young pods, by their requests)"),
         "{size:?}"
     );
-    assert!(batch[0].starts_with("cpu offer 4800m, held down by the last offer"), "{batch:?}");
+    assert!(
+        batch[0].starts_with("cpu offer 4800m, held down by the last offer"),
+        "{batch:?}"
+    );
 }
 
 impl Host {
@@ -402,13 +607,22 @@ fn budgeted() -> Host {
 }
 
 fn wait() -> Grant {
-    Grant::Wait { why: "it is spent".into(), retry: Duration::from_secs(40) }
+    Grant::Wait {
+        why: "it is spent".into(),
+        retry: Duration::from_secs(40),
+    }
 }
 
 #[test]
 fn a_node_that_waits_for_the_budget_stays_tainted_says_so_once_and_asks_again() {
     let mut host = budgeted();
-    assert_eq!((host.grant(wait()).run(39).questions(), host.said("waits for the budget")), (0, 1));
+    assert_eq!(
+        (
+            host.grant(wait()).run(39).questions(),
+            host.said("waits for the budget")
+        ),
+        (0, 1)
+    );
     let since = host.governor.status().waiting.unwrap().since;
     assert!(
         host.run(6).questions() == 1 && host.view.node.taints.contains(&Taint::OfflineEvicting)
@@ -423,22 +637,38 @@ fn a_node_that_waits_for_the_budget_stays_tainted_says_so_once_and_asks_again() 
 fn a_grant_evicts_only_its_pod_while_it_is_fresh_and_the_rule_still_calls() {
     let go = |name: &str| Grant::Go(PodUid(name.into()));
     let mut host = budgeted();
-    host.add(Pod { volcano_best_effort: true, priority: 1, ..pod("b", resources(1000, 1)) });
+    host.add(Pod {
+        volcano_best_effort: true,
+        priority: 1,
+        ..pod("b", resources(1000, 1))
+    });
     host.grant(go("b")).run(5);
     let only_b = |it: &Output| matches!(it, Output::Evict(it) if it.candidates.len() == 1 && it.candidates[0].pod.name == "b");
     assert_eq!(host.count(only_b), 1);
 
     assert_eq!(budgeted().grant(go("gone")).run(5).orders(), 0);
     assert_eq!(budgeted().run(20).grant(go("a")).run(5).orders(), 0);
-    assert_eq!(budgeted().mark(names::PAUSED).grant(go("a")).run(9).orders(), 0);
+    assert_eq!(
+        budgeted()
+            .mark(names::PAUSED)
+            .grant(go("a"))
+            .run(9)
+            .orders(),
+        0
+    );
 }
 
 #[test]
 fn the_first_release_can_read_the_state_of_a_busy_node() {
     let mut host = overloaded(Mode::Live, State::default());
-    let (line, source) =
-        (PerResource::from_fn(|_| Share(0.5)), Source::Flag("BalancePolicy/a".into()));
-    host.view.rules.balance = governed(crate::policy::Balance { line, rebalance_after: None });
+    let (line, source) = (
+        PerResource::from_fn(|_| Share(0.5)),
+        Source::Flag("BalancePolicy/a".into()),
+    );
+    host.view.rules.balance = governed(crate::policy::Balance {
+        line,
+        rebalance_after: None,
+    });
     host.view.rules.last_good = vec![(source, "{}".into())];
     host.view.node.taints.insert(Taint::Busy);
     let saved = host.run(9).outputs.iter().rev().find_map(|it| match it {

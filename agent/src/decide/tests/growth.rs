@@ -25,11 +25,20 @@ struct Watch {
 
 impl Watch {
     fn new() -> Self {
-        let rule = MemoryPressure { least_free: Bytes(0), victims: Victims::within(Scope::All) };
-        let policy = NodePolicy { memory_pressure: governed(rule.clone()), ..Default::default() };
+        let rule = MemoryPressure {
+            least_free: Bytes(0),
+            victims: Victims::within(Scope::All),
+        };
+        let policy = NodePolicy {
+            memory_pressure: governed(rule.clone()),
+            ..Default::default()
+        };
         let mut world = World::new(policy);
         for name in ["bystander", "grower"] {
-            let pod = Pod { cgroup_uid: PodUid(name.into()), ..pod(name, resources(0, 1)) };
+            let pod = Pod {
+                cgroup_uid: PodUid(name.into()),
+                ..pod(name, resources(0, 1))
+            };
             world.add(pod, resources(0, 28));
         }
         world.snapshot.pods[1].numa = [(NumaId(1), Bytes(GIB))].into();
@@ -41,31 +50,74 @@ impl Watch {
             stalled: Some(Default::default()),
             ..MemorySignal::default()
         };
-        let node = NodeMemory { allocatable, capacity, huge_pages, eviction_threshold: None };
+        let node = NodeMemory {
+            allocatable,
+            capacity,
+            huge_pages,
+            eviction_threshold: None,
+        };
         let grower = PodMemory::default();
-        Self { world, node, signal, rule, grower, tainted_at: None, orders: Vec::new() }
+        Self {
+            world,
+            node,
+            signal,
+            rule,
+            grower,
+            tainted_at: None,
+            orders: Vec::new(),
+        }
     }
 
     /// `at` changes the calm signal, and says how many MiB the grower holds.
     fn run(mut self, seconds: u64, at: impl Fn(u64, &mut MemorySignal) -> u64) -> Self {
         for second in 0..seconds {
-            let World { reviewer, snapshot, policy, .. } = &mut self.world;
+            let World {
+                reviewer,
+                snapshot,
+                policy,
+                ..
+            } = &mut self.world;
             snapshot.now = snapshot.now + Duration::from_secs(1);
-            let mut signal = MemorySignal { now: snapshot.now, ..self.signal.clone() };
+            let mut signal = MemorySignal {
+                now: snapshot.now,
+                ..self.signal.clone()
+            };
             let held = Bytes(at(second, &mut signal) * MIB);
             (signal.pods, signal.available) = (signal.pods + held, signal.available - held);
             snapshot.pods[1].memory = Some(held);
             let pressed = pressed(&signal.numa, &Confinements::new());
-            let mut look = Look { signal, node: self.node, pods: None, pressed };
-            let bystander = PodMemory { held: Bytes(28 * GIB), ..PodMemory::default() };
-            let pods = [("bystander", bystander), ("grower", PodMemory { held, ..self.grower })];
+            let mut look = Look {
+                signal,
+                node: self.node,
+                pods: None,
+                pressed,
+            };
+            let bystander = PodMemory {
+                held: Bytes(28 * GIB),
+                ..PodMemory::default()
+            };
+            let pods = [
+                ("bystander", bystander),
+                (
+                    "grower",
+                    PodMemory {
+                        held,
+                        ..self.grower
+                    },
+                ),
+            ];
             look.pods = (reviewer.rules.memory.wants_pods(&look, &self.rule))
                 .then(|| pods.map(|(name, pod)| (PodUid(name.into()), pod)).into());
             reviewer.rules.memory.observe(Some(look), &self.rule);
             let mut decisions = Decisions::default();
             reviewer.react(snapshot, policy, &mut decisions);
-            self.tainted_at = self.tainted_at.or(decisions.node.taints.first().map(|_| second));
-            if let Some(EvictionOrder { cause, candidates, .. }) = decisions.eviction {
+            self.tainted_at = self
+                .tainted_at
+                .or(decisions.node.taints.first().map(|_| second));
+            if let Some(EvictionOrder {
+                cause, candidates, ..
+            }) = decisions.eviction
+            {
                 assert_eq!(candidates[0].grace, Some(Duration::from_secs(1)));
                 reviewer.evicted(cause, snapshot.now);
                 self.orders.push((second, candidates[0].pod.name.clone()));
@@ -79,20 +131,28 @@ impl Watch {
     }
 
     fn first_order(&self) -> Option<(u64, &str)> {
-        self.orders.first().map(|(second, name)| (*second, name.as_str()))
+        self.orders
+            .first()
+            .map(|(second, name)| (*second, name.as_str()))
     }
 }
 
 #[test]
 fn a_leak_taints_thirty_seconds_before_kubelet_would_act_and_goes_nine_before() {
     let for_pods = Watch::new().leak(128);
-    assert_eq!((for_pods.tainted_at, for_pods.first_order()), (Some(66), Some((96 - 9, "grower"))));
+    assert_eq!(
+        (for_pods.tainted_at, for_pods.first_order()),
+        (Some(66), Some((96 - 9, "grower")))
+    );
 
     let on_node = Watch::new().run(200, |second, signal| {
         signal.available = signal.available - Bytes(second * GIB / 8);
         0
     });
-    assert_eq!((on_node.tainted_at, on_node.first_order()), (Some(106), Some((127, "bystander"))));
+    assert_eq!(
+        (on_node.tainted_at, on_node.first_order()),
+        (Some(106), Some((127, "bystander")))
+    );
 }
 
 #[test]
@@ -102,7 +162,10 @@ fn where_evictions_are_slow_the_next_comes_sooner() {
         ..95 => 128 * second,
         _ => 128 * second.saturating_sub(100),
     });
-    assert_eq!([twice.orders[0].0, twice.orders[1].0], [96 - 9, 196 - 3 * 8]);
+    assert_eq!(
+        [twice.orders[0].0, twice.orders[1].0],
+        [96 - 9, 196 - 3 * 8]
+    );
 }
 
 #[test]
@@ -114,7 +177,11 @@ fn a_pod_that_fills_its_request_stays_unless_the_node_lacks_the_room() {
     };
     let healthy = fill(11, 11);
     assert_eq!((healthy.tainted_at, healthy.first_order()), (None, None));
-    assert_eq!(fill(6, 99).first_order(), Some((8, "grower")), "a leak, once past its request");
+    assert_eq!(
+        fill(6, 99).first_order(),
+        Some((8, "grower")),
+        "a leak, once past its request"
+    );
     assert_eq!(fill(14, 14).first_order(), Some((4, "grower")));
 }
 
@@ -132,11 +199,18 @@ fn a_warm_up_whose_end_the_node_shows_late_is_no_trend() {
 
 #[test]
 fn one_allocation_and_growth_that_a_pods_limit_will_stop_evict_nothing() {
-    assert_eq!(Watch::new().run(60, |second, _| u64::from(second > 20) * 11_000).tainted_at, None);
+    assert_eq!(
+        Watch::new()
+            .run(60, |second, _| u64::from(second > 20) * 11_000)
+            .tainted_at,
+        None
+    );
     let grow = |limit_gib| {
         let mut watch = Watch::new();
         watch.grower.limit = Some(Bytes(limit_gib * GIB));
-        watch.run(60, |second, _| (second * 512).min(limit_gib * 1024)).orders
+        watch
+            .run(60, |second, _| (second * 512).min(limit_gib * 1024))
+            .orders
     };
     assert!(grow(11).is_empty() && !grow(20).is_empty());
 }
@@ -147,21 +221,36 @@ fn kubelets_threshold_is_found_behind_huge_pages_percentages_and_reservations() 
     // and the second at which a leak of 100 MiB a second would meet the first line.
     for (what, figures, met_at) in [
         ("huge pages", [32_768, 64_512, 31_644, 27_000], 269),
-        ("huge pages and no reservation", [32_768, 65_536, 32_668, 27_000], 269),
+        (
+            "huge pages and no reservation",
+            [32_768, 65_536, 32_668, 27_000],
+            269,
+        ),
         ("a threshold of 10%", [0, 64_512, 57_958, 26_554], 200),
         ("allocatable not enforced", [0, 65_536, 45_000, 20_100], 200),
     ] {
         let watch = || {
             let [huge_pages, limit, allocatable, available] = figures.map(|mib| Bytes(mib * MIB));
             let mut watch = Watch::new();
-            watch.node =
-                NodeMemory { allocatable, capacity: Bytes(64 * GIB), huge_pages, ..watch.node };
-            watch.signal =
-                MemorySignal { available, pods_limit: Some(limit), ..Default::default() };
+            watch.node = NodeMemory {
+                allocatable,
+                capacity: Bytes(64 * GIB),
+                huge_pages,
+                ..watch.node
+            };
+            watch.signal = MemorySignal {
+                available,
+                pods_limit: Some(limit),
+                ..Default::default()
+            };
             watch
         };
         assert_eq!(watch().leak(0).tainted_at, None, "{what}");
-        assert_eq!(watch().leak(100).first_order(), Some((met_at - 9, "grower")), "{what}");
+        assert_eq!(
+            watch().leak(100).first_order(),
+            Some((met_at - 9, "grower")),
+            "{what}"
+        );
     }
 }
 
@@ -200,15 +289,32 @@ fn stalls_evict_only_where_little_is_left_to_reclaim() {
     let victim = |direct: bool, change: fn(&mut MemorySignal)| {
         let watch = Watch::new().run(3, |second, signal| {
             let (stalled, none) = (Duration::from_millis(500 * second), Duration::ZERO);
-            signal.stalled = Some(if direct { (stalled, none) } else { (none, stalled) });
+            signal.stalled = Some(if direct {
+                (stalled, none)
+            } else {
+                (none, stalled)
+            });
             change(signal);
             0
         });
         watch.first_order().map(|order| order.1.to_owned())
     };
-    assert_eq!(victim(true, |signal| signal.numa = vec![numa_node(99, 9000)]), None, "streaming");
+    assert_eq!(
+        victim(true, |signal| signal.numa = vec![numa_node(99, 9000)]),
+        None,
+        "streaming"
+    );
     assert_eq!(victim(false, |_| ()), None, "a pod at its own limit");
-    assert_eq!(victim(false, |signal| signal.pods = Bytes(41 * GIB)).unwrap(), "bystander");
-    assert_eq!(victim(true, |signal| signal.available = Bytes(GIB / 2)).unwrap(), "bystander");
-    assert_eq!(victim(true, |signal| signal.numa = vec![numa_node(99, 0)]).unwrap(), "grower");
+    assert_eq!(
+        victim(false, |signal| signal.pods = Bytes(41 * GIB)).unwrap(),
+        "bystander"
+    );
+    assert_eq!(
+        victim(true, |signal| signal.available = Bytes(GIB / 2)).unwrap(),
+        "bystander"
+    );
+    assert_eq!(
+        victim(true, |signal| signal.numa = vec![numa_node(99, 0)]).unwrap(),
+        "grower"
+    );
 }

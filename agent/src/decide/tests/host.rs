@@ -45,23 +45,51 @@ struct Totals {
 impl Model {
     /// The node has a budget of 80%, a dynamic CPU ratio, batch resources and a rule for CPU.
     fn new() -> Self {
-        let World { snapshot, mut policy, .. } = pressured(Scope::All);
-        policy.throttling = governed(Throttling { delay_target: None, ..throttling() });
-        policy.batch =
-            governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
+        let World {
+            snapshot,
+            mut policy,
+            ..
+        } = pressured(Scope::All);
+        policy.throttling = governed(Throttling {
+            delay_target: None,
+            ..throttling()
+        });
+        policy.batch = governed(Batch {
+            share: PerResource {
+                cpu: Some(Share(0.5)),
+                memory: None,
+            },
+        });
         policy.amplification = governed(Amplification {
-            static_ratio: PerResource { cpu: Ratio(3.0), memory: Ratio(2.0) },
-            target_load: PerResource { cpu: Some(Share(0.7)), memory: None },
+            static_ratio: PerResource {
+                cpu: Ratio(3.0),
+                memory: Ratio(2.0),
+            },
+            target_load: PerResource {
+                cpu: Some(Share(0.7)),
+                memory: None,
+            },
         });
         let view = View {
             node: snapshot.node,
             pods: PodList::Watched(vec![pod("online", resources(10_000, 1)).into()]),
-            rules: Rules { policy, ..Rules::default() },
+            rules: Rules {
+                policy,
+                ..Rules::default()
+            },
             ..View::default()
         };
-        let clock = Clock { now: snapshot.now, wall: snapshot.wall };
+        let clock = Clock {
+            now: snapshot.now,
+            wall: snapshot.wall,
+        };
         let governor = Governor::new(Mode::Live, clock, State::default(), History::default());
-        Self { governor, clock, view, ..Self::default() }
+        Self {
+            governor,
+            clock,
+            view,
+            ..Self::default()
+        }
     }
 
     fn run(&mut self, seconds: u64) -> Status {
@@ -81,8 +109,14 @@ impl Model {
         self.clock.wall += Duration::from_secs(1);
 
         let left_percent = 100 - self.steal_percent;
-        let counted_percent = if self.runtime_includes_steal { 100 } else { left_percent };
-        let mut best_effort = self.best_effort_demand.min(1000 * CPUS - self.online_demand);
+        let counted_percent = if self.runtime_includes_steal {
+            100
+        } else {
+            left_percent
+        };
+        let mut best_effort = self
+            .best_effort_demand
+            .min(1000 * CPUS - self.online_demand);
         if let Some(quota) = self.governor.status().best_effort_quota_millis
             && !self.ignores_quota
         {
@@ -106,11 +140,20 @@ impl Model {
     }
 
     fn carry_out(&mut self, output: Output) {
-        let Totals { online, late, best_effort, node } = self.totals;
+        let Totals {
+            online,
+            late,
+            best_effort,
+            node,
+        } = self.totals;
         match output {
             Output::Read(Want::Cpu { .. }) => {
                 let news = News {
-                    runtimes: Some(Runtimes { at: self.clock.now, online, best_effort }),
+                    runtimes: Some(Runtimes {
+                        at: self.clock.now,
+                        online,
+                        best_effort,
+                    }),
                     late_online: late,
                     host: Some(HostReading {
                         cpu_times: Some(node),
@@ -149,7 +192,11 @@ fn has_cpu_pressure(status: &Status) -> bool {
 #[test]
 fn steal_raises_neither_the_quota_nor_the_ratio_nor_the_batch_offer_and_is_not_counted_twice() {
     for runtime_includes_steal in [false, true] {
-        let mut model = Model { online_demand: 6000, runtime_includes_steal, ..Model::new() };
+        let mut model = Model {
+            online_demand: 6000,
+            runtime_includes_steal,
+            ..Model::new()
+        };
         let before = model.run(600);
         model.steal_percent = 60;
         for _ in 0..600 {
@@ -164,35 +211,61 @@ fn steal_raises_neither_the_quota_nor_the_ratio_nor_the_batch_offer_and_is_not_c
 
 #[test]
 fn a_node_that_steal_has_filled_is_under_cpu_pressure() {
-    let mut model = Model { online_demand: 9500, steal_percent: 60, ..Model::new() };
+    let mut model = Model {
+        online_demand: 9500,
+        steal_percent: 60,
+        ..Model::new()
+    };
     let status = model.run(90);
     assert!(has_cpu_pressure(&status), "{status:?}");
-    assert!(status.reasons.quota.unwrap().contains("3800m online − 5700m stolen"));
+    assert!(
+        status
+            .reasons
+            .quota
+            .unwrap()
+            .contains("3800m online − 5700m stolen")
+    );
 }
 
 #[test]
 fn the_steal_that_best_effort_pods_draw_is_no_pressure_and_comes_out_of_their_budget() {
-    let mut model = Model { online_demand: 3000, best_effort_demand: 9000, ..Model::new() };
+    let mut model = Model {
+        online_demand: 3000,
+        best_effort_demand: 9000,
+        ..Model::new()
+    };
     model.steal_percent = 40;
     model.run(120);
     for _ in 0..120 {
         let status = model.run(1);
         assert!(!has_cpu_pressure(&status) && status.quota_failure.is_none());
         // Five cores of the budget are left, and 40% of those is stolen.
-        assert!((2700..=3300).contains(&quota(&status)), "{}", quota(&status));
+        assert!(
+            (2700..=3300).contains(&quota(&status)),
+            "{}",
+            quota(&status)
+        );
     }
 }
 
 #[test]
 fn a_little_steal_moves_no_quota() {
-    let mut model = Model { online_demand: 2000, steal_percent: 10, ..Model::new() };
+    let mut model = Model {
+        online_demand: 2000,
+        steal_percent: 10,
+        ..Model::new()
+    };
     assert_eq!(quota(&model.run(30)), 8000 - 1800);
 }
 
 #[test]
 fn cpus_that_report_once_a_second_leave_the_quota_steady() {
     let late_reports = [4000, 4000, 0, 4000, 4000, 8000, 4000].into();
-    let mut model = Model { online_demand: 1000, late_reports, ..Model::new() };
+    let mut model = Model {
+        online_demand: 1000,
+        late_reports,
+        ..Model::new()
+    };
     model.run(60);
     for _ in 0..60 {
         assert_eq!(quota(&model.run(1)), 8000 - 1000 - 4000);
@@ -201,15 +274,32 @@ fn cpus_that_report_once_a_second_leave_the_quota_steady() {
 
 #[test]
 fn demand_on_cpus_that_were_added_later_counts() {
-    let mut model = Model { online_demand: 6000, online_cpus: Some(12), ..Model::new() };
-    model.tell(Input::Opened(Machine { cpus: Some(2), ..Machine::default() }, None));
+    let mut model = Model {
+        online_demand: 6000,
+        online_cpus: Some(12),
+        ..Model::new()
+    };
+    model.tell(Input::Opened(
+        Machine {
+            cpus: Some(2),
+            ..Machine::default()
+        },
+        None,
+    ));
     assert_eq!(quota(&model.run(10)), 2000);
 }
 
 #[test]
 fn best_effort_cpu_is_load_while_the_quota_does_not_work() {
-    for (sched_ext, failure) in [(true, QuotaFailure::SchedExt), (false, QuotaFailure::Overrun)] {
-        let mut model = Model { online_demand: 4000, best_effort_demand: 8000, ..Model::new() };
+    for (sched_ext, failure) in [
+        (true, QuotaFailure::SchedExt),
+        (false, QuotaFailure::Overrun),
+    ] {
+        let mut model = Model {
+            online_demand: 4000,
+            best_effort_demand: 8000,
+            ..Model::new()
+        };
         let healthy = model.run(120);
         assert!(healthy.best_effort_is_held_back && !has_cpu_pressure(&healthy));
 
@@ -229,7 +319,11 @@ fn best_effort_cpu_is_load_while_the_quota_does_not_work() {
 
 #[test]
 fn a_debt_that_the_floor_cannot_repay_is_no_failure_of_the_quota() {
-    let mut model = Model { online_demand: 1000, best_effort_demand: 9000, ..Model::new() };
+    let mut model = Model {
+        online_demand: 1000,
+        best_effort_demand: 9000,
+        ..Model::new()
+    };
     model.run(30);
     model.ignores_quota = true;
     model.run(5);
@@ -243,7 +337,10 @@ fn a_debt_that_the_floor_cannot_repay_is_no_failure_of_the_quota() {
 #[test]
 fn memory_protection_holds_the_memory_ratio_at_one_above_the_restart_floor() {
     let memory = |status: &Status| status.published.unwrap().allocatable.memory.0 / GIB;
-    let mut model = Model { online_demand: 2000, ..Model::new() };
+    let mut model = Model {
+        online_demand: 2000,
+        ..Model::new()
+    };
     let before = model.run(600);
     assert_eq!(memory(&before), 80);
 
@@ -256,8 +353,17 @@ fn memory_protection_holds_the_memory_ratio_at_one_above_the_restart_floor() {
     model.view.pods = small;
     let status = model.run(300);
     assert_eq!(memory(&status), 40);
-    assert_eq!(status.amplification.unwrap().ratio.cpu, before.amplification.unwrap().ratio.cpu);
-    assert!(status.reasons.size.iter().any(|line| line.contains("memory protection")));
+    assert_eq!(
+        status.amplification.unwrap().ratio.cpu,
+        before.amplification.unwrap().ratio.cpu
+    );
+    assert!(
+        status
+            .reasons
+            .size
+            .iter()
+            .any(|line| line.contains("memory protection"))
+    );
 
     model.memory_is_protected = false;
     assert_eq!(memory(&model.run(600)), 80);

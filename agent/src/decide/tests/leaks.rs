@@ -35,12 +35,21 @@ struct Machine {
 
 impl Machine {
     fn under(policy: NodePolicy) -> Self {
-        let Snapshot { now, wall, node, .. } = World::new(NodePolicy::default()).snapshot;
+        let Snapshot {
+            now, wall, node, ..
+        } = World::new(NodePolicy::default()).snapshot;
         let clock = Clock { now, wall };
         Self {
             governor: Governor::new(Mode::Live, clock, State::default(), History::default()),
             clock,
-            view: View { node, rules: Rules { policy, ..Rules::default() }, ..View::default() },
+            view: View {
+                node,
+                rules: Rules {
+                    policy,
+                    ..Rules::default()
+                },
+                ..View::default()
+            },
             tenants: Vec::new(),
             cpu_millis: 0,
             runtime: Duration::ZERO,
@@ -53,9 +62,14 @@ impl Machine {
 
     /// Any pod may be evicted for memory. Three steady replicas hold 8 GiB each, within their requests.
     fn with_replicas() -> Self {
-        let rule = MemoryPressure { least_free: Bytes(0), victims: Victims::within(Scope::All) };
-        let mut machine =
-            Self::under(NodePolicy { memory_pressure: governed(rule), ..NodePolicy::default() });
+        let rule = MemoryPressure {
+            least_free: Bytes(0),
+            victims: Victims::within(Scope::All),
+        };
+        let mut machine = Self::under(NodePolicy {
+            memory_pressure: governed(rule),
+            ..NodePolicy::default()
+        });
         for name in ["steady-1", "steady-2", "steady-3"] {
             machine.add(pod(name, resources(0, 10)), 8, 0);
         }
@@ -63,8 +77,16 @@ impl Machine {
     }
 
     fn add(&mut self, pod: Pod, held_gib: u64, mib_a_second: u64) -> &mut Self {
-        let pod = Arc::new(Pod { cgroup_uid: pod.uid.clone(), namespace: "team".into(), ..pod });
-        let tenant = Tenant { pod, held: Bytes(held_gib * GIB), growth: Bytes(mib_a_second * MIB) };
+        let pod = Arc::new(Pod {
+            cgroup_uid: pod.uid.clone(),
+            namespace: "team".into(),
+            ..pod
+        });
+        let tenant = Tenant {
+            pod,
+            held: Bytes(held_gib * GIB),
+            growth: Bytes(mib_a_second * MIB),
+        };
         self.tenants.push(tenant);
         self
     }
@@ -75,7 +97,10 @@ impl Machine {
 
     fn run(&mut self, seconds: u64) -> &mut Self {
         for _ in 0..seconds {
-            self.clock = Clock { now: self.clock.now + SECOND, wall: self.clock.wall + SECOND };
+            self.clock = Clock {
+                now: self.clock.now + SECOND,
+                wall: self.clock.wall + SECOND,
+            };
             self.runtime += Duration::from_millis(self.cpu_millis);
             for index in 0..self.tenants.len() {
                 let growth = self.tenants[index].growth.min(PODS_LIMIT - self.held());
@@ -87,7 +112,8 @@ impl Machine {
 
             let pods = self.tenants.iter().map(|tenant| tenant.pod.clone());
             self.view.pods = PodList::Watched(pods.collect());
-            self.governor.handle(self.clock, Input::View(self.view.clone().into()));
+            self.governor
+                .handle(self.clock, Input::View(self.view.clone().into()));
             self.governor.handle(self.clock, Input::Wake);
             while let Some(output) = self.governor.poll() {
                 if let Some(input) = self.carry_out(output) {
@@ -107,7 +133,8 @@ impl Machine {
                 self.orders.push(order.clone());
                 let outcome = (self.answer)(&order)?;
                 if outcome == EvictionOutcome::Evicted {
-                    self.tenants.retain(|tenant| tenant.pod != order.candidates[0].pod);
+                    self.tenants
+                        .retain(|tenant| tenant.pod != order.candidates[0].pod);
                 }
                 return Some(Input::Evicted(order.cause, outcome));
             }
@@ -120,9 +147,18 @@ impl Machine {
         let now = self.clock.now;
         Some(match want {
             Want::Cpu { .. } => {
-                let runtimes =
-                    Runtimes { at: now, online: self.runtime, best_effort: Duration::ZERO };
-                Input::Cpu(News { runtimes: Some(runtimes), ..News::default() }, None)
+                let runtimes = Runtimes {
+                    at: now,
+                    online: self.runtime,
+                    best_effort: Duration::ZERO,
+                };
+                Input::Cpu(
+                    News {
+                        runtimes: Some(runtimes),
+                        ..News::default()
+                    },
+                    None,
+                )
             }
             Want::Memory => {
                 let signal = MemorySignal {
@@ -136,10 +172,15 @@ impl Machine {
                 Input::Memory(signal, Confinements::new())
             }
             Want::Held => {
-                let memory =
-                    |tenant: &Tenant| PodMemory { held: tenant.held, ..PodMemory::default() };
+                let memory = |tenant: &Tenant| PodMemory {
+                    held: tenant.held,
+                    ..PodMemory::default()
+                };
                 Input::Held(
-                    self.tenants.iter().map(|it| (it.pod.uid.clone(), memory(it))).collect(),
+                    self.tenants
+                        .iter()
+                        .map(|it| (it.pod.uid.clone(), memory(it)))
+                        .collect(),
                 )
             }
             Want::Pods { .. } => {
@@ -155,11 +196,18 @@ impl Machine {
     }
 
     fn victims(&self) -> Vec<&str> {
-        self.orders.iter().map(|order| order.candidates[0].pod.name.as_str()).collect()
+        self.orders
+            .iter()
+            .map(|order| order.candidates[0].pod.name.as_str())
+            .collect()
     }
 
     fn first_candidates(&self) -> Vec<&str> {
-        self.orders[0].candidates.iter().map(|candidate| candidate.pod.name.as_str()).collect()
+        self.orders[0]
+            .candidates
+            .iter()
+            .map(|candidate| candidate.pod.name.as_str())
+            .collect()
     }
 
     fn messages(&self, action: Action) -> Vec<&str> {
@@ -173,31 +221,62 @@ fn leaker() -> Pod {
 }
 
 fn protected_leaker() -> Pod {
-    Pod { do_not_evict: Some(DoNotEvict::NoController), ..leaker() }
+    Pod {
+        do_not_evict: Some(DoNotEvict::NoController),
+        ..leaker()
+    }
 }
 
 fn unanswered(order: &EvictionOrder) -> Option<EvictionOutcome> {
-    Some(EvictionOutcome::Unknown(order.candidates[0].pod.uid.clone()))
+    Some(EvictionOutcome::Unknown(
+        order.candidates[0].pod.uid.clone(),
+    ))
 }
 
 #[test]
 fn a_leak_goes_before_steady_pods_of_a_lower_class_and_priority() {
     let mut machine = Machine::with_replicas();
-    machine.add(Pod { priority: 1000, qos: Qos::Guaranteed, ..leaker() }, 1, 100).run(300);
-    assert_eq!((machine.victims(), machine.first_candidates()), (vec!["leaker"], vec!["leaker"]));
-    assert!(machine.orders[0].figures.contains("team/leaker has grown to"));
+    machine
+        .add(
+            Pod {
+                priority: 1000,
+                qos: Qos::Guaranteed,
+                ..leaker()
+            },
+            1,
+            100,
+        )
+        .run(300);
+    assert_eq!(
+        (machine.victims(), machine.first_candidates()),
+        (vec!["leaker"], vec!["leaker"])
+    );
+    assert!(
+        machine.orders[0]
+            .figures
+            .contains("team/leaker has grown to")
+    );
 }
 
 #[test]
 fn no_steady_pod_goes_for_a_leak_that_may_not_be_evicted_even_once_the_node_is_full() {
     let mut machine = Machine::with_replicas();
     machine.add(protected_leaker(), 1, 100).run(300);
-    assert!(machine.held() == PODS_LIMIT && machine.orders.is_empty(), "{:?}", machine.victims());
+    assert!(
+        machine.held() == PODS_LIMIT && machine.orders.is_empty(),
+        "{:?}",
+        machine.victims()
+    );
     assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
 
     assert!(machine.messages(Action::Taint)[0].contains("team/leaker has grown to"));
-    let [reason] = machine.messages(Action::NothingToEvict)[..] else { panic!("not said once") };
-    assert!(reason.contains("team/leaker") && reason.contains("no controller"), "{reason}");
+    let [reason] = machine.messages(Action::NothingToEvict)[..] else {
+        panic!("not said once")
+    };
+    assert!(
+        reason.contains("team/leaker") && reason.contains("no controller"),
+        "{reason}"
+    );
 }
 
 #[test]
@@ -205,43 +284,118 @@ fn a_leak_that_many_replicas_share_is_still_theirs() {
     let mut machine = Machine::with_replicas();
     for index in 0..8 {
         let name = format!("leaker-{index}");
-        machine.add(Pod { priority: 1000, ..pod(&name, resources(0, 1)) }, 1, 20);
+        machine.add(
+            Pod {
+                priority: 1000,
+                ..pod(&name, resources(0, 1))
+            },
+            1,
+            20,
+        );
     }
     machine.run(120);
     assert!(!machine.orders.is_empty());
-    assert!(machine.victims().iter().all(|name| name.starts_with("leaker")));
+    assert!(
+        machine
+            .victims()
+            .iter()
+            .all(|name| name.starts_with("leaker"))
+    );
 }
 
 #[test]
 fn batch_pods_go_first_then_the_leak_then_steady_pods_over_their_request() {
     let mut machine = Machine::with_replicas();
-    let batch = Some(BatchPod { held: resources(1000, 2), ..BatchPod::default() });
-    machine.add(Pod { qos: Qos::BestEffort, ..pod("over", resources(0, 0)) }, 3, 0);
-    machine.add(Pod { has_local_data: true, ..pod("over, with data", resources(0, 0)) }, 4, 0);
-    machine.add(Pod { priority: 1000, ..leaker() }, 1, 100);
-    machine.add(Pod { batch, priority: 2000, ..pod("batch", resources(0, 0)) }, 1, 0).run(90);
-    assert_eq!(machine.first_candidates(), ["batch", "leaker", "over", "over, with data"]);
+    let batch = Some(BatchPod {
+        held: resources(1000, 2),
+        ..BatchPod::default()
+    });
+    machine.add(
+        Pod {
+            qos: Qos::BestEffort,
+            ..pod("over", resources(0, 0))
+        },
+        3,
+        0,
+    );
+    machine.add(
+        Pod {
+            has_local_data: true,
+            ..pod("over, with data", resources(0, 0))
+        },
+        4,
+        0,
+    );
+    machine.add(
+        Pod {
+            priority: 1000,
+            ..leaker()
+        },
+        1,
+        100,
+    );
+    machine
+        .add(
+            Pod {
+                batch,
+                priority: 2000,
+                ..pod("batch", resources(0, 0))
+            },
+            1,
+            0,
+        )
+        .run(90);
+    assert_eq!(
+        machine.first_candidates(),
+        ["batch", "leaker", "over", "over, with data"]
+    );
 }
 
 #[test]
 fn a_steady_pod_goes_when_the_node_fills_with_no_pod_past_its_request() {
     let mut machine = Machine::with_replicas();
-    machine.add(Pod { requests: resources(0, 30), ..protected_leaker() }, 1, 100).run(160);
+    machine
+        .add(
+            Pod {
+                requests: resources(0, 30),
+                ..protected_leaker()
+            },
+            1,
+            100,
+        )
+        .run(160);
     assert_eq!(machine.victims(), ["steady-1"]);
 }
 
 #[test]
 fn an_amplified_node_with_no_eviction_policy_is_tainted_and_loses_no_pod() {
     let mut machine = Machine::under(amplified());
-    machine.add(Pod { declared_evictable: true, ..leaker() }, 30, 100).run(200);
+    machine
+        .add(
+            Pod {
+                declared_evictable: true,
+                ..leaker()
+            },
+            30,
+            100,
+        )
+        .run(200);
     assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
     assert!(machine.orders.is_empty());
 }
 
 #[test]
 fn an_eviction_policy_can_be_tried_on_an_amplified_node_that_stays_guarded() {
-    let memory_pressure = Machine::with_replicas().view.rules.policy.observed().memory_pressure;
-    let mut machine = Machine::under(NodePolicy { memory_pressure, ..amplified() });
+    let memory_pressure = Machine::with_replicas()
+        .view
+        .rules
+        .policy
+        .observed()
+        .memory_pressure;
+    let mut machine = Machine::under(NodePolicy {
+        memory_pressure,
+        ..amplified()
+    });
     machine.add(leaker(), 30, 100).run(200);
     assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
     assert!(machine.orders.is_empty() && machine.messages(Action::Evict).len() == 1);
@@ -261,17 +415,35 @@ fn requests_that_fail_during_an_outage_do_not_halt_the_rule() {
 #[test]
 fn unanswered_requests_that_did_evict_halt_a_rule_that_does_not_help() {
     let mut machine = Machine::with_replicas();
-    machine.view.rules.policy.memory_pressure.as_mut().unwrap().rule.least_free = Bytes(100 * GIB);
+    machine
+        .view
+        .rules
+        .policy
+        .memory_pressure
+        .as_mut()
+        .unwrap()
+        .rule
+        .least_free = Bytes(100 * GIB);
     machine.answer = unanswered;
     for _ in 0..60 {
         machine.run(1);
         // Each victim is replaced at once, so the shortage stays the same.
-        let Some(order) = machine.orders.pop() else { continue };
-        machine.tenants.retain(|tenant| tenant.pod != order.candidates[0].pod);
+        let Some(order) = machine.orders.pop() else {
+            continue;
+        };
+        machine
+            .tenants
+            .retain(|tenant| tenant.pod != order.candidates[0].pod);
         let name = format!("{:?}", machine.clock.now);
         machine.add(pod(&name, resources(0, 10)), 8, 0);
     }
-    assert!(machine.governor.status().halted.contains_key(&Cause::MemoryPressure));
+    assert!(
+        machine
+            .governor
+            .status()
+            .halted
+            .contains_key(&Cause::MemoryPressure)
+    );
 }
 
 #[test]
@@ -291,7 +463,12 @@ fn an_emergency_does_not_wait_for_a_routine_eviction() {
         let gone_by = Some(machine.clock.wall + 30 * SECOND);
         Arc::make_mut(&mut machine.tenants[0].pod).gone_by = gone_by;
         machine.tenants[3].growth = Bytes(GIB);
-        let causes: Vec<_> = machine.run(4).orders.iter().map(|order| order.cause).collect();
+        let causes: Vec<_> = machine
+            .run(4)
+            .orders
+            .iter()
+            .map(|order| order.cause)
+            .collect();
         assert_eq!(causes, [Cause::CpuPressure, Cause::MemoryPressure]);
     }
 }

@@ -19,13 +19,21 @@ fn world() -> World {
         ..NodePolicy::default()
     });
     world.circumstances.confinements = [[NumaId(1)].into()].into();
-    for (name, on_each) in [("big", [15_000, 10]), ("filler", [0, 9000]), ("next", [0, 4000])] {
+    for (name, on_each) in [
+        ("big", [15_000, 10]),
+        ("filler", [0, 9000]),
+        ("next", [0, 4000]),
+    ] {
         world.add(
             pod(name, resources(0, 1)),
-            Resources { cpu: Millicores(0), memory: Bytes((on_each[0] + on_each[1]) * MIB) },
+            Resources {
+                cpu: Millicores(0),
+                memory: Bytes((on_each[0] + on_each[1]) * MIB),
+            },
         );
-        world.snapshot.pods.last_mut().unwrap().numa =
-            [0, 1].map(|id| (NumaId(id), Bytes(on_each[id as usize] * MIB))).into();
+        world.snapshot.pods.last_mut().unwrap().numa = [0, 1]
+            .map(|id| (NumaId(id), Bytes(on_each[id as usize] * MIB)))
+            .into();
     }
     world
 }
@@ -33,13 +41,25 @@ fn world() -> World {
 pub(super) fn numa_node(free_mib: u64, cache_mib: u64) -> NumaNode {
     let [total, free, min, low, cache] =
         [24_000, free_mib, 100, 120, cache_mib].map(|mib| Bytes(mib * MIB));
-    NumaNode { id: NumaId(1), total, free, min, low, cache }
+    NumaNode {
+        id: NumaId(1),
+        total,
+        free,
+        min,
+        low,
+        cache,
+    }
 }
 
 fn feed(world: &mut World, free_mib: &[u64]) {
     for free in free_mib {
-        world.snapshot.numa =
-            vec![NumaNode { id: NumaId(0), ..numa_node(5000, 0) }, numa_node(*free, 200)];
+        world.snapshot.numa = vec![
+            NumaNode {
+                id: NumaId(0),
+                ..numa_node(5000, 0)
+            },
+            numa_node(*free, 200),
+        ];
         world.cycle();
     }
 }
@@ -47,7 +67,10 @@ fn feed(world: &mut World, free_mib: &[u64]) {
 #[test]
 fn twelve_cycles_in_a_row_below_low_evict_the_pod_on_that_node() {
     let mut world = world();
-    feed(&mut world, &[[BELOW_LOW; 11].as_slice(), &[FINE], &[BELOW_LOW; 11]].concat());
+    feed(
+        &mut world,
+        &[[BELOW_LOW; 11].as_slice(), &[FINE], &[BELOW_LOW; 11]].concat(),
+    );
     assert!(world.evicted.is_empty() && !world.has(Taint::NumaPressure));
     feed(&mut world, &[BELOW_LOW]);
     assert!(world.evicted == ["filler"] && world.has(Taint::NumaPressure));
@@ -112,7 +135,10 @@ fn a_full_node_whose_pods_can_spill_over_is_no_pressure() {
     world.circumstances.confinements = [[NumaId(0), NumaId(1)].into(), [NumaId(0)].into()].into();
     feed(&mut world, &[BELOW_MIN; 50]);
     assert!(world.evicted.is_empty() && world.writes == 0);
-    world.snapshot.numa[0] = NumaNode { id: NumaId(0), ..numa_node(BELOW_LOW, 0) };
+    world.snapshot.numa[0] = NumaNode {
+        id: NumaId(0),
+        ..numa_node(BELOW_LOW, 0)
+    };
     world.run(2);
     assert_eq!(world.evicted, ["filler"]);
 }
@@ -120,7 +146,10 @@ fn a_full_node_whose_pods_can_spill_over_is_no_pressure() {
 #[test]
 fn an_ordinary_pod_matters_on_a_node_of_two_tebibytes() {
     let mut world = world();
-    world.snapshot.numa = vec![NumaNode { total: Bytes(2048 * GIB), ..numa_node(BELOW_MIN, 0) }];
+    world.snapshot.numa = vec![NumaNode {
+        total: Bytes(2048 * GIB),
+        ..numa_node(BELOW_MIN, 0)
+    }];
     world.run(2);
     assert_eq!(world.evicted, ["filler"]);
 }

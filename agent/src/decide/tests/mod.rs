@@ -33,16 +33,29 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 fn resources(millis: u64, gib: u64) -> Resources {
-    Resources { cpu: Millicores(millis), memory: Bytes(gib * GIB) }
+    Resources {
+        cpu: Millicores(millis),
+        memory: Bytes(gib * GIB),
+    }
 }
 
 fn governed<T>(rule: T) -> Option<Governed<T>> {
-    Some(Governed { source: Source::Flag("test".into()), observe: false, rule })
+    Some(Governed {
+        source: Source::Flag("test".into()),
+        observe: false,
+        rule,
+    })
 }
 
 fn pod(name: &str, requests: Resources) -> Pod {
     let started = Some(Timestamp::UNIX_EPOCH);
-    Pod { uid: PodUid(name.into()), name: name.into(), requests, started, ..Pod::default() }
+    Pod {
+        uid: PodUid(name.into()),
+        name: name.into(),
+        requests,
+        started,
+        ..Pod::default()
+    }
 }
 
 /// A node of ten allocatable cores and 40 GiB, whose API server does at once what it is told.
@@ -61,11 +74,18 @@ struct World {
 
 impl World {
     fn new(policy: NodePolicy) -> Self {
-        let real = Size { capacity: resources(12_000, 48), allocatable: resources(10_000, 40) };
+        let real = Size {
+            capacity: resources(12_000, 48),
+            allocatable: resources(10_000, 40),
+        };
         let snapshot = Snapshot {
             now: Moment(Duration::from_secs(1000)),
             wall: Timestamp::UNIX_EPOCH + Duration::from_secs(1_000_000),
-            node: Node { real, status: real, ..Node::default() },
+            node: Node {
+                real,
+                status: real,
+                ..Node::default()
+            },
             ..Snapshot::default()
         };
         let reviewer = Reviewer::default();
@@ -106,10 +126,15 @@ impl World {
         self.snapshot.now = self.snapshot.now + CYCLE;
         self.snapshot.wall += CYCLE;
         self.snapshot.best_effort_is_held_back = live(&self.policy.throttling).is_some();
-        let decisions = self.reviewer.review_in(&self.circumstances, &self.snapshot, &self.policy);
+        let decisions = self
+            .reviewer
+            .review_in(&self.circumstances, &self.snapshot, &self.policy);
         let before = self.snapshot.node.clone();
         decisions.node.imagine(&mut self.snapshot.node);
-        self.snapshot.node.taints.extend(&before.taints - self.reviewer.taints.claimed());
+        self.snapshot
+            .node
+            .taints
+            .extend(&before.taints - self.reviewer.taints.claimed());
         let after = &self.snapshot.node;
         self.writes += usize::from(before.taints != after.taints);
         self.writes +=

@@ -5,17 +5,29 @@ use crate::{
 };
 
 fn workload(kind: &str, name: &str) -> Workload {
-    Workload { namespace: "team".into(), kind: kind.into(), name: name.into() }
+    Workload {
+        namespace: "team".into(),
+        kind: kind.into(),
+        name: name.into(),
+    }
 }
 
 /// Pods of 4 cores and 8 GiB, each named after its workload.
 fn world(workloads: &[&str]) -> World {
     let rule = Amplification {
-        static_ratio: PerResource { cpu: Ratio(3.0), memory: Ratio(2.0) },
-        target_load: PerResource { cpu: Some(Share(0.8)), memory: Some(Share(0.9)) },
+        static_ratio: PerResource {
+            cpu: Ratio(3.0),
+            memory: Ratio(2.0),
+        },
+        target_load: PerResource {
+            cpu: Some(Share(0.8)),
+            memory: Some(Share(0.9)),
+        },
     };
-    let mut world =
-        World::new(NodePolicy { amplification: governed(rule), ..NodePolicy::default() });
+    let mut world = World::new(NodePolicy {
+        amplification: governed(rule),
+        ..NodePolicy::default()
+    });
     world.set_use(resources(0, 0));
     workloads.iter().for_each(|name| join(&mut world, name));
     world
@@ -23,7 +35,10 @@ fn world(workloads: &[&str]) -> World {
 
 fn join(world: &mut World, name: &str) {
     world.add(
-        Pod { workload: workload("Deployment", name), ..pod(name, resources(4000, 8)) },
+        Pod {
+            workload: workload("Deployment", name),
+            ..pod(name, resources(4000, 8))
+        },
         resources(0, 4),
     );
 }
@@ -49,7 +64,11 @@ fn live(
 
 /// Each is busy for half of the day, while the other rests.
 fn shifts(name: &str, slot: usize) -> u64 {
-    if (slot % DAY < DAY / 2) == (name == "day") { 3000 } else { 1000 }
+    if (slot % DAY < DAY / 2) == (name == "day") {
+        3000
+    } else {
+        1000
+    }
 }
 
 #[test]
@@ -78,9 +97,14 @@ fn history_follows_the_workload_as_pods_leave_and_arrive() {
     live(&mut world, 2 * DAY, shifts);
     world.remove("night");
     assert_eq!(live(&mut world, 0, shifts).cpu.formula.usage, 3000.0);
-    ["night", "night", "stranger"].into_iter().for_each(|name| join(&mut world, name));
+    ["night", "night", "stranger"]
+        .into_iter()
+        .for_each(|name| join(&mut world, name));
     let cpu = live(&mut world, 0, shifts).cpu;
-    assert_eq!((cpu.known_pods, cpu.formula.usage.round()), (3, 7000.0 + 1333.0));
+    assert_eq!(
+        (cpu.known_pods, cpu.formula.usage.round()),
+        (3, 7000.0 + 1333.0)
+    );
 }
 
 #[test]
@@ -89,7 +113,13 @@ fn a_stranger_counts_by_what_it_has_shown_and_by_what_it_has_not() {
         let mut world = world(&["day", "night"]);
         live(&mut world, 2 * DAY, shifts);
         join(&mut world, "stranger");
-        let used = |name: &str, slot| if name == "stranger" { stranger(slot) } else { 1000 };
+        let used = |name: &str, slot| {
+            if name == "stranger" {
+                stranger(slot)
+            } else {
+                1000
+            }
+        };
         (live(&mut world, slots, used).cpu.formula.usage - 4000.0).round()
     };
     assert_eq!(added(12, |slot| if slot == 0 { 3600 } else { 10 }), 2400.0);
@@ -101,10 +131,14 @@ fn a_stranger_counts_by_what_it_has_shown_and_by_what_it_has_not() {
 fn a_single_spike_is_discounted_and_forgotten_after_a_week() {
     let mut world = world(&["a"]);
     let peak = |world: &mut World, slots, spike| {
-        live(world, slots, |_, slot| if Some(slot) == spike { 4000 } else { 2000 })
-            .cpu
-            .formula
-            .usage
+        live(
+            world,
+            slots,
+            |_, slot| if Some(slot) == spike { 4000 } else { 2000 },
+        )
+        .cpu
+        .formula
+        .usage
     };
     assert_eq!(peak(&mut world, 3 * DAY, Some(2 * DAY + 100)), 3400.0);
     assert_eq!(peak(&mut world, 7 * DAY, None), 2000.0);
@@ -113,7 +147,11 @@ fn a_single_spike_is_discounted_and_forgotten_after_a_week() {
 #[test]
 fn lost_history_holds_the_last_predicted_ratio_for_a_day() {
     let mut world = world(&["a"]);
-    world.snapshot.node.annotations.insert(names::predicted_ratio(Resource::Cpu), "1.20".into());
+    world
+        .snapshot
+        .node
+        .annotations
+        .insert(names::predicted_ratio(Resource::Cpu), "1.20".into());
     assert_eq!(live(&mut world, DAY, |_, _| 100).cpu.ratio(), Ratio(1.2));
     assert!((11_500..=12_000).contains(&world.allocatable().cpu.0));
     assert_eq!(live(&mut world, 2, |_, _| 100).cpu.held, None);
@@ -136,7 +174,9 @@ fn a_few_samples_a_day_apart_are_history_only_for_a_job() {
     for (kind, peak) in [("Deployment", None), ("CronJob", Some(700.0))] {
         let workload = workload(kind, "a");
         for (slot, used) in [(0, 700.0), (1, 500.0), (DAY as i64, 600.0)] {
-            history.series_mut(&workload).record(Resource::Cpu, Slot(slot), used);
+            history
+                .series_mut(&workload)
+                .record(Resource::Cpu, Slot(slot), used);
         }
         let week = history.week(&workload, Resource::Cpu, Slot(DAY as i64));
         assert_eq!(week.map(|week| week[100]), peak);
@@ -148,10 +188,15 @@ fn history_is_bounded_and_keeps_the_workloads_that_are_still_here() {
     let (mut history, steady) = (History::default(), workload("Deployment", "steady"));
     for n in 0..5000 {
         for workload in [&steady, &workload("Job", &n.to_string())] {
-            history.series_mut(workload).record(Resource::Cpu, Slot(n), 1.0);
+            history
+                .series_mut(workload)
+                .record(Resource::Cpu, Slot(n), 1.0);
         }
     }
     let at = |slot| history.at(&steady, Resource::Cpu, Slot(slot));
-    assert_eq!((at(4999 - 7 * DAY as i64), at(4999 - 8 * DAY as i64)), (Some(1.0), None));
+    assert_eq!(
+        (at(4999 - 7 * DAY as i64), at(4999 - 8 * DAY as i64)),
+        (Some(1.0), None)
+    );
     assert_eq!(Vec::from(history).len(), MAX_WORKLOADS);
 }

@@ -21,11 +21,17 @@ pub(super) fn pressured(scope: Scope) -> World {
         cooldown,
         victims: Victims::within(scope),
     };
-    World::new(NodePolicy { cpu_pressure: governed(rule), ..NodePolicy::default() })
+    World::new(NodePolicy {
+        cpu_pressure: governed(rule),
+        ..NodePolicy::default()
+    })
 }
 
 fn evictable(name: &str) -> Pod {
-    Pod { declared_evictable: true, ..pod(name, resources(100, 1)) }
+    Pod {
+        declared_evictable: true,
+        ..pod(name, resources(100, 1))
+    }
 }
 
 fn with_two_victims() -> World {
@@ -109,17 +115,29 @@ fn the_load_average_counts_unless_best_effort_pods_are_throttled() {
         world.policy.throttling = governed(throttling()).filter(|_| throttled);
         world.snapshot.load_average = Some(load);
         feed(&mut world, &[3000; 10]);
-        assert_eq!((world.has(Taint::CpuPressure), world.evicted.len()), (tainted, evictions));
+        assert_eq!(
+            (world.has(Taint::CpuPressure), world.evicted.len()),
+            (tainted, evictions)
+        );
     }
 }
 
 #[test]
 fn exclusive_cores_can_be_left_out() {
     let mut world = with_two_victims();
-    world.policy.cpu_pressure.as_mut().unwrap().rule.shared_cores_only = true;
+    world
+        .policy
+        .cpu_pressure
+        .as_mut()
+        .unwrap()
+        .rule
+        .shared_cores_only = true;
     world.snapshot.static_cpu_manager = true;
-    let pinned =
-        Pod { wants_whole_cores: true, requests: resources(5000, 1), ..evictable("pinned") };
+    let pinned = Pod {
+        wants_whole_cores: true,
+        requests: resources(5000, 1),
+        ..evictable("pinned")
+    };
     world.add(pinned, resources(5000, 1));
     feed(&mut world, &[8999; 10]);
     assert!(world.evicted.is_empty());
@@ -140,21 +158,75 @@ fn a_missing_reading_never_evicts() {
 fn exempt_pods_are_filtered_out_before_ranking() {
     let mut world = pressured(Scope::All);
     let big = resources(3000, 1);
-    world.add(Pod { daemon_set: Some("logs".into()), ..evictable("daemon") }, big);
-    world.add(Pod { mirror: true, ..evictable("static") }, big);
-    world.add(Pod { critical: true, ..evictable("critical") }, big);
-    world.add(Pod { gone_by: Some(Timestamp::MAX), ..evictable("leaving") }, big);
-    world.add(Pod { qos: Qos::BestEffort, ..evictable("too small") }, resources(10, 1));
-    world.add(Pod { qos: Qos::Guaranteed, priority: -5, ..evictable("5") }, big);
-    world.add(Pod { priority: 10, ..evictable("4") }, big);
+    world.add(
+        Pod {
+            daemon_set: Some("logs".into()),
+            ..evictable("daemon")
+        },
+        big,
+    );
+    world.add(
+        Pod {
+            mirror: true,
+            ..evictable("static")
+        },
+        big,
+    );
+    world.add(
+        Pod {
+            critical: true,
+            ..evictable("critical")
+        },
+        big,
+    );
+    world.add(
+        Pod {
+            gone_by: Some(Timestamp::MAX),
+            ..evictable("leaving")
+        },
+        big,
+    );
+    world.add(
+        Pod {
+            qos: Qos::BestEffort,
+            ..evictable("too small")
+        },
+        resources(10, 1),
+    );
+    world.add(
+        Pod {
+            qos: Qos::Guaranteed,
+            priority: -5,
+            ..evictable("5")
+        },
+        big,
+    );
+    world.add(
+        Pod {
+            priority: 10,
+            ..evictable("4")
+        },
+        big,
+    );
     world.add(evictable("3"), resources(500, 1));
     world.add(pod("2", resources(1, 1)), resources(900, 1));
-    world.add(Pod { qos: Qos::BestEffort, priority: 99, ..evictable("1") }, resources(100, 1));
+    world.add(
+        Pod {
+            qos: Qos::BestEffort,
+            priority: 99,
+            ..evictable("1")
+        },
+        resources(100, 1),
+    );
     world.evicts = false;
     feed(&mut world, &[HIGH; 8]);
     let order = world.cycle().eviction.unwrap();
     assert_eq!(
-        order.candidates.iter().map(|each| each.pod.name.as_str()).collect::<String>(),
+        order
+            .candidates
+            .iter()
+            .map(|each| each.pod.name.as_str())
+            .collect::<String>(),
         "12345"
     );
 }
@@ -162,15 +234,38 @@ fn exempt_pods_are_filtered_out_before_ranking() {
 #[test]
 fn a_policys_own_ranking_replaces_the_default() {
     let mut world = pressured(Scope::All);
-    let label = Rank::Label { key: "tier".into(), values: vec!["gold".into(), "bronze".into()] };
-    world.policy.cpu_pressure.as_mut().unwrap().rule.victims.ranking = vec![label];
-    for (name, tier, millis) in
-        [("c", "gold", 900), ("a", "bronze", 200), ("b", "bronze", 100), ("d", "none", 5000)]
-    {
+    let label = Rank::Label {
+        key: "tier".into(),
+        values: vec!["gold".into(), "bronze".into()],
+    };
+    world
+        .policy
+        .cpu_pressure
+        .as_mut()
+        .unwrap()
+        .rule
+        .victims
+        .ranking = vec![label];
+    for (name, tier, millis) in [
+        ("c", "gold", 900),
+        ("a", "bronze", 200),
+        ("b", "bronze", 100),
+        ("d", "none", 5000),
+    ] {
         let labels = [("tier".into(), tier.into())].into();
-        world.add(Pod { labels, priority: millis as i32, ..evictable(name) }, resources(millis, 1));
+        world.add(
+            Pod {
+                labels,
+                priority: millis as i32,
+                ..evictable(name)
+            },
+            resources(millis, 1),
+        );
     }
-    feed(&mut world, &[9800, 9400, 9000, 8600].map(|millis| [millis; 55]).concat());
+    feed(
+        &mut world,
+        &[9800, 9400, 9000, 8600].map(|millis| [millis; 55]).concat(),
+    );
     assert_eq!(world.evicted.concat(), "abcd");
 }
 
@@ -179,10 +274,20 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
     let mut world = pressured(Scope::All);
     (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
     feed(&mut world, &[9000; 8 + 3 * 60 + 719]);
-    let halts = world.notes.iter().filter(|note| note.message.contains("have not helped"));
+    let halts = world
+        .notes
+        .iter()
+        .filter(|note| note.message.contains("have not helped"));
     assert_eq!((world.evicted.len(), halts.count()), (3, 1));
     assert!(world.has(Taint::CpuPressure));
-    assert!(world.reviewer.evictions.futility.halted(world.snapshot.now).eq([Cause::CpuPressure]));
+    assert!(
+        world
+            .reviewer
+            .evictions
+            .futility
+            .halted(world.snapshot.now)
+            .eq([Cause::CpuPressure])
+    );
     feed(&mut world, &[9000]);
     assert_eq!(world.evicted.len(), 4);
 }
@@ -191,7 +296,10 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
 fn pressure_that_each_eviction_ends_stops_no_rule() {
     let mut world = pressured(Scope::All);
     (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
-    feed(&mut world, &[[9000; 10].as_slice(), &[LOW; 60]].concat().repeat(9));
+    feed(
+        &mut world,
+        &[[9000; 10].as_slice(), &[LOW; 60]].concat().repeat(9),
+    );
     assert_eq!(world.evicted.len(), 9);
 }
 
@@ -201,32 +309,62 @@ fn with_nothing_in_scope_the_node_is_tainted_and_a_note_says_why() {
     world.add(pod("unmarked", resources(100, 1)), resources(8000, 1));
     feed(&mut world, &[HIGH; 30]);
     assert!(world.has(Taint::CpuPressure) && world.evicted.is_empty());
-    assert_eq!(world.notes.iter().filter(|note| note.action == Action::NothingToEvict).count(), 1);
+    assert_eq!(
+        world
+            .notes
+            .iter()
+            .filter(|note| note.action == Action::NothingToEvict)
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
     let (mut observing, mut paused) = (with_two_victims(), with_two_victims());
     observing.policy = observing.policy.observed();
-    paused.snapshot.node.annotations.insert(crate::model::names::PAUSED.into(), "true".into());
+    paused
+        .snapshot
+        .node
+        .annotations
+        .insert(crate::model::names::PAUSED.into(), "true".into());
     for world in [&mut observing, &mut paused] {
         feed(world, &[HIGH; 30]);
         assert!(world.evicted.is_empty() && world.writes == 0);
     }
-    let said: Vec<_> = observing.notes.iter().map(|note| (note.action, note.observed)).collect();
+    let said: Vec<_> = observing
+        .notes
+        .iter()
+        .map(|note| (note.action, note.observed))
+        .collect();
     assert_eq!(said, [(Action::Taint, true), (Action::Evict, true)]);
     let totals = observing.reviewer.trial;
-    assert_eq!((totals.seconds, totals.tainted_seconds, totals.evictions), (150.0, 115.0, 1));
+    assert_eq!(
+        (totals.seconds, totals.tainted_seconds, totals.evictions),
+        (150.0, 115.0, 1)
+    );
 }
 
 #[test]
 fn a_drain_takes_the_least_important_pods_that_help_and_would_come_back() {
     let mut world = World::new(NodePolicy::default());
-    let bare = crate::model::Workload { kind: "Pod".into(), ..Default::default() };
+    let bare = crate::model::Workload {
+        kind: "Pod".into(),
+        ..Default::default()
+    };
     for pod in [
-        Pod { workload: bare, ..pod("bare", resources(3000, 0)) },
-        Pod { daemon_set: Some("logs".into()), ..pod("daemon", resources(3000, 0)) },
-        Pod { priority: 9, ..pod("c", resources(3000, 0)) },
+        Pod {
+            workload: bare,
+            ..pod("bare", resources(3000, 0))
+        },
+        Pod {
+            daemon_set: Some("logs".into()),
+            ..pod("daemon", resources(3000, 0))
+        },
+        Pod {
+            priority: 9,
+            ..pod("c", resources(3000, 0))
+        },
         pod("memory only", resources(0, 1)),
         pod("b", resources(500, 0)),
         pod("a", resources(2000, 0)),
@@ -239,18 +377,30 @@ fn a_drain_takes_the_least_important_pods_that_help_and_would_come_back() {
             .map(|each| each.pod.name.clone())
             .collect::<String>()
     };
-    assert_eq!((drain::excess(&world.snapshot), order(&world)), (resources(1500, 0), "abc".into()));
+    assert_eq!(
+        (drain::excess(&world.snapshot), order(&world)),
+        (resources(1500, 0), "abc".into())
+    );
     Arc::make_mut(&mut world.snapshot.pods[5].pod).gone_by = Some(Timestamp::MAX);
     assert_eq!(order(&world), "");
 }
 
 fn marked() -> World {
-    let both = |cpu, memory| PerResource { cpu: Share(cpu), memory: Share(memory) };
-    let rule = Watermarks { high: both(0.8, 0.6), low: both(0.3, 0.3) };
+    let both = |cpu, memory| PerResource {
+        cpu: Share(cpu),
+        memory: Share(memory),
+    };
+    let rule = Watermarks {
+        high: both(0.8, 0.6),
+        low: both(0.3, 0.3),
+    };
     let mut world = with_two_victims();
     world.policy.watermarks = governed(rule);
-    let offline =
-        Pod { volcano_best_effort: true, qos: Qos::BestEffort, ..pod("offline", resources(0, 0)) };
+    let offline = Pod {
+        volcano_best_effort: true,
+        qos: Qos::BestEffort,
+        ..pod("offline", resources(0, 0))
+    };
     world.add(offline, resources(1000, 1));
     world
 }

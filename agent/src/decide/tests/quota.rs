@@ -69,8 +69,14 @@ impl Loop {
                     contention,
                     ..CpuSignal::default()
                 };
-                let signal =
-                    if self.blind { CpuSignal { now, ..CpuSignal::default() } } else { seen };
+                let signal = if self.blind {
+                    CpuSignal {
+                        now,
+                        ..CpuSignal::default()
+                    }
+                } else {
+                    seen
+                };
                 self.decision = self.throttle.step(&signal, REAL, self.policy.as_ref());
                 self.wakeups += 1;
                 self.writes
@@ -98,45 +104,72 @@ fn the_budget_is_the_threshold_less_online_use_down_to_the_floor() {
 fn a_step_up_is_cut_whole_in_one_write_within_a_few_ticks() {
     let mut node = Loop::settled(throttling(), 300);
     node.run(3000, |_| 1300);
-    assert!(matches!(node.writes[..], [(..=16, Some(300))]), "{:?}", node.writes);
+    assert!(
+        matches!(node.writes[..], [(..=16, Some(300))]),
+        "{:?}",
+        node.writes
+    );
 }
 
 #[test]
 fn raises_obey_the_recovery_limit_and_come_a_period_apart() {
     let mut node = Loop::settled(throttling(), 1000);
     node.run(2000, |_| 0);
-    let quotas: Vec<_> =
-        [600].into_iter().chain(node.writes.iter().filter_map(|write| write.1)).collect();
+    let quotas: Vec<_> = [600]
+        .into_iter()
+        .chain(node.writes.iter().filter_map(|write| write.1))
+        .collect();
     assert!(
-        quotas.windows(2).all(|pair| pair[0] < pair[1] && pair[1] <= pair[0] * 11 / 10),
+        quotas
+            .windows(2)
+            .all(|pair| pair[0] < pair[1] && pair[1] <= pair[0] * 11 / 10),
         "{quotas:?}"
     );
-    assert!(node.writes.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 100));
+    assert!(
+        node.writes
+            .windows(2)
+            .all(|pair| pair[1].0 - pair[0].0 >= 100)
+    );
     assert_eq!(node.quota(), Some(1600));
 }
 
 #[test]
 fn a_quiet_node_is_looked_at_once_a_second_and_jitter_is_not_written() {
     let mut random = SmallRng::seed_from_u64(3);
-    let mut node = Loop::settled(Throttling { jitter: Share(0.03), ..throttling() }, 500);
+    let mut node = Loop::settled(
+        Throttling {
+            jitter: Share(0.03),
+            ..throttling()
+        },
+        500,
+    );
     node.run(60_000, |_| random.random_range(300..=700));
     assert_eq!((node.wakeups, node.writes.len()), (60, 0));
 }
 
 #[test]
 fn bursts_neither_starve_best_effort_work_nor_swing_the_quota() {
-    for (on, period, height) in
-        [(48, 200, 1000), (32, 500, 2000), (100, 200, 1000), (200, 700, 1000)]
-    {
+    for (on, period, height) in [
+        (48, 200, 1000),
+        (32, 500, 2000),
+        (100, 200, 1000),
+        (200, 700, 1000),
+    ] {
         let mut node = Loop::settled(throttling(), 0);
         let bursts = |ms| if ms % period < on { height } else { 0 };
         node.run(14_000, bursts);
         node.writes.clear();
         let (mean, ideal) = (node.run(560_000, bursts), 1600 - height * on / period);
-        assert!(mean.abs_diff(ideal) < ideal / 30, "{on} ms in {period}: {mean} for {ideal}");
+        assert!(
+            mean.abs_diff(ideal) < ideal / 30,
+            "{on} ms in {period}: {mean} for {ideal}"
+        );
         // The slack wears off now and then, which costs one cut.
         let quotas: Vec<_> = node.writes.iter().filter_map(|write| write.1).collect();
-        let swings = quotas.windows(2).filter(|pair| pair[1] < pair[0] * 9 / 10).count();
+        let swings = quotas
+            .windows(2)
+            .filter(|pair| pair[1] < pair[0] * 9 / 10)
+            .count();
         assert!(swings <= 9, "{on} ms in {period}: {swings} swings");
     }
 }
@@ -145,7 +178,9 @@ fn bursts_neither_starve_best_effort_work_nor_swing_the_quota() {
 fn after_bursts_a_step_is_cut_soon_after_it_has_outlasted_one() {
     for (on, period, calm) in [(48, 200, 0), (48, 200, 300), (100, 400, 0), (200, 700, 0)] {
         let mut node = Loop::settled(throttling(), calm);
-        node.run(10 * period, |ms| calm + if ms % period < on { 1000 } else { 0 });
+        node.run(10 * period, |ms| {
+            calm + if ms % period < on { 1000 } else { 0 }
+        });
         node.writes.clear();
         node.run(1000, |_| calm + 1000);
         let cut = node.writes.iter().find(|write| write.1 <= Some(700 - calm));
@@ -182,7 +217,13 @@ fn a_missing_reading_never_raises_the_quota() {
 #[test]
 fn the_guard_tightens_while_online_pods_wait_and_then_lets_go() {
     for (threshold, relaxed) in [(Some(Share(0.8)), Some(1100)), (None, None)] {
-        let mut node = Loop::settled(Throttling { threshold, ..throttling() }, 500);
+        let mut node = Loop::settled(
+            Throttling {
+                threshold,
+                ..throttling()
+            },
+            500,
+        );
         assert_eq!(node.quota(), relaxed);
         node.delay = Duration::from_millis(3);
         node.run(8000, |_| 500);
@@ -207,6 +248,9 @@ fn the_guard_lets_go_of_a_wait_that_it_cannot_shorten_and_of_no_other() {
             node.run(1000, |_| 500)
         });
         let mean = quotas.sum::<u64>() / 280;
-        assert!(if squeezed { mean < 150 } else { mean > 1000 }, "{micros_a_core}: {mean}");
+        assert!(
+            if squeezed { mean < 150 } else { mean > 1000 },
+            "{micros_a_core}: {mean}"
+        );
     }
 }

@@ -7,9 +7,18 @@ use crate::{
 };
 
 fn amplified() -> World {
-    let static_ratio = PerResource { cpu: Ratio(2.0), memory: Ratio(1.0) };
-    let amplification = governed(Amplification { static_ratio, target_load: Default::default() });
-    World::new(NodePolicy { amplification, ..NodePolicy::default() })
+    let static_ratio = PerResource {
+        cpu: Ratio(2.0),
+        memory: Ratio(1.0),
+    };
+    let amplification = governed(Amplification {
+        static_ratio,
+        target_load: Default::default(),
+    });
+    World::new(NodePolicy {
+        amplification,
+        ..NodePolicy::default()
+    })
 }
 
 fn said(world: &World) -> Vec<Action> {
@@ -24,7 +33,10 @@ fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
     assert!(world.reviewer.taints.reasons()[&Taint::Load].contains("rising"));
     world.cycle();
     assert!(!world.has(Taint::Load));
-    assert_eq!(said(&world), [Action::Amplify, Action::Taint, Action::Untaint]);
+    assert_eq!(
+        said(&world),
+        [Action::Amplify, Action::Taint, Action::Untaint]
+    );
 }
 
 #[test]
@@ -41,13 +53,32 @@ fn a_rise_that_admission_does_not_carry_closes_the_node_for_half_a_minute_at_mos
 #[test]
 fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_leaves_the_node_open()
 {
-    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
-    for mut world in [amplified(), World::new(NodePolicy { batch, ..NodePolicy::default() })] {
+    let batch = governed(Batch {
+        share: PerResource {
+            cpu: Some(Share(0.5)),
+            memory: None,
+        },
+    });
+    for mut world in [
+        amplified(),
+        World::new(NodePolicy {
+            batch,
+            ..NodePolicy::default()
+        }),
+    ] {
         world.set_use(resources(0, 0));
         let untouched = world.snapshot.node.clone();
         let closed = (0..300).filter(|_| {
-            let NodeIntent { size, batch, taints, .. } = world.cycle().node;
-            world.snapshot.node = Node { taints: taints.clone(), ..untouched.clone() };
+            let NodeIntent {
+                size,
+                batch,
+                taints,
+                ..
+            } = world.cycle().node;
+            world.snapshot.node = Node {
+                taints: taints.clone(),
+                ..untouched.clone()
+            };
             let rises = matches!(size, SizeIntent::Amplified(to) if to.size != untouched.real);
             assert!(!taints.is_empty() || (!rises && batch.is_none()));
             !taints.is_empty()
@@ -58,13 +89,25 @@ fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_lea
 
 #[test]
 fn a_late_return_to_the_real_size_cuts_nothing() {
-    let size =
-        |millis| Size { capacity: resources(12_000, 48), allocatable: resources(millis, 40) };
-    let batch = Some(PerResource { cpu: Some(2000), memory: None });
-    let intent = NodeIntent { size: SizeIntent::Real, ..NodeIntent::default() };
+    let size = |millis| Size {
+        capacity: resources(12_000, 48),
+        allocatable: resources(millis, 40),
+    };
+    let batch = Some(PerResource {
+        cpu: Some(2000),
+        memory: None,
+    });
+    let intent = NodeIntent {
+        size: SizeIntent::Real,
+        ..NodeIntent::default()
+    };
     for (real, written) in [(10_000, SizeIntent::Real), (9000, SizeIntent::Keep)] {
-        let node =
-            Node { real: size(real), amplified: Some(size(10_000)), batch, ..Node::default() };
+        let node = Node {
+            real: size(real),
+            amplified: Some(size(10_000)),
+            batch,
+            ..Node::default()
+        };
         let safe = intent.safe_for(&node, false, Resources::default());
         assert_eq!((safe.size, safe.batch), (written, batch));
     }
@@ -72,46 +115,91 @@ fn a_late_return_to_the_real_size_cuts_nothing() {
 
 #[test]
 fn a_late_intent_cuts_no_batch_resources_on_a_node_that_is_open() {
-    let offer = |millis| Some(PerResource { cpu: Some(millis), memory: None });
-    let intent = NodeIntent { batch: offer(1000), ..NodeIntent::default() };
+    let offer = |millis| {
+        Some(PerResource {
+            cpu: Some(millis),
+            memory: None,
+        })
+    };
+    let intent = NodeIntent {
+        batch: offer(1000),
+        ..NodeIntent::default()
+    };
     for (was_closed, is_closed, written) in
         [(true, true, 1000), (true, false, 2000), (false, true, 2000)]
     {
         let taints = is_closed.then_some(Taint::Load).into_iter().collect();
-        let node = Node { batch: offer(2000), taints, ..Node::default() };
-        assert_eq!(intent.safe_for(&node, was_closed, Resources::default()).batch, offer(written));
+        let node = Node {
+            batch: offer(2000),
+            taints,
+            ..Node::default()
+        };
+        assert_eq!(
+            intent
+                .safe_for(&node, was_closed, Resources::default())
+                .batch,
+            offer(written)
+        );
     }
 }
 
 #[test]
 fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
-    let batch = governed(Batch { share: PerResource { cpu: Some(Share(0.5)), memory: None } });
-    let mut world = World::new(NodePolicy { batch, ..NodePolicy::default() });
+    let batch = governed(Batch {
+        share: PerResource {
+            cpu: Some(Share(0.5)),
+            memory: None,
+        },
+    });
+    let mut world = World::new(NodePolicy {
+        batch,
+        ..NodePolicy::default()
+    });
     world.set_use(resources(0, 0));
     let step = |world: &mut World| {
         world.cycle();
         (world.has(Taint::Load), world.snapshot.node.batch.is_some())
     };
-    assert_eq!([(); 2].map(|()| step(&mut world)), [(true, true), (false, true)]);
+    assert_eq!(
+        [(); 2].map(|()| step(&mut world)),
+        [(true, true), (false, true)]
+    );
     world.policy.batch = None;
     let steps = [(); 4].map(|()| step(&mut world));
-    assert_eq!(steps, [(true, true), (true, true), (true, false), (false, false)]);
+    assert_eq!(
+        steps,
+        [(true, true), (true, true), (true, false), (false, false)]
+    );
 }
 
 #[test]
 fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_closed_for_two_minutes() {
     for (mut world, cycles) in [(amplified(), 23), (World::new(NodePolicy::default()), 0)] {
         world.run(5);
-        let rejection = Rejection { at: world.snapshot.wall, pod: "team/pinned".into() };
+        let rejection = Rejection {
+            at: world.snapshot.wall,
+            pod: "team/pinned".into(),
+        };
         world.circumstances.rejection = Some(rejection);
-        assert_eq!((0..60).filter(|_| world.cycle().node.taints.len() == 1).count(), cycles);
+        assert_eq!(
+            (0..60)
+                .filter(|_| world.cycle().node.taints.len() == 1)
+                .count(),
+            cycles
+        );
     }
 }
 
 fn with_watermarks() -> World {
     let both = |share| PerResource::from_fn(|_| Share(share));
-    let watermarks = governed(Watermarks { high: both(0.8), low: both(0.3) });
-    World::new(NodePolicy { watermarks, ..NodePolicy::default() })
+    let watermarks = governed(Watermarks {
+        high: both(0.8),
+        low: both(0.3),
+    });
+    World::new(NodePolicy {
+        watermarks,
+        ..NodePolicy::default()
+    })
 }
 
 #[test]
@@ -143,10 +231,17 @@ fn a_taint_from_before_a_restart_goes_with_a_note() {
 #[test]
 fn a_taint_that_another_policy_takes_over_is_explained_again() {
     let (mut taints, mut notes) = (Taints::default(), Vec::new());
-    for (reason, policy) in [("a cut", "size"), ("a deeper cut", "size"), ("the load", "line")] {
+    for (reason, policy) in [
+        ("a cut", "size"),
+        ("a deeper cut", "size"),
+        ("the load", "line"),
+    ] {
         let call = crate::decide::taints::Call::hold(reason, Some(&Source::Flag(policy.into())));
         taints.settle(Taint::Load, &[call], Moment::default(), &mut notes);
     }
     let said: Vec<_> = notes.iter().map(|note| note.message.as_str()).collect();
-    assert_eq!(said, ["plimsoll.dev/load: a cut", "plimsoll.dev/load: the load"]);
+    assert_eq!(
+        said,
+        ["plimsoll.dev/load: a cut", "plimsoll.dev/load: the load"]
+    );
 }

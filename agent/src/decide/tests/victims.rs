@@ -25,9 +25,21 @@ fn node_with_protected_pods() -> World {
     let mut world = pressured(Scope::All);
     for object in [
         bare,
-        replica("stays: karpenter", json!({"karpenter.sh/do-not-disrupt": "true"}), json!([])),
-        replica("stays: autoscaler", json!({safe_to_evict: "false"}), json!([])),
-        replica("stays: katalyst", json!({"katalyst.kubewharf.io/evictable": "false"}), json!([])),
+        replica(
+            "stays: karpenter",
+            json!({"karpenter.sh/do-not-disrupt": "true"}),
+            json!([]),
+        ),
+        replica(
+            "stays: autoscaler",
+            json!({safe_to_evict: "false"}),
+            json!([]),
+        ),
+        replica(
+            "stays: katalyst",
+            json!({"katalyst.kubewharf.io/evictable": "false"}),
+            json!([]),
+        ),
         replica("stays: data", json!({}), scratch.clone()),
         replica("goes: plain", json!({}), json!([])),
         replica("goes: scratch", json!({safe_to_evict: "true"}), scratch),
@@ -39,7 +51,10 @@ fn node_with_protected_pods() -> World {
 }
 
 fn names(candidates: &[Candidate]) -> Vec<&str> {
-    candidates.iter().map(|candidate| candidate.pod.name.as_str()).collect()
+    candidates
+        .iter()
+        .map(|candidate| candidate.pod.name.as_str())
+        .collect()
 }
 
 #[test]

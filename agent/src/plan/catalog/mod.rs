@@ -18,11 +18,20 @@ pub fn read(input: Input) -> Result<Vec<Offering>> {
     let (origin, mut offerings, mut seen) = (input.origin.clone(), Vec::new(), BTreeSet::new());
     let add = |listing: Listing| {
         if !seen.insert((listing.name.to_owned(), listing.zone.map(String::from))) {
-            bail!("{} is listed twice; remove one, or add a zone column", quoted(listing.name));
+            bail!(
+                "{} is listed twice; remove one, or add a zone column",
+                quoted(listing.name)
+            );
         }
         let is_plausible = listing.cores > 0.0 && listing.mib >= 64.0;
-        ensure!(is_plausible, "the size is too small; write vcpu in cores and memory_mib in MiB");
-        ensure!(listing.mib < 1e8, "the size is too large; write memory_mib in MiB, not bytes");
+        ensure!(
+            is_plausible,
+            "the size is too small; write vcpu in cores and memory_mib in MiB"
+        );
+        ensure!(
+            listing.mib < 1e8,
+            "the size is too large; write memory_mib in MiB, not bytes"
+        );
         ensure!(
             seen.len() <= MAX_OFFERINGS,
             "there are more than the limit of {MAX_OFFERINGS} offerings; split the file"

@@ -41,13 +41,20 @@ type Details<'a> = [Option<&'a str>; 6];
 fn machines(mut add: impl FnMut(Listing) -> Result<()>) -> impl FnMut(Details, f64) -> Result<()> {
     let mut region = None;
     move |[name, cores, memory, arch, gpus, place], price| {
-        let size =
-            cores.and_then(|it| it.parse().ok()).zip(memory.and_then(|it| with_unit(it, MEMORY)));
+        let size = cores
+            .and_then(|it| it.parse().ok())
+            .zip(memory.and_then(|it| with_unit(it, MEMORY)));
         let Some((name, (cores, mib))) = name.zip(size).filter(|_| price > 0.0) else {
             return Ok(());
         };
-        let is_alone = region.get_or_insert_with(|| place.map(String::from)).as_deref() == place;
-        ensure!(is_alone, "this offer file has several regions; give the one for yours");
+        let is_alone = region
+            .get_or_insert_with(|| place.map(String::from))
+            .as_deref()
+            == place;
+        ensure!(
+            is_alone,
+            "this offer file has several regions; give the one for yours"
+        );
         let gpus = gpus.and_then(|it| it.parse().ok()).unwrap_or(0);
         add(Listing {
             name,
@@ -62,12 +69,17 @@ fn machines(mut add: impl FnMut(Listing) -> Result<()>) -> impl FnMut(Details, f
 }
 
 pub fn read_csv(mut csv: CsvFile, add: impl FnMut(Listing) -> Result<()>) -> Result<()> {
-    let filters =
-        PLAIN.map(|it| (it.0, it.2)).into_iter().chain([("termtype", "OnDemand"), ("unit", "Hrs")]);
+    let filters = PLAIN
+        .map(|it| (it.0, it.2))
+        .into_iter()
+        .chain([("termtype", "OnDemand"), ("unit", "Hrs")]);
     let filters = filters
         .map(|(name, value)| Ok((csv.optional(&[name])?, value)))
         .collect::<Result<Vec<_>>>()?;
-    let details = DETAILS.iter().map(|it| csv.optional(&[it.0])).collect::<Result<Vec<_>>>()?;
+    let details = DETAILS
+        .iter()
+        .map(|it| csv.optional(&[it.0]))
+        .collect::<Result<Vec<_>>>()?;
     let (price, mut add) = (csv.required(&["priceperunit"])?, machines(add));
     csv.each_row(|row| {
         if filters
@@ -102,8 +114,9 @@ struct Attributes {
 
 impl From<Attributes> for Product {
     fn from(Attributes { mut attributes }: Attributes) -> Self {
-        let is_plain =
-            PLAIN.iter().all(|(_, name, value)| attributes.get(*name).is_none_or(|it| it == value));
+        let is_plain = PLAIN
+            .iter()
+            .all(|(_, name, value)| attributes.get(*name).is_none_or(|it| it == value));
         Self(is_plain.then(|| DETAILS.map(|(_, name)| attributes.remove(name)).into()))
     }
 }
@@ -138,14 +151,19 @@ impl From<BTreeMap<String, Term>> for HourlyPrice {
             .values()
             .flat_map(|term| term.price_dimensions.values())
             .filter(|it| it.unit == "Hrs");
-        let mut prices =
-            hourly.flat_map(|it| it.price_per_unit.values()).flat_map(|it| it.parse::<f64>());
+        let mut prices = hourly
+            .flat_map(|it| it.price_per_unit.values())
+            .flat_map(|it| it.parse::<f64>());
         Self(prices.find(|it| it.is_finite()).unwrap_or(0.0))
     }
 }
 
 pub fn read_json(
-    Input { origin, head, stream }: Input,
+    Input {
+        origin,
+        head,
+        stream,
+    }: Input,
     add: impl FnMut(Listing) -> Result<()>,
 ) -> Result<()> {
     ensure!(
@@ -156,7 +174,10 @@ pub fn read_json(
     let offer: Offer = serde_json::from_reader(BufReader::new(stream.take(MAX_JSON_BYTES)))
         .with_context(|| format!("{origin}: is no whole offer file within the limit of 2 GiB"))?;
     let mut add = machines(add);
-    for (sku, details) in offer.products.iter().filter_map(|(sku, it)| Some((sku, it.0.as_ref()?)))
+    for (sku, details) in offer
+        .products
+        .iter()
+        .filter_map(|(sku, it)| Some((sku, it.0.as_ref()?)))
     {
         let price = offer.terms.on_demand.get(sku).map_or(0.0, |it| it.0);
         add(details.each_ref().map(Option::as_deref), price)

@@ -16,8 +16,10 @@ pub const CAPACITY_TYPES: [&str; 2] = ["on-demand", "spot"];
 const AWS: [&str; 2] = ["karpenter.k8s.aws/instance-", "eks.amazonaws.com/instance-"];
 const AZURE: &str = "karpenter.azure.com/sku-";
 /// The labels that only a spot node has, and their values.
-const SPOT: [(&str, &str); 2] =
-    [("cloud.google.com/gke-spot", "true"), ("kubernetes.azure.com/scalesetpriority", "spot")];
+const SPOT: [(&str, &str); 2] = [
+    ("cloud.google.com/gke-spot", "true"),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+];
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -81,14 +83,22 @@ impl Maker {
 
 /// Whether an offering that lacks this label is known not to have it.
 pub fn is_known_by_absence(key: &str) -> bool {
-    let of_gpu = AWS.iter().chain([&AZURE]).filter_map(|prefix| key.strip_prefix(prefix));
-    of_gpu.into_iter().any(|it| ["gpu-count", "gpu-manufacturer"].contains(&it))
+    let of_gpu = AWS
+        .iter()
+        .chain([&AZURE])
+        .filter_map(|prefix| key.strip_prefix(prefix));
+    of_gpu
+        .into_iter()
+        .any(|it| ["gpu-count", "gpu-manufacturer"].contains(&it))
         || SPOT.iter().any(|it| it.0 == key)
 }
 
 /// Of a node with these labels.
 pub fn capacity_type(labels: &Labels) -> &'static str {
-    let marks = [(CAPACITY_TYPE, "spot"), ("eks.amazonaws.com/capacityType", "SPOT")];
+    let marks = [
+        (CAPACITY_TYPE, "spot"),
+        ("eks.amazonaws.com/capacityType", "SPOT"),
+    ];
     let is_spot = SPOT
         .iter()
         .chain(&marks)
@@ -115,7 +125,14 @@ pub struct Listing<'a> {
 
 impl Listing<'_> {
     pub fn offerings(&self) -> impl Iterator<Item = Offering> {
-        let &Self { name, cores, mib, gpus, max_pods, .. } = self;
+        let &Self {
+            name,
+            cores,
+            mib,
+            gpus,
+            max_pods,
+            ..
+        } = self;
         let arch = self.arch.map(architecture);
         let machine = Machine {
             cpu: Millicores::from_f64(1000.0 * cores),
@@ -124,26 +141,32 @@ impl Listing<'_> {
             is_arm: arch.as_deref() == Some("arm64"),
             ..Machine::default()
         };
-        let gpus = Gpus { count: gpus, maker: Maker::of(self.gpu_model.unwrap_or_default(), name) };
+        let gpus = Gpus {
+            count: gpus,
+            maker: Maker::of(self.gpu_model.unwrap_or_default(), name),
+        };
         let maker = format!("{:?}", gpus.maker.unwrap_or(Maker::Nvidia)).to_lowercase();
         let has_gpu = gpus.count > 0 && gpus.maker != Some(Maker::Aws);
-        CAPACITY_TYPES.into_iter().zip(self.prices).filter_map(move |(capacity_type, price)| {
-            let mut it = Offering {
-                machine,
-                gpus,
-                list_price: price?,
-                ..Offering::named(name, capacity_type)
-            };
-            it.set(ARCH, arch.as_ref());
-            it.set(ZONE, self.zone);
-            it.describe("family", self.family);
-            it.describe("generation", self.generation);
-            it.describe("cpu", Some(cores));
-            it.describe("memory", Some(mib));
-            it.describe("gpu-count", has_gpu.then_some(gpus.count));
-            it.describe("gpu-manufacturer", has_gpu.then_some(&maker));
-            Some(it)
-        })
+        CAPACITY_TYPES
+            .into_iter()
+            .zip(self.prices)
+            .filter_map(move |(capacity_type, price)| {
+                let mut it = Offering {
+                    machine,
+                    gpus,
+                    list_price: price?,
+                    ..Offering::named(name, capacity_type)
+                };
+                it.set(ARCH, arch.as_ref());
+                it.set(ZONE, self.zone);
+                it.describe("family", self.family);
+                it.describe("generation", self.generation);
+                it.describe("cpu", Some(cores));
+                it.describe("memory", Some(mib));
+                it.describe("gpu-count", has_gpu.then_some(gpus.count));
+                it.describe("gpu-manufacturer", has_gpu.then_some(&maker));
+                Some(it)
+            })
     }
 }
 
@@ -173,14 +196,22 @@ impl Offering {
         if let Some(sku) = instance_type.strip_prefix("Standard_") {
             it.describe("name", Some(instance_type));
             it.describe("family", sku.get(..1));
-            it.describe("version", Some(sku.rsplit_once("_v").map_or("1", |parts| parts.1)));
+            it.describe(
+                "version",
+                Some(sku.rsplit_once("_v").map_or("1", |parts| parts.1)),
+            );
         } else if let Some((family, size)) = instance_type.split_once('.') {
             it.describe("family", Some(family));
             it.describe("size", Some(size));
-            it.describe("category", family.split(|c: char| !c.is_ascii_alphabetic()).next());
+            it.describe(
+                "category",
+                family.split(|c: char| !c.is_ascii_alphabetic()).next(),
+            );
             it.describe(
                 "generation",
-                family.split(|c: char| !c.is_ascii_digit()).find(|it| !it.is_empty()),
+                family
+                    .split(|c: char| !c.is_ascii_digit())
+                    .find(|it| !it.is_empty()),
             );
         } else {
             it.set(
@@ -197,14 +228,18 @@ impl Offering {
     }
 
     fn set(&mut self, key: &str, value: Option<impl ToString>) {
-        self.labels.extend(value.map(|value| (key.into(), value.to_string())));
+        self.labels
+            .extend(value.map(|value| (key.into(), value.to_string())));
     }
 
     /// Sets a label under each of its provider's prefixes.
     fn describe(&mut self, what: &str, value: Option<impl ToString>) {
         let is_azures = self.label(INSTANCE_TYPE).starts_with("Standard_");
         for prefix in AWS.iter().chain(is_azures.then_some(&AZURE)) {
-            self.set(&format!("{prefix}{what}"), value.as_ref().map(ToString::to_string));
+            self.set(
+                &format!("{prefix}{what}"),
+                value.as_ref().map(ToString::to_string),
+            );
         }
     }
 }

@@ -21,7 +21,12 @@ pub const KNOWN_COLUMNS: [&str; 10] = [
 
 /// Each unit as the words after a number begin, and what to multiply by.
 type Units = [(&'static str, f64)];
-pub const MEMORY: &Units = &[("gib", 1024.0), ("gb", 1024.0), ("tib", 1_048_576.0), ("mib", 1.0)];
+pub const MEMORY: &Units = &[
+    ("gib", 1024.0),
+    ("gb", 1024.0),
+    ("tib", 1_048_576.0),
+    ("mib", 1.0),
+];
 const COUNT: &Units = &[("", 1.0)];
 const PRICE: &Units = &[
     ("hourly", 1.0),
@@ -37,20 +42,31 @@ const PRICE: &Units = &[
 pub fn with_unit(text: &str, units: &Units) -> Option<f64> {
     let text = text.trim_start_matches('$');
     let (number, words) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && !",.".contains(c)).unwrap_or(text.len()),
+        text.find(|c: char| !c.is_ascii_digit() && !",.".contains(c))
+            .unwrap_or(text.len()),
     );
     let groups = number.split('.').next()?.split(',').skip(1);
     let is_grouped = !number.starts_with("0,") && groups.into_iter().all(|group| group.len() == 3);
-    let unit = units.iter().find(|unit| words.trim().to_lowercase().starts_with(unit.0))?;
+    let unit = units
+        .iter()
+        .find(|unit| words.trim().to_lowercase().starts_with(unit.0))?;
     Some(
-        number.replace(',', "").parse::<f64>().ok().filter(|it| is_grouped && *it < 1e12)? * unit.1,
+        number
+            .replace(',', "")
+            .parse::<f64>()
+            .ok()
+            .filter(|it| is_grouped && *it < 1e12)?
+            * unit.1,
     )
 }
 
 /// An empty price means that the type is not sold that way.
 pub fn read_own(mut csv: CsvFile, mut add: impl FnMut(Listing) -> Result<()>) -> Result<()> {
     let name = csv.required(&["name", "instance_type"])?;
-    let (cpu, memory) = (csv.required(&["vcpu", "vcpus"])?, csv.required(&["memory_mib"])?);
+    let (cpu, memory) = (
+        csv.required(&["vcpu", "vcpus"])?,
+        csv.required(&["memory_mib"])?,
+    );
     let on_demand = csv.required(&["on_demand_usd_hr", "price"])?;
     let spot = csv.optional(&["spot_usd_hr", "spot_price", "spot"])?;
     let (arch, gpu_model) = (
@@ -59,10 +75,16 @@ pub fn read_own(mut csv: CsvFile, mut add: impl FnMut(Listing) -> Result<()>) ->
     );
     let column = |name| csv.optional(&[name]);
     let (zone, family, generation) = (column("zone")?, column("family")?, column("generation")?);
-    let (gpus, max_pods, interfaces, addresses) =
-        (column("gpus")?, column("max_pods")?, column("max_enis")?, column("ipv4_per_eni")?);
+    let (gpus, max_pods, interfaces, addresses) = (
+        column("gpus")?,
+        column("max_pods")?,
+        column("max_enis")?,
+        column("ipv4_per_eni")?,
+    );
     csv.each_row(|row| {
-        let by_addresses = row.whole_number(interfaces)?.zip(row.whole_number(addresses)?);
+        let by_addresses = row
+            .whole_number(interfaces)?
+            .zip(row.whole_number(addresses)?);
         let listing = Listing {
             name: row.filled(name, row.text(name))?,
             cores: row.filled(cpu, row.number(cpu)?)?,
@@ -74,23 +96,34 @@ pub fn read_own(mut csv: CsvFile, mut add: impl FnMut(Listing) -> Result<()>) ->
             generation: row.whole_number(generation)?,
             gpus: row.whole_number(gpus)?.unwrap_or(0),
             gpu_model: row.text(gpu_model),
-            max_pods: row.whole_number(max_pods)?.or(by_addresses.map(pods_by_addresses)),
+            max_pods: row
+                .whole_number(max_pods)?
+                .or(by_addresses.map(pods_by_addresses)),
         };
         add(listing).map_err(|problem| row.error(problem))
     })
 }
 
 fn pods_by_addresses((interfaces, each): (u64, u64)) -> u64 {
-    interfaces.saturating_mul(each.saturating_sub(1)).saturating_add(2)
+    interfaces
+        .saturating_mul(each.saturating_sub(1))
+        .saturating_add(2)
 }
 
 /// A comparison site's export, with a unit in each cell.
 pub fn read_export(mut csv: CsvFile, mut add: impl FnMut(Listing) -> Result<()>) -> Result<()> {
-    let needed = |names: &[&str]| csv.preferred(names)?.map_or_else(|| csv.required(names), Ok);
+    let needed = |names: &[&str]| {
+        csv.preferred(names)?
+            .map_or_else(|| csv.required(names), Ok)
+    };
     let (name, cpu) = (needed(&["api_name"])?, needed(&["vcpus", "vcpu"])?);
     let memory = needed(&["instance_memory", "memory"])?;
-    let on_demand =
-        needed(&["on_demand", "linux_on_demand_cost", "linux_on_demand", "on_demand_cost"])?;
+    let on_demand = needed(&[
+        "on_demand",
+        "linux_on_demand_cost",
+        "linux_on_demand",
+        "on_demand_cost",
+    ])?;
     let spot = csv.preferred(&[
         "linux_spot_average_cost",
         "linux_spot_minimum_cost",

@@ -22,8 +22,10 @@ impl Admission {
         let mut all = Self::default();
         for document in Document::of_kind(documents, KINDS[0]) {
             let range: api::LimitRange = document.parse()?;
-            let items =
-                all.ranges.entry(range.namespace().unwrap_or("default".into())).or_default();
+            let items = all
+                .ranges
+                .entry(range.namespace().unwrap_or("default".into()))
+                .or_default();
             items.extend(
                 range
                     .spec
@@ -42,7 +44,12 @@ impl Admission {
     /// Gives the name of a RuntimeClass that is not known.
     pub fn admit(&self, namespace: &str, spec: &mut api::PodSpec) -> Option<String> {
         let mut requested = Vec::new();
-        for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
+        for container in spec
+            .init_containers
+            .iter_mut()
+            .flatten()
+            .chain(&mut spec.containers)
+        {
             let resources = container.resources.get_or_insert_default();
             let (limits, requests) = (
                 resources.limits.get_or_insert_default(),
@@ -54,7 +61,9 @@ impl Admission {
                 .flat_map(|it| [&it.default_request, &it.default, &it.max, &it.min])
                 .flatten();
             for (name, amount) in limits.iter().chain(defaults.flatten()) {
-                requests.entry(name.clone()).or_insert_with(|| amount.clone());
+                requests
+                    .entry(name.clone())
+                    .or_insert_with(|| amount.clone());
             }
             requested.extend(requests.keys().cloned());
         }
@@ -75,12 +84,19 @@ impl Admission {
         }
 
         let name = spec.runtime_class_name.as_ref()?;
-        let Some(RuntimeClass { overhead, scheduling, .. }) = self.classes.get(name).cloned()
+        let Some(RuntimeClass {
+            overhead,
+            scheduling,
+            ..
+        }) = self.classes.get(name).cloned()
         else {
             return Some(name.clone()).filter(|_| spec.overhead.is_none());
         };
         let scheduling = scheduling.unwrap_or_default();
-        spec.overhead = spec.overhead.take().or(overhead.and_then(|it| it.pod_fixed));
+        spec.overhead = spec
+            .overhead
+            .take()
+            .or(overhead.and_then(|it| it.pod_fixed));
         spec.node_selector
             .get_or_insert_default()
             .extend(scheduling.node_selector.into_iter().flatten());

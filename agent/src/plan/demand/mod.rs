@@ -38,7 +38,10 @@ pub struct Demand {
 
 pub fn bears_on_pods(object: &Value) -> bool {
     objects::is_workload(object)
-        || admission::KINDS.iter().chain(&objects::AUTOSCALERS).any(|kind| object["kind"] == *kind)
+        || admission::KINDS
+            .iter()
+            .chain(&objects::AUTOSCALERS)
+            .any(|kind| object["kind"] == *kind)
 }
 
 /// With `at_most`, autoscaled workloads have their greatest size.
@@ -46,7 +49,10 @@ pub fn among(documents: &[Document], at_most: bool, remarks: &mut Remarks) -> Re
     let (objects, admission) = (Objects::among(documents), Admission::among(documents)?);
     let (mut demands, mut daemon_sets) = (Vec::new(), BTreeSet::new());
     for document in objects.idle_autoscalers() {
-        remarks.add(document.name(), "its target is not among the workloads, and is not counted");
+        remarks.add(
+            document.name(),
+            "its target is not among the workloads, and is not counted",
+        );
     }
     for document in &objects.workloads {
         let object = &document.value;
@@ -70,7 +76,11 @@ pub fn among(documents: &[Document], at_most: bool, remarks: &mut Remarks) -> Re
             let Some((pod, mut demand)) = read(document, &template, &admission, remarks)? else {
                 continue;
             };
-            let owner = [&*pod.workload.namespace, &pod.workload.kind, &pod.workload.name];
+            let owner = [
+                &*pod.workload.namespace,
+                &pod.workload.kind,
+                &pod.workload.name,
+            ];
             if pod.mirror
                 || (!pod.workload.is_bare_pod() && objects.has(owner))
                 || (pod.daemon_set.is_some() && !daemon_sets.insert(pod.workload))
@@ -78,7 +88,10 @@ pub fn among(documents: &[Document], at_most: bool, remarks: &mut Remarks) -> Re
                 continue;
             }
             if let Some((least, most, wanted)) = objects.autoscaled(object) {
-                let now = wanted.or(demand.replicas).unwrap_or(least).clamp(least, most);
+                let now = wanted
+                    .or(demand.replicas)
+                    .unwrap_or(least)
+                    .clamp(least, most);
                 demand.replicas = Some(if at_most { most } else { now });
                 if !at_most && now < most {
                     remarks.add(
@@ -109,11 +122,18 @@ fn read(
         "annotations": template.pod["metadata"]["annotations"],
         "ownerReferences": template.pod["metadata"]["ownerReferences"],
     });
-    let status = if is_pod { &object["status"] } else { &Value::Null };
+    let status = if is_pod {
+        &object["status"]
+    } else {
+        &Value::Null
+    };
     let mut made: api::Pod = document.parse_part(
         json!({"metadata": metadata, "spec": template.pod["spec"], "status": status}),
     )?;
-    let name = format!("{namespace}/{}", made.metadata.name.as_deref().unwrap_or_default());
+    let name = format!(
+        "{namespace}/{}",
+        made.metadata.name.as_deref().unwrap_or_default()
+    );
     let spec = made.spec.get_or_insert_default();
     ensure!(
         !spec.containers.is_empty(),
@@ -121,8 +141,10 @@ fn read(
         document.name()
     );
     // A pod that has a phase has been admitted.
-    if let Some(class) =
-        status["phase"].is_null().then(|| admission.admit(namespace, spec)).flatten()
+    if let Some(class) = status["phase"]
+        .is_null()
+        .then(|| admission.admit(namespace, spec))
+        .flatten()
     {
         remarks.add(
             &name,
@@ -147,35 +169,71 @@ fn read(
     let mut takes = |resource| requests.remove(resource).is_some_and(|amount| amount > 0);
     let more = [
         (takes(STORAGE), STORAGE),
-        (takes(names::BATCH.cpu) | takes(names::BATCH.memory), "batch resources"),
+        (
+            takes(names::BATCH.cpu) | takes(names::BATCH.memory),
+            "batch resources",
+        ),
         (has_claims, "the zones and attachment limits of volumes"),
         (is_pinned, "nodeName"),
     ];
-    for what in
-        more.into_iter().filter_map(|it| it.0.then_some(it.1)).chain(constraints.unjudged.clone())
+    for what in more
+        .into_iter()
+        .filter_map(|it| it.0.then_some(it.1))
+        .chain(constraints.unjudged.clone())
     {
-        remarks.add(&name, format!("{what} cannot be judged, so more nodes may be needed"));
+        remarks.add(
+            &name,
+            format!("{what} cannot be judged, so more nodes may be needed"),
+        );
     }
-    let standard = [("cpu", pod.requests.cpu.0), ("memory", pod.requests.memory.0), ("pods", 1)];
+    let standard = [
+        ("cpu", pod.requests.cpu.0),
+        ("memory", pod.requests.memory.0),
+        ("pods", 1),
+    ];
     requests.extend(standard.map(|(name, amount)| (name.into(), amount)));
 
     let kind = object["kind"].as_str().unwrap_or_default();
     let is_daemon = kind.ends_with("DaemonSet") || pod.daemon_set.is_some();
-    let is_usual = ["Pod", "Deployment", "StatefulSet", "ReplicaSet", "Job", "CronJob", "Rollout"]
-        .contains(&kind);
+    let is_usual = [
+        "Pod",
+        "Deployment",
+        "StatefulSet",
+        "ReplicaSet",
+        "Job",
+        "CronJob",
+        "Rollout",
+    ]
+    .contains(&kind);
     if template.counts.is_empty() && !is_usual && !is_daemon {
         remarks.add(
             format!("{kind} {name}"),
             "names no number of replicas, and counts as one pod for each template",
         );
     }
-    let counts = template.counts.iter().map(|count| document.parse_part::<u32>((*count).clone()));
+    let counts = template
+        .counts
+        .iter()
+        .map(|count| document.parse_part::<u32>((*count).clone()));
     let counts = counts
         .collect::<Result<Vec<_>>>()
         .map_err(|error| anyhow!("{error}, as the number of pods"))?;
     let replicas = (!is_daemon).then(|| counts.into_iter().fold(1, u32::saturating_mul).into());
-    let constraints = if is_daemon { constraints.of_daemon() } else { constraints };
-    Ok(Some((pod, Demand { name, requests, replicas, constraints, clashes: Vec::new() })))
+    let constraints = if is_daemon {
+        constraints.of_daemon()
+    } else {
+        constraints
+    };
+    Ok(Some((
+        pod,
+        Demand {
+            name,
+            requests,
+            replicas,
+            constraints,
+            clashes: Vec::new(),
+        },
+    )))
 }
 
 /// Joins the demands that are alike, and notes which clash.
@@ -186,21 +244,34 @@ fn gathered(all: Vec<Demand>) -> Result<Vec<Demand>> {
         )
     };
     let all = joined(all, |it| it.constraints.clone());
-    let repelling: Vec<_> =
-        all.iter().map(|it| &it.constraints).filter(|it| it.can_clash()).cloned().collect();
+    let repelling: Vec<_> = all
+        .iter()
+        .map(|it| &it.constraints)
+        .filter(|it| it.can_clash())
+        .cloned()
+        .collect();
     ensure!(repelling.len() <= MAX_SHAPES, too_many());
     let mut all = joined(all, |Demand { constraints, .. }| {
         let clashes =
             constraints.can_clash() || repelling.iter().any(|it| it.clash(constraints).is_some());
-        if clashes { constraints.clone() } else { constraints.toward_nodes() }
+        if clashes {
+            constraints.clone()
+        } else {
+            constraints.toward_nodes()
+        }
     });
     ensure!(all.len() <= MAX_SHAPES, too_many());
-    let repelling: Vec<_> =
-        (0..all.len()).filter(|index| all[*index].constraints.can_clash()).collect();
-    for (one, other) in
-        repelling.into_iter().flat_map(|one| (0..MAX_SHAPES).map(move |other| (one, other)))
+    let repelling: Vec<_> = (0..all.len())
+        .filter(|index| all[*index].constraints.can_clash())
+        .collect();
+    for (one, other) in repelling
+        .into_iter()
+        .flat_map(|one| (0..MAX_SHAPES).map(move |other| (one, other)))
     {
-        if all.get(other).is_some_and(|it| it.constraints.clash(&all[one].constraints).is_some()) {
+        if all
+            .get(other)
+            .is_some_and(|it| it.constraints.clash(&all[one].constraints).is_some())
+        {
             all[one].clashes.push(other);
             all[other].clashes.push(one);
         }
@@ -212,14 +283,18 @@ fn joined(all: Vec<Demand>, key: impl Fn(&Demand) -> Constraints) -> Vec<Demand>
     let (mut joined, mut places) = (Vec::<Demand>::new(), HashMap::new());
     for demand in all {
         // Constraints can be neither hashed nor ordered, but their text can.
-        let key = demand.replicas.map(|_| format!("{:?}{:?}", demand.requests, key(&demand)));
+        let key = demand
+            .replicas
+            .map(|_| format!("{:?}{:?}", demand.requests, key(&demand)));
         match key
             .map(|key| *places.entry(key).or_insert(joined.len()))
             .and_then(|place| joined.get_mut(place))
         {
             Some(alike) => {
-                alike.replicas =
-                    alike.replicas.zip(demand.replicas).map(|(a, b)| a.saturating_add(b))
+                alike.replicas = alike
+                    .replicas
+                    .zip(demand.replicas)
+                    .map(|(a, b)| a.saturating_add(b))
             }
             None => joined.push(demand),
         }

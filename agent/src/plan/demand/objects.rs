@@ -15,7 +15,9 @@ const USUAL_MOST: u64 = 100;
 pub type Identity<'a> = [&'a str; 3];
 
 pub fn namespace(object: &Value) -> &str {
-    object["metadata"]["namespace"].as_str().unwrap_or("default")
+    object["metadata"]["namespace"]
+        .as_str()
+        .unwrap_or("default")
 }
 
 /// Of what a reference in this object names. Its kind is Deployment if it is left out.
@@ -28,7 +30,11 @@ fn referred<'a>(object: &'a Value, reference: &'a Value) -> Option<Identity<'a>>
 }
 
 fn identity(object: &Value) -> Option<Identity<'_>> {
-    Some([namespace(object), object["kind"].as_str()?, object["metadata"]["name"].as_str()?])
+    Some([
+        namespace(object),
+        object["kind"].as_str()?,
+        object["metadata"]["name"].as_str()?,
+    ])
 }
 
 pub struct Objects<'a> {
@@ -52,16 +58,27 @@ impl<'a> Objects<'a> {
                     referred(object, &spec["scaleTargetRef"]).map(|target| (target, document)),
                 );
             } else if is_workload(object) {
-                let group =
-                    object["apiVersion"].as_str().and_then(|it| it.split_once('/')).map(|it| it.0);
+                let group = object["apiVersion"]
+                    .as_str()
+                    .and_then(|it| it.split_once('/'))
+                    .map(|it| it.0);
                 distinct.insert((identity(object).ok_or(index), group), document);
-                let scales_down = borrowed["scaleDown"].as_str().is_some_and(|it| it != "never");
+                let scales_down = borrowed["scaleDown"]
+                    .as_str()
+                    .is_some_and(|it| it != "never");
                 replaced.extend(referred(object, borrowed).filter(|_| scales_down));
             }
         }
-        let named =
-            distinct.iter().filter_map(|((identity, _), it)| Some((identity.ok()?, *it))).collect();
-        Self { workloads: distinct.into_values().collect(), named, autoscalers, replaced }
+        let named = distinct
+            .iter()
+            .filter_map(|((identity, _), it)| Some((identity.ok()?, *it)))
+            .collect();
+        Self {
+            workloads: distinct.into_values().collect(),
+            named,
+            autoscalers,
+            replaced,
+        }
     }
 
     pub fn has(&self, identity: Identity) -> bool {
@@ -70,7 +87,10 @@ impl<'a> Objects<'a> {
 
     /// Whether its pods are another object's to count.
     pub fn is_counted_elsewhere(&self, object: &Value) -> bool {
-        let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        let mut owners = object["metadata"]["ownerReferences"]
+            .as_array()
+            .into_iter()
+            .flatten();
         owners.any(|owner| referred(object, owner).is_some_and(|it| self.has(it)))
             || identity(object).is_some_and(|it| self.replaced.contains(&it))
     }
@@ -81,8 +101,16 @@ impl<'a> Objects<'a> {
             return templates::of(object);
         };
         let counts = Vec::from_iter(Some(&object["spec"]["replicas"]).filter(|it| !it.is_null()));
-        let lent = self.named.get(&lender).into_iter().flat_map(|it| templates::of(&it.value));
-        lent.map(|it| Template { counts: counts.clone(), ..it }).collect()
+        let lent = self
+            .named
+            .get(&lender)
+            .into_iter()
+            .flat_map(|it| templates::of(&it.value));
+        lent.map(|it| Template {
+            counts: counts.clone(),
+            ..it
+        })
+        .collect()
     }
 
     /// The least and the most replicas under its autoscaler, and how many that last wanted.
@@ -91,11 +119,18 @@ impl<'a> Objects<'a> {
         let number = |names: [&str; 2]| names.iter().find_map(|name| scaler["spec"][name].as_u64());
         let least = number(["minReplicas", "minReplicaCount"]).unwrap_or(1);
         let most = number(["maxReplicas", "maxReplicaCount"]).unwrap_or(USUAL_MOST);
-        Some((least, most.max(least), scaler["status"]["desiredReplicas"].as_u64()))
+        Some((
+            least,
+            most.max(least),
+            scaler["status"]["desiredReplicas"].as_u64(),
+        ))
     }
 
     pub fn idle_autoscalers(&self) -> impl Iterator<Item = &Document> {
-        self.autoscalers.iter().filter(|(target, _)| !self.has(**target)).map(|it| *it.1)
+        self.autoscalers
+            .iter()
+            .filter(|(target, _)| !self.has(**target))
+            .map(|it| *it.1)
     }
 }
 

@@ -4,7 +4,14 @@ use serde_json::Value;
 
 /// A template is never further below an object's spec than this.
 const DEPTH: usize = 8;
-const ENDED: [&str; 6] = ["Complete", "Completed", "Succeeded", "Failed", "Terminated", "Aborted"];
+const ENDED: [&str; 6] = [
+    "Complete",
+    "Completed",
+    "Succeeded",
+    "Failed",
+    "Terminated",
+    "Aborted",
+];
 
 pub struct Template<'a> {
     /// With `metadata` and `spec`.
@@ -16,19 +23,33 @@ pub struct Template<'a> {
 pub fn of(object: &Value) -> Vec<Template<'_>> {
     let mut found = Vec::new();
     match object["kind"] == "Pod" {
-        true => found.push(Template { pod: object, counts: Vec::new() }),
+        true => found.push(Template {
+            pod: object,
+            counts: Vec::new(),
+        }),
         false => search(&object["spec"], &[], DEPTH, &mut found),
     }
     found
 }
 
 fn search<'a>(value: &'a Value, above: &[&'a Value], depth: usize, found: &mut Vec<Template<'a>>) {
-    let Some(depth) = depth.checked_sub(1) else { return };
+    let Some(depth) = depth.checked_sub(1) else {
+        return;
+    };
     match value {
-        Value::Array(items) => items.iter().for_each(|item| search(item, above, depth, found)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| search(item, above, depth, found)),
         Value::Object(fields) => {
             let parallel = match (&value["parallelism"], &value["completions"]) {
-                (most, all) if all.as_u64().zip(most.as_u64()).is_some_and(|it| it.0 < it.1) => all,
+                (most, all)
+                    if all
+                        .as_u64()
+                        .zip(most.as_u64())
+                        .is_some_and(|it| it.0 < it.1) =>
+                {
+                    all
+                }
                 (most, _) => most,
             };
             let counts = above.iter().copied().chain([&value["replicas"], parallel]);
@@ -43,7 +64,10 @@ fn search<'a>(value: &'a Value, above: &[&'a Value], depth: usize, found: &mut V
                         counts: [&counts[..], &[&value["size"]]].concat(),
                     });
                 } else {
-                    found.push(Template { pod: field, counts: counts.clone() });
+                    found.push(Template {
+                        pod: field,
+                        counts: counts.clone(),
+                    });
                 }
             }
         }
@@ -56,7 +80,9 @@ pub fn is_idle(object: &Value) -> bool {
     let (spec, status) = (&object["spec"], &object["status"]);
     let has_ended = |name: &Value| ENDED.iter().any(|it| name == it);
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    let is_job = object["kind"].as_str().is_some_and(|kind| kind.contains("Job"));
+    let is_job = object["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.contains("Job"));
     is_job
         && (spec["suspend"] == true
             || spec["runPolicy"]["suspend"] == true

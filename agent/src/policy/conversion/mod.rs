@@ -39,10 +39,16 @@ pub(super) fn is_system_namespace(name: &str) -> bool {
 impl Conversion {
     /// Whether the policy is about this pod. It is never about one that the cluster depends on.
     pub fn selects(&self, namespace: &str, pod: &api::Pod) -> bool {
-        let priority_class = pod.spec.as_ref().and_then(|spec| spec.priority_class_name.as_ref());
+        let priority_class = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.priority_class_name.as_ref());
         let is_system_pod = is_system_namespace(namespace)
             || priority_class.is_some_and(|name| name.starts_with("system-"))
-            || pod.owner_references().iter().any(|owner| owner.kind.ends_with("DaemonSet"));
+            || pod
+                .owner_references()
+                .iter()
+                .any(|owner| owner.kind.ends_with("DaemonSet"));
 
         !is_system_pod
             && self.pods.namespaces.contains(namespace)
@@ -51,7 +57,9 @@ impl Conversion {
 
     /// Converts a pod that has passed every other webhook, or labels it with what is in the way.
     pub fn apply(&self, policy: &str, namespace: &str, pod: &mut api::Pod) {
-        let (Some(nodes), Some(spec)) = (&self.nodes, &pod.spec) else { return };
+        let (Some(nodes), Some(spec)) = (&self.nodes, &pod.spec) else {
+            return;
+        };
         if !self.selects(namespace, pod) || !resources::are_ordinary(spec) {
             return;
         }
@@ -59,15 +67,19 @@ impl Conversion {
         match (Obstacle::find(pod, nodes), self.observe) {
             (Some(_), true) => {}
             (Some(obstacle), false) => {
-                pod.labels_mut().insert(names::NOT_CONVERTED.into(), obstacle.label());
+                pod.labels_mut()
+                    .insert(names::NOT_CONVERTED.into(), obstacle.label());
             }
             (None, true) => {
-                pod.annotations_mut().insert(names::WOULD_CONVERT.into(), policy.into());
+                pod.annotations_mut()
+                    .insert(names::WOULD_CONVERT.into(), policy.into());
             }
             (None, false) => {
                 let originals = resources::convert(pod);
-                pod.annotations_mut().insert(names::CONVERTED_BY.into(), policy.into());
-                pod.annotations_mut().insert(names::ORIGINAL_RESOURCES.into(), originals);
+                pod.annotations_mut()
+                    .insert(names::CONVERTED_BY.into(), policy.into());
+                pod.annotations_mut()
+                    .insert(names::ORIGINAL_RESOURCES.into(), originals);
 
                 // Another policy may have found that the pod does not fit its own nodes.
                 if let Some(labels) = &mut pod.metadata.labels {

@@ -40,12 +40,17 @@ impl BatchNodes {
 
         let mut labels = BTreeSet::new();
         for (key, value) in &roomiest.labels {
-            if offers.iter().all(|(node, _)| node.labels.get(key) == Some(value)) {
+            if offers
+                .iter()
+                .all(|(node, _)| node.labels.get(key) == Some(value))
+            {
                 labels.insert(format!("{key}={value}"));
             }
         }
 
-        let untainted_offers = offers.iter().filter(|(node, _)| node.foreign_taints.is_empty());
+        let untainted_offers = offers
+            .iter()
+            .filter(|(node, _)| node.foreign_taints.is_empty());
         Some(Self {
             labels,
             taints: roomiest.foreign_taints.clone(),
@@ -62,11 +67,16 @@ impl BatchNodes {
 
     pub(super) fn are_tolerated(&self, spec: &api::PodSpec) -> bool {
         let tolerations = spec.tolerations.as_deref().unwrap_or_default();
-        self.taints.iter().all(|taint| tolerations.iter().any(|each| tolerates(each, taint)))
+        self.taints
+            .iter()
+            .all(|taint| tolerations.iter().any(|each| tolerates(each, taint)))
     }
 
     pub(super) fn have_room_for(&self, requests: Resources) -> bool {
-        requests.fits(Resources { cpu: self.cpu_millis, memory: self.memory_bytes })
+        requests.fits(Resources {
+            cpu: self.cpu_millis,
+            memory: self.memory_bytes,
+        })
     }
 }
 

@@ -46,7 +46,9 @@ impl Obstacle {
     }
 
     pub fn from_label(value: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|obstacle| obstacle.label() == value)
+        Self::ALL
+            .into_iter()
+            .find(|obstacle| obstacle.label() == value)
     }
 
     pub(super) fn find(pod: &api::Pod, nodes: &BatchNodes) -> Option<Self> {
@@ -97,14 +99,26 @@ fn has_any<T>(list: &Option<Vec<T>>) -> bool {
 }
 
 fn requires_node_affinity(spec: &api::PodSpec) -> bool {
-    let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
-    affinity.is_some_and(|it| it.required_during_scheduling_ignored_during_execution.is_some())
+    let affinity = spec
+        .affinity
+        .as_ref()
+        .and_then(|affinity| affinity.node_affinity.as_ref());
+    affinity.is_some_and(|it| {
+        it.required_during_scheduling_ignored_during_execution
+            .is_some()
+    })
 }
 
 /// Whether other pods or a volume decide where the pod may run.
 fn depends_on_topology(spec: &api::PodSpec) -> bool {
-    let mut attractions = spec.affinity.iter().flat_map(|affinity| &affinity.pod_affinity);
-    let mut repulsions = spec.affinity.iter().flat_map(|affinity| &affinity.pod_anti_affinity);
+    let mut attractions = spec
+        .affinity
+        .iter()
+        .flat_map(|affinity| &affinity.pod_affinity);
+    let mut repulsions = spec
+        .affinity
+        .iter()
+        .flat_map(|affinity| &affinity.pod_anti_affinity);
     let mut spreads = spec.topology_spread_constraints.iter().flatten();
     let mut volumes = spec.volumes.iter().flatten();
 
@@ -131,11 +145,18 @@ fn reads_own_resources(spec: &api::PodSpec) -> bool {
     }
 
     let volumes = spec.volumes.as_deref().unwrap_or_default();
-    let plain = volumes.iter().flat_map(|volume| &volume.downward_api).map(|it| &it.items);
+    let plain = volumes
+        .iter()
+        .flat_map(|volume| &volume.downward_api)
+        .map(|it| &it.items);
     let projections = volumes.iter().flat_map(|volume| &volume.projected);
     let projected = projections
         .flat_map(|projection| projection.sources.iter().flatten())
         .flat_map(|source| &source.downward_api)
         .map(|it| &it.items);
-    plain.chain(projected).flatten().flatten().any(|file| file.resource_field_ref.is_some())
+    plain
+        .chain(projected)
+        .flatten()
+        .flatten()
+        .any(|file| file.resource_field_ref.is_some())
 }

@@ -27,9 +27,20 @@ pub(super) fn convert(pod: &mut api::Pod) -> String {
     let mut originals = Map::new();
     for container in containers_mut(pod) {
         let resources = container.resources.get_or_insert_default();
-        let requests = resources.requests.as_mut().map(convert_list).unwrap_or_default();
-        let limits = resources.limits.as_mut().map(convert_list).unwrap_or_default();
-        originals.insert(container.name.clone(), json!({"requests": requests, "limits": limits}));
+        let requests = resources
+            .requests
+            .as_mut()
+            .map(convert_list)
+            .unwrap_or_default();
+        let limits = resources
+            .limits
+            .as_mut()
+            .map(convert_list)
+            .unwrap_or_default();
+        originals.insert(
+            container.name.clone(),
+            json!({"requests": requests, "limits": limits}),
+        );
     }
     Value::from(originals).to_string()
 }
@@ -38,7 +49,9 @@ pub(super) fn convert(pod: &mut api::Pod) -> String {
 fn convert_list(list: &mut ResourceList) -> ResourceList {
     let mut moved = ResourceList::new();
     for resource in Resource::ALL {
-        let Some(original) = list.get(resource.name()).cloned() else { continue };
+        let Some(original) = list.get(resource.name()).cloned() else {
+            continue;
+        };
         let batch = match resource {
             Resource::Cpu => in_millicores(&original),
             Resource::Memory => original.clone(),
@@ -74,5 +87,10 @@ fn in_millicores(cores: &Quantity) -> Quantity {
 
 fn containers_mut(pod: &mut api::Pod) -> impl Iterator<Item = &mut api::Container> {
     let specs = pod.spec.iter_mut();
-    specs.flat_map(|spec| spec.init_containers.iter_mut().flatten().chain(&mut spec.containers))
+    specs.flat_map(|spec| {
+        spec.init_containers
+            .iter_mut()
+            .flatten()
+            .chain(&mut spec.containers)
+    })
 }

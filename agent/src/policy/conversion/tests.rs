@@ -9,14 +9,24 @@ use crate::{
 };
 
 fn offer(millis: u64, gib: u64) -> Resources {
-    Resources { cpu: Millicores(millis), memory: Bytes(gib << 30) }
+    Resources {
+        cpu: Millicores(millis),
+        memory: Bytes(gib << 30),
+    }
 }
 
 fn conversion() -> Conversion {
-    let not_web = LabelTest { key: "tier".into(), values: vec!["web".into()], negated: true };
+    let not_web = LabelTest {
+        key: "tier".into(),
+        values: vec!["web".into()],
+        negated: true,
+    };
     let namespaces = ["jobs".into(), "kube-system".into()].into();
     Conversion {
-        pods: PodSelection { namespaces, labels: vec![not_web] },
+        pods: PodSelection {
+            namespaces,
+            labels: vec![not_web],
+        },
         observe: false,
         nodes: BatchNodes::of(&[(&Node::default(), offer(4000, 8))], 1),
     }
@@ -51,15 +61,30 @@ fn a_converted_pod_is_best_effort_holds_what_it_asked_for_and_records_it() {
     assert_eq!(batch.held, offer(1500, 1));
     assert!(!batch.read_as_cores);
 
-    let original: Value = object.annotations()[names::ORIGINAL_RESOURCES].parse().unwrap();
-    assert_eq!(original["main"], worker()["spec"]["containers"][0]["resources"]);
+    let original: Value = object.annotations()[names::ORIGINAL_RESOURCES]
+        .parse()
+        .unwrap();
+    assert_eq!(
+        original["main"],
+        worker()["spec"]["containers"][0]["resources"]
+    );
     assert_eq!(admitted(&conversion(), "jobs", &json!(object)), object);
 }
 
 #[test]
 fn observing_only_annotates() {
-    let pod = admitted(&Conversion { observe: true, ..conversion() }, "jobs", &worker());
-    assert_eq!(Vec::from_iter(pod.annotations().keys()), [names::WOULD_CONVERT]);
+    let pod = admitted(
+        &Conversion {
+            observe: true,
+            ..conversion()
+        },
+        "jobs",
+        &worker(),
+    );
+    assert_eq!(
+        Vec::from_iter(pod.annotations().keys()),
+        [names::WOULD_CONVERT]
+    );
     assert_eq!(json!(pod.spec), worker()["spec"]);
 }
 
@@ -71,12 +96,21 @@ fn a_pod_that_is_not_selected_is_unchanged() {
         ("kube-system", "metadata", "name", json!("a")),
         ("jobs", "metadata", "labels", json!({"tier": "web"})),
         ("jobs", "metadata", "ownerReferences", owners),
-        ("jobs", "spec", "priorityClassName", json!("system-cluster-critical")),
+        (
+            "jobs",
+            "spec",
+            "priorityClassName",
+            json!("system-cluster-critical"),
+        ),
     ] {
         let mut pod = worker();
         pod[section][field] = value;
         let expected: api::Pod = serde_json::from_value(pod.clone()).unwrap();
-        assert_eq!(admitted(&conversion(), namespace, &pod), expected, "{namespace} {field}");
+        assert_eq!(
+            admitted(&conversion(), namespace, &pod),
+            expected,
+            "{namespace} {field}"
+        );
     }
 }
 
@@ -93,8 +127,15 @@ fn the_summary_of_the_nodes_is_true_of_one_real_node() {
         labels: [("pool".into(), "a".into()), ("name".into(), name.into())].into(),
         ..Node::default()
     };
-    let taint = NodeTaint { key: "gpu".into(), value: String::new(), effect: "NoSchedule".into() };
-    let tainted = Node { foreign_taints: vec![taint], ..node("tainted") };
+    let taint = NodeTaint {
+        key: "gpu".into(),
+        value: String::new(),
+        effect: "NoSchedule".into(),
+    };
+    let tainted = Node {
+        foreign_taints: vec![taint],
+        ..node("tainted")
+    };
     let offers = [
         (&node("cpu-heavy"), offer(9000, 1)),
         (&node("balanced"), offer(4200, 9)),

@@ -52,13 +52,19 @@ impl Policy for AllowList {
     const KIND: AnyKind = AnyKind::Released(Kind::KatalystCustomConfig);
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
-        let Spec { target_type: target, node_label_selector_allowed_key_list: allowed, other } =
-            findings.decode("spec", body)?;
+        let Spec {
+            target_type: target,
+            node_label_selector_allowed_key_list: allowed,
+            other,
+        } = findings.decode("spec", body)?;
         let allowed = allowed.unwrap_or_default();
         findings.ignore("spec", &other);
         findings.ignore("spec.targetType", &target.other);
         for (index, keys) in allowed.iter().enumerate() {
-            findings.ignore(&format!("spec.nodeLabelSelectorAllowedKeyList[{index}]"), &keys.other);
+            findings.ignore(
+                &format!("spec.nodeLabelSelectorAllowedKeyList[{index}]"),
+                &keys.other,
+            );
         }
         let ours = Kind::AdminQoSConfiguration.api_resource();
         // Published manifests also spell the resource `adminQoSconfigurations`.
@@ -68,7 +74,10 @@ impl Policy for AllowList {
         if !targets_eviction {
             findings.not_acted_on.push("spec.targetType".into());
         }
-        Some(Self { targets_eviction, allowed })
+        Some(Self {
+            targets_eviction,
+            allowed,
+        })
     }
 
     fn matches(&self, _: &Target) -> bool {
@@ -79,9 +88,15 @@ impl Policy for AllowList {
 impl AllowList {
     /// What to add to this list, which is `own`, before `reach` is allowed.
     pub fn objection(&self, own: &Source, reach: &Reach) -> Option<String> {
-        let Reach::Labels { selector, priority } = reach else { return None };
+        let Reach::Labels { selector, priority } = reach else {
+            return None;
+        };
         let mut keys = selector::keys(selector);
-        for allowed in self.allowed.iter().filter(|allowed| allowed.priority == *priority) {
+        for allowed in self
+            .allowed
+            .iter()
+            .filter(|allowed| allowed.priority == *priority)
+        {
             keys.retain(|key| !allowed.key_list.contains(key));
         }
         let keys = Vec::from_iter(keys).join(", ");

@@ -13,7 +13,10 @@ use crate::{
     policy::{AnyKind, Balance, Settings, Target, findings::Findings, selector::LabelSelector},
 };
 
-const LINE_PERCENT: PerResource<f64> = PerResource { cpu: 70.0, memory: 85.0 };
+const LINE_PERCENT: PerResource<f64> = PerResource {
+    cpu: 70.0,
+    memory: 85.0,
+};
 const AFTER: Duration = Duration::from_mins(10);
 
 /// Steers new pods toward cool nodes, and can move pods off hot ones.
@@ -63,16 +66,27 @@ impl Policy for Balancing {
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let spec: Spec = findings.decode("spec", body)?;
-        let Line { cpu_percent: cpu, memory_percent: memory } = spec.line.unwrap_or_default();
+        let Line {
+            cpu_percent: cpu,
+            memory_percent: memory,
+        } = spec.line.unwrap_or_default();
         let line = PerResource::from_fn(|each| {
             let percent = PerResource { cpu, memory }[each].unwrap_or(LINE_PERCENT[each]);
             findings.percent(&format!("spec.line.{each}Percent"), percent, 1.0)
         });
-        let rule =
-            Balance { line, rebalance_after: spec.rebalance.and_then(|it| it.read(findings)) };
+        let rule = Balance {
+            line,
+            rebalance_after: spec.rebalance.and_then(|it| it.read(findings)),
+        };
         let selector = spec.node_selector.unwrap_or_default().compile();
-        let selector = selector.map_err(|why| findings.error("spec.nodeSelector", why)).ok()?;
-        Some(Self { selector, priority: spec.priority.unwrap_or(0), rule })
+        let selector = selector
+            .map_err(|why| findings.error("spec.nodeSelector", why))
+            .ok()?;
+        Some(Self {
+            selector,
+            priority: spec.priority.unwrap_or(0),
+            rule,
+        })
     }
 
     fn miss(&self, target: &Target) -> String {

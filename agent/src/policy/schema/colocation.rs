@@ -108,7 +108,12 @@ pub struct Rules {
 impl Rules {
     /// Absent if every rule is off.
     pub fn any(self) -> Option<Self> {
-        let Self { throttling, batch, watermarks, unasked: _ } = &self;
+        let Self {
+            throttling,
+            batch,
+            watermarks,
+            unasked: _,
+        } = &self;
         (throttling.is_some() || batch.is_some() || watermarks.is_some()).then_some(self)
     }
 }
@@ -127,7 +132,10 @@ impl Policy for Colocation {
 
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let mut spec: Spec = findings.decode("spec", body)?;
-        let for_batch = spec.batch.as_mut().map(|it| (it.convert.take(), it.starvation.take()));
+        let for_batch = spec
+            .batch
+            .as_mut()
+            .map(|it| (it.convert.take(), it.starvation.take()));
         let (convert, starvation) = for_batch.unwrap_or_default();
         let protection = Protection {
             burst: spec.burst.map(|it| it.read(findings)),
@@ -147,14 +155,24 @@ impl Policy for Colocation {
             batch: spec.batch.and_then(|batch| batch.read(findings)),
             watermarks: None,
         };
-        let offers_both = rules.batch.as_ref().and_then(|it| it.share.cpu.and(it.share.memory));
+        let offers_both = rules
+            .batch
+            .as_ref()
+            .and_then(|it| it.share.cpu.and(it.share.memory));
         if protection.conversion.is_some() && offers_both.is_none() {
             let problem = "needs both batch resources; raise cpuPercent and memoryPercent above 0";
             findings.error("spec.batch.convert", problem);
         }
         let selector = spec.node_selector.unwrap_or_default().compile();
-        let selector = selector.map_err(|why| findings.error("spec.nodeSelector", why)).ok()?;
-        Some(Self { selector, priority: spec.priority.unwrap_or(0), rules, protection })
+        let selector = selector
+            .map_err(|why| findings.error("spec.nodeSelector", why))
+            .ok()?;
+        Some(Self {
+            selector,
+            priority: spec.priority.unwrap_or(0),
+            rules,
+            protection,
+        })
     }
 
     fn miss(&self, target: &Target) -> String {
@@ -192,10 +210,14 @@ impl Cpu {
 fn floor(value: &Value, findings: &mut Findings) -> Option<Millicores> {
     let path = "spec.cpu.floor";
     let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-    let floor = quantity::cpu(&text).map_err(|problem| findings.error(path, problem)).ok()?;
+    let floor = quantity::cpu(&text)
+        .map_err(|problem| findings.error(path, problem))
+        .ok()?;
     if floor < LEAST_FLOOR {
-        findings
-            .error(path, format!("the kernel cannot enforce {floor}; write {LEAST_FLOOR} or more"));
+        findings.error(
+            path,
+            format!("the kernel cannot enforce {floor}; write {LEAST_FLOOR} or more"),
+        );
     }
     Some(floor)
 }
@@ -208,7 +230,10 @@ impl LatencyGuard {
             None => DELAY_TARGET,
         };
         if target.is_zero() {
-            findings.error(path, "can never be met; write a duration above zero, such as 2ms");
+            findings.error(
+                path,
+                "can never be met; write a duration above zero, such as 2ms",
+            );
         }
         self.enabled.unwrap_or(true).then_some(target)
     }
@@ -216,7 +241,10 @@ impl LatencyGuard {
 
 impl BatchShares {
     fn read(self, findings: &mut Findings) -> Option<Batch> {
-        let written = PerResource { cpu: self.cpu_percent, memory: self.memory_percent };
+        let written = PerResource {
+            cpu: self.cpu_percent,
+            memory: self.memory_percent,
+        };
         let share = PerResource::from_fn(|resource| {
             let percent = written[resource].unwrap_or(BATCH_PERCENT);
             let share = findings.percent(&format!("spec.batch.{resource}Percent"), percent, 0.0);

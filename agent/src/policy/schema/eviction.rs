@@ -139,7 +139,11 @@ impl Rules {
     pub fn govern(won: Governed<Self>, policy: &mut NodePolicy) {
         fn part<R: Clone>(won: &Governed<Rules>, rule: &Option<(R, bool)>) -> Option<Governed<R>> {
             let (rule, dry_run) = rule.clone()?;
-            Some(Governed { source: won.source.clone(), observe: won.observe || dry_run, rule })
+            Some(Governed {
+                source: won.source.clone(),
+                observe: won.observe || dry_run,
+                rule,
+            })
         }
         policy.cpu_pressure = part(&won, &won.rule.cpu);
         policy.numa_pressure = part(&won, &won.rule.numa);
@@ -150,17 +154,28 @@ impl Rules {
     pub fn narrow(&mut self) -> bool {
         let cpu = self.cpu.iter_mut().map(|each| &mut each.0.victims);
         let numa = self.numa.iter_mut().map(|each| &mut each.0.victims);
-        let all = cpu.chain(numa).chain(self.memory.iter_mut().map(|each| &mut each.0.victims));
+        let all = cpu
+            .chain(numa)
+            .chain(self.memory.iter_mut().map(|each| &mut each.0.victims));
         let narrow = |it: &mut Victims| std::mem::replace(&mut it.scope, Scope::DeclaredEvictable);
-        all.map(narrow).filter(|before| *before == Scope::All).count() > 0
+        all.map(narrow)
+            .filter(|before| *before == Scope::All)
+            .count()
+            > 0
     }
 }
 
 /// The nodes that an object is for.
 #[derive(Clone, Debug)]
 pub enum Reach {
-    Names { names: BTreeSet<String>, lasts: Duration },
-    Labels { selector: Selector, priority: i32 },
+    Names {
+        names: BTreeSet<String>,
+        lasts: Duration,
+    },
+    Labels {
+        selector: Selector,
+        priority: i32,
+    },
     Everywhere,
 }
 
@@ -173,20 +188,29 @@ impl Policy for Eviction {
         findings.ignore("spec.config", &spec.config.other);
         let config = spec.config.eviction_config.take().unwrap_or_default();
         findings.ignore("spec.config.evictionConfig", &config.other);
-        let (cpu, memory) =
-            (config.cpu_system_pressure_eviction_config, config.memory_pressure_eviction_config);
+        let (cpu, memory) = (
+            config.cpu_system_pressure_eviction_config,
+            config.memory_pressure_eviction_config,
+        );
         if memory.is_none() {
             let problem = "missing or empty, so nothing is evicted when memory runs out; write {} \
                            for its defaults";
-            findings.warn("spec.config.evictionConfig.memoryPressureEvictionConfig", problem);
+            findings.warn(
+                "spec.config.evictionConfig.memoryPressureEvictionConfig",
+                problem,
+            );
         }
         let cpu_scope = cpu.as_ref().and_then(|cpu| cpu.eviction_workload_scope);
-        let memory_scope = memory.as_ref().and_then(|memory| memory.eviction_workload_scope);
+        let memory_scope = memory
+            .as_ref()
+            .and_then(|memory| memory.eviction_workload_scope);
         let cpu = cpu.and_then(|cpu| cpu.read(victims::scope(cpu_scope, memory_scope), findings));
         let memory =
             memory.map(|memory| memory.read(victims::scope(memory_scope, cpu_scope), findings));
-        let ((numa, memory), dry_run) =
-            (memory.unwrap_or_default(), config.dry_run.unwrap_or_default());
+        let ((numa, memory), dry_run) = (
+            memory.unwrap_or_default(),
+            config.dry_run.unwrap_or_default(),
+        );
         let rules = Rules {
             cpu: cpu.map(|rule| (rule, is_dry_run(&dry_run, CPU_PLUGIN))),
             numa: numa.map(|rule| (rule, is_dry_run(&dry_run, NUMA_PLUGIN))),
@@ -194,9 +218,16 @@ impl Policy for Eviction {
         };
         let paused = spec.paused == Some(true);
         if paused {
-            findings.warn("spec.paused", "this version is not adopted until it is set to false");
+            findings.warn(
+                "spec.paused",
+                "this version is not adopted until it is set to false",
+            );
         }
-        Some(Self { reach: Reach::read(spec, findings)?, rules, paused })
+        Some(Self {
+            reach: Reach::read(spec, findings)?,
+            rules,
+            paused,
+        })
     }
 
     fn miss(&self, target: &Target) -> String {
@@ -229,7 +260,10 @@ impl Policy for Eviction {
 
 /// The first entry that names the plugin decides, and else `*`.
 fn is_dry_run(entries: &[String], plugin: &str) -> bool {
-    match entries.iter().find(|entry| entry.strip_prefix('-').unwrap_or(entry) == plugin) {
+    match entries
+        .iter()
+        .find(|entry| entry.strip_prefix('-').unwrap_or(entry) == plugin)
+    {
         Some(entry) => entry == plugin,
         None => entries.iter().any(|entry| entry == "*"),
     }
@@ -241,12 +275,26 @@ impl CpuConfig {
         let at = |field: &str| format!("{section}.{field}");
         findings.ignore(section, &self.other);
         let mut share = |field, value, least| findings.within(&at(field), value, least..=1.0);
-        let upper = share("usageUpperBoundRatio", self.usage_upper_bound_ratio.unwrap_or(0.8), 0.0);
-        let lower = share("usageLowerBoundRatio", self.usage_lower_bound_ratio.unwrap_or(0.0), 0.0);
-        let met =
-            share("thresholdMetPercentage", self.threshold_met_percentage.unwrap_or(0.8), 0.01);
+        let upper = share(
+            "usageUpperBoundRatio",
+            self.usage_upper_bound_ratio.unwrap_or(0.8),
+            0.0,
+        );
+        let lower = share(
+            "usageLowerBoundRatio",
+            self.usage_lower_bound_ratio.unwrap_or(0.0),
+            0.0,
+        );
+        let met = share(
+            "thresholdMetPercentage",
+            self.threshold_met_percentage.unwrap_or(0.8),
+            0.01,
+        );
         if upper == 0.0 {
-            findings.warn(&at("usageUpperBoundRatio"), "0 turns CPU eviction and its taint off");
+            findings.warn(
+                &at("usageUpperBoundRatio"),
+                "0 turns CPU eviction and its taint off",
+            );
         } else if lower > upper {
             let problem = format!("{lower} is above the upper bound; write at most {upper}");
             findings.error(&at("usageLowerBoundRatio"), problem);
@@ -261,9 +309,17 @@ impl CpuConfig {
         let cooldown = self.eviction_cool_down_time.as_deref().unwrap_or("300s");
         let cooldown = findings.duration(&at("evictionCoolDownTime"), cooldown)?;
         let (grace_period, labels) = (self.grace_period, self.ranking_labels);
-        let choice = Choice { scope, grace_period, reclaimed_grace_period: None, labels };
-        let victims =
-            choice.read(&at("evictionRankingMetrics"), self.eviction_ranking_metrics, findings);
+        let choice = Choice {
+            scope,
+            grace_period,
+            reclaimed_grace_period: None,
+            labels,
+        };
+        let victims = choice.read(
+            &at("evictionRankingMetrics"),
+            self.eviction_ranking_metrics,
+            findings,
+        );
         (self.enable == Some(true) && upper > 0.0).then_some(CpuPressure {
             upper_bound: Share(upper),
             lower_bound: (lower > 0.0).then_some(Share(lower)),
@@ -282,24 +338,33 @@ impl Reach {
     fn read(spec: Spec, findings: &mut Findings) -> Option<Self> {
         let ephemeral = spec.ephemeral_selector.unwrap_or_default();
         findings.ignore("spec.ephemeralSelector", &ephemeral.other);
-        let labels = spec.node_label_selector.filter(|text| !text.trim().is_empty());
+        let labels = spec
+            .node_label_selector
+            .filter(|text| !text.trim().is_empty());
         let names = ephemeral.node_names.filter(|names| !names.is_empty());
         let duration = "spec.ephemeralSelector.lastDuration";
         let (path, problem) = match (labels, names, ephemeral.last_duration) {
             (None, None, None) => return Some(Self::Everywhere),
             (Some(text), None, None) => match selector::parse(&text) {
                 Ok(selector) => {
-                    return Some(Self::Labels { selector, priority: spec.priority.unwrap_or(0) });
+                    return Some(Self::Labels {
+                        selector,
+                        priority: spec.priority.unwrap_or(0),
+                    });
                 }
                 Err(problem) => ("spec.nodeLabelSelector", problem),
             },
             (None, Some(names), Some(lasts)) => {
                 let lasts = findings.duration(duration, &lasts)?;
-                return Some(Self::Names { names: names.into_iter().collect(), lasts });
+                return Some(Self::Names {
+                    names: names.into_iter().collect(),
+                    lasts,
+                });
             }
-            (Some(_), Some(_), _) => {
-                ("spec.ephemeralSelector", "excludes nodeLabelSelector; remove one of them".into())
-            }
+            (Some(_), Some(_), _) => (
+                "spec.ephemeralSelector",
+                "excludes nodeLabelSelector; remove one of them".into(),
+            ),
             (None, Some(_), None) => (duration, "nodeNames needs it; add one such as 2h".into()),
             (_, None, Some(_)) => (duration, "needs nodeNames; add them, or remove it".into()),
         };
@@ -336,17 +401,25 @@ impl Reach {
             (Self::Everywhere, Self::Everywhere) => {
                 format!("spec.nodeLabelSelector: missing, and {other} is the default; add one")
             }
-            (Self::Labels { selector, priority }, Self::Labels { selector: s, priority: p })
-                if priority == p && selector::overlap(selector, s) =>
-            {
+            (
+                Self::Labels { selector, priority },
+                Self::Labels {
+                    selector: s,
+                    priority: p,
+                },
+            ) if priority == p && selector::overlap(selector, s) => {
                 format!(
                     "spec.nodeLabelSelector: may match the same node as {other}; narrow it, or \
                      change spec.priority"
                 )
             }
-            (Self::Names { names, .. }, Self::Names { names: their_names, .. })
-                if self.end(created).is_none_or(|end| their_creation < end)
-                    && theirs.end(their_creation).is_none_or(|end| created < end) =>
+            (
+                Self::Names { names, .. },
+                Self::Names {
+                    names: their_names, ..
+                },
+            ) if self.end(created).is_none_or(|end| their_creation < end)
+                && theirs.end(their_creation).is_none_or(|end| created < end) =>
             {
                 let name = names.intersection(their_names).next()?;
                 format!("spec.ephemeralSelector.nodeNames: {other} names {name} too; remove it")

@@ -61,8 +61,10 @@ impl MemoryConfig {
             reclaimed_grace_period: self.reclaimed_grace_period,
             labels: None,
         };
-        let (metrics, path) =
-            (self.numa_eviction_ranking_metrics, at("numaEvictionRankingMetrics"));
+        let (metrics, path) = (
+            self.numa_eviction_ranking_metrics,
+            at("numaEvictionRankingMetrics"),
+        );
         let mut victims = choice.read(&path, metrics, findings);
         if let Some(share) = self.numa_victim_minimum_utilization_threshold {
             let path = at("numaVictimMinimumUtilizationThreshold");
@@ -73,15 +75,26 @@ impl MemoryConfig {
         let cycles = count("numaFreeBelowWatermarkTimesThreshold", cycles);
         let reclaimed_cycles = (self.numa_free_below_watermark_times_reclaimed_threshold)
             .map(|cycles| count("numaFreeBelowWatermarkTimesReclaimedThreshold", cycles));
-        let numa = NumaPressure { cycles, reclaimed_cycles, victims };
+        let numa = NumaPressure {
+            cycles,
+            reclaimed_cycles,
+            victims,
+        };
 
         let path = at("systemEvictionRankingMetrics");
         let victims = choice.read(&path, self.system_eviction_ranking_metrics, findings);
-        let least_free = self.system_free_memory_threshold_minimum.and_then(|amount| {
-            let path = at("systemFreeMemoryThresholdMinimum");
-            quantity::memory(&amount.0).map_err(|problem| findings.error(&path, problem)).ok()
-        });
-        let memory = MemoryPressure { least_free: least_free.unwrap_or_default(), victims };
+        let least_free = self
+            .system_free_memory_threshold_minimum
+            .and_then(|amount| {
+                let path = at("systemFreeMemoryThresholdMinimum");
+                quantity::memory(&amount.0)
+                    .map_err(|problem| findings.error(&path, problem))
+                    .ok()
+            });
+        let memory = MemoryPressure {
+            least_free: least_free.unwrap_or_default(),
+            victims,
+        };
         (
             (self.enable_numa_level_eviction != Some(false)).then_some(numa),
             (self.enable_system_level_eviction != Some(false)).then_some(memory),

@@ -98,7 +98,9 @@ impl Policy for Overcommit {
     fn read(body: &Value, settings: &Settings, findings: &mut Findings) -> Option<Self> {
         let spec: Spec = findings.decode("spec", body)?;
         findings.ignore("spec", &spec.other);
-        let pool = spec.node_overcommit_selector_val.filter(|pool| !pool.is_empty());
+        let pool = spec
+            .node_overcommit_selector_val
+            .filter(|pool| !pool.is_empty());
         if pool.is_none() {
             let problem =
                 format!("missing, so no node matches; write a value of {OVERCOMMIT_POOL}");
@@ -110,23 +112,45 @@ impl Policy for Overcommit {
             let path = format!("spec.resourceOvercommitRatio.{name}");
             findings.error(&path, "only cpu and memory can be amplified; remove it");
         }
-        let written = PerResource { cpu: ratios.cpu, memory: ratios.memory };
+        let written = PerResource {
+            cpu: ratios.cpu,
+            memory: ratios.memory,
+        };
         let static_ratio = PerResource::from_fn(|resource| match &written[resource] {
             Some(value) => ratio(value, resource, settings.caps()[resource], findings),
             None => Ratio::ONE,
         });
 
         let path = "spec.targetLoadThreshold";
-        let thresholds = spec.target_load_threshold.unwrap_or_default().read(findings);
+        let thresholds = spec
+            .target_load_threshold
+            .unwrap_or_default()
+            .read(findings);
         let any = thresholds.cpu.or(thresholds.memory).is_some();
         let dynamic = spec.overcommit_strategy_type == Some(Strategy::Dynamic);
         if dynamic && !any {
-            findings.error(path, "the dynamic strategy needs it; add cpu or memory, in percent");
+            findings.error(
+                path,
+                "the dynamic strategy needs it; add cpu or memory, in percent",
+            );
         } else if any && !dynamic {
-            findings.warn(path, "has no effect; set overcommitStrategyType: dynamic, or remove it");
+            findings.warn(
+                path,
+                "has no effect; set overcommitStrategyType: dynamic, or remove it",
+            );
         }
-        let target_load = if dynamic { thresholds } else { PerResource::default() };
-        Some(Self { pool, rule: Amplification { static_ratio, target_load } })
+        let target_load = if dynamic {
+            thresholds
+        } else {
+            PerResource::default()
+        };
+        Some(Self {
+            pool,
+            rule: Amplification {
+                static_ratio,
+                target_load,
+            },
+        })
     }
 
     fn miss(&self, target: &Target) -> String {
@@ -135,7 +159,10 @@ impl Policy for Overcommit {
 
     fn matches(&self, target: &Target) -> bool {
         matches!(target, Target::Standalone)
-            || self.pool.as_deref().is_some_and(|pool| target.label(OVERCOMMIT_POOL) == Some(pool))
+            || self
+                .pool
+                .as_deref()
+                .is_some_and(|pool| target.label(OVERCOMMIT_POOL) == Some(pool))
     }
 }
 
@@ -153,6 +180,9 @@ fn ratio(value: &Value, resource: Resource, cap: Ratio, findings: &mut Findings)
         None => "is not a plain number",
     };
     let path = format!("spec.resourceOvercommitRatio.{resource}");
-    findings.error(&path, format!("{value} {problem}; write a ratio from 1 to {}", cap.0));
+    findings.error(
+        &path,
+        format!("{value} {problem}; write a ratio from 1 to {}", cap.0),
+    );
     Ratio::ONE
 }

@@ -88,8 +88,9 @@ impl Price {
 
     fn adjustment(text: &str) -> Option<Self> {
         let (sign, rest) = text.split_at_checked(1)?;
-        let (digits, percent) =
-            rest.strip_suffix('%').map_or((rest, false), |digits| (digits, true));
+        let (digits, percent) = rest
+            .strip_suffix('%')
+            .map_or((rest, false), |digits| (digits, true));
         let (whole, amount) = decimal(digits)?;
         match (sign, percent) {
             ("+", false) => Some(Self::Plus(amount)),
@@ -106,7 +107,10 @@ impl Price {
 /// How many digits stand before the point, and the value.
 fn decimal(text: &str) -> Option<(usize, f64)> {
     let plain = !text.ends_with('.') && text.bytes().all(|c| c.is_ascii_digit() || c == b'.');
-    let value = text.parse().ok().filter(|value: &f64| plain && value.is_finite())?;
+    let value = text
+        .parse()
+        .ok()
+        .filter(|value: &f64| plain && value.is_finite())?;
     Some((text.find('.').unwrap_or(text.len()), value))
 }
 
@@ -143,19 +147,34 @@ impl Overlay {
         if value["apiVersion"] != version {
             findings.error("apiVersion", format!("write {version}"));
         }
-        let name =
-            Text::deserialize(&value["metadata"]["name"]).map(|name| name.0).unwrap_or_default();
+        let name = Text::deserialize(&value["metadata"]["name"])
+            .map(|name| name.0)
+            .unwrap_or_default();
         if name.is_empty() {
             findings.error("metadata.name", "is missing; add one");
         }
         let spec: Option<Spec> = findings.decode("spec", &value["spec"]);
-        let overlay = spec.map(|spec| spec.check(&mut findings)).unwrap_or_default();
-        let Findings { errors, not_acted_on, .. } = findings;
-        Self { name, origin: origin.clone(), errors, not_acted_on, ..overlay }
+        let overlay = spec
+            .map(|spec| spec.check(&mut findings))
+            .unwrap_or_default();
+        let Findings {
+            errors,
+            not_acted_on,
+            ..
+        } = findings;
+        Self {
+            name,
+            origin: origin.clone(),
+            errors,
+            not_acted_on,
+            ..overlay
+        }
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.requirements.iter().all(|requirement| requirement.matches(labels))
+        self.requirements
+            .iter()
+            .all(|requirement| requirement.matches(labels))
     }
 }
 
@@ -181,8 +200,12 @@ impl Spec {
                 ("spec.priceAdjustment", format!("{text:?} is no adjustment; {fix}"))
             }),
         };
-        let capacity: BTreeMap<_, _> =
-            self.capacity.into_iter().flatten().map(|(name, amount)| (name, amount.0.0)).collect();
+        let capacity: BTreeMap<_, _> = self
+            .capacity
+            .into_iter()
+            .flatten()
+            .map(|(name, amount)| (name, amount.0.0))
+            .collect();
         for (name, amount) in &capacity {
             let path = format!("spec.capacity.{name}");
             if NOT_OVERLAID.contains(&name.as_str()) || !is_qualified_name(name) {
@@ -192,8 +215,18 @@ impl Spec {
                 findings.error(&path, problem);
             }
         }
-        let weight = self.weight.map_or(0, |it| findings.within("spec.weight", it, 1..=10_000));
-        let price = price.map_err(|(path, why)| findings.error(path, why)).unwrap_or_default();
-        Overlay { weight, requirements: self.requirements, price, capacity, ..Overlay::default() }
+        let weight = self
+            .weight
+            .map_or(0, |it| findings.within("spec.weight", it, 1..=10_000));
+        let price = price
+            .map_err(|(path, why)| findings.error(path, why))
+            .unwrap_or_default();
+        Overlay {
+            weight,
+            requirements: self.requirements,
+            price,
+            capacity,
+            ..Overlay::default()
+        }
     }
 }

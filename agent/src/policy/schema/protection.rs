@@ -83,16 +83,28 @@ impl Pods {
         let compiled = self.pod_selector.unwrap_or_default().compile();
         let compiled = compiled.map_err(|why| findings.error(&format!("{path}.podSelector"), why));
         let labels = selector::label_tests(compiled.ok()?);
-        Some(PodSelection { namespaces: namespaces.into_iter().collect(), labels })
+        Some(PodSelection {
+            namespaces: namespaces.into_iter().collect(),
+            labels,
+        })
     }
 
     pub fn read_conversion(self, findings: &mut Findings) -> Option<PodSelection> {
-        let (path, pods) =
-            ("spec.batch.convert.namespaces", self.read("spec.batch.convert", findings)?);
+        let (path, pods) = (
+            "spec.batch.convert.namespaces",
+            self.read("spec.batch.convert", findings)?,
+        );
         if pods.namespaces.is_empty() {
-            findings.error(path, "missing; name the namespaces whose pods become best-effort");
+            findings.error(
+                path,
+                "missing; name the namespaces whose pods become best-effort",
+            );
         }
-        for name in pods.namespaces.iter().filter(|name| is_system_namespace(name)) {
+        for name in pods
+            .namespaces
+            .iter()
+            .filter(|name| is_system_namespace(name))
+        {
             findings.error(path, format!("{name} is a system namespace; take it out"));
         }
         Some(pods)
@@ -107,7 +119,9 @@ impl Burst {
                 self.max_percent.unwrap_or(100.0),
                 1.0,
             ),
-            pods: self.pods.and_then(|pods| pods.read("spec.burst.pods", findings)),
+            pods: self
+                .pods
+                .and_then(|pods| pods.read("spec.burst.pods", findings)),
         }
     }
 }
@@ -115,10 +129,15 @@ impl Burst {
 impl CacheFirst {
     pub fn read(self, findings: &mut Findings) -> Option<protection::CacheFirst> {
         let path = "spec.cacheFirst.maxPerSecond";
-        let rate = self.max_per_second.map_or(Ok(RECLAIM_RATE), |text| quantity::memory(&text.0));
+        let rate = self
+            .max_per_second
+            .map_or(Ok(RECLAIM_RATE), |text| quantity::memory(&text.0));
         let bytes_per_second = rate.map_err(|problem| findings.error(path, problem)).ok()?;
         if bytes_per_second < LEAST_RECLAIM_RATE {
-            findings.error(path, format!("is too little; write {LEAST_RECLAIM_RATE} or more"));
+            findings.error(
+                path,
+                format!("is too little; write {LEAST_RECLAIM_RATE} or more"),
+            );
         }
         Some(protection::CacheFirst { bytes_per_second })
     }

@@ -43,7 +43,10 @@ impl Thresholds {
     pub fn read(&self, findings: &mut Findings) -> PerResource<Option<Share>> {
         let path = "spec.targetLoadThreshold";
         findings.ignore(path, &self.other);
-        let written = PerResource { cpu: self.cpu, memory: self.memory };
+        let written = PerResource {
+            cpu: self.cpu,
+            memory: self.memory,
+        };
         PerResource::from_fn(|resource| {
             Some(findings.percent(&format!("{path}.{resource}"), written[resource]?, 1.0))
         })
@@ -62,18 +65,26 @@ impl Policy for Scheduling {
     fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
         let spec: Spec = findings.decode("spec", body)?;
         findings.ignore("spec", &spec.other);
-        let threshold = spec.target_load_threshold.unwrap_or_default().read(findings);
+        let threshold = spec
+            .target_load_threshold
+            .unwrap_or_default()
+            .read(findings);
         if threshold.cpu.or(threshold.memory).is_none() {
             let problem = "names neither cpu nor memory, so these nodes have no stop line";
             findings.warn("spec.targetLoadThreshold", problem);
         }
         let path = "spec.nodeSelector";
         let selector = spec.node_selector.map(LabelSelector::compile).transpose();
-        let selector = selector.map_err(|problem| findings.error(path, problem)).ok()?;
+        let selector = selector
+            .map_err(|problem| findings.error(path, problem))
+            .ok()?;
         if selector.is_none() {
             findings.warn(path, "missing, so no node matches; write {} for every node");
         }
-        Some(Self { selector, threshold })
+        Some(Self {
+            selector,
+            threshold,
+        })
     }
 
     fn miss(&self, target: &Target) -> String {

@@ -44,15 +44,18 @@ impl Choice {
         victims.grace = grace(self.grace_period);
         victims.reclaimed_grace = grace(self.reclaimed_grace_period);
         if let Some(metrics) = metrics.filter(|metrics| !metrics.is_empty()) {
-            victims.ranking =
-                metrics.iter().filter_map(|metric| self.rank(path, metric, findings)).collect();
+            victims.ranking = metrics
+                .iter()
+                .filter_map(|metric| self.rank(path, metric, findings))
+                .collect();
         }
         victims
     }
 
     fn rank(&self, path: &str, metric: &str, findings: &mut Findings) -> Option<Rank> {
-        let label =
-            metric.strip_prefix("label.").and_then(|key| self.labels.as_ref()?.get_key_value(key));
+        let label = metric
+            .strip_prefix("label.")
+            .and_then(|key| self.labels.as_ref()?.get_key_value(key));
         match (metric, label) {
             ("qos.pod", _) => Some(Rank::Reclaimed),
             ("native.qos.pod", _) => Some(Rank::Qos),
@@ -62,9 +65,10 @@ impl Choice {
             }
             // It puts DaemonSets last, and those are never evicted.
             ("owner.pod", _) => None,
-            (_, Some((key, values))) => {
-                Some(Rank::Label { key: key.clone(), values: values.clone() })
-            }
+            (_, Some((key, values))) => Some(Rank::Label {
+                key: key.clone(),
+                values: values.clone(),
+            }),
             _ => {
                 findings.not_acted_on.push(format!("{path}[{metric}]"));
                 None

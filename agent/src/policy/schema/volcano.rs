@@ -47,25 +47,37 @@ impl Policy for Volcano {
         let data: Data = findings.decode("data", body)?;
         findings.ignore("data", &data.other);
         let json = volcano_json::parse(&data.config);
-        let json = json.map_err(|why| findings.error(PATH, format!("bad JSON: {why}"))).ok()?;
+        let json = json
+            .map_err(|why| findings.error(PATH, format!("bad JSON: {why}")))
+            .ok()?;
         let config: Config = findings.decode(PATH, &json)?;
         findings.ignore(PATH, &config.other);
 
         let path = format!("{PATH}.globalConfig");
         let mut global = config.global_config.unwrap_or_else(|| {
-            findings.warn(&path, "missing, which Volcano itself would refuse; write {}");
+            findings.warn(
+                &path,
+                "missing, which Volcano itself would refuse; write {}",
+            );
             Sections::default()
         });
         check(&mut global, &Sections::default(), &path, findings);
-        let nodes = config.nodes_config.iter().enumerate().filter_map(|(index, entry)| {
-            let path = format!("{PATH}.nodesConfig[{index}]");
-            let mut sections: Sections = findings.decode(&path, entry)?;
-            let selector = selector(sections.other.remove("selector")).map_err(|why| {
-                findings.warn(&format!("{path}.selector"), format!("matches no node: {why}"));
+        let nodes = config
+            .nodes_config
+            .iter()
+            .enumerate()
+            .filter_map(|(index, entry)| {
+                let path = format!("{PATH}.nodesConfig[{index}]");
+                let mut sections: Sections = findings.decode(&path, entry)?;
+                let selector = selector(sections.other.remove("selector")).map_err(|why| {
+                    findings.warn(
+                        &format!("{path}.selector"),
+                        format!("matches no node: {why}"),
+                    );
+                });
+                check(&mut sections, &global, &path, findings);
+                Some((selector.ok(), sections))
             });
-            check(&mut sections, &global, &path, findings);
-            Some((selector.ok(), sections))
-        });
         let nodes = nodes.collect();
         Some(Self { global, nodes })
     }
@@ -77,15 +89,28 @@ impl Policy for Volcano {
 
 impl Volcano {
     fn sections(&self, target: &Target) -> &Sections {
-        let entry = self.nodes.iter().rfind(|(selector, _)| target.selected_by(selector.as_ref()));
+        let entry = self
+            .nodes
+            .iter()
+            .rfind(|(selector, _)| target.selected_by(selector.as_ref()));
         entry.map_or(&self.global, |(_, sections)| sections)
     }
 
     /// A pod must ask for its burst too, so that needs no label on the node.
     pub(crate) fn protection(&self, target: &Target) -> Protection {
-        let allowed = self.sections(target).burst.as_ref().filter(|it| it.enable == Some(true));
-        let burst = allowed.map(|_| Bursting { share: Share(1.0), pods: None });
-        Protection { burst, ..Protection::default() }
+        let allowed = self
+            .sections(target)
+            .burst
+            .as_ref()
+            .filter(|it| it.enable == Some(true));
+        let burst = allowed.map(|_| Bursting {
+            share: Share(1.0),
+            pods: None,
+        });
+        Protection {
+            burst,
+            ..Protection::default()
+        }
     }
 
     /// The rules for one node, and a remark on each of its annotations that is unusable.
@@ -95,26 +120,44 @@ impl Volcano {
         // machine with no labels takes what is written.
         let opted_in = target.label(OPT_IN_LABEL) == Some("true");
         let applies = opted_in || matches!(target, Target::Standalone);
-        let oversubscribed =
-            sections.batch.as_ref().map_or(opted_in, |it| applies && it.enable != Some(false));
+        let oversubscribed = sections
+            .batch
+            .as_ref()
+            .map_or(opted_in, |it| applies && it.enable != Some(false));
         let evicting = (sections.evicting.clone().filter(|_| applies))
             .or_else(|| (opted_in && oversubscribed).then(EvictingSection::default));
-        let types = sections.batch.as_ref().and_then(|section| section.types.as_deref());
+        let types = sections
+            .batch
+            .as_ref()
+            .and_then(|section| section.types.as_deref());
 
         let mut findings = Findings::default();
         let rules = Rules {
             unasked: Default::default(),
             throttling: sections.throttling.as_ref().and_then(throttling),
-            batch: oversubscribed.then(|| node_batch(types, target, &mut findings)).flatten(),
+            batch: oversubscribed
+                .then(|| node_batch(types, target, &mut findings))
+                .flatten(),
             watermarks: evicting.map(|section| node_watermarks(&section, target, &mut findings)),
         };
-        (rules, findings.errors.into_iter().map(|why| NoteReason::BadOverride { why }).collect())
+        (
+            rules,
+            findings
+                .errors
+                .into_iter()
+                .map(|why| NoteReason::BadOverride { why })
+                .collect(),
+        )
     }
 }
 
 fn selector(written: Option<Value>) -> Result<Selector, String> {
-    let written = written.filter(Value::is_object).ok_or("write a selector, or {} for all")?;
-    LabelSelector::deserialize(written).map_err(|why| why.to_string())?.compile()
+    let written = written
+        .filter(Value::is_object)
+        .ok_or("write a selector, or {} for all")?;
+    LabelSelector::deserialize(written)
+        .map_err(|why| why.to_string())?
+        .compile()
 }
 
 /// Checks what `own` writes, then merges it over `base` and checks what only the result shows.
@@ -148,10 +191,16 @@ fn check(own: &mut Sections, base: &Sections, path: &str, findings: &mut Finding
     if let Some(section) = own.evicting.as_ref().filter(|_| writes_watermarks) {
         let path = format!("{path}.evictingConfig");
         findings.ignore(&path, &section.other);
-        let names = PerResource { cpu: "CPU", memory: "Memory" };
+        let names = PerResource {
+            cpu: "CPU",
+            memory: "Memory",
+        };
         for resource in Resource::ALL {
             if let Err(why) = ordered(marks(section)[resource]) {
-                findings.error(&format!("{path}.evicting{}LowWatermark", names[resource]), why);
+                findings.error(
+                    &format!("{path}.evicting{}LowWatermark", names[resource]),
+                    why,
+                );
             }
         }
     }
@@ -162,7 +211,10 @@ fn throttling(section: &ThrottlingSection) -> Option<Throttling> {
     (section.enable == Some(true)).then(|| Throttling {
         threshold: Some(share(section.threshold, THRESHOLD_PERCENT)),
         // To Volcano a jitter of 0 means the default.
-        jitter: share(section.jitter.filter(|percent| *percent > 0), JITTER_PERCENT),
+        jitter: share(
+            section.jitter.filter(|percent| *percent > 0),
+            JITTER_PERCENT,
+        ),
         recovery: share(section.recovery, RECOVERY_PERCENT),
         floor: None,
         idle_class: true,
@@ -173,15 +225,21 @@ fn throttling(section: &ThrottlingSection) -> Option<Throttling> {
 fn offered(types: &str) -> Result<PerResource<bool>, String> {
     let names = || types.split(',').filter(|name| !name.is_empty());
     if names().any(|name| name != "cpu" && name != "memory") {
-        return Err(format!("{types:?} is unknown; write cpu, memory or cpu,memory"));
+        return Err(format!(
+            "{types:?} is unknown; write cpu, memory or cpu,memory"
+        ));
     }
-    Ok(PerResource::from_fn(|resource| names().any(|name| name == resource.name())))
+    Ok(PerResource::from_fn(|resource| {
+        names().any(|name| name == resource.name())
+    }))
 }
 
 fn node_batch(types: Option<&str>, target: &Target, findings: &mut Findings) -> Option<Batch> {
-    let annotated = target
-        .annotation(TYPES_ANNOTATION)
-        .and_then(|types| offered(types).map_err(|why| findings.error(TYPES_ANNOTATION, why)).ok());
+    let annotated = target.annotation(TYPES_ANNOTATION).and_then(|types| {
+        offered(types)
+            .map_err(|why| findings.error(TYPES_ANNOTATION, why))
+            .ok()
+    });
     let offered = annotated.or_else(|| offered(types.unwrap_or("cpu,memory")).ok())?;
     let share = PerResource::from_fn(|it| offered[it].then(|| Share::from_percent(BATCH_PERCENT)));
     (offered.cpu || offered.memory).then_some(Batch { share })
@@ -192,8 +250,14 @@ type Marks = (i32, i32);
 
 fn marks(section: &EvictingSection) -> PerResource<Marks> {
     PerResource {
-        cpu: (section.cpu_low.unwrap_or(30), section.cpu_high.unwrap_or(80)),
-        memory: (section.memory_low.unwrap_or(30), section.memory_high.unwrap_or(60)),
+        cpu: (
+            section.cpu_low.unwrap_or(30),
+            section.cpu_high.unwrap_or(80),
+        ),
+        memory: (
+            section.memory_low.unwrap_or(30),
+            section.memory_high.unwrap_or(60),
+        ),
     }
 }
 
@@ -201,7 +265,9 @@ fn ordered((low, high): Marks) -> Result<Marks, String> {
     if 0 < low && low <= high {
         return Ok((low, high));
     }
-    Err(format!("low is {low} and high is {high}; make both positive, and low at most high"))
+    Err(format!(
+        "low is {low} and high is {high}; make both positive, and low at most high"
+    ))
 }
 
 fn node_watermarks(section: &EvictingSection, node: &Target, found: &mut Findings) -> Watermarks {
@@ -209,11 +275,15 @@ fn node_watermarks(section: &EvictingSection, node: &Target, found: &mut Finding
         let (low, high) = marks(section)[resource];
         let key = |level| format!("volcano.sh/evicting-{resource}-{level}-watermark");
         let mark = |level, configured| match node.annotation(&key(level)) {
-            Some(text) => text.parse().map_err(|_| format!("{text:?} is no whole percentage")),
+            Some(text) => text
+                .parse()
+                .map_err(|_| format!("{text:?} is no whole percentage")),
             None => Ok(configured),
         };
         let annotated = mark("low", low).and_then(|low| ordered((low, mark("high", high)?)));
-        annotated.map_err(|why| found.error(&key("*"), why)).unwrap_or((low, high))
+        annotated
+            .map_err(|why| found.error(&key("*"), why))
+            .unwrap_or((low, high))
     });
     Watermarks {
         low: PerResource::from_fn(|resource| Share::from_percent(marks[resource].0.into())),

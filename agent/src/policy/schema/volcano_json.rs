@@ -150,7 +150,9 @@ fn respell(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             for (key, mut field) in std::mem::take(fields) {
-                let known = KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(&key));
+                let known = KEYS
+                    .into_iter()
+                    .find(|known| known.eq_ignore_ascii_case(&key));
                 if known != Some("matchLabels") {
                     respell(&mut field);
                 }

@@ -11,26 +11,46 @@ fn set_with(specs: &[(&str, Value)]) -> PolicySet {
 
 fn winner(set: &PolicySet) -> Option<Governed<Balance>> {
     let labels = BTreeMap::from([(POOL.0.to_owned(), POOL.1.to_owned())]);
-    let target = Target::Node { name: "a", labels: &labels, annotations: &BTreeMap::new() };
+    let target = Target::Node {
+        name: "a",
+        labels: &labels,
+        annotations: &BTreeMap::new(),
+    };
     set.resolve_all(&target, Default::default()).balance
 }
 
 #[test]
 fn the_highest_priority_that_matches_wins_and_moves_nothing_unless_told() {
-    let line = PerResource { cpu: Share(0.7), memory: Share(0.85) };
+    let line = PerResource {
+        cpu: Share(0.7),
+        memory: Share(0.85),
+    };
     let plain = ("plain", json!({}));
     assert_eq!(
-        winner(&set_with(std::slice::from_ref(&plain))).unwrap().rule,
-        Balance { line, rebalance_after: None }
+        winner(&set_with(std::slice::from_ref(&plain)))
+            .unwrap()
+            .rule,
+        Balance {
+            line,
+            rebalance_after: None
+        }
     );
-    let elsewhere =
-        ("elsewhere", json!({"priority": 9, "nodeSelector": {"matchLabels": {"a": "b"}}}));
-    let moving = ("moving", json!({"priority": 1, "rebalance": {"enabled": true}}));
+    let elsewhere = (
+        "elsewhere",
+        json!({"priority": 9, "nodeSelector": {"matchLabels": {"a": "b"}}}),
+    );
+    let moving = (
+        "moving",
+        json!({"priority": 1, "rebalance": {"enabled": true}}),
+    );
     let won = winner(&set_with(&[elsewhere, moving, plain])).unwrap();
     assert_eq!(won.rule.rebalance_after, Some(Duration::from_mins(10)));
     let source = json!({"object": {"kind": "BalancePolicy", "namespace": null, "name": "moving"}});
     assert_eq!(
-        (json!(won.source), serde_json::from_value(source.clone()).ok()),
+        (
+            json!(won.source),
+            serde_json::from_value(source.clone()).ok()
+        ),
         (source, Some(won.source))
     );
 }
@@ -39,8 +59,14 @@ fn the_highest_priority_that_matches_wins_and_moves_nothing_unless_told() {
 fn a_bad_field_is_named_and_the_policy_is_not_in_force() {
     for (spec, field) in [
         (json!({"line": {"cpuPercent": 0.7}}), "spec.line.cpuPercent"),
-        (json!({"line": {"memoryPercent": 101}}), "spec.line.memoryPercent"),
-        (json!({"rebalance": {"enabled": true, "after": "10s"}}), "spec.rebalance.after"),
+        (
+            json!({"line": {"memoryPercent": 101}}),
+            "spec.line.memoryPercent",
+        ),
+        (
+            json!({"rebalance": {"enabled": true, "after": "10s"}}),
+            "spec.rebalance.after",
+        ),
         (json!({"lines": {}}), "lines"),
     ] {
         let set = set_with(&[("bad", spec)]);

@@ -28,7 +28,11 @@ fn every_field_reaches_the_rule() {
         "fixedBudget": false, "jitterPercent": 0, "recoveryPercent": 50, "floor": 1,
         "idleClass": false, "latencyGuard": {"target": "500us"},
     });
-    let set = set_of(&[cop("a", 0, json!({"cpu": cpu, "batch": {"memoryPercent": 0}}))]);
+    let set = set_of(&[cop(
+        "a",
+        0,
+        json!({"cpu": cpu, "batch": {"memoryPercent": 0}}),
+    )]);
     let policy = node(&set, &[]).policy;
     let expected = Throttling {
         threshold: None,
@@ -46,14 +50,22 @@ fn every_field_reaches_the_rule() {
 fn priority_wins_before_age_and_can_turn_throttling_off() {
     let selector = json!({"matchExpressions": [{"key": "db", "operator": "Exists"}]});
     let off = json!({"priority": 1, "nodeSelector": selector, "cpu": {"enabled": false}});
-    let set = set_of(&[cop("off", 0, off), cop("z", 1, json!({})), cop("new", 2, json!({}))]);
+    let set = set_of(&[
+        cop("off", 0, off),
+        cop("z", 1, json!({})),
+        cop("new", 2, json!({})),
+    ]);
     assert_eq!(winner(&node(&set, &[]).policy.throttling), Some("new"));
     assert_eq!(node(&set, &[("db", "x")]).policy.throttling, None);
 }
 
 #[test]
 fn a_policy_with_every_rule_off_does_not_displace_an_observing_one() {
-    let trial = annotated(cop("trial", 0, json!({"priority": 1})), OBSERVE_ANNOTATION, "true");
+    let trial = annotated(
+        cop("trial", 0, json!({"priority": 1})),
+        OBSERVE_ANNOTATION,
+        "true",
+    );
     let set = set_of(&[trial, cop("off", 1, json!({"cpu": {"enabled": false}}))]);
     assert_eq!(winner(&node(&set, &[]).policy.throttling), Some("trial"));
 }
@@ -61,12 +73,24 @@ fn a_policy_with_every_rule_off_does_not_displace_an_observing_one() {
 #[test]
 fn a_mistake_is_an_error_and_never_a_default() {
     for (spec, error) in [
-        (json!({"cpu": {"treshold": 50}}), "spec.cpu.treshold: unknown field"),
-        (json!({"nodeSelector": {"pool": "a"}}), "spec.nodeSelector.pool: unknown field"),
+        (
+            json!({"cpu": {"treshold": 50}}),
+            "spec.cpu.treshold: unknown field",
+        ),
+        (
+            json!({"nodeSelector": {"pool": "a"}}),
+            "spec.nodeSelector.pool: unknown field",
+        ),
         (json!({"cpu": {"thresholdPercent": 0.8}}), "write 1 to 100"),
-        (json!({"cpu": {"thresholdPercent": "80"}}), "expected a number"),
+        (
+            json!({"cpu": {"thresholdPercent": "80"}}),
+            "expected a number",
+        ),
         (json!({"cpu": {"floor": "1m"}}), "spec.cpu.floor"),
-        (json!({"cpu": {"latencyGuard": {"target": "2"}}}), "spec.cpu.latencyGuard.target"),
+        (
+            json!({"cpu": {"latencyGuard": {"target": "2"}}}),
+            "spec.cpu.latencyGuard.target",
+        ),
     ] {
         let set = set_of(&[cop("a", 0, spec)]);
         assert_says(&report(&set, "a").errors, error);

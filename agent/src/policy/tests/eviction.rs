@@ -14,21 +14,35 @@ fn kcc() -> Value {
             {"priority": 2, "keyList": ["rack"]},
         ],
     });
-    in_namespace(object(Kind::KatalystCustomConfig, "keys", 0, spec), "katalyst-system")
+    in_namespace(
+        object(Kind::KatalystCustomConfig, "keys", 0, spec),
+        "katalyst-system",
+    )
 }
 
 fn aqc(name: &str, minute: u8, mut spec: Value) -> Value {
     let cpu = &mut spec["config"]["evictionConfig"]["cpuSystemPressureEvictionConfig"];
     cpu["enableCPUSystemPressureEviction"] = json!(true);
-    in_namespace(object(Kind::AdminQoSConfiguration, name, minute, spec), "katalyst-system")
+    in_namespace(
+        object(Kind::AdminQoSConfiguration, name, minute, spec),
+        "katalyst-system",
+    )
 }
 
 fn selecting(name: &str, minute: u8, selector: &str, priority: i32) -> Value {
-    aqc(name, minute, json!({"nodeLabelSelector": selector, "priority": priority}))
+    aqc(
+        name,
+        minute,
+        json!({"nodeLabelSelector": selector, "priority": priority}),
+    )
 }
 
 fn naming(name: &str, minute: u8, lasts: &str) -> Value {
-    aqc(name, minute, json!({"ephemeralSelector": {"nodeNames": ["node"], "lastDuration": lasts}}))
+    aqc(
+        name,
+        minute,
+        json!({"ephemeralSelector": {"nodeNames": ["node"], "lastDuration": lasts}}),
+    )
 }
 
 fn rule(set: &PolicySet) -> Option<Governed<CpuPressure>> {
@@ -48,7 +62,12 @@ fn the_defaults_are_eight_of_ten_and_five_minutes() {
         cooldown: Duration::from_secs(300),
         victims: Victims::within(Scope::All),
     };
-    assert_eq!(rule(&set_of(&[kcc(), aqc("a", 0, json!({}))])).unwrap().rule, expected);
+    assert_eq!(
+        rule(&set_of(&[kcc(), aqc("a", 0, json!({}))]))
+            .unwrap()
+            .rule,
+        expected
+    );
 }
 
 #[test]
@@ -67,13 +86,23 @@ fn names_beat_priority_which_beats_global() {
     let both = [("pool", "a"), ("rack", "2")];
     assert_eq!(winner(&node(&set, &both).policy.cpu_pressure), Some("high"));
     objects.push(naming("named", 6, "1h30m"));
-    assert_eq!(winner(&node(&set_of(&objects), &both).policy.cpu_pressure), Some("named"));
+    assert_eq!(
+        winner(&node(&set_of(&objects), &both).policy.cpu_pressure),
+        Some("named")
+    );
 }
 
 #[test]
 fn a_key_that_is_not_allowed_blocks_only_its_own_object() {
-    let set = set_of(&[kcc(), selecting("good", 0, "pool=a", 1), selecting("bad", 1, "pool=a", 2)]);
-    assert_says(&report(&set, "bad").errors, "add {priority: 2, keyList: [pool]}");
+    let set = set_of(&[
+        kcc(),
+        selecting("good", 0, "pool=a", 1),
+        selecting("bad", 1, "pool=a", 2),
+    ]);
+    assert_says(
+        &report(&set, "bad").errors,
+        "add {priority: 2, keyList: [pool]}",
+    );
     assert_eq!(winner(&rule(&set)), Some("good"));
 }
 
@@ -85,7 +114,10 @@ fn of_two_that_clash_the_edited_one_is_at_fault() {
     apply(&mut set, &clashing);
     assert_eq!(winner(&rule(&set)), Some("newer"));
     assert!(report(&set, "older").last_good_in_force);
-    assert_says(&report(&set_of(&clashing), "newer").errors, "may match the same node");
+    assert_says(
+        &report(&set_of(&clashing), "newer").errors,
+        "may match the same node",
+    );
 }
 
 #[test]
@@ -94,23 +126,43 @@ fn only_a_cluster_needs_the_allow_list_and_the_namespace() {
     let mut set = set_of(&[kcc(), global.clone()]);
     for (objects, error) in [
         (vec![global.clone()], "needs a KatalystCustomConfig"),
-        (vec![in_namespace(kcc(), "team"), global.clone()], "needs a KatalystCustomConfig"),
-        (vec![kcc(), in_namespace(global, "team")], "metadata.namespace"),
+        (
+            vec![in_namespace(kcc(), "team"), global.clone()],
+            "needs a KatalystCustomConfig",
+        ),
+        (
+            vec![kcc(), in_namespace(global, "team")],
+            "metadata.namespace",
+        ),
     ] {
         apply(&mut set, &objects);
         assert_says(&report(&set, "a").errors, error);
         assert_eq!(rule(&set), None);
-        assert!(resolve(&set, &Target::Standalone).policy.cpu_pressure.is_some());
+        assert!(
+            resolve(&set, &Target::Standalone)
+                .policy
+                .cpu_pressure
+                .is_some()
+        );
     }
 }
 
 #[test]
 fn a_paused_edit_waits() {
-    let paused = aqc("a", 0, json!({"paused": true, "nodeLabelSelector": "pool=b", "priority": 1}));
+    let paused = aqc(
+        "a",
+        0,
+        json!({"paused": true, "nodeLabelSelector": "pool=b", "priority": 1}),
+    );
     let mut set = set_of(&[kcc(), aqc("a", 0, json!({}))]);
     apply(&mut set, &[kcc(), paused.clone()]);
     assert_eq!(winner(&rule(&set)), Some("a"));
-    assert_eq!(node(&set_of(&[kcc(), paused]), &[("pool", "b")]).policy.cpu_pressure, None);
+    assert_eq!(
+        node(&set_of(&[kcc(), paused]), &[("pool", "b")])
+            .policy
+            .cpu_pressure,
+        None
+    );
 }
 
 #[test]
@@ -122,10 +174,21 @@ fn dry_run_and_an_observing_allow_list_observe() {
         (json!(["*", format!("-{plugin}")]), false),
         (json!(["another"]), false),
     ] {
-        let policy = aqc("a", 0, json!({"config": {"evictionConfig": {"dryRun": dry_run}}}));
-        assert_eq!(rule(&set_of(&[kcc(), policy])).unwrap().observe, observe, "{dry_run}");
+        let policy = aqc(
+            "a",
+            0,
+            json!({"config": {"evictionConfig": {"dryRun": dry_run}}}),
+        );
+        assert_eq!(
+            rule(&set_of(&[kcc(), policy])).unwrap().observe,
+            observe,
+            "{dry_run}"
+        );
     }
-    let set = set_of(&[annotated(kcc(), OBSERVE_ANNOTATION, "true"), aqc("a", 0, json!({}))]);
+    let set = set_of(&[
+        annotated(kcc(), OBSERVE_ANNOTATION, "true"),
+        aqc("a", 0, json!({})),
+    ]);
     assert!(rule(&set).unwrap().observe);
 }
 
@@ -133,7 +196,10 @@ fn dry_run_and_an_observing_allow_list_observe() {
 fn a_scope_that_cannot_be_stored_is_the_narrow_one() {
     let mut set = set_of(&[kcc(), aqc("a", 0, json!({}))]);
     set.set_scope_storable(false);
-    assert_eq!(rule(&set).unwrap().rule.victims.scope, Scope::DeclaredEvictable);
+    assert_eq!(
+        rule(&set).unwrap().rule.victims.scope,
+        Scope::DeclaredEvictable
+    );
     assert_eq!(node(&set, &[]).notes[0].reason, NoteReason::ScopeNarrowed);
     assert_says(&report(&set, "a").warnings, "evictionWorkloadScope");
 }
@@ -149,7 +215,10 @@ fn bad_values_are_refused_by_field() {
     ] {
         let config = json!({"evictionConfig": {"cpuSystemPressureEvictionConfig": {field: value}}});
         let set = set_of(&[kcc(), aqc("a", 0, json!({"config": config}))]);
-        assert_says(&report(&set, "a").errors, &format!("EvictionConfig.{field}: "));
+        assert_says(
+            &report(&set, "a").errors,
+            &format!("EvictionConfig.{field}: "),
+        );
         assert_eq!(rule(&set), None);
     }
 }
@@ -168,7 +237,10 @@ fn memory_rules_need_their_section_and_are_as_narrow_as_the_cpu_rule() {
         "cpuSystemPressureEvictionConfig": {"evictionWorkloadScope": "declaredEvictable"},
         "memoryPressureEvictionConfig": {"systemFreeMemoryThresholdMinimum": "1Gi", "numaEvictionRankingMetrics": ["priority.pod"]},
     }));
-    let (numa, memory) = (policy.numa_pressure.unwrap(), policy.memory_pressure.unwrap());
+    let (numa, memory) = (
+        policy.numa_pressure.unwrap(),
+        policy.memory_pressure.unwrap(),
+    );
     assert_eq!(
         (numa.observe, numa.rule.cycles, numa.rule.victims.ranking),
         (true, 12, vec![Rank::Priority])
@@ -186,7 +258,10 @@ fn with_memory_section(section: Value) -> Value {
 fn emptying_the_memory_section_is_refused_and_the_rules_stay_on() {
     let mut set = set_of(&[kcc(), with_memory_section(json!({}))]);
     apply(&mut set, &[kcc(), with_memory_section(Value::Null)]);
-    assert_says(&report(&set, "guard").errors, "memoryPressureEvictionConfig: is empty");
+    assert_says(
+        &report(&set, "guard").errors,
+        "memoryPressureEvictionConfig: is empty",
+    );
     assert!(node(&set, &[]).policy.memory_pressure.is_some());
 }
 
@@ -194,7 +269,10 @@ fn emptying_the_memory_section_is_refused_and_the_rules_stay_on() {
 fn an_empty_section_that_the_api_server_dropped_is_found_in_what_was_applied() {
     let applied = with_memory_section(Value::Null);
     let mut stored = aqc("guard", 1, json!({}));
-    assert_says(&report(&set_of(&[kcc(), stored.clone()]), "guard").warnings, "missing or empty");
+    assert_says(
+        &report(&set_of(&[kcc(), stored.clone()]), "guard").warnings,
+        "missing or empty",
+    );
 
     AnyKind::from(Kind::AdminQoSConfiguration).restore_empty_sections(&mut stored, &applied);
     assert_eq!(stored, applied);
@@ -212,9 +290,19 @@ fn amplified_memory_with_no_rule_that_evicts_is_reported_with_nodes_and_without(
     ] {
         let set = set_of(&[kcc(), amplifier.clone(), eviction]);
         let notes = node(&set, &[POOL]).notes;
-        assert_eq!(notes.iter().any(|it| it.reason == NoteReason::NoMemoryEviction), is_reported);
-        let warnings = set.reports_without_nodes().into_iter().flat_map(|report| report.warnings);
-        let count = warnings.filter(|warning| warning.contains("amplifies memory")).count();
+        assert_eq!(
+            notes
+                .iter()
+                .any(|it| it.reason == NoteReason::NoMemoryEviction),
+            is_reported
+        );
+        let warnings = set
+            .reports_without_nodes()
+            .into_iter()
+            .flat_map(|report| report.warnings);
+        let count = warnings
+            .filter(|warning| warning.contains("amplifies memory"))
+            .count();
         assert_eq!(count, usize::from(is_reported));
     }
 }

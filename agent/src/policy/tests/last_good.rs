@@ -13,7 +13,12 @@ fn a_bad_edit_changes_nothing_until_the_object_is_replaced() {
     for _ in 0..2 {
         apply(&mut set, std::slice::from_ref(&bad));
         assert_eq!(cpu_ratio(&set), Some(Ratio(2.0)));
-        assert!(resolve(&set, &Target::Standalone).policy.amplification.is_some());
+        assert!(
+            resolve(&set, &Target::Standalone)
+                .policy
+                .amplification
+                .is_some()
+        );
         assert!(report(&set, "a").last_good_in_force);
         assert_eq!(report(&set, "a").last_good, good.last_good);
     }
@@ -46,7 +51,10 @@ fn a_bad_edit_cannot_take_a_policy_live() {
     let mut set = set_of(&[annotated(noc("a", 0, json!(2)), OBSERVE_ANNOTATION, "true")]);
     for (cpu, observe) in [(9, true), (2, false)] {
         apply(&mut set, &[noc("a", 0, json!(cpu))]);
-        assert_eq!(node(&set, &[POOL]).policy.amplification.unwrap().observe, observe);
+        assert_eq!(
+            node(&set, &[POOL]).policy.amplification.unwrap().observe,
+            observe
+        );
     }
 }
 

@@ -52,7 +52,11 @@ fn apply(set: &mut PolicySet, objects: &[Value]) {
     for kind in Kind::ALL {
         set.replace(
             kind,
-            objects.iter().filter(|it| Kind::of(it) == Some(kind)).cloned().collect(),
+            objects
+                .iter()
+                .filter(|it| Kind::of(it) == Some(kind))
+                .cloned()
+                .collect(),
         );
     }
 }
@@ -69,9 +73,19 @@ fn resolve(set: &PolicySet, target: &Target) -> Resolution {
 
 fn annotated_node(set: &PolicySet, labels: &[(&str, &str)], notes: &[(&str, &str)]) -> Resolution {
     let map = |pairs: &[(&str, &str)]| -> BTreeMap<String, String> {
-        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+        pairs
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect()
     };
-    resolve(set, &Target::Node { name: "node", labels: &map(labels), annotations: &map(notes) })
+    resolve(
+        set,
+        &Target::Node {
+            name: "node",
+            labels: &map(labels),
+            annotations: &map(notes),
+        },
+    )
 }
 
 fn node(set: &PolicySet, labels: &[(&str, &str)]) -> Resolution {
@@ -90,18 +104,30 @@ fn winner<T>(rule: &Option<Governed<T>>) -> Option<&str> {
 }
 
 fn report(set: &PolicySet, object: &str) -> Report {
-    set.reports().into_iter().find(|report| name(&report.source) == object).unwrap()
+    set.reports()
+        .into_iter()
+        .find(|report| name(&report.source) == object)
+        .unwrap()
 }
 
 #[track_caller]
 fn assert_says(messages: &[String], part: &str) {
-    assert!(messages.iter().any(|message| message.contains(part)), "{part:?} not in {messages:?}");
+    assert!(
+        messages.iter().any(|message| message.contains(part)),
+        "{part:?} not in {messages:?}"
+    );
 }
 
 fn shares(cpu: Option<f64>, memory: Option<f64>) -> PerResource<Option<Share>> {
-    PerResource { cpu: cpu.map(Share), memory: memory.map(Share) }
+    PerResource {
+        cpu: cpu.map(Share),
+        memory: memory.map(Share),
+    }
 }
 
 fn cpu_ratio(set: &PolicySet) -> Option<Ratio> {
-    node(set, &[POOL]).policy.amplification.map(|it| it.rule.static_ratio.cpu)
+    node(set, &[POOL])
+        .policy
+        .amplification
+        .map(|it| it.rule.static_ratio.cpu)
 }

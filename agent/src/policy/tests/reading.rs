@@ -6,7 +6,10 @@ fn kinds(content: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, content).unwrap();
     let documents = files::read(&[file.path().into()]).map_err(|error| error.to_string())?;
-    Ok(documents.into_iter().map(|document| document.value["kind"].clone()).collect())
+    Ok(documents
+        .into_iter()
+        .map(|document| document.value["kind"].clone())
+        .collect())
 }
 
 #[test]
@@ -15,8 +18,20 @@ fn the_examples_are_valid_and_govern_their_pool_alone() {
     let mut set = PolicySet::new(Settings::default());
     set.load(&files::read(&[examples]).unwrap());
     assert!(set.reports().len() >= Kind::ALL.len());
-    for Report { origin, errors, warnings, not_acted_on, .. } in set.reports() {
-        assert_eq!([errors, warnings, not_acted_on].concat(), [""; 0], "{}", origin.unwrap());
+    for Report {
+        origin,
+        errors,
+        warnings,
+        not_acted_on,
+        ..
+    } in set.reports()
+    {
+        assert_eq!(
+            [errors, warnings, not_acted_on].concat(),
+            [""; 0],
+            "{}",
+            origin.unwrap()
+        );
     }
     let policy = node(&set, &[POOL]).policy;
     assert!(policy.amplification.is_some() && policy.stop_line.is_some());
@@ -41,7 +56,14 @@ fn every_form_gives_the_same_objects() {
 
 #[test]
 fn a_bad_file_is_refused_with_its_cause() {
-    let level = |n: u8| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9));
+    let level = |n: u8| {
+        format!(
+            "a{}: &a{} [{}]\n",
+            n + 1,
+            n + 1,
+            format!("*a{n},").repeat(9)
+        )
+    };
     let aliases = format!("a0: &a0 x\n{}", (0..12).map(level).collect::<String>());
     for (content, cause) in [
         (b"k: \xe9".to_vec(), "not UTF-8"),
@@ -66,7 +88,13 @@ fn a_mounted_config_map_is_read_once() {
     symlink("..data/a.yaml", at("a.yaml")).unwrap();
     let origin = at("a.yaml").display().to_string();
     let documents = files::read(&[dir.path().into()]).unwrap();
-    assert_eq!(documents, [Document { origin, value: json!({"kind": "Pod"}) }]);
+    assert_eq!(
+        documents,
+        [Document {
+            origin,
+            value: json!({"kind": "Pod"})
+        }]
+    );
 }
 
 #[test]
@@ -74,9 +102,18 @@ fn a_wrong_api_version_is_reported() {
     let mut value = noc("a", 0, json!(2));
     value["apiVersion"] = json!("v1");
     let mut set = PolicySet::new(Settings::default());
-    set.load(&[Document { origin: "a.yaml".into(), value }]);
-    assert_says(&report(&set, "a").errors, "write overcommit.katalyst.kubewharf.io/v1alpha1");
-    assert_eq!(Kind::of(&object(Kind::ConfigMap, "another", 0, json!({}))), None);
+    set.load(&[Document {
+        origin: "a.yaml".into(),
+        value,
+    }]);
+    assert_says(
+        &report(&set, "a").errors,
+        "write overcommit.katalyst.kubewharf.io/v1alpha1",
+    );
+    assert_eq!(
+        Kind::of(&object(Kind::ConfigMap, "another", 0, json!({}))),
+        None
+    );
 }
 
 #[test]

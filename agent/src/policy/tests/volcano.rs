@@ -4,7 +4,10 @@ const OPT_IN: (&str, &str) = ("volcano.sh/oversubscription", "true");
 
 fn config_map(config: impl ToString) -> Value {
     let data = json!({"colocation-config": config.to_string()});
-    in_namespace(object(Kind::ConfigMap, VOLCANO_CONFIG_MAP, 0, data), "kube-system")
+    in_namespace(
+        object(Kind::ConfigMap, VOLCANO_CONFIG_MAP, 0, data),
+        "kube-system",
+    )
 }
 
 fn throttling_at(threshold: u8) -> Value {
@@ -27,9 +30,20 @@ fn only_the_last_matching_entry_is_merged_over_the_global_sections() {
     }))]);
     let rule = |labels| node(&set, labels).policy.throttling.unwrap().rule;
     assert_eq!(rule(&[]).threshold, Some(Share(0.5)));
-    let Throttling { threshold, jitter, recovery, .. } = rule(&[("a", "b")]);
-    assert_eq!((threshold, jitter, recovery), (Some(Share(0.7)), Share(0.01), Share(0.2)));
-    assert_says(&report(&set, VOLCANO_CONFIG_MAP).warnings, "[2].selector: matches no node");
+    let Throttling {
+        threshold,
+        jitter,
+        recovery,
+        ..
+    } = rule(&[("a", "b")]);
+    assert_eq!(
+        (threshold, jitter, recovery),
+        (Some(Share(0.7)), Share(0.01), Share(0.2))
+    );
+    assert_says(
+        &report(&set, VOLCANO_CONFIG_MAP).warnings,
+        "[2].selector: matches no node",
+    );
 }
 
 #[test]
@@ -41,7 +55,10 @@ fn comments_and_key_case_do_not_matter() {
     )]);
     assert!(node(&set, &[("Key", "x")]).policy.throttling.is_some());
     assert!(node(&set, &[("key", "x")]).policy.throttling.is_none());
-    assert_says(&report(&set, VOLCANO_CONFIG_MAP).not_acted_on, "globalConfig.cpuQosConfig");
+    assert_says(
+        &report(&set, VOLCANO_CONFIG_MAP).not_acted_on,
+        "globalConfig.cpuQosConfig",
+    );
 }
 
 #[test]
@@ -50,7 +67,10 @@ fn batch_resources_and_eviction_need_the_label_whatever_is_written() {
     assert_eq!(node(&set, &[]), Resolution::default());
     let policy = node(&set, &[OPT_IN]).policy;
     assert_eq!(policy.throttling, None);
-    assert_eq!(policy.batch.unwrap().rule.share, shares(Some(0.6), Some(0.6)));
+    assert_eq!(
+        policy.batch.unwrap().rule.share,
+        shares(Some(0.6), Some(0.6))
+    );
     assert_eq!(policy.watermarks.unwrap().rule.high.memory, Share(0.6));
 
     let set = set_of(&[config_map(json!({"globalConfig": {
@@ -74,9 +94,24 @@ fn usable_node_annotations_override() {
     let Resolution { policy, notes } = annotated_node(&set, &[OPT_IN], &annotations);
     assert_eq!(policy.batch.unwrap().rule.share, shares(None, Some(0.6)));
     let high = policy.watermarks.unwrap().rule.high;
-    assert_eq!(high, PerResource { cpu: Share(0.9), memory: Share(0.6) });
-    assert!(matches!(notes[..], [Note { reason: NoteReason::BadOverride { .. }, .. }]));
-    assert_eq!(annotated_node(&set, &[], &annotations), Resolution::default());
+    assert_eq!(
+        high,
+        PerResource {
+            cpu: Share(0.9),
+            memory: Share(0.6)
+        }
+    );
+    assert!(matches!(
+        notes[..],
+        [Note {
+            reason: NoteReason::BadOverride { .. },
+            ..
+        }]
+    ));
+    assert_eq!(
+        annotated_node(&set, &[], &annotations),
+        Resolution::default()
+    );
 }
 
 #[test]
@@ -89,10 +124,19 @@ fn a_bad_edit_is_named_and_changes_nothing() {
         "nodesConfig": [{"selector": {}, "evictingConfig": {"evictingCPUHighWatermark": 50}}],
     });
     for (bad, error) in [
-        (throttling_at(101), "cpuThrottlingConfig.cpuThrottlingThreshold"),
+        (
+            throttling_at(101),
+            "cpuThrottlingConfig.cpuThrottlingThreshold",
+        ),
         (config_map("{\n,"), "line 2"),
-        (config_map(json!({"globalConfig": types})), "overSubscriptionTypes"),
-        (config_map(crossed), "nodesConfig[0].evictingConfig.evictingCPULowWatermark"),
+        (
+            config_map(json!({"globalConfig": types})),
+            "overSubscriptionTypes",
+        ),
+        (
+            config_map(crossed),
+            "nodesConfig[0].evictingConfig.evictingCPULowWatermark",
+        ),
     ] {
         apply(&mut set, &[bad]);
         assert_says(&report(&set, VOLCANO_CONFIG_MAP).errors, error);
@@ -103,7 +147,11 @@ fn a_bad_edit_is_named_and_changes_nothing() {
 #[test]
 fn kube_system_wins_and_a_colocation_policy_wins_as_a_whole() {
     let elsewhere = |namespace| in_namespace(throttling_at(20), namespace);
-    let mut objects = vec![elsewhere("volcano-system"), throttling_at(50), elsewhere("team")];
+    let mut objects = vec![
+        elsewhere("volcano-system"),
+        throttling_at(50),
+        elsewhere("team"),
+    ];
     let throttling = node(&set_of(&objects), &[]).policy.throttling.unwrap();
     assert_eq!(throttling.rule.threshold, Some(Share(0.5)));
     assert_eq!(node(&set_of(&objects[2..]), &[]).policy.throttling, None);

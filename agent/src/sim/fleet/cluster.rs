@@ -68,7 +68,10 @@ impl<'a> Cluster<'a> {
     /// Takes the workloads in turn until the fleet is full. Each further replica is a day and an
     /// hour further into the trace.
     pub fn new(setup: Setup, demands: &'a [Demand], balance: Option<Balance>) -> Result<Self> {
-        let clock = Clock { now: Moment(Duration::from_hours(1)), wall: Timestamp::UNIX_EPOCH };
+        let clock = Clock {
+            now: Moment(Duration::from_hours(1)),
+            wall: Timestamp::UNIX_EPOCH,
+        };
         let member =
             |index| Member::new(format!("node-{index}"), setup.cores, clock, balance.clone());
         let (replicas, steps, pods_made, rebalancer, slots, load_sum, above, moves) =
@@ -99,10 +102,14 @@ impl<'a> Cluster<'a> {
                 break;
             }
             room = room - demand.request;
-            cluster.replicas.push((index, count / demands.len() * (ROWS_A_DAY + 12)));
+            cluster
+                .replicas
+                .push((index, count / demands.len() * (ROWS_A_DAY + 12)));
         }
         // The largest go first, or they would find no node with room.
-        cluster.replicas.sort_by_key(|(index, _)| Reverse(demands[*index].request));
+        cluster
+            .replicas
+            .sort_by_key(|(index, _)| Reverse(demands[*index].request));
         (0..cluster.replicas.len()).try_for_each(|replica| cluster.schedule(replica))?;
         Ok(cluster)
     }
@@ -128,17 +135,29 @@ impl<'a> Cluster<'a> {
         let request = self.demands[index].request;
         let fits = |it: &&mut Member| it.requested() + request <= most && it.pods.len() < MAX_PODS;
         let best = self.members.iter_mut().filter(fits).min_by_key(|it| {
-            let [requests, allocatable] = [it.requested() + request, most]
-                .map(|cpu| Resources { cpu, ..Resources::default() });
-            (Score::of(&it.node.taints, requests, allocatable), self.ties.next_u32())
+            let [requests, allocatable] = [it.requested() + request, most].map(|cpu| Resources {
+                cpu,
+                ..Resources::default()
+            });
+            (
+                Score::of(&it.node.taints, requests, allocatable),
+                self.ties.next_u32(),
+            )
         });
         let best = best.context("a pod is left Pending")?;
         self.pods_made += 1;
         let (namespace, kind, name) = ("fleet".into(), "Deployment".into(), index.to_string());
         let pod = Pod {
             uid: PodUid(self.pods_made.to_string()),
-            workload: Workload { namespace, kind, name },
-            requests: Resources { cpu: request, ..Resources::default() },
+            workload: Workload {
+                namespace,
+                kind,
+                name,
+            },
+            requests: Resources {
+                cpu: request,
+                ..Resources::default()
+            },
             started: Some(self.clock.wall),
             volcano_best_effort: true,
             ..Pod::default()
@@ -179,7 +198,10 @@ impl<'a> Cluster<'a> {
     }
 
     fn step(&mut self, sizes: &BTreeMap<Workload, usize>) -> Result<()> {
-        self.clock = Clock { now: self.clock.now + STEP, wall: self.clock.wall + STEP };
+        self.clock = Clock {
+            now: self.clock.now + STEP,
+            wall: self.clock.wall + STEP,
+        };
         let row = (self.steps / ROW) as usize;
         self.steps += 1;
         let at_row = |(index, start): &(usize, usize)| {
@@ -188,8 +210,9 @@ impl<'a> Cluster<'a> {
         };
         let used: Vec<_> = self.replicas.iter().map(at_row).collect();
         let rate = STEP.div_duration_f64(self.setup.life);
-        let mut leaving: Vec<_> =
-            (0..used.len()).filter(|_| self.rollouts.random_bool(rate.min(1.0))).collect();
+        let mut leaving: Vec<_> = (0..used.len())
+            .filter(|_| self.rollouts.random_bool(rate.min(1.0)))
+            .collect();
 
         let load = |member: &Member| member.load(&used).cores() / self.setup.cores as f64;
         let loads: Vec<_> = self.members.iter().map(load).collect();
@@ -197,16 +220,37 @@ impl<'a> Cluster<'a> {
             self.load_sum += load;
             self.above += u64::from(*load > LINE.0);
             let reserve = |node: &str, order: &EvictionOrder| {
-                let claim = Claim { node, now: self.clock.wall, window: WINDOW };
+                let claim = Claim {
+                    node,
+                    now: self.clock.wall,
+                    window: WINDOW,
+                };
                 reserve(&mut self.slots, claim, order, (self.setup.nodes, sizes))
             };
-            let Some(order) = member.turn((self.clock, STEP), &used, reserve) else { continue };
+            let Some(order) = member.turn((self.clock, STEP), &used, reserve) else {
+                continue;
+            };
             let (pod, node) = (&order.candidates[0].pod, member.node.name.clone());
-            ensure!(*load > LINE.0, "a pod leaves {node}, which is under the line");
-            leaving.extend(member.pods.iter().find(|it| it.1.uid == pod.uid).map(|it| it.0));
-            self.moves.push(Eviction { at: self.clock.wall, node, workload: pod.workload.clone() });
+            ensure!(
+                *load > LINE.0,
+                "a pod leaves {node}, which is under the line"
+            );
+            leaving.extend(
+                member
+                    .pods
+                    .iter()
+                    .find(|it| it.1.uid == pod.uid)
+                    .map(|it| it.0),
+            );
+            self.moves.push(Eviction {
+                at: self.clock.wall,
+                node,
+                workload: pod.workload.clone(),
+            });
         }
-        leaving.into_iter().try_for_each(|replica| self.replace(replica))?;
+        leaving
+            .into_iter()
+            .try_for_each(|replica| self.replace(replica))?;
         if self.steps.is_multiple_of(PASS) {
             self.pass()?;
         }
@@ -221,19 +265,29 @@ impl<'a> Cluster<'a> {
         let heat = |it: &Member| Some((it.node.name.clone(), it.governor.status().heat?));
         let heats: Heats = self.members.iter().filter_map(heat).collect();
         let (Clock { now, wall }, most) = (self.clock, self.allocatable());
-        let requested: BTreeMap<_, _> =
-            self.members.iter().map(|it| (it.node.name.clone(), it.requested())).collect();
+        let requested: BTreeMap<_, _> = self
+            .members
+            .iter()
+            .map(|it| (it.node.name.clone(), it.requested()))
+            .collect();
         let has_moved = |workload: &Workload| {
             self.slots
                 .get(&(Pool::Moves(workload.clone()), 0))
                 .is_some_and(|slot| slot.until > wall)
         };
         for member in &mut self.members {
-            let Some(hot) = heats.get(&member.node.name).filter(|heat| heat.due) else { continue };
-            let choices =
-                self.rebalancer.choices(now, (hot, &heats), has_moved).unwrap_or_default();
+            let Some(hot) = heats.get(&member.node.name).filter(|heat| heat.due) else {
+                continue;
+            };
+            let choices = self
+                .rebalancer
+                .choices(now, (hot, &heats), has_moved)
+                .unwrap_or_default();
             let admitted = choices.iter().find_map(|choice| {
-                let pod = member.pods.iter().find(|each| each.1.uid == choice.pod.uid)?;
+                let pod = member
+                    .pods
+                    .iter()
+                    .find(|each| each.1.uid == choice.pod.uid)?;
                 let fits = |target: &&&String| requested[**target] + pod.1.requests.cpu <= most;
                 Some((choice.pod, *choice.targets.iter().find(fits)?))
             });
@@ -257,8 +311,14 @@ fn reserve(
 ) -> Grant {
     let pod = &order.candidates[0].pod;
     let pools = [
-        (Pool::Nodes, slots::open_to_moves(slots::count(Share(0.1), nodes))),
-        (Pool::Pods(pod.workload.clone()), slots::count(Share(0.25), sizes[&pod.workload])),
+        (
+            Pool::Nodes,
+            slots::open_to_moves(slots::count(Share(0.1), nodes)),
+        ),
+        (
+            Pool::Pods(pod.workload.clone()),
+            slots::count(Share(0.25), sizes[&pod.workload]),
+        ),
         (Pool::Moves(pod.workload.clone()), 1),
     ];
     let find = |(pool, count): (Pool, usize)| {

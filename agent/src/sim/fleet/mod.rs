@@ -42,14 +42,25 @@ pub struct Options {
 }
 
 fn balance(after_minutes: Option<u64>) -> Balance {
-    let line = PerResource { cpu: LINE, memory: Share(0.85) };
-    Balance { line, rebalance_after: after_minutes.map(Duration::from_mins) }
+    let line = PerResource {
+        cpu: LINE,
+        memory: Share(0.85),
+    };
+    Balance {
+        line,
+        rebalance_after: after_minutes.map(Duration::from_mins),
+    }
 }
 
 /// Each workload's request, and its use in each step. A gap is no use.
 fn demands(trace: &Trace) -> Vec<Demand> {
     let demand = |(_, track): &(_, Track)| Demand {
-        request: track.requests.iter().map(|change| change.1.cpu).max().unwrap_or_default(),
+        request: track
+            .requests
+            .iter()
+            .map(|change| change.1.cpu)
+            .max()
+            .unwrap_or_default(),
         used: (0..trace.steps)
             .map(|step| track.at(step).and_then(Sample::cpu).unwrap_or_default())
             .collect(),
@@ -59,9 +70,30 @@ fn demands(trace: &Trace) -> Vec<Demand> {
 
 /// Runs the same pods and roll-outs under each policy, and prints a table.
 pub fn compare(options: &Options) -> Result<()> {
-    let Options { nodes, cores, ratio, days, life, seed, .. } = *options;
-    let demands = demands(&Trace::read(Input::open(&options.trace)?, (usize::MAX, ""), drop)?);
-    let (setup, mut unbalanced) = (Setup { nodes, cores, ratio, life, seed }, None);
+    let Options {
+        nodes,
+        cores,
+        ratio,
+        days,
+        life,
+        seed,
+        ..
+    } = *options;
+    let demands = demands(&Trace::read(
+        Input::open(&options.trace)?,
+        (usize::MAX, ""),
+        drop,
+    )?);
+    let (setup, mut unbalanced) = (
+        Setup {
+            nodes,
+            cores,
+            ratio,
+            life,
+            seed,
+        },
+        None,
+    );
     println!(
         "| policy | pods | mean load | time above the line | against none | pods moved a day |"
     );

@@ -25,23 +25,48 @@ pub struct Member {
 }
 
 fn governed<T>(rule: T) -> Governed<T> {
-    Governed { source: Source::Flag("fleet".into()), observe: false, rule }
+    Governed {
+        source: Source::Flag("fleet".into()),
+        observe: false,
+        rule,
+    }
 }
 
 impl Member {
     pub fn new(name: String, cores: u64, clock: Clock, balance: Option<Balance>) -> Self {
-        let allocatable = Resources { cpu: Millicores(1000 * cores), memory: Bytes(1 << 40) };
-        let real = Size { capacity: allocatable, allocatable };
+        let allocatable = Resources {
+            cpu: Millicores(1000 * cores),
+            memory: Bytes(1 << 40),
+        };
+        let real = Size {
+            capacity: allocatable,
+            allocatable,
+        };
         // They let every pod be evicted, and are too high to evict one themselves.
         let never = PerResource::from_fn(|_| Share(f64::MAX));
-        let watermarks = Some(governed(Watermarks { high: never, low: never }));
-        let policy = NodePolicy { watermarks, ..NodePolicy::default() };
+        let watermarks = Some(governed(Watermarks {
+            high: never,
+            low: never,
+        }));
+        let policy = NodePolicy {
+            watermarks,
+            ..NodePolicy::default()
+        };
         Self {
             governor: Governor::new(Mode::Live, clock, Default::default(), Default::default()),
-            node: Node { name, real, status: real, ..Node::default() },
+            node: Node {
+                name,
+                real,
+                status: real,
+                ..Node::default()
+            },
             pods: Vec::new(),
             changed: true,
-            rules: Rules { policy, balance: balance.map(governed), ..Rules::default() },
+            rules: Rules {
+                policy,
+                balance: balance.map(governed),
+                ..Rules::default()
+            },
             runtime: Duration::ZERO,
         }
     }
@@ -65,7 +90,13 @@ impl Member {
         if std::mem::take(&mut self.changed) {
             let pods = PodList::Watched(self.pods.iter().map(|each| each.1.clone()).collect());
             let (node, rules) = (self.node.clone(), self.rules.clone());
-            let view = View { node, pods, rules, budgeted: true, ..View::default() };
+            let view = View {
+                node,
+                pods,
+                rules,
+                budgeted: true,
+                ..View::default()
+            };
             self.governor.handle(clock, Input::View(view.into()));
         }
         self.governor.handle(clock, Input::Wake);
@@ -74,13 +105,29 @@ impl Member {
             let answer = match output {
                 Output::Read(Want::Cpu { .. }) => {
                     let (at, online, best_effort) = (clock.now, self.runtime, Duration::ZERO);
-                    let runtimes = Some(Runtimes { at, online, best_effort });
-                    Input::Cpu(News { runtimes, ..News::default() }, None)
+                    let runtimes = Some(Runtimes {
+                        at,
+                        online,
+                        best_effort,
+                    });
+                    Input::Cpu(
+                        News {
+                            runtimes,
+                            ..News::default()
+                        },
+                        None,
+                    )
                 }
                 Output::Read(Want::Node(_)) => {
-                    let memory =
-                        Usage { online_memory: none, best_effort_memory: none, ..Usage::default() };
-                    Input::Node(NodeReading { memory, ..NodeReading::default() })
+                    let memory = Usage {
+                        online_memory: none,
+                        best_effort_memory: none,
+                        ..Usage::default()
+                    };
+                    Input::Node(NodeReading {
+                        memory,
+                        ..NodeReading::default()
+                    })
                 }
                 Output::Read(Want::Pods { pods, .. }) => {
                     let read = |((pod, marked), (index, _)): ((_, bool), &(usize, _))| PodUse {

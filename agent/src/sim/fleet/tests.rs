@@ -3,8 +3,13 @@ use rand::prelude::*;
 use super::*;
 use crate::model::Millicores;
 
-const SETUP: Setup =
-    Setup { nodes: 10, cores: 8, ratio: 2.0, life: Duration::from_hours(4), seed: 0 };
+const SETUP: Setup = Setup {
+    nodes: 10,
+    cores: 8,
+    ratio: 2.0,
+    life: Duration::from_hours(4),
+    seed: 0,
+};
 
 /// The time above the line, and the moves.
 fn run(demands: &[Demand], balance: Option<Balance>) -> (f64, usize) {
@@ -28,8 +33,14 @@ fn steering_moves_nothing_and_rebalancing_cools_an_uneven_fleet() {
     let demands = steady(0..1300);
     let [none, steered, rebalanced] =
         [None, Some(balance(None)), Some(balance(Some(2)))].map(|it| run(&demands, it));
-    assert!(none.0 > 0.02 && (none.1, steered.1) == (0, 0), "{none:?} {steered:?}");
-    assert!(rebalanced.0 < none.0 / 2.0 && rebalanced.1 > 0, "{none:?} {rebalanced:?}");
+    assert!(
+        none.0 > 0.02 && (none.1, steered.1) == (0, 0),
+        "{none:?} {steered:?}"
+    );
+    assert!(
+        rebalanced.0 < none.0 / 2.0 && rebalanced.1 > 0,
+        "{none:?} {rebalanced:?}"
+    );
 }
 
 #[test]

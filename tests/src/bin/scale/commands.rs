@@ -27,7 +27,10 @@ fn answer(mut stream: &TcpStream) -> std::io::Result<()> {
     // As long as a real report.
     let body =
         json!({"ready": true, "usage": usage, "reasons": {"size": ["x".repeat(3000)]}}).to_string();
-    let reply = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    let reply = format!(
+        "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
     for line in BufReader::new(stream).lines() {
         if line?.is_empty() {
             stream.write_all(reply.as_bytes())?;
@@ -37,10 +40,15 @@ fn answer(mut stream: &TcpStream) -> std::io::Result<()> {
 }
 
 pub async fn measure(client: &Client, binary: &str) -> Result<()> {
-    let (live, silent) = (TcpListener::bind((GATEWAY, 0))?, TcpListener::bind((GATEWAY, 0))?);
+    let (live, silent) = (
+        TcpListener::bind((GATEWAY, 0))?,
+        TcpListener::bind((GATEWAY, 0))?,
+    );
     let ports = [live.local_addr()?.port(), silent.local_addr()?.port()];
     thread::spawn(move || {
-        live.incoming().flatten().for_each(|it| drop(thread::spawn(move || answer(&it))))
+        live.incoming()
+            .flatten()
+            .for_each(|it| drop(thread::spawn(move || answer(&it))))
     });
     let agent = |number: usize| {
         let mut pod = pod("plimsoll-system", &format!("agent-{number}"), &name(number));
@@ -53,15 +61,33 @@ pub async fn measure(client: &Client, binary: &str) -> Result<()> {
         pod
     };
     create_all(client, (0..NODES).map(agent)).await?;
-    for arguments in [&["status"][..], &["status"], &["doctor"], &["status", "--timeout=20s"]] {
+    for arguments in [
+        &["status"][..],
+        &["status"],
+        &["doctor"],
+        &["status", "--timeout=20s"],
+    ] {
         let start = Instant::now();
-        let output = Command::new(binary).args(arguments).arg("--output=json").output()?;
-        let (took, all) = (start.elapsed(), serde_json::from_slice::<Value>(&output.stdout)?);
+        let output = Command::new(binary)
+            .args(arguments)
+            .arg("--output=json")
+            .output()?;
+        let (took, all) = (
+            start.elapsed(),
+            serde_json::from_slice::<Value>(&output.stdout)?,
+        );
         let is_about_silence = |it: &&Value| it["message"].to_string().contains("does not answer");
-        let findings = all["findings"].as_array().into_iter().flatten().filter(is_about_silence);
+        let findings = all["findings"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(is_about_silence);
         let lists = findings.map(|it| &it["subjects"]).chain([&all["silent"]]);
         let named: Vec<_> = lists.filter_map(Value::as_array).flatten().collect();
-        ensure!(named.contains(&&json!(name(0))), "{arguments:?} does not name a silent node");
+        ensure!(
+            named.contains(&&json!(name(0))),
+            "{arguments:?} does not name a silent node"
+        );
         println!(
             "{arguments:?}: {took:.1?}; {SILENT} agents are silent, and it has no answer from {}",
             named.len()

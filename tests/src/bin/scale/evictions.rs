@@ -21,8 +21,17 @@ const TRIES: usize = 15;
 /// The median of dry runs, which pass admission as any eviction does.
 async fn time(client: &Client, size: usize) -> Result<Duration> {
     let pods = Api::<Pod>::namespaced(client.clone(), &format!("pods-{size}"));
-    let post_options = PostParams { dry_run: true, ..PostParams::default() };
-    let (params, mut times) = (EvictParams { post_options, delete_options: None }, Vec::new());
+    let post_options = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    let (params, mut times) = (
+        EvictParams {
+            post_options,
+            delete_options: None,
+        },
+        Vec::new(),
+    );
     for number in 0..TRIES {
         let start = Instant::now();
         pods.evict(&format!("pod-{number}"), &params).await?;
@@ -42,13 +51,18 @@ pub async fn measure(client: &Client) -> Result<()> {
         ] {
             create_all(client, [object].into_iter()).await?;
         }
-        create_all(client, (0..size).map(|number| pod(&name, &format!("pod-{number}"), "any")))
-            .await?;
+        create_all(
+            client,
+            (0..size).map(|number| pod(&name, &format!("pod-{number}"), "any")),
+        )
+        .await?;
         sleep(Duration::from_secs(2)).await;
         confined.push(time(client, size).await?);
     }
     let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    bindings.delete("plimsoll-evictions", &DeleteParams::default()).await?;
+    bindings
+        .delete("plimsoll-evictions", &DeleteParams::default())
+        .await?;
     sleep(Duration::from_secs(5)).await;
     for (size, confined) in SIZES.into_iter().zip(confined) {
         let plain = time(client, size).await?;

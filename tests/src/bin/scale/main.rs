@@ -24,16 +24,27 @@ async fn create_all(client: &Client, objects: impl Iterator<Item = Value>) -> Re
             Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
             None => Api::all_with(client.clone(), &resource),
         };
-        let made =
-            api.create(&Default::default(), &serde_json::from_value(object.clone())?).await?;
+        let made = api
+            .create(
+                &Default::default(),
+                &serde_json::from_value(object.clone())?,
+            )
+            .await?;
         if kind == "Pod" && object["status"].is_object() {
-            let (name, status) =
-                (made.metadata.name.unwrap_or_default(), json!({"status": object["status"]}));
-            api.patch_status(&name, &Default::default(), &Patch::Merge(status)).await?;
+            let (name, status) = (
+                made.metadata.name.unwrap_or_default(),
+                json!({"status": object["status"]}),
+            );
+            api.patch_status(&name, &Default::default(), &Patch::Merge(status))
+                .await?;
         }
         Ok(())
     };
-    stream::iter(objects).map(create).buffer_unordered(8).try_collect().await
+    stream::iter(objects)
+        .map(create)
+        .buffer_unordered(8)
+        .try_collect()
+        .await
 }
 
 fn pod(namespace: &str, name: &str, node: &str) -> Value {
@@ -45,7 +56,10 @@ fn pod(namespace: &str, name: &str, node: &str) -> Value {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    ensure!(env::var_os("KUBECONFIG").is_some(), "run this with `cargo xtask lab scale`");
+    ensure!(
+        env::var_os("KUBECONFIG").is_some(),
+        "run this with `cargo xtask lab scale`"
+    );
     let client = Client::try_default().await?;
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [part, binary] if part == "nodes" => {

@@ -38,11 +38,20 @@ impl Controller {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
         let mib = |key| {
             let kib = status.lines().find_map(|line| {
-                line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok()
+                line.strip_prefix(key)?
+                    .split_whitespace()
+                    .next()?
+                    .parse::<f64>()
+                    .ok()
             });
-            kib.map(|kib| kib / 1024.0).context("the controller has ended")
+            kib.map(|kib| kib / 1024.0)
+                .context("the controller has ended")
         };
-        Ok(format!("{:.0} MiB, at most {:.0} MiB", mib("VmRSS:")?, mib("VmHWM:")?))
+        Ok(format!(
+            "{:.0} MiB, at most {:.0} MiB",
+            mib("VmRSS:")?,
+            mib("VmHWM:")?
+        ))
     }
 }
 
@@ -84,7 +93,9 @@ async fn settle(client: &Client, pool: &str, expected: usize) -> Result<Duration
     let spec = json!({"nodeOvercommitSelectorVal": pool, "resourceOvercommitRatio": {"cpu": 2}});
     let policy = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": "scale"}, "spec": spec});
     let start = Instant::now();
-    policies.patch("scale", &PatchParams::apply("scale"), &Patch::Apply(policy)).await?;
+    policies
+        .patch("scale", &PatchParams::apply("scale"), &Patch::Apply(policy))
+        .await?;
     while policies.get("scale").await?.data["status"]["matchedNodes"] != expected {
         ensure!(start.elapsed() < TIMEOUT, "the status did not settle");
         sleep(Duration::from_millis(100)).await;
@@ -97,8 +108,10 @@ async fn webhook_latencies(client: &Client) -> Result<Vec<Duration>> {
     let secret = Api::<Secret>::namespaced(client.clone(), "plimsoll-system")
         .get("plimsoll-webhook")
         .await?;
-    let authority =
-        secret.data.and_then(|mut data| data.remove("ca.crt")).context("no authority")?;
+    let authority = secret
+        .data
+        .and_then(|mut data| data.remove("ca.crt"))
+        .context("no authority")?;
     let mut config = Config::new("https://127.0.0.1:9443".parse()?);
     config.root_cert = Some(vec![CertificateDer::from_pem_slice(&authority.0)?.to_vec()]);
     config.tls_server_name = Some("plimsoll-webhook.plimsoll-system.svc".into());
@@ -117,8 +130,10 @@ async fn webhook_latencies(client: &Client) -> Result<Vec<Duration>> {
     for number in 0..REQUESTS {
         let due = start + Duration::from_secs(1) * number / RATE;
         sleep_until(due).await;
-        let (webhook, request) =
-            (webhook.clone(), hyper::Request::post("/mutate").body(body.clone())?);
+        let (webhook, request) = (
+            webhook.clone(),
+            hyper::Request::post("/mutate").body(body.clone())?,
+        );
         calls.push(tokio::spawn(async move {
             ensure!(
                 webhook.request_text(request).await?.contains("JSONPatch"),
@@ -127,17 +142,25 @@ async fn webhook_latencies(client: &Client) -> Result<Vec<Duration>> {
             Ok(due.elapsed())
         }));
     }
-    let mut latencies =
-        futures::future::try_join_all(calls).await?.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut latencies = futures::future::try_join_all(calls)
+        .await?
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?;
     latencies.sort();
     Ok(latencies)
 }
 
 pub async fn measure(client: &Client, binary: &str) -> Result<()> {
     create_all(client, (0..NODES).map(|number| node(number, "32"))).await?;
-    let controller =
-        Controller(Command::new(binary).args(["controller", "--identity=scale"]).spawn()?);
-    println!("start to first status: {:.1?}", settle(client, "scale", NODES).await?);
+    let controller = Controller(
+        Command::new(binary)
+            .args(["controller", "--identity=scale"])
+            .spawn()?,
+    );
+    println!(
+        "start to first status: {:.1?}",
+        settle(client, "scale", NODES).await?
+    );
     let mut times = Vec::new();
     for (pool, expected) in [("none", 0), ("scale", NODES)].repeat(3) {
         times.push(settle(client, pool, expected).await?);
@@ -147,6 +170,9 @@ pub async fn measure(client: &Client, binary: &str) -> Result<()> {
     let latencies = webhook_latencies(client).await?;
     let [p50, p99] = [50, 99].map(|percent| latencies[latencies.len() * percent / 100]);
     println!("webhook at {RATE} requests a second: p50 {p50:.1?}, p99 {p99:.1?}");
-    println!("controller memory with {NODES} nodes: {}", controller.memory()?);
+    println!(
+        "controller memory with {NODES} nodes: {}",
+        controller.memory()?
+    );
     Ok(())
 }

@@ -30,19 +30,29 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let policy = json!({"apiVersion": "plimsoll.dev/v1alpha1", "kind": "ColocationPolicy",
         "metadata": {"name": "bench"}, "spec": {"burst": {"pods": {}}}});
     let trees = [Tree::create("bench")?, Tree::create("bench")?];
-    let pods = [trees[0].add_pod(Qos::Burstable)?, trees[1].add_pod(Qos::Burstable)?];
-    pods.iter().try_for_each(|pod| pod.set_limit(Some(LIMIT_MILLIS)))?;
+    let pods = [
+        trees[0].add_pod(Qos::Burstable)?,
+        trees[1].add_pod(Qos::Burstable)?,
+    ];
+    pods.iter()
+        .try_for_each(|pod| pod.set_limit(Some(LIMIT_MILLIS)))?;
     let _agent = Agent::start_binary(&harness.agent, &trees[1], &policy.to_string(), &[])?;
     wait_for("the burst", Duration::from_secs(30), || {
         Ok((pods[1].bursts()? != [0; 2]).then_some(()))
     })?;
 
     for (scenario, cores, on, off) in SCENARIOS {
-        let burst = Some(Burst { on: Duration::from_millis(on), off: Duration::from_millis(off) });
+        let burst = Some(Burst {
+            on: Duration::from_millis(on),
+            off: Duration::from_millis(off),
+        });
         for repeat in 0..harness.repeats(3) {
             for index in rotated(&[0, 1], repeat) {
-                let traffic =
-                    Online { burst, seed: repeat as u64, ..Online::steady(WORKERS, cores, window) };
+                let traffic = Online {
+                    burst,
+                    seed: repeat as u64,
+                    ..Online::steady(WORKERS, cores, window)
+                };
                 let running = pods[index].spawn(Load::Online(traffic))?;
                 let [used] =
                     harness.rates(window, || Ok([pods[index].cpu_time()?.as_secs_f64()]))?;
@@ -56,7 +66,11 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     }
     let [(spiky, ..), _, (overloaded, ..)] = SCENARIOS;
     let ratio = outcome.ratio(spiky, [LABELS[1], LABELS[0]], P99);
-    outcome.judge(format!("{spiky}: p99, × without burst"), ratio, Bound::AtMost(0.5));
+    outcome.judge(
+        format!("{spiky}: p99, × without burst"),
+        ratio,
+        Bound::AtMost(0.5),
+    );
     outcome.judge(
         format!("{spiky}: {USE}"),
         outcome.median(spiky, LABELS[1], USE),

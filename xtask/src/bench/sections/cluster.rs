@@ -20,8 +20,13 @@ use crate::run::Run;
 const SCENARIO: &str = "every rule on, a week of history for each pod";
 const TOTAL: &str = "memory with maps, MiB";
 const PEAK: &str = "at the peak";
-const EXAMPLES: [&str; 5] =
-    ["amplification", "colocation", "pressure-eviction", "stop-line", "balance"];
+const EXAMPLES: [&str; 5] = [
+    "amplification",
+    "colocation",
+    "pressure-eviction",
+    "stop-line",
+    "balance",
+];
 /// The agent keeps the history of no more workloads.
 const MOST_WORKLOADS: usize = 512;
 
@@ -36,8 +41,10 @@ impl Drop for Started {
 
 pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let window = Duration::from_secs(harness.size(20, 5));
-    let mut outcome =
-        Outcome::new(harness, json!({"windowSeconds": window.as_secs(), "busyPods": BUSY_PODS}))?;
+    let mut outcome = Outcome::new(
+        harness,
+        json!({"windowSeconds": window.as_secs(), "busyPods": BUSY_PODS}),
+    )?;
     Lab::with_api_server(|lab| {
         lab.kubectl(&[
             "label",
@@ -63,7 +70,9 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
             let label = format!("Plimsoll, {} pods", pods.end);
             let list =
                 json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(pods.map(pod))});
-            lab.command("kubectl").args(["create", "-f", "-"]).read_with(&list.to_string())?;
+            lab.command("kubectl")
+                .args(["create", "-f", "-"])
+                .read_with(&list.to_string())?;
             outcome.record(SCENARIO, &label, &measure(harness, lab, window)?);
         }
         Ok(())
@@ -81,7 +90,11 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
 
 /// Each is a workload of its own, and one in three is best-effort.
 fn pod(index: usize) -> Value {
-    let requests = if index % 3 == 2 { json!({}) } else { json!({"cpu": "1m", "memory": "1Mi"}) };
+    let requests = if index % 3 == 2 {
+        json!({})
+    } else {
+        json!({"cpu": "1m", "memory": "1Mi"})
+    };
     let env = Vec::from_iter(
         (0..20).map(|it| json!({"name": format!("SETTING_{it}"), "value": "a".repeat(40)})),
     );
@@ -98,7 +111,10 @@ fn write_history(folder: &Path, pods: &[Value]) -> Result<()> {
     );
     let series = |pod: &Value| json!([{"namespace": "default", "kind": "Pod", "name": pod["metadata"]["name"]}, {"cpu": days, "memory": days}]);
     let all = Vec::from_iter(pods.iter().take(MOST_WORKLOADS).map(series));
-    files::write(&folder.join("history.json"), json!({"version": 1, "state": all}).to_string())
+    files::write(
+        &folder.join("history.json"),
+        json!({"version": 1, "state": all}).to_string(),
+    )
 }
 
 fn measure(harness: &Harness, lab: &Lab, window: Duration) -> Result<[(&'static str, f64); 5]> {
@@ -112,12 +128,19 @@ fn measure(harness: &Harness, lab: &Lab, window: Duration) -> Result<[(&'static 
         } else {
             Qos::Burstable
         };
-        let made =
-            tree.add_pod_as(pod["metadata"]["uid"].as_str().context("no UID")?.into(), qos, 0)?;
+        let made = tree.add_pod_as(
+            pod["metadata"]["uid"].as_str().context("no UID")?.into(),
+            qos,
+            0,
+        )?;
         made.add_sandbox()?;
         loads.extend(
             (index < BUSY_PODS)
-                .then(|| made.spawn(Load::Switch { per_second: Some(200) }))
+                .then(|| {
+                    made.spawn(Load::Switch {
+                        per_second: Some(200),
+                    })
+                })
                 .transpose()?,
         );
     }
@@ -125,11 +148,11 @@ fn measure(harness: &Harness, lab: &Lab, window: Duration) -> Result<[(&'static 
     let log = folder.path().join("log");
     let start = |args: &[&str]| {
         let mut command = lab.command(sibling_binary("plimsoll-load")?);
-        command.args(["tether", "--"]).arg(&harness.agent).args(args).args([
-            "--kubepods",
-            tree.name(),
-            "--state-dir",
-        ]);
+        command
+            .args(["tether", "--"])
+            .arg(&harness.agent)
+            .args(args)
+            .args(["--kubepods", tree.name(), "--state-dir"]);
         anyhow::Ok(Started(
             command
                 .arg(folder.path())
@@ -137,14 +160,24 @@ fn measure(harness: &Harness, lab: &Lab, window: Duration) -> Result<[(&'static 
                 .spawn()?,
         ))
     };
-    let agent =
-        start(&["agent", "--node-name", NODE, "--namespace", "plimsoll-system", "--no-evictions"])?;
+    let agent = start(&[
+        "agent",
+        "--node-name",
+        NODE,
+        "--namespace",
+        "plimsoll-system",
+        "--no-evictions",
+    ])?;
     let (guard, pid, _timing) = (start(&["burst-guard"])?, agent.0.id(), time_programs()?);
     harness.sleep(window / 2)?;
-    let [used] =
-        harness.rates(window, || Ok([cpu_seconds(pid)? + program_totals(pid, "plimsoll")?[1]]))?;
+    let [used] = harness.rates(window, || {
+        Ok([cpu_seconds(pid)? + program_totals(pid, "plimsoll")?[1]])
+    })?;
     let memory = Memory::of(pid)?;
-    let explained = lab.command("curl").args(["-s", "http://127.0.0.1:9780/status"]).read()?;
+    let explained = lab
+        .command("curl")
+        .args(["-s", "http://127.0.0.1:9780/status"])
+        .read()?;
     let status: Value = serde_json::from_str(&explained)?;
     let known = &status["amplification"]["predicted"]["cpu"]["knownPods"];
     ensure!(
@@ -156,7 +189,10 @@ fn measure(harness: &Harness, lab: &Lab, window: Duration) -> Result<[(&'static 
         (TOTAL, memory.total()),
         (PEAK, memory.peak_resident + memory.kernel),
         ("of that private", memory.private),
-        ("the burst guard's private", Memory::of(guard.0.id())?.private),
+        (
+            "the burst guard's private",
+            Memory::of(guard.0.id())?.private,
+        ),
         ("millicores", used * 1e3),
     ])
 }

@@ -52,8 +52,10 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         cycles: harness.size(5, 1),
     };
     let repeats = harness.repeats(3);
-    let mut outcome =
-        Outcome::new(harness, json!({"repeats": repeats, "waves": [slow, frequent, bursts]}))?;
+    let mut outcome = Outcome::new(
+        harness,
+        json!({"repeats": repeats, "waves": [slow, frequent, bursts]}),
+    )?;
     let all = &[Systemd, Koordinator, Volcano][..];
     for (wave, usual) in [(&slow, all), (&frequent, &[Systemd]), (&bursts, &[Systemd])] {
         let contenders = harness.contenders(usual);
@@ -86,15 +88,27 @@ fn measure(
     let service = tree.add_pod(Qos::Burstable)?;
     let _spinners = Neighbour::Spinners.start(harness, &tree)?;
     let cycle_millis = wave.on_millis + wave.off_millis;
-    let settled = Settled { online: 1000 * wave.on_millis / cycle_millis, phase, percent: None };
+    let settled = Settled {
+        online: 1000 * wave.on_millis / cycle_millis,
+        phase,
+        percent: None,
+    };
     let governor = Governor::start(harness, contender, &tree, settled)?;
-    let steps = [(wave.on_millis, 1.0), (wave.off_millis, 0.0)]
-        .map(|(millis, cores)| Step { duration: Duration::from_millis(millis), cores });
-    let _online = service.spawn(Load::Duty { steps: steps.into(), repeat: true })?;
+    let steps = [(wave.on_millis, 1.0), (wave.off_millis, 0.0)].map(|(millis, cores)| Step {
+        duration: Duration::from_millis(millis),
+        cores,
+    });
+    let _online = service.spawn(Load::Duty {
+        steps: steps.into(),
+        repeat: true,
+    })?;
     let cycle = Duration::from_millis(cycle_millis);
     harness.sleep(cycle * wave.warm_up_cycles)?;
 
-    let before = contender.is_plimsoll().then(|| governor.metric(WRITES)).transpose()?;
+    let before = contender
+        .is_plimsoll()
+        .then(|| governor.metric(WRITES))
+        .transpose()?;
     let start = Instant::now();
     let [online, best_effort] = harness.rates(cycle * wave.cycles, || cpu_seconds(&tree))?;
     let ideal = budget(harness.capacity(), (online * 1000.0) as u64) as f64 / 1000.0;
@@ -105,7 +119,10 @@ fn measure(
     ];
     if let Some(before) = before {
         let writes = governor.metric(WRITES)? - before;
-        samples.push(("quota writes a second", writes / start.elapsed().as_secs_f64()));
+        samples.push((
+            "quota writes a second",
+            writes / start.elapsed().as_secs_f64(),
+        ));
     }
     governor.finish()?;
     Ok(samples)

@@ -41,7 +41,12 @@ impl Neighbour {
     pub(super) fn start(self, harness: &Harness, tree: &Tree) -> Result<Vec<Running>> {
         let pod = tree.add_pod(Qos::BestEffort)?;
         let (load, count) = match self {
-            Self::Spinners => (Load::Spin { threads: SPINNERS_PER_CORE * harness.cores }, 1),
+            Self::Spinners => (
+                Load::Spin {
+                    threads: SPINNERS_PER_CORE * harness.cores,
+                },
+                1,
+            ),
             Self::Memory => (Load::MemoryBandwidth, harness.cores),
             Self::Switch => (Load::Switch { per_second: None }, harness.cores),
         };
@@ -66,9 +71,19 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         "burstSeconds": BURST.as_secs_f64(), "kubeletResetSeconds": KUBELET_PERIOD.as_secs(),
     });
     let mut outcome = Outcome::new(harness, method)?;
-    let steady = Online { warm_up, ..Online::steady(WORKERS, ONLINE_CORES, warm_up + window) };
-    let burst = Some(Burst { on: BURST, off: BURST });
-    let bursty = Online { burst, per_second: 2.0 * steady.per_second, ..steady };
+    let steady = Online {
+        warm_up,
+        ..Online::steady(WORKERS, ONLINE_CORES, warm_up + window)
+    };
+    let burst = Some(Burst {
+        on: BURST,
+        off: BURST,
+    });
+    let bursty = Online {
+        burst,
+        per_second: 2.0 * steady.per_second,
+        ..steady
+    };
     let mut groups = Vec::new();
     for (shape, neighbour) in scenarios(harness) {
         let (traffic, name) = match shape {
@@ -79,25 +94,35 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         eprintln!("  {scenario}");
         let main = (shape, neighbour) == (Shape::Steady, Neighbour::Spinners);
         let usual = [NoAgent, Systemd, Cgroupfs, Koordinator];
-        let mut contenders =
-            harness.contenders(if main { Contender::value_variants() } else { &usual });
+        let mut contenders = harness.contenders(if main {
+            Contender::value_variants()
+        } else {
+            &usual
+        });
         // Every figure is relative to this one.
         contenders.retain(|contender| *contender != Alone);
         contenders.insert(0, Alone);
         let mut runs = Vec::new();
         for repeat in 0..harness.repeats(if main { 5 } else { 3 }) {
             // Within a repeat, all contenders get the same arrivals.
-            let traffic = Online { seed: repeat as u64 + 1, ..*traffic };
+            let traffic = Online {
+                seed: repeat as u64 + 1,
+                ..*traffic
+            };
             for contender in rotated(&contenders, repeat) {
                 runs.push(measure(harness, contender, neighbour, &traffic)?);
             }
         }
-        runs.iter().for_each(|run| run.record(&mut outcome, &scenario, &Vec::from_iter(&runs)));
+        runs.iter()
+            .for_each(|run| run.record(&mut outcome, &scenario, &Vec::from_iter(&runs)));
         outcome.plot(&scenario, P99);
         if main {
             outcome.plot(&scenario, BUSY);
         }
-        for contender in contenders.into_iter().filter(|contender| contender.is_plimsoll()) {
+        for contender in contenders
+            .into_iter()
+            .filter(|contender| contender.is_plimsoll())
+        {
             judge(&mut outcome, &scenario, neighbour, contender);
         }
         groups.push(runs);
@@ -131,9 +156,14 @@ fn measure(
 ) -> Result<Run> {
     let tree = Arc::new(Tree::create("bench")?);
     let service = tree.add_pod(Qos::Burstable)?;
-    let _neighbours = (contender != Alone).then(|| neighbour.start(harness, &tree)).transpose()?;
-    let settled =
-        Settled { online: (ONLINE_CORES * 1000.0) as u64, phase: harness.chance(), percent: None };
+    let _neighbours = (contender != Alone)
+        .then(|| neighbour.start(harness, &tree))
+        .transpose()?;
+    let settled = Settled {
+        online: (ONLINE_CORES * 1000.0) as u64,
+        phase: harness.chance(),
+        percent: None,
+    };
     let governor = Governor::start(harness, contender, &tree, settled)?;
     let running = service.spawn(Load::Online(traffic.clone()))?;
     let run = Run::watch((harness, &tree), contender, (running, traffic), None)?;
@@ -150,9 +180,17 @@ fn judge(outcome: &mut Outcome, scenario: &str, neighbour: Neighbour, contender:
         }
     } else if contender != CgroupfsBudget {
         // Under cgroupfs a binding quota lengthens the tail, and nothing is promised.
-        outcome.judge(claim(P99), outcome.median(scenario, label, P99), Bound::AtMost(1.1));
+        outcome.judge(
+            claim(P99),
+            outcome.median(scenario, label, P99),
+            Bound::AtMost(1.1),
+        );
         if !contender.has_budget() {
-            outcome.judge(claim(BUSY), outcome.median(scenario, label, BUSY), Bound::AtLeast(90.0));
+            outcome.judge(
+                claim(BUSY),
+                outcome.median(scenario, label, BUSY),
+                Bound::AtLeast(90.0),
+            );
         }
     }
 }

@@ -46,9 +46,17 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         governor.finish()?;
     }
     outcome.plot(SCENARIO, TOTAL);
-    outcome.judge(TOTAL, outcome.median(SCENARIO, BEFORE, TOTAL), Bound::AtMost(30.0));
+    outcome.judge(
+        TOTAL,
+        outcome.median(SCENARIO, BEFORE, TOTAL),
+        Bound::AtMost(30.0),
+    );
     let growth = outcome.ratio(SCENARIO, [AFTER, BEFORE], TOTAL);
-    outcome.judge(format!("after {cgroups} cgroups, × before"), growth, Bound::AtMost(1.05));
+    outcome.judge(
+        format!("after {cgroups} cgroups, × before"),
+        growth,
+        Bound::AtMost(1.05),
+    );
     Ok(outcome)
 }
 

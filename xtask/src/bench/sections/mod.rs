@@ -72,6 +72,9 @@ impl Section {
 
 /// The CPU seconds so far of the online pod and of its neighbours.
 fn cpu_seconds(tree: &Tree) -> Result<[f64; 2]> {
-    let times = [tree.cpu_time(Qos::Burstable)?, tree.cpu_time(Qos::BestEffort)?];
+    let times = [
+        tree.cpu_time(Qos::Burstable)?,
+        tree.cpu_time(Qos::BestEffort)?,
+    ];
     Ok(times.map(|time| time.as_secs_f64()))
 }

@@ -69,7 +69,11 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     outcome.plot(USUAL, CPU);
     outcome.plot(HEAVY, CPU);
     let share = outcome.ratio(USUAL, [PLIMSOLL, POLL_ALL], CPU);
-    outcome.judge(format!("{USUAL}: CPU, × polling every cgroup"), share, Bound::AtMost(0.2));
+    outcome.judge(
+        format!("{USUAL}: CPU, × polling every cgroup"),
+        share,
+        Bound::AtMost(0.2),
+    );
     for (what, name) in [("CPU", CPU), ("memory", MEMORY)] {
         let [large, usual] = [LARGE, USUAL].map(|each| outcome.median(each, PLIMSOLL, name));
         let growth = large.zip(usual).map(|(large, usual)| large / usual);
@@ -99,7 +103,12 @@ fn agent(
     harness.sleep(Duration::from_millis(100))?;
     let [process, programs, events, switches] = harness.rates(window, || {
         let [events, programs] = program_totals(pid, "plimsoll")?;
-        Ok([account.cpu_time()?.as_secs_f64(), programs, events, switches()?])
+        Ok([
+            account.cpu_time()?.as_secs_f64(),
+            programs,
+            events,
+            switches()?,
+        ])
     })?;
     let memory = Memory::of(pid)?.total();
     let elapsed = start.elapsed().as_secs_f64();

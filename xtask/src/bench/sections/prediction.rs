@@ -42,7 +42,10 @@ struct Pod<'a> {
 
 pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let (options, nodes) = (harness.options, harness.size(100, 3));
-    let path = options.bitbrains.as_ref().context("give the trace with --bitbrains FILE")?;
+    let path = options
+        .bitbrains
+        .as_ref()
+        .context("give the trace with --bitbrains FILE")?;
     let bitbrains = read(path)?;
     let google = options.google.as_deref().map(read).transpose()?;
     let half = |first| bitbrains.iter().skip(first).step_by(2).collect::<Vec<_>>();
@@ -50,10 +53,19 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         ("Bitbrains, CPU", Vec::from_iter(&bitbrains), 0, false),
         ("Bitbrains, the half that was tuned on", half(0), 0, false),
         ("Bitbrains, the half that was held back", half(1), 0, false),
-        ("Bitbrains, pods arriving and leaving", Vec::from_iter(&bitbrains), 0, true),
+        (
+            "Bitbrains, pods arriving and leaving",
+            Vec::from_iter(&bitbrains),
+            0,
+            true,
+        ),
     ];
     for (name, resource) in [("Google, CPU", 0), ("Google, memory", 1)] {
-        scenarios.extend(google.iter().map(|all| (name, Vec::from_iter(all), resource, false)));
+        scenarios.extend(
+            google
+                .iter()
+                .map(|all| (name, Vec::from_iter(all), resource, false)),
+        );
     }
 
     let mut outcome = Outcome::new(harness, json!({"nodes": nodes, "workloadsPerNode": PODS}))?;
@@ -69,8 +81,16 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
             score(&pods, resource, &peaks, &mut scores)?;
         }
         for (label, [count, density, misses, overloads]) in scores {
-            let means = [density / count, 100.0 * misses / count, 100.0 * overloads / count];
-            outcome.record(scenario, label, &Vec::from_iter(MEASURES.into_iter().zip(means)));
+            let means = [
+                density / count,
+                100.0 * misses / count,
+                100.0 * overloads / count,
+            ];
+            outcome.record(
+                scenario,
+                label,
+                &Vec::from_iter(MEASURES.into_iter().zip(means)),
+            );
         }
         let of_oracle = outcome.ratio(scenario, [PLIMSOLL, ORACLE], MEASURES[0]);
         outcome.judge(
@@ -83,7 +103,11 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
             outcome.judge(format!("{scenario}: {measure}"), found, Bound::AtMost(most));
         }
     }
-    outcome.judge(REPLAY[1], outcome.median(REPLAY[0], PLIMSOLL, REPLAY[1]), Bound::AtMost(1.0));
+    outcome.judge(
+        REPLAY[1],
+        outcome.median(REPLAY[0], PLIMSOLL, REPLAY[1]),
+        Bound::AtMost(1.0),
+    );
     Ok(outcome)
 }
 
@@ -97,7 +121,10 @@ fn read(path: &Path) -> Result<Vec<Workload>> {
         let step = match numbers[..] {
             [_, cpu, cpu_used, memory, memory_used] => [[cpu, cpu_used], [memory, memory_used]],
             [_, cpu, memory] => [[1000.0, 10.0 * cpu], [1000.0, 10.0 * memory]],
-            _ => anyhow::bail!("{} has neither Bitbrains' nor Google's columns", path.display()),
+            _ => anyhow::bail!(
+                "{} has neither Bitbrains' nor Google's columns",
+                path.display()
+            ),
         };
         all.entry(name)
             .or_default()
@@ -109,14 +136,22 @@ fn read(path: &Path) -> Result<Vec<Workload>> {
         "{} needs 40 workloads of over 8 days",
         path.display()
     );
-    Ok(all.into_values().map(|workload| workload[..steps].into()).collect())
+    Ok(all
+        .into_values()
+        .map(|workload| workload[..steps].into())
+        .collect())
 }
 
 /// With churn, half of the pods give way to a stranger at a random step.
 fn place<'a>(workloads: &[&'a Workload], churn: bool, random: &mut SmallRng) -> Vec<Pod<'a>> {
     let (steps, replaced) = (workloads[0].len(), if churn { PODS / 2 } else { 0 });
     let chosen = workloads.choose_multiple(random, PODS + replaced);
-    let mut pods: Vec<_> = chosen.map(|workload| Pod { workload, stay: 0..steps }).collect();
+    let mut pods: Vec<_> = chosen
+        .map(|workload| Pod {
+            workload,
+            stay: 0..steps,
+        })
+        .collect();
     for index in 0..replaced {
         let at = random.random_range(1..steps);
         (pods[index].stay.end, pods[PODS + index].stay.start) = (at, at);
@@ -137,11 +172,17 @@ fn replay(agent: &Path, pods: &[Pod], resource: usize) -> Result<(Vec<Option<f64
     let trace = tempfile::NamedTempFile::new()?;
     files::write(trace.path(), text)?;
     let start = Instant::now();
-    let output =
-        Command::new(agent).args(["replay", "-o", "csv", "--trace"]).arg(trace.path()).read()?;
+    let output = Command::new(agent)
+        .args(["replay", "-o", "csv", "--trace"])
+        .arg(trace.path())
+        .read()?;
     let seconds = start.elapsed().as_secs_f64();
     Ok((
-        output.lines().skip(1).map(|row| row.split(',').nth(1 + resource)?.parse().ok()).collect(),
+        output
+            .lines()
+            .skip(1)
+            .map(|row| row.split(',').nth(1 + resource)?.parse().ok())
+            .collect(),
         seconds,
     ))
 }
@@ -159,7 +200,9 @@ fn score(
         let here: Vec<_> = pods.iter().filter(|pod| pod.stay.contains(&now)).collect();
         let requests: f64 = here.iter().map(|pod| pod.workload[now][resource][0]).sum();
         let peak = |steps: Range<usize>| {
-            steps.map(|step| here.iter().map(|pod| used(pod, step)).sum()).fold(0.0, f64::max)
+            steps
+                .map(|step| here.iter().map(|pod| used(pod, step)).sum())
+                .fold(0.0, f64::max)
         };
         let (week, truth) = (now + 1 - WEEK..now + 1, peak(now + 1..now + 1 + DAY));
         let at_hour = |hour: usize| {
@@ -177,15 +220,32 @@ fn score(
         };
         // These know the past of a pod that has just arrived, which Plimsoll does not.
         for (label, predicted) in [
-            ("current use, with the floor", peak(now..now + 1).max(requests / cap)),
-            ("model of Katalyst: mean + 3σ by hour", (0..24).map(at_hour).fold(0.0, f64::max)),
+            (
+                "current use, with the floor",
+                peak(now..now + 1).max(requests / cap),
+            ),
+            (
+                "model of Katalyst: mean + 3σ by hour",
+                (0..24).map(at_hour).fold(0.0, f64::max),
+            ),
             ("last week's peak of the sum", peak(week.clone())),
-            (PLIMSOLL, peaks.get(now).copied().flatten().context("the replay gave no peak")?),
+            (
+                PLIMSOLL,
+                peaks
+                    .get(now)
+                    .copied()
+                    .flatten()
+                    .context("the replay gave no peak")?,
+            ),
             (ORACLE, truth),
         ] {
             let density = cap.min(target * requests / predicted);
-            let marks =
-                [1.0, density, f64::from(truth > predicted), f64::from(truth * density > requests)];
+            let marks = [
+                1.0,
+                density,
+                f64::from(truth > predicted),
+                f64::from(truth * density > requests),
+            ];
             scores
                 .entry(label)
                 .or_default()

@@ -23,8 +23,11 @@ const PLIMSOLL: &str = "Plimsoll";
 const PLAIN: &str = "model: plain hash probe";
 const EMPTY: &str = "empty probe";
 /// Each label, with its program among the baselines.
-const PROBES: [(&str, Option<&str>); 3] =
-    [(PLIMSOLL, None), (PLAIN, Some("bench_plain")), (EMPTY, Some("bench_empty"))];
+const PROBES: [(&str, Option<&str>); 3] = [
+    (PLIMSOLL, None),
+    (PLAIN, Some("bench_plain")),
+    (EMPTY, Some("bench_empty")),
+];
 const WARM_UP: Duration = Duration::from_millis(100);
 
 pub(super) fn run(harness: &Harness) -> Result<Outcome> {
@@ -32,8 +35,10 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let method = json!({"busyPods": BUSY_PODS, "windowSeconds": window.as_secs_f64()});
     let mut outcome = Outcome::new(harness, method)?;
     let baselines = crate::ebpf::baselines()?;
-    for (scenario, rate) in [("2,000 switches a second", Some(2000)), ("switching flat out", None)]
-    {
+    for (scenario, rate) in [
+        ("2,000 switches a second", Some(2000)),
+        ("switching flat out", None),
+    ] {
         let crowd = Crowd::create(harness, BUSY_PODS)?;
         let _loads = crowd.switch(rate)?;
         let _timing = time_programs()?;
@@ -52,24 +57,41 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         outcome.plot(scenario, COST);
         for (label, most) in [(EMPTY, 1.25), (PLAIN, 1.0)] {
             let ratio = outcome.ratio(scenario, [PLIMSOLL, label], COST);
-            outcome.judge(format!("{scenario}: cost, × the {label}"), ratio, Bound::AtMost(most));
+            outcome.judge(
+                format!("{scenario}: cost, × the {label}"),
+                ratio,
+                Bound::AtMost(most),
+            );
         }
     }
-    for (scenario, pinned) in [("pipe ping-pong on one CPU", true), ("unpinned ping-pong", false)] {
+    for (scenario, pinned) in [
+        ("pipe ping-pong on one CPU", true),
+        ("unpinned ping-pong", false),
+    ] {
         ping_pong(harness, &mut outcome, scenario, pinned, window)?;
         let slowdown = outcome.median(scenario, PLIMSOLL, SLOWDOWN);
-        outcome.judge(format!("{scenario}: {SLOWDOWN}"), slowdown, Bound::AtMost(5.0));
+        outcome.judge(
+            format!("{scenario}: {SLOWDOWN}"),
+            slowdown,
+            Bound::AtMost(5.0),
+        );
     }
     Ok(outcome)
 }
 
 fn attach(object: &[u8], name: &str) -> Result<Ebpf> {
     let mut loaded = Ebpf::load(object).context("cannot load the baseline probes")?;
-    let program = loaded.program_mut(name).with_context(|| format!("no baseline is {name}"))?;
+    let program = loaded
+        .program_mut(name)
+        .with_context(|| format!("no baseline is {name}"))?;
     let program: &mut BtfTracePoint = program.try_into()?;
     let btf = Btf::from_sys_fs().context("the kernel needs CONFIG_DEBUG_INFO_BTF")?;
-    program.load("sched_stat_runtime", &btf).with_context(|| format!("cannot load {name}"))?;
-    program.attach().with_context(|| format!("cannot attach {name}"))?;
+    program
+        .load("sched_stat_runtime", &btf)
+        .with_context(|| format!("cannot load {name}"))?;
+    program
+        .attach()
+        .with_context(|| format!("cannot attach {name}"))?;
     Ok(loaded)
 }
 
@@ -81,7 +103,10 @@ fn event_cost(
 ) -> Result<[(&'static str, f64); 2]> {
     harness.sleep(WARM_UP)?;
     let [events, seconds] = harness.rates(window, || program_totals(pid, program))?;
-    ensure!(events > 0.0, "{program} never ran: the kernel must offer sched_stat_runtime");
+    ensure!(
+        events > 0.0,
+        "{program} never ran: the kernel must offer sched_stat_runtime"
+    );
     Ok([(COST, seconds / events * 1e9), ("events a second", events)])
 }
 
@@ -94,19 +119,31 @@ fn ping_pong(
     window: Duration,
 ) -> Result<()> {
     let tree = Arc::new(Tree::create("bench")?);
-    let (pod, pair) = (tree.add_pod(Qos::Burstable)?, Load::Switch { per_second: None });
-    let mut load = if pinned { pod.spawn_on(0, pair) } else { pod.spawn(pair) }?;
+    let (pod, pair) = (
+        tree.add_pod(Qos::Burstable)?,
+        Load::Switch { per_second: None },
+    );
+    let mut load = if pinned {
+        pod.spawn_on(0, pair)
+    } else {
+        pod.spawn(pair)
+    }?;
     for repeat in 0..harness.repeats(5) {
         let mut rates = [0.0; 2];
         for governed in rotated(&[false, true], repeat) {
-            let governor = governed.then(|| Governor::plimsoll(harness, &tree)).transpose()?;
+            let governor = governed
+                .then(|| Governor::plimsoll(harness, &tree))
+                .transpose()?;
             harness.sleep(WARM_UP)?;
             [rates[usize::from(governed)]] =
                 harness.rates(window, || Ok([load.round_trips()? as f64]))?;
             governor.map_or(Ok(()), Governor::finish)?;
         }
         let [without, with] = rates;
-        ensure!(with > 0.0, "the ping-pong made no round trip: is the machine quiet?");
+        ensure!(
+            with > 0.0,
+            "the ping-pong made no round trip: is the machine quiet?"
+        );
         outcome.record(scenario, "no agent", &[(TRIPS, without)]);
         let slowdown = (without / with - 1.0) * 100.0;
         outcome.record(scenario, PLIMSOLL, &[(TRIPS, with), (SLOWDOWN, slowdown)]);

@@ -48,14 +48,20 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     for repeat in 0..repeats {
         for contender in rotated(&contenders, repeat) {
             for time in steps(harness, contender, repeat, repeats)? {
-                outcome.record(SCENARIO, contender.label(), &[(TIME, time.as_secs_f64() * 1e3)]);
+                outcome.record(
+                    SCENARIO,
+                    contender.label(),
+                    &[(TIME, time.as_secs_f64() * 1e3)],
+                );
             }
         }
     }
     outcome.plot(SCENARIO, TIME);
     for contender in contenders {
         let label = contender.label();
-        let p95 = outcome.samples(SCENARIO, label, TIME).and_then(|all| quantile(all, 0.95));
+        let p95 = outcome
+            .samples(SCENARIO, label, TIME)
+            .and_then(|all| quantile(all, 0.95));
         outcome.record(SCENARIO, label, p95.map(|p95| ("p95, ms", p95)).as_slice());
         if contender.is_plimsoll() {
             for (scenario, millis, _) in AFTER_BURSTS {
@@ -68,7 +74,9 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
             // The model has no memory of bursts.
             let model = outcome.median(SCENARIO, Koordinator.label(), TIME);
             for (scenario, _, least) in [(SCENARIO, 0, 100.0)].into_iter().chain(AFTER_BURSTS) {
-                let sooner = model.zip(outcome.median(scenario, label, TIME)).map(|it| it.0 / it.1);
+                let sooner = model
+                    .zip(outcome.median(scenario, label, TIME))
+                    .map(|it| it.0 / it.1);
                 outcome.judge(
                     format!("{label}, {scenario}: times sooner than the 1 s model"),
                     sooner,
@@ -106,13 +114,24 @@ fn steps(
         return Ok(times);
     }
     // A model would take minutes to recover, so it starts afresh for each step.
-    let count = if contender == Volcano { 1 } else { harness.size(4, 1) };
+    let count = if contender == Volcano {
+        1
+    } else {
+        harness.size(4, 1)
+    };
     for index in 0..count {
         // One random phase from each equal part of the period, so that few steps give a fair median.
         let part = (index * repeats + repeat) as f64;
         let phase = (part + harness.chance()) / (count * repeats) as f64;
-        let governor =
-            Governor::start(harness, contender, &tree, Settled { phase, ..Settled::default() })?;
+        let governor = Governor::start(
+            harness,
+            contender,
+            &tree,
+            Settled {
+                phase,
+                ..Settled::default()
+            },
+        )?;
         harness.sleep(SAMPLE)?;
         times.push(step(harness, &tree, &mut online)?);
         online.set_cores(0.0)?;
@@ -142,14 +161,19 @@ fn after_bursts(
     }
     let time = step(harness, &tree, &mut online)?;
     governor.finish()?;
-    Ok([(TIME, time.as_secs_f64() * 1e3), ("bursts that cut the quota", cut.into())])
+    Ok([
+        (TIME, time.as_secs_f64() * 1e3),
+        ("bursts that cut the quota", cut.into()),
+    ])
 }
 
 fn step(harness: &Harness, tree: &Tree, online: &mut Running) -> Result<Duration> {
     let before = await_quota(harness, tree, "appear", |_| true)?;
     let needed = before - budget(harness.capacity(), 1000) as f64;
     let start = online.set_cores(1.0)?;
-    await_quota(harness, tree, "fall", |quota| quota <= before - CUT_SHARE * needed)?;
+    await_quota(harness, tree, "fall", |quota| {
+        quota <= before - CUT_SHARE * needed
+    })?;
     Ok(monotonic().saturating_sub(start))
 }
 

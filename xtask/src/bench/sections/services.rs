@@ -35,14 +35,17 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         ("zstd", "zstd"),
         ("gcc", "gcc"),
     ])?;
-    let (warm_up, window) =
-        (Duration::from_millis(600), Duration::from_millis(harness.size(3000, 500)));
+    let (warm_up, window) = (
+        Duration::from_millis(600),
+        Duration::from_millis(harness.size(3000, 500)),
+    );
     let method = json!({"connections": CONNECTIONS, "perSecond": PER_SECOND, "windowSeconds": window.as_secs_f64()});
     let (mut outcome, folder) = (Outcome::new(harness, method)?, tempfile::tempdir()?);
     let job = prepare(folder.path())?;
     let only = harness.contenders(&[WITH_BUDGET, WITHOUT].concat());
-    let budgeted =
-        THRESHOLDS.into_iter().flat_map(|percent| WITH_BUDGET.map(|it| (it, Some(percent))));
+    let budgeted = THRESHOLDS
+        .into_iter()
+        .flat_map(|percent| WITH_BUDGET.map(|it| (it, Some(percent))));
     let mut entries: Vec<_> = budgeted.chain(WITHOUT.map(|it| (it, None))).collect();
     // Every ratio rests on running alone, so that is measured more often.
     entries.insert(4, (Alone, None));
@@ -53,7 +56,12 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         let mut runs = Vec::new();
         for repeat in 0..harness.repeats(3) {
             let steady = Online::steady(CONNECTIONS, 1.0, warm_up + window);
-            let traffic = Online { per_second, warm_up, seed: repeat as u64, ..steady };
+            let traffic = Online {
+                per_second,
+                warm_up,
+                seed: repeat as u64,
+                ..steady
+            };
             for entry in rotated(&entries, 5 * repeat) {
                 runs.push((
                     entry.1,
@@ -68,7 +76,8 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         };
         runs.sort_by_key(|run| run.0);
         let all = Vec::from_iter(runs.iter().map(|run| &run.1));
-        runs.iter().for_each(|(percent, run)| run.record(&mut outcome, &scenario(*percent), &all));
+        runs.iter()
+            .for_each(|(percent, run)| run.record(&mut outcome, &scenario(*percent), &all));
         for (contender, percent, most) in [(Systemd, Some(90), 1.05), (Cgroupfs, None, 1.1)] {
             let (scenario, label) = (scenario(percent), contender.label());
             outcome.judge(
@@ -92,11 +101,15 @@ fn prepare(folder: &Path) -> Result<String> {
         )?;
     }
     files::write(&folder.join("job.c"), &source)?;
-    let page: String =
-        (0..1200u64).map(|it| format!("<li>{}</li>\n", it * it * 7919 % 100_003)).collect();
+    let page: String = (0..1200u64)
+        .map(|it| format!("<li>{}</li>\n", it * it * 7919 % 100_003))
+        .collect();
     files::write(&folder.join("index.html"), &page)?;
     let binary = files::read(&std::env::current_exe()?)?;
-    files::write(&folder.join("job.bin"), &binary[..binary.len().min(256 << 10)])?;
+    files::write(
+        &folder.join("job.bin"),
+        &binary[..binary.len().min(256 << 10)],
+    )?;
     Ok(format!(
         "cd '{}' && gcc -O2 -S -o /dev/null job.c && zstd -9 -q -c job.bin >/dev/null",
         folder.display()
@@ -138,7 +151,9 @@ fn measure(
     let _server = tree
         .add_pod(Qos::Burstable)?
         .spawn(Load::Program(line.split(' ').map(Into::into).collect()))?;
-    wait_for(service, Duration::from_secs(10), || Ok(TcpStream::connect(address).ok()))?;
+    wait_for(service, Duration::from_secs(10), || {
+        Ok(TcpStream::connect(address).ok())
+    })?;
     if service != SERVICES[0] {
         let items = (0..600).map(|it| format!("item-{it}"));
         Command::new("redis-cli")
@@ -146,14 +161,31 @@ fn measure(
             .args(items)
             .read()?;
     }
-    let (client, batch) = (tree.add_pod(Qos::Burstable)?, tree.add_pod(Qos::BestEffort)?);
-    let jobs = Load::Jobs { command: job.into(), at_once: 2 * harness.cores };
-    let mut jobs = (contender != Alone).then(|| batch.spawn(jobs)).transpose()?;
-    let settled = Settled { online: ONLINE_MILLIS, phase: harness.chance(), percent };
+    let (client, batch) = (
+        tree.add_pod(Qos::Burstable)?,
+        tree.add_pod(Qos::BestEffort)?,
+    );
+    let jobs = Load::Jobs {
+        command: job.into(),
+        at_once: 2 * harness.cores,
+    };
+    let mut jobs = (contender != Alone)
+        .then(|| batch.spawn(jobs))
+        .transpose()?;
+    let settled = Settled {
+        online: ONLINE_MILLIS,
+        phase: harness.chance(),
+        percent,
+    };
     let governor = Governor::start(harness, contender, &tree, settled)?;
     let running = client.spawn(Load::Client(traffic.clone(), address, request.into()))?;
     // Each connection waits out its first reply.
     harness.sleep(Duration::from_millis(105) * CONNECTIONS as u32)?;
-    let run = Run::watch((harness, &tree), contender, (running, traffic), jobs.as_mut())?;
+    let run = Run::watch(
+        (harness, &tree),
+        contender,
+        (running, traffic),
+        jobs.as_mut(),
+    )?;
     governor.finish().map(|()| run)
 }

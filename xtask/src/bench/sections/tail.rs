@@ -40,11 +40,18 @@ impl Run {
         mut jobs: Option<&mut Running>,
     ) -> Result<Self> {
         harness.sleep(traffic.warm_up)?;
-        let (first, window, counts_jobs) =
-            (stolen()?, traffic.duration - traffic.warm_up, jobs.is_some());
+        let (first, window, counts_jobs) = (
+            stolen()?,
+            traffic.duration - traffic.warm_up,
+            jobs.is_some(),
+        );
         let [online_cores, best_effort_cores, done] = harness.rates(window, || {
             let [online, best_effort] = cpu_seconds(tree)?;
-            Ok([online, best_effort, jobs.as_mut().map_or(Ok(0), |it| it.round_trips())? as f64])
+            Ok([
+                online,
+                best_effort,
+                jobs.as_mut().map_or(Ok(0), |it| it.round_trips())? as f64,
+            ])
         })?;
         Ok(Self {
             latency: online.latency()?,
@@ -80,8 +87,11 @@ impl Run {
             ("stolen, %", self.stolen_share * 100.0),
         ];
         samples.extend(self.jobs.map(|jobs| (JOBS, jobs)));
-        let label =
-            [self.contender.label(), if self.is_disturbed() { DISTURBED } else { "" }].concat();
+        let label = [
+            self.contender.label(),
+            if self.is_disturbed() { DISTURBED } else { "" },
+        ]
+        .concat();
         outcome.record(scenario, &label, &samples);
     }
 }
@@ -94,9 +104,14 @@ pub(super) fn record_outliers(outcome: &mut Outcome, groups: &[Vec<Run>]) {
             .is_some_and(|usual| run.latency.p99_micros > OUTLYING * usual)
     };
     for (label, disturbed) in [("disturbed by the host", true), ("undisturbed", false)] {
-        let runs = groups.iter().flat_map(|group| group.iter().map(move |run| (run, group)));
+        let runs = groups
+            .iter()
+            .flat_map(|group| group.iter().map(move |run| (run, group)));
         let runs = Vec::from_iter(runs.filter(|(run, _)| run.is_disturbed() == disturbed));
-        let outliers = runs.iter().filter(|(run, group)| is_outlier(run, group)).count();
+        let outliers = runs
+            .iter()
+            .filter(|(run, group)| is_outlier(run, group))
+            .count();
         outcome.record(
             OUTLIERS,
             label,

@@ -26,14 +26,18 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let agent = governor.agent()?;
     let mut trips = || harness.rates(window, || Ok([load.round_trips()? as f64]));
     for _ in 0..harness.repeats(3) {
-        for (label, pod) in [("another pod is traced", &quiet), ("it is traced itself", &busy)] {
+        for (label, pod) in [
+            ("another pod is traced", &quiet),
+            ("it is traced itself", &busy),
+        ] {
             let [without] = trips()?;
             let samples = thread::scope(|scope| {
                 let trace = scope.spawn(|| agent.why(pod, LOADING + 2 * window));
                 harness.sleep(LOADING)?;
                 let ([with], _timing) = (trips()?, time_programs()?);
-                let [events, seconds] =
-                    harness.rates(window / 2, || program_totals(agent.pid(), "plimsoll_switch"))?;
+                let [events, seconds] = harness.rates(window / 2, || {
+                    program_totals(agent.pid(), "plimsoll_switch")
+                })?;
                 trace.join().map_err(|_| anyhow!("the trace panicked"))??;
                 anyhow::Ok([
                     ("cost of a switch, ns", seconds / events * 1e9),

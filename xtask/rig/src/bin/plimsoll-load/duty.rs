@@ -21,8 +21,10 @@ pub struct Duty {
 
 pub fn start(steps: Vec<Step>, repeat: bool, machine_cores: usize) -> Arc<Duty> {
     let duty = Arc::new(Duty::default());
-    let workers =
-        steps.iter().map(|step| step.cores.ceil() as usize).fold(machine_cores, usize::max);
+    let workers = steps
+        .iter()
+        .map(|step| step.cores.ceil() as usize)
+        .fold(machine_cores, usize::max);
     for index in 0..workers {
         let duty = Arc::clone(&duty);
         thread::spawn(move || duty.work(index as f64));
@@ -87,6 +89,8 @@ impl Duty {
     }
 
     fn lock(&self) -> MutexGuard<'_, bool> {
-        self.overridden.lock().unwrap_or_else(PoisonError::into_inner)
+        self.overridden
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -20,7 +20,13 @@ pub fn spin() -> Result<()> {
 
 /// Starts and ends threads until one gets a suitable id, and then spins beside that one.
 pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
-    let remainder = move || gettid().as_raw_nonzero().get().unsigned_abs().checked_rem(stride);
+    let remainder = move || {
+        gettid()
+            .as_raw_nonzero()
+            .get()
+            .unsigned_abs()
+            .checked_rem(stride)
+    };
     let wanted = remainder();
     for _ in 0..2 * stride {
         let (sender, receiver) = mpsc::channel();
@@ -41,7 +47,10 @@ pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
 pub fn spawn() -> Result<()> {
     loop {
         // This link still works after a rebuild has replaced the binary.
-        let status = Command::new("/proc/self/exe").arg("exit").stdin(Stdio::null()).status();
+        let status = Command::new("/proc/self/exe")
+            .arg("exit")
+            .stdin(Stdio::null())
+            .status();
         status.context("cannot start a short-lived process")?;
     }
 }

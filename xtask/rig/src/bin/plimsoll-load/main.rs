@@ -26,7 +26,10 @@ enum Command {
     /// Joins the cgroups and runs a load, given as JSON, until stdin closes.
     Run { load: String, cgroups: Vec<PathBuf> },
     /// Becomes a program that gets SIGTERM when its parent dies.
-    Tether { program: PathBuf, args: Vec<OsString> },
+    Tether {
+        program: PathBuf,
+        args: Vec<OsString>,
+    },
     /// Exits at once: the short-lived process of the spawn load.
     Exit,
 }
@@ -66,7 +69,9 @@ fn run(load: Load) -> Result<()> {
         Load::Duty { steps, repeat } => {
             let duty = duty::start(steps, repeat, machine_cores()?);
             return serve(|line| {
-                let cores = line.parse().with_context(|| format!("{line:?} is no core count"))?;
+                let cores = line
+                    .parse()
+                    .with_context(|| format!("{line:?} is no core count"))?;
                 print(Report::Switched(duty.take_over(cores)))
             });
         }
@@ -77,8 +82,10 @@ fn run(load: Load) -> Result<()> {
         Load::Program(words) => {
             let (program, args) = words.split_first().context("there is no program")?;
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            let error =
-                process::Command::new(program).args(args).stdout(process::Stdio::null()).exec();
+            let error = process::Command::new(program)
+                .args(args)
+                .stdout(process::Stdio::null())
+                .exec();
             return Err(error).with_context(|| format!("cannot run {program}"));
         }
         Load::Jobs { command, at_once } => {
@@ -111,11 +118,17 @@ fn report_on(traffic: Online, server: Option<online::Server>) -> Result<()> {
 }
 
 fn serve(mut answer: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    io::stdin().lines().try_for_each(|line| answer(line?.trim()))
+    io::stdin()
+        .lines()
+        .try_for_each(|line| answer(line?.trim()))
 }
 
 fn print(report: Report) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?)
+    Ok(writeln!(
+        io::stdout(),
+        "{}",
+        serde_json::to_string(&report)?
+    )?)
 }
 
 /// Runs a thread whose failure ends the process: half a load would spoil a measurement unseen.

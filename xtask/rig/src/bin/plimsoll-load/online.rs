@@ -34,8 +34,16 @@ impl<'a> Connection<'a> {
         stream.set_read_timeout(Some(Duration::from_millis(100)))?;
         let _ = stream.read_to_end(&mut reply);
         stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-        ensure!(reply.len() > 1000, "{address} answers {:?}", String::from_utf8_lossy(&reply));
-        Ok(Self { stream, request, reply })
+        ensure!(
+            reply.len() > 1000,
+            "{address} answers {:?}",
+            String::from_utf8_lossy(&reply)
+        );
+        Ok(Self {
+            stream,
+            request,
+            reply,
+        })
     }
 
     fn ask(&mut self) -> Result<()> {
@@ -45,12 +53,21 @@ impl<'a> Connection<'a> {
 }
 
 pub fn run(traffic: &Online, server: Option<&Server>) -> Result<Latency> {
-    ensure!(traffic.per_second > 0.0, "an online load needs a rate above 0");
-    ensure!(traffic.burst.is_none_or(|burst| !burst.on.is_zero()), "a burst needs a length");
+    ensure!(
+        traffic.per_second > 0.0,
+        "an online load needs a rate above 0"
+    );
+    ensure!(
+        traffic.burst.is_none_or(|burst| !burst.on.is_zero()),
+        "a burst needs a length"
+    );
     // The default slack would add 50 µs to every request. Workers inherit this.
     rustix::thread::set_current_timer_slack(NonZeroU64::new(1))?;
     let connections = (0..traffic.workers).map(|_| server.map(Connection::open).transpose());
-    let (connections, start) = (connections.collect::<Result<Vec<_>>>()?, Instant::now() + LEAD);
+    let (connections, start) = (
+        connections.collect::<Result<Vec<_>>>()?,
+        Instant::now() + LEAD,
+    );
     let samples = thread::scope(|scope| {
         let workers: Vec<_> = connections
             .into_iter()
@@ -100,7 +117,10 @@ fn arrivals(traffic: &Online, worker: u64) -> impl Iterator<Item = Duration> {
 }
 
 fn summarise(mut samples: Vec<Duration>) -> Result<Latency> {
-    ensure!(!samples.is_empty(), "no request arrived: raise the rate, duration or workers");
+    ensure!(
+        !samples.is_empty(),
+        "no request arrived: raise the rate, duration or workers"
+    );
     samples.sort_unstable();
     let count = samples.len();
     let micros =
@@ -119,9 +139,14 @@ mod tests {
 
     #[test]
     fn bursts_keep_their_rate_and_their_pauses() {
-        let burst = Burst { on: Duration::from_secs(2), off: Duration::from_secs(4) };
-        let traffic =
-            Online { burst: Some(burst), ..Online::steady(2, 0.8, Duration::from_secs(60)) };
+        let burst = Burst {
+            on: Duration::from_secs(2),
+            off: Duration::from_secs(4),
+        };
+        let traffic = Online {
+            burst: Some(burst),
+            ..Online::steady(2, 0.8, Duration::from_secs(60))
+        };
         let times: Vec<_> = arrivals(&traffic, 0).collect();
         assert!((19_000..21_000).contains(&times.len()), "{}", times.len());
         assert!(times.iter().all(|time| time.as_secs() % 6 < 2));
@@ -132,6 +157,9 @@ mod tests {
     #[test]
     fn percentiles_are_by_nearest_rank() {
         let found = summarise((1..=1000).rev().map(Duration::from_micros).collect()).unwrap();
-        assert_eq!((found.p50_micros, found.p99_micros, found.p999_micros), (500.0, 990.0, 999.0));
+        assert_eq!(
+            (found.p50_micros, found.p99_micros, found.p999_micros),
+            (500.0, 990.0, 999.0)
+        );
     }
 }

@@ -25,7 +25,10 @@ impl Trips {
 }
 
 pub fn start(per_second: Option<u32>) -> Result<Arc<Trips>> {
-    ensure!(per_second != Some(0), "a paced switch load needs a rate above 0");
+    ensure!(
+        per_second != Some(0),
+        "a paced switch load needs a rate above 0"
+    );
     let (mut ping_in, mut ping_out) = io::pipe()?;
     let (mut pong_in, mut pong_out) = io::pipe()?;
     background(move || {
