@@ -1,3 +1,5 @@
+//! The `plimsoll` binary. `ARCHITECTURE.md` describes the crates behind it.
+
 fn main() -> std::process::ExitCode {
-    plimsoll::cli::main()
+    plimsoll_cli::main()
 }

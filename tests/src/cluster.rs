@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1 as api;
-use plimsoll::model::Node;
+use plimsoll_core::model::Node;
 use serde_json::{Value, json};
 use xtask::lab::{Lab, NODE};
 

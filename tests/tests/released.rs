@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use plimsoll::policy::files;
+use plimsoll_policy::files;
 use plimsoll_tests::{has_fields, released_names};
 use serde_json::Value;
 use xtask::workspace;

@@ -10,7 +10,7 @@ use crate::cargo::{built, cargo};
 use crate::files;
 use crate::run::Run;
 
-const DECIDE: &str = "agent/src/decide";
+const DECIDE: &str = "agent/core/src/decide";
 const BINARY: &str = "plimsoll-sim";
 /// Cargo's profile, and how far to optimise the agent's own code, which a release keeps small.
 const FAST: (&str, u8) = ("release", 3);
@@ -208,19 +208,13 @@ pub fn program() -> Result<PathBuf> {
 }
 
 fn build(root: &Path, (profile, level): (&str, u8)) -> Result<Command> {
-    let level = format!("--config=profile.{profile}.package.plimsoll.opt-level={level}");
-    cargo(&[
-        "build",
-        "--quiet",
-        "--profile",
-        profile,
-        &level,
-        "--features=plimsoll/sim",
-    ])
-    .args(["--bin", BINARY])
-    .current_dir(root)
-    .env("CARGO_TARGET_DIR", files::target())
-    .run()?;
+    let optimize =
+        |package| format!("--config=profile.{profile}.package.{package}.opt-level={level}");
+    cargo(&["build", "--quiet", "--profile", profile, "--bin", BINARY])
+        .args(["plimsoll-core", "plimsoll-sim"].map(optimize))
+        .current_dir(root)
+        .env("CARGO_TARGET_DIR", files::target())
+        .run()?;
     Ok(Command::new(built(profile, BINARY)))
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use plimsoll::sense::numa_nodes;
+use plimsoll_node::sense::numa_nodes;
 use xtask::lab::NODE;
 
 fn take(mib: usize) {

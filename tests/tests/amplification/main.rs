@@ -8,7 +8,7 @@ mod overload;
 mod publication;
 
 use anyhow::Result;
-use plimsoll::units::Amount;
+use plimsoll_core::model::Amount;
 use plimsoll_tests::Cluster;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! How the amplified size gets to the Node, and stays right.
 
 use anyhow::{Result, ensure};
-use plimsoll::units::{Amount, Millicores};
+use plimsoll_core::model::{Amount, Millicores};
 use plimsoll_tests::{Cluster, Workload, is_long_run};
 use serde_json::json;
 use xtask::lab::NODE;
@@ -100,7 +100,7 @@ fn a_hundred_status_updates_compound_nothing_and_a_steady_agent_is_silent() -> R
             "replace {writer} --raw /api/v1/nodes/{NODE}/status -f {path}"
         ))?;
         object = serde_json::from_str(&stored)?;
-        let node = plimsoll::model::Node::from_api(&serde_json::from_str(&stored)?);
+        let node = plimsoll_core::model::Node::from_api(&serde_json::from_str(&stored)?);
         ensure!(
             node.is_some_and(|node| (node.real, node.status) == (before.real, before.status)),
             "round {round}: {stored}"

@@ -10,7 +10,11 @@ use xtask::lab::NODE;
 const OVERFULL: &str = "plimsoll.dev/overfull";
 
 /// Waits until `attempt` is refused with these words. Admission takes a moment to see a change.
-pub fn until_refused<T>(lab: &ApiLab, words: &str, attempt: impl Fn() -> Result<T>) -> Result<()> {
+pub(crate) fn until_refused<T>(
+    lab: &ApiLab,
+    words: &str,
+    attempt: impl Fn() -> Result<T>,
+) -> Result<()> {
     lab.until(&format!("a refusal with {words:?}"), || {
         let error = attempt().err().context("it was allowed")?;
         ensure!(error.to_string().contains(words), "{error}");
@@ -19,7 +23,7 @@ pub fn until_refused<T>(lab: &ApiLab, words: &str, attempt: impl Fn() -> Result<
 }
 
 /// Adds a node of 2 cores and 4Gi that is amplified twofold, with Katalyst's annotations alone.
-pub fn add_foreign_node(lab: &ApiLab) -> Result<()> {
+pub(crate) fn add_foreign_node(lab: &ApiLab) -> Result<()> {
     lab.add_node(NODE, "2", "4Gi")?;
     let mut annotations = json!({});
     for field in ["capacity", "allocatable"] {
@@ -36,13 +40,13 @@ pub fn add_foreign_node(lab: &ApiLab) -> Result<()> {
 }
 
 /// The same node as Plimsoll leaves it.
-pub fn add_amplified_node(lab: &ApiLab) -> Result<()> {
+pub(crate) fn add_amplified_node(lab: &ApiLab) -> Result<()> {
     add_foreign_node(lab)?;
     let marks = "plimsoll.dev/computed-for-cpu=2 plimsoll.dev/computed-for-memory=4Gi";
     lab.run(&format!("annotate node {NODE} {marks}")).map(drop)
 }
 
-pub fn overfill(lab: &ApiLab) -> Result<()> {
+pub(crate) fn overfill(lab: &ApiLab) -> Result<()> {
     lab.create(
         &Workload::idle("large")
             .request("cpu", "3")

@@ -1,7 +1,7 @@
 //! Amplification, the quota, the taint and eviction, each by its policy.
 
 use anyhow::{Result, ensure};
-use plimsoll::units::Amount;
+use plimsoll_core::model::Amount;
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 use xtask::lab::Driver;

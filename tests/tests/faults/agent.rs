@@ -8,7 +8,7 @@ use crate::Fault;
 
 const STATE: &str = "/var/lib/plimsoll";
 
-pub const FAULTS: [Fault; 4] = [
+pub(crate) const FAULTS: [Fault; 4] = [
     ("The agent is killed again and again", kills),
     (
         "A rolling update, with a damaged state folder",
@@ -19,7 +19,7 @@ pub const FAULTS: [Fault; 4] = [
 ];
 
 /// Ends the agent, and waits until its successor is ready.
-pub fn replace(cluster: &Cluster, meanwhile: &str) -> Result<()> {
+pub(crate) fn replace(cluster: &Cluster, meanwhile: &str) -> Result<()> {
     let pid = cluster.agent_pid()?;
     cluster.exec(&format!("kill -STOP {pid}; {meanwhile}; kill -KILL {pid}"))?;
     cluster.until("a new agent", || {
@@ -94,7 +94,7 @@ fn unwritable_state(cluster: &Cluster) -> Result<String> {
 }
 
 /// The refused edit makes it fail.
-pub fn doctor(cluster: &Cluster) -> String {
+pub(crate) fn doctor(cluster: &Cluster) -> String {
     cluster
         .plimsoll(&["doctor"])
         .unwrap_or_else(|error| error.to_string())

@@ -49,7 +49,7 @@ fn visit(cluster: &Cluster, number: u32) -> Result<()> {
 }
 
 /// Goes on until the other faults are over and enough pods have run.
-pub fn run(cluster: &Cluster, faults_are_over: &AtomicBool) -> Result<String> {
+pub(crate) fn run(cluster: &Cluster, faults_are_over: &AtomicBool) -> Result<String> {
     let pid = cluster.agent_pid()?;
     let (before, start, mut visitors) = (footprint(cluster, &pid)?, Instant::now(), 0);
     for number in (0..).take_while(|_| start.elapsed() < LONGEST) {

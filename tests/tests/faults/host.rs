@@ -10,7 +10,7 @@ const PODS: usize = 4300;
 const POLICY: &str = "{apiVersion: plimsoll.dev/v1alpha1, kind: ColocationPolicy, metadata: {name: test}, spec: {cpu: {latencyGuard: {enabled: false}}}}";
 
 /// A frozen agent reads no record, while a task visits pod after pod.
-pub fn overflow() -> Result<String> {
+pub(crate) fn overflow() -> Result<String> {
     let tree = Tree::create("overflow")?;
     let agent = Agent::start(&tree, POLICY, &[])?;
     let signal = |name: &str| {

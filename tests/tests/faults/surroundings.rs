@@ -13,7 +13,7 @@ use xtask::lab::{Lab, NODE};
 use crate::{Fault, agent, host};
 
 /// The agent's process lives through these.
-pub const BESIDE_THE_AGENT: [Fault; 7] = [
+pub(crate) const BESIDE_THE_AGENT: [Fault; 7] = [
     ("Kubelet restarts", |cluster| restart(cluster, "kubelet")),
     ("containerd restarts", |cluster| {
         restart(cluster, "containerd")
@@ -27,7 +27,7 @@ pub const BESIDE_THE_AGENT: [Fault; 7] = [
     ("The clock jumps", clock),
 ];
 
-pub const WITH_THE_AGENT: [Fault; 2] = [
+pub(crate) const WITH_THE_AGENT: [Fault; 2] = [
     ("A CRD is missing at start", late_crd),
     ("The kernel is locked down, and the node reboots", reboot),
 ];

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{evictions, fleet, nodes_where};
 
-pub const WINDOW_SECONDS: i64 = 45;
+pub(crate) const WINDOW_SECONDS: i64 = 45;
 
 /// Returns after this many nodes have had their turn.
 fn overload(cluster: &Cluster, nodes: &[String], turns: usize) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `plimsoll release` on a node whose pods do not fit.
 
 use anyhow::{Result, ensure};
-use plimsoll::model::Node;
+use plimsoll_core::model::Node;
 use xtask::lab::NODE;
 
 use crate::{installed, pack, refusal};

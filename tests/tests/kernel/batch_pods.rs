@@ -3,12 +3,13 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
-use plimsoll::{
-    act::{Enforcer, IdleLevel, PodClass},
+use plimsoll_core::{
+    decide::{Quota, messages::PodClass},
+    model::{Millicores, Moment, Pod},
+};
+use plimsoll_node::{
     cgroup::{self, Cgroup, Driver, Knob, Shares},
-    decide::Quota,
-    model::Pod,
-    units::{Millicores, Moment},
+    enforce::{Enforcer, IdleLevel},
 };
 use plimsoll_rig::Tree;
 use serde_json::json;

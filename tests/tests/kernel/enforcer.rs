@@ -3,12 +3,13 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll::{
-    act::{Enforcer, IdleLevel, PodClass},
+use plimsoll_core::{
+    decide::{Quota, messages::PodClass},
+    model::{self, BatchPod, BatchSpec, Millicores, Moment},
+};
+use plimsoll_node::{
     cgroup::{Cgroup, Knob, Shares},
-    decide::Quota,
-    model::{self, BatchPod, BatchSpec},
-    units::{Millicores, Moment},
+    enforce::{Enforcer, IdleLevel},
 };
 use plimsoll_rig::{Pod, Qos, Tree};
 

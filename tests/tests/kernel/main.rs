@@ -13,7 +13,7 @@ mod why;
 
 use std::path::Path;
 
-use plimsoll::cgroup::{Mounts, Tree};
+use plimsoll_node::cgroup::{Mounts, Tree};
 
 /// A scratch tree as the agent sees it.
 fn found(tree: &plimsoll_rig::Tree) -> anyhow::Result<Tree> {

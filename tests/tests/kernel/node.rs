@@ -11,7 +11,7 @@ const TIMEOUT: Duration = Duration::from_secs(40);
 const QUIET: Duration = Duration::from_secs(3);
 
 /// The guard is off and recovery is quick, so that other work on the machine moves no result.
-pub fn policy(threshold_percent: u32) -> String {
+pub(crate) fn policy(threshold_percent: u32) -> String {
     format!(
         "apiVersion: plimsoll.dev/v1alpha1
 kind: ColocationPolicy
@@ -26,17 +26,17 @@ spec:
 }
 
 /// An agent over a tree with one best-effort pod. The agent is dropped first.
-pub struct Node {
+pub(crate) struct Node {
     pub agent: Agent,
     pub tree: Tree,
 }
 
 impl Node {
-    pub fn start(policy: &str, args: &[&str]) -> Result<Self> {
+    pub(crate) fn start(policy: &str, args: &[&str]) -> Result<Self> {
         Self::over(Tree::create_favoured("standalone")?, policy, args)
     }
 
-    pub fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {
+    pub(crate) fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {
         tree.add_pod(Qos::BestEffort)?;
         Ok(Self {
             agent: Agent::start(&tree, policy, args)?,
@@ -44,11 +44,11 @@ impl Node {
         })
     }
 
-    pub fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    pub(crate) fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
         wait_for(what, TIMEOUT, || Ok(holds()?.then_some(()))).with_context(|| self.state())
     }
 
-    pub fn stays(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    pub(crate) fn stays(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
         let start = Instant::now();
         while start.elapsed() < QUIET {
             ensure!(holds()?, "expected {what} throughout; {}", self.state());
@@ -57,7 +57,7 @@ impl Node {
         Ok(())
     }
 
-    pub fn state(&self) -> String {
+    pub(crate) fn state(&self) -> String {
         format!(
             "the quota is {:?}, and the log:\n{}",
             self.tree.quota(),
@@ -66,7 +66,7 @@ impl Node {
     }
 
     /// The quota as a percentage of the machine.
-    pub fn quota_percent(&self) -> Result<Option<f64>> {
+    pub(crate) fn quota_percent(&self) -> Result<Option<f64>> {
         let cores = machine_cores()? as f64;
         Ok(self
             .tree
@@ -75,31 +75,31 @@ impl Node {
     }
 
     /// Allows for the jitter limit, and for what an idle load uses.
-    pub fn quota_is(&self, percent: f64) -> Result<bool> {
+    pub(crate) fn quota_is(&self, percent: f64) -> Result<bool> {
         Ok(self
             .quota_percent()?
             .is_some_and(|found| (found - percent).abs() < 3.0))
     }
 
-    pub fn until_quota_is(&self, percent: f64) -> Result<()> {
+    pub(crate) fn until_quota_is(&self, percent: f64) -> Result<()> {
         self.until(&format!("a quota of {percent}%"), || self.quota_is(percent))
     }
 
-    pub fn until_quota_is_cut(&self) -> Result<()> {
+    pub(crate) fn until_quota_is_cut(&self) -> Result<()> {
         self.until("a quota under 60%", || {
             Ok(self.quota_percent()?.is_some_and(|q| q < 60.0))
         })
     }
 
-    pub fn untouched(&self) -> Result<bool> {
+    pub(crate) fn untouched(&self) -> Result<bool> {
         Ok(self.tree.quota()?.is_none() && !self.tree.is_idle()?)
     }
 
-    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<Option<f64>> {
+    pub(crate) fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<Option<f64>> {
         Ok(self.agent.metrics()?.get(name, labels))
     }
 
-    pub fn until_metric_exceeds(
+    pub(crate) fn until_metric_exceeds(
         &self,
         name: &str,
         labels: &[(&str, &str)],

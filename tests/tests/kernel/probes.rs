@@ -3,11 +3,9 @@
 use std::{fs, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll::{
-    sense::{Sensor, Source},
-    units::PodUid,
-};
 use plimsoll_common::{Band, Direction};
+use plimsoll_core::model::PodUid;
+use plimsoll_node::sense::{Sensor, Source};
 use plimsoll_rig::{Load, Pod, Qos, Running, Tree, wait_for};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -16,7 +14,7 @@ fn sensor(tree: &Tree) -> Result<Sensor> {
     Sensor::open(crate::found(tree)?, Source::Ebpf)
 }
 
-fn totals<'a>(sensor: &'a Sensor, pod: &Pod) -> Result<&'a plimsoll::sense::PodTotals> {
+fn totals<'a>(sensor: &'a Sensor, pod: &Pod) -> Result<&'a plimsoll_node::sense::PodTotals> {
     sensor
         .pod(&PodUid(pod.uid().into()))
         .context("the pod is unknown")

@@ -11,10 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use plimsoll::{
+use plimsoll_cluster::prometheus::{Options, Prometheus};
+use plimsoll_core::{
     decide::{History, Slot},
-    prometheus::{Options, Prometheus},
-    units::Resource,
+    model::Resource,
 };
 use plimsoll_tests::{PrometheusServer, backfill, backfill_cluster};
 use serde_json::json;

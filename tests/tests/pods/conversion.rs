@@ -1,7 +1,7 @@
 //! Unchanged workloads on batch resources.
 
 use anyhow::{Result, ensure};
-use plimsoll::model::Pod;
+use plimsoll_core::model::Pod;
 use plimsoll_tests::{Cluster, Injector, Workload};
 use serde_json::{Value, json};
 use xtask::lab::Cgroup;

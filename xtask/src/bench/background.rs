@@ -14,19 +14,19 @@ pub(super) struct Alarm(Receiver<()>);
 
 impl Alarm {
     /// Sleeps until `time`. False means that the thread should end.
-    pub fn reaches(&self, time: Instant) -> bool {
+    pub(super) fn reaches(&self, time: Instant) -> bool {
         let wait = time.saturating_duration_since(Instant::now());
         self.0.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)
     }
 }
 
 impl Background {
-    pub fn start(job: impl FnOnce(Alarm) -> Result<()> + Send + 'static) -> Self {
+    pub(super) fn start(job: impl FnOnce(Alarm) -> Result<()> + Send + 'static) -> Self {
         let (sender, receiver) = mpsc::channel();
         Self(Some((sender, thread::spawn(|| job(Alarm(receiver))))))
     }
 
-    pub fn stop(&mut self) -> Result<()> {
+    pub(super) fn stop(&mut self) -> Result<()> {
         let Some((sender, thread)) = self.0.take() else {
             return Ok(());
         };

@@ -25,7 +25,7 @@ pub(super) enum Contender {
 }
 
 impl Contender {
-    pub fn label(self) -> &'static str {
+    pub(super) fn label(self) -> &'static str {
         match self {
             Self::Alone => "alone",
             Self::NoAgent => "no agent",
@@ -39,7 +39,7 @@ impl Contender {
         }
     }
 
-    pub fn model(self) -> Option<Model> {
+    pub(super) fn model(self) -> Option<Model> {
         match self {
             Self::Koordinator | Self::KoordinatorCpuset => Some(Model::Koordinator),
             Self::Volcano => Some(Model::Volcano),
@@ -47,15 +47,15 @@ impl Contender {
         }
     }
 
-    pub fn is_plimsoll(self) -> bool {
+    pub(super) fn is_plimsoll(self) -> bool {
         self.idles_root() || matches!(self, Self::Cgroupfs | Self::CgroupfsBudget)
     }
 
-    pub fn idles_root(self) -> bool {
+    pub(super) fn idles_root(self) -> bool {
         matches!(self, Self::Systemd | Self::SystemdNoBudget)
     }
 
-    pub fn has_budget(self) -> bool {
+    pub(super) fn has_budget(self) -> bool {
         matches!(self, Self::Systemd | Self::CgroupfsBudget) || self.model().is_some()
     }
 }

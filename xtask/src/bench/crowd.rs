@@ -25,7 +25,7 @@ pub(super) struct Crowd {
 }
 
 impl Crowd {
-    pub fn create(harness: &Harness, pods: usize) -> Result<Self> {
+    pub(super) fn create(harness: &Harness, pods: usize) -> Result<Self> {
         let tree = Arc::new(Tree::create("bench")?);
         let mut crowd = Self {
             tree,
@@ -45,13 +45,13 @@ impl Crowd {
     }
 
     /// Adds a pod that is not one of the crowd. The classes take turns by `index`.
-    pub fn visitor(&self, index: usize) -> Result<Pod> {
+    pub(super) fn visitor(&self, index: usize) -> Result<Pod> {
         let (qos, request) = CLASSES[index % CLASSES.len()];
         self.tree.add_pod_requesting(qos, request)
     }
 
     /// Has the busy pods switch so often a second in all, or flat out.
-    pub fn switch(&self, per_second: Option<u32>) -> Result<Vec<Running>> {
+    pub(super) fn switch(&self, per_second: Option<u32>) -> Result<Vec<Running>> {
         let per_second = per_second.map(|all| all / BUSY_PODS as u32);
         self.pods
             .iter()
@@ -61,7 +61,7 @@ impl Crowd {
     }
 
     /// The cgroups of the three QoS classes.
-    pub fn roots(&self) -> [PathBuf; 3] {
+    pub(super) fn roots(&self) -> [PathBuf; 3] {
         let top = self.tree.cpu_dir();
         [top.into(), top.join("burstable"), top.join("besteffort")]
     }

@@ -56,7 +56,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub fn of(pid: u32) -> Result<Self> {
+    pub(super) fn of(pid: u32) -> Result<Self> {
         let path = format!("/proc/{pid}/status");
         let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
         let size = |name| {
@@ -77,7 +77,7 @@ impl Memory {
     }
 
     /// Pages of a ring buffer count twice, which errs against the agent.
-    pub fn total(&self) -> f64 {
+    pub(super) fn total(&self) -> f64 {
         self.resident + self.kernel
     }
 }

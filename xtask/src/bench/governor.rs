@@ -45,7 +45,7 @@ pub(super) struct Governor<'a> {
 
 impl<'a> Governor<'a> {
     /// Returns once the contender's settings are in the cgroups.
-    pub fn start(
+    pub(super) fn start(
         harness: &'a Harness,
         contender: Contender,
         tree: &Arc<Tree>,
@@ -87,24 +87,24 @@ impl<'a> Governor<'a> {
     }
 
     /// Plimsoll with the systemd driver's settings.
-    pub fn plimsoll(harness: &'a Harness, tree: &Arc<Tree>) -> Result<Self> {
+    pub(super) fn plimsoll(harness: &'a Harness, tree: &Arc<Tree>) -> Result<Self> {
         Self::start(harness, Contender::Systemd, tree, Settled::default())
     }
 
-    pub fn agent(&self) -> Result<&Agent> {
+    pub(super) fn agent(&self) -> Result<&Agent> {
         self.agent
             .as_ref()
             .with_context(|| format!("{:?} runs no agent", self.contender))
     }
 
     /// One of the agent's metrics. Scraping costs it CPU, so keep this out of a measured window.
-    pub fn metric(&self, name: &str) -> Result<f64> {
+    pub(super) fn metric(&self, name: &str) -> Result<f64> {
         let value = self.agent()?.metrics()?.get(name, &[]);
         value.with_context(|| format!("the agent's /metrics lacks {name}"))
     }
 
     /// Fails unless the contender was at work until now.
-    pub fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
         self.thread.as_mut().map_or(Ok(()), Background::stop)?;
         if let Some(agent) = &mut self.agent {
             let status = agent.stop()?;

@@ -33,7 +33,7 @@ pub(super) struct Harness<'a> {
 }
 
 impl<'a> Harness<'a> {
-    pub fn new(options: &'a Options) -> Result<Self> {
+    pub(super) fn new(options: &'a Options) -> Result<Self> {
         require_root()?;
         let cores = machine_cores()?;
         ensure!(
@@ -70,23 +70,23 @@ impl<'a> Harness<'a> {
     }
 
     /// The machine in millicores.
-    pub fn capacity(&self) -> u64 {
+    pub(super) fn capacity(&self) -> u64 {
         self.cores as u64 * 1000
     }
 
     /// `full`, or `quick` under `--quick`.
-    pub fn size<T>(&self, full: T, quick: T) -> T {
+    pub(super) fn size<T>(&self, full: T, quick: T) -> T {
         if self.options.quick { quick } else { full }
     }
 
-    pub fn repeats(&self, usual: usize) -> usize {
+    pub(super) fn repeats(&self, usual: usize) -> usize {
         self.options
             .repeats
             .map_or(self.size(usual, 1), usize::from)
     }
 
     /// Those named by `--only`, or else the usual ones.
-    pub fn contenders(&self, usual: &[Contender]) -> Vec<Contender> {
+    pub(super) fn contenders(&self, usual: &[Contender]) -> Vec<Contender> {
         if self.options.only.is_empty() {
             usual
         } else {
@@ -96,17 +96,17 @@ impl<'a> Harness<'a> {
     }
 
     /// A random number from 0 up to 1.
-    pub fn chance(&self) -> f64 {
+    pub(super) fn chance(&self) -> f64 {
         self.random.borrow_mut().random()
     }
 
     /// Fails once the user has asked for the end.
-    pub fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
         Ok(())
     }
 
-    pub fn sleep(&self, duration: Duration) -> Result<()> {
+    pub(super) fn sleep(&self, duration: Duration) -> Result<()> {
         let end = Instant::now() + duration;
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             self.check()?;
@@ -116,7 +116,7 @@ impl<'a> Harness<'a> {
     }
 
     /// How fast each of some counters grows, a second, over `window`.
-    pub fn rates<const N: usize>(
+    pub(super) fn rates<const N: usize>(
         &self,
         window: Duration,
         mut read: impl FnMut() -> Result<[f64; N]>,

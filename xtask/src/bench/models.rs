@@ -25,7 +25,7 @@ pub(super) fn budget_at(percent: u64, capacity: u64, online: u64) -> u64 {
 }
 
 impl Model {
-    pub fn period(self) -> Duration {
+    pub(super) fn period(self) -> Duration {
         Duration::from_secs(match self {
             Self::Koordinator => 1,
             Self::Volcano => 13,
@@ -33,7 +33,7 @@ impl Model {
     }
 
     /// The least quota that it writes.
-    pub fn floor(self) -> u64 {
+    pub(super) fn floor(self) -> u64 {
         match self {
             Self::Koordinator => 20,
             Self::Volcano => 10,
@@ -41,7 +41,7 @@ impl Model {
     }
 
     /// The budget that follows `last`, unless the change is too small to write.
-    pub fn decide(self, last: u64, capacity: u64, budget: u64) -> Option<u64> {
+    pub(super) fn decide(self, last: u64, capacity: u64, budget: u64) -> Option<u64> {
         let (growth, jitter) = match self {
             Self::Koordinator => (capacity / 10, capacity / 100),
             Self::Volcano if last == 0 => (capacity, 0),

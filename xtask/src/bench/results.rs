@@ -17,7 +17,7 @@ pub(super) struct Results(pub BTreeMap<Section, Outcome>);
 
 impl Results {
     /// Empty if there is no such file.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(super) fn read(path: &Path) -> Result<Self> {
         if !path.exists() {
             return Ok(Self::default());
         }
@@ -83,7 +83,7 @@ pub(super) enum Bound {
 }
 
 impl Outcome {
-    pub fn new(harness: &Harness, method: Value) -> Result<Self> {
+    pub(super) fn new(harness: &Harness, method: Value) -> Result<Self> {
         let read = |path| anyhow::Ok(String::from_utf8(files::read(Path::new(path))?)?);
         let cpus = read("/proc/cpuinfo")?;
         let cpu = cpus
@@ -111,7 +111,7 @@ impl Outcome {
     }
 
     /// Adds one sample to each named measure.
-    pub fn record(&mut self, scenario: &str, label: &str, samples: &[(&str, f64)]) {
+    pub(super) fn record(&mut self, scenario: &str, label: &str, samples: &[(&str, f64)]) {
         for &(name, sample) in samples {
             let at = self.position(scenario, name).unwrap_or_else(|| {
                 let (scenario, name) = (scenario.to_owned(), name.to_owned());
@@ -135,28 +135,33 @@ impl Outcome {
     }
 
     /// Gives a measure a panel in the plot.
-    pub fn plot(&mut self, scenario: &str, name: &str) {
+    pub(super) fn plot(&mut self, scenario: &str, name: &str) {
         if let Some(at) = self.position(scenario, name) {
             self.measures[at].plotted = true;
         }
     }
 
-    pub fn samples(&self, scenario: &str, label: &str, name: &str) -> Option<&[f64]> {
+    pub(super) fn samples(&self, scenario: &str, label: &str, name: &str) -> Option<&[f64]> {
         let all = &self.measures[self.position(scenario, name)?].series;
         Some(&all.iter().find(|series| series.label == label)?.samples)
     }
 
-    pub fn median(&self, scenario: &str, label: &str, name: &str) -> Option<f64> {
+    pub(super) fn median(&self, scenario: &str, label: &str, name: &str) -> Option<f64> {
         quantile(self.samples(scenario, label, name)?, 0.5)
     }
 
     /// One contender's median over another's.
-    pub fn ratio(&self, scenario: &str, [over, under]: [&str; 2], name: &str) -> Option<f64> {
+    pub(super) fn ratio(
+        &self,
+        scenario: &str,
+        [over, under]: [&str; 2],
+        name: &str,
+    ) -> Option<f64> {
         Some(self.median(scenario, over, name)? / self.median(scenario, under, name)?)
     }
 
     /// Gives a verdict, unless a contender that it needs was left out.
-    pub fn judge(&mut self, claim: impl Into<String>, measured: Option<f64>, bound: Bound) {
+    pub(super) fn judge(&mut self, claim: impl Into<String>, measured: Option<f64>, bound: Bound) {
         let Some(measured) = measured.filter(|value| value.is_finite()) else {
             return;
         };

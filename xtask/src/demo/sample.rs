@@ -7,7 +7,7 @@ use plimsoll_rig::{Agent, Qos, Tree};
 
 /// One second of the demo, in cores.
 #[derive(Clone, Copy, Debug)]
-pub struct Sample {
+pub(super) struct Sample {
     pub online: f64,
     pub best_effort: f64,
     pub quota: Option<f64>,
@@ -15,14 +15,14 @@ pub struct Sample {
 }
 
 /// The totals at the last reading.
-pub struct Meter {
+pub(super) struct Meter {
     at: Instant,
     online: Duration,
     best_effort: Duration,
 }
 
 impl Meter {
-    pub fn start(tree: &Tree) -> Result<Self> {
+    pub(super) fn start(tree: &Tree) -> Result<Self> {
         Ok(Self {
             at: Instant::now(),
             online: tree.cpu_time(Qos::Burstable)?,
@@ -31,7 +31,7 @@ impl Meter {
     }
 
     /// What happened since the last reading.
-    pub fn sample(&mut self, tree: &Tree, agent: &Agent) -> Result<Sample> {
+    pub(super) fn sample(&mut self, tree: &Tree, agent: &Agent) -> Result<Sample> {
         let last = std::mem::replace(self, Self::start(tree)?);
         let elapsed = self.at - last.at;
         Ok(Sample {

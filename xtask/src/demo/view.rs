@@ -8,7 +8,7 @@ use super::sample::Sample;
 /// The cells of a bar that stands for the whole machine.
 const WIDTH: usize = 30;
 
-pub fn heading(tree: &Path, machine: f64, ebpf: bool) -> String {
+pub(super) fn heading(tree: &Path, machine: f64, ebpf: bool) -> String {
     let sensor = if ebpf {
         "eBPF"
     } else {
@@ -25,7 +25,7 @@ pub fn heading(tree: &Path, machine: f64, ebpf: bool) -> String {
     )
 }
 
-pub fn row(second: u64, sample: &Sample, machine: f64) -> String {
+pub(super) fn row(second: u64, sample: &Sample, machine: f64) -> String {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     format!(
         "{second:>3}s  {:>6.2}  {:>11.2}  {:>6}  {:>6}   [{}]",
@@ -52,7 +52,7 @@ fn bar(sample: &Sample, machine: f64) -> String {
         .collect()
 }
 
-pub fn summary(samples: &[Sample], machine: f64) -> String {
+pub(super) fn summary(samples: &[Sample], machine: f64) -> String {
     if samples.is_empty() {
         return "\nStopped before the first reading.".to_owned();
     }

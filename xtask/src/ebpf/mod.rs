@@ -16,8 +16,8 @@ use crate::run::Run;
 const PACKAGE: &str = "plimsoll-ebpf";
 /// Each binary of that package, and its object.
 const OBJECTS: [(&str, &str); 2] = [
-    (PACKAGE, "agent/ebpf/plimsoll.bpf.o"),
-    ("trace", "agent/ebpf/trace.bpf.o"),
+    (PACKAGE, "agent/node/ebpf/plimsoll.bpf.o"),
+    ("trace", "agent/node/ebpf/trace.bpf.o"),
 ];
 const TARGET: &str = "bpfel-unknown-none";
 

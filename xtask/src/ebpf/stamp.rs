@@ -8,7 +8,7 @@ use super::OBJECTS;
 use crate::digest::sha256;
 use crate::files;
 
-const STAMP: &str = "agent/ebpf/sources.sha256";
+const STAMP: &str = "agent/node/ebpf/sources.sha256";
 
 /// A listing of the hash and path of every source file.
 pub(super) fn sources(root: &Path) -> Result<String> {
@@ -40,7 +40,7 @@ pub(super) fn write(root: &Path, sources: &str) -> Result<()> {
 pub(super) fn check(root: &Path) -> Result<()> {
     ensure!(
         files::read(&root.join(STAMP))? == stamp(root, &sources(root)?)?.as_bytes(),
-        "agent/ebpf was not built from what is in ebpf/ and common/: run `cargo xtask build-ebpf`"
+        "agent/node/ebpf was not built from what is in ebpf/ and common/: run `cargo xtask build-ebpf`"
     );
     Ok(())
 }

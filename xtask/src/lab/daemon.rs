@@ -24,7 +24,7 @@ pub(super) struct Daemon {
 
 impl Daemon {
     /// Starts `command` in a process group of its own, with its output in `log`.
-    pub fn start(name: &str, command: &mut Command, log: &Path) -> Result<Self> {
+    pub(super) fn start(name: &str, command: &mut Command, log: &Path) -> Result<Self> {
         let output = files::create(log)?;
         command
             .stdin(Stdio::null())
@@ -46,12 +46,12 @@ impl Daemon {
         })
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         birth(self.pid).as_ref() == Some(&self.birth)
     }
 
     /// A process that has gone needs none.
-    pub fn signal(&self, signal: Signal) -> Result<()> {
+    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
         let pid = Pid::from_raw(self.pid).filter(|_| self.is_running());
         match pid.map(|pid| kill_process(pid, signal)) {
             None | Some(Err(Errno::SRCH)) => Ok(()),
@@ -61,7 +61,7 @@ impl Daemon {
     }
 
     /// Kills the process and waits for it to go. The lab has no state worth a clean shutdown.
-    pub fn stop(&self) -> Result<()> {
+    pub(super) fn stop(&self) -> Result<()> {
         self.signal(Signal::KILL)?;
         wait_for(
             &format!("{} to exit", self.name),

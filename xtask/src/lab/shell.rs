@@ -80,7 +80,7 @@ impl Lab {
 }
 
 /// A script from a command line: a lone word is one already, and several are kept apart.
-pub fn script(words: &[String]) -> String {
+pub(super) fn script(words: &[String]) -> String {
     match words {
         [script] => script.clone(),
         _ => words

@@ -21,7 +21,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn load(dir: &Path) -> Result<Option<Self>> {
+    pub(super) fn load(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(FILE);
         if !path.exists() {
             return Ok(None);
@@ -30,7 +30,7 @@ impl State {
             .with_context(|| format!("{} is damaged: remove it", path.display()))
     }
 
-    pub fn save(&self, dir: &Path) -> Result<()> {
+    pub(super) fn save(&self, dir: &Path) -> Result<()> {
         files::write(&dir.join(FILE), serde_json::to_vec_pretty(self)?)
     }
 }

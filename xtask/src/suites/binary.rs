@@ -32,7 +32,7 @@ pub(super) struct TestBinary {
 
 impl TestBinary {
     /// Builds the suite, and the programs of other packages that its tests start.
-    pub fn build(suite: &str) -> Result<Self> {
+    pub(super) fn build(suite: &str) -> Result<Self> {
         let messages = cargo(&["build", "--bins", "--test", suite])
             .arg("--message-format=json-render-diagnostics")
             .stderr(Stdio::inherit())
@@ -55,14 +55,14 @@ impl TestBinary {
     }
 
     /// The tests that need root or a lab, and whose names contain one of `filters`, if there are any.
-    pub fn list(&self, filters: &[impl AsRef<str>]) -> Result<Vec<String>> {
+    pub(super) fn list(&self, filters: &[impl AsRef<str>]) -> Result<Vec<String>> {
         let listing = Command::new(&self.path)
             .args(["--ignored", "--list", "--format=terse"])
             .read()?;
         select(&listing, filters).with_context(|| format!("in the suite {}", self.suite))
     }
 
-    pub fn run(&self, test: &str, lab: Option<&Lab>, output: Output) -> Result<Outcome> {
+    pub(super) fn run(&self, test: &str, lab: Option<&Lab>, output: Output) -> Result<Outcome> {
         let mut command = Command::new("timeout");
         command
             .args(["--foreground", "--verbose", TEST_TIMEOUT])

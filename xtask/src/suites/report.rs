@@ -30,7 +30,7 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub fn new(suite: &str, lab: &str) -> Self {
+    pub(super) fn new(suite: &str, lab: &str) -> Self {
         Self {
             suite: suite.into(),
             lab: lab.into(),
@@ -39,7 +39,11 @@ impl Row {
     }
 
     /// Times `checks`, and records their error as a failure.
-    pub fn measure(suite: &str, lab: &str, checks: impl FnOnce(&mut Self) -> Result<()>) -> Self {
+    pub(super) fn measure(
+        suite: &str,
+        lab: &str,
+        checks: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Self {
         eprintln!("==> {suite} (lab: {lab})");
         let start = Instant::now();
         let mut row = Self::new(suite, lab);
@@ -51,7 +55,7 @@ impl Row {
         row
     }
 
-    pub fn add(&mut self, outcome: Outcome) {
+    pub(super) fn add(&mut self, outcome: Outcome) {
         if !outcome.passed {
             self.failures.push(outcome.test.clone());
         }
@@ -88,12 +92,12 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub fn has_passed(&self) -> bool {
+    pub(super) fn has_passed(&self) -> bool {
         self.rows.iter().all(|row| row.failures.is_empty())
     }
 
     /// The slowest tests, the table, and what failed.
-    pub fn render(&self, total: Duration) -> String {
+    pub(super) fn render(&self, total: Duration) -> String {
         let mut lines = self.slowest();
         lines.extend(self.table());
         lines.push(format!("\nIn all: {}", minutes_and_seconds(total)));

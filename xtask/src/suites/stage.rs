@@ -7,7 +7,7 @@ use crate::released;
 
 /// A group of checks. All but the first three need root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Stage {
+pub(super) enum Stage {
     /// Formatting, Clippy and generated files.
     Lint,
     /// The tests that need neither root nor a cluster.

@@ -39,7 +39,7 @@ fn answer(mut stream: &TcpStream) -> std::io::Result<()> {
     Ok(())
 }
 
-pub async fn measure(client: &Client, binary: &str) -> Result<()> {
+pub(crate) async fn measure(client: &Client, binary: &str) -> Result<()> {
     let (live, silent) = (
         TcpListener::bind((GATEWAY, 0))?,
         TcpListener::bind((GATEWAY, 0))?,

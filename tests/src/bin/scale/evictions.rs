@@ -41,7 +41,7 @@ async fn time(client: &Client, size: usize) -> Result<Duration> {
     Ok(times[TRIES / 2])
 }
 
-pub async fn measure(client: &Client) -> Result<()> {
+pub(crate) async fn measure(client: &Client) -> Result<()> {
     let mut confined = Vec::new();
     for size in SIZES {
         let name = format!("pods-{size}");

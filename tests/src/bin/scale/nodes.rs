@@ -12,7 +12,8 @@ use kube::{
     Api, Client, Config,
     api::{DynamicObject, Patch, PatchParams},
 };
-use plimsoll::policy::Kind;
+use plimsoll_core::policy::Kind;
+use plimsoll_policy::KindExt;
 use plimsoll_tests::POOL_LABEL;
 use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
@@ -20,7 +21,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::create_all;
 
-pub const NODES: usize = 5000;
+pub(crate) const NODES: usize = 5000;
 const RATE: u32 = 500;
 const REQUESTS: u32 = 20 * RATE;
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -55,7 +56,7 @@ impl Controller {
     }
 }
 
-pub fn name(number: usize) -> String {
+pub(crate) fn name(number: usize) -> String {
     format!("node-{number:04}.region-1.compute.example")
 }
 
@@ -150,7 +151,7 @@ async fn webhook_latencies(client: &Client) -> Result<Vec<Duration>> {
     Ok(latencies)
 }
 
-pub async fn measure(client: &Client, binary: &str) -> Result<()> {
+pub(crate) async fn measure(client: &Client, binary: &str) -> Result<()> {
     create_all(client, (0..NODES).map(|number| node(number, "32"))).await?;
     let controller = Controller(
         Command::new(binary)

@@ -53,7 +53,7 @@ pub(super) enum Section {
 }
 
 impl Section {
-    pub fn run(self, harness: &Harness) -> Result<Outcome> {
+    pub(super) fn run(self, harness: &Harness) -> Result<Outcome> {
         match self {
             Self::Reaction => reaction::run(harness),
             Self::Latency => latency::run(harness),

@@ -33,7 +33,7 @@ pub(super) struct Run {
 
 impl Run {
     /// Watches the tree until `online` has sent its traffic.
-    pub fn watch(
+    pub(super) fn watch(
         (harness, tree): (&Harness, &Tree),
         contender: Contender,
         (online, traffic): (Running, &Online),
@@ -68,7 +68,7 @@ impl Run {
     }
 
     /// Disturbed runs get rows of their own, and count in no target.
-    pub fn record(&self, outcome: &mut Outcome, scenario: &str, all: &[&Self]) {
+    pub(super) fn record(&self, outcome: &mut Outcome, scenario: &str, all: &[&Self]) {
         let alone = |of: fn(&Latency) -> f64| {
             let median = |any: bool| {
                 let runs = all

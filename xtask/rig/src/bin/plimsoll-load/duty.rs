@@ -11,7 +11,7 @@ use plimsoll_rig::{Step, monotonic, work};
 const CYCLE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
-pub struct Duty {
+pub(crate) struct Duty {
     /// The bits of an `f64`. Busy workers read it without the lock, so they never block.
     cores: AtomicU64,
     /// Whether the owner has overridden the schedule. Held while `cores` changes.
@@ -19,7 +19,7 @@ pub struct Duty {
     changed: Condvar,
 }
 
-pub fn start(steps: Vec<Step>, repeat: bool, machine_cores: usize) -> Arc<Duty> {
+pub(crate) fn start(steps: Vec<Step>, repeat: bool, machine_cores: usize) -> Arc<Duty> {
     let duty = Arc::new(Duty::default());
     let workers = steps
         .iter()
@@ -37,7 +37,7 @@ pub fn start(steps: Vec<Step>, repeat: bool, machine_cores: usize) -> Arc<Duty> 
 
 impl Duty {
     /// Abandons the schedule for `cores`, and returns when that happened.
-    pub fn take_over(&self, cores: f64) -> Duration {
+    pub(crate) fn take_over(&self, cores: f64) -> Duration {
         let mut overridden = self.lock();
         *overridden = true;
         // Read first, since a woken worker may take this thread's CPU.

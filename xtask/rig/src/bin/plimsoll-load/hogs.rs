@@ -12,14 +12,14 @@ use rustix::thread::gettid;
 /// Larger than a core's share of the last-level cache, and too small to cause memory pressure.
 const BUFFER_BYTES: usize = 64 << 20;
 
-pub fn spin() -> Result<()> {
+pub(crate) fn spin() -> Result<()> {
     loop {
         work::run(u64::MAX);
     }
 }
 
 /// Starts and ends threads until one gets a suitable id, and then spins beside that one.
-pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
+pub(crate) fn spin_with_congruent_ids(stride: u32) -> Result<()> {
     let remainder = move || {
         gettid()
             .as_raw_nonzero()
@@ -44,7 +44,7 @@ pub fn spin_with_congruent_ids(stride: u32) -> Result<()> {
     Ok(())
 }
 
-pub fn spawn() -> Result<()> {
+pub(crate) fn spawn() -> Result<()> {
     loop {
         // This link still works after a rebuild has replaced the binary.
         let status = Command::new("/proc/self/exe")
@@ -55,7 +55,7 @@ pub fn spawn() -> Result<()> {
     }
 }
 
-pub fn stream_memory() -> Result<()> {
+pub(crate) fn stream_memory() -> Result<()> {
     let mut buffer = vec![1_u64; BUFFER_BYTES / size_of::<u64>()];
     loop {
         for word in black_box(&mut buffer) {

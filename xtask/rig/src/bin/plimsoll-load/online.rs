@@ -15,7 +15,7 @@ use rand::{Rng, SeedableRng};
 const LEAD: Duration = Duration::from_millis(20);
 
 /// A real server, and the request for it.
-pub type Server = (SocketAddr, String);
+pub(crate) type Server = (SocketAddr, String);
 
 /// A connection on which every reply is as long as the first.
 struct Connection<'a> {
@@ -52,7 +52,7 @@ impl<'a> Connection<'a> {
     }
 }
 
-pub fn run(traffic: &Online, server: Option<&Server>) -> Result<Latency> {
+pub(crate) fn run(traffic: &Online, server: Option<&Server>) -> Result<Latency> {
     ensure!(
         traffic.per_second > 0.0,
         "an online load needs a rate above 0"

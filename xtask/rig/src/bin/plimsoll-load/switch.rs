@@ -16,15 +16,15 @@ const SWITCHES_PER_TRIP: f64 = 2.0;
 const BATCH: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
-pub struct Trips(AtomicU64);
+pub(crate) struct Trips(AtomicU64);
 
 impl Trips {
-    pub fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 }
 
-pub fn start(per_second: Option<u32>) -> Result<Arc<Trips>> {
+pub(crate) fn start(per_second: Option<u32>) -> Result<Arc<Trips>> {
     ensure!(
         per_second != Some(0),
         "a paced switch load needs a rate above 0"

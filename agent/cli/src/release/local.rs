@@ -1,0 +1,37 @@
+//! Cleans one machine, with no API server.
+
+use anyhow::{Context, Result, ensure};
+
+use plimsoll_daemon::Host;
+use plimsoll_node::{enforce::Enforcer, state::store::Store};
+
+/// Returns what it did, in words.
+pub(super) fn clean(host: &Host) -> Result<String> {
+    let (store, folder) = (Store(host.state_dir.clone()), host.state_dir.display());
+    ensure!(
+        !store.is_occupied(),
+        "an agent is using {folder}, and would write it all again; stop it first, or release its node from the cluster"
+    );
+    let tree = host.find_tree()?;
+    let root = tree.mounts.cpu.dir(&tree.best_effort);
+    let mut enforcer = Enforcer::new(tree, None, true)?;
+    ensure!(
+        !enforcer.is_contested(true),
+        "an agent governs {}; stop it first",
+        root.display()
+    );
+    enforcer.scrub();
+    enforcer.finish();
+    ensure!(
+        !enforcer.in_force,
+        "cannot clean {}; run this as root on the node",
+        root.display()
+    );
+    store
+        .wipe()
+        .with_context(|| format!("cannot empty {folder}"))?;
+    Ok(format!(
+        "Nothing of Plimsoll's is left in {} or {folder}.",
+        root.display()
+    ))
+}

@@ -1,0 +1,155 @@
+//! Whether the agent may act, and by what policy.
+
+use super::{
+    guards::{self, KeptGuards, Overcommit},
+    messages::PodClass,
+};
+use crate::{
+    decide::{
+        cpu::machine::Machine,
+        input::{PodList, View},
+    },
+    model::{Moment, PerResource, Qos},
+    policy::{Balance, Governed, NodePolicy, Protection, live},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Live,
+    /// It taints, and only reports whom it would evict.
+    NoEvictions,
+    DryRun,
+    /// It stands in for a node's agent, with no policy and no readings.
+    Agentless,
+}
+
+#[derive(Default)]
+pub(super) struct Permit {
+    /// The view's policy, turned to observing where the agent may not act.
+    pub policy: NodePolicy,
+    pub balance: Option<Governed<Balance>>,
+    pub protection: Option<Governed<Protection>>,
+    /// What else amplifies or throttles the node.
+    pub other_agent: Option<String>,
+    /// Another Plimsoll agent governs the cgroups, and with them the Node and the state folder.
+    pub displaced: bool,
+    pub hands_off: bool,
+    pub owns_all_taints: bool,
+    /// No policy amplifies the node, whose pods do not fit its real size yet.
+    pub is_draining: bool,
+    /// The policy has rules that have ended, and stay only because the node is draining.
+    pub keeps_ended_rules: bool,
+    /// Whether it would take charge of the cgroups.
+    pub claims: bool,
+    /// The default budget is left out on this node.
+    pub drops_budget: bool,
+    /// The idle class on pods draws waking online tasks to CPUs where they may not preempt. So if
+    /// nobody asked for it, it only serves to leave a tight quota to the system's pods.
+    pub idles_only_under_quota: bool,
+    /// Absent while the pods are unknown.
+    pub class: Option<PodClass>,
+}
+
+impl Permit {
+    pub fn new(mode: Mode, view: &View, displaced: bool, machine: Machine) -> Self {
+        let (pods, released) = (view.pods.watched(), view.node.released());
+        let foreign = pods
+            .iter()
+            .find(|pod| pod.is_other_agent())
+            .map(|pod| pod.full_name());
+        if mode == Mode::Agentless {
+            return Self {
+                owns_all_taints: foreign.is_none(),
+                ..Self::default()
+            };
+        }
+        let foreign = foreign.or(view
+            .node
+            .is_echoed()
+            .then(|| "another project's webhook".into()));
+        let acts = view.rules.policy.acts() || live(&view.rules.protection).is_some();
+        let claims = foreign.is_none() && (released || (mode != Mode::DryRun && acts));
+        let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
+        let hands_off = (mode == Mode::DryRun && !released) || other_agent.is_some();
+        let mut policy = match (released, hands_off) {
+            (true, _) => NodePolicy::default(),
+            (_, true) => view.rules.policy.observed(),
+            _ => view.rules.policy.clone(),
+        };
+        let balance = permitted(&view.rules.balance, released, hands_off);
+        let protection = permitted(&view.rules.protection, released, hands_off);
+        let root_allowed = !pods
+            .iter()
+            .any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
+        // A binding quota lengthens the online tail unless the root is idle.
+        let harms = view.rules.unasked.budget && !(machine.idles_root && root_allowed);
+        let rule = policy
+            .throttling
+            .as_mut()
+            .map(|it| &mut it.rule)
+            .filter(|it| harms && it.idle_class);
+        let drops_budget = rule.and_then(|it| it.threshold.take()).is_some();
+        let class = (view.pods != PodList::Unknown).then(|| PodClass {
+            idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
+            root_allowed,
+            batch: live(&policy.batch).is_some(),
+        });
+        let owns_all_taints = released && !hands_off;
+        Self {
+            policy,
+            balance,
+            protection,
+            other_agent,
+            displaced,
+            hands_off,
+            owns_all_taints,
+            claims,
+            drops_budget,
+            idles_only_under_quota: drops_budget && view.rules.unasked.idle_class,
+            class,
+            ..Self::default()
+        }
+    }
+
+    /// Gives an overcommitted node the guards that its policy lacks, or has lost.
+    pub fn add_guards(&mut self, mode: Mode, view: &View, kept: &mut KeptGuards, now: Moment) {
+        // These have no readings, or would fight over the pressure taints.
+        if mode == Mode::Agentless || self.other_agent.is_some() {
+            self.policy.set_default_guards(PerResource::default());
+            return;
+        }
+
+        let overcommit = Overcommit::of(view, &self.policy);
+        if view.node.released() && mode != Mode::DryRun {
+            // A release empties the state folder, so after a restart only the policies can tell.
+            kept.apply(&mut view.rules.policy.clone(), overcommit, now);
+        }
+        let before = self.policy.clone();
+        kept.apply(&mut self.policy, overcommit, now);
+        self.keeps_ended_rules = self.policy != before;
+
+        let amplified = self.policy.amplified();
+        let overfull = guards::overfull(view);
+        self.is_draining = overfull.any() && !amplified.any();
+        let overcommitted = PerResource::from_fn(|each| amplified[each] || overfull[each]);
+        self.policy.set_default_guards(overcommitted);
+    }
+
+    /// One of the rules for single pods, if it is on.
+    pub fn protects<R>(&self, rule: impl Fn(&Protection) -> Option<R>) -> Option<Governed<R>> {
+        let whole = self.protection.as_ref()?;
+        rule(&whole.rule).map(|rule| whole.part(rule))
+    }
+}
+
+fn permitted<R: Clone>(
+    rule: &Option<Governed<R>>,
+    released: bool,
+    hands_off: bool,
+) -> Option<Governed<R>> {
+    rule.clone().filter(|_| !released).map(|it| Governed {
+        observe: it.observe || hands_off,
+        ..it
+    })
+}

@@ -1,0 +1,123 @@
+//! The slow loop: from a snapshot to the node's size, its taints and an eviction.
+
+use super::{decisions::Decisions, observed::ObservedTotals};
+use crate::{
+    decide::{
+        balance::Balancer,
+        input::{Circumstances, Snapshot},
+        pressure::{
+            PressureRules,
+            eviction::{EvictionOutcome, Evictions},
+            growth::GrowthTracker,
+            rule::Facts,
+        },
+        size::{Sizer, predict::Predictor},
+        taints::{Call, Taints},
+    },
+    model::{Moment, Taint},
+    policy::{Cause, NodePolicy},
+};
+
+#[derive(Default)]
+pub struct Reviewer {
+    pub predictor: Predictor,
+    pub trial: ObservedTotals,
+    pub(in crate::decide) sizer: Sizer,
+    pub rules: PressureRules,
+    pub evictions: Evictions,
+    pub growth: GrowthTracker,
+    pub taints: Taints,
+    pub balancer: Balancer,
+}
+
+impl Reviewer {
+    pub fn review_in(
+        &mut self,
+        circumstances: &Circumstances,
+        snapshot: &Snapshot,
+        policy: &NodePolicy,
+    ) -> Decisions {
+        let all = Taint::ALL
+            .into_iter()
+            .filter(|_| circumstances.owns_all_taints);
+        self.taints
+            .claim(snapshot, all.chain(self.rules.taints(policy)));
+        let (known, mut notes) = ((snapshot, circumstances), Vec::new());
+        let (node, amplification, holds) =
+            self.sizer
+                .step(known, policy, &mut self.predictor, &mut notes);
+        let mut out = Decisions {
+            node,
+            amplification,
+            notes,
+            ..Decisions::default()
+        };
+        self.judge(known, policy, None, holds, &mut out);
+        self.trial.step(snapshot, policy, &out);
+        out
+    }
+
+    /// Adds the answer to sudden memory pressure to the last review's decisions.
+    pub fn react(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &mut Decisions) {
+        let known = (snapshot, &Circumstances::default());
+        self.judge(
+            known,
+            policy,
+            Some(Taint::MemoryPressure),
+            Vec::new(),
+            decisions,
+        );
+        self.trial.count_evictions(decisions);
+    }
+
+    /// For an eviction that has happened: it starts the cooldown, and is expected to help.
+    pub fn evicted(&mut self, cause: Cause, at: Moment) {
+        self.evictions.record(cause, EvictionOutcome::Evicted, at);
+    }
+
+    pub(super) fn judge(
+        &mut self,
+        (
+            snapshot,
+            Circumstances {
+                confinements,
+                balance,
+                ..
+            },
+        ): (&Snapshot, &Circumstances),
+        policy: &NodePolicy,
+        only: Option<Taint>,
+        holds: Vec<Call>,
+        out: &mut Decisions,
+    ) {
+        let throttled = snapshot.best_effort_is_held_back;
+        let facts = Facts {
+            snapshot,
+            confinements,
+            throttled,
+            load: snapshot.load(),
+        };
+        let mut notes = Vec::new();
+        let (mut calls, mut order) =
+            self.rules
+                .judge((&facts, policy), only, &mut self.evictions, &mut notes);
+        if only.is_none() {
+            let last = self.evictions.last();
+            let (busy, to_move) = self.balancer.step((&facts, policy), balance.as_ref(), last);
+            calls.extend(busy);
+            order = order.or(to_move);
+        }
+        calls.extend(holds.into_iter().filter(|_| !snapshot.node.paused()));
+        for taint in Taint::ALL
+            .into_iter()
+            .filter(|taint| only.is_none_or(|only| only == *taint))
+        {
+            self.taints
+                .settle(taint, &calls, snapshot.now, &mut out.notes);
+        }
+        out.notes.append(&mut notes);
+        (out.node.taints, out.observed_taints) =
+            (self.taints.raised(false), self.taints.raised(true));
+        out.eviction = order;
+    }
+}

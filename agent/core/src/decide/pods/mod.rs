@@ -1,0 +1,65 @@
+//! What is done for single pods: CPU burst, whose cache goes first, and word of their waits.
+
+pub mod burst;
+mod cache;
+mod waits;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use self::{burst::Burster, cache::Trimmer, waits::Waits};
+use super::{
+    input::View,
+    reason::{Note, Topic},
+};
+use crate::model::Converted;
+
+type Notes = Vec<(Note, Topic)>;
+
+#[derive(Default)]
+pub(super) struct Protector {
+    pub burst: Burster,
+    pub cache: Trimmer,
+    pub waits: Waits,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodsStatus {
+    /// How many pods ask for a burst that policy allows, and how many have one.
+    pub burst_asked: usize,
+    pub bursting: usize,
+    pub burst_withheld: Option<String>,
+    /// The workloads that are throttled while they leave much of their limit unused.
+    pub would_gain_from_burst: BTreeSet<String>,
+    pub cache: Option<String>,
+    /// How many pods' requests became batch resources, and how many only would have.
+    pub converted: usize,
+    pub conversion_observed: usize,
+    pub starving: Vec<String>,
+    pub slow: Vec<String>,
+}
+
+impl Protector {
+    pub fn status(&self, view: Option<&View>) -> PodsStatus {
+        let marks = view.into_iter().flat_map(|view| view.marks.values());
+        let count = |how| {
+            marks
+                .clone()
+                .filter(|marks| marks.converted == Some(how))
+                .count()
+        };
+        PodsStatus {
+            burst_asked: self.burst.asking,
+            bursting: self.burst.in_force,
+            burst_withheld: self.burst.withheld.clone(),
+            would_gain_from_burst: self.waits.would_gain(),
+            cache: self.cache.figures.clone(),
+            converted: count(Converted::Yes),
+            conversion_observed: count(Converted::Observed),
+            starving: self.waits.names(true),
+            slow: self.waits.names(false),
+        }
+    }
+}

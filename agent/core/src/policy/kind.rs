@@ -1,0 +1,71 @@
+//! The kinds of Kubernetes object that carry policy.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The name of the one ConfigMap that carries policy.
+pub const VOLCANO_CONFIG_MAP: &str = "volcano-agent-configuration";
+/// The namespaces in which Volcano's ConfigMap counts. The first wins.
+pub const VOLCANO_NAMESPACES: [&str; 2] = ["kube-system", "volcano-system"];
+
+/// A kind of object that carries policy. Each variant is spelt as in the object's `kind` field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    NodeOvercommitConfig,
+    NodeSchedulingConfig,
+    AdminQoSConfiguration,
+    KatalystCustomConfig,
+    ColocationPolicy,
+    /// Volcano's `volcano-agent-configuration`.
+    ConfigMap,
+    BalancePolicy,
+}
+
+impl Kind {
+    pub const ALL: [Self; 7] = [
+        Self::NodeOvercommitConfig,
+        Self::NodeSchedulingConfig,
+        Self::AdminQoSConfiguration,
+        Self::KatalystCustomConfig,
+        Self::ColocationPolicy,
+        Self::ConfigMap,
+        Self::BalancePolicy,
+    ];
+
+    /// Returns the kind of a whole object, if the object carries policy.
+    ///
+    /// `apiVersion` plays no part, so that a wrong one is reported and not passed over.
+    pub fn of(object: &Value) -> Option<Self> {
+        let kind = Self::deserialize(object.get("kind")?).ok()?;
+        kind.carries_policy(object).then_some(kind)
+    }
+
+    /// Whether an object that is known to be of this kind is a policy.
+    pub fn carries_policy(self, object: &Value) -> bool {
+        self != Self::ConfigMap || object["metadata"]["name"] == VOLCANO_CONFIG_MAP
+    }
+
+    /// The top-level field that holds the policy.
+    pub fn body_field(self) -> &'static str {
+        if self == Self::ConfigMap {
+            "data"
+        } else {
+            "spec"
+        }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        matches!(
+            self,
+            Self::AdminQoSConfiguration | Self::KatalystCustomConfig | Self::ConfigMap
+        )
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
