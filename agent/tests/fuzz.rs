@@ -10,7 +10,7 @@ use serde_json::json;
 
 use plimsoll_cluster::write::patch;
 use plimsoll_core::{
-    decide::{Circumstances, CpuSignal, History, Reviewer, Slot, Snapshot, State, Throttle},
+    decide::{CpuSignal, History, Permissions, Reviewer, Slot, Snapshot, State, Throttle},
     model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, quantity},
     policy::Amplification,
 };
@@ -141,7 +141,7 @@ fn a_nodes_annotations() {
                 ..Snapshot::default()
             };
             let intent = Reviewer::default()
-                .review_in(&Circumstances::default(), &snapshot, &policy)
+                .review(&snapshot, &policy, Permissions::default())
                 .node;
             patch::status(&snapshot.node, &intent).is_some() && snapshot.node.amplified.is_some()
         })

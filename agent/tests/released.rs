@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use plimsoll_controller::STATUS_ANNOTATION;
 use plimsoll_core::{
+    decide::State,
     model::{
         Millicores, Node, Pause, Resource, Taint, TaintKeys,
         names::{self, Field},
@@ -78,11 +79,7 @@ fn state_folder_opens_whole(release: &str) {
         fs::copy(path(release, name), folder.path().join(name)).unwrap();
     }
     let store = Store(folder.path().into());
-    assert_whole(
-        &read(release, "state.json")["state"],
-        &json!(store.load()),
-        "state",
-    );
+    assert_whole(&stored_state(release), &json!(store.load()), "state");
     assert_whole(
         &read(release, "history.json")["state"],
         &json!(store.load_history()),
@@ -98,6 +95,27 @@ fn state_folder_opens_whole(release: &str) {
         &json!(store.journal(usize::MAX)),
         "journal",
     );
+}
+
+/// A release's state, with the `BalancePolicy` versions that it lists apart joined to the others.
+fn stored_state(release: &str) -> Value {
+    let mut state = read(release, "state.json")["state"].take();
+    let apart = state.as_object_mut().unwrap().remove("lastGoodBalance");
+    if let Some(Value::Array(versions)) = apart {
+        state["lastGood"].as_array_mut().unwrap().extend(versions);
+    }
+    state
+}
+
+#[test]
+fn a_balance_policy_that_was_stored_apart_keeps_its_last_good_version() {
+    let stored = read(SECOND, "state.json")["state"].take();
+    let version = &stored["lastGoodBalance"][0];
+    assert_eq!(version[0]["object"]["kind"], "BalancePolicy");
+
+    let state: State = serde_json::from_value(stored.clone()).unwrap();
+
+    assert_eq!(&json!(state.last_good.last()), version);
 }
 
 #[test]

@@ -29,7 +29,7 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
         "A burst does not yield to a lower limit",
         &[[
             "pods/burst.rs",
-            "!marks.shrinking && !self.yielding.contains_key(&pod.cgroup_uid)",
+            "!pod.cpu_limit_is_shrinking && !self.yielding.contains_key(&pod.cgroup_uid)",
             "true",
         ]],
     ),
@@ -123,7 +123,7 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
         "An observing agent strips another's taints",
         &[[
             "governor/review.rs",
-            "|_| circumstances.owns_all_taints",
+            "|_| permissions.owns_all_taints",
             "|_| true",
         ]],
     ),
@@ -162,9 +162,9 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     (
         "A size stays when its policy observes",
         &[[
-            "governor/survey.rs",
-            "permit.displaced || view",
-            "permit.hands_off || view",
+            "governor/permit.rs",
+            "displaced || view",
+            "hands_off || view",
         ]],
     ),
     (

@@ -206,8 +206,10 @@ impl Frame {
             let next = self.numbers.len() + 1;
             self.numbers.entry(pod.uid.clone()).or_insert(next);
         }
-        self.samples
-            .push_back([status.usage.online_cpu, status.best_effort_quota_millis]);
+        self.samples.push_back([
+            status.status.usage.online_cpu,
+            status.status.best_effort_quota_millis,
+        ]);
         self.samples
             .drain(..self.samples.len().saturating_sub(CHART_SAMPLES));
         (self.status, self.decisions) = (status, decisions);
@@ -221,9 +223,9 @@ impl Frame {
             usage,
             taints,
             ..
-        } = &*self.status;
+        } = &self.status.status;
         let [real, published] = [real, published].map(|size| size.unwrap_or_default().allocatable);
-        let quota = self.status.best_effort_quota_millis;
+        let quota = self.status.status.best_effort_quota_millis;
         let [online, best_effort, quota] = [usage.online_cpu, usage.best_effort_cpu, quota]
             .map(|cpu| cpu.map_or("-".into(), |cpu| cpu.to_string()));
         let taints: String = taints

@@ -154,7 +154,11 @@ impl Policies {
 
 fn source_of(kind: Kind, object: &Value) -> Source {
     let text = |field| object["metadata"][field].as_str().map(String::from);
-    Source::of(kind, text("namespace"), text("name").unwrap_or_default())
+    Source::Object {
+        kind,
+        namespace: text("namespace"),
+        name: text("name").unwrap_or_default(),
+    }
 }
 
 /// Whether a kind's installed CRD has a field of this name. Empty while there is no CRD.

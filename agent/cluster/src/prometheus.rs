@@ -43,22 +43,17 @@ pub struct Options {
     /// How long one query may take
     #[arg(long = "prometheus-timeout", value_name = "DURATION", default_value = "30s", value_parser = plimsoll_core::text::duration)]
     pub timeout: Duration,
-}
 
-/// For a server that holds several clusters or tenants.
-#[derive(Clone, Default, clap::Args)]
-#[group(id = "tenancy")]
-pub struct Tenancy {
     /// A label that this cluster's series have, such as cluster=prod
     #[arg(long = "prometheus-label", value_name = "NAME=VALUE", requires = "url", value_parser = matcher)]
-    matchers: Vec<String>,
+    pub matchers: Vec<String>,
     /// A file of `Name: value` lines to send, such as X-Scope-OrgID, which is read for each query
     #[arg(
         long = "prometheus-headers-file",
         value_name = "FILE",
         requires = "url"
     )]
-    headers_file: Option<PathBuf>,
+    pub headers_file: Option<PathBuf>,
 }
 
 /// The value stays text in the query, whatever it holds.
@@ -98,7 +93,9 @@ fn read(path: &Path) -> Result<String> {
 
 pub struct Prometheus {
     client: Client,
-    tenancy: Tenancy,
+    /// The label matchers that pick this cluster on a server that holds several.
+    matchers: Vec<String>,
+    headers_file: Option<PathBuf>,
     token_file: Option<PathBuf>,
     timeout: Duration,
 }
@@ -157,14 +154,11 @@ impl Prometheus {
         let (token_file, timeout) = (options.token_file.clone(), options.timeout);
         Ok(Some(Self {
             client,
-            tenancy: Tenancy::default(),
+            matchers: options.matchers.clone(),
+            headers_file: options.headers_file.clone(),
             token_file,
             timeout,
         }))
-    }
-
-    pub fn shared(self, tenancy: Tenancy) -> Self {
-        Self { tenancy, ..self }
     }
 
     /// The mean pod's week up to `end`. It is empty if Prometheus knows no such pods.
@@ -193,7 +187,7 @@ impl Prometheus {
     /// Refuses a server that holds several clusters, unless a label says which one is ours. Their
     /// pods have the same names, and would be averaged together.
     async fn ensure_one_cluster(&self, slots: &Range<Slot>) -> Result<()> {
-        if !self.tenancy.matchers.is_empty() {
+        if !self.matchers.is_empty() {
             return Ok(());
         }
         let parameters = form_urlencoded::Serializer::new(String::new())
@@ -261,7 +255,7 @@ impl Prometheus {
     fn by_pod(&self, resource: Resource, selector: &str) -> String {
         let selector = format!(
             r#"{{{selector},container!="",container!="POD"{}}}"#,
-            self.tenancy.matchers.concat()
+            self.matchers.concat()
         );
         let used = match resource {
             Resource::Cpu => {
@@ -321,7 +315,6 @@ impl Prometheus {
             request = request.header(AUTHORIZATION, format!("Bearer {}", read(path)?.trim()));
         }
         for (name, value) in self
-            .tenancy
             .headers_file
             .as_deref()
             .map_or(Ok(Vec::new()), headers)?
@@ -421,10 +414,8 @@ mod tests {
         let matchers = vec![matcher(r#"cluster=a"} or {b"#).unwrap()];
         let prometheus = Prometheus {
             client: Client::new(server, "default"),
-            tenancy: Tenancy {
-                matchers,
-                headers_file: Some(file.path().into()),
-            },
+            matchers,
+            headers_file: Some(file.path().into()),
             token_file: None,
             timeout: Duration::from_secs(30),
         };

@@ -78,8 +78,7 @@ pub struct Options {
     overlay_status: bool,
     #[command(flatten)]
     prometheus: prometheus::Options,
-    #[command(flatten)]
-    tenancy: prometheus::Tenancy,
+
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -176,7 +175,7 @@ pub async fn run(options: Options) -> Result<()> {
         FailureLog::default().report("use Prometheus", Prometheus::new(&options.prometheus));
     let archive = prometheus.flatten().map(|prometheus| {
         let archive = Archive::default();
-        tokio::spawn(archive.clone().run(prometheus.shared(options.tenancy)));
+        tokio::spawn(archive.clone().run(prometheus));
         archive
     });
 

@@ -166,7 +166,7 @@ impl Orphans {
                 .fold(Resources::default(), Resources::max)
                 + snapshot.nominated;
         }
-        if snapshot.pods.iter().any(|each| each.pod.is_other_agent()) {
+        if snapshot.pods.iter().any(|each| each.pod.is_other_agent) {
             return Ok(());
         }
         if orphan.agentless.is_none() {
@@ -183,8 +183,7 @@ impl Orphans {
             )
             .await;
         }
-        let new =
-            || AgentlessNode::with_keys(&self.client, self.site.taint_keys(autoscaler_runs)).into();
+        let new = || AgentlessNode::new(&self.client, self.site.taint_keys(autoscaler_runs)).into();
         orphan
             .agentless
             .get_or_insert_with(new)

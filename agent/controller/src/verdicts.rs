@@ -11,10 +11,10 @@ use super::conversion::{BatchOffers, Exclusions};
 use plimsoll_core::{
     decide::move_scopes,
     model::{Node, Resource, TaintKeys},
-    policy::{Kind, Source},
+    policy::{Kind, NodePolicy, Source},
     text::counted,
 };
-use plimsoll_policy::{Conversion, NoteReason, PolicySet, Report, Resolved};
+use plimsoll_policy::{Conversion, NoteReason, PolicySet, Report, Resolution};
 
 // The reasons of the condition `Valid`.
 const ACCEPTED: &str = "Accepted";
@@ -155,13 +155,12 @@ pub(crate) fn reach<'a>(
     }
     let mut offers = BatchOffers::default();
     for node in nodes {
-        let Resolved {
-            policy,
+        let Resolution { policy, notes } = set.resolve(&plimsoll_policy::Target::of(node), now);
+        let NodePolicy {
             balance,
             protection,
-            notes,
             ..
-        } = set.resolve_all(&plimsoll_policy::Target::of(node), now);
+        } = &policy;
         offers.add(node, protection.as_ref());
         if let Some(balance) = balance
             .as_ref()

@@ -28,7 +28,7 @@ use super::{
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::{Mirror, write::NodeWriter};
 use plimsoll_core::model::{
-    self, Node, Resource,
+    self, Node, Resource, TaintKeys,
     names::{self, Field},
     quantity,
 };
@@ -244,7 +244,10 @@ fn allow<K: kube::Resource + DeserializeOwned>(
 /// Puts right the nodes whose real size was stored during an outage. Every replica does, since
 /// the lease may take a while to pass on, and doing it twice changes nothing.
 pub(crate) async fn repair(client: Client, nodes: Mirror<Node>, certificates: Arc<Certificates>) {
-    let (writer, mut failure_log) = (NodeWriter::new(&client), FailureLog::default());
+    let (writer, mut failure_log) = (
+        NodeWriter::new(&client, TaintKeys::Usual),
+        FailureLog::default(),
+    );
     loop {
         sleep(PASS).await;
         if certificates.acceptor().is_none() {

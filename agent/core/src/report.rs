@@ -1,7 +1,5 @@
 //! The agent's account of itself, which `/status` serves and the metrics are drawn from.
 
-use std::ops::Deref;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -33,13 +31,6 @@ pub struct Report {
     pub cgroup_write_failures: u64,
     pub reclaimed_bytes: Bytes,
     pub pods: Vec<PodReport>,
-}
-
-impl Deref for Report {
-    type Target = Status;
-    fn deref(&self) -> &Status {
-        &self.status
-    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,8 +76,19 @@ impl Report {
     /// Without the pods, for those who ask many nodes.
     pub fn brief(&self) -> Self {
         Self {
+            at: self.at,
+            status: self.status.clone(),
+            cgroups: self.cgroups.clone(),
+            state_failure: self.state_failure.clone(),
+            systemd_failure: self.systemd_failure.clone(),
+            kernel: self.kernel.clone(),
+            degraded: self.degraded.clone(),
+            held_bytes: self.held_bytes,
+            wakeups: self.wakeups,
+            quota_writes: self.quota_writes,
+            cgroup_write_failures: self.cgroup_write_failures,
+            reclaimed_bytes: self.reclaimed_bytes,
             pods: Vec::new(),
-            ..self.clone()
         }
     }
 }

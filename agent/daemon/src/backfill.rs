@@ -40,6 +40,7 @@ pub(crate) async fn run(
         sleep(PACE).await;
         let report = reports.borrow().clone();
         let unknown = report
+            .status
             .unknown_workloads
             .iter()
             .filter(|each| pod_pattern(each).is_some());

@@ -26,7 +26,7 @@ use plimsoll_cluster::{
 };
 use plimsoll_core::{
     decide::{Action, Intended, Note, PodList, State, View, note::Topic, size_guard::GuardedNode},
-    model::{self, Node, NodeHealth, Pause, Pod, PodMarks, Rejection},
+    model::{self, Node, NodeHealth, Pause, Pod, Rejection, TaintKeys},
 };
 use plimsoll_node::state::Recorder;
 use plimsoll_policy::Site;
@@ -41,14 +41,14 @@ const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
 struct BoundPod {
     metadata: ObjectMeta,
     pod: Option<Pod>,
-    marks: PodMarks,
+
     rejection: Option<Rejection>,
     preempted: bool,
 }
 
 impl From<api::Pod> for BoundPod {
     fn from(whole: api::Pod) -> Self {
-        let (pod, marks) = (Pod::from_api(&whole), PodMarks::of(&whole));
+        let pod = Pod::from_api(&whole);
         let (rejection, preempted) = (Rejection::of(&whole), model::is_preempted(&whole));
         let ObjectMeta {
             name,
@@ -65,7 +65,6 @@ impl From<api::Pod> for BoundPod {
         Self {
             metadata,
             pod,
-            marks,
             rejection,
             preempted,
         }
@@ -101,7 +100,12 @@ pub(crate) async fn start(
         .view(&name)
         .into_iter()
         .for_each(|view| control.show(view));
-    let policies = Policies::watch(&client, options.settings.clone(), state.remembered(), false);
+    let policies = Policies::watch(
+        &client,
+        options.settings.clone(),
+        state.last_good.clone(),
+        false,
+    );
     tokio::spawn(publish_events(
         client.clone(),
         name.clone(),
@@ -111,7 +115,7 @@ pub(crate) async fn start(
     let autoscaler = cluster::watch_autoscaler(&client, namespace.unwrap_or(cluster::NAMESPACE));
     let daemon_sets = watch::Sender::default();
     let updates = NodeUpdates {
-        writer: NodeWriter::new(&client),
+        writer: NodeWriter::new(&client, TaintKeys::Usual),
         daemon_sets: DaemonSets::new(&client, recorder.clone(), daemon_sets.subscribe()),
         site: options.site.clone(),
         autoscaler: autoscaler.clone(),
@@ -188,7 +192,7 @@ async fn watch_node(
             rejected.send_replace(seen.rejection);
         }
         seen.preempted.then(|| preempted.send_replace(()));
-        Some((Arc::new(site_of_pods.judge(seen.pod?)), seen.marks))
+        Some(Arc::new(site_of_pods.judge(seen.pod?)))
     };
     let here = cluster::cached().fields(&cluster::bound_to(&name));
     let mut bound = mirror(Api::all(client.clone()), here, keep);
@@ -199,24 +203,18 @@ async fn watch_node(
         watch::Sender::new(Some(Default::default())),
     );
     let mut pause = pause.unwrap_or_else(|| unpaused.subscribe());
-    let keep = |node: api::Node| {
-        Some((
-            Node::from_api(&node)?,
-            model::huge_pages(&node),
-            NodeHealth::of(&node),
-        ))
-    };
+    let keep = |node: api::Node| Some((Node::from_api(&node)?, NodeHealth::of(&node)));
     // It carries the mark of a pause.
     let mut nodes = cluster::prompt_mirror(Api::all(client.clone()), &name, keep);
     loop {
         // The size guard does not wait for the policies, which an outage may keep away for longer.
         let look_for_guard = || {
-            let (node, _, health) = nodes.borrow().as_ref()?.values().next()?.clone();
+            let (node, health) = nodes.borrow().as_ref()?.values().next()?.clone();
             let requests = bound
                 .borrow()
                 .as_ref()?
                 .values()
-                .map(|(pod, _)| pod.requests)
+                .map(|pod| pod.requests)
                 .sum();
             Some(GuardedNode {
                 node,
@@ -232,29 +230,24 @@ async fn watch_node(
             .borrow()
             .iter()
             .flatten()
-            .filter_map(|(_, (pod, _))| daemon_set(pod))
+            .filter_map(|(_, pod)| daemon_set(pod))
             .collect();
         daemon_sets.send_replace(present);
 
         let mut look = || {
             policies.set_cluster_autoscaler((*autoscaler.borrow())?);
-            let (node, huge_pages, _) = nodes.borrow().as_ref()?.values().next()?.clone();
+            let (node, _) = nodes.borrow().as_ref()?.values().next()?.clone();
             let node = node.under(pause.borrow().as_ref()?.values().next());
             let pods: Vec<_> = bound.borrow().as_ref()?.values().cloned().collect();
-            let marked = pods
-                .iter()
-                .filter(|(_, marks)| *marks != PodMarks::default());
+
             Some(View {
                 rules: policies
                     .current()?
                     .rules_for(&plimsoll_policy::Target::of(&node), Timestamp::now()),
-                marks: marked
-                    .map(|(pod, marks)| (pod.uid.clone(), *marks))
-                    .collect(),
-                pods: PodList::Watched(pods.into_iter().map(|(pod, _)| pod).collect()),
+                pods: PodList::Watched(pods),
                 nominated: (*nominated.borrow())?,
                 rejection: rejection.borrow().clone(),
-                huge_pages,
+
                 kubelet_eviction_threshold: site
                     .kubelet_eviction_threshold(node.real.capacity.memory),
                 budgeted,

@@ -36,7 +36,7 @@ impl Evictions {
             let _ = tokio::task::spawn_blocking(move || recorder.flush()).await;
         }
 
-        let (outcome, victim) = self.evictor.victim_of(&order, self.tell()).await;
+        let (outcome, victim) = self.evictor.carry_out(&order, self.tell()).await;
         let _ = self.inputs.send(Input::Evicted(order.cause, outcome)).await;
 
         if is_emergency && let Some((budget, pod)) = self.budget.as_ref().zip(victim) {

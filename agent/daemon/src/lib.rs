@@ -145,7 +145,7 @@ pub async fn agent(options: Options) -> Result<()> {
                 "/healthz" => {
                     http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
                 }
-                "/readyz" => http::probe(report.ready),
+                "/readyz" => http::probe(report.status.ready),
                 "/metrics" => metrics.page(&report, traces.started()),
                 "/status" => http::json(&*report),
                 "/status/brief" => http::json(&report.brief()),

@@ -61,12 +61,18 @@ fn by<'a, const N: usize>(
 }
 
 fn agent(page: &mut Page, it: &Report) {
-    let halted = |cause: Cause| (cause.name(), Some(it.halted.contains_key(&cause).into()));
+    let halted = |cause: Cause| {
+        (
+            cause.name(),
+            Some(it.status.halted.contains_key(&cause).into()),
+        )
+    };
     let waits = |cause: Cause| {
         (
             cause.name(),
             Some(
-                it.waiting
+                it.status
+                    .waiting
                     .as_ref()
                     .is_some_and(|it| it.cause == cause)
                     .into(),
@@ -82,59 +88,64 @@ fn agent(page: &mut Page, it: &Report) {
     table! { page:
         flag "plimsoll_sensor_ebpf" "Whether readings come from eBPF, not from cgroup files."
             = it.kernel.is_some();
-        flag "plimsoll_paused" "Whether the node is paused." = it.paused;
+        flag "plimsoll_paused" "Whether the node is paused." = it.status.paused;
         flag "plimsoll_rival_active" "Whether another amplifier or throttler runs here."
-            = it.other_agent.is_some();
+            = it.status.other_agent.is_some();
         flag "plimsoll_admission_working" "Whether the amplified size reaches the Node."
-            = it.admitted;
+            = it.status.admitted;
         flag "plimsoll_besteffort_leftover"
             "Whether the best-effort cgroup holds a quota or idle class that the agent did not set."
-            = it.leftover.is_some();
+            = it.status.leftover.is_some();
         flag "plimsoll_besteffort_quota_ineffective"
             "Whether the kernel does not hold best-effort pods to their quota."
-            = it.quota_failure.is_some();
+            = it.status.quota_failure.is_some();
         series "plimsoll_evictions_halted"
             "Whether a rule has stopped evicting because it did not help."
             = by("reason", Cause::PRESSURES.map(halted));
         series "plimsoll_eviction_waiting" "Whether an eviction waits for the cluster's budget."
             = by("reason", Cause::PRESSURES.map(waits));
-        count "plimsoll_policy_errors" "Errors in policies." = it.policy_errors.len() as u64;
+        count "plimsoll_policy_errors" "Errors in policies." = it.status.policy_errors.len() as u64;
         count "plimsoll_wakeups_total" "Wake-ups of the control loop." = it.wakeups;
         count "plimsoll_quota_writes_total" "Writes of the best-effort quota." = it.quota_writes;
         count "plimsoll_cgroup_write_failures_total" "Failed cgroup writes."
             = it.cgroup_write_failures;
         series "plimsoll_tainted" "Whether the agent wants this taint on the node."
-            = among(&it.taints);
+            = among(&it.status.taints);
         series "plimsoll_observed_tainted" "Whether a policy in observe mode would set this taint."
-            = among(&it.observed_taints);
+            = among(&it.status.observed_taints);
     }
 }
 
 fn usage(page: &mut Page, it: &Report) {
     let classes = |[online, rest]: [_; 2]| by("class", [("online", online), ("besteffort", rest)]);
     let of_heat = |value: fn(&Heat, Resource) -> f64| {
-        let series = |each: Resource| (each.name(), it.heat.as_ref().map(|heat| value(heat, each)));
+        let series = |each: Resource| {
+            (
+                each.name(),
+                it.status.heat.as_ref().map(|heat| value(heat, each)),
+            )
+        };
         by("resource", Resource::ALL.map(series))
     };
-    let (used, cores) = (it.usage, |cpu: Option<Millicores>| {
+    let (used, cores) = (it.status.usage, |cpu: Option<Millicores>| {
         cpu.map(Millicores::cores)
     });
     table! { page:
         series "plimsoll_cpu_usage_cores" "CPU used in the last second."
             = classes([used.online_cpu, used.best_effort_cpu].map(cores));
         one "plimsoll_cpu_steal_cores" "CPU that the hypervisor took in the last 10 seconds."
-            = cores(it.steal_millis);
+            = cores(it.status.steal_millis);
         one "plimsoll_memory_held_bytes" "Pods' memory that the kernel cannot drop."
             = it.held_bytes.map(Amount::as_f64);
         series "plimsoll_memory_working_set_bytes"
             "Memory in use, without cache that can be dropped."
             = classes([used.online_memory, used.best_effort_memory].map(|it| Some(it?.as_f64())));
         one "plimsoll_online_delay_seconds" "The online pods' mean wait for a CPU."
-            = it.online_delay_seconds;
+            = it.status.online_delay_seconds;
         one "plimsoll_besteffort_quota_cores" "The best-effort quota, also if only observed."
-            = cores(it.best_effort_quota_millis);
+            = cores(it.status.best_effort_quota_millis);
         one "plimsoll_latency_guard_cores" "The latency guard's cap, while it is tightened."
-            = cores(it.latency_guard_millis);
+            = cores(it.status.latency_guard_millis);
         series "plimsoll_balance_load_ratio" "The smoothed load, over real allocatable."
             = of_heat(|heat, each| heat.share(each, Resources::default()));
         series "plimsoll_balance_line_ratio" "The load above which the node is busy."
@@ -143,7 +154,7 @@ fn usage(page: &mut Page, it: &Report) {
 }
 
 fn size(page: &mut Page, it: &Report) {
-    let sizes = [("real", it.real), ("published", it.published)];
+    let sizes = [("real", it.status.real), ("published", it.status.published)];
     let kinds = |each, unit: f64| {
         by(
             "kind",
@@ -154,10 +165,10 @@ fn size(page: &mut Page, it: &Report) {
         series "plimsoll_allocatable_cores" "Allocatable CPU." = kinds(Resource::Cpu, 1000.0);
         series "plimsoll_allocatable_bytes" "Allocatable memory." = kinds(Resource::Memory, 1.0);
         one "plimsoll_batch_cores" "Advertised batch CPU."
-            = it.batch.cpu.map(|millis| Millicores(millis).cores());
-        one "plimsoll_batch_bytes" "Advertised batch memory." = it.batch.memory.map(|it| it as f64);
+            = it.status.batch.cpu.map(|millis| Millicores(millis).cores());
+        one "plimsoll_batch_bytes" "Advertised batch memory." = it.status.batch.memory.map(|it| it as f64);
     }
-    let Some(breakdown) = &it.amplification else {
+    let Some(breakdown) = &it.status.amplification else {
         return;
     };
     let peak = |each| breakdown.predicted[each].map(|prediction| prediction.formula.usage);
@@ -169,7 +180,7 @@ fn size(page: &mut Page, it: &Report) {
         one "plimsoll_predicted_peak_bytes" "The pods' predicted peak in the next day."
             = peak(Resource::Memory);
         count "plimsoll_workloads_without_history" "Workloads that lack a day of history."
-            = it.unknown_workloads.len() as u64;
+            = it.status.unknown_workloads.len() as u64;
     }
     for each in Resource::ALL {
         for (source, basis, ratio) in [
@@ -181,14 +192,14 @@ fn size(page: &mut Page, it: &Report) {
             ),
         ] {
             let name = format!("noc_{source}_{each}_overcommit_ratio");
-            let series = by("node", [(&it.node, ratio.map(|ratio| ratio.0))]);
+            let series = by("node", [(&it.status.node, ratio.map(|ratio| ratio.0))]);
             page.series(&name, &format!("The ratio that {basis} allows."), series);
         }
     }
 }
 
 fn protection(page: &mut Page, report: &Report) {
-    let it = &report.protected;
+    let it = &report.status.protected;
     let pods = |label, counts: [(&'static str, usize); 2]| {
         by(
             label,

@@ -31,7 +31,7 @@ pub use empty_sections::restore_empty_sections;
 pub use findings::Report;
 use plimsoll_core::policy::*;
 pub use requirement::Requirement;
-pub use resolve::Resolved;
+
 pub use schema::overlay::Overlay;
 pub use set::PolicySet;
 pub use settings::Settings;

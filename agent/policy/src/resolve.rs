@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use plimsoll_core::decide;
 
 use super::{
-    Amplification, Balance, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection,
-    Resolution, Source, StopLine, Target, Unasked, VOLCANO_NAMESPACES,
+    Amplification, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection, Resolution,
+    Source, StopLine, Target, VOLCANO_NAMESPACES,
     schema::{Overcommit, Policy, Volcano, eviction::Rules},
     store::{Entry, Marks},
 };
@@ -40,29 +40,11 @@ struct Offer<R> {
     remarks: Vec<NoteReason>,
 }
 
-/// All that governs one node. [`Resolution`] is released, and has only the first release's part.
-pub struct Resolved {
-    pub policy: NodePolicy,
-    pub balance: Option<Governed<Balance>>,
-    pub protection: Option<Governed<Protection>>,
-    pub unasked: Unasked,
-    pub notes: Vec<Note>,
-}
-
 impl PolicySet {
     pub fn rules_for(&self, target: &Target, now: Timestamp) -> decide::Rules {
-        let Resolved {
-            policy,
-            balance,
-            protection,
-            unasked,
-            notes,
-        } = self.resolve_all(target, now);
+        let Resolution { policy, notes } = self.resolve(target, now);
         let mut rules = decide::Rules {
             policy,
-            balance,
-            protection,
-            unasked,
             ..decide::Rules::default()
         };
         rules.warnings.extend(notes.iter().map(ToString::to_string));
@@ -78,11 +60,6 @@ impl PolicySet {
     }
 
     pub fn resolve(&self, target: &Target, now: Timestamp) -> Resolution {
-        let Resolved { policy, notes, .. } = self.resolve_all(target, now);
-        Resolution { policy, notes }
-    }
-
-    pub fn resolve_all(&self, target: &Target, now: Timestamp) -> Resolved {
         let mut resolver = Resolver {
             set: self,
             target,
@@ -91,7 +68,7 @@ impl PolicySet {
         let mut policy = NodePolicy::default();
         resolver.amplification(&mut policy);
         resolver.stop_line(&mut policy);
-        let (protection, unasked) = resolver.colocation(&mut policy);
+        resolver.colocation(&mut policy);
         resolver.pressure(&mut policy, now);
         if let Some(amplification) = &policy.amplification
             && policy.lacks_memory_eviction()
@@ -100,12 +77,9 @@ impl PolicySet {
         }
         let offers = (resolver.matches(&self.balance).into_iter())
             .map(|found| found.offer(Some(found.policy.rule.clone()), Vec::new()));
-        let balance = resolver.choose(offers.collect());
-        Resolved {
+        policy.balance = resolver.choose(offers.collect());
+        Resolution {
             policy,
-            balance,
-            protection,
-            unasked,
             notes: resolver.notes,
         }
     }
@@ -177,8 +151,7 @@ impl<'a> Resolver<'a> {
         policy.stop_line = self.choose(offers);
     }
 
-    /// With the parts of the throttling that are only defaults.
-    fn colocation(&mut self, policy: &mut NodePolicy) -> (Option<Governed<Protection>>, Unasked) {
+    fn colocation(&mut self, policy: &mut NodePolicy) {
         let own = self.matches(&self.set.colocation);
         let mut maps: Vec<Match<Volcano>> = self.matches(&self.set.volcano);
         maps.sort_by_key(|found| !found.entry.is_in(&VOLCANO_NAMESPACES[..1]));
@@ -193,7 +166,7 @@ impl<'a> Resolver<'a> {
                 .map(|it| it.offer(any(it.policy.protection(self.target)), Vec::new())),
         );
         let (offers, noted) = (offers.collect(), self.notes.len());
-        let protection = self.choose(offers);
+        policy.protection = self.choose(offers);
         self.notes.truncate(noted);
 
         let offers = own
@@ -209,12 +182,11 @@ impl<'a> Resolver<'a> {
             offers.pop();
         }
         let Some(won) = self.choose(offers) else {
-            return (protection, Unasked::default());
+            return;
         };
         policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
         policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
         policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
-        (protection, won.rule.unasked)
     }
 
     fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {

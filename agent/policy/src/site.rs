@@ -119,10 +119,8 @@ impl Site {
                 .iter()
                 .any(|it| it.0 == pod.namespace && it.1 == pod.workload.name)
         };
-        pod.set_other_agent(
-            (pod.is_other_agent() || is_among(&self.other_agents))
-                && !is_among(&self.not_other_agents),
-        );
+        pod.is_other_agent = (pod.is_other_agent || is_among(&self.other_agents))
+            && !is_among(&self.not_other_agents);
         pod.system_cores &= self.allows_system_cores(&pod.namespace);
         pod
     }
@@ -182,9 +180,9 @@ mod tests {
     fn another_agent_can_be_named_or_cleared() {
         let site = site(&["--other-agent=a/agent", "--not-other-agent=b/agent"]);
         let mut found = pod("b");
-        found.set_other_agent(true);
+        found.is_other_agent = true;
         assert_eq!(
-            [pod("a"), found, pod("c")].map(|pod| site.judge(pod).is_other_agent()),
+            [pod("a"), found, pod("c")].map(|pod| site.judge(pod).is_other_agent),
             [true, false, false]
         );
     }

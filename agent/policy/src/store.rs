@@ -138,7 +138,11 @@ impl<T: Policy> Entry<T> {
         let recovered = Version::recover(&metadata["annotations"], settings);
         let created = text("creationTimestamp").and_then(|time| time.parse().ok());
         Self {
-            source: Source::of(T::KIND, namespace, name.into()),
+            source: Source::Object {
+                kind: T::KIND,
+                namespace,
+                name: name.into(),
+            },
             created: created.unwrap_or(Timestamp::MAX),
             origin: origin.map(Into::into),
             uid: metadata["uid"].clone(),

@@ -6,7 +6,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use super::{NodePolicy, Source, selector};
-use plimsoll_core::model::{Node, names};
+use plimsoll_core::model::{Node, has_static_cpu_manager, names};
 
 pub(super) const AMPLIFY_AUTOSCALED_ANNOTATION: &str = "plimsoll.dev/amplify-autoscaled";
 pub(super) const AMPLIFY_STATIC_CPUS_ANNOTATION: &str = "plimsoll.dev/amplify-static-cpus";
@@ -47,8 +47,10 @@ impl<'a> Target<'a> {
 
     /// Whether kubelet gives pods exclusive cores, as the agent or Katalyst has noted on the Node.
     pub(super) fn has_static_cpu_manager(&self) -> bool {
-        let policy = self.annotation(names::CPU_MANAGER);
-        policy.or(self.annotation(names::KATALYST_CPU_MANAGER)) == Some("static")
+        match self {
+            Self::Node { annotations, .. } => has_static_cpu_manager(annotations),
+            Self::Standalone => false,
+        }
     }
 
     pub(super) fn annotation(&self, key: &str) -> Option<&'a str> {

@@ -119,16 +119,13 @@ impl Cluster {
     pub(crate) fn view(&self, kernel: &Kernel, rules: Rules) -> Arc<View> {
         let pods = PodList::Watched(kernel.processes.iter().map(|it| it.pod.clone()).collect());
         let huge_pages = Bytes::from_f64(kernel.hardware.huge_pages);
-        let marks = kernel
-            .processes
-            .iter()
-            .map(|it| (it.pod.uid.clone(), it.marks))
-            .collect();
+
         Arc::new(View {
-            node: self.node.clone(),
+            node: Node {
+                huge_pages,
+                ..self.node.clone()
+            },
             pods,
-            marks,
-            huge_pages,
             rules,
             ..View::default()
         })

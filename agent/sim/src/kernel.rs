@@ -7,12 +7,10 @@ use plimsoll_common::{Band, Crossing, Reading, Watch};
 use super::{hardware::Hardware, timeline::START};
 use plimsoll_core::{
     decide::{
-        Confinements, Input, MemorySignal, NodeReading, NumaNode, PodMemory, PodUse, Usage, Want,
+        Confinements, Input, MemorySample, NodeReading, NumaNode, PodMemory, PodUse, Usage, Want,
         input::{News, Runtimes},
     },
-    model::{
-        Amount, Bytes, Millicores, Moment, NumaId, Pod, PodMarks, PodUid, Qos, Resource, Resources,
-    },
+    model::{Amount, Bytes, Millicores, Moment, NumaId, Pod, PodUid, Qos, Resource, Resources},
 };
 
 /// A running pod, in millicores and bytes.
@@ -33,7 +31,7 @@ pub(crate) struct Process {
     /// Its memory must come from the last NUMA node.
     pub confined: bool,
     pub ends_at: Option<Moment>,
-    pub marks: PodMarks,
+
     /// How often kubelet has tried to lower its limit, and when it will next.
     pub resize: (u32, Moment),
 }
@@ -341,13 +339,13 @@ impl Kernel {
                 Input::Cpu(news, tick.filter(|_| ebpf).map(|_| delay))
             }
             Want::Memory => {
-                let signal = MemorySignal {
+                let signal = MemorySample {
                     now: self.now,
                     available: Bytes::from_f64(self.available()),
                     pods: Bytes::from_f64(totals.memory),
                     pods_limit: Some(Bytes::from_f64(self.hardware.pods_limit())),
                     stalled: ebpf.then_some(self.stalled),
-                    ..MemorySignal::default()
+                    ..MemorySample::default()
                 };
                 Input::Memory(signal, Confinements::new())
             }

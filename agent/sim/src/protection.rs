@@ -91,15 +91,16 @@ impl Pods {
         for it in kernel
             .processes
             .iter_mut()
-            .filter(|it| it.marks.shrinking && it.resize.1 <= time.now)
+            .filter(|it| it.pod.cpu_limit_is_shrinking && it.resize.1 <= time.now)
         {
-            it.marks.shrinking = self.bursts.contains_key(&it.pod.uid);
-            resized |= !it.marks.shrinking;
+            Arc::make_mut(&mut it.pod).cpu_limit_is_shrinking =
+                self.bursts.contains_key(&it.pod.uid);
+            resized |= !it.pod.cpu_limit_is_shrinking;
             self.refused
-                .extend(it.marks.shrinking.then(|| it.pod.uid.clone()));
+                .extend(it.pod.cpu_limit_is_shrinking.then(|| it.pod.uid.clone()));
             it.resize = (it.resize.0 + 1, time.now + RETRY);
             ensure!(
-                !it.marks.shrinking || it.resize.0 < 2,
+                !it.pod.cpu_limit_is_shrinking || it.resize.0 < 2,
                 "promise 1: a burst keeps {} from a lower limit",
                 it.pod.name
             );
@@ -251,7 +252,7 @@ impl Pods {
         let lacks = |it: &Process| {
             asks(it)
                 && it.resize.0 == 0
-                && !it.marks.shrinking
+                && !it.pod.cpu_limit_is_shrinking
                 && !self.bursts.contains_key(&it.pod.uid)
         };
         let is_due = protects(plan) && time.seconds_since(self.calm_since).min(connected) > 130.0;
@@ -328,5 +329,5 @@ impl Pods {
 }
 
 fn asks(it: &Process) -> bool {
-    matches!(it.marks.burst, Some(BurstWish::On(_))) && !it.is_best_effort()
+    matches!(it.pod.burst_request, Some(BurstWish::On(_))) && !it.is_best_effort()
 }

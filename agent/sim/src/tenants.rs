@@ -9,8 +9,8 @@ use super::{
     timeline::Timeline,
 };
 use plimsoll_core::model::{
-    Amount, Burst, BurstWish, DoNotEvict, Millicores, Pod, PodMarks, PodUid, Qos, Resource,
-    Resources, Workload,
+    Amount, Burst, BurstWish, DoNotEvict, Millicores, Pod, PodUid, Qos, Resource, Resources,
+    Workload,
 };
 
 const MOST_PODS: usize = 110;
@@ -98,8 +98,9 @@ impl Tenants {
             let after = Resources::from_fn(|each| before.get(each) * factor);
             if cluster.allows_resize(time, kernel, after - before) {
                 Arc::make_mut(&mut it.pod).requests = after;
-                if factor < 1.0 && !it.marks.shrinking {
-                    (it.marks.shrinking, it.resize) = (true, (0, time.now));
+                if factor < 1.0 && !it.pod.cpu_limit_is_shrinking {
+                    Arc::make_mut(&mut it.pod).cpu_limit_is_shrinking = true;
+                    it.resize = (0, time.now);
                 }
                 cluster.version += 1;
                 time.log(format!("{} is resized to {after}", it.pod.name));
@@ -155,7 +156,7 @@ impl Tenants {
         }
         let is_batch = kind == 2 || kind == 3;
         pod.batch = is_batch.then(|| protection::convert(size)?.batch).flatten();
-        let burst = self
+        pod.burst_request = self
             .made
             .is_multiple_of(2)
             .then_some(BurstWish::On(Burst::FULL));
@@ -176,10 +177,7 @@ impl Tenants {
             stops_at: memory,
             confined: pod.wants_whole_cores && kernel.hardware.exclusive_cores && time.chance(0.5),
             ends_at: (pod.daemon_set.is_none()).then(|| time.later(30.0..=2400.0)),
-            marks: PodMarks {
-                burst,
-                ..PodMarks::default()
-            },
+
             pod: pod.into(),
             ..Process::default()
         }

@@ -409,8 +409,8 @@ impl World {
             daemon_set: Some("other".into()),
             ..Pod::default()
         };
-        pod.set_other_agent(true);
-        kernel.processes.retain(|it| !it.pod.is_other_agent());
+        pod.is_other_agent = true;
+        kernel.processes.retain(|it| !it.pod.is_other_agent);
         kernel.processes.extend(shared.then(|| Process {
             pod: Arc::new(pod),
             ..Process::default()

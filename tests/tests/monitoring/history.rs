@@ -25,6 +25,8 @@ fn options(url: &str) -> Result<Options> {
         token_file: None,
         ca_file: None,
         timeout: Duration::from_secs(30),
+        matchers: Vec::new(),
+        headers_file: None,
     })
 }
 

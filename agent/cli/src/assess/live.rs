@@ -14,7 +14,7 @@ use super::Progress;
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::{
     Access,
-    prometheus::{self, Prometheus, Tenancy},
+    prometheus::{self, Prometheus},
 };
 use plimsoll_core::{
     decide::{DAY, Slot},
@@ -38,8 +38,7 @@ const NAMESPACES: usize = 40;
 pub(super) struct Options {
     #[command(flatten)]
     prometheus: prometheus::Options,
-    #[command(flatten)]
-    tenancy: Tenancy,
+
     /// How much history to ask Prometheus for
     #[arg(long, value_name = "N", default_value_t = 14, value_parser = clap::value_parser!(u16).range(1..=90))]
     days: u16,
@@ -63,7 +62,7 @@ pub(super) async fn read(
     options: &Options,
     progress: &Progress,
 ) -> Result<(Vec<Pool>, Vec<String>, Vec<Document>)> {
-    let server = Prometheus::new(&options.prometheus)?.map(|it| it.shared(options.tenancy.clone()));
+    let server = Prometheus::new(&options.prometheus)?;
     let (client, mut nodes) = (options.access.connect().await?, Vec::<api::Node>::new());
     cluster::each_object(&Api::all(client.clone()), ListParams::default(), |node| {
         nodes.push(node)

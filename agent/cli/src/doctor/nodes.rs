@@ -38,7 +38,7 @@ pub(super) fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findi
             findings.fail("rivals", name, message, fix);
         }
         let report = reports.get(name).and_then(|report| report.as_ref().ok());
-        if node.paused() || node.released() || report.is_some_and(|report| report.paused) {
+        if node.paused() || node.released() || report.is_some_and(|report| report.status.paused) {
             findings.warn(
                 "agents",
                 name,
@@ -78,7 +78,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
     if report.kernel.is_some() || report.degraded.is_some() {
         ebpf(name, report.degraded.clone(), findings);
     }
-    host::check(name, report, findings);
+    host::check(name, &report.status, findings);
     if report.cgroup_write_failures > 0 {
         let fix = "read the agent's log; it must be privileged";
         findings.fail(
@@ -88,7 +88,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
             fix,
         );
     }
-    if !report.ready {
+    if !report.status.ready {
         let fix = "read its log; it needs the API server and kubelet's cgroups";
         findings.fail("agents", name, "the agent is not ready", fix);
     }
@@ -97,16 +97,20 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let fix = "the host must run D-Bus, and agent.systemd be true; under SELinux, set agent.seLinuxOptions";
         findings.warn("systemd", name, message, fix);
     }
-    if let Some(leftover) = report.leftover.filter(|_| report.other_agent.is_none()) {
+    if let Some(leftover) = report
+        .status
+        .leftover
+        .filter(|_| report.status.other_agent.is_none())
+    {
         let fix = "run `plimsoll release NODE`, and then `plimsoll resume NODE`";
         findings.warn("cgroups", name, leftover.to_string(), fix);
     }
-    if report.policy.lacks_memory_eviction() {
+    if report.status.policy.lacks_memory_eviction() {
         let message = "memory is amplified, and no rule evicts when it runs out";
         let fix = "add an AdminQoSConfiguration with memoryPressureEvictionConfig: {}";
         findings.warn("evictions", name, message, fix);
     }
-    for cause in report.halted.keys() {
+    for cause in report.status.halted.keys() {
         let message = format!(
             "{} has stopped evicting, since it did not help",
             cause.name()
@@ -114,7 +118,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let fix = "see `plimsoll explain NODE --since 1h`";
         findings.warn("evictions", name, message, fix);
     }
-    if let Some(waiting) = &report.waiting {
+    if let Some(waiting) = &report.status.waiting {
         let message = format!("an eviction waits for the budget: {}", waiting.why);
         findings.warn(
             "evictions",
@@ -123,13 +127,13 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
             "lower the load, or widen eviction.budget",
         );
     }
-    for workload in &report.protected.would_gain_from_burst {
+    for workload in &report.status.protected.would_gain_from_burst {
         let message = "pods are throttled at a CPU limit that they mostly leave unused";
         let fix =
             "annotate them plimsoll.dev/cpu-burst: \"true\", under a ColocationPolicy with `burst`";
         findings.warn("burst", workload, message, fix);
     }
-    if report.protected.burst_withheld.is_some() {
+    if report.status.protected.burst_withheld.is_some() {
         findings.warn(
             "burst",
             name,
@@ -137,7 +141,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
             "see `plimsoll explain NODE`",
         );
     }
-    for pod in &report.protected.starving {
+    for pod in &report.status.protected.starving {
         let fix = "lower batch.cpuPercent, or set batch.starvation.evict";
         findings.warn("batch", pod, "batch pods starve", fix);
     }
@@ -145,7 +149,7 @@ fn agent(name: &str, report: &Report, findings: &mut Findings) {
         let fix = "free or repair the folder; decisions go on meanwhile";
         findings.warn("state", name, failure, fix);
     }
-    for error in &report.policy_errors {
+    for error in &report.status.policy_errors {
         let fix = "correct it; its last good version is in force meanwhile";
         findings.fail("policies", name, error, fix);
     }

@@ -83,7 +83,7 @@ fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings
         }
     };
     warn(
-        pod.is_other_agent(),
+        pod.is_other_agent,
         "rivals",
         "another agent governs these nodes, so Plimsoll only observes there",
         "remove one of the two, or correct the finding with otherAgents.exclude",

@@ -10,7 +10,7 @@ use plimsoll_core::{
     text::counted,
 };
 use plimsoll_node::state::store::Entry;
-use plimsoll_policy::{PolicySet, Resolved};
+use plimsoll_policy::{PolicySet, Resolution};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +25,7 @@ pub(super) struct Account {
     pub breakdown: Breakdown,
     pub reasons: Reasons,
     pub policy: NodePolicy,
+    /// A `NodePolicy` does not serialize its balance and protection, so they are repeated here.
     pub balance: Option<Governed<Balance>>,
     pub heat: Option<Heat>,
     pub waiting: Option<Waiting>,
@@ -43,13 +44,8 @@ impl Account {
     /// What the node settles at if the snapshot's use, which is without exclusive pods, stays.
     pub(super) fn settled(snapshot: &Snapshot, set: &PolicySet) -> Self {
         let node = &snapshot.node;
-        let Resolved {
-            mut policy,
-            balance,
-            protection,
-            notes,
-            ..
-        } = set.resolve_all(&plimsoll_policy::Target::of(node), snapshot.wall);
+        let Resolution { mut policy, notes } =
+            set.resolve(&plimsoll_policy::Target::of(node), snapshot.wall);
         policy.set_default_guards(policy.amplified());
         let settled = Governor::settle(snapshot, &policy);
         Self {
@@ -60,11 +56,11 @@ impl Account {
             requests: snapshot.requests(),
             reasons: settled.reasons(),
             breakdown: settled.breakdown,
+            balance: policy.balance.clone(),
+            protection: policy.protection.clone(),
             policy,
-            balance,
             heat: None,
             waiting: None,
-            protection,
             protected: None,
             online_cpu_millis: settled.online_cpu,
             pods: snapshot.pods.len(),

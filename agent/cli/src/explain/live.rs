@@ -32,6 +32,7 @@ pub(super) async fn account(
     remarks.extend(node.taints.iter().map(|taint| {
         let reason = report.as_ref().map_or("", |report| {
             report
+                .status
                 .taint_reasons
                 .get(taint)
                 .map_or("the agent does not ask for it", String::as_str)
@@ -44,7 +45,7 @@ pub(super) async fn account(
         "the amplified size does not reach the status; check the admission policy or webhook";
     let states = [
         (
-            node.paused() || report.as_ref().is_ok_and(|it| it.paused),
+            node.paused() || report.as_ref().is_ok_and(|report| report.status.paused),
             "the node is paused; see `plimsoll resume`",
         ),
         (
@@ -79,8 +80,10 @@ pub(super) async fn account(
             remarks.extend(degraded.map(|why| format!("the agent runs without eBPF: {why}")));
             account.breakdown = status.amplification.unwrap_or(account.breakdown);
             (account.ratio, account.policy) = (account.breakdown.ratio, status.policy);
-            (account.balance, account.heat) = (status.balance, status.heat);
-            (account.protection, account.protected) = (status.protection, Some(status.protected));
+            account.balance = account.policy.balance.clone();
+            account.protection = account.policy.protection.clone();
+            account.heat = status.heat;
+            account.protected = Some(status.protected);
             account.waiting = status.waiting;
             account.best_effort_quota_millis = status.best_effort_quota_millis;
             (account.online_cpu_millis, account.reasons) =

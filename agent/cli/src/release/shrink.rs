@@ -21,7 +21,7 @@ use plimsoll_cluster as cluster;
 use plimsoll_cluster::write::{AgentlessNode, Evictor, NodeWriter, publish_event};
 use plimsoll_core::{
     decide::{CYCLE, EvictionOrder, NodeIntent, SizeIntent, Snapshot, drain},
-    model::{Node, Resources, names},
+    model::{Node, Resources, TaintKeys, names},
     text::counted,
 };
 use plimsoll_policy::Site;
@@ -129,11 +129,11 @@ impl<'a> Shrinker<'a> {
         for (marked, snapshot) in looks {
             let name = snapshot.node.name.clone();
             let ready = agents.get(&name).map(cluster::is_ready);
-            let has_other_agent = snapshot.pods.iter().any(|each| each.pod.is_other_agent());
+            let has_other_agent = snapshot.pods.iter().any(|each| each.pod.is_other_agent);
             // Beside another project's agent ours writes nothing, and pressure taints are theirs.
             let marked = marked && snapshot.node.is_marked(!has_other_agent);
             if marked && (ready != Some(true) || has_other_agent) {
-                let new = || AgentlessNode::with_keys(client, site.taint_keys(autoscaler_runs));
+                let new = || AgentlessNode::new(client, site.taint_keys(autoscaler_runs));
                 self.agentless
                     .entry(name.clone())
                     .or_insert_with(new)
@@ -190,7 +190,9 @@ pub(super) async fn force(client: &Client, standings: &[Standing]) -> Result<()>
             size: SizeIntent::Real,
             ..NodeIntent::default()
         };
-        NodeWriter::new(client).apply(&node, &real).await?;
+        NodeWriter::new(client, TaintKeys::Usual)
+            .apply(&node, &real)
+            .await?;
     }
     Ok(())
 }

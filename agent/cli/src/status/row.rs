@@ -54,27 +54,40 @@ impl Row {
             (is_absent, "no agent", Need::Notable),
             (is_silent, "agent does not answer", Need::Broken),
             (node.released(), "released", Need::Notable),
-            (node.paused() || report.paused, "paused", Need::Notable),
             (
-                report.policy.observes() || report.balance.iter().any(|it| it.observe),
+                node.paused() || report.status.paused,
+                "paused",
+                Need::Notable,
+            ),
+            (
+                report.status.policy.observes()
+                    || report.status.policy.balance.iter().any(|it| it.observe),
                 "observing",
                 Need::None,
             ),
-            (report.other_agent.is_some(), "rival agent", Need::Notable),
+            (
+                report.status.other_agent.is_some(),
+                "rival agent",
+                Need::Notable,
+            ),
             (report.degraded.is_some(), "no eBPF", Need::Notable),
             (
-                !report.policy_errors.is_empty(),
+                !report.status.policy_errors.is_empty(),
                 "policy refused",
                 Need::Notable,
             ),
-            (!report.halted.is_empty(), "evictions halted", Need::Broken),
             (
-                report.waiting.is_some(),
+                !report.status.halted.is_empty(),
+                "evictions halted",
+                Need::Broken,
+            ),
+            (
+                report.status.waiting.is_some(),
                 "waits for the budget",
                 Need::Waiting,
             ),
             (
-                report.leftover.is_some() && report.other_agent.is_none(),
+                report.status.leftover.is_some() && report.status.other_agent.is_none(),
                 "leftover quota",
                 Need::Notable,
             ),
@@ -92,26 +105,30 @@ impl Row {
             .clone()
             .map(|each| each.2)
             .chain(node.taints.iter().map(of_taint));
-        let used = report.usage.load(report.best_effort_is_held_back);
+        let used = report
+            .status
+            .usage
+            .load(report.status.best_effort_is_held_back);
         let sources = report
+            .status
             .policy
             .sources()
             .into_iter()
-            .chain(report.balance.iter().map(|it| &it.source));
+            .chain(report.status.policy.balance.iter().map(|it| &it.source));
         Self {
             pool,
             need: needs.min().unwrap_or(Need::None),
             load: PerResource::from_fn(|it| {
                 Some(used[it]? / node.real.allocatable.get(it).max(1.0))
             }),
-            waiting: report.waiting.clone(),
+            waiting: report.status.waiting.clone(),
             real: node.real.allocatable,
             published: node.status.allocatable,
-            usage: report.usage,
-            best_effort_quota_millis: report.best_effort_quota_millis,
+            usage: report.status.usage,
+            best_effort_quota_millis: report.status.best_effort_quota_millis,
             policies: sources.cloned().collect(),
             state: states.map(|each| each.1).collect(),
-            observed: report.observed.since.map(|_| report.observed),
+            observed: report.status.observed.since.map(|_| report.status.observed),
             observed_taints: report.status.observed_taints,
             taints: node.taints,
             name: node.name,

@@ -17,17 +17,13 @@ pub struct AgentlessNode {
 }
 
 impl AgentlessNode {
-    pub fn new(client: &Client) -> Self {
-        Self::with_keys(client, TaintKeys::Usual)
-    }
-
-    pub fn with_keys(client: &Client, keys: TaintKeys) -> Self {
+    pub fn new(client: &Client, keys: TaintKeys) -> Self {
         let (clock, state, history) = Default::default();
         let governor = Governor::new(Mode::Agentless, clock, state, history);
         Self {
             client: client.clone(),
             governor,
-            writer: NodeWriter::with_keys(client, keys),
+            writer: NodeWriter::new(client, keys),
         }
     }
 

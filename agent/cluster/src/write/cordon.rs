@@ -44,7 +44,7 @@ pub(super) fn restore(
         return None;
     }
 
-    let mut change = patch::claimed_taints(object, wanted, claimed, keys).unwrap_or_default();
+    let mut change = patch::taints(object, wanted, claimed, keys).unwrap_or_default();
     change["metadata"] = json!({
         "resourceVersion": object.metadata.resource_version,
         "annotations": {names::SUSPENDED_TAINTS: null, names::CORDONED: null},

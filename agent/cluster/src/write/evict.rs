@@ -90,17 +90,9 @@ impl Evictor {
         })
     }
 
-    /// Evicts at most one pod, and says whether it did or may have. `tell` hears of each attempt.
+    /// Evicts at most one pod. Returns the outcome, with the pod that was evicted or may have been.
+    /// `tell` hears of each attempt.
     pub async fn carry_out(
-        &self,
-        order: &EvictionOrder,
-        tell: impl FnMut(Note, &Arc<Pod>),
-    ) -> bool {
-        self.victim_of(order, tell).await.1.is_some()
-    }
-
-    /// The same, and gives the outcome, with the pod that was evicted or may have been.
-    pub async fn victim_of(
         &self,
         order: &EvictionOrder,
         mut tell: impl FnMut(Note, &Arc<Pod>),
@@ -238,9 +230,9 @@ mod tests {
             figures,
             candidates: candidates.into(),
         };
-        let evicted = evictor.carry_out(&order, |_, _| ()).await;
+        let (_, victim) = evictor.carry_out(&order, |_, _| ()).await;
         (
-            evicted,
+            victim.is_some(),
             requests.try_iter().collect(),
             evictor
                 .counters

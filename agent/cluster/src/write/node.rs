@@ -35,11 +35,7 @@ pub struct NodeWriter {
 }
 
 impl NodeWriter {
-    pub fn new(client: &Client) -> Self {
-        Self::with_keys(client, TaintKeys::Usual)
-    }
-
-    pub fn with_keys(client: &Client, keys: TaintKeys) -> Self {
+    pub fn new(client: &Client, keys: TaintKeys) -> Self {
         let (nodes, client) = (Api::all(client.clone()), client.clone());
         Self {
             nodes,
@@ -166,7 +162,7 @@ impl NodeWriter {
         let mut object = self.nodes.get(name).await?;
         let was_tainted = read(&object)?.taints.contains(&Taint::Load);
         let change = cordon::restore(&object, &intent.taints, claimed, self.keys)
-            .or_else(|| patch::claimed_taints(&object, &intent.taints, claimed, self.keys));
+            .or_else(|| patch::taints(&object, &intent.taints, claimed, self.keys));
         if let Some(change) = change {
             object = cluster::merge(&self.nodes, name, &change).await?;
         }

@@ -14,13 +14,9 @@ use plimsoll_core::{
     },
 };
 
-/// For the Node itself. Absent if Plimsoll's taints are as wanted.
-pub fn taints(object: &api::Node, wanted: &BTreeSet<Taint>) -> Option<Value> {
-    claimed_taints(object, wanted, &Taint::ALL.into(), TaintKeys::Usual)
-}
-
-/// The same, and leaves alone a taint that is not `claimed`, unless its key can only be Plimsoll's.
-pub(super) fn claimed_taints(
+/// The patch for the Node's taints, if they are not as wanted. A taint that is not `claimed` is
+/// left alone, unless its key can only be Plimsoll's.
+pub(super) fn taints(
     object: &api::Node,
     wanted: &BTreeSet<Taint>,
     claimed: &BTreeSet<Taint>,
@@ -104,7 +100,7 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
 
 /// Every annotation of amplification, with no value where it should go.
 fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Option<String>)> {
-    let (mut notes, breakdown) = (Vec::new(), amplified.map(|it| &it.workings));
+    let (mut notes, breakdown) = (Vec::new(), amplified.map(|it| &it.breakdown));
     for each in Resource::ALL {
         for field in Field::ALL {
             let quantity = |size: Size| size.quantity(field, each);
@@ -158,7 +154,13 @@ mod tests {
     fn other_writers_taints_survive_and_stale_ones_of_ours_go() {
         let theirs = json!({"key": "gpu", "value": "yes", "effect": "NoExecute"});
         let stale = json!({"key": Taint::CpuPressure.key(), "effect": "NoSchedule"});
-        let patch = taints(&object(json!([theirs, stale])), &[Taint::Load].into());
+        let node = object(json!([theirs, stale]));
+        let patch = taints(
+            &node,
+            &[Taint::Load].into(),
+            &Taint::ALL.into(),
+            TaintKeys::Usual,
+        );
         let ours = json!({"key": "plimsoll.dev/load", "effect": "NoSchedule"});
         let expected =
             json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": [theirs, ours]}});
@@ -181,7 +183,7 @@ mod tests {
             (&usual, TaintKeys::Autoscaler, &prefixed),
             (&prefixed, TaintKeys::Usual, &usual),
         ] {
-            let patch = claimed_taints(&object(from.clone()), &load, &load, keys).unwrap();
+            let patch = taints(&object(from.clone()), &load, &load, keys).unwrap();
             assert_eq!(patch["spec"]["taints"], *to);
         }
     }
@@ -189,7 +191,15 @@ mod tests {
     #[test]
     fn with_nothing_intended_nothing_is_written() {
         let object = object(json!([{"key": "gpu", "effect": "NoExecute"}]));
-        assert_eq!(taints(&object, &BTreeSet::new()), None);
+        assert_eq!(
+            taints(
+                &object,
+                &BTreeSet::new(),
+                &Taint::ALL.into(),
+                TaintKeys::Usual
+            ),
+            None
+        );
         assert_eq!(
             status(&Node::from_api(&object).unwrap(), &NodeIntent::default()),
             None

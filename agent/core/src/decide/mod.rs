@@ -48,7 +48,7 @@ pub use self::{
 pub use self::{
     cpu::throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
     governor::decisions::Decisions,
-    input::{CYCLE, HeldMemory, MemorySignal, NumaNode, PodUse, Snapshot, Usage},
+    input::{CYCLE, HeldMemory, MemorySample, NumaNode, PodUse, Snapshot, Usage},
     pressure::{
         drain,
         eviction::{EvictionOrder, EvictionOutcome},
@@ -62,5 +62,5 @@ pub use self::{
         predict::{Prediction, Predictor},
     },
 };
-pub use self::{governor::review::Reviewer, input::Circumstances};
+pub use self::{governor::review::Reviewer, input::Permissions};
 pub use crate::policy::rules::Cause;

@@ -1,9 +1,7 @@
-//! What a pod asks for in its annotations, in any project's spelling. It comes beside the `Pod`,
-//! whose fields are released.
+//! What a pod asks for in its annotations, in any project's spelling.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::MetadataExt;
 use k8s_openapi::api::core::v1 as api;
 use serde_json::Value;
 
@@ -49,34 +47,18 @@ pub enum Converted {
     Observed,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct PodMarks {
-    pub burst: Option<BurstWish>,
-    /// Kubelet has yet to lower one of its CPU limits.
-    pub shrinking: bool,
-    /// Whether its requests became batch resources when it was created.
-    pub converted: Option<Converted>,
-}
-
 type Annotations = BTreeMap<String, String>;
 
-impl PodMarks {
-    pub fn of(pod: &api::Pod) -> Self {
-        let notes = pod.annotations();
-        let marked = |key, how| notes.contains_key(key).then_some(how);
-        Self {
-            burst: [own, volcano, katalyst]
-                .into_iter()
-                .find_map(|spelling| spelling(notes)),
-            shrinking: pod
-                .spec
-                .as_ref()
-                .zip(pod.status.as_ref())
-                .is_some_and(is_shrinking),
-            converted: marked(names::CONVERTED_BY, Converted::Yes)
-                .or(marked(names::WOULD_CONVERT, Converted::Observed)),
-        }
-    }
+pub(super) fn burst_request(notes: &Annotations) -> Option<BurstWish> {
+    [own, volcano, katalyst]
+        .into_iter()
+        .find_map(|spelling| spelling(notes))
+}
+
+pub(super) fn batch_conversion(notes: &Annotations) -> Option<Converted> {
+    let marked = |key, how| notes.contains_key(key).then_some(how);
+    marked(names::CONVERTED_BY, Converted::Yes)
+        .or(marked(names::WOULD_CONVERT, Converted::Observed))
 }
 
 fn percent(text: &str) -> Option<BurstWish> {
@@ -141,7 +123,7 @@ fn katalyst(notes: &Annotations) -> Option<BurstWish> {
     })
 }
 
-fn is_shrinking((spec, status): (&api::PodSpec, &api::PodStatus)) -> bool {
+pub(super) fn is_shrinking(spec: &api::PodSpec, status: &api::PodStatus) -> bool {
     let limit = |resources: &Option<api::ResourceRequirements>| {
         quantity::cpu(text_of(resources.as_ref()?.limits.as_ref(), "cpu")?).ok()
     };
@@ -159,14 +141,18 @@ mod tests {
 
     use super::*;
 
-    fn marks(pod: Value) -> PodMarks {
-        PodMarks::of(&serde_json::from_value(pod).unwrap())
+    use crate::model::Pod;
+
+    fn read(pod: Value) -> Pod {
+        Pod::from_api(&serde_json::from_value(pod).unwrap()).unwrap()
     }
 
     /// In milliseconds, of a quota of 50. Absent where the pod says nothing, and -1 if unreadable.
     fn burst(annotations: Value) -> Option<i128> {
         Some(
-            match marks(json!({"metadata": {"annotations": annotations}})).burst? {
+            match read(json!({"metadata": {"annotations": annotations}, "spec": {}}))
+                .burst_request?
+            {
                 BurstWish::On(burst) => burst.of(Duration::from_millis(50)).as_millis() as i128,
                 BurstWish::Off => 0,
                 BurstWish::Unreadable(..) => -1,
@@ -221,7 +207,7 @@ mod tests {
         for (wanted, shrinking) in [("350m", true), ("0.5", false), ("1", false)] {
             let main = |cpu| json!([{"name": "a", "resources": {"limits": {"cpu": cpu}}}]);
             let pod = json!({"spec": {"containers": main(wanted)}, "status": {"containerStatuses": main("500m")}});
-            assert_eq!(marks(pod).shrinking, shrinking, "{wanted}");
+            assert_eq!(read(pod).cpu_limit_is_shrinking, shrinking, "{wanted}");
         }
     }
 }

@@ -24,12 +24,12 @@ pub use batch::{BatchContainer, BatchPod, BatchSpec};
 pub use batch::{LEAST_BATCH_LIMIT, means_cores};
 pub use eviction::DoNotEvict;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-pub use marks::{Burst, BurstWish, Converted, PodMarks};
+pub use marks::{Burst, BurstWish, Converted};
 use metadata::MetadataExt;
 pub use moves::Move;
 pub use names::{Taint, TaintKeys};
-pub use node::huge_pages;
-pub use node::{Node, NodeTaint, Size};
+
+pub use node::{Node, NodeTaint, Size, has_static_cpu_manager};
 pub use node_health::NodeHealth;
 pub use pause::Pause;
 pub use pod::Pod;

@@ -98,6 +98,10 @@ pub struct Node {
     /// The taints that others have set to keep pods off for good, as on a dedicated pool.
     pub foreign_taints: Vec<NodeTaint>,
     pub max_pods: Option<u64>,
+    /// The memory that is set aside in huge pages of any size.
+    pub huge_pages: Bytes,
+    /// A pause of the whole cluster covers this node.
+    pub paused_by_cluster: bool,
 }
 
 impl Node {
@@ -140,6 +144,8 @@ impl Node {
                 .chain(SuspendedTaints::of(node))
                 .collect(),
             max_pods: count(Field::Allocatable, "pods"),
+            huge_pages: huge_pages(node),
+            paused_by_cluster: false,
             annotations,
         })
     }
@@ -165,10 +171,9 @@ impl Node {
     }
 
     pub fn paused(&self) -> bool {
-        self.annotations
-            .get(names::PAUSED)
-            .is_some_and(|value| value != "false")
-            && !self.released()
+        let annotation = self.annotations.get(names::PAUSED);
+        let is_annotated = annotation.is_some_and(|value| value != "false");
+        (is_annotated || self.paused_by_cluster) && !self.released()
     }
 
     /// Whether something has saved the amplified size as kubelet's own, as Katalyst's webhook does.
@@ -202,14 +207,19 @@ impl Node {
     }
 
     pub fn static_cpu_manager(&self) -> bool {
-        let [ours, katalysts] =
-            [names::CPU_MANAGER, names::KATALYST_CPU_MANAGER].map(|it| self.annotations.get(it));
-        ours.or(katalysts).is_some_and(|policy| policy == "static")
+        has_static_cpu_manager(&self.annotations)
     }
 }
 
+/// Whether kubelet gives pods exclusive cores, as the agent or Katalyst has annotated on a Node.
+pub fn has_static_cpu_manager(annotations: &BTreeMap<String, String>) -> bool {
+    let ours = annotations.get(names::CPU_MANAGER);
+    let katalysts = annotations.get(names::KATALYST_CPU_MANAGER);
+    ours.or(katalysts).is_some_and(|policy| policy == "static")
+}
+
 /// The memory that the Node has set aside in huge pages of any size.
-pub fn huge_pages(node: &api::Node) -> Bytes {
+fn huge_pages(node: &api::Node) -> Bytes {
     let capacity = node
         .status
         .iter()

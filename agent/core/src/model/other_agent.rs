@@ -73,7 +73,7 @@ mod tests {
         });
         Pod::from_api(&serde_json::from_value(pod).unwrap())
             .unwrap()
-            .is_other_agent()
+            .is_other_agent
     }
 
     #[test]

@@ -20,12 +20,10 @@ impl Pause {
 }
 
 impl Node {
-    /// The node as if the cluster's pause had been written on it.
+    /// Records whether the cluster's pause covers this node.
     pub fn under(mut self, pause: Option<&Pause>) -> Self {
-        if pause.is_some_and(|pause| self.annotations.get(names::RESUMED) != Some(&pause.id)) {
-            self.annotations
-                .insert(names::PAUSED.into(), names::objects::PAUSE.into());
-        }
+        self.paused_by_cluster =
+            pause.is_some_and(|pause| self.annotations.get(names::RESUMED) != Some(&pause.id));
         self
     }
 }

@@ -7,17 +7,15 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 
 use super::{
-    BatchPod, Bytes, PodUid, Qos, Resources, Workload,
+    BatchPod, BurstWish, Bytes, Converted, PodUid, Qos, Resources, Workload,
     eviction::{self, DoNotEvict},
-    names, other_agent, requests,
+    marks, names, other_agent, requests,
 };
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// Holds a static pod's own UID, which names its cgroup.
 const MIRROR: &str = "kubernetes.io/config.mirror";
-/// Marks another project's agent among a pod's labels. No tenant can set such a key.
-const OTHER_AGENT: &str = "plimsoll other agent";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -52,6 +50,13 @@ pub struct Pod {
     /// Kubelet's static CPU manager would give it cores of its own.
     pub wants_whole_cores: bool,
     pub batch: Option<BatchPod>,
+    /// The pod is another project's agent, which amplifies or throttles the node.
+    pub is_other_agent: bool,
+    pub burst_request: Option<BurstWish>,
+    /// Kubelet has yet to lower one of the pod's CPU limits.
+    pub cpu_limit_is_shrinking: bool,
+    /// Whether the pod's requests became batch resources when it was created.
+    pub batch_conversion: Option<Converted>,
 }
 
 impl Pod {
@@ -74,7 +79,10 @@ impl Pod {
         let qos = requests::qos(spec, status);
         let priority = spec.priority.unwrap_or(0);
         let class = spec.priority_class_name.as_deref();
-        let mut read = Self {
+        let daemon_set = (pod.owner_references().iter())
+            .find(|owner| owner.kind.ends_with("DaemonSet"))
+            .map(|owner| owner.name.clone());
+        Some(Self {
             cgroup_uid: mirror.map_or_else(|| uid.clone(), |own| PodUid(own.clone())),
             uid,
             namespace: pod.namespace().unwrap_or_else(|| "default".into()),
@@ -86,9 +94,10 @@ impl Pod {
             started: status
                 .and_then(|status| status.start_time.as_ref())
                 .map(|time| time.0),
-            daemon_set: (pod.owner_references().iter())
-                .find(|owner| owner.kind.ends_with("DaemonSet"))
-                .map(|owner| owner.name.clone()),
+            is_other_agent: daemon_set
+                .as_ref()
+                .is_some_and(|owner| other_agent::is_other_agent(pod, owner)),
+            daemon_set,
             mirror: mirror.is_some(),
             critical: priority >= CRITICAL_PRIORITY
                 || matches!(
@@ -105,13 +114,10 @@ impl Pod {
             volcano_best_effort: annotated(names::VOLCANO_QOS, "BE"),
             wants_whole_cores: qos == Qos::Guaranteed && requests::has_whole_cores(spec),
             batch: BatchPod::from_api(spec, status),
-        };
-        read.set_other_agent(
-            read.daemon_set
-                .as_ref()
-                .is_some_and(|owner| other_agent::is_other_agent(pod, owner)),
-        );
-        Some(read)
+            burst_request: marks::burst_request(pod.annotations()),
+            cpu_limit_is_shrinking: status.is_some_and(|status| marks::is_shrinking(spec, status)),
+            batch_conversion: marks::batch_conversion(pod.annotations()),
+        })
     }
 
     /// Whether the pod itself is kept out of the idle class.
@@ -134,17 +140,6 @@ impl Pod {
     pub fn memory_request(&self) -> Bytes {
         let batch = self.batch.as_ref().map(|batch| batch.held.memory);
         self.requests.memory.max(batch.unwrap_or_default())
-    }
-
-    /// It is another project's agent, which amplifies or throttles the node.
-    pub fn is_other_agent(&self) -> bool {
-        self.labels.contains_key(OTHER_AGENT)
-    }
-
-    pub fn set_other_agent(&mut self, is_other_agent: bool) {
-        self.labels.remove(OTHER_AGENT);
-        self.labels
-            .extend(is_other_agent.then(|| (OTHER_AGENT.into(), String::new())));
     }
 
     pub fn full_name(&self) -> String {

@@ -7,8 +7,9 @@ mod source;
 
 pub use kind::{Kind, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
 pub use protection::Protection;
+pub(crate) use rules::flattened;
 pub use rules::{
-    Amplification, Balance, Batch, Cause, CpuPressure, Governed, MemoryPressure, NodePolicy,
-    NumaPressure, Origin, Rank, Scope, StopLine, Throttling, Unasked, Victims, Watermarks, live,
+    Amplification, Balance, Batch, Cause, CpuPressure, Defaulted, Governed, MemoryPressure,
+    NodePolicy, NumaPressure, Origin, Rank, Scope, StopLine, Throttling, Victims, Watermarks, live,
 };
 pub use source::Source;

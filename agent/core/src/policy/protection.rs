@@ -1,4 +1,4 @@
-//! What a policy does for single pods. It comes beside the `NodePolicy`, whose fields are released.
+//! What a policy does for single pods.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::{Protection, Source};
 use crate::model::{Bytes, Millicores, PerResource, Ratio, Share};
 
 macro_rules! node_policy {
@@ -14,6 +14,11 @@ macro_rules! node_policy {
         #[serde(default, rename_all = "camelCase")]
         pub struct NodePolicy {
             $(pub $name: Option<Governed<$rule>>,)*
+            /// JSON has these two beside the policy: see [`flattened`].
+            #[serde(skip)]
+            pub balance: Option<Governed<Balance>>,
+            #[serde(skip)]
+            pub protection: Option<Governed<Protection>>,
         }
 
         impl NodePolicy {
@@ -24,7 +29,11 @@ macro_rules! node_policy {
             /// The same rules, all only observed.
             #[must_use]
             pub fn observed(&self) -> Self {
-                Self { $($name: self.$name.clone().map(|it| Governed { observe: true, ..it }),)* }
+                Self {
+                    $($name: self.$name.clone().map(|it| Governed { observe: true, ..it }),)*
+                    balance: self.balance.clone().map(|it| Governed { observe: true, ..it }),
+                    protection: self.protection.clone().map(|it| Governed { observe: true, ..it }),
+                }
             }
         }
     };
@@ -50,7 +59,21 @@ const DEFAULT_STOP_LINE: PerResource<Share> = PerResource {
 };
 
 impl NodePolicy {
-    /// The objects and flags that the rules came from.
+    /// The part that `state.json` holds, which applies from a restart until the API server answers.
+    #[must_use]
+    pub fn stored_part(&self) -> Self {
+        let mut stored = Self {
+            balance: None,
+            protection: None,
+            ..self.clone()
+        };
+        if let Some(throttling) = &mut stored.throttling {
+            throttling.rule.defaulted = Defaulted::default();
+        }
+        stored
+    }
+
+    /// The objects and flags that the rules came from, leaving out balance and protection.
     pub fn sources(&self) -> BTreeSet<&Source> {
         let sources = self.origins().map(|(source, _)| source);
         sources
@@ -239,11 +262,13 @@ pub struct Throttling {
     pub idle_class: bool,
     /// The mean wait for a CPU that online pods may see before the budget tightens.
     pub delay_target: Option<Duration>,
+    #[serde(skip)]
+    pub defaulted: Defaulted,
 }
 
 /// The parts of a [`Throttling`] that are mere defaults, which a node drops where they would harm.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Unasked {
+pub struct Defaulted {
     pub budget: bool,
     pub idle_class: bool,
 }
@@ -362,4 +387,42 @@ pub enum Scope {
     VolcanoBestEffort,
     /// Every pod, lowest QoS class first.
     All,
+}
+
+/// Serializes a [`NodePolicy`] as the three fields `policy`, `balance` and `protection`.
+pub(crate) mod flattened {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Balance, Governed, NodePolicy, Protection};
+
+    #[derive(Default, Serialize, Deserialize)]
+    #[serde(default)]
+    struct Fields {
+        balance: Option<Governed<Balance>>,
+        protection: Option<Governed<Protection>>,
+        policy: NodePolicy,
+    }
+
+    pub(crate) fn serialize<S: Serializer>(
+        policy: &NodePolicy,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let fields = Fields {
+            balance: policy.balance.clone(),
+            protection: policy.protection.clone(),
+            policy: policy.clone(),
+        };
+        fields.serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<NodePolicy, D::Error> {
+        let fields = Fields::deserialize(deserializer)?;
+        Ok(NodePolicy {
+            balance: fields.balance,
+            protection: fields.protection,
+            ..fields.policy
+        })
+    }
 }

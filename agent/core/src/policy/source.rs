@@ -21,14 +21,6 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn of(kind: Kind, namespace: Option<String>, name: String) -> Self {
-        Self::Object {
-            kind,
-            namespace,
-            name,
-        }
-    }
-
     /// Returns the kind, namespace and name, if the source is an object.
     pub fn object(&self) -> Option<(Kind, Option<&str>, &str)> {
         match self {
@@ -39,10 +31,6 @@ impl Source {
             } => Some((*kind, namespace.as_deref(), name)),
             Self::Flag(_) | Self::Default => None,
         }
-    }
-
-    pub fn is_balance(&self) -> bool {
-        matches!(self.object(), Some((Kind::BalancePolicy, ..)))
     }
 }
 

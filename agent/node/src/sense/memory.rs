@@ -7,7 +7,7 @@ use procfs::{Current, Meminfo};
 use super::{Sensor, now, zones};
 use crate::cgroup::{Cgroup, Tree};
 use plimsoll_core::{
-    decide::{CYCLE, Cache, Confinements, MemorySignal, NumaNode, PodMemory, PodsMemory, Usage},
+    decide::{CYCLE, Cache, Confinements, MemorySample, NumaNode, PodMemory, PodsMemory, Usage},
     model::Bytes,
 };
 
@@ -38,13 +38,13 @@ impl Sensor {
         (now().since(at) < CYCLE).then_some(held)
     }
 
-    pub fn memory_signal(&mut self) -> Option<MemorySignal> {
+    pub fn memory_sample(&mut self) -> Option<MemorySample> {
         let (mounts, kubepods) = (&self.tree.mounts, &self.tree.kubepods);
         let direct = self.totals.map_or(0, |totals| totals.direct_stall_ns);
         let stalling = std::mem::replace(&mut self.direct_stall_seen, direct) != direct;
         let held = mounts.memory(kubepods).ok()?.held;
         self.held_memory = Some((now(), held));
-        Some(MemorySignal {
+        Some(MemorySample {
             now: now(),
             available: Bytes(Meminfo::current().ok()?.mem_available?),
             pods: held,
@@ -60,6 +60,7 @@ impl Sensor {
             } else {
                 Vec::new()
             },
+            ..MemorySample::default()
         })
     }
 

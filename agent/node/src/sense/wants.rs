@@ -21,7 +21,7 @@ impl Sensor {
                 Input::Cpu(news, self.online_delay(target))
             }
             Want::Memory => {
-                let signal = self.memory_signal()?;
+                let signal = self.memory_sample()?;
                 let confinements = self.confinements(&signal.numa);
                 Input::Memory(signal, confinements)
             }

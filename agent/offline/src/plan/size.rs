@@ -13,7 +13,7 @@ use super::{
     reservation::{Machine, Profile, Split},
 };
 use plimsoll_core::model::{
-    Bytes, Millicores, Node, Resource, Resources, Size, huge_pages, names::BATCH, quantity,
+    Bytes, Millicores, Node, Resource, Resources, Size, names::BATCH, quantity,
 };
 use plimsoll_policy::Document;
 
@@ -56,8 +56,11 @@ impl RealNode {
             name: node.metadata.name.clone().unwrap_or_default(),
             labels: node.metadata.labels.clone().unwrap_or_default(),
             size: known.as_ref().map(|it| it.real),
-            max_pods: known.and_then(|it| it.max_pods),
-            huge_pages: huge_pages(node),
+            max_pods: known.as_ref().and_then(|known| known.max_pods),
+            huge_pages: known
+                .as_ref()
+                .map(|known| known.huge_pages)
+                .unwrap_or_default(),
             extended: all
                 .filter_map(|(name, amount)| {
                     Some((name, quantity::count(&amount.0).ok().filter(|it| *it > 0)?))

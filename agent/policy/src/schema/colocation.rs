@@ -12,7 +12,7 @@ use super::{Policy, protection};
 use crate::{Settings, Target, findings::Findings, selector::LabelSelector};
 use plimsoll_core::{
     model::{Millicores, PerResource, Share, quantity},
-    policy::{Batch, Kind, Protection, Throttling, Unasked, Watermarks},
+    policy::{Batch, Defaulted, Kind, Protection, Throttling, Watermarks},
 };
 
 pub(super) const THRESHOLD_PERCENT: f64 = 80.0;
@@ -98,7 +98,7 @@ struct BatchShares {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Rules {
     pub throttling: Option<Throttling>,
-    pub unasked: Unasked,
+
     pub batch: Option<Batch>,
     pub watermarks: Option<Watermarks>,
 }
@@ -110,7 +110,6 @@ impl Rules {
             throttling,
             batch,
             watermarks,
-            unasked: _,
         } = &self;
         (throttling.is_some() || batch.is_some() || watermarks.is_some()).then_some(self)
     }
@@ -143,13 +142,9 @@ impl Policy for Colocation {
             slow_pods: spec.slow_pods.and_then(|it| it.read(findings)),
         };
         let cpu = spec.cpu.unwrap_or_default();
-        let unasked = Unasked {
-            budget: cpu.fixed_budget.is_none() && cpu.threshold_percent.is_none(),
-            idle_class: cpu.idle_class.is_none(),
-        };
+
         let rules = Rules {
             throttling: cpu.read(findings),
-            unasked,
             batch: spec.batch.and_then(|batch| batch.read(findings)),
             watermarks: None,
         };
@@ -193,6 +188,10 @@ impl Cpu {
         let jitter = self.jitter_percent.unwrap_or(JITTER_PERCENT);
         let recovery = self.recovery_percent.unwrap_or(RECOVERY_PERCENT);
         let recovery = findings.within("spec.cpu.recoveryPercent", recovery, 1.0..=1000.0);
+        let defaulted = Defaulted {
+            budget: self.fixed_budget.is_none() && self.threshold_percent.is_none(),
+            idle_class: self.idle_class.is_none(),
+        };
         let throttling = Throttling {
             threshold: self.fixed_budget.unwrap_or(true).then_some(threshold),
             jitter: findings.percent("spec.cpu.jitterPercent", jitter, 0.0),
@@ -200,6 +199,7 @@ impl Cpu {
             floor: self.floor.and_then(|value| floor(&value, findings)),
             idle_class: self.idle_class.unwrap_or(true),
             delay_target: self.latency_guard.unwrap_or_default().read(findings),
+            defaulted,
         };
         self.enabled.unwrap_or(true).then_some(throttling)
     }

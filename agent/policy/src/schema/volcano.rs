@@ -18,7 +18,7 @@ use crate::{
 };
 use plimsoll_core::{
     model::{PerResource, Resource, Share},
-    policy::{Batch, Kind, Protection, Throttling, Watermarks, protection::Bursting},
+    policy::{Batch, Defaulted, Kind, Protection, Throttling, Watermarks, protection::Bursting},
 };
 
 const PATH: &str = "data.colocation-config";
@@ -133,7 +133,6 @@ impl Volcano {
 
         let mut findings = Findings::default();
         let rules = Rules {
-            unasked: Default::default(),
             throttling: sections.throttling.as_ref().and_then(throttling),
             batch: oversubscribed
                 .then(|| node_batch(types, target, &mut findings))
@@ -219,6 +218,7 @@ fn throttling(section: &ThrottlingSection) -> Option<Throttling> {
         floor: None,
         idle_class: true,
         delay_target: Some(DELAY_TARGET),
+        defaulted: Defaulted::default(),
     })
 }
 

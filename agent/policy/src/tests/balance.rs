@@ -16,7 +16,7 @@ fn winner(set: &PolicySet) -> Option<Governed<Balance>> {
         labels: &labels,
         annotations: &BTreeMap::new(),
     };
-    set.resolve_all(&target, Default::default()).balance
+    set.resolve(&target, Default::default()).policy.balance
 }
 
 #[test]

@@ -17,6 +17,10 @@ fn an_empty_policy_throttles_every_node() {
         floor: None,
         idle_class: true,
         delay_target: Some(Duration::from_millis(2)),
+        defaulted: Defaulted {
+            budget: true,
+            idle_class: true,
+        },
     };
     assert_eq!(policy.throttling.unwrap().rule, expected);
     assert_eq!(policy.batch, None);
@@ -41,6 +45,7 @@ fn every_field_reaches_the_rule() {
         floor: Some(Millicores(1000)),
         idle_class: false,
         delay_target: Some(Duration::from_micros(500)),
+        defaulted: Defaulted::default(),
     };
     assert_eq!(policy.throttling.unwrap().rule, expected);
     assert_eq!(policy.batch.unwrap().rule.share, shares(Some(0.6), None));

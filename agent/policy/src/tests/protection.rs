@@ -6,14 +6,14 @@ fn cop(spec: Value) -> Value {
     object(Kind::ColocationPolicy, "own", 0, spec)
 }
 
-fn resolved(objects: &[Value]) -> Resolved {
+fn resolved(objects: &[Value]) -> NodePolicy {
     let none = BTreeMap::new();
     let target = Target::Node {
         name: "a",
         labels: &none,
         annotations: &none,
     };
-    set_of(objects).resolve_all(&target, Default::default())
+    set_of(objects).resolve(&target, Default::default()).policy
 }
 
 #[test]
@@ -111,6 +111,6 @@ fn volcanos_burst_needs_no_label_and_displaces_no_policy() {
         annotated(cop(json!({})), OBSERVE_ANNOTATION, "true"),
     ]);
     assert_eq!(winner(&both.protection), Some(VOLCANO_CONFIG_MAP));
-    assert_eq!(winner(&both.policy.throttling), Some("own"));
+    assert_eq!(winner(&both.throttling), Some("own"));
     assert_eq!(resolved(&[map, cop(json!({}))]).protection, None);
 }

@@ -37,7 +37,12 @@ fn the_examples_are_valid_and_govern_their_pool_alone() {
     let policy = node(&set, &[POOL]).policy;
     assert!(policy.amplification.is_some() && policy.stop_line.is_some());
     assert!(policy.throttling.is_some() && policy.batch.is_some() && policy.cpu_pressure.is_some());
-    assert_eq!(resolve(&set, &Target::Standalone).policy, policy);
+    // A machine outside any cluster has no other node to balance with.
+    let standalone = NodePolicy {
+        balance: None,
+        ..policy
+    };
+    assert_eq!(resolve(&set, &Target::Standalone).policy, standalone);
     assert_eq!(node(&set, &[]), Resolution::default());
 }
 

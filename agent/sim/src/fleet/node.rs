@@ -50,6 +50,7 @@ impl Member {
         }));
         let policy = NodePolicy {
             watermarks,
+            balance: balance.map(governed),
             ..NodePolicy::default()
         };
         Self {
@@ -64,7 +65,7 @@ impl Member {
             changed: true,
             rules: Rules {
                 policy,
-                balance: balance.map(governed),
+
                 ..Rules::default()
             },
             runtime: Duration::ZERO,

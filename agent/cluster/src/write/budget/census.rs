@@ -71,8 +71,7 @@ pub(super) async fn replicas(client: &Client, pod: &Pod) -> Result<usize> {
             }
         }
     }
-    let is_shared =
-        |key: &String| !key.contains(' ') && !PER_POD.iter().any(|it| key.ends_with(it));
+    let is_shared = |key: &String| !PER_POD.iter().any(|it| key.ends_with(it));
     let labels = pod
         .labels
         .clone()

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Moment, Taint},
-    policy::{Balance, Governed, NodePolicy},
+    policy::NodePolicy,
 };
 
 /// One node's part in it.
@@ -29,9 +29,10 @@ impl Balancer {
     pub(super) fn step(
         &mut self,
         (facts, policy): (&Facts, &NodePolicy),
-        balance: Option<&Governed<Balance>>,
+
         last_eviction: Option<Moment>,
     ) -> (Option<Call>, Option<EvictionOrder>) {
+        let balance = policy.balance.as_ref();
         let Some(balance) = balance.filter(|_| !facts.snapshot.node.paused()) else {
             *self = Self::default();
             return (None, None);

@@ -118,18 +118,12 @@ fn floor(real: Millicores, rule: &Throttling) -> Millicores {
 }
 
 impl Throttle {
-    /// Carries on from a quota that an earlier run left in the cgroup.
-    pub fn resuming(found: Option<Millicores>) -> Self {
+    /// Carries on from the quota that an earlier run left in the cgroup, if any.
+    pub fn new(machine: Machine, leftover: Option<Millicores>) -> Self {
         Self {
-            quota: found.map_or(Quota::Unknown, Quota::Limited),
-            ..Self::default()
-        }
-    }
-
-    pub fn on(self, machine: Machine) -> Self {
-        Self {
+            quota: leftover.map_or(Quota::Unknown, Quota::Limited),
             demand: Demand::on(machine),
-            ..self
+            ..Self::default()
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
         budget::standing::Grant,
         cpu::{machine::Machine, throttle::Quota},
         input::{
-            BurstOutcome, Cache, Confinements, Leftover, MemorySignal, News, NodeReading, PodList,
+            BurstOutcome, Cache, Confinements, Leftover, MemorySample, News, NodeReading, PodList,
             PodTimes, PodUse, PodsMemory, View,
         },
         pods::burst::Bursts,
@@ -53,7 +53,7 @@ pub enum Input {
     RootIdles(bool),
     /// With the online pods' mean wait, if it was asked for.
     Cpu(News, Option<Duration>),
-    Memory(MemorySignal, Confinements),
+    Memory(MemorySample, Confinements),
     Held(PodsMemory),
     Node(NodeReading),
     Pods(Vec<PodUse>),

@@ -37,9 +37,9 @@ use super::{
         enforcement::FailureReports,
         throttle::{QuotaDecision, Throttle},
     },
-    input::{Leftover, View, pressed},
+    input::{Leftover, NodeMemory, View, pressed},
     pods::Protector,
-    pressure::{eviction::EvictionOutcome, memory::Look, memory_room::NodeMemory},
+    pressure::eviction::EvictionOutcome,
     reason::{Action, Topic},
     size::history::History,
 };
@@ -118,7 +118,8 @@ impl Governor {
             Input::View(view) => self.next_view = Some(view),
             Input::History(workload, series) => self.reviewer.predictor.learn(&workload, &series),
             Input::Opened(machine, quota) => {
-                (self.throttle, self.machine) = (Throttle::resuming(quota).on(machine), machine);
+                self.throttle = Throttle::new(machine, quota);
+                self.machine = machine;
                 (self.survey, self.lost) = (Survey::default(), false);
             }
             Input::Lost(why) if !self.lost => {
@@ -147,15 +148,10 @@ impl Governor {
                 }
             }
             Input::Cpu(news, delay) => (self.turn.news, self.turn.delay) = (news, delay),
-            Input::Memory(signal, confinements) => {
-                let pressed = pressed(&signal.numa, &confinements);
-                let node = self.view.as_deref().map(NodeMemory::of).unwrap_or_default();
-                self.turn.look = Some(Look {
-                    signal,
-                    node,
-                    pods: None,
-                    pressed,
-                });
+            Input::Memory(mut sample, confinements) => {
+                sample.pressed = pressed(&sample.numa, &confinements);
+                sample.node = self.view.as_deref().map(NodeMemory::of).unwrap_or_default();
+                self.turn.memory = Some(sample);
             }
             Input::Held(pods) => {
                 self.reviewer.growth.observe(&pods, clock.now);
@@ -170,7 +166,7 @@ impl Governor {
             }
             Input::Node(reading) => self.turn.node = reading,
             Input::Pods(pods) => {
-                if let Some((snapshot, _)) = &mut self.turn.known {
+                if let Some(snapshot) = &mut self.turn.snapshot {
                     snapshot.pods = pods;
                 }
             }

@@ -7,10 +7,10 @@ use super::{
 use crate::{
     decide::{
         cpu::machine::Machine,
-        input::{PodList, View},
+        input::{Permissions, PodList, View},
     },
     model::{Moment, PerResource, Qos},
-    policy::{Balance, Governed, NodePolicy, Protection, live},
+    policy::{Governed, NodePolicy, Protection, live},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,14 +28,12 @@ pub enum Mode {
 pub(super) struct Permit {
     /// The view's policy, turned to observing where the agent may not act.
     pub policy: NodePolicy,
-    pub balance: Option<Governed<Balance>>,
-    pub protection: Option<Governed<Protection>>,
+
     /// What else amplifies or throttles the node.
     pub other_agent: Option<String>,
     /// Another Plimsoll agent governs the cgroups, and with them the Node and the state folder.
     pub displaced: bool,
-    pub hands_off: bool,
-    pub owns_all_taints: bool,
+    pub permissions: Permissions,
     /// No policy amplifies the node, whose pods do not fit its real size yet.
     pub is_draining: bool,
     /// The policy has rules that have ended, and stay only because the node is draining.
@@ -56,11 +54,15 @@ impl Permit {
         let (pods, released) = (view.pods.watched(), view.node.released());
         let foreign = pods
             .iter()
-            .find(|pod| pod.is_other_agent())
+            .find(|pod| pod.is_other_agent)
             .map(|pod| pod.full_name());
         if mode == Mode::Agentless {
             return Self {
-                owns_all_taints: foreign.is_none(),
+                permissions: Permissions {
+                    hands_off: false,
+                    size_is_contested: view.node.is_echoed(),
+                    owns_all_taints: foreign.is_none(),
+                },
                 ..Self::default()
             };
         }
@@ -68,7 +70,7 @@ impl Permit {
             .node
             .is_echoed()
             .then(|| "another project's webhook".into()));
-        let acts = view.rules.policy.acts() || live(&view.rules.protection).is_some();
+        let acts = view.rules.policy.acts() || live(&view.rules.policy.protection).is_some();
         let claims = foreign.is_none() && (released || (mode != Mode::DryRun && acts));
         let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
         let hands_off = (mode == Mode::DryRun && !released) || other_agent.is_some();
@@ -77,13 +79,15 @@ impl Permit {
             (_, true) => view.rules.policy.observed(),
             _ => view.rules.policy.clone(),
         };
-        let balance = permitted(&view.rules.balance, released, hands_off);
-        let protection = permitted(&view.rules.protection, released, hands_off);
+        let throttling = policy.throttling.as_ref();
+        let defaulted = throttling
+            .map(|throttling| throttling.rule.defaulted)
+            .unwrap_or_default();
         let root_allowed = !pods
             .iter()
             .any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
         // A binding quota lengthens the online tail unless the root is idle.
-        let harms = view.rules.unasked.budget && !(machine.idles_root && root_allowed);
+        let harms = defaulted.budget && !(machine.idles_root && root_allowed);
         let rule = policy
             .throttling
             .as_mut()
@@ -95,18 +99,19 @@ impl Permit {
             root_allowed,
             batch: live(&policy.batch).is_some(),
         });
-        let owns_all_taints = released && !hands_off;
+        let permissions = Permissions {
+            hands_off,
+            size_is_contested: displaced || view.node.is_echoed(),
+            owns_all_taints: released && !hands_off,
+        };
         Self {
             policy,
-            balance,
-            protection,
             other_agent,
             displaced,
-            hands_off,
-            owns_all_taints,
+            permissions,
             claims,
             drops_budget,
-            idles_only_under_quota: drops_budget && view.rules.unasked.idle_class,
+            idles_only_under_quota: drops_budget && defaulted.idle_class,
             class,
             ..Self::default()
         }
@@ -138,18 +143,7 @@ impl Permit {
 
     /// One of the rules for single pods, if it is on.
     pub fn protects<R>(&self, rule: impl Fn(&Protection) -> Option<R>) -> Option<Governed<R>> {
-        let whole = self.protection.as_ref()?;
+        let whole = self.policy.protection.as_ref()?;
         rule(&whole.rule).map(|rule| whole.part(rule))
     }
-}
-
-fn permitted<R: Clone>(
-    rule: &Option<Governed<R>>,
-    released: bool,
-    hands_off: bool,
-) -> Option<Governed<R>> {
-    rule.clone().filter(|_| !released).map(|it| Governed {
-        observe: it.observe || hands_off,
-        ..it
-    })
 }

@@ -52,7 +52,7 @@ impl Governor {
     }
 
     pub(super) fn ask_for_times(&mut self) {
-        let Some((snapshot, _)) = self.turn.known.as_ref().filter(|_| self.turn.ends_cycle) else {
+        let Some(snapshot) = self.turn.snapshot.as_ref().filter(|_| self.turn.ends_cycle) else {
             return;
         };
         let tainted = self
@@ -74,7 +74,7 @@ impl Governor {
         };
         let (permit, mut notes) = (&self.permit, Vec::new());
         // With no policy the agent writes nothing, Events included.
-        let is_governed = permit.protection.is_some() || !permit.policy.sources().is_empty();
+        let is_governed = permit.policy.protection.is_some() || !permit.policy.sources().is_empty();
         let slow = permit
             .protects(|it| it.slow_pods)
             .map(|it| it.rule)

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{Governor, decisions::Decisions, status::Settled};
 use crate::{
     decide::{
-        input::{CYCLE, Circumstances, Snapshot},
+        input::{CYCLE, Snapshot},
         pressure::eviction::EvictionOrder,
         size::{
             history::{History, Slot},
@@ -69,17 +69,12 @@ impl Governor {
         snapshot: &mut Snapshot,
         policy: &NodePolicy,
     ) -> (BTreeSet<Taint>, Option<EvictionOrder>) {
-        let (circumstances, mut out) = (Circumstances::default(), Decisions::default());
+        let mut out = Decisions::default();
         snapshot.best_effort_is_held_back = live(&policy.throttling).is_some();
         for _ in 0..CYCLES {
             snapshot.now = snapshot.now + CYCLE;
-            self.reviewer.judge(
-                (snapshot, &circumstances),
-                policy,
-                None,
-                Vec::new(),
-                &mut out,
-            );
+            self.reviewer
+                .judge(snapshot, policy, None, Vec::new(), &mut out);
             if let Some(order) = &out.eviction {
                 self.reviewer.evicted(order.cause, snapshot.now);
                 break;

@@ -4,7 +4,7 @@ use super::{decisions::Decisions, observed::ObservedTotals};
 use crate::{
     decide::{
         balance::Balancer,
-        input::{Circumstances, Snapshot},
+        input::{Permissions, Snapshot},
         pressure::{
             PressureRules,
             eviction::{EvictionOutcome, Evictions},
@@ -21,7 +21,7 @@ use crate::{
 #[derive(Default)]
 pub struct Reviewer {
     pub predictor: Predictor,
-    pub trial: ObservedTotals,
+    pub observed_totals: ObservedTotals,
     pub(in crate::decide) sizer: Sizer,
     pub rules: PressureRules,
     pub evictions: Evictions,
@@ -31,43 +31,46 @@ pub struct Reviewer {
 }
 
 impl Reviewer {
-    pub fn review_in(
+    pub fn review(
         &mut self,
-        circumstances: &Circumstances,
         snapshot: &Snapshot,
         policy: &NodePolicy,
+        permissions: Permissions,
     ) -> Decisions {
         let all = Taint::ALL
             .into_iter()
-            .filter(|_| circumstances.owns_all_taints);
+            .filter(|_| permissions.owns_all_taints);
         self.taints
             .claim(snapshot, all.chain(self.rules.taints(policy)));
-        let (known, mut notes) = ((snapshot, circumstances), Vec::new());
-        let (node, amplification, holds) =
-            self.sizer
-                .step(known, policy, &mut self.predictor, &mut notes);
+        let mut notes = Vec::new();
+        let (node, amplification, holds) = self.sizer.step(
+            snapshot,
+            policy,
+            permissions,
+            &mut self.predictor,
+            &mut notes,
+        );
         let mut out = Decisions {
             node,
             amplification,
             notes,
             ..Decisions::default()
         };
-        self.judge(known, policy, None, holds, &mut out);
-        self.trial.step(snapshot, policy, &out);
+        self.judge(snapshot, policy, None, holds, &mut out);
+        self.observed_totals.step(snapshot, policy, &out);
         out
     }
 
     /// Adds the answer to sudden memory pressure to the last review's decisions.
     pub fn react(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &mut Decisions) {
-        let known = (snapshot, &Circumstances::default());
         self.judge(
-            known,
+            snapshot,
             policy,
             Some(Taint::MemoryPressure),
             Vec::new(),
             decisions,
         );
-        self.trial.count_evictions(decisions);
+        self.observed_totals.count_evictions(decisions);
     }
 
     /// For an eviction that has happened: it starts the cooldown, and is expected to help.
@@ -77,14 +80,7 @@ impl Reviewer {
 
     pub(super) fn judge(
         &mut self,
-        (
-            snapshot,
-            Circumstances {
-                confinements,
-                balance,
-                ..
-            },
-        ): (&Snapshot, &Circumstances),
+        snapshot: &Snapshot,
         policy: &NodePolicy,
         only: Option<Taint>,
         holds: Vec<Call>,
@@ -93,7 +89,6 @@ impl Reviewer {
         let throttled = snapshot.best_effort_is_held_back;
         let facts = Facts {
             snapshot,
-            confinements,
             throttled,
             load: snapshot.load(),
         };
@@ -103,7 +98,7 @@ impl Reviewer {
                 .judge((&facts, policy), only, &mut self.evictions, &mut notes);
         if only.is_none() {
             let last = self.evictions.last();
-            let (busy, to_move) = self.balancer.step((&facts, policy), balance.as_ref(), last);
+            let (busy, to_move) = self.balancer.step((&facts, policy), last);
             calls.extend(busy);
             order = order.or(to_move);
         }

@@ -22,10 +22,8 @@ pub struct State {
     pub policy: NodePolicy,
     pub real: Option<Size>,
     /// The last good version of each policy object.
+    #[serde(flatten, with = "last_good")]
     pub last_good: Vec<(Source, String)>,
-    /// The same of `BalancePolicy`, apart, since the first release could not read that kind.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub last_good_balance: Vec<(Source, String)>,
     /// Whether the cgroups may hold a quota or an idle class of Plimsoll's.
     pub in_force: bool,
     /// The last accepted eviction for each cause.
@@ -34,7 +32,8 @@ pub struct State {
     pub halted: BTreeMap<Cause, Timestamp>,
     /// The taints that the agent has set. Absent: those of the policy's live rules.
     pub taints: Option<BTreeSet<Taint>>,
-    pub trial: ObservedTotals,
+    #[serde(rename = "trial")]
+    pub observed_totals: ObservedTotals,
 }
 
 impl State {
@@ -46,7 +45,7 @@ impl State {
             status: self.real?,
             ..Node::default()
         };
-        let (policy, last_good) = (self.policy.clone(), self.remembered());
+        let (policy, last_good) = (self.policy.clone(), self.last_good.clone());
         let rules = Rules {
             policy,
             last_good,
@@ -59,16 +58,11 @@ impl State {
         })
     }
 
-    /// The last good version of every policy object.
-    pub fn remembered(&self) -> Vec<(Source, String)> {
-        [&self.last_good[..], &self.last_good_balance].concat()
-    }
-
     pub(super) fn resume(&self, history: History, now: Moment, wall: Timestamp) -> Reviewer {
-        let (predictor, trial) = (Predictor::new(history), self.trial);
+        let (predictor, observed_totals) = (Predictor::new(history), self.observed_totals);
         let mut reviewer = Reviewer {
             predictor,
-            trial,
+            observed_totals,
             ..Reviewer::default()
         };
         let governed = reviewer.rules.taints(&self.policy).collect();
@@ -83,5 +77,39 @@ impl State {
             reviewer.evictions.futility.halt(*cause, now, ago(time));
         }
         reviewer
+    }
+}
+
+/// The stored form of [`State::last_good`].
+mod last_good {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::policy::Source;
+
+    #[derive(Default, Serialize, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Fields {
+        last_good: Vec<(Source, String)>,
+        /// Some stored files list the `BalancePolicy` objects apart.
+        #[serde(skip_serializing)]
+        last_good_balance: Vec<(Source, String)>,
+    }
+
+    pub(super) fn serialize<S: Serializer>(
+        versions: &[(Source, String)],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let fields = Fields {
+            last_good: versions.to_vec(),
+            ..Fields::default()
+        };
+        fields.serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<(Source, String)>, D::Error> {
+        let fields = Fields::deserialize(deserializer)?;
+        Ok([fields.last_good, fields.last_good_balance].concat())
     }
 }

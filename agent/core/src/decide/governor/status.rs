@@ -17,7 +17,7 @@ use crate::{
         size::{amplify::Breakdown, predict::Predictions},
     },
     model::{Amount, Bytes, Millicores, PerResource, Resources, Size, Taint, Workload},
-    policy::{Balance, Cause, Governed, NodePolicy, Protection},
+    policy::{Cause, NodePolicy},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,9 +30,9 @@ pub struct Status {
     pub halted: BTreeMap<Cause, Timestamp>,
     /// An eviction that waits for the budget.
     pub waiting: Option<Waiting>,
-    pub balance: Option<Governed<Balance>>,
+
     pub heat: Option<Heat>,
-    pub protection: Option<Governed<Protection>>,
+
     pub protected: PodsStatus,
     #[serde(rename = "trial")]
     pub observed: ObservedTotals,
@@ -43,6 +43,7 @@ pub struct Status {
     pub paused: bool,
     #[serde(rename = "rival")]
     pub other_agent: Option<String>,
+    #[serde(flatten, with = "crate::policy::flattened")]
     pub policy: NodePolicy,
     pub policy_errors: Vec<String>,
     pub usage: Usage,
@@ -106,11 +107,11 @@ impl Governor {
             leftover: self.leftover,
             halted: self.state.halted.clone(),
             waiting: self.standing.waiting(self.clock.now).cloned(),
-            balance: self.permit.balance.clone(),
+
             heat: reviewer.balancer.heat.clone(),
-            protection: self.permit.protection.clone(),
+
             protected: self.protector.status(self.view()),
-            observed: reviewer.trial,
+            observed: reviewer.observed_totals,
             real: node.map(|node| node.real),
             published: node.map(|node| node.status),
             admitted: node.is_none_or(|node| node.is_as_published()),

@@ -4,15 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     messages::{Clock, NodeWant, Want},
-    permit::Permit,
     review::Reviewer,
 };
 use crate::{
     decide::{
         cpu::{late::LateRuntime, steal::Steal},
         input::{
-            CYCLE, Circumstances, News, NodeReading, PodList, PodUse, PodsMemory, Runtimes,
-            Snapshot, Usage, View, pressed,
+            CYCLE, News, NodeReading, PodList, PodUse, PodsMemory, Runtimes, Snapshot, Usage, View,
+            pressed,
         },
         pressure::rule::Need,
     },
@@ -121,10 +120,10 @@ pub(super) fn want_of_node(
 pub(super) fn snapshot(
     Clock { now, wall }: Clock,
     view: &View,
-    permit: &Permit,
+
     (usage, node_cpu): (Usage, Option<Millicores>),
     read: NodeReading,
-) -> (Snapshot, Circumstances) {
+) -> Snapshot {
     let NodeReading {
         numa,
         swapped,
@@ -150,6 +149,10 @@ pub(super) fn snapshot(
         nominated,
         usage,
         numa,
+        swapped,
+        memory_is_protected: read.memory_is_protected,
+        confinements,
+        rejection: view.rejection.clone(),
         ..Snapshot::default()
     };
     (snapshot.node_cpu, snapshot.load_average) = (node_cpu, node_cpu.and(read.load_average));
@@ -157,34 +160,11 @@ pub(super) fn snapshot(
     let is_shared = pinned.iter().any(|(pod, _)| !snapshot.is_young(pod));
     snapshot.static_cpu_manager =
         pinned.iter().any(|each| each.1) || (view.node.static_cpu_manager() && !is_shared);
-    let (
-        &Permit {
-            hands_off,
-            owns_all_taints,
-            ..
-        },
-        rejection,
-    ) = (permit, view.rejection.clone());
-    let balance = permit.balance.clone();
-    let circumstances = Circumstances {
-        hands_off,
-        size_is_contested: permit.displaced || view.node.is_echoed(),
-        owns_all_taints,
-        swapped,
-        memory_is_protected: read.memory_is_protected,
-        confinements,
-        rejection,
-        balance,
-    };
-    (snapshot, circumstances)
+    snapshot
 }
 
 /// A pod's memory is costly to read, so it is asked for only where a decision may need it.
-pub(super) fn want_of_pods(
-    (snapshot, circumstances): &(Snapshot, Circumstances),
-    policy: &NodePolicy,
-    reviewer: &Reviewer,
-) -> Want {
+pub(super) fn want_of_pods(snapshot: &Snapshot, policy: &NodePolicy, reviewer: &Reviewer) -> Want {
     let amplified = policy.amplification.is_some();
     let all = reviewer.rules.need(Need::PodMemory, policy)
         || reviewer.balancer.moves.needs_pod_memory()
@@ -196,7 +176,7 @@ pub(super) fn want_of_pods(
     let marked = |pod: &Arc<Pod>| (pod.clone(), all || (amplified && is_set_apart(pod)));
     Want::Pods {
         pods: snapshot.pods.iter().map(|each| marked(&each.pod)).collect(),
-        by_numa: !pressed(&snapshot.numa, &circumstances.confinements).is_empty(),
+        by_numa: !pressed(&snapshot.numa, &snapshot.confinements).is_empty(),
     }
 }
 

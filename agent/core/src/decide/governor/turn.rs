@@ -17,11 +17,11 @@ use crate::{
     decide::{
         budget::standing::Next,
         cpu::{enforcement::QuotaFailure, throttle::CpuSignal},
-        input::{Cache, Circumstances, News, NodeReading, PodList, PodTimes, PodsMemory, Snapshot},
-        pressure::{eviction::EvictionOrder, memory::Look, rule::Need},
+        input::{Cache, MemorySample, News, NodeReading, PodList, PodTimes, PodsMemory, Snapshot},
+        pressure::{eviction::EvictionOrder, rule::Need},
         reason::{Action, Note, Topic},
     },
-    model::{Moment, Pod, Qos, Taint},
+    model::{Moment, Pod, Qos},
     policy::live,
 };
 
@@ -70,12 +70,12 @@ pub(super) struct Turn {
     pub contested: bool,
     pub news: News,
     pub delay: Option<Duration>,
-    pub look: Option<Look>,
+    pub memory: Option<MemorySample>,
     pub held: Option<PodsMemory>,
     pub cache: Option<Cache>,
     pub times: Option<Vec<(Arc<Pod>, PodTimes)>>,
     pub node: NodeReading,
-    pub known: Option<(Snapshot, Circumstances)>,
+    pub snapshot: Option<Snapshot>,
     pub again_at: Option<Moment>,
 }
 
@@ -128,8 +128,12 @@ impl Governor {
             };
             self.note(Action::Release, message.into());
             // Beside another agent, what the cgroups hold is that one's.
-            self.outputs
-                .extend(self.permit.owns_all_taints.then_some(Output::Scrub));
+            self.outputs.extend(
+                self.permit
+                    .permissions
+                    .owns_all_taints
+                    .then_some(Output::Scrub),
+            );
         }
     }
 
@@ -293,9 +297,9 @@ impl Governor {
                 && self.survey.cycle_is_over(self.clock.now));
 
         let mut watchers = self.reviewer.rules.memory_watchers(policy);
-        let look = self.turn.look.as_ref();
+        let sample = self.turn.memory.as_ref();
         let is_wanted =
-            look.is_some_and(|look| watchers.any(|(it, rule)| it.wants_pods(look, rule)));
+            sample.is_some_and(|sample| watchers.any(|(it, rule)| it.wants_pods(sample, rule)));
         drop(watchers);
 
         if is_wanted || (self.turn.ticks && follows_growth && sample_is_due) {
@@ -307,12 +311,16 @@ impl Governor {
         if !self.looks_at_memory() {
             return;
         }
-        let pods = self.turn.held.take();
-        let look = self.turn.look.take().map(|look| Look { pods, ..look });
+        let by_pod = self.turn.held.take();
+        let sample = self
+            .turn
+            .memory
+            .take()
+            .map(|sample| MemorySample { by_pod, ..sample });
 
         let mut is_alarmed = false;
         for (watcher, rule) in self.reviewer.rules.memory_watchers(&self.permit.policy) {
-            watcher.observe(look.clone(), rule);
+            watcher.observe(sample.clone(), rule);
             is_alarmed |= watcher.alarmed;
         }
 
@@ -350,24 +358,18 @@ impl Governor {
         let Some(view) = self.view.as_ref().filter(|it| it.pods != PodList::Unknown) else {
             return;
         };
-        let mut known = survey::snapshot(
-            self.clock,
-            view,
-            &self.permit,
-            usage,
-            take(&mut self.turn.node),
-        );
-        known.0.best_effort_is_held_back = self.leaves_best_effort_out_of_load();
+        let mut snapshot = survey::snapshot(self.clock, view, usage, take(&mut self.turn.node));
+        snapshot.best_effort_is_held_back = self.leaves_best_effort_out_of_load();
         self.ask(survey::want_of_pods(
-            &known,
+            &snapshot,
             &self.permit.policy,
             &self.reviewer,
         ));
-        self.turn.known = Some(known);
+        self.turn.snapshot = Some(snapshot);
     }
 
     fn review(&mut self) {
-        let Some((mut snapshot, circumstances)) = self.turn.known.take() else {
+        let Some(mut snapshot) = self.turn.snapshot.take() else {
             return;
         };
         self.reviewer
@@ -379,7 +381,9 @@ impl Governor {
                 self.reviewer.react(&snapshot, policy, &mut last);
                 last
             }
-            None => self.reviewer.review_in(&circumstances, &snapshot, policy),
+            None => self
+                .reviewer
+                .review(&snapshot, policy, self.permit.permissions),
         };
         let since = |cause| {
             (
@@ -530,7 +534,8 @@ impl Governor {
 
     /// Saves what changes in every cycle.
     fn checkpoint(&mut self) {
-        (self.checkpoint, self.state.trial) = (self.clock.now, self.reviewer.trial);
+        (self.checkpoint, self.state.observed_totals) =
+            (self.clock.now, self.reviewer.observed_totals);
         let history =
             Some(self.reviewer.predictor.shared_history()).filter(|_| !self.permit.displaced);
         self.outputs.extend(history.map(Output::SaveHistory));
@@ -540,25 +545,12 @@ impl Governor {
         let Some(view) = self.view.as_ref().filter(|_| !self.permit.displaced) else {
             return;
         };
-        let (last_good_balance, last_good) = view
-            .rules
-            .last_good
-            .iter()
-            .cloned()
-            .partition(|each| each.0.is_balance());
-        // The busy taint is always Plimsoll's, and the first release could not read its name.
-        let taints = self
-            .reviewer
-            .taints
-            .own()
-            .into_iter()
-            .filter(|it| *it != Taint::Busy);
+
         let mut state = State {
-            policy: self.permit.policy.clone(),
+            policy: self.permit.policy.stored_part(),
             real: Some(view.node.real),
-            last_good,
-            last_good_balance,
-            taints: Some(taints.collect()),
+            last_good: view.rules.last_good.clone(),
+            taints: Some(self.reviewer.taints.own()),
             evicted: self.state.evicted.clone(),
             halted: self.state.halted.clone(),
             ..self.state

@@ -2,9 +2,10 @@
 
 mod host;
 mod numa;
+mod permissions;
 mod readings;
 mod snapshot;
 mod view;
 
-pub use self::{host::*, numa::*, readings::*, snapshot::*};
+pub use self::{host::*, numa::*, permissions::*, readings::*, snapshot::*};
 pub use view::*;

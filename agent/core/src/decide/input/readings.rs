@@ -9,6 +9,7 @@ use super::{
     host::HostReading,
     numa::{Confinements, NumaNode},
     snapshot::Usage,
+    view::View,
 };
 use crate::model::{Bytes, Millicores, Moment, Pod, PodUid};
 
@@ -60,8 +61,32 @@ pub struct News {
     pub reclaim: bool,
 }
 
+/// The Node's own figures.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeMemory {
+    pub allocatable: Bytes,
+    /// Zero if it is not known.
+    pub capacity: Bytes,
+    pub huge_pages: Bytes,
+    /// Used only where the limit of kubepods does not show it.
+    pub eviction_threshold: Option<Bytes>,
+}
+
+impl NodeMemory {
+    pub fn of(view: &View) -> Self {
+        let node = &view.node;
+        Self {
+            allocatable: node.real.allocatable.memory,
+            capacity: node.real.capacity.memory,
+            huge_pages: node.huge_pages,
+            eviction_threshold: view.kubelet_eviction_threshold,
+        }
+    }
+}
+
+/// One sample of the node's memory. The sensors read it, and the Governor adds the last three fields.
 #[derive(Clone, Debug, Default)]
-pub struct MemorySignal {
+pub struct MemorySample {
     pub now: Moment,
     /// What the kernel could still give out, by dropping cache too.
     pub available: Bytes,
@@ -74,6 +99,11 @@ pub struct MemorySignal {
     pub stalled: Option<(Duration, Duration)>,
     /// Read only while the node stalls.
     pub numa: Vec<NumaNode>,
+    /// The NUMA nodes in `numa` whose shortage no other node can make up for.
+    pub pressed: Vec<NumaNode>,
+    pub node: NodeMemory,
+    /// What each pod holds. This is costly to read, so it is there only when a rule asks for it.
+    pub by_pod: Option<PodsMemory>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -6,12 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::numa::{Confinements, NumaNode};
-use crate::{
-    model::{
-        Amount, Bytes, Millicores, Moment, Node, NumaId, PerResource, Pod, Rejection, Resource,
-        Resources,
-    },
-    policy::{Balance, Governed},
+use crate::model::{
+    Amount, Bytes, Millicores, Moment, Node, NumaId, PerResource, Pod, Rejection, Resource,
+    Resources,
 };
 
 /// How often a node is reviewed. Windows of samples are counted in it.
@@ -39,26 +36,15 @@ pub struct Snapshot {
     pub static_cpu_manager: bool,
     /// Something makes best-effort pods give way to online ones, so their CPU use is no load.
     pub best_effort_is_held_back: bool,
-}
 
-/// What a review needs to know besides the snapshot.
-#[derive(Clone, Debug, Default)]
-pub struct Circumstances {
-    /// The agent only observes, apart from undoing what it did earlier.
-    pub hands_off: bool,
-    /// Something else writes the Node's size too, so the agent must not even undo its own.
-    pub size_is_contested: bool,
-    /// Every taint with one of Plimsoll's keys is its own, as on a node that is being released.
-    pub owns_all_taints: bool,
     /// What pods hold in swap. They will want it back, so it is no room to offer.
     pub swapped: Bytes,
     /// The kernel protects pods' requests from reclaim, which is safe only while they fit the node.
     pub memory_is_protected: bool,
     /// Read only while a NUMA node is short.
     pub confinements: Confinements,
-    /// The latest.
+    /// The latest pod that kubelet refused for lack of whole cores.
     pub rejection: Option<Rejection>,
-    pub balance: Option<Governed<Balance>>,
 }
 
 /// What all pods use.

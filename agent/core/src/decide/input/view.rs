@@ -1,10 +1,10 @@
 //! What the cluster says of a node.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use crate::{
-    model::{Bytes, Node, Pod, PodMarks, PodUid, Rejection, Resources},
-    policy::{Balance, Governed, NodePolicy, Protection, Source, Unasked},
+    model::{Bytes, Node, Pod, Rejection, Resources},
+    policy::{NodePolicy, Source},
 };
 
 /// The node, its pods and its policy, as the API server or the files last had them.
@@ -12,10 +12,9 @@ use crate::{
 pub struct View {
     pub node: Node,
     pub pods: PodList,
-    /// Of the pods that have any.
-    pub marks: BTreeMap<PodUid, PodMarks>,
+
     pub nominated: Resources,
-    pub huge_pages: Bytes,
+
     /// Present if the operator has given it.
     pub kubelet_eviction_threshold: Option<Bytes>,
     /// The latest.
@@ -47,9 +46,7 @@ impl PodList {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub policy: NodePolicy,
-    pub balance: Option<Governed<Balance>>,
-    pub protection: Option<Governed<Protection>>,
-    pub unasked: Unasked,
+
     /// What is wrong with policies, whose last good versions are in force meanwhile.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,

@@ -94,12 +94,12 @@ impl Burster {
             let Some(Governed { rule, .. }) = policy else {
                 break;
             };
-            let marks = view.marks.get(&pod.uid).copied().unwrap_or_default();
+
             let is_selected = rule.pods.as_ref().is_some_and(|selection| {
                 view.pods == PodList::FromCgroups || selection.selects(&pod.namespace, &pod.labels)
             });
-            match marks
-                .burst
+            match pod
+                .burst_request
                 .or(is_selected.then_some(BurstWish::On(Burst::FULL)))
             {
                 Some(BurstWish::On(wish)) => {
@@ -108,7 +108,7 @@ impl Burster {
                         share: Share(wish.share.0.min(rule.share.0)),
                         ..wish
                     };
-                    if !marks.shrinking && !self.yielding.contains_key(&pod.cgroup_uid) {
+                    if !pod.cpu_limit_is_shrinking && !self.yielding.contains_key(&pod.cgroup_uid) {
                         granted.insert(pod.cgroup_uid.clone(), burst);
                     }
                 }

@@ -43,11 +43,10 @@ pub struct PodsStatus {
 
 impl Protector {
     pub fn status(&self, view: Option<&View>) -> PodsStatus {
-        let marks = view.into_iter().flat_map(|view| view.marks.values());
+        let pods = view.map(|view| view.pods.watched()).unwrap_or_default();
         let count = |how| {
-            marks
-                .clone()
-                .filter(|marks| marks.converted == Some(how))
+            pods.iter()
+                .filter(|pod| pod.batch_conversion == Some(how))
                 .count()
         };
         PodsStatus {

@@ -7,14 +7,14 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     blame::with_leak_named,
-    memory_room::{Growth, Line, NodeMemory},
+    memory_room::{Growth, Line},
     numa::TAINT_HOLD,
     relief::{Relief, Short},
     rule::{Alarm, Facts, Need, Rule},
     victim::Candidate,
 };
 use crate::{
-    decide::input::{MemorySignal, NumaNode, PodsMemory, little},
+    decide::input::{MemorySample, little},
     model::{Amount, Bytes, Moment, PodUid, Taint},
     policy::{self, Cause, Governed, NodePolicy},
 };
@@ -33,17 +33,6 @@ const GRACE: Duration = Duration::from_secs(1);
 const USUAL_EVICTION: Duration = Duration::from_secs(3);
 const LEAST_LEAD: Duration = Duration::from_secs(5);
 
-/// One look at memory.
-#[derive(Clone)]
-pub struct Look {
-    pub signal: MemorySignal,
-    pub node: NodeMemory,
-    /// Read only where [`MemoryPressure::wants_pods`].
-    pub pods: Option<PodsMemory>,
-    /// Those of the signal's NUMA nodes whose shortage no other node can make up for.
-    pub pressed: Vec<NumaNode>,
-}
-
 #[derive(Clone)]
 struct Finding {
     figures: String,
@@ -57,8 +46,8 @@ struct Finding {
 
 #[derive(Default)]
 pub struct MemoryPressure {
-    history: VecDeque<Look>,
-    /// As of the last look.
+    history: VecDeque<MemorySample>,
+    /// As of the last sample.
     pub alarmed: bool,
     latest: Option<(Moment, Finding)>,
     /// When the last order was given, and what its candidates held then.
@@ -106,39 +95,38 @@ impl Rule for MemoryPressure {
 }
 
 impl MemoryPressure {
-    /// Whether the look should say what each pod holds, which is costly to read. One span of growth
+    /// Whether the sample should say what each pod holds, which is costly to read. One span of growth
     /// is enough, so that the second can already be put down to its pods.
-    pub fn wants_pods(&self, look: &Look, rule: &policy::MemoryPressure) -> bool {
-        let lines = |look: &Look| look.node.lines(&look.signal, rule.least_free);
-        let nearing = self.before(look).is_some_and(|before| {
-            let seconds = look.signal.now.since(before.signal.now).as_secs_f64();
-            lines(before).into_iter().zip(lines(look)).any(|pair| {
+    pub fn wants_pods(&self, sample: &MemorySample, rule: &policy::MemoryPressure) -> bool {
+        let lines = |sample: &MemorySample| sample.lines(rule.least_free);
+        let nearing = self.before(sample).is_some_and(|before| {
+            let seconds = sample.now.since(before.now).as_secs_f64();
+            lines(before).into_iter().zip(lines(sample)).any(|pair| {
                 let (Some(before), Some(line)) = pair else {
                     return false;
                 };
                 let (rate, room) = ((before.left - line.left).max(0.0) / seconds, line.room().1);
-                room < 1.5 * NEAR * look.node.allocatable.as_f64()
+                room < 1.5 * NEAR * sample.node.allocatable.as_f64()
                     && 1.5 * rate * HORIZON.as_secs_f64() >= room
             })
         });
         // Stalls evict at once, so the pods are read from their first span on.
         let is_stalling = self
-            .before(look)
-            .is_some_and(|before| stalls([before, look]).is_some());
+            .before(sample)
+            .is_some_and(|before| stalls([before, sample]).is_some());
         nearing || is_stalling || self.ordered.is_some()
     }
 
-    /// With no look there is no alarm.
-    pub fn observe(&mut self, look: Option<Look>, rule: &policy::MemoryPressure) {
+    /// With no sample there is no alarm.
+    pub fn observe(&mut self, sample: Option<MemorySample>, rule: &policy::MemoryPressure) {
         self.alarmed = false;
-        let Some(look) = look else {
+        let Some(sample) = sample else {
             return self.history.clear();
         };
-        let now = look.signal.now;
-        self.time_eviction(&look);
-        self.history
-            .retain(|old| now.since(old.signal.now) < 6 * SPAN);
-        self.history.push_back(look);
+        let now = sample.now;
+        self.time_eviction(&sample);
+        self.history.retain(|old| now.since(old.now) < 6 * SPAN);
+        self.history.push_back(sample);
         let spans = self.history.back().and_then(|last| {
             let middle = self.before(last)?;
             Some([self.before(middle)?, middle, last])
@@ -150,7 +138,11 @@ impl MemoryPressure {
 
     /// Starts the clock on an eviction.
     pub fn ordered(&mut self, candidates: &[Candidate], now: Moment) {
-        let Some(pods) = self.history.back().and_then(|look| look.pods.as_ref()) else {
+        let Some(pods) = self
+            .history
+            .back()
+            .and_then(|sample| sample.by_pod.as_ref())
+        else {
             return;
         };
         let uids = candidates.iter().map(|each| &each.pod.cgroup_uid);
@@ -158,46 +150,46 @@ impl MemoryPressure {
         self.ordered = Some((now, held.collect()));
     }
 
-    fn time_eviction(&mut self, look: &Look) {
+    fn time_eviction(&mut self, sample: &MemorySample) {
         self.ordered
-            .take_if(|(at, _)| look.signal.now.since(*at) > HORIZON);
-        let Some(pods) = &look.pods else { return };
+            .take_if(|(at, _)| sample.now.since(*at) > HORIZON);
+        let Some(pods) = &sample.by_pod else { return };
         let has_left = |(uid, held): &(PodUid, Bytes)| {
             pods.get(uid).is_none_or(|pod| pod.held < held.scale(0.5))
         };
         if let Some((at, _)) = self.ordered.take_if(|(_, held)| held.iter().any(has_left)) {
             // A slow one is believed at once, and a quick one by half.
-            let took = look.signal.now.since(at);
+            let took = sample.now.since(at);
             let mean = (took + self.eviction_time.unwrap_or(USUAL_EVICTION)) / 2;
             self.eviction_time = Some(took.max(mean));
         }
     }
 
-    fn before(&self, later: &Look) -> Option<&Look> {
+    fn before(&self, later: &MemorySample) -> Option<&MemorySample> {
         self.history
             .iter()
             .rev()
-            .find(|old| later.signal.now.since(old.signal.now) >= SPAN)
+            .find(|old| later.now.since(old.now) >= SPAN)
     }
 
     /// Growth that is on course for one of the lines. One that it is too late for goes first.
-    fn trend(&self, spans: [&Look; 3], rule: &policy::MemoryPressure) -> Option<Finding> {
+    fn trend(&self, spans: [&MemorySample; 3], rule: &policy::MemoryPressure) -> Option<Finding> {
         let [first, middle, last] = spans;
-        let between = |from: &Look, to: &Look| {
-            let elapsed = to.signal.now.since(from.signal.now);
+        let between = |from: &MemorySample, to: &MemorySample| {
+            let elapsed = to.now.since(from.now);
             Some(Growth::between(
-                from.pods.as_ref()?,
-                to.pods.as_ref()?,
+                from.by_pod.as_ref()?,
+                to.by_pod.as_ref()?,
                 elapsed,
             ))
         };
         let growth =
             between(middle, last)?.or_as_fast_as(&between(first, middle).unwrap_or_default());
         let lead = (3 * self.eviction_time.unwrap_or(USUAL_EVICTION)).clamp(LEAST_LEAD, HORIZON);
-        let lines = |look: &Look| look.node.lines(&look.signal, rule.least_free);
+        let lines = |sample: &MemorySample| sample.lines(rule.least_free);
         let judge = |(index, line): (usize, Option<Line>)| {
             let (what, room) = line?.room();
-            let rate = slowest(spans, |look| Some(-lines(look)[index]?.left))?.max(0.0);
+            let rate = slowest(spans, |sample| Some(-lines(sample)[index]?.left))?.max(0.0);
             let near = room < NEAR * last.node.allocatable.as_f64();
             (near && growth.within(rate, HORIZON) >= room).then(|| Finding {
                 figures: match [room, rate].map(Bytes::from_f64) {
@@ -223,28 +215,28 @@ fn time_to_fill(room: f64, rate: f64) -> Duration {
     time.clamp(LEAST_LEAD, HORIZON)
 }
 
-/// The least rate of change, a second, in the spans between these looks.
-fn slowest<const LOOKS: usize>(
-    looks: [&Look; LOOKS],
-    value: impl Fn(&Look) -> Option<f64>,
+/// The least rate of change, a second, in the spans between these samples.
+fn slowest<const SAMPLES: usize>(
+    samples: [&MemorySample; SAMPLES],
+    value: impl Fn(&MemorySample) -> Option<f64>,
 ) -> Option<f64> {
     let mut least = f64::INFINITY;
-    for (from, to) in looks.iter().zip(&looks[1..]) {
-        let seconds = to.signal.now.since(from.signal.now).as_secs_f64();
+    for (from, to) in samples.iter().zip(&samples[1..]) {
+        let seconds = to.now.since(from.now).as_secs_f64();
         least = least.min((value(to)? - value(from)?) / seconds);
     }
     Some(least)
 }
 
 /// Sustained reclaim, where there is little left to reclaim.
-fn stalls<const LOOKS: usize>(spans: [&Look; LOOKS]) -> Option<Finding> {
+fn stalls<const SAMPLES: usize>(spans: [&MemorySample; SAMPLES]) -> Option<Finding> {
     let last = *spans.last()?;
-    let direct = slowest(spans, |look| Some(look.signal.stalled?.0.as_secs_f64()))?;
-    let at_limit = slowest(spans, |look| Some(look.signal.stalled?.1.as_secs_f64()))?;
-    let (Look { signal, node, .. }, little) = (last, little(last.node.allocatable));
-    let under_limit = node
-        .ceiling(signal)
-        .map(|ceiling| ceiling - signal.pods)
+    let direct = slowest(spans, |sample| Some(sample.stalled?.0.as_secs_f64()))?;
+    let at_limit = slowest(spans, |sample| Some(sample.stalled?.1.as_secs_f64()))?;
+    let little = little(last.node.allocatable);
+    let under_limit = last
+        .ceiling()
+        .map(|ceiling| ceiling - last.pods)
         .filter(|left| *left < little);
     let (share, state, short, lack) =
         if let Some(left) = under_limit.filter(|_| at_limit >= STALLING) {
@@ -252,9 +244,9 @@ fn stalls<const LOOKS: usize>(spans: [&Look; LOOKS]) -> Option<Finding> {
             (at_limit, state, Short::Memory, little - left)
         } else if direct < STALLING {
             return None;
-        } else if signal.available < little {
-            let state = format!("{} is available", signal.available);
-            (direct, state, Short::Memory, little - signal.available)
+        } else if last.available < little {
+            let state = format!("{} is available", last.available);
+            (direct, state, Short::Memory, little - last.available)
         } else {
             let node = last.pressed.first()?;
             (

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    decide::input::{MemorySignal, PodsMemory, View},
-    model::{Amount, Bytes, PodUid, Size},
+    decide::input::{MemorySample, PodsMemory},
+    model::{Amount, Bytes, PodUid},
 };
 
 /// Kubelet's default eviction threshold.
@@ -13,17 +13,6 @@ const USUAL_THRESHOLD: Bytes = Bytes(100 << 20);
 const ROUNDING: Bytes = Bytes(1 << 20);
 /// A pod with this share of the growth is to blame for it.
 const BLAME: f64 = 0.25;
-
-/// The Node's own figures.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct NodeMemory {
-    pub allocatable: Bytes,
-    /// Zero if it is not known.
-    pub capacity: Bytes,
-    pub huge_pages: Bytes,
-    /// Used only where the limit of kubepods does not show it.
-    pub eviction_threshold: Option<Bytes>,
-}
 
 /// A point at which something acts. Both amounts are in bytes, and negative once it is passed.
 #[derive(Clone, Copy)]
@@ -45,48 +34,30 @@ impl Line {
     }
 }
 
-impl NodeMemory {
-    pub fn of(view: &View) -> Self {
-        let (
-            Size {
-                capacity,
-                allocatable,
-            },
-            huge_pages,
-        ) = (view.node.real, view.huge_pages);
-        Self {
-            allocatable: allocatable.memory,
-            capacity: capacity.memory,
-            huge_pages,
-            eviction_threshold: view.kubelet_eviction_threshold,
-        }
-    }
-
+impl MemorySample {
     /// What pods may hold besides huge pages. Kubelet takes those off the allocatable, and not off
     /// the limit of their cgroup.
-    pub(super) fn ceiling(self, signal: &MemorySignal) -> Option<Bytes> {
-        signal.pods_limit.map(|limit| limit - self.huge_pages)
+    pub(super) fn ceiling(&self) -> Option<Bytes> {
+        self.pods_limit.map(|limit| limit - self.node.huge_pages)
     }
 
-    pub(super) fn lines(self, signal: &MemorySignal, least_free: Bytes) -> [Option<Line>; 3] {
-        let (available, held) = (signal.available.as_f64(), signal.pods.as_f64());
+    pub(super) fn lines(&self, least_free: Bytes) -> [Option<Line>; 3] {
+        let (available, held) = (self.available.as_f64(), self.pods.as_f64());
         // Where kubelet does not enforce allocatable the limit is the capacity, and the gap below
         // it holds the reservations too.
-        let enforced = signal
-            .pods_limit
-            .is_some_and(|limit| self.capacity == Bytes(0) || limit + ROUNDING < self.capacity);
-        let gap = self.ceiling(signal).unwrap_or(self.capacity) - self.allocatable;
-        let is_known = enforced && self.capacity != Bytes(0);
-        let assumed = self.eviction_threshold.unwrap_or(USUAL_THRESHOLD);
+        let enforced = self.pods_limit.is_some_and(|limit| {
+            self.node.capacity == Bytes(0) || limit + ROUNDING < self.node.capacity
+        });
+        let gap = self.ceiling().unwrap_or(self.node.capacity) - self.node.allocatable;
+        let is_known = enforced && self.node.capacity != Bytes(0);
+        let assumed = self.node.eviction_threshold.unwrap_or(USUAL_THRESHOLD);
         let threshold = if is_known { gap } else { gap.min(assumed) };
         [
-            self.ceiling(signal)
-                .filter(|_| enforced)
-                .map(|ceiling| Line {
-                    name: "for pods",
-                    left: ceiling.min(self.allocatable).as_f64() - held,
-                    hard: Some(ceiling.as_f64() - held),
-                }),
+            self.ceiling().filter(|_| enforced).map(|ceiling| Line {
+                name: "for pods",
+                left: ceiling.min(self.node.allocatable).as_f64() - held,
+                hard: Some(ceiling.as_f64() - held),
+            }),
             Some(Line {
                 name: "on the node above kubelet's threshold",
                 left: available - threshold.as_f64(),

@@ -37,13 +37,9 @@ impl Rule for NumaPressure {
     }
 
     fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
-        let Facts {
-            snapshot,
-            confinements,
-            ..
-        } = *facts;
+        let Facts { snapshot, .. } = *facts;
         let before = std::mem::take(&mut self.streaks);
-        for node in pressed(&snapshot.numa, confinements) {
+        for node in pressed(&snapshot.numa, &snapshot.confinements) {
             let streak = before
                 .get(&node.id)
                 .map_or(1, |streak| streak.saturating_add(1));

@@ -2,7 +2,7 @@
 
 use super::relief::Relief;
 use crate::{
-    decide::input::{Confinements, Load, Snapshot},
+    decide::input::{Load, Snapshot},
     model::Taint,
     policy::{Governed, NodePolicy, Origin},
 };
@@ -10,7 +10,7 @@ use crate::{
 /// What a rule goes by.
 pub struct Facts<'a> {
     pub snapshot: &'a Snapshot,
-    pub confinements: &'a Confinements,
+
     /// Best-effort pods are held back, so their CPU use is no load.
     pub throttled: bool,
     pub load: Load,

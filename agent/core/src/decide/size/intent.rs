@@ -39,7 +39,7 @@ impl NodeIntent {
     pub fn safe_for(&self, node: &Node, closed: bool, needed: Resources) -> Self {
         let closed = closed && node.taints.contains(&Taint::Load);
         let size = match &self.size {
-            SizeIntent::Amplified(to) if to.workings.real != node.real => SizeIntent::Keep,
+            SizeIntent::Amplified(to) if to.breakdown.real != node.real => SizeIntent::Keep,
             SizeIntent::Amplified(_) if self.cuts(node) && !closed => SizeIntent::Keep,
             SizeIntent::Amplified(to) => SizeIntent::Amplified(to.at_least(needed).into()),
             // The real size is asked for only once it is no cut, and kubelet may have shrunk since.
@@ -70,7 +70,7 @@ pub enum SizeIntent {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Amplified {
     pub size: Size,
-    pub workings: Breakdown,
+    pub breakdown: Breakdown,
 }
 
 impl Amplified {
@@ -80,11 +80,11 @@ impl Amplified {
         let size = resized(
             self.size,
             self.size.allocatable.max(requests),
-            &self.workings,
+            &self.breakdown,
         );
         Self {
             size,
-            workings: self.workings.clone(),
+            breakdown: self.breakdown.clone(),
         }
     }
 }

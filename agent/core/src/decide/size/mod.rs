@@ -22,7 +22,7 @@ use self::{
     publish::Publisher,
 };
 use super::{
-    input::{Circumstances, Snapshot},
+    input::{Permissions, Snapshot},
     reason::{Figures, Note},
     taints::Call,
 };
@@ -50,13 +50,14 @@ impl Sizer {
     /// The intent but for its taints, how the ratios came about, and the calls for the load taint.
     pub fn step(
         &mut self,
-        (snapshot, circumstances): (&Snapshot, &Circumstances),
+        snapshot: &Snapshot,
         policy: &NodePolicy,
+        permissions: Permissions,
         predictor: &mut Predictor,
         notes: &mut Vec<Note>,
     ) -> (NodeIntent, Option<Breakdown>, Vec<Call>) {
         let node = &snapshot.node;
-        let swapped = circumstances.swapped;
+        let swapped = snapshot.swapped;
         let (live_size, observed_size) = split_by_mode(&policy.amplification);
         let (live_batch, observed_batch) = split_by_mode(&policy.batch);
 
@@ -68,7 +69,7 @@ impl Sizer {
             let load = (snapshot.load(), swapped);
             let mut found = Breakdown::work_out(snapshot, load, predicted, &it.rule);
             self.amplifier.smooth(snapshot, &it.rule, &mut found);
-            if circumstances.memory_is_protected {
+            if snapshot.memory_is_protected {
                 self.amplifier.hold_memory_at_real_size(&mut found);
             }
             ratios.add("ratio", found.1);
@@ -100,12 +101,12 @@ impl Sizer {
             self.observed_batch = None;
         }
 
-        let static_cpu_manager = if circumstances.hands_off {
+        let static_cpu_manager = if permissions.hands_off {
             node.static_cpu_manager()
         } else {
             snapshot.static_cpu_manager && !node.released()
         };
-        if circumstances.size_is_contested {
+        if permissions.size_is_contested {
             // The way down begins afresh, with its notes, once the size is Plimsoll's alone again.
             self.publisher = Publisher::default();
             self.batch = Advertiser::default();
@@ -123,7 +124,7 @@ impl Sizer {
         let calls = [
             size_moves.map(|why| Call::hold(why, live_size.map(|it| &it.source))),
             batch_moves.then(|| Call::hold("its batch resources are changing", batch_source)),
-            live_size.and_then(|_| lacks_cores(snapshot, circumstances)),
+            live_size.and_then(|_| lacks_cores(snapshot)),
         ];
         let intent = NodeIntent {
             size,
@@ -158,8 +159,8 @@ fn split_by_mode<R>(rule: &Option<Governed<R>>) -> (Option<&Governed<R>>, Option
 }
 
 /// Amplified room draws pods that want whole cores, and their owners make one after another.
-fn lacks_cores(snapshot: &Snapshot, circumstances: &Circumstances) -> Option<Call> {
-    let (node, Rejection { pod, at }) = (&snapshot.node, circumstances.rejection.as_ref()?);
+fn lacks_cores(snapshot: &Snapshot) -> Option<Call> {
+    let (node, Rejection { pod, at }) = (&snapshot.node, snapshot.rejection.as_ref()?);
     let age = snapshot.wall.duration_since(*at).unsigned_abs();
     let amplified = node.status.allocatable.cpu > node.real.allocatable.cpu;
     let reason = || format!("kubelet had no whole cores for {pod}, which amplified room drew here");

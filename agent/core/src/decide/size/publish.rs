@@ -133,7 +133,7 @@ impl Publisher {
         } else if size != published || outdated {
             SizeIntent::Amplified(Box::new(Amplified {
                 size,
-                workings: breakdown.clone(),
+                breakdown: breakdown.clone(),
             }))
         } else {
             return (SizeIntent::Keep, holds_pods_off);

@@ -128,7 +128,7 @@ fn memory_that_is_swapped_out_counts_as_used() {
     let mut world = amplified(rule(1.0, 2.0, true));
     world.add(pod("a", resources(0, 36)), resources(0, 6));
     world.set_use(resources(0, 6));
-    world.circumstances.swapped = Bytes(30 * GIB);
+    world.snapshot.swapped = Bytes(30 * GIB);
     world.run(30);
     assert_eq!(world.allocatable(), world.snapshot.node.real.allocatable);
 }

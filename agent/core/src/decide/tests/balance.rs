@@ -34,7 +34,7 @@ fn world(millis: u64) -> World {
         cpu: Share(0.7),
         memory: Share(0.85),
     };
-    world.circumstances.balance = governed(Balance {
+    world.policy.balance = governed(Balance {
         line,
         rebalance_after: Some(Duration::from_mins(2)),
     });
@@ -101,8 +101,8 @@ fn the_taint_outlasts_a_restart_and_a_gap_but_not_a_pause_or_its_policy() {
                     .insert(names::PAUSED.into(), "true".into()),
             )
         },
-        |it| it.circumstances.balance = None,
-        |it| it.circumstances.balance.as_mut().unwrap().observe = true,
+        |it| it.policy.balance = None,
+        |it| it.policy.balance.as_mut().unwrap().observe = true,
     ];
     for end in ends {
         let mut world = world(6500);
@@ -192,7 +192,7 @@ fn only_a_fresh_request_for_an_offered_pod_moves_it_and_the_node_then_settles() 
         (world.evicted.clone(), offered(&world)),
         (vec!["a".into()], vec!["b".into()])
     );
-    world.circumstances.balance.as_mut().unwrap().observe = true;
+    world.policy.balance.as_mut().unwrap().observe = true;
     request(&mut world, "b");
     world.run(5);
     assert_eq!(world.evicted.len(), 1);

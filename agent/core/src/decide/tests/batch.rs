@@ -126,7 +126,7 @@ fn idle_exclusive_cores_and_swapped_memory_are_not_offered() {
     };
     world.add(pinned, resources(500, 0));
     world.set_use(resources(4500, 10));
-    world.circumstances.swapped = Bytes(10 * GIB);
+    world.snapshot.swapped = Bytes(10 * GIB);
     world.cycle();
     assert_eq!(
         offer(&world),

@@ -36,7 +36,7 @@ impl Kernel {
             idles_root: true,
         };
         Self {
-            throttle: Throttle::default().on(machine),
+            throttle: Throttle::new(machine, None),
             policy: governed(Throttling {
                 floor,
                 delay_target: None,

@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     decide::input::{News, Runtimes},
     model::{BatchPod, PodUid, Qos, Ratio, Share, names},
-    policy::{Amplification, Batch, MemoryPressure, Scope, Unasked, Victims, Watermarks},
+    policy::{Amplification, Batch, Defaulted, MemoryPressure, Scope, Victims, Watermarks},
 };
 
 /// A node of ten cores whose one pod uses `cpu`, and whose API server does at once what it is told.
@@ -61,6 +61,11 @@ impl Host {
         Self::new(Mode::Live, policy, State::default())
     }
 
+    fn defaulted(&mut self) -> &mut Defaulted {
+        let throttling = self.view.rules.policy.throttling.as_mut().unwrap();
+        &mut throttling.rule.defaulted
+    }
+
     /// Keeps what comes out in these seconds, in place of what did before.
     pub fn run(&mut self, seconds: u64) -> &mut Self {
         self.outputs.clear();
@@ -111,7 +116,7 @@ impl Host {
             }
             Output::Read(Want::Memory) => {
                 let (available, pods_limit) = (Bytes(47 * GIB) - held, Some(Bytes(41 * GIB)));
-                let signal = MemorySignal {
+                let signal = MemorySample {
                     now,
                     available,
                     pods: held,
@@ -190,7 +195,7 @@ pub(super) fn colocation() -> NodePolicy {
 
 pub(super) fn other_agent() -> Pod {
     let mut pod = pod("other", Resources::default());
-    pod.set_other_agent(true);
+    pod.is_other_agent = true;
     pod
 }
 
@@ -242,7 +247,7 @@ fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
         (false, false, true, true),
     ] {
         let mut host = Host::live(colocation());
-        host.view.rules.unasked.budget = is_default;
+        host.defaulted().budget = is_default;
         let machine = Machine {
             idles_root,
             ..Machine::default()
@@ -269,7 +274,7 @@ fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
 #[test]
 fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
     let mut host = Host::live(colocation());
-    host.view.rules.unasked.budget = true;
+    host.defaulted().budget = true;
     for idles in [true, false, true] {
         host.governor.handle(host.clock, Input::RootIdles(idles));
         // A quota goes step by step, within the recovery limit.
@@ -307,7 +312,7 @@ fn a_batch_pod_that_is_not_best_effort_is_reported_once() {
 fn an_idle_class_that_nobody_asked_for_is_on_pods_only_under_a_quota() {
     for (idle_class, when_calm) in [(true, false), (false, true)] {
         let mut host = Host::live(colocation());
-        host.view.rules.unasked = Unasked {
+        *host.defaulted() = Defaulted {
             budget: true,
             idle_class,
         };
@@ -457,7 +462,7 @@ fn amplified_and_throttled() -> NodePolicy {
 #[test]
 fn a_pod_that_only_claims_system_cores_leaves_the_node_its_budget_and_idle_root() {
     let mut host = Host::live(colocation());
-    host.view.rules.unasked = Unasked {
+    *host.defaulted() = Defaulted {
         budget: true,
         idle_class: true,
     };
@@ -478,7 +483,7 @@ fn best_effort_use_is_left_out_of_the_load_only_while_something_holds_it_back() 
         (false, true, true),
     ] {
         let mut host = Host::live(colocation());
-        host.view.rules.unasked = Unasked {
+        *host.defaulted() = Defaulted {
             budget: true,
             idle_class: true,
         };
@@ -656,26 +661,4 @@ fn a_grant_evicts_only_its_pod_while_it_is_fresh_and_the_rule_still_calls() {
             .orders(),
         0
     );
-}
-
-#[test]
-fn the_first_release_can_read_the_state_of_a_busy_node() {
-    let mut host = overloaded(Mode::Live, State::default());
-    let (line, source) = (
-        PerResource::from_fn(|_| Share(0.5)),
-        Source::Flag("BalancePolicy/a".into()),
-    );
-    host.view.rules.balance = governed(crate::policy::Balance {
-        line,
-        rebalance_after: None,
-    });
-    host.view.rules.last_good = vec![(source, "{}".into())];
-    host.view.node.taints.insert(Taint::Busy);
-    let saved = host.run(9).outputs.iter().rev().find_map(|it| match it {
-        Output::Save(state) => Some(*state.clone()),
-        _ => None,
-    });
-    let saved = saved.unwrap();
-    assert!(host.view.node.taints.contains(&Taint::Busy) && saved.remembered().len() == 1);
-    assert!(saved.last_good.is_empty() && saved.taints.unwrap().is_empty());
 }

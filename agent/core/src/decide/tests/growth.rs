@@ -2,10 +2,7 @@
 
 use super::{memory::numa_node, *};
 use crate::{
-    decide::{
-        input::pressed,
-        pressure::{memory::Look, memory_room::NodeMemory},
-    },
+    decide::input::{NodeMemory, pressed},
     model::NumaId,
     policy::{MemoryPressure, Scope, Victims},
 };
@@ -15,7 +12,7 @@ use crate::{
 struct Watch {
     world: World,
     node: NodeMemory,
-    signal: MemorySignal,
+    signal: MemorySample,
     rule: MemoryPressure,
     grower: PodMemory,
     /// The seconds at which the taint first came, and at which each pod was ordered to go.
@@ -43,12 +40,12 @@ impl Watch {
         }
         world.snapshot.pods[1].numa = [(NumaId(1), Bytes(GIB))].into();
         let [allocatable, capacity, huge_pages] = [40, 48, 0].map(|gib| Bytes(gib * GIB));
-        let signal = MemorySignal {
+        let signal = MemorySample {
             available: Bytes(18 * GIB),
             pods: Bytes(28 * GIB),
             pods_limit: Some(Bytes(41 * GIB)),
             stalled: Some(Default::default()),
-            ..MemorySignal::default()
+            ..MemorySample::default()
         };
         let node = NodeMemory {
             allocatable,
@@ -69,7 +66,7 @@ impl Watch {
     }
 
     /// `at` changes the calm signal, and says how many MiB the grower holds.
-    fn run(mut self, seconds: u64, at: impl Fn(u64, &mut MemorySignal) -> u64) -> Self {
+    fn run(mut self, seconds: u64, at: impl Fn(u64, &mut MemorySample) -> u64) -> Self {
         for second in 0..seconds {
             let World {
                 reviewer,
@@ -78,7 +75,7 @@ impl Watch {
                 ..
             } = &mut self.world;
             snapshot.now = snapshot.now + Duration::from_secs(1);
-            let mut signal = MemorySignal {
+            let mut signal = MemorySample {
                 now: snapshot.now,
                 ..self.signal.clone()
             };
@@ -86,11 +83,10 @@ impl Watch {
             (signal.pods, signal.available) = (signal.pods + held, signal.available - held);
             snapshot.pods[1].memory = Some(held);
             let pressed = pressed(&signal.numa, &Confinements::new());
-            let mut look = Look {
-                signal,
+            let mut sample = MemorySample {
                 node: self.node,
-                pods: None,
                 pressed,
+                ..signal
             };
             let bystander = PodMemory {
                 held: Bytes(28 * GIB),
@@ -106,9 +102,9 @@ impl Watch {
                     },
                 ),
             ];
-            look.pods = (reviewer.rules.memory.wants_pods(&look, &self.rule))
+            sample.by_pod = (reviewer.rules.memory.wants_pods(&sample, &self.rule))
                 .then(|| pods.map(|(name, pod)| (PodUid(name.into()), pod)).into());
-            reviewer.rules.memory.observe(Some(look), &self.rule);
+            reviewer.rules.memory.observe(Some(sample), &self.rule);
             let mut decisions = Decisions::default();
             reviewer.react(snapshot, policy, &mut decisions);
             self.tainted_at = self
@@ -238,7 +234,7 @@ fn kubelets_threshold_is_found_behind_huge_pages_percentages_and_reservations() 
                 huge_pages,
                 ..watch.node
             };
-            watch.signal = MemorySignal {
+            watch.signal = MemorySample {
                 available,
                 pods_limit: Some(limit),
                 ..Default::default()
@@ -286,7 +282,7 @@ fn a_false_alarm_costs_three_pods_an_hour() {
 
 #[test]
 fn stalls_evict_only_where_little_is_left_to_reclaim() {
-    let victim = |direct: bool, change: fn(&mut MemorySignal)| {
+    let victim = |direct: bool, change: fn(&mut MemorySample)| {
         let watch = Watch::new().run(3, |second, signal| {
             let (stalled, none) = (Duration::from_millis(500 * second), Duration::ZERO);
             signal.stalled = Some(if direct {

@@ -161,13 +161,13 @@ impl Machine {
                 )
             }
             Want::Memory => {
-                let signal = MemorySignal {
+                let signal = MemorySample {
                     now,
                     available: Bytes(47 * GIB) - self.held(),
                     pods: self.held(),
                     pods_limit: Some(PODS_LIMIT),
                     stalled: Some((Duration::ZERO, self.stalled)),
-                    ..MemorySignal::default()
+                    ..MemorySample::default()
                 };
                 Input::Memory(signal, Confinements::new())
             }

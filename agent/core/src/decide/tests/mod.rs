@@ -61,7 +61,7 @@ fn pod(name: &str, requests: Resources) -> Pod {
 /// A node of ten allocatable cores and 40 GiB, whose API server does at once what it is told.
 struct World {
     reviewer: Reviewer,
-    circumstances: Circumstances,
+
     snapshot: Snapshot,
     policy: NodePolicy,
     /// Whether the API server accepts evictions.
@@ -91,7 +91,7 @@ impl World {
         let reviewer = Reviewer::default();
         Self {
             reviewer,
-            circumstances: Circumstances::default(),
+
             snapshot,
             policy,
             evicts: true,
@@ -128,7 +128,7 @@ impl World {
         self.snapshot.best_effort_is_held_back = live(&self.policy.throttling).is_some();
         let decisions = self
             .reviewer
-            .review_in(&self.circumstances, &self.snapshot, &self.policy);
+            .review(&self.snapshot, &self.policy, Permissions::default());
         let before = self.snapshot.node.clone();
         decisions.node.imagine(&mut self.snapshot.node);
         self.snapshot
@@ -173,6 +173,7 @@ fn throttling() -> crate::policy::Throttling {
         floor: None,
         idle_class: true,
         delay_target: Some(Duration::from_millis(2)),
+        defaulted: Default::default(),
     }
 }
 

@@ -338,7 +338,7 @@ fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
         .map(|note| (note.action, note.observed))
         .collect();
     assert_eq!(said, [(Action::Taint, true), (Action::Evict, true)]);
-    let totals = observing.reviewer.trial;
+    let totals = observing.reviewer.observed_totals;
     assert_eq!(
         (totals.seconds, totals.tainted_seconds, totals.evictions),
         (150.0, 115.0, 1)

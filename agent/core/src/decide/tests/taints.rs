@@ -180,7 +180,7 @@ fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_closed_for_two_minutes
             at: world.snapshot.wall,
             pod: "team/pinned".into(),
         };
-        world.circumstances.rejection = Some(rejection);
+        world.snapshot.rejection = Some(rejection);
         assert_eq!(
             (0..60)
                 .filter(|_| world.cycle().node.taints.len() == 1)
