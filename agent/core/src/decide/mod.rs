@@ -54,7 +54,7 @@ pub use self::{
         eviction::{EvictionOrder, EvictionOutcome},
         victim::Candidate,
     },
-    reason::{Action, Note},
+    reason::note::{Action, Note},
     size::{
         formula::Formula,
         history::{DAY, History, MAX_WORKLOADS, Series, Slot, WEEK},

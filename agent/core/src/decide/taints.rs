@@ -28,7 +28,7 @@ pub(super) struct Call {
 
 impl Call {
     /// For the load taint.
-    pub fn hold(reason: impl Into<String>, source: Option<&Source>) -> Self {
+    pub(crate) fn hold(reason: impl Into<String>, source: Option<&Source>) -> Self {
         Self {
             taint: Taint::Load,
             reason: reason.into(),

@@ -14,7 +14,7 @@ const NAMES: [&str; 5] = [
 
 /// It takes a known name and the rights to do the job, since any tenant can choose a name. The
 /// DaemonSet's own may be that of a Helm release.
-pub fn is_other_agent(pod: &api::Pod, daemon_set: &str) -> bool {
+pub(crate) fn is_other_agent(pod: &api::Pod, daemon_set: &str) -> bool {
     let Some(spec) = &pod.spec else { return false };
     let is_known = |name: &str| NAMES.iter().any(|known| name.contains(known));
     let pod_is_named = is_known(daemon_set) || pod.labels().values().any(|name| is_known(name));

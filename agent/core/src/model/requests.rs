@@ -19,7 +19,7 @@ pub enum Qos {
 }
 
 /// The room that the scheduler charges for the pod.
-pub fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
+pub(crate) fn of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
     let containers = peak(spec, |container| {
         let wanted = requested(container.resources.as_ref());
         let Some(state) = status.and_then(|status| status_of(status, container)) else {
@@ -124,7 +124,7 @@ pub fn others(spec: &PodSpec) -> BTreeMap<String, u64> {
 
 /// The most that the pod's containers hold at one time. Init containers run one by one, each
 /// beside the sidecars that started before it.
-pub fn peak(spec: &PodSpec, amount: impl Fn(&Container) -> Resources) -> Resources {
+pub(crate) fn peak(spec: &PodSpec, amount: impl Fn(&Container) -> Resources) -> Resources {
     let (mut sidecars, mut starting) = (Resources::default(), Resources::default());
     for container in spec.init_containers.iter().flatten() {
         starting = starting.max(sidecars + amount(container));
@@ -135,7 +135,7 @@ pub fn peak(spec: &PodSpec, amount: impl Fn(&Container) -> Resources) -> Resourc
     starting.max(sidecars + spec.containers.iter().map(amount).sum())
 }
 
-pub fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
+pub(crate) fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
     match status.and_then(|status| status.qos_class.as_deref()) {
         Some("Guaranteed") => return Qos::Guaranteed,
         Some("Burstable") => return Qos::Burstable,
@@ -167,7 +167,7 @@ pub fn qos(spec: &PodSpec, status: Option<&PodStatus>) -> Qos {
 
 /// Whether a container, a sidecar or the pod as a whole requests a whole number of cores. An init
 /// container's cores do not last, so they do not count.
-pub fn has_whole_cores(spec: &PodSpec) -> bool {
+pub(crate) fn has_whole_cores(spec: &PodSpec) -> bool {
     let sidecars = spec
         .init_containers
         .iter()
@@ -183,7 +183,7 @@ pub fn has_whole_cores(spec: &PodSpec) -> bool {
 }
 
 /// Whether an init container keeps running beside the others.
-pub fn is_sidecar(init_container: &Container) -> bool {
+pub(crate) fn is_sidecar(init_container: &Container) -> bool {
     init_container.restart_policy.as_deref() == Some("Always")
 }
 
@@ -194,7 +194,10 @@ pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
         .chain(&spec.containers)
 }
 
-pub fn status_of<'a>(status: &'a PodStatus, container: &Container) -> Option<&'a ContainerStatus> {
+pub(crate) fn status_of<'a>(
+    status: &'a PodStatus,
+    container: &Container,
+) -> Option<&'a ContainerStatus> {
     let all = status
         .container_statuses
         .iter()

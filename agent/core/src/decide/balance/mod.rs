@@ -1,8 +1,8 @@
 //! Balance: each node says how hot it is, and the controller picks moves from what they say.
 
-pub mod heat;
-pub mod moves;
-pub mod rebalancer;
+pub(crate) mod heat;
+pub(crate) mod moves;
+pub(crate) mod rebalancer;
 mod steering;
 
 use self::{heat::Heat, moves::Moves, steering::Steering};

@@ -30,7 +30,7 @@ const REST: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs
 const OFFERED: usize = 20;
 
 #[derive(Default)]
-pub struct Moves {
+pub(crate) struct Moves {
     at: Option<Moment>,
     /// Each pod's smoothed use, while the node is busy and may move pods.
     pods: Option<BTreeMap<PodUid, Load>>,
@@ -40,12 +40,12 @@ pub struct Moves {
 }
 
 impl Moves {
-    pub fn needs_pod_memory(&self) -> bool {
+    pub(crate) fn needs_pod_memory(&self) -> bool {
         self.pods.is_some()
     }
 
     /// The request has been carried out or turned down.
-    pub fn close(&mut self, now: Moment) {
+    pub(crate) fn close(&mut self, now: Moment) {
         self.open_until = Moment::default();
         self.tried.extend(
             self.request

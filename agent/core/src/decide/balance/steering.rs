@@ -18,7 +18,7 @@ pub(super) struct Steering {
 
 impl Steering {
     /// With no reading it stays as it is, and has no heat to report.
-    pub fn step(&mut self, facts: &Facts, balance: &Governed<Balance>) -> Option<Heat> {
+    pub(crate) fn step(&mut self, facts: &Facts, balance: &Governed<Balance>) -> Option<Heat> {
         let (node, now) = (&facts.snapshot.node, facts.snapshot.now);
         let before = self.at.replace(now);
         // A restarted agent must not draw pods for a moment.

@@ -1,4 +1,4 @@
 //! The eviction budget: the rules of its slots, and one node's standing with it.
 
 pub mod slots;
-pub mod standing;
+pub(crate) mod standing;

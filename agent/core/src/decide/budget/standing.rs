@@ -38,14 +38,14 @@ pub struct Waiting {
     pub why: String,
 }
 
-pub enum Next {
+pub(crate) enum Next {
     Evict(EvictionOrder),
     Ask(EvictionOrder),
     Hold,
 }
 
 #[derive(Default)]
-pub struct Standing {
+pub(crate) struct Standing {
     asked: Option<(Cause, Source, Moment)>,
     granted: Option<(Cause, PodUid, Moment)>,
     ordered_at: Moment,
@@ -54,7 +54,7 @@ pub struct Standing {
 }
 
 impl Standing {
-    pub fn next(&mut self, mut order: EvictionOrder, now: Moment) -> Next {
+    pub(crate) fn next(&mut self, mut order: EvictionOrder, now: Moment) -> Next {
         if self.waiting(now).is_none() {
             self.waiting = None;
         }
@@ -74,7 +74,12 @@ impl Standing {
     }
 
     /// Says whether a move was turned down, and gives the note of a wait that is news.
-    pub fn answered(&mut self, grant: Grant, now: Moment, wall: Timestamp) -> (bool, Option<Note>) {
+    pub(crate) fn answered(
+        &mut self,
+        grant: Grant,
+        now: Moment,
+        wall: Timestamp,
+    ) -> (bool, Option<Note>) {
         let Some((cause, source, asked_at)) = self.asked.take() else {
             return (false, None);
         };
@@ -101,7 +106,7 @@ impl Standing {
         )
     }
 
-    pub fn waiting(&self, now: Moment) -> Option<&Waiting> {
+    pub(crate) fn waiting(&self, now: Moment) -> Option<&Waiting> {
         self.waiting
             .as_ref()
             .filter(|_| now.since(self.ordered_at) <= RELIEVED)

@@ -46,7 +46,7 @@ struct Probation {
 }
 
 #[derive(Default)]
-pub struct Demand {
+pub(crate) struct Demand {
     pub(super) machine: Machine,
     history: VecDeque<Reading>,
     /// Where the present level began.
@@ -64,7 +64,7 @@ impl Demand {
         }
     }
 
-    pub fn observe(
+    pub(crate) fn observe(
         &mut self,
         now: Reading,
         crossing: Option<Crossing>,
@@ -104,14 +104,14 @@ impl Demand {
     }
 
     /// Whether the estimate rests on so short a time that it is worth another look soon.
-    pub fn is_fresh(&self, now: Reading) -> bool {
+    pub(crate) fn is_fresh(&self, now: Reading) -> bool {
         self.rate.is_none()
             || self
                 .step
                 .is_some_and(|step| elapsed(step, now) < 3 * self.shortest_mean())
     }
 
-    pub fn band(&self, now: Reading, real: Millicores) -> Band {
+    pub(crate) fn band(&self, now: Reading, real: Millicores) -> Band {
         let Some(rate) = self.rate else {
             return Band::default();
         };

@@ -30,14 +30,18 @@ impl fmt::Display for QuotaFailure {
 
 /// Decides when a failure gets an Event.
 #[derive(Default)]
-pub struct FailureReports {
+pub(crate) struct FailureReports {
     current: Option<QuotaFailure>,
     last_report: Option<(QuotaFailure, Moment)>,
 }
 
 impl FailureReports {
     /// Returns the failure if it has just begun, and was not reported lately.
-    pub fn observe(&mut self, failure: Option<QuotaFailure>, now: Moment) -> Option<QuotaFailure> {
+    pub(crate) fn observe(
+        &mut self,
+        failure: Option<QuotaFailure>,
+        now: Moment,
+    ) -> Option<QuotaFailure> {
         let before = std::mem::replace(&mut self.current, failure);
         let failure = failure?;
         let was_reported = self

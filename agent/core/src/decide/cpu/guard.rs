@@ -20,7 +20,7 @@ const BASELINE_SECONDS: u32 = 300;
 type Sample = (Duration, Millicores);
 
 #[derive(Default)]
-pub struct Guard {
+pub(crate) struct Guard {
     cap: Option<Millicores>,
     /// What made it tighten.
     first: Sample,
@@ -30,12 +30,12 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn cap(&self) -> Option<Millicores> {
+    pub(crate) fn cap(&self) -> Option<Millicores> {
         self.cap
     }
 
     /// Takes one second's mean online wait and best-effort use.
-    pub fn observe(&mut self, (delay, used): Sample, target: Duration, real: Millicores) {
+    pub(crate) fn observe(&mut self, (delay, used): Sample, target: Duration, real: Millicores) {
         self.baseline = (self.baseline.filter(|_| delay >= target / 2))
             .and_then(|(own, seconds)| Some((own, seconds.checked_sub(1)?)));
         let own = self.baseline.map_or(Duration::ZERO, |(own, _)| own);

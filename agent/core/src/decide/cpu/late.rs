@@ -11,14 +11,14 @@ use crate::model::{Millicores, Moment};
 const TICKS: usize = 3;
 
 #[derive(Default)]
-pub struct LateRuntime {
+pub(crate) struct LateRuntime {
     last: Option<(Moment, Duration)>,
     rates: VecDeque<Millicores>,
 }
 
 impl LateRuntime {
     /// Takes the cumulative late runtime at a tick.
-    pub fn observe(&mut self, now: Moment, total: Duration) {
+    pub(crate) fn observe(&mut self, now: Moment, total: Duration) {
         let Some((at, before)) = self.last.replace((now, total)) else {
             return;
         };
@@ -31,7 +31,7 @@ impl LateRuntime {
         }
     }
 
-    pub fn rate(&self) -> Millicores {
+    pub(crate) fn rate(&self) -> Millicores {
         let mut rates = Vec::from(self.rates.clone());
         rates.sort();
         rates.get(rates.len() / 2).copied().unwrap_or_default()

@@ -38,7 +38,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn consumed(&mut self, now: Moment, runtime: Option<Duration>) {
+    pub(crate) fn consumed(&mut self, now: Moment, runtime: Option<Duration>) {
         let before = std::mem::replace(&mut self.read, runtime.map(|runtime| (now, runtime)));
         self.debt = match (before, runtime, self.budget.map(Millicores::cores)) {
             (Some((at, before)), Some(runtime), Some(budget)) => {
@@ -69,26 +69,26 @@ impl Ledger {
     }
 
     /// Whether the quota evidently does not work.
-    pub fn is_overrun(&self) -> bool {
+    pub(crate) fn is_overrun(&self) -> bool {
         self.is_overrun
     }
 
     /// It counts from now on.
-    pub fn allow(&mut self, budget: Option<Millicores>) {
+    pub(crate) fn allow(&mut self, budget: Option<Millicores>) {
         self.budget = budget;
     }
 
-    pub fn is_in_debt(&self) -> bool {
+    pub(crate) fn is_in_debt(&self) -> bool {
         self.debt > 0.0
     }
 
-    pub fn is_overdue(&self) -> bool {
+    pub(crate) fn is_overdue(&self) -> bool {
         self.budget
             .is_some_and(|budget| self.debt > OVERDUE * budget.cores())
     }
 
     /// The quota that pays the debt back out of this budget.
-    pub fn repaying(&self, budget: Millicores) -> Millicores {
+    pub(crate) fn repaying(&self, budget: Millicores) -> Millicores {
         (budget - Millicores::from_f64(1000.0 * self.debt / PAYBACK)).max(budget.scale(0.5))
     }
 }

@@ -1,11 +1,11 @@
 //! Best-effort CPU: the quota, which is decided on every wake-up.
 
 mod demand;
-pub mod enforcement;
+pub(crate) mod enforcement;
 mod guard;
-pub mod late;
+pub(crate) mod late;
 mod ledger;
-pub mod machine;
+pub(crate) mod machine;
 mod patience;
-pub mod steal;
-pub mod throttle;
+pub(crate) mod steal;
+pub(crate) mod throttle;

@@ -38,7 +38,7 @@ pub(super) struct Burst {
 
 impl Patience {
     /// Above a band that ends at `high`. Once the hold is over, it halves in each such time.
-    pub fn slack(&self, now: Moment, high: Millicores) -> Duration {
+    pub(crate) fn slack(&self, now: Moment, high: Millicores) -> Duration {
         let halvings = now
             .since(self.since)
             .div_duration_f64(self.hold.max(SHORTEST_HOLD))
@@ -48,7 +48,7 @@ impl Patience {
             .mul_f64(0.5f64.powf(halvings.max(0.0)))
     }
 
-    pub fn earn(&mut self, now: Moment, burst: &Burst, high: Millicores, most: Duration) {
+    pub(crate) fn earn(&mut self, now: Moment, burst: &Burst, high: Millicores, most: Duration) {
         let (passed, old) = (now.since(self.since), *self);
         let (is_held, recurs) = (passed < old.hold, passed < 2 * old.hold);
         let calm = if recurs {

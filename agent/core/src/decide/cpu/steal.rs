@@ -38,14 +38,14 @@ impl Interval {
 }
 
 #[derive(Default)]
-pub struct Steal {
+pub(crate) struct Steal {
     /// One for each tick, oldest first.
     samples: VecDeque<Sample>,
 }
 
 impl Steal {
     /// Takes one tick's readings. If one is missing, the last figures stay.
-    pub fn observe(&mut self, node: Option<CpuTimes>, pods: Option<Runtimes>) {
+    pub(crate) fn observe(&mut self, node: Option<CpuTimes>, pods: Option<Runtimes>) {
         let Some((node, pods)) = node.zip(pods) else {
             return;
         };
@@ -65,13 +65,13 @@ impl Steal {
     }
 
     /// All steal, as a mean over the window.
-    pub fn mean(&self) -> Option<Millicores> {
+    pub(crate) fn mean(&self) -> Option<Millicores> {
         let interval = self.last(WINDOW)?;
         Millicores::from_runtime(interval.steal, interval.elapsed)
     }
 
     /// What to take off the best-effort budget. A rise counts at once, and a fall by the mean.
-    pub fn uncounted(&self) -> Millicores {
+    pub(crate) fn uncounted(&self) -> Millicores {
         let rate = |span| {
             let interval = self.last(span)?;
             Millicores::from_runtime(interval.uncounted(), interval.elapsed)
@@ -83,7 +83,7 @@ impl Steal {
     ///
     /// Only a CPU that has work can be stolen from. If best-effort pods' share were put down to
     /// online pods, those could be evicted for a load that is not theirs.
-    pub fn add_to(&self, mut usage: Usage) -> Usage {
+    pub(crate) fn add_to(&self, mut usage: Usage) -> Usage {
         let Some(interval) = self.last(CYCLE).filter(|it| !it.pods.is_zero()) else {
             return usage;
         };

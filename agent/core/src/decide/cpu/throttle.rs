@@ -81,7 +81,7 @@ pub struct Throttle {
 }
 
 /// The settled quota for this online use; absent where there is no fixed budget.
-pub fn settled(real: Millicores, online: Millicores, rule: &Throttling) -> Option<Figure> {
+pub(crate) fn settled(real: Millicores, online: Millicores, rule: &Throttling) -> Option<Figure> {
     budget(real, online, Millicores(0), rule)
 }
 

@@ -27,7 +27,7 @@ pub(super) enum Overcommit {
 }
 
 impl Overcommit {
-    pub fn of(view: &View, policy: &NodePolicy) -> Self {
+    pub(crate) fn of(view: &View, policy: &NodePolicy) -> Self {
         if policy.amplified().any() {
             Self::Amplified
         } else if view.pods == PodList::Unknown || overfull(view).any() {
@@ -59,7 +59,7 @@ pub(super) struct KeptGuards {
 
 impl KeptGuards {
     /// Starts from the policy that was in force before a restart.
-    pub fn resuming(policy: &NodePolicy) -> Self {
+    pub(crate) fn resuming(policy: &NodePolicy) -> Self {
         let mut guards = Self::default();
         guards.apply(
             &mut policy.clone(),
@@ -70,7 +70,7 @@ impl KeptGuards {
     }
 
     /// Remembers the policy's guards, and puts back those that a draining node has lost.
-    pub fn apply(&mut self, policy: &mut NodePolicy, overcommit: Overcommit, now: Moment) {
+    pub(crate) fn apply(&mut self, policy: &mut NodePolicy, overcommit: Overcommit, now: Moment) {
         self.stop_line.apply(&mut policy.stop_line, overcommit, now);
         self.watermarks
             .apply(&mut policy.watermarks, overcommit, now);

@@ -1,15 +1,15 @@
 //! The one door to every decision about a node.
 
-pub mod decisions;
+pub(crate) mod decisions;
 mod guards;
 pub mod messages;
-pub mod observed;
-pub mod permit;
+pub(crate) mod observed;
+pub(crate) mod permit;
 mod protect;
 mod rehearse;
-pub mod review;
-pub mod state;
-pub mod status;
+pub(crate) mod review;
+pub(crate) mod state;
+pub(crate) mod status;
 mod survey;
 mod turn;
 

@@ -50,7 +50,7 @@ pub(super) struct Permit {
 }
 
 impl Permit {
-    pub fn new(mode: Mode, view: &View, displaced: bool, machine: Machine) -> Self {
+    pub(crate) fn new(mode: Mode, view: &View, displaced: bool, machine: Machine) -> Self {
         let (pods, released) = (view.pods.watched(), view.node.released());
         let foreign = pods
             .iter()
@@ -118,7 +118,13 @@ impl Permit {
     }
 
     /// Gives an overcommitted node the guards that its policy lacks, or has lost.
-    pub fn add_guards(&mut self, mode: Mode, view: &View, kept: &mut KeptGuards, now: Moment) {
+    pub(crate) fn add_guards(
+        &mut self,
+        mode: Mode,
+        view: &View,
+        kept: &mut KeptGuards,
+        now: Moment,
+    ) {
         // These have no readings, or would fight over the pressure taints.
         if mode == Mode::Agentless || self.other_agent.is_some() {
             self.policy.set_default_guards(PerResource::default());
@@ -142,7 +148,10 @@ impl Permit {
     }
 
     /// One of the rules for single pods, if it is on.
-    pub fn protects<R>(&self, rule: impl Fn(&Protection) -> Option<R>) -> Option<Governed<R>> {
+    pub(crate) fn protects<R>(
+        &self,
+        rule: impl Fn(&Protection) -> Option<R>,
+    ) -> Option<Governed<R>> {
         let whole = self.policy.protection.as_ref()?;
         rule(&whole.rule).map(|rule| whole.part(rule))
     }

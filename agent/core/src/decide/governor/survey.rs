@@ -43,13 +43,13 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub fn end_tick(&mut self, runtimes: Option<Runtimes>, delay: Option<Duration>) {
+    pub(crate) fn end_tick(&mut self, runtimes: Option<Runtimes>, delay: Option<Duration>) {
         let cpu = Runtimes::usage(std::mem::replace(&mut self.tick, runtimes), runtimes);
         (self.usage, self.delay) = (with_memory(cpu, self.usage), delay);
     }
 
     /// Takes the rest of a tick's readings.
-    pub fn observe_host(&mut self, news: &News) {
+    pub(crate) fn observe_host(&mut self, news: &News) {
         if let Some(runtimes) = news.runtimes {
             self.late.observe(runtimes.at, news.late_online);
         }
@@ -59,13 +59,17 @@ impl Survey {
         }
     }
 
-    pub fn cycle_is_over(&self, now: Moment) -> bool {
+    pub(crate) fn cycle_is_over(&self, now: Moment) -> bool {
         self.cycle
             .is_none_or(|(at, _)| now.since(at) + LEEWAY >= CYCLE)
     }
 
     /// The pods' use during the cycle, and the whole node's CPU use. Both include stolen time.
-    pub fn end_cycle(&mut self, now: Moment, read: &NodeReading) -> (Usage, Option<Millicores>) {
+    pub(crate) fn end_cycle(
+        &mut self,
+        now: Moment,
+        read: &NodeReading,
+    ) -> (Usage, Option<Millicores>) {
         let earlier = self.cycle.replace((now, self.tick)).and_then(|last| last.1);
         self.usage = with_memory(self.usage, read.memory);
         let before = std::mem::replace(&mut self.busy, read.busy.map(|busy| (now, busy)));

@@ -29,7 +29,7 @@ const YIELD: Duration = Duration::from_secs(300);
 pub type Bursts = Arc<BTreeMap<PodUid, Burst>>;
 
 #[derive(Default)]
-pub struct Burster {
+pub(crate) struct Burster {
     pub granted: Bursts,
     /// How many pods ask and are allowed, whether or not they get it.
     pub asking: usize,
@@ -48,7 +48,7 @@ pub struct Burster {
 
 impl Burster {
     /// Call it once a cycle.
-    pub fn observe(&mut self, snapshot: &Snapshot, tainted: bool) {
+    pub(crate) fn observe(&mut self, snapshot: &Snapshot, tainted: bool) {
         let used = snapshot.usage.online_cpu.map(Amount::as_f64);
         self.has_reading = used.is_some();
         self.pressed
@@ -69,7 +69,7 @@ impl Burster {
     }
 
     /// Says whether the bursts must be planned again.
-    pub fn applied(&mut self, outcome: BurstOutcome, now: Moment) -> bool {
+    pub(crate) fn applied(&mut self, outcome: BurstOutcome, now: Moment) -> bool {
         let is_news = !outcome.refused.is_empty() || outcome.obstacle != self.obstacle;
         self.yielding
             .extend(outcome.refused.into_iter().map(|pod| (pod, now + YIELD)));
@@ -77,7 +77,7 @@ impl Burster {
         is_news
     }
 
-    pub fn plan(
+    pub(crate) fn plan(
         &mut self,
         (view, pods): (&View, &[Arc<Pod>]),
         policy: Option<&Governed<Bursting>>,

@@ -22,7 +22,7 @@ const KEPT: f64 = 0.05;
 const EPISODE: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
-pub struct Trimmer {
+pub(crate) struct Trimmer {
     /// The last figures, in words.
     pub figures: Option<String>,
     looked_at: Moment,
@@ -32,7 +32,7 @@ pub struct Trimmer {
 
 impl Trimmer {
     /// How much to reclaim now. With `pressed`, a memory rule has closed the node.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         (cache, now): (Cache, Moment),
         (allocatable, pressed): (Bytes, bool),

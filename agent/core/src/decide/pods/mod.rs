@@ -1,6 +1,6 @@
 //! What is done for single pods: CPU burst, whose cache goes first, and word of their waits.
 
-pub mod burst;
+pub(crate) mod burst;
 mod cache;
 mod waits;
 
@@ -42,7 +42,7 @@ pub struct PodsStatus {
 }
 
 impl Protector {
-    pub fn status(&self, view: Option<&View>) -> PodsStatus {
+    pub(crate) fn status(&self, view: Option<&View>) -> PodsStatus {
         let pods = view.map(|view| view.pods.watched()).unwrap_or_default();
         let count = |how| {
             pods.iter()

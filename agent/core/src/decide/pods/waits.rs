@@ -52,7 +52,7 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub struct Waits {
+pub(crate) struct Waits {
     at: Option<Moment>,
     pods: BTreeMap<PodUid, Watched>,
     told_at: Option<Moment>,
@@ -67,12 +67,12 @@ fn batch_request(pod: &Pod) -> Millicores {
 }
 
 impl Waits {
-    pub fn is_due(&self, now: Moment) -> bool {
+    pub(crate) fn is_due(&self, now: Moment) -> bool {
         self.at.is_none_or(|at| now.since(at) >= SPAN)
     }
 
     /// A pod that lacks a reading starts afresh.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         (times, now): (Vec<(Arc<Pod>, PodTimes)>, Moment),
         (slow, starvation): (Option<SlowPods>, Option<&Governed<Starvation>>),
@@ -172,11 +172,11 @@ impl Waits {
     }
 
     /// The pods that starve, or with false those that are slow.
-    pub fn names(&self, best_effort: bool) -> Vec<String> {
+    pub(crate) fn names(&self, best_effort: bool) -> Vec<String> {
         self.due(best_effort).map(|it| it.pod.full_name()).collect()
     }
 
-    pub fn would_gain(&self) -> BTreeSet<String> {
+    pub(crate) fn would_gain(&self) -> BTreeSet<String> {
         self.pods
             .values()
             .filter(|it| it.gain_spans > 0)
@@ -184,12 +184,12 @@ impl Waits {
             .collect()
     }
 
-    pub fn rest(&mut self, now: Moment) {
+    pub(crate) fn rest(&mut self, now: Moment) {
         self.rested_at = Some(now);
     }
 
     /// For the pod that has starved longest, among `present`. Nothing would make a bare pod again.
-    pub fn order(
+    pub(crate) fn order(
         &self,
         present: &[Arc<Pod>],
         policy: &Governed<Starvation>,

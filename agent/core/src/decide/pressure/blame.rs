@@ -13,14 +13,14 @@ const LEAST_GROWTH: Bytes = Bytes(64 << 20);
 
 /// A pod's place among the victims of a memory shortage. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Blame {
+pub(crate) struct Blame {
     pub tier: Tier,
     /// Of two leaks, the one that drives the node's growth now goes first, and then the larger.
     leak: Reverse<Option<(bool, Bytes)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tier {
+pub(crate) enum Tier {
     /// The pod runs on room that online pods have left.
     Batch,
     OverRequest,
@@ -29,7 +29,7 @@ pub enum Tier {
 
 impl Blame {
     /// `fast_growers` are the cgroups of the pods that drive the node's growth in these seconds.
-    pub fn of(pod: &PodUse, snapshot: &Snapshot, fast_growers: &[PodUid]) -> Self {
+    pub(crate) fn of(pod: &PodUse, snapshot: &Snapshot, fast_growers: &[PodUid]) -> Self {
         let request = pod.pod.memory_request();
         let held = pod.held.map(|held| held.now).or(pod.memory);
         let is_over_request = held.is_some_and(|held| held > request);
@@ -58,13 +58,16 @@ impl Blame {
     }
 
     /// Whether the pod is growing past its request.
-    pub fn is_leaking(self) -> bool {
+    pub(crate) fn is_leaking(self) -> bool {
         self.leak.0.is_some()
     }
 }
 
 /// The pod that is growing fastest past its request, whether or not it may be evicted.
-pub fn worst_leak<'a>(snapshot: &'a Snapshot, fast_growers: &[PodUid]) -> Option<&'a PodUse> {
+pub(crate) fn worst_leak<'a>(
+    snapshot: &'a Snapshot,
+    fast_growers: &[PodUid],
+) -> Option<&'a PodUse> {
     let blamed = snapshot
         .pods
         .iter()
@@ -76,7 +79,11 @@ pub fn worst_leak<'a>(snapshot: &'a Snapshot, fast_growers: &[PodUid]) -> Option
 }
 
 /// Adds the name of the worst leak, if there is one, to an alarm's figures.
-pub fn with_leak_named(figures: String, snapshot: &Snapshot, fast_growers: &[PodUid]) -> String {
+pub(crate) fn with_leak_named(
+    figures: String,
+    snapshot: &Snapshot,
+    fast_growers: &[PodUid],
+) -> String {
     let Some(leak) = worst_leak(snapshot, fast_growers) else {
         return figures;
     };

@@ -65,7 +65,7 @@ impl Sample {
 }
 
 #[derive(Default)]
-pub struct CpuPressure {
+pub(crate) struct CpuPressure {
     /// Oldest first.
     samples: VecDeque<Option<Sample>>,
     tainted: bool,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct DefaultStopLine(StopLine);
+pub(crate) struct DefaultStopLine(StopLine);
 
 impl Rule for DefaultStopLine {
     type Settings = policy::StopLine;
@@ -32,7 +32,7 @@ impl Rule for DefaultStopLine {
 }
 
 #[derive(Default)]
-pub struct DefaultMemoryTaint(pub MemoryPressure);
+pub(crate) struct DefaultMemoryTaint(pub MemoryPressure);
 
 impl Rule for DefaultMemoryTaint {
     type Settings = policy::MemoryPressure;

@@ -45,7 +45,7 @@ struct Finding {
 }
 
 #[derive(Default)]
-pub struct MemoryPressure {
+pub(crate) struct MemoryPressure {
     history: VecDeque<MemorySample>,
     /// As of the last sample.
     pub alarmed: bool,
@@ -97,7 +97,7 @@ impl Rule for MemoryPressure {
 impl MemoryPressure {
     /// Whether the sample should say what each pod holds, which is costly to read. One span of growth
     /// is enough, so that the second can already be put down to its pods.
-    pub fn wants_pods(&self, sample: &MemorySample, rule: &policy::MemoryPressure) -> bool {
+    pub(crate) fn wants_pods(&self, sample: &MemorySample, rule: &policy::MemoryPressure) -> bool {
         let lines = |sample: &MemorySample| sample.lines(rule.least_free);
         let nearing = self.before(sample).is_some_and(|before| {
             let seconds = sample.now.since(before.now).as_secs_f64();
@@ -118,7 +118,7 @@ impl MemoryPressure {
     }
 
     /// With no sample there is no alarm.
-    pub fn observe(&mut self, sample: Option<MemorySample>, rule: &policy::MemoryPressure) {
+    pub(crate) fn observe(&mut self, sample: Option<MemorySample>, rule: &policy::MemoryPressure) {
         self.alarmed = false;
         let Some(sample) = sample else {
             return self.history.clear();
@@ -137,7 +137,7 @@ impl MemoryPressure {
     }
 
     /// Starts the clock on an eviction.
-    pub fn ordered(&mut self, candidates: &[Candidate], now: Moment) {
+    pub(crate) fn ordered(&mut self, candidates: &[Candidate], now: Moment) {
         let Some(pods) = self
             .history
             .back()

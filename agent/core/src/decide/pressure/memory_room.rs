@@ -26,7 +26,7 @@ pub(super) struct Line {
 impl Line {
     /// Kubelet's lines are inferred. Past one, either kubelet is at work or the line is wrong, so
     /// only the kernel's is left to go by.
-    pub fn room(self) -> (&'static str, f64) {
+    pub(crate) fn room(self) -> (&'static str, f64) {
         match self.hard {
             Some(hard) if self.left <= 0.0 => ("before the kernel kills", hard.max(1.0)),
             _ => (self.name, self.left),
@@ -86,7 +86,7 @@ struct Grower {
 pub(super) struct Growth(Vec<Grower>);
 
 impl Growth {
-    pub fn between(from: &PodsMemory, to: &PodsMemory, elapsed: Duration) -> Self {
+    pub(crate) fn between(from: &PodsMemory, to: &PodsMemory, elapsed: Duration) -> Self {
         let growers = to.iter().filter_map(|(uid, pod)| {
             let before = from.get(uid).map_or(Bytes(0), |earlier| earlier.held);
             // One that has only just reached its request gets a span in which to stop there.
@@ -108,7 +108,7 @@ impl Growth {
 
     /// Gives each pod the greater of its rates here and in the span before. The node and its pods
     /// are not read at one instant, so a pod that slows down would leave growth that nobody owns.
-    pub fn or_as_fast_as(mut self, earlier: &Self) -> Self {
+    pub(crate) fn or_as_fast_as(mut self, earlier: &Self) -> Self {
         for pod in &mut self.0 {
             let before = earlier.0.iter().find(|before| before.uid == pod.uid);
             pod.rate = pod.rate.max(before.map_or(0.0, |before| before.rate));
@@ -117,7 +117,7 @@ impl Growth {
     }
 
     /// The bytes that a `rate` takes in `span`, if each pod stops at its request or its limit.
-    pub fn within(&self, rate: f64, span: Duration) -> f64 {
+    pub(crate) fn within(&self, rate: f64, span: Duration) -> f64 {
         let (seconds, by_pods) = (
             span.as_secs_f64(),
             self.0.iter().map(|pod| pod.rate).sum::<f64>(),
@@ -131,7 +131,7 @@ impl Growth {
     }
 
     /// The pods that drive `rate`, other than those whose request `room` covers.
-    pub fn culprits(&self, rate: f64, room: f64) -> Vec<PodUid> {
+    pub(crate) fn culprits(&self, rate: f64, room: f64) -> Vec<PodUid> {
         let covered = |pod: &Grower| pod.within_request && pod.to_come < room;
         let excused: f64 = self
             .0

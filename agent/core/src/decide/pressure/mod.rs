@@ -4,16 +4,16 @@ mod blame;
 mod cpu;
 mod defaults;
 pub mod drain;
-pub mod eviction;
+pub(crate) mod eviction;
 mod futility;
-pub mod growth;
-pub mod memory;
-pub mod memory_room;
+pub(crate) mod growth;
+pub(crate) mod memory;
+pub(crate) mod memory_room;
 mod numa;
-pub mod relief;
-pub mod rule;
+pub(crate) mod relief;
+pub(crate) mod rule;
 mod stop_line;
-pub mod victim;
+pub(crate) mod victim;
 mod watermarks;
 
 use self::{

@@ -14,10 +14,10 @@ use crate::{
 };
 
 /// How long a memory taint outlasts its cause.
-pub const TAINT_HOLD: Duration = Duration::from_secs(60);
+pub(crate) const TAINT_HOLD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct NumaPressure {
+pub(crate) struct NumaPressure {
     /// Each node's consecutive cycles of being short.
     streaks: BTreeMap<NumaId, u32>,
     tainted: Option<(Moment, String)>,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The least time between two evictions on a node, unless the second is an emergency.
-pub const NODE_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const NODE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What a node is short of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// What a rule goes by.
-pub struct Facts<'a> {
+pub(crate) struct Facts<'a> {
     pub snapshot: &'a Snapshot,
 
     /// Best-effort pods are held back, so their CPU use is no load.
@@ -24,7 +24,7 @@ pub struct Alarm {
 
 /// A reading that is taken only for a rule that needs it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Need {
+pub(crate) enum Need {
     NodeCpu,
     NumaNodes,
     PodMemory,
@@ -33,7 +33,7 @@ pub enum Need {
 }
 
 /// Its state goes back to the default when its policy goes.
-pub trait Rule: Default {
+pub(crate) trait Rule: Default {
     type Settings;
     /// Its heading in `explain`.
     const TITLE: &str;
@@ -53,7 +53,7 @@ pub trait Rule: Default {
 }
 
 /// A [`Rule`], whatever its settings.
-pub trait AnyRule {
+pub(crate) trait AnyRule {
     fn about(&self) -> (&'static str, Taint);
     fn is_default(&self) -> bool;
     fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>>;

@@ -13,7 +13,7 @@ const CYCLES_TO_OPEN: u32 = 4;
 const REOPEN: f64 = 0.9;
 
 #[derive(Default)]
-pub struct StopLine {
+pub(crate) struct StopLine {
     /// The figures that closed the node.
     closed: Option<String>,
     /// Consecutive cycles that speak for the other state.

@@ -48,7 +48,7 @@ impl Candidate {
 
 /// Why a rule may not evict a pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Exemption {
+pub(crate) enum Exemption {
     Terminating,
     DaemonSet,
     Static,
@@ -60,7 +60,7 @@ pub enum Exemption {
 
 impl Exemption {
     /// Every eviction and every move is checked here.
-    pub fn of(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> Option<Self> {
+    pub(crate) fn of(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> Option<Self> {
         let in_scope = match scope {
             Scope::DeclaredEvictable => pod.declared_evictable,
             Scope::VolcanoBestEffort => pod.volcano_best_effort,
@@ -100,11 +100,11 @@ impl fmt::Display for Exemption {
     }
 }
 
-pub fn may_evict(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> bool {
+pub(crate) fn may_evict(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> bool {
     Exemption::of(pod, scope, cause, now).is_none()
 }
 
-pub fn describe(scope: Scope) -> &'static str {
+pub(crate) fn describe(scope: Scope) -> &'static str {
     match scope {
         Scope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
         Scope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
@@ -113,7 +113,7 @@ pub fn describe(scope: Scope) -> &'static str {
 }
 
 /// The pod's use of what is short, if that is enough to matter.
-pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64> {
+pub(crate) fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64> {
     let share = relief.victims.least_share;
     let mut least = share.0 * relief.short.total(snapshot);
     if share == Victims::default().least_share {
@@ -126,7 +126,7 @@ pub fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64>
 }
 
 /// The pod whose growth past its request causes this shortage.
-pub fn leak_behind<'a>(snapshot: &'a Snapshot, relief: &Relief) -> Option<&'a PodUse> {
+pub(crate) fn leak_behind<'a>(snapshot: &'a Snapshot, relief: &Relief) -> Option<&'a PodUse> {
     match relief.short {
         Short::Cpu => None,
         Short::Memory | Short::Numa(_) => blame::worst_leak(snapshot, &relief.culprits),
@@ -144,7 +144,7 @@ struct Ranked {
 }
 
 /// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
-pub fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
+pub(crate) fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
     let Victims {
         ranking,
         grace,

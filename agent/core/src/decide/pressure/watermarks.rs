@@ -18,7 +18,7 @@ const SAMPLES: u32 = 6;
 const COOLDOWN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Watermarks {
+pub(crate) struct Watermarks {
     streak: PerResource<u32>,
     /// The figures that tainted the node.
     tainted: Option<String>,

@@ -180,16 +180,20 @@ impl fmt::Display for Figure {
 
 /// Figures, each with what it is of.
 #[derive(Clone, Debug, Default)]
-pub struct Figures(pub Vec<(Resource, &'static str, Figure)>);
+pub(crate) struct Figures(pub Vec<(Resource, &'static str, Figure)>);
 
 impl Figures {
-    pub fn add(&mut self, what: &'static str, PerResource { cpu, memory }: PerResource<Figure>) {
+    pub(crate) fn add(
+        &mut self,
+        what: &'static str,
+        PerResource { cpu, memory }: PerResource<Figure>,
+    ) {
         self.0
             .extend([(Resource::Cpu, what, cpu), (Resource::Memory, what, memory)]);
         self.0.sort_by_key(|each| each.0);
     }
 
-    pub fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         self.0
             .iter()
             .map(|(each, what, figure)| format!("{each} {what} {figure}"))

@@ -3,5 +3,5 @@
 mod figure;
 pub mod note;
 
-pub use figure::{Figure, Figures, Term};
-pub use note::{Action, Note, Topic};
+pub(crate) use figure::{Figure, Figures, Term};
+pub(crate) use note::{Action, Note, Topic};

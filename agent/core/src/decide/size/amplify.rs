@@ -20,7 +20,7 @@ use crate::{
 const RISE_TIME: Duration = Duration::from_secs(15);
 /// A rising ratio this close to its goal has arrived.
 const ARRIVED: f64 = 0.02;
-pub const NO_READING: &str = "lack of a reading of use";
+pub(crate) const NO_READING: &str = "lack of a reading of use";
 
 /// How a node's amplified size comes about, before the restart floor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,7 +151,7 @@ impl Breakdown {
     }
 }
 
-pub fn bounded(ratio: Ratio, prediction: Option<Prediction>) -> Ratio {
+pub(crate) fn bounded(ratio: Ratio, prediction: Option<Prediction>) -> Ratio {
     prediction.map_or(ratio, |prediction| Ratio(ratio.0.min(prediction.ratio().0)))
 }
 
@@ -203,12 +203,12 @@ fn formula(
 
 /// Smooths the rises of a dynamic ratio.
 #[derive(Default)]
-pub struct Amplifier {
+pub(crate) struct Amplifier {
     last: Option<(Moment, PerResource<Ratio>)>,
 }
 
 impl Amplifier {
-    pub fn smooth(
+    pub(crate) fn smooth(
         &mut self,
         snapshot: &Snapshot,
         rule: &Amplification,
@@ -242,7 +242,7 @@ impl Amplifier {
 
     /// For a node whose kernel protects each pod's request from reclaim. If the requests outgrew
     /// the node, cache that counts as room could not be dropped, and the kernel would kill unwarned.
-    pub fn hold_memory_at_real_size(
+    pub(crate) fn hold_memory_at_real_size(
         &mut self,
         (all, figures): &mut (Breakdown, PerResource<Figure>),
     ) {
@@ -258,6 +258,6 @@ impl Amplifier {
 }
 
 /// Moves `value` toward `goal` as a first-order lag would in `elapsed`.
-pub fn approach(value: f64, goal: f64, elapsed: Duration, time_constant: Duration) -> f64 {
+pub(crate) fn approach(value: f64, goal: f64, elapsed: Duration, time_constant: Duration) -> f64 {
     goal + (value - goal) * (-elapsed.div_duration_f64(time_constant)).exp()
 }

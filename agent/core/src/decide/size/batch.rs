@@ -28,7 +28,7 @@ const HELD: &str = "batch pods' requests";
 type Offer = PerResource<Option<u64>>;
 
 #[derive(Default)]
-pub struct Advertiser {
+pub(crate) struct Advertiser {
     smoothed: PerResource<Option<f64>>,
     /// The last offer decided on, and when.
     offered: Option<(Moment, Offer)>,
@@ -42,7 +42,7 @@ pub struct Advertiser {
 
 impl Advertiser {
     /// The offer, and whether the node must take no new pods while it changes.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         snapshot: &Snapshot,
         swapped: Bytes,

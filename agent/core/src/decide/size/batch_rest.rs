@@ -27,7 +27,7 @@ pub(super) struct Rest {
 
 impl Rest {
     /// Takes what the node's batch pods request, once a cycle.
-    pub fn observe(&mut self, now: Moment, held: Resources, rule: Option<&Batch>) {
+    pub(crate) fn observe(&mut self, now: Moment, held: Resources, rule: Option<&Batch>) {
         let is_edited = self
             .rule
             .as_ref()
@@ -39,7 +39,7 @@ impl Rest {
     }
 
     /// Whether the offer stays as it is. `drift` is its goal less the offer, as a share of the real size.
-    pub fn holds(&mut self, resource: Resource, drift: f64, now: Moment) -> bool {
+    pub(crate) fn holds(&mut self, resource: Resource, drift: f64, now: Moment) -> bool {
         let is_too_low = drift > 0.0;
         let drifting = &mut self.drifting[resource];
         if drift.abs() < LARGE_DRIFT {

@@ -19,11 +19,11 @@ const RECENTLY: Duration = Duration::from_secs(120);
 
 /// The amounts seen within a span of time.
 #[derive(Default)]
-pub struct Recent(VecDeque<(Moment, Resources)>);
+pub(crate) struct Recent(VecDeque<(Moment, Resources)>);
 
 impl Recent {
     /// Adds `amount`, and folds all with `pick`, such as [`Resources::max`].
-    pub fn with(
+    pub(crate) fn with(
         &mut self,
         now: Moment,
         amount: Resources,
@@ -39,7 +39,7 @@ impl Recent {
 }
 
 #[derive(Default)]
-pub struct Floor {
+pub(crate) struct Floor {
     requests: Recent,
     published: Recent,
     /// Each DaemonSet's requests, and when it last had a pod here.
@@ -47,7 +47,7 @@ pub struct Floor {
 }
 
 impl Floor {
-    pub fn step(&mut self, snapshot: &Snapshot) -> Resources {
+    pub(crate) fn step(&mut self, snapshot: &Snapshot) -> Resources {
         let now = snapshot.now;
         for pod in snapshot.pods.iter().map(|each| &each.pod) {
             if let Some(owner) = &pod.daemon_set {

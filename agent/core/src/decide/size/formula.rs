@@ -78,6 +78,6 @@ impl fmt::Display for Formula {
 }
 
 /// L for pods that request `requests` and use `usage`.
-pub fn load_factor(resource: Resource, usage: f64, requests: f64) -> Option<f64> {
+pub(crate) fn load_factor(resource: Resource, usage: f64, requests: f64) -> Option<f64> {
     (requests > 0.0).then(|| (usage / requests).clamp(LEAST_LOAD[resource], 1.0))
 }

@@ -30,7 +30,7 @@ pub(super) struct Gate {
 
 impl Gate {
     /// Call it once a cycle. Says whether the binds from before the taint have had time to land.
-    pub fn is_settled(&mut self, snapshot: &Snapshot) -> bool {
+    pub(crate) fn is_settled(&mut self, snapshot: &Snapshot) -> bool {
         let tainted = snapshot.node.taints.contains(&Taint::Load);
         self.tainted_since = self
             .tainted_since
@@ -40,12 +40,12 @@ impl Gate {
             .is_some_and(|since| snapshot.now.since(since) >= SETTLE)
     }
 
-    pub fn is_resting(&self, now: Moment) -> bool {
+    pub(crate) fn is_resting(&self, now: Moment) -> bool {
         now < self.rest_until
     }
 
     /// Whether to hold pods off: from the cycle that `asks` for a change until the Node `shows` it.
-    pub fn holds(&mut self, asks: bool, shows: bool, now: Moment) -> bool {
+    pub(crate) fn holds(&mut self, asks: bool, shows: bool, now: Moment) -> bool {
         if asks {
             if now.since(*self.changing_since.get_or_insert(now)) >= PATIENCE - 2 * CYCLE {
                 (self.changing_since, self.rest_until) = (None, now + REST);

@@ -1,14 +1,14 @@
 //! The node's size: its amplified allocatable, and the batch resources that it offers.
 
-pub mod amplify;
+pub(crate) mod amplify;
 mod batch;
 mod batch_rest;
 mod floor;
-pub mod formula;
+pub(crate) mod formula;
 mod gate;
-pub mod history;
-pub mod intent;
-pub mod predict;
+pub(crate) mod history;
+pub(crate) mod intent;
+pub(crate) mod predict;
 mod publish;
 mod sum;
 
@@ -48,7 +48,7 @@ pub(super) struct Sizer {
 
 impl Sizer {
     /// The intent but for its taints, how the ratios came about, and the calls for the load taint.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         snapshot: &Snapshot,
         policy: &NodePolicy,
@@ -136,7 +136,7 @@ impl Sizer {
     }
 
     /// How the size came about, also where it is only observed.
-    pub fn size_figures(&self) -> &Figures {
+    pub(crate) fn size_figures(&self) -> &Figures {
         &self
             .observed_size
             .as_ref()
@@ -145,7 +145,7 @@ impl Sizer {
     }
 
     /// How the batch resources came about, also where they are only observed.
-    pub fn batch_figures(&self) -> &Figures {
+    pub(crate) fn batch_figures(&self) -> &Figures {
         &self.observed_batch.as_ref().unwrap_or(&self.batch).figures
     }
 }

@@ -31,7 +31,7 @@ const MEMORY_MARGIN: f64 = 1.1;
 const MEMORY_SECONDS: i64 = 60;
 
 /// Absent where the ratio is static.
-pub type Predictions = PerResource<Option<Prediction>>;
+pub(crate) type Predictions = PerResource<Option<Prediction>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

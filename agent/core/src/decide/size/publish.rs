@@ -30,7 +30,7 @@ const RISE_INTERVAL: Duration = Duration::from_secs(60);
 const EARLY_RISE_INTERVAL: Duration = Duration::from_secs(14);
 
 #[derive(Default)]
-pub struct Publisher {
+pub(crate) struct Publisher {
     floor: Floor,
     goals: Recent,
     /// The lowest recent goal.
@@ -47,7 +47,7 @@ pub struct Publisher {
 
 impl Publisher {
     /// The size, and why the node must take no new pods.
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         snapshot: &Snapshot,
         policy: Option<&Governed<Amplification>>,

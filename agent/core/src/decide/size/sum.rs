@@ -12,7 +12,7 @@ const RECHECK_SLOTS: i64 = 12;
 const LONGEST_STRIDE: i64 = DAY as i64;
 
 /// How many pods each workload has.
-pub type Counts<'a> = BTreeMap<&'a Workload, usize>;
+pub(crate) type Counts<'a> = BTreeMap<&'a Workload, usize>;
 
 #[derive(Clone, Copy)]
 struct Member {
@@ -22,7 +22,7 @@ struct Member {
 }
 
 #[derive(Default)]
-pub struct Sum {
+pub(crate) struct Sum {
     members: BTreeMap<Workload, Member>,
     week: Vec<f64>,
     /// Of its two highest days.
@@ -34,20 +34,20 @@ pub struct Sum {
 }
 
 impl Sum {
-    pub fn knows(&self, workload: &Workload) -> bool {
+    pub(crate) fn knows(&self, workload: &Workload) -> bool {
         self.members
             .get(workload)
             .is_some_and(|member| member.added.is_some())
     }
 
-    pub fn unknown(&self) -> impl Iterator<Item = &Workload> {
+    pub(crate) fn unknown(&self) -> impl Iterator<Item = &Workload> {
         self.members
             .iter()
             .filter(|(_, member)| member.added.is_none())
             .map(|each| each.0)
     }
 
-    pub fn update(&mut self, source: (&History, Resource), end: Slot, counts: &Counts) {
+    pub(crate) fn update(&mut self, source: (&History, Resource), end: Slot, counts: &Counts) {
         // Later readings change how gaps are filled, so it begins afresh each day.
         let follows = (0..=LONGEST_STRIDE).contains(&(end.0 - self.end.0))
             && end.0 - self.built.0 < DAY as i64;

@@ -23,7 +23,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub fn new(mode: Mode, policy: NodePolicy, state: State) -> Self {
+    pub(crate) fn new(mode: Mode, policy: NodePolicy, state: State) -> Self {
         let Snapshot {
             now, wall, node, ..
         } = World::new(NodePolicy::default()).snapshot;
@@ -57,7 +57,7 @@ impl Host {
         }
     }
 
-    pub fn live(policy: NodePolicy) -> Self {
+    pub(crate) fn live(policy: NodePolicy) -> Self {
         Self::new(Mode::Live, policy, State::default())
     }
 
@@ -67,7 +67,7 @@ impl Host {
     }
 
     /// Keeps what comes out in these seconds, in place of what did before.
-    pub fn run(&mut self, seconds: u64) -> &mut Self {
+    pub(crate) fn run(&mut self, seconds: u64) -> &mut Self {
         self.outputs.clear();
         for second in 0..seconds {
             let Clock { now, wall } = self.clock;
@@ -161,20 +161,20 @@ impl Host {
         self.count(|it| matches!(it, Output::Throttle(..))) > 0
     }
 
-    pub fn orders(&self) -> usize {
+    pub(crate) fn orders(&self) -> usize {
         self.count(|it| matches!(it, Output::Evict(_)))
     }
 
-    pub fn said(&self, part: &str) -> usize {
+    pub(crate) fn said(&self, part: &str) -> usize {
         self.count(|it| matches!(it, Output::Note(note, _) if note.to_string().contains(part)))
     }
 
-    pub fn mark(&mut self, key: &str) -> &mut Self {
+    pub(crate) fn mark(&mut self, key: &str) -> &mut Self {
         self.view.node.annotations.insert(key.into(), "true".into());
         self
     }
 
-    pub fn add(&mut self, pod: Pod) -> &mut Self {
+    pub(crate) fn add(&mut self, pod: Pod) -> &mut Self {
         self.view.pods = PodList::Watched([self.view.pods.watched(), &[pod.into()]].concat());
         self
     }
