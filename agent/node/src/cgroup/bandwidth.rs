@@ -1,4 +1,8 @@
-//! A pod's own CPU limit: its burst, and how long it has been throttled.
+//! CFS bandwidth control, the kernel's mechanism for CPU limits.
+//!
+//! A cgroup may run for its *quota* in each *period*, and is then *throttled* until the period
+//! ends. A *burst* lets it save unused quota, up to that amount, for later periods. This module
+//! reads all of these, and writes the burst. A quota is written as a [`Knob`](super::Knob).
 
 use std::{
     fs,
@@ -6,86 +10,132 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Cgroup, Error, Mounts, knob::write, read, read_keys, read_value};
 use plimsoll_core::{decide::CpuLimit, model::Millicores};
 
+use super::{Cgroup, Error, Mounts, control_file};
+
 impl Mounts {
-    pub fn quota_file(&self, cgroup: &Cgroup) -> PathBuf {
+    pub(crate) fn quota_file(&self, cgroup: &Cgroup) -> PathBuf {
         self.cpu.file(cgroup, "cpu.cfs_quota_us", "cpu.max")
     }
 
-    /// Linux has it from 5.14.
-    pub fn burst_file(&self, cgroup: &Cgroup) -> PathBuf {
+    /// Returns the path of the period on v1. On v2, the period is the second word of `cpu.max`.
+    pub(super) fn v1_period_file(&self, cgroup: &Cgroup) -> PathBuf {
+        self.cpu.dir(cgroup).join("cpu.cfs_period_us")
+    }
+
+    /// Returns the path of the burst, which exists since Linux 5.14.
+    pub(crate) fn burst_file(&self, cgroup: &Cgroup) -> PathBuf {
         self.cpu.file(cgroup, "cpu.cfs_burst_us", "cpu.max.burst")
     }
 
-    /// What the cgroup may run in one period. Absent with no limit.
-    pub fn quota_time(&self, cgroup: &Cgroup) -> Result<Option<Duration>, Error> {
-        let text = read(&self.quota_file(cgroup))?;
-        Ok(text
-            .split_whitespace()
-            .next()
-            .and_then(|it| it.parse().ok())
-            .map(Duration::from_micros))
+    /// Reads the cgroup's CPU limit as a rate: quota divided by period. `None` means no limit.
+    pub fn quota(&self, cgroup: &Cgroup) -> Result<Option<Millicores>, Error> {
+        let path = self.quota_file(cgroup);
+        let text = control_file::read(&path)?;
+        let Some(quota_micros) = parse_quota_micros(&text) else {
+            return Ok(None);
+        };
+
+        let period_micros: u64 = match text.split_whitespace().nth(1) {
+            Some(word) => word.parse().map_err(|_| Error::Malformed(path.clone()))?,
+            None => control_file::read_value(&self.v1_period_file(cgroup))?,
+        };
+        if period_micros == 0 {
+            return Err(Error::Malformed(path));
+        }
+
+        let millicores = quota_micros.saturating_mul(1000) / period_micros;
+        Ok(Some(Millicores(millicores)))
     }
 
-    /// When the quota's file was last opened with `O_TRUNC`. A write leaves a cgroup file's time alone.
-    pub fn quota_truncated_at(&self, cgroup: &Cgroup) -> Result<SystemTime, Error> {
+    /// Reads the time for which the cgroup may run in each period. `None` means no limit.
+    pub(crate) fn quota_time(&self, cgroup: &Cgroup) -> Result<Option<Duration>, Error> {
+        let text = control_file::read(&self.quota_file(cgroup))?;
+        Ok(parse_quota_micros(&text).map(Duration::from_micros))
+    }
+
+    /// Returns when the quota file was last opened with `O_TRUNC`. That is the file's modification
+    /// time, which a write to a control file does not change.
+    pub(crate) fn quota_truncated_at(&self, cgroup: &Cgroup) -> Result<SystemTime, Error> {
         let path = self.quota_file(cgroup);
         fs::metadata(&path)
             .and_then(|metadata| metadata.modified())
-            .map_err(Error::at(&path))
+            .map_err(|cause| Error::io(&path, cause))
     }
 
-    pub fn burst(&self, cgroup: &Cgroup) -> Result<Duration, Error> {
-        read_value(&self.burst_file(cgroup)).map(Duration::from_micros)
+    pub(crate) fn burst(&self, cgroup: &Cgroup) -> Result<Duration, Error> {
+        let micros = control_file::read_value(&self.burst_file(cgroup))?;
+        Ok(Duration::from_micros(micros))
     }
 
-    /// A write refills the kernel's bucket, so none is made in vain.
-    pub fn set_burst(&self, cgroup: &Cgroup, burst: Duration) -> Result<(), Error> {
+    pub(crate) fn set_burst(&self, cgroup: &Cgroup, burst: Duration) -> Result<(), Error> {
+        // Every write refills the cgroup's runtime in the kernel, so avoid a needless one.
         if self.burst(cgroup)? == burst {
             return Ok(());
         }
-        write(self.burst_file(cgroup), &burst.as_micros().to_string())
+
+        control_file::write(&self.burst_file(cgroup), &burst.as_micros().to_string())
     }
 
-    /// The limits of a pod's containers added up, or its own if that is lower.
+    /// Returns a pod's effective CPU limit: the sum of its containers' limits, or the limit on the
+    /// pod's own cgroup if that is lower. `None` means that no limit could be read.
     pub fn cpu_limit(&self, pod: &Cgroup) -> Option<CpuLimit> {
-        let containers: Vec<_> = self.cpu.children(pod).into_iter().map(|it| it.0).collect();
-        let quota = |cgroup| self.quota(cgroup).ok().flatten();
-        let sum = containers
-            .iter()
-            .filter_map(quota)
-            .reduce(|a: Millicores, b| a + b);
-        let bursts = containers
-            .iter()
-            .any(|it| self.burst(it).is_ok_and(|it| !it.is_zero()));
-        Some(CpuLimit {
-            millis: sum.into_iter().chain(quota(pod)).min()?,
-            bursts,
-        })
+        let limit_of = |cgroup: &Cgroup| self.quota(cgroup).ok().flatten();
+        let has_burst = |cgroup: &Cgroup| self.burst(cgroup).is_ok_and(|burst| !burst.is_zero());
+
+        let containers = self.cpu.children(pod);
+        let container_limits = containers.iter().filter_map(limit_of);
+        let containers_total = container_limits.reduce(|total, limit| total + limit);
+        let bursts = containers.iter().any(has_burst);
+
+        let limits = [containers_total, limit_of(pod)];
+        let millis = limits.into_iter().flatten().min()?;
+        Some(CpuLimit { millis, bursts })
     }
 
-    /// How long the pod's limit has stopped it, and how long its containers' limits have, summed
-    /// over the CPUs. The second falls when a container is replaced.
-    pub fn throttled_times(&self, pod: &Cgroup) -> [Duration; 2] {
-        let (key, nanos) = if self.cpu.v2 {
-            ("throttled_usec", 1000)
-        } else {
-            ("throttled_time", 1)
-        };
-        let time = |cgroup: &Cgroup| {
-            let [time] =
-                read_keys(&self.cpu.dir(cgroup).join("cpu.stat"), [key]).unwrap_or_default();
-            Duration::from_nanos(time.saturating_mul(nanos))
-        };
-        [
-            time(pod),
-            self.cpu
-                .children(pod)
-                .iter()
-                .map(|child| time(&child.0))
-                .sum(),
-        ]
+    /// Reads how long a pod has been throttled, summed over all CPUs: first by the limit on its own
+    /// cgroup, and then by its containers' limits. The second falls when a container is replaced.
+    pub(crate) fn throttled_times(&self, pod: &Cgroup) -> [Duration; 2] {
+        let pod_time = self.throttled_time(pod);
+
+        let mut containers_time = Duration::ZERO;
+        for container in self.cpu.children(pod) {
+            containers_time += self.throttled_time(&container);
+        }
+
+        [pod_time, containers_time]
     }
+
+    /// Counts the periods in which this cgroup, or any below it, was throttled by its own limit.
+    pub(crate) fn throttled_periods(&self, cgroup: &Cgroup) -> u64 {
+        let descendants = self.cpu.descendants(cgroup);
+        descendants
+            .iter()
+            .chain([cgroup])
+            .map(|member| self.throttling_counter(member, "nr_throttled"))
+            .fold(0, u64::saturating_add)
+    }
+
+    fn throttled_time(&self, cgroup: &Cgroup) -> Duration {
+        let nanos = if self.cpu.v2 {
+            let micros = self.throttling_counter(cgroup, "throttled_usec");
+            micros.saturating_mul(1000)
+        } else {
+            self.throttling_counter(cgroup, "throttled_time")
+        };
+        Duration::from_nanos(nanos)
+    }
+
+    /// Reads a counter from `cpu.stat`. A counter that cannot be read counts as zero.
+    fn throttling_counter(&self, cgroup: &Cgroup, key: &str) -> u64 {
+        let path = self.cpu.dir(cgroup).join("cpu.stat");
+        control_file::read_key(&path, key).unwrap_or(0)
+    }
+}
+
+/// Parses the quota that a quota file begins with. A cgroup with no limit has `-1` there on v1 and
+/// `max` on v2, and neither parses.
+fn parse_quota_micros(text: &str) -> Option<u64> {
+    control_file::parse_first_word(text)
 }

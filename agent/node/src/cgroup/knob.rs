@@ -1,173 +1,141 @@
-//! The settings that Plimsoll writes, and how each is spelt on v1 and v2.
+//! The cgroup settings that Plimsoll writes, and their encoding on cgroup v1 and v2.
+//!
+//! Each value is encoded exactly as the kernel prints it back, so that comparing text tells whether
+//! a setting is already in force.
 
-use std::{fs, io::Write, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use super::{Cgroup, Error, Mounts, read, read_value};
 use plimsoll_core::model::{Bytes, Millicores};
 
+use super::{Cgroup, Error, Hierarchy, Mounts, Shares, control_file, memory::page_size};
+
+/// The CFS period that goes with every quota that Plimsoll writes.
 const PERIOD_MICROS: u64 = 100_000;
-/// The kernel refuses a quota under a millisecond.
-const LEAST_QUOTA_MICROS: u64 = 1000;
-/// The kernel's greatest quota is a little under 2^44 microseconds.
-const GREATEST_QUOTA_MICROS: u64 = 1 << 43;
-/// What v1 shows for no memory limit is the largest whole number of pages below 2^63.
-const V1_UNLIMITED_BYTES: u64 = 1 << 62;
+const QUOTA_MICROS_PER_MILLICORE: u64 = PERIOD_MICROS / 1000;
+/// The kernel rejects a quota of less than a millisecond.
+const MIN_QUOTA_MICROS: u64 = 1000;
+/// The kernel's maximum quota is a little under 2^44 microseconds.
+const MAX_QUOTA_MICROS: u64 = 1 << 43;
 
-/// A CPU weight in v1's terms, where a core is 1024.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shares(pub u64);
-
-impl Shares {
-    /// What kubelet gives every best-effort cgroup.
-    pub const LEAST: Self = Self(2);
-    const GREATEST: u64 = 262_144;
-
-    pub fn for_request(request: Millicores) -> Self {
-        Self((request.0.saturating_mul(1024) / 1000).clamp(Self::LEAST.0, Self::GREATEST))
-    }
-
-    /// Kubelet's mapping to v2's `cpu.weight`.
-    pub fn weight(self) -> u64 {
-        1 + self.0.saturating_sub(2) * 9999 / (Self::GREATEST - 2)
-    }
-}
-
-/// A setting and its value. `None` is no limit.
+/// A cgroup setting, together with its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Knob {
+    /// The CPU limit: `cpu.max` on v2. `None` means no limit.
     Quota(Option<Millicores>),
+    /// The CPU weight: `cpu.weight` on v2.
     Weight(Shares),
+    /// Whether the cgroup is scheduled as `SCHED_IDLE`: `cpu.idle`.
     Idle(bool),
+    /// The memory limit: `memory.max` on v2. `None` means no limit.
     MemoryLimit(Option<Bytes>),
 }
 
+/// A setting in the form that the kernel takes: a control file, and its content.
+struct EncodedKnob {
+    path: PathBuf,
+    text: String,
+}
+
 impl Mounts {
-    pub fn quota(&self, cgroup: &Cgroup) -> Result<Option<Millicores>, Error> {
-        let (path, _) = self.spell(cgroup, Knob::Quota(None))?;
-        let text = read(&path)?;
-        let mut words = text.split_whitespace();
-        let Some(quota) = words.next().and_then(|word| word.parse::<u64>().ok()) else {
-            return Ok(None);
-        };
-        let period = match words.next() {
-            Some(word) => word.parse().ok(),
-            None => Some(read_value(&path.with_file_name("cpu.cfs_period_us"))?),
-        };
-        let millis = period.and_then(|period| quota.saturating_mul(1000).checked_div(period));
-        millis
-            .map(|millis| Some(Millicores(millis)))
-            .ok_or(Error::Malformed(path))
-    }
-
-    pub fn memory_limit_file(&self, cgroup: &Cgroup) -> Result<PathBuf, Error> {
-        Ok(self
-            .memory_hierarchy()?
-            .file(cgroup, "memory.limit_in_bytes", "memory.max"))
-    }
-
-    pub fn memory_limit(&self, cgroup: &Cgroup) -> Result<Option<Bytes>, Error> {
-        let path = self.memory_limit_file(cgroup)?;
-        Ok(read(&path)?
-            .trim()
-            .parse()
-            .ok()
-            .filter(|bytes| *bytes < V1_UNLIMITED_BYTES)
-            .map(Bytes))
-    }
-
-    /// The CPU request that kubelet would have turned into this cgroup's weight.
-    pub fn implied_request(&self, cgroup: &Cgroup) -> Result<Millicores, Error> {
-        let value: u64 = read_value(&self.cpu.file(cgroup, "cpu.shares", "cpu.weight"))?;
-        let shares = match self.cpu.v2 {
-            true => 2 + ((value.clamp(1, 10_000) - 1) * (Shares::GREATEST - 2)).div_ceil(9999),
-            false => value.min(Shares::GREATEST),
-        };
-        Ok(Millicores((shares * 1000).div_ceil(1024)))
-    }
-
-    /// Whether v2's `cpu.weight` reads as 0, which is below the least weight.
-    pub fn shows_no_weight(&self, cgroup: &Cgroup) -> bool {
-        matches!(
-            read_value::<u64>(&self.cpu.dir(cgroup).join("cpu.weight")),
-            Ok(0)
-        )
-    }
-
-    /// Whether the cgroup's file says just this.
+    /// Whether the cgroup already has exactly this value.
     pub fn holds(&self, cgroup: &Cgroup, knob: Knob) -> Result<bool, Error> {
-        let (path, wanted) = self.spell(cgroup, knob)?;
-        match knob {
-            Knob::MemoryLimit(None) => Ok(self.memory_limit(cgroup)?.is_none()),
-            _ => Ok(read(&path)?.trim() == wanted),
+        // On v1, "no memory limit" is written as -1, but reads back as a huge number.
+        if knob == Knob::MemoryLimit(None) {
+            return Ok(self.memory_limit(cgroup)?.is_none());
         }
+
+        let wanted = self.encode(cgroup, knob)?;
+        let current = control_file::read(&wanted.path)?;
+        Ok(current.trim() == wanted.text)
     }
 
+    /// Writes the value to the cgroup's control file.
     pub fn write(&self, cgroup: &Cgroup, knob: Knob) -> Result<(), Error> {
-        let (path, text) = self.spell(cgroup, knob)?;
+        let encoded = self.encode(cgroup, knob)?;
+
         if let Knob::Quota(Some(quota)) = knob {
-            self.prepare_for_quota(cgroup, quota_micros(quota))?;
+            self.prepare_for_quota(cgroup, quota)?;
         }
-        write(path, &text)
+        control_file::write(&encoded.path, &encoded.text)
     }
 
-    /// Sets v1's separate period, and lowers a burst that the kernel would find above the quota.
-    fn prepare_for_quota(&self, cgroup: &Cgroup, micros: u64) -> Result<(), Error> {
-        let period = self.cpu.dir(cgroup).join("cpu.cfs_period_us");
-        if !self.cpu.v2 && read_value::<u64>(&period)? != PERIOD_MICROS {
-            write(period, &PERIOD_MICROS.to_string())?;
+    /// Adjusts the other settings on which a quota depends.
+    fn prepare_for_quota(&self, cgroup: &Cgroup, quota: Millicores) -> Result<(), Error> {
+        // On v2 the period is written together with the quota, but v1 has a separate file for it.
+        if !self.cpu.v2 {
+            let period_file = self.v1_period_file(cgroup);
+            let period_micros: u64 = control_file::read_value(&period_file)?;
+            if period_micros != PERIOD_MICROS {
+                control_file::write(&period_file, &PERIOD_MICROS.to_string())?;
+            }
         }
-        let quota = Duration::from_micros(micros);
-        if self.burst(cgroup).is_ok_and(|burst| burst > quota) {
-            self.set_burst(cgroup, quota)?;
+
+        // The kernel does not allow a burst above the quota, so lower the burst first.
+        let quota_time = Duration::from_micros(quota_micros(quota));
+        if self.burst(cgroup).is_ok_and(|burst| burst > quota_time) {
+            self.set_burst(cgroup, quota_time)?;
         }
         Ok(())
     }
 
-    /// The file, and its content as the kernel prints it back.
-    fn spell(&self, cgroup: &Cgroup, knob: Knob) -> Result<(PathBuf, String), Error> {
-        let limit = |value: Option<u64>, v2| match value {
-            Some(value) => value.to_string(),
-            None => if v2 { "max" } else { "-1" }.into(),
+    fn encode(&self, cgroup: &Cgroup, knob: Knob) -> Result<EncodedKnob, Error> {
+        let encoded = match knob {
+            Knob::Quota(quota) => EncodedKnob {
+                path: self.quota_file(cgroup),
+                text: encode_quota(&self.cpu, quota),
+            },
+            Knob::Weight(shares) => EncodedKnob {
+                path: self.weight_file(cgroup),
+                text: encode_weight(&self.cpu, shares),
+            },
+            Knob::Idle(idle) => EncodedKnob {
+                path: self.cpu.dir(cgroup).join("cpu.idle"),
+                text: u8::from(idle).to_string(),
+            },
+            Knob::MemoryLimit(limit) => EncodedKnob {
+                path: self.memory_limit_file(cgroup)?,
+                text: encode_memory_limit(self.memory_hierarchy()?, limit),
+            },
         };
-        let cpu = &self.cpu;
-        Ok(match knob {
-            Knob::Quota(quota) => {
-                let quota = limit(quota.map(quota_micros), cpu.v2);
-                let text = if cpu.v2 {
-                    format!("{quota} {PERIOD_MICROS}")
-                } else {
-                    quota
-                };
-                (self.quota_file(cgroup), text)
-            }
-            Knob::Weight(shares) => {
-                let value = if cpu.v2 { shares.weight() } else { shares.0 };
-                (
-                    cpu.file(cgroup, "cpu.shares", "cpu.weight"),
-                    value.to_string(),
-                )
-            }
-            Knob::Idle(idle) => (cpu.dir(cgroup).join("cpu.idle"), u8::from(idle).to_string()),
-            Knob::MemoryLimit(bytes) => {
-                let memory = self.memory_hierarchy()?;
-                let page = rustix::param::page_size() as u64;
-                let text = limit(bytes.map(|bytes| bytes.0 / page * page), memory.v2);
-                (self.memory_limit_file(cgroup)?, text)
-            }
-        })
+        Ok(encoded)
     }
 }
 
-fn quota_micros(quota: Millicores) -> u64 {
-    quota
-        .0
-        .saturating_mul(PERIOD_MICROS / 1000)
-        .clamp(LEAST_QUOTA_MICROS, GREATEST_QUOTA_MICROS)
+fn encode_quota(hierarchy: &Hierarchy, quota: Option<Millicores>) -> String {
+    let limit = encode_limit(hierarchy, quota.map(quota_micros));
+    if hierarchy.v2 {
+        format!("{limit} {PERIOD_MICROS}")
+    } else {
+        limit
+    }
 }
 
-/// Never creates the file, so that a vanished cgroup reads as gone.
-pub(super) fn write(path: PathBuf, text: &str) -> Result<(), Error> {
-    let file = fs::OpenOptions::new().write(true).open(&path);
-    file.and_then(|mut file| file.write_all(text.as_bytes()))
-        .map_err(Error::at(&path))
+fn encode_weight(hierarchy: &Hierarchy, shares: Shares) -> String {
+    if hierarchy.v2 {
+        shares.weight().to_string()
+    } else {
+        shares.0.to_string()
+    }
+}
+
+fn encode_memory_limit(hierarchy: &Hierarchy, limit: Option<Bytes>) -> String {
+    // The kernel stores the limit in whole pages, and prints back the rounded value.
+    let page_size = page_size();
+    let rounded = limit.map(|bytes| bytes.0 / page_size * page_size);
+    encode_limit(hierarchy, rounded)
+}
+
+/// Encodes a number, or the word for "no limit" in this version of cgroups.
+fn encode_limit(hierarchy: &Hierarchy, limit: Option<u64>) -> String {
+    match limit {
+        Some(value) => value.to_string(),
+        None if hierarchy.v2 => "max".to_owned(),
+        None => "-1".to_owned(),
+    }
+}
+
+/// Converts a rate to the time per period, within the range that the kernel accepts.
+fn quota_micros(quota: Millicores) -> u64 {
+    let micros = quota.0.saturating_mul(QUOTA_MICROS_PER_MILLICORE);
+    micros.clamp(MIN_QUOTA_MICROS, MAX_QUOTA_MICROS)
 }

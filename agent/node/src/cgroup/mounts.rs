@@ -1,135 +1,113 @@
-//! Finds the hierarchy of each controller, on v1, v2 and hybrid hosts.
+//! Discovery of the hierarchy that holds each cgroup controller.
+//!
+//! A host has cgroup v1, cgroup v2, or both ("hybrid"). A controller is in only one hierarchy at a
+//! time, so each is looked up separately: first among the v1 mounts, and then in the v2 mount.
 
-use std::{
-    fs,
-    os::unix::fs::{DirEntryExt, MetadataExt},
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 use cgroups_rs::fs::hierarchies::{Mountinfo, mountinfo_self};
-use plimsoll_common::CgroupId;
-use procfs::process::Process;
+use procfs::{ProcessCGroup, process::Process};
 
-use super::{Cgroup, Error, read};
+use super::{Error, Hierarchy, control_file};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hierarchy {
-    pub mount: PathBuf,
-    pub v2: bool,
-    /// The kernel's number for it, which is zero on v2.
-    pub id: u32,
-}
-
-impl Hierarchy {
-    pub fn dir(&self, cgroup: &Cgroup) -> PathBuf {
-        self.mount.join(&cgroup.0)
-    }
-
-    /// The path of a control file, given its names on v1 and v2.
-    pub(super) fn file(&self, cgroup: &Cgroup, v1: &str, v2: &str) -> PathBuf {
-        self.dir(cgroup).join(if self.v2 { v2 } else { v1 })
-    }
-
-    pub fn id_of(&self, cgroup: &Cgroup) -> Option<CgroupId> {
-        fs::metadata(self.dir(cgroup))
-            .ok()
-            .map(|found| CgroupId(found.ino()))
-    }
-
-    /// Empty if the cgroup is gone.
-    pub fn children(&self, cgroup: &Cgroup) -> Vec<(Cgroup, CgroupId)> {
-        let entries = fs::read_dir(self.dir(cgroup))
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .map(|entry| {
-                (
-                    Cgroup(cgroup.0.join(entry.file_name())),
-                    CgroupId(entry.ino()),
-                )
-            })
-            .collect()
-    }
-
-    /// Every cgroup below this one, parents first.
-    pub fn descendants(&self, cgroup: &Cgroup) -> Vec<Cgroup> {
-        let mut found: Vec<_> = self
-            .children(cgroup)
-            .into_iter()
-            .map(|child| child.0)
-            .collect();
-        let mut next = 0;
-        while let Some(parent) = found.get(next) {
-            let children = self.children(parent);
-            found.extend(children.into_iter().map(|child| child.0));
-            next += 1;
-        }
-        found
-    }
-}
-
+/// The hierarchies of the controllers that Plimsoll uses. Only the `cpu` controller is required.
+///
+/// The methods that read and write control files are in the neighbouring modules.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mounts {
     pub cpu: Hierarchy,
-    /// Where CPU time is accounted: `cpuacct` on v1.
+    /// The hierarchy that accounts for CPU time: `cpuacct` on v1, and the same as `cpu` on v2.
     pub accounting: Option<Hierarchy>,
     pub cpuset: Option<Hierarchy>,
     pub memory: Option<Hierarchy>,
 }
 
 impl Mounts {
-    /// Looks at the cgroup mounts at or below `root`.
+    /// Finds the controllers that are mounted at or below `root`, usually `/sys/fs/cgroup`.
     pub fn find(root: &Path) -> Result<Self, Error> {
-        let memberships = Process::myself().and_then(|process| process.cgroups());
-        let memberships = memberships.map(|found| found.0).unwrap_or_default();
-        Self::choose(root, &mountinfo_self(), |controller| {
-            let mut all = memberships.iter();
-            let found = all.find(|each| each.controllers.iter().any(|name| name == controller));
-            found.map_or(0, |each| each.hierarchy)
+        let memberships = own_memberships();
+        Self::from_mount_table(root, &mountinfo_self(), |controller| {
+            hierarchy_id(&memberships, controller)
         })
     }
 
-    pub(super) fn choose(
+    /// Finds the controllers in a given table of v1 mounts. `v1_hierarchy_id` maps a controller's
+    /// name to the ID of its hierarchy.
+    pub(super) fn from_mount_table(
         root: &Path,
         table: &[Mountinfo],
-        number: impl Fn(&str) -> u32,
+        v1_hierarchy_id: impl Fn(&str) -> u32,
     ) -> Result<Self, Error> {
-        // A later mount hides an earlier one.
-        let mounts = || {
-            table
-                .iter()
-                .rev()
-                .filter(|each| each.mount_point.starts_with(root))
+        let find = |controller: &str| match find_v1_mount(root, table, controller) {
+            Some(mount) => Some(Hierarchy {
+                mount: mount.mount_point.clone(),
+                v2: false,
+                id: v1_hierarchy_id(controller),
+            }),
+            None => find_in_v2(root, controller),
         };
-        let find = |controller: &str| {
-            let v1 = mounts().find(|each| each.super_opts.iter().any(|name| name == controller));
-            if let Some(found) = v1 {
-                let mount = found.mount_point.clone();
-                return Some(Hierarchy {
-                    mount,
-                    v2: false,
-                    id: number(controller),
-                });
-            }
-            let enabled = read(&root.join("cgroup.controllers")).ok()?;
-            (enabled.split_whitespace().any(|name| name == controller)).then(|| Hierarchy {
-                mount: root.into(),
-                v2: true,
-                id: 0,
-            })
-        };
+
         let cpu = find("cpu").ok_or(Error::NoController("cpu"))?;
+        let accounting = if cpu.v2 {
+            Some(cpu.clone())
+        } else {
+            find("cpuacct")
+        };
+
         Ok(Self {
-            accounting: if cpu.v2 {
-                Some(cpu.clone())
-            } else {
-                find("cpuacct")
-            },
+            cpu,
+            accounting,
             cpuset: find("cpuset"),
             memory: find("memory"),
-            cpu,
         })
     }
+
+    pub(super) fn memory_hierarchy(&self) -> Result<&Hierarchy, Error> {
+        self.memory.as_ref().ok_or(Error::NoController("memory"))
+    }
+}
+
+/// Finds the v1 mount of a controller. Such a mount lists its controllers among its options.
+fn find_v1_mount<'a>(
+    root: &Path,
+    table: &'a [Mountinfo],
+    controller: &str,
+) -> Option<&'a Mountinfo> {
+    // Search backwards, because a later mount hides an earlier one.
+    table.iter().rev().find(|mount| {
+        let has_controller = mount.super_opts.iter().any(|option| option == controller);
+        has_controller && mount.mount_point.starts_with(root)
+    })
+}
+
+/// Returns the v2 hierarchy if it is mounted at `root` and has the controller.
+fn find_in_v2(root: &Path, controller: &str) -> Option<Hierarchy> {
+    let available = control_file::read(&root.join("cgroup.controllers")).ok()?;
+    if !available.split_whitespace().any(|name| name == controller) {
+        return None;
+    }
+
+    Some(Hierarchy {
+        mount: root.into(),
+        v2: true,
+        id: 0,
+    })
+}
+
+/// Reads `/proc/self/cgroup`, which has a line for each hierarchy, with its ID and its controllers.
+fn own_memberships() -> Vec<ProcessCGroup> {
+    match Process::myself().and_then(|process| process.cgroups()) {
+        Ok(memberships) => memberships.0,
+        Err(_) => Vec::new(),
+    }
+}
+
+/// Returns the ID of the v1 hierarchy that has the controller, or zero if none is listed.
+fn hierarchy_id(memberships: &[ProcessCGroup], controller: &str) -> u32 {
+    for membership in memberships {
+        if membership.controllers.iter().any(|name| name == controller) {
+            return membership.hierarchy;
+        }
+    }
+    0
 }

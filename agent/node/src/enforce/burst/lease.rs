@@ -134,13 +134,7 @@ impl Lease {
         }
         let mounts = &self.tree.mounts;
         let all_are_own = self.own_values(pod).is_none();
-        for cgroup in mounts
-            .cpu
-            .children(pod)
-            .iter()
-            .map(|child| &child.0)
-            .chain([pod])
-        {
+        for cgroup in mounts.cpu.children(pod).iter().chain([pod]) {
             if all_are_own || self.foreign_burst(cgroup).is_none() {
                 match mounts.set_burst(cgroup, Duration::ZERO) {
                     Err(error) if !error.is_gone() => return Err(error),

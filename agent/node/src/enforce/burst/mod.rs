@@ -179,13 +179,7 @@ impl BurstWriter {
         given.watches.extend(&watches);
         self.lease.mark(&pod)?;
         let mut sum = Duration::ZERO;
-        for cgroup in mounts
-            .cpu
-            .children(&pod)
-            .iter()
-            .map(|child| &child.0)
-            .chain([&pod])
-        {
+        for cgroup in mounts.cpu.children(&pod).iter().chain([&pod]) {
             let id = match watch(
                 mounts.quota_file(cgroup),
                 WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
@@ -217,10 +211,7 @@ impl BurstWriter {
     /// Says whether something else has set a burst in the pod. Plimsoll's own are then withdrawn.
     fn yield_to_foreign_burst(&mut self, given: &mut Given) -> Result<bool> {
         let containers = self.lease.tree.mounts.cpu.children(&given.cgroup);
-        let mut cgroups = containers
-            .into_iter()
-            .map(|child| child.0)
-            .chain([given.cgroup.clone()]);
+        let mut cgroups = containers.into_iter().chain([given.cgroup.clone()]);
         let Some(burst) = cgroups.find_map(|cgroup| self.lease.foreign_burst(&cgroup)) else {
             given.is_foreign = false;
             return Ok(false);

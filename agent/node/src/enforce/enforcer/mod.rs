@@ -321,7 +321,7 @@ impl Enforcer {
         let root = self.writer.tree.best_effort.clone();
         self.ensure(&root, Knob::Quota(None));
         self.ensure(&root, Knob::Idle(false));
-        for (pod, _) in self.writer.tree.mounts.cpu.children(&root) {
+        for pod in self.writer.tree.mounts.cpu.children(&root) {
             self.ensure(&pod, Knob::Idle(false));
         }
         // The files may have been right while systemd still held older values.
