@@ -1,6 +1,7 @@
-//! Starts Cargo from within a program that Cargo started.
+//! Cargo commands that are safe to start from a program that Cargo itself started.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -9,46 +10,52 @@ use anyhow::Result;
 use crate::files;
 use crate::run::Run;
 
-/// What `cargo run` and `cargo test` tell a program about its own package. Some build scripts
-/// watch these, so passing them on would rebuild dependencies at every turn.
-const PACKAGE_VARIABLES: [&str; 3] = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
+/// Prefixes of the variables in which `cargo run` and `cargo test` describe a program's own
+/// package. Some build scripts watch these, so passing them on would cause needless rebuilds.
+const PACKAGE_VARIABLE_PREFIXES: [&str; 3] = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
 
-/// Cargo at the root of the checkout, with `args`.
+/// Returns a command that runs Cargo with `args` at the root of the checkout.
 pub(crate) fn cargo(args: &[&str]) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let program = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+    let mut command = Command::new(program);
     command.current_dir(files::workspace()).args(args);
+
     for (name, _) in env::vars_os() {
-        if PACKAGE_VARIABLES
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix))
-        {
+        if is_package_variable(&name) {
             command.env_remove(name);
         }
     }
     command
 }
 
-/// `cargo build` with the features that the tests get, so that each dependency compiles once.
-/// There are no examples, but asking for them turns on the dev-dependencies' features.
-pub(crate) fn build_as_for_tests(args: &[&str]) -> Command {
+fn is_package_variable(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    PACKAGE_VARIABLE_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+/// Returns a `cargo build` with the features that the tests get, so that each dependency compiles
+/// once for both.
+pub(crate) fn build_with_test_features(args: &[&str]) -> Command {
+    // There are no examples, but asking for them turns on the dev-dependencies' features.
     let mut command = cargo(&["build", "--examples"]);
     command.args(args);
     command
 }
 
-/// Builds the `plimsoll` binary and returns its path.
+/// Builds the `plimsoll` binary with a Cargo profile, and returns its path.
 pub(crate) fn build_agent(profile: &str) -> Result<PathBuf> {
     if profile == "dev" {
-        build_as_for_tests(&["--bin=plimsoll"]).run()?;
+        build_with_test_features(&["--bin=plimsoll"]).run()?;
     } else {
         cargo(&["build", "--bin=plimsoll", "--profile", profile]).run()?;
     }
     Ok(built(profile, "plimsoll"))
 }
 
-/// Where Cargo puts a binary.
+/// Returns the path at which Cargo leaves `binary` after a build with `profile`.
 pub(crate) fn built(profile: &str, binary: &str) -> PathBuf {
-    files::target()
-        .join(if profile == "dev" { "debug" } else { profile })
-        .join(binary)
+    let folder = if profile == "dev" { "debug" } else { profile };
+    files::target().join(folder).join(binary)
 }

@@ -1,4 +1,4 @@
-//! Helm, and the chart.
+//! The Helm versions that Plimsoll's chart is rendered and installed with.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,10 +9,14 @@ use crate::files::workspace;
 use crate::run::Run;
 use crate::tools;
 
-/// The release, the chart and the namespace.
-pub(crate) const TARGET: [&str; 3] = ["plimsoll", "deploy/chart", "--namespace=plimsoll-system"];
+/// The name of the Helm release.
+pub(crate) const RELEASE: &str = "plimsoll";
+/// The chart's folder, relative to the root of the checkout.
+pub(crate) const CHART: &str = "deploy/chart";
+/// The flag that selects Plimsoll's namespace, for both Helm and kubectl.
+pub(crate) const NAMESPACE_FLAG: &str = "--namespace=plimsoll-system";
 
-/// A major version.
+/// A major version of Helm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Helm {
     V3,
@@ -20,19 +24,26 @@ pub enum Helm {
 }
 
 impl Helm {
-    /// Always the same build, since the plain manifest is compared byte by byte.
+    /// Returns the path of the `helm` program, which is installed on first use.
+    ///
+    /// The version is pinned and `PATH` is ignored, since `deploy/plimsoll.yaml` is compared byte
+    /// by byte with Helm's output.
     pub(crate) fn program(self) -> Result<PathBuf> {
-        let version = if self == Self::V3 { "3.19.0" } else { "4.2.0" };
-        Ok(tools::conda("helm", &["kubernetes-helm"], version)?.join("bin/helm"))
+        let version = match self {
+            Self::V3 => "3.19.0",
+            Self::V4 => "4.2.0",
+        };
+        let prefix = tools::conda_install("helm", &["kubernetes-helm"], version)?;
+        Ok(prefix.join("bin/helm"))
     }
 
-    /// The chart as manifests, with no cluster.
+    /// Renders the chart by `helm template` with these extra arguments. No cluster is contacted.
     pub fn template(self, arguments: &[&str]) -> Result<String> {
-        let mut helm = Command::new(self.program()?);
-        helm.env("KUBECONFIG", "/dev/null")
+        Command::new(self.program()?)
+            .env("KUBECONFIG", "/dev/null")
             .current_dir(workspace())
-            .arg("template")
-            .args(TARGET);
-        helm.args(arguments).read()
+            .args(["template", RELEASE, CHART, NAMESPACE_FLAG])
+            .args(arguments)
+            .read()
     }
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask`: the command line of the development commands.
+//! The command line of `cargo xtask`. Each command's work is in the library's module of that name.
 
 use std::process::ExitCode;
 
@@ -29,7 +29,7 @@ enum Task {
     Installs,
     /// Run a real cluster.
     #[command(subcommand)]
-    Lab(xtask::lab::Action),
+    Lab(xtask::lab_command::LabCommand),
     /// Generate the CRDs from the agent's types, and the plain manifest from the chart.
     Manifests {
         /// Write nothing, and fail if the committed files differ.
@@ -39,7 +39,7 @@ enum Task {
     /// Run the real Governor in simulated worlds, and check its promises.
     Sim(xtask::sim::Options),
     /// Run the linters and the tests.
-    Test(xtask::suites::Options),
+    Test(xtask::suites::TestOptions),
 }
 
 fn run(task: Task) -> Result<ExitCode> {
@@ -48,9 +48,12 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bench(options) => xtask::bench::run(options)?,
         Task::BuildEbpf { check: false } => xtask::ebpf::build()?,
         Task::BuildEbpf { check: true } => xtask::ebpf::check_reproduces()?,
-        Task::Image { profile } => println!("{}", xtask::image::build(&profile)?.display()),
+        Task::Image { profile } => {
+            let archive = xtask::image::build(&profile)?;
+            println!("{}", archive.display());
+        }
         Task::Installs => xtask::installs::run()?,
-        Task::Lab(action) => action.run()?,
+        Task::Lab(command) => command.run()?,
         Task::Manifests { check: false } => xtask::manifests::write()?,
         Task::Manifests { check: true } => xtask::manifests::check()?,
         Task::Sim(options) => return xtask::sim::run(&options),
@@ -60,8 +63,11 @@ fn run(task: Task) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    run(Task::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    match run(Task::parse()) {
+        Ok(exit_code) => exit_code,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

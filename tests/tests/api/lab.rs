@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use plimsoll_rig::Tree;
 use plimsoll_tests::ApiLab;
 use serde_json::json;
-use xtask::lab::{Admission, Lab, NODE, Options};
+use xtask::lab::{Admission, Lab, LabOptions, NODE};
 
 fn serves_admission_policy(lab: &Lab) -> Result<bool> {
     let served = lab.kubectl(&["api-resources", "--api-group=admissionregistration.k8s.io"])?;
@@ -16,10 +16,10 @@ fn serves_admission_policy(lab: &Lab) -> Result<bool> {
 #[ignore = "needs a lab with no guest"]
 fn a_lab_for_the_webhook_serves_no_admission_policy() -> Result<()> {
     let before = Lab::attach()?.options();
-    let webhook = Options {
+    let webhook = LabOptions {
         admission: Admission::Webhook,
         install: false,
-        ..Options::NO_GUEST
+        ..LabOptions::NO_GUEST
     };
     let served = serves_admission_policy(&Lab::up(webhook)?);
 

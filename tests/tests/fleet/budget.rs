@@ -69,7 +69,9 @@ fn overload(cluster: &Cluster, nodes: &[String], turns: usize) -> Result<()> {
 
     let (kills, hog) = (
         cluster.oom_kills(&last)?,
-        cluster.on(&last)?.share(env!("CARGO_BIN_EXE_hog"))?,
+        cluster
+            .on(&last)?
+            .copy_to_guest(env!("CARGO_BIN_EXE_hog"))?,
     );
     let leak =
         Workload::on_host("leak", &format!("{hog} leak 100")).with("spec nodeName", last.as_str());

@@ -20,7 +20,7 @@ fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     // Helm refuses to uninstall while the last test's pods overfill the node.
     lab.kubectl(&["delete", "deployments,pods", "--all", "--namespace=default"])?;
     lab.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;
-    lab.load(&release.join("plimsoll"))?;
+    lab.load_image(&release.join("plimsoll"))?;
     lab.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: plimsoll-system}")?;
     lab.allow_critical_pods("plimsoll-system")?;
     let chart = release.join("deploy/chart");
@@ -56,7 +56,7 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     let authority_before = authority();
 
     // The new program runs under the old chart, then under the old values, then under the new.
-    lab.load(&lab.build_agent()?)?;
+    lab.load_image(&lab.build_agent()?)?;
     let cluster = filled?;
     // The first release's values lack the most, so a short run spares the other one a rollout.
     if commit == released::FIRST || is_long_run() {

@@ -135,7 +135,7 @@ fn a_leak_that_may_not_be_evicted_is_named_and_costs_no_other_pod() -> Result<()
 #[ignore = "needs the lab"]
 fn a_leak_that_outlasts_an_outage_of_the_api_server_is_evicted_afterwards() -> Result<()> {
     let cluster = Cluster::clean()?;
-    let hog = cluster.share(env!("CARGO_BIN_EXE_hog"))?;
+    let hog = cluster.copy_to_guest(env!("CARGO_BIN_EXE_hog"))?;
     let script = format!("sh -c 'until rm {TRIGGER}; do sleep 1; done; exec {hog} leak 15 1400'");
     cluster.start(&[Workload::on_host("leaker", &script)
         .request("memory", "20Mi")

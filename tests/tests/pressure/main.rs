@@ -27,7 +27,10 @@ fn govern(cluster: &Cluster, change: &Value) -> Result<()> {
 fn hog(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
     Ok(Workload::on_host(
         name,
-        &format!("{} {arguments}", cluster.share(env!("CARGO_BIN_EXE_hog"))?),
+        &format!(
+            "{} {arguments}",
+            cluster.copy_to_guest(env!("CARGO_BIN_EXE_hog"))?
+        ),
     ))
 }
 

@@ -1,4 +1,6 @@
-//! A small root file system, assembled from programs of the host.
+//! A small root file system, assembled in memory from programs of the host.
+//!
+//! Both the container images and the initramfs of the lab's guests are made of one.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,93 +13,113 @@ use tar::{Builder, EntryType, Header};
 use crate::run::Run;
 use crate::{files, tools};
 
+/// What lies at one path of the file system.
 enum Entry {
-    Dir { mode: u32 },
-    File(Vec<u8>),
-    Link(PathBuf),
+    Directory { mode: u32 },
+    Executable { contents: Vec<u8> },
+    Symlink { target: PathBuf },
 }
 
-/// Entries by relative path, which sorts each folder before its contents.
+/// A root file system in which everything belongs to root.
 #[derive(Default)]
-pub(crate) struct Rootfs(BTreeMap<PathBuf, Entry>);
+pub(crate) struct Rootfs {
+    /// The entries by relative path. That order puts each folder before its contents.
+    entries: BTreeMap<PathBuf, Entry>,
+}
 
 impl Rootfs {
-    /// Busybox, with a link in `/bin` for each applet.
+    /// Returns a file system with busybox, a link in `/bin` for each of its applets, and `/tmp`.
     pub(crate) fn busybox() -> Result<Self> {
         tools::require(&[("busybox", "busybox-static")])?;
         let busybox = which::which("busybox")?;
+        let applets = Command::new(&busybox).arg("--list").read()?;
+
         let mut rootfs = Self::default();
-        for applet in Command::new(&busybox).arg("--list").read()?.lines() {
-            rootfs.add(&format!("bin/{applet}"), Entry::Link("busybox".into()));
+        for applet in applets.lines() {
+            let target = PathBuf::from("busybox");
+            rootfs.insert(&format!("bin/{applet}"), Entry::Symlink { target });
         }
         rootfs.add_program("bin/busybox", &busybox)?;
-        rootfs.add("tmp", Entry::Dir { mode: 0o1777 });
+        rootfs.insert("tmp", Entry::Directory { mode: 0o1777 });
         Ok(rootfs)
     }
 
-    /// Adds the host's `program` at `path`, with the shared libraries that it loads.
+    /// Adds the host's `program` at `path`. The shared libraries that it loads are added too, at
+    /// the paths that they have on the host.
     pub(crate) fn add_program(&mut self, path: &str, program: &Path) -> Result<()> {
-        self.add(path, Entry::File(files::read(program)?));
-        // `ldd` fails on a static program, which is no failure here.
-        let output = Command::new("ldd")
-            .arg(program)
-            .output()
-            .context("cannot start `ldd`")?;
-        let listing = String::from_utf8_lossy(&output.stdout);
-        ensure!(
-            !listing.contains("not found"),
-            "{} lacks a library:\n{listing}",
-            program.display()
-        );
-        for library in listing
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-        {
-            self.add(library, Entry::File(files::read(Path::new(library))?));
+        let contents = files::read(program)?;
+        self.insert(path, Entry::Executable { contents });
+
+        for library in shared_libraries(program)? {
+            let contents = files::read(Path::new(&library))?;
+            self.insert(&library, Entry::Executable { contents });
         }
         Ok(())
     }
 
-    fn add(&mut self, path: &str, entry: Entry) {
+    /// Puts `entry` at `path` in place of any earlier one, and adds the folders above it.
+    fn insert(&mut self, path: &str, entry: Entry) {
         let path = Path::new(path.trim_start_matches('/'));
-        for parent in path
-            .ancestors()
-            .skip(1)
-            .filter(|parent| !parent.as_os_str().is_empty())
-        {
-            self.0
-                .entry(parent.to_owned())
-                .or_insert(Entry::Dir { mode: 0o755 });
+
+        for parent in path.ancestors().skip(1) {
+            let is_root = parent.as_os_str().is_empty();
+            if !is_root {
+                self.entries
+                    .entry(parent.to_owned())
+                    .or_insert(Entry::Directory { mode: 0o755 });
+            }
         }
-        self.0.insert(path.to_owned(), entry);
+        self.entries.insert(path.to_owned(), entry);
     }
 
+    /// Returns the file system as an uncompressed tar archive.
     pub(crate) fn to_tar(&self) -> Result<Vec<u8>> {
-        let mut tar = Builder::new(Vec::new());
-        for (path, entry) in &self.0 {
+        let mut archive = Builder::new(Vec::new());
+        for (path, entry) in &self.entries {
             match entry {
-                Entry::Dir { mode } => tar.append_data(
-                    &mut header(EntryType::Directory, *mode, 0),
-                    path,
-                    io::empty(),
-                ),
-                Entry::File(data) => {
-                    let mut header = header(EntryType::Regular, 0o755, data.len());
-                    tar.append_data(&mut header, path, data.as_slice())
+                Entry::Directory { mode } => {
+                    let mut header = tar_header(EntryType::Directory, *mode, 0);
+                    archive.append_data(&mut header, path, io::empty())?;
                 }
-                Entry::Link(to) => {
-                    tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, to)
+                Entry::Executable { contents } => {
+                    let mut header = tar_header(EntryType::Regular, 0o755, contents.len());
+                    archive.append_data(&mut header, path, contents.as_slice())?;
                 }
-            }?;
+                Entry::Symlink { target } => {
+                    let mut header = tar_header(EntryType::Symlink, 0o777, 0);
+                    archive.append_link(&mut header, path, target)?;
+                }
+            }
         }
-        Ok(tar.into_inner()?)
+        Ok(archive.into_inner()?)
     }
 }
 
-/// Owned by root and undated, so that the same contents give the same digest.
-pub(super) fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+/// Returns the absolute paths of the shared libraries that `program` loads.
+fn shared_libraries(program: &Path) -> Result<Vec<String>> {
+    // The exit status is ignored, because `ldd` fails on a static program.
+    let output = Command::new("ldd")
+        .arg(program)
+        .output()
+        .context("cannot start `ldd`")?;
+    let listing = String::from_utf8_lossy(&output.stdout);
+    ensure!(
+        !listing.contains("not found"),
+        "{} lacks a library:\n{listing}",
+        program.display()
+    );
+
+    let paths = listing
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'));
+    Ok(paths.map(String::from).collect())
+}
+
+/// Returns a header that is owned by root and undated, so that the same contents always give the
+/// same digest.
+pub(super) fn tar_header(entry_type: EntryType, mode: u32, size: usize) -> Header {
     let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
+    header.set_entry_type(entry_type);
     header.set_mode(mode);
     header.set_size(size as u64);
     header.set_uid(0);

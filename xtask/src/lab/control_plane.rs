@@ -1,68 +1,100 @@
-//! etcd, the API server, the scheduler and the controller manager, on the host.
+//! The lab's control plane: etcd, the API server, the scheduler and the controller manager.
+//!
+//! All four are processes of the host. They run in the lab's folder, so the paths in their flags
+//! are relative to it.
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 
 use super::daemon::Daemon;
-use super::network::{GATEWAY, SERVICES};
+use super::network::{GATEWAY, SERVICE_CIDR};
 use super::{Admission, Lab};
 use crate::run::Run;
 use crate::{files, tools};
 
+// Each of these names both a program and its daemon.
 const API_SERVER: &str = "kube-apiserver";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+const SCHEDULER: &str = "kube-scheduler";
+
+/// The Kubernetes programs that a lab needs.
 const PROGRAMS: [&str; 5] = [
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-scheduler",
+    API_SERVER,
+    CONTROLLER_MANAGER,
+    SCHEDULER,
     "kubectl",
     "kubelet",
 ];
 
-/// A folder with all the Kubernetes programs, at this version.
-pub(super) fn programs(version: &str) -> Result<PathBuf> {
-    if let Some(dir) = programs_on_path(version) {
+const CONTROLLER_MANAGER_FLAGS: [&str; 6] = [
+    "--use-service-account-credentials",
+    "--service-account-private-key-file=pki/apiserver.key",
+    "--root-ca-file=pki/ca.crt",
+    // An emulated node under load misses heartbeats.
+    "--node-monitor-grace-period=10m",
+    "--node-startup-grace-period=10m",
+    // The default is a folder of the host, which would be created.
+    "--flex-volume-plugin-dir=volume-plugins",
+];
+
+/// Returns a folder with all the Kubernetes programs at `version`. They are installed from
+/// conda-forge unless `PATH` has them.
+pub(super) fn find_or_install(version: &str) -> Result<PathBuf> {
+    if let Some(dir) = find_on_path(version) {
         return Ok(dir);
     }
+
     let packages = ["kubernetes-server", "kubernetes-node", "kubernetes-client"];
-    Ok(tools::conda("kubernetes", &packages, version)?.join("bin"))
+    let prefix = tools::conda_install("kubernetes", &packages, version)?;
+    Ok(prefix.join("bin"))
 }
 
-fn programs_on_path(wanted: &str) -> Option<PathBuf> {
-    let server = which::which("kube-apiserver").ok()?;
-    let dir = server.parent()?;
-    let complete = PROGRAMS.iter().all(|program| dir.join(program).exists());
-    let version = Command::new(&server).arg("--version").read().ok()?;
-    (complete && version.trim().ends_with(wanted)).then(|| dir.to_owned())
+fn find_on_path(version: &str) -> Option<PathBuf> {
+    let api_server = which::which(API_SERVER).ok()?;
+    let dir = api_server.parent()?;
+    let has_all_programs = PROGRAMS.iter().all(|program| dir.join(program).exists());
+    let version_line = Command::new(&api_server).arg("--version").read().ok()?;
+
+    if has_all_programs && version_line.trim().ends_with(version) {
+        Some(dir.to_owned())
+    } else {
+        None
+    }
 }
 
 impl Lab {
     pub(super) fn start_etcd(&mut self) -> Result<()> {
-        let mut etcd = self.enter("etcd");
+        let mut etcd = self.command_in_namespace("etcd");
         etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap"]);
-        self.start("etcd", &mut etcd)
+        self.start_daemon("etcd", &mut etcd)
     }
 
-    /// A new one has no history of changes, so every watch expires. Paths in the flags are relative
-    /// to the lab's folder.
+    /// Starts the API server, and waits until it is ready.
+    ///
+    /// A new API server has no history of changes, so after a restart every watch expires.
     pub fn start_api_server(&mut self) -> Result<()> {
-        files::write(
-            &self.dir.join("audit-policy.yaml"),
-            include_str!("audit-policy.yaml"),
-        )?;
-        files::write(
-            &self.dir.join("admission.yaml"),
-            include_str!("admission.yaml"),
-        )?;
-        let mut server = self.enter(self.state.kubernetes.join("kube-apiserver"));
-        server.args([
+        let audit_policy = include_str!("audit-policy.yaml");
+        files::write(&self.dir.join("audit-policy.yaml"), audit_policy)?;
+        let admission_config = include_str!("admission.yaml");
+        files::write(&self.dir.join("admission.yaml"), admission_config)?;
+
+        let mut api_server = self.api_server_command();
+        self.start_daemon(API_SERVER, &mut api_server)?;
+        self.wait_for_kubectl("the API server", &["get", "--raw=/readyz"])
+    }
+
+    fn api_server_command(&self) -> Command {
+        let mut command = self.command_in_namespace(self.kubernetes_program(API_SERVER));
+        command.args([
             "--etcd-servers=http://127.0.0.1:2379",
             "--secure-port=443",
             &format!("--advertise-address={GATEWAY}"),
-            &format!("--service-cluster-ip-range={SERVICES}"),
+            &format!("--service-cluster-ip-range={SERVICE_CIDR}"),
             "--endpoint-reconciler-type=none",
             "--tls-cert-file=pki/apiserver.crt",
             "--tls-private-key-file=pki/apiserver.key",
@@ -81,71 +113,70 @@ impl Lab {
             "--audit-policy-file=audit-policy.yaml",
             "--audit-log-path=logs/audit.log",
         ]);
+
         if self.options().has_guests() {
-            // With no kube-proxy, webhooks are called at their pods' addresses.
-            server.args(["--bind-address=0.0.0.0", "--enable-aggregator-routing"]);
+            // There is no kube-proxy, so webhooks must be called at their pods' addresses.
+            command.args(["--bind-address=0.0.0.0", "--enable-aggregator-routing"]);
         } else {
             // This leaves port 443 of each Service's address free for a webhook on the host.
-            server.arg("--bind-address=127.0.0.1");
+            command.arg("--bind-address=127.0.0.1");
         }
+
         if self.options().admission == Admission::Policy {
-            server.arg("--feature-gates=MutatingAdmissionPolicy=true");
-            server.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+            command.args([
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
         }
-        self.start(API_SERVER, &mut server)?;
-        self.retry("the API server", &["get", "--raw=/readyz"])
+        command
     }
 
+    /// Kills the API server. [`Lab::start_api_server`] ends the outage.
     pub fn stop_api_server(&mut self) -> Result<()> {
-        self.api_server()?.stop()?;
-        self.state
-            .daemons
-            .retain(|daemon| daemon.name != API_SERVER);
+        self.current_api_server()?.stop()?;
+
+        let daemons = &mut self.state.daemons;
+        daemons.retain(|daemon| daemon.name != API_SERVER);
         Ok(())
     }
 
-    /// Freezes it for a while.
-    pub fn stall_api_server(&self, span: Duration) -> Result<()> {
-        self.api_server()?.signal(Signal::STOP)?;
-        std::thread::sleep(span);
-        self.api_server()?.signal(Signal::CONT)
+    /// Freezes the API server for `duration`, so that requests hang and do not fail.
+    pub fn stall_api_server(&self, duration: Duration) -> Result<()> {
+        self.current_api_server()?.signal(Signal::STOP)?;
+        thread::sleep(duration);
+        self.current_api_server()?.signal(Signal::CONT)
     }
 
-    fn api_server(&self) -> Result<Daemon> {
-        let daemons = self.reload()?.state.daemons;
-        daemons
-            .into_iter()
-            .find(|daemon| daemon.name == API_SERVER)
-            .context("the API server is stopped")
+    /// Returns the API server by the state file, since another handle may have restarted it.
+    fn current_api_server(&self) -> Result<Daemon> {
+        let state = self.reload()?.state;
+        let api_server = state.daemon(API_SERVER).cloned();
+        api_server.context("the API server is stopped")
     }
 
     /// Starts the scheduler and the controller manager, which need the API server to be ready.
     pub(super) fn start_controllers(&mut self) -> Result<()> {
-        self.start_controller("kube-scheduler", &[])?;
-        self.start_controller(
-            "kube-controller-manager",
-            &[
-                "--use-service-account-credentials",
-                "--service-account-private-key-file=pki/apiserver.key",
-                "--root-ca-file=pki/ca.crt",
-                // An emulated node under load misses heartbeats.
-                "--node-monitor-grace-period=10m",
-                "--node-startup-grace-period=10m",
-                // The default is a folder of the host, which would be created.
-                "--flex-volume-plugin-dir=volume-plugins",
-            ],
-        )
+        self.start_controller(SCHEDULER, &[])?;
+        self.start_controller(CONTROLLER_MANAGER, &CONTROLLER_MANAGER_FLAGS)
     }
 
     fn start_controller(&mut self, name: &str, flags: &[&str]) -> Result<()> {
-        let mut command = self.enter(self.state.kubernetes.join(name));
-        // On a busy host, a lost lease would end the process.
+        let mut command = self.command_in_namespace(self.kubernetes_program(name));
+        // Leader election is off because, on a busy host, a lost lease would end the process.
         command
             .args(["--leader-elect=false", "--secure-port=0"])
-            .args(flags);
-        self.start(
-            name,
-            command.arg(format!("--kubeconfig=pki/{name}.kubeconfig")),
-        )
+            .args(flags)
+            .arg(format!("--kubeconfig=pki/{name}.kubeconfig"));
+        self.start_daemon(name, &mut command)
+    }
+
+    /// Stops the scheduler and the controller manager.
+    pub(super) fn stop_controllers(&self) -> Result<()> {
+        for name in [SCHEDULER, CONTROLLER_MANAGER] {
+            if let Some(daemon) = self.state.daemon(name) {
+                daemon.stop()?;
+            }
+        }
+        Ok(())
     }
 }

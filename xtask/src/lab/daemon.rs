@@ -1,4 +1,7 @@
-//! Processes that outlive the command that started them.
+//! Background processes that outlive the command that started them, such as etcd and QEMU.
+//!
+//! A later command finds such a process by its record in the lab's state file. By then the kernel
+//! may have given the process id to another process, so the record also has the start time.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -14,71 +17,97 @@ use serde::{Deserialize, Serialize};
 
 use crate::files;
 
-/// A record of one process, which no later process with the same id can match.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
+
+// The places of `state` and `starttime` in `/proc/PID/stat`, among the fields that follow the
+// command's name. proc(5) numbers them 3 and 22.
+const STATE_FIELD: usize = 0;
+const START_TIME_FIELD: usize = 19;
+
+/// The record of one background process.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Daemon {
     pub name: String,
     pub pid: i32,
-    birth: String,
+    /// The result of [`start_time`], which no later process with the same id can match.
+    #[serde(rename = "birth")]
+    start_time: String,
 }
 
 impl Daemon {
-    /// Starts `command` in a process group of its own, with its output in `log`.
-    pub(super) fn start(name: &str, command: &mut Command, log: &Path) -> Result<Self> {
-        let output = files::create(log)?;
-        command
-            .stdin(Stdio::null())
-            .stdout(output.try_clone()?)
-            .stderr(output)
-            .process_group(0);
+    /// Starts `command` in a process group of its own, with both output streams in `log_path`.
+    pub(super) fn start(name: &str, command: &mut Command, log_path: &Path) -> Result<Self> {
+        let log = files::create(log_path)?;
         let mut child = command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .process_group(0)
             .spawn()
             .with_context(|| format!("cannot start {name}"))?;
+
         let pid = i32::try_from(child.id())?;
-        let birth = birth(pid);
-        // A test that starts labs would otherwise collect zombies.
+        let start_time = start_time(pid);
+        // Unless the child is reaped, a test that starts labs collects zombies.
         thread::spawn(move || child.wait());
-        let birth = birth.with_context(|| format!("{name} exited: see {}", log.display()))?;
+
+        let start_time =
+            start_time.with_context(|| format!("{name} exited: see {}", log_path.display()))?;
         Ok(Self {
             name: name.to_owned(),
             pid,
-            birth,
+            start_time,
         })
     }
 
     pub(super) fn is_running(&self) -> bool {
-        birth(self.pid).as_ref() == Some(&self.birth)
+        start_time(self.pid).is_some_and(|time| time == self.start_time)
     }
 
-    /// A process that has gone needs none.
+    /// Sends `signal` to the process. Nothing is sent if the process has exited.
     pub(super) fn signal(&self, signal: Signal) -> Result<()> {
-        let pid = Pid::from_raw(self.pid).filter(|_| self.is_running());
-        match pid.map(|pid| kill_process(pid, signal)) {
-            None | Some(Err(Errno::SRCH)) => Ok(()),
-            Some(result) => result
+        let Some(pid) = Pid::from_raw(self.pid) else {
+            return Ok(());
+        };
+        if !self.is_running() {
+            return Ok(());
+        }
+
+        match kill_process(pid, signal) {
+            // The process exited after the check above.
+            Err(Errno::SRCH) => Ok(()),
+            result => result
                 .with_context(|| format!("cannot signal {} (process {})", self.name, self.pid)),
         }
     }
 
-    /// Kills the process and waits for it to go. The lab has no state worth a clean shutdown.
+    /// Kills the process and waits for it to exit. The lab has no state worth a clean shutdown.
     pub(super) fn stop(&self) -> Result<()> {
         self.signal(Signal::KILL)?;
-        wait_for(
-            &format!("{} to exit", self.name),
-            Duration::from_secs(60),
-            || Ok((!self.is_running()).then_some(())),
-        )
+
+        wait_for(&format!("{} to exit", self.name), EXIT_TIMEOUT, || {
+            Ok(if self.is_running() { None } else { Some(()) })
+        })
     }
 }
 
-/// The boot and the clock tick in which a live process started.
-fn birth(pid: i32) -> Option<String> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+/// Returns `BOOT_ID/TICK`: the boot and the clock tick in which a process started. Returns `None`
+/// if the process is gone or is a zombie.
+fn start_time(pid: i32) -> Option<String> {
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The name before these fields may hold anything. They begin with the third, the state.
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let (state, started) = (*fields.first()?, fields.get(19)?);
-    (state != "Z").then(|| format!("{}/{started}", boot.trim()))
+
+    // The command's name is in parentheses and may hold any character, so its end is sought from
+    // the right.
+    let (_pid_and_name, after_name) = stat.rsplit_once(") ")?;
+    let fields: Vec<_> = after_name.split(' ').collect();
+
+    let is_zombie = *fields.get(STATE_FIELD)? == "Z";
+    if is_zombie {
+        return None;
+    }
+    let tick = fields.get(START_TIME_FIELD)?;
+    Some(format!("{}/{tick}", boot_id.trim()))
 }
 
 #[cfg(test)]
@@ -88,14 +117,14 @@ mod tests {
     #[test]
     fn only_the_recorded_process_is_stopped() {
         let dir = tempfile::tempdir().unwrap();
-        let log = dir.path().join("log");
-        let daemon = Daemon::start("sleep", Command::new("sleep").arg("60"), &log).unwrap();
-
-        let earlier_holder_of_the_id = Daemon {
-            birth: "another-boot/1".into(),
+        let log_path = dir.path().join("log");
+        let daemon = Daemon::start("sleep", Command::new("sleep").arg("60"), &log_path).unwrap();
+        let earlier_process_with_same_id = Daemon {
+            start_time: "another-boot/1".into(),
             ..daemon.clone()
         };
-        earlier_holder_of_the_id.stop().unwrap();
+
+        earlier_process_with_same_id.stop().unwrap();
         assert!(daemon.is_running());
 
         daemon.stop().unwrap();

@@ -1,4 +1,7 @@
-//! The guest's disk: Debian with systemd, containerd and kubelet. Settings come at boot.
+//! The disk image that the lab's guests boot from: Debian with systemd, containerd and kubelet.
+//!
+//! The image has no settings and no keys, so that all guests and all labs can share it. Those come
+//! with each guest's initramfs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,12 +9,13 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::digest::sha256;
-use crate::files;
 use crate::run::Run;
+use crate::{cache, files};
 
-const SUITE: &str = "bookworm";
-const SIZE: &str = "8G";
-const RECIPE: [&str; 4] = [
+const IMAGE_FILE: &str = "disk.img";
+const DEBIAN_SUITE: &str = "bookworm";
+const DISK_SIZE: &str = "8G";
+const MMDEBSTRAP_FLAGS: [&str; 4] = [
     "--variant=minbase",
     "--include=systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins,iproute2,\
      openssh-server,bpftool,busybox-static",
@@ -20,43 +24,54 @@ const RECIPE: [&str; 4] = [
     r#"--customize-hook=chroot "$1" busybox --install -s /usr/bin"#,
 ];
 
-/// The disk image, built on first use with the kubelet in `kubernetes`.
-pub(super) fn image(kubernetes: &Path, version: &str) -> Result<PathBuf> {
-    let key = sha256(format!("{SUITE} {SIZE} {RECIPE:?} {version}"));
-    let dir = files::cached(&format!("disk-{key:.12}"), |dir| build(dir, kubernetes))?;
-    Ok(dir.join("disk.img"))
+/// Returns the path of the image. On first use it is built, with the kubelet in `kubernetes_dir`.
+pub(super) fn image(kubernetes_dir: &Path, kubernetes_version: &str) -> Result<PathBuf> {
+    // A change to any input gives another cache entry.
+    let inputs = format!("{DEBIAN_SUITE} {DISK_SIZE} {MMDEBSTRAP_FLAGS:?} {kubernetes_version}");
+    let cache_key = format!("disk-{:.12}", sha256(inputs));
+
+    let dir = cache::get_or_fill(&cache_key, |dir| build_image(dir, kubernetes_dir))?;
+    Ok(dir.join(IMAGE_FILE))
 }
 
-fn build(dir: &Path, kubernetes: &Path) -> Result<()> {
+fn build_image(dir: &Path, kubernetes_dir: &Path) -> Result<()> {
     eprintln!("Building the guest's disk");
     let root = dir.join("root");
-    // Unshared, the mounts in the new root go with the process, even if it is killed.
+
+    // In a mount namespace of its own, the mounts under the new root go with the process, even if
+    // it is killed.
     Command::new("unshare")
         .args(["--mount", "mmdebstrap"])
-        .args(RECIPE)
-        .args(
-            host_download_settings()?
-                .lines()
-                .map(|setting| format!("--aptopt={setting}")),
-        )
-        .arg(SUITE)
+        .args(MMDEBSTRAP_FLAGS)
+        .args(host_apt_flags()?)
+        .arg(DEBIAN_SUITE)
         .arg(&root)
-        .read()?;
-    files::copy(&kubernetes.join("kubelet"), &root.join("usr/bin/kubelet"))?;
+        .run_quietly()?;
+    let kubelet = kubernetes_dir.join("kubelet");
+    files::copy(&kubelet, &root.join("usr/bin/kubelet"))?;
+
     Command::new("mkfs.ext4")
-        .args(["-q", "-O", "^has_journal", "-E", "lazy_itable_init=0", "-d"])
-        .args([&root, &dir.join("disk.img")])
-        .arg(SIZE)
-        .read()?;
+        .args(["-q", "-O", "^has_journal", "-E", "lazy_itable_init=0"])
+        .arg("-d")
+        .arg(&root)
+        .arg(dir.join(IMAGE_FILE))
+        .arg(DISK_SIZE)
+        .run_quietly()?;
     files::remove_dir(&root)
 }
 
-/// mmdebstrap ignores the host's apt settings, yet may need these to reach the same mirror.
-fn host_download_settings() -> Result<String> {
+/// Returns flags that give mmdebstrap the host's download settings. It ignores the host's apt
+/// configuration, yet may need these to reach the same mirror.
+fn host_apt_flags() -> Result<Vec<String>> {
     let keys = [
         "Acquire::http::Proxy",
         "Acquire::Check-Valid-Until",
         "Acquire::Check-Date",
     ];
-    Command::new("apt-config").arg("dump").args(keys).read()
+    let settings = Command::new("apt-config").arg("dump").args(keys).read()?;
+
+    let flags = settings
+        .lines()
+        .map(|setting| format!("--aptopt={setting}"));
+    Ok(flags.collect())
 }

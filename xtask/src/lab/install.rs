@@ -1,4 +1,6 @@
-//! Installs Plimsoll from its chart, as a user would.
+//! Installs Plimsoll in the lab from its Helm chart, as a user would.
+//!
+//! The lab has no registry, so the image is imported straight into each guest's containerd.
 
 use std::path::{Path, PathBuf};
 
@@ -6,110 +8,132 @@ use anyhow::Result;
 
 use super::{Admission, Lab};
 use crate::files::workspace;
+use crate::helm::{CHART, Helm, NAMESPACE_FLAG, RELEASE};
 use crate::run::Run;
-use crate::{Helm, cargo, helm, image};
+use crate::{cargo, image};
 
-const NAMESPACE: &str = helm::TARGET[2];
-/// Emulation multiplies what Plimsoll's own pods use. At their usual requests, an empty node would
-/// look fully loaded and get no dynamic amplification.
-const VALUES: &str = "--set=agent.resources.requests.cpu=300m,agent.resources.requests.memory=256Mi,nodeOverlays.enabled=true";
-/// Replicas are replaced one after another, so a second one slows every rollout in a guest.
+/// The chart values that every lab sets.
+///
+/// The agent's requests are raised because emulation multiplies what Plimsoll's own pods use. At
+/// the default requests, an empty node would look fully loaded and get no dynamic amplification.
+const LAB_VALUES: &str = "--set=agent.resources.requests.cpu=300m,\
+                          agent.resources.requests.memory=256Mi,\
+                          nodeOverlays.enabled=true";
+
+/// The value that a lab with guests adds. Replicas are replaced one after another, so a second one
+/// would slow every rollout.
 const ONE_REPLICA: &str = "--set=controller.replicas=1";
 
 impl Lab {
     /// Builds the `plimsoll` that the guests run, and returns its path.
     pub fn build_agent(&self) -> Result<PathBuf> {
-        cargo::build_agent(if self.options().optimized {
-            "lab"
-        } else {
-            "dev"
-        })
+        let optimized = self.options().optimized;
+        let profile = if optimized { "lab" } else { "dev" };
+        cargo::build_agent(profile)
     }
 
-    /// Loads an image of `agent`, installs the chart, and waits until new pods are ready.
-    pub fn install(&self, agent: &Path) -> Result<()> {
-        self.load(agent)?;
+    /// Loads an image of the binary `agent`, installs the chart, and waits for the new pods.
+    pub(crate) fn install(&self, agent: &Path) -> Result<()> {
+        self.load_image(agent)?;
         self.upgrade(&[])
     }
 
-    /// Loads an image of `agent`, and has any pods of Plimsoll's replaced.
-    pub fn load(&self, agent: &Path) -> Result<()> {
+    /// Loads an image of the binary `agent` into every guest, and restarts any pods of Plimsoll's.
+    pub fn load_image(&self, agent: &Path) -> Result<()> {
         let archive = self.dir.join("plimsoll.tar");
         image::write_plimsoll(agent, &archive)?;
+
         eprintln!("Installing Plimsoll");
         for guest in self.guests() {
-            let import = |path: &str| format!("ctr --namespace k8s.io images import {path}");
-            self.on(&guest.name())?.with_shared(&archive, import)?;
+            self.on_guest(guest).exec_with_file(&archive, |path| {
+                format!("ctr --namespace k8s.io images import {path}")
+            })?;
         }
+
         // The image keeps its name, so Helm would replace no pod.
-        for workload in self.workloads()?.lines() {
-            self.kubectl(&["rollout", "restart", NAMESPACE, workload])?;
+        for workload in self.plimsoll_workloads()? {
+            self.kubectl(&["rollout", "restart", NAMESPACE_FLAG, &workload])?;
         }
         Ok(())
     }
 
-    /// Installs or upgrades the chart with the lab's values, and then these, such as `observeOnly=true`.
+    /// Installs or upgrades the checkout's chart, and waits for the rollout.
+    ///
+    /// `values`, such as `observeOnly=true`, override the lab's own. Values from an earlier call
+    /// are dropped.
     pub fn upgrade(&self, values: &[&str]) -> Result<()> {
-        self.upgrade_with(Helm::V4, helm::TARGET[1], values)
+        self.upgrade_with(Helm::V4, CHART, values)
     }
 
-    /// The same with any Helm and any chart.
+    /// Works like [`Lab::upgrade`], with any version of Helm and any chart.
     pub fn upgrade_with(&self, helm: Helm, chart: &str, values: &[&str]) -> Result<()> {
         let admission = match self.options().admission {
             Admission::Policy => "--set=admission=auto",
             Admission::Webhook => "--set=admission=webhook",
         };
-        let mut args = vec!["upgrade", helm::TARGET[0], chart, VALUES, admission];
+
+        let mut args = vec!["upgrade", RELEASE, chart, LAB_VALUES, admission];
         args.extend(["--install", "--create-namespace", "--reset-values"]);
         if self.options().has_guests() {
             args.push(ONE_REPLICA);
         }
-        args.extend((helm == Helm::V4).then_some("--force-conflicts"));
-        args.extend(values.iter().flat_map(|value| ["--set", value]));
+        if helm == Helm::V4 {
+            // Only Helm 4 applies on the server side, where another owner of a field conflicts.
+            args.push("--force-conflicts");
+        }
+        for value in values {
+            args.extend(["--set", value]);
+        }
+
         self.helm_with(helm, &args)?;
         self.await_rollout()
     }
 
-    /// Runs Helm on Plimsoll's namespace, and returns its standard output.
+    /// Runs Helm 4 on Plimsoll's namespace, and returns its standard output.
     pub fn helm(&self, args: &[&str]) -> Result<String> {
         self.helm_with(Helm::V4, args)
     }
 
+    /// Works like [`Lab::helm`], with any version of Helm.
     pub fn helm_with(&self, helm: Helm, args: &[&str]) -> Result<String> {
         self.command(helm.program()?)
             .current_dir(workspace())
-            .arg(NAMESPACE)
+            .arg(NAMESPACE_FLAG)
             .args(args)
             .read()
     }
 
-    /// Lets a namespace have pods of the system's priority classes, as GKE does for its own.
+    /// Lets a namespace have pods of the system priority classes, as GKE does for its own.
+    ///
+    /// Like GKE's, the lab's API server refuses such pods unless a ResourceQuota names their class.
     pub fn allow_critical_pods(&self, namespace: &str) -> Result<()> {
-        let quota =
+        let chart_quota =
             Helm::V4.template(&["--show-only=templates/quota.yaml", "--namespace", namespace])?;
-        self.apply(&quota.replace("name: plimsoll-", "name: lab-"))
-            .map(drop)
+        let lab_quota = chart_quota.replace("name: plimsoll-", "name: lab-");
+
+        self.apply(&lab_quota)?;
+        Ok(())
     }
 
     /// Waits for the CRDs and, where there are guests to run them, for Plimsoll's pods.
     pub fn await_rollout(&self) -> Result<()> {
-        self.kubectl(&[
-            "wait",
-            "--for=condition=Established",
-            "--timeout=2m",
-            "crd",
-            "--all",
-        ])?;
+        let established = "--for=condition=Established";
+        self.kubectl(&["wait", established, "--timeout=2m", "crd", "--all"])?;
         if !self.options().has_guests() {
             return Ok(());
         }
-        for workload in self.workloads()?.lines() {
-            self.kubectl(&["rollout", "status", NAMESPACE, "--timeout=5m", workload])?;
+
+        let timeout = "--timeout=5m";
+        for workload in self.plimsoll_workloads()? {
+            self.kubectl(&["rollout", "status", NAMESPACE_FLAG, timeout, &workload])?;
         }
         Ok(())
     }
 
-    fn workloads(&self) -> Result<String> {
-        self.kubectl(&["get", "daemonsets,deployments", NAMESPACE, "--output=name"])
+    /// Returns the DaemonSets and Deployments in Plimsoll's namespace, each as `KIND/NAME`.
+    fn plimsoll_workloads(&self) -> Result<Vec<String>> {
+        let kinds = "daemonsets,deployments";
+        let listing = self.kubectl(&["get", kinds, NAMESPACE_FLAG, "--output=name"])?;
+        Ok(listing.lines().map(String::from).collect())
     }
 }

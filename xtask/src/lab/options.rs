@@ -1,4 +1,7 @@
-//! What can be chosen about a lab.
+//! The options that a lab is started with.
+//!
+//! They are the flags of `cargo xtask lab up`, and are kept in the lab's state file. Each stage of
+//! `cargo xtask test` has its own set.
 
 use std::fmt;
 
@@ -7,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// How to set the lab up.
 #[derive(Args, Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
-pub struct Options {
+pub struct LabOptions {
     /// The cgroup driver of kubelet and containerd.
     #[arg(long, default_value = "systemd")]
     pub driver: Driver,
@@ -35,9 +38,9 @@ pub struct Options {
     pub install: bool,
 }
 
-impl Options {
-    /// What `cargo xtask lab up` starts when it is given no flag.
-    pub const USUAL: Self = Self {
+impl LabOptions {
+    /// The options of `cargo xtask lab up` when it is given no flag.
+    pub const DEFAULT: Self = Self {
         driver: Driver::Systemd,
         kernel: Kernel::V6_12,
         admission: Admission::Policy,
@@ -48,10 +51,10 @@ impl Options {
         install: true,
     };
 
-    /// A control plane alone, which needs neither QEMU nor an image.
+    /// The options for a control plane alone, which needs neither QEMU nor an image.
     pub const NO_GUEST: Self = Self {
         nodes: 0,
-        ..Self::USUAL
+        ..Self::DEFAULT
     };
 
     pub fn has_guests(self) -> bool {
@@ -59,7 +62,7 @@ impl Options {
     }
 }
 
-/// A series of Kubernetes that conda-forge packages.
+/// A minor version of Kubernetes that conda-forge packages. The variants ascend.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Serialize, ValueEnum)]
 pub enum Kubernetes {
     #[value(name = "1.30", alias = "1.30.3")]
@@ -75,32 +78,41 @@ pub enum Kubernetes {
 }
 
 impl Kubernetes {
-    /// The release of the series that the lab runs.
-    pub fn release(self) -> &'static str {
-        ["1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3"][self as usize]
+    /// Returns the patch release that the lab runs.
+    pub(super) fn release(self) -> &'static str {
+        match self {
+            Self::V1_30 => "1.30.3",
+            Self::V1_31 => "1.31.4",
+            Self::V1_32 => "1.32.3",
+            Self::V1_33 => "1.33.4",
+            Self::V1_34 => "1.34.3",
+        }
     }
 
-    /// Whether it can serve `MutatingAdmissionPolicy` in a version that the chart uses.
-    pub fn has_admission_policy(self) -> bool {
+    /// Returns whether the API server can serve a version of `MutatingAdmissionPolicy` that the
+    /// chart uses.
+    pub(super) fn has_admission_policy(self) -> bool {
         self >= Self::V1_34
     }
 }
 
-/// One hierarchy for each controller, or one for all.
+/// A version of cgroups: v1 has a hierarchy for each controller, and v2 has one for all.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ValueEnum)]
 pub enum Cgroup {
     V1,
     V2,
 }
 
-/// Who writes the cgroups of pods.
+/// A cgroup driver: kubelet and containerd either ask systemd for the cgroups of pods, or write
+/// them directly.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ValueEnum)]
 pub enum Driver {
     Systemd,
     Cgroupfs,
 }
 
-/// A `MutatingAdmissionPolicy`, or the controller's webhook.
+/// The admission mechanism that puts the amplified size into a Node's status: a
+/// `MutatingAdmissionPolicy`, or the controller's webhook.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ValueEnum)]
 pub enum Admission {
     Policy,
@@ -116,40 +128,54 @@ pub enum Kernel {
     V6_12,
 }
 
-impl fmt::Display for Options {
+impl fmt::Display for LabOptions {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.nodes {
             0 => write!(formatter, "no guest")?,
             1 => write!(formatter, "1 node")?,
             nodes => write!(formatter, "{nodes} nodes")?,
         }
-        write!(formatter, ", Kubernetes {}, ", self.kubernetes.release())?;
-        write_name(&self.admission, formatter)?;
+
+        let release = self.kubernetes.release();
+        write!(formatter, ", Kubernetes {release}, {}", self.admission)?;
+
         if self.has_guests() {
             write!(
                 formatter,
-                ", {}, Linux {}, cgroup ",
-                self.driver, self.kernel
+                ", {}, Linux {}, cgroup {}",
+                self.driver, self.kernel, self.cgroup
             )?;
-            write_name(&self.cgroup, formatter)?;
         }
         Ok(())
     }
 }
 
+impl fmt::Display for Cgroup {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write_flag_value(self, formatter)
+    }
+}
+
 impl fmt::Display for Driver {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write_name(self, formatter)
+        write_flag_value(self, formatter)
+    }
+}
+
+impl fmt::Display for Admission {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write_flag_value(self, formatter)
     }
 }
 
 impl fmt::Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write_name(self, formatter)
+        write_flag_value(self, formatter)
     }
 }
 
-/// Writes a choice as the command line spells it.
-fn write_name(choice: &impl ValueEnum, formatter: &mut fmt::Formatter) -> fmt::Result {
-    formatter.write_str(choice.to_possible_value().ok_or(fmt::Error)?.get_name())
+/// Writes a choice as it is given on the command line.
+fn write_flag_value(choice: &impl ValueEnum, formatter: &mut fmt::Formatter) -> fmt::Result {
+    let value = choice.to_possible_value().ok_or(fmt::Error)?;
+    formatter.write_str(value.get_name())
 }

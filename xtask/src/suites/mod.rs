@@ -1,10 +1,14 @@
-//! `cargo xtask test`
+//! `cargo xtask test`: runs the linters and the test suites, and prints a table of the results.
+//!
+//! A suite is one test binary, mostly from `tests/`. A stage is what the command line names: a
+//! group of checks that run either on the host or in a [`lab`](crate::lab), a real cluster. The
+//! stages on the host run first.
 
-mod binary;
 mod host;
 mod labs;
 mod report;
 mod stage;
+mod test_binary;
 
 use std::num::NonZeroUsize;
 use std::time::Instant;
@@ -12,15 +16,15 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use self::binary::{Output, TestBinary};
-use self::report::{Report, Row};
+use self::report::{Report, SuiteResult};
 use self::stage::Stage;
+use self::test_binary::{OutputMode, TestBinary};
 use crate::lab::Lab;
 use crate::tools;
 
-/// What to test.
+/// The arguments of `cargo xtask test`.
 #[derive(Args)]
-pub struct Options {
+pub struct TestOptions {
     /// What to run [default: lint unit monitoring kernel api node].
     stages: Vec<Stage>,
     /// How many labs of one node may run at a time. Each needs a core and about 4 GiB.
@@ -29,47 +33,55 @@ pub struct Options {
 }
 
 /// Runs the stages, prints a table of the results, and fails if any stage did.
-pub fn run(options: &Options) -> Result<()> {
-    let start = Instant::now();
+pub fn run(options: &TestOptions) -> Result<()> {
+    let started_at = Instant::now();
     let stages = Stage::expand(&options.stages);
-    // Otherwise a slip in formatting would be reported only after the labs have run.
-    let keep_going = options.stages.contains(&Stage::All);
+    // Except in `all`, a failure on the host ends the run. Otherwise a slip in formatting would be
+    // reported only after the labs have run.
+    let fail_fast = !options.stages.contains(&Stage::All);
 
     let mut report = Report::default();
-    for stage in &stages {
-        if keep_going || report.has_passed() {
-            report.rows.extend(host::run(*stage));
+    for &stage in &stages {
+        if let Some(result) = host::run(stage) {
+            report.suites.push(result);
+        }
+        if fail_fast && !report.has_passed() {
+            return print_report(&report, started_at);
         }
     }
-    if keep_going || report.has_passed() {
-        let plans = stages.iter().filter_map(|stage| stage.lab_plan()).collect();
-        report.rows.extend(labs::run(plans, options.jobs));
-    }
-    conclude(&report, start)
+
+    let plans = stages.into_iter().filter_map(Stage::lab_plan).collect();
+    report.suites.extend(labs::run(plans, options.jobs));
+    print_report(&report, started_at)
 }
 
-/// Runs the tests of `suite` whose names contain one of `filters`, against the lab that is up.
-pub fn in_lab(lab: &Lab, suite: &str, filters: &[String]) -> Result<()> {
+/// Runs one suite against a lab that is up, and leaves the lab running. If there are `filters`,
+/// only the tests whose names contain one of them are run.
+pub(crate) fn run_in_lab(lab: &Lab, suite: &str, filters: &[String]) -> Result<()> {
     tools::require(&tools::PROMETHEUS)?;
     let binary = TestBinary::build(suite)?;
-    let start = Instant::now();
+    let filters: Vec<&str> = filters.iter().map(String::as_str).collect();
 
-    let mut row = Row::new(suite, &lab.options().to_string());
-    for test in binary.list(filters)? {
-        row.add(binary.run(&test, Some(lab), Output::Live)?);
+    let started_at = Instant::now();
+    let mut result = SuiteResult::new(suite, &lab.options().to_string());
+    for test in binary.list_tests(&filters)? {
+        result.add_test(binary.run_test(&test, Some(lab), OutputMode::Live)?);
     }
 
-    conclude(&Report { rows: vec![row] }, start).or_else(|error| {
-        let logs = lab
-            .reload()?
-            .save_logs()
-            .with_context(|| format!("{error:#}"))?;
-        Err(error.context(format!("the lab's logs are in {}", logs.display())))
-    })
+    let report = Report {
+        suites: vec![result],
+    };
+    if let Err(error) = print_report(&report, started_at) {
+        let saved_logs = lab.reload()?.save_logs();
+        let logs_dir = saved_logs.with_context(|| format!("{error:#}"))?;
+        return Err(error.context(format!("the lab's logs are in {}", logs_dir.display())));
+    }
+    Ok(())
 }
 
-fn conclude(report: &Report, start: Instant) -> Result<()> {
-    println!("\n{}", report.render(start.elapsed()));
+/// Prints the report, and fails if anything in it did.
+fn print_report(report: &Report, started_at: Instant) -> Result<()> {
+    println!("\n{}", report.render(started_at.elapsed()));
     ensure!(
         report.has_passed(),
         "not everything passed: see the table above"

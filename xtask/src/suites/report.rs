@@ -1,180 +1,219 @@
-//! The table that ends a run of the tests.
+//! The results of a test run, and the report that is printed at its end.
+//!
+//! The report lists the slowest tests, then has a table with a row for each suite, and then names
+//! what failed. The table is Markdown, and the nightly workflow copies it into its summary.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 /// How many of the slowest tests are listed.
-const SLOWEST: usize = 10;
+const SLOWEST_TESTS_SHOWN: usize = 10;
 
-/// How one test ended.
-pub(super) struct Outcome {
-    pub test: String,
+const COLUMNS: usize = 4;
+const HEADINGS: [&str; COLUMNS] = ["suite", "lab", "result", "time"];
+
+/// The cells of one row of the table.
+type TableRow = [String; COLUMNS];
+
+/// The result of one test.
+pub(super) struct TestResult {
+    pub name: String,
     pub passed: bool,
-    pub time: Duration,
+    pub duration: Duration,
 }
 
-/// How one suite ended in one lab.
+/// The result of one suite in one lab, or of one stage on the host.
 #[derive(Default)]
-pub(super) struct Row {
+pub(super) struct SuiteResult {
     suite: String,
+    /// A description of the lab's options.
     lab: String,
-    /// Includes building the suite and starting its lab.
-    time: Duration,
-    outcomes: Vec<Outcome>,
-    /// The failed tests, and any error that kept tests from running.
+    /// The time that the suite took. After [`SuiteResult::record`], this includes building the
+    /// suite and starting its lab.
+    duration: Duration,
+    tests: Vec<TestResult>,
+    /// The names of the failed tests, and any error that kept tests from running.
     pub failures: Vec<String>,
     /// The folders with the logs of the labs in which a test failed.
-    pub logs: Vec<String>,
+    pub log_dirs: Vec<PathBuf>,
 }
 
-impl Row {
+impl SuiteResult {
     pub(super) fn new(suite: &str, lab: &str) -> Self {
         Self {
-            suite: suite.into(),
-            lab: lab.into(),
+            suite: suite.to_owned(),
+            lab: lab.to_owned(),
             ..Self::default()
         }
     }
 
-    /// Times `checks`, and records their error as a failure.
-    pub(super) fn measure(
+    /// Times `run_suite`, which adds its tests to the result. An error from it becomes a failure.
+    pub(super) fn record(
         suite: &str,
         lab: &str,
-        checks: impl FnOnce(&mut Self) -> Result<()>,
+        run_suite: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Self {
         eprintln!("==> {suite} (lab: {lab})");
-        let start = Instant::now();
-        let mut row = Self::new(suite, lab);
-        if let Err(error) = checks(&mut row) {
+        let started_at = Instant::now();
+        let mut result = Self::new(suite, lab);
+
+        if let Err(error) = run_suite(&mut result) {
             eprintln!("error: {error:#}");
-            row.failures.push(format!("{error:#}"));
+            result.failures.push(format!("{error:#}"));
         }
-        row.time = start.elapsed();
-        row
+
+        result.duration = started_at.elapsed();
+        result
     }
 
-    pub(super) fn add(&mut self, outcome: Outcome) {
-        if !outcome.passed {
-            self.failures.push(outcome.test.clone());
+    pub(super) fn add_test(&mut self, test: TestResult) {
+        if !test.passed {
+            self.failures.push(test.name.clone());
         }
-        self.time += outcome.time;
-        self.outcomes.push(outcome);
+        self.duration += test.duration;
+        self.tests.push(test);
     }
 
-    fn cells(&self) -> [String; 4] {
-        let mut result = String::from(if self.failures.is_empty() {
-            "passed"
-        } else {
-            "FAILED"
-        });
-        if !self.outcomes.is_empty() {
-            let passed = self
-                .outcomes
-                .iter()
-                .filter(|outcome| outcome.passed)
-                .count();
-            result += &format!(" ({passed} of {} passed)", self.outcomes.len());
+    pub(super) fn has_passed(&self) -> bool {
+        self.failures.is_empty()
+    }
+
+    fn table_row(&self) -> TableRow {
+        let mut summary = pass_or_fail(self.has_passed()).to_owned();
+        if !self.tests.is_empty() {
+            let passed_count = self.tests.iter().filter(|test| test.passed).count();
+            summary += &format!(" ({passed_count} of {} passed)", self.tests.len());
         }
-        [
-            self.suite.clone(),
-            self.lab.clone(),
-            result,
-            minutes_and_seconds(self.time),
-        ]
+
+        let duration = format_duration(self.duration);
+        [self.suite.clone(), self.lab.clone(), summary, duration]
     }
 }
 
+/// The results of a whole run.
 #[derive(Default)]
 pub(super) struct Report {
-    pub rows: Vec<Row>,
+    pub suites: Vec<SuiteResult>,
 }
 
 impl Report {
     pub(super) fn has_passed(&self) -> bool {
-        self.rows.iter().all(|row| row.failures.is_empty())
+        self.suites.iter().all(SuiteResult::has_passed)
     }
 
-    /// The slowest tests, the table, and what failed.
+    /// Returns the report as text. `total` is the wall-clock time of the run.
     pub(super) fn render(&self, total: Duration) -> String {
-        let mut lines = self.slowest();
-        lines.extend(self.table());
-        lines.push(format!("\nIn all: {}", minutes_and_seconds(total)));
-
-        for row in self.rows.iter().filter(|row| !row.failures.is_empty()) {
-            lines.push(format!("\nFailed in {} (lab: {}):", row.suite, row.lab));
-            lines.extend(row.failures.iter().map(|failure| format!("  {failure}")));
-            lines.extend(row.logs.iter().map(|logs| format!("  logs: {logs}")));
-        }
+        let mut lines = self.slowest_test_lines();
+        lines.extend(self.table_lines());
+        lines.push(format!("\nIn all: {}", format_duration(total)));
+        lines.extend(self.failure_lines());
         lines.join("\n")
     }
 
-    fn slowest(&self) -> Vec<String> {
+    fn slowest_test_lines(&self) -> Vec<String> {
         let mut tests = Vec::new();
-        for row in &self.rows {
-            tests.extend(row.outcomes.iter().map(|outcome| (&row.suite, outcome)));
+        for result in &self.suites {
+            for test in &result.tests {
+                tests.push((&result.suite, test));
+            }
         }
         if tests.is_empty() {
             return Vec::new();
         }
-        tests.sort_by_key(|(_, outcome)| Reverse(outcome.time));
+        tests.sort_by_key(|(_suite, test)| Reverse(test.duration));
+        tests.truncate(SLOWEST_TESTS_SHOWN);
 
         let mut lines = vec!["The slowest tests:".to_owned()];
-        for (suite, Outcome { test, time, .. }) in tests.into_iter().take(SLOWEST) {
-            lines.push(format!(
-                "  {:>7}  {suite} {test}",
-                minutes_and_seconds(*time)
-            ));
+        for (suite, test) in tests {
+            let duration = format_duration(test.duration);
+            lines.push(format!("  {duration:>7}  {suite} {}", test.name));
         }
         lines.push(String::new());
         lines
     }
 
-    /// In Markdown, with the columns aligned.
-    fn table(&self) -> Vec<String> {
-        let mut rows = vec![["suite", "lab", "result", "time"].map(String::from)];
-        rows.push(["---"; 4].map(String::from));
-        rows.extend(self.rows.iter().map(Row::cells));
+    /// Returns the table in Markdown, with its columns aligned so that it also reads as plain text.
+    fn table_lines(&self) -> Vec<String> {
+        let mut rows = vec![
+            HEADINGS.map(String::from),
+            ["---"; COLUMNS].map(String::from),
+        ];
+        rows.extend(self.suites.iter().map(SuiteResult::table_row));
 
-        let width = |column: usize| {
-            rows.iter()
-                .map(|cells| cells[column].len())
-                .max()
-                .unwrap_or(0)
-        };
-        let line = |cells: &[String; 4]| {
-            let padded = (0..4).map(|column| format!("{:1$}", cells[column], width(column)));
-            format!("| {} |", padded.collect::<Vec<_>>().join(" | "))
-        };
-        rows.iter().map(line).collect()
+        let mut widths = [0; COLUMNS];
+        for row in &rows {
+            for (column, cell) in row.iter().enumerate() {
+                widths[column] = widths[column].max(cell.len());
+            }
+        }
+
+        rows.iter().map(|row| format_row(row, widths)).collect()
+    }
+
+    fn failure_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for result in self.suites.iter().filter(|result| !result.has_passed()) {
+            let SuiteResult { suite, lab, .. } = result;
+            lines.push(format!("\nFailed in {suite} (lab: {lab}):"));
+            for failure in &result.failures {
+                lines.push(format!("  {failure}"));
+            }
+            for dir in &result.log_dirs {
+                lines.push(format!("  logs: {}", dir.display()));
+            }
+        }
+        lines
     }
 }
 
-pub(super) fn minutes_and_seconds(time: Duration) -> String {
-    format!("{}m{:02}s", time.as_secs() / 60, time.as_secs() % 60)
+fn format_row(row: &TableRow, widths: [usize; COLUMNS]) -> String {
+    let mut line = String::from("|");
+    for (cell, width) in row.iter().zip(widths) {
+        line += &format!(" {cell:width$} |");
+    }
+    line
+}
+
+pub(super) fn pass_or_fail(passed: bool) -> &'static str {
+    if passed { "passed" } else { "FAILED" }
+}
+
+/// Formats a duration in minutes and seconds, such as `2m05s`.
+pub(super) fn format_duration(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    format!("{}m{:02}s", seconds / 60, seconds % 60)
 }
 
 #[cfg(test)]
 mod tests {
+    use anyhow::bail;
+
     use super::*;
 
     #[test]
     fn the_report_names_each_failure_and_the_slowest_tests() {
-        let outcome = |test: &str, passed, seconds| Outcome {
-            test: test.into(),
-            passed,
-            time: Duration::from_secs(seconds),
-        };
-        let mut pods = Row::new("pods", "1 node");
-        pods.add(outcome("burst", true, 5));
-        pods.add(outcome("cache", false, 125));
-        let mut fleet = Row::measure("fleet", "3 nodes", |_| {
-            anyhow::bail!("the lab did not start")
+        let lint = SuiteResult::new("lint", "none");
+
+        let mut pods = SuiteResult::new("pods", "1 node");
+        pods.add_test(TestResult {
+            name: "burst".to_owned(),
+            passed: true,
+            duration: Duration::from_secs(5),
         });
-        fleet.time = Duration::from_secs(600);
+        pods.add_test(TestResult {
+            name: "cache".to_owned(),
+            passed: false,
+            duration: Duration::from_secs(125),
+        });
+
+        let mut fleet = SuiteResult::record("fleet", "3 nodes", |_| bail!("the lab did not start"));
+        fleet.duration = Duration::from_secs(600);
+
         let report = Report {
-            rows: vec![Row::new("lint", "none"), pods, fleet],
+            suites: vec![lint, pods, fleet],
         };
 
         assert!(!report.has_passed());

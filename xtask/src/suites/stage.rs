@@ -1,11 +1,14 @@
-//! The stages of `cargo xtask test`, and the lab that each needs.
+//! The stages of `cargo xtask test`: which tests each one runs, and in what kind of lab.
+//!
+//! A lab is a real cluster on this machine. The stages that need none are run by the `host` module,
+//! and the others by `labs`, from the [`LabPlan`]s that are defined here.
 
 use clap::ValueEnum;
 
-use crate::lab::{Admission, Cgroup, Driver, Kernel, Kubernetes, Options};
+use crate::lab::{Admission, Cgroup, Driver, Kernel, Kubernetes, LabOptions};
 use crate::released;
 
-/// A group of checks. All but the first three need root.
+/// A group of checks that the command line can name. All but the first three need root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Stage {
     /// Formatting, Clippy and generated files.
@@ -45,7 +48,7 @@ pub(super) enum Stage {
     All,
 }
 
-const DEFAULT: [Stage; 6] = [
+const DEFAULT_STAGES: [Stage; 6] = [
     Stage::Lint,
     Stage::Unit,
     Stage::Monitoring,
@@ -54,131 +57,150 @@ const DEFAULT: [Stage; 6] = [
     Stage::Node,
 ];
 
-/// The default run has too few rollouts to pay for an optimized build, and the other stages use one.
-const ONE_NODE: Options = Options {
+/// The lab of most stages. They have enough rollouts to pay for an optimized build, which the
+/// default run does not.
+const ONE_NODE_LAB: LabOptions = LabOptions {
     optimized: true,
-    ..Options::USUAL
+    ..LabOptions::DEFAULT
 };
-const THREE_NODES: Options = Options {
+const THREE_NODE_LAB: LabOptions = LabOptions {
     nodes: 3,
-    ..ONE_NODE
+    ..ONE_NODE_LAB
 };
-const CGROUPFS: Options = Options {
+const CGROUPFS_LAB: LabOptions = LabOptions {
     driver: Driver::Cgroupfs,
     kernel: Kernel::V6_1,
     admission: Admission::Webhook,
-    ..ONE_NODE
+    ..ONE_NODE_LAB
 };
-const OLDEST: Options = Options {
+const OLDEST_LAB: LabOptions = LabOptions {
     kubernetes: Kubernetes::V1_30,
     cgroup: Cgroup::V1,
-    ..CGROUPFS
+    ..CGROUPFS_LAB
 };
 
-/// What `node` runs, in this order. The default run must take under 40 minutes cold on two cores.
-const ON_ONE_NODE: &[Selection] = &[
-    Selection {
+/// The tests of the `node` stage, in the order in which they run. They are few because the default
+/// run must take under 40 minutes on two cores, with nothing cached.
+const NODE_STAGE_TESTS: &[TestSelection] = &[
+    TestSelection {
         suite: "install",
         filters: &["upgrade::a_full_node_loses_no_pod_in_an_upgrade_from_2865e21"],
         needs_chart: false,
     },
-    Selection::only("amplification", &["outage::a_kubelet_restart_loses_no_pod"]),
-    Selection::only(
-        "pressure",
-        &["blame::a_leak_is_evicted_and_its_steady_neighbours_stay"],
-    ),
-    Selection::only(
-        "cluster",
-        &[
+    TestSelection {
+        suite: "amplification",
+        filters: &["outage::a_kubelet_restart_loses_no_pod"],
+        needs_chart: true,
+    },
+    TestSelection {
+        suite: "pressure",
+        filters: &["blame::a_leak_is_evicted_and_its_steady_neighbours_stay"],
+        needs_chart: true,
+    },
+    TestSelection {
+        suite: "cluster",
+        filters: &[
             "control_plane::an_agents_token",
             "kernel::bpftool",
             "promises::the_rest_hold",
         ],
-    ),
+        needs_chart: true,
+    },
 ];
 
-/// `oldest` runs the whole suite with the same driver, kernel and admission, but on cgroup v1.
-const ON_CGROUPFS: Selection =
-    Selection::only("cluster", &["actions::the_quota", "kernel::", "readings::"]);
+/// The tests of the `cgroupfs` stage. A part of the suite is enough, since `oldest` runs all of it
+/// with the same driver, kernel and admission, though on cgroup v1.
+const CGROUPFS_STAGE_TESTS: &[TestSelection] = &[TestSelection {
+    suite: "cluster",
+    filters: &["actions::the_quota", "kernel::", "readings::"],
+    needs_chart: true,
+}];
 
-/// The tests of a suite whose names contain one of `filters`, or all of them.
+/// Some or all of the tests of one suite.
 #[derive(Clone, Copy)]
-pub(super) struct Selection {
+pub(super) struct TestSelection {
     pub suite: &'static str,
+    /// A test is selected if its name contains one of these. An empty list selects every test.
     pub filters: &'static [&'static str],
-    /// False where the tests begin by installing Plimsoll themselves.
+    /// Whether a new lab installs Plimsoll first. Some tests begin by installing it themselves.
     pub needs_chart: bool,
 }
 
-impl Selection {
-    const fn whole(suite: &'static str) -> Self {
-        Self::only(suite, &[])
-    }
-
-    const fn only(suite: &'static str, filters: &'static [&'static str]) -> Self {
-        Self {
-            suite,
-            filters,
-            needs_chart: true,
-        }
-    }
+/// A kind of lab, and the tests to run in it.
+pub(super) struct LabPlan {
+    pub options: LabOptions,
+    pub selections: Vec<TestSelection>,
+    /// The commits of the releases that the tests upgrade from.
+    pub releases: &'static [&'static str],
+    /// Whether another stage may go on in the same lab afterwards.
+    pub leaves_lab_reusable: bool,
 }
 
-/// A lab, and what to run in it.
-pub(super) struct LabPlan {
-    pub options: Options,
-    pub selections: Vec<Selection>,
-    /// The releases that its tests upgrade from.
-    pub releases: &'static [&'static str],
-    /// Whether another stage may go on in the same lab.
-    pub leaves_lab_usable: bool,
+impl LabPlan {
+    fn new(options: LabOptions, selections: &[TestSelection]) -> Self {
+        Self {
+            options,
+            selections: selections.to_vec(),
+            releases: &[],
+            leaves_lab_reusable: true,
+        }
+    }
+
+    fn whole_suite(options: LabOptions, suite: &'static str) -> Self {
+        let every_test = TestSelection {
+            suite,
+            filters: &[],
+            needs_chart: true,
+        };
+        Self::new(options, &[every_test])
+    }
 }
 
 impl Stage {
-    /// The stages that a command line stands for.
+    /// Returns the stages to run for those that the command line names.
     pub(super) fn expand(named: &[Self]) -> Vec<Self> {
         if named.is_empty() {
-            return DEFAULT.to_vec();
+            return DEFAULT_STAGES.to_vec();
         }
         if !named.contains(&Self::All) {
             return named.to_vec();
         }
-        // The tests of `node` all belong to other stages.
+
+        // `node` is left out because each of its tests also belongs to another stage.
         let mut stages = Self::value_variants().to_vec();
         stages.retain(|stage| !matches!(stage, Self::All | Self::Node));
         stages
     }
 
+    /// Returns what the stage runs in a lab, or `None` if it needs no lab.
     pub(super) fn lab_plan(self) -> Option<LabPlan> {
-        let whole = |suite| vec![Selection::whole(suite)];
-        let (options, selections) = match self {
+        let plan = match self {
             Self::Lint | Self::Unit | Self::Monitoring | Self::Kernel | Self::All => return None,
-            Self::Api => (Options::NO_GUEST, whole("api")),
-            Self::Node => (Options::USUAL, ON_ONE_NODE.to_vec()),
-            Self::Fleet => (THREE_NODES, whole("fleet")),
-            Self::Install => (ONE_NODE, whole("install")),
-            Self::Pressure => (ONE_NODE, whole("pressure")),
-            Self::Amplification => (ONE_NODE, whole("amplification")),
-            Self::Pods => (ONE_NODE, whole("pods")),
-            Self::Colocation => (ONE_NODE, whole("colocation")),
-            Self::Cluster => (ONE_NODE, whole("cluster")),
-            Self::Faults => (ONE_NODE, whole("faults")),
-            Self::Cgroupfs => (CGROUPFS, vec![ON_CGROUPFS]),
-            Self::Oldest => (OLDEST, whole("cluster")),
+            Self::Api => LabPlan::whole_suite(LabOptions::NO_GUEST, "api"),
+            Self::Node => LabPlan {
+                releases: &[released::SECOND],
+                ..LabPlan::new(LabOptions::DEFAULT, NODE_STAGE_TESTS)
+            },
+            Self::Fleet => LabPlan::whole_suite(THREE_NODE_LAB, "fleet"),
+            // The next two suites replace CRDs, and leave the chart's objects to other owners.
+            Self::Install => LabPlan {
+                releases: &[released::SECOND, released::FIRST],
+                leaves_lab_reusable: false,
+                ..LabPlan::whole_suite(ONE_NODE_LAB, "install")
+            },
+            Self::Faults => LabPlan {
+                leaves_lab_reusable: false,
+                ..LabPlan::whole_suite(ONE_NODE_LAB, "faults")
+            },
+            Self::Oldest => LabPlan::whole_suite(OLDEST_LAB, "cluster"),
+            Self::Pressure => LabPlan::whole_suite(ONE_NODE_LAB, "pressure"),
+            Self::Amplification => LabPlan::whole_suite(ONE_NODE_LAB, "amplification"),
+            Self::Pods => LabPlan::whole_suite(ONE_NODE_LAB, "pods"),
+            Self::Colocation => LabPlan::whole_suite(ONE_NODE_LAB, "colocation"),
+            Self::Cluster => LabPlan::whole_suite(ONE_NODE_LAB, "cluster"),
+            Self::Cgroupfs => LabPlan::new(CGROUPFS_LAB, CGROUPFS_STAGE_TESTS),
         };
-        let releases: &[&str] = match self {
-            Self::Node => &[released::SECOND],
-            Self::Install => &[released::SECOND, released::FIRST],
-            _ => &[],
-        };
-        // These two replace CRDs and leave the chart's objects to other owners.
-        let leaves_lab_usable = !matches!(self, Self::Faults | Self::Install);
-        Some(LabPlan {
-            options,
-            selections,
-            releases,
-            leaves_lab_usable,
-        })
+        Some(plan)
     }
 }
 
@@ -187,31 +209,36 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::files::workspace;
+
+    /// Returns the names of the folders in `tests/tests`, each of which is a suite.
+    fn suite_folders() -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for entry in workspace().join("tests/tests").read_dir().unwrap() {
+            let entry = entry.unwrap();
+            if entry.path().is_dir() {
+                names.insert(entry.file_name().into_string().unwrap());
+            }
+        }
+        names
+    }
 
     #[test]
     fn all_runs_every_suite_that_has_a_folder() {
         let stages = Stage::expand(&[Stage::All]);
-        assert!(stages.contains(&Stage::Kernel) && stages.contains(&Stage::Monitoring));
-        let mut run = BTreeSet::from(["kernel".to_owned(), "monitoring".to_owned()]);
-        for plan in stages.into_iter().filter_map(Stage::lab_plan) {
-            let whole = plan
-                .selections
-                .iter()
-                .filter(|selection| selection.filters.is_empty());
-            run.extend(whole.map(|selection| selection.suite.to_owned()));
-        }
 
-        let entries = crate::workspace()
-            .join("tests/tests")
-            .read_dir()
-            .unwrap()
-            .flatten();
-        let suites = entries.filter(|entry| entry.path().is_dir());
-        assert_eq!(
-            run,
-            suites
-                .map(|entry| entry.file_name().into_string().unwrap())
-                .collect()
-        );
+        // Two suites run on the host, and so appear in no lab's plan.
+        assert!(stages.contains(&Stage::Kernel));
+        assert!(stages.contains(&Stage::Monitoring));
+        let mut run_in_full = BTreeSet::from(["kernel".to_owned(), "monitoring".to_owned()]);
+
+        for plan in stages.into_iter().filter_map(Stage::lab_plan) {
+            for selection in plan.selections {
+                if selection.filters.is_empty() {
+                    run_in_full.insert(selection.suite.to_owned());
+                }
+            }
+        }
+        assert_eq!(run_in_full, suite_folders());
     }
 }
