@@ -25,7 +25,7 @@ enum Task {
         #[arg(long, default_value = "release")]
         profile: String,
     },
-    /// Install the last commit from its git URL and from its crates, and run each. Needs root.
+    /// Install the last commit from its path, its git URL and its crates, and run each. Needs root.
     Installs,
     /// Run a real cluster.
     #[command(subcommand)]
