@@ -28,9 +28,8 @@ impl Cluster {
         let address = pod["status"]["podIP"]
             .as_str()
             .context("the agent has no address")?;
-        Ok(Metrics::new(self.exec(&format!(
-            "busybox wget -qO- http://{address}:9780/metrics"
-        ))?))
+        let text = self.exec(&format!("busybox wget -qO- http://{address}:9780/metrics"))?;
+        Metrics::parse(text)
     }
 
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {

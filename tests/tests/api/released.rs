@@ -51,7 +51,7 @@ fn the_commands_that_ask_a_cluster_keep_their_fields() -> Result<()> {
     lab.report_running("default", "web")?;
     let tree = Tree::create("fields")?;
     let uid = serde_json::from_value(lab.pod("web")?["metadata"]["uid"].take())?;
-    tree.add_pod_as(uid, Qos::Burstable, 100)?;
+    tree.add_pod_with_uid(uid, Qos::Burstable, 100)?;
 
     lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
     lab.colocate(&json!({"slowPods": {}}))?;

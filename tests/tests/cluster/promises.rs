@@ -74,7 +74,7 @@ fn has_the_released_metrics(cluster: &Cluster) -> Result<()> {
     for address in cluster.run(controllers)?.split(' ') {
         text += &cluster.exec(&format!("busybox wget -qO- http://{address}:9781/metrics"))?;
     }
-    let metrics = Metrics::new(text);
+    let metrics = Metrics::parse(text)?;
     for (name, labels) in released_names("live-metric")? {
         let labels = labels.join(",");
         let line = metrics

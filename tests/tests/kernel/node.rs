@@ -33,7 +33,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn start(policy: &str, args: &[&str]) -> Result<Self> {
-        Self::over(Tree::create_favoured("standalone")?, policy, args)
+        Self::over(Tree::create_high_priority("standalone")?, policy, args)
     }
 
     pub(crate) fn over(tree: Tree, policy: &str, args: &[&str]) -> Result<Self> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use plimsoll_common::{Band, Direction};
 use plimsoll_core::model::PodUid;
 use plimsoll_node::sense::{Sensor, Source};
-use plimsoll_rig::{Load, Pod, Qos, Running, Tree, wait_for};
+use plimsoll_rig::{Load, Pod, Qos, RunningLoad, Tree, wait_for};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -28,7 +28,7 @@ fn run_for(sensor: &mut Sensor, pod: &Pod, cpu_time: Duration) -> Result<()> {
 }
 
 fn matches_the_kernel(qos: Qos, load: Load) -> Result<()> {
-    let tree = Tree::create_favoured("accuracy")?;
+    let tree = Tree::create_high_priority("accuracy")?;
     let mut sensor = sensor(&tree)?;
     let (pod, bystander) = (tree.add_pod(qos)?, tree.add_pod(qos)?);
     let running = pod.spawn(load.clone())?;
@@ -82,7 +82,7 @@ fn counts_short_lived_processes() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn cgroups_that_come_and_go_leave_no_entries() -> Result<()> {
-    let tree = Tree::create_favoured("churn")?;
+    let tree = Tree::create_high_priority("churn")?;
     let mut sensor = sensor(&tree)?;
     let entries = |sensor: &Sensor| {
         sensor
@@ -116,7 +116,7 @@ fn cgroups_that_come_and_go_leave_no_entries() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn a_full_ring_is_counted_and_costs_only_freshness() -> Result<()> {
-    let tree = Tree::create_favoured("overflow")?;
+    let tree = Tree::create_high_priority("overflow")?;
     let mut sensor = sensor(&tree)?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let running = pod.spawn(Load::Spin {
@@ -146,7 +146,7 @@ fn a_full_ring_is_counted_and_costs_only_freshness() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn only_online_demand_past_the_band_and_new_best_effort_cgroups_raise_alerts() -> Result<()> {
-    let tree = Tree::create_favoured("alerts")?;
+    let tree = Tree::create_high_priority("alerts")?;
     let mut sensor = sensor(&tree)?;
     let online = tree.add_pod(Qos::Burstable)?;
     ensure!(!sensor.news().new_best_effort_cgroup);
@@ -181,7 +181,7 @@ fn only_online_demand_past_the_band_and_new_best_effort_cgroups_raise_alerts() -
 #[ignore = "needs root"]
 fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
     const TARGET: Duration = Duration::from_millis(2);
-    let tree = Tree::create_favoured("delay")?;
+    let tree = Tree::create_high_priority("delay")?;
     let mut sensor = sensor(&tree)?;
     let crowd = Load::Spin {
         threads: 6 * plimsoll_rig::machine_cores()?,
@@ -210,10 +210,10 @@ fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn threads_whose_ids_share_their_low_bits_keep_their_waits() -> Result<()> {
-    let tree = Tree::create_favoured("waits")?;
+    let tree = Tree::create_high_priority("waits")?;
     let mut sensor = sensor(&tree)?;
     let pod = tree.add_pod(Qos::Burstable)?;
-    let running = pod.spawn_on(0, Load::SpinWithCongruentIds { stride: 16_384 })?;
+    let running = pod.spawn_pinned(0, Load::SpinWithCongruentIds { stride: 16_384 })?;
     wait_for("both threads to spin", TIMEOUT, || {
         Ok((threads_that_have_run(&running, Duration::from_millis(100))? >= 2).then_some(()))
     })?;
@@ -221,7 +221,7 @@ fn threads_whose_ids_share_their_low_bits_keep_their_waits() -> Result<()> {
     let mut delays = || {
         run_for(&mut sensor, &pod, pod.cpu_time()? + Duration::from_secs(2))?;
         let counted = totals(&sensor, &pod)?.cpu.context("no record")?.delay_ns;
-        anyhow::Ok((Duration::from_nanos(counted), running.waited()?))
+        anyhow::Ok((Duration::from_nanos(counted), running.run_queue_delay()?))
     };
     let (counted_before, waited_before) = delays()?;
     let (counted, waited) = delays()?;
@@ -233,7 +233,7 @@ fn threads_whose_ids_share_their_low_bits_keep_their_waits() -> Result<()> {
     Ok(())
 }
 
-fn threads_that_have_run(load: &Running, least: Duration) -> Result<usize> {
+fn threads_that_have_run(load: &RunningLoad, least: Duration) -> Result<usize> {
     let runtime = |thread: fs::DirEntry| {
         let schedstat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
         schedstat
@@ -255,7 +255,7 @@ fn threads_that_have_run(load: &Running, least: Duration) -> Result<usize> {
 #[ignore = "needs root"]
 fn quiet_pods_are_counted_from_their_first_millisecond() -> Result<()> {
     const PODS: u32 = 30;
-    let tree = Tree::create_favoured("quiet")?;
+    let tree = Tree::create_high_priority("quiet")?;
     let mut loads = Vec::new();
     for _ in 0..PODS {
         loads.push(tree.add_pod(Qos::Burstable)?.spawn(Load::cores(0.0))?);

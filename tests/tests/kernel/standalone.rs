@@ -236,7 +236,7 @@ fn settings(dir: &Path) -> Result<Vec<(&'static str, String, SystemTime)>> {
 #[test]
 #[ignore = "needs root"]
 fn online_cgroups_are_never_written() -> Result<()> {
-    let tree = Tree::create_favoured("standalone")?;
+    let tree = Tree::create_high_priority("standalone")?;
     let (guaranteed, burstable) = (
         tree.add_pod(Qos::Guaranteed)?,
         tree.add_pod(Qos::Burstable)?,
@@ -301,7 +301,7 @@ fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result
     let acts = || anyhow::Ok([node.tree.quota()?.is_some(), offline.is_idle()?]);
     node.stays("no quota and no idle class", || Ok(acts()? == [false; 2]))?;
     // On one CPU: the guard leaves best-effort pods alone once they get next to nothing.
-    let crowd = online.spawn_on(0, Load::Spin { threads: 8 })?;
+    let crowd = online.spawn_pinned(0, Load::Spin { threads: 8 })?;
     node.until("the guard's cap and the idle class", || {
         Ok(acts()? == [true; 2])
     })?;

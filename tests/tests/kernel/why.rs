@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use plimsoll_rig::{Load, Online, Pod, Qos, Running, Tree, sibling_binary};
+use plimsoll_rig::{Load, Pod, Qos, RunningLoad, Traffic, Tree, sibling_binary};
 use serde_json::Value;
 
 use crate::node::{Node, policy};
@@ -38,8 +38,8 @@ type Counter<'a> = &'a dyn Fn() -> Result<Duration>;
 ///
 /// All its waiting must match the load's `schedstat`. Each of `shares` names a share in the answer,
 /// and the counter that this part of the waiting must match.
-fn traced(node: &Node, pod: &Pod, load: &Running, shares: &[(&str, Counter)]) -> Result<Value> {
-    let waited = || load.waited();
+fn traced(node: &Node, pod: &Pod, load: &RunningLoad, shares: &[(&str, Counter)]) -> Result<Value> {
+    let waited = || load.run_queue_delay();
     let mut counters: Vec<Counter> = vec![&waited];
     counters.extend(shares.iter().map(|(_, counter)| counter));
 
@@ -122,13 +122,13 @@ fn ask(node: &Node, pod: &Pod, millis: u32, token: u32) -> Result<String> {
 #[test]
 #[ignore = "needs root"]
 fn it_names_the_neighbour_on_the_pods_cpu_and_not_a_busier_one_on_another() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let [pod, guilty, innocent] = [(); 3].map(|()| tree.add_pod(Qos::Burstable));
     let (pod, guilty, innocent) = (pod?, guilty?, innocent?);
-    let load = pod.spawn_on(0, Load::Spin { threads: 1 })?;
+    let load = pod.spawn_pinned(0, Load::Spin { threads: 1 })?;
     let _others = [
-        guilty.spawn_on(0, Load::Spin { threads: 1 })?,
-        innocent.spawn_on(1, Load::Spin { threads: 4 })?,
+        guilty.spawn_pinned(0, Load::Spin { threads: 1 })?,
+        innocent.spawn_pinned(1, Load::Spin { threads: 4 })?,
     ];
     let node = observed(tree)?;
     // The pod never sleeps, so it waits for as long as the neighbour on its CPU runs.
@@ -147,7 +147,7 @@ fn it_names_the_neighbour_on_the_pods_cpu_and_not_a_busier_one_on_another() -> R
 #[test]
 #[ignore = "needs root"]
 fn a_pod_at_its_own_limit_blames_no_neighbour_though_they_run_meanwhile() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let (pod, other) = (
         tree.add_pod_requesting(Qos::Burstable, 20_000)?,
         tree.add_pod(Qos::BestEffort)?,
@@ -172,7 +172,7 @@ fn a_pod_at_its_own_limit_blames_no_neighbour_though_they_run_meanwhile() -> Res
 #[test]
 #[ignore = "needs root"]
 fn own_threads_and_the_best_effort_quota_are_told_apart() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let (pod, batch) = (
         tree.add_pod(Qos::Burstable)?,
         tree.add_pod(Qos::BestEffort)?,
@@ -180,8 +180,8 @@ fn own_threads_and_the_best_effort_quota_are_told_apart() -> Result<()> {
     tree.set_quota(Some(100))?;
     tree.set_best_effort_request(1000)?;
     let loads = [
-        pod.spawn_on(0, Load::Spin { threads: 3 })?,
-        batch.spawn_on(1, Load::Spin { threads: 1 })?,
+        pod.spawn_pinned(0, Load::Spin { threads: 3 })?,
+        batch.spawn_pinned(1, Load::Spin { threads: 1 })?,
     ];
     let node = observed(tree)?;
 
@@ -209,12 +209,12 @@ fn own_threads_and_the_best_effort_quota_are_told_apart() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn the_waits_of_a_service_that_sleeps_and_moves_add_up_too() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let (pod, other) = (
         tree.add_pod_requesting(Qos::Burstable, 100)?,
         tree.add_pod_requesting(Qos::Burstable, 1000)?,
     );
-    let load = pod.spawn(Load::Online(Online::steady(4, 0.3, 30 * SPAN)))?;
+    let load = pod.spawn(Load::Online(Traffic::steady(4, 0.3, 30 * SPAN)))?;
     let _other = other.spawn(Load::Spin { threads: 3 })?;
     let answer = traced(&observed(tree)?, &pod, &load, &[])?;
     ensure!(answer["behind"][0]["pod"] == other.uid());
@@ -224,7 +224,7 @@ fn the_waits_of_a_service_that_sleeps_and_moves_add_up_too() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn one_trace_runs_at_a_time_and_only_while_it_is_asked_for() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let node = observed(tree)?;
     ensure!(!is_tracing(&node)? && ask(&node, &pod, 60_001, 1)?.contains("60s at most"));
@@ -248,7 +248,7 @@ fn one_trace_runs_at_a_time_and_only_while_it_is_asked_for() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn a_result_outlasts_the_start_of_another_trace() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let node = observed(tree)?;
     node.until("the first result", || {
@@ -264,7 +264,7 @@ fn a_result_outlasts_the_start_of_another_trace() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn a_pod_that_ends_during_its_trace_gets_no_verdict() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let _load = pod.spawn(Load::Spin { threads: 1 })?;
     let node = observed(tree)?;
@@ -284,7 +284,7 @@ fn a_pod_that_ends_during_its_trace_gets_no_verdict() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn an_agent_that_dies_during_a_trace_or_is_away_is_named() -> Result<()> {
-    let tree = Tree::create_favoured("why")?;
+    let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let mut node = observed(tree)?;
     let address = node.agent.address().to_string();

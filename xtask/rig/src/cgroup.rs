@@ -1,6 +1,7 @@
-//! One CPU cgroup, hiding the differences between v1 and v2.
+//! One CPU cgroup, behind an interface that is the same for cgroup v1 and v2.
 //!
-//! It shares no code with the agent, so that it is an independent witness of what the agent does.
+//! This module shares no code with the agent, so that the tests check the agent's writes
+//! independently. Quotas and requests are in millicores.
 
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -9,42 +10,61 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::wait_for;
+use crate::wait::wait_until;
 
+pub(crate) const MILLIS_PER_CORE: u64 = 1000;
+/// The period of the CFS quota, which is the kernel's default.
 const PERIOD_MICROS: u64 = 100_000;
+
+// The range of v1's `cpu.shares`, and of v2's `cpu.weight`.
 const MIN_SHARES: u64 = 2;
 const MAX_SHARES: u64 = 262_144;
+const MIN_WEIGHT: u64 = 1;
+const MAX_WEIGHT: u64 = 10_000;
+const SHARES_PER_CORE: u64 = 1024;
+
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The cgroup version on which the CPU controller is mounted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {
     V1,
     V2,
 }
 
+/// The path of a CPU cgroup, which need not exist yet.
 #[derive(Clone, Debug)]
 pub(crate) struct Cgroup {
     version: Version,
-    cpu: PathBuf,
-    /// The same as `cpu`, except where v1 mounts `cpuacct` apart.
-    accounting: PathBuf,
+    cpu_dir: PathBuf,
+    /// The directory that has the CPU time. It differs from `cpu_dir` only where v1 mounts
+    /// `cpuacct` separately.
+    accounting_dir: PathBuf,
 }
 
 impl Cgroup {
-    pub(crate) fn new(version: Version, cpu: PathBuf, accounting: PathBuf) -> Self {
+    pub(crate) fn v1(cpu_dir: PathBuf, accounting_dir: PathBuf) -> Self {
         Self {
-            version,
-            cpu,
-            accounting,
+            version: Version::V1,
+            cpu_dir,
+            accounting_dir,
+        }
+    }
+
+    pub(crate) fn v2(dir: PathBuf) -> Self {
+        Self {
+            version: Version::V2,
+            cpu_dir: dir.clone(),
+            accounting_dir: dir,
         }
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
-        Self::new(
-            self.version,
-            self.cpu.join(name),
-            self.accounting.join(name),
-        )
+        Self {
+            version: self.version,
+            cpu_dir: self.cpu_dir.join(name),
+            accounting_dir: self.accounting_dir.join(name),
+        }
     }
 
     pub(crate) fn version(&self) -> Version {
@@ -52,26 +72,26 @@ impl Cgroup {
     }
 
     pub(crate) fn cpu_dir(&self) -> &Path {
-        &self.cpu
+        &self.cpu_dir
     }
 
-    /// Its directory in each hierarchy.
-    pub(crate) fn dirs(&self) -> impl Iterator<Item = &Path> {
-        let second = (self.accounting != self.cpu).then_some(self.accounting.as_path());
-        [self.cpu.as_path()].into_iter().chain(second)
-    }
-
-    /// Creates it with the weight that kubelet gives to a CPU request.
-    pub(crate) fn create(&self, request_millis: u64) -> Result<()> {
-        if let (Version::V2, Some(parent)) = (self.version, self.cpu.parent()) {
-            let control = parent.join("cgroup.subtree_control");
-            if !read(&control)?
-                .split(' ')
-                .any(|controller| controller == "cpu")
-            {
-                write(&control, "+cpu")?;
-            }
+    /// Returns the cgroup's directory in each of its hierarchies.
+    pub(crate) fn dirs(&self) -> Vec<&Path> {
+        if self.accounting_dir == self.cpu_dir {
+            vec![&self.cpu_dir]
+        } else {
+            vec![&self.cpu_dir, &self.accounting_dir]
         }
+    }
+
+    /// Creates the cgroup, with the weight that kubelet gives to this CPU request.
+    pub(crate) fn create(&self, request_millis: u64) -> Result<()> {
+        if self.version == Version::V2
+            && let Some(parent) = self.cpu_dir.parent()
+        {
+            enable_cpu_controller_for_children(parent)?;
+        }
+
         for dir in self.dirs() {
             fs::create_dir(dir).with_context(|| {
                 format!(
@@ -80,111 +100,171 @@ impl Cgroup {
                 )
             })?;
         }
+
         self.set_request(request_millis)
     }
 
-    /// Removes it and all below it, waiting for processes that are still on their way out.
+    /// Removes the cgroup and all below it, waiting for processes that are still exiting.
     pub(crate) fn remove(&self) -> Result<()> {
-        self.dirs().map(remove_dir_tree).fold(Ok(()), Result::and)
+        // Try every hierarchy even if one fails, and report the first error.
+        let mut result = Ok(());
+        for dir in self.dirs() {
+            let removal = remove_recursively(dir);
+            result = result.and(removal);
+        }
+        result
     }
 
+    /// Moves a process into the cgroup.
     pub(crate) fn adopt(&self, pid: u32) -> Result<()> {
-        self.dirs()
-            .try_for_each(|dir| write(&dir.join("cgroup.procs"), &pid.to_string()))
+        for dir in self.dirs() {
+            write(&dir.join("cgroup.procs"), &pid.to_string())?;
+        }
+        Ok(())
     }
 
+    /// Sets the weight that kubelet gives to this CPU request.
     pub(crate) fn set_request(&self, millis: u64) -> Result<()> {
-        let shares = (millis * 1024 / 1000).clamp(MIN_SHARES, MAX_SHARES);
-        let (file, value) = match self.version {
-            Version::V1 => ("cpu.shares", shares),
-            Version::V2 => (
-                "cpu.weight",
-                1 + (shares - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES),
-            ),
-        };
-        write(&self.cpu.join(file), &value.to_string())
+        let shares = (millis * SHARES_PER_CORE / MILLIS_PER_CORE).clamp(MIN_SHARES, MAX_SHARES);
+
+        match self.version {
+            Version::V1 => write(&self.file("cpu.shares"), &shares.to_string()),
+            Version::V2 => write(&self.file("cpu.weight"), &weight_of(shares).to_string()),
+        }
     }
 
+    /// Returns the CPU time that the cgroup has used.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
         match self.version {
             Version::V1 => {
-                let path = self.accounting.join("cpuacct.usage");
-                number(&read(&path)?, &path).map(Duration::from_nanos)
+                read_number(&self.accounting_dir.join("cpuacct.usage")).map(Duration::from_nanos)
             }
-            Version::V2 => {
-                let path = self.accounting.join("cpu.stat");
-                let stat = read(&path)?;
-                let usage = stat
-                    .lines()
-                    .find_map(|line| line.strip_prefix("usage_usec "));
-                number(usage.unwrap_or_default(), &path).map(Duration::from_micros)
-            }
+            Version::V2 => self.cpu_stat("usage_usec").map(Duration::from_micros),
         }
     }
 
+    /// Returns how long the quota has throttled the cgroup, summed over the CPUs.
     pub(crate) fn throttled_time(&self) -> Result<Duration> {
-        let (key, unit_nanos) = match self.version {
-            Version::V1 => ("throttled_time ", 1),
-            Version::V2 => ("throttled_usec ", 1000),
-        };
-        let path = self.cpu.join("cpu.stat");
-        let stat = read(&path)?;
-        let value = stat.lines().find_map(|line| line.strip_prefix(key));
-        Ok(Duration::from_nanos(
-            number(value.unwrap_or_default(), &path)? * unit_nanos,
-        ))
+        match self.version {
+            Version::V1 => self.cpu_stat("throttled_time").map(Duration::from_nanos),
+            Version::V2 => self.cpu_stat("throttled_usec").map(Duration::from_micros),
+        }
     }
 
-    /// The quota in millicores.
+    /// Returns the quota in millicores, or `None` if there is no limit.
     pub(crate) fn quota(&self) -> Result<Option<u64>> {
         let path = self.quota_file();
-        let mut text = read(&path)?;
-        if self.version == Version::V1 {
-            text = format!("{text} {}", read(&self.cpu.join("cpu.cfs_period_us"))?);
+
+        // V2 keeps "QUOTA PERIOD" in one file, and v1 has a file for each.
+        let text = match self.version {
+            Version::V1 => format!(
+                "{} {}",
+                read(&path)?,
+                read(&self.file("cpu.cfs_period_us"))?
+            ),
+            Version::V2 => read(&path)?,
+        };
+        let (quota, period) = text.split_once(' ').unwrap_or_default();
+        if quota == "max" || quota == "-1" {
+            return Ok(None);
         }
-        match text.split_once(' ').unwrap_or_default() {
-            ("max" | "-1", _) => Ok(None),
-            (quota, period) => Ok(Some(number(quota, &path)? * 1000 / number(period, &path)?)),
-        }
+
+        let quota_micros = parse_number(quota, &path)?;
+        let period_micros = parse_number(period, &path)?;
+        Ok(Some(quota_micros * MILLIS_PER_CORE / period_micros))
     }
 
+    /// Sets the quota in millicores. `None` removes the limit.
     pub(crate) fn set_quota(&self, millis: Option<u64>) -> Result<()> {
-        let value = match (
-            millis.map(|millis| millis * PERIOD_MICROS / 1000),
-            self.version,
-        ) {
-            (Some(micros), Version::V1) => micros.to_string(),
-            (Some(micros), Version::V2) => format!("{micros} {PERIOD_MICROS}"),
-            (None, Version::V1) => "-1".to_owned(),
-            (None, Version::V2) => "max".to_owned(),
+        let quota_micros = millis.map(|millis| millis * PERIOD_MICROS / MILLIS_PER_CORE);
+
+        let value = match (self.version, quota_micros) {
+            (Version::V1, Some(micros)) => micros.to_string(),
+            (Version::V1, None) => "-1".to_owned(),
+            (Version::V2, Some(micros)) => format!("{micros} {PERIOD_MICROS}"),
+            (Version::V2, None) => "max".to_owned(),
         };
         write(&self.quota_file(), &value)
     }
 
-    /// In microseconds.
-    pub(crate) fn burst(&self) -> Result<u64> {
-        let path = self.cpu.join(if self.version == Version::V1 {
-            "cpu.cfs_burst_us"
-        } else {
-            "cpu.max.burst"
-        });
-        number(&read(&path)?, &path)
+    /// Returns the CFS burst: how much unused quota the cgroup may save up.
+    pub(crate) fn burst_micros(&self) -> Result<u64> {
+        match self.version {
+            Version::V1 => read_number(&self.file("cpu.cfs_burst_us")),
+            Version::V2 => read_number(&self.file("cpu.max.burst")),
+        }
     }
 
+    /// Tells whether the cgroup is in the scheduler's idle class.
     pub(crate) fn is_idle(&self) -> Result<bool> {
-        Ok(read(&self.cpu.join("cpu.idle"))? == "1")
+        Ok(read(&self.file("cpu.idle"))? == "1")
     }
 
     pub(crate) fn set_idle(&self, idle: bool) -> Result<()> {
-        write(&self.cpu.join("cpu.idle"), if idle { "1" } else { "0" })
+        let value = if idle { "1" } else { "0" };
+        write(&self.file("cpu.idle"), value)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.cpu_dir.join(name)
     }
 
     fn quota_file(&self) -> PathBuf {
-        self.cpu.join(match self.version {
-            Version::V1 => "cpu.cfs_quota_us",
-            Version::V2 => "cpu.max",
-        })
+        match self.version {
+            Version::V1 => self.file("cpu.cfs_quota_us"),
+            Version::V2 => self.file("cpu.max"),
+        }
     }
+
+    /// Reads one counter from `cpu.stat`, whose lines are "KEY VALUE".
+    fn cpu_stat(&self, key: &str) -> Result<u64> {
+        let path = self.file("cpu.stat");
+        let stat = read(&path)?;
+
+        let prefix = format!("{key} ");
+        let value = stat.lines().find_map(|line| line.strip_prefix(&prefix));
+        parse_number(value.unwrap_or_default(), &path)
+    }
+}
+
+/// Maps v1's range of shares linearly onto v2's range of weights.
+fn weight_of(shares: u64) -> u64 {
+    MIN_WEIGHT + (shares - MIN_SHARES) * (MAX_WEIGHT - MIN_WEIGHT) / (MAX_SHARES - MIN_SHARES)
+}
+
+/// Makes sure that the children of a v2 cgroup get the `cpu.*` files.
+fn enable_cpu_controller_for_children(parent: &Path) -> Result<()> {
+    let path = parent.join("cgroup.subtree_control");
+
+    let is_enabled = read(&path)?.split(' ').any(|name| name == "cpu");
+    if !is_enabled {
+        write(&path, "+cpu")?;
+    }
+    Ok(())
+}
+
+/// Removes a cgroup's directory after those of its children, since only a leaf can be removed.
+fn remove_recursively(dir: &Path) -> Result<()> {
+    if !dir.exists() {
+        return Ok(());
+    }
+
+    for entry in fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            remove_recursively(&entry.path())?;
+        }
+    }
+
+    // The kernel answers EBUSY for as long as the cgroup has a process.
+    let description = format!("{} to empty, so that it can be removed", dir.display());
+    wait_until(&description, REMOVAL_TIMEOUT, || {
+        match fs::remove_dir(dir) {
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    })
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -193,30 +273,20 @@ fn read(path: &Path) -> Result<String> {
     Ok(text.trim().to_owned())
 }
 
-fn write(path: &Path, value: &str) -> Result<()> {
-    let file = OpenOptions::new().write(true).open(path);
-    file.and_then(|mut file| file.write_all(value.as_bytes()))
-        .with_context(|| format!("cannot write {value:?} to {}", path.display()))
+fn read_number(path: &Path) -> Result<u64> {
+    parse_number(&read(path)?, path)
 }
 
-fn number(text: &str, path: &Path) -> Result<u64> {
+/// Parses text that was read from `path`, which the error names.
+fn parse_number(text: &str, path: &Path) -> Result<u64> {
     text.parse()
         .with_context(|| format!("{}: {text:?} is not a number", path.display()))
 }
 
-fn remove_dir_tree(dir: &Path) -> Result<()> {
-    if !dir.exists() {
-        return Ok(());
-    }
-    for entry in fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            remove_dir_tree(&entry.path())?;
-        }
-    }
-    let what = format!("{} to empty, so that it can be removed", dir.display());
-    wait_for(&what, REMOVAL_TIMEOUT, || match fs::remove_dir(dir) {
-        Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(None),
-        result => Ok(Some(result?)),
-    })
+fn write(path: &Path, value: &str) -> Result<()> {
+    OpenOptions::new()
+        .write(true)
+        .open(path)
+        .and_then(|mut file| file.write_all(value.as_bytes()))
+        .with_context(|| format!("cannot write {value:?} to {}", path.display()))
 }

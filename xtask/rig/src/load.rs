@@ -1,4 +1,7 @@
-//! What `plimsoll-load` can be asked to do, and what it answers. Both travel as JSON.
+//! The protocol between the rig and `plimsoll-load`, the program that runs each workload.
+//!
+//! The rig passes a [`Load`] on the command line, and the program prints [`Report`]s. Both are
+//! JSON.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,76 +10,89 @@ use serde::{Deserialize, Serialize};
 
 use crate::work;
 
-/// A workload. All but [`Load::Online`] and [`Load::Client`] run until they are ended.
+/// A workload. All but [`Load::Online`] and [`Load::Client`] run until they are killed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Load {
     /// Threads that never sleep.
     Spin { threads: usize },
-    /// Two such threads, whose ids differ by a multiple of `stride`.
+    /// Two threads that never sleep, and whose ids differ by a multiple of `stride`.
     SpinWithCongruentIds { stride: u32 },
-    /// Two threads in a pipe ping-pong, flat out or paced to about so many switches a second.
+    /// Two threads that pass a byte back and forth through pipes. They make about `per_second`
+    /// context switches a second, or as many as they can if that is `None`.
     Switch { per_second: Option<u32> },
     /// A stream of short-lived processes, one at a time.
     Spawn,
-    /// One thread that streams over 64 MiB.
+    /// A thread that streams over a buffer of 64 MiB.
     MemoryBandwidth,
-    /// A schedule of core counts. Unless it repeats, the last step holds.
-    Duty { steps: Vec<Step>, repeat: bool },
-    /// A service under open-loop traffic.
-    Online(Online),
-    /// Such traffic for a real server: each worker sends it these bytes, on a connection of its own.
-    Client(Online, SocketAddr, String),
-    /// Becomes this program, with its arguments.
+    /// A schedule of how many cores to keep busy. Unless it repeats, the last step holds.
+    Duty { steps: Vec<DutyStep>, repeat: bool },
+    /// A synthetic service, which does a fixed amount of CPU work for each request.
+    Online(Traffic),
+    /// A client of a real server. Each worker has a connection of its own.
+    Client { traffic: Traffic, server: Server },
+    /// Any other program: its name, and then its arguments.
     Program(Vec<String>),
-    /// Runs a shell's command again and again, so many at a time.
-    Jobs { command: String, at_once: usize },
+    /// A shell command that is run again and again, by `parallelism` threads.
+    Jobs { command: String, parallelism: usize },
 }
 
 impl Load {
-    /// A duty load that holds `cores` until [`set_cores`](crate::Running::set_cores) changes it.
+    /// Returns a duty load that keeps `cores` busy until
+    /// [`set_cores`](crate::RunningLoad::set_cores) changes the number.
     pub fn cores(cores: f64) -> Self {
+        let only_step = DutyStep {
+            duration: Duration::ZERO,
+            cores,
+        };
         Self::Duty {
-            steps: vec![Step {
-                duration: Duration::ZERO,
-                cores,
-            }],
+            steps: vec![only_step],
             repeat: false,
         }
     }
 }
 
-/// One step of a duty schedule.
+/// A step in the schedule of a [`Load::Duty`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Step {
+pub struct DutyStep {
     pub duration: Duration,
     pub cores: f64,
 }
 
-/// Poisson arrivals that do not wait for the service, so that a stall shows in the tail.
+/// The TCP server that a [`Load::Client`] calls.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Online {
-    /// Each worker has its own queue.
+pub struct Server {
+    pub address: SocketAddr,
+    /// The bytes to send for each request.
+    pub request: String,
+}
+
+/// Open-loop traffic: Poisson arrivals that do not wait for the service, so that a stall shows in
+/// the tail latency.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Traffic {
+    /// The number of threads that serve requests. Each has its own queue.
     pub workers: usize,
-    /// Arrivals a second over all workers, while traffic is on.
+    /// The arrivals a second over all workers, while traffic is on.
     pub per_second: f64,
     /// The work of one request, in rounds of [`work::run`].
     pub rounds: u64,
-    /// Without it, traffic is steady.
-    pub burst: Option<Burst>,
+    /// The pauses in the traffic. Steady traffic has none.
+    pub burst: Option<BurstPattern>,
+    /// The length of the whole run, including the warm-up.
     pub duration: Duration,
-    /// Requests in this first part of the duration are served and not counted.
+    /// The first part of the run, whose requests are served but not measured.
     pub warm_up: Duration,
+    /// The seed of the arrival times.
     pub seed: u64,
 }
 
-impl Online {
-    /// Steady traffic that uses about `cores` in all, at about 0.4 ms a request.
+impl Traffic {
+    /// Returns steady traffic that uses about `cores` in all, at about 0.4 ms a request.
     pub fn steady(workers: usize, cores: f64, duration: Duration) -> Self {
-        let per_second = cores / work::REQUEST.as_secs_f64();
         Self {
             workers,
-            per_second,
-            rounds: work::request_rounds(),
+            per_second: cores / work::REQUEST_COST.as_secs_f64(),
+            rounds: work::rounds_per_request(),
             burst: None,
             duration,
             warm_up: Duration::ZERO,
@@ -85,31 +101,32 @@ impl Online {
     }
 }
 
-/// Traffic that alternates between on and off, starting on.
+/// The cycle of bursty traffic, which starts with the `on` phase.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Burst {
+pub struct BurstPattern {
     pub on: Duration,
     pub off: Duration,
 }
 
-/// Response times in microseconds, each counted from the request's scheduled arrival.
+/// Percentiles of response time, counted from each request's scheduled arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
+    /// The number of requests that were measured.
     pub count: usize,
     pub p50_micros: f64,
     pub p99_micros: f64,
     pub p999_micros: f64,
 }
 
-/// One line of a load's output.
+/// A line of a load's standard output.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// It has joined its cgroups.
+    /// The load has joined its cgroups.
     Ready,
     /// A duty load changed its core count at this `CLOCK_MONOTONIC` time.
-    Switched(Duration),
-    /// A switch load has made this many round trips, or this many jobs are done.
-    RoundTrips(u64),
-    /// An online load has finished.
+    CoresChangedAt(Duration),
+    /// A switch load has completed this many round trips, or a jobs load this many jobs.
+    Completed(u64),
+    /// An online load or a client has finished.
     Latency(Latency),
 }

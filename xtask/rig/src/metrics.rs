@@ -1,30 +1,52 @@
-//! Reads values out of Prometheus's text format.
+//! Looks up values in a scrape of Prometheus's text format.
 
-/// One scrape.
+use anyhow::{Context, Result};
+use prometheus_parse::{Sample, Scrape, Value};
+
+/// A scrape of a `/metrics` endpoint.
 #[derive(Clone, Debug)]
-pub struct Metrics(String);
+pub struct Metrics {
+    text: String,
+    samples: Vec<Sample>,
+}
 
 impl Metrics {
-    pub fn new(text: String) -> Self {
-        Self(text)
-    }
+    pub fn parse(text: String) -> Result<Self> {
+        let lines = text.lines().map(|line| Ok(line.to_owned()));
+        let scrape = Scrape::parse(lines).context("cannot parse the metrics")?;
 
-    /// The first sample of `name` that has at least these labels, whose values need no escaping.
-    pub fn get(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
-        self.0.lines().find_map(|line| {
-            let (series, value) = line.rsplit_once(' ')?;
-            let (found, pairs) = series.split_once('{').unwrap_or((series, ""));
-            let has = |(label, value): &(&str, &str)| {
-                format!(",{pairs}").contains(&format!(",{label}=\"{value}\""))
-            };
-            (found == name && labels.iter().all(has)).then(|| value.parse().ok())?
+        Ok(Self {
+            text,
+            samples: scrape.samples,
         })
     }
 
-    /// The scrape as it was served.
-    pub fn text(&self) -> &str {
-        &self.0
+    /// Returns the value of the first series of `name` that has at least these labels.
+    ///
+    /// A histogram or a summary has no single value. The parser does not understand label values
+    /// that need escaping, or that contain `,`, `=` or `}`.
+    pub fn get(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        let sample = self
+            .samples
+            .iter()
+            .find(|sample| sample.metric == name && has_labels(sample, labels))?;
+
+        match sample.value {
+            Value::Counter(value) | Value::Gauge(value) | Value::Untyped(value) => Some(value),
+            Value::Histogram(_) | Value::Summary(_) => None,
+        }
     }
+
+    /// Returns the scrape as it was served.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+fn has_labels(sample: &Sample, labels: &[(&str, &str)]) -> bool {
+    labels
+        .iter()
+        .all(|&(name, value)| sample.labels.get(name) == Some(value))
 }
 
 #[cfg(test)]
@@ -32,10 +54,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn matches_whole_names_and_whole_labels() {
-        let text =
-            "# HELP up 7\nup_total 3\nup 1\ncpu{subclass=\"a\"} 9\ncpu{x=\"\",class=\"a\"} 0.5\n";
-        let metrics = Metrics::new(text.to_owned());
+    fn only_whole_names_and_whole_labels_match() {
+        let text = "# HELP up 7\n\
+                    up_total 3\n\
+                    up 1\n\
+                    cpu{subclass=\"a\"} 9\n\
+                    cpu{x=\"\",class=\"a\"} 0.5\n";
+
+        let metrics = Metrics::parse(text.to_owned()).unwrap();
+
         assert_eq!(metrics.get("up", &[]), Some(1.0));
         assert_eq!(metrics.get("cpu", &[("class", "a")]), Some(0.5));
         assert_eq!(metrics.get("cpu", &[("class", "b")]), None);

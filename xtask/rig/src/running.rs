@@ -1,5 +1,9 @@
-//! A `plimsoll-load` process, and the conversation with it.
+//! The rig's handle to a `plimsoll-load` process.
+//!
+//! The rig writes each request as a line to the process's standard input, and reads one
+//! [`Report`] from its standard output.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -10,42 +14,48 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::cgroup::Cgroup;
-use crate::{Latency, Load, Report, sibling_binary};
+use crate::host::sibling_binary;
+use crate::load::{Latency, Load, Report};
 
-/// A child that either its pod or its [`Running`] may end, whichever goes first.
-#[derive(Clone, Debug)]
-pub(crate) struct Process(Arc<Mutex<Child>>);
-
-impl Process {
-    /// Safe to repeat: a `Child` that has been waited for is never signalled again.
-    pub(crate) fn end(&self) {
-        let mut child = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Ok(None) = child.try_wait() {
-            // With the jobs that it has started.
-            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-        }
-        let _ = child.wait();
-    }
-}
-
-/// A running load. It is killed when this is dropped, and ends by itself if this process dies.
-#[derive(Debug)]
-#[must_use = "dropping it ends the load"]
-pub struct Running {
-    pid: u32,
-    process: Process,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
-}
-
-/// `plimsoll-load`, in a process group of its own so that Ctrl-C reaches only its owner.
+/// Returns the command `plimsoll-load`, in a process group of its own so that Ctrl-C reaches only
+/// the program that started it.
 pub(crate) fn load_command() -> Result<Command> {
     let mut command = Command::new(sibling_binary("plimsoll-load")?);
     command.process_group(0);
     Ok(command)
 }
 
-impl Running {
+/// A child process that is shared by its pod and its [`RunningLoad`]. Whichever of them goes
+/// first kills it.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedChild(Arc<Mutex<Child>>);
+
+impl SharedChild {
+    /// Kills and reaps the process. This is safe to repeat: a reaped child is never signalled.
+    pub(crate) fn kill(&self) {
+        let mut child = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let is_running = matches!(child.try_wait(), Ok(None));
+        if is_running {
+            // Signal the whole group, which has the jobs that the load started.
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        }
+        let _ = child.wait();
+    }
+}
+
+/// A running load. It is killed when this is dropped, and exits by itself if this process dies.
+#[derive(Debug)]
+#[must_use = "dropping it ends the load"]
+pub struct RunningLoad {
+    pid: u32,
+    child: SharedChild,
+    stdin: ChildStdin,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl RunningLoad {
+    /// Starts a load, and waits until it has joined `cgroup`.
     pub(crate) fn start(cgroup: &Cgroup, load: &Load) -> Result<Self> {
         let mut child = load_command()?
             .args(["run", &serde_json::to_string(load)?])
@@ -54,90 +64,96 @@ impl Running {
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start plimsoll-load")?;
+
+        let stdin = child.stdin.take().context("the load has no input")?;
+        let stdout = child.stdout.take().context("the load has no output")?;
         let mut running = Self {
             pid: child.id(),
-            input: child.stdin.take().context("the load has no input")?,
-            output: BufReader::new(child.stdout.take().context("the load has no output")?),
-            process: Process(Arc::new(Mutex::new(child))),
+            child: SharedChild(Arc::new(Mutex::new(child))),
+            stdin,
+            stdout: BufReader::new(stdout),
         };
+
+        let first_report = running.read_report()?;
         ensure!(
-            matches!(running.report()?, Report::Ready),
+            matches!(first_report, Report::Ready),
             "{load:?} did not report ready"
         );
         Ok(running)
     }
 
-    pub(crate) fn process(&self) -> Process {
-        self.process.clone()
+    pub(crate) fn child(&self) -> SharedChild {
+        self.child.clone()
     }
 
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// How long its threads have waited for a CPU, by the kernel's own `schedstat`.
-    pub fn waited(&self) -> Result<Duration> {
-        let of_thread = |entry: std::io::Result<std::fs::DirEntry>| {
-            let text = std::fs::read_to_string(entry?.path().join("schedstat"))?;
-            Ok(Duration::from_nanos(
-                text.split(' ')
-                    .nth(1)
-                    .context("schedstat is cut short")?
-                    .parse()?,
-            ))
-        };
-        std::fs::read_dir(format!("/proc/{}/task", self.pid))?
-            .map(of_thread)
-            .sum()
+    /// Returns how long the load's threads have waited for a CPU, by the kernel's `schedstat`.
+    pub fn run_queue_delay(&self) -> Result<Duration> {
+        let mut total = Duration::ZERO;
+
+        for thread in fs::read_dir(format!("/proc/{}/task", self.pid))? {
+            // The fields are the time on a CPU, the time on a run queue, and the timeslices.
+            let schedstat = fs::read_to_string(thread?.path().join("schedstat"))?;
+            let delay_nanos = schedstat
+                .split(' ')
+                .nth(1)
+                .context("schedstat is cut short")?;
+            total += Duration::from_nanos(delay_nanos.parse()?);
+        }
+        Ok(total)
     }
 
-    /// Overrides a duty load's schedule. Returns the [`monotonic`](crate::monotonic) time of the change.
+    /// Overrides a duty load's schedule, and returns the time of the change on the clock of
+    /// [`monotonic_now`](crate::monotonic_now).
     pub fn set_cores(&mut self, cores: f64) -> Result<Duration> {
-        match self.ask(&cores.to_string())? {
-            Report::Switched(at) => Ok(at),
+        match self.request(&cores.to_string())? {
+            Report::CoresChangedAt(time) => Ok(time),
             other => bail!("only a duty load has a core count, and this one said {other:?}"),
         }
     }
 
-    /// The round trips that a switch load has made so far, or the jobs that are done.
-    pub fn round_trips(&mut self) -> Result<u64> {
-        match self.ask("report")? {
-            Report::RoundTrips(count) => Ok(count),
+    /// Returns how many round trips a switch load, or jobs a jobs load, has completed so far.
+    pub fn completed(&mut self) -> Result<u64> {
+        match self.request("report")? {
+            Report::Completed(count) => Ok(count),
             other => bail!("only a switch load has round trips, and this one said {other:?}"),
         }
     }
 
-    /// Waits for an online load to finish.
-    pub fn latency(mut self) -> Result<Latency> {
-        match self.ask("report")? {
+    /// Waits for an online load or a client to finish, and returns its response times.
+    pub fn wait_for_latency(mut self) -> Result<Latency> {
+        match self.request("report")? {
             Report::Latency(latency) => Ok(latency),
             other => bail!("only an online load has a latency, and this one said {other:?}"),
         }
     }
 
-    fn ask(&mut self, line: &str) -> Result<Report> {
-        // A load that has ended takes no input, but may have left its report.
-        let _ = self.input.write_all(format!("{line}\n").as_bytes());
-        self.report()
+    fn request(&mut self, line: &str) -> Result<Report> {
+        // The write fails if the load has exited, but its last report may still be in the pipe.
+        let _ = self.stdin.write_all(format!("{line}\n").as_bytes());
+        self.read_report()
     }
 
-    fn report(&mut self) -> Result<Report> {
+    fn read_report(&mut self) -> Result<Report> {
         let mut line = String::new();
-        let length = self
-            .output
+        self.stdout
             .read_line(&mut line)
             .context("cannot read from the load")?;
         ensure!(
-            length > 0,
+            !line.is_empty(),
             "the load {} ended without an answer: see its stderr",
             self.pid
         );
+
         serde_json::from_str(&line).with_context(|| format!("the load printed {line:?}"))
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningLoad {
     fn drop(&mut self) {
-        self.process.end();
+        self.child.kill();
     }
 }

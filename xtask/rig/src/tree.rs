@@ -1,4 +1,13 @@
-//! A scratch kubepods tree, laid out as kubelet's cgroupfs driver does it.
+//! A scratch kubepods tree, laid out as kubelet's cgroupfs driver lays out the real one.
+//!
+//! ```text
+//! plimsoll-<label>-<random>/
+//!     pod<uid>/               a Guaranteed pod
+//!     burstable/pod<uid>/     a Burstable pod
+//!     besteffort/pod<uid>/    a BestEffort pod
+//! ```
+//!
+//! The "best-effort root" is the `besteffort` cgroup, on which the agent sets its quota.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,198 +18,213 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::setpriority_process;
 use rustix::thread::gettid;
 
-use crate::cgroup::{Cgroup, Version};
-use crate::pod::random_hex;
-use crate::{Pod, Qos, machine_cores, mounts, require_root};
+use crate::cgroup::{Cgroup, MILLIS_PER_CORE, Version};
+use crate::host::{machine_cores, require_root};
+use crate::ids::{random_hex, random_pod_uid};
+use crate::mounts;
+use crate::pod::{Pod, Qos};
 
 const DEFAULT_REQUEST_MILLIS: u64 = 1000;
-/// Each of these weighs about as much as ten ordinary processes on a CPU.
-const FAVOURED_MILLIS_PER_CPU: u64 = 10_000;
-const FAVOURED_NICENESS: i32 = -10;
+/// The request of a high-priority tree for each CPU. It weighs about as much as ten ordinary
+/// processes on that CPU.
+const HIGH_PRIORITY_MILLIS_PER_CPU: u64 = 10_000;
+const HIGH_PRIORITY_NICENESS: i32 = -10;
 
-/// The tree. Dropping it ends its loads and removes its cgroups.
+/// A scratch kubepods tree. Dropping it kills its loads and removes its cgroups.
 #[derive(Debug)]
 pub struct Tree {
     name: String,
     root: Cgroup,
     burstable: Cgroup,
-    besteffort: Cgroup,
-    pods: Mutex<HashMap<String, Pod>>,
+    best_effort: Cgroup,
+    pods_by_uid: Mutex<HashMap<String, Pod>>,
 }
 
 impl Tree {
     /// Creates `plimsoll-<label>-<random>` at the top of the CPU hierarchies, and in no other.
     pub fn create(label: &str) -> Result<Self> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         ensure!(
-            label
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_'),
+            label.chars().all(is_allowed),
             "the label {label:?} may hold only letters, digits, '-' and '_'"
         );
         require_root()?;
+
         let name = format!("plimsoll-{label}-{}", random_hex(4)?);
         let root = mounts::cpu_root()?.child(&name);
-        // Built before the directories, so that a failure half-way is tidied by `drop`.
+        // Build the value before the directories, so that `drop` cleans up after a failure.
         let tree = Self {
             name,
             burstable: root.child("burstable"),
-            besteffort: root.child("besteffort"),
+            best_effort: root.child("besteffort"),
             root,
-            pods: Mutex::default(),
+            pods_by_uid: Mutex::default(),
         };
-        tree.root.create(machine_cores()? as u64 * 1000)?;
+
+        let capacity_millis = machine_cores()? as u64 * MILLIS_PER_CORE;
+        tree.root.create(capacity_millis)?;
         tree.burstable.create(0)?;
-        tree.besteffort.create(0)?;
+        tree.best_effort.create(0)?;
         Ok(tree)
     }
 
-    /// Like [`Tree::create`], for a test that must get its CPU time on a busy machine.
+    /// Creates a tree for a test that must get its CPU time on a busy machine.
     ///
     /// The tree outweighs the machine's other processes. So do the calling thread and what it
     /// starts, since the tree's loads would otherwise starve the test and its agent.
-    pub fn create_favoured(label: &str) -> Result<Self> {
+    pub fn create_high_priority(label: &str) -> Result<Self> {
         let tree = Self::create(label)?;
-        tree.root
-            .set_request(machine_cores()? as u64 * FAVOURED_MILLIS_PER_CPU)?;
-        setpriority_process(Some(gettid()), FAVOURED_NICENESS)
+
+        let request_millis = machine_cores()? as u64 * HIGH_PRIORITY_MILLIS_PER_CPU;
+        tree.root.set_request(request_millis)?;
+        setpriority_process(Some(gettid()), HIGH_PRIORITY_NICENESS)
             .context("cannot raise the test's priority")?;
         Ok(tree)
     }
 
-    /// What the agent takes as `--kubepods`.
+    /// Returns the name that the agent takes as `--kubepods`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The tree's top directory under the CPU controller.
+    /// Returns the tree's top directory under the CPU controller.
     pub fn cpu_dir(&self) -> &Path {
         self.root.cpu_dir()
     }
 
-    /// Whether the CPU controller is on cgroup v2.
+    /// Tells whether the CPU controller is on cgroup v2.
     pub fn is_v2(&self) -> bool {
         self.root.version() == Version::V2
     }
 
-    /// Adds a pod with one container and no limit. An online pod requests one core.
+    /// Adds a pod with one container and no limit. Unless it is best-effort, it requests a core.
     pub fn add_pod(&self, qos: Qos) -> Result<Pod> {
-        self.add_pod_requesting(
-            qos,
-            if qos == Qos::BestEffort {
-                0
-            } else {
-                DEFAULT_REQUEST_MILLIS
-            },
-        )
+        let request_millis = match qos {
+            Qos::Guaranteed | Qos::Burstable => DEFAULT_REQUEST_MILLIS,
+            Qos::BestEffort => 0,
+        };
+        self.add_pod_requesting(qos, request_millis)
     }
 
-    /// Adds a pod that is weighted for a CPU request in millicores.
+    /// Adds a pod that is weighted for this CPU request.
     pub fn add_pod_requesting(&self, qos: Qos, request_millis: u64) -> Result<Pod> {
-        let parts = [4, 2, 2, 2, 6].into_iter().map(random_hex);
-        self.add_pod_as(
-            parts.collect::<Result<Vec<_>>>()?.join("-"),
-            qos,
-            request_millis,
-        )
+        self.add_pod_with_uid(random_pod_uid()?, qos, request_millis)
     }
 
-    /// The same, for a pod that an API server knows by this UID.
-    pub fn add_pod_as(&self, uid: String, qos: Qos, request_millis: u64) -> Result<Pod> {
+    /// Adds the cgroups of a pod that an API server knows by this UID.
+    pub fn add_pod_with_uid(&self, uid: String, qos: Qos, request_millis: u64) -> Result<Pod> {
         let pod = Pod::create(self.parent_of(qos), uid, qos, request_millis)?;
         self.pods().insert(pod.uid().to_owned(), pod.clone());
-        self.reweigh_burstable()?;
+        self.update_burstable_weight()?;
         Ok(pod)
     }
 
-    /// Ends the pod's loads and removes its cgroups.
+    /// Kills the pod's loads and removes its cgroups.
     pub fn remove_pod(&self, pod: Pod) -> Result<()> {
         self.pods().remove(pod.uid());
         pod.remove()?;
-        self.reweigh_burstable()
+        self.update_burstable_weight()
     }
 
-    /// The CPU time of a class by the kernel's own accounting, removed pods included.
+    /// Returns the CPU time of a class by the kernel's own accounting, removed pods included.
     pub fn cpu_time(&self, qos: Qos) -> Result<Duration> {
-        // Guaranteed pods have no cgroup in common: theirs is what the other classes leave.
-        let others = match qos {
-            Qos::Guaranteed => self.burstable.cpu_time()? + self.besteffort.cpu_time()?,
-            Qos::Burstable | Qos::BestEffort => Duration::ZERO,
-        };
-        Ok(self.parent_of(qos).cpu_time()?.saturating_sub(others))
+        match qos {
+            Qos::Burstable => self.burstable.cpu_time(),
+            Qos::BestEffort => self.best_effort.cpu_time(),
+            // Guaranteed pods have no cgroup in common, so subtract the other classes.
+            Qos::Guaranteed => {
+                let other_classes = self.burstable.cpu_time()? + self.best_effort.cpu_time()?;
+                Ok(self.root.cpu_time()?.saturating_sub(other_classes))
+            }
+        }
     }
 
-    /// The quota of the besteffort root, in millicores.
+    /// Returns the quota of the best-effort root, in millicores.
     pub fn quota(&self) -> Result<Option<u64>> {
-        self.besteffort.quota()
+        self.best_effort.quota()
     }
 
-    /// Sets or lifts the quota of the besteffort root.
+    /// Sets the quota of the best-effort root. `None` removes it.
     pub fn set_quota(&self, millis: Option<u64>) -> Result<()> {
-        self.besteffort.set_quota(millis)
+        self.best_effort.set_quota(millis)
     }
 
-    /// How long the quota of the besteffort root has stopped it, added up over the CPUs.
+    /// Returns how long the best-effort root has been throttled, summed over the CPUs.
     pub fn throttled_time(&self) -> Result<Duration> {
-        self.besteffort.throttled_time()
+        self.best_effort.throttled_time()
     }
 
-    /// Weighs the besteffort root as for a CPU request in millicores.
+    /// Gives the best-effort root the weight of a CPU request in millicores.
     ///
     /// The kernel divides the tree's weight among the CPUs by its load on each. At kubelet's
     /// weight, a best-effort load that is alone on its CPU loses it to any process of the host.
     pub fn set_best_effort_request(&self, millis: u64) -> Result<()> {
-        self.besteffort.set_request(millis)
+        self.best_effort.set_request(millis)
     }
 
-    /// Whether the besteffort root is in the idle class.
+    /// Tells whether the best-effort root is in the scheduler's idle class.
     pub fn is_idle(&self) -> Result<bool> {
-        self.besteffort.is_idle()
+        self.best_effort.is_idle()
     }
 
-    /// Whether every best-effort pod's own cgroup is in the idle class.
+    /// Tells whether every best-effort pod's own cgroup is in the idle class.
     pub fn pods_are_idle(&self) -> Result<bool> {
-        let pods = self.pods();
-        let mut best_effort = pods.values().filter(|pod| pod.qos() == Qos::BestEffort);
-        best_effort.try_fold(true, |all, pod| Ok(all && pod.is_idle()?))
+        for pod in self.pods().values() {
+            if pod.qos() == Qos::BestEffort && !pod.is_idle()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    /// Moves the besteffort root into the idle class, or back to kubelet's weight.
+    /// Moves the best-effort root into the idle class, or back to kubelet's weight.
     pub fn set_idle(&self, idle: bool) -> Result<()> {
-        self.besteffort.set_idle(idle)?;
+        self.best_effort.set_idle(idle)?;
+
         // Leaving the idle class resets the weight to the kernel's default.
-        if idle {
-            Ok(())
-        } else {
-            self.besteffort.set_request(0)
+        if !idle {
+            self.best_effort.set_request(0)?;
         }
+        Ok(())
     }
 
     fn parent_of(&self, qos: Qos) -> &Cgroup {
         match qos {
             Qos::Guaranteed => &self.root,
             Qos::Burstable => &self.burstable,
-            Qos::BestEffort => &self.besteffort,
+            Qos::BestEffort => &self.best_effort,
         }
     }
 
-    fn reweigh_burstable(&self) -> Result<()> {
+    /// Weights the `burstable` cgroup by the sum of its pods' requests, as kubelet does.
+    fn update_burstable_weight(&self) -> Result<()> {
         let pods = self.pods();
-        let burstable = pods.values().filter(|pod| pod.qos() == Qos::Burstable);
-        self.burstable
-            .set_request(burstable.map(Pod::request_millis).sum())
+        let total_request_millis = pods
+            .values()
+            .filter(|pod| pod.qos() == Qos::Burstable)
+            .map(Pod::request_millis)
+            .sum();
+
+        self.burstable.set_request(total_request_millis)
     }
 
     fn pods(&self) -> MutexGuard<'_, HashMap<String, Pod>> {
-        self.pods.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pods_by_uid
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Tree {
     fn drop(&mut self) {
         // A throttled process needs CPU time even to die.
-        let _ = self.besteffort.set_quota(None);
-        let _ = self.besteffort.set_idle(false);
-        self.pods().values().for_each(Pod::end_loads);
+        let _ = self.best_effort.set_quota(None);
+        let _ = self.best_effort.set_idle(false);
+
+        for pod in self.pods().values() {
+            pod.kill_loads();
+        }
+
         if let Err(error) = self.root.remove() {
             eprintln!(
                 "warning: the cgroup {} is left behind: {error:#}",

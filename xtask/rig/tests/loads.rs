@@ -1,17 +1,19 @@
-//! The rig against a real kernel.
+//! Tests of the rig itself against a real kernel. The `kernel` suite runs them.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_rig::{Load, Online, Qos, Tree, monotonic, wait_for};
+use plimsoll_rig::{Load, Qos, Traffic, Tree, monotonic_now, wait_until};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const SOME_WORK: Duration = Duration::from_millis(100);
+/// Enough CPU time to show that a load is really running.
+const MIN_CPU_TIME: Duration = Duration::from_millis(100);
 
 #[test]
 #[ignore = "needs root"]
 fn every_load_is_charged_to_its_pod_and_ends_with_the_tree() -> Result<()> {
     let tree = Tree::create("rig")?;
+
     for (qos, load) in [
         (Qos::BestEffort, Load::Spin { threads: 1 }),
         (Qos::Burstable, Load::Switch { per_second: None }),
@@ -21,45 +23,71 @@ fn every_load_is_charged_to_its_pod_and_ends_with_the_tree() -> Result<()> {
     ] {
         let pod = tree.add_pod(qos)?;
         let _running = pod.spawn(load)?;
-        wait_for("CPU use", TIMEOUT, || {
-            Ok((pod.cpu_time()? > SOME_WORK).then_some(()))
-        })?;
+
+        wait_until("CPU use", TIMEOUT, || Ok(pod.cpu_time()? > MIN_CPU_TIME))?;
         tree.remove_pod(pod)?;
-        assert!(tree.cpu_time(qos)? > SOME_WORK);
+
+        assert!(tree.cpu_time(qos)? > MIN_CPU_TIME);
     }
-    let survivor = tree
-        .add_pod(Qos::BestEffort)?
-        .spawn(Load::Spin { threads: 1 })?;
-    let dir = tree.cpu_dir().to_owned();
+
+    // This load's handle outlives the tree.
+    let last_pod = tree.add_pod(Qos::BestEffort)?;
+    let last_load = last_pod.spawn(Load::Spin { threads: 1 })?;
+    let tree_dir = tree.cpu_dir().to_owned();
+
     drop(tree);
-    assert!(!dir.exists());
-    assert!(!std::fs::exists(format!("/proc/{}", survivor.pid()))?);
+
+    assert!(!tree_dir.exists());
+    assert!(!std::fs::exists(format!("/proc/{}", last_load.pid()))?);
     Ok(())
 }
 
 #[test]
 #[ignore = "needs root"]
-fn loads_answer_their_owner() -> Result<()> {
+fn a_duty_load_reports_when_its_core_count_changed() -> Result<()> {
     let tree = Tree::create("rig")?;
     let pod = tree.add_pod(Qos::Burstable)?;
+    let mut duty = pod.spawn(Load::cores(0.0))?;
 
-    let before = monotonic();
-    let switched = pod.spawn(Load::cores(0.0))?.set_cores(1.0)?;
-    assert!((before..monotonic()).contains(&switched));
+    let before = monotonic_now();
+    let changed_at = duty.set_cores(1.0)?;
+    let after = monotonic_now();
 
+    assert!((before..after).contains(&changed_at));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_switch_load_keeps_its_pace() -> Result<()> {
+    let tree = Tree::create("rig")?;
+    let pod = tree.add_pod(Qos::Burstable)?;
+    let start = monotonic_now();
+
+    // A round trip is two switches, so 300 of them take about 300 ms.
     let mut paced = pod.spawn(Load::Switch {
         per_second: Some(2000),
     })?;
-    wait_for("round trips", TIMEOUT, || {
-        Ok((paced.round_trips()? > 300).then_some(()))
-    })?;
+    wait_until("round trips", TIMEOUT, || Ok(paced.completed()? > 300))?;
+
+    let elapsed = monotonic_now() - start;
     assert!(
-        monotonic() - switched > Duration::from_millis(250),
+        elapsed > Duration::from_millis(250),
         "the pace was not kept"
     );
+    Ok(())
+}
 
-    let traffic = Online::steady(2, 0.4, Duration::from_millis(500));
-    let latency = pod.spawn(Load::Online(traffic))?.latency()?;
+#[test]
+#[ignore = "needs root"]
+fn an_online_load_reports_its_latency() -> Result<()> {
+    let tree = Tree::create("rig")?;
+    let pod = tree.add_pod(Qos::Burstable)?;
+    // At 0.4 ms a request, 0.4 cores serve about 500 requests in this time.
+    let traffic = Traffic::steady(2, 0.4, Duration::from_millis(500));
+
+    let latency = pod.spawn(Load::Online(traffic))?.wait_for_latency()?;
+
     assert!((400..600).contains(&latency.count), "{latency:?}");
     assert!(latency.p50_micros > 100.0, "{latency:?}");
     Ok(())
@@ -70,14 +98,15 @@ fn loads_answer_their_owner() -> Result<()> {
 fn settings_read_back() -> Result<()> {
     let tree = Tree::create("rig")?;
     let pod = tree.add_pod(Qos::BestEffort)?;
-    for (millis, idle) in [(Some(1500), true), (None, false)] {
-        tree.set_quota(millis)?;
-        pod.set_limit(millis)?;
+
+    for (quota_millis, idle) in [(Some(1500), true), (None, false)] {
+        tree.set_quota(quota_millis)?;
+        pod.set_limit(quota_millis)?;
         tree.set_idle(idle)?;
-        assert_eq!(
-            (tree.quota()?, pod.quota()?, tree.is_idle()?),
-            (millis, millis, idle)
-        );
+
+        assert_eq!(tree.quota()?, quota_millis);
+        assert_eq!(pod.quota()?, quota_millis);
+        assert_eq!(tree.is_idle()?, idle);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use plimsoll_rig::{Load, Pod, Qos, Running, Tree};
+use plimsoll_rig::{Load, Pod, Qos, RunningLoad, Tree};
 
 use super::harness::Harness;
 
@@ -51,7 +51,7 @@ impl Crowd {
     }
 
     /// Has the busy pods switch so often a second in all, or flat out.
-    pub(super) fn switch(&self, per_second: Option<u32>) -> Result<Vec<Running>> {
+    pub(super) fn switch(&self, per_second: Option<u32>) -> Result<Vec<RunningLoad>> {
         let per_second = per_second.map(|all| all / BUSY_PODS as u32);
         self.pods
             .iter()

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use plimsoll_rig::{machine_cores, monotonic, require_root, work};
+use plimsoll_rig::{machine_cores, monotonic_now, require_root, work};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -51,14 +51,14 @@ impl<'a> Harness<'a> {
         );
         cargo(&["build", "--bin", "plimsoll-load"]).run()?;
         // Calibrated now, before any load runs.
-        work::request_rounds();
+        work::rounds_per_request();
 
         // From here on a signal becomes an error, so that the cgroups get removed.
         let interrupted = Arc::default();
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
-        let random = RefCell::new(SmallRng::seed_from_u64(monotonic().as_nanos() as u64));
+        let random = RefCell::new(SmallRng::seed_from_u64(monotonic_now().as_nanos() as u64));
         Ok(Self {
             options,
             agent,

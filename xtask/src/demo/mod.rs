@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{iter, thread};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_rig::{Agent, Load, Qos, Running, Tree, machine_cores, require_root, wait_for};
+use plimsoll_rig::{Agent, Load, Qos, RunningLoad, Tree, machine_cores, require_root, wait_for};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::sample::{Meter, Sample};
@@ -77,7 +77,7 @@ pub fn run() -> Result<()> {
 fn watch(
     tree: &Tree,
     agent: &Agent,
-    online: &mut Running,
+    online: &mut RunningLoad,
     machine: f64,
     interrupted: &AtomicBool,
 ) -> Result<Vec<Sample>> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_rig::{Agent, Burst, Load, Online, Qos, Tree, wait_for};
+use plimsoll_rig::{Agent, BurstPattern, Load, Qos, Traffic, Tree, wait_for};
 use serde_json::json;
 
 use crate::bench::harness::{Harness, rotated};
@@ -42,22 +42,22 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     })?;
 
     for (scenario, cores, on, off) in SCENARIOS {
-        let burst = Some(Burst {
+        let burst = Some(BurstPattern {
             on: Duration::from_millis(on),
             off: Duration::from_millis(off),
         });
         for repeat in 0..harness.repeats(3) {
             for index in rotated(&[0, 1], repeat) {
-                let traffic = Online {
+                let traffic = Traffic {
                     burst,
                     seed: repeat as u64,
-                    ..Online::steady(WORKERS, cores, window)
+                    ..Traffic::steady(WORKERS, cores, window)
                 };
                 let running = pods[index].spawn(Load::Online(traffic))?;
                 let [used] =
                     harness.rates(window, || Ok([pods[index].cpu_time()?.as_secs_f64()]))?;
                 let samples = [
-                    (P99, running.latency()?.p99_micros / 1e3),
+                    (P99, running.wait_for_latency()?.p99_micros / 1e3),
                     (USE, used * 1e3 / LIMIT_MILLIS as f64),
                 ];
                 outcome.record(scenario, LABELS[index], &samples);

@@ -128,7 +128,7 @@ fn measure(harness: &Harness, lab: &Lab, window: Duration) -> Result<[(&'static 
         } else {
             Qos::Burstable
         };
-        let made = tree.add_pod_as(
+        let made = tree.add_pod_with_uid(
             pod["metadata"]["uid"].as_str().context("no UID")?.into(),
             qos,
             0,

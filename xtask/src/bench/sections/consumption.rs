@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use plimsoll_rig::{Load, Qos, Step, Tree};
+use plimsoll_rig::{DutyStep, Load, Qos, Tree};
 use serde::Serialize;
 use serde_json::json;
 
@@ -94,7 +94,7 @@ fn measure(
         percent: None,
     };
     let governor = Governor::start(harness, contender, &tree, settled)?;
-    let steps = [(wave.on_millis, 1.0), (wave.off_millis, 0.0)].map(|(millis, cores)| Step {
+    let steps = [(wave.on_millis, 1.0), (wave.off_millis, 0.0)].map(|(millis, cores)| DutyStep {
         duration: Duration::from_millis(millis),
         cores,
     });

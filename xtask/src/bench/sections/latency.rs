@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use plimsoll_rig::{Burst, Load, Online, Qos, Running, Tree};
+use plimsoll_rig::{BurstPattern, Load, Qos, RunningLoad, Traffic, Tree};
 use serde_json::json;
 
 use super::tail::{BUSY, P99, Run, record_outliers};
@@ -38,7 +38,7 @@ pub(in crate::bench) enum Shape {
 
 impl Neighbour {
     /// Starts enough of them, in one best-effort pod, to fill the machine.
-    pub(super) fn start(self, harness: &Harness, tree: &Tree) -> Result<Vec<Running>> {
+    pub(super) fn start(self, harness: &Harness, tree: &Tree) -> Result<Vec<RunningLoad>> {
         let pod = tree.add_pod(Qos::BestEffort)?;
         let (load, count) = match self {
             Self::Spinners => (
@@ -71,15 +71,15 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         "burstSeconds": BURST.as_secs_f64(), "kubeletResetSeconds": KUBELET_PERIOD.as_secs(),
     });
     let mut outcome = Outcome::new(harness, method)?;
-    let steady = Online {
+    let steady = Traffic {
         warm_up,
-        ..Online::steady(WORKERS, ONLINE_CORES, warm_up + window)
+        ..Traffic::steady(WORKERS, ONLINE_CORES, warm_up + window)
     };
-    let burst = Some(Burst {
+    let burst = Some(BurstPattern {
         on: BURST,
         off: BURST,
     });
-    let bursty = Online {
+    let bursty = Traffic {
         burst,
         per_second: 2.0 * steady.per_second,
         ..steady
@@ -105,7 +105,7 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         let mut runs = Vec::new();
         for repeat in 0..harness.repeats(if main { 5 } else { 3 }) {
             // Within a repeat, all contenders get the same arrivals.
-            let traffic = Online {
+            let traffic = Traffic {
                 seed: repeat as u64 + 1,
                 ..*traffic
             };
@@ -152,7 +152,7 @@ fn measure(
     harness: &Harness,
     contender: Contender,
     neighbour: Neighbour,
-    traffic: &Online,
+    traffic: &Traffic,
 ) -> Result<Run> {
     let tree = Arc::new(Tree::create("bench")?);
     let service = tree.add_pod(Qos::Burstable)?;
@@ -165,7 +165,7 @@ fn measure(
         percent: None,
     };
     let governor = Governor::start(harness, contender, &tree, settled)?;
-    let running = service.spawn(Load::Online(traffic.clone()))?;
+    let running = service.spawn(Load::Online(*traffic))?;
     let run = Run::watch((harness, &tree), contender, (running, traffic), None)?;
     governor.finish().map(|()| run)
 }

@@ -124,7 +124,7 @@ fn ping_pong(
         Load::Switch { per_second: None },
     );
     let mut load = if pinned {
-        pod.spawn_on(0, pair)
+        pod.spawn_pinned(0, pair)
     } else {
         pod.spawn(pair)
     }?;
@@ -136,7 +136,7 @@ fn ping_pong(
                 .transpose()?;
             harness.sleep(WARM_UP)?;
             [rates[usize::from(governed)]] =
-                harness.rates(window, || Ok([load.round_trips()? as f64]))?;
+                harness.rates(window, || Ok([load.completed()? as f64]))?;
             governor.map_or(Ok(()), Governor::finish)?;
         }
         let [without, with] = rates;

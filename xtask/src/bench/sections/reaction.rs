@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use plimsoll_rig::{Load, Qos, Running, Tree, monotonic};
+use plimsoll_rig::{Load, Qos, RunningLoad, Tree, monotonic_now};
 use serde_json::json;
 
 use super::Neighbour;
@@ -167,14 +167,14 @@ fn after_bursts(
     ])
 }
 
-fn step(harness: &Harness, tree: &Tree, online: &mut Running) -> Result<Duration> {
+fn step(harness: &Harness, tree: &Tree, online: &mut RunningLoad) -> Result<Duration> {
     let before = await_quota(harness, tree, "appear", |_| true)?;
     let needed = before - budget(harness.capacity(), 1000) as f64;
     let start = online.set_cores(1.0)?;
     await_quota(harness, tree, "fall", |quota| {
         quota <= before - CUT_SHARE * needed
     })?;
-    Ok(monotonic().saturating_sub(start))
+    Ok(monotonic_now().saturating_sub(start))
 }
 
 fn await_quota(
@@ -183,14 +183,14 @@ fn await_quota(
     verb: &str,
     wanted: impl Fn(f64) -> bool,
 ) -> Result<f64> {
-    let deadline = monotonic() + TIMEOUT;
+    let deadline = monotonic_now() + TIMEOUT;
     loop {
         let quota = tree.quota()?.map(|millis| millis as f64);
         if let Some(quota) = quota.filter(|quota| wanted(*quota)) {
             return Ok(quota);
         }
         ensure!(
-            monotonic() < deadline,
+            monotonic_now() < deadline,
             "the quota did not {verb} in {TIMEOUT:?}, and is {quota:?}: is the machine quiet?"
         );
         harness.sleep(POLL)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_rig::{Load, Online, Qos, Tree, wait_for};
+use plimsoll_rig::{Load, Qos, Traffic, Tree, wait_for};
 use serde_json::json;
 
 use super::tail::{P99, Run};
@@ -55,8 +55,8 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
         eprintln!("  {service}");
         let mut runs = Vec::new();
         for repeat in 0..harness.repeats(3) {
-            let steady = Online::steady(CONNECTIONS, 1.0, warm_up + window);
-            let traffic = Online {
+            let steady = Traffic::steady(CONNECTIONS, 1.0, warm_up + window);
+            let traffic = Traffic {
                 per_second,
                 warm_up,
                 seed: repeat as u64,
@@ -142,7 +142,7 @@ fn server(service: &str, folder: &Path, address: SocketAddr) -> Result<(String, 
 fn measure(
     harness: &Harness,
     (contender, percent): (Contender, Option<u64>),
-    (service, traffic): (&str, &Online),
+    (service, traffic): (&str, &Traffic),
     (folder, job): (&Path, &str),
 ) -> Result<Run> {
     let tree = Arc::new(Tree::create("bench")?);
@@ -167,7 +167,7 @@ fn measure(
     );
     let jobs = Load::Jobs {
         command: job.into(),
-        at_once: 2 * harness.cores,
+        parallelism: 2 * harness.cores,
     };
     let mut jobs = (contender != Alone)
         .then(|| batch.spawn(jobs))
@@ -178,7 +178,13 @@ fn measure(
         percent,
     };
     let governor = Governor::start(harness, contender, &tree, settled)?;
-    let running = client.spawn(Load::Client(traffic.clone(), address, request.into()))?;
+    let running = client.spawn(Load::Client {
+        traffic: *traffic,
+        server: plimsoll_rig::Server {
+            address,
+            request: request.into(),
+        },
+    })?;
     // Each connection waits out its first reply.
     harness.sleep(Duration::from_millis(105) * CONNECTIONS as u32)?;
     let run = Run::watch(

@@ -1,7 +1,7 @@
 //! One run of an online service beside best-effort work, and its record.
 
 use anyhow::Result;
-use plimsoll_rig::{Latency, Online, Running, Tree};
+use plimsoll_rig::{Latency, RunningLoad, Traffic, Tree};
 
 use super::cpu_seconds;
 use crate::bench::contender::Contender;
@@ -36,8 +36,8 @@ impl Run {
     pub(super) fn watch(
         (harness, tree): (&Harness, &Tree),
         contender: Contender,
-        (online, traffic): (Running, &Online),
-        mut jobs: Option<&mut Running>,
+        (online, traffic): (RunningLoad, &Traffic),
+        mut jobs: Option<&mut RunningLoad>,
     ) -> Result<Self> {
         harness.sleep(traffic.warm_up)?;
         let (first, window, counts_jobs) = (
@@ -50,11 +50,11 @@ impl Run {
             Ok([
                 online,
                 best_effort,
-                jobs.as_mut().map_or(Ok(0), |it| it.round_trips())? as f64,
+                jobs.as_mut().map_or(Ok(0), |it| it.completed())? as f64,
             ])
         })?;
         Ok(Self {
-            latency: online.latency()?,
+            latency: online.wait_for_latency()?,
             stolen_share: (stolen()? - first) / window.as_secs_f64(),
             busy_share: (online_cores + best_effort_cores) / harness.cores as f64,
             jobs: counts_jobs.then_some(done),

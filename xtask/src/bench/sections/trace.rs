@@ -21,10 +21,10 @@ pub(super) fn run(harness: &Harness) -> Result<Outcome> {
     let mut outcome = Outcome::new(harness, json!({"windowSeconds": window.as_secs_f64()}))?;
     let tree = Arc::new(Tree::create("bench")?);
     let (busy, quiet) = (tree.add_pod(Qos::Burstable)?, tree.add_pod(Qos::Burstable)?);
-    let mut load = busy.spawn_on(0, Load::Switch { per_second: None })?;
+    let mut load = busy.spawn_pinned(0, Load::Switch { per_second: None })?;
     let governor = Governor::plimsoll(harness, &tree)?;
     let agent = governor.agent()?;
-    let mut trips = || harness.rates(window, || Ok([load.round_trips()? as f64]));
+    let mut trips = || harness.rates(window, || Ok([load.completed()? as f64]));
     for _ in 0..harness.repeats(3) {
         for (label, pod) in [
             ("another pod is traced", &quiet),

@@ -1,95 +1,129 @@
-//! Keeps a chosen number of cores busy: whole ones by spinning, the fraction by a duty cycle.
+//! The duty load, which keeps a chosen number of cores busy.
+//!
+//! Each worker thread stands for one core. To use 2.3 cores, workers 0 and 1 spin, worker 2 spins
+//! for 30% of each cycle, and the others sleep.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use plimsoll_rig::{Step, monotonic, work};
+use plimsoll_rig::{DutyStep, monotonic_now, work};
 
-/// Far shorter than a quota period, so that a fraction looks smooth to the agent.
+/// The length of a duty cycle. It is far shorter than a CFS quota period, so that a fraction of
+/// a core looks smooth to the agent.
 const CYCLE: Duration = Duration::from_millis(5);
+const ROUNDS_BETWEEN_CLOCK_READS: u64 = 1000;
 
+/// The state that the threads of a duty load share.
 #[derive(Default)]
 pub(crate) struct Duty {
-    /// The bits of an `f64`. Busy workers read it without the lock, so they never block.
-    cores: AtomicU64,
-    /// Whether the owner has overridden the schedule. Held while `cores` changes.
-    overridden: Mutex<bool>,
-    changed: Condvar,
-}
-
-pub(crate) fn start(steps: Vec<Step>, repeat: bool, machine_cores: usize) -> Arc<Duty> {
-    let duty = Arc::new(Duty::default());
-    let workers = steps
-        .iter()
-        .map(|step| step.cores.ceil() as usize)
-        .fold(machine_cores, usize::max);
-    for index in 0..workers {
-        let duty = Arc::clone(&duty);
-        thread::spawn(move || duty.work(index as f64));
-    }
-    let scheduled = Arc::clone(&duty);
-    let count = if repeat { usize::MAX } else { steps.len() };
-    thread::spawn(move || scheduled.follow(steps.iter().cycle().take(count)));
-    duty
+    /// The number of cores to keep busy, as the bits of an `f64`. Busy workers read it without
+    /// the lock, so they never block.
+    cores_bits: AtomicU64,
+    /// Whether a request has overridden the schedule. This lock is held while the number of
+    /// cores changes.
+    is_overridden: Mutex<bool>,
+    cores_changed: Condvar,
 }
 
 impl Duty {
-    /// Abandons the schedule for `cores`, and returns when that happened.
-    pub(crate) fn take_over(&self, cores: f64) -> Duration {
-        let mut overridden = self.lock();
-        *overridden = true;
-        // Read first, since a woken worker may take this thread's CPU.
-        let at = monotonic();
-        self.set(cores);
-        at
+    /// Starts the workers, and a thread that follows the schedule.
+    pub(crate) fn start(steps: Vec<DutyStep>, repeat: bool, machine_cores: usize) -> Arc<Self> {
+        let duty = Arc::new(Self::default());
+
+        // Start enough workers for the whole machine, or for the largest step if that is more.
+        let workers = steps
+            .iter()
+            .map(|step| step.cores.ceil() as usize)
+            .fold(machine_cores, usize::max);
+        for index in 0..workers {
+            let duty = Arc::clone(&duty);
+            thread::spawn(move || duty.run_worker(index));
+        }
+
+        let scheduled = Arc::clone(&duty);
+        thread::spawn(move || {
+            if repeat {
+                scheduled.follow_schedule(steps.iter().cycle());
+            } else {
+                scheduled.follow_schedule(steps.iter());
+            }
+        });
+        duty
     }
 
-    fn follow<'a>(&self, steps: impl Iterator<Item = &'a Step>) {
-        let mut end = Instant::now();
+    /// Abandons the schedule and keeps `cores` busy. Returns the time of the change.
+    pub(crate) fn override_schedule(&self, cores: f64) -> Duration {
+        let mut is_overridden = self.lock();
+        *is_overridden = true;
+
+        // Read the clock first, since a worker that wakes up may take this thread's CPU.
+        let changed_at = monotonic_now();
+        self.set_cores(cores);
+        changed_at
+    }
+
+    fn follow_schedule<'a>(&self, steps: impl Iterator<Item = &'a DutyStep>) {
+        let mut step_end = Instant::now();
+
         for step in steps {
-            let overridden = self.lock();
-            if *overridden {
+            let is_overridden = self.lock();
+            if *is_overridden {
                 return;
             }
-            self.set(step.cores);
-            drop(overridden);
-            end += step.duration;
-            thread::sleep(end.saturating_duration_since(Instant::now()));
+            self.set_cores(step.cores);
+            drop(is_overridden);
+
+            step_end += step.duration;
+            thread::sleep(step_end.saturating_duration_since(Instant::now()));
         }
     }
 
-    fn work(&self, index: f64) {
-        let share = || (f64::from_bits(self.cores.load(Ordering::Relaxed)) - index).clamp(0.0, 1.0);
-        let mut start = Instant::now();
+    fn run_worker(&self, index: usize) {
+        let busy_share = || self.busy_share_of(index);
+        let mut next_cycle = Instant::now();
+
         loop {
-            // Timed by the wall clock: reading a CPU clock would itself be a scheduler event.
-            let began = Instant::now();
-            while began.elapsed().div_duration_f64(CYCLE) < share() {
-                work::run(1000);
+            // Use the wall clock: reading a CPU clock would itself be a scheduler event.
+            let busy_since = Instant::now();
+            while busy_since.elapsed().div_duration_f64(CYCLE) < busy_share() {
+                work::run(ROUNDS_BETWEEN_CLOCK_READS);
             }
-            // Cycles keep to a grid, so that a late wake-up does not lower the share.
-            start += CYCLE;
+
+            // Cycles keep to a fixed grid, so that a late wake-up does not lower the share.
+            next_cycle += CYCLE;
             let now = Instant::now();
-            if share() <= 0.0 {
-                drop(self.changed.wait_while(self.lock(), |_| share() <= 0.0));
-                start = Instant::now();
-            } else if share() < 1.0 && start > now {
-                drop(self.changed.wait_timeout(self.lock(), start - now));
+
+            if busy_share() <= 0.0 {
+                // Sleep until this worker is needed again.
+                let is_unneeded = |_: &mut bool| busy_share() <= 0.0;
+                drop(self.cores_changed.wait_while(self.lock(), is_unneeded));
+                next_cycle = Instant::now();
+            } else if busy_share() < 1.0 && next_cycle > now {
+                // Sleep for the rest of the cycle, unless the number of cores changes first.
+                let rest = next_cycle - now;
+                drop(self.cores_changed.wait_timeout(self.lock(), rest));
             } else {
-                start = now;
+                // The worker is fully busy or behind the grid, so its next cycle starts at once.
+                next_cycle = now;
             }
         }
     }
 
-    fn set(&self, cores: f64) {
-        self.cores.store(cores.to_bits(), Ordering::Relaxed);
-        self.changed.notify_all();
+    /// Returns the share of each cycle, from 0 to 1, for which a worker should spin.
+    fn busy_share_of(&self, worker_index: usize) -> f64 {
+        let cores = f64::from_bits(self.cores_bits.load(Ordering::Relaxed));
+        (cores - worker_index as f64).clamp(0.0, 1.0)
+    }
+
+    fn set_cores(&self, cores: f64) {
+        self.cores_bits.store(cores.to_bits(), Ordering::Relaxed);
+        self.cores_changed.notify_all();
     }
 
     fn lock(&self) -> MutexGuard<'_, bool> {
-        self.overridden
+        self.is_overridden
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,4 +1,6 @@
-//! Loads that take all they can get.
+//! Loads that take as much of one resource as they can get.
+//!
+//! Each function is the body of a worker thread.
 
 use std::hint::black_box;
 use std::process::{Command, Stdio};
@@ -9,7 +11,10 @@ use anyhow::{Context, Result};
 use plimsoll_rig::work;
 use rustix::thread::gettid;
 
-/// Larger than a core's share of the last-level cache, and too small to cause memory pressure.
+use crate::worker;
+
+/// The size of the memory hog's buffer: larger than a core's share of the last-level cache, and
+/// too small to cause memory pressure.
 const BUFFER_BYTES: usize = 64 << 20;
 
 pub(crate) fn spin() -> Result<()> {
@@ -18,45 +23,52 @@ pub(crate) fn spin() -> Result<()> {
     }
 }
 
-/// Starts and ends threads until one gets a suitable id, and then spins beside that one.
+/// Spins on this thread, and on a second one whose id is the same modulo `stride`.
+///
+/// A thread's id cannot be chosen, so this starts and ends threads until one gets a suitable id.
 pub(crate) fn spin_with_congruent_ids(stride: u32) -> Result<()> {
-    let remainder = move || {
-        gettid()
-            .as_raw_nonzero()
-            .get()
-            .unsigned_abs()
-            .checked_rem(stride)
-    };
-    let wanted = remainder();
+    let wanted_remainder = thread_id_modulo(stride);
+
     for _ in 0..2 * stride {
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || {
-            let is_congruent = remainder() == wanted;
+            let is_congruent = thread_id_modulo(stride) == wanted_remainder;
             sender.send(is_congruent)?;
             if is_congruent { spin() } else { Ok(()) }
         });
-        if receiver.recv()? {
+
+        let has_partner = receiver.recv()?;
+        if has_partner {
             return spin();
         }
     }
-    // Every suitable id may be taken or reserved, so a thread with another id starts again.
-    crate::background(move || spin_with_congruent_ids(stride));
+
+    // Every suitable id may be taken or reserved, so try again from a thread with another id.
+    worker::spawn(move || spin_with_congruent_ids(stride));
     Ok(())
 }
 
-pub(crate) fn spawn() -> Result<()> {
+fn thread_id_modulo(stride: u32) -> Option<u32> {
+    let thread_id = gettid().as_raw_nonzero().get().unsigned_abs();
+    thread_id.checked_rem(stride)
+}
+
+/// Starts processes that exit at once, one after another.
+pub(crate) fn spawn_processes() -> Result<()> {
     loop {
         // This link still works after a rebuild has replaced the binary.
-        let status = Command::new("/proc/self/exe")
+        Command::new("/proc/self/exe")
             .arg("exit")
             .stdin(Stdio::null())
-            .status();
-        status.context("cannot start a short-lived process")?;
+            .status()
+            .context("cannot start a short-lived process")?;
     }
 }
 
+/// Uses up memory bandwidth, by rewriting a large buffer again and again.
 pub(crate) fn stream_memory() -> Result<()> {
     let mut buffer = vec![1_u64; BUFFER_BYTES / size_of::<u64>()];
+
     loop {
         for word in black_box(&mut buffer) {
             *word = word.wrapping_add(1);

@@ -1,28 +1,33 @@
-//! Real workloads for the rig's pods.
+//! `plimsoll-load`: the program that runs real workloads in the rig's pods.
 //!
-//! A load takes requests as lines on stdin and prints reports as JSON lines. It exits when stdin
-//! closes, so it never outlives its owner.
+//! A load reads requests as lines on stdin, and prints [`Report`]s as JSON lines. It exits when
+//! stdin closes, so it never outlives the process that started it.
 
 mod duty;
 mod hogs;
+mod jobs;
 mod online;
 mod switch;
+mod worker;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{fs, process, thread};
+use std::{fs, process};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
-use plimsoll_rig::{Load, Online, Report, machine_cores};
+use plimsoll_rig::{Load, Report, Server, Traffic, machine_cores};
 use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::duty::Duty;
 
 /// Real workloads for Plimsoll's demo, tests and benchmark.
 #[derive(Parser)]
-enum Command {
+enum Cli {
     /// Joins the cgroups and runs a load, given as JSON, until stdin closes.
     Run { load: String, cgroups: Vec<PathBuf> },
     /// Becomes a program that gets SIGTERM when its parent dies.
@@ -35,108 +40,131 @@ enum Command {
 }
 
 fn main() -> Result<()> {
-    match Command::parse() {
-        Command::Run { load, cgroups } => {
+    match Cli::parse() {
+        Cli::Run { load, cgroups } => {
             let load = serde_json::from_str(&load).context("the load is not valid")?;
-            for procs in cgroups.iter().map(|dir| dir.join("cgroup.procs")) {
-                fs::write(&procs, process::id().to_string())
-                    .with_context(|| format!("cannot join {}", procs.display()))?;
-            }
-            print(Report::Ready)?;
-            run(load)
+            join_cgroups(&cgroups)?;
+            print_report(Report::Ready)?;
+            run_load(load)
         }
-        Command::Tether { program, args } => {
-            set_parent_process_death_signal(Some(Signal::TERM))?;
-            let error = process::Command::new(&program).args(args).exec();
-            Err(error).with_context(|| format!("cannot run {}", program.display()))
-        }
-        Command::Exit => Ok(()),
+        Cli::Tether { program, args } => exec_tethered(&program, &args),
+        Cli::Exit => Ok(()),
     }
 }
 
-fn run(load: Load) -> Result<()> {
+fn join_cgroups(dirs: &[PathBuf]) -> Result<()> {
+    for dir in dirs {
+        let path = dir.join("cgroup.procs");
+        fs::write(&path, process::id().to_string())
+            .with_context(|| format!("cannot join {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Starts the load's threads, and then answers requests on this one.
+fn run_load(load: Load) -> Result<()> {
     match load {
-        Load::Spin { threads } => (0..threads).for_each(|_| background(hogs::spin)),
-        Load::SpinWithCongruentIds { stride } => {
-            background(move || hogs::spin_with_congruent_ids(stride));
+        Load::Spin { threads } => {
+            for _ in 0..threads {
+                worker::spawn(hogs::spin);
+            }
+            reject_requests()
         }
-        Load::Spawn => background(hogs::spawn),
-        Load::MemoryBandwidth => background(hogs::stream_memory),
+        Load::SpinWithCongruentIds { stride } => {
+            worker::spawn(move || hogs::spin_with_congruent_ids(stride));
+            reject_requests()
+        }
+        Load::Spawn => {
+            worker::spawn(hogs::spawn_processes);
+            reject_requests()
+        }
+        Load::MemoryBandwidth => {
+            worker::spawn(hogs::stream_memory);
+            reject_requests()
+        }
         Load::Switch { per_second } => {
-            let trips = switch::start(per_second)?;
-            return serve(|_| print(Report::RoundTrips(trips.count())));
+            let round_trips = switch::start(per_second)?;
+            answer_with_count(&round_trips)
+        }
+        Load::Jobs {
+            command,
+            parallelism,
+        } => {
+            let jobs_done = jobs::start(&command, parallelism);
+            answer_with_count(&jobs_done)
         }
         Load::Duty { steps, repeat } => {
-            let duty = duty::start(steps, repeat, machine_cores()?);
-            return serve(|line| {
-                let cores = line
-                    .parse()
-                    .with_context(|| format!("{line:?} is no core count"))?;
-                print(Report::Switched(duty.take_over(cores)))
-            });
+            let duty = Duty::start(steps, repeat, machine_cores()?);
+            accept_core_counts(&duty)
         }
-        Load::Online(traffic) => return report_on(traffic, None),
-        Load::Client(traffic, address, request) => {
-            return report_on(traffic, Some((address, request)));
-        }
-        Load::Program(words) => {
-            let (program, args) = words.split_first().context("there is no program")?;
-            set_parent_process_death_signal(Some(Signal::KILL))?;
-            let error = process::Command::new(program)
-                .args(args)
-                .stdout(process::Stdio::null())
-                .exec();
-            return Err(error).with_context(|| format!("cannot run {program}"));
-        }
-        Load::Jobs { command, at_once } => {
-            static DONE: AtomicU64 = AtomicU64::new(0);
-            for command in std::iter::repeat_n(command, at_once) {
-                background(move || {
-                    loop {
-                        let status = process::Command::new("sh")
-                            .args(["-c", &command])
-                            .stdin(process::Stdio::null())
-                            .status()?;
-                        ensure!(status.success(), "`{command}` ended with {status}");
-                        DONE.fetch_add(1, Ordering::Relaxed);
-                    }
-                });
-            }
-            return serve(|_| print(Report::RoundTrips(DONE.load(Ordering::Relaxed))));
-        }
+        Load::Online(traffic) => run_traffic(traffic, None),
+        Load::Client { traffic, server } => run_traffic(traffic, Some(server)),
+        Load::Program(argv) => exec_as_load(&argv),
     }
-    serve(|line| bail!("this load takes no requests, and got {line:?}"))
 }
 
-fn report_on(traffic: Online, server: Option<online::Server>) -> Result<()> {
-    background(move || {
-        print(Report::Latency(online::run(&traffic, server.as_ref())?))?;
+/// Replaces this process with `program`, which gets SIGTERM when the parent dies.
+fn exec_tethered(program: &Path, args: &[OsString]) -> Result<()> {
+    set_parent_process_death_signal(Some(Signal::TERM))?;
+
+    let error = Command::new(program).args(args).exec();
+    Err(error).with_context(|| format!("cannot run {}", program.display()))
+}
+
+/// Replaces this process with another program, which is killed when the parent dies.
+fn exec_as_load(argv: &[String]) -> Result<()> {
+    let (program, args) = argv.split_first().context("there is no program")?;
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+
+    let error = Command::new(program)
+        .args(args)
+        .stdout(Stdio::null())
+        .exec();
+    Err(error).with_context(|| format!("cannot run {program}"))
+}
+
+/// Runs the traffic to its end, reports the latency, and exits.
+fn run_traffic(traffic: Traffic, server: Option<Server>) -> Result<()> {
+    worker::spawn(move || {
+        let latency = online::run(&traffic, server.as_ref())?;
+        print_report(Report::Latency(latency))?;
         process::exit(0)
     });
-    // The one report comes at the end, asked for or not.
-    serve(|_| Ok(()))
+
+    // The only report comes at the end, whether or not it was requested.
+    handle_requests(|_request| Ok(()))
 }
 
-fn serve(mut answer: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    io::stdin()
-        .lines()
-        .try_for_each(|line| answer(line?.trim()))
+/// Takes each request as the number of cores that the duty load should keep busy from then on.
+fn accept_core_counts(duty: &Duty) -> Result<()> {
+    handle_requests(|request| {
+        let cores = request
+            .parse()
+            .with_context(|| format!("{request:?} is no core count"))?;
+
+        let changed_at = duty.override_schedule(cores);
+        print_report(Report::CoresChangedAt(changed_at))
+    })
 }
 
-fn print(report: Report) -> Result<()> {
-    Ok(writeln!(
-        io::stdout(),
-        "{}",
-        serde_json::to_string(&report)?
-    )?)
+fn answer_with_count(counter: &AtomicU64) -> Result<()> {
+    handle_requests(|_request| print_report(Report::Completed(counter.load(Ordering::Relaxed))))
 }
 
-/// Runs a thread whose failure ends the process: half a load would spoil a measurement unseen.
-fn background(job: impl FnOnce() -> Result<()> + Send + 'static) {
-    thread::spawn(|| {
-        if let Err(error) = job() {
-            eprintln!("plimsoll-load: {error:#}");
-            process::exit(1);
-        }
-    });
+fn reject_requests() -> Result<()> {
+    handle_requests(|request| bail!("this load takes no requests, and got {request:?}"))
+}
+
+/// Calls `handle` for each line of stdin, and returns when stdin closes.
+fn handle_requests(mut handle: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    for line in io::stdin().lines() {
+        handle(line?.trim())?;
+    }
+    Ok(())
+}
+
+fn print_report(report: Report) -> Result<()> {
+    let json = serde_json::to_string(&report)?;
+    writeln!(io::stdout(), "{json}")?;
+    Ok(())
 }

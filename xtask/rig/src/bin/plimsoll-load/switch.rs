@@ -1,4 +1,6 @@
-//! A pipe ping-pong: the most scheduler events for the least work.
+//! The switch load: two threads that pass a byte back and forth through a pair of pipes.
+//!
+//! This ping-pong causes the most scheduler events for the least work.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
@@ -8,51 +10,55 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::background;
+use crate::worker;
 
-/// One to the other thread, and one back.
+/// A round trip switches to the other thread, and back.
 const SWITCHES_PER_TRIP: f64 = 2.0;
-/// Pacing sleeps are switches too, so trips go in batches at least this far apart.
-const BATCH: Duration = Duration::from_millis(10);
+/// The shortest sleep of a paced load. A sleep is a context switch too, so trips go in batches.
+const MIN_PAUSE: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
-pub(crate) struct Trips(AtomicU64);
-
-impl Trips {
-    pub(crate) fn count(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
-pub(crate) fn start(per_second: Option<u32>) -> Result<Arc<Trips>> {
+/// Starts both threads, and returns the count of their round trips.
+pub(crate) fn start(switches_per_second: Option<u32>) -> Result<Arc<AtomicU64>> {
     ensure!(
-        per_second != Some(0),
+        switches_per_second != Some(0),
         "a paced switch load needs a rate above 0"
     );
-    let (mut ping_in, mut ping_out) = io::pipe()?;
-    let (mut pong_in, mut pong_out) = io::pipe()?;
-    background(move || {
+    let (mut ping_reader, mut ping_writer) = io::pipe()?;
+    let (mut pong_reader, mut pong_writer) = io::pipe()?;
+
+    // One thread only echoes.
+    worker::spawn(move || {
         loop {
-            ping_in.read_exact(&mut [0])?;
-            pong_out.write_all(&[0])?;
+            ping_reader.read_exact(&mut [0])?;
+            pong_writer.write_all(&[0])?;
         }
     });
-    let trips = Arc::new(Trips::default());
-    let counter = Arc::clone(&trips);
-    background(move || {
+
+    // The other starts each trip, counts it, and keeps the pace.
+    let round_trips = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&round_trips);
+    worker::spawn(move || {
         let start = Instant::now();
         loop {
-            ping_out.write_all(&[0])?;
-            pong_in.read_exact(&mut [0])?;
-            let done = counter.0.fetch_add(1, Ordering::Relaxed) + 1;
-            if let Some(rate) = per_second {
-                let due =
-                    Duration::from_secs_f64(done as f64 * SWITCHES_PER_TRIP / f64::from(rate));
-                if let Some(ahead) = due.checked_sub(start.elapsed()) {
-                    thread::sleep(ahead.max(BATCH));
-                }
+            ping_writer.write_all(&[0])?;
+            pong_reader.read_exact(&mut [0])?;
+
+            let trips_done = counter.fetch_add(1, Ordering::Relaxed) + 1;
+            if let Some(rate) = switches_per_second {
+                pause_if_ahead(start, trips_done, rate);
             }
         }
     });
-    Ok(trips)
+
+    Ok(round_trips)
+}
+
+/// Sleeps if the trips since `start` have been faster than the rate allows.
+fn pause_if_ahead(start: Instant, trips_done: u64, switches_per_second: u32) {
+    let switches = trips_done as f64 * SWITCHES_PER_TRIP;
+    let expected_time = Duration::from_secs_f64(switches / f64::from(switches_per_second));
+
+    if let Some(ahead) = expected_time.checked_sub(start.elapsed()) {
+        thread::sleep(ahead.max(MIN_PAUSE));
+    }
 }
