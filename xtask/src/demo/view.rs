@@ -1,121 +1,154 @@
-//! Turns the demo's readings into text.
+//! Formats the demo's output: a heading, a row for each sample, and a summary.
+//!
+//! Throughout, `capacity` is the machine's size in cores.
 
 use std::path::Path;
 
-use super::LINE;
-use super::sample::Sample;
+use super::meter::Sample;
+use super::scenario::THRESHOLD;
 
-/// The cells of a bar that stands for the whole machine.
-const WIDTH: usize = 30;
+/// The number of characters in a bar, which stands for the whole machine.
+const BAR_CELLS: usize = 30;
 
-pub(super) fn heading(tree: &Path, machine: f64, ebpf: bool) -> String {
-    let sensor = if ebpf {
-        "eBPF"
-    } else {
-        "cgroup files, since eBPF did not load"
+/// The source from which the agent reads CPU use.
+#[derive(Clone, Copy)]
+pub(super) enum Sensor {
+    Ebpf,
+    CgroupFiles,
+}
+
+pub(super) fn heading(tree_dir: &Path, capacity: f64, sensor: Sensor) -> String {
+    let tree = tree_dir.display();
+    let sensor = match sensor {
+        Sensor::Ebpf => "eBPF",
+        Sensor::CgroupFiles => "cgroup files, since eBPF did not load",
     };
+    let threshold_percent = THRESHOLD * 100.0;
+
     format!(
         "Plimsoll governs {tree}, sensing through {sensor}.\n\
-         An online service rises and falls beside best-effort hogs that want all {machine} cores.\n\
-         The hogs get what it leaves below the line, at {line:.0}% of the machine.\n\
+         An online service rises and falls beside best-effort hogs \
+         that want all {capacity} cores.\n\
+         The hogs get what it leaves below the line, at {threshold_percent:.0}% of the machine.\n\
          The ratio is how far a node with this load would be amplified.\n\n\
-         time  online  best-effort   quota   ratio   █ online ░ best-effort | line",
-        tree = tree.display(),
-        line = LINE * 100.0,
+         time  online  best-effort   quota   ratio   █ online ░ best-effort | line"
     )
 }
 
-pub(super) fn row(second: u64, sample: &Sample, machine: f64) -> String {
-    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-    format!(
-        "{second:>3}s  {:>6.2}  {:>11.2}  {:>6}  {:>6}   [{}]",
-        sample.online,
-        sample.best_effort,
-        or_dash(sample.quota.map(|cores| format!("{cores:.2}"))),
-        or_dash(sample.ratio.map(|ratio| format!("{ratio:.2}×"))),
-        bar(sample, machine),
-    )
-}
-
-fn bar(sample: &Sample, machine: f64) -> String {
-    let cells = |cores: f64| (cores / machine * WIDTH as f64).round() as usize;
-    let cell = |index| match index {
-        _ if index < cells(sample.online) => '█',
-        _ if index < cells(sample.online + sample.best_effort) => '░',
-        _ => ' ',
+pub(super) fn row(second: u64, sample: &Sample, capacity: f64) -> String {
+    let online = sample.online_cores;
+    let best_effort = sample.best_effort_cores;
+    let quota = match sample.quota_cores {
+        Some(cores) => format!("{cores:.2}"),
+        None => "-".to_owned(),
     };
-    let line = cells(machine * LINE);
-    (0..line)
-        .map(cell)
-        .chain(['|'])
-        .chain((line..WIDTH).map(cell))
-        .collect()
+    let ratio = match sample.amplification_ratio {
+        Some(ratio) => format!("{ratio:.2}×"),
+        None => "-".to_owned(),
+    };
+    let bar = bar(sample, capacity);
+
+    format!("{second:>3}s  {online:>6.2}  {best_effort:>11.2}  {quota:>6}  {ratio:>6}   [{bar}]")
 }
 
-pub(super) fn summary(samples: &[Sample], machine: f64) -> String {
+/// Draws online use and then best-effort use, with a `|` at the threshold.
+fn bar(sample: &Sample, capacity: f64) -> String {
+    let cells_for = |cores: f64| (cores / capacity * BAR_CELLS as f64).round() as usize;
+    let online_end = cells_for(sample.online_cores);
+    let best_effort_end = cells_for(sample.total_cores());
+    let threshold_cell = cells_for(capacity * THRESHOLD);
+
+    let mut bar = String::new();
+    for cell in 0..BAR_CELLS {
+        if cell == threshold_cell {
+            bar.push('|');
+        }
+
+        if cell < online_end {
+            bar.push('█');
+        } else if cell < best_effort_end {
+            bar.push('░');
+        } else {
+            bar.push(' ');
+        }
+    }
+    bar
+}
+
+pub(super) fn summary(samples: &[Sample], capacity: f64) -> String {
     if samples.is_empty() {
         return "\nStopped before the first reading.".to_owned();
     }
-    let range = |value: fn(&Sample) -> Option<f64>, unit: &str| {
-        let values = || samples.iter().filter_map(value);
-        match values().reduce(f64::min).zip(values().reduce(f64::max)) {
-            Some((low, high)) => format!("{low:.2} to {high:.2}{unit}"),
-            None => "none".to_owned(),
-        }
-    };
-    let percent = |value: fn(&Sample) -> f64| {
-        samples.iter().map(value).sum::<f64>() / samples.len() as f64 / machine * 100.0
-    };
+
+    let seconds = samples.len();
+    let online = range_of(samples, " cores", |sample| Some(sample.online_cores));
+    let best_effort = range_of(samples, " cores", |sample| Some(sample.best_effort_cores));
+    let quota = range_of(samples, " cores", |sample| sample.quota_cores);
+    let ratio = range_of(samples, "×", |sample| sample.amplification_ratio);
+
+    let online_percent = mean_of(samples, |sample| sample.online_cores) / capacity * 100.0;
+    let total_percent = mean_of(samples, Sample::total_cores) / capacity * 100.0;
+    let threshold_percent = THRESHOLD * 100.0;
+
     format!(
-        "\nOver {} s:\n  \
-         online use           {}\n  \
-         best-effort use      {}\n  \
-         best-effort quota    {}\n  \
-         amplification ratio  {}\n  \
-         mean load            {:.0}% online, {:.0}% with best-effort work, for a line at {:.0}%\n",
-        samples.len(),
-        range(|sample| Some(sample.online), " cores"),
-        range(|sample| Some(sample.best_effort), " cores"),
-        range(|sample| sample.quota, " cores"),
-        range(|sample| sample.ratio, "×"),
-        percent(|sample| sample.online),
-        percent(|sample| sample.online + sample.best_effort),
-        LINE * 100.0,
+        "\nOver {seconds} s:\n  \
+         online use           {online}\n  \
+         best-effort use      {best_effort}\n  \
+         best-effort quota    {quota}\n  \
+         amplification ratio  {ratio}\n  \
+         mean load            {online_percent:.0}% online, \
+         {total_percent:.0}% with best-effort work, for a line at {threshold_percent:.0}%\n"
     )
+}
+
+/// Describes the lowest and highest value of a field, over the samples that have one.
+fn range_of(samples: &[Sample], unit: &str, field: fn(&Sample) -> Option<f64>) -> String {
+    let lowest = samples.iter().filter_map(field).reduce(f64::min);
+    let highest = samples.iter().filter_map(field).reduce(f64::max);
+
+    match (lowest, highest) {
+        (Some(lowest), Some(highest)) => format!("{lowest:.2} to {highest:.2}{unit}"),
+        _ => "none".to_owned(),
+    }
+}
+
+fn mean_of(samples: &[Sample], field: fn(&Sample) -> f64) -> f64 {
+    samples.iter().map(field).sum::<f64>() / samples.len() as f64
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const QUIET: Sample = Sample {
-        online: 0.2,
-        best_effort: 1.4,
-        quota: Some(1.4),
-        ratio: None,
+    const CAPACITY: f64 = 2.0;
+    const AT_THRESHOLD: Sample = Sample {
+        online_cores: 0.2,
+        best_effort_cores: 1.4,
+        quota_cores: Some(1.4),
+        amplification_ratio: None,
     };
-    const OVER: Sample = Sample {
-        online: 1.2,
-        best_effort: 0.6,
-        quota: Some(0.4),
-        ratio: None,
+    const OVER_THRESHOLD: Sample = Sample {
+        online_cores: 1.2,
+        best_effort_cores: 0.6,
+        quota_cores: Some(0.4),
+        amplification_ratio: None,
     };
 
     #[test]
-    fn the_bar_shows_load_on_either_side_of_the_line() {
-        assert_eq!(bar(&QUIET, 2.0), "███░░░░░░░░░░░░░░░░░░░░░|      ");
-        assert_eq!(bar(&OVER, 2.0), "██████████████████░░░░░░|░░░   ");
+    fn the_bar_shows_load_on_either_side_of_the_threshold() {
+        let at_threshold = bar(&AT_THRESHOLD, CAPACITY);
+        let over_threshold = bar(&OVER_THRESHOLD, CAPACITY);
+
+        assert_eq!(at_threshold, "███░░░░░░░░░░░░░░░░░░░░░|      ");
+        assert_eq!(over_threshold, "██████████████████░░░░░░|░░░   ");
     }
 
     #[test]
     fn the_summary_says_only_what_was_measured() {
-        let text = summary(&[QUIET, OVER], 2.0);
-        for part in [
-            "quota    0.40 to 1.40 cores",
-            "ratio  none",
-            "35% online, 85% with",
-        ] {
-            assert!(text.contains(part), "{text}");
-        }
+        let text = summary(&[AT_THRESHOLD, OVER_THRESHOLD], CAPACITY);
+
+        assert!(text.contains("quota    0.40 to 1.40 cores"), "{text}");
+        assert!(text.contains("ratio  none"), "{text}");
+        assert!(text.contains("35% online, 85% with"), "{text}");
     }
 }
