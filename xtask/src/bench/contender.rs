@@ -1,7 +1,11 @@
-//! Who governs the best-effort pods in a run.
+//! The contenders: the ways of controlling best-effort pods that the benchmark compares.
+//!
+//! Plimsoll appears four times. Its settings depend on kubelet's cgroup driver, and it can run
+//! with or without a *fixed budget*: a quota that holds the node's total CPU use to a threshold.
 
 use super::models::Model;
 
+/// The thing that controls the best-effort pods in a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub(super) enum Contender {
     /// No neighbours and no agent
@@ -25,6 +29,7 @@ pub(super) enum Contender {
 }
 
 impl Contender {
+    /// Returns the contender's name in the results.
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Alone => "alone",
@@ -39,6 +44,7 @@ impl Contender {
         }
     }
 
+    /// Returns the model that stands in for another project's agent, if this is one.
     pub(super) fn model(self) -> Option<Model> {
         match self {
             Self::Koordinator | Self::KoordinatorCpuset => Some(Model::Koordinator),
@@ -48,13 +54,21 @@ impl Contender {
     }
 
     pub(super) fn is_plimsoll(self) -> bool {
-        self.idles_root() || matches!(self, Self::Cgroupfs | Self::CgroupfsBudget)
+        matches!(
+            self,
+            Self::Systemd | Self::SystemdNoBudget | Self::Cgroupfs | Self::CgroupfsBudget
+        )
     }
 
-    pub(super) fn idles_root(self) -> bool {
+    /// Tells whether this is Plimsoll with the systemd driver's settings.
+    ///
+    /// Those put the whole best-effort root cgroup in the scheduler's idle class. The cgroupfs
+    /// driver's settings can do that only for each pod.
+    pub(super) fn uses_systemd_driver(self) -> bool {
         matches!(self, Self::Systemd | Self::SystemdNoBudget)
     }
 
+    /// Tells whether the contender holds the best-effort pods to a fixed budget.
     pub(super) fn has_budget(self) -> bool {
         matches!(self, Self::Systemd | Self::CgroupfsBudget) || self.model().is_some()
     }

@@ -1,38 +1,48 @@
-//! What all sections share: the options, the agent's binary, chance, and sleep that Ctrl-C ends.
+//! The harness that every section gets: the options, the agent's binary, random numbers, and
+//! timing that Ctrl-C can interrupt.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{array, env, thread};
 
 use anyhow::{Result, ensure};
 use plimsoll_rig::{machine_cores, monotonic_now, require_root, work};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::Options;
 use super::contender::Contender;
+use super::options::Options;
+use super::results::{SectionResult, Setup};
 use crate::cargo::{build_agent, cargo};
+use crate::files;
 use crate::run::Run;
 
-/// Long, so that looking for Ctrl-C disturbs no measurement.
-const NAP: Duration = Duration::from_millis(250);
+/// The time between checks for Ctrl-C during a sleep. It is long, so that the wake-ups disturb no
+/// measurement.
+const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The state that all sections of one benchmark run share.
 pub(super) struct Harness<'a> {
     pub options: &'a Options,
-    pub agent: PathBuf,
+    /// The `plimsoll` binary to measure.
+    pub agent_binary: PathBuf,
+    /// The machine's number of CPUs.
     pub cores: usize,
-    /// Each contender's time to kubelet's next reset, which runs on from one run to the next.
-    pub until_reset: RefCell<HashMap<Contender, Duration>>,
-    random: RefCell<SmallRng>,
+    /// The time until the next replay of kubelet's periodic cgroup update, for each contender.
+    /// The countdown carries over from one of the contender's runs to the next.
+    pub time_to_kubelet_update: RefCell<HashMap<Contender, Duration>>,
+    rng: RefCell<SmallRng>,
     interrupted: Arc<AtomicBool>,
 }
 
 impl<'a> Harness<'a> {
+    /// Checks that the machine is suitable, and builds the programs that the sections run.
     pub(super) fn new(options: &'a Options) -> Result<Self> {
         require_root()?;
         let cores = machine_cores()?;
@@ -40,97 +50,165 @@ impl<'a> Harness<'a> {
             cores >= 2,
             "the benchmark moves a whole core of load: run it on two or more"
         );
-        let agent = options
-            .agent
-            .clone()
-            .map_or_else(|| build_agent(&options.profile), Ok)?;
+
+        let agent_binary = match &options.agent {
+            Some(path) => path.clone(),
+            None => build_agent(&options.profile)?,
+        };
         ensure!(
-            agent.is_file(),
+            agent_binary.is_file(),
             "{} is no file: give --agent a built plimsoll",
-            agent.display()
+            agent_binary.display()
         );
         cargo(&["build", "--bin", "plimsoll-load"]).run()?;
-        // Calibrated now, before any load runs.
+
+        // The first call calibrates the online load's work, so make it before any load runs.
         work::rounds_per_request();
 
-        // From here on a signal becomes an error, so that the cgroups get removed.
+        // From here on a signal becomes an error, so that the cgroups still get removed.
         let interrupted = Arc::default();
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
-        let random = RefCell::new(SmallRng::seed_from_u64(monotonic_now().as_nanos() as u64));
+
+        let seed = monotonic_now().as_nanos() as u64;
         Ok(Self {
             options,
-            agent,
+            agent_binary,
             cores,
-            until_reset: RefCell::default(),
-            random,
+            time_to_kubelet_update: RefCell::default(),
+            rng: RefCell::new(SmallRng::seed_from_u64(seed)),
             interrupted,
         })
     }
 
-    /// The machine in millicores.
-    pub(super) fn capacity(&self) -> u64 {
+    /// Starts a section's result. `method` has the parameters with which the section measures.
+    pub(super) fn new_result(&self, method: Value) -> Result<SectionResult> {
+        let profile = match self.options.agent {
+            Some(_) => None,
+            None => Some(self.options.profile.clone()),
+        };
+        let setup = Setup {
+            cpu: cpu_model()?,
+            cores: self.cores,
+            kernel: kernel_version()?,
+            profile,
+            quick: self.options.quick,
+        };
+
+        Ok(SectionResult {
+            setup,
+            method,
+            ..SectionResult::default()
+        })
+    }
+
+    /// Returns the machine's size in millicores.
+    pub(super) fn capacity_millis(&self) -> u64 {
         self.cores as u64 * 1000
     }
 
-    /// `full`, or `quick` under `--quick`.
-    pub(super) fn size<T>(&self, full: T, quick: T) -> T {
+    /// Picks a parameter's value for a full run, or for a run with `--quick`.
+    pub(super) fn full_or_quick<T>(&self, full: T, quick: T) -> T {
         if self.options.quick { quick } else { full }
     }
 
-    pub(super) fn repeats(&self, usual: usize) -> usize {
-        self.options
-            .repeats
-            .map_or(self.size(usual, 1), usize::from)
-    }
-
-    /// Those named by `--only`, or else the usual ones.
-    pub(super) fn contenders(&self, usual: &[Contender]) -> Vec<Contender> {
-        if self.options.only.is_empty() {
-            usual
-        } else {
-            &self.options.only
+    /// Returns how often to repeat a comparison: `default`, unless the options say otherwise.
+    pub(super) fn repeats(&self, default: usize) -> usize {
+        match self.options.repeats {
+            Some(repeats) => repeats.into(),
+            None => self.full_or_quick(default, 1),
         }
-        .to_vec()
     }
 
-    /// A random number from 0 up to 1.
-    pub(super) fn chance(&self) -> f64 {
-        self.random.borrow_mut().random()
+    /// Returns the contenders that `--only` names, or else `default`.
+    pub(super) fn contenders(&self, default: &[Contender]) -> Vec<Contender> {
+        if self.options.only.is_empty() {
+            default.to_vec()
+        } else {
+            self.options.only.clone()
+        }
     }
 
-    /// Fails once the user has asked for the end.
-    pub(super) fn check(&self) -> Result<()> {
+    /// Returns a random number that is at least 0 and below 1.
+    pub(super) fn random_fraction(&self) -> f64 {
+        self.rng.borrow_mut().random()
+    }
+
+    /// Fails once the user has interrupted the benchmark.
+    pub(super) fn check_interrupted(&self) -> Result<()> {
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
         Ok(())
     }
 
+    /// Sleeps, and fails early if the user interrupts the benchmark.
     pub(super) fn sleep(&self, duration: Duration) -> Result<()> {
         let end = Instant::now() + duration;
-        while let Some(left) = end.checked_duration_since(Instant::now()) {
-            self.check()?;
-            thread::sleep(left.min(NAP));
+
+        while let Some(remaining) = end.checked_duration_since(Instant::now()) {
+            self.check_interrupted()?;
+            thread::sleep(remaining.min(INTERRUPT_CHECK_INTERVAL));
         }
-        self.check()
+        self.check_interrupted()
     }
 
-    /// How fast each of some counters grows, a second, over `window`.
+    /// Measures how much a counter grows per second, over `window`.
+    pub(super) fn rate(
+        &self,
+        window: Duration,
+        mut read_counter: impl FnMut() -> Result<f64>,
+    ) -> Result<f64> {
+        let [rate] = self.rates(window, || Ok([read_counter()?]))?;
+        Ok(rate)
+    }
+
+    /// Measures how much each of several counters grows per second, over the same `window`.
     pub(super) fn rates<const N: usize>(
         &self,
         window: Duration,
-        mut read: impl FnMut() -> Result<[f64; N]>,
+        mut read_counters: impl FnMut() -> Result<[f64; N]>,
     ) -> Result<[f64; N]> {
-        let (before, start) = (read()?, Instant::now());
+        let before = read_counters()?;
+        let start = Instant::now();
+
         self.sleep(window)?;
-        let (after, seconds) = (read()?, start.elapsed().as_secs_f64());
-        Ok(std::array::from_fn(|index| {
+
+        let after = read_counters()?;
+        let seconds = start.elapsed().as_secs_f64();
+        Ok(array::from_fn(|index| {
             (after[index] - before[index]) / seconds
         }))
     }
 }
 
-/// The items in an order that moves on with each repeat, so that drift favours none.
-pub(super) fn rotated<T: Copy>(items: &[T], repeat: usize) -> impl Iterator<Item = T> {
-    items.iter().copied().cycle().skip(repeat).take(items.len())
+/// Returns the items, rotated left by `offset`.
+///
+/// Each repeat of a comparison uses another offset, so that drift in the machine favours no item.
+pub(super) fn rotated<T: Copy>(items: &[T], offset: usize) -> impl Iterator<Item = T> {
+    items.iter().copied().cycle().skip(offset).take(items.len())
+}
+
+/// Returns the CPU's model name, or the architecture if the kernel gives none.
+fn cpu_model() -> Result<String> {
+    for line in read_text("/proc/cpuinfo")?.lines() {
+        if line.starts_with("model name")
+            && let Some((_key, model)) = line.split_once(": ")
+        {
+            return Ok(model.to_owned());
+        }
+    }
+    Ok(env::consts::ARCH.to_owned())
+}
+
+fn kernel_version() -> Result<String> {
+    let release = read_text("/proc/sys/kernel/osrelease")?;
+
+    // The suffix after a dash names a build, not a version of the kernel.
+    let version = release.split(['-', '\n']).next().unwrap_or_default();
+    Ok(version.to_owned())
+}
+
+fn read_text(path: &str) -> Result<String> {
+    let bytes = files::read(Path::new(path))?;
+    Ok(String::from_utf8(bytes)?)
 }

@@ -1,70 +1,86 @@
-//! `cargo xtask bench`: Plimsoll against no agent and against models of its peers, on real cgroups.
+//! `cargo xtask bench`: compares Plimsoll with no agent and with models of its peers, on real
+//! cgroups.
+//!
+//! The benchmark uses these terms:
+//!
+//! - A *section* is one experiment, which can be run by itself. They are in `sections`.
+//! - A *scenario* is one set of conditions within a section.
+//! - A *contender* is what controls the best-effort pods in a run.
+//! - *Online* pods are the latency-sensitive ones, and their *neighbours* are best-effort.
+//! - The *budget* is the CPU that online use leaves for best-effort pods, below a threshold.
+//! - A *target* is a bound that a result is meant to meet. Missing one is no failure.
+//!
+//! `docs/performance.md` has the published results.
 
-mod background;
 mod contender;
 mod crowd;
-mod curves;
+mod ebpf_stats;
 mod footprint;
-mod governor;
 mod harness;
+mod markdown;
 mod models;
+mod neighbour;
 mod options;
 mod plot;
 mod poller;
+mod proc_stats;
 mod results;
+mod running;
 mod sections;
 mod stats;
-mod table;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 
 use self::harness::Harness;
 pub use self::options::Options;
+use self::options::Section;
 use self::results::Results;
-use self::sections::Section;
 use crate::files;
 
-/// Runs the chosen sections, and updates them in the output folder.
+const RESULTS_JSON: &str = "results.json";
+
+/// Runs the chosen sections, and updates their results in the output folder.
 pub fn run(options: Options) -> Result<()> {
-    let out = options
-        .out
-        .clone()
-        .unwrap_or_else(|| files::target().join("bench"));
-    let json = out.join("results.json");
-    let mut results = Results::read(&json)?;
-    let mut all = Section::value_variants().to_vec();
-    all.retain(|section| *section != Section::Prediction || options.bitbrains.is_some());
-    let sections = if options.sections.is_empty() {
-        &all
-    } else {
-        &options.sections
+    let out_dir = match &options.out {
+        Some(dir) => dir.clone(),
+        None => files::target().join("bench"),
     };
+    let mut results = Results::read(&out_dir.join(RESULTS_JSON))?;
     let harness = Harness::new(&options)?;
-    for &section in sections {
+
+    for section in options.chosen_sections() {
         eprintln!("Measuring: {section:?}");
         let start = Instant::now();
-        let outcome = section
-            .run(&harness)
-            .with_context(|| format!("{section:?} failed"))?;
+        let result =
+            sections::run(section, &harness).with_context(|| format!("{section:?} failed"))?;
         eprintln!("{section:?} took {:.0?}", start.elapsed());
-        writeln!(io::stdout(), "{}", table::section(section, &outcome))
+
+        writeln!(io::stdout(), "{}", markdown::section(section, &result))
             .context("cannot write to standard output")?;
         if section == Section::Services {
-            files::write(&out.join("services.svg"), curves::draw(&outcome))?;
+            files::write(&out_dir.join("services.svg"), plot::curves::draw(&result)?)?;
         }
-        // Saved at once, so that an interruption loses one section only.
-        results.0.insert(section, outcome);
-        files::write(&json, serde_json::to_string_pretty(&results)? + "\n")?;
-        files::write(&out.join("results.md"), table::all(&results))?;
-        files::write(&out.join("results.svg"), plot::draw(&results))?;
+
+        // Save after every section, so that an interruption loses only one.
+        results.by_section.insert(section, result);
+        save(&results, &out_dir)?;
     }
+
     eprintln!(
         "Wrote results.json, results.md and results.svg in {}",
-        out.display()
+        out_dir.display()
     );
     Ok(())
+}
+
+fn save(results: &Results, out_dir: &Path) -> Result<()> {
+    let json = serde_json::to_string_pretty(results)? + "\n";
+
+    files::write(&out_dir.join(RESULTS_JSON), json)?;
+    files::write(&out_dir.join("results.md"), markdown::document(results))?;
+    files::write(&out_dir.join("results.svg"), plot::bars::draw(results)?)
 }

@@ -1,82 +1,114 @@
-//! The decisions of Volcano's and Koordinator's throttle loops, as documented, in millicores.
+//! Models of how Volcano and Koordinator choose the best-effort quota, as those projects document.
 //!
-//! Both get the benefit of the doubt: they count online use correctly, from the latest second.
+//! This module has only the arithmetic, in millicores. `running::model_loop` runs it on cgroups.
+//! Both models get the benefit of the doubt: they count online use correctly, over the latest
+//! second.
 
 use std::time::Duration;
 
-/// The share of the machine that every contender with a budget lets pods use, unless it is varied.
-pub(super) const THRESHOLD_PERCENT: u64 = 80;
-/// Online use is the mean over this time before a decision.
-pub(super) const SAMPLE: Duration = Duration::from_secs(1);
+/// The share of the machine that pods may use in all, for every contender that has a budget. Only
+/// the services section varies it.
+pub(super) const DEFAULT_THRESHOLD_PERCENT: u64 = 80;
+/// The time before each decision over which a model averages online use.
+pub(super) const SAMPLE_WINDOW: Duration = Duration::from_secs(1);
 
+/// Returns the best-effort budget: what online use leaves below the threshold.
+pub(super) fn budget(threshold_percent: u64, capacity: u64, online_use: u64) -> u64 {
+    (capacity * threshold_percent / 100).saturating_sub(online_use)
+}
+
+/// Returns the best-effort budget at the default threshold.
+pub(super) fn default_budget(capacity: u64, online_use: u64) -> u64 {
+    budget(DEFAULT_THRESHOLD_PERCENT, capacity, online_use)
+}
+
+/// The project whose quota loop is modelled.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Model {
     Koordinator,
     Volcano,
 }
 
-/// What online use leaves of the threshold.
-pub(super) fn budget(capacity: u64, online: u64) -> u64 {
-    budget_at(THRESHOLD_PERCENT, capacity, online)
-}
-
-pub(super) fn budget_at(percent: u64, capacity: u64, online: u64) -> u64 {
-    (capacity * percent / 100).saturating_sub(online)
-}
-
 impl Model {
+    /// Returns the time between two decisions.
     pub(super) fn period(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Koordinator => 1,
-            Self::Volcano => 13,
-        })
+        match self {
+            Self::Koordinator => Duration::from_secs(1),
+            Self::Volcano => Duration::from_secs(13),
+        }
     }
 
-    /// The least quota that it writes.
-    pub(super) fn floor(self) -> u64 {
+    /// Returns the smallest quota that the model ever writes.
+    pub(super) fn min_quota(self) -> u64 {
         match self {
             Self::Koordinator => 20,
             Self::Volcano => 10,
         }
     }
 
-    /// The budget that follows `last`, unless the change is too small to write.
-    pub(super) fn decide(self, last: u64, capacity: u64, budget: u64) -> Option<u64> {
-        let (growth, jitter) = match self {
-            Self::Koordinator => (capacity / 10, capacity / 100),
-            Self::Volcano if last == 0 => (capacity, 0),
-            Self::Volcano => (last / 10, last / 100),
+    /// Moves the quota towards the budget. Returns `None` if the change is too small to write.
+    ///
+    /// A cut is made in one step, while an increase is limited.
+    pub(super) fn next_quota(self, last_quota: u64, capacity: u64, budget: u64) -> Option<u64> {
+        let max_increase = match self {
+            Self::Koordinator => capacity / 10,
+            // A tenth of nothing would keep the quota at 0 for ever.
+            Self::Volcano if last_quota == 0 => capacity,
+            Self::Volcano => last_quota / 10,
         };
-        let next = budget.min(last + growth);
-        (next.abs_diff(last) >= jitter.max(1)).then_some(next)
+        let min_change = match self {
+            Self::Koordinator => capacity / 100,
+            Self::Volcano => last_quota / 100,
+        };
+
+        let quota = budget.min(last_quota + max_increase);
+        if quota.abs_diff(last_quota) < min_change.max(1) {
+            return None;
+        }
+        Some(quota)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::Model::{Koordinator, Volcano};
-    use super::budget;
+    use super::*;
+
+    /// The test machine's size. With no online use, its budget is 1,600 millicores.
+    const CAPACITY: u64 = 2000;
+
+    fn next_quota(model: Model, last_quota: u64, online_use: u64) -> Option<u64> {
+        model.next_quota(last_quota, CAPACITY, default_budget(CAPACITY, online_use))
+    }
 
     #[test]
-    fn cuts_are_whole() {
+    fn a_cut_is_made_in_one_step() {
         for model in [Koordinator, Volcano] {
-            assert_eq!(model.decide(1600, 2000, budget(2000, 1000)), Some(600));
-            assert_eq!(model.decide(1600, 2000, budget(2000, 1900)), Some(0));
+            assert_eq!(next_quota(model, 1600, 1000), Some(600));
+            assert_eq!(next_quota(model, 1600, 1900), Some(0));
         }
     }
 
     #[test]
-    fn volcano_measures_against_the_last_quota() {
-        assert_eq!(Volcano.decide(600, 2000, budget(2000, 0)), Some(660));
-        assert_eq!(Volcano.decide(600, 2000, budget(2000, 1005)), None);
-        assert_eq!(Volcano.decide(600, 2000, budget(2000, 1006)), Some(594));
-        assert_eq!(Volcano.decide(0, 2000, budget(2000, 0)), Some(1600));
+    fn volcano_limits_changes_relative_to_the_last_quota() {
+        // The quota rises by at most 10% of itself.
+        assert_eq!(next_quota(Volcano, 600, 0), Some(660));
+
+        // A change of under 1% of it is not written.
+        assert_eq!(next_quota(Volcano, 600, 1005), None);
+        assert_eq!(next_quota(Volcano, 600, 1006), Some(594));
+
+        // From 0 it returns to the budget at once.
+        assert_eq!(next_quota(Volcano, 0, 0), Some(1600));
     }
 
     #[test]
-    fn koordinator_measures_against_capacity() {
-        assert_eq!(Koordinator.decide(600, 2000, budget(2000, 0)), Some(800));
-        assert_eq!(Koordinator.decide(600, 2000, budget(2000, 1019)), None);
-        assert_eq!(Koordinator.decide(600, 2000, budget(2000, 1020)), Some(580));
+    fn koordinator_limits_changes_relative_to_capacity() {
+        // The quota rises by at most 10% of the machine.
+        assert_eq!(next_quota(Koordinator, 600, 0), Some(800));
+
+        // A change of under 1% of the machine is not written.
+        assert_eq!(next_quota(Koordinator, 600, 1019), None);
+        assert_eq!(next_quota(Koordinator, 600, 1020), Some(580));
     }
 }

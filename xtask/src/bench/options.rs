@@ -1,15 +1,20 @@
 //! The benchmark's command line.
+//!
+//! The doc comments on fields and variants are its help text.
 
 use std::path::PathBuf;
 
-use super::contender::Contender;
-use super::sections::{Neighbour, Section, Shape};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
-/// What to measure, and where the results go.
+use super::contender::Contender;
+use super::neighbour::Neighbour;
+
+/// The arguments of `cargo xtask bench`: what to measure, and where the results go.
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// All of them, if none is named.
-    pub(super) sections: Vec<Section>,
+    sections: Vec<Section>,
     /// How often to repeat each comparison, in place of each section's own number.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) repeats: Option<u16>,
@@ -40,4 +45,56 @@ pub struct Options {
     /// The folder of results, by default target/bench. Sections that are not run are kept.
     #[arg(long, value_name = "DIR")]
     pub(super) out: Option<PathBuf>,
+}
+
+impl Options {
+    /// Returns the sections that were named, or else all that can be run.
+    pub(super) fn chosen_sections(&self) -> Vec<Section> {
+        if !self.sections.is_empty() {
+            return self.sections.clone();
+        }
+
+        let mut sections = Section::value_variants().to_vec();
+        if self.bitbrains.is_none() {
+            sections.retain(|&section| section != Section::Prediction);
+        }
+        sections
+    }
+}
+
+/// The name of a section of the benchmark.
+///
+/// The results list the sections in this order, with the variants' names as headings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Section {
+    /// How soon a rise in online load cuts the quota
+    Reaction,
+    /// The online tail beside best-effort neighbours
+    Latency,
+    /// The tails of nginx and Redis beside a compiler and zstd
+    Services,
+    /// What best-effort pods really get of their budget
+    Consumption,
+    /// A bursty service under a CPU limit, with and without burst
+    Burst,
+    /// What `plimsoll why` costs while it traces
+    Trace,
+    /// The agent's CPU, against pollers
+    Overhead,
+    /// The cost of a scheduler event
+    Probe,
+    /// The agent's memory, before and after churn
+    Memory,
+    /// The agent's memory and CPU with every rule on, against a real API server
+    Cluster,
+    /// The predicted peak against simpler predictors; needs --bitbrains
+    Prediction,
+}
+
+/// The shape of the online traffic in the latency section.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Shape {
+    Steady,
+    Bursty,
 }

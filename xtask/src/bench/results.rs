@@ -1,4 +1,7 @@
-//! The raw samples of each section, and the verdicts on its targets.
+//! The benchmark's results: each section's raw samples, and whether it met its targets.
+//!
+//! These types are the format of `results.json`. A series of samples is identified by its scenario
+//! (a table in `results.md`), its label (a row, usually a contender), and its measure (a column).
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,20 +10,27 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::harness::Harness;
-use super::sections::Section;
-use super::stats::quantile;
+use super::options::Section;
+use super::stats;
 use crate::files;
 
+/// The name of a measure, and the value that one run gave for it.
+pub(super) type Reading = (&'static str, f64);
+
+/// The latest result of every section that has been run.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Results(pub BTreeMap<Section, Outcome>);
+#[serde(transparent)]
+pub(super) struct Results {
+    pub by_section: BTreeMap<Section, SectionResult>,
+}
 
 impl Results {
-    /// Empty if there is no such file.
+    /// Reads earlier results. There are none if the file does not exist.
     pub(super) fn read(path: &Path) -> Result<Self> {
         if !path.exists() {
             return Ok(Self::default());
         }
+
         serde_json::from_slice(&files::read(path)?).with_context(|| {
             format!(
                 "{} holds no results: delete it, or choose another --out",
@@ -30,159 +40,168 @@ impl Results {
     }
 }
 
-/// One run of one section. It names its own machine, since sections can be run apart.
+/// The result of running one section.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Outcome {
+pub(super) struct SectionResult {
+    /// The machine and the build. Each section has its own, since sections can be run separately.
     pub setup: Setup,
+    /// The parameters with which the section measured.
     pub method: Value,
     pub targets: Vec<Target>,
     pub measures: Vec<Measure>,
 }
 
+/// The machine and the build on which a section ran.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Setup {
     pub cpu: String,
     pub cores: usize,
     pub kernel: String,
-    /// Absent for a binary given with `--agent`.
+    /// The agent's Cargo profile, which is unknown for a binary given with `--agent`.
     pub profile: Option<String>,
     pub quick: bool,
 }
 
+/// A quantity that was measured in one scenario.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Measure {
-    /// The circumstances. Measures that share them share a table.
+    /// The conditions of the measurement. Measures with the same scenario share a table.
     pub scenario: String,
-    /// With its unit.
+    /// The name of the quantity, with its unit.
     pub name: String,
+    /// Whether the measure has a chart in `results.svg`.
     pub plotted: bool,
     pub series: Vec<Series>,
 }
 
+impl Measure {
+    /// Returns the samples of the series that has this label.
+    pub(super) fn samples(&self, label: &str) -> Option<&[f64]> {
+        let series = self.series.iter().find(|series| series.label == label)?;
+        Some(&series.samples)
+    }
+
+    fn add_sample(&mut self, label: &str, sample: f64) {
+        match self.series.iter_mut().find(|series| series.label == label) {
+            Some(series) => series.samples.push(sample),
+            None => self.series.push(Series {
+                label: label.to_owned(),
+                samples: vec![sample],
+            }),
+        }
+    }
+}
+
+/// The samples of one measure for one contender, or for another thing that is compared.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Series {
     pub label: String,
     pub samples: Vec<f64>,
 }
 
+/// A goal for a measured value, and whether the value met it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Target {
+    /// A description of the value.
     pub claim: String,
     pub measured: f64,
     pub bound: Bound,
     pub met: bool,
 }
 
+/// The range in which a measured value meets its target.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Bound {
     AtLeast(f64),
     AtMost(f64),
     Below(f64),
+    /// A range that includes both of its ends.
     Between(f64, f64),
 }
 
-impl Outcome {
-    pub(super) fn new(harness: &Harness, method: Value) -> Result<Self> {
-        let read = |path| anyhow::Ok(String::from_utf8(files::read(Path::new(path))?)?);
-        let cpus = read("/proc/cpuinfo")?;
-        let cpu = cpus
-            .lines()
-            .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-        let options = harness.options;
-        let setup = Setup {
-            cpu: cpu
-                .map_or(std::env::consts::ARCH, |(_, name)| name)
-                .to_owned(),
-            cores: harness.cores,
-            // The suffix of a release names a build, not a kernel.
-            kernel: read("/proc/sys/kernel/osrelease")?
-                .split(['-', '\n'])
-                .take(1)
-                .collect(),
-            profile: options.agent.is_none().then(|| options.profile.clone()),
-            quick: options.quick,
-        };
-        Ok(Self {
-            setup,
-            method,
-            ..Self::default()
-        })
+impl Bound {
+    fn contains(self, value: f64) -> bool {
+        match self {
+            Self::AtLeast(min) => value >= min,
+            Self::AtMost(max) => value <= max,
+            Self::Below(limit) => value < limit,
+            Self::Between(min, max) => (min..=max).contains(&value),
+        }
     }
+}
 
-    /// Adds one sample to each named measure.
-    pub(super) fn record(&mut self, scenario: &str, label: &str, samples: &[(&str, f64)]) {
-        for &(name, sample) in samples {
-            let at = self.position(scenario, name).unwrap_or_else(|| {
-                let (scenario, name) = (scenario.to_owned(), name.to_owned());
-                self.measures.push(Measure {
-                    scenario,
-                    name,
-                    plotted: false,
-                    series: Vec::new(),
-                });
-                self.measures.len() - 1
-            });
-            let all = &mut self.measures[at].series;
-            match all.iter_mut().find(|series| series.label == label) {
-                Some(series) => series.samples.push(sample),
-                None => all.push(Series {
-                    label: label.to_owned(),
-                    samples: vec![sample],
-                }),
-            }
+impl SectionResult {
+    /// Adds each reading of one run as a sample of its measure.
+    pub(super) fn record(&mut self, scenario: &str, label: &str, readings: &[Reading]) {
+        for &(name, value) in readings {
+            let index = match self.index_of(scenario, name) {
+                Some(index) => index,
+                None => self.add_measure(scenario, name),
+            };
+            self.measures[index].add_sample(label, value);
         }
     }
 
-    /// Gives a measure a panel in the plot.
-    pub(super) fn plot(&mut self, scenario: &str, name: &str) {
-        if let Some(at) = self.position(scenario, name) {
-            self.measures[at].plotted = true;
+    /// Gives a measure a chart in `results.svg`, if it has been recorded.
+    pub(super) fn include_in_plot(&mut self, scenario: &str, name: &str) {
+        if let Some(index) = self.index_of(scenario, name) {
+            self.measures[index].plotted = true;
         }
     }
 
     pub(super) fn samples(&self, scenario: &str, label: &str, name: &str) -> Option<&[f64]> {
-        let all = &self.measures[self.position(scenario, name)?].series;
-        Some(&all.iter().find(|series| series.label == label)?.samples)
+        let index = self.index_of(scenario, name)?;
+        self.measures[index].samples(label)
     }
 
     pub(super) fn median(&self, scenario: &str, label: &str, name: &str) -> Option<f64> {
-        quantile(self.samples(scenario, label, name)?, 0.5)
+        stats::median(self.samples(scenario, label, name)?)
     }
 
-    /// One contender's median over another's.
+    /// Returns the median of the series `label`, divided by that of the series `baseline`.
     pub(super) fn ratio(
         &self,
         scenario: &str,
-        [over, under]: [&str; 2],
+        label: &str,
+        baseline: &str,
         name: &str,
     ) -> Option<f64> {
-        Some(self.median(scenario, over, name)? / self.median(scenario, under, name)?)
+        Some(self.median(scenario, label, name)? / self.median(scenario, baseline, name)?)
     }
 
-    /// Gives a verdict, unless a contender that it needs was left out.
-    pub(super) fn judge(&mut self, claim: impl Into<String>, measured: Option<f64>, bound: Bound) {
-        let Some(measured) = measured.filter(|value| value.is_finite()) else {
-            return;
-        };
-        let met = match bound {
-            Bound::AtLeast(least) => measured >= least,
-            Bound::AtMost(most) => measured <= most,
-            Bound::Below(limit) => measured < limit,
-            Bound::Between(least, most) => (least..=most).contains(&measured),
-        };
-        self.targets.push(Target {
-            claim: claim.into(),
-            measured,
-            bound,
-            met,
-        });
+    /// Records whether a value meets a target.
+    ///
+    /// Nothing is recorded if the value is not finite, or is missing because a contender that it
+    /// needs was left out.
+    pub(super) fn check_target(&mut self, claim: &str, measured: Option<f64>, bound: Bound) {
+        if let Some(measured) = measured
+            && measured.is_finite()
+        {
+            self.targets.push(Target {
+                claim: claim.to_owned(),
+                measured,
+                bound,
+                met: bound.contains(measured),
+            });
+        }
     }
 
-    fn position(&self, scenario: &str, name: &str) -> Option<usize> {
+    fn index_of(&self, scenario: &str, name: &str) -> Option<usize> {
         self.measures
             .iter()
-            .position(|each| each.scenario == scenario && each.name == name)
+            .position(|measure| measure.scenario == scenario && measure.name == name)
+    }
+
+    /// Adds a measure with no samples, and returns its index.
+    fn add_measure(&mut self, scenario: &str, name: &str) -> usize {
+        self.measures.push(Measure {
+            scenario: scenario.to_owned(),
+            name: name.to_owned(),
+            plotted: false,
+            series: Vec::new(),
+        });
+        self.measures.len() - 1
     }
 }
 
@@ -190,33 +209,29 @@ impl Outcome {
 mod tests {
     use super::*;
 
+    const SCENARIO: &str = "scenario";
+    const LATENCY: &str = "latency";
+
     #[test]
-    fn verdicts_rest_on_medians_and_need_both_contenders() {
-        let mut outcome = Outcome::default();
-        for (label, sample) in [("a", 1.0), ("b", 4.0), ("a", 2.0), ("a", 90.0)] {
-            outcome.record("s", label, &[("m", sample)]);
+    fn targets_compare_medians_and_need_both_contenders() {
+        // The medians are 2 and 4, whatever the outlier.
+        let mut result = SectionResult::default();
+        for (label, sample) in [
+            ("ours", 1.0),
+            ("theirs", 4.0),
+            ("ours", 2.0),
+            ("ours", 90.0),
+        ] {
+            result.record(SCENARIO, label, &[(LATENCY, sample)]);
         }
-        outcome.judge(
-            "met",
-            outcome.ratio("s", ["a", "b"], "m"),
-            Bound::AtMost(0.5),
-        );
-        outcome.judge(
-            "missed",
-            outcome.ratio("s", ["a", "b"], "m"),
-            Bound::Below(0.5),
-        );
-        outcome.judge(
-            "unknown",
-            outcome.ratio("s", ["a", "c"], "m"),
-            Bound::AtLeast(0.0),
-        );
-        assert!(
-            outcome
-                .targets
-                .iter()
-                .map(|target| target.met)
-                .eq([true, false])
-        );
+        let half = result.ratio(SCENARIO, "ours", "theirs", LATENCY);
+        let unknown = result.ratio(SCENARIO, "ours", "left out", LATENCY);
+
+        result.check_target("met", half, Bound::AtMost(0.5));
+        result.check_target("missed", half, Bound::Below(0.5));
+        result.check_target("unknown", unknown, Bound::AtLeast(0.0));
+
+        let met: Vec<bool> = result.targets.iter().map(|target| target.met).collect();
+        assert_eq!(met, [true, false]);
     }
 }

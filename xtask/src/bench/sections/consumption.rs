@@ -1,4 +1,8 @@
-//! What best-effort spinners really consume of their budget while online load comes and goes.
+//! The consumption section: how much of their budget best-effort pods really get.
+//!
+//! A core of online load goes on and off beside best-effort spinners. The ideal budget is what the
+//! mean online use leaves below the threshold. A contender that is slow to raise the quota again
+//! wastes some of it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,17 +12,18 @@ use plimsoll_rig::{DutyStep, Load, Qos, Tree};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Neighbour, cpu_seconds};
-use crate::bench::contender::Contender::{self, Koordinator, Systemd, Volcano};
-use crate::bench::governor::{Governor, Settled};
+use crate::bench::contender::Contender;
 use crate::bench::harness::{Harness, rotated};
-use crate::bench::models::budget;
-use crate::bench::results::{Bound, Outcome};
+use crate::bench::models::default_budget;
+use crate::bench::neighbour::Neighbour;
+use crate::bench::results::{Bound, Reading, SectionResult};
+use crate::bench::running::{RunningContender, StartConditions};
 
-const SHARE: &str = "best-effort CPU, % of the ideal budget";
-const WRITES: &str = "plimsoll_quota_writes_total";
+const SHARE_OF_IDEAL: &str = "best-effort CPU, % of the ideal budget";
+const MAX_SHARE_PERCENT: f64 = 105.0;
+const QUOTA_WRITES_METRIC: &str = "plimsoll_quota_writes_total";
 
-/// A core of online load that goes on and off.
+/// A scenario: a square wave of online load, between one core and none.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Wave {
@@ -26,56 +31,104 @@ struct Wave {
     on_millis: u64,
     off_millis: u64,
     warm_up_cycles: u32,
+    /// The number of cycles that are measured.
     cycles: u32,
+    #[serde(skip)]
+    default_contenders: &'static [Contender],
+    /// The target for Plimsoll's share of the ideal budget.
+    #[serde(skip)]
+    min_share_percent: f64,
 }
 
-pub(super) fn run(harness: &Harness) -> Result<Outcome> {
+impl Wave {
+    fn cycle_millis(&self) -> u64 {
+        self.on_millis + self.off_millis
+    }
+
+    fn mean_millicores(&self) -> u64 {
+        1000 * self.on_millis / self.cycle_millis()
+    }
+
+    fn load(&self) -> Load {
+        let on = DutyStep {
+            duration: Duration::from_millis(self.on_millis),
+            cores: 1.0,
+        };
+        let off = DutyStep {
+            duration: Duration::from_millis(self.off_millis),
+            cores: 0.0,
+        };
+
+        Load::Duty {
+            steps: vec![on, off],
+            repeat: true,
+        }
+    }
+}
+
+fn waves(harness: &Harness) -> [Wave; 3] {
     let slow = Wave {
         scenario: "a core of online load, 2 s on and 4 s off",
         on_millis: 2000,
         off_millis: 4000,
         warm_up_cycles: 0,
-        cycles: harness.size(2, 1),
-    };
-    let bursts = Wave {
-        scenario: "a core of online load, 50 ms on and 150 ms off",
-        on_millis: 50,
-        off_millis: 150,
-        warm_up_cycles: harness.size(10, 2),
-        cycles: harness.size(20, 5),
+        cycles: harness.full_or_quick(2, 1),
+        default_contenders: &[
+            Contender::Systemd,
+            Contender::Koordinator,
+            Contender::Volcano,
+        ],
+        min_share_percent: 90.0,
     };
     let frequent = Wave {
         scenario: "a core of online load, 1.3 s on and 1.3 s off",
         on_millis: 1300,
         off_millis: 1300,
         warm_up_cycles: 1,
-        cycles: harness.size(5, 1),
+        cycles: harness.full_or_quick(5, 1),
+        default_contenders: &[Contender::Systemd],
+        min_share_percent: 80.0,
     };
+    let bursts = Wave {
+        scenario: "a core of online load, 50 ms on and 150 ms off",
+        on_millis: 50,
+        off_millis: 150,
+        warm_up_cycles: harness.full_or_quick(10, 2),
+        cycles: harness.full_or_quick(20, 5),
+        default_contenders: &[Contender::Systemd],
+        min_share_percent: 90.0,
+    };
+
+    [slow, frequent, bursts]
+}
+
+pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
+    let waves = waves(harness);
     let repeats = harness.repeats(3);
-    let mut outcome = Outcome::new(
-        harness,
-        json!({"repeats": repeats, "waves": [slow, frequent, bursts]}),
-    )?;
-    let all = &[Systemd, Koordinator, Volcano][..];
-    for (wave, usual) in [(&slow, all), (&frequent, &[Systemd]), (&bursts, &[Systemd])] {
-        let contenders = harness.contenders(usual);
+    let mut result = harness.new_result(json!({"repeats": repeats, "waves": waves}))?;
+
+    for wave in &waves {
+        let contenders = harness.contenders(wave.default_contenders);
+
         for repeat in 0..repeats {
-            for contender in rotated(&contenders, repeat).filter(|each| *each != Contender::Alone) {
-                let phase = (repeat as f64 + harness.chance()) / repeats as f64;
-                let samples = measure(harness, contender, wave, phase)?;
-                outcome.record(wave.scenario, contender.label(), &samples);
+            for contender in rotated(&contenders, repeat) {
+                // Running alone means having no best-effort pods, so there is nothing to measure.
+                if contender == Contender::Alone {
+                    continue;
+                }
+
+                // Each repeat takes its random phase from another part of a model's period.
+                let phase = (repeat as f64 + harness.random_fraction()) / repeats as f64;
+                let readings = measure(harness, contender, wave, phase)?;
+                result.record(wave.scenario, contender.label(), &readings);
             }
         }
     }
-    outcome.plot(slow.scenario, SHARE);
-    for label in [Systemd, Contender::CgroupfsBudget].map(Contender::label) {
-        for (wave, least) in [(&slow, 90.0), (&frequent, 80.0), (&bursts, 90.0)] {
-            let share = outcome.median(wave.scenario, label, SHARE);
-            let target = format!("{label}, {}: {SHARE}", wave.scenario);
-            outcome.judge(target, share, Bound::Between(least, 105.0));
-        }
-    }
-    Ok(outcome)
+
+    let [slow_wave, ..] = &waves;
+    result.include_in_plot(slow_wave.scenario, SHARE_OF_IDEAL);
+    check_targets(&mut result, &waves);
+    Ok(result)
 }
 
 fn measure(
@@ -83,47 +136,60 @@ fn measure(
     contender: Contender,
     wave: &Wave,
     phase: f64,
-) -> Result<Vec<(&'static str, f64)>> {
+) -> Result<Vec<Reading>> {
     let tree = Arc::new(Tree::create("bench")?);
-    let service = tree.add_pod(Qos::Burstable)?;
-    let _spinners = Neighbour::Spinners.start(harness, &tree)?;
-    let cycle_millis = wave.on_millis + wave.off_millis;
-    let settled = Settled {
-        online: 1000 * wave.on_millis / cycle_millis,
+    let online_pod = tree.add_pod(Qos::Burstable)?;
+    let _spinners = Neighbour::Spinners.start(&tree, harness.cores)?;
+
+    let conditions = StartConditions {
+        online_millis: wave.mean_millicores(),
         phase,
-        percent: None,
+        ..StartConditions::default()
     };
-    let governor = Governor::start(harness, contender, &tree, settled)?;
-    let steps = [(wave.on_millis, 1.0), (wave.off_millis, 0.0)].map(|(millis, cores)| DutyStep {
-        duration: Duration::from_millis(millis),
-        cores,
-    });
-    let _online = service.spawn(Load::Duty {
-        steps: steps.into(),
-        repeat: true,
-    })?;
-    let cycle = Duration::from_millis(cycle_millis);
+    let running = RunningContender::start(harness, contender, &tree, conditions)?;
+    let _online = online_pod.spawn(wave.load())?;
+    let cycle = Duration::from_millis(wave.cycle_millis());
     harness.sleep(cycle * wave.warm_up_cycles)?;
 
-    let before = contender
-        .is_plimsoll()
-        .then(|| governor.metric(WRITES))
-        .transpose()?;
+    let writes_before = if contender.is_plimsoll() {
+        Some(running.metric(QUOTA_WRITES_METRIC)?)
+    } else {
+        None
+    };
     let start = Instant::now();
-    let [online, best_effort] = harness.rates(cycle * wave.cycles, || cpu_seconds(&tree))?;
-    let ideal = budget(harness.capacity(), (online * 1000.0) as u64) as f64 / 1000.0;
-    let mut samples = vec![
-        (SHARE, 100.0 * best_effort / ideal),
-        ("best-effort cores", best_effort),
-        ("online cores", online),
+    let [online_cores, best_effort_cores] = harness.rates(cycle * wave.cycles, || {
+        Ok([
+            tree.cpu_time(Qos::Burstable)?.as_secs_f64(),
+            tree.cpu_time(Qos::BestEffort)?.as_secs_f64(),
+        ])
+    })?;
+
+    let online_millis = (online_cores * 1000.0) as u64;
+    let ideal_cores = default_budget(harness.capacity_millis(), online_millis) as f64 / 1000.0;
+    let mut readings = vec![
+        (SHARE_OF_IDEAL, 100.0 * best_effort_cores / ideal_cores),
+        ("best-effort cores", best_effort_cores),
+        ("online cores", online_cores),
     ];
-    if let Some(before) = before {
-        let writes = governor.metric(WRITES)? - before;
-        samples.push((
-            "quota writes a second",
-            writes / start.elapsed().as_secs_f64(),
-        ));
+    if let Some(writes_before) = writes_before {
+        let writes = running.metric(QUOTA_WRITES_METRIC)? - writes_before;
+        let writes_per_second = writes / start.elapsed().as_secs_f64();
+        readings.push(("quota writes a second", writes_per_second));
     }
-    governor.finish()?;
-    Ok(samples)
+
+    running.finish()?;
+    Ok(readings)
+}
+
+fn check_targets(result: &mut SectionResult, waves: &[Wave]) {
+    for contender in [Contender::Systemd, Contender::CgroupfsBudget] {
+        let label = contender.label();
+
+        for wave in waves {
+            let share = result.median(wave.scenario, label, SHARE_OF_IDEAL);
+            let claim = format!("{label}, {}: {SHARE_OF_IDEAL}", wave.scenario);
+            let bound = Bound::Between(wave.min_share_percent, MAX_SHARE_PERCENT);
+            result.check_target(&claim, share, bound);
+        }
+    }
 }

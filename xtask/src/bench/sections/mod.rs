@@ -1,4 +1,6 @@
-//! The measurements. Each can be run by itself.
+//! The benchmark's sections. Each is one experiment, which can be run by itself.
+//!
+//! A section's `run` measures its scenarios, records the samples, and checks its targets.
 
 mod burst;
 mod cluster;
@@ -9,72 +11,30 @@ mod overhead;
 mod prediction;
 mod probe;
 mod reaction;
+mod service_run;
 mod services;
-mod tail;
 mod trace;
 
 use anyhow::Result;
-use plimsoll_rig::{Qos, Tree};
-use serde::{Deserialize, Serialize};
 
-pub(super) use self::latency::{Neighbour, Shape};
-pub(super) use self::services::SERVICES;
-pub(super) use self::tail::{BUSY, JOBS, P99, P999};
+pub(super) use self::service_run::{JOB_RATE, NODE_BUSY, RELATIVE_P99, RELATIVE_P999};
+pub(super) use self::services::Service;
 use super::harness::Harness;
-use super::results::Outcome;
+use super::options::Section;
+use super::results::SectionResult;
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Section {
-    /// How soon a rise in online load cuts the quota
-    Reaction,
-    /// The online tail beside best-effort neighbours
-    Latency,
-    /// The tails of nginx and Redis beside a compiler and zstd
-    Services,
-    /// What best-effort pods really get of their budget
-    Consumption,
-    /// A bursty service under a CPU limit, with and without burst
-    Burst,
-    /// What `plimsoll why` costs while it traces
-    Trace,
-    /// The agent's CPU, against pollers
-    Overhead,
-    /// The cost of a scheduler event
-    Probe,
-    /// The agent's memory, before and after churn
-    Memory,
-    /// The agent's memory and CPU with every rule on, against a real API server
-    Cluster,
-    /// The predicted peak against simpler predictors; needs --bitbrains
-    Prediction,
-}
-
-impl Section {
-    pub(super) fn run(self, harness: &Harness) -> Result<Outcome> {
-        match self {
-            Self::Reaction => reaction::run(harness),
-            Self::Latency => latency::run(harness),
-            Self::Consumption => consumption::run(harness),
-            Self::Burst => burst::run(harness),
-            Self::Trace => trace::run(harness),
-            Self::Overhead => overhead::run(harness),
-            Self::Probe => probe::run(harness),
-            Self::Memory => memory::run(harness),
-            Self::Services => services::run(harness),
-            Self::Cluster => cluster::run(harness),
-            Self::Prediction => prediction::run(harness),
-        }
+pub(super) fn run(section: Section, harness: &Harness) -> Result<SectionResult> {
+    match section {
+        Section::Reaction => reaction::run(harness),
+        Section::Latency => latency::run(harness),
+        Section::Services => services::run(harness),
+        Section::Consumption => consumption::run(harness),
+        Section::Burst => burst::run(harness),
+        Section::Trace => trace::run(harness),
+        Section::Overhead => overhead::run(harness),
+        Section::Probe => probe::run(harness),
+        Section::Memory => memory::run(harness),
+        Section::Cluster => cluster::run(harness),
+        Section::Prediction => prediction::run(harness),
     }
-}
-
-/// The CPU seconds so far of the online pod and of its neighbours.
-fn cpu_seconds(tree: &Tree) -> Result<[f64; 2]> {
-    let times = [
-        tree.cpu_time(Qos::Burstable)?,
-        tree.cpu_time(Qos::BestEffort)?,
-    ];
-    Ok(times.map(|time| time.as_secs_f64()))
 }

@@ -26,7 +26,7 @@ pub(crate) fn start(switches_per_second: Option<u32>) -> Result<Arc<AtomicU64>> 
     let (mut ping_reader, mut ping_writer) = io::pipe()?;
     let (mut pong_reader, mut pong_writer) = io::pipe()?;
 
-    // One thread only echoes.
+    // The first thread only echoes.
     worker::spawn(move || {
         loop {
             ping_reader.read_exact(&mut [0])?;
@@ -34,7 +34,7 @@ pub(crate) fn start(switches_per_second: Option<u32>) -> Result<Arc<AtomicU64>> 
         }
     });
 
-    // The other starts each trip, counts it, and keeps the pace.
+    // The second thread starts each trip, counts it, and keeps the pace.
     let round_trips = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&round_trips);
     worker::spawn(move || {
