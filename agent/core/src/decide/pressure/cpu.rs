@@ -65,13 +65,13 @@ impl Sample {
 }
 
 #[derive(Default)]
-pub(crate) struct CpuPressure {
+pub(crate) struct CpuPressureRule {
     /// Oldest first.
     samples: VecDeque<Option<Sample>>,
     tainted: bool,
 }
 
-impl Rule for CpuPressure {
+impl Rule for CpuPressureRule {
     type Settings = policy::CpuPressure;
     const TITLE: &str = "CPU pressure";
     const TAINT: Taint = Taint::CpuPressure;

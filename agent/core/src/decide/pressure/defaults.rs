@@ -4,9 +4,9 @@
 //! mode on a node that stays guarded.
 
 use super::{
-    memory::MemoryPressure,
+    memory::MemoryPressureRule,
     rule::{Alarm, Facts, Rule},
-    stop_line::StopLine,
+    stop_line::StopLineRule,
 };
 use crate::{
     model::Taint,
@@ -14,12 +14,12 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(crate) struct DefaultStopLine(StopLine);
+pub(crate) struct DefaultStopLine(StopLineRule);
 
 impl Rule for DefaultStopLine {
     type Settings = policy::StopLine;
     const TITLE: &str = "Default stop line";
-    const TAINT: Taint = StopLine::TAINT;
+    const TAINT: Taint = StopLineRule::TAINT;
     const IS_DEFAULT: bool = true;
 
     fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
@@ -32,12 +32,12 @@ impl Rule for DefaultStopLine {
 }
 
 #[derive(Default)]
-pub(crate) struct DefaultMemoryTaint(pub MemoryPressure);
+pub(crate) struct DefaultMemoryTaint(pub MemoryPressureRule);
 
 impl Rule for DefaultMemoryTaint {
     type Settings = policy::MemoryPressure;
     const TITLE: &str = "Default memory pressure taint, with no eviction";
-    const TAINT: Taint = MemoryPressure::TAINT;
+    const TAINT: Taint = MemoryPressureRule::TAINT;
     const IS_DEFAULT: bool = true;
 
     fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {

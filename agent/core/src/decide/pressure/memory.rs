@@ -45,7 +45,7 @@ struct Finding {
 }
 
 #[derive(Default)]
-pub(crate) struct MemoryPressure {
+pub(crate) struct MemoryPressureRule {
     history: VecDeque<MemorySample>,
     /// As of the last sample.
     pub alarmed: bool,
@@ -55,7 +55,7 @@ pub(crate) struct MemoryPressure {
     eviction_time: Option<Duration>,
 }
 
-impl Rule for MemoryPressure {
+impl Rule for MemoryPressureRule {
     type Settings = policy::MemoryPressure;
     const TITLE: &str = "Memory pressure";
     const TAINT: Taint = Taint::MemoryPressure;
@@ -94,7 +94,7 @@ impl Rule for MemoryPressure {
     }
 }
 
-impl MemoryPressure {
+impl MemoryPressureRule {
     /// Whether the sample should say what each pod holds, which is costly to read. One span of growth
     /// is enough, so that the second can already be put down to its pods.
     pub(crate) fn wants_pods(&self, sample: &MemorySample, rule: &policy::MemoryPressure) -> bool {

@@ -47,11 +47,11 @@ macro_rules! rules {
 
 // Only one pod is evicted at a time, so the most urgent comes first.
 rules! {
-    memory: memory::MemoryPressure,
-    numa: numa::NumaPressure,
-    stop_line: stop_line::StopLine,
-    cpu: cpu::CpuPressure,
-    watermarks: watermarks::Watermarks,
+    memory: memory::MemoryPressureRule,
+    numa: numa::NumaPressureRule,
+    stop_line: stop_line::StopLineRule,
+    cpu: cpu::CpuPressureRule,
+    watermarks: watermarks::WatermarksRule,
     default_stop_line: defaults::DefaultStopLine,
     default_memory_taint: defaults::DefaultMemoryTaint,
 }
@@ -71,7 +71,12 @@ impl PressureRules {
     pub(super) fn memory_watchers<'a>(
         &'a mut self,
         policy: &'a NodePolicy,
-    ) -> impl Iterator<Item = (&'a mut memory::MemoryPressure, &'a policy::MemoryPressure)> {
+    ) -> impl Iterator<
+        Item = (
+            &'a mut memory::MemoryPressureRule,
+            &'a policy::MemoryPressure,
+        ),
+    > {
         let watchers = [
             (&mut self.memory, &policy.memory_pressure),
             (

@@ -17,13 +17,13 @@ use crate::{
 pub(crate) const TAINT_HOLD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(crate) struct NumaPressure {
+pub(crate) struct NumaPressureRule {
     /// Each node's consecutive cycles of being short.
     streaks: BTreeMap<NumaId, u32>,
     tainted: Option<(Moment, String)>,
 }
 
-impl Rule for NumaPressure {
+impl Rule for NumaPressureRule {
     type Settings = policy::NumaPressure;
     const TITLE: &str = "NUMA memory pressure";
     const TAINT: Taint = Taint::NumaPressure;

@@ -13,7 +13,7 @@ const CYCLES_TO_OPEN: u32 = 4;
 const REOPEN: f64 = 0.9;
 
 #[derive(Default)]
-pub(crate) struct StopLine {
+pub(crate) struct StopLineRule {
     /// The figures that closed the node.
     closed: Option<String>,
     /// Consecutive cycles that speak for the other state.
@@ -21,7 +21,7 @@ pub(crate) struct StopLine {
     started: bool,
 }
 
-impl Rule for StopLine {
+impl Rule for StopLineRule {
     type Settings = policy::StopLine;
     const TITLE: &str = "Stop line";
     const TAINT: Taint = Taint::Load;

@@ -18,13 +18,13 @@ const SAMPLES: u32 = 6;
 const COOLDOWN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(crate) struct Watermarks {
+pub(crate) struct WatermarksRule {
     streak: PerResource<u32>,
     /// The figures that tainted the node.
     tainted: Option<String>,
 }
 
-impl Rule for Watermarks {
+impl Rule for WatermarksRule {
     type Settings = policy::Watermarks;
     const TITLE: &str = "Watermarks";
     const TAINT: Taint = Taint::OfflineEvicting;
