@@ -17,7 +17,7 @@ use plimsoll_core::{
     decide::{PodUse, Snapshot},
     model::{Node, Pod, names::objects},
 };
-use plimsoll_policy::{Document, Site};
+use plimsoll_policy::{Document, InstallOptions};
 use plimsoll_runtime::clock;
 use plimsoll_runtime::serve::http::TOKEN_HEADER;
 
@@ -38,7 +38,11 @@ pub async fn cached_pods(client: &Client, selector: &str) -> kube::Result<Vec<ap
 }
 
 /// A node as the API server knows it, with no readings.
-pub async fn snapshot(client: &Client, node: Node, site: &Site) -> Result<Snapshot> {
+pub async fn snapshot(
+    client: &Client,
+    node: Node,
+    install_options: &InstallOptions,
+) -> Result<Snapshot> {
     let nominated = cached_pods(client, &nominated_for(&node.name)).await?;
     let bound = cached_pods(client, &bound_to(&node.name)).await?;
     let [nominated, bound] = [&nominated, &bound].map(|pods| pods.iter().filter_map(Pod::from_api));
@@ -46,7 +50,7 @@ pub async fn snapshot(client: &Client, node: Node, site: &Site) -> Result<Snapsh
         now: clock::now(),
         wall: Timestamp::now(),
         pods: bound
-            .map(|pod| PodUse::unread(Arc::new(site.judge(pod))))
+            .map(|pod| PodUse::unread(Arc::new(install_options.apply_overrides(pod))))
             .collect(),
         nominated: nominated.map(|pod| pod.requests).sum(),
         static_cpu_manager: node.static_cpu_manager(),

@@ -45,7 +45,7 @@ use plimsoll_cluster::{
     prometheus::{self, Prometheus},
 };
 use plimsoll_core::model::Node;
-use plimsoll_policy::{Settings, Site};
+use plimsoll_policy::{InstallOptions, Settings};
 use plimsoll_runtime::serve;
 use plimsoll_runtime::serve::Page;
 use plimsoll_runtime::serve::http;
@@ -82,7 +82,7 @@ pub struct Options {
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
-    site: Site,
+    install_options: InstallOptions,
 }
 
 /// How many nodes each `NodeOvercommitConfig` governs. Absent until the cluster has been read.
@@ -114,7 +114,7 @@ pub async fn run(options: Options) -> Result<()> {
     let (matched, counts) = watch::channel(Matched::None);
     let install = Install {
         namespace: options.namespace.clone(),
-        site: options.site.clone(),
+        install_options: options.install_options.clone(),
         dry_run: options.dry_run,
     };
     let autoscaler = cluster::watch_autoscaler(&client, &options.namespace);
@@ -132,7 +132,7 @@ pub async fn run(options: Options) -> Result<()> {
         namespace,
         nodes.clone(),
         patience,
-        options.site,
+        options.install_options,
         autoscaler,
     );
     let (found, pools) = watch::channel(balance::Pools::new());

@@ -22,7 +22,7 @@ use plimsoll_core::{
     decide::{Action, CYCLE, Note},
     model::{Moment, Node, Pause, Pod, Resources},
 };
-use plimsoll_policy::Site;
+use plimsoll_policy::InstallOptions;
 use plimsoll_runtime::clock;
 
 struct Orphan {
@@ -40,7 +40,7 @@ pub(crate) struct Orphans {
     agent_requests: Mirror<Resources>,
     pause: Mirror<Pause>,
     patience: Duration,
-    site: Site,
+    install_options: InstallOptions,
     autoscaler: AutoscalerWatch,
     /// The nodes that have had an agent. On others, a taint in Katalyst's name is not Plimsoll's.
     governed: BTreeSet<String>,
@@ -53,7 +53,7 @@ impl Orphans {
         namespace: &str,
         nodes: Mirror<Node>,
         patience: Duration,
-        site: Site,
+        install_options: InstallOptions,
         autoscaler: AutoscalerWatch,
     ) -> Self {
         let keep = |pod: api::Pod| {
@@ -81,7 +81,7 @@ impl Orphans {
             agent_requests,
             pause,
             patience,
-            site,
+            install_options,
             autoscaler,
             governed,
             orphans,
@@ -149,7 +149,7 @@ impl Orphans {
                 .as_ref()
                 .and_then(|it| it.values().next()),
         );
-        let mut snapshot = cluster::snapshot(&self.client, node, &self.site).await?;
+        let mut snapshot = cluster::snapshot(&self.client, node, &self.install_options).await?;
         // Without its room, an agent that comes back would preempt a pod.
         if !self
             .agents
@@ -183,7 +183,13 @@ impl Orphans {
             )
             .await;
         }
-        let new = || AgentlessNode::new(&self.client, self.site.taint_keys(autoscaler_runs)).into();
+        let new = || {
+            AgentlessNode::new(
+                &self.client,
+                self.install_options.taint_keys(autoscaler_runs),
+            )
+            .into()
+        };
         orphan
             .agentless
             .get_or_insert_with(new)

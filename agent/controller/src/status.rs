@@ -23,7 +23,7 @@ use plimsoll_core::{
     model::Node,
     policy::{Kind, Source},
 };
-use plimsoll_policy::{LAST_GOOD_ANNOTATION, Report, Settings, Site};
+use plimsoll_policy::{InstallOptions, LAST_GOOD_ANNOTATION, Report, Settings};
 
 /// A ConfigMap has no status, so it gets this annotation.
 pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
@@ -42,7 +42,7 @@ const NODES_A_SECOND: u64 = 200;
 /// What the chart has chosen.
 pub(crate) struct Install {
     pub namespace: String,
-    pub site: Site,
+    pub install_options: InstallOptions,
     pub dry_run: bool,
 }
 
@@ -232,7 +232,7 @@ impl StatusWriter {
         let strategy = self.stores_strategy.borrow();
         Surroundings {
             cluster_autoscaler,
-            taint_keys: self.install.site.taint_keys(cluster_autoscaler),
+            taint_keys: self.install.install_options.taint_keys(cluster_autoscaler),
             strategy_is_dropped: strategy.iter().flatten().any(|(_, stores)| !stores),
         }
     }

@@ -29,7 +29,7 @@ use plimsoll_core::{
     model::{self, Node, NodeHealth, Pause, Pod, Rejection, TaintKeys},
 };
 use plimsoll_node::state::Recorder;
-use plimsoll_policy::Site;
+use plimsoll_policy::InstallOptions;
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -117,7 +117,7 @@ pub(crate) async fn start(
     let updates = NodeUpdates {
         writer: NodeWriter::new(&client, TaintKeys::Usual),
         daemon_sets: DaemonSets::new(&client, recorder.clone(), daemon_sets.subscribe()),
-        site: options.site.clone(),
+        install_options: options.install_options.clone(),
         autoscaler: autoscaler.clone(),
     };
     tokio::spawn(write_node(
@@ -131,7 +131,7 @@ pub(crate) async fn start(
     let guarded = watch::Sender::new(None);
     let guard = SizeGuard::new(&client, recorder.clone(), &metrics.registry)?;
     tokio::spawn(guard.run(guarded.subscribe()));
-    let site = options.site.clone();
+    let install_options = options.install_options.clone();
     let watchers = Watchers {
         control,
         guarded,
@@ -140,7 +140,7 @@ pub(crate) async fn start(
     tokio::spawn(watch_node(
         client.clone(),
         name,
-        site,
+        install_options,
         policies,
         pause,
         autoscaler,
@@ -172,7 +172,7 @@ struct Watchers {
 async fn watch_node(
     client: Client,
     name: String,
-    site: Site,
+    install_options: InstallOptions,
     mut policies: Policies,
     pause: Option<Mirror<Pause>>,
     mut autoscaler: AutoscalerWatch,
@@ -186,13 +186,13 @@ async fn watch_node(
     // A rejected pod may be deleted at once, so the latest is remembered.
     let (rejected, mut rejection) = watch::channel(None);
     let (preempted, preemptions) = watch::channel(());
-    let site_of_pods = site.clone();
+    let pod_overrides = install_options.clone();
     let keep = move |seen: BoundPod| {
         if seen.rejection > *rejected.borrow() {
             rejected.send_replace(seen.rejection);
         }
         seen.preempted.then(|| preempted.send_replace(()));
-        Some(Arc::new(site_of_pods.judge(seen.pod?)))
+        Some(Arc::new(pod_overrides.apply_overrides(seen.pod?)))
     };
     let here = cluster::cached().fields(&cluster::bound_to(&name));
     let mut bound = mirror(Api::all(client.clone()), here, keep);
@@ -248,7 +248,7 @@ async fn watch_node(
                 nominated: (*nominated.borrow())?,
                 rejection: rejection.borrow().clone(),
 
-                kubelet_eviction_threshold: site
+                kubelet_eviction_threshold: install_options
                     .kubelet_eviction_threshold(node.real.capacity.memory),
                 budgeted,
                 node,
@@ -274,7 +274,7 @@ async fn watch_node(
 struct NodeUpdates {
     writer: NodeWriter,
     daemon_sets: DaemonSets,
-    site: Site,
+    install_options: InstallOptions,
     autoscaler: AutoscalerWatch,
 }
 
@@ -287,7 +287,7 @@ async fn write_node(
     let NodeUpdates {
         mut writer,
         mut daemon_sets,
-        site,
+        install_options,
         autoscaler,
     } = updates;
     let mut failure_log = FailureLog::default();
@@ -298,7 +298,7 @@ async fn write_node(
         let Some(autoscaler_runs) = *autoscaler.borrow() else {
             continue;
         };
-        writer.use_keys(site.taint_keys(autoscaler_runs));
+        writer.use_keys(install_options.taint_keys(autoscaler_runs));
 
         let Intended {
             node,

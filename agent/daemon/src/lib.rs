@@ -41,7 +41,7 @@ use plimsoll_node::{
     sense,
     state::{Recorder, store::Store},
 };
-use plimsoll_policy::{Settings, Site};
+use plimsoll_policy::{InstallOptions, Settings};
 use plimsoll_runtime::serve::{self, http};
 
 /// How many decisions `/journal/latest` has.
@@ -93,7 +93,7 @@ pub struct Options {
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
-    site: Site,
+    install_options: InstallOptions,
 }
 
 /// Runs until SIGTERM or SIGINT.

@@ -11,6 +11,7 @@ mod document;
 mod empty_sections;
 pub mod files;
 mod findings;
+mod install_options;
 mod labels;
 mod requirement;
 mod resolve;
@@ -18,7 +19,6 @@ mod schema;
 mod selector;
 mod set;
 mod settings;
-mod site;
 mod store;
 mod target;
 #[cfg(test)]
@@ -32,10 +32,10 @@ pub use findings::Report;
 use plimsoll_core::policy::*;
 pub use requirement::Requirement;
 
+pub use install_options::InstallOptions;
 pub use schema::overlay::Overlay;
 pub use set::PolicySet;
 pub use settings::Settings;
 pub use settings::percent;
-pub use site::Site;
 pub use store::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION};
 pub use target::{Note, NoteReason, Resolution, Target};

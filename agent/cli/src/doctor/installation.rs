@@ -18,7 +18,7 @@ use plimsoll_core::{
     },
     policy::Kind,
 };
-use plimsoll_policy::{Site, crds};
+use plimsoll_policy::{InstallOptions, crds};
 
 const CLUSTER: &str = "the cluster";
 const INSTALL: &str = "install the chart, or run `helm upgrade`";
@@ -42,8 +42,13 @@ pub(super) async fn check(client: &Client, namespace: &str, findings: &mut Findi
     Ok(())
 }
 
-pub(super) async fn check_autoscaler(client: &Client, site: &Site, findings: &mut Findings) {
-    if site.taint_keys(true) == TaintKeys::Usual && cluster::has_autoscaler(client).await {
+pub(super) async fn check_autoscaler(
+    client: &Client,
+    install_options: &InstallOptions,
+    findings: &mut Findings,
+) {
+    if install_options.taint_keys(true) == TaintKeys::Usual && cluster::has_autoscaler(client).await
+    {
         let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
         let fix = "set autoscalerTaints=auto, or give it --status-taint for each key";
         findings.warn("autoscaler", CLUSTER, message, fix);

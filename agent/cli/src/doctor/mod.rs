@@ -17,7 +17,7 @@ use super::{
 use plimsoll_cluster::Access;
 use plimsoll_core::text::some_of;
 use plimsoll_daemon::Host;
-use plimsoll_policy::Site;
+use plimsoll_policy::InstallOptions;
 
 /// How many of a finding's subjects the text names.
 const NAMED: usize = 5;
@@ -109,10 +109,10 @@ pub(crate) async fn run(options: Options) -> Result<bool> {
             pods::Sample::take(&client, deadline),
             installation::check(&client, namespace, &mut findings)
         )?;
-        let site = Site::of(fleet.agents.values());
-        installation::check_autoscaler(&client, &site, &mut findings).await;
+        let install_options = InstallOptions::of(fleet.agents.values());
+        installation::check_autoscaler(&client, &install_options, &mut findings).await;
         nodes::check(&fleet.nodes, &fleet.reports, &mut findings);
-        pods.check(&site, &fleet.nodes, &mut findings);
+        pods.check(&install_options, &fleet.nodes, &mut findings);
     }
     let Findings(mut findings) = findings;
     findings.sort_by_key(|finding| finding.level);

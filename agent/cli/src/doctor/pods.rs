@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Findings;
 use plimsoll_cluster as cluster;
 use plimsoll_core::model::{Pod, Qos, Rejection, Workload};
-use plimsoll_policy::Site;
+use plimsoll_policy::InstallOptions;
 
 /// What is kept of the cluster's pods.
 #[derive(Default)]
@@ -49,7 +49,12 @@ impl Sample {
         Ok(sample)
     }
 
-    pub(super) fn check(self, site: &Site, nodes: &[api::Node], findings: &mut Findings) {
+    pub(super) fn check(
+        self,
+        install_options: &InstallOptions,
+        nodes: &[api::Node],
+        findings: &mut Findings,
+    ) {
         let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
         let before = findings.0.len();
         for node in self.rejecting.intersection(&names) {
@@ -62,7 +67,7 @@ impl Sample {
             .into_values()
             .filter(|it| !it.2.is_disjoint(&names))
         {
-            check_one(&spec, pod, site, findings);
+            check_one(&spec, pod, install_options, findings);
         }
         if let Some(read) = self.cut_short {
             let message = format!("time ran out after {read} pods, so the others are not checked");
@@ -74,9 +79,14 @@ impl Sample {
     }
 }
 
-fn check_one(spec: &api::PodSpec, pod: Pod, site: &Site, findings: &mut Findings) {
+fn check_one(
+    spec: &api::PodSpec,
+    pod: Pod,
+    install_options: &InstallOptions,
+    findings: &mut Findings,
+) {
     let claims_system_cores = pod.system_cores;
-    let pod = site.judge(pod);
+    let pod = install_options.apply_overrides(pod);
     let mut warn = |holds: bool, check, message: &str, fix| {
         if holds {
             findings.warn(check, &pod.workload.to_string(), message, fix);
@@ -178,7 +188,7 @@ mod tests {
         check_one(
             object.spec.as_ref().unwrap(),
             pod,
-            &Site::default(),
+            &InstallOptions::default(),
             &mut findings,
         );
         findings.0.iter().map(|finding| finding.fix).collect()

@@ -10,7 +10,7 @@ use plimsoll_cluster as cluster;
 use plimsoll_cluster::Policies;
 use plimsoll_core::{model::Node, report::Report};
 use plimsoll_node::state::store::Entry;
-use plimsoll_policy::Site;
+use plimsoll_policy::InstallOptions;
 
 pub(super) async fn account(
     client: &Client,
@@ -19,7 +19,7 @@ pub(super) async fn account(
 ) -> Result<Account> {
     let node = Node::from_api(node).context("kubelet has not reported the node's size yet")?;
     let name = &node.name.clone();
-    let snapshot = cluster::snapshot(client, node, &Site::default()).await?;
+    let snapshot = cluster::snapshot(client, node, &InstallOptions::default()).await?;
     let report =
         cluster::ask_agent::<Report>(client, &options.access.namespace, name, "status").await;
     let mut set = Policies::read(client, options.settings.clone()).await?;

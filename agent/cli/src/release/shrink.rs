@@ -24,7 +24,7 @@ use plimsoll_core::{
     model::{Node, Resources, TaintKeys, names},
     text::counted,
 };
-use plimsoll_policy::Site;
+use plimsoll_policy::InstallOptions;
 
 /// An agent acts within a cycle of hearing, and its writes show in the next.
 const LEAST_ROUNDS: u32 = 3;
@@ -107,11 +107,11 @@ impl<'a> Shrinker<'a> {
     async fn round(&mut self, listed: &[api::Node]) -> Result<Vec<Standing>> {
         let client = self.client;
         let agents = cluster::agents(client, &self.options.access.namespace).await?;
-        let site = Site::of(agents.values());
+        let install_options = InstallOptions::of(agents.values());
         let autoscaler_runs =
             cluster::autoscaler_runs(client, &self.options.access.namespace).await?;
         let look = async |node: Node| match node.is_marked(agents.contains_key(&node.name)) {
-            true => cluster::snapshot(client, node, &site)
+            true => cluster::snapshot(client, node, &install_options)
                 .await
                 .map(|snapshot| (true, snapshot)),
             false => Ok((
@@ -133,7 +133,8 @@ impl<'a> Shrinker<'a> {
             // Beside another project's agent ours writes nothing, and pressure taints are theirs.
             let marked = marked && snapshot.node.is_marked(!has_other_agent);
             if marked && (ready != Some(true) || has_other_agent) {
-                let new = || AgentlessNode::new(client, site.taint_keys(autoscaler_runs));
+                let new =
+                    || AgentlessNode::new(client, install_options.taint_keys(autoscaler_runs));
                 self.agentless
                     .entry(name.clone())
                     .or_insert_with(new)

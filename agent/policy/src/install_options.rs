@@ -13,7 +13,7 @@ const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "plimsoll-system", "katalys
 #[derive(clap::Parser, Clone, Debug, Default, PartialEq)]
 #[group(id = "site")]
 #[command(about = None, long_about = None)]
-pub struct Site {
+pub struct InstallOptions {
     /// Put every taint's key under Cluster Autoscaler's status-taint prefix
     #[arg(long, value_enum, default_value_t, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     autoscaler_taints: AutoscalerTaints,
@@ -81,7 +81,7 @@ impl FromStr for WorkloadName {
     }
 }
 
-impl Site {
+impl InstallOptions {
     /// What the chart gave one of these agents, for commands that must agree with them.
     pub fn of<'a>(agents: impl IntoIterator<Item = &'a api::Pod>) -> Self {
         let newest = agents
@@ -113,7 +113,7 @@ impl Site {
     }
 
     /// The pod, with what it says of itself corrected by these choices.
-    pub fn judge(&self, mut pod: Pod) -> Pod {
+    pub fn apply_overrides(&self, mut pod: Pod) -> Pod {
         let is_among = |names: &[WorkloadName]| {
             names
                 .iter()
@@ -142,11 +142,11 @@ mod tests {
     use super::*;
     use plimsoll_core::model::Workload;
 
-    fn site(args: &[&str]) -> Site {
+    fn install_options(args: &[&str]) -> InstallOptions {
         let args = [&["agent", "--listen=0.0.0.0:1", "--dry-run"], args].concat();
         let pod =
             json!({"metadata": {}, "spec": {"containers": [{"name": "agent", "args": args}]}});
-        Site::of([&serde_json::from_value(pod).unwrap()])
+        InstallOptions::of([&serde_json::from_value(pod).unwrap()])
     }
 
     fn pod(namespace: &str) -> Pod {
@@ -171,18 +171,20 @@ mod tests {
             (&["--autoscaler-taints"], [Autoscaler; 2]),
             (&["--autoscaler-taints=false"], [Usual; 2]),
         ] {
-            let keys = [false, true].map(|runs| site(args).taint_keys(runs));
+            let keys = [false, true].map(|runs| install_options(args).taint_keys(runs));
             assert_eq!(keys, without_and_with, "{args:?}");
         }
     }
 
     #[test]
     fn another_agent_can_be_named_or_cleared() {
-        let site = site(&["--other-agent=a/agent", "--not-other-agent=b/agent"]);
+        let install_options =
+            install_options(&["--other-agent=a/agent", "--not-other-agent=b/agent"]);
         let mut found = pod("b");
         found.is_other_agent = true;
         assert_eq!(
-            [pod("a"), found, pod("c")].map(|pod| site.judge(pod).is_other_agent),
+            [pod("a"), found, pod("c")]
+                .map(|pod| install_options.apply_overrides(pod).is_other_agent),
             [true, false, false]
         );
     }
@@ -195,9 +197,10 @@ mod tests {
             ("101%", None),
             ("x", None),
         ] {
-            let site = site(&[&format!("--kubelet-eviction-threshold={text}")]);
+            let install_options =
+                install_options(&[&format!("--kubelet-eviction-threshold={text}")]);
             assert_eq!(
-                site.kubelet_eviction_threshold(Bytes(2000)),
+                install_options.kubelet_eviction_threshold(Bytes(2000)),
                 expected.map(Bytes),
                 "{text}"
             );
@@ -217,7 +220,11 @@ mod tests {
             ),
             (&["--system-cores-namespace=*"], [true, true]),
         ] {
-            let counts = |namespace| site(args).judge(pod(namespace)).system_cores;
+            let counts = |namespace| {
+                install_options(args)
+                    .apply_overrides(pod(namespace))
+                    .system_cores
+            };
             assert_eq!(
                 ["katalyst-system", "team"].map(counts),
                 expected,
