@@ -58,7 +58,7 @@ fn policies() {
                 set.load(&documents);
                 !set.resolve(&Target::Standalone, Timestamp::UNIX_EPOCH)
                     .policy
-                    .sources()
+                    .resource_rule_sources()
                     .is_empty()
             })
         });
@@ -199,7 +199,9 @@ fn quantities_and_names() {
             quantity::cpu(text).is_ok() | quantity::memory(text).is_ok()
         });
     }
-    run_text("1h30m", |text| plimsoll_core::text::duration(text).is_ok());
+    run_text("1h30m", |text| {
+        plimsoll_core::text::parse_duration(text).is_ok()
+    });
     run_text("team/Deployment/web-1", |text| {
         text.parse::<Workload>().is_ok()
     });

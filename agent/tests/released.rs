@@ -10,11 +10,8 @@ use serde_json::{Value, json};
 use plimsoll_controller::STATUS_ANNOTATION;
 use plimsoll_core::{
     decide::State,
-    model::{
-        Millicores, Node, Pause, Resource, Taint, TaintKeys,
-        names::{self, Field},
-    },
-    report::Report,
+    model::{ClusterPause, Millicores, Node, Resource, SizeField, Taint, TaintKeys, names},
+    report::AgentReport,
 };
 use plimsoll_daemon::Metrics;
 use plimsoll_node::state::store::Store;
@@ -155,7 +152,7 @@ async fn each_status_keeps_its_fields_and_gives_the_same_metrics() {
 
 async fn status_keeps_its_fields_and_metrics(release: &str) {
     let status = read(release, "status.json");
-    let mut report: Report = serde_json::from_value(status.clone()).unwrap();
+    let mut report: AgentReport = serde_json::from_value(status.clone()).unwrap();
     assert_whole(&status, &json!(report), "status");
 
     report.status.latency_guard_millis = Some(Millicores(100));
@@ -184,7 +181,7 @@ fn the_taints_keep_their_keys() {
             TaintKeys::Autoscaler
         };
         assert!(
-            Taint::ALL.iter().any(|taint| taint.key_in(keys) == key),
+            Taint::ALL.iter().any(|taint| taint.key_for(keys) == key),
             "{key} is gone"
         );
     }
@@ -216,8 +213,8 @@ fn the_annotations_keep_their_keys() {
         known.push(names::static_ratio(resource));
         known.push(names::realtime_ratio(resource));
         known.push(names::predicted_ratio(resource));
-        known.extend(Field::ALL.map(|field| names::original(field, resource)));
-        known.extend(Field::ALL.map(|field| names::overcommit(field, resource)));
+        known.extend(SizeField::ALL.map(|field| names::original(field, resource)));
+        known.extend(SizeField::ALL.map(|field| names::overcommit(field, resource)));
     }
 
     for (_, key) in listed(SECOND, "annotation") {
@@ -253,7 +250,7 @@ fn an_amplified_node_gives_its_real_size_and_its_published_one() {
     assert_eq!(node.real.allocatable.cpu, Millicores(2000));
     assert_eq!(node.real.allocatable.memory.0, 8 << 30);
     assert!(node.status.allocatable.memory > node.real.allocatable.memory);
-    assert!(node.computed_for.is_some() && node.is_as_published());
+    assert!(node.computed_for.is_some() && node.status_is_in_sync());
 }
 
 #[test]
@@ -261,7 +258,15 @@ fn a_pause_covers_every_node_but_the_one_that_was_resumed() {
     let map: api::ConfigMap = serde_json::from_value(read(SECOND, "pause.json")).unwrap();
     assert_eq!(map.metadata.name.as_deref(), Some(names::objects::PAUSE));
 
-    let pause = Pause::from_api(&map);
-    assert!(read_node("moving-node.json").under(Some(&pause)).paused());
-    assert!(!read_node("resumed-node.json").under(Some(&pause)).paused());
+    let pause = ClusterPause::from_api(&map);
+    assert!(
+        read_node("moving-node.json")
+            .with_cluster_pause(Some(&pause))
+            .is_paused()
+    );
+    assert!(
+        !read_node("resumed-node.json")
+            .with_cluster_pause(Some(&pause))
+            .is_paused()
+    );
 }

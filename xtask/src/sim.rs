@@ -45,7 +45,7 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
         "Huge pages are taken for kubelet's threshold",
         &[[
             "pressure/memory_room.rs",
-            "limit - self.huge_pages",
+            "limit - self.node.huge_pages",
             "limit",
         ]],
     ),

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use plimsoll_core::{
     decide::Usage,
     model::quantity,
-    policy::{Amplification, Governed},
-    text::printable,
+    policy::{Amplification, Sourced},
+    text::escape_control_chars,
 };
 use plimsoll_policy::{Document, Overlay, PolicySet, Settings, Target};
 
@@ -46,7 +46,7 @@ pub(crate) fn valid_policies(documents: &[Document], settings: &Settings) -> Res
 /// Each error as a line that names the file and the object.
 pub(crate) fn overlay_errors(overlay: &Overlay) -> impl Iterator<Item = String> {
     overlay.errors.iter().map(|error| {
-        printable(&format!(
+        escape_control_chars(&format!(
             "{}: {} {}: {error}",
             overlay.origin,
             Overlay::KIND,
@@ -62,7 +62,7 @@ pub(crate) fn valid_overlays(overlays: &[Overlay]) -> Result<()> {
 }
 
 /// The `NodeOvercommitConfig` that wins when pools play no part.
-pub(crate) fn amplification(set: &PolicySet) -> Option<Governed<Amplification>> {
+pub(crate) fn amplification(set: &PolicySet) -> Option<Sourced<Amplification>> {
     set.resolve(&Target::Standalone, Timestamp::now())
         .policy
         .amplification

@@ -30,7 +30,7 @@ use tracing_subscriber::{filter::Targets, fmt::format::debug_fn, prelude::*};
 use self::output::Format;
 use plimsoll_cluster as cluster;
 use plimsoll_controller as controller;
-use plimsoll_core::text::printable;
+use plimsoll_core::text::escape_control_chars;
 use plimsoll_daemon as run;
 use plimsoll_policy as policy;
 
@@ -118,7 +118,11 @@ pub fn main() -> ExitCode {
             cluster::describe(&error)
                 .lines()
                 .for_each(|line| match cli.log_format {
-                    Format::Text => drop(writeln!(std::io::stderr(), "error: {}", printable(line))),
+                    Format::Text => drop(writeln!(
+                        std::io::stderr(),
+                        "error: {}",
+                        escape_control_chars(line)
+                    )),
                     Format::Json => tracing::error!("{line}"),
                 });
             ExitCode::FAILURE
@@ -136,7 +140,11 @@ fn start_log(level: Level, format: Format) {
         } else {
             format!("{field}=")
         };
-        write!(line, "{name}{}", printable(&format!("{value:?}")))
+        write!(
+            line,
+            "{name}{}",
+            escape_control_chars(&format!("{value:?}"))
+        )
     });
     let log = match format {
         Format::Text => log

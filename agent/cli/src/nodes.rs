@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::{Access, Agents};
-use plimsoll_core::report::Report;
+use plimsoll_core::report::AgentReport;
 
 /// How many nodes are written at a time.
 pub(crate) const AT_A_TIME: usize = 32;
@@ -106,13 +106,13 @@ pub(crate) async fn annotate_all(
 }
 
 /// The report of each node that has an agent, or why it gives none.
-pub(crate) type Reports = BTreeMap<String, Result<Report, String>>;
+pub(crate) type Reports = BTreeMap<String, Result<AgentReport, String>>;
 
 #[derive(clap::Args)]
 #[group(id = "patience")]
 pub(crate) struct Patience {
     /// How long to wait in all for the agents' answers
-    #[arg(long, value_name = "DURATION", default_value = "9s", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "9s", value_parser = plimsoll_core::text::parse_duration)]
     timeout: Duration,
 }
 
@@ -149,7 +149,7 @@ impl Fleet {
                     .ok()
                     .flatten();
                 let report = answer.context(NO_ANSWER).flatten();
-                let brief = report.map(|report| Report {
+                let brief = report.map(|report| AgentReport {
                     pods: Vec::new(),
                     ..report
                 });

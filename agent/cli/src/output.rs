@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use plimsoll_core::text::printable;
+use plimsoll_core::text::escape_control_chars;
 
 /// A longer cell pushes its own row out, and not all the others.
 const MAX_COLUMN_WIDTH: usize = 70;
@@ -52,7 +52,7 @@ impl Output {
         write(
             &lines
                 .iter()
-                .map(|line| printable(line) + "\n")
+                .map(|line| escape_control_chars(line) + "\n")
                 .collect::<String>(),
         )
     }
@@ -77,7 +77,7 @@ pub(crate) fn wrapped(text: &str, indent: usize) -> Vec<String> {
         .subsequent_indent(&indent)
         .break_words(false);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::wrap(&printable(text), options)
+    textwrap::wrap(&escape_control_chars(text), options)
         .into_iter()
         .map(Into::into)
         .collect()
@@ -89,7 +89,7 @@ pub(crate) fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -
     let rows: Vec<Vec<_>> = [header].into_iter().chain(rows).collect();
     let width = |column: usize| {
         rows.iter()
-            .filter_map(|row| Some(printable(row.get(column)?).chars().count()))
+            .filter_map(|row| Some(escape_control_chars(row.get(column)?).chars().count()))
             .max()
     };
     let widths: Vec<_> = (0..)
@@ -100,7 +100,7 @@ pub(crate) fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -
         let cells = row
             .iter()
             .zip(&widths)
-            .map(|(cell, width)| format!("{:width$}  ", printable(cell)));
+            .map(|(cell, width)| format!("{:width$}  ", escape_control_chars(cell)));
         cells.collect::<String>().trim_end().into()
     };
     rows.iter().map(line).collect()

@@ -21,7 +21,7 @@ use plimsoll_cluster::Access;
 use plimsoll_core::{
     decide::Status,
     model::{Amount, Millicores, PodUid, Qos},
-    report::{PodReport, Report},
+    report::{AgentReport, PodReport},
 };
 use plimsoll_node::state::store::Entry;
 
@@ -42,7 +42,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "ADDR")]
     address: Option<SocketAddr>,
     /// The time between two looks
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = plimsoll_core::text::parse_duration)]
     interval: Duration,
     /// Print once and exit, as it does when the output is no terminal
     #[arg(long)]
@@ -70,7 +70,7 @@ struct PodRates {
 
 #[derive(Default, Serialize)]
 struct Frame {
-    status: Report,
+    status: AgentReport,
     /// The busiest first.
     pods: Vec<PodRates>,
     decisions: Vec<Entry>,
@@ -146,7 +146,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
             .chain(frame.lines(columns, rows))
             .take(rows - 1);
         let cropped = lines.map(|line| {
-            plimsoll_core::text::printable(&line)
+            plimsoll_core::text::escape_control_chars(&line)
                 .chars()
                 .take(columns)
                 .chain(['\n'])
@@ -170,7 +170,7 @@ impl Frame {
             .map(|it| it.0)
     }
 
-    fn advance(&mut self, status: Report, decisions: Vec<Entry>) {
+    fn advance(&mut self, status: AgentReport, decisions: Vec<Entry>) {
         let seconds = status.at.since(self.status.at).as_secs_f64();
         let rates = status.pods.iter().map(|pod| {
             let before = self
@@ -303,7 +303,7 @@ mod tests {
     use super::*;
     use plimsoll_core::decide::{Action, Note};
 
-    fn report(seconds: u64, cpu_seconds: f64, online: u64) -> Report {
+    fn report(seconds: u64, cpu_seconds: f64, online: u64) -> AgentReport {
         let size = json!({"cpuMillis": 8000, "memoryBytes": 0});
         let pod = json!({"uid": "u", "name": "web", "cpuSeconds": cpu_seconds, "delaySeconds": cpu_seconds / 10.0, "waits": 10 * seconds});
         serde_json::from_value(json!({

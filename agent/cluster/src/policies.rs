@@ -13,7 +13,7 @@ use super::{
     mirror::{custom_mirror, key, mirror},
     named,
 };
-use plimsoll_core::policy::{Kind, Source};
+use plimsoll_core::policy::{Kind, Source, SourceObject};
 use plimsoll_policy::{PolicySet, Settings};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
@@ -128,7 +128,11 @@ impl Policies {
     }
 
     pub fn object(&self, source: &Source) -> Option<Value> {
-        let (kind, namespace, name) = source.object()?;
+        let SourceObject {
+            kind,
+            namespace,
+            name,
+        } = source.object()?;
         self.mirrors(kind)
             .find_map(|it| it.borrow().as_ref()?.get(&key(namespace, name)).cloned())
     }

@@ -21,7 +21,7 @@ use super::{pod_pattern, proxy};
 use plimsoll_core::{
     decide::{DAY, Series, Slot, WEEK},
     model::{Resource, Workload},
-    text::{quoted, some_of},
+    text::{abbreviate_list, quote_excerpt},
 };
 
 /// A week of one series takes about 70 KiB.
@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long = "prometheus-ca-file", value_name = "FILE", requires = "url")]
     pub ca_file: Option<PathBuf>,
     /// How long one query may take
-    #[arg(long = "prometheus-timeout", value_name = "DURATION", default_value = "30s", value_parser = plimsoll_core::text::duration)]
+    #[arg(long = "prometheus-timeout", value_name = "DURATION", default_value = "30s", value_parser = plimsoll_core::text::parse_duration)]
     pub timeout: Duration,
 
     /// A label that this cluster's series have, such as cluster=prod
@@ -207,7 +207,7 @@ impl Prometheus {
         ensure!(
             clusters.len() <= 1,
             "Prometheus holds several clusters ({}); {fix}",
-            some_of(&clusters, 5)
+            abbreviate_list(&clusters, 5)
         );
         Ok(())
     }
@@ -354,7 +354,7 @@ fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Fo
             data: Some(matrix), ..
         } => matrix.result,
         _ => {
-            let body = quoted(&String::from_utf8_lossy(body));
+            let body = quote_excerpt(&String::from_utf8_lossy(body));
             bail!("Prometheus answers {status} with {body}; check its URL and token")
         }
     };

@@ -53,7 +53,7 @@ pub async fn snapshot(
             .map(|pod| PodUse::unread(Arc::new(install_options.apply_overrides(pod))))
             .collect(),
         nominated: nominated.map(|pod| pod.requests).sum(),
-        static_cpu_manager: node.static_cpu_manager(),
+        static_cpu_manager: node.has_static_cpu_manager(),
         node,
         ..Snapshot::default()
     })

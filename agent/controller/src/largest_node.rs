@@ -14,10 +14,7 @@ use tokio::{sync::watch, time::sleep};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::Mirror;
-use plimsoll_core::model::{
-    Node, Resource,
-    names::{self, Field},
-};
+use plimsoll_core::model::{Node, Resource, SizeField, names};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -90,14 +87,15 @@ fn annotations(nodes: Vec<&Node>) -> Value {
     if let (Some(real), Some(amplified)) = (real, amplified)
         && amplified.allocatable.memory > real.allocatable.memory
     {
-        annotations[names::LARGEST_REAL_MEMORY] =
-            real.quantity(Field::Allocatable, Resource::Memory).into();
+        annotations[names::LARGEST_REAL_MEMORY] = real
+            .quantity(SizeField::Allocatable, Resource::Memory)
+            .into();
         let has_karpenter = nodes
             .iter()
             .any(|node| node.labels.contains_key(names::NODE_POOL));
         if !has_karpenter {
             annotations[names::LARGEST_AMPLIFIED_MEMORY] = amplified
-                .quantity(Field::Allocatable, Resource::Memory)
+                .quantity(SizeField::Allocatable, Resource::Memory)
                 .into();
         }
     }

@@ -68,7 +68,7 @@ pub struct Options {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9443")]
     webhook_listen: SocketAddr,
     /// How long a node may be without a ready agent before it is lowered to its restart floor
-    #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, env = "PLIMSOLL_DEAD_AGENT_AFTER", value_name = "DURATION", default_value = "5m", value_parser = plimsoll_core::text::parse_duration)]
     dead_agent_after: Duration,
     /// Have pods only annotated where a policy would turn their requests into batch resources
     #[arg(long)]
@@ -235,7 +235,7 @@ fn watch_nodes(client: &Client) -> Mirror<Node> {
     // Without its version, a heartbeat changes nothing of a Node.
     let keep = |node: api::Node| {
         Some(Node {
-            version: String::new(),
+            resource_version: String::new(),
             ..Node::from_api(&node)?
         })
     };

@@ -20,7 +20,7 @@ use plimsoll_cluster::{
 };
 use plimsoll_core::{
     decide::{Action, CYCLE, Note},
-    model::{Moment, Node, Pause, Pod, Resources},
+    model::{ClusterPause, Moment, Node, Pod, Resources, SharedTaints},
 };
 use plimsoll_policy::InstallOptions;
 use plimsoll_runtime::clock;
@@ -38,7 +38,7 @@ pub(crate) struct Orphans {
     agents: Mirror<(String, bool)>,
     /// What a pod of the agents' DaemonSet requests.
     agent_requests: Mirror<Resources>,
-    pause: Mirror<Pause>,
+    pause: Mirror<ClusterPause>,
     patience: Duration,
     install_options: InstallOptions,
     autoscaler: AutoscalerWatch,
@@ -116,7 +116,7 @@ impl Orphans {
 
         let mut before = std::mem::take(&mut self.orphans);
         for node in nodes.values().filter(|node| !ready.contains(&node.name)) {
-            if node.is_marked(self.governed.contains(&node.name)) {
+            if node.is_managed(SharedTaints::counted_if(self.governed.contains(&node.name))) {
                 let orphan = before.remove(&node.name).unwrap_or(Orphan {
                     since: now,
                     agentless: None,
@@ -143,7 +143,7 @@ impl Orphans {
         let Some(autoscaler_runs) = *self.autoscaler.borrow() else {
             return Ok(());
         };
-        let node = node.under(
+        let node = node.with_cluster_pause(
             self.pause
                 .borrow()
                 .as_ref()

@@ -21,7 +21,7 @@ use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::{AutoscalerWatch, Mirror, Policies};
 use plimsoll_core::{
     model::Node,
-    policy::{Kind, Source},
+    policy::{Kind, Source, SourceObject},
 };
 use plimsoll_policy::{InstallOptions, LAST_GOOD_ANNOTATION, Report, Settings};
 
@@ -186,7 +186,12 @@ impl StatusWriter {
     }
 
     async fn write(&mut self, report: &Report, reach: &Reach) -> Result<()> {
-        let Some((kind, namespace, name)) = report.source.object() else {
+        let Some(SourceObject {
+            kind,
+            namespace,
+            name,
+        }) = report.source.object()
+        else {
             return Ok(());
         };
         let Some(object) = self.policies.object(&report.source) else {

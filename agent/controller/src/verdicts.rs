@@ -12,7 +12,7 @@ use plimsoll_core::{
     decide::move_scopes,
     model::{Node, Resource, TaintKeys},
     policy::{Kind, NodePolicy, Source},
-    text::counted,
+    text::pluralize,
 };
 use plimsoll_policy::{Conversion, NoteReason, PolicySet, Report, Resolution};
 
@@ -67,7 +67,7 @@ impl Reach {
             (self.under_cluster_autoscaler, NoteReason::ClusterAutoscaler),
         ] {
             if count > 0 {
-                lines.push(format!("on {} it {why}", counted(count, "node")));
+                lines.push(format!("on {} it {why}", pluralize(count, "node")));
             }
         }
 
@@ -83,13 +83,13 @@ impl Reach {
     fn obstacles_to_rebalancing(&self) -> (&'static str, Vec<String>) {
         let mut lines = Vec::new();
         if self.immovable > 0 {
-            let nodes = counted(self.immovable, "node");
+            let nodes = pluralize(self.immovable, "node");
             lines.push(format!(
                 "on {nodes} no eviction policy lets a pod go; add one"
             ));
         }
         if let Some(example) = self.unreachable.first() {
-            let agents = counted(self.unreachable.len(), "agent");
+            let agents = pluralize(self.unreachable.len(), "agent");
             lines.push(format!(
                 "{agents} did not answer through the API server's proxy, as on {example}; \
                  let the control plane reach the agents' port"
@@ -176,7 +176,7 @@ pub(crate) fn reach<'a>(
             protection.as_ref().map(|it| &it.source),
         ];
         let sources: BTreeSet<_> = policy
-            .sources()
+            .resource_rule_sources()
             .into_iter()
             .chain(later.into_iter().flatten())
             .collect();
@@ -296,7 +296,7 @@ pub(crate) fn condition(finding: Finding, before: &Value, now: Timestamp) -> Con
 fn on_nodes(count: usize, reason: &NoteReason) -> Vec<String> {
     match count {
         0 => Vec::new(),
-        _ => vec![format!("on {} it {reason}", counted(count, "node"))],
+        _ => vec![format!("on {} it {reason}", pluralize(count, "node"))],
     }
 }
 
@@ -311,7 +311,7 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
     let mut add = |name, reason, lines: Vec<String>| {
         all.extend((!lines.is_empty()).then(|| (name, true, reason, lines.join("; "))));
     };
-    let lost = |(by, count): (_, &usize)| format!("by {by} on {}", counted(*count, "node"));
+    let lost = |(by, count): (_, &usize)| format!("by {by} on {}", pluralize(*count, "node"));
     add(
         "Superseded",
         "AnotherPolicyWins",

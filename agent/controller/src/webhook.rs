@@ -27,11 +27,7 @@ use super::{
 };
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::{Mirror, write::NodeWriter};
-use plimsoll_core::model::{
-    self, Node, Resource, TaintKeys,
-    names::{self, Field},
-    quantity,
-};
+use plimsoll_core::model::{self, Node, Resource, SizeField, TaintKeys, names, quantity};
 use plimsoll_runtime::serve::http;
 use plimsoll_runtime::serve::http::Limits;
 use plimsoll_runtime::serve::http::Response;
@@ -51,8 +47,8 @@ const HEARTBEAT_SECONDS: i64 = 300;
 const REPAIRS: usize = 16;
 
 /// One of a Node's figures.
-fn figure(node: &api::Node, field: Field, resource: Resource) -> Option<&String> {
-    model::text_of(field.of(node.status.as_ref()?), resource.name())
+fn figure(node: &api::Node, field: SizeField, resource: Resource) -> Option<&String> {
+    model::quantity_text(field.of(node.status.as_ref()?), resource.name())
 }
 
 /// Kubelet sends an amplified Node's status every 10 s, since it always differs from its own. With
@@ -106,10 +102,10 @@ fn patch(update: &AdmissionRequest<api::Node>) -> Option<Vec<Value>> {
             let sent = figure(sent, field, each);
             sent.filter(|_| from_kubelet && sent != figure(stored, field, each))
         };
-        let original = notes.get(&names::original(Field::Allocatable, each));
-        let real = reported(Field::Allocatable).or(original)?;
+        let original = notes.get(&names::original(SizeField::Allocatable, each));
+        let real = reported(SizeField::Allocatable).or(original)?;
         let shrunk = amount(real)? < amount(notes.get(&names::computed_for(each))?)?;
-        for field in Field::ALL {
+        for field in SizeField::ALL {
             if let Some(value) = reported(field) {
                 let key = names::original(field, each).replace('/', "~1");
                 add(format!("/metadata/annotations/{key}"), value);
@@ -254,7 +250,7 @@ pub(crate) async fn repair(client: Client, nodes: Mirror<Node>, certificates: Ar
             continue;
         }
         let wrong =
-            |(name, node): (&String, &Node)| (!node.is_as_published()).then(|| name.clone());
+            |(name, node): (&String, &Node)| (!node.status_is_in_sync()).then(|| name.clone());
         let names: Vec<_> = nodes.borrow().iter().flatten().filter_map(wrong).collect();
         // The first failure ends the pass, so that an outage is not met with a flood.
         let all = async {
@@ -277,7 +273,7 @@ mod tests {
         for (each, real, amplified) in [(Resource::Cpu, "4", "8"), (Resource::Memory, "1Gi", "2Gi")]
         {
             notes.insert(names::computed_for(each), real.into());
-            for field in Field::ALL {
+            for field in SizeField::ALL {
                 notes.insert(names::original(field, each), real.into());
                 notes.insert(names::overcommit(field, each), amplified.into());
             }

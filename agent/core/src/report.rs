@@ -1,4 +1,7 @@
-//! The agent's account of itself, which `/status` serves and the metrics are drawn from.
+//! The state of a node's agent, as it serves it at `/status`.
+//!
+//! The agent's metrics are derived from the same report, and the commands and the controller read
+//! it back. They may meet an agent of another version, so a missing field takes its default.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,24 +10,25 @@ use crate::{
     model::{Bytes, Moment, PodUid, Qos},
 };
 
+/// The agent's decisions, with the health and the counters of the parts that carry them out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Report {
-    /// On the node's monotonic clock.
+pub struct AgentReport {
+    /// When the report was made, on the node's monotonic clock.
     pub at: Moment,
     #[serde(flatten)]
     pub status: Status,
-    /// Their layout, in words.
+    /// A description of the node's cgroup layout.
     pub cgroups: String,
     /// Why the state folder could not be written.
     pub state_failure: Option<String>,
-    /// Why systemd could not be told of the latest change.
+    /// Why the latest change could not be sent to systemd.
     pub systemd_failure: Option<String>,
-    /// Absent when cgroup files are read instead of eBPF.
+    /// The eBPF programs' counters, or `None` if the agent reads cgroup files instead.
     pub kernel: Option<KernelReport>,
     /// Why eBPF could not load.
     pub degraded: Option<String>,
-    /// What pods hold that the kernel cannot drop. Read only under a rule for memory.
+    /// The pods' memory that the kernel cannot reclaim. It is read only under a rule for memory.
     pub held_bytes: Option<Bytes>,
     pub wakeups: u64,
     pub quota_writes: u64,
@@ -33,48 +37,9 @@ pub struct Report {
     pub pods: Vec<PodReport>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct KernelReport {
-    pub direct_stall_seconds: f64,
-    pub limit_stall_seconds: f64,
-    pub kubepods_stall_seconds: f64,
-    pub kswapd_wakeups: u64,
-    pub oom_kills: u64,
-    pub dropped_records: u64,
-    pub dropped_updates: u64,
-    pub map_entries: usize,
-}
-
-/// Totals since the agent or the pod started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodReport {
-    pub uid: PodUid,
-    pub namespace: String,
-    pub name: String,
-    pub qos: Qos,
-    pub cpu_seconds: Option<f64>,
-    pub throttled_seconds: Option<f64>,
-    pub delay_seconds: f64,
-    pub waits: u64,
-    pub direct_stall_seconds: f64,
-    pub limit_stall_seconds: f64,
-    pub oom_kills: u64,
-}
-
-impl PodReport {
-    /// A standalone agent knows only the UID.
-    pub fn full_name(&self) -> String {
-        format!("{}/{}", self.namespace, self.name)
-            .trim_start_matches('/')
-            .into()
-    }
-}
-
-impl Report {
-    /// Without the pods, for those who ask many nodes.
-    pub fn brief(&self) -> Self {
+impl AgentReport {
+    /// Copies everything but the list of pods, for clients that ask many nodes.
+    pub fn without_pods(&self) -> Self {
         Self {
             at: self.at,
             status: self.status.clone(),
@@ -90,5 +55,51 @@ impl Report {
             reclaimed_bytes: self.reclaimed_bytes,
             pods: Vec::new(),
         }
+    }
+}
+
+/// The node-wide counters of the eBPF programs. A stall is time that a task spends reclaiming
+/// memory.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KernelReport {
+    /// Stalls because the node was short of memory.
+    pub direct_stall_seconds: f64,
+    /// Stalls at a cgroup's memory limit.
+    pub limit_stall_seconds: f64,
+    /// Stalls at the memory limit of the kubepods cgroup, which holds all pods.
+    pub kubepods_stall_seconds: f64,
+    pub kswapd_wakeups: u64,
+    pub oom_kills: u64,
+    pub dropped_records: u64,
+    pub dropped_updates: u64,
+    pub map_entries: usize,
+}
+
+/// A pod's totals since the agent or the pod started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodReport {
+    pub uid: PodUid,
+    pub namespace: String,
+    pub name: String,
+    pub qos: Qos,
+    pub cpu_seconds: Option<f64>,
+    pub throttled_seconds: Option<f64>,
+    /// The time that the pod's tasks have waited for a CPU.
+    pub delay_seconds: f64,
+    /// How often they have waited.
+    pub waits: u64,
+    pub direct_stall_seconds: f64,
+    pub limit_stall_seconds: f64,
+    pub oom_kills: u64,
+}
+
+impl PodReport {
+    /// Returns `namespace/name`. A standalone agent knows only the pod's UID, so there the
+    /// namespace is empty and is left out.
+    pub fn full_name(&self) -> String {
+        let full_name = format!("{}/{}", self.namespace, self.name);
+        full_name.trim_start_matches('/').to_owned()
     }
 }

@@ -1,56 +1,65 @@
-//! Pieces of messages, and the decoding of text that people write.
+//! Helpers that format parts of messages, and that parse or decode text from users.
 
 use std::{borrow::Borrow, io::Read, time::Duration};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// How much of a cell, a header or a reply an error repeats.
-const QUOTED_CHARS: usize = 80;
+/// The most characters of a cell, a header or a reply that an error message repeats.
+const EXCERPT_CHARS: usize = 80;
 
-/// As in "1 node" and "2 nodes".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+/// Formats a count with its noun, as in "1 node" and "2 nodes".
+pub fn pluralize(count: usize, noun: &str) -> String {
+    let suffix = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{suffix}")
 }
 
-/// As in "a, b and 3 more".
-pub fn some_of(names: &[impl Borrow<str>], most: usize) -> String {
-    let (named, more) = names.split_at(names.len().min(most));
-    let more = if more.is_empty() {
-        String::new()
-    } else {
-        format!(" and {} more", more.len())
-    };
-    named.join(", ") + &more
+/// Lists at most `max_listed` names and counts the rest, as in "a, b and 3 more".
+pub fn abbreviate_list(names: &[impl Borrow<str>], max_listed: usize) -> String {
+    let (listed, omitted) = names.split_at(names.len().min(max_listed));
+
+    let mut list = listed.join(", ");
+    if !omitted.is_empty() {
+        list += &format!(" and {} more", omitted.len());
+    }
+    list
 }
 
+/// Escapes the control characters in a line of output.
+///
 /// Names come from users, and must neither drive the terminal nor forge a line.
-pub fn printable(line: &str) -> String {
-    let shown = |c: char| {
-        if c.is_control() {
-            c.escape_default().collect()
+pub fn escape_control_chars(line: &str) -> String {
+    let mut escaped = String::with_capacity(line.len());
+    for character in line.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
         } else {
-            String::from(c)
+            escaped.push(character);
         }
-    };
-    line.chars().map(shown).collect()
+    }
+    escaped
 }
 
-/// The start of someone else's text, in quotes and with its control characters escaped.
-pub fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())
+/// Returns the start of an untrusted text, in quotes and with its control characters escaped.
+pub fn quote_excerpt(text: &str) -> String {
+    let excerpt: String = text.chars().take(EXCERPT_CHARS).collect();
+    format!("{excerpt:?}")
 }
 
-/// Reads a flag's value, such as `90s` or `2d`. A day is 24 hours.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let parsed = text
-        .parse()
-        .and_then(|span: jiff::Span| span.to_duration(days)?.try_into());
-    parsed.map_err(|_| "write it like 90s, 30m or 2h")
+/// Parses a duration such as `90s` or `2d`, where a day is 24 hours. The error is a hint for the
+/// user, so this function also serves as a flag's value parser.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const HINT: &str = "write it like 90s, 30m or 2h";
+
+    let span: jiff::Span = text.parse().map_err(|_| HINT)?;
+    let signed = span
+        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .map_err(|_| HINT)?;
+    Duration::try_from(signed).map_err(|_| HINT)
 }
 
-/// Goes by a byte order mark, and passes all else through.
-pub fn decoded(bytes: impl Read) -> impl Read {
+/// Converts a stream to UTF-8 if it starts with a byte order mark (BOM), and strips the mark. Any
+/// other stream passes through unchanged.
+pub fn decode_by_bom(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)

@@ -13,7 +13,7 @@ use plimsoll_cluster as cluster;
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::with_timeout;
 use plimsoll_cluster::{PageTokens, ProtectedPage, pod_pattern};
-use plimsoll_core::report::Report;
+use plimsoll_core::report::AgentReport;
 use plimsoll_core::{
     decide::{Input, Series},
     model::{Workload, names::objects::CONTROLLER},
@@ -30,7 +30,7 @@ const ANSWERED: Duration = Duration::from_secs(6 * 3600);
 pub(crate) async fn run(
     client: Client,
     namespace: String,
-    reports: watch::Receiver<Arc<Report>>,
+    reports: watch::Receiver<Arc<AgentReport>>,
     inputs: mpsc::Sender<Input>,
 ) {
     let (mut failure_log, mut due) = (FailureLog::default(), BTreeMap::<Workload, Instant>::new());

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::host::Host;
 use plimsoll_cluster::FailureLog;
-use plimsoll_core::text::counted;
+use plimsoll_core::text::pluralize;
 use plimsoll_node::{
     enforce::{OrphanedQuota, burst::Lease},
     sense,
@@ -62,7 +62,7 @@ impl Guard {
             };
             warn!(
                 "{why}, so the CPU burst is withdrawn from {}",
-                counted(pods, "pod")
+                pluralize(pods, "pod")
             );
         }
         Ok(())

@@ -26,7 +26,7 @@ use plimsoll_cluster::{
 };
 use plimsoll_core::{
     decide::{Action, Intended, Note, PodList, State, View, note::Topic, size_guard::GuardedNode},
-    model::{self, Node, NodeHealth, Pause, Pod, Rejection, TaintKeys},
+    model::{self, ClusterPause, CoreRejection, Node, NodeHealth, Pod, TaintKeys},
 };
 use plimsoll_node::state::Recorder;
 use plimsoll_policy::InstallOptions;
@@ -42,14 +42,14 @@ struct BoundPod {
     metadata: ObjectMeta,
     pod: Option<Pod>,
 
-    rejection: Option<Rejection>,
+    rejection: Option<CoreRejection>,
     preempted: bool,
 }
 
 impl From<api::Pod> for BoundPod {
     fn from(whole: api::Pod) -> Self {
         let pod = Pod::from_api(&whole);
-        let (rejection, preempted) = (Rejection::of(&whole), model::is_preempted(&whole));
+        let (rejection, preempted) = (CoreRejection::of(&whole), model::is_preempted(&whole));
         let ObjectMeta {
             name,
             namespace,
@@ -174,7 +174,7 @@ async fn watch_node(
     name: String,
     install_options: InstallOptions,
     mut policies: Policies,
-    pause: Option<Mirror<Pause>>,
+    pause: Option<Mirror<ClusterPause>>,
     mut autoscaler: AutoscalerWatch,
     watchers: Watchers,
 ) {
@@ -237,7 +237,7 @@ async fn watch_node(
         let mut look = || {
             policies.set_cluster_autoscaler((*autoscaler.borrow())?);
             let (node, _) = nodes.borrow().as_ref()?.values().next()?.clone();
-            let node = node.under(pause.borrow().as_ref()?.values().next());
+            let node = node.with_cluster_pause(pause.borrow().as_ref()?.values().next());
             let pods: Vec<_> = bound.borrow().as_ref()?.values().cloned().collect();
 
             Some(View {
@@ -309,7 +309,7 @@ async fn write_node(
         metrics.node_write_failures.inc_by(outcome.is_err().into());
         // While admission is down the writer pauses between its tries, which is no success.
         let what = format!("update Node {}", node.name);
-        if (outcome.is_err() || node.is_as_published())
+        if (outcome.is_err() || node.status_is_in_sync())
             && let Some(failure) = failure_log.unreported(what, &outcome)
         {
             recorder.note(Note::new(Action::Degraded, failure), Topic::Node);

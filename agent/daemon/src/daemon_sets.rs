@@ -21,7 +21,7 @@ use plimsoll_cluster::write::NodeWriter;
 use plimsoll_core::{
     decide::{Action, Intended, Note, note::Topic},
     model::Taint,
-    text::some_of,
+    text::abbreviate_list,
 };
 use plimsoll_node::state::Recorder;
 use plimsoll_scheduler::{Constraints, on_node};
@@ -95,7 +95,7 @@ impl DaemonSets {
         with_timeout(writer.suspend_taints(name, &taints)).await?;
         let message = format!(
             "a cordon replaces the taints for up to {LONGEST_CORDON:?}, so that DaemonSet {} gets its pod",
-            some_of(&due, 5)
+            abbreviate_list(&due, 5)
         );
         self.recorder
             .note(Note::new(Action::Untaint, message), Topic::Node);

@@ -148,7 +148,7 @@ pub async fn agent(options: Options) -> Result<()> {
                 "/readyz" => http::probe(report.status.ready),
                 "/metrics" => metrics.page(&report, traces.started()),
                 "/status" => http::json(&*report),
-                "/status/brief" => http::json(&report.brief()),
+                "/status/brief" => http::json(&report.without_pods()),
                 "/journal" => journal(disk, usize::MAX).await,
                 "/journal/latest" => journal(disk, LATEST).await,
                 path => {

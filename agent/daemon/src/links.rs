@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tracing::{error, warn};
 
 use plimsoll_core::decide::{EvictionOrder, Input, Intended, Rules, View};
-use plimsoll_core::report::Report;
+use plimsoll_core::report::AgentReport;
 
 /// Wakes the control thread.
 #[derive(Clone)]
@@ -68,7 +68,7 @@ fn log_news(rules: &Rules, known: &Rules) {
 /// The main thread's ends.
 pub(crate) struct Outer {
     pub control: Handle,
-    pub reports: watch::Receiver<Arc<Report>>,
+    pub reports: watch::Receiver<Arc<AgentReport>>,
     /// Only the latest intent matters.
     pub intents: watch::Receiver<Option<Box<Intended>>>,
     pub orders: mpsc::Receiver<EvictionOrder>,
@@ -82,7 +82,7 @@ pub(crate) struct Outer {
 pub(crate) struct Inner {
     shared: Arc<Shared>,
     views: watch::Receiver<Option<Arc<View>>>,
-    pub reports: watch::Sender<Arc<Report>>,
+    pub reports: watch::Sender<Arc<AgentReport>>,
     pub intents: watch::Sender<Option<Box<Intended>>>,
     pub orders: mpsc::Sender<EvictionOrder>,
     pub reservations: mpsc::Sender<EvictionOrder>,

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use prometheus::{IntCounter, Registry};
 
-use plimsoll_core::report::{PodReport, Report};
+use plimsoll_core::report::{AgentReport, PodReport};
 use plimsoll_core::{
-    decide::{Cause, Heat},
+    decide::{EvictionCause, Heat},
     model::{Amount, Millicores, Resource, Resources, Taint},
 };
 use plimsoll_runtime::serve::{Labels, Page, http::Response};
@@ -42,7 +42,7 @@ impl Metrics {
         })
     }
 
-    pub fn page(&self, report: &Report, traces: u64) -> Response {
+    pub fn page(&self, report: &AgentReport, traces: u64) -> Response {
         let mut page = Page::new(&self.registry);
         page.count("plimsoll_traces_total", "Traces of a pod's waits.", traces);
         for add in [agent, usage, size, protection, kernel, pods] {
@@ -60,14 +60,14 @@ fn by<'a, const N: usize>(
     values.map(|(name, value)| (vec![(label, name)], value))
 }
 
-fn agent(page: &mut Page, it: &Report) {
-    let halted = |cause: Cause| {
+fn agent(page: &mut Page, it: &AgentReport) {
+    let halted = |cause: EvictionCause| {
         (
             cause.name(),
             Some(it.status.halted.contains_key(&cause).into()),
         )
     };
-    let waits = |cause: Cause| {
+    let waits = |cause: EvictionCause| {
         (
             cause.name(),
             Some(
@@ -101,9 +101,9 @@ fn agent(page: &mut Page, it: &Report) {
             = it.status.quota_failure.is_some();
         series "plimsoll_evictions_halted"
             "Whether a rule has stopped evicting because it did not help."
-            = by("reason", Cause::PRESSURES.map(halted));
+            = by("reason", EvictionCause::PRESSURES.map(halted));
         series "plimsoll_eviction_waiting" "Whether an eviction waits for the cluster's budget."
-            = by("reason", Cause::PRESSURES.map(waits));
+            = by("reason", EvictionCause::PRESSURES.map(waits));
         count "plimsoll_policy_errors" "Errors in policies." = it.status.policy_errors.len() as u64;
         count "plimsoll_wakeups_total" "Wake-ups of the control loop." = it.wakeups;
         count "plimsoll_quota_writes_total" "Writes of the best-effort quota." = it.quota_writes;
@@ -116,7 +116,7 @@ fn agent(page: &mut Page, it: &Report) {
     }
 }
 
-fn usage(page: &mut Page, it: &Report) {
+fn usage(page: &mut Page, it: &AgentReport) {
     let classes = |[online, rest]: [_; 2]| by("class", [("online", online), ("besteffort", rest)]);
     let of_heat = |value: fn(&Heat, Resource) -> f64| {
         let series = |each: Resource| {
@@ -153,7 +153,7 @@ fn usage(page: &mut Page, it: &Report) {
     }
 }
 
-fn size(page: &mut Page, it: &Report) {
+fn size(page: &mut Page, it: &AgentReport) {
     let sizes = [("real", it.status.real), ("published", it.status.published)];
     let kinds = |each, unit: f64| {
         by(
@@ -198,7 +198,7 @@ fn size(page: &mut Page, it: &Report) {
     }
 }
 
-fn protection(page: &mut Page, report: &Report) {
+fn protection(page: &mut Page, report: &AgentReport) {
     let it = &report.status.protected;
     let pods = |label, counts: [(&'static str, usize); 2]| {
         by(
@@ -218,7 +218,7 @@ fn protection(page: &mut Page, report: &Report) {
     }
 }
 
-fn kernel(page: &mut Page, report: &Report) {
+fn kernel(page: &mut Page, report: &AgentReport) {
     let Some(it) = &report.kernel else { return };
     let stalls = [
         ("node", Some(it.direct_stall_seconds)),
@@ -241,7 +241,7 @@ fn kernel(page: &mut Page, report: &Report) {
     }
 }
 
-fn pods(page: &mut Page, report: &Report) {
+fn pods(page: &mut Page, report: &AgentReport) {
     let each = |value: fn(&PodReport) -> Option<f64>| {
         report.pods.iter().take(MAX_PODS).map(move |it| {
             (

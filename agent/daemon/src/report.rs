@@ -1,10 +1,10 @@
-//! Collects the agent's [`Report`] from the parts of the control thread.
+//! Collects the agent's [`AgentReport`] from the parts of the control thread.
 
 use std::collections::HashMap;
 
 use plimsoll_core::{
     decide::Governor,
-    report::{KernelReport, PodReport, Report},
+    report::{AgentReport, KernelReport, PodReport},
 };
 use plimsoll_node::{
     enforce::Enforcer,
@@ -15,8 +15,8 @@ use plimsoll_node::{
 pub(super) fn collect(
     governor: &Governor,
     (sensor, enforcer, recorder): (&Sensor, &Enforcer, &Recorder),
-) -> Report {
-    Report {
+) -> AgentReport {
+    AgentReport {
         status: governor.status(),
         cgroups: sensor.tree().to_string(),
         state_failure: recorder.failure(),
@@ -36,7 +36,7 @@ pub(super) fn collect(
         quota_writes: enforcer.quota_writes,
         cgroup_write_failures: enforcer.failures,
         pods: pods(governor, sensor),
-        ..Report::default()
+        ..AgentReport::default()
     }
 }
 

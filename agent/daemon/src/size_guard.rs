@@ -26,8 +26,8 @@ use plimsoll_core::{
         size_guard::{GuardStep, GuardedNode, REPORT_WINDOW, is_steady_renewal},
     },
     model::{
-        Node, Resource, Size,
-        names::{self, Field, objects},
+        Node, NodeSize, Resource, SizeField,
+        names::{self, objects},
     },
 };
 use plimsoll_node::state::Recorder;
@@ -152,15 +152,16 @@ impl SizeGuard {
         Ok(refused)
     }
 
-    async fn restore(&self, node: &Node, status: Size, real: Size) -> Result<()> {
+    async fn restore(&self, node: &Node, status: NodeSize, real: NodeSize) -> Result<()> {
         let mut annotations = json!({names::REPORT_UNTIL: null});
-        for field in Field::ALL {
+        for field in SizeField::ALL {
             for resource in Resource::ALL {
                 let original = names::original(field, resource);
                 annotations[original] = real.quantity(field, resource).into();
             }
         }
-        let metadata = json!({"resourceVersion": node.version, "annotations": annotations});
+        let metadata =
+            json!({"resourceVersion": node.resource_version, "annotations": annotations});
         let change = json!({"metadata": metadata, "status": status_of(status)});
         cluster::merge_status(&self.nodes, &node.name, &change).await?;
 
@@ -177,15 +178,16 @@ impl SizeGuard {
     /// This avoids the status subresource, where Katalyst's webhook would save the amplified size
     /// as the real one.
     async fn annotate(&self, node: &Node, key: &str, value: Option<String>) -> Result<()> {
-        let metadata = json!({"resourceVersion": node.version, "annotations": {key: value}});
+        let metadata =
+            json!({"resourceVersion": node.resource_version, "annotations": {key: value}});
         cluster::merge(&self.nodes, &node.name, &json!({"metadata": metadata})).await?;
         Ok(())
     }
 }
 
-fn status_of(size: Size) -> Value {
+fn status_of(size: NodeSize) -> Value {
     let mut status = json!({});
-    for field in Field::ALL {
+    for field in SizeField::ALL {
         for resource in Resource::ALL {
             status[field.name()][resource.name()] = size.quantity(field, resource).into();
         }

@@ -13,7 +13,7 @@ use procfs::{Current, Meminfo};
 use super::{Options, links::Outer};
 use plimsoll_core::{
     decide::{PodList, Rules, View},
-    model::{Bytes, Millicores, Node, Resources, Size},
+    model::{Bytes, Millicores, Node, NodeSize, Resources},
     policy::Kind,
 };
 use plimsoll_policy::{Document, OBSERVE_ANNOTATION, PolicySet, Target, files};
@@ -151,7 +151,7 @@ fn machine() -> Result<Node> {
         cpu: Millicores(1000 * cpus.len() as u64),
         memory: Bytes(memory),
     };
-    let real = Size {
+    let real = NodeSize {
         capacity: all,
         allocatable: all,
     };

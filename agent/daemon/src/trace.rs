@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::host::Host;
-use plimsoll_core::report::Report;
+use plimsoll_core::report::AgentReport;
 use plimsoll_core::{
     decide::CpuLimit,
     model::{PodUid, Qos},
@@ -100,12 +100,12 @@ struct Shared {
 #[derive(Clone)]
 pub(super) struct Traces {
     host: Host,
-    reports: watch::Receiver<Arc<Report>>,
+    reports: watch::Receiver<Arc<AgentReport>>,
     shared: Arc<Mutex<Shared>>,
 }
 
 impl Traces {
-    pub(crate) fn new(host: Host, reports: watch::Receiver<Arc<Report>>) -> Self {
+    pub(crate) fn new(host: Host, reports: watch::Receiver<Arc<AgentReport>>) -> Self {
         Self {
             host,
             reports,

@@ -9,7 +9,7 @@ use super::{
     Kind,
     api_resource::{OVERLAY, overlay_resource},
 };
-use plimsoll_core::{model::quantity, text::printable};
+use plimsoll_core::{model::quantity, text::escape_control_chars};
 
 /// The maps whose values are quantities.
 const QUANTITIES: [&str; 14] = [
@@ -91,7 +91,7 @@ impl Document {
     pub fn name(&self) -> String {
         let [kind, name] = [&self.value["kind"], &self.value["metadata"]["name"]]
             .map(|text| text.as_str().unwrap_or_default());
-        printable(&format!("{}: {kind} {name}", self.origin))
+        escape_control_chars(&format!("{}: {kind} {name}", self.origin))
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
 use super::Document;
-use plimsoll_core::text::{decoded, printable};
+use plimsoll_core::text::{decode_by_bom, escape_control_chars};
 
 const MAX_MEBIBYTES: u64 = 32;
 const MAX_DEPTH: usize = 64;
@@ -21,7 +21,7 @@ const MAX_VALUES: usize = 2_000_000;
 const MAX_REPEATED: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}", printable(&format!("{origin}: {problem}")))]
+#[error("{}", escape_control_chars(&format!("{origin}: {problem}")))]
 pub struct Error {
     pub origin: String,
     problem: Problem,
@@ -100,7 +100,11 @@ fn read_one(origin: String, input: io::Result<impl Read>) -> Result<Vec<Document
 fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {
     let mut bytes = Vec::new();
     let limit = MAX_MEBIBYTES << 20;
-    if decoded(input).take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+    if decode_by_bom(input)
+        .take(limit + 1)
+        .read_to_end(&mut bytes)? as u64
+        > limit
+    {
         return Err(Problem::TooLarge);
     }
     let mut options = serde_saphyr::options! {

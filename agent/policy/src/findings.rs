@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::Source;
-use plimsoll_core::{model::Share, text::printable};
+use plimsoll_core::{model::Share, text::escape_control_chars};
 
 /// The verdict on one object.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -36,7 +36,8 @@ impl Report {
             .as_ref()
             .map(|origin| format!("{origin}: "))
             .unwrap_or_default();
-        let line = |message: &String| printable(&format!("{origin}{}: {message}", self.source));
+        let line =
+            |message: &String| escape_control_chars(&format!("{origin}{}: {message}", self.source));
         let ignored = (!self.not_acted_on.is_empty())
             .then(|| format!("not acted on: {}", self.not_acted_on.join(", ")));
         let warnings = self.warnings.iter().chain(&ignored);

@@ -11,7 +11,7 @@ use super::{
 };
 use plimsoll_core::{
     model::names::{ARCH, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, OS, ZONE},
-    text::some_of,
+    text::abbreviate_list,
 };
 
 /// Karpenter reads each old label as the present one.
@@ -114,7 +114,7 @@ impl Requirement {
             "{} {:?} {}",
             self.key,
             self.operator,
-            some_of(&Vec::from_iter(self.values()), 6)
+            abbreviate_list(&Vec::from_iter(self.values()), 6)
         )
         .trim_end()
         .into()

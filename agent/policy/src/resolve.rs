@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use plimsoll_core::decide;
 
 use super::{
-    Amplification, Governed, Kind, NodePolicy, Note, NoteReason, PolicySet, Protection, Resolution,
-    Source, StopLine, Target, VOLCANO_NAMESPACES,
+    Amplification, Kind, NodePolicy, Note, NoteReason, PodProtection, PolicySet, Resolution,
+    Source, Sourced, StopLine, Target, VOLCANO_NAMESPACES,
     schema::{Overcommit, Policy, Volcano, eviction::Rules},
     store::{Entry, Marks},
 };
@@ -157,7 +157,7 @@ impl<'a> Resolver<'a> {
         maps.sort_by_key(|found| !found.entry.is_in(&VOLCANO_NAMESPACES[..1]));
 
         // Volcano's stock ConfigMap allows burst, and must not displace an observing policy by that.
-        let any = |rule| Some(rule).filter(|rule| *rule != Protection::default());
+        let any = |rule| Some(rule).filter(|rule| *rule != PodProtection::default());
         let offers = (own
             .iter()
             .map(|it| it.offer(any(it.policy.protection.clone()), Vec::new())))
@@ -184,9 +184,9 @@ impl<'a> Resolver<'a> {
         let Some(won) = self.choose(offers) else {
             return;
         };
-        policy.throttling = won.rule.throttling.clone().map(|rule| won.part(rule));
-        policy.batch = won.rule.batch.clone().map(|rule| won.part(rule));
-        policy.watermarks = won.rule.watermarks.clone().map(|rule| won.part(rule));
+        policy.throttling = won.rule.throttling.clone().map(|rule| won.with_rule(rule));
+        policy.batch = won.rule.batch.clone().map(|rule| won.with_rule(rule));
+        policy.watermarks = won.rule.watermarks.clone().map(|rule| won.with_rule(rule));
     }
 
     fn pressure(&mut self, policy: &mut NodePolicy, now: Timestamp) {
@@ -242,7 +242,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Takes the first offer, unless that only observes: observing never displaces a live rule.
-    fn choose<R>(&mut self, mut offers: Vec<Offer<R>>) -> Option<Governed<R>> {
+    fn choose<R>(&mut self, mut offers: Vec<Offer<R>>) -> Option<Sourced<R>> {
         let live = offers.iter().enumerate().find(|(_, offer)| !offer.observe);
         let index = live
             .filter(|(_, offer)| offer.rule.is_some())
@@ -259,7 +259,7 @@ impl<'a> Resolver<'a> {
         for remark in remarks {
             self.note(source.clone(), remark);
         }
-        Some(Governed {
+        Some(Sourced {
             source,
             observe,
             rule: rule?,

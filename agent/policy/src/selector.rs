@@ -6,7 +6,7 @@ use kube::core::{Expression, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{labels, protection::LabelTest};
+use super::{labels, protection::LabelRequirement};
 
 // Stricter than the client library's type, where a misspelt field would select every node.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -124,12 +124,12 @@ fn parts(expression: &Expression) -> (&str, Vec<&str>) {
     }
 }
 
-pub(super) fn label_tests(selector: Selector) -> Vec<LabelTest> {
+pub(super) fn label_tests(selector: Selector) -> Vec<LabelRequirement> {
     let test = |expression: Expression| {
         use Expression::{DoesNotExist, NotEqual, NotIn};
         let negated = matches!(expression, NotIn(..) | NotEqual(..) | DoesNotExist(_));
         let (key, values) = parts(&expression);
-        LabelTest {
+        LabelRequirement {
             key: key.into(),
             values: values.into_iter().map(Into::into).collect(),
             negated,

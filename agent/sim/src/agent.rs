@@ -15,8 +15,8 @@ use super::{
 };
 use plimsoll_core::{
     decide::{
-        Action, Cause, Governor, History, Input, Mode, Output, Quota, Rules, State, View, Want,
-        note::Topic,
+        Action, EvictionCause, Governor, History, Input, Mode, Output, Quota, Rules, State, View,
+        Want, note::Topic,
     },
     model::Moment,
 };
@@ -313,7 +313,7 @@ impl Agent {
             Output::Reserve(_) => bail!("a node with no budget asked for a slot"),
             Output::Evict(order) => {
                 match order.cause {
-                    Cause::Starvation => pods
+                    EvictionCause::Starvation => pods
                         .order(&order, time, checks.plan)
                         .map(|()| checks.ordered(time, order.cause))?,
                     _ => checks.order(

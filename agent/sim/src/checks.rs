@@ -19,7 +19,7 @@ use super::{
     writer::Eviction,
 };
 use plimsoll_core::{
-    decide::{Action, Cause, EvictionOrder, Intended, Note, Reasons, SizeIntent},
+    decide::{Action, EvictionCause, EvictionOrder, Intended, Note, Reasons, SizeIntent},
     model::{Amount, Millicores, Moment, Pod, Resource, Resources, Taint},
 };
 
@@ -65,9 +65,9 @@ pub(crate) struct Checks {
     /// Those that another project's agent has set.
     pub foreign_taints: BTreeSet<Taint>,
     totals: Totals,
-    orders: BTreeMap<Cause, Vec<Moment>>,
+    orders: BTreeMap<EvictionCause, Vec<Moment>>,
     /// The evictions that really happened.
-    evictions: BTreeMap<Cause, Vec<Moment>>,
+    evictions: BTreeMap<EvictionCause, Vec<Moment>>,
     guards: Guards,
     /// The node has no batch pods, so its offer follows a change only half an hour later.
     offer_rests: bool,
@@ -76,15 +76,17 @@ pub(crate) struct Checks {
     told: BTreeMap<&'static str, String>,
 }
 
-fn may_evict(pod: &Pod, cause: Cause, plan: Plan) -> bool {
+fn may_evict(pod: &Pod, cause: EvictionCause, plan: Plan) -> bool {
     let in_scope = match cause {
-        Cause::Watermark => pod.volcano_best_effort && plan.colocate.is_some_and(|it| it.volcano),
+        EvictionCause::Watermark => {
+            pod.volcano_best_effort && plan.colocate.is_some_and(|it| it.volcano)
+        }
         _ => plan
             .evict
             .is_some_and(|it| it.any_pod || pod.declared_evictable),
     };
     let is_system = pod.daemon_set.is_some() || pod.mirror || pod.critical;
-    let keeps_its_data = pod.has_local_data && cause != Cause::MemoryPressure;
+    let keeps_its_data = pod.has_local_data && cause != EvictionCause::MemoryPressure;
     in_scope && !plan.paused && !is_system && pod.do_not_evict.is_none() && !keeps_its_data
 }
 
@@ -112,16 +114,16 @@ impl Checks {
             .min(time.seconds_since(self.last.cut_off))
     }
 
-    fn orders_within(&self, time: &Timeline, cause: Cause, seconds: f64) -> usize {
+    fn orders_within(&self, time: &Timeline, cause: EvictionCause, seconds: f64) -> usize {
         count_within(self.orders.get(&cause), time, seconds)
     }
 
-    fn evictions_within(&self, time: &Timeline, cause: Cause, seconds: f64) -> usize {
+    fn evictions_within(&self, time: &Timeline, cause: EvictionCause, seconds: f64) -> usize {
         count_within(self.evictions.get(&cause), time, seconds)
     }
 
     /// Whether a rule's circuit breaker may be open. Requests that evicted nothing do not count.
-    fn may_have_halted(&self, time: &Timeline, cause: Cause) -> bool {
+    fn may_have_halted(&self, time: &Timeline, cause: EvictionCause) -> bool {
         self.evictions_within(time, cause, 7200.0) >= 3
     }
 
@@ -156,12 +158,12 @@ impl Checks {
             }
         }
         ensure!(
-            totals.requests.fits(allocatable),
+            totals.requests.fits_within(allocatable),
             "promise 1: pods request {}, of {allocatable}",
             totals.requests
         );
         ensure!(
-            totals.batch.fits(cluster.batch()),
+            totals.batch.fits_within(cluster.batch()),
             "promise 1: pods hold batch {}, of {}",
             totals.batch,
             cluster.batch()
@@ -202,7 +204,7 @@ impl Checks {
         } else {
             plan
         };
-        let is_overfull = !kernel.totals.requests.fits(node.real.allocatable);
+        let is_overfull = !kernel.totals.requests.fits_within(node.real.allocatable);
         self.guards.observe(time, is_overfull, guards, connected);
         self.quota(scene)?;
         self.overload(scene)?;
@@ -242,7 +244,7 @@ impl Checks {
             let most = self.truth.most_requests().max(node.real.allocatable)
                 + Resources::from_fn(|each| 0.05 * node.real.allocatable.get(each));
             ensure!(
-                node.status.allocatable.fits(most),
+                node.status.allocatable.fits_within(most),
                 "promise 7: with no live policy or no agent, the node keeps {}",
                 node.status.allocatable
             );
@@ -312,8 +314,8 @@ impl Checks {
     fn overload(&mut self, Scene { time, kernel, .. }: Scene) -> Result<()> {
         let plan = self.plan.live();
         let would_help = |it: &Process| {
-            may_evict(&it.pod, Cause::CpuPressure, plan)
-                && it.pod.gone_by.is_none()
+            may_evict(&it.pod, EvictionCause::CpuPressure, plan)
+                && it.pod.termination_deadline.is_none()
                 && !it.is_best_effort()
                 && it.cpu > 260.0
         };
@@ -332,10 +334,10 @@ impl Checks {
             self.connected(time)
                 .min(time.seconds_since(self.last.relieved)),
         );
-        let tried = Cause::PRESSURES
+        let tried = EvictionCause::PRESSURES
             .iter()
             .any(|cause| self.orders_within(time, *cause, patience) > 0);
-        let may_have_halted = self.may_have_halted(time, Cause::CpuPressure);
+        let may_have_halted = self.may_have_halted(time, EvictionCause::CpuPressure);
         ensure!(
             waited < patience || tried || may_have_halted,
             "its job: the CPU has been overloaded for {waited:.0} s"
@@ -360,21 +362,21 @@ impl Checks {
         });
         let seen = seen.fold(self.connected(time), f64::min);
         // A request that fails is repeated after the cooldown, and a victim is waited for.
-        let tried = self.orders_within(time, Cause::MemoryPressure, 15.0) > 0
-            || self.evictions_within(time, Cause::MemoryPressure, 15.0) > 0;
+        let tried = self.orders_within(time, EvictionCause::MemoryPressure, 15.0) > 0
+            || self.evictions_within(time, EvictionCause::MemoryPressure, 15.0) > 0;
         let large = (0.005 * kernel.hardware.allocatable(Resource::Memory)).min(256.0 * MIB);
         let was_about_to_go = |it: &Process| {
             let soon = time.clock().wall + Duration::from_secs(10);
-            it.pod.gone_by.is_some_and(|end| end <= soon) && it.memory >= large
+            it.pod.termination_deadline.is_some_and(|end| end <= soon) && it.memory >= large
         };
         let excused = tried
             // Only the kernel programs show a node that is full and goes on into swap.
             || (!kernel.hardware.ebpf && kernel.hardware.swap > 0.0)
-            || self.may_have_halted(time, Cause::MemoryPressure)
-            || killed.pod.gone_by.is_some()
+            || self.may_have_halted(time, EvictionCause::MemoryPressure)
+            || killed.pod.termination_deadline.is_some()
             || kernel.processes.iter().any(was_about_to_go)
             || self.leak_is_protected(kernel)
-            || !may_evict(&killed.pod, Cause::MemoryPressure, self.plan.live());
+            || !may_evict(&killed.pod, EvictionCause::MemoryPressure, self.plan.live());
         ensure!(
             seen < 15.0 || excused,
             "its job: {} leaked for {seen:.0} s, until the kernel killed it",
@@ -386,7 +388,8 @@ impl Checks {
     /// Whether a pod that may not be evicted grows past its request, so that others are spared.
     fn leak_is_protected(&self, kernel: &Kernel) -> bool {
         let may_go = |it: &Process| {
-            it.pod.gone_by.is_none() && may_evict(&it.pod, Cause::MemoryPressure, self.plan.live())
+            it.pod.termination_deadline.is_none()
+                && may_evict(&it.pod, EvictionCause::MemoryPressure, self.plan.live())
         };
         kernel
             .processes
@@ -550,9 +553,9 @@ impl Checks {
                 .max(node.real.allocatable)
                 .max(self.truth.most_requests());
             let holds_still =
-                plan.amplify.is_some_and(|it| it.dynamic) && !node.static_cpu_manager();
+                plan.amplify.is_some_and(|it| it.dynamic) && !node.has_static_cpu_manager();
             ensure!(
-                blind < 6.0 || !holds_still || size.fits(most),
+                blind < 6.0 || !holds_still || size.fits_within(most),
                 "promise 2: the size rises to {size} with no reading"
             );
         }
@@ -593,7 +596,7 @@ impl Checks {
                 let least = Resources::from_fn(|each| {
                     kernel.hardware.allocatable(each) * fixed.map_or(1.0, |it| it.ratio[each])
                 });
-                let is_overfull = !kernel.totals.requests.fits(least);
+                let is_overfull = !kernel.totals.requests.fits_within(least);
                 is_past || is_overfull || self.activity(time, "").is_ok()
             }
             (Taint::OfflineEvicting, _) => {
@@ -624,7 +627,7 @@ impl Checks {
         }: &EvictionOrder,
     ) -> Result<()> {
         let (plan, name) = (self.guarding(), cause.name());
-        if *cause == Cause::MemoryPressure {
+        if *cause == EvictionCause::MemoryPressure {
             self.spares_bystanders(scene, order)?;
         }
         ensure!(
@@ -639,7 +642,7 @@ impl Checks {
             );
         }
         let is_due = match (cause, plan.evict) {
-            (Cause::CpuPressure, Some(evict)) => {
+            (EvictionCause::CpuPressure, Some(evict)) => {
                 // After a restart only the wall clock can tell how long ago that was.
                 let last = self
                     .evictions
@@ -654,8 +657,8 @@ impl Checks {
                 let cpu = self.cpu(time);
                 self.truth.count(60, |it| cpu(it) >= evict.cpu_bound) >= 8
             }
-            (Cause::MemoryPressure, _) => self.truth.count(5, |it| it.memory_is_short) > 0,
-            (Cause::NumaPressure, _) => self.truth.count(12, |it| it.numa_is_short) > 1,
+            (EvictionCause::MemoryPressure, _) => self.truth.count(5, |it| it.memory_is_short) > 0,
+            (EvictionCause::NumaPressure, _) => self.truth.count(12, |it| it.numa_is_short) > 1,
             _ => {
                 let cpu = self.cpu(time);
                 self.truth
@@ -671,7 +674,7 @@ impl Checks {
         Ok(())
     }
 
-    pub(crate) fn ordered(&mut self, time: &Timeline, cause: Cause) {
+    pub(crate) fn ordered(&mut self, time: &Timeline, cause: EvictionCause) {
         self.orders.entry(cause).or_default().push(time.now);
     }
 

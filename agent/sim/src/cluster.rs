@@ -181,8 +181,9 @@ impl Cluster {
     fn fits(&self, room: Room, kernel: &Kernel, requests: Resources, batch: Resources) -> bool {
         let assumed = || self.binds.iter().map(|(_, it)| it);
         (kernel.totals.requests + requests + assumed().map(|it| it.pod.requests).sum())
-            .fits(room.allocatable)
-            && (kernel.totals.batch + batch + assumed().map(Process::batch).sum()).fits(room.batch)
+            .fits_within(room.allocatable)
+            && (kernel.totals.batch + batch + assumed().map(Process::batch).sum())
+                .fits_within(room.batch)
     }
 
     pub(crate) fn schedule(&mut self, time: &mut Timeline, kernel: &Kernel, process: Process) {
@@ -219,8 +220,8 @@ impl Cluster {
             let (name, requests) = (&process.pod.name, process.pod.requests);
             time.log(format!("{name} is bound, with {requests}"));
             ensure!(
-                (totals.requests + requests).fits(room.allocatable)
-                    && (totals.batch + process.batch()).fits(room.batch),
+                (totals.requests + requests).fits_within(room.allocatable)
+                    && (totals.batch + process.batch()).fits_within(room.batch),
                 "promise 1: kubelet fails {name}, for which it sees no room"
             );
             Arc::make_mut(&mut process.pod).started = Some(time.clock().wall);

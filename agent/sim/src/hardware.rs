@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::timeline::Timeline;
 use plimsoll_core::{
     decide::Machine,
-    model::{Resource, Resources, Size},
+    model::{NodeSize, Resource, Resources},
 };
 
 pub(crate) const MIB: f64 = (1 << 20) as f64;
@@ -65,7 +65,7 @@ impl Hardware {
     }
 
     /// As kubelet reports it.
-    pub(crate) fn size(&self) -> Size {
+    pub(crate) fn size(&self) -> NodeSize {
         let capacity = |each| {
             if each == Resource::Cpu {
                 self.cpu()
@@ -73,7 +73,7 @@ impl Hardware {
                 self.memory
             }
         };
-        Size {
+        NodeSize {
             capacity: Resources::from_fn(capacity),
             allocatable: Resources::from_fn(|each| self.allocatable(each)),
         }

@@ -45,7 +45,7 @@ impl Process {
         self.pod
             .batch
             .as_ref()
-            .map(|batch| batch.held)
+            .map(|batch| batch.requests)
             .unwrap_or_default()
     }
 

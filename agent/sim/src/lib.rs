@@ -40,7 +40,7 @@ struct Options {
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
     /// How long each world is busy [default: 30m, and for every 250th seed 26h]
-    #[arg(long, value_name = "DURATION", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = plimsoll_core::text::parse_duration)]
     busy: Option<Duration>,
     /// Go on after a failure, and give each only its first line
     #[arg(long)]

@@ -13,7 +13,7 @@ use super::{
 };
 use plimsoll_core::{
     decide::{BurstOutcome, Bursts, Cache, EvictionOrder, Note, PodTimes},
-    model::{Amount, BurstWish, Bytes, Moment, Pod, PodUid, Qos, Resource, Resources},
+    model::{Amount, BurstRequest, Bytes, Moment, Pod, PodUid, Qos, Resource, Resources},
     policy::protection::PodSelection,
 };
 use plimsoll_policy::{BatchNodes, Conversion};
@@ -329,5 +329,5 @@ impl Pods {
 }
 
 fn asks(it: &Process) -> bool {
-    matches!(it.pod.burst_request, Some(BurstWish::On(_))) && !it.is_best_effort()
+    matches!(it.pod.burst_request, Some(BurstRequest::On(_))) && !it.is_best_effort()
 }

@@ -24,7 +24,7 @@ use plimsoll_cluster::{
     },
 };
 use plimsoll_core::{
-    decide::{CYCLE, Candidate, Cause, EvictionOrder, Grant},
+    decide::{CYCLE, Candidate, EvictionCause, EvictionOrder, Grant},
     model::{Pod, Workload, names::objects::AGENT},
     policy::Source,
 };
@@ -39,7 +39,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1000)]
     agents: usize,
     /// The budget's window. The storm lasts five, and every agent restarts in the middle
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = plimsoll_core::text::parse_duration)]
     window: Duration,
     #[command(flatten)]
     access: Access,
@@ -160,7 +160,7 @@ async fn agent(
         let (source, figures, candidates) =
             (Source::Flag("storm".into()), String::new(), pods.clone());
         let mut order = EvictionOrder {
-            cause: Cause::CpuPressure,
+            cause: EvictionCause::CpuPressure,
             source,
             figures,
             candidates,
@@ -222,7 +222,7 @@ pub(crate) async fn run(
     // No kubelet removes these pods, so each keeps the time at which its grace period began.
     let evicted = |(node, pod): (_, Pod)| {
         Some(Eviction {
-            at: pod.gone_by?,
+            at: pod.termination_deadline?,
             node,
             workload: pod.workload,
         })

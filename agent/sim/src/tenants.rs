@@ -9,8 +9,8 @@ use super::{
     timeline::Timeline,
 };
 use plimsoll_core::model::{
-    Amount, Burst, BurstWish, DoNotEvict, Millicores, Pod, PodUid, Qos, Resource, Resources,
-    Workload,
+    Amount, BurstAllowance, BurstRequest, DoNotEvict, Millicores, Pod, PodUid, Qos, Resource,
+    Resources, Workload,
 };
 
 const MOST_PODS: usize = 110;
@@ -91,7 +91,7 @@ impl Tenants {
             time.log(format!(
                 "{} leaks {} a second",
                 it.pod.name,
-                Resource::Memory.show(rate)
+                Resource::Memory.format_amount(rate)
             ));
         } else if it.pod.qos == Qos::Burstable && it.pod.daemon_set.is_none() && it.growth == 0.0 {
             let (before, factor) = (it.pod.requests, time.one_of([0.5, 1.5]));
@@ -159,7 +159,7 @@ impl Tenants {
         pod.burst_request = self
             .made
             .is_multiple_of(2)
-            .then_some(BurstWish::On(Burst::FULL));
+            .then_some(BurstRequest::On(BurstAllowance::FULL));
         pod.requests = if pod.qos == Qos::BestEffort {
             Resources::default()
         } else {

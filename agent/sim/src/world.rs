@@ -16,7 +16,7 @@ use super::{
 };
 use plimsoll_core::{
     decide::Mode,
-    model::{Moment, PerResource, Pod, PodUid, Taint},
+    model::{Moment, PerResource, Pod, PodUid, SharedTaints, Taint},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -96,7 +96,7 @@ impl World {
         kernel
             .processes
             .iter_mut()
-            .filter(|it| it.pod.gone_by.is_none())
+            .filter(|it| it.pod.termination_deadline.is_none())
             .for_each(|it| it.ends_at = None);
         (kernel.contended, cluster.plan.paused) = (false, false);
         kernel.recount();
@@ -125,7 +125,9 @@ impl World {
             disk,
             ..
         } = &self.around;
-        let on_node = node.is_marked(true) || node.status != node.real || node.static_cpu_manager();
+        let on_node = node.is_managed(SharedTaints::Counted)
+            || node.status != node.real
+            || node.has_static_cpu_manager();
         ensure!(!on_node, "promise 7: the release leaves {node:?}");
         ensure!(
             (kernel.quota, kernel.idle) == (None, false) && self.around.pods.bursts.is_empty(),

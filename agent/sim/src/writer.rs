@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{cluster::Cluster, kernel::Kernel, timeline::Timeline};
 use plimsoll_core::{
-    decide::{Cause, EvictionOrder, EvictionOutcome, Intended, SizeIntent},
+    decide::{EvictionCause, EvictionOrder, EvictionOutcome, Intended, SizeIntent},
     model::{Moment, Resources, Taint},
 };
 
@@ -20,7 +20,7 @@ enum Request {
 
 /// What came of an order.
 pub(crate) struct Eviction {
-    pub cause: Cause,
+    pub cause: EvictionCause,
     /// Whether a pod really went.
     pub happened: bool,
     /// What the agent is told.
@@ -119,7 +119,7 @@ impl Writer {
         };
         let intent = it.intent.safe_for(node, closed, needed);
         cluster.write_status(&intent);
-        if !cluster.node.status.allocatable.fits(before) || cluster.batch() != batch {
+        if !cluster.node.status.allocatable.fits_within(before) || cluster.batch() != batch {
             self.rose_at = time.now;
         }
     }
@@ -152,7 +152,7 @@ impl Writer {
         let evicted = victim.map(|(grace, victim)| {
             let grace = grace.unwrap_or(Duration::from_secs(30));
             victim.ends_at = Some(time.later(0.5..=grace.as_secs_f64() + 1.5));
-            Arc::make_mut(&mut victim.pod).gone_by = Some(time.clock().wall + grace);
+            Arc::make_mut(&mut victim.pod).termination_deadline = Some(time.clock().wall + grace);
             time.log(format!(
                 "{} is evicted for {}: {}",
                 victim.pod.name,
@@ -183,7 +183,7 @@ fn differs(
     }: &Intended,
 ) -> bool {
     let taints: BTreeSet<_> = &node.taints & claimed;
-    (taints, node.batch, node.static_cpu_manager())
+    (taints, node.batch, node.has_static_cpu_manager())
         != (
             intent.taints.clone(),
             intent.batch,

@@ -35,7 +35,7 @@ fn four_reports_of_a_steady_amplified_node_are_stored_at_most_once() -> Result<(
         seen.iter().all(|node| node.status != node.real),
         "the node lost its size"
     );
-    seen.dedup_by(|one, other| one.version == other.version);
+    seen.dedup_by(|one, other| one.resource_version == other.resource_version);
     // A heartbeat is stored every five minutes.
     let stored = seen.len() - 1;
     ensure!(stored <= 1, "the Node was stored {stored} times");

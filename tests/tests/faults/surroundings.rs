@@ -47,7 +47,7 @@ fn restart(cluster: &Cluster, unit: &str) -> Result<String> {
 }
 
 fn outage(cluster: &Cluster) -> Result<String> {
-    let version = cluster.node()?.version;
+    let version = cluster.node()?.resource_version;
     let length = Duration::from_secs(if is_long_run() { 300 } else { 45 });
     let (mut lab, start) = (Lab::attach()?, Instant::now());
     lab.stop_api_server()?;

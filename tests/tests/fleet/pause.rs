@@ -21,7 +21,7 @@ fn a_node_that_joins_a_paused_cluster_is_paused() -> Result<()> {
         Ok(busy(&cluster)?.is_empty() && paused()? == nodes)
     })?;
     ensure!(
-        cluster.nodes()?.iter().all(|node| !node.paused()),
+        cluster.nodes()?.iter().all(|node| !node.is_paused()),
         "the Nodes were written"
     );
 

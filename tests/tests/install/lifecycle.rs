@@ -23,7 +23,7 @@ fn helm_installs_upgrades_rolls_back_and_uninstalls() -> Result<()> {
     pack(&cluster, |pod| pod)?;
     let before = uids(&cluster)?;
     let unharmed = || {
-        cluster.until_node("the amplified size", |node| node.is_as_published())?;
+        cluster.until_node("the amplified size", |node| node.status_is_in_sync())?;
         cluster.restart_kubelet()?;
         ensure!(uids(&cluster)? == before, "a pod was lost");
         Ok(())
@@ -73,7 +73,7 @@ fn helm_3_installs_upgrades_and_uninstalls() -> Result<()> {
         "deploy/chart",
         &["admission=auto", "log.format=json"],
     )?;
-    cluster.until_node("the amplified size", |node| node.is_as_published())?;
+    cluster.until_node("the amplified size", |node| node.status_is_in_sync())?;
     ensure!(!has_webhook(&cluster)? && uids(&cluster)? == before);
     cluster.run("delete pod two -n default")?;
     cluster.helm_with(Helm::V3, &["uninstall", "plimsoll"])?;

@@ -1,7 +1,7 @@
 //! `plimsoll release` on a node whose pods do not fit.
 
 use anyhow::{Result, ensure};
-use plimsoll_core::model::Node;
+use plimsoll_core::model::{Node, SharedTaints};
 use xtask::lab::NODE;
 
 use crate::{installed, pack, refusal};
@@ -22,7 +22,7 @@ fn a_release_can_be_called_off_and_only_force_goes_below_the_requests() -> Resul
     ensure!(refusal(&cluster, &["release", "-n", "default"])?.contains("-n plimsoll-system"));
     ensure!(refusal(&cluster, &["release", NODE, "absent"])?.contains("there is no node absent"));
     ensure!(
-        !cluster.node()?.released(),
+        !cluster.node()?.is_released(),
         "a refused release left its mark"
     );
 
@@ -36,7 +36,7 @@ fn a_release_can_be_called_off_and_only_force_goes_below_the_requests() -> Resul
 
     let warning = cluster.plimsoll(&["release", NODE, "--force"])?;
     ensure!(warning.contains("kubelet will kill some"), "{warning}");
-    let is_real = |node: &Node| node.status == node.real && !node.is_marked(true);
+    let is_real = |node: &Node| node.status == node.real && !node.is_managed(SharedTaints::Counted);
     cluster.throughout(15, "the real size", || Ok(is_real(&cluster.node()?)))?;
     resume()?;
 

@@ -36,7 +36,7 @@ fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     lab.upgrade_with(Helm::V4, &chart, &WITH_WEBHOOK)?;
     cluster.until("the webhook to amplify the node", || {
         cluster.get("secret plimsoll-webhook -n plimsoll-system")?;
-        Ok(cluster.node()?.is_as_published())
+        Ok(cluster.node()?.status_is_in_sync())
     })?;
     Ok(cluster)
 }
@@ -73,7 +73,7 @@ fn upgrade_loses_no_pod(commit: &str) -> Result<()> {
     cluster.run("delete resourcequota lab-critical-pods -n plimsoll-system")?;
 
     cluster.until_node("the amplified size, and the guard's mark", |node| {
-        node.is_as_published() && node.annotations.contains_key("plimsoll.dev/overfull")
+        node.status_is_in_sync() && node.annotations.contains_key("plimsoll.dev/overfull")
     })?;
     cluster.restart_kubelet()?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
@@ -128,7 +128,7 @@ fn a_refused_uninstall_leaves_the_release_upgradable_and_the_node_guarded() -> R
     );
     cluster.upgrade(&[])?;
 
-    ensure!(cluster.node()?.released());
+    ensure!(cluster.node()?.is_released());
     cluster.until("the pressure taint on the released node", is_under_pressure)?;
     ensure!(uids(&cluster)? == before, "a pod was lost");
     cluster.plimsoll(&["resume"]).map(drop)

@@ -16,7 +16,7 @@ use super::{
     input,
     output::{Output, table, wrapped},
 };
-use plimsoll_core::{model::Resources, text::counted};
+use plimsoll_core::{model::Resources, text::pluralize};
 use plimsoll_offline::{
     assess::{
         page,
@@ -137,7 +137,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         .for_each(|prices| prices.name_type(&mut pools[0]));
 
     let trying = |pool: &str, nodes| {
-        progress.say(|| format!("pool {pool}: trying {}", counted(nodes, "node")))
+        progress.say(|| format!("pool {pool}: trying {}", pluralize(nodes, "node")))
     };
     let question = Question {
         settings: &options.settings,

@@ -46,13 +46,13 @@ mod tests {
 
     use super::*;
     use plimsoll_core::{
-        model::{Millicores, PerResource, Ratio, Size},
-        policy::{Amplification, Governed, Source},
+        model::{Millicores, NodeSize, PerResource, Ratio},
+        policy::{Amplification, Source, Sourced},
     };
 
     fn checks(status: Value, memory_ratio: f64) -> Vec<&'static str> {
         let mut status: Status = serde_json::from_value(status).unwrap();
-        let mut real = Size::default();
+        let mut real = NodeSize::default();
         real.capacity.cpu = Millicores(8000);
         status.real = Some(real);
         let static_ratio = PerResource {
@@ -63,7 +63,7 @@ mod tests {
             static_ratio,
             target_load: PerResource::default(),
         };
-        status.policy.amplification = Some(Governed {
+        status.policy.amplification = Some(Sourced {
             source: Source::Flag("test".into()),
             observe: false,
             rule,

@@ -13,8 +13,8 @@ use super::{Findings, Level};
 use plimsoll_cluster as cluster;
 use plimsoll_core::{
     model::{
-        Node, Resource, TaintKeys,
-        names::{self, Field, objects},
+        Node, Resource, SizeField, TaintKeys,
+        names::{self, objects},
     },
     policy::Kind,
 };
@@ -125,9 +125,9 @@ async fn try_admission(client: &Client, namespace: &str, node: &Node, findings: 
     larger.capacity.cpu.0 += 1;
     let mut notes = serde_json::Map::new();
     for each in Resource::ALL {
-        let real = node.real.quantity(Field::Allocatable, each);
+        let real = node.real.quantity(SizeField::Allocatable, each);
         notes.insert(names::computed_for(each), real.into());
-        for field in Field::ALL {
+        for field in SizeField::ALL {
             notes.insert(
                 names::original(field, each),
                 node.real.quantity(field, each).into(),

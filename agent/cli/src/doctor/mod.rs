@@ -15,7 +15,7 @@ use super::{
     output::Output,
 };
 use plimsoll_cluster::Access;
-use plimsoll_core::text::some_of;
+use plimsoll_core::text::abbreviate_list;
 use plimsoll_daemon::Host;
 use plimsoll_policy::InstallOptions;
 
@@ -142,6 +142,9 @@ fn lines(
 ) -> Vec<String> {
     let level = format!("{level:?}").to_lowercase();
     let fix = (!fix.is_empty()).then(|| format!("{:9}fix: {fix}", ""));
-    let line = format!("{level:9}{check}: {message} ({})", some_of(subjects, NAMED));
+    let line = format!(
+        "{level:9}{check}: {message} ({})",
+        abbreviate_list(subjects, NAMED)
+    );
     [line].into_iter().chain(fix).collect()
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1 as api;
 
 use super::{Findings, host};
 use crate::nodes::{NO_ANSWER, Reports};
-use plimsoll_core::{model::Node, report::Report};
+use plimsoll_core::{model::Node, report::AgentReport};
 use plimsoll_node::sense::{LOCKDOWN, REALTIME};
 
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
@@ -22,7 +22,7 @@ pub(super) fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findi
         if let Some(system) = system.filter(|system| system.operating_system == "linux") {
             kernel(name, &system.kernel_version, findings);
         }
-        if !node.is_as_published() {
+        if !node.status_is_in_sync() {
             let fix = "see the findings on admission, and do not restart kubelet meanwhile";
             findings.fail(
                 "admission",
@@ -31,14 +31,17 @@ pub(super) fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findi
                 fix,
             );
         }
-        if node.is_echoed() {
+        if node.original_was_overwritten() {
             let message =
                 "a webhook saves the amplified size as the real one, so the agent only observes";
             let fix = "delete Katalyst's MutatingWebhookConfiguration";
             findings.fail("rivals", name, message, fix);
         }
         let report = reports.get(name).and_then(|report| report.as_ref().ok());
-        if node.paused() || node.released() || report.is_some_and(|report| report.status.paused) {
+        if node.is_paused()
+            || node.is_released()
+            || report.is_some_and(|report| report.status.paused)
+        {
             findings.warn(
                 "agents",
                 name,
@@ -46,7 +49,8 @@ pub(super) fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findi
                 "run `plimsoll resume`",
             );
         }
-        if node.static_cpu_manager() && node.status.allocatable.cpu > node.real.allocatable.cpu {
+        if node.has_static_cpu_manager() && node.status.allocatable.cpu > node.real.allocatable.cpu
+        {
             let message = "amplified CPU can draw pods that want more whole cores than are free";
             let fix = "keep such pods in a pool whose CPU is not amplified";
             findings.warn("cores", name, message, fix);
@@ -73,7 +77,7 @@ pub(super) fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findi
     }
 }
 
-fn agent(name: &str, report: &Report, findings: &mut Findings) {
+fn agent(name: &str, report: &AgentReport, findings: &mut Findings) {
     findings.ok("cgroups", name, &report.cgroups);
     if report.kernel.is_some() || report.degraded.is_some() {
         ebpf(name, report.degraded.clone(), findings);

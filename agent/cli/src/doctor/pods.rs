@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Findings;
 use plimsoll_cluster as cluster;
-use plimsoll_core::model::{Pod, Qos, Rejection, Workload};
+use plimsoll_core::model::{CoreRejection, Pod, Qos, Workload};
 use plimsoll_policy::InstallOptions;
 
 /// What is kept of the cluster's pods.
@@ -29,7 +29,7 @@ impl Sample {
         let (mut sample, mut read, all) = (Self::default(), 0, Api::all(client.clone()));
         let visit = |object: api::Pod| {
             read += 1;
-            let (pod, rejected) = (Pod::from_api(&object), Rejection::of(&object).is_some());
+            let (pod, rejected) = (Pod::from_api(&object), CoreRejection::of(&object).is_some());
             let Some((node, spec)) = object.spec.and_then(|it| Some((it.node_name.clone()?, it)))
             else {
                 return;

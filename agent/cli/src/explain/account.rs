@@ -6,8 +6,8 @@ use super::{decisions, pods};
 use plimsoll_core::{
     decide::{Breakdown, Governor, Heat, PodsStatus, PressureRules, Reasons, Snapshot, Waiting},
     model::{Millicores, PerResource, Ratio, Resource, Resources},
-    policy::{Balance, Governed, NodePolicy, Origin, Protection},
-    text::counted,
+    policy::{Balance, NodePolicy, PodProtection, RuleOrigin, Sourced},
+    text::pluralize,
 };
 use plimsoll_node::state::store::Entry;
 use plimsoll_policy::{PolicySet, Resolution};
@@ -26,10 +26,10 @@ pub(super) struct Account {
     pub reasons: Reasons,
     pub policy: NodePolicy,
     /// A `NodePolicy` does not serialize its balance and protection, so they are repeated here.
-    pub balance: Option<Governed<Balance>>,
+    pub balance: Option<Sourced<Balance>>,
     pub heat: Option<Heat>,
     pub waiting: Option<Waiting>,
-    pub protection: Option<Governed<Protection>>,
+    pub protection: Option<Sourced<PodProtection>>,
     pub protected: Option<PodsStatus>,
     /// The online use behind the quota.
     pub online_cpu_millis: Option<Millicores>,
@@ -46,7 +46,7 @@ impl Account {
         let node = &snapshot.node;
         let Resolution { mut policy, notes } =
             set.resolve(&plimsoll_policy::Target::of(node), snapshot.wall);
-        policy.set_default_guards(policy.amplified());
+        policy.set_default_guards(policy.amplified_resources());
         let settled = Governor::settle(snapshot, &policy);
         Self {
             node: node.name.clone(),
@@ -91,22 +91,22 @@ impl Account {
         for (title, origin, items) in [
             (
                 "Amplification",
-                amplification.as_ref().map(Governed::origin),
+                amplification.as_ref().map(Sourced::origin),
                 self.size(),
             ),
             (
                 "Best-effort quota",
-                throttling.as_ref().map(Governed::origin),
+                throttling.as_ref().map(Sourced::origin),
                 quota,
             ),
             (
                 "Batch resources",
-                batch.as_ref().map(Governed::origin),
+                batch.as_ref().map(Sourced::origin),
                 self.reasons.batch.clone(),
             ),
             (
                 "Balance",
-                self.balance.as_ref().map(Governed::origin),
+                self.balance.as_ref().map(Sourced::origin),
                 self.balance(),
             ),
         ] {
@@ -150,7 +150,7 @@ impl Account {
                 self.breakdown.real.allocatable,
                 self.requests,
             ]
-            .map(|all| each.show(all.get(each)));
+            .map(|all| each.format_amount(all.get(each)));
             format!("{each}: allocatable {published}, real {real}, requested {requests}")
         });
         let is_dynamic = self.breakdown.realtime != PerResource::default();
@@ -175,11 +175,12 @@ impl Account {
     }
 
     fn balance(&self) -> Vec<String> {
-        let Some(Governed {
-            rule: Balance {
-                line,
-                rebalance_after,
-            },
+        let Some(Sourced {
+            rule:
+                Balance {
+                    threshold: line,
+                    rebalance_after,
+                },
             ..
         }) = &self.balance
         else {
@@ -200,7 +201,7 @@ impl Account {
             .as_ref()
             .filter(|heat| heat.above_seconds > 0)
             .map(|heat| {
-                let offer = format!(", and offers {}", counted(heat.movable.len(), "pod"));
+                let offer = format!(", and offers {}", pluralize(heat.movable.len(), "pod"));
                 format!(
                     "it has been above for {} s{}",
                     heat.above_seconds,
@@ -220,10 +221,16 @@ impl Account {
     }
 }
 
-fn heading((title, origin): (&str, Option<Origin>)) -> String {
+fn heading((title, origin): (&str, Option<RuleOrigin>)) -> String {
     match origin {
         None => format!("{title}: no policy"),
-        Some((source, false)) => format!("{title}: {source}"),
-        Some((source, true)) => format!("{title}: {source}, observed only"),
+        Some(RuleOrigin {
+            source,
+            observe: false,
+        }) => format!("{title}: {source}"),
+        Some(RuleOrigin {
+            source,
+            observe: true,
+        }) => format!("{title}: {source}, observed only"),
     }
 }

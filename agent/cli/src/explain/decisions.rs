@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::output::wrapped;
-use plimsoll_core::{decide::Action, text::counted};
+use plimsoll_core::{decide::Action, text::pluralize};
 use plimsoll_node::state::store::Entry;
 
 /// The width of a time, and the space around it.
@@ -57,7 +57,7 @@ pub(super) fn lines(journal: &[Entry]) -> Vec<String> {
         wrapped(
             &format!(
                 "  {}, the last at {:.0}: {gist}",
-                counted(count, kind),
+                pluralize(count, kind),
                 last.time
             ),
             4,

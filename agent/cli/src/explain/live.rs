@@ -8,7 +8,7 @@ use kube::Client;
 use super::{Options, account::Account};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Policies;
-use plimsoll_core::{model::Node, report::Report};
+use plimsoll_core::{model::Node, report::AgentReport};
 use plimsoll_node::state::store::Entry;
 use plimsoll_policy::InstallOptions;
 
@@ -21,7 +21,7 @@ pub(super) async fn account(
     let name = &node.name.clone();
     let snapshot = cluster::snapshot(client, node, &InstallOptions::default()).await?;
     let report =
-        cluster::ask_agent::<Report>(client, &options.access.namespace, name, "status").await;
+        cluster::ask_agent::<AgentReport>(client, &options.access.namespace, name, "status").await;
     let mut set = Policies::read(client, options.settings.clone()).await?;
     set.set_cluster_autoscaler(cluster::autoscaler_runs(client, &options.access.namespace).await?);
     let mut account = Account::settled(&snapshot, &set);
@@ -45,14 +45,14 @@ pub(super) async fn account(
         "the amplified size does not reach the status; check the admission policy or webhook";
     let states = [
         (
-            node.paused() || report.as_ref().is_ok_and(|report| report.status.paused),
+            node.is_paused() || report.as_ref().is_ok_and(|report| report.status.paused),
             "the node is paused; see `plimsoll resume`",
         ),
         (
-            node.released(),
+            node.is_released(),
             "the node is released, so no policy applies; see `plimsoll resume`",
         ),
-        (!node.is_as_published(), lapsed),
+        (!node.status_is_in_sync(), lapsed),
     ];
     remarks.extend(
         states
@@ -62,7 +62,7 @@ pub(super) async fn account(
     );
 
     match report.map_err(|error| cluster::describe(&error)) {
-        Ok(Report {
+        Ok(AgentReport {
             status, degraded, ..
         }) => {
             remarks.extend(status.leftover.map(|leftover| leftover.to_string()));

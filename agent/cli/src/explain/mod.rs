@@ -29,7 +29,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "cpu=Q,memory=Q", conflicts_with = "node", value_parser = super::input::amounts)]
     usage: Option<Usage>,
     /// Lead with the node's decisions of this long, such as 30m
-    #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = plimsoll_core::text::parse_duration)]
     since: Option<Duration>,
     #[command(flatten)]
     access: Access,

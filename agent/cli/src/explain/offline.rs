@@ -42,7 +42,7 @@ pub(super) fn account(options: &Options) -> Result<Account> {
     }
 
     let (wall, usage) = (Timestamp::now(), options.usage.unwrap_or_default());
-    let static_cpu_manager = node.static_cpu_manager();
+    let static_cpu_manager = node.has_static_cpu_manager();
     let snapshot = Snapshot {
         wall,
         static_cpu_manager,

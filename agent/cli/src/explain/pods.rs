@@ -3,27 +3,27 @@
 use plimsoll_core::{
     decide::PodsStatus,
     policy::{
-        Governed, Origin, Protection,
-        protection::{SlowPods, Starvation},
+        PodProtection, RuleOrigin, Sourced,
+        protection::{SlowPodSettings, StarvationSettings},
     },
-    text::{counted, some_of},
+    text::{abbreviate_list, pluralize},
 };
 
 const NAMED: usize = 5;
 
 /// Each rule's title, its origin and its lines. Without the agent's `status`, only the policy shows.
 pub(super) fn sections<'a>(
-    policy: Option<&'a Governed<Protection>>,
+    policy: Option<&'a Sourced<PodProtection>>,
     status: Option<&PodsStatus>,
-) -> Vec<(&'static str, Option<Origin<'a>>, Vec<String>)> {
-    let none = Protection::default();
+) -> Vec<(&'static str, Option<RuleOrigin<'a>>, Vec<String>)> {
+    let none = PodProtection::default();
     let rule = policy.map_or(&none, |it| &it.rule);
     let section = |title, asked: Option<String>, now: Option<String>| {
-        let origin = asked.as_ref().and(policy).map(Governed::origin);
+        let origin = asked.as_ref().and(policy).map(Sourced::origin);
         (title, origin, asked.into_iter().chain(now).collect())
     };
     let named = |what: &str, pods: &[String]| {
-        (!pods.is_empty()).then(|| format!("{what}: {}", some_of(pods, NAMED)))
+        (!pods.is_empty()).then(|| format!("{what}: {}", abbreviate_list(pods, NAMED)))
     };
     let burst = status.filter(|it| it.burst_asked > 0).map(|it| {
         let why = it
@@ -34,7 +34,7 @@ pub(super) fn sections<'a>(
         format!(
             "given to {} of {} that ask{why}",
             it.bursting,
-            counted(it.burst_asked, "pod")
+            pluralize(it.burst_asked, "pod")
         )
     });
     let converted = status
@@ -42,11 +42,11 @@ pub(super) fn sections<'a>(
         .map(|it| {
             format!(
                 "{} here converted, and {} only observed",
-                counted(it.converted, "pod"),
+                pluralize(it.converted, "pod"),
                 it.conversion_observed
             )
         });
-    let starves = |Starvation {
+    let starves = |StarvationSettings {
                        below,
                        after,
                        evict,
@@ -61,7 +61,7 @@ pub(super) fn sections<'a>(
             after.as_secs()
         )
     };
-    let is_slow = |SlowPods { mean_wait, after }| match mean_wait {
+    let is_slow = |SlowPodSettings { mean_wait, after }| match mean_wait {
         Some(wait) => {
             format!(
                 "a pod that waits {wait:?} at a time for {} s gets an Event",
@@ -75,7 +75,7 @@ pub(super) fn sections<'a>(
             "CPU burst",
             rule.burst
                 .as_ref()
-                .map(|it| format!("up to {} of a container's limit", it.share)),
+                .map(|it| format!("up to {} of a container's limit", it.max_share)),
             burst,
         ),
         section(

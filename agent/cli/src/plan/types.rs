@@ -12,7 +12,7 @@ use plimsoll_cluster as cluster;
 use plimsoll_cluster::{Access, Policies};
 use plimsoll_core::{
     model::{PerResource, names},
-    text::{counted, some_of},
+    text::{abbreviate_list, pluralize},
 };
 use plimsoll_offline::{
     plan::{
@@ -188,7 +188,7 @@ fn lines(plan: &Plan, top: usize) -> Vec<String> {
             true => {
                 format!(
                     "Overlay {name} is ready, and matches {}.",
-                    counted(*offerings, "offering")
+                    pluralize(*offerings, "offering")
                 )
             }
             false => format!("Overlay {name} is not ready: {message}."),
@@ -251,7 +251,7 @@ fn row(ranked: &Ranked) -> Vec<String> {
         .iter()
         .map(|(name, amount)| format!("{name}={amount}"))
         .collect();
-    notes.extend((!capacity.is_empty()).then(|| some_of(&capacity, 5)));
+    notes.extend((!capacity.is_empty()).then(|| abbreviate_list(&capacity, 5)));
     row.push(notes.join(", "));
     row
 }

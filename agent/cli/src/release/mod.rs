@@ -37,7 +37,7 @@ pub(crate) struct Options {
     #[arg(short, long)]
     yes: bool,
     /// How long to wait for nodes to come down to their real size
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = plimsoll_core::text::parse_duration)]
     timeout: Duration,
     /// For the chart's uninstall hook: keep this Helm release upgradable if the hook fails
     #[arg(long, value_name = "NAME", conflicts_with = "local")]

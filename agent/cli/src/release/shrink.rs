@@ -21,8 +21,8 @@ use plimsoll_cluster as cluster;
 use plimsoll_cluster::write::{AgentlessNode, Evictor, NodeWriter, publish_event};
 use plimsoll_core::{
     decide::{CYCLE, EvictionOrder, NodeIntent, SizeIntent, Snapshot, drain},
-    model::{Node, Resources, TaintKeys, names},
-    text::counted,
+    model::{Node, Resources, SharedTaints, TaintKeys, names},
+    text::pluralize,
 };
 use plimsoll_policy::InstallOptions;
 
@@ -87,7 +87,7 @@ impl<'a> Shrinker<'a> {
             if rounds >= LEAST_ROUNDS && (awaited == 0 || start.elapsed() >= self.options.timeout) {
                 return Ok(standings);
             } else if awaited > 0 {
-                self.say(format!("waiting for {}", counted(awaited, "node")));
+                self.say(format!("waiting for {}", pluralize(awaited, "node")));
             }
             sleep(CYCLE).await;
         }
@@ -110,7 +110,9 @@ impl<'a> Shrinker<'a> {
         let install_options = InstallOptions::of(agents.values());
         let autoscaler_runs =
             cluster::autoscaler_runs(client, &self.options.access.namespace).await?;
-        let look = async |node: Node| match node.is_marked(agents.contains_key(&node.name)) {
+        let look = async |node: Node| match node
+            .is_managed(SharedTaints::counted_if(agents.contains_key(&node.name)))
+        {
             true => cluster::snapshot(client, node, &install_options)
                 .await
                 .map(|snapshot| (true, snapshot)),
@@ -131,7 +133,10 @@ impl<'a> Shrinker<'a> {
             let ready = agents.get(&name).map(cluster::is_ready);
             let has_other_agent = snapshot.pods.iter().any(|each| each.pod.is_other_agent);
             // Beside another project's agent ours writes nothing, and pressure taints are theirs.
-            let marked = marked && snapshot.node.is_marked(!has_other_agent);
+            let marked = marked
+                && snapshot
+                    .node
+                    .is_managed(SharedTaints::counted_if(!has_other_agent));
             if marked && (ready != Some(true) || has_other_agent) {
                 let new =
                     || AgentlessNode::new(client, install_options.taint_keys(autoscaler_runs));

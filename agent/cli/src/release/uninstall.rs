@@ -18,7 +18,7 @@ use plimsoll_cluster::write::budget::Leases;
 use plimsoll_controller::{STATUS_ANNOTATION, is_own_status};
 use plimsoll_core::{
     model::{
-        Node,
+        Node, SharedTaints,
         names::{self, objects},
     },
     policy::Kind,
@@ -92,7 +92,7 @@ pub(super) async fn remove_the_rest(
     if let Some(node) = listed
         .iter()
         .filter_map(Node::from_api)
-        .find(|node| node.is_marked(false))
+        .find(|node| node.is_managed(SharedTaints::Ignored))
     {
         bail!("{} has been amplified meanwhile; run this again", node.name);
     }

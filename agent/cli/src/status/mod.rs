@@ -15,7 +15,7 @@ use super::{
 use plimsoll_cluster::Access;
 use plimsoll_core::{
     model::{Bytes, Node, Resources},
-    text::{counted, some_of},
+    text::{abbreviate_list, pluralize},
 };
 
 /// How many silent nodes the text names at its end. Each has its row too.
@@ -59,7 +59,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         .collect();
     let row = |node: Node| {
         let pool = node
-            .pool(options.pool_label.as_deref())
+            .pool_label(options.pool_label.as_deref())
             .map(|it| it.1.to_owned())
             .unwrap_or_default();
         Row::new(reports.remove(&node.name), node, pool)
@@ -80,7 +80,10 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     ]);
     lines.extend(outcome.as_ref().map(Outcome::line));
     if !silent.is_empty() {
-        let (count, names) = (counted(silent.len(), "node"), some_of(&silent, NAMED));
+        let (count, names) = (
+            pluralize(silent.len(), "node"),
+            abbreviate_list(&silent, NAMED),
+        );
         lines.push(format!(
             "No answer from {count}: {names}. See `plimsoll doctor`, or raise --timeout."
         ));
@@ -105,10 +108,10 @@ impl Outcome {
         format!(
             "Observed on {} for up to {:.1} hours, the policies would have added {} on average, \
              evicted {}, and tainted nodes for {:.0} minutes in all.",
-            counted(self.nodes, "node"),
+            pluralize(self.nodes, "node"),
             self.longest_seconds / 3600.0,
             in_words(self.mean_gain),
-            counted(self.evictions as usize, "pod"),
+            pluralize(self.evictions as usize, "pod"),
             self.tainted_seconds / 60.0
         )
     }

@@ -96,8 +96,8 @@ impl Pool {
 mod tests {
     use super::*;
     use plimsoll_core::{
-        model::{Millicores, Node, Size},
-        report::Report,
+        model::{Millicores, Node, NodeSize},
+        report::AgentReport,
     };
 
     #[test]
@@ -108,13 +108,13 @@ mod tests {
                 ..Resources::default()
             };
             let node = Node {
-                real: Size {
+                real: NodeSize {
                     allocatable,
-                    ..Size::default()
+                    ..NodeSize::default()
                 },
                 ..Node::default()
             };
-            let mut report = Report::default();
+            let mut report = AgentReport::default();
             report.status.usage.online_cpu = used.map(Millicores);
             report.status.usage.best_effort_cpu = Some(Millicores(0));
             Row::new(

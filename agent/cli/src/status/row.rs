@@ -8,7 +8,7 @@ use plimsoll_core::{
     decide::{ObservedTotals, Usage, Waiting},
     model::{Millicores, Node, PerResource, Resource, Resources, Taint},
     policy::Source,
-    report::Report,
+    report::AgentReport,
 };
 
 /// How much a node needs attention, most first.
@@ -47,20 +47,24 @@ impl Row {
     pub(super) const HEADER: &str =
         "NODE CORES AMPLIFIED USED GIB AMPLIFIED USED QUOTA PRESSURE POLICIES STATE";
 
-    pub(super) fn new(report: Option<Result<Report, String>>, node: Node, pool: String) -> Self {
+    pub(super) fn new(
+        report: Option<Result<AgentReport, String>>,
+        node: Node,
+        pool: String,
+    ) -> Self {
         let (is_absent, is_silent) = (report.is_none(), matches!(report, Some(Err(_))));
         let report = report.and_then(Result::ok).unwrap_or_default();
         let states = [
             (is_absent, "no agent", Need::Notable),
             (is_silent, "agent does not answer", Need::Broken),
-            (node.released(), "released", Need::Notable),
+            (node.is_released(), "released", Need::Notable),
             (
-                node.paused() || report.status.paused,
+                node.is_paused() || report.status.paused,
                 "paused",
                 Need::Notable,
             ),
             (
-                report.status.policy.observes()
+                report.status.policy.observes_any_resource_rule()
                     || report.status.policy.balance.iter().any(|it| it.observe),
                 "observing",
                 Need::None,
@@ -91,11 +95,11 @@ impl Row {
                 "leftover quota",
                 Need::Notable,
             ),
-            (!node.is_as_published(), "admission broken", Need::Broken),
+            (!node.status_is_in_sync(), "admission broken", Need::Broken),
         ];
         let states = states.iter().filter(|each| each.0);
         let of_taint = |taint: &Taint| {
-            if taint.is_only_plimsolls() {
+            if taint.has_exclusive_key() {
                 Need::Notable
             } else {
                 Need::Pressed
@@ -112,7 +116,7 @@ impl Row {
         let sources = report
             .status
             .policy
-            .sources()
+            .resource_rule_sources()
             .into_iter()
             .chain(report.status.policy.balance.iter().map(|it| &it.source));
         Self {
@@ -157,7 +161,12 @@ impl Row {
             .observed_taints
             .iter()
             .map(|taint| format!("({taint:?})"));
-        let name = |source: &Source| source.object().map_or("flags", |it| it.2).to_owned();
+        let name = |source: &Source| {
+            source
+                .object()
+                .map_or("flags", |object| object.name)
+                .to_owned()
+        };
         // A pool's policies of several kinds often share one name.
         let names: BTreeSet<_> = self.policies.iter().map(name).collect();
         cells.extend([

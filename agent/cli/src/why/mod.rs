@@ -22,7 +22,7 @@ use plimsoll_cluster as cluster;
 use plimsoll_cluster::Access;
 use plimsoll_core::{
     model::{Pod, PodUid},
-    text::{self, quoted, some_of},
+    text::{self, abbreviate_list, quote_excerpt},
 };
 use plimsoll_daemon::{LONGEST_TRACE, Progress, Trace};
 
@@ -51,7 +51,7 @@ pub(crate) struct Options {
 
 fn span(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(100)..=LONGEST_TRACE;
-    Some(text::duration(text)?)
+    Some(text::parse_duration(text)?)
         .filter(|it| allowed.contains(it))
         .ok_or("write from 100ms to 1m")
 }
@@ -122,7 +122,7 @@ pub(crate) async fn in_cluster(
     ensure!(
         namespace.into_iter().chain([name]).all(is_name),
         "{} is no pod's name; write NAME or NAMESPACE/NAME",
-        quoted(pod)
+        quote_excerpt(pod)
     );
     let object = find(client, namespace, name).await?;
     let namespace = object
@@ -133,7 +133,7 @@ pub(crate) async fn in_cluster(
     let running = object
         .as_ref()
         .and_then(Pod::from_api)
-        .filter(|pod| pod.gone_by.is_none());
+        .filter(|pod| pod.termination_deadline.is_none());
     let Some((object, running)) = object.as_ref().zip(running) else {
         let evicted = evicted?;
         ensure!(
@@ -191,7 +191,7 @@ async fn find(client: &Client, namespace: Option<&str>, name: &str) -> Result<Op
     ensure!(
         all.len() <= 1,
         "{} each have a pod {name}; write NAMESPACE/{name}",
-        some_of(&namespaces, 5)
+        abbreviate_list(&namespaces, 5)
     );
     Ok(all.pop())
 }
@@ -200,7 +200,7 @@ pub(crate) async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result
     ensure!(
         is_name(&uid.0),
         "{} is no pod's UID; see `plimsoll top`",
-        quoted(&uid.0)
+        quote_excerpt(&uid.0)
     );
     let page = format!(
         "why/{uid}/{}/{}",

@@ -16,7 +16,7 @@ use prometheus::{IntCounterVec, Opts};
 use crate as cluster;
 use crate::with_timeout;
 use plimsoll_core::{
-    decide::{Action, Candidate, Cause, EvictionOrder, EvictionOutcome, Note},
+    decide::{Action, Candidate, EvictionCause, EvictionOrder, EvictionOutcome, Note},
     model::Pod,
 };
 
@@ -77,10 +77,10 @@ impl Evictor {
         );
         let counters = IntCounterVec::new(about, &["reason", "outcome"])?;
         // A series that starts at 1 would hide the first eviction from `increase`.
-        let reasons = Cause::PRESSURES
+        let reasons = EvictionCause::PRESSURES
             .into_iter()
-            .chain(Cause::MOVES)
-            .map(Cause::name);
+            .chain(EvictionCause::MOVES)
+            .map(EvictionCause::name);
         for (reason, outcome) in reasons.flat_map(|it| repeat(it).zip(Outcome::ALL)) {
             counters.with_label_values(&[reason, &outcome.name()]);
         }
@@ -225,7 +225,7 @@ mod tests {
         });
         let (source, figures) = (Source::Flag("test".into()), String::new());
         let order = EvictionOrder {
-            cause: Cause::Watermark,
+            cause: EvictionCause::Watermark,
             source,
             figures,
             candidates: candidates.into(),

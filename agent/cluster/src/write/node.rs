@@ -130,7 +130,7 @@ impl NodeWriter {
     /// Sends the Node through admission again if kubelet's figures were stored without it, since
     /// kubelet itself would then stay silent for five minutes.
     async fn repair(&mut self, seen: &Node) -> Result<()> {
-        if seen.is_as_published() {
+        if seen.status_is_in_sync() {
             self.retry = None;
             return Ok(());
         }
@@ -147,7 +147,7 @@ impl NodeWriter {
         let shown = self
             .patch_status(&name, &json!({}))
             .await?
-            .is_as_published();
+            .status_is_in_sync();
         let fix = "install Plimsoll's admission policy or webhook";
         ensure!(shown, "the amplified size does not reach the status; {fix}");
         Ok(())
@@ -190,7 +190,10 @@ impl NodeWriter {
             return Ok(node.clone());
         };
         let written = self.patch_status(&node.name, &change).await?;
-        let rose = !written.status.allocatable.fits(node.status.allocatable);
+        let rose = !written
+            .status
+            .allocatable
+            .fits_within(node.status.allocatable);
         self.rose_at = (rose || written.batch != node.batch)
             .then(Instant::now)
             .or(self.rose_at);

@@ -8,10 +8,7 @@ use serde_json::{Map, Value, json};
 
 use plimsoll_core::{
     decide::{Amplified, NodeIntent, SizeIntent},
-    model::{
-        Node, Resource, Size, Taint, TaintKeys,
-        names::{self, Field},
-    },
+    model::{Node, NodeSize, Resource, SizeField, Taint, TaintKeys, names},
 };
 
 /// The patch for the Node's taints, if they are not as wanted. A taint that is not `claimed` is
@@ -31,11 +28,11 @@ pub(super) fn taints(
     after.retain(|api::Taint { key, .. }| {
         Taint::from_key(key).is_none_or(|taint| {
             let is_foreign = key == taint.key() && !claimed.contains(&taint);
-            is_foreign || (wanted.contains(&taint) && key == taint.key_in(keys))
+            is_foreign || (wanted.contains(&taint) && key == taint.key_for(keys))
         })
     });
     for taint in wanted {
-        let (key, effect) = (taint.key_in(keys).to_owned(), taint.effect().to_owned());
+        let (key, effect) = (taint.key_for(keys).to_owned(), taint.effect().to_owned());
         if !after.iter().any(|present| present.key == key) {
             after.push(api::Taint {
                 key,
@@ -67,7 +64,7 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
     notes.retain(|(key, value)| node.annotations.get(key) != value.as_ref());
 
     let mut status = Map::new();
-    for field in Field::ALL {
+    for field in SizeField::ALL {
         let mut figures = Map::new();
         for each in Resource::ALL {
             if intent.size == SizeIntent::Real && node.status != node.real {
@@ -94,7 +91,7 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
     }
     (!notes.is_empty() || !status.is_empty()).then(|| {
         let notes: Map<_, _> = notes.into_iter().map(|(key, value)| (key, json!(value))).collect();
-        json!({"metadata": {"resourceVersion": node.version, "annotations": notes}, "status": status})
+        json!({"metadata": {"resourceVersion": node.resource_version, "annotations": notes}, "status": status})
     })
 }
 
@@ -102,8 +99,8 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
 fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Option<String>)> {
     let (mut notes, breakdown) = (Vec::new(), amplified.map(|it| &it.breakdown));
     for each in Resource::ALL {
-        for field in Field::ALL {
-            let quantity = |size: Size| size.quantity(field, each);
+        for field in SizeField::ALL {
+            let quantity = |size: NodeSize| size.quantity(field, each);
             notes.push((
                 names::original(field, each),
                 amplified.map(|_| quantity(node.real)),
@@ -113,7 +110,7 @@ fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Opt
                 amplified.map(|to| quantity(to.size)),
             ));
         }
-        let real = breakdown.map(|it| it.real.quantity(Field::Allocatable, each));
+        let real = breakdown.map(|it| it.real.quantity(SizeField::Allocatable, each));
         let informed = breakdown.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
         let realtime = breakdown.and_then(|it| it.realtime_ratio(each));
         let predicted = informed.and_then(|it| it.predicted_ratio(each));

@@ -36,9 +36,9 @@ use plimsoll_cluster::{
 };
 use plimsoll_core::{
     decide::{Action, Heat, Heats, Note, Rebalancer},
-    model::{Moment, Move, Node, Resources, Taint, names},
+    model::{Moment, MoveRequest, Node, Resources, Taint, names},
     policy::Source,
-    report::Report,
+    report::AgentReport,
 };
 use plimsoll_runtime::clock;
 
@@ -205,7 +205,8 @@ impl Rebalancing {
             let Some(agent) = agent.filter(cluster::is_ready) else {
                 return Ok(None);
             };
-            let report: Report = cluster::ask_pod(&self.client, &agent, "status/brief").await?;
+            let report: AgentReport =
+                cluster::ask_pod(&self.client, &agent, "status/brief").await?;
             Ok(report.status.heat)
         };
         timeout(ANSWER_TIME, question)
@@ -269,7 +270,7 @@ impl Rebalancing {
                 if !hot.observe {
                     info!("asking {name} to {message}");
                     self.marked.insert(name.clone());
-                    let request = Move::new(pod.uid.clone(), Timestamp::now(), room);
+                    let request = MoveRequest::new(pod.uid.clone(), Timestamp::now(), room);
                     return self
                         .mark(name, serde_json::to_string(&request)?.into())
                         .await;

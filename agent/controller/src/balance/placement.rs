@@ -89,7 +89,7 @@ impl Mover<'_> {
             .iter()
             .filter(|it| it.uid() != pod.uid() && it.namespace() == pod.namespace());
         let mut their_claims = beside.filter_map(|it| it.spec.as_ref()).flat_map(claims);
-        let keys = [TaintKeys::Usual, TaintKeys::Autoscaler].map(|keys| Taint::Busy.key_in(keys));
+        let keys = [TaintKeys::Usual, TaintKeys::Autoscaler].map(|keys| Taint::Busy.key_for(keys));
         let busy = |key: &str| api::Taint {
             key: key.into(),
             effect: Taint::Busy.effect().into(),
@@ -214,7 +214,7 @@ impl Mover<'_> {
                 .iter()
                 .filter_map(|each| other_requests(each.1).remove(&name));
             let offered =
-                model::text_of(allocatable, &name).and_then(|it| quantity::count(it).ok());
+                model::quantity_text(allocatable, &name).and_then(|it| quantity::count(it).ok());
             wanted > 0 && taken.fold(wanted, u64::saturating_add) > offered.unwrap_or(0)
         };
         // Every claim there counts against every driver, which errs toward no.
@@ -235,7 +235,7 @@ impl Mover<'_> {
             .find_map(|each| constraints.clash(&Constraints::of(each.0)));
         first_against([
             (
-                !model::Resources::fits(requests, size.status.allocatable),
+                !model::Resources::fits_within(requests, size.status.allocatable),
                 "has no room for its requests",
             ),
             (

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_core::{
     model::{Bytes, Millicores, Node, Resources},
-    policy::{Governed, Protection, Source},
+    policy::{PodProtection, Source, Sourced},
 };
 use plimsoll_policy::{BatchNodes, Conversion};
 
@@ -19,7 +19,7 @@ pub(crate) struct BatchOffers<'a> {
 
 impl<'a> BatchOffers<'a> {
     /// Takes each node of the cluster, with the policy that governs it.
-    pub(crate) fn add(&mut self, node: &'a Node, policy: Option<&Governed<Protection>>) {
+    pub(crate) fn add(&mut self, node: &'a Node, policy: Option<&Sourced<PodProtection>>) {
         self.untainted_nodes += usize::from(node.foreign_taints.is_empty());
         let Some(policy) = policy else { return };
         let Some(pods) = &policy.rule.conversion else {
@@ -63,7 +63,7 @@ impl<'a> BatchOffers<'a> {
 
 /// A policy that only observes offers nothing, so the node's size stands in for its offer.
 fn offer_of(node: &Node, observe: bool) -> Option<Resources> {
-    if node.released() {
+    if node.is_released() {
         return None;
     } else if observe {
         return Some(node.real.allocatable);

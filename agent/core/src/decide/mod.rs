@@ -63,4 +63,4 @@ pub use self::{
     },
 };
 pub use self::{governor::review::Reviewer, input::Permissions};
-pub use crate::policy::rules::Cause;
+pub use crate::policy::{EvictionCause, EvictionCause as Cause};

@@ -7,7 +7,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Node, NodeHealth, Resources, Size, names};
+use crate::model::{Node, NodeHealth, NodeSize, Resources, names};
 
 /// How long a report may pass. Kubelet sends one every 10 s.
 pub const REPORT_WINDOW: SignedDuration = SignedDuration::from_secs(15);
@@ -35,8 +35,8 @@ pub enum GuardStep {
     LetReportThrough,
     /// Write the size back after a report, and close the window.
     Restore {
-        status: Size,
-        real: Size,
+        status: NodeSize,
+        real: NodeSize,
     },
     CloseWindow,
 }
@@ -70,7 +70,7 @@ impl GuardedNode {
             .node
             .status
             .allocatable
-            .fits(self.node.real.allocatable);
+            .fits_within(self.node.real.allocatable);
         let is_guarded = is_amplified && (is_marked || self.node.computed_for.is_some());
         let last_heartbeat = self.health.last_heartbeat;
         let is_stale = last_heartbeat.is_some_and(|at| now.duration_since(at) > STALE_AFTER);
@@ -85,7 +85,7 @@ impl GuardedNode {
 
     /// Whether amplification, Plimsoll's or Katalyst's, is all that makes the pods fit.
     fn is_overfull(&self) -> bool {
-        self.node.amplified.is_some() && !self.requests.fits(self.node.real.allocatable)
+        self.node.amplified.is_some() && !self.requests.fits_within(self.node.real.allocatable)
     }
 
     /// Absent while the status still has the amplified size.
@@ -97,12 +97,12 @@ impl GuardedNode {
             ..
         } = self.node;
         let amplified = amplified?;
-        if amplified.allocatable.fits(status.allocatable) {
+        if amplified.allocatable.fits_within(status.allocatable) {
             return None;
         }
 
         // A figure below the known real one can only be kubelet's, so the machine has shrunk.
-        let real = Size {
+        let real = NodeSize {
             capacity: real.capacity.min(status.capacity),
             allocatable: real.allocatable.min(status.allocatable),
         };
@@ -130,12 +130,12 @@ mod tests {
         Timestamp::from_second(seconds).unwrap()
     }
 
-    fn cores(count: u64) -> Size {
+    fn cores(count: u64) -> NodeSize {
         let resources = Resources {
             cpu: Millicores(1000 * count),
             memory: Bytes(1 << 30),
         };
-        Size {
+        NodeSize {
             capacity: resources,
             allocatable: resources,
         }

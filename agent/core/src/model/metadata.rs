@@ -1,4 +1,6 @@
-//! Accessors for an API object's metadata. They stand in for kube's, which this crate does without.
+//! Accessors for an API object's metadata.
+//!
+//! They mirror kube's `ResourceExt`, since this crate does not depend on kube.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +9,12 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 
-static EMPTY: BTreeMap<String, String> = BTreeMap::new();
+/// An object's labels or annotations.
+pub(super) type StringMap = BTreeMap<String, String>;
 
+static EMPTY_MAP: StringMap = StringMap::new();
+
+/// Shortcuts to the fields of `metadata`, which treat a missing map or list as an empty one.
 pub(super) trait MetadataExt: Metadata<Ty = ObjectMeta> {
     /// The object's name or, before the API server has made one, its `generateName`.
     fn name_any(&self) -> String {
@@ -21,19 +27,32 @@ pub(super) trait MetadataExt: Metadata<Ty = ObjectMeta> {
         self.metadata().namespace.clone()
     }
 
-    fn labels(&self) -> &BTreeMap<String, String> {
-        self.metadata().labels.as_ref().unwrap_or(&EMPTY)
+    /// The object's namespace, or `default` for a manifest that names none.
+    fn namespace_or_default(&self) -> String {
+        self.namespace().unwrap_or_else(|| "default".into())
     }
 
-    fn annotations(&self) -> &BTreeMap<String, String> {
-        self.metadata().annotations.as_ref().unwrap_or(&EMPTY)
+    fn labels(&self) -> &StringMap {
+        self.metadata().labels.as_ref().unwrap_or(&EMPTY_MAP)
+    }
+
+    fn annotations(&self) -> &StringMap {
+        self.metadata().annotations.as_ref().unwrap_or(&EMPTY_MAP)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations().get(key).map(String::as_str)
     }
 
     fn owner_references(&self) -> &[OwnerReference] {
-        self.metadata()
-            .owner_references
-            .as_deref()
-            .unwrap_or_default()
+        let owners = &self.metadata().owner_references;
+        owners.as_deref().unwrap_or_default()
+    }
+
+    /// The owner that manages the object.
+    fn controller(&self) -> Option<&OwnerReference> {
+        let mut owners = self.owner_references().iter();
+        owners.find(|owner| owner.controller == Some(true))
     }
 }
 

@@ -1,56 +1,54 @@
-//! Units, names, and the little that Plimsoll keeps of Kubernetes' Nodes and Pods.
+//! The data that decisions are made from: units, the names that Plimsoll uses on Kubernetes
+//! objects, and compact forms of a [`Node`] and a [`Pod`].
+//!
+//! The `from_api` and `of` functions here parse API objects, so that `decide` never sees one.
 
+mod amount;
 mod batch;
+mod burst;
+mod containers;
 mod eviction;
-mod marks;
+mod ids;
 mod metadata;
-mod moves;
+mod moment;
+mod move_request;
 pub mod names;
 mod node;
 mod node_health;
 mod other_agent;
 mod pause;
 mod pod;
+mod qos;
 pub mod quantity;
 mod rejection;
 mod requests;
+mod resources;
+mod size;
 mod suspended_taints;
-pub mod units;
+mod taint;
 mod workload;
 
-use std::collections::BTreeMap;
-
-pub use batch::{BatchContainer, BatchPod, BatchSpec};
-pub use batch::{LEAST_BATCH_LIMIT, means_cores};
+pub use amount::{Amount, Bytes, Millicores, Ratio, Share};
+pub use batch::{
+    BatchContainer, BatchConversion, BatchPod, BatchSpec, MIN_BATCH_CPU_LIMIT, StartableContainer,
+    batch_cpu_is_in_cores,
+};
+pub use burst::{BurstAllowance, BurstAllowance as Burst, BurstRequest};
+pub use containers::containers;
 pub use eviction::DoNotEvict;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-pub use marks::{Burst, BurstWish, Converted};
-use metadata::MetadataExt;
-pub use moves::Move;
-pub use names::{Taint, TaintKeys};
-
-pub use node::{Node, NodeTaint, Size, has_static_cpu_manager};
+pub use ids::{NumaId, PodUid};
+pub use moment::Moment;
+pub use move_request::MoveRequest;
+pub use node::{Node, has_static_cpu_manager};
 pub use node_health::NodeHealth;
-pub use pause::Pause;
-pub use pod::Pod;
-pub use pod::is_preempted;
-pub use rejection::Rejection;
-pub use requests::{Qos, others as other_requests};
-pub use requests::{containers, of_containers as container_requests};
+pub use pause::ClusterPause;
+pub use pod::{Pod, is_preempted};
+pub use qos::Qos;
+pub use quantity::quantity_text;
+pub use rejection::CoreRejection;
+pub use requests::{container_requests, other_requests};
+pub use resources::{PerResource, Resource, Resources};
+pub use size::{NodeSize, SizeField};
 pub use suspended_taints::{SuspendedTaints, is_cordoned};
-pub use units::*;
+pub use taint::{ForeignTaint, SharedTaints, Taint, TaintKeys};
 pub use workload::Workload;
-
-type Quantities = BTreeMap<String, Quantity>;
-
-/// CPU and memory, if `text` gives a good quantity for both.
-fn parse_resources<'a>(text: impl Fn(Resource) -> Option<&'a String>) -> Option<Resources> {
-    Some(Resources {
-        cpu: quantity::cpu(text(Resource::Cpu)?).ok()?,
-        memory: quantity::memory(text(Resource::Memory)?).ok()?,
-    })
-}
-
-pub fn text_of<'a>(list: Option<&'a Quantities>, name: &str) -> Option<&'a String> {
-    list?.get(name).map(|quantity| &quantity.0)
-}

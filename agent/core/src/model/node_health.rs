@@ -1,4 +1,7 @@
-//! What the stored Node says of its kubelet.
+//! The health of a node's kubelet, as far as the stored Node shows it.
+//!
+//! The size guard can refuse kubelet's status reports, so the agent needs to know whether they are
+//! getting through.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
@@ -18,15 +21,15 @@ impl NodeHealth {
         let Some(status) = &node.status else {
             return Self::default();
         };
-        let ready = status
-            .conditions
-            .iter()
-            .flatten()
-            .find(|condition| condition.type_ == "Ready");
+
+        let mut conditions = status.conditions.iter().flatten();
+        let ready = conditions.find(|condition| condition.type_ == "Ready");
+        let heartbeat = ready.and_then(|ready| ready.last_heartbeat_time.as_ref());
         let boot_id = status.node_info.as_ref().map(|info| info.boot_id.clone());
+
         Self {
             ready: ready.is_some_and(|ready| ready.status == "True"),
-            last_heartbeat: ready.and_then(|ready| Some(ready.last_heartbeat_time.as_ref()?.0)),
+            last_heartbeat: heartbeat.map(|time| time.0),
             boot_id: boot_id.filter(|id| !id.is_empty()),
         }
     }

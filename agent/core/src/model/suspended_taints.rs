@@ -1,16 +1,20 @@
-//! Plimsoll's taints while a cordon stands in for them, so that a DaemonSet can get its pod.
+//! The record of Plimsoll's taints while a cordon stands in for them.
+//!
+//! The taints would keep a DaemonSet's pod off the node, and lifting them would let other pods in.
+//! A cordon stops only the other pods, so the agent swaps the taints for one until the pod is
+//! there.
 
 use std::collections::BTreeSet;
 
-use super::MetadataExt;
 use k8s_openapi::api::core::v1 as api;
 use serde::{Deserialize, Serialize};
 
-use super::{Taint, names};
+use super::{Taint, metadata::MetadataExt, names};
 
-const VERSION: u32 = 1;
+/// The version of the annotation's format.
+const FORMAT_VERSION: u32 = 1;
 
-/// The value of the annotation [`names::SUSPENDED_TAINTS`].
+/// The suspended taints, as stored in the Node's [`names::SUSPENDED_TAINTS`] annotation.
 #[derive(Serialize, Deserialize)]
 pub struct SuspendedTaints {
     version: u32,
@@ -20,20 +24,23 @@ pub struct SuspendedTaints {
 impl SuspendedTaints {
     pub fn new(taints: BTreeSet<Taint>) -> Self {
         Self {
-            version: VERSION,
+            version: FORMAT_VERSION,
             taints,
         }
     }
 
-    /// The taints whose work the Node's cordon does. Decisions treat them as present.
+    /// Returns the taints for which the Node's cordon stands in. Decisions treat them as present.
     pub fn of(node: &api::Node) -> BTreeSet<Taint> {
-        let annotation = node.annotations().get(names::SUSPENDED_TAINTS);
-        match annotation.and_then(|text| serde_json::from_str::<Self>(text).ok()) {
-            Some(suspended) if suspended.version == VERSION && is_cordoned(node) => {
-                suspended.taints
-            }
+        match Self::from_annotation(node) {
+            Some(suspended) if is_cordoned(node) => suspended.taints,
             _ => BTreeSet::new(),
         }
+    }
+
+    fn from_annotation(node: &api::Node) -> Option<Self> {
+        let annotation = node.annotation(names::SUSPENDED_TAINTS)?;
+        let suspended: Self = serde_json::from_str(annotation).ok()?;
+        (suspended.version == FORMAT_VERSION).then_some(suspended)
     }
 }
 

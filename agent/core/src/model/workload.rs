@@ -1,14 +1,20 @@
-//! What a pod is a replica of. History follows this, since a pod's name does not outlast it.
+//! The workload that a pod is a replica of, such as a Deployment or a CronJob.
+//!
+//! Usage history is kept by workload, since a pod's name does not outlast the pod.
 
 use std::{fmt, str::FromStr};
 
-use super::MetadataExt;
-use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::{api::core::v1 as api, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use serde::{Deserialize, Serialize};
+
+use super::metadata::MetadataExt;
 
 /// A CronJob names each Job by the minutes since 1970, which have had this many digits since 1989.
 const SCHEDULE_DIGITS: usize = 8;
+/// The length limit for the name of a Kubernetes object.
+const MAX_NAME_LENGTH: usize = 253;
 
+/// The object that a pod ultimately belongs to. A pod with no controller is its own workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Workload {
     pub namespace: String,
@@ -17,32 +23,25 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Read from the pod alone, by the way that controllers name what they make.
+    /// Infers the workload from the pod alone, by the way that controllers name what they create.
     pub fn of(pod: &api::Pod) -> Self {
-        let owner = pod
-            .owner_references()
-            .iter()
-            .find(|owner| owner.controller == Some(true));
-        let (kind, name) = match owner.filter(|owner| owner.kind != "Node") {
-            None => ("Pod", pod.name_any()),
-            Some(owner) => match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
-                ("ReplicaSet", Some((name, hash))) if has_template_hash(pod, hash) => {
-                    ("Deployment", name.into())
-                }
-                ("Job", Some((name, minutes)))
-                    if minutes.len() == SCHEDULE_DIGITS
-                        && minutes.bytes().all(|c| c.is_ascii_digit()) =>
-                {
-                    ("CronJob", name.into())
-                }
-                (kind, _) => (kind, owner.name.clone()),
-            },
+        let workload = |kind: &str, name: &str| Self {
+            namespace: pod.namespace_or_default(),
+            kind: kind.to_owned(),
+            name: name.to_owned(),
         };
-        let namespace = pod.namespace().unwrap_or_else(|| "default".into());
-        Self {
-            namespace,
-            kind: kind.into(),
-            name,
+
+        // The controller of a static pod is its Node, which is no workload.
+        let Some(owner) = pod.controller().filter(|owner| owner.kind != "Node") else {
+            return workload("Pod", &pod.name_any());
+        };
+
+        if let Some(name) = deployment_name(pod, owner) {
+            workload("Deployment", name)
+        } else if let Some(name) = cron_job_name(owner) {
+            workload("CronJob", name)
+        } else {
+            workload(&owner.kind, &owner.name)
         }
     }
 
@@ -50,29 +49,48 @@ impl Workload {
         self.kind == "Pod"
     }
 
-    /// Its controller is known to replace a pod at once, on any node, and no work is lost by it.
+    /// Whether the controller is known to replace a pod at once, on any node, with no work lost.
     pub fn is_replicated(&self) -> bool {
-        [
-            "Deployment",
-            "ReplicaSet",
-            "StatefulSet",
-            "ReplicationController",
-        ]
-        .contains(&&*self.kind)
+        matches!(
+            self.kind.as_str(),
+            "Deployment" | "ReplicaSet" | "StatefulSet" | "ReplicationController"
+        )
     }
 
-    /// Its pods come and go, so a day of history has few samples.
+    /// Whether the workload is a Job or a CronJob. Their pods come and go, so a day of history has
+    /// few samples.
     pub fn is_batch(&self) -> bool {
         matches!(self.kind.as_str(), "Job" | "CronJob")
     }
 }
 
+/// Returns the Deployment's name, if the owner is a ReplicaSet named `<name>-<template hash>`.
+///
 /// An Argo Rollout names its ReplicaSets and pods as a Deployment does, and so counts as one. Its
 /// label is `rollouts-pod-template-hash`.
-fn has_template_hash(pod: &api::Pod, hash: &str) -> bool {
-    pod.labels()
+fn deployment_name<'a>(pod: &api::Pod, owner: &'a OwnerReference) -> Option<&'a str> {
+    if owner.kind != "ReplicaSet" {
+        return None;
+    }
+
+    let (name, suffix) = owner.name.rsplit_once('-')?;
+    let is_template_hash = pod
+        .labels()
         .iter()
-        .any(|(key, value)| key.ends_with("pod-template-hash") && value == hash)
+        .any(|(key, value)| key.ends_with("pod-template-hash") && value == suffix);
+    is_template_hash.then_some(name)
+}
+
+/// Returns the CronJob's name, if the owner is a Job named `<cron job>-<scheduled minute>`.
+fn cron_job_name(owner: &OwnerReference) -> Option<&str> {
+    if owner.kind != "Job" {
+        return None;
+    }
+
+    let (name, suffix) = owner.name.rsplit_once('-')?;
+    let is_scheduled_minute =
+        suffix.len() == SCHEDULE_DIGITS && suffix.bytes().all(|byte| byte.is_ascii_digit());
+    is_scheduled_minute.then_some(name)
 }
 
 impl fmt::Display for Workload {
@@ -84,16 +102,11 @@ impl fmt::Display for Workload {
 impl FromStr for Workload {
     type Err = &'static str;
 
-    /// Takes only what Kubernetes allows in names, so each part is safe in a path or a query.
+    /// Accepts only what Kubernetes allows in names, so each part is safe in a path or a query.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_name = |part: &&str| {
-            (1..=253).contains(&part.len())
-                && part
-                    .bytes()
-                    .all(|c| c.is_ascii_alphanumeric() || b"-.".contains(&c))
-        };
-        match text.split('/').collect::<Vec<_>>()[..] {
-            [namespace, kind, name] if [namespace, kind, name].iter().all(is_name) => Ok(Self {
+        let parts: Vec<_> = text.split('/').collect();
+        match parts[..] {
+            [namespace, kind, name] if parts.iter().all(|part| is_valid_name(part)) => Ok(Self {
                 namespace: namespace.into(),
                 kind: kind.into(),
                 name: name.into(),
@@ -103,15 +116,33 @@ impl FromStr for Workload {
     }
 }
 
+fn is_valid_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.';
+    (1..=MAX_NAME_LENGTH).contains(&name.len()) && name.bytes().all(is_allowed)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
+    /// Builds the pod `team/p`, with the template hashes of both a Deployment and an Argo Rollout.
+    fn pod_controlled_by(kind: &str, name: &str) -> api::Pod {
+        let owner =
+            json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": "u", "controller": true});
+        let metadata = json!({
+            "name": "p",
+            "namespace": "team",
+            "labels": {"pod-template-hash": "5d9c7b", "rollouts-pod-template-hash": "7f6d8c"},
+            "ownerReferences": [owner],
+        });
+        serde_json::from_value(json!({"metadata": metadata})).unwrap()
+    }
+
     #[test]
-    fn a_pod_belongs_to_what_outlasts_it() {
-        for (kind, owner, expected) in [
+    fn the_workload_is_inferred_from_the_pods_controller() {
+        let cases = [
             ("ReplicaSet", "web-api-5d9c7b", "team/Deployment/web-api"),
             ("ReplicaSet", "canary-7f6d8c", "team/Deployment/canary"),
             ("ReplicaSet", "web-api", "team/ReplicaSet/web-api"),
@@ -120,26 +151,26 @@ mod tests {
             ("Job", "backup-29970720", "team/CronJob/backup"),
             ("Job", "migrate-2", "team/Job/migrate-2"),
             ("Node", "node-1", "team/Pod/p"),
-        ] {
-            let owner = json!({"apiVersion": "v1", "kind": kind, "name": owner, "uid": "u", "controller": true});
-            let labels =
-                json!({"pod-template-hash": "5d9c7b", "rollouts-pod-template-hash": "7f6d8c"});
-            let metadata = json!({"name": "p", "namespace": "team", "labels": labels, "ownerReferences": [owner]});
-            let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        ];
+
+        for (kind, name, expected) in cases {
+            let pod = pod_controlled_by(kind, name);
             assert_eq!(Ok(Workload::of(&pod)), expected.parse());
         }
     }
 
     #[test]
     fn a_name_cannot_break_out_of_a_query() {
-        for text in [
+        let invalid = [
             "a/Job",
             "a/Job/b/c",
             "a/Job/",
             "a/Job/b\"}",
             "a/Job/b|c",
             "a/Job/é",
-        ] {
+        ];
+
+        for text in invalid {
             assert!(text.parse::<Workload>().is_err(), "{text}");
         }
     }

@@ -1,4 +1,4 @@
-//! The kinds of Kubernetes object that carry policy.
+//! The kinds of Kubernetes object that carry policy: Plimsoll's own, Katalyst's and Volcano's.
 
 use std::fmt;
 
@@ -7,19 +7,25 @@ use serde_json::Value;
 
 /// The name of the one ConfigMap that carries policy.
 pub const VOLCANO_CONFIG_MAP: &str = "volcano-agent-configuration";
-/// The namespaces in which Volcano's ConfigMap counts. The first wins.
+/// The namespaces in which Volcano's ConfigMap counts. The first takes precedence.
 pub const VOLCANO_NAMESPACES: [&str; 2] = ["kube-system", "volcano-system"];
 
-/// A kind of object that carries policy. Each variant is spelt as in the object's `kind` field.
+/// A kind of object that carries policy. Each variant's name is the object's `kind` field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
+    /// Sets amplification.
     NodeOvercommitConfig,
+    /// Sets the stop line.
     NodeSchedulingConfig,
+    /// Sets eviction under CPU, memory and NUMA pressure.
     AdminQoSConfiguration,
+    /// Says which node selectors an `AdminQoSConfiguration` may use.
     KatalystCustomConfig,
+    /// Sets throttling, batch resources and the protection of single pods.
     ColocationPolicy,
-    /// Volcano's `volcano-agent-configuration`.
+    /// Volcano's [`VOLCANO_CONFIG_MAP`], which competes with `ColocationPolicy`.
     ConfigMap,
+    /// Sets steering and rebalancing.
     BalancePolicy,
 }
 
@@ -42,7 +48,7 @@ impl Kind {
         kind.carries_policy(object).then_some(kind)
     }
 
-    /// Whether an object that is known to be of this kind is a policy.
+    /// Whether an object of this kind is a policy. Every object is, except for other ConfigMaps.
     pub fn carries_policy(self, object: &Value) -> bool {
         self != Self::ConfigMap || object["metadata"]["name"] == VOLCANO_CONFIG_MAP
     }

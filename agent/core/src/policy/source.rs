@@ -1,4 +1,4 @@
-//! Where a rule was written down.
+//! The identity of the object or flag that set a rule, which Events and `explain` name.
 
 use std::fmt;
 
@@ -15,20 +15,33 @@ pub enum Source {
         namespace: Option<String>,
         name: String,
     },
+    /// A command-line flag, such as `--stop-line-cpu`.
     Flag(String),
     /// No policy: every amplified node has the rule.
     Default,
 }
 
+/// The borrowed fields of a [`Source::Object`].
+#[derive(Clone, Copy, Debug)]
+pub struct SourceObject<'a> {
+    pub kind: Kind,
+    pub namespace: Option<&'a str>,
+    pub name: &'a str,
+}
+
 impl Source {
-    /// Returns the kind, namespace and name, if the source is an object.
-    pub fn object(&self) -> Option<(Kind, Option<&str>, &str)> {
+    /// Returns the Kubernetes object, unless the source is a flag or the default.
+    pub fn object(&self) -> Option<SourceObject<'_>> {
         match self {
             Self::Object {
                 kind,
                 namespace,
                 name,
-            } => Some((*kind, namespace.as_deref(), name)),
+            } => Some(SourceObject {
+                kind: *kind,
+                namespace: namespace.as_deref(),
+                name,
+            }),
             Self::Flag(_) | Self::Default => None,
         }
     }
@@ -39,16 +52,12 @@ impl fmt::Display for Source {
         match self {
             Self::Object {
                 kind,
-                namespace: None,
+                namespace,
                 name,
-            } => write!(f, "{kind} {name}"),
-            Self::Object {
-                kind,
-                namespace: Some(namespace),
-                name,
-            } => {
-                write!(f, "{kind} {namespace}/{name}")
-            }
+            } => match namespace {
+                Some(namespace) => write!(f, "{kind} {namespace}/{name}"),
+                None => write!(f, "{kind} {name}"),
+            },
             Self::Flag(flag) => write!(f, "flag {flag}"),
             Self::Default => f.write_str("the default for an amplified node"),
         }

@@ -76,7 +76,7 @@ impl Census {
             let (Some(node), real) = (Node::from_api(object), RealNode::of(object)) else {
                 continue;
             };
-            let (key, name) = node.pool(label).filter(|it| !it.1.is_empty()).unzip();
+            let (key, name) = node.pool_label(label).filter(|it| !it.1.is_empty()).unzip();
             let name = name.unwrap_or("default").to_owned();
             let mut taints = object
                 .spec
@@ -108,7 +108,7 @@ impl Census {
                 label: key.map(Into::into),
                 ..Pool::default()
             });
-            pool.static_cpu_manager |= static_cpu_manager || node.static_cpu_manager();
+            pool.static_cpu_manager |= static_cpu_manager || node.has_static_cpu_manager();
             pool.is_autoscaled |= plimsoll_policy::Target::of(&node).is_autoscaled();
             let (max_pods, extended) = (node.max_pods.unwrap_or(u64::MAX), real.extended);
             pool.hosts.push(Host {
@@ -200,7 +200,7 @@ impl Census {
         // A step is the mean of five minutes, by which time a pod is no longer young.
         let pod = Pod {
             started: Some(Timestamp::MIN),
-            gone_by: None,
+            termination_deadline: None,
             labels: BTreeMap::new(),
             ..pod
         }

@@ -13,7 +13,7 @@ use crate::{
     },
     replay::{self, Sample, Trace, Track},
 };
-use plimsoll_core::model::{Pod, PodUid, Qos, Resource, Resources, Size};
+use plimsoll_core::model::{NodeSize, Pod, PodUid, Qos, Resource, Resources};
 use plimsoll_scheduler::Constraints;
 
 /// In a file, a workload that has no rows for up to this many steps was there, and was not read.
@@ -24,7 +24,7 @@ pub struct Host {
     pub name: String,
     pub labels: Labels,
     pub taints: Vec<api::Taint>,
-    pub size: Size,
+    pub size: NodeSize,
     pub max_pods: u64,
     pub extended: Amounts,
 }
@@ -74,7 +74,11 @@ impl Pool {
         };
         let (needs, mut away, mut all) = (Arc::<Needs>::default(), 0, 0);
         for (index, (name, mut track)) in trace.workloads.into_iter().enumerate() {
-            for (_, requests) in track.requests.iter_mut().filter(|it| !it.1.fits(node)) {
+            for (_, requests) in track
+                .requests
+                .iter_mut()
+                .filter(|it| !it.1.fits_within(node))
+            {
                 *requests = requests.min(node);
                 pool.remarks.add(
                     &name,
@@ -106,7 +110,7 @@ impl Pool {
             pool.doubts.push(format!("workloads have no rows for {percent}% of the time between their first and last, and count as stopped then"));
         }
         let host = Host {
-            size: Size {
+            size: NodeSize {
                 capacity: node,
                 allocatable: node,
             },

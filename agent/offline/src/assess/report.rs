@@ -15,7 +15,7 @@ use crate::replay::TRACED;
 use plimsoll_core::{
     decide::DAY,
     model::{PerResource, Ratio, Resource, Resources},
-    text::counted,
+    text::pluralize,
 };
 use plimsoll_policy::Settings;
 
@@ -193,11 +193,11 @@ impl Question<'_> {
                 format!("memory runs out for {} of the time, which ends in evictions that are not counted here", percent(outcome.out_of_memory))
             }),
             (outcome.forced > 0).then(|| {
-                format!("even today's nodes had no room for {} of the history, so no saving is shown", counted(outcome.forced, "pod"))
+                format!("even today's nodes had no room for {} of the history, so no saving is shown", pluralize(outcome.forced, "pod"))
             }),
             pool.is_autoscaled.then(|| {
                 format!("Karpenter sizes this pool by real requests, so it is not amplified by default; amplified, with the annotation \
-                    plimsoll.dev/amplify-autoscaled, it would need {} at the risk shown", counted(*nodes, "node"))
+                    plimsoll.dev/amplify-autoscaled, it would need {} at the risk shown", pluralize(*nodes, "node"))
             }),
         ];
         cautions.into_iter().flatten().collect()
@@ -303,7 +303,7 @@ impl Idle {
 impl Verdict {
     pub fn headline(&self) -> String {
         let (name, now, needed) = (&self.name, self.nodes_now, self.nodes_needed);
-        let (nodes, fewer) = (counted(now, "node"), 100 * (now - needed) / now.max(1));
+        let (nodes, fewer) = (pluralize(now, "node"), 100 * (now - needed) / now.max(1));
         match (needed < now, self.confident) {
             (true, true) => {
                 format!("Pool {name}: {nodes} could be {needed}, which is {fewer}% fewer.")
@@ -325,7 +325,7 @@ impl Verdict {
         let risk = format!(
             "overloaded {} of the time, with {}, in the last {} of {}",
             percent(self.overloaded_share),
-            counted(self.evictions, "eviction"),
+            pluralize(self.evictions, "eviction"),
             span(self.days_reported),
             span(self.days)
         );
@@ -352,7 +352,7 @@ impl Verdict {
                 .map_or("has more risk even on today's nodes".into(), |it| {
                     format!(
                         "{} at the same risk, with hindsight: {} for CPU and {} for memory",
-                        counted(it.nodes, "node"),
+                        pluralize(it.nodes, "node"),
                         it.ratio.cpu,
                         it.ratio.memory
                     )
@@ -360,7 +360,7 @@ impl Verdict {
         let unamplified = (self.nodes_by_requests < self.nodes_now).then(|| {
             format!(
                 "the requests alone would fit {}",
-                counted(self.nodes_by_requests, "node")
+                pluralize(self.nodes_by_requests, "node")
             )
         });
         let all = [

@@ -13,7 +13,7 @@ use super::{
 };
 use plimsoll_core::{
     model::{PerResource, Ratio},
-    policy::{Amplification, Governed, NodePolicy, Source},
+    policy::{Amplification, NodePolicy, Source, Sourced},
 };
 use plimsoll_policy::Settings;
 
@@ -209,7 +209,7 @@ fn fixed(static_ratio: PerResource<Ratio>) -> NodePolicy {
         static_ratio,
         target_load: PerResource::default(),
     };
-    let amplification = Some(Governed {
+    let amplification = Some(Sourced {
         source: Source::Flag("assess".into()),
         observe: false,
         rule,

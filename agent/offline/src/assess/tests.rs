@@ -169,7 +169,7 @@ fn the_page_keeps_names_as_text_and_the_policies_only_observe() {
         policy.amplification.is_some()
             && policy.stop_line.is_some()
             && policy.cpu_pressure.is_some()
-            && !policy.acts()
+            && !policy.enforces_any_resource_rule()
     );
 }
 

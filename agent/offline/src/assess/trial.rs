@@ -16,7 +16,7 @@ use crate::replay::Sample;
 use plimsoll_core::{
     decide::{DAY, Governor, PodUse, Slot, Snapshot, Usage},
     model::{Bytes, Millicores, Moment, Node, PerResource, Pod, Qos, Resource, Resources, Taint},
-    policy::{NodePolicy, Scope},
+    policy::{EvictionScope, NodePolicy},
 };
 use plimsoll_scheduler::{Score, on_node};
 
@@ -155,8 +155,9 @@ impl<'a> Trial<'a> {
         let node_steps = (counted * self.seats.len()).max(1) as f64;
         let most_evictions =
             limits.evictions * (self.pods.len() * counted.max(DAY)) as f64 / DAY as f64;
-        let is_evictable =
-            |scope| scope == Scope::All || self.pods.iter().any(|pod| pod.declared_evictable);
+        let is_evictable = |scope| {
+            scope == EvictionScope::All || self.pods.iter().any(|pod| pod.declared_evictable)
+        };
         let rule = self.policy.cpu_pressure.as_ref().map(|it| &it.rule);
         let line = rule
             .filter(|it| is_evictable(it.victims.scope))
@@ -304,7 +305,9 @@ impl<'a> Trial<'a> {
         let wants = &needs.constraints;
         if wants.misses(on_node(&host.name, &host.labels)).is_some()
             || wants.repelled_by(&host.taints).is_some()
-            || !self.pods[replica].requests.fits(host.size.allocatable)
+            || !self.pods[replica]
+                .requests
+                .fits_within(host.size.allocatable)
             || (self.may_clash && others().any(|other| wants.clash(&other.constraints).is_some()))
         {
             return Some(Bound::Placement);

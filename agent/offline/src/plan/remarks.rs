@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_core::text::some_of;
+use plimsoll_core::text::abbreviate_list;
 
 const NAMED: usize = 5;
 
@@ -19,7 +19,10 @@ impl Remarks {
 
     pub fn lines(self) -> impl Iterator<Item = String> {
         self.0.into_iter().map(|(remark, subjects)| {
-            format!("{}: {remark}", some_of(&Vec::from_iter(subjects), NAMED))
+            format!(
+                "{}: {remark}",
+                abbreviate_list(&Vec::from_iter(subjects), NAMED)
+            )
         })
     }
 }

@@ -13,7 +13,7 @@ use super::{
     reservation::{Machine, Profile, Split},
 };
 use plimsoll_core::model::{
-    Bytes, Millicores, Node, Resource, Resources, Size, names::BATCH, quantity,
+    Bytes, Millicores, Node, NodeSize, Resource, Resources, names::BATCH, quantity,
 };
 use plimsoll_policy::Document;
 
@@ -22,7 +22,7 @@ use plimsoll_policy::Document;
 pub struct RealNode {
     pub name: String,
     pub labels: Labels,
-    pub size: Option<Size>,
+    pub size: Option<NodeSize>,
     pub max_pods: Option<u64>,
     pub huge_pages: Bytes,
     /// Its capacity of all but the standard resources.

@@ -15,8 +15,8 @@ pub use track::{Sample, Track};
 
 use plimsoll_core::{
     decide::{Governor, PodUse, Slot, Snapshot, Usage, input::Load},
-    model::{Node, PerResource, Pod, Ratio, Resource, Resources, Size, Workload},
-    policy::{Amplification, Governed, NodePolicy, Source},
+    model::{Node, NodeSize, PerResource, Pod, Ratio, Resource, Resources, Workload},
+    policy::{Amplification, NodePolicy, Source, Sourced},
 };
 
 /// One resource at one step, in millicores or bytes.
@@ -47,7 +47,7 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
         .collect();
     let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
-    let amplification = Some(Governed {
+    let amplification = Some(Sourced {
         source,
         observe,
         rule: rule.clone(),
@@ -75,7 +75,7 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
             allocatable[each].unwrap_or(requests.get(each) / rule.static_ratio[each].0)
         });
         snapshot.node = Node {
-            real: Size {
+            real: NodeSize {
                 capacity: real,
                 allocatable: real,
             },

@@ -6,7 +6,7 @@ use super::Step;
 use plimsoll_core::{
     decide::DAY,
     model::{PerResource, Resource, Share},
-    text::counted,
+    text::pluralize,
 };
 
 #[derive(Serialize)]
@@ -46,8 +46,8 @@ impl Summary {
     pub fn lines(&self) -> Vec<String> {
         let days = self.steps as f64 / DAY as f64;
         let (workloads, steps) = (
-            counted(self.workloads, "workload"),
-            counted(self.steps, "step"),
+            pluralize(self.workloads, "workload"),
+            pluralize(self.steps, "step"),
         );
         let mut lines = vec![format!("{workloads}, {steps} ({days:.1} days)")];
         for each in Resource::ALL {

@@ -13,7 +13,7 @@ use crate::text::{
 use plimsoll_core::{
     decide::Slot,
     model::{Amount, Bytes, Millicores, Resources},
-    text::quoted,
+    text::quote_excerpt,
 };
 
 /// A little over a year of five-minute steps.
@@ -205,7 +205,7 @@ impl Rows {
         });
         format!(
             "{} has a second row for {when}; give each pod a name of its own, and any times in UTC",
-            quoted(&self.name)
+            quote_excerpt(&self.name)
         )
     }
 }

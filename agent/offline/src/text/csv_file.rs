@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ErrorKind, Reader, ReaderBuilder, StringRecord, Terminator};
 
-use super::{input::Input, quoted};
+use super::{input::Input, quote_excerpt};
 
 const MAX_ROW_BYTES: u64 = 1 << 20;
 const MAX_ROWS: u64 = 60_000_000;
@@ -195,7 +195,7 @@ impl<'a> CsvFile<'a> {
 
     pub fn required(&self, names: &[&str]) -> Result<Column> {
         self.optional(names)?.with_context(|| {
-            let (names, header) = (names.join(" or "), quoted(&self.header().join(",")));
+            let (names, header) = (names.join(" or "), quote_excerpt(&self.header().join(",")));
             format!("{}: has no column {names}; a row must name the columns, and the likeliest is {header}", self.origin())
         })
     }
@@ -250,7 +250,7 @@ impl Row<'_> {
             _ => Err(self.error(format!(
                 "{}: {} is no number from 0 to {MAX_NUMBER:e}; write it like 1234.5, with no unit or separator",
                 self.csv.header[index],
-                quoted(text)
+                quote_excerpt(text)
             ))),
         }
     }
@@ -266,7 +266,7 @@ impl Row<'_> {
         match self.text(column).filter(|_| self.csv.separator != b',').filter(is_grouped) {
             Some(text) => Err(self.error(format!(
                 "{} may have a thousands separator; remove it, or save the file with commas between the cells",
-                quoted(text)
+                quote_excerpt(text)
             ))),
             None => self.number(column),
         }
@@ -295,7 +295,7 @@ impl Row<'_> {
 
     /// The same for one cell, which it quotes.
     pub fn refuse(&self, column: Column, problem: impl Display) -> anyhow::Error {
-        let text = quoted(self.text(column).unwrap_or_default());
+        let text = quote_excerpt(self.text(column).unwrap_or_default());
         self.error(format!("{}: {text} {problem}", self.csv.header[column.0]))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
-use plimsoll_core::text::decoded;
+use plimsoll_core::text::decode_by_bom;
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const ZIP: &str = "PK\x03\x04";
@@ -40,8 +40,8 @@ impl<'a> Input<'a> {
         let named = || origin.to_owned();
         let mut rest: Box<dyn Read> = match bytes.fill_buf().with_context(named)?.starts_with(&GZIP)
         {
-            true => Box::new(decoded(MultiGzDecoder::new(bytes))),
-            false => Box::new(decoded(bytes)),
+            true => Box::new(decode_by_bom(MultiGzDecoder::new(bytes))),
+            false => Box::new(decode_by_bom(bytes)),
         };
         rest.by_ref()
             .take(HEAD_BYTES)

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as api;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use plimsoll_core::model::{Bytes, Millicores, Node, NodeTaint, Resources};
+use plimsoll_core::model::{Bytes, ForeignTaint, Millicores, Node, Resources};
 
 /// Every agent is sent each change of a status, so an offer keeps only this many leading bits.
 const SIGNIFICANT_BITS: u32 = 3;
@@ -19,7 +19,7 @@ pub struct BatchNodes {
     #[schemars(with = "Vec<String>")]
     pub labels: BTreeSet<String>,
     /// The taints of the node with the fewest.
-    pub taints: Vec<NodeTaint>,
+    pub taints: Vec<ForeignTaint>,
     /// The batch-cpu that this node offers, rounded down.
     #[schemars(with = "i64")]
     pub cpu_millis: Millicores,
@@ -73,7 +73,7 @@ impl BatchNodes {
     }
 
     pub(super) fn have_room_for(&self, requests: Resources) -> bool {
-        requests.fits(Resources {
+        requests.fits_within(Resources {
             cpu: self.cpu_millis,
             memory: self.memory_bytes,
         })
@@ -81,7 +81,7 @@ impl BatchNodes {
 }
 
 /// The numeric operators count as no match, as in the admission policy.
-fn tolerates(toleration: &api::Toleration, taint: &NodeTaint) -> bool {
+fn tolerates(toleration: &api::Toleration, taint: &ForeignTaint) -> bool {
     let key = toleration.key.as_deref().unwrap_or_default();
     let effect = toleration.effect.as_deref().unwrap_or_default();
     let value_matches = match toleration.operator.as_deref().unwrap_or("Equal") {

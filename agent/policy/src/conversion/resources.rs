@@ -6,7 +6,7 @@ use k8s_openapi::{api::core::v1 as api, apimachinery::pkg::api::resource::Quanti
 use serde_json::{Map, Value, json};
 
 use plimsoll_core::model::{
-    LEAST_BATCH_LIMIT, Resource, containers, means_cores, names::BATCH, quantity,
+    MIN_BATCH_CPU_LIMIT, Resource, batch_cpu_is_in_cores, containers, names::BATCH, quantity,
 };
 
 type ResourceList = BTreeMap<String, Quantity>;
@@ -68,7 +68,7 @@ fn convert_list(list: &mut ResourceList) -> ResourceList {
 
 /// Rewrites `batch-cpu` that is written in cores, so that the scheduler counts what is enforced.
 pub fn cores_to_millicores(pod: &mut api::Pod) {
-    for container in containers_mut(pod).filter(|container| means_cores(container)) {
+    for container in containers_mut(pod).filter(|container| batch_cpu_is_in_cores(container)) {
         let resources = container.resources.get_or_insert_default();
         for list in resources.requests.iter_mut().chain(&mut resources.limits) {
             if let Some(amount) = list.get_mut(BATCH.cpu) {
@@ -82,7 +82,7 @@ pub fn cores_to_millicores(pod: &mut api::Pod) {
 /// refuses an amount that cannot be read, so that one stays as it is.
 fn in_millicores(cores: &Quantity) -> Quantity {
     match quantity::cpu(&cores.0) {
-        Ok(millis) if millis.0 > 0 => Quantity(millis.0.max(LEAST_BATCH_LIMIT).to_string()),
+        Ok(millis) if millis.0 > 0 => Quantity(millis.0.max(MIN_BATCH_CPU_LIMIT).to_string()),
         _ => cores.clone(),
     }
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use plimsoll_core::{
-    model::{Bytes, Millicores, Node, NodeTaint, Pod, Qos, Resources},
-    policy::protection::LabelTest,
+    model::{Bytes, ForeignTaint, Millicores, Node, Pod, Qos, Resources},
+    policy::protection::LabelRequirement,
 };
 
 fn offer(millis: u64, gib: u64) -> Resources {
@@ -16,7 +16,7 @@ fn offer(millis: u64, gib: u64) -> Resources {
 }
 
 fn conversion() -> Conversion {
-    let not_web = LabelTest {
+    let not_web = LabelRequirement {
         key: "tier".into(),
         values: vec!["web".into()],
         negated: true,
@@ -58,8 +58,8 @@ fn a_converted_pod_is_best_effort_holds_what_it_asked_for_and_records_it() {
     assert_eq!(pod.qos, Qos::BestEffort);
     assert_eq!(pod.requests, Resources::default());
     let batch = pod.batch.unwrap();
-    assert_eq!(batch.held, offer(1500, 1));
-    assert!(!batch.read_as_cores);
+    assert_eq!(batch.requests, offer(1500, 1));
+    assert!(!batch.cpu_is_in_cores);
 
     let original: Value = object.annotations()[names::ORIGINAL_RESOURCES]
         .parse()
@@ -127,7 +127,7 @@ fn the_summary_of_the_nodes_is_true_of_one_real_node() {
         labels: [("pool".into(), "a".into()), ("name".into(), name.into())].into(),
         ..Node::default()
     };
-    let taint = NodeTaint {
+    let taint = ForeignTaint {
         key: "gpu".into(),
         value: String::new(),
         effect: "NoSchedule".into(),

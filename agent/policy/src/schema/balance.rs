@@ -76,7 +76,7 @@ impl Policy for Balancing {
             findings.percent(&format!("spec.line.{each}Percent"), percent, 1.0)
         });
         let rule = Balance {
-            line,
+            threshold: line,
             rebalance_after: spec.rebalance.and_then(|it| it.read(findings)),
         };
         let selector = spec.node_selector.unwrap_or_default().compile();

@@ -12,7 +12,7 @@ use super::{Policy, protection};
 use crate::{Settings, Target, findings::Findings, selector::LabelSelector};
 use plimsoll_core::{
     model::{Millicores, PerResource, Share, quantity},
-    policy::{Batch, Defaulted, Kind, Protection, Throttling, Watermarks},
+    policy::{Batch, Defaulted, Kind, PodProtection, Throttling, Watermarks},
 };
 
 pub(super) const THRESHOLD_PERCENT: f64 = 80.0;
@@ -120,7 +120,7 @@ pub(crate) struct Colocation {
     selector: Selector,
     priority: i32,
     pub rules: Rules,
-    pub protection: Protection,
+    pub protection: PodProtection,
 }
 
 impl Policy for Colocation {
@@ -134,7 +134,7 @@ impl Policy for Colocation {
             .as_mut()
             .map(|it| (it.convert.take(), it.starvation.take()));
         let (convert, starvation) = for_batch.unwrap_or_default();
-        let protection = Protection {
+        let protection = PodProtection {
             burst: spec.burst.map(|it| it.read(findings)),
             cache_first: spec.cache_first.and_then(|it| it.read(findings)),
             conversion: convert.and_then(|it| it.read_conversion(findings)),

@@ -24,8 +24,8 @@ use crate::{
 use plimsoll_core::{
     model::Share,
     policy::{
-        CpuPressure, Governed, Kind, MemoryPressure, NodePolicy, NumaPressure, Scope, Source,
-        Victims,
+        CpuPressure, EvictionScope, Kind, MemoryPressure, NodePolicy, NumaPressure, Source,
+        Sourced, VictimSelection,
     },
 };
 
@@ -139,10 +139,10 @@ pub(crate) struct Rules {
 
 impl Rules {
     /// Puts each rule in its place in the node's policy.
-    pub(crate) fn govern(won: Governed<Self>, policy: &mut NodePolicy) {
-        fn part<R: Clone>(won: &Governed<Rules>, rule: &Option<(R, bool)>) -> Option<Governed<R>> {
+    pub(crate) fn govern(won: Sourced<Self>, policy: &mut NodePolicy) {
+        fn part<R: Clone>(won: &Sourced<Rules>, rule: &Option<(R, bool)>) -> Option<Sourced<R>> {
             let (rule, dry_run) = rule.clone()?;
-            Some(Governed {
+            Some(Sourced {
                 source: won.source.clone(),
                 observe: won.observe || dry_run,
                 rule,
@@ -160,9 +160,11 @@ impl Rules {
         let all = cpu
             .chain(numa)
             .chain(self.memory.iter_mut().map(|each| &mut each.0.victims));
-        let narrow = |it: &mut Victims| std::mem::replace(&mut it.scope, Scope::DeclaredEvictable);
+        let narrow = |it: &mut VictimSelection| {
+            std::mem::replace(&mut it.scope, EvictionScope::DeclaredEvictable)
+        };
         all.map(narrow)
-            .filter(|before| *before == Scope::All)
+            .filter(|before| *before == EvictionScope::All)
             .count()
             > 0
     }
@@ -273,7 +275,7 @@ fn is_dry_run(entries: &[String], plugin: &str) -> bool {
 }
 
 impl CpuConfig {
-    fn read(self, scope: Scope, findings: &mut Findings) -> Option<CpuPressure> {
+    fn read(self, scope: EvictionScope, findings: &mut Findings) -> Option<CpuPressure> {
         let section = "spec.config.evictionConfig.cpuSystemPressureEvictionConfig";
         let at = |field: &str| format!("{section}.{field}");
         findings.ignore(section, &self.other);
@@ -330,7 +332,7 @@ impl CpuConfig {
             load_lower_bound,
             shared_cores_only: self.check_cpu_manager == Some(true),
             window: window.try_into().ok()?,
-            met: Share(met),
+            min_breaching_share: Share(met),
             cooldown,
             victims,
         })

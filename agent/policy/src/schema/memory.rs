@@ -7,7 +7,7 @@ use super::victims::{Choice, WorkloadScope};
 use crate::findings::{Findings, Other, Text};
 use plimsoll_core::{
     model::{Share, quantity},
-    policy::{MemoryPressure, NumaPressure, Scope},
+    policy::{EvictionScope, MemoryPressure, NumaPressure},
 };
 
 const SECTION: &str = "spec.config.evictionConfig.memoryPressureEvictionConfig";
@@ -48,7 +48,7 @@ pub(super) struct MemoryConfig {
 impl MemoryConfig {
     pub(super) fn read(
         self,
-        scope: Scope,
+        scope: EvictionScope,
         findings: &mut Findings,
     ) -> (Option<NumaPressure>, Option<MemoryPressure>) {
         let at = |field: &str| format!("{SECTION}.{field}");
@@ -66,7 +66,7 @@ impl MemoryConfig {
         let mut victims = choice.read(&path, metrics, findings);
         if let Some(share) = self.numa_victim_minimum_utilization_threshold {
             let path = at("numaVictimMinimumUtilizationThreshold");
-            victims.least_share = Share(findings.within(&path, share, 0.0..=1.0));
+            victims.min_share = Share(findings.within(&path, share, 0.0..=1.0));
         }
         let mut count = |field, cycles| findings.within(&at(field), cycles, 1..=1000);
         let cycles = self.numa_free_below_watermark_times_threshold.unwrap_or(12);
@@ -90,7 +90,7 @@ impl MemoryConfig {
                     .ok()
             });
         let memory = MemoryPressure {
-            least_free: least_free.unwrap_or_default(),
+            min_free: least_free.unwrap_or_default(),
             victims,
         };
         (

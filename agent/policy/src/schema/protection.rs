@@ -14,7 +14,7 @@ use crate::{
 };
 use plimsoll_core::{
     model::{Bytes, quantity},
-    policy::protection::{self, Bursting, PodSelection},
+    policy::protection::{self, BurstSettings, PodSelection},
 };
 
 const RECLAIM_RATE: Bytes = Bytes(1 << 30);
@@ -112,9 +112,9 @@ impl Pods {
 }
 
 impl Burst {
-    pub(super) fn read(self, findings: &mut Findings) -> Bursting {
-        Bursting {
-            share: findings.percent(
+    pub(super) fn read(self, findings: &mut Findings) -> BurstSettings {
+        BurstSettings {
+            max_share: findings.percent(
                 "spec.burst.maxPercent",
                 self.max_percent.unwrap_or(100.0),
                 1.0,
@@ -127,7 +127,7 @@ impl Burst {
 }
 
 impl CacheFirst {
-    pub(super) fn read(self, findings: &mut Findings) -> Option<protection::CacheFirst> {
+    pub(super) fn read(self, findings: &mut Findings) -> Option<protection::CacheFirstSettings> {
         let path = "spec.cacheFirst.maxPerSecond";
         let rate = self
             .max_per_second
@@ -139,14 +139,14 @@ impl CacheFirst {
                 format!("is too little; write {LEAST_RECLAIM_RATE} or more"),
             );
         }
-        Some(protection::CacheFirst { bytes_per_second })
+        Some(protection::CacheFirstSettings { bytes_per_second })
     }
 }
 
 impl Starvation {
-    pub(super) fn read(self, findings: &mut Findings) -> Option<protection::Starvation> {
+    pub(super) fn read(self, findings: &mut Findings) -> Option<protection::StarvationSettings> {
         let below = self.below_percent.unwrap_or(STARVED_PERCENT);
-        Some(protection::Starvation {
+        Some(protection::StarvationSettings {
             below: findings.percent("spec.batch.starvation.belowPercent", below, 1.0),
             after: findings.patience("spec.batch.starvation.after", self.after, STARVED_AFTER)?,
             evict: self.evict.unwrap_or(false),
@@ -155,11 +155,11 @@ impl Starvation {
 }
 
 impl SlowPods {
-    pub(super) fn read(self, findings: &mut Findings) -> Option<protection::SlowPods> {
-        let usual = protection::SlowPods::default();
+    pub(super) fn read(self, findings: &mut Findings) -> Option<protection::SlowPodSettings> {
+        let usual = protection::SlowPodSettings::default();
         let read = |text: String| findings.duration("spec.slowPods.meanWait", &text);
         let mean_wait = self.mean_wait.map_or(usual.mean_wait, read);
-        Some(protection::SlowPods {
+        Some(protection::SlowPodSettings {
             mean_wait: mean_wait.filter(|_| self.enabled != Some(false)),
             after: findings.patience("spec.slowPods.after", self.after, usual.after)?,
         })

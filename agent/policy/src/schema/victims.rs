@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::findings::Findings;
-use plimsoll_core::policy::{Rank, Scope, Victims};
+use plimsoll_core::policy::{EvictionScope, VictimRank, VictimSelection};
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -16,15 +16,15 @@ pub(super) enum WorkloadScope {
 }
 
 /// A section that names no scope is as narrow as its neighbour: nothing widens by omission.
-pub(super) fn scope(own: Option<WorkloadScope>, neighbour: Option<WorkloadScope>) -> Scope {
+pub(super) fn scope(own: Option<WorkloadScope>, neighbour: Option<WorkloadScope>) -> EvictionScope {
     match own.or(neighbour) {
-        Some(WorkloadScope::DeclaredEvictable) => Scope::DeclaredEvictable,
-        Some(WorkloadScope::All) | None => Scope::All,
+        Some(WorkloadScope::DeclaredEvictable) => EvictionScope::DeclaredEvictable,
+        Some(WorkloadScope::All) | None => EvictionScope::All,
     }
 }
 
 pub(super) struct Choice {
-    pub scope: Scope,
+    pub scope: EvictionScope,
     pub grace_period: Option<i64>,
     pub reclaimed_grace_period: Option<i64>,
     /// For each label, its values in the order of their pods' importance.
@@ -37,8 +37,8 @@ impl Choice {
         path: &str,
         metrics: Option<Vec<String>>,
         findings: &mut Findings,
-    ) -> Victims {
-        let mut victims = Victims::within(self.scope);
+    ) -> VictimSelection {
+        let mut victims = VictimSelection::in_scope(self.scope);
         let grace = |seconds: Option<i64>| {
             Duration::try_from_secs_f64(seconds.filter(|it| *it > 0)? as f64).ok()
         };
@@ -53,20 +53,20 @@ impl Choice {
         victims
     }
 
-    fn rank(&self, path: &str, metric: &str, findings: &mut Findings) -> Option<Rank> {
+    fn rank(&self, path: &str, metric: &str, findings: &mut Findings) -> Option<VictimRank> {
         let label = metric
             .strip_prefix("label.")
             .and_then(|key| self.labels.as_ref()?.get_key_value(key));
         match (metric, label) {
-            ("qos.pod", _) => Some(Rank::Reclaimed),
-            ("native.qos.pod", _) => Some(Rank::Qos),
-            ("priority.pod", _) => Some(Rank::Priority),
+            ("qos.pod", _) => Some(VictimRank::Reclaimed),
+            ("native.qos.pod", _) => Some(VictimRank::Qos),
+            ("priority.pod", _) => Some(VictimRank::Priority),
             ("cpu.usage.container" | "mem.usage.container" | "mem.total.numa.container", _) => {
-                Some(Rank::Use)
+                Some(VictimRank::Use)
             }
             // It puts DaemonSets last, and those are never evicted.
             ("owner.pod", _) => None,
-            (_, Some((key, values))) => Some(Rank::Label {
+            (_, Some((key, values))) => Some(VictimRank::Label {
                 key: key.clone(),
                 values: values.clone(),
             }),

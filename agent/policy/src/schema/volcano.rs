@@ -18,7 +18,9 @@ use crate::{
 };
 use plimsoll_core::{
     model::{PerResource, Resource, Share},
-    policy::{Batch, Defaulted, Kind, Protection, Throttling, Watermarks, protection::Bursting},
+    policy::{
+        Batch, Defaulted, Kind, PodProtection, Throttling, Watermarks, protection::BurstSettings,
+    },
 };
 
 const PATH: &str = "data.colocation-config";
@@ -97,19 +99,19 @@ impl Volcano {
     }
 
     /// A pod must ask for its burst too, so that needs no label on the node.
-    pub(crate) fn protection(&self, target: &Target) -> Protection {
+    pub(crate) fn protection(&self, target: &Target) -> PodProtection {
         let allowed = self
             .sections(target)
             .burst
             .as_ref()
             .filter(|it| it.enable == Some(true));
-        let burst = allowed.map(|_| Bursting {
-            share: Share(1.0),
+        let burst = allowed.map(|_| BurstSettings {
+            max_share: Share(1.0),
             pods: None,
         });
-        Protection {
+        PodProtection {
             burst,
-            ..Protection::default()
+            ..PodProtection::default()
         }
     }
 

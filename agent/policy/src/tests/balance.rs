@@ -9,7 +9,7 @@ fn set_with(specs: &[(&str, Value)]) -> PolicySet {
     set
 }
 
-fn winner(set: &PolicySet) -> Option<Governed<Balance>> {
+fn winner(set: &PolicySet) -> Option<Sourced<Balance>> {
     let labels = BTreeMap::from([(POOL.0.to_owned(), POOL.1.to_owned())]);
     let target = Target::Node {
         name: "a",
@@ -31,7 +31,7 @@ fn the_highest_priority_that_matches_wins_and_moves_nothing_unless_told() {
             .unwrap()
             .rule,
         Balance {
-            line,
+            threshold: line,
             rebalance_after: None
         }
     );

@@ -45,7 +45,7 @@ fn naming(name: &str, minute: u8, lasts: &str) -> Value {
     )
 }
 
-fn rule(set: &PolicySet) -> Option<Governed<CpuPressure>> {
+fn rule(set: &PolicySet) -> Option<Sourced<CpuPressure>> {
     node(set, &[("pool", "a")]).policy.cpu_pressure
 }
 
@@ -58,9 +58,9 @@ fn the_defaults_are_eight_of_ten_and_five_minutes() {
         load_lower_bound: None,
         shared_cores_only: false,
         window: 10,
-        met: Share(0.8),
+        min_breaching_share: Share(0.8),
         cooldown: Duration::from_secs(300),
-        victims: Victims::within(Scope::All),
+        victims: VictimSelection::in_scope(EvictionScope::All),
     };
     assert_eq!(
         rule(&set_of(&[kcc(), aqc("a", 0, json!({}))]))
@@ -198,7 +198,7 @@ fn a_scope_that_cannot_be_stored_is_the_narrow_one() {
     set.set_scope_storable(false);
     assert_eq!(
         rule(&set).unwrap().rule.victims.scope,
-        Scope::DeclaredEvictable
+        EvictionScope::DeclaredEvictable
     );
     assert_eq!(node(&set, &[]).notes[0].reason, NoteReason::ScopeNarrowed);
     assert_says(&report(&set, "a").warnings, "evictionWorkloadScope");
@@ -243,10 +243,10 @@ fn memory_rules_need_their_section_and_are_as_narrow_as_the_cpu_rule() {
     );
     assert_eq!(
         (numa.observe, numa.rule.cycles, numa.rule.victims.ranking),
-        (true, 12, vec![Rank::Priority])
+        (true, 12, vec![VictimRank::Priority])
     );
-    assert_eq!((memory.observe, memory.rule.least_free.0), (false, 1 << 30));
-    assert_eq!(memory.rule.victims.scope, Scope::DeclaredEvictable);
+    assert_eq!((memory.observe, memory.rule.min_free.0), (false, 1 << 30));
+    assert_eq!(memory.rule.victims.scope, EvictionScope::DeclaredEvictable);
 }
 
 fn with_memory_section(section: Value) -> Value {

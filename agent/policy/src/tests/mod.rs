@@ -100,7 +100,7 @@ fn name(source: &Source) -> &str {
     }
 }
 
-fn winner<T>(rule: &Option<Governed<T>>) -> Option<&str> {
+fn winner<T>(rule: &Option<Sourced<T>>) -> Option<&str> {
     rule.as_ref().map(|rule| name(&rule.source))
 }
 

@@ -22,7 +22,7 @@ fn each_section_is_off_until_it_is_written_and_then_has_defaults() {
     let spec = json!({"burst": {}, "cacheFirst": {}, "batch": {"starvation": {}}});
     let rule = resolved(&[cop(spec)]).protection.unwrap().rule;
     assert_eq!(
-        rule.burst.map(|it| (it.share, it.pods)),
+        rule.burst.map(|it| (it.max_share, it.pods)),
         Some((Share(1.0), None))
     );
     assert_eq!(rule.cache_first.unwrap().bytes_per_second.0, 1 << 30);

@@ -14,7 +14,8 @@ use plimsoll_core::{
         slots::{self, Claim, Pool, Slot},
     },
     model::{
-        Amount, Millicores, Moment, Move, Pod, PodUid, Resources, Share, Taint, Workload, names,
+        Amount, Millicores, Moment, MoveRequest, Pod, PodUid, Resources, Share, Taint, Workload,
+        names,
     },
     policy::Balance,
 };
@@ -297,7 +298,8 @@ impl<'a> Cluster<'a> {
             });
             if let Some((pod, target)) = admitted {
                 let room = self.rebalancer.expect(now, pod, (target, &heats[target]));
-                let request = serde_json::to_string(&Move::new(pod.uid.clone(), wall, room))?;
+                let request =
+                    serde_json::to_string(&MoveRequest::new(pod.uid.clone(), wall, room))?;
                 member.node.annotations.insert(names::MOVE.into(), request);
                 member.changed = true;
             }

@@ -37,7 +37,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 7)]
     days: u64,
     /// How long a pod lives on average, before a roll-out replaces it
-    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = plimsoll_core::text::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = plimsoll_core::text::parse_duration)]
     life: Duration,
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -49,7 +49,7 @@ fn balance(after_minutes: Option<u64>) -> Balance {
         memory: Share(0.85),
     };
     Balance {
-        line,
+        threshold: line,
         rebalance_after: after_minutes.map(Duration::from_mins),
     }
 }

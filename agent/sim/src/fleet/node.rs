@@ -8,8 +8,8 @@ use plimsoll_core::{
         PodList, PodUse, Rules, Usage, View, Want,
         input::{News, Runtimes},
     },
-    model::{Bytes, Millicores, Node, PerResource, Pod, Resources, Share, Size},
-    policy::{Balance, Governed, NodePolicy, Source, Watermarks},
+    model::{Bytes, Millicores, Node, NodeSize, PerResource, Pod, Resources, Share},
+    policy::{Balance, NodePolicy, Source, Sourced, Watermarks},
 };
 
 pub(super) struct Member {
@@ -24,8 +24,8 @@ pub(super) struct Member {
     runtime: Duration,
 }
 
-fn governed<T>(rule: T) -> Governed<T> {
-    Governed {
+fn governed<T>(rule: T) -> Sourced<T> {
+    Sourced {
         source: Source::Flag("fleet".into()),
         observe: false,
         rule,
@@ -38,7 +38,7 @@ impl Member {
             cpu: Millicores(1000 * cores),
             memory: Bytes(1 << 40),
         };
-        let real = Size {
+        let real = NodeSize {
             capacity: allocatable,
             allocatable,
         };

@@ -54,7 +54,7 @@ pub struct Limits {
 
 fn window(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(10)..=Duration::from_hours(24);
-    Some(text::duration(text)?)
+    Some(text::parse_duration(text)?)
         .filter(|it| allowed.contains(it))
         .ok_or("write from 10s to 24h")
 }
@@ -124,7 +124,7 @@ impl Budget {
                     if !is_move {
                         self.queue(claim, held).await?;
                     }
-                    let nodes = text::counted(count, "node");
+                    let nodes = text::pluralize(count, "node");
                     return Ok(wait(format!("only {nodes} may evict in {window:#}")));
                 }
             }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use plimsoll_core::{
-    decide::{Candidate, Cause},
+    decide::{Candidate, EvictionCause},
     model::{PodUid, Workload},
     policy::Source,
 };
@@ -63,7 +63,7 @@ async fn reserve_move(jobs: &[&str]) -> Grant {
         }
     };
     let order = EvictionOrder {
-        cause: Cause::Starvation,
+        cause: EvictionCause::Starvation,
         source: Source::Flag("test".into()),
         figures: String::new(),
         candidates: jobs.iter().zip(0..).map(candidate).collect(),

@@ -33,7 +33,7 @@ impl Balancer {
         last_eviction: Option<Moment>,
     ) -> (Option<Call>, Option<EvictionOrder>) {
         let balance = policy.balance.as_ref();
-        let Some(balance) = balance.filter(|_| !facts.snapshot.node.paused()) else {
+        let Some(balance) = balance.filter(|_| !facts.snapshot.node.is_paused()) else {
             *self = Self::default();
             return (None, None);
         };

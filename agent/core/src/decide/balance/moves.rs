@@ -17,8 +17,8 @@ use crate::{
             victim::{Candidate, may_evict},
         },
     },
-    model::{Moment, Move, Pod, PodUid, Resource, Resources},
-    policy::{Balance, Cause, Governed, NodePolicy, Scope},
+    model::{Moment, MoveRequest, Pod, PodUid, Resource, Resources},
+    policy::{Balance, EvictionCause, EvictionScope, NodePolicy, Sourced},
 };
 
 /// After any eviction, the smoothed load needs this long to show it.
@@ -34,7 +34,7 @@ pub(crate) struct Moves {
     at: Option<Moment>,
     /// Each pod's smoothed use, while the node is busy and may move pods.
     pods: Option<BTreeMap<PodUid, Load>>,
-    request: Option<Move>,
+    request: Option<MoveRequest>,
     open_until: Moment,
     tried: BTreeMap<PodUid, Moment>,
 }
@@ -58,7 +58,7 @@ impl Moves {
     pub(super) fn step(
         &mut self,
         (facts, policy): (&Facts, &NodePolicy),
-        balance: &Governed<Balance>,
+        balance: &Sourced<Balance>,
         heat: Option<&mut Heat>,
         last_eviction: Option<Moment>,
     ) -> Option<EvictionOrder> {
@@ -107,7 +107,7 @@ impl Moves {
                 .map(|at| snapshot.wall.duration_since(at).as_secs_f64());
             scopes
                 .iter()
-                .any(|scope| may_evict(pod, *scope, Cause::Rebalance, snapshot.wall))
+                .any(|scope| may_evict(pod, *scope, EvictionCause::Rebalance, snapshot.wall))
                 && pod.workload.is_replicated()
                 && age.is_some_and(|age| age >= after.as_secs_f64())
                 && !spared.includes(snapshot, pod)
@@ -147,11 +147,11 @@ impl Moves {
         let pod = all.clone().find(|pod| pod.uid == request.pod)?.clone();
         let (load, seconds) = (heat.describe(Resources::default()), heat.above_seconds);
         Some(EvictionOrder {
-            cause: Cause::Rebalance,
+            cause: EvictionCause::Rebalance,
             source: balance.source.clone(),
             figures: format!(
                 "to rebalance, after {seconds} s above the line, at {load}; {}",
-                request.room
+                request.reason
             ),
             candidates: vec![Candidate {
                 pod,
@@ -163,7 +163,7 @@ impl Moves {
 }
 
 /// Of the rules that evict for this resource. One that only observes allows no real move.
-pub fn scopes(policy: &NodePolicy, short: Resource, observing: bool) -> Vec<Scope> {
+pub fn scopes(policy: &NodePolicy, short: Resource, observing: bool) -> Vec<EvictionScope> {
     let pressure = match short {
         Resource::Cpu => policy
             .cpu_pressure
@@ -177,7 +177,7 @@ pub fn scopes(policy: &NodePolicy, short: Resource, observing: bool) -> Vec<Scop
     let watermarks = policy
         .watermarks
         .as_ref()
-        .map(|it| (it.observe, Scope::VolcanoBestEffort));
+        .map(|it| (it.observe, EvictionScope::VolcanoBestEffort));
     let all = pressure.into_iter().chain(watermarks);
     all.filter(|(observe, _)| observing || !observe)
         .map(|(_, scope)| scope)

@@ -4,7 +4,7 @@ use super::heat::{Heat, smooth, whole};
 use crate::{
     decide::{input::Load, pressure::rule::Facts},
     model::{Moment, Resources, Taint},
-    policy::{Balance, Governed},
+    policy::{Balance, Sourced},
 };
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Steering {
 
 impl Steering {
     /// With no reading it stays as it is, and has no heat to report.
-    pub(crate) fn step(&mut self, facts: &Facts, balance: &Governed<Balance>) -> Option<Heat> {
+    pub(crate) fn step(&mut self, facts: &Facts, balance: &Sourced<Balance>) -> Option<Heat> {
         let (node, now) = (&facts.snapshot.node, facts.snapshot.now);
         let before = self.at.replace(now);
         // A restarted agent must not draw pods for a moment.
@@ -30,7 +30,7 @@ impl Steering {
         let mut heat = Heat {
             policy: balance.source.clone(),
             observe: balance.observe,
-            line: balance.rule.line,
+            line: balance.rule.threshold,
             real: node.real.allocatable,
             load: whole(facts.load).and(whole(self.load))?,
             busy: false,

@@ -11,7 +11,7 @@ use crate::{
         reason::{Action, Note},
     },
     model::{Moment, PodUid},
-    policy::{Cause, Source},
+    policy::{EvictionCause, Source},
 };
 
 /// From the question. With an eviction's own time limit, it is within the slots' margin.
@@ -33,7 +33,7 @@ pub enum Grant {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
-    pub cause: Cause,
+    pub cause: EvictionCause,
     pub since: Timestamp,
     pub why: String,
 }
@@ -46,8 +46,8 @@ pub(crate) enum Next {
 
 #[derive(Default)]
 pub(crate) struct Standing {
-    asked: Option<(Cause, Source, Moment)>,
-    granted: Option<(Cause, PodUid, Moment)>,
+    asked: Option<(EvictionCause, Source, Moment)>,
+    granted: Option<(EvictionCause, PodUid, Moment)>,
     ordered_at: Moment,
     /// With the time to ask again.
     waiting: Option<(Waiting, Moment)>,

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     decide::reason::{Action, Figure, Note, Term},
     model::{Amount, Millicores, Moment, Resource},
-    policy::{Governed, Throttling},
+    policy::{Sourced, Throttling},
 };
 
 /// The time between raises: one period, since every write refills the kernel's bucket.
@@ -145,12 +145,12 @@ impl Throttle {
         &mut self,
         signal: &CpuSignal,
         real: Millicores,
-        policy: Option<&Governed<Throttling>>,
+        policy: Option<&Sourced<Throttling>>,
     ) -> QuotaDecision {
         let online = signal
             .online
             .and_then(|now| self.demand.observe(now, signal.crossing, real));
-        let Some(policy @ Governed { rule, .. }) = policy else {
+        let Some(policy @ Sourced { rule, .. }) = policy else {
             (self.quota, self.guard, self.ledger, self.figure) = Default::default();
             let note = self
                 .noted
@@ -257,7 +257,7 @@ impl Throttle {
         }
     }
 
-    fn note(&mut self, now: Moment, real: Millicores, by: &Governed<Throttling>) -> Option<Note> {
+    fn note(&mut self, now: Moment, real: Millicores, by: &Sourced<Throttling>) -> Option<Note> {
         let action = match self.noted {
             None => Action::Throttle,
             Some((at, noted)) => {

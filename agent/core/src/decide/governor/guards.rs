@@ -8,7 +8,7 @@ use crate::{
     decide::input::{PodList, View},
     model::{Moment, PerResource, Resources},
     policy::{
-        CpuPressure, Governed, MemoryPressure, NodePolicy, NumaPressure, StopLine, Watermarks,
+        CpuPressure, MemoryPressure, NodePolicy, NumaPressure, Sourced, StopLine, Watermarks,
     },
 };
 
@@ -28,7 +28,7 @@ pub(super) enum Overcommit {
 
 impl Overcommit {
     pub(crate) fn of(view: &View, policy: &NodePolicy) -> Self {
-        if policy.amplified().any() {
+        if policy.amplified_resources().any() {
             Self::Amplified
         } else if view.pods == PodList::Unknown || overfull(view).any() {
             // Until the pods are known, nothing shows that they fit.
@@ -84,7 +84,7 @@ impl KeptGuards {
 }
 
 struct Kept<R> {
-    rule: Option<Governed<R>>,
+    rule: Option<Sourced<R>>,
     /// When the rule ended on a node that stayed amplified.
     ended_at: Option<Moment>,
 }
@@ -99,7 +99,7 @@ impl<R> Default for Kept<R> {
 }
 
 impl<R: Clone> Kept<R> {
-    fn apply(&mut self, current: &mut Option<Governed<R>>, overcommit: Overcommit, now: Moment) {
+    fn apply(&mut self, current: &mut Option<Sourced<R>>, overcommit: Overcommit, now: Moment) {
         if self.ended_at.is_some_and(|at| now.since(at) > SAME_CHANGE) {
             *self = Self::default();
         }

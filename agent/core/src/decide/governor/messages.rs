@@ -23,7 +23,7 @@ use crate::{
         },
     },
     model::{Bytes, Millicores, Moment, Node, Pod, Taint, Workload},
-    policy::Cause,
+    policy::EvictionCause,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,7 +66,7 @@ pub enum Input {
     /// One for each [`Output::Reserve`].
     Reserved(Grant),
     /// One for each [`Output::Evict`].
-    Evicted(Cause, EvictionOutcome),
+    Evicted(EvictionCause, EvictionOutcome),
     NotSaved,
 }
 

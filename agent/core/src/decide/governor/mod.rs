@@ -45,7 +45,7 @@ use super::{
 };
 use crate::{
     model::{Moment, Pod, PodUid},
-    policy::Cause,
+    policy::EvictionCause,
 };
 
 /// It has no clock, socket, file or thread. Give it an [`Input`], and [`poll`](Self::poll) it
@@ -81,7 +81,7 @@ pub struct Governor {
     reacted_at: Moment,
     standing: Standing,
     /// When each order that has no outcome yet was given.
-    pending: BTreeMap<Cause, Timestamp>,
+    pending: BTreeMap<EvictionCause, Timestamp>,
     /// The pods that have been told that their batch CPU is read as cores.
     reported_batch_pods: BTreeSet<PodUid>,
     state: State,

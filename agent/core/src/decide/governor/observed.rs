@@ -29,7 +29,7 @@ pub struct ObservedTotals {
 impl ObservedTotals {
     /// Adds one cycle.
     pub fn step(&mut self, snapshot: &Snapshot, policy: &NodePolicy, decisions: &Decisions) {
-        let was_running = std::mem::replace(&mut self.running, policy.observes());
+        let was_running = std::mem::replace(&mut self.running, policy.observes_any_resource_rule());
         if !self.running {
             return;
         } else if !was_running {

@@ -10,7 +10,7 @@ use crate::{
         input::{Permissions, PodList, View},
     },
     model::{Moment, PerResource, Qos},
-    policy::{Governed, NodePolicy, Protection, live},
+    policy::{NodePolicy, PodProtection, Sourced, enforced_rule},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -51,7 +51,7 @@ pub(super) struct Permit {
 
 impl Permit {
     pub(crate) fn new(mode: Mode, view: &View, displaced: bool, machine: Machine) -> Self {
-        let (pods, released) = (view.pods.watched(), view.node.released());
+        let (pods, released) = (view.pods.watched(), view.node.is_released());
         let foreign = pods
             .iter()
             .find(|pod| pod.is_other_agent)
@@ -60,7 +60,7 @@ impl Permit {
             return Self {
                 permissions: Permissions {
                     hands_off: false,
-                    size_is_contested: view.node.is_echoed(),
+                    size_is_contested: view.node.original_was_overwritten(),
                     owns_all_taints: foreign.is_none(),
                 },
                 ..Self::default()
@@ -68,15 +68,16 @@ impl Permit {
         }
         let foreign = foreign.or(view
             .node
-            .is_echoed()
+            .original_was_overwritten()
             .then(|| "another project's webhook".into()));
-        let acts = view.rules.policy.acts() || live(&view.rules.policy.protection).is_some();
+        let acts = view.rules.policy.enforces_any_resource_rule()
+            || enforced_rule(&view.rules.policy.protection).is_some();
         let claims = foreign.is_none() && (released || (mode != Mode::DryRun && acts));
         let other_agent = foreign.or(displaced.then(|| "another Plimsoll agent".into()));
         let hands_off = (mode == Mode::DryRun && !released) || other_agent.is_some();
         let mut policy = match (released, hands_off) {
             (true, _) => NodePolicy::default(),
-            (_, true) => view.rules.policy.observed(),
+            (_, true) => view.rules.policy.to_observing(),
             _ => view.rules.policy.clone(),
         };
         let throttling = policy.throttling.as_ref();
@@ -95,13 +96,13 @@ impl Permit {
             .filter(|it| harms && it.idle_class);
         let drops_budget = rule.and_then(|it| it.threshold.take()).is_some();
         let class = (view.pods != PodList::Unknown).then(|| PodClass {
-            idle: live(&policy.throttling).is_some_and(|rule| rule.idle_class),
+            idle: enforced_rule(&policy.throttling).is_some_and(|rule| rule.idle_class),
             root_allowed,
-            batch: live(&policy.batch).is_some(),
+            batch: enforced_rule(&policy.batch).is_some(),
         });
         let permissions = Permissions {
             hands_off,
-            size_is_contested: displaced || view.node.is_echoed(),
+            size_is_contested: displaced || view.node.original_was_overwritten(),
             owns_all_taints: released && !hands_off,
         };
         Self {
@@ -132,7 +133,7 @@ impl Permit {
         }
 
         let overcommit = Overcommit::of(view, &self.policy);
-        if view.node.released() && mode != Mode::DryRun {
+        if view.node.is_released() && mode != Mode::DryRun {
             // A release empties the state folder, so after a restart only the policies can tell.
             kept.apply(&mut view.rules.policy.clone(), overcommit, now);
         }
@@ -140,7 +141,7 @@ impl Permit {
         kept.apply(&mut self.policy, overcommit, now);
         self.keeps_ended_rules = self.policy != before;
 
-        let amplified = self.policy.amplified();
+        let amplified = self.policy.amplified_resources();
         let overfull = guards::overfull(view);
         self.is_draining = overfull.any() && !amplified.any();
         let overcommitted = PerResource::from_fn(|each| amplified[each] || overfull[each]);
@@ -150,9 +151,9 @@ impl Permit {
     /// One of the rules for single pods, if it is on.
     pub(crate) fn protects<R>(
         &self,
-        rule: impl Fn(&Protection) -> Option<R>,
-    ) -> Option<Governed<R>> {
+        rule: impl Fn(&PodProtection) -> Option<R>,
+    ) -> Option<Sourced<R>> {
         let whole = self.policy.protection.as_ref()?;
-        rule(&whole.rule).map(|rule| whole.part(rule))
+        rule(&whole.rule).map(|rule| whole.with_rule(rule))
     }
 }

@@ -74,7 +74,8 @@ impl Governor {
         };
         let (permit, mut notes) = (&self.permit, Vec::new());
         // With no policy the agent writes nothing, Events included.
-        let is_governed = permit.policy.protection.is_some() || !permit.policy.sources().is_empty();
+        let is_governed =
+            permit.policy.protection.is_some() || !permit.policy.resource_rule_sources().is_empty();
         let slow = permit
             .protects(|it| it.slow_pods)
             .map(|it| it.rule)
@@ -92,7 +93,7 @@ impl Governor {
 
     /// A pod that starves is evicted only while no rule wants another to go.
     pub(super) fn order_for_starvation(&mut self) -> Option<EvictionOrder> {
-        let is_due = self.turn.ends_cycle && !self.view.as_ref()?.node.paused();
+        let is_due = self.turn.ends_cycle && !self.view.as_ref()?.node.is_paused();
         let policy = self
             .permit
             .protects(|it| it.starvation)

@@ -13,7 +13,7 @@ use crate::{
         },
     },
     model::{PerResource, Resources, Share, Taint},
-    policy::{Amplification, NodePolicy, live},
+    policy::{Amplification, NodePolicy, enforced_rule},
 };
 
 /// How many cycles of a slot the pressure rules see: their usual window.
@@ -54,7 +54,7 @@ impl Governor {
     pub fn foresee(&mut self, snapshot: &Snapshot, policy: &NodePolicy) -> Resources {
         let (predictor, throttled) = (
             &mut self.reviewer.predictor,
-            live(&policy.throttling).is_some(),
+            enforced_rule(&policy.throttling).is_some(),
         );
         let predicted = policy
             .amplification
@@ -70,7 +70,7 @@ impl Governor {
         policy: &NodePolicy,
     ) -> (BTreeSet<Taint>, Option<EvictionOrder>) {
         let mut out = Decisions::default();
-        snapshot.best_effort_is_held_back = live(&policy.throttling).is_some();
+        snapshot.best_effort_is_held_back = enforced_rule(&policy.throttling).is_some();
         for _ in 0..CYCLES {
             snapshot.now = snapshot.now + CYCLE;
             self.reviewer

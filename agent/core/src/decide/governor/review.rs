@@ -15,7 +15,7 @@ use crate::{
         taints::{Call, Taints},
     },
     model::{Moment, Taint},
-    policy::{Cause, NodePolicy},
+    policy::{EvictionCause, NodePolicy},
 };
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Reviewer {
     }
 
     /// For an eviction that has happened: it starts the cooldown, and is expected to help.
-    pub fn evicted(&mut self, cause: Cause, at: Moment) {
+    pub fn evicted(&mut self, cause: EvictionCause, at: Moment) {
         self.evictions.record(cause, EvictionOutcome::Evicted, at);
     }
 
@@ -102,7 +102,7 @@ impl Reviewer {
             calls.extend(busy);
             order = order.or(to_move);
         }
-        calls.extend(holds.into_iter().filter(|_| !snapshot.node.paused()));
+        calls.extend(holds.into_iter().filter(|_| !snapshot.node.is_paused()));
         for taint in Taint::ALL
             .into_iter()
             .filter(|taint| only.is_none_or(|only| only == *taint))

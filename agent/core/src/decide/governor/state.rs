@@ -12,24 +12,24 @@ use crate::{
         size::{history::History, predict::Predictor},
         taints::Taints,
     },
-    model::{Moment, Node, Size, Taint},
-    policy::{Cause, NodePolicy, Source},
+    model::{Moment, Node, NodeSize, Taint},
+    policy::{EvictionCause, NodePolicy, Source},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct State {
     pub policy: NodePolicy,
-    pub real: Option<Size>,
+    pub real: Option<NodeSize>,
     /// The last good version of each policy object.
     #[serde(flatten, with = "last_good")]
     pub last_good: Vec<(Source, String)>,
     /// Whether the cgroups may hold a quota or an idle class of Plimsoll's.
     pub in_force: bool,
     /// The last accepted eviction for each cause.
-    pub evicted: BTreeMap<Cause, Timestamp>,
+    pub evicted: BTreeMap<EvictionCause, Timestamp>,
     /// When each rule stopped evicting because it did not help.
-    pub halted: BTreeMap<Cause, Timestamp>,
+    pub halted: BTreeMap<EvictionCause, Timestamp>,
     /// The taints that the agent has set. Absent: those of the policy's live rules.
     pub taints: Option<BTreeSet<Taint>>,
     #[serde(rename = "trial")]

@@ -16,8 +16,8 @@ use crate::{
         reason::{Figure, Figures},
         size::{amplify::Breakdown, predict::Predictions},
     },
-    model::{Amount, Bytes, Millicores, PerResource, Resources, Size, Taint, Workload},
-    policy::{Cause, NodePolicy},
+    model::{Amount, Bytes, Millicores, NodeSize, PerResource, Resources, Taint, Workload},
+    policy::{EvictionCause, NodePolicy},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Status {
     pub node: String,
     pub leftover: Option<Leftover>,
     /// The rules that evict no more because it did not help, and since when.
-    pub halted: BTreeMap<Cause, Timestamp>,
+    pub halted: BTreeMap<EvictionCause, Timestamp>,
     /// An eviction that waits for the budget.
     pub waiting: Option<Waiting>,
 
@@ -36,8 +36,8 @@ pub struct Status {
     pub protected: PodsStatus,
     #[serde(rename = "trial")]
     pub observed: ObservedTotals,
-    pub real: Option<Size>,
-    pub published: Option<Size>,
+    pub real: Option<NodeSize>,
+    pub published: Option<NodeSize>,
     /// False while admission does not publish the amplified size.
     pub admitted: bool,
     pub paused: bool,
@@ -114,8 +114,8 @@ impl Governor {
             observed: reviewer.observed_totals,
             real: node.map(|node| node.real),
             published: node.map(|node| node.status),
-            admitted: node.is_none_or(|node| node.is_as_published()),
-            paused: node.is_some_and(|node| node.paused()),
+            admitted: node.is_none_or(|node| node.status_is_in_sync()),
+            paused: node.is_some_and(|node| node.is_paused()),
             other_agent: self.permit.other_agent.clone(),
             policy: self.permit.policy.clone(),
             policy_errors: self

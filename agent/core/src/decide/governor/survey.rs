@@ -163,7 +163,7 @@ pub(super) fn snapshot(
     // A young pod may have nothing but its sandbox yet.
     let is_shared = pinned.iter().any(|(pod, _)| !snapshot.is_young(pod));
     snapshot.static_cpu_manager =
-        pinned.iter().any(|each| each.1) || (view.node.static_cpu_manager() && !is_shared);
+        pinned.iter().any(|each| each.1) || (view.node.has_static_cpu_manager() && !is_shared);
     snapshot
 }
 

@@ -22,7 +22,7 @@ use crate::{
         reason::{Action, Note, Topic},
     },
     model::{Moment, Pod, Qos},
-    policy::live,
+    policy::enforced_rule,
 };
 
 /// How often a quiet node is looked at.
@@ -101,8 +101,11 @@ impl Governor {
             self.next_tick = self.clock.now + TICK;
         }
         if let Some(view) = self.next_view.take() {
-            let was_released = self.view.as_ref().is_some_and(|view| view.node.released());
-            self.turn.release_turned = view.node.released() != was_released;
+            let was_released = self
+                .view
+                .as_ref()
+                .is_some_and(|view| view.node.is_released());
+            self.turn.release_turned = view.node.is_released() != was_released;
             (self.view, self.turn.has_new_view) = (Some(view), true);
             self.renew_permit();
         }
@@ -118,7 +121,10 @@ impl Governor {
         if self.turn.contested != self.permit.displaced {
             self.renew_permit();
         }
-        let released = self.view.as_ref().is_some_and(|view| view.node.released());
+        let released = self
+            .view
+            .as_ref()
+            .is_some_and(|view| view.node.is_released());
         if self.turn.release_turned && self.mode != Mode::Agentless {
             self.saved = State::default();
             self.outputs.push_back(Output::KeepFiles(!released));
@@ -203,8 +209,10 @@ impl Governor {
                 .zip(self.survey.usage.best_effort_cpu)
                 .filter(|_| *ticks),
         };
-        self.throttle
-            .consumed(now, live(policy).and(runtimes).map(|it| it.best_effort));
+        self.throttle.consumed(
+            now,
+            enforced_rule(policy).and(runtimes).map(|it| it.best_effort),
+        );
         let had_quota = self.has_quota();
         self.quota = self
             .throttle
@@ -215,7 +223,7 @@ impl Governor {
             .permit
             .class
             .map(|class| class.idle && class.root_allowed);
-        let action = live(policy).map(|_| Output::Throttle(self.quota.quota, idle_root));
+        let action = enforced_rule(policy).map(|_| Output::Throttle(self.quota.quota, idle_root));
         self.outputs.extend([
             action.unwrap_or(Output::Lift(false)),
             Output::Watch(self.quota.band),
@@ -230,7 +238,7 @@ impl Governor {
 
     /// Why a live policy's quota does not hold best-effort pods, if that is known.
     pub(super) fn quota_failure(&self) -> Option<QuotaFailure> {
-        live(&self.permit.policy.throttling)?;
+        enforced_rule(&self.permit.policy.throttling)?;
         if self.survey.sched_ext {
             Some(QuotaFailure::SchedExt)
         } else if self.throttle.is_overrun() {
@@ -261,7 +269,7 @@ impl Governor {
     /// Whether something really makes best-effort pods give way: a quota, an idle root, or a latency
     /// guard that has readings to act on. A policy alone does not.
     fn holds_best_effort_back(&self) -> bool {
-        let Some(rule) = live(&self.permit.policy.throttling) else {
+        let Some(rule) = enforced_rule(&self.permit.policy.throttling) else {
             return false;
         };
         let wants_idle_root = self
@@ -473,7 +481,7 @@ impl Governor {
     /// Gives each batch pod that does not get what it asks for one Event.
     fn report_batch_pods(&mut self, snapshot: &Snapshot) {
         let reported = take(&mut self.reported_batch_pods);
-        if live(&self.permit.policy.batch).is_none() {
+        if enforced_rule(&self.permit.policy.batch).is_none() {
             return;
         }
 
@@ -582,7 +590,7 @@ fn batch_warning(pod: &Pod) -> Option<Note> {
             pod.qos
         );
         Some(Note::new(Action::BatchNotEnforced, message))
-    } else if batch.read_as_cores {
+    } else if batch.cpu_is_in_cores {
         let message = format!(
             "{name} has a kubernetes.io/batch-cpu limit under 10, so its values are enforced as cores, \
              while the scheduler counts them as millicores; write 4000 for four cores"

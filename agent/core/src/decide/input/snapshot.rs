@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::numa::{Confinements, NumaNode};
 use crate::model::{
-    Amount, Bytes, Millicores, Moment, Node, NumaId, PerResource, Pod, Rejection, Resource,
+    Amount, Bytes, CoreRejection, Millicores, Moment, Node, NumaId, PerResource, Pod, Resource,
     Resources,
 };
 
@@ -44,7 +44,7 @@ pub struct Snapshot {
     /// Read only while a NUMA node is short.
     pub confinements: Confinements,
     /// The latest pod that kubelet refused for lack of whole cores.
-    pub rejection: Option<Rejection>,
+    pub rejection: Option<CoreRejection>,
 }
 
 /// What all pods use.
@@ -158,11 +158,11 @@ impl Snapshot {
 
     /// As in "cpu use is 1700m, 85% of 2000m".
     pub fn describe(&self, resource: Resource, used: f64) -> String {
-        let real = resource.show(self.node.real.allocatable.get(resource));
+        let real = resource.format_amount(self.node.real.allocatable.get(resource));
         let percent = 100.0 * self.share(resource, used);
         format!(
             "{resource} use is {}, {percent:.0}% of {real}",
-            resource.show(used)
+            resource.format_amount(used)
         )
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{Bytes, Node, Pod, Rejection, Resources},
+    model::{Bytes, CoreRejection, Node, Pod, Resources},
     policy::{NodePolicy, Source},
 };
 
@@ -18,7 +18,7 @@ pub struct View {
     /// Present if the operator has given it.
     pub kubelet_eviction_threshold: Option<Bytes>,
     /// The latest.
-    pub rejection: Option<Rejection>,
+    pub rejection: Option<CoreRejection>,
     pub rules: Rules,
     /// Evictions need the leave of the cluster's budget.
     pub budgeted: bool,

@@ -13,9 +13,9 @@ use crate::{
         input::{BurstOutcome, PodList, Snapshot, View},
         reason::{Action, Note, Topic},
     },
-    model::{Amount, Burst, BurstWish, Moment, Pod, PodUid, Qos, Resource, Share},
-    policy::{Governed, protection::Bursting},
-    text::counted,
+    model::{Amount, BurstAllowance, BurstRequest, Moment, Pod, PodUid, Qos, Resource, Share},
+    policy::{Sourced, protection::BurstSettings},
+    text::pluralize,
 };
 
 /// With this share of the node in use by online pods, a burst would be at another's cost.
@@ -26,7 +26,7 @@ const CALM: Duration = Duration::from_secs(60);
 const YIELD: Duration = Duration::from_secs(300);
 
 /// By the UID that names the pod's cgroup.
-pub type Bursts = Arc<BTreeMap<PodUid, Burst>>;
+pub type Bursts = Arc<BTreeMap<PodUid, BurstAllowance>>;
 
 #[derive(Default)]
 pub(crate) struct Burster {
@@ -80,7 +80,7 @@ impl Burster {
     pub(crate) fn plan(
         &mut self,
         (view, pods): (&View, &[Arc<Pod>]),
-        policy: Option<&Governed<Bursting>>,
+        policy: Option<&Sourced<BurstSettings>>,
         now: Moment,
         notes: &mut Notes,
     ) {
@@ -91,7 +91,7 @@ impl Burster {
             .iter()
             .filter(|pod| pod.qos != Qos::BestEffort && !pod.reclaimed)
         {
-            let Some(Governed { rule, .. }) = policy else {
+            let Some(Sourced { rule, .. }) = policy else {
                 break;
             };
 
@@ -100,28 +100,28 @@ impl Burster {
             });
             match pod
                 .burst_request
-                .or(is_selected.then_some(BurstWish::On(Burst::FULL)))
+                .or(is_selected.then_some(BurstRequest::On(BurstAllowance::FULL)))
             {
-                Some(BurstWish::On(wish)) => {
+                Some(BurstRequest::On(wish)) => {
                     self.asking += 1;
-                    let burst = Burst {
-                        share: Share(wish.share.0.min(rule.share.0)),
+                    let burst = BurstAllowance {
+                        share: Share(wish.share.0.min(rule.max_share.0)),
                         ..wish
                     };
                     if !pod.cpu_limit_is_shrinking && !self.yielding.contains_key(&pod.cgroup_uid) {
                         granted.insert(pod.cgroup_uid.clone(), burst);
                     }
                 }
-                Some(BurstWish::Unreadable(key, fix)) => {
+                Some(BurstRequest::Invalid { annotation, hint }) => {
                     self.told.insert(pod.uid.clone());
                     let message = format!(
-                        "{} gets no CPU burst; in {key}, write {fix}",
+                        "{} gets no CPU burst; in {annotation}, write {hint}",
                         pod.full_name()
                     );
                     let note = (Note::new(Action::Policy, message), Topic::Pod(pod.clone()));
                     notes.extend((!told.contains(&pod.uid)).then_some(note));
                 }
-                Some(BurstWish::Off) | None => {}
+                Some(BurstRequest::Off) | None => {}
             }
         }
 
@@ -145,7 +145,7 @@ impl Burster {
     fn news(&mut self, observes: bool) -> Option<Note> {
         let state = (self.asking > 0).then(|| (observes, self.withheld.clone()));
         (replace(&mut self.said, state) != self.said).then_some(())?;
-        let pods = counted(self.asking, "pod");
+        let pods = pluralize(self.asking, "pod");
         let is_stuck = self.withheld.is_some() && self.pressed.is_none();
         let message = match (&self.withheld, self.asking) {
             (_, 0) => "no pod has a CPU burst any more".into(),

@@ -9,7 +9,7 @@ use crate::{
         reason::{Action, Note},
     },
     model::{Amount, Bytes, Moment},
-    policy::{Governed, protection::CacheFirst},
+    policy::{Sourced, protection::CacheFirstSettings},
 };
 
 /// The free memory lasts this long when it is filled as fast as it may be reclaimed.
@@ -36,7 +36,7 @@ impl Trimmer {
         &mut self,
         (cache, now): (Cache, Moment),
         (allocatable, pressed): (Bytes, bool),
-        policy: &Governed<CacheFirst>,
+        policy: &Sourced<CacheFirstSettings>,
     ) -> (Option<Bytes>, Option<Note>) {
         let (
             Cache {

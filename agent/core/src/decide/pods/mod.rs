@@ -13,7 +13,7 @@ use super::{
     input::View,
     reason::{Note, Topic},
 };
-use crate::model::Converted;
+use crate::model::BatchConversion;
 
 type Notes = Vec<(Note, Topic)>;
 
@@ -55,8 +55,8 @@ impl Protector {
             burst_withheld: self.burst.withheld.clone(),
             would_gain_from_burst: self.waits.would_gain(),
             cache: self.cache.figures.clone(),
-            converted: count(Converted::Yes),
-            conversion_observed: count(Converted::Observed),
+            converted: count(BatchConversion::Applied),
+            conversion_observed: count(BatchConversion::Observed),
             starving: self.waits.names(true),
             slow: self.waits.names(false),
         }

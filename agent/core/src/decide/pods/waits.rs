@@ -21,8 +21,8 @@ use crate::{
     },
     model::{Millicores, Moment, Pod, PodUid, Qos},
     policy::{
-        Cause, Governed, Scope,
-        protection::{SlowPods, Starvation},
+        EvictionCause, EvictionScope, Sourced,
+        protection::{SlowPodSettings, StarvationSettings},
     },
 };
 
@@ -75,7 +75,10 @@ impl Waits {
     pub(crate) fn step(
         &mut self,
         (times, now): (Vec<(Arc<Pod>, PodTimes)>, Moment),
-        (slow, starvation): (Option<SlowPods>, Option<&Governed<Starvation>>),
+        (slow, starvation): (
+            Option<SlowPodSettings>,
+            Option<&Sourced<StarvationSettings>>,
+        ),
         notes: &mut Notes,
     ) {
         let (span, mut before) = (
@@ -114,11 +117,11 @@ impl Waits {
                 false => 0,
             };
             // A pod that sleeps gets little too, so it must have waited for the rest.
-            let starves = |rule: &Starvation| {
+            let starves = |rule: &StarvationSettings| {
                 let least = rule.below.of(batch_request(&pod));
                 it.used < least && it.used + rate(waited) >= least
             };
-            let is_slow = |rule: &SlowPods| {
+            let is_slow = |rule: &SlowPodSettings| {
                 rate(waited) >= WAITING && rule.mean_wait.is_some_and(|most| mean_wait >= most)
             };
             let patience = match pod.qos {
@@ -143,7 +146,7 @@ impl Waits {
         &mut self,
         it: &mut Watched,
         mean_wait: Duration,
-        starvation: Option<&Governed<Starvation>>,
+        starvation: Option<&Sourced<StarvationSettings>>,
         now: Moment,
     ) -> Option<Note> {
         let is_past = |at: Option<Moment>, time| at.is_none_or(|at| now.since(at) >= time);
@@ -192,7 +195,7 @@ impl Waits {
     pub(crate) fn order(
         &self,
         present: &[Arc<Pod>],
-        policy: &Governed<Starvation>,
+        policy: &Sourced<StarvationSettings>,
         now: Moment,
         wall: Timestamp,
     ) -> Option<EvictionOrder> {
@@ -200,7 +203,8 @@ impl Waits {
         let is_rested = self.rested_at.is_none_or(|at| now.since(at) >= REST);
         (policy.rule.evict && is_fresh && is_rested).then_some(())?;
         let may_go = |pod: &&Arc<Pod>| {
-            may_evict(pod, Scope::All, Cause::Starvation, wall) && !pod.workload.is_bare_pod()
+            may_evict(pod, EvictionScope::All, EvictionCause::Starvation, wall)
+                && !pod.workload.is_bare_pod()
         };
         let starving = self
             .due(true)
@@ -223,7 +227,7 @@ impl Waits {
             grace: None,
         };
         (!starving.is_empty()).then(|| EvictionOrder {
-            cause: Cause::Starvation,
+            cause: EvictionCause::Starvation,
             source: policy.source.clone(),
             figures: format!(
                 "it starves under {} of its request, and may run elsewhere",

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     decide::input::{PodUse, Snapshot},
     model::{Amount, Millicores, Resource, Share, Taint},
-    policy::{self, Cause, Governed, NodePolicy},
+    policy::{self, EvictionCause, NodePolicy, Sourced},
 };
 
 /// Each figure is a share of the CPUs that it ran on.
@@ -76,7 +76,7 @@ impl Rule for CpuPressureRule {
     const TITLE: &str = "CPU pressure";
     const TAINT: Taint = Taint::CpuPressure;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.cpu_pressure
     }
 
@@ -95,7 +95,8 @@ impl Rule for CpuPressureRule {
         self.samples
             .drain(..self.samples.len().saturating_sub(rule.window));
 
-        let needed = ((rule.window as f64 * rule.met.0 - 1e-9).ceil() as usize).max(1);
+        let needed =
+            ((rule.window as f64 * rule.min_breaching_share.0 - 1e-9).ceil() as usize).max(1);
         let count = |usage, load| {
             self.samples
                 .iter()
@@ -133,7 +134,12 @@ impl Rule for CpuPressureRule {
                 ..Spared::default()
             },
             cooldown: rule.cooldown,
-            ..Relief::new(Cause::CpuPressure, Short::Cpu, excess, &rule.victims)
+            ..Relief::new(
+                EvictionCause::CpuPressure,
+                Short::Cpu,
+                excess,
+                &rule.victims,
+            )
         });
         Some(Alarm { figures, relief })
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::Taint,
-    policy::{self, Governed, NodePolicy},
+    policy::{self, NodePolicy, Sourced},
 };
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl Rule for DefaultStopLine {
     const TAINT: Taint = StopLineRule::TAINT;
     const IS_DEFAULT: bool = true;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.default_stop_line
     }
 
@@ -40,7 +40,7 @@ impl Rule for DefaultMemoryTaint {
     const TAINT: Taint = MemoryPressureRule::TAINT;
     const IS_DEFAULT: bool = true;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.default_memory_taint
     }
 

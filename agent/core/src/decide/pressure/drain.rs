@@ -9,7 +9,7 @@ use super::{
 use crate::{
     decide::input::Snapshot,
     model::{Pod, Resource, Resources, Taint},
-    policy::{Cause, Scope, Source},
+    policy::{EvictionCause, EvictionScope, Source},
 };
 
 /// What the pods request beyond the real allocatable.
@@ -24,7 +24,7 @@ pub fn order(snapshot: &Snapshot) -> Option<EvictionOrder> {
         .taints
         .contains(&Taint::Load)
         .then(|| EvictionOrder {
-            cause: Cause::Release,
+            cause: EvictionCause::Release,
             source: Source::Flag("--drain".into()),
             figures: format!("{} goes back to its real size", snapshot.node.name),
             candidates: candidates(snapshot),
@@ -36,7 +36,7 @@ pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
     let pods = snapshot.pods.iter().map(|each| &each.pod);
     let leaving = pods
         .clone()
-        .filter(|pod| pod.gone_by.is_some())
+        .filter(|pod| pod.termination_deadline.is_some())
         .map(|pod| pod.requests)
         .sum();
     let excess = excess(snapshot) - leaving;
@@ -46,8 +46,12 @@ pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
     };
     // Nothing would make a bare pod again.
     let may_go = |pod: &&Arc<Pod>| {
-        victim::may_evict(pod, Scope::All, Cause::Release, snapshot.wall)
-            && !pod.workload.is_bare_pod()
+        victim::may_evict(
+            pod,
+            EvictionScope::All,
+            EvictionCause::Release,
+            snapshot.wall,
+        ) && !pod.workload.is_bare_pod()
     };
     let mut helpful: Vec<_> = pods
         .filter(may_go)

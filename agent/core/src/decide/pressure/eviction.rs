@@ -14,7 +14,7 @@ use crate::{
         reason::{Action, Note},
     },
     model::{Moment, PodUid},
-    policy::{Cause, Origin, Source},
+    policy::{EvictionCause, RuleOrigin, Source},
 };
 
 /// An order that evicted nothing is not repeated sooner, however often the alarm rings.
@@ -27,7 +27,7 @@ const OVERDUE: Duration = Duration::from_secs(30);
 /// Evict the first of the candidates that the API server lets go.
 #[derive(Clone, Debug)]
 pub struct EvictionOrder {
-    pub cause: Cause,
+    pub cause: EvictionCause,
     pub source: Source,
     pub figures: String,
     /// Best first.
@@ -46,27 +46,27 @@ pub enum EvictionOutcome {
 
 #[derive(Default)]
 pub struct Evictions {
-    accepted: BTreeMap<Cause, Moment>,
-    observed: BTreeMap<Cause, Moment>,
+    accepted: BTreeMap<EvictionCause, Moment>,
+    observed: BTreeMap<EvictionCause, Moment>,
     /// When it was last said that nothing may be evicted, and the leaking pod that was named.
-    reminded: BTreeMap<Cause, (Moment, Option<PodUid>)>,
-    ordered: BTreeMap<Cause, Moment>,
+    reminded: BTreeMap<EvictionCause, (Moment, Option<PodUid>)>,
+    ordered: BTreeMap<EvictionCause, Moment>,
     /// Each rule's last candidates, one of which may be leaving.
-    candidates: BTreeMap<Cause, Vec<PodUid>>,
+    candidates: BTreeMap<EvictionCause, Vec<PodUid>>,
     /// Each rule's last victim, if the API server did not confirm its eviction.
-    unconfirmed: BTreeMap<Cause, PodUid>,
+    unconfirmed: BTreeMap<EvictionCause, PodUid>,
     pub futility: Futility,
 }
 
 impl Evictions {
     /// Starts the cooldown.
-    pub fn accepted(&mut self, cause: Cause, at: Moment) {
+    pub fn accepted(&mut self, cause: EvictionCause, at: Moment) {
         self.accepted.insert(cause, at);
     }
 
     /// Only an eviction that has really happened counts toward the circuit breaker. Otherwise an
     /// outage of the API server would halt the rule for an hour.
-    pub fn record(&mut self, cause: Cause, outcome: EvictionOutcome, at: Moment) {
+    pub fn record(&mut self, cause: EvictionCause, outcome: EvictionOutcome, at: Moment) {
         match outcome {
             EvictionOutcome::Evicted => {
                 self.accepted(cause, at);
@@ -88,7 +88,8 @@ impl Evictions {
     pub fn order(
         &mut self,
         snapshot: &Snapshot,
-        (alarm, (source, observe)): (&Alarm, Origin),
+        alarm: &Alarm,
+        RuleOrigin { source, observe }: RuleOrigin,
         notes: &mut Vec<Note>,
     ) -> Option<EvictionOrder> {
         let (relief, now) = (alarm.relief.as_ref()?, snapshot.now);
@@ -156,11 +157,12 @@ impl Evictions {
     }
 
     /// Counts an unconfirmed eviction once its pod is seen terminating, or gone.
-    fn confirm(&mut self, cause: Cause, snapshot: &Snapshot) {
+    fn confirm(&mut self, cause: EvictionCause, snapshot: &Snapshot) {
         let Some(victim) = self.unconfirmed.get(&cause) else {
             return;
         };
-        let is_running = |pod: &PodUse| pod.pod.uid == *victim && pod.pod.gone_by.is_none();
+        let is_running =
+            |pod: &PodUse| pod.pod.uid == *victim && pod.pod.termination_deadline.is_none();
         if !snapshot.pods.iter().any(is_running) {
             self.unconfirmed.remove(&cause);
             self.futility.evicted(cause);
@@ -202,11 +204,11 @@ impl Evictions {
         let leaving = |each: &PodUse| {
             let left = each
                 .pod
-                .gone_by
+                .termination_deadline
                 .map(|end| end.duration_since(snapshot.wall).as_secs_f64());
             left.is_some_and(|left| (-OVERDUE.as_secs_f64()..=patience).contains(&left))
         };
-        let large = relief.victims.least_share.0 * relief.short.total(snapshot);
+        let large = relief.victims.min_share.0 * relief.short.total(snapshot);
         let last_candidates = self
             .candidates
             .get(&relief.cause)

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{model::Moment, policy::Cause};
+use crate::{model::Moment, policy::EvictionCause};
 
 /// Evictions in a row that leave the signal no better.
 pub(super) const STRIKES: u32 = 3;
@@ -25,14 +25,14 @@ struct Episode {
 
 #[derive(Default)]
 pub struct Futility {
-    episodes: BTreeMap<Cause, Episode>,
+    episodes: BTreeMap<EvictionCause, Episode>,
     /// Until when each rule is stopped.
-    halts: BTreeMap<Cause, Moment>,
+    halts: BTreeMap<EvictionCause, Moment>,
 }
 
 impl Futility {
     /// Takes every call for an eviction, also one that must wait.
-    pub fn called(&mut self, cause: Cause, now: Moment) {
+    pub fn called(&mut self, cause: EvictionCause, now: Moment) {
         let episode = self.episodes.entry(cause).or_default();
         if now.since(episode.called_at) > RELIEVED {
             *episode = Episode::default();
@@ -40,13 +40,13 @@ impl Futility {
         episode.called_at = now;
     }
 
-    pub fn evicted(&mut self, cause: Cause) {
+    pub fn evicted(&mut self, cause: EvictionCause) {
         self.episodes.entry(cause).or_default().evicted = true;
     }
 
     /// Judges the last eviction just before the next, when it has had all its time to work.
     /// Says whether that stops the rule.
-    pub fn judge(&mut self, cause: Cause, excess: f64, now: Moment) -> bool {
+    pub fn judge(&mut self, cause: EvictionCause, excess: f64, now: Moment) -> bool {
         let episode = self.episodes.entry(cause).or_default();
         let has_evicted = std::mem::take(&mut episode.evicted);
         let Some(best) = episode.best else {
@@ -74,12 +74,12 @@ impl Futility {
         futile
     }
 
-    pub fn halt(&mut self, cause: Cause, now: Moment, ago: Duration) {
+    pub fn halt(&mut self, cause: EvictionCause, now: Moment, ago: Duration) {
         self.episodes.remove(&cause);
         self.halts.insert(cause, now + HALT.saturating_sub(ago));
     }
 
-    pub fn halted(&self, now: Moment) -> impl Iterator<Item = Cause> {
+    pub fn halted(&self, now: Moment) -> impl Iterator<Item = EvictionCause> {
         self.halts
             .iter()
             .filter(move |(_, until)| now < **until)

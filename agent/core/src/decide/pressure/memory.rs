@@ -16,7 +16,7 @@ use super::{
 use crate::{
     decide::input::{MemorySample, little},
     model::{Amount, Bytes, Moment, PodUid, Taint},
-    policy::{self, Cause, Governed, NodePolicy},
+    policy::{self, EvictionCause, NodePolicy, Sourced},
 };
 
 /// Memory that would run out within this time is pressure.
@@ -60,7 +60,7 @@ impl Rule for MemoryPressureRule {
     const TITLE: &str = "Memory pressure";
     const TAINT: Taint = Taint::MemoryPressure;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.memory_pressure
     }
 
@@ -82,7 +82,8 @@ impl Rule for MemoryPressureRule {
         ) = self.latest.clone().filter(is_recent)?;
         let figures = with_leak_named(figures, facts.snapshot, &culprits);
         let relief = excess.filter(|_| self.alarmed).map(|excess| {
-            let mut relief = Relief::new(Cause::MemoryPressure, short, excess, &rule.victims);
+            let mut relief =
+                Relief::new(EvictionCause::MemoryPressure, short, excess, &rule.victims);
             (relief.victims.grace, relief.victims.reclaimed_grace) = (Some(GRACE), None);
             Relief {
                 culprits,
@@ -98,7 +99,7 @@ impl MemoryPressureRule {
     /// Whether the sample should say what each pod holds, which is costly to read. One span of growth
     /// is enough, so that the second can already be put down to its pods.
     pub(crate) fn wants_pods(&self, sample: &MemorySample, rule: &policy::MemoryPressure) -> bool {
-        let lines = |sample: &MemorySample| sample.lines(rule.least_free);
+        let lines = |sample: &MemorySample| sample.lines(rule.min_free);
         let nearing = self.before(sample).is_some_and(|before| {
             let seconds = sample.now.since(before.now).as_secs_f64();
             lines(before).into_iter().zip(lines(sample)).any(|pair| {
@@ -186,7 +187,7 @@ impl MemoryPressureRule {
         let growth =
             between(middle, last)?.or_as_fast_as(&between(first, middle).unwrap_or_default());
         let lead = (3 * self.eviction_time.unwrap_or(USUAL_EVICTION)).clamp(LEAST_LEAD, HORIZON);
-        let lines = |sample: &MemorySample| sample.lines(rule.least_free);
+        let lines = |sample: &MemorySample| sample.lines(rule.min_free);
         let judge = |(index, line): (usize, Option<Line>)| {
             let (what, room) = line?.room();
             let rate = slowest(spans, |sample| Some(-lines(sample)[index]?.left))?.max(0.0);

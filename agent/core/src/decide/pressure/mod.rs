@@ -23,7 +23,7 @@ use self::{
 use super::{reason::Note, taints::Call};
 use crate::{
     model::Taint,
-    policy::{self, Cause, NodePolicy, Origin},
+    policy::{self, EvictionCause, NodePolicy, RuleOrigin},
 };
 
 macro_rules! rules {
@@ -58,7 +58,10 @@ rules! {
 
 impl PressureRules {
     /// Each rule's title, and where its policy comes from. A default is listed only where it applies.
-    pub fn origins<'a>(&self, policy: &'a NodePolicy) -> Vec<(&'static str, Option<Origin<'a>>)> {
+    pub fn origins<'a>(
+        &self,
+        policy: &'a NodePolicy,
+    ) -> Vec<(&'static str, Option<RuleOrigin<'a>>)> {
         let listed = self
             .all()
             .filter(|rule| !rule.is_default() || rule.origin(policy).is_some());
@@ -92,7 +95,7 @@ impl PressureRules {
     /// The taints of the rules that are live.
     pub(super) fn taints(&self, policy: &NodePolicy) -> impl Iterator<Item = Taint> {
         let is_live =
-            |rule: &&dyn AnyRule| rule.origin(policy).is_some_and(|(_, observe)| !observe);
+            |rule: &&dyn AnyRule| rule.origin(policy).is_some_and(|origin| !origin.observe);
         self.all().filter(is_live).map(|rule| rule.about().1)
     }
 
@@ -115,11 +118,13 @@ impl PressureRules {
             .all_mut()
             .filter(|rule| only.is_none_or(|taint| taint == rule.about().1))
         {
-            let raised = rule.step(facts, policy).filter(|_| !snapshot.node.paused());
-            let Some((alarm, origin @ (source, observe))) = raised else {
+            let raised = rule
+                .step(facts, policy)
+                .filter(|_| !snapshot.node.is_paused());
+            let Some((alarm, origin @ RuleOrigin { source, observe })) = raised else {
                 continue;
             };
-            order = order.or_else(|| evictions.order(snapshot, (&alarm, origin), notes));
+            order = order.or_else(|| evictions.order(snapshot, &alarm, origin, notes));
             let (taint, source) = (rule.about().1, Some(source.clone()));
             calls.push(Call {
                 taint,
@@ -130,7 +135,7 @@ impl PressureRules {
         }
         if let Some(order) = order
             .as_ref()
-            .filter(|order| order.cause == Cause::MemoryPressure)
+            .filter(|order| order.cause == EvictionCause::MemoryPressure)
         {
             self.memory.ordered(&order.candidates, snapshot.now);
         }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     decide::input::{NumaNode, pressed},
     model::{Amount, Moment, NumaId, Taint},
-    policy::{self, Cause, Governed, NodePolicy},
+    policy::{self, EvictionCause, NodePolicy, Sourced},
 };
 
 /// How long a memory taint outlasts its cause.
@@ -28,7 +28,7 @@ impl Rule for NumaPressureRule {
     const TITLE: &str = "NUMA memory pressure";
     const TAINT: Taint = Taint::NumaPressure;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.numa_pressure
     }
 
@@ -74,7 +74,7 @@ impl Rule for NumaPressureRule {
                 ..Spared::default()
             },
             ..Relief::new(
-                Cause::NumaPressure,
+                EvictionCause::NumaPressure,
                 Short::Numa(*node),
                 lack(node),
                 &rule.victims,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     decide::input::{NumaNode, PodUse, Snapshot},
     model::{Amount, Pod, PodUid, Qos, Resource},
-    policy::{Cause, Victims},
+    policy::{EvictionCause, VictimSelection},
 };
 
 /// The least time between two evictions on a node, unless the second is an emergency.
@@ -35,7 +35,11 @@ impl Short {
     }
 
     pub fn show(self, amount: f64) -> String {
-        let shown = format!("{} {}", self.resource(), self.resource().show(amount));
+        let shown = format!(
+            "{} {}",
+            self.resource(),
+            self.resource().format_amount(amount)
+        );
         if let Self::Numa(node) = self {
             format!("{shown} on NUMA node {}", node.id.0)
         } else {
@@ -53,13 +57,13 @@ impl Short {
 }
 
 pub struct Relief {
-    pub cause: Cause,
+    pub cause: EvictionCause,
     pub short: Short,
     /// How far the rule's signal is past its bound, in the rule's own unit.
     pub excess: f64,
     /// The cgroups of the pods whose growth is the trouble, whatever their size.
     pub culprits: Vec<PodUid>,
-    pub victims: Victims,
+    pub victims: VictimSelection,
     pub spared: Spared,
     pub cooldown: Duration,
     /// How long memory that a leaving pod will give back is waited for.
@@ -67,7 +71,7 @@ pub struct Relief {
 }
 
 impl Relief {
-    pub fn new(cause: Cause, short: Short, excess: f64, victims: &Victims) -> Self {
+    pub fn new(cause: EvictionCause, short: Short, excess: f64, victims: &VictimSelection) -> Self {
         let (victims, (culprits, spared)) = (victims.clone(), Default::default());
         let (cooldown, patience) = (NODE_INTERVAL, Duration::MAX);
         Self {

@@ -4,7 +4,7 @@ use super::relief::Relief;
 use crate::{
     decide::input::{Load, Snapshot},
     model::Taint,
-    policy::{Governed, NodePolicy, Origin},
+    policy::{NodePolicy, RuleOrigin, Sourced},
 };
 
 /// What a rule goes by.
@@ -41,7 +41,7 @@ pub(crate) trait Rule: Default {
     /// Whether the rule applies only where a policy has left an amplified node without a guard.
     const IS_DEFAULT: bool = false;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>>;
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>>;
 
     /// Called once a cycle.
     fn judge(&mut self, facts: &Facts, settings: &Self::Settings) -> Option<Alarm>;
@@ -56,8 +56,12 @@ pub(crate) trait Rule: Default {
 pub(crate) trait AnyRule {
     fn about(&self) -> (&'static str, Taint);
     fn is_default(&self) -> bool;
-    fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>>;
-    fn step<'a>(&mut self, facts: &Facts, policy: &'a NodePolicy) -> Option<(Alarm, Origin<'a>)>;
+    fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<RuleOrigin<'a>>;
+    fn step<'a>(
+        &mut self,
+        facts: &Facts,
+        policy: &'a NodePolicy,
+    ) -> Option<(Alarm, RuleOrigin<'a>)>;
     fn wants(&self, need: Need) -> bool;
 }
 
@@ -70,11 +74,15 @@ impl<R: Rule<Settings: 'static>> AnyRule for R {
         R::IS_DEFAULT
     }
 
-    fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<Origin<'a>> {
-        R::settings(policy).as_ref().map(Governed::origin)
+    fn origin<'a>(&self, policy: &'a NodePolicy) -> Option<RuleOrigin<'a>> {
+        R::settings(policy).as_ref().map(Sourced::origin)
     }
 
-    fn step<'a>(&mut self, facts: &Facts, policy: &'a NodePolicy) -> Option<(Alarm, Origin<'a>)> {
+    fn step<'a>(
+        &mut self,
+        facts: &Facts,
+        policy: &'a NodePolicy,
+    ) -> Option<(Alarm, RuleOrigin<'a>)> {
         let Some(settings) = R::settings(policy) else {
             *self = R::default();
             return None;

@@ -3,7 +3,7 @@
 use super::rule::{Alarm, Facts, Rule};
 use crate::{
     model::{Resource, Taint},
-    policy::{self, Governed, NodePolicy},
+    policy::{self, NodePolicy, Sourced},
 };
 
 /// Consecutive cycles at or past the line that close the node.
@@ -26,7 +26,7 @@ impl Rule for StopLineRule {
     const TITLE: &str = "Stop line";
     const TAINT: Taint = Taint::Load;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.stop_line
     }
 

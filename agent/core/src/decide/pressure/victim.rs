@@ -14,7 +14,7 @@ use crate::{
         reason::{Action, Note},
     },
     model::{Bytes, DoNotEvict, Millicores, Pod, Resources},
-    policy::{Cause, Rank, Scope, Source, Victims},
+    policy::{EvictionCause, EvictionScope, Source, VictimRank, VictimSelection},
 };
 
 /// How many candidates one order may try.
@@ -55,18 +55,23 @@ pub(crate) enum Exemption {
     Critical,
     DoNotEvict(DoNotEvict),
     LocalData,
-    OutOfScope(Scope),
+    OutOfScope(EvictionScope),
 }
 
 impl Exemption {
     /// Every eviction and every move is checked here.
-    pub(crate) fn of(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> Option<Self> {
+    pub(crate) fn of(
+        pod: &Pod,
+        scope: EvictionScope,
+        cause: EvictionCause,
+        now: Timestamp,
+    ) -> Option<Self> {
         let in_scope = match scope {
-            Scope::DeclaredEvictable => pod.declared_evictable,
-            Scope::VolcanoBestEffort => pod.volcano_best_effort,
-            Scope::All => true,
+            EvictionScope::DeclaredEvictable => pod.declared_evictable,
+            EvictionScope::VolcanoBestEffort => pod.volcano_best_effort,
+            EvictionScope::All => true,
         };
-        if pod.gone_by.is_some() {
+        if pod.termination_deadline.is_some() {
             Some(Self::Terminating)
         } else if pod.daemon_set.is_some() {
             Some(Self::DaemonSet)
@@ -74,7 +79,7 @@ impl Exemption {
             Some(Self::Static)
         } else if pod.critical || pod.system_cores {
             Some(Self::Critical)
-        } else if let Some(why) = pod.do_not_evict.filter(|why| why.holds_at(now)) {
+        } else if let Some(why) = pod.do_not_evict.filter(|why| why.applies_at(now)) {
             Some(Self::DoNotEvict(why))
         } else if pod.has_local_data && !cause.is_emergency() {
             Some(Self::LocalData)
@@ -100,23 +105,28 @@ impl fmt::Display for Exemption {
     }
 }
 
-pub(crate) fn may_evict(pod: &Pod, scope: Scope, cause: Cause, now: Timestamp) -> bool {
+pub(crate) fn may_evict(
+    pod: &Pod,
+    scope: EvictionScope,
+    cause: EvictionCause,
+    now: Timestamp,
+) -> bool {
     Exemption::of(pod, scope, cause, now).is_none()
 }
 
-pub(crate) fn describe(scope: Scope) -> &'static str {
+pub(crate) fn describe(scope: EvictionScope) -> &'static str {
     match scope {
-        Scope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
-        Scope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
-        Scope::All => "pod that may be evicted",
+        EvictionScope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
+        EvictionScope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
+        EvictionScope::All => "pod that may be evicted",
     }
 }
 
 /// The pod's use of what is short, if that is enough to matter.
 pub(crate) fn weight(snapshot: &Snapshot, relief: &Relief, pod: &PodUse) -> Option<f64> {
-    let share = relief.victims.least_share;
+    let share = relief.victims.min_share;
     let mut least = share.0 * relief.short.total(snapshot);
-    if share == Victims::default().least_share {
+    if share == VictimSelection::default().min_share {
         least = least.min(ALWAYS_MATTERS.get(relief.short.resource()));
     }
     relief
@@ -145,7 +155,7 @@ struct Ranked {
 
 /// Filters first and ranks afterwards, so that a protected pod at the top blocks nothing.
 pub(crate) fn candidates(snapshot: &Snapshot, relief: &Relief) -> Vec<Candidate> {
-    let Victims {
+    let VictimSelection {
         ranking,
         grace,
         reclaimed_grace,
@@ -219,7 +229,7 @@ fn eligible(snapshot: &Snapshot, relief: &Relief) -> Vec<Ranked> {
 }
 
 /// Orders two pods, of which the lesser goes first, and says what puts the first before the second.
-fn compare(ranking: &[Rank], a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
+fn compare(ranking: &[VictimRank], a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
     let why_blamed = match a.blame {
         Some(blame) if blame.is_leaking() => "by its growth past its request",
         Some(Blame {
@@ -237,7 +247,7 @@ fn compare(ranking: &[Rank], a: &Ranked, b: &Ranked) -> (Ordering, &'static str)
     ];
     let by_policy = ranking
         .iter()
-        .chain([&Rank::Use])
+        .chain([&VictimRank::Use])
         .map(|rank| compare_by(rank, a, b));
 
     let mut steps = fixed.into_iter().chain(by_policy);
@@ -246,19 +256,19 @@ fn compare(ranking: &[Rank], a: &Ranked, b: &Ranked) -> (Ordering, &'static str)
         .unwrap_or((Ordering::Equal, "by chance"))
 }
 
-fn compare_by(rank: &Rank, a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
+fn compare_by(rank: &VictimRank, a: &Ranked, b: &Ranked) -> (Ordering, &'static str) {
     match rank {
-        Rank::Reclaimed => (
+        VictimRank::Reclaimed => (
             b.pod.reclaimed.cmp(&a.pod.reclaimed),
             "as a reclaimed_cores pod",
         ),
-        Rank::Qos => (a.pod.qos.cmp(&b.pod.qos), "by its lower QoS class"),
-        Rank::Priority => (a.pod.priority.cmp(&b.pod.priority), "by its lower priority"),
-        Rank::Use if a.is_culprit != b.is_culprit => {
+        VictimRank::Qos => (a.pod.qos.cmp(&b.pod.qos), "by its lower QoS class"),
+        VictimRank::Priority => (a.pod.priority.cmp(&b.pod.priority), "by its lower priority"),
+        VictimRank::Use if a.is_culprit != b.is_culprit => {
             (b.is_culprit.cmp(&a.is_culprit), "by its growth")
         }
-        Rank::Use => (b.used.total_cmp(&a.used), "by its greater use"),
-        Rank::Label { key, values } => {
+        VictimRank::Use => (b.used.total_cmp(&a.used), "by its greater use"),
+        VictimRank::Label { key, values } => {
             let place = |pod: &Pod| {
                 values
                     .iter()

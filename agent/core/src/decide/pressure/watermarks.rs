@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{PerResource, Resource, Taint},
-    policy::{self, Cause, Governed, NodePolicy, Scope, Victims},
+    policy::{self, EvictionCause, EvictionScope, NodePolicy, Sourced, VictimSelection},
 };
 
 /// Consecutive samples at or above the high mark that evict.
@@ -29,7 +29,7 @@ impl Rule for WatermarksRule {
     const TITLE: &str = "Watermarks";
     const TAINT: Taint = Taint::OfflineEvicting;
 
-    fn settings(policy: &NodePolicy) -> &Option<Governed<Self::Settings>> {
+    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
         &policy.watermarks
     }
 
@@ -58,7 +58,7 @@ impl Rule for WatermarksRule {
         } else if Resource::ALL.into_iter().all(is_low) {
             self.tainted = None;
         }
-        let victims = Victims::within(Scope::VolcanoBestEffort);
+        let victims = VictimSelection::in_scope(EvictionScope::VolcanoBestEffort);
         let relief = short.and_then(|each| {
             let short = if each == Resource::Cpu {
                 Short::Cpu
@@ -66,7 +66,7 @@ impl Rule for WatermarksRule {
                 Short::Memory
             };
             let excess = share(each)? - rule.high[each].0;
-            let relief = Relief::new(Cause::Watermark, short, excess, &victims);
+            let relief = Relief::new(EvictionCause::Watermark, short, excess, &victims);
             Some(Relief {
                 cooldown: COOLDOWN,
                 ..relief

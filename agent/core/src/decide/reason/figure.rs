@@ -76,7 +76,7 @@ impl fmt::Display for Term {
         match self {
             Self::Amount(unit, value, label) => {
                 let sign = if *value <= -1.0 { "-" } else { "" };
-                f.write_str(format!("{sign}{} {label}", unit.show(value.abs())).trim_end())
+                f.write_str(format!("{sign}{} {label}", unit.format_amount(value.abs())).trim_end())
             }
             Self::Share(share) => share.fmt(f),
             Self::Factor(factor) => write!(f, "{factor:.3}"),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::Pod,
-    policy::{Governed, Source},
+    policy::{Source, Sourced},
 };
 
 /// Also the `reason` of the Event.
@@ -64,7 +64,7 @@ impl Note {
         }
     }
 
-    pub fn under<T>(self, policy: Option<&Governed<T>>) -> Self {
+    pub fn under<T>(self, policy: Option<&Sourced<T>>) -> Self {
         policy
             .into_iter()
             .fold(self, |note, policy| note.by(&policy.source, policy.observe))

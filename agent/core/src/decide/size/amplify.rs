@@ -13,7 +13,7 @@ use crate::{
         input::{CYCLE, Load, PodUse, Snapshot},
         reason::{Figure, Term},
     },
-    model::{Amount, Bytes, Moment, PerResource, Ratio, Resource, Resources, Size},
+    model::{Amount, Bytes, Moment, NodeSize, PerResource, Ratio, Resource, Resources},
     policy::Amplification,
 };
 
@@ -26,7 +26,7 @@ pub(crate) const NO_READING: &str = "lack of a reading of use";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Breakdown {
-    pub real: Size,
+    pub real: NodeSize,
     /// O: the requests of pods with exclusive cores.
     pub exclusive: Resources,
     pub static_ratio: PerResource<Ratio>,
@@ -99,7 +99,7 @@ impl Breakdown {
     }
 
     /// A node with no amplification.
-    pub fn none(real: Size) -> Self {
+    pub fn none(real: NodeSize) -> Self {
         let ones = PerResource::from_fn(|_| Ratio::ONE);
         let (realtime, predicted, exclusive) = Default::default();
         Self {
@@ -112,13 +112,13 @@ impl Breakdown {
         }
     }
 
-    pub fn size(&self) -> Size {
+    pub fn size(&self) -> NodeSize {
         self.size_at(self.ratio)
     }
 
-    pub fn size_at(&self, ratio: PerResource<Ratio>) -> Size {
+    pub fn size_at(&self, ratio: PerResource<Ratio>) -> NodeSize {
         let amplify = |real| Resources::from_fn(|each| self.term(real, each, ratio[each]).value());
-        Size {
+        NodeSize {
             capacity: amplify(self.real.capacity),
             allocatable: amplify(self.real.allocatable),
         }

@@ -14,7 +14,7 @@ use crate::{
         reason::{Action, Figure, Figures, Note, Term},
     },
     model::{Amount, Bytes, Millicores, Moment, PerResource, Resource, Resources},
-    policy::{Batch, Governed},
+    policy::{Batch, Sourced},
 };
 
 const RISE_TIME: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ impl Advertiser {
         &mut self,
         snapshot: &Snapshot,
         swapped: Bytes,
-        policy: Option<&Governed<Batch>>,
+        policy: Option<&Sourced<Batch>>,
         notes: &mut Vec<Note>,
     ) -> (Option<Offer>, bool) {
         let (node, settled) = (&snapshot.node, self.gate.is_settled(snapshot));
@@ -54,7 +54,7 @@ impl Advertiser {
         let held: Resources = snapshot
             .pods
             .iter()
-            .filter_map(|each| Some(each.pod.batch.as_ref()?.held))
+            .filter_map(|each| Some(each.pod.batch.as_ref()?.requests))
             .sum();
         self.rest
             .observe(snapshot.now, held, policy.map(|policy| &policy.rule));
@@ -93,7 +93,7 @@ impl Advertiser {
                 let moves = if smoothed < *before {
                     large || self.cutting
                 } else {
-                    large && !node.paused()
+                    large && !node.is_paused()
                 };
                 !(due && moves)
             });
@@ -107,8 +107,8 @@ impl Advertiser {
             .iter()
             .any(|each| offer[*each] < before[*each]);
         // A paused node gets no taint, so its cut waits until it goes on.
-        self.cutting = is_cut && !observing && (!settled || node.paused());
-        let mut step = if node.paused() { "pause" } else { IN_FLIGHT };
+        self.cutting = is_cut && !observing && (!settled || node.is_paused());
+        let mut step = if node.is_paused() { "pause" } else { IN_FLIGHT };
         if self.gate.is_resting(snapshot.now) && !observing {
             (offer, step, self.cutting) = (node.batch.unwrap_or_default(), RESTING, false);
         } else if self.cutting {

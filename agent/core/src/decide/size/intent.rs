@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::amplify::Breakdown;
-use crate::model::{Node, PerResource, Ratio, Resources, Size, Taint};
+use crate::model::{Node, NodeSize, PerResource, Ratio, Resources, Taint};
 
 /// What the Node should look like.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,7 +31,7 @@ impl NodeIntent {
 
     pub fn cuts(&self, node: &Node) -> bool {
         let before = node.published().allocatable;
-        matches!(&self.size, SizeIntent::Amplified(to) if !before.fits(to.size.allocatable))
+        matches!(&self.size, SizeIntent::Amplified(to) if !before.fits_within(to.size.allocatable))
     }
 
     /// What may be written to a Node that has just been read, since the watch may lag. `closed`
@@ -43,7 +43,12 @@ impl NodeIntent {
             SizeIntent::Amplified(_) if self.cuts(node) && !closed => SizeIntent::Keep,
             SizeIntent::Amplified(to) => SizeIntent::Amplified(to.at_least(needed).into()),
             // The real size is asked for only once it is no cut, and kubelet may have shrunk since.
-            SizeIntent::Real if !node.published().allocatable.fits(node.real.allocatable) => {
+            SizeIntent::Real
+                if !node
+                    .published()
+                    .allocatable
+                    .fits_within(node.real.allocatable) =>
+            {
                 SizeIntent::Keep
             }
             other => other.clone(),
@@ -69,7 +74,7 @@ pub enum SizeIntent {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Amplified {
-    pub size: Size,
+    pub size: NodeSize,
     pub breakdown: Breakdown,
 }
 
@@ -90,7 +95,7 @@ impl Amplified {
 }
 
 /// Gives `size` another allocatable, and the capacity of the same ratio.
-pub(super) fn resized(size: Size, allocatable: Resources, breakdown: &Breakdown) -> Size {
+pub(super) fn resized(size: NodeSize, allocatable: Resources, breakdown: &Breakdown) -> NodeSize {
     let goal = breakdown.size();
     let ratio: PerResource<Ratio> = breakdown.ratio_for(allocatable);
     let derived = breakdown.size_at(ratio).capacity;
@@ -100,7 +105,7 @@ pub(super) fn resized(size: Size, allocatable: Resources, breakdown: &Breakdown)
             .find(|known| known.allocatable.get(each) == allocatable.get(each));
         same.map_or(derived, |same| same.capacity).get(each)
     });
-    Size {
+    NodeSize {
         capacity: capacity.max(allocatable),
         allocatable,
     }

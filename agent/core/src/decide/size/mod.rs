@@ -27,8 +27,8 @@ use super::{
     taints::Call,
 };
 use crate::{
-    model::Rejection,
-    policy::{Governed, NodePolicy},
+    model::CoreRejection,
+    policy::{NodePolicy, Sourced},
 };
 
 /// How long a node takes no pods after kubelet has had no cores for one. It is short, since a pod
@@ -102,9 +102,9 @@ impl Sizer {
         }
 
         let static_cpu_manager = if permissions.hands_off {
-            node.static_cpu_manager()
+            node.has_static_cpu_manager()
         } else {
-            snapshot.static_cpu_manager && !node.released()
+            snapshot.static_cpu_manager && !node.is_released()
         };
         if permissions.size_is_contested {
             // The way down begins afresh, with its notes, once the size is Plimsoll's alone again.
@@ -151,7 +151,7 @@ impl Sizer {
 }
 
 /// The rule if it is live, and the rule if it is only observed.
-fn split_by_mode<R>(rule: &Option<Governed<R>>) -> (Option<&Governed<R>>, Option<&Governed<R>>) {
+fn split_by_mode<R>(rule: &Option<Sourced<R>>) -> (Option<&Sourced<R>>, Option<&Sourced<R>>) {
     match rule {
         Some(rule) if rule.observe => (None, Some(rule)),
         rule => (rule.as_ref(), None),
@@ -160,7 +160,7 @@ fn split_by_mode<R>(rule: &Option<Governed<R>>) -> (Option<&Governed<R>>, Option
 
 /// Amplified room draws pods that want whole cores, and their owners make one after another.
 fn lacks_cores(snapshot: &Snapshot) -> Option<Call> {
-    let (node, Rejection { pod, at }) = (&snapshot.node, snapshot.rejection.as_ref()?);
+    let (node, CoreRejection { pod, at }) = (&snapshot.node, snapshot.rejection.as_ref()?);
     let age = snapshot.wall.duration_since(*at).unsigned_abs();
     let amplified = node.status.allocatable.cpu > node.real.allocatable.cpu;
     let reason = || format!("kubelet had no whole cores for {pod}, which amplified room drew here");

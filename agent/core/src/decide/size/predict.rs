@@ -16,7 +16,7 @@ use crate::{
     decide::{input::Snapshot, reason::Figure},
     model::{Amount, Bytes, PerResource, Pod, Qos, Ratio, Resource, Workload},
     policy::Amplification,
-    text::counted,
+    text::pluralize,
 };
 
 /// However rare the week's highest CPU peak looks, this share of it is expected again.
@@ -81,7 +81,7 @@ impl fmt::Display for Prediction {
             f,
             "{}, from the history of {}",
             self.formula,
-            counted(self.known_pods, "pod")
+            pluralize(self.known_pods, "pod")
         )
     }
 }

@@ -16,8 +16,8 @@ use crate::{
         input::{CYCLE, Snapshot},
         reason::{Action, Figure, Figures, Note},
     },
-    model::{Moment, PerResource, Resources, Size},
-    policy::{Amplification, Governed},
+    model::{Moment, NodeSize, PerResource, Resources},
+    policy::{Amplification, Sourced},
 };
 
 /// A dynamic size moves only by this share of the real size or more.
@@ -35,10 +35,10 @@ pub(crate) struct Publisher {
     goals: Recent,
     /// The lowest recent goal.
     sustained: Resources,
-    policy: Option<Governed<Amplification>>,
+    policy: Option<Sourced<Amplification>>,
     policy_changed_at: Moment,
     /// The last size asked for, and when.
-    asked: Option<(Moment, Size)>,
+    asked: Option<(Moment, NodeSize)>,
     gate: Gate,
     cut_at: Option<Moment>,
     /// How each ratio and each allocatable came about.
@@ -50,7 +50,7 @@ impl Publisher {
     pub(crate) fn step(
         &mut self,
         snapshot: &Snapshot,
-        policy: Option<&Governed<Amplification>>,
+        policy: Option<&Sourced<Amplification>>,
         breakdown: &Breakdown,
         notes: &mut Vec<Note>,
     ) -> (SizeIntent, Option<&'static str>) {
@@ -76,7 +76,7 @@ impl Publisher {
             let size = self.adopt(shown, next, breakdown);
             self.ask(now, size, breakdown, notes);
             return Default::default();
-        } else if !ours && (policy.is_none() || (node.paused() && node.amplified.is_none())) {
+        } else if !ours && (policy.is_none() || (node.is_paused() && node.amplified.is_none())) {
             return Default::default();
         }
 
@@ -84,8 +84,8 @@ impl Publisher {
         let mut next = self.next(now, published.allocatable, floor, breakdown);
         let cutting = !published
             .allocatable
-            .fits(Resources::from_fn(|each| next[each].value));
-        let waiting = node.paused()
+            .fits_within(Resources::from_fn(|each| next[each].value));
+        let waiting = node.is_paused()
             || if cutting {
                 !settled
             } else {
@@ -93,7 +93,7 @@ impl Publisher {
             };
         if waiting {
             let wait = if cutting { IN_FLIGHT } else { RESTING };
-            let step = if node.paused() { "pause" } else { wait };
+            let step = if node.is_paused() { "pause" } else { wait };
             let held = published.allocatable.max(floor);
             next = PerResource::from_fn(|each| next[each].clone().held_at(step, held.get(each)));
         } else if cutting {
@@ -103,17 +103,19 @@ impl Publisher {
         let outdated = node.computed_for != Some(node.real.allocatable) && !(ours && waiting);
         // Their capacity is worked out anew, or the size could one day look like an echo.
         let from = if ours && outdated {
-            Size::default()
+            NodeSize::default()
         } else {
             published
         };
         let size = self.adopt(from, next, breakdown);
         let just_cut = self.cut_at.is_some_and(|at| now.since(at) < SETTLE + CYCLE);
-        let asks_for_more = !size.allocatable.fits(published.allocatable);
-        let rising = self.gate.holds(asks_for_more, node.is_as_published(), now);
+        let asks_for_more = !size.allocatable.fits_within(published.allocatable);
+        let rising = self
+            .gate
+            .holds(asks_for_more, node.status_is_in_sync(), now);
         let holds_pods_off = [
             (
-                !floor.fits(wanted),
+                !floor.fits_within(wanted),
                 "its pods request more than its policy allows",
             ),
             (cutting || just_cut, "its size is being cut"),
@@ -123,7 +125,7 @@ impl Publisher {
             ),
         ]
         .into_iter()
-        .find_map(|(holds, reason)| (holds && !node.paused()).then_some(reason));
+        .find_map(|(holds, reason)| (holds && !node.is_paused()).then_some(reason));
 
         let back_to_real = [size, published]
             .iter()
@@ -162,7 +164,7 @@ impl Publisher {
             RISE_INTERVAL
         };
         let may_rise = self.asked.is_none_or(|(at, asked)| {
-            let is_lost = !asked.allocatable.fits(published);
+            let is_lost = !asked.allocatable.fits_within(published);
             now.since(at) >= interval || (early && (is_lost || at < self.policy_changed_at))
         });
         PerResource::from_fn(|each| {
@@ -185,13 +187,18 @@ impl Publisher {
         })
     }
 
-    fn adopt(&mut self, from: Size, next: PerResource<Figure>, breakdown: &Breakdown) -> Size {
+    fn adopt(
+        &mut self,
+        from: NodeSize,
+        next: PerResource<Figure>,
+        breakdown: &Breakdown,
+    ) -> NodeSize {
         let size = resized(from, Resources::from_fn(|each| next[each].value), breakdown);
         self.figures.add("allocatable", next);
         size
     }
 
-    fn ask(&mut self, now: Moment, size: Size, breakdown: &Breakdown, notes: &mut Vec<Note>) {
+    fn ask(&mut self, now: Moment, size: NodeSize, breakdown: &Breakdown, notes: &mut Vec<Note>) {
         if self.asked.is_some_and(|asked| asked.1 == size) {
             return;
         }

@@ -86,7 +86,7 @@ fn exclusive_pods_are_neither_amplified_nor_counted_as_load() {
     let size = breakdown.size_at(breakdown.static_ratio);
     assert_eq!(
         size,
-        Size {
+        NodeSize {
             allocatable: resources(16_000, 56),
             capacity: resources(20_000, 68)
         }
@@ -136,9 +136,9 @@ fn memory_that_is_swapped_out_counts_as_used() {
 #[test]
 fn a_size_that_another_webhook_saves_as_the_real_one_is_recognised() {
     let mut node = packed().snapshot.node;
-    assert!(!node.is_echoed());
+    assert!(!node.original_was_overwritten());
     node.real = node.status;
-    assert!(node.is_echoed());
+    assert!(node.original_was_overwritten());
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_reservation_that_comes_and_goes_is_not_taken_for_an_echo() {
     world.set_use(resources(10_000, 0));
     for millis in [10_000, 9800, 10_000] {
         world.snapshot.node.real.allocatable.cpu = Millicores(millis);
-        assert!(!world.snapshot.node.is_echoed());
+        assert!(!world.snapshot.node.original_was_overwritten());
         world.run(9);
     }
 }
@@ -242,7 +242,7 @@ fn a_new_reservation_is_picked_up() {
 #[test]
 fn observing_or_paused_the_size_stays() {
     let mut observing = amplified(rule(2.0, 1.0, false));
-    observing.policy = observing.policy.observed();
+    observing.policy = observing.policy.to_observing();
     let mut paused = amplified(rule(2.0, 1.0, false));
     paused
         .snapshot
@@ -302,7 +302,7 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
                 5..10 => world.set_use(wish + wish),
                 10..25
                     if !world.has(Taint::Load)
-                        && (world.snapshot.requests() + wish).fits(world.allocatable()) =>
+                        && (world.snapshot.requests() + wish).fits_within(world.allocatable()) =>
                 {
                     world.add(pod(&step.to_string(), wish), Resources::default());
                 }
@@ -314,18 +314,18 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
             assert!(
                 requests
                     .max(world.snapshot.node.real.allocatable)
-                    .fits(after),
+                    .fits_within(after),
                 "seed {seed}, step {step}"
             );
             assert!(
-                before.fits(after) || was_tainted,
+                before.fits_within(after) || was_tainted,
                 "an untainted cut: seed {seed}, step {step}"
             );
             assert!(
-                after.fits(before) || world.has(Taint::Load),
+                after.fits_within(before) || world.has(Taint::Load),
                 "an untainted rise: seed {seed}"
             );
-            assert!(after.fits(world.snapshot.node.status.capacity));
+            assert!(after.fits_within(world.snapshot.node.status.capacity));
             if quiet > 10 {
                 let breakdown = decisions
                     .amplification
@@ -335,7 +335,7 @@ fn never_below_the_floor_and_above_the_static_size_only_for_it() {
                     .allocatable
                     .max(requests);
                 assert!(
-                    after.fits(ceiling),
+                    after.fits_within(ceiling),
                     "seed {seed}, step {step}: {after} is above {ceiling}"
                 );
             }

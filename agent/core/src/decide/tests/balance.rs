@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    model::{Move, Qos, Share, Workload, names},
+    model::{MoveRequest, Qos, Share, Workload, names},
     policy::{Balance, Watermarks},
 };
 
@@ -35,7 +35,7 @@ fn world(millis: u64) -> World {
         memory: Share(0.85),
     };
     world.policy.balance = governed(Balance {
-        line,
+        threshold: line,
         rebalance_after: Some(Duration::from_mins(2)),
     });
     world.set_use(resources(millis, 1));
@@ -55,7 +55,7 @@ fn offered(world: &World) -> Vec<String> {
 }
 
 fn request(world: &mut World, name: &str) {
-    let request = Move::new(
+    let request = MoveRequest::new(
         PodUid(name.into()),
         world.snapshot.wall,
         "there is room".into(),

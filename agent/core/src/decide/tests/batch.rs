@@ -19,7 +19,7 @@ fn offering() -> World {
 
 fn add_batch_pod(world: &mut World) {
     let batch = Some(BatchPod {
-        held: resources(100, 1),
+        requests: resources(100, 1),
         ..BatchPod::default()
     });
     world.add(
@@ -57,7 +57,7 @@ fn what_pods_hold_stays_under_load_and_after_the_policy() {
     let mut world = offering();
     world.cycle();
     let batch = Some(BatchPod {
-        held: resources(2500, 4),
+        requests: resources(2500, 4),
         ..BatchPod::default()
     });
     world.add(
@@ -109,7 +109,7 @@ fn headroom_that_amplification_offers_is_not_sold_again() {
 fn without_a_reading_or_when_observing_nothing_is_offered() {
     let (mut blind, mut observing) = (offering(), offering());
     blind.snapshot.usage = Usage::default();
-    observing.policy = observing.policy.observed();
+    observing.policy = observing.policy.to_observing();
     for world in [&mut blind, &mut observing] {
         world.run(20);
         assert_eq!(world.writes, 0);

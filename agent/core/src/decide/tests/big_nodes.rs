@@ -11,7 +11,7 @@ const STAGGER_NS: u64 = 200;
 
 struct Kernel {
     throttle: Throttle,
-    policy: Option<Governed<Throttling>>,
+    policy: Option<Sourced<Throttling>>,
     cpus: u64,
     tick_ns: u64,
     now_ns: u64,

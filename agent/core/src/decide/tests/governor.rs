@@ -4,7 +4,9 @@ use super::*;
 use crate::{
     decide::input::{News, Runtimes},
     model::{BatchPod, PodUid, Qos, Ratio, Share, names},
-    policy::{Amplification, Batch, Defaulted, MemoryPressure, Scope, Victims, Watermarks},
+    policy::{
+        Amplification, Batch, Defaulted, EvictionScope, MemoryPressure, VictimSelection, Watermarks,
+    },
 };
 
 /// A node of ten cores whose one pod uses `cpu`, and whose API server does at once what it is told.
@@ -360,19 +362,19 @@ fn an_order_is_saved_before_it_goes_out_and_none_follows_until_it_has_an_outcome
     assert!(matches!(&host.outputs[order - 1], Output::Save(state) if state.evicted.len() == 1));
     host.governor.handle(
         host.clock,
-        Input::Evicted(Cause::Watermark, EvictionOutcome::Rejected),
+        Input::Evicted(EvictionCause::Watermark, EvictionOutcome::Rejected),
     );
     assert_eq!(host.run(5).orders(), 1);
     host.governor.handle(
         host.clock,
-        Input::Evicted(Cause::Watermark, EvictionOutcome::Evicted),
+        Input::Evicted(EvictionCause::Watermark, EvictionOutcome::Evicted),
     );
     assert_eq!([host.run(29).orders(), host.run(6).orders()], [0, 1]);
 }
 
 #[test]
 fn a_halt_that_is_dated_in_the_future_ends_an_hour_after_the_first_restart() {
-    let halted = [(Cause::Watermark, Timestamp::MAX)].into();
+    let halted = [(EvictionCause::Watermark, Timestamp::MAX)].into();
     let mut host = overloaded(
         Mode::Live,
         State {
@@ -430,8 +432,8 @@ pub(super) fn amplified() -> NodePolicy {
 fn the_growth_of_a_pod_that_the_watch_has_not_shown_is_no_trend() {
     for (pods, taints) in [(PodList::Watched(Vec::new()), 0), (PodList::FromCgroups, 1)] {
         let rule = MemoryPressure {
-            least_free: Bytes(0),
-            victims: Victims::within(Scope::All),
+            min_free: Bytes(0),
+            victims: VictimSelection::in_scope(EvictionScope::All),
         };
         let mut host = Host::live(NodePolicy {
             memory_pressure: governed(rule),
@@ -520,7 +522,7 @@ fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
         memory: None,
     });
     let held = Some(BatchPod {
-        held: resources(500, 0),
+        requests: resources(500, 0),
         ..BatchPod::default()
     });
     host.add(Pod {

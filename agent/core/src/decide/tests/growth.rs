@@ -4,7 +4,7 @@ use super::{memory::numa_node, *};
 use crate::{
     decide::input::{NodeMemory, pressed},
     model::NumaId,
-    policy::{MemoryPressure, Scope, Victims},
+    policy::{EvictionScope, MemoryPressure, VictimSelection},
 };
 
 /// The node has 48 GiB, of which 7 are reserved and 1 is kubelet's threshold. Beside a bystander of
@@ -23,8 +23,8 @@ struct Watch {
 impl Watch {
     fn new() -> Self {
         let rule = MemoryPressure {
-            least_free: Bytes(0),
-            victims: Victims::within(Scope::All),
+            min_free: Bytes(0),
+            victims: VictimSelection::in_scope(EvictionScope::All),
         };
         let policy = NodePolicy {
             memory_pressure: governed(rule.clone()),
@@ -265,7 +265,7 @@ fn where_no_limit_shows_kubelets_threshold_the_operator_can_give_it() {
 fn past_a_line_with_no_growth_only_the_policys_own_threshold_evicts() {
     for (least_free, evicts) in [(0, false), (GIB, true)] {
         let mut watch = Watch::new();
-        (watch.signal.available, watch.rule.least_free) = (Bytes(GIB / 2), Bytes(least_free));
+        (watch.signal.available, watch.rule.min_free) = (Bytes(GIB / 2), Bytes(least_free));
         assert_eq!(watch.leak(0).first_order().is_some(), evicts);
     }
 }
@@ -273,7 +273,7 @@ fn past_a_line_with_no_growth_only_the_policys_own_threshold_evicts() {
 #[test]
 fn a_false_alarm_costs_three_pods_an_hour() {
     let mut watch = Watch::new();
-    watch.rule.least_free = Bytes(20 * GIB);
+    watch.rule.min_free = Bytes(20 * GIB);
     watch.signal.available = Bytes(10 * GIB);
     let watch = watch.run(3600, |_, _| 0);
     assert_eq!(watch.orders.len(), 3);

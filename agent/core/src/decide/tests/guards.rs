@@ -78,7 +78,7 @@ fn a_stop_line_that_leaves_an_amplified_resource_out_or_observes_gets_the_defaul
         })
     };
     let high = Some(Share(0.99));
-    let observed = line(high, high).map(|rule| Governed {
+    let observed = line(high, high).map(|rule| Sourced {
         observe: true,
         ..rule
     });
@@ -99,7 +99,7 @@ fn a_stop_line_that_leaves_an_amplified_resource_out_or_observes_gets_the_defaul
 #[test]
 fn however_a_policy_comes_to_observe_its_size_comes_down_to_the_floor_and_then_to_the_real_one() {
     let ways: [fn(&mut Host); 3] = [
-        |host| host.view.rules.policy = host.view.rules.policy.observed(),
+        |host| host.view.rules.policy = host.view.rules.policy.to_observing(),
         |host| restart(host, Mode::DryRun),
         |host| {
             host.add(other_agent());
@@ -139,14 +139,14 @@ fn batch_resources_are_withdrawn_when_their_policy_observes() {
         ..NodePolicy::default()
     });
     assert!(host.run(30).view.node.batch.is_some());
-    host.view.rules.policy = host.view.rules.policy.observed();
+    host.view.rules.policy = host.view.rules.policy.to_observing();
     assert_eq!(host.run(30).view.node.batch, None);
 }
 
 #[test]
 fn a_size_that_another_project_published_is_left_alone() {
     let mut host = Host::new(Mode::DryRun, amplified(), State::default());
-    let theirs = Size {
+    let theirs = NodeSize {
         capacity: resources(36_000, 48),
         allocatable: resources(30_000, 40),
     };
@@ -162,7 +162,7 @@ fn a_size_that_another_project_published_is_left_alone() {
 fn a_policys_guards_outlast_it_and_a_restart_until_the_pods_fit() {
     let ways: [fn(&mut Host); 3] = [
         |host| host.view.rules.policy = NodePolicy::default(),
-        |host| host.view.rules.policy = host.view.rules.policy.observed(),
+        |host| host.view.rules.policy = host.view.rules.policy.to_observing(),
         |host| {
             host.mark(names::RELEASED);
         },
@@ -178,7 +178,7 @@ fn a_policys_guards_outlast_it_and_a_restart_until_the_pods_fit() {
 
         remove_large_pod(&mut host);
         let policy = host.run(5).governor.status().policy;
-        assert!(!policy.acts(), "{index}: {policy:?}");
+        assert!(!policy.enforces_any_resource_rule(), "{index}: {policy:?}");
     }
 }
 

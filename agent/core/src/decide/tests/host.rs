@@ -6,7 +6,7 @@ use super::{pressure::pressured, *};
 use crate::{
     decide::input::{CpuTimes, HostReading, News, Runtimes},
     model::{Ratio, Share},
-    policy::{Amplification, Batch, Scope, Throttling},
+    policy::{Amplification, Batch, EvictionScope, Throttling},
 };
 
 const CPUS: u64 = 12;
@@ -49,7 +49,7 @@ impl Model {
             snapshot,
             mut policy,
             ..
-        } = pressured(Scope::All);
+        } = pressured(EvictionScope::All);
         policy.throttling = governed(Throttling {
             delay_target: None,
             ..throttling()

@@ -4,7 +4,7 @@ use super::{governor::amplified, pressure::pressured, *};
 use crate::{
     decide::input::{News, Runtimes},
     model::{BatchPod, DoNotEvict, Qos},
-    policy::{MemoryPressure, Scope, Victims},
+    policy::{EvictionScope, MemoryPressure, VictimSelection},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -63,8 +63,8 @@ impl Machine {
     /// Any pod may be evicted for memory. Three steady replicas hold 8 GiB each, within their requests.
     fn with_replicas() -> Self {
         let rule = MemoryPressure {
-            least_free: Bytes(0),
-            victims: Victims::within(Scope::All),
+            min_free: Bytes(0),
+            victims: VictimSelection::in_scope(EvictionScope::All),
         };
         let mut machine = Self::under(NodePolicy {
             memory_pressure: governed(rule),
@@ -307,7 +307,7 @@ fn a_leak_that_many_replicas_share_is_still_theirs() {
 fn batch_pods_go_first_then_the_leak_then_steady_pods_over_their_request() {
     let mut machine = Machine::with_replicas();
     let batch = Some(BatchPod {
-        held: resources(1000, 2),
+        requests: resources(1000, 2),
         ..BatchPod::default()
     });
     machine.add(
@@ -390,7 +390,7 @@ fn an_eviction_policy_can_be_tried_on_an_amplified_node_that_stays_guarded() {
         .view
         .rules
         .policy
-        .observed()
+        .to_observing()
         .memory_pressure;
     let mut machine = Machine::under(NodePolicy {
         memory_pressure,
@@ -423,7 +423,7 @@ fn unanswered_requests_that_did_evict_halt_a_rule_that_does_not_help() {
         .as_mut()
         .unwrap()
         .rule
-        .least_free = Bytes(100 * GIB);
+        .min_free = Bytes(100 * GIB);
     machine.answer = unanswered;
     for _ in 0..60 {
         machine.run(1);
@@ -442,7 +442,7 @@ fn unanswered_requests_that_did_evict_halt_a_rule_that_does_not_help() {
             .governor
             .status()
             .halted
-            .contains_key(&Cause::MemoryPressure)
+            .contains_key(&EvictionCause::MemoryPressure)
     );
 }
 
@@ -451,7 +451,7 @@ fn an_emergency_does_not_wait_for_a_routine_eviction() {
     let answers: [fn(&EvictionOrder) -> Option<EvictionOutcome>; 2] = [|_| None, unanswered];
     for answer in answers {
         let mut machine = Machine::with_replicas();
-        machine.view.rules.policy.cpu_pressure = pressured(Scope::All).policy.cpu_pressure;
+        machine.view.rules.policy.cpu_pressure = pressured(EvictionScope::All).policy.cpu_pressure;
         machine.cpu_millis = 9000;
         machine.answer = answer;
         machine.add(leaker(), 12, 0);
@@ -461,7 +461,7 @@ fn an_emergency_does_not_wait_for_a_routine_eviction() {
 
         // The routine victim takes its 30 s to stop, and the node has 4 s left.
         let gone_by = Some(machine.clock.wall + 30 * SECOND);
-        Arc::make_mut(&mut machine.tenants[0].pod).gone_by = gone_by;
+        Arc::make_mut(&mut machine.tenants[0].pod).termination_deadline = gone_by;
         machine.tenants[3].growth = Bytes(GIB);
         let causes: Vec<_> = machine
             .run(4)
@@ -469,6 +469,9 @@ fn an_emergency_does_not_wait_for_a_routine_eviction() {
             .iter()
             .map(|order| order.cause)
             .collect();
-        assert_eq!(causes, [Cause::CpuPressure, Cause::MemoryPressure]);
+        assert_eq!(
+            causes,
+            [EvictionCause::CpuPressure, EvictionCause::MemoryPressure]
+        );
     }
 }

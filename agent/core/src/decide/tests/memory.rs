@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     model::NumaId,
-    policy::{NumaPressure, Scope, Victims},
+    policy::{EvictionScope, NumaPressure, VictimSelection},
 };
 
 const FINE: u64 = 130;
@@ -14,7 +14,7 @@ fn world() -> World {
         numa_pressure: governed(NumaPressure {
             cycles: 12,
             reclaimed_cycles: None,
-            victims: Victims::within(Scope::All),
+            victims: VictimSelection::in_scope(EvictionScope::All),
         }),
         ..NodePolicy::default()
     });
@@ -121,7 +121,7 @@ fn cache_that_can_be_dropped_or_ample_free_memory_is_no_pressure() {
 #[test]
 fn a_victims_memory_is_awaited_until_it_is_overdue() {
     let mut world = world();
-    Arc::make_mut(&mut world.snapshot.pods[1].pod).gone_by =
+    Arc::make_mut(&mut world.snapshot.pods[1].pod).termination_deadline =
         Some(world.snapshot.wall + Duration::from_secs(60));
     feed(&mut world, &[BELOW_MIN; 18]);
     assert!(world.evicted.is_empty());

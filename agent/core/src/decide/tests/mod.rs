@@ -24,9 +24,10 @@ use jiff::Timestamp;
 use super::{taints::Taints, *};
 use crate::{
     model::{
-        Amount, Bytes, Millicores, Moment, Node, PerResource, Pod, PodUid, Resources, Size, Taint,
+        Amount, Bytes, Millicores, Moment, Node, NodeSize, PerResource, Pod, PodUid, Resources,
+        Taint,
     },
-    policy::{Governed, NodePolicy, Source, live},
+    policy::{NodePolicy, Source, Sourced, enforced_rule},
 };
 
 const MIB: u64 = 1 << 20;
@@ -39,8 +40,8 @@ fn resources(millis: u64, gib: u64) -> Resources {
     }
 }
 
-fn governed<T>(rule: T) -> Option<Governed<T>> {
-    Some(Governed {
+fn governed<T>(rule: T) -> Option<Sourced<T>> {
+    Some(Sourced {
         source: Source::Flag("test".into()),
         observe: false,
         rule,
@@ -74,7 +75,7 @@ struct World {
 
 impl World {
     fn new(policy: NodePolicy) -> Self {
-        let real = Size {
+        let real = NodeSize {
             capacity: resources(12_000, 48),
             allocatable: resources(10_000, 40),
         };
@@ -125,7 +126,7 @@ impl World {
     fn cycle(&mut self) -> Decisions {
         self.snapshot.now = self.snapshot.now + CYCLE;
         self.snapshot.wall += CYCLE;
-        self.snapshot.best_effort_is_held_back = live(&self.policy.throttling).is_some();
+        self.snapshot.best_effort_is_held_back = enforced_rule(&self.policy.throttling).is_some();
         let decisions = self
             .reviewer
             .review(&self.snapshot, &self.policy, Permissions::default());

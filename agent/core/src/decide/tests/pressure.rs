@@ -2,13 +2,13 @@ use super::*;
 use crate::{
     decide::pressure::rule::Need,
     model::{Qos, Share},
-    policy::{CpuPressure, Rank, Scope, Victims, Watermarks},
+    policy::{CpuPressure, EvictionScope, VictimRank, VictimSelection, Watermarks},
 };
 
 const HIGH: u64 = 8000;
 const LOW: u64 = 7999;
 
-pub(super) fn pressured(scope: Scope) -> World {
+pub(super) fn pressured(scope: EvictionScope) -> World {
     let cooldown = Duration::from_secs(300);
     let rule = CpuPressure {
         upper_bound: Share(0.8),
@@ -17,9 +17,9 @@ pub(super) fn pressured(scope: Scope) -> World {
         load_lower_bound: None,
         shared_cores_only: false,
         window: 10,
-        met: Share(0.8),
+        min_breaching_share: Share(0.8),
         cooldown,
-        victims: Victims::within(scope),
+        victims: VictimSelection::in_scope(scope),
     };
     World::new(NodePolicy {
         cpu_pressure: governed(rule),
@@ -35,7 +35,7 @@ fn evictable(name: &str) -> Pod {
 }
 
 fn with_two_victims() -> World {
-    let mut world = pressured(Scope::DeclaredEvictable);
+    let mut world = pressured(EvictionScope::DeclaredEvictable);
     world.add(evictable("a"), resources(2000, 1));
     world.add(evictable("b"), resources(1000, 1));
     world
@@ -156,7 +156,7 @@ fn a_missing_reading_never_evicts() {
 
 #[test]
 fn exempt_pods_are_filtered_out_before_ranking() {
-    let mut world = pressured(Scope::All);
+    let mut world = pressured(EvictionScope::All);
     let big = resources(3000, 1);
     world.add(
         Pod {
@@ -181,7 +181,7 @@ fn exempt_pods_are_filtered_out_before_ranking() {
     );
     world.add(
         Pod {
-            gone_by: Some(Timestamp::MAX),
+            termination_deadline: Some(Timestamp::MAX),
             ..evictable("leaving")
         },
         big,
@@ -233,8 +233,8 @@ fn exempt_pods_are_filtered_out_before_ranking() {
 
 #[test]
 fn a_policys_own_ranking_replaces_the_default() {
-    let mut world = pressured(Scope::All);
-    let label = Rank::Label {
+    let mut world = pressured(EvictionScope::All);
+    let label = VictimRank::Label {
         key: "tier".into(),
         values: vec!["gold".into(), "bronze".into()],
     };
@@ -271,7 +271,7 @@ fn a_policys_own_ranking_replaces_the_default() {
 
 #[test]
 fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
-    let mut world = pressured(Scope::All);
+    let mut world = pressured(EvictionScope::All);
     (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
     feed(&mut world, &[9000; 8 + 3 * 60 + 719]);
     let halts = world
@@ -286,7 +286,7 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
             .evictions
             .futility
             .halted(world.snapshot.now)
-            .eq([Cause::CpuPressure])
+            .eq([EvictionCause::CpuPressure])
     );
     feed(&mut world, &[9000]);
     assert_eq!(world.evicted.len(), 4);
@@ -294,7 +294,7 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
 
 #[test]
 fn pressure_that_each_eviction_ends_stops_no_rule() {
-    let mut world = pressured(Scope::All);
+    let mut world = pressured(EvictionScope::All);
     (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
     feed(
         &mut world,
@@ -305,7 +305,7 @@ fn pressure_that_each_eviction_ends_stops_no_rule() {
 
 #[test]
 fn with_nothing_in_scope_the_node_is_tainted_and_a_note_says_why() {
-    let mut world = pressured(Scope::DeclaredEvictable);
+    let mut world = pressured(EvictionScope::DeclaredEvictable);
     world.add(pod("unmarked", resources(100, 1)), resources(8000, 1));
     feed(&mut world, &[HIGH; 30]);
     assert!(world.has(Taint::CpuPressure) && world.evicted.is_empty());
@@ -322,7 +322,7 @@ fn with_nothing_in_scope_the_node_is_tainted_and_a_note_says_why() {
 #[test]
 fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
     let (mut observing, mut paused) = (with_two_victims(), with_two_victims());
-    observing.policy = observing.policy.observed();
+    observing.policy = observing.policy.to_observing();
     paused
         .snapshot
         .node
@@ -381,7 +381,7 @@ fn a_drain_takes_the_least_important_pods_that_help_and_would_come_back() {
         (drain::excess(&world.snapshot), order(&world)),
         (resources(1500, 0), "abc".into())
     );
-    Arc::make_mut(&mut world.snapshot.pods[5].pod).gone_by = Some(Timestamp::MAX);
+    Arc::make_mut(&mut world.snapshot.pods[5].pod).termination_deadline = Some(Timestamp::MAX);
     assert_eq!(order(&world), "");
 }
 

@@ -10,7 +10,7 @@ const TICK_MS: u64 = 4;
 /// The fast loop over a kernel that reports on every tick.
 struct Loop {
     throttle: Throttle,
-    policy: Option<Governed<Throttling>>,
+    policy: Option<Sourced<Throttling>>,
     watch: Watch,
     decision: QuotaDecision,
     online: Reading,

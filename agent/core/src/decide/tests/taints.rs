@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    model::{Ratio, Rejection, Share},
+    model::{CoreRejection, Ratio, Share},
     policy::{Amplification, Batch, Watermarks},
 };
 
@@ -89,7 +89,7 @@ fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_lea
 
 #[test]
 fn a_late_return_to_the_real_size_cuts_nothing() {
-    let size = |millis| Size {
+    let size = |millis| NodeSize {
         capacity: resources(12_000, 48),
         allocatable: resources(millis, 40),
     };
@@ -176,7 +176,7 @@ fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
 fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_closed_for_two_minutes() {
     for (mut world, cycles) in [(amplified(), 23), (World::new(NodePolicy::default()), 0)] {
         world.run(5);
-        let rejection = Rejection {
+        let rejection = CoreRejection {
             at: world.snapshot.wall,
             pod: "team/pinned".into(),
         };
@@ -209,7 +209,7 @@ fn an_observing_agent_clears_the_taint_that_it_set_and_no_other() {
     world.set_use(resources(9000, 0));
     world.run(6);
     assert!(world.has(Taint::OfflineEvicting));
-    world.policy = world.policy.observed();
+    world.policy = world.policy.to_observing();
     world.run(20);
     assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{pressure::pressured, *};
-use crate::policy::Scope;
+use crate::policy::EvictionScope;
 
 /// A replica that requests all of the node's CPU.
 fn replica(name: &str, annotations: Value, volumes: Value) -> Value {
@@ -22,7 +22,7 @@ fn node_with_protected_pods() -> World {
     bare["metadata"]["ownerReferences"] = Value::Null;
     let safe_to_evict = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-    let mut world = pressured(Scope::All);
+    let mut world = pressured(EvictionScope::All);
     for object in [
         bare,
         replica(

@@ -11,7 +11,7 @@ use offering::Listing;
 pub use offering::{CAPACITY_TYPES, Labels, Offering, capacity_type, is_known_by_absence};
 
 use crate::text::{CsvFile, Input};
-use plimsoll_core::text::quoted;
+use plimsoll_core::text::quote_excerpt;
 
 const MAX_OFFERINGS: usize = 50_000;
 
@@ -21,7 +21,7 @@ pub fn read(input: Input) -> Result<Vec<Offering>> {
         if !seen.insert((listing.name.to_owned(), listing.zone.map(String::from))) {
             bail!(
                 "{} is listed twice; remove one, or add a zone column",
-                quoted(listing.name)
+                quote_excerpt(listing.name)
             );
         }
         let is_plausible = listing.cores > 0.0 && listing.mib >= 64.0;

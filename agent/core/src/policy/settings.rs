@@ -1,0 +1,76 @@
+//! The settings of the rules that size a node, throttle it, and steer pods away from it.
+//!
+//! The rules that evict under pressure are in `eviction`, and those for single pods in
+//! `protection`.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Millicores, PerResource, Ratio, Share};
+
+/// Amplification advertises more allocatable than the node really has, so that the scheduler can
+/// place pods in capacity that others have requested and do not use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Amplification {
+    /// The ratio for a resource with no target load, and the upper bound for one with a target.
+    pub static_ratio: PerResource<Ratio>,
+    /// The load that a dynamic ratio aims at, or `None` where the ratio is static.
+    pub target_load: PerResource<Option<Share>>,
+}
+
+/// A stop line is the load at which the node is tainted, so that it takes no new pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StopLine {
+    /// The load as a share of real allocatable, or `None` for a resource with no stop line.
+    pub threshold: PerResource<Option<Share>>,
+}
+
+/// Balancing steers new pods away from a busy node, and may also move pods off it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Balance {
+    /// The share of real allocatable above which a node is busy.
+    #[serde(rename = "line")]
+    pub threshold: PerResource<Share>,
+    /// How long a node must stay above the threshold before pods are moved. `None` moves no pod.
+    pub rebalance_after: Option<Duration>,
+}
+
+/// Throttling puts one CPU quota on all best-effort pods, so that they give way to online pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Throttling {
+    /// The fixed budget: the share of real allocatable that all pods may use together.
+    pub threshold: Option<Share>,
+    /// A change smaller than this share of the current quota is not written.
+    pub jitter: Share,
+    /// A single raise adds at most this share of the current quota.
+    pub recovery: Share,
+    /// The minimum quota. `None` means the greater of 100m and 5% of real allocatable.
+    pub floor: Option<Millicores>,
+    /// Whether best-effort pods run in the kernel's idle scheduling class.
+    pub idle_class: bool,
+    /// The mean wait for a CPU that online pods may see before the quota tightens.
+    pub delay_target: Option<Duration>,
+    #[serde(skip)]
+    pub defaulted: Defaulted,
+}
+
+/// The parts of a [`Throttling`] that the policy left at their defaults. A node may drop a default
+/// where it would do harm, but never a value that the operator wrote.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Defaulted {
+    /// The fixed budget, [`Throttling::threshold`], is a default.
+    pub budget: bool,
+    pub idle_class: bool,
+}
+
+/// Batch resources, `kubernetes.io/batch-cpu` and `batch-memory`, offer the node's unused capacity
+/// to batch pods. This rule advertises and enforces them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// The share of unused allocatable on offer, or `None` for a resource that is not offered.
+    pub share: PerResource<Option<Share>>,
+}
