@@ -17,8 +17,7 @@ use tracing::info;
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::with_timeout;
-use plimsoll_core::model::NodeHealth;
-use plimsoll_scheduler::{Constraints, on_node};
+use plimsoll_scheduler::{NodeInfo, PodConstraints, filter_node};
 
 const INTERVAL: Duration = Duration::from_secs(15);
 /// The wait after a move, in case the scheduler puts the new replica on the same node.
@@ -66,7 +65,7 @@ async fn move_one(client: &Client, namespace: &str, leader: &str) -> Result<bool
     let nodes = Api::<api::Node>::all(client.clone()).list(&params).await?;
 
     let taken: BTreeSet<_> = replicas.iter().filter_map(node_of).collect();
-    let constraints = Constraints::of(crowded);
+    let constraints = PodConstraints::from_api(crowded);
     let is_free = |node: &api::Node| !taken.contains(&node.name_any()) && takes(node, &constraints);
     if !nodes.iter().any(is_free) {
         return Ok(false);
@@ -102,14 +101,6 @@ fn node_of(pod: &api::Pod) -> Option<&String> {
     pod.spec.as_ref()?.node_name.as_ref()
 }
 
-fn takes(node: &api::Node, constraints: &Constraints) -> bool {
-    let spec = node.spec.clone().unwrap_or_default();
-    NodeHealth::of(node).ready
-        && spec.unschedulable != Some(true)
-        && constraints
-            .repelled_by(&spec.taints.unwrap_or_default())
-            .is_none()
-        && constraints
-            .misses(on_node(&node.name_any(), node.labels()))
-            .is_none()
+fn takes(node: &api::Node, constraints: &PodConstraints) -> bool {
+    filter_node(constraints, &NodeInfo::from_api(node)).is_ok()
 }

@@ -24,7 +24,7 @@ use plimsoll_core::{
     text::abbreviate_list,
 };
 use plimsoll_node::state::Recorder;
-use plimsoll_scheduler::{Constraints, on_node};
+use plimsoll_scheduler::PodConstraints;
 
 /// The taint for a change of size goes by itself before this.
 const LONG_TAINT: Duration = Duration::from_secs(20);
@@ -196,13 +196,13 @@ fn is_kept_off(set: &DaemonSet, node: &api::Node, own: &BTreeSet<Taint>) -> bool
     let is_own = |it: &api::Taint| Taint::from_key(&it.key).is_some_and(|it| own.contains(&it));
     let (own, foreign): (Vec<_>, Vec<_>) = taints.into_iter().partition(is_own);
 
-    let pod = Constraints::of(&api::Pod {
+    let pod = PodConstraints::from_api(&api::Pod {
         spec: Some(spec),
         ..api::Pod::default()
     });
-    pod.misses(on_node(&name, node.labels())).is_none()
-        && pod.repelled_by(&foreign).is_none()
-        && pod.repelled_by(&own).is_some()
+    pod.node_affinity.filter(&name, node.labels()).is_ok()
+        && pod.tolerations.filter(&foreign).is_ok()
+        && pod.tolerations.filter(&own).is_err()
 }
 
 #[cfg(test)]

@@ -1,296 +1,36 @@
-//! Where the scheduler would put a pod. `plan`, `assess` and rebalancing all go by this.
+//! A model of kube-scheduler, which predicts whether a node would take a pod and which node is best.
+//!
+//! Planning, assessment, rebalancing and the simulators all place pods with this model. It has the
+//! scheduler's own shape: [`filter`] rejects the nodes that cannot take a [`PodInfo`], and [`score`]
+//! ranks those that remain. Each module that is named after one of the scheduler's plugins holds
+//! that plugin's rule.
+//!
+//! Filtering and scoring never allocate, since an assessment does both millions of times. Volumes
+//! are not modelled, and [`UnsupportedConstraint`] lists the other constraints that are left out.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod framework;
+mod inter_pod_affinity;
+mod least_allocated;
+mod legacy;
+mod node_affinity;
+mod node_info;
+mod node_ports;
+mod node_resources_fit;
+mod pod_info;
+mod resource_list;
+mod taint_toleration;
+#[cfg(test)]
+mod tests;
+mod unschedulable;
 
-use k8s_openapi::api::core::v1 as api;
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-};
-use serde_json::json;
-
-use plimsoll_core::model::{self, Resource, Resources, Taint, names::HOSTNAME};
-use plimsoll_policy::Requirement;
-
-/// The key of a requirement on a node's name, and not on a label.
-pub const NODE_NAME: &str = "metadata.name";
-
-/// The stock scheduler's two scores that Plimsoll bears on; the least wins. A soft taint outweighs
-/// how much is requested, which counts in whole percent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Score(bool, u64);
-
-impl Score {
-    pub fn of(taints: &BTreeSet<Taint>, requests: Resources, allocatable: Resources) -> Self {
-        let percent = |each| (100.0 * requests.get(each) / allocatable.get(each).max(1.0)) as u64;
-        Self(
-            taints.contains(&Taint::Busy),
-            percent(Resource::Cpu).saturating_add(percent(Resource::Memory)),
-        )
-    }
-}
-
-/// A node must meet all requirements of one of these.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Terms(Vec<Vec<Requirement>>);
-
-impl Terms {
-    /// A term that is empty or cannot be read matches nothing.
-    pub fn of(selector: &api::NodeSelector) -> Self {
-        let read = |term: &api::NodeSelectorTerm| {
-            let all = term
-                .match_expressions
-                .iter()
-                .chain(&term.match_fields)
-                .flatten();
-            all.map(|it| serde_json::from_value(json!(it)).ok())
-                .collect::<Option<Vec<_>>>()
-        };
-        Self(
-            selector
-                .node_selector_terms
-                .iter()
-                .filter_map(read)
-                .filter(|it| !it.is_empty())
-                .collect(),
-        )
-    }
-
-    pub fn hold(&self, holds: impl Fn(&Requirement) -> bool) -> bool {
-        self.0.iter().any(|term| term.iter().all(&holds))
-    }
-}
-
-/// Whether a requirement holds of a node that exists.
-pub fn on_node<'a>(
-    name: &'a str,
-    labels: &'a BTreeMap<String, String>,
-) -> impl Fn(&Requirement) -> bool + 'a {
-    move |it| {
-        if it.key() == NODE_NAME {
-            it.allows(Some(name))
-        } else {
-            it.matches(labels)
-        }
-    }
-}
-
-/// The pods that one will not share a node with.
-#[derive(Clone, Debug, PartialEq)]
-struct Apart {
-    /// Absent for any: a namespace selector is taken to select all.
-    namespaces: Option<Vec<String>>,
-    selector: Selector,
-    topology_key: String,
-}
-
-impl Apart {
-    fn selects(&self, pod: &Constraints) -> bool {
-        self.namespaces
-            .as_ref()
-            .is_none_or(|names| names.contains(&pod.namespace))
-            && self.selector.matches(&pod.labels)
-    }
-}
-
-/// All that binds a pod besides its requests and its volumes.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Constraints {
-    namespace: String,
-    labels: BTreeMap<String, String>,
-    selector: Vec<Requirement>,
-    affinity: Option<Terms>,
-    tolerations: Vec<api::Toleration>,
-    /// Whatever their addresses.
-    host_ports: Vec<(i32, String)>,
-    apart: Vec<Apart>,
-    /// What it has that cannot be judged a node at a time.
-    pub unjudged: Vec<&'static str>,
-}
-
-impl Constraints {
-    pub fn of(pod: &api::Pod) -> Self {
-        let Some(spec) = &pod.spec else {
-            return Self::default();
-        };
-        let (namespace, affinity) = (
-            pod.namespace().unwrap_or("default".into()),
-            spec.affinity.clone().unwrap_or_default(),
-        );
-        let together = affinity
-            .pod_affinity
-            .and_then(|it| it.required_during_scheduling_ignored_during_execution);
-        let against = affinity
-            .pod_anti_affinity
-            .and_then(|it| it.required_during_scheduling_ignored_during_execution);
-        let (against, mut spread) = (
-            against.unwrap_or_default(),
-            spec.topology_spread_constraints.iter().flatten(),
-        );
-        let unjudged = [
-            (
-                together.is_some_and(|terms| !terms.is_empty()),
-                "pod affinity",
-            ),
-            (
-                against.iter().any(|term| term.topology_key != HOSTNAME),
-                "anti-affinity beyond one node",
-            ),
-            (
-                spread.any(|it| it.when_unsatisfiable == "DoNotSchedule"),
-                "topology spread",
-            ),
-            (
-                spec.resource_claims.iter().flatten().next().is_some(),
-                "resource claims",
-            ),
-        ];
-        // Whatever its topology, a term keeps pods off one another's node.
-        let apart = against.into_iter().filter_map(|term| {
-            let named = term
-                .namespaces
-                .filter(|it| !it.is_empty())
-                .unwrap_or(vec![namespace.clone()]);
-            let selector = Selector::try_from(term.label_selector?).unwrap_or_default();
-            let namespaces = term.namespace_selector.is_none().then_some(named);
-            Some(Apart {
-                namespaces,
-                selector,
-                topology_key: term.topology_key,
-            })
-        });
-        let host_port = |it: &api::ContainerPort| {
-            let port = it
-                .host_port
-                .filter(|port| *port > 0)
-                .or((spec.host_network == Some(true)).then_some(it.container_port));
-            Some((port?, it.protocol.clone().unwrap_or("TCP".into())))
-        };
-        let required = affinity
-            .node_affinity
-            .and_then(|it| it.required_during_scheduling_ignored_during_execution);
-        Self {
-            labels: pod.labels().clone(),
-            selector: spec
-                .node_selector
-                .iter()
-                .flatten()
-                .map(|(key, value)| Requirement::equal(key, value))
-                .collect(),
-            affinity: required.as_ref().map(Terms::of),
-            tolerations: spec.tolerations.clone().unwrap_or_default(),
-            host_ports: model::containers(spec)
-                .flat_map(|it| it.ports.iter().flatten())
-                .filter_map(host_port)
-                .collect(),
-            apart: apart.collect(),
-            unjudged: unjudged
-                .into_iter()
-                .filter_map(|(has, what)| has.then_some(what))
-                .collect(),
-            namespace,
-        }
-    }
-
-    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
-        self.selector.iter().chain(
-            self.affinity
-                .iter()
-                .flat_map(|terms| terms.0.iter().flatten()),
-        )
-    }
-
-    /// Why a node of which just these requirements hold is not for it.
-    pub fn misses(&self, holds: impl Fn(&Requirement) -> bool) -> Option<&'static str> {
-        if !self.selector.iter().all(&holds) {
-            return Some("does not match its node selector");
-        }
-        self.affinity
-            .as_ref()
-            .filter(|terms| !terms.hold(holds))
-            .map(|_| "does not match its node affinity")
-    }
-
-    pub fn tolerates(&self, taint: &api::Taint) -> bool {
-        let text = |field: &'_ Option<String>| field.clone().unwrap_or_default();
-        let numbers = |it: &api::Toleration| {
-            text(&taint.value)
-                .parse::<i64>()
-                .ok()
-                .zip(text(&it.value).parse().ok())
-        };
-        self.tolerations.iter().any(|it| {
-            let matches = match it.operator.as_deref().unwrap_or_default() {
-                "Exists" => true,
-                "" | "Equal" => text(&it.value) == text(&taint.value),
-                "Gt" => numbers(it).is_some_and(|(found, bound)| found > bound),
-                "Lt" => numbers(it).is_some_and(|(found, bound)| found < bound),
-                _ => false,
-            };
-            let covers = |field: &Option<String>, what: &str| {
-                field.as_ref().is_none_or(|it| it.is_empty() || it == what)
-            };
-            matches && covers(&it.key, &taint.key) && covers(&it.effect, &taint.effect)
-        })
-    }
-
-    /// The first of these that keeps it off.
-    pub fn repelled_by<'a>(&self, taints: &'a [api::Taint]) -> Option<&'a api::Taint> {
-        taints
-            .iter()
-            .find(|taint| taint.effect != Taint::Busy.effect() && !self.tolerates(taint))
-    }
-
-    /// Whether it may keep any pod off its node.
-    pub fn can_clash(&self) -> bool {
-        !self.host_ports.is_empty() || !self.apart.is_empty()
-    }
-
-    /// Whether it may keep pods off other nodes than its own.
-    pub fn has_wide_anti_affinity(&self) -> bool {
-        self.apart.iter().any(|term| term.topology_key != HOSTNAME)
-    }
-
-    /// The topology keys in whose domain, around this pod, its anti-affinity forbids the other.
-    pub fn topologies_closed_to<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
-        let against = self.apart.iter().filter(|term| term.selects(other));
-        against.map(|term| term.topology_key.as_str())
-    }
-
-    /// Why a node that has the other pod is not for it.
-    pub fn clash(&self, other: &Self) -> Option<&'static str> {
-        let repels = |one: &Self, other: &Self| one.apart.iter().any(|term| term.selects(other));
-        if self
-            .host_ports
-            .iter()
-            .any(|port| other.host_ports.contains(port))
-        {
-            return Some("has its host port taken");
-        }
-        (repels(self, other) || repels(other, self))
-            .then_some("has a pod that anti-affinity keeps it from")
-    }
-
-    /// Without what only a clash goes by, so that pods which go to the same nodes are equal.
-    pub fn toward_nodes(&self) -> Self {
-        let Self {
-            selector,
-            affinity,
-            tolerations,
-            ..
-        } = self.clone();
-        Self {
-            selector,
-            affinity,
-            tolerations,
-            ..Self::default()
-        }
-    }
-
-    /// The pod of a DaemonSet names its node in place of the affinity that its template has.
-    pub fn of_daemon(mut self) -> Self {
-        self.affinity
-            .take_if(|terms| terms.0.iter().flatten().any(|it| it.key() == NODE_NAME));
-        self
-    }
-}
+pub use framework::{NodeScore, filter, filter_node, filter_pod_conflicts, score};
+pub use inter_pod_affinity::AntiAffinity;
+pub use least_allocated::allocated_percent;
+pub use legacy::{Constraints, NODE_NAME, Score, on_node};
+pub use node_affinity::{NODE_NAME_FIELD, NodeSelectorTerms, RequiredNodeAffinity};
+pub use node_info::NodeInfo;
+pub use node_resources_fit::NodeResources;
+pub use pod_info::{PodConstraints, PodInfo, UnsupportedConstraint};
+pub use resource_list::{ExtendedResources, ResourceList, ResourceName};
+pub use taint_toleration::{Tolerations, api_taint};
+pub use unschedulable::Unschedulable;
