@@ -1,34 +1,39 @@
-//! Rebalancing. The controller picks each move and marks the Node. The agent evicts, within the
-//! budget, so the controller needs no right to.
+//! Rebalancing, which moves a pod from a node that stays above its load threshold to a cooler one.
+//!
+//! On each pass the controller asks some agents for their node's load, picks a pod and a target
+//! node that would admit the pod's replacement, and writes a *move request* in an annotation of the
+//! overloaded Node. That node's agent evicts the pod, within the eviction budget, so the controller
+//! needs no right to evict. The scheduler then places the replacement.
 
+mod load_poller;
 mod namespace;
+mod obstacle;
 mod placement;
 mod search;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
+use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
-use tracing::{debug, info};
+use tokio::{sync::watch, time::sleep};
+use tracing::info;
 
-use self::search::Namespaces;
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::FailureLog;
+pub(crate) use self::load_poller::Unreachable;
+use self::{
+    load_poller::LoadPoller,
+    search::{NamespaceCache, SearchResult},
+};
 use plimsoll_cluster::{
-    Mirror,
+    self as cluster, FailureLog, Mirror,
     write::{
         budget::{Held, Leases},
         publish_event,
@@ -36,37 +41,31 @@ use plimsoll_cluster::{
 };
 use plimsoll_core::{
     decide::{Action, Heat, Heats, Note, Rebalancer},
-    model::{Moment, MoveRequest, Node, Resources, Taint, names},
+    model::{Moment, MoveRequest, Node, Resources, names},
     policy::Source,
-    report::AgentReport,
 };
 use plimsoll_runtime::clock;
 
-const PASS: Duration = Duration::from_secs(30);
-/// How many of a policy's busy nodes and of its others one pass asks, whatever their number.
-const SAMPLE: [usize; 2] = [16, 48];
-const AT_A_TIME: usize = 16;
-const ANSWER_TIME: Duration = Duration::from_secs(5);
-/// How often an Event says that a node stays hot, or what would have moved.
-const REMINDER: Duration = Duration::from_hours(1);
+const PASS_INTERVAL: Duration = Duration::from_secs(30);
+/// How often an Event repeats that a node stays overloaded, or what a dry run would have moved.
+const EVENT_INTERVAL: Duration = Duration::from_hours(1);
 
-/// The nodes of each policy that rebalances.
+/// The names of the nodes that each `BalancePolicy` rebalances. Pods move only within one policy.
 pub(crate) type Pools = BTreeMap<Source, Vec<String>>;
 
-/// The nodes whose agent is ready, and did not answer when it was last asked.
-pub(crate) type Unreachable = BTreeSet<String>;
-
+/// The controller's rebalancing task.
 pub(crate) struct Rebalancing {
     client: Client,
+    /// Plimsoll's own namespace, which holds the Leases of the eviction budget.
     namespace: String,
     nodes: Mirror<Node>,
-    pools: watch::Receiver<Pools>,
-    unreachable: watch::Sender<Unreachable>,
+    rebalanced_nodes: watch::Receiver<Pools>,
+    load_poller: LoadPoller,
     rebalancer: Rebalancer,
-    passes: usize,
-    /// The nodes that the last pass marked.
-    marked: BTreeSet<String>,
-    told: BTreeMap<String, Moment>,
+    /// The nodes that were given a move request in the latest pass.
+    requested_nodes: BTreeSet<String>,
+    /// When each node last got an Event, if that was within [`EVENT_INTERVAL`].
+    last_events: BTreeMap<String, Moment>,
     failure_log: FailureLog,
 }
 
@@ -75,217 +74,167 @@ impl Rebalancing {
         client: &Client,
         namespace: &str,
         nodes: Mirror<Node>,
-        pools: watch::Receiver<Pools>,
+        rebalanced_nodes: watch::Receiver<Pools>,
     ) -> Self {
-        let (client, namespace) = (client.clone(), namespace.into());
-        let (rebalancer, passes, marked, told, failure_log) = Default::default();
-        let unreachable = watch::Sender::default();
         Self {
-            client,
-            namespace,
+            client: client.clone(),
+            namespace: namespace.into(),
+            load_poller: LoadPoller::new(client, namespace, nodes.clone()),
             nodes,
-            pools,
-            unreachable,
-            rebalancer,
-            passes,
-            marked,
-            told,
-            failure_log,
+            rebalanced_nodes,
+            rebalancer: Rebalancer::default(),
+            requested_nodes: BTreeSet::new(),
+            last_events: BTreeMap::new(),
+            failure_log: FailureLog::default(),
         }
     }
 
     pub(crate) fn unreachable(&self) -> watch::Receiver<Unreachable> {
-        self.unreachable.subscribe()
+        self.load_poller.watch_unreachable()
     }
 
+    /// Runs a pass at each interval, while this replica is the leader.
     pub(crate) async fn run(mut self, leading: watch::Receiver<bool>) {
         let leases = Leases::new(&self.client, &self.namespace);
         loop {
-            sleep(PASS).await;
-            if !*leading.borrow() {
-                continue;
+            sleep(PASS_INTERVAL).await;
+            if *leading.borrow() {
+                self.run_pass(&leases).await;
             }
-            let waiting = std::mem::take(&mut self.marked);
-            let unmarked = cluster::with_timeout(self.unmark(&waiting)).await;
-            self.failure_log
-                .report("take back a request to move", unmarked);
-            let held = cluster::with_timeout(leases.sweep(Timestamp::now())).await;
-            let Some(held) = self.failure_log.report("sweep the eviction budget", held) else {
-                continue;
-            };
-            let pools = self.pools.borrow().clone();
-            for pool in pools.values() {
-                self.pass(pool, &held, &waiting).await;
-            }
-            self.forget_nodes_outside(&pools);
-            self.passes += 1;
-            self.told.retain(|_, at| clock::now().since(*at) < REMINDER);
         }
     }
 
-    /// A request stands for two passes, which is as long as an agent heeds it.
-    async fn unmark(&self, fresh: &BTreeSet<String>) -> Result<()> {
-        let stale = |(name, node): (&String, &Node)| {
-            (node.annotations.contains_key(names::MOVE) && !fresh.contains(name))
-                .then(|| name.clone())
+    async fn run_pass(&mut self, leases: &Leases) {
+        // A request stays for two passes, which is as long as an agent honours it.
+        let pending_requests = std::mem::take(&mut self.requested_nodes);
+        let withdrawn =
+            cluster::with_timeout(self.withdraw_requests_except(&pending_requests)).await;
+        self.failure_log
+            .report("take back a request to move", withdrawn);
+
+        let swept = cluster::with_timeout(leases.sweep(Timestamp::now())).await;
+        let Some(budget) = self.failure_log.report("sweep the eviction budget", swept) else {
+            return;
         };
-        let names: Vec<_> = self
-            .nodes
-            .borrow()
-            .iter()
-            .flatten()
-            .filter_map(stale)
-            .collect();
-        for name in names {
-            self.mark(&name, Value::Null).await?;
+
+        let rebalanced_nodes = self.rebalanced_nodes.borrow().clone();
+        for pool in rebalanced_nodes.values() {
+            self.rebalance_pool(pool, &budget, &pending_requests).await;
+        }
+
+        self.load_poller
+            .finish_pass(&rebalanced_nodes.values().flatten().collect());
+        self.last_events
+            .retain(|_, published| clock::now().since(*published) < EVENT_INTERVAL);
+    }
+
+    async fn withdraw_requests_except(&self, pending_requests: &BTreeSet<String>) -> Result<()> {
+        let mut expired = Vec::new();
+        for (name, node) in self.nodes.borrow().iter().flatten() {
+            if node.annotations.contains_key(names::MOVE) && !pending_requests.contains(name) {
+                expired.push(name.clone());
+            }
+        }
+
+        for name in expired {
+            self.patch_move_annotation(&name, Value::Null).await?;
         }
         Ok(())
     }
 
-    async fn mark(&self, node: &str, request: Value) -> Result<()> {
-        let change = json!({"metadata": {"annotations": {names::MOVE: request}}});
-        Ok(
-            cluster::merge(&Api::<api::Node>::all(self.client.clone()), node, &change)
-                .await
-                .map(drop)?,
-        )
-    }
-
-    /// Asks the next few nodes of the pool. One that does not answer has no part in this pass.
-    async fn heats(&self, pool: &[String]) -> Heats {
-        let (busy, others): (Vec<_>, Vec<_>) = {
-            let nodes = self.nodes.borrow();
-            let is_busy = |name: &String| {
-                let node = nodes.as_ref().and_then(|nodes| nodes.get(name));
-                node.is_some_and(|node| node.taints.contains(&Taint::Busy))
-            };
-            pool.iter().cloned().partition(is_busy)
-        };
-        let sample = [busy, others]
-            .into_iter()
-            .zip(SAMPLE)
-            .flat_map(|(mut names, count)| {
-                let start = self.passes * count % names.len().max(1);
-                names.rotate_left(start);
-                names.into_iter().take(count)
-            });
-        let ask = |name: String| async move {
-            let heat = self.ask(&name).await;
-            (name, heat)
-        };
-        let sample: Vec<_> = sample.collect();
-        let answers: Vec<_> = stream::iter(sample)
-            .map(ask)
-            .buffer_unordered(AT_A_TIME)
-            .collect()
-            .await;
-
-        let mut heats = Heats::new();
-        for (name, answer) in answers {
-            match answer {
-                Ok(heat) => {
-                    self.unreachable
-                        .send_if_modified(|nodes| nodes.remove(&name));
-                    heats.extend(heat.map(|heat| (name, heat)));
-                }
-                Err(error) => {
-                    debug!("cannot ask {name}: {error:#}");
-                    self.unreachable
-                        .send_if_modified(|nodes| nodes.insert(name));
-                }
-            }
-        }
-        heats
-    }
-
-    /// A node with no ready agent has no figures, which is no fault of the network.
-    async fn ask(&self, node: &str) -> Result<Option<Heat>> {
-        let question = async {
-            let agent = cluster::agent_on(&self.client, &self.namespace, node).await?;
-            let Some(agent) = agent.filter(cluster::is_ready) else {
-                return Ok(None);
-            };
-            let report: AgentReport =
-                cluster::ask_pod(&self.client, &agent, "status/brief").await?;
-            Ok(report.status.heat)
-        };
-        timeout(ANSWER_TIME, question)
-            .await
-            .context("no answer came in time")?
-    }
-
-    fn forget_nodes_outside(&self, pools: &Pools) {
-        let rebalanced: BTreeSet<_> = pools.values().flatten().collect();
-        self.unreachable.send_if_modified(|nodes| {
-            let before = nodes.len();
-            nodes.retain(|name| rebalanced.contains(name));
-            nodes.len() != before
-        });
-    }
-
-    /// The nodes in `waiting` have a request already.
-    async fn pass(&mut self, pool: &[String], held: &Held, waiting: &BTreeSet<String>) {
-        let heats = self.heats(pool).await;
-        let mut namespaces = Namespaces::new();
-        for (name, _) in heats.iter().filter(|(_, heat)| heat.due) {
-            if !waiting.contains(name) {
-                let cooling = self.cool(name, &heats, held, &mut namespaces);
-                let outcome = cluster::with_timeout(cooling).await;
-                self.failure_log
-                    .report(format!("rebalance {name}"), outcome);
-            }
-        }
-    }
-
-    async fn cool(
+    /// Rebalances the nodes of one policy, apart from those that have a request pending.
+    async fn rebalance_pool(
         &mut self,
-        name: &String,
-        heats: &Heats,
-        held: &Held,
-        namespaces: &mut Namespaces,
+        pool: &[String],
+        budget: &Held,
+        pending_requests: &BTreeSet<String>,
+    ) {
+        let loads = self.load_poller.poll(pool).await;
+        let mut namespaces = NamespaceCache::new();
+
+        for (node, load) in &loads {
+            if !load.due || pending_requests.contains(node) {
+                continue;
+            }
+            let attempt = self.rebalance_node(node, &loads, budget, &mut namespaces);
+            let result = cluster::with_timeout(attempt).await;
+            self.failure_log.report(format!("rebalance {node}"), result);
+        }
+    }
+
+    /// Requests a move from one overloaded node, or explains in an Event why none is requested.
+    async fn rebalance_node(
+        &mut self,
+        node: &str,
+        loads: &Heats,
+        budget: &Held,
+        namespaces: &mut NamespaceCache,
     ) -> Result<()> {
-        let (hot, now) = (&heats[name], clock::now());
-        if hot.observe && self.told.contains_key(name) {
+        let load = &loads[node];
+        let now = clock::now();
+
+        // A dry run yields only an Event, so there is no point in searching until the next is due.
+        if load.observe && self.last_events.contains_key(node) {
             return Ok(());
         }
-        let found = match self
-            .rebalancer
-            .choices(now, (hot, heats), |it| held.has_moved(it))
-        {
+
+        let has_moved = |workload: &_| budget.has_moved(workload);
+        let search_result = match self.rebalancer.choices(now, (load, loads), has_moved) {
             Ok(choices) => {
-                search::admitted(&self.client, name, &choices, &self.nodes, namespaces).await?
+                search::find_move(&self.client, &self.nodes, namespaces, node, &choices).await?
             }
-            Err(why) => Err(why.into()),
+            Err(reason) => SearchResult::NoMove(reason.to_string()),
         };
-        let (seconds, load) = (hot.above_seconds, hot.describe(Resources::default()));
-        let figures = format!("after {seconds} s above the line, at {load}");
-        let note = match found {
-            Ok((pod, target)) => {
-                let room = self.rebalancer.expect(now, pod, (target, &heats[target]));
-                let (namespace, used) = (&pod.workload.namespace, pod.used);
-                let message = format!(
-                    "move {namespace}/{}, which uses {used}, {figures}; {room}",
-                    pod.name
-                );
-                if !hot.observe {
-                    info!("asking {name} to {message}");
-                    self.marked.insert(name.clone());
-                    let request = MoveRequest::new(pod.uid.clone(), Timestamp::now(), room);
-                    return self
-                        .mark(name, serde_json::to_string(&request)?.into())
-                        .await;
-                }
-                Note::new(Action::Evict, message)
+
+        let overload = format!(
+            "after {} s above the line, at {}",
+            load.above_seconds,
+            load.describe(Resources::default())
+        );
+        let (pod, target) = match search_result {
+            SearchResult::Move { pod, target } => (pod, target),
+            SearchResult::NoMove(reason) => {
+                let message = format!("no pod is moved {overload}: {reason}");
+                let event = Note::new(Action::NothingToEvict, message);
+                self.publish_if_due(node, load, event, now).await;
+                return Ok(());
             }
-            Err(why) => Note::new(
-                Action::NothingToEvict,
-                format!("no pod is moved {figures}: {why}"),
-            ),
         };
-        if !self.told.contains_key(name) {
-            self.told.insert(name.clone(), now);
-            publish_event(&self.client, name, &note.by(&hot.policy, hot.observe), None).await;
+
+        let target_load = self.rebalancer.expect(now, pod, (target, &loads[target]));
+        let message = format!(
+            "move {}/{}, which uses {}, {overload}; {target_load}",
+            pod.workload.namespace, pod.name, pod.used
+        );
+        if load.observe {
+            let event = Note::new(Action::Evict, message);
+            self.publish_if_due(node, load, event, now).await;
+            return Ok(());
         }
+
+        info!("asking {node} to {message}");
+        self.requested_nodes.insert(node.to_owned());
+        let request = MoveRequest::new(pod.uid.clone(), Timestamp::now(), target_load);
+        let annotation = serde_json::to_string(&request)?;
+        self.patch_move_annotation(node, annotation.into()).await
+    }
+
+    /// Publishes the Event, unless the node has had one within [`EVENT_INTERVAL`].
+    async fn publish_if_due(&mut self, node: &str, load: &Heat, event: Note, now: Moment) {
+        if self.last_events.contains_key(node) {
+            return;
+        }
+        self.last_events.insert(node.to_owned(), now);
+
+        let event = event.by(&load.policy, load.observe);
+        publish_event(&self.client, node, &event, None).await;
+    }
+
+    /// Sets the Node's move annotation, or removes it if `value` is null.
+    async fn patch_move_annotation(&self, node: &str, value: Value) -> Result<()> {
+        let nodes = Api::<api::Node>::all(self.client.clone());
+        let patch = json!({"metadata": {"annotations": {names::MOVE: value}}});
+        cluster::merge(&nodes, node, &patch).await?;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What the other pods of a namespace, on any node, mean for a move.
+//! The checks of a move that depend on the other pods of the namespace, on whichever node they run.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,23 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::placement::Verdict;
+use super::obstacle::{PodObstacle, TargetObstacle};
 use plimsoll_cluster as cluster;
 use plimsoll_core::model::{Node, Workload};
-use plimsoll_scheduler::Constraints;
+use plimsoll_scheduler::{AntiAffinity, PodConstraints};
 
-/// A summary of a namespace's pods, which are too large to keep.
+/// A summary of a namespace's pods, which are too large to keep whole.
 #[derive(Default)]
 pub(super) struct NamespacePods {
     /// The names of each workload's ready pods, without those that are terminating.
-    ready: BTreeMap<Workload, Vec<String>>,
-    /// The pods whose anti-affinity reaches beyond their own node, each with that node's name.
-    wide_anti_affinity: Vec<(String, Constraints)>,
+    ready_pods: BTreeMap<Workload, Vec<String>>,
+    wide_anti_affinities: Vec<WideAntiAffinity>,
+}
+
+/// The anti-affinity of a pod that keeps other pods off more nodes than its own, such as its zone's.
+struct WideAntiAffinity {
+    node_name: String,
+    anti_affinity: AntiAffinity,
 }
 
 impl NamespacePods {
@@ -33,51 +38,57 @@ impl NamespacePods {
 
     pub(super) fn add(&mut self, pod: &api::Pod) {
         if cluster::is_ready(pod) && pod.metadata.deletion_timestamp.is_none() {
-            self.ready
-                .entry(Workload::of(pod))
-                .or_default()
-                .push(pod.name_any());
+            let replicas = self.ready_pods.entry(Workload::of(pod)).or_default();
+            replicas.push(pod.name_any());
         }
 
-        let constraints = Constraints::of(pod);
-        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
-        if let Some(node) = node
-            && constraints.has_wide_anti_affinity()
+        let anti_affinity = PodConstraints::from_api(pod).anti_affinity;
+        let node_name = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        if let Some(node_name) = node_name
+            && anti_affinity.spans_nodes()
         {
-            self.wide_anti_affinity.push((node, constraints));
+            self.wide_anti_affinities.push(WideAntiAffinity {
+                node_name,
+                anti_affinity,
+            });
         }
     }
 
-    /// Whether the pod's workload keeps serving while the pod's successor starts.
-    pub(super) fn can_spare(&self, pod: &api::Pod) -> Verdict {
-        let mut ready = self.ready.get(&Workload::of(pod)).into_iter().flatten();
-        if ready.any(|name| *name != pod.name_any()) {
-            return Ok(());
+    /// Checks that the pod's workload keeps serving while the pod's replacement starts.
+    pub(super) fn check_other_replica_is_ready(&self, pod: &api::Pod) -> Result<(), PodObstacle> {
+        let own_name = pod.name_any();
+        let ready_replicas = self.ready_pods.get(&Workload::of(pod));
+
+        if ready_replicas.is_some_and(|names| names.iter().any(|name| *name != own_name)) {
+            Ok(())
+        } else {
+            Err(PodObstacle::OnlyReadyReplica)
         }
-        Err("it is its workload's only ready pod".into())
     }
 
-    /// Whether anti-affinity, as by zone, lets the pod's successor go to `target`.
-    pub(super) fn allow(
+    /// Checks that no pod's anti-affinity keeps the replacement out of the target's topology domain.
+    pub(super) fn check_anti_affinity(
         &self,
-        pod: &api::Pod,
+        replacement: &PodConstraints,
         target: &api::Node,
         nodes: &BTreeMap<String, Node>,
-    ) -> Verdict {
-        let successor = Constraints::of(pod);
-        for (node, other) in &self.wide_anti_affinity {
-            for key in other.topologies_closed_to(&successor) {
-                let Some(domain) = target.labels().get(key) else {
+    ) -> Result<(), TargetObstacle> {
+        for other in &self.wide_anti_affinities {
+            for key in other
+                .anti_affinity
+                .topology_keys_against(&replacement.anti_affinity)
+            {
+                let Some(target_domain) = target.labels().get(key) else {
                     continue;
                 };
-                // A node that is not known yet may be in any domain.
-                if nodes
-                    .get(node)
-                    .is_none_or(|node| node.labels.get(key) == Some(domain))
-                {
-                    return Err(format!(
-                        "has the same {key} as {node}, where a pod has anti-affinity against it"
-                    ));
+
+                // A node that is not in the cache yet may be in any domain.
+                let other_node = nodes.get(&other.node_name);
+                if other_node.is_none_or(|node| node.labels.get(key) == Some(target_domain)) {
+                    return Err(TargetObstacle::AntiAffinityDomain {
+                        topology_key: key.to_owned(),
+                        other_node: other.node_name.clone(),
+                    });
                 }
             }
         }

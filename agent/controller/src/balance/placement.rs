@@ -1,254 +1,186 @@
-//! Whether the scheduler would put a pod's successor on a node. What cannot be judged is a no.
+//! Predicts whether the scheduler would put an evicted pod's replacement on a target node.
+//!
+//! The replacement is assumed to look like the pod. The checks are those of the scheduler model,
+//! and those for volumes and node features, which the model lacks. An eviction cannot be undone, so
+//! whatever cannot be checked counts against the move.
 
 use k8s_openapi::api::{core::v1 as api, storage::v1::CSINode};
 use kube::ResourceExt;
-use serde_json::json;
 
+use super::{
+    obstacle::{PodObstacle, TargetObstacle},
+    volumes,
+};
 use plimsoll_cluster::is_ready;
-use plimsoll_core::model::{self, Node, Pod, Taint, TaintKeys, other_requests, quantity};
-use plimsoll_scheduler::{Constraints, Terms, on_node};
+use plimsoll_core::model::{Node, Taint, TaintKeys};
+use plimsoll_scheduler::{
+    self as scheduler, NodeInfo, PodConstraints, PodInfo, Unschedulable, api_taint,
+};
 
-/// On a volume, these labels bind it as its node affinity does.
-const TOPOLOGY_LABELS: [&str; 2] = [
-    "topology.kubernetes.io/",
-    "failure-domain.beta.kubernetes.io/",
-];
-
-/// GKE's optimize-utilization profile gives pods the second name. That scheduler scores nodes
-/// differently, and admits the same ones.
+/// The schedulers whose filters the model knows. GKE's optimize-utilization profile gives pods the
+/// second name. That scheduler scores nodes differently, but admits the same ones.
 const STOCK_SCHEDULERS: [&str; 2] = ["default-scheduler", "gke.io/optimize-utilization-scheduler"];
 
-/// The first reason against, in words.
-pub(super) type Verdict = Result<(), String>;
-
-fn first_against<const N: usize>(reasons: [(bool, &'static str); N]) -> Verdict {
-    reasons
-        .into_iter()
-        .find(|each| each.0)
-        .map_or(Ok(()), |each| Err(each.1.into()))
+/// A pod that rebalancing might move, with all that binds it to some nodes.
+pub(super) struct MoveCandidate<'a> {
+    pod: &'a api::Pod,
+    spec: &'a api::PodSpec,
+    pub constraints: PodConstraints,
+    /// The volumes that are bound to the pod's claims.
+    volumes: Vec<api::PersistentVolume>,
+    /// The features that the pod's own node declares. The scheduler infers which of them a pod
+    /// needs, by rules that change with each release, so a target must have them all.
+    required_features: &'a [String],
 }
 
-/// A pod that may move, and the volumes behind its claims.
-pub(super) struct Mover<'a> {
-    pub pod: &'a api::Pod,
-    pub spec: &'a api::PodSpec,
-    pub volumes: Vec<api::PersistentVolume>,
-    /// The features that its own node declares. The scheduler infers which of them a pod needs, by
-    /// rules that change with each release, so a target must have them all.
-    pub features: &'a [String],
-}
+impl<'a> MoveCandidate<'a> {
+    pub(super) fn new(
+        pod: &'a api::Pod,
+        spec: &'a api::PodSpec,
+        volumes: Vec<api::PersistentVolume>,
+        own_node: &'a api::Node,
+    ) -> Self {
+        Self {
+            pod,
+            spec,
+            constraints: PodConstraints::from_api(pod),
+            volumes,
+            required_features: declared_features(own_node),
+        }
+    }
 
-pub(super) fn declared_features(node: &api::Node) -> &[String] {
-    let features = node
-        .status
-        .as_ref()
-        .and_then(|status| status.declared_features.as_deref());
-    features.unwrap_or_default()
-}
+    /// Checks that the pod can leave its node, and that its replacement's placement can be
+    /// predicted. `pods_on_own_node` may include the pod itself.
+    pub(super) fn check_movable(&self, pods_on_own_node: &[api::Pod]) -> Result<(), PodObstacle> {
+        if let Some(constraint) = self.constraints.unsupported.first() {
+            return Err(PodObstacle::Unsupported(*constraint));
+        }
+        if !is_ready(self.pod) {
+            return Err(PodObstacle::NotReady);
+        }
+        if self.has_node_name_in_template() {
+            return Err(PodObstacle::NodeNameInTemplate);
+        }
+        if self.has_extended_resources_from_dra() {
+            return Err(PodObstacle::DraResources);
+        }
+        if let Some(scheduler) = &self.spec.scheduler_name
+            && !STOCK_SCHEDULERS.contains(&scheduler.as_str())
+        {
+            return Err(PodObstacle::OtherScheduler);
+        }
+        if self.tolerates_busy_taint() {
+            return Err(PodObstacle::ToleratesBusyTaint);
+        }
+        if volumes::may_be_bound_to_node(self.spec, &self.volumes) {
+            return Err(PodObstacle::NodeBoundVolume);
+        }
+        if self.shares_a_claim_with(pods_on_own_node) {
+            return Err(PodObstacle::SharedVolume);
+        }
+        Ok(())
+    }
 
-pub(super) fn claims(spec: &api::PodSpec) -> impl Iterator<Item = &String> {
-    let volumes = spec.volumes.iter().flatten();
-    volumes.filter_map(|volume| Some(&volume.persistent_volume_claim.as_ref()?.claim_name))
-}
-
-impl Mover<'_> {
-    /// Whether all that binds it can be judged. `neighbours` are the pods on its own node.
-    pub(super) fn can_be_judged(&self, neighbours: &[api::Pod]) -> Verdict {
-        let Self {
-            pod, spec, volumes, ..
-        } = self;
-        let constraints = Constraints::of(pod);
-        // A binding leaves no such record, so this name came from the pod's template.
-        let mut fields = pod
+    /// The scheduler's binding leaves no managed field, so a `nodeName` that has one came from the
+    /// pod's template.
+    fn has_node_name_in_template(&self) -> bool {
+        self.pod
             .managed_fields()
             .iter()
-            .filter_map(|entry| entry.fields_v1.as_ref());
-        let is_pinned = fields.any(|fields| !fields.0["f:spec"]["f:nodeName"].is_null());
-        let is_plain = |volume: &api::Volume| {
-            let plain = [
-                "name",
-                "configMap",
-                "secret",
-                "projected",
-                "downwardAPI",
-                "emptyDir",
-                "image",
-                "persistentVolumeClaim",
-            ];
-            json!(volume)
-                .as_object()
-                .is_some_and(|it| it.keys().all(|key| plain.contains(&key.as_str())))
-        };
-        let is_remote = |volume: &api::PersistentVolume| {
-            volume
-                .spec
-                .as_ref()
-                .is_some_and(|it| it.csi.is_some() || it.nfs.is_some())
-        };
-        let beside = neighbours
-            .iter()
-            .filter(|it| it.uid() != pod.uid() && it.namespace() == pod.namespace());
-        let mut their_claims = beside.filter_map(|it| it.spec.as_ref()).flat_map(claims);
-        let keys = [TaintKeys::Usual, TaintKeys::Autoscaler].map(|keys| Taint::Busy.key_for(keys));
-        let busy = |key: &str| api::Taint {
-            key: key.into(),
-            effect: Taint::Busy.effect().into(),
-            ..Default::default()
-        };
-        let has_dra_devices = pod
-            .status
-            .as_ref()
-            .is_some_and(|it| it.extended_resource_claim_status.is_some());
-        constraints
-            .unjudged
-            .first()
-            .map_or(Ok(()), |what| Err(format!("its {what} cannot be judged")))?;
-        first_against([
-            (!is_ready(pod), "it is not ready"),
-            (is_pinned, "its template names its node"),
-            (
-                has_dra_devices,
-                "DRA provides its extended resources, which cannot be judged",
-            ),
-            (
-                spec.scheduler_name
-                    .as_ref()
-                    .is_some_and(|it| !STOCK_SCHEDULERS.contains(&it.as_str())),
-                "it has another scheduler",
-            ),
-            (
-                keys.iter().any(|key| constraints.tolerates(&busy(key))),
-                "it tolerates the busy taint, and might come back",
-            ),
-            (
-                !spec.volumes.iter().flatten().all(is_plain) || !volumes.iter().all(is_remote),
-                "it has a volume that may be bound to its node",
-            ),
-            (
-                their_claims.any(|theirs| claims(spec).any(|own| own == theirs)),
-                "it shares a volume with a pod on its node",
-            ),
-        ])
+            .filter_map(|entry| entry.fields_v1.as_ref())
+            .any(|fields| !fields.0["f:spec"]["f:nodeName"].is_null())
     }
 
-    /// By the Node alone.
-    pub(super) fn suits(&self, node: &api::Node) -> Verdict {
-        let conditions = node
-            .status
-            .as_ref()
-            .and_then(|status| status.conditions.as_ref());
-        let is_ready = conditions
+    fn has_extended_resources_from_dra(&self) -> bool {
+        let status = self.pod.status.as_ref();
+        status.is_some_and(|status| status.extended_resource_claim_status.is_some())
+    }
+
+    fn tolerates_busy_taint(&self) -> bool {
+        [TaintKeys::Usual, TaintKeys::Autoscaler]
             .into_iter()
-            .flatten()
-            .any(|it| it.type_ == "Ready" && it.status == "True");
-        let spec = node.spec.clone().unwrap_or_default();
-        // Beside a soft taint the pod's own node would look no worse.
-        let (constraints, name) = (Constraints::of(self.pod), node.name_any());
-        let (repels, holds) = (
-            |it| !constraints.tolerates(it),
-            on_node(&name, node.labels()),
-        );
-        let missed = constraints.misses(&holds);
-        let reaches = |volume: &api::PersistentVolume| {
-            let required = volume
-                .spec
-                .as_ref()
-                .and_then(|it| it.node_affinity.as_ref()?.required.as_ref());
-            let is_topology = |key: &str| TOPOLOGY_LABELS.iter().any(|it| key.starts_with(it));
-            let within = |(key, places): (&String, &String)| {
-                !is_topology(key)
-                    || places
-                        .split("__")
-                        .any(|it| node.labels().get(key).is_some_and(|own| own == it))
-            };
-            required.is_none_or(|it| Terms::of(it).hold(&holds))
-                && volume.labels().iter().all(within)
-        };
-        let has_features = self
-            .features
-            .iter()
-            .all(|it| declared_features(node).contains(it));
-        first_against([
-            (
-                !is_ready || spec.unschedulable == Some(true),
-                "is not ready, or is cordoned",
-            ),
-            (
-                spec.taints.iter().flatten().any(repels),
-                "has a taint that it does not tolerate",
-            ),
-            (missed.is_some(), missed.unwrap_or_default()),
-            (!self.volumes.iter().all(reaches), "cannot reach its volume"),
-            (
-                !has_features,
-                "lacks a feature that the pod's own node declares",
-            ),
-        ])
+            .map(|keys| api_taint(Taint::Busy, keys))
+            .any(|taint| self.constraints.tolerations.tolerate(&taint))
     }
 
-    /// Beside the pods that are on the node.
-    pub(super) fn fits(
-        &self,
-        node: &api::Node,
-        pods: &[api::Pod],
-        drivers: Option<&CSINode>,
-    ) -> Verdict {
-        let (size, own) = Node::from_api(node)
-            .zip(Pod::from_api(self.pod))
-            .ok_or("has no size")?;
-        let unfinished = pods
-            .iter()
-            .filter_map(|it| Some((it, it.spec.as_ref()?, Pod::from_api(it)?)));
-        let present: Vec<_> = unfinished.collect();
-        let requests = present
-            .iter()
-            .map(|each| each.2.requests)
-            .chain([own.requests])
-            .sum();
-        let allocatable = node
-            .status
-            .as_ref()
-            .and_then(|status| status.allocatable.as_ref());
-        let lacks = |(name, wanted): (String, u64)| {
-            let taken = present
+    fn shares_a_claim_with(&self, pods: &[api::Pod]) -> bool {
+        let own_claims: Vec<_> = volumes::claim_names(self.spec).collect();
+        pods.iter()
+            .filter(|other| other.uid() != self.pod.uid())
+            .filter(|other| other.namespace() == self.pod.namespace())
+            .filter_map(|other| other.spec.as_ref())
+            .flat_map(volumes::claim_names)
+            .any(|claim| own_claims.contains(&claim))
+    }
+
+    /// Checks all that the target's Node object shows. This is cheap, since it needs no list of pods.
+    pub(super) fn check_node(&self, target: &api::Node) -> Result<(), TargetObstacle> {
+        let node = NodeInfo::from_api(target);
+
+        // Unlike the scheduler, reject a node with a soft taint too: the pod's own node has one,
+        // and would score no worse.
+        let tolerations = &self.constraints.tolerations;
+        if !node.unschedulable
+            && let Some(taint) = node
+                .taints
                 .iter()
-                .filter_map(|each| other_requests(each.1).remove(&name));
-            let offered =
-                model::quantity_text(allocatable, &name).and_then(|it| quantity::count(it).ok());
-            wanted > 0 && taken.fold(wanted, u64::saturating_add) > offered.unwrap_or(0)
-        };
-        // Every claim there counts against every driver, which errs toward no.
-        let attached = present.iter().flat_map(|each| claims(each.1)).count() + self.volumes.len();
-        let attaches = |csi: &api::CSIPersistentVolumeSource| {
-            let found =
-                drivers.and_then(|it| it.spec.drivers.iter().find(|it| it.name == csi.driver));
-            let most = found.map(|it| it.allocatable.as_ref().and_then(|limit| limit.count));
-            most.is_some_and(|most| most.is_none_or(|most| attached as i64 <= most.into()))
-        };
-        let mut sources = self
+                .find(|taint| !tolerations.tolerate(taint))
+        {
+            return Err(Unschedulable::UntoleratedTaint(taint).into());
+        }
+        scheduler::filter_node(&self.constraints, &node)?;
+
+        if !self
             .volumes
             .iter()
-            .filter_map(|it| it.spec.as_ref()?.csi.as_ref());
-        let constraints = Constraints::of(self.pod);
-        let clash = present
+            .all(|volume| volumes::is_reachable_from(volume, &node))
+        {
+            return Err(TargetObstacle::VolumeOutOfReach);
+        }
+
+        let features = declared_features(target);
+        if !self
+            .required_features
             .iter()
-            .find_map(|each| constraints.clash(&Constraints::of(each.0)));
-        first_against([
-            (
-                !model::Resources::fits_within(requests, size.status.allocatable),
-                "has no room for its requests",
-            ),
-            (
-                other_requests(self.spec).into_iter().any(lacks),
-                "lacks a resource that it requests",
-            ),
-            (
-                size.max_pods
-                    .is_none_or(|most| present.len() as u64 >= most),
-                "is at its pod limit",
-            ),
-            (clash.is_some(), clash.unwrap_or_default()),
-            (!sources.all(attaches), "cannot attach its volume"),
-        ])
+            .all(|feature| features.contains(feature))
+        {
+            return Err(TargetObstacle::MissingFeature);
+        }
+        Ok(())
     }
+
+    /// Checks that the replacement fits beside the pods that are on the target.
+    pub(super) fn check_fit(
+        &self,
+        target: &api::Node,
+        pods_on_target: &[api::Pod],
+        csi_node: Option<&CSINode>,
+    ) -> Result<(), TargetObstacle> {
+        if Node::from_api(target).is_none() {
+            return Err(TargetObstacle::UnknownSize);
+        }
+        let replacement = PodInfo::from_api(self.pod).ok_or(TargetObstacle::UnknownSize)?;
+
+        let mut node = NodeInfo::from_api(target);
+        let mut claims_on_target = 0;
+        for pod in pods_on_target {
+            // A pod that has finished holds neither resources nor volumes.
+            if let Some(info) = PodInfo::from_api(pod) {
+                node.add_pod(&info);
+                claims_on_target += pod.spec.iter().flat_map(volumes::claim_names).count();
+            }
+        }
+        scheduler::filter(&replacement, &node)?;
+
+        if !volumes::can_attach(&self.volumes, csi_node, claims_on_target) {
+            return Err(TargetObstacle::VolumeNotAttachable);
+        }
+        Ok(())
+    }
+}
+
+fn declared_features(node: &api::Node) -> &[String] {
+    let status = node.status.as_ref();
+    let features = status.and_then(|status| status.declared_features.as_deref());
+    features.unwrap_or_default()
 }

@@ -1,124 +1,177 @@
-//! Reads what placement needs, to find a pod and a node that would admit it.
+//! Searches for a pod on an overloaded node whose replacement some target node would admit.
+//!
+//! The pods and their targets come ranked by load. This module reads the objects that the placement
+//! checks need from the API server, and runs the cheap checks first.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::{core::v1 as api, storage::v1::CSINode};
-use kube::{Api, Client, ResourceExt, api::GetParams};
+use kube::{Api, Client, api::GetParams};
 
 use super::{
-    namespace::NamespacePods,
-    placement::{Mover, claims, declared_features},
+    namespace::NamespacePods, obstacle::TargetObstacle, placement::MoveCandidate, volumes,
 };
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::Mirror;
+use plimsoll_cluster::{self as cluster, Mirror};
 use plimsoll_core::{
     decide::{Choice, Movable},
     model::Node,
 };
 
-/// How many nodes' pods one search may list.
-const LISTS: usize = 6;
+/// How many times one search may list the pods of a target node.
+const MAX_POD_LISTS: usize = 6;
 
-/// The namespaces that one pass has listed, so that its searches share them.
-pub(super) type Namespaces = BTreeMap<String, NamespacePods>;
+/// The namespaces whose pods have been listed, by name. The searches of one pool and pass share it.
+pub(super) type NamespaceCache = BTreeMap<String, NamespacePods>;
 
-/// The first choice that one of its targets would admit, or why the best is not admitted.
-pub(super) async fn admitted<'a>(
+/// The end of a search that could read all that it needed.
+pub(super) enum SearchResult<'a> {
+    Move {
+        pod: &'a Movable,
+        target: &'a str,
+    },
+    /// No pod can move. The text says why the best choice cannot.
+    NoMove(String),
+}
+
+/// Finds the first of the `choices` on `source_node` that one of its targets would admit.
+pub(super) async fn find_move<'a>(
     client: &Client,
-    from: &str,
+    nodes: &Mirror<Node>,
+    namespaces: &mut NamespaceCache,
+    source_node: &str,
     choices: &[Choice<'a>],
-    all_nodes: &Mirror<Node>,
-    namespaces: &mut Namespaces,
-) -> Result<Result<(&'a Movable, &'a String), String>> {
-    let node_api = Api::<api::Node>::all(client.clone());
-    let own_node = node_api.get_with(from, &GetParams::any()).await?;
-    let neighbours = cluster::cached_pods(client, &cluster::bound_to(from)).await?;
-    let (mut nodes, mut lists, mut reasons) = (BTreeMap::new(), 0, Vec::new());
-    for Choice {
-        pod: movable,
-        targets,
-    } in choices
-    {
-        let pod = neighbours
-            .iter()
-            .find(|it| it.metadata.uid.as_ref() == Some(&movable.uid.0));
-        let Some((pod, spec)) = pod.and_then(|pod| Some((pod, pod.spec.as_ref()?))) else {
+) -> Result<SearchResult<'a>> {
+    let source = read_node(client, source_node).await?;
+    let pods_on_source = read_pods_on(client, source_node).await?;
+
+    let mut targets = TargetChecker {
+        client,
+        nodes,
+        targets: BTreeMap::new(),
+        pod_lists: 0,
+    };
+    let mut first_reason = None;
+
+    for choice in choices {
+        // The agent's report is a little old, so the pod may have gone.
+        let has_uid = |pod: &&api::Pod| pod.metadata.uid.as_ref() == Some(&choice.pod.uid.0);
+        let Some(pod) = pods_on_source.iter().find(has_uid) else {
             continue;
         };
-        let (namespace, name) = (&movable.workload.namespace, &movable.name);
-        let volumes = volumes(client, namespace, spec).await?;
-        let mover = Mover {
-            pod,
-            spec,
-            volumes,
-            features: declared_features(&own_node),
+        let Some(spec) = &pod.spec else {
+            continue;
         };
-        if let Err(why) = mover.can_be_judged(&neighbours) {
-            reasons.push(format!("{namespace}/{name} stays, since {why}"));
+        let namespace = &choice.pod.workload.namespace;
+        let mut reject = |reason: String| {
+            let name = &choice.pod.name;
+            first_reason.get_or_insert(format!("{namespace}/{name} stays, since {reason}"));
+        };
+
+        let volumes = volumes::read_bound_volumes(client, namespace, spec).await?;
+        let candidate = MoveCandidate::new(pod, spec, volumes, &source);
+        if let Err(obstacle) = candidate.check_movable(&pods_on_source) {
+            reject(obstacle.to_string());
             continue;
         }
 
         if !namespaces.contains_key(namespace) {
-            namespaces.insert(
-                namespace.clone(),
-                NamespacePods::list(client, namespace).await?,
-            );
+            let listed = NamespacePods::list(client, namespace).await?;
+            namespaces.insert(namespace.clone(), listed);
         }
-        let others = &namespaces[namespace];
-        if let Err(why) = others.can_spare(pod) {
-            reasons.push(format!("{namespace}/{name} stays, since {why}"));
+        let namespace_pods = &namespaces[namespace];
+        if let Err(obstacle) = namespace_pods.check_other_replica_is_ready(pod) {
+            reject(obstacle.to_string());
             continue;
         }
 
-        for target in targets {
-            if !nodes.contains_key(target) {
-                nodes.insert(target, node_api.get_with(target, &GetParams::any()).await?);
-            }
-            let mut verdict = mover.suits(&nodes[target]);
-            if verdict.is_ok() {
-                let all_nodes = all_nodes.borrow();
-                let all_nodes = all_nodes
-                    .as_ref()
-                    .context("the Nodes have not been listed yet")?;
-                verdict = others.allow(pod, &nodes[target], all_nodes);
-            }
-            if verdict.is_ok() {
-                if lists == LISTS {
-                    break;
+        for &target in &choice.targets {
+            match targets.check(&candidate, namespace_pods, target).await? {
+                TargetCheck::Admits => {
+                    return Ok(SearchResult::Move {
+                        pod: choice.pod,
+                        target,
+                    });
                 }
-                lists += 1;
-                let pods = cluster::cached_pods(client, &cluster::bound_to(target)).await?;
-                let drivers = Api::<CSINode>::all(client.clone()).get_opt(target).await?;
-                verdict = mover.fits(&nodes[target], &pods, drivers.as_ref());
-            }
-            match verdict {
-                Ok(()) => return Ok(Ok((movable, target))),
-                Err(why) => reasons.push(format!("{namespace}/{name} stays, since {target} {why}")),
+                TargetCheck::Rejects(obstacle) => reject(format!("{target} {obstacle}")),
+                TargetCheck::ListLimitReached => break,
             }
         }
     }
-    Ok(Err(reasons
-        .into_iter()
-        .next()
-        .unwrap_or("its pods have left".into())))
+
+    let reason = first_reason.unwrap_or_else(|| "its pods have left".into());
+    Ok(SearchResult::NoMove(reason))
 }
 
-async fn volumes(
-    client: &Client,
-    namespace: &str,
-    spec: &api::PodSpec,
-) -> Result<Vec<api::PersistentVolume>> {
-    let mut volumes = Vec::new();
-    for name in claims(spec) {
-        let claim: api::PersistentVolumeClaim =
-            Api::namespaced(client.clone(), namespace).get(name).await?;
-        let unbound = format!("the claim {namespace}/{} has no volume", claim.name_any());
-        let volume = claim
-            .spec
-            .and_then(|spec| spec.volume_name)
-            .context(unbound)?;
-        volumes.push(Api::all(client.clone()).get(&volume).await?);
+/// The result of checking one target node for one pod.
+enum TargetCheck {
+    Admits,
+    Rejects(TargetObstacle),
+    /// The target could not be checked in full, since the search has used its [`MAX_POD_LISTS`].
+    ListLimitReached,
+}
+
+/// Checks the target nodes of one search, and bounds the requests that this takes.
+struct TargetChecker<'a> {
+    client: &'a Client,
+    /// The controller's cache, which holds only a summary of each Node.
+    nodes: &'a Mirror<Node>,
+    /// The whole Node of each target that has been read.
+    targets: BTreeMap<String, api::Node>,
+    pod_lists: usize,
+}
+
+impl TargetChecker<'_> {
+    async fn check(
+        &mut self,
+        candidate: &MoveCandidate<'_>,
+        namespace_pods: &NamespacePods,
+        target_name: &str,
+    ) -> Result<TargetCheck> {
+        if !self.targets.contains_key(target_name) {
+            let target = read_node(self.client, target_name).await?;
+            self.targets.insert(target_name.to_owned(), target);
+        }
+        let target = &self.targets[target_name];
+
+        if let Err(obstacle) = candidate.check_node(target) {
+            return Ok(TargetCheck::Rejects(obstacle));
+        }
+
+        // The block ends the borrow of the cache before the next request.
+        let anti_affinity = {
+            let nodes = self.nodes.borrow();
+            let nodes = nodes
+                .as_ref()
+                .context("the Nodes have not been listed yet")?;
+            namespace_pods.check_anti_affinity(&candidate.constraints, target, nodes)
+        };
+        if let Err(obstacle) = anti_affinity {
+            return Ok(TargetCheck::Rejects(obstacle));
+        }
+
+        if self.pod_lists == MAX_POD_LISTS {
+            return Ok(TargetCheck::ListLimitReached);
+        }
+        self.pod_lists += 1;
+        let pods_on_target = read_pods_on(self.client, target_name).await?;
+        let csi_nodes = Api::<CSINode>::all(self.client.clone());
+        let csi_node = csi_nodes.get_opt(target_name).await?;
+
+        match candidate.check_fit(target, &pods_on_target, csi_node.as_ref()) {
+            Ok(()) => Ok(TargetCheck::Admits),
+            Err(obstacle) => Ok(TargetCheck::Rejects(obstacle)),
+        }
     }
-    Ok(volumes)
+}
+
+/// Reads a Node from the API server's cache.
+async fn read_node(client: &Client, name: &str) -> Result<api::Node> {
+    let nodes = Api::<api::Node>::all(client.clone());
+    Ok(nodes.get_with(name, &GetParams::any()).await?)
+}
+
+/// Lists a node's pods from the API server's cache.
+async fn read_pods_on(client: &Client, node: &str) -> Result<Vec<api::Pod>> {
+    Ok(cluster::cached_pods(client, &cluster::bound_to(node)).await?)
 }
