@@ -1,4 +1,8 @@
-//! Sets `Ready` on each `NodeOverlay`, in a cluster where Karpenter does not.
+//! Sets the `Ready` condition of each `NodeOverlay`, in a cluster where Karpenter does not.
+//!
+//! Karpenter checks overlays against its catalogue of offerings, the ways to buy each instance
+//! type. The controller has no catalogue, so it checks them against the cluster's nodes and the
+//! instance types that the overlays name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,99 +13,131 @@ use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
 use super::{PASS, other_controller::OtherController, verdicts};
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::FailureLog;
-use plimsoll_cluster::{Mirror, custom_mirror};
+use plimsoll_cluster::{self as cluster, FailureLog, Mirror, custom_mirror};
 use plimsoll_core::model::{
     Node,
     names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
 };
-use plimsoll_offline::plan::{
-    catalog::{CAPACITY_TYPES, Offering},
-    overlays::{self, Verdict},
+use plimsoll_policy::{
+    Document, Overlay, Requirement,
+    karpenter::{self, CapacityType, Labels, OverlayStatus},
 };
-use plimsoll_policy::{Document, Overlay};
 
+const KARPENTER_LEASE: &str = "karpenter-leader-election";
+
+/// Reconciles the overlays' status whenever an overlay or a Node changes, while this replica leads.
 pub(crate) async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiver<bool>) {
     let resource = Overlay::api_resource();
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
-    let keep = |object| cluster::document(&Overlay::api_resource(), object);
-    let mut objects = custom_mirror(&client, (&resource, None), Config::default(), keep);
-    let lease = cluster::named("karpenter-leader-election");
-    let karpenter = OtherController::watch(Api::all(client), lease, |_| true);
-    let (mut failure_log, mut done) = (FailureLog::default(), false);
+    let to_document = |object| cluster::document(&Overlay::api_resource(), object);
+    let mut documents = custom_mirror(&client, (&resource, None), Config::default(), to_document);
+
+    let lease_by_name = cluster::named(KARPENTER_LEASE);
+    let karpenter = OtherController::watch(Api::all(client), lease_by_name, |_name| true);
+
+    let mut failure_log = FailureLog::default();
+    let mut is_up_to_date = false;
     loop {
         sleep(PASS).await;
-        done &= [objects.has_changed(), nodes.has_changed()]
-            .iter()
-            .flatten()
-            .all(|changed| !changed);
-        if done || !*leading.borrow() || karpenter.may_be_running() {
+        if documents.has_changed().unwrap_or(false) || nodes.has_changed().unwrap_or(false) {
+            is_up_to_date = false;
+        }
+        if is_up_to_date || !*leading.borrow() || karpenter.may_be_running() {
             continue;
         }
-        let Some(documents) = objects.borrow_and_update().clone() else {
+
+        // Each cache is empty until its first list has arrived.
+        let Some(documents) = documents.borrow_and_update().clone() else {
             continue;
         };
-        let all: Vec<_> = documents.values().map(Overlay::read).collect();
-        let offerings = nodes
-            .borrow_and_update()
-            .as_ref()
-            .map(|nodes| offerings(&all, nodes));
-        let Some(offerings) = offerings else { continue };
-        done = true;
-        for verdict in overlays::apply(&all, &offerings).0 {
-            if let Some(document) = documents.get(&verdict.name) {
-                let what = format!("update NodeOverlay {}", verdict.name);
-                done &= failure_log
-                    .run(&what, write(&api, document, &verdict))
-                    .await;
+        let statuses = match nodes.borrow_and_update().as_ref() {
+            Some(nodes) => compute_statuses(&documents, nodes),
+            None => continue,
+        };
+
+        is_up_to_date = true;
+        for status in &statuses {
+            let Some(document) = documents.get(&status.name) else {
+                continue;
+            };
+            let action = format!("update NodeOverlay {}", status.name);
+            let succeeded = failure_log
+                .run(&action, write_status(&api, document, status))
+                .await;
+            if !succeeded {
+                is_up_to_date = false;
             }
         }
     }
 }
 
-/// There is no catalogue here, so overlays are judged on the nodes and on the types that they name.
-fn offerings(all: &[Overlay], nodes: &BTreeMap<String, Node>) -> Vec<Offering> {
-    let requirements = || all.iter().flat_map(|overlay| &overlay.requirements);
-    let named = requirements()
-        .filter(|each| each.key() == INSTANCE_TYPE)
-        .flat_map(|each| each.values());
-    let named = named
-        .flat_map(|name| CAPACITY_TYPES.map(|capacity_type| Offering::named(name, capacity_type)));
-    let mut keys: BTreeSet<_> = requirements().map(|each| each.key()).collect();
-    keys.extend([INSTANCE_TYPE, CAPACITY_TYPE, NODE_POOL]);
-    let real = nodes
-        .values()
-        .map(|node| overlays::of_node(&node.name, &node.labels));
-    let distinct = real.chain(named).map(|mut offering| {
-        offering.labels.retain(|key, _| keys.contains(key.as_str()));
-        offering.labels
-    });
-    let distinct: BTreeSet<_> = distinct.collect();
-    distinct
-        .into_iter()
-        .map(|labels| Offering {
-            labels,
-            ..Offering::default()
-        })
-        .collect()
+fn compute_statuses(
+    documents: &BTreeMap<String, Document>,
+    nodes: &BTreeMap<String, Node>,
+) -> Vec<OverlayStatus> {
+    let overlays: Vec<_> = documents.values().map(Overlay::read).collect();
+    let offerings = known_offerings(&overlays, nodes);
+    karpenter::apply_overlays(&overlays, &offerings).statuses
 }
 
-async fn write(api: &Api<DynamicObject>, document: &Document, verdict: &Verdict) -> Result<()> {
-    let (before, generation) = (
-        &document.value["status"],
-        &document.value["metadata"]["generation"],
-    );
-    let conditions = ["ValidationSucceeded", "Ready"].map(|name| {
-        let finding = (name, verdict.ready, verdict.reason, verdict.message.clone());
-        let mut condition = verdicts::condition(finding, before, Timestamp::now());
-        condition.observed_generation = generation.as_i64();
+/// Lists the distinct offerings among the nodes and the instance types that the overlays name.
+fn known_offerings(overlays: &[Overlay], nodes: &BTreeMap<String, Node>) -> BTreeSet<Labels> {
+    let requirements: Vec<&Requirement> = overlays
+        .iter()
+        .flat_map(|overlay| &overlay.requirements)
+        .collect();
+
+    // Without the labels that no overlay looks at, such as the host name, most nodes are alike.
+    let mut relevant_keys = BTreeSet::from([INSTANCE_TYPE, CAPACITY_TYPE, NODE_POOL]);
+    relevant_keys.extend(requirements.iter().map(|requirement| requirement.key()));
+
+    let mut offerings = BTreeSet::new();
+    let mut add_offering = |mut labels: Labels| {
+        labels.retain(|key, _| relevant_keys.contains(key.as_str()));
+        offerings.insert(labels);
+    };
+
+    for node in nodes.values() {
+        add_offering(karpenter::node_as_offering(&node.name, &node.labels));
+    }
+
+    let named_types = requirements
+        .iter()
+        .filter(|requirement| requirement.key() == INSTANCE_TYPE)
+        .flat_map(|requirement| requirement.values());
+    for instance_type in named_types {
+        for capacity_type in CapacityType::ALL {
+            add_offering(karpenter::instance_labels(instance_type, capacity_type));
+        }
+    }
+    offerings
+}
+
+/// Writes the overlay's two conditions, unless it has them already.
+async fn write_status(
+    api: &Api<DynamicObject>,
+    document: &Document,
+    status: &OverlayStatus,
+) -> Result<()> {
+    let stored_status = &document.value["status"];
+    let generation = document.value["metadata"]["generation"].as_i64();
+
+    let conditions = ["ValidationSucceeded", "Ready"].map(|condition_type| {
+        let finding = (
+            condition_type,
+            status.ready,
+            status.reason.as_str(),
+            status.message.clone(),
+        );
+        let mut condition = verdicts::condition(finding, stored_status, Timestamp::now());
+        condition.observed_generation = generation;
         condition
     });
+
     let conditions = json!(conditions);
-    if before["conditions"] != conditions {
-        let change = json!({"status": {"conditions": conditions}});
-        cluster::merge_status(api, &verdict.name, &change).await?;
+    if stored_status["conditions"] != conditions {
+        let patch = json!({"status": {"conditions": conditions}});
+        cluster::merge_status(api, &status.name, &patch).await?;
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ mod empty_sections;
 pub mod files;
 mod findings;
 mod install_options;
+pub mod karpenter;
 mod labels;
 mod requirement;
 mod resolve;
