@@ -14,7 +14,7 @@ use super::host::Host;
 use plimsoll_cluster::FailureLog;
 use plimsoll_core::text::pluralize;
 use plimsoll_node::{
-    enforce::{OrphanedQuota, burst::Lease},
+    enforce::{OrphanedQuota, burst::BurstLease},
     sense,
 };
 use plimsoll_runtime::serve;
@@ -24,7 +24,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// The guard of one kubepods tree.
 struct Guard {
     kubepods: Option<CgroupId>,
-    lease: Lease,
+    lease: BurstLease,
     quota: OrphanedQuota,
 }
 
@@ -34,22 +34,22 @@ impl Guard {
         let guard = Self {
             kubepods: tree.mounts.cpu.id_of(&tree.kubepods),
             quota: OrphanedQuota::watch(tree.clone())?,
-            lease: Lease::on(tree)?,
+            lease: BurstLease::open(tree)?,
         };
-        guard.lease.stand_guard()?;
+        guard.lease.register_guard()?;
         Ok(guard)
     }
 
     /// Kubelet makes the tree again after some changes of its configuration.
     fn is_current(&self) -> bool {
-        let tree = &self.lease.tree;
+        let tree = self.lease.tree();
         tree.mounts.cpu.id_of(&tree.kubepods) == self.kubepods
     }
 
     fn withdraw_bursts(&self, is_stopping: bool) -> Result<()> {
         if is_stopping {
-            self.lease.stand_down()?;
-        } else if !self.lease.has_run_out(sense::now()) {
+            self.lease.unregister_guard()?;
+        } else if !self.lease.has_expired(sense::now()) {
             return Ok(());
         }
 
@@ -69,7 +69,7 @@ impl Guard {
     }
 
     fn lift_quota(&mut self, is_stopping: bool) -> Result<()> {
-        if self.quota.check(sense::now(), is_stopping)? {
+        if self.quota.lift_if_due(sense::now(), is_stopping)? {
             warn!("the agent has died, so its last best-effort quota is lifted");
         }
         Ok(())

@@ -32,19 +32,23 @@ impl Cgroups {
     ) -> Result<(Sensor, Enforcer, BurstWriter, Input)> {
         let tree = self.host.find_tree()?;
         info!("governing {tree}");
-        let mut enforcer = Enforcer::new(tree.clone(), self.idle_level, in_force)?;
-        enforcer.is_contested(false);
+        let mut enforcer = Enforcer::new(tree.clone(), self.idle_level)?;
+        if in_force {
+            enforcer.assume_in_force();
+        }
+        let wants_to_act = false;
+        enforcer.reconcile_lock(wants_to_act);
         let left = tree
             .mounts
             .quota(&tree.best_effort)?
-            .filter(|_| enforcer.in_force);
+            .filter(|_| enforcer.is_in_force());
         let bursts = BurstWriter::new(tree.clone(), self.idle_level.is_none())?;
         let sensor = Sensor::open(tree, self.source)?;
         if let Some(why) = &sensor.degraded {
             let message = format!("eBPF is not available, so cgroup files are read instead: {why}");
             recorder.note(Note::new(Action::Degraded, message), Topic::Node);
         }
-        let machine = sense::machine(enforcer.idles_root());
+        let machine = sense::machine(enforcer.can_idle_root());
         Ok((sensor, enforcer, bursts, Input::Opened(machine, left)))
     }
 }
@@ -116,7 +120,7 @@ impl Control {
         }
         let [rang, changed] = [0, 1].map(|index| !sources[index].revents().is_empty());
         rang.then(|| self.links.silence_bell());
-        changed.then(|| self.enforcer.take_changes(sense::now()));
+        changed.then(|| self.enforcer.handle_changes(sense::now()));
         self.wakeups += 1;
         Ok(())
     }
@@ -142,18 +146,21 @@ impl Control {
                 .for_each(|it| self.tell(it)),
             Output::Claim(wanted) => {
                 self.follow_tree();
-                let contested = self.enforcer.is_contested(wanted);
-                self.tell(Input::RootIdles(self.enforcer.idles_root()));
+                self.enforcer.reconcile_lock(wanted);
+                let contested = wanted && !self.enforcer.holds_lock();
+                self.tell(Input::RootIdles(self.enforcer.can_idle_root()));
                 self.tell(Input::Claimed {
                     contested,
                     leftover: self.enforcer.leftover(),
                 });
             }
-            Output::Throttle(quota, idle) => again_at = self.enforcer.govern_root(quota, idle, now),
+            Output::Throttle(quota, idle) => {
+                again_at = self.enforcer.reconcile_root(quota, idle, now)
+            }
             Output::Watch(band) => self.sensor.set_band(band),
             Output::Classify(pods, class) => {
                 for (cgroup, pod) in self.sensor.best_effort(&pods) {
-                    self.enforcer.govern_pod(&cgroup, &pod, class, now);
+                    self.enforcer.reconcile_pod(&cgroup, &pod, class, now);
                 }
             }
             Output::Burst(wanted) => {
@@ -164,9 +171,9 @@ impl Control {
             Output::Reclaim(amount) => self.reclaimer.request(self.sensor.tree(), amount),
             Output::Lift(wait) => {
                 self.enforcer.lift();
-                wait.then(|| self.enforcer.finish());
+                wait.then(|| self.enforcer.wait_for_systemd());
             }
-            Output::Scrub => self.enforcer.scrub(),
+            Output::Scrub => self.enforcer.reset_all(),
             Output::LockMemory => resident::lock().unwrap_or_else(|error| {
                 warn!("cannot lock the agent in memory, so it may be slow under pressure: {error}");
             }),
@@ -194,11 +201,11 @@ impl Control {
                 let mut report = crate::report::collect(&self.governor, parts);
                 (report.at, report.wakeups) = (now, self.wakeups);
                 report.reclaimed_bytes = self.reclaimer.reclaimed();
-                report.cgroup_write_failures += self.bursts.failures;
+                report.cgroup_write_failures += self.bursts.write_failures();
                 self.links.reports.send_replace(Arc::new(report));
             }
         }
-        self.tell(Input::Enforced(self.enforcer.in_force, again_at));
+        self.tell(Input::Enforced(self.enforcer.is_in_force(), again_at));
     }
 
     /// Kubelet makes the tree again after some changes of its configuration.
@@ -206,7 +213,7 @@ impl Control {
         if !self.sensor.is_current() {
             let found = self
                 .cgroups
-                .open(&self.recorder, self.enforcer.in_force)
+                .open(&self.recorder, self.enforcer.is_in_force())
                 .map(|parts| {
                     (self.sensor, self.enforcer, self.bursts) = (parts.0, parts.1, parts.2);
                     parts.3

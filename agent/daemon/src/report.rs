@@ -33,8 +33,8 @@ pub(super) fn collect(
         }),
         degraded: sensor.degraded.clone(),
         held_bytes: sensor.held_memory(),
-        quota_writes: enforcer.quota_writes,
-        cgroup_write_failures: enforcer.failures,
+        quota_writes: enforcer.quota_writes(),
+        cgroup_write_failures: enforcer.write_failures(),
         pods: pods(governor, sensor),
         ..AgentReport::default()
     }

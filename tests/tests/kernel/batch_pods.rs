@@ -56,7 +56,7 @@ fn a_pod_has_kubelets_weight_whatever_an_earlier_release_wrote() -> Result<()> {
     tree.mounts
         .write(&pod, Knob::Weight(Shares::for_request(Millicores(700))))?;
 
-    Enforcer::new(tree.clone(), None, false)?.govern_pod(&pod, &batch_pod(&["main"])?, BATCH, NOW);
+    Enforcer::new(tree.clone(), None)?.reconcile_pod(&pod, &batch_pod(&["main"])?, BATCH, NOW);
     ensure!(
         tree.mounts.holds(&pod, Knob::Weight(Shares::LEAST))?,
         "the pod's weight is raised"
@@ -73,19 +73,19 @@ fn a_pod_has_kubelets_weight_whatever_an_earlier_release_wrote() -> Result<()> {
 fn the_idle_class_waits_until_kubelet_has_finished_with_the_pod() -> Result<()> {
     let scratch = Tree::create("batch")?;
     let tree = found(&scratch)?;
-    let mut enforcer = Enforcer::new(tree.clone(), Some(IdleLevel::Pod), false)?;
+    let mut enforcer = Enforcer::new(tree.clone(), Some(IdleLevel::Pod))?;
     let idle = PodClass {
         idle: true,
         ..BATCH
     };
 
     let pod = make(&tree, &tree.best_effort, "pod1")?;
-    enforcer.govern_pod(&pod, &Pod::default(), idle, NOW);
+    enforcer.reconcile_pod(&pod, &Pod::default(), idle, NOW);
     // This is kubelet's write, which the kernel refuses on an idle cgroup.
     tree.mounts.write(&pod, Knob::Weight(Shares::LEAST))?;
 
     make(&tree, &pod, "sandbox")?;
-    enforcer.govern_pod(&pod, &Pod::default(), idle, NOW);
+    enforcer.reconcile_pod(&pod, &Pod::default(), idle, NOW);
     ensure!(tree.mounts.holds(&pod, Knob::Idle(true))?);
     Ok(())
 }
@@ -100,29 +100,29 @@ fn a_container_has_a_limit_before_kubelet_reports_it() -> Result<()> {
             .quota(cgroup)
             .map(|quota| quota.map(|millis| millis.0))
     };
-    let mut enforcer = Enforcer::new(tree.clone(), None, false)?;
+    let mut enforcer = Enforcer::new(tree.clone(), None)?;
     let pod = make(&tree, &tree.best_effort, "pod1")?;
-    enforcer.govern_pod(&pod, &batch_pod(&[])?, BATCH, NOW);
+    enforcer.reconcile_pod(&pod, &batch_pod(&[])?, BATCH, NOW);
 
     let sandbox = make(&tree, &pod, "sandbox")?;
     let main = make(&tree, &pod, "main")?;
-    enforcer.take_changes(NOW);
+    enforcer.handle_changes(NOW);
     ensure!(quota(&main)? == Some(500), "the new container has no limit");
     ensure!(quota(&sandbox)?.is_none());
 
     // The runtime writes its own settings after it has made the cgroup.
     tree.mounts.write(&main, Knob::Quota(None))?;
-    enforcer.take_changes(NOW);
+    enforcer.handle_changes(NOW);
     ensure!(
         quota(&main)? == Some(500),
         "the runtime's write was not undone"
     );
 
     let proxy = make(&tree, &pod, "proxy")?;
-    enforcer.take_changes(NOW);
+    enforcer.handle_changes(NOW);
     ensure!(quota(&proxy)? == Some(500));
-    enforcer.govern_pod(&pod, &batch_pod(&["main", "proxy"])?, BATCH, NOW);
-    ensure!(quota(&proxy)? == Some(200) && enforcer.failures == 0);
+    enforcer.reconcile_pod(&pod, &batch_pod(&["main", "proxy"])?, BATCH, NOW);
+    ensure!(quota(&proxy)? == Some(200) && enforcer.write_failures() == 0);
     Ok(())
 }
 
@@ -137,16 +137,16 @@ fn a_root_that_systemd_does_not_make_idle_is_given_up_until_it_is() -> Result<()
         eprintln!("skipped: on cgroup v2 the host's own systemd would be asked");
         return Ok(());
     }
-    let mut enforcer = Enforcer::new(tree, Some(IdleLevel::Root), false)?;
+    let mut enforcer = Enforcer::new(tree, Some(IdleLevel::Root))?;
     let later = NOW + Duration::from_secs(20);
 
-    enforcer.govern_root(Quota::Unknown, Some(true), NOW);
-    ensure!(enforcer.idles_root());
-    enforcer.govern_root(Quota::Unknown, Some(true), later);
-    ensure!(!enforcer.idles_root());
+    enforcer.reconcile_root(Quota::Unknown, Some(true), NOW);
+    ensure!(enforcer.can_idle_root());
+    enforcer.reconcile_root(Quota::Unknown, Some(true), later);
+    ensure!(!enforcer.can_idle_root());
 
     scratch.set_idle(true)?;
-    enforcer.govern_root(Quota::Unknown, Some(true), later);
-    ensure!(enforcer.idles_root());
+    enforcer.reconcile_root(Quota::Unknown, Some(true), later);
+    ensure!(enforcer.can_idle_root());
     Ok(())
 }

@@ -23,7 +23,7 @@ const BATCH: PodClass = PodClass {
 };
 
 fn limit(enforcer: &mut Enforcer, millis: u64) {
-    enforcer.govern_root(Quota::Limited(Millicores(millis)), Some(false), LATER);
+    enforcer.reconcile_root(Quota::Limited(Millicores(millis)), Some(false), LATER);
 }
 
 fn cgroup_of(tree: &Tree, pod: &Pod) -> Result<Cgroup> {
@@ -52,20 +52,20 @@ fn batch_pod(cpu_limit: u64) -> model::Pod {
 #[ignore = "needs root"]
 fn a_limit_above_the_quota_blocks_nothing_and_holds_once_the_quota_allows() -> Result<()> {
     let tree = Tree::create("enforcer")?;
-    let mut enforcer = Enforcer::new(found(&tree)?, None, false)?;
+    let mut enforcer = Enforcer::new(found(&tree)?, None)?;
     let (earlier, later) = (
         tree.add_pod(Qos::BestEffort)?,
         tree.add_pod(Qos::BestEffort)?,
     );
-    enforcer.govern_pod(&cgroup_of(&tree, &earlier)?, &batch_pod(900), BATCH, LATER);
+    enforcer.reconcile_pod(&cgroup_of(&tree, &earlier)?, &batch_pod(900), BATCH, LATER);
     limit(&mut enforcer, 300);
-    enforcer.govern_pod(&cgroup_of(&tree, &later)?, &batch_pod(700), BATCH, LATER);
+    enforcer.reconcile_pod(&cgroup_of(&tree, &later)?, &batch_pod(700), BATCH, LATER);
     ensure!(tree.quota()? == Some(300));
 
     limit(&mut enforcer, 1000);
     let quota = |pod| Ok::<_, anyhow::Error>(found(&tree)?.mounts.quota(&cgroup_of(&tree, pod)?)?);
     ensure!((quota(&earlier)?, quota(&later)?) == (Some(Millicores(900)), Some(Millicores(700))));
-    ensure!(enforcer.failures == 0);
+    ensure!(enforcer.write_failures() == 0);
     Ok(())
 }
 
@@ -73,7 +73,7 @@ fn a_limit_above_the_quota_blocks_nothing_and_holds_once_the_quota_allows() -> R
 #[ignore = "needs root"]
 fn a_burst_above_the_quota_and_a_tiny_quota_are_no_errors() -> Result<()> {
     let tree = Tree::create("enforcer")?;
-    let mut enforcer = Enforcer::new(found(&tree)?, None, false)?;
+    let mut enforcer = Enforcer::new(found(&tree)?, None)?;
     limit(&mut enforcer, 1000);
     let burst = if tree.is_v2() {
         "cpu.max.burst"
@@ -83,7 +83,7 @@ fn a_burst_above_the_quota_and_a_tiny_quota_are_no_errors() -> Result<()> {
     fs::write(tree.cpu_dir().join("besteffort").join(burst), "90000")?;
     for (asked, held) in [(500, 500), (9, 10), (1, 10)] {
         limit(&mut enforcer, asked);
-        ensure!(tree.quota()? == Some(held) && enforcer.failures == 0);
+        ensure!(tree.quota()? == Some(held) && enforcer.write_failures() == 0);
     }
     Ok(())
 }
@@ -94,9 +94,9 @@ fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
     let tree = Tree::create("enforcer")?;
     let (seen, pod) = (found(&tree)?, tree.add_pod(Qos::BestEffort)?);
     let cgroup = cgroup_of(&tree, &pod)?;
-    let mut enforcer = Enforcer::new(seen.clone(), None, false)?;
-    enforcer.govern_root(Quota::Unlimited, Some(true), LATER);
-    enforcer.govern_pod(
+    let mut enforcer = Enforcer::new(seen.clone(), None)?;
+    enforcer.reconcile_root(Quota::Unlimited, Some(true), LATER);
+    enforcer.reconcile_pod(
         &cgroup,
         &model::Pod::default(),
         PodClass {
@@ -122,8 +122,8 @@ fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
 fn an_online_pod_is_never_written_whatever_it_asks_for() -> Result<()> {
     let tree = Tree::create("enforcer")?;
     let cgroup = cgroup_of(&tree, &tree.add_pod(Qos::Burstable)?)?;
-    let mut enforcer = Enforcer::new(found(&tree)?, Some(IdleLevel::Pod), false)?;
-    enforcer.govern_pod(
+    let mut enforcer = Enforcer::new(found(&tree)?, Some(IdleLevel::Pod))?;
+    enforcer.reconcile_pod(
         &cgroup,
         &batch_pod(500),
         PodClass {
@@ -134,6 +134,6 @@ fn an_online_pod_is_never_written_whatever_it_asks_for() -> Result<()> {
     );
     let mounts = found(&tree)?.mounts;
     ensure!(mounts.quota(&cgroup)?.is_none() && mounts.holds(&cgroup, Knob::Idle(false))?);
-    ensure!(enforcer.failures > 0);
+    ensure!(enforcer.write_failures() > 0);
     Ok(())
 }

@@ -14,16 +14,19 @@ pub(super) fn clean(host: &Host) -> Result<String> {
     );
     let tree = host.find_tree()?;
     let root = tree.mounts.cpu.dir(&tree.best_effort);
-    let mut enforcer = Enforcer::new(tree, None, true)?;
+    let mut enforcer = Enforcer::new(tree, None)?;
+    let wants_to_act = true;
+    enforcer.assume_in_force();
+    enforcer.reconcile_lock(wants_to_act);
     ensure!(
-        !enforcer.is_contested(true),
+        enforcer.holds_lock(),
         "an agent governs {}; stop it first",
         root.display()
     );
-    enforcer.scrub();
-    enforcer.finish();
+    enforcer.reset_all();
+    enforcer.wait_for_systemd();
     ensure!(
-        !enforcer.in_force,
+        !enforcer.is_in_force(),
         "cannot clean {}; run this as root on the node",
         root.display()
     );

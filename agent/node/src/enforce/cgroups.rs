@@ -1,112 +1,205 @@
-//! Writes the settings of best-effort cgroups, and refuses any other.
+//! Writes the settings of best-effort cgroups, and refuses to write to any other cgroup.
+//!
+//! Each setting is read first, and written only if it differs. The writer also deals with two
+//! things that would get in the way: systemd, which undoes a change that it was not told about, and
+//! cgroup v1, which does not allow a child's quota to be above its parent's.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-
-use super::systemd::Systemd;
-use crate::cgroup::{Cgroup, Driver, Error, Knob, Shares, Tree};
 use plimsoll_core::model::Millicores;
 
-pub(super) struct Writer {
-    pub tree: Tree,
-    pub systemd: Option<Systemd>,
-    /// On v1 no child's quota may be above its parent's. Such a limit waits here, with the child
-    /// bound by the parent alone, until the parent is high enough again.
-    set_aside: BTreeMap<Cgroup, Millicores>,
+use super::systemd::{Systemd, Urgency};
+use crate::cgroup::{Cgroup, Driver, Error, Knob, Shares, Tree};
+
+/// Systemd stores a quota in whole percent of a CPU.
+const SYSTEMD_QUOTA_STEP: Millicores = Millicores(10);
+
+/// Writes settings to the best-effort root and to the cgroups below it.
+pub(super) struct CgroupWriter {
+    tree: Tree,
+    /// The connection to systemd, if kubelet uses the systemd cgroup driver.
+    systemd: Option<Systemd>,
+    /// The CPU limits that cgroup v1 does not allow yet, because they are above the parent's quota.
+    /// Until that quota is high enough again, each of these cgroups is bound by its parent alone.
+    deferred_limits: BTreeMap<Cgroup, Millicores>,
 }
 
-impl Writer {
+impl CgroupWriter {
     pub(super) fn new(tree: Tree) -> Result<Self> {
-        let systemd =
-            (tree.driver == Driver::Systemd).then(|| Systemd::start(tree.mounts.cpu.clone()));
+        let systemd = if tree.driver == Driver::Systemd {
+            Some(Systemd::start(tree.mounts.cpu.clone())?)
+        } else {
+            None
+        };
+
         Ok(Self {
-            systemd: systemd.transpose()?,
             tree,
-            set_aside: BTreeMap::new(),
+            systemd,
+            deferred_limits: BTreeMap::new(),
         })
     }
 
-    /// Reads the setting back, and writes it if it differs. A cgroup that is gone needs nothing.
+    pub(super) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub(super) fn systemd(&self) -> Option<&Systemd> {
+        self.systemd.as_ref()
+    }
+
+    /// Makes the cgroup hold this setting, and tells systemd of any change. Returns whether the
+    /// setting was written. A cgroup that has been removed needs nothing, and is not an error.
     pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
-        let written = self.ensure_file(cgroup, knob)?;
+        let written = self.ensure_file_only(cgroup, knob)?;
+
         if written {
-            self.tell_systemd(cgroup, knob);
+            // The root's quota changes many times a second, so systemd gets only the latest.
+            let is_root = *cgroup == self.tree.best_effort;
+            let urgency = if is_root && matches!(knob, Knob::Quota(Some(_))) {
+                Urgency::Routine
+            } else {
+                Urgency::Immediate
+            };
+            self.notify_systemd(cgroup, knob, urgency);
         }
         Ok(written)
     }
 
-    /// The same without telling systemd, which may then undo it.
-    pub(super) fn ensure_file(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
+    /// Does what [`Self::ensure`] does, but without telling systemd, which may then undo it.
+    pub(super) fn ensure_file_only(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
         ensure!(
             cgroup.0.starts_with(&self.tree.best_effort.0),
             "{cgroup:?} is not best-effort"
         );
-        let is_root = *cgroup == self.tree.best_effort;
-        match self.write(cgroup, self.storable(knob), is_root) {
+
+        match self.write_if_different(cgroup, self.round_for_systemd(knob)) {
+            Ok(written) => Ok(written),
             Err(error) if error.is_gone() => Ok(false),
-            outcome => Ok(outcome?),
+            Err(error) => Err(error.into()),
         }
     }
 
-    pub(super) fn tell_systemd(&self, cgroup: &Cgroup, knob: Knob) {
-        // A limit that is set aside would be refused to systemd too.
-        let is_set_aside = matches!(knob, Knob::Quota(_)) && self.set_aside.contains_key(cgroup);
-        if let Some(systemd) = &self.systemd
-            && !is_set_aside
-        {
-            let routine = *cgroup == self.tree.best_effort && matches!(knob, Knob::Quota(Some(_)));
-            systemd.set(cgroup, self.storable(knob), !routine);
+    /// Sets the matching property of the cgroup's unit, if systemd manages the cgroups.
+    pub(super) fn notify_systemd(&self, cgroup: &Cgroup, knob: Knob, urgency: Urgency) {
+        let Some(systemd) = &self.systemd else {
+            return;
+        };
+
+        // The kernel would refuse a deferred limit from systemd too.
+        if matches!(knob, Knob::Quota(_)) && self.deferred_limits.contains_key(cgroup) {
+            return;
         }
+
+        systemd.set(cgroup, self.round_for_systemd(knob), urgency);
     }
 
-    /// Systemd stores a quota in whole percent.
-    pub(super) fn storable(&self, knob: Knob) -> Knob {
+    /// Rounds a quota down to a value that systemd can store, but never to zero.
+    fn round_for_systemd(&self, knob: Knob) -> Knob {
         match knob {
-            Knob::Quota(Some(Millicores(millis))) if self.systemd.is_some() => {
-                Knob::Quota(Some(Millicores(millis.max(10) / 10 * 10)))
+            Knob::Quota(Some(quota)) if self.systemd.is_some() => {
+                let steps = (quota.0 / SYSTEMD_QUOTA_STEP.0).max(1);
+                Knob::Quota(Some(Millicores(steps * SYSTEMD_QUOTA_STEP.0)))
             }
             other => other,
         }
     }
 
-    fn write(&mut self, cgroup: &Cgroup, knob: Knob, is_root: bool) -> Result<bool, Error> {
+    /// Returns whether the setting was written.
+    fn write_if_different(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool, Error> {
         let mounts = &self.tree.mounts;
         if mounts.holds(cgroup, knob)? {
             return Ok(false);
         }
-        match (mounts.write(cgroup, knob), knob) {
-            (Err(error), Knob::Quota(Some(quota))) if error.is_refused() && !mounts.cpu.v2 => {
-                if !is_root {
-                    self.set_aside.insert(cgroup.clone(), quota);
-                    return Ok(false);
-                }
-                for child in mounts.cpu.descendants(cgroup) {
-                    if let Ok(Some(limit)) = mounts.quota(&child)
-                        && limit > quota
-                        && mounts.write(&child, Knob::Quota(None)).is_ok()
-                    {
-                        self.set_aside.insert(child, limit);
-                    }
-                }
+
+        match knob {
+            Knob::Quota(quota) if *cgroup == self.tree.best_effort => {
+                self.write_root_quota(quota)?;
+            }
+            Knob::Quota(limit) => return self.write_or_defer_limit(cgroup, limit),
+            Knob::Idle(false) => {
+                mounts.write(cgroup, knob)?;
+                // Leaving the idle class resets the weight to the default, far above kubelet's.
+                mounts.write(cgroup, Knob::Weight(Shares::LEAST))?;
+            }
+            Knob::Idle(true) | Knob::Weight(_) | Knob::MemoryLimit(_) => {
                 mounts.write(cgroup, knob)?;
             }
-            (Err(error), _) => return Err(error),
-            // Leaving the idle class resets the weight to the default, far above kubelet's.
-            (Ok(()), Knob::Idle(false)) => mounts.write(cgroup, Knob::Weight(Shares::LEAST))?,
-            // A newer limit replaces one that was waiting.
-            (Ok(()), Knob::Quota(_)) => drop(self.set_aside.remove(cgroup)),
-            (Ok(()), _) => {}
-        }
-        if let (true, Knob::Quota(quota)) = (is_root, knob) {
-            let restore = |child: &_, limit| mounts.write(child, Knob::Quota(Some(limit)));
-            self.set_aside.retain(
-                |child, limit| match quota.is_some_and(|quota| *limit > quota) {
-                    true => mounts.cpu.id_of(child).is_some(),
-                    false => restore(child, *limit).is_err_and(|error| !error.is_gone()),
-                },
-            );
         }
         Ok(true)
+    }
+
+    /// Writes the quota of the best-effort root. On v1, limits below the root must make way for it.
+    fn write_root_quota(&mut self, quota: Option<Millicores>) -> Result<(), Error> {
+        let write = |tree: &Tree| tree.mounts.write(&tree.best_effort, Knob::Quota(quota));
+
+        if let Err(error) = write(&self.tree) {
+            match quota {
+                Some(quota) if self.is_v1_nesting_conflict(&error) => {
+                    self.defer_limits_above(quota);
+                    write(&self.tree)?;
+                }
+                _ => return Err(error),
+            }
+        }
+
+        self.restore_deferred_limits(quota);
+        Ok(())
+    }
+
+    /// Writes the CPU limit of a pod or a container. Returns false if it had to be deferred.
+    fn write_or_defer_limit(
+        &mut self,
+        cgroup: &Cgroup,
+        limit: Option<Millicores>,
+    ) -> Result<bool, Error> {
+        let Err(error) = self.tree.mounts.write(cgroup, Knob::Quota(limit)) else {
+            // The new limit supersedes any that was deferred.
+            self.deferred_limits.remove(cgroup);
+            return Ok(true);
+        };
+
+        match limit {
+            Some(limit) if self.is_v1_nesting_conflict(&error) => {
+                self.deferred_limits.insert(cgroup.clone(), limit);
+                Ok(false)
+            }
+            _ => Err(error),
+        }
+    }
+
+    /// Whether a write of a quota failed because it would put a child above its parent on v1.
+    fn is_v1_nesting_conflict(&self, error: &Error) -> bool {
+        error.is_refused() && !self.tree.mounts.cpu.v2
+    }
+
+    /// Removes each CPU limit below the root that is above `root_quota`, and keeps it for later.
+    fn defer_limits_above(&mut self, root_quota: Millicores) {
+        let mounts = &self.tree.mounts;
+
+        for cgroup in mounts.cpu.descendants(&self.tree.best_effort) {
+            if let Ok(Some(limit)) = mounts.quota(&cgroup)
+                && limit > root_quota
+                && mounts.write(&cgroup, Knob::Quota(None)).is_ok()
+            {
+                self.deferred_limits.insert(cgroup, limit);
+            }
+        }
+    }
+
+    /// Writes back each deferred limit that `root_quota` allows, and forgets removed cgroups.
+    fn restore_deferred_limits(&mut self, root_quota: Option<Millicores>) {
+        let mounts = &self.tree.mounts;
+
+        self.deferred_limits.retain(|cgroup, limit| {
+            let is_still_too_high = root_quota.is_some_and(|quota| *limit > quota);
+            if is_still_too_high {
+                return mounts.cpu.id_of(cgroup).is_some();
+            }
+
+            // A limit that cannot be written stays deferred, unless its cgroup is gone.
+            let restored = mounts.write(cgroup, Knob::Quota(Some(*limit)));
+            restored.is_err_and(|error| !error.is_gone())
+        });
     }
 }

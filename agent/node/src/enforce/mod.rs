@@ -1,11 +1,28 @@
-//! Writes the Governor's decisions to cgroups.
+//! Enforcement: everything that Plimsoll writes to cgroups.
+//!
+//! The Governor decides what the cgroups should hold, and the agent's control thread passes each
+//! decision to one of these:
+//!
+//! - [`Enforcer`] sets the CPU quota and the idle class of best-effort pods, and the limits of
+//!   batch pods.
+//! - [`burst::BurstWriter`] sets pods' CPU bursts.
+//! - [`Reclaimer`] reclaims the page cache of best-effort pods.
+//!
+//! A separate process, the burst guard, cleans up after an agent that has died. The guard uses
+//! [`OrphanedQuota`] and [`burst::BurstLease`].
+//!
+//! The *best-effort root* is the cgroup under which kubelet puts every BestEffort pod.
 
 pub mod burst;
 mod cgroups;
-mod claim;
 mod enforcer;
+mod failures;
+mod inotify;
+mod orphaned_quota;
+mod ownership;
 mod reclaim;
 mod systemd;
 
-pub use enforcer::{Enforcer, IdleLevel, OrphanedQuota};
+pub use enforcer::{Enforcer, IdleLevel};
+pub use orphaned_quota::OrphanedQuota;
 pub use reclaim::Reclaimer;

@@ -1,6 +1,10 @@
-//! Reclaims best-effort pods' page cache, on a thread of its own, since that can take seconds.
+//! Reclaims the page cache of best-effort pods, through the best-effort root's `memory.reclaim`.
+//!
+//! The Governor decides when and how much. A write to that file can block for seconds, so the
+//! writes run on a thread of their own.
 
 use std::{
+    io,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -10,157 +14,218 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::cgroup::{Error, Tree};
 use plimsoll_core::model::Bytes;
 
-/// The kernel may take more than it is asked for, in proportion.
-const STEP: Bytes = Bytes(32 << 20);
-/// A request that the kernel cannot meet is costly: it tries 16 times, and disturbs every CPU.
-const FIRST_BACKOFF: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// The control thread shares its cgroup, and goes first.
-const NICENESS: i32 = 10;
+use crate::cgroup::{Error, Tree};
 
+/// The most to ask for in one write. The kernel may reclaim more than it is asked for, in
+/// proportion to the request.
+const MAX_STEP: Bytes = Bytes(32 << 20);
+
+/// A request that the kernel cannot meet is costly: it tries 16 times, and disturbs every CPU. So
+/// each failure is followed by a backoff, which starts at this value and doubles.
+const INITIAL_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+/// The nice value of the reclaim thread. The control thread is in the same cgroup, and goes first.
+const NICENESS: i32 = 10;
+/// How many requests may wait behind the one in progress.
+const QUEUE_CAPACITY: usize = 1;
+
+/// A request to reclaim `amount` from the best-effort pods of `tree`.
+struct ReclaimRequest {
+    tree: Tree,
+    amount: Bytes,
+}
+
+/// A handle on the reclaim thread.
 #[derive(Default)]
 pub struct Reclaimer {
-    /// The thread starts with the first request.
-    requests: Option<mpsc::SyncSender<(Tree, Bytes)>>,
-    reclaimed: Arc<AtomicU64>,
+    /// The thread's queue. The thread does not start until the first request.
+    requests: Option<mpsc::SyncSender<ReclaimRequest>>,
+    reclaimed_bytes: Arc<AtomicU64>,
 }
 
 impl Reclaimer {
+    /// Returns the total that has been reclaimed so far.
     pub fn reclaimed(&self) -> Bytes {
-        Bytes(self.reclaimed.load(Relaxed))
+        Bytes(self.reclaimed_bytes.load(Relaxed))
     }
 
-    /// One request waits behind the one in hand. Any more are dropped: the next reading asks again.
+    /// Queues a request, without blocking. The request is dropped if the queue is full, since the
+    /// next reading leads to a new one.
     pub fn request(&mut self, tree: &Tree, amount: Bytes) {
         if self.requests.is_none() {
-            let ((requests, inbox), reclaimed) = (mpsc::sync_channel(1), self.reclaimed.clone());
-            let started = thread::Builder::new()
-                .name("reclaim".into())
-                .spawn(move || serve(inbox, &reclaimed));
-            self.requests = started.ok().map(|_| requests);
+            self.requests = self.start_thread().ok();
         }
-        self.requests
-            .iter()
-            .for_each(|requests| drop(requests.try_send((tree.clone(), amount))));
+
+        if let Some(requests) = &self.requests {
+            let tree = tree.clone();
+            let _ = requests.try_send(ReclaimRequest { tree, amount });
+        }
+    }
+
+    fn start_thread(&self) -> io::Result<mpsc::SyncSender<ReclaimRequest>> {
+        let (requests, inbox) = mpsc::sync_channel(QUEUE_CAPACITY);
+        let reclaimed_bytes = self.reclaimed_bytes.clone();
+
+        thread::Builder::new()
+            .name("reclaim".into())
+            .spawn(move || serve_requests(inbox, &reclaimed_bytes))?;
+        Ok(requests)
     }
 }
 
-fn serve(requests: mpsc::Receiver<(Tree, Bytes)>, reclaimed: &AtomicU64) {
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
-    let mut backoff = Backoff::default();
-    for (tree, amount) in requests {
-        if backoff.is_waiting(Instant::now()) {
+/// Runs the reclaim thread, until the [`Reclaimer`] is dropped.
+fn serve_requests(inbox: mpsc::Receiver<ReclaimRequest>, reclaimed_bytes: &AtomicU64) {
+    // On Linux, a nice value belongs to one thread.
+    let this_thread = rustix::thread::gettid();
+    let _ = rustix::process::setpriority_process(Some(this_thread), NICENESS);
+
+    let mut backoff = ReclaimBackoff::default();
+    for request in inbox {
+        if backoff.is_active(Instant::now()) {
             continue;
         }
-        match reclaim(&tree, amount, reclaimed) {
-            Ok(()) => backoff = Backoff::default(),
-            Err(_) => backoff.fail(Instant::now()),
+
+        match reclaim(&request.tree, request.amount, reclaimed_bytes) {
+            Ok(()) => backoff = ReclaimBackoff::default(),
+            Err(_) => backoff.record_failure(Instant::now()),
         }
     }
 }
 
-/// Fails when the kernel finds less than it is asked for.
-fn reclaim(tree: &Tree, amount: Bytes, reclaimed: &AtomicU64) -> Result<(), Error> {
-    let Tree {
-        mounts,
-        best_effort,
-        ..
-    } = tree;
-    let mut left = amount;
-    while left > Bytes(0) {
-        let step = left.min(STEP);
-        let before = mounts.charged(best_effort)?;
-        if let Err(error) = mounts.reclaim(best_effort, step) {
-            let freed = before - mounts.charged(best_effort)?;
-            reclaimed.fetch_add(freed.min(step).0, Relaxed);
+/// Reclaims `amount` in steps, and adds each step to `reclaimed_bytes`. Fails as soon as the kernel
+/// finds less than it is asked for.
+fn reclaim(tree: &Tree, amount: Bytes, reclaimed_bytes: &AtomicU64) -> Result<(), Error> {
+    let mounts = &tree.mounts;
+    let root = &tree.best_effort;
+
+    let mut remaining = amount;
+    while remaining > Bytes(0) {
+        let step = remaining.min(MAX_STEP);
+        let charged_before = mounts.charged(root)?;
+
+        if let Err(error) = mounts.reclaim(root, step) {
+            // The kernel does not say how much of the step it reclaimed, so estimate that.
+            let freed = charged_before - mounts.charged(root)?;
+            reclaimed_bytes.fetch_add(freed.min(step).0, Relaxed);
             return Err(error);
         }
 
-        // The fall in what is charged would say less, while a pod fills the cache again.
-        reclaimed.fetch_add(step.0, Relaxed);
-        left = left - step;
+        // Count the whole step. The fall in charged memory would understate it whenever a pod is
+        // filling the cache again.
+        reclaimed_bytes.fetch_add(step.0, Relaxed);
+        remaining = remaining - step;
     }
     Ok(())
 }
 
+/// The exponential backoff after failed requests, during which new requests are dropped.
 #[derive(Default)]
-struct Backoff {
+struct ReclaimBackoff {
     delay: Duration,
     until: Option<Instant>,
 }
 
-impl Backoff {
-    fn is_waiting(&self, now: Instant) -> bool {
+impl ReclaimBackoff {
+    fn is_active(&self, now: Instant) -> bool {
         self.until.is_some_and(|until| now < until)
     }
 
-    fn fail(&mut self, now: Instant) {
-        self.delay = (2 * self.delay).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+    fn record_failure(&mut self, now: Instant) {
+        self.delay = (2 * self.delay).clamp(INITIAL_BACKOFF, MAX_BACKOFF);
         self.until = Some(now + self.delay);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::symlink, path::Path};
+    use std::{fs, os::unix::fs::symlink, path::PathBuf};
+
+    use tempfile::TempDir;
 
     use super::*;
     use crate::cgroup::Mounts;
 
-    /// An imitation of cgroup v2, and the folder of its best-effort root.
-    fn imitation(root: &Path) -> (Tree, std::path::PathBuf) {
-        let dir = root.join("kubepods/besteffort");
-        fs::create_dir_all(&dir).unwrap();
-        fs::write(root.join("cgroup.controllers"), "cpu memory").unwrap();
-        fs::write(dir.join("memory.current"), "1000000").unwrap();
-        (Tree::discover(Mounts::find(root).unwrap()).unwrap(), dir)
+    const BEST_EFFORT_ROOT: &str = "kubepods/besteffort";
+
+    /// A temporary folder that imitates cgroup v2, with a best-effort root.
+    struct FakeCgroups {
+        mount: TempDir,
+    }
+
+    impl FakeCgroups {
+        fn new() -> Self {
+            let mount = tempfile::tempdir().unwrap();
+            fs::create_dir_all(mount.path().join(BEST_EFFORT_ROOT)).unwrap();
+            fs::write(mount.path().join("cgroup.controllers"), "cpu memory").unwrap();
+
+            let cgroups = Self { mount };
+            fs::write(cgroups.root_file("memory.current"), "1000000").unwrap();
+            cgroups
+        }
+
+        fn root_file(&self, name: &str) -> PathBuf {
+            self.mount.path().join(BEST_EFFORT_ROOT).join(name)
+        }
+
+        fn tree(&self) -> Tree {
+            Tree::discover(Mounts::find(self.mount.path()).unwrap()).unwrap()
+        }
     }
 
     #[test]
-    fn the_kernel_is_asked_for_files_alone() {
-        let root = tempfile::tempdir().unwrap();
-        let (tree, dir) = imitation(root.path());
-        fs::write(dir.join("memory.reclaim"), "").unwrap();
+    fn the_kernel_is_asked_to_reclaim_without_swapping() {
+        let cgroups = FakeCgroups::new();
+        let reclaim_file = cgroups.root_file("memory.reclaim");
+        fs::write(&reclaim_file, "").unwrap();
+        let reclaimed_bytes = AtomicU64::new(0);
 
-        let reclaimed = AtomicU64::new(0);
-        reclaim(&tree, Bytes(4096), &reclaimed).unwrap();
-        assert_eq!(
-            fs::read_to_string(dir.join("memory.reclaim")).unwrap(),
-            "4096 swappiness=0"
-        );
-        assert_eq!(reclaimed.load(Relaxed), 4096);
+        reclaim(&cgroups.tree(), Bytes(4096), &reclaimed_bytes).unwrap();
+
+        let written = fs::read_to_string(reclaim_file).unwrap();
+        assert_eq!(written, "4096 swappiness=0");
+        assert_eq!(reclaimed_bytes.load(Relaxed), 4096);
     }
 
     #[test]
-    fn mapped_and_dirty_pages_are_not_asked_for() {
-        let root = tempfile::tempdir().unwrap();
-        let (tree, dir) = imitation(root.path());
-        let stat = "file_mapped 100\nfile_dirty 20\nfile_writeback 3\ninactive_file 600\nactive_file 400\n";
-        fs::write(dir.join("memory.stat"), stat).unwrap();
+    fn mapped_and_dirty_pages_do_not_count_as_droppable() {
+        let cgroups = FakeCgroups::new();
+        let stat = "file_mapped 100\n\
+                    file_dirty 20\n\
+                    file_writeback 3\n\
+                    inactive_file 600\n\
+                    active_file 400\n";
+        fs::write(cgroups.root_file("memory.stat"), stat).unwrap();
+        let tree = cgroups.tree();
 
-        assert_eq!(
-            tree.mounts.droppable_cache(&tree.best_effort).unwrap(),
-            Bytes(877)
-        );
+        let droppable = tree.mounts.droppable_cache(&tree.best_effort).unwrap();
+
+        assert_eq!(droppable, Bytes(877));
     }
 
     #[test]
-    fn a_failure_is_not_repeated_at_once() {
-        let roots = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
-        let (failing, failing_dir) = imitation(roots[0].path());
-        let (working, working_dir) = imitation(roots[1].path());
-        symlink(&failing_dir, failing_dir.join("memory.reclaim")).unwrap();
-        fs::write(working_dir.join("memory.reclaim"), "").unwrap();
+    fn a_request_right_after_a_failure_is_dropped() {
+        // A link to a directory exists, but cannot be written.
+        let failing = FakeCgroups::new();
+        symlink(failing.mount.path(), failing.root_file("memory.reclaim")).unwrap();
+        let working = FakeCgroups::new();
+        fs::write(working.root_file("memory.reclaim"), "").unwrap();
 
         let (requests, inbox) = mpsc::channel();
-        requests.send((failing, STEP)).unwrap();
-        requests.send((working, STEP)).unwrap();
+        for cgroups in [&failing, &working] {
+            let request = ReclaimRequest {
+                tree: cgroups.tree(),
+                amount: MAX_STEP,
+            };
+            requests.send(request).unwrap();
+        }
         drop(requests);
-        let reclaimed = AtomicU64::new(0);
-        serve(inbox, &reclaimed);
-        assert_eq!(reclaimed.load(Relaxed), 0);
+        let reclaimed_bytes = AtomicU64::new(0);
+
+        serve_requests(inbox, &reclaimed_bytes);
+
+        assert_eq!(reclaimed_bytes.load(Relaxed), 0);
     }
 }

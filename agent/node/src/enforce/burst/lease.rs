@@ -1,5 +1,11 @@
-//! What lets the bursts be taken away when their agent cannot: a mark on each such pod's cgroup,
-//! and a lease on kubepods that the agent renews and a guard watches.
+//! The lease that lets the burst guard withdraw the CPU bursts when their agent cannot.
+//!
+//! The agent and the guard are separate processes, which communicate through the kubepods cgroup:
+//!
+//! - The agent keeps renewing an extended attribute, which holds the time at which the lease
+//!   expires. Once that time has passed, the guard withdraws the bursts.
+//! - The guard holds a shared `flock` on the directory, from which the agent knows that a guard is
+//!   running.
 
 use std::{
     fs::{File, TryLockError},
@@ -7,156 +13,106 @@ use std::{
     time::Duration,
 };
 
-use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr, removexattr, setxattr};
-
-use crate::cgroup::{Cgroup, Error, Tree};
 use plimsoll_core::model::Moment;
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
-/// Its value begins with its version. On kubepods the lease's end follows, on the monotonic clock.
-const ATTRIBUTE: &str = "trusted.plimsoll.burst";
-const VERSION: &str = "1";
-/// On each cgroup that was given a burst: the version, then the microseconds that are Plimsoll's.
-/// A marked pod without it is an earlier release's, and all its bursts are Plimsoll's.
-const OWN_VALUES: &str = "trusted.plimsoll.burst.values";
-const TERM: Duration = Duration::from_secs(5);
+use super::markers::{self, BURST_ATTRIBUTE, FORMAT_VERSION, MAX_VALUE_BYTES};
+use crate::cgroup::{Error, Tree};
 
-pub struct Lease {
-    pub tree: Tree,
-    kubepods: File,
+const LEASE_DURATION: Duration = Duration::from_secs(5);
+
+/// A handle on the lease of one kubepods tree, for the agent or for the guard.
+pub struct BurstLease {
+    tree: Tree,
+    kubepods_dir: File,
 }
 
-impl Lease {
-    pub fn on(tree: Tree) -> io::Result<Self> {
-        Ok(Self {
-            kubepods: File::open(tree.mounts.cpu.dir(&tree.kubepods))?,
-            tree,
-        })
+impl BurstLease {
+    pub fn open(tree: Tree) -> io::Result<Self> {
+        let kubepods_dir = File::open(tree.mounts.cpu.dir(&tree.kubepods))?;
+        Ok(Self { tree, kubepods_dir })
     }
 
-    /// Says whether it was still there.
-    pub(super) fn renew(&self, now: Moment) -> io::Result<bool> {
-        let (was_there, value) = (
-            self.end().is_some(),
-            format!("{VERSION} {}", (now + TERM).as_nanos()),
-        );
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// Whether there is a lease at all, expired or not. [`Self::withdraw_all`] removes it.
+    pub(super) fn exists(&self) -> bool {
+        self.expiry().is_some()
+    }
+
+    pub fn has_expired(&self, now: Moment) -> bool {
+        self.expiry().is_some_and(|expiry| expiry < now)
+    }
+
+    /// Creates or extends the lease. Its value is the version, and then the expiry in nanoseconds
+    /// on the monotonic clock.
+    pub(super) fn renew(&self, now: Moment) -> io::Result<()> {
+        let expiry = now + LEASE_DURATION;
+        let value = format!("{FORMAT_VERSION} {}", expiry.as_nanos());
+
         fsetxattr(
-            &self.kubepods,
-            ATTRIBUTE,
+            &self.kubepods_dir,
+            BURST_ATTRIBUTE,
             value.as_bytes(),
             XattrFlags::empty(),
         )?;
-        Ok(was_there)
-    }
-
-    /// One that cannot be read has ended.
-    fn end(&self) -> Option<Moment> {
-        let mut value = [0; 64];
-        let length = fgetxattr(&self.kubepods, ATTRIBUTE, &mut value).ok()?;
-        let text = str::from_utf8(value.get(..length)?).ok();
-        let nanos =
-            text.and_then(|text| text.strip_prefix(VERSION)?.strip_prefix(' ')?.parse().ok());
-        Some(Moment::from_nanos(nanos.unwrap_or(0)))
-    }
-
-    pub fn has_run_out(&self, now: Moment) -> bool {
-        self.end().is_some_and(|end| end < now)
-    }
-
-    /// Shows agents that a guard is there, until this is dropped or the process dies.
-    pub fn stand_guard(&self) -> io::Result<()> {
-        self.kubepods.lock_shared()
-    }
-
-    pub fn stand_down(&self) -> io::Result<()> {
-        self.kubepods.unlock()
-    }
-
-    pub(super) fn is_guarded(&self) -> bool {
-        let tried = self.kubepods.try_lock();
-        let _ = self.kubepods.unlock();
-        matches!(tried, Err(TryLockError::WouldBlock))
-    }
-
-    /// Call it before the first write, so that no crash can leave a burst unmarked.
-    pub(super) fn mark(&self, pod: &Cgroup) -> io::Result<()> {
-        if self.own_values(pod).is_none() {
-            self.set_attribute(pod, OWN_VALUES, VERSION)?;
-        }
-        self.set_attribute(pod, ATTRIBUTE, VERSION)
-    }
-
-    /// Sets the burst of a marked pod's cgroup, or of one of its containers'.
-    pub(super) fn set_burst(&self, cgroup: &Cgroup, burst: Duration) -> anyhow::Result<()> {
-        let before = self.tree.mounts.burst(cgroup)?;
-        if before != burst {
-            // Both values are recorded, since the agent may die before or after the write.
-            let values = format!("{VERSION} {} {}", before.as_micros(), burst.as_micros());
-            self.set_attribute(cgroup, OWN_VALUES, &values)?;
-            self.tree.mounts.set_burst(cgroup, burst)?;
-        }
         Ok(())
     }
 
-    /// The burst that something else has given the cgroup, if any.
-    pub(super) fn foreign_burst(&self, cgroup: &Cgroup) -> Option<Duration> {
-        let burst = self.tree.mounts.burst(cgroup).ok()?;
-        let is_own = self
-            .own_values(cgroup)
-            .is_some_and(|values| values.contains(&burst));
-        (!burst.is_zero() && !is_own).then_some(burst)
+    /// Returns when the lease expires, or `None` if there is no lease.
+    fn expiry(&self) -> Option<Moment> {
+        let mut buffer = [0; MAX_VALUE_BYTES];
+        let length = fgetxattr(&self.kubepods_dir, BURST_ATTRIBUTE, &mut buffer).ok()?;
+        let value = buffer.get(..length)?;
+
+        // A lease that cannot be parsed counts as long expired.
+        Some(parse_expiry(value).unwrap_or(Moment::from_nanos(0)))
     }
 
-    fn own_values(&self, cgroup: &Cgroup) -> Option<Vec<Duration>> {
-        let mut value = [0; 64];
-        let length = getxattr(self.tree.mounts.cpu.dir(cgroup), OWN_VALUES, &mut value).ok()?;
-        let words = str::from_utf8(value.get(..length)?)
-            .ok()?
-            .strip_prefix(VERSION)?;
-        words
-            .split_whitespace()
-            .map(|word| word.parse().ok().map(Duration::from_micros))
-            .collect()
+    /// Shows agents that a guard is running, until this handle is dropped or the process dies.
+    pub fn register_guard(&self) -> io::Result<()> {
+        self.kubepods_dir.lock_shared()
     }
 
-    fn set_attribute(&self, cgroup: &Cgroup, name: &str, value: &str) -> io::Result<()> {
-        let dir = self.tree.mounts.cpu.dir(cgroup);
-        Ok(setxattr(dir, name, value.as_bytes(), XattrFlags::empty())?)
+    pub fn unregister_guard(&self) -> io::Result<()> {
+        self.kubepods_dir.unlock()
     }
 
-    fn is_marked(&self, pod: &Cgroup) -> bool {
-        getxattr(self.tree.mounts.cpu.dir(pod), ATTRIBUTE, &mut [0; 8]).is_ok()
+    pub(super) fn has_guard(&self) -> bool {
+        // A guard's shared lock makes an exclusive one fail.
+        let attempt = self.kubepods_dir.try_lock();
+        let _ = self.kubepods_dir.unlock();
+        matches!(attempt, Err(TryLockError::WouldBlock))
     }
 
-    /// Takes Plimsoll's bursts from a pod, and leaves any other.
-    pub(super) fn withdraw(&self, pod: &Cgroup) -> Result<(), Error> {
-        if !self.is_marked(pod) {
-            return Ok(());
-        }
-        let mounts = &self.tree.mounts;
-        let all_are_own = self.own_values(pod).is_none();
-        for cgroup in mounts.cpu.children(pod).iter().chain([pod]) {
-            if all_are_own || self.foreign_burst(cgroup).is_none() {
-                match mounts.set_burst(cgroup, Duration::ZERO) {
-                    Err(error) if !error.is_gone() => return Err(error),
-                    _ => {}
-                }
-            }
-            if cgroup == pod {
-                let _ = removexattr(mounts.cpu.dir(pod), ATTRIBUTE);
-            }
-            let _ = removexattr(mounts.cpu.dir(cgroup), OWN_VALUES);
-        }
-        Ok(())
-    }
-
-    /// Takes away every burst that an agent has set, and no other. Says from how many pods.
+    /// Withdraws every burst that any agent has set, and no other, and then removes the lease.
+    /// Returns the number of pods that were marked as having bursts.
     pub fn withdraw_all(&self) -> Result<usize, Error> {
-        let mut pods = self.tree.pods(&self.tree.mounts.cpu);
-        pods.retain(|pod| self.is_marked(&pod.cgroup));
-        pods.iter()
-            .map(|pod| self.withdraw(&pod.cgroup))
-            .fold(Ok(()), Result::and)?;
-        let _ = fremovexattr(&self.kubepods, ATTRIBUTE);
-        Ok(pods.len())
+        let mounts = &self.tree.mounts;
+        let mut marked_pods = self.tree.pods(&mounts.cpu);
+        marked_pods.retain(|pod| markers::is_pod_marked(mounts, &pod.cgroup));
+
+        // A failure in one pod must not leave the other pods with their bursts.
+        let mut first_error = None;
+        for pod in &marked_pods {
+            if let Err(error) = markers::withdraw_from_pod(mounts, &pod.cgroup) {
+                first_error.get_or_insert(error);
+            }
+        }
+
+        // After a failure the lease stays, so that its expiry leads to another attempt.
+        if let Some(error) = first_error {
+            return Err(error);
+        }
+        let _ = fremovexattr(&self.kubepods_dir, BURST_ATTRIBUTE);
+        Ok(marked_pods.len())
     }
+}
+
+fn parse_expiry(value: &[u8]) -> Option<Moment> {
+    let text = str::from_utf8(value).ok()?;
+    let nanos = text.strip_prefix(FORMAT_VERSION)?.strip_prefix(' ')?;
+    Some(Moment::from_nanos(nanos.parse().ok()?))
 }

@@ -1,7 +1,11 @@
-//! Tells from inotify's events whether the kernel has refused a write to a CPU limit.
+//! Detects, from inotify events, that the kernel has refused another process's write of a CPU
+//! limit.
 //!
-//! A write that works raises `MODIFY`, and one that is refused does not. But opening with `O_TRUNC`
-//! raises it too, so such a write is judged by whether the limit has changed.
+//! The kernel refuses a quota below the cgroup's burst, so a burst can keep kubelet from lowering a
+//! limit. The burst must then be withdrawn, so that kubelet's next attempt succeeds.
+//!
+//! A successful write raises `MODIFY`, and a refused one does not. But opening the file with
+//! `O_TRUNC` raises `MODIFY` too, so such a write counts as refused if the limit has not changed.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,12 +13,14 @@ use rustix::fs::inotify::ReadFlags;
 
 use crate::cgroup::{Cgroup, Error, Mounts};
 
-/// One quota file, as it was when it was last closed.
+/// The state of one cgroup's quota file, as of the last time that a writer closed it.
 pub(super) struct LimitWatch {
     cgroup: Cgroup,
-    pub quota: Option<Duration>,
+    /// The CPU time allowed in each period. `None` means no limit.
+    pub(super) quota: Option<Duration>,
     truncated_at: SystemTime,
-    modified: bool,
+    /// Whether a `MODIFY` event has arrived since the file was last closed.
+    saw_modify: bool,
 }
 
 impl LimitWatch {
@@ -23,13 +29,15 @@ impl LimitWatch {
             cgroup: cgroup.clone(),
             quota: mounts.quota_time(cgroup)?,
             truncated_at: mounts.quota_truncated_at(cgroup)?,
-            modified: false,
+            saw_modify: false,
         })
     }
 
-    /// Takes the file's next event, and says whether it ends a write that did not work.
-    pub(super) fn was_refused(&mut self, event: ReadFlags, mounts: &Mounts) -> bool {
-        self.modified |= event.contains(ReadFlags::MODIFY);
+    /// Consumes the file's next event. Returns true if the event ends a write that was refused.
+    pub(super) fn detect_refusal(&mut self, event: ReadFlags, mounts: &Mounts) -> bool {
+        if event.contains(ReadFlags::MODIFY) {
+            self.saw_modify = true;
+        }
         if !event.contains(ReadFlags::CLOSE_WRITE) {
             return false;
         }
@@ -38,9 +46,12 @@ impl LimitWatch {
         let Ok(after) = Self::read(mounts, &self.cgroup) else {
             return false;
         };
+
         let was_truncated = after.truncated_at != self.truncated_at;
-        let refused = !self.modified || (was_truncated && after.quota == self.quota);
+        let was_only_truncated = was_truncated && after.quota == self.quota;
+        let was_refused = !self.saw_modify || was_only_truncated;
+
         *self = after;
-        refused
+        was_refused
     }
 }

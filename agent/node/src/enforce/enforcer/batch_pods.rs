@@ -1,140 +1,233 @@
-//! Watches batch pods' cgroups, so that a new container has limits before its process starts.
+//! Sets the limits of batch pods, and of each new container before its process starts.
 //!
-//! The runtime makes a container's cgroup, writes "no limit" to it, and only then starts the
-//! process. Kubelet reports the container's id later still.
+//! A *batch pod* asks for the extended resources `batch-cpu` and `batch-memory`. Kubelet treats it
+//! as BestEffort and sets no limits, so Plimsoll sets them.
+//!
+//! The runtime creates a container's cgroup, writes "no limit" to it, and only then starts the
+//! process. Kubelet reports the container's ID later still. Until it does, the container is
+//! *unreported*. Inotify reports both of the runtime's steps, and an unreported container gets
+//! provisional limits after each.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    os::fd::OwnedFd,
     path::PathBuf,
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use rustix::{
-    fs::inotify::{self, WatchFlags},
-    io::Errno,
+use anyhow::Context;
+use plimsoll_core::model::{BatchPod, BatchSpec, Moment};
+use plimsoll_runtime::FailureLog;
+use rustix::{fs::inotify::WatchFlags, io::Errno};
+
+use super::writer::LoggingWriter;
+use crate::{
+    cgroup::{Cgroup, Knob, Mounts, Shares},
+    enforce::{
+        inotify::{Inotify, WatchId},
+        systemd::Urgency,
+    },
 };
 
-use crate::cgroup::{Cgroup, Mounts};
-use plimsoll_core::model::{BatchPod, Moment};
+/// A batch pod is refreshed every few seconds. One that has not been for this long has ended, or
+/// is no longer under a policy.
+const STALE_AFTER: Duration = Duration::from_secs(30);
 
-/// A governed pod is passed in every few seconds. One that is not has gone, or lost its policy.
-const FORGET_AFTER: Duration = Duration::from_secs(30);
-
-struct Watched {
-    batch: BatchPod,
-    governed_at: Moment,
-    /// The containers' cgroups whose ids kubelet has not reported.
-    newcomers: BTreeSet<Cgroup>,
-    watches: BTreeSet<i32>,
-}
-
-/// The batch pods by their cgroups. Their watches are on the inotify instance that is passed in.
+/// The batch pods whose limits are being enforced.
+///
+/// Their watches are on the Enforcer's inotify instance, which the methods take as an argument.
 #[derive(Default)]
-pub(super) struct BatchPods(BTreeMap<Cgroup, Watched>);
+pub(super) struct BatchPods {
+    by_cgroup: BTreeMap<Cgroup, TrackedPod>,
+    watch_failures: FailureLog,
+}
 
 impl BatchPods {
-    pub(super) fn remember(&mut self, pod: &Cgroup, batch: &BatchPod, now: Moment) {
-        let watched = self.0.entry(pod.clone()).or_insert_with(|| Watched {
-            batch: BatchPod::default(),
-            governed_at: now,
-            newcomers: BTreeSet::new(),
-            watches: BTreeSet::new(),
-        });
-        watched.batch.clone_from(batch);
-        watched.governed_at = now;
+    /// Starts to track the pod, or updates its resources.
+    pub(super) fn refresh(&mut self, cgroup: &Cgroup, resources: &BatchPod, now: Moment) {
+        let pod = self.by_cgroup.entry(cgroup.clone()).or_default();
+        pod.resources.clone_from(resources);
+        pod.refreshed_at = now;
     }
 
-    pub(super) fn get(&self, pod: &Cgroup) -> Option<&BatchPod> {
-        self.0.get(pod).map(|watched| &watched.batch)
-    }
-
-    /// The pod that an inotify event is about.
-    pub(super) fn owner_of(&self, watch: i32) -> Option<&Cgroup> {
-        self.0
+    /// Returns the cgroup of the pod to which a watch belongs.
+    pub(super) fn owner_of(&self, watch: WatchId) -> Option<&Cgroup> {
+        self.by_cgroup
             .iter()
-            .find(|(_, watched)| watched.watches.contains(&watch))
-            .map(|(pod, _)| pod)
+            .find(|(_, pod)| pod.watches.contains(&watch))
+            .map(|(cgroup, _)| cgroup)
     }
 
-    pub(super) fn newcomers(&self, pod: &Cgroup) -> BTreeSet<Cgroup> {
-        self.0
-            .get(pod)
-            .map(|watched| watched.newcomers.clone())
-            .unwrap_or_default()
+    pub(super) fn forget_stale(&mut self, inotify: &Inotify, now: Moment) {
+        self.forget_if(inotify, |pod| now.since(pod.refreshed_at) >= STALE_AFTER);
     }
 
-    /// Watches the pod for new containers, and these newcomers for writes to their limits.
-    pub(super) fn watch(
+    pub(super) fn forget_all(&mut self, inotify: &Inotify) {
+        self.forget_if(inotify, |_| true);
+    }
+
+    fn forget_if(&mut self, inotify: &Inotify, should_forget: impl Fn(&TrackedPod) -> bool) {
+        for (_, mut pod) in self.by_cgroup.extract_if(.., |_, pod| should_forget(pod)) {
+            pod.replace_watches(inotify, BTreeSet::new());
+        }
+    }
+
+    /// Gives a tracked pod and each of its containers their limits.
+    pub(super) fn apply_limits(
         &mut self,
-        changes: &OwnedFd,
-        mounts: &Mounts,
-        pod: &Cgroup,
-        newcomers: BTreeSet<Cgroup>,
-    ) -> Result<()> {
-        let Some(watched) = self.0.get_mut(pod) else {
-            return Ok(());
+        cgroup: &Cgroup,
+        writer: &mut LoggingWriter,
+        inotify: &Inotify,
+    ) {
+        let Some(pod) = self.by_cgroup.get_mut(cgroup) else {
+            return;
         };
-        let mut watches = BTreeSet::new();
-        let mut outcome = Ok(());
-        for (path, flags) in paths_to_watch(mounts, pod, &newcomers) {
-            match inotify::add_watch(changes, path, flags) {
-                Ok(watch) => drop(watches.insert(watch)),
-                Err(Errno::NOENT | Errno::NODEV) => {}
-                Err(error) => outcome = Err(error),
+
+        for limit in limits_of(pod.resources.whole) {
+            writer.ensure(cgroup, limit);
+        }
+
+        // Watch the pod before listing its containers, so that no container is missed.
+        let mounts = &writer.tree().mounts;
+        pod.update_watches(cgroup, mounts, inotify, &mut self.watch_failures);
+
+        let unreported = pod.limit_reported_containers(cgroup, writer);
+        if unreported != pod.unreported {
+            pod.unreported = unreported;
+
+            let mounts = &writer.tree().mounts;
+            pod.update_watches(cgroup, mounts, inotify, &mut self.watch_failures);
+        }
+
+        pod.limit_unreported_containers(cgroup, writer);
+    }
+}
+
+/// What is known of one batch pod.
+#[derive(Default)]
+struct TrackedPod {
+    resources: BatchPod,
+    refreshed_at: Moment,
+    /// The cgroups of the containers whose IDs kubelet has not reported yet.
+    unreported: BTreeSet<Cgroup>,
+    watches: BTreeSet<WatchId>,
+}
+
+impl TrackedPod {
+    /// Sets the weight and the limits of each container that kubelet has reported. Returns the
+    /// cgroups of the other containers.
+    fn limit_reported_containers(
+        &self,
+        pod_cgroup: &Cgroup,
+        writer: &mut LoggingWriter,
+    ) -> BTreeSet<Cgroup> {
+        let mut unreported = writer.tree().containers_after_sandbox(pod_cgroup);
+
+        for container in &self.resources.containers {
+            let Some(cgroup) = writer.tree().container(pod_cgroup, &container.id) else {
+                continue;
+            };
+            unreported.remove(&cgroup);
+
+            let weight = Shares::for_request(container.spec.cpu_request);
+            writer.ensure(&cgroup, Knob::Weight(weight));
+
+            let was_unreported = self.unreported.contains(&cgroup);
+            for limit in limits_of(container.spec) {
+                let written = writer.ensure(&cgroup, limit);
+
+                // The provisional limit may have been right. Systemd has not heard of that one,
+                // and would reset it on a reload.
+                if was_unreported && !written {
+                    writer
+                        .cgroups
+                        .notify_systemd(&cgroup, limit, Urgency::Immediate);
+                }
             }
         }
-
-        unwatch(changes, watched.watches.difference(&watches));
-        watched.watches = watches;
-        watched.newcomers = newcomers;
-        outcome.context("raise fs.inotify.max_user_watches")
+        unreported
     }
 
-    pub(super) fn forget_stale(&mut self, changes: &OwnedFd, now: Moment) {
-        self.forget(changes, |watched| {
-            now.since(watched.governed_at) >= FORGET_AFTER
-        });
-    }
+    /// Gives provisional limits to the containers that kubelet has not reported.
+    fn limit_unreported_containers(&self, pod_cgroup: &Cgroup, writer: &mut LoggingWriter) {
+        let has_cgroup = |id: &str| writer.tree().container(pod_cgroup, id).is_some();
+        let Some(provisional) = self.resources.limits_of_newcomer(has_cgroup) else {
+            return;
+        };
 
-    pub(super) fn forget_all(&mut self, changes: &OwnedFd) {
-        self.forget(changes, |_| true);
-    }
-
-    fn forget(&mut self, changes: &OwnedFd, is_due: impl Fn(&Watched) -> bool) {
-        for (_, watched) in self.0.extract_if(.., |_, watched| is_due(watched)) {
-            unwatch(changes, &watched.watches);
+        for cgroup in &self.unreported {
+            for limit in limits_of(provisional) {
+                // The runtime is still setting the unit up, so systemd is not told yet.
+                writer.ensure_file_only(cgroup, limit);
+            }
         }
     }
+
+    /// Watches the pod for new containers, and its unreported containers for writes to their
+    /// limits. Any other watch of the pod's is removed.
+    fn update_watches(
+        &mut self,
+        pod_cgroup: &Cgroup,
+        mounts: &Mounts,
+        inotify: &Inotify,
+        failure_log: &mut FailureLog,
+    ) {
+        let mut watches = BTreeSet::new();
+        let mut result = Ok(());
+
+        for (path, flags) in self.paths_to_watch(pod_cgroup, mounts) {
+            match inotify.add_watch(&path, flags) {
+                Ok(watch) => {
+                    watches.insert(watch);
+                }
+                // The cgroup has been removed, or does not exist yet in this hierarchy.
+                Err(Errno::NOENT | Errno::NODEV) => {}
+                Err(error) => result = Err(error),
+            }
+        }
+        self.replace_watches(inotify, watches);
+
+        failure_log.report(
+            "watch a batch pod for new containers",
+            result.context("raise fs.inotify.max_user_watches"),
+        );
+    }
+
+    /// Lists what to watch. Writes are watched on single files and not on a cgroup's directory,
+    /// because the cgroup's event files change all the time.
+    fn paths_to_watch(&self, pod_cgroup: &Cgroup, mounts: &Mounts) -> Vec<(PathBuf, WatchFlags)> {
+        let mut paths = vec![(mounts.cpu.dir(pod_cgroup), WatchFlags::CREATE)];
+        for container in &self.unreported {
+            paths.push((mounts.quota_file(container), WatchFlags::MODIFY));
+        }
+
+        if let Some(memory) = &mounts.memory {
+            paths.push((memory.dir(pod_cgroup), WatchFlags::CREATE));
+            for container in &self.unreported {
+                if let Ok(limit_file) = mounts.memory_limit_file(container) {
+                    paths.push((limit_file, WatchFlags::MODIFY));
+                }
+            }
+        }
+        paths
+    }
+
+    fn replace_watches(&mut self, inotify: &Inotify, watches: BTreeSet<WatchId>) {
+        for obsolete in self.watches.difference(&watches) {
+            inotify.remove_watch(*obsolete);
+        }
+        self.watches = watches;
+    }
 }
 
-/// Single files are watched for writes, since a cgroup's event files change all the time.
-fn paths_to_watch(
-    mounts: &Mounts,
-    pod: &Cgroup,
-    newcomers: &BTreeSet<Cgroup>,
-) -> Vec<(PathBuf, WatchFlags)> {
-    let mut paths = vec![(mounts.cpu.dir(pod), WatchFlags::CREATE)];
-    paths.extend(
-        newcomers
-            .iter()
-            .map(|each| (mounts.quota_file(each), WatchFlags::MODIFY)),
-    );
+/// Lists the limits that `spec` has. A resource with no limit is left as it is, which is unlimited.
+fn limits_of(spec: BatchSpec) -> Vec<Knob> {
+    let mut limits = Vec::new();
 
-    if let Some(memory) = &mounts.memory {
-        paths.push((memory.dir(pod), WatchFlags::CREATE));
-        let limits = newcomers
-            .iter()
-            .flat_map(|each| mounts.memory_limit_file(each));
-        paths.extend(limits.map(|file| (file, WatchFlags::MODIFY)));
+    if spec.memory_limit.is_some() {
+        limits.push(Knob::MemoryLimit(spec.memory_limit));
     }
-    paths
-}
-
-/// The kernel keeps the watch on a file whose cgroup has gone, so each is removed by hand.
-fn unwatch<'a>(changes: &OwnedFd, watches: impl IntoIterator<Item = &'a i32>) {
-    for watch in watches {
-        let _ = inotify::remove_watch(changes, *watch);
+    if spec.cpu_limit.is_some() {
+        limits.push(Knob::Quota(spec.cpu_limit));
     }
+    limits
 }

@@ -1,428 +1,422 @@
-//! Keeps the quota, the idle class and batch pods' limits in their cgroups.
+//! The Enforcer, which keeps the best-effort cgroups as the Governor wants them.
+//!
+//! The Enforcer sets three things: the CPU quota of the best-effort root, the idle class of that
+//! root or of each pod below it, and the limits of batch pods. The control thread passes in the
+//! desired state again and again, and only what differs is written. That also repairs whatever
+//! kubelet or systemd has reset.
+//!
+//! Plimsoll's settings are *in force* while the cgroups may hold a quota or an idle class that an
+//! agent set. To *lift* them is to remove both.
 
 mod batch_pods;
-mod orphaned_quota;
+mod idle_class;
+mod writer;
 
 use std::{
     collections::BTreeSet,
-    mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-pub use orphaned_quota::OrphanedQuota;
-use rustix::fs::inotify;
-
-use self::batch_pods::BatchPods;
-use super::{burst::Lease, cgroups::Writer, claim::Claim};
-use crate::{
-    cgroup::{Cgroup, Knob, Shares, Tree},
-    sense,
-};
 use plimsoll_core::{
     decide::{Leftover, Quota, messages::PodClass},
-    model::{BatchSpec, Moment, Pod},
+    model::{Millicores, Moment, Pod},
 };
-use plimsoll_runtime::FailureLog;
+use plimsoll_runtime::clock;
+use rustix::fs::inotify::WatchFlags;
 
-/// Kubelet has systemd clear the idle class and then writes the weight itself, which fails on an
-/// idle cgroup. So the class is put back only once those files have been quiet this long.
-const KUBELET_QUIET: Duration = Duration::from_millis(250);
-/// If the root has not become idle in this time, systemd is too old or away, and pods get it.
-const ROOT_PATIENCE: Duration = Duration::from_secs(5);
-/// After this long the root is taken to be one that cannot be idle, until it turns out to be.
-const ROOT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Systemd may write its older values once more before it hears of a lift.
-const LIFT_PATIENCE: Duration = Duration::from_secs(10);
+pub use self::idle_class::IdleLevel;
+use self::{
+    batch_pods::BatchPods,
+    idle_class::{RootIdleClass, RootIdleState, RootIdleStep},
+    writer::LoggingWriter,
+};
+use super::{burst::BurstLease, inotify::Inotify, ownership::RootOwnership, systemd::Urgency};
+use crate::cgroup::{Cgroup, Knob, Shares, Tree};
 
-/// Where the idle class goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum IdleLevel {
-    /// On the best-effort root
-    Root,
-    /// On each best-effort pod
-    Pod,
-}
+/// Systemd may write its old values once more before it hears of a lift. For this long, such
+/// values are not reported as someone else's.
+const LIFT_GRACE_PERIOD: Duration = Duration::from_secs(10);
 
+/// Writes the quota, the idle class and batch pods' limits to the cgroups of one kubepods tree.
 pub struct Enforcer {
-    writer: Writer,
-    claim: Claim,
-    /// Reports writes to the best-effort root's files, so that a reset is repaired at once, and
-    /// batch pods' new containers.
-    changes: OwnedFd,
+    writer: LoggingWriter,
+    ownership: RootOwnership,
+    /// Reports writes to the root's control files, so that a reset is repaired at once, and the new
+    /// containers of batch pods.
+    inotify: Inotify,
     batch_pods: BatchPods,
-    /// This kernel shows another weight for an idle cgroup, so no pod gets the idle class.
-    idle_hides_weight: bool,
-    weight_written_at: Moment,
-    level: IdleLevel,
-    /// Since when the root should have been idle and is not.
-    root_awaited: Option<Moment>,
-    root_timed_out: bool,
-    /// When systemd was last told to lift everything.
+    root_idle_class: RootIdleClass,
+    /// Whether this kernel was seen to show a wrong weight for an idle cgroup. No pod gets the idle
+    /// class after that.
+    idle_class_hides_weight: bool,
+    /// When systemd was last asked to lift the quota and the idle class.
     lifted_at: Option<Moment>,
-    /// Whether the cgroups hold a quota or an idle class of Plimsoll's.
-    pub in_force: bool,
-    pub quota_writes: u64,
-    pub failures: u64,
-    failure_log: FailureLog,
+    in_force: bool,
+    quota_writes: u64,
 }
 
 impl Enforcer {
-    /// Without `level`, the idle class goes where it cannot keep kubelet from starting.
-    pub fn new(tree: Tree, level: Option<IdleLevel>, in_force: bool) -> Result<Self> {
-        let root = tree.mounts.cpu.dir(&tree.best_effort);
-        let changes = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC)
+    /// Without an `idle_level`, the idle class goes where it cannot keep kubelet from starting.
+    pub fn new(tree: Tree, idle_level: Option<IdleLevel>) -> Result<Self> {
+        let root_dir = tree.mounts.cpu.dir(&tree.best_effort);
+        let inotify = Inotify::new()
             .context("cannot create an inotify instance; raise fs.inotify.max_user_instances")?;
-        inotify::add_watch(&changes, &root, inotify::WatchFlags::MODIFY)
-            .with_context(|| format!("cannot watch {}", root.display()))?;
-        let writer = Writer::new(tree)?;
-        // Only systemd clears the root's idle class before kubelet writes its weight.
-        let cleared_for_kubelet = writer.systemd.is_some() && writer.tree.mounts.cpu.v2;
-        let usual = if cleared_for_kubelet {
+        inotify
+            .add_watch(&root_dir, WatchFlags::MODIFY)
+            .with_context(|| format!("cannot watch {}", root_dir.display()))?;
+
+        let writer = LoggingWriter::new(tree)?;
+        let ownership = RootOwnership::open(writer.tree())?;
+
+        // Only systemd on cgroup v2 clears the root's idle class before kubelet writes its weight.
+        let default_level = if writer.cgroups.systemd().is_some() && writer.tree().mounts.cpu.v2 {
             IdleLevel::Root
         } else {
             IdleLevel::Pod
         };
+
         Ok(Self {
-            level: level.unwrap_or(usual),
             writer,
-            claim: Claim::on(&root).with_context(|| format!("cannot open {}", root.display()))?,
-            changes,
+            ownership,
+            inotify,
             batch_pods: BatchPods::default(),
-            idle_hides_weight: false,
-            weight_written_at: Moment::default(),
-            root_awaited: None,
-            root_timed_out: false,
+            root_idle_class: RootIdleClass::new(idle_level.unwrap_or(default_level)),
+            idle_class_hides_weight: false,
             lifted_at: None,
-            in_force,
+            in_force: false,
             quota_writes: 0,
-            failures: 0,
-            failure_log: FailureLog::default(),
         })
     }
 
-    /// Takes charge of the root if the agent `wants` to act or something is left to lift, and lets
-    /// go of it otherwise. Says whether another agent is in the way.
-    pub fn is_contested(&mut self, wants: bool) -> bool {
-        if self.claim.is_held() {
-            if !wants && !self.in_force {
-                self.claim.give_up();
-            }
-            return false;
-        }
-        let left_behind = self.in_force || self.claim.is_marked();
-        let taken = (wants || left_behind) && self.claim.take();
-        self.in_force = taken && left_behind;
-        if self.in_force {
-            self.claim.mark(true);
-        }
-        wants && !taken
+    /// Treats whatever the cgroups hold as Plimsoll's own, even if the root has no ownership
+    /// marker.
+    pub fn assume_in_force(&mut self) {
+        self.in_force = true;
     }
 
-    /// Whether the root can be in the idle class. Systemd before 252 never puts it there.
-    pub fn idles_root(&self) -> bool {
-        self.level == IdleLevel::Root && !self.root_timed_out
+    /// Whether the cgroups may hold a quota or an idle class that Plimsoll set.
+    pub fn is_in_force(&self) -> bool {
+        self.in_force
     }
 
-    pub fn leftover(&self) -> Option<Leftover> {
-        let Tree {
-            mounts,
-            best_effort,
-            ..
-        } = &self.writer.tree;
-        let is_lifting = self
-            .lifted_at
-            .is_some_and(|at| sense::now().since(at) < LIFT_PATIENCE);
-        (!self.in_force && !self.claim.is_marked() && !is_lifting).then_some(())?;
-        let found = Leftover {
-            quota_millis: mounts.quota(best_effort).ok()?,
-            idle: mounts.holds(best_effort, Knob::Idle(true)).unwrap_or(false),
-        };
-        (found != Leftover::default()).then_some(found)
+    pub fn quota_writes(&self) -> u64 {
+        self.quota_writes
     }
 
-    /// Why systemd could not be told of the latest change.
+    pub fn write_failures(&self) -> u64 {
+        self.writer.failures.count()
+    }
+
+    /// Returns why systemd could not be told of the latest change, if it could not.
     pub fn systemd_failure(&self) -> Option<String> {
-        self.writer.systemd.as_ref()?.failure()
+        self.writer.cgroups.systemd()?.failure()
     }
 
-    /// Call it before the first write, so that no crash can leave one unmarked.
-    fn enter_force(&mut self) {
-        if !std::mem::replace(&mut self.in_force, true) {
-            self.claim.mark(true);
+    /// Whether the root can be in the idle class. Systemd before version 252 never puts it there.
+    pub fn can_idle_root(&self) -> bool {
+        self.root_idle_class.is_supported()
+    }
+
+    /// Whether this agent holds the lock that lets only one agent write to the tree.
+    pub fn holds_lock(&self) -> bool {
+        self.ownership.holds_lock()
+    }
+
+    /// Takes the lock if the agent wants to act or has something to lift, and releases it
+    /// otherwise. Taking the lock fails while another agent holds it: see [`Self::holds_lock`].
+    pub fn reconcile_lock(&mut self, wants_to_act: bool) {
+        if self.ownership.holds_lock() {
+            if !wants_to_act && !self.in_force {
+                self.ownership.unlock();
+            }
+            return;
+        }
+
+        let has_inherited_settings = self.in_force || self.ownership.has_marker();
+        if wants_to_act || has_inherited_settings {
+            self.ownership.try_lock();
+        }
+
+        // While another agent holds the lock, the settings are that agent's to lift.
+        self.in_force = has_inherited_settings && self.ownership.holds_lock();
+        if self.in_force {
+            self.ownership.set_marker();
         }
     }
 
-    /// Becomes readable when one of the root's files was written, or a batch pod has changed.
-    pub fn change_fd(&self) -> BorrowedFd<'_> {
-        self.changes.as_fd()
+    /// Returns any quota or idle class on the root that no agent is known to have set.
+    pub fn leftover(&self) -> Option<Leftover> {
+        let was_just_lifted = self
+            .lifted_at
+            .is_some_and(|lifted_at| clock::now().since(lifted_at) < LIFT_GRACE_PERIOD);
+        if self.in_force || self.ownership.has_marker() || was_just_lifted {
+            return None;
+        }
+
+        let tree = self.writer.tree();
+        let quota_millis = tree.mounts.quota(&tree.best_effort).ok()?;
+        let idle = self.is_root_idle();
+        if quota_millis.is_none() && !idle {
+            return None;
+        }
+        Some(Leftover { quota_millis, idle })
     }
 
-    /// Applies the quota, and the idle class if `idle` allows it on the root. Returns when to
-    /// call again.
-    pub fn govern_root(&mut self, quota: Quota, idle: Option<bool>, now: Moment) -> Option<Moment> {
-        let root = self.writer.tree.best_effort.clone();
-        self.take_changes(now);
+    /// Returns a descriptor that becomes readable when one of the root's files is written, or when
+    /// a batch pod's cgroups change. The caller must then call [`Self::handle_changes`].
+    pub fn change_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+
+    /// Consumes the queued inotify events, and limits the batch containers that have appeared.
+    pub fn handle_changes(&mut self, now: Moment) {
+        self.batch_pods.forget_stale(&self.inotify, now);
+
+        let mut changed_pods = BTreeSet::new();
+        self.inotify.drain(|event| {
+            if let Some(file_name) = event.file_name {
+                self.root_idle_class.on_file_written(file_name, now);
+            }
+            if let Some(pod) = self.batch_pods.owner_of(event.watch) {
+                changed_pods.insert(pod.clone());
+            }
+        });
+
+        for pod in &changed_pods {
+            self.batch_pods
+                .apply_limits(pod, &mut self.writer, &self.inotify);
+        }
+    }
+
+    /// Sets the quota and the idle class of the best-effort root. An unknown `quota`, or `None` for
+    /// `idle`, leaves that setting as it is.
+    ///
+    /// If the idle class has to wait, returns the moment at which to call again.
+    pub fn reconcile_root(
+        &mut self,
+        quota: Quota,
+        idle: Option<bool>,
+        now: Moment,
+    ) -> Option<Moment> {
+        self.handle_changes(now);
+
         if quota != Quota::Unknown {
-            let knob = Knob::Quota(quota.limit());
-            let first = !self.in_force || self.quota_writes == 0;
-            self.enter_force();
-            if self.ensure(&root, knob) {
-                self.quota_writes += 1;
-                self.take_changes(now);
-                if let Some(systemd) = self.writer.systemd.as_ref().filter(|_| first) {
-                    systemd.set(&root, self.writer.storable(knob), true);
+            self.reconcile_root_quota(quota.limit(), now);
+        }
+
+        match idle {
+            Some(wanted) => self.reconcile_root_idle_class(wanted, now),
+            None => None,
+        }
+    }
+
+    fn reconcile_root_quota(&mut self, limit: Option<Millicores>, now: Moment) {
+        let root = self.root();
+        let quota = Knob::Quota(limit);
+        let is_first_quota = !self.in_force || self.quota_writes == 0;
+
+        self.mark_in_force();
+        let written = self.writer.ensure(&root, quota);
+        if !written {
+            return;
+        }
+        self.quota_writes += 1;
+
+        // Consume the event of this very write, which would otherwise wake the control thread.
+        self.handle_changes(now);
+
+        // Later quotas reach systemd with a delay. The first must not, or a reload meanwhile would
+        // leave the root with no quota at all.
+        if is_first_quota {
+            self.writer
+                .cgroups
+                .notify_systemd(&root, quota, Urgency::Immediate);
+        }
+    }
+
+    fn reconcile_root_idle_class(&mut self, wanted: bool, now: Moment) -> Option<Moment> {
+        let root = self.root();
+        let state = RootIdleState {
+            wanted,
+            actual: self.is_root_idle(),
+        };
+
+        match self.root_idle_class.next_step(state, now) {
+            RootIdleStep::Keep => {}
+            RootIdleStep::WaitUntil(retry_at) => return Some(retry_at),
+            RootIdleStep::Set => {
+                self.mark_in_force();
+                if let Some(systemd) = self.writer.cgroups.systemd() {
+                    // Leave the file to systemd. A systemd that does not know of the idle class
+                    // would not clear it for kubelet.
+                    systemd.set(&root, Knob::Idle(true), Urgency::Immediate);
+                    self.root_idle_class.on_systemd_asked(now);
+                } else {
+                    self.writer.ensure(&root, Knob::Idle(true));
                 }
             }
-        }
-        let wanted = idle? && self.level == IdleLevel::Root;
-        // A kernel before 5.15 has no such file, and so is never idle.
-        let is_idle = self
-            .writer
-            .tree
-            .mounts
-            .holds(&root, Knob::Idle(true))
-            .unwrap_or(false);
-        self.root_awaited = self
-            .root_awaited
-            .or(Some(now))
-            .filter(|_| wanted && !is_idle);
-        self.root_timed_out = self
-            .root_awaited
-            .is_some_and(|since| now.since(since) >= ROOT_TIMEOUT);
-        let quiet_at = self.weight_written_at + KUBELET_QUIET;
-        if wanted == is_idle {
-            return None;
-        } else if wanted && now < quiet_at {
-            return Some(quiet_at);
-        }
-        self.enter_force();
-        match &self.writer.systemd {
-            // Never the file: a systemd that does not know of it would not clear it for kubelet.
-            Some(systemd) if wanted => {
-                systemd.set(&root, Knob::Idle(true), true);
-                self.weight_written_at = now + ROOT_PATIENCE;
+            RootIdleStep::Clear => {
+                self.mark_in_force();
+                self.writer.ensure(&root, Knob::Idle(false));
             }
-            _ => drop(self.ensure(&root, Knob::Idle(wanted))),
         }
         None
     }
 
-    /// Applies a best-effort pod's idle class, and its batch resources if `batch`.
-    pub fn govern_pod(&mut self, cgroup: &Cgroup, pod: &Pod, class: PodClass, now: Moment) {
-        let root_will_do = class.root_allowed
-            && self.level == IdleLevel::Root
-            && self
-                .root_awaited
-                .is_none_or(|since| now.since(since) < ROOT_PATIENCE);
-        // Kubelet's own write of the weight fails on an idle cgroup, and it then skips the limits
-        // that come after. It has finished with the pod's cgroup once that has a child.
-        let idle = class.idle
-            && !root_will_do
-            && !pod.is_system()
-            && !self.writer.tree.mounts.cpu.children(cgroup).is_empty();
+    /// Sets the idle class of one best-effort pod, and its batch limits if `class` asks for them.
+    pub fn reconcile_pod(&mut self, cgroup: &Cgroup, pod: &Pod, class: PodClass, now: Moment) {
+        let wants_idle = self.needs_own_idle_class(cgroup, pod, class, now);
+
+        // Unless Plimsoll's settings are in force, an idle class is not Plimsoll's to clear.
         let mut is_idle = false;
-        if self.in_force || idle {
-            self.enter_force();
-            is_idle = self.set_idle_class(cgroup, idle);
+        if wants_idle || self.in_force {
+            self.mark_in_force();
+            is_idle = self.set_pod_idle_class(cgroup, wants_idle);
         }
 
-        let Some(batch) = pod.batch.as_ref().filter(|_| class.batch) else {
-            return;
-        };
-        // Kubernetes 1.37 reads a pod's weight back as its CPU request. An earlier release raised it.
-        if !is_idle {
-            self.ensure(cgroup, Knob::Weight(Shares::LEAST));
+        if class.batch
+            && let Some(resources) = &pod.batch
+        {
+            // Kubernetes 1.37 reads a pod's weight back as its CPU request, so the weight must be
+            // kubelet's own. An earlier release of Plimsoll raised it.
+            if !is_idle {
+                self.writer.ensure(cgroup, Knob::Weight(Shares::LEAST));
+            }
+
+            self.batch_pods.forget_stale(&self.inotify, now);
+            self.batch_pods.refresh(cgroup, resources, now);
+            self.batch_pods
+                .apply_limits(cgroup, &mut self.writer, &self.inotify);
         }
-        self.batch_pods.forget_stale(&self.changes, now);
-        self.batch_pods.remember(cgroup, batch, now);
-        self.limit_batch_pod(cgroup);
     }
 
-    /// Says whether the pod is now idle.
-    fn set_idle_class(&mut self, pod: &Cgroup, wanted: bool) -> bool {
-        let idle = wanted && !self.idle_hides_weight;
-        self.ensure(pod, Knob::Idle(idle));
+    fn needs_own_idle_class(
+        &self,
+        cgroup: &Cgroup,
+        pod: &Pod,
+        class: PodClass,
+        now: Moment,
+    ) -> bool {
+        let is_covered_by_root = class.root_allowed && self.root_idle_class.covers_pods(now);
+        if !class.idle || is_covered_by_root || pod.is_system() {
+            return false;
+        }
 
-        // Linux 6.1 shows an idle cgroup's weight as 0, which kubelet reads as a vast request.
-        let mounts = &self.writer.tree.mounts;
+        // Kubelet's own write of the weight fails on an idle cgroup, and it then skips the limits
+        // that come after. Kubelet has finished with a pod's cgroup once that has a child.
+        let children = self.writer.tree().mounts.cpu.children(cgroup);
+        !children.is_empty()
+    }
+
+    /// Sets or clears a pod's idle class, and returns whether the pod is now meant to be idle.
+    fn set_pod_idle_class(&mut self, pod: &Cgroup, wanted: bool) -> bool {
+        let idle = wanted && !self.idle_class_hides_weight;
+        self.writer.ensure(pod, Knob::Idle(idle));
+
+        // Linux 6.1 shows an idle cgroup's weight as 0, which kubelet reads as a vast CPU request.
+        let mounts = &self.writer.tree().mounts;
         if idle && mounts.cpu.v2 && mounts.shows_no_weight(pod) {
-            self.idle_hides_weight = true;
-            self.ensure(pod, Knob::Idle(false));
+            self.idle_class_hides_weight = true;
+            self.writer.ensure(pod, Knob::Idle(false));
             return false;
         }
         idle
     }
 
-    /// Gives a batch pod and each of its containers their limits.
-    fn limit_batch_pod(&mut self, pod: &Cgroup) {
-        let Some(batch) = self.batch_pods.get(pod).cloned() else {
-            return;
-        };
-        for knob in limits(batch.whole) {
-            self.ensure(pod, knob);
-        }
-
-        // Watching before listing misses no container.
-        let earlier_newcomers = self.batch_pods.newcomers(pod);
-        self.watch(pod, &earlier_newcomers);
-
-        let mut newcomers = self.writer.tree.containers_after_sandbox(pod);
-        for container in &batch.containers {
-            let Some(own) = self.writer.tree.container(pod, &container.id) else {
-                continue;
-            };
-            newcomers.remove(&own);
-            self.ensure(
-                &own,
-                Knob::Weight(Shares::for_request(container.spec.cpu_request)),
-            );
-            for knob in limits(container.spec) {
-                // A newcomer's limit is in the file alone, which a reload of systemd would reset.
-                if !self.ensure(&own, knob) && earlier_newcomers.contains(&own) {
-                    self.writer.tell_systemd(&own, knob);
-                }
-            }
-        }
-
-        if newcomers != earlier_newcomers {
-            self.watch(pod, &newcomers);
-        }
-        let has_cgroup = |id: &str| self.writer.tree.container(pod, id).is_some();
-        let Some(spec) = batch.limits_of_newcomer(has_cgroup) else {
-            return;
-        };
-        for newcomer in &newcomers {
-            for knob in limits(spec) {
-                // The runtime is still setting the unit up, so systemd is not told yet.
-                let outcome = self.writer.ensure_file(newcomer, knob);
-                self.report(newcomer, knob, outcome);
-            }
-        }
-    }
-
-    fn watch(&mut self, pod: &Cgroup, newcomers: &BTreeSet<Cgroup>) {
-        let mounts = &self.writer.tree.mounts;
-        let outcome = self
-            .batch_pods
-            .watch(&self.changes, mounts, pod, newcomers.clone());
-        self.failure_log
-            .report("watch a batch pod for new containers", outcome);
-    }
-
-    /// Takes the quota and the idle class away, if they are Plimsoll's. Batch pods keep their
-    /// limits, which are their own.
+    /// Removes the quota and the idle class, if Plimsoll set them. Batch pods keep their limits,
+    /// which they asked for themselves.
     pub fn lift(&mut self) {
         if !self.in_force {
             return;
         }
-        let failures = self.failures;
-        let root = self.writer.tree.best_effort.clone();
-        self.ensure(&root, Knob::Quota(None));
-        self.ensure(&root, Knob::Idle(false));
-        for pod in self.writer.tree.mounts.cpu.children(&root) {
-            self.ensure(&pod, Knob::Idle(false));
+        let failures_before = self.write_failures();
+        let root = self.root();
+
+        self.writer.ensure(&root, Knob::Quota(None));
+        self.writer.ensure(&root, Knob::Idle(false));
+        for pod in self.writer.tree().mounts.cpu.children(&root) {
+            self.writer.ensure(&pod, Knob::Idle(false));
         }
-        // The files may have been right while systemd still held older values.
-        if let Some(systemd) = &self.writer.systemd {
-            systemd.set(&root, Knob::Quota(None), true);
-            systemd.set(&root, Knob::Idle(false), true);
-            self.lifted_at = Some(sense::now());
+
+        // Tell systemd even if the files were already right, since it may still hold older values.
+        if let Some(systemd) = self.writer.cgroups.systemd() {
+            systemd.set(&root, Knob::Quota(None), Urgency::Immediate);
+            systemd.set(&root, Knob::Idle(false), Urgency::Immediate);
+            self.lifted_at = Some(clock::now());
         }
-        (self.in_force, self.root_awaited) = (self.failures > failures, None);
-        self.claim.mark(self.in_force);
+        self.root_idle_class.cancel_pending();
+
+        // After a failure the settings stay in force, so that the next call tries again.
+        self.in_force = self.write_failures() > failures_before;
+        if self.in_force {
+            self.ownership.set_marker();
+        } else {
+            self.ownership.remove_marker();
+        }
     }
 
-    /// Lifts whatever any agent has set, CPU bursts and batch pods' limits too: kubelet gives a best-effort
-    /// pod none.
-    pub fn scrub(&mut self) {
-        let (failures, tree) = (self.failures, self.writer.tree.clone());
-        self.in_force = true;
+    /// Removes everything that any agent may have set: the quota, the idle class, batch pods'
+    /// limits and CPU bursts. Afterwards, [`Self::is_in_force`] is true only if a write failed.
+    pub fn reset_all(&mut self) {
+        let failures_before = self.write_failures();
+        let tree = self.writer.tree().clone();
+
+        self.assume_in_force();
         self.lift();
-        self.batch_pods.forget_all(&self.changes);
+
+        // Kubelet gives a best-effort pod no limits, so every limit below the root can go.
+        self.batch_pods.forget_all(&self.inotify);
         for cgroup in tree.mounts.cpu.descendants(&tree.best_effort) {
-            self.ensure(&cgroup, Knob::Quota(None));
-            self.ensure(&cgroup, Knob::Weight(Shares::LEAST));
-            if tree
-                .mounts
-                .memory_limit(&cgroup)
-                .is_ok_and(|limit| limit.is_some())
-            {
-                self.ensure(&cgroup, Knob::MemoryLimit(None));
+            self.writer.ensure(&cgroup, Knob::Quota(None));
+            self.writer.ensure(&cgroup, Knob::Weight(Shares::LEAST));
+            if let Ok(Some(_)) = tree.mounts.memory_limit(&cgroup) {
+                self.writer.ensure(&cgroup, Knob::MemoryLimit(None));
             }
         }
-        let bursts = Lease::on(tree)
-            .map_err(Into::into)
-            .and_then(|it| Ok(it.withdraw_all()?));
-        self.failures += u64::from(
-            self.failure_log
-                .report("withdraw the CPU bursts", bursts)
-                .is_none(),
-        );
-        self.in_force = self.failures > failures;
+
+        self.writer
+            .failures
+            .record("withdraw the CPU bursts", withdraw_bursts(tree));
+
+        self.in_force = self.write_failures() > failures_before;
     }
 
-    /// Waits until systemd has heard of every change.
-    pub fn finish(&mut self) {
-        if self
-            .writer
-            .systemd
-            .as_ref()
-            .is_some_and(|systemd| !systemd.flush())
+    /// Waits until systemd has heard of every change. If it cannot be told, it may bring the old
+    /// settings back, so they count as in force again.
+    pub fn wait_for_systemd(&mut self) {
+        if let Some(systemd) = self.writer.cgroups.systemd()
+            && !systemd.flush()
         {
-            self.enter_force();
+            self.mark_in_force();
         }
     }
 
-    /// Whether it wrote.
-    fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
-        let outcome = self.writer.ensure(cgroup, knob);
-        self.report(cgroup, knob, outcome)
+    /// Records that the cgroups hold Plimsoll's settings. This must come before the first write, so
+    /// that no crash can leave a setting without the ownership marker.
+    fn mark_in_force(&mut self) {
+        if !self.in_force {
+            self.in_force = true;
+            self.ownership.set_marker();
+        }
     }
 
-    /// Whether it was written. A failure is counted, and logged unless it repeats.
-    fn report(&mut self, cgroup: &Cgroup, knob: Knob, outcome: Result<bool>) -> bool {
-        let setting = match knob {
-            Knob::Quota(_) => "quota",
-            Knob::Weight(_) => "weight",
-            Knob::Idle(_) => "idle class",
-            Knob::MemoryLimit(_) => "memory limit",
-        };
-        let what = format_args!("set the {setting} of {}", cgroup.name());
-        let written = self.failure_log.report(what, outcome);
-        self.failures += u64::from(written.is_none());
-        written == Some(true)
+    fn root(&self) -> Cgroup {
+        self.writer.tree().best_effort.clone()
     }
 
-    /// Empties [`Self::change_fd`], and limits the containers that have appeared.
-    pub fn take_changes(&mut self, now: Moment) {
-        self.batch_pods.forget_stale(&self.changes, now);
+    fn is_root_idle(&self) -> bool {
+        let tree = self.writer.tree();
 
-        let mut changed_pods = BTreeSet::new();
-        let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut events = inotify::Reader::new(&self.changes, &mut buffer);
-        while let Ok(event) = events.next() {
-            if [c"cpu.weight", c"cpu.shares", c"cpu.idle"]
-                .map(Some)
-                .contains(&event.file_name())
-            {
-                self.weight_written_at = now;
-            }
-            changed_pods.extend(self.batch_pods.owner_of(event.wd()).cloned());
-        }
-
-        for pod in &changed_pods {
-            self.limit_batch_pod(pod);
-        }
+        // A kernel before 5.15 has no `cpu.idle`, and so its root is never idle.
+        tree.mounts
+            .holds(&tree.best_effort, Knob::Idle(true))
+            .unwrap_or(false)
     }
 }
 
-/// An absent limit is left as it is, which is unlimited.
-fn limits(spec: BatchSpec) -> impl Iterator<Item = Knob> {
-    let memory = spec
-        .memory_limit
-        .map(|limit| Knob::MemoryLimit(Some(limit)));
-    let cpu = spec.cpu_limit.map(|limit| Knob::Quota(Some(limit)));
-    memory.into_iter().chain(cpu)
+fn withdraw_bursts(tree: Tree) -> Result<()> {
+    BurstLease::open(tree)?.withdraw_all()?;
+    Ok(())
 }

@@ -1,0 +1,52 @@
+//! The Enforcer's way of writing a setting, in which a failure is recorded and not returned.
+//!
+//! One cgroup that cannot be written must not keep the others from getting their settings.
+
+use anyhow::Result;
+
+use crate::{
+    cgroup::{Cgroup, Knob, Tree},
+    enforce::{cgroups::CgroupWriter, failures::WriteFailures},
+};
+
+/// A [`CgroupWriter`] whose failures are counted and logged.
+pub(super) struct LoggingWriter {
+    pub(super) cgroups: CgroupWriter,
+    pub(super) failures: WriteFailures,
+}
+
+impl LoggingWriter {
+    pub(super) fn new(tree: Tree) -> Result<Self> {
+        Ok(Self {
+            cgroups: CgroupWriter::new(tree)?,
+            failures: WriteFailures::default(),
+        })
+    }
+
+    pub(super) fn tree(&self) -> &Tree {
+        self.cgroups.tree()
+    }
+
+    /// Makes the cgroup hold this setting, and returns whether the setting was written.
+    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
+        let result = self.cgroups.ensure(cgroup, knob);
+        self.record(cgroup, knob, result).unwrap_or(false)
+    }
+
+    /// Makes the cgroup hold this setting, without telling systemd.
+    pub(super) fn ensure_file_only(&mut self, cgroup: &Cgroup, knob: Knob) {
+        let result = self.cgroups.ensure_file_only(cgroup, knob);
+        self.record(cgroup, knob, result);
+    }
+
+    fn record(&mut self, cgroup: &Cgroup, knob: Knob, result: Result<bool>) -> Option<bool> {
+        let setting = match knob {
+            Knob::Quota(_) => "quota",
+            Knob::Weight(_) => "weight",
+            Knob::Idle(_) => "idle class",
+            Knob::MemoryLimit(_) => "memory limit",
+        };
+        let action = format_args!("set the {setting} of {}", cgroup.name());
+        self.failures.record(action, result)
+    }
+}
