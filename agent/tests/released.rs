@@ -14,7 +14,7 @@ use plimsoll_core::{
     report::AgentReport,
 };
 use plimsoll_daemon::Metrics;
-use plimsoll_node::state::store::Store;
+use plimsoll_node::state::StateFolder;
 use plimsoll_policy::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION, PolicySet, Settings, files};
 
 use plimsoll_testing::released::{ALL, FIRST, SECOND, path, read};
@@ -75,8 +75,8 @@ fn state_folder_opens_whole(release: &str) {
     for name in ["state.json", "history.json", "journal.jsonl"] {
         fs::copy(path(release, name), folder.path().join(name)).unwrap();
     }
-    let store = Store(folder.path().into());
-    assert_whole(&stored_state(release), &json!(store.load()), "state");
+    let store = StateFolder::new(folder.path().into());
+    assert_whole(&stored_state(release), &json!(store.load_state()), "state");
     assert_whole(
         &read(release, "history.json")["state"],
         &json!(store.load_history()),
@@ -89,7 +89,7 @@ fn state_folder_opens_whole(release: &str) {
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
     assert_whole(
         &lines.collect(),
-        &json!(store.journal(usize::MAX)),
+        &json!(store.read_journal(usize::MAX)),
         "journal",
     );
 }

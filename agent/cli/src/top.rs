@@ -23,7 +23,7 @@ use plimsoll_core::{
     model::{Amount, Millicores, PodUid, Qos},
     report::{AgentReport, PodReport},
 };
-use plimsoll_node::state::store::Entry;
+use plimsoll_node::state::JournalEntry;
 
 const CHART_ROWS: usize = 8;
 const CHART_SAMPLES: usize = 300;
@@ -73,7 +73,7 @@ struct Frame {
     status: AgentReport,
     /// The busiest first.
     pods: Vec<PodRates>,
-    decisions: Vec<Entry>,
+    decisions: Vec<JournalEntry>,
     /// Online use and the quota, oldest first.
     #[serde(skip)]
     samples: VecDeque<[Option<Millicores>; 2]>,
@@ -170,7 +170,7 @@ impl Frame {
             .map(|it| it.0)
     }
 
-    fn advance(&mut self, status: AgentReport, decisions: Vec<Entry>) {
+    fn advance(&mut self, status: AgentReport, decisions: Vec<JournalEntry>) {
         let seconds = status.at.since(self.status.at).as_secs_f64();
         let rates = status.pods.iter().map(|pod| {
             let before = self
@@ -268,7 +268,8 @@ impl Frame {
         lines.extend(table("# CPU DELAY RECLAIM OOM QOS POD", pods));
         lines.push(String::new());
         // Newest first, since a short terminal loses the last lines.
-        let line = |entry: &Entry| format!("{}  {}", entry.time.strftime("%H:%M:%SZ"), entry.note);
+        let line =
+            |entry: &JournalEntry| format!("{}  {}", entry.time.strftime("%H:%M:%SZ"), entry.note);
         lines.extend(self.decisions.iter().rev().map(line));
         lines
     }
@@ -336,7 +337,7 @@ mod tests {
         );
 
         let decided = |message: &str| {
-            Entry::new(Default::default(), Note::new(Action::Quota, message.into()))
+            JournalEntry::new(Default::default(), Note::new(Action::Quota, message.into()))
         };
         frame.advance(report(14, 0.1, 0), vec![decided("older"), decided("newer")]);
         assert_eq!(frame.pods[0].cores, None);

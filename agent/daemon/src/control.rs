@@ -190,11 +190,11 @@ impl Control {
             }
             Output::Note(note, topic) => self.recorder.note(note, topic),
             Output::Save(state) => {
-                if !self.recorder.save(*state) {
+                if !self.recorder.save_state(*state) {
                     self.tell(Input::NotSaved);
                 }
             }
-            Output::SaveHistory(history) => self.recorder.save_shared_history(history),
+            Output::SaveHistory(history) => self.recorder.save_history(history),
             Output::KeepFiles(keep) => self.recorder.keep_files(keep),
             Output::Report => {
                 let parts = (&self.sensor, &self.enforcer, &self.recorder);

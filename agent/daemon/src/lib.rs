@@ -39,7 +39,7 @@ use plimsoll_core::decide::{Governor, Mode};
 use plimsoll_node::{
     enforce::IdleLevel,
     sense,
-    state::{Recorder, store::Store},
+    state::{Recorder, StateFolder},
 };
 use plimsoll_policy::{InstallOptions, Settings};
 use plimsoll_runtime::serve::{self, http};
@@ -99,8 +99,8 @@ pub struct Options {
 /// Runs until SIGTERM or SIGINT.
 pub async fn agent(options: Options) -> Result<()> {
     let stop = serve::shutdown()?;
-    let store = Store(options.host.state_dir.clone());
-    let (_in_use, state) = (store.occupy(), store.load());
+    let store = StateFolder::new(options.host.state_dir.clone());
+    let (_in_use, state) = (store.mark_in_use(), store.load_state());
     let mut recorder = Recorder::start(store.clone())?;
     let metrics = Metrics::new()?;
     let (outer, inner) = links::new()?;
@@ -177,8 +177,8 @@ pub async fn agent(options: Options) -> Result<()> {
 }
 
 /// Reads on another thread, since this one evicts, and for one request at a time.
-async fn journal(disk: Arc<Mutex<Store>>, most: usize) -> http::Response {
+async fn journal(disk: Arc<Mutex<StateFolder>>, most: usize) -> http::Response {
     let store = disk.lock_owned().await;
-    let read = tokio::task::spawn_blocking(move || http::json(&store.journal(most))).await;
+    let read = tokio::task::spawn_blocking(move || http::json(&store.read_journal(most))).await;
     read.unwrap_or_else(|_| http::probe(false))
 }

@@ -9,7 +9,7 @@ use plimsoll_core::{
     policy::{Balance, NodePolicy, PodProtection, RuleOrigin, Sourced},
     text::pluralize,
 };
-use plimsoll_node::state::store::Entry;
+use plimsoll_node::state::JournalEntry;
 use plimsoll_policy::{PolicySet, Resolution};
 
 #[derive(Serialize)]
@@ -37,7 +37,7 @@ pub(super) struct Account {
     pub max_pods: Option<u64>,
     pub remarks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub decisions: Option<Vec<Entry>>,
+    pub decisions: Option<Vec<JournalEntry>>,
 }
 
 impl Account {

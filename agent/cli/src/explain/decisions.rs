@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::output::wrapped;
 use plimsoll_core::{decide::Action, text::pluralize};
-use plimsoll_node::state::store::Entry;
+use plimsoll_node::state::JournalEntry;
 
 /// The width of a time, and the space around it.
 const INDENT: usize = 24;
 
 /// The name of an entry's kind, if such entries are routine.
-fn routine(entry: &Entry, resizing: &mut bool) -> Option<&'static str> {
+fn routine(entry: &JournalEntry, resizing: &mut bool) -> Option<&'static str> {
     let is_load = entry.note.message.split([':', ' ']).next()
         == Some(plimsoll_core::model::Taint::Load.key());
     Some(match entry.note.action {
@@ -28,8 +28,9 @@ fn routine(entry: &Entry, resizing: &mut bool) -> Option<&'static str> {
     })
 }
 
-pub(super) fn lines(journal: &[Entry]) -> Vec<String> {
-    let show = |entry: &Entry| wrapped(&format!("  {:.0}  {}", entry.time, entry.note), INDENT);
+pub(super) fn lines(journal: &[JournalEntry]) -> Vec<String> {
+    let show =
+        |entry: &JournalEntry| wrapped(&format!("  {:.0}  {}", entry.time, entry.note), INDENT);
     let (mut evictions, mut taints, mut others) = (Vec::new(), Vec::new(), Vec::new());
     let (mut sums, mut resizing) = (BTreeMap::new(), false);
     for entry in journal {
@@ -46,7 +47,7 @@ pub(super) fn lines(journal: &[Entry]) -> Vec<String> {
             _ => others.extend(show(entry)),
         }
     }
-    let sum = |(kind, (count, last)): (_, (_, &Entry))| {
+    let sum = |(kind, (count, last)): (_, (_, &JournalEntry))| {
         let gist = last
             .note
             .message
@@ -89,7 +90,7 @@ mod tests {
     #[test]
     fn an_eviction_leads_and_resizes_take_a_line() {
         let entry = |action, message: &str| {
-            Entry::new(Default::default(), Note::new(action, message.into()))
+            JournalEntry::new(Default::default(), Note::new(action, message.into()))
         };
         let resize = [
             entry(Action::Taint, "plimsoll.dev/load: its size is rising"),

@@ -9,7 +9,7 @@ use super::{Options, account::Account};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Policies;
 use plimsoll_core::{model::Node, report::AgentReport};
-use plimsoll_node::state::store::Entry;
+use plimsoll_node::state::JournalEntry;
 use plimsoll_policy::InstallOptions;
 
 pub(super) async fn account(
@@ -94,7 +94,7 @@ pub(super) async fn account(
         )),
     }
     if let Some(since) = options.since {
-        let mut journal: Vec<Entry> =
+        let mut journal: Vec<JournalEntry> =
             cluster::ask_agent(client, &options.access.namespace, name, "journal").await?;
         let from = snapshot.wall.checked_sub(since).unwrap_or(Timestamp::MIN);
         journal.retain(|entry| entry.time >= from);

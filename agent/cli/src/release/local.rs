@@ -3,13 +3,16 @@
 use anyhow::{Context, Result, ensure};
 
 use plimsoll_daemon::Host;
-use plimsoll_node::{enforce::Enforcer, state::store::Store};
+use plimsoll_node::{enforce::Enforcer, state::StateFolder};
 
 /// Returns what it did, in words.
 pub(super) fn clean(host: &Host) -> Result<String> {
-    let (store, folder) = (Store(host.state_dir.clone()), host.state_dir.display());
+    let (store, folder) = (
+        StateFolder::new(host.state_dir.clone()),
+        host.state_dir.display(),
+    );
     ensure!(
-        !store.is_occupied(),
+        !store.is_in_use(),
         "an agent is using {folder}, and would write it all again; stop it first, or release its node from the cluster"
     );
     let tree = host.find_tree()?;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{agent::Agent, output::wrapped};
 use plimsoll_cluster::Access;
 use plimsoll_core::decide::Action;
-use plimsoll_node::state::store::Entry;
+use plimsoll_node::state::JournalEntry;
 
 #[derive(Serialize)]
 pub(super) struct Eviction {
@@ -30,7 +30,7 @@ impl Eviction {
     ) -> Result<Option<Self>> {
         let mut found = Vec::new();
         if let Some(node) = node {
-            let journal: Vec<Entry> = Agent::on(node, client.clone(), access)
+            let journal: Vec<JournalEntry> = Agent::on(node, client.clone(), access)
                 .ask("journal")
                 .await?;
             let evictions = journal

@@ -1,4 +1,8 @@
-//! Sends each note to the log, the journal and Events, and saves state, without ever blocking.
+//! Records the agent's decisions and saves its state, without ever blocking the caller.
+//!
+//! Each decision goes to the log at once. The journal and the other files of the state folder are
+//! written by a thread of their own, and Kubernetes Events by whichever task has subscribed. Both
+//! are fed through bounded queues, which drop what does not fit.
 
 use std::{
     io,
@@ -10,146 +14,220 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tokio::sync::watch;
+use plimsoll_core::decide::{Action, History, Note, State, note::Topic};
+use tokio::sync::{mpsc as async_mpsc, watch};
 use tracing::{info, warn};
 
-use super::store::{Entry, Store};
-use plimsoll_core::decide::{Action, History, Note, State, note::Topic};
+use super::folder::{JournalEntry, StateFolder};
 
-const QUEUE: usize = 256;
-const SAVE_RETRY: Duration = Duration::from_secs(5);
+const QUEUE_CAPACITY: usize = 256;
+const SAVE_RETRY_DELAY: Duration = Duration::from_secs(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
-enum Job {
-    Append(Entry),
-    Save(Box<State>),
+/// A message to the thread that writes the state folder.
+enum DiskJob {
+    AppendToJournal(JournalEntry),
+    SaveState(Box<State>),
     SaveHistory(Arc<History>),
-    Keep(bool),
-    Flush(mpsc::Sender<()>),
+    /// Asks for the folder to be emptied, and for later writes to be dropped.
+    WipeAndSuspend,
+    /// Ends the effect of [`Self::WipeAndSuspend`].
+    Resume,
+    /// Asks for a reply once every earlier job is done.
+    Flush {
+        reply: mpsc::Sender<()>,
+    },
 }
 
+/// A handle through which any thread can record a decision or save state.
 #[derive(Clone)]
 pub struct Recorder {
-    disk: mpsc::SyncSender<Job>,
-    failure: watch::Receiver<Option<String>>,
-    events: Option<tokio::sync::mpsc::Sender<(Note, Topic)>>,
+    disk_jobs: mpsc::SyncSender<DiskJob>,
+    disk_failure: watch::Receiver<Option<String>>,
+    subscriber: Option<async_mpsc::Sender<(Note, Topic)>>,
 }
 
 impl Recorder {
-    pub fn start(store: Store) -> io::Result<Self> {
-        let (disk, jobs) = mpsc::sync_channel(QUEUE);
-        let (failed, failure) = watch::channel(None);
+    /// Starts the thread that writes to `folder`. The thread ends with the last handle.
+    pub fn start(folder: StateFolder) -> io::Result<Self> {
+        let (disk_jobs, inbox) = mpsc::sync_channel(QUEUE_CAPACITY);
+        let (failure_sender, disk_failure) = watch::channel(None);
+
+        let worker = DiskWorker {
+            folder,
+            inbox,
+            is_suspended: false,
+            failed_save: None,
+            failure: failure_sender,
+        };
         thread::Builder::new()
             .name("disk".into())
-            .spawn(move || write(&store, jobs, &failed))?;
+            .spawn(move || worker.run())?;
+
         Ok(Self {
-            disk,
-            failure,
-            events: None,
+            disk_jobs,
+            disk_failure,
+            subscriber: None,
         })
     }
 
-    /// From now on, notes also arrive at the returned channel.
-    pub fn subscribe(&mut self) -> tokio::sync::mpsc::Receiver<(Note, Topic)> {
-        let (events, notes) = tokio::sync::mpsc::channel(QUEUE);
-        self.events = Some(events);
-        notes
+    /// Returns a channel of the decisions that should become Kubernetes Events. The channel gets
+    /// what is recorded through this handle, and through the clones that are made after this call.
+    pub fn subscribe(&mut self) -> async_mpsc::Receiver<(Note, Topic)> {
+        let (subscriber, decisions) = async_mpsc::channel(QUEUE_CAPACITY);
+        self.subscriber = Some(subscriber);
+        decisions
     }
 
-    /// If the disk or the API server is stuck and its queue is full, the log still has the note.
+    /// Sends a decision to the log, the journal and the subscriber. If the disk or the API server
+    /// is stuck and its queue is full, the log still has the decision.
     pub fn note(&self, note: Note, topic: Topic) {
         info!(action = ?note.action, "{note}");
-        let _ = self
-            .disk
-            .try_send(Job::Append(Entry::new(Timestamp::now(), note.clone())));
-        if let Some(events) = self
-            .events
-            .as_ref()
-            .filter(|_| note.action != Action::Quota)
+
+        let entry = JournalEntry::new(Timestamp::now(), note.clone());
+        self.enqueue(DiskJob::AppendToJournal(entry));
+
+        // Changes of the quota are too frequent for Events.
+        if let Some(subscriber) = &self.subscriber
+            && note.action != Action::Quota
         {
-            let _ = events.try_send((note, topic));
+            let _ = subscriber.try_send((note, topic));
         }
     }
 
-    /// Whether it was queued.
-    pub fn save(&self, state: State) -> bool {
-        self.disk.try_send(Job::Save(Box::new(state))).is_ok()
+    /// Queues the state for saving, and returns false if the queue is full.
+    pub fn save_state(&self, state: State) -> bool {
+        self.enqueue(DiskJob::SaveState(Box::new(state)))
     }
 
-    pub fn save_shared_history(&self, history: Arc<History>) {
+    pub fn save_history(&self, history: Arc<History>) {
         if !history.is_empty() {
-            let _ = self.disk.try_send(Job::SaveHistory(history));
+            self.enqueue(DiskJob::SaveHistory(history));
         }
     }
 
-    /// With false, empties the state folder and writes nothing more to it.
+    /// Unless `keep` is true, empties the state folder and stops writing to it. A later call with
+    /// `keep` resumes the writes.
     pub fn keep_files(&self, keep: bool) {
-        let _ = self.disk.try_send(Job::Keep(keep));
+        let job = if keep {
+            DiskJob::Resume
+        } else {
+            DiskJob::WipeAndSuspend
+        };
+        self.enqueue(job);
     }
 
-    /// Why the latest write failed.
+    /// Returns why the latest write to the state folder failed, if it did.
     pub fn failure(&self) -> Option<String> {
-        self.failure.borrow().clone()
+        self.disk_failure.borrow().clone()
     }
 
-    /// Waits a moment for the disk to catch up.
+    /// Waits for the queued writes to finish, for a few seconds at most.
     pub fn flush(&self) {
-        let (done, outcome) = mpsc::channel();
-        let queued = self.disk.try_send(Job::Flush(done)).is_ok();
-        if !queued || outcome.recv_timeout(FLUSH_TIMEOUT).is_err() {
+        let (reply, replies) = mpsc::channel();
+        let was_queued = self.enqueue(DiskJob::Flush { reply });
+
+        if !was_queued || replies.recv_timeout(FLUSH_TIMEOUT).is_err() {
             warn!("the state folder is too slow; the latest state may not be saved");
         }
     }
+
+    /// Returns false if the job was dropped because the queue is full.
+    fn enqueue(&self, job: DiskJob) -> bool {
+        self.disk_jobs.try_send(job).is_ok()
+    }
 }
 
-fn write(store: &Store, jobs: mpsc::Receiver<Job>, failure: &watch::Sender<Option<String>>) {
-    let mut keeping = true;
-    // The latest state, while it could not be written. The Governor sends it only once.
-    let mut unsaved: Option<(Box<State>, Instant)> = None;
-    loop {
-        let job = match &unsaved {
-            None => jobs.recv().map_err(RecvTimeoutError::from),
-            Some((_, due)) => jobs.recv_timeout(due.saturating_duration_since(Instant::now())),
-        };
-        let job = match job {
-            Ok(job) => job,
-            Err(RecvTimeoutError::Timeout) => match unsaved.take() {
-                Some((state, _)) => Job::Save(state),
-                None => continue,
-            },
-            Err(RecvTimeoutError::Disconnected) => return,
+/// A state that could not be written. The Governor sends each state only once, so the retry is up
+/// to the disk thread.
+struct FailedSave {
+    state: Box<State>,
+    retry_at: Instant,
+}
+
+/// The state of the thread that writes the state folder.
+struct DiskWorker {
+    folder: StateFolder,
+    inbox: mpsc::Receiver<DiskJob>,
+    is_suspended: bool,
+    failed_save: Option<FailedSave>,
+    failure: watch::Sender<Option<String>>,
+}
+
+impl DiskWorker {
+    fn run(mut self) {
+        while let Some(job) = self.next_job() {
+            self.perform(job);
+        }
+    }
+
+    /// Waits for a job, or until a failed save is due for its retry. Returns `None` once every
+    /// [`Recorder`] has been dropped.
+    fn next_job(&mut self) -> Option<DiskJob> {
+        let Some(failed_save) = self.failed_save.take() else {
+            return self.inbox.recv().ok();
         };
 
-        let outcome = match job {
-            Job::Flush(done) => {
-                // The waiter may have given up.
-                let _ = done.send(());
-                continue;
+        let timeout = failed_save
+            .retry_at
+            .saturating_duration_since(Instant::now());
+        match self.inbox.recv_timeout(timeout) {
+            Ok(job) => {
+                self.failed_save = Some(failed_save);
+                Some(job)
             }
-            Job::Keep(keep) => {
-                keeping = keep;
-                unsaved = None;
-                if keep {
-                    continue;
-                } else {
-                    store.wipe().context("cannot empty the state folder")
-                }
+            Err(RecvTimeoutError::Timeout) => Some(DiskJob::SaveState(failed_save.state)),
+            Err(RecvTimeoutError::Disconnected) => None,
+        }
+    }
+
+    fn perform(&mut self, job: DiskJob) {
+        match job {
+            DiskJob::Flush { reply } => {
+                // The caller may have timed out.
+                let _ = reply.send(());
             }
-            _ if !keeping => continue,
-            Job::Append(entry) => store.append(&entry),
-            Job::Save(state) => {
-                let outcome = store.save(&state);
-                unsaved = outcome
-                    .is_err()
-                    .then(|| (state, Instant::now() + SAVE_RETRY));
-                outcome
+            DiskJob::Resume => {
+                self.is_suspended = false;
+                self.failed_save = None;
             }
-            Job::SaveHistory(history) => store.save_history(&history),
+            DiskJob::WipeAndSuspend => {
+                self.is_suspended = true;
+                self.failed_save = None;
+                self.publish(self.folder.wipe().context("cannot empty the state folder"));
+            }
+
+            DiskJob::AppendToJournal(_) | DiskJob::SaveState(_) | DiskJob::SaveHistory(_)
+                if self.is_suspended => {}
+            DiskJob::AppendToJournal(entry) => self.publish(self.folder.append_to_journal(&entry)),
+            DiskJob::SaveState(state) => self.save_state(state),
+            DiskJob::SaveHistory(history) => self.publish(self.folder.save_history(&history)),
+        }
+    }
+
+    fn save_state(&mut self, state: Box<State>) {
+        let result = self.folder.save_state(&state);
+
+        // Either way, this state supersedes any that was waiting for a retry.
+        self.failed_save = match result {
+            Ok(()) => None,
+            Err(_) => Some(FailedSave {
+                state,
+                retry_at: Instant::now() + SAVE_RETRY_DELAY,
+            }),
         };
-        let error = outcome.err().map(|error| format!("{error:#}"));
-        if let (None, Some(error)) = (failure.send_replace(error.clone()), error) {
+        self.publish(result);
+    }
+
+    /// Makes the result of a write visible through [`Recorder::failure`]. Of several failures in a
+    /// row, only the first is logged.
+    fn publish(&self, result: Result<()>) {
+        let error = result.err().map(|error| format!("{error:#}"));
+
+        let was_failing = self.failure.send_replace(error.clone()).is_some();
+        if !was_failing && let Some(error) = error {
             warn!("{error}");
         }
     }
@@ -164,20 +242,23 @@ mod tests {
     #[test]
     fn a_state_that_could_not_be_written_is_written_once_the_folder_works() {
         let parent = tempfile::tempdir().unwrap();
-        let store = Store(parent.path().join("state"));
-        fs::write(&store.0, "a file where the folder should be").unwrap();
-        let recorder = Recorder::start(store.clone()).unwrap();
-        assert!(recorder.save(State {
+        let path = parent.path().join("state");
+        fs::write(&path, "a file where the folder should be").unwrap();
+        let folder = StateFolder::new(path.clone());
+        let recorder = Recorder::start(folder.clone()).unwrap();
+        let state = State {
             in_force: true,
             ..State::default()
-        }));
+        };
+
+        assert!(recorder.save_state(state));
         while recorder.failure().is_none() {
             recorder.flush();
         }
+        fs::remove_file(&path).unwrap();
 
-        fs::remove_file(&store.0).unwrap();
-        let deadline = Instant::now() + 12 * SAVE_RETRY;
-        while !store.load().in_force {
+        let deadline = Instant::now() + 12 * SAVE_RETRY_DELAY;
+        while !folder.load_state().in_force {
             assert!(Instant::now() < deadline, "the state was never written");
             thread::sleep(Duration::from_millis(100));
         }
