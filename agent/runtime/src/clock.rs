@@ -1,13 +1,12 @@
-//! The monotonic clock.
+//! The monotonic clock. The decision logic reads no clock, so its callers get the time from here.
+
+use std::time::Duration;
 
 use plimsoll_core::model::Moment;
 use rustix::time::{ClockId, clock_gettime};
 
-/// The clock that the kernel programs use too.
+/// Reads `CLOCK_MONOTONIC`, which is also the clock of the eBPF programs.
 pub fn now() -> Moment {
-    Moment(
-        clock_gettime(ClockId::Monotonic)
-            .try_into()
-            .unwrap_or_default(),
-    )
+    let timespec = clock_gettime(ClockId::Monotonic);
+    Moment(Duration::try_from(timespec).unwrap_or_default())
 }

@@ -1,4 +1,7 @@
-//! For jobs that try again and again: a failure is told once, until it changes or comes back.
+//! A log for the failures of jobs that are retried in a loop.
+//!
+//! Logging every attempt would flood the log. So a job's failure is logged again only if its cause
+//! has changed, if the job has succeeded in between, or if an hour has passed.
 
 use std::{
     collections::BTreeMap,
@@ -9,42 +12,65 @@ use std::{
 use anyhow::Result;
 use tracing::warn;
 
-/// A failure that lasts is told again after this time.
-const REMINDER: Duration = Duration::from_secs(3600);
+/// A failure that persists is logged again after this long.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// The latest failure that was reported for one job.
+struct ReportedFailure {
+    cause: String,
+    reported_at: Instant,
+}
+
+/// Logs the failures of any number of jobs, without repeating itself.
+///
+/// A job is identified by its description, which follows the word "cannot" in the log: for example,
+/// "renew the lease".
 #[derive(Default)]
 pub struct FailureLog {
-    /// Each failing job's last failure, and when it was told.
-    failing: BTreeMap<String, (String, Instant)>,
+    failing_jobs: BTreeMap<String, ReportedFailure>,
 }
 
 impl FailureLog {
-    /// Logs a failure that is new.
-    pub fn report<T>(&mut self, what: impl Display, outcome: Result<T>) -> Option<T> {
-        self.unreported(what, &outcome)
-            .inspect(|failure| warn!("{failure}"));
-        outcome.ok()
+    /// Logs the job's failure if it is a new one. Returns the job's value if it succeeded.
+    pub fn report<T>(&mut self, job: impl Display, result: Result<T>) -> Option<T> {
+        if let Some(message) = self.unreported(job, &result) {
+            warn!("{message}");
+        }
+        result.ok()
     }
 
-    /// A failure in words, unless the job failed in the same way last time.
-    pub fn unreported<T>(&mut self, what: impl Display, outcome: &Result<T>) -> Option<String> {
-        let Err(error) = outcome else {
-            if !self.failing.is_empty() {
-                self.failing.remove(&what.to_string());
+    /// Returns the message that [`Self::report`] would log, for a caller that reports it in another
+    /// way. The failure then counts as reported.
+    pub fn unreported<T>(&mut self, job: impl Display, result: &Result<T>) -> Option<String> {
+        match result {
+            Ok(_) => {
+                // Usually nothing is failing, and the description need not even be formatted.
+                if !self.failing_jobs.is_empty() {
+                    self.failing_jobs.remove(&job.to_string());
+                }
+                None
             }
+            Err(error) => self.record_failure(job.to_string(), format!("{error:#}")),
+        }
+    }
+
+    /// Returns a message, unless the job's last reported failure had the same cause.
+    fn record_failure(&mut self, job: String, cause: String) -> Option<String> {
+        self.failing_jobs
+            .retain(|_, failure| failure.reported_at.elapsed() < REMINDER_INTERVAL);
+
+        let previous = self.failing_jobs.get(&job);
+        if previous.is_some_and(|previous| previous.cause == cause) {
             return None;
+        }
+
+        let message = format!("cannot {job}: {cause}");
+        let failure = ReportedFailure {
+            cause,
+            reported_at: Instant::now(),
         };
-        self.failing
-            .retain(|_, (_, told)| told.elapsed() < REMINDER);
-        let (what, why) = (what.to_string(), format!("{error:#}"));
-        self.failing
-            .get(&what)
-            .is_none_or(|(known, _)| *known != why)
-            .then(|| {
-                let failure = format!("cannot {what}: {why}");
-                self.failing.insert(what, (why, Instant::now()));
-                failure
-            })
+        self.failing_jobs.insert(job, failure);
+        Some(message)
     }
 }
 
@@ -55,24 +81,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_is_told_again_after_a_success_of_that_job_and_of_no_other() {
-        let mut failure_log = FailureLog::default();
-        let mut is_told = |(what, fails): (&str, bool)| {
-            failure_log
-                .unreported(what, &if fails { Err(anyhow!("no")) } else { Ok(()) })
-                .is_some()
-        };
-        let steps = [
-            ("a", true),
-            ("b", true),
-            ("a", true),
-            ("b", false),
-            ("a", true),
-            ("b", true),
-        ];
-        assert_eq!(
-            steps.map(&mut is_told),
-            [true, true, false, false, false, true]
-        );
+    fn a_failure_is_reported_again_only_after_the_same_job_has_succeeded() {
+        let mut log = FailureLog::default();
+        let failure: Result<()> = Err(anyhow!("no"));
+        let success: Result<()> = Ok(());
+
+        assert!(log.unreported("read", &failure).is_some());
+        assert!(log.unreported("write", &failure).is_some());
+        assert!(log.unreported("read", &failure).is_none());
+
+        assert!(log.unreported("write", &success).is_none());
+
+        assert!(log.unreported("read", &failure).is_none());
+        assert!(log.unreported("write", &failure).is_some());
     }
 }

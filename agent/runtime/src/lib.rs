@@ -1,4 +1,5 @@
-//! What every long-running Plimsoll process needs: a clock, an HTTP server and a log of failures.
+//! What every long-running Plimsoll process needs: a clock, an HTTP server with metrics, the
+//! handling of signals, and a log for failures that repeat.
 
 pub mod clock;
 mod failures;
