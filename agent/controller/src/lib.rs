@@ -12,6 +12,7 @@ mod lease;
 mod orphans;
 mod other_controller;
 mod overlays;
+mod pages;
 mod resident;
 mod spread;
 mod status;
@@ -36,6 +37,7 @@ use self::{
     certificates::Certificates,
     lease::Election,
     orphans::Orphans,
+    pages::ControllerPages,
     status::{Install, StatusWriter},
 };
 use plimsoll_cluster as cluster;
@@ -47,7 +49,6 @@ use plimsoll_cluster::{
 use plimsoll_core::model::Node;
 use plimsoll_policy::{InstallOptions, Settings};
 use plimsoll_runtime::serve;
-use plimsoll_runtime::serve::Page;
 use plimsoll_runtime::serve::http;
 
 /// How often each of the controller's jobs looks for work.
@@ -162,11 +163,11 @@ pub async fn run(options: Options) -> Result<()> {
     let reviewer = TokenReviewer::new(&client, namespace, ProtectedPage::History);
     tokio::spawn(certificates.clone().run());
     tokio::spawn(webhook::repair(client, nodes, certificates.clone()));
-    let counters = webhook::Counters::register(&registry)?;
+    let webhook_metrics = webhook::WebhookMetrics::register(&registry)?;
     tokio::spawn(webhook::serve(
         hooks,
         certificates.clone(),
-        counters,
+        webhook_metrics,
         conversions,
     ));
 
@@ -180,41 +181,16 @@ pub async fn run(options: Options) -> Result<()> {
     });
 
     info!("listening on {}", pages.local_addr()?);
-    let open_page = move |path: &str| match path {
-        "/healthz" => Some(http::probe(true)),
-        "/readyz" => Some(http::probe(
-            certificates.are_ready() && counts.borrow().is_some(),
-        )),
-        "/metrics" => {
-            let (mut page, counts, leads) =
-                (Page::new(&registry), counts.borrow(), *leading.borrow());
-            page.flag(
-                "plimsoll_controller_leader",
-                "Whether this replica is the leader.",
-                leads,
-            );
-            // Only the leader reports them, so that a sum counts each node once.
-            let series = (counts.iter().flatten().filter(|_| leads))
-                .map(|(name, count)| (vec![("config_name", name.as_str())], Some(*count as f64)));
-            let help = "The nodes that a NodeOvercommitConfig governs.";
-            page.series("noc_matched_nodes", help, series);
-            Some(page.response())
-        }
-        _ => None,
-    };
-    tokio::spawn(http::serve_pages(pages, move |request| {
-        let open = open_page(&request.path);
-        let archive = archive.clone();
-        let reviewer = reviewer.clone();
-        async move {
-            let Some(workload) = request.path.strip_prefix("/history/") else {
-                return open;
-            };
-            let archive = archive?;
-            let refusal = reviewer.refusal(request.token.as_deref()).await;
-            Some(refusal.unwrap_or_else(|| archive.page(workload)))
-        }
-    }));
+    let router = ControllerPages {
+        registry,
+        certificates,
+        is_leader: leading,
+        matched_nodes: counts,
+        archive,
+        history_reviewer: reviewer,
+    }
+    .into_router();
+    tokio::spawn(http::serve_pages(pages, router));
 
     tokio::select! {
         () = election.run() => {}

@@ -12,6 +12,7 @@ mod evictions;
 mod host;
 mod links;
 mod metrics;
+mod pages;
 mod report;
 mod resident;
 mod size_guard;
@@ -19,7 +20,7 @@ mod standalone;
 mod trace;
 mod trace_access;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread};
 
 use anyhow::{Context, Result};
 pub use burst_guard::guard_bursts;
@@ -31,6 +32,7 @@ use tracing::info;
 
 use self::{
     control::{Cgroups, Control},
+    pages::AgentPages,
     trace::Traces,
     trace_access::TraceAccess,
 };
@@ -43,11 +45,6 @@ use plimsoll_node::{
 };
 use plimsoll_policy::{InstallOptions, Settings};
 use plimsoll_runtime::serve::{self, http};
-
-/// How many decisions `/journal/latest` has.
-const LATEST: usize = 8;
-/// A control loop that has been silent this long is stuck.
-const STUCK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, clap::Args)]
 pub struct Options {
@@ -135,32 +132,14 @@ pub async fn agent(options: Options) -> Result<()> {
     let control = Control::new(governor, cgroups, in_force, recorder, inner)?;
     info!("listening on {}", listener.local_addr()?);
 
-    let disk = Arc::new(Mutex::new(store));
-    tokio::spawn(http::serve_pages(listener, move |request| {
-        let (report, metrics, disk) = (reports.borrow().clone(), metrics.clone(), disk.clone());
-        let traces = traces.clone();
-        let trace_access = trace_access.clone();
-        async move {
-            Some(match request.path.as_str() {
-                "/healthz" => {
-                    http::probe(report.at.0.is_zero() || sense::now().since(report.at) < STUCK)
-                }
-                "/readyz" => http::probe(report.status.ready),
-                "/metrics" => metrics.page(&report, traces.started()),
-                "/status" => http::json(&*report),
-                "/status/brief" => http::json(&report.without_pods()),
-                "/journal" => journal(disk, usize::MAX).await,
-                "/journal/latest" => journal(disk, LATEST).await,
-                path => {
-                    let trace = path.strip_prefix("/why/")?;
-                    match trace_access.refusal(&request).await {
-                        Some(refusal) => refusal,
-                        None => http::json(&traces.ask(trace)),
-                    }
-                }
-            })
-        }
-    }));
+    let pages = AgentPages {
+        reports,
+        metrics,
+        state_folder: Arc::new(Mutex::new(store)),
+        traces,
+        trace_access,
+    };
+    tokio::spawn(http::serve_pages(listener, pages.into_router()));
 
     let (finished, mut outcome) = oneshot::channel();
     thread::Builder::new()
@@ -174,11 +153,4 @@ pub async fn agent(options: Options) -> Result<()> {
         }
     };
     outcome.context("the control loop died")?
-}
-
-/// Reads on another thread, since this one evicts, and for one request at a time.
-async fn journal(disk: Arc<Mutex<StateFolder>>, most: usize) -> http::Response {
-    let store = disk.lock_owned().await;
-    let read = tokio::task::spawn_blocking(move || http::json(&store.read_journal(most))).await;
-    read.unwrap_or_else(|_| http::probe(false))
 }

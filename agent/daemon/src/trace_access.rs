@@ -1,13 +1,12 @@
 //! Who may start a trace, which costs CPU and names the host's processes.
 
 use anyhow::Result;
-use hyper::StatusCode;
+use axum::http::StatusCode;
 
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::{ProtectedPage, TokenReviewer};
-use plimsoll_runtime::serve::http::{self, PageRequest, Response};
+use plimsoll_runtime::serve::http::{self, Caller, Response};
 
-#[derive(Clone)]
 pub(super) enum TraceAccess {
     /// A standalone agent has no API server to ask about a caller.
     Loopback,
@@ -29,10 +28,10 @@ impl TraceAccess {
     }
 
     /// The reply for a caller who may not trace. Absent for one who may.
-    pub(crate) async fn refusal(&self, request: &PageRequest) -> Option<Response> {
+    pub(crate) async fn refusal(&self, caller: &Caller) -> Option<Response> {
         match self {
-            Self::Token(reviewer) => reviewer.refusal(request.token.as_deref()).await,
-            Self::Loopback if request.is_from_loopback => None,
+            Self::Token(reviewer) => reviewer.refusal(caller.token.as_deref()).await,
+            Self::Loopback if caller.is_on_loopback => None,
             Self::Loopback => {
                 let why = "a standalone agent traces only for callers on loopback\n";
                 Some(http::text(StatusCode::FORBIDDEN, why))

@@ -3,6 +3,7 @@
 use plimsoll_policy::KindExt;
 use std::collections::BTreeSet;
 
+use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhook, core::v1 as api};
 use kube::{Client, ResourceExt, api::DynamicObject, core::admission::AdmissionRequest};
 use serde_json::{Value, json};
@@ -45,12 +46,14 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    pub(crate) fn at(path: &str) -> Option<Self> {
-        match path {
-            MARK_PATH => Some(Self::Mark),
-            CONVERT_PATH => Some(Self::Convert),
-            UNITS_PATH => Some(Self::Units),
-            _ => None,
+    pub(crate) const ALL: [Self; 3] = [Self::Mark, Self::Convert, Self::Units];
+
+    /// Returns the path at which the webhook serves this step.
+    pub(crate) fn path(self) -> &'static str {
+        match self {
+            Self::Mark => MARK_PATH,
+            Self::Convert => CONVERT_PATH,
+            Self::Units => UNITS_PATH,
         }
     }
 
@@ -59,7 +62,7 @@ impl Step {
         self,
         request: &AdmissionRequest<api::Pod>,
         conversions: &Conversions,
-    ) -> Option<Vec<Value>> {
+    ) -> Option<Patch> {
         let sent = request.object.as_ref()?;
         let namespace = request.namespace.as_deref()?;
         let conversions = conversions.borrow();
@@ -87,47 +90,53 @@ impl Step {
 }
 
 /// Names only the maps that changed, so that fields which this build does not know are kept.
-fn difference(before: &api::Pod, after: &api::Pod) -> Option<Vec<Value>> {
-    let mut steps = Vec::new();
-    let mut compare = |path: String, old: Value, new: Value| {
+fn difference(before: &api::Pod, after: &api::Pod) -> Option<Patch> {
+    let mut operations = Vec::new();
+    let mut set_if_changed = |path: &[&str], old: Value, new: Value| {
         if old != new {
-            steps.push(json!({"op": "add", "path": path, "value": new}));
+            operations.push(PatchOperation::Add(AddOperation {
+                path: PointerBuf::from_tokens(path.iter().copied()),
+                value: new,
+            }));
         }
     };
-    compare(
-        "/metadata/annotations".into(),
+
+    set_if_changed(
+        &["metadata", "annotations"],
         json!(before.annotations()),
         json!(after.annotations()),
     );
-    compare(
-        "/metadata/labels".into(),
+    set_if_changed(
+        &["metadata", "labels"],
         json!(before.labels()),
         json!(after.labels()),
     );
 
+    // The init containers come first, and then the others.
     let spec = before.spec.as_ref()?;
     let init_count = spec.init_containers.as_ref().map_or(0, Vec::len);
     let pairs = containers(spec).zip(containers(after.spec.as_ref()?));
     for (position, (old, new)) in pairs.enumerate() {
-        let path = match position.checked_sub(init_count) {
-            Some(index) => format!("/spec/containers/{index}/resources"),
-            None => format!("/spec/initContainers/{position}/resources"),
-        };
         let (Some(old), Some(new)) = (&old.resources, &new.resources) else {
             continue;
         };
-        compare(
-            format!("{path}/requests"),
+        let (list, index) = match position.checked_sub(init_count) {
+            Some(index) => ("containers", index.to_string()),
+            None => ("initContainers", position.to_string()),
+        };
+
+        set_if_changed(
+            &["spec", list, &index, "resources", "requests"],
             json!(old.requests),
             json!(new.requests),
         );
-        compare(
-            format!("{path}/limits"),
+        set_if_changed(
+            &["spec", list, &index, "resources", "limits"],
             json!(old.limits),
             json!(new.limits),
         );
     }
-    Some(steps)
+    Some(Patch(operations))
 }
 
 /// Gives the configuration its hooks for just the namespaces that convert, so that no other pod's

@@ -5,15 +5,15 @@ mod metrics;
 
 use std::io;
 
-pub use metrics::{Labels, Page};
+pub use metrics::MetricsPage;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Listens from this call on. The future completes on SIGTERM or SIGINT.
+/// Returns a future that completes on SIGTERM or SIGINT. The handlers are installed by this call,
+/// so a signal that arrives before the future is first polled is not lost.
 pub fn shutdown() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
