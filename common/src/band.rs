@@ -1,18 +1,22 @@
-//! Notices when online CPU demand leaves the band that the agent set.
+//! Detection of steps in the CPU demand of online (Guaranteed and Burstable) pods.
 //!
-//! Each edge is a cumulative-sum test: runtime beyond the edge adds up until it passes the slack.
-//! A big step is therefore seen sooner than a small one, and the moment at which the sum was last
-//! zero says when the step began. The kernel and the simulations run this same code.
+//! The agent sets a *band* around the current demand, and has nothing to decide while demand stays
+//! inside. The kernel runs a [`Watch`], and wakes the agent when demand leaves the band. The
+//! simulations run this same code.
+//!
+//! Each edge of the band has a cumulative sum (CUSUM) test: the runtime beyond the edge adds up
+//! until it exceeds that edge's *slack*. A big step is therefore seen sooner than a small one, and
+//! the moment at which the sum was last zero says when the step began.
 
 use bytemuck::{Pod, Zeroable};
 
-/// A sum older than this starts again, which also keeps the arithmetic within 64 bits.
-const LONGEST_RUN_NS: u64 = 60_000_000_000;
+/// A sum that is older than this restarts, which also keeps the arithmetic within 64 bits.
+const MAX_SUM_AGE_NS: u64 = 60_000_000_000;
 
-/// The reports of one tick come within this time.
-const ONE_TICK_NS: u64 = 500_000;
+/// All CPUs report the runtime of one scheduler tick within this time of each other.
+const SAME_TICK_NS: u64 = 500_000;
 
-/// Cumulative runtime at a moment.
+/// A sample of a cumulative CPU runtime.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Reading {
@@ -20,23 +24,28 @@ pub struct Reading {
     pub runtime_ns: u64,
 }
 
-/// The demand that needs no decision. The default band is off.
+/// The range of online CPU demand in which the agent need not be woken.
+///
+/// An edge of zero is disabled, so the default band detects nothing.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Band {
     pub low_millicores: u64,
     pub high_millicores: u64,
+    /// How far the runtime may fall short of the low edge, in total, before that is a crossing.
     pub low_slack_ns: u64,
+    /// How far the runtime may exceed the high edge, in total, before that is a crossing.
     pub high_slack_ns: u64,
 }
 
+/// The way in which demand left the band.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Rose,
     Fell,
 }
 
-/// Demand was outside the band between two readings.
+/// An interval during which demand was outside the band. Its two samples give the new rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Crossing {
     pub direction: Direction,
@@ -44,40 +53,43 @@ pub struct Crossing {
     pub to: Reading,
 }
 
-/// Where each edge's sum was last zero.
+/// The state of the two cumulative sum tests.
+///
+/// The sums themselves are not stored. Each is computed from the sample at which it was last zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Watch {
+    /// The last sample at which the excess over the high edge was zero.
     above_since: Reading,
-    /// The reading after that. The step began between the two, so a rate from here is undiluted.
+    /// The sample that followed `above_since`. The step began between those two, so a rate that is
+    /// measured from here is not diluted by the time before the step.
     first_above: Reading,
+    /// The last sample at which the deficit under the low edge was zero.
     below_since: Reading,
 }
 
 impl Watch {
+    /// Takes the next sample of online runtime, and returns a crossing if demand has left the band.
     #[inline(always)]
     pub fn observe(&mut self, band: &Band, now: Reading) -> Option<Crossing> {
-        let (used, allowed) = compare(self.above_since, now, band.high_millicores);
-        let excess = used.saturating_sub(allowed);
-        let (used, expected) = compare(self.below_since, now, band.low_millicores);
-        let deficit = expected.saturating_sub(used);
+        let high = EdgeComparison::between(self.above_since, now, band.high_millicores);
+        let excess_ns = high.actual_ns.saturating_sub(high.edge_ns);
 
-        if self.first_above.at_ns <= self.above_since.at_ns {
+        let low = EdgeComparison::between(self.below_since, now, band.low_millicores);
+        let deficit_ns = low.edge_ns.saturating_sub(low.actual_ns);
+
+        let is_first_since_restart = self.first_above.at_ns <= self.above_since.at_ns;
+        if is_first_since_restart {
             self.first_above = now;
         }
-        let crossing = if excess > band.high_slack_ns {
-            let is_later = now.at_ns.saturating_sub(self.first_above.at_ns) > ONE_TICK_NS;
-            let from = if is_later {
-                self.first_above
-            } else {
-                self.above_since
-            };
+
+        let crossing = if excess_ns > band.high_slack_ns {
             Some(Crossing {
                 direction: Direction::Rose,
-                from,
+                from: self.start_of_rise(now),
                 to: now,
             })
-        } else if deficit > band.low_slack_ns {
+        } else if deficit_ns > band.low_slack_ns {
             Some(Crossing {
                 direction: Direction::Fell,
                 from: self.below_since,
@@ -86,67 +98,119 @@ impl Watch {
         } else {
             None
         };
-        if excess == 0 || crossing.is_some() {
+
+        // A sum restarts when it is back at zero, and both restart after a crossing.
+        if excess_ns == 0 || crossing.is_some() {
             self.above_since = now;
         }
-        if deficit == 0 || crossing.is_some() {
+        if deficit_ns == 0 || crossing.is_some() {
             self.below_since = now;
         }
         crossing
     }
+
+    /// Picks the sample from which to measure the rate of a rise: `first_above`, unless that
+    /// belongs to the same tick as `now`, and so is too close to give a rate.
+    #[inline(always)]
+    fn start_of_rise(&self, now: Reading) -> Reading {
+        let since_first_ns = now.at_ns.saturating_sub(self.first_above.at_ns);
+        if since_first_ns > SAME_TICK_NS {
+            self.first_above
+        } else {
+            self.above_since
+        }
+    }
 }
 
-/// The runtime between two readings, and what `millicores` would have used meanwhile.
-#[inline(always)]
-fn compare(from: Reading, to: Reading, millicores: u64) -> (u64, u64) {
-    let elapsed = to.at_ns.saturating_sub(from.at_ns);
-    if millicores == 0 || elapsed > LONGEST_RUN_NS {
-        return (0, 0);
+/// The runtime in an interval, beside what it would have been with demand exactly at an edge.
+struct EdgeComparison {
+    actual_ns: u64,
+    edge_ns: u64,
+}
+
+impl EdgeComparison {
+    /// Compares the runtime between two samples with an edge. If the edge is disabled or `from` is
+    /// too old, both runtimes are zero, which restarts the sum.
+    #[inline(always)]
+    fn between(from: Reading, to: Reading, edge_millicores: u64) -> Self {
+        let elapsed_ns = to.at_ns.saturating_sub(from.at_ns);
+        if edge_millicores == 0 || elapsed_ns > MAX_SUM_AGE_NS {
+            return Self {
+                actual_ns: 0,
+                edge_ns: 0,
+            };
+        }
+
+        // A millicore is one nanosecond of runtime in each microsecond.
+        Self {
+            actual_ns: to.runtime_ns.saturating_sub(from.runtime_ns),
+            edge_ns: (elapsed_ns / 1000).wrapping_mul(edge_millicores),
+        }
     }
-    (
-        to.runtime_ns.saturating_sub(from.runtime_ns),
-        (elapsed / 1000).wrapping_mul(millicores),
-    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const MS: u64 = 1_000_000;
+    const NS_PER_MS: u64 = 1_000_000;
     const BAND: Band = Band {
         low_millicores: 400,
         high_millicores: 600,
-        low_slack_ns: 40 * MS,
-        high_slack_ns: 18 * MS,
+        low_slack_ns: 40 * NS_PER_MS,
+        high_slack_ns: 18 * NS_PER_MS,
     };
 
-    /// Half a core for a second, then `millicores`; the first crossing as (direction, from, to) in ms.
-    fn step_to(band: Band, millicores: u64) -> Option<(Direction, u64, u64)> {
-        let mut watch = Watch::default();
-        let mut runtime_ns = 0;
-        (1..5000).find_map(|ms| {
-            runtime_ns += 1000 * if ms <= 1000 { 500 } else { millicores };
-            let found = watch.observe(
-                &band,
-                Reading {
-                    at_ns: ms * MS,
-                    runtime_ns,
-                },
-            )?;
-            Some((found.direction, found.from.at_ns / MS, found.to.at_ns / MS))
-        })
+    const MILLICORES_BEFORE_STEP: u64 = 500;
+    const STEP_AT_MS: u64 = 1000;
+    const END_MS: u64 = 5000;
+
+    /// Samples a step in demand every millisecond, and returns the first crossing.
+    fn first_crossing(band: Band, millicores_after_step: u64) -> Option<Crossing> {
+        let mut detector = Watch::default();
+        let mut sample = Reading::default();
+
+        for now_ms in 1..END_MS {
+            let millicores = if now_ms <= STEP_AT_MS {
+                MILLICORES_BEFORE_STEP
+            } else {
+                millicores_after_step
+            };
+            sample.at_ns = now_ms * NS_PER_MS;
+            sample.runtime_ns += millicores * NS_PER_MS / 1000;
+
+            if let Some(crossing) = detector.observe(&band, sample) {
+                return Some(crossing);
+            }
+        }
+        None
     }
 
     #[test]
-    fn a_step_is_dated_from_its_start() {
-        assert_eq!(step_to(BAND, 1500), Some((Direction::Rose, 1001, 1021)));
-        assert_eq!(step_to(BAND, 0), Some((Direction::Fell, 1000, 1101)));
+    fn a_rise_is_dated_from_the_first_sample_after_the_step() {
+        let crossing = first_crossing(BAND, 1500).unwrap();
+
+        assert_eq!(crossing.direction, Direction::Rose);
+        assert_eq!(crossing.from.at_ns, 1001 * NS_PER_MS);
+        assert_eq!(crossing.to.at_ns, 1021 * NS_PER_MS);
     }
 
     #[test]
-    fn demand_inside_the_band_or_with_no_band_is_quiet() {
-        assert_eq!(step_to(BAND, 599), None);
-        assert_eq!(step_to(Band::default(), 64_000), None);
+    fn a_fall_is_dated_from_the_step() {
+        let crossing = first_crossing(BAND, 0).unwrap();
+
+        assert_eq!(crossing.direction, Direction::Fell);
+        assert_eq!(crossing.from.at_ns, 1000 * NS_PER_MS);
+        assert_eq!(crossing.to.at_ns, 1101 * NS_PER_MS);
+    }
+
+    #[test]
+    fn demand_inside_the_band_is_not_a_crossing() {
+        assert_eq!(first_crossing(BAND, 599), None);
+    }
+
+    #[test]
+    fn the_default_band_detects_nothing() {
+        assert_eq!(first_crossing(Band::default(), 64_000), None);
     }
 }

@@ -1,63 +1,91 @@
-//! Constants that the agent fixes before the programs load. The verifier sees their values.
+//! The values that the agent writes into the eBPF programs' global variables before loading them.
+//!
+//! The variables are read-only from then on, so the verifier treats their values as constants.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::CgroupId;
 
+/// The main configuration of the eBPF programs: the global variable `PLIMSOLL_CONFIG`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Config {
     pub offsets: Offsets,
+    /// The kubepods tree in the hierarchy of the `cpu` controller.
     pub cpu: Roots,
+    /// The kubepods tree in the hierarchy of the `memory` controller.
     pub memory: Roots,
-    /// A pod's record is sent when this much runtime is unreported, which bounds the record rate.
+    /// A pod's record is sent once this much runtime is unreported, which bounds the record rate.
     pub send_quantum_ns: u64,
 }
 
-/// Byte offsets of kernel fields, from the running kernel's BTF.
+/// The byte offsets of fields in kernel structures, which the agent finds in the kernel's BTF.
+///
+/// This takes the place of CO-RE relocations, which rustc does not emit.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Offsets {
+    /// `task_struct.sched_task_group`
     pub task_group: u32,
+    /// `task_struct.pid`, which is the thread ID.
     pub task_pid: u32,
+    /// `task_struct.cgroups`, which points to a `css_set`.
     pub task_css_set: u32,
-    /// Zero on a kernel without `CONFIG_SCHED_INFO`.
+    /// `task_struct.sched_info.run_delay`, or zero on a kernel without `CONFIG_SCHED_INFO`.
     pub task_run_delay: u32,
+    /// `task_struct.sched_info.pcount`, the number of times that the task has been given a CPU.
     pub task_run_count: u32,
+    /// `css_set.subsys[memory_cgrp_id]`
     pub css_set_memory: u32,
+    /// `cgroup_subsys_state.id`
     pub css_id: u32,
+    /// `cgroup_subsys_state.serial_nr`
     pub css_serial: u32,
+    /// `cgroup_subsys_state.parent`
     pub css_parent: u32,
+    /// `cgroup_subsys_state.cgroup`
     pub css_cgroup: u32,
+    /// `cgroup.kn`, which points to the `kernfs_node` of the cgroup's directory.
     pub cgroup_node: u32,
+    /// `cgroup.root`
     pub cgroup_root: u32,
+    /// `cgroup_root.hierarchy_id`
     pub root_hierarchy: u32,
+    /// `kernfs_node.id`
     pub node_id: u32,
-    /// Whether `mark_victim` passes a task. Older kernels pass a pid.
+    /// A flag rather than an offset: nonzero if the tracepoint `mark_victim` passes a task. Older
+    /// kernels pass a pid.
     pub victim_is_task: u32,
-    /// A task's pointer into the `scan_control` of its reclaim. Zero on a kernel that lacks one of
-    /// these three fields.
+    /// `task_struct.reclaim_state`, which points into the `scan_control` of the task's current
+    /// reclaim. This offset is zero on a kernel that lacks this field or either of the next two.
     pub task_reclaim_state: u32,
+    /// `scan_control.reclaim_state`
     pub scan_reclaim_state: u32,
+    /// `scan_control.target_mem_cgroup`
     pub scan_target_memcg: u32,
 }
 
-/// Where the kubepods tree stands in one hierarchy. An id of zero matches nothing.
+/// The IDs of kubelet's `kubepods` cgroup and of its QoS classes' cgroups, in one hierarchy.
+///
+/// A cgroup ID of zero matches nothing.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Roots {
-    /// Ids repeat between cgroup v1 hierarchies, so the hierarchy is part of a cgroup's name.
+    /// The hierarchy's own ID. Cgroup IDs repeat between v1 hierarchies, so a cgroup is identified
+    /// only by the two together.
     pub hierarchy: u64,
     pub kubepods: CgroupId,
     pub burstable: CgroupId,
     pub best_effort: CgroupId,
 }
 
-/// A process, as its own PID namespace knows it.
+/// The identity of the agent's own process: the global variable `PLIMSOLL_AGENT`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Process {
+    /// The device number of `/proc/self/ns/pid`, which with the inode identifies a PID namespace.
     pub namespace_device: u64,
     pub namespace_inode: u64,
+    /// The process ID within that namespace.
     pub pid: u64,
 }

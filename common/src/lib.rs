@@ -1,20 +1,22 @@
-//! What Plimsoll's kernel programs and its agent share: settings, totals and ring-buffer records.
+//! The types that Plimsoll's eBPF programs share with the agent, which loads them.
 //!
-//! Every total is cumulative, so a lost record costs freshness and nothing else. Times are
-//! nanoseconds on the monotonic clock.
+//! This crate is compiled for both sides. Its `#[repr(C)]` types cross between them as raw bytes:
+//! in global variables, in map values and in ring buffers. The compiled programs are committed, so
+//! run `cargo xtask build-ebpf` after any change here.
+//!
+//! Every total is cumulative, so a lost record only leaves the agent with older values. Times are
+//! nanoseconds on the monotonic clock. "Online" means the pods that are not best-effort: those of
+//! the Guaranteed and Burstable QoS classes.
 #![no_std]
 
+mod alert;
 mod band;
 mod config;
 mod records;
 mod trace;
 
+pub use alert::{Alert, AlertKind};
 pub use band::{Band, Crossing, Direction, Reading, Watch};
-pub use config::{Config, Offsets, Roots};
-pub use records::{Alert, AlertKind, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Tracked};
-#[doc(hidden)]
-pub use {
-    config::Process,
-    records::{Runtimes, Shard},
-    trace::{Holder, TraceOffsets, Traced},
-};
+pub use config::{Config, Offsets, Process, Roots};
+pub use records::{CgroupId, CpuRecord, MemoryRecord, NodeTotals, Runtimes, Shard, Tracked};
+pub use trace::{Holder, TraceOffsets, Traced};

@@ -1,158 +1,123 @@
-//! Map values and ring-buffer records.
+//! The totals that the eBPF programs keep in maps, for each pod and for the whole node.
+//!
+//! The agent reads the node's totals from their maps. A pod's totals reach it as *records*: copies
+//! that the programs put in a ring buffer from time to time.
+//!
+//! "Online" means the pods of the Guaranteed and Burstable QoS classes.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Crossing, Direction, Reading, Watch};
+use crate::{Reading, Watch};
 
-/// The inode number of a cgroup's directory, unique in its hierarchy until reboot.
+const SHARD_COUNT: usize = 64;
+
+/// The most CPUs that a machine may have and still check the band after every update.
+const MAX_CPUS_FOR_UNLIMITED_CHECKS: u32 = 8;
+const BAND_CHECK_INTERVAL_NS: u64 = 1_000_000;
+
+/// A cgroup's ID: the inode number of its directory, which is unique in its hierarchy until reboot.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 pub struct CgroupId(pub u64);
 
-/// Scheduler totals of a pod's cgroup and everything below it.
+/// The scheduler totals of a pod's cgroup and everything below it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct CpuRecord {
     pub cgroup: CgroupId,
     pub runtime_ns: u64,
-    /// Time spent runnable but not running.
+    /// The run queue delay: time that tasks spent runnable but not running.
     pub delay_ns: u64,
-    /// How many waits for a CPU make up `delay_ns`.
+    /// The number of waits for a CPU that make up `delay_ns`.
     pub waits: u64,
 }
 
-/// Memory totals of a pod's cgroup and everything below it.
+/// The memory totals of a pod's cgroup and everything below it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct MemoryRecord {
     pub cgroup: CgroupId,
-    /// Time stalled in reclaim because the node was short.
+    /// The time stalled in direct reclaim, because the node was short of memory.
     pub direct_stall_ns: u64,
-    /// Time stalled in reclaim because a cgroup met its limit.
+    /// The time stalled in memcg reclaim, because a cgroup reached its limit.
     pub limit_stall_ns: u64,
     pub oom_kills: u64,
 }
 
-/// A record in its map, with what was last sent of it.
+/// A pod's entry in a map: its totals, and what is needed to limit how often they are sent.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tracked<R> {
     pub record: R,
-    pub sent: Reading,
+    /// When the record was last sent to the agent, and for a [`CpuRecord`], with what runtime.
+    pub last_sent: Reading,
 }
 
-/// Totals of the whole node.
+/// The totals of the whole node: the value of the map `plimsoll_node`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct NodeTotals {
-    /// The agent fills these three in from the shards.
+    /// The runtime of online pods. This field and the next two are zero in the map: the agent fills
+    /// them in from the [`Runtimes`].
     pub online_ns: u64,
     /// The part of `online_ns` that came in late reports. See [`Shard::online_late_ns`].
     pub online_late_ns: u64,
+    /// The runtime of best-effort pods.
     pub best_effort_ns: u64,
-    pub watch: Watch,
-    /// Cgroups made or removed in the kubepods tree.
+    pub band_detector: Watch,
+    /// The number of cgroups that were created or removed in the kubepods tree.
     pub tree_changes: u64,
+    /// The time that any task stalled in direct reclaim, because the node was short of memory.
     pub direct_stall_ns: u64,
+    /// The time that pods' tasks stalled in memcg reclaim, because a cgroup reached its limit.
     pub limit_stall_ns: u64,
-    /// The part of `limit_stall_ns` at the limit of kubepods itself, which all pods share.
+    /// The part of `limit_stall_ns` at the limit of `kubepods` itself, which all pods share.
     pub kubepods_stall_ns: u64,
     pub kswapd_wakeups: u64,
     pub oom_kills: u64,
-    pub reclaim_alert_at: u64,
-    /// Records that found their ring buffer full.
+    /// When the agent was last alerted to reclaim.
+    pub reclaim_alert_at_ns: u64,
+    /// The number of records that were dropped because their ring buffer was full.
     pub dropped_records: u64,
-    /// Updates that found their map full.
+    /// The number of updates that were dropped because their map was full.
     pub dropped_updates: u64,
 }
 
-const SHARDS: usize = 64;
-
-/// The runtime of a few CPUs, alone in its cache line wherever the value begins.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Shard {
-    /// Online runtime that was reported promptly. The band watches only this.
-    pub online_ns: u64,
-    /// Online runtime that was reported long after it began, as a `nohz_full` CPU does once a
-    /// second. In the band, such a report would read as a step to the whole machine.
-    pub online_late_ns: u64,
-    pub best_effort_ns: u64,
-    padding: [u64; 5],
-}
-
-/// The node's runtime in parts, so that no cache line is written by every CPU.
+/// The node's CPU runtime: the value of the map `plimsoll_totals`.
+///
+/// The runtime is split into shards, so that no cache line is written by every CPU. A CPU adds to
+/// the shard with its own number, modulo the number of shards.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Runtimes {
-    pub shards: [Shard; SHARDS],
-    /// When any CPU last added them up for the band.
-    pub looked_at_ns: u64,
+    pub shards: [Shard; SHARD_COUNT],
+    /// When any CPU last added up the shards, to check them against the [`Band`](crate::Band).
+    pub band_checked_at_ns: u64,
 }
 
 impl Runtimes {
-    /// A small machine adds them up at each change.
+    /// Returns the minimum time between two checks of the band. A small machine has none, and adds
+    /// up its shards after every update.
     #[inline(always)]
     pub fn look_interval_ns(cpus: u32) -> u64 {
-        if cpus > 8 { 1_000_000 } else { 0 }
+        if cpus > MAX_CPUS_FOR_UNLIMITED_CHECKS {
+            BAND_CHECK_INTERVAL_NS
+        } else {
+            0
+        }
     }
 }
 
-/// Why the agent is woken.
-#[repr(u64)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AlertKind {
-    DemandRose,
-    DemandFell,
-    Reclaim,
-    OomKill,
-    NewBestEffortCgroup,
-}
-
-/// A record that wakes the agent at once.
+/// The runtime that one CPU has reported, or a few CPUs on a very large machine.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Alert {
-    kind: u64,
-    from: Reading,
-    to: Reading,
-}
-
-impl Alert {
-    #[inline(always)]
-    pub fn new(kind: AlertKind) -> Self {
-        Self {
-            kind: kind as u64,
-            ..Self::default()
-        }
-    }
-
-    pub fn is(&self, kind: AlertKind) -> bool {
-        self.kind == kind as u64
-    }
-
-    pub fn crossing(&self) -> Option<Crossing> {
-        let rose = self.is(AlertKind::DemandRose).then_some(Direction::Rose);
-        let direction = rose.or(self.is(AlertKind::DemandFell).then_some(Direction::Fell))?;
-        Some(Crossing {
-            direction,
-            from: self.from,
-            to: self.to,
-        })
-    }
-}
-
-impl From<Crossing> for Alert {
-    #[inline(always)]
-    fn from(crossing: Crossing) -> Self {
-        let kind = match crossing.direction {
-            Direction::Rose => AlertKind::DemandRose,
-            Direction::Fell => AlertKind::DemandFell,
-        };
-        Self {
-            kind: kind as u64,
-            from: crossing.from,
-            to: crossing.to,
-        }
-    }
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Shard {
+    /// Online runtime that was reported promptly. Only this is checked against the band.
+    pub online_ns: u64,
+    /// Online runtime that was reported long after it began, as a `nohz_full` CPU does once a
+    /// second. The band detector would mistake such a report for a step to the whole machine.
+    pub online_late_ns: u64,
+    pub best_effort_ns: u64,
+    /// Pads a shard to 64 bytes, which keeps its counters out of other shards' cache lines.
+    padding: [u64; 5],
 }

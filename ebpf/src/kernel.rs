@@ -1,111 +1,73 @@
-//! Reads kernel structures at the offsets that the agent found in BTF.
+//! Reading of kernel structures, and wrappers for BPF helpers.
+//!
+//! The layout of a structure differs between kernels, and rustc emits no CO-RE relocations. So the
+//! programs use untyped pointers, with field offsets that the agent has found in the running
+//! kernel's BTF.
 
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel};
-use plimsoll_common::{CgroupId, Config, Roots};
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_probe_read_kernel};
+use plimsoll_common::CgroupId;
 
-/// Deeper than any pod's cgroups nest, a cluster inside a pod included.
-const MAX_DEPTH: usize = 24;
+use crate::globals::config;
 
-#[unsafe(no_mangle)]
-// SAFETY: `Config` is plain integers. The loader overwrites it.
-pub static PLIMSOLL_CONFIG: Config = unsafe { core::mem::zeroed() };
-
-/// One field of the configuration.
-macro_rules! config {
-    ($($field:ident).+) => {{
-        let field = &raw const $crate::kernel::PLIMSOLL_CONFIG.$($field).+;
-        // SAFETY: it points into a static. Volatile keeps the compiler from assuming zero.
-        unsafe { field.read_volatile() }
-    }};
-}
-pub(crate) use config;
-
-/// The address of a kernel object.
+/// An untyped pointer to a kernel structure.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Object(pub *const u8);
+pub(crate) struct KernelPtr(pub(crate) *const u8);
 
-impl Object {
-    /// A direct load, many times cheaper than [`Self::read`].
+impl KernelPtr {
+    /// Reads a field with a direct load, which is many times cheaper than [`Self::probe_read`].
     ///
     /// # Safety
-    /// The verifier must know this object's type, as it does for a tracepoint's argument and
-    /// for pointers loaded from one, and `offset` must be that of a field of type `T`.
+    /// The verifier must know the type of this structure, as it does for a tracepoint's argument
+    /// and for pointers that were loaded from one. `offset` must be that of a field of type `T`.
     #[inline(always)]
-    pub unsafe fn load<T: Copy>(self, offset: u32) -> T {
-        // SAFETY: by the contract above, which the verifier checks.
+    pub(crate) unsafe fn load<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the caller upholds the contract above, and the verifier checks it.
         unsafe { self.0.add(offset as usize).cast::<T>().read() }
     }
 
-    /// A checked read, which gives zero for a bad address.
+    /// Reads a field with `bpf_probe_read_kernel`. A bad address gives zero.
     #[inline(always)]
-    pub fn read<T: Default>(self, offset: u32) -> T {
+    pub(crate) fn probe_read<T: Default>(self, offset: u32) -> T {
         let field = self.0.wrapping_add(offset as usize).cast::<T>();
-        // SAFETY: the helper catches faults, and `T` is only ever made of integers.
+
+        // SAFETY: the helper catches faults, and every `T` used here consists only of integers.
         unsafe { bpf_probe_read_kernel(field) }.unwrap_or_default()
     }
 
+    /// Reads a field that points to another structure. A bad address gives a null pointer.
     #[inline(always)]
-    pub fn follow(self, offset: u32) -> Self {
-        Self(self.read::<usize>(offset) as *const u8)
+    pub(crate) fn follow(self, offset: u32) -> Self {
+        Self(self.probe_read::<usize>(offset) as *const u8)
     }
 }
 
+/// Reads `task->pid`, which is the thread ID.
 #[inline(always)]
-pub fn now_ns() -> u64 {
+pub(crate) fn task_pid(task: KernelPtr) -> u32 {
+    task.probe_read(config!(offsets.task_pid))
+}
+
+/// Reads `css->cgroup->kn->id`, or returns zero if `css` is null.
+///
+/// `css` points to a `cgroup_subsys_state`. It may also point to a `cgroup`, a `task_group` or a
+/// `mem_cgroup`, each of which begins with one.
+#[inline(always)]
+pub(crate) fn cgroup_id(css: KernelPtr) -> CgroupId {
+    let cgroup = css.follow(config!(offsets.css_cgroup));
+    let kernfs_node = cgroup.follow(config!(offsets.cgroup_node));
+    CgroupId(kernfs_node.probe_read(config!(offsets.node_id)))
+}
+
+/// Returns the time on the monotonic clock.
+#[inline(always)]
+pub(crate) fn now_ns() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_ktime_get_ns() }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Class {
-    Outside,
-    Online,
-    BestEffort,
-}
-
-/// A cgroup's place in the kubepods tree.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Place {
-    pub class: Class,
-    /// The pod's cgroup, or the QoS class's for a task that is in no pod.
-    pub pod: CgroupId,
-}
-
 #[inline(always)]
-pub fn cgroup_id(css: Object) -> CgroupId {
-    let node = css
-        .follow(config!(offsets.css_cgroup))
-        .follow(config!(offsets.cgroup_node));
-    CgroupId(node.read(config!(offsets.node_id)))
-}
-
-/// Walks up from a `cgroup_subsys_state`, which is also how a cgroup and a task group begin.
-#[inline(always)]
-pub fn locate(mut css: Object, roots: &Roots) -> Place {
-    let mut pod = cgroup_id(css);
-    for _ in 0..MAX_DEPTH {
-        let id = cgroup_id(css);
-        if id.0 == 0 {
-            break;
-        } else if id == roots.best_effort {
-            return Place {
-                class: Class::BestEffort,
-                pod,
-            };
-        } else if id == roots.burstable || id == roots.kubepods {
-            return Place {
-                class: Class::Online,
-                pod,
-            };
-        }
-        pod = id;
-        css = css.follow(config!(offsets.css_parent));
-    }
-    Place {
-        class: Class::Outside,
-        pod: CgroupId(0),
-    }
+pub(crate) fn current_cpu() -> u32 {
+    // SAFETY: the helper takes no arguments, and any program may call it.
+    unsafe { bpf_get_smp_processor_id() }
 }

@@ -1,4 +1,8 @@
-//! The maps that the agent reads, and the ways of updating them.
+//! The maps through which the programs talk to the agent, and helpers to update them.
+//!
+//! There are two kinds of ring buffer. A *record* is a copy of a pod's cumulative totals. It wakes
+//! nobody, and the next one makes up for it if it is lost. An *alert* wakes the agent at once.
+//! Alerts have a ring buffer of their own, so that records cannot crowd them out.
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
@@ -7,64 +11,83 @@ use aya_ebpf::{
 };
 use plimsoll_common::{Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Tracked};
 
-pub use crate::atomic::{add, value};
+use crate::map_value::{atomic_add, borrow_value};
 
 const MAX_PODS: u32 = 4096;
+const KIB: u32 = 1024;
 
+/// The totals of the whole node, in a single entry.
 #[map]
 static plimsoll_node: Array<NodeTotals> = Array::with_max_entries(1, 0);
-#[map]
-pub static plimsoll_band: Array<Band> = Array::with_max_entries(1, 0);
-#[map]
-pub static plimsoll_cpu: HashMap<CgroupId, Tracked<CpuRecord>> =
-    HashMap::with_max_entries(MAX_PODS, 0);
-#[map]
-pub static plimsoll_mem: HashMap<CgroupId, Tracked<MemoryRecord>> =
-    HashMap::with_max_entries(MAX_PODS, 0);
-#[map]
-pub static plimsoll_cpu_rb: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
-#[map]
-pub static plimsoll_mem_rb: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
-#[map]
-static plimsoll_alerts: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 
+/// The range of CPU demand in which the agent need not be woken. The agent writes this map.
+#[map]
+pub(crate) static plimsoll_band: Array<Band> = Array::with_max_entries(1, 0);
+
+/// Each pod's CPU totals, by its cgroup's ID in the hierarchy of the `cpu` controller.
+#[map]
+pub(crate) static plimsoll_cpu: HashMap<CgroupId, Tracked<CpuRecord>> =
+    HashMap::with_max_entries(MAX_PODS, 0);
+
+/// Each pod's memory totals, by its cgroup's ID in the hierarchy of the `memory` controller.
+#[map]
+pub(crate) static plimsoll_mem: HashMap<CgroupId, Tracked<MemoryRecord>> =
+    HashMap::with_max_entries(MAX_PODS, 0);
+
+/// The ring buffer of [`CpuRecord`]s.
+#[map]
+pub(crate) static plimsoll_cpu_rb: RingBuf = RingBuf::with_byte_size(256 * KIB, 0);
+
+/// The ring buffer of [`MemoryRecord`]s.
+#[map]
+pub(crate) static plimsoll_mem_rb: RingBuf = RingBuf::with_byte_size(64 * KIB, 0);
+
+/// The ring buffer of [`Alert`]s.
+#[map]
+static plimsoll_alerts: RingBuf = RingBuf::with_byte_size(64 * KIB, 0);
+
+/// Looks up the node's totals. The entry always exists, but the verifier requires the check.
 #[inline(always)]
-pub fn node<'run>() -> Option<&'run mut NodeTotals> {
-    value(plimsoll_node.get_ptr_mut(0))
+pub(crate) fn node_totals<'run>() -> Option<&'run mut NodeTotals> {
+    borrow_value(plimsoll_node.get_ptr_mut(0))
 }
 
-/// Makes sure that a pod has an entry. A full map is counted.
+/// Gives a pod an entry in the map, unless it has one. Returns `false` if the map is full.
 #[inline(always)]
-pub fn track<R: Default>(map: &HashMap<CgroupId, Tracked<R>>, pod: CgroupId) -> bool {
+pub(crate) fn ensure_entry<R: Default>(map: &HashMap<CgroupId, Tracked<R>>, pod: CgroupId) -> bool {
     if map.get_ptr(pod).is_some() {
         return true;
     }
-    // Another CPU may get there first, so the outcome is looked up.
+
+    // The insertion also fails if another CPU got there first, so look the entry up again.
     let _ = map.insert(pod, Tracked::default(), BPF_NOEXIST.into());
-    let tracked = map.get_ptr(pod).is_some();
-    if !tracked && let Some(node) = node() {
-        add(&mut node.dropped_updates, 1);
+    let has_entry = map.get_ptr(pod).is_some();
+
+    if !has_entry && let Some(node) = node_totals() {
+        atomic_add(&mut node.dropped_updates, 1);
     }
-    tracked
+    has_entry
 }
 
-/// Leaves a record for the agent's next look.
+/// Queues a record without waking the agent. Returns `false` if the ring buffer is full.
 #[inline(always)]
-pub fn send<R>(ring: &RingBuf, record: &R) -> bool {
+pub(crate) fn send_record<R>(ring: &RingBuf, record: &R) -> bool {
     output(ring, record, BPF_RB_NO_WAKEUP)
 }
 
-/// Wakes the agent.
+/// Queues an alert, and wakes the agent.
 #[inline(always)]
-pub fn alert(alert: Alert) {
+pub(crate) fn send_alert(alert: Alert) {
     output(&plimsoll_alerts, &alert, BPF_RB_FORCE_WAKEUP);
 }
 
+/// Writes to a ring buffer, and counts a failure in the node's totals.
 #[inline(always)]
 fn output<R>(ring: &RingBuf, record: &R, flags: u32) -> bool {
-    let sent = ring.output::<R>(record, flags.into()).is_ok();
-    if !sent && let Some(node) = node() {
-        add(&mut node.dropped_records, 1);
+    let was_sent = ring.output::<R>(record, flags.into()).is_ok();
+
+    if !was_sent && let Some(node) = node_totals() {
+        atomic_add(&mut node.dropped_records, 1);
     }
-    sent
+    was_sent
 }

@@ -1,4 +1,6 @@
-//! The probes that the benchmark compares Plimsoll's with. The agent holds none of them.
+//! Two minimal eBPF programs, with which the benchmark compares the cost of `plimsoll_run`.
+//!
+//! Both attach to the same scheduler tracepoint as that program. The agent contains neither.
 #![no_std]
 #![no_main]
 #![expect(unsafe_code, reason = "map values are reached by raw pointers")]
@@ -14,24 +16,31 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 
-#[map]
-static bench_runtime: PerCpuHashMap<u64, u64> = PerCpuHashMap::with_max_entries(4096, 0);
+const MAX_CGROUPS: u32 = 4096;
 
-/// The obvious way to count runtime by cgroup: one hash lookup for each event.
+/// The total runtime of each cgroup, by its ID.
+#[map]
+static bench_runtime: PerCpuHashMap<u64, u64> = PerCpuHashMap::with_max_entries(MAX_CGROUPS, 0);
+
+/// Counts runtime by cgroup in the obvious way, with one hash lookup for each event.
 #[btf_tracepoint(function = "sched_stat_runtime")]
 fn bench_plain(context: BtfTracePointContext) -> i32 {
     let runtime_ns: u64 = context.arg(1);
+
     // SAFETY: the helper takes no arguments, and any tracing program may call it.
-    let cgroup = unsafe { bpf_get_current_cgroup_id() };
-    match bench_runtime.get_ptr_mut(cgroup) {
-        // SAFETY: the value is this CPU's own, and interrupts are off.
-        Some(total) => unsafe { *total += runtime_ns },
-        None => drop(bench_runtime.insert(cgroup, runtime_ns, 0)),
+    let cgroup_id = unsafe { bpf_get_current_cgroup_id() };
+
+    match bench_runtime.get_ptr_mut(cgroup_id) {
+        // SAFETY: the value belongs to this CPU alone, and interrupts are off.
+        Some(total_ns) => unsafe { *total_ns += runtime_ns },
+        None => {
+            let _ = bench_runtime.insert(cgroup_id, runtime_ns, 0);
+        }
     }
     0
 }
 
-/// Shows how much of a measured cost is the measuring.
+/// Does nothing, which shows how much of a measured cost comes from the measuring itself.
 #[btf_tracepoint(function = "sched_stat_runtime")]
 fn bench_empty(_context: BtfTracePointContext) -> i32 {
     0

@@ -1,0 +1,177 @@
+//! Per-CPU batching of runtime, which keeps most scheduler events away from shared maps.
+//!
+//! Each CPU has a direct-mapped cache with a [`GroupSlot`] for each task group that it has recently
+//! run. A task group (`struct task_group`) is the scheduler's side of a CPU cgroup, on cgroup v1
+//! and v2 alike. The slot remembers the group's pod, and holds runtime in two stages: first until
+//! there is enough to add to the node's totals, and then until there is enough for the pod's. The
+//! totals therefore lag by a few milliseconds on each CPU, but lose nothing.
+//!
+//! The rare paths are separate functions that are never inlined, which keeps the common path within
+//! a few cache lines.
+
+use core::mem;
+
+use aya_ebpf::{helpers::generated::bpf_jiffies64, macros::map, maps::PerCpuArray};
+use plimsoll_common::CgroupId;
+
+use super::{
+    node_totals,
+    pod_totals::{self, POD_BATCH_NS},
+};
+use crate::{
+    globals::config,
+    kernel::{KernelPtr, now_ns},
+    kubepods::{Class, locate},
+    map_value::{atomic_add, borrow_value},
+    maps::{self, plimsoll_cpu},
+};
+
+const SLOT_COUNT: u32 = 512;
+
+/// The runtime that a CPU collects for a task group before it updates the node's totals.
+const NODE_BATCH_NS: u64 = 1_500_000;
+
+/// A slot that has not been flushed for this many ticks is flushed at its next event, however
+/// little it holds. Otherwise many quiet groups on many CPUs would together hold back core-seconds.
+const STALE_JIFFIES: u32 = 4;
+
+/// A single report of more runtime than this is *late*: most of it was used long ago, as on a
+/// `nohz_full` CPU. The threshold is four ticks at 100 Hz.
+const LATE_REPORT_NS: u64 = 40_000_000;
+
+/// The runtime of one task group that one CPU has not yet passed on. A slot fits in a cache line.
+#[repr(C)]
+struct GroupSlot {
+    /// The `css.serial_nr` of the group that owns the slot, or zero if none does. The slot is found
+    /// by `css.id`, which is small but is reused, so this number confirms the match.
+    serial_nr: u64,
+    pod: CgroupId,
+    /// Runtime that is in neither the node's totals nor the pod's.
+    node_pending_ns: u32,
+    /// Runtime that is in the node's totals, but not yet in the pod's.
+    pod_pending_ns: u32,
+    /// The low half of `jiffies` at the last flush.
+    flushed_at_jiffies: u32,
+    class: Class,
+}
+
+/// Each CPU's slots, in a single entry.
+#[map]
+static plimsoll_percpu: PerCpuArray<[GroupSlot; SLOT_COUNT as usize]> =
+    PerCpuArray::with_max_entries(1, 0);
+
+/// Adds runtime to the slot of the task's group, and flushes the slot if that is due.
+#[inline(never)]
+pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
+    let group_offset = config!(offsets.task_group);
+    let id_offset = config!(offsets.css_id);
+    let serial_offset = config!(offsets.css_serial);
+
+    // SAFETY: `task` is the tracepoint's argument, and the offset comes from BTF.
+    let group: KernelPtr = unsafe { task.load(group_offset) };
+    // SAFETY: `group` was loaded from that argument, and begins with its `cgroup_subsys_state`.
+    let css_id: u32 = unsafe { group.load(id_offset) };
+    // SAFETY: likewise.
+    let serial_nr: u64 = unsafe { group.load(serial_offset) };
+
+    // The run queue's lock is held with interrupts off, so nothing else touches this CPU's slots.
+    let Some(slots) = borrow_value(plimsoll_percpu.get_ptr_mut(0)) else {
+        return;
+    };
+    let slot = &mut slots[(css_id % SLOT_COUNT) as usize];
+    if slot.serial_nr != serial_nr {
+        reassign(slot, group, serial_nr);
+    }
+
+    if runtime_ns > LATE_REPORT_NS && slot.class == Class::Online {
+        charge_late(slot, task, runtime_ns);
+        return;
+    }
+
+    // SAFETY: the helper takes no arguments. The verifier turns the call into a single load.
+    let jiffies = unsafe { bpf_jiffies64() } as u32;
+    let is_stale = jiffies.wrapping_sub(slot.flushed_at_jiffies) >= STALE_JIFFIES;
+    let pending_ns = u64::from(slot.node_pending_ns) + runtime_ns;
+
+    if pending_ns >= NODE_BATCH_NS || is_stale {
+        slot.node_pending_ns = 0;
+        slot.flushed_at_jiffies = jiffies;
+        flush(slot, task, pending_ns, is_stale);
+    } else {
+        slot.node_pending_ns = pending_ns as u32;
+    }
+}
+
+/// Gives a slot to another task group, after passing on what it held for the previous one.
+#[inline(never)]
+fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u64) {
+    if slot.class != Class::Outside {
+        let node_pending_ns = u64::from(slot.node_pending_ns);
+        node_totals::add_runtime(slot.class, node_pending_ns, now_ns());
+
+        if let Some(previous_pod) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
+            let pod_pending_ns = node_pending_ns + u64::from(slot.pod_pending_ns);
+            atomic_add(&mut previous_pod.record.runtime_ns, pod_pending_ns);
+        }
+    }
+
+    let position = locate(group, &config!(cpu));
+    if position.class != Class::Outside {
+        maps::ensure_entry(&plimsoll_cpu, position.pod);
+    }
+
+    *slot = GroupSlot {
+        serial_nr,
+        pod: position.pod,
+        node_pending_ns: 0,
+        pod_pending_ns: 0,
+        flushed_at_jiffies: 0,
+        class: position.class,
+    };
+}
+
+/// Adds a late report straight to the pod's totals, and to the node's separate total of such
+/// reports, where it cannot be mistaken for a sudden rise in demand.
+#[inline(never)]
+fn charge_late(slot: &mut GroupSlot, task: KernelPtr, runtime_ns: u64) {
+    let Some(totals) = node_totals::sharded_runtime() else {
+        return;
+    };
+    let shard = node_totals::own_shard(totals);
+    atomic_add(&mut shard.online_late_ns, runtime_ns);
+
+    flush_to_pod(slot, runtime_ns, task, now_ns());
+}
+
+/// Adds a batch to the node's totals, and moves it on to the slot's second stage. That stage is
+/// flushed in turn if it is full, or if the slot is stale.
+#[inline(never)]
+fn flush(slot: &mut GroupSlot, task: KernelPtr, runtime_ns: u64, is_stale: bool) {
+    if slot.class == Class::Outside {
+        return;
+    }
+
+    let now_ns = now_ns();
+    node_totals::add_runtime(slot.class, runtime_ns, now_ns);
+
+    let pod_pending_ns = runtime_ns + u64::from(mem::take(&mut slot.pod_pending_ns));
+    if pod_pending_ns >= POD_BATCH_NS || is_stale {
+        flush_to_pod(slot, pod_pending_ns, task, now_ns);
+    } else {
+        slot.pod_pending_ns = pod_pending_ns as u32;
+    }
+}
+
+#[inline(always)]
+fn flush_to_pod(slot: &mut GroupSlot, runtime_ns: u64, task: KernelPtr, now_ns: u64) {
+    let Some(totals) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) else {
+        // The map was full when the slot was assigned. Free the slot, so that the group's next
+        // event tries again to create the entry.
+        slot.serial_nr = 0;
+        return;
+    };
+
+    atomic_add(&mut totals.record.runtime_ns, runtime_ns);
+    pod_totals::add_run_delay(&mut totals.record, task);
+    pod_totals::send_if_due(totals, slot.pod, now_ns);
+}

@@ -1,0 +1,93 @@
+//! The node's total CPU runtime, and the check that wakes the agent when demand changes.
+//!
+//! Runtime is counted separately for online (Guaranteed and Burstable) and for best-effort pods, in
+//! shards, so that no cache line is written by every CPU. After an update, the online total is
+//! checked against the *band*: the range of demand in which the agent has nothing to decide.
+
+use aya_ebpf::{macros::map, maps::Array};
+use plimsoll_common::{Alert, Reading, Runtimes, Shard};
+
+use crate::{
+    globals::read_global,
+    kernel::current_cpu,
+    kubepods::Class,
+    map_value::{atomic_add, borrow_value},
+    maps::{self, plimsoll_band},
+};
+
+/// The number of possible CPUs. The loader sets it.
+#[unsafe(no_mangle)]
+static PLIMSOLL_CPUS: u32 = 0;
+
+/// The node's runtime, in a single entry.
+#[map]
+static plimsoll_totals: Array<Runtimes> = Array::with_max_entries(1, 0);
+
+/// Looks up the node's runtime. The entry always exists, but the verifier requires the check.
+#[inline(always)]
+pub(super) fn sharded_runtime<'run>() -> Option<&'run mut Runtimes> {
+    borrow_value(plimsoll_totals.get_ptr_mut(0))
+}
+
+/// Returns the current CPU's shard. A very large machine has several CPUs for each shard.
+#[inline(always)]
+pub(super) fn own_shard(totals: &mut Runtimes) -> &mut Shard {
+    let cpu = current_cpu() as usize;
+    &mut totals.shards[cpu % totals.shards.len()]
+}
+
+/// Adds pods' runtime to the node's totals, and checks the band.
+#[inline(never)]
+pub(super) fn add_runtime(class: Class, runtime_ns: u64, now_ns: u64) {
+    let Some(totals) = sharded_runtime() else {
+        return;
+    };
+
+    let shard = own_shard(totals);
+    let counter = if class == Class::Online {
+        &mut shard.online_ns
+    } else {
+        &mut shard.best_effort_ns
+    };
+    atomic_add(counter, runtime_ns);
+
+    // Best-effort runtime leads to a check too. Online pods that have stopped cause no events, so
+    // nothing else would notice the fall in their demand.
+    check_band(totals, now_ns);
+}
+
+/// Feeds the online total to the band detector, and alerts the agent if demand has left the band.
+#[inline(always)]
+fn check_band(totals: &mut Runtimes, now_ns: u64) {
+    let Some(band) = plimsoll_band.get(0) else {
+        return;
+    };
+    let cpus = read_global(&PLIMSOLL_CPUS);
+
+    let is_disabled = band.high_millicores == 0;
+    if is_disabled {
+        return;
+    }
+
+    // Adding up the shards reads every CPU's cache line, so a large machine limits how often that
+    // happens. The first CPU to arrive after the interval does the check.
+    let since_check_ns = now_ns.saturating_sub(totals.band_checked_at_ns);
+    if since_check_ns < Runtimes::look_interval_ns(cpus) {
+        return;
+    }
+    totals.band_checked_at_ns = now_ns;
+
+    let used_shards = totals.shards.iter().take(cpus as usize);
+    let online_ns = used_shards.fold(0, |sum: u64, shard| sum.wrapping_add(shard.online_ns));
+    let sample = Reading {
+        at_ns: now_ns,
+        runtime_ns: online_ns,
+    };
+
+    let Some(node) = maps::node_totals() else {
+        return;
+    };
+    if let Some(crossing) = node.band_detector.observe(band, sample) {
+        maps::send_alert(Alert::from(crossing));
+    }
+}
