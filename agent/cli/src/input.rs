@@ -9,7 +9,7 @@ use plimsoll_core::{
     policy::{Amplification, Sourced},
     text::escape_control_chars,
 };
-use plimsoll_policy::{Document, Overlay, PolicySet, Settings, Target};
+use plimsoll_policy::{Document, Overlay, PolicySet, PolicySettings, Target};
 
 /// Reads `cpu=1500m,memory=6Gi`, or one of the two.
 pub(crate) fn amounts(text: &str) -> Result<Usage> {
@@ -27,7 +27,10 @@ pub(crate) fn amounts(text: &str) -> Result<Usage> {
 }
 
 /// Fails if a policy among the documents is refused, or looks misspelt.
-pub(crate) fn valid_policies(documents: &[Document], settings: &Settings) -> Result<PolicySet> {
+pub(crate) fn valid_policies(
+    documents: &[Document],
+    settings: &PolicySettings,
+) -> Result<PolicySet> {
     let mut set = PolicySet::new(settings.clone());
     set.load(documents);
     let misspelt = documents
@@ -37,7 +40,7 @@ pub(crate) fn valid_policies(documents: &[Document], settings: &Settings) -> Res
     let refused = set
         .reports()
         .into_iter()
-        .flat_map(|report| report.messages().0);
+        .flat_map(|report| report.error_lines());
     let errors: Vec<_> = refused.chain(misspelt.map(|each| each.message)).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));
     Ok(set)

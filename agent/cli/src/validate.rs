@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{input, output::Output};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::{Access, Policies};
-use plimsoll_policy::{Overlay, PolicySet, Settings, files};
+use plimsoll_policy::{Overlay, PolicySet, PolicySettings, files};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -20,7 +20,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    settings: Settings,
+    settings: PolicySettings,
 }
 
 pub(crate) async fn run(options: Options) -> Result<bool> {
@@ -48,7 +48,8 @@ pub(crate) async fn run(options: Options) -> Result<bool> {
 
     let mut lines = Vec::new();
     for report in &reports {
-        let (errors, warnings) = report.messages();
+        let errors = report.error_lines();
+        let warnings = report.warning_lines();
         if errors.is_empty() {
             lines.push(format!("valid: {}", report.source));
         }

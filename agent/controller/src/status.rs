@@ -23,7 +23,7 @@ use plimsoll_core::{
     model::Node,
     policy::{Kind, Source, SourceObject},
 };
-use plimsoll_policy::{InstallOptions, LAST_GOOD_ANNOTATION, Report, Settings};
+use plimsoll_policy::{InstallOptions, LAST_GOOD_ANNOTATION, PolicySettings, ValidationReport};
 
 /// A ConfigMap has no status, so it gets this annotation.
 pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
@@ -65,7 +65,7 @@ pub(crate) struct StatusWriter {
 impl StatusWriter {
     pub(crate) fn new(
         client: &Client,
-        settings: Settings,
+        settings: PolicySettings,
         install: Install,
         nodes: Mirror<Node>,
         autoscaler: AutoscalerWatch,
@@ -133,9 +133,10 @@ impl StatusWriter {
             reach
                 .values_mut()
                 .for_each(|reach| reach.note_unreachable(&silent));
-            let governed =
-                |report: &Report| reach.get(&report.source).map_or(0, |reach| reach.governs);
-            let count = |report: &Report| match &report.source {
+            let governed = |report: &ValidationReport| {
+                reach.get(&report.source).map_or(0, |reach| reach.governs)
+            };
+            let count = |report: &ValidationReport| match &report.source {
                 Source::Object {
                     kind: Kind::NodeOvercommitConfig,
                     name,
@@ -165,7 +166,7 @@ impl StatusWriter {
         }
     }
 
-    fn survey(&mut self) -> Option<(Vec<Report>, BTreeMap<Source, Reach>)> {
+    fn survey(&mut self) -> Option<(Vec<ValidationReport>, BTreeMap<Source, Reach>)> {
         self.policies
             .set_cluster_autoscaler((*self.autoscaler.borrow_and_update())?);
         let (set, nodes) = (self.policies.current()?, self.nodes.borrow_and_update());
@@ -185,7 +186,7 @@ impl StatusWriter {
         Some((set.reports(), all))
     }
 
-    async fn write(&mut self, report: &Report, reach: &Reach) -> Result<()> {
+    async fn write(&mut self, report: &ValidationReport, reach: &Reach) -> Result<()> {
         let Some(SourceObject {
             kind,
             namespace,

@@ -14,7 +14,7 @@ use plimsoll_core::{
     policy::{Kind, NodePolicy, Source},
     text::pluralize,
 };
-use plimsoll_policy::{Conversion, NoteReason, PolicySet, Report, Resolution};
+use plimsoll_policy::{Conversion, PolicySet, Resolution, ValidationReport, WarningReason};
 
 // The reasons of the condition `Valid`.
 const ACCEPTED: &str = "Accepted";
@@ -63,8 +63,11 @@ impl Reach {
     fn skipped_as_autoscaled(&self) -> (&'static str, Vec<String>) {
         let mut lines = Vec::new();
         for (count, why) in [
-            (self.under_karpenter, NoteReason::Autoscaled),
-            (self.under_cluster_autoscaler, NoteReason::ClusterAutoscaler),
+            (self.under_karpenter, WarningReason::Autoscaled),
+            (
+                self.under_cluster_autoscaler,
+                WarningReason::ClusterAutoscaler,
+            ),
         ] {
             if count > 0 {
                 lines.push(format!("on {} it {why}", pluralize(count, "node")));
@@ -190,11 +193,11 @@ pub(crate) fn reach<'a>(
         for note in notes {
             let reach = all.entry(note.source).or_default();
             match note.reason {
-                NoteReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
-                NoteReason::Autoscaled => reach.under_karpenter += 1,
-                NoteReason::ClusterAutoscaler => reach.under_cluster_autoscaler += 1,
-                NoteReason::NoMemoryEviction => reach.no_memory_eviction += 1,
-                NoteReason::StaticCpuManager => reach.static_cpu_manager += 1,
+                WarningReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
+                WarningReason::Autoscaled => reach.under_karpenter += 1,
+                WarningReason::ClusterAutoscaler => reach.under_cluster_autoscaler += 1,
+                WarningReason::NoMemoryEviction => reach.no_memory_eviction += 1,
+                WarningReason::StaticCpuManager => reach.static_cpu_manager += 1,
                 _ => {}
             }
         }
@@ -214,7 +217,7 @@ pub(crate) fn reach<'a>(
 /// The fields of the status that Plimsoll owns.
 pub(crate) fn status(
     kind: Kind,
-    report: &Report,
+    report: &ValidationReport,
     reach: &Reach,
     around: Surroundings,
     before: &Value,
@@ -293,7 +296,7 @@ pub(crate) fn condition(finding: Finding, before: &Value, now: Timestamp) -> Con
 }
 
 /// The line for what a policy does on some nodes, or none if there are no such nodes.
-fn on_nodes(count: usize, reason: &NoteReason) -> Vec<String> {
+fn on_nodes(count: usize, reason: &WarningReason) -> Vec<String> {
     match count {
         0 => Vec::new(),
         _ => vec![format!("on {} it {reason}", pluralize(count, "node"))],
@@ -301,7 +304,12 @@ fn on_nodes(count: usize, reason: &NoteReason) -> Vec<String> {
 }
 
 /// All but `Valid` are there only while they hold.
-fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) -> Vec<Finding> {
+fn conditions(
+    kind: Kind,
+    report: &ValidationReport,
+    reach: &Reach,
+    around: Surroundings,
+) -> Vec<Finding> {
     let errors = report.errors.join("; ");
     let mut all = vec![match (errors.is_empty(), report.last_good_in_force) {
         (true, _) => ("Valid", true, ACCEPTED, String::new()),
@@ -327,7 +335,7 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
     add(
         "NoMemoryEviction",
         "NoEvictionPolicy",
-        on_nodes(reach.no_memory_eviction, &NoteReason::NoMemoryEviction),
+        on_nodes(reach.no_memory_eviction, &WarningReason::NoMemoryEviction),
     );
 
     let (reason, obstacles) = reach.obstacles_to_rebalancing();
@@ -340,7 +348,7 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
     let mut warnings = report.warnings.clone();
     warnings.extend(on_nodes(
         reach.static_cpu_manager,
-        &NoteReason::StaticCpuManager,
+        &WarningReason::StaticCpuManager,
     ));
     if kind == Kind::NodeOvercommitConfig && around.cluster_autoscaler && reach.governs > 0 {
         warnings.push("Cluster Autoscaler runs here, and amplified nodes mislead it; keep its pools out of this one".into());
@@ -360,7 +368,7 @@ fn conditions(kind: Kind, report: &Report, reach: &Reach, around: Surroundings) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use plimsoll_policy::Settings;
+    use plimsoll_policy::PolicySettings;
 
     fn config(name: &str, year: u32, cpu: &str) -> Value {
         json!({
@@ -385,7 +393,7 @@ mod tests {
     #[test]
     fn each_policy_says_what_it_governs_and_why_not_more() {
         const POOL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
-        let mut set = PolicySet::new(Settings::default());
+        let mut set = PolicySet::new(PolicySettings::default());
         let kind = Kind::NodeOvercommitConfig;
         set.replace(
             kind,
@@ -457,7 +465,7 @@ mod tests {
 
     #[test]
     fn each_kind_that_taints_warns_of_cluster_autoscaler_until_the_keys_are_changed() {
-        let mut set = PolicySet::new(Settings::default());
+        let mut set = PolicySet::new(PolicySettings::default());
         set.replace(Kind::NodeOvercommitConfig, vec![config("any", 2026, "2")]);
         let warned = |taint_keys| {
             let around = Surroundings {

@@ -1,13 +1,16 @@
-//! Where the API server serves each kind of policy.
+//! The API group, version and plural under which the API server serves each kind.
 
 use kube::{api::ApiResource, core::GroupVersionKind};
 use plimsoll_core::policy::Kind;
+
+/// The kind of Karpenter's overlays. It is no [`Kind`] of policy, since it governs no node.
+pub(crate) const OVERLAY_KIND: &str = "NodeOverlay";
 
 /// The API coordinates of a [`Kind`]. They are an extension because the core crate has no `kube`.
 pub trait KindExt: Sized {
     fn api_resource(self) -> ApiResource;
 
-    /// The name of the kind's CustomResourceDefinition.
+    /// Returns the name of the kind's CustomResourceDefinition.
     fn crd_name(self) -> String {
         let ApiResource { plural, group, .. } = self.api_resource();
         format!("{plural}.{group}")
@@ -25,14 +28,13 @@ impl KindExt for Kind {
             Self::ColocationPolicy | Self::BalancePolicy => ("plimsoll.dev", "v1alpha1"),
             Self::ConfigMap => ("", "v1"),
         };
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &self.to_string()))
+
+        let gvk = GroupVersionKind::gvk(group, version, &self.to_string());
+        ApiResource::from_gvk(&gvk)
     }
 }
 
-/// Karpenter's kind. It is not a policy, since it governs no node.
-pub(super) const OVERLAY: &str = "NodeOverlay";
-
-pub(super) fn overlay_resource() -> ApiResource {
-    let kind = GroupVersionKind::gvk("karpenter.sh", "v1alpha1", OVERLAY);
-    ApiResource::from_gvk_with_plural(&kind, "nodeoverlays")
+pub(crate) fn overlay_resource() -> ApiResource {
+    let gvk = GroupVersionKind::gvk("karpenter.sh", "v1alpha1", OVERLAY_KIND);
+    ApiResource::from_gvk_with_plural(&gvk, "nodeoverlays")
 }

@@ -1,85 +1,197 @@
-//! Finds the `AdminQoSConfiguration`s that one may clash with, without looking at all the others.
+//! Finds clashes between `AdminQoSConfiguration`s.
+//!
+//! Two objects clash if they can select the same node with the same precedence, so that neither
+//! would win there. `cross_validation` refuses one of the two. An index by label saves comparing
+//! each object with all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use plimsoll_core::policy::Source;
 
-use super::{Source, schema::Reach, selector};
+use crate::{schema::eviction::NodeSelection, selector};
 
-/// Those that are in force, in classes: only objects of one class can clash.
-#[derive(Default)]
-pub(super) struct Taken(BTreeMap<(u8, i32), Class>);
+/// The key under which the index files node names. No label has it.
+const NODE_NAME_KEY: &str = "";
 
-#[derive(Default)]
-struct Class {
-    objects: Vec<(Source, Timestamp, Reach)>,
-    /// For each key, the objects that need it to have one of some values, and those by value.
-    keys: BTreeMap<String, Needing>,
+/// An object's claim to govern a set of nodes.
+pub(crate) struct NodeClaim {
+    pub source: Source,
+    pub created: Timestamp,
+    pub nodes: NodeSelection,
 }
 
-type Needing = (BTreeSet<usize>, BTreeMap<String, Vec<usize>>);
-type Needs = Vec<(String, Vec<String>)>;
-
-/// Its class, and the values that it needs of each key. Nodes' names have the empty key.
-fn needs(reach: &Reach) -> ((u8, i32), Needs) {
-    match reach {
-        Reach::Everywhere => ((0, 0), Vec::new()),
-        Reach::Names { names, .. } => (
-            (1, 0),
-            vec![(String::new(), names.iter().cloned().collect())],
-        ),
-        Reach::Labels { selector, priority } => {
-            let tests = selector::label_tests(selector.clone()).into_iter();
-            let listed = tests.filter(|it| !it.negated && !it.values.is_empty());
-            (
-                (2, *priority),
-                listed.map(|it| (it.key, it.values)).collect(),
-            )
+impl NodeClaim {
+    fn precedence(&self) -> Precedence {
+        match self.nodes {
+            NodeSelection::All => Precedence::Global,
+            NodeSelection::ByLabel { priority, .. } => Precedence::ByLabel { priority },
+            NodeSelection::ByName { .. } => Precedence::ByName,
         }
     }
-}
 
-impl Taken {
-    pub(crate) fn add(&mut self, source: Source, created: Timestamp, reach: &Reach) {
-        let (class, needed) = needs(reach);
-        let Class { objects, keys } = self.0.entry(class).or_default();
-        for (key, values) in needed {
-            let (all, by_value) = keys.entry(key).or_default();
-            all.insert(objects.len());
-            values
+    /// Returns each key for which the claim requires a node to have one of a list of values.
+    fn required_values(&self) -> Vec<RequiredValues> {
+        match &self.nodes {
+            NodeSelection::All => Vec::new(),
+            NodeSelection::ByName { names, .. } => vec![RequiredValues {
+                key: NODE_NAME_KEY.into(),
+                values: names.iter().cloned().collect(),
+            }],
+            NodeSelection::ByLabel { selector, .. } => selector::to_requirements(selector.clone())
                 .into_iter()
-                .for_each(|value| by_value.entry(value).or_default().push(objects.len()));
+                .filter(|requirement| !requirement.negated && !requirement.values.is_empty())
+                .map(|requirement| RequiredValues {
+                    key: requirement.key,
+                    values: requirement.values,
+                })
+                .collect(),
         }
-        objects.push((source, created, reach.clone()));
     }
 
-    /// The error for the first that it clashes with.
-    pub(crate) fn clash(&self, created: Timestamp, reach: &Reach) -> Option<String> {
-        let (class, needed) = needs(reach);
-        let Class { objects, keys } = self.0.get(&class)?;
-        // Two that need different values of one key cannot meet.
-        let by_key = needed.iter().filter_map(|(key, values)| {
-            let (all, by_value) = keys.get(key)?;
-            let sharing: Vec<_> = values
-                .iter()
-                .filter_map(|value| by_value.get(value))
-                .collect();
-            Some((
-                objects.len() - all.len() + sharing.iter().map(|it| it.len()).sum::<usize>(),
-                all,
-                sharing,
-            ))
-        });
-        let candidates: BTreeSet<usize> = match by_key.min_by_key(|it| it.0) {
-            Some((_, all, sharing)) => {
-                let free = (0..objects.len())
-                    .filter(|index| !all.contains(index))
-                    .take(objects.len() - all.len());
-                sharing.into_iter().flatten().copied().chain(free).collect()
+    /// Returns the error for this claim if it clashes with `other`, which has the same precedence.
+    fn clash_with(&self, other: &Self) -> Option<String> {
+        let rival = &other.source;
+        match (&self.nodes, &other.nodes) {
+            (NodeSelection::All, NodeSelection::All) => Some(format!(
+                "spec.nodeLabelSelector: missing, and {rival} is the default; add one"
+            )),
+            (
+                NodeSelection::ByLabel { selector: ours, .. },
+                NodeSelection::ByLabel {
+                    selector: theirs, ..
+                },
+            ) if selector::overlap(ours, theirs) => Some(format!(
+                "spec.nodeLabelSelector: may match the same node as {rival}; narrow it, or change \
+                 spec.priority"
+            )),
+            (
+                NodeSelection::ByName { names: ours, .. },
+                NodeSelection::ByName { names: theirs, .. },
+            ) if self.overlaps_in_time(other) => {
+                let name = ours.intersection(theirs).next()?;
+                Some(format!(
+                    "spec.ephemeralSelector.nodeNames: {rival} names {name} too; remove it"
+                ))
             }
-            None => (0..objects.len()).collect(),
+            _ => None,
+        }
+    }
+
+    /// Whether each claim was created before the other one expired.
+    fn overlaps_in_time(&self, other: &Self) -> bool {
+        !self.nodes.has_expired(self.created, other.created)
+            && !other.nodes.has_expired(other.created, self.created)
+    }
+}
+
+/// A level of precedence. Only claims of the same level can clash.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    Global,
+    ByLabel { priority: i32 },
+    ByName,
+}
+
+/// A label, or the node's name, that must have one of these values.
+struct RequiredValues {
+    key: String,
+    values: Vec<String>,
+}
+
+/// The claims of the objects that are in force.
+#[derive(Default)]
+pub(crate) struct ClashIndex {
+    levels: BTreeMap<Precedence, PrecedenceLevel>,
+}
+
+impl ClashIndex {
+    pub(crate) fn insert(&mut self, claim: NodeClaim) {
+        let level = self.levels.entry(claim.precedence()).or_default();
+        level.insert(claim);
+    }
+
+    /// Returns the error for the earliest inserted claim with which `claim` clashes.
+    pub(crate) fn find_clash(&self, claim: &NodeClaim) -> Option<String> {
+        let level = self.levels.get(&claim.precedence())?;
+        level
+            .possible_rivals(claim)
+            .into_iter()
+            .find_map(|position| claim.clash_with(&level.claims[position]))
+    }
+}
+
+/// The claims of one level of precedence. The index refers to them by their position in `claims`.
+#[derive(Default)]
+struct PrecedenceLevel {
+    claims: Vec<NodeClaim>,
+    by_key: BTreeMap<String, KeyIndex>,
+}
+
+/// The claims that require particular values of one key.
+#[derive(Default)]
+struct KeyIndex {
+    all: BTreeSet<usize>,
+    by_value: BTreeMap<String, Vec<usize>>,
+}
+
+impl KeyIndex {
+    /// Returns the claims that accept any of `values`, once for each value that they accept.
+    fn accepting(&self, values: &[String]) -> impl Iterator<Item = usize> {
+        values
+            .iter()
+            .filter_map(|value| self.by_value.get(value))
+            .flatten()
+            .copied()
+    }
+
+    /// Counts what [`Self::accepting`] returns, without visiting each claim.
+    fn count_accepting(&self, values: &[String]) -> usize {
+        values
+            .iter()
+            .filter_map(|value| self.by_value.get(value))
+            .map(Vec::len)
+            .sum()
+    }
+}
+
+impl PrecedenceLevel {
+    fn insert(&mut self, claim: NodeClaim) {
+        let position = self.claims.len();
+        for RequiredValues { key, values } in claim.required_values() {
+            let index = self.by_key.entry(key).or_default();
+            index.all.insert(position);
+            for value in values {
+                index.by_value.entry(value).or_default().push(position);
+            }
+        }
+        self.claims.push(claim);
+    }
+
+    /// Returns the positions of the claims that the index cannot rule out as rivals of `claim`.
+    ///
+    /// Two claims that require different values of one key select no node in common. So for any
+    /// key, a rival either accepts one of the same values, or requires no value of that key.
+    fn possible_rivals(&self, claim: &NodeClaim) -> BTreeSet<usize> {
+        let every_position = 0..self.claims.len();
+        let count_unconstrained = |index: &KeyIndex| self.claims.len() - index.all.len();
+
+        // Go by the key that leaves the fewest claims to compare with.
+        let required = claim.required_values();
+        let most_selective = required
+            .iter()
+            .filter_map(|RequiredValues { key, values }| Some((self.by_key.get(key)?, values)))
+            .min_by_key(|(index, values)| {
+                count_unconstrained(index) + index.count_accepting(values)
+            });
+        let Some((index, values)) = most_selective else {
+            return every_position.collect();
         };
-        let mut others = candidates.into_iter().map(|index| &objects[index]);
-        others.find_map(|(other, since, theirs)| reach.clash(created, theirs, *since, other))
+
+        // The `take` ends the scan early, and skips it if every claim requires a value of the key.
+        let unconstrained = every_position
+            .filter(|position| !index.all.contains(position))
+            .take(count_unconstrained(index));
+        index.accepting(values).chain(unconstrained).collect()
     }
 }

@@ -1,4 +1,7 @@
 //! Reads Kubernetes objects of any kind from files, folders and standard input.
+//!
+//! This is what `-f` means to every command. It takes what `kubectl` takes, within limits that keep
+//! a damaged or hostile file from exhausting memory.
 
 use std::{
     fs::{self, File},
@@ -6,29 +9,33 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use plimsoll_core::text::{decode_by_bom, escape_control_chars};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
-use super::Document;
-use plimsoll_core::text::{decode_by_bom, escape_control_chars};
+use crate::document::Document;
 
+const MANIFEST_EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
+
+// The limits for each file.
 const MAX_MEBIBYTES: u64 = 32;
 const MAX_DEPTH: usize = 64;
 const MAX_DOCUMENTS: usize = 100_000;
 const MAX_VALUES: usize = 2_000_000;
-/// How many parser events aliases may repeat in all.
-const MAX_REPEATED: usize = 100_000;
+/// The most parser events that YAML aliases may repeat in all.
+const MAX_ALIAS_EVENTS: usize = 100_000;
 
+/// A file or folder that could not be read.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", escape_control_chars(&format!("{origin}: {problem}")))]
-pub struct Error {
-    pub origin: String,
-    problem: Problem,
+pub struct ManifestError {
+    origin: String,
+    problem: ManifestProblem,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Problem {
+enum ManifestProblem {
     #[error("{0}")]
     Io(#[from] io::Error),
     #[error("larger than the limit of {MAX_MEBIBYTES} MiB; split it")]
@@ -37,76 +44,125 @@ enum Problem {
     Encoding(#[from] std::str::Utf8Error),
     #[error("{0}")]
     Syntax(String),
-    #[error("document {0} holds something that is no Kubernetes object; each needs a kind")]
-    NoObject(usize),
+    #[error("document {number} holds something that is no Kubernetes object; each needs a kind")]
+    NotAnObject { number: usize },
 }
 
-/// Reads each path in turn. `-` is standard input, and lists are taken apart.
-pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
+impl ManifestError {
+    fn io(path: &Path, error: io::Error) -> Self {
+        Self {
+            origin: path.display().to_string(),
+            problem: error.into(),
+        }
+    }
+}
+
+/// Reads the objects at each path in turn. The path `-` is standard input.
+///
+/// A list, such as a `PodList`, gives one document for each of its items.
+pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, ManifestError> {
     let mut documents = Vec::new();
     for path in paths {
         if path.as_os_str() == "-" {
-            documents.extend(read_one("standard input".into(), Ok(io::stdin()))?);
-            continue;
-        }
-        let files = if path.is_dir() {
-            manifests_in(path)
+            documents.extend(read_documents("standard input", io::stdin())?);
+        } else if path.is_dir() {
+            let files = list_manifests(path).map_err(|error| ManifestError::io(path, error))?;
+            for file in files {
+                documents.extend(read_file(&file)?);
+            }
         } else {
-            Ok(vec![path.clone()])
-        };
-        let failed = |why: io::Error| Error {
-            origin: path.display().to_string(),
-            problem: why.into(),
-        };
-        for file in files.map_err(failed)? {
-            documents.extend(read_one(file.display().to_string(), File::open(&file))?);
+            documents.extend(read_file(path)?);
         }
     }
     Ok(documents)
 }
 
-/// Hidden names are left out: editors keep copies under them, and a mounted ConfigMap its `..data`.
-fn manifests_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
+/// Lists the manifests that are directly in `dir`, in the order of their names.
+fn list_manifests(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
-        let manifest = [".yaml", ".yml", ".json"]
+        let is_manifest = MANIFEST_EXTENSIONS
             .iter()
-            .any(|ending| name.ends_with(ending));
-        if manifest && !name.starts_with('.') && !entry.path().is_dir() {
+            .any(|extension| name.ends_with(extension));
+        // Editors keep their copies under hidden names, and a mounted ConfigMap its `..data`.
+        let is_hidden = name.starts_with('.');
+
+        if is_manifest && !is_hidden && !entry.path().is_dir() {
             files.push(entry.path());
         }
     }
+
     files.sort();
     Ok(files)
 }
 
-fn read_one(origin: String, input: io::Result<impl Read>) -> Result<Vec<Document>, Error> {
-    let values = input.map_err(Problem::from).and_then(objects);
-    let values = values.map_err(|problem| Error {
-        origin: origin.clone(),
-        problem,
-    })?;
-    Ok(values
-        .into_iter()
-        .map(|value| Document {
-            origin: origin.clone(),
-            value,
-        })
-        .collect())
+fn read_file(path: &Path) -> Result<Vec<Document>, ManifestError> {
+    let file = File::open(path).map_err(|error| ManifestError::io(path, error))?;
+    read_documents(&path.display().to_string(), file)
 }
 
-fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {
-    let mut bytes = Vec::new();
-    let limit = MAX_MEBIBYTES << 20;
-    if decode_by_bom(input)
-        .take(limit + 1)
-        .read_to_end(&mut bytes)? as u64
-        > limit
-    {
-        return Err(Problem::TooLarge);
+fn read_documents(origin: &str, input: impl Read) -> Result<Vec<Document>, ManifestError> {
+    let objects = read_objects(input).map_err(|problem| ManifestError {
+        origin: origin.into(),
+        problem,
+    })?;
+
+    let documents = objects.into_iter().map(|value| Document {
+        origin: origin.into(),
+        value,
+    });
+    Ok(documents.collect())
+}
+
+fn read_objects(input: impl Read) -> Result<Vec<Value>, ManifestProblem> {
+    let bytes = read_within_limit(input)?;
+    let text = str::from_utf8(&bytes)?;
+
+    // The YAML parser reads one JSON value, but refuses objects that stand back to back.
+    let documents = if is_json_stream(text) {
+        parse_json_stream(text)?
+    } else {
+        parse_yaml(text)?
+    };
+
+    let mut objects = Vec::new();
+    for (index, document) in documents.into_iter().enumerate() {
+        flatten_lists(document, index + 1, &mut objects)?;
     }
+    Ok(objects)
+}
+
+fn read_within_limit(input: impl Read) -> Result<Vec<u8>, ManifestProblem> {
+    let max_bytes = MAX_MEBIBYTES << 20;
+
+    // Reading one byte more than the limit shows whether the input goes on.
+    let mut bytes = Vec::new();
+    decode_by_bom(input)
+        .take(max_bytes + 1)
+        .read_to_end(&mut bytes)?;
+
+    if bytes.len() as u64 > max_bytes {
+        return Err(ManifestProblem::TooLarge);
+    }
+    Ok(bytes)
+}
+
+/// Whether `text` starts with a JSON object that another JSON value follows.
+fn is_json_stream(text: &str) -> bool {
+    let values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    text.trim_start().starts_with('{') && values.take(2).filter(Result::is_ok).count() == 2
+}
+
+fn parse_json_stream(text: &str) -> Result<Vec<Value>, ManifestProblem> {
+    let values = serde_json::Deserializer::from_str(text).into_iter();
+    values
+        .collect::<Result<_, _>>()
+        .map_err(|error| ManifestProblem::Syntax(error.to_string()))
+}
+
+fn parse_yaml(text: &str) -> Result<Vec<Value>, ManifestProblem> {
     let mut options = serde_saphyr::options! {
         with_snippet: false,
         legacy_octal_numbers: true,
@@ -117,51 +173,56 @@ fn objects(input: impl Read) -> Result<Vec<Value>, Problem> {
             max_events: 2 * MAX_VALUES,
         },
     };
-    options.alias_limits.max_total_replayed_events = MAX_REPEATED;
-    // JSON is YAML too, but for objects back to back.
-    let text = str::from_utf8(&bytes)?;
-    let stream = || serde_json::Deserializer::from_str(text);
-    let documents: Vec<Value> = match stream().into_iter::<IgnoredAny>().take(2).flatten().count() {
-        2 if text.trim_start().starts_with('{') => (stream().into_iter().collect::<Result<_, _>>())
-            .map_err(|why| Problem::Syntax(why.to_string()))?,
-        _ => serde_saphyr::from_multiple_with_options(text, options)
-            .map_err(|why| Problem::Syntax(why.render_with_formatter(&UserMessageFormatter)))?,
-    };
-    let mut objects = Vec::new();
-    for (index, document) in documents.into_iter().enumerate() {
-        unpack(document, &mut objects).ok_or(Problem::NoObject(index + 1))?;
-    }
-    Ok(objects)
+    options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
+
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        ManifestProblem::Syntax(error.render_with_formatter(&UserMessageFormatter))
+    })
 }
 
-fn unpack(mut value: Value, objects: &mut Vec<Value>) -> Option<()> {
-    match value {
-        Value::Null => return Some(()),
-        Value::Array(items) => return items.into_iter().try_for_each(|item| unpack(item, objects)),
-        _ => {}
+/// Appends to `objects` each object in `value`, which is an object, an array, a `List` or null.
+fn flatten_lists(
+    mut value: Value,
+    document_number: usize,
+    objects: &mut Vec<Value>,
+) -> Result<(), ManifestProblem> {
+    if value.is_null() {
+        return Ok(());
     }
-    let item_kind = value["kind"]
-        .as_str()?
-        .strip_suffix("List")
-        .map(str::to_owned);
-    let Some((item_kind, mut items)) = item_kind.zip(value.get_mut("items").map(Value::take))
-    else {
-        objects.push(value);
-        return Some(());
-    };
-    // The items of a typed list, such as a PodList, do not repeat their type.
-    if !item_kind.is_empty() {
-        for item in items
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_object_mut)
-        {
+    if let Value::Array(items) = value {
+        for item in items {
+            flatten_lists(item, document_number, objects)?;
+        }
+        return Ok(());
+    }
+    if !value["kind"].is_string() {
+        return Err(ManifestProblem::NotAnObject {
+            number: document_number,
+        });
+    }
+
+    match take_list_items(&mut value) {
+        Some(items) => flatten_lists(items, document_number, objects)?,
+        None => objects.push(value),
+    }
+    Ok(())
+}
+
+/// Takes the `items` out of a `List`, or of a typed list such as a `PodList`.
+fn take_list_items(list: &mut Value) -> Option<Value> {
+    let item_kind = list["kind"].as_str()?.strip_suffix("List")?.to_owned();
+    let mut items = list.get_mut("items")?.take();
+
+    // The items of a typed list do not repeat their type.
+    if !item_kind.is_empty()
+        && let Value::Array(items) = &mut items
+    {
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
             item.entry("kind")
                 .or_insert_with(|| item_kind.as_str().into());
             item.entry("apiVersion")
-                .or_insert_with(|| value["apiVersion"].clone());
+                .or_insert_with(|| list["apiVersion"].clone());
         }
     }
-    unpack(items, objects)
+    Some(items)
 }

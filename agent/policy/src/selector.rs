@@ -1,33 +1,43 @@
-//! Label selectors, as an object and as a string, and whether two can match the same node.
+//! Label selectors: parsing them from an object or a string, and comparing them.
+//!
+//! Both forms compile to kube's [`Selector`], with every key and value checked. Errors are messages
+//! for the user.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::{Expression, Selector, SelectorExt};
+use plimsoll_core::policy::protection::LabelRequirement;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{labels, protection::LabelRequirement};
+use crate::labels;
 
-// Stricter than the client library's type, where a misspelt field would select every node.
-#[derive(Default, Deserialize, JsonSchema)]
+/// A stand-in for every label value that no selector names. It is not a valid value itself.
+const ANY_OTHER_VALUE: &str = "?";
+
+// A Kubernetes label selector, as a policy writes it. It is stricter than the client library's
+// type, in which a misspelled field would select every node.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(super) struct LabelSelector {
+pub(crate) struct LabelSelector {
     /// Labels that must all be there.
     match_labels: BTreeMap<String, String>,
     /// Requirements that must all be met.
-    match_expressions: Option<Vec<Requirement>>,
+    match_expressions: Option<Vec<MatchExpression>>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Requirement {
+// An item of `matchExpressions`, as it is written and before it is checked. Unlike a
+// `NodeRequirement`, it has no numeric comparisons and takes no unknown fields.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "struct Requirement")]
+struct MatchExpression {
     key: String,
-    operator: Operator,
+    operator: MatchOperator,
     values: Option<Vec<String>>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-enum Operator {
+#[derive(Clone, Deserialize, JsonSchema)]
+enum MatchOperator {
     In,
     NotIn,
     Exists,
@@ -36,140 +46,173 @@ enum Operator {
 
 impl LabelSelector {
     pub(crate) fn compile(self) -> Result<Selector, String> {
-        let labels = self
-            .match_labels
-            .into_iter()
-            .map(|(k, v)| Ok(Expression::Equal(k, v)));
-        let requirements = self
-            .match_expressions
-            .into_iter()
-            .flatten()
-            .map(Requirement::compile);
-        labels
-            .chain(requirements)
-            .map(|expression| checked(expression?))
-            .collect()
+        let mut expressions = Vec::new();
+        for (key, value) in self.match_labels {
+            expressions.push(validate(Expression::Equal(key, value))?);
+        }
+        for expression in self.match_expressions.unwrap_or_default() {
+            expressions.push(validate(expression.compile()?)?);
+        }
+        Ok(Selector::from_iter(expressions))
     }
 }
 
-impl Requirement {
+impl MatchExpression {
     fn compile(self) -> Result<Expression, String> {
-        let Self {
-            key,
-            operator,
-            values,
-        } = self;
-        let values: BTreeSet<_> = values.into_iter().flatten().collect();
-        match (operator, values.is_empty()) {
-            (Operator::In, false) => Ok(Expression::In(key, values)),
-            (Operator::NotIn, false) => Ok(Expression::NotIn(key, values)),
-            (Operator::Exists, true) => Ok(Expression::Exists(key)),
-            (Operator::DoesNotExist, true) => Ok(Expression::DoesNotExist(key)),
-            (_, true) => Err(format!(
+        let key = self.key;
+        let values = BTreeSet::from_iter(self.values.unwrap_or_default());
+
+        match self.operator {
+            MatchOperator::In | MatchOperator::NotIn if values.is_empty() => Err(format!(
                 "the requirement on {key:?} needs values; add at least one"
             )),
-            (_, false) => Err(format!(
-                "the requirement on {key:?} takes no values; remove them"
-            )),
+            MatchOperator::Exists | MatchOperator::DoesNotExist if !values.is_empty() => Err(
+                format!("the requirement on {key:?} takes no values; remove them"),
+            ),
+            MatchOperator::In => Ok(Expression::In(key, values)),
+            MatchOperator::NotIn => Ok(Expression::NotIn(key, values)),
+            MatchOperator::Exists => Ok(Expression::Exists(key)),
+            MatchOperator::DoesNotExist => Ok(Expression::DoesNotExist(key)),
         }
     }
 }
 
-/// Reads the form that `kubectl --selector` takes.
-pub(super) fn parse(text: &str) -> Result<Selector, String> {
-    let mut in_set = false;
-    let terms = text.split(|c| {
-        in_set = c == '(' || (in_set && c != ')');
-        c == ',' && !in_set
-    });
-    terms.map(|text| checked(term(text.trim()))).collect()
-}
-
-/// Whatever fits no form ends up in a key or value, where [`checked`] refuses it.
-fn term(text: &str) -> Expression {
-    let own = |part: &str| part.trim().to_owned();
-    if let Some((head, values)) = text.strip_suffix(')').and_then(|set| set.split_once('(')) {
-        let values = values.split(',').map(own).collect();
-        match head.trim_end().rsplit_once(' ') {
-            Some((key, "in")) => return Expression::In(own(key), values),
-            Some((key, "notin")) => return Expression::NotIn(own(key), values),
+/// Parses the string that `kubectl --selector` takes, such as `pool=general,rack in (1,2)`.
+pub(crate) fn parse(text: &str) -> Result<Selector, String> {
+    // A comma ends a term, unless it is inside the parentheses of `in` or `notin`.
+    let mut in_parentheses = false;
+    let ends_term = |character| {
+        match character {
+            '(' => in_parentheses = true,
+            ')' => in_parentheses = false,
             _ => {}
         }
-    }
-    if let Some((key, value)) = text.split_once("!=") {
-        Expression::NotEqual(own(key), own(value))
-    } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
-        Expression::Equal(own(key), own(value))
-    } else if let Some(key) = text.strip_prefix('!') {
-        Expression::DoesNotExist(own(key))
-    } else {
-        Expression::Exists(own(text))
-    }
-}
-
-fn checked(expression: Expression) -> Result<Expression, String> {
-    let (key, values) = parts(&expression);
-    labels::check_key(key)?;
-    values.into_iter().try_for_each(labels::check_value)?;
-    Ok(expression)
-}
-
-fn parts(expression: &Expression) -> (&str, Vec<&str>) {
-    match expression {
-        Expression::In(key, values) | Expression::NotIn(key, values) => {
-            (key, values.iter().map(String::as_str).collect())
-        }
-        Expression::Equal(key, value) | Expression::NotEqual(key, value) => (key, vec![value]),
-        Expression::Exists(key) | Expression::DoesNotExist(key) => (key, Vec::new()),
-    }
-}
-
-pub(super) fn label_tests(selector: Selector) -> Vec<LabelRequirement> {
-    let test = |expression: Expression| {
-        use Expression::{DoesNotExist, NotEqual, NotIn};
-        let negated = matches!(expression, NotIn(..) | NotEqual(..) | DoesNotExist(_));
-        let (key, values) = parts(&expression);
-        LabelRequirement {
-            key: key.into(),
-            values: values.into_iter().map(Into::into).collect(),
-            negated,
-        }
+        character == ',' && !in_parentheses
     };
-    selector.into_iter().map(test).collect()
-}
 
-pub(super) fn keys(selector: &Selector) -> BTreeSet<String> {
-    selector
-        .clone()
-        .into_iter()
-        .map(|expression| parts(&expression).0.to_owned())
+    text.split(ends_term)
+        .map(|term| validate(parse_term(term.trim())))
         .collect()
 }
 
-/// Whether some set of labels satisfies both.
-pub(super) fn overlap(one: &Selector, other: &Selector) -> bool {
-    let mut by_key = BTreeMap::<String, Vec<Expression>>::new();
-    for expression in one.clone().into_iter().chain(other.clone()) {
-        by_key
-            .entry(parts(&expression).0.to_owned())
-            .or_default()
-            .push(expression);
+/// Parses one term. Text that fits no form ends up in a key or a value, which [`validate`] refuses.
+fn parse_term(term: &str) -> Expression {
+    if let Some(expression) = parse_set_term(term) {
+        return expression;
     }
-    // A label is absent, has a value that a selector names, or has any other: "?" stands for those.
-    by_key.iter().all(|(key, expressions)| {
-        let values = expressions
+
+    if let Some((key, value)) = term.split_once("!=") {
+        Expression::NotEqual(trimmed(key), trimmed(value))
+    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
+        Expression::Equal(trimmed(key), trimmed(value))
+    } else if let Some(key) = term.strip_prefix('!') {
+        Expression::DoesNotExist(trimmed(key))
+    } else {
+        Expression::Exists(trimmed(term))
+    }
+}
+
+/// Parses a term of the form `key in (a,b)` or `key notin (a,b)`.
+fn parse_set_term(term: &str) -> Option<Expression> {
+    let (key_and_operator, list) = term.strip_suffix(')')?.split_once('(')?;
+    let (key, operator) = key_and_operator.trim_end().rsplit_once(' ')?;
+    let values = list.split(',').map(trimmed).collect();
+
+    match operator {
+        "in" => Some(Expression::In(trimmed(key), values)),
+        "notin" => Some(Expression::NotIn(trimmed(key), values)),
+        _ => None,
+    }
+}
+
+fn trimmed(text: &str) -> String {
+    text.trim().to_owned()
+}
+
+/// Returns the expression if its key and values are valid in a label.
+fn validate(expression: Expression) -> Result<Expression, String> {
+    labels::check_key(key_of(&expression))?;
+    for value in values_of(&expression) {
+        labels::check_value(value)?;
+    }
+    Ok(expression)
+}
+
+fn key_of(expression: &Expression) -> &str {
+    match expression {
+        Expression::In(key, _)
+        | Expression::NotIn(key, _)
+        | Expression::Equal(key, _)
+        | Expression::NotEqual(key, _)
+        | Expression::Exists(key)
+        | Expression::DoesNotExist(key) => key,
+    }
+}
+
+fn values_of(expression: &Expression) -> Vec<&str> {
+    match expression {
+        Expression::In(_, values) | Expression::NotIn(_, values) => {
+            values.iter().map(String::as_str).collect()
+        }
+        Expression::Equal(_, value) | Expression::NotEqual(_, value) => vec![value],
+        Expression::Exists(_) | Expression::DoesNotExist(_) => Vec::new(),
+    }
+}
+
+/// Converts a selector to the core crate's form, which can be serialized and needs no `kube`.
+pub(crate) fn to_requirements(selector: Selector) -> Vec<LabelRequirement> {
+    let to_requirement = |expression: Expression| LabelRequirement {
+        key: key_of(&expression).into(),
+        values: values_of(&expression).into_iter().map(Into::into).collect(),
+        negated: matches!(
+            expression,
+            Expression::NotIn(..) | Expression::NotEqual(..) | Expression::DoesNotExist(_)
+        ),
+    };
+    selector.into_iter().map(to_requirement).collect()
+}
+
+/// Returns the label keys that a selector tests.
+pub(crate) fn keys(selector: &Selector) -> BTreeSet<String> {
+    let expressions = selector.clone().into_iter();
+    expressions
+        .map(|expression| key_of(&expression).to_owned())
+        .collect()
+}
+
+/// Whether some set of labels satisfies both selectors.
+pub(crate) fn overlap(first: &Selector, second: &Selector) -> bool {
+    let mut by_key = BTreeMap::<String, Vec<Expression>>::new();
+    for expression in first.clone().into_iter().chain(second.clone()) {
+        let key = key_of(&expression).to_owned();
+        by_key.entry(key).or_default().push(expression);
+    }
+
+    // Labels are independent of each other, so each key can be decided alone.
+    by_key
+        .iter()
+        .all(|(key, expressions)| is_satisfiable(key, expressions))
+}
+
+/// Whether the label `key` can satisfy all of `expressions` at once.
+///
+/// Few cases need trying: the label has a value that an expression names, has any other value, or
+/// is missing.
+fn is_satisfiable(key: &str, expressions: &[Expression]) -> bool {
+    let all_match = |labels: &BTreeMap<String, String>| {
+        expressions
             .iter()
-            .flat_map(|expression| parts(expression).1)
-            .chain(["?"]);
-        let mut cases = values
-            .map(|value| BTreeMap::from([(key.clone(), value.to_owned())]))
-            .chain([BTreeMap::new()]);
-        cases.any(|labels| {
-            expressions
-                .iter()
-                .all(|expression| expression.matches(&labels))
-        })
-    })
+            .all(|expression| expression.matches(labels))
+    };
+
+    let named_values = expressions.iter().flat_map(values_of);
+    for value in named_values.chain([ANY_OTHER_VALUE]) {
+        let labels = BTreeMap::from([(key.to_owned(), value.to_owned())]);
+        if all_match(&labels) {
+            return true;
+        }
+    }
+    all_match(&BTreeMap::new())
 }
 
 #[cfg(test)]
@@ -177,8 +220,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_every_operator() {
+    fn every_operator_is_parsed() {
         let selector = parse("a=1, b == 2,c!=3,d in (4, 5),e notin(6),x.io/f,!g").unwrap();
+
         assert_eq!(
             selector.to_string(),
             "a=1,b=2,c!=3,d in (4,5),e notin (6),x.io/f,!g"
@@ -186,8 +230,8 @@ mod tests {
     }
 
     #[test]
-    fn refuses_what_is_no_selector() {
-        for text in [
+    fn a_malformed_selector_is_refused() {
+        let malformed = [
             "a=1,",
             "=1",
             "a: 1",
@@ -197,14 +241,16 @@ mod tests {
             "a=b=c",
             "a/b/c",
             "é",
-        ] {
+        ];
+
+        for text in malformed {
             assert!(parse(text).is_err(), "{text}");
         }
     }
 
     #[test]
-    fn finds_overlap_exactly() {
-        for (one, other, expected) in [
+    fn selectors_overlap_exactly_when_some_labels_satisfy_both() {
+        let cases = [
             ("a=1", "a=2", false),
             ("a=1", "b=2", true),
             ("a in (1,2)", "a notin (1)", true),
@@ -212,16 +258,19 @@ mod tests {
             ("a", "!a", false),
             ("a", "a!=1", true),
             ("!a", "a!=1", true),
-        ] {
-            let found = overlap(&parse(one).unwrap(), &parse(other).unwrap());
-            assert_eq!(found, expected, "{one} and {other}");
+        ];
+
+        for (first, second, expected) in cases {
+            let overlaps = overlap(&parse(first).unwrap(), &parse(second).unwrap());
+
+            assert_eq!(overlaps, expected, "{first} and {second}");
         }
     }
 
     #[test]
-    fn survives_fuzzing() {
+    fn damaged_selectors_cause_no_panic() {
         plimsoll_testing::fuzz::run_text("a=1,b in (2, 3),!x.io/c", |text| {
-            parse(text).is_ok_and(|it| overlap(&it, &it))
+            parse(text).is_ok_and(|selector| overlap(&selector, &selector))
         });
     }
 }

@@ -1,271 +1,249 @@
-//! Every policy object that is known, and what they have against each other.
+//! The set of all known policy objects, and the reports on them.
+//!
+//! Callers fill the set from the API server or from files. `resolver` then works out from it the
+//! rules for any node.
 
+use plimsoll_core::{model::Ratio, policy::Kind};
 use serde_json::Value;
 
-use super::{
-    Document, Kind, NoteReason, Report, Settings, Source, Target, VOLCANO_NAMESPACES,
-    clashes::Taken,
-    schema::{AllowList, Balancing, Colocation, Eviction, Overcommit, Policy, Scheduling, Volcano},
-    store::{self, Entry, Filed},
+use crate::{
+    cross_validation::{self, ActiveAllowList},
+    document::Document,
+    object::{PolicyObject, RawObject, replace_all},
+    report::ValidationReport,
+    resolution::WarningReason,
+    schema::{
+        Policy,
+        allow_list::{KatalystCustomConfig, missing_allow_list_message},
+        balance::BalancePolicy,
+        colocation::ColocationPolicy,
+        eviction::AdminQoSConfiguration,
+        overcommit::NodeOvercommitConfig,
+        scheduling::NodeSchedulingConfig,
+        volcano::VolcanoConfigMap,
+    },
+    settings::PolicySettings,
+    target::Target,
 };
 
+/// The most objects of one kind for which a mismatch is explained.
+const MAX_EXPLAINED_MISMATCHES: usize = 10;
+
+/// Every known policy object, each with its last good version.
 #[derive(Debug, Default)]
 pub struct PolicySet {
-    pub(super) settings: Settings,
-    pub(super) scope_narrowed: bool,
-    pub(super) cluster_autoscaler: bool,
-    pub(super) overcommit: Vec<Entry<Overcommit>>,
-    pub(super) scheduling: Vec<Entry<Scheduling>>,
-    pub(super) eviction: Vec<Entry<Eviction>>,
-    pub(super) allow_lists: Vec<Entry<AllowList>>,
-    pub(super) colocation: Vec<Entry<Colocation>>,
-    pub(super) volcano: Vec<Entry<Volcano>>,
-    pub(super) balance: Vec<Entry<Balancing>>,
+    pub(crate) settings: PolicySettings,
+    /// Whether the installed `AdminQoSConfiguration` CRD drops the field `evictionWorkloadScope`.
+    pub(crate) crd_drops_scope: bool,
+    pub(crate) cluster_autoscaler_runs: bool,
+
+    pub(crate) overcommit: Vec<PolicyObject<NodeOvercommitConfig>>,
+    pub(crate) scheduling: Vec<PolicyObject<NodeSchedulingConfig>>,
+    pub(crate) eviction: Vec<PolicyObject<AdminQoSConfiguration>>,
+    allow_lists: Vec<PolicyObject<KatalystCustomConfig>>,
+    pub(crate) colocation: Vec<PolicyObject<ColocationPolicy>>,
+    pub(crate) volcano: Vec<PolicyObject<VolcanoConfigMap>>,
+    pub(crate) balance: Vec<PolicyObject<BalancePolicy>>,
 }
 
 impl PolicySet {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: PolicySettings) -> Self {
         Self {
             settings,
             ..Self::default()
         }
     }
 
-    /// Takes the complete current list of whole objects of one kind.
+    /// Replaces the objects of one kind with the API server's complete current list.
     pub fn replace(&mut self, kind: Kind, objects: Vec<Value>) {
-        self.store(kind, objects.iter().map(|object| (object, None)));
-        self.settle();
+        let raw_objects = objects.iter().map(|value| RawObject {
+            value,
+            origin: None,
+        });
+
+        self.replace_kind(kind, raw_objects);
+        self.cross_validate();
     }
 
-    /// Replaces every kind. Documents that are no policy are passed over.
+    /// Replaces the objects of every kind with those in `documents`, skipping what is no policy.
     pub fn load(&mut self, documents: &[Document]) {
-        for kind in Kind::ALL.into_iter() {
-            let own = documents
+        for kind in Kind::ALL {
+            let raw_objects = documents
                 .iter()
-                .filter(|document| Kind::of(&document.value) == Some(kind));
-            self.store(
-                kind,
-                own.map(|document| (&document.value, Some(document.origin.as_str()))),
-            );
+                .filter(|document| Kind::of(&document.value) == Some(kind))
+                .map(|document| RawObject {
+                    value: &document.value,
+                    origin: Some(&document.origin),
+                });
+            self.replace_kind(kind, raw_objects);
         }
-        self.settle();
+
+        self.cross_validate();
     }
 
-    /// Says whether the installed AdminQoSConfiguration CRD keeps `evictionWorkloadScope`.
+    /// Records whether the installed `AdminQoSConfiguration` CRD stores `evictionWorkloadScope`.
+    ///
+    /// Katalyst's own CRD does not. Only pods that are declared evictable are then evicted.
     pub fn set_scope_storable(&mut self, storable: bool) {
-        self.scope_narrowed = !storable;
+        self.crd_drops_scope = !storable;
     }
 
-    /// Says whether Cluster Autoscaler runs. Its status does not say which nodes it scales, so all
-    /// then count as autoscaled.
+    /// Records whether Cluster Autoscaler runs.
+    ///
+    /// Its status does not say which nodes it scales, so every node then counts as autoscaled.
     pub fn set_cluster_autoscaler(&mut self, runs: bool) {
-        self.cluster_autoscaler = runs;
+        self.cluster_autoscaler_runs = runs;
     }
 
-    /// One report for each object, ordered by kind, namespace and name.
-    pub fn reports(&self) -> Vec<Report> {
-        let mut reports: Vec<_> = (self.overcommit.iter().map(Entry::report))
-            .chain(self.scheduling.iter().map(Entry::report))
-            .chain(
-                self.eviction
-                    .iter()
-                    .map(|entry| self.eviction_report(entry)),
-            )
-            .chain(self.allow_lists.iter().map(Entry::report))
-            .chain(self.colocation.iter().map(Entry::report))
-            .chain(self.volcano.iter().map(Entry::report))
-            .chain(self.balance.iter().map(Entry::report))
-            .collect();
-        reports.sort_by(|one, other| one.source.cmp(&other.source));
+    fn replace_kind<'a>(&mut self, kind: Kind, objects: impl Iterator<Item = RawObject<'a>>) {
+        let settings = &self.settings;
+        match kind {
+            Kind::NodeOvercommitConfig => replace_all(&mut self.overcommit, objects, settings),
+            Kind::NodeSchedulingConfig => replace_all(&mut self.scheduling, objects, settings),
+            Kind::AdminQoSConfiguration => replace_all(&mut self.eviction, objects, settings),
+            Kind::KatalystCustomConfig => replace_all(&mut self.allow_lists, objects, settings),
+            Kind::ColocationPolicy => replace_all(&mut self.colocation, objects, settings),
+            Kind::ConfigMap => replace_all(&mut self.volcano, objects, settings),
+            Kind::BalancePolicy => replace_all(&mut self.balance, objects, settings),
+        }
+    }
+
+    /// Decides for every object which of its versions is in force.
+    fn cross_validate(&mut self) {
+        cross_validation::accept_valid_versions(&mut self.overcommit);
+        cross_validation::accept_valid_versions(&mut self.scheduling);
+        cross_validation::accept_valid_versions(&mut self.colocation);
+        cross_validation::accept_valid_versions(&mut self.balance);
+        cross_validation::validate_config_maps(&mut self.volcano);
+
+        // The eviction policies are checked against the allow list, so that comes first.
+        let namespace = &self.settings.katalyst_namespace;
+        cross_validation::validate_allow_lists(&mut self.allow_lists, namespace);
+        let allow_list = ActiveAllowList::find(&self.allow_lists);
+        cross_validation::validate_eviction_policies(&mut self.eviction, allow_list, namespace);
+    }
+
+    pub(crate) fn allow_list(&self) -> Option<ActiveAllowList<'_>> {
+        ActiveAllowList::find(&self.allow_lists)
+    }
+
+    /// Returns one report for each object, ordered by kind, namespace and name.
+    pub fn reports(&self) -> Vec<ValidationReport> {
+        let mut reports = Vec::new();
+        reports.extend(self.overcommit.iter().map(PolicyObject::report));
+        reports.extend(self.scheduling.iter().map(PolicyObject::report));
+        reports.extend(self.allow_lists.iter().map(PolicyObject::report));
+        reports.extend(self.colocation.iter().map(PolicyObject::report));
+        reports.extend(self.volcano.iter().map(PolicyObject::report));
+        reports.extend(self.balance.iter().map(PolicyObject::report));
+        for object in &self.eviction {
+            reports.push(self.eviction_report(object));
+        }
+
+        reports.sort_by(|left, right| left.source.cmp(&right.source));
         reports
     }
 
-    /// The reports, with what can be told of the objects together while no node is known.
-    pub fn reports_without_nodes(&self) -> Vec<Report> {
-        let mut reports = self.reports();
-        for entry in self
-            .overcommit
-            .iter()
-            .filter(|entry| self.lacks_memory_eviction(entry))
+    fn eviction_report(&self, object: &PolicyObject<AdminQoSConfiguration>) -> ValidationReport {
+        let mut report = object.report();
+
+        if self.crd_drops_scope
+            && let Some(policy) = object.current()
+            && policy.rules.may_evict_any_pod()
         {
-            if let Some(report) = reports
-                .iter_mut()
-                .find(|report| report.source == entry.source)
-            {
-                report
-                    .warnings
-                    .push(NoteReason::NoMemoryEviction.to_string());
+            let warning = WarningReason::ScopeNarrowed.to_string();
+            report.warnings.push(warning);
+        }
+
+        // Cross-validation has already made this an error for an object in a cluster.
+        if object.is_from_file() && self.allow_list().is_none() {
+            let warning = missing_allow_list_message(&self.settings.katalyst_namespace);
+            report.warnings.push(warning);
+        }
+        report
+    }
+
+    /// Returns the reports for a caller that has no nodes to resolve.
+    ///
+    /// Resolving a node shows whether its memory is amplified with no eviction rule. These reports
+    /// carry that warning too, as far as the selectors alone can show it.
+    pub fn reports_without_nodes(&self) -> Vec<ValidationReport> {
+        let mut reports = self.reports();
+        for object in &self.overcommit {
+            if !self.lacks_memory_eviction(object) {
+                continue;
+            }
+
+            let is_its_report = |report: &&mut ValidationReport| report.source == object.source;
+            if let Some(report) = reports.iter_mut().find(is_its_report) {
+                let warning = WarningReason::NoMemoryEviction.to_string();
+                report.warnings.push(warning);
             }
         }
         reports
     }
 
-    /// Whether the object amplifies the memory of a pool that no rule for memory can reach.
-    fn lacks_memory_eviction(&self, amplifier: &Entry<Overcommit>) -> bool {
+    /// Whether the object amplifies the memory of a pool that no memory eviction rule can select.
+    fn lacks_memory_eviction(&self, amplifier: &PolicyObject<NodeOvercommitConfig>) -> bool {
         let Some(overcommit) = amplifier.current() else {
             return false;
         };
         let Some(pool) = overcommit.selector() else {
             return false;
         };
-        let guards_pool = |entry: &Entry<Eviction>| {
-            let Some(eviction) = entry.in_force().or(entry.current()) else {
+
+        let protects_pool = |object: &PolicyObject<AdminQoSConfiguration>| {
+            let Some(eviction) = object.in_force().or(object.current()) else {
                 return false;
             };
-            let Some((_, is_dry_run)) = &eviction.rules.memory else {
+            let Some(memory_rule) = &eviction.rules.memory else {
                 return false;
             };
-            let only_observes = entry.observes() || *is_dry_run;
-            eviction.reach.may_cover(&pool) && (!only_observes || amplifier.observes())
+
+            // A dry run of eviction is enough only for a dry run of amplification.
+            let is_dry_run = object.observes() || memory_rule.dry_run;
+            eviction.nodes.may_cover(&pool) && (!is_dry_run || amplifier.observes())
         };
-        overcommit.rule.static_ratio.memory.0 > 1.0 && !self.eviction.iter().any(guards_pool)
+
+        let amplifies_memory = overcommit.rule.static_ratio.memory > Ratio::ONE;
+        amplifies_memory && !self.eviction.iter().any(protects_pool)
     }
 
-    /// For each kind of which no object matches the node, what each object selects instead.
+    /// Explains what the objects select instead, for each kind of which none matches `target`.
     pub fn missed(&self, target: &Target) -> Vec<String> {
-        let kinds = [
-            missed(&self.overcommit, target),
-            missed(&self.scheduling, target),
-            missed(&self.eviction, target),
-            missed(&self.colocation, target),
-            missed(&self.balance, target),
-        ];
-        kinds.concat()
-    }
-
-    /// The KatalystCustomConfig that governs AdminQoSConfigurations.
-    pub(super) fn allow_list(&self) -> Option<(&Entry<AllowList>, &AllowList)> {
-        allow_list(&self.allow_lists)
-    }
-
-    pub(super) fn missing_allow_list(&self) -> String {
-        AllowList::missing(&self.settings.katalyst_namespace)
-    }
-
-    fn eviction_report(&self, entry: &Entry<Eviction>) -> Report {
-        let mut report = entry.report();
-        let is_wide = |eviction: &Eviction| eviction.rules.clone().narrow();
-        if self.scope_narrowed && entry.current().is_some_and(is_wide) {
-            report.warnings.push(NoteReason::ScopeNarrowed.to_string());
-        }
-        if entry.origin.is_some() && self.allow_list().is_none() {
-            report.warnings.push(self.missing_allow_list());
-        }
-        report
-    }
-
-    fn store<'a>(&mut self, kind: Kind, objects: impl Iterator<Item = Filed<'a>>) {
-        let settings = &self.settings;
-        match kind {
-            Kind::BalancePolicy => store::replace(&mut self.balance, objects, settings),
-            Kind::NodeOvercommitConfig => store::replace(&mut self.overcommit, objects, settings),
-            Kind::NodeSchedulingConfig => store::replace(&mut self.scheduling, objects, settings),
-            Kind::AdminQoSConfiguration => store::replace(&mut self.eviction, objects, settings),
-            Kind::KatalystCustomConfig => store::replace(&mut self.allow_lists, objects, settings),
-            Kind::ColocationPolicy => store::replace(&mut self.colocation, objects, settings),
-            Kind::ConfigMap => store::replace(&mut self.volcano, objects, settings),
-        }
-    }
-
-    fn settle(&mut self) {
-        self.overcommit
-            .iter_mut()
-            .for_each(|entry| entry.settle(|_, _| Vec::new()));
-        self.scheduling
-            .iter_mut()
-            .for_each(|entry| entry.settle(|_, _| Vec::new()));
-        self.colocation
-            .iter_mut()
-            .for_each(|entry| entry.settle(|_, _| Vec::new()));
-        self.balance
-            .iter_mut()
-            .for_each(|entry| entry.settle(|_, _| Vec::new()));
-        for entry in &mut self.volcano {
-            entry.settle(|entry, _| misplaced(entry, &VOLCANO_NAMESPACES));
-        }
-        self.settle_allow_lists();
-        self.settle_evictions();
-    }
-
-    fn settle_allow_lists(&mut self) {
-        let home = [self.settings.katalyst_namespace.as_str()];
-        let mut first: Option<Source> = None;
-        self.allow_lists
-            .sort_by_key(|entry| (entry.created, entry.source.clone()));
-        for entry in &mut self.allow_lists {
-            entry.settle(|entry, list| {
-                let mut objections = misplaced(entry, &home);
-                objections.extend(first.iter().filter(|_| list.targets_eviction).map(|first| {
-                    format!("spec.targetType: {first} has the same target; merge this one into it")
-                }));
-                objections
-            });
-            if entry.in_force().is_some_and(|list| list.targets_eviction) {
-                first = Some(entry.source.clone());
-            }
-        }
-    }
-
-    fn settle_evictions(&mut self) {
-        let home = [self.settings.katalyst_namespace.as_str()];
-        let missing = self.missing_allow_list();
-        let allow_list = allow_list(&self.allow_lists);
-        let mut taken = Taken::default();
-        // Of two that clash, the one that was just edited is at fault, or else the newer.
-        self.eviction
-            .sort_by_key(|entry| (!entry.is_unchanged(), entry.created, entry.source.clone()));
-        for entry in &mut self.eviction {
-            entry.settle(|entry, Eviction { reach, .. }| {
-                let mut objections = misplaced(entry, &home);
-                match allow_list {
-                    Some((owner, list)) => objections.extend(list.objection(&owner.source, reach)),
-                    // Files may be checked one at a time, so there it is only a warning.
-                    None if entry.origin.is_some() => {}
-                    None => objections.push(missing.clone()),
-                }
-                objections.extend(taken.clash(entry.created, reach));
-                objections
-            });
-            if let Some(eviction) = entry.in_force() {
-                taken.add(entry.source.clone(), entry.created, &eviction.reach);
-            }
-            if allow_list.is_none() {
-                entry.suspend();
-            }
-        }
+        [
+            explain_mismatches(&self.overcommit, target),
+            explain_mismatches(&self.scheduling, target),
+            explain_mismatches(&self.eviction, target),
+            explain_mismatches(&self.colocation, target),
+            explain_mismatches(&self.balance, target),
+        ]
+        .concat()
     }
 }
 
-fn allow_list(entries: &[Entry<AllowList>]) -> Option<(&Entry<AllowList>, &AllowList)> {
-    let mut lists = entries
-        .iter()
-        .filter_map(|entry| Some((entry, entry.in_force()?)));
-    lists.find(|(_, list)| list.targets_eviction)
-}
+fn explain_mismatches<P: Policy>(objects: &[PolicyObject<P>], target: &Target) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut unexplained = 0_usize;
 
-fn missed<T: Policy>(entries: &[Entry<T>], target: &Target) -> Vec<String> {
-    const NAMED: usize = 10;
-    let valid = entries
-        .iter()
-        .filter_map(|entry| Some((&entry.source, entry.in_force().or(entry.current())?)));
-    if valid.clone().any(|(_, policy)| policy.matches(target)) {
-        return Vec::new();
+    for object in objects {
+        let Some(policy) = object.in_force().or(object.current()) else {
+            continue;
+        };
+        if policy.matches(target) {
+            return Vec::new();
+        }
+
+        if lines.len() < MAX_EXPLAINED_MISMATCHES {
+            let reason = policy.explain_mismatch(target);
+            lines.push(format!("{} misses the node: {reason}", object.source));
+        } else {
+            unexplained += 1;
+        }
     }
-    let more = valid.clone().count().saturating_sub(NAMED);
-    let named = valid
-        .take(NAMED)
-        .map(|(source, policy)| format!("{source} misses the node: {}", policy.miss(target)));
-    named
-        .chain((more > 0).then(|| format!("{more} more of that kind miss it too")))
-        .collect()
-}
 
-fn misplaced<T: Policy>(entry: &Entry<T>, home: &[&str]) -> Vec<String> {
-    let problem = || {
-        format!(
-            "metadata.namespace: does not count; use {}",
-            home.join(" or ")
-        )
-    };
-    (!entry.is_in(home)).then(problem).into_iter().collect()
+    if unexplained > 0 {
+        lines.push(format!("{unexplained} more of that kind miss it too"));
+    }
+    lines
 }

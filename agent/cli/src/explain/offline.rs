@@ -52,8 +52,10 @@ pub(super) fn account(options: &Options) -> Result<Account> {
         ..Snapshot::default()
     };
     let mut account = Account::settled(&snapshot, &set);
-    account
-        .remarks
-        .extend(set.reports().iter().flat_map(|report| report.messages().1));
+    account.remarks.extend(
+        set.reports()
+            .iter()
+            .flat_map(|report| report.warning_lines()),
+    );
     Ok(account)
 }

@@ -1,16 +1,21 @@
-//! Sums up the nodes that offer batch resources, in a form that an admission policy can evaluate.
+//! A summary of the nodes that offer batch resources.
+//!
+//! A converted pod can run only on such a node, so admission must know that one of them suits it.
+//! An admission policy cannot list nodes. The controller therefore publishes this summary in the
+//! policy's status, in a form that is plain enough for CEL.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use k8s_openapi::api::core::v1 as api;
+use plimsoll_core::model::{Bytes, ForeignTaint, Millicores, Node, Resources};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use plimsoll_core::model::{Bytes, ForeignTaint, Millicores, Node, Resources};
-
-/// Every agent is sent each change of a status, so an offer keeps only this many leading bits.
+/// The number of leading bits to which an offer is rounded. Every agent is sent each change of a
+/// policy's status, so small changes of an offer must not show.
 const SIGNIFICANT_BITS: u32 = 3;
 
+// The taints and the amounts are all those of one real node. The doc comments are part of the CRD.
 /// The nodes that offer batch resources. A pod that fits this can run on at least one of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -31,48 +36,56 @@ pub struct BatchNodes {
 }
 
 impl BatchNodes {
-    /// Takes each node with its offer, and how many nodes of the cluster have no lasting taint.
+    /// Summarizes the nodes in `offers`, each of which comes with the batch resources it offers.
+    ///
+    /// `untainted_nodes` is the number of nodes in the whole cluster that have no lasting taint.
     pub fn of(offers: &[(&Node, Resources)], untainted_nodes: usize) -> Option<Self> {
-        let (roomiest, offer) = offers.iter().max_by_key(|(node, offer)| {
-            let size = u128::from(offer.cpu.0) * u128::from(offer.memory.0);
-            (Reverse(node.foreign_taints.len()), size)
+        // The node that stands for all is the one with the fewest taints, then the largest offer.
+        let (best_node, best_offer) = offers.iter().max_by_key(|(node, offer)| {
+            let offer_size = u128::from(offer.cpu.0) * u128::from(offer.memory.0);
+            (Reverse(node.foreign_taints.len()), offer_size)
         })?;
 
-        let mut labels = BTreeSet::new();
-        for (key, value) in &roomiest.labels {
-            if offers
+        let mut common_labels = BTreeSet::new();
+        for (key, value) in &best_node.labels {
+            let is_on_every_node = offers
                 .iter()
-                .all(|(node, _)| node.labels.get(key) == Some(value))
-            {
-                labels.insert(format!("{key}={value}"));
+                .all(|(node, _)| node.labels.get(key) == Some(value));
+            if is_on_every_node {
+                common_labels.insert(format_label(key, value));
             }
         }
 
-        let untainted_offers = offers
+        let untainted_batch_nodes = offers
             .iter()
-            .filter(|(node, _)| node.foreign_taints.is_empty());
+            .filter(|(node, _)| node.foreign_taints.is_empty())
+            .count();
+
         Some(Self {
-            labels,
-            taints: roomiest.foreign_taints.clone(),
-            cpu_millis: Millicores(round_down(offer.cpu.0)),
-            memory_bytes: Bytes(round_down(offer.memory.0)),
-            whole_cluster: untainted_offers.count() == untainted_nodes,
+            labels: common_labels,
+            taints: best_node.foreign_taints.clone(),
+            cpu_millis: Millicores(round_down(best_offer.cpu.0)),
+            memory_bytes: Bytes(round_down(best_offer.memory.0)),
+            whole_cluster: untainted_batch_nodes == untainted_nodes,
         })
     }
 
-    pub(super) fn match_selector(&self, spec: &api::PodSpec) -> bool {
-        let mut selector = spec.node_selector.iter().flatten();
-        selector.all(|(key, value)| self.labels.contains(&format!("{key}={value}")))
+    /// Whether all the nodes match the pod's `nodeSelector`.
+    pub(super) fn match_node_selector(&self, spec: &api::PodSpec) -> bool {
+        let mut required_labels = spec.node_selector.iter().flatten();
+        required_labels.all(|(key, value)| self.labels.contains(&format_label(key, value)))
     }
 
-    pub(super) fn are_tolerated(&self, spec: &api::PodSpec) -> bool {
+    pub(super) fn are_tolerated_by(&self, spec: &api::PodSpec) -> bool {
         let tolerations = spec.tolerations.as_deref().unwrap_or_default();
-        self.taints
-            .iter()
-            .all(|taint| tolerations.iter().any(|each| tolerates(each, taint)))
+        self.taints.iter().all(|taint| {
+            tolerations
+                .iter()
+                .any(|toleration| tolerates(toleration, taint))
+        })
     }
 
-    pub(super) fn have_room_for(&self, requests: Resources) -> bool {
+    pub(super) fn can_fit(&self, requests: Resources) -> bool {
         requests.fits_within(Resources {
             cpu: self.cpu_millis,
             memory: self.memory_bytes,
@@ -80,21 +93,30 @@ impl BatchNodes {
     }
 }
 
-/// The numeric operators count as no match, as in the admission policy.
+fn format_label(key: &str, value: &str) -> String {
+    format!("{key}={value}")
+}
+
 fn tolerates(toleration: &api::Toleration, taint: &ForeignTaint) -> bool {
     let key = toleration.key.as_deref().unwrap_or_default();
+    let key_matches = key.is_empty() || key == taint.key;
+
     let effect = toleration.effect.as_deref().unwrap_or_default();
+    let effect_matches = effect.is_empty() || effect == taint.effect;
+
     let value_matches = match toleration.operator.as_deref().unwrap_or("Equal") {
         "Exists" => true,
         "Equal" => toleration.value.as_deref().unwrap_or_default() == taint.value,
+        // The numeric operators count as no match, as they do in the admission policy.
         _ => false,
     };
-    value_matches
-        && (key.is_empty() || key == taint.key)
-        && (effect.is_empty() || effect == taint.effect)
+
+    key_matches && effect_matches && value_matches
 }
 
+/// Clears all but the leading [`SIGNIFICANT_BITS`] of `amount`.
 fn round_down(amount: u64) -> u64 {
-    let dropped_bits = (u64::BITS - amount.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
-    amount >> dropped_bits << dropped_bits
+    let used_bits = u64::BITS - amount.leading_zeros();
+    let dropped_bits = used_bits.saturating_sub(SIGNIFICANT_BITS);
+    (amount >> dropped_bits) << dropped_bits
 }

@@ -1,16 +1,22 @@
-//! Why a selected pod keeps its ordinary requests.
+//! The reasons why a selected pod is not converted to batch resources.
+//!
+//! A pod keeps its ordinary requests if, once converted, it might find no node or might misbehave.
 
 use std::fmt;
 
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
-
-use super::{nodes::BatchNodes, resources};
 use plimsoll_core::model::{container_requests, containers};
 
-/// The VerticalPodAutoscaler's webhook puts this annotation on each pod that it manages.
-const VPA_ANNOTATION: &str = "vpaObservedContainers";
+use super::{nodes::BatchNodes, resources};
 
+/// The annotation that the VerticalPodAutoscaler's webhook puts on each pod that it manages.
+const VPA_ANNOTATION: &str = "vpaObservedContainers";
+/// The resources that every node has.
+const STANDARD_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+
+/// A reason not to convert a pod. The `Display` text explains each one.
+///
 /// The variants' names are the values of the label `plimsoll.dev/batch-not-converted`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
@@ -27,8 +33,8 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// In the order in which they are looked for.
-    pub const ALL: [Self; 10] = [
+    /// Every obstacle, in the order in which a pod is checked for them.
+    const ALL: [Self; 10] = [
         Self::NodeName,
         Self::SchedulingGate,
         Self::NodeSelector,
@@ -41,26 +47,30 @@ impl Obstacle {
         Self::VerticalPodAutoscaler,
     ];
 
+    /// Returns the value of the label that marks a pod with this obstacle.
     pub fn label(self) -> String {
         format!("{self:?}")
     }
 
+    /// Parses a value of the label `plimsoll.dev/batch-not-converted`.
     pub fn from_label(value: &str) -> Option<Self> {
         Self::ALL
             .into_iter()
             .find(|obstacle| obstacle.label() == value)
     }
 
+    /// Returns the first obstacle to running `pod` on batch resources on these nodes.
     pub(super) fn find(pod: &api::Pod, nodes: &BatchNodes) -> Option<Self> {
         let spec = pod.spec.as_ref()?;
+
         Self::ALL.into_iter().find(|obstacle| match obstacle {
             Self::NodeName => spec.node_name.is_some(),
-            Self::SchedulingGate => has_any(&spec.scheduling_gates),
-            Self::NodeSelector => !nodes.match_selector(spec) || requires_node_affinity(spec),
-            Self::Taint => !nodes.are_tolerated(spec),
+            Self::SchedulingGate => has_items(spec.scheduling_gates.as_deref()),
+            Self::NodeSelector => !nodes.match_node_selector(spec) || requires_node_affinity(spec),
+            Self::Taint => !nodes.are_tolerated_by(spec),
             Self::Topology => !nodes.whole_cluster && depends_on_topology(spec),
             Self::OtherResources => asks_for_other_resources(spec),
-            Self::TooLarge => !nodes.have_room_for(container_requests(spec)),
+            Self::TooLarge => !nodes.can_fit(container_requests(spec)),
             Self::RuntimeClass => spec.runtime_class_name.is_some(),
             Self::DownwardApi => reads_own_resources(spec),
             Self::VerticalPodAutoscaler => pod.annotations().contains_key(VPA_ANNOTATION),
@@ -68,7 +78,7 @@ impl Obstacle {
     }
 }
 
-/// Completes "pods keep their requests, since ...".
+/// Completes the sentence "pods keep their requests, since ...".
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -94,69 +104,94 @@ impl fmt::Display for Obstacle {
     }
 }
 
-fn has_any<T>(list: &Option<Vec<T>>) -> bool {
-    list.as_ref().is_some_and(|items| !items.is_empty())
+fn has_items<T>(list: Option<&[T]>) -> bool {
+    list.is_some_and(|items| !items.is_empty())
 }
 
 fn requires_node_affinity(spec: &api::PodSpec) -> bool {
-    let affinity = spec
-        .affinity
-        .as_ref()
-        .and_then(|affinity| affinity.node_affinity.as_ref());
-    affinity.is_some_and(|it| {
-        it.required_during_scheduling_ignored_during_execution
-            .is_some()
-    })
+    let Some(affinity) = &spec.affinity else {
+        return false;
+    };
+    let Some(node_affinity) = &affinity.node_affinity else {
+        return false;
+    };
+    node_affinity
+        .required_during_scheduling_ignored_during_execution
+        .is_some()
 }
 
 /// Whether other pods or a volume decide where the pod may run.
 fn depends_on_topology(spec: &api::PodSpec) -> bool {
-    let mut attractions = spec
-        .affinity
-        .iter()
-        .flat_map(|affinity| &affinity.pod_affinity);
-    let mut repulsions = spec
-        .affinity
-        .iter()
-        .flat_map(|affinity| &affinity.pod_anti_affinity);
-    let mut spreads = spec.topology_spread_constraints.iter().flatten();
-    let mut volumes = spec.volumes.iter().flatten();
+    let depends_on_pods = spec.affinity.as_ref().is_some_and(has_required_pod_terms);
 
-    attractions.any(|it| has_any(&it.required_during_scheduling_ignored_during_execution))
-        || repulsions.any(|it| has_any(&it.required_during_scheduling_ignored_during_execution))
-        || spreads.any(|spread| spread.when_unsatisfiable == "DoNotSchedule")
-        || volumes.any(|volume| volume.persistent_volume_claim.is_some())
+    let mut spread_constraints = spec.topology_spread_constraints.iter().flatten();
+    let must_spread =
+        spread_constraints.any(|constraint| constraint.when_unsatisfiable == "DoNotSchedule");
+
+    let mut volumes = spec.volumes.iter().flatten();
+    let claims_volume = volumes.any(|volume| volume.persistent_volume_claim.is_some());
+
+    depends_on_pods || must_spread || claims_volume
 }
 
+/// Whether the pod must run beside some pods, or apart from some.
+fn has_required_pod_terms(affinity: &api::Affinity) -> bool {
+    let beside = affinity.pod_affinity.as_ref().and_then(|rules| {
+        rules
+            .required_during_scheduling_ignored_during_execution
+            .as_deref()
+    });
+    let apart = affinity.pod_anti_affinity.as_ref().and_then(|rules| {
+        rules
+            .required_during_scheduling_ignored_during_execution
+            .as_deref()
+    });
+    has_items(beside) || has_items(apart)
+}
+
+/// Whether the pod asks for more than its containers' standard resources.
+///
 /// The batch nodes may lack a device, and huge pages and pod-level resources need real requests.
 fn asks_for_other_resources(spec: &api::PodSpec) -> bool {
-    let is_on_every_node = |name| ["cpu", "memory", "ephemeral-storage"].contains(&name);
-    spec.resources.is_some()
-        || has_any(&spec.resource_claims)
-        || !resources::names(spec).all(is_on_every_node)
+    let has_pod_level_resources = spec.resources.is_some();
+    let claims_devices = has_items(spec.resource_claims.as_deref());
+    let has_nonstandard_resources =
+        resources::names(spec).any(|name| !STANDARD_RESOURCES.contains(&name));
+
+    has_pod_level_resources || claims_devices || has_nonstandard_resources
 }
 
-/// For a limit of zero the downward API gives the whole node, by which a heap would be sized.
+/// Whether the pod reads its own requests or limits through the downward API.
+///
+/// Conversion sets them to zero. For a limit of zero the downward API gives the size of the whole
+/// node, by which a program would then size its heap.
 fn reads_own_resources(spec: &api::PodSpec) -> bool {
-    let variables = containers(spec).flat_map(|container| container.env.iter().flatten());
-    let mut sources = variables.flat_map(|variable| &variable.value_from);
-    if sources.any(|source| source.resource_field_ref.is_some()) {
-        return true;
+    let reads_from_variable = containers(spec)
+        .flat_map(|container| container.env.iter().flatten())
+        .filter_map(|variable| variable.value_from.as_ref())
+        .any(|source| source.resource_field_ref.is_some());
+
+    let volumes = spec.volumes.iter().flatten();
+    let reads_from_file = volumes
+        .flat_map(downward_api_files)
+        .any(|file| file.resource_field_ref.is_some());
+
+    reads_from_variable || reads_from_file
+}
+
+/// Returns the files that the downward API fills in a volume, whether directly or by projection.
+fn downward_api_files(volume: &api::Volume) -> Vec<&api::DownwardAPIVolumeFile> {
+    let mut files = Vec::new();
+    if let Some(downward_api) = &volume.downward_api {
+        files.extend(downward_api.items.iter().flatten());
     }
 
-    let volumes = spec.volumes.as_deref().unwrap_or_default();
-    let plain = volumes
-        .iter()
-        .flat_map(|volume| &volume.downward_api)
-        .map(|it| &it.items);
-    let projections = volumes.iter().flat_map(|volume| &volume.projected);
-    let projected = projections
-        .flat_map(|projection| projection.sources.iter().flatten())
-        .flat_map(|source| &source.downward_api)
-        .map(|it| &it.items);
-    plain
-        .chain(projected)
-        .flatten()
-        .flatten()
-        .any(|file| file.resource_field_ref.is_some())
+    if let Some(projected) = &volume.projected {
+        for source in projected.sources.iter().flatten() {
+            if let Some(downward_api) = &source.downward_api {
+                files.extend(downward_api.items.iter().flatten());
+            }
+        }
+    }
+    files
 }

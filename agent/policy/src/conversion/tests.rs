@@ -1,123 +1,145 @@
-//! The `api` suite has a case for each obstacle, on both ways of admission.
+//! Tests of batch conversion.
+//!
+//! The obstacles are tested in the `api` suite, which has a case for each of them, both with the
+//! webhook and with the admission policy.
 
+use k8s_openapi::api::core::v1 as api;
+use kube::ResourceExt;
+use plimsoll_core::{
+    model::{Bytes, ForeignTaint, Millicores, Node, Pod, Qos, Resources, names},
+    policy::protection::{LabelRequirement, PodSelection},
+};
 use serde_json::{Value, json};
 
-use super::*;
-use plimsoll_core::{
-    model::{Bytes, ForeignTaint, Millicores, Node, Pod, Qos, Resources},
-    policy::protection::LabelRequirement,
-};
+use super::{BatchNodes, Conversion};
 
-fn offer(millis: u64, gib: u64) -> Resources {
+fn resources(millicores: u64, gibibytes: u64) -> Resources {
     Resources {
-        cpu: Millicores(millis),
-        memory: Bytes(gib << 30),
+        cpu: Millicores(millicores),
+        memory: Bytes(gibibytes << 30),
     }
 }
 
+/// Returns a conversion of the pods in `jobs` and `kube-system` that are not labelled `tier=web`.
 fn conversion() -> Conversion {
     let not_web = LabelRequirement {
         key: "tier".into(),
         values: vec!["web".into()],
         negated: true,
     };
-    let namespaces = ["jobs".into(), "kube-system".into()].into();
+
     Conversion {
         pods: PodSelection {
-            namespaces,
+            namespaces: ["jobs".into(), "kube-system".into()].into(),
             labels: vec![not_web],
         },
         observe: false,
-        nodes: BatchNodes::of(&[(&Node::default(), offer(4000, 8))], 1),
+        nodes: BatchNodes::of(&[(&Node::default(), resources(4000, 8))], 1),
     }
 }
 
+/// Returns a pod that [`conversion`] selects, and that fits its node.
 fn worker() -> Value {
-    let resources =
-        json!({"requests": {"cpu": "1.5", "memory": "1Gi"}, "limits": {"memory": "2Gi"}});
     json!({
         "metadata": {"labels": {"tier": "batch"}},
         "spec": {
             "initContainers": [{"name": "init", "resources": {"limits": {"cpu": "2m"}}}],
-            "containers": [{"name": "main", "resources": resources}],
+            "containers": [{
+                "name": "main",
+                "resources": {
+                    "requests": {"cpu": "1.5", "memory": "1Gi"},
+                    "limits": {"memory": "2Gi"},
+                },
+            }],
         },
     })
 }
 
-fn admitted(conversion: &Conversion, namespace: &str, pod: &Value) -> api::Pod {
+/// Returns the pod as it comes out of admission.
+fn admit(conversion: &Conversion, namespace: &str, pod: &Value) -> api::Pod {
     let mut pod = serde_json::from_value(pod.clone()).unwrap();
     conversion.apply("a", namespace, &mut pod);
     pod
 }
 
 #[test]
-fn a_converted_pod_is_best_effort_holds_what_it_asked_for_and_records_it() {
-    let object = admitted(&conversion(), "jobs", &worker());
+fn a_converted_pod_is_best_effort_and_requests_the_same_amounts_as_batch_resources() {
+    let admitted = admit(&conversion(), "jobs", &worker());
 
-    let pod = Pod::from_api(&object).unwrap();
+    let pod = Pod::from_api(&admitted).unwrap();
     assert_eq!(pod.qos, Qos::BestEffort);
     assert_eq!(pod.requests, Resources::default());
-    let batch = pod.batch.unwrap();
-    assert_eq!(batch.requests, offer(1500, 1));
-    assert!(!batch.cpu_is_in_cores);
 
-    let original: Value = object.annotations()[names::ORIGINAL_RESOURCES]
-        .parse()
-        .unwrap();
-    assert_eq!(
-        original["main"],
-        worker()["spec"]["containers"][0]["resources"]
-    );
-    assert_eq!(admitted(&conversion(), "jobs", &json!(object)), object);
+    let batch = pod.batch.unwrap();
+    assert_eq!(batch.requests, resources(1500, 1));
+    assert!(!batch.cpu_is_in_cores);
 }
 
 #[test]
-fn observing_only_annotates() {
-    let pod = admitted(
-        &Conversion {
-            observe: true,
-            ..conversion()
-        },
-        "jobs",
-        &worker(),
-    );
+fn a_converted_pod_records_its_original_resources() {
+    let admitted = admit(&conversion(), "jobs", &worker());
+
+    let annotation = &admitted.annotations()[names::ORIGINAL_RESOURCES];
+    let originals: Value = annotation.parse().unwrap();
     assert_eq!(
-        Vec::from_iter(pod.annotations().keys()),
-        [names::WOULD_CONVERT]
+        originals["main"],
+        worker()["spec"]["containers"][0]["resources"]
     );
+}
+
+#[test]
+fn a_converted_pod_is_not_converted_again() {
+    let admitted_once = admit(&conversion(), "jobs", &worker());
+
+    let admitted_twice = admit(&conversion(), "jobs", &json!(admitted_once));
+
+    assert_eq!(admitted_twice, admitted_once);
+}
+
+#[test]
+fn an_observing_policy_only_annotates_the_pod() {
+    let observing = Conversion {
+        observe: true,
+        ..conversion()
+    };
+
+    let pod = admit(&observing, "jobs", &worker());
+
+    let annotation_keys: Vec<_> = pod.annotations().keys().collect();
+    assert_eq!(annotation_keys, [names::WOULD_CONVERT]);
     assert_eq!(json!(pod.spec), worker()["spec"]);
 }
 
 #[test]
 fn a_pod_that_is_not_selected_is_unchanged() {
     let owners = json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "uid": "a"}]);
-    for (namespace, section, field, value) in [
+    let critical = json!("system-cluster-critical");
+    let cases = [
         ("web", "metadata", "name", json!("a")),
         ("kube-system", "metadata", "name", json!("a")),
         ("jobs", "metadata", "labels", json!({"tier": "web"})),
         ("jobs", "metadata", "ownerReferences", owners),
-        (
-            "jobs",
-            "spec",
-            "priorityClassName",
-            json!("system-cluster-critical"),
-        ),
-    ] {
+        ("jobs", "spec", "priorityClassName", critical),
+    ];
+
+    for (namespace, section, field, value) in cases {
         let mut pod = worker();
         pod[section][field] = value;
-        let expected: api::Pod = serde_json::from_value(pod.clone()).unwrap();
-        assert_eq!(
-            admitted(&conversion(), namespace, &pod),
-            expected,
-            "{namespace} {field}"
-        );
+
+        let admitted = admit(&conversion(), namespace, &pod);
+
+        let unchanged: api::Pod = serde_json::from_value(pod).unwrap();
+        assert_eq!(admitted, unchanged, "{namespace} {field}");
     }
 }
 
 #[test]
-fn a_status_from_before_the_nodes_were_described_converts_nothing() {
+fn a_stored_status_without_a_summary_of_the_nodes_converts_nothing() {
     let stored = json!({"namespaces": ["jobs"], "labels": [], "observe": false});
-    let pod = admitted(&serde_json::from_value(stored).unwrap(), "jobs", &worker());
+    let conversion = serde_json::from_value(stored).unwrap();
+
+    let pod = admit(&conversion, "jobs", &worker());
+
     assert_eq!(json!(pod.spec), worker()["spec"]);
 }
 
@@ -137,12 +159,15 @@ fn the_summary_of_the_nodes_is_true_of_one_real_node() {
         ..node("tainted")
     };
     let offers = [
-        (&node("cpu-heavy"), offer(9000, 1)),
-        (&node("balanced"), offer(4200, 9)),
-        (&tainted, offer(64_000, 256)),
+        (&node("cpu-heavy"), resources(9000, 1)),
+        (&node("balanced"), resources(4200, 9)),
+        (&tainted, resources(64_000, 256)),
     ];
 
-    let summary = BatchNodes::of(&offers, 3).unwrap();
+    let among_three_untainted = BatchNodes::of(&offers, 3).unwrap();
+    let among_two_untainted = BatchNodes::of(&offers, 2).unwrap();
+
+    // The amounts are those of the node "balanced", rounded down.
     let expected = BatchNodes {
         labels: ["pool=a".into()].into(),
         taints: Vec::new(),
@@ -150,6 +175,6 @@ fn the_summary_of_the_nodes_is_true_of_one_real_node() {
         memory_bytes: Bytes(8 << 30),
         whole_cluster: false,
     };
-    assert_eq!(summary, expected);
-    assert!(BatchNodes::of(&offers, 2).unwrap().whole_cluster);
+    assert_eq!(among_three_untainted, expected);
+    assert!(among_two_untainted.whole_cluster);
 }

@@ -1,39 +1,42 @@
-//! `KatalystCustomConfig`: the label keys that an `AdminQoSConfiguration` may select by.
+//! Katalyst's kind `KatalystCustomConfig`, which this crate calls an allow list.
+//!
+//! The object sets no rule itself. It turns `AdminQoSConfiguration`s on, and lists the label keys
+//! that they may select by at each priority.
 
-use crate::KindExt;
+use plimsoll_core::policy::{Kind, Source};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Policy, Reach};
+use super::{Policy, eviction::NodeSelection};
 use crate::{
-    Settings, Target,
-    findings::{Findings, Other},
-    selector,
+    api_resource::KindExt, diagnostics::Diagnostics, json::UnknownFields, selector,
+    settings::PolicySettings, target::Target,
 };
-use plimsoll_core::policy::{Kind, Source};
 
 /// Turns AdminQoSConfigurations on, and says which node labels they may select by.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Spec {
+#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+pub(crate) struct KatalystCustomConfigSpec {
     /// The resource that this object governs. Plimsoll acts only on adminqosconfigurations.
     target_type: TargetType,
     /// The label keys that a selector may use at each priority.
     node_label_selector_allowed_key_list: Option<Vec<AllowedKeys>>,
     #[serde(flatten)]
-    other: Other,
+    unknown: UnknownFields,
 }
 
+// The section `spec.targetType`.
 #[derive(Deserialize, JsonSchema)]
 struct TargetType {
     group: String,
     version: String,
     resource: String,
     #[serde(flatten)]
-    other: Other,
+    unknown: UnknownFields,
 }
 
+// An item of `spec.nodeLabelSelectorAllowedKeyList`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct AllowedKeys {
@@ -41,41 +44,38 @@ struct AllowedKeys {
     priority: i32,
     key_list: Vec<String>,
     #[serde(flatten)]
-    other: Other,
+    unknown: UnknownFields,
 }
 
+/// A validated `KatalystCustomConfig`.
 #[derive(Debug)]
-pub(crate) struct AllowList {
+pub(crate) struct KatalystCustomConfig {
+    /// Whether the object is for `AdminQoSConfiguration`s. One for any other kind has no effect.
     pub targets_eviction: bool,
     allowed: Vec<AllowedKeys>,
 }
 
-impl Policy for AllowList {
+impl Policy for KatalystCustomConfig {
     const KIND: Kind = Kind::KatalystCustomConfig;
 
-    fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
-        let Spec {
-            target_type: target,
-            node_label_selector_allowed_key_list: allowed,
-            other,
-        } = findings.decode("spec", body)?;
-        let allowed = allowed.unwrap_or_default();
-        findings.ignore("spec", &other);
-        findings.ignore("spec.targetType", &target.other);
-        for (index, keys) in allowed.iter().enumerate() {
-            findings.ignore(
-                &format!("spec.nodeLabelSelectorAllowedKeyList[{index}]"),
-                &keys.other,
-            );
+    fn parse(body: &Value, _: &PolicySettings, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let spec: KatalystCustomConfigSpec = diagnostics.deserialize("spec", body)?;
+        diagnostics.record_unknown("spec", &spec.unknown);
+        diagnostics.record_unknown("spec.targetType", &spec.target_type.unknown);
+
+        let allowed = spec
+            .node_label_selector_allowed_key_list
+            .unwrap_or_default();
+        for (index, item) in allowed.iter().enumerate() {
+            let path = format!("spec.nodeLabelSelectorAllowedKeyList[{index}]");
+            diagnostics.record_unknown(&path, &item.unknown);
         }
-        let ours = Kind::AdminQoSConfiguration.api_resource();
-        // Published manifests also spell the resource `adminQoSconfigurations`.
-        let targets_eviction = target.group == ours.group
-            && target.version == ours.version
-            && target.resource.eq_ignore_ascii_case(&ours.plural);
+
+        let targets_eviction = spec.target_type.is_eviction_policy();
         if !targets_eviction {
-            findings.not_acted_on.push("spec.targetType".into());
+            diagnostics.not_acted_on.push("spec.targetType".into());
         }
+
         Some(Self {
             targets_eviction,
             allowed,
@@ -87,35 +87,55 @@ impl Policy for AllowList {
     }
 }
 
-impl AllowList {
-    /// What to add to this list, which is `own`, before `reach` is allowed.
-    pub(crate) fn objection(&self, own: &Source, reach: &Reach) -> Option<String> {
-        let Reach::Labels { selector, priority } = reach else {
-            return None;
+impl TargetType {
+    fn is_eviction_policy(&self) -> bool {
+        let eviction = Kind::AdminQoSConfiguration.api_resource();
+
+        // Published manifests also write the resource as `adminQoSconfigurations`.
+        self.group == eviction.group
+            && self.version == eviction.version
+            && self.resource.eq_ignore_ascii_case(&eviction.plural)
+    }
+}
+
+impl KatalystCustomConfig {
+    /// Checks that an `AdminQoSConfiguration` selects its nodes only by allowed labels.
+    ///
+    /// The error tells the user what to add to this allow list, which it names as `list_source`.
+    pub(crate) fn check(&self, nodes: &NodeSelection, list_source: &Source) -> Result<(), String> {
+        let NodeSelection::ByLabel { selector, priority } = nodes else {
+            return Ok(());
         };
-        let mut keys = selector::keys(selector);
-        for allowed in self
-            .allowed
-            .iter()
-            .filter(|allowed| allowed.priority == *priority)
-        {
-            keys.retain(|key| !allowed.key_list.contains(key));
+
+        let forbidden_keys: Vec<String> = selector::keys(selector)
+            .into_iter()
+            .filter(|key| !self.allows(key, *priority))
+            .collect();
+        if forbidden_keys.is_empty() {
+            return Ok(());
         }
-        let keys = Vec::from_iter(keys).join(", ");
-        (!keys.is_empty()).then(|| {
-            format!(
-                "spec.nodeLabelSelector: not allowed at priority {priority}; add {{priority: \
-                 {priority}, keyList: [{keys}]}} to spec.nodeLabelSelectorAllowedKeyList of {own}"
-            )
-        })
+
+        let keys = forbidden_keys.join(", ");
+        Err(format!(
+            "spec.nodeLabelSelector: not allowed at priority {priority}; add {{priority: \
+             {priority}, keyList: [{keys}]}} to spec.nodeLabelSelectorAllowedKeyList of \
+             {list_source}"
+        ))
     }
 
-    pub(crate) fn missing(namespace: &str) -> String {
-        let ours = Kind::AdminQoSConfiguration.api_resource();
-        format!(
-            "a cluster needs a KatalystCustomConfig for this object; add one in {namespace} with \
-             spec.targetType {{group: {}, version: {}, resource: {}}}",
-            ours.group, ours.version, ours.plural
-        )
+    fn allows(&self, key: &String, priority: i32) -> bool {
+        self.allowed
+            .iter()
+            .any(|item| item.priority == priority && item.key_list.contains(key))
     }
+}
+
+/// Returns the message for an `AdminQoSConfiguration` that has no allow list in `namespace`.
+pub(crate) fn missing_allow_list_message(namespace: &str) -> String {
+    let eviction = Kind::AdminQoSConfiguration.api_resource();
+    format!(
+        "a cluster needs a KatalystCustomConfig for this object; add one in {namespace} with \
+         spec.targetType {{group: {}, version: {}, resource: {}}}",
+        eviction.group, eviction.version, eviction.plural
+    )
 }

@@ -1,54 +1,60 @@
-//! One file for each kind: the type that its CRD is generated from, and how it becomes rules.
+//! The schema of each kind of object, and how an object of that kind becomes rules.
 //!
-//! Comments on the fields of those types are what `kubectl explain` prints.
+//! Each kind has two types. Its `…Spec` mirrors the YAML, and the CRD is generated from it. The
+//! type that is named after the kind holds the validated result, and implements [`Policy`].
+//!
+//! Users see two things of the types that mirror the YAML:
+//!
+//! - Their doc comments are the CRD's descriptions, which `kubectl explain` prints. A comment for
+//!   developers is therefore written with `//`.
+//! - Serde names the type when a section is no map, as in "expected struct Spec". The attribute
+//!   `expecting` keeps that message independent of the Rust name.
 
 pub(crate) mod allow_list;
 pub(crate) mod balance;
 pub(crate) mod colocation;
 pub(crate) mod eviction;
-mod memory;
 pub(crate) mod overcommit;
 pub(crate) mod overlay;
-mod protection;
 pub(crate) mod scheduling;
 pub(crate) mod status;
-mod victims;
-mod volcano;
-mod volcano_json;
+mod thresholds;
+pub(crate) mod volcano;
 
-pub(crate) use allow_list::AllowList;
-pub(crate) use balance::Balancing;
-pub(crate) use colocation::Colocation;
-pub(crate) use eviction::{Eviction, Reach};
-pub(crate) use overcommit::Overcommit;
-pub(crate) use scheduling::Scheduling;
+use plimsoll_core::policy::Kind;
 use serde_json::Value;
-pub(crate) use volcano::Volcano;
 
-use super::{Kind, Settings, Target, findings::Findings};
+use crate::{diagnostics::Diagnostics, settings::PolicySettings, target::Target};
 
-/// The body of one object, checked and ready to be matched against many nodes.
+/// The validated body of one object, ready to be matched against many nodes.
 pub(crate) trait Policy: Sized {
     const KIND: Kind;
-    /// Whether an object without a body means something.
-    const BODY_OPTIONAL: bool = false;
+    /// Whether an object without a body is valid, and means the defaults.
+    const BODY_IS_OPTIONAL: bool = false;
 
-    /// The result counts only if no error was added to `findings`.
-    fn read(body: &Value, settings: &Settings, findings: &mut Findings) -> Option<Self>;
+    /// Parses and validates the object's `spec`, or a ConfigMap's `data`.
+    ///
+    /// The result counts only if no error was added to `diagnostics`.
+    fn parse(
+        body: &Value,
+        settings: &PolicySettings,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Self>;
 
+    /// Whether the policy selects `target`.
     fn matches(&self, target: &Target) -> bool;
 
-    /// Why it does not match.
-    fn miss(&self, target: &Target) -> String {
-        target.missed_by(None)
+    /// Explains why the policy does not select `target`.
+    fn explain_mismatch(&self, target: &Target) -> String {
+        target.explain_mismatch(None)
     }
 
-    /// Among objects of one kind that match a node, the highest wins.
-    fn rank(&self) -> i64 {
+    /// Returns the priority. Among the objects of one kind that match a node, the highest wins.
+    fn priority(&self) -> i64 {
         0
     }
 
-    /// A paused version is not adopted, and the one before it stays in force.
+    /// Whether this version is paused. It is then not adopted, and the one before stays in force.
     fn is_paused(&self) -> bool {
         false
     }

@@ -1,98 +1,77 @@
-//! `NodeSchedulingConfig`: the stop line.
+//! The kind `NodeSchedulingConfig`, which sets the stop line.
+//!
+//! The stop line is the load at which a node is tainted, so that it takes no new pods.
 
 use kube::core::Selector;
+use plimsoll_core::policy::{Kind, StopLine};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Policy;
-use crate::{
-    Settings, Target,
-    findings::{Findings, Other},
-    selector::LabelSelector,
+use super::{
+    Policy,
+    thresholds::{LoadThresholdSection, THRESHOLDS_PATH},
 };
-use plimsoll_core::{
-    model::{PerResource, Share},
-    policy::Kind,
+use crate::{
+    diagnostics::Diagnostics, json::UnknownFields, selector::LabelSelector,
+    settings::PolicySettings, target::Target,
 };
 
 /// Stops new pods from landing on nodes that are loaded to a line.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Spec {
+#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+pub(crate) struct NodeSchedulingConfigSpec {
     /// The nodes to govern. An empty selector matches all of them, and a missing one none.
     node_selector: Option<LabelSelector>,
     /// The load at which a node takes no new pods. A resource that is left out has no line.
-    target_load_threshold: Option<Thresholds>,
+    target_load_threshold: Option<LoadThresholdSection>,
     #[serde(flatten)]
-    other: Other,
+    unknown: UnknownFields,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-pub(super) struct Thresholds {
-    /// In percent of real allocatable CPU.
-    #[schemars(range(min = 1, max = 100))]
-    cpu: Option<f64>,
-    /// In percent of real allocatable memory.
-    #[schemars(range(min = 1, max = 100))]
-    memory: Option<f64>,
-    #[serde(flatten)]
-    other: Other,
-}
-
-impl Thresholds {
-    pub(super) fn read(&self, findings: &mut Findings) -> PerResource<Option<Share>> {
-        let path = "spec.targetLoadThreshold";
-        findings.ignore(path, &self.other);
-        let written = PerResource {
-            cpu: self.cpu,
-            memory: self.memory,
-        };
-        PerResource::from_fn(|resource| {
-            Some(findings.percent(&format!("{path}.{resource}"), written[resource]?, 1.0))
-        })
-    }
-}
-
+/// A validated `NodeSchedulingConfig`.
 #[derive(Debug)]
-pub(crate) struct Scheduling {
+pub(crate) struct NodeSchedulingConfig {
+    /// The nodes to govern. Without a selector, the object governs none.
     selector: Option<Selector>,
-    pub threshold: PerResource<Option<Share>>,
+    /// The stop line. An object that names neither resource turns it off.
+    pub rule: Option<StopLine>,
 }
 
-impl Policy for Scheduling {
+impl Policy for NodeSchedulingConfig {
     const KIND: Kind = Kind::NodeSchedulingConfig;
 
-    fn read(body: &Value, _: &Settings, findings: &mut Findings) -> Option<Self> {
-        let spec: Spec = findings.decode("spec", body)?;
-        findings.ignore("spec", &spec.other);
-        let threshold = spec
-            .target_load_threshold
-            .unwrap_or_default()
-            .read(findings);
-        if threshold.cpu.or(threshold.memory).is_none() {
-            let problem = "names neither cpu nor memory, so these nodes have no stop line";
-            findings.warn("spec.targetLoadThreshold", problem);
-        }
-        let path = "spec.nodeSelector";
-        let selector = spec.node_selector.map(LabelSelector::compile).transpose();
-        let selector = selector
-            .map_err(|problem| findings.error(path, problem))
-            .ok()?;
-        if selector.is_none() {
-            findings.warn(path, "missing, so no node matches; write {} for every node");
-        }
-        Some(Self {
-            selector,
-            threshold,
-        })
-    }
+    fn parse(body: &Value, _: &PolicySettings, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let spec: NodeSchedulingConfigSpec = diagnostics.deserialize("spec", body)?;
+        diagnostics.record_unknown("spec", &spec.unknown);
 
-    fn miss(&self, target: &Target) -> String {
-        target.missed_by(self.selector.as_ref())
+        let thresholds = spec.target_load_threshold.unwrap_or_default();
+        let threshold = thresholds.parse(diagnostics);
+        let rule = if thresholds.is_empty() {
+            let problem = "names neither cpu nor memory, so these nodes have no stop line";
+            diagnostics.warn(THRESHOLDS_PATH, problem);
+            None
+        } else {
+            Some(StopLine { threshold })
+        };
+
+        let path = "spec.nodeSelector";
+        let selector = match spec.node_selector {
+            Some(selector) => Some(diagnostics.ok_or_record(path, selector.compile())?),
+            None => {
+                diagnostics.warn(path, "missing, so no node matches; write {} for every node");
+                None
+            }
+        };
+
+        Some(Self { selector, rule })
     }
 
     fn matches(&self, target: &Target) -> bool {
-        target.selected_by(self.selector.as_ref())
+        target.is_selected_by(self.selector.as_ref())
+    }
+
+    fn explain_mismatch(&self, target: &Target) -> String {
+        target.explain_mismatch(self.selector.as_ref())
     }
 }

@@ -1,4 +1,7 @@
-//! The status of each kind. Only the schemas are needed here.
+//! The schema of each kind's `status`.
+//!
+//! These types only generate the CRDs, in which their doc comments are the descriptions. The
+//! controller writes each status as plain JSON.
 #![expect(dead_code, reason = "these types exist to generate schemas from")]
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -6,20 +9,21 @@ use schemars::JsonSchema;
 
 use crate::conversion::Conversion;
 
+// The fields that every kind has.
 /// What Plimsoll made of the object.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub(crate) struct Status {
+pub(crate) struct CommonStatus {
     /// The generation that the conditions describe.
     observed_generation: Option<i64>,
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    conditions: Option<Vec<Condition>>,
+    conditions: Option<Vec<ConditionSchema>>,
 }
 
-// The standard condition, but with only the fields required that Katalyst always writes.
+// Kubernetes' standard condition, but requiring only the fields that Katalyst always writes.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-struct Condition {
+struct ConditionSchema {
     r#type: String,
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     status: String,
@@ -29,41 +33,45 @@ struct Condition {
     last_transition_time: Option<Time>,
 }
 
+// The fields of every kind that selects nodes.
 /// What Plimsoll made of the object.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub(crate) struct Matching {
+pub(crate) struct MatchedNodesStatus {
     #[schemars(flatten)]
-    common: Status,
+    common: CommonStatus,
     /// How many nodes the object governs.
     matched_nodes: Option<i64>,
 }
 
+// The status of a `ColocationPolicy`. Admission reads `conversion` to convert pods.
 /// What Plimsoll made of the object.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub(crate) struct Colocation {
+pub(crate) struct ColocationStatus {
     #[schemars(flatten)]
-    common: Matching,
+    common: MatchedNodesStatus,
     conversion: Option<Conversion>,
 }
 
+// The status of a `NodeOvercommitConfig`.
 /// What Plimsoll made of the object.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub(crate) struct Overcommit {
+pub(crate) struct OvercommitStatus {
     #[schemars(flatten)]
-    common: Matching,
+    common: MatchedNodesStatus,
     /// The first 100 of the nodes that the object governs.
     matched_node_list: Option<Vec<String>>,
 }
 
+// The status of an `AdminQoSConfiguration`.
 /// What Plimsoll made of the object, and the fields that Katalyst's controller writes.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub(crate) struct Eviction {
+pub(crate) struct EvictionStatus {
     #[schemars(flatten)]
-    common: Matching,
+    common: MatchedNodesStatus,
     target_nodes: Option<i32>,
     canary_nodes: Option<i32>,
     updated_target_nodes: Option<i32>,
@@ -72,11 +80,12 @@ pub(crate) struct Eviction {
     current_hash: Option<String>,
 }
 
+// The status of a `KatalystCustomConfig`.
 /// What Plimsoll made of the object, and the fields that Katalyst's controller writes.
 #[derive(JsonSchema)]
 #[schemars(rename_all = "camelCase")]
-pub(crate) struct AllowList {
+pub(crate) struct AllowListStatus {
     #[schemars(flatten)]
-    common: Status,
+    common: CommonStatus,
     invalid_target_config_list: Option<Vec<String>>,
 }

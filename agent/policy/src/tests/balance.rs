@@ -1,63 +1,62 @@
+//! Tests of `BalancePolicy`.
+
 use std::time::Duration;
 
-use super::*;
+use plimsoll_core::{
+    model::{PerResource, Share},
+    policy::{Balance, Kind, Source, Sourced},
+};
+use serde_json::{Value, json};
 
-fn set_with(specs: &[(&str, Value)]) -> PolicySet {
-    let object = |(name, spec): &(&str, Value)| json!({"apiVersion": "plimsoll.dev/v1alpha1", "kind": "BalancePolicy", "metadata": {"name": name}, "spec": spec});
-    let mut set = PolicySet::new(Settings::default());
-    set.replace(Kind::BalancePolicy, specs.iter().map(object).collect());
-    set
+use super::fixtures::{IN_POOL, assert_any_contains, object, report_of, resolve_node, set_of};
+use crate::PolicySet;
+
+fn balance_policy(name: &str, spec: Value) -> Value {
+    object(Kind::BalancePolicy, name, spec)
 }
 
-fn winner(set: &PolicySet) -> Option<Sourced<Balance>> {
-    let labels = BTreeMap::from([(POOL.0.to_owned(), POOL.1.to_owned())]);
-    let target = Target::Node {
-        name: "a",
-        labels: &labels,
-        annotations: &BTreeMap::new(),
-    };
-    set.resolve(&target, Default::default()).policy.balance
+fn balance_rule(set: &PolicySet) -> Option<Sourced<Balance>> {
+    resolve_node(set, &[IN_POOL]).policy.balance
 }
 
 #[test]
-fn the_highest_priority_that_matches_wins_and_moves_nothing_unless_told() {
-    let line = PerResource {
-        cpu: Share(0.7),
-        memory: Share(0.85),
+fn an_empty_policy_steers_at_the_default_thresholds_and_moves_no_pod() {
+    let set = set_of(&[balance_policy("plain", json!({}))]);
+
+    let expected = Balance {
+        threshold: PerResource {
+            cpu: Share(0.7),
+            memory: Share(0.85),
+        },
+        rebalance_after: None,
     };
-    let plain = ("plain", json!({}));
+    assert_eq!(balance_rule(&set).unwrap().rule, expected);
+}
+
+#[test]
+fn the_matching_policy_with_the_highest_priority_wins() {
+    let elsewhere = json!({"priority": 9, "nodeSelector": {"matchLabels": {"a": "b"}}});
+    let moving = json!({"priority": 1, "rebalance": {"enabled": true}});
+    let set = set_of(&[
+        balance_policy("elsewhere", elsewhere),
+        balance_policy("moving", moving),
+        balance_policy("plain", json!({})),
+    ]);
+
+    let winner = balance_rule(&set).unwrap();
+
+    assert_eq!(winner.rule.rebalance_after, Some(Duration::from_mins(10)));
+    let stored = json!({"object": {"kind": "BalancePolicy", "namespace": null, "name": "moving"}});
+    assert_eq!(json!(winner.source), stored);
     assert_eq!(
-        winner(&set_with(std::slice::from_ref(&plain)))
-            .unwrap()
-            .rule,
-        Balance {
-            threshold: line,
-            rebalance_after: None
-        }
-    );
-    let elsewhere = (
-        "elsewhere",
-        json!({"priority": 9, "nodeSelector": {"matchLabels": {"a": "b"}}}),
-    );
-    let moving = (
-        "moving",
-        json!({"priority": 1, "rebalance": {"enabled": true}}),
-    );
-    let won = winner(&set_with(&[elsewhere, moving, plain])).unwrap();
-    assert_eq!(won.rule.rebalance_after, Some(Duration::from_mins(10)));
-    let source = json!({"object": {"kind": "BalancePolicy", "namespace": null, "name": "moving"}});
-    assert_eq!(
-        (
-            json!(won.source),
-            serde_json::from_value(source.clone()).ok()
-        ),
-        (source, Some(won.source))
+        serde_json::from_value::<Source>(stored).unwrap(),
+        winner.source
     );
 }
 
 #[test]
-fn a_bad_field_is_named_and_the_policy_is_not_in_force() {
-    for (spec, field) in [
+fn an_invalid_field_is_named_and_the_policy_is_not_in_force() {
+    let cases = [
         (json!({"line": {"cpuPercent": 0.7}}), "spec.line.cpuPercent"),
         (
             json!({"line": {"memoryPercent": 101}}),
@@ -68,16 +67,21 @@ fn a_bad_field_is_named_and_the_policy_is_not_in_force() {
             "spec.rebalance.after",
         ),
         (json!({"lines": {}}), "lines"),
-    ] {
-        let set = set_with(&[("bad", spec)]);
-        let errors = set.reports()[0].errors.join("; ");
-        assert!(errors.contains(field) && winner(&set).is_none(), "{errors}");
+    ];
+
+    for (spec, field) in cases {
+        let set = set_of(&[balance_policy("bad", spec)]);
+
+        assert_any_contains(&report_of(&set, "bad").errors, field);
+        assert_eq!(balance_rule(&set), None, "{field}");
     }
 }
 
 #[test]
 fn rebalancing_is_off_while_enabled_is_left_out() {
-    let set = set_with(&[("timed", json!({"rebalance": {"after": "5m"}}))]);
-    assert_eq!(set.reports()[0].errors, [""; 0]);
-    assert_eq!(winner(&set).unwrap().rule.rebalance_after, None);
+    let spec = json!({"rebalance": {"after": "5m"}});
+    let set = set_of(&[balance_policy("timed", spec)]);
+
+    assert_eq!(report_of(&set, "timed").errors, Vec::<String>::new());
+    assert_eq!(balance_rule(&set).unwrap().rule.rebalance_after, None);
 }

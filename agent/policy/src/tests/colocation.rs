@@ -1,15 +1,24 @@
+//! Tests of throttling and batch resources in a `ColocationPolicy`.
+
 use std::time::Duration;
 
-use super::*;
-use plimsoll_core::model::Millicores;
+use plimsoll_core::{
+    model::{Millicores, Share},
+    policy::{Defaulted, NodePolicy, Throttling},
+};
+use serde_json::{Value, json};
 
-fn cop(name: &str, minute: u8, spec: Value) -> Value {
-    object(Kind::ColocationPolicy, name, minute, spec)
-}
+use super::fixtures::{
+    assert_any_contains, colocation_policy, created_at_minute, observing, report_of, resolve_node,
+    set_of, shares, winner_of,
+};
 
 #[test]
-fn an_empty_policy_throttles_every_node() {
-    let policy = node(&set_of(&[cop("a", 0, Value::Null)]), &[]).policy;
+fn a_policy_without_a_spec_throttles_every_node() {
+    let set = set_of(&[colocation_policy("a", Value::Null)]);
+
+    let policy = resolve_node(&set, &[]).policy;
+
     let expected = Throttling {
         threshold: Some(Share(0.8)),
         jitter: Share(0.01),
@@ -28,16 +37,21 @@ fn an_empty_policy_throttles_every_node() {
 
 #[test]
 fn every_field_reaches_the_rule() {
-    let cpu = json!({
-        "fixedBudget": false, "jitterPercent": 0, "recoveryPercent": 50, "floor": 1,
-        "idleClass": false, "latencyGuard": {"target": "500us"},
+    let spec = json!({
+        "cpu": {
+            "fixedBudget": false,
+            "jitterPercent": 0,
+            "recoveryPercent": 50,
+            "floor": 1,
+            "idleClass": false,
+            "latencyGuard": {"target": "500us"},
+        },
+        "batch": {"memoryPercent": 0},
     });
-    let set = set_of(&[cop(
-        "a",
-        0,
-        json!({"cpu": cpu, "batch": {"memoryPercent": 0}}),
-    )]);
-    let policy = node(&set, &[]).policy;
+    let set = set_of(&[colocation_policy("a", spec)]);
+
+    let policy = resolve_node(&set, &[]).policy;
+
     let expected = Throttling {
         threshold: None,
         jitter: Share(0.0),
@@ -53,31 +67,38 @@ fn every_field_reaches_the_rule() {
 
 #[test]
 fn priority_wins_before_age_and_can_turn_throttling_off() {
-    let selector = json!({"matchExpressions": [{"key": "db", "operator": "Exists"}]});
-    let off = json!({"priority": 1, "nodeSelector": selector, "cpu": {"enabled": false}});
+    let off_for_databases = json!({
+        "priority": 1,
+        "nodeSelector": {"matchExpressions": [{"key": "db", "operator": "Exists"}]},
+        "cpu": {"enabled": false},
+    });
     let set = set_of(&[
-        cop("off", 0, off),
-        cop("z", 1, json!({})),
-        cop("new", 2, json!({})),
+        colocation_policy("off", off_for_databases),
+        created_at_minute(1, colocation_policy("z", json!({}))),
+        created_at_minute(2, colocation_policy("new", json!({}))),
     ]);
-    assert_eq!(winner(&node(&set, &[]).policy.throttling), Some("new"));
-    assert_eq!(node(&set, &[("db", "x")]).policy.throttling, None);
+
+    let ordinary_node = resolve_node(&set, &[]).policy;
+    let database_node = resolve_node(&set, &[("db", "x")]).policy;
+
+    assert_eq!(winner_of(ordinary_node.throttling), "new");
+    assert_eq!(database_node.throttling, None);
 }
 
 #[test]
 fn a_policy_with_every_rule_off_does_not_displace_an_observing_one() {
-    let trial = annotated(
-        cop("trial", 0, json!({"priority": 1})),
-        OBSERVE_ANNOTATION,
-        "true",
-    );
-    let set = set_of(&[trial, cop("off", 1, json!({"cpu": {"enabled": false}}))]);
-    assert_eq!(winner(&node(&set, &[]).policy.throttling), Some("trial"));
+    let trial = observing(colocation_policy("trial", json!({"priority": 1})));
+    let off = colocation_policy("off", json!({"cpu": {"enabled": false}}));
+    let set = set_of(&[trial, created_at_minute(1, off)]);
+
+    let policy = resolve_node(&set, &[]).policy;
+
+    assert_eq!(winner_of(policy.throttling), "trial");
 }
 
 #[test]
 fn a_mistake_is_an_error_and_never_a_default() {
-    for (spec, error) in [
+    let cases = [
         (
             json!({"cpu": {"treshold": 50}}),
             "spec.cpu.treshold: unknown field",
@@ -96,12 +117,22 @@ fn a_mistake_is_an_error_and_never_a_default() {
             json!({"cpu": {"latencyGuard": {"target": "2"}}}),
             "spec.cpu.latencyGuard.target",
         ),
-    ] {
-        let set = set_of(&[cop("a", 0, spec)]);
-        assert_says(&report(&set, "a").errors, error);
-        assert_eq!(node(&set, &[]).policy, NodePolicy::default());
+    ];
+
+    for (spec, error) in cases {
+        let set = set_of(&[colocation_policy("a", spec)]);
+
+        assert_any_contains(&report_of(&set, "a").errors, error);
+        assert_eq!(resolve_node(&set, &[]).policy, NodePolicy::default());
     }
-    let mut unindented = cop("a", 0, Value::Null);
+}
+
+#[test]
+fn settings_beside_a_missing_spec_are_an_error() {
+    let mut unindented = colocation_policy("a", Value::Null);
     unindented["cpu"] = json!({"enabled": false});
-    assert_says(&report(&set_of(&[unindented]), "a").errors, "spec: missing");
+
+    let set = set_of(&[unindented]);
+
+    assert_any_contains(&report_of(&set, "a").errors, "spec: missing");
 }

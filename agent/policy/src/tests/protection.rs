@@ -1,69 +1,86 @@
-//! What policies do for single pods.
+//! Tests of what policies do for single pods: burst, cache reclaim, conversion and starvation.
 
-use super::*;
+use std::time::Duration;
 
-fn cop(spec: Value) -> Value {
-    object(Kind::ColocationPolicy, "own", 0, spec)
+use plimsoll_core::{
+    model::{Bytes, Share},
+    policy::{NodePolicy, PodProtection, VOLCANO_CONFIG_MAP},
+};
+use serde_json::{Value, json};
+
+use super::fixtures::{
+    assert_any_contains, colocation_policy, observing, report_of, resolve_node, set_of, string_map,
+    volcano_config_map, winner_of,
+};
+
+fn policy_under(objects: &[Value]) -> NodePolicy {
+    resolve_node(&set_of(objects), &[]).policy
 }
 
-fn resolved(objects: &[Value]) -> NodePolicy {
-    let none = BTreeMap::new();
-    let target = Target::Node {
-        name: "a",
-        labels: &none,
-        annotations: &none,
-    };
-    set_of(objects).resolve(&target, Default::default()).policy
+/// Returns the protection that a `ColocationPolicy` with this spec gives a node.
+fn protection_from(spec: Value) -> Option<PodProtection> {
+    let protection = policy_under(&[colocation_policy("own", spec)]).protection?;
+    Some(protection.rule)
 }
 
 #[test]
-fn each_section_is_off_until_it_is_written_and_then_has_defaults() {
-    assert_eq!(resolved(&[cop(json!({"batch": {}}))]).protection, None);
+fn a_section_that_is_left_out_is_off() {
+    assert_eq!(protection_from(json!({"batch": {}})), None);
+}
+
+#[test]
+fn a_section_without_fields_has_the_defaults() {
     let spec = json!({"burst": {}, "cacheFirst": {}, "batch": {"starvation": {}}});
-    let rule = resolved(&[cop(spec)]).protection.unwrap().rule;
-    assert_eq!(
-        rule.burst.map(|it| (it.max_share, it.pods)),
-        Some((Share(1.0), None))
-    );
-    assert_eq!(rule.cache_first.unwrap().bytes_per_second.0, 1 << 30);
-    assert!(
-        rule.starvation
-            .is_some_and(|it| !it.evict && it.after.as_secs() == 600)
-    );
+
+    let protection = protection_from(spec).unwrap();
+
+    let burst = protection.burst.unwrap();
+    assert_eq!(burst.max_share, Share(1.0));
+    assert_eq!(burst.pods, None);
+
+    let cache_first = protection.cache_first.unwrap();
+    assert_eq!(cache_first.bytes_per_second, Bytes(1 << 30));
+
+    let starvation = protection.starvation.unwrap();
+    assert!(!starvation.evict);
+    assert_eq!(starvation.after, Duration::from_mins(10));
 }
 
 #[test]
-fn a_selection_goes_by_namespace_and_every_operator() {
-    let test = |key, operator, values: &[&str]| json!({"key": key, "operator": operator, "values": values});
-    let tests = [
-        test("b", "NotIn", &["x"]),
-        test("c", "Exists", &[]),
-        test("d", "DoesNotExist", &[]),
+fn pods_are_selected_by_namespace_and_by_every_operator() {
+    let pods = json!({
+        "namespaces": ["web"],
+        "podSelector": {
+            "matchLabels": {"a": "1"},
+            "matchExpressions": [
+                {"key": "b", "operator": "NotIn", "values": ["x"]},
+                {"key": "c", "operator": "Exists", "values": []},
+                {"key": "d", "operator": "DoesNotExist", "values": []},
+            ],
+        },
+    });
+
+    let protection = protection_from(json!({"burst": {"pods": pods}})).unwrap();
+    let selection = protection.burst.unwrap().pods.unwrap();
+
+    let matching_labels = string_map(&[("a", "1"), ("c", "")]);
+    assert!(selection.selects("web", &matching_labels));
+    assert!(!selection.selects("db", &matching_labels));
+
+    let each_failing_one_requirement = [
+        string_map(&[("a", "2"), ("c", "")]),
+        string_map(&[("a", "1"), ("b", "x"), ("c", "")]),
+        string_map(&[("a", "1")]),
+        string_map(&[("a", "1"), ("c", ""), ("d", "")]),
     ];
-    let pods = json!({"namespaces": ["web"], "podSelector": {"matchLabels": {"a": "1"}, "matchExpressions": tests}});
-    let rule = resolved(&[cop(json!({"burst": {"pods": pods}}))])
-        .protection
-        .unwrap()
-        .rule;
-    let pods = rule.burst.unwrap().pods.unwrap();
-    let selects =
-        |namespace, labels| pods.selects(namespace, &serde_json::from_value(labels).unwrap());
-    assert!(
-        selects("web", json!({"a": "1", "c": ""})) && !selects("db", json!({"a": "1", "c": ""}))
-    );
-    for labels in [
-        json!({"a": "2", "c": ""}),
-        json!({"a": "1", "b": "x", "c": ""}),
-        json!({"a": "1"}),
-        json!({"a": "1", "c": "", "d": ""}),
-    ] {
-        assert!(!selects("web", labels.clone()), "{labels}");
+    for labels in each_failing_one_requirement {
+        assert!(!selection.selects("web", &labels), "{labels:?}");
     }
 }
 
 #[test]
-fn what_would_widen_by_accident_is_refused() {
-    for (spec, error) in [
+fn settings_that_are_too_broad_or_out_of_range_are_refused() {
+    let cases = [
         (
             json!({"batch": {"convert": {}}}),
             "convert.namespaces: missing",
@@ -92,25 +109,25 @@ fn what_would_widen_by_accident_is_refused() {
             json!({"cacheFirst": {"maxPerSecond": 100}}),
             "write 1Mi or more",
         ),
-    ] {
-        assert_says(&report(&set_of(&[cop(spec)]), "own").errors, error);
+    ];
+
+    for (spec, error) in cases {
+        let set = set_of(&[colocation_policy("own", spec)]);
+
+        assert_any_contains(&report_of(&set, "own").errors, error);
     }
 }
 
 #[test]
 fn volcanos_burst_needs_no_label_and_displaces_no_policy() {
-    let config = json!({"globalConfig": {"cpuBurstConfig": {"enable": true}}}).to_string();
-    let map = object(
-        Kind::ConfigMap,
-        VOLCANO_CONFIG_MAP,
-        0,
-        json!({"colocation-config": config}),
-    );
-    let both = resolved(&[
-        map.clone(),
-        annotated(cop(json!({})), OBSERVE_ANNOTATION, "true"),
-    ]);
-    assert_eq!(winner(&both.protection), Some(VOLCANO_CONFIG_MAP));
-    assert_eq!(winner(&both.throttling), Some("own"));
-    assert_eq!(resolved(&[map, cop(json!({}))]).protection, None);
+    let config = json!({"globalConfig": {"cpuBurstConfig": {"enable": true}}});
+    let config_map = volcano_config_map(config);
+    let own = colocation_policy("own", json!({}));
+
+    let beside_dry_run = policy_under(&[config_map.clone(), observing(own.clone())]);
+    let beside_enforced = policy_under(&[config_map, own]);
+
+    assert_eq!(winner_of(beside_dry_run.protection), VOLCANO_CONFIG_MAP);
+    assert_eq!(winner_of(beside_dry_run.throttling), "own");
+    assert_eq!(beside_enforced.protection, None);
 }
