@@ -239,7 +239,7 @@ fn figures(row: &Row, columns: &[Column]) -> Result<(Resources, Sample)> {
         } else {
             (MOST_MIB, "MiB, not bytes")
         };
-        match row.amount(columns[index])? {
+        match row.number(columns[index])? {
             Some(amount) if amount > most => Err(row.refuse(
                 columns[index],
                 format!("is more than any machine has; write {unit}"),
@@ -321,6 +321,21 @@ mod tests {
             [Some(100), Some(100), Some(200)]
         );
         assert_eq!(cpu(&["2", "0", "1"]), [Some(200), Some(300), Some(100)]);
+    }
+
+    #[test]
+    fn a_use_with_three_decimals_is_read_between_tabs() {
+        let text = format!("{HEADER}web,0,1000,12.375,64,32").replace(',', "\t");
+        assert_eq!(
+            read(&text).unwrap().workloads[0].1.at(0).unwrap().cpu,
+            12.375
+        );
+    }
+
+    #[test]
+    fn a_workload_may_be_named_sum() {
+        let trace = read(&format!("{HEADER}sum,0,1000,12,64,32")).unwrap();
+        assert_eq!(trace.workloads[0].0, "sum");
     }
 
     #[test]

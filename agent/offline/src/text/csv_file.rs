@@ -17,7 +17,6 @@ const MAX_COLUMNS: usize = 256;
 const MAX_TITLES: usize = 20;
 /// No count or price comes near this, and sums of such numbers stay exact.
 const MAX_NUMBER: f64 = 1e12;
-const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 pub struct CsvFile<'a> {
     reader: Reader<Take<Box<dyn Read + 'a>>>,
@@ -27,7 +26,6 @@ pub struct CsvFile<'a> {
 
 struct Table {
     origin: String,
-    separator: u8,
     /// Its lines end in a carriage return alone, so the reader does not count them.
     is_cr: bool,
     header: Vec<String>,
@@ -108,7 +106,6 @@ impl<'a> CsvFile<'a> {
         let reader = builder(separator).from_reader(stream.take(MAX_ROW_BYTES));
         let table = Table {
             origin,
-            separator,
             is_cr,
             header: Vec::new(),
             line: 0,
@@ -214,11 +211,6 @@ impl<'a> CsvFile<'a> {
                     "has {} cells under {columns} columns; write numbers with a decimal point and no separators",
                     cells.len()
                 )));
-            } else if TOTALS
-                .iter()
-                .any(|total| cells[0].trim().eq_ignore_ascii_case(total))
-            {
-                return Err(row.error("is a row of totals; remove it"));
             }
             visit(&row)?;
             is_empty = false;
@@ -255,26 +247,14 @@ impl Row<'_> {
         }
     }
 
-    /// A number that may well run into thousands. Where commas are decimal, `8.192` is such a one.
+    /// Another name for [`Self::number`].
     pub fn amount(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
-        let column = column.into();
-        let is_grouped = |text: &&str| {
-            text.split_once('.').is_some_and(|(head, tail)| {
-                (1..=3).contains(&head.len()) && head != "0" && tail.len() == 3
-            })
-        };
-        match self.text(column).filter(|_| self.csv.separator != b',').filter(is_grouped) {
-            Some(text) => Err(self.error(format!(
-                "{} may have a thousands separator; remove it, or save the file with commas between the cells",
-                quote_excerpt(text)
-            ))),
-            None => self.number(column),
-        }
+        self.number(column)
     }
 
     pub fn whole_number(&self, column: impl Into<Option<Column>>) -> Result<Option<u64>> {
         let column = column.into();
-        match self.amount(column)?.zip(column) {
+        match self.number(column)?.zip(column) {
             Some((number, Column(index))) if number.fract() != 0.0 => Err(self.error(format!(
                 "{}: {number} is no whole number",
                 self.csv.header[index]
@@ -351,20 +331,13 @@ mod tests {
     }
 
     #[test]
-    fn a_point_before_three_digits_is_ambiguous_only_in_an_amount_between_semicolons() {
-        for (text, expected) in [
-            ("a;b\n8.192;", None),
-            ("a,b\n8.192,", Some(8.192)),
-            ("a;b\n8.19;", Some(8.19)),
+    fn a_point_is_the_decimal_point_under_every_separator() {
+        for (text, price) in [
+            ("name;unit_price\na;8.192", 8.192),
+            ("name,unit_price\na,8.192", 8.192),
+            ("name;unit_price\na;8.19", 8.19),
         ] {
-            let (mut csv, mut found) = (open(text.as_bytes(), &["a"]).unwrap(), None);
-            let column = csv.required(&["a"]).unwrap();
-            csv.each_row(|row| {
-                found = row.amount(column).unwrap_or_default();
-                row.number(column).map(drop)
-            })
-            .unwrap();
-            assert_eq!(found, expected, "{text}");
+            assert_eq!(prices(text.as_bytes()).unwrap(), [("a".into(), price)]);
         }
     }
 
@@ -389,10 +362,6 @@ mod tests {
             (b"PK\x03\x04", "save the table as CSV"),
             (b"name,Name,unit_price\na,b,1", "two columns for name"),
             (b"name,unit_price\n", "no rows"),
-            (
-                b"name,unit_price\na,1\nTotal,1",
-                "line 3: is a row of totals",
-            ),
             (b"name,unit_price\n\xe9,1", "line 2: is not UTF-8"),
             (b"", "is empty"),
         ] {
