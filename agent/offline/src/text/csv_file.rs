@@ -76,7 +76,7 @@ impl<'a> CsvFile<'a> {
                 .into_records()
                 .flatten();
             rows.filter(|it| !is_blank(it))
-                .take(MAX_TITLES)
+                .take(MAX_TITLES + 1)
                 .enumerate()
                 .map(move |(index, cells)| {
                     let known = cells
@@ -328,6 +328,12 @@ mod tests {
         ] {
             assert_eq!(prices(bytes).unwrap(), [("a".into(), 1.5)]);
         }
+    }
+
+    #[test]
+    fn twenty_title_rows_as_wide_as_the_table_are_skipped() {
+        let text = "Prices,\n".repeat(20) + "name,unit_price\na,1.5";
+        assert_eq!(prices(text.as_bytes()).unwrap(), [("a".into(), 1.5)]);
     }
 
     #[test]
