@@ -1,9 +1,9 @@
-//! Files of data and charts.
+//! The file formats that the offline tools share: data files and CSV for input, and SVG charts for
+//! output.
 
-pub mod csv_file;
-mod input;
+pub(crate) mod csv_file;
+mod data_file;
 pub mod svg;
 
-pub use csv_file::CsvFile;
-pub use input::Input;
-use plimsoll_core::text::*;
+pub(crate) use csv_file::CsvFile;
+pub use data_file::Input;

@@ -13,7 +13,7 @@ pub const GREEN: &str = "#147d64";
 
 /// Someone else's text, for HTML and SVG.
 pub fn escaped(text: &str) -> String {
-    html_escape::encode_quoted_attribute(&super::escape_control_chars(text)).into()
+    html_escape::encode_quoted_attribute(&plimsoll_core::text::escape_control_chars(text)).into()
 }
 
 pub struct Line {
