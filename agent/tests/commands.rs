@@ -196,7 +196,7 @@ fn replay_predicts_after_a_day_from_the_past_alone() -> Result<()> {
     );
     assert_eq!(
         std::fs::read_to_string(&chart)?
-            .matches("fill='none'")
+            .matches("<polyline")
             .count(),
         8
     );

@@ -16,7 +16,7 @@ use plimsoll_core::{
 };
 use plimsoll_offline::{
     plan::{catalog, types::Question},
-    replay::{self, Summary, Trace},
+    replay::{self, ReplaySummary, UsageTrace, WorkloadLimit},
     text::Input,
 };
 use plimsoll_policy::{Document, PolicySet, Settings, Target, files};
@@ -84,19 +84,24 @@ fn traces() {
         static_ratio: Settings::default().caps(),
         target_load,
     };
+    let limit = WorkloadLimit {
+        max: 512,
+        advice: "",
+    };
     let header = "workload,step,cpu_request_m,cpu_usage_m,mem_request_mib,mem_usage_mib";
     run(
         format!("{header}\nfirst,0,10,5,8,4\nfirst,1,10,6,8,\nsecond,1,0,1,0,1\n").as_bytes(),
         |bytes| {
             let trace =
-                Input::read("fuzz", bytes).and_then(|input| Trace::read(input, (512, ""), drop));
+                Input::read("fuzz", bytes).and_then(|input| UsageTrace::read(input, limit, drop));
             // A long gap is only slow.
             trace
                 .ok()
                 .filter(|trace| trace.steps < 1000)
                 .is_some_and(|trace| {
                     let steps = replay::run(&trace, &rule, PerResource::default());
-                    !(replay::chart::draw(&steps) + &Summary::of(0, &steps).lines().concat())
+                    !(replay::chart::draw(&steps).unwrap()
+                        + &ReplaySummary::of(0, &steps).lines().concat())
                         .is_empty()
                 })
         },

@@ -13,7 +13,7 @@ use plimsoll_core::{
     policy::Amplification,
 };
 use plimsoll_offline::{
-    replay::{self, Step, Summary, Trace},
+    replay::{self, ReplaySummary, Step, UsageTrace, WorkloadLimit},
     text::Input,
 };
 use plimsoll_policy::{Settings, files};
@@ -59,7 +59,7 @@ pub(crate) struct Options {
 #[derive(Serialize)]
 struct Replayed<'a> {
     steps: &'a [Step],
-    summary: Summary,
+    summary: ReplaySummary,
 }
 
 pub(crate) fn run(options: Options) -> Result<()> {
@@ -73,11 +73,11 @@ pub(crate) fn run(options: Options) -> Result<()> {
         let missing = "the files hold no NodeOvercommitConfig; add one, or leave out -f";
         input::amplification(&set).context(missing)?.rule
     };
-    let limit = (
-        MAX_WORKLOADS,
-        "replay one node's pods, or use `plimsoll assess`",
-    );
-    let trace = Trace::read(Input::open(&options.trace)?, limit, drop)?;
+    let limit = WorkloadLimit {
+        max: MAX_WORKLOADS,
+        advice: "replay one node's pods, or use `plimsoll assess`",
+    };
+    let trace = UsageTrace::read(Input::open(&options.trace)?, limit, drop)?;
     trace
         .warnings()
         .iter()
@@ -88,10 +88,10 @@ pub(crate) fn run(options: Options) -> Result<()> {
         options.allocatable.unwrap_or_default().online(),
     );
     if let Some(path) = &options.svg {
-        fs::write(path, replay::chart::draw(&steps))
+        fs::write(path, replay::chart::draw(&steps)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let summary = || Summary::of(trace.workloads.len(), &steps);
+    let summary = || ReplaySummary::of(trace.workloads.len(), &steps);
     match options.output {
         Format::Text => Output::print_lines(&summary().lines()),
         Format::Json => Output::print_json(&Replayed {

@@ -21,11 +21,8 @@ use plimsoll_core::{
     model::{Resources, quantity},
 };
 use plimsoll_offline::{
-    assess::{
-        census::{Census, Tracks},
-        pool::Pool,
-    },
-    replay::{MAX_SAMPLES, Sample},
+    assess::{ClusterInventory, InventoryOptions, PoolHistory, TimelinesByPod},
+    replay::{MAX_SAMPLES, UsageSample},
 };
 use plimsoll_policy::{Document, Overlay};
 
@@ -55,33 +52,33 @@ pub(super) struct Options {
     access: Access,
 }
 
-type ByNamespace = HashMap<String, Tracks>;
+type ByNamespace = HashMap<String, TimelinesByPod>;
 
 /// The pools, what is to be said of the whole cluster, and its overlays.
 pub(super) async fn read(
     options: &Options,
     progress: &Progress,
-) -> Result<(Vec<Pool>, Vec<String>, Vec<Document>)> {
+) -> Result<(Vec<PoolHistory>, Vec<String>, Vec<Document>)> {
     let server = Prometheus::new(&options.prometheus)?;
     let (client, mut nodes) = (options.access.connect().await?, Vec::<api::Node>::new());
     cluster::each_object(&Api::all(client.clone()), ListParams::default(), |node| {
         nodes.push(node)
     })
     .await?;
-    let mut census = Census::of(
-        &nodes,
-        options.pool_label.as_deref(),
-        &options.pools,
-        options.static_cpu_manager,
-    );
+    let selection = InventoryOptions {
+        pool_label: options.pool_label.as_deref(),
+        pool_names: &options.pools,
+        static_cpu_manager: options.static_cpu_manager,
+    };
+    let mut inventory = ClusterInventory::new(&nodes, &selection);
     ensure!(
-        !census.is_empty(),
+        !inventory.is_empty(),
         "none of the cluster's {} nodes is a Linux worker in such a pool; check --pool and --pool-label",
         nodes.len()
     );
     let add = |pod| {
         progress.say(|| "listing the pods".into());
-        census.add(pod);
+        inventory.add_pod(pod);
     };
     cluster::each_object(&Api::all(client.clone()), ListParams::default(), add).await?;
 
@@ -92,12 +89,12 @@ pub(super) async fn read(
             let empty = "Prometheus has no container_cpu_usage_seconds_total by namespace, pod and container in that time; \
                          it must scrape kubelet's cAdvisor, and any --prometheus-label must match";
             let slots = server.first_slot(&(start..end)).await?.context(empty)?..end;
-            past(server, &mut census, &slots, progress).await?
+            past(server, &mut inventory, &slots, progress).await?
         }
         None => {
             let mut all = present(&client).await?;
-            for (namespace, _) in census.namespaces() {
-                census.read(
+            for (namespace, _) in inventory.namespaces() {
+                inventory.add_usage(
                     &namespace,
                     all.remove(&namespace).unwrap_or_default(),
                     &(Slot(end.0 - 1)..end),
@@ -106,7 +103,7 @@ pub(super) async fn read(
             1
         }
     };
-    let (pools, mut warnings) = census.finish(steps);
+    let (pools, mut warnings) = inventory.finish(steps);
     warnings.extend(server.is_none().then(|| {
         "this is the metrics API's present use; for a history, give --prometheus URL".into()
     }));
@@ -124,14 +121,14 @@ pub(super) async fn read(
 /// Gives the number of steps.
 async fn past(
     server: &Prometheus,
-    census: &mut Census,
+    inventory: &mut ClusterInventory,
     slots: &Range<Slot>,
     progress: &Progress,
 ) -> Result<usize> {
     let (steps, pods, namespaces) = (
         (slots.end.0 - slots.start.0) as usize,
-        census.pods(),
-        census.namespaces(),
+        inventory.pod_count(),
+        inventory.namespaces(),
     );
     ensure!(
         (pods * steps) as u64 <= MAX_SAMPLES,
@@ -150,22 +147,22 @@ async fn past(
             let [from, to] =
                 [first, steps.min(first + stride)].map(|step| Slot(slots.start.0 + step as i64));
             for (resource, found) in server.pods(&names, &(from..to)).await? {
-                let track = all
+                let timeline = all
                     .entry(found.namespace)
                     .or_default()
                     .entry(found.pod)
                     .or_default();
                 found.readings.into_iter().for_each(|(slot, used)| {
-                    track.add(
+                    timeline.add(
                         (slot.0 - slots.start.0) as usize,
-                        Sample::only(resource, used),
+                        UsageSample::only(resource, used),
                     )
                 });
             }
         }
-        names
-            .iter()
-            .for_each(|name| census.read(name, all.remove(*name).unwrap_or_default(), slots));
+        names.iter().for_each(|name| {
+            inventory.add_usage(name, all.remove(*name).unwrap_or_default(), slots)
+        });
     }
     Ok(steps)
 }
@@ -204,7 +201,10 @@ async fn present(client: &Client) -> Result<ByNamespace> {
             .or_default()
             .entry(name)
             .or_default()
-            .add(0, used.map_or(Sample::UNREAD, Sample::of));
+            .add(
+                0,
+                used.map_or(UsageSample::MISSING, UsageSample::from_resources),
+            );
     }
     Ok(all)
 }

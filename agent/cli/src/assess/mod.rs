@@ -19,18 +19,19 @@ use super::{
 use plimsoll_core::{model::Resources, text::pluralize};
 use plimsoll_offline::{
     assess::{
+        Assessment, Assessor, IdleWorkload, NodePrices, PoolAssessment, PoolHistory, SummaryItem,
         page,
-        pool::Pool,
-        prices::Prices,
-        report::{Assessment, Idle, Question, Verdict},
     },
     plan::{catalog, reservation::DEFAULT_MAX_PODS},
-    replay::Trace,
+    replay::{UsageTrace, WorkloadLimit},
     text::Input,
 };
 use plimsoll_policy::{Overlay, Settings, files};
 
-const MAX_WORKLOADS: usize = 100_000;
+const WORKLOAD_LIMIT: WorkloadLimit = WorkloadLimit {
+    max: 100_000,
+    advice: "assess one pool at a time",
+};
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const IDLEST_SHOWN: usize = 3;
 const TITLE_WIDTH: usize = 16;
@@ -114,44 +115,40 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let (mut pools, warnings, overlays) = match options.trace.as_ref().zip(options.node) {
         Some((path, node)) => {
             let read = |rows| progress.say(|| format!("read {rows} rows"));
-            let trace = Trace::read(
-                Input::open(path)?,
-                (MAX_WORKLOADS, "assess one pool at a time"),
-                read,
-            )?;
+            let trace = UsageTrace::read(Input::open(path)?, WORKLOAD_LIMIT, read)?;
             (
-                vec![Pool::of_trace(trace, node, options.max_pods)],
+                vec![PoolHistory::from_trace(trace, node, options.max_pods)],
                 Vec::new(),
                 Vec::new(),
             )
         }
         None => live::read(&options.live, &progress).await?,
     };
-    let prices = catalog.map(|catalog| Prices {
+    let prices = catalog.map(|catalog| NodePrices {
         catalog,
         overlays: Overlay::among(&[overlays, given].concat()),
     });
     prices
         .iter()
         .filter(|_| options.trace.is_some())
-        .for_each(|prices| prices.name_type(&mut pools[0]));
+        .for_each(|prices| prices.assign_instance_type(&mut pools[0]));
 
     let trying = |pool: &str, nodes| {
         progress.say(|| format!("pool {pool}: trying {}", pluralize(nodes, "node")))
     };
-    let question = Question {
+    let assessor = Assessor {
         settings: &options.settings,
         risk: options.risk / 100.0,
         prices: prices.as_ref(),
         progress: &trying,
     };
-    let assessment = question.answer(&pools, warnings)?;
+    let assessment = assessor.assess(&pools, warnings)?;
     options
         .output
         .print(&assessment, &lines(&assessment, &options))?;
     for (path, text) in [
         (&options.policies, &assessment.policies),
-        (&options.html, &page::draw(&assessment)),
+        (&options.html, &page::draw(&assessment)?),
     ] {
         path.iter().try_for_each(|path| {
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
@@ -167,17 +164,17 @@ fn lines(assessment: &Assessment, options: &Options) -> Vec<String> {
                 .flat_map(|it| wrapped(&format!("warning: {it}"), 2)),
         )
     };
-    let pool = |it: &Verdict| {
+    let pool = |it: &PoolAssessment| {
         let mut lines = vec![it.headline()];
-        for (title, text) in it.findings() {
+        for SummaryItem { title, text } in it.summary() {
             lines.extend(wrapped(
                 &format!("{:TITLE_WIDTH$}{text}", format!("  {title}")),
                 TITLE_WIDTH,
             ));
         }
         let idlest = table(
-            Idle::HEADER,
-            it.idlest.iter().take(IDLEST_SHOWN).map(Idle::cells),
+            IdleWorkload::HEADER,
+            it.idlest.iter().take(IDLEST_SHOWN).map(IdleWorkload::cells),
         );
         for (index, line) in idlest.iter().enumerate().filter(|_| !it.idlest.is_empty()) {
             lines.push(format!(

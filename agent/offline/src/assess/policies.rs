@@ -1,11 +1,10 @@
-//! The policies that are tried. The recommended one is the same text, in observe mode.
+//! The policies that an assessment tries, and the YAML that it recommends.
+//!
+//! Both come from the same Kubernetes objects, so the user gets what was simulated. The
+//! recommended objects differ only in their names and in being in observe mode.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::{Value, json};
-
-use super::pool::Pool;
 use plimsoll_core::{
     model::{
         Node, PerResource, Qos, Ratio,
@@ -13,56 +12,59 @@ use plimsoll_core::{
     },
     policy::NodePolicy,
 };
-use plimsoll_policy::{Document, PolicySet, Settings};
+use plimsoll_policy::{Document, PolicySet, Settings, Target};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-/// In percent of the real size, most cautious first.
-const CPU_TARGETS: [u8; 4] = [50, 65, 80, 95];
-const MEMORY_TARGET: u8 = 80;
-/// The stop line is this far above the target.
-const STOP_MARGIN: u8 = 5;
+use super::pool::PoolHistory;
 
+/// The CPU targets to try, in percent of a node's real size, most cautious first.
+const CPU_TARGET_PERCENTS: [u8; 4] = [50, 65, 80, 95];
+const MEMORY_TARGET_PERCENT: u8 = 80;
+/// The stop line, at which a node takes no more pods, is this many points above the target.
+const STOP_LINE_MARGIN: u8 = 5;
+
+/// The settings that differ between the policies that are tried.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Choice {
-    pub ratio: PerResource<Ratio>,
-    pub target_percent: PerResource<u8>,
-    /// Else only pods that are annotated as evictable may go.
-    pub evicts_any_pod: bool,
+pub(super) struct PolicyCandidate {
+    /// The greatest amplification ratios.
+    pub(super) ratio: PerResource<Ratio>,
+    /// The use at which amplification aims, in percent of a node's real size.
+    pub(super) target_percent: PerResource<u8>,
+    /// Whether any pod may be evicted, or only those that are annotated as evictable.
+    pub(super) evicts_any_pod: bool,
 }
 
-impl Choice {
-    /// Those that evict only pods that consent, most cautious first.
-    pub fn all(caps: PerResource<Ratio>) -> Vec<Self> {
-        let mut all = Vec::new();
-        for memory in [Ratio::ONE, caps.memory] {
-            all.extend(CPU_TARGETS.map(|cpu| Self {
-                ratio: PerResource { memory, ..caps },
-                target_percent: PerResource {
-                    cpu,
-                    memory: MEMORY_TARGET,
-                },
-                evicts_any_pod: false,
-            }));
+impl PolicyCandidate {
+    /// Returns the candidates that evict only annotated pods, most cautious first. CPU is always
+    /// amplified up to its cap, and memory either not at all or up to its cap.
+    pub(super) fn most_cautious_first(caps: PerResource<Ratio>) -> Vec<Self> {
+        let mut candidates = Vec::new();
+        for memory_ratio in [Ratio::ONE, caps.memory] {
+            for cpu_target in CPU_TARGET_PERCENTS {
+                candidates.push(Self {
+                    ratio: PerResource {
+                        cpu: caps.cpu,
+                        memory: memory_ratio,
+                    },
+                    target_percent: PerResource {
+                        cpu: cpu_target,
+                        memory: MEMORY_TARGET_PERCENT,
+                    },
+                    evicts_any_pod: false,
+                });
+            }
         }
-        all
+        candidates
     }
 
-    /// What an agent in the pool makes of these objects.
-    pub fn policy(self, pool: &Pool, settings: &Settings) -> Result<NodePolicy> {
-        let objects = shared(settings)
-            .into_iter()
-            .chain(self.objects(pool, "trial", settings));
-        let mut set = PolicySet::new(settings.clone());
-        set.load(&Vec::from_iter(objects.map(|value| Document {
-            origin: "assess".into(),
-            value,
-        })));
-        let errors: Vec<_> = set
-            .reports()
-            .iter()
-            .flat_map(|report| report.messages().0)
-            .collect();
-        ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    /// Resolves this candidate's objects as an agent in `pool` would.
+    pub(super) fn resolve(self, pool: &PoolHistory, settings: &Settings) -> Result<NodePolicy> {
+        let mut objects = prerequisites(settings);
+        objects.extend(self.objects(pool, "trial", settings));
+        let policies = load(objects, settings)?;
+
         let mut node = Node {
             labels: [(OVERCOMMIT_POOL.into(), pool.name.clone())].into(),
             ..Node::default()
@@ -70,121 +72,184 @@ impl Choice {
         if pool.static_cpu_manager {
             node.annotations.insert(CPU_MANAGER.into(), "static".into());
         }
-        Ok(set
-            .resolve(&plimsoll_policy::Target::of(&node), Timestamp::UNIX_EPOCH)
-            .policy)
+
+        let resolution = policies.resolve(&Target::of(&node), Timestamp::UNIX_EPOCH);
+        Ok(resolution.policy)
     }
 
-    fn objects(self, pool: &Pool, name: &str, settings: &Settings) -> Vec<Value> {
-        let (ratio, target) = (self.ratio, self.target_percent);
-        let selector = json!({"matchLabels": {OVERCOMMIT_POOL: pool.name}});
+    /// Returns the objects, all called `name`, that apply this candidate to `pool`.
+    fn objects(self, pool: &PoolHistory, name: &str, settings: &Settings) -> Vec<Value> {
+        let mut objects = vec![
+            self.amplification(pool, name),
+            self.stop_line(pool, name),
+            self.eviction(pool, name, settings),
+        ];
+
+        let mut classes = pool.replicas.iter().map(|replica| replica.pod.qos);
+        if classes.any(|qos| qos == Qos::BestEffort) {
+            objects.push(colocation(pool, name));
+        }
+        objects
+    }
+
+    fn amplification(self, pool: &PoolHistory, name: &str) -> Value {
+        let ratios = PerResource::from_fn(|resource| self.ratio[resource].0.to_string());
+        json!({
+            "apiVersion": "overcommit.katalyst.kubewharf.io/v1alpha1",
+            "kind": "NodeOvercommitConfig",
+            "metadata": {"name": name},
+            "spec": {
+                "nodeOvercommitSelectorVal": pool.name,
+                "overcommitStrategyType": "dynamic",
+                "resourceOvercommitRatio": ratios,
+                "targetLoadThreshold": self.target_percent,
+            },
+        })
+    }
+
+    fn stop_line(self, pool: &PoolHistory, name: &str) -> Value {
+        let thresholds =
+            PerResource::from_fn(|resource| self.target_percent[resource] + STOP_LINE_MARGIN);
+        json!({
+            "apiVersion": "scheduling.vke.volcengine.com/v1beta1",
+            "kind": "NodeSchedulingConfig",
+            "metadata": {"name": name},
+            "spec": {"nodeSelector": node_selector(pool), "targetLoadThreshold": thresholds},
+        })
+    }
+
+    fn eviction(self, pool: &PoolHistory, name: &str, settings: &Settings) -> Value {
         let scope = if self.evicts_any_pod {
             "all"
         } else {
             "declaredEvictable"
         };
-        let overcommit = json!({
-            "nodeOvercommitSelectorVal": pool.name,
-            "overcommitStrategyType": "dynamic",
-            "resourceOvercommitRatio": PerResource::from_fn(|each| ratio[each].0.to_string()),
-            "targetLoadThreshold": target,
-        });
-        let line = json!({"nodeSelector": selector, "targetLoadThreshold": PerResource::from_fn(|each| target[each] + STOP_MARGIN)});
-        let eviction = json!({
-            "priority": 1,
-            "nodeLabelSelector": format!("{OVERCOMMIT_POOL}={}", pool.name),
-            "config": {"evictionConfig": {
-                "cpuSystemPressureEvictionConfig": {
-                    "enableCPUSystemPressureEviction": true,
-                    "evictionWorkloadScope": scope,
-                    "usageUpperBoundRatio": 0.9,
-                    "evictionCoolDownTime": "5m",
-                },
-                "memoryPressureEvictionConfig": {"evictionWorkloadScope": scope},
-            }},
-        });
-        let mut all = vec![
-            object(
-                [
-                    "overcommit.katalyst.kubewharf.io/v1alpha1",
-                    "NodeOvercommitConfig",
-                    name,
-                ],
-                overcommit,
-            ),
-            object(
-                [
-                    "scheduling.vke.volcengine.com/v1beta1",
-                    "NodeSchedulingConfig",
-                    name,
-                ],
-                line,
-            ),
-            katalysts(["AdminQoSConfiguration", name], eviction, settings),
-        ];
-        if pool.replicas.iter().any(|it| it.pod.qos == Qos::BestEffort) {
-            let spec = json!({"nodeSelector": selector, "cpu": {"enabled": true}});
-            all.push(object(
-                ["plimsoll.dev/v1alpha1", "ColocationPolicy", name],
-                spec,
-            ));
-        }
-        all
+        json!({
+            "apiVersion": "config.katalyst.kubewharf.io/v1alpha1",
+            "kind": "AdminQoSConfiguration",
+            "metadata": {"name": name, "namespace": settings.katalyst_namespace},
+            "spec": {
+                "priority": 1,
+                "nodeLabelSelector": format!("{OVERCOMMIT_POOL}={}", pool.name),
+                "config": {"evictionConfig": {
+                    "cpuSystemPressureEvictionConfig": {
+                        "enableCPUSystemPressureEviction": true,
+                        "evictionWorkloadScope": scope,
+                        "usageUpperBoundRatio": 0.9,
+                        "evictionCoolDownTime": "5m",
+                    },
+                    "memoryPressureEvictionConfig": {"evictionWorkloadScope": scope},
+                }},
+            },
+        })
     }
 }
 
-fn object([api_version, kind, name]: [&str; 3], spec: Value) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+fn colocation(pool: &PoolHistory, name: &str) -> Value {
+    json!({
+        "apiVersion": "plimsoll.dev/v1alpha1",
+        "kind": "ColocationPolicy",
+        "metadata": {"name": name},
+        "spec": {"nodeSelector": node_selector(pool), "cpu": {"enabled": true}},
+    })
 }
 
-fn katalysts([kind, name]: [&str; 2], spec: Value, settings: &Settings) -> Value {
-    let mut it = object(["config.katalyst.kubewharf.io/v1alpha1", kind, name], spec);
-    it["metadata"]["namespace"] = json!(settings.katalyst_namespace);
-    it
+fn node_selector(pool: &PoolHistory) -> Value {
+    json!({"matchLabels": {OVERCOMMIT_POOL: pool.name}})
 }
 
-/// What an `AdminQoSConfiguration` needs before it can select a pool.
-fn shared(settings: &Settings) -> [Value; 2] {
-    let spec = json!({
-        "targetType": {"group": "config.katalyst.kubewharf.io", "version": "v1alpha1", "resource": "adminqosconfigurations"},
-        "nodeLabelSelectorAllowedKeyList": [{"priority": 1, "keyList": [OVERCOMMIT_POOL]}],
+/// Returns the objects that an `AdminQoSConfiguration` needs before it can select a pool. All pools
+/// share them.
+fn prerequisites(settings: &Settings) -> Vec<Value> {
+    let namespace = json!({
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": settings.katalyst_namespace},
     });
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": settings.katalyst_namespace}});
-    [
-        namespace,
-        katalysts(["KatalystCustomConfig", "pool-selectors"], spec, settings),
-    ]
+    let allowed_selectors = json!({
+        "apiVersion": "config.katalyst.kubewharf.io/v1alpha1",
+        "kind": "KatalystCustomConfig",
+        "metadata": {"name": "pool-selectors", "namespace": settings.katalyst_namespace},
+        "spec": {
+            "targetType": {
+                "group": "config.katalyst.kubewharf.io",
+                "version": "v1alpha1",
+                "resource": "adminqosconfigurations",
+            },
+            "nodeLabelSelectorAllowedKeyList": [{"priority": 1, "keyList": [OVERCOMMIT_POOL]}],
+        },
+    });
+    vec![namespace, allowed_selectors]
 }
 
-/// Empty without a pool.
-pub(super) fn observing(chosen: &[(&Pool, Choice)], settings: &Settings) -> Result<String> {
-    let (mut text, mut objects) = (String::new(), Vec::new());
-    for (index, (pool, choice)) in chosen.iter().enumerate() {
-        let (name, is_plain) = (&pool.name, |c: char| {
-            c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-'
-        });
-        let nodes = match pool.label.as_deref() {
-            Some(OVERCOMMIT_POOL) => None,
-            Some(key) => Some(format!("-l {key}={name}")),
-            None => Some("NODE...".into()),
-        };
-        text.extend(
-            nodes.map(|nodes| format!("# kubectl label nodes {nodes} {OVERCOMMIT_POOL}={name}\n")),
-        );
-        // A label's value may hold more than an object's name.
-        let name = if name.chars().all(is_plain) {
-            name.clone()
-        } else {
-            format!("pool.{index}")
-        };
-        for mut object in choice.objects(pool, &name, settings) {
+/// Loads `objects` as policies. Fails if any is invalid.
+fn load(objects: Vec<Value>, settings: &Settings) -> Result<PolicySet> {
+    let documents: Vec<Document> = objects
+        .into_iter()
+        .map(|value| Document {
+            origin: "assess".into(),
+            value,
+        })
+        .collect();
+    let mut policies = PolicySet::new(settings.clone());
+    policies.load(&documents);
+
+    let mut all_errors = Vec::new();
+    for report in policies.reports() {
+        let (errors, _warnings) = report.messages();
+        all_errors.extend(errors);
+    }
+    ensure!(all_errors.is_empty(), "{}", all_errors.join("\n"));
+    Ok(policies)
+}
+
+/// Returns the policies chosen for some pools as YAML, in observe mode. Comments at the top hold
+/// the commands that label the nodes. With no pools, the text is empty.
+pub(super) fn recommended_yaml(
+    chosen: &[(&PoolHistory, PolicyCandidate)],
+    settings: &Settings,
+) -> Result<String> {
+    if chosen.is_empty() {
+        return Ok(String::new());
+    }
+
+    let mut comments = String::new();
+    let mut objects = prerequisites(settings);
+    for (index, (pool, candidate)) in chosen.iter().enumerate() {
+        if let Some(command) = label_command(pool) {
+            comments += &format!("# {command}\n");
+        }
+        for mut object in candidate.objects(pool, &object_name(pool, index), settings) {
             object["metadata"]["annotations"] = json!({"plimsoll.dev/observe": "true"});
             objects.push(object);
         }
     }
-    if !objects.is_empty() {
-        objects.splice(0..0, shared(settings));
-        text += &serde_saphyr::to_string_multiple(&objects)?;
+
+    let yaml = serde_saphyr::to_string_multiple(&objects)?;
+    Ok(format!("{comments}{yaml}"))
+}
+
+/// Returns the command that gives the pool's nodes the label by which the policies select them,
+/// unless they have it already.
+fn label_command(pool: &PoolHistory) -> Option<String> {
+    let name = &pool.name;
+    let nodes = match pool.label.as_deref() {
+        Some(OVERCOMMIT_POOL) => return None,
+        Some(key) => format!("-l {key}={name}"),
+        None => "NODE...".into(),
+    };
+    Some(format!(
+        "kubectl label nodes {nodes} {OVERCOMMIT_POOL}={name}"
+    ))
+}
+
+/// Names a pool's objects after the pool, or else after its `index`: a pool's name is a label's
+/// value, which may hold characters that an object's name may not.
+fn object_name(pool: &PoolHistory, index: usize) -> String {
+    let is_allowed = |char| matches!(char, 'a'..='z' | '0'..='9' | '-');
+    if pool.name.chars().all(is_allowed) {
+        pool.name.clone()
+    } else {
+        format!("pool.{index}")
     }
-    Ok(text)
 }

@@ -1,86 +1,120 @@
-//! What a pool's nodes cost.
+//! Works out what a pool's nodes cost, from a price list and Karpenter's NodeOverlays.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
-use super::pool::{Host, Pool};
+use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE};
+use plimsoll_policy::Overlay;
+
+use super::pool::{PoolHistory, PoolNode};
 use crate::plan::{
     catalog::{Offering, capacity_type},
     overlays,
     types::HOURS_A_MONTH,
 };
-use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE};
-use plimsoll_policy::Overlay;
 
-pub struct Prices {
+/// A price list, with the overlays that change its prices.
+pub struct NodePrices {
     pub catalog: Vec<Offering>,
     pub overlays: Vec<Overlay>,
 }
 
-impl Prices {
-    /// For each host, a month. An error says what the catalogue lacks.
-    pub fn monthly(&self, pool: &Pool) -> Result<Vec<f64>, String> {
-        let mut by_type = HashMap::<_, Vec<_>>::new();
-        self.catalog.iter().for_each(|it| {
-            by_type
-                .entry([INSTANCE_TYPE, CAPACITY_TYPE].map(|key| it.label(key)))
-                .or_default()
-                .push(it)
-        });
-        let offering = |host: &Host| {
-            let name = host
-                .labels
-                .get(INSTANCE_TYPE)
-                .ok_or(format!("{} has no label {INSTANCE_TYPE}", host.name))?;
-            let kind = capacity_type(&host.labels);
-            let all = by_type
-                .get(&[name.as_str(), kind])
-                .ok_or(format!("the catalogue has no {kind} price for {name}"))?;
-            let mut it = (*all
-                .iter()
-                .find(|it| it.labels.get(ZONE) == host.labels.get(ZONE))
-                .unwrap_or(&all[0]))
-            .clone();
-            it.labels.extend(host.labels.clone());
-            Ok(it)
-        };
-        let offerings = pool
-            .hosts
-            .iter()
-            .map(offering)
-            .collect::<Result<Vec<_>, String>>()?;
-        Ok(overlays::apply(&self.overlays, &offerings)
-            .1
-            .iter()
-            .map(|it| it.price * HOURS_A_MONTH)
-            .collect())
-    }
+/// The reason that a node has no price.
+pub(super) enum MissingPrice {
+    NoInstanceTypeLabel {
+        node: String,
+    },
+    NotInCatalog {
+        instance_type: String,
+        capacity_type: String,
+    },
+}
 
-    /// Takes a trace's nodes to be of the cheapest type on demand that is large enough.
-    pub fn name_type(&self, pool: &mut Pool) {
-        let size = pool
-            .hosts
-            .first()
-            .map(|it| it.size.allocatable)
-            .unwrap_or_default();
-        let holds = |it: &&Offering| {
-            it.machine.cpu >= size.cpu
-                && it.machine.nominal_memory >= size.memory
-                && capacity_type(&it.labels) != "spot"
-        };
-        let cheapest = self
-            .catalog
-            .iter()
-            .filter(holds)
-            .min_by(|a, b| a.list_price.total_cmp(&b.list_price));
-        let name = cheapest.map_or("a node of that size", |it| it.label(INSTANCE_TYPE));
-        pool.hosts
-            .iter_mut()
-            .for_each(|host| drop(host.labels.insert(INSTANCE_TYPE.into(), name.into())));
-        if cheapest.is_some() {
-            pool.remarks.add(
-                name,
-                "is the cheapest type as large as --node, and gives the price",
-            );
+impl fmt::Display for MissingPrice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoInstanceTypeLabel { node } => write!(f, "{node} has no label {INSTANCE_TYPE}"),
+            Self::NotInCatalog {
+                instance_type,
+                capacity_type,
+            } => write!(
+                f,
+                "the catalogue has no {capacity_type} price for {instance_type}"
+            ),
         }
     }
+}
+
+/// A catalogue's offerings by instance type and capacity type. A list holds one for each zone.
+type OfferingsByType<'a> = HashMap<(&'a str, &'a str), Vec<&'a Offering>>;
+
+impl NodePrices {
+    /// Labels the nodes of a trace's pool with the cheapest on-demand instance type that is large
+    /// enough, so that they have a price.
+    pub fn assign_instance_type(&self, pool: &mut PoolHistory) {
+        let size = pool.largest_allocatable();
+        let is_suitable = |offering: &&Offering| {
+            offering.machine.cpu >= size.cpu
+                && offering.machine.nominal_memory >= size.memory
+                && capacity_type(&offering.labels) != "spot"
+        };
+        let suitable = self.catalog.iter().filter(is_suitable);
+        let cheapest = suitable.min_by(|left, right| left.list_price.total_cmp(&right.list_price));
+
+        let instance_type = if let Some(offering) = cheapest {
+            let name = offering.label(INSTANCE_TYPE);
+            let remark = "is the cheapest type as large as --node, and gives the price";
+            pool.remarks.add(name, remark);
+            name
+        } else {
+            // The words end up in the warning that the catalogue has no price for the type.
+            "a node of that size"
+        };
+
+        for node in &mut pool.nodes {
+            node.labels
+                .insert(INSTANCE_TYPE.into(), instance_type.into());
+        }
+    }
+
+    /// Returns the cost a month of each of the pool's nodes.
+    pub(super) fn monthly_costs(&self, pool: &PoolHistory) -> Result<Vec<f64>, MissingPrice> {
+        let mut by_type = OfferingsByType::new();
+        for offering in &self.catalog {
+            let key = (offering.label(INSTANCE_TYPE), offering.label(CAPACITY_TYPE));
+            by_type.entry(key).or_default().push(offering);
+        }
+
+        let mut offerings = Vec::new();
+        for node in &pool.nodes {
+            offerings.push(offering_for(node, &by_type)?);
+        }
+
+        let (_, effects) = overlays::apply(&self.overlays, &offerings);
+        let monthly = effects.iter().map(|effect| effect.price * HOURS_A_MONTH);
+        Ok(monthly.collect())
+    }
+}
+
+/// Returns the offering of the node's type, from its own zone if the catalogue has that.
+fn offering_for(node: &PoolNode, by_type: &OfferingsByType) -> Result<Offering, MissingPrice> {
+    let Some(instance_type) = node.labels.get(INSTANCE_TYPE) else {
+        return Err(MissingPrice::NoInstanceTypeLabel {
+            node: node.name.clone(),
+        });
+    };
+    let capacity_type = capacity_type(&node.labels);
+    let Some(in_any_zone) = by_type.get(&(instance_type.as_str(), capacity_type)) else {
+        return Err(MissingPrice::NotInCatalog {
+            instance_type: instance_type.clone(),
+            capacity_type: capacity_type.into(),
+        });
+    };
+
+    let is_in_zone = |offering: &&Offering| offering.labels.get(ZONE) == node.labels.get(ZONE);
+    let in_own_zone = in_any_zone.iter().copied().find(is_in_zone);
+    let mut offering = in_own_zone.unwrap_or(in_any_zone[0]).clone();
+
+    // An overlay may select by any label of the node.
+    offering.labels.extend(node.labels.clone());
+    Ok(offering)
 }

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    loads::Loads,
-    policies::Choice,
-    pool::Pool,
+    loads::{HistoryHalves, PoolLoads},
+    policies::PolicyCandidate,
+    pool::PoolHistory,
     trial::{Bound, Limits, Outcome, Trial},
 };
 use plimsoll_core::{
@@ -32,7 +32,7 @@ const WORST_SHOWN: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Point {
+pub(super) struct Point {
     pub nodes: usize,
     /// Each is absent where pods would be Pending, or the risk is off the scale.
     pub overloaded_share: Option<f64>,
@@ -40,7 +40,7 @@ pub struct Point {
 }
 
 pub(super) struct Found {
-    pub choice: Choice,
+    pub choice: PolicyCandidate,
     pub nodes: usize,
     pub bound: Option<Bound>,
     pub outcome: Outcome,
@@ -52,8 +52,8 @@ pub(super) struct Found {
 }
 
 pub(super) struct Search<'a> {
-    pub pool: &'a Pool,
-    pub loads: &'a Loads,
+    pub pool: &'a PoolHistory,
+    pub loads: &'a PoolLoads,
     pub settings: &'a Settings,
     /// The share of node-time that may be overloaded.
     pub risk: f64,
@@ -66,9 +66,9 @@ type Terms<'a> = (&'a NodePolicy, &'a Range<usize>, Limits);
 
 impl Search<'_> {
     pub(super) fn run(&self) -> Result<Found> {
-        let ([earlier, later], now, caps) = (
+        let (HistoryHalves { earlier, later }, now, caps) = (
             self.loads.halves(),
-            self.pool.hosts.len(),
+            self.pool.nodes.len(),
             self.settings.caps(),
         );
         // Memory cannot be throttled, so the earlier half may never run out of it.
@@ -87,15 +87,19 @@ impl Search<'_> {
             self.trial((policy, &earlier, cautious), nodes)?;
             self.trial((policy, &later, Limits::NONE), nodes)
         };
-        let choices = Choice::all(caps);
-        let evicting = choices.iter().rev().take(EVICTING).map(|it| Choice {
-            evicts_any_pod: true,
-            ..*it
-        });
+        let choices = PolicyCandidate::most_cautious_first(caps);
+        let evicting = choices
+            .iter()
+            .rev()
+            .take(EVICTING)
+            .map(|it| PolicyCandidate {
+                evicts_any_pod: true,
+                ..*it
+            });
         let (mut choice, mut nodes, mut outcome, mut bound) = (choices[0], now, None, None);
         // A more cautious choice wins a tie, and one that evicts must save a node.
         for each in choices.iter().rev().copied().chain(evicting) {
-            let policy = each.policy(self.pool, self.settings)?;
+            let policy = each.resolve(self.pool, self.settings)?;
             let tie = (!each.evicts_any_pod).then(|| does(&policy, nodes));
             if let Some(Err(why)) = tie {
                 bound.get_or_insert(why);
@@ -107,7 +111,7 @@ impl Search<'_> {
                 (choice, nodes, outcome) = (each, found.0, Some(found.1));
             }
         }
-        let policy = choice.policy(self.pool, self.settings)?;
+        let policy = choice.resolve(self.pool, self.settings)?;
         let forced = || {
             self.trial(
                 (

@@ -9,10 +9,10 @@ use std::{
 };
 
 use super::{
-    loads::Loads,
-    pool::{Host, Pool, Replica},
+    loads::PoolLoads,
+    pool::{PoolHistory, PoolNode, ReplicaHistory},
 };
-use crate::replay::Sample;
+use crate::replay::UsageSample;
 use plimsoll_core::{
     decide::{DAY, Governor, PodUse, Slot, Snapshot, Usage},
     model::{Bytes, Millicores, Moment, Node, PerResource, Pod, Qos, Resource, Resources, Taint},
@@ -77,7 +77,7 @@ pub(super) struct Outcome {
 
 /// A host, with what its agent last published.
 struct Seat<'a> {
-    host: &'a Host,
+    host: &'a PoolNode,
     replicas: Vec<usize>,
     requests: Resources,
     governor: Governor,
@@ -88,8 +88,8 @@ struct Seat<'a> {
 }
 
 pub(super) struct Trial<'a> {
-    pool: &'a Pool,
-    loads: &'a Loads,
+    pool: &'a PoolHistory,
+    loads: &'a PoolLoads,
     policy: &'a NodePolicy,
     limits: Limits,
     seats: Vec<Seat<'a>>,
@@ -106,12 +106,12 @@ pub(super) struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub(super) fn new(
-        (pool, loads): (&'a Pool, &'a Loads),
+        (pool, loads): (&'a PoolHistory, &'a PoolLoads),
         policy: &'a NodePolicy,
         nodes: usize,
         limits: Limits,
     ) -> Self {
-        let seat = |host: &'a Host| Seat {
+        let seat = |host: &'a PoolNode| Seat {
             host,
             replicas: Vec::new(),
             requests: Resources::default(),
@@ -121,13 +121,13 @@ impl<'a> Trial<'a> {
             published: None,
         };
         // Best-effort pods yield their CPU, and nobody else gets an exclusive core.
-        let holds = |it: &Replica| match &*it.pod {
+        let holds = |it: &ReplicaHistory| match &*it.pod {
             pod if pod.qos == Qos::BestEffort => Some(0.0),
             pod => (pool.static_cpu_manager && pod.wants_whole_cores)
                 .then_some(pod.requests.cpu.0 as f32),
         };
         Self {
-            seats: pool.hosts.iter().take(nodes).map(seat).collect(),
+            seats: pool.nodes.iter().take(nodes).map(seat).collect(),
             pods: pool.replicas.iter().map(|it| it.pod.clone()).collect(),
             places: vec![None; pool.replicas.len()],
             holds: pool.replicas.iter().map(holds).collect(),
@@ -162,16 +162,19 @@ impl<'a> Trial<'a> {
         let line = rule
             .filter(|it| is_evictable(it.victims.scope))
             .map_or(f64::INFINITY, |it| it.upper_bound.0);
-        let first = |it: &Replica| {
-            it.track
+        let first = |it: &ReplicaHistory| {
+            it.timeline
                 .at(steps.start)
-                .map(|_| it.track.requests_at(steps.start))
+                .map(|_| it.timeline.requests_at(steps.start))
         };
         let mut changes: Vec<_> = self.pool.replicas.iter().map(first).enumerate().collect();
         let (mut short, mut overloaded) = (PerResource::<f64>::default(), 0.0);
         for step in steps.clone() {
             self.step = step;
-            changes.extend(loads.changes[step].iter().filter(|_| step > steps.start));
+            if step > steps.start {
+                let in_step = loads.changes[step].iter();
+                changes.extend(in_step.map(|change| (change.replica, change.requests)));
+            }
             self.apply(std::mem::take(&mut changes))?;
             for seat in (0..self.seats.len()).filter(|_| loads.totals[step].is_some()) {
                 let load = self.load(seat);
@@ -220,7 +223,7 @@ impl<'a> Trial<'a> {
             coming.extend(requests.map(|_| replica));
         }
         let (hosts, size) = (
-            |it: usize| self.pool.replicas[it].host,
+            |it: usize| self.pool.replicas[it].pinned_node,
             self.seats[0].host.size.allocatable,
         );
         coming.sort_by_cached_key(|it| {
@@ -231,7 +234,7 @@ impl<'a> Trial<'a> {
         });
         for replica in coming {
             let seat = match self.pool.replicas[replica]
-                .host
+                .pinned_node
                 .map_or_else(|| self.schedule(replica), Ok)
             {
                 Ok(seat) if seat >= self.seats.len() => continue,
@@ -374,20 +377,22 @@ impl<'a> Trial<'a> {
 
     /// Online demand, as a share of the real size.
     fn load_of(&self, seat: &Seat) -> PerResource<f64> {
-        let (used, mut sum) = (self.loads.at(self.step), Sample::default());
+        let (used, mut sum) = (self.loads.usage_at(self.step), UsageSample::default());
         for &replica in &seat.replicas {
-            sum.cpu += self.holds[replica].unwrap_or(used[replica].cpu * self.limits.growth);
+            sum.millicores +=
+                self.holds[replica].unwrap_or(used[replica].millicores * self.limits.growth);
             sum.mib += used[replica].mib * self.limits.growth;
         }
-        let real = Sample::of(seat.host.size.allocatable);
+        let real = UsageSample::from_resources(seat.host.size.allocatable);
         PerResource {
-            cpu: (sum.cpu / real.cpu).into(),
+            cpu: (sum.millicores / real.millicores).into(),
             memory: (sum.mib / real.mib).into(),
         }
     }
 
     fn snapshot(&self, seat: usize) -> Snapshot {
-        let (Seat { host, replicas, .. }, used) = (&self.seats[seat], self.loads.at(self.step));
+        let (Seat { host, replicas, .. }, used) =
+            (&self.seats[seat], self.loads.usage_at(self.step));
         let read = |it: &usize| PodUse {
             cpu: used[*it].cpu(),
             memory: used[*it].memory(),

@@ -1,51 +1,86 @@
-//! A replay as an SVG: for each resource, use and prediction above the ratio.
+//! Draws a replay as an SVG chart, for `plimsoll replay --svg`.
+//!
+//! Each resource has two panels: its requests, use and predicted peak, and under them the
+//! amplification ratio. The page of `plimsoll assess` shares the axes.
 
-use super::{Figures, Step};
-use crate::text::svg::{self, BLUE, GREEN, GREY, Line, ORANGE, Panel};
+use anyhow::Result;
 use plimsoll_core::{
     decide::DAY,
     model::{PerResource, Resource},
 };
 
-const MAX_TICKS: usize = 15;
-pub const UNITS: PerResource<(f64, &str)> = PerResource {
-    cpu: (1000.0, " cores"),
-    memory: ((1 << 30) as f64, " GiB"),
+use super::{Figures, Step};
+use crate::text::svg::{self, AxisLabel, AxisUnit, BLUE, ChartLine, GREEN, GREY, ORANGE, Panel};
+
+const MAX_DAY_LABELS: usize = 15;
+
+/// The units in which millicores and bytes are shown.
+pub(crate) const RESOURCE_UNITS: PerResource<AxisUnit> = PerResource {
+    cpu: AxisUnit {
+        size: 1000.0,
+        suffix: " cores",
+    },
+    memory: AxisUnit {
+        size: (1 << 30) as f64,
+        suffix: " GiB",
+    },
+};
+const RATIO_UNIT: AxisUnit = AxisUnit {
+    size: 1.0,
+    suffix: "",
 };
 
-/// For values that each stand for `stride` steps.
-pub fn day_ticks(steps: usize, stride: usize) -> Vec<(usize, String)> {
-    let days = (0..steps).step_by(DAY * steps.div_ceil(DAY * MAX_TICKS).max(1));
-    days.map(|step| (step / stride, format!("day {}", step / DAY)))
-        .collect()
+/// Returns the text of the SVG file.
+pub fn draw(steps: &[Step]) -> Result<String> {
+    let panels: Vec<Panel> = Resource::ALL
+        .into_iter()
+        .flat_map(|resource| resource_panels(steps, resource))
+        .collect();
+
+    let chart = svg::draw("Use, prediction and ratio", &panels)?;
+    Ok(chart.into_string())
 }
 
-pub fn draw(steps: &[Step]) -> String {
-    let panels = Resource::ALL.into_iter().flat_map(|each| {
-        let line = |name, colour, value: fn(&Figures) -> Option<f64>| Line {
+fn resource_panels(steps: &[Step], resource: Resource) -> [Panel; 2] {
+    let line = |name, colour, value: fn(&Figures) -> Option<f64>| {
+        let values = steps.iter().map(|step| value(&step.figures[resource]));
+        ChartLine {
             name,
             colour,
-            values: steps
-                .iter()
-                .map(|step| value(&step.figures[each]))
-                .collect(),
-        };
-        let panel = |unit, lines| Panel {
-            title: each.to_string(),
-            lines,
-            unit,
-            ticks: day_ticks(steps.len(), 1),
-            mark: None,
-        };
-        let amounts = vec![
-            line("requests", GREY, |at| Some(at.requests)),
-            line("use", BLUE, |at| at.usage),
-            line("predicted peak", ORANGE, |at| at.predicted_peak),
-        ];
-        [
-            panel(UNITS[each], amounts),
-            panel((1.0, ""), vec![line("ratio", GREEN, |at| Some(at.ratio.0))]),
-        ]
-    });
-    svg::draw("Use, prediction and ratio", &Vec::from_iter(panels))
+            values: values.collect(),
+        }
+    };
+    let panel = |y_unit, lines| Panel {
+        title: resource.to_string(),
+        lines,
+        y_unit,
+        x_labels: day_labels(steps.len(), 1),
+        marker: None,
+    };
+
+    let amounts = vec![
+        line("requests", GREY, |step| Some(step.requests)),
+        line("use", BLUE, |step| step.usage),
+        line("predicted peak", ORANGE, |step| step.predicted_peak),
+    ];
+    let ratio = vec![line("ratio", GREEN, |step| Some(step.ratio.0))];
+
+    [
+        panel(RESOURCE_UNITS[resource], amounts),
+        panel(RATIO_UNIT, ratio),
+    ]
+}
+
+/// Labels the start of each day on an axis of `steps` five-minute steps, or of every few days if
+/// there are many. Each plotted value stands for `steps_per_value` steps.
+pub(crate) fn day_labels(steps: usize, steps_per_value: usize) -> Vec<AxisLabel> {
+    let days_per_label = steps.div_ceil(DAY * MAX_DAY_LABELS).max(1);
+
+    (0..steps)
+        .step_by(DAY * days_per_label)
+        .map(|step| AxisLabel {
+            index: step / steps_per_value,
+            text: format!("day {}", step / DAY),
+        })
+        .collect()
 }

@@ -1,17 +1,21 @@
 //! Runs the agent's decision code over a trace, as if its workloads were one node's pods.
 
 pub mod chart;
+mod legacy;
+mod sample;
 mod summary;
+mod timeline;
 mod trace;
-mod track;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
+pub use legacy::{Sample, Trace, Track};
+pub use sample::UsageSample;
 use serde::Serialize;
-pub use summary::Summary;
-pub use trace::{MAX_SAMPLES, Trace};
-pub use track::{Sample, Track};
+pub use summary::ReplaySummary;
+pub use timeline::{PodTimeline, RequestChange};
+pub use trace::{MAX_SAMPLES, TracedWorkload, UsageTrace, WorkloadLimit};
 
 use plimsoll_core::{
     decide::{Governor, PodUse, Slot, Snapshot, Usage, input::Load},
@@ -39,11 +43,11 @@ pub struct Step {
 
 /// Each step's settled figures, from the rows up to it alone. With no `allocatable`, the node is
 /// one that the pods fill at the static ratio.
-pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> {
+pub fn run(trace: &UsageTrace, rule: &Amplification, allocatable: Load) -> Vec<Step> {
     let mut pods: Vec<_> = trace
         .workloads
         .iter()
-        .map(|(name, _)| Arc::new(pod(name)))
+        .map(|workload| Arc::new(pod(&workload.name)))
         .collect();
     let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
@@ -58,11 +62,11 @@ pub fn run(trace: &Trace, rule: &Amplification, allocatable: Load) -> Vec<Step> 
     };
     let steps = (0..trace.steps).map(|step| {
         snapshot.pods.clear();
-        for (pod, (_, track)) in pods.iter_mut().zip(&trace.workloads) {
-            let Some(sample) = track.at(step) else {
+        for (pod, workload) in pods.iter_mut().zip(&trace.workloads) {
+            let Some(sample) = workload.timeline.at(step) else {
                 continue;
             };
-            Arc::make_mut(pod).requests = track.requests_at(step);
+            Arc::make_mut(pod).requests = workload.timeline.requests_at(step);
             let (cpu, memory) = (sample.cpu(), sample.memory());
             snapshot.pods.push(PodUse {
                 cpu,

@@ -1,108 +1,144 @@
-//! How a replay's predictions and ratios fared against what came next.
+//! Sums up a replay: how its predictions and amplification ratios compare with what came next.
+//!
+//! A step is five minutes. Each step's prediction is of the peak use in the following 24 hours, so
+//! the trace itself shows whether it held.
 
-use serde::Serialize;
-
-use super::Step;
 use plimsoll_core::{
     decide::DAY,
     model::{PerResource, Resource, Share},
     text::pluralize,
 };
+use serde::Serialize;
 
+use super::{Figures, Step};
+
+/// The summary that `plimsoll replay` prints, as text or JSON.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    pub workloads: usize,
-    pub steps: usize,
+pub struct ReplaySummary {
+    workloads: usize,
+    steps: usize,
     #[serde(flatten)]
-    pub outcomes: PerResource<Outcome>,
+    resources: PerResource<ResourceSummary>,
 }
 
+/// The part of a summary that is about one resource.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
-    /// Use over requests.
-    pub mean_load: Share,
-    pub mean_ratio: f64,
-    pub least_ratio: f64,
-    /// The steps with a prediction and a whole day after them.
-    pub judged_steps: usize,
-    /// Of those, where the next day's peak was above the prediction.
-    pub misses: Option<Share>,
-    /// Of those, where that peak would have passed 100% of a node packed to the step's ratio.
-    pub overloads: Option<Share>,
+struct ResourceSummary {
+    /// Use as a share of requests.
+    mean_load: Share,
+    mean_ratio: f64,
+    least_ratio: f64,
+    /// The number of steps that have a prediction, and a whole day of trace after them.
+    #[serde(rename = "judgedSteps")]
+    checked_steps: usize,
+    /// The share of checked steps in which the next day's peak was above the prediction.
+    misses: Option<Share>,
+    /// The share of checked steps in which the next day's peak would have passed 100% of a node
+    /// that was packed to the step's ratio.
+    overloads: Option<Share>,
 }
 
-impl Summary {
+impl ReplaySummary {
+    /// Sums up the `steps` of a replay of that many `workloads`.
     pub fn of(workloads: usize, steps: &[Step]) -> Self {
-        let outcomes = PerResource::from_fn(|each| Outcome::of(steps, each));
+        let resources = PerResource::from_fn(|resource| {
+            let of_resource: Vec<_> = steps.iter().map(|step| step.figures[resource]).collect();
+            ResourceSummary::of(&of_resource)
+        });
+
         Self {
             workloads,
             steps: steps.len(),
-            outcomes,
+            resources,
         }
     }
 
+    /// Returns the summary as lines of text.
     pub fn lines(&self) -> Vec<String> {
+        let workloads = pluralize(self.workloads, "workload");
+        let steps = pluralize(self.steps, "step");
         let days = self.steps as f64 / DAY as f64;
-        let (workloads, steps) = (
-            pluralize(self.workloads, "workload"),
-            pluralize(self.steps, "step"),
-        );
+
         let mut lines = vec![format!("{workloads}, {steps} ({days:.1} days)")];
-        for each in Resource::ALL {
-            let Outcome {
-                mean_load,
-                mean_ratio,
-                least_ratio,
-                judged_steps,
-                misses,
-                overloads,
-            } = self.outcomes[each];
-            lines.push(format!(
-                "{each}: use is {mean_load} of requests; the ratio is {mean_ratio:.2} on average, and at least {least_ratio:.2}"
-            ));
-            lines.push(match misses.zip(overloads) {
-                Some((misses, overloads)) => format!(
-                    "  of {judged_steps} predictions, the next day's peak passed {misses}, and would have overloaded a full node in {overloads}"
-                ),
-                None => "  no prediction to judge: that needs over two days of trace".into(),
-            });
+        for resource in Resource::ALL {
+            let summary = &self.resources[resource];
+            lines.push(summary.describe_load(resource));
+            lines.push(summary.describe_predictions());
         }
         lines
     }
 }
 
-impl Outcome {
-    fn of(steps: &[Step], resource: Resource) -> Self {
-        let figures: Vec<_> = steps.iter().map(|step| step.figures[resource]).collect();
-        let (mut judged_steps, mut misses, mut overloads) = (0, 0, 0);
-        for window in figures.windows(DAY + 1) {
-            let Some(predicted) = window[0].predicted_peak else {
+impl ResourceSummary {
+    fn of(steps: &[Figures]) -> Self {
+        let mut checked_steps = 0;
+        let mut misses = 0;
+        let mut overloads = 0;
+        for window in steps.windows(1 + DAY) {
+            let step = &window[0];
+            let Some(predicted_peak) = step.predicted_peak else {
                 continue;
             };
-            let peak = window[1..]
-                .iter()
-                .filter_map(|later| later.usage)
-                .fold(0.0, f64::max);
-            judged_steps += 1;
-            misses += usize::from(peak > predicted);
-            overloads += usize::from(peak * window[0].ratio.0 > window[0].requests);
+            let next_days_use = window[1..].iter().filter_map(|later| later.usage);
+            let peak = next_days_use.fold(0.0, f64::max);
+
+            checked_steps += 1;
+            if peak > predicted_peak {
+                misses += 1;
+            }
+            // A node that these requests fill has a real size of requests / ratio.
+            if peak * step.ratio.0 > step.requests {
+                overloads += 1;
+            }
         }
-        let share =
-            |count: usize| (judged_steps > 0).then(|| Share(count as f64 / judged_steps as f64));
-        let read = figures
-            .iter()
-            .filter_map(|each| Some((each.usage?, each.requests)));
-        let (used, requested) = read.fold((0.0, 0.0), |all, each| (all.0 + each.0, all.1 + each.1));
-        let ratios = || figures.iter().map(|each| each.ratio.0);
+
+        let ratios = || steps.iter().map(|step| step.ratio.0);
         Self {
-            mean_load: Share(used / f64::max(requested, 1.0)),
-            mean_ratio: ratios().sum::<f64>() / figures.len().max(1) as f64,
+            mean_load: mean_load(steps),
+            mean_ratio: ratios().sum::<f64>() / steps.len().max(1) as f64,
             least_ratio: ratios().reduce(f64::min).unwrap_or(1.0),
-            judged_steps,
-            misses: share(misses),
-            overloads: share(overloads),
+            checked_steps,
+            misses: share_of(misses, checked_steps),
+            overloads: share_of(overloads, checked_steps),
         }
     }
+
+    fn describe_load(&self, resource: Resource) -> String {
+        format!(
+            "{resource}: use is {} of requests; the ratio is {:.2} on average, and at least {:.2}",
+            self.mean_load, self.mean_ratio, self.least_ratio
+        )
+    }
+
+    fn describe_predictions(&self) -> String {
+        let (Some(misses), Some(overloads)) = (self.misses, self.overloads) else {
+            return "  no prediction to judge: that needs over two days of trace".into();
+        };
+        format!(
+            "  of {} predictions, the next day's peak passed {misses}, and would have overloaded \
+             a full node in {overloads}",
+            self.checked_steps
+        )
+    }
+}
+
+/// Returns use as a share of requests, over the steps in which use is known.
+fn mean_load(steps: &[Figures]) -> Share {
+    let mut used = 0.0;
+    let mut requested = 0.0;
+    for step in steps {
+        if let Some(usage) = step.usage {
+            used += usage;
+            requested += step.requests;
+        }
+    }
+    Share(used / f64::max(requested, 1.0))
+}
+
+fn share_of(count: usize, total: usize) -> Option<Share> {
+    if total == 0 {
+        return None;
+    }
+    Some(Share(count as f64 / total as f64))
 }

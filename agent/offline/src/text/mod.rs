@@ -3,7 +3,7 @@
 
 pub(crate) mod csv_file;
 mod data_file;
-pub mod svg;
+pub(crate) mod svg;
 
 pub(crate) use csv_file::CsvFile;
 pub use data_file::Input;

@@ -1,133 +1,295 @@
-//! Line charts as SVG.
+//! Draws line charts as SVG, for `plimsoll replay --svg` and the page of `plimsoll assess`.
+//!
+//! A chart is a stack of panels. Each panel has its own axes and a few lines.
 
-const WIDTH: f64 = 960.0;
-const LEFT: f64 = 80.0;
-const PLOT_WIDTH: f64 = WIDTH - LEFT - 30.0;
-const PLOT_HEIGHT: f64 = 130.0;
-const PANEL_HEIGHT: f64 = PLOT_HEIGHT + 60.0;
+use anyhow::Result;
+use maud::{Markup, PreEscaped, html};
+use plimsoll_core::text::escape_control_chars;
+use plotters::{
+    coord::{
+        Shift,
+        combinators::WithKeyPoints,
+        types::{RangedCoordf64, RangedCoordusize},
+    },
+    prelude::{
+        BindKeyPoints, Cartesian2d, ChartBuilder, ChartContext, Circle, Color, DashedLineSeries,
+        DrawingArea, EmptyElement, FontDesc, FontFamily, FontStyle, IntoDrawingArea, LineSeries,
+        RGBColor, SVGBackend, TRANSPARENT, Text, TextStyle, WHITE,
+    },
+};
 
-pub const GREY: &str = "#7b8794";
-pub const BLUE: &str = "#2680c2";
-pub const ORANGE: &str = "#c26a00";
-pub const GREEN: &str = "#147d64";
+pub(crate) const GREY: RGBColor = RGBColor(0x7b, 0x87, 0x94);
+pub(crate) const BLUE: RGBColor = RGBColor(0x26, 0x80, 0xc2);
+pub(crate) const ORANGE: RGBColor = RGBColor(0xc2, 0x6a, 0x00);
+pub(crate) const GREEN: RGBColor = RGBColor(0x14, 0x7d, 0x64);
+const TEXT_COLOUR: RGBColor = RGBColor(0x1f, 0x29, 0x33);
+const GRID_COLOUR: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
 
-/// Someone else's text, for HTML and SVG.
-pub fn escaped(text: &str) -> String {
-    html_escape::encode_quoted_attribute(&plimsoll_core::text::escape_control_chars(text)).into()
+// Plotters takes only whole numbers, so all lengths are in half pixels of a chart 960 pixels wide.
+const WIDTH: u32 = 1920;
+const PANEL_HEIGHT: u32 = 390;
+const HEADING_HEIGHT: u32 = 70;
+const X_LABELS_HEIGHT: u32 = 60;
+const Y_LABELS_WIDTH: u32 = 170;
+/// The space to the right of the plot, which holds the label of a marker at the last value.
+const RIGHT_MARGIN: u32 = 110;
+const LINE_WIDTH: u32 = 3;
+const THIN_LINE_WIDTH: u32 = 2;
+/// The font size. Plotters divides it by 1.24, which gives 12 pixels.
+const FONT_SIZE: f64 = 30.0;
+/// The distance from the top of a panel to the text of its heading.
+const HEADING_TOP: i32 = 24;
+const LEGEND_GAP: i32 = 40;
+const MARKER_DASH: u32 = 8;
+/// The position of a marker's label, from the top of its line.
+const MARKER_LABEL_OFFSET: (i32, i32) = (10, 16);
+/// The length of the invisible tick marks. Labels stand twice this far from the plot.
+const TICK_LENGTH: u32 = 8;
+const MAX_Y_LABELS: usize = 6;
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Axes = Cartesian2d<WithKeyPoints<RangedCoordusize>, RangedCoordf64>;
+type Plot<'a, 'svg> = ChartContext<'a, SVGBackend<'svg>, Axes>;
+
+/// A plot in a chart, with a heading that holds its title and the names of its lines.
+pub(crate) struct Panel {
+    pub(crate) title: String,
+    pub(crate) lines: Vec<ChartLine>,
+    pub(crate) y_unit: AxisUnit,
+    pub(crate) x_labels: Vec<AxisLabel>,
+    /// A dashed vertical line with a label.
+    pub(crate) marker: Option<AxisLabel>,
 }
 
-pub struct Line {
-    pub name: &'static str,
-    pub colour: &'static str,
-    /// Evenly spaced from left to right. An absent one is a gap.
-    pub values: Vec<Option<f64>>,
+/// A line in a panel.
+pub(crate) struct ChartLine {
+    pub(crate) name: &'static str,
+    pub(crate) colour: RGBColor,
+    /// The values, evenly spaced from left to right. `None` leaves a gap in the line.
+    pub(crate) values: Vec<Option<f64>>,
 }
 
-pub struct Panel {
-    pub title: String,
-    pub lines: Vec<Line>,
-    /// The unit of the values' axis, in the values' own, and what follows its numbers.
-    pub unit: (f64, &'static str),
-    /// By the index of a value.
-    pub ticks: Vec<(usize, String)>,
-    /// A vertical rule, likewise.
-    pub mark: Option<(usize, String)>,
+/// The unit in which the vertical axis is labelled.
+#[derive(Clone, Copy)]
+pub(crate) struct AxisUnit {
+    /// The size of the unit in the lines' values, such as 1000 to show millicores as cores.
+    pub(crate) size: f64,
+    /// The text after each number on the axis.
+    pub(crate) suffix: &'static str,
 }
 
-/// One panel under another.
-pub fn draw(title: &str, panels: &[Panel]) -> String {
-    let placed = panels.iter().enumerate().map(|(index, panel)| {
-        let top = 34.0 + index as f64 * PANEL_HEIGHT;
-        format!(
-            "<g transform='translate({LEFT} {top})'>\n{}</g>\n",
-            panel.draw()
-        )
-    });
-    let height = panels.len() as f64 * PANEL_HEIGHT + 10.0;
-    format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height}' font-family='sans-serif' \
-         font-size='12' fill='#1f2933'>\n<title>{}</title>\n\
-         <rect width='100%' height='100%' fill='white'/>\n{}</svg>\n",
-        escaped(title),
-        placed.collect::<String>()
-    )
+/// A label for a position on the horizontal axis.
+pub(crate) struct AxisLabel {
+    /// The position, as an index into [`ChartLine::values`].
+    pub(crate) index: usize,
+    pub(crate) text: String,
 }
 
-/// The least round number that is not under `value`, and halves to a round one.
-fn round_up(value: f64) -> f64 {
-    let power = 10f64.powf(value.max(1e-3).log10().floor());
-    [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0]
-        .map(|it| it * power)
-        .into_iter()
-        .find(|it| *it >= value)
-        .unwrap_or(10.0 * power)
+/// Draws the panels one under another. The result can be a file, or part of an HTML page.
+pub(crate) fn draw(title: &str, panels: &[Panel]) -> Result<Markup> {
+    let height = PANEL_HEIGHT * panels.len() as u32;
+
+    let mut drawing = String::new();
+    {
+        let root = SVGBackend::with_string(&mut drawing, (WIDTH, height)).into_drawing_area();
+        root.fill(&WHITE)?;
+        for (panel, area) in panels.iter().zip(root.split_evenly((panels.len(), 1))) {
+            panel.draw(&area)?;
+        }
+        root.present()?;
+    }
+
+    // Plotters writes a fixed size and no title. The outer element scales to fit its viewer.
+    Ok(html! {
+        svg xmlns="http://www.w3.org/2000/svg"
+            viewBox={ "0 0 " (WIDTH) " " (height) }
+            stroke-linejoin="round"
+        {
+            title { (escape_control_chars(title)) }
+            // Plotters has escaped the text in it.
+            (PreEscaped(drawing))
+        }
+    })
 }
 
 impl Panel {
-    fn draw(&self) -> String {
-        let values = self
-            .lines
-            .iter()
-            .flat_map(|line| line.values.iter().flatten());
-        let top = round_up(values.copied().fold(0.0, f64::max) / self.unit.0);
-        let count = self
-            .lines
-            .iter()
-            .map(|line| line.values.len())
-            .max()
-            .unwrap_or(0);
-        let x = |index: usize| PLOT_WIDTH * index as f64 / (count.max(2) - 1) as f64;
-        let y = |value: f64| PLOT_HEIGHT * (1.0 - value / top);
+    fn draw(&self, area: &Area) -> Result<()> {
+        self.draw_heading(area)?;
 
-        let names = self
-            .lines
-            .iter()
-            .map(|it| format!("<tspan dx='18' fill='{}'>{}</tspan>", it.colour, it.name));
-        let mut text = format!(
-            "<text y='-14'><tspan font-weight='bold'>{}</tspan>{}</text>\n",
-            escaped(&self.title),
-            names.collect::<String>()
-        );
-        for level in [0.0, top / 2.0, top] {
-            text += &format!(
-                "<path d='M0 {0:.1}h{PLOT_WIDTH}' stroke='#e4e7eb'/><text x='-8' y='{0:.1}' dy='4' text-anchor='end'>{1}{2}</text>\n",
-                y(level),
-                (level * 1e4).round() / 1e4,
-                self.unit.1
-            );
+        let longest_line = self.lines.iter().map(|line| line.values.len()).max();
+        let last_index = longest_line.unwrap_or(0).max(2) - 1;
+        let labelled_indices = self.x_labels.iter().map(|label| label.index).collect();
+        let x_axis = (0..last_index).with_key_points(labelled_indices);
+
+        let values = self.lines.iter().flat_map(|line| &line.values).flatten();
+        let y_max = round_up(values.copied().fold(0.0, f64::max) / self.y_unit.size);
+
+        let mut plot = ChartBuilder::on(area)
+            .margin_top(HEADING_HEIGHT)
+            .margin_right(RIGHT_MARGIN)
+            .x_label_area_size(X_LABELS_HEIGHT)
+            .y_label_area_size(Y_LABELS_WIDTH)
+            .build_cartesian_2d(x_axis, 0.0..y_max)?;
+
+        self.draw_axes(&mut plot)?;
+        if let Some(marker) = &self.marker {
+            draw_marker(&mut plot, marker, y_max)?;
         }
-        for (index, label) in &self.ticks {
-            text += &format!(
-                "<text x='{:.1}' y='{PLOT_HEIGHT}' dy='16' text-anchor='middle'>{}</text>\n",
-                x(*index),
-                escaped(label)
-            );
+        for line in &self.lines {
+            draw_line(&mut plot, line, self.y_unit)?;
         }
-        if let Some((index, label)) = &self.mark {
-            text += &format!(
-                "<path d='M{0:.1} 0v{PLOT_HEIGHT}' stroke='#1f2933' stroke-dasharray='3'/><text x='{0:.1}' dx='5' y='22'>{1}</text>\n",
-                x(*index),
-                escaped(label)
-            );
+        Ok(())
+    }
+
+    /// Writes the title on the left, and each line's name in its colour on the right. Plotters' own
+    /// legend would cover part of the plot.
+    fn draw_heading(&self, area: &Area) -> Result<()> {
+        let title_style = text_style(FontStyle::Bold, TEXT_COLOUR);
+        let title_position = (Y_LABELS_WIDTH as i32, HEADING_TOP);
+        area.draw_text(
+            &escape_control_chars(&self.title),
+            &title_style,
+            title_position,
+        )?;
+
+        let mut left = (WIDTH - RIGHT_MARGIN) as i32;
+        for line in self.lines.iter().rev() {
+            let style = text_style(FontStyle::Normal, line.colour);
+            let (width, _) = area.estimate_text_size(line.name, &style)?;
+            left -= width as i32;
+            area.draw_text(line.name, &style, (left, HEADING_TOP))?;
+            left -= LEGEND_GAP;
         }
-        for Line { colour, values, .. } in &self.lines {
-            let (mut path, mut command) = (String::new(), 'M');
-            for (index, value) in values.iter().enumerate() {
-                // A point that stands alone shows by its round cap.
-                let dot = if command == 'M' { "h0" } else { "" };
-                path.extend(value.map(|value| {
-                    format!(
-                        "{command}{:.1} {:.1}{dot}",
-                        x(index),
-                        y(value / self.unit.0)
-                    )
-                }));
-                command = if value.is_some() { 'L' } else { 'M' };
-            }
-            text += &format!(
-                "<path d='{path}' fill='none' stroke='{colour}' stroke-width='1.5' stroke-linecap='round' stroke-linejoin='round'/>\n"
-            );
+        Ok(())
+    }
+
+    fn draw_axes(&self, plot: &mut Plot) -> Result<()> {
+        let x_label = |index: &usize| {
+            let label = self.x_labels.iter().find(|label| label.index == *index);
+            label.map_or(String::new(), |label| escape_control_chars(&label.text))
+        };
+        // Rounding hides floating-point error, as in 0.30000000000000004.
+        let y_label = |value: &f64| {
+            let rounded = (value * 1e4).round() / 1e4;
+            format!("{rounded}{}", self.y_unit.suffix)
+        };
+
+        plot.configure_mesh()
+            .axis_style(TRANSPARENT)
+            .disable_x_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID_COLOUR.stroke_width(THIN_LINE_WIDTH))
+            .label_style(text_style(FontStyle::Normal, TEXT_COLOUR))
+            .set_all_tick_mark_size(TICK_LENGTH)
+            .x_label_formatter(&x_label)
+            .y_labels(MAX_Y_LABELS)
+            .y_label_formatter(&y_label)
+            .draw()?;
+        Ok(())
+    }
+}
+
+fn draw_marker(plot: &mut Plot, marker: &AxisLabel, y_max: f64) -> Result<()> {
+    let top = (marker.index, y_max);
+    let bottom = (marker.index, 0.0);
+    let stroke = TEXT_COLOUR.stroke_width(THIN_LINE_WIDTH);
+    let dashes = DashedLineSeries::new([top, bottom], MARKER_DASH, MARKER_DASH, stroke);
+    plot.draw_series(dashes)?;
+
+    let style = text_style(FontStyle::Normal, TEXT_COLOUR);
+    let label = Text::new(
+        escape_control_chars(&marker.text),
+        MARKER_LABEL_OFFSET,
+        style,
+    );
+    plot.draw_series([EmptyElement::at(top) + label])?;
+    Ok(())
+}
+
+fn draw_line(plot: &mut Plot, line: &ChartLine, unit: AxisUnit) -> Result<()> {
+    let mut points = Vec::new();
+    for (index, value) in line.values.iter().enumerate() {
+        points.push(value.map(|value| (index, value / unit.size)));
+    }
+
+    for run in points.split(Option::is_none) {
+        if let [Some(lone_point)] = run {
+            // A line through one point would be invisible.
+            plot.draw_series([Circle::new(*lone_point, LINE_WIDTH, line.colour.filled())])?;
+        } else {
+            let stroke = line.colour.stroke_width(LINE_WIDTH);
+            plot.draw_series(LineSeries::new(run.iter().flatten().copied(), stroke))?;
         }
-        text
+    }
+    Ok(())
+}
+
+fn text_style(weight: FontStyle, colour: RGBColor) -> TextStyle<'static> {
+    FontDesc::new(FontFamily::SansSerif, FONT_SIZE, weight).color(&colour)
+}
+
+/// Returns the least round number that is not below `value`, for the top of an axis.
+fn round_up(value: f64) -> f64 {
+    const LEADING_DIGITS: [f64; 7] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0];
+    const LEAST: f64 = 1e-3;
+
+    let power_of_ten = 10f64.powf(value.max(LEAST).log10().floor());
+    LEADING_DIGITS
+        .into_iter()
+        .map(|digit| digit * power_of_ten)
+        .find(|candidate| *candidate >= value)
+        .unwrap_or(10.0 * power_of_ten)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn panel(values: Vec<Option<f64>>) -> Panel {
+        let line = ChartLine {
+            name: "use",
+            colour: BLUE,
+            values,
+        };
+        Panel {
+            title: "CPU".into(),
+            lines: vec![line],
+            y_unit: AxisUnit {
+                size: 1.0,
+                suffix: "",
+            },
+            x_labels: Vec::new(),
+            marker: None,
+        }
+    }
+
+    #[test]
+    fn markup_and_control_characters_in_any_label_stay_text() {
+        let text = "<script>&\x1b";
+        let label = || AxisLabel {
+            index: 0,
+            text: text.into(),
+        };
+        let panel = Panel {
+            title: text.into(),
+            x_labels: vec![label()],
+            marker: Some(label()),
+            ..panel(vec![Some(1.0), Some(2.0)])
+        };
+
+        let svg = draw(text, &[panel]).unwrap().into_string();
+
+        assert_eq!(svg.matches("&lt;script&gt;&amp;\\u{1b}").count(), 4);
+    }
+
+    #[test]
+    fn a_gap_breaks_the_line_and_a_lone_value_is_a_dot() {
+        let value = Some(1.0);
+        let values = vec![value, value, None, value, None, None, value, value];
+
+        let svg = draw("", &[panel(values)]).unwrap().into_string();
+
+        assert_eq!(svg.matches("<polyline").count(), 2);
+        assert_eq!(svg.matches("<circle").count(), 1);
     }
 }

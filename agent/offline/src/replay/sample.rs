@@ -1,0 +1,101 @@
+//! The CPU and memory that one pod used in one five-minute step.
+
+use plimsoll_core::model::{Amount, Bytes, Millicores, Resource, Resources};
+
+pub(super) const BYTES_PER_MIB: f64 = (1 << 20) as f64;
+
+/// A pod's use of both resources in one step.
+///
+/// A history holds tens of millions of samples. To keep each at eight bytes, a missing reading is
+/// NaN rather than `None`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UsageSample {
+    pub(crate) millicores: f32,
+    pub(crate) mib: f32,
+}
+
+impl UsageSample {
+    /// A sample with no reading of either resource.
+    pub const MISSING: Self = Self {
+        millicores: f32::NAN,
+        mib: f32::NAN,
+    };
+
+    pub fn from_resources(used: Resources) -> Self {
+        Self {
+            millicores: used.cpu.0 as f32,
+            mib: (used.memory.as_f64() / BYTES_PER_MIB) as f32,
+        }
+    }
+
+    /// Makes a sample with a reading of one resource only, in millicores or bytes.
+    pub fn only(resource: Resource, used: f64) -> Self {
+        match resource {
+            Resource::Cpu => Self {
+                millicores: used as f32,
+                ..Self::MISSING
+            },
+            Resource::Memory => Self {
+                mib: (used / BYTES_PER_MIB) as f32,
+                ..Self::MISSING
+            },
+        }
+    }
+
+    /// Returns the CPU reading, if there is one.
+    pub fn cpu(self) -> Option<Millicores> {
+        if self.millicores.is_nan() {
+            return None;
+        }
+        Some(Millicores::from_f64(self.millicores.round().into()))
+    }
+
+    /// Returns the memory reading, if there is one.
+    pub(crate) fn memory(self) -> Option<Bytes> {
+        if self.mib.is_nan() {
+            return None;
+        }
+        Some(Bytes::from_f64(f64::from(self.mib) * BYTES_PER_MIB))
+    }
+
+    /// Returns both amounts, with zero for a missing reading.
+    pub(crate) fn to_resources(self) -> Resources {
+        Resources {
+            cpu: self.cpu().unwrap_or_default(),
+            memory: self.memory().unwrap_or_default(),
+        }
+    }
+
+    /// Takes each missing reading from `fallback`.
+    pub(crate) fn or(mut self, fallback: Self) -> Self {
+        if self.millicores.is_nan() {
+            self.millicores = fallback.millicores;
+        }
+        if self.mib.is_nan() {
+            self.mib = fallback.mib;
+        }
+        self
+    }
+
+    /// Takes the smaller reading of each resource, or the only one.
+    pub(crate) fn min(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores.min(other.millicores),
+            mib: self.mib.min(other.mib),
+        }
+    }
+
+    /// Takes the greater reading of each resource, or the only one.
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores.max(other.millicores),
+            mib: self.mib.max(other.mib),
+        }
+    }
+}
+
+/// Returns the mean of some readings, which is NaN, a missing reading, if there are none.
+pub(super) fn mean_reading(readings: impl Iterator<Item = f32> + Clone) -> f32 {
+    let count = readings.clone().count();
+    readings.sum::<f32>() / count as f32
+}
