@@ -1,4 +1,6 @@
-//! A lab with no guest, in which a test plays the kubelets.
+//! [`ApiLab`], a lab that is only a control plane, in which the test plays the kubelets.
+//!
+//! No container ever runs in such a lab. To run the controller or an agent, see `host_process`.
 
 use std::ops::Deref;
 
@@ -6,14 +8,22 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::lab::Lab;
 
-use crate::{Cluster, POOL_LABEL, cluster::POLICIES};
+use crate::{
+    Cluster, NAMESPACE, POOL_LABEL,
+    objects::{POLICY_KINDS, TEST_POOL},
+};
 
+/// The namespaces that belong to the lab. Any other was created by a test.
 const PERMANENT_NAMESPACES: &str =
     "default,katalyst-system,kube-node-lease,kube-public,kube-system,plimsoll-system";
-const WORKLOADS: &str =
+
+/// The kinds of object that tests create in the namespace `default`, apart from pods.
+const WORKLOAD_KINDS: &str =
     "deployments,replicasets,statefulsets,daemonsets,jobs,hpa,limitranges,resourcequotas,pdb";
-/// Unlike kubelet, kubectl reads the subresource that it patches.
-const KUBELETS_READ_STATUS: &str = "
+
+/// RBAC that lets kubelets read the `status` subresources. A test needs this to act as a kubelet,
+/// because kubectl, unlike kubelet, reads the subresource that it patches.
+const KUBELET_STATUS_RBAC: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: lab-kubelets}
@@ -26,18 +36,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lab-kube
 subjects: [{kind: Group, name: 'system:nodes'}]
 ";
 
-/// A real API server, scheduler and controller manager, with the chart installed and no pod running.
+/// A real API server, scheduler and controller manager, with the chart installed and no pod
+/// running.
 pub struct ApiLab(Cluster);
 
 impl Deref for ApiLab {
     type Target = Cluster;
+
     fn deref(&self) -> &Cluster {
         &self.0
     }
 }
 
 impl ApiLab {
-    /// The lab with no Nodes, policies or workloads, and the chart installed with these values.
+    /// Attaches to the lab, installs the chart with these values, and removes every Node, policy
+    /// and workload.
     ///
     /// The API server takes a moment to load changed admission policies, so wait for their effect.
     pub fn installed(values: &[&str]) -> Result<Self> {
@@ -46,20 +59,22 @@ impl ApiLab {
             !lab.options().has_guests(),
             "this test needs a lab with no guest: run `cargo xtask lab up --nodes 0`"
         );
+
         lab.upgrade(values)?;
-        lab.apply(KUBELETS_READ_STATUS)?;
+        lab.apply(KUBELET_STATUS_RBAC)?;
 
         let lab = Self(Cluster(lab));
         lab.remove_leftovers()?;
         Ok(lab)
     }
 
+    /// Removes what earlier tests have created.
     fn remove_leftovers(&self) -> Result<()> {
-        self.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
-        self.run(&format!("delete {WORKLOADS} --all -n default"))?;
-        self.run("delete configmaps --all-namespaces --field-selector=metadata.name=volcano-agent-configuration")?;
-        self.run("delete configmap plimsoll-pause -n plimsoll-system --ignore-not-found")?;
-        self.run("delete leases --all -n plimsoll-system")?;
+        self.run(&format!("delete {POLICY_KINDS} --all --all-namespaces"))?;
+        self.run(&format!("delete {WORKLOAD_KINDS} --all -n default"))?;
+        self.delete_config_maps_named("volcano-agent-configuration")?;
+        self.delete_cluster_pause()?;
+        self.run(&format!("delete leases --all -n {NAMESPACE}"))?;
         self.forget_cluster_autoscaler()?;
 
         // Admission may refuse to delete a Node that is Ready.
@@ -69,12 +84,13 @@ impl ApiLab {
             self.run(&format!("delete {node}"))?;
         }
 
-        // No kubelet is there to confirm that a pod has stopped.
+        // The deletion is forced, since no kubelet is there to confirm that a pod has stopped.
         self.run("delete pods --all --all-namespaces --force --wait=false")?;
-        let others = format!("kubernetes.io/metadata.name notin ({PERMANENT_NAMESPACES})");
-        self.kubectl(&["delete", "namespaces", "--selector", &others])?;
-        self.run("delete --raw /api/v1/namespaces/default/events")
-            .map(drop)
+
+        let test_namespaces = format!("kubernetes.io/metadata.name notin ({PERMANENT_NAMESPACES})");
+        self.kubectl(&["delete", "namespaces", "--selector", &test_namespaces])?;
+
+        self.delete_events()
     }
 
     /// Registers a Ready Node of this size in the pool `test-pool`. The scheduler binds pods to it.
@@ -82,10 +98,11 @@ impl ApiLab {
         let labels = json!({
             "kubernetes.io/hostname": name,
             "kubernetes.io/os": "linux",
-            POOL_LABEL: "test-pool",
+            POOL_LABEL: TEST_POOL,
         });
-        let mut status = size(cpu, memory);
+        let mut status = status_with_size(cpu, memory);
         status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
+
         let node = json!({
             "apiVersion": "v1",
             "kind": "Node",
@@ -94,36 +111,36 @@ impl ApiLab {
         });
         self.apply(&node.to_string())?;
 
-        // The controller manager would remove this taint too, but only after several seconds.
+        // A new Node gets the `not-ready` taint. The controller manager would remove that too, but
+        // only after several seconds.
         self.patch(&format!("node {name}"), &json!({"spec": {"taints": null}}))
     }
 
-    /// The flags with which kubectl acts as this node's kubelet.
+    /// Returns the flags with which kubectl acts as this node's kubelet.
     pub fn as_kubelet(node: &str) -> String {
         format!("--as=system:node:{node} --as-group=system:nodes")
     }
 
     /// Reports the node's real size, as its kubelet does every few seconds.
     pub fn report_size(&self, node: &str, cpu: &str, memory: &str) -> Result<()> {
-        let target = format!(
-            "node {node} --subresource=status {}",
-            Self::as_kubelet(node)
-        );
-        self.patch(&target, &json!({"status": size(cpu, memory)}))
+        let as_kubelet = Self::as_kubelet(node);
+        let target = format!("node {node} --subresource=status {as_kubelet}");
+        self.patch(&target, &json!({"status": status_with_size(cpu, memory)}))
     }
 
     /// Reports a pod as running and Ready, as its kubelet would.
     pub fn report_running(&self, namespace: &str, pod: &str) -> Result<()> {
-        let status =
-            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-        self.patch(
-            &format!("pod {pod} -n {namespace} --subresource=status"),
-            &json!({"status": status}),
-        )
+        let target = format!("pod {pod} -n {namespace} --subresource=status");
+        let status = json!({
+            "phase": "Running",
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
+        self.patch(&target, &json!({"status": status}))
     }
 }
 
-fn size(cpu: &str, memory: &str) -> Value {
+/// Returns the status of a Node whose whole capacity is allocatable.
+fn status_with_size(cpu: &str, memory: &str) -> Value {
     let resources = json!({"cpu": cpu, "memory": memory, "pods": "110"});
     json!({"capacity": resources, "allocatable": resources})
 }

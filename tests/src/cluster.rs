@@ -1,4 +1,7 @@
-//! The lab as one test sees it: clean at the start, with ways to act and to wait.
+//! [`Cluster`], the handle through which a test acts on the lab and waits for the effects.
+//!
+//! This file has what goes through the API server. Other modules add methods for one subject each:
+//! `guest`, for example, has those that run inside a node.
 
 use std::{
     env,
@@ -11,270 +14,333 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1 as api;
 use plimsoll_core::model::Node;
+use plimsoll_rig::sibling_binary;
 use serde_json::{Value, json};
 use xtask::lab::{Lab, NODE};
 
-use crate::Workload;
+use crate::{
+    NAMESPACE, POOL_LABEL, Workload, items,
+    objects::{POLICY_KINDS, TEST_POOL},
+};
 
-pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
-/// Names a folder of policies to use in place of `tests/examples`.
-const EXAMPLES: &str = "PLIMSOLL_TEST_EXAMPLES";
-pub(crate) const POLICIES: &str =
-    "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
-/// An emulated guest on a busy host is very slow.
-const TIMEOUT: Duration = Duration::from_secs(240);
+/// The environment variable that names a folder of policies to use in place of `tests/examples`.
+const EXAMPLES_VARIABLE: &str = "PLIMSOLL_TEST_EXAMPLES";
+
+/// The timeout of a wait is this long because an emulated guest on a busy host is very slow.
+const TIMEOUT_WITH_GUESTS: Duration = Duration::from_secs(240);
 const TIMEOUT_WITHOUT_GUESTS: Duration = Duration::from_secs(100);
-const POLL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A running lab with Plimsoll installed, as one test uses it.
+///
+/// A method that takes no node's name acts on the first node, [`NODE`].
 pub struct Cluster(pub(crate) Lab);
 
 impl Deref for Cluster {
     type Target = Lab;
+
     fn deref(&self) -> &Lab {
         &self.0
     }
 }
 
+// Cleaning up after earlier tests.
 impl Cluster {
-    /// The lab with no policies and no workloads, its nodes in the pool `test-pool` at their real size.
+    /// Attaches to the lab, and removes what earlier tests left in it.
+    ///
+    /// Afterwards there are no policies and no workloads, and every node is in the pool `test-pool`
+    /// at its real size.
     pub fn clean() -> Result<Self> {
         let cluster = Self(Lab::attach()?);
-        cluster.run(&format!("delete {POLICIES} --all --all-namespaces"))?;
-        cluster.run("delete configmap --all-namespaces --field-selector metadata.name=volcano-agent-configuration")?;
+
+        cluster.run(&format!("delete {POLICY_KINDS} --all --all-namespaces"))?;
+        cluster.delete_config_maps_named("volcano-agent-configuration")?;
+
         cluster.run("delete deployments,daemonsets,jobs,limitranges,pdb,pods --all -n default")?;
-        // The lab's own quota is what admits pods of a system priority class.
+        // The lab's own quota must stay, since it admits pods of a system priority class.
         cluster.run(
             "delete resourcequotas -n default --field-selector metadata.name!=lab-critical-pods",
         )?;
+
         cluster.run(&format!(
-            "label nodes --all --overwrite {POOL_LABEL}=test-pool volcano.sh/oversubscription-"
+            "label nodes --all --overwrite {POOL_LABEL}={TEST_POOL} volcano.sh/oversubscription-"
         ))?;
         // The annotation `cpu-manager` outlasts a change of kubelet's configuration.
         cluster.run(
-            "annotate nodes --all plimsoll.dev/paused- plimsoll.dev/released- plimsoll.dev/cpu-manager-",
+            "annotate nodes --all \
+             plimsoll.dev/paused- plimsoll.dev/released- plimsoll.dev/cpu-manager-",
         )?;
-        cluster.run("delete configmap plimsoll-pause -n plimsoll-system --ignore-not-found")?;
-        cluster.run("delete leases -n plimsoll-system -l plimsoll.dev/budget")?;
+        cluster.delete_cluster_pause()?;
+        cluster.run(&format!(
+            "delete leases -n {NAMESPACE} -l plimsoll.dev/budget"
+        ))?;
+
         cluster.until("nodes with nothing of Plimsoll's", || {
-            let is_marked =
-                |it: &Node| it.amplified.is_some() || !it.taints.is_empty() || it.batch.is_some();
-            Ok(!cluster.nodes()?.iter().any(is_marked))
+            Ok(cluster.nodes()?.iter().all(is_untouched))
         })?;
-        // This is one request, where `delete events --all` makes several for each Event.
-        cluster.run("delete --raw /api/v1/namespaces/default/events")?;
+        cluster.delete_events()?;
+
         Ok(cluster)
     }
 
-    /// Runs kubectl with arguments that are separated by spaces.
-    pub fn run(&self, arguments: &str) -> Result<String> {
-        self.kubectl(&arguments.split(' ').collect::<Vec<_>>())
-    }
-
-    pub fn get(&self, arguments: &str) -> Result<Value> {
-        Ok(serde_json::from_str(
-            &self.run(&format!("get {arguments} -o json"))?,
-        )?)
-    }
-
-    pub fn patch(&self, object: &str, change: &Value) -> Result<()> {
+    /// Deletes the ConfigMaps with this name in every namespace.
+    pub(crate) fn delete_config_maps_named(&self, name: &str) -> Result<()> {
         self.run(&format!(
-            "patch {object} --type=merge -p {}",
-            change.to_string().replace(' ', "\\u0020")
-        ))
-        .map(drop)
+            "delete configmaps --all-namespaces --field-selector=metadata.name={name}"
+        ))?;
+        Ok(())
     }
 
+    /// Deletes the ConfigMap with which `plimsoll pause` pauses the whole cluster.
+    pub(crate) fn delete_cluster_pause(&self) -> Result<()> {
+        self.run(&format!(
+            "delete configmap plimsoll-pause -n {NAMESPACE} --ignore-not-found"
+        ))?;
+        Ok(())
+    }
+
+    /// Deletes the Events of the namespace `default`.
+    pub(crate) fn delete_events(&self) -> Result<()> {
+        // This is one request, where `delete events --all` makes several for each Event.
+        self.run("delete --raw /api/v1/namespaces/default/events")?;
+        Ok(())
+    }
+}
+
+/// Returns whether the node has no amplified size, taint or batch resources from Plimsoll.
+fn is_untouched(node: &Node) -> bool {
+    node.amplified.is_none() && node.taints.is_empty() && node.batch.is_none()
+}
+
+// Running commands.
+impl Cluster {
+    /// Runs kubectl, and returns its standard output. Single spaces separate the `arguments`, and
+    /// there is no quoting.
+    pub fn run(&self, arguments: &str) -> Result<String> {
+        let arguments: Vec<&str> = arguments.split(' ').collect();
+        self.kubectl(&arguments)
+    }
+
+    /// Runs `kubectl get` with these arguments, and returns the object or the List.
+    pub fn get(&self, arguments: &str) -> Result<Value> {
+        let json = self.run(&format!("get {arguments} -o json"))?;
+        Ok(serde_json::from_str(&json)?)
+    }
+
+    /// Applies a JSON merge patch to `object`, which is given as kubectl's arguments.
+    pub fn patch(&self, object: &str, change: &Value) -> Result<()> {
+        // `run` splits at spaces, so those in the patch's strings become JSON escapes.
+        let change = change.to_string().replace(' ', "\\u0020");
+        self.run(&format!("patch {object} --type=merge -p {change}"))?;
+        Ok(())
+    }
+
+    /// Runs the `plimsoll` command against the lab, and fails if it does. Returns its standard
+    /// output followed by its standard error.
+    pub fn plimsoll(&self, arguments: &[&str]) -> Result<String> {
+        let output = self
+            .command(sibling_binary("plimsoll")?)
+            .args(arguments)
+            .output()?;
+        let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+
+        ensure!(output.status.success(), "plimsoll {arguments:?}: {text}");
+        Ok(text)
+    }
+
+    /// Returns the path of the certificate authority that clients of the API server must trust.
+    pub(crate) fn ca_file(&self) -> PathBuf {
+        self.kubeconfig().with_file_name("ca.crt")
+    }
+
+    /// Returns a token of the agents' service account that is bound to this pod, as the token that
+    /// kubelet mounts is.
+    pub(crate) fn create_agent_token(&self, pod_name: &str) -> Result<String> {
+        let token = self.run(&format!(
+            "create token plimsoll-agent -n {NAMESPACE} \
+             --bound-object-kind=Pod --bound-object-name={pod_name}"
+        ))?;
+        Ok(token.trim().to_owned())
+    }
+}
+
+// Policies.
+impl Cluster {
+    /// Applies a file from `tests/examples`.
     pub fn apply_example(&self, file: &str) -> Result<()> {
-        let folder = env::var_os(EXAMPLES).map_or(PathBuf::from("tests/examples"), PathBuf::from);
-        self.kubectl(&["apply", "-f", &folder.join(file).to_string_lossy()])
-            .map(drop)
+        let folder = env::var_os(EXAMPLES_VARIABLE).unwrap_or_else(|| "tests/examples".into());
+        let path = PathBuf::from(folder).join(file);
+
+        self.kubectl(&["apply", "-f", &path.to_string_lossy()])?;
+        Ok(())
     }
 
     /// Applies a cluster-scoped policy named `test`.
-    pub fn apply_policy(&self, api: &str, kind: &str, spec: &Value) -> Result<()> {
-        let policy =
-            json!({"apiVersion": api, "kind": kind, "metadata": {"name": "test"}, "spec": spec});
-        self.apply(&policy.to_string()).map(drop)
+    pub fn apply_policy(&self, api_version: &str, kind: &str, spec: &Value) -> Result<()> {
+        let policy = json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": "test"},
+            "spec": spec,
+        });
+        self.apply(&policy.to_string())?;
+        Ok(())
     }
 
-    /// Applies a `NodeOvercommitConfig` for the node's pool, with these other fields.
+    /// Applies a `NodeOvercommitConfig` with this spec, to which it adds the selector for the
+    /// nodes' pool.
     pub fn amplify(&self, mut spec: Value) -> Result<()> {
-        spec["nodeOvercommitSelectorVal"] = "test-pool".into();
-        let api = "overcommit.katalyst.kubewharf.io/v1alpha1";
-        self.apply_policy(api, "NodeOvercommitConfig", &spec)
+        spec["nodeOvercommitSelectorVal"] = TEST_POOL.into();
+        let api_version = "overcommit.katalyst.kubewharf.io/v1alpha1";
+        self.apply_policy(api_version, "NodeOvercommitConfig", &spec)
     }
 
+    /// Applies a `ColocationPolicy` with this spec.
     pub fn colocate(&self, spec: &Value) -> Result<()> {
         self.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", spec)
     }
+}
 
+// Workloads.
+impl Cluster {
+    /// Creates the workload, and does not wait for it to run.
     pub fn create(&self, workload: &Workload) -> Result<()> {
-        self.apply(&workload.0.to_string()).map(drop)
+        self.apply(&workload.0.to_string())?;
+        Ok(())
     }
 
     /// Creates the workloads, and waits until a pod of each runs.
     pub fn start(&self, workloads: &[Workload]) -> Result<()> {
-        workloads
-            .iter()
-            .try_for_each(|workload| self.create(workload))?;
-        workloads.iter().try_for_each(|each| {
-            self.until(&format!("{} to run", each.name()), || {
-                self.is_running(each.name())
-            })
-        })
+        for workload in workloads {
+            self.create(workload)?;
+        }
+
+        for workload in workloads {
+            let name = workload.name();
+            self.until(&format!("{name} to run"), || self.is_running(name))?;
+        }
+        Ok(())
     }
 
-    /// The pod with this `app` label that is not being deleted, or null. A successor goes before a failed one.
+    /// Returns the pod with this `app` label, or null if there is none.
+    ///
+    /// Pods that are being deleted do not count, and a replacement is preferred to a failed pod.
     pub fn pod(&self, app: &str) -> Result<Value> {
         let pods = self.get(&format!("pods -n default -l app={app}"))?;
-        let pods = pods["items"].as_array().into_iter().flatten();
-        let present = pods.filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        Ok(present
-            .min_by_key(|pod| pod["status"]["phase"] == "Failed")
-            .cloned()
-            .unwrap_or_default())
+
+        let pod = items(&pods)
+            .iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            .min_by_key(|pod| pod["status"]["phase"] == "Failed");
+        Ok(pod.cloned().unwrap_or_default())
     }
 
+    /// Returns whether the pod with this `app` label is in the phase Running.
     pub fn is_running(&self, app: &str) -> Result<bool> {
         Ok(self.pod(app)?["status"]["phase"] == "Running")
     }
+}
 
+// Nodes, Events and logs.
+impl Cluster {
+    /// Returns the first node, parsed as the agent parses it.
     pub fn node(&self) -> Result<Node> {
         self.node_called(NODE)
     }
 
-    pub fn nodes(&self) -> Result<Vec<Node>> {
-        let nodes: Vec<api::Node> = serde_json::from_value(self.get("nodes")?["items"].take())?;
-        nodes
-            .iter()
-            .map(|node| Node::from_api(node).context("a node has no size"))
-            .collect()
-    }
-
     pub fn node_called(&self, name: &str) -> Result<Node> {
-        Node::from_api(&serde_json::from_value(self.get(&format!("node {name}"))?)?)
-            .context("the node has no size")
+        parse_node(&self.get(&format!("node {name}"))?)
     }
 
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        items(&self.get("nodes")?).iter().map(parse_node).collect()
+    }
+
+    /// Returns whether the first node has Plimsoll's taint with this key.
     pub fn is_tainted(&self, key: &str) -> Result<bool> {
         Ok(self.node()?.taints.iter().any(|taint| taint.key() == key))
     }
 
-    /// The messages of the Events with this reason, each after its object's name.
+    /// Returns the Events with this reason in the namespace `default`, each as `OBJECT: MESSAGE`.
     pub fn events(&self, reason: &str) -> Result<Vec<String>> {
         let events = self.get(&format!(
             "events -n default --field-selector reason={reason}"
         ))?;
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let line = |event: &Value| {
-            format!(
-                "{}: {}",
-                text(&event["involvedObject"]["name"]),
-                text(&event["message"])
-            )
-        };
-        Ok(events["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(line)
-            .collect())
+
+        let lines = items(&events).iter().map(|event| {
+            let object = event["involvedObject"]["name"].as_str().unwrap_or_default();
+            let message = event["message"].as_str().unwrap_or_default();
+            format!("{object}: {message}")
+        });
+        Ok(lines.collect())
     }
 
-    pub fn until(&self, what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    /// Returns the last lines of an agent's log, or the reason why they cannot be had.
+    pub fn agent_log(&self) -> String {
+        self.run(&format!(
+            "logs -n {NAMESPACE} daemonset/plimsoll-agent --tail=25"
+        ))
+        .unwrap_or_else(|error| format!("no log: {error}"))
+    }
+}
+
+fn parse_node(object: &Value) -> Result<Node> {
+    let node: api::Node = serde_json::from_value(object.clone())?;
+    Node::from_api(&node).context("the node has no size")
+}
+
+// Waiting.
+impl Cluster {
+    /// Waits until `condition` holds. `what` completes "waited in vain for ...".
+    ///
+    /// Unlike [`plimsoll_rig::wait_until`], this takes an error to mean "not yet", because a
+    /// component that is restarting fails for a while.
+    pub fn until(&self, what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
         let timeout = if self.options().has_guests() {
-            TIMEOUT
+            TIMEOUT_WITH_GUESTS
         } else {
             TIMEOUT_WITHOUT_GUESTS
         };
         let start = Instant::now();
+
         loop {
-            // Something that is restarting fails for a while.
-            let outcome = holds();
+            let outcome = condition();
             if matches!(outcome, Ok(true)) {
                 eprintln!("{what}: after {} s", start.elapsed().as_secs());
                 return Ok(());
             }
+
             ensure!(
                 start.elapsed() < timeout,
                 "waited in vain for {what}: {outcome:?}\n{}",
                 self.agent_log()
             );
-            sleep(POLL);
+            sleep(POLL_INTERVAL);
         }
     }
 
-    pub fn until_node(&self, what: &str, holds: impl Fn(&Node) -> bool) -> Result<()> {
-        self.until(what, || Ok(holds(&self.node()?)))
+    /// Waits until `condition` holds for the first node.
+    pub fn until_node(&self, what: &str, condition: impl Fn(&Node) -> bool) -> Result<()> {
+        self.until(what, || Ok(condition(&self.node()?)))
     }
 
+    /// Polls `condition` for this many seconds, and fails as soon as it is false or an error.
     pub fn throughout(
         &self,
         seconds: u64,
         what: &str,
-        mut holds: impl FnMut() -> Result<bool>,
+        mut condition: impl FnMut() -> Result<bool>,
     ) -> Result<()> {
         let start = Instant::now();
+
         while start.elapsed().as_secs() < seconds {
-            ensure!(holds()?, "expected {what} throughout\n{}", self.agent_log());
-            sleep(POLL);
+            ensure!(
+                condition()?,
+                "expected {what} throughout\n{}",
+                self.agent_log()
+            );
+            sleep(POLL_INTERVAL);
         }
         Ok(())
-    }
-
-    /// Runs the command line against the lab, and fails if it does.
-    pub fn plimsoll(&self, arguments: &[&str]) -> Result<String> {
-        let output = self
-            .command(plimsoll_rig::sibling_binary("plimsoll")?)
-            .args(arguments)
-            .output()?;
-        let text = String::from_utf8([output.stdout, output.stderr].concat())?;
-        ensure!(output.status.success(), "plimsoll {arguments:?}: {text}");
-        Ok(text)
-    }
-
-    /// The audit records of service accounts whose names start like this: one for each write, and
-    /// for each request of an agent.
-    pub fn requests_by(&self, account: &str) -> Result<Vec<Value>> {
-        let user = format!("\"username\":\"system:serviceaccount:plimsoll-system:{account}");
-        let log = std::fs::read_to_string(self.audit_log())?;
-        let records = log
-            .lines()
-            .filter(|line| line.contains(&user))
-            .flat_map(serde_json::from_str);
-        let is_first = |it: &Value| it["verb"] != "watch" || it["stage"] == "ResponseStarted";
-        Ok(records.filter(is_first).collect())
-    }
-
-    /// The same without reads and dry runs.
-    pub fn writes_by(&self, account: &str) -> Result<Vec<Value>> {
-        let mut requests = self.requests_by(account)?;
-        requests.retain(|it| {
-            !["get", "list", "watch"]
-                .iter()
-                .any(|verb| it["verb"] == *verb)
-        });
-        requests.retain(|it| !it["requestURI"].to_string().contains("dryRun"));
-        Ok(requests)
-    }
-
-    /// The flags with which kubectl uses the token of the first agent.
-    pub fn as_agent(&self) -> Result<String> {
-        let pod = self.agent_pod()?["metadata"]["name"]
-            .as_str()
-            .context("no agent")?
-            .to_owned();
-        let token = self.run(&format!("create token plimsoll-agent -n plimsoll-system --bound-object-kind=Pod --bound-object-name={pod}"))?;
-        let authority = self.kubeconfig().with_file_name("ca.crt");
-        Ok(format!(
-            "--kubeconfig=/dev/null --server=https://127.0.0.1 --certificate-authority={} --token={}",
-            authority.display(),
-            token.trim()
-        ))
-    }
-
-    pub fn agent_log(&self) -> String {
-        let log = self.run("logs -n plimsoll-system daemonset/plimsoll-agent --tail=25");
-        log.unwrap_or_else(|error| format!("no log: {error}"))
     }
 }

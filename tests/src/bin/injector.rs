@@ -1,35 +1,58 @@
-//! A mutating webhook that stands in for a sidecar injector or a VerticalPodAutoscaler.
+//! `injector`, a mutating webhook that stands in for a sidecar injector or a VerticalPodAutoscaler.
 //!
-//! `injector NAME` prints its configuration, and serves on loopback. It answers each pod with the
-//! JSON patch in the pod's annotation `example.com/NAME`.
+//! `injector NAME` prints its MutatingWebhookConfiguration on one line, and then serves on
+//! loopback. It answers each pod with the JSON patch in the pod's annotation `example.com/NAME`.
+//! Tests start it through the library's `Injector`.
 
 use std::{
+    env,
     io::{BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    net::{SocketAddr, TcpListener, TcpStream},
     sync::Arc,
     thread,
 };
 
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
+use rcgen::{CertifiedKey, KeyPair};
 use serde_json::{Value, json};
 use tokio_rustls::rustls::{
     ServerConfig, ServerConnection, StreamOwned, crypto::ring, pki_types::PrivatePkcs8KeyDer,
 };
 
+type TlsStream = StreamOwned<ServerConnection, TcpStream>;
+
 fn main() -> Result<()> {
-    let name = std::env::args().nth(1).context("usage: injector NAME")?;
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
-    let key = PrivatePkcs8KeyDer::from(issued.signing_key.serialize_der());
-    #[expect(deprecated, reason = "ring is the provider that the agent links")]
-    let tls = ServerConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(vec![issued.cert.der().clone()], key.into())?;
-    let tls = Arc::new(tls);
+    let name = env::args().nth(1).context("usage: injector NAME")?;
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    let tls = Arc::new(tls_config(&identity)?);
 
     let listener = TcpListener::bind("127.0.0.1:0")?;
-    let configuration = json!({
+    let configuration = webhook_configuration(&name, listener.local_addr()?, identity.cert.pem());
+    println!("{configuration}");
+
+    for connection in listener.incoming() {
+        let stream = StreamOwned::new(ServerConnection::new(tls.clone())?, connection?);
+        let annotation = format!("example.com/{name}");
+        thread::spawn(move || serve_one_request(stream, &annotation));
+    }
+    Ok(())
+}
+
+fn tls_config(identity: &CertifiedKey<KeyPair>) -> Result<ServerConfig> {
+    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+
+    #[expect(deprecated, reason = "ring is the provider that the agent links")]
+    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
+    Ok(config)
+}
+
+/// Returns the object that has the API server send every new pod to `address`.
+fn webhook_configuration(name: &str, address: SocketAddr, certificate_pem: String) -> Value {
+    json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
         "metadata": {"name": name},
@@ -39,50 +62,60 @@ fn main() -> Result<()> {
             "sideEffects": "None",
             "failurePolicy": "Ignore",
             "clientConfig": {
-                "url": format!("https://{}/", listener.local_addr()?),
-                "caBundle": ByteString(issued.cert.pem().into_bytes()),
+                "url": format!("https://{address}/"),
+                "caBundle": ByteString(certificate_pem.into_bytes()),
             },
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+            "rules": [{
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "operations": ["CREATE"],
+                "resources": ["pods"],
+            }],
         }],
-    });
-    println!("{configuration}");
+    })
+}
 
-    for stream in listener.incoming() {
-        let stream = StreamOwned::new(ServerConnection::new(tls.clone())?, stream?);
-        let annotation = format!("example.com/{name}");
-        thread::spawn(move || answer(stream, &annotation));
-    }
+fn serve_one_request(mut stream: TlsStream, annotation: &str) -> Result<()> {
+    let review = read_json_body(&mut stream)?;
+    let body = answer_review(&review, annotation).to_string();
+
+    let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
+    write!(
+        stream,
+        "{head}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )?;
+    stream.flush()?;
     Ok(())
 }
 
-fn answer(stream: StreamOwned<ServerConnection, TcpStream>, annotation: &str) -> Result<()> {
-    let mut stream = BufReader::new(stream);
-    let mut length = 0;
-    for line in stream.by_ref().lines() {
-        let line = line?.to_ascii_lowercase();
-        if line.is_empty() {
+/// Reads one HTTP request, and returns its body.
+fn read_json_body(stream: &mut TlsStream) -> Result<Value> {
+    let mut reader = BufReader::new(stream);
+
+    let mut content_length = 0;
+    for line in reader.by_ref().lines() {
+        let header = line?.to_ascii_lowercase();
+        if header.is_empty() {
             break;
-        } else if let Some(value) = line.strip_prefix("content-length: ") {
-            length = value.parse()?;
+        }
+        if let Some(value) = header.strip_prefix("content-length: ") {
+            content_length = value.parse()?;
         }
     }
-    let review: Value = serde_json::from_reader(stream.by_ref().take(length))?;
 
+    Ok(serde_json::from_reader(reader.take(content_length))?)
+}
+
+/// Returns an AdmissionReview that allows the pod, with the patch from its `annotation`, if any.
+fn answer_review(review: &Value, annotation: &str) -> Value {
     let request = &review["request"];
+
     let mut response = json!({"uid": request["uid"], "allowed": true});
     if let Some(patch) = request["object"]["metadata"]["annotations"][annotation].as_str() {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = json!(ByteString(patch.into()));
     }
 
-    let body =
-        json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
-            .to_string();
-    let headers = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
-    write!(
-        stream.get_mut(),
-        "{headers}\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    )?;
-    Ok(stream.get_mut().flush()?)
+    json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
 }

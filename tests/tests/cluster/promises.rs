@@ -55,13 +55,13 @@ fn the_rest_hold_through_a_kill_a_kubelet_restart_and_an_outage() -> Result<()> 
     let agent = cluster.agent_pid()?;
     cluster.exec(&format!("kill -KILL {agent}"))?;
     cluster.restart_kubelet()?;
-    promises.settle()?;
+    promises.await_recovery()?;
 
     let mut lab = Lab::attach()?;
     lab.stop_api_server()?;
     let followed = Promises::quota_follows_load(&cluster);
     lab.start_api_server()?;
-    followed.and_then(|()| promises.settle())?;
+    followed.and_then(|()| promises.await_recovery())?;
 
     promises.explains_stops_and_leaves()?;
     cluster.upgrade(&[])

@@ -42,7 +42,7 @@ impl Run<'_> {
     }
 
     fn report(&mut self, name: &'static str, start: Instant, outcome: Result<String>) {
-        let settled = self.promises.settle();
+        let settled = self.promises.await_recovery();
         let outcome = outcome.and_then(|seen| settled.map(|()| seen));
         self.failed.extend(outcome.is_err().then_some(name));
         let outcome = outcome.unwrap_or_else(|error| format!("FAILED: {error:#}"));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_tests::{Cluster, PrometheusServer, Workload, backfill};
+use plimsoll_tests::{Cluster, PodHistory, PrometheusServer, Workload, backfill};
 use serde_json::{Value, json};
 use xtask::lab::NODE;
 
@@ -74,7 +74,12 @@ fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> 
     backfill(
         folder.path(),
         (now - 2 * STEP) as i64,
-        &[("web-5d9c7b-x2k4m", 48, 0.1, 64)],
+        &[PodHistory {
+            name: "web-5d9c7b-x2k4m",
+            age_hours: 48,
+            cores: 0.1,
+            memory_mib: 64,
+        }],
     )?;
     let job = json!({
         "job_name": "cadvisor", "scheme": "https", "metrics_path": format!("/api/v1/nodes/{NODE}/proxy/metrics/cadvisor"),

@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{PrometheusServer, Workload, backfill};
+use plimsoll_tests::{PodHistory, PrometheusServer, Workload, backfill};
 use serde_json::json;
 use xtask::lab::{GATEWAY, NODE};
 
@@ -49,7 +49,12 @@ fn prometheus_supplies_history_and_overlays_get_their_status() -> Result<()> {
     backfill(
         folder.path(),
         UNIX_EPOCH.elapsed()?.as_secs() as i64,
-        &[("web-5d9c7b-x2k4m", 48, 0.9, 64)],
+        &[PodHistory {
+            name: "web-5d9c7b-x2k4m",
+            age_hours: 48,
+            cores: 0.9,
+            memory_mib: 64,
+        }],
     )?;
     let _server = PrometheusServer::start(
         cluster.command("prometheus"),

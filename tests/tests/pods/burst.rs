@@ -38,7 +38,7 @@ fn resize(cluster: &Cluster, millis: u64) -> Result<()> {
     ])?;
     let (dir, file) = (
         cluster.pod_dir(&cluster.pod("web")?)?,
-        cluster.quota_file().0,
+        cluster.quota_file().name,
     );
     cluster.until(&format!("a limit of {limit}"), || {
         let status = &cluster.pod("web")?["status"];
@@ -68,7 +68,7 @@ fn a_bursting_pod_is_resized_down_and_kubelet_restarts_with_the_agent_alive_and_
     let is_full = || {
         let quota = cluster.read(
             &cluster.pod_dir(&cluster.pod("web")?)?,
-            cluster.quota_file().0,
+            cluster.quota_file().name,
         )?;
         Ok(bursts(&cluster, "web")?
             == [quota.split(' ').next().unwrap_or_default().parse::<u64>()?; 2])

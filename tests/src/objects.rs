@@ -1,0 +1,27 @@
+//! The names and labels by which tests find Kubernetes objects, and a reader for lists of them.
+
+use serde_json::Value;
+
+/// The namespace in which the lab installs the chart.
+pub const NAMESPACE: &str = "plimsoll-system";
+
+/// The label selector for the agents' pods in [`NAMESPACE`].
+pub const AGENT_SELECTOR: &str = "app.kubernetes.io/component=agent";
+
+/// The label selector for the controller's pods in [`NAMESPACE`].
+pub const CONTROLLER_SELECTOR: &str = "app.kubernetes.io/component=controller";
+
+/// The Node label by which a `NodeOvercommitConfig` selects its nodes.
+pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
+
+/// The value of [`POOL_LABEL`] that every node has at the start of a test.
+pub(crate) const TEST_POOL: &str = "test-pool";
+
+/// Every custom resource that holds a policy, as a list for kubectl.
+pub(crate) const POLICY_KINDS: &str =
+    "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
+
+/// Returns the objects of a Kubernetes List, such as `kubectl get pods -o json` prints.
+pub fn items(list: &Value) -> &[Value] {
+    list["items"].as_array().map_or(&[], Vec::as_slice)
+}
