@@ -10,7 +10,7 @@ use serde_json::json;
 
 use plimsoll_cluster::write::patch;
 use plimsoll_core::{
-    decide::{CpuSignal, History, Permissions, Reviewer, Slot, Snapshot, State, Throttle},
+    decide::{CpuSignal, History, HistorySlot, Permissions, Reviewer, Snapshot, State, Throttle},
     model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, quantity},
     policy::Amplification,
 };
@@ -116,8 +116,10 @@ fn stored_history() {
         serde_json::from_slice::<History>(bytes).is_ok_and(|mut history| {
             history
                 .series_mut(&workload)
-                .record(Resource::Cpu, Slot(600), 1.0);
-            history.week(&workload, Resource::Cpu, Slot(600)).is_some()
+                .record(Resource::Cpu, HistorySlot(600), 1.0);
+            history
+                .week(&workload, Resource::Cpu, HistorySlot(600))
+                .is_some()
         })
     });
 }

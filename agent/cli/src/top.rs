@@ -302,7 +302,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use plimsoll_core::decide::{Action, Note};
+    use plimsoll_core::decide::{Event, EventReason};
 
     fn report(seconds: u64, cpu_seconds: f64, online: u64) -> AgentReport {
         let size = json!({"cpuMillis": 8000, "memoryBytes": 0});
@@ -337,7 +337,10 @@ mod tests {
         );
 
         let decided = |message: &str| {
-            JournalEntry::new(Default::default(), Note::new(Action::Quota, message.into()))
+            JournalEntry::new(
+                Default::default(),
+                Event::new(EventReason::Quota, message.into()),
+            )
         };
         frame.advance(report(14, 0.1, 0), vec![decided("older"), decided("newer")]);
         assert_eq!(frame.pods[0].cores, None);

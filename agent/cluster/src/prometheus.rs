@@ -19,7 +19,7 @@ use serde::Deserialize;
 
 use super::{pod_pattern, proxy};
 use plimsoll_core::{
-    decide::{DAY, Series, Slot, WEEK},
+    decide::{HistorySlot, SLOTS_PER_DAY, SLOTS_PER_WEEK, Series},
     model::{Resource, Workload},
     text::{abbreviate_list, quote_excerpt},
 };
@@ -132,7 +132,7 @@ struct Points {
 pub struct Found {
     pub namespace: String,
     pub pod: String,
-    pub readings: Vec<(Slot, f64)>,
+    pub readings: Vec<(HistorySlot, f64)>,
 }
 
 impl Prometheus {
@@ -162,13 +162,13 @@ impl Prometheus {
     }
 
     /// The mean pod's week up to `end`. It is empty if Prometheus knows no such pods.
-    pub async fn history(&self, workload: &Workload, end: Slot) -> Result<Series> {
+    pub async fn history(&self, workload: &Workload, end: HistorySlot) -> Result<Series> {
         let mut series = Series::default();
         let Some(pods) = pod_pattern(workload) else {
             return Ok(series);
         };
         let selector = format!(r#"namespace="{}",pod=~`{pods}`"#, workload.namespace);
-        let week = Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1);
+        let week = HistorySlot(end.0 + 1 - SLOTS_PER_WEEK as i64)..HistorySlot(end.0 + 1);
         for resource in Resource::ALL {
             let query = format!("avg({})", self.by_pod(resource, &selector));
             let found = self.ask(&query, (&week, 1), MAX_REPLY_BYTES).await?;
@@ -186,14 +186,14 @@ impl Prometheus {
 
     /// Refuses a server that holds several clusters, unless a label says which one is ours. Their
     /// pods have the same names, and would be averaged together.
-    async fn ensure_one_cluster(&self, slots: &Range<Slot>) -> Result<()> {
+    async fn ensure_one_cluster(&self, slots: &Range<HistorySlot>) -> Result<()> {
         if !self.matchers.is_empty() {
             return Ok(());
         }
         let parameters = form_urlencoded::Serializer::new(String::new())
             .append_pair("match[]", "container_memory_working_set_bytes")
-            .append_pair("start", &(slots.start.0 * Slot::SECONDS).to_string())
-            .append_pair("end", &(slots.end.0 * Slot::SECONDS).to_string())
+            .append_pair("start", &(slots.start.0 * HistorySlot::SECONDS).to_string())
+            .append_pair("end", &(slots.end.0 * HistorySlot::SECONDS).to_string())
             .finish();
         let path = format!("/api/v1/label/cluster/values?{parameters}");
         let (status, body) = self.in_time(self.get(&path, MAX_REPLY_BYTES)).await?;
@@ -216,7 +216,7 @@ impl Prometheus {
     pub async fn pods(
         &self,
         namespaces: &[&str],
-        slots: &Range<Slot>,
+        slots: &Range<HistorySlot>,
     ) -> Result<Vec<(Resource, Found)>> {
         let (selector, mut all) = (format!("namespace=~`{}`", namespaces.join("|")), Vec::new());
         for resource in Resource::ALL {
@@ -234,13 +234,18 @@ impl Prometheus {
 
     /// From when on it has any pod's use, to the hour. It looks a day at a time, which a large
     /// cluster's server can bear.
-    pub async fn first_slot(&self, slots: &Range<Slot>) -> Result<Option<Slot>> {
+    pub async fn first_slot(&self, slots: &Range<HistorySlot>) -> Result<Option<HistorySlot>> {
         const HOUR: i64 = 12;
         let query = format!("count({})", self.by_pod(Resource::Cpu, r#"namespace!="""#));
-        let day = |start| (Slot(start)..slots.end.min(Slot(start + DAY as i64)), HOUR);
-        let last_hour = (Slot(slots.end.0 - HOUR)..slots.end, 1);
+        let day = |start| {
+            (
+                HistorySlot(start)..slots.end.min(HistorySlot(start + SLOTS_PER_DAY as i64)),
+                HOUR,
+            )
+        };
+        let last_hour = (HistorySlot(slots.end.0 - HOUR)..slots.end, 1);
         for (part, stride) in (slots.start.0..slots.end.0)
-            .step_by(DAY)
+            .step_by(SLOTS_PER_DAY)
             .map(day)
             .chain([last_hour])
         {
@@ -272,7 +277,7 @@ impl Prometheus {
     async fn ask(
         &self,
         query: &str,
-        slots: (&Range<Slot>, i64),
+        slots: (&Range<HistorySlot>, i64),
         most_bytes: usize,
     ) -> Result<Vec<Found>> {
         self.in_time(self.query(query, slots, most_bytes)).await
@@ -289,7 +294,7 @@ impl Prometheus {
     async fn query(
         &self,
         query: &str,
-        (slots, stride): (&Range<Slot>, i64),
+        (slots, stride): (&Range<HistorySlot>, i64),
         most_bytes: usize,
     ) -> Result<Vec<Found>> {
         let numbers = [
@@ -301,7 +306,7 @@ impl Prometheus {
             .append_pair("query", query)
             .append_pair("timeout", &self.timeout.as_secs_f64().to_string())
             .extend_pairs(
-                numbers.map(|(name, number)| (name, (number * Slot::SECONDS).to_string())),
+                numbers.map(|(name, number)| (name, (number * HistorySlot::SECONDS).to_string())),
             )
             .finish();
         let path = format!("/api/v1/query_range?{parameters}");
@@ -337,7 +342,7 @@ impl Prometheus {
 }
 
 /// The readings in a reply that lie in these slots.
-fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Found>> {
+fn points(status: StatusCode, body: &[u8], slots: &Range<HistorySlot>) -> Result<Vec<Found>> {
     let ranges = match serde_json::from_slice::<Reply>(body).unwrap_or_default() {
         Reply {
             error: Some(error), ..
@@ -360,12 +365,14 @@ fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Fo
     };
     let point = |(seconds, value): (f64, String)| {
         // A point describes the five minutes before it.
-        let slot = seconds as i64 / Slot::SECONDS - 1;
+        let slot = seconds as i64 / HistorySlot::SECONDS - 1;
         let used = value
             .parse()
             .ok()
             .filter(|used: &f64| used.is_finite() && *used >= 0.0)?;
-        slots.contains(&Slot(slot)).then_some((Slot(slot), used))
+        slots
+            .contains(&HistorySlot(slot))
+            .then_some((HistorySlot(slot), used))
     };
     let found = |Points { mut metric, values }| {
         let [namespace, pod] =
@@ -383,23 +390,27 @@ fn points(status: StatusCode, body: &[u8], slots: &Range<Slot>) -> Result<Vec<Fo
 mod tests {
     use super::*;
 
-    fn points(status: StatusCode, body: &[u8], end: Slot) -> Result<Vec<(Slot, f64)>> {
+    fn points(
+        status: StatusCode,
+        body: &[u8],
+        end: HistorySlot,
+    ) -> Result<Vec<(HistorySlot, f64)>> {
         let found = super::points(
             status,
             body,
-            &(Slot(end.0 + 1 - WEEK as i64)..Slot(end.0 + 1)),
+            &(HistorySlot(end.0 + 1 - SLOTS_PER_WEEK as i64)..HistorySlot(end.0 + 1)),
         )?;
         Ok(found.into_iter().flat_map(|it| it.readings).collect())
     }
 
-    const END: Slot = Slot(9999);
+    const END: HistorySlot = HistorySlot(9999);
     const REPLY: &str = r#"{"data": {"result": [{"values":
         [[2395200, "1"], [2395500, "2.5"], [2999400, "NaN"], [2999700, "-1"], [3000000, "3"], [3000300, "4"]]}]}}"#;
 
     #[test]
     fn only_readings_within_the_week_count() {
         let found = points(StatusCode::OK, REPLY.as_bytes(), END).unwrap();
-        assert_eq!(found, [(Slot(7984), 2.5), (END, 3.0)]);
+        assert_eq!(found, [(HistorySlot(7984), 2.5), (END, 3.0)]);
     }
 
     #[tokio::test]

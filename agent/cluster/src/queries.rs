@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{AGENT_PORT, AGENTS, bound_to, mirror::Watchable, nominated_for};
 use plimsoll_core::{
-    decide::{PodUse, Snapshot},
+    decide::{PodUsage, Snapshot},
     model::{Node, Pod, names::objects},
 };
 use plimsoll_policy::{Document, InstallOptions};
@@ -50,7 +50,7 @@ pub async fn snapshot(
         now: clock::now(),
         wall: Timestamp::now(),
         pods: bound
-            .map(|pod| PodUse::unread(Arc::new(install_options.apply_overrides(pod))))
+            .map(|pod| PodUsage::unread(Arc::new(install_options.apply_overrides(pod))))
             .collect(),
         nominated: nominated.map(|pod| pod.requests).sum(),
         static_cpu_manager: node.has_static_cpu_manager(),

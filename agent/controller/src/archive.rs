@@ -16,7 +16,7 @@ use super::PASS;
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::prometheus::Prometheus;
 use plimsoll_core::{
-    decide::{Series, Slot},
+    decide::{HistorySlot, Series},
     model::{Moment, Workload},
 };
 use plimsoll_runtime::clock;
@@ -92,7 +92,10 @@ impl Archive {
                 continue;
             };
             let fetched = prometheus
-                .history(&workload, Slot(Slot::of(Timestamp::now()).0 - 1))
+                .history(
+                    &workload,
+                    HistorySlot(HistorySlot::of(Timestamp::now()).0 - 1),
+                )
                 .await;
             let series = failure_log.report("fetch a workload's history", fetched);
             let pause = if series.is_some() {

@@ -19,7 +19,7 @@ use plimsoll_cluster::{
     write::{AgentlessNode, publish_event},
 };
 use plimsoll_core::{
-    decide::{Action, CYCLE, Note},
+    decide::{CYCLE, Event, EventReason},
     model::{ClusterPause, Moment, Node, Pod, Resources, SharedTaints},
 };
 use plimsoll_policy::InstallOptions;
@@ -178,7 +178,7 @@ impl Orphans {
             publish_event(
                 &self.client,
                 name,
-                &Note::new(Action::Degraded, message),
+                &Event::new(EventReason::Degraded, message),
                 None,
             )
             .await;

@@ -25,7 +25,9 @@ use plimsoll_cluster::{
     write::{Evictor, NodeWriter, budget::Budget, publish_events},
 };
 use plimsoll_core::{
-    decide::{Action, Intended, Note, PodList, State, View, note::Topic, size_guard::GuardedNode},
+    decide::{
+        Event, EventReason, EventSubject, NodeUpdate, PodList, State, View, size_guard::GuardedNode,
+    },
     model::{self, ClusterPause, CoreRejection, Node, NodeHealth, Pod, TaintKeys},
 };
 use plimsoll_node::state::Recorder;
@@ -280,7 +282,7 @@ struct NodeUpdates {
 
 async fn write_node(
     updates: NodeUpdates,
-    mut intents: watch::Receiver<Option<Box<Intended>>>,
+    mut intents: watch::Receiver<Option<Box<NodeUpdate>>>,
     recorder: Recorder,
     metrics: Metrics,
 ) {
@@ -300,7 +302,7 @@ async fn write_node(
         };
         writer.use_keys(install_options.taint_keys(autoscaler_runs));
 
-        let Intended {
+        let NodeUpdate {
             node,
             intent,
             claimed,
@@ -312,7 +314,10 @@ async fn write_node(
         if (outcome.is_err() || node.status_is_in_sync())
             && let Some(failure) = failure_log.unreported(what, &outcome)
         {
-            recorder.note(Note::new(Action::Degraded, failure), Topic::Node);
+            recorder.note(
+                Event::new(EventReason::Degraded, failure),
+                EventSubject::Node,
+            );
         }
 
         if outcome.is_ok() {

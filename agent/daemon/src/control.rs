@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::{host::Host, links::Inner, resident};
 use plimsoll_core::decide::{
-    Action, EvictionOutcome, Governor, Grant, Input, Note, Output, note::Topic,
+    Event, EventReason, EventSubject, EvictionOutcome, Governor, Grant, Input, Output,
 };
 use plimsoll_node::{
     enforce::{Enforcer, IdleLevel, Reclaimer, burst::BurstWriter},
@@ -46,7 +46,10 @@ impl Cgroups {
         let sensor = Sensor::open(tree, self.source)?;
         if let Some(why) = &sensor.degraded {
             let message = format!("eBPF is not available, so cgroup files are read instead: {why}");
-            recorder.note(Note::new(Action::Degraded, message), Topic::Node);
+            recorder.note(
+                Event::new(EventReason::Degraded, message),
+                EventSubject::Node,
+            );
         }
         let machine = sense::machine(enforcer.can_idle_root());
         Ok((sensor, enforcer, bursts, Input::Opened(machine, left)))
@@ -188,7 +191,7 @@ impl Control {
                     self.tell(Input::Evicted(cause, EvictionOutcome::Rejected));
                 }
             }
-            Output::Note(note, topic) => self.recorder.note(note, topic),
+            Output::Event(note, topic) => self.recorder.note(note, topic),
             Output::Save(state) => {
                 if !self.recorder.save_state(*state) {
                     self.tell(Input::NotSaved);

@@ -19,7 +19,7 @@ use tokio::{
 use plimsoll_cluster::with_timeout;
 use plimsoll_cluster::write::NodeWriter;
 use plimsoll_core::{
-    decide::{Action, Intended, Note, note::Topic},
+    decide::{Event, EventReason, EventSubject, NodeUpdate},
     model::Taint,
     text::abbreviate_list,
 };
@@ -79,7 +79,7 @@ impl DaemonSets {
 
     /// Call it after each write of the Node. The taints are back when it returns without an error,
     /// and otherwise the next write puts them back.
-    pub(crate) async fn admit(&mut self, writer: &NodeWriter, intended: &Intended) -> Result<()> {
+    pub(crate) async fn admit(&mut self, writer: &NodeWriter, intended: &NodeUpdate) -> Result<()> {
         let mut taints = &intended.intent.taints & &intended.node.taints;
         taints.remove(&Taint::Busy);
         if !self.should_list(!taints.is_empty()) {
@@ -97,8 +97,10 @@ impl DaemonSets {
             "a cordon replaces the taints for up to {LONGEST_CORDON:?}, so that DaemonSet {} gets its pod",
             abbreviate_list(&due, 5)
         );
-        self.recorder
-            .note(Note::new(Action::Untaint, message), Topic::Node);
+        self.recorder.note(
+            Event::new(EventReason::Untaint, message),
+            EventSubject::Node,
+        );
 
         let all_bound = self
             .present

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::write::{Evictor, budget::Budget};
 use plimsoll_core::{
-    decide::{EvictionOrder, Input, Note, note::Topic},
+    decide::{Event, EventSubject, EvictionOrder, Input},
     model::Pod,
 };
 use plimsoll_node::state::Recorder;
@@ -53,8 +53,8 @@ impl Evictions {
         }
     }
 
-    fn tell(&self) -> impl FnMut(Note, &Arc<Pod>) + use<> {
+    fn tell(&self) -> impl FnMut(Event, &Arc<Pod>) + use<> {
         let recorder = self.recorder.clone();
-        move |note, pod| recorder.note(note, Topic::Pod(pod.clone()))
+        move |note, pod| recorder.note(note, EventSubject::Pod(pod.clone()))
     }
 }

@@ -13,7 +13,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::{mpsc, watch};
 use tracing::{error, warn};
 
-use plimsoll_core::decide::{EvictionOrder, Input, Intended, Rules, View};
+use plimsoll_core::decide::{EvictionOrder, Input, NodeUpdate, Rules, View};
 use plimsoll_core::report::AgentReport;
 
 /// Wakes the control thread.
@@ -70,7 +70,7 @@ pub(crate) struct Outer {
     pub control: Handle,
     pub reports: watch::Receiver<Arc<AgentReport>>,
     /// Only the latest intent matters.
-    pub intents: watch::Receiver<Option<Box<Intended>>>,
+    pub intents: watch::Receiver<Option<Box<NodeUpdate>>>,
     pub orders: mpsc::Receiver<EvictionOrder>,
     /// Apart from the orders, so that an emergency never queues behind the budget.
     pub reservations: mpsc::Receiver<EvictionOrder>,
@@ -83,7 +83,7 @@ pub(crate) struct Inner {
     shared: Arc<Shared>,
     views: watch::Receiver<Option<Arc<View>>>,
     pub reports: watch::Sender<Arc<AgentReport>>,
-    pub intents: watch::Sender<Option<Box<Intended>>>,
+    pub intents: watch::Sender<Option<Box<NodeUpdate>>>,
     pub orders: mpsc::Sender<EvictionOrder>,
     pub reservations: mpsc::Sender<EvictionOrder>,
     inputs: mpsc::Receiver<Input>,

@@ -19,10 +19,10 @@ use tokio::{
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::with_timeout;
-use plimsoll_core::decide::note::Topic;
+use plimsoll_core::decide::EventSubject;
 use plimsoll_core::{
     decide::{
-        Action, Note,
+        Event, EventReason,
         size_guard::{GuardStep, GuardedNode, REPORT_WINDOW, is_steady_renewal},
     },
     model::{
@@ -170,8 +170,10 @@ impl SizeGuard {
              the allocatable {} written back; run `plimsoll doctor`",
             status.allocatable
         );
-        self.recorder
-            .note(Note::new(Action::Degraded, message), Topic::Node);
+        self.recorder.note(
+            Event::new(EventReason::Degraded, message),
+            EventSubject::Node,
+        );
         Ok(())
     }
 

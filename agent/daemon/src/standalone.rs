@@ -59,7 +59,7 @@ pub(crate) fn start(options: &Options, mut outer: Outer) -> Result<()> {
                 }
             }
             if let Some(intended) = &*outer.intents.borrow_and_update() {
-                intended.intent.imagine(&mut view.node);
+                intended.intent.apply_to(&mut view.node);
             }
             outer.control.show(view.clone());
         }

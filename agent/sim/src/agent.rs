@@ -15,8 +15,8 @@ use super::{
 };
 use plimsoll_core::{
     decide::{
-        Action, EvictionCause, Governor, History, Input, Mode, Output, Quota, Rules, State, View,
-        Want, note::Topic,
+        EventReason, EventSubject, EvictionCause, Governor, History, Input, Mode, Output, Quota,
+        Rules, State, View, Want,
     },
     model::Moment,
 };
@@ -122,7 +122,7 @@ impl Agent {
             .status()
             .amplification
             .and_then(|it| it.predicted.cpu);
-        predicted.is_some_and(|prediction| prediction.is_informed())
+        predicted.is_some_and(|prediction| prediction.is_from_history())
     }
 
     pub(crate) fn next_step(&self) -> Moment {
@@ -233,7 +233,7 @@ impl Agent {
                 break;
             }
             let on_node = self.mode != Mode::Agentless;
-            if on_node || matches!(output, Output::Update(_) | Output::Note(..)) {
+            if on_node || matches!(output, Output::Update(_) | Output::Event(..)) {
                 let answer = self.carry_out(output, world)?;
                 let in_force = world.kernel.quota.is_some() || world.kernel.idle;
                 answer
@@ -327,10 +327,10 @@ impl Agent {
                 }
                 self.writer.evicting.push((arrival(time, cluster), order));
             }
-            Output::Note(note, Topic::Pod(pod)) if note.action == Action::Degraded => {
+            Output::Event(note, EventSubject::Pod(pod)) if note.reason == EventReason::Degraded => {
                 pods.told(&note, &pod, time)?
             }
-            Output::Note(note, _) => {
+            Output::Event(note, _) => {
                 time.log(format!("\"{note}\""));
                 // Best-effort pods go on filling the page cache in a world that stands still.
                 let is_about_cache = note.message.starts_with("best-effort cache goes first");

@@ -19,7 +19,7 @@ use super::{
     writer::Eviction,
 };
 use plimsoll_core::{
-    decide::{Action, EvictionCause, EvictionOrder, Intended, Note, Reasons, SizeIntent},
+    decide::{DesiredSize, Event, EventReason, EvictionCause, EvictionOrder, NodeUpdate, Reasons},
     model::{Amount, Millicores, Moment, Pod, Resource, Resources, Taint},
 };
 
@@ -462,7 +462,7 @@ impl Checks {
         self.activity_within(900.0, time, "the quota is written")
     }
 
-    pub(crate) fn note(&mut self, time: &Timeline, note: &Note) -> Result<()> {
+    pub(crate) fn note(&mut self, time: &Timeline, note: &Event) -> Result<()> {
         note.message
             .split(". ")
             .try_for_each(|part| sums::figure(part).map(drop))
@@ -472,14 +472,16 @@ impl Checks {
             .split([':', ' '])
             .next()
             .and_then(Taint::from_key);
-        match (note.action, taint) {
+        match (note.reason, taint) {
             // These are reminders.
-            (Action::NothingToEvict | Action::Evict, _) => return Ok(()),
+            (EventReason::NothingToEvict | EventReason::Evict, _) => return Ok(()),
             _ if note.observed => {}
-            (Action::Taint, Some(taint)) => drop(self.told_taints.insert(taint)),
-            (Action::Untaint, Some(taint)) => drop(self.told_taints.remove(&taint)),
-            (Action::Amplify, _) => drop(self.told.insert("size", note.message.clone())),
-            (Action::AdvertiseBatch, _) => drop(self.told.insert("batch", note.message.clone())),
+            (EventReason::Taint, Some(taint)) => drop(self.told_taints.insert(taint)),
+            (EventReason::Untaint, Some(taint)) => drop(self.told_taints.remove(&taint)),
+            (EventReason::Amplify, _) => drop(self.told.insert("size", note.message.clone())),
+            (EventReason::AdvertiseBatch, _) => {
+                drop(self.told.insert("batch", note.message.clone()))
+            }
             _ => {}
         }
         self.activity(time, "a note is made")
@@ -515,11 +517,11 @@ impl Checks {
     pub(crate) fn intent(
         &self,
         scene @ Scene { time, .. }: Scene,
-        Intended {
+        NodeUpdate {
             node,
             intent,
             claimed,
-        }: &Intended,
+        }: &NodeUpdate,
     ) -> Result<()> {
         let (plan, blind) = (self.plan.live(), time.seconds_since(self.last.sighted));
         for taint in &intent.taints {
@@ -541,7 +543,7 @@ impl Checks {
             "promise 6: a taint is cleared with no note"
         );
         let is_told = |what, part: &str| self.told.get(what).is_some_and(|it| it.contains(part));
-        if let SizeIntent::Amplified(to) = &intent.size {
+        if let DesiredSize::Amplified(to) = &intent.size {
             let size = to.size.allocatable;
             ensure!(
                 is_told("size", &size.to_string()),
@@ -622,7 +624,7 @@ impl Checks {
         order @ EvictionOrder {
             cause,
             candidates,
-            figures,
+            reason,
             ..
         }: &EvictionOrder,
     ) -> Result<()> {
@@ -668,7 +670,7 @@ impl Checks {
         };
         ensure!(
             is_due,
-            "its job: a healthy node loses a pod for {name}: {figures}"
+            "its job: a healthy node loses a pod for {name}: {reason}"
         );
         self.ordered(time, *cause);
         Ok(())

@@ -10,7 +10,7 @@ use super::{
     timeline::Timeline,
 };
 use plimsoll_core::{
-    decide::{NodeIntent, PodList, Rules, View},
+    decide::{DesiredNode, PodList, Rules, View},
     model::{Amount, Bytes, Moment, Node, Resource, Resources, names},
     policy::{Kind, Source},
 };
@@ -151,12 +151,12 @@ impl Cluster {
     }
 
     /// All of an intent but its taints.
-    pub(crate) fn write_status(&mut self, intent: &NodeIntent) {
-        NodeIntent {
+    pub(crate) fn write_status(&mut self, intent: &DesiredNode) {
+        DesiredNode {
             taints: self.node.taints.clone(),
             ..intent.clone()
         }
-        .imagine(&mut self.node);
+        .apply_to(&mut self.node);
         self.mark(
             names::CPU_MANAGER,
             intent.static_cpu_manager.then_some("static"),

@@ -7,7 +7,7 @@ use plimsoll_common::{Band, Crossing, Reading, Watch};
 use super::{hardware::Hardware, timeline::START};
 use plimsoll_core::{
     decide::{
-        Confinements, Input, MemorySample, NodeReading, NumaNode, PodMemory, PodUse, Usage, Want,
+        Confinements, Input, MemorySample, NodeReading, NumaNode, PodMemory, PodUsage, Usage, Want,
         input::{News, Runtimes},
     },
     model::{Amount, Bytes, Millicores, Moment, NumaId, Pod, PodUid, Qos, Resource, Resources},
@@ -393,7 +393,7 @@ impl Kernel {
                 let read = pods.into_iter().map(|(pod, with_memory)| {
                     let mut ahead = rest.clone();
                     let Some(it) = ahead.find(|it| it.pod.uid == pod.uid) else {
-                        return PodUse::unread(pod);
+                        return PodUsage::unread(pod);
                     };
                     rest = ahead;
                     let mut used = self.use_of(it, pod, by_numa);
@@ -413,11 +413,11 @@ impl Kernel {
         it.cpu * if it.is_best_effort() { share } else { 1.0 }
     }
 
-    fn use_of(&self, it: &Process, pod: Arc<Pod>, by_numa: bool) -> PodUse {
+    fn use_of(&self, it: &Process, pod: Arc<Pod>, by_numa: bool) -> PodUsage {
         let nodes = self.hardware.numa_nodes;
         let places = (if it.confined { nodes - 1 } else { 0 })..nodes;
         let each = Bytes::from_f64(it.memory / places.len() as f64);
-        PodUse {
+        PodUsage {
             pod,
             cpu: Some(Millicores::from_f64(self.cpu_of(it))),
             memory: Some(Bytes::from_f64(it.memory)),

@@ -12,7 +12,7 @@ use super::{
     timeline::Timeline,
 };
 use plimsoll_core::{
-    decide::{BurstOutcome, Bursts, Cache, EvictionOrder, Note, PodTimes},
+    decide::{BurstOutcome, Bursts, Cache, Event, EvictionOrder, PodTimes},
     model::{Amount, BurstRequest, Bytes, Moment, Pod, PodUid, Qos, Resource, Resources},
     policy::protection::PodSelection,
 };
@@ -292,7 +292,7 @@ impl Pods {
     }
 
     /// A note about a pod's waits.
-    pub(crate) fn told(&mut self, note: &Note, pod: &Pod, time: &Timeline) -> Result<()> {
+    pub(crate) fn told(&mut self, note: &Event, pod: &Pod, time: &Timeline) -> Result<()> {
         let Some(times) = self.times.get_mut(&pod.uid) else {
             return Ok(());
         };

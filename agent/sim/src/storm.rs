@@ -157,12 +157,17 @@ async fn agent(
         Evictor::new(client)?,
     );
     while Instant::now() < end && !pods.is_empty() {
-        let (source, figures, candidates) =
-            (Source::Flag("storm".into()), String::new(), pods.clone());
+        let (source, reason, candidates) = (
+            Source::Flag("storm".into()),
+            plimsoll_core::decide::EvictionReason::Drain {
+                node: String::new(),
+            },
+            pods.clone(),
+        );
         let mut order = EvictionOrder {
             cause: EvictionCause::CpuPressure,
             source,
-            figures,
+            reason,
             candidates,
         };
         let pause = match budget.reserve(&order, &evictor, |_, _| ()).await {
@@ -200,7 +205,7 @@ pub(crate) async fn run(
     for (node, pod) in pods(&admin).await? {
         nodes.entry(node).or_default().push(Candidate {
             pod: Arc::new(pod),
-            used: String::new(),
+            usage: plimsoll_core::decide::VictimUsage::Requests(Default::default()),
             grace: None,
         });
     }

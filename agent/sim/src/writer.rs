@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{cluster::Cluster, kernel::Kernel, timeline::Timeline};
 use plimsoll_core::{
-    decide::{EvictionCause, EvictionOrder, EvictionOutcome, Intended, SizeIntent},
+    decide::{DesiredSize, EvictionCause, EvictionOrder, EvictionOutcome, NodeUpdate},
     model::{Moment, Resources, Taint},
 };
 
@@ -29,8 +29,8 @@ pub(crate) struct Eviction {
 
 #[derive(Default)]
 pub(crate) struct Writer {
-    pub latest: Option<Box<Intended>>,
-    writing: Option<(Moment, Request, Box<Intended>)>,
+    pub latest: Option<Box<NodeUpdate>>,
+    writing: Option<(Moment, Request, Box<NodeUpdate>)>,
     rose_at: Moment,
     /// The orders on their way, with when each arrives.
     pub evicting: Vec<(Moment, EvictionOrder)>,
@@ -102,7 +102,7 @@ impl Writer {
         cluster: &mut Cluster,
         kernel: &Kernel,
         request: Request,
-        it: Box<Intended>,
+        it: Box<NodeUpdate>,
     ) {
         let (batch, node) = (cluster.batch(), &mut cluster.node);
         let Request::Status(closed) = request else {
@@ -157,7 +157,7 @@ impl Writer {
                 "{} is evicted for {}: {}",
                 victim.pod.name,
                 order.cause.name(),
-                order.figures
+                order.reason
             ));
         });
         kernel.recount();
@@ -176,11 +176,11 @@ impl Writer {
 }
 
 fn differs(
-    Intended {
+    NodeUpdate {
         node,
         intent,
         claimed,
-    }: &Intended,
+    }: &NodeUpdate,
 ) -> bool {
     let taints: BTreeSet<_> = &node.taints & claimed;
     (taints, node.batch, node.has_static_cpu_manager())
@@ -189,5 +189,5 @@ fn differs(
             intent.batch,
             intent.static_cpu_manager,
         )
-        || intent.size != SizeIntent::Keep
+        || intent.size != DesiredSize::Keep
 }

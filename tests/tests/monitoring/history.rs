@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use plimsoll_cluster::prometheus::{Options, Prometheus};
 use plimsoll_core::{
-    decide::{History, Slot},
+    decide::{History, HistorySlot},
     model::Resource,
 };
 use plimsoll_tests::{PrometheusServer, backfill, backfill_cluster};
@@ -31,7 +31,7 @@ fn options(url: &str) -> Result<Options> {
 }
 
 /// The week's peak of CPU and of memory, if there is a day of history.
-async fn peaks(options: &Options, workload: &str, end: Slot) -> Result<[Option<u64>; 2]> {
+async fn peaks(options: &Options, workload: &str, end: HistorySlot) -> Result<[Option<u64>; 2]> {
     let (mut history, workload) = (
         History::default(),
         workload.parse().map_err(anyhow::Error::msg)?,
@@ -55,7 +55,7 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
     let (folder, now) = (tempfile::tempdir()?, UNIX_EPOCH.elapsed()?.as_secs() as i64);
     let (path, end) = (
         |name: &str| folder.path().join(name),
-        Slot(now / Slot::SECONDS - 1),
+        HistorySlot(now / HistorySlot::SECONDS - 1),
     );
     let pods = [
         ("web-5d9c7b-x2k4m", 192, 0.2, 100),
@@ -157,7 +157,7 @@ async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Resu
     backfill(folder.path(), now, &pods.collect::<Vec<_>>())?;
     let (_server, options) = serve(folder.path())?;
 
-    let end = Slot(now / Slot::SECONDS - 1);
+    let end = HistorySlot(now / HistorySlot::SECONDS - 1);
     for ((workload, _), mib) in cases.iter().zip(1..) {
         let [_, memory] = peaks(&options, &format!("default/{workload}"), end).await?;
         assert_eq!(memory, Some(mib << 20), "{workload}");
@@ -171,7 +171,7 @@ async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Resu
 async fn a_server_with_several_clusters_is_refused_while_no_label_names_ours() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
-    let end = Slot(now / Slot::SECONDS - 1);
+    let end = HistorySlot(now / HistorySlot::SECONDS - 1);
 
     backfill_cluster(folder.path(), now, "staging", &[("db-0", 30, 0.1, 100)])?;
     let (server, options) = serve(folder.path())?;
@@ -247,7 +247,7 @@ async fn the_token_is_sent_and_a_bad_reply_is_an_error() -> Result<()> {
             timeout,
             ..options(&url)?
         };
-        let error = peaks(&options, "a/Job/b", Slot(6_000_000))
+        let error = peaks(&options, "a/Job/b", HistorySlot(6_000_000))
             .await
             .err()
             .context("it passed")?;

@@ -17,7 +17,7 @@ use plimsoll_cluster::{
     prometheus::{self, Prometheus},
 };
 use plimsoll_core::{
-    decide::{DAY, Slot},
+    decide::{HistorySlot, SLOTS_PER_DAY},
     model::{Resources, quantity},
 };
 use plimsoll_offline::{
@@ -82,10 +82,10 @@ pub(super) async fn read(
     };
     cluster::each_object(&Api::all(client.clone()), ListParams::default(), add).await?;
 
-    let end = Slot::of(Timestamp::now());
+    let end = HistorySlot::of(Timestamp::now());
     let steps = match &server {
         Some(server) => {
-            let start = Slot(end.0 - i64::from(options.days) * DAY as i64);
+            let start = HistorySlot(end.0 - i64::from(options.days) * SLOTS_PER_DAY as i64);
             let empty = "Prometheus has no container_cpu_usage_seconds_total by namespace, pod and container in that time; \
                          it must scrape kubelet's cAdvisor, and any --prometheus-label must match";
             let slots = server.first_slot(&(start..end)).await?.context(empty)?..end;
@@ -97,7 +97,7 @@ pub(super) async fn read(
                 inventory.add_usage(
                     &namespace,
                     all.remove(&namespace).unwrap_or_default(),
-                    &(Slot(end.0 - 1)..end),
+                    &(HistorySlot(end.0 - 1)..end),
                 );
             }
             1
@@ -122,7 +122,7 @@ pub(super) async fn read(
 async fn past(
     server: &Prometheus,
     inventory: &mut ClusterInventory,
-    slots: &Range<Slot>,
+    slots: &Range<HistorySlot>,
     progress: &Progress,
 ) -> Result<usize> {
     let (steps, pods, namespaces) = (
@@ -139,13 +139,14 @@ async fn past(
             Vec::from_iter(some.iter().map(|it| it.0.as_str())),
             ByNamespace::new(),
         );
-        let stride = (POINTS / some.iter().map(|it| it.1).sum::<usize>().max(1)).clamp(1, DAY);
+        let stride =
+            (POINTS / some.iter().map(|it| it.1).sum::<usize>().max(1)).clamp(1, SLOTS_PER_DAY);
         for first in (0..steps).step_by(stride) {
             let percent =
                 100 * (done * steps + first) / (namespaces.len().div_ceil(NAMESPACES) * steps);
             progress.say(|| format!("asking Prometheus: {percent}%"));
-            let [from, to] =
-                [first, steps.min(first + stride)].map(|step| Slot(slots.start.0 + step as i64));
+            let [from, to] = [first, steps.min(first + stride)]
+                .map(|step| HistorySlot(slots.start.0 + step as i64));
             for (resource, found) in server.pods(&names, &(from..to)).await? {
                 let timeline = all
                     .entry(found.namespace)

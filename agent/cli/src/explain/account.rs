@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::{decisions, pods};
 use plimsoll_core::{
-    decide::{Breakdown, Governor, Heat, PodsStatus, PressureRules, Reasons, Snapshot, Waiting},
+    decide::{
+        Governor, NodeLoad, PodsStatus, PressureRules, Reasons, SizeBreakdown, Snapshot, Waiting,
+    },
     model::{Millicores, PerResource, Ratio, Resource, Resources},
     policy::{Balance, NodePolicy, PodProtection, RuleOrigin, Sourced},
     text::pluralize,
@@ -22,12 +24,12 @@ pub(super) struct Account {
     /// The requests of the pods bound to the node.
     pub requests: Resources,
     #[serde(rename = "workings")]
-    pub breakdown: Breakdown,
+    pub breakdown: SizeBreakdown,
     pub reasons: Reasons,
     pub policy: NodePolicy,
     /// A `NodePolicy` does not serialize its balance and protection, so they are repeated here.
     pub balance: Option<Sourced<Balance>>,
-    pub heat: Option<Heat>,
+    pub heat: Option<NodeLoad>,
     pub waiting: Option<Waiting>,
     pub protection: Option<Sourced<PodProtection>>,
     pub protected: Option<PodsStatus>,
@@ -189,7 +191,7 @@ impl Account {
         let load = match &self.heat {
             Some(heat) => {
                 let state = if heat.busy { "busy" } else { "cool" };
-                format!("{state}: {}", heat.describe(Resources::default()))
+                format!("{state}: {}", heat.summary(Resources::default()))
             }
             None => format!("busy above cpu {} or memory {}", line.cpu, line.memory),
         };
@@ -205,7 +207,7 @@ impl Account {
                 format!(
                     "it has been above for {} s{}",
                     heat.above_seconds,
-                    if heat.due { &offer } else { "" }
+                    if heat.move_is_due { &offer } else { "" }
                 )
             });
         [load, moves].into_iter().chain(hot).collect()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::output::wrapped;
-use plimsoll_core::{decide::Action, text::pluralize};
+use plimsoll_core::{decide::EventReason, text::pluralize};
 use plimsoll_node::state::JournalEntry;
 
 /// The width of a time, and the space around it.
@@ -13,17 +13,17 @@ const INDENT: usize = 24;
 fn routine(entry: &JournalEntry, resizing: &mut bool) -> Option<&'static str> {
     let is_load = entry.note.message.split([':', ' ']).next()
         == Some(plimsoll_core::model::Taint::Load.key());
-    Some(match entry.note.action {
-        Action::Amplify => "resize",
-        Action::AdvertiseBatch => "batch offer",
-        Action::Quota => "quota change",
-        Action::Taint if is_load => {
+    Some(match entry.note.reason {
+        EventReason::Amplify => "resize",
+        EventReason::AdvertiseBatch => "batch offer",
+        EventReason::Quota => "quota change",
+        EventReason::Taint if is_load => {
             *resizing = ["its size is", "resources are changing"]
                 .iter()
                 .any(|it| entry.note.message.contains(it));
             return resizing.then_some("brief load taint");
         }
-        Action::Untaint if is_load && *resizing => "",
+        EventReason::Untaint if is_load && *resizing => "",
         _ => return None,
     })
 }
@@ -34,16 +34,16 @@ pub(super) fn lines(journal: &[JournalEntry]) -> Vec<String> {
     let (mut evictions, mut taints, mut others) = (Vec::new(), Vec::new(), Vec::new());
     let (mut sums, mut resizing) = (BTreeMap::new(), false);
     for entry in journal {
-        match (routine(entry, &mut resizing), entry.note.action) {
+        match (routine(entry, &mut resizing), entry.note.reason) {
             (Some(""), _) => {}
             (Some(kind), _) => {
                 let count = sums.get(kind).map_or(0, |sum: &(usize, _)| sum.0);
                 sums.insert(kind, (count + 1, entry));
             }
-            (_, Action::Evict | Action::EvictionFailed | Action::NothingToEvict) => {
+            (_, EventReason::Evict | EventReason::EvictionFailed | EventReason::NothingToEvict) => {
                 evictions.extend(show(entry))
             }
-            (_, Action::Taint | Action::Untaint) => taints.extend(show(entry)),
+            (_, EventReason::Taint | EventReason::Untaint) => taints.extend(show(entry)),
             _ => others.extend(show(entry)),
         }
     }
@@ -85,32 +85,35 @@ pub(super) fn lines(journal: &[JournalEntry]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use plimsoll_core::decide::Note;
+    use plimsoll_core::decide::Event;
 
     #[test]
     fn an_eviction_leads_and_resizes_take_a_line() {
         let entry = |action, message: &str| {
-            JournalEntry::new(Default::default(), Note::new(action, message.into()))
+            JournalEntry::new(Default::default(), Event::new(action, message.into()))
         };
         let resize = [
-            entry(Action::Taint, "plimsoll.dev/load: its size is rising"),
+            entry(EventReason::Taint, "plimsoll.dev/load: its size is rising"),
             entry(
-                Action::Amplify,
+                EventReason::Amplify,
                 &format!(
                     "allocatable cpu 3000m, memory 5Gi. {}",
                     "a step; ".repeat(50)
                 ),
             ),
-            entry(Action::Untaint, "plimsoll.dev/load no longer applies"),
+            entry(EventReason::Untaint, "plimsoll.dev/load no longer applies"),
         ];
         let mut journal: Vec<_> = resize.iter().cycle().take(90).cloned().collect();
-        journal.push(entry(Action::Taint, "plimsoll.dev/load: cpu use is 1900m"));
         journal.push(entry(
-            Action::Untaint,
+            EventReason::Taint,
+            "plimsoll.dev/load: cpu use is 1900m",
+        ));
+        journal.push(entry(
+            EventReason::Untaint,
             "plimsoll.dev/load no longer applies",
         ));
         journal.push(entry(
-            Action::Evict,
+            EventReason::Evict,
             &format!("evicted a/b, {}", "for a reason ".repeat(20)),
         ));
         let lines = lines(&journal);

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as api;
 use super::{Options, account::Account};
 use crate::input;
 use plimsoll_core::{
-    decide::{PodUse, Snapshot},
+    decide::{PodUsage, Snapshot},
     model::{Node, Pod},
 };
 use plimsoll_policy::{Document, files};
@@ -37,7 +37,7 @@ pub(super) fn account(options: &Options) -> Result<Account> {
                 started: Some(Timestamp::MIN),
                 ..pod
             });
-            pods.push(PodUse::unread(pod));
+            pods.push(PodUsage::unread(pod));
         }
     }
 

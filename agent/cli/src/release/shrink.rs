@@ -20,7 +20,7 @@ use crate::nodes::{self, AT_A_TIME};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::write::{AgentlessNode, Evictor, NodeWriter, publish_event};
 use plimsoll_core::{
-    decide::{CYCLE, EvictionOrder, NodeIntent, SizeIntent, Snapshot, drain},
+    decide::{CYCLE, DesiredNode, DesiredSize, EvictionOrder, Snapshot, drain},
     model::{Node, Resources, SharedTaints, TaintKeys, names},
     text::pluralize,
 };
@@ -192,9 +192,9 @@ pub(super) async fn force(client: &Client, standings: &[Standing]) -> Result<()>
     for Standing { name, .. } in standings.iter().filter(|node| !node.clean) {
         let node = Api::<api::Node>::all(client.clone()).get(name).await?;
         let node = Node::from_api(&node).with_context(|| format!("{name} has no size"))?;
-        let real = NodeIntent {
-            size: SizeIntent::Real,
-            ..NodeIntent::default()
+        let real = DesiredNode {
+            size: DesiredSize::Real,
+            ..DesiredNode::default()
         };
         NodeWriter::new(client, TaintKeys::Usual)
             .apply(&node, &real)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{agent::Agent, output::wrapped};
 use plimsoll_cluster::Access;
-use plimsoll_core::decide::Action;
+use plimsoll_core::decide::EventReason;
 use plimsoll_node::state::JournalEntry;
 
 #[derive(Serialize)]
@@ -35,7 +35,7 @@ impl Eviction {
                 .await?;
             let evictions = journal
                 .into_iter()
-                .filter(|it| it.note.action == Action::Evict);
+                .filter(|it| it.note.reason == EventReason::Evict);
             found.extend(evictions.map(|it| (it.time, node.to_owned(), it.note.to_string())));
         } else {
             let events = namespace.map_or_else(

@@ -58,7 +58,7 @@ impl AgentlessNode {
                         .apply_claimed(&it.node, &it.intent, &it.claimed)
                         .await?
                 }
-                Output::Note(note, _) => notes.push(note),
+                Output::Event(note, _) => notes.push(note),
                 // Nothing can be read or written on the node itself.
                 _ => {}
             }

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
+    api::core::v1::{Event as ApiEvent, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{
@@ -19,7 +19,7 @@ use tracing::warn;
 
 use crate as cluster;
 use plimsoll_core::{
-    decide::{Action, Note, note::Topic},
+    decide::{Event, EventReason, EventSubject},
     model::Pod,
 };
 
@@ -29,7 +29,7 @@ const REPEAT: Duration = Duration::from_secs(300);
 pub async fn publish_events(
     client: Client,
     node: String,
-    mut notes: mpsc::Receiver<(Note, Topic)>,
+    mut notes: mpsc::Receiver<(Event, EventSubject)>,
 ) {
     let mut recent = HashMap::<String, Instant>::new();
     while let Some((note, topic)) = notes.recv().await {
@@ -37,10 +37,10 @@ pub async fn publish_events(
         if recent.contains_key(&note.message) {
             continue;
         }
-        if is_warning(note.action) {
+        if is_warning(note.reason) {
             recent.insert(note.message.clone(), Instant::now());
         }
-        let pod = if let Topic::Pod(pod) = &topic {
+        let pod = if let EventSubject::Pod(pod) = &topic {
             Some(&**pod)
         } else {
             None
@@ -49,7 +49,7 @@ pub async fn publish_events(
     }
 }
 
-pub async fn publish_event(client: &Client, node: &str, note: &Note, pod: Option<&Pod>) {
+pub async fn publish_event(client: &Client, node: &str, note: &Event, pod: Option<&Pod>) {
     // Kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
     let on_node = reference("Node", None, node, node);
     let on_pod = pod.map(|pod| reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid.0));
@@ -65,8 +65,8 @@ pub async fn publish_event(client: &Client, node: &str, note: &Note, pod: Option
     }
 }
 
-fn is_warning(action: Action) -> bool {
-    use Action::*;
+fn is_warning(action: EventReason) -> bool {
+    use EventReason::*;
     matches!(
         action,
         BatchUnits | BatchNotEnforced | Evict | EvictionFailed | NothingToEvict | Policy | Degraded
@@ -84,18 +84,18 @@ fn reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) -> Obje
     }
 }
 
-fn event(note: &Note, subject: ObjectReference, node: &str) -> Event {
+fn event(note: &Event, subject: ObjectReference, node: &str) -> ApiEvent {
     let now = Time(Timestamp::now());
-    Event {
+    ApiEvent {
         metadata: ObjectMeta {
             generate_name: Some("plimsoll-".into()),
             ..ObjectMeta::default()
         },
         involved_object: subject,
-        reason: Some(format!("{:?}", note.action)),
+        reason: Some(format!("{:?}", note.reason)),
         message: Some(note.to_string()),
         type_: Some(
-            if is_warning(note.action) {
+            if is_warning(note.reason) {
                 "Warning"
             } else {
                 "Normal"
@@ -109,6 +109,6 @@ fn event(note: &Note, subject: ObjectReference, node: &str) -> Event {
         count: Some(1),
         first_timestamp: Some(now.clone()),
         last_timestamp: Some(now),
-        ..Event::default()
+        ..ApiEvent::default()
     }
 }

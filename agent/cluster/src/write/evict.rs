@@ -16,7 +16,7 @@ use prometheus::{IntCounterVec, Opts};
 use crate as cluster;
 use crate::with_timeout;
 use plimsoll_core::{
-    decide::{Action, Candidate, EvictionCause, EvictionOrder, EvictionOutcome, Note},
+    decide::{Candidate, Event, EventReason, EvictionCause, EvictionOrder, EvictionOutcome},
     model::Pod,
 };
 
@@ -95,7 +95,7 @@ impl Evictor {
     pub async fn carry_out(
         &self,
         order: &EvictionOrder,
-        mut tell: impl FnMut(Note, &Arc<Pod>),
+        mut tell: impl FnMut(Event, &Arc<Pod>),
     ) -> (EvictionOutcome, Option<Arc<Pod>>) {
         let start = Instant::now();
         for candidate in &order.candidates {
@@ -117,9 +117,9 @@ impl Evictor {
     pub(super) async fn attempt(
         &self,
         order: &EvictionOrder,
-        candidate @ Candidate { pod, used, .. }: &Candidate,
+        candidate @ Candidate { pod, usage, .. }: &Candidate,
         dry_run: bool,
-        tell: &mut impl FnMut(Note, &Arc<Pod>),
+        tell: &mut impl FnMut(Event, &Arc<Pod>),
     ) -> Outcome {
         let result = with_timeout(self.evict(candidate, dry_run)).await;
         let outcome = result
@@ -129,8 +129,8 @@ impl Evictor {
         let message = match result.map_err(|error| cluster::describe(&error)) {
             Ok(()) if dry_run => return outcome,
             Ok(()) => format!(
-                "evicted {name}, which used {used}: {}; the rule is {reason}",
-                order.figures
+                "evicted {name}, which used {usage}: {}; the rule is {reason}",
+                order.reason
             ),
             Err(why) if outcome == Outcome::Unknown && !dry_run => {
                 format!(
@@ -143,11 +143,11 @@ impl Evictor {
             .with_label_values(&[reason, &outcome.name()])
             .inc();
         let action = if outcome == Outcome::Evicted {
-            Action::Evict
+            EventReason::Evict
         } else {
-            Action::EvictionFailed
+            EventReason::EvictionFailed
         };
-        tell(Note::new(action, message).by(&order.source, false), pod);
+        tell(Event::new(action, message).with_source(&order.source), pod);
         outcome
     }
 
@@ -220,14 +220,17 @@ mod tests {
                 uid: PodUid(format!("uid-{name}")),
                 ..Pod::default()
             }),
-            used: String::new(),
+            usage: plimsoll_core::decide::VictimUsage::Requests(Default::default()),
             grace: Some(Duration::from_secs(7)),
         });
-        let (source, figures) = (Source::Flag("test".into()), String::new());
+        let source = Source::Flag("test".into());
+        let reason = plimsoll_core::decide::EvictionReason::Drain {
+            node: String::new(),
+        };
         let order = EvictionOrder {
             cause: EvictionCause::Watermark,
             source,
-            figures,
+            reason,
             candidates: candidates.into(),
         };
         let (_, victim) = evictor.carry_out(&order, |_, _| ()).await;

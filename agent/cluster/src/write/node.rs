@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{cordon, patch};
 use crate as cluster;
 use plimsoll_core::{
-    decide::{CYCLE, NodeIntent, SizeIntent},
+    decide::{CYCLE, DesiredNode, DesiredSize},
     model::{Node, Pod, Resources, Taint, TaintKeys, names},
 };
 
@@ -91,9 +91,9 @@ impl NodeWriter {
 
     /// Makes no request if `seen`, the Node as last watched, is already as intended. The real size
     /// is restored whatever the pods need.
-    pub async fn apply(&mut self, seen: &Node, intent: &NodeIntent) -> Result<()> {
+    pub async fn apply(&mut self, seen: &Node, intent: &DesiredNode) -> Result<()> {
         self.apply_claimed(seen, intent, &Taint::ALL.into()).await?;
-        if intent.size == SizeIntent::Real {
+        if intent.size == DesiredSize::Real {
             self.write_status(&read(&self.nodes.get(&seen.name).await?)?, intent)
                 .await?;
         }
@@ -104,7 +104,7 @@ impl NodeWriter {
     pub async fn apply_claimed(
         &mut self,
         seen: &Node,
-        intent: &NodeIntent,
+        intent: &DesiredNode,
         claimed: &BTreeSet<Taint>,
     ) -> Result<()> {
         let as_intended = &seen.taints & claimed == intent.taints
@@ -156,7 +156,7 @@ impl NodeWriter {
     async fn attempt(
         &mut self,
         name: &str,
-        intent: &NodeIntent,
+        intent: &DesiredNode,
         claimed: &BTreeSet<Taint>,
     ) -> Result<()> {
         let mut object = self.nodes.get(name).await?;
@@ -185,7 +185,7 @@ impl NodeWriter {
         Ok(())
     }
 
-    async fn write_status(&mut self, node: &Node, intent: &NodeIntent) -> Result<Node> {
+    async fn write_status(&mut self, node: &Node, intent: &DesiredNode) -> Result<Node> {
         let Some(change) = patch::status(node, intent) else {
             return Ok(node.clone());
         };

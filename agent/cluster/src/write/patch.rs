@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as api;
 use serde_json::{Map, Value, json};
 
 use plimsoll_core::{
-    decide::{Amplified, NodeIntent, SizeIntent},
+    decide::{AmplifiedSize, DesiredNode, DesiredSize},
     model::{Node, NodeSize, Resource, SizeField, Taint, TaintKeys, names},
 };
 
@@ -47,11 +47,11 @@ pub(super) fn taints(
 }
 
 /// For the status subresource, where admission sees it at once. Absent if nothing would change.
-pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
+pub fn status(node: &Node, intent: &DesiredNode) -> Option<Value> {
     let mut notes = match &intent.size {
-        SizeIntent::Keep => Vec::new(),
-        SizeIntent::Real => amplification(node, None),
-        SizeIntent::Amplified(amplified) => amplification(node, Some(amplified)),
+        DesiredSize::Keep => Vec::new(),
+        DesiredSize::Real => amplification(node, None),
+        DesiredSize::Amplified(amplified) => amplification(node, Some(amplified)),
     };
     notes.push((
         names::BATCH_OWNER.into(),
@@ -67,11 +67,11 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
     for field in SizeField::ALL {
         let mut figures = Map::new();
         for each in Resource::ALL {
-            if intent.size == SizeIntent::Real && node.status != node.real {
+            if intent.size == DesiredSize::Real && node.status != node.real {
                 figures.insert(each.name().into(), node.real.quantity(field, each).into());
             }
             // While the webhook is down, the size guard keeps the old size, and nothing else lowers it.
-            if let SizeIntent::Amplified(to) = &intent.size
+            if let DesiredSize::Amplified(to) = &intent.size
                 && to.size.allocatable.get(each) < node.status.allocatable.get(each)
             {
                 figures.insert(each.name().into(), to.size.quantity(field, each).into());
@@ -96,7 +96,7 @@ pub fn status(node: &Node, intent: &NodeIntent) -> Option<Value> {
 }
 
 /// Every annotation of amplification, with no value where it should go.
-fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Option<String>)> {
+fn amplification(node: &Node, amplified: Option<&AmplifiedSize>) -> Vec<(String, Option<String>)> {
     let (mut notes, breakdown) = (Vec::new(), amplified.map(|it| &it.breakdown));
     for each in Resource::ALL {
         for field in SizeField::ALL {
@@ -111,7 +111,8 @@ fn amplification(node: &Node, amplified: Option<&Amplified>) -> Vec<(String, Opt
             ));
         }
         let real = breakdown.map(|it| it.real.quantity(SizeField::Allocatable, each));
-        let informed = breakdown.filter(|it| it.predicted[each].is_some_and(|it| it.is_informed()));
+        let informed =
+            breakdown.filter(|it| it.predicted[each].is_some_and(|it| it.is_from_history()));
         let realtime = breakdown.and_then(|it| it.realtime_ratio(each));
         let predicted = informed.and_then(|it| it.predicted_ratio(each));
         notes.extend([
@@ -198,7 +199,7 @@ mod tests {
             None
         );
         assert_eq!(
-            status(&Node::from_api(&object).unwrap(), &NodeIntent::default()),
+            status(&Node::from_api(&object).unwrap(), &DesiredNode::default()),
             None
         );
     }

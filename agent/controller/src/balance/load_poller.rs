@@ -13,7 +13,7 @@ use tracing::debug;
 
 use plimsoll_cluster::{self as cluster, Mirror};
 use plimsoll_core::{
-    decide::{Heat, Heats},
+    decide::{NodeLoad, NodeLoads},
     model::{Node, Taint},
     report::AgentReport,
 };
@@ -54,7 +54,7 @@ impl LoadPoller {
     }
 
     /// Polls this pass's sample of one policy's nodes. A node that does not answer is left out.
-    pub(super) async fn poll(&self, pool: &[String]) -> Heats {
+    pub(super) async fn poll(&self, pool: &[String]) -> NodeLoads {
         let poll_node = |node: String| async move {
             let answer = self.request_load(&node).await;
             (node, answer)
@@ -65,7 +65,7 @@ impl LoadPoller {
             .collect()
             .await;
 
-        let mut loads = Heats::new();
+        let mut loads = NodeLoads::new();
         for (node, answer) in answers {
             match answer {
                 Ok(load) => {
@@ -118,7 +118,7 @@ impl LoadPoller {
 
     /// Returns `None` if the node has no ready agent, which is no fault of the network, or if its
     /// agent reports no load.
-    async fn request_load(&self, node: &str) -> Result<Option<Heat>> {
+    async fn request_load(&self, node: &str) -> Result<Option<NodeLoad>> {
         let request = async {
             let agent = cluster::agent_on(&self.client, &self.namespace, node).await?;
             let Some(agent) = agent.filter(cluster::is_ready) else {

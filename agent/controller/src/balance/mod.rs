@@ -40,7 +40,7 @@ use plimsoll_cluster::{
     },
 };
 use plimsoll_core::{
-    decide::{Action, Heat, Heats, Note, Rebalancer},
+    decide::{Event, EventReason, NodeLoad, NodeLoads, Rebalancer},
     model::{Moment, MoveRequest, Node, Resources, names},
     policy::Source,
 };
@@ -153,7 +153,7 @@ impl Rebalancing {
         let mut namespaces = NamespaceCache::new();
 
         for (node, load) in &loads {
-            if !load.due || pending_requests.contains(node) {
+            if !load.move_is_due || pending_requests.contains(node) {
                 continue;
             }
             let attempt = self.rebalance_node(node, &loads, budget, &mut namespaces);
@@ -166,7 +166,7 @@ impl Rebalancing {
     async fn rebalance_node(
         &mut self,
         node: &str,
-        loads: &Heats,
+        loads: &NodeLoads,
         budget: &Held,
         namespaces: &mut NamespaceCache,
     ) -> Result<()> {
@@ -179,7 +179,7 @@ impl Rebalancing {
         }
 
         let has_moved = |workload: &_| budget.has_moved(workload);
-        let search_result = match self.rebalancer.choices(now, (load, loads), has_moved) {
+        let search_result = match self.rebalancer.options(now, load, loads, has_moved) {
             Ok(choices) => {
                 search::find_move(&self.client, &self.nodes, namespaces, node, &choices).await?
             }
@@ -189,25 +189,27 @@ impl Rebalancing {
         let overload = format!(
             "after {} s above the line, at {}",
             load.above_seconds,
-            load.describe(Resources::default())
+            load.summary(Resources::default())
         );
         let (pod, target) = match search_result {
             SearchResult::Move { pod, target } => (pod, target),
             SearchResult::NoMove(reason) => {
                 let message = format!("no pod is moved {overload}: {reason}");
-                let event = Note::new(Action::NothingToEvict, message);
+                let event = Event::new(EventReason::NothingToEvict, message);
                 self.publish_if_due(node, load, event, now).await;
                 return Ok(());
             }
         };
 
-        let target_load = self.rebalancer.expect(now, pod, (target, &loads[target]));
+        let target_load = self
+            .rebalancer
+            .record_move(now, pod, target, &loads[target]);
         let message = format!(
             "move {}/{}, which uses {}, {overload}; {target_load}",
             pod.workload.namespace, pod.name, pod.used
         );
         if load.observe {
-            let event = Note::new(Action::Evict, message);
+            let event = Event::new(EventReason::Evict, message);
             self.publish_if_due(node, load, event, now).await;
             return Ok(());
         }
@@ -220,13 +222,13 @@ impl Rebalancing {
     }
 
     /// Publishes the Event, unless the node has had one within [`EVENT_INTERVAL`].
-    async fn publish_if_due(&mut self, node: &str, load: &Heat, event: Note, now: Moment) {
+    async fn publish_if_due(&mut self, node: &str, load: &NodeLoad, event: Event, now: Moment) {
         if self.last_events.contains_key(node) {
             return;
         }
         self.last_events.insert(node.to_owned(), now);
 
-        let event = event.by(&load.policy, load.observe);
+        let event = event.with_source(&load.policy).with_observed(load.observe);
         publish_event(&self.client, node, &event, None).await;
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use plimsoll_cluster::{self as cluster, Mirror};
 use plimsoll_core::{
-    decide::{Choice, Movable},
+    decide::{MovablePod, MoveOption},
     model::Node,
 };
 
@@ -27,7 +27,7 @@ pub(super) type NamespaceCache = BTreeMap<String, NamespacePods>;
 /// The end of a search that could read all that it needed.
 pub(super) enum SearchResult<'a> {
     Move {
-        pod: &'a Movable,
+        pod: &'a MovablePod,
         target: &'a str,
     },
     /// No pod can move. The text says why the best choice cannot.
@@ -40,7 +40,7 @@ pub(super) async fn find_move<'a>(
     nodes: &Mirror<Node>,
     namespaces: &mut NamespaceCache,
     source_node: &str,
-    choices: &[Choice<'a>],
+    choices: &[MoveOption<'a>],
 ) -> Result<SearchResult<'a>> {
     let source = read_node(client, source_node).await?;
     let pods_on_source = read_pods_on(client, source_node).await?;

@@ -19,9 +19,9 @@ mod tests;
 
 pub use self::{
     balance::{
-        heat::{Heat, Movable},
-        moves::scopes as move_scopes,
-        rebalancer::{Choice, Heats, Rebalancer},
+        load::{MovablePod, NodeLoad},
+        moves::move_scopes,
+        rebalancer::{MoveOption, NoMove, NodeLoads, Rebalancer},
     },
     budget::{
         slots,
@@ -30,7 +30,7 @@ pub use self::{
     cpu::{enforcement::QuotaFailure, machine::Machine},
     governor::{
         Governor,
-        messages::{self, Clock, Input, Intended, NodeWant, Output, Want},
+        messages::{self, Clock, Input, NodeUpdate, NodeWant, Output, Want},
         observed::ObservedTotals,
         permit::Mode,
         state::State,
@@ -42,25 +42,28 @@ pub use self::{
     },
     pods::{PodsStatus, burst::Bursts},
     pressure::PressureRules,
-    reason::note,
-    size::amplify::Breakdown,
 };
 pub use self::{
     cpu::throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
     governor::decisions::Decisions,
-    input::{CYCLE, HeldMemory, MemorySample, NumaNode, PodUse, Snapshot, Usage},
+    input::{CYCLE, HeldMemory, MemorySample, NumaNode, PodUsage, Snapshot, Usage},
     pressure::{
         drain,
         eviction::{EvictionOrder, EvictionOutcome},
         victim::Candidate,
     },
-    reason::note::{Action, Note},
+    reason::{
+        CpuLoad, Depletion, Derivation, Event, EventReason, EventSubject, EvictionReason,
+        Expression, Leak, LoadSummary, MemoryLimit, MemoryShortage, NodeUse, PressureReason,
+        RankedBy, Ranking, RunnerUp, VictimUsage,
+    },
     size::{
+        breakdown::SizeBreakdown,
+        desired::{AmplifiedSize, DesiredNode, DesiredSize},
         formula::Formula,
-        history::{DAY, History, MAX_WORKLOADS, Series, Slot, WEEK},
-        intent::{Amplified, NodeIntent, SizeIntent},
+        history::{History, HistorySlot, MAX_WORKLOADS, SLOTS_PER_DAY, SLOTS_PER_WEEK, Series},
         predict::{Prediction, Predictor},
     },
 };
 pub use self::{governor::review::Reviewer, input::Permissions};
-pub use crate::policy::{EvictionCause, EvictionCause as Cause};
+pub use crate::policy::EvictionCause;

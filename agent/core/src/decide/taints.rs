@@ -1,142 +1,200 @@
-//! Which taints are Plimsoll's to set and clear, and the reason for each.
+//! Tracks which taints the agent wants on the Node, why, and which ones it may clear.
+//!
+//! Four of the taints' keys are Katalyst's and Volcano's too, so a taint on the Node is not always
+//! Plimsoll's. The agent clears only those that it has *claimed*: those that it set itself, and those
+//! that a rule in force has a use for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     time::Duration,
 };
 
 use super::{
     input::Snapshot,
-    reason::{Action, Note},
+    reason::{Event, EventReason, PressureReason, ResizeReason},
 };
 use crate::{
     model::{Moment, Taint},
     policy::Source,
 };
 
-/// A taint that was asked for this recently may still be on its way to the Node.
-const IN_FLIGHT: Duration = Duration::from_secs(60);
-const FOUND: &str = "it was there before";
+/// A taint that was wanted this recently may still be on its way to the Node.
+const WRITE_DELAY: Duration = Duration::from_secs(60);
 
-/// A reason for a taint.
-pub(super) struct Call {
-    pub taint: Taint,
-    pub reason: String,
-    pub source: Option<Source>,
-    pub observe: bool,
+/// Why the Node should have a taint.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum TaintReason {
+    /// The taint was on the Node when the agent claimed it.
+    AlreadyPresent,
+    Resize(ResizeReason),
+    Pressure(PressureReason),
 }
 
-impl Call {
-    /// For the load taint.
-    pub(crate) fn hold(reason: impl Into<String>, source: Option<&Source>) -> Self {
+impl fmt::Display for TaintReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AlreadyPresent => f.write_str("it was there before"),
+            Self::Resize(reason) => reason.fmt(f),
+            Self::Pressure(reason) => reason.fmt(f),
+        }
+    }
+}
+
+/// One rule's request for a taint. It lasts for one cycle.
+#[derive(Clone)]
+pub(super) struct TaintRequest {
+    pub(super) taint: Taint,
+    pub(super) reason: TaintReason,
+    pub(super) source: Option<Source>,
+    /// The rule only observes, so the taint is reported but not set.
+    pub(super) observe: bool,
+}
+
+impl TaintRequest {
+    /// A request for the load taint while the node's size changes.
+    pub(super) fn load(reason: ResizeReason, source: Option<&Source>) -> Self {
         Self {
             taint: Taint::Load,
-            reason: reason.into(),
+            reason: TaintReason::Resize(reason),
             source: source.cloned(),
             observe: false,
         }
     }
 }
 
+/// The agent's account of a Node's taints.
 #[derive(Default)]
 pub struct Taints {
-    /// The reason and the policy for each taint, and apart from that for each that is only observed.
-    raised: BTreeMap<(Taint, bool), (String, Option<Source>)>,
-    /// Those that Plimsoll has put on the Node, and when it last wanted them there.
+    /// The request behind each taint that is wanted on the Node.
+    wanted: BTreeMap<Taint, TaintRequest>,
+    /// The request behind each taint that an observing rule would set.
+    observed: BTreeMap<Taint, TaintRequest>,
+    /// The taints that this agent has put on the Node, and when it last wanted each there.
     own: BTreeMap<Taint, Moment>,
     claimed: BTreeSet<Taint>,
 }
 
 impl Taints {
-    /// Carries on from an earlier run that had set these.
+    /// Carries on from an earlier run that had set these taints.
     pub fn resuming(own: impl IntoIterator<Item = Taint>) -> Self {
-        let own = own
-            .into_iter()
-            .map(|taint| (taint, Moment::default()))
-            .collect();
+        let long_ago = Moment::default();
         Self {
-            own,
+            own: own.into_iter().map(|taint| (taint, long_ago)).collect(),
             ..Self::default()
         }
     }
 
-    /// Those that may be cleared. The others bear Katalyst's and Volcano's names, and may be theirs.
+    /// The taints that the agent may clear.
     pub fn claimed(&self) -> &BTreeSet<Taint> {
         &self.claimed
     }
 
+    /// The taints that this agent has put on the Node.
     pub fn own(&self) -> BTreeSet<Taint> {
         self.own.keys().copied().collect()
     }
 
-    /// Those that are wanted on the Node, or those that are only `observed`.
-    pub fn raised(&self, observed: bool) -> BTreeSet<Taint> {
-        self.raised
-            .keys()
-            .filter(|each| each.1 == observed)
-            .map(|each| each.0)
-            .collect()
+    /// The taints that the Node should have.
+    pub fn wanted(&self) -> BTreeSet<Taint> {
+        self.wanted.keys().copied().collect()
     }
 
+    /// The taints that observing rules would set.
+    pub fn observed(&self) -> BTreeSet<Taint> {
+        self.observed.keys().copied().collect()
+    }
+
+    /// The reason for each wanted taint, in words.
     pub fn reasons(&self) -> BTreeMap<Taint, String> {
-        let live = self.raised.iter().filter(|((_, observed), _)| !observed);
-        live.map(|((taint, _), (reason, _))| (*taint, reason.clone()))
+        self.wanted
+            .iter()
+            .map(|(taint, request)| (*taint, request.reason.to_string()))
             .collect()
     }
 
-    /// Call it once a cycle, before [`Self::settle`], with the taints that policy has a use for.
-    pub(super) fn claim(&mut self, snapshot: &Snapshot, governed: impl Iterator<Item = Taint>) {
-        let (present, now) = (&snapshot.node.taints, snapshot.now);
-        self.own
-            .retain(|taint, at| present.contains(taint) || now.since(*at) < IN_FLIGHT);
-        let claimed = governed
-            .chain([Taint::Load, Taint::Busy])
-            .chain(self.own())
-            .collect();
-        let before = std::mem::replace(&mut self.claimed, claimed);
-        // One that is found on the Node is explained too, when it goes.
-        for taint in self
-            .claimed
-            .difference(&before)
-            .filter(|taint| present.contains(taint))
-        {
-            self.raised.insert((*taint, false), (FOUND.into(), None));
-            self.own.insert(*taint, now);
-        }
-    }
+    /// Updates the set of claimed taints. Call it once a cycle, before [`Self::reconcile`], with the
+    /// taints that the rules in force have a use for.
+    pub(super) fn claim(&mut self, snapshot: &Snapshot, in_use: impl Iterator<Item = Taint>) {
+        let present = &snapshot.node.taints;
+        let now = snapshot.now;
 
-    /// Sets or clears one taint. Of several calls, the first gives the reason.
-    pub(super) fn settle(
-        &mut self,
-        taint: Taint,
-        calls: &[Call],
-        now: Moment,
-        notes: &mut Vec<Note>,
-    ) {
-        for (key, observed) in [(taint.key(), false), (taint.key(), true)] {
-            let call = calls
-                .iter()
-                .find(|call| call.taint == taint && call.observe == observed);
-            let Some(Call { reason, source, .. }) = call else {
-                if self.raised.remove(&(taint, observed)).is_some() {
-                    let note = Note::new(Action::Untaint, format!("{key} no longer applies"));
-                    notes.push(Note { observed, ..note });
-                }
-                continue;
-            };
-            self.own.extend((!observed).then_some((taint, now)));
-            let before = self
-                .raised
-                .insert((taint, observed), (reason.clone(), source.clone()));
-            // It is explained again when another policy takes it over.
-            if before.is_none_or(|old| old.0 == FOUND || (source.is_some() && old.1 != *source)) {
-                let note = Note::new(Action::Taint, format!("{key}: {reason}"));
-                notes.push(
-                    source
-                        .iter()
-                        .fold(note, |note, source| note.by(source, observed)),
-                );
+        self.own.retain(|taint, wanted_at| {
+            present.contains(taint) || now.since(*wanted_at) < WRITE_DELAY
+        });
+
+        // No other project uses the keys of the load taint and the busy taint.
+        let mut claimed = self.own();
+        claimed.extend(in_use);
+        claimed.extend([Taint::Load, Taint::Busy]);
+
+        // A newly claimed taint that the Node has is adopted, so that its removal gets an Event too.
+        for &taint in claimed.difference(&self.claimed) {
+            if present.contains(&taint) {
+                let request = TaintRequest {
+                    taint,
+                    reason: TaintReason::AlreadyPresent,
+                    source: None,
+                    observe: false,
+                };
+                self.wanted.insert(taint, request);
+                self.own.insert(taint, now);
             }
         }
+        self.claimed = claimed;
     }
+
+    /// Sets or clears one taint by this cycle's requests. Of several, the first gives the reason.
+    pub(super) fn reconcile(
+        &mut self,
+        taint: Taint,
+        requests: &[TaintRequest],
+        now: Moment,
+        events: &mut Vec<Event>,
+    ) {
+        let for_taint = || requests.iter().filter(|request| request.taint == taint);
+
+        let enforcing = for_taint().find(|request| !request.observe);
+        if enforcing.is_some() {
+            self.own.insert(taint, now);
+        }
+        if let Some(event) = update(&mut self.wanted, taint, enforcing) {
+            events.push(event);
+        }
+
+        let observing = for_taint().find(|request| request.observe);
+        if let Some(event) = update(&mut self.observed, taint, observing) {
+            events.push(event);
+        }
+    }
+}
+
+/// Stores or removes the request for one taint, and returns an Event if that is a change to report.
+fn update(
+    current: &mut BTreeMap<Taint, TaintRequest>,
+    taint: Taint,
+    request: Option<&TaintRequest>,
+) -> Option<Event> {
+    let key = taint.key();
+
+    let Some(request) = request else {
+        let ended = current.remove(&taint)?;
+        let event = Event::new(EventReason::Untaint, format!("{key} no longer applies"));
+        return Some(event.with_observed(ended.observe));
+    };
+
+    // A taint is explained again when it gets its first real reason, or another policy takes it over.
+    if let Some(previous) = current.insert(taint, request.clone()) {
+        let was_adopted = previous.reason == TaintReason::AlreadyPresent;
+        let has_new_source = request.source.is_some() && request.source != previous.source;
+        if !was_adopted && !has_new_source {
+            return None;
+        }
+    }
+
+    let event = Event::new(EventReason::Taint, format!("{key}: {}", request.reason));
+    Some(match &request.source {
+        Some(source) => event.with_source(source).with_observed(request.observe),
+        None => event,
+    })
 }

@@ -81,7 +81,7 @@ pub(super) fn add_balance(page: &mut MetricsPage, status: &Status) -> Result<()>
         "plimsoll_balance_line_ratio",
         "The load above which the node is busy.",
         "resource",
-        &Resource::ALL.map(|resource| (resource.name(), Some(load.line[resource].0))),
+        &Resource::ALL.map(|resource| (resource.name(), Some(load.threshold[resource].0))),
     )
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Sensor, host, load_average, node_busy_time, numa_nodes};
 use crate::cgroup::Cgroup;
 use plimsoll_core::{
-    decide::{Input, NodeReading, NodeWant, PodList, PodUse, Usage, Want},
+    decide::{Input, NodeReading, NodeWant, PodList, PodUsage, Usage, Want},
     model::{Bytes, Pod, Qos},
 };
 
@@ -88,16 +88,16 @@ impl Sensor {
         }
     }
 
-    fn use_of(&self, (pod, with_memory): (Arc<Pod>, bool), by_numa: bool) -> PodUse {
+    fn use_of(&self, (pod, with_memory): (Arc<Pod>, bool), by_numa: bool) -> PodUsage {
         let Some(totals) = self.pod(&pod.cgroup_uid) else {
-            return PodUse::unread(pod);
+            return PodUsage::unread(pod);
         };
         let cgroup = &totals.place.cgroup;
         let memory = with_memory.then(|| self.working_set(cgroup)).flatten();
         let numa = by_numa
             .then(|| self.tree.mounts.memory_by_numa_node(cgroup).ok())
             .flatten();
-        PodUse {
+        PodUsage {
             pod,
             cpu: totals.rate,
             memory,

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use plimsoll_core::decide::{History, Note, State};
+use plimsoll_core::decide::{Event, History, State};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
 
@@ -47,11 +47,11 @@ pub struct JournalEntry {
     version: u32,
     pub time: Timestamp,
     #[serde(flatten)]
-    pub note: Note,
+    pub note: Event,
 }
 
 impl JournalEntry {
-    pub fn new(time: Timestamp, note: Note) -> Self {
+    pub fn new(time: Timestamp, note: Event) -> Self {
         Self {
             version: FORMAT_VERSION,
             time,
@@ -239,7 +239,7 @@ fn write_failure_message(path: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use plimsoll_core::{
-        decide::{Action, EvictionCause, Slot},
+        decide::{EventReason, EvictionCause, HistorySlot},
         model::{Resource, Taint},
     };
 
@@ -251,12 +251,12 @@ mod tests {
         {"namespace":"a","kind":"Job","name":"b"},
         {"cpu":{"2":[0,251]},"memory":{"2":[1,65]}}
     ]]}"#;
-    const FIRST_SLOT: Slot = Slot(576);
-    const SECOND_SLOT: Slot = Slot(577);
+    const FIRST_SLOT: HistorySlot = HistorySlot(576);
+    const SECOND_SLOT: HistorySlot = HistorySlot(577);
 
     /// Makes an entry of about 10 kB, so that a few dozen fill a journal file.
     fn large_entry(number: u32) -> JournalEntry {
-        let note = Note::new(Action::Quota, format!("{number:10000}"));
+        let note = Event::new(EventReason::Quota, format!("{number:10000}"));
         JournalEntry::new(Timestamp::UNIX_EPOCH, note)
     }
 

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use plimsoll_core::decide::{Action, History, Note, State, note::Topic};
+use plimsoll_core::decide::{Event, EventReason, EventSubject, History, State};
 use tokio::sync::{mpsc as async_mpsc, watch};
 use tracing::{info, warn};
 
@@ -46,7 +46,7 @@ enum DiskJob {
 pub struct Recorder {
     disk_jobs: mpsc::SyncSender<DiskJob>,
     disk_failure: watch::Receiver<Option<String>>,
-    subscriber: Option<async_mpsc::Sender<(Note, Topic)>>,
+    subscriber: Option<async_mpsc::Sender<(Event, EventSubject)>>,
 }
 
 impl Recorder {
@@ -75,7 +75,7 @@ impl Recorder {
 
     /// Returns a channel of the decisions that should become Kubernetes Events. The channel gets
     /// what is recorded through this handle, and through the clones that are made after this call.
-    pub fn subscribe(&mut self) -> async_mpsc::Receiver<(Note, Topic)> {
+    pub fn subscribe(&mut self) -> async_mpsc::Receiver<(Event, EventSubject)> {
         let (subscriber, decisions) = async_mpsc::channel(QUEUE_CAPACITY);
         self.subscriber = Some(subscriber);
         decisions
@@ -83,15 +83,15 @@ impl Recorder {
 
     /// Sends a decision to the log, the journal and the subscriber. If the disk or the API server
     /// is stuck and its queue is full, the log still has the decision.
-    pub fn note(&self, note: Note, topic: Topic) {
-        info!(action = ?note.action, "{note}");
+    pub fn note(&self, note: Event, topic: EventSubject) {
+        info!(action = ?note.reason, "{note}");
 
         let entry = JournalEntry::new(Timestamp::now(), note.clone());
         self.enqueue(DiskJob::AppendToJournal(entry));
 
         // Changes of the quota are too frequent for Events.
         if let Some(subscriber) = &self.subscriber
-            && note.action != Action::Quota
+            && note.reason != EventReason::Quota
         {
             let _ = subscriber.try_send((note, topic));
         }

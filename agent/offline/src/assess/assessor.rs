@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use plimsoll_core::{
-    decide::DAY,
+    decide::SLOTS_PER_DAY,
     model::{PerResource, Ratio, Resource, Resources, Workload},
     text::pluralize,
 };
@@ -181,7 +181,7 @@ impl Assessor<'_> {
 }
 
 fn days_with_readings(totals: &[Option<RequestsAndUsage>]) -> f64 {
-    totals.iter().flatten().count() as f64 / DAY as f64
+    totals.iter().flatten().count() as f64 / SLOTS_PER_DAY as f64
 }
 
 /// Returns the reasons that the pool's history cannot give a confident result.

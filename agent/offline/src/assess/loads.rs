@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use plimsoll_core::{
-    decide::{DAY, History, Series},
+    decide::{History, SLOTS_PER_DAY, Series},
     model::{Amount, PerResource, Resource, Resources, Workload},
 };
 
@@ -16,7 +16,7 @@ use crate::replay::{PodTimeline, UsageSample};
 /// its request.
 const MAX_HELD_STEPS: usize = 3;
 /// A history with this many steps is long enough to set its first day aside.
-const MIN_STEPS_FOR_WARM_UP: usize = 4 * DAY;
+const MIN_STEPS_FOR_WARM_UP: usize = 4 * SLOTS_PER_DAY;
 
 /// The requests and the use of some pods, added up.
 #[derive(Clone, Copy, Default)]
@@ -103,7 +103,7 @@ impl PoolLoads {
 
         let middle = read_steps.get(read_steps.len() / 2).copied().unwrap_or(0);
         let start = if read_steps.len() >= MIN_STEPS_FOR_WARM_UP {
-            read_steps[DAY + 1]
+            read_steps[SLOTS_PER_DAY + 1]
         } else {
             0
         };
@@ -250,13 +250,13 @@ fn agent_history(pool: &PoolHistory) -> History {
 
     let mut series_by_workload = BTreeMap::new();
     for (workload, timelines) in timelines_by_workload {
-        let series = Series::whole(pool.steps, |resource, step| match resource {
+        let series = Series::from_fn(pool.steps, |resource, step| match resource {
             Resource::Cpu => mean_cpu(&timelines, step),
             Resource::Memory => greatest_memory(&timelines, step),
         });
         series_by_workload.insert(workload.clone(), series);
     }
-    History::of_all(series_by_workload)
+    History::unbounded(series_by_workload)
 }
 
 fn mean_cpu(timelines: &[&PodTimeline], step: usize) -> Option<f64> {

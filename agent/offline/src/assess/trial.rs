@@ -14,7 +14,7 @@ use super::{
 };
 use crate::replay::UsageSample;
 use plimsoll_core::{
-    decide::{DAY, Governor, PodUse, Slot, Snapshot, Usage},
+    decide::{Governor, HistorySlot, PodUsage, SLOTS_PER_DAY, Snapshot, Usage},
     model::{Bytes, Millicores, Moment, Node, PerResource, Pod, Qos, Resource, Resources, Taint},
     policy::{EvictionScope, NodePolicy},
 };
@@ -153,8 +153,9 @@ impl<'a> Trial<'a> {
             .filter(|step| loads.totals[*step].is_some())
             .count();
         let node_steps = (counted * self.seats.len()).max(1) as f64;
-        let most_evictions =
-            limits.evictions * (self.pods.len() * counted.max(DAY)) as f64 / DAY as f64;
+        let most_evictions = limits.evictions
+            * (self.pods.len() * counted.max(SLOTS_PER_DAY)) as f64
+            / SLOTS_PER_DAY as f64;
         let is_evictable = |scope| {
             scope == EvictionScope::All || self.pods.iter().any(|pod| pod.declared_evictable)
         };
@@ -393,10 +394,10 @@ impl<'a> Trial<'a> {
     fn snapshot(&self, seat: usize) -> Snapshot {
         let (Seat { host, replicas, .. }, used) =
             (&self.seats[seat], self.loads.usage_at(self.step));
-        let read = |it: &usize| PodUse {
+        let read = |it: &usize| PodUsage {
             cpu: used[*it].cpu(),
             memory: used[*it].memory(),
-            ..PodUse::unread(self.pods[*it].clone())
+            ..PodUsage::unread(self.pods[*it].clone())
         };
         let pods: Vec<_> = replicas.iter().map(read).collect();
         let class = |is_best_effort| {
@@ -405,7 +406,7 @@ impl<'a> Trial<'a> {
         };
         let cpu = |of| Some(class(of).filter_map(|it| it.cpu).sum::<Millicores>());
         let memory = |of| Some(class(of).filter_map(|it| it.memory).sum::<Bytes>());
-        let wall = Slot(self.step as i64).start();
+        let wall = HistorySlot(self.step as i64).start();
         Snapshot {
             now: Moment(Duration::from_secs(wall.as_second().unsigned_abs())),
             node: Node {

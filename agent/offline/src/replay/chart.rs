@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use plimsoll_core::{
-    decide::DAY,
+    decide::SLOTS_PER_DAY,
     model::{PerResource, Resource},
 };
 
@@ -74,13 +74,13 @@ fn resource_panels(steps: &[Step], resource: Resource) -> [Panel; 2] {
 /// Labels the start of each day on an axis of `steps` five-minute steps, or of every few days if
 /// there are many. Each plotted value stands for `steps_per_value` steps.
 pub(crate) fn day_labels(steps: usize, steps_per_value: usize) -> Vec<AxisLabel> {
-    let days_per_label = steps.div_ceil(DAY * MAX_DAY_LABELS).max(1);
+    let days_per_label = steps.div_ceil(SLOTS_PER_DAY * MAX_DAY_LABELS).max(1);
 
     (0..steps)
-        .step_by(DAY * days_per_label)
+        .step_by(SLOTS_PER_DAY * days_per_label)
         .map(|step| AxisLabel {
             index: step / steps_per_value,
-            text: format!("day {}", step / DAY),
+            text: format!("day {}", step / SLOTS_PER_DAY),
         })
         .collect()
 }

@@ -18,7 +18,7 @@ pub use timeline::{PodTimeline, RequestChange};
 pub use trace::{MAX_SAMPLES, TracedWorkload, UsageTrace, WorkloadLimit};
 
 use plimsoll_core::{
-    decide::{Governor, PodUse, Slot, Snapshot, Usage, input::Load},
+    decide::{Governor, HistorySlot, PodUsage, Snapshot, Usage, input::Load},
     model::{Node, NodeSize, PerResource, Pod, Ratio, Resource, Resources, Workload},
     policy::{Amplification, NodePolicy, Source, Sourced},
 };
@@ -68,10 +68,10 @@ pub fn run(trace: &UsageTrace, rule: &Amplification, allocatable: Load) -> Vec<S
             };
             Arc::make_mut(pod).requests = workload.timeline.requests_at(step);
             let (cpu, memory) = (sample.cpu(), sample.memory());
-            snapshot.pods.push(PodUse {
+            snapshot.pods.push(PodUsage {
                 cpu,
                 memory,
-                ..PodUse::unread(pod.clone())
+                ..PodUsage::unread(pod.clone())
             });
         }
         let requests = snapshot.requests();
@@ -90,13 +90,13 @@ pub fn run(trace: &UsageTrace, rule: &Amplification, allocatable: Load) -> Vec<S
             online_memory: snapshot.pods.iter().map(|each| each.memory).sum(),
             ..Usage::default()
         };
-        snapshot.wall = Slot(step as i64).start();
+        snapshot.wall = HistorySlot(step as i64).start();
         let (settled, predicted) = governor.replay(&mut snapshot, &policy);
         let figures = PerResource::from_fn(|each: Resource| Figures {
             requests: requests.get(each),
             usage: snapshot.usage.online()[each],
             predicted_peak: predicted[each]
-                .filter(|it| it.is_informed())
+                .filter(|it| it.is_from_history())
                 .map(|it| it.formula.usage),
             ratio: settled.breakdown.ratio[each],
         });

@@ -4,7 +4,7 @@
 //! the trace itself shows whether it held.
 
 use plimsoll_core::{
-    decide::DAY,
+    decide::SLOTS_PER_DAY,
     model::{PerResource, Resource, Share},
     text::pluralize,
 };
@@ -58,7 +58,7 @@ impl ReplaySummary {
     pub fn lines(&self) -> Vec<String> {
         let workloads = pluralize(self.workloads, "workload");
         let steps = pluralize(self.steps, "step");
-        let days = self.steps as f64 / DAY as f64;
+        let days = self.steps as f64 / SLOTS_PER_DAY as f64;
 
         let mut lines = vec![format!("{workloads}, {steps} ({days:.1} days)")];
         for resource in Resource::ALL {
@@ -75,7 +75,7 @@ impl ResourceSummary {
         let mut checked_steps = 0;
         let mut misses = 0;
         let mut overloads = 0;
-        for window in steps.windows(1 + DAY) {
+        for window in steps.windows(1 + SLOTS_PER_DAY) {
             let step = &window[0];
             let Some(predicted_peak) = step.predicted_peak else {
                 continue;

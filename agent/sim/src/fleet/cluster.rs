@@ -10,7 +10,7 @@ use super::{LINE, node::Member};
 use crate::overrun::{self, Eviction};
 use plimsoll_core::{
     decide::{
-        Clock, EvictionOrder, Grant, Heats, Rebalancer,
+        Clock, EvictionOrder, Grant, NodeLoads, Rebalancer,
         slots::{self, Claim, Pool, Slot},
     },
     model::{
@@ -268,7 +268,7 @@ impl<'a> Cluster<'a> {
             return Ok(());
         }
         let heat = |it: &Member| Some((it.node.name.clone(), it.governor.status().heat?));
-        let heats: Heats = self.members.iter().filter_map(heat).collect();
+        let heats: NodeLoads = self.members.iter().filter_map(heat).collect();
         let (Clock { now, wall }, most) = (self.clock, self.allocatable());
         let requested: BTreeMap<_, _> = self
             .members
@@ -281,12 +281,12 @@ impl<'a> Cluster<'a> {
                 .is_some_and(|slot| slot.until > wall)
         };
         for member in &mut self.members {
-            let Some(hot) = heats.get(&member.node.name).filter(|heat| heat.due) else {
+            let Some(hot) = heats.get(&member.node.name).filter(|heat| heat.move_is_due) else {
                 continue;
             };
             let choices = self
                 .rebalancer
-                .choices(now, (hot, &heats), has_moved)
+                .options(now, hot, &heats, has_moved)
                 .unwrap_or_default();
             let admitted = choices.iter().find_map(|choice| {
                 let pod = member
@@ -297,7 +297,9 @@ impl<'a> Cluster<'a> {
                 Some((choice.pod, *choice.targets.iter().find(fits)?))
             });
             if let Some((pod, target)) = admitted {
-                let room = self.rebalancer.expect(now, pod, (target, &heats[target]));
+                let room = self
+                    .rebalancer
+                    .record_move(now, pod, target, &heats[target]);
                 let request =
                     serde_json::to_string(&MoveRequest::new(pod.uid.clone(), wall, room))?;
                 member.node.annotations.insert(names::MOVE.into(), request);

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_core::{
     decide::{
         Clock, EvictionOrder, EvictionOutcome, Governor, Grant, Input, Mode, NodeReading, Output,
-        PodList, PodUse, Rules, Usage, View, Want,
+        PodList, PodUsage, Rules, Usage, View, Want,
         input::{News, Runtimes},
     },
     model::{Bytes, Millicores, Node, NodeSize, PerResource, Pod, Resources, Share},
@@ -131,10 +131,10 @@ impl Member {
                     })
                 }
                 Output::Read(Want::Pods { pods, .. }) => {
-                    let read = |((pod, marked), (index, _)): ((_, bool), &(usize, _))| PodUse {
+                    let read = |((pod, marked), (index, _)): ((_, bool), &(usize, _))| PodUsage {
                         cpu: Some(used[*index]),
                         memory: none.filter(|_| marked),
-                        ..PodUse::unread(pod)
+                        ..PodUsage::unread(pod)
                     };
                     Input::Pods(pods.into_iter().zip(&self.pods).map(read).collect())
                 }

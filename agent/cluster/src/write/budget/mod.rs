@@ -25,7 +25,7 @@ use crate as cluster;
 use crate::with_timeout;
 use plimsoll_core::{
     decide::{
-        EvictionOrder, Grant, Note,
+        Event, EvictionOrder, Grant,
         slots::{self, Claim, Pool, Slot},
     },
     model::{Pod, Share},
@@ -95,7 +95,7 @@ impl Budget {
         &self,
         order: &EvictionOrder,
         evictor: &Evictor,
-        tell: impl FnMut(Note, &Arc<Pod>),
+        tell: impl FnMut(Event, &Arc<Pod>),
     ) -> Grant {
         let grant = with_timeout(self.try_reserve(order, evictor, tell)).await;
         grant.unwrap_or_else(|error| {
@@ -107,7 +107,7 @@ impl Budget {
         &self,
         order: &EvictionOrder,
         evictor: &Evictor,
-        mut tell: impl FnMut(Note, &Arc<Pod>),
+        mut tell: impl FnMut(Event, &Arc<Pod>),
     ) -> Result<Grant> {
         let ((claim, nodes), is_move) = (self.claim().await?, order.cause.is_move());
         let window = SignedDuration::try_from(self.limits.budget_window)?;

@@ -58,14 +58,16 @@ async fn reserve_move(jobs: &[&str]) -> Grant {
         };
         Candidate {
             pod: Arc::new(pod),
-            used: String::new(),
+            usage: plimsoll_core::decide::VictimUsage::Requests(Default::default()),
             grace: None,
         }
     };
     let order = EvictionOrder {
         cause: EvictionCause::Starvation,
         source: Source::Flag("test".into()),
-        figures: String::new(),
+        reason: plimsoll_core::decide::EvictionReason::Drain {
+            node: String::new(),
+        },
         candidates: jobs.iter().zip(0..).map(candidate).collect(),
     };
 

@@ -1,53 +1,74 @@
-//! Balance: each node says how hot it is, and the controller picks moves from what they say.
+//! Balances load between nodes, under a `BalancePolicy`.
+//!
+//! *Steering* puts a soft taint on a node whose load is above the policy's threshold, so that new
+//! pods prefer other nodes. *Rebalancing* moves a pod off a node that stays there. Each agent reports
+//! its [`NodeLoad`], the controller's [`rebalancer::Rebalancer`] picks a pod from those reports and
+//! annotates its Node, and the agent then evicts it.
 
-pub(crate) mod heat;
+pub(crate) mod load;
 pub(crate) mod moves;
 pub(crate) mod rebalancer;
 mod steering;
 
-use self::{heat::Heat, moves::Moves, steering::Steering};
+use self::{load::NodeLoad, moves::MoveTracker, steering::Steering};
 use super::{
-    pressure::{eviction::EvictionOrder, rule::Facts},
-    taints::Call,
+    input::Snapshot,
+    pressure::eviction::EvictionOrder,
+    taints::{TaintReason, TaintRequest},
 };
 use crate::{
     model::{Moment, Taint},
     policy::NodePolicy,
 };
 
-/// One node's part in it.
+/// What balancing asks for in one cycle.
+#[derive(Default)]
+pub(super) struct BalanceOutcome {
+    pub(super) taint_request: Option<TaintRequest>,
+    pub(super) order: Option<EvictionOrder>,
+}
+
+/// One node's part in balancing.
 #[derive(Default)]
 pub struct Balancer {
     steering: Steering,
-    pub(super) moves: Moves,
-    /// Absent with no policy, with no reading, and while the node is paused.
-    pub(super) heat: Option<Heat>,
+    pub(super) moves: MoveTracker,
+    /// The report for the controller. There is none without a policy or a reading, or while paused.
+    pub(super) load: Option<NodeLoad>,
 }
 
 impl Balancer {
-    /// Call it once a cycle.
-    pub(super) fn step(
+    /// Runs one cycle. `last_eviction` is the time of the node's last eviction for any cause.
+    pub(super) fn evaluate(
         &mut self,
-        (facts, policy): (&Facts, &NodePolicy),
-
+        snapshot: &Snapshot,
+        policy: &NodePolicy,
         last_eviction: Option<Moment>,
-    ) -> (Option<Call>, Option<EvictionOrder>) {
-        let balance = policy.balance.as_ref();
-        let Some(balance) = balance.filter(|_| !facts.snapshot.node.is_paused()) else {
-            *self = Self::default();
-            return (None, None);
+    ) -> BalanceOutcome {
+        let balance = match &policy.balance {
+            Some(balance) if !snapshot.node.is_paused() => balance,
+            Some(_) | None => {
+                *self = Self::default();
+                return BalanceOutcome::default();
+            }
         };
-        self.heat = self.steering.step(facts, balance);
+
+        self.load = self.steering.evaluate(snapshot, balance);
+        let taint_request = self.steering.busy_reason().map(|reason| TaintRequest {
+            taint: Taint::Busy,
+            reason: TaintReason::Pressure(reason.clone()),
+            source: Some(balance.source.clone()),
+            observe: balance.observe,
+        });
+
+        let load = self.load.as_mut();
         let order = self
             .moves
-            .step((facts, policy), balance, self.heat.as_mut(), last_eviction);
-        let (source, observe) = (Some(balance.source.clone()), balance.observe);
-        let call = |reason| Call {
-            taint: Taint::Busy,
-            reason,
-            source,
-            observe,
-        };
-        (self.steering.busy.clone().map(call), order)
+            .evaluate(snapshot, policy, balance, load, last_eviction);
+
+        BalanceOutcome {
+            taint_request,
+            order,
+        }
     }
 }

@@ -1,54 +1,82 @@
-//! Steering: a node is busy from when its load passes the line until it is cool again.
+//! Steering: a node is busy from when its load passes the policy's threshold until it is cool again.
+//! A busy node has a soft taint, so the scheduler prefers other nodes.
 
-use super::heat::{Heat, smooth, whole};
+use super::load::{NodeLoad, moving_average, to_resources};
 use crate::{
-    decide::{input::Load, pressure::rule::Facts},
+    decide::{
+        input::{Load, Snapshot},
+        reason::PressureReason,
+    },
     model::{Moment, Resources, Taint},
     policy::{Balance, Sourced},
 };
 
+/// Follows a node's load, and whether that makes it busy.
 #[derive(Default)]
 pub(super) struct Steering {
-    at: Option<Moment>,
-    load: Load,
-    above_since: Option<Moment>,
-    /// The figures that made it busy.
-    pub busy: Option<String>,
+    last_cycle: Option<Moment>,
+    average_load: Load,
+    above_threshold_since: Option<Moment>,
+    busy_reason: Option<PressureReason>,
 }
 
 impl Steering {
-    /// With no reading it stays as it is, and has no heat to report.
-    pub(crate) fn step(&mut self, facts: &Facts, balance: &Sourced<Balance>) -> Option<Heat> {
-        let (node, now) = (&facts.snapshot.node, facts.snapshot.now);
-        let before = self.at.replace(now);
-        // A restarted agent must not draw pods for a moment.
-        if before.is_none() && node.taints.contains(&Taint::Busy) {
-            self.busy = Some("it was there before the agent started".into());
+    /// Why the node is busy, if it is.
+    pub(super) fn busy_reason(&self) -> Option<&PressureReason> {
+        self.busy_reason.as_ref()
+    }
+
+    /// Runs one cycle, and returns the node's load, still with no pods on offer.
+    ///
+    /// With no reading the node stays as busy as it was, and has no load to report.
+    pub(super) fn evaluate(
+        &mut self,
+        snapshot: &Snapshot,
+        balance: &Sourced<Balance>,
+    ) -> Option<NodeLoad> {
+        let node = &snapshot.node;
+        let now = snapshot.now;
+
+        // A restarted agent must not let a busy node draw pods for a moment.
+        if self.last_cycle.is_none() && node.taints.contains(&Taint::Busy) {
+            self.busy_reason = Some(PressureReason::TaintedBeforeStart);
         }
-        self.load = smooth(self.load, facts.load, now.since(before.unwrap_or(now)));
-        let above_since = self.above_since.take();
-        let mut heat = Heat {
+
+        let reading = snapshot.load();
+        let elapsed = now.since(self.last_cycle.unwrap_or(now));
+        self.average_load = moving_average(self.average_load, reading, elapsed);
+        self.last_cycle = Some(now);
+
+        if reading.cpu.is_none() || reading.memory.is_none() {
+            self.above_threshold_since = None;
+            return None;
+        }
+
+        let mut load = NodeLoad {
             policy: balance.source.clone(),
             observe: balance.observe,
-            line: balance.rule.threshold,
+            threshold: balance.rule.threshold,
             real: node.real.allocatable,
-            load: whole(facts.load).and(whole(self.load))?,
+            load: to_resources(self.average_load)?,
             busy: false,
             above_seconds: 0,
-            due: false,
+            move_is_due: false,
             movable: Vec::new(),
         };
-        if heat.short().is_some() {
-            let since = *self.above_since.insert(above_since.unwrap_or(now));
-            heat.above_seconds = now.since(since).as_secs();
-            self.busy = Some(format!(
-                "its load is {}",
-                heat.describe(Resources::default())
-            ));
-        } else if heat.is_cool_with(Resources::default()) {
-            self.busy = None;
+
+        let nothing_added = Resources::default();
+        if load.overloaded_resource().is_some() {
+            let since = *self.above_threshold_since.get_or_insert(now);
+            load.above_seconds = now.since(since).as_secs();
+            self.busy_reason = Some(PressureReason::Busy(load.summary(nothing_added)));
+        } else {
+            self.above_threshold_since = None;
+            if load.is_cool_with(nothing_added) {
+                self.busy_reason = None;
+            }
         }
-        heat.busy = self.busy.is_some();
-        Some(heat)
+
+        load.busy = self.busy_reason.is_some();
+        Some(load)
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     decide::{
         pressure::eviction::EvictionOrder,
-        reason::{Action, Note},
+        reason::{Event, EventReason},
     },
     model::{Moment, PodUid},
     policy::{EvictionCause, Source},
@@ -79,7 +79,7 @@ impl Standing {
         grant: Grant,
         now: Moment,
         wall: Timestamp,
-    ) -> (bool, Option<Note>) {
+    ) -> (bool, Option<Event>) {
         let Some((cause, source, asked_at)) = self.asked.take() else {
             return (false, None);
         };
@@ -102,7 +102,7 @@ impl Standing {
         self.waiting = (!is_move).then_some((Waiting { cause, since, why }, now + retry));
         (
             is_move,
-            is_news.then(|| Note::new(Action::EvictionFailed, message).by(&source, false)),
+            is_news.then(|| Event::new(EventReason::EvictionFailed, message).with_source(&source)),
         )
     }
 

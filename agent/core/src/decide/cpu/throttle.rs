@@ -11,7 +11,7 @@ use super::{
     machine::Machine,
 };
 use crate::{
-    decide::reason::{Action, Figure, Note, Term},
+    decide::reason::{Derivation, Event, EventReason, Expression},
     model::{Amount, Millicores, Moment, Resource},
     policy::{Sourced, Throttling},
 };
@@ -65,7 +65,7 @@ pub struct QuotaDecision {
     pub again_at: Option<Moment>,
     /// The latency guard's cap, while it is tightened.
     pub guard: Option<Millicores>,
-    pub note: Option<Note>,
+    pub note: Option<Event>,
 }
 
 #[derive(Default)]
@@ -77,11 +77,15 @@ pub struct Throttle {
     changed_at: Moment,
     noted: Option<(Moment, Quota)>,
     /// How the quota came about. Absent without one.
-    pub figure: Option<Figure>,
+    pub figure: Option<Derivation>,
 }
 
 /// The settled quota for this online use; absent where there is no fixed budget.
-pub(crate) fn settled(real: Millicores, online: Millicores, rule: &Throttling) -> Option<Figure> {
+pub(crate) fn settled(
+    real: Millicores,
+    online: Millicores,
+    rule: &Throttling,
+) -> Option<Derivation> {
     budget(real, online, Millicores(0), rule)
 }
 
@@ -90,23 +94,27 @@ fn budget(
     online: Millicores,
     stolen: Millicores,
     rule: &Throttling,
-) -> Option<Figure> {
-    let cpu = |amount: Millicores, label| Term::Amount(Resource::Cpu, amount.as_f64(), label);
-    let budget = cpu(real, "") * Term::Share(rule.threshold?) - cpu(online, "online");
+) -> Option<Derivation> {
+    let cpu =
+        |amount: Millicores, label| Expression::labelled(Resource::Cpu, amount.as_f64(), label);
+    let budget = cpu(real, "") * Expression::Share(rule.threshold?) - cpu(online, "online");
     let budget = budget.less(cpu(stolen, "stolen"));
-    Some(Figure::new(Resource::Cpu, "budget", budget).at_least("floor", floor(real, rule).as_f64()))
+    Some(
+        Derivation::new(Resource::Cpu, "budget", budget)
+            .at_least("floor", floor(real, rule).as_f64()),
+    )
 }
 
 /// One more step of a figure that may not have begun.
 fn step(
-    figure: Option<Figure>,
+    figure: Option<Derivation>,
     name: &'static str,
     amount: Millicores,
-    by: fn(Figure, &'static str, f64) -> Figure,
-) -> Figure {
+    by: fn(Derivation, &'static str, f64) -> Derivation,
+) -> Derivation {
     let amount = amount.as_f64();
     figure.map_or_else(
-        || Figure::new(Resource::Cpu, name, amount.into()),
+        || Derivation::new(Resource::Cpu, name, amount.into()),
         |it| by(it, name, amount),
     )
 }
@@ -155,7 +163,7 @@ impl Throttle {
             let note = self
                 .noted
                 .take()
-                .map(|_| Note::new(Action::Throttle, "throttling is off".into()));
+                .map(|_| Event::new(EventReason::Throttle, "throttling is off".into()));
             return QuotaDecision {
                 quota: Quota::Unlimited,
                 note,
@@ -191,7 +199,12 @@ impl Throttle {
             };
             goal = budget(real, online + signal.late, stolen, rule);
             if let Some(cap) = out.guard {
-                goal = Some(step(goal, "latency guard", cap.max(least), Figure::at_most));
+                goal = Some(step(
+                    goal,
+                    "latency guard",
+                    cap.max(least),
+                    Derivation::at_most,
+                ));
             }
             let limit = goal.as_ref().map(|goal| Millicores::from_f64(goal.value));
             self.ledger.allow(limit);
@@ -200,7 +213,7 @@ impl Throttle {
         self.figure = self
             .quota
             .limit()
-            .map(|limit| step(goal, held_by, limit, Figure::held_at));
+            .map(|limit| step(goal, held_by, limit, Derivation::held_at));
         out.note = online.and_then(|_| self.note(signal.now, real, policy));
         QuotaDecision {
             quota: self.quota,
@@ -257,21 +270,21 @@ impl Throttle {
         }
     }
 
-    fn note(&mut self, now: Moment, real: Millicores, by: &Sourced<Throttling>) -> Option<Note> {
+    fn note(&mut self, now: Moment, real: Millicores, by: &Sourced<Throttling>) -> Option<Event> {
         let action = match self.noted {
-            None => Action::Throttle,
+            None => EventReason::Throttle,
             Some((at, noted)) => {
                 let [old, new] = [noted, self.quota].map(|quota| quota.limit().unwrap_or(real));
                 let large = Millicores(old.0.abs_diff(new.0)) >= real.scale(NOTE_SHARE);
-                (large && now.since(at) >= NOTE_INTERVAL).then_some(Action::Quota)?
+                (large && now.since(at) >= NOTE_INTERVAL).then_some(EventReason::Quota)?
             }
         };
         self.noted = Some((now, self.quota));
         let quota = self
             .figure
             .as_ref()
-            .map_or("unlimited: no fixed budget".into(), Figure::to_string);
+            .map_or("unlimited: no fixed budget".into(), Derivation::to_string);
         let message = format!("best-effort quota {quota}");
-        Some(Note::new(action, message).under(Some(by)))
+        Some(Event::new(action, message).under(Some(by)))
     }
 }

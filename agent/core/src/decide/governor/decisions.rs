@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use crate::{
     decide::{
         pressure::eviction::EvictionOrder,
-        reason::Note,
-        size::{amplify::Breakdown, intent::NodeIntent},
+        reason::Event,
+        size::{breakdown::SizeBreakdown, desired::DesiredNode},
     },
     model::Taint,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Decisions {
-    pub node: NodeIntent,
+    pub node: DesiredNode,
     pub eviction: Option<EvictionOrder>,
     /// How the amplification came about, also where it is only observed.
-    pub amplification: Option<Breakdown>,
+    pub amplification: Option<SizeBreakdown>,
     /// The taints that rules in observe mode would have set.
     pub observed_taints: BTreeSet<Taint>,
     /// What changed, and why.
-    pub notes: Vec<Note>,
+    pub events: Vec<Event>,
 }

@@ -12,14 +12,14 @@ use crate::{
         cpu::{machine::Machine, throttle::Quota},
         input::{
             BurstOutcome, Cache, Confinements, Leftover, MemorySample, News, NodeReading, PodList,
-            PodTimes, PodUse, PodsMemory, View,
+            PodTimes, PodUsage, PodsMemory, View,
         },
         pods::burst::Bursts,
         pressure::eviction::{EvictionOrder, EvictionOutcome},
-        reason::{Note, Topic},
+        reason::{Event, EventSubject},
         size::{
+            desired::DesiredNode,
             history::{History, Series},
-            intent::NodeIntent,
         },
     },
     model::{Bytes, Millicores, Moment, Node, Pod, Taint, Workload},
@@ -56,7 +56,7 @@ pub enum Input {
     Memory(MemorySample, Confinements),
     Held(PodsMemory),
     Node(NodeReading),
-    Pods(Vec<PodUse>),
+    Pods(Vec<PodUsage>),
     Cache(Cache),
     Times(Vec<(Arc<Pod>, PodTimes)>),
     /// One for each [`Output::Burst`].
@@ -121,11 +121,11 @@ pub enum Output {
     /// A node that is short of memory would drop the agent's code, just when it is needed.
     LockMemory,
     /// Only the latest counts. Absent where the Node is another agent's to write.
-    Update(Option<Box<Intended>>),
+    Update(Option<Box<NodeUpdate>>),
     /// Ask the budget's leave for one of the candidates.
     Reserve(EvictionOrder),
     Evict(EvictionOrder),
-    Note(Note, Topic),
+    Event(Event, EventSubject),
     Save(Box<State>),
     SaveHistory(Arc<History>),
     /// With false, empty the state folder and write nothing more to it.
@@ -136,9 +136,9 @@ pub enum Output {
 
 /// An intent, the Node that it was decided for, and the taints that it may clear there.
 #[derive(Clone)]
-pub struct Intended {
+pub struct NodeUpdate {
     pub node: Node,
-    pub intent: NodeIntent,
+    pub intent: DesiredNode,
     pub claimed: BTreeSet<Taint>,
 }
 

@@ -40,7 +40,7 @@ use super::{
     input::{Leftover, NodeMemory, View, pressed},
     pods::Protector,
     pressure::eviction::EvictionOutcome,
-    reason::{Action, Topic},
+    reason::{EventReason, EventSubject},
     size::history::History,
 };
 use crate::{
@@ -116,7 +116,9 @@ impl Governor {
             Input::Wake => self.begin(),
             Input::Stop => self.stop(),
             Input::View(view) => self.next_view = Some(view),
-            Input::History(workload, series) => self.reviewer.predictor.learn(&workload, &series),
+            Input::History(workload, series) => {
+                self.reviewer.predictor.backfill(&workload, &series)
+            }
             Input::Opened(machine, quota) => {
                 self.throttle = Throttle::new(machine, quota);
                 self.machine = machine;
@@ -125,7 +127,7 @@ impl Governor {
             Input::Lost(why) if !self.lost => {
                 (self.lost, self.quota, self.throttle.figure) = (true, Default::default(), None);
                 let message = format!("the cgroups are gone, so none is governed: {why}");
-                self.note(Action::Degraded, message);
+                self.note(EventReason::Degraded, message);
             }
             Input::Lost(_) => {}
             Input::Claimed {
@@ -137,7 +139,7 @@ impl Governor {
                 let is_news = is_new && self.permit.other_agent.is_none();
                 if let Some(found) = leftover.filter(|_| is_news) {
                     self.note(
-                        Action::Degraded,
+                        EventReason::Degraded,
                         format!("{found}; `plimsoll release` lifts it"),
                     );
                 }
@@ -178,7 +180,7 @@ impl Governor {
                 let (no_move, note) = self.standing.answered(grant, clock.now, clock.wall);
                 no_move.then(|| self.close_move());
                 self.outputs
-                    .extend(note.map(|note| Output::Note(note, Topic::Node)));
+                    .extend(note.map(|note| Output::Event(note, EventSubject::Node)));
             }
             Input::Evicted(cause, outcome) => {
                 self.pending.remove(&cause);

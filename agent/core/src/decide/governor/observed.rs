@@ -7,7 +7,7 @@ use super::decisions::Decisions;
 use crate::{
     decide::{
         input::{CYCLE, Snapshot},
-        reason::Action,
+        reason::EventReason,
     },
     model::{PerResource, Resources, Taint},
     policy::NodePolicy,
@@ -61,9 +61,9 @@ impl ObservedTotals {
 
     pub fn count_evictions(&mut self, decisions: &Decisions) {
         let observed = decisions
-            .notes
+            .events
             .iter()
-            .filter(|note| note.observed && note.action == Action::Evict);
+            .filter(|note| note.observed && note.reason == EventReason::Evict);
         self.evictions += observed.count() as u64;
     }
 

@@ -10,17 +10,17 @@ use crate::{
     decide::{
         input::PodList,
         pressure::eviction::EvictionOrder,
-        reason::{Note, Topic},
+        reason::{Event, EventSubject},
     },
     model::{Pod, Taint},
 };
 
 impl Governor {
-    fn say(&mut self, notes: Vec<(Note, Topic)>) {
+    fn say(&mut self, notes: Vec<(Event, EventSubject)>) {
         self.outputs.extend(
             notes
                 .into_iter()
-                .map(|(note, topic)| Output::Note(note, topic)),
+                .map(|(note, topic)| Output::Event(note, topic)),
         );
     }
 
@@ -38,7 +38,7 @@ impl Governor {
         else {
             return;
         };
-        let raised = self.reviewer.taints.raised(false);
+        let raised = self.reviewer.taints.wanted();
         let pressed =
             raised.contains(&Taint::MemoryPressure) || raised.contains(&Taint::NumaPressure);
         let node = (view.node.real.allocatable.memory, pressed);
@@ -47,7 +47,7 @@ impl Governor {
             .cache
             .step((cache, self.clock.now), node, &policy);
         self.outputs
-            .extend(note.map(|note| Output::Note(note, Topic::Node)));
+            .extend(note.map(|note| Output::Event(note, EventSubject::Node)));
         self.outputs.extend(amount.map(Output::Reclaim));
     }
 
@@ -55,11 +55,7 @@ impl Governor {
         let Some(snapshot) = self.turn.snapshot.as_ref().filter(|_| self.turn.ends_cycle) else {
             return;
         };
-        let tainted = self
-            .reviewer
-            .taints
-            .raised(false)
-            .contains(&Taint::CpuPressure);
+        let tainted = self.reviewer.taints.wanted().contains(&Taint::CpuPressure);
         self.protector.burst.observe(snapshot, tainted);
         self.reviewed_pods = snapshot.pods.iter().map(|each| each.pod.clone()).collect();
         if self.protector.waits.is_due(self.clock.now) {
@@ -107,11 +103,8 @@ impl Governor {
             return Some(order);
         }
         self.protector.waits.rest(self.clock.now);
-        let note = order
-            .candidates
-            .first()?
-            .would_go(&order.figures, &order.source);
-        self.say(vec![(note, Topic::Node)]);
+        let note = order.dry_run_event()?;
+        self.say(vec![(note, EventSubject::Node)]);
         None
     }
 

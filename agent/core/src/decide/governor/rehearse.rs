@@ -8,7 +8,7 @@ use crate::{
         input::{CYCLE, Snapshot},
         pressure::eviction::EvictionOrder,
         size::{
-            history::{History, Slot},
+            history::{History, HistorySlot},
             predict::{Predictions, Predictor},
         },
     },
@@ -28,7 +28,7 @@ impl Governor {
         policy: &NodePolicy,
     ) -> (Settled, Predictions) {
         self.reviewer.predictor.observe(snapshot);
-        let slot = Duration::from_secs(Slot::SECONDS.unsigned_abs());
+        let slot = Duration::from_secs(HistorySlot::SECONDS.unsigned_abs());
         snapshot.wall = snapshot.wall.saturating_add(slot).unwrap_or(snapshot.wall);
         let Some(rule) = policy.amplification.as_ref().map(|it| &it.rule) else {
             return (Self::settle(snapshot, policy), PerResource::default());
@@ -46,7 +46,7 @@ impl Governor {
     /// It reads no slot of the history but those before a snapshot's.
     pub fn knowing(history: Arc<History>) -> Self {
         let mut governor = Self::default();
-        governor.reviewer.predictor = Predictor::sharing(history);
+        governor.reviewer.predictor = Predictor::new(history);
         governor
     }
 

@@ -7,12 +7,11 @@ use crate::{
         input::{Permissions, Snapshot},
         pressure::{
             PressureRules,
-            eviction::{EvictionOutcome, Evictions},
+            eviction::{EvictionOutcome, EvictionTracker},
             growth::GrowthTracker,
-            rule::Facts,
         },
         size::{Sizer, predict::Predictor},
-        taints::{Call, Taints},
+        taints::{TaintRequest, Taints},
     },
     model::{Moment, Taint},
     policy::{EvictionCause, NodePolicy},
@@ -24,7 +23,7 @@ pub struct Reviewer {
     pub observed_totals: ObservedTotals,
     pub(in crate::decide) sizer: Sizer,
     pub rules: PressureRules,
-    pub evictions: Evictions,
+    pub evictions: EvictionTracker,
     pub growth: GrowthTracker,
     pub taints: Taints,
     pub balancer: Balancer,
@@ -42,21 +41,21 @@ impl Reviewer {
             .filter(|_| permissions.owns_all_taints);
         self.taints
             .claim(snapshot, all.chain(self.rules.taints(policy)));
-        let mut notes = Vec::new();
-        let (node, amplification, holds) = self.sizer.step(
+        let mut events = Vec::new();
+        let sizing = self.sizer.reconcile(
             snapshot,
             policy,
             permissions,
             &mut self.predictor,
-            &mut notes,
+            &mut events,
         );
         let mut out = Decisions {
-            node,
-            amplification,
-            notes,
+            node: sizing.node,
+            amplification: sizing.breakdown,
+            events,
             ..Decisions::default()
         };
-        self.judge(snapshot, policy, None, holds, &mut out);
+        self.judge(snapshot, policy, None, sizing.taint_requests, &mut out);
         self.observed_totals.step(snapshot, policy, &out);
         out
     }
@@ -83,24 +82,21 @@ impl Reviewer {
         snapshot: &Snapshot,
         policy: &NodePolicy,
         only: Option<Taint>,
-        holds: Vec<Call>,
+        holds: Vec<TaintRequest>,
         out: &mut Decisions,
     ) {
-        let throttled = snapshot.best_effort_is_held_back;
-        let facts = Facts {
-            snapshot,
-            throttled,
-            load: snapshot.load(),
-        };
         let mut notes = Vec::new();
-        let (mut calls, mut order) =
-            self.rules
-                .judge((&facts, policy), only, &mut self.evictions, &mut notes);
+        let pressure = self
+            .rules
+            .evaluate(snapshot, policy, only, &mut self.evictions, &mut notes);
+        let mut calls = pressure.taint_requests;
+        let mut order = pressure.order;
         if only.is_none() {
-            let last = self.evictions.last();
-            let (busy, to_move) = self.balancer.step((&facts, policy), last);
-            calls.extend(busy);
-            order = order.or(to_move);
+            let balance = self
+                .balancer
+                .evaluate(snapshot, policy, self.evictions.last_eviction());
+            calls.extend(balance.taint_request);
+            order = order.or(balance.order);
         }
         calls.extend(holds.into_iter().filter(|_| !snapshot.node.is_paused()));
         for taint in Taint::ALL
@@ -108,11 +104,10 @@ impl Reviewer {
             .filter(|taint| only.is_none_or(|only| only == *taint))
         {
             self.taints
-                .settle(taint, &calls, snapshot.now, &mut out.notes);
+                .reconcile(taint, &calls, snapshot.now, &mut out.events);
         }
-        out.notes.append(&mut notes);
-        (out.node.taints, out.observed_taints) =
-            (self.taints.raised(false), self.taints.raised(true));
+        out.events.append(&mut notes);
+        (out.node.taints, out.observed_taints) = (self.taints.wanted(), self.taints.observed());
         out.eviction = order;
     }
 }

@@ -71,10 +71,13 @@ impl State {
         for (cause, time) in &self.evicted {
             reviewer
                 .evictions
-                .accepted(*cause, Moment(now.0.saturating_sub(ago(time))));
+                .start_cooldown(*cause, Moment(now.0.saturating_sub(ago(time))));
         }
         for (cause, time) in &self.halted {
-            reviewer.evictions.futility.halt(*cause, now, ago(time));
+            reviewer
+                .evictions
+                .circuit_breaker
+                .open(*cause, now, ago(time));
         }
         reviewer
     }

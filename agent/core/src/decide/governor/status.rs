@@ -8,13 +8,16 @@ use serde::{Deserialize, Serialize};
 use super::{Governor, observed::ObservedTotals};
 use crate::{
     decide::{
-        balance::heat::Heat,
+        balance::load::NodeLoad,
         budget::standing::Waiting,
         cpu::{enforcement::QuotaFailure, throttle},
         input::{Leftover, Snapshot, Usage, View},
         pods::PodsStatus,
-        reason::{Figure, Figures},
-        size::{amplify::Breakdown, predict::Predictions},
+        reason::{Derivation, Derivations},
+        size::{
+            breakdown::{ExplainedRatios, SizeBreakdown},
+            predict::Predictions,
+        },
     },
     model::{Amount, Bytes, Millicores, NodeSize, PerResource, Resources, Taint, Workload},
     policy::{EvictionCause, NodePolicy},
@@ -31,7 +34,7 @@ pub struct Status {
     /// An eviction that waits for the budget.
     pub waiting: Option<Waiting>,
 
-    pub heat: Option<Heat>,
+    pub heat: Option<NodeLoad>,
 
     pub protected: PodsStatus,
     #[serde(rename = "trial")]
@@ -58,7 +61,7 @@ pub struct Status {
     /// Also where it is only observed.
     pub best_effort_quota_millis: Option<Millicores>,
     pub latency_guard_millis: Option<Millicores>,
-    pub amplification: Option<Breakdown>,
+    pub amplification: Option<SizeBreakdown>,
     /// The workloads here that lack a day of history.
     pub unknown_workloads: BTreeSet<Workload>,
     pub batch: PerResource<Option<u64>>,
@@ -79,11 +82,11 @@ pub struct Reasons {
 
 /// Where a node's figures come to rest while its pods and their use stay as they are.
 pub struct Settled {
-    pub breakdown: Breakdown,
+    pub breakdown: SizeBreakdown,
     pub allocatable: Resources,
     pub online_cpu: Option<Millicores>,
-    size: Figures,
-    quota: Option<Figure>,
+    size: Derivations,
+    quota: Option<Derivation>,
 }
 
 impl Governor {
@@ -99,7 +102,7 @@ impl Governor {
             .and_then(|it| it.amplification.clone());
         let unknown = reviewer
             .predictor
-            .unknown()
+            .workloads_without_history()
             .filter(|_| amplification.is_some());
         Status {
             ready: !self.lost && self.permit.class.is_some(),
@@ -108,7 +111,7 @@ impl Governor {
             halted: self.state.halted.clone(),
             waiting: self.standing.waiting(self.clock.now).cloned(),
 
-            heat: reviewer.balancer.heat.clone(),
+            heat: reviewer.balancer.load.clone(),
 
             protected: self.protector.status(self.view()),
             observed: reviewer.observed_totals,
@@ -133,13 +136,13 @@ impl Governor {
             unknown_workloads: unknown.cloned().collect(),
             amplification,
             batch: node.and_then(|node| node.batch).unwrap_or_default(),
-            taints: reviewer.taints.raised(false),
+            taints: reviewer.taints.wanted(),
             taint_reasons: reviewer.taints.reasons(),
-            observed_taints: reviewer.taints.raised(true),
+            observed_taints: reviewer.taints.observed(),
             reasons: Reasons {
-                size: reviewer.sizer.size_figures().lines(),
-                quota: self.throttle.figure.as_ref().map(Figure::to_string),
-                batch: reviewer.sizer.batch_figures().lines(),
+                size: reviewer.sizer.size_derivations().lines(),
+                quota: self.throttle.figure.as_ref().map(Derivation::to_string),
+                batch: reviewer.sizer.batch_derivations().lines(),
             },
         }
     }
@@ -153,16 +156,21 @@ impl Governor {
 impl Settled {
     /// The snapshot's use is that of the online pods without exclusive cores.
     pub(super) fn of(snapshot: &Snapshot, policy: &NodePolicy, predicted: Predictions) -> Self {
-        let (node, load, mut size) = (&snapshot.node, snapshot.usage.online(), Figures::default());
-        let breakdown = policy
-            .amplification
-            .as_ref()
-            .map_or(Breakdown::none(node.real), |it| {
-                let (breakdown, ratios) =
-                    Breakdown::work_out(snapshot, (load, Bytes(0)), predicted, &it.rule);
-                size.add("ratio", ratios);
-                breakdown
-            });
+        let (node, load, mut size) = (
+            &snapshot.node,
+            snapshot.usage.online(),
+            Derivations::default(),
+        );
+        let breakdown =
+            policy
+                .amplification
+                .as_ref()
+                .map_or(SizeBreakdown::unamplified(node.real), |it| {
+                    let ratios =
+                        ExplainedRatios::compute(snapshot, load, Bytes(0), predicted, &it.rule);
+                    size.add("ratio", ratios.derivations);
+                    ratios.breakdown
+                });
         let floor = (snapshot.requests() + snapshot.nominated).min(node.published().allocatable);
         let goal = PerResource::from_fn(|each| breakdown.goal(each, floor));
         let allocatable = Resources::from_fn(|each| goal[each].value);
@@ -192,7 +200,7 @@ impl Settled {
     }
 
     pub fn reasons(&self) -> Reasons {
-        let quota = self.quota.as_ref().map(Figure::to_string);
+        let quota = self.quota.as_ref().map(Derivation::to_string);
         Reasons {
             size: self.size.lines(),
             quota,

@@ -10,10 +10,10 @@ use crate::{
     decide::{
         cpu::{late::LateRuntime, steal::Steal},
         input::{
-            CYCLE, News, NodeReading, PodList, PodUse, PodsMemory, Runtimes, Snapshot, Usage, View,
-            pressed,
+            CYCLE, News, NodeReading, PodList, PodUsage, PodsMemory, Runtimes, Snapshot, Usage,
+            View, pressed,
         },
-        pressure::rule::Need,
+        pressure::rule::OptionalReading,
     },
     model::{Millicores, Moment, Pod, Resources},
     policy::NodePolicy,
@@ -111,9 +111,9 @@ pub(super) fn want_of_node(
         .filter(|pod| pod.wants_whole_cores);
     Want::Node(NodeWant {
         ends_cycle,
-        cpu: ends_cycle && need(Need::NodeCpu),
+        cpu: ends_cycle && need(OptionalReading::NodeCpu),
         swap: policy.amplification.is_some() || policy.batch.is_some(),
-        numa: need(Need::NumaNodes) || need(Need::PodMemory),
+        numa: need(OptionalReading::NumaNodes) || need(OptionalReading::PodMemory),
         pinned: whole_cores.take(PINNING_SAMPLE).cloned().collect(),
         pods: (view.pods == PodList::FromCgroups)
             .then_some(ends_cycle && policy.amplification.is_some()),
@@ -142,7 +142,7 @@ pub(super) fn snapshot(
         .iter()
         .cloned()
         .chain(pods)
-        .map(PodUse::unread)
+        .map(PodUsage::unread)
         .collect();
     let (node, nominated) = (view.node.clone(), view.nominated);
     let mut snapshot = Snapshot {
@@ -170,7 +170,7 @@ pub(super) fn snapshot(
 /// A pod's memory is costly to read, so it is asked for only where a decision may need it.
 pub(super) fn want_of_pods(snapshot: &Snapshot, policy: &NodePolicy, reviewer: &Reviewer) -> Want {
     let amplified = policy.amplification.is_some();
-    let all = reviewer.rules.need(Need::PodMemory, policy)
+    let all = reviewer.rules.need(OptionalReading::PodMemory, policy)
         || reviewer.balancer.moves.needs_pod_memory()
         || (amplified && reviewer.predictor.needs_pod_memory(snapshot));
     let is_set_apart = |pod: &Pod| {

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Governor,
-    messages::{Clock, Intended, Output, PodClass, Want},
+    messages::{Clock, NodeUpdate, Output, PodClass, Want},
     permit::{Mode, Permit},
     state::State,
     survey,
@@ -18,8 +18,8 @@ use crate::{
         budget::standing::Next,
         cpu::{enforcement::QuotaFailure, throttle::CpuSignal},
         input::{Cache, MemorySample, News, NodeReading, PodList, PodTimes, PodsMemory, Snapshot},
-        pressure::{eviction::EvictionOrder, rule::Need},
-        reason::{Action, Note, Topic},
+        pressure::{eviction::EvictionOrder, rule::OptionalReading},
+        reason::{Event, EventReason, EventSubject},
     },
     model::{Moment, Pod, Qos},
     policy::enforced_rule,
@@ -132,7 +132,7 @@ impl Governor {
                 true => "released: no policy applies, and all is undone",
                 false => "resumed: policies apply again",
             };
-            self.note(Action::Release, message.into());
+            self.note(EventReason::Release, message.into());
             // Beside another agent, what the cgroups hold is that one's.
             self.outputs.extend(
                 self.permit
@@ -152,18 +152,18 @@ impl Governor {
         if self.permit.is_draining && !before.is_draining {
             let message = "no policy amplifies the node any more, and it keeps its guards until \
                            its pods fit its real size";
-            self.note(Action::Policy, message.into());
+            self.note(EventReason::Policy, message.into());
         }
         if self.permit.drops_budget && !before.drops_budget {
             let message = "no fixed budget: the best-effort root cannot be in the idle class here, so a quota would \
                            lengthen online pods' waits; to have one all the same, set cpu.fixedBudget";
-            self.note(Action::Throttle, message.into());
+            self.note(EventReason::Throttle, message.into());
         }
         if let (None, Some(name)) = (before.other_agent, &self.permit.other_agent) {
             let message = format!(
                 "{name} also governs this node, so Plimsoll only observes; remove one of them"
             );
-            self.note(Action::Degraded, message);
+            self.note(EventReason::Degraded, message);
         }
     }
 
@@ -232,7 +232,7 @@ impl Governor {
             self.quota
                 .note
                 .take()
-                .map(|note| Output::Note(note, Topic::Node)),
+                .map(|note| Output::Event(note, EventSubject::Node)),
         );
     }
 
@@ -253,7 +253,7 @@ impl Governor {
             .quota_failures
             .observe(self.quota_failure(), self.clock.now)
         {
-            self.note(Action::Degraded, failure.to_string());
+            self.note(EventReason::Degraded, failure.to_string());
         }
     }
 
@@ -301,14 +301,16 @@ impl Governor {
         let policy = &self.permit.policy;
         let follows_growth = self.looks_at_memory() || policy.numa_pressure.is_some();
         let sample_is_due = self.reviewer.growth.is_due(self.clock.now)
-            || (self.reviewer.rules.need(Need::PodGrowth, policy)
+            || (self.reviewer.rules.need(OptionalReading::PodGrowth, policy)
                 && self.survey.cycle_is_over(self.clock.now));
 
-        let mut watchers = self.reviewer.rules.memory_watchers(policy);
+        let watchers = self.reviewer.rules.memory_watchers(policy);
         let sample = self.turn.memory.as_ref();
-        let is_wanted =
-            sample.is_some_and(|sample| watchers.any(|(it, rule)| it.wants_pods(sample, rule)));
-        drop(watchers);
+        let is_wanted = sample.is_some_and(|sample| {
+            watchers
+                .iter()
+                .any(|(it, rule)| it.wants_pods(sample, rule))
+        });
 
         if is_wanted || (self.turn.ticks && follows_growth && sample_is_due) {
             self.ask(Want::Held);
@@ -329,7 +331,7 @@ impl Governor {
         let mut is_alarmed = false;
         for (watcher, rule) in self.reviewer.rules.memory_watchers(&self.permit.policy) {
             watcher.observe(sample.clone(), rule);
-            is_alarmed |= watcher.alarmed;
+            is_alarmed |= watcher.is_alarmed();
         }
 
         let now = self.clock.now;
@@ -402,15 +404,15 @@ impl Governor {
         self.state.halted = self
             .reviewer
             .evictions
-            .futility
-            .halted(now)
+            .circuit_breaker
+            .open_causes(now)
             .map(since)
             .collect();
         self.outputs.extend(
             decisions
-                .notes
+                .events
                 .drain(..)
-                .map(|note| Output::Note(note, Topic::Node)),
+                .map(|note| Output::Event(note, EventSubject::Node)),
         );
         let order = decisions
             .eviction
@@ -422,7 +424,7 @@ impl Governor {
             decisions.node.clone(),
             self.reviewer.taints.claimed().clone(),
         );
-        let intended = Intended {
+        let intended = NodeUpdate {
             node: snapshot.node,
             intent,
             claimed,
@@ -463,18 +465,18 @@ impl Governor {
             self.pending.insert(order.cause, self.clock.wall);
             self.save();
             self.outputs.push_back(Output::Evict(order));
-        } else if let Some(first) = order.candidates.first() {
-            let note = first.would_go(&order.figures, &order.source);
-            self.outputs.push_back(Output::Note(note, Topic::Node));
+        } else if let Some(note) = order.dry_run_event() {
+            self.outputs
+                .push_back(Output::Event(note, EventSubject::Node));
             self.reviewer
                 .evictions
-                .accepted(order.cause, self.clock.now);
+                .start_cooldown(order.cause, self.clock.now);
         }
     }
 
     /// A move has been made or turned down, whether to rebalance or for a pod that starves.
     pub(super) fn close_move(&mut self) {
-        self.reviewer.balancer.moves.close(self.clock.now);
+        self.reviewer.balancer.moves.end_request(self.clock.now);
         self.protector.waits.rest(self.clock.now);
     }
 
@@ -491,7 +493,7 @@ impl Governor {
             };
             if !reported.contains(&pod.uid) {
                 self.outputs
-                    .push_back(Output::Note(note, Topic::Pod(pod.clone())));
+                    .push_back(Output::Event(note, EventSubject::Pod(pod.clone())));
             }
             self.reported_batch_pods.insert(pod.uid.clone());
         }
@@ -536,7 +538,7 @@ impl Governor {
         if self.state.in_force {
             self.outputs.push_back(Output::Lift(true));
             let message = "the agent is stopping: the quota and the idle class are lifted";
-            self.note(Action::Throttle, message.into());
+            self.note(EventReason::Throttle, message.into());
         }
     }
 
@@ -545,7 +547,7 @@ impl Governor {
         (self.checkpoint, self.state.observed_totals) =
             (self.clock.now, self.reviewer.observed_totals);
         let history =
-            Some(self.reviewer.predictor.shared_history()).filter(|_| !self.permit.displaced);
+            Some(self.reviewer.predictor.history().clone()).filter(|_| !self.permit.displaced);
         self.outputs.extend(history.map(Output::SaveHistory));
     }
 
@@ -574,13 +576,15 @@ impl Governor {
         self.outputs.push_back(Output::Read(want));
     }
 
-    pub(super) fn note(&mut self, action: Action, message: String) {
-        self.outputs
-            .push_back(Output::Note(Note::new(action, message), Topic::Node));
+    pub(super) fn note(&mut self, action: EventReason, message: String) {
+        self.outputs.push_back(Output::Event(
+            Event::new(action, message),
+            EventSubject::Node,
+        ));
     }
 }
 
-fn batch_warning(pod: &Pod) -> Option<Note> {
+fn batch_warning(pod: &Pod) -> Option<Event> {
     let batch = pod.batch.as_ref()?;
     let name = pod.full_name();
     if pod.qos != Qos::BestEffort {
@@ -589,13 +593,13 @@ fn batch_warning(pod: &Pod) -> Option<Note> {
              online; give every container, injected ones too, batch resources in place of cpu and memory",
             pod.qos
         );
-        Some(Note::new(Action::BatchNotEnforced, message))
+        Some(Event::new(EventReason::BatchNotEnforced, message))
     } else if batch.cpu_is_in_cores {
         let message = format!(
             "{name} has a kubernetes.io/batch-cpu limit under 10, so its values are enforced as cores, \
              while the scheduler counts them as millicores; write 4000 for four cores"
         );
-        Some(Note::new(Action::BatchUnits, message))
+        Some(Event::new(EventReason::BatchUnits, message))
     } else {
         None
     }

@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub wall: Timestamp,
     pub node: Node,
     /// The unfinished pods bound to the node.
-    pub pods: Vec<PodUse>,
+    pub pods: Vec<PodUsage>,
     /// Room kept for pods that are not bound yet: those that the scheduler has preempted others
     /// for, and a dead agent's successor.
     pub nominated: Resources,
@@ -86,7 +86,7 @@ impl Usage {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct PodUse {
+pub struct PodUsage {
     pub pod: Arc<Pod>,
     pub cpu: Option<Millicores>,
     /// Read only where a decision may need it.
@@ -105,7 +105,7 @@ pub struct HeldMemory {
     pub recent_low: Bytes,
 }
 
-impl PodUse {
+impl PodUsage {
     /// A pod with no readings.
     pub fn unread(pod: Arc<Pod>) -> Self {
         Self {
@@ -154,15 +154,5 @@ impl Snapshot {
     /// `amount` as a share of the real allocatable.
     pub fn share(&self, resource: Resource, amount: f64) -> f64 {
         amount / self.node.real.allocatable.get(resource).max(1.0)
-    }
-
-    /// As in "cpu use is 1700m, 85% of 2000m".
-    pub fn describe(&self, resource: Resource, used: f64) -> String {
-        let real = resource.format_amount(self.node.real.allocatable.get(resource));
-        let percent = 100.0 * self.share(resource, used);
-        format!(
-            "{resource} use is {}, {percent:.0}% of {real}",
-            resource.format_amount(used)
-        )
     }
 }

@@ -11,7 +11,7 @@ use super::Notes;
 use crate::{
     decide::{
         input::{BurstOutcome, PodList, Snapshot, View},
-        reason::{Action, Note, Topic},
+        reason::{Event, EventReason, EventSubject},
     },
     model::{Amount, BurstAllowance, BurstRequest, Moment, Pod, PodUid, Qos, Resource, Share},
     policy::{Sourced, protection::BurstSettings},
@@ -58,7 +58,11 @@ impl Burster {
             let first = || {
                 format!(
                     "CPU is short: online {}",
-                    snapshot.describe(Resource::Cpu, used)
+                    crate::decide::reason::NodeUse {
+                        resource: Resource::Cpu,
+                        used,
+                        allocatable: snapshot.node.real.allocatable.cpu.as_f64()
+                    }
                 )
             };
             self.pressed = Some((
@@ -118,7 +122,10 @@ impl Burster {
                         "{} gets no CPU burst; in {annotation}, write {hint}",
                         pod.full_name()
                     );
-                    let note = (Note::new(Action::Policy, message), Topic::Pod(pod.clone()));
+                    let note = (
+                        Event::new(EventReason::Policy, message),
+                        EventSubject::Pod(pod.clone()),
+                    );
                     notes.extend((!told.contains(&pod.uid)).then_some(note));
                 }
                 Some(BurstRequest::Off) | None => {}
@@ -137,12 +144,12 @@ impl Burster {
         if self.has_reading {
             notes.extend(
                 self.news(observes)
-                    .map(|note| (note.under(policy), Topic::Node)),
+                    .map(|note| (note.under(policy), EventSubject::Node)),
             );
         }
     }
 
-    fn news(&mut self, observes: bool) -> Option<Note> {
+    fn news(&mut self, observes: bool) -> Option<Event> {
         let state = (self.asking > 0).then(|| (observes, self.withheld.clone()));
         (replace(&mut self.said, state) != self.said).then_some(())?;
         let pods = pluralize(self.asking, "pod");
@@ -152,11 +159,11 @@ impl Burster {
             (Some(why), _) => format!("CPU burst is withheld from {pods}, since {why}"),
             (None, _) => format!("CPU burst is given to the pods that ask, now {pods}"),
         };
-        Some(Note::new(
+        Some(Event::new(
             if is_stuck {
-                Action::Degraded
+                EventReason::Degraded
             } else {
-                Action::Throttle
+                EventReason::Throttle
             },
             message,
         ))

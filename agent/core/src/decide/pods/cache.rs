@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::{
     decide::{
         input::Cache,
-        reason::{Action, Note},
+        reason::{Event, EventReason},
     },
     model::{Amount, Bytes, Moment},
     policy::{Sourced, protection::CacheFirstSettings},
@@ -27,7 +27,7 @@ pub(crate) struct Trimmer {
     pub figures: Option<String>,
     looked_at: Moment,
     /// When there was last something to say, and of what.
-    said: Option<(Moment, Action, bool)>,
+    said: Option<(Moment, EventReason, bool)>,
 }
 
 impl Trimmer {
@@ -37,7 +37,7 @@ impl Trimmer {
         (cache, now): (Cache, Moment),
         (allocatable, pressed): (Bytes, bool),
         policy: &Sourced<CacheFirstSettings>,
-    ) -> (Option<Bytes>, Option<Note>) {
+    ) -> (Option<Bytes>, Option<Event>) {
         let (
             Cache {
                 free,
@@ -71,16 +71,16 @@ impl Trimmer {
         };
         let figures = self.figures.insert(figures);
         let action = match (reclaimable, amount) {
-            (false, _) => Action::Degraded,
+            (false, _) => EventReason::Degraded,
             (true, Bytes(0)) => return (None, None),
-            (true, _) => Action::Throttle,
+            (true, _) => EventReason::Throttle,
         };
         let before = self.said.replace((now, action, policy.observe));
         let is_news = before.is_none_or(|(at, before, observed)| {
             now.since(at) >= EPISODE || (before, observed) != (action, policy.observe)
         });
         let note =
-            is_news.then(|| Note::new(action, format!("best-effort cache goes first: {figures}")));
+            is_news.then(|| Event::new(action, format!("best-effort cache goes first: {figures}")));
         (
             (reclaimable && !policy.observe).then_some(amount),
             note.map(|it| it.under(Some(policy))),

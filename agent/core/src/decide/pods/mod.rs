@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use self::{burst::Burster, cache::Trimmer, waits::Waits};
 use super::{
     input::View,
-    reason::{Note, Topic},
+    reason::{Event, EventSubject},
 };
 use crate::model::BatchConversion;
 
-type Notes = Vec<(Note, Topic)>;
+type Notes = Vec<(Event, EventSubject)>;
 
 #[derive(Default)]
 pub(super) struct Protector {

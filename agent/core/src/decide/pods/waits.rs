@@ -13,11 +13,8 @@ use jiff::Timestamp;
 use crate::{
     decide::{
         input::PodTimes,
-        pressure::{
-            eviction::EvictionOrder,
-            victim::{Candidate, may_evict},
-        },
-        reason::{Action, Note, Topic},
+        pressure::{eviction::EvictionOrder, exemption::may_evict, victim::Candidate},
+        reason::{Event, EventReason, EventSubject, EvictionReason, VictimUsage},
     },
     model::{Millicores, Moment, Pod, PodUid, Qos},
     policy::{
@@ -136,7 +133,7 @@ impl Waits {
             (it.pod, it.totals) = (pod, totals);
             notes.extend(
                 self.tell(&mut it, mean_wait, starvation, now)
-                    .map(|note| (note, Topic::Pod(it.pod.clone()))),
+                    .map(|note| (note, EventSubject::Pod(it.pod.clone()))),
             );
             self.pods.insert(it.pod.uid.clone(), it);
         }
@@ -148,13 +145,13 @@ impl Waits {
         mean_wait: Duration,
         starvation: Option<&Sourced<StarvationSettings>>,
         now: Moment,
-    ) -> Option<Note> {
+    ) -> Option<Event> {
         let is_past = |at: Option<Moment>, time| at.is_none_or(|at| now.since(at) >= time);
         (it.is_due && is_past(it.told_at, REMINDER.0)).then_some(())?;
         let name = it.pod.full_name();
         let note = if it.pod.qos == Qos::BestEffort {
             let message = format!("{name} starves: {}; see `plimsoll why {name}`", it.hunger());
-            Note::new(Action::Degraded, message).under(starvation)
+            Event::new(EventReason::Degraded, message).under(starvation)
         } else {
             is_past(self.told_at, REMINDER.1).then(|| self.told_at = Some(now))?;
             let (millis, seconds) = (1e3 * mean_wait.as_secs_f64(), it.suffered.as_secs());
@@ -162,7 +159,7 @@ impl Waits {
                 "{name} has waited long for a CPU for {seconds} s, now {millis:.1} ms at a time; \
                  `plimsoll why {name}` shows for whom"
             );
-            Note::new(Action::Degraded, message)
+            Event::new(EventReason::Degraded, message)
         };
         it.told_at = Some(now);
         Some(note)
@@ -223,27 +220,26 @@ impl Waits {
         starving.sort_by_key(|(it, _)| std::cmp::Reverse(it.suffered));
         let candidate = |(it, pod): &(&Watched, &Arc<Pod>)| Candidate {
             pod: Arc::clone(pod),
-            used: it.hunger(),
+            usage: it.hunger(),
             grace: None,
         };
         (!starving.is_empty()).then(|| EvictionOrder {
             cause: EvictionCause::Starvation,
             source: policy.source.clone(),
-            figures: format!(
-                "it starves under {} of its request, and may run elsewhere",
-                policy.rule.below
-            ),
+            reason: EvictionReason::Starvation {
+                below: policy.rule.below,
+            },
             candidates: starving.iter().take(3).map(candidate).collect(),
         })
     }
 }
 
 impl Watched {
-    fn hunger(&self) -> String {
-        let (request, seconds) = (batch_request(&self.pod), self.suffered.as_secs());
-        format!(
-            "cpu {} of a batch request of {request}, after {seconds} s of waiting",
-            self.used
-        )
+    fn hunger(&self) -> VictimUsage {
+        VictimUsage::Starving {
+            used: self.used,
+            request: batch_request(&self.pod),
+            waited: self.suffered,
+        }
     }
 }

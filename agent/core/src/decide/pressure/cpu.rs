@@ -1,162 +1,183 @@
-//! CPU pressure: most of the latest samples at or above a bound.
+//! The CPU pressure rule, which acts when enough of the latest samples reach a bound.
+//!
+//! The lower bounds only taint the node, and the upper bounds also evict. A sample reaches a bound by
+//! the pods' use, by the whole node's use or by the load average.
 
 use std::collections::VecDeque;
 
 use super::{
-    relief::{Relief, Short, Spared},
-    rule::{Alarm, Facts, Need, Rule},
+    request::{EvictionRequest, SparedPods, StarvedResource},
+    rule::{Alarm, OptionalReading, Rule},
 };
 use crate::{
-    decide::input::{PodUse, Snapshot},
+    decide::{
+        input::Snapshot,
+        reason::{CpuLoad, NodeUse, PressureReason},
+    },
     model::{Amount, Millicores, Resource, Share, Taint},
-    policy::{self, EvictionCause, NodePolicy, Sourced},
+    policy::{CpuPressure, EvictionCause, NodePolicy, Sourced},
 };
 
-/// Each figure is a share of the CPUs that it ran on.
+/// The values at which a sample counts as high.
 #[derive(Clone, Copy)]
-struct Sample {
-    pods: f64,
-    /// Daemons without a reservation can keep pods under the bound on a node that is full.
-    whole_node: Option<f64>,
-    load: Option<f64>,
+struct Bounds {
+    usage: Share,
+    load_average: Option<Share>,
 }
 
-impl Sample {
-    fn take(snapshot: &Snapshot, throttled: bool, rule: &policy::CpuPressure) -> Option<Self> {
-        let is_apart = |each: &&PodUse| rule.shared_cores_only && snapshot.is_exclusive(&each.pod);
-        let left_out = snapshot.pods.iter().filter(is_apart);
-        let their_cores: Millicores = left_out.clone().map(|each| each.pod.requests.cpu).sum();
-        let their_use: Millicores = left_out
-            .map(|each| each.cpu.unwrap_or(each.pod.requests.cpu))
-            .sum();
-        let share = |used: f64, of: Millicores| {
-            (used - their_use.as_f64()) / (of - their_cores).as_f64().max(1.0)
+/// One cycle's CPU readings. Each is a share of the CPUs that it was measured on.
+#[derive(Clone, Copy)]
+struct CpuSample {
+    pods: f64,
+    /// Daemons with no reservation can keep the pods under the bound on a node that is full.
+    whole_node: Option<f64>,
+    load_average: Option<f64>,
+}
+
+impl CpuSample {
+    /// Returns `None` if the pods' use is unknown.
+    fn take(snapshot: &Snapshot, settings: &CpuPressure) -> Option<Self> {
+        let mut exclusive_cores = Millicores(0);
+        let mut exclusive_use = Millicores(0);
+        for usage in &snapshot.pods {
+            if settings.shared_cores_only && snapshot.is_exclusive(&usage.pod) {
+                let cores = usage.pod.requests.cpu;
+                exclusive_cores = exclusive_cores + cores;
+                exclusive_use = exclusive_use + usage.cpu.unwrap_or(cores);
+            }
+        }
+        let share_of = |used: f64, cpus: Millicores| {
+            (used - exclusive_use.as_f64()) / (cpus - exclusive_cores).as_f64().max(1.0)
         };
+
+        let mut node_use = snapshot.node_cpu;
+        let mut load_average = snapshot.load_average;
+        if snapshot.best_effort_is_held_back {
+            node_use = match (node_use, snapshot.usage.best_effort_cpu) {
+                (Some(all), Some(best_effort)) => Some(all - best_effort),
+                _ => None,
+            };
+            // Nothing tells the best-effort pods' part of the load average from the rest.
+            load_average = None;
+        }
+
         let real = snapshot.node.real;
-        let yielding = if throttled {
-            snapshot.usage.best_effort_cpu
-        } else {
-            Some(Millicores(0))
-        };
-        let busy = snapshot
-            .node_cpu
-            .zip(yielding)
-            .map(|(all, yielding)| all - yielding);
-        // Nothing tells the throttled pods' part of the load average from the rest.
-        let load = snapshot.load_average.filter(|_| !throttled);
         Some(Self {
-            pods: share(snapshot.usage.load(throttled).cpu?, real.allocatable.cpu),
-            whole_node: busy.map(|busy| share(busy.as_f64(), real.capacity.cpu)),
-            load: load.map(|load| share(1000.0 * load, real.capacity.cpu)),
+            pods: share_of(snapshot.load().cpu?, real.allocatable.cpu),
+            whole_node: node_use.map(|used| share_of(used.as_f64(), real.capacity.cpu)),
+            load_average: load_average.map(|cores| share_of(1000.0 * cores, real.capacity.cpu)),
         })
     }
 
-    /// How far its worst figure is past these bounds; negative if none reaches them.
-    fn excess(self, usage: Share, load: Option<Share>) -> f64 {
-        let others = [
-            self.whole_node.map(|share| share - usage.0),
-            self.load.zip(load).map(|(load, bound)| load - bound.0),
-        ];
-        others
-            .into_iter()
-            .flatten()
-            .fold(self.pods - usage.0, f64::max)
+    /// How far the worst reading is past its bound. It is negative if none reaches it.
+    fn excess(self, bounds: Bounds) -> f64 {
+        let mut excess = self.pods - bounds.usage.0;
+        if let Some(whole_node) = self.whole_node {
+            excess = excess.max(whole_node - bounds.usage.0);
+        }
+        if let (Some(load), Some(bound)) = (self.load_average, bounds.load_average) {
+            excess = excess.max(load - bound.0);
+        }
+        excess
+    }
+
+    fn describe(self, snapshot: &Snapshot) -> Option<CpuLoad> {
+        Some(CpuLoad {
+            pods: NodeUse::of(snapshot, Resource::Cpu)?,
+            whole_node: self.whole_node,
+            load_average_per_cpu: self.load_average,
+        })
     }
 }
 
 #[derive(Default)]
 pub(crate) struct CpuPressureRule {
-    /// Oldest first.
-    samples: VecDeque<Option<Sample>>,
-    tainted: bool,
+    /// The window of samples, the oldest first. A cycle with no reading has `None`.
+    samples: VecDeque<Option<CpuSample>>,
+    is_tainted: bool,
 }
 
 impl Rule for CpuPressureRule {
-    type Settings = policy::CpuPressure;
+    type Settings = CpuPressure;
     const TITLE: &str = "CPU pressure";
     const TAINT: Taint = Taint::CpuPressure;
 
-    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
-        &policy.cpu_pressure
+    fn settings(policy: &NodePolicy) -> Option<&Sourced<CpuPressure>> {
+        policy.cpu_pressure.as_ref()
     }
 
-    fn needs(&self, need: Need) -> bool {
-        need == Need::NodeCpu
+    fn needs(&self, reading: OptionalReading) -> bool {
+        reading == OptionalReading::NodeCpu
     }
 
-    fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
-        let Facts {
-            snapshot,
-            throttled,
-            ..
-        } = *facts;
-        let sample = Sample::take(snapshot, throttled, rule);
+    fn evaluate(&mut self, snapshot: &Snapshot, settings: &CpuPressure) -> Option<Alarm> {
+        let sample = CpuSample::take(snapshot, settings);
         self.samples.push_back(sample);
-        self.samples
-            .drain(..self.samples.len().saturating_sub(rule.window));
+        while self.samples.len() > settings.window {
+            self.samples.pop_front();
+        }
 
-        let needed =
-            ((rule.window as f64 * rule.min_breaching_share.0 - 1e-9).ceil() as usize).max(1);
-        let count = |usage, load| {
-            self.samples
-                .iter()
-                .flatten()
-                .filter(|each| each.excess(usage, load) >= 0.0)
-                .count()
+        let upper = Bounds {
+            usage: settings.upper_bound,
+            load_average: settings.load_upper_bound,
         };
-        let evicting = count(rule.upper_bound, rule.load_upper_bound) >= needed;
-        let bound = rule
-            .lower_bound
-            .filter(|_| !evicting)
-            .unwrap_or(rule.upper_bound);
-        let load_bound = rule
-            .load_lower_bound
-            .filter(|_| !evicting)
-            .or(rule.load_upper_bound);
-        let high = count(bound, load_bound);
+        let lower = Bounds {
+            usage: settings.lower_bound.unwrap_or(upper.usage),
+            load_average: settings.load_lower_bound.or(upper.load_average),
+        };
+        let needed = samples_needed(settings);
+        let should_evict = self.count_reaching(upper) >= needed;
+        let bounds = if should_evict { upper } else { lower };
+
         // The taint outlasts the pressure until fewer than half as many samples are high.
-        self.tainted = high >= needed || (self.tainted && 2 * high >= needed);
-        if !self.tainted {
+        let high_samples = self.count_reaching(bounds);
+        self.is_tainted = high_samples >= needed || (self.is_tainted && 2 * high_samples >= needed);
+        if !self.is_tainted {
             return None;
         }
-        let or_load = load_bound.map_or(String::new(), |bound| {
-            format!(" or a load of {} a CPU", bound.0)
-        });
-        let (window, now) = (rule.window, describe(snapshot, throttled, sample));
-        let figures =
-            format!("{high} of the last {window} samples reached {bound}{or_load}; {now}");
-        let excess = sample.map(|sample| sample.excess(rule.upper_bound, rule.load_upper_bound));
-        let (best_effort, exclusive) = (throttled, rule.shared_cores_only);
-        let relief = excess.filter(|_| evicting).map(|excess| Relief {
-            spared: Spared {
-                best_effort,
-                exclusive,
-                ..Spared::default()
-            },
-            cooldown: rule.cooldown,
-            ..Relief::new(
-                EvictionCause::CpuPressure,
-                Short::Cpu,
-                excess,
-                &rule.victims,
-            )
-        });
-        Some(Alarm { figures, relief })
+
+        let reason = PressureReason::Cpu {
+            high_samples,
+            window: settings.window,
+            usage_bound: bounds.usage,
+            load_bound: bounds.load_average,
+            latest: sample.and_then(|sample| sample.describe(snapshot)),
+        };
+
+        // No pod is evicted in a cycle that has no reading.
+        let mut eviction = None;
+        if should_evict && let Some(sample) = sample {
+            eviction = Some(eviction_request(snapshot, settings, sample.excess(upper)));
+        }
+        Some(Alarm { reason, eviction })
     }
 }
 
-fn describe(snapshot: &Snapshot, throttled: bool, sample: Option<Sample>) -> String {
-    let Some((used, sample)) = snapshot.usage.load(throttled).cpu.zip(sample) else {
-        return "there is no reading".into();
-    };
-    let parts = [
-        Some(snapshot.describe(Resource::Cpu, used)),
-        sample
-            .whole_node
-            .map(|share| format!("the whole node is {:.0}% busy", 100.0 * share)),
-        sample
-            .load
-            .map(|load| format!("the load is {load:.2} a CPU")),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+impl CpuPressureRule {
+    fn count_reaching(&self, bounds: Bounds) -> usize {
+        let samples = self.samples.iter().flatten();
+        samples
+            .filter(|sample| sample.excess(bounds) >= 0.0)
+            .count()
+    }
+}
+
+/// How many samples of the window must reach a bound.
+fn samples_needed(settings: &CpuPressure) -> usize {
+    // Without the allowance, an error in the product's last digit could round up a whole sample.
+    let exact = settings.window as f64 * settings.min_breaching_share.0 - 1e-9;
+    (exact.ceil() as usize).max(1)
+}
+
+fn eviction_request(snapshot: &Snapshot, settings: &CpuPressure, excess: f64) -> EvictionRequest {
+    let cause = EvictionCause::CpuPressure;
+    EvictionRequest {
+        spared: SparedPods {
+            best_effort: snapshot.best_effort_is_held_back,
+            exclusive: settings.shared_cores_only,
+            all_but_reclaimed: false,
+        },
+        cooldown: settings.cooldown,
+        ..EvictionRequest::new(cause, StarvedResource::Cpu, excess, &settings.victims)
+    }
 }

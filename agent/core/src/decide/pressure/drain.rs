@@ -1,13 +1,12 @@
-//! Which pods must leave a node for the rest to fit its real size.
+//! Chooses the pods that must leave an amplified node for the rest to fit its real size, as
+//! `plimsoll release --drain` needs.
 
-use std::sync::Arc;
-
-use super::{
-    eviction::EvictionOrder,
-    victim::{self, Candidate},
-};
+use super::{eviction::EvictionOrder, exemption::may_evict, victim::Candidate};
 use crate::{
-    decide::input::Snapshot,
+    decide::{
+        input::Snapshot,
+        reason::{EvictionReason, VictimUsage},
+    },
     model::{Pod, Resource, Resources, Taint},
     policy::{EvictionCause, EvictionScope, Source},
 };
@@ -17,55 +16,64 @@ pub fn excess(snapshot: &Snapshot) -> Resources {
     snapshot.requests() - snapshot.node.real.allocatable
 }
 
-/// Absent until the node is closed, or the evicted pods' successors would come straight back.
+/// Returns the order for the next eviction. There is none until the node has the load taint, or the
+/// evicted pods' replacements would come straight back.
 pub fn order(snapshot: &Snapshot) -> Option<EvictionOrder> {
-    snapshot
-        .node
-        .taints
-        .contains(&Taint::Load)
-        .then(|| EvictionOrder {
-            cause: EvictionCause::Release,
-            source: Source::Flag("--drain".into()),
-            figures: format!("{} goes back to its real size", snapshot.node.name),
-            candidates: candidates(snapshot),
-        })
+    let node = &snapshot.node;
+    if !node.taints.contains(&Taint::Load) {
+        return None;
+    }
+
+    Some(EvictionOrder {
+        cause: EvictionCause::Release,
+        source: Source::Flag("--drain".into()),
+        reason: EvictionReason::Drain {
+            node: node.name.clone(),
+        },
+        candidates: candidates(snapshot),
+    })
 }
 
-/// The pods whose eviction would help, best first. Those that are leaving count as gone.
+/// Returns the pods whose eviction would help: the lowest priority first, and within a priority the
+/// one that helps most. Pods that are terminating count as gone.
 pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
-    let pods = snapshot.pods.iter().map(|each| &each.pod);
-    let leaving = pods
+    let pods = snapshot.pods.iter().map(|usage| &usage.pod);
+    let terminating = pods
         .clone()
-        .filter(|pod| pod.termination_deadline.is_some())
-        .map(|pod| pod.requests)
-        .sum();
-    let excess = excess(snapshot) - leaving;
-    let relief = |requests: Resources| {
-        let share = |each| requests.min(excess).get(each) / excess.get(each).max(1.0);
-        share(Resource::Cpu) + share(Resource::Memory)
-    };
-    // Nothing would make a bare pod again.
-    let may_go = |pod: &&Arc<Pod>| {
-        victim::may_evict(
-            pod,
-            EvictionScope::All,
-            EvictionCause::Release,
-            snapshot.wall,
-        ) && !pod.workload.is_bare_pod()
-    };
+        .filter(|pod| pod.termination_deadline.is_some());
+    let excess = excess(snapshot) - terminating.map(|pod| pod.requests).sum();
+
+    // Nothing would replace a bare pod.
     let mut helpful: Vec<_> = pods
-        .filter(may_go)
-        .filter(|it| relief(it.requests) > 0.0)
+        .filter(|pod| {
+            may_evict(
+                pod,
+                EvictionScope::All,
+                EvictionCause::Release,
+                snapshot.wall,
+            )
+        })
+        .filter(|pod| !pod.workload.is_bare_pod())
+        .filter(|pod| benefit(pod, excess) > 0.0)
         .collect();
     helpful.sort_by(|a, b| {
-        a.priority
-            .cmp(&b.priority)
-            .then(relief(b.requests).total_cmp(&relief(a.requests)))
+        let most_helpful_first = benefit(b, excess).total_cmp(&benefit(a, excess));
+        a.priority.cmp(&b.priority).then(most_helpful_first)
     });
-    let candidate = |pod: &Arc<Pod>| Candidate {
-        pod: pod.clone(),
-        used: format!("requests of {}", pod.requests),
-        grace: None,
-    };
-    helpful.into_iter().map(candidate).collect()
+
+    helpful
+        .into_iter()
+        .map(|pod| Candidate {
+            pod: pod.clone(),
+            usage: VictimUsage::Requests(pod.requests),
+            grace: None,
+        })
+        .collect()
+}
+
+/// The shares of the excess CPU and of the excess memory that evicting `pod` would end, added up.
+fn benefit(pod: &Pod, excess: Resources) -> f64 {
+    let freed = pod.requests.min(excess);
+    let share = |resource| freed.get(resource) / excess.get(resource).max(1.0);
+    share(Resource::Cpu) + share(Resource::Memory)
 }

@@ -1,40 +1,60 @@
-//! From an alarm to an order. Every reason for evicting passes through here.
+//! Turns a pressure rule's alarm into an order to evict, if it is time for one.
+//!
+//! A wrong eviction is worse than a missed one. So an alarm leads to an order only after the rule's
+//! cooldown, while its circuit breaker is closed, and while no terminating pod is about to relieve
+//! the node anyway.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    futility::{Futility, HALT, STRIKES},
-    relief::{NODE_INTERVAL, Relief, Short},
+    circuit_breaker::{EvictionCircuitBreaker, MAX_FAILURES, OPEN_DURATION},
+    exemption::{self, Exemption},
+    request::{EvictionRequest, MIN_EVICTION_INTERVAL, StarvedResource},
     rule::Alarm,
-    victim::{self, Candidate, Exemption},
+    victim::{self, Candidate},
 };
 use crate::{
     decide::{
-        input::{PodUse, Snapshot},
-        reason::{Action, Note},
+        input::{PodUsage, Snapshot},
+        reason::{Event, EventReason, EvictionReason},
     },
     model::{Moment, PodUid},
     policy::{EvictionCause, RuleOrigin, Source},
 };
 
-/// An order that evicted nothing is not repeated sooner, however often the alarm rings.
-const RETRY: Duration = Duration::from_secs(4);
-/// How often it is said again that nothing may be evicted.
-const REMINDER: Duration = Duration::from_secs(300);
-/// A pod still there this long after its grace period is stuck, and is waited for no longer.
-const OVERDUE: Duration = Duration::from_secs(30);
+/// An order that evicted nothing is not repeated sooner than this, however often the alarm comes.
+const RETRY_INTERVAL: Duration = Duration::from_secs(4);
+/// How often an Event is repeated while nothing may be evicted, or while the rule only observes.
+const REPORT_INTERVAL: Duration = Duration::from_secs(300);
+/// A pod that is still there this long after its grace period is stuck, and is not waited for.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
 
-/// Evict the first of the candidates that the API server lets go.
+/// An order to evict the first of the candidates that the API server lets go.
 #[derive(Clone, Debug)]
 pub struct EvictionOrder {
     pub cause: EvictionCause,
     pub source: Source,
-    pub figures: String,
-    /// Best first.
+    pub reason: EvictionReason,
+    /// The candidates, the best first.
     pub candidates: Vec<Candidate>,
 }
 
-/// What came of an order.
+impl EvictionOrder {
+    /// The Event for an order that is only observed. It names the pod that would have been evicted.
+    pub fn dry_run_event(&self) -> Option<Event> {
+        let first = self.candidates.first()?;
+        let message = format!(
+            "evict {}, which uses {}: {}",
+            first.pod.full_name(),
+            first.usage,
+            self.reason
+        );
+        let event = Event::new(EventReason::Evict, message);
+        Some(event.with_source(&self.source).with_observed(true))
+    }
+}
+
+/// The result of an [`EvictionOrder`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum EvictionOutcome {
     Evicted,
@@ -44,183 +64,248 @@ pub enum EvictionOutcome {
     Rejected,
 }
 
-#[derive(Default)]
-pub struct Evictions {
-    accepted: BTreeMap<EvictionCause, Moment>,
-    observed: BTreeMap<EvictionCause, Moment>,
-    /// When it was last said that nothing may be evicted, and the leaking pod that was named.
-    reminded: BTreeMap<EvictionCause, (Moment, Option<PodUid>)>,
-    ordered: BTreeMap<EvictionCause, Moment>,
-    /// Each rule's last candidates, one of which may be leaving.
-    candidates: BTreeMap<EvictionCause, Vec<PodUid>>,
-    /// Each rule's last victim, if the API server did not confirm its eviction.
-    unconfirmed: BTreeMap<EvictionCause, PodUid>,
-    pub futility: Futility,
+/// The last order of one rule.
+struct LastOrder {
+    at: Moment,
+    /// The order's candidates, one of which may be terminating now.
+    candidates: Vec<PodUid>,
 }
 
-impl Evictions {
-    /// Starts the cooldown.
-    pub fn accepted(&mut self, cause: EvictionCause, at: Moment) {
-        self.accepted.insert(cause, at);
+/// The last Event of one rule that said that nothing may be evicted.
+struct NoVictimReport {
+    at: Moment,
+    leaking_pod: Option<PodUid>,
+}
+
+/// Remembers each rule's recent evictions on this node.
+#[derive(Default)]
+pub struct EvictionTracker {
+    pub circuit_breaker: EvictionCircuitBreaker,
+    evicted_at: BTreeMap<EvictionCause, Moment>,
+    /// When each rule that only observes last reported an eviction.
+    observed_at: BTreeMap<EvictionCause, Moment>,
+    last_orders: BTreeMap<EvictionCause, LastOrder>,
+    /// Each rule's last victim, if the API server did not confirm its eviction.
+    unconfirmed: BTreeMap<EvictionCause, PodUid>,
+    no_victim_reports: BTreeMap<EvictionCause, NoVictimReport>,
+}
+
+impl EvictionTracker {
+    pub fn start_cooldown(&mut self, cause: EvictionCause, at: Moment) {
+        self.evicted_at.insert(cause, at);
     }
 
+    /// Records the result of an order.
+    ///
     /// Only an eviction that has really happened counts toward the circuit breaker. Otherwise an
-    /// outage of the API server would halt the rule for an hour.
+    /// outage of the API server would stop the rule for an hour.
     pub fn record(&mut self, cause: EvictionCause, outcome: EvictionOutcome, at: Moment) {
         match outcome {
             EvictionOutcome::Evicted => {
-                self.accepted(cause, at);
+                self.start_cooldown(cause, at);
                 self.unconfirmed.remove(&cause);
-                self.futility.evicted(cause);
+                self.circuit_breaker.record_eviction(cause);
             }
             EvictionOutcome::Unknown(pod) => {
-                self.accepted(cause, at);
+                self.start_cooldown(cause, at);
                 self.unconfirmed.insert(cause, pod);
             }
             EvictionOutcome::Rejected => {}
         }
     }
 
-    pub fn last(&self) -> Option<Moment> {
-        self.accepted.values().max().copied()
+    /// The time of the last eviction for any cause.
+    pub fn last_eviction(&self) -> Option<Moment> {
+        self.evicted_at.values().max().copied()
     }
 
-    pub fn order(
+    /// Returns the order that follows from an alarm. A rule that only observes gets an Event instead.
+    pub(super) fn order(
         &mut self,
         snapshot: &Snapshot,
         alarm: &Alarm,
-        RuleOrigin { source, observe }: RuleOrigin,
-        notes: &mut Vec<Note>,
+        origin: RuleOrigin,
+        events: &mut Vec<Event>,
     ) -> Option<EvictionOrder> {
-        let (relief, now) = (alarm.relief.as_ref()?, snapshot.now);
-        let within = |at: Option<&Moment>, span| at.is_some_and(|at| now.since(*at) < span);
-        // This comes first, so that a victim from an earlier episode is forgotten with it.
-        self.confirm(relief.cause, snapshot);
-        self.futility.called(relief.cause, now);
+        let request = alarm.eviction.as_ref()?;
+        let cause = request.cause;
+        let now = snapshot.now;
 
-        let earlier = if observe {
-            &self.observed
-        } else {
-            &self.accepted
-        };
-        let waits_its_turn =
-            !relief.cause.is_emergency() && within(earlier.values().max(), NODE_INTERVAL);
-        if self.futility.halted(now).any(|cause| cause == relief.cause)
-            || within(earlier.get(&relief.cause), relief.cooldown)
-            || waits_its_turn
-            || within(self.ordered.get(&relief.cause), RETRY)
-            || self.memory_is_coming_back(snapshot, relief)
-        {
+        // Confirming comes first, so that a victim from an earlier episode is forgotten with it.
+        self.confirm_eviction(cause, snapshot);
+        self.circuit_breaker.record_request(cause, now);
+        if self.must_wait(snapshot, request, origin) {
             return None;
         }
-        let candidates = victim::candidates(snapshot, relief);
 
-        match candidates.first() {
-            None if relief.spared.all_but_reclaimed => None,
-            None => {
-                if let Some(why) = self.why_nothing_goes(snapshot, relief) {
-                    let message = format!("{}, but {why}", alarm.figures);
-                    notes.push(Note::new(Action::NothingToEvict, message).by(source, observe));
-                }
-                None
-            }
-            Some(_) if observe && within(self.observed.get(&relief.cause), REMINDER) => None,
-            Some(first) if observe => {
-                self.observed.insert(relief.cause, now);
-                notes.push(first.would_go(&alarm.figures, source));
-                None
-            }
-            Some(_) if self.futility.judge(relief.cause, relief.excess, now) => {
-                let message = format!(
-                    "{STRIKES} evictions in a row have not helped, so none is made for {} in the \
-                     next {} minutes: {}",
-                    relief.cause.name(),
-                    HALT.as_secs() / 60,
-                    alarm.figures
+        let candidates = victim::candidates(snapshot, request);
+        if candidates.is_empty() {
+            if let Some(why) = self.explain_lack_of_victim(snapshot, request) {
+                let message = format!("{}, but {why}", alarm.reason);
+                let event = Event::new(EventReason::NothingToEvict, message);
+                events.push(
+                    event
+                        .with_source(origin.source)
+                        .with_observed(origin.observe),
                 );
-                notes.push(Note::new(Action::Degraded, message).by(source, false));
-                None
             }
-            Some(_) => {
-                self.ordered.insert(relief.cause, now);
-                let uids = candidates.iter().map(|candidate| candidate.pod.uid.clone());
-                self.candidates.insert(relief.cause, uids.collect());
-                let (source, figures) = (source.clone(), alarm.figures.clone());
-                Some(EvictionOrder {
-                    cause: relief.cause,
-                    source,
-                    figures,
-                    candidates,
-                })
-            }
+            return None;
         }
+
+        let order = EvictionOrder {
+            cause,
+            source: origin.source.clone(),
+            reason: EvictionReason::Pressure(alarm.reason.clone()),
+            candidates,
+        };
+        if origin.observe {
+            let last_report = self.observed_at.get(&cause).copied();
+            if !is_recent(last_report, REPORT_INTERVAL, now) {
+                self.observed_at.insert(cause, now);
+                events.extend(order.dry_run_event());
+            }
+            return None;
+        }
+        if self.circuit_breaker.trips(cause, request.excess, now) {
+            events.push(circuit_breaker_event(&order));
+            return None;
+        }
+
+        let uids = order.candidates.iter().map(|victim| victim.pod.uid.clone());
+        let last_order = LastOrder {
+            at: now,
+            candidates: uids.collect(),
+        };
+        self.last_orders.insert(cause, last_order);
+        Some(order)
     }
 
-    /// Counts an unconfirmed eviction once its pod is seen terminating, or gone.
-    fn confirm(&mut self, cause: EvictionCause, snapshot: &Snapshot) {
+    /// Whether it is too soon for another eviction.
+    fn must_wait(
+        &self,
+        snapshot: &Snapshot,
+        request: &EvictionRequest,
+        origin: RuleOrigin,
+    ) -> bool {
+        let cause = request.cause;
+        let now = snapshot.now;
+
+        // A rule that only observes keeps the pace that its evictions would have had.
+        let earlier = if origin.observe {
+            &self.observed_at
+        } else {
+            &self.evicted_at
+        };
+        let last_of_rule = earlier.get(&cause).copied();
+        let last_of_node = earlier.values().max().copied();
+        let last_order = self.last_orders.get(&cause).map(|order| order.at);
+
+        self.circuit_breaker.is_open(cause, now)
+            || is_recent(last_of_rule, request.cooldown, now)
+            || (!cause.is_emergency() && is_recent(last_of_node, MIN_EVICTION_INTERVAL, now))
+            || is_recent(last_order, RETRY_INTERVAL, now)
+            || self.memory_is_about_to_be_freed(snapshot, request)
+    }
+
+    /// Counts an unconfirmed eviction once its pod is seen terminating, or is gone.
+    fn confirm_eviction(&mut self, cause: EvictionCause, snapshot: &Snapshot) {
         let Some(victim) = self.unconfirmed.get(&cause) else {
             return;
         };
-        let is_running =
-            |pod: &PodUse| pod.pod.uid == *victim && pod.pod.termination_deadline.is_none();
-        if !snapshot.pods.iter().any(is_running) {
+
+        let is_still_running = snapshot
+            .pods
+            .iter()
+            .any(|usage| usage.pod.uid == *victim && usage.pod.termination_deadline.is_none());
+        if !is_still_running {
             self.unconfirmed.remove(&cause);
-            self.futility.evicted(cause);
+            self.circuit_breaker.record_eviction(cause);
         }
     }
 
-    /// Absent if the same has been said in the last minutes.
-    fn why_nothing_goes(&mut self, snapshot: &Snapshot, relief: &Relief) -> Option<String> {
-        let leak = victim::leak_behind(snapshot, relief).map(|leak| &leak.pod);
-        let named = leak.map(|pod| pod.uid.clone());
-        if let Some((at, named_before)) = self.reminded.get(&relief.cause)
-            && *named_before == named
-            && snapshot.now.since(*at) < REMINDER
+    /// Says why a request has no candidate, unless that has been reported lately or is expected.
+    fn explain_lack_of_victim(
+        &mut self,
+        snapshot: &Snapshot,
+        request: &EvictionRequest,
+    ) -> Option<String> {
+        // Most nodes have no `reclaimed_cores` pod, and the other pods' turn comes if pressure lasts.
+        if request.spared.all_but_reclaimed {
+            return None;
+        }
+
+        let leak = victim::leak_behind(snapshot, request).map(|usage| &usage.pod);
+        let report = NoVictimReport {
+            at: snapshot.now,
+            leaking_pod: leak.map(|pod| pod.uid.clone()),
+        };
+        if let Some(last) = self.no_victim_reports.get(&request.cause)
+            && last.leaking_pod == report.leaking_pod
+            && snapshot.now.since(last.at) < REPORT_INTERVAL
         {
             return None;
         }
-        self.reminded.insert(relief.cause, (snapshot.now, named));
+        self.no_victim_reports.insert(request.cause, report);
 
-        let scope = relief.victims.scope;
-        let exemption = leak.and_then(|pod| Exemption::of(pod, scope, relief.cause, snapshot.wall));
-        Some(match exemption {
-            Some(why) => format!(
+        let scope = request.victims.scope;
+        if let Some(pod) = leak
+            && let Some(why) = Exemption::of(pod, scope, request.cause, snapshot.wall)
+        {
+            return Some(format!(
                 "it may not be evicted, since {why}; no pod within its request goes in its place"
-            ),
-            None => {
-                let short = relief.short.resource();
-                format!(
-                    "no {} uses enough {short} to matter",
-                    victim::describe(scope)
-                )
-            }
-        })
+            ));
+        }
+        let pod_in_scope = exemption::describe_scope(scope);
+        let resource = request.starved.resource();
+        Some(format!(
+            "no {pod_in_scope} uses enough {resource} to matter"
+        ))
     }
 
     /// Whether the last victim, or a terminating pod that is large for this node, is about to give
-    /// its memory back. On a large node some small pod is always terminating.
-    fn memory_is_coming_back(&self, snapshot: &Snapshot, relief: &Relief) -> bool {
-        let patience = relief.patience.as_secs_f64();
-        let leaving = |each: &PodUse| {
-            let left = each
-                .pod
-                .termination_deadline
-                .map(|end| end.duration_since(snapshot.wall).as_secs_f64());
-            left.is_some_and(|left| (-OVERDUE.as_secs_f64()..=patience).contains(&left))
+    /// its memory back. Small pods do not count, since on a large node one is always terminating.
+    fn memory_is_about_to_be_freed(&self, snapshot: &Snapshot, request: &EvictionRequest) -> bool {
+        if request.starved == StarvedResource::Cpu {
+            return false;
+        }
+
+        let worth_waiting_for =
+            -STUCK_AFTER.as_secs_f64()..=request.termination_timeout.as_secs_f64();
+        let ends_in_time = |usage: &PodUsage| {
+            usage.pod.termination_deadline.is_some_and(|end| {
+                let seconds_left = end.duration_since(snapshot.wall).as_secs_f64();
+                worth_waiting_for.contains(&seconds_left)
+            })
         };
-        let large = relief.victims.min_share.0 * relief.short.total(snapshot);
-        let last_candidates = self
-            .candidates
-            .get(&relief.cause)
-            .map_or(&[][..], Vec::as_slice);
-        let matters = |each: &PodUse| {
-            victim::weight(snapshot, relief, each)
-                .is_some_and(|used| used >= large || last_candidates.contains(&each.pod.uid))
+
+        let large = request.victims.min_share.0 * request.starved.total(snapshot);
+        let last_order = self.last_orders.get(&request.cause);
+        let matters = |usage: &PodUsage| {
+            let Some(used) = victim::significant_use(snapshot, request, usage) else {
+                return false;
+            };
+            used >= large || last_order.is_some_and(|last| last.candidates.contains(&usage.pod.uid))
         };
-        relief.short != Short::Cpu
-            && snapshot
-                .pods
-                .iter()
-                .any(|each| leaving(each) && matters(each))
+
+        snapshot
+            .pods
+            .iter()
+            .any(|usage| ends_in_time(usage) && matters(usage))
     }
+}
+
+fn is_recent(time: Option<Moment>, span: Duration, now: Moment) -> bool {
+    time.is_some_and(|time| now.since(time) < span)
+}
+
+/// The Event for an order that was dropped because it opened the circuit breaker.
+fn circuit_breaker_event(order: &EvictionOrder) -> Event {
+    let message = format!(
+        "{MAX_FAILURES} evictions in a row have not helped, so none is made for {} in the \
+         next {} minutes: {}",
+        order.cause.name(),
+        OPEN_DURATION.as_secs() / 60,
+        order.reason
+    );
+    Event::new(EventReason::Degraded, message).with_source(&order.source)
 }

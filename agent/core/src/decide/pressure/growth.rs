@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    decide::input::{HeldMemory, PodUse, PodsMemory},
+    decide::input::{HeldMemory, PodUsage, PodsMemory},
     model::{Bytes, Moment, PodUid},
 };
 
@@ -18,61 +18,71 @@ const WINDOW: Duration = Duration::from_secs(300);
 /// The time between two samples that are kept, and between two readings on a calm node.
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 
+/// Keeps recent samples of each pod's unreclaimable memory, by the UID of the pod's cgroup.
 #[derive(Default)]
 pub struct GrowthTracker {
-    pods: BTreeMap<PodUid, Samples>,
+    pods: BTreeMap<PodUid, PodSamples>,
     read_at: Option<Moment>,
 }
 
 #[derive(Default)]
-struct Samples {
+struct PodSamples {
     latest: Bytes,
-    /// Oldest first.
+    /// The samples of the window, the oldest first.
     kept: VecDeque<(Moment, Bytes)>,
 }
 
 impl GrowthTracker {
-    /// Whether the pods' memory should be read now, even if no rule is alarmed.
+    /// Whether the pods' memory should be read now, even if no rule has an alarm.
     pub fn is_due(&self, now: Moment) -> bool {
         self.read_at
             .is_none_or(|at| now.since(at) >= SAMPLE_INTERVAL)
     }
 
+    /// Takes a reading of every pod, and forgets the pods that have gone.
     pub fn observe(&mut self, pods: &PodsMemory, now: Moment) {
         self.read_at = Some(now);
         self.pods.retain(|uid, _| pods.contains_key(uid));
 
-        for (uid, pod) in pods {
+        for (uid, memory) in pods {
             let samples = self.pods.entry(uid.clone()).or_default();
-            samples.latest = pod.held;
-            samples.kept.retain(|(at, _)| now.since(*at) <= WINDOW);
-            if samples
-                .kept
-                .back()
-                .is_none_or(|(at, _)| now.since(*at) >= SAMPLE_INTERVAL)
-            {
-                samples.kept.push_back((now, pod.held));
-            }
+            samples.add(memory.held, now);
         }
     }
 
-    /// Adds what is known of each pod to its readings.
-    pub fn annotate(&self, pods: &mut [PodUse], now: Moment) {
+    /// Adds each pod's present and recently lowest memory to its readings.
+    pub fn annotate(&self, pods: &mut [PodUsage], now: Moment) {
         // The readings end with the last rule for memory, and an old leak must not be blamed.
-        if self
+        let is_stale = self
             .read_at
-            .is_none_or(|at| now.since(at) > 2 * SAMPLE_INTERVAL)
-        {
+            .is_none_or(|at| now.since(at) > 2 * SAMPLE_INTERVAL);
+        if is_stale {
             return;
         }
-        for pod in pods {
-            pod.held = self.pods.get(&pod.pod.cgroup_uid).map(|samples| {
-                let kept = samples.kept.iter().map(|(_, bytes)| *bytes);
-                HeldMemory {
-                    now: samples.latest,
-                    recent_low: kept.fold(samples.latest, Bytes::min),
-                }
-            });
+
+        for usage in pods {
+            let samples = self.pods.get(&usage.pod.cgroup_uid);
+            usage.held = samples.map(PodSamples::summary);
+        }
+    }
+}
+
+impl PodSamples {
+    fn add(&mut self, held: Bytes, now: Moment) {
+        self.latest = held;
+        self.kept.retain(|(at, _)| now.since(*at) <= WINDOW);
+
+        let last_kept = self.kept.back();
+        if last_kept.is_none_or(|(at, _)| now.since(*at) >= SAMPLE_INTERVAL) {
+            self.kept.push_back((now, held));
+        }
+    }
+
+    fn summary(&self) -> HeldMemory {
+        let kept = self.kept.iter().map(|(_, held)| *held);
+        HeldMemory {
+            now: self.latest,
+            recent_low: kept.fold(self.latest, Bytes::min),
         }
     }
 }

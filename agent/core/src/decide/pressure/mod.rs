@@ -1,144 +1,178 @@
-//! Pressure: the rules that close a node, and evict from it.
+//! The pressure rules, which taint an overloaded node and evict pods from it.
+//!
+//! Each rule implements [`rule::Rule`]: it watches one signal, and raises an alarm. What follows from
+//! an alarm is shared. `eviction` applies the cooldowns and the circuit breaker, and `victim` chooses
+//! the pod.
 
 mod blame;
+mod circuit_breaker;
 mod cpu;
 mod defaults;
 pub mod drain;
 pub(crate) mod eviction;
-mod futility;
+pub(crate) mod exemption;
 pub(crate) mod growth;
 pub(crate) mod memory;
-pub(crate) mod memory_room;
 mod numa;
-pub(crate) mod relief;
+pub(crate) mod request;
 pub(crate) mod rule;
 mod stop_line;
 pub(crate) mod victim;
 mod watermarks;
 
 use self::{
-    eviction::{EvictionOrder, Evictions},
-    rule::{AnyRule, Facts, Need},
+    cpu::CpuPressureRule,
+    defaults::{DefaultMemoryTaintRule, DefaultStopLineRule},
+    eviction::{EvictionOrder, EvictionTracker},
+    memory::MemoryPressureRule,
+    numa::NumaPressureRule,
+    rule::{DynRule, OptionalReading},
+    stop_line::StopLineRule,
+    watermarks::WatermarksRule,
 };
-use super::{reason::Note, taints::Call};
+use super::{
+    input::Snapshot,
+    reason::Event,
+    taints::{TaintReason, TaintRequest},
+};
 use crate::{
     model::Taint,
-    policy::{self, EvictionCause, NodePolicy, RuleOrigin},
+    policy::{EvictionCause, MemoryPressure, NodePolicy, RuleOrigin},
 };
 
-macro_rules! rules {
-    ($($name:ident: $rule:ty,)*) => {
-        #[derive(Default)]
-        pub struct PressureRules {
-            $(pub(super) $name: $rule,)*
-        }
-
-        impl PressureRules {
-            fn all(&self) -> impl Iterator<Item = &dyn AnyRule> {
-                [$(&self.$name as &dyn AnyRule,)*].into_iter()
-            }
-
-            fn all_mut(&mut self) -> impl Iterator<Item = &mut dyn AnyRule> {
-                [$(&mut self.$name as &mut dyn AnyRule,)*].into_iter()
-            }
-        }
-    };
+/// What the rules ask for in one evaluation.
+#[derive(Default)]
+pub(super) struct PressureOutcome {
+    pub(super) taint_requests: Vec<TaintRequest>,
+    /// Only one pod is evicted at a time, so this is the most urgent rule's order.
+    pub(super) order: Option<EvictionOrder>,
 }
 
-// Only one pod is evicted at a time, so the most urgent comes first.
-rules! {
-    memory: memory::MemoryPressureRule,
-    numa: numa::NumaPressureRule,
-    stop_line: stop_line::StopLineRule,
-    cpu: cpu::CpuPressureRule,
-    watermarks: watermarks::WatermarksRule,
-    default_stop_line: defaults::DefaultStopLine,
-    default_memory_taint: defaults::DefaultMemoryTaint,
+/// The state of every pressure rule on one node.
+#[derive(Default)]
+pub struct PressureRules {
+    pub(super) memory: MemoryPressureRule,
+    numa: NumaPressureRule,
+    stop_line: StopLineRule,
+    cpu: CpuPressureRule,
+    watermarks: WatermarksRule,
+    default_stop_line: DefaultStopLineRule,
+    default_memory_taint: DefaultMemoryTaintRule,
 }
+
+const RULE_COUNT: usize = 7;
 
 impl PressureRules {
-    /// Each rule's title, and where its policy comes from. A default is listed only where it applies.
+    /// Every rule, the most urgent first.
+    fn all(&self) -> [&dyn DynRule; RULE_COUNT] {
+        [
+            &self.memory,
+            &self.numa,
+            &self.stop_line,
+            &self.cpu,
+            &self.watermarks,
+            &self.default_stop_line,
+            &self.default_memory_taint,
+        ]
+    }
+
+    /// Every rule, in the order of [`Self::all`].
+    fn all_mut(&mut self) -> [&mut dyn DynRule; RULE_COUNT] {
+        [
+            &mut self.memory,
+            &mut self.numa,
+            &mut self.stop_line,
+            &mut self.cpu,
+            &mut self.watermarks,
+            &mut self.default_stop_line,
+            &mut self.default_memory_taint,
+        ]
+    }
+
+    /// Lists each rule's title and where its settings come from, for `plimsoll explain`. A default
+    /// rule is listed only where it applies.
     pub fn origins<'a>(
         &self,
         policy: &'a NodePolicy,
     ) -> Vec<(&'static str, Option<RuleOrigin<'a>>)> {
-        let listed = self
-            .all()
-            .filter(|rule| !rule.is_default() || rule.origin(policy).is_some());
-        listed
-            .map(|rule| (rule.about().0, rule.origin(policy)))
+        self.all()
+            .into_iter()
+            .filter(|rule| !rule.is_default() || rule.origin(policy).is_some())
+            .map(|rule| (rule.title(), rule.origin(policy)))
             .collect()
     }
 
-    /// The rules that look at the whole node's memory each second, with their settings.
+    /// The rules in force that sample the whole node's memory each second, with their settings.
     pub(super) fn memory_watchers<'a>(
         &'a mut self,
         policy: &'a NodePolicy,
-    ) -> impl Iterator<
-        Item = (
-            &'a mut memory::MemoryPressureRule,
-            &'a policy::MemoryPressure,
-        ),
-    > {
-        let watchers = [
-            (&mut self.memory, &policy.memory_pressure),
-            (
-                &mut self.default_memory_taint.0,
-                &policy.default_memory_taint,
-            ),
-        ];
+    ) -> Vec<(&'a mut MemoryPressureRule, &'a MemoryPressure)> {
+        let mut watchers = Vec::new();
+        if let Some(settings) = &policy.memory_pressure {
+            watchers.push((&mut self.memory, &settings.rule));
+        }
+        if let Some(settings) = &policy.default_memory_taint {
+            watchers.push((&mut self.default_memory_taint.0, &settings.rule));
+        }
         watchers
-            .into_iter()
-            .filter_map(|(rule, settings)| Some((rule, &settings.as_ref()?.rule)))
     }
 
-    /// The taints of the rules that are live.
+    /// The taints of the rules that are enforced.
     pub(super) fn taints(&self, policy: &NodePolicy) -> impl Iterator<Item = Taint> {
-        let is_live =
-            |rule: &&dyn AnyRule| rule.origin(policy).is_some_and(|origin| !origin.observe);
-        self.all().filter(is_live).map(|rule| rule.about().1)
-    }
-
-    /// Whether a rule that is on needs this reading.
-    pub(super) fn need(&self, need: Need, policy: &NodePolicy) -> bool {
         self.all()
-            .any(|rule| rule.wants(need) && rule.origin(policy).is_some())
+            .into_iter()
+            .filter(|rule| rule.origin(policy).is_some_and(|origin| !origin.observe))
+            .map(DynRule::taint)
     }
 
-    /// Has the rules judge, or `only` those with one taint. Returns their calls, and one order at most.
-    pub(super) fn judge(
+    /// Whether a rule that is enforced or observed needs this reading.
+    pub(super) fn need(&self, reading: OptionalReading, policy: &NodePolicy) -> bool {
+        self.all()
+            .into_iter()
+            .any(|rule| rule.needs_reading(reading) && rule.origin(policy).is_some())
+    }
+
+    /// Evaluates every rule, or with `only` just those that set that taint.
+    pub(super) fn evaluate(
         &mut self,
-        (facts, policy): (&Facts, &NodePolicy),
+        snapshot: &Snapshot,
+        policy: &NodePolicy,
         only: Option<Taint>,
-        evictions: &mut Evictions,
-        notes: &mut Vec<Note>,
-    ) -> (Vec<Call>, Option<EvictionOrder>) {
-        let (mut calls, mut order, snapshot) = (Vec::new(), None, facts.snapshot);
-        for rule in self
-            .all_mut()
-            .filter(|rule| only.is_none_or(|taint| taint == rule.about().1))
-        {
-            let raised = rule
-                .step(facts, policy)
-                .filter(|_| !snapshot.node.is_paused());
-            let Some((alarm, origin @ RuleOrigin { source, observe })) = raised else {
+        evictions: &mut EvictionTracker,
+        events: &mut Vec<Event>,
+    ) -> PressureOutcome {
+        let mut outcome = PressureOutcome::default();
+
+        for rule in self.all_mut() {
+            if only.is_some_and(|taint| taint != rule.taint()) {
+                continue;
+            }
+
+            // The rules of a paused node still take their samples, but nothing follows from an alarm.
+            let Some((alarm, origin)) = rule.evaluate_policy(snapshot, policy) else {
                 continue;
             };
-            order = order.or_else(|| evictions.order(snapshot, &alarm, origin, notes));
-            let (taint, source) = (rule.about().1, Some(source.clone()));
-            calls.push(Call {
-                taint,
-                reason: alarm.figures,
-                source,
-                observe,
+            if snapshot.node.is_paused() {
+                continue;
+            }
+
+            if outcome.order.is_none() {
+                outcome.order = evictions.order(snapshot, &alarm, origin, events);
+            }
+            outcome.taint_requests.push(TaintRequest {
+                taint: rule.taint(),
+                reason: TaintReason::Pressure(alarm.reason),
+                source: Some(origin.source.clone()),
+                observe: origin.observe,
             });
         }
-        if let Some(order) = order
-            .as_ref()
-            .filter(|order| order.cause == EvictionCause::MemoryPressure)
+
+        if let Some(order) = &outcome.order
+            && order.cause == EvictionCause::MemoryPressure
         {
-            self.memory.ordered(&order.candidates, snapshot.now);
+            self.memory
+                .start_timing_eviction(&order.candidates, snapshot.now);
         }
-        (calls, order)
+        outcome
     }
 }

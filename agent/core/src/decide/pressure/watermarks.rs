@@ -1,80 +1,92 @@
-//! Volcano's watermarks: evict its best-effort pods above the high mark, and take no more until
-//! both resources are down to the low one.
+//! Volcano's watermark rule.
+//!
+//! While CPU or memory use stays at or above the high watermark, the node is tainted and the pods
+//! that Volcano calls best-effort are evicted. The taint stays until both resources are down to the
+//! low watermark.
 
 use std::time::Duration;
 
 use super::{
-    relief::{Relief, Short},
-    rule::{Alarm, Facts, Need, Rule},
+    request::EvictionRequest,
+    rule::{Alarm, OptionalReading, Rule},
 };
 use crate::{
+    decide::{
+        input::Snapshot,
+        reason::{NodeUse, PressureReason},
+    },
     model::{PerResource, Resource, Taint},
-    policy::{self, EvictionCause, EvictionScope, NodePolicy, Sourced, VictimSelection},
+    policy::{EvictionCause, EvictionScope, NodePolicy, Sourced, VictimSelection, Watermarks},
 };
 
-/// Consecutive samples at or above the high mark that evict.
-const SAMPLES: u32 = 6;
-/// Time for a victim to go, and for the readings to show it.
+/// A pod is evicted after this many samples in a row at or above the high watermark.
+const SAMPLES_TO_EVICT: u32 = 6;
+/// The time for a victim to go, and for the readings to show that.
 const COOLDOWN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct WatermarksRule {
+    /// How many samples in a row have been at or above the high watermark.
     streak: PerResource<u32>,
-    /// The figures that tainted the node.
-    tainted: Option<String>,
+    /// Why the node is tainted, if it is.
+    tainted_for: Option<PressureReason>,
 }
 
 impl Rule for WatermarksRule {
-    type Settings = policy::Watermarks;
+    type Settings = Watermarks;
     const TITLE: &str = "Watermarks";
     const TAINT: Taint = Taint::OfflineEvicting;
 
-    fn settings(policy: &NodePolicy) -> &Option<Sourced<Self::Settings>> {
-        &policy.watermarks
+    fn settings(policy: &NodePolicy) -> Option<&Sourced<Watermarks>> {
+        policy.watermarks.as_ref()
     }
 
-    fn needs(&self, need: Need) -> bool {
-        need == Need::PodMemory && self.streak.memory + 1 >= SAMPLES
+    fn needs(&self, reading: OptionalReading) -> bool {
+        let next_sample_may_evict = self.streak.memory + 1 >= SAMPLES_TO_EVICT;
+        reading == OptionalReading::PodMemory && next_sample_may_evict
     }
 
-    fn judge(&mut self, facts: &Facts, rule: &Self::Settings) -> Option<Alarm> {
-        let Facts { snapshot, load, .. } = *facts;
-        let share = |each| load[each].map(|used| snapshot.share(each, used));
-        self.streak = PerResource::from_fn(|each| match share(each) {
-            Some(share) if share >= rule.high[each].0 => self.streak[each].saturating_add(1),
-            _ => 0,
-        });
-        // Memory comes first, since it cannot be throttled.
-        let short = Resource::ALL
-            .into_iter()
-            .rfind(|each| self.streak[*each] >= SAMPLES);
-        let is_low = |each: Resource| share(each).is_some_and(|share| share <= rule.low[each].0);
-        if let Some((each, used)) = short.and_then(|each| Some((each, load[each]?))) {
-            let figures = snapshot.describe(each, used);
-            self.tainted = Some(format!(
-                "{figures}, at or above the high watermark of {}",
-                rule.high[each]
-            ));
-        } else if Resource::ALL.into_iter().all(is_low) {
-            self.tainted = None;
-        }
-        let victims = VictimSelection::in_scope(EvictionScope::VolcanoBestEffort);
-        let relief = short.and_then(|each| {
-            let short = if each == Resource::Cpu {
-                Short::Cpu
+    fn evaluate(&mut self, snapshot: &Snapshot, settings: &Watermarks) -> Option<Alarm> {
+        let usage = PerResource::from_fn(|resource| NodeUse::of(snapshot, resource));
+
+        for resource in Resource::ALL {
+            let high = settings.high[resource];
+            if usage[resource].is_some_and(|usage| usage.share() >= high.0) {
+                self.streak[resource] = self.streak[resource].saturating_add(1);
             } else {
-                Short::Memory
-            };
-            let excess = share(each)? - rule.high[each].0;
-            let relief = Relief::new(EvictionCause::Watermark, short, excess, &victims);
-            Some(Relief {
-                cooldown: COOLDOWN,
-                ..relief
-            })
-        });
+                self.streak[resource] = 0;
+            }
+        }
+
+        // Memory comes first, since it cannot be throttled.
+        let overloaded = [Resource::Memory, Resource::Cpu]
+            .into_iter()
+            .find(|resource| self.streak[*resource] >= SAMPLES_TO_EVICT)
+            .and_then(|resource| usage[resource]);
+        let is_low = |resource: Resource| {
+            usage[resource].is_some_and(|usage| usage.share() <= settings.low[resource].0)
+        };
+
+        let mut eviction = None;
+        if let Some(usage) = overloaded {
+            let high = settings.high[usage.resource];
+            self.tainted_for = Some(PressureReason::Watermark { usage, high });
+            eviction = Some(eviction_request(usage.resource, usage.share() - high.0));
+        } else if Resource::ALL.into_iter().all(is_low) {
+            self.tainted_for = None;
+        }
+
         Some(Alarm {
-            figures: self.tainted.clone()?,
-            relief,
+            reason: self.tainted_for.clone()?,
+            eviction,
         })
+    }
+}
+
+fn eviction_request(resource: Resource, excess: f64) -> EvictionRequest {
+    let victims = VictimSelection::in_scope(EvictionScope::VolcanoBestEffort);
+    EvictionRequest {
+        cooldown: COOLDOWN,
+        ..EvictionRequest::new(EvictionCause::Watermark, resource.into(), excess, &victims)
     }
 }

@@ -1,7 +1,22 @@
-//! Why a figure or an action is what it is.
+//! Explanations: why a value is what it is, and why an action was taken.
+//!
+//! A decision carries its reason as a typed value. `Display` turns that into words only when it goes
+//! into an [`Event`] or the agent's status, and nothing parses the words back.
 
-mod figure;
-pub mod note;
+mod derivation;
+mod event;
+mod eviction;
+mod expression;
+mod pressure;
+mod resize;
 
-pub(crate) use figure::{Figure, Figures, Term};
-pub(crate) use note::{Action, Note, Topic};
+pub use self::{
+    derivation::Derivation,
+    event::{Event, EventReason, EventSubject},
+    eviction::{EvictionReason, RankedBy, Ranking, RunnerUp, VictimUsage},
+    expression::Expression,
+    pressure::{
+        CpuLoad, Depletion, Leak, LoadSummary, MemoryLimit, MemoryShortage, NodeUse, PressureReason,
+    },
+};
+pub(crate) use self::{derivation::Derivations, resize::ResizeReason};

@@ -1,184 +1,305 @@
-//! How much `batch-cpu` and `batch-memory` to advertise.
+//! Decides how much `batch-cpu` and `batch-memory` to advertise.
+//!
+//! These extended resources offer to best-effort pods a share of what online pods leave unused. The
+//! offer follows the load slowly, never drops below what batch pods already request, and changes by
+//! the sequence in [`super::resize`].
 
 use std::time::Duration;
 
 use super::{
-    amplify::approach,
-    batch_rest::Rest,
+    batch_damping::IdleOfferDamping,
     formula::load_factor,
-    gate::{Gate, IN_FLIGHT, RESTING},
+    resize::{Delay, Resize, WriteProgress},
+    smoothing::exponential_approach,
 };
 use crate::{
     decide::{
         input::{CYCLE, Snapshot},
-        reason::{Action, Figure, Figures, Note, Term},
+        reason::{Derivation, Derivations, Event, EventReason, Expression},
     },
-    model::{Amount, Bytes, Millicores, Moment, PerResource, Resource, Resources},
+    model::{Amount, Millicores, Moment, PerResource, Resource, Resources, Share},
     policy::{Batch, Sourced},
 };
 
-const RISE_TIME: Duration = Duration::from_secs(60);
-const FALL_TIME: Duration = Duration::from_secs(15);
+const RISE_TIME_CONSTANT: Duration = Duration::from_secs(60);
+const FALL_TIME_CONSTANT: Duration = Duration::from_secs(15);
 /// The offer moves only by this share of the real size or more.
 const DEADBAND: f64 = 0.05;
-/// The least time between two changes, unless pods hold more than is on offer.
-const INTERVAL: Duration = Duration::from_secs(60);
-const HELD: &str = "batch pods' requests";
+/// The least time between two changes, unless pods request more than is on offer.
+const CHANGE_INTERVAL: Duration = Duration::from_secs(60);
+/// The step of a derivation that keeps the offer at what is already requested.
+const REQUESTS_STEP: &str = "batch pods' requests";
 
-type Offer = PerResource<Option<u64>>;
+/// Millicores and bytes to advertise. A resource that is `None` is not advertised at all.
+type BatchOffer = PerResource<Option<u64>>;
 
-#[derive(Default)]
-pub(crate) struct Advertiser {
-    smoothed: PerResource<Option<f64>>,
-    /// The last offer decided on, and when.
-    offered: Option<(Moment, Offer)>,
-    gate: Gate,
-    /// A cut waits for the binds in flight.
-    cutting: bool,
-    rest: Rest,
-    /// How the offer came about.
-    pub figures: Figures,
+/// What one cycle decides about the batch resources.
+pub(super) struct BatchDecision {
+    /// What the Node should advertise, or `None` for nothing.
+    pub(super) offer: Option<BatchOffer>,
+    /// The offer is changing, so the node must take no new pods.
+    pub(super) needs_taint: bool,
 }
 
-impl Advertiser {
-    /// The offer, and whether the node must take no new pods while it changes.
-    pub(crate) fn step(
+#[derive(Clone, Copy)]
+struct LastChange {
+    at: Moment,
+    offer: BatchOffer,
+}
+
+/// Moves a Node's batch resources toward a share of its unused CPU and memory.
+#[derive(Default)]
+pub(super) struct BatchAdvertiser {
+    smoothed_goal: PerResource<Option<f64>>,
+    last_change: Option<LastChange>,
+    resize: Resize,
+    damping: IdleOfferDamping,
+    /// How the offer came about.
+    pub(super) derivations: Derivations,
+}
+
+impl BatchAdvertiser {
+    /// Runs one cycle. With no policy, the offer shrinks to what batch pods request.
+    pub(super) fn reconcile(
         &mut self,
         snapshot: &Snapshot,
-        swapped: Bytes,
         policy: Option<&Sourced<Batch>>,
-        notes: &mut Vec<Note>,
-    ) -> (Option<Offer>, bool) {
-        let (node, settled) = (&snapshot.node, self.gate.is_settled(snapshot));
-        let observing = policy.is_some_and(|policy| policy.observe);
-        let held: Resources = snapshot
-            .pods
-            .iter()
-            .filter_map(|each| Some(each.pod.batch.as_ref()?.requests))
-            .sum();
-        self.rest
-            .observe(snapshot.now, held, policy.map(|policy| &policy.rule));
-        let before = self
-            .offered
-            .map(|offered| offered.1)
-            .or(node.batch)
-            .unwrap_or_default();
-        let due = self
-            .offered
-            .is_none_or(|(at, _)| snapshot.now.since(at) >= INTERVAL);
-        let mut figures = PerResource::from_fn(|each| {
-            let (real, before) = (
-                node.real.allocatable.get(each),
-                before[each].map(|it| it as f64),
-            );
-            // A pod that skipped the scheduler cannot make the node offer more than it has.
-            let held = held.get(each).min(before.unwrap_or(0.0).max(real));
-            let Some(share) = policy.and_then(|policy| policy.rule.share[each]) else {
-                // Kubelet refuses pods whose resource has shrunk, so what they hold stays.
-                self.smoothed[each] = None;
-                return before.and((held > 0.0).then(|| Figure::new(each, HELD, held.into())));
-            };
-            let Some(unused) = unused(snapshot, swapped, each) else {
-                let last = Figure::new(each, "last offer, for lack of a reading", before?.into());
-                return Some(last.at_least(HELD, held));
-            };
-            let goal = Figure::new(each, "unused room", unused * Term::Share(share));
-            let smoothed = self.smooth(each, goal.value.max(0.0));
-            let stays = before.filter(|before| {
-                let drift = (smoothed - before) / real;
-                // Memory cannot be throttled, so more of it than is unused is never left on offer.
-                let is_oversold = each == Resource::Memory && smoothed < before * share.0;
-                let rests = self.rest.holds(each, drift, snapshot.now) && !is_oversold;
-                let large = drift.abs() >= DEADBAND && !rests;
-                let moves = if smoothed < *before {
-                    large || self.cutting
-                } else {
-                    large && !node.is_paused()
-                };
-                !(due && moves)
-            });
-            let goal = goal.held_at("smoothing", smoothed);
-            let goal = goal.held_at("last offer, which moves seldom", stays.unwrap_or(smoothed));
-            Some(goal.at_least(HELD, held))
+        events: &mut Vec<Event>,
+    ) -> BatchDecision {
+        let node = &snapshot.node;
+        let now = snapshot.now;
+        let rule = policy.map(|policy| &policy.rule);
+        let only_observes = policy.is_some_and(|policy| policy.observe);
+
+        let requested = batch_requests(snapshot);
+        self.resize.observe_taint(node, now);
+        self.damping.observe(now, requested, rule);
+
+        let advertised = node.batch.unwrap_or_default();
+        let previous = self.last_change.map_or(advertised, |last| last.offer);
+        let wanted = PerResource::from_fn(|resource| {
+            let share = rule.and_then(|rule| rule.share[resource]);
+            let previous = previous[resource].map(|amount| amount as f64);
+            self.wanted_amount(snapshot, resource, share, previous, requested)
         });
-        let mut offer = PerResource::from_fn(|each| Some(figures[each].as_ref()?.value as u64));
+        let mut offer = PerResource::from_fn(|resource| {
+            wanted[resource].as_ref().map(|amount| amount.value as u64)
+        });
 
-        let is_cut = Resource::ALL
-            .iter()
-            .any(|each| offer[*each] < before[*each]);
-        // A paused node gets no taint, so its cut waits until it goes on.
-        self.cutting = is_cut && !observing && (!settled || node.is_paused());
-        let mut step = if node.is_paused() { "pause" } else { IN_FLIGHT };
-        if self.gate.is_resting(snapshot.now) && !observing {
-            (offer, step, self.cutting) = (node.batch.unwrap_or_default(), RESTING, false);
-        } else if self.cutting {
-            offer = before;
+        let is_backing_off = !only_observes && self.resize.is_backing_off(now);
+        let is_smaller = offer.cpu < previous.cpu || offer.memory < previous.memory;
+        let wants_cut = is_smaller && !only_observes && !is_backing_off;
+        let cut = self.resize.advance_cut(wants_cut, node, now);
+
+        let mut delay = None;
+        if is_backing_off {
+            offer = advertised;
+            delay = Some(Delay::Backoff);
+        } else if cut.is_waiting() {
+            offer = previous;
+            delay = Some(if node.is_paused() {
+                Delay::Paused
+            } else {
+                Delay::BindsInFlight
+            });
         }
-        let explain = |each: Resource| {
-            let (figure, offer) = figures[each].take().zip(offer[each])?;
-            Some((each, "offer", figure.held_at(step, offer as f64)))
+        self.derivations = explain(&wanted, offer, delay);
+
+        let progress = if only_observes || offer == advertised {
+            WriteProgress::Shown
+        } else {
+            WriteProgress::Unwritten
         };
-        self.figures = Figures(Resource::ALL.into_iter().filter_map(explain).collect());
-        let shows = observing || node.batch.unwrap_or_default() == offer;
-        let changing = self.gate.holds(!shows, shows, snapshot.now);
+        self.resize.advance_write(progress, now);
 
-        if offer != before {
-            self.offered = Some((snapshot.now, offer));
-            let reasons = Some(self.figures.lines().join(". ")).filter(|it| !it.is_empty());
-            let message = format!("batch resources: {}", reasons.unwrap_or("none".into()));
-            notes.push(Note::new(Action::AdvertiseBatch, message).under(policy));
+        if offer != previous {
+            self.last_change = Some(LastChange { at: now, offer });
+            events.push(self.change_event().under(policy));
         }
-        let live = (
-            Some(offer).filter(|it| *it != Offer::default()),
-            self.cutting || changing,
-        );
-        if observing { (node.batch, false) } else { live }
+
+        if only_observes {
+            return BatchDecision {
+                offer: node.batch,
+                needs_taint: false,
+            };
+        }
+        BatchDecision {
+            offer: (offer != BatchOffer::default()).then_some(offer),
+            needs_taint: cut.is_waiting() || self.resize.write_is_in_flight(now),
+        }
+    }
+
+    /// Returns how much of one resource to offer before any delay, or `None` to offer none.
+    ///
+    /// `share` is the policy's share of what is unused, and `previous` is the last offer.
+    fn wanted_amount(
+        &mut self,
+        snapshot: &Snapshot,
+        resource: Resource,
+        share: Option<Share>,
+        previous: Option<f64>,
+        requested: Resources,
+    ) -> Option<Derivation> {
+        // A pod that skipped the scheduler cannot make the node offer more than it has.
+        let real = snapshot.node.real.allocatable.get(resource);
+        let most = previous.unwrap_or(0.0).max(real);
+        let requested = requested.get(resource).min(most);
+
+        let Some(share) = share else {
+            self.smoothed_goal[resource] = None;
+
+            // Kubelet refuses pods whose resource has shrunk, so what they request stays on offer.
+            let is_still_needed = previous.is_some() && requested > 0.0;
+            if !is_still_needed {
+                return None;
+            }
+            return Some(Derivation::new(resource, REQUESTS_STEP, requested.into()));
+        };
+
+        let Some(unused) = unused_amount(snapshot, resource) else {
+            let step = "last offer, for lack of a reading";
+            let last_offer = Derivation::new(resource, step, previous?.into());
+            return Some(last_offer.at_least(REQUESTS_STEP, requested));
+        };
+
+        let goal = Derivation::new(resource, "unused room", unused * Expression::Share(share));
+        let smoothed = self.smooth(resource, goal.value.max(0.0));
+
+        let mut amount = smoothed;
+        if let Some(previous) = previous
+            && !self.should_move(snapshot, resource, share, previous, smoothed)
+        {
+            amount = previous;
+        }
+
+        let derivation = goal
+            .held_at("smoothing", smoothed)
+            .held_at("last offer, which moves seldom", amount)
+            .at_least(REQUESTS_STEP, requested);
+        Some(derivation)
+    }
+
+    /// Whether the offer of one resource should move from `previous` to `goal` in this cycle.
+    fn should_move(
+        &mut self,
+        snapshot: &Snapshot,
+        resource: Resource,
+        share: Share,
+        previous: f64,
+        goal: f64,
+    ) -> bool {
+        let now = snapshot.now;
+        let drift = (goal - previous) / snapshot.node.real.allocatable.get(resource);
+
+        // Memory cannot be throttled, so more of it than is unused is never left on offer.
+        let is_oversold = resource == Resource::Memory && goal < previous * share.0;
+        let is_damped = self.damping.keeps_offer(resource, drift, now) && !is_oversold;
+        let is_worthwhile = drift.abs() >= DEADBAND && !is_damped;
+
+        let is_due = self
+            .last_change
+            .is_none_or(|last| now.since(last.at) >= CHANGE_INTERVAL);
+        if !is_due {
+            return false;
+        }
+
+        if goal < previous {
+            // A cut that the node has already been tainted for is seen through.
+            is_worthwhile || self.resize.cut_is_waiting()
+        } else {
+            is_worthwhile && !snapshot.node.is_paused()
+        }
     }
 
     fn smooth(&mut self, resource: Resource, goal: f64) -> f64 {
-        let before = self.smoothed[resource].unwrap_or(goal);
-        let value = approach(
-            before,
-            goal,
-            CYCLE,
-            if goal > before { RISE_TIME } else { FALL_TIME },
-        );
-        *self.smoothed[resource].insert(value)
+        let previous = self.smoothed_goal[resource].unwrap_or(goal);
+        let time_constant = if goal > previous {
+            RISE_TIME_CONSTANT
+        } else {
+            FALL_TIME_CONSTANT
+        };
+
+        let smoothed = exponential_approach(previous, goal, CYCLE, time_constant);
+        self.smoothed_goal[resource] = Some(smoothed);
+        smoothed
+    }
+
+    fn change_event(&self) -> Event {
+        let lines = self.derivations.lines();
+        let amounts = if lines.is_empty() {
+            "none".to_owned()
+        } else {
+            lines.join(". ")
+        };
+        let message = format!("batch resources: {amounts}");
+        Event::new(EventReason::AdvertiseBatch, message)
     }
 }
 
-/// What online pods leave, less what amplification has already offered to further online pods.
-fn unused(snapshot: &Snapshot, swapped: Bytes, each: Resource) -> Option<Term> {
-    let amount = |value, label| Term::Amount(each, value, label);
-    let withheld = match each {
-        Resource::Cpu => amount(
-            idle_exclusive_cores(snapshot).as_f64(),
-            "idle but exclusive",
-        ),
-        Resource::Memory => amount(swapped.as_f64(), "in swap"),
-    };
-    let (online, requests) = (
-        snapshot.usage.online()[each]?,
-        snapshot.requests().get(each),
-    );
-    let real = snapshot.node.real.allocatable.get(each);
-    let room = snapshot.node.published().allocatable.get(each) - real.max(requests);
-    let load = load_factor(each, online + withheld.value(), requests).unwrap_or(1.0);
-    let promised = amount(room.max(0.0), "of amplified room") * load.into();
-    Some(
-        (amount(real, "") - amount(online, "online"))
-            .less(withheld)
-            .less(promised),
-    )
+/// Returns the derivation of each resource that is offered, with the delay as its last step.
+fn explain(
+    wanted: &PerResource<Option<Derivation>>,
+    offer: BatchOffer,
+    delay: Option<Delay>,
+) -> Derivations {
+    // With no delay the offer differs from what is wanted only by rounding, which is no step.
+    let step = delay.map_or("", Delay::step_name);
+
+    let mut derivations = Derivations::default();
+    for resource in Resource::ALL {
+        if let (Some(wanted), Some(offered)) = (&wanted[resource], offer[resource]) {
+            let derivation = wanted.clone().held_at(step, offered as f64);
+            derivations.push(resource, "offer", derivation);
+        }
+    }
+    derivations
 }
 
-/// No other pod can run on them. Those with no reading count in full.
-fn idle_exclusive_cores(snapshot: &Snapshot) -> Millicores {
-    let exclusive = snapshot
+/// The batch resources that the node's pods request.
+fn batch_requests(snapshot: &Snapshot) -> Resources {
+    snapshot
         .pods
         .iter()
-        .filter(|each| snapshot.is_exclusive(&each.pod));
-    exclusive
-        .map(|each| each.pod.requests.cpu - each.cpu.unwrap_or_default())
+        .filter_map(|usage| usage.pod.batch.as_ref())
+        .map(|batch| batch.requests)
+        .sum()
+}
+
+/// Returns what online pods leave unused, or `None` if their use is unknown.
+///
+/// Amplification offers the same headroom to further online pods, so what those would use is left
+/// out.
+fn unused_amount(snapshot: &Snapshot, resource: Resource) -> Option<Expression> {
+    let labelled = |value, label| Expression::labelled(resource, value, label);
+
+    let online = snapshot.usage.online()[resource]?;
+    let unavailable = match resource {
+        Resource::Cpu => {
+            let idle = idle_exclusive_cores(snapshot);
+            labelled(idle.as_f64(), "idle but exclusive")
+        }
+        Resource::Memory => labelled(snapshot.swapped.as_f64(), "in swap"),
+    };
+
+    let real = snapshot.node.real.allocatable.get(resource);
+    let published = snapshot.node.published().allocatable.get(resource);
+    let requests = snapshot.requests().get(resource);
+    let unclaimed_amplification = (published - real.max(requests)).max(0.0);
+    let factor = load_factor(resource, online + unavailable.value(), requests).unwrap_or(1.0);
+    let promised =
+        labelled(unclaimed_amplification, "of amplified room") * Expression::Factor(factor);
+
+    let left_by_online_pods = Expression::amount(resource, real) - labelled(online, "online");
+    Some(left_by_online_pods.less(unavailable).less(promised))
+}
+
+/// The idle part of exclusive cores, on which no other pod can run. A pod with no reading counts
+/// as wholly idle.
+fn idle_exclusive_cores(snapshot: &Snapshot) -> Millicores {
+    snapshot
+        .pods
+        .iter()
+        .filter(|usage| snapshot.is_exclusive(&usage.pod))
+        .map(|usage| usage.pod.requests.cpu - usage.cpu.unwrap_or_default())
         .sum()
 }

@@ -1,169 +1,222 @@
-//! The node's size: its amplified allocatable, and the batch resources that it offers.
+//! Decides the node's size: its amplified allocatable, and the batch resources that it advertises.
+//!
+//! [`Sizer`] runs once a cycle. `predict` and `breakdown` compute the ratio from history and present
+//! use, `allocatable` and `batch` decide what to publish now, and `resize` orders each change around
+//! the load taint.
 
-pub(crate) mod amplify;
+mod allocatable;
 mod batch;
-mod batch_rest;
-mod floor;
+mod batch_damping;
+pub(crate) mod breakdown;
+pub(crate) mod desired;
 pub(crate) mod formula;
-mod gate;
 pub(crate) mod history;
-pub(crate) mod intent;
 pub(crate) mod predict;
-mod publish;
-mod sum;
+mod resize;
+mod restart_floor;
+mod smoothing;
+
+mod weekly_sum;
+mod window;
 
 use std::time::Duration;
 
 use self::{
-    amplify::{Amplifier, Breakdown},
-    batch::Advertiser,
-    intent::NodeIntent,
+    allocatable::AllocatablePublisher,
+    batch::BatchAdvertiser,
+    breakdown::{ExplainedRatios, SizeBreakdown},
+    desired::DesiredNode,
     predict::Predictor,
-    publish::Publisher,
+    smoothing::RatioSmoother,
 };
 use super::{
     input::{Permissions, Snapshot},
-    reason::{Figures, Note},
-    taints::Call,
+    reason::{Derivations, Event, ResizeReason},
+    taints::TaintRequest,
 };
-use crate::{
-    model::CoreRejection,
-    policy::{NodePolicy, Sourced},
-};
+use crate::policy::{Amplification, Batch, NodePolicy, Sourced};
 
-/// How long a node takes no pods after kubelet has had no cores for one. It is short, since a pod
-/// that no node can hold closes one node after another.
-const REJECTION_HOLD: Duration = Duration::from_secs(120);
+/// How long a node takes no pods after kubelet has had no exclusive cores for one. It is short,
+/// since a pod that no node can hold taints one node after another.
+const REJECTION_TAINT_DURATION: Duration = Duration::from_secs(120);
 
+/// What one cycle decides about the node's size.
+pub(super) struct Sizing {
+    /// The desired Node, still without its taints.
+    pub(super) node: DesiredNode,
+    /// How the ratios came about, if a policy amplifies the node or observes doing so.
+    pub(super) breakdown: Option<SizeBreakdown>,
+    /// The reasons for the load taint.
+    pub(super) taint_requests: Vec<TaintRequest>,
+}
+
+/// Keeps the state of a node's sizing from one cycle to the next.
 #[derive(Default)]
 pub(super) struct Sizer {
-    amplifier: Amplifier,
-    publisher: Publisher,
-    batch: Advertiser,
-    /// These work out what a policy that only observes would do. Meanwhile the two above run with
-    /// no policy, so that what Plimsoll published earlier comes down.
-    observed_size: Option<Publisher>,
-    observed_batch: Option<Advertiser>,
+    smoother: RatioSmoother,
+    allocatable: AllocatablePublisher,
+    batch: BatchAdvertiser,
+    // A policy that only observes gets a publisher and an advertiser of its own. Meanwhile the real
+    // ones run with no policy, so that what Plimsoll published earlier comes down.
+    observed_allocatable: Option<AllocatablePublisher>,
+    observed_batch: Option<BatchAdvertiser>,
 }
 
 impl Sizer {
-    /// The intent but for its taints, how the ratios came about, and the calls for the load taint.
-    pub(crate) fn step(
+    /// Runs one cycle.
+    pub(super) fn reconcile(
         &mut self,
         snapshot: &Snapshot,
         policy: &NodePolicy,
         permissions: Permissions,
         predictor: &mut Predictor,
-        notes: &mut Vec<Note>,
-    ) -> (NodeIntent, Option<Breakdown>, Vec<Call>) {
+        events: &mut Vec<Event>,
+    ) -> Sizing {
         let node = &snapshot.node;
-        let swapped = snapshot.swapped;
-        let (live_size, observed_size) = split_by_mode(&policy.amplification);
-        let (live_batch, observed_batch) = split_by_mode(&policy.batch);
+        let amplification = policy.amplification.as_ref();
+        let batch = policy.batch.as_ref();
 
-        let mut ratios = Figures::default();
-        let breakdown = policy.amplification.as_ref().map(|it| {
-            predictor.observe(snapshot);
-            let predicted =
-                predictor.predict(snapshot, snapshot.best_effort_is_held_back, &it.rule);
-            let load = (snapshot.load(), swapped);
-            let mut found = Breakdown::work_out(snapshot, load, predicted, &it.rule);
-            self.amplifier.smooth(snapshot, &it.rule, &mut found);
-            if snapshot.memory_is_protected {
-                self.amplifier.hold_memory_at_real_size(&mut found);
-            }
-            ratios.add("ratio", found.1);
-            found.0
-        });
-        if breakdown.is_none() {
-            self.amplifier = Amplifier::default();
-        }
-
-        let mut goal = Breakdown::none(node.real);
-        self.publisher.figures = Figures::default();
-        match &breakdown {
-            Some(breakdown) if observed_size.is_some() => {
-                let observer = self.observed_size.get_or_insert_default();
-                observer.figures = ratios;
-                observer.step(snapshot, observed_size, breakdown, notes);
-            }
-            Some(breakdown) => {
-                self.observed_size = None;
-                self.publisher.figures = ratios;
-                goal = breakdown.clone();
-            }
-            None => self.observed_size = None,
-        }
-        if observed_batch.is_some() {
-            let observer = self.observed_batch.get_or_insert_default();
-            observer.step(snapshot, swapped, observed_batch, notes);
+        let mut breakdown = None;
+        let mut ratio_derivations = Derivations::default();
+        if let Some(amplification) = amplification {
+            let ratios = self.compute_ratios(snapshot, &amplification.rule, predictor);
+            ratio_derivations.add("ratio", ratios.derivations);
+            breakdown = Some(ratios.breakdown);
         } else {
-            self.observed_batch = None;
+            self.smoother = RatioSmoother::default();
         }
+
+        // The ratios go to the publisher that has the policy.
+        let enforced_amplification = amplification.filter(|policy| !policy.observe);
+        let goal = match &breakdown {
+            Some(breakdown) if enforced_amplification.is_none() => {
+                let observer = self.observed_allocatable.get_or_insert_default();
+                observer.derivations = ratio_derivations;
+                observer.reconcile(snapshot, amplification, breakdown, events);
+
+                self.allocatable.derivations = Derivations::default();
+                None
+            }
+            enforced => {
+                self.observed_allocatable = None;
+                self.allocatable.derivations = ratio_derivations;
+                enforced.clone()
+            }
+        };
+        let goal = goal.unwrap_or_else(|| SizeBreakdown::unamplified(node.real));
+        self.observe_batch(snapshot, batch, events);
 
         let static_cpu_manager = if permissions.hands_off {
             node.has_static_cpu_manager()
         } else {
             snapshot.static_cpu_manager && !node.is_released()
         };
-        if permissions.size_is_contested {
-            // The way down begins afresh, with its notes, once the size is Plimsoll's alone again.
-            self.publisher = Publisher::default();
-            self.batch = Advertiser::default();
-            let intent = NodeIntent {
+        let mut sizing = Sizing {
+            node: DesiredNode {
                 batch: node.batch,
                 static_cpu_manager,
-                ..Default::default()
-            };
-            return (intent, breakdown, Vec::new());
+                ..DesiredNode::default()
+            },
+            breakdown,
+            taint_requests: Vec::new(),
+        };
+
+        if permissions.size_is_contested {
+            // The way down begins afresh, with its Events, once the size is Plimsoll's alone again.
+            self.allocatable = AllocatablePublisher::default();
+            self.batch = BatchAdvertiser::default();
+            return sizing;
         }
 
-        let (size, size_moves) = self.publisher.step(snapshot, live_size, &goal, notes);
-        let (batch, batch_moves) = self.batch.step(snapshot, swapped, live_batch, notes);
-        let batch_source = live_batch.map(|it| &it.source);
-        let calls = [
-            size_moves.map(|why| Call::hold(why, live_size.map(|it| &it.source))),
-            batch_moves.then(|| Call::hold("its batch resources are changing", batch_source)),
-            live_size.and_then(|_| lacks_cores(snapshot)),
-        ];
-        let intent = NodeIntent {
-            size,
-            batch,
-            static_cpu_manager,
-            ..NodeIntent::default()
-        };
-        (intent, breakdown, calls.into_iter().flatten().collect())
+        let decision = self
+            .allocatable
+            .reconcile(snapshot, enforced_amplification, &goal, events);
+        sizing.node.size = decision.size;
+        if let Some(reason) = decision.taint_reason {
+            sizing.request_taint(reason, enforced_amplification);
+        }
+
+        let enforced_batch = batch.filter(|policy| !policy.observe);
+        let decision = self.batch.reconcile(snapshot, enforced_batch, events);
+        sizing.node.batch = decision.offer;
+        if decision.needs_taint {
+            sizing.request_taint(ResizeReason::BatchChanging, enforced_batch);
+        }
+
+        if enforced_amplification.is_some()
+            && let Some(reason) = recent_rejection(snapshot)
+        {
+            sizing.taint_requests.push(TaintRequest::load(reason, None));
+        }
+        sizing
     }
 
-    /// How the size came about, also where it is only observed.
-    pub(crate) fn size_figures(&self) -> &Figures {
-        &self
-            .observed_size
-            .as_ref()
-            .unwrap_or(&self.publisher)
-            .figures
+    fn compute_ratios(
+        &mut self,
+        snapshot: &Snapshot,
+        rule: &Amplification,
+        predictor: &mut Predictor,
+    ) -> ExplainedRatios {
+        predictor.observe(snapshot);
+        let predicted = predictor.predict(snapshot, snapshot.best_effort_is_held_back, rule);
+
+        let mut ratios =
+            ExplainedRatios::compute(snapshot, snapshot.load(), snapshot.swapped, predicted, rule);
+        self.smoother.smooth(snapshot, rule, &mut ratios);
+        if snapshot.memory_is_protected {
+            self.smoother.hold_memory_at_real_size(&mut ratios);
+        }
+        ratios
+    }
+
+    /// Reports what a batch policy that only observes would advertise.
+    fn observe_batch(
+        &mut self,
+        snapshot: &Snapshot,
+        policy: Option<&Sourced<Batch>>,
+        events: &mut Vec<Event>,
+    ) {
+        if policy.is_some_and(|policy| policy.observe) {
+            let observer = self.observed_batch.get_or_insert_default();
+            observer.reconcile(snapshot, policy, events);
+        } else {
+            self.observed_batch = None;
+        }
+    }
+
+    /// How the ratios and the allocatable came about, also where they are only observed.
+    pub(super) fn size_derivations(&self) -> &Derivations {
+        let publisher = self.observed_allocatable.as_ref();
+        &publisher.unwrap_or(&self.allocatable).derivations
     }
 
     /// How the batch resources came about, also where they are only observed.
-    pub(crate) fn batch_figures(&self) -> &Figures {
-        &self.observed_batch.as_ref().unwrap_or(&self.batch).figures
+    pub(super) fn batch_derivations(&self) -> &Derivations {
+        let advertiser = self.observed_batch.as_ref();
+        &advertiser.unwrap_or(&self.batch).derivations
     }
 }
 
-/// The rule if it is live, and the rule if it is only observed.
-fn split_by_mode<R>(rule: &Option<Sourced<R>>) -> (Option<&Sourced<R>>, Option<&Sourced<R>>) {
-    match rule {
-        Some(rule) if rule.observe => (None, Some(rule)),
-        rule => (rule.as_ref(), None),
+impl Sizing {
+    fn request_taint<R>(&mut self, reason: ResizeReason, policy: Option<&Sourced<R>>) {
+        let source = policy.map(|policy| &policy.source);
+        self.taint_requests.push(TaintRequest::load(reason, source));
     }
 }
 
-/// Amplified room draws pods that want whole cores, and their owners make one after another.
-fn lacks_cores(snapshot: &Snapshot) -> Option<Call> {
-    let (node, CoreRejection { pod, at }) = (&snapshot.node, snapshot.rejection.as_ref()?);
-    let age = snapshot.wall.duration_since(*at).unsigned_abs();
-    let amplified = node.status.allocatable.cpu > node.real.allocatable.cpu;
-    let reason = || format!("kubelet had no whole cores for {pod}, which amplified room drew here");
-    (amplified && node.computed_for.is_some() && age < REJECTION_HOLD)
-        .then(|| Call::hold(reason(), None))
+/// Returns a reason for the load taint if kubelet has just rejected a pod for lack of exclusive
+/// cores. Amplified CPU draws such pods, and their owners replace each one that fails.
+fn recent_rejection(snapshot: &Snapshot) -> Option<ResizeReason> {
+    let node = &snapshot.node;
+    let rejection = snapshot.rejection.as_ref()?;
+
+    let age = snapshot.wall.duration_since(rejection.at).unsigned_abs();
+    let cpu_is_amplified = node.status.allocatable.cpu > node.real.allocatable.cpu;
+    let published_by_plimsoll = node.computed_for.is_some();
+    if !cpu_is_amplified || !published_by_plimsoll || age >= REJECTION_TAINT_DURATION {
+        return None;
+    }
+
+    let pod = rejection.pod.clone();
+    Some(ResizeReason::NoExclusiveCores { pod })
 }

@@ -1,7 +1,8 @@
-//! The peak that a node's pods will reach together in the next day.
+//! Predicts the peak that a node's pods will reach together in the next day.
 //!
-//! Their histories are added up slot by slot before any peak is taken: workloads seldom peak at
-//! once, so a sum of peaks would be far too high.
+//! The prediction caps a dynamic ratio, so that a node that rests at night is not filled beyond what
+//! its day allows. The pods' histories are added up slot by slot before any peak is taken: workloads
+//! seldom peak at once, so a sum of peaks would be far too high.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -9,243 +10,302 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     formula::Formula,
-    history::{Glimpse, History, Series, Slot},
-    sum::{Counts, Sum},
+    history::{History, HistorySlot, PartialHistory, Series},
+    weekly_sum::{DailyPeaks, PodCounts, WeeklySum},
 };
 use crate::{
-    decide::{input::Snapshot, reason::Figure},
-    model::{Amount, Bytes, PerResource, Pod, Qos, Ratio, Resource, Workload},
+    decide::{input::Snapshot, reason::Derivation},
+    model::{Amount, Bytes, PerResource, Pod, Qos, Ratio, Resource, Share, Workload},
     policy::Amplification,
     text::pluralize,
 };
 
 /// However rare the week's highest CPU peak looks, this share of it is expected again.
-const LEAST_OF_PEAK: f64 = 0.85;
-/// Added to CPU as far as the static ratio leaves room that could not be sold anyway.
-const FREE_MARGIN: f64 = 1.15;
-/// A stranger's CPU peak seldom comes with the node's, so this share of it is added.
-const OF_STRANGERS_PEAK: f64 = 2.0 / 3.0;
-/// Memory cannot be throttled, so it gets the highest peak and this on top.
+const MIN_SHARE_OF_CPU_PEAK: f64 = 0.85;
+/// The margin on CPU. It is added only as far as the static ratio binds anyway.
+const CPU_MARGIN: f64 = 1.15;
+/// The CPU peak of a pod with partial history seldom comes with the node's, so only this share of
+/// it is added.
+const SHARE_OF_PARTIAL_CPU_PEAK: f64 = 2.0 / 3.0;
+/// Memory cannot be throttled, so its prediction is the highest peak with this margin.
 const MEMORY_MARGIN: f64 = 1.1;
-/// Memory is costly to read, and moves slowly.
-const MEMORY_SECONDS: i64 = 60;
+/// Each pod's memory is costly to read and moves slowly, so it is sampled only this often.
+const MEMORY_SAMPLE_SECONDS: i64 = 60;
 
-/// Absent where the ratio is static.
+/// The prediction for each resource whose ratio is dynamic.
 pub(crate) type Predictions = PerResource<Option<Prediction>>;
 
+/// A predicted peak of one resource, and the ratio that it allows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Prediction {
-    /// Its `usage` is the predicted peak.
+    /// The ratio's formula, with the predicted peak as its usage.
     pub formula: Formula,
     /// How many pods have a day of history.
     pub known_pods: usize,
-    /// The last predicted ratio, while the history behind it is lost.
-    pub held: Option<Ratio>,
+    /// The Node's last predicted ratio, which stays a cap while the history behind it is lost.
+    #[serde(rename = "held")]
+    pub last_ratio: Option<Ratio>,
 }
 
 impl Prediction {
-    /// The ratio before the static bound.
+    /// The ratio that this prediction allows, before the static ratio caps it.
     pub fn ratio(&self) -> Ratio {
-        Ratio(
-            self.formula
-                .ratio()
-                .min(self.held.map_or(f64::INFINITY, |held| held.0))
-                .max(1.0),
-        )
+        let mut ratio = self.formula.ratio();
+        if let Some(last) = self.last_ratio {
+            ratio = ratio.min(last.0);
+        }
+        Ratio(ratio.max(1.0))
     }
 
-    /// Whether it rests on history, and not on requests alone.
-    pub fn is_informed(&self) -> bool {
-        self.known_pods > 0 || self.held.is_some()
+    /// Whether the prediction rests on history, and not on requests alone.
+    pub fn is_from_history(&self) -> bool {
+        self.known_pods > 0 || self.last_ratio.is_some()
     }
 
-    pub(super) fn bound(&self, ratio: Figure) -> Figure {
-        let step = match self.known_pods {
-            0 => "requests, until there is a day of history",
-            _ => "predicted peak",
+    /// Lowers `ratio` to what this prediction allows, and records the steps.
+    pub(super) fn cap(&self, ratio: Derivation) -> Derivation {
+        let step = if self.known_pods == 0 {
+            "requests, until there is a day of history"
+        } else {
+            "predicted peak"
         };
-        let (ratio, lost) = (
-            ratio.at_most(step, self.formula.term()),
-            "last prediction, while history is lost",
-        );
-        self.held
-            .iter()
-            .fold(ratio, |ratio, held| ratio.at_most(lost, held.0))
+        let ratio = ratio.at_most(step, self.formula.expression());
+
+        match self.last_ratio {
+            Some(last) => ratio.at_most("last prediction, while history is lost", last.0),
+            None => ratio,
+        }
     }
 }
 
 impl fmt::Display for Prediction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}, from the history of {}",
-            self.formula,
-            pluralize(self.known_pods, "pod")
-        )
+        let pods = pluralize(self.known_pods, "pod");
+        write!(f, "{}, from the history of {pods}", self.formula)
     }
 }
 
-/// One workload's readings in the slot that is still open.
+/// The readings of one workload's pods in the current slot.
 #[derive(Default)]
-struct Tally {
+struct SlotReadings {
     cpu_sum: f64,
-    cpu_readings: u32,
-    most_memory: Option<Bytes>,
+    cpu_count: u32,
+    peak_memory: Option<Bytes>,
 }
 
+impl SlotReadings {
+    /// What the history keeps of the slot: the mean of CPU, and the peak of memory.
+    fn summary(&self, resource: Resource) -> Option<f64> {
+        match resource {
+            Resource::Cpu if self.cpu_count == 0 => None,
+            Resource::Cpu => Some(self.cpu_sum / f64::from(self.cpu_count)),
+            Resource::Memory => self.peak_memory.map(Amount::as_f64),
+        }
+    }
+}
+
+/// Records the pods' use in a [`History`], and predicts the node's peak from it.
 #[derive(Default)]
 pub struct Predictor {
     history: Arc<History>,
-    open: Slot,
-    tallies: BTreeMap<Workload, Tally>,
-    memory_minute: i64,
-    sums: PerResource<Sum>,
+    current_slot: HistorySlot,
+    current_readings: BTreeMap<Workload, SlotReadings>,
+    /// The period of [`MEMORY_SAMPLE_SECONDS`] in which memory was last sampled.
+    memory_sampled_in: i64,
+    sums: PerResource<WeeklySum>,
 }
 
 impl Predictor {
-    pub fn new(history: History) -> Self {
-        Self::sharing(history.into())
-    }
-
-    pub fn sharing(history: Arc<History>) -> Self {
+    /// Makes a predictor that goes on from `history`, which is copied only once it is added to.
+    pub fn new(history: impl Into<Arc<History>>) -> Self {
         Self {
-            history,
+            history: history.into(),
             ..Self::default()
         }
     }
 
-    pub fn history(&self) -> &History {
+    pub fn history(&self) -> &Arc<History> {
         &self.history
     }
 
-    pub fn shared_history(&self) -> Arc<History> {
-        self.history.clone()
-    }
-
-    /// Adds what other nodes have seen of a workload.
-    pub fn learn(&mut self, workload: &Workload, series: &Series) {
-        Arc::make_mut(&mut self.history)
+    /// Fills the gaps in a workload's history with what other nodes have seen of it.
+    pub fn backfill(&mut self, workload: &Workload, series: &Series) {
+        let history = Arc::make_mut(&mut self.history);
+        history
             .series_mut(workload)
-            .fill_from(series, self.open);
+            .fill_from(series, self.current_slot);
+
+        // The sums were built from the history as it was.
         self.sums = PerResource::default();
     }
 
-    /// Whether this snapshot should have each pod's memory.
+    /// Whether this snapshot should have each pod's memory before it is observed.
     pub fn needs_pod_memory(&self, snapshot: &Snapshot) -> bool {
-        snapshot.wall.as_second() / MEMORY_SECONDS != self.memory_minute
+        memory_period(snapshot) != self.memory_sampled_in
     }
 
+    /// Adds the pods' readings to the current slot.
     pub fn observe(&mut self, snapshot: &Snapshot) {
-        self.close_before(Slot::of(snapshot.wall));
-        self.memory_minute = snapshot.wall.as_second() / MEMORY_SECONDS;
-        for each in &snapshot.pods {
-            let tally = match self.tallies.get_mut(&each.pod.workload) {
-                Some(tally) => tally,
-                None => self.tallies.entry(each.pod.workload.clone()).or_default(),
+        self.advance_to(HistorySlot::of(snapshot.wall));
+        self.memory_sampled_in = memory_period(snapshot);
+
+        for usage in &snapshot.pods {
+            // Looking the workload up first saves cloning its name in nearly every cycle.
+            let workload = &usage.pod.workload;
+            let readings = match self.current_readings.get_mut(workload) {
+                Some(readings) => readings,
+                None => self.current_readings.entry(workload.clone()).or_default(),
             };
-            tally.cpu_sum += each.get(Resource::Cpu).unwrap_or(0.0);
-            tally.cpu_readings += u32::from(each.cpu.is_some());
-            tally.most_memory = tally.most_memory.max(each.memory);
+
+            if let Some(cpu) = usage.cpu {
+                readings.cpu_sum += cpu.as_f64();
+                readings.cpu_count += 1;
+            }
+            readings.peak_memory = readings.peak_memory.max(usage.memory);
         }
     }
 
+    /// Predicts the peak of each resource that has a target load.
+    ///
+    /// Best-effort CPU is left out if `best_effort_is_held_back`, since it then yields to other pods.
     pub fn predict(
         &mut self,
         snapshot: &Snapshot,
-        throttled: bool,
+        best_effort_is_held_back: bool,
         rule: &Amplification,
     ) -> Predictions {
-        self.close_before(Slot::of(snapshot.wall));
+        self.advance_to(HistorySlot::of(snapshot.wall));
+
         PerResource::from_fn(|resource| {
-            let (target, cap) = (rule.target_load[resource]?, rule.static_ratio[resource]);
-            let yields = |qos| throttled && resource == Resource::Cpu && qos == Qos::BestEffort;
-            let pods = snapshot.pods.iter().map(|each| &*each.pod);
-            let pods: Vec<_> = pods
-                .filter(|pod| !snapshot.is_exclusive(pod) && !yields(pod.qos))
-                .collect();
-            self.sum(resource, &pods);
-            let sum = &self.sums[resource];
-            let (known, unknown): (Vec<&Pod>, Vec<&Pod>) =
-                pods.iter().partition(|pod| sum.knows(&pod.workload));
-            let guess = |pod: &&Pod| {
-                // Among strangers alone, the sum of their peaks would be far too high.
-                let series = self
-                    .history
-                    .series(&pod.workload)
-                    .filter(|_| !known.is_empty());
-                let seen = series.and_then(|it| it.glimpse(resource, self.last_closed()));
-                guess(resource, pod.requests.get(resource) / cap.0, seen)
-            };
-            let requests = pods
+            let target = rule.target_load[resource]?;
+
+            let best_effort_yields = best_effort_is_held_back && resource == Resource::Cpu;
+            let pods: Vec<&Pod> = snapshot
+                .pods
                 .iter()
-                .fold(0.0, |all, pod| all + pod.requests.get(resource));
-            let guessed = unknown.iter().map(guess).sum();
-            let usage = peak(resource, sum.peaks, guessed, requests * target.0 / cap.0);
-            Some(Prediction {
-                formula: Formula::new(snapshot, resource, requests, usage, target, cap),
-                known_pods: known.len(),
-                held: snapshot
-                    .node
-                    .predicted_ratio(resource)
-                    .filter(|_| !sum.history_is_mature),
-            })
+                .map(|usage| usage.pod.as_ref())
+                .filter(|pod| !snapshot.is_exclusive(pod))
+                .filter(|pod| !(best_effort_yields && pod.qos == Qos::BestEffort))
+                .collect();
+
+            let static_ratio = rule.static_ratio[resource];
+            Some(self.predict_resource(snapshot, resource, &pods, target, static_ratio))
         })
     }
 
-    /// The workloads that the last prediction had to guess at.
-    pub fn unknown(&self) -> impl Iterator<Item = &Workload> {
-        self.sums.cpu.unknown().chain(self.sums.memory.unknown())
+    /// The workloads that had no day of history in the last prediction.
+    pub fn workloads_without_history(&self) -> impl Iterator<Item = &Workload> {
+        let cpu = self.sums.cpu.workloads_without_history();
+        cpu.chain(self.sums.memory.workloads_without_history())
     }
 
-    fn close_before(&mut self, now: Slot) {
-        if now == self.open {
+    fn predict_resource(
+        &mut self,
+        snapshot: &Snapshot,
+        resource: Resource,
+        pods: &[&Pod],
+        target: Share,
+        static_ratio: Ratio,
+    ) -> Prediction {
+        let last_slot = HistorySlot(self.current_slot.0 - 1);
+
+        let mut counts = PodCounts::new();
+        let mut requests = 0.0;
+        for pod in pods {
+            *counts.entry(&pod.workload).or_default() += 1;
+            requests += pod.requests.get(resource);
+        }
+        let sum = &mut self.sums[resource];
+        sum.update(&self.history, resource, last_slot, &counts);
+
+        let (known_pods, other_pods): (Vec<&Pod>, Vec<&Pod>) =
+            pods.iter().partition(|pod| sum.includes(&pod.workload));
+        let mut estimated = 0.0;
+        for pod in other_pods {
+            // If no pod has a day of history, partial history is ignored: adding up each pod's peak
+            // would overestimate the node's.
+            let partial = match self.history.series(&pod.workload) {
+                Some(series) if !known_pods.is_empty() => series.summarize(resource, last_slot),
+                Some(_) | None => None,
+            };
+            let from_request = pod.requests.get(resource) / static_ratio.0;
+            estimated += estimate_pod_peak(resource, from_request, partial);
+        }
+
+        let peak = match resource {
+            Resource::Cpu => {
+                let peak_at_static_ratio = requests * target.0 / static_ratio.0;
+                cpu_peak(sum.peaks, estimated, peak_at_static_ratio)
+            }
+            Resource::Memory => sum.peaks.highest * MEMORY_MARGIN + estimated,
+        };
+        let last_ratio = if sum.history_has_a_day {
+            None
+        } else {
+            snapshot.node.predicted_ratio(resource)
+        };
+
+        Prediction {
+            formula: Formula::new(snapshot, resource, requests, peak, target, static_ratio),
+            known_pods: known_pods.len(),
+            last_ratio,
+        }
+    }
+
+    /// Moves the current slot's readings into the history, if `slot` is another one.
+    fn advance_to(&mut self, slot: HistorySlot) {
+        if slot == self.current_slot {
             return;
         }
-        for (workload, tally) in std::mem::take(&mut self.tallies) {
-            let cpu =
-                (tally.cpu_readings > 0).then(|| tally.cpu_sum / f64::from(tally.cpu_readings));
-            let memory = tally.most_memory.map(Amount::as_f64);
-            for (resource, used) in [(Resource::Cpu, cpu), (Resource::Memory, memory)] {
-                if let Some(used) = used {
-                    Arc::make_mut(&mut self.history)
-                        .series_mut(&workload)
-                        .record(resource, self.open, used);
+
+        for (workload, readings) in std::mem::take(&mut self.current_readings) {
+            for resource in Resource::ALL {
+                if let Some(used) = readings.summary(resource) {
+                    let series = Arc::make_mut(&mut self.history).series_mut(&workload);
+                    series.record(resource, self.current_slot, used);
                 }
             }
         }
-        self.open = now;
-    }
-
-    fn sum(&mut self, resource: Resource, pods: &[&Pod]) {
-        let mut counts = Counts::new();
-        pods.iter()
-            .for_each(|pod| *counts.entry(&pod.workload).or_default() += 1);
-        let end = self.last_closed();
-        self.sums[resource].update((&self.history, resource), end, &counts);
-    }
-
-    fn last_closed(&self) -> Slot {
-        Slot(self.open.0 - 1)
+        self.current_slot = slot;
     }
 }
 
-/// What a pod without a day of history adds to the peak. `unseen` is that with no reading at all.
-fn guess(resource: Resource, unseen: f64, seen: Option<Glimpse>) -> f64 {
-    match (seen, resource) {
-        (None, _) => unseen,
-        (Some(seen), Resource::Memory) => unseen.max(seen.peak),
-        (Some(seen), Resource::Cpu) => (unseen * (1.0 - seen.days))
-            .max(seen.mean)
-            .max(seen.peak * OF_STRANGERS_PEAK),
+fn memory_period(snapshot: &Snapshot) -> i64 {
+    snapshot.wall.as_second() / MEMORY_SAMPLE_SECONDS
+}
+
+/// Estimates what a pod with no day of history adds to the node's peak.
+///
+/// `from_request` is the estimate with no sample at all: the pod's request over the static ratio.
+fn estimate_pod_peak(
+    resource: Resource,
+    from_request: f64,
+    partial: Option<PartialHistory>,
+) -> f64 {
+    let Some(partial) = partial else {
+        return from_request;
+    };
+
+    match resource {
+        Resource::Memory => from_request.max(partial.peak),
+        Resource::Cpu => {
+            // The request counts for less as more of the day has samples.
+            let for_unseen_time = from_request * (1.0 - partial.days);
+            for_unseen_time
+                .max(partial.mean)
+                .max(partial.peak * SHARE_OF_PARTIAL_CPU_PEAK)
+        }
     }
 }
 
-/// The next day's peak. Up to `free`, a higher one would lower no ratio.
-fn peak(resource: Resource, (highest, second): (f64, f64), guessed: f64, free: f64) -> f64 {
-    if resource == Resource::Memory {
-        return highest * MEMORY_MARGIN + guessed;
-    }
-    let expected = f64::midpoint(highest, second).max(highest * LEAST_OF_PEAK) + guessed;
-    expected.max(free.min(expected * FREE_MARGIN))
+/// Predicts the next day's CPU peak from the known pods' peaks and the others' estimate.
+///
+/// A peak up to `peak_at_static_ratio` lowers no ratio, so a margin is free up to there.
+fn cpu_peak(peaks: DailyPeaks, estimated: f64, peak_at_static_ratio: f64) -> f64 {
+    let typical = f64::midpoint(peaks.highest, peaks.second_highest);
+    let expected = typical.max(peaks.highest * MIN_SHARE_OF_CPU_PEAK) + estimated;
+
+    let with_margin = peak_at_static_ratio.min(expected * CPU_MARGIN);
+    expected.max(with_margin)
 }

@@ -22,7 +22,7 @@ fn replica(name: &str) -> Pod {
 /// Its line is at 7 cores, and it moves pods after two minutes.
 fn world(millis: u64) -> World {
     let never = PerResource::from_fn(|_| Share(9.0));
-    let watermarks = governed(Watermarks {
+    let watermarks = enforced(Watermarks {
         high: never,
         low: never,
     });
@@ -34,7 +34,7 @@ fn world(millis: u64) -> World {
         cpu: Share(0.7),
         memory: Share(0.85),
     };
-    world.policy.balance = governed(Balance {
+    world.policy.balance = enforced(Balance {
         threshold: line,
         rebalance_after: Some(Duration::from_mins(2)),
     });
@@ -42,8 +42,8 @@ fn world(millis: u64) -> World {
     world
 }
 
-fn heat(world: &World) -> Heat {
-    world.reviewer.balancer.heat.clone().unwrap()
+fn heat(world: &World) -> NodeLoad {
+    world.reviewer.balancer.load.clone().unwrap()
 }
 
 fn offered(world: &World) -> Vec<String> {
@@ -84,9 +84,9 @@ fn a_node_is_busy_from_above_its_line_until_it_is_cool_and_a_blip_changes_nothin
     }
     assert_eq!(world.writes, 2);
     assert!(
-        world.notes[0].message.contains("cpu 70% (line 70%)"),
+        world.events[0].message.contains("cpu 70% (line 70%)"),
         "{:?}",
-        world.notes
+        world.events
     );
 }
 
@@ -110,7 +110,7 @@ fn the_taint_outlasts_a_restart_and_a_gap_but_not_a_pause_or_its_policy() {
         world.run(3);
         world.snapshot.usage = Usage::default();
         world.run(30);
-        assert!(world.writes == 0 && world.reviewer.balancer.heat.is_none());
+        assert!(world.writes == 0 && world.reviewer.balancer.load.is_none());
         end(&mut world);
         world.run(1);
         assert!(!world.has(Taint::Busy));
@@ -152,17 +152,17 @@ fn a_hot_node_offers_in_time_only_pods_that_may_go_and_will_be_replaced() {
         world.add(pod, resources(1500, 0));
     }
     world.run(24);
-    assert!(!heat(&world).due && world.reviewer.balancer.moves.needs_pod_memory());
+    assert!(!heat(&world).move_is_due && world.reviewer.balancer.moves.needs_pod_memory());
     world.run(1);
     assert_eq!(offered(&world), ["free"]);
 
     world.policy.watermarks.as_mut().unwrap().observe = true;
     world.run(1);
-    assert!(heat(&world).due && offered(&world).is_empty());
+    assert!(heat(&world).move_is_due && offered(&world).is_empty());
     // The average is still above the line.
     world.set_use(resources(6000, 1));
     world.run(1);
-    assert!(heat(&world).above_seconds > 120 && !heat(&world).due);
+    assert!(heat(&world).above_seconds > 120 && !heat(&world).move_is_due);
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn only_a_fresh_request_for_an_offered_pod_moves_it_and_the_node_then_settles() 
 }
 
 /// A node at this load, whose pods use this much each and are named by that.
-fn node(millis: u64, pods: &[u64]) -> Heat {
+fn node(millis: u64, pods: &[u64]) -> NodeLoad {
     let mut world = world(millis);
     pods.iter()
         .for_each(|used| world.add(replica(&used.to_string()), resources(*used, 0)));
@@ -209,16 +209,18 @@ fn node(millis: u64, pods: &[u64]) -> Heat {
 
 fn choices(
     rebalancer: &mut Rebalancer,
-    hot: &Heat,
+    hot: &NodeLoad,
     others: &[u64],
     moved: &str,
-) -> Result<Vec<String>, &'static str> {
-    let all: Heats = others
+) -> Result<Vec<String>, String> {
+    let all: NodeLoads = others
         .iter()
         .map(|millis| (millis.to_string(), node(*millis, &[])))
         .collect();
-    let choices = rebalancer.choices(Moment::default(), (hot, &all), |it| it.name == moved)?;
-    let show = |it: &Choice| {
+    let choices = rebalancer
+        .options(Moment::default(), hot, &all, |it| it.name == moved)
+        .map_err(|why| why.to_string())?;
+    let show = |it: &MoveOption| {
         format!(
             "{} to {}",
             it.pod.name,
@@ -247,11 +249,7 @@ fn the_smallest_pod_that_cools_a_node_goes_first_and_only_where_it_fits() {
     );
 
     // A pod that is on its way counts where it is expected.
-    rebalancer.expect(
-        Moment::default(),
-        &hot.movable[1],
-        ("3000", &node(3000, &[])),
-    );
+    rebalancer.record_move(Moment::default(), &hot.movable[1], "3000", &node(3000, &[]));
     assert!(
         choices(&mut rebalancer, &hot, &[3000], "")
             .unwrap_err()
@@ -261,7 +259,7 @@ fn the_smallest_pod_that_cools_a_node_goes_first_and_only_where_it_fits() {
 
 #[test]
 fn nothing_moves_to_a_hot_node_or_another_pool_or_in_vain() {
-    let why = |hot: &Heat, others: &[u64]| {
+    let why = |hot: &NodeLoad, others: &[u64]| {
         choices(&mut Rebalancer::default(), hot, others, "").unwrap_err()
     };
     let hot = node(9000, &[1000, 800, 7000]);
@@ -269,8 +267,8 @@ fn nothing_moves_to_a_hot_node_or_another_pool_or_in_vain() {
     assert!(why(&hot, &[0]).contains("would not cool it"));
     assert_eq!(
         why(
-            &Heat {
-                due: false,
+            &NodeLoad {
+                move_is_due: false,
                 ..hot.clone()
             },
             &[0]
@@ -279,7 +277,7 @@ fn nothing_moves_to_a_hot_node_or_another_pool_or_in_vain() {
     );
     assert!(
         why(
-            &Heat {
+            &NodeLoad {
                 policy: Source::Flag("other".into()),
                 ..hot
             },

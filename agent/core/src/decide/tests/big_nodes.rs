@@ -37,7 +37,7 @@ impl Kernel {
         };
         Self {
             throttle: Throttle::new(machine, None),
-            policy: governed(Throttling {
+            policy: enforced(Throttling {
                 floor,
                 delay_target: None,
                 ..throttling()

@@ -138,9 +138,9 @@ impl Host {
                 .into(),
             ),
             Output::Read(Want::Pods { pods, .. }) => {
-                let used = |pod: &Arc<Pod>| PodUse {
+                let used = |pod: &Arc<Pod>| PodUsage {
                     cpu: Some(Millicores(self.cpu)),
-                    ..PodUse::unread(pod.clone())
+                    ..PodUsage::unread(pod.clone())
                 };
                 Input::Pods(pods.iter().map(|each| used(&each.0)).collect())
             }
@@ -148,7 +148,7 @@ impl Host {
                 Input::Enforced(quota.limit().is_some() || *idle_root == Some(true), None)
             }
             Output::Update(Some(it)) => {
-                it.intent.imagine(&mut self.view.node);
+                it.intent.apply_to(&mut self.view.node);
                 return None;
             }
             _ => return None,
@@ -168,7 +168,7 @@ impl Host {
     }
 
     pub(crate) fn said(&self, part: &str) -> usize {
-        self.count(|it| matches!(it, Output::Note(note, _) if note.to_string().contains(part)))
+        self.count(|it| matches!(it, Output::Event(note, _) if note.to_string().contains(part)))
     }
 
     pub(crate) fn mark(&mut self, key: &str) -> &mut Self {
@@ -184,12 +184,12 @@ impl Host {
 
 pub(super) fn colocation() -> NodePolicy {
     let both = |share| PerResource::from_fn(|_| Share(share));
-    let watermarks = governed(Watermarks {
+    let watermarks = enforced(Watermarks {
         high: both(0.8),
         low: both(0.3),
     });
     NodePolicy {
-        throttling: governed(throttling()),
+        throttling: enforced(throttling()),
         watermarks,
         ..NodePolicy::default()
     }
@@ -288,7 +288,7 @@ fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
 
 #[test]
 fn a_batch_pod_that_is_not_best_effort_is_reported_once() {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.5)),
             memory: None,
@@ -418,7 +418,7 @@ pub(super) fn amplified() -> NodePolicy {
         cpu: Ratio(2.0),
         memory: Ratio(1.0),
     };
-    let amplification = governed(Amplification {
+    let amplification = enforced(Amplification {
         static_ratio,
         target_load: Default::default(),
     });
@@ -436,7 +436,7 @@ fn the_growth_of_a_pod_that_the_watch_has_not_shown_is_no_trend() {
             victims: VictimSelection::in_scope(EvictionScope::All),
         };
         let mut host = Host::live(NodePolicy {
-            memory_pressure: governed(rule),
+            memory_pressure: enforced(rule),
             ..Default::default()
         });
         (host.view.pods, host.unlisted_growth) = (pods, GIB);
@@ -456,7 +456,7 @@ fn a_cut_that_waited_for_another_plimsoll_agent_to_leave_is_still_explained() {
 
 fn amplified_and_throttled() -> NodePolicy {
     NodePolicy {
-        throttling: governed(throttling()),
+        throttling: enforced(throttling()),
         ..amplified()
     }
 }
@@ -506,7 +506,7 @@ fn best_effort_use_is_left_out_of_the_load_only_while_something_holds_it_back() 
 
 #[test]
 fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.5)),
             memory: None,
@@ -537,7 +537,7 @@ fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
 
 #[test]
 fn a_paused_node_keeps_its_batch_resources_since_no_taint_would_guard_a_cut() {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.5)),
             memory: None,
@@ -556,7 +556,7 @@ fn a_paused_node_keeps_its_batch_resources_since_no_taint_would_guard_a_cut() {
 
 #[test]
 fn each_figure_names_the_step_that_bound_it() {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.6)),
             memory: None,
@@ -571,7 +571,7 @@ fn each_figure_names_the_step_that_bound_it() {
     };
     let mut host = Host::live(NodePolicy {
         batch,
-        amplification: governed(rule),
+        amplification: enforced(rule),
         ..colocation()
     });
     host.add(Pod {

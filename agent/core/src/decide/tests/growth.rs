@@ -27,7 +27,7 @@ impl Watch {
             victims: VictimSelection::in_scope(EvictionScope::All),
         };
         let policy = NodePolicy {
-            memory_pressure: governed(rule.clone()),
+            memory_pressure: enforced(rule.clone()),
             ..Default::default()
         };
         let mut world = World::new(policy);

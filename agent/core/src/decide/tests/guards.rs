@@ -73,7 +73,7 @@ fn an_amplified_node_with_no_other_policy_stops_taking_pods_at_ninety_percent() 
 #[test]
 fn a_stop_line_that_leaves_an_amplified_resource_out_or_observes_gets_the_default() {
     let line = |cpu, memory| {
-        governed(StopLine {
+        enforced(StopLine {
             threshold: PerResource { cpu, memory },
         })
     };
@@ -128,7 +128,7 @@ fn however_a_policy_comes_to_observe_its_size_comes_down_to_the_floor_and_then_t
 
 #[test]
 fn batch_resources_are_withdrawn_when_their_policy_observes() {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.5)),
             memory: None,

@@ -50,17 +50,17 @@ impl Model {
             mut policy,
             ..
         } = pressured(EvictionScope::All);
-        policy.throttling = governed(Throttling {
+        policy.throttling = enforced(Throttling {
             delay_target: None,
             ..throttling()
         });
-        policy.batch = governed(Batch {
+        policy.batch = enforced(Batch {
             share: PerResource {
                 cpu: Some(Share(0.5)),
                 memory: None,
             },
         });
-        policy.amplification = governed(Amplification {
+        policy.amplification = enforced(Amplification {
             static_ratio: PerResource {
                 cpu: Ratio(3.0),
                 memory: Ratio(2.0),
@@ -170,8 +170,8 @@ impl Model {
                 ..NodeReading::default()
             })),
             Output::Throttle(..) => self.tell(Input::Enforced(true, None)),
-            Output::Update(Some(intended)) => intended.intent.imagine(&mut self.view.node),
-            Output::Note(note, _) => self.notes.push(note.to_string()),
+            Output::Update(Some(intended)) => intended.intent.apply_to(&mut self.view.node),
+            Output::Event(note, _) => self.notes.push(note.to_string()),
             _ => {}
         }
     }

@@ -30,7 +30,7 @@ struct Machine {
     /// How the API server answers an order. Absent: not at all.
     answer: fn(&EvictionOrder) -> Option<EvictionOutcome>,
     orders: Vec<EvictionOrder>,
-    notes: Vec<Note>,
+    notes: Vec<Event>,
 }
 
 impl Machine {
@@ -67,7 +67,7 @@ impl Machine {
             victims: VictimSelection::in_scope(EvictionScope::All),
         };
         let mut machine = Self::under(NodePolicy {
-            memory_pressure: governed(rule),
+            memory_pressure: enforced(rule),
             ..NodePolicy::default()
         });
         for name in ["steady-1", "steady-2", "steady-3"] {
@@ -127,8 +127,8 @@ impl Machine {
     fn carry_out(&mut self, output: Output) -> Option<Input> {
         match output {
             Output::Read(want) => return self.read(want),
-            Output::Update(Some(intended)) => intended.intent.imagine(&mut self.view.node),
-            Output::Note(note, _) => self.notes.push(note),
+            Output::Update(Some(intended)) => intended.intent.apply_to(&mut self.view.node),
+            Output::Event(note, _) => self.notes.push(note),
             Output::Evict(order) => {
                 self.orders.push(order.clone());
                 let outcome = (self.answer)(&order)?;
@@ -184,10 +184,10 @@ impl Machine {
                 )
             }
             Want::Pods { .. } => {
-                let used = |tenant: &Tenant| PodUse {
+                let used = |tenant: &Tenant| PodUsage {
                     cpu: Some(Millicores(1000)),
                     memory: Some(tenant.held),
-                    ..PodUse::unread(tenant.pod.clone())
+                    ..PodUsage::unread(tenant.pod.clone())
                 };
                 Input::Pods(self.tenants.iter().map(used).collect())
             }
@@ -210,8 +210,8 @@ impl Machine {
             .collect()
     }
 
-    fn messages(&self, action: Action) -> Vec<&str> {
-        let notes = self.notes.iter().filter(|note| note.action == action);
+    fn messages(&self, action: EventReason) -> Vec<&str> {
+        let notes = self.notes.iter().filter(|note| note.reason == action);
         notes.map(|note| note.message.as_str()).collect()
     }
 }
@@ -253,7 +253,8 @@ fn a_leak_goes_before_steady_pods_of_a_lower_class_and_priority() {
     );
     assert!(
         machine.orders[0]
-            .figures
+            .reason
+            .to_string()
             .contains("team/leaker has grown to")
     );
 }
@@ -269,8 +270,8 @@ fn no_steady_pod_goes_for_a_leak_that_may_not_be_evicted_even_once_the_node_is_f
     );
     assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
 
-    assert!(machine.messages(Action::Taint)[0].contains("team/leaker has grown to"));
-    let [reason] = machine.messages(Action::NothingToEvict)[..] else {
+    assert!(machine.messages(EventReason::Taint)[0].contains("team/leaker has grown to"));
+    let [reason] = machine.messages(EventReason::NothingToEvict)[..] else {
         panic!("not said once")
     };
     assert!(
@@ -398,7 +399,7 @@ fn an_eviction_policy_can_be_tried_on_an_amplified_node_that_stays_guarded() {
     });
     machine.add(leaker(), 30, 100).run(200);
     assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
-    assert!(machine.orders.is_empty() && machine.messages(Action::Evict).len() == 1);
+    assert!(machine.orders.is_empty() && machine.messages(EventReason::Evict).len() == 1);
 }
 
 #[test]

@@ -11,7 +11,7 @@ const BELOW_MIN: u64 = 99;
 /// Two NUMA nodes. The bigger pod is on node 0. Node 1 runs short, and a pod is confined to it.
 fn world() -> World {
     let mut world = World::new(NodePolicy {
-        numa_pressure: governed(NumaPressure {
+        numa_pressure: enforced(NumaPressure {
             cycles: 12,
             reclaimed_cycles: None,
             victims: VictimSelection::in_scope(EvictionScope::All),

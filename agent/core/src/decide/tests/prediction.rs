@@ -1,8 +1,12 @@
+//! The usage history, and the peak that is predicted from it.
+
 use super::*;
 use crate::{
     model::{Ratio, Resource, Share, Workload, names},
     policy::Amplification,
 };
+
+const DAY: usize = SLOTS_PER_DAY;
 
 fn workload(kind: &str, name: &str) -> Workload {
     Workload {
@@ -12,8 +16,8 @@ fn workload(kind: &str, name: &str) -> Workload {
     }
 }
 
-/// Pods of 4 cores and 8 GiB, each named after its workload.
-fn world(workloads: &[&str]) -> World {
+/// A node with a dynamic ratio, and one pod for each of these names.
+fn node_with(workloads: &[&str]) -> World {
     let rule = Amplification {
         static_ratio: PerResource {
             cpu: Ratio(3.0),
@@ -25,46 +29,54 @@ fn world(workloads: &[&str]) -> World {
         },
     };
     let mut world = World::new(NodePolicy {
-        amplification: governed(rule),
+        amplification: enforced(rule),
         ..NodePolicy::default()
     });
     world.set_use(resources(0, 0));
-    workloads.iter().for_each(|name| join(&mut world, name));
+
+    for name in workloads {
+        add_pod(&mut world, name);
+    }
     world
 }
 
-fn join(world: &mut World, name: &str) {
-    world.add(
-        Pod {
-            workload: workload("Deployment", name),
-            ..pod(name, resources(4000, 8))
-        },
-        resources(0, 4),
-    );
+/// Adds a pod of the Deployment `name`. It requests 4 cores and 8 GiB, and uses 4 GiB.
+fn add_pod(world: &mut World, name: &str) {
+    let replica = Pod {
+        workload: workload("Deployment", name),
+        ..pod(name, resources(4000, 8))
+    };
+    world.add(replica, resources(0, 4));
 }
 
-/// Lives through slots, in which `used` gives each pod's millicores. Returns the last prediction.
-fn live(
+/// Runs one cycle in each of `slots` slots, and returns the prediction after them.
+///
+/// `millicores` gives each pod's use, from its name and the slot's index.
+fn run_slots(
     world: &mut World,
     slots: usize,
-    used: impl Fn(&str, usize) -> u64,
+    millicores: impl Fn(&str, usize) -> u64,
 ) -> PerResource<Prediction> {
     for slot in 0..slots {
         world.snapshot.wall += Duration::from_secs(300) - CYCLE;
-        world
-            .snapshot
-            .pods
-            .iter_mut()
-            .for_each(|each| each.cpu = Some(Millicores(used(&each.pod.name, slot))));
+        for usage in &mut world.snapshot.pods {
+            usage.cpu = Some(Millicores(millicores(&usage.pod.name, slot)));
+        }
         world.cycle();
     }
-    let predicted = world.cycle().amplification.unwrap().predicted;
-    PerResource::from_fn(|each| predicted[each].unwrap())
+    predict(world)
 }
 
-/// Each is busy for half of the day, while the other rests.
-fn shifts(name: &str, slot: usize) -> u64 {
-    if (slot % DAY < DAY / 2) == (name == "day") {
+fn predict(world: &mut World) -> PerResource<Prediction> {
+    let predicted = world.cycle().amplification.unwrap().predicted;
+    PerResource::from_fn(|resource| predicted[resource].unwrap())
+}
+
+/// The workload "day" is busy for one half of the day, and any other for the other half.
+fn in_shifts(name: &str, slot: usize) -> u64 {
+    let is_daytime = slot % DAY < DAY / 2;
+    let works_by_day = name == "day";
+    if is_daytime == works_by_day {
         3000
     } else {
         1000
@@ -73,130 +85,144 @@ fn shifts(name: &str, slot: usize) -> u64 {
 
 #[test]
 fn under_a_day_a_pod_counts_as_its_request_over_the_static_ratio() {
-    let mut world = world(&["day", "night", "night"]);
-    let cpu = live(&mut world, DAY, shifts).cpu;
-    assert_eq!(
-        (cpu.known_pods, cpu.formula.usage, cpu.ratio().to_string()),
-        (0, 4000.0, "2.40".into())
-    );
-    assert_eq!(live(&mut world, 2, shifts).cpu.known_pods, 3);
+    let mut world = node_with(&["day", "night", "night"]);
+
+    let cpu = run_slots(&mut world, DAY, in_shifts).cpu;
+    assert_eq!(cpu.known_pods, 0);
+    assert_eq!(cpu.formula.usage, 4000.0);
+    assert_eq!(cpu.ratio().to_string(), "2.40");
+
+    let cpu = run_slots(&mut world, 2, in_shifts).cpu;
+    assert_eq!(cpu.known_pods, 3);
 }
 
 #[test]
 fn the_peak_is_that_of_the_sum_and_bounds_the_ratio_while_the_node_rests() {
-    let mut world = world(&["day", "night"]);
-    let predicted = live(&mut world, 2 * DAY, shifts);
+    let mut world = node_with(&["day", "night"]);
+
+    let predicted = run_slots(&mut world, 2 * DAY, in_shifts);
+
     assert_eq!(predicted.cpu.formula.usage, 4000.0);
     assert_eq!(predicted.memory.formula.usage, 1.1 * (8 * GIB) as f64);
-    assert_eq!(world.allocatable().cpu.0, 16_000);
+    assert_eq!(world.allocatable().cpu, Millicores(16_000));
 }
 
 #[test]
 fn history_follows_the_workload_as_pods_leave_and_arrive() {
-    let mut world = world(&["day", "night"]);
-    live(&mut world, 2 * DAY, shifts);
+    let mut world = node_with(&["day", "night"]);
+    run_slots(&mut world, 2 * DAY, in_shifts);
+
     world.remove("night");
-    assert_eq!(live(&mut world, 0, shifts).cpu.formula.usage, 3000.0);
-    ["night", "night", "stranger"]
-        .into_iter()
-        .for_each(|name| join(&mut world, name));
-    let cpu = live(&mut world, 0, shifts).cpu;
-    assert_eq!(
-        (cpu.known_pods, cpu.formula.usage.round()),
-        (3, 7000.0 + 1333.0)
-    );
+    assert_eq!(predict(&mut world).cpu.formula.usage, 3000.0);
+
+    for name in ["night", "night", "new"] {
+        add_pod(&mut world, name);
+    }
+    let cpu = predict(&mut world).cpu;
+    assert_eq!(cpu.known_pods, 3);
+    assert_eq!(cpu.formula.usage.round(), 7000.0 + 1333.0);
+}
+
+/// Returns what a new workload adds to a known peak of 4000m, after `slots` slots of this use.
+fn added_by_new_workload(slots: usize, millicores: fn(usize) -> u64) -> f64 {
+    let mut world = node_with(&["day", "night"]);
+    run_slots(&mut world, 2 * DAY, in_shifts);
+    add_pod(&mut world, "new");
+
+    let predicted = run_slots(&mut world, slots, |name, slot| match name {
+        "new" => millicores(slot),
+        _ => 1000,
+    });
+    (predicted.cpu.formula.usage - 4000.0).round()
 }
 
 #[test]
-fn a_stranger_counts_by_what_it_has_shown_and_by_what_it_has_not() {
-    let added = |slots, stranger: fn(usize) -> u64| {
-        let mut world = world(&["day", "night"]);
-        live(&mut world, 2 * DAY, shifts);
-        join(&mut world, "stranger");
-        let used = |name: &str, slot| {
-            if name == "stranger" {
-                stranger(slot)
-            } else {
-                1000
-            }
-        };
-        (live(&mut world, slots, used).cpu.formula.usage - 4000.0).round()
-    };
-    assert_eq!(added(12, |slot| if slot == 0 { 3600 } else { 10 }), 2400.0);
-    assert_eq!(added(12, |_| 3600), 3600.0);
-    assert!((660.0..=675.0).contains(&added(DAY / 2, |_| 10)));
+fn partial_history_counts_by_its_peak_its_mean_or_the_time_that_it_lacks() {
+    let one_spike = |slot| if slot == 0 { 3600 } else { 10 };
+    assert_eq!(added_by_new_workload(12, one_spike), 2400.0);
+
+    assert_eq!(added_by_new_workload(12, |_| 3600), 3600.0);
+
+    let after_half_a_day_at_rest = added_by_new_workload(DAY / 2, |_| 10);
+    assert!((660.0..=675.0).contains(&after_half_a_day_at_rest));
 }
 
 #[test]
 fn a_single_spike_is_discounted_and_forgotten_after_a_week() {
-    let mut world = world(&["a"]);
-    let peak = |world: &mut World, slots, spike| {
-        live(
-            world,
-            slots,
-            |_, slot| if Some(slot) == spike { 4000 } else { 2000 },
-        )
-        .cpu
-        .formula
-        .usage
-    };
-    assert_eq!(peak(&mut world, 3 * DAY, Some(2 * DAY + 100)), 3400.0);
-    assert_eq!(peak(&mut world, 7 * DAY, None), 2000.0);
+    let mut world = node_with(&["a"]);
+    let with_spike = |_: &str, slot| if slot == 2 * DAY + 100 { 4000 } else { 2000 };
+
+    let predicted = run_slots(&mut world, 3 * DAY, with_spike);
+    assert_eq!(predicted.cpu.formula.usage, 3400.0);
+
+    let predicted = run_slots(&mut world, 7 * DAY, |_, _| 2000);
+    assert_eq!(predicted.cpu.formula.usage, 2000.0);
 }
 
 #[test]
 fn lost_history_holds_the_last_predicted_ratio_for_a_day() {
-    let mut world = world(&["a"]);
-    world
-        .snapshot
-        .node
-        .annotations
-        .insert(names::predicted_ratio(Resource::Cpu), "1.20".into());
-    assert_eq!(live(&mut world, DAY, |_, _| 100).cpu.ratio(), Ratio(1.2));
+    let mut world = node_with(&["a"]);
+    let annotations = &mut world.snapshot.node.annotations;
+    annotations.insert(names::predicted_ratio(Resource::Cpu), "1.20".into());
+
+    let cpu = run_slots(&mut world, DAY, |_, _| 100).cpu;
+    assert_eq!(cpu.ratio(), Ratio(1.2));
     assert!((11_500..=12_000).contains(&world.allocatable().cpu.0));
-    assert_eq!(live(&mut world, 2, |_, _| 100).cpu.held, None);
+
+    let cpu = run_slots(&mut world, 2, |_, _| 100).cpu;
+    assert_eq!(cpu.last_ratio, None);
 }
 
 #[test]
 fn a_clock_that_jumps_and_comes_back_loses_no_history() {
-    let mut world = world(&["a"]);
-    live(&mut world, 2 * DAY, |_, _| 2000);
+    let mut world = node_with(&["a"]);
+    run_slots(&mut world, 2 * DAY, |_, _| 2000);
     let year = Duration::from_secs(365 * 86_400);
+
     world.snapshot.wall += year;
-    assert_eq!(live(&mut world, 3, |_, _| 0).cpu.known_pods, 0);
+    assert_eq!(run_slots(&mut world, 3, |_, _| 0).cpu.known_pods, 0);
+
     world.snapshot.wall -= year;
-    assert_eq!(live(&mut world, 3, |_, _| 0).cpu.formula.usage, 2000.0);
+    assert_eq!(run_slots(&mut world, 3, |_, _| 0).cpu.formula.usage, 2000.0);
 }
 
 #[test]
 fn a_few_samples_a_day_apart_are_history_only_for_a_job() {
     let mut history = History::default();
-    for (kind, peak) in [("Deployment", None), ("CronJob", Some(700.0))] {
+    let end = HistorySlot(DAY as i64);
+
+    for (kind, expected_in_gap) in [("Deployment", None), ("CronJob", Some(700.0))] {
         let workload = workload(kind, "a");
-        for (slot, used) in [(0, 700.0), (1, 500.0), (DAY as i64, 600.0)] {
-            history
-                .series_mut(&workload)
-                .record(Resource::Cpu, Slot(slot), used);
-        }
-        let week = history.week(&workload, Resource::Cpu, Slot(DAY as i64));
-        assert_eq!(week.map(|week| week[100]), peak);
+        let series = history.series_mut(&workload);
+        series.record(Resource::Cpu, HistorySlot(0), 700.0);
+        series.record(Resource::Cpu, HistorySlot(1), 500.0);
+        series.record(Resource::Cpu, end, 600.0);
+
+        let week = history.week(&workload, Resource::Cpu, end);
+
+        assert_eq!(week.map(|week| week[100]), expected_in_gap);
     }
 }
 
 #[test]
 fn history_is_bounded_and_keeps_the_workloads_that_are_still_here() {
-    let (mut history, steady) = (History::default(), workload("Deployment", "steady"));
-    for n in 0..5000 {
-        for workload in [&steady, &workload("Job", &n.to_string())] {
-            history
-                .series_mut(workload)
-                .record(Resource::Cpu, Slot(n), 1.0);
+    let mut history = History::default();
+    let steady = workload("Deployment", "steady");
+    let last_slot = 4999;
+
+    for slot in 0..=last_slot {
+        let job = workload("Job", &slot.to_string());
+        for workload in [&steady, &job] {
+            let series = history.series_mut(workload);
+            series.record(Resource::Cpu, HistorySlot(slot), 1.0);
         }
     }
-    let at = |slot| history.at(&steady, Resource::Cpu, Slot(slot));
-    assert_eq!(
-        (at(4999 - 7 * DAY as i64), at(4999 - 8 * DAY as i64)),
-        (Some(1.0), None)
-    );
+
+    let days_ago = |days: i64| {
+        let slot = HistorySlot(last_slot - days * DAY as i64);
+        history.at(&steady, Resource::Cpu, slot)
+    };
+    assert_eq!(days_ago(7), Some(1.0));
+    assert_eq!(days_ago(8), None);
     assert_eq!(Vec::from(history).len(), MAX_WORKLOADS);
 }

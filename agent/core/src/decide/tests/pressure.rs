@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    decide::pressure::rule::Need,
+    decide::pressure::rule::OptionalReading,
     model::{Qos, Share},
     policy::{CpuPressure, EvictionScope, VictimRank, VictimSelection, Watermarks},
 };
@@ -22,7 +22,7 @@ pub(super) fn pressured(scope: EvictionScope) -> World {
         victims: VictimSelection::in_scope(scope),
     };
     World::new(NodePolicy {
-        cpu_pressure: governed(rule),
+        cpu_pressure: enforced(rule),
         ..NodePolicy::default()
     })
 }
@@ -112,7 +112,7 @@ fn the_load_average_counts_unless_best_effort_pods_are_throttled() {
         let mut world = with_two_victims();
         let rule = &mut world.policy.cpu_pressure.as_mut().unwrap().rule;
         (rule.load_lower_bound, rule.load_upper_bound) = (Some(Share(1.0)), Some(Share(2.0)));
-        world.policy.throttling = governed(throttling()).filter(|_| throttled);
+        world.policy.throttling = enforced(throttling()).filter(|_| throttled);
         world.snapshot.load_average = Some(load);
         feed(&mut world, &[3000; 10]);
         assert_eq!(
@@ -275,7 +275,7 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
     (0..9).for_each(|n| world.add(evictable(&n.to_string()), resources(500, 1)));
     feed(&mut world, &[9000; 8 + 3 * 60 + 719]);
     let halts = world
-        .notes
+        .events
         .iter()
         .filter(|note| note.message.contains("have not helped"));
     assert_eq!((world.evicted.len(), halts.count()), (3, 1));
@@ -284,8 +284,8 @@ fn a_rule_stops_for_an_hour_after_three_evictions_that_did_not_help() {
         world
             .reviewer
             .evictions
-            .futility
-            .halted(world.snapshot.now)
+            .circuit_breaker
+            .open_causes(world.snapshot.now)
             .eq([EvictionCause::CpuPressure])
     );
     feed(&mut world, &[9000]);
@@ -311,9 +311,9 @@ fn with_nothing_in_scope_the_node_is_tainted_and_a_note_says_why() {
     assert!(world.has(Taint::CpuPressure) && world.evicted.is_empty());
     assert_eq!(
         world
-            .notes
+            .events
             .iter()
-            .filter(|note| note.action == Action::NothingToEvict)
+            .filter(|note| note.reason == EventReason::NothingToEvict)
             .count(),
         1
     );
@@ -333,11 +333,14 @@ fn observing_reports_what_it_would_do_and_pausing_does_nothing() {
         assert!(world.evicted.is_empty() && world.writes == 0);
     }
     let said: Vec<_> = observing
-        .notes
+        .events
         .iter()
-        .map(|note| (note.action, note.observed))
+        .map(|note| (note.reason, note.observed))
         .collect();
-    assert_eq!(said, [(Action::Taint, true), (Action::Evict, true)]);
+    assert_eq!(
+        said,
+        [(EventReason::Taint, true), (EventReason::Evict, true)]
+    );
     let totals = observing.reviewer.observed_totals;
     assert_eq!(
         (totals.seconds, totals.tainted_seconds, totals.evictions),
@@ -395,7 +398,7 @@ fn marked() -> World {
         low: both(0.3, 0.3),
     };
     let mut world = with_two_victims();
-    world.policy.watermarks = governed(rule);
+    world.policy.watermarks = enforced(rule);
     let offline = Pod {
         volcano_best_effort: true,
         qos: Qos::BestEffort,
@@ -410,7 +413,13 @@ fn a_watermark_takes_only_volcanos_pods_and_holds_its_taint_to_the_low_mark() {
     let mut world = marked();
     world.set_use(resources(0, 24));
     world.run(5);
-    assert!(world.evicted.is_empty() && world.reviewer.rules.need(Need::PodMemory, &world.policy));
+    assert!(
+        world.evicted.is_empty()
+            && world
+                .reviewer
+                .rules
+                .need(OptionalReading::PodMemory, &world.policy)
+    );
     world.run(30);
     assert_eq!(world.evicted, ["offline"]);
     world.set_use(resources(0, 13));
@@ -423,7 +432,7 @@ fn a_watermark_takes_only_volcanos_pods_and_holds_its_taint_to_the_low_mark() {
 #[test]
 fn best_effort_pods_that_fill_their_budget_trip_nothing() {
     let mut world = marked();
-    world.policy.throttling = governed(throttling());
+    world.policy.throttling = enforced(throttling());
     world.set_use(resources(1000, 1));
     world.snapshot.usage.best_effort_cpu = Some(Millicores(7100));
     world.snapshot.node_cpu = Some(Millicores(10_000));

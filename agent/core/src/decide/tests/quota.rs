@@ -24,7 +24,7 @@ struct Loop {
 impl Loop {
     fn new(rule: Throttling) -> Self {
         let (throttle, watch, decision, online) = Default::default();
-        let (policy, delay) = (governed(rule), Duration::ZERO);
+        let (policy, delay) = (enforced(rule), Duration::ZERO);
         Self {
             throttle,
             policy,

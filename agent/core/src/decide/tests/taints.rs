@@ -1,6 +1,7 @@
 //! The load taint around changes of room, and whose the other taints are.
 
 use super::*;
+use crate::decide::reason::ResizeReason;
 use crate::{
     model::{CoreRejection, Ratio, Share},
     policy::{Amplification, Batch, Watermarks},
@@ -11,7 +12,7 @@ fn amplified() -> World {
         cpu: Ratio(2.0),
         memory: Ratio(1.0),
     };
-    let amplification = governed(Amplification {
+    let amplification = enforced(Amplification {
         static_ratio,
         target_load: Default::default(),
     });
@@ -21,8 +22,8 @@ fn amplified() -> World {
     })
 }
 
-fn said(world: &World) -> Vec<Action> {
-    world.notes.iter().map(|note| note.action).collect()
+fn said(world: &World) -> Vec<EventReason> {
+    world.events.iter().map(|note| note.reason).collect()
 }
 
 #[test]
@@ -35,7 +36,11 @@ fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
     assert!(!world.has(Taint::Load));
     assert_eq!(
         said(&world),
-        [Action::Amplify, Action::Taint, Action::Untaint]
+        [
+            EventReason::Amplify,
+            EventReason::Taint,
+            EventReason::Untaint
+        ]
     );
 }
 
@@ -53,7 +58,7 @@ fn a_rise_that_admission_does_not_carry_closes_the_node_for_half_a_minute_at_mos
 #[test]
 fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_leaves_the_node_open()
 {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.5)),
             memory: None,
@@ -69,7 +74,7 @@ fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_lea
         world.set_use(resources(0, 0));
         let untouched = world.snapshot.node.clone();
         let closed = (0..300).filter(|_| {
-            let NodeIntent {
+            let DesiredNode {
                 size,
                 batch,
                 taints,
@@ -79,7 +84,7 @@ fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_lea
                 taints: taints.clone(),
                 ..untouched.clone()
             };
-            let rises = matches!(size, SizeIntent::Amplified(to) if to.size != untouched.real);
+            let rises = matches!(size, DesiredSize::Amplified(to) if to.size != untouched.real);
             assert!(!taints.is_empty() || (!rises && batch.is_none()));
             !taints.is_empty()
         });
@@ -97,11 +102,11 @@ fn a_late_return_to_the_real_size_cuts_nothing() {
         cpu: Some(2000),
         memory: None,
     });
-    let intent = NodeIntent {
-        size: SizeIntent::Real,
-        ..NodeIntent::default()
+    let intent = DesiredNode {
+        size: DesiredSize::Real,
+        ..DesiredNode::default()
     };
-    for (real, written) in [(10_000, SizeIntent::Real), (9000, SizeIntent::Keep)] {
+    for (real, written) in [(10_000, DesiredSize::Real), (9000, DesiredSize::Keep)] {
         let node = Node {
             real: size(real),
             amplified: Some(size(10_000)),
@@ -121,9 +126,9 @@ fn a_late_intent_cuts_no_batch_resources_on_a_node_that_is_open() {
             memory: None,
         })
     };
-    let intent = NodeIntent {
+    let intent = DesiredNode {
         batch: offer(1000),
-        ..NodeIntent::default()
+        ..DesiredNode::default()
     };
     for (was_closed, is_closed, written) in
         [(true, true, 1000), (true, false, 2000), (false, true, 2000)]
@@ -145,7 +150,7 @@ fn a_late_intent_cuts_no_batch_resources_on_a_node_that_is_open() {
 
 #[test]
 fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
-    let batch = governed(Batch {
+    let batch = enforced(Batch {
         share: PerResource {
             cpu: Some(Share(0.5)),
             memory: None,
@@ -192,7 +197,7 @@ fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_closed_for_two_minutes
 
 fn with_watermarks() -> World {
     let both = |share| PerResource::from_fn(|_| Share(share));
-    let watermarks = governed(Watermarks {
+    let watermarks = enforced(Watermarks {
         high: both(0.8),
         low: both(0.3),
     });
@@ -225,23 +230,27 @@ fn a_taint_from_before_a_restart_goes_with_a_note() {
     world.snapshot.node.taints = [Taint::NumaPressure, Taint::CpuPressure].into();
     world.run(3);
     assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
-    assert_eq!(said(&world), [Action::Untaint]);
+    assert_eq!(said(&world), [EventReason::Untaint]);
 }
 
 #[test]
 fn a_taint_that_another_policy_takes_over_is_explained_again() {
     let (mut taints, mut notes) = (Taints::default(), Vec::new());
     for (reason, policy) in [
-        ("a cut", "size"),
-        ("a deeper cut", "size"),
-        ("the load", "line"),
+        (ResizeReason::Cutting, "size"),
+        (ResizeReason::Rising, "size"),
+        (ResizeReason::BatchChanging, "batch"),
     ] {
-        let call = crate::decide::taints::Call::hold(reason, Some(&Source::Flag(policy.into())));
-        taints.settle(Taint::Load, &[call], Moment::default(), &mut notes);
+        let call =
+            crate::decide::taints::TaintRequest::load(reason, Some(&Source::Flag(policy.into())));
+        taints.reconcile(Taint::Load, &[call], Moment::default(), &mut notes);
     }
     let said: Vec<_> = notes.iter().map(|note| note.message.as_str()).collect();
     assert_eq!(
         said,
-        ["plimsoll.dev/load: a cut", "plimsoll.dev/load: the load"]
+        [
+            "plimsoll.dev/load: its size is being cut",
+            "plimsoll.dev/load: its batch resources are changing"
+        ]
     );
 }

@@ -16,7 +16,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1 as api;
-use plimsoll_core::{decide::Slot, model::Pod};
+use plimsoll_core::{decide::HistorySlot, model::Pod};
 
 use super::pool::{PoolHistory, ReplicaHistory};
 use crate::{plan::remarks::Remarks, replay::PodTimeline};
@@ -121,7 +121,12 @@ impl ClusterInventory {
 
     /// Adds the use of one namespace's pods during `slots`. The first slot is the timelines'
     /// step 0.
-    pub fn add_usage(&mut self, namespace: &str, timelines: TimelinesByPod, slots: &Range<Slot>) {
+    pub fn add_usage(
+        &mut self,
+        namespace: &str,
+        timelines: TimelinesByPod,
+        slots: &Range<HistorySlot>,
+    ) {
         let pods_by_workload = self.listed_pods.remove(namespace).unwrap_or_default();
         let workloads: Vec<Vec<ListedPod>> = pods_by_workload.into_values().collect();
         let timelines_by_workload = self.match_to_workloads(timelines, &workloads);

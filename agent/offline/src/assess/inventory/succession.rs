@@ -8,7 +8,7 @@ use std::{
     ops::Range,
 };
 
-use plimsoll_core::decide::Slot;
+use plimsoll_core::decide::HistorySlot;
 
 use super::listed_pod::ListedPod;
 use crate::replay::{PodTimeline, UsageSample};
@@ -46,7 +46,7 @@ struct Vacancy {
 pub(super) fn of_workload<'a>(
     listed_pods: &'a [ListedPod],
     mut timelines: BTreeMap<String, PodTimeline>,
-    slots: &Range<Slot>,
+    slots: &Range<HistorySlot>,
 ) -> Vec<Succession<'a>> {
     let mut pods = Vec::new();
     for listed_pod in listed_pods {
@@ -74,12 +74,12 @@ pub(super) fn of_workload<'a>(
 
 /// Returns the steps from a running pod's start to the end of the history, and at least the last
 /// step. A finished pod has none.
-fn running_steps(pod: &ListedPod, slots: &Range<Slot>) -> Range<usize> {
+fn running_steps(pod: &ListedPod, slots: &Range<HistorySlot>) -> Range<usize> {
     let Some(since) = pod.running_since else {
         return 0..0;
     };
     let steps = slots.end.0 - slots.start.0;
-    let start = (Slot::of(since).0 - slots.start.0).clamp(0, steps - 1);
+    let start = (HistorySlot::of(since).0 - slots.start.0).clamp(0, steps - 1);
     start as usize..steps as usize
 }
 

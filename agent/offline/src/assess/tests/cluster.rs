@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
-use plimsoll_core::decide::Slot;
+use plimsoll_core::decide::HistorySlot;
 use plimsoll_policy::{Document, Overlay};
 use serde_json::{Value, json};
 
@@ -133,7 +133,11 @@ impl TestCluster {
             timelines.insert(pod.name_any(), idle_timeline(0..STEPS));
             inventory.add_pod(pod);
         }
-        inventory.add_usage(NAMESPACE, timelines, &(Slot(0)..Slot(STEPS as i64)));
+        inventory.add_usage(
+            NAMESPACE,
+            timelines,
+            &(HistorySlot(0)..HistorySlot(STEPS as i64)),
+        );
 
         let (mut pools, _warnings) = inventory.finish(STEPS);
         pools.remove(0)
@@ -276,7 +280,8 @@ fn past_pods_join_their_workload_and_unmatched_ones_raise_a_doubt() {
     let mut inventory = ClusterInventory::new(&nodes, &InventoryOptions::default());
     let replica_set = TestWorkload::new("ReplicaSet", "web-abc", one_core());
     let mut running = replica_set.pod("web-abc-11111", 0);
-    running.status = Some(serde_json::from_value(json!({"startTime": Slot(50).start()})).unwrap());
+    running.status =
+        Some(serde_json::from_value(json!({"startTime": HistorySlot(50).start()})).unwrap());
     inventory.add_pod(running);
 
     let timelines = TimelinesByPod::from([
@@ -287,7 +292,7 @@ fn past_pods_join_their_workload_and_unmatched_ones_raise_a_doubt() {
         ("web-old-33333".into(), idle_timeline(10..30)),
         ("gone-old-44444".into(), idle_timeline(0..100)),
     ]);
-    inventory.add_usage(NAMESPACE, timelines, &(Slot(0)..Slot(100)));
+    inventory.add_usage(NAMESPACE, timelines, &(HistorySlot(0)..HistorySlot(100)));
     let (pools, _warnings) = inventory.finish(100);
 
     let replicas = pools[0].replicas.iter();

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use plimsoll_core::{
-    decide::DAY,
+    decide::SLOTS_PER_DAY,
     model::{Bytes, Millicores, Ratio, Resources},
 };
 use plimsoll_policy::{PolicySet, Settings, Target, files};
@@ -29,7 +29,7 @@ const IDLE: u64 = 100;
 /// Makes a pool in which `millicores(workload, step)` is the CPU use. `None` is a missing row. The
 /// workloads' names hold HTML.
 fn traced_pool(days: usize, millicores: impl Fn(usize, usize) -> Option<u64>) -> PoolHistory {
-    let steps = days * DAY;
+    let steps = days * SLOTS_PER_DAY;
 
     let mut workloads = Vec::new();
     for workload in 0..WORKLOADS {
@@ -98,10 +98,10 @@ fn busy_pods_are_limited_by_their_use() {
 
 #[test]
 fn a_surge_in_the_later_half_is_reported_and_keeps_the_saving() {
-    let result = assess_pool(pool_with_surge(DAY + 112));
+    let result = assess_pool(pool_with_surge(SLOTS_PER_DAY + 112));
 
     assert_eq!(result.nodes_needed, 3);
-    assert_eq!(result.overloaded_share, 10.0 / DAY as f64);
+    assert_eq!(result.overloaded_share, 10.0 / SLOTS_PER_DAY as f64);
     assert!(result.warnings.concat().contains("keep more nodes"));
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use plimsoll_core::{
-    decide::Slot,
+    decide::HistorySlot,
     model::{Amount, Bytes, Millicores, Resources},
 };
 
@@ -28,7 +28,7 @@ const OTHER_NAMES: [&str; 5] = [
     MEMORY_USAGE,
 ];
 
-pub(super) const SECONDS_PER_STEP: u32 = Slot::SECONDS as u32;
+pub(super) const SECONDS_PER_STEP: u32 = HistorySlot::SECONDS as u32;
 
 // Unix time has been above these since 2001, so a number's size shows its unit.
 pub(super) const MIN_UNIX_SECONDS: f64 = 1e9;

@@ -1,0 +1,98 @@
+//! The report of an action, on its way to a Kubernetes Event, the log and the journal.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::Pod,
+    policy::{Source, Sourced},
+};
+
+/// The kind of an [`Event`]. The variant's name is the `reason` field of the Kubernetes Event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EventReason {
+    Amplify,
+    AdvertiseBatch,
+    BatchUnits,
+    BatchNotEnforced,
+    /// The best-effort quota begins or ends.
+    Throttle,
+    /// A later change of the quota. These are too frequent for the API server, and are only logged
+    /// and journaled.
+    Quota,
+    Taint,
+    Untaint,
+    Evict,
+    EvictionFailed,
+    NothingToEvict,
+    Policy,
+    Degraded,
+    Release,
+}
+
+/// What the agent did, or would have done, and why. The journal stores it in this form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    #[serde(rename = "action")]
+    pub reason: EventReason,
+    pub message: String,
+    /// The policy that asked for the action.
+    pub policy: Option<String>,
+    /// The policy only observes, so nothing was changed.
+    pub observed: bool,
+}
+
+/// The object that a Kubernetes Event is attached to.
+pub enum EventSubject {
+    Node,
+    Pod(Arc<Pod>),
+}
+
+impl Event {
+    pub fn new(reason: EventReason, message: String) -> Self {
+        Self {
+            reason,
+            message,
+            policy: None,
+            observed: false,
+        }
+    }
+
+    /// Names the policy that asked for the action.
+    #[must_use]
+    pub fn with_source(self, source: &Source) -> Self {
+        Self {
+            policy: Some(source.to_string()),
+            ..self
+        }
+    }
+
+    /// Says whether the action was only observed.
+    #[must_use]
+    pub fn with_observed(self, observed: bool) -> Self {
+        Self { observed, ..self }
+    }
+
+    /// Takes both the policy's name and whether it only observes from a rule, if there is one.
+    #[must_use]
+    pub fn under<T>(self, rule: Option<&Sourced<T>>) -> Self {
+        match rule {
+            Some(rule) => self.with_source(&rule.source).with_observed(rule.observe),
+            None => self,
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.observed {
+            f.write_str("observed only: ")?;
+        }
+        f.write_str(&self.message)?;
+        if let Some(policy) = &self.policy {
+            write!(f, " ({policy})")?;
+        }
+        Ok(())
+    }
+}
