@@ -11,7 +11,7 @@ use serde_json::json;
 use plimsoll_cluster::write::patch;
 use plimsoll_core::{
     decide::{CpuSignal, History, HistorySlot, Permissions, Reviewer, Snapshot, State, Throttle},
-    model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, quantity},
+    model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, names, quantity},
     policy::Amplification,
 };
 use plimsoll_offline::{
@@ -19,7 +19,7 @@ use plimsoll_offline::{
     replay::{self, ReplaySummary, UsageTrace, WorkloadLimit},
     text::Input,
 };
-use plimsoll_policy::{Document, PolicySet, Settings, Target, files};
+use plimsoll_policy::{Document, PolicySet, PolicySettings, Target, files};
 use plimsoll_testing::fuzz::{run, run_text};
 
 fn example(name: &str) -> Vec<u8> {
@@ -53,7 +53,7 @@ fn policies() {
         "volcano-agent-configuration",
     ] {
         run(&example(&format!("{name}.yaml")), |bytes| {
-            let mut set = PolicySet::new(Settings::default());
+            let mut set = PolicySet::new(PolicySettings::default());
             documents(bytes).is_some_and(|documents| {
                 set.load(&documents);
                 !set.resolve(&Target::Standalone, Timestamp::UNIX_EPOCH)
@@ -63,6 +63,26 @@ fn policies() {
             })
         });
     }
+}
+
+/// A standalone agent ignores a `BalancePolicy`, so this one is resolved for a node in its pool.
+#[test]
+fn balance_policies() {
+    let node = Node {
+        labels: [(names::OVERCOMMIT_POOL.into(), "general".into())].into(),
+        ..Node::default()
+    };
+
+    run(&example("balance.yaml"), |bytes| {
+        let Some(documents) = documents(bytes) else {
+            return false;
+        };
+        let mut set = PolicySet::new(PolicySettings::default());
+        set.load(&documents);
+
+        let resolution = set.resolve(&Target::of(&node), Timestamp::UNIX_EPOCH);
+        resolution.policy.balance.is_some()
+    });
 }
 
 #[test]
@@ -81,7 +101,7 @@ fn catalogues_overlays_and_workloads() {
 fn traces() {
     let target_load = PerResource::from_fn(|_| Some(Share(0.8)));
     let rule = Amplification {
-        static_ratio: Settings::default().caps(),
+        static_ratio: PolicySettings::default().caps(),
         target_load,
     };
     let limit = WorkloadLimit {
@@ -129,7 +149,7 @@ fn stored_history() {
 fn a_nodes_annotations() {
     let good = r#"{"original_allocatable_cpu": "4", "overcommit_allocatable_cpu": "8", "overcommit_capacity_cpu": "8",
             "overcommit_allocatable_memory": "1Gi", "overcommit_capacity_memory": "1Gi", "predict_cpu_overcommit_ratio": "1.5"}"#;
-    let mut set = PolicySet::new(Settings::default());
+    let mut set = PolicySet::new(PolicySettings::default());
     set.load(&documents(&example("amplification.yaml")).unwrap());
     let policy = set
         .resolve(&Target::Standalone, Timestamp::UNIX_EPOCH)
@@ -158,7 +178,7 @@ fn a_nodes_annotations() {
 /// It is acted on before the API server has answered.
 #[test]
 fn stored_state() {
-    let mut set = PolicySet::new(Settings::default());
+    let mut set = PolicySet::new(PolicySettings::default());
     let names = ["colocation.yaml", "pressure-eviction.yaml"];
     set.load(
         &names
