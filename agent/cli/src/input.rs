@@ -35,7 +35,7 @@ pub(crate) fn valid_policies(
     set.load(documents);
     let misspelt = documents
         .iter()
-        .filter_map(Document::passed_over)
+        .filter_map(Document::skip_reason)
         .filter(|each| each.is_error);
     let refused = set
         .reports()

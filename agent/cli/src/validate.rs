@@ -24,7 +24,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<bool> {
-    let mut passed_over = Vec::new();
+    let mut skip_reasons = Vec::new();
     let (reports, overlays) = if options.files.is_empty() {
         let client = options.access.connect().await?;
         let overlays = cluster::documents(&client, &Overlay::api_resource(), "").await?;
@@ -38,10 +38,10 @@ pub(crate) async fn run(options: Options) -> Result<bool> {
         );
         let mut set = PolicySet::new(options.settings);
         set.load(&documents);
-        passed_over.extend(
+        skip_reasons.extend(
             documents
                 .iter()
-                .filter_map(|document| document.passed_over()),
+                .filter_map(|document| document.skip_reason()),
         );
         (set.reports_without_nodes(), Overlay::among(&documents))
     };
@@ -63,7 +63,7 @@ pub(crate) async fn run(options: Options) -> Result<bool> {
         lines.extend(ignored.map(|path| format!("warning: {name}: not acted on: {path}")));
     }
     let (misspelt, skipped): (Vec<_>, Vec<_>) =
-        passed_over.into_iter().partition(|each| each.is_error);
+        skip_reasons.into_iter().partition(|each| each.is_error);
     let [mut errors, skipped] =
         [misspelt, skipped].map(|all| all.into_iter().map(|each| each.message).collect::<Vec<_>>());
     errors.extend(overlays.iter().flat_map(input::overlay_errors));

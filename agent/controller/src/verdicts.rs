@@ -158,7 +158,7 @@ pub(crate) fn reach<'a>(
     }
     let mut offers = BatchOffers::default();
     for node in nodes {
-        let Resolution { policy, notes } = set.resolve(&plimsoll_policy::Target::of(node), now);
+        let Resolution { policy, warnings } = set.resolve(&plimsoll_policy::Target::of(node), now);
         let NodePolicy {
             balance,
             protection,
@@ -190,9 +190,9 @@ pub(crate) fn reach<'a>(
                 .listed
                 .extend((reach.governs <= LISTED_NODES).then(|| node.name.clone()));
         }
-        for note in notes {
-            let reach = all.entry(note.source).or_default();
-            match note.reason {
+        for warning in warnings {
+            let reach = all.entry(warning.source).or_default();
+            match warning.reason {
                 WarningReason::Superseded { by } => *reach.superseded.entry(by).or_default() += 1,
                 WarningReason::Autoscaled => reach.under_karpenter += 1,
                 WarningReason::ClusterAutoscaler => reach.under_cluster_autoscaler += 1,

@@ -81,7 +81,7 @@ impl Loaded {
             .partition(|document| Kind::of(&document.value).is_some());
         let misspelt = others
             .iter()
-            .filter_map(Document::passed_over)
+            .filter_map(Document::skip_reason)
             .filter(|it| it.is_error);
         let mut errors: Vec<_> = misspelt.map(|it| it.message).collect();
         if errors.is_empty() {

@@ -62,7 +62,7 @@ impl Document {
     }
 
     /// Explains why the document is skipped, unless it is a policy or an overlay.
-    pub fn passed_over(&self) -> Option<SkipReason> {
+    pub fn skip_reason(&self) -> Option<SkipReason> {
         if Kind::of(&self.value).is_some() || self.value["kind"] == OVERLAY_KIND {
             return None;
         }

@@ -10,7 +10,7 @@ use crate::annotations::{AMPLIFY_AUTOSCALED_ANNOTATION, AMPLIFY_STATIC_CPUS_ANNO
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resolution {
     pub policy: NodePolicy,
-    pub notes: Vec<ResolutionWarning>,
+    pub warnings: Vec<ResolutionWarning>,
 }
 
 /// A warning about a policy that matches the node, and yet does not govern it as written.

@@ -44,10 +44,10 @@ impl PolicySet {
 
     /// Resolves the rules for an agent, with the errors and warnings of every object as text.
     pub fn rules_for(&self, target: &Target, now: Timestamp) -> decide::Rules {
-        let Resolution { policy, notes } = self.resolve(target, now);
+        let Resolution { policy, warnings } = self.resolve(target, now);
         let mut rules = decide::Rules {
             policy,
-            warnings: notes.iter().map(ToString::to_string).collect(),
+            warnings: warnings.iter().map(ToString::to_string).collect(),
             ..decide::Rules::default()
         };
 
@@ -147,7 +147,7 @@ impl<'a> Resolver<'a> {
 
         Resolution {
             policy,
-            notes: self.warnings,
+            warnings: self.warnings,
         }
     }
 

@@ -210,7 +210,7 @@ impl PolicySet {
     }
 
     /// Explains what the objects select instead, for each kind of which none matches `target`.
-    pub fn missed(&self, target: &Target) -> Vec<String> {
+    pub fn explain_mismatches(&self, target: &Target) -> Vec<String> {
         [
             explain_mismatches(&self.overcommit, target),
             explain_mismatches(&self.scheduling, target),

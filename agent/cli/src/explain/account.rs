@@ -46,8 +46,10 @@ impl Account {
     /// What the node settles at if the snapshot's use, which is without exclusive pods, stays.
     pub(super) fn settled(snapshot: &Snapshot, set: &PolicySet) -> Self {
         let node = &snapshot.node;
-        let Resolution { mut policy, notes } =
-            set.resolve(&plimsoll_policy::Target::of(node), snapshot.wall);
+        let Resolution {
+            mut policy,
+            warnings,
+        } = set.resolve(&plimsoll_policy::Target::of(node), snapshot.wall);
         policy.set_default_guards(policy.amplified_resources());
         let settled = Governor::settle(snapshot, &policy);
         Self {
@@ -67,10 +69,10 @@ impl Account {
             online_cpu_millis: settled.online_cpu,
             pods: snapshot.pods.len(),
             max_pods: node.max_pods,
-            remarks: notes
+            remarks: warnings
                 .iter()
                 .map(ToString::to_string)
-                .chain(set.missed(&plimsoll_policy::Target::of(node)))
+                .chain(set.explain_mismatches(&plimsoll_policy::Target::of(node)))
                 .collect(),
             decisions: None,
         }

@@ -28,7 +28,7 @@ pub(super) async fn account(
     let node = &snapshot.node;
     account.allocatable = node.status.allocatable;
     let remarks = &mut account.remarks;
-    remarks.extend(set.reports().iter().flat_map(|report| report.messages().0));
+    remarks.extend(set.reports().iter().flat_map(|report| report.error_lines()));
     remarks.extend(node.taints.iter().map(|taint| {
         let reason = report.as_ref().map_or("", |report| {
             report

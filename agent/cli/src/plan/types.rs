@@ -111,7 +111,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     plan.warnings.extend(ignored);
     let unused = from_files
         .iter()
-        .filter(|each| !Question::uses(each) && each.passed_over().is_some());
+        .filter(|each| !Question::uses(each) && each.skip_reason().is_some());
     plan.warnings
         .extend(unused.map(|document| format!("{}: plays no part in a plan", document.name())));
 

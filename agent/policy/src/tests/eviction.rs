@@ -87,7 +87,7 @@ fn the_scope_is_narrow_if_the_crd_cannot_store_it() {
     let scope = cpu_rule(&set).unwrap().rule.victims.scope;
     assert_eq!(scope, EvictionScope::DeclaredEvictable);
 
-    let warnings = resolve_node(&set, &[]).notes;
+    let warnings = resolve_node(&set, &[]).warnings;
     assert_eq!(warnings[0].reason, WarningReason::ScopeNarrowed);
     assert_any_contains(&report_of(&set, "a").warnings, "evictionWorkloadScope");
 }
@@ -185,7 +185,7 @@ fn amplified_memory_without_memory_eviction_is_reported_with_and_without_nodes()
         let set = set_of(&[allow_list(), amplifier.clone(), eviction]);
 
         let warns_on_node = resolve_node(&set, &[IN_POOL])
-            .notes
+            .warnings
             .iter()
             .any(|warning| warning.reason == WarningReason::NoMemoryEviction);
         assert_eq!(warns_on_node, is_reported);

@@ -46,7 +46,7 @@ fn node_names_beat_label_priorities_which_beat_the_global_object() {
     assert_eq!(winner_on(&set, &[POOL_A]), "low");
     assert_eq!(winner_on(&set, &pool_and_rack), "high");
 
-    let warnings = resolve_node(&set, &[]).notes;
+    let warnings = resolve_node(&set, &[]).warnings;
     assert_eq!(warnings[0].reason, WarningReason::Expired);
 
     objects.push(created_at_minute(6, by_node_name("named", "1h30m")));

@@ -18,10 +18,7 @@ fn the_newest_object_wins_and_then_the_later_name() {
         created_at_minute(2, overcommit_config("a", "3")),
     ]);
 
-    let Resolution {
-        policy,
-        notes: warnings,
-    } = resolve_node(&set, &[IN_POOL]);
+    let Resolution { policy, warnings } = resolve_node(&set, &[IN_POOL]);
 
     let winner = policy.amplification.unwrap();
     let expected_ratio = PerResource {
@@ -113,7 +110,7 @@ fn a_node_that_karpenter_manages_is_amplified_only_on_request() {
     let allowed = resolve_node(&set_of(&[insisting]), &labels);
 
     assert_eq!(refused.policy.amplification, None);
-    assert_eq!(refused.notes[0].reason, WarningReason::Autoscaled);
+    assert_eq!(refused.warnings[0].reason, WarningReason::Autoscaled);
     assert!(allowed.policy.amplification.is_some());
 }
 
@@ -129,7 +126,7 @@ fn cpu_is_amplified_under_the_static_cpu_manager_only_on_request() {
 
         let amplification = resolution.policy.amplification.unwrap();
         assert_eq!(amplification.rule.static_ratio.cpu, expected_ratio);
-        assert_eq!(resolution.notes.len(), expected_warnings);
+        assert_eq!(resolution.warnings.len(), expected_warnings);
     }
 }
 

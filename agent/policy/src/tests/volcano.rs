@@ -110,10 +110,7 @@ fn valid_node_annotations_override_the_settings_and_invalid_ones_are_reported() 
         ("volcano.sh/evicting-memory-high-watermark", "10"),
     ];
 
-    let Resolution {
-        policy,
-        notes: warnings,
-    } = resolve_annotated_node(&set, &[OPTED_IN], &annotations);
+    let Resolution { policy, warnings } = resolve_annotated_node(&set, &[OPTED_IN], &annotations);
 
     assert_eq!(policy.batch.unwrap().rule.share, shares(None, Some(0.6)));
     let expected_high = PerResource {
