@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use plimsoll_common::Reading;
 use serde_json::json;
 
-use plimsoll_cluster::write::patch;
+use plimsoll_core::decide::node_write::StatusPatch;
 use plimsoll_core::{
     decide::{CpuSignal, History, HistorySlot, Permissions, Reviewer, Snapshot, State, Throttle},
     model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, names, quantity},
@@ -170,7 +170,8 @@ fn a_nodes_annotations() {
             let intent = Reviewer::default()
                 .review(&snapshot, &policy, Permissions::default())
                 .node;
-            patch::status(&snapshot.node, &intent).is_some() && snapshot.node.amplified.is_some()
+            StatusPatch::between(&snapshot.node, &intent).is_some()
+                && snapshot.node.amplified.is_some()
         })
     });
 }

@@ -4,6 +4,8 @@ mod access;
 mod autoscaler;
 mod failures;
 mod mirror;
+#[cfg(test)]
+mod mock_api;
 mod nominated;
 mod page_access;
 mod pause;
@@ -83,6 +85,11 @@ pub fn code(error: &kube::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
+}
+
+/// Whether the error is a refusal by the API server with this HTTP status.
+pub fn has_status(error: &anyhow::Error, status: u16) -> bool {
+    error.downcast_ref().and_then(code) == Some(status)
 }
 
 /// The API server's own words, without the client's dump of its reply.

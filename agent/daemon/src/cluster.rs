@@ -22,7 +22,7 @@ use plimsoll_cluster::FailureLog;
 use plimsoll_cluster::with_timeout;
 use plimsoll_cluster::{
     AutoscalerWatch, Mirror, Policies, mirror,
-    write::{Evictor, NodeWriter, budget::Budget, publish_events},
+    write::{Evictor, NodeWriter, budget::EvictionBudget, publish_events},
 };
 use plimsoll_core::{
     decide::{
@@ -128,7 +128,8 @@ pub(crate) async fn start(
         recorder.clone(),
         metrics.clone(),
     ));
-    let budget = namespace.map(|it| Budget::new(&client, it, &name, options.budget).into());
+    let budget =
+        namespace.map(|it| EvictionBudget::new(&client, it, &name, options.budget.limits()).into());
     let pause = namespace.map(|it| cluster::watch_pause(&client, it));
     let guarded = watch::Sender::new(None);
     let guard = SizeGuard::new(&client, recorder.clone(), &metrics.registry)?;
@@ -300,14 +301,14 @@ async fn write_node(
         let Some(autoscaler_runs) = *autoscaler.borrow() else {
             continue;
         };
-        writer.use_keys(install_options.taint_keys(autoscaler_runs));
+        writer.set_taint_keys(install_options.taint_keys(autoscaler_runs));
 
         let NodeUpdate {
             node,
             intent,
             claimed,
         } = &*intended;
-        let outcome = with_timeout(writer.apply_claimed(node, intent, claimed)).await;
+        let outcome = with_timeout(writer.reconcile(node, intent, claimed)).await;
         metrics.node_write_failures.inc_by(outcome.is_err().into());
         // While admission is down the writer pauses between its tries, which is no success.
         let what = format!("update Node {}", node.name);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use plimsoll_cluster::FailureLog;
-use plimsoll_cluster::write::{Evictor, budget::Budget};
+use plimsoll_cluster::write::{EvictionReport, Evictor, budget::EvictionBudget};
 use plimsoll_core::{
     decide::{Event, EventSubject, EvictionOrder, Input},
     model::Pod,
@@ -15,7 +15,7 @@ use plimsoll_node::state::Recorder;
 #[derive(Clone)]
 pub(crate) struct Evictions {
     pub evictor: Arc<Evictor>,
-    pub budget: Option<Arc<Budget>>,
+    pub budget: Option<Arc<EvictionBudget>>,
     pub recorder: Recorder,
     pub inputs: mpsc::Sender<Input>,
 }
@@ -36,12 +36,12 @@ impl Evictions {
             let _ = tokio::task::spawn_blocking(move || recorder.flush()).await;
         }
 
-        let (outcome, victim) = self.evictor.carry_out(&order, self.tell()).await;
+        let EvictionReport { outcome, victim } = self.evictor.evict(&order, self.tell()).await;
         let _ = self.inputs.send(Input::Evicted(order.cause, outcome)).await;
 
         if is_emergency && let Some((budget, pod)) = self.budget.as_ref().zip(victim) {
             FailureLog::default()
-                .run("count an eviction", budget.count(&pod))
+                .run("count an eviction", budget.count_eviction(&pod))
                 .await;
         }
     }

@@ -36,7 +36,7 @@ use self::{
     trace::Traces,
     trace_access::TraceAccess,
 };
-use plimsoll_cluster::{AGENT_PORT, write::budget::Limits};
+use plimsoll_cluster::{AGENT_PORT, write::budget::BudgetOptions};
 use plimsoll_core::decide::{Governor, Mode};
 use plimsoll_node::{
     enforce::IdleLevel,
@@ -83,7 +83,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "standalone")]
     namespace: Option<String>,
     #[command(flatten)]
-    budget: Limits,
+    budget: BudgetOptions,
     /// Where a standalone agent puts the idle class [default: root]
     #[arg(long, value_enum, requires = "standalone")]
     idle_level: Option<IdleLevel>,

@@ -18,13 +18,10 @@ use super::overrun::{self, Eviction};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::{
     Access, NAMESPACE,
-    write::{
-        Evictor,
-        budget::{Budget, Limits},
-    },
+    write::{Evictor, budget::EvictionBudget},
 };
 use plimsoll_core::{
-    decide::{CYCLE, Candidate, EvictionCause, EvictionOrder, Grant},
+    decide::{CYCLE, Candidate, EvictionCause, EvictionOrder, Grant, budget::BudgetLimits},
     model::{Pod, Workload, names::objects::AGENT},
     policy::Source,
 };
@@ -148,12 +145,12 @@ async fn requests(admin: &Client) -> Result<f64> {
 async fn agent(
     client: &Client,
     node: &str,
-    limits: Limits,
+    limits: BudgetLimits,
     pods: &mut Vec<Candidate>,
     end: Instant,
 ) -> Result<()> {
     let (budget, evictor) = (
-        Budget::new(client, NAMESPACE, node, limits),
+        EvictionBudget::new(client, NAMESPACE, node, limits),
         Evictor::new(client)?,
     );
     while Instant::now() < end && !pods.is_empty() {
@@ -174,7 +171,7 @@ async fn agent(
             Grant::Go(uid) => {
                 sleep(CYCLE).await;
                 order.candidates = pods.extract_if(.., |each| each.pod.uid == uid).collect();
-                evictor.carry_out(&order, |_, _| ()).await;
+                evictor.evict(&order, |_, _| ()).await;
                 COOLDOWN
             }
             Grant::Wait { retry, .. } => retry,
@@ -209,10 +206,9 @@ pub(crate) async fn run(
             grace: None,
         });
     }
-    let limits = Limits {
-        budget_window: window,
-        budget_nodes: 10.0,
-        budget_workload: 25.0,
+    let limits = BudgetLimits {
+        window,
+        ..BudgetLimits::DEFAULT
     };
     let (before, start) = (requests(&admin).await?, Instant::now());
     for half in [1, 2] {

@@ -20,7 +20,7 @@ use crate::nodes::{self, AT_A_TIME};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::write::{AgentlessNode, Evictor, NodeWriter, publish_event};
 use plimsoll_core::{
-    decide::{CYCLE, DesiredNode, DesiredSize, EvictionOrder, Snapshot, drain},
+    decide::{CYCLE, EvictionOrder, Snapshot, drain},
     model::{Node, Resources, SharedTaints, TaintKeys, names},
     text::pluralize,
 };
@@ -170,7 +170,7 @@ impl<'a> Shrinker<'a> {
     async fn evict_one(&mut self, node: &str, order: &EvictionOrder) {
         let mut notes = Vec::new();
         self.evictor
-            .carry_out(order, |note, pod| notes.push((note, pod.clone())))
+            .evict(order, |note, pod| notes.push((note, pod.clone())))
             .await;
         for (note, pod) in notes {
             if !self.said.contains(&note.message) {
@@ -192,12 +192,8 @@ pub(super) async fn force(client: &Client, standings: &[Standing]) -> Result<()>
     for Standing { name, .. } in standings.iter().filter(|node| !node.clean) {
         let node = Api::<api::Node>::all(client.clone()).get(name).await?;
         let node = Node::from_api(&node).with_context(|| format!("{name} has no size"))?;
-        let real = DesiredNode {
-            size: DesiredSize::Real,
-            ..DesiredNode::default()
-        };
         NodeWriter::new(client, TaintKeys::Usual)
-            .apply(&node, &real)
+            .force_real_size(&node)
             .await?;
     }
     Ok(())

@@ -14,7 +14,7 @@ use tracing::info;
 
 use crate::nodes::{self, Selection};
 use plimsoll_cluster as cluster;
-use plimsoll_cluster::write::budget::Leases;
+use plimsoll_cluster::write::budget::BudgetLeases;
 use plimsoll_controller::{STATUS_ANNOTATION, is_own_status};
 use plimsoll_core::{
     model::{
@@ -111,7 +111,7 @@ pub(super) async fn remove_the_rest(
     )
     .await?;
     forget_largest_node(client, namespace).await?;
-    Leases::new(client, namespace).delete_all().await?;
+    BudgetLeases::new(client, namespace).delete_all().await?;
     delete(
         client,
         Some(namespace),

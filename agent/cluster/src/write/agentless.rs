@@ -55,7 +55,7 @@ impl AgentlessNode {
             match output {
                 Output::Update(Some(it)) => {
                     self.writer
-                        .apply_claimed(&it.node, &it.intent, &it.claimed)
+                        .reconcile(&it.node, &it.intent, &it.claimed)
                         .await?
                 }
                 Output::Event(note, _) => notes.push(note),

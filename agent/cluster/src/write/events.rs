@@ -1,4 +1,7 @@
-//! Publishes notes as Events on the Node, and on the pod that they concern.
+//! Publishes the agent's Events on the Node, and on the pod that they concern.
+//!
+//! Kube's own `Recorder` is not used. It folds all Events with one reason into the first for six
+//! minutes, and so would lose the later ones' messages.
 
 use std::{
     collections::HashMap,
@@ -6,109 +9,124 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::core::v1::{Event as ApiEvent, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::{api::core::v1 as api, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use tokio::sync::mpsc;
-use tracing::warn;
-
-use crate as cluster;
 use plimsoll_core::{
     decide::{Event, EventReason, EventSubject},
     model::Pod,
 };
+use tokio::sync::mpsc;
+use tracing::warn;
 
-/// The same message is not published again within this time.
-const REPEAT: Duration = Duration::from_secs(300);
+use crate::reason;
 
+/// A warning's message is not published again within this time.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Publishes each Event from the channel, except repeated warnings, until the channel is closed.
 pub async fn publish_events(
     client: Client,
     node: String,
-    mut notes: mpsc::Receiver<(Event, EventSubject)>,
+    mut events: mpsc::Receiver<(Event, EventSubject)>,
 ) {
-    let mut recent = HashMap::<String, Instant>::new();
-    while let Some((note, topic)) = notes.recv().await {
-        recent.retain(|_, at| at.elapsed() < REPEAT);
-        if recent.contains_key(&note.message) {
+    let mut recent_warnings = HashMap::<String, Instant>::new();
+
+    while let Some((event, subject)) = events.recv().await {
+        recent_warnings.retain(|_, published_at| published_at.elapsed() < REPEAT_INTERVAL);
+        if recent_warnings.contains_key(&event.message) {
             continue;
         }
-        if is_warning(note.reason) {
-            recent.insert(note.message.clone(), Instant::now());
+        if is_warning(event.reason) {
+            recent_warnings.insert(event.message.clone(), Instant::now());
         }
-        let pod = if let EventSubject::Pod(pod) = &topic {
-            Some(&**pod)
-        } else {
-            None
+
+        let pod = match &subject {
+            EventSubject::Pod(pod) => Some(pod.as_ref()),
+            EventSubject::Node => None,
         };
-        publish_event(&client, &node, &note, pod).await;
+        publish_event(&client, &node, &event, pod).await;
     }
 }
 
-pub async fn publish_event(client: &Client, node: &str, note: &Event, pod: Option<&Pod>) {
-    // Kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
-    let on_node = reference("Node", None, node, node);
-    let on_pod = pod.map(|pod| reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid.0));
-    for subject in on_pod.into_iter().chain([on_node]) {
-        let events = Api::namespaced(
-            client.clone(),
-            subject.namespace.as_deref().unwrap_or("default"),
-        );
-        let event = event(note, subject, node);
-        if let Err(error) = events.create(&PostParams::default(), &event).await {
-            warn!("cannot publish an Event: {}", cluster::reason(&error));
-        }
+/// Publishes one Event on the pod, if there is one, and on the Node. A failure is only logged.
+pub async fn publish_event(client: &Client, node: &str, event: &Event, pod: Option<&Pod>) {
+    if let Some(pod) = pod {
+        create(client, api_event(event, pod_reference(pod), node)).await;
+    }
+    create(client, api_event(event, node_reference(node), node)).await;
+}
+
+async fn create(client: &Client, event: api::Event) {
+    let namespace = event.involved_object.namespace.as_deref();
+    let events = Api::namespaced(client.clone(), namespace.unwrap_or("default"));
+
+    if let Err(error) = events.create(&PostParams::default(), &event).await {
+        warn!("cannot publish an Event: {}", reason(&error));
     }
 }
 
-fn is_warning(action: EventReason) -> bool {
-    use EventReason::*;
+fn is_warning(reason: EventReason) -> bool {
     matches!(
-        action,
-        BatchUnits | BatchNotEnforced | Evict | EvictionFailed | NothingToEvict | Policy | Degraded
+        reason,
+        EventReason::BatchUnits
+            | EventReason::BatchNotEnforced
+            | EventReason::Evict
+            | EventReason::EvictionFailed
+            | EventReason::NothingToEvict
+            | EventReason::Policy
+            | EventReason::Degraded
     )
 }
 
-fn reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) -> ObjectReference {
-    ObjectReference {
+fn pod_reference(pod: &Pod) -> api::ObjectReference {
+    api::ObjectReference {
         api_version: Some("v1".into()),
-        kind: Some(kind.into()),
-        namespace: namespace.map(Into::into),
-        name: Some(name.into()),
-        uid: Some(uid.into()),
-        ..ObjectReference::default()
+        kind: Some("Pod".into()),
+        namespace: Some(pod.namespace.clone()),
+        name: Some(pod.name.clone()),
+        uid: Some(pod.uid.0.clone()),
+        ..api::ObjectReference::default()
     }
 }
 
-fn event(note: &Event, subject: ObjectReference, node: &str) -> ApiEvent {
+fn node_reference(node: &str) -> api::ObjectReference {
+    api::ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("Node".into()),
+        name: Some(node.into()),
+        // Kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
+        uid: Some(node.into()),
+        ..api::ObjectReference::default()
+    }
+}
+
+fn api_event(event: &Event, involved_object: api::ObjectReference, node: &str) -> api::Event {
     let now = Time(Timestamp::now());
-    ApiEvent {
+    let event_type = if is_warning(event.reason) {
+        "Warning"
+    } else {
+        "Normal"
+    };
+
+    api::Event {
         metadata: ObjectMeta {
             generate_name: Some("plimsoll-".into()),
             ..ObjectMeta::default()
         },
-        involved_object: subject,
-        reason: Some(format!("{:?}", note.reason)),
-        message: Some(note.to_string()),
-        type_: Some(
-            if is_warning(note.reason) {
-                "Warning"
-            } else {
-                "Normal"
-            }
-            .into(),
-        ),
-        source: Some(EventSource {
+        involved_object,
+        reason: Some(format!("{:?}", event.reason)),
+        message: Some(event.to_string()),
+        type_: Some(event_type.into()),
+        source: Some(api::EventSource {
             component: Some("plimsoll".into()),
             host: Some(node.into()),
         }),
         count: Some(1),
         first_timestamp: Some(now.clone()),
         last_timestamp: Some(now),
-        ..ApiEvent::default()
+        ..api::Event::default()
     }
 }

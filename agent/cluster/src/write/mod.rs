@@ -1,14 +1,13 @@
-//! Writes the Governor's decisions to the API server.
+//! Writes to the API server what the Governor, which makes all of a node's decisions, has decided:
+//! changes of the Node, evictions and Events.
 
 mod agentless;
 pub mod budget;
-mod cordon;
 mod events;
 mod evict;
 mod node;
-pub mod patch;
 
 pub use agentless::AgentlessNode;
 pub use events::{publish_event, publish_events};
-pub use evict::Evictor;
+pub use evict::{EvictionReport, Evictor};
 pub use node::NodeWriter;

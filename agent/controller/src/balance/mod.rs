@@ -35,7 +35,7 @@ use self::{
 use plimsoll_cluster::{
     self as cluster, FailureLog, Mirror,
     write::{
-        budget::{Held, Leases},
+        budget::{BudgetLeases, HeldSlots},
         publish_event,
     },
 };
@@ -95,7 +95,7 @@ impl Rebalancing {
 
     /// Runs a pass at each interval, while this replica is the leader.
     pub(crate) async fn run(mut self, leading: watch::Receiver<bool>) {
-        let leases = Leases::new(&self.client, &self.namespace);
+        let leases = BudgetLeases::new(&self.client, &self.namespace);
         loop {
             sleep(PASS_INTERVAL).await;
             if *leading.borrow() {
@@ -104,7 +104,7 @@ impl Rebalancing {
         }
     }
 
-    async fn run_pass(&mut self, leases: &Leases) {
+    async fn run_pass(&mut self, leases: &BudgetLeases) {
         // A request stays for two passes, which is as long as an agent honours it.
         let pending_requests = std::mem::take(&mut self.requested_nodes);
         let withdrawn =
@@ -146,7 +146,7 @@ impl Rebalancing {
     async fn rebalance_pool(
         &mut self,
         pool: &[String],
-        budget: &Held,
+        budget: &HeldSlots,
         pending_requests: &BTreeSet<String>,
     ) {
         let loads = self.load_poller.poll(pool).await;
@@ -167,7 +167,7 @@ impl Rebalancing {
         &mut self,
         node: &str,
         loads: &NodeLoads,
-        budget: &Held,
+        budget: &HeldSlots,
         namespaces: &mut NamespaceCache,
     ) -> Result<()> {
         let load = &loads[node];

@@ -51,7 +51,7 @@ fn nodes_to_repair(nodes: &Mirror<Node>) -> Vec<String> {
 /// Stops at the first failure, so that an outage is not met with a flood of requests.
 async fn readmit_all(writer: &NodeWriter, names: Vec<String>) -> Result<()> {
     stream::iter(names)
-        .map(|name| writer.readmit(name))
+        .map(|name| async move { writer.readmit(&name).await })
         .buffer_unordered(MAX_CONCURRENT_REPAIRS)
         .try_collect()
         .await

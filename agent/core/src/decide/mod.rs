@@ -4,10 +4,11 @@
 //! one thing.
 
 mod balance;
-mod budget;
+pub mod budget;
 mod cpu;
 mod governor;
 pub mod input;
+pub mod node_write;
 mod pods;
 mod pressure;
 mod reason;
@@ -23,10 +24,7 @@ pub use self::{
         moves::move_scopes,
         rebalancer::{MoveOption, NoMove, NodeLoads, Rebalancer},
     },
-    budget::{
-        slots,
-        standing::{Grant, Waiting},
-    },
+    budget::{Grant, Waiting},
     cpu::{enforcement::QuotaFailure, machine::Machine},
     governor::{
         Governor,

@@ -11,7 +11,7 @@ use crate::overrun::{self, Eviction};
 use plimsoll_core::{
     decide::{
         Clock, EvictionOrder, Grant, NodeLoads, Rebalancer,
-        slots::{self, Claim, Pool, Slot},
+        budget::{BudgetSlot, SlotPool, SlotRequest, slot_count, slots_open_to_moves},
     },
     model::{
         Amount, Millicores, Moment, MoveRequest, Pod, PodUid, Resources, Share, Taint, Workload,
@@ -59,7 +59,7 @@ pub(super) struct Cluster<'a> {
     steps: u64,
     pods_made: u64,
     rebalancer: Rebalancer,
-    slots: BTreeMap<(Pool, usize), Slot>,
+    slots: BTreeMap<(SlotPool, usize), BudgetSlot>,
     load_sum: f64,
     above: u64,
     pub moves: Vec<Eviction>,
@@ -225,7 +225,7 @@ impl<'a> Cluster<'a> {
             self.load_sum += load;
             self.above += u64::from(*load > LINE.0);
             let reserve = |node: &str, order: &EvictionOrder| {
-                let claim = Claim {
+                let claim = SlotRequest {
                     node,
                     now: self.clock.wall,
                     window: WINDOW,
@@ -277,7 +277,7 @@ impl<'a> Cluster<'a> {
             .collect();
         let has_moved = |workload: &Workload| {
             self.slots
-                .get(&(Pool::Moves(workload.clone()), 0))
+                .get(&(SlotPool::Moves(workload.clone()), 0))
                 .is_some_and(|slot| slot.until > wall)
         };
         for member in &mut self.members {
@@ -312,24 +312,24 @@ impl<'a> Cluster<'a> {
 
 /// The default budget, for a move.
 fn reserve(
-    store: &mut BTreeMap<(Pool, usize), Slot>,
-    claim: Claim,
+    store: &mut BTreeMap<(SlotPool, usize), BudgetSlot>,
+    claim: SlotRequest,
     order: &EvictionOrder,
     (nodes, sizes): (usize, &BTreeMap<Workload, usize>),
 ) -> Grant {
     let pod = &order.candidates[0].pod;
     let pools = [
         (
-            Pool::Nodes,
-            slots::open_to_moves(slots::count(Share(0.1), nodes)),
+            SlotPool::Nodes,
+            slots_open_to_moves(slot_count(Share(0.1), nodes)),
         ),
         (
-            Pool::Pods(pod.workload.clone()),
-            slots::count(Share(0.25), sizes[&pod.workload]),
+            SlotPool::Pods(pod.workload.clone()),
+            slot_count(Share(0.25), sizes[&pod.workload]),
         ),
-        (Pool::Moves(pod.workload.clone()), 1),
+        (SlotPool::Moves(pod.workload.clone()), 1),
     ];
-    let find = |(pool, count): (Pool, usize)| {
+    let find = |(pool, count): (SlotPool, usize)| {
         let mut keys = (0..count).map(|index| (pool.clone(), index));
         keys.find_map(|key| Some((key.clone(), claim.take(&pool, store.get(&key))?)))
     };

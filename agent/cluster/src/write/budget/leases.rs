@@ -1,5 +1,9 @@
-//! Each slot of the budget is a Lease. Every write names the version that it replaces, so of two
-//! nodes that want one slot the API server lets one succeed.
+//! Stores each slot of the eviction budget as a Lease.
+//!
+//! Every write names the version that it replaces. So of two nodes that want one slot, the API
+//! server lets only one succeed.
+//!
+//! The Leases' names and fields are stored data, which agents of different releases share.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -13,206 +17,217 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, GetParams, ListParams, ObjectMeta, PostParams, Preconditions},
 };
-
-use crate as cluster;
 use plimsoll_core::{
-    decide::slots::{Pool, Slot},
+    decide::budget::{BudgetSlot, SlotId, SlotPool, SlotWrite, StoredSlot, WriteResult},
     model::{Workload, names},
 };
 
-/// The format's version, which is the value of the label.
-const VERSION: &str = "1";
-const NEXT: &str = "plimsoll.dev/next";
-/// How long a slot that has run out is left, which covers a clock that is somewhat wrong.
-const LINGER: Duration = Duration::from_mins(30);
-const DELETIONS: usize = 50;
+use crate::code;
 
-/// A slot's place, and what was there.
+/// The version of the format, which is the value of the label [`names::BUDGET`].
+const FORMAT_VERSION: &str = "1";
+/// The annotation that names the node that is next in turn.
+const NEXT_ANNOTATION: &str = "plimsoll.dev/next";
+/// How long an expired slot is kept, which covers a clock that is somewhat wrong.
+const RETENTION: Duration = Duration::from_mins(30);
+const MAX_DELETIONS_PER_SWEEP: usize = 50;
+/// Three parts of this length keep a Lease's name within the limit of 253 characters.
+const MAX_NAME_PART_CHARS: usize = 63;
+
+/// The Leases of the eviction budget.
 #[derive(Clone)]
-pub(super) struct Found {
-    pub index: usize,
-    name: String,
-    version: Option<String>,
-    pub slot: Option<Slot>,
+pub struct BudgetLeases {
+    api: Api<Lease>,
 }
 
-pub struct Leases(Api<Lease>);
+/// The slots that had not expired at the time of a sweep.
+pub struct HeldSlots {
+    lease_names: BTreeSet<String>,
+}
 
-/// The slots that are held.
-pub struct Held(BTreeSet<String>);
-
-impl Held {
+impl HeldSlots {
+    /// Whether the workload's last move still keeps it from moving again.
     pub fn has_moved(&self, workload: &Workload) -> bool {
-        self.0.contains(&name(&Pool::Moves(workload.clone()), 0))
+        let name = lease_name(&SlotId::for_moves(workload));
+        self.lease_names.contains(&name)
     }
 }
 
-/// Two workloads that come to one name share their slots, which only narrows the budget.
-fn name(pool: &Pool, index: usize) -> String {
-    let (
-        pool,
-        Workload {
-            namespace,
-            kind,
-            name,
-        },
-    ) = match pool {
-        Pool::Nodes => return format!("plimsoll-budget-nodes-{index}"),
-        Pool::Pods(workload) => ("pods", workload),
-        Pool::Moves(workload) => ("moves", workload),
-    };
-    let part = |text: &String| {
-        let plain = |c: char| {
-            if c.is_ascii_alphanumeric() {
-                c.to_ascii_lowercase()
-            } else {
-                '-'
-            }
-        };
-        let part: String = text.chars().take(63).map(plain).collect();
-        Some(part.trim_matches('-'))
-            .filter(|part| !part.is_empty())
-            .unwrap_or("x")
-            .to_owned()
-    };
-    format!(
-        "plimsoll-budget-{pool}.{}-{index}",
-        [namespace, kind, name].map(part).join(".")
-    )
-}
-
-fn slot(lease: &Lease) -> Option<Slot> {
-    let spec = lease.spec.as_ref()?;
-    let since = spec.renew_time.as_ref()?.0;
-    let length = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
-    Some(Slot {
-        holder: spec.holder_identity.clone()?,
-        since,
-        until: since.saturating_add(length).ok()?,
-        next: lease.annotations().get(NEXT).cloned(),
-    })
-}
-
-/// Whether the write went through, or another came first.
-fn won<T>(outcome: kube::Result<T>) -> Result<bool> {
-    match outcome {
-        Err(error) if matches!(cluster::code(&error), Some(404 | 409)) => Ok(false),
-        outcome => Ok(outcome.map(|_| true)?),
-    }
-}
-
-impl Leases {
+impl BudgetLeases {
     pub fn new(client: &Client, namespace: &str) -> Self {
-        Self(Api::namespaced(client.clone(), namespace))
+        Self {
+            api: Api::namespaced(client.clone(), namespace),
+        }
     }
 
-    /// From the API server's cache. If that lags, the write fails.
-    pub(super) async fn read(&self, pool: &Pool, index: usize) -> Result<Found> {
-        let name = name(pool, index);
-        let lease = match self.0.get_with(&name, &GetParams::any()).await {
-            Err(error) if cluster::code(&error) == Some(404) => Lease::default(),
-            lease => lease?,
-        };
-        Ok(Found {
-            index,
-            name,
-            version: lease.resource_version(),
-            slot: slot(&lease),
-        })
+    /// Reads a slot from the API server's cache. If that lags, the write that follows fails.
+    pub(super) async fn read(&self, id: &SlotId) -> Result<StoredSlot> {
+        match self.api.get_with(&lease_name(id), &GetParams::any()).await {
+            Ok(lease) => Ok(StoredSlot {
+                version: lease.resource_version(),
+                slot: slot_of(&lease),
+            }),
+            Err(error) if code(&error) == Some(404) => Ok(StoredSlot::default()),
+            Err(error) => Err(error.into()),
+        }
     }
 
-    /// Says whether the slot was still as found.
-    pub(super) async fn write(&self, found: &Found, slot: Slot) -> Result<bool> {
-        let metadata = ObjectMeta {
-            name: Some(found.name.clone()),
-            resource_version: found.version.clone(),
-            labels: Some([(names::BUDGET.into(), VERSION.into())].into()),
-            annotations: slot.next.map(|next| [(NEXT.into(), next)].into()),
-            ..ObjectMeta::default()
+    pub(super) async fn write(&self, write: SlotWrite) -> Result<WriteResult> {
+        let lease = lease_for(write);
+        let params = PostParams::default();
+
+        let result = if lease.metadata.resource_version.is_some() {
+            self.api.replace(&lease.name_any(), &params, &lease).await
+        } else {
+            self.api.create(&params, &lease).await
         };
-        let spec = LeaseSpec {
-            holder_identity: Some(slot.holder),
-            renew_time: Some(MicroTime(slot.since)),
-            lease_duration_seconds: slot
-                .until
-                .duration_since(slot.since)
-                .as_secs()
-                .try_into()
-                .ok(),
-            ..LeaseSpec::default()
-        };
-        let (lease, params) = (
-            Lease {
-                metadata,
-                spec: Some(spec),
-            },
-            PostParams::default(),
-        );
-        won(match found.version {
-            Some(_) => self.0.replace(&found.name, &params, &lease).await,
-            None => self.0.create(&params, &lease).await,
-        })
+        tolerate_conflict(result)
     }
 
-    /// Deletes some of the slots that have long run out.
-    pub async fn sweep(&self, now: Timestamp) -> Result<Held> {
-        let leases = self
-            .0
-            .list(&ListParams::default().labels(names::BUDGET).match_any())
-            .await?;
-        let over_for = |lease| slot(lease).map(|it| now.duration_since(it.until).as_secs_f64());
-        let is_old = |it: &_| over_for(*it).is_none_or(|over| over > LINGER.as_secs_f64());
-        for lease in leases.iter().filter(is_old).take(DELETIONS) {
-            let same = Preconditions {
+    /// Deletes some of the Leases that are damaged or expired long ago, and returns the slots that
+    /// are held.
+    pub async fn sweep(&self, now: Timestamp) -> Result<HeldSlots> {
+        let params = ListParams::default().labels(names::BUDGET).match_any();
+        let leases = self.api.list(&params).await?;
+
+        let mut held = BTreeSet::new();
+        let mut obsolete = Vec::new();
+        for lease in &leases {
+            let Some(slot) = slot_of(lease) else {
+                obsolete.push(lease);
+                continue;
+            };
+            let seconds_since_expiry = now.duration_since(slot.until).as_secs_f64();
+            if seconds_since_expiry < 0.0 {
+                held.insert(lease.name_any());
+            } else if seconds_since_expiry > RETENTION.as_secs_f64() {
+                obsolete.push(lease);
+            }
+        }
+
+        for lease in obsolete.into_iter().take(MAX_DELETIONS_PER_SWEEP) {
+            // A node may have taken the slot since it was listed.
+            let params = DeleteParams::default().preconditions(Preconditions {
                 uid: None,
                 resource_version: lease.resource_version(),
-            };
-            let params = DeleteParams::default().preconditions(same);
-            won(self.0.delete(&lease.name_any(), &params).await)?;
+            });
+            tolerate_conflict(self.api.delete(&lease.name_any(), &params).await)?;
         }
-        let held = leases
-            .iter()
-            .filter(|it| over_for(it).is_some_and(|over| over < 0.0));
-        Ok(Held(held.map(ResourceExt::name_any).collect()))
+        Ok(HeldSlots { lease_names: held })
     }
 
     pub async fn delete_all(&self) -> Result<()> {
-        let ours = ListParams::default().labels(names::BUDGET);
-        won(self
-            .0
-            .delete_collection(&DeleteParams::default(), &ours)
-            .await)
-        .map(drop)
+        let selection = ListParams::default().labels(names::BUDGET);
+        let params = DeleteParams::default();
+
+        tolerate_conflict(self.api.delete_collection(&params, &selection).await)?;
+        Ok(())
+    }
+}
+
+/// Tells a write that lost a race, to a change or a deletion, from one that failed.
+fn tolerate_conflict<T>(result: kube::Result<T>) -> Result<WriteResult> {
+    match result {
+        Ok(_) => Ok(WriteResult::Written),
+        Err(error) if matches!(code(&error), Some(404 | 409)) => Ok(WriteResult::Conflict),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The name of a slot's Lease. Two workloads that come to the same name share their slots, which
+/// only narrows the budget.
+fn lease_name(id: &SlotId) -> String {
+    let pool = match &id.pool {
+        SlotPool::Nodes => "nodes".into(),
+        SlotPool::Pods(workload) => format!("pods.{}", workload_name(workload)),
+        SlotPool::Moves(workload) => format!("moves.{}", workload_name(workload)),
+    };
+    format!("plimsoll-budget-{pool}-{}", id.index)
+}
+
+fn workload_name(workload: &Workload) -> String {
+    let parts = [&workload.namespace, &workload.kind, &workload.name];
+    parts.map(|part| dns_label(part)).join(".")
+}
+
+/// Turns any text into a valid part of an object's name.
+fn dns_label(text: &str) -> String {
+    let mut label = String::new();
+    for character in text.chars().take(MAX_NAME_PART_CHARS) {
+        if character.is_ascii_alphanumeric() {
+            label.push(character.to_ascii_lowercase());
+        } else {
+            label.push('-');
+        }
+    }
+
+    match label.trim_matches('-') {
+        "" => "x".into(),
+        trimmed => trimmed.into(),
+    }
+}
+
+/// Returns `None` if the Lease lacks one of a slot's fields.
+fn slot_of(lease: &Lease) -> Option<BudgetSlot> {
+    let spec = lease.spec.as_ref()?;
+    let MicroTime(since) = spec.renew_time.as_ref()?;
+    let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+
+    Some(BudgetSlot {
+        holder: spec.holder_identity.clone()?,
+        since: *since,
+        until: since.saturating_add(duration).ok()?,
+        next: lease.annotations().get(NEXT_ANNOTATION).cloned(),
+    })
+}
+
+fn lease_for(write: SlotWrite) -> Lease {
+    let slot = write.slot;
+    let duration = slot.until.duration_since(slot.since);
+
+    Lease {
+        metadata: ObjectMeta {
+            name: Some(lease_name(&write.id)),
+            resource_version: write.replaces_version,
+            labels: Some([(names::BUDGET.into(), FORMAT_VERSION.into())].into()),
+            annotations: slot
+                .next
+                .map(|next| [(NEXT_ANNOTATION.into(), next)].into()),
+            ..ObjectMeta::default()
+        },
+        spec: Some(LeaseSpec {
+            holder_identity: Some(slot.holder),
+            renew_time: Some(MicroTime(slot.since)),
+            lease_duration_seconds: duration.as_secs().try_into().ok(),
+            ..LeaseSpec::default()
+        }),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use plimsoll_testing::released;
+
+    use super::*;
 
     #[test]
     fn the_second_releases_leases_keep_their_names_and_open_whole() {
         let list = released::read(released::SECOND, "leases.json");
         let leases: Vec<Lease> = serde_json::from_value(list["items"].clone()).unwrap();
-        let workload = |name: &str| Workload {
-            namespace: "default".into(),
-            kind: "Deployment".into(),
-            name: name.into(),
-        };
+        let search: Workload = "default/Deployment/search".parse().unwrap();
 
         for pool in [
-            Pool::Nodes,
-            Pool::Pods(workload("search")),
-            Pool::Moves(workload("search")),
+            SlotPool::Nodes,
+            SlotPool::Pods(search.clone()),
+            SlotPool::Moves(search),
         ] {
-            let lease = leases
-                .iter()
-                .find(|lease| lease.name_any() == name(&pool, 0))
-                .unwrap();
-            assert_eq!(lease.labels()[names::BUDGET], VERSION);
+            let name = lease_name(&SlotId { pool, index: 0 });
+            let lease = leases.iter().find(|lease| lease.name_any() == name);
+            let lease = lease.unwrap();
+            assert_eq!(lease.labels()[names::BUDGET], FORMAT_VERSION);
 
-            let slot = slot(lease).unwrap();
+            let slot = slot_of(lease).unwrap();
+
             let spec = lease.spec.clone().unwrap();
             let seconds = slot.until.duration_since(slot.since).as_secs();
             assert_eq!(Some(slot.holder), spec.holder_identity);
@@ -223,23 +238,24 @@ mod tests {
     }
 
     #[test]
-    fn any_owners_name_gives_a_valid_leases_name() {
-        let of = |name: &str| {
-            let (namespace, kind) = ("team".into(), "StatefulSet".into());
-            super::name(
-                &Pool::Pods(Workload {
-                    namespace,
-                    kind,
-                    name: name.into(),
-                }),
-                7,
-            )
+    fn any_owners_name_gives_a_valid_lease_name() {
+        let name_for = |owner: &str| {
+            let pool = SlotPool::Pods(Workload {
+                namespace: "team".into(),
+                kind: "StatefulSet".into(),
+                name: owner.into(),
+            });
+            lease_name(&SlotId { pool, index: 7 })
         };
+
         assert_eq!(
-            of("web.v2"),
+            name_for("web.v2"),
             "plimsoll-budget-pods.team.statefulset.web-v2-7"
         );
-        assert_eq!(of("../ü?"), "plimsoll-budget-pods.team.statefulset.x-7");
-        assert!(of(&"a".repeat(300)).len() < 253);
+        assert_eq!(
+            name_for("../ü?"),
+            "plimsoll-budget-pods.team.statefulset.x-7"
+        );
+        assert!(name_for(&"a".repeat(300)).len() < 253);
     }
 }

@@ -8,7 +8,7 @@ use plimsoll_common::Band;
 use super::state::State;
 use crate::{
     decide::{
-        budget::standing::Grant,
+        budget::Grant,
         cpu::{machine::Machine, throttle::Quota},
         input::{
             BurstOutcome, Cache, Confinements, Leftover, MemorySample, News, NodeReading, PodList,

@@ -32,7 +32,7 @@ use self::{
     turn::Turn,
 };
 use super::{
-    budget::standing::Standing,
+    budget::ReservationState,
     cpu::{
         enforcement::FailureReports,
         throttle::{QuotaDecision, Throttle},
@@ -79,7 +79,7 @@ pub struct Governor {
     bursts_are_stale: bool,
     memory_is_locked: bool,
     reacted_at: Moment,
-    standing: Standing,
+    reservation: ReservationState,
     /// When each order that has no outcome yet was given.
     pending: BTreeMap<EvictionCause, Timestamp>,
     /// The pods that have been told that their batch CPU is read as cores.
@@ -177,10 +177,15 @@ impl Governor {
                 self.turn.again_at = self.turn.again_at.into_iter().chain(again_at).min();
             }
             Input::Reserved(grant) => {
-                let (no_move, note) = self.standing.answered(grant, clock.now, clock.wall);
-                no_move.then(|| self.close_move());
-                self.outputs
-                    .extend(note.map(|note| Output::Event(note, EventSubject::Node)));
+                let effect = self.reservation.on_grant(grant, clock.now, clock.wall);
+                if effect.move_denied {
+                    self.close_move();
+                }
+                self.outputs.extend(
+                    effect
+                        .event
+                        .map(|event| Output::Event(event, EventSubject::Node)),
+                );
             }
             Input::Evicted(cause, outcome) => {
                 self.pending.remove(&cause);

@@ -9,7 +9,7 @@ use super::{Governor, observed::ObservedTotals};
 use crate::{
     decide::{
         balance::load::NodeLoad,
-        budget::standing::Waiting,
+        budget::Waiting,
         cpu::{enforcement::QuotaFailure, throttle},
         input::{Leftover, Snapshot, Usage, View},
         pods::PodsStatus,
@@ -109,7 +109,7 @@ impl Governor {
             node: node.map(|node| node.name.clone()).unwrap_or_default(),
             leftover: self.leftover,
             halted: self.state.halted.clone(),
-            waiting: self.standing.waiting(self.clock.now).cloned(),
+            waiting: self.reservation.waiting(self.clock.now).cloned(),
 
             heat: reviewer.balancer.load.clone(),
 

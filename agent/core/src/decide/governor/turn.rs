@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     decide::{
-        budget::standing::Next,
+        budget::ReservationStep,
         cpu::{enforcement::QuotaFailure, throttle::CpuSignal},
         input::{Cache, MemorySample, News, NodeReading, PodList, PodTimes, PodsMemory, Snapshot},
         pressure::{eviction::EvictionOrder, rule::OptionalReading},
@@ -451,10 +451,12 @@ impl Governor {
         let budgeted = self.view.as_ref().is_some_and(|view| view.budgeted);
         let order = match self.mode == Mode::Live && budgeted && !order.cause.is_emergency() {
             false => order,
-            true => match self.standing.next(order, self.clock.now) {
-                Next::Evict(order) => order,
-                Next::Ask(order) => return self.outputs.push_back(Output::Reserve(order)),
-                Next::Hold => return,
+            true => match self.reservation.on_order(order, self.clock.now) {
+                ReservationStep::Evict(order) => order,
+                ReservationStep::Ask(order) => {
+                    return self.outputs.push_back(Output::Reserve(order));
+                }
+                ReservationStep::Hold => return,
             },
         };
         if order.cause.is_move() {

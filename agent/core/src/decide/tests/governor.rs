@@ -615,7 +615,7 @@ fn budgeted() -> Host {
 
 fn wait() -> Grant {
     Grant::Wait {
-        why: "it is spent".into(),
+        why: crate::decide::budget::WaitReason::Unavailable("it is spent".into()),
         retry: Duration::from_secs(40),
     }
 }

@@ -1,0 +1,90 @@
+//! Tests of how the Eviction API's replies are understood.
+
+use plimsoll_core::{
+    decide::{EvictionReason, VictimUsage},
+    model::{PodUid, Resources},
+    policy::Source,
+};
+use serde_json::json;
+
+use super::*;
+use crate::mock_api::{MockReply, MockRequest, MockServer};
+
+fn candidate(name: &str) -> Candidate {
+    let pod = Pod {
+        name: name.into(),
+        namespace: "team".into(),
+        uid: PodUid(format!("uid-{name}")),
+        ..Pod::default()
+    };
+    Candidate {
+        pod: Arc::new(pod),
+        usage: VictimUsage::Mean(Resources::default()),
+        grace: Some(Duration::from_secs(7)),
+    }
+}
+
+/// Orders the eviction of the pod `a`, or else of `b`, from a server that gives `a` this reply and
+/// lets `b` go. Asserts the outcome that is counted for `a`, and the name of the victim.
+async fn assert_order_ends(code: u16, message: &'static str, outcome: &str, victim: Option<&str>) {
+    let server = MockServer::new(move |request: &MockRequest| {
+        if request.path.ends_with("/a/eviction") {
+            MockReply::status(code, message)
+        } else {
+            MockReply::status(201, "")
+        }
+    });
+    let evictor = Evictor::new(&server.client).unwrap();
+    let order = EvictionOrder {
+        cause: EvictionCause::Watermark,
+        source: Source::Flag("test".into()),
+        reason: EvictionReason::Drain {
+            node: "node".into(),
+        },
+        candidates: vec![candidate("a"), candidate("b")],
+    };
+
+    let report = evictor.evict(&order, |_, _| ()).await;
+
+    let actual_victim = report.victim.as_ref().map(|pod| pod.name.as_str());
+    assert_eq!(actual_victim, victim, "{code} {message}");
+
+    let counter = evictor.counters.with_label_values(&["watermark", outcome]);
+    assert_eq!(counter.get(), 1, "{code} {message}");
+
+    let requests = server.take_requests();
+    let expected_requests = if victim == Some("b") { 2 } else { 1 };
+    assert_eq!(requests.len(), expected_requests, "{code} {message}");
+
+    let options = json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a"}});
+    assert_eq!(requests[0].body["deleteOptions"], options);
+}
+
+#[tokio::test]
+async fn an_accepted_eviction_ends_the_order() {
+    assert_order_ends(201, "", "evicted", Some("a")).await;
+}
+
+#[tokio::test]
+async fn a_refusal_of_one_pod_passes_the_order_to_the_next() {
+    let violation = "it would violate the pod's disruption budget";
+    let ambiguity = "This pod has more than one PodDisruptionBudget";
+
+    assert_order_ends(429, violation, "protected", Some("b")).await;
+    assert_order_ends(500, ambiguity, "protected", Some("b")).await;
+    assert_order_ends(403, "a webhook denied it", "refused", Some("b")).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_has_gone_ends_the_order_with_no_victim() {
+    let replaced = "the UID in the precondition does not match";
+
+    assert_order_ends(404, "not found", "gone", None).await;
+    assert_order_ends(409, replaced, "gone", None).await;
+}
+
+#[tokio::test]
+async fn a_server_in_trouble_ends_the_order_as_if_the_pod_was_evicted() {
+    assert_order_ends(429, "too many requests", "unknown", Some("a")).await;
+    assert_order_ends(500, "etcd is away", "unknown", Some("a")).await;
+}
