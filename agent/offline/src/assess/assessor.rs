@@ -7,7 +7,7 @@ use plimsoll_core::{
     model::{PerResource, Ratio, Resource, Resources, Workload},
     text::pluralize,
 };
-use plimsoll_policy::Settings;
+use plimsoll_policy::PolicySettings;
 
 use super::{
     assessment::{Assessment, BestStaticRatio, IdleWorkload, MonthlyCost, PoolAssessment},
@@ -31,7 +31,7 @@ const MAX_IDLE_WORKLOADS: usize = 10;
 
 /// The entry point of an assessment, holding the inputs that all pools share.
 pub struct Assessor<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a PolicySettings,
     /// The share of node-time that may be overloaded.
     pub risk: f64,
     pub prices: Option<&'a NodePrices>,

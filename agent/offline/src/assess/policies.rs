@@ -12,7 +12,7 @@ use plimsoll_core::{
     },
     policy::NodePolicy,
 };
-use plimsoll_policy::{Document, PolicySet, Settings, Target};
+use plimsoll_policy::{Document, PolicySet, PolicySettings, Target};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -60,7 +60,11 @@ impl PolicyCandidate {
     }
 
     /// Resolves this candidate's objects as an agent in `pool` would.
-    pub(super) fn resolve(self, pool: &PoolHistory, settings: &Settings) -> Result<NodePolicy> {
+    pub(super) fn resolve(
+        self,
+        pool: &PoolHistory,
+        settings: &PolicySettings,
+    ) -> Result<NodePolicy> {
         let mut objects = prerequisites(settings);
         objects.extend(self.objects(pool, "trial", settings));
         let policies = load(objects, settings)?;
@@ -78,7 +82,7 @@ impl PolicyCandidate {
     }
 
     /// Returns the objects, all called `name`, that apply this candidate to `pool`.
-    fn objects(self, pool: &PoolHistory, name: &str, settings: &Settings) -> Vec<Value> {
+    fn objects(self, pool: &PoolHistory, name: &str, settings: &PolicySettings) -> Vec<Value> {
         let mut objects = vec![
             self.amplification(pool, name),
             self.stop_line(pool, name),
@@ -118,7 +122,7 @@ impl PolicyCandidate {
         })
     }
 
-    fn eviction(self, pool: &PoolHistory, name: &str, settings: &Settings) -> Value {
+    fn eviction(self, pool: &PoolHistory, name: &str, settings: &PolicySettings) -> Value {
         let scope = if self.evicts_any_pod {
             "all"
         } else {
@@ -160,7 +164,7 @@ fn node_selector(pool: &PoolHistory) -> Value {
 
 /// Returns the objects that an `AdminQoSConfiguration` needs before it can select a pool. All pools
 /// share them.
-fn prerequisites(settings: &Settings) -> Vec<Value> {
+fn prerequisites(settings: &PolicySettings) -> Vec<Value> {
     let namespace = json!({
         "apiVersion": "v1",
         "kind": "Namespace",
@@ -183,7 +187,7 @@ fn prerequisites(settings: &Settings) -> Vec<Value> {
 }
 
 /// Loads `objects` as policies. Fails if any is invalid.
-fn load(objects: Vec<Value>, settings: &Settings) -> Result<PolicySet> {
+fn load(objects: Vec<Value>, settings: &PolicySettings) -> Result<PolicySet> {
     let documents: Vec<Document> = objects
         .into_iter()
         .map(|value| Document {
@@ -194,12 +198,11 @@ fn load(objects: Vec<Value>, settings: &Settings) -> Result<PolicySet> {
     let mut policies = PolicySet::new(settings.clone());
     policies.load(&documents);
 
-    let mut all_errors = Vec::new();
+    let mut errors = Vec::new();
     for report in policies.reports() {
-        let (errors, _warnings) = report.messages();
-        all_errors.extend(errors);
+        errors.extend(report.error_lines());
     }
-    ensure!(all_errors.is_empty(), "{}", all_errors.join("\n"));
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
     Ok(policies)
 }
 
@@ -207,7 +210,7 @@ fn load(objects: Vec<Value>, settings: &Settings) -> Result<PolicySet> {
 /// the commands that label the nodes. With no pools, the text is empty.
 pub(super) fn recommended_yaml(
     chosen: &[(&PoolHistory, PolicyCandidate)],
-    settings: &Settings,
+    settings: &PolicySettings,
 ) -> Result<String> {
     if chosen.is_empty() {
         return Ok(String::new());

@@ -15,7 +15,7 @@ use plimsoll_core::{
     model::{PerResource, Ratio},
     policy::{Amplification, NodePolicy, Source, Sourced},
 };
-use plimsoll_policy::Settings;
+use plimsoll_policy::PolicySettings;
 
 /// The share of the risk that the earlier half may use up, and the growth that it must bear.
 const CHOOSING_RISK: f64 = 0.5;
@@ -54,7 +54,7 @@ pub(super) struct Found {
 pub(super) struct Search<'a> {
     pub pool: &'a PoolHistory,
     pub loads: &'a PoolLoads,
-    pub settings: &'a Settings,
+    pub settings: &'a PolicySettings,
     /// The share of node-time that may be overloaded.
     pub risk: f64,
     /// Hears of each trial's nodes.

@@ -3,13 +3,13 @@
 mod cluster;
 mod trace;
 
-use plimsoll_policy::Settings;
+use plimsoll_policy::PolicySettings;
 
 use super::{Assessment, Assessor, NodePrices, PoolAssessment, PoolHistory};
 
 fn assess(pools: &[PoolHistory], prices: Option<&NodePrices>) -> Assessment {
     let assessor = Assessor {
-        settings: &Settings::default(),
+        settings: &PolicySettings::default(),
         risk: 0.001,
         prices,
         progress: &|_, _| {},

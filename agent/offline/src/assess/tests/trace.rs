@@ -5,7 +5,7 @@ use plimsoll_core::{
     decide::SLOTS_PER_DAY,
     model::{Bytes, Millicores, Ratio, Resources},
 };
-use plimsoll_policy::{PolicySet, Settings, Target, files};
+use plimsoll_policy::{PolicySet, PolicySettings, Target, files};
 
 use super::{assess, assess_pool};
 use crate::{
@@ -160,7 +160,7 @@ fn the_recommended_policies_load_and_only_observe() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, &assessment.policies).unwrap();
 
-    let mut policies = PolicySet::new(Settings::default());
+    let mut policies = PolicySet::new(PolicySettings::default());
     policies.load(&files::read(&[file.path().into()]).unwrap());
     let resolution = policies.resolve(&Target::Standalone, Timestamp::UNIX_EPOCH);
 
