@@ -1,7 +1,6 @@
 //! Runs the agent's decision code over a trace, as if its workloads were one node's pods.
 
 pub mod chart;
-mod legacy;
 mod sample;
 mod summary;
 mod timeline;
@@ -10,7 +9,6 @@ mod trace;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-pub use legacy::{Sample, Trace, Track};
 pub use sample::UsageSample;
 use serde::Serialize;
 pub use summary::ReplaySummary;

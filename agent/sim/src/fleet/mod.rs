@@ -16,7 +16,7 @@ use plimsoll_core::{
     policy::Balance,
 };
 use plimsoll_offline::{
-    replay::{Sample, Trace, Track},
+    replay::{TracedWorkload, UsageSample, UsageTrace, WorkloadLimit},
     text::Input,
 };
 
@@ -55,16 +55,21 @@ fn balance(after_minutes: Option<u64>) -> Balance {
 }
 
 /// Each workload's request, and its use in each step. A gap is no use.
-fn demands(trace: &Trace) -> Vec<Demand> {
-    let demand = |(_, track): &(_, Track)| Demand {
-        request: track
-            .requests
+fn demands(trace: &UsageTrace) -> Vec<Demand> {
+    let demand = |TracedWorkload { timeline, .. }: &TracedWorkload| Demand {
+        request: timeline
+            .request_changes
             .iter()
-            .map(|change| change.1.cpu)
+            .map(|change| change.requests.cpu)
             .max()
             .unwrap_or_default(),
         used: (0..trace.steps)
-            .map(|step| track.at(step).and_then(Sample::cpu).unwrap_or_default())
+            .map(|step| {
+                timeline
+                    .at(step)
+                    .and_then(UsageSample::cpu)
+                    .unwrap_or_default()
+            })
             .collect(),
     };
     trace.workloads.iter().map(demand).collect()
@@ -81,9 +86,12 @@ pub(crate) fn compare(options: &Options) -> Result<()> {
         seed,
         ..
     } = *options;
-    let demands = demands(&Trace::read(
+    let demands = demands(&UsageTrace::read(
         Input::open(&options.trace)?,
-        (usize::MAX, ""),
+        WorkloadLimit {
+            max: usize::MAX,
+            advice: "",
+        },
         drop,
     )?);
     let (setup, mut unbalanced) = (
