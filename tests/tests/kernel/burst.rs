@@ -1,123 +1,145 @@
-//! CPU burst on real cgroups.
+//! Tests of CPU burst, which lets an online pod with a CPU limit spend quota that it has saved up.
+//!
+//! The kernel refuses a quota that is under the cgroup's burst, so a burst that the agent has set
+//! must never stop anyone from lowering a limit. Bursts and quotas here are in microseconds of a
+//! 100 ms period: a limit of 500m is a quota of 50,000, and 80% of that is 40,000.
 
-use std::{fs, io::Write, path::PathBuf};
+use std::{
+    fs::{self, OpenOptions},
+    io::Write,
+};
 
 use anyhow::{Result, ensure};
 use plimsoll_rig::{Pod, Qos, Tree};
 
-use crate::node::{Node, policy};
+use crate::{
+    cgroups::{burst_file_name, quota_file_name},
+    policies::{throttling, with_burst},
+    test_node::TestNode,
+};
 
-fn bursting() -> Result<(Node, Pod)> {
+/// Returns whether both the pod's cgroup and its container's have this burst.
+fn has_burst(pod: &Pod, micros: u64) -> Result<bool> {
+    Ok(pod.bursts()? == [micros; 2])
+}
+
+/// Starts an agent that allows a burst of 80%, and waits until a pod with a limit of 500m has it.
+fn start_with_bursting_pod() -> Result<(TestNode, Pod)> {
     let tree = Tree::create("burst")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     pod.set_limit(Some(500))?;
-    let node = Node::over(
-        tree,
-        &(policy(80) + "  burst: {maxPercent: 80, pods: {}}\n"),
-        &[],
-    )?;
-    node.until("the burst", || Ok(pod.bursts()? == [40_000; 2]))?;
+
+    let node = TestNode::start_over(tree, &with_burst("{maxPercent: 80, pods: {}}"), &[])?;
+    node.until("the burst", || has_burst(&pod, 40_000))?;
     Ok((node, pod))
 }
 
 #[test]
 #[ignore = "needs root"]
-fn it_follows_a_higher_limit_and_goes_with_its_policy() -> Result<()> {
-    let (node, pod) = bursting()?;
+fn the_burst_follows_a_higher_limit_and_goes_with_its_policy() -> Result<()> {
+    let (node, pod) = start_with_bursting_pod()?;
+
     pod.set_limit(Some(1000))?;
-    node.until("a greater burst", || Ok(pod.bursts()? == [80_000; 2]))?;
-    node.agent.set_policy(&policy(80))?;
-    node.until("no burst", || Ok(pod.bursts()? == [0; 2]))
+    node.until("a greater burst", || has_burst(&pod, 80_000))?;
+
+    node.agent.set_policy(&throttling(80))?;
+    node.until("no burst", || has_burst(&pod, 0))
 }
 
 #[test]
 #[ignore = "needs root"]
-fn it_yields_to_a_lower_limit_that_no_watch_has_announced() -> Result<()> {
-    let (node, pod) = bursting()?;
-    // A later kernel may take it at once.
-    let was_refused = pod.set_limit(Some(350)).is_err();
-    node.until("the limit to be taken", || {
-        Ok(pod.set_limit(Some(350)).is_ok())
-    })?;
+fn the_burst_yields_to_a_lower_limit_that_no_watch_has_announced() -> Result<()> {
+    let (node, pod) = start_with_bursting_pod()?;
+    let lower_limit = || pod.set_limit(Some(350));
+
+    // The new quota is under the burst. A later kernel may accept that at once.
+    let was_refused = lower_limit().is_err();
+
+    node.until("the limit to be taken", || Ok(lower_limit().is_ok()))?;
     node.stays("no burst after a refusal", || {
-        Ok(!was_refused || pod.bursts()? == [0; 2])
+        Ok(!was_refused || has_burst(&pod, 0)?)
     })
 }
 
 #[test]
 #[ignore = "needs root"]
-fn it_is_withdrawn_on_sigterm_and_by_a_successor_after_sigkill() -> Result<()> {
-    let (mut node, pod) = bursting()?;
+fn the_burst_is_withdrawn_on_sigterm() -> Result<()> {
+    let (mut node, pod) = start_with_bursting_pod()?;
+
     node.agent.stop()?;
-    ensure!(pod.bursts()? == [0; 2]);
 
-    let (Node { mut agent, tree }, pod) = bursting()?;
-    agent.kill()?;
-    ensure!(pod.bursts()? == [40_000; 2]);
-    Node::over(tree, &policy(80), &[])?.until("no burst", || Ok(pod.bursts()? == [0; 2]))
-}
-
-/// A container's file, given its names on v1 and v2.
-fn container_file(tree: &Tree, pod: &Pod, [v1, v2]: [&str; 2]) -> PathBuf {
-    pod.container_dir().join(if tree.is_v2() { v2 } else { v1 })
+    ensure!(has_burst(&pod, 0)?);
+    Ok(())
 }
 
 #[test]
 #[ignore = "needs root"]
-fn it_yields_to_a_writer_that_truncates() -> Result<()> {
-    let (node, pod) = bursting()?;
-    let quota = container_file(&node.tree, &pod, ["cpu.cfs_quota_us", "cpu.max"]);
+fn the_burst_is_withdrawn_by_a_successor_after_sigkill() -> Result<()> {
+    let (mut node, pod) = start_with_bursting_pod()?;
 
-    // `fs::write` opens with `O_TRUNC`, as a shell and crun do.
-    fs::write(&quota, "45000")?;
+    node.agent.kill()?;
+    ensure!(has_burst(&pod, 40_000)?);
+
+    let successor = TestNode::start_over(node.tree, &throttling(80), &[])?;
+    successor.until("no burst", || has_burst(&pod, 0))
+}
+
+/// A shell and crun open the quota's file with `O_TRUNC`, and so does `fs::write`.
+#[test]
+#[ignore = "needs root"]
+fn the_burst_yields_to_a_writer_that_truncates() -> Result<()> {
+    let (node, pod) = start_with_bursting_pod()?;
+    let quota_file = pod.container_dir().join(quota_file_name(&node.tree));
+
+    // This quota is still above the burst, so the kernel accepts it.
+    fs::write(&quota_file, "45000")?;
     node.until("the burst to follow a write that worked", || {
-        Ok(pod.bursts()? == [36_000; 2])
+        has_burst(&pod, 36_000)
     })?;
+
+    // This one is under the burst, so it is accepted once the agent has withdrawn that.
     node.until("the lower limit to be taken", || {
-        Ok(fs::write(&quota, "10000").is_ok())
+        Ok(fs::write(&quota_file, "10000").is_ok())
     })
 }
 
+/// Systemd writes every limit again whenever it reloads.
 #[test]
 #[ignore = "needs root"]
 fn a_limit_that_is_written_again_unchanged_costs_no_burst() -> Result<()> {
-    let (node, pod) = bursting()?;
-    let quota = container_file(&node.tree, &pod, ["cpu.cfs_quota_us", "cpu.max"]);
+    let (node, pod) = start_with_bursting_pod()?;
+    let quota_file = pod.container_dir().join(quota_file_name(&node.tree));
 
-    // Systemd does this at every reload.
-    fs::OpenOptions::new()
+    OpenOptions::new()
         .write(true)
-        .open(quota)?
+        .open(quota_file)?
         .write_all(b"50000")?;
-    node.stays("the burst", || Ok(pod.bursts()? == [40_000; 2]))
+
+    node.stays("the burst", || has_burst(&pod, 40_000))
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_foreign_burst_is_left_alone_and_reported() -> Result<()> {
-    const BURST: [&str; 2] = ["cpu.cfs_burst_us", "cpu.max.burst"];
+    // Another program sets one container's burst before the agent starts, and the other's later.
     let tree = Tree::create("burst")?;
-    let before = tree.add_pod(Qos::Burstable)?;
-    let meanwhile = tree.add_pod(Qos::Burstable)?;
-    before.set_limit(Some(500))?;
-    meanwhile.set_limit(Some(500))?;
-    fs::write(container_file(&tree, &before, BURST), "7000")?;
+    let burst_file = burst_file_name(&tree);
+    let early_pod = tree.add_pod(Qos::Burstable)?;
+    let late_pod = tree.add_pod(Qos::Burstable)?;
+    early_pod.set_limit(Some(500))?;
+    late_pod.set_limit(Some(500))?;
+    fs::write(early_pod.container_dir().join(burst_file), "7000")?;
 
-    let mut node = Node::over(tree, &(policy(80) + "  burst: {pods: {}}\n"), &[])?;
-    node.until("the other pod's burst", || {
-        Ok(meanwhile.bursts()? == [50_000; 2])
-    })?;
-    node.stays("the foreign burst", || Ok(before.bursts()? == [0, 7000]))?;
-    ensure!(
-        node.agent
-            .log()
-            .contains("a CPU burst of 7ms that is not Plimsoll's"),
-        "{}",
-        node.state()
-    );
+    let mut node = TestNode::start_over(tree, &with_burst("{pods: {}}"), &[])?;
+    node.until("the other pod's burst", || has_burst(&late_pod, 50_000))?;
+    node.stays("the foreign burst", || Ok(early_pod.bursts()? == [0, 7000]))?;
+    let report = "a CPU burst of 7ms that is not Plimsoll's";
+    ensure!(node.agent.log().contains(report), "{}", node.diagnostics());
 
-    fs::write(container_file(&node.tree, &meanwhile, BURST), "9000")?;
+    // A stopping agent withdraws only the bursts that still have its own values.
+    fs::write(late_pod.container_dir().join(burst_file), "9000")?;
     node.agent.stop()?;
-    ensure!(before.bursts()? == [0, 7000] && meanwhile.bursts()? == [0, 9000]);
+    ensure!(early_pod.bursts()? == [0, 7000]);
+    ensure!(late_pod.bursts()? == [0, 9000]);
     Ok(())
 }

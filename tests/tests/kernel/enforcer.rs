@@ -1,11 +1,11 @@
-//! Writes to real cgroups, in the cases that trip other agents.
+//! Tests of the enforcer's writes to real cgroups, in the cases that trip up other agents.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_core::{
-    decide::{Quota, messages::PodClass},
-    model::{self, BatchPod, BatchSpec, Millicores, Moment},
+    decide::Quota,
+    model::{self, BatchPod, BatchSpec, Millicores},
 };
 use plimsoll_node::{
     cgroup::{Cgroup, Knob, Shares},
@@ -13,105 +13,103 @@ use plimsoll_node::{
 };
 use plimsoll_rig::{Pod, Qos, Tree};
 
-use crate::found;
+use crate::cgroups::{BATCH, IDLE_BATCH, NOW, burst_file_name, open_as_kubepods};
 
-const LATER: Moment = Moment(Duration::from_secs(100));
-const BATCH: PodClass = PodClass {
-    idle: false,
-    root_allowed: true,
-    batch: true,
-};
-
-fn limit(enforcer: &mut Enforcer, millis: u64) {
-    enforcer.reconcile_root(Quota::Limited(Millicores(millis)), Some(false), LATER);
+/// Gives the best-effort root this quota, and no idle class.
+fn set_root_quota(enforcer: &mut Enforcer, millicores: u64) {
+    let idle = Some(false);
+    enforcer.reconcile_root(Quota::Limited(Millicores(millicores)), idle, NOW);
 }
 
+/// Returns a scratch pod's cgroup as the agent names it: by its path under the mount.
 fn cgroup_of(tree: &Tree, pod: &Pod) -> Result<Cgroup> {
-    Ok(Cgroup(
-        pod.cpu_dir()
-            .strip_prefix(tree.cpu_dir().parent().context("no mount")?)?
-            .into(),
-    ))
+    let mount = tree.cpu_dir().parent().context("no mount")?;
+    Ok(Cgroup(pod.cpu_dir().strip_prefix(mount)?.into()))
 }
 
+/// Returns a pod whose batch CPU limit is this many millicores.
 fn batch_pod(cpu_limit: u64) -> model::Pod {
-    let whole = BatchSpec {
+    let limits = BatchSpec {
         cpu_limit: Some(Millicores(cpu_limit)),
         ..BatchSpec::default()
     };
+    let batch = BatchPod {
+        whole: limits,
+        ..BatchPod::default()
+    };
     model::Pod {
-        batch: Some(BatchPod {
-            whole,
-            ..BatchPod::default()
-        }),
+        batch: Some(batch),
         ..model::Pod::default()
     }
 }
 
+/// Cgroup v1 refuses any write that would leave a child's quota above its parent's.
 #[test]
 #[ignore = "needs root"]
 fn a_limit_above_the_quota_blocks_nothing_and_holds_once_the_quota_allows() -> Result<()> {
-    let tree = Tree::create("enforcer")?;
-    let mut enforcer = Enforcer::new(found(&tree)?, None)?;
-    let (earlier, later) = (
-        tree.add_pod(Qos::BestEffort)?,
-        tree.add_pod(Qos::BestEffort)?,
-    );
-    enforcer.reconcile_pod(&cgroup_of(&tree, &earlier)?, &batch_pod(900), BATCH, LATER);
-    limit(&mut enforcer, 300);
-    enforcer.reconcile_pod(&cgroup_of(&tree, &later)?, &batch_pod(700), BATCH, LATER);
-    ensure!(tree.quota()? == Some(300));
+    let scratch = Tree::create("enforcer")?;
+    let tree = open_as_kubepods(&scratch)?;
+    let mut enforcer = Enforcer::new(tree.clone(), None)?;
+    let early_pod = cgroup_of(&scratch, &scratch.add_pod(Qos::BestEffort)?)?;
+    let late_pod = cgroup_of(&scratch, &scratch.add_pod(Qos::BestEffort)?)?;
 
-    limit(&mut enforcer, 1000);
-    let quota = |pod| Ok::<_, anyhow::Error>(found(&tree)?.mounts.quota(&cgroup_of(&tree, pod)?)?);
-    ensure!((quota(&earlier)?, quota(&later)?) == (Some(Millicores(900)), Some(Millicores(700))));
+    // One pod gets its higher limit before the root's quota is set, and the other after.
+    enforcer.reconcile_pod(&early_pod, &batch_pod(900), BATCH, NOW);
+    set_root_quota(&mut enforcer, 300);
+    enforcer.reconcile_pod(&late_pod, &batch_pod(700), BATCH, NOW);
+    ensure!(scratch.quota()? == Some(300));
+
+    set_root_quota(&mut enforcer, 1000);
+    ensure!(tree.mounts.quota(&early_pod)? == Some(Millicores(900)));
+    ensure!(tree.mounts.quota(&late_pod)? == Some(Millicores(700)));
     ensure!(enforcer.write_failures() == 0);
     Ok(())
 }
 
+/// The kernel refuses a quota under the cgroup's burst, and one under 1 ms a period, which is 10m.
 #[test]
 #[ignore = "needs root"]
 fn a_burst_above_the_quota_and_a_tiny_quota_are_no_errors() -> Result<()> {
-    let tree = Tree::create("enforcer")?;
-    let mut enforcer = Enforcer::new(found(&tree)?, None)?;
-    limit(&mut enforcer, 1000);
-    let burst = if tree.is_v2() {
-        "cpu.max.burst"
-    } else {
-        "cpu.cfs_burst_us"
-    };
-    fs::write(tree.cpu_dir().join("besteffort").join(burst), "90000")?;
-    for (asked, held) in [(500, 500), (9, 10), (1, 10)] {
-        limit(&mut enforcer, asked);
-        ensure!(tree.quota()? == Some(held) && enforcer.write_failures() == 0);
+    let scratch = Tree::create("enforcer")?;
+    let mut enforcer = Enforcer::new(open_as_kubepods(&scratch)?, None)?;
+    set_root_quota(&mut enforcer, 1000);
+    let burst_file = scratch
+        .cpu_dir()
+        .join("besteffort")
+        .join(burst_file_name(&scratch));
+    fs::write(burst_file, "90000")?;
+
+    for (requested, expected) in [(500, 500), (9, 10), (1, 10)] {
+        set_root_quota(&mut enforcer, requested);
+
+        ensure!(scratch.quota()? == Some(expected));
+        ensure!(enforcer.write_failures() == 0);
     }
     Ok(())
 }
 
+/// The kernel refuses a weight on an idle cgroup, and with the cgroupfs driver kubelet writes the
+/// root's weight itself. So the idle class must go on the pods.
 #[test]
 #[ignore = "needs root"]
 fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
-    let tree = Tree::create("enforcer")?;
-    let (seen, pod) = (found(&tree)?, tree.add_pod(Qos::BestEffort)?);
-    let cgroup = cgroup_of(&tree, &pod)?;
-    let mut enforcer = Enforcer::new(seen.clone(), None)?;
-    enforcer.reconcile_root(Quota::Unlimited, Some(true), LATER);
-    enforcer.reconcile_pod(
-        &cgroup,
-        &model::Pod::default(),
-        PodClass {
-            idle: true,
-            ..BATCH
-        },
-        LATER,
-    );
-    ensure!(seen.mounts.holds(&cgroup, Knob::Idle(true))?);
-    seen.mounts
-        .write(&seen.best_effort, Knob::Weight(Shares::LEAST))?;
+    let scratch = Tree::create("enforcer")?;
+    let tree = open_as_kubepods(&scratch)?;
+    let pod = cgroup_of(&scratch, &scratch.add_pod(Qos::BestEffort)?)?;
+    let mut enforcer = Enforcer::new(tree.clone(), None)?;
+    let kubelets_weight = Knob::Weight(Shares::LEAST);
 
+    let idle = Some(true);
+    enforcer.reconcile_root(Quota::Unlimited, idle, NOW);
+    enforcer.reconcile_pod(&pod, &model::Pod::default(), IDLE_BATCH, NOW);
+    ensure!(tree.mounts.holds(&pod, Knob::Idle(true))?);
+    tree.mounts.write(&tree.best_effort, kubelets_weight)?;
+
+    // A cgroup that leaves the idle class gets the kernel's default weight, so the enforcer must
+    // put kubelet's back.
     enforcer.lift();
     ensure!(
-        seen.mounts.holds(&cgroup, Knob::Weight(Shares::LEAST))?,
+        tree.mounts.holds(&pod, kubelets_weight)?,
         "the weight is not kubelet's"
     );
     Ok(())
@@ -120,20 +118,15 @@ fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn an_online_pod_is_never_written_whatever_it_asks_for() -> Result<()> {
-    let tree = Tree::create("enforcer")?;
-    let cgroup = cgroup_of(&tree, &tree.add_pod(Qos::Burstable)?)?;
-    let mut enforcer = Enforcer::new(found(&tree)?, Some(IdleLevel::Pod))?;
-    enforcer.reconcile_pod(
-        &cgroup,
-        &batch_pod(500),
-        PodClass {
-            idle: true,
-            ..BATCH
-        },
-        LATER,
-    );
-    let mounts = found(&tree)?.mounts;
-    ensure!(mounts.quota(&cgroup)?.is_none() && mounts.holds(&cgroup, Knob::Idle(false))?);
+    let scratch = Tree::create("enforcer")?;
+    let online_pod = cgroup_of(&scratch, &scratch.add_pod(Qos::Burstable)?)?;
+    let tree = open_as_kubepods(&scratch)?;
+    let mut enforcer = Enforcer::new(tree.clone(), Some(IdleLevel::Pod))?;
+
+    enforcer.reconcile_pod(&online_pod, &batch_pod(500), IDLE_BATCH, NOW);
+
+    ensure!(tree.mounts.quota(&online_pod)?.is_none());
+    ensure!(tree.mounts.holds(&online_pod, Knob::Idle(false))?);
     ensure!(enforcer.write_failures() > 0);
     Ok(())
 }

@@ -1,31 +1,33 @@
-//! The guard beside the agent, and the quota of an agent that dies.
+//! Tests of `plimsoll burst-guard`, the container beside the agent, which lifts the quota of an
+//! agent that has died.
 
 use std::process::{Child, Command};
 
 use anyhow::{Result, ensure};
 use plimsoll_rig::{Tree, sibling_binary};
 
-use crate::node::{Node, policy};
+use crate::{policies::throttling, test_node::TestNode};
 
-struct Guard(Child);
+/// A running `plimsoll burst-guard`, which is killed when this is dropped.
+struct GuardProcess(Child);
 
-impl Guard {
+impl GuardProcess {
     fn start(tree: &Tree) -> Result<Self> {
-        let mut command = Command::new(sibling_binary("plimsoll")?);
-        Ok(Self(
-            command
-                .args(["burst-guard", "--kubepods", tree.name()])
-                .spawn()?,
-        ))
+        let child = Command::new(sibling_binary("plimsoll")?)
+            .args(["burst-guard", "--kubepods", tree.name()])
+            .spawn()?;
+        Ok(Self(child))
     }
 
+    /// Sends SIGTERM, and waits for the guard to exit.
     fn stop(mut self) -> Result<()> {
         Command::new("kill").arg(self.0.id().to_string()).status()?;
-        Ok(self.0.wait().map(drop)?)
+        self.0.wait()?;
+        Ok(())
     }
 }
 
-impl Drop for Guard {
+impl Drop for GuardProcess {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -34,33 +36,39 @@ impl Drop for Guard {
 
 #[test]
 #[ignore = "needs root"]
-fn the_guard_lifts_a_killed_agents_quota_and_no_other() -> Result<()> {
-    let mut node = Node::start(&policy(80), &[])?;
-    node.until("a quota", || Ok(node.tree.quota()?.is_some()))?;
-    let first = Guard::start(&node.tree)?;
-    let _second = Guard::start(&node.tree)?;
-    node.stays("the living agent's quota", || {
-        Ok(node.tree.quota()?.is_some())
-    })?;
-    first.stop()?;
+fn the_guard_lifts_the_quota_of_a_killed_agent_and_not_of_a_living_one() -> Result<()> {
+    let mut node = TestNode::start(&throttling(80), &[])?;
+    node.until("a quota", || node.has_quota())?;
+
+    // While the agent lives, neither a running guard nor a stopping one touches its quota.
+    let first_guard = GuardProcess::start(&node.tree)?;
+    let _second_guard = GuardProcess::start(&node.tree)?;
+    node.stays("the living agent's quota", || node.has_quota())?;
+    first_guard.stop()?;
     ensure!(
-        node.tree.quota()?.is_some(),
+        node.has_quota()?,
         "a stopping guard lifted a living agent's quota"
     );
 
+    // After a crash, the guard first gives a new agent time to take the quota over.
     node.agent.kill()?;
-    node.stays("the quota, for a successor", || {
-        Ok(node.tree.quota()?.is_some())
-    })?;
-    node.until("the quota to go", || Ok(node.tree.quota()?.is_none()))?;
+    node.stays("the quota, for a successor", || node.has_quota())?;
+    node.until("the quota to go", || Ok(!node.has_quota()?))
+}
 
-    let foreign = Node::start("", &[])?;
-    foreign.tree.set_quota(Some(300))?;
-    let guard = Guard::start(&foreign.tree)?;
-    foreign.stays("the foreign quota", || {
-        Ok(foreign.tree.quota()? == Some(300))
+#[test]
+#[ignore = "needs root"]
+fn the_guard_leaves_a_quota_that_no_agent_has_set() -> Result<()> {
+    let node = TestNode::start("", &[])?;
+    let foreign_quota = Some(300);
+    node.tree.set_quota(foreign_quota)?;
+
+    let guard = GuardProcess::start(&node.tree)?;
+    node.stays("the foreign quota", || {
+        Ok(node.tree.quota()? == foreign_quota)
     })?;
+
     guard.stop()?;
-    ensure!(foreign.tree.quota()? == Some(300));
+    ensure!(node.tree.quota()? == foreign_quota);
     Ok(())
 }

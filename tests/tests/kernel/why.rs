@@ -1,9 +1,10 @@
-//! `plimsoll why` on real cgroups.
+//! Tests of `plimsoll why`, which traces a pod for a while and says what it waited for a CPU
+//! behind: a neighbour, its own threads, its own limit, or the best-effort quota.
 
 use std::{
     fs,
     process::{Command, Stdio},
-    thread,
+    thread::{self, ScopedJoinHandle},
     time::{Duration, Instant},
 };
 
@@ -11,19 +12,27 @@ use anyhow::{Context, Result, anyhow, ensure};
 use plimsoll_rig::{Load, Pod, Qos, RunningLoad, Traffic, Tree, sibling_binary};
 use serde_json::Value;
 
-use crate::node::{Node, policy};
+use crate::{policies::observing, test_node::TestNode};
 
-const SPAN: Duration = Duration::from_secs(4);
+const TRACE_DURATION: Duration = Duration::from_secs(4);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
-/// How far a trace may be from the kernel's own count.
+
+/// The fraction by which a trace may differ from the kernel's own count.
 const TOLERANCE: f64 = 0.1;
 
-/// Under a policy that only observes, so that the loads meet as they would with no agent.
-fn observed(tree: Tree) -> Result<Node> {
-    let marked = "{name: test, annotations: {plimsoll.dev/observe: 'true'}}";
-    Node::over(tree, &policy(80).replace("{name: test}", marked), &[])
+/// The longest trace that an agent accepts.
+const LONGEST_TRACE_MILLIS: u32 = 60_000;
+
+/// Tokens by which the agent tells one user's trace from another's.
+const FIRST_USER: u32 = 1;
+const SECOND_USER: u32 = 2;
+
+/// Starts an agent that only observes, so that the loads meet as they would with no agent.
+fn start_observer(tree: Tree) -> Result<TestNode> {
+    TestNode::start_over(tree, &observing(), &[])
 }
 
+/// Returns the number at this JSON pointer in the command's answer, or zero if there is none.
 fn number(answer: &Value, pointer: &str) -> f64 {
     answer
         .pointer(pointer)
@@ -31,116 +40,186 @@ fn number(answer: &Value, pointer: &str) -> f64 {
         .unwrap_or(0.0)
 }
 
-/// One of the kernel's own counters.
-type Counter<'a> = &'a dyn Fn() -> Result<Duration>;
+fn join<T>(command: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    command
+        .join()
+        .map_err(|_| anyhow!("running the command panicked"))?
+}
 
-/// Traces a pod, and holds the answer against the kernel's counters, whatever else the machine does.
+/// One of the kernel's own counters, sampled while a trace runs.
+struct KernelCounter<'a> {
+    read: &'a dyn Fn() -> Result<Duration>,
+    samples: Vec<CounterSample>,
+}
+
+struct CounterSample {
+    at: Instant,
+    value: Duration,
+}
+
+impl<'a> KernelCounter<'a> {
+    fn new(read: &'a dyn Fn() -> Result<Duration>) -> Self {
+        Self {
+            read,
+            samples: Vec::new(),
+        }
+    }
+
+    fn sample(&mut self) -> Result<()> {
+        let at = Instant::now();
+        let value = (self.read)()?;
+        self.samples.push(CounterSample { at, value });
+        Ok(())
+    }
+
+    /// Returns the seconds that the counter gained in each stretch of this length.
+    fn gains(&self, window: Duration) -> Vec<f64> {
+        let mut gains = Vec::new();
+
+        for first in &self.samples {
+            let Some(last) = self
+                .samples
+                .iter()
+                .find(|sample| sample.at >= first.at + window)
+            else {
+                break;
+            };
+
+            // The two samples are a little more than `window` apart, so the gain is scaled down.
+            let rate = last
+                .value
+                .saturating_sub(first.value)
+                .div_duration_f64(last.at - first.at);
+            gains.push(rate * window.as_secs_f64());
+        }
+        gains
+    }
+
+    /// Checks that the `seconds` which the answer gives for `name` agree with this counter.
+    ///
+    /// The trace covers an unknown stretch of the command's run. So the seconds must lie between
+    /// the least and the most that the counter gained in any stretch of that length.
+    fn check(&self, name: &str, seconds: f64, answer: &Value) -> Result<()> {
+        let gains = self.gains(Duration::from_secs_f64(number(answer, "/seconds")));
+        ensure!(!gains.is_empty(), "the command ended too soon");
+        let least = gains.iter().copied().fold(f64::INFINITY, f64::min);
+        let most = gains.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        eprintln!("{name}: {seconds:.3} s, and by the kernel {least:.3} to {most:.3} s");
+
+        let accepted = least * (1.0 - TOLERANCE)..=most * (1.0 + TOLERANCE);
+        ensure!(
+            least > 0.0 && accepted.contains(&seconds),
+            "{name} comes to {seconds} s, and the kernel counted {least} to {most} s: {answer}"
+        );
+        Ok(())
+    }
+}
+
+/// A share of the waiting in the command's answer, and the kernel's counter that it must match.
+struct ExpectedShare<'a> {
+    /// The JSON pointer to the share.
+    pointer: &'a str,
+    counter: KernelCounter<'a>,
+}
+
+impl<'a> ExpectedShare<'a> {
+    fn new(pointer: &'a str, read_counter: &'a dyn Fn() -> Result<Duration>) -> Self {
+        Self {
+            pointer,
+            counter: KernelCounter::new(read_counter),
+        }
+    }
+}
+
+/// Traces `pod`, in which `load` runs, and returns the command's answer.
 ///
-/// All its waiting must match the load's `schedstat`. Each of `shares` names a share in the answer,
-/// and the counter that this part of the waiting must match.
-fn traced(node: &Node, pod: &Pod, load: &RunningLoad, shares: &[(&str, Counter)]) -> Result<Value> {
-    let waited = || load.run_queue_delay();
-    let mut counters: Vec<Counter> = vec![&waited];
-    counters.extend(shares.iter().map(|(_, counter)| counter));
+/// The total wait must match the load's `schedstat`, and `share` its own counter. Comparing with
+/// the kernel, and not with fixed numbers, makes this hold whatever else the machine does.
+fn trace_and_verify(
+    node: &TestNode,
+    pod: &Pod,
+    load: &RunningLoad,
+    mut share: Option<ExpectedShare>,
+) -> Result<Value> {
+    let read_run_queue_delay = || load.run_queue_delay();
+    let mut run_queue_delay = KernelCounter::new(&read_run_queue_delay);
 
-    let mut samples = vec![Vec::new(); counters.len()];
     let answer = thread::scope(|scope| {
-        let command = scope.spawn(|| node.agent.why(pod, SPAN));
+        let command = scope.spawn(|| node.agent.why(pod, TRACE_DURATION));
         loop {
-            let is_last = command.is_finished();
-            for (counter, samples) in counters.iter().zip(&mut samples) {
-                samples.push((Instant::now(), counter()?));
+            // This is read first, so that the last samples come after the command's end.
+            let has_finished = command.is_finished();
+
+            run_queue_delay.sample()?;
+            if let Some(share) = &mut share {
+                share.counter.sample()?;
             }
-            if is_last {
-                return command
-                    .join()
-                    .map_err(|_| anyhow!("running the command panicked"))?;
+
+            if has_finished {
+                return join(command);
             }
             thread::sleep(SAMPLE_INTERVAL);
         }
     })?;
 
-    let span = Duration::from_secs_f64(number(&answer, "/seconds"));
-    let total = number(&answer, "/waitSeconds");
-    let mut figures = vec![("/waitSeconds", total)];
-    figures.extend(
-        shares
-            .iter()
-            .map(|(pointer, _)| (*pointer, total * number(&answer, pointer))),
-    );
-    for ((name, seconds), samples) in figures.into_iter().zip(&samples) {
-        let (least, most) = gain_within(samples, span).context("the command ended too soon")?;
-        eprintln!("{name}: {seconds:.3} s, and by the kernel {least:.3} to {most:.3} s");
-        ensure!(
-            least > 0.0
-                && (least * (1.0 - TOLERANCE)..=most * (1.0 + TOLERANCE)).contains(&seconds),
-            "{name} comes to {seconds} s, and the kernel counted {least} to {most} s: {answer}"
-        );
+    let wait_seconds = number(&answer, "/waitSeconds");
+    run_queue_delay.check("/waitSeconds", wait_seconds, &answer)?;
+    if let Some(share) = share {
+        let seconds = wait_seconds * number(&answer, share.pointer);
+        share.counter.check(share.pointer, seconds, &answer)?;
     }
     Ok(answer)
 }
 
-/// The least and the most seconds that a counter gained in any stretch of this length. The trace
-/// was one such stretch of the command's run.
-fn gain_within(samples: &[(Instant, Duration)], span: Duration) -> Option<(f64, f64)> {
-    let gains = samples.iter().filter_map(|(start, before)| {
-        let (end, after) = samples.iter().find(|(at, _)| *at >= *start + span)?;
-        let rate = after
-            .saturating_sub(*before)
-            .div_duration_f64(*end - *start);
-        Some(rate * span.as_secs_f64())
-    });
-    gains.clone().reduce(f64::min).zip(gains.reduce(f64::max))
-}
-
-/// Whether this agent has a trace's programs loaded. Another on the machine may have its own.
-fn is_tracing(node: &Node) -> Result<bool> {
-    let listed = Command::new("bpftool")
+/// Returns whether this agent has a trace's eBPF program loaded.
+fn is_tracing(node: &TestNode) -> Result<bool> {
+    let listing = Command::new("bpftool")
         .args(["--json", "prog", "list"])
-        .output()?
-        .stdout;
-    let programs: Vec<Value> = serde_json::from_slice(&listed).unwrap_or_default();
-    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", node.agent.pid()))?;
-    let held: String = descriptors
+        .output()?;
+    let programs: Vec<Value> = serde_json::from_slice(&listing.stdout).unwrap_or_default();
+
+    // Another agent on the machine may be tracing too, so only a program that this one holds open
+    // counts.
+    let descriptors: String = fs::read_dir(format!("/proc/{}/fdinfo", node.agent.pid()))?
         .flatten()
         .filter_map(|entry| fs::read_to_string(entry.path()).ok())
         .collect();
-    let is_held = |program: &Value| held.contains(&format!("prog_id:\t{}\n", program["id"]));
+    let is_open = |program: &Value| descriptors.contains(&format!("prog_id:\t{}\n", program["id"]));
+
     Ok(programs
         .iter()
-        .any(|program| program["name"] == "plimsoll_switch" && is_held(program)))
+        .any(|program| program["name"] == "plimsoll_switch" && is_open(program)))
 }
 
-/// Asks as the command does. The token tells one user's trace from another's.
-fn ask(node: &Node, pod: &Pod, millis: u32, token: u32) -> Result<String> {
-    Ok(node
-        .agent
-        .get(&format!("/why/{}/{millis}/{token}", pod.uid()))?
-        .body)
+/// Sends the request with which the command starts a trace and then polls it. Returns the reply.
+fn poll_trace(node: &TestNode, pod: &Pod, millis: u32, user_token: u32) -> Result<String> {
+    let path = format!("/why/{}/{millis}/{user_token}", pod.uid());
+    Ok(node.agent.get(&path)?.body)
 }
 
 #[test]
 #[ignore = "needs root"]
-fn it_names_the_neighbour_on_the_pods_cpu_and_not_a_busier_one_on_another() -> Result<()> {
+fn the_neighbour_on_the_pods_cpu_is_named_and_not_a_busier_one_on_another() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
-    let [pod, guilty, innocent] = [(); 3].map(|()| tree.add_pod(Qos::Burstable));
-    let (pod, guilty, innocent) = (pod?, guilty?, innocent?);
+    let pod = tree.add_pod(Qos::Burstable)?;
+    let same_cpu = tree.add_pod(Qos::Burstable)?;
+    let other_cpu = tree.add_pod(Qos::Burstable)?;
     let load = pod.spawn_pinned(0, Load::Spin { threads: 1 })?;
-    let _others = [
-        guilty.spawn_pinned(0, Load::Spin { threads: 1 })?,
-        innocent.spawn_pinned(1, Load::Spin { threads: 4 })?,
-    ];
-    let node = observed(tree)?;
+    let _same_cpu_load = same_cpu.spawn_pinned(0, Load::Spin { threads: 1 })?;
+    let _other_cpu_load = other_cpu.spawn_pinned(1, Load::Spin { threads: 4 })?;
+    let node = start_observer(tree)?;
+
     // The pod never sleeps, so it waits for as long as the neighbour on its CPU runs.
-    let answer = traced(
-        &node,
-        &pod,
-        &load,
-        &[("/behind/0/share", &|| guilty.cpu_time())],
-    )?;
-    ensure!(innocent.cpu_time()? > guilty.cpu_time()?);
-    ensure!(answer["behind"][0]["pod"] == guilty.uid(), "{answer}");
-    ensure!(!answer["behind"].to_string().contains(innocent.uid()));
+    let neighbours_runtime = || same_cpu.cpu_time();
+    let share = ExpectedShare::new("/behind/0/share", &neighbours_runtime);
+    let answer = trace_and_verify(&node, &pod, &load, Some(share))?;
+
+    ensure!(other_cpu.cpu_time()? > same_cpu.cpu_time()?);
+    ensure!(answer["behind"][0]["pod"] == same_cpu.uid(), "{answer}");
+    ensure!(
+        !answer["behind"].to_string().contains(other_cpu.uid()),
+        "{answer}"
+    );
     Ok(())
 }
 
@@ -148,20 +227,22 @@ fn it_names_the_neighbour_on_the_pods_cpu_and_not_a_busier_one_on_another() -> R
 #[ignore = "needs root"]
 fn a_pod_at_its_own_limit_blames_no_neighbour_though_they_run_meanwhile() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
-    let (pod, other) = (
-        tree.add_pod_requesting(Qos::Burstable, 20_000)?,
-        tree.add_pod(Qos::BestEffort)?,
-    );
+    let pod = tree.add_pod_requesting(Qos::Burstable, 20_000)?;
+    let neighbour = tree.add_pod(Qos::BestEffort)?;
     pod.set_limit(Some(200))?;
-    let (load, _other) = (
-        pod.spawn(Load::Spin { threads: 1 })?,
-        other.spawn(Load::Spin { threads: 2 })?,
+    let load = pod.spawn(Load::Spin { threads: 1 })?;
+    let _neighbours_load = neighbour.spawn(Load::Spin { threads: 2 })?;
+    let node = start_observer(tree)?;
+
+    let answer = trace_and_verify(&node, &pod, &load, None)?;
+
+    // When the pod's period begins, it may really wait a tick for the neighbour.
+    ensure!(number(&answer, "/ownLimitShare") >= 0.85, "{answer}");
+    ensure!(number(&answer, "/behind/0/share") < 0.1, "{answer}");
+    ensure!(
+        answer["advice"].to_string().contains("raise the limit"),
+        "{answer}"
     );
-    let node = observed(tree)?;
-    let answer = traced(&node, &pod, &load, &[])?;
-    // When its period begins, it may really wait a tick for the neighbour.
-    ensure!(number(&answer, "/ownLimitShare") >= 0.85 && number(&answer, "/behind/0/share") < 0.1);
-    ensure!(answer["advice"].to_string().contains("raise the limit"));
     node.until_metric_exceeds(
         "plimsoll_pod_throttled_seconds_total",
         &[("uid", pod.uid())],
@@ -173,51 +254,43 @@ fn a_pod_at_its_own_limit_blames_no_neighbour_though_they_run_meanwhile() -> Res
 #[ignore = "needs root"]
 fn own_threads_and_the_best_effort_quota_are_told_apart() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
-    let (pod, batch) = (
-        tree.add_pod(Qos::Burstable)?,
-        tree.add_pod(Qos::BestEffort)?,
-    );
+    let online = tree.add_pod(Qos::Burstable)?;
+    let best_effort = tree.add_pod(Qos::BestEffort)?;
     tree.set_quota(Some(100))?;
     tree.set_best_effort_request(1000)?;
-    let loads = [
-        pod.spawn_pinned(0, Load::Spin { threads: 3 })?,
-        batch.spawn_pinned(1, Load::Spin { threads: 1 })?,
-    ];
-    let node = observed(tree)?;
+    let online_load = online.spawn_pinned(0, Load::Spin { threads: 3 })?;
+    let best_effort_load = best_effort.spawn_pinned(1, Load::Spin { threads: 1 })?;
+    let node = start_observer(tree)?;
 
-    // While one of the three threads runs, the other two wait for it.
-    let behind_own_threads = || Ok(2 * pod.cpu_time()?);
-    let answer = traced(
-        &node,
-        &pod,
-        &loads[0],
-        &[("/ownThreadsShare", &behind_own_threads)],
-    )?;
+    // While one of the online pod's three threads runs, the other two wait for it.
+    let wait_behind_own_threads = || Ok(2 * online.cpu_time()?);
+    let share = ExpectedShare::new("/ownThreadsShare", &wait_behind_own_threads);
+    let answer = trace_and_verify(&node, &online, &online_load, Some(share))?;
     ensure!(number(&answer, "/bestEffortQuotaShare") == 0.0, "{answer}");
 
-    let throttled = || node.tree.throttled_time();
-    let answer = traced(
-        &node,
-        &batch,
-        &loads[1],
-        &[("/bestEffortQuotaShare", &throttled)],
-    )?;
-    ensure!(number(&answer, "/ownThreadsShare") + number(&answer, "/ownLimitShare") < 0.01);
+    // The best-effort pod has a CPU to itself, and waits while the root is throttled.
+    let throttled_time = || node.tree.throttled_time();
+    let share = ExpectedShare::new("/bestEffortQuotaShare", &throttled_time);
+    let answer = trace_and_verify(&node, &best_effort, &best_effort_load, Some(share))?;
+    let own_share = number(&answer, "/ownThreadsShare") + number(&answer, "/ownLimitShare");
+    ensure!(own_share < 0.01, "{answer}");
     Ok(())
 }
 
 #[test]
 #[ignore = "needs root"]
-fn the_waits_of_a_service_that_sleeps_and_moves_add_up_too() -> Result<()> {
+fn the_waits_of_a_service_that_sleeps_and_changes_cpus_add_up_too() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
-    let (pod, other) = (
-        tree.add_pod_requesting(Qos::Burstable, 100)?,
-        tree.add_pod_requesting(Qos::Burstable, 1000)?,
-    );
-    let load = pod.spawn(Load::Online(Traffic::steady(4, 0.3, 30 * SPAN)))?;
-    let _other = other.spawn(Load::Spin { threads: 3 })?;
-    let answer = traced(&observed(tree)?, &pod, &load, &[])?;
-    ensure!(answer["behind"][0]["pod"] == other.uid());
+    let service = tree.add_pod_requesting(Qos::Burstable, 100)?;
+    let neighbour = tree.add_pod_requesting(Qos::Burstable, 1000)?;
+    let traffic = Traffic::steady(4, 0.3, 30 * TRACE_DURATION);
+    let load = service.spawn(Load::Online(traffic))?;
+    let _neighbours_load = neighbour.spawn(Load::Spin { threads: 3 })?;
+    let node = start_observer(tree)?;
+
+    let answer = trace_and_verify(&node, &service, &load, None)?;
+
+    ensure!(answer["behind"][0]["pod"] == neighbour.uid(), "{answer}");
     Ok(())
 }
 
@@ -226,21 +299,31 @@ fn the_waits_of_a_service_that_sleeps_and_moves_add_up_too() -> Result<()> {
 fn one_trace_runs_at_a_time_and_only_while_it_is_asked_for() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
-    let node = observed(tree)?;
-    ensure!(!is_tracing(&node)? && ask(&node, &pod, 60_001, 1)?.contains("60s at most"));
-    ensure!(ask(&node, &pod, 60_000, 1)?.contains("tracing"));
-    ensure!(ask(&node, &pod, 1000, 2)?.contains("another trace"));
+    let node = start_observer(tree)?;
+    let poll_long_trace = || poll_trace(&node, &pod, LONGEST_TRACE_MILLIS, FIRST_USER);
+    ensure!(!is_tracing(&node)?);
+
+    let too_long = poll_trace(&node, &pod, LONGEST_TRACE_MILLIS + 1, FIRST_USER)?;
+    ensure!(too_long.contains("60s at most"), "{too_long}");
+
+    // While one user traces, another is turned away.
+    ensure!(poll_long_trace()?.contains("tracing"));
+    ensure!(poll_trace(&node, &pod, 1000, SECOND_USER)?.contains("another trace"));
     node.until("the program", || {
-        Ok(ask(&node, &pod, 60_000, 1)?.contains("tracing") && is_tracing(&node)?)
+        Ok(poll_long_trace()?.contains("tracing") && is_tracing(&node)?)
     })?;
+
+    // When the user stops polling, the agent abandons the trace.
     node.until("it to go, with nobody asking", || Ok(!is_tracing(&node)?))?;
     node.until("the trace to end", || {
-        Ok(ask(&node, &pod, 60_000, 1)?.contains("nobody asked"))
+        Ok(poll_long_trace()?.contains("nobody asked"))
     })?;
+
+    // A new trace then works. The pod runs nothing, so it does not wait.
+    let answer = node.agent.why(&pod, TRACE_DURATION / 8)?;
     ensure!(
-        node.agent.why(&pod, SPAN / 8)?["verdict"]
-            .to_string()
-            .contains("is not waiting")
+        answer["verdict"].to_string().contains("is not waiting"),
+        "{answer}"
     );
     Ok(())
 }
@@ -250,33 +333,38 @@ fn one_trace_runs_at_a_time_and_only_while_it_is_asked_for() -> Result<()> {
 fn a_result_outlasts_the_start_of_another_trace() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
-    let node = observed(tree)?;
+    let node = start_observer(tree)?;
+    let poll_first_trace = || poll_trace(&node, &pod, 100, FIRST_USER);
     node.until("the first result", || {
-        Ok(ask(&node, &pod, 100, 1)?.contains("done"))
+        Ok(poll_first_trace()?.contains("done"))
     })?;
 
-    ensure!(ask(&node, &pod, 60_000, 2)?.contains("tracing"));
-    let first = ask(&node, &pod, 100, 1)?;
-    ensure!(first.contains("done"), "{first}");
+    ensure!(poll_trace(&node, &pod, LONGEST_TRACE_MILLIS, SECOND_USER)?.contains("tracing"));
+
+    let reply = poll_first_trace()?;
+    ensure!(reply.contains("done"), "{reply}");
     Ok(())
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_pod_that_ends_during_its_trace_gets_no_verdict() -> Result<()> {
+fn a_pod_that_ends_during_its_trace_gets_an_error() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
     let _load = pod.spawn(Load::Spin { threads: 1 })?;
-    let node = observed(tree)?;
+    let node = start_observer(tree)?;
+
     let outcome = thread::scope(|scope| {
-        let command = scope.spawn(|| node.agent.why(&pod, 5 * SPAN));
+        let command = scope.spawn(|| node.agent.why(&pod, 5 * TRACE_DURATION));
         node.until("the trace", || is_tracing(&node))?;
         node.tree.remove_pod(pod.clone())?;
-        command
-            .join()
-            .map_err(|_| anyhow!("running the command panicked"))
+        anyhow::Ok(join(command))
     })?;
-    let error = outcome.err().context("it gave a verdict")?.to_string();
+
+    let error = outcome
+        .err()
+        .context("the command gave an answer")?
+        .to_string();
     ensure!(error.contains("the pod has gone"), "{error}");
     Ok(())
 }
@@ -286,16 +374,19 @@ fn a_pod_that_ends_during_its_trace_gets_no_verdict() -> Result<()> {
 fn an_agent_that_dies_during_a_trace_or_is_away_is_named() -> Result<()> {
     let tree = Tree::create_high_priority("why")?;
     let pod = tree.add_pod(Qos::Burstable)?;
-    let mut node = observed(tree)?;
+    let mut node = start_observer(tree)?;
     let address = node.agent.address().to_string();
     let mut why = Command::new(sibling_binary("plimsoll")?);
     why.args(["why", pod.uid(), "--for=1m", "--address", &address])
         .stderr(Stdio::piped());
 
-    let interrupted = why.spawn()?;
+    let running_command = why.spawn()?;
     node.until("the trace", || is_tracing(&node))?;
     node.agent.kill()?;
-    for output in [interrupted.wait_with_output()?, why.output()?] {
+    let interrupted = running_command.wait_with_output()?;
+    let started_afterwards = why.output()?;
+
+    for output in [interrupted, started_afterwards] {
         let error = String::from_utf8(output.stderr)?;
         ensure!(!output.status.success(), "{error}");
         ensure!(
