@@ -200,7 +200,8 @@ impl ApiLab {
         Ok(process)
     }
 
-    fn kubeconfig_with_token(&self, token: &str) -> String {
+    /// Returns the text of a kubeconfig for the lab whose only credential is this token.
+    pub fn kubeconfig_with_token(&self, token: &str) -> String {
         let cluster = json!({
             "server": "https://127.0.0.1",
             "certificate-authority": self.ca_file(),

@@ -1,5 +1,9 @@
-//! What needs a real API server and no kubelet. Run it in a lab with `--nodes 0`.
+//! Tests that need a real API server, but no kubelet. Run them in a lab with `--nodes 0`.
+//!
+//! The tests play the kubelets, and run the real controller and agent as processes of the host. To
+//! "amplify" a node is to publish more allocatable CPU or memory than it really has.
 
+mod amplification;
 mod autoscaler;
 mod confinement;
 mod conversion;
@@ -12,3 +16,4 @@ mod released;
 mod removal;
 mod replicas;
 mod size_guard;
+mod support;

@@ -1,99 +1,103 @@
-//! Who may have `/why` and `/history`.
+//! Tests of who may fetch the agent's `/why` and the controller's `/history`.
+//!
+//! Each of these pages needs a token of one service account, issued for one audience. Kubernetes'
+//! RBAC thus decides who gets in, by deciding who may create that token.
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use plimsoll_rig::Tree;
-use plimsoll_tests::{ApiLab, HostProcess};
+use plimsoll_tests::{ApiLab, HostProcess, NAMESPACE};
 use serde_json::json;
 use tempfile::NamedTempFile;
 use xtask::lab::NODE;
 
-const WHY: &str = "/why/no-such-pod/100/1";
-const HISTORY: &str = "/history/default/Deployment/web";
-/// The agent's answer to a caller whom it lets in.
+use crate::support::{ensure_fails_with, lab_with_node};
+
+const WHY_PAGE: &str = "/why/no-such-pod/100/1";
+const HISTORY_PAGE: &str = "/history/default/Deployment/web";
+
+/// The agent's answer about a pod that has no cgroup. Only a caller who is let in gets it.
 const NO_SUCH_POD: &str = "no pod with the UID";
 
-/// The HTTP status of a page, asked for directly, as any pod could.
-fn status(lab: &ApiLab, process: &HostProcess, path: &str, token: Option<&str>) -> Result<u16> {
+/// Fetches a page directly, as any pod could, and returns the HTTP status.
+fn http_status(
+    lab: &ApiLab,
+    process: &HostProcess,
+    path: &str,
+    token: Option<&str>,
+) -> Result<u16> {
     let mut curl = lab.command("curl");
-    curl.args([
-        "--silent",
-        "--noproxy",
-        "*",
-        "--output",
-        "/dev/null",
-        "--write-out",
-        "%{http_code}",
-    ]);
+    curl.args(["--silent", "--noproxy", "*"]);
+    curl.args(["--output", "/dev/null", "--write-out", "%{http_code}"]);
     if let Some(token) = token {
         curl.args(["--header", &format!("Plimsoll-Token: {token}")]);
     }
+
     let output = curl
         .arg(format!("http://{}{path}", process.address))
         .output()?;
     Ok(String::from_utf8(output.stdout)?.parse()?)
 }
 
-fn token(lab: &ApiLab, arguments: &str) -> Result<String> {
-    Ok(lab.run(&format!("create token {arguments}"))?.trim().into())
+/// Runs `kubectl create token` with these arguments.
+fn create_token(lab: &ApiLab, arguments: &str) -> Result<String> {
+    Ok(lab
+        .run(&format!("create token {arguments}"))?
+        .trim()
+        .to_owned())
 }
 
-/// A kubeconfig whose only credential is this token.
-fn kubeconfig_with(lab: &ApiLab, token: &str) -> Result<NamedTempFile> {
-    let authority = lab.kubeconfig().with_file_name("ca.crt");
-    let cluster = json!({"server": "https://127.0.0.1", "certificate-authority": authority});
-    let config = json!({
-        "clusters": [{"name": "lab", "cluster": cluster}],
-        "users": [{"name": "caller", "user": {"token": token}}],
-        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "caller"}}],
-        "current-context": "lab",
-    });
-
+/// Writes a kubeconfig whose only credential is this token.
+fn kubeconfig_file(lab: &ApiLab, token: &str) -> Result<NamedTempFile> {
     let file = NamedTempFile::new()?;
-    fs::write(&file, config.to_string())?;
+    fs::write(&file, lab.kubeconfig_with_token(token))?;
     Ok(file)
 }
 
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
-    let lab = ApiLab::installed(&[])?;
-    lab.add_node(NODE, "2", "4Gi")?;
+    let lab = lab_with_node(&[])?;
     let tree = Tree::create("page-access")?;
     let agent = lab.start_agent(NODE, &tree)?;
 
-    for open in ["/metrics", "/healthz", "/readyz", "/status", "/journal"] {
-        ensure!(status(&lab, &agent, open, None)? == 200, "{open}");
+    for open_page in ["/metrics", "/healthz", "/readyz", "/status", "/journal"] {
+        ensure!(
+            http_status(&lab, &agent, open_page, None)? == 200,
+            "{open_page}"
+        );
     }
-    ensure!(status(&lab, &agent, WHY, None)? == 401);
-    for wrong in [
+    ensure!(http_status(&lab, &agent, WHY_PAGE, None)? == 401);
+
+    // The first has the wrong account, and the others the wrong audience.
+    for arguments in [
         "default -n default --audience=plimsoll.dev/why",
         "plimsoll-why -n plimsoll-system",
         "plimsoll-why -n plimsoll-system --audience=plimsoll.dev/history",
     ] {
+        let token = create_token(&lab, arguments)?;
         ensure!(
-            status(&lab, &agent, WHY, Some(&token(&lab, wrong)?))? == 403,
-            "{wrong}"
+            http_status(&lab, &agent, WHY_PAGE, Some(&token))? == 403,
+            "{arguments}"
         );
     }
-    let right = token(
+
+    let token = create_token(
         &lab,
         "plimsoll-why -n plimsoll-system --audience=plimsoll.dev/why",
     )?;
-    ensure!(status(&lab, &agent, WHY, Some(&right))? == 200);
+    ensure!(http_status(&lab, &agent, WHY_PAGE, Some(&token))? == 200);
 
-    let stolen = kubeconfig_with(&lab, &right)?;
-    let replayed = lab.run(&format!(
+    // Whoever overhears that token cannot use it on the API server.
+    let overheard = kubeconfig_file(&lab, &token)?;
+    let replay = lab.run(&format!(
         "--kubeconfig={} get --raw /api",
-        stolen.path().display()
+        overheard.path().display()
     ));
-    ensure!(
-        format!("{replayed:?}").contains("must be logged in"),
-        "{replayed:?}"
-    );
+    ensure_fails_with(replay, "must be logged in")?;
 
-    // The command gets its own token, both through the proxy and at an address.
+    // The command creates its own token, both through the API server's proxy and at an address.
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -101,24 +105,21 @@ fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
         "spec": {"nodeName": NODE, "containers": [{"name": "main", "image": "none"}]},
     });
     lab.apply(&pod.to_string())?;
-    for arguments in [
-        &["why", "web"][..],
-        &["why", "no-such-pod", "--address", &agent.address],
-    ] {
-        let answer = lab
-            .plimsoll(arguments)
-            .err()
-            .context("a pod with no cgroup was traced")?;
-        ensure!(answer.to_string().contains(NO_SUCH_POD), "{answer}");
-    }
+    ensure_fails_with(lab.plimsoll(&["why", "web"]), NO_SUCH_POD)?;
+    let at_address = lab.plimsoll(&["why", "no-such-pod", "--address", &agent.address]);
+    ensure_fails_with(at_address, NO_SUCH_POD)?;
 
-    // A user who may not create the token is told which Role grants it.
-    let tenant = kubeconfig_with(&lab, &token(&lab, "default -n default")?)?;
-    let flag = format!("--kubeconfig={}", tenant.path().display());
-    let refused = lab.plimsoll(&["why", "no-such-pod", "--address", &agent.address, &flag]);
-    let refused = refused.err().context("a tenant could trace")?.to_string();
-    ensure!(refused.contains("the Role plimsoll-why"), "{refused}");
-    Ok(())
+    // A user who may not create the token is told which Role grants that.
+    let tenant = kubeconfig_file(&lab, &create_token(&lab, "default -n default")?)?;
+    let as_tenant = format!("--kubeconfig={}", tenant.path().display());
+    let by_tenant = lab.plimsoll(&[
+        "why",
+        "no-such-pod",
+        "--address",
+        &agent.address,
+        &as_tenant,
+    ]);
+    ensure_fails_with(by_tenant, "the Role plimsoll-why")
 }
 
 #[test]
@@ -126,21 +127,19 @@ fn why_needs_a_token_that_kubernetes_issued_for_it() -> Result<()> {
 fn history_needs_a_token_that_the_agents_may_create() -> Result<()> {
     let lab = ApiLab::installed(&["prometheus.url=http://127.0.0.1:9090"])?;
     let controller = lab.start_controller()?;
+    let as_agent = format!("-n {NAMESPACE} --as=system:serviceaccount:{NAMESPACE}:plimsoll-agent");
 
-    ensure!(status(&lab, &controller, "/metrics", None)? == 200);
-    ensure!(status(&lab, &controller, HISTORY, None)? == 401);
+    ensure!(http_status(&lab, &controller, "/metrics", None)? == 200);
+    ensure!(http_status(&lab, &controller, HISTORY_PAGE, None)? == 401);
 
-    let as_agent = "-n plimsoll-system --as=system:serviceaccount:plimsoll-system:plimsoll-agent";
-    let right = token(
-        &lab,
-        &format!("plimsoll-history {as_agent} --audience=plimsoll.dev/history"),
-    )?;
-    ensure!(status(&lab, &controller, HISTORY, Some(&right))? == 200);
-    for other in ["plimsoll-why", "plimsoll-agent", "plimsoll-controller"] {
-        ensure!(
-            token(&lab, &format!("{other} {as_agent}")).is_err(),
-            "an agent can act as {other}"
-        );
+    let arguments = format!("plimsoll-history {as_agent} --audience=plimsoll.dev/history");
+    let token = create_token(&lab, &arguments)?;
+    ensure!(http_status(&lab, &controller, HISTORY_PAGE, Some(&token))? == 200);
+
+    // The agents may create tokens for that one account only.
+    for account in ["plimsoll-why", "plimsoll-agent", "plimsoll-controller"] {
+        let outcome = create_token(&lab, &format!("{account} {as_agent}"));
+        ensure!(outcome.is_err(), "an agent can act as {account}");
     }
     Ok(())
 }

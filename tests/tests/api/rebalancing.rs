@@ -1,19 +1,21 @@
-//! What a `BalancePolicy` says when the controller cannot reach the agents.
+//! A test of what a `BalancePolicy` reports when the controller cannot reach the agents.
 
 use anyhow::Result;
 use plimsoll_rig::Tree;
-use plimsoll_tests::ApiLab;
 use serde_json::json;
 use xtask::lab::NODE;
+
+use crate::support::{REAL_CPU, REAL_MEMORY, conditions_text, lab_with_node};
 
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn the_policy_counts_the_agents_that_do_not_answer() -> Result<()> {
-    let lab = ApiLab::installed(&[])?;
-    lab.add_node(NODE, "2", "4Gi")?;
-    lab.add_node("without-agent", "2", "4Gi")?;
+    // The second node's agent never starts, so it must not be counted.
+    let lab = lab_with_node(&[])?;
+    lab.add_node("without-agent", REAL_CPU, REAL_MEMORY)?;
+
+    // The first node's agent is killed. Its pod stays Ready, and nothing answers at its address.
     let tree = Tree::create("unreachable")?;
-    // Its pod stays Ready, and nothing answers at the pod's address.
     drop(lab.start_agent(NODE, &tree)?);
 
     let _controller = lab.start_controller()?;
@@ -21,7 +23,7 @@ fn the_policy_counts_the_agents_that_do_not_answer() -> Result<()> {
     lab.apply_policy("plimsoll.dev/v1alpha1", "BalancePolicy", &spec)?;
 
     lab.until("the condition", || {
-        let conditions = lab.get("bap test")?["status"]["conditions"].to_string();
+        let conditions = conditions_text(&lab, "bap test")?;
         Ok(conditions.contains("CannotRebalance") && conditions.contains("1 agent did not answer"))
     })
 }

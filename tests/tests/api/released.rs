@@ -1,17 +1,19 @@
-//! The routes and the JSON fields of releases, on today's agent and controller.
+//! Tests that the agent, the controller and the commands keep the HTTP routes and the JSON fields
+//! that earlier releases made public. `tests/released` lists those.
 
 use anyhow::{Result, ensure};
 use plimsoll_rig::{Qos, Tree, sibling_binary};
-use plimsoll_tests::{ApiLab, Workload, has_fields, released_names};
+use plimsoll_tests::{Workload, has_fields, released_names};
 use serde_json::json;
 use xtask::lab::NODE;
+
+use crate::support::{lab_with_node, set_cpu_ratio};
 
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn every_route_is_still_served() -> Result<()> {
-    // The controller serves history only where it has a server to ask. None needs to answer.
-    let lab = ApiLab::installed(&["prometheus.url=http://127.0.0.1:9090"])?;
-    lab.add_node(NODE, "2", "4Gi")?;
+    // The controller serves history only if it has a Prometheus to ask. None needs to answer.
+    let lab = lab_with_node(&["prometheus.url=http://127.0.0.1:9090"])?;
     let tree = Tree::create("routes")?;
     let controller = lab.start_controller()?;
     let agent = lab.start_agent(NODE, &tree)?;
@@ -22,11 +24,13 @@ fn every_route_is_still_served() -> Result<()> {
         } else {
             &controller
         };
-        // A route that wants credentials, or other parameters, is still there.
+
+        // Only a 404 counts. A route that wants credentials, or other parameters, is still there.
         let is_missing = |route| {
-            lab.page(process, route)
-                .is_err_and(|it| it.to_string().contains("NotFound"))
+            let page = lab.page(process, route);
+            page.is_err_and(|error| error.to_string().contains("NotFound"))
         };
+
         ensure!(is_missing("/absent"), "the {component} answers at any path");
         for route in routes {
             ensure!(
@@ -41,8 +45,8 @@ fn every_route_is_still_served() -> Result<()> {
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn the_commands_that_ask_a_cluster_keep_their_fields() -> Result<()> {
-    let lab = ApiLab::installed(&[])?;
-    lab.add_node(NODE, "2", "4Gi")?;
+    // A running pod with cgroups, and several policies, give the commands something to print.
+    let lab = lab_with_node(&[])?;
     lab.create(
         &Workload::idle("web")
             .request("cpu", "100m")
@@ -53,7 +57,7 @@ fn the_commands_that_ask_a_cluster_keep_their_fields() -> Result<()> {
     let uid = serde_json::from_value(lab.pod("web")?["metadata"]["uid"].take())?;
     tree.add_pod_with_uid(uid, Qos::Burstable, 100)?;
 
-    lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
+    set_cpu_ratio(&lab, 2.0)?;
     lab.colocate(&json!({"slowPods": {}}))?;
     lab.apply_policy("plimsoll.dev/v1alpha1", "BalancePolicy", &json!({}))?;
     let _controller = lab.start_controller()?;
@@ -61,16 +65,18 @@ fn the_commands_that_ask_a_cluster_keep_their_fields() -> Result<()> {
     lab.until_node("the amplified size", |node| node.status != node.real)?;
 
     for (command, fields) in released_names("api-json")? {
-        // `doctor` fails for what a lab with no guest lacks, and prints all the same.
-        let mut plimsoll = lab.command(sibling_binary("plimsoll")?);
-        let output = plimsoll
+        // The exit status is ignored: `doctor` fails for what a lab with no guest lacks, and prints
+        // all the same.
+        let output = lab
+            .command(sibling_binary("plimsoll")?)
             .args(command.split(' '))
             .arg("--output=json")
             .output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr).into_owned();
+
+        let stderr = String::from_utf8_lossy(&output.stderr);
         ensure!(
             !output.stdout.is_empty(),
-            "`{command}` printed nothing: {complaint}"
+            "`{command}` printed nothing: {stderr}"
         );
         has_fields(command, &String::from_utf8(output.stdout)?, &fields)?;
     }

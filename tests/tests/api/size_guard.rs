@@ -1,85 +1,67 @@
-//! What admission refuses so that an amplified node keeps its pods.
+//! Tests of the size guard: the admission policies that refuse whatever would make an amplified
+//! node lose its pods.
+//!
+//! Kubelet keeps reporting the node's real size, and the webhook amplifies each report. While the
+//! webhook is down, the guard refuses those reports. It also refuses to delete an "overfull" Node,
+//! whose pods do not fit its real size, and refuses pods that no machine could hold.
+
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use plimsoll_rig::Tree;
 use plimsoll_tests::{ApiLab, Workload};
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use xtask::lab::NODE;
 
-const OVERFULL: &str = "plimsoll.dev/overfull";
+use crate::support::{
+    DOUBLED_MILLICORES, REAL_CPU, REAL_MEMORY, add_node_amplified_by_katalyst,
+    add_node_amplified_by_plimsoll, lab_with_node, overfill_node, set_cpu_ratio,
+    until_allocatable_is, until_allowed, until_refused,
+};
 
-/// Waits until `attempt` is refused with these words. Admission takes a moment to see a change.
-pub(crate) fn until_refused<T>(
-    lab: &ApiLab,
-    words: &str,
-    attempt: impl Fn() -> Result<T>,
-) -> Result<()> {
-    lab.until(&format!("a refusal with {words:?}"), || {
-        let error = attempt().err().context("it was allowed")?;
-        ensure!(error.to_string().contains(words), "{error}");
-        Ok(true)
-    })
+const OVERFULL_ANNOTATION: &str = "plimsoll.dev/overfull";
+
+/// Parts of the messages with which the guard refuses a report, and a pod.
+const REPORT_REFUSAL: &str = "amplified size";
+const POD_REFUSAL: &str = "largest node";
+
+/// Returns the patch with which kubelet reports the real size, and this status of the condition
+/// Ready.
+fn kubelet_report(ready: &str) -> Value {
+    let size = json!({"cpu": REAL_CPU, "memory": REAL_MEMORY});
+    let now = format!("{:.0}", Timestamp::now());
+    let conditions = json!([{"type": "Ready", "status": ready, "lastHeartbeatTime": now}]);
+    json!({"status": {"capacity": size, "allocatable": size, "conditions": conditions}})
 }
 
-/// Adds a node of 2 cores and 4Gi that is amplified twofold, with Katalyst's annotations alone.
-pub(crate) fn add_foreign_node(lab: &ApiLab) -> Result<()> {
-    lab.add_node(NODE, "2", "4Gi")?;
-    let mut annotations = json!({});
-    for field in ["capacity", "allocatable"] {
-        for (resource, real, amplified) in [("cpu", "2", "4"), ("memory", "4Gi", "8Gi")] {
-            annotations[format!("katalyst.kubewharf.io/original_{field}_{resource}")] = real.into();
-            annotations[format!("katalyst.kubewharf.io/overcommit_{field}_{resource}")] =
-                amplified.into();
-        }
-    }
-    let size = json!({"cpu": "4", "memory": "8Gi"});
-    let status = json!({"capacity": size, "allocatable": size});
-    let change = json!({"metadata": {"annotations": annotations}, "status": status});
-    lab.patch(&format!("node {NODE} --subresource=status"), &change)
-}
-
-/// The same node as Plimsoll leaves it.
-pub(crate) fn add_amplified_node(lab: &ApiLab) -> Result<()> {
-    add_foreign_node(lab)?;
-    let marks = "plimsoll.dev/computed-for-cpu=2 plimsoll.dev/computed-for-memory=4Gi";
-    lab.run(&format!("annotate node {NODE} {marks}")).map(drop)
-}
-
-pub(crate) fn overfill(lab: &ApiLab) -> Result<()> {
-    lab.create(
-        &Workload::idle("large")
-            .request("cpu", "3")
-            .with("spec nodeName", NODE),
+/// Returns kubectl's arguments for writing the Node's status as its kubelet.
+fn status_as_kubelet() -> String {
+    format!(
+        "node {NODE} --subresource=status {}",
+        ApiLab::as_kubelet(NODE)
     )
 }
 
-fn until_marked(lab: &ApiLab, marked: bool) -> Result<()> {
-    lab.until_node("the mark to follow", |node| {
-        node.annotations.contains_key(OVERFULL) == marked
-    })
+fn report_ready(lab: &ApiLab) -> Result<()> {
+    lab.patch(&status_as_kubelet(), &kubelet_report("True"))
 }
 
-/// Sends kubelet's report of the real size, with further flags for kubectl.
-fn report(lab: &ApiLab, ready: &str, flags: &str) -> Result<()> {
-    let size = json!({"cpu": "2", "memory": "4Gi"});
-    let now = format!("{:.0}", Timestamp::now());
-    let conditions = json!([{"type": "Ready", "status": ready, "lastHeartbeatTime": now}]);
-    let status = json!({"capacity": size, "allocatable": size, "conditions": conditions});
-    let target = format!(
-        "node {NODE} --subresource=status {} {flags}",
-        ApiLab::as_kubelet(NODE)
-    );
-    lab.patch(target.trim(), &json!({"status": status}))
+fn report_not_ready(lab: &ApiLab) -> Result<()> {
+    lab.patch(&status_as_kubelet(), &kubelet_report("False"))
 }
 
 fn until_reports_are_refused(lab: &ApiLab) -> Result<()> {
-    until_refused(lab, "amplified size", || {
-        report(lab, "True", "--dry-run=server")
+    let dry_run = format!("{} --dry-run=server", status_as_kubelet());
+    until_refused(lab, REPORT_REFUSAL, || {
+        lab.patch(&dry_run, &kubelet_report("True"))
     })
 }
 
-fn set_ready(lab: &ApiLab, ready: &str) -> Result<()> {
+/// Sets the status of the condition Ready and leaves the size alone, as the controller manager does
+/// when it loses touch with a kubelet.
+fn set_ready_condition(lab: &ApiLab, ready: &str) -> Result<()> {
     let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
     lab.patch(&format!("node {NODE} --subresource=status"), &status)
 }
@@ -87,38 +69,34 @@ fn set_ready(lab: &ApiLab, ready: &str) -> Result<()> {
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn with_the_webhook_down_the_size_is_kept_and_plimsoll_can_still_lower_it() -> Result<()> {
-    let lab = ApiLab::installed(&["admission=webhook"])?;
-    lab.add_node(NODE, "2", "4Gi")?;
+    let lab = lab_with_node(&["admission=webhook"])?;
     let tree = Tree::create("guard")?;
     let controller = lab.start_controller()?;
     let _agent = lab.start_agent(NODE, &tree)?;
-    lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
-    lab.until_node("the amplified size", |node| {
-        node.status.allocatable.cpu.0 == 4000
-    })?;
+    set_cpu_ratio(&lab, 2.0)?;
+    until_allocatable_is(&lab, DOUBLED_MILLICORES)?;
 
-    // A machine that really shrinks is followed.
-    lab.report_size(NODE, "1500m", "3Gi")?;
-    lab.until_node("twice the new size", |node| {
-        node.status.allocatable.cpu.0 == 3000
-    })?;
+    // While the webhook runs, the size follows a machine that really shrinks.
+    let report_smaller_machine = || lab.report_size(NODE, "1500m", "3Gi");
+    report_smaller_machine()?;
+    until_allocatable_is(&lab, 3000)?;
 
+    // Without the webhook the same report is refused, and `doctor` names the right cause.
     drop(controller);
-    until_refused(&lab, "amplified size", || {
-        lab.report_size(NODE, "1500m", "3Gi")
-    })?;
+    until_refused(&lab, REPORT_REFUSAL, report_smaller_machine)?;
     let findings = lab
         .plimsoll(&["doctor"])
         .err()
         .context("doctor found nothing")?
         .to_string();
-    ensure!(
-        findings.contains("no ready replica") && !findings.contains("webhookPort"),
-        "{findings}"
-    );
+    ensure!(findings.contains("no ready replica"), "{findings}");
+    ensure!(!findings.contains("webhookPort"), "{findings}");
 
-    lab.amplify(json!({"resourceOvercommitRatio": {"cpu": 1.5}}))?;
-    lab.until_node("the cut", |node| node.status.allocatable.cpu.0 == 2250)?;
+    // The agent's own cut passes the guard.
+    set_cpu_ratio(&lab, 1.5)?;
+    until_allocatable_is(&lab, 2250)?;
+
+    // A released node is no longer guarded.
     lab.plimsoll(&["release", NODE])?;
     lab.report_size(NODE, "1", "3Gi")
 }
@@ -127,142 +105,180 @@ fn with_the_webhook_down_the_size_is_kept_and_plimsoll_can_still_lower_it() -> R
 #[ignore = "needs a lab with no guest"]
 fn an_observing_agent_guards_a_node_that_katalyst_overfilled() -> Result<()> {
     let lab = ApiLab::installed(&["observeOnly=true"])?;
-    add_foreign_node(&lab)?;
+    add_node_amplified_by_katalyst(&lab)?;
     let tree = Tree::create("guard")?;
     let _agent = lab.start_agent(NODE, &tree)?;
-    overfill(&lab)?;
-    until_marked(&lab, true)?;
-    until_reports_are_refused(&lab)?;
-
-    let delete = || lab.run(&format!("delete node {NODE} --dry-run=server"));
-    until_refused(&lab, "drain it first", delete)?;
     let node = format!("node {NODE}");
-    let spec = |taints: Value| json!({"spec": {"taints": taints}});
-    let finalizers = |keys: Value| json!({"metadata": {"finalizers": keys}});
-    let scale_down = json!([{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]);
-    for (change, undo) in [
-        (
-            finalizers(json!(["karpenter.sh/termination"])),
-            finalizers(Value::Null),
-        ),
-        (spec(scale_down), spec(Value::Null)),
-    ] {
-        lab.patch(&node, &change)?;
-        let outcome = delete();
-        lab.patch(&node, &undo)?;
-        outcome?;
-    }
-    set_ready(&lab, "Unknown")?;
-    delete()?;
-    set_ready(&lab, "True")?;
+    let try_delete_node = || lab.run(&format!("delete {node} --dry-run=server"));
 
+    overfill_node(&lab)?;
+    lab.until_node("the overfull annotation", |node| {
+        node.annotations.contains_key(OVERFULL_ANNOTATION)
+    })?;
+    until_reports_are_refused(&lab)?;
+    until_refused(&lab, "drain it first", try_delete_node)?;
+
+    // Karpenter may delete its own Node.
+    lab.patch(
+        &node,
+        &json!({"metadata": {"finalizers": ["karpenter.sh/termination"]}}),
+    )?;
+    let deletion = try_delete_node();
+    lab.patch(&node, &json!({"metadata": {"finalizers": null}}))?;
+    deletion?;
+
+    // So may Cluster Autoscaler.
+    let scale_down = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
+    lab.patch(&node, &json!({"spec": {"taints": [scale_down]}}))?;
+    let deletion = try_delete_node();
+    lab.patch(&node, &json!({"spec": {"taints": null}}))?;
+    deletion?;
+
+    // Anyone may delete a Node that is not Ready.
+    set_ready_condition(&lab, "Unknown")?;
+    try_delete_node()?;
+    set_ready_condition(&lab, "True")?;
+
+    // Once the pods fit the real size, nothing is refused.
     lab.run("delete pod large -n default --force")?;
-    until_marked(&lab, false)?;
-    delete()?;
-    report(&lab, "True", "")
+    lab.until_node("the overfull annotation to go", |node| {
+        !node.annotations.contains_key(OVERFULL_ANNOTATION)
+    })?;
+    try_delete_node()?;
+    report_ready(&lab)
 }
 
-#[test]
-#[ignore = "needs a lab with no guest"]
-fn a_node_becomes_ready_only_once_its_kubelet_runs_steadily() -> Result<()> {
-    let lab = ApiLab::installed(&["admission=webhook"])?;
-    add_foreign_node(&lab)?;
-    let tree = Tree::create("guard")?;
-    let _agent = lab.start_agent(NODE, &tree)?;
-    overfill(&lab)?;
-    until_reports_are_refused(&lab)?;
+/// Kubelet's Lease, whose renewal time the test moves on by steps of its own choosing.
+struct KubeletLease<'a> {
+    lab: &'a ApiLab,
+    renewed_at_second: i64,
+}
 
-    let start = Timestamp::now().as_second();
-    let mut renewals = 0;
-    let mut renew_after = |seconds: i64| {
-        renewals += seconds;
-        let time = format!("{:.6}", Timestamp::from_second(start + renewals)?);
+impl KubeletLease<'_> {
+    /// The time between the renewals of a kubelet that runs steadily.
+    const USUAL_INTERVAL_SECONDS: i64 = 10;
+
+    /// Writes a renewal that is this many seconds after the previous one.
+    fn renew_after(&mut self, seconds: i64) -> Result<()> {
+        self.renewed_at_second += seconds;
+        let renew_time = format!("{:.6}", Timestamp::from_second(self.renewed_at_second)?);
+
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {"name": NODE, "namespace": "kube-node-lease"},
-            "spec": {"leaseDurationSeconds": 40, "renewTime": time},
+            "spec": {"leaseDurationSeconds": 40, "renewTime": renew_time},
         });
-        lab.apply(&lease.to_string())
+        self.lab.apply(&lease.to_string())?;
+        Ok(())
+    }
+}
+
+/// A Node that is not Ready needs one report from kubelet, even with the webhook down. A kubelet
+/// that starts while that report's real size is stored would fail pods. So the agent lets one
+/// report through once kubelet has finished starting, and then restores the size.
+#[test]
+#[ignore = "needs a lab with no guest"]
+fn a_node_becomes_ready_only_once_its_kubelet_runs_steadily() -> Result<()> {
+    let lab = ApiLab::installed(&["admission=webhook"])?;
+    add_node_amplified_by_katalyst(&lab)?;
+    let tree = Tree::create("guard")?;
+    let _agent = lab.start_agent(NODE, &tree)?;
+    overfill_node(&lab)?;
+    until_reports_are_refused(&lab)?;
+
+    let mut lease = KubeletLease {
+        lab: &lab,
+        renewed_at_second: Timestamp::now().as_second(),
     };
-    renew_after(0)?;
-    set_ready(&lab, "Unknown")?;
+    lease.renew_after(0)?;
+    set_ready_condition(&lab, "Unknown")?;
+
+    // Renewals that are a minute apart are those of a kubelet that keeps restarting.
     lab.throughout(10, "refusals while kubelet keeps restarting", || {
-        renew_after(60)?;
-        Ok(report(&lab, "True", "").is_err())
+        lease.renew_after(60)?;
+        Ok(report_ready(&lab).is_err())
     })?;
 
-    let mut rounds = 0;
+    let mut polls = 0;
     lab.until("a report to pass", || {
-        // The agent must read each renewal, and looks every 3 s.
-        rounds += 1;
-        if rounds % 4 == 0 {
-            renew_after(10)?;
+        // The agent must see each renewal, and reads the Lease every 3 s. Polls are 1 s apart.
+        polls += 1;
+        if polls % 4 == 0 {
+            lease.renew_after(KubeletLease::USUAL_INTERVAL_SECONDS)?;
         }
+
         ensure!(
-            report(&lab, "False", "").is_err(),
+            report_not_ready(&lab).is_err(),
             "only a Ready report may pass"
         );
-        report(&lab, "True", "").map(|()| true)
+        report_ready(&lab)?;
+        Ok(true)
     })?;
-    lab.until_node("the amplified size", |node| {
-        node.status.allocatable.cpu.0 == 4000
-    })?;
+
+    until_allocatable_is(&lab, DOUBLED_MILLICORES)?;
     ensure!(lab.node()?.real.allocatable.cpu.0 == 2000);
-    ensure!(report(&lab, "True", "").is_err(), "a second report passed");
+    ensure!(report_ready(&lab).is_err(), "a second report passed");
     Ok(())
 }
 
+fn pod_requesting(memory: &str) -> Workload {
+    Workload::idle("a").request("memory", memory)
+}
+
+/// Creates the pod in a dry run.
+fn try_create(lab: &ApiLab, pod: &Workload) -> Result<String> {
+    let manifest = NamedTempFile::new()?;
+    fs::write(&manifest, pod.0.to_string())?;
+    lab.run(&format!(
+        "create --dry-run=server -f {}",
+        manifest.path().display()
+    ))
+}
+
+/// Resizes the memory request of the pod `small` in place, in a dry run.
+fn try_resize(lab: &ApiLab, memory: &str) -> Result<String> {
+    let container = json!({"name": "main", "resources": {"requests": {"memory": memory}}});
+    let change = json!({"spec": {"containers": [container]}});
+    lab.run(&format!(
+        "patch pod small -n default --subresource=resize --dry-run=server -p {change}"
+    ))
+}
+
+/// The only node really has 4Gi, and offers 8Gi. The scheduler would place a pod of 5Gi there.
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn no_pod_is_created_or_resized_past_the_largest_machine() -> Result<()> {
-    const AUTOSCALER: &str = "configmap cluster-autoscaler-status -n kube-system";
+    const AUTOSCALER_STATUS: &str = "configmap cluster-autoscaler-status -n kube-system";
     let lab = ApiLab::installed(&[])?;
-    add_amplified_node(&lab)?;
+    add_node_amplified_by_plimsoll(&lab)?;
     let _controller = lab.start_controller()?;
-    let pod = |name, memory| Workload::idle(name).request("memory", memory);
-    let try_create = |pod: &Workload| {
-        let file = tempfile::NamedTempFile::new()?;
-        std::fs::write(&file, pod.0.to_string())?;
-        lab.run(&format!(
-            "create --dry-run=server -f {}",
-            file.path().display()
-        ))
-    };
-    until_refused(&lab, "largest node", || try_create(&pod("a", "5Gi")))?;
-    for memory in ["4Gi", "9Gi"] {
-        try_create(&pod("a", memory))?;
-    }
+    let create_too_large = || try_create(&lab, &pod_requesting("5Gi"));
+    let resize_too_large = || try_resize(&lab, "5Gi");
 
-    let mut init =
-        json!({"name": "init", "image": "x", "resources": {"requests": {"memory": "2Gi"}}});
-    try_create(&pod("a", "3Gi").with("spec initContainers", json!([init])))?;
-    init["restartPolicy"] = "Always".into();
-    let with_sidecar = pod("a", "3Gi").with("spec initContainers", json!([init]));
-    until_refused(&lab, "largest node", || try_create(&with_sidecar))?;
+    // A pod that does not even fit the amplified size is allowed, since it just stays Pending.
+    until_refused(&lab, POD_REFUSAL, create_too_large)?;
+    try_create(&lab, &pod_requesting("4Gi"))?;
+    try_create(&lab, &pod_requesting("9Gi"))?;
 
-    lab.create(&pod("small", "1Gi"))?;
-    let resize = |memory| {
-        let main = json!({"name": "main", "resources": {"requests": {"memory": memory}}});
-        let change = json!({"spec": {"containers": [main]}});
-        lab.run(&format!(
-            "patch pod small -n default --subresource=resize --dry-run=server -p {change}"
-        ))
-    };
-    resize("4Gi")?;
-    until_refused(&lab, "largest node", || resize("5Gi"))?;
+    // An init container's request does not add to the others', unless it is a sidecar.
+    let init = json!({"name": "init", "image": "x", "resources": {"requests": {"memory": "2Gi"}}});
+    let with_init = pod_requesting("3Gi").with("spec initContainers", json!([init]));
+    try_create(&lab, &with_init)?;
+    let with_sidecar = with_init.with("spec initContainers 0 restartPolicy", "Always");
+    until_refused(&lab, POD_REFUSAL, || try_create(&lab, &with_sidecar))?;
+
+    lab.create(&Workload::idle("small").request("memory", "1Gi"))?;
+    try_resize(&lab, "4Gi")?;
+    until_refused(&lab, POD_REFUSAL, resize_too_large)?;
 
     // An autoscaler may add a larger machine for a new pod, but not for a running one.
-    lab.run(&format!("create {AUTOSCALER}"))?;
-    let outcome = lab
-        .until("a large pod to be allowed", || {
-            try_create(&pod("a", "5Gi")).map(|_| true)
-        })
-        .and_then(|()| until_refused(&lab, "largest node", || resize("5Gi")));
-    lab.run(&format!("delete {AUTOSCALER}"))?;
+    lab.run(&format!("create {AUTOSCALER_STATUS}"))?;
+    let outcome = until_allowed(&lab, "a large pod to be allowed", create_too_large)
+        .and_then(|()| until_refused(&lab, POD_REFUSAL, resize_too_large));
+    lab.run(&format!("delete {AUTOSCALER_STATUS}"))?;
+
     lab.run(&format!("delete node {NODE}"))?;
-    lab.until("the limit to go with the node", || {
-        resize("5Gi").map(|_| true)
-    })?;
+    until_allowed(&lab, "the limit to go with the node", resize_too_large)?;
     outcome
 }
