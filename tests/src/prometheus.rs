@@ -73,34 +73,14 @@ pub struct PodHistory<'a> {
     pub memory_mib: u64,
 }
 
-impl<'a> From<(&'a str, i64, f64, u64)> for PodHistory<'a> {
-    fn from((name, age_hours, cores, memory_mib): (&'a str, i64, f64, u64)) -> Self {
-        Self {
-            name,
-            age_hours,
-            cores,
-            memory_mib,
-        }
-    }
-}
-
 /// Writes what cAdvisor would have reported about `pods` into the data of a Prometheus that is
 /// later started in `folder`. The samples run up to `end`, in seconds since 1970.
-pub fn backfill<'a>(
-    folder: &Path,
-    end: i64,
-    pods: &[impl Into<PodHistory<'a>> + Copy],
-) -> Result<()> {
+pub fn backfill(folder: &Path, end: i64, pods: &[PodHistory]) -> Result<()> {
     import_samples(folder, &openmetrics_text(end, "", pods)?)
 }
 
 /// Does as [`backfill`] does, and gives every series this value of the label `cluster`.
-pub fn backfill_cluster<'a>(
-    folder: &Path,
-    end: i64,
-    cluster: &str,
-    pods: &[impl Into<PodHistory<'a>> + Copy],
-) -> Result<()> {
+pub fn backfill_cluster(folder: &Path, end: i64, cluster: &str, pods: &[PodHistory]) -> Result<()> {
     let cluster_label = format!("cluster=\"{cluster}\",");
     import_samples(folder, &openmetrics_text(end, &cluster_label, pods)?)
 }
@@ -130,16 +110,11 @@ impl CadvisorMetric {
 
 /// Returns the pods' samples in the OpenMetrics format. Each of the `extra_labels` must end in a
 /// comma.
-fn openmetrics_text<'a>(
-    end: i64,
-    extra_labels: &str,
-    pods: &[impl Into<PodHistory<'a>> + Copy],
-) -> Result<String> {
+fn openmetrics_text(end: i64, extra_labels: &str, pods: &[PodHistory]) -> Result<String> {
     let mut text = String::new();
 
     for metric in [CadvisorMetric::CpuSeconds, CadvisorMetric::WorkingSetBytes] {
-        for &pod in pods {
-            let pod = &pod.into();
+        for pod in pods {
             let lifetime = pod.age_hours * 3600;
             let started_at = end - lifetime;
 

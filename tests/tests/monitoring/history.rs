@@ -1,25 +1,73 @@
-//! Workloads' histories from Prometheus.
+//! Tests of the client that fetches a workload's usage history from Prometheus.
+//!
+//! Most of them load made-up cAdvisor samples into a real server, and then compare the peaks of the
+//! history that the client returns.
 
 use std::{
     fs,
     io::{BufRead, BufReader, Write},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     path::Path,
     process::Command,
     thread,
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use plimsoll_cluster::prometheus::{Options, Prometheus};
 use plimsoll_core::{
     decide::{History, HistorySlot},
     model::Resource,
 };
-use plimsoll_tests::{PrometheusServer, backfill, backfill_cluster};
+use plimsoll_rig::free_loopback_address;
+use plimsoll_tests::{PodHistory, PrometheusServer, backfill, backfill_cluster};
 use serde_json::json;
+use tempfile::NamedTempFile;
 
-fn options(url: &str) -> Result<Options> {
+const MIB: u64 = 1 << 20;
+
+/// A workload's highest usage in the last week, as the mean over its pods. A
+/// workload with less than a day of history has none.
+#[derive(Debug, PartialEq, Eq)]
+struct Peaks {
+    millicores: Option<u64>,
+    memory_bytes: Option<u64>,
+}
+
+impl Peaks {
+    const NO_HISTORY: Self = Self {
+        millicores: None,
+        memory_bytes: None,
+    };
+
+    fn new(millicores: u64, memory_bytes: u64) -> Self {
+        Self {
+            millicores: Some(millicores),
+            memory_bytes: Some(memory_bytes),
+        }
+    }
+}
+
+/// Fetches the history of `workload`, given as `NAMESPACE/KIND/NAME`, up to the slot `end`.
+async fn fetch_peaks(options: &Options, workload: &str, end: HistorySlot) -> Result<Peaks> {
+    let workload = workload.parse().map_err(anyhow::Error::msg)?;
+    let client = Prometheus::new(options)?.context("no URL")?;
+
+    let mut history = History::default();
+    *history.series_mut(&workload) = client.history(&workload, end).await?;
+
+    let peak = |resource| {
+        let week = history.week(&workload, resource, end)?;
+        week.into_iter().map(|usage| usage as u64).max()
+    };
+    Ok(Peaks {
+        millicores: peak(Resource::Cpu),
+        memory_bytes: peak(Resource::Memory),
+    })
+}
+
+/// Returns the options for a server at `url` that needs no credentials.
+fn client_options(url: &str) -> Result<Options> {
     Ok(Options {
         url: Some(url.parse()?),
         token_file: None,
@@ -30,139 +78,169 @@ fn options(url: &str) -> Result<Options> {
     })
 }
 
-/// The week's peak of CPU and of memory, if there is a day of history.
-async fn peaks(options: &Options, workload: &str, end: HistorySlot) -> Result<[Option<u64>; 2]> {
-    let (mut history, workload) = (
-        History::default(),
-        workload.parse().map_err(anyhow::Error::msg)?,
-    );
-    *history.series_mut(&workload) = Prometheus::new(options)?
-        .context("no URL")?
-        .history(&workload, end)
-        .await?;
-    Ok(Resource::ALL.map(|each| {
-        history
-            .week(&workload, each, end)?
-            .into_iter()
-            .map(|used| used as u64)
-            .max()
-    }))
+fn unix_now() -> Result<i64> {
+    Ok(UNIX_EPOCH.elapsed()?.as_secs() as i64)
+}
+
+fn last_complete_slot(unix_seconds: i64) -> HistorySlot {
+    HistorySlot(unix_seconds / HistorySlot::SECONDS - 1)
+}
+
+/// Serves the data in `folder` over plain HTTP. Returns the server and the options that reach it.
+fn serve_http(folder: &Path) -> Result<(PrometheusServer, Options)> {
+    let address = free_loopback_address()?.to_string();
+    let command = Command::new("prometheus");
+    let server = PrometheusServer::start(command, &address, folder, &json!({}), &json!({}))?;
+
+    Ok((server, client_options(&format!("http://{address}"))?))
+}
+
+/// Serves the data in `folder` over HTTPS. The options trust the server's self-signed certificate.
+fn serve_https(folder: &Path) -> Result<(PrometheusServer, Options)> {
+    let cert_file = folder.join("cert.pem");
+    let key_file = folder.join("key.pem");
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    fs::write(&cert_file, identity.cert.pem())?;
+    fs::write(&key_file, identity.signing_key.serialize_pem())?;
+
+    let address = free_loopback_address()?.to_string();
+    let command = Command::new("prometheus");
+    let web_config = json!({"tls_server_config": {"cert_file": cert_file, "key_file": key_file}});
+    let server = PrometheusServer::start(command, &address, folder, &json!({}), &web_config)?;
+
+    let options = Options {
+        ca_file: Some(cert_file),
+        ..client_options(&format!("https://{address}"))?
+    };
+    Ok((server, options))
 }
 
 #[tokio::test]
 #[ignore = "needs Prometheus"]
 async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()> {
-    let (folder, now) = (tempfile::tempdir()?, UNIX_EPOCH.elapsed()?.as_secs() as i64);
-    let (path, end) = (
-        |name: &str| folder.path().join(name),
-        HistorySlot(now / HistorySlot::SECONDS - 1),
-    );
+    let folder = tempfile::tempdir()?;
+    let now = unix_now()?;
+    let end = last_complete_slot(now);
     let pods = [
-        ("web-5d9c7b-x2k4m", 192, 0.2, 100),
-        ("web-5d9c7b-q7w8z", 192, 0.4, 300),
-        ("web-api-5d9c7b-b2c4d", 30, 3.0, 9000),
-        ("db-0", 20, 1.0, 500),
+        PodHistory {
+            name: "web-5d9c7b-x2k4m",
+            age_hours: 192,
+            cores: 0.2,
+            memory_mib: 100,
+        },
+        PodHistory {
+            name: "web-5d9c7b-q7w8z",
+            age_hours: 192,
+            cores: 0.4,
+            memory_mib: 300,
+        },
+        PodHistory {
+            name: "web-api-5d9c7b-b2c4d",
+            age_hours: 30,
+            cores: 3.0,
+            memory_mib: 9000,
+        },
+        PodHistory {
+            name: "db-0",
+            age_hours: 20,
+            cores: 1.0,
+            memory_mib: 500,
+        },
     ];
     backfill(folder.path(), now, &pods)?;
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
-    fs::write(path("cert.pem"), issued.cert.pem())?;
-    fs::write(path("key.pem"), issued.signing_key.serialize_pem())?;
-    let web =
-        json!({"tls_server_config": {"cert_file": path("cert.pem"), "key_file": path("key.pem")}});
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let _server = PrometheusServer::start(
-        Command::new("prometheus"),
-        &address,
-        folder.path(),
-        &json!({}),
-        &web,
-    )?;
+    let (_server, trusting) = serve_https(folder.path())?;
 
-    let untrusting = options(&format!("https://{address}"))?;
-    let trusting = Options {
-        ca_file: Some(path("cert.pem")),
-        ..untrusting.clone()
-    };
-    for (workload, expected) in [
-        ("default/Deployment/web", [Some(300), Some(200 << 20)]),
-        ("default/Deployment/web-api", [Some(3000), Some(9000 << 20)]),
-        ("default/Deployment/web.api", [None; 2]),
-        ("default/StatefulSet/db", [None; 2]),
-        ("other/Deployment/web", [None; 2]),
-    ] {
+    let cases = [
+        // This is the mean of the two pods, and leaves out `web-api`, whose name only starts alike.
+        ("default/Deployment/web", Peaks::new(300, 200 * MIB)),
+        ("default/Deployment/web-api", Peaks::new(3000, 9000 * MIB)),
+        // The dot must not act as a wildcard in the query's regular expression.
+        ("default/Deployment/web.api", Peaks::NO_HISTORY),
+        // Its only pod is less than a day old.
+        ("default/StatefulSet/db", Peaks::NO_HISTORY),
+        ("other/Deployment/web", Peaks::NO_HISTORY),
+    ];
+    for (workload, expected) in cases {
         assert_eq!(
-            peaks(&trusting, workload, end).await?,
+            fetch_peaks(&trusting, workload, end).await?,
             expected,
             "{workload}"
         );
     }
-    let refused = peaks(&untrusting, "default/Deployment/web", end)
-        .await
-        .err()
-        .context("it was trusted")?;
-    ensure!(
-        format!("{refused:#}").contains("certificate"),
-        "{refused:#}"
-    );
-    Ok(())
-}
 
-/// Serves the data in `folder` over plain HTTP.
-fn serve(folder: &Path) -> Result<(PrometheusServer, Options)> {
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let prometheus = Command::new("prometheus");
-    let server = PrometheusServer::start(prometheus, &address, folder, &json!({}), &json!({}))?;
-    Ok((server, options(&format!("http://{address}"))?))
+    let untrusting = Options {
+        ca_file: None,
+        ..trusting
+    };
+    let outcome = fetch_peaks(&untrusting, "default/Deployment/web", end).await;
+    let error = format!(
+        "{:#}",
+        outcome.err().context("the certificate was trusted")?
+    );
+    ensure!(error.contains("certificate"), "{error}");
+    Ok(())
 }
 
 #[tokio::test]
 #[ignore = "needs Prometheus"]
 async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Result<()> {
-    let name = |letter: &str, length| letter.repeat(length);
-    // Each row has a workload, and the name that Kubernetes gives its pod.
+    // Each case has a workload, and the name that Kubernetes gives its pod. A generated name is cut
+    // to 58 characters before its random suffix, `x2k4m`, is added.
+    let long = |letter: &str, length| letter.repeat(length);
     let cases = [
         (
-            format!("Deployment/{}", name("a", 47)),
-            format!("{}-5d9c7b8f64x2k4m", name("a", 47)),
+            format!("Deployment/{}", long("a", 47)),
+            format!("{}-5d9c7b8f64x2k4m", long("a", 47)),
         ),
         (
-            format!("Deployment/{}", name("e", 54)),
-            format!("{}-5d9x2k4m", name("e", 54)),
+            format!("Deployment/{}", long("e", 54)),
+            format!("{}-5d9x2k4m", long("e", 54)),
         ),
         (
-            format!("Deployment/{}", name("i", 63)),
-            format!("{}x2k4m", name("i", 58)),
+            format!("Deployment/{}", long("i", 63)),
+            format!("{}x2k4m", long("i", 58)),
         ),
         (
-            format!("DaemonSet/{}", name("o", 60)),
-            format!("{}x2k4m", name("o", 58)),
+            format!("DaemonSet/{}", long("o", 60)),
+            format!("{}x2k4m", long("o", 58)),
         ),
         ("Job/train".into(), "train-12-x2k4m".into()),
         (
-            format!("Job/{}", name("u", 60)),
-            format!("{}-12-x2k4m", name("u", 54)),
+            format!("Job/{}", long("u", 60)),
+            format!("{}-12-x2k4m", long("u", 54)),
         ),
         ("CronJob/report".into(), "report-29970720-3-x2k4m".into()),
         (
-            format!("CronJob/{}", name("y", 52)),
-            format!("{}-29970x2k4m", name("y", 52)),
+            format!("CronJob/{}", long("y", 52)),
+            format!("{}-29970x2k4m", long("y", 52)),
         ),
     ];
-    let folder = tempfile::tempdir()?;
-    let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
-    let pods = cases
-        .iter()
-        .zip(1..)
-        .map(|((_, pod), mib)| (pod.as_str(), 30, 1.0, mib));
-    backfill(folder.path(), now, &pods.collect::<Vec<_>>())?;
-    let (_server, options) = serve(folder.path())?;
 
-    let end = HistorySlot(now / HistorySlot::SECONDS - 1);
-    for ((workload, _), mib) in cases.iter().zip(1..) {
-        let [_, memory] = peaks(&options, &format!("default/{workload}"), end).await?;
-        assert_eq!(memory, Some(mib << 20), "{workload}");
+    // Each pod uses a different amount of memory, which shows whose history was fetched.
+    let mut pods = Vec::new();
+    for ((_workload, name), memory_mib) in cases.iter().zip(1..) {
+        pods.push(PodHistory {
+            name,
+            age_hours: 30,
+            cores: 1.0,
+            memory_mib,
+        });
     }
-    assert_eq!(peaks(&options, "default/Job/report", end).await?, [None; 2]);
+
+    let folder = tempfile::tempdir()?;
+    let now = unix_now()?;
+    let end = last_complete_slot(now);
+    backfill(folder.path(), now, &pods)?;
+    let (_server, options) = serve_http(folder.path())?;
+
+    for ((workload, _name), pod) in cases.iter().zip(&pods) {
+        let peaks = fetch_peaks(&options, &format!("default/{workload}"), end).await?;
+        assert_eq!(peaks.memory_bytes, Some(pod.memory_mib * MIB), "{workload}");
+    }
+
+    // A CronJob's pod does not belong to a Job of the CronJob's name.
+    let peaks = fetch_peaks(&options, "default/Job/report", end).await?;
+    assert_eq!(peaks, Peaks::NO_HISTORY);
     Ok(())
 }
 
@@ -170,94 +248,128 @@ async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Resu
 #[ignore = "needs Prometheus"]
 async fn a_server_with_several_clusters_is_refused_while_no_label_names_ours() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
-    let end = HistorySlot(now / HistorySlot::SECONDS - 1);
+    let now = unix_now()?;
+    let end = last_complete_slot(now);
+    let workload = "default/StatefulSet/db";
 
-    backfill_cluster(folder.path(), now, "staging", &[("db-0", 30, 0.1, 100)])?;
-    let (server, options) = serve(folder.path())?;
-    assert_eq!(
-        peaks(&options, "default/StatefulSet/db", end).await?[1],
-        Some(100 << 20)
-    );
+    // While the server has one cluster, there is nothing to confuse.
+    let db = PodHistory {
+        name: "db-0",
+        age_hours: 30,
+        cores: 0.1,
+        memory_mib: 100,
+    };
+    backfill_cluster(folder.path(), now, "staging", &[db])?;
+    let (server, options) = serve_http(folder.path())?;
+    let peaks = fetch_peaks(&options, workload, end).await?;
+    assert_eq!(peaks.memory_bytes, Some(100 * MIB));
     drop(server);
 
-    backfill_cluster(folder.path(), now, "prod", &[("cache-0", 30, 4.0, 9000)])?;
-    let (_server, options) = serve(folder.path())?;
-    let refused = peaks(&options, "default/StatefulSet/db", end).await.err();
-    let refused = refused
+    // With a second, the client cannot tell which is its own, even though only one has `db`.
+    let cache = PodHistory {
+        name: "cache-0",
+        age_hours: 30,
+        cores: 4.0,
+        memory_mib: 9000,
+    };
+    backfill_cluster(folder.path(), now, "prod", &[cache])?;
+    let (_server, options) = serve_http(folder.path())?;
+    let outcome = fetch_peaks(&options, workload, end).await;
+
+    let error = outcome
+        .err()
         .context("another cluster's history was taken")?
         .to_string();
+    ensure!(error.contains("prod, staging"), "{error}");
+    ensure!(error.contains("--prometheus-label"), "{error}");
+    Ok(())
+}
+
+/// What a fake server does with the one request that it accepts.
+enum FakeReply {
+    Http { status: &'static str, body: String },
+    Silence,
+}
+
+/// Accepts one request, and returns the lines of its head. The connection is returned too, so that
+/// it stays open while a client waits for a silent server.
+fn serve_once(listener: &TcpListener, reply: FakeReply) -> Result<(Vec<String>, TcpStream)> {
+    let (mut stream, _peer) = listener.accept()?;
+    let head = BufReader::new(&stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+
+    if let FakeReply::Http { status, body } = reply {
+        // The write can fail, since the client hangs up on a reply that is too long.
+        let _ = write!(
+            stream,
+            "HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+    }
+    Ok((head, stream))
+}
+
+/// Checks that the client sends its token to the right path, and fails with `expected_error`.
+async fn check_bad_reply(reply: FakeReply, expected_error: &str) -> Result<()> {
+    let token_file = NamedTempFile::new()?;
+    fs::write(&token_file, "secret\n")?;
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let options = Options {
+        token_file: Some(token_file.path().into()),
+        timeout: match reply {
+            FakeReply::Http { .. } => Duration::from_secs(30),
+            FakeReply::Silence => Duration::from_secs(1),
+        },
+        ..client_options(&format!("http://{}/base", listener.local_addr()?))?
+    };
+    let server = thread::spawn(move || serve_once(&listener, reply));
+
+    let outcome = fetch_peaks(&options, "a/Job/b", HistorySlot(6_000_000)).await;
+
+    let error = format!("{:#}", outcome.err().context("the reply was accepted")?);
+    ensure!(error.contains(expected_error), "{error}");
+
+    let (head, _stream) = server
+        .join()
+        .map_err(|_| anyhow!("the server panicked"))??;
     ensure!(
-        refused.contains("prod, staging") && refused.contains("--prometheus-label"),
-        "{refused}"
+        head[0].starts_with("GET /base/api/v1/query_range?"),
+        "{head:?}"
+    );
+    ensure!(
+        head.contains(&"authorization: Bearer secret".into()),
+        "{head:?}"
     );
     Ok(())
 }
 
 #[tokio::test]
 async fn the_token_is_sent_and_a_bad_reply_is_an_error() -> Result<()> {
-    let token = tempfile::NamedTempFile::new()?;
-    fs::write(&token, "secret\n")?;
+    let http = |status, body: String| FakeReply::Http { status, body };
+
     let partial =
         json!({"status": "success", "warnings": ["a store is away"], "data": {"result": []}});
-    for (reply, expected) in [
-        (
-            Some(("200 OK", partial.to_string())),
-            "partial: a store is away",
-        ),
-        (
-            Some((
-                "400 Bad Request",
-                json!({"error": "exceeded maximum resolution"}).to_string(),
-            )),
-            "refuses the query: exceeded",
-        ),
-        (
-            Some(("401 Unauthorized", "no".into())),
-            "401 Unauthorized with \"no\"; check its URL and token",
-        ),
-        (
-            Some(("200 OK", " ".repeat(2 << 20))),
-            "length limit exceeded",
-        ),
-        (None, "does not answer within"),
-    ] {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let url = format!("http://{}/base", listener.local_addr()?);
-        let timeout = Duration::from_millis(if reply.is_some() { 30_000 } else { 1000 });
-        let server = thread::spawn(move || {
-            let mut stream = listener.accept()?.0;
-            let head: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            if let Some((status, body)) = reply {
-                // The client hangs up on a reply that is too long.
-                let _ = write!(
-                    stream,
-                    "HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{body}",
-                    body.len()
-                );
-            }
-            anyhow::Ok((head, stream))
-        });
-        let options = Options {
-            token_file: Some(token.path().into()),
-            timeout,
-            ..options(&url)?
-        };
-        let error = peaks(&options, "a/Job/b", HistorySlot(6_000_000))
-            .await
-            .err()
-            .context("it passed")?;
-        ensure!(format!("{error:#}").contains(expected), "{error:#}");
-        let (head, _stream) = server.join().ok().context("the server failed")??;
-        ensure!(
-            head[0].starts_with("GET /base/api/v1/query_range?")
-                && head.contains(&"authorization: Bearer secret".into()),
-            "{head:?}"
-        );
-    }
-    Ok(())
+    check_bad_reply(
+        http("200 OK", partial.to_string()),
+        "partial: a store is away",
+    )
+    .await?;
+
+    let refusal = json!({"error": "exceeded maximum resolution"}).to_string();
+    check_bad_reply(
+        http("400 Bad Request", refusal),
+        "refuses the query: exceeded",
+    )
+    .await?;
+
+    let advice = "401 Unauthorized with \"no\"; check its URL and token";
+    check_bad_reply(http("401 Unauthorized", "no".into()), advice).await?;
+
+    let oversized = " ".repeat(2 << 20);
+    check_bad_reply(http("200 OK", oversized), "length limit exceeded").await?;
+
+    check_bad_reply(FakeReply::Silence, "does not answer within").await
 }
