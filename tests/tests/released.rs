@@ -1,48 +1,66 @@
-//! What releases made public is still there. The `api` and `cluster` suites check what needs a cluster.
+//! Tests that the flags, chart values, CRD fields and JSON fields which earlier releases made
+//! public are still there.
+//!
+//! `tests/released` lists those names. The `api` and `cluster` suites check the ones that need a
+//! cluster.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_policy::files;
+use plimsoll_rig::sibling_binary;
 use plimsoll_tests::{has_fields, released_names};
 use serde_json::Value;
 use xtask::workspace;
 
-fn plimsoll(arguments: &str) -> Result<String> {
-    let mut command = Command::new(plimsoll_rig::sibling_binary("plimsoll")?);
-    command
+/// Runs `plimsoll` at the root of the checkout with no cluster, and returns its standard output.
+/// Spaces separate the `arguments`.
+fn run_plimsoll(arguments: &str) -> Result<String> {
+    let output = Command::new(sibling_binary("plimsoll")?)
         .args(arguments.split(' '))
         .env("KUBECONFIG", "/dev/null")
-        .current_dir(workspace());
-    let output = command.output()?;
+        .current_dir(workspace())
+        .output()?;
+
     ensure!(output.status.success(), "{arguments}: {output:?}");
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn allows(schema: &Value, path: &str) -> bool {
-    let found = path.split('.').try_fold(schema, |schema, field| {
-        schema["properties"]
-            .get(field)
-            .or(schema["items"]["properties"].get(field))
-    });
-    found.is_some()
+/// Returns whether a command's help lists this flag or environment variable.
+fn help_lists(help: &str, name: &str) -> bool {
+    // What follows the name is matched too, so that a longer name does not pass for it.
+    let with_value = format!("  {name} ");
+    let with_optional_value = format!("  {name}[=");
+    let without_value = format!(" {name}\n");
+    let as_variable = format!("env: {name}=");
+
+    [with_value, with_optional_value, without_value, as_variable]
+        .iter()
+        .any(|form| help.contains(form))
+}
+
+/// Returns whether a JSON schema has the field at `path`, which has dots. A path passes through a
+/// list into its items.
+fn schema_has_field(mut schema: &Value, path: &str) -> bool {
+    for field in path.split('.') {
+        let in_object = schema["properties"].get(field);
+        let in_list_item = schema["items"]["properties"].get(field);
+
+        match in_object.or(in_list_item) {
+            Some(field_schema) => schema = field_schema,
+            None => return false,
+        }
+    }
+    true
 }
 
 #[test]
 fn every_command_keeps_its_flags_and_variables() -> Result<()> {
     for (command, flags) in released_names("flag")? {
-        let help = plimsoll(&format!("{command} --help"))?;
+        let help = run_plimsoll(&format!("{command} --help"))?;
+
         for flag in flags {
-            let forms = [
-                format!("  {flag} "),
-                format!("  {flag}[="),
-                format!(" {flag}\n"),
-                format!("env: {flag}="),
-            ];
-            ensure!(
-                forms.iter().any(|form| help.contains(form)),
-                "{command} has no {flag}"
-            );
+            ensure!(help_lists(&help, flag), "{command} has no {flag}");
         }
     }
     Ok(())
@@ -50,38 +68,39 @@ fn every_command_keeps_its_flags_and_variables() -> Result<()> {
 
 #[test]
 fn the_commands_that_work_on_files_keep_their_fields() -> Result<()> {
-    released_names("json")?
-        .into_iter()
-        .try_for_each(|(command, fields)| {
-            has_fields(command, &plimsoll(&format!("{command} -o json"))?, &fields)
-        })
+    for (command, fields) in released_names("json")? {
+        let output = run_plimsoll(&format!("{command} -o json"))?;
+
+        has_fields(command, &output, &fields)?;
+    }
+    Ok(())
 }
 
 #[test]
 fn the_chart_keeps_its_values() -> Result<()> {
-    let schema = std::fs::read(workspace().join("deploy/chart/values.schema.json"))?;
-    let schema = serde_json::from_slice(&schema)?;
+    let schema_file = workspace().join("deploy/chart/values.schema.json");
+    let schema = serde_json::from_slice(&fs::read(schema_file)?)?;
+
     for value in released_names("value")?.into_values().flatten() {
-        ensure!(allows(&schema, value), "{value} is gone");
+        ensure!(schema_has_field(&schema, value), "{value} is gone");
     }
     Ok(())
 }
 
 #[test]
 fn the_crds_keep_their_fields() -> Result<()> {
-    let crds =
-        files::read(&["deploy/crds", "deploy/crds/optional"].map(|it| workspace().join(it)))?;
+    let folders = ["deploy/crds", "deploy/crds/optional"].map(|folder| workspace().join(folder));
+    let crds = files::read(&folders)?;
+
     for (plural, fields) in released_names("field")? {
         let crd = crds
             .iter()
-            .find(|crd| crd.value["spec"]["names"]["plural"] == plural);
-        let version =
-            &crd.with_context(|| format!("{plural} is gone"))?.value["spec"]["versions"][0];
+            .find(|crd| crd.value["spec"]["names"]["plural"] == plural)
+            .with_context(|| format!("{plural} is gone"))?;
+        let schema = &crd.value["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+
         for field in fields {
-            ensure!(
-                allows(&version["schema"]["openAPIV3Schema"], field),
-                "{plural} has no {field}"
-            );
+            ensure!(schema_has_field(schema, field), "{plural} has no {field}");
         }
     }
     Ok(())
