@@ -8,7 +8,7 @@ use xtask::lab::{Cgroup, Driver, KUBELET_CONFIG, NODE};
 
 use crate::{AGENT_SELECTOR, Cluster, NAMESPACE, Workload};
 
-/// One millicore, as microseconds of quota in the default CFS period of 100 ms.
+/// The microseconds of quota that make one millicore in the default CFS period of 100 ms.
 pub(crate) const QUOTA_MICROS_PER_MILLICORE: u64 = 100;
 
 /// The file of a cgroup whose first word is the CPU quota.

@@ -161,7 +161,7 @@ impl<'a> Promises<'a> {
         cluster.until_node("the pause", |node| node.taints.is_empty())?;
         println!("| pause | {} s | |", pause_start.elapsed().as_secs());
 
-        // With one canary less, the pods fit the node's real size.
+        // A release needs the pods to fit the node's real size, so one canary must go.
         cluster.run("delete pod two -n default")?;
         check_json_output_and_release(cluster)?;
         cluster.has_no_trace()

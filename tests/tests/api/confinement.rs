@@ -113,7 +113,7 @@ fn check_refused_writes(agent: &AgentToken) -> Result<()> {
         agent.ensure_refused(&status_of(NODE), &change, foreign_field)?;
     }
 
-    // Its own taints are refused too if they have a stronger effect than usual.
+    // Plimsoll's own taints are refused too if they have a stronger effect than usual.
     for change in [
         set_taint("example.com/theirs", "NoSchedule"),
         set_taint("plimsoll.dev/busy", "NoSchedule"),

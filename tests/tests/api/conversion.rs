@@ -303,7 +303,7 @@ impl WorkerVariants<'_> {
         let too_much_memory = json!({"limits": {"memory": "17Gi"}});
         self.expect_obstacle("TooLarge", "containers 0 resources", too_much_memory)?;
 
-        // An init container ends before the worker's 2 cores are needed, but a sidecar adds to them.
+        // An init container ends before the worker starts, but a sidecar adds to its 2 cores.
         let init_containers = |cpu: &str, restart_policy: Option<&str>| {
             json!([{
                 "name": "init",

@@ -46,7 +46,7 @@ fn join<T>(command: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
         .map_err(|_| anyhow!("running the command panicked"))?
 }
 
-/// One of the kernel's own counters, sampled while a trace runs.
+/// A counter of the kernel's own, sampled while a trace runs.
 struct KernelCounter<'a> {
     read: &'a dyn Fn() -> Result<Duration>,
     samples: Vec<CounterSample>,

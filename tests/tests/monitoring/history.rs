@@ -156,7 +156,7 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
         ("default/Deployment/web-api", Peaks::new(3000, 9000 * MIB)),
         // The dot must not act as a wildcard in the query's regular expression.
         ("default/Deployment/web.api", Peaks::NO_HISTORY),
-        // Its only pod is less than a day old.
+        // The only pod of `db` is less than a day old.
         ("default/StatefulSet/db", Peaks::NO_HISTORY),
         ("other/Deployment/web", Peaks::NO_HISTORY),
     ];
@@ -265,7 +265,7 @@ async fn a_server_with_several_clusters_is_refused_while_no_label_names_ours() -
     assert_eq!(peaks.memory_bytes, Some(100 * MIB));
     drop(server);
 
-    // With a second, the client cannot tell which is its own, even though only one has `db`.
+    // A second cluster leaves the client unsure which is its own, even though only one has `db`.
     let cache = PodHistory {
         name: "cache-0",
         age_hours: 30,
