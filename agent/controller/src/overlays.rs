@@ -19,7 +19,7 @@ use plimsoll_core::model::{
     names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
 };
 use plimsoll_policy::{
-    Document, Overlay, Requirement,
+    Document, Overlay, NodeRequirement,
     karpenter::{self, CapacityType, Labels, OverlayStatus},
 };
 
@@ -82,7 +82,7 @@ fn compute_statuses(
 
 /// Lists the distinct offerings among the nodes and the instance types that the overlays name.
 fn known_offerings(overlays: &[Overlay], nodes: &BTreeMap<String, Node>) -> BTreeSet<Labels> {
-    let requirements: Vec<&Requirement> = overlays
+    let requirements: Vec<&NodeRequirement> = overlays
         .iter()
         .flat_map(|overlay| &overlay.requirements)
         .collect();

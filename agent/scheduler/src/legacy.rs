@@ -10,7 +10,7 @@ use kube::{
 use serde_json::json;
 
 use plimsoll_core::model::{self, Resource, Resources, Taint, names::HOSTNAME};
-use plimsoll_policy::Requirement;
+use plimsoll_policy::NodeRequirement;
 
 /// The key of a requirement on a node's name, and not on a label.
 pub const NODE_NAME: &str = "metadata.name";
@@ -32,7 +32,7 @@ impl Score {
 
 /// A node must meet all requirements of one of these.
 #[derive(Clone, Debug, PartialEq)]
-struct Terms(Vec<Vec<Requirement>>);
+struct Terms(Vec<Vec<NodeRequirement>>);
 
 impl Terms {
     /// A term that is empty or cannot be read matches nothing.
@@ -56,7 +56,7 @@ impl Terms {
         )
     }
 
-    fn hold(&self, holds: impl Fn(&Requirement) -> bool) -> bool {
+    fn hold(&self, holds: impl Fn(&NodeRequirement) -> bool) -> bool {
         self.0.iter().any(|term| term.iter().all(&holds))
     }
 }
@@ -65,7 +65,7 @@ impl Terms {
 pub fn on_node<'a>(
     name: &'a str,
     labels: &'a BTreeMap<String, String>,
-) -> impl Fn(&Requirement) -> bool + 'a {
+) -> impl Fn(&NodeRequirement) -> bool + 'a {
     move |it| {
         if it.key() == NODE_NAME {
             it.allows(Some(name))
@@ -98,7 +98,7 @@ impl Apart {
 pub struct Constraints {
     namespace: String,
     labels: BTreeMap<String, String>,
-    selector: Vec<Requirement>,
+    selector: Vec<NodeRequirement>,
     affinity: Option<Terms>,
     tolerations: Vec<api::Toleration>,
     /// Whatever their addresses.
@@ -175,7 +175,7 @@ impl Constraints {
                 .node_selector
                 .iter()
                 .flatten()
-                .map(|(key, value)| Requirement::equal(key, value))
+                .map(|(key, value)| NodeRequirement::equal(key, value))
                 .collect(),
             affinity: required.as_ref().map(Terms::of),
             tolerations: spec.tolerations.clone().unwrap_or_default(),
@@ -192,7 +192,7 @@ impl Constraints {
         }
     }
 
-    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+    pub fn requirements(&self) -> impl Iterator<Item = &NodeRequirement> {
         self.selector.iter().chain(
             self.affinity
                 .iter()
@@ -201,7 +201,7 @@ impl Constraints {
     }
 
     /// Why a node of which just these requirements hold is not for it.
-    pub fn misses(&self, holds: impl Fn(&Requirement) -> bool) -> Option<&'static str> {
+    pub fn misses(&self, holds: impl Fn(&NodeRequirement) -> bool) -> Option<&'static str> {
         if !self.selector.iter().all(&holds) {
             return Some("does not match its node selector");
         }

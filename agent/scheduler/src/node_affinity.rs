@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as api;
 use serde_json::json;
 
 use crate::unschedulable::Unschedulable;
-use plimsoll_policy::Requirement;
+use plimsoll_policy::NodeRequirement;
 
 /// The key by which a requirement selects a node's name instead of one of its labels.
 pub const NODE_NAME_FIELD: &str = "metadata.name";
@@ -14,7 +14,7 @@ pub const NODE_NAME_FIELD: &str = "metadata.name";
 /// A pod's `nodeSelector` and required node affinity. A node must match both.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RequiredNodeAffinity {
-    node_selector: Vec<Requirement>,
+    node_selector: Vec<NodeRequirement>,
     affinity: Option<NodeSelectorTerms>,
 }
 
@@ -23,7 +23,7 @@ impl RequiredNodeAffinity {
         let selected_labels = spec.node_selector.iter().flatten();
         Self {
             node_selector: selected_labels
-                .map(|(key, value)| Requirement::equal(key, value))
+                .map(|(key, value)| NodeRequirement::equal(key, value))
                 .collect(),
             affinity: required_affinity(spec).map(NodeSelectorTerms::from_api),
         }
@@ -42,7 +42,7 @@ impl RequiredNodeAffinity {
     /// been launched, and whose labels are therefore not all known.
     pub fn filter_by(
         &self,
-        is_met: impl Fn(&Requirement) -> bool,
+        is_met: impl Fn(&NodeRequirement) -> bool,
     ) -> Result<(), Unschedulable<'static>> {
         if !self.node_selector.iter().all(&is_met) {
             return Err(Unschedulable::NodeSelectorMismatch);
@@ -56,7 +56,7 @@ impl RequiredNodeAffinity {
     }
 
     /// Lists the requirements of the node selector and of every affinity term.
-    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+    pub fn requirements(&self) -> impl Iterator<Item = &NodeRequirement> {
         let of_affinity = self
             .affinity
             .iter()
@@ -72,7 +72,7 @@ impl RequiredNodeAffinity {
         let Some(affinity) = &self.affinity else {
             return;
         };
-        let names_a_node = |requirement: &Requirement| requirement.key() == NODE_NAME_FIELD;
+        let names_a_node = |requirement: &NodeRequirement| requirement.key() == NODE_NAME_FIELD;
         if affinity.requirements().any(names_a_node) {
             self.affinity = None;
         }
@@ -89,7 +89,7 @@ fn required_affinity(spec: &api::PodSpec) -> Option<&api::NodeSelector> {
 /// The terms of a pod's or a volume's node affinity. A node must meet all requirements of one term.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeSelectorTerms {
-    terms: Vec<Vec<Requirement>>,
+    terms: Vec<Vec<NodeRequirement>>,
 }
 
 impl NodeSelectorTerms {
@@ -105,16 +105,16 @@ impl NodeSelectorTerms {
         self.matches_by(|requirement| node_meets(requirement, node_name, labels))
     }
 
-    fn matches_by(&self, is_met: impl Fn(&Requirement) -> bool) -> bool {
+    fn matches_by(&self, is_met: impl Fn(&NodeRequirement) -> bool) -> bool {
         self.terms.iter().any(|term| term.iter().all(&is_met))
     }
 
-    fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+    fn requirements(&self) -> impl Iterator<Item = &NodeRequirement> {
         self.terms.iter().flatten()
     }
 }
 
-fn parse_term(term: &api::NodeSelectorTerm) -> Option<Vec<Requirement>> {
+fn parse_term(term: &api::NodeSelectorTerm) -> Option<Vec<NodeRequirement>> {
     let on_labels = term.match_expressions.iter().flatten();
     let on_fields = term.match_fields.iter().flatten();
     on_labels
@@ -123,7 +123,7 @@ fn parse_term(term: &api::NodeSelectorTerm) -> Option<Vec<Requirement>> {
         .collect()
 }
 
-fn node_meets(requirement: &Requirement, name: &str, labels: &BTreeMap<String, String>) -> bool {
+fn node_meets(requirement: &NodeRequirement, name: &str, labels: &BTreeMap<String, String>) -> bool {
     if requirement.key() == NODE_NAME_FIELD {
         requirement.allows(Some(name))
     } else {

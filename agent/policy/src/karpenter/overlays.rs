@@ -13,7 +13,7 @@ use std::{
 use serde::Serialize;
 
 use super::labels::{Labels, label_or_empty};
-use crate::{Overlay, Requirement};
+use crate::{Overlay, NodeRequirement};
 use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE};
 
 /// The result of [`apply_overlays`].
@@ -163,7 +163,7 @@ impl<'a> OfferingMatcher<'a> {
     }
 
     /// Returns the indexes of the offerings that meet every requirement.
-    fn matching(&mut self, requirements: &'a [Requirement]) -> Vec<usize> {
+    fn matching(&mut self, requirements: &'a [NodeRequirement]) -> Vec<usize> {
         let mut matched: Vec<_> = (0..self.offerings.len()).collect();
         for requirement in requirements {
             let values = self
