@@ -136,9 +136,14 @@ pub async fn run(options: Options) -> Result<()> {
         options.install_options,
         autoscaler,
     );
-    let (found, pools) = watch::channel(balance::Pools::new());
+    let (found, pools) = watch::channel(balance::RebalancedNodes::new());
     let rebalancing = Rebalancing::new(&client, namespace, nodes.clone(), pools);
-    tokio::spawn(statuses.run(leading.clone(), matched, found, rebalancing.unreachable()));
+    tokio::spawn(statuses.run(
+        leading.clone(),
+        matched,
+        found,
+        rebalancing.watch_unreachable(),
+    ));
     tokio::spawn(rebalancing.run(leading.clone()));
     tokio::spawn(orphans.run(leading.clone()));
     tokio::spawn(spread::run(

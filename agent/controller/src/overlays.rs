@@ -19,7 +19,7 @@ use plimsoll_core::model::{
     names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
 };
 use plimsoll_policy::{
-    Document, Overlay, NodeRequirement,
+    Document, NodeRequirement, Overlay,
     karpenter::{self, CapacityType, Labels, OverlayStatus},
 };
 

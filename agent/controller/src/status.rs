@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Matched, PASS,
-    balance::{Pools, Unreachable},
+    balance::{RebalancedNodes, UnreachableNodes},
     conversion::ExclusionWatch,
     other_controller::OtherController,
     verdicts::{self, Reach, Surroundings},
@@ -93,8 +93,8 @@ impl StatusWriter {
         mut self,
         mut leading: watch::Receiver<bool>,
         counts: watch::Sender<Matched>,
-        pools: watch::Sender<Pools>,
-        mut unreachable: watch::Receiver<Unreachable>,
+        pools: watch::Sender<RebalancedNodes>,
+        mut unreachable: watch::Receiver<UnreachableNodes>,
     ) {
         let (mut failure_log, mut done) = (FailureLog::default(), None::<Instant>);
         loop {

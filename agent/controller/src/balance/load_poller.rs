@@ -26,7 +26,7 @@ const MAX_CONCURRENT_REQUESTS: usize = 16;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The nodes whose agent is ready, but did not answer when it was last polled.
-pub(crate) type Unreachable = BTreeSet<String>;
+pub(crate) type UnreachableNodes = BTreeSet<String>;
 
 /// Polls a rotating sample of agents, and keeps track of those that do not answer.
 pub(super) struct LoadPoller {
@@ -34,7 +34,7 @@ pub(super) struct LoadPoller {
     /// The namespace of the agents' pods.
     namespace: String,
     nodes: Mirror<Node>,
-    unreachable: watch::Sender<Unreachable>,
+    unreachable: watch::Sender<UnreachableNodes>,
     finished_passes: usize,
 }
 
@@ -49,7 +49,7 @@ impl LoadPoller {
         }
     }
 
-    pub(super) fn watch_unreachable(&self) -> watch::Receiver<Unreachable> {
+    pub(super) fn watch_unreachable(&self) -> watch::Receiver<UnreachableNodes> {
         self.unreachable.subscribe()
     }
 

@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
-pub(crate) use self::load_poller::Unreachable;
+pub(crate) use self::load_poller::UnreachableNodes;
 use self::{
     load_poller::LoadPoller,
     search::{NamespaceCache, SearchResult},
@@ -51,7 +51,7 @@ const PASS_INTERVAL: Duration = Duration::from_secs(30);
 const EVENT_INTERVAL: Duration = Duration::from_hours(1);
 
 /// The names of the nodes that each `BalancePolicy` rebalances. Pods move only within one policy.
-pub(crate) type Pools = BTreeMap<Source, Vec<String>>;
+pub(crate) type RebalancedNodes = BTreeMap<Source, Vec<String>>;
 
 /// The controller's rebalancing task.
 pub(crate) struct Rebalancing {
@@ -59,7 +59,7 @@ pub(crate) struct Rebalancing {
     /// Plimsoll's own namespace, which holds the Leases of the eviction budget.
     namespace: String,
     nodes: Mirror<Node>,
-    rebalanced_nodes: watch::Receiver<Pools>,
+    rebalanced_nodes: watch::Receiver<RebalancedNodes>,
     load_poller: LoadPoller,
     rebalancer: Rebalancer,
     /// The nodes that were given a move request in the latest pass.
@@ -74,7 +74,7 @@ impl Rebalancing {
         client: &Client,
         namespace: &str,
         nodes: Mirror<Node>,
-        rebalanced_nodes: watch::Receiver<Pools>,
+        rebalanced_nodes: watch::Receiver<RebalancedNodes>,
     ) -> Self {
         Self {
             client: client.clone(),
@@ -89,7 +89,7 @@ impl Rebalancing {
         }
     }
 
-    pub(crate) fn unreachable(&self) -> watch::Receiver<Unreachable> {
+    pub(crate) fn watch_unreachable(&self) -> watch::Receiver<UnreachableNodes> {
         self.load_poller.watch_unreachable()
     }
 
