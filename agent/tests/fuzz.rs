@@ -15,7 +15,7 @@ use plimsoll_core::{
     policy::Amplification,
 };
 use plimsoll_offline::{
-    plan::{catalog, types::Question},
+    plan::{AutoscaledReplicas, PlanInput, catalog},
     replay::{self, ReplaySummary, UsageTrace, WorkloadLimit},
     text::Input,
 };
@@ -39,8 +39,8 @@ fn documents(bytes: &[u8]) -> Option<Vec<Document>> {
 fn plans(catalog: &[u8], objects: &[u8]) -> Option<()> {
     let documents = documents(objects)?;
     let catalog = catalog::read(Input::read("fuzz", catalog).ok()?).ok()?;
-    let question = Question::new(catalog, &documents, false).ok()?;
-    question.answer().ok().map(drop)
+    let input = PlanInput::new(catalog, &documents, AutoscaledReplicas::Current).ok()?;
+    input.plan().ok().map(drop)
 }
 
 #[test]

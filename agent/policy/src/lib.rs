@@ -48,7 +48,7 @@ pub use conversion::{BatchNodes, Conversion, Obstacle, cores_to_millicores};
 pub use document::Document;
 pub use empty_sections::restore_empty_sections;
 pub use install_options::InstallOptions;
-pub use node_requirement::{NodeRequirement, NodeRequirement as Requirement};
+pub use node_requirement::NodeRequirement;
 pub use report::ValidationReport;
 pub use resolution::{Resolution, WarningReason};
 pub use schema::overlay::Overlay;

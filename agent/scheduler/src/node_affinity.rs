@@ -123,7 +123,11 @@ fn parse_term(term: &api::NodeSelectorTerm) -> Option<Vec<NodeRequirement>> {
         .collect()
 }
 
-fn node_meets(requirement: &NodeRequirement, name: &str, labels: &BTreeMap<String, String>) -> bool {
+fn node_meets(
+    requirement: &NodeRequirement,
+    name: &str,
+    labels: &BTreeMap<String, String>,
+) -> bool {
     if requirement.key() == NODE_NAME_FIELD {
         requirement.allows(Some(name))
     } else {

@@ -22,7 +22,7 @@ use plimsoll_offline::{
         Assessment, Assessor, IdleWorkload, NodePrices, PoolAssessment, PoolHistory, SummaryItem,
         page,
     },
-    plan::{catalog, reservation::DEFAULT_MAX_PODS},
+    plan::{DEFAULT_MAX_PODS, catalog},
     replay::{UsageTrace, WorkloadLimit},
     text::Input,
 };

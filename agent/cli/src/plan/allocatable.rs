@@ -5,13 +5,15 @@ use serde_json::json;
 
 use crate::output::{Output, table};
 use plimsoll_core::model::{Bytes, Millicores, quantity};
-use plimsoll_offline::plan::reservation::{Breakdown, Machine, Profile, Split};
+use plimsoll_offline::plan::{
+    AllocatableBreakdown, MachineSpec, ReservationProfile, ResourceBreakdown,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Whose reservations to apply
     #[arg(long, value_enum)]
-    profile: Profile,
+    profile: ReservationProfile,
     /// The machine's cores
     #[arg(long, value_name = "N", value_parser = quantity::cpu)]
     cpu: Millicores,
@@ -56,7 +58,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
         );
     }
     let is_arm = options.arch == "arm64";
-    let machine = Machine {
+    let machine = MachineSpec {
         cpu,
         nominal_memory: memory,
         capacity_memory,
@@ -76,9 +78,9 @@ pub(super) fn run(options: &Options) -> Result<()> {
     options.output.print(&result, &lines(&machine, &breakdown))
 }
 
-fn lines(machine: &Machine, breakdown: &Breakdown) -> Vec<String> {
-    let row = |name: &str, split: Split, show: fn(u64) -> String| {
-        let Split {
+fn lines(machine: &MachineSpec, breakdown: &AllocatableBreakdown) -> Vec<String> {
+    let row = |name: &str, split: ResourceBreakdown, show: fn(u64) -> String| {
+        let ResourceBreakdown {
             capacity,
             kube_reserved,
             system_reserved,
@@ -104,10 +106,10 @@ fn lines(machine: &Machine, breakdown: &Breakdown) -> Vec<String> {
         10.. => format!("{}Ki", bytes >> 10),
         _ => bytes.to_string(),
     };
-    let pods = Split {
+    let pods = ResourceBreakdown {
         capacity: breakdown.pods,
         allocatable: breakdown.pods,
-        ..Split::default()
+        ..ResourceBreakdown::default()
     };
     let rows = [
         Some(row("cpu", breakdown.cpu, |millis| {

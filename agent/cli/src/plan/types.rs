@@ -16,16 +16,13 @@ use plimsoll_core::{
 };
 use plimsoll_offline::{
     plan::{
+        AutoscaledReplicas, Hosting, NODE_POOL_KIND, Plan, PlanInput, RankBy, RankedOffering,
+        ReservationProfile,
         catalog::{self, Offering},
-        overlays::Verdict,
-        pools::Pool,
-        ranking::{Hosting, Order, Ranked},
-        reservation::Profile,
-        types::{Plan, Question},
     },
     text::Input,
 };
-use plimsoll_policy::{Overlay, Settings, files};
+use plimsoll_policy::{Overlay, Settings, files, karpenter::OverlayStatus};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -40,7 +37,7 @@ pub(crate) struct Options {
     cluster: bool,
     /// Whose reservations to apply
     #[arg(long, value_enum, default_value = "eks")]
-    profile: Profile,
+    profile: ReservationProfile,
     /// The pod limit of types that the catalogue gives none
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_pods: Option<u64>,
@@ -52,7 +49,7 @@ pub(crate) struct Options {
     max_replicas: bool,
     /// What to rank by
     #[arg(long, value_enum, default_value_t)]
-    by: Order,
+    by: RankBy,
     /// How many offerings to list as text; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
@@ -77,7 +74,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     if options.cluster {
         let client = options.access.connect().await?;
         let kinds = [
-            ["karpenter.sh", "v1", Pool::KIND],
+            ["karpenter.sh", "v1", NODE_POOL_KIND],
             ["", "v1", "Node"],
             ["", "v1", "Pod"],
         ];
@@ -104,14 +101,20 @@ pub(super) async fn run(options: Options) -> Result<()> {
     }
     // A file's object replaces the cluster's of the same name, so that a change can be tried.
     documents.extend(from_files.iter().cloned());
-    let mut question = Question::new(catalog, &documents, options.max_replicas)?;
-    (question.profile, question.order) = (options.profile, options.by);
-    question.amplification = policy.as_ref().map(|policy| policy.rule.clone());
-    let mut plan = question.answer()?;
+    let replicas = if options.max_replicas {
+        AutoscaledReplicas::Maximum
+    } else {
+        AutoscaledReplicas::Current
+    };
+    let mut plan_input = PlanInput::new(catalog, &documents, replicas)?;
+    plan_input.profile = options.profile;
+    plan_input.rank_by = options.by;
+    plan_input.amplification = policy.as_ref().map(|policy| policy.rule.clone());
+    let mut plan = plan_input.plan()?;
     plan.warnings.extend(ignored);
     let unused = from_files
         .iter()
-        .filter(|each| !Question::uses(each) && each.skip_reason().is_some());
+        .filter(|each| !PlanInput::uses(each) && each.skip_reason().is_some());
     plan.warnings
         .extend(unused.map(|document| format!("{}: plays no part in a plan", document.name())));
 
@@ -142,7 +145,7 @@ fn read_catalog(options: &Options) -> Result<(Vec<Offering>, Option<String>)> {
     let ignored = catalog.iter().any(differs).then(|| {
         "--max-pods is only for types that the catalogue gives no limit; for all, give a node class with kubelet.maxPods".into()
     });
-    let os = if options.profile == Profile::AksLegacyWindows {
+    let os = if options.profile == ReservationProfile::AksLegacyWindows {
         "windows"
     } else {
         "linux"
@@ -176,7 +179,7 @@ fn lines(plan: &Plan, top: usize) -> Vec<String> {
         ));
     }
     lines.push(String::new());
-    for Verdict {
+    for OverlayStatus {
         name,
         ready,
         message,
@@ -197,7 +200,7 @@ fn lines(plan: &Plan, top: usize) -> Vec<String> {
     lines
 }
 
-fn row(ranked: &Ranked) -> Vec<String> {
+fn row(ranked: &RankedOffering) -> Vec<String> {
     let price = |price: Option<f64>| price.map_or("-".into(), |price| format!("{price:.4}"));
     let offering = [
         Some(&ranked.capacity_type),

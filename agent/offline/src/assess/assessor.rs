@@ -89,7 +89,7 @@ impl Assessor<'_> {
                 None
             }
         };
-        warnings.extend(pool.remarks.clone().lines());
+        warnings.extend(pool.caveats.clone().into_lines());
 
         let later_half = loads.halves().later;
         let latest = loads.totals.iter().rev().find_map(|total| *total);

@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as api;
 use plimsoll_core::model::{NodeSize, Pod, Resources};
-use plimsoll_scheduler::Constraints;
+use plimsoll_policy::karpenter::Labels;
+use plimsoll_scheduler::{Constraints, ExtendedResources};
 
-use crate::{
-    plan::{catalog::Labels, demand::Amounts, remarks::Remarks},
-    replay::PodTimeline,
-};
+use crate::{plan::Caveats, replay::PodTimeline};
 
 /// A node pool as it is today, with the history of its pods.
 #[derive(Debug, Default)]
@@ -29,8 +27,8 @@ pub struct PoolHistory {
     /// The reasons to distrust the history, other than its length and its missing readings. Any
     /// one of them keeps the result from being `confident`.
     pub(super) doubts: Vec<String>,
-    /// What had to be left out or assumed. Remarks are shown as warnings.
-    pub(super) remarks: Remarks,
+    /// What had to be left out or assumed. Caveats are shown as warnings.
+    pub(super) caveats: Caveats,
 }
 
 /// A node of a pool, as the scheduler sees it.
@@ -43,7 +41,7 @@ pub(super) struct PoolNode {
     pub(super) size: NodeSize,
     pub(super) max_pods: u64,
     /// The capacity of extended resources, such as GPUs.
-    pub(super) extended: Amounts,
+    pub(super) extended: ExtendedResources,
 }
 
 /// A replica of a workload over time: a pod, and the pods that replaced it.
@@ -62,7 +60,7 @@ pub(super) struct ReplicaHistory {
 pub(super) struct SchedulingNeeds {
     pub(super) constraints: Constraints,
     /// The requests for extended resources, such as GPUs.
-    pub(super) extended: Amounts,
+    pub(super) extended: ExtendedResources,
 }
 
 impl PoolHistory {

@@ -3,14 +3,13 @@
 use std::{collections::HashMap, fmt};
 
 use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE};
-use plimsoll_policy::Overlay;
+use plimsoll_policy::{
+    Overlay,
+    karpenter::{CapacityType, apply_overlays},
+};
 
 use super::pool::{PoolHistory, PoolNode};
-use crate::plan::{
-    catalog::{Offering, capacity_type},
-    overlays,
-    types::HOURS_A_MONTH,
-};
+use crate::plan::catalog::{HOURS_PER_MONTH, Offering};
 
 /// A price list, with the overlays that change its prices.
 pub struct NodePrices {
@@ -25,7 +24,7 @@ pub(super) enum MissingPrice {
     },
     NotInCatalog {
         instance_type: String,
-        capacity_type: String,
+        capacity_type: CapacityType,
     },
 }
 
@@ -55,15 +54,15 @@ impl NodePrices {
         let is_suitable = |offering: &&Offering| {
             offering.machine.cpu >= size.cpu
                 && offering.machine.nominal_memory >= size.memory
-                && capacity_type(&offering.labels) != "spot"
+                && CapacityType::of_node(&offering.labels) == CapacityType::OnDemand
         };
         let suitable = self.catalog.iter().filter(is_suitable);
         let cheapest = suitable.min_by(|left, right| left.list_price.total_cmp(&right.list_price));
 
         let instance_type = if let Some(offering) = cheapest {
             let name = offering.label(INSTANCE_TYPE);
-            let remark = "is the cheapest type as large as --node, and gives the price";
-            pool.remarks.add(name, remark);
+            let caveat = "is the cheapest type as large as --node, and gives the price";
+            pool.caveats.add(name, caveat);
             name
         } else {
             // The words end up in the warning that the catalogue has no price for the type.
@@ -89,8 +88,12 @@ impl NodePrices {
             offerings.push(offering_for(node, &by_type)?);
         }
 
-        let (_, effects) = overlays::apply(&self.overlays, &offerings);
-        let monthly = effects.iter().map(|effect| effect.price * HOURS_A_MONTH);
+        let labels = offerings.iter().map(|offering| &offering.labels);
+        let effects = apply_overlays(&self.overlays, labels).effects;
+        let monthly = offerings
+            .iter()
+            .zip(effects)
+            .map(|(offering, effect)| effect.price(offering.list_price) * HOURS_PER_MONTH);
         Ok(monthly.collect())
     }
 }
@@ -102,11 +105,11 @@ fn offering_for(node: &PoolNode, by_type: &OfferingsByType) -> Result<Offering, 
             node: node.name.clone(),
         });
     };
-    let capacity_type = capacity_type(&node.labels);
-    let Some(in_any_zone) = by_type.get(&(instance_type.as_str(), capacity_type)) else {
+    let capacity_type = CapacityType::of_node(&node.labels);
+    let Some(in_any_zone) = by_type.get(&(instance_type.as_str(), capacity_type.as_str())) else {
         return Err(MissingPrice::NotInCatalog {
             instance_type: instance_type.clone(),
-            capacity_type: capacity_type.into(),
+            capacity_type,
         });
     };
 

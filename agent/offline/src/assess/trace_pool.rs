@@ -6,10 +6,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_core::model::{NodeSize, Pod, PodUid, Qos, Resources};
+use plimsoll_scheduler::{ResourceList, ResourceName};
 
 use super::pool::{PoolHistory, PoolNode, ReplicaHistory, SchedulingNeeds};
 use crate::{
-    plan::packing::{self, Group},
+    plan::{PackingGroup, nodes_needed},
     replay::{self, TracedWorkload, UsageTrace},
 };
 
@@ -18,10 +19,6 @@ use crate::{
 const MAX_UNMEASURED_STEPS: usize = 12;
 /// A trace is doubtful if its workloads count as stopped for more than this much of their time.
 const MAX_STOPPED_PERCENT: usize = 10;
-
-/// Amounts in the form that `packing` takes: millicores, bytes and pods.
-type PackingAmounts = [u64; PACKING_DIMENSIONS];
-const PACKING_DIMENSIONS: usize = 3;
 
 impl PoolHistory {
     /// Makes a pool of the trace's workloads, on nodes with this `allocatable` and pod limit.
@@ -49,7 +46,7 @@ impl PoolHistory {
             max_pods,
             ..PoolNode::default()
         };
-        let node_count = nodes_for_peak_requests(&pool, packing_amounts(allocatable, max_pods));
+        let node_count = nodes_for_peak_requests(&pool, &ResourceList::new(allocatable, max_pods));
         pool.nodes = vec![node; node_count.max(1)];
         pool
     }
@@ -65,7 +62,7 @@ impl PoolHistory {
         for change in &mut timeline.request_changes {
             if !change.requests.fits_within(allocatable) {
                 change.requests = change.requests.min(allocatable);
-                self.remarks.add(
+                self.caveats.add(
                     &name,
                     "requests more than --node has, and counts as one whole node's worth of it",
                 );
@@ -108,16 +105,17 @@ fn doubt_about_stopped_workloads(replicas: &[ReplicaHistory]) -> Option<String> 
 
 /// Returns how many nodes the pods need at the worst of three steps: those with the most CPU
 /// requested, the most memory requested, and the most pods.
-fn nodes_for_peak_requests(pool: &PoolHistory, node_size: PackingAmounts) -> usize {
+fn nodes_for_peak_requests(pool: &PoolHistory, node_size: &ResourceList) -> usize {
     let totals = total_requests_by_step(pool);
 
-    let peak_steps = (0..PACKING_DIMENSIONS)
-        .filter_map(|dimension| (0..pool.steps).max_by_key(|step| totals[*step][dimension]));
+    let peak_steps = [ResourceName::Cpu, ResourceName::Memory, ResourceName::Pods]
+        .into_iter()
+        .filter_map(|resource| (0..pool.steps).max_by_key(|step| totals[*step].get(resource)));
     let node_counts = peak_steps.map(|step| nodes_at_step(pool, step, node_size));
     node_counts.max().unwrap_or(0) as usize
 }
 
-fn total_requests_by_step(pool: &PoolHistory) -> Vec<PackingAmounts> {
+fn total_requests_by_step(pool: &PoolHistory) -> Vec<ResourceList> {
     let mut requests = vec![Resources::default(); pool.steps];
     let mut pods = vec![0; pool.steps];
     for ReplicaHistory { timeline, .. } in &pool.replicas {
@@ -130,30 +128,26 @@ fn total_requests_by_step(pool: &PoolHistory) -> Vec<PackingAmounts> {
     }
 
     (0..pool.steps)
-        .map(|step| packing_amounts(requests[step], pods[step]))
+        .map(|step| ResourceList::new(requests[step], pods[step]))
         .collect()
 }
 
 /// Packs the pods that run at `step`, and returns the number of nodes that they take.
-fn nodes_at_step(pool: &PoolHistory, step: usize, node_size: PackingAmounts) -> u64 {
-    let mut pods_by_size = BTreeMap::<PackingAmounts, u64>::new();
+fn nodes_at_step(pool: &PoolHistory, step: usize, node_size: &ResourceList) -> u64 {
+    let mut pods_by_size = BTreeMap::<ResourceList, u64>::new();
     for ReplicaHistory { timeline, .. } in &pool.replicas {
         if timeline.at(step).is_some() {
-            let size = packing_amounts(timeline.requests_at(step), 1);
+            let size = ResourceList::for_pod(timeline.requests_at(step));
             *pods_by_size.entry(size).or_default() += 1;
         }
     }
 
     // A trace's pods have no anti-affinity, so the groups need no ids.
-    let groups = pods_by_size.iter().map(|(size, count)| Group {
+    let groups = pods_by_size.iter().map(|(size, count)| PackingGroup {
         id: 0,
-        clashes: &[],
-        size,
-        count: *count,
+        conflicts: &[],
+        requests: size,
+        replicas: *count,
     });
-    packing::nodes_for(groups.collect(), &node_size)
-}
-
-fn packing_amounts(resources: Resources, pods: u64) -> PackingAmounts {
-    [resources.cpu.0, resources.memory.0, pods]
+    nodes_needed(groups.collect(), node_size)
 }

@@ -13,7 +13,7 @@ use std::{
 use serde::Serialize;
 
 use super::labels::{Labels, label_or_empty};
-use crate::{Overlay, NodeRequirement};
+use crate::{NodeRequirement, Overlay};
 use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE};
 
 /// The result of [`apply_overlays`].

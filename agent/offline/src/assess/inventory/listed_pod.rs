@@ -81,7 +81,7 @@ impl ListedPod {
         self.running_since.is_some()
     }
 
-    /// Adds a remark to `pool` for each need of this pod that a trial's scheduler ignores.
+    /// Adds a caveat to `pool` for each need of this pod that a trial's scheduler ignores.
     pub(super) fn remark_on_unmodelled_needs(&self, spec: &api::PodSpec, pool: &mut PoolHistory) {
         // A pinned pod is never scheduled.
         if self.replica.pinned_node.is_some() {
@@ -94,12 +94,12 @@ impl ListedPod {
             unmodelled.push("where its volumes can go");
         }
         for need in unmodelled {
-            let remark = format!("{need} is not judged, and may need more nodes");
-            pool.remarks.add(&workload, remark);
+            let caveat = format!("{need} is not judged, and may need more nodes");
+            pool.caveats.add(&workload, caveat);
         }
 
         if self.replica.pod.wants_whole_cores && !pool.static_cpu_manager {
-            pool.remarks.add(
+            pool.caveats.add(
                 &workload,
                 "counts as sharing its cores; if kubelet gives it its own, add \
                  --static-cpu-manager",

@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1 as api;
 use plimsoll_core::{decide::HistorySlot, model::Pod};
 
 use super::pool::{PoolHistory, ReplicaHistory};
-use crate::{plan::remarks::Remarks, replay::PodTimeline};
+use crate::{plan::Caveats, replay::PodTimeline};
 use listed_pod::ListedPod;
 pub use nodes::InventoryOptions;
 use nodes::NodeIndex;
@@ -48,15 +48,15 @@ pub struct ClusterInventory {
     total_cpu_use: f64,
     /// The part of that use by pods whose workload is gone.
     unmatched_cpu_use: f64,
-    /// The remarks that are about no single pool.
-    remarks: Remarks,
+    /// The caveats that are about no single pool.
+    caveats: Caveats,
 }
 
 impl ClusterInventory {
     /// Sorts the cluster's Nodes into pools.
     pub fn new(nodes: &[api::Node], options: &InventoryOptions) -> Self {
-        let mut remarks = Remarks::default();
-        let pools = nodes::group_into_pools(nodes, options, &mut remarks);
+        let mut caveats = Caveats::default();
+        let pools = nodes::group_into_pools(nodes, options, &mut caveats);
 
         Self {
             nodes: nodes::index_by_name(&pools),
@@ -64,7 +64,7 @@ impl ClusterInventory {
             listed_pods: BTreeMap::new(),
             total_cpu_use: 0.0,
             unmatched_cpu_use: 0.0,
-            remarks,
+            caveats,
         }
     }
 
@@ -84,8 +84,8 @@ impl ClusterInventory {
 
         let workload = pod.workload.to_string();
         let Some(node_name) = &spec.node_name else {
-            let remark = "has pods that are on no node, which are not counted";
-            self.remarks.add(workload, remark);
+            let caveat = "has pods that are on no node, which are not counted";
+            self.caveats.add(workload, caveat);
             return;
         };
 
@@ -149,7 +149,7 @@ impl ClusterInventory {
             pool.steps = steps;
         }
 
-        let mut warnings: Vec<String> = self.remarks.lines().collect();
+        let mut warnings: Vec<String> = self.caveats.into_lines().collect();
         let unmatched_share = self.unmatched_cpu_use / self.total_cpu_use.max(1.0);
         let unmatched_warning = format!(
             "{:.0}% of past CPU use was by workloads that are gone, and is not counted",

@@ -14,7 +14,7 @@ use plimsoll_policy::Target;
 
 use crate::{
     assess::pool::{PoolHistory, PoolNode},
-    plan::{remarks::Remarks, size::RealNode},
+    plan::{Caveats, ExistingNode},
 };
 
 /// The pool of the nodes that have no pool label.
@@ -52,7 +52,7 @@ pub(super) struct NodeIndex {
 pub(super) fn group_into_pools(
     objects: &[api::Node],
     options: &InventoryOptions,
-    remarks: &mut Remarks,
+    caveats: &mut Caveats,
 ) -> Vec<PoolHistory> {
     let mut pools_by_name = BTreeMap::new();
     for object in objects {
@@ -60,8 +60,8 @@ pub(super) fn group_into_pools(
             continue;
         };
         if !is_supported(&node, object) {
-            let remark = "is left out, as a control plane, Windows or virtual node";
-            remarks.add(&node.name, remark);
+            let caveat = "is left out, as a control plane, Windows or virtual node";
+            caveats.add(&node.name, caveat);
             continue;
         }
 
@@ -131,7 +131,7 @@ fn add_node(pool: &mut PoolHistory, node: Node, object: &api::Node) {
         taints: lasting_taints.cloned().collect(),
         size: node.real,
         max_pods: node.max_pods.unwrap_or(u64::MAX),
-        extended: RealNode::of(object).extended,
+        extended: ExistingNode::from_api(object).extended,
     });
 }
 
