@@ -13,7 +13,7 @@ use plimsoll_core::model::{self, Resource, Resources, Taint, names::HOSTNAME};
 use plimsoll_policy::NodeRequirement;
 
 /// The key of a requirement on a node's name, and not on a label.
-pub const NODE_NAME: &str = "metadata.name";
+const NODE_NAME: &str = "metadata.name";
 
 /// The stock scheduler's two scores that Plimsoll bears on; the least wins. A soft taint outweighs
 /// how much is requested, which counts in whole percent.
@@ -81,7 +81,6 @@ struct Apart {
     /// Absent for any: a namespace selector is taken to select all.
     namespaces: Option<Vec<String>>,
     selector: Selector,
-    topology_key: String,
 }
 
 impl Apart {
@@ -156,7 +155,6 @@ impl Constraints {
             Some(Apart {
                 namespaces,
                 selector,
-                topology_key: term.topology_key,
             })
         });
         let host_port = |it: &api::ContainerPort| {
@@ -192,14 +190,6 @@ impl Constraints {
         }
     }
 
-    pub fn requirements(&self) -> impl Iterator<Item = &NodeRequirement> {
-        self.selector.iter().chain(
-            self.affinity
-                .iter()
-                .flat_map(|terms| terms.0.iter().flatten()),
-        )
-    }
-
     /// Why a node of which just these requirements hold is not for it.
     pub fn misses(&self, holds: impl Fn(&NodeRequirement) -> bool) -> Option<&'static str> {
         if !self.selector.iter().all(&holds) {
@@ -211,7 +201,7 @@ impl Constraints {
             .map(|_| "does not match its node affinity")
     }
 
-    pub fn tolerates(&self, taint: &api::Taint) -> bool {
+    fn tolerates(&self, taint: &api::Taint) -> bool {
         let text = |field: &'_ Option<String>| field.clone().unwrap_or_default();
         let numbers = |it: &api::Toleration| {
             text(&taint.value)
@@ -246,17 +236,6 @@ impl Constraints {
         !self.host_ports.is_empty() || !self.apart.is_empty()
     }
 
-    /// Whether it may keep pods off other nodes than its own.
-    pub fn has_wide_anti_affinity(&self) -> bool {
-        self.apart.iter().any(|term| term.topology_key != HOSTNAME)
-    }
-
-    /// The topology keys in whose domain, around this pod, its anti-affinity forbids the other.
-    pub fn topologies_closed_to<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
-        let against = self.apart.iter().filter(|term| term.selects(other));
-        against.map(|term| term.topology_key.as_str())
-    }
-
     /// Why a node that has the other pod is not for it.
     pub fn clash(&self, other: &Self) -> Option<&'static str> {
         let repels = |one: &Self, other: &Self| one.apart.iter().any(|term| term.selects(other));
@@ -269,28 +248,5 @@ impl Constraints {
         }
         (repels(self, other) || repels(other, self))
             .then_some("has a pod that anti-affinity keeps it from")
-    }
-
-    /// Without what only a clash goes by, so that pods which go to the same nodes are equal.
-    pub fn toward_nodes(&self) -> Self {
-        let Self {
-            selector,
-            affinity,
-            tolerations,
-            ..
-        } = self.clone();
-        Self {
-            selector,
-            affinity,
-            tolerations,
-            ..Self::default()
-        }
-    }
-
-    /// The pod of a DaemonSet names its node in place of the affinity that its template has.
-    pub fn of_daemon(mut self) -> Self {
-        self.affinity
-            .take_if(|terms| terms.0.iter().flatten().any(|it| it.key() == NODE_NAME));
-        self
     }
 }

@@ -1,9 +1,10 @@
-//! A model of kube-scheduler, which predicts whether a node would take a pod and which node is best.
+//! A model of kube-scheduler, which predicts whether a node would take a pod and which node is
+//! best.
 //!
 //! Planning, assessment, rebalancing and the simulators all place pods with this model. It has the
-//! scheduler's own shape: [`filter`] rejects the nodes that cannot take a [`PodInfo`], and [`score`]
-//! ranks those that remain. Each module that is named after one of the scheduler's plugins holds
-//! that plugin's rule.
+//! scheduler's own shape: [`filter`] rejects the nodes that cannot take a [`PodInfo`], and
+//! [`score`] ranks those that remain. Each module that is named after one of the scheduler's
+//! plugins holds that plugin's rule.
 //!
 //! Filtering and scoring never allocate, since an assessment does both millions of times. Volumes
 //! are not modelled, and [`UnsupportedConstraint`] lists the other constraints that are left out.
@@ -26,7 +27,7 @@ mod unschedulable;
 pub use framework::{NodeScore, filter, filter_node, filter_pod_conflicts, score};
 pub use inter_pod_affinity::AntiAffinity;
 pub use least_allocated::allocated_percent;
-pub use legacy::{Constraints, NODE_NAME, Score, on_node};
+pub use legacy::{Constraints, Score, on_node};
 pub use node_affinity::{NODE_NAME_FIELD, NodeSelectorTerms, RequiredNodeAffinity};
 pub use node_info::NodeInfo;
 pub use node_resources_fit::NodeResources;
