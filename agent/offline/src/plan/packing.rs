@@ -25,10 +25,11 @@ pub(crate) fn nodes_needed(mut groups: Vec<PackingGroup>, allocatable: &Resource
     groups
         .sort_by_cached_key(|group| Reverse(dominant_share(group.requests, allocatable).to_bits()));
 
+    let id_count = groups.iter().map(|group| group.id + 1).max().unwrap_or(0);
     let mut unplaced = UnplacedGroups::new(&groups);
     let mut nodes = 0_u64;
     loop {
-        let node = fill_node(&groups, &unplaced, allocatable);
+        let node = fill_node(&groups, &unplaced, allocatable, id_count);
 
         // Repeat that node until one of its groups has too few replicas left.
         let copies = node
@@ -50,7 +51,8 @@ pub(crate) fn nodes_needed(mut groups: Vec<PackingGroup>, allocatable: &Resource
     }
 }
 
-/// The largest share of the node that a pod takes of any resource. It is the pod's size for sorting.
+/// The largest share of the node that a pod takes of any resource. It is the pod's size for
+/// sorting.
 fn dominant_share(requests: &ResourceList, allocatable: &ResourceList) -> f64 {
     requests
         .names()
@@ -65,13 +67,14 @@ struct PlacedReplicas {
     replicas: u64,
 }
 
-/// Fills one empty node, taking from each group in turn as many replicas as fit.
+/// Fills one empty node, taking from each group in turn as many replicas as fit. Every group's id
+/// is below `id_count`.
 fn fill_node(
     groups: &[PackingGroup],
     unplaced: &UnplacedGroups,
     allocatable: &ResourceList,
+    id_count: usize,
 ) -> Vec<PlacedReplicas> {
-    let id_count = groups.iter().map(|group| group.id + 1).max().unwrap_or(0);
     let mut is_on_node = vec![false; id_count];
     let mut node = NodeResources::empty(allocatable.clone());
     let mut placed = Vec::new();
