@@ -1,7 +1,7 @@
 //! Reads AWS's offer file for EC2 in one region, as CSV or JSON.
 //!
-//! The file has an entry for every way of paying for every product. Only the hourly on-demand prices
-//! of *plain* instances are taken: Linux on shared hardware, without other software.
+//! The file has an entry for every way of paying for every product. Only the hourly on-demand
+//! prices of *plain* instances are taken: Linux on shared hardware, without other software.
 
 use std::{
     collections::BTreeMap,
@@ -48,7 +48,8 @@ const PLAIN_ATTRIBUTES: [PlainAttribute; 6] = [
     plain("location_type", "locationType", "AWS Region"),
 ];
 
-/// The attributes of a product from which a listing is made. Other products than instances lack most.
+/// The attributes of a product from which a listing is made. Other products than instances lack
+/// most.
 struct ProductDetails {
     instance_type: Option<String>,
     vcpu: Option<String>,
@@ -182,6 +183,7 @@ pub(super) fn read_json(input: Input, catalog: &mut CatalogBuilder) -> Result<()
 /// The parts of the JSON file that are needed. The file is very large, so each product and each
 /// price is reduced as soon as it has been parsed.
 #[derive(Deserialize)]
+#[serde(expecting = "struct Offer")]
 struct OfferFile {
     /// The products, by SKU.
     products: BTreeMap<String, PlainProduct>,
@@ -195,6 +197,7 @@ struct PlainProduct(Option<Box<ProductDetails>>);
 
 /// A product as the file writes it.
 #[derive(Deserialize)]
+#[serde(expecting = "struct Attributes")]
 struct OfferProduct {
     attributes: BTreeMap<String, String>,
 }
@@ -223,7 +226,7 @@ impl From<OfferProduct> for PlainProduct {
 
 /// The ways of paying, of which only on demand is read.
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[serde(rename_all = "PascalCase", expecting = "struct Terms")]
 struct OfferTerms {
     /// The price of each product, by SKU.
     on_demand: BTreeMap<String, HourlyPrice>,
@@ -234,16 +237,16 @@ struct OfferTerms {
 #[serde(from = "BTreeMap<String, OfferTerm>")]
 struct HourlyPrice(f64);
 
-/// One way of paying for one product, as the file writes it.
+/// A term, which is one way of paying for a product, as the file writes it.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "struct Term")]
 struct OfferTerm {
     price_dimensions: BTreeMap<String, PriceDimension>,
 }
 
-/// One charge of a term.
+/// A single charge within a term.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "struct Dimension")]
 struct PriceDimension {
     unit: String,
     /// The price, by currency.
