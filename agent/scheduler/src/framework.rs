@@ -11,7 +11,8 @@ use crate::{
 
 /// Checks whether the node can take the pod, and gives the first reason why it cannot.
 ///
-/// A caller may run the three steps by itself, to cache one of them or to put them in another order.
+/// A caller may run the three steps by itself, to cache one of them or to put them in another
+/// order.
 pub fn filter<'a>(pod: &'a PodInfo, node: &'a NodeInfo) -> Result<(), Unschedulable<'a>> {
     filter_node(&pod.constraints, node)?;
     node.resources.filter(&pod.requests)?;

@@ -2,8 +2,8 @@
 //!
 //! An anti-affinity term keeps the pods that it selects out of its own pod's *topology domain*: the
 //! nodes that have the same value of the term's topology key. Every domain includes the pod's own
-//! node, and the filter checks only that node. A caller that knows the whole cluster can check wider
-//! domains with [`AntiAffinity::topology_keys_against`].
+//! node, and the filter checks only that node. A caller that knows the whole cluster can check
+//! wider domains with [`AntiAffinity::topology_keys_against`].
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,8 @@ use kube::{
 
 use plimsoll_core::model::names::HOSTNAME;
 
-/// A pod's required anti-affinity, with the namespace and labels by which other pods' terms select it.
+/// A pod's required anti-affinity, with the namespace and labels by which other pods' terms select
+/// it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AntiAffinity {
     namespace: String,
@@ -62,7 +63,7 @@ impl AntiAffinity {
     }
 }
 
-/// One term of anti-affinity: the pods that it selects, and how far away they must stay.
+/// A term of anti-affinity: the pods that it selects, and how far away they must stay.
 #[derive(Clone, Debug, PartialEq)]
 struct AntiAffinityTerm {
     /// The namespaces of the selected pods, or `None` for all namespaces.

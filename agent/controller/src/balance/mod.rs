@@ -180,8 +180,8 @@ impl Rebalancing {
 
         let has_moved = |workload: &_| budget.has_moved(workload);
         let search_result = match self.rebalancer.options(now, load, loads, has_moved) {
-            Ok(choices) => {
-                search::find_move(&self.client, &self.nodes, namespaces, node, &choices).await?
+            Ok(options) => {
+                search::find_move(&self.client, &self.nodes, namespaces, node, &options).await?
             }
             Err(reason) => SearchResult::NoMove(reason.to_string()),
         };

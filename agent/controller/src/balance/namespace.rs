@@ -19,7 +19,8 @@ pub(super) struct NamespacePods {
     wide_anti_affinities: Vec<WideAntiAffinity>,
 }
 
-/// The anti-affinity of a pod that keeps other pods off more nodes than its own, such as its zone's.
+/// The anti-affinity of a pod that keeps other pods off more nodes than its own, such as its
+/// zone's.
 struct WideAntiAffinity {
     node_name: String,
     anti_affinity: AntiAffinity,
@@ -66,7 +67,8 @@ impl NamespacePods {
         }
     }
 
-    /// Checks that no pod's anti-affinity keeps the replacement out of the target's topology domain.
+    /// Checks that no pod's anti-affinity keeps the replacement out of the target's topology
+    /// domain.
     pub(super) fn check_anti_affinity(
         &self,
         replacement: &PodConstraints,

@@ -75,7 +75,8 @@ impl fmt::Display for TargetObstacle {
                 other_node,
             } => write!(
                 f,
-                "has the same {topology_key} as {other_node}, where a pod has anti-affinity against it"
+                "has the same {topology_key} as {other_node}, \
+                 where a pod has anti-affinity against it"
             ),
         }
     }

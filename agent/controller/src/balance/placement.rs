@@ -113,7 +113,8 @@ impl<'a> MoveCandidate<'a> {
             .any(|claim| own_claims.contains(&claim))
     }
 
-    /// Checks all that the target's Node object shows. This is cheap, since it needs no list of pods.
+    /// Checks all that the target's Node object shows. This is cheap, since it needs no list of
+    /// pods.
     pub(super) fn check_node(&self, target: &api::Node) -> Result<(), TargetObstacle> {
         let node = NodeInfo::from_api(target);
 

@@ -30,17 +30,17 @@ pub(super) enum SearchResult<'a> {
         pod: &'a MovablePod,
         target: &'a str,
     },
-    /// No pod can move. The text says why the best choice cannot.
+    /// No pod can move. The text says why the best option cannot.
     NoMove(String),
 }
 
-/// Finds the first of the `choices` on `source_node` that one of its targets would admit.
+/// Finds the first of the `options` on `source_node` that one of its targets would admit.
 pub(super) async fn find_move<'a>(
     client: &Client,
     nodes: &Mirror<Node>,
     namespaces: &mut NamespaceCache,
     source_node: &str,
-    choices: &[MoveOption<'a>],
+    options: &[MoveOption<'a>],
 ) -> Result<SearchResult<'a>> {
     let source = read_node(client, source_node).await?;
     let pods_on_source = read_pods_on(client, source_node).await?;
@@ -53,18 +53,18 @@ pub(super) async fn find_move<'a>(
     };
     let mut first_reason = None;
 
-    for choice in choices {
+    for option in options {
         // The agent's report is a little old, so the pod may have gone.
-        let has_uid = |pod: &&api::Pod| pod.metadata.uid.as_ref() == Some(&choice.pod.uid.0);
+        let has_uid = |pod: &&api::Pod| pod.metadata.uid.as_ref() == Some(&option.pod.uid.0);
         let Some(pod) = pods_on_source.iter().find(has_uid) else {
             continue;
         };
         let Some(spec) = &pod.spec else {
             continue;
         };
-        let namespace = &choice.pod.workload.namespace;
+        let namespace = &option.pod.workload.namespace;
         let mut reject = |reason: String| {
-            let name = &choice.pod.name;
+            let name = &option.pod.name;
             first_reason.get_or_insert(format!("{namespace}/{name} stays, since {reason}"));
         };
 
@@ -85,11 +85,11 @@ pub(super) async fn find_move<'a>(
             continue;
         }
 
-        for &target in &choice.targets {
+        for &target in &option.targets {
             match targets.check(&candidate, namespace_pods, target).await? {
                 TargetCheck::Admits => {
                     return Ok(SearchResult::Move {
-                        pod: choice.pod,
+                        pod: option.pod,
                         target,
                     });
                 }

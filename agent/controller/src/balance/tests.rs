@@ -18,7 +18,8 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// | `pod`, `volume` | The pod `web`, which is to move, and its CSI volume. |
 /// | `source`, `neighbour` | Its own Node, and another pod there. |
 /// | `target`, `csi_node`, `resident` | The target Node, its drivers, and the pod `other` on it. |
-/// | `replica`, `third_labels` | Another replica, and the labels of its node in the target's zone. |
+/// | `replica`, `third_labels` | Another replica, and the labels of its node in the target's zone.
+/// |
 struct MoveScenario(Value);
 
 fn scenario() -> MoveScenario {
@@ -30,7 +31,8 @@ fn scenario() -> MoveScenario {
         },
     });
     let owners = json!([{
-        "apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": true,
+        "apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1",
+        "controller": true,
     }]);
     let objects = json!({
         "pod": ready_pod("web"),

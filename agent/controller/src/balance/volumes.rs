@@ -68,7 +68,8 @@ pub(super) fn may_be_bound_to_node(
 }
 
 fn is_portable(volume: &api::Volume) -> bool {
-    // A volume has one optional field for each of many kinds, and its JSON has only those that are set.
+    // A volume has one optional field for each of many kinds, and its JSON has only those that are
+    // set.
     let volume = json!(volume);
     let Some(fields) = volume.as_object() else {
         return false;

@@ -1,4 +1,5 @@
-//! A Node from a cluster or a file, whose measured size replaces the estimate for its instance type.
+//! A Node from a cluster or a file, whose measured size replaces the estimate for its instance
+//! type.
 
 use k8s_openapi::api::core::v1 as api;
 

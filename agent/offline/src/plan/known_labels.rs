@@ -1,7 +1,7 @@
 //! Evaluates label requirements for a node that has not been launched.
 //!
-//! Such a node's labels are only partly known. The catalogue and the NodePool give some of them, and
-//! kubelet or the provider adds others. So a requirement can be met, not met, or impossible to
+//! Such a node's labels are only partly known. The catalogue and the NodePool give some of them,
+//! and kubelet or the provider adds others. So a requirement can be met, not met, or impossible to
 //! evaluate, which is `None` here.
 
 use std::collections::BTreeSet;
@@ -24,7 +24,8 @@ const PROVIDER_DOMAINS: [&str; 7] = [
     "google.com",
 ];
 
-/// A low and a high number, which are tried as a label's value for comparisons such as `Lt` and `Gt`.
+/// A low and a high number, which are tried as a label's value for comparisons such as `Lt` and
+/// `Gt`.
 const EXTREME_VALUES: [&str; 2] = ["0", "999999"];
 
 /// The keys of the labels that each offering is known either to have or to lack.
@@ -60,7 +61,8 @@ impl<'a> KnownLabels<'a> {
         Some(requirement.matches(offering))
     }
 
-    /// Evaluates whether a node that the pool launches from an offering can meet a pod's requirement.
+    /// Evaluates whether a node that the pool launches from an offering can meet a pod's
+    /// requirement.
     pub(super) fn node_meets(
         &self,
         requirement: &NodeRequirement,
@@ -72,7 +74,8 @@ impl<'a> KnownLabels<'a> {
             return Some(requirement.matches(offering));
         }
 
-        // The pool leaves the value open, so any value that suits both the pool and the pod will do.
+        // The pool leaves the value open, so any value that suits both the pool and the pod will
+        // do.
         let mut on_same_label: Vec<_> = pool
             .requirements
             .iter()

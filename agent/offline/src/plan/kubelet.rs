@@ -1,7 +1,7 @@
 //! The kubelet settings of a NodePool or node class, and the allocatable that results from them.
 //!
-//! A node's allocatable comes from the best source there is: an existing node that runs with the same
-//! settings, then the settings themselves, and then the provider's [`ReservationProfile`].
+//! A node's allocatable comes from the best source there is: an existing node that runs with the
+//! same settings, then the settings themselves, and then the provider's [`ReservationProfile`].
 
 use std::collections::BTreeMap;
 
@@ -76,8 +76,8 @@ impl KubeletSettings {
 
     /// Computes a machine's allocatable CPU, memory and pods, before huge pages are taken out.
     ///
-    /// The reference node's allocatable counts if that node runs with these settings. Otherwise only
-    /// its memory capacity does.
+    /// The reference node's allocatable counts if that node runs with these settings. Otherwise
+    /// only its memory capacity does.
     pub(super) fn allocatable(
         &self,
         profile: ReservationProfile,

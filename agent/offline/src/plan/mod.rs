@@ -1,4 +1,5 @@
-//! Capacity planning: what a machine leaves for pods, what it really costs, and how many are needed.
+//! Capacity planning: what a machine leaves for pods, what it really costs, and how many are
+//! needed.
 //!
 //! [`ReservationProfile`] answers `plimsoll plan allocatable`, and [`PlanInput`] answers
 //! `plimsoll plan types`. Planning goes by requests and prices, not by usage. It never talks to a

@@ -44,7 +44,7 @@ impl NodePool {
             .map(|class| (class.value["metadata"]["name"].as_str(), class))
             .collect();
 
-        // Of two pools with one name, the later counts.
+        // A later pool replaces an earlier one of the same name.
         let mut pools_by_name = BTreeMap::new();
         for document in Document::of_kind(documents, NODE_POOL_KIND) {
             let pool = Self::read(document, &classes, caveats)?;
@@ -68,7 +68,8 @@ impl NodePool {
         format!("NodePool {}", self.name)
     }
 
-    /// Makes a pool of the whole catalogue. It has the settings of the node class, if there is only one.
+    /// Makes a pool of the whole catalogue. It has the settings of the node class, if there is only
+    /// one.
     fn implicit(classes: &NodeClasses, caveats: &mut Caveats) -> Result<Self> {
         let mut pool = Self::default();
         for class in classes.values() {

@@ -1,4 +1,5 @@
-//! Assigns each workload to a NodePool, and counts the nodes of one offering that a pool's pods need.
+//! Assigns each workload to a NodePool, and counts the nodes of one offering that a pool's pods
+//! need.
 //!
 //! The scheduler model's filters decide whether a pod can run on a *candidate*, a node that a pool
 //! could launch. Every node first gets one pod of each DaemonSet that would run on it.
@@ -142,8 +143,8 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// Picks the first pool with a candidate that can run the pod. If none is large enough, it picks
-    /// the first pool with a candidate that meets the pod's constraints.
+    /// Picks the first pool with a candidate that can run the pod. If none is large enough, it
+    /// picks the first pool with a candidate that meets the pod's constraints.
     fn choose_pool(
         &self,
         group: &'a PodGroup,
@@ -190,8 +191,8 @@ impl<'a> Placement<'a> {
             caveats.add(
                 &group.name,
                 format!(
-                    "selects by {key}, which cannot be judged, and is taken to match {matched} type; \
-                     give it with --label or a NodePool"
+                    "selects by {key}, which cannot be judged, and is taken to match \
+                     {matched} type; give it with --label or a NodePool"
                 ),
             );
         }
@@ -199,8 +200,8 @@ impl<'a> Placement<'a> {
 
     /// Decides what to assume of a requirement that cannot be evaluated.
     ///
-    /// It counts as met, with one exception. A DaemonSet that needs a custom label is meant for some
-    /// other nodes, unless a workload selects by that label too.
+    /// It counts as met, with one exception. A DaemonSet that needs a custom label is meant for
+    /// some other nodes, unless a workload selects by that label too.
     fn is_assumed_met(&self, requirement: &NodeRequirement, group: &PodGroup) -> bool {
         let key = requirement.key();
         let needs_custom_label = !is_provider_label(key) && !requirement.allows(None);

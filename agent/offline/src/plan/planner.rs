@@ -1,8 +1,9 @@
-//! Makes a plan: a ranking of a catalogue's offerings by price, or by what the workloads would cost.
+//! Makes a plan: a ranking of a catalogue's offerings by price, or by what the workloads would
+//! cost.
 //!
-//! Each NodePool gets its own copy of the catalogue, with the pool's labels. Overlays then set prices
-//! and extended resources. Every offering that its pool may launch is sized, and its pool's pods are
-//! packed on nodes of that size.
+//! Each NodePool gets its own copy of the catalogue, with the pool's labels. Overlays then set
+//! prices and extended resources. Every offering that its pool may launch is sized, and its pool's
+//! pods are packed on nodes of that size.
 
 use std::collections::BTreeSet;
 
@@ -108,7 +109,7 @@ impl PlanInput {
         let known_labels = self.known_labels();
         let ratio = self.amplification_ratio();
 
-        // As in Karpenter, overlays apply to every offering, even one that its pool would not launch.
+        // Overlays apply to every offering, even one that its pool would not launch.
         let offerings = self.offerings_of_all_pools();
         let all_labels = offerings.iter().map(|offering| &offering.labels);
         let applied = karpenter::apply_overlays(&self.overlays, all_labels);

@@ -9,7 +9,7 @@ use super::existing_node::ExistingNode;
 use plimsoll_core::model::quantity;
 use plimsoll_policy::{Overlay, karpenter};
 
-/// One resource that one overlay adds.
+/// An overlay's promise of some quantity of a resource.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct CapacityPromise<'a> {
     overlay: &'a str,

@@ -19,7 +19,7 @@ pub enum RankBy {
     Gib,
 }
 
-/// One offering in a plan, with its effective price and size. Prices are for an hour.
+/// An offering in a plan, with its effective price and size. Prices are for an hour.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RankedOffering {

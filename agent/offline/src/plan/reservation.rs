@@ -10,7 +10,7 @@ pub const DEFAULT_MAX_PODS: u64 = 110;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-/// One bracket of a reservation that works like income tax: each rate applies only to the part of
+/// A bracket of a reservation that works like income tax: each rate applies only to the part of
 /// the amount that lies between the previous tier's end and its own.
 struct Tier {
     end: u64,

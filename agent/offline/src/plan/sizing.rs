@@ -115,7 +115,8 @@ impl<'a> OfferingSizer<'a> {
         if is_guessed && self.requested_resources.contains(gpus.resource_name()) {
             caveats.add(
                 offering.label(INSTANCE_TYPE),
-                "its GPUs are taken to be NVIDIA's; if they are AMD's, add the column gpu_manufacturer",
+                "its GPUs are taken to be NVIDIA's; \
+                 if they are AMD's, add the column gpu_manufacturer",
             );
         }
     }

@@ -18,9 +18,9 @@ use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE}
 
 /// The result of [`apply_overlays`].
 pub struct AppliedOverlays<'a> {
-    /// One status for each overlay, sorted by name.
+    /// The status of each overlay, sorted by name.
     pub statuses: Vec<OverlayStatus>,
-    /// One effect for each offering, in the order of the offerings.
+    /// The effect on each offering, in the order of the offerings.
     pub effects: Vec<OverlayEffect<'a>>,
 }
 
@@ -231,7 +231,8 @@ struct AcceptedOverlays<'overlays, 'labels> {
 struct Pricing<'a> {
     /// The first of them, whose price applies.
     winner: &'a Overlay,
-    /// The last of them. It has the lowest weight, so a later overlay can tie only with that weight.
+    /// The last of them. It has the lowest weight, so a later overlay can tie only with that
+    /// weight.
     latest: &'a Overlay,
 }
 

@@ -23,7 +23,7 @@ const MAX_LISTINGS: usize = 50_000;
 const MIN_MEMORY_MIB: f64 = 64.0;
 const MAX_MEMORY_MIB: f64 = 1e8;
 
-/// One instance type, as a price list gives it. Prices are for an hour.
+/// An instance type as a price list gives it. Prices are for an hour.
 #[derive(Default)]
 pub(super) struct Listing<'a> {
     pub name: &'a str,
@@ -111,7 +111,8 @@ impl Listing<'_> {
         }
     }
 
-    /// Starts from the labels that follow from the type's name. The list's own columns override them.
+    /// Starts from the labels that follow from the type's name. The list's own columns override
+    /// them.
     fn labels(&self, capacity_type: CapacityType, gpus: Gpus) -> Labels {
         let mut labels = karpenter::instance_labels(self.name, capacity_type);
         if let Some(arch) = self.arch {

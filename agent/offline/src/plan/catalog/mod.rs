@@ -1,8 +1,8 @@
 //! Reads a catalogue: a price list of instance types.
 //!
-//! Three formats are recognized by their contents: Plimsoll's own table, a comparison site's export,
-//! and AWS's offer file. Each yields listings, one for each instance type, and each listing yields
-//! an [`Offering`] for each way in which the type is sold.
+//! Three formats are recognized by their contents: Plimsoll's own table, a comparison site's
+//! export, and AWS's offer file. Each yields listings, one for each instance type, and each listing
+//! yields an [`Offering`] for each way in which the type is sold.
 
 mod gpus;
 mod listing;

@@ -4,7 +4,7 @@ use super::gpus::Gpus;
 use crate::plan::reservation::MachineSpec;
 use plimsoll_policy::karpenter::{self, Labels};
 
-/// One way to buy one instance type: on demand or spot, perhaps in one zone.
+/// A way to buy an instance type: on demand or spot, perhaps in one zone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offering {
     /// The labels that the provider and Karpenter would give a node of this offering.

@@ -1,5 +1,5 @@
-//! Reads Plimsoll's own format of catalogue: a CSV with one row for each instance type and zone, and
-//! plain numbers in its cells.
+//! Reads Plimsoll's own format of catalogue: a CSV with one row for each instance type and zone,
+//! and plain numbers in its cells.
 
 use anyhow::Result;
 

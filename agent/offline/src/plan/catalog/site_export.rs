@@ -1,5 +1,5 @@
-//! Reads the CSV export of an instance comparison site, which has one row for each instance type and
-//! a unit in each cell.
+//! Reads the CSV export of an instance comparison site, which has one row for each instance type
+//! and a unit in each cell.
 
 use anyhow::Result;
 

@@ -65,8 +65,8 @@ impl Measure {
     }
 }
 
-/// Parses a number in which commas separate groups of three digits. Any other comma may be a decimal
-/// comma, so such a number is refused.
+/// Parses a number in which commas separate groups of three digits. Any other comma may be a
+/// decimal comma, so such a number is refused.
 fn parse_grouped(number: &str) -> Option<f64> {
     let whole_part = number.split('.').next()?;
     let mut later_groups = whole_part.split(',').skip(1);

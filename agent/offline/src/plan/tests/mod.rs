@@ -55,7 +55,8 @@ fn spot<'a>(plan: &'a Plan, instance_type: &str) -> &'a RankedOffering {
     find_offering(plan, instance_type, "spot")
 }
 
-/// The numbers of real and of amplified nodes that are needed, or why the type cannot host the pods.
+/// The numbers of real and of amplified nodes that are needed, or why the type cannot host the
+/// pods.
 fn nodes_needed<'a>(plan: &'a Plan, instance_type: &str) -> Result<[u64; 2], &'a str> {
     match on_demand(plan, instance_type).hosting.as_ref().unwrap() {
         Hosting::Fits { real, amplified } => Ok([real.nodes, amplified.nodes]),

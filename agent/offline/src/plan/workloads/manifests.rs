@@ -137,7 +137,8 @@ impl<'a> Manifests<'a> {
         self.workloads_by_id.contains_key(&id)
     }
 
-    /// Whether the workload's pods are counted through its owner, or through a Rollout that replaces it.
+    /// Whether the workload's pods are counted through its owner, or through a Rollout that
+    /// replaces it.
     pub(super) fn is_counted_elsewhere(&self, object: &Value) -> bool {
         let owners = object["metadata"]["ownerReferences"].as_array();
         let has_owner_here = owners

@@ -37,8 +37,8 @@ pub(super) fn merge_and_find_conflicts(groups: Vec<PodGroup>) -> Result<Vec<PodG
         .collect();
     check_group_count(excluding_pods.len())?;
 
-    // A pod's namespace and labels matter only if some pod's anti-affinity selects it. Without them,
-    // the pods of different workloads can merge.
+    // A pod's namespace and labels matter only if some pod's anti-affinity selects it. Without
+    // them, the pods of different workloads can merge.
     let mut groups = merge_alike(groups, |constraints| {
         let is_excluded = |other: &PodConstraints| other.filter_neighbour(constraints).is_err();
         if constraints.can_exclude_pods() || excluding_pods.iter().any(|other| is_excluded(other)) {
@@ -56,7 +56,8 @@ pub(super) fn merge_and_find_conflicts(groups: Vec<PodGroup>) -> Result<Vec<PodG
 fn check_group_count(count: usize) -> Result<()> {
     ensure!(
         count <= MAX_GROUPS,
-        "the pods have more than the limit of {MAX_GROUPS} different sizes; plan one pool's at a time"
+        "the pods have more than the limit of {MAX_GROUPS} different sizes; \
+         plan one pool's at a time"
     );
     Ok(())
 }
@@ -90,7 +91,8 @@ fn merge_alike(
     merged
 }
 
-/// Runs the scheduler's filters between pods once for each pair, so that packing need not repeat them.
+/// Runs the scheduler's filters between pods once for each pair, so that packing need not repeat
+/// them.
 fn record_conflicts(groups: &mut [PodGroup]) {
     for index in 0..groups.len() {
         let constraints = groups[index].pod.constraints.clone();
