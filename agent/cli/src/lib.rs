@@ -59,9 +59,9 @@ enum Command {
     /// Show what Plimsoll would save, with nothing installed
     Assess(Box<assess::Options>),
     /// Govern this node
-    Agent(Box<run::Options>),
+    Agent(Box<run::AgentOptions>),
     /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
-    Controller(Box<controller::Options>),
+    Controller(Box<controller::ControllerOptions>),
     /// List the nodes and pools with their sizes, use and pressure, and what observing policies would have done
     Status(Box<status::Options>),
     /// Watch one node
@@ -89,7 +89,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Take the CPU bursts away when the agent beside it stops
     #[command(hide = true)]
-    BurstGuard(Box<run::Host>),
+    BurstGuard(Box<run::HostPaths>),
     /// Write the CustomResourceDefinitions
     #[command(hide = true)]
     Crds {

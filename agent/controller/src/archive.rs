@@ -1,111 +1,143 @@
-//! Workloads' histories from Prometheus, for agents that have not seen them.
+//! Serves workloads' usage histories from Prometheus to agents that have not seen those workloads.
 //!
-//! However many nodes ask, each workload is fetched seldom, and one at a time.
+//! An agent predicts a pod's peak from its workload's history. A request is answered from a cache,
+//! and a miss only queues a fetch. So however many nodes ask, each workload is fetched seldom, and
+//! one at a time.
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use hyper::StatusCode;
 use jiff::Timestamp;
-use tokio::{sync::watch, time::sleep};
-
-use super::PASS;
-use plimsoll_cluster::FailureLog;
-use plimsoll_cluster::prometheus::Prometheus;
+use plimsoll_cluster::{FailureLog, prometheus::Prometheus};
 use plimsoll_core::{
     decide::{HistorySlot, Series},
     model::{Moment, Workload},
 };
-use plimsoll_runtime::clock;
-use plimsoll_runtime::serve::http;
-use plimsoll_runtime::serve::http::Response;
+use plimsoll_runtime::{
+    clock,
+    serve::http::{self, Response},
+};
+use tokio::time::sleep;
 
-/// How long a history is handed out before it is fetched again.
-const FRESH: Duration = Duration::from_secs(6 * 3600);
-/// Prometheus gets this long after a failure.
-const BACK_OFF: Duration = Duration::from_secs(60);
-/// Each takes about 18 KiB.
-const MAX_KEPT: usize = 2000;
-const MAX_WAITING: usize = 500;
+use crate::POLL_INTERVAL;
 
-#[derive(Default)]
-struct Shelf {
-    kept: BTreeMap<Workload, (Moment, Arc<Series>)>,
-    waiting: VecDeque<Workload>,
-}
+/// How long a history is served before it is fetched again.
+const CACHE_TTL: Duration = Duration::from_hours(6);
+/// The wait after Prometheus has failed.
+const FAILURE_BACKOFF: Duration = Duration::from_secs(60);
+/// The most histories in the cache. Each takes about 18 KiB.
+const MAX_CACHED: usize = 2000;
+const MAX_QUEUED: usize = 500;
 
-impl Shelf {
-    /// Absent until it has been fetched.
-    fn ask(&mut self, workload: Workload, now: Moment) -> Option<Arc<Series>> {
-        let fresh = self
-            .kept
-            .get(&workload)
-            .filter(|(at, _)| now.since(*at) < FRESH);
-        if fresh.is_none() && self.waiting.len() < MAX_WAITING && !self.waiting.contains(&workload)
-        {
-            self.waiting.push_back(workload);
-        }
-        fresh.map(|(_, series)| series.clone())
-    }
-
-    /// A workload that failed leaves the queue too, so that it cannot block the others.
-    fn put(&mut self, workload: Workload, series: Option<Series>, now: Moment) {
-        self.waiting.retain(|each| *each != workload);
-        self.kept
-            .extend(series.map(|series| (workload, (now, series.into()))));
-        if self.kept.len() > MAX_KEPT {
-            let oldest = self
-                .kept
-                .iter()
-                .min_by_key(|(_, kept)| kept.0)
-                .map(|each| each.0.clone());
-            self.kept
-                .retain(|workload, _| Some(workload) != oldest.as_ref());
-        }
-    }
-}
-
+/// A handle to the histories, which the HTTP page and the task that fetches them share.
 #[derive(Clone, Default)]
-pub(crate) struct Archive(watch::Sender<Shelf>);
+pub(crate) struct HistoryArchive {
+    cache: Arc<Mutex<HistoryCache>>,
+}
 
-impl Archive {
-    /// The history of `NAMESPACE/KIND/NAME`, or `null` while it is being fetched.
+impl HistoryArchive {
+    /// Answers with the history of `NAMESPACE/KIND/NAME`, or with `null` while it is being fetched.
     pub(crate) fn page(&self, workload: &str) -> Response {
         let workload = match workload.parse() {
             Ok(workload) => workload,
             Err(problem) => return http::text(StatusCode::BAD_REQUEST, problem),
         };
-        let mut found = None;
-        self.0
-            .send_modify(|shelf| found = shelf.ask(workload, clock::now()));
-        http::json(&found.as_deref())
+
+        let series = self.lock().get_or_enqueue(workload, clock::now());
+        http::json(&series.as_deref())
     }
 
+    /// Fetches the queued workloads, one in each poll interval.
     pub(crate) async fn run(self, prometheus: Prometheus) {
         let mut failure_log = FailureLog::default();
         loop {
-            sleep(PASS).await;
-            let Some(workload) = self.0.borrow().waiting.front().cloned() else {
+            sleep(POLL_INTERVAL).await;
+            let Some(workload) = self.lock().next_to_fetch() else {
                 continue;
             };
-            let fetched = prometheus
-                .history(
-                    &workload,
-                    HistorySlot(HistorySlot::of(Timestamp::now()).0 - 1),
-                )
-                .await;
-            let series = failure_log.report("fetch a workload's history", fetched);
-            let pause = if series.is_some() {
-                Duration::ZERO
+
+            let current_slot = HistorySlot::of(Timestamp::now());
+            let last_complete_slot = HistorySlot(current_slot.0 - 1);
+            let fetched = prometheus.history(&workload, last_complete_slot).await;
+
+            if let Some(series) = failure_log.report("fetch a workload's history", fetched) {
+                self.lock().insert(workload, series, clock::now());
             } else {
-                BACK_OFF
-            };
-            self.0
-                .send_modify(|shelf| shelf.put(workload, series, clock::now()));
-            sleep(pause).await;
+                // The workload leaves the queue all the same, so that it cannot block the others.
+                self.lock().dequeue(&workload);
+                sleep(FAILURE_BACKOFF).await;
+            }
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HistoryCache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The histories that have been fetched, and the queue of those to fetch. Both are bounded.
+#[derive(Default)]
+struct HistoryCache {
+    histories: BTreeMap<Workload, CachedHistory>,
+    queue: VecDeque<Workload>,
+}
+
+struct CachedHistory {
+    fetched_at: Moment,
+    series: Arc<Series>,
+}
+
+impl HistoryCache {
+    /// Returns the history if it is cached and fresh, and otherwise queues a fetch.
+    fn get_or_enqueue(&mut self, workload: Workload, now: Moment) -> Option<Arc<Series>> {
+        if let Some(cached) = self.histories.get(&workload)
+            && now.since(cached.fetched_at) < CACHE_TTL
+        {
+            return Some(cached.series.clone());
+        }
+
+        if self.queue.len() < MAX_QUEUED && !self.queue.contains(&workload) {
+            self.queue.push_back(workload);
+        }
+        None
+    }
+
+    /// Returns the head of the queue. It stays there during the fetch, so it is not queued twice.
+    fn next_to_fetch(&self) -> Option<Workload> {
+        self.queue.front().cloned()
+    }
+
+    fn dequeue(&mut self, workload: &Workload) {
+        self.queue.retain(|queued| queued != workload);
+    }
+
+    fn insert(&mut self, workload: Workload, series: Series, now: Moment) {
+        self.dequeue(&workload);
+
+        let cached = CachedHistory {
+            fetched_at: now,
+            series: Arc::new(series),
+        };
+        self.histories.insert(workload, cached);
+
+        if self.histories.len() > MAX_CACHED {
+            self.remove_oldest();
+        }
+    }
+
+    fn remove_oldest(&mut self) {
+        let oldest = self
+            .histories
+            .iter()
+            .min_by_key(|(_, cached)| cached.fetched_at)
+            .map(|(workload, _)| workload.clone());
+
+        if let Some(oldest) = oldest {
+            self.histories.remove(&oldest);
         }
     }
 }
@@ -114,45 +146,51 @@ impl Archive {
 mod tests {
     use super::*;
 
-    #[test]
-    fn five_thousand_nodes_cost_one_fetch_for_each_workload() {
-        let (mut shelf, mut fetches, mut answers) = (Shelf::default(), 0, 0);
-        for node in 0..5000 {
-            let now = Moment(Duration::from_secs(node));
-            for name in [0, node % 40] {
-                answers += usize::from(
-                    shelf
-                        .ask(format!("a/Job/{name}").parse().unwrap(), now)
-                        .is_some(),
-                );
-            }
-            if let Some(workload) = shelf.waiting.front().cloned() {
-                fetches += 1;
-                shelf.put(workload, Some(Series::default()), now);
-            }
-        }
-        assert_eq!((fetches, answers), (40, 10_000 - 41));
-        assert!(
-            shelf
-                .ask("a/Job/0".parse().unwrap(), Moment(FRESH))
-                .is_none()
-        );
+    fn job(namespace: &str, number: usize) -> Workload {
+        format!("{namespace}/Job/{number}").parse().unwrap()
     }
 
     #[test]
-    fn the_queue_and_the_shelf_are_bounded() {
-        let mut shelf = Shelf::default();
-        for n in 0..MAX_KEPT + 10 {
-            shelf.ask(format!("a/Job/{n}").parse().unwrap(), Moment::default());
-            shelf.put(
-                format!("b/Job/{n}").parse().unwrap(),
-                Some(Series::default()),
-                Moment::default(),
-            );
+    fn five_thousand_nodes_cost_one_fetch_for_each_workload() {
+        const NODES: usize = 5000;
+        const WORKLOADS: usize = 40;
+        let mut cache = HistoryCache::default();
+        let mut fetches = 0;
+        let mut misses = 0;
+
+        // Each second, one node asks for the workload that all nodes have, and for one more.
+        for node in 0..NODES {
+            let now = Moment(Duration::from_secs(node as u64));
+            for number in [0, node % WORKLOADS] {
+                if cache.get_or_enqueue(job("a", number), now).is_none() {
+                    misses += 1;
+                }
+            }
+            if let Some(workload) = cache.next_to_fetch() {
+                fetches += 1;
+                cache.insert(workload, Series::default(), now);
+            }
         }
-        assert_eq!(
-            (shelf.waiting.len(), shelf.kept.len()),
-            (MAX_WAITING, MAX_KEPT)
-        );
+
+        assert_eq!(fetches, WORKLOADS);
+        // The first node asks for the same workload twice.
+        assert_eq!(misses, WORKLOADS + 1);
+
+        let expired = cache.get_or_enqueue(job("a", 0), Moment(CACHE_TTL));
+        assert!(expired.is_none());
+    }
+
+    #[test]
+    fn the_queue_and_the_cache_are_bounded() {
+        let mut cache = HistoryCache::default();
+        let now = Moment::default();
+
+        for number in 0..MAX_CACHED + 10 {
+            cache.get_or_enqueue(job("a", number), now);
+            cache.insert(job("b", number), Series::default(), now);
+        }
+
+        assert_eq!(cache.queue.len(), MAX_QUEUED);
+        assert_eq!(cache.histories.len(), MAX_CACHED);
     }
 }

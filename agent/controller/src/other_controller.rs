@@ -1,29 +1,50 @@
-//! Another project's controller, known by the leases that it renews.
+//! Detects another project's controller by its leader election Leases.
+//!
+//! Plimsoll writes the status of Katalyst's and Karpenter's objects only where their own controller
+//! does not run.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
-
 use plimsoll_cluster::{Mirror, mirror};
 
-/// A controller that has not renewed its lease for this long has gone.
-const SILENCE: SignedDuration = SignedDuration::from_mins(2);
+/// A controller that has not renewed its Lease for this long counts as gone.
+const RENEWAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
 
-pub(crate) struct OtherController(Mirror<Timestamp>);
+/// A watch of one other controller's Leases.
+pub(crate) struct OtherController {
+    /// When each of the Leases was last renewed.
+    renewals: Mirror<Timestamp>,
+}
 
 impl OtherController {
-    pub(crate) fn watch(leases: Api<Lease>, config: Config, is_its_name: fn(&str) -> bool) -> Self {
-        Self(mirror(leases, config, move |lease: Lease| {
-            is_its_name(&lease.name_any()).then_some(lease.spec?.renew_time?.0)
-        }))
+    /// Watches the Leases that `config` selects and whose name passes `is_its_lease`.
+    pub(crate) fn watch(
+        leases: Api<Lease>,
+        config: Config,
+        is_its_lease: fn(&str) -> bool,
+    ) -> Self {
+        let renew_time = move |lease: Lease| {
+            if !is_its_lease(&lease.name_any()) {
+                return None;
+            }
+            Some(lease.spec?.renew_time?.0)
+        };
+        Self {
+            renewals: mirror(leases, config, renew_time),
+        }
     }
 
-    /// Also while the leases are not known yet.
+    /// Whether a Lease was renewed recently, or the Leases have not been listed yet.
     pub(crate) fn may_be_running(&self) -> bool {
-        let is_recent = |renewed: &Timestamp| Timestamp::now().duration_since(*renewed) < SILENCE;
-        self.0
-            .borrow()
-            .as_ref()
-            .is_none_or(|leases| leases.values().any(is_recent))
+        let renewals = self.renewals.borrow();
+        let Some(renewals) = renewals.as_ref() else {
+            return true;
+        };
+
+        let now = Timestamp::now();
+        renewals
+            .values()
+            .any(|&renewed_at| now.duration_since(renewed_at) < RENEWAL_TIMEOUT)
     }
 }

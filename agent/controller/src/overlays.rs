@@ -12,7 +12,7 @@ use kube::{Api, Client, api::DynamicObject, runtime::watcher::Config};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use super::{PASS, other_controller::OtherController, verdicts};
+use super::{POLL_INTERVAL, other_controller::OtherController, status::DesiredCondition};
 use plimsoll_cluster::{self as cluster, FailureLog, Mirror, custom_mirror};
 use plimsoll_core::model::{
     Node,
@@ -38,7 +38,7 @@ pub(crate) async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch:
     let mut failure_log = FailureLog::default();
     let mut is_up_to_date = false;
     loop {
-        sleep(PASS).await;
+        sleep(POLL_INTERVAL).await;
         if documents.has_changed().unwrap_or(false) || nodes.has_changed().unwrap_or(false) {
             is_up_to_date = false;
         }
@@ -123,13 +123,13 @@ async fn write_status(
     let generation = document.value["metadata"]["generation"].as_i64();
 
     let conditions = ["ValidationSucceeded", "Ready"].map(|condition_type| {
-        let finding = (
-            condition_type,
-            status.ready,
-            status.reason.as_str(),
-            status.message.clone(),
-        );
-        let mut condition = verdicts::condition(finding, stored_status, Timestamp::now());
+        let desired = DesiredCondition {
+            type_: condition_type,
+            is_true: status.ready,
+            reason: status.reason.as_str(),
+            message: status.message.clone(),
+        };
+        let mut condition = desired.into_api(stored_status, Timestamp::now());
         condition.observed_generation = generation;
         condition
     });

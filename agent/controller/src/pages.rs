@@ -2,7 +2,7 @@
 //!
 //! The admission webhook is served separately, over TLS on another port.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use axum::{Router, extract::State, http::Uri, routing::get};
 use plimsoll_cluster::TokenReviewer;
@@ -13,7 +13,7 @@ use plimsoll_runtime::serve::{
 use prometheus::Registry;
 use tokio::sync::watch;
 
-use crate::{archive::Archive, certificates::Certificates};
+use crate::{archive::HistoryArchive, certificates::Certificates, status::MatchedNodes};
 
 const HISTORY_PREFIX: &str = "/history/";
 
@@ -23,9 +23,9 @@ pub(crate) struct ControllerPages {
     pub(crate) certificates: Arc<Certificates>,
     pub(crate) is_leader: watch::Receiver<bool>,
     /// How many nodes each `NodeOvercommitConfig` governs. `None` until the cluster has been read.
-    pub(crate) matched_nodes: watch::Receiver<Option<BTreeMap<String, usize>>>,
+    pub(crate) matched_nodes: watch::Receiver<Option<MatchedNodes>>,
     /// The workloads' histories. `None` if the controller has no Prometheus to fetch them from.
-    pub(crate) archive: Option<Archive>,
+    pub(crate) archive: Option<HistoryArchive>,
     pub(crate) history_reviewer: TokenReviewer,
 }
 

@@ -1,101 +1,104 @@
-//! Undoes what must not outlast an agent: CPU bursts, which would get a lower limit refused, and
-//! the last best-effort quota.
+//! The burst guard, which undoes the cgroup settings that must not outlast the agent.
 //!
-//! It is a process of its own, in a container of its own, and needs no API server.
+//! There are two. A pod's CPU burst would make the kernel refuse a lower limit for it, and the last
+//! quota on best-effort pods would never be lifted. The guard is a process of its own, in a
+//! container of its own, and needs no API server.
 
 use std::{pin::pin, time::Duration};
 
 use anyhow::Result;
-use plimsoll_common::CgroupId;
-use tokio::time::timeout;
-use tracing::warn;
-
-use super::host::Host;
 use plimsoll_cluster::FailureLog;
+use plimsoll_common::CgroupId;
 use plimsoll_core::text::pluralize;
 use plimsoll_node::{
     enforce::{OrphanedQuota, burst::BurstLease},
     sense,
 };
 use plimsoll_runtime::serve;
+use tokio::time::timeout;
+use tracing::warn;
 
-const INTERVAL: Duration = Duration::from_secs(1);
+use crate::host::HostPaths;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs the guard until SIGTERM or SIGINT. The bursts are withdrawn when it stops, too.
+pub async fn guard_bursts(host: HostPaths) -> Result<()> {
+    let mut shutdown = pin!(serve::shutdown()?);
+    let mut failure_log = FailureLog::default();
+    let mut guard = None;
+    loop {
+        if !guard.as_ref().is_some_and(BurstGuard::has_current_tree) {
+            guard = failure_log.report("guard the CPU bursts", BurstGuard::open(&host));
+        }
+
+        let is_stopping = timeout(CHECK_INTERVAL, &mut shutdown).await.is_ok();
+
+        if let Some(guard) = &mut guard {
+            let withdrawn = guard.withdraw_bursts_if_due(is_stopping);
+            failure_log.report("withdraw the CPU bursts", withdrawn);
+
+            let lifted = guard.lift_quota_if_due(is_stopping);
+            failure_log.report("lift the best-effort quota", lifted);
+        }
+        if is_stopping {
+            return Ok(());
+        }
+    }
+}
 
 /// The guard of one kubepods tree.
-struct Guard {
-    kubepods: Option<CgroupId>,
+struct BurstGuard {
+    /// The ID that the kubepods cgroup had when the guard opened it.
+    kubepods_id: Option<CgroupId>,
+    /// The lease that a living agent keeps renewing.
     lease: BurstLease,
     quota: OrphanedQuota,
 }
 
-impl Guard {
-    fn open(host: &Host) -> Result<Self> {
+impl BurstGuard {
+    fn open(host: &HostPaths) -> Result<Self> {
         let tree = host.find_tree()?;
         let guard = Self {
-            kubepods: tree.mounts.cpu.id_of(&tree.kubepods),
+            kubepods_id: tree.mounts.cpu.id_of(&tree.kubepods),
             quota: OrphanedQuota::watch(tree.clone())?,
             lease: BurstLease::open(tree)?,
         };
+
         guard.lease.register_guard()?;
         Ok(guard)
     }
 
-    /// Kubelet makes the tree again after some changes of its configuration.
-    fn is_current(&self) -> bool {
+    /// Whether the tree is still the one that was opened. Kubelet creates it anew after some
+    /// changes of its configuration.
+    fn has_current_tree(&self) -> bool {
         let tree = self.lease.tree();
-        tree.mounts.cpu.id_of(&tree.kubepods) == self.kubepods
+        tree.mounts.cpu.id_of(&tree.kubepods) == self.kubepods_id
     }
 
-    fn withdraw_bursts(&self, is_stopping: bool) -> Result<()> {
-        if is_stopping {
+    fn withdraw_bursts_if_due(&self, is_stopping: bool) -> Result<()> {
+        let cause = if is_stopping {
             self.lease.unregister_guard()?;
-        } else if !self.lease.has_expired(sense::now()) {
+            "the guard is stopping"
+        } else if self.lease.has_expired(sense::now()) {
+            "the agent is silent"
+        } else {
             return Ok(());
-        }
+        };
 
-        let pods = self.lease.withdraw_all()?;
-        if pods > 0 {
-            let why = if is_stopping {
-                "the guard is stopping"
-            } else {
-                "the agent is silent"
-            };
-            warn!(
-                "{why}, so the CPU burst is withdrawn from {}",
-                pluralize(pods, "pod")
-            );
+        let pod_count = self.lease.withdraw_all()?;
+        if pod_count > 0 {
+            let pods = pluralize(pod_count, "pod");
+            warn!("{cause}, so the CPU burst is withdrawn from {pods}");
         }
         Ok(())
     }
 
-    fn lift_quota(&mut self, is_stopping: bool) -> Result<()> {
-        if self.quota.lift_if_due(sense::now(), is_stopping)? {
+    fn lift_quota_if_due(&mut self, is_stopping: bool) -> Result<()> {
+        let was_lifted = self.quota.lift_if_due(sense::now(), is_stopping)?;
+        if was_lifted {
             warn!("the agent has died, so its last best-effort quota is lifted");
         }
         Ok(())
-    }
-}
-
-/// Runs until SIGTERM or SIGINT, and takes the bursts with it.
-pub async fn guard_bursts(host: Host) -> Result<()> {
-    let mut stop = pin!(serve::shutdown()?);
-    let mut failure_log = FailureLog::default();
-    let mut guard = None;
-    loop {
-        if !guard.as_ref().is_some_and(Guard::is_current) {
-            guard = failure_log.report("guard the CPU bursts", Guard::open(&host));
-        }
-
-        let is_stopping = timeout(INTERVAL, &mut stop).await.is_ok();
-        if let Some(guard) = &mut guard {
-            failure_log.report(
-                "withdraw the CPU bursts",
-                guard.withdraw_bursts(is_stopping),
-            );
-            failure_log.report("lift the best-effort quota", guard.lift_quota(is_stopping));
-        }
-        if is_stopping {
-            return Ok(());
-        }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{info, warn};
 
-use super::{host::Host, links::Inner, resident};
+use super::{host::HostPaths, links::Inner, resident};
 use plimsoll_core::decide::{
     Event, EventReason, EventSubject, EvictionOutcome, Governor, Grant, Input, Output,
 };
@@ -18,7 +18,7 @@ use plimsoll_node::{
 
 /// How to find and treat the cgroups.
 pub(crate) struct Cgroups {
-    pub host: Host,
+    pub host: HostPaths,
     pub source: sense::Source,
     /// Only for a standalone agent.
     pub idle_level: Option<IdleLevel>,

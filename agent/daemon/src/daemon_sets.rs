@@ -1,7 +1,7 @@
-//! Gets a DaemonSet its pod on a node that Plimsoll keeps tainted.
+//! Lets a DaemonSet's pod onto a node that Plimsoll keeps tainted.
 //!
-//! A roll-out deletes the old pod whatever the node's taints, and then creates no new one. While
-//! such a pod is due, the agent swaps its taints for a cordon, which only DaemonSets tolerate.
+//! A rollout deletes the old pod whatever the node's taints, and then creates no new one. While
+//! such a pod is missing, the agent swaps its taints for a cordon, which only DaemonSets tolerate.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,13 +11,7 @@ use std::{
 use anyhow::Result;
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as api};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
-};
-
-use plimsoll_cluster::with_timeout;
-use plimsoll_cluster::write::NodeWriter;
+use plimsoll_cluster::{with_timeout, write::NodeWriter};
 use plimsoll_core::{
     decide::{Event, EventReason, EventSubject, NodeUpdate},
     model::Taint,
@@ -25,186 +19,229 @@ use plimsoll_core::{
 };
 use plimsoll_node::state::Recorder;
 use plimsoll_scheduler::PodConstraints;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
-/// The taint for a change of size goes by itself before this.
-const LONG_TAINT: Duration = Duration::from_secs(20);
-/// How often a tainted node looks for new DaemonSets. It looks at once when one's pod leaves.
+/// How long the node must have been tainted before anything is done. The taint for a change of size
+/// goes by itself in less.
+const MIN_TAINT_AGE: Duration = Duration::from_secs(20);
+/// How often a tainted node lists the DaemonSets. It lists them at once when one's pod leaves.
 const LIST_INTERVAL: Duration = Duration::from_mins(5);
+const LIST_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// The longest that one cordon lasts. The scheduler may back off for 10 s before it tries a pod.
-const LONGEST_CORDON: Duration = Duration::from_secs(15);
-/// A DaemonSet may be unable to get its pod, so the wait between its cordons doubles up to a bound.
-const FIRST_BACKOFF: Duration = Duration::from_secs(30);
-const LONGEST_BACKOFF: Duration = Duration::from_hours(1);
-/// The DaemonSet controller adds tolerations of the taints with this prefix.
-const KUBERNETES_TAINTS: &str = "node.kubernetes.io/";
+const CORDON_TIMEOUT: Duration = Duration::from_secs(15);
+const INITIAL_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_hours(1);
+const MAX_NAMES_IN_EVENT: usize = 5;
+/// The DaemonSet controller adds tolerations for the taints with this prefix.
+const KUBERNETES_TAINT_PREFIX: &str = "node.kubernetes.io/";
 
-/// The DaemonSets that have a pod on the node, each as `NAMESPACE/NAME`.
-pub(crate) type Present = BTreeSet<String>;
+/// A set of DaemonSets, each as `NAMESPACE/NAME`.
+pub(crate) type DaemonSetNames = BTreeSet<String>;
 
-struct Backoff {
-    /// A new roll-out starts afresh.
+/// Finds the DaemonSets whose pods the taints keep off the node, and cordons it for them.
+pub(crate) struct DaemonSetAdmitter {
+    client: Client,
+    recorder: Recorder,
+    /// The DaemonSets that have a pod on the node.
+    present: watch::Receiver<DaemonSetNames>,
+    /// The value of `present` at the last check, which shows when a pod has left.
+    previously_present: DaemonSetNames,
+    tainted_since: Option<Instant>,
+    /// When to list the DaemonSets again. It is `None` until the first list under the present
+    /// taint.
+    next_list_at: Option<Instant>,
+    backoffs: BTreeMap<String, CordonBackoff>,
+}
+
+/// The wait before one DaemonSet's next cordon. It may be unable to get its pod at all, so the wait
+/// doubles each time.
+struct CordonBackoff {
+    /// The DaemonSet's generation. A new rollout starts again from the initial backoff.
     generation: Option<i64>,
-    wait: Duration,
+    delay: Duration,
     until: Instant,
 }
 
-pub(crate) struct DaemonSets {
-    client: Client,
-    recorder: Recorder,
-    present: watch::Receiver<Present>,
-    /// Those that have been present since the last list.
-    seen: Present,
-    /// Absent while the node is not tainted.
-    next_list: Option<Instant>,
-    tainted_since: Option<Instant>,
-    backoffs: BTreeMap<String, Backoff>,
-}
-
-impl DaemonSets {
+impl DaemonSetAdmitter {
     pub(crate) fn new(
         client: &Client,
         recorder: Recorder,
-        present: watch::Receiver<Present>,
+        present: watch::Receiver<DaemonSetNames>,
     ) -> Self {
         Self {
             client: client.clone(),
             recorder,
             present,
-            seen: Present::new(),
-            next_list: None,
+            previously_present: DaemonSetNames::new(),
             tainted_since: None,
+            next_list_at: None,
             backoffs: BTreeMap::new(),
         }
     }
 
-    /// Call it after each write of the Node. The taints are back when it returns without an error,
-    /// and otherwise the next write puts them back.
-    pub(crate) async fn admit(&mut self, writer: &NodeWriter, intended: &NodeUpdate) -> Result<()> {
-        let mut taints = &intended.intent.taints & &intended.node.taints;
-        taints.remove(&Taint::Busy);
-        if !self.should_list(!taints.is_empty()) {
+    /// Swaps the taints for a cordon if a DaemonSet needs it, and waits for its pod.
+    ///
+    /// Call this after each write of the Node. The taints are back when it returns without an
+    /// error. Otherwise the next write puts them back.
+    pub(crate) async fn admit_missing_pods(
+        &mut self,
+        writer: &NodeWriter,
+        update: &NodeUpdate,
+    ) -> Result<()> {
+        let node_name = &update.node.name;
+        let desired_taints = &update.intent.taints;
+
+        // These taints are on the Node and are to stay. `Busy` is only a preference.
+        let mut blocking_taints = desired_taints & &update.node.taints;
+        blocking_taints.remove(&Taint::Busy);
+        if blocking_taints.is_empty() {
+            self.tainted_since = None;
+            self.next_list_at = None;
+            return Ok(());
+        }
+        if !self.should_list() {
             return Ok(());
         }
 
-        let name = &intended.node.name;
-        let due = with_timeout(self.find_due(name, &taints)).await?;
-        if due.is_empty() {
+        let missing = with_timeout(self.find_missing(node_name, &blocking_taints)).await?;
+        if missing.is_empty() {
             return Ok(());
         }
 
-        with_timeout(writer.suspend_taints(name, &taints)).await?;
-        let message = format!(
-            "a cordon replaces the taints for up to {LONGEST_CORDON:?}, so that DaemonSet {} gets its pod",
-            abbreviate_list(&due, 5)
-        );
-        self.recorder.note(
-            Event::new(EventReason::Untaint, message),
-            EventSubject::Node,
-        );
-
-        let all_bound = self
-            .present
-            .wait_for(|present| due.iter().all(|it| present.contains(it)));
-        drop(timeout(LONGEST_CORDON, all_bound).await);
-        with_timeout(writer.restore_taints(name, &intended.intent.taints, &intended.claimed)).await
+        with_timeout(writer.suspend_taints(node_name, &blocking_taints)).await?;
+        self.emit_cordon_event(&missing);
+        self.wait_for_pods(&missing).await;
+        with_timeout(writer.restore_taints(node_name, desired_taints, &update.claimed)).await
     }
 
-    fn should_list(&mut self, is_tainted: bool) -> bool {
-        if !is_tainted {
-            self.tainted_since = None;
-            self.next_list = None;
-            return false;
-        }
+    /// Decides whether a node that is tainted lists the DaemonSets now.
+    fn should_list(&mut self) -> bool {
         let now = Instant::now();
-        if now < *self.tainted_since.get_or_insert(now) + LONG_TAINT {
+        let tainted_since = *self.tainted_since.get_or_insert(now);
+        if now < tainted_since + MIN_TAINT_AGE {
             return false;
         }
 
         let present = self.present.borrow().clone();
-        if self.seen.is_subset(&present) && self.next_list.is_some_and(|at| now < at) {
-            self.seen = present;
+        let has_lost_pod = !self.previously_present.is_subset(&present);
+        self.previously_present = present;
+
+        let is_due = self.next_list_at.is_none_or(|time| now >= time);
+        if !has_lost_pod && !is_due {
             return false;
         }
-        self.seen = present;
-        // A list that fails is tried again at this time.
-        self.next_list = Some(now + FIRST_BACKOFF);
+
+        // This time holds only if the list fails.
+        self.next_list_at = Some(now + LIST_RETRY_DELAY);
         true
     }
 
-    /// The DaemonSets that only these taints keep off the node, and whose backoff is over.
-    async fn find_due(&mut self, node: &str, taints: &BTreeSet<Taint>) -> Result<Vec<String>> {
-        let node = Api::<api::Node>::all(self.client.clone()).get(node).await?;
-        let all = Api::<DaemonSet>::all(self.client.clone());
-        let all = all.list(&ListParams::default().match_any()).await?;
+    /// Returns the DaemonSets that only these taints keep off the node, and whose backoff is over.
+    /// Each of them gets its next backoff.
+    async fn find_missing(
+        &mut self,
+        node_name: &str,
+        taints: &BTreeSet<Taint>,
+    ) -> Result<Vec<String>> {
+        let nodes = Api::<api::Node>::all(self.client.clone());
+        let node = nodes.get(node_name).await?;
+        let daemon_sets = Api::<DaemonSet>::all(self.client.clone())
+            .list(&ListParams::default().match_any())
+            .await?;
 
         let now = Instant::now();
         self.backoffs
-            .retain(|_, backoff| now < backoff.until + LONGEST_BACKOFF);
-        let mut next_list = now + LIST_INTERVAL;
-        let mut due = Vec::new();
-        for set in all {
-            let name = format!("{}/{}", set.namespace().unwrap_or_default(), set.name_any());
-            if self.present.borrow().contains(&name) || !is_kept_off(&set, &node, taints) {
+            .retain(|_, backoff| now < backoff.until + MAX_BACKOFF);
+
+        let mut missing = Vec::new();
+        let mut next_list_at = now + LIST_INTERVAL;
+        for daemon_set in daemon_sets {
+            let namespace = daemon_set.namespace().unwrap_or_default();
+            let name = format!("{namespace}/{}", daemon_set.name_any());
+            let has_pod = self.present.borrow().contains(&name);
+            if has_pod || !is_blocked_only_by(taints, &daemon_set, &node) {
                 continue;
             }
 
-            let generation = set.metadata.generation;
-            let earlier = self
+            let generation = daemon_set.metadata.generation;
+            let previous = self
                 .backoffs
                 .get(&name)
-                .filter(|it| it.generation == generation);
-            if let Some(backoff) = earlier.filter(|backoff| now < backoff.until) {
-                next_list = next_list.min(backoff.until);
-                continue;
-            }
-            let wait = earlier.map_or(FIRST_BACKOFF, |it| LONGEST_BACKOFF.min(2 * it.wait));
-            next_list = next_list.min(now + wait);
-            self.backoffs.insert(
-                name.clone(),
-                Backoff {
-                    generation,
-                    wait,
-                    until: now + wait,
-                },
-            );
-            due.push(name);
+                .filter(|backoff| backoff.generation == generation);
+            let delay = match previous {
+                Some(backoff) if now < backoff.until => {
+                    next_list_at = next_list_at.min(backoff.until);
+                    continue;
+                }
+                Some(backoff) => MAX_BACKOFF.min(2 * backoff.delay),
+                None => INITIAL_BACKOFF,
+            };
+
+            let backoff = CordonBackoff {
+                generation,
+                delay,
+                until: now + delay,
+            };
+            next_list_at = next_list_at.min(backoff.until);
+            self.backoffs.insert(name.clone(), backoff);
+            missing.push(name);
         }
-        self.next_list = Some(next_list);
-        Ok(due)
+
+        self.next_list_at = Some(next_list_at);
+        Ok(missing)
+    }
+
+    fn emit_cordon_event(&self, missing: &[String]) {
+        let message = format!(
+            "a cordon replaces the taints for up to {CORDON_TIMEOUT:?}, so that DaemonSet {} gets its pod",
+            abbreviate_list(missing, MAX_NAMES_IN_EVENT)
+        );
+        let event = Event::new(EventReason::Untaint, message);
+        self.recorder.note(event, EventSubject::Node);
+    }
+
+    /// Waits until each of the DaemonSets has a pod on the node, or the cordon's time is up.
+    async fn wait_for_pods(&mut self, missing: &[String]) {
+        let all_bound = self
+            .present
+            .wait_for(|present| missing.iter().all(|name| present.contains(name)));
+        let _ = timeout(CORDON_TIMEOUT, all_bound).await;
     }
 }
 
 /// Whether the DaemonSet would have a pod on the node, but for these taints of Plimsoll's.
-fn is_kept_off(set: &DaemonSet, node: &api::Node, own: &BTreeSet<Taint>) -> bool {
-    let Some(spec) = set
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.template.spec.clone())
-    else {
+fn is_blocked_only_by(taints: &BTreeSet<Taint>, daemon_set: &DaemonSet, node: &api::Node) -> bool {
+    let template = daemon_set.spec.as_ref().map(|spec| &spec.template);
+    let Some(pod_spec) = template.and_then(|template| template.spec.clone()) else {
         return false;
     };
-    let name = node.name_any();
-    let names_another_node = spec.node_name.as_ref().is_some_and(|it| *it != name);
-    if names_another_node || set.metadata.deletion_timestamp.is_some() {
+
+    let node_name = node.name_any();
+    let names_another_node = pod_spec
+        .node_name
+        .as_ref()
+        .is_some_and(|name| *name != node_name);
+    if names_another_node || daemon_set.metadata.deletion_timestamp.is_some() {
         return false;
     }
 
-    let mut taints = node
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.taints.clone())
-        .unwrap_or_default();
-    taints.retain(|taint| !taint.key.starts_with(KUBERNETES_TAINTS));
-    let is_own = |it: &api::Taint| Taint::from_key(&it.key).is_some_and(|it| own.contains(&it));
-    let (own, foreign): (Vec<_>, Vec<_>) = taints.into_iter().partition(is_own);
+    let node_taints = node.spec.as_ref().and_then(|spec| spec.taints.clone());
+    let (given_taints, other_taints): (Vec<_>, Vec<_>) = node_taints
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|taint| !taint.key.starts_with(KUBERNETES_TAINT_PREFIX))
+        .partition(|taint| Taint::from_key(&taint.key).is_some_and(|own| taints.contains(&own)));
 
     let pod = PodConstraints::from_api(&api::Pod {
-        spec: Some(spec),
+        spec: Some(pod_spec),
         ..api::Pod::default()
     });
-    pod.node_affinity.filter(&name, node.labels()).is_ok()
-        && pod.tolerations.filter(&foreign).is_ok()
-        && pod.tolerations.filter(&own).is_err()
+    pod.node_affinity.filter(&node_name, node.labels()).is_ok()
+        && pod.tolerations.filter(&other_taints).is_ok()
+        && pod.tolerations.filter(&given_taints).is_err()
 }
 
 #[cfg(test)]
@@ -213,38 +250,46 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_daemon_set_is_due_only_if_nothing_but_our_taints_keeps_it_off() {
-        let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
-        let tolerating = |key: &str| json!({"tolerations": [{"key": key, "operator": "Exists"}]});
-        let is_due = |mut spec: Value, other_taint: &str| {
-            spec["containers"] = json!([]);
-            let set = json!({"spec": {"selector": {}, "template": {"spec": spec}}});
-            let node = json!({
-                "metadata": {"name": "a", "labels": {"pool": "general"}},
-                "spec": {"taints": [taint("plimsoll.dev/load"), taint(other_taint)]},
-            });
-            let set = serde_json::from_value(set).unwrap();
-            is_kept_off(
-                &set,
-                &serde_json::from_value(node).unwrap(),
-                &[Taint::Load].into(),
-            )
-        };
-        let harmless = "node.kubernetes.io/memory-pressure";
+    const LOAD_TAINT: &str = "plimsoll.dev/load";
+    /// Every DaemonSet's pod tolerates this taint.
+    const BUILT_IN_TAINT: &str = "node.kubernetes.io/memory-pressure";
 
-        assert!(is_due(
-            json!({"nodeSelector": {"pool": "general"}}),
-            harmless
-        ));
-        assert!(is_due(tolerating("gpu"), "gpu"));
-        assert!(!is_due(json!({}), "gpu"));
-        assert!(!is_due(json!({}), Taint::CpuPressure.key()));
-        assert!(!is_due(
-            json!({"nodeSelector": {"pool": "other"}}),
-            harmless
-        ));
-        assert!(!is_due(json!({"nodeName": "b"}), harmless));
-        assert!(!is_due(tolerating("plimsoll.dev/load"), harmless));
+    /// Whether the load taint alone keeps a DaemonSet off a node that has one more taint.
+    fn is_blocked(mut pod_spec: Value, other_taint: &str) -> bool {
+        pod_spec["containers"] = json!([]);
+        let daemon_set = json!({"spec": {"selector": {}, "template": {"spec": pod_spec}}});
+        let daemon_set = serde_json::from_value(daemon_set).unwrap();
+
+        let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
+        let node = json!({
+            "metadata": {"name": "a", "labels": {"pool": "general"}},
+            "spec": {"taints": [taint(LOAD_TAINT), taint(other_taint)]},
+        });
+        let node = serde_json::from_value(node).unwrap();
+
+        is_blocked_only_by(&[Taint::Load].into(), &daemon_set, &node)
+    }
+
+    fn tolerating(key: &str) -> Value {
+        json!({"tolerations": [{"key": key, "operator": "Exists"}]})
+    }
+
+    fn selecting_pool(pool: &str) -> Value {
+        json!({"nodeSelector": {"pool": pool}})
+    }
+
+    #[test]
+    fn a_daemon_set_needs_a_cordon_only_if_nothing_but_our_taints_keeps_it_off() {
+        assert!(is_blocked(selecting_pool("general"), BUILT_IN_TAINT));
+        assert!(is_blocked(tolerating("gpu"), "gpu"));
+
+        // Something else keeps these off as well.
+        assert!(!is_blocked(json!({}), "gpu"));
+        assert!(!is_blocked(json!({}), Taint::CpuPressure.key()));
+        assert!(!is_blocked(selecting_pool("other"), BUILT_IN_TAINT));
+        assert!(!is_blocked(json!({"nodeName": "b"}), BUILT_IN_TAINT));
+
+        // Nothing keeps this one off.
+        assert!(!is_blocked(tolerating(LOAD_TAINT), BUILT_IN_TAINT));
     }
 }

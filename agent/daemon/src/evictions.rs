@@ -1,60 +1,99 @@
-//! Carries the Governor's orders to the budget and to the Eviction API, and the outcomes back.
+//! Takes the Governor's eviction orders to the API server, and the outcomes back to the Governor.
+//!
+//! A routine eviction first reserves its place in the cluster's eviction budget. An emergency does
+//! not wait for the budget, and is counted against it afterwards.
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
-
-use plimsoll_cluster::FailureLog;
-use plimsoll_cluster::write::{EvictionReport, Evictor, budget::EvictionBudget};
+use plimsoll_cluster::{
+    FailureLog,
+    write::{Evictor, budget::EvictionBudget},
+};
 use plimsoll_core::{
-    decide::{Event, EventSubject, EvictionOrder, Input},
+    decide::{Event, EventSubject, EvictionOrder},
     model::Pod,
 };
 use plimsoll_node::state::Recorder;
+use tokio::{sync::mpsc, task::spawn_blocking};
 
-#[derive(Clone)]
-pub(crate) struct Evictions {
-    pub evictor: Arc<Evictor>,
-    pub budget: Option<Arc<EvictionBudget>>,
-    pub recorder: Recorder,
-    pub inputs: mpsc::Sender<Input>,
+use plimsoll_core::decide::Input;
+
+/// What the tasks that reserve and evict share.
+pub(crate) struct EvictionDispatcher {
+    evictor: Evictor,
+    /// An agent that is not told Plimsoll's namespace has no budget.
+    budget: Option<EvictionBudget>,
+    recorder: Recorder,
+    messages: mpsc::Sender<Input>,
 }
 
-impl Evictions {
-    /// Each order has a task of its own, so that an emergency never waits for a slow request.
-    pub(crate) async fn evict(self, mut orders: mpsc::Receiver<EvictionOrder>) {
+impl EvictionDispatcher {
+    pub(crate) fn new(
+        evictor: Evictor,
+        budget: Option<EvictionBudget>,
+        recorder: Recorder,
+        messages: mpsc::Sender<Input>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            evictor,
+            budget,
+            recorder,
+            messages,
+        })
+    }
+
+    /// Asks the budget about each order in turn.
+    pub(crate) async fn run_reservations(
+        self: Arc<Self>,
+        mut orders: mpsc::Receiver<EvictionOrder>,
+    ) {
         while let Some(order) = orders.recv().await {
-            tokio::spawn(self.clone().carry_out(order));
+            let Some(budget) = &self.budget else {
+                return;
+            };
+
+            let emit = |event, pod: &Arc<Pod>| self.emit(event, pod);
+            let grant = budget.reserve(&order, &self.evictor, emit).await;
+            self.send(Input::Reserved(grant)).await;
         }
     }
 
-    async fn carry_out(self, order: EvictionOrder) {
+    /// Gives each order a task of its own, so that an emergency never waits for a slow request.
+    pub(crate) async fn run_evictions(self: Arc<Self>, mut orders: mpsc::Receiver<EvictionOrder>) {
+        while let Some(order) = orders.recv().await {
+            tokio::spawn(self.clone().evict(order));
+        }
+    }
+
+    async fn evict(self: Arc<Self>, order: EvictionOrder) {
         let is_emergency = order.cause.is_emergency();
         if !is_emergency {
             // The state that holds this order's cooldown must be on disk before the pod goes.
             let recorder = self.recorder.clone();
-            let _ = tokio::task::spawn_blocking(move || recorder.flush()).await;
+            let _ = spawn_blocking(move || recorder.flush()).await;
         }
 
-        let EvictionReport { outcome, victim } = self.evictor.evict(&order, self.tell()).await;
-        let _ = self.inputs.send(Input::Evicted(order.cause, outcome)).await;
+        let emit = |event, pod: &Arc<Pod>| self.emit(event, pod);
+        let report = self.evictor.evict(&order, emit).await;
+        let finished = Input::Evicted(order.cause, report.outcome);
+        self.send(finished).await;
 
-        if is_emergency && let Some((budget, pod)) = self.budget.as_ref().zip(victim) {
+        if is_emergency
+            && let Some(budget) = &self.budget
+            && let Some(victim) = report.victim
+        {
             FailureLog::default()
-                .run("count an eviction", budget.count_eviction(&pod))
+                .run("count an eviction", budget.count_eviction(&victim))
                 .await;
         }
     }
 
-    pub(crate) async fn reserve(self, mut orders: mpsc::Receiver<EvictionOrder>) {
-        while let Some((budget, order)) = self.budget.as_ref().zip(orders.recv().await) {
-            let grant = budget.reserve(&order, &self.evictor, self.tell()).await;
-            let _ = self.inputs.send(Input::Reserved(grant)).await;
-        }
+    fn emit(&self, event: Event, pod: &Arc<Pod>) {
+        self.recorder.note(event, EventSubject::Pod(pod.clone()));
     }
 
-    fn tell(&self) -> impl FnMut(Event, &Arc<Pod>) + use<> {
-        let recorder = self.recorder.clone();
-        move |note, pod| recorder.note(note, EventSubject::Pod(pod.clone()))
+    async fn send(&self, message: Input) {
+        // Sending fails only once the control thread has stopped.
+        let _ = self.messages.send(message).await;
     }
 }

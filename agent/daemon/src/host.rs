@@ -1,31 +1,38 @@
-//! Where a machine keeps what Plimsoll reads and writes.
+//! The flags that locate the machine's cgroups and Plimsoll's state folder.
+//!
+//! Every command that runs on a node shares them. The comments on the fields are the text of
+//! `--help`.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-
 use plimsoll_node::cgroup::{Mounts, Tree};
 
+/// The paths on the host that Plimsoll reads and writes.
 #[derive(Clone, clap::Args)]
 #[group(id = "host")]
-pub struct Host {
+pub struct HostPaths {
     /// The kubepods cgroup, relative to each cgroup mount [default: found by itself]
     #[arg(long, value_name = "NAME")]
     kubepods: Option<PathBuf>,
+
     /// Where the host's cgroups are mounted
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     cgroup_root: PathBuf,
+
     /// Where the journal and the state that outlives a restart are kept
     #[arg(long, value_name = "DIR", default_value = "/var/lib/plimsoll")]
     pub state_dir: PathBuf,
 }
 
-impl Host {
+impl HostPaths {
+    /// Finds the tree of cgroups under which kubelet runs its pods.
     pub fn find_tree(&self) -> Result<Tree> {
         let mounts = Mounts::find(&self.cgroup_root)?;
-        Ok(match &self.kubepods {
+        let tree = match &self.kubepods {
             Some(name) => Tree::named(mounts, name)?,
             None => Tree::discover(mounts)?,
-        })
+        };
+        Ok(tree)
     }
 }

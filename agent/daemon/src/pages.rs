@@ -17,7 +17,10 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::{metrics::Metrics, trace::Traces, trace_access::TraceAccess};
+use crate::{
+    metrics::Metrics,
+    trace::{TraceAccess, TraceManager},
+};
 
 /// How many entries `/journal/latest` has.
 const LATEST_JOURNAL_ENTRIES: usize = 8;
@@ -31,7 +34,7 @@ pub(crate) struct AgentPages {
     pub(crate) metrics: Metrics,
     /// The mutex lets only one request at a time read the journal.
     pub(crate) state_folder: Arc<Mutex<StateFolder>>,
-    pub(crate) traces: Traces,
+    pub(crate) traces: TraceManager,
     pub(crate) trace_access: TraceAccess,
 }
 
@@ -81,7 +84,9 @@ async fn readiness(State(pages): Pages) -> Response {
 }
 
 async fn metrics(State(pages): Pages) -> Response {
-    pages.metrics.page(&pages.report(), pages.traces.started())
+    pages
+        .metrics
+        .page(&pages.report(), pages.traces.started_count())
 }
 
 async fn status(State(pages): Pages) -> Response {
@@ -107,5 +112,5 @@ async fn why(State(pages): Pages, caller: Caller, uri: Uri) -> Response {
     }
 
     let request = uri.path().strip_prefix(WHY_PREFIX).unwrap_or_default();
-    http::json(&pages.traces.ask(request))
+    http::json(&pages.traces.poll(request))
 }

@@ -1,12 +1,12 @@
 //! What this machine lacks.
 
 use super::{Findings, nodes};
-use plimsoll_daemon::Host;
+use plimsoll_daemon::HostPaths;
 use plimsoll_node::sense::{Sensor, Source};
 
 const HERE: &str = "this machine";
 
-pub(super) fn check(host: &Host, findings: &mut Findings) {
+pub(super) fn check(host: &HostPaths, findings: &mut Findings) {
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     nodes::kernel(HERE, release.trim(), findings);
     let tree = match host.find_tree() {

@@ -16,7 +16,7 @@ use super::{
 };
 use plimsoll_cluster::Access;
 use plimsoll_core::text::abbreviate_list;
-use plimsoll_daemon::Host;
+use plimsoll_daemon::HostPaths;
 use plimsoll_policy::InstallOptions;
 
 /// How many of a finding's subjects the text names.
@@ -34,7 +34,7 @@ pub(crate) struct Options {
     #[arg(long, conflicts_with = "selection")]
     local: bool,
     #[command(flatten, next_help_heading = "With --local")]
-    host: Host,
+    host: HostPaths,
     #[command(flatten, next_help_heading = None)]
     access: Access,
     #[command(flatten)]

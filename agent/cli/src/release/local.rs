@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 
-use plimsoll_daemon::Host;
+use plimsoll_daemon::HostPaths;
 use plimsoll_node::{enforce::Enforcer, state::StateFolder};
 
 /// Returns what it did, in words.
-pub(super) fn clean(host: &Host) -> Result<String> {
+pub(super) fn clean(host: &HostPaths) -> Result<String> {
     let (store, folder) = (
         StateFolder::new(host.state_dir.clone()),
         host.state_dir.display(),

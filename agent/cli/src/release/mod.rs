@@ -21,7 +21,7 @@ use super::{nodes::Selection, output::Output};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Access;
 use plimsoll_cluster::FailureLog;
-use plimsoll_daemon::Host;
+use plimsoll_daemon::HostPaths;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -46,7 +46,7 @@ pub(crate) struct Options {
     #[arg(long, conflicts_with_all = ["selection", "drain", "force"])]
     local: bool,
     #[command(flatten, next_help_heading = "With --local")]
-    host: Host,
+    host: HostPaths,
     #[command(flatten, next_help_heading = None)]
     access: Access,
     #[command(flatten)]

@@ -24,7 +24,7 @@ use plimsoll_core::{
     model::{Pod, PodUid},
     text::{self, abbreviate_list, quote_excerpt},
 };
-use plimsoll_daemon::{LONGEST_TRACE, Progress, Trace};
+use plimsoll_daemon::{MAX_TRACE_DURATION, TraceProgress, WaitTrace};
 
 pub(crate) const USUAL_TRACE: Duration = Duration::from_secs(10);
 /// The agent ends a trace that nobody asks about.
@@ -50,7 +50,7 @@ pub(crate) struct Options {
 }
 
 fn span(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(100)..=LONGEST_TRACE;
+    let allowed = Duration::from_millis(100)..=MAX_TRACE_DURATION;
     Some(text::parse_duration(text)?)
         .filter(|it| allowed.contains(it))
         .ok_or("write from 100ms to 1m")
@@ -59,7 +59,7 @@ fn span(text: &str) -> Result<Duration, &'static str> {
 #[derive(Default, Serialize)]
 pub(crate) struct Answer {
     #[serde(flatten)]
-    trace: Trace,
+    trace: WaitTrace,
     #[serde(flatten)]
     verdict: Option<Verdict>,
     /// Of this pod, or of an earlier one with its name.
@@ -141,9 +141,9 @@ pub(crate) async fn in_cluster(
             "{pod} has ended, and Plimsoll did not evict it; see `kubectl describe pod`"
         );
         return Ok(evicted.map(|it| Answer {
-            trace: Trace {
+            trace: WaitTrace {
                 pod: it.pod.clone(),
-                ..Trace::default()
+                ..WaitTrace::default()
             },
             verdict: None,
             evicted: Some(it),
@@ -220,15 +220,15 @@ pub(crate) async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result
             }
         });
         match progress? {
-            Progress::Tracing => {
+            TraceProgress::Tracing => {
                 sleep(
                     end.saturating_duration_since(Instant::now())
                         .clamp(POLL / 5, POLL),
                 )
                 .await
             }
-            Progress::Failed(why) => bail!(why),
-            Progress::Done(trace) => {
+            TraceProgress::Failed(why) => bail!(why),
+            TraceProgress::Done(trace) => {
                 return Ok(Answer {
                     verdict: Some(Verdict::of(&trace)),
                     trace: *trace,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::output::wrapped;
 use plimsoll_core::model::{Amount, Millicores, Qos, names};
-use plimsoll_daemon::Trace;
+use plimsoll_daemon::WaitTrace;
 
 /// Less waiting than this share of the time, or of the pod's own running, is none.
 const LITTLE: (f64, f64) = (0.002, 0.02);
@@ -25,7 +25,7 @@ struct Part {
 }
 
 /// Largest first, with what no change could help last.
-fn parts(trace: &Trace) -> Vec<Part> {
+fn parts(trace: &WaitTrace) -> Vec<Part> {
     let part = |share, label: &str, advice: &str| Part {
         share,
         label: label.into(),
@@ -86,8 +86,8 @@ fn parts(trace: &Trace) -> Vec<Part> {
 }
 
 impl Verdict {
-    pub(super) fn of(trace: &Trace) -> Self {
-        let Trace { pod, seconds, .. } = trace;
+    pub(super) fn of(trace: &WaitTrace) -> Self {
+        let WaitTrace { pod, seconds, .. } = trace;
         let (waited, ran) = (
             trace.wait_seconds + trace.reclaim_seconds,
             trace.cpu_seconds.unwrap_or(0.0),
@@ -106,7 +106,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn lines(&self, trace: &Trace) -> Vec<String> {
+    pub(super) fn lines(&self, trace: &WaitTrace) -> Vec<String> {
         let mut shown = parts(trace);
         shown.retain(|part| part.share >= 0.005);
         shown.sort_by(|a, b| b.share.total_cmp(&a.share));

@@ -1,29 +1,35 @@
-//! The namespaces in which no pod is converted, and the reasons for which single pods were not.
+//! Finds the namespaces in which no pod may be converted, and why single pods were not.
+//!
+//! A converted pod requests batch resources in place of CPU and memory. A namespace is left out if
+//! something there would refuse such a pod, or would lose its hold on it. The policy's status gives
+//! each reason.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
 
-use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1 as api};
+use k8s_openapi::api::{
+    autoscaling::v2::{HorizontalPodAutoscaler, MetricSpec},
+    core::v1 as api,
+};
 use kube::{Api, Client, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::Mirror;
+use plimsoll_cluster::{self as cluster, Mirror};
 use plimsoll_core::model::names;
 use plimsoll_policy::{Conversion, Obstacle};
+use serde::de::DeserializeOwned;
 
-/// What a namespace has that converted pods would be refused by, or would escape.
+/// Something in a namespace that rules out conversion there.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Blocker {
+enum NamespaceBlocker {
     Plimsoll,
     LimitRange,
     ResourceQuota,
     HorizontalPodAutoscaler,
 }
 
-/// Completes "pods keep their requests, since ...".
-impl fmt::Display for Blocker {
+/// The text completes "pods keep their requests, since ...".
+impl fmt::Display for NamespaceBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Plimsoll => "Plimsoll runs there",
@@ -40,162 +46,218 @@ impl fmt::Display for Blocker {
     }
 }
 
-/// What stands in the way of conversion, by namespace.
+/// A pod that admission did not convert, and labelled with the reason.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct DeclinedPod {
+    namespace: String,
+    obstacle: Obstacle,
+}
+
+impl DeclinedPod {
+    fn from_metadata(pod: PartialObjectMeta<api::Pod>) -> Option<Self> {
+        let label = pod.labels().get(names::NOT_CONVERTED)?;
+        Some(Self {
+            obstacle: Obstacle::from_label(label)?,
+            namespace: pod.namespace()?,
+        })
+    }
+}
+
+/// Everything in the cluster that stands in the way of conversion.
 pub(crate) struct Exclusions {
-    blockers: BTreeMap<String, Blocker>,
-    obstacles: BTreeSet<(String, Obstacle)>,
+    blocked_namespaces: BTreeMap<String, NamespaceBlocker>,
+    /// The set has one pod for each namespace and reason.
+    declined_pods: BTreeSet<DeclinedPod>,
 }
 
 impl Exclusions {
-    /// Takes the blocked namespaces out. Returns a line for each reason that pods are left alone.
+    /// Removes the blocked namespaces from the conversion. Returns a message for each reason that
+    /// some of its pods keep their requests.
     pub(crate) fn apply(&self, conversion: &mut Conversion) -> Vec<String> {
-        let mut lines = Vec::new();
-        for (namespace, blocker) in &self.blockers {
-            if conversion.pods.namespaces.remove(namespace) {
-                lines.push(format!(
+        let namespaces = &mut conversion.pods.namespaces;
+        let mut messages = Vec::new();
+
+        for (namespace, blocker) in &self.blocked_namespaces {
+            let was_selected = namespaces.remove(namespace);
+            if was_selected {
+                messages.push(format!(
                     "pods in {namespace} keep their requests, since {blocker}"
                 ));
             }
         }
 
-        for (namespace, obstacle) in &self.obstacles {
-            if conversion.pods.namespaces.contains(namespace) {
+        for DeclinedPod {
+            namespace,
+            obstacle,
+        } in &self.declined_pods
+        {
+            if namespaces.contains(namespace) {
                 let label = format!("{}={}", names::NOT_CONVERTED, obstacle.label());
-                lines.push(format!(
+                messages.push(format!(
                     "pods in {namespace} labelled {label} keep their requests, since {obstacle}"
                 ));
             }
         }
-        lines
+        messages
     }
 }
 
-/// Watches the objects that [`Exclusions`] come from.
+/// Watches the objects from which the [`Exclusions`] are worked out.
 pub(crate) struct ExclusionWatch {
     own_namespace: String,
-    /// Each holds the namespaces of the objects of one kind that block conversion.
-    blockers: [(Blocker, Mirror<String>); 3],
-    declined_pods: Mirror<(String, Obstacle)>,
+    /// If a namespace has several blockers, the first in this list is reported.
+    blockers: [BlockerWatch; 3],
+    declined_pods: Mirror<DeclinedPod>,
 }
 
 impl ExclusionWatch {
     pub(crate) fn start(client: &Client, own_namespace: &str) -> Self {
-        let declined = |pod: PartialObjectMeta<api::Pod>| {
-            let obstacle = Obstacle::from_label(pod.labels().get(names::NOT_CONVERTED)?)?;
-            Some((pod.namespace()?, obstacle))
-        };
-        let labelled = cluster::cached().labels(names::NOT_CONVERTED);
+        let blockers = [
+            BlockerWatch::start(client, NamespaceBlocker::LimitRange, refuses_zero_requests),
+            BlockerWatch::start(client, NamespaceBlocker::ResourceQuota, depends_on_requests),
+            BlockerWatch::start(
+                client,
+                NamespaceBlocker::HorizontalPodAutoscaler,
+                scales_on_utilization,
+            ),
+        ];
+        let declined_pods = cluster::mirror(
+            Api::all(client.clone()),
+            cluster::cached().labels(names::NOT_CONVERTED),
+            DeclinedPod::from_metadata,
+        );
+
         Self {
             own_namespace: own_namespace.into(),
-            blockers: [
-                (Blocker::LimitRange, namespaces_where(client, refuses_zero)),
-                (
-                    Blocker::ResourceQuota,
-                    namespaces_where(client, counts_requests),
-                ),
-                (
-                    Blocker::HorizontalPodAutoscaler,
-                    namespaces_where(client, needs_requests),
-                ),
-            ],
-            declined_pods: cluster::mirror(Api::all(client.clone()), labelled, declined),
+            blockers,
+            declined_pods,
         }
     }
 
-    /// Declined pods come and go with every Job, so they wait for the next routine status.
+    /// Whether the blockers have changed since the last call of [`Self::current`].
+    ///
+    /// Declined pods come and go with every Job, so they wait for the next periodic status.
     pub(crate) fn has_changed(&self) -> bool {
         self.blockers
             .iter()
-            .any(|(_, mirror)| mirror.has_changed().unwrap_or(false))
+            .any(|watch| watch.namespaces.has_changed().unwrap_or(false))
     }
 
-    /// Absent until every kind of blocker has been listed.
+    /// Returns `None` until every kind of blocker has been listed.
     pub(crate) fn current(&mut self) -> Option<Exclusions> {
-        let mut blockers = BTreeMap::from([(self.own_namespace.clone(), Blocker::Plimsoll)]);
-        for (blocker, mirror) in &mut self.blockers {
-            for namespace in mirror.borrow_and_update().as_ref()?.values() {
-                blockers.entry(namespace.clone()).or_insert(*blocker);
+        let mut blocked_namespaces = BTreeMap::new();
+        blocked_namespaces.insert(self.own_namespace.clone(), NamespaceBlocker::Plimsoll);
+        for watch in &mut self.blockers {
+            for namespace in watch.namespaces.borrow_and_update().as_ref()?.values() {
+                blocked_namespaces
+                    .entry(namespace.clone())
+                    .or_insert(watch.blocker);
             }
         }
 
-        let declined = self.declined_pods.borrow();
-        let obstacles = declined
-            .iter()
-            .flat_map(BTreeMap::values)
-            .cloned()
-            .collect();
+        let declined_pods = match self.declined_pods.borrow().as_ref() {
+            Some(pods) => pods.values().cloned().collect(),
+            None => BTreeSet::new(),
+        };
         Some(Exclusions {
-            blockers,
-            obstacles,
+            blocked_namespaces,
+            declined_pods,
         })
     }
 }
 
-fn namespaces_where<K>(client: &Client, blocks: fn(&K) -> bool) -> Mirror<String>
-where
-    K: kube::Resource<DynamicType = ()> + serde::de::DeserializeOwned,
-    K: Clone + fmt::Debug + Send + 'static,
-{
-    let keep = move |object: K| {
-        if blocks(&object) {
-            object.namespace()
-        } else {
-            None
+/// A watch of one kind of object that can block conversion.
+struct BlockerWatch {
+    blocker: NamespaceBlocker,
+    /// The namespace of each object that does block it.
+    namespaces: Mirror<String>,
+}
+
+impl BlockerWatch {
+    fn start<K>(client: &Client, blocker: NamespaceBlocker, blocks: fn(&K) -> bool) -> Self
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+        K: Clone + fmt::Debug + Send + 'static,
+    {
+        let blocked_namespace = move |object: K| {
+            if blocks(&object) {
+                object.namespace()
+            } else {
+                None
+            }
+        };
+        let objects = Api::all(client.clone());
+
+        Self {
+            blocker,
+            namespaces: cluster::mirror(objects, Config::default(), blocked_namespace),
         }
+    }
+}
+
+fn is_cpu_or_memory(resource: &str) -> bool {
+    resource == "cpu" || resource == "memory"
+}
+
+/// Whether the LimitRange has a minimum, or a maximum ratio of limit to request, for CPU or memory.
+fn refuses_zero_requests(range: &api::LimitRange) -> bool {
+    let Some(spec) = &range.spec else {
+        return false;
     };
-    cluster::mirror(Api::all(client.clone()), Config::default(), keep)
+
+    spec.limits
+        .iter()
+        .flat_map(|item| [&item.min, &item.max_limit_request_ratio])
+        .flatten()
+        .any(|bounds| bounds.keys().any(|resource| is_cpu_or_memory(resource)))
 }
 
-fn is_cpu_or_memory(name: &str) -> bool {
-    name == "cpu" || name == "memory"
-}
-
-fn refuses_zero(range: &api::LimitRange) -> bool {
-    let items = range.spec.iter().flat_map(|spec| &spec.limits);
-    let bounds = items.flat_map(|item| item.min.iter().chain(&item.max_limit_request_ratio));
-    bounds
-        .flat_map(BTreeMap::keys)
-        .any(|name| is_cpu_or_memory(name))
-}
-
-/// A converted pod has no CPU or memory to count, and moves to the scope `BestEffort`.
-fn counts_requests(quota: &api::ResourceQuota) -> bool {
+/// Whether conversion changes how the quota counts a pod. A converted pod has no CPU or memory to
+/// count, and moves to the scope `BestEffort`.
+fn depends_on_requests(quota: &api::ResourceQuota) -> bool {
     let Some(spec) = &quota.spec else {
         return false;
     };
-    let names_requests = spec.hard.iter().flat_map(BTreeMap::keys).any(|name| {
-        is_cpu_or_memory(
-            name.trim_start_matches("requests.")
-                .trim_start_matches("limits."),
-        )
+
+    let counts_cpu_or_memory = spec.hard.iter().flat_map(BTreeMap::keys).any(|name| {
+        let resource = name
+            .trim_start_matches("requests.")
+            .trim_start_matches("limits.");
+        is_cpu_or_memory(resource)
     });
 
-    let expressions = spec
-        .scope_selector
-        .iter()
-        .flat_map(|it| it.match_expressions.iter().flatten());
-    let mut scopes = spec
-        .scopes
-        .iter()
-        .flatten()
-        .chain(expressions.map(|it| &it.scope_name));
-    names_requests || scopes.any(|scope| scope == "BestEffort" || scope == "NotBestEffort")
+    let mut scopes: Vec<&String> = spec.scopes.iter().flatten().collect();
+    if let Some(selector) = &spec.scope_selector {
+        let expressions = selector.match_expressions.iter().flatten();
+        scopes.extend(expressions.map(|expression| &expression.scope_name));
+    }
+    let is_scoped_by_qos = scopes
+        .into_iter()
+        .any(|scope| scope == "BestEffort" || scope == "NotBestEffort");
+
+    counts_cpu_or_memory || is_scoped_by_qos
 }
 
-/// The API server gives an autoscaler with no metrics a target for CPU utilisation.
-fn needs_requests(autoscaler: &HorizontalPodAutoscaler) -> bool {
-    autoscaler
-        .spec
-        .iter()
-        .flat_map(|spec| spec.metrics.iter().flatten())
-        .any(|metric| {
-            let of_pod = metric.resource.iter().map(|source| &source.target);
-            let of_container = metric
-                .container_resource
-                .iter()
-                .map(|source| &source.target);
-            of_pod
-                .chain(of_container)
-                .any(|target| target.average_utilization.is_some())
-        })
+/// Whether the autoscaler has a target that is a percentage of requests.
+///
+/// An autoscaler with no metrics needs no case of its own: the API server gives it a target for CPU
+/// utilisation.
+fn scales_on_utilization(autoscaler: &HorizontalPodAutoscaler) -> bool {
+    let Some(spec) = &autoscaler.spec else {
+        return false;
+    };
+    spec.metrics.iter().flatten().any(targets_utilization)
+}
+
+fn targets_utilization(metric: &MetricSpec) -> bool {
+    let pod_target = metric.resource.as_ref().map(|source| &source.target);
+    let container_target = metric
+        .container_resource
+        .as_ref()
+        .map(|source| &source.target);
+
+    [pod_target, container_target]
+        .into_iter()
+        .flatten()
+        .any(|target| target.average_utilization.is_some())
 }

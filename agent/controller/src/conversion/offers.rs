@@ -1,4 +1,7 @@
-//! Works out each policy's conversion from the nodes that it governs.
+//! Works out each policy's conversion from the batch resources that its nodes offer.
+//!
+//! A converted pod can run only on a node that has batch resources, so a conversion describes those
+//! nodes as well as the pods to convert.
 
 use std::collections::BTreeMap;
 
@@ -8,66 +11,74 @@ use plimsoll_core::{
 };
 use plimsoll_policy::{BatchNodes, Conversion};
 
-type Offer<'a> = (&'a Node, Resources);
-
-/// The policies that convert pods, each with its nodes' offers of batch resources.
+/// Collects the nodes' offers of batch resources, for each policy that converts pods.
 #[derive(Default)]
 pub(crate) struct BatchOffers<'a> {
-    policies: BTreeMap<Source, (Conversion, Vec<Offer<'a>>)>,
+    policies: BTreeMap<Source, ConvertingPolicy<'a>>,
+    /// How many nodes of the whole cluster have no taint from anyone else.
     untainted_nodes: usize,
 }
 
+struct ConvertingPolicy<'a> {
+    /// The conversion as the policy asks for it, with no nodes yet.
+    conversion: Conversion,
+    /// Each of the policy's nodes that offers batch resources, and how much.
+    offers: Vec<(&'a Node, Resources)>,
+}
+
 impl<'a> BatchOffers<'a> {
-    /// Takes each node of the cluster, with the policy that governs it.
+    /// Adds a node, with the `ColocationPolicy` that governs it. Every node must be added.
     pub(crate) fn add(&mut self, node: &'a Node, policy: Option<&Sourced<PodProtection>>) {
-        self.untainted_nodes += usize::from(node.foreign_taints.is_empty());
-        let Some(policy) = policy else { return };
+        if node.foreign_taints.is_empty() {
+            self.untainted_nodes += 1;
+        }
+
+        let Some(policy) = policy else {
+            return;
+        };
         let Some(pods) = &policy.rule.conversion else {
             return;
         };
 
-        let (_, offers) = self
-            .policies
-            .entry(policy.source.clone())
-            .or_insert_with(|| {
-                (
-                    Conversion {
-                        pods: pods.clone(),
-                        observe: policy.observe,
-                        nodes: None,
-                    },
-                    Vec::new(),
-                )
-            });
-        if let Some(offer) = offer_of(node, policy.observe) {
-            offers.push((node, offer));
+        let entry = self.policies.entry(policy.source.clone());
+        let converting = entry.or_insert_with(|| ConvertingPolicy {
+            conversion: Conversion {
+                pods: pods.clone(),
+                observe: policy.observe,
+                nodes: None,
+            },
+            offers: Vec::new(),
+        });
+        if let Some(offer) = offer_of(node, policy) {
+            converting.offers.push((node, offer));
         }
     }
 
-    /// A policy whose nodes offer nothing has no conversion, since its pods could run nowhere.
-    pub(crate) fn into_conversions(self) -> impl Iterator<Item = (Source, Option<Conversion>)> {
-        self.policies
-            .into_iter()
-            .map(move |(source, (conversion, offers))| {
-                let nodes = BatchNodes::of(&offers, self.untainted_nodes);
-                (
-                    source,
-                    nodes.map(|nodes| Conversion {
-                        nodes: Some(nodes),
-                        ..conversion
-                    }),
-                )
-            })
+    /// Returns each policy's conversion. That is `None` for a policy whose nodes offer nothing,
+    /// since its pods could run nowhere.
+    pub(crate) fn into_conversions(self) -> BTreeMap<Source, Option<Conversion>> {
+        let mut conversions = BTreeMap::new();
+        for (source, policy) in self.policies {
+            let nodes = BatchNodes::of(&policy.offers, self.untainted_nodes);
+            let conversion = nodes.map(|nodes| Conversion {
+                nodes: Some(nodes),
+                ..policy.conversion
+            });
+            conversions.insert(source, conversion);
+        }
+        conversions
     }
 }
 
-/// A policy that only observes offers nothing, so the node's size stands in for its offer.
-fn offer_of(node: &Node, observe: bool) -> Option<Resources> {
+fn offer_of(node: &Node, policy: &Sourced<PodProtection>) -> Option<Resources> {
     if node.is_released() {
         return None;
-    } else if observe {
+    }
+    // A policy that only observes publishes no batch resources, so the node's size stands in.
+    if policy.observe {
         return Some(node.real.allocatable);
     }
+
     let batch = node.batch?;
     Some(Resources {
         cpu: Millicores(batch.cpu?),

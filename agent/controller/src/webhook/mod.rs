@@ -33,7 +33,7 @@ use tokio::net::TcpListener;
 pub(crate) use self::{metrics::WebhookMetrics, repair::repair};
 use crate::{
     certificates::Certificates,
-    conversion::{self, Conversions},
+    conversion::{ConversionHook, Conversions},
 };
 
 /// Twice the largest object that etcd stores by default, since an update carries two objects.
@@ -70,10 +70,10 @@ pub(crate) async fn serve(
 fn router(metrics: WebhookMetrics, conversions: &Conversions) -> Router {
     let mut router = Router::new().route("/mutate", post(move |body| admit_node(body, metrics)));
 
-    for step in conversion::Step::ALL {
+    for hook in ConversionHook::ALL {
         let conversions = conversions.clone();
-        let handler = move |body| admit_pod(body, step, conversions);
-        router = router.route(step.path(), post(handler));
+        let handler = move |body| admit_pod(body, hook, conversions);
+        router = router.route(hook.path(), post(handler));
     }
 
     router
@@ -109,9 +109,9 @@ async fn admit_node(body: Body, metrics: WebhookMetrics) -> Response {
     response
 }
 
-async fn admit_pod(body: Body, step: conversion::Step, conversions: Conversions) -> Response {
+async fn admit_pod(body: Body, hook: ConversionHook, conversions: Conversions) -> Response {
     match read_request::<api::Pod>(body).await {
-        Some(request) => allow(&request, step.patch(&request, &conversions)),
+        Some(request) => allow(&request, hook.patch(&request, &conversions)),
         None => bad_request(),
     }
 }

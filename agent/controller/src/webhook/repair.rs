@@ -11,7 +11,7 @@ use plimsoll_cluster::{FailureLog, Mirror, write::NodeWriter};
 use plimsoll_core::model::{Node, TaintKeys};
 use tokio::time::sleep;
 
-use crate::{PASS, certificates::Certificates};
+use crate::{POLL_INTERVAL, certificates::Certificates};
 
 const MAX_CONCURRENT_REPAIRS: usize = 16;
 
@@ -22,7 +22,7 @@ pub(crate) async fn repair(client: Client, nodes: Mirror<Node>, certificates: Ar
     let mut failure_log = FailureLog::default();
 
     loop {
-        sleep(PASS).await;
+        sleep(POLL_INTERVAL).await;
 
         let is_serving_webhook = certificates.acceptor().is_some();
         if !is_serving_webhook {
