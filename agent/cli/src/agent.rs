@@ -28,7 +28,7 @@ enum Route {
 
 impl Agent {
     pub(crate) fn at(address: SocketAddr, access: &Access) -> Result<Self> {
-        let client = cluster::client(Config::new(format!("http://{address}").parse()?))?;
+        let client = cluster::new_client(Config::new(format!("http://{address}").parse()?))?;
         Ok(Self {
             client,
             route: Route::Direct(address),
@@ -58,9 +58,7 @@ impl Agent {
         let tokens = match tokens {
             Some(tokens) => tokens,
             None => match self.get(page, None).await {
-                Err(error)
-                    if error.downcast_ref().and_then(cluster::code) == Some(UNAUTHORIZED) =>
-                {
+                Err(error) if cluster::has_status(&error, UNAUTHORIZED) => {
                     tokens.insert(self.why_tokens().await?)
                 }
                 answer => return answer,
@@ -86,7 +84,7 @@ impl Agent {
         let path = match &self.route {
             Route::Direct(_) => format!("/{page}"),
             Route::Proxy { node } => {
-                cluster::agent_path(&self.client, &self.access.namespace, node, page).await?
+                cluster::agent_page_path(&self.client, &self.access.namespace, node, page).await?
             }
         };
         let answer = cluster::get_page_with_token(&self.client, &path, token).await;
@@ -95,7 +93,7 @@ impl Agent {
 
     /// Says which agent is away, if the error means that none answered.
     fn explain_silence(&self, error: anyhow::Error) -> anyhow::Error {
-        let code = error.downcast_ref().and_then(cluster::code);
+        let code = error.downcast_ref().and_then(cluster::status_code);
         match &self.route {
             Route::Direct(address) if is_transport_failure(&error) => anyhow!(
                 "no agent answers at {address}: {}; check that it runs, and its --listen address",
@@ -104,7 +102,7 @@ impl Agent {
             // The proxy answers for a pod that it cannot reach.
             Route::Proxy { node } if matches!(code, Some(502 | 503)) => anyhow!(
                 "no agent answers on {node}: {}; see `plimsoll doctor {node}`",
-                cluster::describe(&error)
+                cluster::describe_error(&error)
             ),
             _ => error,
         }

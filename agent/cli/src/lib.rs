@@ -115,7 +115,7 @@ pub fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            cluster::describe(&error)
+            cluster::describe_error(&error)
                 .lines()
                 .for_each(|line| match cli.log_format {
                     Format::Text => drop(writeln!(

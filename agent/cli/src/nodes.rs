@@ -16,15 +16,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use plimsoll_cluster as cluster;
-use plimsoll_cluster::{Access, Agents};
+use plimsoll_cluster::{Access, AgentsByNode, NoAnswer};
 use plimsoll_core::report::AgentReport;
 
 /// How many nodes are written at a time.
 pub(crate) const AT_A_TIME: usize = 32;
 /// How many agents are asked at a time. Each that hangs takes up one of these places.
 const QUESTIONS: usize = 128;
-/// The message for an agent that was too slow, or whose turn did not come.
-pub(crate) const NO_ANSWER: &str = "no answer came in time";
 
 #[derive(clap::Args)]
 #[group(id = "selection")]
@@ -56,7 +54,7 @@ impl Selection {
                 label_selector: self.selector.clone(),
                 ..ListParams::default()
             };
-            cluster::each_object(&api, params, |node| nodes.push(node)).await?;
+            cluster::for_each_object(&api, params, |node| nodes.push(node)).await?;
         }
         let matched = self.selector.is_none() || !nodes.is_empty();
         ensure!(
@@ -82,7 +80,7 @@ pub(crate) async fn annotate(
         api.patch_metadata(name, &params, &change)
             .await
             .err()
-            .map(|error| cluster::reason(&error))
+            .map(|error| cluster::api_message(&error))
     };
     stream::iter(names)
         .map(write)
@@ -106,7 +104,24 @@ pub(crate) async fn annotate_all(
 }
 
 /// The report of each node that has an agent, or why it gives none.
-pub(crate) type Reports = BTreeMap<String, Result<AgentReport, String>>;
+pub(crate) type Reports = BTreeMap<String, Result<AgentReport, AskFailure>>;
+
+/// The reason why an agent has given no report.
+#[derive(Default)]
+pub(crate) struct AskFailure {
+    pub message: String,
+    /// The agent was too slow, or its turn did not come before the deadline.
+    pub timed_out: bool,
+}
+
+impl AskFailure {
+    fn of(error: &anyhow::Error) -> Self {
+        Self {
+            message: cluster::describe_error(error),
+            timed_out: error.is::<NoAnswer>(),
+        }
+    }
+}
 
 #[derive(clap::Args)]
 #[group(id = "patience")]
@@ -124,7 +139,7 @@ impl Patience {
 
 pub(crate) struct Fleet {
     pub nodes: Vec<api::Node>,
-    pub agents: Agents,
+    pub agents: AgentsByNode,
     pub reports: Reports,
 }
 
@@ -137,26 +152,23 @@ impl Fleet {
         deadline: Instant,
     ) -> Result<Self> {
         let ask = async |only: Option<BTreeSet<String>>| {
-            let agents = cluster::agents(client, &access.namespace).await?;
+            let agents = cluster::list_agents(client, &access.namespace).await?;
             let is_wanted =
                 |it: &(&String, _)| only.as_ref().is_none_or(|only| only.contains(it.0));
             let ask = async |(node, agent): (&String, &api::Pod)| {
                 // A question that has no time left is not sent.
                 let question =
-                    (Instant::now() < deadline).then(|| cluster::ask_briefly(client, agent));
+                    (Instant::now() < deadline).then(|| cluster::get_brief_status(client, agent));
                 let answer = timeout_at(deadline, async { Some(question?.await) })
                     .await
                     .ok()
                     .flatten();
-                let report = answer.context(NO_ANSWER).flatten();
+                let report = answer.context(NoAnswer).flatten();
                 let brief = report.map(|report| AgentReport {
                     pods: Vec::new(),
                     ..report
                 });
-                (
-                    node.clone(),
-                    brief.map_err(|error| cluster::describe(&error)),
-                )
+                (node.clone(), brief.map_err(|error| AskFailure::of(&error)))
             };
             let asked = stream::iter(agents.iter().filter(is_wanted)).map(ask);
             let reports = asked.buffer_unordered(QUESTIONS).collect().await;

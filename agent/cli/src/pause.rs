@@ -17,7 +17,7 @@ use super::{
 };
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Access;
-use plimsoll_cluster::FailureLog;
+use plimsoll_cluster::ApiFailureLog;
 use plimsoll_core::model::names::{self, objects::PAUSE};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub(crate) async fn run(options: Options, pause: bool) -> Result<bool> {
     if pause {
         notes = json!({names::PAUSED: since});
         if whole {
-            covered = FailureLog::default().report(
+            covered = ApiFailureLog::default().report(
                 "pause the whole cluster, so its present nodes are paused one by one",
                 mark(&client, &maps, namespace, &since).await,
             );
@@ -53,7 +53,7 @@ pub(crate) async fn run(options: Options, pause: bool) -> Result<bool> {
         let found = cluster::read_pause(&client, namespace)
             .await
             .map_err(Into::into);
-        match FailureLog::default()
+        match ApiFailureLog::default()
             .report("see whether the whole cluster is paused", found)
             .flatten()
         {
@@ -113,7 +113,7 @@ async fn mark(
     namespace: &str,
     since: &str,
 ) -> Result<BTreeSet<String>> {
-    let agents = cluster::agents(client, namespace).await?;
+    let agents = cluster::list_agents(client, namespace).await?;
     ensure!(
         !agents.is_empty(),
         "{namespace} has no agents; give their namespace with -n"

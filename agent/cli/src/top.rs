@@ -114,7 +114,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
             output::write(CLEAR)?;
             let answer = why::trace(&agent, uid, why::USUAL_TRACE).await;
             let lines = answer.map_or_else(
-                |error| vec![format!("error: {}", cluster::describe(&error))],
+                |error| vec![format!("error: {}", cluster::describe_error(&error))],
                 |it| it.lines(),
             );
             Output::print_lines(
@@ -139,7 +139,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
         // An agent that is restarting is worth waiting for.
         let failure = looked
             .err()
-            .map(|error| format!("error: {}", cluster::describe(&error)));
+            .map(|error| format!("error: {}", cluster::describe_error(&error)));
         let hint = "To see what a pod waits for, type its number and Enter.".into();
         let lines = [failure.unwrap_or(hint)]
             .into_iter()

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{input, output::Output};
 use plimsoll_cluster as cluster;
-use plimsoll_cluster::{Access, Policies};
+use plimsoll_cluster::{Access, PolicyWatch};
 use plimsoll_policy::{Overlay, PolicySet, PolicySettings, files};
 
 #[derive(clap::Args)]
@@ -27,8 +27,8 @@ pub(crate) async fn run(options: Options) -> Result<bool> {
     let mut skip_reasons = Vec::new();
     let (reports, overlays) = if options.files.is_empty() {
         let client = options.access.connect().await?;
-        let overlays = cluster::documents(&client, &Overlay::api_resource(), "").await?;
-        let set = Policies::read(&client, options.settings).await?;
+        let overlays = cluster::list_documents(&client, &Overlay::api_resource(), "").await?;
+        let set = PolicyWatch::read(&client, options.settings).await?;
         (set.reports_without_nodes(), Overlay::among(&overlays))
     } else {
         let documents = files::read(&options.files)?;

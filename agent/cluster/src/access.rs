@@ -1,4 +1,4 @@
-//! Which cluster to talk to, and where Plimsoll is in it.
+//! Connects to a cluster, which is chosen as `kubectl` would choose it.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,13 +9,17 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use super::proxy;
+use crate::{components::DEFAULT_NAMESPACE, proxy};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+// The flags that say which cluster a command talks to, and where Plimsoll is in it. Clap would show
+// a doc comment here as the command's help.
 #[derive(Clone, clap::Args)]
 #[group(id = "access")]
 pub struct Access {
     /// The namespace that Plimsoll runs in
-    #[arg(short, long, default_value = super::NAMESPACE)]
+    #[arg(short, long, default_value = DEFAULT_NAMESPACE)]
     pub namespace: String,
     /// The kubeconfig file [default: as for kubectl]
     #[arg(long, value_name = "FILE")]
@@ -27,14 +31,15 @@ pub struct Access {
 
 impl Access {
     pub async fn connect(&self) -> Result<Client> {
-        client(self.config().await?)
+        new_client(self.config().await?)
     }
 
+    /// The client's configuration, for a caller that adjusts it before [`new_client`].
     pub async fn config(&self) -> Result<Config> {
         let kubeconfig = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Kubeconfig::read_from(path)?,
             (None, Some(_)) => Kubeconfig::read()?,
-            (None, None) => return inferred().await,
+            (None, None) => return infer_config().await,
         };
         let options = KubeConfigOptions {
             context: self.context.clone(),
@@ -42,64 +47,66 @@ impl Access {
         };
 
         let mut config = Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?;
-        config.proxy_url = proxy_for(&kubeconfig, self.context.as_ref(), &config.cluster_url)?;
+        config.proxy_url = choose_proxy(&kubeconfig, self.context.as_deref(), &config.cluster_url)?;
         Ok(config)
     }
 }
 
-/// Uses the kubeconfig as `kubectl` would, or else the pod's service account.
+/// Connects by the kubeconfig as `kubectl` would, or else as the pod's service account.
 pub async fn connect() -> Result<Client> {
-    client(inferred().await?)
+    new_client(infer_config().await?)
 }
 
-async fn inferred() -> Result<Config> {
+/// Makes a client with the settings that all of Plimsoll's clients need.
+pub fn new_client(mut config: Config) -> Result<Client> {
+    // The client would retry a 429 for minutes, and that is how a disruption budget says no.
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+
+    // Plain HTTP needs no certificate authority, and an image may have none of the system's.
+    if config.cluster_url.scheme_str() == Some("http") {
+        config.root_cert = Some(Vec::new());
+    }
+
+    Client::try_from(config).context("cannot set up a client")
+}
+
+async fn infer_config() -> Result<Config> {
     let mut config = Config::infer()
         .await
         .context("cannot find a cluster; set KUBECONFIG")?;
+
     // A pod has no kubeconfig, and reaches the API server directly.
     if let Ok(kubeconfig) = Kubeconfig::read() {
-        config.proxy_url = proxy_for(&kubeconfig, None, &config.cluster_url)?;
+        config.proxy_url = choose_proxy(&kubeconfig, None, &config.cluster_url)?;
     }
     Ok(config)
 }
 
-/// The `proxy-url` of the context's cluster, or else the environment's proxy.
-fn proxy_for(
+/// Returns the kubeconfig's proxy for the context, or else the environment's proxy for the server.
+fn choose_proxy(
     kubeconfig: &Kubeconfig,
-    context: Option<&String>,
+    context: Option<&str>,
     server: &Uri,
 ) -> Result<Option<Uri>> {
-    match proxy_url(kubeconfig, context).filter(|url| !url.is_empty()) {
-        Some(url) => url
-            .parse()
-            .map(Some)
-            .context("invalid proxy-url in the kubeconfig"),
-        None => proxy::from_environment(server),
+    match configured_proxy_url(kubeconfig, context) {
+        None | Some("") => proxy::from_environment(server),
+        Some(url) => {
+            let url = url.parse().context("invalid proxy-url in the kubeconfig")?;
+            Ok(Some(url))
+        }
     }
 }
 
-fn proxy_url<'a>(kubeconfig: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
-    let name = context.or(kubeconfig.current_context.as_ref())?;
-    let context = kubeconfig
-        .contexts
-        .iter()
-        .find(|it| it.name == *name)?
-        .context
-        .as_ref()?;
-    let cluster = kubeconfig
-        .clusters
-        .iter()
-        .find(|it| it.name == context.cluster)?;
-    cluster.cluster.as_ref()?.proxy_url.as_ref()
-}
+/// The `proxy-url` of the cluster of this context, or else of the current one.
+fn configured_proxy_url<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {
+    let context_name = context.or(kubeconfig.current_context.as_deref())?;
+    let mut contexts = kubeconfig.contexts.iter();
+    let context = contexts.find(|context| context.name == context_name)?;
 
-pub fn client(mut config: Config) -> Result<Client> {
-    // The client would retry a 429 for minutes, and that is how a disruption budget says no.
-    config.default_retry = false;
-    config.connect_timeout = Some(Duration::from_secs(10));
-    // Plain HTTP needs no authority, and an image may have none of the system's.
-    if config.cluster_url.scheme_str() == Some("http") {
-        config.root_cert = Some(Vec::new());
-    }
-    Client::try_from(config).context("cannot set up a client")
+    let cluster_name = &context.context.as_ref()?.cluster;
+    let mut clusters = kubeconfig.clusters.iter();
+    let cluster = clusters.find(|cluster| cluster.name == *cluster_name)?;
+
+    cluster.cluster.as_ref()?.proxy_url.as_deref()
 }

@@ -1,40 +1,51 @@
-//! Timeouts and the logging of failures, for jobs that call the API server again and again.
+//! A timeout and a log of failures, for jobs that call the API server again and again.
 
 use std::{fmt::Display, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
+use plimsoll_runtime::FailureLog;
 
-use crate::describe;
+use crate::error::describe_error;
 
+/// The time for one round of requests.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A [`plimsoll_runtime::FailureLog`] that quotes the API server's own words.
+/// A [`FailureLog`] that quotes the API server's own message for each of its errors.
+///
+/// A job is identified by its description, which follows the word "cannot" in the log.
 #[derive(Default)]
-pub struct FailureLog(plimsoll_runtime::FailureLog);
+pub struct ApiFailureLog {
+    log: FailureLog,
+}
 
-impl FailureLog {
-    /// Bounds the job's time, and says whether it succeeded.
-    pub async fn run(&mut self, what: &str, job: impl Future<Output = Result<()>>) -> bool {
-        self.report(what, with_timeout(job).await).is_some()
+impl ApiFailureLog {
+    /// Runs a job's requests under [`with_timeout`], and reports the result. Returns whether they
+    /// succeeded.
+    pub async fn run(&mut self, job: &str, requests: impl Future<Output = Result<()>>) -> bool {
+        let result = with_timeout(requests).await;
+        self.report(job, result).is_some()
     }
 
-    /// Logs a failure that is new.
-    pub fn report<T>(&mut self, what: impl Display, outcome: Result<T>) -> Option<T> {
-        self.0
-            .report(what, outcome.map_err(|error| anyhow!(describe(&error))))
+    /// Logs the job's failure if it is a new one. Returns the job's value if it succeeded.
+    pub fn report<T>(&mut self, job: impl Display, result: Result<T>) -> Option<T> {
+        let result = result.map_err(|error| anyhow!(describe_error(&error)));
+        self.log.report(job, result)
     }
 
-    /// A failure in words, unless the job failed in the same way last time.
-    pub fn unreported<T>(&mut self, what: impl Display, outcome: &Result<T>) -> Option<String> {
-        let outcome = outcome.as_ref().map_err(|error| anyhow!(describe(error)));
-        self.0.unreported(what, &outcome)
+    /// Returns the message that [`Self::report`] would log, for a caller that reports it in another
+    /// way.
+    pub fn unreported<T>(&mut self, job: impl Display, result: &Result<T>) -> Option<String> {
+        let result = result
+            .as_ref()
+            .map_err(|error| anyhow!(describe_error(error)));
+        self.log.unreported(job, &result)
     }
 }
 
-/// Gives one round of requests a limited time.
-pub async fn with_timeout<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, job)
-        .await
-        .ok()
-        .context("the API server does not answer")?
+/// Fails a round of requests to the API server that takes too long.
+pub async fn with_timeout<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(TIMEOUT, requests).await {
+        Ok(result) => result,
+        Err(_elapsed) => bail!("the API server does not answer"),
+    }
 }

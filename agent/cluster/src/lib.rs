@@ -1,101 +1,57 @@
-//! Reading from the API server and from Prometheus.
+//! Everything that Plimsoll asks of the Kubernetes API server, and of Prometheus.
+//!
+//! The agent, the controller and the commands share this crate. It has three parts:
+//!
+//! - Watches, each of which keeps a [`ReflectorCache`], and single queries. Both are exported here.
+//! - [`write`](mod@write), which carries out decisions: changes of a Node, evictions and Events.
+//! - [`prometheus`], which fetches the pods' past use.
 
 mod access;
+mod agent_pages;
 mod autoscaler;
+mod components;
+mod dynamic;
+mod error;
 mod failures;
-mod mirror;
 #[cfg(test)]
 mod mock_api;
 mod nominated;
+mod objects;
 mod page_access;
 mod pause;
-mod pod_names;
+mod pods;
 mod policies;
 pub mod prometheus;
 mod proxy;
-mod queries;
-mod replicas;
+mod reflector;
+mod selectors;
 pub mod write;
 
-pub use access::{Access, client, connect};
-pub use autoscaler::{
-    AUTOSCALER_NAMESPACE, AutoscalerWatch, autoscaler_patch, autoscaler_runs, published_autoscaler,
-    watch_autoscaler,
+pub use self::{
+    access::{Access, connect, new_client},
+    agent_pages::{
+        NoAnswer, agent_page_path, get_agent_page, get_brief_status, get_page_with_token,
+        get_pod_page,
+    },
+    autoscaler::{
+        AUTOSCALER_NAMESPACE, AutoscalerWatch, autoscaler_patch, autoscaler_runs,
+        autoscaler_status_exists, published_autoscaler, watch_autoscaler,
+    },
+    components::{
+        AGENT_PORT, AGENT_SELECTOR, AgentsByNode, DEFAULT_NAMESPACE, controller_replicas,
+        find_agent, list_agents,
+    },
+    dynamic::{CRD_KIND, api_resource, dynamic_api, list_documents, to_document},
+    error::{api_message, describe_error, has_status, status_code},
+    failures::{ApiFailureLog, with_timeout},
+    nominated::poll_nominated_requests,
+    objects::{ApiObject, for_each_object, merge_patch, merge_patch_status},
+    page_access::{PageTokens, ProtectedPage, TokenReviewer},
+    pause::{read_pause, watch_pause},
+    pods::{is_ready, list_cached_pods, read_snapshot},
+    policies::{PolicyStatuses, PolicyWatch, watch_crd_field},
+    prometheus::pod_pattern,
+    proxy::restart_with_valid_no_proxy,
+    reflector::{ReflectorCache, reflect, reflect_optional_kind, reflect_promptly},
+    selectors::{bound_to, name_selector, watch_by_name, watch_from_cache},
 };
-pub use failures::{FailureLog, with_timeout};
-use kube::runtime::watcher;
-pub use mirror::{Mirror, custom_mirror, mirror, prompt_mirror};
-pub use nominated::nominated_requests;
-pub use page_access::{PageTokens, ProtectedPage, TokenReviewer};
-pub use pause::{read_pause, watch_pause};
-pub use pod_names::pod_pattern;
-pub use policies::{Policies, crd_stores};
-pub use proxy::restart_with_valid_no_proxy;
-pub use queries::*;
-pub use replicas::controller_replicas;
-
-/// Where Plimsoll is installed by default.
-pub const NAMESPACE: &str = "plimsoll-system";
-/// The port of the agent's metrics, probes and status.
-pub const AGENT_PORT: u16 = 9780;
-/// The group, version and kind of a CustomResourceDefinition.
-pub const CRD: [&str; 3] = ["apiextensions.k8s.io", "v1", "CustomResourceDefinition"];
-/// The label selector for the agents' pods.
-pub const AGENTS: &str = "app.kubernetes.io/name=plimsoll,app.kubernetes.io/component=agent";
-
-/// The field selector for a node's pods.
-pub fn bound_to(node: &str) -> String {
-    format!("spec.nodeName={node}")
-}
-
-/// The field selector for the pods that wait for room which the scheduler has freed on a node.
-pub fn nominated_for(node: &str) -> String {
-    format!("spec.nodeName=,status.nominatedNodeName={node}")
-}
-
-/// The field selector for the objects with one name.
-pub fn called(name: &str) -> String {
-    format!("metadata.name={name}")
-}
-
-/// A watch of them.
-pub fn named(name: &str) -> watcher::Config {
-    cached().fields(&called(name))
-}
-
-/// For a watch of few objects. Its list comes from the API server's cache and indexes, where a
-/// consistent or a paged one may read every object of the kind from etcd.
-pub fn cached() -> watcher::Config {
-    watcher::Config {
-        page_size: None,
-        ..watcher::Config::default().any_semantic()
-    }
-}
-
-/// An error and its causes in one line.
-pub fn describe(error: &anyhow::Error) -> String {
-    error
-        .downcast_ref()
-        .map_or_else(|| format!("{error:#}"), reason)
-}
-
-/// The HTTP status with which the API server refused.
-pub fn code(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
-}
-
-/// Whether the error is a refusal by the API server with this HTTP status.
-pub fn has_status(error: &anyhow::Error, status: u16) -> bool {
-    error.downcast_ref().and_then(code) == Some(status)
-}
-
-/// The API server's own words, without the client's dump of its reply.
-pub fn reason(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => other.to_string(),
-    }
-}

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use hyper::{Request, Response, header::DATE};
+use hyper::{HeaderMap, Request, Response, header::DATE};
 use kube::{Client, client::Body};
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ pub(crate) struct MockRequest {
     pub(crate) path: String,
     /// The query's parameters, each decoded to `name=value`.
     pub(crate) query: Vec<String>,
+    pub(crate) headers: HeaderMap,
     /// The JSON body, or `Null` if there is none.
     pub(crate) body: Value,
 }
@@ -30,6 +31,7 @@ impl MockRequest {
             method: head.method.to_string(),
             path: head.uri.path().into(),
             query: query.collect(),
+            headers: head.headers,
             body: serde_json::from_slice(&body).unwrap_or_default(),
         }
     }

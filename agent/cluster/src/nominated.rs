@@ -1,53 +1,69 @@
-//! The pods that wait for room which the scheduler has freed on a node.
+//! Polls for the pods that the scheduler has nominated for a node.
 //!
-//! A watch of them would have the API server match every pending pod against every agent. So an
-//! agent asks only at its start, after a preemption on its own node, and while any pod waits.
+//! A nominated pod waits for the pods that it has preempted to end, and will then need their share
+//! of the node. A watch of such pods would have the API server match every pending pod against every
+//! agent. So an agent asks only at its start, after a preemption on its own node, and while any pod
+//! is nominated.
 
 use std::time::Duration;
 
 use kube::Client;
+use plimsoll_core::model::Resources;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 
-use super::{FailureLog, cached_pods, nominated_for, with_timeout};
-use plimsoll_core::model::{Pod, Resources};
+use crate::{
+    failures::{ApiFailureLog, with_timeout},
+    pods::{list_cached_pods, sum_requests},
+    selectors::nominated_for,
+};
 
-const POLL: Duration = Duration::from_secs(3);
-/// How long after a preemption its nomination may yet show.
-const PATIENCE: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
+/// How long after a preemption its nomination may still appear.
+const NOMINATION_DELAY: Duration = Duration::from_secs(15);
 
-/// What they request; absent until the first answer. `preempted` rings for each preemption.
-pub fn nominated_requests(
+/// Returns a channel with the sum of the nominated pods' requests, which holds `None` until the
+/// first answer. The caller signals each preemption on the node through `preemptions`.
+pub fn poll_nominated_requests(
     client: Client,
     node: &str,
-    mut preempted: watch::Receiver<()>,
+    preemptions: watch::Receiver<()>,
 ) -> watch::Receiver<Option<Resources>> {
-    let ((sum, requests), selector) = (watch::channel(None), nominated_for(node));
-    tokio::spawn(async move {
-        let (mut failure_log, mut until) = (FailureLog::default(), Instant::now());
-        loop {
-            let listed = with_timeout(async { Ok(cached_pods(&client, &selector).await?) }).await;
-            let found = failure_log.report("list nominated pods", listed);
-            if let Some(pods) = &found {
-                let requests = pods
-                    .iter()
-                    .filter_map(Pod::from_api)
-                    .map(|pod| pod.requests)
-                    .sum();
-                sum.send_if_modified(|known| known.replace(requests) != Some(requests));
-            }
-            if found.is_none_or(|pods| !pods.is_empty()) || Instant::now() < until {
-                sleep(POLL).await;
-            } else if preempted.changed().await.is_ok() {
-                until = Instant::now() + PATIENCE;
-            } else {
+    let (sender, receiver) = watch::channel(None);
+    tokio::spawn(poll(client, nominated_for(node), preemptions, sender));
+    receiver
+}
+
+async fn poll(
+    client: Client,
+    selector: String,
+    mut preemptions: watch::Receiver<()>,
+    requests: watch::Sender<Option<Resources>>,
+) {
+    let mut failure_log = ApiFailureLog::default();
+    let mut poll_until = Instant::now();
+
+    loop {
+        let result = with_timeout(async { Ok(list_cached_pods(&client, &selector).await?) }).await;
+        let nominated = failure_log.report("list nominated pods", result);
+
+        if let Some(pods) = &nominated {
+            let sum = sum_requests(pods);
+            requests.send_if_modified(|known| known.replace(sum) != Some(sum));
+        }
+
+        let none_is_nominated = nominated.is_some_and(|pods| pods.is_empty());
+        if none_is_nominated && Instant::now() >= poll_until {
+            if preemptions.changed().await.is_err() {
                 return;
             }
+            poll_until = Instant::now() + NOMINATION_DELAY;
+        } else {
+            sleep(POLL_INTERVAL).await;
         }
-    });
-    requests
+    }
 }
 
 #[cfg(test)]
@@ -57,35 +73,44 @@ mod tests {
         atomic::{AtomicUsize, Ordering::SeqCst},
     };
 
-    use hyper::{Request, Response};
-    use kube::client::Body;
+    use plimsoll_core::model::Millicores;
     use serde_json::json;
 
     use super::*;
+    use crate::mock_api::{MockReply, MockServer};
 
     #[tokio::test(start_paused = true)]
-    async fn it_asks_only_after_a_preemption_and_while_a_pod_waits() {
-        let (asked, waiting) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-        let (count, pods) = (asked.clone(), waiting.clone());
-        let server = tower::service_fn(move |request: Request<Body>| {
-            assert!(request.uri().to_string().contains("resourceVersion=0"));
-            count.fetch_add(1, SeqCst);
-            let pod = json!({"spec": {"containers": [{"name": "a", "resources": {"requests": {"cpu": "1"}}}]}});
-            let list = json!({"metadata": {}, "items": vec![pod; pods.load(SeqCst)]});
-            std::future::ready(Response::builder().body(Body::from(list.to_string().into_bytes())))
+    async fn the_api_server_is_asked_only_after_a_preemption_and_while_a_pod_is_nominated() {
+        let nominated_pods = Arc::new(AtomicUsize::new(0));
+        let listed_pods = Arc::clone(&nominated_pods);
+        let server = MockServer::new(move |request| {
+            assert!(request.line().contains("resourceVersion=0"));
+            let container = json!({"name": "a", "resources": {"requests": {"cpu": "1"}}});
+            let pod = json!({"spec": {"containers": [container]}});
+            MockReply::list(&vec![pod; listed_pods.load(SeqCst)])
         });
-        let (ring, preempted) = watch::channel(());
-        let requests = nominated_requests(Client::new(server, "default"), "a", preempted);
-        let after = async |seconds| {
+        let (signal_preemption, preemptions) = watch::channel(());
+        let requests = poll_nominated_requests(server.client.clone(), "a", preemptions);
+
+        let nominated_cpu = || requests.borrow().unwrap().cpu;
+        let lists_in_next = async |seconds| {
             sleep(Duration::from_secs(seconds)).await;
-            (requests.borrow().unwrap().cpu.0, asked.swap(0, SeqCst))
+            server.take_requests().len()
         };
-        assert_eq!(after(600).await, (0, 1));
-        ring.send_replace(());
-        assert_eq!(after(5).await, (0, 2));
-        waiting.store(2, SeqCst);
-        assert_eq!(after(60).await, (2000, 20));
-        waiting.store(0, SeqCst);
-        assert_eq!(after(600).await, (0, 1));
+
+        assert_eq!(lists_in_next(600).await, 1);
+        assert_eq!(nominated_cpu(), Millicores(0));
+
+        signal_preemption.send_replace(());
+        assert_eq!(lists_in_next(5).await, 2);
+        assert_eq!(nominated_cpu(), Millicores(0));
+
+        nominated_pods.store(2, SeqCst);
+        assert_eq!(lists_in_next(60).await, 20);
+        assert_eq!(nominated_cpu(), Millicores(2000));
+
+        nominated_pods.store(0, SeqCst);
+        assert_eq!(lists_in_next(600).await, 1);
+        assert_eq!(nominated_cpu(), Millicores(0));
     }
 }

@@ -1,22 +1,21 @@
-//! Reads the mark of a pause of the whole cluster.
+//! Reads the ConfigMap with which `plimsoll pause` pauses the whole cluster.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
-
-use super::{Mirror, prompt_mirror};
 use plimsoll_core::model::{ClusterPause, names::objects::PAUSE};
 
-/// Empty while there is none.
-pub fn watch_pause(client: &Client, namespace: &str) -> Mirror<ClusterPause> {
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    prompt_mirror(maps, PAUSE, |map| Some(ClusterPause::from_api(&map)))
+use crate::reflector::{ReflectorCache, reflect_promptly};
+
+/// Watches the pause. The cache is empty while the cluster is not paused.
+pub fn watch_pause(client: &Client, namespace: &str) -> ReflectorCache<ClusterPause> {
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    let keep = |config_map: ConfigMap| Some(ClusterPause::from_api(&config_map));
+    reflect_promptly(config_maps, PAUSE, keep)
 }
 
+/// Reads the pause once. Returns `None` if the cluster is not paused.
 pub async fn read_pause(client: &Client, namespace: &str) -> kube::Result<Option<ClusterPause>> {
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    Ok(maps
-        .get_opt(PAUSE)
-        .await?
-        .as_ref()
-        .map(ClusterPause::from_api))
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    let config_map = config_maps.get_opt(PAUSE).await?;
+    Ok(config_map.as_ref().map(ClusterPause::from_api))
 }

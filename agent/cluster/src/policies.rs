@@ -1,198 +1,240 @@
-//! Watches every kind of policy, and keeps a [`PolicySet`] up to date.
+//! Watches every kind of policy object, and keeps a [`PolicySet`] up to date with them.
+//!
+//! An object that has become invalid stays in force in its *last good version*, which the controller
+//! keeps in an annotation on the object, and the agent in its state folder.
 
-use plimsoll_policy::KindExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::select_all};
-use kube::{Api, Client, ResourceExt, api::DynamicObject};
+use kube::{Client, ResourceExt, api::DynamicObject};
+use plimsoll_core::policy::{Kind, Source, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
+use plimsoll_policy::{KindExt, LAST_GOOD_ANNOTATION, PolicySet, Settings, restore_empty_sections};
 use serde_json::Value;
 
-use super::{
-    Mirror, cached,
-    mirror::{custom_mirror, key, mirror},
-    named,
+use crate::{
+    dynamic::{CRD_KIND, api_resource, dynamic_api, to_document},
+    reflector::{ReflectorCache, cache_key, reflect, reflect_optional_kind},
+    selectors::{watch_by_name, watch_from_cache},
 };
-use plimsoll_core::policy::{Kind, Source, SourceObject};
-use plimsoll_policy::{PolicySet, Settings};
 
+/// How long [`PolicyWatch::read`] waits for the next list.
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// The annotation in which `kubectl apply` records the object as the user wrote it.
+const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-pub struct Policies {
-    /// The ConfigMap has one for each namespace, since only such a watch is indexed.
-    kinds: Vec<(Kind, Mirror<Value>)>,
-    /// Whether the installed `AdminQoSConfiguration` CRD has the field for the eviction scope.
-    scope_storable: Mirror<bool>,
-    set: PolicySet,
-    /// Last good versions from before a restart, for objects that carry none.
-    remembered: Vec<(Source, String)>,
-    loaded: bool,
+/// Says whether a [`PolicyWatch`] keeps each object's status and resource version. If it does, a
+/// change of those counts as a change of the object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PolicyStatuses {
+    Keep,
+    Drop,
 }
 
-impl Policies {
-    /// Keeps each object's status only if `with_status`.
+/// One watch of policy objects.
+struct KindCache {
+    kind: Kind,
+    objects: ReflectorCache<Value>,
+}
+
+/// The watches of all kinds of policy, and the set that is built from them.
+pub struct PolicyWatch {
+    caches: Vec<KindCache>,
+    /// Whether the installed `AdminQoSConfiguration` CRD has the field for the eviction scope.
+    scope_storable: ReflectorCache<bool>,
+    set: PolicySet,
+    /// The set has every change that [`Self::changed`] has seen.
+    set_is_current: bool,
+    /// The last good versions from before a restart, for objects that carry none.
+    saved_last_good: Vec<(Source, String)>,
+}
+
+impl PolicyWatch {
+    /// Starts the watches.
     pub fn watch(
         client: &Client,
         settings: Settings,
-        remembered: Vec<(Source, String)>,
-        with_status: bool,
+        saved_last_good: Vec<(Source, String)>,
+        statuses: PolicyStatuses,
     ) -> Self {
-        let watch = |kind: Kind, namespace, config| {
-            let keep = move |object| slim(kind, object, with_status);
-            (
-                kind,
-                custom_mirror(client, (&kind.api_resource(), namespace), config, keep),
-            )
-        };
-        let maps = plimsoll_core::policy::VOLCANO_NAMESPACES.map(|it| {
-            watch(
-                Kind::ConfigMap,
-                Some(it),
-                named(plimsoll_core::policy::VOLCANO_CONFIG_MAP),
-            )
-        });
-        let custom = Kind::ALL
-            .into_iter()
-            .filter(|kind| *kind != Kind::ConfigMap);
         let scope_storable =
-            crd_stores(client, Kind::AdminQoSConfiguration, "evictionWorkloadScope");
-        let kinds = custom
-            .map(|kind| watch(kind, None, cached()))
-            .chain(maps)
-            .collect();
+            watch_crd_field(client, Kind::AdminQoSConfiguration, "evictionWorkloadScope");
+
+        let watch_kind = |kind: Kind, namespace, config| {
+            let keep = move |object| policy_json(kind, object, statuses);
+            let resource = kind.api_resource();
+            let objects = reflect_optional_kind(client, &resource, namespace, config, keep);
+            KindCache { kind, objects }
+        };
+
+        let mut caches = Vec::new();
+        for kind in Kind::ALL {
+            if kind != Kind::ConfigMap {
+                caches.push(watch_kind(kind, None, watch_from_cache()));
+            }
+        }
+        // Volcano's ConfigMap is watched in each namespace apart, since only such a watch is indexed.
+        for namespace in VOLCANO_NAMESPACES {
+            let config = watch_by_name(VOLCANO_CONFIG_MAP);
+            caches.push(watch_kind(Kind::ConfigMap, Some(namespace), config));
+        }
+
         Self {
-            kinds,
+            caches,
             scope_storable,
             set: PolicySet::new(settings),
-            remembered,
-            loaded: false,
+            set_is_current: false,
+            saved_last_good,
         }
     }
 
-    /// The policies as they are now, for a command that runs once.
+    /// Reads the policies as they are now, for a command that runs once.
     pub async fn read(client: &Client, settings: Settings) -> Result<PolicySet> {
-        let mut policies = Self::watch(client, settings, Vec::new(), false);
-        while policies.current().is_none() {
-            let changed = tokio::time::timeout(READ_TIMEOUT, policies.changed()).await;
-            changed.context("cannot list the policies; check the connection and your rights")?;
+        let mut watch = Self::watch(client, settings, Vec::new(), PolicyStatuses::Drop);
+        while watch.current().is_none() {
+            tokio::time::timeout(READ_TIMEOUT, watch.changed())
+                .await
+                .context("cannot list the policies; check the connection and your rights")?;
         }
-        Ok(policies.set)
+        Ok(watch.set)
     }
 
     pub fn set_cluster_autoscaler(&mut self, runs: bool) {
         self.set.set_cluster_autoscaler(runs);
     }
 
+    /// Waits until any of the watches has a change.
     pub async fn changed(&mut self) {
-        let kinds = self.kinds.iter_mut().map(|each| Box::pin(each.1.changed()));
+        let caches = self.caches.iter_mut();
+        let changes = caches.map(|cache| Box::pin(cache.objects.changed()));
         tokio::select! {
-            _ = select_all(kinds) => {}
+            _ = select_all(changes) => {}
             _ = self.scope_storable.changed() => {}
         }
-        self.loaded = false;
+        self.set_is_current = false;
     }
 
-    /// Whether anything has changed since the last call.
+    /// Whether anything has changed since [`Self::current`] last returned the set. It does not wait.
     pub fn take_change(&mut self) -> bool {
         while self.changed().now_or_never().is_some() {}
-        !self.loaded
+        !self.set_is_current
     }
 
-    /// Absent until every kind has been listed: half the policies could mean the wrong one.
+    /// Returns the policies, or `None` until every kind has been listed: among half of the policies
+    /// the wrong one might apply.
     pub fn current(&mut self) -> Option<&PolicySet> {
-        if !self.loaded {
-            let storable = self
-                .scope_storable
-                .borrow()
-                .as_ref()?
-                .values()
-                .any(|has| *has);
-            let lists = Kind::ALL.into_iter().map(|kind| {
-                let mut objects = Vec::new();
-                for mirror in self.mirrors(kind) {
-                    objects.extend(mirror.borrow().as_ref()?.values().cloned());
-                }
-                Some((kind, objects))
-            });
-            let lists: Vec<_> = lists.collect::<Option<_>>()?;
-            self.set.set_scope_storable(storable);
-            for (kind, mut objects) in lists {
-                objects
-                    .iter_mut()
-                    .for_each(|object| self.remind(kind, object));
-                self.set.replace(kind, objects);
-            }
-            (self.loaded, self.remembered) = (true, Vec::new());
+        if !self.set_is_current {
+            self.rebuild_set()?;
         }
         Some(&self.set)
     }
 
+    /// Returns the watched object that a policy has come from.
     pub fn object(&self, source: &Source) -> Option<Value> {
-        let SourceObject {
-            kind,
-            namespace,
-            name,
-        } = source.object()?;
-        self.mirrors(kind)
-            .find_map(|it| it.borrow().as_ref()?.get(&key(namespace, name)).cloned())
+        let object = source.object()?;
+        let key = cache_key(object.namespace, object.name);
+        self.caches_of(object.kind)
+            .find_map(|cache| cache.borrow().as_ref()?.get(&key).cloned())
     }
 
-    fn mirrors(&self, kind: Kind) -> impl Iterator<Item = &Mirror<Value>> {
-        self.kinds
-            .iter()
-            .filter(move |each| each.0 == kind)
-            .map(|each| &each.1)
-    }
+    /// Loads the caches into the set. Returns `None`, and changes nothing, if a list is incomplete.
+    fn rebuild_set(&mut self) -> Option<()> {
+        let scope_storable = self.is_scope_storable()?;
+        let mut lists = Vec::new();
+        for kind in Kind::ALL {
+            lists.push((kind, self.objects_of(kind)?));
+        }
 
-    fn remind(&self, kind: Kind, object: &mut Value) {
-        let source = source_of(kind, object);
-        if let Some((_, last_good)) = self.remembered.iter().find(|each| each.0 == source) {
-            let note =
-                &mut object["metadata"]["annotations"][plimsoll_policy::LAST_GOOD_ANNOTATION];
-            if note.is_null() {
-                *note = last_good.as_str().into();
+        self.set.set_scope_storable(scope_storable);
+        for (kind, mut objects) in lists {
+            for object in &mut objects {
+                self.restore_last_good(kind, object);
             }
+            self.set.replace(kind, objects);
+        }
+
+        // From here on the set remembers the last good versions itself.
+        self.saved_last_good = Vec::new();
+        self.set_is_current = true;
+        Some(())
+    }
+
+    fn is_scope_storable(&self) -> Option<bool> {
+        let crds = self.scope_storable.borrow();
+        Some(crds.as_ref()?.values().any(|has_field| *has_field))
+    }
+
+    /// Returns `None` until all of the kind's watches have been listed.
+    fn objects_of(&self, kind: Kind) -> Option<Vec<Value>> {
+        let mut objects = Vec::new();
+        for cache in self.caches_of(kind) {
+            objects.extend(cache.borrow().as_ref()?.values().cloned());
+        }
+        Some(objects)
+    }
+
+    fn caches_of(&self, kind: Kind) -> impl Iterator<Item = &ReflectorCache<Value>> {
+        self.caches
+            .iter()
+            .filter(move |cache| cache.kind == kind)
+            .map(|cache| &cache.objects)
+    }
+
+    /// Annotates the object with its saved last good version, unless it carries one already.
+    fn restore_last_good(&self, kind: Kind, object: &mut Value) {
+        let source = source_of(kind, object);
+        let mut saved = self.saved_last_good.iter();
+        let Some((_, last_good)) = saved.find(|(saved_source, _)| *saved_source == source) else {
+            return;
+        };
+
+        let annotation = &mut object["metadata"]["annotations"][LAST_GOOD_ANNOTATION];
+        if annotation.is_null() {
+            *annotation = last_good.as_str().into();
         }
     }
 }
 
 fn source_of(kind: Kind, object: &Value) -> Source {
-    let text = |field| object["metadata"][field].as_str().map(String::from);
+    let metadata = &object["metadata"];
     Source::Object {
         kind,
-        namespace: text("namespace"),
-        name: text("name").unwrap_or_default(),
+        namespace: metadata["namespace"].as_str().map(String::from),
+        name: metadata["name"].as_str().unwrap_or_default().into(),
     }
 }
 
-/// Whether a kind's installed CRD has a field of this name. Empty while there is no CRD.
-pub fn crd_stores(client: &Client, kind: Kind, field: &'static str) -> Mirror<bool> {
-    let api = Api::all_with(client.clone(), &super::resource(super::CRD));
-    let keep = move |crd: DynamicObject| Some(has_key(&crd.data["spec"], field));
-    mirror(api, named(&kind.crd_name()), keep)
-}
-
-/// The object as JSON, without what changes although the policy does not.
-fn slim(kind: Kind, mut object: DynamicObject, with_status: bool) -> Option<Value> {
-    let applied = object
-        .annotations_mut()
-        .remove("kubectl.kubernetes.io/last-applied-configuration");
-    if let Some(applied) = applied.and_then(|text| serde_json::from_str(&text).ok()) {
-        plimsoll_policy::restore_empty_sections(kind, &mut object.data, &applied);
+/// Converts a policy object to JSON, without the parts that change although the policy does not.
+fn policy_json(kind: Kind, mut object: DynamicObject, statuses: PolicyStatuses) -> Option<Value> {
+    if let Some(text) = object.annotations_mut().remove(LAST_APPLIED_ANNOTATION)
+        && let Ok(last_applied) = serde_json::from_str(&text)
+    {
+        restore_empty_sections(kind, &mut object.data, &last_applied);
     }
-    if !with_status {
+
+    if statuses == PolicyStatuses::Drop {
         object.metadata.resource_version = None;
         object.data.as_object_mut()?.remove("status");
     }
-    Some(super::document(&kind.api_resource(), object)?.value)
+
+    let document = to_document(&kind.api_resource(), object)?;
+    Some(document.value)
 }
 
-fn has_key(value: &Value, key: &str) -> bool {
+/// Watches whether a kind's installed CRD has a field of this name, at any depth. The cache is empty
+/// while there is no CRD.
+pub fn watch_crd_field(client: &Client, kind: Kind, field: &'static str) -> ReflectorCache<bool> {
+    let crds = dynamic_api(client, None, &api_resource(CRD_KIND));
+    let has_field = move |crd: DynamicObject| Some(contains_key(&crd.data["spec"], field));
+    reflect(crds, watch_by_name(&kind.crd_name()), has_field)
+}
+
+fn contains_key(value: &Value, key: &str) -> bool {
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .any(|(name, it)| name == key || has_key(it, key)),
-        Value::Array(items) => items.iter().any(|each| has_key(each, key)),
+        Value::Object(fields) => {
+            fields.contains_key(key) || fields.values().any(|field| contains_key(field, key))
+        }
+        Value::Array(items) => items.iter().any(|item| contains_key(item, key)),
         _ => false,
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use hyper::StatusCode;
 use jiff::Timestamp;
-use plimsoll_cluster::{FailureLog, prometheus::Prometheus};
+use plimsoll_cluster::{ApiFailureLog, prometheus::Prometheus};
 use plimsoll_core::{
     decide::{HistorySlot, Series},
     model::{Moment, Workload},
@@ -53,7 +53,7 @@ impl HistoryArchive {
 
     /// Fetches the queued workloads, one in each poll interval.
     pub(crate) async fn run(self, prometheus: Prometheus) {
-        let mut failure_log = FailureLog::default();
+        let mut failure_log = ApiFailureLog::default();
         loop {
             sleep(POLL_INTERVAL).await;
             let Some(workload) = self.lock().next_to_fetch() else {

@@ -14,7 +14,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
 };
-use plimsoll_cluster::{self as cluster, AUTOSCALER_NAMESPACE, FailureLog, Mirror};
+use plimsoll_cluster::{self as cluster, AUTOSCALER_NAMESPACE, ApiFailureLog, ReflectorCache};
 use plimsoll_core::model::{Moment, names::objects};
 use plimsoll_runtime::clock;
 use tokio::{sync::watch, time::sleep};
@@ -36,8 +36,8 @@ pub(crate) struct AutoscalerDetector {
     /// The ConfigMaps of Plimsoll's own namespace, where the answer goes.
     own_config_maps: Api<ConfigMap>,
     /// The namespace of each ConfigMap that is named like the autoscaler's.
-    status_namespaces: Mirror<String>,
-    published_answer: Mirror<bool>,
+    status_namespaces: ReflectorCache<String>,
+    published_answer: ReflectorCache<bool>,
     last_access_check: Option<AccessCheck>,
     last_seen_at: Moment,
 }
@@ -55,16 +55,16 @@ struct AccessCheck {
 
 impl AutoscalerDetector {
     pub(crate) fn new(client: &Client, namespace: &str) -> Self {
-        let status_namespaces = cluster::mirror(
+        let status_namespaces = cluster::reflect(
             Api::<ConfigMap>::all(client.clone()),
-            cluster::named(objects::AUTOSCALER_STATUS),
+            cluster::watch_by_name(objects::AUTOSCALER_STATUS),
             |config_map| config_map.namespace(),
         );
 
         let own_config_maps = Api::namespaced(client.clone(), namespace);
-        let published_answer = cluster::mirror(
+        let published_answer = cluster::reflect(
             own_config_maps.clone(),
-            cluster::named(objects::AUTOSCALER),
+            cluster::watch_by_name(objects::AUTOSCALER),
             cluster::published_autoscaler,
         );
 
@@ -79,7 +79,7 @@ impl AutoscalerDetector {
     }
 
     pub(crate) async fn run(mut self, is_leader: watch::Receiver<bool>) {
-        let mut failure_log = FailureLog::default();
+        let mut failure_log = ApiFailureLog::default();
         loop {
             sleep(POLL_INTERVAL).await;
 
@@ -114,7 +114,7 @@ impl AutoscalerDetector {
         let runs = counts_as_running(is_seen, published, unseen_for);
         if published != Some(runs) {
             let patch = cluster::autoscaler_patch(runs);
-            cluster::merge(&self.own_config_maps, objects::AUTOSCALER, &patch).await?;
+            cluster::merge_patch(&self.own_config_maps, objects::AUTOSCALER, &patch).await?;
 
             let state = if runs { "runs" } else { "does not run" };
             info!("Cluster Autoscaler {state}");
@@ -165,7 +165,7 @@ impl AutoscalerDetector {
                 accounts.insert(account);
             }
         };
-        cluster::each_object(&pods, ListParams::default(), add_account).await?;
+        cluster::for_each_object(&pods, ListParams::default(), add_account).await?;
         Ok(accounts)
     }
 

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client};
-use plimsoll_cluster::{self as cluster, FailureLog, Mirror};
+use plimsoll_cluster::{self as cluster, ApiFailureLog, ReflectorCache};
 use plimsoll_core::model::{Node, NodeSize, Resource, SizeField, names};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
@@ -61,10 +61,10 @@ impl LargestMemory {
 pub(crate) async fn run(
     client: Client,
     namespace: String,
-    nodes: Mirror<Node>,
+    nodes: ReflectorCache<Node>,
     is_leader: watch::Receiver<bool>,
 ) {
-    let mut failure_log = FailureLog::default();
+    let mut failure_log = ApiFailureLog::default();
     let mut last_published = None;
     loop {
         sleep(CHECK_INTERVAL).await;
@@ -84,7 +84,7 @@ pub(crate) async fn run(
 async fn publish(
     client: &Client,
     namespace: &str,
-    nodes: &Mirror<Node>,
+    nodes: &ReflectorCache<Node>,
     last_published: &mut Option<LargestMemory>,
 ) -> Result<()> {
     let Some(mut largest) = nodes.borrow().as_ref().map(LargestMemory::among) else {
@@ -104,7 +104,7 @@ async fn publish(
     });
     let patch = json!({"metadata": {"annotations": annotations}});
     let namespaces = Api::<api::Namespace>::all(client.clone());
-    cluster::merge(&namespaces, namespace, &patch).await?;
+    cluster::merge_patch(&namespaces, namespace, &patch).await?;
 
     *last_published = Some(largest);
     Ok(())

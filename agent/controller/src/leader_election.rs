@@ -17,7 +17,7 @@ use kube::{
     Api, Client,
     api::{PostParams, entry::CommitError},
 };
-use plimsoll_cluster::{FailureLog, code};
+use plimsoll_cluster::{ApiFailureLog, status_code};
 use plimsoll_core::model::names::objects::CONTROLLER as LEASE_NAME;
 use tokio::{
     sync::watch,
@@ -62,7 +62,7 @@ impl LeaderElection {
 
     /// Keeps trying to acquire or renew the Lease, and never returns.
     pub(crate) async fn run(&mut self) {
-        let mut failure_log = FailureLog::default();
+        let mut failure_log = ApiFailureLog::default();
         loop {
             let result = match timeout(RENEW_DEADLINE, self.try_acquire_or_renew()).await {
                 Ok(result) => result,
@@ -132,7 +132,7 @@ impl LeaderElection {
 }
 
 fn is_conflict(error: &kube::Error) -> bool {
-    code(error) == Some(StatusCode::CONFLICT.as_u16())
+    status_code(error) == Some(StatusCode::CONFLICT.as_u16())
 }
 
 /// Returns the Lease acquired or renewed for `identity`, or `None` while another replica holds it.

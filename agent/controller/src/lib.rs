@@ -27,8 +27,8 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, runtime::watcher::Config};
 use plimsoll_cluster::{
-    self as cluster, FailureLog, Mirror, ProtectedPage, TokenReviewer,
-    prometheus::{Options as PrometheusOptions, Prometheus},
+    self as cluster, ApiFailureLog, ProtectedPage, ReflectorCache, TokenReviewer,
+    prometheus::{Prometheus, PrometheusOptions},
 };
 use plimsoll_core::model::Node;
 use plimsoll_runtime::serve::{self, http};
@@ -63,7 +63,7 @@ const SHUTDOWN_DELAY: Duration = Duration::from_secs(4);
 /// Runs the controller until SIGTERM or SIGINT.
 pub async fn run(options: ControllerOptions) -> Result<()> {
     let shutdown = serve::shutdown()?;
-    FailureLog::default().report(
+    ApiFailureLog::default().report(
         "keep the controller's code in memory",
         resident::copy_code(),
     );
@@ -109,7 +109,7 @@ pub async fn run(options: ControllerOptions) -> Result<()> {
     Ok(())
 }
 
-fn watch_nodes(client: &Client) -> Mirror<Node> {
+fn watch_nodes(client: &Client) -> ReflectorCache<Node> {
     // The resource version is left out, so that kubelet's heartbeat does not count as a change.
     let without_version = |node: api::Node| {
         Some(Node {
@@ -117,7 +117,7 @@ fn watch_nodes(client: &Client) -> Mirror<Node> {
             ..Node::from_api(&node)?
         })
     };
-    cluster::mirror(Api::all(client.clone()), Config::default(), without_version)
+    cluster::reflect(Api::all(client.clone()), Config::default(), without_version)
 }
 
 /// Starts the tasks that run in every replica, and write only in the leader. Returns the counts of
@@ -125,7 +125,7 @@ fn watch_nodes(client: &Client) -> Mirror<Node> {
 fn spawn_leader_tasks(
     client: &Client,
     options: &ControllerOptions,
-    nodes: &Mirror<Node>,
+    nodes: &ReflectorCache<Node>,
     is_leader: &watch::Receiver<bool>,
 ) -> watch::Receiver<Option<MatchedNodes>> {
     let namespace = &options.namespace;
@@ -175,7 +175,7 @@ fn spawn_leader_tasks(
 ///
 /// A bad setting is only logged: the webhook must not go down for what only prediction needs.
 fn start_history_archive(options: &PrometheusOptions) -> Option<HistoryArchive> {
-    let prometheus = FailureLog::default()
+    let prometheus = ApiFailureLog::default()
         .report("use Prometheus", Prometheus::new(options))
         .flatten()?;
 

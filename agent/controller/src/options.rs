@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use plimsoll_cluster::{NAMESPACE, prometheus::Options as PrometheusOptions};
+use plimsoll_cluster::{DEFAULT_NAMESPACE, prometheus::PrometheusOptions};
 use plimsoll_core::text::parse_duration;
 use plimsoll_policy::{InstallOptions, PolicySettings};
 
@@ -10,7 +10,7 @@ use plimsoll_policy::{InstallOptions, PolicySettings};
 #[derive(clap::Args)]
 pub struct ControllerOptions {
     /// The namespace that Plimsoll runs in
-    #[arg(long, env = "POD_NAMESPACE", default_value = NAMESPACE)]
+    #[arg(long, env = "POD_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
     pub(crate) namespace: String,
 
     /// This replica's name in the leader lease

@@ -6,7 +6,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, runtime::watcher::Config};
-use plimsoll_cluster::{Mirror, mirror};
+use plimsoll_cluster::{ReflectorCache, reflect};
 
 /// A controller that has not renewed its Lease for this long counts as gone.
 const RENEWAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
@@ -14,7 +14,7 @@ const RENEWAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
 /// A watch of one other controller's Leases.
 pub(crate) struct OtherController {
     /// When each of the Leases was last renewed.
-    renewals: Mirror<Timestamp>,
+    renewals: ReflectorCache<Timestamp>,
 }
 
 impl OtherController {
@@ -31,7 +31,7 @@ impl OtherController {
             Some(lease.spec?.renew_time?.0)
         };
         Self {
-            renewals: mirror(leases, config, renew_time),
+            renewals: reflect(leases, config, renew_time),
         }
     }
 

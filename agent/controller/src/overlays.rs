@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
 use super::{POLL_INTERVAL, other_controller::OtherController, status::DesiredCondition};
-use plimsoll_cluster::{self as cluster, FailureLog, Mirror, custom_mirror};
+use plimsoll_cluster::{self as cluster, ApiFailureLog, ReflectorCache, reflect_optional_kind};
 use plimsoll_core::model::{
     Node,
     names::{CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL},
@@ -26,16 +26,21 @@ use plimsoll_policy::{
 const KARPENTER_LEASE: &str = "karpenter-leader-election";
 
 /// Reconciles the overlays' status whenever an overlay or a Node changes, while this replica leads.
-pub(crate) async fn run(client: Client, mut nodes: Mirror<Node>, leading: watch::Receiver<bool>) {
+pub(crate) async fn run(
+    client: Client,
+    mut nodes: ReflectorCache<Node>,
+    leading: watch::Receiver<bool>,
+) {
     let resource = Overlay::api_resource();
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
-    let to_document = |object| cluster::document(&Overlay::api_resource(), object);
-    let mut documents = custom_mirror(&client, (&resource, None), Config::default(), to_document);
+    let to_document = |object| cluster::to_document(&Overlay::api_resource(), object);
+    let mut documents =
+        reflect_optional_kind(&client, &resource, None, Config::default(), to_document);
 
-    let lease_by_name = cluster::named(KARPENTER_LEASE);
+    let lease_by_name = cluster::watch_by_name(KARPENTER_LEASE);
     let karpenter = OtherController::watch(Api::all(client), lease_by_name, |_name| true);
 
-    let mut failure_log = FailureLog::default();
+    let mut failure_log = ApiFailureLog::default();
     let mut is_up_to_date = false;
     loop {
         sleep(POLL_INTERVAL).await;
@@ -137,7 +142,7 @@ async fn write_status(
     let conditions = json!(conditions);
     if stored_status["conditions"] != conditions {
         let patch = json!({"status": {"conditions": conditions}});
-        cluster::merge_status(api, &status.name, &patch).await?;
+        cluster::merge_patch_status(api, &status.name, &patch).await?;
     }
     Ok(())
 }

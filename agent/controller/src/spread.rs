@@ -11,7 +11,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{EvictParams, ListParams},
 };
-use plimsoll_cluster::{self as cluster, FailureLog, with_timeout};
+use plimsoll_cluster::{self as cluster, ApiFailureLog, with_timeout};
 use plimsoll_scheduler::{NodeInfo, PodConstraints, filter_node};
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
@@ -29,7 +29,7 @@ pub(crate) async fn run(
     own_name: String,
     is_leader: watch::Receiver<bool>,
 ) {
-    let mut failure_log = FailureLog::default();
+    let mut failure_log = ApiFailureLog::default();
     loop {
         sleep(CHECK_INTERVAL).await;
         if !*is_leader.borrow() {

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::Result;
 use kube::Client;
 use plimsoll_cluster::{
-    FailureLog, PageTokens, ProtectedPage, get_page_with_token, pod_pattern, with_timeout,
+    ApiFailureLog, PageTokens, ProtectedPage, get_page_with_token, pod_pattern, with_timeout,
 };
 use plimsoll_core::{
     decide::Series,
@@ -38,7 +38,7 @@ pub(crate) struct HistoryBackfill {
     tokens: PageTokens,
     /// The earliest time at which to ask about each workload that has no history.
     due_times: BTreeMap<Workload, Instant>,
-    failure_log: FailureLog,
+    failure_log: ApiFailureLog,
 }
 
 impl HistoryBackfill {
@@ -49,7 +49,7 @@ impl HistoryBackfill {
             service_path: format!("/api/v1/namespaces/{namespace}/services/{CONTROLLER}"),
             tokens: PageTokens::new(client, namespace, ProtectedPage::History),
             due_times: BTreeMap::new(),
-            failure_log: FailureLog::default(),
+            failure_log: ApiFailureLog::default(),
         }
     }
 

@@ -7,7 +7,7 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::Result;
-use plimsoll_cluster::FailureLog;
+use plimsoll_cluster::ApiFailureLog;
 use plimsoll_common::CgroupId;
 use plimsoll_core::text::pluralize;
 use plimsoll_node::{
@@ -25,7 +25,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Runs the guard until SIGTERM or SIGINT. The bursts are withdrawn when it stops, too.
 pub async fn guard_bursts(host: HostPaths) -> Result<()> {
     let mut shutdown = pin!(serve::shutdown()?);
-    let mut failure_log = FailureLog::default();
+    let mut failure_log = ApiFailureLog::default();
     let mut guard = None;
     loop {
         if !guard.as_ref().is_some_and(BurstGuard::has_current_tree) {

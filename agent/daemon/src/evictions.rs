@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use plimsoll_cluster::{
-    FailureLog,
+    ApiFailureLog,
     write::{Evictor, budget::EvictionBudget},
 };
 use plimsoll_core::{
@@ -82,7 +82,7 @@ impl EvictionDispatcher {
             && let Some(budget) = &self.budget
             && let Some(victim) = report.victim
         {
-            FailureLog::default()
+            ApiFailureLog::default()
                 .run("count an eviction", budget.count_eviction(&victim))
                 .await;
         }

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use plimsoll_cluster::{AGENT_PORT, NAMESPACE, write::budget::BudgetOptions};
+use plimsoll_cluster::{AGENT_PORT, DEFAULT_NAMESPACE, write::budget::BudgetOptions};
 use plimsoll_core::decide::Mode;
 use plimsoll_node::{enforce::IdleLevel, sense};
 use plimsoll_policy::{InstallOptions, PolicySettings};
@@ -87,7 +87,7 @@ impl AgentOptions {
     }
 
     pub(crate) fn namespace_or_default(&self) -> &str {
-        self.namespace.as_deref().unwrap_or(NAMESPACE)
+        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
     }
 
     pub(crate) fn mode(&self) -> Mode {

@@ -16,7 +16,7 @@ use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
-use plimsoll_cluster::{self as cluster, FailureLog, with_timeout};
+use plimsoll_cluster::{self as cluster, ApiFailureLog, with_timeout};
 use plimsoll_core::{
     decide::{
         Event, EventReason, EventSubject,
@@ -83,7 +83,7 @@ impl SizeGuard {
     pub(crate) async fn run(mut self, mut node_watch: watch::Receiver<Option<GuardedNode>>) {
         let boot_id = fs::read_to_string(BOOT_ID_FILE).ok();
         let boot_id = boot_id.as_deref().map(str::trim);
-        let mut failure_log = FailureLog::default();
+        let mut failure_log = ApiFailureLog::default();
 
         loop {
             let guarded = node_watch.borrow_and_update().clone();
@@ -174,7 +174,7 @@ impl SizeGuard {
         let dry_run = PatchParams::default().dry_run();
         let is_refused = match self.nodes.patch_status(&node.name, &dry_run, &report).await {
             Ok(_) => false,
-            Err(error) if cluster::reason(&error).contains(objects::SIZE_GUARD) => true,
+            Err(error) if cluster::api_message(&error).contains(objects::SIZE_GUARD) => true,
             Err(error) => return Err(error.into()),
         };
 
@@ -197,7 +197,7 @@ impl SizeGuard {
             "metadata": {"resourceVersion": node.resource_version, "annotations": annotations},
             "status": size_as_status(amplified),
         });
-        cluster::merge_status(&self.nodes, &node.name, &patch).await?;
+        cluster::merge_patch_status(&self.nodes, &node.name, &patch).await?;
 
         let message = format!(
             "admission does not amplify this Node, so one report of kubelet's was let through and \
@@ -217,13 +217,13 @@ impl SizeGuard {
         let patch = json!({
             "metadata": {"resourceVersion": node.resource_version, "annotations": {key: value}},
         });
-        cluster::merge(&self.nodes, &node.name, &patch).await?;
+        cluster::merge_patch(&self.nodes, &node.name, &patch).await?;
         Ok(())
     }
 }
 
 fn is_conflict(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(cluster::code) == Some(StatusCode::CONFLICT.as_u16())
+    error.downcast_ref().and_then(cluster::status_code) == Some(StatusCode::CONFLICT.as_u16())
 }
 
 /// Returns `capacity` and `allocatable` as they are written in a Node's status.

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::overrun::{self, Eviction};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::{
-    Access, NAMESPACE,
+    Access, DEFAULT_NAMESPACE,
     write::{Evictor, budget::EvictionBudget},
 };
 use plimsoll_core::{
@@ -49,8 +49,9 @@ async fn populate(admin: &Client, agents: usize) -> Result<BTreeMap<Workload, us
             .as_str()
             .and_then(|it| it.split_once('/'))
             .unwrap_or(("", "v1"));
-        let kind = cluster::resource([group, version, object["kind"].as_str().unwrap_or_default()]);
-        let api = cluster::dynamic(admin, object["metadata"]["namespace"].as_str(), &kind);
+        let kind =
+            cluster::api_resource([group, version, object["kind"].as_str().unwrap_or_default()]);
+        let api = cluster::dynamic_api(admin, object["metadata"]["namespace"].as_str(), &kind);
         let made = api
             .create(
                 &Default::default(),
@@ -59,7 +60,7 @@ async fn populate(admin: &Client, agents: usize) -> Result<BTreeMap<Workload, us
             .await?;
         if object["status"].is_object() {
             let name = made.metadata.name.unwrap_or_default();
-            cluster::merge_status(&api, &name, &json!({"status": object["status"]})).await?;
+            cluster::merge_patch_status(&api, &name, &json!({"status": object["status"]})).await?;
         }
         anyhow::Ok(())
     };
@@ -104,12 +105,12 @@ async fn populate(admin: &Client, agents: usize) -> Result<BTreeMap<Workload, us
         .buffer_unordered(8)
         .try_collect::<()>()
         .await?;
-    let sets = cluster::dynamic(
+    let sets = cluster::dynamic_api(
         admin,
-        Some(NAMESPACE),
-        &cluster::resource(["apps", "v1", "DaemonSet"]),
+        Some(DEFAULT_NAMESPACE),
+        &cluster::api_resource(["apps", "v1", "DaemonSet"]),
     );
-    cluster::merge_status(
+    cluster::merge_patch_status(
         &sets,
         AGENT,
         &json!({"status": {"desiredNumberScheduled": agents}}),
@@ -121,7 +122,7 @@ async fn populate(admin: &Client, agents: usize) -> Result<BTreeMap<Workload, us
 async fn pods(admin: &Client) -> Result<Vec<(String, Pod)>> {
     let (all, mut pods) = (Api::<api::Pod>::all(admin.clone()), Vec::new());
     let placed = |it: api::Pod| Some((it.spec.as_ref()?.node_name.clone()?, Pod::from_api(&it)?));
-    cluster::each_object(&all, ListParams::default().labels("storm"), |it| {
+    cluster::for_each_object(&all, ListParams::default().labels("storm"), |it| {
         pods.extend(placed(it))
     })
     .await?;
@@ -150,7 +151,7 @@ async fn agent(
     end: Instant,
 ) -> Result<()> {
     let (budget, evictor) = (
-        EvictionBudget::new(client, NAMESPACE, node, limits),
+        EvictionBudget::new(client, DEFAULT_NAMESPACE, node, limits),
         Evictor::new(client)?,
     );
     while Instant::now() < end && !pods.is_empty() {
@@ -183,10 +184,11 @@ async fn agent(
 }
 
 fn as_agent(mut config: Config, node: &str) -> Result<Client> {
-    config.auth_info.impersonate = Some(format!("system:serviceaccount:{NAMESPACE}:{AGENT}"));
+    config.auth_info.impersonate =
+        Some(format!("system:serviceaccount:{DEFAULT_NAMESPACE}:{AGENT}"));
     let extra = "impersonate-extra-authentication.kubernetes.io%2fnode-name";
     config.headers.push((extra.parse()?, node.parse()?));
-    cluster::client(config)
+    cluster::new_client(config)
 }
 
 pub(crate) async fn run(

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use plimsoll_cluster::prometheus::{Options, Prometheus};
+use plimsoll_cluster::prometheus::{Prometheus, PrometheusOptions};
 use plimsoll_core::{
     decide::{History, HistorySlot},
     model::Resource,
@@ -49,7 +49,11 @@ impl Peaks {
 }
 
 /// Fetches the history of `workload`, given as `NAMESPACE/KIND/NAME`, up to the slot `end`.
-async fn fetch_peaks(options: &Options, workload: &str, end: HistorySlot) -> Result<Peaks> {
+async fn fetch_peaks(
+    options: &PrometheusOptions,
+    workload: &str,
+    end: HistorySlot,
+) -> Result<Peaks> {
     let workload = workload.parse().map_err(anyhow::Error::msg)?;
     let client = Prometheus::new(options)?.context("no URL")?;
 
@@ -67,8 +71,8 @@ async fn fetch_peaks(options: &Options, workload: &str, end: HistorySlot) -> Res
 }
 
 /// Returns the options for a server at `url` that needs no credentials.
-fn client_options(url: &str) -> Result<Options> {
-    Ok(Options {
+fn client_options(url: &str) -> Result<PrometheusOptions> {
+    Ok(PrometheusOptions {
         url: Some(url.parse()?),
         token_file: None,
         ca_file: None,
@@ -87,7 +91,7 @@ fn last_complete_slot(unix_seconds: i64) -> HistorySlot {
 }
 
 /// Serves the data in `folder` over plain HTTP. Returns the server and the options that reach it.
-fn serve_http(folder: &Path) -> Result<(PrometheusServer, Options)> {
+fn serve_http(folder: &Path) -> Result<(PrometheusServer, PrometheusOptions)> {
     let address = free_loopback_address()?.to_string();
     let command = Command::new("prometheus");
     let server = PrometheusServer::start(command, &address, folder, &json!({}), &json!({}))?;
@@ -96,7 +100,7 @@ fn serve_http(folder: &Path) -> Result<(PrometheusServer, Options)> {
 }
 
 /// Serves the data in `folder` over HTTPS. The options trust the server's self-signed certificate.
-fn serve_https(folder: &Path) -> Result<(PrometheusServer, Options)> {
+fn serve_https(folder: &Path) -> Result<(PrometheusServer, PrometheusOptions)> {
     let cert_file = folder.join("cert.pem");
     let key_file = folder.join("key.pem");
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
@@ -108,7 +112,7 @@ fn serve_https(folder: &Path) -> Result<(PrometheusServer, Options)> {
     let web_config = json!({"tls_server_config": {"cert_file": cert_file, "key_file": key_file}});
     let server = PrometheusServer::start(command, &address, folder, &json!({}), &web_config)?;
 
-    let options = Options {
+    let options = PrometheusOptions {
         ca_file: Some(cert_file),
         ..client_options(&format!("https://{address}"))?
     };
@@ -168,7 +172,7 @@ async fn a_week_comes_over_tls_and_less_than_a_day_is_no_history() -> Result<()>
         );
     }
 
-    let untrusting = Options {
+    let untrusting = PrometheusOptions {
         ca_file: None,
         ..trusting
     };
@@ -317,7 +321,7 @@ async fn check_bad_reply(reply: FakeReply, expected_error: &str) -> Result<()> {
     let token_file = NamedTempFile::new()?;
     fs::write(&token_file, "secret\n")?;
     let listener = TcpListener::bind("127.0.0.1:0")?;
-    let options = Options {
+    let options = PrometheusOptions {
         token_file: Some(token_file.path().into()),
         timeout: match reply {
             FakeReply::Http { .. } => Duration::from_secs(30),

@@ -34,7 +34,7 @@ const NAMESPACES: usize = 40;
 #[group(id = "live")]
 pub(super) struct Options {
     #[command(flatten)]
-    prometheus: prometheus::Options,
+    prometheus: prometheus::PrometheusOptions,
 
     /// How much history to ask Prometheus for
     #[arg(long, value_name = "N", default_value_t = 14, value_parser = clap::value_parser!(u16).range(1..=90))]
@@ -61,7 +61,7 @@ pub(super) async fn read(
 ) -> Result<(Vec<PoolHistory>, Vec<String>, Vec<Document>)> {
     let server = Prometheus::new(&options.prometheus)?;
     let (client, mut nodes) = (options.access.connect().await?, Vec::<api::Node>::new());
-    cluster::each_object(&Api::all(client.clone()), ListParams::default(), |node| {
+    cluster::for_each_object(&Api::all(client.clone()), ListParams::default(), |node| {
         nodes.push(node)
     })
     .await?;
@@ -80,7 +80,7 @@ pub(super) async fn read(
         progress.say(|| "listing the pods".into());
         inventory.add_pod(pod);
     };
-    cluster::each_object(&Api::all(client.clone()), ListParams::default(), add).await?;
+    cluster::for_each_object(&Api::all(client.clone()), ListParams::default(), add).await?;
 
     let end = HistorySlot::of(Timestamp::now());
     let steps = match &server {
@@ -107,12 +107,12 @@ pub(super) async fn read(
     warnings.extend(server.is_none().then(|| {
         "this is the metrics API's present use; for a history, give --prometheus URL".into()
     }));
-    if cluster::has_autoscaler(&client).await {
+    if cluster::autoscaler_status_exists(&client).await {
         warnings.push("Cluster Autoscaler runs here: the nodes needed are for the peak, and those now are of this moment. \
             Install with autoscalerTaints=true".into());
     }
     // Most clusters have none, and a reader may lack the right.
-    let overlays = cluster::documents(&client, &Overlay::api_resource(), "")
+    let overlays = cluster::list_documents(&client, &Overlay::api_resource(), "")
         .await
         .unwrap_or_default();
     Ok((pools, warnings, overlays))
@@ -147,7 +147,7 @@ async fn past(
             progress.say(|| format!("asking Prometheus: {percent}%"));
             let [from, to] = [first, steps.min(first + stride)]
                 .map(|step| HistorySlot(slots.start.0 + step as i64));
-            for (resource, found) in server.pods(&names, &(from..to)).await? {
+            for found in server.usage_by_pod(&names, &(from..to)).await? {
                 let timeline = all
                     .entry(found.namespace)
                     .or_default()
@@ -156,7 +156,7 @@ async fn past(
                 found.readings.into_iter().for_each(|(slot, used)| {
                     timeline.add(
                         (slot.0 - slots.start.0) as usize,
-                        UsageSample::only(resource, used),
+                        UsageSample::only(found.resource, used),
                     )
                 });
             }
@@ -171,11 +171,12 @@ async fn past(
 async fn present(client: &Client) -> Result<ByNamespace> {
     let kind = ApiResource {
         plural: "pods".into(),
-        ..cluster::resource(["metrics.k8s.io", "v1beta1", "PodMetrics"])
+        ..cluster::api_resource(["metrics.k8s.io", "v1beta1", "PodMetrics"])
     };
     let fix = "the metrics API gives no pod's use; give --prometheus URL, or --trace FILE";
-    let listed = cluster::documents(client, &kind, "").await;
-    let documents = listed.map_err(|error| anyhow!("{fix}: {}", cluster::describe(&error)))?;
+    let listed = cluster::list_documents(client, &kind, "").await;
+    let documents =
+        listed.map_err(|error| anyhow!("{fix}: {}", cluster::describe_error(&error)))?;
     let mut all = ByNamespace::new();
     ensure!(!documents.is_empty(), fix);
     for Document { value, .. } in documents {

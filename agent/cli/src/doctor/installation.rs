@@ -47,7 +47,8 @@ pub(super) async fn check_autoscaler(
     install_options: &InstallOptions,
     findings: &mut Findings,
 ) {
-    if install_options.taint_keys(true) == TaintKeys::Usual && cluster::has_autoscaler(client).await
+    if install_options.taint_keys(true) == TaintKeys::Usual
+        && cluster::autoscaler_status_exists(client).await
     {
         let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
         let fix = "set autoscalerTaints=auto, or give it --status-taint for each key";
@@ -56,8 +57,12 @@ pub(super) async fn check_autoscaler(
 }
 
 async fn find(client: &Client, kind: [&str; 3], name: &str) -> Result<Option<Value>> {
-    let mut found =
-        cluster::documents(client, &cluster::resource(kind), &cluster::called(name)).await?;
+    let mut found = cluster::list_documents(
+        client,
+        &cluster::api_resource(kind),
+        &cluster::name_selector(name),
+    )
+    .await?;
     Ok(found.pop().map(|document| document.value))
 }
 
@@ -158,7 +163,7 @@ async fn try_admission(client: &Client, namespace: &str, node: &Node, findings: 
             findings.fail("admission", CLUSTER, "a trial update is not amplified", fix);
         }
         Err(error) => {
-            let message = format!("cannot try an update: {}", cluster::reason(&error));
+            let message = format!("cannot try an update: {}", cluster::api_message(&error));
             findings.warn(
                 "admission",
                 CLUSTER,
@@ -178,7 +183,7 @@ async fn has_no_ready_replica(client: &Client, namespace: &str) -> bool {
 }
 
 async fn crd(client: &Client, kind: Kind, findings: &mut Findings) -> Result<()> {
-    let installed = find(client, cluster::CRD, &kind.crd_name()).await?;
+    let installed = find(client, cluster::CRD_KIND, &kind.crd_name()).await?;
     let (subject, fix) = (
         kind.to_string(),
         "apply Plimsoll's CRD from deploy/crds, then the policies again",
@@ -226,7 +231,7 @@ async fn rights(client: &Client, namespace: &str, findings: &mut Findings) {
             Err(error) => {
                 let message = format!(
                     "cannot check the agents' rights: {}",
-                    cluster::reason(&error)
+                    cluster::api_message(&error)
                 );
                 findings.warn(
                     "permissions",

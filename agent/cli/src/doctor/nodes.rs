@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as api;
 
 use super::{Findings, host};
-use crate::nodes::{NO_ANSWER, Reports};
+use crate::nodes::Reports;
 use plimsoll_core::{model::Node, report::AgentReport};
 use plimsoll_node::sense::{LOCKDOWN, REALTIME};
 
@@ -57,15 +57,16 @@ pub(super) fn check(nodes: &[api::Node], reports: &Reports, findings: &mut Findi
         }
         match reports.get(name) {
             Some(Ok(report)) => agent(name, report, findings),
-            Some(Err(why)) => {
-                let fix = match why == NO_ANSWER {
-                    true => "raise --timeout, or name these nodes; then read their agents' logs",
-                    false => "read its log; asking it also needs `get` on pods/proxy",
+            Some(Err(failure)) => {
+                let fix = if failure.timed_out {
+                    "raise --timeout, or name these nodes; then read their agents' logs"
+                } else {
+                    "read its log; asking it also needs `get` on pods/proxy"
                 };
                 findings.fail(
                     "agents",
                     name,
-                    format!("the agent does not answer: {why}"),
+                    format!("the agent does not answer: {}", failure.message),
                     fix,
                 );
             }

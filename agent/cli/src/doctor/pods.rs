@@ -42,7 +42,7 @@ impl Sample {
         };
         let scan = timeout_at(
             deadline,
-            cluster::each_object(&all, ListParams::default(), visit),
+            cluster::for_each_object(&all, ListParams::default(), visit),
         )
         .await;
         sample.cut_short = scan.ok().transpose()?.is_none().then_some(read);

@@ -7,7 +7,7 @@ use kube::Client;
 
 use super::{Options, account::Account};
 use plimsoll_cluster as cluster;
-use plimsoll_cluster::Policies;
+use plimsoll_cluster::PolicyWatch;
 use plimsoll_core::{model::Node, report::AgentReport};
 use plimsoll_node::state::JournalEntry;
 use plimsoll_policy::InstallOptions;
@@ -19,10 +19,11 @@ pub(super) async fn account(
 ) -> Result<Account> {
     let node = Node::from_api(node).context("kubelet has not reported the node's size yet")?;
     let name = &node.name.clone();
-    let snapshot = cluster::snapshot(client, node, &InstallOptions::default()).await?;
+    let snapshot = cluster::read_snapshot(client, node, &InstallOptions::default()).await?;
     let report =
-        cluster::ask_agent::<AgentReport>(client, &options.access.namespace, name, "status").await;
-    let mut set = Policies::read(client, options.settings.clone()).await?;
+        cluster::get_agent_page::<AgentReport>(client, &options.access.namespace, name, "status")
+            .await;
+    let mut set = PolicyWatch::read(client, options.settings.clone()).await?;
     set.set_cluster_autoscaler(cluster::autoscaler_runs(client, &options.access.namespace).await?);
     let mut account = Account::settled(&snapshot, &set);
     let node = &snapshot.node;
@@ -61,7 +62,7 @@ pub(super) async fn account(
             .map(|state| state.1.into()),
     );
 
-    match report.map_err(|error| cluster::describe(&error)) {
+    match report.map_err(|error| cluster::describe_error(&error)) {
         Ok(AgentReport {
             status, degraded, ..
         }) => {
@@ -95,7 +96,7 @@ pub(super) async fn account(
     }
     if let Some(since) = options.since {
         let mut journal: Vec<JournalEntry> =
-            cluster::ask_agent(client, &options.access.namespace, name, "journal").await?;
+            cluster::get_agent_page(client, &options.access.namespace, name, "journal").await?;
         let from = snapshot.wall.checked_sub(since).unwrap_or(Timestamp::MIN);
         journal.retain(|entry| entry.time >= from);
         account.decisions = Some(journal);

@@ -9,7 +9,7 @@ use crate::{
     output::{Output, table},
 };
 use plimsoll_cluster as cluster;
-use plimsoll_cluster::{Access, Policies};
+use plimsoll_cluster::{Access, PolicyWatch};
 use plimsoll_core::{
     model::{PerResource, names},
     text::{abbreviate_list, pluralize},
@@ -82,21 +82,21 @@ pub(super) async fn run(options: Options) -> Result<()> {
             ["karpenter.k8s.aws", "v1", "EC2NodeClass"],
             ["karpenter.azure.com", "v1beta1", "AKSNodeClass"],
         ];
-        for kind in classes.map(cluster::resource) {
+        for kind in classes.map(cluster::api_resource) {
             // Without the right to read it, a pool says that its class is not given.
             documents.extend(
-                cluster::documents(&client, &kind, "")
+                cluster::list_documents(&client, &kind, "")
                     .await
                     .unwrap_or_default(),
             );
         }
         for kind in [Overlay::api_resource()]
             .into_iter()
-            .chain(kinds.map(cluster::resource))
+            .chain(kinds.map(cluster::api_resource))
         {
-            documents.extend(cluster::documents(&client, &kind, "").await?);
+            documents.extend(cluster::list_documents(&client, &kind, "").await?);
         }
-        let installed = Policies::read(&client, options.settings.clone()).await?;
+        let installed = PolicyWatch::read(&client, options.settings.clone()).await?;
         policy = policy.or(input::amplification(&installed));
     }
     // A file's object replaces the cluster's of the same name, so that a change can be tried.

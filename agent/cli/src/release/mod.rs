@@ -20,7 +20,7 @@ use self::shrink::{Shrinker, Standing};
 use super::{nodes::Selection, output::Output};
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Access;
-use plimsoll_cluster::FailureLog;
+use plimsoll_cluster::ApiFailureLog;
 use plimsoll_daemon::HostPaths;
 
 #[derive(clap::Args)]
@@ -67,11 +67,11 @@ pub(crate) async fn run(options: Options) -> Result<bool> {
     if options.selection.is_whole_cluster() && on_terminal && !options.yes {
         confirm(&config.cluster_url)?;
     }
-    let client = cluster::client(config)?;
+    let client = cluster::new_client(config)?;
     // This comes first, since Helm may stop waiting for the hook at any time.
     if let Some(release) = &options.helm_release {
         let kept = helm::keep_deployed(&client, namespace, release).await;
-        FailureLog::default().report("keep the Helm release deployed", kept);
+        ApiFailureLog::default().report("keep the Helm release deployed", kept);
     }
     uninstall::check_namespace(&client, namespace).await?;
     let standings = Shrinker::new(&client, &options)?.run().await?;

@@ -106,14 +106,14 @@ impl<'a> Shrinker<'a> {
 
     async fn round(&mut self, listed: &[api::Node]) -> Result<Vec<Standing>> {
         let client = self.client;
-        let agents = cluster::agents(client, &self.options.access.namespace).await?;
+        let agents = cluster::list_agents(client, &self.options.access.namespace).await?;
         let install_options = InstallOptions::of(agents.values());
         let autoscaler_runs =
             cluster::autoscaler_runs(client, &self.options.access.namespace).await?;
         let look = async |node: Node| match node
             .is_managed(SharedTaints::counted_if(agents.contains_key(&node.name)))
         {
-            true => cluster::snapshot(client, node, &install_options)
+            true => cluster::read_snapshot(client, node, &install_options)
                 .await
                 .map(|snapshot| (true, snapshot)),
             false => Ok((

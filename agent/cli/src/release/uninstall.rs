@@ -37,7 +37,7 @@ const FINALIZER: &str = "plimsoll.dev/release";
 pub(super) async fn check_namespace(client: &Client, namespace: &str) -> Result<()> {
     let elsewhere = format!("metadata.namespace!={namespace}");
     let params = ListParams::default()
-        .labels(cluster::AGENTS)
+        .labels(cluster::AGENT_SELECTOR)
         .fields(&elsewhere)
         .limit(1);
     let agents = Api::<api::Pod>::all(client.clone())
@@ -159,14 +159,14 @@ pub(super) async fn remove_the_rest(
 async fn forget_largest_node(client: &Client, namespace: &str) -> Result<()> {
     let unmark = json!({names::LARGEST_REAL_MEMORY: null, names::LARGEST_AMPLIFIED_MEMORY: null});
     let change = json!({"metadata": {"annotations": unmark}});
-    match cluster::merge(
+    match cluster::merge_patch(
         &Api::<api::Namespace>::all(client.clone()),
         namespace,
         &change,
     )
     .await
     {
-        Err(error) if cluster::code(&error) != Some(404) => Err(error.into()),
+        Err(error) if cluster::status_code(&error) != Some(404) => Err(error.into()),
         _ => Ok(()),
     }
 }
@@ -175,12 +175,13 @@ async fn forget_largest_node(client: &Client, namespace: &str) -> Result<()> {
 async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
     let (resource, named) = (
         kind.api_resource(),
-        cluster::called(plimsoll_core::policy::VOLCANO_CONFIG_MAP),
+        cluster::name_selector(plimsoll_core::policy::VOLCANO_CONFIG_MAP),
     );
     let fields = if kind == Kind::ConfigMap { &named } else { "" };
-    for policy::Document { value, .. } in cluster::documents(client, &resource, fields).await? {
+    for policy::Document { value, .. } in cluster::list_documents(client, &resource, fields).await?
+    {
         let metadata = &value["metadata"];
-        let api = cluster::dynamic(client, metadata["namespace"].as_str(), &resource);
+        let api = cluster::dynamic_api(client, metadata["namespace"].as_str(), &resource);
         let name = metadata["name"].as_str().unwrap_or_default();
         let keys = [LAST_GOOD_ANNOTATION, STATUS_ANNOTATION];
         if keys
@@ -188,10 +189,10 @@ async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
             .any(|key| !metadata["annotations"][key].is_null())
         {
             let change = json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}});
-            cluster::merge(&api, name, &change).await?;
+            cluster::merge_patch(&api, name, &change).await?;
         }
         if is_own_status(&value["status"]) {
-            cluster::merge_status(&api, name, &json!({"status": null})).await?;
+            cluster::merge_patch_status(&api, name, &json!({"status": null})).await?;
         }
     }
     Ok(())
@@ -199,14 +200,14 @@ async fn forget_verdicts(client: &Client, kind: Kind) -> Result<()> {
 
 /// Deletes an object if it is there, and takes Plimsoll's finalizer off it.
 async fn delete(client: &Client, within: Option<&str>, kind: [&str; 3], name: &str) -> Result<()> {
-    let api = cluster::dynamic(client, within, &cluster::resource(kind));
+    let api = cluster::dynamic_api(client, within, &cluster::api_resource(kind));
     let start = Instant::now();
     let remaining = loop {
         match api.delete(name, &DeleteParams::background()).await {
             Ok(outcome) => break outcome.left(),
-            Err(error) if cluster::code(&error) == Some(404) => break None,
+            Err(error) if cluster::status_code(&error) == Some(404) => break None,
             Err(error) => {
-                let is_guarded = cluster::reason(&error).contains(objects::REMOVAL);
+                let is_guarded = cluster::api_message(&error).contains(objects::REMOVAL);
                 if !is_guarded || start.elapsed() >= ADMISSION_LAG {
                     return Err(error.into());
                 }
@@ -224,7 +225,7 @@ async fn delete(client: &Client, within: Option<&str>, kind: [&str; 3], name: &s
         .filter(|key| *key != FINALIZER)
         .collect();
     if others.len() < object.finalizers().len() {
-        cluster::merge(&api, name, &json!({"metadata": {"finalizers": others}})).await?;
+        cluster::merge_patch(&api, name, &json!({"metadata": {"finalizers": others}})).await?;
     }
     Ok(())
 }

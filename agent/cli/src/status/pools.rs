@@ -118,7 +118,10 @@ mod tests {
             report.status.usage.online_cpu = used.map(Millicores);
             report.status.usage.best_effort_cpu = Some(Millicores(0));
             Row::new(
-                Some(used.map(|_| report).ok_or(String::new())),
+                Some(
+                    used.map(|_| report)
+                        .ok_or_else(crate::nodes::AskFailure::default),
+                ),
                 node,
                 "web".into(),
             )

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use crate::nodes::AskFailure;
 use plimsoll_core::{
     decide::{ObservedTotals, Usage, Waiting},
     model::{Millicores, Node, PerResource, Resource, Resources, Taint},
@@ -48,7 +49,7 @@ impl Row {
         "NODE CORES AMPLIFIED USED GIB AMPLIFIED USED QUOTA PRESSURE POLICIES STATE";
 
     pub(super) fn new(
-        report: Option<Result<AgentReport, String>>,
+        report: Option<Result<AgentReport, AskFailure>>,
         node: Node,
         pool: String,
     ) -> Self {

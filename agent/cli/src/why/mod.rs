@@ -186,7 +186,7 @@ async fn find(client: &Client, namespace: Option<&str>, name: &str) -> Result<Op
     if found.is_some() || namespace.is_some() {
         return Ok(found);
     }
-    let mut all = cluster::cached_pods(client, &cluster::called(name)).await?;
+    let mut all = cluster::list_cached_pods(client, &cluster::name_selector(name)).await?;
     let namespaces: Vec<_> = all.iter().filter_map(ResourceExt::namespace).collect();
     ensure!(
         all.len() <= 1,
@@ -214,7 +214,7 @@ pub(crate) async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result
     let mut tokens = None;
     loop {
         let progress = agent.ask_why(&page, &mut tokens).await.map_err(|error| {
-            match error.downcast_ref().and_then(cluster::code) {
+            match error.downcast_ref().and_then(cluster::status_code) {
                 Some(404) => anyhow::anyhow!("the node's agent is too old to trace; upgrade it"),
                 _ => error,
             }

@@ -21,7 +21,7 @@ use plimsoll_core::{
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use crate::reason;
+use crate::error::api_message;
 
 /// A warning's message is not published again within this time.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(300);
@@ -64,7 +64,7 @@ async fn create(client: &Client, event: api::Event) {
     let events = Api::namespaced(client.clone(), namespace.unwrap_or("default"));
 
     if let Err(error) = events.create(&PostParams::default(), &event).await {
-        warn!("cannot publish an Event: {}", reason(&error));
+        warn!("cannot publish an Event: {}", api_message(&error));
     }
 }
 

@@ -11,7 +11,7 @@ use kube::Client;
 use tokio::{sync::watch, time::timeout};
 use tracing::debug;
 
-use plimsoll_cluster::{self as cluster, Mirror};
+use plimsoll_cluster::{self as cluster, ReflectorCache};
 use plimsoll_core::{
     decide::{NodeLoad, NodeLoads},
     model::{Node, Taint},
@@ -33,13 +33,13 @@ pub(super) struct LoadPoller {
     client: Client,
     /// The namespace of the agents' pods.
     namespace: String,
-    nodes: Mirror<Node>,
+    nodes: ReflectorCache<Node>,
     unreachable: watch::Sender<UnreachableNodes>,
     finished_passes: usize,
 }
 
 impl LoadPoller {
-    pub(super) fn new(client: &Client, namespace: &str, nodes: Mirror<Node>) -> Self {
+    pub(super) fn new(client: &Client, namespace: &str, nodes: ReflectorCache<Node>) -> Self {
         Self {
             client: client.clone(),
             namespace: namespace.into(),
@@ -120,12 +120,12 @@ impl LoadPoller {
     /// agent reports no load.
     async fn request_load(&self, node: &str) -> Result<Option<NodeLoad>> {
         let request = async {
-            let agent = cluster::agent_on(&self.client, &self.namespace, node).await?;
+            let agent = cluster::find_agent(&self.client, &self.namespace, node).await?;
             let Some(agent) = agent.filter(cluster::is_ready) else {
                 return Ok(None);
             };
             let report: AgentReport =
-                cluster::ask_pod(&self.client, &agent, "status/brief").await?;
+                cluster::get_pod_page(&self.client, &agent, "status/brief").await?;
             Ok(report.status.heat)
         };
 

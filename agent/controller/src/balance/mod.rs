@@ -33,7 +33,7 @@ use self::{
     search::{NamespaceCache, SearchResult},
 };
 use plimsoll_cluster::{
-    self as cluster, FailureLog, Mirror,
+    self as cluster, ApiFailureLog, ReflectorCache,
     write::{
         budget::{BudgetLeases, HeldSlots},
         publish_event,
@@ -58,7 +58,7 @@ pub(crate) struct Rebalancing {
     client: Client,
     /// Plimsoll's own namespace, which holds the Leases of the eviction budget.
     namespace: String,
-    nodes: Mirror<Node>,
+    nodes: ReflectorCache<Node>,
     rebalanced_nodes: watch::Receiver<RebalancedNodes>,
     load_poller: LoadPoller,
     rebalancer: Rebalancer,
@@ -66,14 +66,14 @@ pub(crate) struct Rebalancing {
     requested_nodes: BTreeSet<String>,
     /// When each node last got an Event, if that was within [`EVENT_INTERVAL`].
     last_events: BTreeMap<String, Moment>,
-    failure_log: FailureLog,
+    failure_log: ApiFailureLog,
 }
 
 impl Rebalancing {
     pub(crate) fn new(
         client: &Client,
         namespace: &str,
-        nodes: Mirror<Node>,
+        nodes: ReflectorCache<Node>,
         rebalanced_nodes: watch::Receiver<RebalancedNodes>,
     ) -> Self {
         Self {
@@ -85,7 +85,7 @@ impl Rebalancing {
             rebalancer: Rebalancer::default(),
             requested_nodes: BTreeSet::new(),
             last_events: BTreeMap::new(),
-            failure_log: FailureLog::default(),
+            failure_log: ApiFailureLog::default(),
         }
     }
 
@@ -236,7 +236,7 @@ impl Rebalancing {
     async fn patch_move_annotation(&self, node: &str, value: Value) -> Result<()> {
         let nodes = Api::<api::Node>::all(self.client.clone());
         let patch = json!({"metadata": {"annotations": {names::MOVE: value}}});
-        cluster::merge(&nodes, node, &patch).await?;
+        cluster::merge_patch(&nodes, node, &patch).await?;
         Ok(())
     }
 }

@@ -33,7 +33,7 @@ impl NamespacePods {
             ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
 
         let mut summary = Self::default();
-        cluster::each_object(&pods, unfinished, |pod| summary.add(&pod)).await?;
+        cluster::for_each_object(&pods, unfinished, |pod| summary.add(&pod)).await?;
         Ok(summary)
     }
 

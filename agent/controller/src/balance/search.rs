@@ -12,7 +12,7 @@ use kube::{Api, Client, api::GetParams};
 use super::{
     namespace::NamespacePods, obstacle::TargetObstacle, placement::MoveCandidate, volumes,
 };
-use plimsoll_cluster::{self as cluster, Mirror};
+use plimsoll_cluster::{self as cluster, ReflectorCache};
 use plimsoll_core::{
     decide::{MovablePod, MoveOption},
     model::Node,
@@ -37,7 +37,7 @@ pub(super) enum SearchResult<'a> {
 /// Finds the first of the `options` on `source_node` that one of its targets would admit.
 pub(super) async fn find_move<'a>(
     client: &Client,
-    nodes: &Mirror<Node>,
+    nodes: &ReflectorCache<Node>,
     namespaces: &mut NamespaceCache,
     source_node: &str,
     options: &[MoveOption<'a>],
@@ -115,7 +115,7 @@ enum TargetCheck {
 struct TargetChecker<'a> {
     client: &'a Client,
     /// The controller's cache, which holds only a summary of each Node.
-    nodes: &'a Mirror<Node>,
+    nodes: &'a ReflectorCache<Node>,
     /// The whole Node of each target that has been read.
     targets: BTreeMap<String, api::Node>,
     pod_lists: usize,
@@ -173,5 +173,5 @@ async fn read_node(client: &Client, name: &str) -> Result<api::Node> {
 
 /// Lists a node's pods from the API server's cache.
 async fn read_pods_on(client: &Client, node: &str) -> Result<Vec<api::Pod>> {
-    Ok(cluster::cached_pods(client, &cluster::bound_to(node)).await?)
+    Ok(cluster::list_cached_pods(client, &cluster::bound_to(node)).await?)
 }

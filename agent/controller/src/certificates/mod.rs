@@ -17,7 +17,7 @@ use k8s_openapi::{
     api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret},
 };
 use kube::{Api, Client, api::PostParams};
-use plimsoll_cluster::{self as cluster, FailureLog, Mirror};
+use plimsoll_cluster::{self as cluster, ApiFailureLog, ReflectorCache};
 use plimsoll_core::model::names::objects::WEBHOOK;
 use tokio::{sync::watch, time::sleep};
 use tokio_rustls::{
@@ -43,7 +43,7 @@ pub(crate) struct Certificates {
     secrets: Api<Secret>,
     configurations: Api<MutatingWebhookConfiguration>,
     /// The webhook's configuration. The cache is empty in a cluster that does not use the webhook.
-    configuration: Mirror<MutatingWebhookConfiguration>,
+    configuration: ReflectorCache<MutatingWebhookConfiguration>,
     conversions: Conversions,
     /// The DNS name of the webhook's Service.
     host: String,
@@ -53,11 +53,11 @@ pub(crate) struct Certificates {
 impl Certificates {
     pub(crate) fn new(client: &Client, namespace: &str, conversions: Conversions) -> Self {
         let configurations = Api::all(client.clone());
-        let by_name = cluster::named(WEBHOOK);
+        let by_name = cluster::watch_by_name(WEBHOOK);
 
         Self {
             secrets: Api::namespaced(client.clone(), namespace),
-            configuration: cluster::mirror(configurations.clone(), by_name, Some),
+            configuration: cluster::reflect(configurations.clone(), by_name, Some),
             configurations,
             conversions,
             host: format!("{WEBHOOK}.{namespace}.svc"),
@@ -81,7 +81,7 @@ impl Certificates {
     /// Reconciles at each interval, and whenever the configuration or a policy's conversion
     /// changes.
     pub(crate) async fn run(self: Arc<Self>) {
-        let mut failure_log = FailureLog::default();
+        let mut failure_log = ApiFailureLog::default();
         let mut configurations = self.configuration.clone();
         let mut conversions = self.conversions.clone();
         loop {

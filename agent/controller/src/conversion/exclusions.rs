@@ -14,7 +14,7 @@ use k8s_openapi::api::{
     core::v1 as api,
 };
 use kube::{Api, Client, ResourceExt, core::PartialObjectMeta, runtime::watcher::Config};
-use plimsoll_cluster::{self as cluster, Mirror};
+use plimsoll_cluster::{self as cluster, ReflectorCache};
 use plimsoll_core::model::names;
 use plimsoll_policy::{Conversion, Obstacle};
 use serde::de::DeserializeOwned;
@@ -107,7 +107,7 @@ pub(crate) struct ExclusionWatch {
     own_namespace: String,
     /// If a namespace has several blockers, the first in this list is reported.
     blockers: [BlockerWatch; 3],
-    declined_pods: Mirror<DeclinedPod>,
+    declined_pods: ReflectorCache<DeclinedPod>,
 }
 
 impl ExclusionWatch {
@@ -121,9 +121,9 @@ impl ExclusionWatch {
                 scales_on_utilization,
             ),
         ];
-        let declined_pods = cluster::mirror(
+        let declined_pods = cluster::reflect(
             Api::all(client.clone()),
-            cluster::cached().labels(names::NOT_CONVERTED),
+            cluster::watch_from_cache().labels(names::NOT_CONVERTED),
             DeclinedPod::from_metadata,
         );
 
@@ -170,7 +170,7 @@ impl ExclusionWatch {
 struct BlockerWatch {
     blocker: NamespaceBlocker,
     /// The namespace of each object that does block it.
-    namespaces: Mirror<String>,
+    namespaces: ReflectorCache<String>,
 }
 
 impl BlockerWatch {
@@ -190,7 +190,7 @@ impl BlockerWatch {
 
         Self {
             blocker,
-            namespaces: cluster::mirror(objects, Config::default(), blocked_namespace),
+            namespaces: cluster::reflect(objects, Config::default(), blocked_namespace),
         }
     }
 }

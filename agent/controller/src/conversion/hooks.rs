@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhook, core::v1 as api};
 use kube::{Client, ResourceExt, api::DynamicObject, core::admission::AdmissionRequest};
-use plimsoll_cluster::{self as cluster, Mirror};
+use plimsoll_cluster::{self as cluster, ReflectorCache};
 use plimsoll_core::{
     model::{containers, names},
     policy::Kind,
@@ -23,7 +23,7 @@ const CONVERT_HOOK_NAME: &str = "batch.plimsoll.dev";
 const MARK_HOOK_NAME: &str = "mark.batch.plimsoll.dev";
 
 /// The conversion of each `ColocationPolicy` that has one, by the policy's name.
-pub(crate) type Conversions = Mirror<Conversion>;
+pub(crate) type Conversions = ReflectorCache<Conversion>;
 
 /// Watches `status.conversion` of every `ColocationPolicy`.
 pub(crate) fn watch(client: &Client) -> Conversions {
@@ -31,8 +31,8 @@ pub(crate) fn watch(client: &Client) -> Conversions {
         serde_json::from_value(policy.data["status"]["conversion"].clone()).ok()
     };
     let kind = Kind::ColocationPolicy.api_resource();
-    let config = cluster::cached();
-    cluster::custom_mirror(client, (&kind, None), config, conversion_of)
+    let config = cluster::watch_from_cache();
+    cluster::reflect_optional_kind(client, &kind, None, config, conversion_of)
 }
 
 /// A hook that the webhook serves for new pods.

@@ -15,7 +15,7 @@ use anyhow::Result;
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1 as api};
 use kube::{Api, Client, runtime::watcher::Config};
 use plimsoll_cluster::{
-    self as cluster, AutoscalerWatch, FailureLog, Mirror,
+    self as cluster, ApiFailureLog, AutoscalerWatch, ReflectorCache,
     write::{AgentlessNode, publish_event},
 };
 use plimsoll_core::{
@@ -34,11 +34,11 @@ use crate::options::ControllerOptions;
 pub(crate) struct DeadAgentHandler {
     client: Client,
     install_options: InstallOptions,
-    nodes: Mirror<Node>,
-    agent_pods: Mirror<AgentPod>,
+    nodes: ReflectorCache<Node>,
+    agent_pods: ReflectorCache<AgentPod>,
     /// What a pod of each of the agents' DaemonSets requests.
-    agent_requests: Mirror<Resources>,
-    pause: Mirror<ClusterPause>,
+    agent_requests: ReflectorCache<Resources>,
+    pause: ReflectorCache<ClusterPause>,
     autoscaler: AutoscalerWatch,
     tracker: AbandonmentTracker,
     /// What acts in the agent's place, for each node that this replica has begun to lower.
@@ -49,19 +49,19 @@ impl DeadAgentHandler {
     pub(crate) fn new(
         client: &Client,
         options: &ControllerOptions,
-        nodes: Mirror<Node>,
+        nodes: ReflectorCache<Node>,
         autoscaler: AutoscalerWatch,
     ) -> Self {
         let pods = Api::namespaced(client.clone(), &options.namespace);
         let daemon_sets = Api::namespaced(client.clone(), &options.namespace);
-        let agents_only = Config::default().labels(cluster::AGENTS);
+        let agents_only = Config::default().labels(cluster::AGENT_SELECTOR);
 
         Self {
             client: client.clone(),
             install_options: options.install_options.clone(),
             nodes,
-            agent_pods: cluster::mirror(pods, agents_only.clone(), to_agent_pod),
-            agent_requests: cluster::mirror(daemon_sets, agents_only, template_requests),
+            agent_pods: cluster::reflect(pods, agents_only.clone(), to_agent_pod),
+            agent_requests: cluster::reflect(daemon_sets, agents_only, template_requests),
             pause: cluster::watch_pause(client, &options.namespace),
             autoscaler,
             tracker: AbandonmentTracker::new(options.dead_agent_after),
@@ -70,7 +70,7 @@ impl DeadAgentHandler {
     }
 
     pub(crate) async fn run(mut self, is_leader: watch::Receiver<bool>) {
-        let mut failure_log = FailureLog::default();
+        let mut failure_log = ApiFailureLog::default();
         loop {
             sleep(CYCLE).await;
 
@@ -110,7 +110,8 @@ impl DeadAgentHandler {
         let Some(autoscaler_runs) = *self.autoscaler.borrow() else {
             return Ok(());
         };
-        let mut snapshot = cluster::snapshot(&self.client, node, &self.install_options).await?;
+        let mut snapshot =
+            cluster::read_snapshot(&self.client, node, &self.install_options).await?;
 
         // The floor covers nominated pods, so the absent agent is counted as one of them.
         let Some(headroom) = self.headroom_on(name) else {

@@ -18,7 +18,9 @@ use std::{
 
 use jiff::Timestamp;
 use kube::Client;
-use plimsoll_cluster::{self as cluster, AutoscalerWatch, FailureLog, Mirror, Policies};
+use plimsoll_cluster::{
+    self as cluster, ApiFailureLog, AutoscalerWatch, PolicyWatch, ReflectorCache,
+};
 use plimsoll_core::{
     model::Node,
     policy::{Kind, Source},
@@ -71,29 +73,30 @@ pub(crate) struct StatusWriter {
     install_options: InstallOptions,
     dry_run: bool,
     channels: StatusChannels,
-    policies: Policies,
-    nodes: Mirror<Node>,
+    policies: PolicyWatch,
+    nodes: ReflectorCache<Node>,
     autoscaler: AutoscalerWatch,
-    crd_has_strategy: Mirror<bool>,
+    crd_has_strategy: ReflectorCache<bool>,
     /// The watches behind the exclusions, which run only while some policy converts pods.
     exclusions: Option<ExclusionWatch>,
     patcher: StatusPatcher,
-    failure_log: FailureLog,
+    failure_log: ApiFailureLog,
 }
 
 impl StatusWriter {
     pub(crate) fn new(
         client: &Client,
         options: &ControllerOptions,
-        nodes: Mirror<Node>,
+        nodes: ReflectorCache<Node>,
         autoscaler: AutoscalerWatch,
         channels: StatusChannels,
     ) -> Self {
         let patcher = StatusPatcher::new(client, &options.settings.katalyst_namespace);
         let crd_has_strategy =
-            cluster::crd_stores(client, Kind::NodeOvercommitConfig, STRATEGY_FIELD);
+            cluster::watch_crd_field(client, Kind::NodeOvercommitConfig, STRATEGY_FIELD);
         let settings = options.settings.clone();
-        let policies = Policies::watch(client, settings, Vec::new(), true);
+        let policies =
+            PolicyWatch::watch(client, settings, Vec::new(), cluster::PolicyStatuses::Keep);
 
         Self {
             client: client.clone(),
@@ -107,7 +110,7 @@ impl StatusWriter {
             crd_has_strategy,
             exclusions: None,
             patcher,
-            failure_log: FailureLog::default(),
+            failure_log: ApiFailureLog::default(),
         }
     }
 

@@ -86,7 +86,7 @@ impl StatusPatcher {
         else {
             return Ok(());
         };
-        let api = cluster::dynamic(&self.client, namespace, &kind.api_resource());
+        let api = cluster::dynamic_api(&self.client, namespace, &kind.api_resource());
         let metadata = &object["metadata"];
 
         let stored = stored_status(kind, object);
@@ -111,7 +111,7 @@ impl StatusPatcher {
             return Ok(());
         }
 
-        let patched = cluster::merge_status(&api, name, &json!({"status": desired})).await?;
+        let patched = cluster::merge_patch_status(&api, name, &json!({"status": desired})).await?;
         sent.resource_version = patched.resource_version();
         self.last_sent.insert(source.clone(), sent);
         Ok(())
@@ -155,6 +155,6 @@ async fn set_annotations(
 
     // The UID keeps the patch from landing on a new object that has the same name.
     let patch = json!({"metadata": {"uid": metadata["uid"], "annotations": annotations}});
-    cluster::merge(api, name, &patch).await?;
+    cluster::merge_patch(api, name, &patch).await?;
     Ok(())
 }

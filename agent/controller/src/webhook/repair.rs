@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
-use plimsoll_cluster::{FailureLog, Mirror, write::NodeWriter};
+use plimsoll_cluster::{ApiFailureLog, ReflectorCache, write::NodeWriter};
 use plimsoll_core::model::{Node, TaintKeys};
 use tokio::time::sleep;
 
@@ -17,9 +17,13 @@ const MAX_CONCURRENT_REPAIRS: usize = 16;
 
 /// Repairs Nodes forever. Every replica runs this and not only the leader, since the lease may take
 /// a while to pass on, and a second repair changes nothing.
-pub(crate) async fn repair(client: Client, nodes: Mirror<Node>, certificates: Arc<Certificates>) {
+pub(crate) async fn repair(
+    client: Client,
+    nodes: ReflectorCache<Node>,
+    certificates: Arc<Certificates>,
+) {
     let writer = NodeWriter::new(&client, TaintKeys::Usual);
-    let mut failure_log = FailureLog::default();
+    let mut failure_log = ApiFailureLog::default();
 
     loop {
         sleep(POLL_INTERVAL).await;
@@ -37,7 +41,7 @@ pub(crate) async fn repair(client: Client, nodes: Mirror<Node>, certificates: Ar
 }
 
 /// Returns the names of the Nodes whose status lacks the size that their agent asked for.
-fn nodes_to_repair(nodes: &Mirror<Node>) -> Vec<String> {
+fn nodes_to_repair(nodes: &ReflectorCache<Node>) -> Vec<String> {
     let mut names = Vec::new();
 
     for (name, node) in nodes.borrow().iter().flatten() {

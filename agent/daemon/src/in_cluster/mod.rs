@@ -9,7 +9,7 @@ mod pod_watch;
 
 use anyhow::Result;
 use plimsoll_cluster::{
-    self as cluster, Policies,
+    self as cluster, PolicyWatch,
     write::{Evictor, budget::EvictionBudget, publish_events},
 };
 use plimsoll_core::decide::State;
@@ -45,11 +45,11 @@ pub(crate) async fn start(
     let events = recorder.subscribe();
     tokio::spawn(publish_events(client.clone(), node_name.into(), events));
 
-    let policies = Policies::watch(
+    let policies = PolicyWatch::watch(
         &client,
         options.settings.clone(),
         saved_state.last_good.clone(),
-        false,
+        cluster::PolicyStatuses::Drop,
     );
     let autoscaler = cluster::watch_autoscaler(&client, options.namespace_or_default());
     let node_watch = NodeWatch::start(&client, node_name, options, policies, autoscaler.clone());

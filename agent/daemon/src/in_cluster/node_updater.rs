@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use kube::Client;
-use plimsoll_cluster::{AutoscalerWatch, FailureLog, with_timeout, write::NodeWriter};
+use plimsoll_cluster::{ApiFailureLog, AutoscalerWatch, with_timeout, write::NodeWriter};
 use plimsoll_core::{
     decide::{Event, EventReason, EventSubject, NodeUpdate},
     model::{Node, TaintKeys},
@@ -25,7 +25,7 @@ pub(super) struct NodeUpdater {
     autoscaler: AutoscalerWatch,
     recorder: Recorder,
     write_failures: IntCounter,
-    failure_log: FailureLog,
+    failure_log: ApiFailureLog,
 }
 
 impl NodeUpdater {
@@ -44,7 +44,7 @@ impl NodeUpdater {
             autoscaler,
             recorder: recorder.clone(),
             write_failures: metrics.node_write_failures.clone(),
-            failure_log: FailureLog::default(),
+            failure_log: ApiFailureLog::default(),
         }
     }
 

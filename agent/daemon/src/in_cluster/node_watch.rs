@@ -8,7 +8,7 @@ use std::{future::pending, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client};
-use plimsoll_cluster::{self as cluster, AutoscalerWatch, Mirror, Policies};
+use plimsoll_cluster::{self as cluster, AutoscalerWatch, PolicyWatch, ReflectorCache};
 use plimsoll_core::{
     decide::{PodList, View, size_guard::GuardedNode},
     model::{ClusterPause, Node, NodeHealth},
@@ -27,10 +27,10 @@ pub(super) struct NodeWatch {
     install_options: InstallOptions,
     /// An agent that is not told Plimsoll's namespace has no eviction budget, and no `pause`.
     has_eviction_budget: bool,
-    pause: Option<Mirror<ClusterPause>>,
-    own_node: Mirror<WatchedNode>,
+    pause: Option<ReflectorCache<ClusterPause>>,
+    own_node: ReflectorCache<WatchedNode>,
     pods: PodWatch,
-    policies: Policies,
+    policies: PolicyWatch,
     autoscaler: AutoscalerWatch,
     guarded_node: watch::Sender<Option<GuardedNode>>,
     daemon_sets: watch::Sender<DaemonSetNames>,
@@ -56,7 +56,7 @@ impl NodeWatch {
         client: &Client,
         node_name: &str,
         options: &AgentOptions,
-        policies: Policies,
+        policies: PolicyWatch,
         autoscaler: AutoscalerWatch,
     ) -> Self {
         let namespace = options.namespace.as_deref();
@@ -65,7 +65,7 @@ impl NodeWatch {
 
         // The Node can be marked as paused, so its watch must come back quickly after an outage.
         let nodes = Api::all(client.clone());
-        let own_node = cluster::prompt_mirror(nodes, node_name, WatchedNode::from_api);
+        let own_node = cluster::reflect_promptly(nodes, node_name, WatchedNode::from_api);
 
         Self {
             install_options: options.install_options.clone(),

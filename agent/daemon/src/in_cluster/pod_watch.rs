@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, api::ObjectMeta};
-use plimsoll_cluster::{self as cluster, Mirror};
+use plimsoll_cluster::{self as cluster, ReflectorCache};
 use plimsoll_core::model::{self, CoreRejection, Pod, Resources};
 use plimsoll_policy::InstallOptions;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 /// The watches of one node's pods.
 pub(super) struct PodWatch {
-    pub(super) bound: Mirror<Arc<Pod>>,
+    pub(super) bound: ReflectorCache<Arc<Pod>>,
     /// The sum of the nominated pods' requests. It is `None` until they have been listed.
     pub(super) nominated_requests: watch::Receiver<Option<Resources>>,
     /// The latest pod that kubelet has rejected for lack of exclusive cores. It is kept apart from
@@ -38,11 +38,11 @@ impl PodWatch {
             }
             Some(Arc::new(install_options.apply_overrides(slim.pod?)))
         };
-        let on_this_node = cluster::cached().fields(&cluster::bound_to(node_name));
-        let bound = cluster::mirror(Api::all(client.clone()), on_this_node, on_pod);
+        let on_this_node = cluster::watch_from_cache().fields(&cluster::bound_to(node_name));
+        let bound = cluster::reflect(Api::all(client.clone()), on_this_node, on_pod);
 
         let nominated_requests =
-            cluster::nominated_requests(client.clone(), node_name, preemptions);
+            cluster::poll_nominated_requests(client.clone(), node_name, preemptions);
 
         Self {
             bound,

@@ -12,7 +12,7 @@ use plimsoll_core::{
     model::{Pod, Workload, names::objects::AGENT},
 };
 
-use crate::{get_page, has_status};
+use crate::{agent_pages::get_page, error::has_status};
 
 /// The endings of the label keys whose values differ between the pods of one workload.
 const PER_POD_LABEL_SUFFIXES: [&str; 3] = ["index", "pod-name", "replica-id"];

@@ -22,7 +22,7 @@ use plimsoll_core::{
     model::{Workload, names},
 };
 
-use crate::code;
+use crate::error::status_code;
 
 /// The version of the format, which is the value of the label [`names::BUDGET`].
 const FORMAT_VERSION: &str = "1";
@@ -67,7 +67,7 @@ impl BudgetLeases {
                 version: lease.resource_version(),
                 slot: slot_of(&lease),
             }),
-            Err(error) if code(&error) == Some(404) => Ok(StoredSlot::default()),
+            Err(error) if status_code(&error) == Some(404) => Ok(StoredSlot::default()),
             Err(error) => Err(error.into()),
         }
     }
@@ -129,7 +129,7 @@ impl BudgetLeases {
 fn tolerate_conflict<T>(result: kube::Result<T>) -> Result<WriteResult> {
     match result {
         Ok(_) => Ok(WriteResult::Written),
-        Err(error) if matches!(code(&error), Some(404 | 409)) => Ok(WriteResult::Conflict),
+        Err(error) if matches!(status_code(&error), Some(404 | 409)) => Ok(WriteResult::Conflict),
         Err(error) => Err(error.into()),
     }
 }

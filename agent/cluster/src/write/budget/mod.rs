@@ -30,7 +30,7 @@ pub use self::{
     options::BudgetOptions,
 };
 use super::evict::Evictor;
-use crate::{describe, with_timeout};
+use crate::{error::describe_error, failures::with_timeout};
 
 /// One node's access to the eviction budget.
 pub struct EvictionBudget {
@@ -72,7 +72,7 @@ impl EvictionBudget {
             .reserve(order, &mut store, &mut dry_runs, &mut rng);
         match with_timeout(reservation).await {
             Ok(grant) => grant,
-            Err(error) => Grant::wait(WaitReason::Unavailable(describe(&error)), &mut rng),
+            Err(error) => Grant::wait(WaitReason::Unavailable(describe_error(&error)), &mut rng),
         }
     }
 

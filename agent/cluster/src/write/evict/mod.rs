@@ -23,7 +23,10 @@ use plimsoll_core::{
 };
 use prometheus::{IntCounterVec, Opts};
 
-use crate::{code, describe, with_timeout};
+use crate::{
+    error::{describe_error, status_code},
+    failures::with_timeout,
+};
 
 /// An order that is this old is not passed on to another candidate.
 const MAX_ORDER_AGE: Duration = Duration::from_secs(20);
@@ -191,7 +194,7 @@ impl EvictionReply {
         let squeezed = error.to_string().to_lowercase().replace(' ', "");
         let names_disruption_budget = squeezed.contains("disruptionbudget");
 
-        match error.downcast_ref().and_then(code) {
+        match error.downcast_ref().and_then(status_code) {
             Some(403 | 429 | 500) if names_disruption_budget => Self::Protected,
             Some(404 | 409) => Self::Gone,
             Some(400..=428) => Self::Refused,
@@ -225,7 +228,7 @@ fn attempt_event(order: &EvictionOrder, candidate: &Candidate, result: &Result<(
             Event::new(EventReason::Evict, message).with_source(&order.source)
         }
         Err(error) if EvictionReply::of(result) == EvictionReply::Unknown => {
-            let why = describe(error);
+            let why = describe_error(error);
             let message = format!(
                 "cannot tell whether {name} was evicted, so its rule waits as if it was: {why}"
             );
@@ -238,6 +241,6 @@ fn attempt_event(order: &EvictionOrder, candidate: &Candidate, result: &Result<(
 /// The Event for a pod that has certainly not been evicted.
 fn failure_event(order: &EvictionOrder, candidate: &Candidate, error: &anyhow::Error) -> Event {
     let name = candidate.pod.full_name();
-    let message = format!("cannot evict {name}: {}", describe(error));
+    let message = format!("cannot evict {name}: {}", describe_error(error));
     Event::new(EventReason::EvictionFailed, message).with_source(&order.source)
 }

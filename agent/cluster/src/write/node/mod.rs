@@ -22,7 +22,12 @@ use plimsoll_core::{
 use plimsoll_runtime::clock;
 use serde_json::{Value, json};
 
-use crate::{bound_to, cached_pods, code, has_status, merge, merge_status, nominated_for, pods};
+use crate::{
+    error::{has_status, status_code},
+    objects::{merge_patch, merge_patch_status},
+    pods::{list_cached_pods, list_pods},
+    selectors::{bound_to, nominated_for},
+};
 
 /// Brings one Node to its desired state.
 ///
@@ -148,7 +153,7 @@ impl NodeWriter {
                 let patch = cordon::restore(last_read, &desired, &claimed, keys)
                     .or_else(|| patch::taints(last_read, &desired, &claimed, keys));
                 if let Some(patch) = patch {
-                    *last_read = merge(&self.nodes, name, &patch).await?;
+                    *last_read = merge_patch(&self.nodes, name, &patch).await?;
                 }
                 Ok(self.sequence.on_taints_set(parse_node(last_read)?))
             }
@@ -180,10 +185,10 @@ impl NodeWriter {
                 return Ok(());
             };
 
-            let Err(error) = merge(&self.nodes, name, &patch).await else {
+            let Err(error) = merge_patch(&self.nodes, name, &patch).await else {
                 return Ok(());
             };
-            let is_conflict = code(&error) == Some(409);
+            let is_conflict = status_code(&error) == Some(409);
             if !is_conflict || attempts == MAX_WRITE_ATTEMPTS {
                 return Err(error.into());
             }
@@ -192,7 +197,7 @@ impl NodeWriter {
     }
 
     async fn patch_status(&self, name: &str, patch: &Value) -> Result<Node> {
-        let patched = merge_status(&self.nodes, name, patch).await?;
+        let patched = merge_patch_status(&self.nodes, name, patch).await?;
         parse_node(&patched)
     }
 
@@ -202,8 +207,8 @@ impl NodeWriter {
     /// bound with no new check. From Kubernetes 1.35 it is nominated for the node meanwhile.
     async fn sum_pod_requests(&self, node: &str) -> Result<Resources> {
         // In this order, a pod that is bound between the two lists is in at least one of them.
-        let nominated = cached_pods(&self.client, &nominated_for(node)).await?;
-        let bound = pods(&self.client, &bound_to(node)).await?;
+        let nominated = list_cached_pods(&self.client, &nominated_for(node)).await?;
+        let bound = list_pods(&self.client, &bound_to(node)).await?;
 
         // A pod that is in both counts once.
         let pods = nominated.iter().filter_map(Pod::from_api).chain(bound);
