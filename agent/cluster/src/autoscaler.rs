@@ -95,7 +95,8 @@ async fn ask_until_answered(client: &Client, namespace: &str) -> bool {
     }
 }
 
-/// Reads a ConfigMap. One that may not be read counts as absent, so that a narrow role stops nothing.
+/// Reads a ConfigMap. One that may not be read counts as absent, so that a narrow role stops
+/// nothing.
 async fn read_config_map(
     client: &Client,
     namespace: &str,

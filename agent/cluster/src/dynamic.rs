@@ -30,7 +30,8 @@ pub fn dynamic_api(
     }
 }
 
-/// Lists the objects that a field selector selects. A kind that the cluster does not serve has none.
+/// Lists the objects that a field selector selects. A kind that the cluster does not serve has
+/// none.
 pub async fn list_documents(
     client: &Client,
     kind: &ApiResource,

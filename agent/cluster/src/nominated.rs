@@ -1,9 +1,9 @@
 //! Polls for the pods that the scheduler has nominated for a node.
 //!
 //! A nominated pod waits for the pods that it has preempted to end, and will then need their share
-//! of the node. A watch of such pods would have the API server match every pending pod against every
-//! agent. So an agent asks only at its start, after a preemption on its own node, and while any pod
-//! is nominated.
+//! of the node. A watch of such pods would have the API server match every pending pod against
+//! every agent. So an agent asks only at its start, after a preemption on its own node, and while
+//! any pod is nominated.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Watches every kind of policy object, and keeps a [`PolicySet`] up to date with them.
 //!
-//! An object that has become invalid stays in force in its *last good version*, which the controller
-//! keeps in an annotation on the object, and the agent in its state folder.
+//! An object that has become invalid stays in force in its *last good version*, which the
+//! controller keeps in an annotation on the object, and the agent in its state folder.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub enum PolicyStatuses {
     Drop,
 }
 
-/// One watch of policy objects.
+/// The cache of one watch of policy objects, and their kind.
 struct KindCache {
     kind: Kind,
     objects: ReflectorCache<Value>,
@@ -73,7 +73,8 @@ impl PolicyWatch {
                 caches.push(watch_kind(kind, None, watch_from_cache()));
             }
         }
-        // Volcano's ConfigMap is watched in each namespace apart, since only such a watch is indexed.
+        // Volcano's ConfigMap is watched in each namespace apart, since only such a watch is
+        // indexed.
         for namespace in VOLCANO_NAMESPACES {
             let config = watch_by_name(VOLCANO_CONFIG_MAP);
             caches.push(watch_kind(Kind::ConfigMap, Some(namespace), config));
@@ -114,7 +115,8 @@ impl PolicyWatch {
         self.set_is_current = false;
     }
 
-    /// Whether anything has changed since [`Self::current`] last returned the set. It does not wait.
+    /// Whether anything has changed since [`Self::current`] last returned the set. It does not
+    /// wait.
     pub fn take_change(&mut self) -> bool {
         while self.changed().now_or_never().is_some() {}
         !self.set_is_current
@@ -221,8 +223,8 @@ fn policy_json(kind: Kind, mut object: DynamicObject, statuses: PolicyStatuses) 
     Some(document.value)
 }
 
-/// Watches whether a kind's installed CRD has a field of this name, at any depth. The cache is empty
-/// while there is no CRD.
+/// Watches whether a kind's installed CRD has a field of this name, at any depth. The cache is
+/// empty while there is no CRD.
 pub fn watch_crd_field(client: &Client, kind: Kind, field: &'static str) -> ReflectorCache<bool> {
     let crds = dynamic_api(client, None, &api_resource(CRD_KIND));
     let has_field = move |crd: DynamicObject| Some(contains_key(&crd.data["spec"], field));

@@ -39,7 +39,7 @@ pub struct Prometheus {
     matchers: Vec<String>,
 }
 
-/// One pod's use of one resource.
+/// A pod's use of one resource over time.
 #[derive(Debug, PartialEq)]
 pub struct PodSeries {
     pub namespace: String,
@@ -139,7 +139,7 @@ impl Prometheus {
         let any_pod = self.usage_query(Resource::Cpu, r#"namespace!="""#);
         let promql = format!("count({any_pod})");
 
-        // It asks for a day at a time, which the server of a large cluster can bear.
+        // Each query covers only a day, which the server of a large cluster can bear.
         let mut queries = Vec::new();
         for start in (slots.start.0..slots.end.0).step_by(SLOTS_PER_DAY) {
             let end = slots.end.min(HistorySlot(start + SLOTS_PER_DAY as i64));
@@ -230,7 +230,8 @@ fn week_ending_with(last: HistorySlot) -> Range<HistorySlot> {
     HistorySlot(end - SLOTS_PER_WEEK as i64)..HistorySlot(end)
 }
 
-/// Writes a number of slots in seconds. For a slot's own number, that is the Unix time of its start.
+/// Writes a number of slots in seconds. For a slot's own number, that is the Unix time of its
+/// start.
 fn to_seconds(slots: i64) -> String {
     (slots * HistorySlot::SECONDS).to_string()
 }

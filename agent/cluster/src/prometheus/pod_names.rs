@@ -1,8 +1,8 @@
 //! The names that controllers give a workload's pods, as a regular expression for Prometheus.
 //!
-//! The metrics of cAdvisor name a pod but not its owner, so a workload's past pods can only be found
-//! by their names. Most controllers set a `generateName`, called the *base* here, to which the API
-//! server appends five random characters.
+//! The metrics of cAdvisor name a pod but not its owner, so a workload's past pods can only be
+//! found by their names. Most controllers set a `generateName`, called the *base* here, to which
+//! the API server appends five random characters.
 //!
 //! A base is first written as a *template*, in which one placeholder stands for one character. That
 //! can be truncated just as Kubernetes truncates the real name, and is then turned into a regex.

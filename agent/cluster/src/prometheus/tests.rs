@@ -14,7 +14,8 @@ const FIRST_SLOT: HistorySlot = HistorySlot(7984);
 
 /// A reply whose first and last points lie just outside that week, and two of which are invalid.
 const REPLY: &str = r#"{"data": {"result": [{"values": [
-    [2395200, "1"], [2395500, "2.5"], [2999400, "NaN"], [2999700, "-1"], [3000000, "3"], [3000300, "4"]
+    [2395200, "1"], [2395500, "2.5"], [2999400, "NaN"], [2999700, "-1"],
+    [3000000, "3"], [3000300, "4"]
 ]}]}}"#;
 
 fn readings_of_the_week(body: &[u8]) -> Result<Vec<(HistorySlot, f64)>> {

@@ -33,7 +33,7 @@ pub(super) async fn is_missing(
             let is_later_kind = *kind == Kind::BalancePolicy.api_resource();
             is_later_kind && cached.unwrap_or(0) == 0
         }
-        // With an empty cache, nothing is lost by a wrong answer.
+        // An empty cache loses nothing by a wrong answer.
         404 if cached == Some(0) => true,
         404 => match is_served(client, kind).await {
             Ok(is_served) => !is_served,

@@ -35,7 +35,7 @@ pub type ReflectorCache<T> = watch::Receiver<Option<BTreeMap<String, T>>>;
 
 /// The longest backoff, before jitter, while the API server is unreachable.
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// The same for [`reflect_promptly`].
+/// The longest backoff, before jitter, of [`reflect_promptly`].
 const MAX_PROMPT_BACKOFF: Duration = Duration::from_secs(3);
 /// A failure this long after the last one begins a new outage.
 const OUTAGE_GAP: Duration = Duration::from_secs(120);

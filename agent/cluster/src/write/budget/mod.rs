@@ -32,7 +32,7 @@ pub use self::{
 use super::evict::Evictor;
 use crate::{error::describe_error, failures::with_timeout};
 
-/// One node's access to the eviction budget.
+/// A node's access to the eviction budget in the API server.
 pub struct EvictionBudget {
     budget_client: BudgetClient,
     store: ApiServerStore,

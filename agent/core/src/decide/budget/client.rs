@@ -19,7 +19,7 @@ use crate::{decide::pressure::eviction::EvictionOrder, model::Pod};
 /// An index that no slot has.
 const NO_SLOT: usize = usize::MAX;
 
-/// One node's access to the eviction budget. Its methods may run concurrently.
+/// A node's access to the eviction budget, in any store. Its methods may run concurrently.
 pub struct BudgetClient {
     node: String,
     limits: BudgetLimits,
@@ -190,7 +190,8 @@ impl BudgetClient {
         Ok(availability)
     }
 
-    /// Becomes next in turn for one of the `held` slots, so that its holder cannot keep it for good.
+    /// Becomes next in turn for one of the `held` slots, so that its holder cannot keep it for
+    /// good.
     async fn join_queue<S: BudgetStore>(
         &self,
         search: &mut SlotSearch<'_, S>,

@@ -96,7 +96,7 @@ pub fn slots_open_to_moves(node_slots: usize) -> usize {
     node_slots.div_ceil(2)
 }
 
-/// One node's request for a slot. Its methods return what the node may write into a slot.
+/// A node's request for a slot. Its methods return what the node may write into a slot.
 #[derive(Clone, Copy)]
 pub struct SlotRequest<'a> {
     pub node: &'a str,
