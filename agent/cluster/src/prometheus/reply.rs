@@ -14,7 +14,7 @@ pub(super) struct PrometheusReply {
     pub(super) body: Bytes,
 }
 
-/// A series in the result of a range query. Its labels are empty if the query has aggregated over them.
+/// A series from a range query. Its labels are empty if the query has aggregated over them.
 pub(super) struct RangeSeries {
     pub(super) namespace: String,
     pub(super) pod: String,
