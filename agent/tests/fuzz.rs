@@ -10,7 +10,9 @@ use serde_json::json;
 
 use plimsoll_core::decide::node_write::StatusPatch;
 use plimsoll_core::{
-    decide::{CpuSignal, History, HistorySlot, Permissions, Reviewer, Snapshot, State, Throttle},
+    decide::{
+        CpuSignal, History, HistorySlot, Permissions, Reviewer, SavedState, Snapshot, Throttle,
+    },
     model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, names, quantity},
     policy::Amplification,
 };
@@ -189,13 +191,13 @@ fn stored_state() {
     let policy = set
         .resolve(&Target::Standalone, Timestamp::UNIX_EPOCH)
         .policy;
-    let good = serde_json::to_vec(&State {
+    let good = serde_json::to_vec(&SavedState {
         policy,
-        ..State::default()
+        ..SavedState::default()
     })
     .unwrap();
     run(&good, |bytes| {
-        let policy = serde_json::from_slice::<State>(bytes)
+        let policy = serde_json::from_slice::<SavedState>(bytes)
             .unwrap_or_default()
             .policy;
         let mut throttle = Throttle::default();

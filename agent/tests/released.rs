@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use plimsoll_controller::STATUS_ANNOTATION;
 use plimsoll_core::{
-    decide::State,
+    decide::SavedState,
     model::{ClusterPause, Millicores, Node, Resource, SizeField, Taint, TaintKeys, names},
     report::AgentReport,
 };
@@ -110,7 +110,7 @@ fn a_balance_policy_that_was_stored_apart_keeps_its_last_good_version() {
     let version = &stored["lastGoodBalance"][0];
     assert_eq!(version[0]["object"]["kind"], "BalancePolicy");
 
-    let state: State = serde_json::from_value(stored.clone()).unwrap();
+    let state: SavedState = serde_json::from_value(stored.clone()).unwrap();
 
     assert_eq!(&json!(state.last_good.last()), version);
 }

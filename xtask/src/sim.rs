@@ -57,8 +57,8 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
         "Spill-over to another NUMA node is taken for pressure",
         &[[
             "input/numa.rs",
-            "nodes.iter().all(NumaNode::is_short)",
-            "node.is_short()",
+            "all_are_short || traps",
+            "node.is_short() || traps",
         ]],
     ),
     (
@@ -83,17 +83,17 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     (
         "A missing reading is taken as zero",
         &[[
-            "input/snapshot.rs",
-            "self.online_cpu.zip(yielding)",
-            "self.online_cpu.or(Some(Millicores(0))).zip(yielding)",
+            "input/usage.rs",
+            "match (self.online_cpu, ",
+            "match (self.online_cpu.or(Some(Millicores(0))), ",
         ]],
     ),
     (
         "Throttled best-effort CPU counts as load",
         &[[
-            "input/snapshot.rs",
-            "if throttled { Some(Millicores(0)) }",
-            "if throttled { self.best_effort_cpu }",
+            "input/usage.rs",
+            "if best_effort_is_held_back {",
+            "if false {",
         ]],
     ),
     (
@@ -114,17 +114,17 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     (
         "A restart forgets the cooldown",
         &[[
-            "governor/state.rs",
-            "in &self.evicted",
-            "in self.evicted.iter().take(0)",
+            "governor/evictions.rs",
+            "in &finished {",
+            "in finished.iter().take(0) {",
         ]],
     ),
     (
         "An observing agent strips another's taints",
         &[[
             "governor/review.rs",
-            "|_| permissions.owns_all_taints",
-            "|_| true",
+            "if permissions.owns_all_taints {",
+            "if true {",
         ]],
     ),
     (
@@ -162,9 +162,9 @@ const FAULTS: [(&str, &[[&str; 3]]); 20] = [
     (
         "A size stays when its policy observes",
         &[[
-            "governor/permit.rs",
-            "displaced || view",
-            "hands_off || view",
+            "governor/effective_policy.rs",
+            "lock_held_by_other || view",
+            "read_only || view",
         ]],
     ),
     (

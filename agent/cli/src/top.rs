@@ -19,7 +19,7 @@ use super::{
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Access;
 use plimsoll_core::{
-    decide::Status,
+    decide::GovernorStatus,
     model::{Amount, Millicores, PodUid, Qos},
     report::{AgentReport, PodReport},
 };
@@ -216,7 +216,7 @@ impl Frame {
     }
 
     fn lines(&self, columns: usize, rows: usize) -> Vec<String> {
-        let Status {
+        let GovernorStatus {
             node,
             real,
             published,

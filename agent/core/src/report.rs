@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    decide::Status,
+    decide::GovernorStatus,
     model::{Bytes, Moment, PodUid, Qos},
 };
 
@@ -17,7 +17,7 @@ pub struct AgentReport {
     /// When the report was made, on the node's monotonic clock.
     pub at: Moment,
     #[serde(flatten)]
-    pub status: Status,
+    pub status: GovernorStatus,
     /// A description of the node's cgroup layout.
     pub cgroups: String,
     /// Why the state folder could not be written.

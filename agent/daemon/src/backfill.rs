@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use plimsoll_core::decide::Input;
+use crate::links::ControlMessage;
 
 /// A node asks about one workload in each such interval, at most.
 const REQUEST_INTERVAL: Duration = Duration::from_secs(30);
@@ -56,7 +56,7 @@ impl HistoryBackfill {
     pub(crate) async fn run(
         mut self,
         reports: watch::Receiver<Arc<AgentReport>>,
-        messages: mpsc::Sender<Input>,
+        messages: mpsc::Sender<ControlMessage>,
     ) {
         loop {
             sleep(REQUEST_INTERVAL).await;
@@ -77,7 +77,7 @@ impl HistoryBackfill {
                     .insert(workload.clone(), asked_at + ANSWER_TTL);
 
                 // Sending fails only once the control thread has stopped.
-                let message = Input::History(workload, series);
+                let message = ControlMessage::History { workload, series };
                 let _ = messages.send(message).await;
             }
         }

@@ -1,227 +1,137 @@
-//! The control thread: it carries things between the Governor and the kernel.
+//! The control thread, which runs the Governor.
+//!
+//! The thread sleeps in `poll` until the kernel raises an alert, a cgroup file changes, the main
+//! thread has a new view, or the Governor's next turn is due. It never waits for the API server or
+//! the disk.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tracing::{info, warn};
-
-use super::{host::HostPaths, links::Inner, resident};
-use plimsoll_core::decide::{
-    Event, EventReason, EventSubject, EvictionOutcome, Governor, Grant, Input, Output,
+use plimsoll_core::{
+    decide::{Driver, Governor},
+    report::AgentReport,
 };
-use plimsoll_node::{
-    enforce::{Enforcer, IdleLevel, Reclaimer, burst::BurstWriter},
-    sense::{self, Sensor},
-    state::Recorder,
+use plimsoll_node::{sense, state::Recorder};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
 };
 
-/// How to find and treat the cgroups.
-pub(crate) struct Cgroups {
-    pub host: HostPaths,
-    pub source: sense::Source,
-    /// Only for a standalone agent.
-    pub idle_level: Option<IdleLevel>,
-}
+use crate::{
+    driver::{CgroupOptions, NodeDriver},
+    links::{ControlEnds, ControlMessage},
+    report,
+};
 
-impl Cgroups {
-    fn open(
-        &self,
-        recorder: &Recorder,
-        in_force: bool,
-    ) -> Result<(Sensor, Enforcer, BurstWriter, Input)> {
-        let tree = self.host.find_tree()?;
-        info!("governing {tree}");
-        let mut enforcer = Enforcer::new(tree.clone(), self.idle_level)?;
-        if in_force {
-            enforcer.assume_in_force();
-        }
-        let wants_to_act = false;
-        enforcer.reconcile_lock(wants_to_act);
-        let left = tree
-            .mounts
-            .quota(&tree.best_effort)?
-            .filter(|_| enforcer.is_in_force());
-        let bursts = BurstWriter::new(tree.clone(), self.idle_level.is_none())?;
-        let sensor = Sensor::open(tree, self.source)?;
-        if let Some(why) = &sensor.degraded {
-            let message = format!("eBPF is not available, so cgroup files are read instead: {why}");
-            recorder.note(
-                Event::new(EventReason::Degraded, message),
-                EventSubject::Node,
-            );
-        }
-        let machine = sense::machine(enforcer.can_idle_root());
-        Ok((sensor, enforcer, bursts, Input::Opened(machine, left)))
-    }
-}
-
-pub(crate) struct Control {
+/// The Governor, and the driver through which it reaches the node.
+pub(crate) struct ControlLoop {
     governor: Governor,
-    cgroups: Cgroups,
-    sensor: Sensor,
-    enforcer: Enforcer,
-    bursts: BurstWriter,
-    reclaimer: Reclaimer,
-    recorder: Recorder,
-    links: Inner,
+    driver: NodeDriver,
     wakeups: u64,
 }
 
-impl Control {
+impl ControlLoop {
+    /// Opens the cgroups. `was_in_force` says that an earlier run left its throttling in them.
     pub(crate) fn new(
-        governor: Governor,
-        cgroups: Cgroups,
-        in_force: bool,
+        mut governor: Governor,
+        options: CgroupOptions,
+        was_in_force: bool,
         recorder: Recorder,
-        links: Inner,
+        links: ControlEnds,
     ) -> Result<Self> {
-        let (sensor, enforcer, bursts, opened) = cgroups.open(&recorder, in_force)?;
-        let (reclaimer, wakeups) = Default::default();
-        let mut control = Self {
+        let (driver, opened) = NodeDriver::open(options, was_in_force, recorder, links)?;
+        governor.adopt_cgroups(opened);
+
+        Ok(Self {
             governor,
-            cgroups,
-            sensor,
-            enforcer,
-            bursts,
-            reclaimer,
-            recorder,
-            links,
-            wakeups,
-        };
-        control.tell(opened);
-        Ok(control)
+            driver,
+            wakeups: 0,
+        })
     }
 
-    /// Runs until it is told to stop.
+    /// Runs until the main thread says to stop. The quota is lifted after an error too.
     pub(crate) fn run(mut self) -> Result<()> {
-        let mut outcome = Ok(());
-        while outcome.is_ok() && !self.links.stopping() {
-            while let Some(input) = self.links.next_input() {
-                self.tell(input);
-            }
-            self.turn(Input::Wake);
-            outcome = self.wait();
-        }
-        self.turn(Input::Stop);
-        self.recorder.flush();
+        let outcome = self.run_turns();
+
+        self.governor.stop(&mut self.driver);
+        self.driver.recorder.flush();
         outcome
     }
 
-    fn wait(&mut self) -> Result<()> {
-        let own = [self.links.bell(), self.enforcer.change_fd()];
-        let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
-        let mut sources: Vec<_> = own
-            .into_iter()
-            .chain(self.sensor.alert_fd())
-            .map(readable)
-            .collect();
-        let timeout = Timespec::try_from(self.governor.next_wake().since(sense::now()))?;
-        match poll(&mut sources, Some(&timeout)) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
+    fn run_turns(&mut self) -> Result<()> {
+        while !self.driver.links.is_stopping() {
+            self.receive_messages();
+
+            let outcome = self.governor.run_turn(&mut self.driver);
+            if outcome.status_is_due {
+                self.publish_report();
+            }
+
+            self.sleep()?;
         }
-        let [rang, changed] = [0, 1].map(|index| !sources[index].revents().is_empty());
-        rang.then(|| self.links.silence_bell());
-        changed.then(|| self.enforcer.handle_changes(sense::now()));
-        self.wakeups += 1;
         Ok(())
     }
 
-    fn turn(&mut self, cause: Input) {
-        self.tell(cause);
-        while let Some(output) = self.governor.poll() {
-            self.carry_out(output);
+    /// Hands the Governor everything that the main thread has sent since the last turn.
+    fn receive_messages(&mut self) {
+        if let Some(view) = self.driver.links.take_new_view() {
+            self.governor.set_view(view);
+        }
+
+        while let Some(message) = self.driver.links.next_message() {
+            match message {
+                ControlMessage::History { workload, series } => {
+                    self.governor.add_history(&workload, &series);
+                }
+                ControlMessage::Grant(grant) => self.governor.on_grant(grant, &mut self.driver),
+                ControlMessage::EvictionFinished { cause, outcome } => {
+                    let clock = self.driver.clock();
+                    self.governor.on_eviction_outcome(cause, outcome, clock);
+                }
+            }
         }
     }
 
-    fn tell(&mut self, input: Input) {
-        self.governor.handle(sense::clock(), input);
+    fn publish_report(&self) {
+        let report = AgentReport {
+            at: sense::now(),
+            wakeups: self.wakeups,
+            ..report::collect(&self.governor, &self.driver)
+        };
+        self.driver.links.reports.send_replace(Arc::new(report));
     }
 
-    fn carry_out(&mut self, output: Output) {
-        let (now, mut again_at) = (sense::now(), None);
-        match output {
-            Output::Read(want) => self
-                .sensor
-                .read(want)
-                .into_iter()
-                .for_each(|it| self.tell(it)),
-            Output::Claim(wanted) => {
-                self.follow_tree();
-                self.enforcer.reconcile_lock(wanted);
-                let contested = wanted && !self.enforcer.holds_lock();
-                self.tell(Input::RootIdles(self.enforcer.can_idle_root()));
-                self.tell(Input::Claimed {
-                    contested,
-                    leftover: self.enforcer.leftover(),
-                });
-            }
-            Output::Throttle(quota, idle) => {
-                again_at = self.enforcer.reconcile_root(quota, idle, now)
-            }
-            Output::Watch(band) => self.sensor.set_band(band),
-            Output::Classify(pods, class) => {
-                for (cgroup, pod) in self.sensor.best_effort(&pods) {
-                    self.enforcer.reconcile_pod(&cgroup, &pod, class, now);
-                }
-            }
-            Output::Burst(wanted) => {
-                let cgroup_of = |uid: &_| Some(&self.sensor.pod(uid)?.place.cgroup);
-                let outcome = self.bursts.apply(&wanted, cgroup_of, now);
-                self.tell(Input::Burst(outcome));
-            }
-            Output::Reclaim(amount) => self.reclaimer.request(self.sensor.tree(), amount),
-            Output::Lift(wait) => {
-                self.enforcer.lift();
-                wait.then(|| self.enforcer.wait_for_systemd());
-            }
-            Output::Scrub => self.enforcer.reset_all(),
-            Output::LockMemory => resident::lock().unwrap_or_else(|error| {
-                warn!("cannot lock the agent in memory, so it may be slow under pressure: {error}");
-            }),
-            Output::Update(intended) => drop(self.links.intents.send_replace(intended)),
-            Output::Reserve(order) => {
-                let refused = self.links.reservations.try_send(order).is_err();
-                refused.then(|| self.tell(Input::Reserved(Grant::Nothing)));
-            }
-            Output::Evict(order) => {
-                let cause = order.cause;
-                if self.links.orders.try_send(order).is_err() {
-                    self.tell(Input::Evicted(cause, EvictionOutcome::Rejected));
-                }
-            }
-            Output::Event(note, topic) => self.recorder.note(note, topic),
-            Output::Save(state) => {
-                if !self.recorder.save_state(*state) {
-                    self.tell(Input::NotSaved);
-                }
-            }
-            Output::SaveHistory(history) => self.recorder.save_history(history),
-            Output::KeepFiles(keep) => self.recorder.keep_files(keep),
-            Output::Report => {
-                let parts = (&self.sensor, &self.enforcer, &self.recorder);
-                let mut report = crate::report::collect(&self.governor, parts);
-                (report.at, report.wakeups) = (now, self.wakeups);
-                report.reclaimed_bytes = self.reclaimer.reclaimed();
-                report.cgroup_write_failures += self.bursts.write_failures();
-                self.links.reports.send_replace(Arc::new(report));
-            }
-        }
-        self.tell(Input::Enforced(self.enforcer.is_in_force(), again_at));
-    }
+    /// Sleeps until something calls for another turn.
+    fn sleep(&mut self) -> Result<()> {
+        const MAIN_THREAD: usize = 0;
+        const CGROUP_CHANGES: usize = 1;
 
-    /// Kubelet makes the tree again after some changes of its configuration.
-    fn follow_tree(&mut self) {
-        if !self.sensor.is_current() {
-            let found = self
-                .cgroups
-                .open(&self.recorder, self.enforcer.is_in_force())
-                .map(|parts| {
-                    (self.sensor, self.enforcer, self.bursts) = (parts.0, parts.1, parts.2);
-                    parts.3
-                });
-            self.tell(found.unwrap_or_else(|error| Input::Lost(format!("{error:#}"))));
+        let cgroups = &self.driver.cgroups;
+        let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
+        let mut sources = vec![
+            readable(self.driver.links.wake_fd()),
+            readable(cgroups.enforcer.change_fd()),
+        ];
+        if let Some(kernel_alerts) = cgroups.sensor.alert_fd() {
+            sources.push(readable(kernel_alerts));
         }
+
+        let timeout = Timespec::try_from(self.governor.next_turn_at().since(sense::now()))?;
+        match poll(&mut sources, Some(&timeout)) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        self.wakeups += 1;
+
+        // The first two sources are drained here. The kernel's alerts are left for the turn to read.
+        let main_thread_woke_us = !sources[MAIN_THREAD].revents().is_empty();
+        let cgroups_changed = !sources[CGROUP_CHANGES].revents().is_empty();
+        if main_thread_woke_us {
+            self.driver.links.clear_wake_fd();
+        }
+        if cgroups_changed {
+            self.driver.cgroups.enforcer.handle_changes(sense::now());
+        }
+        Ok(())
     }
 }

@@ -16,7 +16,7 @@ use plimsoll_core::{
 use plimsoll_node::state::Recorder;
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use plimsoll_core::decide::Input;
+use crate::links::ControlMessage;
 
 /// What the tasks that reserve and evict share.
 pub(crate) struct EvictionDispatcher {
@@ -24,7 +24,7 @@ pub(crate) struct EvictionDispatcher {
     /// An agent that is not told Plimsoll's namespace has no budget.
     budget: Option<EvictionBudget>,
     recorder: Recorder,
-    messages: mpsc::Sender<Input>,
+    messages: mpsc::Sender<ControlMessage>,
 }
 
 impl EvictionDispatcher {
@@ -32,7 +32,7 @@ impl EvictionDispatcher {
         evictor: Evictor,
         budget: Option<EvictionBudget>,
         recorder: Recorder,
-        messages: mpsc::Sender<Input>,
+        messages: mpsc::Sender<ControlMessage>,
     ) -> Arc<Self> {
         Arc::new(Self {
             evictor,
@@ -54,7 +54,7 @@ impl EvictionDispatcher {
 
             let emit = |event, pod: &Arc<Pod>| self.emit(event, pod);
             let grant = budget.reserve(&order, &self.evictor, emit).await;
-            self.send(Input::Reserved(grant)).await;
+            self.send(ControlMessage::Grant(grant)).await;
         }
     }
 
@@ -75,7 +75,10 @@ impl EvictionDispatcher {
 
         let emit = |event, pod: &Arc<Pod>| self.emit(event, pod);
         let report = self.evictor.evict(&order, emit).await;
-        let finished = Input::Evicted(order.cause, report.outcome);
+        let finished = ControlMessage::EvictionFinished {
+            cause: order.cause,
+            outcome: report.outcome,
+        };
         self.send(finished).await;
 
         if is_emergency
@@ -92,7 +95,7 @@ impl EvictionDispatcher {
         self.recorder.note(event, EventSubject::Pod(pod.clone()));
     }
 
-    async fn send(&self, message: Input) {
+    async fn send(&self, message: ControlMessage) {
         // Sending fails only once the control thread has stopped.
         let _ = self.messages.send(message).await;
     }

@@ -8,6 +8,7 @@ mod backfill;
 mod burst_guard;
 mod control;
 mod daemon_sets;
+mod driver;
 mod evictions;
 mod host;
 mod in_cluster;
@@ -41,9 +42,9 @@ pub use self::{
     trace::{MAX_TRACE_DURATION, TraceProgress, WaitTrace},
 };
 use self::{
-    control::Cgroups,
-    control::Control,
-    links::Handle,
+    control::ControlLoop,
+    driver::CgroupOptions,
+    links::ControlHandle,
     pages::AgentPages,
     trace::{TraceAccess, TraceManager},
 };
@@ -82,12 +83,12 @@ pub async fn agent(options: AgentOptions) -> Result<()> {
     let was_in_force = saved_state.in_force;
     let history = state_folder.load_history();
     let governor = Governor::new(options.mode(), sense::clock(), saved_state, history);
-    let cgroups = Cgroups {
+    let cgroups = CgroupOptions {
         host: options.host.clone(),
         source: options.sensor,
         idle_level: options.standalone_idle_level(),
     };
-    let control = Control::new(governor, cgroups, was_in_force, recorder, control_ends)?;
+    let control = ControlLoop::new(governor, cgroups, was_in_force, recorder, control_ends)?;
 
     let pages = AgentPages {
         traces: TraceManager::new(options.host, reports.clone()),
@@ -104,8 +105,8 @@ pub async fn agent(options: AgentOptions) -> Result<()> {
 
 /// Runs the control loop on a thread of its own, until it fails or has stopped after `shutdown`.
 async fn run_control_thread(
-    control: Control,
-    handle: Handle,
+    control: ControlLoop,
+    handle: ControlHandle,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (result_sender, mut result_receiver) = oneshot::channel();

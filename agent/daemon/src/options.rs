@@ -6,7 +6,7 @@ use std::{
 };
 
 use plimsoll_cluster::{AGENT_PORT, DEFAULT_NAMESPACE, write::budget::BudgetOptions};
-use plimsoll_core::decide::Mode;
+use plimsoll_core::decide::AgentMode;
 use plimsoll_node::{enforce::IdleLevel, sense};
 use plimsoll_policy::{InstallOptions, PolicySettings};
 
@@ -90,13 +90,13 @@ impl AgentOptions {
         self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
     }
 
-    pub(crate) fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> AgentMode {
         if self.dry_run {
-            Mode::DryRun
+            AgentMode::DryRun
         } else if self.standalone || self.no_evictions {
-            Mode::NoEvictions
+            AgentMode::NoEvictions
         } else {
-            Mode::Live
+            AgentMode::Live
         }
     }
 

@@ -43,12 +43,12 @@ impl PolicySet {
     }
 
     /// Resolves the rules for an agent, with the errors and warnings of every object as text.
-    pub fn rules_for(&self, target: &Target, now: Timestamp) -> decide::Rules {
+    pub fn rules_for(&self, target: &Target, now: Timestamp) -> decide::ResolvedRules {
         let Resolution { policy, warnings } = self.resolve(target, now);
-        let mut rules = decide::Rules {
+        let mut rules = decide::ResolvedRules {
             policy,
             warnings: warnings.iter().map(ToString::to_string).collect(),
-            ..decide::Rules::default()
+            ..decide::ResolvedRules::default()
         };
 
         for report in self.reports() {

@@ -19,7 +19,9 @@ use super::{
     writer::Eviction,
 };
 use plimsoll_core::{
-    decide::{DesiredSize, Event, EventReason, EvictionCause, EvictionOrder, NodeUpdate, Reasons},
+    decide::{
+        DesiredSize, Event, EventReason, EvictionCause, EvictionOrder, Explanations, NodeUpdate,
+    },
     model::{Amount, Millicores, Moment, Pod, Resource, Resources, Taint},
 };
 
@@ -491,7 +493,7 @@ impl Checks {
     pub(crate) fn reasons(
         &self,
         Scene { time, kernel, .. }: Scene,
-        reasons: &Reasons,
+        reasons: &Explanations,
     ) -> Result<()> {
         reasons
             .size

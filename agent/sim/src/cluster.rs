@@ -10,7 +10,7 @@ use super::{
     timeline::Timeline,
 };
 use plimsoll_core::{
-    decide::{DesiredNode, PodList, Rules, View},
+    decide::{ClusterView, DesiredNode, PodList, ResolvedRules},
     model::{Amount, Bytes, Moment, Node, Resource, Resources, names},
     policy::{Kind, Source},
 };
@@ -110,24 +110,24 @@ impl Cluster {
     }
 
     /// What an agent that starts now makes of the objects.
-    pub(crate) fn rules(&self, time: &Timeline) -> Rules {
+    pub(crate) fn rules(&self, time: &Timeline) -> ResolvedRules {
         let mut set = PolicySet::new(Settings::default());
         set.load(&self.objects);
         set.rules_for(&plimsoll_policy::Target::of(&self.node), time.clock().wall)
     }
 
-    pub(crate) fn view(&self, kernel: &Kernel, rules: Rules) -> Arc<View> {
+    pub(crate) fn view(&self, kernel: &Kernel, rules: ResolvedRules) -> Arc<ClusterView> {
         let pods = PodList::Watched(kernel.processes.iter().map(|it| it.pod.clone()).collect());
         let huge_pages = Bytes::from_f64(kernel.hardware.huge_pages);
 
-        Arc::new(View {
+        Arc::new(ClusterView {
             node: Node {
                 huge_pages,
                 ..self.node.clone()
             },
             pods,
             rules,
-            ..View::default()
+            ..ClusterView::default()
         })
     }
 

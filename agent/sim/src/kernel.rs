@@ -7,8 +7,9 @@ use plimsoll_common::{Band, Crossing, Reading, Watch};
 use super::{hardware::Hardware, timeline::START};
 use plimsoll_core::{
     decide::{
-        Confinements, Input, MemorySample, NodeReading, NumaNode, PodMemory, PodUsage, Usage, Want,
-        input::{News, Runtimes},
+        CpuQuery, CpuReading, KernelEvents, MemoryByPod, MemorySample, NodeQuery, NodeReading,
+        NumaNode, PodMemory, PodPinning, PodQuery, PodUsage, PodUsageQuery, ReclaimStalls,
+        Runtimes,
     },
     model::{Amount, Bytes, Millicores, Moment, NumaId, Pod, PodUid, Qos, Resource, Resources},
 };
@@ -89,7 +90,7 @@ pub(crate) struct Kernel {
     online: f64,
     best_effort: f64,
     busy: f64,
-    stalled: (Duration, Duration),
+    stalled: ReclaimStalls,
 }
 
 impl Kernel {
@@ -272,9 +273,9 @@ impl Kernel {
         if self.hard_room() < 0.001 * self.hardware.memory {
             let is_node = self.hard_room() == self.available();
             *(if is_node {
-                &mut self.stalled.0
+                &mut self.stalled.node
             } else {
-                &mut self.stalled.1
+                &mut self.stalled.kubepods
             }) += span / 2;
         }
     }
@@ -300,112 +301,131 @@ impl Kernel {
         killed
     }
 
-    /// The programs' totals stand still while the cgroups are gone.
-    pub(crate) fn frozen(&self) -> Input {
+    /// Reads the programs' totals, which stand still while the cgroups are gone.
+    pub(crate) fn read_frozen_cpu(&self) -> CpuReading {
         let runtimes = Runtimes {
             at: self.now,
             online: Duration::ZERO,
             best_effort: Duration::ZERO,
         };
-        Input::Cpu(
-            News {
+        CpuReading {
+            events: KernelEvents {
                 runtimes: Some(runtimes),
-                ..News::default()
+                ..KernelEvents::default()
             },
-            None,
-        )
+            ..CpuReading::default()
+        }
     }
 
-    /// With `stale`, the pods' own records have been lost.
-    pub(crate) fn read(&mut self, want: Want, stale: bool) -> Option<Input> {
-        let (totals, ebpf) = (self.totals, self.hardware.ebpf);
-        let nanos = |nanos: f64| Duration::from_nanos(nanos as u64);
-        Some(match want {
-            Want::Cache | Want::Times(_) => return None,
-            Want::Cpu { tick } => {
-                let (online, best_effort) = (nanos(self.online), nanos(self.best_effort));
-                let runtimes = Some(Runtimes {
-                    at: self.now,
-                    online,
-                    best_effort,
-                });
-                let share = self.best_effort_cpu() / self.hardware.cpu();
-                let delay = nanos(if self.contended { 2e7 * share } else { 1e5 });
-                let news = News {
-                    runtimes,
-                    crossing: self.crossing.take(),
-                    ..News::default()
-                };
-                Input::Cpu(news, tick.filter(|_| ebpf).map(|_| delay))
+    pub(crate) fn read_cpu(&mut self, query: CpuQuery) -> CpuReading {
+        let runtimes = Runtimes {
+            at: self.now,
+            online: Duration::from_nanos(self.online as u64),
+            best_effort: Duration::from_nanos(self.best_effort as u64),
+        };
+
+        let mut online_delay = None;
+        if self.hardware.ebpf && matches!(query, CpuQuery::Tick { .. }) {
+            let best_effort_share = self.best_effort_cpu() / self.hardware.cpu();
+            let delay_ns = if self.contended {
+                2e7 * best_effort_share
+            } else {
+                1e5
+            };
+            online_delay = Some(Duration::from_nanos(delay_ns as u64));
+        }
+
+        CpuReading {
+            events: KernelEvents {
+                runtimes: Some(runtimes),
+                crossing: self.crossing.take(),
+                ..KernelEvents::default()
+            },
+            host: None,
+            online_delay,
+        }
+    }
+
+    pub(crate) fn read_memory(&self) -> MemorySample {
+        MemorySample {
+            now: self.now,
+            available: Bytes::from_f64(self.available()),
+            pods: Bytes::from_f64(self.totals.memory),
+            pods_limit: Some(Bytes::from_f64(self.hardware.pods_limit())),
+            stalled: self.hardware.ebpf.then_some(self.stalled),
+            ..MemorySample::default()
+        }
+    }
+
+    pub(crate) fn read_memory_by_pod(&self) -> MemoryByPod {
+        let mut by_pod = MemoryByPod::new();
+        for process in &self.processes {
+            let memory = PodMemory {
+                held: Bytes::from_f64(process.memory),
+                ..PodMemory::default()
+            };
+            by_pod.insert(process.pod.uid.clone(), memory);
+        }
+        by_pod
+    }
+
+    pub(crate) fn read_node(&self, query: NodeQuery) -> NodeReading {
+        let totals = self.totals;
+        let mut reading = NodeReading::default();
+
+        if query.ends_cycle {
+            let online_memory = totals.memory - totals.best_effort_memory;
+            reading.memory.online_memory = Some(Bytes::from_f64(online_memory));
+            reading.memory.best_effort_memory = Some(Bytes::from_f64(totals.best_effort_memory));
+        }
+        if query.cpu {
+            reading.busy = Some(Duration::from_nanos(self.busy as u64));
+        }
+        if query.swap {
+            reading.swapped = Bytes::from_f64(totals.swapped);
+        }
+        if query.numa {
+            reading.numa = self.numa().collect();
+        }
+        if totals.confined.is_some() {
+            let last_node = NumaId(self.hardware.numa_nodes - 1);
+            reading.cpuset_mems.insert([last_node].into());
+        }
+        for pod in query.check_pinning {
+            let is_pinned = self.hardware.exclusive_cores;
+            reading.pinning.push(PodPinning { pod, is_pinned });
+        }
+        reading
+    }
+
+    /// Reads the pods' use. If their own `records_are_lost`, each seems to use no CPU.
+    pub(crate) fn read_pod_usage(
+        &self,
+        query: PodUsageQuery,
+        records_are_lost: bool,
+    ) -> Vec<PodUsage> {
+        let mut readings = Vec::with_capacity(query.pods.len());
+
+        // Both lists are in the order of arrival, so each search begins where the last one ended.
+        let mut remaining = self.processes.iter();
+        for PodQuery { pod, with_memory } in query.pods {
+            let mut ahead = remaining.clone();
+            let Some(process) = ahead.find(|process| process.pod.uid == pod.uid) else {
+                readings.push(PodUsage::unread(pod));
+                continue;
+            };
+            remaining = ahead;
+
+            let mut usage = self.use_of(process, pod, query.by_numa_node);
+            if records_are_lost {
+                usage.cpu = Some(Millicores(0));
             }
-            Want::Memory => {
-                let signal = MemorySample {
-                    now: self.now,
-                    available: Bytes::from_f64(self.available()),
-                    pods: Bytes::from_f64(totals.memory),
-                    pods_limit: Some(Bytes::from_f64(self.hardware.pods_limit())),
-                    stalled: ebpf.then_some(self.stalled),
-                    ..MemorySample::default()
-                };
-                Input::Memory(signal, Confinements::new())
+            if !with_memory {
+                usage.memory = None;
             }
-            Want::Held => {
-                let held = |it: &Process| PodMemory {
-                    held: Bytes::from_f64(it.memory),
-                    ..PodMemory::default()
-                };
-                Input::Held(
-                    self.processes
-                        .iter()
-                        .map(|it| (it.pod.uid.clone(), held(it)))
-                        .collect(),
-                )
-            }
-            Want::Node(want) => {
-                let classes = [
-                    totals.memory - totals.best_effort_memory,
-                    totals.best_effort_memory,
-                ];
-                let [online_memory, best_effort_memory] =
-                    classes.map(|it| want.ends_cycle.then(|| Bytes::from_f64(it)));
-                let last = NumaId(self.hardware.numa_nodes - 1);
-                Input::Node(NodeReading {
-                    memory: Usage {
-                        online_memory,
-                        best_effort_memory,
-                        ..Usage::default()
-                    },
-                    busy: want.cpu.then(|| nanos(self.busy)),
-                    swapped: Bytes::from_f64(if want.swap { totals.swapped } else { 0.0 }),
-                    numa: self.numa().filter(|_| want.numa).collect(),
-                    confinements: totals.confined.iter().map(|_| [last].into()).collect(),
-                    pinned: want
-                        .pinned
-                        .into_iter()
-                        .map(|pod| (pod, self.hardware.exclusive_cores))
-                        .collect(),
-                    ..NodeReading::default()
-                })
-            }
-            Want::Pods { pods, by_numa } => {
-                // Both lists are in the order of arrival.
-                let mut rest = self.processes.iter();
-                let read = pods.into_iter().map(|(pod, with_memory)| {
-                    let mut ahead = rest.clone();
-                    let Some(it) = ahead.find(|it| it.pod.uid == pod.uid) else {
-                        return PodUsage::unread(pod);
-                    };
-                    rest = ahead;
-                    let mut used = self.use_of(it, pod, by_numa);
-                    (used.cpu, used.memory) = (
-                        used.cpu.map(|it| if stale { Millicores(0) } else { it }),
-                        used.memory.filter(|_| with_memory),
-                    );
-                    used
-                });
-                Input::Pods(read.collect())
-            }
-        })
+            readings.push(usage);
+        }
+        readings
     }
 
     pub(crate) fn cpu_of(&self, it: &Process) -> f64 {

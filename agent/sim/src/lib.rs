@@ -3,6 +3,7 @@
 mod agent;
 mod checks;
 mod cluster;
+mod driver;
 mod fleet;
 mod guards;
 mod hardware;
@@ -12,6 +13,7 @@ mod plan;
 mod protection;
 mod storm;
 mod sums;
+mod surroundings;
 mod tenants;
 mod timeline;
 mod truth;

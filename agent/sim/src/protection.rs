@@ -12,7 +12,9 @@ use super::{
     timeline::Timeline,
 };
 use plimsoll_core::{
-    decide::{BurstOutcome, Bursts, Cache, Event, EvictionOrder, PodTimes},
+    decide::{
+        BurstOutcome, Bursts, Event, EvictionOrder, PageCacheSample, PodCpuTimes, RunQueueWaits,
+    },
     model::{Amount, BurstRequest, Bytes, Moment, Pod, PodUid, Qos, Resource, Resources},
     policy::protection::PodSelection,
 };
@@ -145,26 +147,29 @@ impl Pods {
         Ok(resized)
     }
 
-    pub(crate) fn cache(&self, kernel: &Kernel) -> Cache {
+    pub(crate) fn cache(&self, kernel: &Kernel) -> PageCacheSample {
         let [free, best_effort] = [kernel.room() - self.cache, self.cache].map(Bytes::from_f64);
-        Cache {
+        PageCacheSample {
             free,
             best_effort,
             reclaimable: true,
         }
     }
 
-    pub(crate) fn times(&self, pods: Vec<Arc<Pod>>, ebpf: bool) -> Vec<(Arc<Pod>, PodTimes)> {
+    pub(crate) fn times(&self, pods: Vec<Arc<Pod>>, ebpf: bool) -> Vec<(Arc<Pod>, PodCpuTimes)> {
         let read = |pod: Arc<Pod>| {
             let Times { ran, waited, .. } = *self.times.get(&pod.uid)?;
             // Each wait is 20 ms.
-            let waited = ebpf.then(|| (Duration::from_secs_f64(waited), (50.0 * waited) as u64));
+            let waited = ebpf.then(|| RunQueueWaits {
+                total: Duration::from_secs_f64(waited),
+                count: (50.0 * waited) as u64,
+            });
             Some((
                 pod,
-                PodTimes {
+                PodCpuTimes {
                     ran: Duration::from_secs_f64(ran),
                     waited,
-                    ..PodTimes::default()
+                    ..PodCpuTimes::default()
                 },
             ))
         };

@@ -6,16 +6,17 @@ use anyhow::{Result, ensure};
 use jiff::SignedDuration;
 
 use super::{
-    agent::{Agent, Surroundings},
+    agent::Agent,
     cluster::Cluster,
     hardware::Hardware,
     kernel::{Kernel, Process},
     plan::{Amplify, Plan},
+    surroundings::Surroundings,
     tenants::{self, Tenants},
     timeline::Timeline,
 };
 use plimsoll_core::{
-    decide::Mode,
+    decide::AgentMode,
     model::{Moment, PerResource, Pod, PodUid, SharedTaints, Taint},
 };
 
@@ -208,7 +209,7 @@ impl World {
         let alive = self
             .agent
             .as_ref()
-            .is_some_and(|agent| agent.mode != Mode::Agentless);
+            .is_some_and(|agent| agent.mode != AgentMode::Agentless);
         let sighted = alive && now >= faults.blind.max(faults.cgroups_gone);
         for (holds, at) in [
             (alive, &mut last.alive),
@@ -254,9 +255,9 @@ impl World {
         let is_dead =
             time.seconds_since(checks.last.alive) > PATIENCE_SECONDS && !cluster.plan.shared;
         let wanted = if is_due {
-            Some(Mode::Live)
+            Some(AgentMode::Live)
         } else {
-            is_dead.then_some(Mode::Agentless)
+            is_dead.then_some(AgentMode::Agentless)
         };
         if wanted != self.agent.as_ref().map(|agent| agent.mode) {
             time.log(format!("the node's agent is {wanted:?}"));
@@ -332,7 +333,7 @@ impl World {
         let is_alive = self
             .agent
             .as_ref()
-            .is_some_and(|agent| agent.mode == Mode::Live);
+            .is_some_and(|agent| agent.mode == AgentMode::Live);
         let begin = |what: &str, fault: &mut Moment, time: &mut Timeline| {
             time.log(format!("for {seconds} s, {what}"));
             *fault = until;

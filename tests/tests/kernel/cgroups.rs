@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use plimsoll_core::{decide::messages::PodClass, model::Moment};
+use plimsoll_core::{decide::PodClass, model::Moment};
 use plimsoll_node::cgroup::{self, Mounts};
 use plimsoll_rig::Tree;
 

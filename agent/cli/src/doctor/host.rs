@@ -2,14 +2,14 @@
 
 use super::Findings;
 use plimsoll_core::{
-    decide::{QuotaFailure, Status},
+    decide::{GovernorStatus, QuotaFailure},
     model::Amount,
 };
 
 /// Steal of this share of the node's CPUs gets a warning.
 const MUCH_STEAL: f64 = 0.05;
 
-pub(super) fn check(node: &str, status: &Status, findings: &mut Findings) {
+pub(super) fn check(node: &str, status: &GovernorStatus, findings: &mut Findings) {
     if let Some((steal, real)) = status.steal_millis.zip(status.real)
         && steal >= real.capacity.cpu.scale(MUCH_STEAL)
     {
@@ -51,7 +51,7 @@ mod tests {
     };
 
     fn checks(status: Value, memory_ratio: f64) -> Vec<&'static str> {
-        let mut status: Status = serde_json::from_value(status).unwrap();
+        let mut status: GovernorStatus = serde_json::from_value(status).unwrap();
         let mut real = NodeSize::default();
         real.capacity.cpu = Millicores(8000);
         status.real = Some(real);

@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::{decisions, pods};
 use plimsoll_core::{
     decide::{
-        Governor, NodeLoad, PodsStatus, PressureRules, Reasons, SizeBreakdown, Snapshot, Waiting,
+        Explanations, NodeLoad, PodsStatus, PressureRules, SizeBreakdown, Snapshot, SteadyState,
+        Waiting,
     },
     model::{Millicores, PerResource, Ratio, Resource, Resources},
     policy::{Balance, NodePolicy, PodProtection, RuleOrigin, Sourced},
@@ -25,7 +26,7 @@ pub(super) struct Account {
     pub requests: Resources,
     #[serde(rename = "workings")]
     pub breakdown: SizeBreakdown,
-    pub reasons: Reasons,
+    pub reasons: Explanations,
     pub policy: NodePolicy,
     /// A `NodePolicy` does not serialize its balance and protection, so they are repeated here.
     pub balance: Option<Sourced<Balance>>,
@@ -51,14 +52,14 @@ impl Account {
             warnings,
         } = set.resolve(&plimsoll_policy::Target::of(node), snapshot.wall);
         policy.set_default_guards(policy.amplified_resources());
-        let settled = Governor::settle(snapshot, &policy);
+        let settled = SteadyState::of(snapshot, &policy);
         Self {
             node: node.name.clone(),
             ratio: settled.breakdown.ratio,
             allocatable: settled.allocatable,
             best_effort_quota_millis: settled.quota(),
             requests: snapshot.requests(),
-            reasons: settled.reasons(),
+            reasons: settled.explanations(),
             breakdown: settled.breakdown,
             balance: policy.balance.clone(),
             protection: policy.protection.clone(),

@@ -1,15 +1,26 @@
-//! Does for a node what its agent would do with no policy: it comes down to its restart floor, and
-//! loses Plimsoll's taints.
+//! Stands in for the agent of a node that has none.
+//!
+//! The controller uses this for a node whose agent is dead, and so does `plimsoll release`. A real
+//! Governor runs with no policy and no readings. So the node's allocatable comes down to its
+//! *restart floor*, the size at which kubelet can restart and keep every pod, and the node loses
+//! Plimsoll's taints.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use kube::Client;
-
-use super::{NodeWriter, publish_event};
 use plimsoll_core::{
-    decide::{Clock, Governor, Input, Mode, Output, PodList, Snapshot, View},
-    model::TaintKeys,
+    decide::{
+        Action, AgentMode, BurstOutcome, Bursts, CgroupLookup, Clock, ClusterView, Driver, Event,
+        EventSubject, EvictionOrder, Governor, History, LockOutcome, NoSensors, NodeUpdate,
+        PodList, QueueFull, RootSettings, SavedState, Sensors, Snapshot,
+    },
+    model::{Moment, TaintKeys},
 };
 
+use super::{NodeWriter, publish_event};
+
+/// The Governor and the writer of one Node that has no agent.
 pub struct AgentlessNode {
     client: Client,
     governor: Governor,
@@ -18,8 +29,12 @@ pub struct AgentlessNode {
 
 impl AgentlessNode {
     pub fn new(client: &Client, keys: TaintKeys) -> Self {
-        let (clock, state, history) = Default::default();
-        let governor = Governor::new(Mode::Agentless, clock, state, history);
+        let governor = Governor::new(
+            AgentMode::Agentless,
+            Clock::default(),
+            SavedState::default(),
+            History::default(),
+        );
         Self {
             client: client.clone(),
             governor,
@@ -27,45 +42,109 @@ impl AgentlessNode {
         }
     }
 
-    /// Call it once a cycle.
+    /// Reviews the node, writes the Node and publishes the Events. Call it once a cycle.
     pub async fn step(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let Snapshot {
-            now,
-            wall,
-            node,
-            pods,
-            nominated,
-            ..
-        } = snapshot.clone();
-        let (name, pods) = (
-            node.name.clone(),
-            pods.into_iter().map(|each| each.pod).collect(),
-        );
-        let view = View {
-            node,
-            pods: PodList::Watched(pods),
-            nominated,
-            ..View::default()
+        let pods = snapshot.pods.iter().map(|usage| usage.pod.clone());
+        self.governor.set_view(Arc::new(ClusterView {
+            node: snapshot.node.clone(),
+            pods: PodList::Watched(pods.collect()),
+            nominated: snapshot.nominated,
+            ..ClusterView::default()
+        }));
+
+        let mut driver = RemoteDriver {
+            clock: Clock {
+                now: snapshot.now,
+                wall: snapshot.wall,
+            },
+            sensors: NoSensors,
+            update: None,
+            events: Vec::new(),
         };
-        for input in [Input::View(view.into()), Input::Wake] {
-            self.governor.handle(Clock { now, wall }, input);
+        self.governor.run_turn(&mut driver);
+
+        if let Some(update) = &driver.update {
+            self.writer
+                .reconcile(&update.node, &update.intent, &update.claimed)
+                .await?;
         }
-        let mut notes = Vec::new();
-        while let Some(output) = self.governor.poll() {
-            match output {
-                Output::Update(Some(it)) => {
-                    self.writer
-                        .reconcile(&it.node, &it.intent, &it.claimed)
-                        .await?
-                }
-                Output::Event(note, _) => notes.push(note),
-                // Nothing can be read or written on the node itself.
-                _ => {}
-            }
-        }
-        for note in &notes {
-            publish_event(&self.client, &name, note, None).await;
+        for event in &driver.events {
+            publish_event(&self.client, &snapshot.node.name, event, None).await;
         }
         Ok(())
+    }
+}
+
+/// A driver that cannot reach the node itself. It collects what one turn has for the API server.
+struct RemoteDriver {
+    clock: Clock,
+    sensors: NoSensors,
+    update: Option<Box<NodeUpdate>>,
+    events: Vec<Event>,
+}
+
+impl Driver for RemoteDriver {
+    fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    fn sensors(&mut self) -> &mut dyn Sensors {
+        &mut self.sensors
+    }
+
+    fn find_cgroups(&mut self) -> CgroupLookup {
+        CgroupLookup::Unchanged
+    }
+
+    fn reconcile_lock(&mut self, _wants_lock: bool) -> Option<LockOutcome> {
+        None
+    }
+
+    fn throttle(&mut self, _settings: RootSettings) -> Option<Moment> {
+        None
+    }
+
+    fn is_in_force(&self) -> bool {
+        false
+    }
+
+    fn set_bursts(&mut self, _bursts: Bursts) -> Option<BurstOutcome> {
+        None
+    }
+
+    // A Governor with no policy orders no eviction.
+    fn request_reservation(&mut self, _order: EvictionOrder) -> Result<(), QueueFull> {
+        Err(QueueFull)
+    }
+
+    fn request_eviction(&mut self, _order: EvictionOrder) -> Result<(), QueueFull> {
+        Err(QueueFull)
+    }
+
+    // There is no state folder.
+    fn save_state(&mut self, _state: SavedState) -> Result<(), QueueFull> {
+        Ok(())
+    }
+
+    fn emit(&mut self, event: Event, _subject: EventSubject) {
+        self.events.push(event);
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::UpdateNode(update) => self.update = Some(update),
+            Action::CancelNodeUpdate => self.update = None,
+
+            // The rest need the node's kernel or its disk.
+            Action::SetWakeUpBand(_)
+            | Action::ClassifyPods { .. }
+            | Action::ReclaimCache(_)
+            | Action::LiftThrottling { .. }
+            | Action::ResetCgroups
+            | Action::LockMemory
+            | Action::SaveHistory(_)
+            | Action::WipeStateFolder
+            | Action::ResumeSaving => {}
+        }
     }
 }

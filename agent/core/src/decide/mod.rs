@@ -1,7 +1,21 @@
-//! Every decision, as a pure function of time, observations and policy.
+//! Every decision that Plimsoll makes, as a pure function of time, readings and policy.
 //!
-//! The `Governor` is the door. Behind it, `size`, `cpu`, `pressure`, `balance` and `pods` each govern
-//! one thing.
+//! Start at [`Governor::run_turn`], which calls the other modules in order.
+//!
+//! | module | holds |
+//! | --- | --- |
+//! | `governor` | The order of a turn, and the traits through which a node is read and changed. |
+//! | `input` | The facts that decisions are made from. |
+//! | `cpu` | The CPU quota of best-effort pods. |
+//! | `size` | The node's amplified allocatable, and its batch resources. |
+//! | `pressure` | The rules that taint an overloaded node, and evict from it. |
+//! | `balance` | The steering and moving of pods away from busy nodes. |
+//! | `pods` | CPU burst, the reclaim of page cache, and pods that wait too long for a CPU. |
+//! | `budget` | The cluster's limit on evictions. |
+//! | `taints` | Which taints are Plimsoll's to set and to clear. |
+//! | `node_write` | The order of the requests that write a Node. |
+//! | `reason` | The explanation of each decision. |
+//! | `size_guard` | When a Node may be let past the admission policy that guards its size. |
 
 mod balance;
 pub mod budget;
@@ -25,28 +39,36 @@ pub use self::{
         rebalancer::{MoveOption, NoMove, NodeLoads, Rebalancer},
     },
     budget::{Grant, Waiting},
-    cpu::{enforcement::QuotaFailure, machine::Machine},
+    cpu::{
+        enforcement::QuotaFailure,
+        machine::Machine,
+        throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
+    },
     governor::{
-        Governor,
-        messages::{self, Clock, Input, NodeUpdate, NodeWant, Output, Want},
+        Governor, TurnOutcome,
+        decisions::Decisions,
+        driver::{
+            Action, CgroupLookup, Clock, Driver, LockOutcome, NodeUpdate, OpenedCgroups, PodClass,
+            QueueFull, RootSettings,
+        },
+        mode::AgentMode,
         observed::ObservedTotals,
-        permit::Mode,
-        state::State,
-        status::{Reasons, Status},
+        offline::{OfflineGovernor, PressureResponse, ReplayedSlot},
+        review::Reviewer,
+        saved_state::SavedState,
+        sensors::{CpuQuery, NoSensors, NodeQuery, PodListing, PodQuery, PodUsageQuery, Sensors},
+        status::{Explanations, GovernorStatus},
+        steady_state::SteadyState,
     },
     input::{
-        BurstOutcome, Cache, Confinements, CpuLimit, Leftover, NodeReading, PodList, PodMemory,
-        PodTimes, PodsMemory, Rules, View,
+        BurstOutcome, CYCLE, ClusterView, CpuLimit, CpuReading, CpusetMems, HeldMemory,
+        KernelEvents, LeftoverThrottling, MemoryByPod, MemorySample, NodeReading, NumaNode,
+        PageCacheSample, Permissions, PodCpuTimes, PodList, PodMemory, PodPinning, PodUsage,
+        ReclaimStalls, ResolvedRules, RunQueueWaits, Runtimes, Snapshot, Usage,
     },
     pods::{PodsStatus, burst::Bursts},
-    pressure::PressureRules,
-};
-pub use self::{
-    cpu::throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
-    governor::decisions::Decisions,
-    input::{CYCLE, HeldMemory, MemorySample, NumaNode, PodUsage, Snapshot, Usage},
     pressure::{
-        drain,
+        PressureRules, drain,
         eviction::{EvictionOrder, EvictionOutcome},
         victim::Candidate,
     },
@@ -63,5 +85,4 @@ pub use self::{
         predict::{Prediction, Predictor},
     },
 };
-pub use self::{governor::review::Reviewer, input::Permissions};
 pub use crate::policy::EvictionCause;

@@ -65,7 +65,7 @@ impl TaintRequest {
 
 /// The agent's account of a Node's taints.
 #[derive(Default)]
-pub struct Taints {
+pub(super) struct Taints {
     /// The request behind each taint that is wanted on the Node.
     wanted: BTreeMap<Taint, TaintRequest>,
     /// The request behind each taint that an observing rule would set.
@@ -77,7 +77,7 @@ pub struct Taints {
 
 impl Taints {
     /// Carries on from an earlier run that had set these taints.
-    pub fn resuming(own: impl IntoIterator<Item = Taint>) -> Self {
+    pub(super) fn resuming(own: impl IntoIterator<Item = Taint>) -> Self {
         let long_ago = Moment::default();
         Self {
             own: own.into_iter().map(|taint| (taint, long_ago)).collect(),
@@ -86,27 +86,27 @@ impl Taints {
     }
 
     /// The taints that the agent may clear.
-    pub fn claimed(&self) -> &BTreeSet<Taint> {
+    pub(super) fn claimed(&self) -> &BTreeSet<Taint> {
         &self.claimed
     }
 
     /// The taints that this agent has put on the Node.
-    pub fn own(&self) -> BTreeSet<Taint> {
+    pub(super) fn own(&self) -> BTreeSet<Taint> {
         self.own.keys().copied().collect()
     }
 
     /// The taints that the Node should have.
-    pub fn wanted(&self) -> BTreeSet<Taint> {
+    pub(super) fn wanted(&self) -> BTreeSet<Taint> {
         self.wanted.keys().copied().collect()
     }
 
     /// The taints that observing rules would set.
-    pub fn observed(&self) -> BTreeSet<Taint> {
+    pub(super) fn observed(&self) -> BTreeSet<Taint> {
         self.observed.keys().copied().collect()
     }
 
     /// The reason for each wanted taint, in words.
-    pub fn reasons(&self) -> BTreeMap<Taint, String> {
+    pub(super) fn reasons(&self) -> BTreeMap<Taint, String> {
         self.wanted
             .iter()
             .map(|(taint, request)| (*taint, request.reason.to_string()))

@@ -12,34 +12,34 @@ use plimsoll_cluster::{
     self as cluster, PolicyWatch,
     write::{Evictor, budget::EvictionBudget, publish_events},
 };
-use plimsoll_core::decide::State;
+use plimsoll_core::decide::SavedState;
 use plimsoll_node::state::Recorder;
 
 use self::{node_updater::NodeUpdater, node_watch::NodeWatch};
 use crate::{
     backfill::HistoryBackfill, daemon_sets::DaemonSetAdmitter, evictions::EvictionDispatcher,
-    links::Outer, metrics::Metrics, options::AgentOptions, size_guard::SizeGuard,
+    links::AsyncEnds, metrics::Metrics, options::AgentOptions, size_guard::SizeGuard,
 };
 
 /// Spawns the tasks, and returns without waiting for any list.
 pub(crate) async fn start(
     node_name: &str,
     options: &AgentOptions,
-    saved_state: &State,
+    saved_state: &SavedState,
     recorder: &mut Recorder,
     metrics: &Metrics,
-    links: Outer,
+    links: AsyncEnds,
 ) -> Result<()> {
     let client = cluster::connect().await?;
 
     if let Some(namespace) = &options.history_from {
         let backfill = HistoryBackfill::new(&client, namespace);
-        tokio::spawn(backfill.run(links.reports, links.inputs.clone()));
+        tokio::spawn(backfill.run(links.reports, links.messages.clone()));
     }
 
     // The view from before the restart keeps throttling going until the API server answers.
     if let Some(view) = saved_state.view(node_name) {
-        links.control.show(view);
+        links.control.publish_view(view);
     }
 
     let events = recorder.subscribe();
@@ -56,7 +56,7 @@ pub(crate) async fn start(
 
     let admitter = DaemonSetAdmitter::new(&client, recorder.clone(), node_watch.daemon_sets());
     let node_updater = NodeUpdater::new(&client, options, autoscaler, admitter, recorder, metrics);
-    tokio::spawn(node_updater.run(links.intents));
+    tokio::spawn(node_updater.run(links.node_updates));
 
     let size_guard = SizeGuard::new(&client, recorder.clone(), &metrics.registry)?;
     tokio::spawn(size_guard.run(node_watch.guarded_node()));
@@ -69,8 +69,8 @@ pub(crate) async fn start(
     let budget = options.namespace.as_deref().map(|namespace| {
         EvictionBudget::new(&client, namespace, node_name, options.budget.limits())
     });
-    let dispatcher = EvictionDispatcher::new(evictor, budget, recorder.clone(), links.inputs);
+    let dispatcher = EvictionDispatcher::new(evictor, budget, recorder.clone(), links.messages);
     tokio::spawn(dispatcher.clone().run_reservations(links.reservations));
-    tokio::spawn(dispatcher.run_evictions(links.orders));
+    tokio::spawn(dispatcher.run_evictions(links.evictions));
     Ok(())
 }

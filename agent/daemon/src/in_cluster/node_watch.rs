@@ -10,14 +10,14 @@ use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client};
 use plimsoll_cluster::{self as cluster, AutoscalerWatch, PolicyWatch, ReflectorCache};
 use plimsoll_core::{
-    decide::{PodList, View, size_guard::GuardedNode},
+    decide::{ClusterView, PodList, size_guard::GuardedNode},
     model::{ClusterPause, Node, NodeHealth},
 };
 use plimsoll_policy::{InstallOptions, Target};
 use tokio::{sync::watch, time::sleep};
 
 use super::pod_watch::PodWatch;
-use crate::{daemon_sets::DaemonSetNames, links::Handle, options::AgentOptions};
+use crate::{daemon_sets::DaemonSetNames, links::ControlHandle, options::AgentOptions};
 
 /// Policies can expire, so they are resolved this often even if nothing changes.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
@@ -91,7 +91,7 @@ impl NodeWatch {
         self.daemon_sets.subscribe()
     }
 
-    pub(super) async fn run(mut self, control: Handle) {
+    pub(super) async fn run(mut self, control: ControlHandle) {
         loop {
             // The size guard does not wait for the policies, which an outage may keep away for
             // longer.
@@ -99,7 +99,7 @@ impl NodeWatch {
             self.daemon_sets.send_replace(self.daemon_sets_with_pod());
 
             if let Some(view) = self.build_view() {
-                control.show(view);
+                control.publish_view(view);
             }
 
             self.wait_for_change().await;
@@ -152,7 +152,7 @@ impl NodeWatch {
     }
 
     /// Returns `None` until every watch has its first list.
-    fn build_view(&mut self) -> Option<View> {
+    fn build_view(&mut self) -> Option<ClusterView> {
         let autoscaler_runs = (*self.autoscaler.borrow())?;
         self.policies.set_cluster_autoscaler(autoscaler_runs);
 
@@ -176,14 +176,14 @@ impl NodeWatch {
             .install_options
             .kubelet_eviction_threshold(node.real.capacity.memory);
 
-        Some(View {
+        Some(ClusterView {
             node,
             rules,
             pods: PodList::Watched(pods),
             nominated: (*self.pods.nominated_requests.borrow())?,
             rejection: self.pods.latest_rejection.borrow().clone(),
             kubelet_eviction_threshold,
-            budgeted: self.has_eviction_budget,
+            has_eviction_budget: self.has_eviction_budget,
         })
     }
 }

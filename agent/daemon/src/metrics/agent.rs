@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use plimsoll_core::{
-    decide::{EvictionCause, Status},
+    decide::{EvictionCause, GovernorStatus},
     model::Taint,
     report::AgentReport,
 };
@@ -47,7 +47,7 @@ pub(super) fn add_health(page: &mut MetricsPage, report: &AgentReport) -> Result
 }
 
 /// Adds, for each pressure rule, whether its evictions are being held up.
-pub(super) fn add_evictions(page: &mut MetricsPage, status: &Status) -> Result<()> {
+pub(super) fn add_evictions(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
     let halted = EvictionCause::PRESSURES.map(|cause| {
         let is_halted = status.halted.contains_key(&cause);
         (cause.name(), Some(f64::from(is_halted)))
@@ -95,7 +95,7 @@ pub(super) fn add_control_loop(page: &mut MetricsPage, report: &AgentReport) -> 
     )
 }
 
-pub(super) fn add_taints(page: &mut MetricsPage, status: &Status) -> Result<()> {
+pub(super) fn add_taints(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
     // Every taint has a series, which is 1 if the taint is in the set and 0 otherwise.
     let membership = |taints: &BTreeSet<Taint>| {
         Taint::ALL.map(|taint| (taint.key(), Some(f64::from(taints.contains(&taint)))))

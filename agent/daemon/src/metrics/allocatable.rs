@@ -4,7 +4,7 @@
 //! which amplification raises by a ratio.
 
 use plimsoll_core::{
-    decide::Status,
+    decide::GovernorStatus,
     model::{Millicores, NodeSize, Resource},
 };
 use plimsoll_runtime::serve::MetricsPage;
@@ -13,7 +13,7 @@ use prometheus::Result;
 const MILLICORES_PER_CORE: f64 = 1000.0;
 
 /// Adds the real and the published allocatable, and the batch resources.
-pub(super) fn add_sizes(page: &mut MetricsPage, status: &Status) -> Result<()> {
+pub(super) fn add_sizes(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
     let cores = |size: NodeSize| size.allocatable.get(Resource::Cpu) / MILLICORES_PER_CORE;
     page.gauge_by(
         "plimsoll_allocatable_cores",
@@ -49,7 +49,7 @@ pub(super) fn add_sizes(page: &mut MetricsPage, status: &Status) -> Result<()> {
 }
 
 /// Adds the amplification ratios and the prediction behind them, if the node has any.
-pub(super) fn add_amplification(page: &mut MetricsPage, status: &Status) -> Result<()> {
+pub(super) fn add_amplification(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
     let Some(amplification) = &status.amplification else {
         return Ok(());
     };

@@ -4,7 +4,7 @@
 //! are all the others.
 
 use plimsoll_core::{
-    decide::Status,
+    decide::GovernorStatus,
     model::{Amount, Millicores, Resource, Resources},
     report::{AgentReport, KernelReport},
 };
@@ -46,7 +46,7 @@ pub(super) fn add_cpu_and_memory(page: &mut MetricsPage, report: &AgentReport) -
 }
 
 /// Adds the best-effort quota, and the run-queue delay on which the latency guard tightens it.
-pub(super) fn add_throttling(page: &mut MetricsPage, status: &Status) -> Result<()> {
+pub(super) fn add_throttling(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
     page.gauge(
         "plimsoll_online_delay_seconds",
         "The online pods' mean wait for a CPU.",
@@ -65,7 +65,7 @@ pub(super) fn add_throttling(page: &mut MetricsPage, status: &Status) -> Result<
 }
 
 /// Adds the load and the threshold of the node's `BalancePolicy`, if it has one.
-pub(super) fn add_balance(page: &mut MetricsPage, status: &Status) -> Result<()> {
+pub(super) fn add_balance(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
     let Some(load) = &status.heat else {
         return Ok(());
     };

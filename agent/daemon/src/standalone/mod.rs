@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use plimsoll_core::{
-    decide::{NodeUpdate, PodList, View},
+    decide::{ClusterView, NodeUpdate, PodList},
     model::{Bytes, Millicores, Node, NodeSize, Resources},
 };
 use procfs::{Current, Meminfo};
@@ -18,34 +18,34 @@ use tokio::{sync::watch, time::sleep};
 
 use self::{file_watch::FileWatch, policy_loader::PolicyLoader};
 use crate::{
-    links::{Handle, Outer},
+    links::{AsyncEnds, ControlHandle},
     options::AgentOptions,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Loads the policies, and spawns the task. An invalid policy is an error only here, at the start.
-pub(crate) fn start(options: &AgentOptions, links: Outer) -> Result<()> {
+pub(crate) fn start(options: &AgentOptions, links: AsyncEnds) -> Result<()> {
     // The watch comes first, so that it sees a change that is made during the first load.
     let files = FileWatch::new(options.files.clone());
     let mut loader = PolicyLoader::new(options.files.clone(), options.settings.clone());
     let rules = loader.load()?;
     ensure!(rules.errors.is_empty(), "{}", rules.errors.join("\n"));
 
-    let view = View {
+    let view = ClusterView {
         node: this_machine()?,
         pods: PodList::FromCgroups,
         rules,
-        ..View::default()
+        ..ClusterView::default()
     };
-    links.control.show(view.clone());
+    links.control.publish_view(view.clone());
 
     let node = StandaloneNode {
         files,
         loader,
         view,
     };
-    tokio::spawn(node.run(links.control, links.intents));
+    tokio::spawn(node.run(links.control, links.node_updates));
     Ok(())
 }
 
@@ -53,13 +53,13 @@ pub(crate) fn start(options: &AgentOptions, links: Outer) -> Result<()> {
 struct StandaloneNode {
     files: FileWatch,
     loader: PolicyLoader,
-    view: View,
+    view: ClusterView,
 }
 
 impl StandaloneNode {
     async fn run(
         mut self,
-        control: Handle,
+        control: ControlHandle,
         mut node_updates: watch::Receiver<Option<Box<NodeUpdate>>>,
     ) {
         loop {
@@ -73,7 +73,7 @@ impl StandaloneNode {
                 update.intent.apply_to(&mut self.view.node);
             }
 
-            control.show(self.view.clone());
+            control.publish_view(self.view.clone());
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use plimsoll_core::{decide::Rules, policy::Kind};
+use plimsoll_core::{decide::ResolvedRules, policy::Kind};
 use plimsoll_policy::{Document, OBSERVE_ANNOTATION, PolicySet, PolicySettings, Target, files};
 
 /// The policy files, and what was last loaded from them.
@@ -27,7 +27,7 @@ impl PolicyLoader {
     }
 
     /// Reads the files, and returns the rules for this machine. A failure changes nothing.
-    pub(super) fn load(&mut self) -> Result<Rules> {
+    pub(super) fn load(&mut self) -> Result<ResolvedRules> {
         let (policies, other_documents): (Vec<_>, Vec<_>) = files::read(&self.paths)?
             .into_iter()
             .partition(|document| Kind::of(&document.value).is_some());

@@ -7,7 +7,10 @@ use procfs::{Current, Meminfo};
 use super::{Sensor, now, zones};
 use crate::cgroup::{Cgroup, Tree};
 use plimsoll_core::{
-    decide::{CYCLE, Cache, Confinements, MemorySample, NumaNode, PodMemory, PodsMemory, Usage},
+    decide::{
+        CYCLE, CpusetMems, MemoryByPod, MemorySample, NumaNode, PageCacheSample, PodMemory,
+        ReclaimStalls, Usage,
+    },
     model::Bytes,
 };
 
@@ -49,11 +52,9 @@ impl Sensor {
             available: Bytes(Meminfo::current().ok()?.mem_available?),
             pods: held,
             pods_limit: mounts.memory_limit(kubepods).ok()?,
-            stalled: self.totals.map(|totals| {
-                (
-                    Duration::from_nanos(direct),
-                    Duration::from_nanos(totals.kubepods_stall_ns),
-                )
+            stalled: self.totals.map(|totals| ReclaimStalls {
+                node: Duration::from_nanos(direct),
+                kubepods: Duration::from_nanos(totals.kubepods_stall_ns),
             }),
             numa: if stalling {
                 zones::numa_nodes()
@@ -64,7 +65,7 @@ impl Sensor {
         })
     }
 
-    pub(super) fn cache(&self) -> Option<Cache> {
+    pub(super) fn cache(&self) -> Option<PageCacheSample> {
         let Tree {
             mounts,
             kubepods,
@@ -75,7 +76,7 @@ impl Sensor {
             .memory_limit(kubepods)
             .ok()?
             .unwrap_or(Bytes(u64::MAX));
-        Some(Cache {
+        Some(PageCacheSample {
             free: Bytes(Meminfo::current().ok()?.mem_free)
                 .min(limit - mounts.charged(kubepods).ok()?),
             best_effort: mounts.droppable_cache(best_effort).ok()?,
@@ -84,7 +85,7 @@ impl Sensor {
     }
 
     /// With no requests, which a cgroup does not show.
-    pub fn pods_memory(&self) -> PodsMemory {
+    pub fn pods_memory(&self) -> MemoryByPod {
         let mounts = &self.tree.mounts;
         let read = self.pods().filter_map(|pod| {
             let held = mounts.memory(&pod.place.cgroup).ok()?.held;
@@ -102,17 +103,17 @@ impl Sensor {
     }
 
     /// Read only if some of these nodes are short and others are not, and twice a cycle at most.
-    pub fn confinements(&mut self, nodes: &[NumaNode]) -> Confinements {
+    pub fn cpuset_mems(&mut self, nodes: &[NumaNode]) -> CpusetMems {
         if nodes.iter().all(NumaNode::is_short) || !nodes.iter().any(NumaNode::is_short) {
-            return Confinements::new();
+            return CpusetMems::new();
         }
-        if now().since(self.confinements.0) >= CYCLE / 2 {
+        if now().since(self.cpuset_mems.0) >= CYCLE / 2 {
             let mounts = &self.tree.mounts;
             let sets = self
                 .pods()
                 .flat_map(|pod| mounts.container_numa_nodes(&pod.place.cgroup));
-            self.confinements = (now(), sets.collect());
+            self.cpuset_mems = (now(), sets.collect());
         }
-        self.confinements.1.clone()
+        self.cpuset_mems.1.clone()
     }
 }

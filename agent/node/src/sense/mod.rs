@@ -7,8 +7,8 @@ mod loader;
 mod memory;
 mod pods;
 mod probes;
+mod readings;
 mod trace;
-mod wants;
 mod zones;
 
 use std::{os::fd::BorrowedFd, time::Duration};
@@ -28,9 +28,9 @@ pub use zones::numa_nodes;
 
 use self::{crosscheck::Crosscheck, loader::Kernel, pods::Pods};
 use crate::cgroup::Tree;
-pub use plimsoll_core::decide::input::{News, Runtimes};
+pub use plimsoll_core::decide::input::{KernelEvents, Runtimes};
 use plimsoll_core::{
-    decide::{Clock, Confinements, Machine},
+    decide::{Clock, CpusetMems, Machine},
     model::{Bytes, Moment, PodUid},
 };
 
@@ -107,7 +107,7 @@ pub struct Sensor {
     /// The kernel's count of changes when the tree was last read.
     scanned: Option<u64>,
     swept_at: Moment,
-    confinements: (Moment, Confinements),
+    cpuset_mems: (Moment, CpusetMems),
     /// How many entries the CPU map had after the last sweep.
     pub map_entries: usize,
 }
@@ -141,7 +141,7 @@ impl Sensor {
             pods: Pods::default(),
             scanned: None,
             swept_at: now(),
-            confinements: Default::default(),
+            cpuset_mems: Default::default(),
             map_entries: 0,
         };
         sensor.refresh();
@@ -171,8 +171,8 @@ impl Sensor {
     }
 
     /// The quick look of the fast loop.
-    pub fn news(&mut self) -> News {
-        let mut news = News::default();
+    pub fn news(&mut self) -> KernelEvents {
+        let mut news = KernelEvents::default();
         let Some(probes) = &mut self.probes else {
             news.runtimes = self.runtimes_from_files();
             return news;

@@ -11,7 +11,7 @@ use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
 
 use crate::cgroup::{Cpus, Mounts, PodCgroup, Tree};
 use plimsoll_core::{
-    decide::PodTimes,
+    decide::{PodCpuTimes, RunQueueWaits},
     model::{Millicores, Moment, Pod, PodUid, Qos, Resources, Workload},
 };
 
@@ -199,7 +199,7 @@ impl Pods {
         mounts: &Mounts,
         uid: &PodUid,
         traced: bool,
-    ) -> Option<PodTimes> {
+    ) -> Option<PodCpuTimes> {
         let pod = self.by_id.get_mut(self.ids.get(uid)?)?;
         let (cpu, cgroup) = (pod.cpu?, &pod.place.cgroup);
         let before = std::mem::replace(&mut pod.throttled_seen, mounts.throttled_times(cgroup));
@@ -207,9 +207,12 @@ impl Pods {
         let gains = [0, 1].map(|level| pod.throttled_seen[level].saturating_sub(before[level]));
         let throttled = pod.throttled.get_or_insert_default();
         *throttled += gains[0].max(gains[1]);
-        Some(PodTimes {
+        Some(PodCpuTimes {
             ran: Duration::from_nanos(cpu.runtime_ns),
-            waited: traced.then(|| (Duration::from_nanos(cpu.delay_ns), cpu.waits)),
+            waited: traced.then(|| RunQueueWaits {
+                total: Duration::from_nanos(cpu.delay_ns),
+                count: cpu.waits,
+            }),
             throttled: *throttled,
             limit: (!throttled.is_zero())
                 .then(|| mounts.cpu_limit(cgroup))

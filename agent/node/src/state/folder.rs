@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use plimsoll_core::decide::{Event, History, State};
+use plimsoll_core::decide::{Event, History, SavedState};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
 
@@ -88,11 +88,11 @@ impl StateFolder {
         matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
     }
 
-    pub fn load_state(&self) -> State {
+    pub fn load_state(&self) -> SavedState {
         self.load_or_default(STATE_FILE)
     }
 
-    pub(super) fn save_state(&self, state: &State) -> Result<()> {
+    pub(super) fn save_state(&self, state: &SavedState) -> Result<()> {
         self.save(STATE_FILE, state)
     }
 
@@ -282,10 +282,10 @@ mod tests {
         let folder = StateFolder::new(dir.path().into());
         fs::write(dir.path().join(HISTORY_FILE), STORED_HISTORY).unwrap();
         let history = folder.load_history();
-        let state = State {
+        let state = SavedState {
             halted: [(EvictionCause::Watermark, Timestamp::UNIX_EPOCH)].into(),
             taints: Some([Taint::Load].into()),
-            ..State::default()
+            ..SavedState::default()
         };
 
         folder.save_state(&state).unwrap();
@@ -303,7 +303,7 @@ mod tests {
             fs::write(dir.path().join(name), r#"{"version":1,"sta"#).unwrap();
         }
 
-        assert_eq!(folder.load_state(), State::default());
+        assert_eq!(folder.load_state(), SavedState::default());
         assert_eq!(folder.load_history(), History::default());
 
         assert!(dir.path().join("state.json.damaged").exists());

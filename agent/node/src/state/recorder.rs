@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use plimsoll_core::decide::{Event, EventReason, EventSubject, History, State};
+use plimsoll_core::decide::{Event, EventReason, EventSubject, History, SavedState};
 use tokio::sync::{mpsc as async_mpsc, watch};
 use tracing::{info, warn};
 
@@ -29,7 +29,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// A message to the thread that writes the state folder.
 enum DiskJob {
     AppendToJournal(JournalEntry),
-    SaveState(Box<State>),
+    SaveState(Box<SavedState>),
     SaveHistory(Arc<History>),
     /// Asks for the folder to be emptied, and for later writes to be dropped.
     WipeAndSuspend,
@@ -98,7 +98,7 @@ impl Recorder {
     }
 
     /// Queues the state for saving, and returns false if the queue is full.
-    pub fn save_state(&self, state: State) -> bool {
+    pub fn save_state(&self, state: SavedState) -> bool {
         self.enqueue(DiskJob::SaveState(Box::new(state)))
     }
 
@@ -143,7 +143,7 @@ impl Recorder {
 /// A state that could not be written. The Governor sends each state only once, so the retry is up
 /// to the disk thread.
 struct FailedSave {
-    state: Box<State>,
+    state: Box<SavedState>,
     retry_at: Instant,
 }
 
@@ -207,7 +207,7 @@ impl DiskWorker {
         }
     }
 
-    fn save_state(&mut self, state: Box<State>) {
+    fn save_state(&mut self, state: Box<SavedState>) {
         let result = self.folder.save_state(&state);
 
         // Either way, this state supersedes any that was waiting for a retry.
@@ -246,9 +246,9 @@ mod tests {
         fs::write(&path, "a file where the folder should be").unwrap();
         let folder = StateFolder::new(path.clone());
         let recorder = Recorder::start(folder.clone()).unwrap();
-        let state = State {
+        let state = SavedState {
             in_force: true,
-            ..State::default()
+            ..SavedState::default()
         };
 
         assert!(recorder.save_state(state));

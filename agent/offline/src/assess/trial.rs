@@ -14,7 +14,7 @@ use super::{
 };
 use crate::replay::UsageSample;
 use plimsoll_core::{
-    decide::{Governor, HistorySlot, PodUsage, SLOTS_PER_DAY, Snapshot, Usage},
+    decide::{HistorySlot, OfflineGovernor, PodUsage, SLOTS_PER_DAY, Snapshot, Usage},
     model::{Bytes, Millicores, Moment, Node, PerResource, Pod, Qos, Resource, Resources, Taint},
     policy::{EvictionScope, NodePolicy},
 };
@@ -80,7 +80,7 @@ struct Seat<'a> {
     host: &'a PoolNode,
     replicas: Vec<usize>,
     requests: Resources,
-    governor: Governor,
+    governor: OfflineGovernor,
     allocatable: Resources,
     taints: BTreeSet<Taint>,
     /// The step for which it published, unless its pods have changed since.
@@ -115,7 +115,7 @@ impl<'a> Trial<'a> {
             host,
             replicas: Vec::new(),
             requests: Resources::default(),
-            governor: Governor::knowing(loads.history.clone()),
+            governor: OfflineGovernor::with_history(loads.history.clone()),
             allocatable: host.size.allocatable,
             taints: BTreeSet::new(),
             published: None,
@@ -431,11 +431,15 @@ impl<'a> Trial<'a> {
         let (mut snapshot, load) = (self.snapshot(seat), self.load(seat));
         let seat = &mut self.seats[seat];
         (seat.allocatable, seat.published) = (
-            seat.governor.foresee(&snapshot, self.policy),
+            seat.governor.steady_allocatable(&snapshot, self.policy),
             Some(self.step),
         );
         // One that orders no eviction in the name of the node's own.
-        let taints = || Governor::default().endure(&mut snapshot, self.policy).0;
+        let taints = || {
+            OfflineGovernor::default()
+                .evaluate_pressure(&mut snapshot, self.policy)
+                .taints
+        };
         let lines = self
             .policy
             .stop_line
@@ -460,7 +464,10 @@ impl<'a> Trial<'a> {
     /// The victim stays for the rest of the step.
     fn evict(&mut self, seat: usize) -> Option<usize> {
         let (mut snapshot, seat) = (self.snapshot(seat), &mut self.seats[seat]);
-        let order = seat.governor.endure(&mut snapshot, self.policy).1?;
+        let order = seat
+            .governor
+            .evaluate_pressure(&mut snapshot, self.policy)
+            .eviction?;
         let victim = &order.candidates.first()?.pod;
         seat.replicas
             .iter()

@@ -16,7 +16,7 @@ pub use timeline::{PodTimeline, RequestChange};
 pub use trace::{MAX_SAMPLES, TracedWorkload, UsageTrace, WorkloadLimit};
 
 use plimsoll_core::{
-    decide::{Governor, HistorySlot, PodUsage, Snapshot, Usage, input::Load},
+    decide::{HistorySlot, OfflineGovernor, PodUsage, Snapshot, Usage, input::Load},
     model::{Node, NodeSize, PerResource, Pod, Ratio, Resource, Resources, Workload},
     policy::{Amplification, NodePolicy, Source, Sourced},
 };
@@ -47,7 +47,7 @@ pub fn run(trace: &UsageTrace, rule: &Amplification, allocatable: Load) -> Vec<S
         .iter()
         .map(|workload| Arc::new(pod(&workload.name)))
         .collect();
-    let (mut governor, mut snapshot) = (Governor::default(), Snapshot::default());
+    let (mut governor, mut snapshot) = (OfflineGovernor::default(), Snapshot::default());
     let (source, observe) = (Source::Flag("replay".into()), false);
     let amplification = Some(Sourced {
         source,
@@ -89,14 +89,14 @@ pub fn run(trace: &UsageTrace, rule: &Amplification, allocatable: Load) -> Vec<S
             ..Usage::default()
         };
         snapshot.wall = HistorySlot(step as i64).start();
-        let (settled, predicted) = governor.replay(&mut snapshot, &policy);
+        let slot = governor.replay_slot(&mut snapshot, &policy);
         let figures = PerResource::from_fn(|each: Resource| Figures {
             requests: requests.get(each),
             usage: snapshot.usage.online()[each],
-            predicted_peak: predicted[each]
+            predicted_peak: slot.peaks[each]
                 .filter(|it| it.is_from_history())
                 .map(|it| it.formula.usage),
-            ratio: settled.breakdown.ratio[each],
+            ratio: slot.steady_state.breakdown.ratio[each],
         });
         Step {
             step: trace.first_step + step as u64,

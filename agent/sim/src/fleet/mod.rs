@@ -2,6 +2,7 @@
 //! CPU is simulated.
 
 mod cluster;
+mod driver;
 mod node;
 #[cfg(test)]
 mod tests;

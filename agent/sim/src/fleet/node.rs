@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::driver::{FleetDriver, FleetRequests};
 use plimsoll_core::{
     decide::{
-        Clock, EvictionOrder, EvictionOutcome, Governor, Grant, Input, Mode, NodeReading, Output,
-        PodList, PodUsage, Rules, Usage, View, Want,
-        input::{News, Runtimes},
+        AgentMode, Clock, ClusterView, EvictionOrder, EvictionOutcome, Governor, Grant, PodList,
+        ResolvedRules,
     },
     model::{Bytes, Millicores, Node, NodeSize, PerResource, Pod, Resources, Share},
     policy::{Balance, NodePolicy, Source, Sourced, Watermarks},
@@ -20,7 +20,7 @@ pub(super) struct Member {
     pub pods: Vec<(usize, Arc<Pod>)>,
     /// The node or its pods have changed since the Governor saw them.
     pub changed: bool,
-    rules: Rules,
+    rules: ResolvedRules,
     runtime: Duration,
 }
 
@@ -54,7 +54,12 @@ impl Member {
             ..NodePolicy::default()
         };
         Self {
-            governor: Governor::new(Mode::Live, clock, Default::default(), Default::default()),
+            governor: Governor::new(
+                AgentMode::Live,
+                clock,
+                Default::default(),
+                Default::default(),
+            ),
             node: Node {
                 name,
                 real,
@@ -63,10 +68,10 @@ impl Member {
             },
             pods: Vec::new(),
             changed: true,
-            rules: Rules {
+            rules: ResolvedRules {
                 policy,
 
-                ..Rules::default()
+                ..ResolvedRules::default()
             },
             runtime: Duration::ZERO,
         }
@@ -91,67 +96,41 @@ impl Member {
         if std::mem::take(&mut self.changed) {
             let pods = PodList::Watched(self.pods.iter().map(|each| each.1.clone()).collect());
             let (node, rules) = (self.node.clone(), self.rules.clone());
-            let view = View {
+            let view = ClusterView {
                 node,
                 pods,
                 rules,
-                budgeted: true,
-                ..View::default()
+                has_eviction_budget: true,
+                ..ClusterView::default()
             };
-            self.governor.handle(clock, Input::View(view.into()));
+            self.governor.set_view(view.into());
         }
-        self.governor.handle(clock, Input::Wake);
-        let (mut evicted, none) = (None, Some(Bytes(0)));
-        while let Some(output) = self.governor.poll() {
-            let answer = match output {
-                Output::Read(Want::Cpu { .. }) => {
-                    let (at, online, best_effort) = (clock.now, self.runtime, Duration::ZERO);
-                    let runtimes = Some(Runtimes {
-                        at,
-                        online,
-                        best_effort,
-                    });
-                    Input::Cpu(
-                        News {
-                            runtimes,
-                            ..News::default()
-                        },
-                        None,
-                    )
-                }
-                Output::Read(Want::Node(_)) => {
-                    let memory = Usage {
-                        online_memory: none,
-                        best_effort_memory: none,
-                        ..Usage::default()
-                    };
-                    Input::Node(NodeReading {
-                        memory,
-                        ..NodeReading::default()
-                    })
-                }
-                Output::Read(Want::Pods { pods, .. }) => {
-                    let read = |((pod, marked), (index, _)): ((_, bool), &(usize, _))| PodUsage {
-                        cpu: Some(used[*index]),
-                        memory: none.filter(|_| marked),
-                        ..PodUsage::unread(pod)
-                    };
-                    Input::Pods(pods.into_iter().zip(&self.pods).map(read).collect())
-                }
-                Output::Update(Some(it)) if it.intent.taints != self.node.taints => {
-                    (self.node.taints, self.changed) = (it.intent.taints, true);
-                    continue;
-                }
-                Output::Reserve(order) => Input::Reserved(reserve(&self.node.name, &order)),
-                Output::Evict(order) => {
-                    let cause = order.cause;
-                    evicted = Some(order);
-                    Input::Evicted(cause, EvictionOutcome::Evicted)
-                }
-                _ => continue,
-            };
-            self.governor.handle(clock, answer);
+
+        let mut driver = FleetDriver {
+            clock,
+            runtime: self.runtime,
+            pods: &self.pods,
+            used,
+            requests: FleetRequests::default(),
+        };
+        self.governor.run_turn(&mut driver);
+        let requests = std::mem::take(&mut driver.requests);
+
+        // The API server and the budget answer at once.
+        if let Some(order) = &requests.reservation {
+            let grant = reserve(&self.node.name, order);
+            self.governor.on_grant(grant, &mut driver);
         }
-        evicted
+        if let Some(order) = &requests.eviction {
+            self.governor
+                .on_eviction_outcome(order.cause, EvictionOutcome::Evicted, clock);
+        }
+        if let Some(taints) = requests.taints
+            && taints != self.node.taints
+        {
+            self.node.taints = taints;
+            self.changed = true;
+        }
+        requests.eviction
     }
 }

@@ -30,7 +30,7 @@ pub(super) struct BalanceOutcome {
 
 /// One node's part in balancing.
 #[derive(Default)]
-pub struct Balancer {
+pub(super) struct Balancer {
     steering: Steering,
     pub(super) moves: MoveTracker,
     /// The report for the controller. There is none without a policy or a reading, or while paused.

@@ -1,4 +1,4 @@
-//! What one review comes to.
+//! The result of one review of a node.
 
 use std::collections::BTreeSet;
 
@@ -11,6 +11,7 @@ use crate::{
     model::Taint,
 };
 
+/// Everything that one review decides.
 #[derive(Clone, Debug, Default)]
 pub struct Decisions {
     pub node: DesiredNode,

@@ -1,22 +1,25 @@
 //! Keeps a node guarded for as long as its pods request more than it really has.
 //!
-//! Ending amplification does not end the overcommit: the pods stay until they leave by themselves.
+//! A *guard* is a rule that taints an overloaded node or evicts from it. Ending amplification does
+//! not end the overcommit, since the pods stay until they leave by themselves. So the guards that
+//! an amplified node had outlast their policy until the pods fit.
 
 use std::time::Duration;
 
 use crate::{
-    decide::input::{PodList, View},
+    decide::input::{ClusterView, PodList},
     model::{Moment, PerResource, Resources},
     policy::{
         CpuPressure, MemoryPressure, NodePolicy, NumaPressure, Sourced, StopLine, Watermarks,
+        enforced_rule,
     },
 };
 
 /// A rule that ends this shortly before amplification does counts as ending with it, as when one
 /// command deletes both objects.
-const SAME_CHANGE: Duration = Duration::from_secs(10);
+const SAME_CHANGE_WINDOW: Duration = Duration::from_secs(10);
 
-/// How far a node is overcommitted by Plimsoll.
+/// How far Plimsoll has overcommitted a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Overcommit {
     None,
@@ -27,7 +30,7 @@ pub(super) enum Overcommit {
 }
 
 impl Overcommit {
-    pub(crate) fn of(view: &View, policy: &NodePolicy) -> Self {
+    pub(super) fn of(view: &ClusterView, policy: &NodePolicy) -> Self {
         if policy.amplified_resources().any() {
             Self::Amplified
         } else if view.pods == PodList::Unknown || overfull(view).any() {
@@ -39,27 +42,31 @@ impl Overcommit {
     }
 }
 
-/// The resources of which a node that Plimsoll has amplified holds more requests than it has.
-pub(super) fn overfull(view: &View) -> PerResource<bool> {
-    let is_ours = view.node.computed_for.is_some();
+/// Says for each resource whether the pods request more than the real allocatable. Only a node that
+/// Plimsoll has amplified counts.
+pub(super) fn overfull(view: &ClusterView) -> PerResource<bool> {
+    let amplified_by_plimsoll = view.node.computed_for.is_some();
     let requests: Resources = view.pods.watched().iter().map(|pod| pod.requests).sum();
     let real = view.node.real.allocatable;
-    PerResource::from_fn(|resource| is_ours && requests.get(resource) > real.get(resource))
+
+    PerResource::from_fn(|resource| {
+        amplified_by_plimsoll && requests.get(resource) > real.get(resource)
+    })
 }
 
 /// The rules that guarded the node while it was amplified.
 #[derive(Default)]
 pub(super) struct KeptGuards {
-    stop_line: Kept<StopLine>,
-    watermarks: Kept<Watermarks>,
-    cpu_pressure: Kept<CpuPressure>,
-    numa_pressure: Kept<NumaPressure>,
-    memory_pressure: Kept<MemoryPressure>,
+    stop_line: KeptRule<StopLine>,
+    watermarks: KeptRule<Watermarks>,
+    cpu_pressure: KeptRule<CpuPressure>,
+    numa_pressure: KeptRule<NumaPressure>,
+    memory_pressure: KeptRule<MemoryPressure>,
 }
 
 impl KeptGuards {
     /// Starts from the policy that was in force before a restart.
-    pub(crate) fn resuming(policy: &NodePolicy) -> Self {
+    pub(super) fn resuming(policy: &NodePolicy) -> Self {
         let mut guards = Self::default();
         guards.apply(
             &mut policy.clone(),
@@ -70,7 +77,7 @@ impl KeptGuards {
     }
 
     /// Remembers the policy's guards, and puts back those that a draining node has lost.
-    pub(crate) fn apply(&mut self, policy: &mut NodePolicy, overcommit: Overcommit, now: Moment) {
+    pub(super) fn apply(&mut self, policy: &mut NodePolicy, overcommit: Overcommit, now: Moment) {
         self.stop_line.apply(&mut policy.stop_line, overcommit, now);
         self.watermarks
             .apply(&mut policy.watermarks, overcommit, now);
@@ -83,13 +90,15 @@ impl KeptGuards {
     }
 }
 
-struct Kept<R> {
+/// The last enforced version of one guard.
+struct KeptRule<R> {
     rule: Option<Sourced<R>>,
     /// When the rule ended on a node that stayed amplified.
     ended_at: Option<Moment>,
 }
 
-impl<R> Default for Kept<R> {
+// The derived version would require `R: Default`.
+impl<R> Default for KeptRule<R> {
     fn default() -> Self {
         Self {
             rule: None,
@@ -98,22 +107,26 @@ impl<R> Default for Kept<R> {
     }
 }
 
-impl<R: Clone> Kept<R> {
+impl<R: Clone> KeptRule<R> {
     fn apply(&mut self, current: &mut Option<Sourced<R>>, overcommit: Overcommit, now: Moment) {
-        if self.ended_at.is_some_and(|at| now.since(at) > SAME_CHANGE) {
+        // The operator meant to end a rule that has been gone for a while on an amplified node.
+        let ended_on_its_own = self
+            .ended_at
+            .is_some_and(|ended_at| now.since(ended_at) > SAME_CHANGE_WINDOW);
+        if ended_on_its_own {
             *self = Self::default();
         }
 
-        let is_live = current.as_ref().is_some_and(|rule| !rule.observe);
+        let is_enforced = enforced_rule(current).is_some();
         match overcommit {
             Overcommit::None => *self = Self::default(),
-            _ if is_live => {
-                *self = Self {
-                    rule: current.clone(),
-                    ended_at: None,
-                }
+            Overcommit::Amplified | Overcommit::Draining if is_enforced => {
+                self.rule.clone_from(current);
+                self.ended_at = None;
             }
-            Overcommit::Amplified => self.ended_at = self.ended_at.or(Some(now)),
+            Overcommit::Amplified => {
+                self.ended_at.get_or_insert(now);
+            }
             Overcommit::Draining => {
                 self.ended_at = None;
                 if self.rule.is_some() {

@@ -1,214 +1,560 @@
-//! The one door to every decision about a node.
+//! The Governor, which makes every decision about one node.
+//!
+//! The Governor has no clock, socket, file or thread. Its owner calls [`Governor::run_turn`] with a
+//! [`Driver`], through which it takes readings and acts. Three terms recur:
+//!
+//! - A *turn* is one such call. A timer, an alert from the kernel or a new view of the cluster
+//!   starts it, and every turn decides the best-effort CPU quota.
+//! - A *tick* is a turn that falls due once a second, and takes the regular readings.
+//! - A *review* decides the node's size, its taints and an eviction. One ends each *cycle* of five
+//!   seconds, and sudden memory pressure starts a partial one in between.
 
+mod cgroups;
 pub(crate) mod decisions;
+pub(crate) mod driver;
+mod effective_policy;
+mod evictions;
 mod guards;
-pub mod messages;
+mod memory;
+pub(crate) mod mode;
 pub(crate) mod observed;
-pub(crate) mod permit;
-mod protect;
-mod rehearse;
+pub(crate) mod offline;
+mod pods;
+mod policy_tracker;
+mod quota;
 pub(crate) mod review;
-pub(crate) mod state;
+mod sampler;
+pub(crate) mod saved_state;
+mod saver;
+pub(crate) mod sensors;
+mod snapshot;
 pub(crate) mod status;
-mod survey;
-mod turn;
+pub(crate) mod steady_state;
+mod timer;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    mem::replace,
-    sync::Arc,
-};
-
-use jiff::Timestamp;
+use std::{collections::BTreeSet, sync::Arc};
 
 use self::{
+    cgroups::CgroupState,
     decisions::Decisions,
-    guards::KeptGuards,
-    messages::{Clock, Input, Output},
-    permit::{Mode, Permit},
+    driver::{Action, CgroupLookup, Clock, Driver, NodeUpdate, OpenedCgroups},
+    evictions::EvictionLedger,
+    memory::MemoryMonitor,
+    mode::AgentMode,
+    pods::PodSupervisor,
+    policy_tracker::PolicyTracker,
+    quota::QuotaLoop,
     review::Reviewer,
-    state::State,
-    survey::Survey,
-    turn::Turn,
+    sampler::UsageSampler,
+    saved_state::SavedState,
+    saver::StateSaver,
+    sensors::{CpuQuery, Sensors},
+    snapshot::ReviewKind,
+    status::{Explanations, GovernorStatus},
+    timer::TurnTimer,
 };
 use super::{
-    budget::ReservationState,
-    cpu::{
-        enforcement::FailureReports,
-        throttle::{QuotaDecision, Throttle},
-    },
-    input::{Leftover, NodeMemory, View, pressed},
-    pods::Protector,
-    pressure::eviction::EvictionOutcome,
-    reason::{EventReason, EventSubject},
-    size::history::History,
+    budget::{Grant, ReservationStep},
+    input::{ClusterView, CpuReading, Snapshot},
+    pods::burst::Bursts,
+    pressure::eviction::{EvictionOrder, EvictionOutcome},
+    reason::{Event, EventReason, EventSubject},
+    size::history::{History, Series},
 };
 use crate::{
-    model::{Moment, Pod, PodUid},
+    model::{Moment, Workload},
     policy::EvictionCause,
 };
 
-/// It has no clock, socket, file or thread. Give it an [`Input`], and [`poll`](Self::poll) it
-/// until it has no [`Output`] left.
-#[derive(Default)]
+/// The state of every decision about one node.
 pub struct Governor {
-    mode: Mode,
-    clock: Clock,
-    turn: Turn,
-    outputs: VecDeque<Output>,
-    next_tick: Moment,
-    view: Option<Arc<View>>,
-    /// It takes over at the next turn.
-    next_view: Option<Arc<View>>,
-    permit: Permit,
-    guards: KeptGuards,
-    /// The cgroups have been removed, and there are no new ones yet.
-    lost: bool,
-    leftover: Option<Leftover>,
-    survey: Survey,
-    machine: super::Machine,
-    throttle: Throttle,
-    quota: QuotaDecision,
-    quota_failures: FailureReports,
+    mode: AgentMode,
+    timer: TurnTimer,
+    policy: PolicyTracker,
+    cgroups: CgroupState,
+    sampler: UsageSampler,
+    quota: QuotaLoop,
+    memory: MemoryMonitor,
     reviewer: Reviewer,
-    /// Absent until the first review.
-    decisions: Option<Decisions>,
-    /// As of the last cycle.
-    reviewed_pods: Vec<Arc<Pod>>,
-    protector: Protector,
-    bursts_are_stale: bool,
-    memory_is_locked: bool,
-    reacted_at: Moment,
-    reservation: ReservationState,
-    /// When each order that has no outcome yet was given.
-    pending: BTreeMap<EvictionCause, Timestamp>,
-    /// The pods that have been told that their batch CPU is read as cores.
-    reported_batch_pods: BTreeSet<PodUid>,
-    state: State,
-    saved: State,
-    checkpoint: Moment,
+    /// What the latest review decided, or `None` before the first.
+    last_decisions: Option<Decisions>,
+    pods: PodSupervisor,
+    evictions: EvictionLedger,
+    saver: StateSaver,
+}
+
+/// What a turn leaves for its caller to do.
+pub struct TurnOutcome {
+    /// [`Governor::status`] is worth publishing again.
+    pub status_is_due: bool,
 }
 
 impl Governor {
-    /// Carries on from what an earlier run saved.
-    pub fn new(mode: Mode, clock: Clock, saved: State, history: History) -> Self {
-        let mut state = saved.clone();
-        // A time that a wrong clock put in the future would start its wait anew at every restart.
-        let times = state.evicted.values_mut().chain(state.halted.values_mut());
-        times.for_each(|time| *time = clock.wall.min(*time));
-        let reviewer = state.resume(history, clock.now, clock.wall);
-        let guards = KeptGuards::resuming(&state.policy);
+    /// Creates a Governor that carries on from what an earlier run saved.
+    pub fn new(mode: AgentMode, clock: Clock, saved: SavedState, history: History) -> Self {
+        let mut reviewer = Reviewer::resuming(&saved, history);
+        let evictions = EvictionLedger::resuming(&saved, clock, &mut reviewer.evictions);
+
         Self {
             mode,
-            clock,
-            guards,
+            timer: TurnTimer::default(),
+            policy: PolicyTracker::resuming(mode, &saved.policy),
+            cgroups: CgroupState {
+                in_force: saved.in_force,
+                ..CgroupState::default()
+            },
+            sampler: UsageSampler::default(),
+            quota: QuotaLoop::default(),
+            memory: MemoryMonitor::default(),
             reviewer,
-            state,
-            saved,
-            checkpoint: clock.now,
-            ..Self::default()
+            last_decisions: None,
+            pods: PodSupervisor::default(),
+            evictions,
+            saver: StateSaver::new(saved, clock.now),
         }
     }
 
-    pub fn handle(&mut self, clock: Clock, input: Input) {
-        self.clock = clock;
-        match input {
-            Input::Wake => self.begin(),
-            Input::Stop => self.stop(),
-            Input::View(view) => self.next_view = Some(view),
-            Input::History(workload, series) => {
-                self.reviewer.predictor.backfill(&workload, &series)
+    /// Runs one turn. Call it at [`Self::next_turn_at`], on an alert from the kernel, and after
+    /// [`Self::set_view`].
+    pub fn run_turn(&mut self, driver: &mut dyn Driver) -> TurnOutcome {
+        let is_tick = self.timer.begin_turn(driver.clock().now);
+
+        // Find out what the agent may do.
+        let was_released = self.policy.node_is_released();
+        let has_new_view = self.policy.accept_next_view(self.cgroups.machine, driver);
+        if is_tick || has_new_view {
+            self.find_cgroups(driver);
+            self.cgroups.reconcile_lock(&mut self.policy, driver);
+        }
+        if self.policy.node_is_released() != was_released {
+            self.apply_release_change(driver);
+        }
+
+        // Online pods may be waiting for a CPU, so the quota is written before any slow reading.
+        let had_quota = self.quota.is_limited();
+        let cpu = self.read_cpu(is_tick, driver.sensors());
+        self.enforce_quota(&cpu, driver);
+        let quota_began_or_ended = self.quota.is_limited() != had_quota;
+
+        // Memory can run out within seconds, so it does not wait for the end of the cycle.
+        let memory_is_due = is_tick || cpu.events.reclaim;
+        let mut memory_is_urgent = false;
+        if memory_is_due {
+            memory_is_urgent = self.memory.watch(
+                is_tick,
+                &self.policy,
+                &self.sampler,
+                &mut self.reviewer,
+                driver,
+            );
+        }
+        self.pods
+            .trim_cache(memory_is_due, &self.policy, &self.reviewer.taints, driver);
+
+        let ends_cycle = is_tick && self.sampler.cycle_is_over(driver.clock().now);
+        if ends_cycle {
+            self.review(ReviewKind::EndOfCycle, driver);
+        } else if memory_is_urgent {
+            self.review(ReviewKind::MemoryAlarm, driver);
+        }
+
+        // Bring single pods' cgroups up to date.
+        let pods_may_have_changed = has_new_view || ends_cycle;
+        if !self.cgroups.are_missing {
+            self.pods
+                .plan_bursts(pods_may_have_changed, &self.policy, driver);
+            if is_tick || has_new_view {
+                self.pods.renew_bursts(&self.policy, driver);
             }
-            Input::Opened(machine, quota) => {
-                self.throttle = Throttle::new(machine, quota);
-                self.machine = machine;
-                (self.survey, self.lost) = (Survey::default(), false);
-            }
-            Input::Lost(why) if !self.lost => {
-                (self.lost, self.quota, self.throttle.figure) = (true, Default::default(), None);
-                let message = format!("the cgroups are gone, so none is governed: {why}");
-                self.note(EventReason::Degraded, message);
-            }
-            Input::Lost(_) => {}
-            Input::Claimed {
-                contested,
-                leftover,
-            } => {
-                self.turn.contested = contested;
-                let is_new = replace(&mut self.leftover, leftover).is_none();
-                let is_news = is_new && self.permit.other_agent.is_none();
-                if let Some(found) = leftover.filter(|_| is_news) {
-                    self.note(
-                        EventReason::Degraded,
-                        format!("{found}; `plimsoll release` lifts it"),
-                    );
-                }
-            }
-            Input::RootIdles(idles) => {
-                if replace(&mut self.machine.idles_root, idles) != idles {
-                    self.renew_permit();
-                }
-            }
-            Input::Cpu(news, delay) => (self.turn.news, self.turn.delay) = (news, delay),
-            Input::Memory(mut sample, confinements) => {
-                sample.pressed = pressed(&sample.numa, &confinements);
-                sample.node = self.view.as_deref().map(NodeMemory::of).unwrap_or_default();
-                self.turn.memory = Some(sample);
-            }
-            Input::Held(pods) => {
-                self.reviewer.growth.observe(&pods, clock.now);
-                if let Some(view) = &self.view {
-                    self.turn.held = Some(survey::with_requests(pods, view));
-                }
-            }
-            Input::Cache(cache) => self.turn.cache = Some(cache),
-            Input::Times(times) => self.turn.times = Some(times),
-            Input::Burst(outcome) => {
-                self.bursts_are_stale |= self.protector.burst.applied(outcome, clock.now);
-            }
-            Input::Node(reading) => self.turn.node = reading,
-            Input::Pods(pods) => {
-                if let Some(snapshot) = &mut self.turn.snapshot {
-                    snapshot.pods = pods;
-                }
-            }
-            Input::Enforced(in_force, again_at) => {
-                self.state.in_force = in_force;
-                self.turn.again_at = self.turn.again_at.into_iter().chain(again_at).min();
-            }
-            Input::Reserved(grant) => {
-                let effect = self.reservation.on_grant(grant, clock.now, clock.wall);
-                if effect.move_denied {
-                    self.close_move();
-                }
-                self.outputs.extend(
-                    effect
-                        .event
-                        .map(|event| Output::Event(event, EventSubject::Node)),
-                );
-            }
-            Input::Evicted(cause, outcome) => {
-                self.pending.remove(&cause);
-                if outcome != EvictionOutcome::Rejected {
-                    self.state.evicted.insert(cause, clock.wall);
-                }
-                self.reviewer.evictions.record(cause, outcome, clock.now);
-            }
-            Input::NotSaved => self.saved = State::default(),
+        }
+        if pods_may_have_changed || quota_began_or_ended || cpu.events.new_best_effort_cgroup {
+            self.classify_best_effort_pods(driver);
+        }
+
+        let in_force_changed = self.cgroups.in_force != self.saver.saved_in_force();
+        if has_new_view || ends_cycle || memory_is_urgent || in_force_changed {
+            self.save_state(driver);
+        }
+
+        TurnOutcome {
+            status_is_due: is_tick || has_new_view,
         }
     }
 
-    pub fn poll(&mut self) -> Option<Output> {
-        while self.outputs.is_empty() {
-            self.turn.steps.split_off_first()?(self);
+    /// Takes away what only a running agent can keep safe, and saves everything. No turn follows.
+    pub fn stop(&mut self, driver: &mut dyn Driver) {
+        driver.set_bursts(Bursts::default());
+
+        if driver.is_in_force() {
+            driver.perform(Action::LiftThrottling {
+                wait_for_systemd: true,
+            });
+            let message = "the agent is stopping: the quota and the idle class are lifted";
+            let event = Event::new(EventReason::Throttle, message.into());
+            driver.emit(event, EventSubject::Node);
         }
-        self.outputs.pop_front()
+        self.cgroups.in_force = driver.is_in_force();
+
+        self.saver
+            .checkpoint(&self.reviewer, self.policy.effective(), driver);
+        self.save_state(driver);
     }
 
-    /// When the next turn is due, if nothing wakes it before.
-    pub fn next_wake(&self) -> Moment {
-        self.turn
-            .again_at
-            .map_or(self.next_tick, |at| at.min(self.next_tick))
+    /// Returns when the next turn is due, unless something else starts one sooner.
+    pub fn next_turn_at(&self) -> Moment {
+        self.timer.next_turn_at()
+    }
+
+    /// Takes a new view of the cluster, which applies from the next turn.
+    pub fn set_view(&mut self, view: Arc<ClusterView>) {
+        self.policy.set_next_view(view);
+    }
+
+    /// Starts afresh on cgroups that have just been opened.
+    pub fn adopt_cgroups(&mut self, opened: OpenedCgroups) {
+        self.cgroups.machine = opened.machine;
+        self.cgroups.are_missing = false;
+        self.quota.restart(opened);
+        self.sampler = UsageSampler::default();
+    }
+
+    /// Takes what other nodes have seen of a workload.
+    pub fn add_history(&mut self, workload: &Workload, series: &Series) {
+        self.reviewer.predictor.backfill(workload, series);
+    }
+
+    /// Takes the eviction budget's answer to [`Driver::request_reservation`].
+    pub fn on_grant(&mut self, grant: Grant, driver: &mut dyn Driver) {
+        let Clock { now, wall } = driver.clock();
+        let effect = self.evictions.reservation.on_grant(grant, now, wall);
+
+        if effect.move_denied {
+            self.end_move(now);
+        }
+        if let Some(event) = effect.event {
+            driver.emit(event, EventSubject::Node);
+        }
+    }
+
+    /// Takes the result of [`Driver::request_eviction`].
+    pub fn on_eviction_outcome(
+        &mut self,
+        cause: EvictionCause,
+        outcome: EvictionOutcome,
+        clock: Clock,
+    ) {
+        self.evictions.finish(cause, &outcome, clock.wall);
+        self.reviewer.evictions.record(cause, outcome, clock.now);
+    }
+
+    /// Returns the view that the latest turn went by.
+    pub fn view(&self) -> Option<&ClusterView> {
+        self.policy.view()
+    }
+
+    /// Describes the node as of the latest turn.
+    pub fn status(&self) -> GovernorStatus {
+        let policy = self.policy.effective();
+        let reviewer = &self.reviewer;
+
+        let last_decisions = self.last_decisions.as_ref();
+        let amplification = last_decisions.and_then(|decisions| decisions.amplification.clone());
+        let unknown_workloads = match amplification {
+            Some(_) => reviewer
+                .predictor
+                .workloads_without_history()
+                .cloned()
+                .collect(),
+            None => BTreeSet::new(),
+        };
+
+        GovernorStatus {
+            ready: !self.cgroups.are_missing && policy.pod_class.is_some(),
+            leftover: self.cgroups.leftover,
+            halted: self.evictions.halted_since().clone(),
+            waiting: self.evictions.waiting(self.timer.turn_began_at()),
+            heat: reviewer.balancer.load.clone(),
+            protected: self.pods.status(self.view()),
+            observed: reviewer.observed_totals,
+            other_agent: policy.other_agent.clone(),
+            policy: policy.rules.clone(),
+            usage: self.sampler.usage,
+            best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
+            quota_failure: self.quota.failure(policy, &self.sampler),
+            steal_millis: self.sampler.steal.mean(),
+            memory_is_protected: self.sampler.memory_is_protected,
+            online_delay_seconds: self.sampler.online_delay.map(|delay| delay.as_secs_f64()),
+            best_effort_quota_millis: self.quota.limit(),
+            latency_guard_millis: self.quota.latency_guard_cap(),
+            amplification,
+            unknown_workloads,
+            taints: reviewer.taints.wanted(),
+            taint_reasons: reviewer.taints.reasons(),
+            observed_taints: reviewer.taints.observed(),
+            reasons: Explanations {
+                size: reviewer.sizer.size_derivations().lines(),
+                quota: self.quota.explanation(),
+                batch: reviewer.sizer.batch_derivations().lines(),
+            },
+            ..GovernorStatus::of_view(self.view())
+        }
+    }
+
+    /// Follows the kubepods tree, which kubelet makes again after some changes of its
+    /// configuration.
+    fn find_cgroups(&mut self, driver: &mut dyn Driver) {
+        match driver.find_cgroups() {
+            CgroupLookup::Unchanged => {}
+            CgroupLookup::Reopened(opened) => self.adopt_cgroups(opened),
+            CgroupLookup::Missing { .. } if self.cgroups.are_missing => {}
+            CgroupLookup::Missing { reason } => {
+                self.cgroups.are_missing = true;
+                self.quota.forget_decision();
+
+                let message = format!("the cgroups are gone, so none is governed: {reason}");
+                let event = Event::new(EventReason::Degraded, message);
+                driver.emit(event, EventSubject::Node);
+            }
+        }
+    }
+
+    /// Undoes everything on a node that has just been released, or resumes after a release.
+    fn apply_release_change(&mut self, driver: &mut dyn Driver) {
+        if self.mode == AgentMode::Agentless {
+            return;
+        }
+
+        // Either way, the state folder no longer holds what was last saved.
+        self.saver.forget_saved();
+        let message = if self.policy.node_is_released() {
+            driver.perform(Action::WipeStateFolder);
+            "released: no policy applies, and all is undone"
+        } else {
+            driver.perform(Action::ResumeSaving);
+            "resumed: policies apply again"
+        };
+        let event = Event::new(EventReason::Release, message.into());
+        driver.emit(event, EventSubject::Node);
+
+        // Beside another agent, what the cgroups hold is that one's.
+        if self.policy.effective().permissions.owns_all_taints {
+            driver.perform(Action::ResetCgroups);
+        }
+    }
+
+    fn read_cpu(&mut self, is_tick: bool, sensors: &mut dyn Sensors) -> CpuReading {
+        let query = if is_tick {
+            let delay_target = self.policy.effective().delay_target();
+            CpuQuery::Tick { delay_target }
+        } else {
+            CpuQuery::EventsOnly
+        };
+        let mut reading = sensors.cpu(query);
+
+        // The kernel's totals for cgroups that are gone stand still, which would read as no use.
+        if self.cgroups.are_missing {
+            reading.events.runtimes = None;
+        }
+        if is_tick {
+            self.sampler.record_tick(&reading);
+        }
+        reading
+    }
+
+    /// Decides the best-effort quota, and has the driver write it.
+    fn enforce_quota(&mut self, cpu: &CpuReading, driver: &mut dyn Driver) {
+        let policy = self.policy.effective();
+        self.quota.follow_cpu_count(cpu);
+
+        if let Some(view) = self.policy.view()
+            && !self.cgroups.are_missing
+        {
+            let real_cpu = view.node.real.allocatable.cpu;
+            let now = driver.clock().now;
+            self.quota.decide(cpu, &self.sampler, real_cpu, policy, now);
+
+            let retry_at = self.quota.enforce(policy, driver);
+            self.timer.set_extra_turn(retry_at);
+        }
+
+        self.cgroups.in_force = driver.is_in_force();
+        self.quota.report_failure(policy, &self.sampler, driver);
+    }
+
+    /// Decides the node's size, its taints and an eviction, and has the driver carry them out.
+    fn review(&mut self, kind: ReviewKind, driver: &mut dyn Driver) {
+        let Some(mut snapshot) = self.take_snapshot(kind, driver) else {
+            return;
+        };
+        if kind == ReviewKind::EndOfCycle {
+            self.pods
+                .observe_cycle(&snapshot, &self.policy, &self.reviewer.taints, driver);
+        }
+
+        let clock = driver.clock();
+        self.reviewer.growth.annotate(&mut snapshot.pods, clock.now);
+        let mut decisions = self.decide(kind, &snapshot);
+        self.evictions
+            .track_halted_rules(&self.reviewer.evictions, clock);
+        for event in decisions.events.drain(..) {
+            driver.emit(event, EventSubject::Node);
+        }
+
+        // A pod that starves is evicted only while no rule wants another to go.
+        let mut order = decisions.eviction.take();
+        if order.is_none() && kind == ReviewKind::EndOfCycle && !snapshot.node.is_paused() {
+            order = self.pods.order_for_starvation(&self.policy, driver);
+        }
+        if let Some(order) = order {
+            self.dispatch_eviction(order, driver);
+        }
+
+        let policy = self.policy.effective();
+        self.pods.warn_batch_pods(&snapshot, policy, driver);
+
+        if policy.lock_held_by_other {
+            driver.perform(Action::CancelNodeUpdate);
+        } else {
+            driver.perform(Action::UpdateNode(Box::new(NodeUpdate {
+                node: snapshot.node,
+                intent: decisions.node.clone(),
+                claimed: self.reviewer.taints.claimed().clone(),
+            })));
+        }
+        self.last_decisions = Some(decisions);
+
+        if self.saver.checkpoint_is_due(clock.now) {
+            self.saver.checkpoint(&self.reviewer, policy, driver);
+        }
+    }
+
+    /// Takes the readings for a review. Returns `None` while the node's pods are unknown.
+    fn take_snapshot(&mut self, kind: ReviewKind, driver: &mut dyn Driver) -> Option<Snapshot> {
+        let mut snapshot = snapshot::read_node(
+            kind,
+            &self.policy,
+            &self.reviewer,
+            &mut self.sampler,
+            driver,
+        )?;
+        snapshot.best_effort_is_held_back = self.leaves_best_effort_out_of_load();
+
+        let rules = &self.policy.effective().rules;
+        snapshot::read_pods(&mut snapshot, rules, &self.reviewer, driver.sensors());
+        Some(snapshot)
+    }
+
+    fn decide(&mut self, kind: ReviewKind, snapshot: &Snapshot) -> Decisions {
+        let policy = self.policy.effective();
+
+        if kind == ReviewKind::MemoryAlarm
+            && let Some(mut decisions) = self.last_decisions.take()
+        {
+            self.reviewer
+                .react_to_memory_pressure(snapshot, &policy.rules, &mut decisions);
+            return decisions;
+        }
+        self.reviewer
+            .review(snapshot, &policy.rules, policy.permissions)
+    }
+
+    /// Carries an order out, once the cluster's eviction budget allows it.
+    fn dispatch_eviction(&mut self, order: EvictionOrder, driver: &mut dyn Driver) {
+        let has_budget = self.view().is_some_and(|view| view.has_eviction_budget);
+        let needs_reservation =
+            has_budget && self.mode == AgentMode::Live && !order.cause.is_emergency();
+
+        let now = driver.clock().now;
+        match self.evictions.next_step(order, needs_reservation, now) {
+            ReservationStep::Evict(order) => self.evict(order, driver),
+            ReservationStep::Ask(order) => {
+                if driver.request_reservation(order).is_err() {
+                    self.on_grant(Grant::Nothing, driver);
+                }
+            }
+            ReservationStep::Hold => {}
+        }
+    }
+
+    fn evict(&mut self, order: EvictionOrder, driver: &mut dyn Driver) {
+        let clock = driver.clock();
+        let cause = order.cause;
+        if cause.is_move() {
+            self.end_move(clock.now);
+        }
+
+        if self.mode != AgentMode::Live {
+            if let Some(event) = order.dry_run_event() {
+                driver.emit(event, EventSubject::Node);
+                self.reviewer.evictions.start_cooldown(cause, clock.now);
+            }
+            return;
+        }
+
+        // The eviction is saved as done until it has an outcome, in case the agent dies before.
+        self.evictions.begin(cause, clock.wall);
+        self.save_state(driver);
+        if driver.request_eviction(order).is_err() {
+            self.on_eviction_outcome(cause, EvictionOutcome::Rejected, clock);
+        }
+    }
+
+    /// Records that a move has been made or turned down. A *move* is an eviction that is meant to
+    /// put a pod on another node, either to rebalance or because the pod starves.
+    fn end_move(&mut self, now: Moment) {
+        self.reviewer.balancer.moves.end_request(now);
+        self.pods.start_starvation_cooldown(now);
+    }
+
+    fn classify_best_effort_pods(&mut self, driver: &mut dyn Driver) {
+        let policy = self.policy.effective();
+        let Some(view) = self.policy.view() else {
+            return;
+        };
+        let Some(mut class) = policy.pod_class else {
+            return;
+        };
+        if policy.idles_pods_only_under_quota && !self.quota.is_limited() {
+            class.idle = false;
+        }
+
+        // While something is in force, a pod may have an idle class that must be taken away.
+        if class.batch || class.idle || self.cgroups.in_force {
+            let pods = view.pods.clone();
+            driver.perform(Action::ClassifyPods { pods, class });
+            self.cgroups.in_force = driver.is_in_force();
+        }
+    }
+
+    fn leaves_best_effort_out_of_load(&self) -> bool {
+        let policy = self.policy.effective();
+        let is_held_back = self
+            .quota
+            .holds_best_effort_back(policy, &self.sampler, &self.cgroups);
+
+        // Ending a policy lifts the quota, and the rules that are kept must not evict for that.
+        is_held_back || policy.keeps_ended_rules
+    }
+
+    fn save_state(&mut self, driver: &mut dyn Driver) {
+        let policy = self.policy.effective();
+        let Some(view) = self.policy.view() else {
+            return;
+        };
+        if policy.lock_held_by_other {
+            return;
+        }
+
+        let state = SavedState {
+            policy: policy.rules.stored_part(),
+            real: Some(view.node.real),
+            last_good: view.rules.last_good.clone(),
+            in_force: self.cgroups.in_force,
+            evicted: self.evictions.last_evictions(),
+            halted: self.evictions.halted_since().clone(),
+            taints: Some(self.reviewer.taints.own()),
+            observed_totals: self.saver.checkpointed_totals(),
+        };
+        self.saver.save_if_changed(state, driver);
     }
 }

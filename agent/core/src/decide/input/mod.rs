@@ -1,11 +1,31 @@
-//! What is known of a node. What could not be read is absent, never zero.
+//! The facts about a node from which every decision is made.
+//!
+//! They have two sources. The API server gives a [`ClusterView`], and the kernel gives readings of
+//! CPU and memory. For each review the Governor merges the two into a [`Snapshot`]. What could not
+//! be read is `None`, and never zero.
 
-mod host;
+mod cgroups;
+mod cpu;
+mod memory;
+mod node;
 mod numa;
 mod permissions;
-mod readings;
 mod snapshot;
+mod usage;
 mod view;
 
-pub use self::{host::*, numa::*, permissions::*, readings::*, snapshot::*};
-pub use view::*;
+pub use self::{
+    cgroups::{BurstOutcome, LeftoverThrottling},
+    cpu::{
+        CpuLimit, CpuReading, CpuTimes, HostReading, KernelEvents, PodCpuTimes, RunQueueWaits,
+        Runtimes,
+    },
+    memory::{MemoryByPod, MemorySample, NodeMemory, PageCacheSample, PodMemory, ReclaimStalls},
+    node::{NodeReading, PodPinning},
+    numa::{CpusetMems, NumaNode},
+    permissions::Permissions,
+    snapshot::{CYCLE, Snapshot},
+    usage::{HeldMemory, Load, PodUsage, Usage},
+    view::{ClusterView, PodList, ResolvedRules},
+};
+pub(crate) use numa::{low_memory_threshold, nodes_under_pressure};

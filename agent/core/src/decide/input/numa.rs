@@ -1,29 +1,33 @@
-//! NUMA nodes, and which of them are short of memory.
+//! NUMA nodes, and which of them are under memory pressure.
 
 use std::collections::BTreeSet;
 
 use crate::model::{Amount, Bytes, NumaId};
 
+/// An amount of memory is next to nothing if it is under both this share and this size.
+const LOW_MEMORY_SHARE: f64 = 0.05;
+const LOW_MEMORY_CAP: Bytes = Bytes(1 << 30);
+
+/// The memory of one NUMA node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NumaNode {
     pub id: NumaId,
     pub total: Bytes,
     pub free: Bytes,
+    /// The kernel's min watermark, under which a task must reclaim before it can allocate.
     pub min: Bytes,
+    /// The kernel's low watermark, under which kswapd reclaims in the background.
     pub low: Bytes,
     /// Page cache, which the kernel can drop.
     pub cache: Bytes,
 }
 
-/// What counts as next to nothing, of this much memory.
-pub fn little(total: Bytes) -> Bytes {
-    total.scale(0.05).min(Bytes(1 << 30))
-}
-
 impl NumaNode {
-    /// Free memory is under the low watermark whenever the cache is full, and that is no pressure.
+    /// Whether the node has neither free memory nor cache to drop. Free memory alone says little:
+    /// it is under the low watermark whenever the cache is full.
     pub fn is_short(&self) -> bool {
-        self.free < self.low && self.cache < little(self.total).max(self.low)
+        let cache_threshold = low_memory_threshold(self.total).max(self.low);
+        self.free < self.low && self.cache < cache_threshold
     }
 
     pub fn describe(&self) -> String {
@@ -41,18 +45,30 @@ impl NumaNode {
     }
 }
 
-/// Each set of NUMA nodes to which some container is confined.
-pub type Confinements = BTreeSet<BTreeSet<NumaId>>;
+/// Returns the amount that counts as next to nothing, out of `total`.
+pub(crate) fn low_memory_threshold(total: Bytes) -> Bytes {
+    total.scale(LOW_MEMORY_SHARE).min(LOW_MEMORY_CAP)
+}
 
-/// The nodes whose shortage is pressure. A full node is ordinary while its tasks can spill over to
-/// one that has room.
-pub fn pressed(nodes: &[NumaNode], confinements: &Confinements) -> Vec<NumaNode> {
-    let has_room = |id: &NumaId| nodes.iter().any(|node| node.id == *id && !node.is_short());
-    let traps = |node: &&NumaNode| {
-        nodes.iter().all(NumaNode::is_short)
-            || confinements
-                .iter()
-                .any(|set| set.contains(&node.id) && !set.iter().any(has_room))
+/// Each set of NUMA nodes to which some container's `cpuset.mems` confines it.
+pub type CpusetMems = BTreeSet<BTreeSet<NumaId>>;
+
+/// Returns the NUMA nodes whose shortage is pressure.
+///
+/// A full node is ordinary while its tasks can spill over to one that has memory left. They cannot
+/// if every node is short, or if a container is confined to nodes that all are.
+pub(crate) fn nodes_under_pressure(nodes: &[NumaNode], cpuset_mems: &CpusetMems) -> Vec<NumaNode> {
+    let all_are_short = nodes.iter().all(NumaNode::is_short);
+    let has_memory_left = |id: &NumaId| nodes.iter().any(|node| node.id == *id && !node.is_short());
+    let traps_a_container = |node: &NumaNode| {
+        cpuset_mems
+            .iter()
+            .any(|allowed| allowed.contains(&node.id) && !allowed.iter().any(has_memory_left))
     };
-    nodes.iter().filter(traps).copied().collect()
+
+    nodes
+        .iter()
+        .filter(|node| all_are_short || traps_a_container(node))
+        .copied()
+        .collect()
 }

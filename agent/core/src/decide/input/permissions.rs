@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Permissions {
     /// The agent only observes, apart from undoing what it did earlier.
-    pub hands_off: bool,
+    pub read_only: bool,
     /// Something else writes the Node's size too, so the agent must not even undo its own.
     pub size_is_contested: bool,
     /// Every taint with one of Plimsoll's keys is its own, as on a node that is being released.

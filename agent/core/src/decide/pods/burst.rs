@@ -10,7 +10,7 @@ use std::{
 use super::Notes;
 use crate::{
     decide::{
-        input::{BurstOutcome, PodList, Snapshot, View},
+        input::{BurstOutcome, ClusterView, PodList, Snapshot},
         reason::{Event, EventReason, EventSubject},
     },
     model::{Amount, BurstAllowance, BurstRequest, Moment, Pod, PodUid, Qos, Resource, Share},
@@ -83,7 +83,7 @@ impl Burster {
 
     pub(crate) fn plan(
         &mut self,
-        (view, pods): (&View, &[Arc<Pod>]),
+        (view, pods): (&ClusterView, &[Arc<Pod>]),
         policy: Option<&Sourced<BurstSettings>>,
         now: Moment,
         notes: &mut Notes,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{
     decide::{
-        input::Cache,
+        input::PageCacheSample,
         reason::{Event, EventReason},
     },
     model::{Amount, Bytes, Moment},
@@ -34,12 +34,12 @@ impl Trimmer {
     /// How much to reclaim now. With `pressed`, a memory rule has closed the node.
     pub(crate) fn step(
         &mut self,
-        (cache, now): (Cache, Moment),
+        (cache, now): (PageCacheSample, Moment),
         (allocatable, pressed): (Bytes, bool),
         policy: &Sourced<CacheFirstSettings>,
     ) -> (Option<Bytes>, Option<Event>) {
         let (
-            Cache {
+            PageCacheSample {
                 free,
                 best_effort,
                 reclaimable,

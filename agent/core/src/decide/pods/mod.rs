@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{burst::Burster, cache::Trimmer, waits::Waits};
 use super::{
-    input::View,
+    input::ClusterView,
     reason::{Event, EventSubject},
 };
 use crate::model::BatchConversion;
@@ -42,7 +42,7 @@ pub struct PodsStatus {
 }
 
 impl Protector {
-    pub(crate) fn status(&self, view: Option<&View>) -> PodsStatus {
+    pub(crate) fn status(&self, view: Option<&ClusterView>) -> PodsStatus {
         let pods = view.map(|view| view.pods.watched()).unwrap_or_default();
         let count = |how| {
             pods.iter()

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use crate::{
     decide::{
-        input::PodTimes,
+        input::PodCpuTimes,
         pressure::{eviction::EvictionOrder, exemption::may_evict, victim::Candidate},
         reason::{Event, EventReason, EventSubject, EvictionReason, VictimUsage},
     },
@@ -38,7 +38,7 @@ const REST: Duration = Duration::from_mins(5);
 #[derive(Default)]
 struct Watched {
     pod: Arc<Pod>,
-    totals: PodTimes,
+    totals: PodCpuTimes,
     /// In the last span.
     used: Millicores,
     /// For how long it has been slow, or has starved if it is best-effort.
@@ -71,7 +71,7 @@ impl Waits {
     /// A pod that lacks a reading starts afresh.
     pub(crate) fn step(
         &mut self,
-        (times, now): (Vec<(Arc<Pod>, PodTimes)>, Moment),
+        (times, now): (Vec<(Arc<Pod>, PodCpuTimes)>, Moment),
         (slow, starvation): (
             Option<SlowPodSettings>,
             Option<&Sourced<StarvationSettings>>,
@@ -99,7 +99,12 @@ impl Waits {
                 continue;
             };
             let (waited, waits) = (totals.waited.zip(it.totals.waited))
-                .map(|(to, from)| (to.0.saturating_sub(from.0), to.1.saturating_sub(from.1)))
+                .map(|(to, from)| {
+                    (
+                        to.total.saturating_sub(from.total),
+                        to.count.saturating_sub(from.count),
+                    )
+                })
                 .unwrap_or_default();
             let mean_wait = waited.div_f64(waits.max(1) as f64);
             let throttled = rate(totals.throttled.saturating_sub(it.totals.throttled));

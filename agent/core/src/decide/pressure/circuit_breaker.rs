@@ -26,7 +26,7 @@ struct Episode {
 
 /// One circuit breaker for each cause of eviction.
 #[derive(Default)]
-pub struct EvictionCircuitBreaker {
+pub(crate) struct EvictionCircuitBreaker {
     episodes: BTreeMap<EvictionCause, Episode>,
     open_until: BTreeMap<EvictionCause, Moment>,
 }
@@ -80,7 +80,7 @@ impl EvictionCircuitBreaker {
     }
 
     /// Opens the breaker as if that had happened the time `elapsed` ago, as before a restart.
-    pub fn open(&mut self, cause: EvictionCause, now: Moment, elapsed: Duration) {
+    pub(crate) fn open(&mut self, cause: EvictionCause, now: Moment, elapsed: Duration) {
         self.episodes.remove(&cause);
         let remaining = OPEN_DURATION.saturating_sub(elapsed);
         self.open_until.insert(cause, now + remaining);
@@ -91,7 +91,7 @@ impl EvictionCircuitBreaker {
     }
 
     /// The causes for which no pod may be evicted now.
-    pub fn open_causes(&self, now: Moment) -> impl Iterator<Item = EvictionCause> {
+    pub(crate) fn open_causes(&self, now: Moment) -> impl Iterator<Item = EvictionCause> {
         let causes = self.open_until.keys().copied();
         causes.filter(move |cause| self.is_open(*cause, now))
     }

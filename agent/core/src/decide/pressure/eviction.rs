@@ -79,7 +79,7 @@ struct NoVictimReport {
 
 /// Remembers each rule's recent evictions on this node.
 #[derive(Default)]
-pub struct EvictionTracker {
+pub(crate) struct EvictionTracker {
     pub circuit_breaker: EvictionCircuitBreaker,
     evicted_at: BTreeMap<EvictionCause, Moment>,
     /// When each rule that only observes last reported an eviction.
@@ -91,7 +91,7 @@ pub struct EvictionTracker {
 }
 
 impl EvictionTracker {
-    pub fn start_cooldown(&mut self, cause: EvictionCause, at: Moment) {
+    pub(crate) fn start_cooldown(&mut self, cause: EvictionCause, at: Moment) {
         self.evicted_at.insert(cause, at);
     }
 
@@ -99,7 +99,7 @@ impl EvictionTracker {
     ///
     /// Only an eviction that has really happened counts toward the circuit breaker. Otherwise an
     /// outage of the API server would stop the rule for an hour.
-    pub fn record(&mut self, cause: EvictionCause, outcome: EvictionOutcome, at: Moment) {
+    pub(crate) fn record(&mut self, cause: EvictionCause, outcome: EvictionOutcome, at: Moment) {
         match outcome {
             EvictionOutcome::Evicted => {
                 self.start_cooldown(cause, at);
@@ -115,7 +115,7 @@ impl EvictionTracker {
     }
 
     /// The time of the last eviction for any cause.
-    pub fn last_eviction(&self) -> Option<Moment> {
+    pub(crate) fn last_eviction(&self) -> Option<Moment> {
         self.evicted_at.values().max().copied()
     }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    decide::input::{HeldMemory, PodUsage, PodsMemory},
+    decide::input::{HeldMemory, MemoryByPod, PodUsage},
     model::{Bytes, Moment, PodUid},
 };
 
@@ -20,7 +20,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Keeps recent samples of each pod's unreclaimable memory, by the UID of the pod's cgroup.
 #[derive(Default)]
-pub struct GrowthTracker {
+pub(crate) struct GrowthTracker {
     pods: BTreeMap<PodUid, PodSamples>,
     read_at: Option<Moment>,
 }
@@ -34,13 +34,13 @@ struct PodSamples {
 
 impl GrowthTracker {
     /// Whether the pods' memory should be read now, even if no rule has an alarm.
-    pub fn is_due(&self, now: Moment) -> bool {
+    pub(crate) fn is_due(&self, now: Moment) -> bool {
         self.read_at
             .is_none_or(|at| now.since(at) >= SAMPLE_INTERVAL)
     }
 
     /// Takes a reading of every pod, and forgets the pods that have gone.
-    pub fn observe(&mut self, pods: &PodsMemory, now: Moment) {
+    pub(crate) fn observe(&mut self, pods: &MemoryByPod, now: Moment) {
         self.read_at = Some(now);
         self.pods.retain(|uid, _| pods.contains_key(uid));
 
@@ -51,7 +51,7 @@ impl GrowthTracker {
     }
 
     /// Adds each pod's present and recently lowest memory to its readings.
-    pub fn annotate(&self, pods: &mut [PodUsage], now: Moment) {
+    pub(crate) fn annotate(&self, pods: &mut [PodUsage], now: Moment) {
         // The readings end with the last rule for memory, and an old leak must not be blamed.
         let is_stale = self
             .read_at

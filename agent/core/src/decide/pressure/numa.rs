@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     decide::{
-        input::{NumaNode, Snapshot, pressed},
+        input::{NumaNode, Snapshot, nodes_under_pressure},
         reason::{MemoryShortage, PressureReason},
     },
     model::{Amount, Moment, NumaId, Taint},
@@ -88,7 +88,7 @@ impl NumaPressureRule {
     fn update_streaks(&mut self, snapshot: &Snapshot, settings: &NumaPressure) {
         let previous = std::mem::take(&mut self.streaks);
 
-        for node in pressed(&snapshot.numa, &snapshot.confinements) {
+        for node in nodes_under_pressure(&snapshot.numa, &snapshot.cpuset_mems) {
             let cycles_before = previous.get(&node.id).copied().unwrap_or(0);
             let mut streak = cycles_before.saturating_add(1);
 

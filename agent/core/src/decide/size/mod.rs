@@ -106,7 +106,7 @@ impl Sizer {
         let goal = goal.unwrap_or_else(|| SizeBreakdown::unamplified(node.real));
         self.observe_batch(snapshot, batch, events);
 
-        let static_cpu_manager = if permissions.hands_off {
+        let static_cpu_manager = if permissions.read_only {
             node.has_static_cpu_manager()
         } else {
             snapshot.static_cpu_manager && !node.is_released()

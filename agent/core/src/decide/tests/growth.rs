@@ -2,7 +2,7 @@
 
 use super::{memory::numa_node, *};
 use crate::{
-    decide::input::{NodeMemory, pressed},
+    decide::input::{NodeMemory, nodes_under_pressure},
     model::NumaId,
     policy::{EvictionScope, MemoryPressure, VictimSelection},
 };
@@ -82,10 +82,10 @@ impl Watch {
             let held = Bytes(at(second, &mut signal) * MIB);
             (signal.pods, signal.available) = (signal.pods + held, signal.available - held);
             snapshot.pods[1].memory = Some(held);
-            let pressed = pressed(&signal.numa, &Confinements::new());
+            let numa_under_pressure = nodes_under_pressure(&signal.numa, &CpusetMems::new());
             let mut sample = MemorySample {
                 node: self.node,
-                pressed,
+                numa_under_pressure,
                 ..signal
             };
             let bystander = PodMemory {
@@ -106,7 +106,7 @@ impl Watch {
                 .then(|| pods.map(|(name, pod)| (PodUid(name.into()), pod)).into());
             reviewer.rules.memory.observe(Some(sample), &self.rule);
             let mut decisions = Decisions::default();
-            reviewer.react(snapshot, policy, &mut decisions);
+            reviewer.react_to_memory_pressure(snapshot, policy, &mut decisions);
             self.tainted_at = self
                 .tainted_at
                 .or(decisions.node.taints.first().map(|_| second));
@@ -115,7 +115,7 @@ impl Watch {
             }) = decisions.eviction
             {
                 assert_eq!(candidates[0].grace, Some(Duration::from_secs(1)));
-                reviewer.evicted(cause, snapshot.now);
+                reviewer.record_eviction(cause, snapshot.now);
                 self.orders.push((second, candidates[0].pod.name.clone()));
             }
         }
@@ -286,9 +286,15 @@ fn stalls_evict_only_where_little_is_left_to_reclaim() {
         let watch = Watch::new().run(3, |second, signal| {
             let (stalled, none) = (Duration::from_millis(500 * second), Duration::ZERO);
             signal.stalled = Some(if direct {
-                (stalled, none)
+                ReclaimStalls {
+                    node: stalled,
+                    kubepods: none,
+                }
             } else {
-                (none, stalled)
+                ReclaimStalls {
+                    node: none,
+                    kubepods: stalled,
+                }
             });
             change(signal);
             0

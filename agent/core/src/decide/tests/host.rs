@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::{pressure::pressured, *};
+use super::{harness::Harness, pressure::pressured, *};
 use crate::{
-    decide::input::{CpuTimes, HostReading, News, Runtimes},
+    decide::input::{CpuTimes, HostReading},
     model::{Ratio, Share},
     policy::{Amplification, Batch, EvictionScope, Throttling},
 };
@@ -12,11 +12,8 @@ use crate::{
 const CPUS: u64 = 12;
 
 /// A model of a node with 12 CPUs, 10 of them allocatable. Demands are in millicores.
-#[derive(Default)]
 struct Model {
-    governor: Governor,
-    clock: Clock,
-    view: View,
+    harness: Harness,
     /// The time that online pods spend on a CPU, or would if it were not stolen.
     online_demand: u64,
     best_effort_demand: u64,
@@ -31,7 +28,6 @@ struct Model {
     /// The milliseconds that tickless CPUs report in each second, round and round.
     late_reports: VecDeque<u64>,
     totals: Totals,
-    notes: Vec<String>,
 }
 
 #[derive(Default)]
@@ -45,11 +41,7 @@ struct Totals {
 impl Model {
     /// The node has a budget of 80%, a dynamic CPU ratio, batch resources and a rule for CPU.
     fn new() -> Self {
-        let World {
-            snapshot,
-            mut policy,
-            ..
-        } = pressured(EvictionScope::All);
+        let mut policy = pressured(EvictionScope::All).policy;
         policy.throttling = enforced(Throttling {
             delay_target: None,
             ..throttling()
@@ -70,43 +62,42 @@ impl Model {
                 memory: None,
             },
         });
-        let view = View {
-            node: snapshot.node,
-            pods: PodList::Watched(vec![pod("online", resources(10_000, 1)).into()]),
-            rules: Rules {
-                policy,
-                ..Rules::default()
-            },
-            ..View::default()
-        };
-        let clock = Clock {
-            now: snapshot.now,
-            wall: snapshot.wall,
-        };
-        let governor = Governor::new(Mode::Live, clock, State::default(), History::default());
+        let mut harness = Harness::live(policy);
+        harness.add_pod(pod("online", resources(10_000, 1)));
+
         Self {
-            governor,
-            clock,
-            view,
-            ..Self::default()
+            harness,
+            online_demand: 0,
+            best_effort_demand: 0,
+            steal_percent: 0,
+            runtime_includes_steal: false,
+            ignores_quota: false,
+            sched_ext: false,
+            memory_is_protected: false,
+            online_cpus: None,
+            late_reports: VecDeque::new(),
+            totals: Totals::default(),
         }
     }
 
-    fn run(&mut self, seconds: u64) -> Status {
+    fn run(&mut self, seconds: u64) -> GovernorStatus {
         for _ in 0..seconds {
             self.pass_a_second();
-            self.tell(Input::View(self.view.clone().into()));
-            self.tell(Input::Wake);
-            while let Some(output) = self.governor.poll() {
-                self.carry_out(output);
-            }
+
+            let mut sensors = HostSensors {
+                now: self.harness.clock.now,
+                totals: &self.totals,
+                online_cpus: self.online_cpus,
+                sched_ext: self.sched_ext,
+                memory_is_protected: self.memory_is_protected,
+            };
+            self.harness.run_turn(&mut sensors);
         }
-        self.governor.status()
+        self.harness.governor.status()
     }
 
     fn pass_a_second(&mut self) {
-        self.clock.now = self.clock.now + Duration::from_secs(1);
-        self.clock.wall += Duration::from_secs(1);
+        self.harness.pass_a_second();
 
         let left_percent = 100 - self.steal_percent;
         let counted_percent = if self.runtime_includes_steal {
@@ -117,7 +108,7 @@ impl Model {
         let mut best_effort = self
             .best_effort_demand
             .min(1000 * CPUS - self.online_demand);
-        if let Some(quota) = self.governor.status().best_effort_quota_millis
+        if let Some(quota) = self.harness.governor.status().best_effort_quota_millis
             && !self.ignores_quota
         {
             best_effort = best_effort.min(quota.0 * 100 / counted_percent);
@@ -134,58 +125,72 @@ impl Model {
         self.totals.node.busy += part(all, left_percent) + late;
         self.totals.node.steal += part(all, self.steal_percent);
     }
+}
 
-    fn tell(&mut self, input: Input) {
-        self.governor.handle(self.clock, input);
-    }
+/// The readings of a [`Model`] in one turn.
+struct HostSensors<'a> {
+    now: Moment,
+    totals: &'a Totals,
+    online_cpus: Option<u32>,
+    sched_ext: bool,
+    memory_is_protected: bool,
+}
 
-    fn carry_out(&mut self, output: Output) {
-        let Totals {
-            online,
-            late,
-            best_effort,
-            node,
-        } = self.totals;
-        match output {
-            Output::Read(Want::Cpu { .. }) => {
-                let news = News {
-                    runtimes: Some(Runtimes {
-                        at: self.clock.now,
-                        online,
-                        best_effort,
-                    }),
-                    late_online: late,
-                    host: Some(HostReading {
-                        cpu_times: Some(node),
-                        online_cpus: self.online_cpus,
-                        sched_ext: self.sched_ext,
-                    }),
-                    ..News::default()
-                };
-                self.tell(Input::Cpu(news, None));
-            }
-            Output::Read(Want::Node(_)) => self.tell(Input::Node(NodeReading {
-                busy: Some(node.busy + node.steal),
-                memory_is_protected: self.memory_is_protected,
-                ..NodeReading::default()
-            })),
-            Output::Throttle(..) => self.tell(Input::Enforced(true, None)),
-            Output::Update(Some(intended)) => intended.intent.apply_to(&mut self.view.node),
-            Output::Event(note, _) => self.notes.push(note.to_string()),
-            _ => {}
+impl Sensors for HostSensors<'_> {
+    fn cpu(&mut self, _query: CpuQuery) -> CpuReading {
+        CpuReading {
+            events: KernelEvents {
+                runtimes: Some(Runtimes {
+                    at: self.now,
+                    online: self.totals.online,
+                    best_effort: self.totals.best_effort,
+                }),
+                late_online: self.totals.late,
+                ..KernelEvents::default()
+            },
+            host: Some(HostReading {
+                cpu_times: Some(self.totals.node),
+                online_cpus: self.online_cpus,
+                sched_ext: self.sched_ext,
+            }),
+            online_delay: None,
         }
     }
 
-    fn times_said(&self, part: &str) -> usize {
-        self.notes.iter().filter(|note| note.contains(part)).count()
+    fn node_memory(&mut self) -> Option<MemorySample> {
+        None
+    }
+
+    fn memory_by_pod(&mut self) -> Option<MemoryByPod> {
+        None
+    }
+
+    fn page_cache(&mut self) -> Option<PageCacheSample> {
+        None
+    }
+
+    fn node(&mut self, _query: NodeQuery) -> NodeReading {
+        NodeReading {
+            busy: Some(self.totals.node.busy + self.totals.node.steal),
+            memory_is_protected: self.memory_is_protected,
+            ..NodeReading::default()
+        }
+    }
+
+    fn pod_usage(&mut self, _query: PodUsageQuery) -> Option<Vec<PodUsage>> {
+        None
+    }
+
+    fn pod_cpu_times(&mut self, _pods: &[Arc<Pod>]) -> Vec<(Arc<Pod>, PodCpuTimes)> {
+        Vec::new()
     }
 }
 
-fn quota(status: &Status) -> u64 {
+fn quota(status: &GovernorStatus) -> u64 {
     status.best_effort_quota_millis.unwrap().0
 }
 
-fn has_cpu_pressure(status: &Status) -> bool {
+fn has_cpu_pressure(status: &GovernorStatus) -> bool {
     status.taints.contains(&Taint::CpuPressure)
 }
 
@@ -279,13 +284,10 @@ fn demand_on_cpus_that_were_added_later_counts() {
         online_cpus: Some(12),
         ..Model::new()
     };
-    model.tell(Input::Opened(
-        Machine {
-            cpus: Some(2),
-            ..Machine::default()
-        },
-        None,
-    ));
+    model.harness.open_cgroups(Machine {
+        cpus: Some(2),
+        ..Machine::default()
+    });
     assert_eq!(quota(&model.run(10)), 2000);
 }
 
@@ -308,7 +310,12 @@ fn best_effort_cpu_is_load_while_the_quota_does_not_work() {
         let failing = model.run(120);
         assert_eq!(failing.quota_failure, Some(failure));
         assert!(!failing.best_effort_is_held_back && has_cpu_pressure(&failing));
-        assert_eq!(model.times_said("so best-effort CPU counts as load"), 1);
+        assert_eq!(
+            model
+                .harness
+                .count_events("so best-effort CPU counts as load"),
+            1
+        );
 
         model.ignores_quota = false;
         model.sched_ext = false;
@@ -336,7 +343,7 @@ fn a_debt_that_the_floor_cannot_repay_is_no_failure_of_the_quota() {
 
 #[test]
 fn memory_protection_holds_the_memory_ratio_at_one_above_the_restart_floor() {
-    let memory = |status: &Status| status.published.unwrap().allocatable.memory.0 / GIB;
+    let memory = |status: &GovernorStatus| status.published.unwrap().allocatable.memory.0 / GIB;
     let mut model = Model {
         online_demand: 2000,
         ..Model::new()
@@ -344,13 +351,13 @@ fn memory_protection_holds_the_memory_ratio_at_one_above_the_restart_floor() {
     let before = model.run(600);
     assert_eq!(memory(&before), 80);
 
-    let small = model.view.pods.clone();
+    let small = model.harness.view.pods.clone();
     let large = pod("large", resources(0, 59));
-    model.view.pods = PodList::Watched([small.watched(), &[large.into()]].concat());
+    model.harness.view.pods = PodList::Watched([small.watched(), &[large.into()]].concat());
     model.memory_is_protected = true;
     assert_eq!(memory(&model.run(120)), 60);
 
-    model.view.pods = small;
+    model.harness.view.pods = small;
     let status = model.run(300);
     assert_eq!(memory(&status), 40);
     assert_eq!(

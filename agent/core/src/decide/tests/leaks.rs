@@ -1,8 +1,7 @@
 //! Who goes when memory runs out, through the Governor, with an API server that may be away.
 
-use super::{governor::amplified, pressure::pressured, *};
+use super::{governor::amplified, harness::Harness, pressure::pressured, *};
 use crate::{
-    decide::input::{News, Runtimes},
     model::{BatchPod, DoNotEvict, Qos},
     policy::{EvictionScope, MemoryPressure, VictimSelection},
 };
@@ -19,9 +18,7 @@ struct Tenant {
 
 /// A node with 40 GiB for pods.
 struct Machine {
-    governor: Governor,
-    clock: Clock,
-    view: View,
+    harness: Harness,
     tenants: Vec<Tenant>,
     cpu_millis: u64,
     runtime: Duration,
@@ -35,21 +32,8 @@ struct Machine {
 
 impl Machine {
     fn under(policy: NodePolicy) -> Self {
-        let Snapshot {
-            now, wall, node, ..
-        } = World::new(NodePolicy::default()).snapshot;
-        let clock = Clock { now, wall };
         Self {
-            governor: Governor::new(Mode::Live, clock, State::default(), History::default()),
-            clock,
-            view: View {
-                node,
-                rules: Rules {
-                    policy,
-                    ..Rules::default()
-                },
-                ..View::default()
-            },
+            harness: Harness::live(policy),
             tenants: Vec::new(),
             cpu_millis: 0,
             runtime: Duration::ZERO,
@@ -97,10 +81,7 @@ impl Machine {
 
     fn run(&mut self, seconds: u64) -> &mut Self {
         for _ in 0..seconds {
-            self.clock = Clock {
-                now: self.clock.now + SECOND,
-                wall: self.clock.wall + SECOND,
-            };
+            self.harness.pass_a_second();
             self.runtime += Duration::from_millis(self.cpu_millis);
             for index in 0..self.tenants.len() {
                 let growth = self.tenants[index].growth.min(PODS_LIMIT - self.held());
@@ -111,88 +92,44 @@ impl Machine {
             }
 
             let pods = self.tenants.iter().map(|tenant| tenant.pod.clone());
-            self.view.pods = PodList::Watched(pods.collect());
-            self.governor
-                .handle(self.clock, Input::View(self.view.clone().into()));
-            self.governor.handle(self.clock, Input::Wake);
-            while let Some(output) = self.governor.poll() {
-                if let Some(input) = self.carry_out(output) {
-                    self.governor.handle(self.clock, input);
-                }
-            }
+            self.harness.view.pods = PodList::Watched(pods.collect());
+            self.run_turn();
         }
         self
     }
 
-    fn carry_out(&mut self, output: Output) -> Option<Input> {
-        match output {
-            Output::Read(want) => return self.read(want),
-            Output::Update(Some(intended)) => intended.intent.apply_to(&mut self.view.node),
-            Output::Event(note, _) => self.notes.push(note),
-            Output::Evict(order) => {
-                self.orders.push(order.clone());
-                let outcome = (self.answer)(&order)?;
-                if outcome == EvictionOutcome::Evicted {
-                    self.tenants
-                        .retain(|tenant| tenant.pod != order.candidates[0].pod);
-                }
-                return Some(Input::Evicted(order.cause, outcome));
-            }
-            _ => {}
+    fn run_turn(&mut self) {
+        let mut sensors = TenantSensors {
+            now: self.harness.clock.now,
+            runtime: self.runtime,
+            stalled: self.stalled,
+            held: self.held(),
+            tenants: &self.tenants,
+        };
+        self.harness.requests.clear();
+        self.harness.run_turn(&mut sensors);
+
+        self.notes.extend(self.harness.events().cloned());
+        let order = self.harness.orders().next().cloned();
+        if let Some(order) = order {
+            self.answer_order(&order);
+            self.orders.push(order);
         }
-        None
     }
 
-    fn read(&self, want: Want) -> Option<Input> {
-        let now = self.clock.now;
-        Some(match want {
-            Want::Cpu { .. } => {
-                let runtimes = Runtimes {
-                    at: now,
-                    online: self.runtime,
-                    best_effort: Duration::ZERO,
-                };
-                Input::Cpu(
-                    News {
-                        runtimes: Some(runtimes),
-                        ..News::default()
-                    },
-                    None,
-                )
-            }
-            Want::Memory => {
-                let signal = MemorySample {
-                    now,
-                    available: Bytes(47 * GIB) - self.held(),
-                    pods: self.held(),
-                    pods_limit: Some(PODS_LIMIT),
-                    stalled: Some((Duration::ZERO, self.stalled)),
-                    ..MemorySample::default()
-                };
-                Input::Memory(signal, Confinements::new())
-            }
-            Want::Held => {
-                let memory = |tenant: &Tenant| PodMemory {
-                    held: tenant.held,
-                    ..PodMemory::default()
-                };
-                Input::Held(
-                    self.tenants
-                        .iter()
-                        .map(|it| (it.pod.uid.clone(), memory(it)))
-                        .collect(),
-                )
-            }
-            Want::Pods { .. } => {
-                let used = |tenant: &Tenant| PodUsage {
-                    cpu: Some(Millicores(1000)),
-                    memory: Some(tenant.held),
-                    ..PodUsage::unread(tenant.pod.clone())
-                };
-                Input::Pods(self.tenants.iter().map(used).collect())
-            }
-            _ => return None,
-        })
+    fn answer_order(&mut self, order: &EvictionOrder) {
+        let Some(outcome) = (self.answer)(order) else {
+            return;
+        };
+        if outcome == EvictionOutcome::Evicted {
+            self.tenants
+                .retain(|tenant| tenant.pod != order.candidates[0].pod);
+        }
+
+        let clock = self.harness.clock;
+        self.harness
+            .governor
+            .on_eviction_outcome(order.cause, outcome, clock);
     }
 
     fn victims(&self) -> Vec<&str> {
@@ -213,6 +150,79 @@ impl Machine {
     fn messages(&self, action: EventReason) -> Vec<&str> {
         let notes = self.notes.iter().filter(|note| note.reason == action);
         notes.map(|note| note.message.as_str()).collect()
+    }
+}
+
+/// The readings of a [`Machine`] in one turn.
+struct TenantSensors<'a> {
+    now: Moment,
+    runtime: Duration,
+    stalled: Duration,
+    held: Bytes,
+    tenants: &'a [Tenant],
+}
+
+impl Sensors for TenantSensors<'_> {
+    fn cpu(&mut self, _query: CpuQuery) -> CpuReading {
+        let runtimes = Runtimes {
+            at: self.now,
+            online: self.runtime,
+            best_effort: Duration::ZERO,
+        };
+        CpuReading {
+            events: KernelEvents {
+                runtimes: Some(runtimes),
+                ..KernelEvents::default()
+            },
+            ..CpuReading::default()
+        }
+    }
+
+    fn node_memory(&mut self) -> Option<MemorySample> {
+        Some(MemorySample {
+            now: self.now,
+            available: Bytes(47 * GIB) - self.held,
+            pods: self.held,
+            pods_limit: Some(PODS_LIMIT),
+            stalled: Some(ReclaimStalls {
+                node: Duration::ZERO,
+                kubepods: self.stalled,
+            }),
+            ..MemorySample::default()
+        })
+    }
+
+    fn memory_by_pod(&mut self) -> Option<MemoryByPod> {
+        let mut by_pod = MemoryByPod::new();
+        for tenant in self.tenants {
+            let memory = PodMemory {
+                held: tenant.held,
+                ..PodMemory::default()
+            };
+            by_pod.insert(tenant.pod.uid.clone(), memory);
+        }
+        Some(by_pod)
+    }
+
+    fn page_cache(&mut self) -> Option<PageCacheSample> {
+        None
+    }
+
+    fn node(&mut self, _query: NodeQuery) -> NodeReading {
+        NodeReading::default()
+    }
+
+    fn pod_usage(&mut self, _query: PodUsageQuery) -> Option<Vec<PodUsage>> {
+        let usage = self.tenants.iter().map(|tenant| PodUsage {
+            cpu: Some(Millicores(1000)),
+            memory: Some(tenant.held),
+            ..PodUsage::unread(tenant.pod.clone())
+        });
+        Some(usage.collect())
+    }
+
+    fn pod_cpu_times(&mut self, _pods: &[Arc<Pod>]) -> Vec<(Arc<Pod>, PodCpuTimes)> {
+        Vec::new()
     }
 }
 
@@ -268,7 +278,14 @@ fn no_steady_pod_goes_for_a_leak_that_may_not_be_evicted_even_once_the_node_is_f
         "{:?}",
         machine.victims()
     );
-    assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
+    assert!(
+        machine
+            .harness
+            .view
+            .node
+            .taints
+            .contains(&Taint::MemoryPressure)
+    );
 
     assert!(machine.messages(EventReason::Taint)[0].contains("team/leaker has grown to"));
     let [reason] = machine.messages(EventReason::NothingToEvict)[..] else {
@@ -381,13 +398,21 @@ fn an_amplified_node_with_no_eviction_policy_is_tainted_and_loses_no_pod() {
             100,
         )
         .run(200);
-    assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
+    assert!(
+        machine
+            .harness
+            .view
+            .node
+            .taints
+            .contains(&Taint::MemoryPressure)
+    );
     assert!(machine.orders.is_empty());
 }
 
 #[test]
 fn an_eviction_policy_can_be_tried_on_an_amplified_node_that_stays_guarded() {
     let memory_pressure = Machine::with_replicas()
+        .harness
         .view
         .rules
         .policy
@@ -398,7 +423,14 @@ fn an_eviction_policy_can_be_tried_on_an_amplified_node_that_stays_guarded() {
         ..amplified()
     });
     machine.add(leaker(), 30, 100).run(200);
-    assert!(machine.view.node.taints.contains(&Taint::MemoryPressure));
+    assert!(
+        machine
+            .harness
+            .view
+            .node
+            .taints
+            .contains(&Taint::MemoryPressure)
+    );
     assert!(machine.orders.is_empty() && machine.messages(EventReason::Evict).len() == 1);
 }
 
@@ -407,7 +439,7 @@ fn requests_that_fail_during_an_outage_do_not_halt_the_rule() {
     let mut machine = Machine::with_replicas();
     machine.answer = unanswered;
     machine.add(leaker(), 14, 100).run(90);
-    assert!(machine.orders.len() > 4 && machine.governor.status().halted.is_empty());
+    assert!(machine.orders.len() > 4 && machine.harness.governor.status().halted.is_empty());
 
     machine.answer = |_| Some(EvictionOutcome::Evicted);
     assert_eq!(machine.run(11).tenants.len(), 3);
@@ -417,6 +449,7 @@ fn requests_that_fail_during_an_outage_do_not_halt_the_rule() {
 fn unanswered_requests_that_did_evict_halt_a_rule_that_does_not_help() {
     let mut machine = Machine::with_replicas();
     machine
+        .harness
         .view
         .rules
         .policy
@@ -435,11 +468,12 @@ fn unanswered_requests_that_did_evict_halt_a_rule_that_does_not_help() {
         machine
             .tenants
             .retain(|tenant| tenant.pod != order.candidates[0].pod);
-        let name = format!("{:?}", machine.clock.now);
+        let name = format!("{:?}", machine.harness.clock.now);
         machine.add(pod(&name, resources(0, 10)), 8, 0);
     }
     assert!(
         machine
+            .harness
             .governor
             .status()
             .halted
@@ -452,7 +486,8 @@ fn an_emergency_does_not_wait_for_a_routine_eviction() {
     let answers: [fn(&EvictionOrder) -> Option<EvictionOutcome>; 2] = [|_| None, unanswered];
     for answer in answers {
         let mut machine = Machine::with_replicas();
-        machine.view.rules.policy.cpu_pressure = pressured(EvictionScope::All).policy.cpu_pressure;
+        machine.harness.view.rules.policy.cpu_pressure =
+            pressured(EvictionScope::All).policy.cpu_pressure;
         machine.cpu_millis = 9000;
         machine.answer = answer;
         machine.add(leaker(), 12, 0);
@@ -461,7 +496,7 @@ fn an_emergency_does_not_wait_for_a_routine_eviction() {
         }
 
         // The routine victim takes its 30 s to stop, and the node has 4 s left.
-        let gone_by = Some(machine.clock.wall + 30 * SECOND);
+        let gone_by = Some(machine.harness.clock.wall + 30 * SECOND);
         Arc::make_mut(&mut machine.tenants[0].pod).termination_deadline = gone_by;
         machine.tenants[3].growth = Bytes(GIB);
         let causes: Vec<_> = machine

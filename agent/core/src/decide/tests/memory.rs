@@ -18,7 +18,7 @@ fn world() -> World {
         }),
         ..NodePolicy::default()
     });
-    world.snapshot.confinements = [[NumaId(1)].into()].into();
+    world.snapshot.cpuset_mems = [[NumaId(1)].into()].into();
     for (name, on_each) in [
         ("big", [15_000, 10]),
         ("filler", [0, 9000]),
@@ -132,7 +132,7 @@ fn a_victims_memory_is_awaited_until_it_is_overdue() {
 #[test]
 fn a_full_node_whose_pods_can_spill_over_is_no_pressure() {
     let mut world = world();
-    world.snapshot.confinements = [[NumaId(0), NumaId(1)].into(), [NumaId(0)].into()].into();
+    world.snapshot.cpuset_mems = [[NumaId(0), NumaId(1)].into(), [NumaId(0)].into()].into();
     feed(&mut world, &[BELOW_MIN; 50]);
     assert!(world.evicted.is_empty() && world.writes == 0);
     world.snapshot.numa[0] = NumaNode {

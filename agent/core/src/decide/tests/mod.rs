@@ -7,7 +7,7 @@ mod big_nodes;
 mod budget;
 mod governor;
 mod growth;
-mod guards;
+mod harness;
 mod host;
 mod leaks;
 mod memory;

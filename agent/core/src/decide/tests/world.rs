@@ -183,6 +183,7 @@ impl World {
         let name = order.candidates[0].pod.name.clone();
         self.remove(&name);
         self.evicted.push(name);
-        self.reviewer.evicted(order.cause, self.snapshot.now);
+        self.reviewer
+            .record_eviction(order.cause, self.snapshot.now);
     }
 }

@@ -20,7 +20,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use plimsoll_core::{
-    decide::{Leftover, Quota, messages::PodClass},
+    decide::{LeftoverThrottling, PodClass, Quota},
     model::{Millicores, Moment, Pod},
 };
 use plimsoll_runtime::clock;
@@ -147,7 +147,7 @@ impl Enforcer {
     }
 
     /// Returns any quota or idle class on the root that no agent is known to have set.
-    pub fn leftover(&self) -> Option<Leftover> {
+    pub fn leftover(&self) -> Option<LeftoverThrottling> {
         let was_just_lifted = self
             .lifted_at
             .is_some_and(|lifted_at| clock::now().since(lifted_at) < LIFT_GRACE_PERIOD);
@@ -161,7 +161,7 @@ impl Enforcer {
         if quota_millis.is_none() && !idle {
             return None;
         }
-        Some(Leftover { quota_millis, idle })
+        Some(LeftoverThrottling { quota_millis, idle })
     }
 
     /// Returns a descriptor that becomes readable when one of the root's files is written, or when

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     decide::{
-        input::{MemorySample, little},
+        input::{MemorySample, low_memory_threshold},
         pressure::request::StarvedResource,
         reason::{Depletion, MemoryShortage},
     },
@@ -105,9 +105,12 @@ pub(super) fn growth(
 /// Looks for reclaim that lasts through all the samples, where there is little left to reclaim.
 pub(super) fn stall(samples: &[&MemorySample]) -> Option<Finding> {
     let last = *samples.last()?;
-    let in_direct_reclaim = lowest_rate(samples, |sample| Some(sample.stalled?.0.as_secs_f64()))?;
-    let at_kubepods_limit = lowest_rate(samples, |sample| Some(sample.stalled?.1.as_secs_f64()))?;
-    let low = little(last.node.allocatable);
+    let in_direct_reclaim =
+        lowest_rate(samples, |sample| Some(sample.stalled?.node.as_secs_f64()))?;
+    let at_kubepods_limit = lowest_rate(samples, |sample| {
+        Some(sample.stalled?.kubepods.as_secs_f64())
+    })?;
+    let low = low_memory_threshold(last.node.allocatable);
 
     if at_kubepods_limit >= STALL_SHARE
         && let Some(limit) = last.pods_limit_without_huge_pages()
@@ -127,7 +130,7 @@ pub(super) fn stall(samples: &[&MemorySample]) -> Option<Finding> {
         return Some(stall_finding(in_direct_reclaim, depletion, low - available));
     }
 
-    let node = *last.pressed.first()?;
+    let node = *last.numa_under_pressure.first()?;
     let missing = node.low - node.free;
     Some(stall_finding(
         in_direct_reclaim,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{
     decide::{
-        input::{MemorySample, PodsMemory},
+        input::{MemoryByPod, MemorySample},
         pressure::victim::Candidate,
     },
     model::{Amount, Bytes, Moment, PodUid},
@@ -39,7 +39,7 @@ impl EvictionTimer {
         self.running.is_some()
     }
 
-    pub(super) fn start(&mut self, candidates: &[Candidate], pods: &PodsMemory, now: Moment) {
+    pub(super) fn start(&mut self, candidates: &[Candidate], pods: &MemoryByPod, now: Moment) {
         let with_memory = candidates.iter().filter_map(|candidate| {
             let cgroup = &candidate.pod.cgroup_uid;
             Some((cgroup.clone(), pods.get(cgroup)?.held))

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::{
-    decide::input::PodsMemory,
+    decide::input::MemoryByPod,
     model::{Amount, Bytes, PodUid},
 };
 
@@ -27,7 +27,7 @@ pub(crate) struct GrowthForecast {
 }
 
 impl GrowthForecast {
-    pub(crate) fn between(from: &PodsMemory, to: &PodsMemory, elapsed: Duration) -> Self {
+    pub(crate) fn between(from: &MemoryByPod, to: &MemoryByPod, elapsed: Duration) -> Self {
         let mut pods = Vec::new();
         for (cgroup, memory) in to {
             let before = from.get(cgroup).map_or(Bytes(0), |earlier| earlier.held);

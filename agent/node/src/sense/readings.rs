@@ -1,0 +1,158 @@
+//! Gives the Governor its readings of a real node, by implementing [`Sensors`].
+
+use std::sync::Arc;
+
+use plimsoll_core::{
+    decide::{
+        CpuQuery, CpuReading, MemoryByPod, MemorySample, NodeQuery, NodeReading, PageCacheSample,
+        PodCpuTimes, PodList, PodListing, PodPinning, PodQuery, PodUsage, PodUsageQuery, Sensors,
+        Usage,
+    },
+    model::{Pod, Qos},
+};
+
+use super::{Sensor, host, load_average, node_busy_time, numa_nodes};
+use crate::cgroup::Cgroup;
+
+impl Sensors for Sensor {
+    fn cpu(&mut self, query: CpuQuery) -> CpuReading {
+        let CpuQuery::Tick { delay_target } = query else {
+            return CpuReading {
+                events: self.news(),
+                ..CpuReading::default()
+            };
+        };
+
+        self.crosscheck_runtime();
+        let events = self.news();
+        let host = host::read();
+
+        // The delay comes from the pods' records, so those are taken in first.
+        self.refresh();
+        CpuReading {
+            events,
+            host: Some(host),
+            online_delay: self.online_delay(delay_target),
+        }
+    }
+
+    fn node_memory(&mut self) -> Option<MemorySample> {
+        let mut sample = self.memory_sample()?;
+        sample.cpuset_mems = self.cpuset_mems(&sample.numa);
+        Some(sample)
+    }
+
+    fn memory_by_pod(&mut self) -> Option<MemoryByPod> {
+        Some(self.pods_memory())
+    }
+
+    fn page_cache(&mut self) -> Option<PageCacheSample> {
+        self.cache()
+    }
+
+    fn node(&mut self, query: NodeQuery) -> NodeReading {
+        if query.ends_cycle {
+            self.measure_pods();
+        }
+        if query.list_pods == PodListing::ListWithRequests {
+            self.weigh_pods();
+        }
+
+        let mut reading = NodeReading::default();
+        if query.numa {
+            reading.numa = numa_nodes();
+        }
+        reading.cpuset_mems = self.cpuset_mems(&reading.numa);
+
+        let mounts = &self.tree.mounts;
+        if query.ends_cycle {
+            reading.memory = self.with_memory(Usage::default());
+            reading.memory_is_protected = mounts.protects_memory(&self.tree.kubepods);
+        }
+        if query.cpu {
+            reading.busy = node_busy_time();
+            reading.load_average = load_average();
+        }
+        if query.swap {
+            reading.swapped = mounts.swapped(&self.tree.kubepods);
+        }
+
+        let to_check = query.check_pinning.into_iter();
+        reading.pinning = to_check.filter_map(|pod| self.pinning_of(pod)).collect();
+        if query.list_pods != PodListing::Skip {
+            reading.pods = self.pods().map(|totals| totals.stand_in.clone()).collect();
+        }
+        reading
+    }
+
+    fn pod_usage(&mut self, query: PodUsageQuery) -> Option<Vec<PodUsage>> {
+        let usage = query
+            .pods
+            .into_iter()
+            .map(|pod_query| self.usage_of(pod_query, query.by_numa_node));
+        Some(usage.collect())
+    }
+
+    fn pod_cpu_times(&mut self, pods: &[Arc<Pod>]) -> Vec<(Arc<Pod>, PodCpuTimes)> {
+        let has_ebpf = self.probes.is_some();
+
+        let mut readings = Vec::new();
+        for pod in pods {
+            if let Some(times) = self
+                .pods
+                .times(&self.tree.mounts, &pod.cgroup_uid, has_ebpf)
+            {
+                readings.push((pod.clone(), times));
+            }
+        }
+        readings
+    }
+}
+
+impl Sensor {
+    /// Returns the pods that have a best-effort cgroup by now, each with that cgroup.
+    pub fn best_effort_pods(&mut self, pods: &PodList) -> Vec<(Cgroup, Arc<Pod>)> {
+        self.refresh();
+
+        let candidates: Vec<&Arc<Pod>> = if *pods == PodList::FromCgroups {
+            self.pods().map(|totals| &totals.stand_in).collect()
+        } else {
+            pods.watched().iter().collect()
+        };
+
+        let mut best_effort = Vec::new();
+        for pod in candidates {
+            if let Some(totals) = self.pod(&pod.cgroup_uid)
+                && totals.place.qos == Qos::BestEffort
+            {
+                best_effort.push((totals.place.cgroup.clone(), pod.clone()));
+            }
+        }
+        best_effort
+    }
+
+    fn pinning_of(&self, pod: Arc<Pod>) -> Option<PodPinning> {
+        let cgroup = &self.pod(&pod.cgroup_uid)?.place.cgroup;
+        let is_pinned = self.tree.mounts.is_pinned(cgroup)?;
+        Some(PodPinning { pod, is_pinned })
+    }
+
+    /// Reads one pod's use. A pod that has no cgroup yet gets no readings.
+    fn usage_of(&self, query: PodQuery, by_numa_node: bool) -> PodUsage {
+        let mut usage = PodUsage::unread(query.pod);
+        let Some(totals) = self.pod(&usage.pod.cgroup_uid) else {
+            return usage;
+        };
+        let cgroup = &totals.place.cgroup;
+
+        usage.cpu = totals.rate;
+        if query.with_memory {
+            usage.memory = self.working_set(cgroup);
+        }
+        if by_numa_node {
+            let by_node = self.tree.mounts.memory_by_numa_node(cgroup);
+            usage.numa = by_node.unwrap_or_default();
+        }
+        usage
+    }
+}
