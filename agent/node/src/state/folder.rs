@@ -11,10 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
-use plimsoll_core::decide::{Event, History, SavedState};
+use plimsoll_core::decide::{History, SavedState};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
+
+use super::journal_entry::JournalEntry;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -39,25 +40,6 @@ struct VersionedFile<T> {
     version: u32,
     #[serde(rename = "state")]
     content: T,
-}
-
-/// A line of the journal: a decision, and when it was made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JournalEntry {
-    version: u32,
-    pub time: Timestamp,
-    #[serde(flatten)]
-    pub note: Event,
-}
-
-impl JournalEntry {
-    pub fn new(time: Timestamp, note: Event) -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            time,
-            note,
-        }
-    }
 }
 
 /// The folder that `--state-dir` names. The folder is created when it is first needed.
@@ -238,8 +220,9 @@ fn write_failure_message(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
     use plimsoll_core::{
-        decide::{EventReason, EvictionCause, HistorySlot},
+        decide::{Event, EventReason, EvictionCause, HistorySlot},
         model::{Resource, Taint},
     };
 

@@ -4,7 +4,9 @@
 //! which keeps a slow disk from blocking it.
 
 mod folder;
+mod journal_entry;
 mod recorder;
 
-pub use folder::{JournalEntry, StateFolder};
+pub use folder::StateFolder;
+pub use journal_entry::JournalEntry;
 pub use recorder::Recorder;

@@ -20,7 +20,7 @@ use plimsoll_core::decide::{Event, EventReason, EventSubject, History, SavedStat
 use tokio::sync::{mpsc as async_mpsc, watch};
 use tracing::{info, warn};
 
-use super::folder::{JournalEntry, StateFolder};
+use super::{folder::StateFolder, journal_entry::JournalEntry};
 
 const QUEUE_CAPACITY: usize = 256;
 const SAVE_RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -86,7 +86,10 @@ impl Recorder {
     pub fn note(&self, note: Event, topic: EventSubject) {
         info!(action = ?note.reason, "{note}");
 
-        let entry = JournalEntry::new(Timestamp::now(), note.clone());
+        let mut entry = JournalEntry::new(Timestamp::now(), note.clone());
+        if let EventSubject::Pod(pod) = &topic {
+            entry.pod = Some(pod.full_name());
+        }
         self.enqueue(DiskJob::AppendToJournal(entry));
 
         // Changes of the quota are too frequent for Events.
@@ -237,7 +240,30 @@ impl DiskWorker {
 mod tests {
     use std::fs;
 
+    use plimsoll_core::model::Pod;
+
     use super::*;
+
+    #[test]
+    fn the_journal_names_the_pod_that_an_event_is_attached_to() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = StateFolder::new(dir.path().into());
+        let recorder = Recorder::start(folder.clone()).unwrap();
+        let event = Event::new(EventReason::Evict, "any wording".into());
+        let pod = Pod {
+            namespace: "shop".into(),
+            name: "web".into(),
+            ..Pod::default()
+        };
+
+        recorder.note(event.clone(), EventSubject::Pod(Arc::new(pod)));
+        recorder.note(event, EventSubject::Node);
+        recorder.flush();
+
+        let journal = folder.read_journal(2);
+        assert_eq!(journal[0].pod.as_deref(), Some("shop/web"));
+        assert_eq!(journal[1].pod, None);
+    }
 
     #[test]
     fn a_state_that_could_not_be_written_is_written_once_the_folder_works() {
