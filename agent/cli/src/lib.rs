@@ -1,10 +1,16 @@
-//! The command line. Exit 0 is success, 1 bad input or a failed check, 2 bad usage.
+//! The `plimsoll` command line: it parses the arguments, and runs one command.
+//!
+//! The commands for people each have a module here. `agent` and `controller` start the daemons,
+//! which are crates of their own. The exit code is 0 for success, 1 for bad input or a failed
+//! check, and 2 for bad usage.
 
-mod agent;
+mod agent_client;
 mod assess;
 mod doctor;
 mod explain;
+mod fleet;
 mod input;
+mod logging;
 mod nodes;
 mod output;
 mod pause;
@@ -16,23 +22,15 @@ mod top;
 mod validate;
 mod why;
 
-use std::{
-    io::{IsTerminal, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use plimsoll_controller::ControllerOptions;
+use plimsoll_daemon::{AgentOptions, HostPaths};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt::format::debug_fn, prelude::*};
 
 use self::output::Format;
-use plimsoll_cluster as cluster;
-use plimsoll_controller as controller;
-use plimsoll_core::text::escape_control_chars;
-use plimsoll_daemon as run;
-use plimsoll_policy as policy;
 
 /// Loads a Kubernetes node to its safe line and holds it there
 #[derive(Parser)]
@@ -59,37 +57,37 @@ enum Command {
     /// Show what Plimsoll would save, with nothing installed
     Assess(Box<assess::Options>),
     /// Govern this node
-    Agent(Box<run::AgentOptions>),
+    Agent(Box<AgentOptions>),
     /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
-    Controller(Box<controller::ControllerOptions>),
+    Controller(Box<ControllerOptions>),
     /// List the nodes and pools with their sizes, use and pressure, and what observing policies would have done
-    Status(Box<status::Options>),
+    Status(Box<status::StatusOptions>),
     /// Watch one node
-    Top(Box<top::Options>),
+    Top(Box<top::TopOptions>),
     /// Show what a pod waits for, or why it was evicted
-    Why(Box<why::Options>),
+    Why(Box<why::WhyOptions>),
     /// Find what the cluster or this machine lacks
-    Doctor(Box<doctor::Options>),
+    Doctor(Box<doctor::DoctorOptions>),
     /// Check policies
-    Validate(Box<validate::Options>),
+    Validate(Box<validate::ValidateOptions>),
     /// Show why a node has its figures
-    Explain(Box<explain::Options>),
+    Explain(Box<explain::ExplainOptions>),
     /// Run the decision code over a trace of use
     Replay(Box<replay::Options>),
     /// Work out allocatable, effective prices and node counts
     #[command(subcommand)]
     Plan(plan::Command),
     /// Stop evictions, clear Plimsoll's taints and hold the amplified size
-    Pause(Box<pause::Options>),
+    Pause(Box<pause::PauseOptions>),
     /// Go on after a pause, or after a release that left the agents installed
-    Resume(Box<pause::Options>),
+    Resume(Box<pause::PauseOptions>),
     /// Undo everything on some nodes; with none named, also remove the agents, controller and admission
-    Release(Box<release::Options>),
+    Release(Box<release::ReleaseOptions>),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Take the CPU bursts away when the agent beside it stops
     #[command(hide = true)]
-    BurstGuard(Box<run::HostPaths>),
+    BurstGuard(Box<HostPaths>),
     /// Write the CustomResourceDefinitions
     #[command(hide = true)]
     Crds {
@@ -98,93 +96,61 @@ enum Command {
     },
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    cluster::restart_with_valid_no_proxy();
+    plimsoll_cluster::restart_with_valid_no_proxy();
     let cli = Cli::parse();
-    start_log(cli.log_level, cli.log_format);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(execute(cli.command));
-        // A read from a disk that hangs must not keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
+    logging::init(cli.log_level, cli.log_format);
+
+    match run_on_new_runtime(cli.command) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            cluster::describe_error(&error)
-                .lines()
-                .for_each(|line| match cli.log_format {
-                    Format::Text => drop(writeln!(
-                        std::io::stderr(),
-                        "error: {}",
-                        escape_control_chars(line)
-                    )),
-                    Format::Json => tracing::error!("{line}"),
-                });
+            logging::report_fatal_error(&error, cli.log_format);
             ExitCode::FAILURE
         }
     }
 }
 
-fn start_log(level: Level, format: Format) {
-    let log = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_writer(std::io::stderr);
-    let fields = debug_fn(|line, field, value| {
-        let name = if field.name() == "message" {
-            String::new()
-        } else {
-            format!("{field}=")
-        };
-        write!(
-            line,
-            "{name}{}",
-            escape_control_chars(&format!("{value:?}"))
-        )
-    });
-    let log = match format {
-        Format::Text => log
-            .with_ansi(std::io::stderr().is_terminal())
-            .fmt_fields(fields.delimited(" "))
-            .boxed(),
-        Format::Json => log.json().flatten_event(true).boxed(),
-    };
-    // The client logs each failed request, which its callers report once and with the fix.
-    let client = (level >= Level::DEBUG).then_some(level);
-    let levels = Targets::new()
-        .with_default(level)
-        .with_targets([("kube_client", client), ("kube_runtime", client)]);
-    tracing_subscriber::registry().with(log).with(levels).init();
+fn run_on_new_runtime(command: Command) -> Result<bool> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(run(command));
+
+    // A read from a disk that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
 }
 
-/// Says whether the command's check passed.
-async fn execute(command: Command) -> Result<bool> {
-    let done = match command {
+/// Runs a command. Returns false if it ran to its end and has printed why it did not succeed.
+async fn run(command: Command) -> Result<bool> {
+    match command {
         Command::Doctor(options) => return doctor::run(*options).await,
         Command::Validate(options) => return validate::run(*options).await,
-        Command::Pause(options) => return pause::run(*options, true).await,
-        Command::Resume(options) => return pause::run(*options, false).await,
+        Command::Pause(options) => return pause::pause(*options).await,
+        Command::Resume(options) => return pause::resume(*options).await,
         Command::Release(options) => return release::run(*options).await,
-        Command::Assess(options) => assess::run(*options).await,
-        Command::Agent(options) => run::agent(*options).await,
-        Command::Controller(options) => controller::run(*options).await,
-        Command::Status(options) => status::run(*options).await,
-        Command::Top(options) => top::run(*options).await,
-        Command::Why(options) => why::run(*options).await,
-        Command::BurstGuard(host) => run::guard_bursts(*host).await,
-        Command::Explain(options) => explain::run(*options).await,
-        Command::Replay(options) => replay::run(*options),
-        Command::Plan(command) => plan::run(command).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
-            output::write(&String::from_utf8(script)?)
-        }
-        Command::Crds { out } => policy::crds::write(&out),
-    };
-    done.map(|()| true)
+
+        // The other commands fail only with an error.
+        Command::Assess(options) => assess::run(*options).await?,
+        Command::Agent(options) => plimsoll_daemon::agent(*options).await?,
+        Command::Controller(options) => plimsoll_controller::run(*options).await?,
+        Command::Status(options) => status::run(*options).await?,
+        Command::Top(options) => top::run(*options).await?,
+        Command::Why(options) => why::run(*options).await?,
+        Command::BurstGuard(host) => plimsoll_daemon::guard_bursts(*host).await?,
+        Command::Explain(options) => explain::run(*options).await?,
+        Command::Replay(options) => replay::run(*options)?,
+        Command::Plan(command) => plan::run(command).await?,
+        Command::Completions { shell } => print_completions(shell)?,
+        Command::Crds { out } => plimsoll_policy::crds::write(&out)?,
+    }
+    Ok(true)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
+    output::write_unescaped(&String::from_utf8(script)?)
 }

@@ -1,4 +1,7 @@
-//! `plimsoll pause` and `plimsoll resume`
+//! `plimsoll pause` and `plimsoll resume`.
+//!
+//! A single node is paused by an annotation on its Node. The whole cluster is paused by a
+//! ConfigMap that the agents watch, so that the pause also reaches nodes that join later.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,132 +12,167 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
 };
-use serde_json::json;
+use plimsoll_cluster::{self as cluster, Access, ApiFailureLog};
+use plimsoll_core::model::names::{self, objects};
+use serde_json::{Value, json};
 
-use super::{
-    nodes::{self, Selection},
+use crate::{
+    nodes::{self, NodeSelection},
     output::Output,
 };
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::Access;
-use plimsoll_cluster::ApiFailureLog;
-use plimsoll_core::model::names::{self, objects::PAUSE};
 
+/// The arguments of `plimsoll pause` and `plimsoll resume`.
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct PauseOptions {
     #[command(flatten)]
-    selection: Selection,
+    selection: NodeSelection,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
     output: Output,
 }
 
-/// Says whether every node took the change.
-pub(crate) async fn run(options: Options, pause: bool) -> Result<bool> {
-    let (client, namespace) = (options.access.connect().await?, &options.access.namespace);
-    let (since, whole) = (
-        format!("{:.0}", Timestamp::now()),
-        options.selection.is_whole_cluster(),
-    );
-    let maps = Api::<api::ConfigMap>::namespaced(client.clone(), namespace);
-    let mut notes = json!({names::PAUSED: null, names::RELEASED: null, names::RESUMED: null});
-    // The nodes that the cluster's mark reaches.
-    let mut covered = None;
-    if pause {
-        notes = json!({names::PAUSED: since});
-        if whole {
-            covered = ApiFailureLog::default().report(
-                "pause the whole cluster, so its present nodes are paused one by one",
-                mark(&client, &maps, namespace, &since).await,
-            );
-        }
-    } else {
-        let found = cluster::read_pause(&client, namespace)
-            .await
-            .map_err(Into::into);
-        match ApiFailureLog::default()
-            .report("see whether the whole cluster is paused", found)
-            .flatten()
-        {
-            Some(_) if whole => drop(maps.delete(PAUSE, &DeleteParams::default()).await?),
-            Some(pause) => notes[names::RESUMED] = pause.id.into(),
-            None => {}
-        }
-    }
-
-    let listed = options.selection.list(&client).await?;
-    let differs = |node: &&api::Node| match &covered {
-        Some(covered) => !covered.contains(&node.name_any()),
-        None => notes
-            .as_object()
-            .into_iter()
-            .flatten()
-            .any(|it| json!(node.annotations().get(it.0)) != *it.1),
-    };
-    let names: Vec<_> = listed
-        .iter()
-        .filter(differs)
-        .map(ResourceExt::name_any)
-        .collect();
-    let failures = nodes::annotate(&client, &names, notes).await;
-    let errors: BTreeMap<_, _> = names
-        .into_iter()
-        .zip(failures)
-        .filter_map(|it| Some((it.0, it.1?)))
-        .collect();
-
-    let (done, mut lines, mut nodes) = (
-        if pause { "paused" } else { "resumed" },
-        Vec::new(),
-        Vec::new(),
-    );
-    for name in listed.iter().map(ResourceExt::name_any) {
-        let error = errors.get(&name);
-        lines.push(format!("{name}: {}", error.map_or(done, String::as_str)));
-        nodes.push(json!({"name": name, done: error.is_none(), "error": error}));
-    }
-    lines.extend(
-        covered
-            .as_ref()
-            .map(|_| "Nodes that join are paused too.".into()),
-    );
-    options.output.print(
-        &json!({"nodes": nodes, "clusterPaused": covered.is_some()}),
-        &lines,
-    )?;
-    Ok(errors.is_empty())
+/// A pause or a resumption, as it applies to the selected Nodes.
+struct PauseChange {
+    /// "paused" or "resumed", for the output.
+    outcome: &'static str,
+    /// The annotations to set on a Node. Null removes one.
+    annotations: Value,
+    /// The nodes that the pause's ConfigMap reaches, if this command has written it.
+    paused_by_config_map: Option<BTreeSet<String>>,
 }
 
-/// Writes the mark, and gives the nodes whose agents watch it. Those of the first release do not.
-async fn mark(
-    client: &Client,
-    maps: &Api<api::ConfigMap>,
-    namespace: &str,
-    since: &str,
-) -> Result<BTreeSet<String>> {
+/// Pauses the selected nodes, and returns whether every one took the change.
+pub(crate) async fn pause(options: PauseOptions) -> Result<bool> {
+    let client = options.access.connect().await?;
+    let since = format!("{:.0}", Timestamp::now());
+
+    let mut paused_by_config_map = None;
+    if options.selection.is_whole_cluster() {
+        let result = pause_cluster(&client, &options.access.namespace, &since).await;
+        paused_by_config_map = ApiFailureLog::default().report(
+            "pause the whole cluster, so its present nodes are paused one by one",
+            result,
+        );
+    }
+
+    let change = PauseChange {
+        outcome: "paused",
+        annotations: json!({names::PAUSED: since}),
+        paused_by_config_map,
+    };
+    change.apply(&client, &options).await
+}
+
+/// Resumes the selected nodes, and returns whether every one took the change.
+pub(crate) async fn resume(options: PauseOptions) -> Result<bool> {
+    let client = options.access.connect().await?;
+    let namespace = &options.access.namespace;
+
+    let result = cluster::read_pause(&client, namespace).await;
+    let cluster_pause = ApiFailureLog::default()
+        .report(
+            "see whether the whole cluster is paused",
+            result.map_err(Into::into),
+        )
+        .flatten();
+
+    let mut annotations = json!({names::PAUSED: null, names::RELEASED: null, names::RESUMED: null});
+    if let Some(cluster_pause) = cluster_pause {
+        if options.selection.is_whole_cluster() {
+            Api::<api::ConfigMap>::namespaced(client.clone(), namespace)
+                .delete(objects::PAUSE, &DeleteParams::default())
+                .await?;
+        } else {
+            // The cluster stays paused, and these nodes are exempt from this one pause.
+            annotations[names::RESUMED] = cluster_pause.id.into();
+        }
+    }
+
+    let change = PauseChange {
+        outcome: "resumed",
+        annotations,
+        paused_by_config_map: None,
+    };
+    change.apply(&client, &options).await
+}
+
+impl PauseChange {
+    /// Annotates the Nodes that need it and prints the result. Returns whether none failed.
+    async fn apply(&self, client: &Client, options: &PauseOptions) -> Result<bool> {
+        let selected = options.selection.list(client).await?;
+        let to_annotate: Vec<_> = selected
+            .iter()
+            .filter(|node| self.must_annotate(node))
+            .map(ResourceExt::name_any)
+            .collect();
+
+        let failures = nodes::annotate(client, &to_annotate, self.annotations.clone()).await;
+        let errors: BTreeMap<_, _> = failures
+            .into_iter()
+            .map(|failure| (failure.node, failure.message))
+            .collect();
+
+        let outcome = self.outcome;
+        let mut lines = Vec::new();
+        let mut node_results = Vec::new();
+        for name in selected.iter().map(ResourceExt::name_any) {
+            let error = errors.get(&name);
+            lines.push(format!("{name}: {}", error.map_or(outcome, String::as_str)));
+            node_results.push(json!({"name": name, outcome: error.is_none(), "error": error}));
+        }
+
+        let cluster_is_paused = self.paused_by_config_map.is_some();
+        if cluster_is_paused {
+            lines.push("Nodes that join are paused too.".into());
+        }
+
+        let result = json!({"nodes": node_results, "clusterPaused": cluster_is_paused});
+        options.output.print(&result, &lines)?;
+        Ok(errors.is_empty())
+    }
+
+    fn must_annotate(&self, node: &api::Node) -> bool {
+        if let Some(already_paused) = &self.paused_by_config_map {
+            return !already_paused.contains(&node.name_any());
+        }
+
+        let mut wanted = self.annotations.as_object().into_iter().flatten();
+        wanted.any(|(key, value)| node.annotations().get(key).map(String::as_str) != value.as_str())
+    }
+}
+
+/// Writes the pause's ConfigMap, and returns the nodes whose agents watch it.
+async fn pause_cluster(client: &Client, namespace: &str, since: &str) -> Result<BTreeSet<String>> {
     let agents = cluster::list_agents(client, namespace).await?;
     ensure!(
         !agents.is_empty(),
         "{namespace} has no agents; give their namespace with -n"
     );
-    let data = json!({"version": "1", "since": since});
-    let map =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": PAUSE}, "data": data});
-    maps.patch(
-        PAUSE,
-        &PatchParams::apply("plimsoll").force(),
-        &Patch::Apply(map),
-    )
-    .await?;
-    let flag = format!("--namespace={namespace}");
-    let watches = |pod: &api::Pod| {
-        let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-        containers.any(|container| container.args.iter().flatten().any(|arg| *arg == flag))
-    };
-    Ok(agents
+
+    let config_map = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": objects::PAUSE},
+        "data": {"version": "1", "since": since},
+    });
+    let params = PatchParams::apply("plimsoll").force();
+    Api::<api::ConfigMap>::namespaced(client.clone(), namespace)
+        .patch(objects::PAUSE, &params, &Patch::Apply(config_map))
+        .await?;
+
+    let reached_nodes = agents
         .into_iter()
-        .filter(|(_, pod)| watches(pod))
-        .map(|(node, _)| node)
-        .collect())
+        .filter(|(_, agent)| watches_pause(agent, namespace))
+        .map(|(node, _)| node);
+    Ok(reached_nodes.collect())
+}
+
+/// Whether an agent watches the pause's ConfigMap, as its `--namespace` flag shows. The agents of
+/// the first release do not.
+fn watches_pause(agent: &api::Pod, namespace: &str) -> bool {
+    let flag = format!("--namespace={namespace}");
+    let containers = agent.spec.iter().flat_map(|spec| &spec.containers);
+    let mut arguments = containers.flat_map(|container| container.args.iter().flatten());
+    arguments.any(|argument| *argument == flag)
 }

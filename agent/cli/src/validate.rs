@@ -1,17 +1,17 @@
-//! `plimsoll validate`
+//! `plimsoll validate`: checks the policies and NodeOverlays in files, or in the cluster.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use plimsoll_cluster::{self as cluster, Access, PolicyWatch};
+use plimsoll_policy::{Document, Overlay, PolicySet, PolicySettings, ValidationReport, files};
 use serde_json::json;
 
-use super::{input, output::Output};
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::{Access, PolicyWatch};
-use plimsoll_policy::{Overlay, PolicySet, PolicySettings, files};
+use crate::{input, output::Output};
 
+/// The arguments of `plimsoll validate`.
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct ValidateOptions {
     /// A file or folder of policies, or - for standard input [default: the cluster's policies]
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -23,56 +23,122 @@ pub(crate) struct Options {
     settings: PolicySettings,
 }
 
-pub(crate) async fn run(options: Options) -> Result<bool> {
-    let mut skip_reasons = Vec::new();
-    let (reports, overlays) = if options.files.is_empty() {
-        let client = options.access.connect().await?;
-        let overlays = cluster::list_documents(&client, &Overlay::api_resource(), "").await?;
-        let set = PolicyWatch::read(&client, options.settings).await?;
-        (set.reports_without_nodes(), Overlay::among(&overlays))
+/// Prints the result of the checks, and returns whether everything is valid.
+pub(crate) async fn run(options: ValidateOptions) -> Result<bool> {
+    let validation = if options.files.is_empty() {
+        Validation::of_cluster(&options.access, options.settings).await?
     } else {
-        let documents = files::read(&options.files)?;
+        Validation::of_files(&options.files, options.settings)?
+    };
+
+    let is_valid = validation.is_valid();
+    let result = json!({
+        "valid": is_valid,
+        "policies": validation.policies,
+        "errors": validation.other_errors,
+        "skipped": validation.skipped,
+    });
+    options.output.print(&result, &validation.lines())?;
+    Ok(is_valid)
+}
+
+/// The result of checking a set of objects.
+struct Validation {
+    policies: Vec<ValidationReport>,
+    overlays: Vec<Overlay>,
+    /// The errors that are no policy's: misspelled kinds, and then the overlays' errors.
+    other_errors: Vec<String>,
+    /// A message for each document that is not Plimsoll's to check.
+    skipped: Vec<String>,
+}
+
+impl Validation {
+    async fn of_cluster(access: &Access, settings: PolicySettings) -> Result<Self> {
+        let client = access.connect().await?;
+        let documents = cluster::list_documents(&client, &Overlay::api_resource(), "").await?;
+        let policies = PolicyWatch::read(&client, settings).await?;
+
+        let overlays = Overlay::among(&documents);
+        Ok(Self {
+            policies: policies.reports_without_nodes(),
+            other_errors: overlays.iter().flat_map(input::overlay_errors).collect(),
+            overlays,
+            skipped: Vec::new(),
+        })
+    }
+
+    fn of_files(paths: &[PathBuf], settings: PolicySettings) -> Result<Self> {
+        let documents = files::read(paths)?;
         ensure!(
             !documents.is_empty(),
             "the files hold no objects; give -f a file with a policy"
         );
-        let mut set = PolicySet::new(options.settings);
-        set.load(&documents);
-        skip_reasons.extend(
-            documents
-                .iter()
-                .filter_map(|document| document.skip_reason()),
-        );
-        (set.reports_without_nodes(), Overlay::among(&documents))
-    };
 
-    let mut lines = Vec::new();
-    for report in &reports {
-        let errors = report.error_lines();
-        let warnings = report.warning_lines();
-        if errors.is_empty() {
-            lines.push(format!("valid: {}", report.source));
+        let mut policies = PolicySet::new(settings);
+        policies.load(&documents);
+
+        let mut other_errors = Vec::new();
+        let mut skipped = Vec::new();
+        for skip_reason in documents.iter().filter_map(Document::skip_reason) {
+            if skip_reason.is_error {
+                other_errors.push(skip_reason.message);
+            } else {
+                skipped.push(skip_reason.message);
+            }
         }
-        lines.extend(errors.iter().map(|error| format!("error: {error}")));
-        lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
+
+        let overlays = Overlay::among(&documents);
+        other_errors.extend(overlays.iter().flat_map(input::overlay_errors));
+
+        Ok(Self {
+            policies: policies.reports_without_nodes(),
+            overlays,
+            other_errors,
+            skipped,
+        })
     }
-    for overlay in overlays.iter().filter(|overlay| overlay.errors.is_empty()) {
-        let name = format!("{} {}", Overlay::KIND, overlay.name);
-        lines.push(format!("valid: {name}"));
-        let ignored = overlay.not_acted_on.iter();
-        lines.extend(ignored.map(|path| format!("warning: {name}: not acted on: {path}")));
+
+    fn is_valid(&self) -> bool {
+        self.other_errors.is_empty() && self.policies.iter().all(|report| report.errors.is_empty())
     }
-    let (misspelt, skipped): (Vec<_>, Vec<_>) =
-        skip_reasons.into_iter().partition(|each| each.is_error);
-    let [mut errors, skipped] =
-        [misspelt, skipped].map(|all| all.into_iter().map(|each| each.message).collect::<Vec<_>>());
-    errors.extend(overlays.iter().flat_map(input::overlay_errors));
-    lines.extend(errors.iter().map(|error| format!("error: {error}")));
-    lines.extend(skipped.iter().map(|message| format!("skipped: {message}")));
-    if lines.is_empty() {
-        lines.push("there are no policies".into());
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+
+        for report in &self.policies {
+            let errors = report.error_lines();
+            if errors.is_empty() {
+                lines.push(format!("valid: {}", report.source));
+            }
+            for error in errors {
+                lines.push(format!("error: {error}"));
+            }
+            for warning in report.warning_lines() {
+                lines.push(format!("warning: {warning}"));
+            }
+        }
+
+        for overlay in &self.overlays {
+            if !overlay.errors.is_empty() {
+                continue;
+            }
+            let name = format!("{} {}", Overlay::KIND, overlay.name);
+            lines.push(format!("valid: {name}"));
+            for path in &overlay.not_acted_on {
+                lines.push(format!("warning: {name}: not acted on: {path}"));
+            }
+        }
+
+        for error in &self.other_errors {
+            lines.push(format!("error: {error}"));
+        }
+        for message in &self.skipped {
+            lines.push(format!("skipped: {message}"));
+        }
+
+        if lines.is_empty() {
+            lines.push("there are no policies".into());
+        }
+        lines
     }
-    let valid = errors.is_empty() && reports.iter().all(|report| report.errors.is_empty());
-    let result = json!({"valid": valid, "policies": reports, "errors": errors, "skipped": skipped});
-    options.output.print(&result, &lines).map(|()| valid)
 }

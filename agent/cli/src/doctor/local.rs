@@ -1,34 +1,42 @@
-//! What this machine lacks.
+//! Checks whether an agent could run on this machine, for `doctor --local`.
 
-use super::{Findings, nodes};
+use std::fs;
+
 use plimsoll_daemon::HostPaths;
 use plimsoll_node::sense::{Sensor, Source};
+use rustix::fs::{Access, access};
 
-const HERE: &str = "this machine";
+use super::{checkup::Checkup, kernel};
 
-pub(super) fn check(host: &HostPaths, findings: &mut Findings) {
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    nodes::kernel(HERE, release.trim(), findings);
+const THIS_MACHINE: &str = "this machine";
+
+pub(super) fn check(host: &HostPaths, checkup: &mut Checkup) {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    kernel::check_version(THIS_MACHINE, release.trim(), checkup);
+
     let tree = match host.find_tree() {
         Ok(tree) => tree,
         Err(error) => {
             let fix = "start kubelet with cgroupsPerQOS, or give --cgroup-root and --kubepods";
-            return findings.fail("cgroups", HERE, format!("{error:#}"), fix);
+            checkup.fail("cgroups", THIS_MACHINE, format!("{error:#}"), fix);
+            return;
         }
     };
-    findings.ok("cgroups", HERE, tree.to_string());
-    let root = tree.mounts.cpu.dir(&tree.best_effort);
-    match rustix::fs::access(&root, rustix::fs::Access::WRITE_OK) {
-        Ok(()) => findings.ok("permissions", HERE, "the best-effort cgroup can be written"),
-        Err(error) => {
-            let message = format!("cannot write {}: {error}", root.display());
-            let fix = "run as root, with the cgroups mounted writable";
-            findings.fail("permissions", HERE, message, fix);
-        }
+    checkup.pass("cgroups", THIS_MACHINE, tree.to_string());
+
+    let best_effort_dir = tree.mounts.cpu.dir(&tree.best_effort);
+    if let Err(error) = access(&best_effort_dir, Access::WRITE_OK) {
+        let message = format!("cannot write {}: {error}", best_effort_dir.display());
+        let fix = "run as root, with the cgroups mounted writable";
+        checkup.fail("permissions", THIS_MACHINE, message, fix);
+    } else {
+        let message = "the best-effort cgroup can be written";
+        checkup.pass("permissions", THIS_MACHINE, message);
     }
-    let failure = match Sensor::open(tree, Source::Auto) {
+
+    let ebpf_failure = match Sensor::open(tree, Source::Auto) {
         Ok(sensor) => sensor.degraded,
         Err(error) => Some(format!("{error:#}")),
     };
-    nodes::ebpf(HERE, failure, findings);
+    kernel::check_ebpf(THIS_MACHINE, ebpf_failure.as_deref(), checkup);
 }

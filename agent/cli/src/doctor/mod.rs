@@ -1,35 +1,40 @@
-//! `plimsoll doctor`
+//! `plimsoll doctor`: finds what the cluster or this machine lacks, and says how to fix it.
+//!
+//! Each submodule checks one area, and adds what it finds to one [`Checkup`].
 
+mod admission;
+mod agent;
+mod checkup;
 mod host;
 mod installation;
+mod kernel;
 mod local;
 mod nodes;
 mod pods;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::json;
-
-use super::{
-    nodes::{Fleet, Patience, Selection},
-    output::Output,
-};
 use plimsoll_cluster::Access;
-use plimsoll_core::text::abbreviate_list;
 use plimsoll_daemon::HostPaths;
 use plimsoll_policy::InstallOptions;
+use serde_json::json;
 
-/// How many of a finding's subjects the text names.
-const NAMED: usize = 5;
+use self::{
+    checkup::{CheckResult, Checkup},
+    pods::PodScan,
+};
+use crate::{
+    fleet::{FleetReports, ReportTimeout},
+    nodes::NodeSelection,
+    output::Output,
+};
 
-type Text = &'static str;
-
+/// The arguments of `plimsoll doctor`.
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct DoctorOptions {
     #[command(flatten)]
-    selection: Selection,
+    selection: NodeSelection,
     #[command(flatten)]
-    patience: Patience,
+    report_timeout: ReportTimeout,
     /// Check this machine, with no API server; run it as root
     #[arg(long, conflicts_with = "selection")]
     local: bool,
@@ -41,110 +46,37 @@ pub(crate) struct Options {
     output: Output,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Error,
-    Warning,
-    Ok,
-}
-
-#[derive(Debug, Serialize)]
-struct Finding {
-    level: Level,
-    check: Text,
-    message: String,
-    fix: Text,
-    /// The nodes, pods or objects that it is true of.
-    subjects: Vec<String>,
-}
-
-#[derive(Default)]
-struct Findings(Vec<Finding>);
-
-impl Findings {
-    /// Subjects with the same finding share one entry.
-    fn add(&mut self, level: Level, check: Text, subject: &str, message: String, fix: Text) {
-        let subjects = vec![subject.into()];
-        match self
-            .0
-            .iter_mut()
-            .find(|known| (known.check, &known.message) == (check, &message))
-        {
-            Some(known) => known.subjects.extend(subjects),
-            None => self.0.push(Finding {
-                level,
-                check,
-                message,
-                fix,
-                subjects,
-            }),
-        }
-    }
-
-    fn warn(&mut self, check: Text, subject: &str, message: impl Into<String>, fix: Text) {
-        self.add(Level::Warning, check, subject, message.into(), fix);
-    }
-
-    fn fail(&mut self, check: Text, subject: &str, message: impl Into<String>, fix: Text) {
-        self.add(Level::Error, check, subject, message.into(), fix);
-    }
-
-    fn ok(&mut self, check: Text, subject: &str, message: impl Into<String>) {
-        self.add(Level::Ok, check, subject, message.into(), "");
-    }
-}
-
-/// Says whether nothing worse than a warning was found.
-pub(crate) async fn run(options: Options) -> Result<bool> {
-    let mut findings = Findings::default();
+/// Prints the results of the checks, and returns whether none is worse than a warning.
+pub(crate) async fn run(options: DoctorOptions) -> Result<bool> {
+    let mut checkup = Checkup::default();
     if options.local {
-        local::check(&options.host, &mut findings);
+        local::check(&options.host, &mut checkup);
     } else {
-        let (deadline, client) = (options.patience.deadline(), options.access.connect().await?);
-        let namespace = &options.access.namespace;
-        let fleet = Fleet::read(&client, &options.selection, &options.access, deadline);
-        let (fleet, pods, ()) = tokio::try_join!(
-            fleet,
-            pods::Sample::take(&client, deadline),
-            installation::check(&client, namespace, &mut findings)
-        )?;
-        let install_options = InstallOptions::of(fleet.agents.values());
-        installation::check_autoscaler(&client, &install_options, &mut findings).await;
-        nodes::check(&fleet.nodes, &fleet.reports, &mut findings);
-        pods.check(&install_options, &fleet.nodes, &mut findings);
+        check_cluster(&options, &mut checkup).await?;
     }
-    let Findings(mut findings) = findings;
-    findings.sort_by_key(|finding| finding.level);
-    // Many nodes can name one workload.
-    for finding in &mut findings {
-        let mut seen = std::collections::BTreeSet::new();
-        finding
-            .subjects
-            .retain(|subject| seen.insert(subject.clone()));
-    }
-    let healthy = findings.iter().all(|finding| finding.level != Level::Error);
-    let lines: Vec<_> = findings.iter().flat_map(lines).collect();
-    options
-        .output
-        .print(&json!({"healthy": healthy, "findings": findings}), &lines)?;
-    Ok(healthy)
+
+    let is_healthy = !checkup.has_errors();
+    let results = checkup.into_sorted_results();
+    let lines: Vec<_> = results.iter().flat_map(CheckResult::lines).collect();
+
+    let result = json!({"healthy": is_healthy, "findings": results});
+    options.output.print(&result, &lines)?;
+    Ok(is_healthy)
 }
 
-fn lines(
-    Finding {
-        level,
-        check,
-        message,
-        fix,
-        subjects,
-    }: &Finding,
-) -> Vec<String> {
-    let level = format!("{level:?}").to_lowercase();
-    let fix = (!fix.is_empty()).then(|| format!("{:9}fix: {fix}", ""));
-    let line = format!(
-        "{level:9}{check}: {message} ({})",
-        abbreviate_list(subjects, NAMED)
-    );
-    [line].into_iter().chain(fix).collect()
+async fn check_cluster(options: &DoctorOptions, checkup: &mut Checkup) -> Result<()> {
+    let deadline = options.report_timeout.deadline();
+    let client = options.access.connect().await?;
+
+    let (fleet, pod_scan, ()) = tokio::try_join!(
+        FleetReports::collect(&client, &options.selection, &options.access, deadline),
+        PodScan::run(&client, deadline),
+        installation::check(&client, &options.access.namespace, checkup),
+    )?;
+
+    let install_options = InstallOptions::of(fleet.agents.values());
+    installation::check_autoscaler(&client, &install_options, checkup).await;
+    nodes::check(&fleet.nodes, &fleet.reports, checkup);
+    pod_scan.check(&install_options, &fleet.nodes, checkup);
+    Ok(())
 }

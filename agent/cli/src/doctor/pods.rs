@@ -1,173 +1,218 @@
-//! The pods that Plimsoll would fight, starve or mislead.
+//! Finds the pods that Plimsoll would conflict with, starve or mislead.
+//!
+//! A pod is misled when Kubernetes gives it the node's allocatable in place of a limit that it
+//! lacks, since that allocatable may be amplified.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
-
-use super::Findings;
 use plimsoll_cluster as cluster;
 use plimsoll_core::model::{CoreRejection, Pod, Qos, Workload};
 use plimsoll_policy::InstallOptions;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
-/// What is kept of the cluster's pods.
+use super::checkup::{CLUSTER, Checkup};
+
+/// The little that is kept from one pass over the cluster's pods.
 #[derive(Default)]
-pub(super) struct Sample {
-    /// One pod stands for its workload, which runs on these nodes.
-    workloads: BTreeMap<Workload, (api::PodSpec, Pod, BTreeSet<String>)>,
-    /// The nodes whose kubelet had no whole cores for a pod.
-    rejecting: BTreeSet<String>,
-    /// How many pods were read, if time ran out.
-    cut_short: Option<usize>,
+pub(super) struct PodScan {
+    workloads: BTreeMap<Workload, ScannedWorkload>,
+    /// The nodes whose kubelet rejected a pod for lack of whole cores.
+    nodes_short_of_cores: BTreeSet<String>,
+    pods_read: usize,
+    timed_out: bool,
 }
 
-impl Sample {
-    pub(super) async fn take(client: &Client, deadline: Instant) -> Result<Self> {
-        let (mut sample, mut read, all) = (Self::default(), 0, Api::all(client.clone()));
-        let visit = |object: api::Pod| {
-            read += 1;
-            let (pod, rejected) = (Pod::from_api(&object), CoreRejection::of(&object).is_some());
-            let Some((node, spec)) = object.spec.and_then(|it| Some((it.node_name.clone()?, it)))
-            else {
-                return;
-            };
-            sample.rejecting.extend(rejected.then(|| node.clone()));
-            if let Some(pod) = pod {
-                let entry = sample.workloads.entry(pod.workload.clone());
-                entry.or_insert((spec, pod, BTreeSet::new())).2.insert(node);
-            }
-        };
-        let scan = timeout_at(
-            deadline,
-            cluster::for_each_object(&all, ListParams::default(), visit),
-        )
-        .await;
-        sample.cut_short = scan.ok().transpose()?.is_none().then_some(read);
-        Ok(sample)
+/// A workload, for which the first pod that was read stands.
+struct ScannedWorkload {
+    spec: api::PodSpec,
+    pod: Pod,
+    /// The nodes on which any of the workload's pods run.
+    nodes: BTreeSet<String>,
+}
+
+impl PodScan {
+    /// Reads pods until there are no more, or until the deadline.
+    pub(super) async fn run(client: &Client, deadline: Instant) -> Result<Self> {
+        let api = Api::<api::Pod>::all(client.clone());
+        let mut scan = Self::default();
+
+        let listing = cluster::for_each_object(&api, ListParams::default(), |pod| scan.add(pod));
+        let outcome = timeout_at(deadline, listing).await;
+        match outcome {
+            Ok(result) => result?,
+            Err(_elapsed) => scan.timed_out = true,
+        }
+        Ok(scan)
     }
 
+    fn add(&mut self, api_pod: api::Pod) {
+        self.pods_read += 1;
+
+        let pod = Pod::from_api(&api_pod);
+        let was_rejected = CoreRejection::of(&api_pod).is_some();
+        let Some(spec) = api_pod.spec else {
+            return;
+        };
+        let Some(node) = spec.node_name.clone() else {
+            return;
+        };
+
+        if was_rejected {
+            self.nodes_short_of_cores.insert(node.clone());
+        }
+        if let Some(pod) = pod {
+            let entry = self.workloads.entry(pod.workload.clone());
+            let workload = entry.or_insert(ScannedWorkload {
+                spec,
+                pod,
+                nodes: BTreeSet::new(),
+            });
+            workload.nodes.insert(node);
+        }
+    }
+
+    /// Checks the workloads that have a pod on one of these nodes.
     pub(super) fn check(
         self,
         install_options: &InstallOptions,
         nodes: &[api::Node],
-        findings: &mut Findings,
+        checkup: &mut Checkup,
     ) {
-        let names: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
-        let before = findings.0.len();
-        for node in self.rejecting.intersection(&names) {
+        let selected_nodes: BTreeSet<_> = nodes.iter().map(ResourceExt::name_any).collect();
+        let results_before = checkup.results().len();
+
+        for node in self.nodes_short_of_cores.intersection(&selected_nodes) {
             let fix =
                 "keep such pods in a pool whose CPU is not amplified, and delete the failed ones";
-            findings.warn("cores", node, "kubelet had no whole cores for a pod", fix);
+            checkup.warn("cores", node, "kubelet had no whole cores for a pod", fix);
         }
-        for (spec, pod, _) in self
-            .workloads
-            .into_values()
-            .filter(|it| !it.2.is_disjoint(&names))
-        {
-            check_one(&spec, pod, install_options, findings);
+        for workload in self.workloads.into_values() {
+            if !workload.nodes.is_disjoint(&selected_nodes) {
+                check_workload(&workload.spec, workload.pod, install_options, checkup);
+            }
         }
-        if let Some(read) = self.cut_short {
+
+        if self.timed_out {
+            let read = self.pods_read;
             let message = format!("time ran out after {read} pods, so the others are not checked");
-            findings.warn("pods", "the cluster", message, "raise --timeout");
-        } else if findings.0.len() == before {
-            let message = "no other agent, no BestEffort system pod, and none that inherits an amplified figure";
-            findings.ok("pods", "the cluster", message);
+            checkup.warn("pods", CLUSTER, message, "raise --timeout");
+        } else if checkup.results().len() == results_before {
+            let message = "no other agent, no BestEffort system pod, and none that inherits an \
+                           amplified figure";
+            checkup.pass("pods", CLUSTER, message);
         }
     }
 }
 
-fn check_one(
+fn check_workload(
     spec: &api::PodSpec,
     pod: Pod,
     install_options: &InstallOptions,
-    findings: &mut Findings,
+    checkup: &mut Checkup,
 ) {
     let claims_system_cores = pod.system_cores;
     let pod = install_options.apply_overrides(pod);
-    let mut warn = |holds: bool, check, message: &str, fix| {
-        if holds {
-            findings.warn(check, &pod.workload.to_string(), message, fix);
-        }
-    };
-    warn(
-        pod.is_other_agent,
-        "rivals",
-        "another agent governs these nodes, so Plimsoll only observes there",
-        "remove one of the two, or correct the finding with otherAgents.exclude",
-    );
-    warn(
-        claims_system_cores && !pod.system_cores && !pod.critical,
-        "pods",
-        "system_cores does not count in these namespaces, so the pods can be evicted",
-        "remove the annotation, or add the namespace to systemCoresNamespaces",
-    );
-    warn(
-        pod.is_system() && pod.qos == Qos::BestEffort,
-        "pods",
-        "system pods are BestEffort, so they share the best-effort quota",
-        "give them a CPU request",
-    );
-    warn(
-        reads_a_missing_limit(spec),
-        "pods",
-        "the Downward API gives a limit that is not set as the node's allocatable, which may be amplified",
-        "set that limit",
-    );
-    let has_limit = |container: &api::Container| limit(Some(container), "memory");
-    let mut in_memory = spec
-        .volumes
+    let workload = pod.workload.to_string();
+
+    if pod.is_other_agent {
+        let message = "another agent governs these nodes, so Plimsoll only observes there";
+        let fix = "remove one of the two, or correct the finding with otherAgents.exclude";
+        checkup.warn("rivals", &workload, message, fix);
+    }
+
+    if claims_system_cores && !pod.system_cores && !pod.critical {
+        let message = "system_cores does not count in these namespaces, so the pods can be evicted";
+        let fix = "remove the annotation, or add the namespace to systemCoresNamespaces";
+        checkup.warn("pods", &workload, message, fix);
+    }
+
+    if pod.is_system() && pod.qos == Qos::BestEffort {
+        let message = "system pods are BestEffort, so they share the best-effort quota";
+        checkup.warn("pods", &workload, message, "give them a CPU request");
+    }
+
+    if reads_missing_limit(spec) {
+        let message = "the Downward API gives a limit that is not set as the node's allocatable, \
+                       which may be amplified";
+        checkup.warn("pods", &workload, message, "set that limit");
+    }
+
+    if has_unbounded_memory_volume(spec) {
+        let message = "a memory emptyDir with no limit is as large as the node's allocatable, \
+                       which may be amplified";
+        checkup.warn("pods", &workload, message, "set its sizeLimit");
+    }
+}
+
+/// Whether the pod has a memory `emptyDir` that neither its own limit nor the containers' bounds.
+fn has_unbounded_memory_volume(spec: &api::PodSpec) -> bool {
+    let volumes = spec.volumes.iter().flatten();
+    let has_volume_without_limit = volumes
+        .filter_map(|volume| volume.empty_dir.as_ref())
+        .any(|dir| dir.medium.as_deref() == Some("Memory") && dir.size_limit.is_none());
+
+    let pod_has_memory_limit = spec
+        .containers
         .iter()
-        .flatten()
-        .filter_map(|volume| volume.empty_dir.as_ref());
-    warn(
-        in_memory.any(|dir| dir.medium.as_deref() == Some("Memory") && dir.size_limit.is_none())
-            && !spec.containers.iter().all(has_limit),
-        "pods",
-        "a memory emptyDir with no limit is as large as the node's allocatable, which may be amplified",
-        "set its sizeLimit",
-    );
+        .all(|container| has_limit(container, "memory"));
+
+    has_volume_without_limit && !pod_has_memory_limit
 }
 
-fn limit(container: Option<&api::Container>, resource: &str) -> bool {
-    container
-        .and_then(|it| it.resources.as_ref()?.limits.as_ref()?.get(resource))
-        .is_some()
+fn has_limit(container: &api::Container, resource: &str) -> bool {
+    let resources = container.resources.as_ref();
+    let limits = resources.and_then(|resources| resources.limits.as_ref());
+    limits.is_some_and(|limits| limits.contains_key(resource))
 }
 
-fn reads_a_missing_limit(spec: &api::PodSpec) -> bool {
-    let containers = || {
-        spec.init_containers
-            .iter()
-            .flatten()
-            .chain(&spec.containers)
+fn all_containers(spec: &api::PodSpec) -> impl Iterator<Item = &api::Container> {
+    let init_containers = spec.init_containers.iter().flatten();
+    init_containers.chain(&spec.containers)
+}
+
+/// Whether a variable or a volume reads, through the Downward API, a limit that is not set.
+fn reads_missing_limit(spec: &api::PodSpec) -> bool {
+    let any_is_missing = |fields: Value, default_container: &str| {
+        resource_field_refs(&fields)
+            .into_iter()
+            .any(|reference| refers_to_missing_limit(reference, default_container, spec))
     };
-    let readers = containers().map(|container| (json!(container.env), container.name.as_str()));
-    readers
-        .chain([(json!(spec.volumes), "")])
-        .any(|(fields, own_name)| {
-            references(&fields).into_iter().any(|reference| {
-                let name = reference["containerName"]
-                    .as_str()
-                    .filter(|name| !name.is_empty());
-                let container = containers().find(|each| each.name == name.unwrap_or(own_name));
-                let reads = |resource| reference["resource"] == format!("limits.{resource}");
-                ["cpu", "memory"]
-                    .into_iter()
-                    .any(|it| reads(it) && !limit(container, it))
-            })
-        })
+
+    // A variable refers to its own container by default. A volume has no such default.
+    all_containers(spec).any(|container| any_is_missing(json!(container.env), &container.name))
+        || any_is_missing(json!(spec.volumes), "")
 }
 
-/// Each `resourceFieldRef`, at whatever depth a variable or a volume has it.
-fn references(value: &Value) -> Vec<&Value> {
+fn refers_to_missing_limit(
+    reference: &Value,
+    default_container: &str,
+    spec: &api::PodSpec,
+) -> bool {
+    let resource = match reference["resource"].as_str() {
+        Some("limits.cpu") => "cpu",
+        Some("limits.memory") => "memory",
+        _ => return false,
+    };
+    let container_name = match reference["containerName"].as_str() {
+        None | Some("") => default_container,
+        Some(name) => name,
+    };
+
+    let container = all_containers(spec).find(|container| container.name == container_name);
+    container.is_none_or(|container| !has_limit(container, resource))
+}
+
+/// Returns every `resourceFieldRef` in the value, at whatever depth.
+fn resource_field_refs(value: &Value) -> Vec<&Value> {
     match value {
-        Value::Array(items) => items.iter().flat_map(references).collect(),
+        Value::Array(items) => items.iter().flat_map(resource_field_refs).collect(),
         Value::Object(fields) => match fields.get("resourceFieldRef") {
             Some(reference) => vec![reference],
-            None => fields.values().flat_map(references).collect(),
+            None => fields.values().flat_map(resource_field_refs).collect(),
         },
         _ => Vec::new(),
     }
@@ -177,44 +222,59 @@ fn references(value: &Value) -> Vec<&Value> {
 mod tests {
     use super::*;
 
-    fn fixes(namespace: &str, limits: Value, volume: Value) -> Vec<&'static str> {
-        let env = json!([{"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}]);
-        let spec = json!({"containers": [{"name": "c", "env": env, "resources": {"limits": limits}}], "volumes": [volume]});
-        let object: api::Pod =
-            serde_json::from_value(json!({"metadata": {"namespace": namespace}, "spec": spec}))
-                .unwrap();
-        let mut findings = Findings::default();
-        let pod = Pod::from_api(&object).unwrap();
-        check_one(
-            object.spec.as_ref().unwrap(),
-            pod,
-            &InstallOptions::default(),
-            &mut findings,
-        );
-        findings.0.iter().map(|finding| finding.fix).collect()
+    /// Returns the fixes for a pod whose one container reads its CPU limit into a variable.
+    fn advised_fixes(namespace: &str, limits: Value, volume: Value) -> Vec<&'static str> {
+        let variable =
+            json!({"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}});
+        let container = json!({"name": "c", "env": [variable], "resources": {"limits": limits}});
+        let api_pod: api::Pod = serde_json::from_value(json!({
+            "metadata": {"namespace": namespace},
+            "spec": {"containers": [container], "volumes": [volume]},
+        }))
+        .unwrap();
+        let pod = Pod::from_api(&api_pod).unwrap();
+        let spec = api_pod.spec.unwrap();
+
+        let mut checkup = Checkup::default();
+        check_workload(&spec, pod, &InstallOptions::default(), &mut checkup);
+
+        checkup.results().iter().map(|result| result.fix).collect()
+    }
+
+    fn memory_volume() -> Value {
+        json!({"name": "v", "emptyDir": {"medium": "Memory"}})
     }
 
     #[test]
-    fn only_a_missing_limit_lets_an_amplified_figure_in() {
-        let scratch = json!({"name": "v", "emptyDir": {"medium": "Memory"}});
-        let item = json!({"path": "p", "resourceFieldRef": {"containerName": "c", "resource": "limits.memory"}});
-        let projected =
+    fn a_system_pod_without_limits_gets_every_warning() {
+        let fixes = advised_fixes("kube-system", json!({}), memory_volume());
+
+        let expected = [
+            "give them a CPU request",
+            "set that limit",
+            "set its sizeLimit",
+        ];
+        assert_eq!(fixes, expected);
+    }
+
+    #[test]
+    fn a_missing_limit_is_found_in_a_projected_volume() {
+        let reference = json!({"containerName": "c", "resource": "limits.memory"});
+        let item = json!({"path": "p", "resourceFieldRef": reference});
+        let volume =
             json!({"name": "v", "projected": {"sources": [{"downwardAPI": {"items": [item]}}]}});
-        assert_eq!(
-            fixes("kube-system", json!({}), scratch.clone()),
-            [
-                "give them a CPU request",
-                "set that limit",
-                "set its sizeLimit"
-            ]
-        );
-        assert_eq!(
-            fixes("team", json!({"cpu": "1"}), projected),
-            ["set that limit"]
-        );
-        assert_eq!(
-            fixes("kube-system", json!({"cpu": "1", "memory": "1Gi"}), scratch),
-            [""; 0]
-        );
+
+        let fixes = advised_fixes("team", json!({"cpu": "1"}), volume);
+
+        assert_eq!(fixes, ["set that limit"]);
+    }
+
+    #[test]
+    fn a_pod_with_both_limits_gets_no_warning() {
+        let limits = json!({"cpu": "1", "memory": "1Gi"});
+
+        let fixes = advised_fixes("kube-system", limits, memory_volume());
+
+        assert!(fixes.is_empty(), "{fixes:?}");
     }
 }

@@ -1,134 +1,172 @@
-//! A node's journal for a reader: what cost a pod or closed the node first, and the routine summed up.
+//! Summarizes a node's journal for `plimsoll explain --since`.
+//!
+//! Evictions and taints come first, since they cost a pod or closed the node. Routine entries, such
+//! as resizes, are only counted.
 
 use std::collections::BTreeMap;
 
-use crate::output::wrapped;
-use plimsoll_core::{decide::EventReason, text::pluralize};
+use plimsoll_core::{
+    decide::{Event, EventReason},
+    model::Taint,
+    text::pluralize,
+};
 use plimsoll_node::state::JournalEntry;
 
-/// The width of a time, and the space around it.
-const INDENT: usize = 24;
+use crate::output::{join_paragraphs, wrapped};
 
-/// The name of an entry's kind, if such entries are routine.
-fn routine(entry: &JournalEntry, resizing: &mut bool) -> Option<&'static str> {
-    let is_load = entry.note.message.split([':', ' ']).next()
-        == Some(plimsoll_core::model::Taint::Load.key());
-    Some(match entry.note.reason {
-        EventReason::Amplify => "resize",
-        EventReason::AdvertiseBatch => "batch offer",
-        EventReason::Quota => "quota change",
-        EventReason::Taint if is_load => {
-            *resizing = ["its size is", "resources are changing"]
-                .iter()
-                .any(|it| entry.note.message.contains(it));
-            return resizing.then_some("brief load taint");
-        }
-        EventReason::Untaint if is_load && *resizing => "",
-        _ => return None,
-    })
-}
+/// The indent of an entry's later lines: the width of its time, and of the spaces around that.
+const ENTRY_INDENT: usize = 24;
+const ROUTINE_INDENT: usize = 4;
+
+/// The phrases by which a load taint is known to last only while the node's size changes. The
+/// journal stores a taint's reason only as text.
+const RESIZE_PHRASES: [&str; 2] = ["its size is", "resources are changing"];
 
 pub(super) fn lines(journal: &[JournalEntry]) -> Vec<String> {
-    let show =
-        |entry: &JournalEntry| wrapped(&format!("  {:.0}  {}", entry.time, entry.note), INDENT);
-    let (mut evictions, mut taints, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut sums, mut resizing) = (BTreeMap::new(), false);
+    let mut digest = JournalDigest::default();
     for entry in journal {
-        match (routine(entry, &mut resizing), entry.note.reason) {
-            (Some(""), _) => {}
-            (Some(kind), _) => {
-                let count = sums.get(kind).map_or(0, |sum: &(usize, _)| sum.0);
-                sums.insert(kind, (count + 1, entry));
+        digest.add(entry);
+    }
+
+    let routine = digest
+        .routine
+        .iter()
+        .flat_map(|(kind, entries)| routine_lines(kind, entries))
+        .collect();
+
+    join_paragraphs([
+        vec![format!("Decisions: {}", journal.len())],
+        titled("Evictions", digest.evictions),
+        titled("Taints", digest.taints),
+        titled("Other decisions", digest.others),
+        titled("Routine, all of which is in -o json", routine),
+    ])
+}
+
+/// A journal, sorted into the summary's sections.
+#[derive(Default)]
+struct JournalDigest<'a> {
+    evictions: Vec<String>,
+    taints: Vec<String>,
+    others: Vec<String>,
+    /// The routine entries, by the name of their kind.
+    routine: BTreeMap<&'static str, Vec<&'a JournalEntry>>,
+    /// The latest load taint was for a resize, so its removal is not worth a line.
+    load_taint_is_for_resize: bool,
+}
+
+impl<'a> JournalDigest<'a> {
+    fn add(&mut self, entry: &'a JournalEntry) {
+        let event = &entry.note;
+        match event.reason {
+            EventReason::Amplify => self.add_routine("resize", entry),
+            EventReason::AdvertiseBatch => self.add_routine("batch offer", entry),
+            EventReason::Quota => self.add_routine("quota change", entry),
+            EventReason::Taint if is_about_load_taint(event) => self.add_load_taint(entry),
+            EventReason::Untaint if is_about_load_taint(event) && self.load_taint_is_for_resize => {
             }
-            (_, EventReason::Evict | EventReason::EvictionFailed | EventReason::NothingToEvict) => {
-                evictions.extend(show(entry))
+            EventReason::Taint | EventReason::Untaint => self.taints.extend(entry_lines(entry)),
+            EventReason::Evict | EventReason::EvictionFailed | EventReason::NothingToEvict => {
+                self.evictions.extend(entry_lines(entry));
             }
-            (_, EventReason::Taint | EventReason::Untaint) => taints.extend(show(entry)),
-            _ => others.extend(show(entry)),
+            _ => self.others.extend(entry_lines(entry)),
         }
     }
-    let sum = |(kind, (count, last)): (_, (_, &JournalEntry))| {
-        let gist = last
-            .note
-            .message
-            .split(". ")
-            .flat_map(|it| it.split([';', '=']))
-            .next()
-            .unwrap_or_default();
-        wrapped(
-            &format!(
-                "  {}, the last at {:.0}: {gist}",
-                pluralize(count, kind),
-                last.time
-            ),
-            4,
-        )
+
+    fn add_load_taint(&mut self, entry: &'a JournalEntry) {
+        self.load_taint_is_for_resize = RESIZE_PHRASES
+            .iter()
+            .any(|phrase| entry.note.message.contains(phrase));
+
+        if self.load_taint_is_for_resize {
+            self.add_routine("brief load taint", entry);
+        } else {
+            self.taints.extend(entry_lines(entry));
+        }
+    }
+
+    fn add_routine(&mut self, kind: &'static str, entry: &'a JournalEntry) {
+        self.routine.entry(kind).or_default().push(entry);
+    }
+}
+
+/// Whether a `Taint` or `Untaint` Event is for the load taint. Its message begins with the key.
+fn is_about_load_taint(event: &Event) -> bool {
+    event.message.split([':', ' ']).next() == Some(Taint::Load.key())
+}
+
+fn entry_lines(entry: &JournalEntry) -> Vec<String> {
+    let text = format!("  {:.0}  {}", entry.time, entry.note);
+    wrapped(&text, ENTRY_INDENT)
+}
+
+/// Counts the entries of one kind, and quotes the start of the last.
+fn routine_lines(kind: &str, entries: &[&JournalEntry]) -> Vec<String> {
+    let Some(last) = entries.last() else {
+        return Vec::new();
     };
-    let routine = sums.into_iter().flat_map(sum).collect();
-    let mut lines = vec![format!("Decisions: {}", journal.len()), String::new()];
-    for (title, items) in [
-        ("Evictions", evictions),
-        ("Taints", taints),
-        ("Other decisions", others),
-        ("Routine, all of which is in -o json", routine),
-    ] {
-        lines.extend(
-            (!items.is_empty())
-                .then(|| [vec![title.into()], items, vec![String::new()]].concat())
-                .into_iter()
-                .flatten(),
-        );
+
+    let count = pluralize(entries.len(), kind);
+    let excerpt = first_clause(&last.note.message);
+    let text = format!("  {count}, the last at {:.0}: {excerpt}", last.time);
+    wrapped(&text, ROUTINE_INDENT)
+}
+
+/// Cuts a message off before its calculation.
+fn first_clause(message: &str) -> &str {
+    let first_sentence = message.split(". ").next().unwrap_or_default();
+    first_sentence.split([';', '=']).next().unwrap_or_default()
+}
+
+/// Puts a title above the lines, unless there are none.
+fn titled(title: &str, mut lines: Vec<String>) -> Vec<String> {
+    if !lines.is_empty() {
+        lines.insert(0, title.into());
     }
     lines
 }
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
-    use plimsoll_core::decide::Event;
+
+    fn entry(reason: EventReason, message: &str) -> JournalEntry {
+        JournalEntry::new(Timestamp::UNIX_EPOCH, Event::new(reason, message.into()))
+    }
 
     #[test]
     fn an_eviction_leads_and_resizes_take_a_line() {
-        let entry = |action, message: &str| {
-            JournalEntry::new(Default::default(), Event::new(action, message.into()))
-        };
-        let resize = [
-            entry(EventReason::Taint, "plimsoll.dev/load: its size is rising"),
-            entry(
-                EventReason::Amplify,
-                &format!(
-                    "allocatable cpu 3000m, memory 5Gi. {}",
-                    "a step; ".repeat(50)
-                ),
-            ),
-            entry(EventReason::Untaint, "plimsoll.dev/load no longer applies"),
-        ];
-        let mut journal: Vec<_> = resize.iter().cycle().take(90).cloned().collect();
-        journal.push(entry(
-            EventReason::Taint,
-            "plimsoll.dev/load: cpu use is 1900m",
-        ));
-        journal.push(entry(
-            EventReason::Untaint,
-            "plimsoll.dev/load no longer applies",
-        ));
-        journal.push(entry(
-            EventReason::Evict,
-            &format!("evicted a/b, {}", "for a reason ".repeat(20)),
-        ));
+        let long_resize = format!(
+            "allocatable cpu 3000m, memory 5Gi. {}",
+            "a step; ".repeat(50)
+        );
+        let long_eviction = format!("evicted a/b, {}", "for a reason ".repeat(20));
+        let untaint = entry(EventReason::Untaint, "plimsoll.dev/load no longer applies");
+        let mut journal = Vec::new();
+        for _ in 0..30 {
+            journal.extend([
+                entry(EventReason::Taint, "plimsoll.dev/load: its size is rising"),
+                entry(EventReason::Amplify, &long_resize),
+                untaint.clone(),
+            ]);
+        }
+        journal.extend([
+            entry(EventReason::Taint, "plimsoll.dev/load: cpu use is 1900m"),
+            untaint,
+            entry(EventReason::Evict, &long_eviction),
+        ]);
+
         let lines = lines(&journal);
-        assert!(
-            lines[2] == "Evictions" && lines[3].contains("evicted a/b"),
-            "{lines:#?}"
-        );
-        assert!(
-            lines.len() < 20 && lines.iter().all(|line| line.len() <= 100),
-            "{lines:#?}"
-        );
-        let count = |part| lines.iter().filter(|line| line.contains(part)).count();
-        assert_eq!(
-            [count("30 resizes"), count("1900m"), count("no longer")],
-            [1, 1, 1]
-        );
+
+        assert_eq!(lines[2], "Evictions", "{lines:#?}");
+        assert!(lines[3].contains("evicted a/b"), "{lines:#?}");
+        assert!(lines.len() < 20, "{lines:#?}");
+        assert!(lines.iter().all(|line| line.len() <= 100), "{lines:#?}");
+        for phrase in ["30 resizes", "1900m", "no longer"] {
+            let mentions = lines.iter().filter(|line| line.contains(phrase)).count();
+            assert_eq!(mentions, 1, "{phrase:?} in {lines:#?}");
+        }
     }
 }

@@ -1,105 +1,134 @@
-//! An account from the cluster, and from the node's own agent.
+//! Explains a node of a running cluster.
+//!
+//! The explanation is first computed from the Node, its pods and the policies. If the node's agent
+//! answers, its report then replaces whatever depends on usage.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::Client;
-
-use super::{Options, account::Account};
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::PolicyWatch;
-use plimsoll_core::{model::Node, report::AgentReport};
+use plimsoll_cluster::{self as cluster, PolicyWatch};
+use plimsoll_core::{decide::GovernorStatus, model::Node, report::AgentReport};
 use plimsoll_node::state::JournalEntry;
 use plimsoll_policy::InstallOptions;
 
-pub(super) async fn account(
-    client: &Client,
-    node: &api::Node,
-    options: &Options,
-) -> Result<Account> {
-    let node = Node::from_api(node).context("kubelet has not reported the node's size yet")?;
-    let name = &node.name.clone();
-    let snapshot = cluster::read_snapshot(client, node, &InstallOptions::default()).await?;
-    let report =
-        cluster::get_agent_page::<AgentReport>(client, &options.access.namespace, name, "status")
-            .await;
-    let mut set = PolicyWatch::read(client, options.settings.clone()).await?;
-    set.set_cluster_autoscaler(cluster::autoscaler_runs(client, &options.access.namespace).await?);
-    let mut account = Account::settled(&snapshot, &set);
-    let node = &snapshot.node;
-    account.allocatable = node.status.allocatable;
-    let remarks = &mut account.remarks;
-    remarks.extend(set.reports().iter().flat_map(|report| report.error_lines()));
-    remarks.extend(node.taints.iter().map(|taint| {
-        let reason = report.as_ref().map_or("", |report| {
-            report
-                .status
-                .taint_reasons
-                .get(taint)
-                .map_or("the agent does not ask for it", String::as_str)
-        });
-        format!("the node has the taint {}: {reason}", taint.key())
-            .trim_end_matches(": ")
-            .into()
-    }));
-    let lapsed =
-        "the amplified size does not reach the status; check the admission policy or webhook";
-    let states = [
-        (
-            node.is_paused() || report.as_ref().is_ok_and(|report| report.status.paused),
-            "the node is paused; see `plimsoll resume`",
-        ),
-        (
-            node.is_released(),
-            "the node is released, so no policy applies; see `plimsoll resume`",
-        ),
-        (!node.status_is_in_sync(), lapsed),
-    ];
-    remarks.extend(
-        states
-            .into_iter()
-            .filter(|state| state.0)
-            .map(|state| state.1.into()),
-    );
+use super::{ExplainOptions, explanation::NodeExplanation};
 
-    match report.map_err(|error| cluster::describe_error(&error)) {
-        Ok(AgentReport {
-            status, degraded, ..
-        }) => {
-            remarks.extend(status.leftover.map(|leftover| leftover.to_string()));
-            for (rule, since) in status
-                .halted
-                .iter()
-                .map(|(cause, since)| (cause.name(), since))
-            {
-                remarks.push(format!(
-                    "{rule} evicts nothing for an hour from {since:.0}, since it did not help"
-                ));
-            }
-            let shared = |name| format!("{name} also governs the node, so the agent only observes");
-            remarks.extend(status.other_agent.map(shared));
-            remarks.extend(degraded.map(|why| format!("the agent runs without eBPF: {why}")));
-            account.breakdown = status.amplification.unwrap_or(account.breakdown);
-            (account.ratio, account.policy) = (account.breakdown.ratio, status.policy);
-            account.balance = account.policy.balance.clone();
-            account.protection = account.policy.protection.clone();
-            account.heat = status.heat;
-            account.protected = Some(status.protected);
-            account.waiting = status.waiting;
-            account.best_effort_quota_millis = status.best_effort_quota_millis;
-            (account.online_cpu_millis, account.reasons) =
-                (status.usage.online_cpu, status.reasons);
+pub(super) async fn explain(
+    client: &Client,
+    api_node: &api::Node,
+    options: &ExplainOptions,
+) -> Result<NodeExplanation> {
+    let namespace = &options.access.namespace;
+    let node = Node::from_api(api_node).context("kubelet has not reported the node's size yet")?;
+    let snapshot = cluster::read_snapshot(client, node, &InstallOptions::default()).await?;
+    let node = &snapshot.node;
+
+    let report: Result<AgentReport> =
+        cluster::get_agent_page(client, namespace, &node.name, "status").await;
+    let mut policies = PolicyWatch::read(client, options.settings.clone()).await?;
+    policies.set_cluster_autoscaler(cluster::autoscaler_runs(client, namespace).await?);
+
+    let mut explanation = NodeExplanation::of_steady_state(&snapshot, &policies);
+    explanation.allocatable = node.status.allocatable;
+    for policy_report in policies.reports() {
+        explanation.remarks.extend(policy_report.error_lines());
+    }
+
+    let status = report.as_ref().ok().map(|report| &report.status);
+    explanation.remarks.extend(node_remarks(node, status));
+
+    match report {
+        Ok(report) => {
+            explanation.remarks.extend(agent_remarks(&report));
+            apply_agent_status(&mut explanation, report.status);
         }
-        Err(why) => remarks.push(format!(
-            "use is unknown, since the agent cannot be asked: {why}"
-        )),
+        Err(error) => {
+            let reason = cluster::describe_error(&error);
+            let remark = format!("use is unknown, since the agent cannot be asked: {reason}");
+            explanation.remarks.push(remark);
+        }
     }
-    if let Some(since) = options.since {
+
+    if let Some(period) = options.since {
+        let start = snapshot.wall.checked_sub(period).unwrap_or(Timestamp::MIN);
         let mut journal: Vec<JournalEntry> =
-            cluster::get_agent_page(client, &options.access.namespace, name, "journal").await?;
-        let from = snapshot.wall.checked_sub(since).unwrap_or(Timestamp::MIN);
-        journal.retain(|entry| entry.time >= from);
-        account.decisions = Some(journal);
+            cluster::get_agent_page(client, namespace, &node.name, "journal").await?;
+        journal.retain(|entry| entry.time >= start);
+        explanation.decisions = Some(journal);
     }
-    Ok(account)
+    Ok(explanation)
+}
+
+/// Remarks on the Node's taints and state. `status` is the agent's, if it answered.
+fn node_remarks(node: &Node, status: Option<&GovernorStatus>) -> Vec<String> {
+    let mut remarks = Vec::new();
+
+    for taint in &node.taints {
+        let remark = format!("the node has the taint {}", taint.key());
+        let Some(status) = status else {
+            remarks.push(remark);
+            continue;
+        };
+        let reason = status.taint_reasons.get(taint);
+        let reason = reason.map_or("the agent does not ask for it", String::as_str);
+        remarks.push(format!("{remark}: {reason}"));
+    }
+
+    if node.is_paused() || status.is_some_and(|status| status.paused) {
+        remarks.push("the node is paused; see `plimsoll resume`".into());
+    }
+    if node.is_released() {
+        remarks.push("the node is released, so no policy applies; see `plimsoll resume`".into());
+    }
+    if !node.status_is_in_sync() {
+        let remark =
+            "the amplified size does not reach the status; check the admission policy or webhook";
+        remarks.push(remark.into());
+    }
+    remarks
+}
+
+/// Remarks on whatever limits the agent.
+fn agent_remarks(report: &AgentReport) -> Vec<String> {
+    let status = &report.status;
+    let mut remarks = Vec::new();
+
+    if let Some(leftover) = status.leftover {
+        remarks.push(leftover.to_string());
+    }
+    for (cause, since) in &status.halted {
+        let rule = cause.name();
+        remarks.push(format!(
+            "{rule} evicts nothing for an hour from {since:.0}, since it did not help"
+        ));
+    }
+    if let Some(other_agent) = &status.other_agent {
+        remarks.push(format!(
+            "{other_agent} also governs the node, so the agent only observes"
+        ));
+    }
+    if let Some(reason) = &report.degraded {
+        remarks.push(format!("the agent runs without eBPF: {reason}"));
+    }
+    remarks
+}
+
+/// Replaces the computed steady state with what the agent actually does.
+fn apply_agent_status(explanation: &mut NodeExplanation, status: GovernorStatus) {
+    if let Some(breakdown) = status.amplification {
+        explanation.breakdown = breakdown;
+    }
+    explanation.ratio = explanation.breakdown.ratio;
+    explanation.reasons = status.reasons;
+
+    explanation.balance = status.policy.balance.clone();
+    explanation.protection = status.policy.protection.clone();
+    explanation.policy = status.policy;
+
+    explanation.best_effort_quota_millis = status.best_effort_quota_millis;
+    explanation.online_cpu_millis = status.usage.online_cpu;
+    explanation.load = status.heat;
+    explanation.protection_status = Some(status.protected);
+    explanation.waiting = status.waiting;
 }

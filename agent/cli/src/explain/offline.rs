@@ -1,61 +1,74 @@
-//! An account from files.
+//! Explains a node from manifests, with no cluster.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
-
-use super::{Options, account::Account};
-use crate::input;
 use plimsoll_core::{
     decide::{PodUsage, Snapshot},
     model::{Node, Pod},
 };
 use plimsoll_policy::{Document, files};
 
-pub(super) fn account(options: &Options) -> Result<Account> {
+use super::{ExplainOptions, explanation::NodeExplanation};
+use crate::input;
+
+pub(super) fn explain(options: &ExplainOptions) -> Result<NodeExplanation> {
     let documents = files::read(&options.files)?;
-    let set = input::valid_policies(&documents, &options.settings)?;
+    let policies = input::valid_policies(&documents, &options.settings)?;
+    let node = only_node(&documents)?;
+    let pods = pods_on(&node, &documents)?;
 
-    let of_kind = |kind| Document::of_kind(&documents, kind);
-    let [document] = of_kind("Node").collect::<Vec<_>>()[..] else {
-        let count = of_kind("Node").count();
-        bail!("the files hold {count} Nodes; give one, as from `kubectl get node NAME -o yaml`");
-    };
-    let node = Node::from_api(&document.parse::<api::Node>()?).with_context(|| {
-        format!("{}: the Node needs a name, and cpu and memory in status.allocatable or status.capacity", document.origin)
-    })?;
-    let mut pods = Vec::new();
-    for document in of_kind("Pod") {
-        let pod: api::Pod = document.parse()?;
-        let bound = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-        let is_here = bound.is_none_or(|name| *name == node.name);
-        if let Some(pod) = Pod::from_api(&pod).filter(|_| is_here) {
-            // The result is the settled one, so no pod is young.
-            let pod = Arc::new(Pod {
-                started: Some(Timestamp::MIN),
-                ..pod
-            });
-            pods.push(PodUsage::unread(pod));
-        }
-    }
-
-    let (wall, usage) = (Timestamp::now(), options.usage.unwrap_or_default());
-    let static_cpu_manager = node.has_static_cpu_manager();
     let snapshot = Snapshot {
-        wall,
-        static_cpu_manager,
+        wall: Timestamp::now(),
+        static_cpu_manager: node.has_static_cpu_manager(),
         node,
         pods,
-        usage,
+        usage: options.usage.unwrap_or_default(),
         ..Snapshot::default()
     };
-    let mut account = Account::settled(&snapshot, &set);
-    account.remarks.extend(
-        set.reports()
-            .iter()
-            .flat_map(|report| report.warning_lines()),
-    );
-    Ok(account)
+
+    let mut explanation = NodeExplanation::of_steady_state(&snapshot, &policies);
+    for report in policies.reports() {
+        explanation.remarks.extend(report.warning_lines());
+    }
+    Ok(explanation)
+}
+
+fn only_node(documents: &[Document]) -> Result<Node> {
+    let nodes: Vec<_> = Document::of_kind(documents, "Node").collect();
+    let [document] = nodes[..] else {
+        let count = nodes.len();
+        bail!("the files hold {count} Nodes; give one, as from `kubectl get node NAME -o yaml`");
+    };
+
+    let api_node: api::Node = document.parse()?;
+    Node::from_api(&api_node).with_context(|| {
+        format!(
+            "{}: the Node needs a name, and cpu and memory in status.allocatable or \
+             status.capacity",
+            document.origin
+        )
+    })
+}
+
+/// Returns the pods that are bound to this node or to none.
+fn pods_on(node: &Node, documents: &[Document]) -> Result<Vec<PodUsage>> {
+    let mut pods = Vec::new();
+    for document in Document::of_kind(documents, "Pod") {
+        let api_pod: api::Pod = document.parse()?;
+        let spec = api_pod.spec.as_ref();
+        let bound_node = spec.and_then(|spec| spec.node_name.as_ref());
+        if bound_node.is_some_and(|name| *name != node.name) {
+            continue;
+        }
+
+        if let Some(mut pod) = Pod::from_api(&api_pod) {
+            // In the steady state no pod has only just started.
+            pod.started = Some(Timestamp::MIN);
+            pods.push(PodUsage::unread(Arc::new(pod)));
+        }
+    }
+    Ok(pods)
 }

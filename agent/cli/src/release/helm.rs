@@ -9,7 +9,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
@@ -17,46 +17,49 @@ use kube::{
 use serde_json::Value;
 
 const DEPLOYED: &str = "deployed";
+const UNINSTALLING: &str = "uninstalling";
 
 /// Marks the revision that Helm is uninstalling as deployed again.
 pub(super) async fn keep_deployed(client: &Client, namespace: &str, release: &str) -> Result<()> {
+    // Helm keeps each revision of a release in a Secret.
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
-    let with_status = |status| {
+    let with_status = |status: &str| {
         ListParams::default().labels(&format!("owner=helm,name={release},status={status}"))
     };
 
     // After a failed upgrade an earlier revision is still deployed, which is all that Helm needs.
-    if !secrets
-        .list_metadata(&with_status(DEPLOYED))
-        .await?
-        .items
-        .is_empty()
-    {
+    let deployed = secrets.list_metadata(&with_status(DEPLOYED)).await?;
+    if !deployed.items.is_empty() {
         return Ok(());
     }
-    let revisions = secrets.list(&with_status("uninstalling")).await?;
-    let number = |secret: &Secret| secret.labels().get("version")?.parse::<u64>().ok();
-    let Some(mut secret) = revisions.into_iter().max_by_key(number) else {
+
+    let uninstalling = secrets.list(&with_status(UNINSTALLING)).await?;
+    let Some(mut secret) = uninstalling.into_iter().max_by_key(revision_number) else {
         return Ok(());
     };
 
     let name = secret.name_any();
     let unreadable = || format!("Secret {namespace}/{name} holds no release that can be read");
-    let record = secret
+    let ByteString(record) = secret
         .data
         .as_mut()
-        .and_then(|data| data.get_mut("release"));
-    let record = record.with_context(unreadable)?;
-    record.0 = as_deployed(&record.0).with_context(unreadable)?;
+        .and_then(|data| data.get_mut("release"))
+        .with_context(unreadable)?;
+    *record = record_as_deployed(record).with_context(unreadable)?;
     secret.labels_mut().insert("status".into(), DEPLOYED.into());
-    secrets
-        .replace(&name, &PostParams::default(), &secret)
-        .await?;
+
+    let params = PostParams::default();
+    secrets.replace(&name, &params, &secret).await?;
     Ok(())
 }
 
-/// Helm 3 and 4 both store a release as JSON, compressed with gzip and encoded in base64.
-fn as_deployed(record: &[u8]) -> Result<Vec<u8>> {
+fn revision_number(secret: &Secret) -> Option<u64> {
+    secret.labels().get("version")?.parse().ok()
+}
+
+/// Returns a release's record with its status set to deployed. Helm 3 and 4 both store the record
+/// as JSON, compressed with gzip and encoded in base64.
+fn record_as_deployed(record: &[u8]) -> Result<Vec<u8>> {
     let compressed = BASE64_STANDARD.decode(record)?;
     let mut release: Value = serde_json::from_reader(GzDecoder::new(compressed.as_slice()))?;
 
@@ -64,11 +67,9 @@ fn as_deployed(record: &[u8]) -> Result<Vec<u8>> {
         .get_mut("info")
         .and_then(Value::as_object_mut)
         .context("it has no info")?;
+    let description = "Uninstall begun; see the Job plimsoll-release";
     info.insert("status".into(), DEPLOYED.into());
-    info.insert(
-        "description".into(),
-        "Uninstall begun; see the Job plimsoll-release".into(),
-    );
+    info.insert("description".into(), description.into());
     info.remove("deleted");
 
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());

@@ -1,138 +1,161 @@
-//! Each pool's sums, and the spread of its load.
+//! A pool's row in `plimsoll status`: the sums over its nodes, and the spread of their load.
 
 use std::collections::BTreeMap;
 
+use plimsoll_core::model::{PerResource, Resource, Resources, Taint};
 use serde::Serialize;
 
-use super::row::{Need, Row};
-use plimsoll_core::model::{PerResource, Resource, Resources, Taint};
+use super::row::{NO_VALUE, NodeRow, Urgency};
 
+/// The summary of one pool of nodes.
 #[derive(Serialize)]
-pub(super) struct Pool {
-    /// Empty for the nodes that have none.
+pub(super) struct PoolRow {
+    /// The pool's name, which is empty for the nodes that are in none.
     name: String,
     nodes: usize,
-    /// The nodes that are broken or under pressure.
+    /// The number of nodes that are broken or under pressure.
     attention: usize,
+    /// The number of nodes with the busy taint.
     busy: usize,
+    /// The number of nodes where an eviction waits for the budget.
     waiting: usize,
     real: Resources,
     published: Resources,
-    load: PerResource<Option<Spread>>,
+    load: PerResource<Option<LoadSpread>>,
 }
 
-/// In shares of each node's real size.
-#[derive(Serialize)]
-struct Spread {
-    least: f64,
-    median: f64,
-    most: f64,
-}
+impl PoolRow {
+    pub(super) const HEADER: &str = "POOL NODES ATTENTION BUSY WAITING CORES AMPLIFIED GIB \
+                                     AMPLIFIED CPU%(MIN/MEDIAN/MAX) MEMORY%";
 
-impl Pool {
-    pub(super) const HEADER: &str = "POOL NODES ATTENTION BUSY WAITING CORES AMPLIFIED GIB AMPLIFIED CPU%(MIN/MEDIAN/MAX) MEMORY%";
+    /// Returns a row for each pool that the nodes are in, in the order of the pools' names.
+    pub(super) fn group(nodes: &[NodeRow]) -> Vec<Self> {
+        let mut nodes_by_pool: BTreeMap<&str, Vec<&NodeRow>> = BTreeMap::new();
+        for node in nodes {
+            nodes_by_pool.entry(&node.pool).or_default().push(node);
+        }
 
-    pub(super) fn all(rows: &[Row]) -> Vec<Self> {
-        let mut pools = BTreeMap::<_, Vec<_>>::new();
-        rows.iter()
-            .for_each(|row| pools.entry(&row.pool).or_default().push(row));
-        pools
+        nodes_by_pool
             .into_iter()
-            .map(|(name, rows)| Self::of(name, &rows))
+            .map(|(name, members)| Self::new(name, &members))
             .collect()
     }
 
-    fn of(name: &str, rows: &[&Row]) -> Self {
-        let count = |holds: fn(&Row) -> bool| rows.iter().filter(|row| holds(row)).count();
-        let spread = |each| {
-            let mut loads: Vec<_> = rows.iter().filter_map(|row| row.load[each]).collect();
-            loads.sort_by(f64::total_cmp);
-            Some(Spread {
-                least: *loads.first()?,
-                median: loads[loads.len() / 2],
-                most: *loads.last()?,
-            })
-        };
+    fn new(name: &str, nodes: &[&NodeRow]) -> Self {
+        let count =
+            |predicate: fn(&NodeRow) -> bool| nodes.iter().filter(|node| predicate(node)).count();
+
         Self {
             name: name.into(),
-            nodes: rows.len(),
-            attention: count(|row| row.need <= Need::Pressed),
-            busy: count(|row| row.taints.contains(&Taint::Busy)),
-            waiting: count(|row| row.waiting.is_some()),
-            real: rows.iter().map(|row| row.real).sum(),
-            published: rows.iter().map(|row| row.published).sum(),
-            load: PerResource::from_fn(spread),
+            nodes: nodes.len(),
+            attention: count(|node| node.urgency <= Urgency::UnderPressure),
+            busy: count(|node| node.taints.contains(&Taint::Busy)),
+            waiting: count(|node| node.waiting.is_some()),
+            real: nodes.iter().map(|node| node.real).sum(),
+            published: nodes.iter().map(|node| node.published).sum(),
+            load: PerResource::from_fn(|resource| LoadSpread::of(nodes, resource)),
         }
     }
 
     pub(super) fn cells(&self) -> Vec<String> {
-        let (real, published) = (self.real, self.published);
-        let sizes = [
-            real.cpu.cores(),
-            published.cpu.cores(),
-            real.memory.gib(),
-            published.memory.gib(),
-        ];
-        let spread = |each| match &self.load[each] {
-            Some(it) => [it.least, it.median, it.most]
-                .map(|it| format!("{:.0}", 100.0 * it))
-                .join("/"),
-            None => "-".into(),
-        };
-        let mut cells = vec![if self.name.is_empty() {
-            "-".into()
+        let name = if self.name.is_empty() {
+            NO_VALUE
         } else {
-            self.name.clone()
-        }];
-        cells
-            .extend([self.nodes, self.attention, self.busy, self.waiting].map(|it| it.to_string()));
-        cells.extend(sizes.map(|size| format!("{size:.1}")));
-        cells.extend(Resource::ALL.map(spread));
-        cells
+            &self.name
+        };
+        let load_cell = |resource: Resource| match &self.load[resource] {
+            Some(spread) => spread.cell(),
+            None => NO_VALUE.into(),
+        };
+
+        vec![
+            name.into(),
+            self.nodes.to_string(),
+            self.attention.to_string(),
+            self.busy.to_string(),
+            self.waiting.to_string(),
+            format!("{:.1}", self.real.cpu.cores()),
+            format!("{:.1}", self.published.cpu.cores()),
+            format!("{:.1}", self.real.memory.gib()),
+            format!("{:.1}", self.published.memory.gib()),
+            load_cell(Resource::Cpu),
+            load_cell(Resource::Memory),
+        ]
+    }
+}
+
+/// The range of the nodes' loads, each as a share of that node's real size.
+#[derive(Serialize)]
+struct LoadSpread {
+    #[serde(rename = "least")]
+    min: f64,
+    median: f64,
+    #[serde(rename = "most")]
+    max: f64,
+}
+
+impl LoadSpread {
+    /// Returns `None` if no node's load is known.
+    fn of(nodes: &[&NodeRow], resource: Resource) -> Option<Self> {
+        let mut loads: Vec<f64> = nodes
+            .iter()
+            .filter_map(|node| node.load[resource])
+            .collect();
+        loads.sort_by(f64::total_cmp);
+
+        Some(Self {
+            min: *loads.first()?,
+            median: loads[loads.len() / 2],
+            max: *loads.last()?,
+        })
+    }
+
+    fn cell(&self) -> String {
+        let shares = [self.min, self.median, self.max];
+        let percentages = shares.map(|share| format!("{:.0}", 100.0 * share));
+        percentages.join("/")
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use plimsoll_core::{
-        model::{Millicores, Node, NodeSize},
+        model::{Millicores, Node},
         report::AgentReport,
     };
 
+    use super::*;
+    use crate::fleet::ReportFailure;
+
+    fn two_core_node(answer: Result<AgentReport, ReportFailure>) -> NodeRow {
+        let mut node = Node::default();
+        node.real.allocatable.cpu = Millicores(2000);
+        NodeRow::new(node, "web".into(), Some(answer))
+    }
+
+    fn node_using(online_cpu: Millicores) -> NodeRow {
+        let mut report = AgentReport::default();
+        report.status.usage.online_cpu = Some(online_cpu);
+        report.status.usage.best_effort_cpu = Some(Millicores(0));
+        two_core_node(Ok(report))
+    }
+
     #[test]
     fn a_pool_shows_the_spread_of_the_nodes_that_answer() {
-        let row = |used: Option<u64>| {
-            let allocatable = Resources {
-                cpu: Millicores(2000),
-                ..Resources::default()
-            };
-            let node = Node {
-                real: NodeSize {
-                    allocatable,
-                    ..NodeSize::default()
-                },
-                ..Node::default()
-            };
-            let mut report = AgentReport::default();
-            report.status.usage.online_cpu = used.map(Millicores);
-            report.status.usage.best_effort_cpu = Some(Millicores(0));
-            Row::new(
-                Some(
-                    used.map(|_| report)
-                        .ok_or_else(crate::nodes::AskFailure::default),
-                ),
-                node,
-                "web".into(),
-            )
-        };
-        let rows = [Some(1800), None, Some(200), Some(600)].map(row);
+        let unreachable = two_core_node(Err(anyhow::anyhow!("refused").into()));
+        let nodes = [
+            node_using(Millicores(1800)),
+            unreachable,
+            node_using(Millicores(200)),
+            node_using(Millicores(600)),
+        ];
+
+        let pools = PoolRow::group(&nodes);
+
+        assert_eq!(nodes[0].urgency, Urgency::Normal);
+        assert_eq!(nodes[1].urgency, Urgency::Broken);
         assert_eq!(
-            rows.each_ref().map(|it| it.need)[..2],
-            [Need::None, Need::Broken]
-        );
-        assert_eq!(
-            Pool::all(&rows)[0].cells().join(" "),
+            pools[0].cells().join(" "),
             "web 4 1 0 0 8.0 0.0 0.0 0.0 10/30/90 -"
         );
     }

@@ -1,212 +1,275 @@
-//! One node's line.
+//! A node's row in `plimsoll status`, made from its Node and its agent's report.
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
-use crate::nodes::AskFailure;
 use plimsoll_core::{
-    decide::{ObservedTotals, Usage, Waiting},
+    decide::{GovernorStatus, ObservedTotals, Usage, Waiting},
     model::{Millicores, Node, PerResource, Resource, Resources, Taint},
     policy::Source,
     report::AgentReport,
 };
+use serde::Serialize;
 
-/// How much a node needs attention, most first.
+use crate::fleet::ReportFailure;
+
+/// The text of a cell that has nothing to show.
+pub(super) const NO_VALUE: &str = "-";
+
+const MILLICORES_PER_CORE: f64 = 1000.0;
+const BYTES_PER_GIB: f64 = 1024.0 * 1024.0 * 1024.0;
+
+/// The degree to which a node needs attention, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub(super) enum Urgency {
     Broken,
-    Waiting,
-    Pressed,
+    WaitingForBudget,
+    UnderPressure,
     Notable,
-    None,
+    Normal,
 }
 
+/// The summary of one node.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Row {
+pub(super) struct NodeRow {
     name: String,
     pub pool: String,
     #[serde(skip)]
-    pub need: Need,
+    pub urgency: Urgency,
+    /// Kubelet's own allocatable.
     pub real: Resources,
+    /// The allocatable in the Node's status, which may be amplified.
     pub published: Resources,
-    /// The use that counts against the node, as a share of its real size.
+    /// The usage that counts against the node, as a share of its real size.
     pub load: PerResource<Option<f64>>,
+    /// The eviction that waits for the budget.
     pub waiting: Option<Waiting>,
     usage: Usage,
     best_effort_quota_millis: Option<Millicores>,
     pub taints: BTreeSet<Taint>,
+    /// The taints that policies which only observe would set.
     observed_taints: BTreeSet<Taint>,
     policies: Vec<Source>,
+    /// The labels of the node's [`RowCondition`]s.
     state: Vec<&'static str>,
     #[serde(rename = "trial")]
     pub observed: Option<ObservedTotals>,
 }
 
-impl Row {
+impl NodeRow {
     pub(super) const HEADER: &str =
         "NODE CORES AMPLIFIED USED GIB AMPLIFIED USED QUOTA PRESSURE POLICIES STATE";
 
+    /// Makes the row. `answer` is `None` if the node has no agent.
     pub(super) fn new(
-        report: Option<Result<AgentReport, AskFailure>>,
         node: Node,
         pool: String,
+        answer: Option<Result<AgentReport, ReportFailure>>,
     ) -> Self {
-        let (is_absent, is_silent) = (report.is_none(), matches!(report, Some(Err(_))));
-        let report = report.and_then(Result::ok).unwrap_or_default();
-        let states = [
-            (is_absent, "no agent", Need::Notable),
-            (is_silent, "agent does not answer", Need::Broken),
-            (node.is_released(), "released", Need::Notable),
-            (
-                node.is_paused() || report.status.paused,
-                "paused",
-                Need::Notable,
-            ),
-            (
-                report.status.policy.observes_any_resource_rule()
-                    || report.status.policy.balance.iter().any(|it| it.observe),
-                "observing",
-                Need::None,
-            ),
-            (
-                report.status.other_agent.is_some(),
-                "rival agent",
-                Need::Notable,
-            ),
-            (report.degraded.is_some(), "no eBPF", Need::Notable),
-            (
-                !report.status.policy_errors.is_empty(),
-                "policy refused",
-                Need::Notable,
-            ),
-            (
-                !report.status.halted.is_empty(),
-                "evictions halted",
-                Need::Broken,
-            ),
-            (
-                report.status.waiting.is_some(),
-                "waits for the budget",
-                Need::Waiting,
-            ),
-            (
-                report.status.leftover.is_some() && report.status.other_agent.is_none(),
-                "leftover quota",
-                Need::Notable,
-            ),
-            (!node.status_is_in_sync(), "admission broken", Need::Broken),
-        ];
-        let states = states.iter().filter(|each| each.0);
-        let of_taint = |taint: &Taint| {
-            if taint.has_exclusive_key() {
-                Need::Notable
-            } else {
-                Need::Pressed
+        let mut conditions = Vec::new();
+        let report = match answer {
+            Some(Ok(report)) => report,
+            Some(Err(_)) => {
+                conditions.push(RowCondition::new("agent does not answer", Urgency::Broken));
+                AgentReport::default()
+            }
+            None => {
+                conditions.push(RowCondition::new("no agent", Urgency::Notable));
+                AgentReport::default()
             }
         };
-        let needs = states
-            .clone()
-            .map(|each| each.2)
-            .chain(node.taints.iter().map(of_taint));
-        let used = report
-            .status
-            .usage
-            .load(report.status.best_effort_is_held_back);
-        let sources = report
-            .status
-            .policy
-            .resource_rule_sources()
-            .into_iter()
-            .chain(report.status.policy.balance.iter().map(|it| &it.source));
+        conditions.extend(RowCondition::list(&node, &report));
+
+        let status = report.status;
+        let observed = if status.observed.since.is_some() {
+            Some(status.observed)
+        } else {
+            None
+        };
+
         Self {
             pool,
-            need: needs.min().unwrap_or(Need::None),
-            load: PerResource::from_fn(|it| {
-                Some(used[it]? / node.real.allocatable.get(it).max(1.0))
-            }),
-            waiting: report.status.waiting.clone(),
+            urgency: highest_urgency(&conditions, &node.taints),
             real: node.real.allocatable,
             published: node.status.allocatable,
-            usage: report.status.usage,
-            best_effort_quota_millis: report.status.best_effort_quota_millis,
-            policies: sources.cloned().collect(),
-            state: states.map(|each| each.1).collect(),
-            observed: report.status.observed.since.map(|_| report.status.observed),
-            observed_taints: report.status.observed_taints,
+            load: load_shares(&status, node.real.allocatable),
+            policies: policy_sources(&status),
+            state: conditions.iter().map(|condition| condition.label).collect(),
+            observed,
+            waiting: status.waiting,
+            usage: status.usage,
+            best_effort_quota_millis: status.best_effort_quota_millis,
+            observed_taints: status.observed_taints,
             taints: node.taints,
             name: node.name,
         }
     }
 
     pub(super) fn cells(&self) -> Vec<String> {
-        let or = |empty: &str, items: Vec<String>| {
-            if items.is_empty() {
-                empty.into()
-            } else {
-                items.join(",")
-            }
-        };
-        let number = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.1}"));
+        let quota_cores = self.best_effort_quota_millis.map(Millicores::cores);
+
         let mut cells = vec![self.name.clone()];
-        for (each, unit) in [
-            (Resource::Cpu, 1000.0),
-            (Resource::Memory, f64::from(1 << 30)),
-        ] {
-            let sizes = [self.real, self.published].map(|size| Some(size.get(each)));
-            let figures = sizes.into_iter().chain([self.usage.load(false)[each]]);
-            cells.extend(figures.map(|figure| number(figure.map(|figure| figure / unit))));
-        }
-        let observed = self
-            .observed_taints
-            .iter()
-            .map(|taint| format!("({taint:?})"));
-        let name = |source: &Source| {
-            source
-                .object()
-                .map_or("flags", |object| object.name)
-                .to_owned()
-        };
-        // A pool's policies of several kinds often share one name.
-        let names: BTreeSet<_> = self.policies.iter().map(name).collect();
-        cells.extend([
-            number(self.best_effort_quota_millis.map(Millicores::cores)),
-            or(
-                "-",
-                self.taints
-                    .iter()
-                    .map(|taint| format!("{taint:?}"))
-                    .chain(observed)
-                    .collect(),
-            ),
-            or("-", names.into_iter().collect()),
-            or("ok", self.state.iter().map(ToString::to_string).collect()),
-        ]);
+        cells.extend(self.size_cells(Resource::Cpu, MILLICORES_PER_CORE));
+        cells.extend(self.size_cells(Resource::Memory, BYTES_PER_GIB));
+        cells.push(number_cell(quota_cores));
+        cells.push(list_cell(self.taint_names(), NO_VALUE));
+        cells.push(list_cell(self.policy_names(), NO_VALUE));
+        cells.push(list_cell(self.state.iter().copied(), "ok"));
         cells
     }
+
+    /// Returns the real, the published and the used amount, in multiples of `unit`.
+    fn size_cells(&self, resource: Resource, unit: f64) -> [String; 3] {
+        // The table shows all usage, including that of best-effort pods which are held back.
+        let discount_best_effort = false;
+        let used = self.usage.load(discount_best_effort)[resource];
+
+        [
+            number_cell(Some(self.real.get(resource) / unit)),
+            number_cell(Some(self.published.get(resource) / unit)),
+            number_cell(used.map(|used| used / unit)),
+        ]
+    }
+
+    /// Names the taints. Those that are only observed are in parentheses.
+    fn taint_names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for taint in &self.taints {
+            names.push(format!("{taint:?}"));
+        }
+        for taint in &self.observed_taints {
+            names.push(format!("({taint:?})"));
+        }
+        names
+    }
+
+    /// Names the policies, each name once: a pool's policies of several kinds often share one.
+    fn policy_names(&self) -> BTreeSet<&str> {
+        self.policies
+            .iter()
+            .map(|source| source.object().map_or("flags", |object| object.name))
+            .collect()
+    }
+}
+
+/// A fact about a node that the STATE column shows.
+struct RowCondition {
+    label: &'static str,
+    urgency: Urgency,
+}
+
+impl RowCondition {
+    fn new(label: &'static str, urgency: Urgency) -> Self {
+        Self { label, urgency }
+    }
+
+    fn list(node: &Node, report: &AgentReport) -> Vec<Self> {
+        let status = &report.status;
+        let balance = status.policy.balance.as_ref();
+        let observes_balance = balance.is_some_and(|balance| balance.observe);
+
+        let mut conditions = Vec::new();
+        let mut add = |label, urgency| conditions.push(Self::new(label, urgency));
+        if node.is_released() {
+            add("released", Urgency::Notable);
+        }
+        if node.is_paused() || status.paused {
+            add("paused", Urgency::Notable);
+        }
+        if status.policy.observes_any_resource_rule() || observes_balance {
+            add("observing", Urgency::Normal);
+        }
+        if status.other_agent.is_some() {
+            add("rival agent", Urgency::Notable);
+        }
+        if report.degraded.is_some() {
+            add("no eBPF", Urgency::Notable);
+        }
+        if !status.policy_errors.is_empty() {
+            add("policy refused", Urgency::Notable);
+        }
+        if !status.halted.is_empty() {
+            add("evictions halted", Urgency::Broken);
+        }
+        if status.waiting.is_some() {
+            add("waits for the budget", Urgency::WaitingForBudget);
+        }
+        if status.leftover.is_some() && status.other_agent.is_none() {
+            add("leftover quota", Urgency::Notable);
+        }
+        if !node.status_is_in_sync() {
+            add("admission broken", Urgency::Broken);
+        }
+        conditions
+    }
+}
+
+fn highest_urgency(conditions: &[RowCondition], taints: &BTreeSet<Taint>) -> Urgency {
+    let of_conditions = conditions.iter().map(|condition| condition.urgency);
+    // The pressure taints are those whose keys are shared with other projects.
+    let of_taints = taints.iter().map(|taint| {
+        if taint.has_exclusive_key() {
+            Urgency::Notable
+        } else {
+            Urgency::UnderPressure
+        }
+    });
+    of_conditions
+        .chain(of_taints)
+        .min()
+        .unwrap_or(Urgency::Normal)
+}
+
+fn load_shares(status: &GovernorStatus, real: Resources) -> PerResource<Option<f64>> {
+    let load = status.usage.load(status.best_effort_is_held_back);
+    PerResource::from_fn(|resource| Some(load[resource]? / real.get(resource).max(1.0)))
+}
+
+fn policy_sources(status: &GovernorStatus) -> Vec<Source> {
+    let resource_rules = status.policy.resource_rule_sources();
+    let mut sources: Vec<Source> = resource_rules.into_iter().cloned().collect();
+    if let Some(balance) = &status.policy.balance {
+        sources.push(balance.source.clone());
+    }
+    sources
+}
+
+fn number_cell(value: Option<f64>) -> String {
+    match value {
+        Some(value) => format!("{value:.1}"),
+        None => NO_VALUE.into(),
+    }
+}
+
+fn list_cell(items: impl IntoIterator<Item = impl Into<String>>, if_empty: &str) -> String {
+    let items: Vec<String> = items.into_iter().map(Into::into).collect();
+    if items.is_empty() {
+        return if_empty.into();
+    }
+    items.join(",")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use plimsoll_core::policy::Kind;
+
+    use super::*;
 
     #[test]
     fn a_name_that_several_policies_share_is_shown_once() {
-        let general = |kind| Source::Object {
+        let named_general = |kind| Source::Object {
             kind,
             namespace: None,
             name: "general".into(),
         };
-        let policies = [Kind::NodeOvercommitConfig, Kind::ColocationPolicy]
-            .map(general)
-            .into();
-        let cells = Row {
-            policies,
-            ..Row::new(None, Node::default(), String::new())
-        }
-        .cells();
+        let mut row = NodeRow::new(Node::default(), String::new(), None);
+        row.policies = vec![
+            named_general(Kind::NodeOvercommitConfig),
+            named_general(Kind::ColocationPolicy),
+        ];
+
+        let cells = row.cells();
+
         assert!(
             cells.ends_with(&["general".into(), "no agent".into()]),
             "{cells:?}"

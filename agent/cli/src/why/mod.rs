@@ -1,7 +1,11 @@
-//! `plimsoll why`
+//! `plimsoll why`: shows what a pod waits for, or why it was evicted.
+//!
+//! The agent on the pod's node *traces* a running pod: for some seconds it records what held the
+//! CPU whenever the pod waited for one, and how long the pod spent in memory reclaim.
 
+mod diagnosis;
 mod eviction;
-mod verdict;
+mod pod_name;
 
 use std::{
     io::{IsTerminal, Write, stderr},
@@ -11,32 +15,44 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as api;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
+use plimsoll_cluster::{self as cluster, Access};
+use plimsoll_core::{
+    model::{Pod, PodUid},
+    text::{parse_duration, quote_excerpt},
+};
+use plimsoll_daemon::{MAX_TRACE_DURATION, TraceProgress, WaitTrace};
 use serde::Serialize;
 use tokio::time::sleep;
 
-use self::{eviction::Eviction, verdict::Verdict};
-use super::{agent::Agent, output::Output};
-use plimsoll_cluster as cluster;
-use plimsoll_cluster::Access;
-use plimsoll_core::{
-    model::{Pod, PodUid},
-    text::{self, abbreviate_list, quote_excerpt},
+use self::{
+    diagnosis::WaitDiagnosis,
+    eviction::PastEviction,
+    pod_name::{PodName, is_safe_name},
 };
-use plimsoll_daemon::{MAX_TRACE_DURATION, TraceProgress, WaitTrace};
+use crate::{
+    agent_client::AgentClient,
+    output::{Output, join_paragraphs},
+};
 
-pub(crate) const USUAL_TRACE: Duration = Duration::from_secs(10);
-/// The agent ends a trace that nobody asks about.
-const POLL: Duration = Duration::from_secs(1);
+/// The duration of the traces that `top` and `explain` start.
+pub(crate) const DEFAULT_TRACE_DURATION: Duration = Duration::from_secs(10);
+const MIN_TRACE_DURATION: Duration = Duration::from_millis(100);
 
+/// The agent ends a trace that nobody asks about, so a running trace is polled at least this often.
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+const NOT_FOUND: u16 = 404;
+
+/// The arguments of `plimsoll why`.
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct WhyOptions {
     /// NAME or NAMESPACE/NAME; with --address, its UID
     pod: String,
     /// How long to trace, up to a minute
-    #[arg(long = "for", value_name = "DURATION", default_value = "10s", value_parser = span)]
-    span: Duration,
+    #[arg(long = "for", value_name = "DURATION", default_value = "10s", value_parser = parse_trace_duration)]
+    duration: Duration,
     /// Ask the agent that listens here, such as a standalone one
     #[arg(long, value_name = "ADDR")]
     address: Option<SocketAddr>,
@@ -49,192 +65,159 @@ pub(crate) struct Options {
     output: Output,
 }
 
-fn span(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(100)..=MAX_TRACE_DURATION;
-    Some(text::parse_duration(text)?)
-        .filter(|it| allowed.contains(it))
-        .ok_or("write from 100ms to 1m")
+fn parse_trace_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = parse_duration(text)?;
+    if !(MIN_TRACE_DURATION..=MAX_TRACE_DURATION).contains(&duration) {
+        return Err("write from 100ms to 1m");
+    }
+    Ok(duration)
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct Answer {
+/// The result of `plimsoll why` for one pod.
+#[derive(Serialize)]
+pub(crate) struct WhyReport {
+    /// The trace, which holds only the pod's name if the pod no longer runs.
     #[serde(flatten)]
     trace: WaitTrace,
+    /// The diagnosis, if the pod was traced.
     #[serde(flatten)]
-    verdict: Option<Verdict>,
-    /// Of this pod, or of an earlier one with its name.
-    evicted: Option<Eviction>,
+    diagnosis: Option<WaitDiagnosis>,
+    /// The latest eviction of this pod, or of an earlier one with its name.
+    #[serde(rename = "evicted")]
+    eviction: Option<PastEviction>,
 }
 
-impl Answer {
-    pub(crate) fn lines(&self) -> Vec<String> {
-        let traced = self
-            .verdict
-            .iter()
-            .map(|verdict| verdict.lines(&self.trace));
-        let evicted = self
-            .evicted
-            .iter()
-            .map(|it| it.lines(self.verdict.is_some()));
-        traced
-            .chain(evicted)
-            .collect::<Vec<_>>()
-            .join(&String::new())
-    }
-}
-
-pub(crate) async fn run(options: Options) -> Result<()> {
-    let Options {
-        pod,
-        span,
-        access,
-        node,
-        ..
-    } = &options;
-    let answer = match options.address {
-        Some(address) => trace(&Agent::at(address, access)?, &PodUid(pod.clone()), *span).await?,
-        None => {
-            let found = in_cluster(
-                &access.connect().await?,
-                access,
-                (pod, node.as_deref()),
-                *span,
-            )
-            .await?;
-            found.with_context(|| {
-                format!("there is no pod {pod}, and no Event of its eviction; if that was over an hour ago, give its --node")
-            })?
+impl WhyReport {
+    fn of_trace(trace: WaitTrace) -> Self {
+        Self {
+            diagnosis: Some(WaitDiagnosis::of(&trace)),
+            trace,
+            eviction: None,
         }
-    };
-    options.output.print(&answer, &answer.lines())
-}
+    }
 
-/// Absent if nothing is known of such a pod.
-pub(crate) async fn in_cluster(
-    client: &Client,
-    access: &Access,
-    (pod, node): (&str, Option<&str>),
-    span: Duration,
-) -> Result<Option<Answer>> {
-    let (namespace, name) = pod
-        .split_once('/')
-        .map_or((None, pod), |it| (Some(it.0), it.1));
-    ensure!(
-        namespace.into_iter().chain([name]).all(is_name),
-        "{} is no pod's name; write NAME or NAMESPACE/NAME",
-        quote_excerpt(pod)
-    );
-    let object = find(client, namespace, name).await?;
-    let namespace = object
-        .as_ref()
-        .and_then(ResourceExt::namespace)
-        .or(namespace.map(Into::into));
-    let evicted = Eviction::find(client, access, (namespace.as_deref(), name), node).await;
-    let running = object
-        .as_ref()
-        .and_then(Pod::from_api)
-        .filter(|pod| pod.termination_deadline.is_none());
-    let Some((object, running)) = object.as_ref().zip(running) else {
-        let evicted = evicted?;
-        ensure!(
-            evicted.is_some() || object.is_none(),
-            "{pod} has ended, and Plimsoll did not evict it; see `kubectl describe pod`"
-        );
-        return Ok(evicted.map(|it| Answer {
+    fn of_eviction(eviction: PastEviction) -> Self {
+        Self {
             trace: WaitTrace {
-                pod: it.pod.clone(),
+                pod: eviction.pod.clone(),
                 ..WaitTrace::default()
             },
-            verdict: None,
-            evicted: Some(it),
-        }));
-    };
-    let node = object
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_name.as_ref());
-    let node =
-        node.with_context(|| format!("{pod} waits for a node; see `kubectl describe pod`"))?;
-    let answer = trace(
-        &Agent::on(node, client.clone(), access),
-        &running.cgroup_uid,
-        span,
-    )
-    .await?;
-    // A trace needs no right to read Events.
-    Ok(Some(Answer {
-        evicted: evicted.ok().flatten(),
-        ..answer
-    }))
-}
-
-/// Such text is safe in a path and in a selector.
-fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-}
-
-/// With no namespace, the context's comes first, and then any that alone has such a pod.
-async fn find(client: &Client, namespace: Option<&str>, name: &str) -> Result<Option<api::Pod>> {
-    let pods = Api::namespaced(
-        client.clone(),
-        namespace.unwrap_or(client.default_namespace()),
-    );
-    let found = pods.get_opt(name).await?;
-    if found.is_some() || namespace.is_some() {
-        return Ok(found);
+            diagnosis: None,
+            eviction: Some(eviction),
+        }
     }
-    let mut all = cluster::list_cached_pods(client, &cluster::name_selector(name)).await?;
-    let namespaces: Vec<_> = all.iter().filter_map(ResourceExt::namespace).collect();
-    ensure!(
-        all.len() <= 1,
-        "{} each have a pod {name}; write NAMESPACE/{name}",
-        abbreviate_list(&namespaces, 5)
-    );
-    Ok(all.pop())
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let mut paragraphs = Vec::new();
+        if let Some(diagnosis) = &self.diagnosis {
+            paragraphs.push(diagnosis.lines(&self.trace));
+        }
+        if let Some(eviction) = &self.eviction {
+            let has_successor = self.diagnosis.is_some();
+            paragraphs.push(eviction.lines(has_successor));
+        }
+        join_paragraphs(paragraphs)
+    }
 }
 
-pub(crate) async fn trace(agent: &Agent, uid: &PodUid, span: Duration) -> Result<Answer> {
+pub(crate) async fn run(options: WhyOptions) -> Result<()> {
+    let pod = &options.pod;
+    let access = &options.access;
+
+    let report = if let Some(address) = options.address {
+        let agent = AgentClient::at_address(address, access)?;
+        trace_pod(&agent, &PodUid(pod.clone()), options.duration).await?
+    } else {
+        let client = access.connect().await?;
+        let journal_node = options.node.as_deref();
+        let report = investigate_pod(&client, access, pod, journal_node, options.duration).await?;
+        report.with_context(|| {
+            format!(
+                "there is no pod {pod}, and no Event of its eviction; if that was over an hour \
+                 ago, give its --node"
+            )
+        })?
+    };
+
+    options.output.print(&report, &report.lines())
+}
+
+/// Traces a pod of the cluster if it runs, and looks for its eviction: in the journal of
+/// `journal_node` if that is given, and otherwise in Events. Returns `None` if nothing is known of
+/// such a pod.
+pub(crate) async fn investigate_pod(
+    client: &Client,
+    access: &Access,
+    pod_argument: &str,
+    journal_node: Option<&str>,
+    duration: Duration,
+) -> Result<Option<WhyReport>> {
+    let mut name = PodName::parse(pod_argument)?;
+    let api_pod = name.find_pod(client).await?;
+    if let Some(namespace) = api_pod.as_ref().and_then(ResourceExt::namespace) {
+        name.namespace = Some(namespace);
+    }
+
+    let eviction = PastEviction::find_latest(client, access, &name, journal_node).await;
+
+    let Some(api_pod) = api_pod else {
+        return Ok(eviction?.map(WhyReport::of_eviction));
+    };
+    let running = Pod::from_api(&api_pod).filter(|pod| pod.termination_deadline.is_none());
+    let Some(pod) = running else {
+        let eviction = eviction?.with_context(|| {
+            format!(
+                "{pod_argument} has ended, and Plimsoll did not evict it; see `kubectl describe pod`"
+            )
+        })?;
+        return Ok(Some(WhyReport::of_eviction(eviction)));
+    };
+
+    let node = api_pod
+        .spec
+        .and_then(|spec| spec.node_name)
+        .with_context(|| format!("{pod_argument} waits for a node; see `kubectl describe pod`"))?;
+    let agent = AgentClient::on_node(&node, client.clone(), access);
+    let mut report = trace_pod(&agent, &pod.cgroup_uid, duration).await?;
+
+    // A failed search for evictions is ignored, so that a trace needs no right to read Events.
+    report.eviction = eviction.ok().flatten();
+    Ok(Some(report))
+}
+
+/// Has an agent trace one of its pods, and polls until the trace is done.
+pub(crate) async fn trace_pod(
+    agent: &AgentClient,
+    uid: &PodUid,
+    duration: Duration,
+) -> Result<WhyReport> {
     ensure!(
-        is_name(&uid.0),
+        is_safe_name(&uid.0),
         "{} is no pod's UID; see `plimsoll top`",
         quote_excerpt(&uid.0)
     );
-    let page = format!(
-        "why/{uid}/{}/{}",
-        span.as_millis(),
-        Timestamp::now().as_nanosecond()
-    );
+
+    // The first request for a page starts the trace, so each trace needs a page of its own.
+    let trace_id = Timestamp::now().as_nanosecond();
+    let page = format!("why/{uid}/{}/{trace_id}", duration.as_millis());
     if stderr().is_terminal() {
-        writeln!(stderr(), "Tracing for {span:?}…")?;
+        writeln!(stderr(), "Tracing for {duration:?}…")?;
     }
-    let end = Instant::now() + span;
+
+    let expected_end = Instant::now() + duration;
     let mut tokens = None;
     loop {
-        let progress = agent.ask_why(&page, &mut tokens).await.map_err(|error| {
-            match error.downcast_ref().and_then(cluster::status_code) {
-                Some(404) => anyhow::anyhow!("the node's agent is too old to trace; upgrade it"),
-                _ => error,
+        match agent.get_why_page(&page, &mut tokens).await {
+            Ok(TraceProgress::Tracing) => {
+                let remaining = expected_end.saturating_duration_since(Instant::now());
+                sleep(remaining.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
             }
-        });
-        match progress? {
-            TraceProgress::Tracing => {
-                sleep(
-                    end.saturating_duration_since(Instant::now())
-                        .clamp(POLL / 5, POLL),
-                )
-                .await
+            Ok(TraceProgress::Done(trace)) => return Ok(WhyReport::of_trace(*trace)),
+            Ok(TraceProgress::Failed(reason)) => bail!(reason),
+            Err(error) if cluster::has_status(&error, NOT_FOUND) => {
+                bail!("the node's agent is too old to trace; upgrade it")
             }
-            TraceProgress::Failed(why) => bail!(why),
-            TraceProgress::Done(trace) => {
-                return Ok(Answer {
-                    verdict: Some(Verdict::of(&trace)),
-                    trace: *trace,
-                    evicted: None,
-                });
-            }
+            Err(error) => return Err(error),
         }
     }
 }
