@@ -11,7 +11,8 @@ use serde_json::json;
 use plimsoll_core::decide::node_write::StatusPatch;
 use plimsoll_core::{
     decide::{
-        CpuSignal, History, HistorySlot, Permissions, Reviewer, SavedState, Snapshot, Throttle,
+        CpuSignal, History, HistorySlot, Permissions, QuotaController, Reviewer, SavedState,
+        Snapshot,
     },
     model::{Millicores, Moment, Node, PerResource, Resource, Share, Workload, names, quantity},
     policy::Amplification,
@@ -200,7 +201,7 @@ fn stored_state() {
         let policy = serde_json::from_slice::<SavedState>(bytes)
             .unwrap_or_default()
             .policy;
-        let mut throttle = Throttle::default();
+        let mut controller = QuotaController::default();
         let mut quota_at = |seconds: u64| {
             let online = Reading {
                 at_ns: seconds << 30,
@@ -213,8 +214,8 @@ fn stored_state() {
                 contention,
                 ..CpuSignal::default()
             };
-            throttle
-                .step(&signal, Millicores(4000), policy.throttling.as_ref())
+            controller
+                .decide(&signal, Millicores(4000), policy.throttling.as_ref())
                 .quota
                 .limit()
         };

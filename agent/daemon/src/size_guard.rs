@@ -20,7 +20,7 @@ use plimsoll_cluster::{self as cluster, ApiFailureLog, with_timeout};
 use plimsoll_core::{
     decide::{
         Event, EventReason, EventSubject,
-        size_guard::{GuardStep, GuardedNode, REPORT_WINDOW, is_steady_renewal},
+        size_guard::{GuardedNode, REPORT_WINDOW, SizeGuardAction, is_steady_renewal},
     },
     model::{
         Node, NodeSize, Resource, SizeField,
@@ -45,7 +45,7 @@ const DRY_RUN_INTERVAL: Duration = Duration::from_secs(60);
 /// The longest gap between two readings of kubelet's Lease that still shows a renewal to be fresh.
 const MAX_READING_GAP: Duration = POLL_INTERVAL.saturating_mul(3);
 
-/// The task that carries out each [`GuardStep`].
+/// The task that carries out each [`SizeGuardAction`].
 pub(crate) struct SizeGuard {
     nodes: Api<api::Node>,
     leases: Api<Lease>,
@@ -88,7 +88,7 @@ impl SizeGuard {
         loop {
             let guarded = node_watch.borrow_and_update().clone();
             if let Some(guarded) = guarded {
-                let action = guarded.next_step(boot_id, Timestamp::now());
+                let action = guarded.next_action(boot_id, Timestamp::now());
                 let result = with_timeout(self.perform(action, &guarded.node)).await;
 
                 // A conflict needs no backoff, since the watch is about to bring the newer Node.
@@ -108,20 +108,20 @@ impl SizeGuard {
         }
     }
 
-    async fn perform(&mut self, action: GuardStep, node: &Node) -> Result<()> {
+    async fn perform(&mut self, action: SizeGuardAction, node: &Node) -> Result<()> {
         match action {
-            GuardStep::Nothing => {
+            SizeGuardAction::Nothing => {
                 self.refused_gauge.set(0);
                 Ok(())
             }
-            GuardStep::MarkOverfull(true) => {
+            SizeGuardAction::MarkOverfull => {
                 self.annotate(node, names::OVERFULL, Some("true")).await
             }
-            GuardStep::MarkOverfull(false) => self.annotate(node, names::OVERFULL, None).await,
-            GuardStep::CheckReports => self.refresh_gauge_if_due(node).await,
-            GuardStep::LetReportThrough => self.open_window_if_needed(node).await,
-            GuardStep::Restore { status, real } => self.restore(node, status, real).await,
-            GuardStep::CloseWindow => self.annotate(node, names::REPORT_UNTIL, None).await,
+            SizeGuardAction::UnmarkOverfull => self.annotate(node, names::OVERFULL, None).await,
+            SizeGuardAction::CheckReports => self.refresh_gauge_if_due(node).await,
+            SizeGuardAction::LetReportThrough => self.open_window_if_needed(node).await,
+            SizeGuardAction::Restore { status, real } => self.restore(node, status, real).await,
+            SizeGuardAction::CloseWindow => self.annotate(node, names::REPORT_UNTIL, None).await,
         }
     }
 

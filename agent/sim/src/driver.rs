@@ -134,7 +134,7 @@ impl SimDriver<'_> {
         world.time.log(format!("\"{event}\""));
 
         // Best-effort pods go on filling the page cache in a world that stands still.
-        let is_about_cache = event.message.starts_with("best-effort cache goes first");
+        let is_about_cache = matches!(subject, EventSubject::PageCache);
         if is_about_cache && world.pods.cache_is_filling {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::timeline::Timeline;
 use plimsoll_core::{
-    decide::Machine,
+    decide::MachineProfile,
     model::{NodeSize, Resource, Resources},
 };
 
@@ -89,14 +89,14 @@ impl Hardware {
             }
     }
 
-    pub(crate) fn machine(&self) -> Machine {
+    pub(crate) fn machine(&self) -> MachineProfile {
         let Self {
             cpus,
             tick,
             throttles_in_kernel,
             ..
         } = *self;
-        Machine {
+        MachineProfile {
             cpus: Some(cpus),
             tick,
             throttles_in_kernel,

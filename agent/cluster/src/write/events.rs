@@ -45,7 +45,7 @@ pub async fn publish_events(
 
         let pod = match &subject {
             EventSubject::Pod(pod) => Some(pod.as_ref()),
-            EventSubject::Node => None,
+            EventSubject::Node | EventSubject::PageCache => None,
         };
         publish_event(&client, &node, &event, pod).await;
     }

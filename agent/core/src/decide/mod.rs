@@ -40,9 +40,10 @@ pub use self::{
     },
     budget::{Grant, Waiting},
     cpu::{
-        enforcement::QuotaFailure,
-        machine::Machine,
-        throttle::{CpuSignal, Quota, QuotaDecision, Throttle},
+        failure::QuotaFailure,
+        latency_guard::ContentionSample,
+        machine::MachineProfile,
+        throttle::{CpuSignal, Quota, QuotaController, QuotaDecision},
     },
     governor::{
         Governor, TurnOutcome,

@@ -1,86 +1,98 @@
 //! The agent's part in the size guard, the admission policy that keeps a Node amplified while the
 //! webhook is down.
 //!
-//! The guard refuses kubelet's status reports, since they carry the real size. A rebooted node
-//! could then never become Ready. So once kubelet has admitted its pods again, the agent lets one
-//! report through, and writes the amplified size back.
+//! An amplified Node shows more allocatable than its *real* size. Kubelet's status reports carry
+//! the real size, so the guard refuses them while nothing amplifies them. A rebooted node could
+//! then never become Ready. So once kubelet has admitted its pods again, the agent opens a short
+//! *window* that lets one report through, and writes the amplified size back.
+//!
+//! The agent also annotates its Node as *overfull* while the pods request more than the real size.
+//! The guard then protects that Node whoever amplified it.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{Node, NodeHealth, NodeSize, Resources, names};
 
-/// How long a report may pass. Kubelet sends one every 10 s.
+/// How long the window for a report stays open. Kubelet sends one every 10 s.
 pub const REPORT_WINDOW: SignedDuration = SignedDuration::from_secs(15);
 /// A report is stored at least every five minutes, unless something refuses it.
 const STALE_AFTER: SignedDuration = SignedDuration::from_mins(6);
 
-/// The agent's Node as last watched.
+/// The agent's own Node, as the watch last delivered it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GuardedNode {
     pub node: Node,
     pub health: NodeHealth,
-    /// What the pods that are bound to the node request.
+    /// The requests of the pods that are bound to the node.
     pub requests: Resources,
 }
 
-/// What the agent does next for the guard.
+/// What the agent should do next for the size guard.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum GuardStep {
+pub enum SizeGuardAction {
     Nothing,
-    /// Add or remove the mark of a Node whose pods do not fit its real size.
-    MarkOverfull(bool),
+    /// Add the annotation of a Node whose pods do not fit its real size.
+    MarkOverfull,
+    /// Remove that annotation.
+    UnmarkOverfull,
     /// Find out whether the guard refuses kubelet's reports.
     CheckReports,
-    /// The same, and if it does, let one through.
+    /// Find out whether the guard refuses kubelet's reports, and if it does, open the window.
     LetReportThrough,
     /// Write the size back after a report, and close the window.
     Restore {
+        /// The amplified size, for the Node's status.
         status: NodeSize,
+        /// The real size to record.
         real: NodeSize,
     },
     CloseWindow,
 }
 
 impl GuardedNode {
-    /// `boot_id` is the running kernel's.
-    pub fn next_step(&self, boot_id: Option<&str>, now: Timestamp) -> GuardStep {
-        let rebooted = match (&self.health.boot_id, boot_id) {
-            (Some(stored), Some(running)) => stored != running,
-            _ => false,
-        };
-        let needs_report = rebooted || !self.health.ready;
+    /// Decides what to do at `now`. `boot_id` is that of the running kernel.
+    pub fn next_action(&self, boot_id: Option<&str>, now: Timestamp) -> SizeGuardAction {
+        let needs_report = self.has_rebooted(boot_id) || !self.health.ready;
 
+        // A window that has been opened is seen through before anything else.
         if let Some(deadline) = self.node.annotations.get(names::REPORT_UNTIL) {
-            let is_open = deadline.parse().is_ok_and(|deadline: Timestamp| {
-                (SignedDuration::ZERO..=REPORT_WINDOW).contains(&deadline.duration_since(now))
-            });
             return match self.restoration() {
                 Some(restore) => restore,
-                None if is_open && needs_report => GuardStep::Nothing,
-                None => GuardStep::CloseWindow,
+                None if needs_report && is_window_open(deadline, now) => SizeGuardAction::Nothing,
+                None => SizeGuardAction::CloseWindow,
             };
         }
 
-        let is_marked = self.node.annotations.contains_key(names::OVERFULL);
-        if self.is_overfull() != is_marked {
-            return GuardStep::MarkOverfull(!is_marked);
+        if self.is_overfull() && !self.is_marked_overfull() {
+            return SizeGuardAction::MarkOverfull;
+        }
+        if !self.is_overfull() && self.is_marked_overfull() {
+            return SizeGuardAction::UnmarkOverfull;
         }
 
-        let is_amplified = !self
-            .node
-            .status
-            .allocatable
-            .fits_within(self.node.real.allocatable);
-        let is_guarded = is_amplified && (is_marked || self.node.computed_for.is_some());
-        let last_heartbeat = self.health.last_heartbeat;
-        let is_stale = last_heartbeat.is_some_and(|at| now.duration_since(at) > STALE_AFTER);
-        if is_guarded && needs_report {
-            GuardStep::LetReportThrough
-        } else if is_guarded && is_stale {
-            GuardStep::CheckReports
+        if !self.is_guarded() {
+            SizeGuardAction::Nothing
+        } else if needs_report {
+            SizeGuardAction::LetReportThrough
+        } else if self.status_is_stale(now) {
+            SizeGuardAction::CheckReports
         } else {
-            GuardStep::Nothing
+            SizeGuardAction::Nothing
         }
+    }
+
+    /// Whether the stored status is from before the running kernel was booted.
+    fn has_rebooted(&self, boot_id: Option<&str>) -> bool {
+        match (&self.health.boot_id, boot_id) {
+            (Some(stored), Some(running)) => stored != running,
+            _ => false,
+        }
+    }
+
+    fn status_is_stale(&self, now: Timestamp) -> bool {
+        self.health
+            .last_heartbeat
+            .is_some_and(|heartbeat| now.duration_since(heartbeat) > STALE_AFTER)
     }
 
     /// Whether amplification, Plimsoll's or Katalyst's, is all that makes the pods fit.
@@ -88,35 +100,53 @@ impl GuardedNode {
         self.node.amplified.is_some() && !self.requests.fits_within(self.node.real.allocatable)
     }
 
-    /// Absent while the status still has the amplified size.
-    fn restoration(&self) -> Option<GuardStep> {
-        let Node {
-            status,
-            real,
-            amplified,
-            ..
-        } = self.node;
-        let amplified = amplified?;
-        if amplified.allocatable.fits_within(status.allocatable) {
+    fn is_marked_overfull(&self) -> bool {
+        self.node.annotations.contains_key(names::OVERFULL)
+    }
+
+    /// Whether the guard would refuse a report of the real size.
+    fn is_guarded(&self) -> bool {
+        let node = &self.node;
+        let is_amplified = !node.status.allocatable.fits_within(node.real.allocatable);
+        let is_amplified_by_plimsoll = node.computed_for.is_some();
+        is_amplified && (is_amplified_by_plimsoll || self.is_marked_overfull())
+    }
+
+    /// Returns the write that restores the amplified size, or `None` while the status still has it.
+    fn restoration(&self) -> Option<SizeGuardAction> {
+        let node = &self.node;
+        let amplified = node.amplified?;
+        if amplified.allocatable.fits_within(node.status.allocatable) {
             return None;
         }
 
-        // A figure below the known real one can only be kubelet's, so the machine has shrunk.
+        // A value below the known real one can only be kubelet's, so the machine has shrunk.
         let real = NodeSize {
-            capacity: real.capacity.min(status.capacity),
-            allocatable: real.allocatable.min(status.allocatable),
+            capacity: node.real.capacity.min(node.status.capacity),
+            allocatable: node.real.allocatable.min(node.status.allocatable),
         };
-        Some(GuardStep::Restore {
+        Some(SizeGuardAction::Restore {
             status: amplified,
             real,
         })
     }
 }
 
+/// Whether the window with this annotated deadline is open. A deadline that is more than one window
+/// away does not count, so that a clock that is set back cannot keep the window open.
+fn is_window_open(deadline: &str, now: Timestamp) -> bool {
+    let Ok(deadline) = deadline.parse::<Timestamp>() else {
+        return false;
+    };
+    let time_left = deadline.duration_since(now);
+    (SignedDuration::ZERO..=REPORT_WINDOW).contains(&time_left)
+}
+
 /// Whether two renewals of kubelet's Lease came from one process, which has then had time to admit
 /// its pods. Kubelet renews when it starts, and then after each quarter of the Lease's duration.
 pub fn is_steady_renewal(previous: Timestamp, latest: Timestamp, lease: SignedDuration) -> bool {
-    (lease / 4..=lease / 3).contains(&latest.duration_since(previous))
+    let gap = latest.duration_since(previous);
+    (lease / 4..=lease / 3).contains(&gap)
 }
 
 #[cfg(test)]
@@ -124,7 +154,8 @@ mod tests {
     use super::*;
     use crate::model::{Bytes, Millicores};
 
-    const BOOT: Option<&str> = Some("first");
+    const SAME_BOOT: Option<&str> = Some("first");
+    const NEXT_BOOT: Option<&str> = Some("second");
 
     fn at(seconds: i64) -> Timestamp {
         Timestamp::from_second(seconds).unwrap()
@@ -142,7 +173,7 @@ mod tests {
     }
 
     /// A Ready node of 4 cores that Plimsoll has amplified to 8, with pods that request 2.
-    fn amplified() -> GuardedNode {
+    fn amplified_node() -> GuardedNode {
         let node = Node {
             real: cores(4),
             status: cores(8),
@@ -153,7 +184,7 @@ mod tests {
         let health = NodeHealth {
             ready: true,
             last_heartbeat: Some(at(0)),
-            boot_id: BOOT.map(Into::into),
+            boot_id: SAME_BOOT.map(Into::into),
         };
         GuardedNode {
             node,
@@ -162,68 +193,76 @@ mod tests {
         }
     }
 
+    /// The next action on a node that has not rebooted, this many seconds after its last heartbeat.
+    fn action_at(guarded: &GuardedNode, seconds: i64) -> SizeGuardAction {
+        guarded.next_action(SAME_BOOT, at(seconds))
+    }
+
     #[test]
-    fn the_mark_follows_the_requests_whoever_amplified_the_node() {
-        let mut seen = amplified();
-        seen.node.computed_for = None;
-        assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::Nothing);
+    fn the_overfull_annotation_follows_the_requests_whoever_amplified_the_node() {
+        let mut guarded = amplified_node();
+        guarded.node.computed_for = None;
+        assert_eq!(action_at(&guarded, 1), SizeGuardAction::Nothing);
 
-        seen.requests = cores(5).allocatable;
-        assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::MarkOverfull(true));
+        guarded.requests = cores(5).allocatable;
+        assert_eq!(action_at(&guarded, 1), SizeGuardAction::MarkOverfull);
 
-        seen.node
-            .annotations
-            .insert(names::OVERFULL.into(), "true".into());
-        assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::Nothing);
+        let annotations = &mut guarded.node.annotations;
+        annotations.insert(names::OVERFULL.into(), "true".into());
+        assert_eq!(action_at(&guarded, 1), SizeGuardAction::Nothing);
 
-        seen.node.amplified = None;
-        assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::MarkOverfull(false));
+        guarded.node.amplified = None;
+        assert_eq!(action_at(&guarded, 1), SizeGuardAction::UnmarkOverfull);
     }
 
     #[test]
     fn a_report_is_let_through_only_after_a_reboot_or_to_become_ready() {
-        let mut seen = amplified();
-        assert_eq!(seen.next_step(BOOT, at(300)), GuardStep::Nothing);
-        assert_eq!(seen.next_step(BOOT, at(400)), GuardStep::CheckReports);
-        assert_eq!(
-            seen.next_step(Some("second"), at(1)),
-            GuardStep::LetReportThrough
-        );
+        let mut guarded = amplified_node();
+        assert_eq!(action_at(&guarded, 300), SizeGuardAction::Nothing);
+        assert_eq!(action_at(&guarded, 400), SizeGuardAction::CheckReports);
 
-        seen.health.ready = false;
-        assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::LetReportThrough);
+        let after_reboot = guarded.next_action(NEXT_BOOT, at(1));
+        assert_eq!(after_reboot, SizeGuardAction::LetReportThrough);
 
-        seen.node.status = cores(4);
-        assert_eq!(seen.next_step(BOOT, at(1)), GuardStep::Nothing);
+        guarded.health.ready = false;
+        assert_eq!(action_at(&guarded, 1), SizeGuardAction::LetReportThrough);
+
+        guarded.node.status = cores(4);
+        assert_eq!(action_at(&guarded, 1), SizeGuardAction::Nothing);
     }
 
     #[test]
     fn a_window_closes_when_it_expires_or_is_used() {
-        let mut seen = amplified();
-        seen.health.ready = false;
-        seen.node
-            .annotations
-            .insert(names::REPORT_UNTIL.into(), at(100).to_string());
-        assert_eq!(seen.next_step(BOOT, at(90)), GuardStep::Nothing);
-        assert_eq!(seen.next_step(BOOT, at(101)), GuardStep::CloseWindow);
-        // A clock that is set back does not keep it open.
-        assert_eq!(seen.next_step(BOOT, at(10)), GuardStep::CloseWindow);
+        let mut guarded = amplified_node();
+        guarded.health.ready = false;
+        let annotations = &mut guarded.node.annotations;
+        annotations.insert(names::REPORT_UNTIL.into(), at(100).to_string());
 
-        for (reported, real) in [(4, 4), (3, 3), (6, 4)] {
-            seen.node.status = cores(reported);
-            let restore = GuardStep::Restore {
+        assert_eq!(action_at(&guarded, 90), SizeGuardAction::Nothing);
+        assert_eq!(action_at(&guarded, 101), SizeGuardAction::CloseWindow);
+        // A clock that is set back does not keep the window open.
+        assert_eq!(action_at(&guarded, 10), SizeGuardAction::CloseWindow);
+
+        for (reported_cores, real_cores) in [(4, 4), (3, 3), (6, 4)] {
+            guarded.node.status = cores(reported_cores);
+
+            let restore = SizeGuardAction::Restore {
                 status: cores(8),
-                real: cores(real),
+                real: cores(real_cores),
             };
-            assert_eq!(seen.next_step(BOOT, at(90)), restore);
+            assert_eq!(action_at(&guarded, 90), restore);
         }
     }
 
     #[test]
     fn the_first_renewal_of_a_new_kubelet_is_not_steady() {
         let lease = SignedDuration::from_secs(40);
-        for (gap, steady) in [(0, false), (4, false), (10, true), (11, true), (60, false)] {
-            assert_eq!(is_steady_renewal(at(0), at(gap), lease), steady, "{gap}");
+
+        for gap in [10, 11] {
+            assert!(is_steady_renewal(at(0), at(gap), lease), "{gap}");
+        }
+        for gap in [0, 4, 60] {
+            assert!(!is_steady_renewal(at(0), at(gap), lease), "{gap}");
         }
     }
 }

@@ -30,7 +30,7 @@ use self::{crosscheck::Crosscheck, loader::Kernel, pods::Pods};
 use crate::cgroup::Tree;
 pub use plimsoll_core::decide::input::{KernelEvents, Runtimes};
 use plimsoll_core::{
-    decide::{Clock, CpusetMems, Machine},
+    decide::{Clock, CpusetMems, MachineProfile},
     model::{Bytes, Moment, PodUid},
 };
 
@@ -48,13 +48,13 @@ pub fn clock() -> Clock {
     }
 }
 
-pub fn machine(idles_root: bool) -> Machine {
+pub fn machine(idles_root: bool) -> MachineProfile {
     // The coarse clock moves on with each tick.
     let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
-    Machine {
+    MachineProfile {
         idles_root,
         cpus: Kernel::online_cpus(),
-        tick: tick.unwrap_or(Machine::default().tick),
+        tick: tick.unwrap_or(MachineProfile::default().tick),
         throttles_in_kernel: KernelVersion::current()
             .is_ok_and(|version| version < KernelVersion::new(6, 18, 0)),
     }

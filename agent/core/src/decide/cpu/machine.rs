@@ -1,24 +1,29 @@
-//! What the fast loop must know of the kernel that it runs on.
+//! The facts about a node's CPUs and kernel on which the best-effort quota depends.
 
 use std::time::Duration;
 
 use crate::model::Millicores;
 
-/// The longest that a quota may keep a task from going on, where that task may hold a kernel lock.
-const LONGEST_STALL: Duration = Duration::from_millis(200);
+/// The longest that a quota may keep a task stopped, where that task may hold a kernel lock.
+const MAX_STALL: Duration = Duration::from_millis(200);
 
+/// The properties of a machine that affect how its CPU use is measured and throttled.
 #[derive(Clone, Copy, Debug)]
-pub struct Machine {
+pub struct MachineProfile {
+    /// The number of CPUs, if it is known.
     pub cpus: Option<u32>,
-    /// A task that never sleeps reports its runtime only this often, on all CPUs at one instant.
+    /// The period of the kernel's timer tick. A task that never sleeps reports its runtime only
+    /// this often, on all CPUs at one instant.
     pub tick: Duration,
-    /// Before Linux 6.18 a quota stops a task wherever it is, and not on its way to user space.
+    /// A quota stops a task wherever it is, and not on its way back to user space. This is so
+    /// before Linux 6.18.
     pub throttles_in_kernel: bool,
-    /// The best-effort root can be in the idle class with no harm to kubelet.
+    /// The cgroup of all best-effort pods can be in the idle scheduling class with no harm to
+    /// kubelet.
     pub idles_root: bool,
 }
 
-impl Default for Machine {
+impl Default for MachineProfile {
     fn default() -> Self {
         Self {
             cpus: None,
@@ -29,15 +34,24 @@ impl Default for Machine {
     }
 }
 
-impl Machine {
-    pub(super) fn at_most_all(self, rate: Millicores) -> Millicores {
-        self.cpus
-            .map_or(rate, |cpus| rate.min(Millicores(1000 * u64::from(cpus))))
+impl MachineProfile {
+    /// Limits a measured rate to what all the CPUs together can run.
+    pub(super) fn cap_to_cpus(self, rate: Millicores) -> Millicores {
+        match self.cpus {
+            Some(cpus) => rate.min(Millicores(1000 * u64::from(cpus))),
+            None => rate,
+        }
     }
 
-    /// Each CPU can overrun a quota by a tick, and its tasks stay stopped until all that is paid back.
-    pub(super) fn least_quota(self) -> Millicores {
-        let cpus = self.cpus.filter(|_| self.throttles_in_kernel).unwrap_or(0);
-        Millicores::from_runtime(cpus * self.tick, LONGEST_STALL).unwrap_or_default()
+    /// Returns the smallest quota that keeps no task stopped in the kernel for over [`MAX_STALL`].
+    ///
+    /// Each CPU can overrun a quota by a tick, and the tasks stay stopped until all that is paid
+    /// back.
+    pub(super) fn min_safe_quota(self) -> Millicores {
+        if !self.throttles_in_kernel {
+            return Millicores(0);
+        }
+        let overrun = self.cpus.unwrap_or(0) * self.tick;
+        Millicores::from_runtime(overrun, MAX_STALL).unwrap_or_default()
     }
 }

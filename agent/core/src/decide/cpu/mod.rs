@@ -1,11 +1,28 @@
-//! Best-effort CPU: the quota, which is decided on every wake-up.
+//! The CPU quota of best-effort pods, which is decided on every wake-up of the agent.
+//!
+//! *Online* pods are the Guaranteed and Burstable ones. BestEffort pods get the CPU that those
+//! leave, through a quota on the cgroup that holds them all. One reading goes this way:
+//!
+//! 1. The kernel adds up the online pods' runtime. It wakes the agent when their demand leaves the
+//!    *band*, a range around the agent's last estimate. A quiet node is read once a second.
+//! 2. [`demand`] turns the runtime into a new estimate, and gives the band around it.
+//!    [`burst_tolerance`] keeps short bursts from crossing that band again and again.
+//! 3. [`target`] works out what is left for best-effort pods. It also subtracts the runtime that
+//!    the kernel reports late ([`late_runtime`]) and the time that the hypervisor takes
+//!    ([`steal`]), and applies the cap of the [`latency_guard`].
+//! 4. [`throttle`] moves the quota toward that target: down at once, and up in steps. It cuts
+//!    deeper while the [`ledger`] shows that best-effort pods have used more than they were
+//!    allowed.
+//!
+//! Throughout, `real` is the node's allocatable CPU as kubelet computes it, before amplification.
 
+mod burst_tolerance;
 mod demand;
-pub(crate) mod enforcement;
-mod guard;
-pub(crate) mod late;
+pub(crate) mod failure;
+pub(crate) mod late_runtime;
+pub(crate) mod latency_guard;
 mod ledger;
 pub(crate) mod machine;
-mod patience;
 pub(crate) mod steal;
+pub(crate) mod target;
 pub(crate) mod throttle;

@@ -1,44 +1,58 @@
-//! The best-effort quota.
+//! The controller that turns one reading of online CPU use into the best-effort quota and a new
+//! band.
+//!
+//! *Online* pods are the Guaranteed and Burstable ones, and the quota gives BestEffort pods what
+//! those leave. The *band* is the range of online demand in which the kernel lets the agent sleep.
+//!
+//! [`QuotaController::decide`] estimates the demand, derives a target from it, and moves the quota
+//! toward that target. A cut is made at once. A raise comes in steps, each within the policy's
+//! *recovery limit*. A change under the policy's *jitter limit* is not made at all.
 
 use std::time::Duration;
 
 use plimsoll_common::{Band, Crossing, Reading};
 
 use super::{
-    demand::{Demand, margin},
-    guard::Guard,
-    ledger::Ledger,
-    machine::Machine,
+    demand::{DemandEstimator, margin},
+    latency_guard::{ContentionSample, LatencyGuard},
+    ledger::OveruseLedger,
+    machine::MachineProfile,
+    target::{TargetInputs, policy_floor},
 };
 use crate::{
-    decide::reason::{Derivation, Event, EventReason, Expression},
+    decide::reason::{Derivation, Event, EventReason},
     model::{Amount, Millicores, Moment, Resource},
     policy::{Sourced, Throttling},
 };
 
-/// The time between raises: one period, since every write refills the kernel's bucket.
-const RAISE_STEP: Duration = Duration::from_millis(100);
-/// The kernel holds no smaller quota.
-const LEAST_QUOTA: Millicores = Millicores(10);
-/// The journal gets a change of quota at most this often, and only if it is this large.
-const NOTE_INTERVAL: Duration = Duration::from_secs(10);
-const NOTE_SHARE: f64 = 0.1;
+/// The time between raises. It is one period of the quota, since every write refills the kernel's
+/// bucket.
+const RAISE_INTERVAL: Duration = Duration::from_millis(100);
+/// A provisional estimate of demand is checked again after this long.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// The journal gets a change of quota at most this often, and only if the change is at least this
+/// share of the node.
+const REPORT_INTERVAL: Duration = Duration::from_secs(10);
+const REPORT_SHARE: f64 = 0.1;
 
-/// What the fast loop knows on one wake-up.
+/// What the agent knows of the CPUs on one wake-up.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuSignal {
     pub now: Moment,
-    /// The online pods' cumulative runtime, as far as it is reported promptly.
+    /// The online pods' cumulative runtime, as far as the kernel reports it promptly.
     pub online: Option<Reading>,
-    /// The rate of the rest of their runtime.
+    /// The rate of the rest of their runtime, which is reported late and in lumps, as by a
+    /// `nohz_full` CPU.
     pub late: Millicores,
-    /// What the hypervisor takes, and no pod's runtime includes.
+    /// The steal: CPU time that the hypervisor takes, and that no pod's runtime includes.
     pub stolen: Millicores,
+    /// The kernel's alert that online demand has left the band.
     pub crossing: Option<Crossing>,
-    /// Once a second: the online pods' mean wait for a CPU, and best-effort use meanwhile.
-    pub contention: Option<(Duration, Millicores)>,
+    /// The sample for the latency guard, which comes once a second.
+    pub contention: Option<ContentionSample>,
 }
 
+/// The limit on the CPU use of all best-effort pods together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Quota {
     /// There is no reading yet: whatever is in the cgroup stays.
@@ -57,234 +71,343 @@ impl Quota {
     }
 }
 
+/// The result of one wake-up.
 #[derive(Clone, Debug, Default)]
 pub struct QuotaDecision {
     pub quota: Quota,
+    /// The band for the kernel to watch. It is off where there is no fixed budget.
     pub band: Band,
     /// When to decide again, even if nothing wakes the agent.
     pub again_at: Option<Moment>,
-    /// The latency guard's cap, while it is tightened.
-    pub guard: Option<Millicores>,
-    pub note: Option<Event>,
+    /// The cap that the latency guard sets while online pods wait too long for a CPU.
+    pub guard_cap: Option<Millicores>,
+    pub event: Option<Event>,
 }
 
+/// What accounts for a difference between the quota and its target.
+#[derive(Clone, Copy)]
+enum HeldBy {
+    MissingReading,
+    JitterLimit,
+    RecoveryLimit,
+    /// Best-effort pods have used more than they were allowed, and are paying that back.
+    Repayment,
+}
+
+impl HeldBy {
+    /// Returns the name of the step in the quota's [`Derivation`].
+    fn step_name(self) -> &'static str {
+        match self {
+            Self::MissingReading => "lack of a reading of use",
+            Self::JitterLimit => "jitter limit",
+            Self::RecoveryLimit => "recovery limit",
+            Self::Repayment => "repayment of overuse",
+        }
+    }
+}
+
+/// The outcome of one attempt to move the quota toward its target.
+struct QuotaProgress {
+    held_by: HeldBy,
+    /// When to try the next raise, if one is needed.
+    next_raise_at: Option<Moment>,
+}
+
+/// The quota as the last Event gave it.
+#[derive(Clone, Copy)]
+struct ReportedQuota {
+    at: Moment,
+    quota: Quota,
+}
+
+/// Decides the best-effort quota on each wake-up.
 #[derive(Default)]
-pub struct Throttle {
-    demand: Demand,
-    guard: Guard,
-    ledger: Ledger,
+pub struct QuotaController {
+    machine: MachineProfile,
+    demand: DemandEstimator,
+    latency_guard: LatencyGuard,
+    ledger: OveruseLedger,
     quota: Quota,
     changed_at: Moment,
-    noted: Option<(Moment, Quota)>,
-    /// How the quota came about. Absent without one.
-    pub figure: Option<Derivation>,
+    derivation: Option<Derivation>,
+    reported: Option<ReportedQuota>,
 }
 
-/// The settled quota for this online use; absent where there is no fixed budget.
-pub(crate) fn settled(
-    real: Millicores,
-    online: Millicores,
-    rule: &Throttling,
-) -> Option<Derivation> {
-    budget(real, online, Millicores(0), rule)
-}
-
-fn budget(
-    real: Millicores,
-    online: Millicores,
-    stolen: Millicores,
-    rule: &Throttling,
-) -> Option<Derivation> {
-    let cpu =
-        |amount: Millicores, label| Expression::labelled(Resource::Cpu, amount.as_f64(), label);
-    let budget = cpu(real, "") * Expression::Share(rule.threshold?) - cpu(online, "online");
-    let budget = budget.less(cpu(stolen, "stolen"));
-    Some(
-        Derivation::new(Resource::Cpu, "budget", budget)
-            .at_least("floor", floor(real, rule).as_f64()),
-    )
-}
-
-/// One more step of a figure that may not have begun.
-fn step(
-    figure: Option<Derivation>,
-    name: &'static str,
-    amount: Millicores,
-    by: fn(Derivation, &'static str, f64) -> Derivation,
-) -> Derivation {
-    let amount = amount.as_f64();
-    figure.map_or_else(
-        || Derivation::new(Resource::Cpu, name, amount.into()),
-        |it| by(it, name, amount),
-    )
-}
-
-fn floor(real: Millicores, rule: &Throttling) -> Millicores {
-    rule.floor
-        .unwrap_or(real.scale(0.05).max(Millicores(100)))
-        .max(LEAST_QUOTA)
-}
-
-impl Throttle {
+impl QuotaController {
     /// Carries on from the quota that an earlier run left in the cgroup, if any.
-    pub fn new(machine: Machine, leftover: Option<Millicores>) -> Self {
+    pub(crate) fn new(machine: MachineProfile, leftover: Option<Millicores>) -> Self {
         Self {
+            machine,
             quota: leftover.map_or(Quota::Unknown, Quota::Limited),
-            demand: Demand::on(machine),
             ..Self::default()
         }
     }
 
-    pub fn set_online_cpus(&mut self, cpus: u32) {
-        self.demand.machine.cpus = Some(cpus);
-    }
-
-    /// Whether best-effort pods have been using far more than the quota lets them.
-    pub fn is_overrun(&self) -> bool {
-        self.ledger.is_overrun()
-    }
-
-    /// Takes the best-effort pods' cumulative runtime, before each step in which the quota binds them.
-    pub fn consumed(&mut self, now: Moment, runtime: Option<Duration>) {
-        self.ledger.consumed(now, runtime);
-    }
-
-    pub fn step(
+    /// Decides the quota and the band for a node whose allocatable before amplification is `real`.
+    pub fn decide(
         &mut self,
         signal: &CpuSignal,
         real: Millicores,
         policy: Option<&Sourced<Throttling>>,
     ) -> QuotaDecision {
-        let online = signal
-            .online
-            .and_then(|now| self.demand.observe(now, signal.crossing, real));
-        let Some(policy @ Sourced { rule, .. }) = policy else {
-            (self.quota, self.guard, self.ledger, self.figure) = Default::default();
-            let note = self
-                .noted
-                .take()
-                .map(|_| Event::new(EventReason::Throttle, "throttling is off".into()));
-            return QuotaDecision {
-                quota: Quota::Unlimited,
-                note,
-                ..QuotaDecision::default()
-            };
+        // Demand is followed without a policy too, so that a new policy finds an estimate.
+        let demand = signal.online.and_then(|reading| {
+            self.demand
+                .observe(reading, signal.crossing, real, self.machine)
+        });
+        let Some(policy) = policy else {
+            return self.turn_off();
         };
-        let least = floor(real, rule).max(self.demand.machine.least_quota());
-        let rule = &Throttling {
-            floor: Some(least),
-            ..rule.clone()
-        };
-        match (rule.delay_target, signal.contention) {
-            (Some(target), Some(sample)) => self.guard.observe(sample, target, real),
-            (Some(_), None) => {}
-            (None, _) => self.guard = Guard::default(),
+        let rule = &policy.rule;
+        self.update_latency_guard(signal.contention, real, rule);
+
+        let mut decision = QuotaDecision::default();
+
+        // Only a fixed budget depends on demand, so only then need the kernel watch it.
+        if rule.threshold.is_some()
+            && let Some(reading) = signal.online
+        {
+            decision.band = self.demand.band(reading, real, self.machine);
+            if self.demand.is_provisional(reading, self.machine) {
+                decision.again_at = Some(signal.now + RECHECK_INTERVAL);
+            }
         }
-        let mut out = QuotaDecision {
-            guard: self.guard.cap(),
+
+        if let Some(demand) = demand {
+            let target = self.target(demand, signal, real, rule);
+            let target_limit = target
+                .as_ref()
+                .map(|target| Millicores::from_f64(target.value));
+
+            let progress = self.move_toward(target_limit, signal.now, real, rule);
+            self.record_derivation(target, progress.held_by);
+            decision.again_at = progress.next_raise_at.or(decision.again_at);
+            decision.event = self.report_change(signal.now, real, policy);
+        } else {
+            // Without a reading the quota stays as it is.
+            self.record_derivation(None, HeldBy::MissingReading);
+        }
+
+        decision.quota = self.quota;
+        decision.guard_cap = self.latency_guard.cap();
+        decision
+    }
+
+    /// Takes the best-effort pods' cumulative runtime, before each [`Self::decide`]. Pass `None`
+    /// while the quota is not enforced on them.
+    pub(crate) fn record_best_effort_runtime(&mut self, now: Moment, runtime: Option<Duration>) {
+        self.ledger.record_runtime(now, runtime);
+    }
+
+    pub(crate) fn set_cpu_count(&mut self, cpus: u32) {
+        self.machine.cpus = Some(cpus);
+    }
+
+    /// Whether best-effort pods have been using far more than the quota lets them.
+    pub(crate) fn is_overrun(&self) -> bool {
+        self.ledger.is_overrun()
+    }
+
+    /// Returns how the quota came about, or `None` if there is no limit.
+    pub(crate) fn derivation(&self) -> Option<&Derivation> {
+        self.derivation.as_ref()
+    }
+
+    pub(crate) fn clear_derivation(&mut self) {
+        self.derivation = None;
+    }
+
+    /// Lifts the quota, and forgets all that depended on the policy.
+    fn turn_off(&mut self) -> QuotaDecision {
+        self.quota = Quota::Unknown;
+        self.latency_guard = LatencyGuard::default();
+        self.ledger = OveruseLedger::default();
+        self.derivation = None;
+
+        let mut decision = QuotaDecision {
+            quota: Quota::Unlimited,
             ..QuotaDecision::default()
         };
-        let soon = Some(signal.now + RAISE_STEP);
-        if let Some(now) = signal.online.filter(|_| rule.threshold.is_some()) {
-            out.band = self.demand.band(now, real);
-            out.again_at = soon.filter(|_| self.demand.is_fresh(now));
+        if self.reported.take().is_some() {
+            let message = "throttling is off".into();
+            decision.event = Some(Event::new(EventReason::Throttle, message));
         }
-        let (mut goal, mut held_by) = (None, "lack of a reading of use");
-        if let Some(online) = online {
-            // Nearly every virtual machine loses a little, which is not worth a write each second.
-            let stolen = if signal.stolen < margin(real) {
-                Millicores(0)
-            } else {
-                signal.stolen
-            };
-            goal = budget(real, online + signal.late, stolen, rule);
-            if let Some(cap) = out.guard {
-                goal = Some(step(
-                    goal,
-                    "latency guard",
-                    cap.max(least),
-                    Derivation::at_most,
-                ));
-            }
-            let limit = goal.as_ref().map(|goal| Millicores::from_f64(goal.value));
-            self.ledger.allow(limit);
-            held_by = self.follow(limit, signal.now, real, rule, &mut out.again_at);
-        }
-        self.figure = self
-            .quota
-            .limit()
-            .map(|limit| step(goal, held_by, limit, Derivation::held_at));
-        out.note = online.and_then(|_| self.note(signal.now, real, policy));
-        QuotaDecision {
-            quota: self.quota,
-            ..out
+        decision
+    }
+
+    fn update_latency_guard(
+        &mut self,
+        sample: Option<ContentionSample>,
+        real: Millicores,
+        rule: &Throttling,
+    ) {
+        let Some(delay_target) = rule.delay_target else {
+            self.latency_guard = LatencyGuard::default();
+            return;
+        };
+        if let Some(sample) = sample {
+            self.latency_guard.observe(sample, delay_target, real);
         }
     }
 
-    /// Moves toward the goal. If it is not there yet, says why, and when the next raise is due.
-    fn follow(
+    /// Returns what is left for best-effort pods at this demand, or `None` if nothing limits them.
+    fn target(
+        &self,
+        demand: Millicores,
+        signal: &CpuSignal,
+        real: Millicores,
+        rule: &Throttling,
+    ) -> Option<Derivation> {
+        // Nearly every virtual machine loses a little, which is not worth a write each second.
+        let stolen = if signal.stolen < margin(real) {
+            Millicores(0)
+        } else {
+            signal.stolen
+        };
+
+        let inputs = TargetInputs {
+            real,
+            online: demand + signal.late,
+            stolen,
+            guard_cap: self.latency_guard.cap(),
+            floor: self.floor(real, rule),
+        };
+        inputs.target(rule)
+    }
+
+    fn floor(&self, real: Millicores, rule: &Throttling) -> Millicores {
+        policy_floor(real, rule).max(self.machine.min_safe_quota())
+    }
+
+    /// Moves the quota toward `target`, where `None` means no limit.
+    fn move_toward(
         &mut self,
-        goal: Option<Millicores>,
+        target: Option<Millicores>,
         now: Moment,
         real: Millicores,
         rule: &Throttling,
-        again_at: &mut Option<Moment>,
-    ) -> &'static str {
-        let whole = goal.map_or(Quota::Unlimited, Quota::Limited);
-        let in_debt = self.ledger.is_in_debt();
-        let goal = goal.unwrap_or(real);
-        let next = match self.quota.limit() {
-            None => whole,
-            Some(current) if goal >= real && current >= real => whole,
-            Some(current) => {
-                let negligible = Millicores(current.0.abs_diff(goal.0)) < rule.jitter.of(current);
-                let steady = goal == current || (negligible && whole != Quota::Unlimited);
-                let repaying = self.ledger.repaying(goal).max(floor(real, rule));
-                if (goal < current && !steady) || (self.ledger.is_overdue() && repaying < current) {
-                    Quota::Limited(repaying)
-                } else if steady {
-                    // What the jitter limit lets pass is no overuse.
-                    self.ledger.allow(Some(goal.max(current)));
-                    return "jitter limit";
-                } else if now < self.changed_at + RAISE_STEP {
-                    *again_at = Some(self.changed_at + RAISE_STEP);
-                    return "recovery limit";
-                } else if in_debt {
-                    *again_at = Some(now + RAISE_STEP);
-                    return "repayment of overuse";
-                } else {
-                    Quota::Limited(goal.min(current + rule.recovery.of(current).max(Millicores(1))))
-                }
-            }
+    ) -> QuotaProgress {
+        self.ledger.set_budget(target);
+
+        // On its way to no limit, the quota rises in steps until it covers the whole node.
+        let goal = target.unwrap_or(real);
+
+        // Where neither the old nor the new quota binds, or there is no old one, no steps are
+        // needed.
+        let at_target = target.map_or(Quota::Unlimited, Quota::Limited);
+        let Some(current) = self.quota.limit() else {
+            return self.set_quota(at_target, goal, now);
         };
-        (self.quota, self.changed_at) = (next, now);
-        *again_at = next
-            .limit()
-            .filter(|limit| *limit < goal)
-            .map(|_| now + RAISE_STEP)
-            .or(*again_at);
-        if in_debt {
-            "repayment of overuse"
+        if goal >= real && current >= real {
+            return self.set_quota(at_target, goal, now);
+        }
+
+        let difference = Millicores(current.0.abs_diff(goal.0));
+        let is_jitter = target.is_some() && difference < rule.jitter.of(current);
+        let is_close_enough = goal == current || is_jitter;
+
+        // A cut goes below the goal by what the pods owe, and an overdue debt is itself worth a
+        // cut.
+        let repaying = self.ledger.repaying_quota(goal).max(self.floor(real, rule));
+        let needs_cut = goal < current && !is_close_enough;
+        let needs_repayment = self.ledger.is_overdue() && repaying < current;
+        if needs_cut || needs_repayment {
+            return self.set_quota(Quota::Limited(repaying), goal, now);
+        }
+
+        if is_close_enough {
+            // What the jitter limit lets pass is no overuse.
+            self.ledger.set_budget(Some(goal.max(current)));
+            return QuotaProgress {
+                held_by: HeldBy::JitterLimit,
+                next_raise_at: None,
+            };
+        }
+
+        self.raise(current, goal, now, rule)
+    }
+
+    /// Raises the quota by one step, unless the last change is too recent or the pods are in debt.
+    fn raise(
+        &mut self,
+        current: Millicores,
+        goal: Millicores,
+        now: Moment,
+        rule: &Throttling,
+    ) -> QuotaProgress {
+        let earliest = self.changed_at + RAISE_INTERVAL;
+        if now < earliest {
+            return QuotaProgress {
+                held_by: HeldBy::RecoveryLimit,
+                next_raise_at: Some(earliest),
+            };
+        }
+        if self.ledger.is_in_debt() {
+            return QuotaProgress {
+                held_by: HeldBy::Repayment,
+                next_raise_at: Some(now + RAISE_INTERVAL),
+            };
+        }
+
+        // A share of a small quota rounds down to nothing, and that quota would never grow.
+        let step = rule.recovery.of(current).max(Millicores(1));
+        self.set_quota(Quota::Limited(goal.min(current + step)), goal, now)
+    }
+
+    fn set_quota(&mut self, quota: Quota, goal: Millicores, now: Moment) -> QuotaProgress {
+        self.quota = quota;
+        self.changed_at = now;
+
+        let held_by = if self.ledger.is_in_debt() {
+            HeldBy::Repayment
         } else {
-            "recovery limit"
+            HeldBy::RecoveryLimit
+        };
+        let is_below_goal = quota.limit().is_some_and(|limit| limit < goal);
+        QuotaProgress {
+            held_by,
+            next_raise_at: is_below_goal.then(|| now + RAISE_INTERVAL),
         }
     }
 
-    fn note(&mut self, now: Moment, real: Millicores, by: &Sourced<Throttling>) -> Option<Event> {
-        let action = match self.noted {
+    /// Records how the present quota follows from its target.
+    fn record_derivation(&mut self, target: Option<Derivation>, held_by: HeldBy) {
+        let step = held_by.step_name();
+        self.derivation = self.quota.limit().map(|limit| match target {
+            Some(target) => target.held_at(step, limit.as_f64()),
+            None => Derivation::new(Resource::Cpu, step, limit.as_f64().into()),
+        });
+    }
+
+    /// Returns an Event for the first quota, and now and then for a large change.
+    fn report_change(
+        &mut self,
+        now: Moment,
+        real: Millicores,
+        policy: &Sourced<Throttling>,
+    ) -> Option<Event> {
+        let reason = match self.reported {
             None => EventReason::Throttle,
-            Some((at, noted)) => {
-                let [old, new] = [noted, self.quota].map(|quota| quota.limit().unwrap_or(real));
-                let large = Millicores(old.0.abs_diff(new.0)) >= real.scale(NOTE_SHARE);
-                (large && now.since(at) >= NOTE_INTERVAL).then_some(EventReason::Quota)?
+            Some(reported) => {
+                let old = reported.quota.limit().unwrap_or(real);
+                let new = self.quota.limit().unwrap_or(real);
+                let change = Millicores(old.0.abs_diff(new.0));
+                if change < real.scale(REPORT_SHARE) || now.since(reported.at) < REPORT_INTERVAL {
+                    return None;
+                }
+                EventReason::Quota
             }
         };
-        self.noted = Some((now, self.quota));
-        let quota = self
-            .figure
-            .as_ref()
-            .map_or("unlimited: no fixed budget".into(), Derivation::to_string);
+        self.reported = Some(ReportedQuota {
+            at: now,
+            quota: self.quota,
+        });
+
+        let quota = match &self.derivation {
+            Some(derivation) => derivation.to_string(),
+            None => "unlimited: no fixed budget".into(),
+        };
         let message = format!("best-effort quota {quota}");
-        Some(Event::new(action, message).under(Some(by)))
+        Some(Event::new(reason, message).under(Some(policy)))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{driver::Driver, policy_tracker::PolicyTracker};
 use crate::decide::{
-    cpu::machine::Machine,
+    cpu::machine::MachineProfile,
     input::LeftoverThrottling,
     reason::{Event, EventReason, EventSubject},
 };
@@ -10,7 +10,7 @@ use crate::decide::{
 /// The state of the cgroups, as the driver last reported it.
 #[derive(Default)]
 pub(super) struct CgroupState {
-    pub(super) machine: Machine,
+    pub(super) machine: MachineProfile,
     /// The cgroups have been removed, and there are no new ones yet.
     pub(super) are_missing: bool,
     /// The cgroups hold a quota or an idle class of Plimsoll's.

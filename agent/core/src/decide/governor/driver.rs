@@ -12,7 +12,7 @@ use plimsoll_common::Band;
 use super::{saved_state::SavedState, sensors::Sensors};
 use crate::{
     decide::{
-        cpu::{machine::Machine, throttle::Quota},
+        cpu::{machine::MachineProfile, throttle::Quota},
         input::{BurstOutcome, LeftoverThrottling, PodList},
         pods::burst::Bursts,
         pressure::eviction::EvictionOrder,
@@ -119,7 +119,7 @@ pub enum CgroupLookup {
 /// What a driver learns when it opens the cgroups.
 #[derive(Clone, Copy)]
 pub struct OpenedCgroups {
-    pub machine: Machine,
+    pub machine: MachineProfile,
     /// The best-effort quota that is in the cgroup, if Plimsoll put it there.
     pub quota: Option<Millicores>,
 }

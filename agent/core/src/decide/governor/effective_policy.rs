@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     decide::{
-        cpu::machine::Machine,
+        cpu::machine::MachineProfile,
         input::{ClusterView, Permissions, PodList},
     },
     model::{Moment, PerResource, Pod, Qos},
@@ -53,7 +53,7 @@ impl EffectivePolicy {
         mode: AgentMode,
         view: &ClusterView,
         lock_held_by_other: bool,
-        machine: Machine,
+        machine: MachineProfile,
     ) -> Self {
         if mode == AgentMode::Agentless {
             return Self::agentless(view);
@@ -111,7 +111,7 @@ impl EffectivePolicy {
     }
 
     /// Fits the quota and the idle class to what the machine and its pods allow.
-    fn adapt_throttling(&mut self, pods: &PodList, machine: Machine) {
+    fn adapt_throttling(&mut self, pods: &PodList, machine: MachineProfile) {
         let has_best_effort_system_pod = pods
             .watched()
             .iter()

@@ -14,7 +14,11 @@ use super::{
 use crate::{
     decide::{
         input::{ClusterView, PodList, Snapshot},
-        pods::{PodsStatus, Protector},
+        pods::{
+            PodFeatures, PodsStatus,
+            cache::{CacheReclaimPlanner, ReclaimContext},
+            waits::WaitRules,
+        },
         pressure::eviction::EvictionOrder,
         reason::{Event, EventReason, EventSubject},
         taints::Taints,
@@ -26,7 +30,7 @@ use crate::{
 /// The state of the per-pod features.
 #[derive(Default)]
 pub(super) struct PodSupervisor {
-    protector: Protector,
+    features: PodFeatures,
     /// The node's pods at the end of the last cycle.
     reviewed_pods: Vec<Arc<Pod>>,
     /// Writing the bursts has shown something that their plan did not allow for.
@@ -46,7 +50,7 @@ impl PodSupervisor {
     ) {
         let rule = policy.effective().pod_rule(|rules| rules.cache_first);
         let (Some(rule), Some(view)) = (rule, policy.view()) else {
-            self.protector.cache = Default::default();
+            self.features.cache = CacheReclaimPlanner::default();
             return;
         };
         if !is_due {
@@ -59,17 +63,17 @@ impl PodSupervisor {
         let taints = taints.wanted();
         let is_under_pressure =
             taints.contains(&Taint::MemoryPressure) || taints.contains(&Taint::NumaPressure);
-        let real_memory = view.node.real.allocatable.memory;
-        let (amount, event) = self.protector.cache.step(
-            (sample, driver.clock().now),
-            (real_memory, is_under_pressure),
-            &rule,
-        );
+        let context = ReclaimContext {
+            now: driver.clock().now,
+            real_memory: view.node.real.allocatable.memory,
+            is_under_pressure,
+        };
+        let decision = self.features.cache.plan(sample, context, &rule);
 
-        if let Some(event) = event {
-            driver.emit(event, EventSubject::Node);
+        if let Some(event) = decision.event {
+            driver.emit(event, EventSubject::PageCache);
         }
-        if let Some(amount) = amount {
+        if let Some(amount) = decision.amount {
             driver.perform(Action::ReclaimCache(amount));
         }
     }
@@ -83,12 +87,14 @@ impl PodSupervisor {
         driver: &mut dyn Driver,
     ) {
         let has_cpu_pressure = taints.wanted().contains(&Taint::CpuPressure);
-        self.protector.burst.observe(snapshot, has_cpu_pressure);
+        self.features
+            .bursts
+            .observe_cycle(snapshot, has_cpu_pressure);
 
         let pods = snapshot.pods.iter().map(|usage| usage.pod.clone());
         self.reviewed_pods = pods.collect();
 
-        if self.protector.waits.is_due(driver.clock().now) {
+        if self.features.waits.is_reading_due(driver.clock().now) {
             self.check_waits(policy.effective(), driver);
         }
     }
@@ -107,13 +113,15 @@ impl PodSupervisor {
             None
         };
         let starvation = policy.pod_rule(|rules| rules.starvation);
+        let rules = WaitRules {
+            slow_pods,
+            starvation: starvation.as_ref(),
+        };
 
-        let mut events = Vec::new();
-        self.protector.waits.step(
-            (times, driver.clock().now),
-            (slow_pods, starvation.as_ref()),
-            &mut events,
-        );
+        let events = self
+            .features
+            .waits
+            .observe(times, rules, driver.clock().now);
         for (event, subject) in events {
             driver.emit(event, subject);
         }
@@ -129,9 +137,9 @@ impl PodSupervisor {
         let rule = policy.effective().pod_rule(|rules| rules.starvation)?;
         let Clock { now, wall } = driver.clock();
         let order = self
-            .protector
+            .features
             .waits
-            .order(&self.reviewed_pods, &rule, now, wall)?;
+            .starvation_order(&self.reviewed_pods, &rule, now, wall)?;
         if !rule.observe {
             return Some(order);
         }
@@ -144,7 +152,7 @@ impl PodSupervisor {
     }
 
     pub(super) fn start_starvation_cooldown(&mut self, now: Moment) {
-        self.protector.waits.rest(now);
+        self.features.waits.start_eviction_cooldown(now);
     }
 
     /// Decides which pods get a CPU burst, unless the last plan still holds.
@@ -169,10 +177,8 @@ impl PodSupervisor {
         };
         let rule = policy.effective().pod_rule(|rules| rules.burst.clone());
 
-        let mut events = Vec::new();
-        self.protector
-            .burst
-            .plan((view, pods), rule.as_ref(), driver.clock().now, &mut events);
+        let now = driver.clock().now;
+        let events = self.features.bursts.plan(view, pods, rule.as_ref(), now);
         for (event, subject) in events {
             driver.emit(event, subject);
         }
@@ -185,9 +191,10 @@ impl PodSupervisor {
             return;
         }
 
-        let bursts = self.protector.burst.granted.clone();
+        let bursts = self.features.bursts.granted();
         if let Some(outcome) = driver.set_bursts(bursts) {
-            self.burst_plan_is_stale |= self.protector.burst.applied(outcome, driver.clock().now);
+            let now = driver.clock().now;
+            self.burst_plan_is_stale |= self.features.bursts.record_outcome(outcome, now);
         }
     }
 
@@ -218,7 +225,7 @@ impl PodSupervisor {
     }
 
     pub(super) fn status(&self, view: Option<&ClusterView>) -> PodsStatus {
-        self.protector.status(view)
+        self.features.status(view)
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     decide::{
-        cpu::machine::Machine,
+        cpu::machine::MachineProfile,
         input::ClusterView,
         reason::{Event, EventReason, EventSubject},
     },
@@ -54,7 +54,11 @@ impl PolicyTracker {
     }
 
     /// Switches to the view that has arrived since the last turn. Returns whether there was one.
-    pub(super) fn accept_next_view(&mut self, machine: Machine, driver: &mut dyn Driver) -> bool {
+    pub(super) fn accept_next_view(
+        &mut self,
+        machine: MachineProfile,
+        driver: &mut dyn Driver,
+    ) -> bool {
         let Some(view) = self.next_view.take() else {
             return false;
         };
@@ -64,14 +68,14 @@ impl PolicyTracker {
     }
 
     /// Resolves the policy again, after a change of the view or of the machine.
-    pub(super) fn refresh(&mut self, machine: Machine, driver: &mut dyn Driver) {
+    pub(super) fn refresh(&mut self, machine: MachineProfile, driver: &mut dyn Driver) {
         self.resolve(self.effective.lock_held_by_other, machine, driver);
     }
 
     pub(super) fn set_lock_held_by_other(
         &mut self,
         lock_held_by_other: bool,
-        machine: Machine,
+        machine: MachineProfile,
         driver: &mut dyn Driver,
     ) {
         if lock_held_by_other != self.effective.lock_held_by_other {
@@ -79,7 +83,12 @@ impl PolicyTracker {
         }
     }
 
-    fn resolve(&mut self, lock_held_by_other: bool, machine: Machine, driver: &mut dyn Driver) {
+    fn resolve(
+        &mut self,
+        lock_held_by_other: bool,
+        machine: MachineProfile,
+        driver: &mut dyn Driver,
+    ) {
         let Some(view) = &self.view else {
             return;
         };

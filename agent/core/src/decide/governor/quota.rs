@@ -12,8 +12,9 @@ use super::{
 use crate::{
     decide::{
         cpu::{
-            enforcement::{FailureReports, QuotaFailure},
-            throttle::{CpuSignal, QuotaDecision, Throttle},
+            failure::{FailureReporter, QuotaFailure},
+            latency_guard::ContentionSample,
+            throttle::{CpuSignal, QuotaController, QuotaDecision},
         },
         input::CpuReading,
         reason::{Event, EventReason, EventSubject},
@@ -25,27 +26,27 @@ use crate::{
 /// The quota's controller, and its latest decision.
 #[derive(Default)]
 pub(super) struct QuotaLoop {
-    throttle: Throttle,
+    controller: QuotaController,
     decision: QuotaDecision,
-    failure_reports: FailureReports,
+    failure_reporter: FailureReporter,
 }
 
 impl QuotaLoop {
     /// Starts the controller afresh, from the quota that is in newly opened cgroups.
     pub(super) fn restart(&mut self, opened: OpenedCgroups) {
-        self.throttle = Throttle::new(opened.machine, opened.quota);
+        self.controller = QuotaController::new(opened.machine, opened.quota);
     }
 
     /// Forgets the quota, which has gone with its cgroup.
     pub(super) fn forget_decision(&mut self) {
         self.decision = QuotaDecision::default();
-        self.throttle.figure = None;
+        self.controller.clear_derivation();
     }
 
     /// Takes note of CPUs that have been added to the running machine.
     pub(super) fn follow_cpu_count(&mut self, reading: &CpuReading) {
         if let Some(cpus) = reading.host.and_then(|host| host.online_cpus) {
-            self.throttle.set_online_cpus(cpus);
+            self.controller.set_cpu_count(cpus);
         }
     }
 
@@ -66,17 +67,27 @@ impl QuotaLoop {
             Some(_) => events.runtimes.map(|runtimes| runtimes.best_effort),
             None => None,
         };
-        self.throttle.consumed(now, best_effort_runtime);
+        self.controller
+            .record_best_effort_runtime(now, best_effort_runtime);
 
+        let contention = match (reading.online_delay, sampler.usage.best_effort_cpu) {
+            (Some(online_wait), Some(best_effort_use)) => Some(ContentionSample {
+                online_wait,
+                best_effort_use,
+            }),
+            _ => None,
+        };
         let signal = CpuSignal {
             now,
             online: events.prompt_online_runtime(),
             late: sampler.late.rate(),
             stolen: sampler.steal.uncounted(),
             crossing: events.crossing,
-            contention: reading.online_delay.zip(sampler.usage.best_effort_cpu),
+            contention,
         };
-        self.decision = self.throttle.step(&signal, real_cpu, throttling.as_ref());
+        self.decision = self
+            .controller
+            .decide(&signal, real_cpu, throttling.as_ref());
     }
 
     /// Has the driver carry out the latest decision. Returns when the quota needs another turn,
@@ -99,7 +110,7 @@ impl QuotaLoop {
         };
 
         driver.perform(Action::SetWakeUpBand(self.decision.band));
-        if let Some(event) = self.decision.note.take() {
+        if let Some(event) = self.decision.event.take() {
             driver.emit(event, EventSubject::Node);
         }
 
@@ -115,7 +126,7 @@ impl QuotaLoop {
         driver: &mut dyn Driver,
     ) {
         let failure = self.failure(policy, sampler);
-        if let Some(new_failure) = self.failure_reports.observe(failure, driver.clock().now) {
+        if let Some(new_failure) = self.failure_reporter.observe(failure, driver.clock().now) {
             let event = Event::new(EventReason::Degraded, new_failure.to_string());
             driver.emit(event, EventSubject::Node);
         }
@@ -131,7 +142,7 @@ impl QuotaLoop {
             None
         } else if sampler.sched_ext {
             Some(QuotaFailure::SchedExt)
-        } else if self.throttle.is_overrun() {
+        } else if self.controller.is_overrun() {
             Some(QuotaFailure::Overrun)
         } else {
             None
@@ -171,11 +182,11 @@ impl QuotaLoop {
 
     /// Returns the cap that the latency guard has put on the quota, if any.
     pub(super) fn latency_guard_cap(&self) -> Option<Millicores> {
-        self.decision.guard
+        self.decision.guard_cap
     }
 
     /// Says in words how the quota came about.
     pub(super) fn explanation(&self) -> Option<String> {
-        self.throttle.figure.as_ref().map(ToString::to_string)
+        self.controller.derivation().map(ToString::to_string)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     decide::{
-        cpu::{late::LateRuntime, steal::Steal},
+        cpu::{late_runtime::LateRuntime, steal::StealTracker},
         input::{CYCLE, CpuReading, NodeReading, Runtimes, Usage},
     },
     model::{Millicores, Moment},
@@ -23,7 +23,7 @@ pub(super) struct UsageSampler {
     pub(super) usage: Usage,
     /// The online pods' mean wait for a CPU during the last tick.
     pub(super) online_delay: Option<Duration>,
-    pub(super) steal: Steal,
+    pub(super) steal: StealTracker,
     pub(super) late: LateRuntime,
     /// A sched_ext scheduler was loaded at the last tick.
     pub(super) sched_ext: bool,

@@ -13,7 +13,7 @@ use crate::{
     decide::{
         balance::load::NodeLoad,
         budget::Waiting,
-        cpu::enforcement::QuotaFailure,
+        cpu::failure::QuotaFailure,
         input::{ClusterView, LeftoverThrottling, Usage},
         pods::PodsStatus,
         size::breakdown::SizeBreakdown,

@@ -6,7 +6,7 @@
 use super::status::Explanations;
 use crate::{
     decide::{
-        cpu::throttle,
+        cpu::target::steady_quota,
         input::Snapshot,
         reason::{Derivation, Derivations},
         size::{
@@ -65,7 +65,7 @@ impl SteadyState {
         let online_cpu = shared_cpu.map(|shared| shared + snapshot.exclusive().cpu);
         let quota_derivation = match (&policy.throttling, online_cpu) {
             (Some(throttling), Some(online_cpu)) => {
-                throttle::settled(node.real.allocatable.cpu, online_cpu, &throttling.rule)
+                steady_quota(node.real.allocatable.cpu, online_cpu, &throttling.rule)
             }
             _ => None,
         };

@@ -43,9 +43,11 @@ pub struct Event {
     pub observed: bool,
 }
 
-/// The object that a Kubernetes Event is attached to.
+/// What an [`Event`] is about, which decides the object that the Kubernetes Event is attached to.
 pub enum EventSubject {
     Node,
+    /// The reclaim of page cache, whose Event is attached to the Node.
+    PageCache,
     Pod(Arc<Pod>),
 }
 

@@ -1,11 +1,16 @@
-//! Steering, a hot node's offer, and the choice among offers.
+//! Tests of load balancing: the busy taint, the pods that an overloaded node offers to move, and
+//! the controller's choice among them. CPU amounts are in millicores.
 
-use super::*;
+use std::time::Duration;
+
+use super::world::{World, enforced, pod, resources};
 use crate::{
-    model::{MoveRequest, Qos, Share, Workload, names},
-    policy::{Balance, Watermarks},
+    decide::{NoMove, NodeLoad, NodeLoads, Rebalancer, Usage},
+    model::{Moment, MoveRequest, PerResource, Pod, PodUid, Qos, Share, Taint, Workload, names},
+    policy::{Balance, NodePolicy, Source, Watermarks},
 };
 
+/// The one pod of a Deployment of the same name. The watermark rule allows its eviction.
 fn replica(name: &str) -> Pod {
     let workload = Workload {
         namespace: "team".into(),
@@ -19,58 +24,61 @@ fn replica(name: &str) -> Pod {
     }
 }
 
-/// Its line is at 7 cores, and it moves pods after two minutes.
-fn world(millis: u64) -> World {
-    let never = PerResource::from_fn(|_| Share(9.0));
-    let watermarks = enforced(Watermarks {
-        high: never,
-        low: never,
-    });
+fn critical_replica() -> Pod {
+    Pod {
+        critical: true,
+        ..replica("critical")
+    }
+}
+
+/// A node with this CPU use. It is busy above 7 cores, and moves pods after two minutes of that.
+fn balanced_node(cpu_use: u64) -> World {
+    // The watermarks are never reached. Their rule only says which pods may be evicted.
+    let unreachable = PerResource::from_fn(|_| Share(9.0));
+    let watermarks = Watermarks {
+        high: unreachable,
+        low: unreachable,
+    };
+    let balance = Balance {
+        threshold: PerResource {
+            cpu: Share(0.7),
+            memory: Share(0.85),
+        },
+        rebalance_after: Some(Duration::from_mins(2)),
+    };
+
     let mut world = World::new(NodePolicy {
-        watermarks,
+        watermarks: enforced(watermarks),
+        balance: enforced(balance),
         ..NodePolicy::default()
     });
-    let line = PerResource {
-        cpu: Share(0.7),
-        memory: Share(0.85),
-    };
-    world.policy.balance = enforced(Balance {
-        threshold: line,
-        rebalance_after: Some(Duration::from_mins(2)),
-    });
-    world.set_use(resources(millis, 1));
+    world.set_use(resources(cpu_use, 1));
     world
 }
 
-fn heat(world: &World) -> NodeLoad {
-    world.reviewer.balancer.load.clone().unwrap()
+fn reported_load(world: &World) -> &NodeLoad {
+    world.reviewer.balancer.load.as_ref().unwrap()
 }
 
-fn offered(world: &World) -> Vec<String> {
-    heat(world)
-        .movable
-        .into_iter()
-        .map(|each| each.name)
-        .collect()
+fn offered_pods(world: &World) -> Vec<&str> {
+    let movable = &reported_load(world).movable;
+    movable.iter().map(|pod| pod.name.as_str()).collect()
 }
 
-fn request(world: &mut World, name: &str) {
-    let request = MoveRequest::new(
-        PodUid(name.into()),
-        world.snapshot.wall,
-        "there is room".into(),
-    );
-    world
-        .snapshot
-        .node
-        .annotations
-        .insert(names::MOVE.into(), serde_json::to_string(&request).unwrap());
+/// Annotates the Node as the controller does to ask for a move.
+fn request_move(world: &mut World, pod_name: &str) {
+    let uid = PodUid(pod_name.into());
+    let request = MoveRequest::new(uid, world.snapshot.wall, "there is room".into());
+
+    let annotations = &mut world.snapshot.node.annotations;
+    annotations.insert(names::MOVE.into(), serde_json::to_string(&request).unwrap());
 }
 
 #[test]
-fn a_node_is_busy_from_above_its_line_until_it_is_cool_and_a_blip_changes_nothing() {
-    let mut world = world(5000);
-    for (millis, cycles, busy) in [
+fn a_node_is_busy_from_above_its_threshold_until_it_is_cool_and_a_blip_changes_nothing() {
+    let mut world = balanced_node(5000);
+
+    for (cpu_use, cycles, is_busy) in [
         (5000, 5, false),
         (10_000, 3, false),
         (6900, 60, false),
@@ -78,65 +86,61 @@ fn a_node_is_busy_from_above_its_line_until_it_is_cool_and_a_blip_changes_nothin
         (6400, 90, true),
         (6000, 60, false),
     ] {
-        world.set_use(resources(millis, 1));
+        world.set_use(resources(cpu_use, 1));
         world.run(cycles);
-        assert_eq!(world.has(Taint::Busy), busy, "at {millis}m");
+        assert_eq!(world.has(Taint::Busy), is_busy, "at {cpu_use}m");
     }
+
     assert_eq!(world.writes, 2);
-    assert!(
-        world.events[0].message.contains("cpu 70% (line 70%)"),
-        "{:?}",
-        world.events
-    );
+    let message = &world.events[0].message;
+    assert!(message.contains("cpu 70% (line 70%)"), "{message}");
 }
 
 #[test]
-fn the_taint_outlasts_a_restart_and_a_gap_but_not_a_pause_or_its_policy() {
-    let ends: [fn(&mut World); 3] = [
-        |it| {
-            drop(
-                it.snapshot
-                    .node
-                    .annotations
-                    .insert(names::PAUSED.into(), "true".into()),
-            )
-        },
-        |it| it.policy.balance = None,
-        |it| it.policy.balance.as_mut().unwrap().observe = true,
-    ];
-    for end in ends {
-        let mut world = world(6500);
+fn the_busy_taint_outlasts_a_restart_and_a_gap_in_readings_but_not_a_pause_or_its_policy() {
+    fn pause(world: &mut World) {
+        let annotations = &mut world.snapshot.node.annotations;
+        annotations.insert(names::PAUSED.into(), "true".into());
+    }
+    fn delete_policy(world: &mut World) {
+        world.policy.balance = None;
+    }
+    fn only_observe(world: &mut World) {
+        world.policy.balance.as_mut().unwrap().observe = true;
+    }
+
+    for end_balancing in [pause, delete_policy, only_observe] {
+        let mut world = balanced_node(6500);
         world.snapshot.node.taints.insert(Taint::Busy);
         world.run(3);
+
         world.snapshot.usage = Usage::default();
         world.run(30);
-        assert!(world.writes == 0 && world.reviewer.balancer.load.is_none());
-        end(&mut world);
+        assert_eq!(world.writes, 0);
+        assert!(world.reviewer.balancer.load.is_none());
+
+        end_balancing(&mut world);
         world.run(1);
         assert!(!world.has(Taint::Busy));
     }
 }
 
 #[test]
-fn a_hot_node_offers_in_time_only_pods_that_may_go_and_will_be_replaced() {
-    let mut world = world(9000);
-    let job = Workload {
-        kind: "Job".into(),
-        ..Workload::default()
-    };
+fn an_overloaded_node_offers_in_time_only_pods_that_may_go_and_will_be_replaced() {
+    let mut world = balanced_node(9000);
     world.snapshot.static_cpu_manager = true;
-    for pod in [
+    let pods = [
         replica("free"),
         Pod {
             volcano_best_effort: false,
             ..replica("out of scope")
         },
+        critical_replica(),
         Pod {
-            critical: true,
-            ..replica("critical")
-        },
-        Pod {
-            workload: job,
+            workload: Workload {
+                kind: "Job".into(),
+                ..Workload::default()
+            },
             ..replica("job")
         },
         Pod {
@@ -148,141 +152,138 @@ fn a_hot_node_offers_in_time_only_pods_that_may_go_and_will_be_replaced() {
             started: Some(world.snapshot.wall + Duration::from_mins(1)),
             ..replica("young")
         },
-    ] {
+    ];
+    for pod in pods {
         world.add(pod, resources(1500, 0));
     }
+
     world.run(24);
-    assert!(!heat(&world).move_is_due && world.reviewer.balancer.moves.needs_pod_memory());
+    assert!(!reported_load(&world).move_is_due);
+    assert!(world.reviewer.balancer.moves.needs_pod_memory());
+
     world.run(1);
-    assert_eq!(offered(&world), ["free"]);
+    assert_eq!(offered_pods(&world), ["free"]);
 
     world.policy.watermarks.as_mut().unwrap().observe = true;
     world.run(1);
-    assert!(heat(&world).move_is_due && offered(&world).is_empty());
-    // The average is still above the line.
+    assert!(reported_load(&world).move_is_due);
+    assert!(offered_pods(&world).is_empty());
+
+    // The use has fallen, although its average is still above the threshold.
     world.set_use(resources(6000, 1));
     world.run(1);
-    assert!(heat(&world).above_seconds > 120 && !heat(&world).move_is_due);
+    assert!(reported_load(&world).above_seconds > 120);
+    assert!(!reported_load(&world).move_is_due);
 }
 
 #[test]
-fn only_a_fresh_request_for_an_offered_pod_moves_it_and_the_node_then_settles() {
-    let mut world = world(9000);
-    ["a", "b"]
-        .into_iter()
-        .for_each(|name| world.add(replica(name), resources(1500, 0)));
-    world.add(
-        Pod {
-            critical: true,
-            ..replica("critical")
-        },
-        resources(1500, 0),
-    );
-    request(&mut world, "a");
+fn only_a_fresh_request_for_an_offered_pod_moves_it_and_the_node_then_waits() {
+    let mut world = balanced_node(9000);
+    for pod in [replica("a"), replica("b"), critical_replica()] {
+        world.add(pod, resources(1500, 0));
+    }
+
+    // The first request comes before a move is due, and the second is for a pod that must stay.
+    request_move(&mut world, "a");
     world.run(23);
-    request(&mut world, "critical");
+    request_move(&mut world, "critical");
     world.run(20);
     assert!(world.evicted.is_empty());
 
-    request(&mut world, "a");
+    request_move(&mut world, "a");
     world.run(1);
-    request(&mut world, "b");
+    request_move(&mut world, "b");
     world.run(40);
-    assert_eq!(
-        (world.evicted.clone(), offered(&world)),
-        (vec!["a".into()], vec!["b".into()])
-    );
+    assert_eq!(world.evicted, ["a"]);
+    assert_eq!(offered_pods(&world), ["b"]);
+
     world.policy.balance.as_mut().unwrap().observe = true;
-    request(&mut world, "b");
+    request_move(&mut world, "b");
     world.run(5);
-    assert_eq!(world.evicted.len(), 1);
+    assert_eq!(world.evicted, ["a"]);
 }
 
-/// A node at this load, whose pods use this much each and are named by that.
-fn node(millis: u64, pods: &[u64]) -> NodeLoad {
-    let mut world = world(millis);
-    pods.iter()
-        .for_each(|used| world.add(replica(&used.to_string()), resources(*used, 0)));
+/// Returns the report of a node that has had this CPU use for over two minutes. Each of its pods is
+/// named for what it uses.
+fn load_report(cpu_use: u64, pod_uses: &[u64]) -> NodeLoad {
+    let mut world = balanced_node(cpu_use);
+    for &pod_use in pod_uses {
+        world.add(replica(&pod_use.to_string()), resources(pod_use, 0));
+    }
+
     world.run(25);
-    heat(&world)
+    reported_load(&world).clone()
 }
 
-fn choices(
+/// Returns the possible moves off `overloaded`, each as "POD to NODE NODE". Each other node is
+/// named for its CPU use. The workload `recently_moved` has had a pod moved in the last hour.
+fn move_options(
     rebalancer: &mut Rebalancer,
-    hot: &NodeLoad,
-    others: &[u64],
-    moved: &str,
-) -> Result<Vec<String>, String> {
-    let all: NodeLoads = others
+    overloaded: &NodeLoad,
+    other_node_uses: &[u64],
+    recently_moved: Option<&str>,
+) -> Result<Vec<String>, NoMove> {
+    let nodes: NodeLoads = other_node_uses
         .iter()
-        .map(|millis| (millis.to_string(), node(*millis, &[])))
+        .map(|&cpu_use| (cpu_use.to_string(), load_report(cpu_use, &[])))
         .collect();
-    let choices = rebalancer
-        .options(Moment::default(), hot, &all, |it| it.name == moved)
-        .map_err(|why| why.to_string())?;
-    let show = |it: &MoveOption| {
-        format!(
-            "{} to {}",
-            it.pod.name,
-            it.targets
-                .iter()
-                .fold(String::new(), |all, it| all + it + " ")
-        )
-    };
-    Ok(choices.iter().map(|it| show(it).trim().into()).collect())
+    let has_moved = |workload: &Workload| Some(workload.name.as_str()) == recently_moved;
+
+    let mut descriptions = Vec::new();
+    for option in rebalancer.options(Moment::default(), overloaded, &nodes, has_moved)? {
+        let targets: Vec<_> = option.targets.into_iter().cloned().collect();
+        descriptions.push(format!("{} to {}", option.pod.name, targets.join(" ")));
+    }
+    Ok(descriptions)
 }
 
 #[test]
 fn the_smallest_pod_that_cools_a_node_goes_first_and_only_where_it_fits() {
-    let (mut rebalancer, hot) = (
-        Rebalancer::default(),
-        node(8000, &[100, 1000, 1800, 2500, 5500]),
-    );
-    let found = choices(&mut rebalancer, &hot, &[4000, 1000, 7500], "");
+    let mut rebalancer = Rebalancer::default();
+    let overloaded = load_report(8000, &[100, 1000, 1800, 2500, 5500]);
+
+    let options = move_options(&mut rebalancer, &overloaded, &[4000, 1000, 7500], None);
     assert_eq!(
-        found.unwrap(),
+        options.unwrap(),
         ["1800 to 1000 4000", "2500 to 1000", "1000 to 1000 4000"]
     );
-    assert_eq!(
-        choices(&mut rebalancer, &hot, &[1000], "1800").unwrap()[0],
-        "2500 to 1000"
-    );
 
-    // A pod that is on its way counts where it is expected.
-    rebalancer.record_move(Moment::default(), &hot.movable[1], "3000", &node(3000, &[]));
-    assert!(
-        choices(&mut rebalancer, &hot, &[3000], "")
-            .unwrap_err()
-            .contains("would not cool it")
-    );
+    let options = move_options(&mut rebalancer, &overloaded, &[1000], Some("1800"));
+    assert_eq!(options.unwrap()[0], "2500 to 1000");
+
+    // A pod that is on its way counts on the node where it is expected.
+    let target = load_report(3000, &[]);
+    rebalancer.record_move(Moment::default(), &overloaded.movable[1], "3000", &target);
+    let options = move_options(&mut rebalancer, &overloaded, &[3000], None);
+    assert_eq!(options, Err(NoMove::WouldNotHelp));
 }
 
 #[test]
-fn nothing_moves_to_a_hot_node_or_another_pool_or_in_vain() {
-    let why = |hot: &NodeLoad, others: &[u64]| {
-        choices(&mut Rebalancer::default(), hot, others, "").unwrap_err()
+fn nothing_moves_to_a_busy_node_or_another_pool_or_in_vain() {
+    let why_not = |overloaded: &NodeLoad, other_node_uses: &[u64]| {
+        let options = move_options(
+            &mut Rebalancer::default(),
+            overloaded,
+            other_node_uses,
+            None,
+        );
+        options.unwrap_err().to_string()
     };
-    let hot = node(9000, &[1000, 800, 7000]);
-    assert_eq!(why(&hot, &[7100, 9000]), "no node of its policy is cool");
-    assert!(why(&hot, &[0]).contains("would not cool it"));
+    let overloaded = load_report(9000, &[1000, 800, 7000]);
+    let not_yet_due = NodeLoad {
+        move_is_due: false,
+        ..overloaded.clone()
+    };
+    let in_another_pool = NodeLoad {
+        policy: Source::Flag("other".into()),
+        ..overloaded.clone()
+    };
+
     assert_eq!(
-        why(
-            &NodeLoad {
-                move_is_due: false,
-                ..hot.clone()
-            },
-            &[0]
-        ),
-        "it is not due"
+        why_not(&overloaded, &[7100, 9000]),
+        "no node of its policy is cool"
     );
-    assert!(
-        why(
-            &NodeLoad {
-                policy: Source::Flag("other".into()),
-                ..hot
-            },
-            &[0]
-        )
-        .contains("no node")
-    );
+    assert!(why_not(&overloaded, &[0]).contains("would not cool it"));
+    assert_eq!(why_not(&not_yet_due, &[0]), "it is not due");
+    assert!(why_not(&in_another_pool, &[0]).contains("no node"));
 }

@@ -9,8 +9,9 @@ use super::World;
 use crate::{
     decide::{
         Action, AgentMode, BurstOutcome, Bursts, CgroupLookup, Clock, ClusterView, Driver, Event,
-        EventSubject, EvictionOrder, Governor, Grant, History, LockOutcome, Machine, NoSensors,
-        OpenedCgroups, PodList, QueueFull, ResolvedRules, RootSettings, SavedState, Sensors,
+        EventSubject, EvictionOrder, Governor, Grant, History, LockOutcome, MachineProfile,
+        NoSensors, OpenedCgroups, PodList, QueueFull, ResolvedRules, RootSettings, SavedState,
+        Sensors,
     },
     model::{Moment, Pod},
     policy::NodePolicy,
@@ -82,7 +83,7 @@ impl Harness {
     }
 
     /// Has the Governor start afresh on the cgroups of this machine.
-    pub(super) fn open_cgroups(&mut self, machine: Machine) {
+    pub(super) fn open_cgroups(&mut self, machine: MachineProfile) {
         self.host.can_idle_root = machine.idles_root;
         self.governor.adopt_cgroups(OpenedCgroups {
             machine,

@@ -1,168 +1,101 @@
-//! Who goes when memory runs out, through the Governor, with an API server that may be away.
+//! Tests of which pod is evicted when memory runs out. They run the whole Governor, against an API
+//! server that may be away.
 
-use super::{governor::amplified, harness::Harness, pressure::pressured, *};
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    governor::amplified,
+    harness::Harness,
+    pressure::{candidate_names, with_cpu_rule},
+    world::{GIB, MIB, enforced, pod, resources},
+};
 use crate::{
-    model::{BatchPod, DoNotEvict, Qos},
-    policy::{EvictionScope, MemoryPressure, VictimSelection},
+    decide::{
+        CpuQuery, CpuReading, EventReason, EvictionOrder, EvictionOutcome, KernelEvents,
+        MemoryByPod, MemorySample, NodeQuery, NodeReading, PageCacheSample, PodCpuTimes, PodList,
+        PodMemory, PodUsage, PodUsageQuery, ReclaimStalls, Runtimes, Sensors,
+    },
+    model::{BatchPod, Bytes, DoNotEvict, Millicores, Moment, Pod, Qos, Taint},
+    policy::{EvictionCause, EvictionScope, MemoryPressure, NodePolicy, VictimSelection},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
+/// The memory limit of kubepods, on a node with 40 GiB of allocatable.
 const PODS_LIMIT: Bytes = Bytes(41 * GIB);
+/// The node's available memory when it has no pods.
+const AVAILABLE_WHEN_EMPTY: Bytes = Bytes(47 * GIB);
 
-/// A pod, what it holds, and how much more it takes each second.
+/// A pod, and the memory that it holds.
 struct Tenant {
     pod: Arc<Pod>,
     held: Bytes,
-    growth: Bytes,
+    growth_per_second: Bytes,
 }
 
-/// A node with 40 GiB for pods.
-struct Machine {
-    harness: Harness,
-    tenants: Vec<Tenant>,
-    cpu_millis: u64,
-    runtime: Duration,
-    /// The time that tasks have spent in reclaim at the limit of kubepods.
-    stalled: Duration,
-    /// How the API server answers an order. Absent: not at all.
-    answer: fn(&EvictionOrder) -> Option<EvictionOutcome>,
-    orders: Vec<EvictionOrder>,
-    notes: Vec<Event>,
-}
-
-impl Machine {
-    fn under(policy: NodePolicy) -> Self {
-        Self {
-            harness: Harness::live(policy),
-            tenants: Vec::new(),
-            cpu_millis: 0,
-            runtime: Duration::ZERO,
-            stalled: Duration::ZERO,
-            answer: |_| Some(EvictionOutcome::Evicted),
-            orders: Vec::new(),
-            notes: Vec::new(),
-        }
-    }
-
-    /// Any pod may be evicted for memory. Three steady replicas hold 8 GiB each, within their requests.
-    fn with_replicas() -> Self {
-        let rule = MemoryPressure {
-            min_free: Bytes(0),
-            victims: VictimSelection::in_scope(EvictionScope::All),
-        };
-        let mut machine = Self::under(NodePolicy {
-            memory_pressure: enforced(rule),
-            ..NodePolicy::default()
-        });
-        for name in ["steady-1", "steady-2", "steady-3"] {
-            machine.add(pod(name, resources(0, 10)), 8, 0);
-        }
-        machine
-    }
-
-    fn add(&mut self, pod: Pod, held_gib: u64, mib_a_second: u64) -> &mut Self {
-        let pod = Arc::new(Pod {
+impl Tenant {
+    /// A pod whose memory does not grow.
+    fn holding_gib(pod: Pod, gib: u64) -> Self {
+        let pod = Pod {
             cgroup_uid: pod.uid.clone(),
             namespace: "team".into(),
             ..pod
-        });
-        let tenant = Tenant {
-            pod,
-            held: Bytes(held_gib * GIB),
-            growth: Bytes(mib_a_second * MIB),
         };
-        self.tenants.push(tenant);
-        self
+        Self {
+            pod: Arc::new(pod),
+            held: Bytes(gib * GIB),
+            growth_per_second: Bytes(0),
+        }
     }
 
+    fn leaking_mib_per_second(self, mib: u64) -> Self {
+        Self {
+            growth_per_second: Bytes(mib * MIB),
+            ..self
+        }
+    }
+}
+
+/// A model of a node's pods, and the readings that they give.
+#[derive(Default)]
+struct TenantModel {
+    now: Moment,
+    tenants: Vec<Tenant>,
+    /// The CPU that all pods use.
+    cpu_use: Millicores,
+    runtime: Duration,
+    /// The time that tasks have spent in reclaim at the limit of kubepods.
+    stalled: Duration,
+}
+
+impl TenantModel {
     fn held(&self) -> Bytes {
         self.tenants.iter().map(|tenant| tenant.held).sum()
     }
 
-    fn run(&mut self, seconds: u64) -> &mut Self {
-        for _ in 0..seconds {
-            self.harness.pass_a_second();
-            self.runtime += Duration::from_millis(self.cpu_millis);
-            for index in 0..self.tenants.len() {
-                let growth = self.tenants[index].growth.min(PODS_LIMIT - self.held());
-                self.tenants[index].held = self.tenants[index].held + growth;
-            }
-            if self.held() == PODS_LIMIT {
-                self.stalled += SECOND;
-            }
+    /// Runs the pods for the second that ends at `now`. They grow until kubepods is full, and then
+    /// stall.
+    fn pass_a_second(&mut self, now: Moment) {
+        self.now = now;
+        self.runtime += Duration::from_millis(self.cpu_use.0);
 
-            let pods = self.tenants.iter().map(|tenant| tenant.pod.clone());
-            self.harness.view.pods = PodList::Watched(pods.collect());
-            self.run_turn();
+        let mut headroom = PODS_LIMIT - self.held();
+        for tenant in &mut self.tenants {
+            let growth = tenant.growth_per_second.min(headroom);
+            tenant.held = tenant.held + growth;
+            headroom = headroom - growth;
         }
-        self
-    }
-
-    fn run_turn(&mut self) {
-        let mut sensors = TenantSensors {
-            now: self.harness.clock.now,
-            runtime: self.runtime,
-            stalled: self.stalled,
-            held: self.held(),
-            tenants: &self.tenants,
-        };
-        self.harness.requests.clear();
-        self.harness.run_turn(&mut sensors);
-
-        self.notes.extend(self.harness.events().cloned());
-        let order = self.harness.orders().next().cloned();
-        if let Some(order) = order {
-            self.answer_order(&order);
-            self.orders.push(order);
+        if self.held() == PODS_LIMIT {
+            self.stalled += SECOND;
         }
     }
 
-    fn answer_order(&mut self, order: &EvictionOrder) {
-        let Some(outcome) = (self.answer)(order) else {
-            return;
-        };
-        if outcome == EvictionOutcome::Evicted {
-            self.tenants
-                .retain(|tenant| tenant.pod != order.candidates[0].pod);
-        }
-
-        let clock = self.harness.clock;
-        self.harness
-            .governor
-            .on_eviction_outcome(order.cause, outcome, clock);
-    }
-
-    fn victims(&self) -> Vec<&str> {
-        self.orders
-            .iter()
-            .map(|order| order.candidates[0].pod.name.as_str())
-            .collect()
-    }
-
-    fn first_candidates(&self) -> Vec<&str> {
-        self.orders[0]
-            .candidates
-            .iter()
-            .map(|candidate| candidate.pod.name.as_str())
-            .collect()
-    }
-
-    fn messages(&self, action: EventReason) -> Vec<&str> {
-        let notes = self.notes.iter().filter(|note| note.reason == action);
-        notes.map(|note| note.message.as_str()).collect()
+    fn remove_victim(&mut self, order: &EvictionOrder) {
+        let victim = &order.candidates[0].pod;
+        self.tenants.retain(|tenant| tenant.pod != *victim);
     }
 }
 
-/// The readings of a [`Machine`] in one turn.
-struct TenantSensors<'a> {
-    now: Moment,
-    runtime: Duration,
-    stalled: Duration,
-    held: Bytes,
-    tenants: &'a [Tenant],
-}
-
-impl Sensors for TenantSensors<'_> {
+impl Sensors for TenantModel {
     fn cpu(&mut self, _query: CpuQuery) -> CpuReading {
         let runtimes = Runtimes {
             at: self.now,
@@ -181,8 +114,8 @@ impl Sensors for TenantSensors<'_> {
     fn node_memory(&mut self) -> Option<MemorySample> {
         Some(MemorySample {
             now: self.now,
-            available: Bytes(47 * GIB) - self.held,
-            pods: self.held,
+            available: AVAILABLE_WHEN_EMPTY - self.held(),
+            pods: self.held(),
             pods_limit: Some(PODS_LIMIT),
             stalled: Some(ReclaimStalls {
                 node: Duration::ZERO,
@@ -194,7 +127,7 @@ impl Sensors for TenantSensors<'_> {
 
     fn memory_by_pod(&mut self) -> Option<MemoryByPod> {
         let mut by_pod = MemoryByPod::new();
-        for tenant in self.tenants {
+        for tenant in &self.tenants {
             let memory = PodMemory {
                 held: tenant.held,
                 ..PodMemory::default()
@@ -226,10 +159,132 @@ impl Sensors for TenantSensors<'_> {
     }
 }
 
+/// What becomes of a request for an eviction.
+#[derive(Clone, Copy)]
+enum ApiBehaviour {
+    Evicts,
+    /// The request fails, and nobody knows whether it took effect.
+    Fails,
+    /// The request never ends.
+    Hangs,
+}
+
+/// A Governor on a [`TenantModel`].
+struct LeakRig {
+    harness: Harness,
+    node: TenantModel,
+    api: ApiBehaviour,
+}
+
+impl LeakRig {
+    fn new(policy: NodePolicy) -> Self {
+        Self {
+            harness: Harness::live(policy),
+            node: TenantModel::default(),
+            api: ApiBehaviour::Evicts,
+        }
+    }
+
+    /// A node with three steady replicas, from which any pod may be evicted for memory.
+    fn with_replicas() -> Self {
+        let mut rig = Self::new(evict_any_pod_for_memory());
+        for name in ["steady-1", "steady-2", "steady-3"] {
+            rig.add(steady_replica(name));
+        }
+        rig
+    }
+
+    fn add(&mut self, tenant: Tenant) {
+        self.node.tenants.push(tenant);
+    }
+
+    fn policy_mut(&mut self) -> &mut NodePolicy {
+        &mut self.harness.view.rules.policy
+    }
+
+    fn run(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.run_a_second();
+        }
+    }
+
+    /// Runs one turn, and returns the eviction that it ordered, if any.
+    fn run_a_second(&mut self) -> Option<EvictionOrder> {
+        self.harness.pass_a_second();
+        self.node.pass_a_second(self.harness.clock.now);
+
+        let pods = self.node.tenants.iter().map(|tenant| tenant.pod.clone());
+        self.harness.view.pods = PodList::Watched(pods.collect());
+
+        let earlier_orders = self.harness.orders().count();
+        self.harness.run_turn(&mut self.node);
+
+        let order = self.harness.orders().nth(earlier_orders)?.clone();
+        self.answer(&order);
+        Some(order)
+    }
+
+    fn answer(&mut self, order: &EvictionOrder) {
+        let outcome = match self.api {
+            ApiBehaviour::Evicts => {
+                self.node.remove_victim(order);
+                EvictionOutcome::Evicted
+            }
+            ApiBehaviour::Fails => EvictionOutcome::Unknown(order.candidates[0].pod.uid.clone()),
+            ApiBehaviour::Hangs => return,
+        };
+
+        let governor = &mut self.harness.governor;
+        governor.on_eviction_outcome(order.cause, outcome, self.harness.clock);
+    }
+
+    /// Returns the first candidate of each order.
+    fn victims(&self) -> Vec<&str> {
+        self.harness
+            .orders()
+            .map(|order| order.candidates[0].pod.name.as_str())
+            .collect()
+    }
+
+    fn first_order(&self) -> &EvictionOrder {
+        self.harness.orders().next().unwrap()
+    }
+
+    fn has_memory_taint(&self) -> bool {
+        let taints = &self.harness.view.node.taints;
+        taints.contains(&Taint::MemoryPressure)
+    }
+
+    fn messages(&self, reason: EventReason) -> Vec<&str> {
+        self.harness
+            .events()
+            .filter(|event| event.reason == reason)
+            .map(|event| event.message.as_str())
+            .collect()
+    }
+}
+
+fn evict_any_pod_for_memory() -> NodePolicy {
+    let rule = MemoryPressure {
+        min_free: Bytes(0),
+        victims: VictimSelection::in_scope(EvictionScope::All),
+    };
+    NodePolicy {
+        memory_pressure: enforced(rule),
+        ..NodePolicy::default()
+    }
+}
+
+/// A pod that holds 8 GiB of the 10 that it requests.
+fn steady_replica(name: &str) -> Tenant {
+    Tenant::holding_gib(pod(name, resources(0, 10)), 8)
+}
+
 fn leaker() -> Pod {
     pod("leaker", resources(0, 1))
 }
 
+/// A leaker that no rule may evict.
 fn protected_leaker() -> Pod {
     Pod {
         do_not_evict: Some(DoNotEvict::NoController),
@@ -237,274 +292,199 @@ fn protected_leaker() -> Pod {
     }
 }
 
-fn unanswered(order: &EvictionOrder) -> Option<EvictionOutcome> {
-    Some(EvictionOutcome::Unknown(
-        order.candidates[0].pod.uid.clone(),
-    ))
-}
-
 #[test]
 fn a_leak_goes_before_steady_pods_of_a_lower_class_and_priority() {
-    let mut machine = Machine::with_replicas();
-    machine
-        .add(
-            Pod {
-                priority: 1000,
-                qos: Qos::Guaranteed,
-                ..leaker()
-            },
-            1,
-            100,
-        )
-        .run(300);
-    assert_eq!(
-        (machine.victims(), machine.first_candidates()),
-        (vec!["leaker"], vec!["leaker"])
-    );
-    assert!(
-        machine.orders[0]
-            .reason
-            .to_string()
-            .contains("team/leaker has grown to")
-    );
+    let important = Pod {
+        priority: 1000,
+        qos: Qos::Guaranteed,
+        ..leaker()
+    };
+    let mut rig = LeakRig::with_replicas();
+    rig.add(Tenant::holding_gib(important, 1).leaking_mib_per_second(100));
+
+    rig.run(300);
+
+    assert_eq!(rig.victims(), ["leaker"]);
+    let order = rig.first_order();
+    assert_eq!(candidate_names(&order.candidates), ["leaker"]);
+    let reason = order.reason.to_string();
+    assert!(reason.contains("team/leaker has grown to"), "{reason}");
 }
 
 #[test]
 fn no_steady_pod_goes_for_a_leak_that_may_not_be_evicted_even_once_the_node_is_full() {
-    let mut machine = Machine::with_replicas();
-    machine.add(protected_leaker(), 1, 100).run(300);
-    assert!(
-        machine.held() == PODS_LIMIT && machine.orders.is_empty(),
-        "{:?}",
-        machine.victims()
-    );
-    assert!(
-        machine
-            .harness
-            .view
-            .node
-            .taints
-            .contains(&Taint::MemoryPressure)
-    );
+    let mut rig = LeakRig::with_replicas();
+    rig.add(Tenant::holding_gib(protected_leaker(), 1).leaking_mib_per_second(100));
 
-    assert!(machine.messages(EventReason::Taint)[0].contains("team/leaker has grown to"));
-    let [reason] = machine.messages(EventReason::NothingToEvict)[..] else {
+    rig.run(300);
+
+    assert_eq!(rig.node.held(), PODS_LIMIT);
+    assert!(rig.victims().is_empty(), "{:?}", rig.victims());
+    assert!(rig.has_memory_taint());
+    assert!(rig.messages(EventReason::Taint)[0].contains("team/leaker has grown to"));
+
+    let [explanation] = rig.messages(EventReason::NothingToEvict)[..] else {
         panic!("not said once")
     };
-    assert!(
-        reason.contains("team/leaker") && reason.contains("no controller"),
-        "{reason}"
-    );
+    assert!(explanation.contains("team/leaker"), "{explanation}");
+    assert!(explanation.contains("no controller"), "{explanation}");
 }
 
 #[test]
 fn a_leak_that_many_replicas_share_is_still_theirs() {
-    let mut machine = Machine::with_replicas();
+    let mut rig = LeakRig::with_replicas();
     for index in 0..8 {
-        let name = format!("leaker-{index}");
-        machine.add(
-            Pod {
-                priority: 1000,
-                ..pod(&name, resources(0, 1))
-            },
-            1,
-            20,
-        );
+        let replica = Pod {
+            priority: 1000,
+            ..pod(&format!("leaker-{index}"), resources(0, 1))
+        };
+        rig.add(Tenant::holding_gib(replica, 1).leaking_mib_per_second(20));
     }
-    machine.run(120);
-    assert!(!machine.orders.is_empty());
-    assert!(
-        machine
-            .victims()
-            .iter()
-            .all(|name| name.starts_with("leaker"))
-    );
+
+    rig.run(120);
+
+    let victims = rig.victims();
+    assert!(!victims.is_empty());
+    assert!(victims.iter().all(|name| name.starts_with("leaker")));
 }
 
 #[test]
 fn batch_pods_go_first_then_the_leak_then_steady_pods_over_their_request() {
-    let mut machine = Machine::with_replicas();
-    let batch = Some(BatchPod {
-        requests: resources(1000, 2),
-        ..BatchPod::default()
-    });
-    machine.add(
-        Pod {
-            qos: Qos::BestEffort,
-            ..pod("over", resources(0, 0))
-        },
-        3,
-        0,
-    );
-    machine.add(
-        Pod {
-            has_local_data: true,
-            ..pod("over, with data", resources(0, 0))
-        },
-        4,
-        0,
-    );
-    machine.add(
-        Pod {
-            priority: 1000,
-            ..leaker()
-        },
-        1,
-        100,
-    );
-    machine
-        .add(
-            Pod {
-                batch,
-                priority: 2000,
-                ..pod("batch", resources(0, 0))
-            },
-            1,
-            0,
-        )
-        .run(90);
+    let over_request = Pod {
+        qos: Qos::BestEffort,
+        ..pod("over", resources(0, 0))
+    };
+    let over_request_with_data = Pod {
+        has_local_data: true,
+        ..pod("over, with data", resources(0, 0))
+    };
+    let important_leaker = Pod {
+        priority: 1000,
+        ..leaker()
+    };
+    let batch = Pod {
+        batch: Some(BatchPod {
+            requests: resources(1000, 2),
+            ..BatchPod::default()
+        }),
+        priority: 2000,
+        ..pod("batch", resources(0, 0))
+    };
+
+    let mut rig = LeakRig::with_replicas();
+    rig.add(Tenant::holding_gib(over_request, 3));
+    rig.add(Tenant::holding_gib(over_request_with_data, 4));
+    rig.add(Tenant::holding_gib(important_leaker, 1).leaking_mib_per_second(100));
+    rig.add(Tenant::holding_gib(batch, 1));
+
+    rig.run(90);
+
     assert_eq!(
-        machine.first_candidates(),
+        candidate_names(&rig.first_order().candidates),
         ["batch", "leaker", "over", "over, with data"]
     );
 }
 
 #[test]
 fn a_steady_pod_goes_when_the_node_fills_with_no_pod_past_its_request() {
-    let mut machine = Machine::with_replicas();
-    machine
-        .add(
-            Pod {
-                requests: resources(0, 30),
-                ..protected_leaker()
-            },
-            1,
-            100,
-        )
-        .run(160);
-    assert_eq!(machine.victims(), ["steady-1"]);
+    let within_request = Pod {
+        requests: resources(0, 30),
+        ..protected_leaker()
+    };
+    let mut rig = LeakRig::with_replicas();
+    rig.add(Tenant::holding_gib(within_request, 1).leaking_mib_per_second(100));
+
+    rig.run(160);
+
+    assert_eq!(rig.victims(), ["steady-1"]);
 }
 
 #[test]
 fn an_amplified_node_with_no_eviction_policy_is_tainted_and_loses_no_pod() {
-    let mut machine = Machine::under(amplified());
-    machine
-        .add(
-            Pod {
-                declared_evictable: true,
-                ..leaker()
-            },
-            30,
-            100,
-        )
-        .run(200);
-    assert!(
-        machine
-            .harness
-            .view
-            .node
-            .taints
-            .contains(&Taint::MemoryPressure)
-    );
-    assert!(machine.orders.is_empty());
+    let evictable = Pod {
+        declared_evictable: true,
+        ..leaker()
+    };
+    let mut rig = LeakRig::new(amplified());
+    rig.add(Tenant::holding_gib(evictable, 30).leaking_mib_per_second(100));
+
+    rig.run(200);
+
+    assert!(rig.has_memory_taint());
+    assert!(rig.victims().is_empty());
 }
 
 #[test]
 fn an_eviction_policy_can_be_tried_on_an_amplified_node_that_stays_guarded() {
-    let memory_pressure = Machine::with_replicas()
-        .harness
-        .view
-        .rules
-        .policy
-        .to_observing()
-        .memory_pressure;
-    let mut machine = Machine::under(NodePolicy {
-        memory_pressure,
+    let mut rig = LeakRig::new(NodePolicy {
+        memory_pressure: evict_any_pod_for_memory().to_observing().memory_pressure,
         ..amplified()
     });
-    machine.add(leaker(), 30, 100).run(200);
-    assert!(
-        machine
-            .harness
-            .view
-            .node
-            .taints
-            .contains(&Taint::MemoryPressure)
-    );
-    assert!(machine.orders.is_empty() && machine.messages(EventReason::Evict).len() == 1);
+    rig.add(Tenant::holding_gib(leaker(), 30).leaking_mib_per_second(100));
+
+    rig.run(200);
+
+    assert!(rig.has_memory_taint());
+    assert!(rig.victims().is_empty());
+    assert_eq!(rig.messages(EventReason::Evict).len(), 1);
 }
 
 #[test]
 fn requests_that_fail_during_an_outage_do_not_halt_the_rule() {
-    let mut machine = Machine::with_replicas();
-    machine.answer = unanswered;
-    machine.add(leaker(), 14, 100).run(90);
-    assert!(machine.orders.len() > 4 && machine.harness.governor.status().halted.is_empty());
+    let mut rig = LeakRig::with_replicas();
+    rig.add(Tenant::holding_gib(leaker(), 14).leaking_mib_per_second(100));
 
-    machine.answer = |_| Some(EvictionOutcome::Evicted);
-    assert_eq!(machine.run(11).tenants.len(), 3);
+    rig.api = ApiBehaviour::Fails;
+    rig.run(90);
+    assert!(rig.harness.orders().count() > 4);
+    assert!(rig.harness.governor.status().halted.is_empty());
+
+    rig.api = ApiBehaviour::Evicts;
+    rig.run(11);
+    assert_eq!(rig.node.tenants.len(), 3);
 }
 
 #[test]
-fn unanswered_requests_that_did_evict_halt_a_rule_that_does_not_help() {
-    let mut machine = Machine::with_replicas();
-    machine
-        .harness
-        .view
-        .rules
-        .policy
-        .memory_pressure
-        .as_mut()
-        .unwrap()
-        .rule
-        .min_free = Bytes(100 * GIB);
-    machine.answer = unanswered;
-    for _ in 0..60 {
-        machine.run(1);
+fn failed_requests_that_did_evict_halt_a_rule_that_does_not_help() {
+    let mut rig = LeakRig::with_replicas();
+    let rule = &mut rig.policy_mut().memory_pressure.as_mut().unwrap().rule;
+    rule.min_free = Bytes(100 * GIB);
+    rig.api = ApiBehaviour::Fails;
+
+    for second in 0..60 {
         // Each victim is replaced at once, so the shortage stays the same.
-        let Some(order) = machine.orders.pop() else {
-            continue;
-        };
-        machine
-            .tenants
-            .retain(|tenant| tenant.pod != order.candidates[0].pod);
-        let name = format!("{:?}", machine.harness.clock.now);
-        machine.add(pod(&name, resources(0, 10)), 8, 0);
+        if let Some(order) = rig.run_a_second() {
+            rig.node.remove_victim(&order);
+            rig.add(steady_replica(&format!("replacement-{second}")));
+        }
     }
-    assert!(
-        machine
-            .harness
-            .governor
-            .status()
-            .halted
-            .contains_key(&EvictionCause::MemoryPressure)
-    );
+
+    let halted = rig.harness.governor.status().halted;
+    assert!(halted.contains_key(&EvictionCause::MemoryPressure));
 }
 
 #[test]
 fn an_emergency_does_not_wait_for_a_routine_eviction() {
-    let answers: [fn(&EvictionOrder) -> Option<EvictionOutcome>; 2] = [|_| None, unanswered];
-    for answer in answers {
-        let mut machine = Machine::with_replicas();
-        machine.harness.view.rules.policy.cpu_pressure =
-            pressured(EvictionScope::All).policy.cpu_pressure;
-        machine.cpu_millis = 9000;
-        machine.answer = answer;
-        machine.add(leaker(), 12, 0);
-        while machine.orders.is_empty() {
-            machine.run(1);
+    for api in [ApiBehaviour::Hangs, ApiBehaviour::Fails] {
+        let mut rig = LeakRig::with_replicas();
+        rig.policy_mut().cpu_pressure = with_cpu_rule(EvictionScope::All).policy.cpu_pressure;
+        rig.node.cpu_use = Millicores(9000);
+        rig.api = api;
+        rig.add(Tenant::holding_gib(leaker(), 12));
+        while rig.victims().is_empty() {
+            rig.run(1);
         }
 
         // The routine victim takes its 30 s to stop, and the node has 4 s left.
-        let gone_by = Some(machine.harness.clock.wall + 30 * SECOND);
-        Arc::make_mut(&mut machine.tenants[0].pod).termination_deadline = gone_by;
-        machine.tenants[3].growth = Bytes(GIB);
-        let causes: Vec<_> = machine
-            .run(4)
-            .orders
-            .iter()
-            .map(|order| order.cause)
-            .collect();
+        let [routine_victim, .., leaking] = &mut rig.node.tenants[..] else {
+            panic!("the pods have gone");
+        };
+        let deadline = rig.harness.clock.wall + 30 * SECOND;
+        Arc::make_mut(&mut routine_victim.pod).termination_deadline = Some(deadline);
+        leaking.growth_per_second = Bytes(GIB);
+        rig.run(4);
+
+        let causes: Vec<_> = rig.harness.orders().map(|order| order.cause).collect();
         assert_eq!(
             causes,
             [EvictionCause::CpuPressure, EvictionCause::MemoryPressure]

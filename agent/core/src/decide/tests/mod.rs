@@ -10,7 +10,7 @@ mod growth;
 mod harness;
 mod host;
 mod leaks;
-mod memory;
+mod numa;
 mod prediction;
 mod pressure;
 mod quota;
@@ -18,24 +18,13 @@ mod taints;
 mod victims;
 mod world;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::world::{GIB, MIB, World, enforced, pod, resources, throttling};
-use super::{taints::Taints, *};
+use self::world::{GIB, World, enforced, pod, resources, throttling};
+use super::*;
 use crate::{
-    model::{
-        Amount, Bytes, Millicores, Moment, Node, NodeSize, PerResource, Pod, PodUid, Resources,
-        Taint,
-    },
-    policy::{NodePolicy, Source, Sourced},
+    model::{Bytes, Millicores, PerResource, Pod, Resources, Taint},
+    policy::NodePolicy,
 };
-
-fn settled_quota(
-    real: Millicores,
-    online: Millicores,
-    rule: &crate::policy::Throttling,
-) -> Option<Millicores> {
-    cpu::throttle::settled(real, online, rule).map(|quota| Millicores::from_f64(quota.value))
-}

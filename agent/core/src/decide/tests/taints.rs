@@ -1,41 +1,73 @@
-//! The load taint around changes of room, and whose the other taints are.
+//! Tests of the load taint, under which a node's size and batch resources change, and of which
+//! other taints the agent may clear.
 
-use super::*;
-use crate::decide::reason::ResizeReason;
+use super::world::{World, enforced, resources};
 use crate::{
-    model::{CoreRejection, Ratio, Share},
-    policy::{Amplification, Batch, Watermarks},
+    decide::{
+        DesiredNode, DesiredSize, EventReason,
+        reason::ResizeReason,
+        taints::{TaintRequest, Taints},
+    },
+    model::{
+        CoreRejection, Millicores, Moment, Node, NodeSize, PerResource, Ratio, Resources, Share,
+        Taint,
+    },
+    policy::{Amplification, Batch, NodePolicy, Source, Watermarks},
 };
 
-fn amplified() -> World {
-    let static_ratio = PerResource {
-        cpu: Ratio(2.0),
-        memory: Ratio(1.0),
+/// A node whose policy doubles its CPU.
+fn with_amplification() -> World {
+    let rule = Amplification {
+        static_ratio: PerResource {
+            cpu: Ratio(2.0),
+            memory: Ratio(1.0),
+        },
+        target_load: PerResource::default(),
     };
-    let amplification = enforced(Amplification {
-        static_ratio,
-        target_load: Default::default(),
-    });
     World::new(NodePolicy {
-        amplification,
+        amplification: enforced(rule),
         ..NodePolicy::default()
     })
 }
 
-fn said(world: &World) -> Vec<EventReason> {
-    world.events.iter().map(|note| note.reason).collect()
+/// A node whose policy offers half its unused CPU to batch pods.
+fn with_batch_resources() -> World {
+    let rule = Batch {
+        share: PerResource {
+            cpu: Some(Share(0.5)),
+            memory: None,
+        },
+    };
+    World::new(NodePolicy {
+        batch: enforced(rule),
+        ..NodePolicy::default()
+    })
+}
+
+fn batch_cpu(millicores: u64) -> PerResource<Option<u64>> {
+    PerResource {
+        cpu: Some(millicores),
+        memory: None,
+    }
+}
+
+fn event_reasons(world: &World) -> Vec<EventReason> {
+    world.events.iter().map(|event| event.reason).collect()
 }
 
 #[test]
 fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
-    let mut world = amplified();
+    let mut world = with_amplification();
+
     world.cycle();
-    assert!(world.has(Taint::Load) && world.allocatable().cpu.0 == 20_000);
+    assert!(world.has(Taint::Load));
+    assert_eq!(world.allocatable().cpu, Millicores(20_000));
     assert!(world.reviewer.taints.reasons()[&Taint::Load].contains("rising"));
+
     world.cycle();
     assert!(!world.has(Taint::Load));
     assert_eq!(
-        said(&world),
+        event_reasons(&world),
         [
             EventReason::Amplify,
             EventReason::Taint,
@@ -45,175 +77,163 @@ fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
 }
 
 #[test]
-fn a_rise_that_admission_does_not_carry_closes_the_node_for_half_a_minute_at_most() {
-    let mut world = amplified();
-    let closed = (0..100).filter(|_| {
+fn a_rise_that_admission_does_not_carry_taints_the_node_for_half_a_minute_at_most() {
+    let mut world = with_amplification();
+
+    let mut tainted_cycles = 0;
+    for _ in 0..100 {
         world.cycle();
+        // Kubelet reports the real size, and nothing amplifies its report.
         world.snapshot.node.status = world.snapshot.node.real;
-        world.has(Taint::Load)
-    });
-    assert_eq!(closed.count(), 6);
+
+        if world.has(Taint::Load) {
+            tainted_cycles += 1;
+        }
+    }
+
+    assert_eq!(tainted_cycles, 6);
 }
 
 #[test]
-fn a_rise_that_cannot_be_written_is_never_asked_for_with_no_taint_and_mostly_leaves_the_node_open()
-{
-    let batch = enforced(Batch {
-        share: PerResource {
-            cpu: Some(Share(0.5)),
-            memory: None,
-        },
-    });
-    for mut world in [
-        amplified(),
-        World::new(NodePolicy {
-            batch,
-            ..NodePolicy::default()
-        }),
-    ] {
+fn a_rise_that_cannot_be_written_is_asked_for_only_under_a_taint_that_is_mostly_off() {
+    for mut world in [with_amplification(), with_batch_resources()] {
         world.set_use(resources(0, 0));
-        let untouched = world.snapshot.node.clone();
-        let closed = (0..300).filter(|_| {
-            let DesiredNode {
-                size,
-                batch,
-                taints,
-                ..
-            } = world.cycle().node;
+        let original = world.snapshot.node.clone();
+
+        let mut tainted_cycles = 0;
+        for _ in 0..300 {
+            let desired = world.cycle().node;
+            // Only the taints reach the Node.
             world.snapshot.node = Node {
-                taints: taints.clone(),
-                ..untouched.clone()
+                taints: desired.taints.clone(),
+                ..original.clone()
             };
-            let rises = matches!(size, DesiredSize::Amplified(to) if to.size != untouched.real);
-            assert!(!taints.is_empty() || (!rises && batch.is_none()));
-            !taints.is_empty()
-        });
-        assert!((10..=60).contains(&closed.count()));
+
+            if desired.taints.is_empty() {
+                let size_rises =
+                    matches!(desired.size, DesiredSize::Amplified(to) if to.size != original.real);
+                assert!(!size_rises);
+                assert_eq!(desired.batch, None);
+            } else {
+                tainted_cycles += 1;
+            }
+        }
+
+        assert!((10..=60).contains(&tainted_cycles), "{tainted_cycles}");
     }
 }
 
 #[test]
 fn a_late_return_to_the_real_size_cuts_nothing() {
-    let size = |millis| NodeSize {
+    let size = |millicores| NodeSize {
         capacity: resources(12_000, 48),
-        allocatable: resources(millis, 40),
+        allocatable: resources(millicores, 40),
     };
-    let batch = Some(PerResource {
-        cpu: Some(2000),
-        memory: None,
-    });
-    let intent = DesiredNode {
+    let desired = DesiredNode {
         size: DesiredSize::Real,
         ..DesiredNode::default()
     };
-    for (real, written) in [(10_000, DesiredSize::Real), (9000, DesiredSize::Keep)] {
+    let was_tainted = false;
+
+    for (real_cpu, written_size) in [(10_000, DesiredSize::Real), (9000, DesiredSize::Keep)] {
         let node = Node {
-            real: size(real),
+            real: size(real_cpu),
             amplified: Some(size(10_000)),
-            batch,
+            batch: Some(batch_cpu(2000)),
             ..Node::default()
         };
-        let safe = intent.safe_for(&node, false, Resources::default());
-        assert_eq!((safe.size, safe.batch), (written, batch));
+
+        let safe = desired.safe_for(&node, was_tainted, Resources::default());
+
+        assert_eq!(safe.size, written_size);
+        assert_eq!(safe.batch, node.batch);
     }
 }
 
 #[test]
-fn a_late_intent_cuts_no_batch_resources_on_a_node_that_is_open() {
-    let offer = |millis| {
-        Some(PerResource {
-            cpu: Some(millis),
-            memory: None,
-        })
-    };
-    let intent = DesiredNode {
-        batch: offer(1000),
+fn a_late_write_cuts_batch_resources_only_on_a_node_that_has_stayed_tainted() {
+    let desired = DesiredNode {
+        batch: Some(batch_cpu(1000)),
         ..DesiredNode::default()
     };
-    for (was_closed, is_closed, written) in
+
+    for (was_tainted, is_tainted, written_cpu) in
         [(true, true, 1000), (true, false, 2000), (false, true, 2000)]
     {
-        let taints = is_closed.then_some(Taint::Load).into_iter().collect();
-        let node = Node {
-            batch: offer(2000),
-            taints,
+        let mut node = Node {
+            batch: Some(batch_cpu(2000)),
             ..Node::default()
         };
-        assert_eq!(
-            intent
-                .safe_for(&node, was_closed, Resources::default())
-                .batch,
-            offer(written)
-        );
+        if is_tainted {
+            node.taints.insert(Taint::Load);
+        }
+
+        let safe = desired.safe_for(&node, was_tainted, Resources::default());
+
+        assert_eq!(safe.batch, Some(batch_cpu(written_cpu)));
     }
 }
 
 #[test]
 fn batch_resources_rise_under_the_taint_and_are_cut_only_after_it() {
-    let batch = enforced(Batch {
-        share: PerResource {
-            cpu: Some(Share(0.5)),
-            memory: None,
-        },
-    });
-    let mut world = World::new(NodePolicy {
-        batch,
-        ..NodePolicy::default()
-    });
+    let offers_batch = |world: &World| world.snapshot.node.batch.is_some();
+    let mut world = with_batch_resources();
     world.set_use(resources(0, 0));
-    let step = |world: &mut World| {
-        world.cycle();
-        (world.has(Taint::Load), world.snapshot.node.batch.is_some())
-    };
-    assert_eq!(
-        [(); 2].map(|()| step(&mut world)),
-        [(true, true), (false, true)]
-    );
+
+    world.cycle();
+    assert!(world.has(Taint::Load) && offers_batch(&world));
+    world.cycle();
+    assert!(!world.has(Taint::Load) && offers_batch(&world));
+
     world.policy.batch = None;
-    let steps = [(); 4].map(|()| step(&mut world));
-    assert_eq!(
-        steps,
-        [(true, true), (true, true), (true, false), (false, false)]
-    );
+
+    for _ in 0..2 {
+        world.cycle();
+        assert!(world.has(Taint::Load) && offers_batch(&world));
+    }
+    world.cycle();
+    assert!(world.has(Taint::Load) && !offers_batch(&world));
+    world.cycle();
+    assert!(!world.has(Taint::Load) && !offers_batch(&world));
 }
 
 #[test]
-fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_closed_for_two_minutes() {
-    for (mut world, cycles) in [(amplified(), 23), (World::new(NodePolicy::default()), 0)] {
+fn an_amplified_node_that_had_no_whole_cores_for_a_pod_is_tainted_for_two_minutes() {
+    let not_amplified = World::new(NodePolicy::default());
+
+    for (mut world, expected_cycles) in [(with_amplification(), 23), (not_amplified, 0)] {
         world.run(5);
-        let rejection = CoreRejection {
+        world.snapshot.rejection = Some(CoreRejection {
             at: world.snapshot.wall,
             pod: "team/pinned".into(),
-        };
-        world.snapshot.rejection = Some(rejection);
-        assert_eq!(
-            (0..60)
-                .filter(|_| world.cycle().node.taints.len() == 1)
-                .count(),
-            cycles
-        );
-    }
-}
+        });
 
-fn with_watermarks() -> World {
-    let both = |share| PerResource::from_fn(|_| Share(share));
-    let watermarks = enforced(Watermarks {
-        high: both(0.8),
-        low: both(0.3),
-    });
-    World::new(NodePolicy {
-        watermarks,
-        ..NodePolicy::default()
-    })
+        let mut tainted_cycles = 0;
+        for _ in 0..60 {
+            if world.cycle().node.taints.len() == 1 {
+                tainted_cycles += 1;
+            }
+        }
+
+        assert_eq!(tainted_cycles, expected_cycles);
+    }
 }
 
 #[test]
 fn an_observing_agent_clears_the_taint_that_it_set_and_no_other() {
-    let mut world = with_watermarks();
+    let watermarks = Watermarks {
+        high: PerResource::from_fn(|_| Share(0.8)),
+        low: PerResource::from_fn(|_| Share(0.3)),
+    };
+    let mut world = World::new(NodePolicy {
+        watermarks: enforced(watermarks),
+        ..NodePolicy::default()
+    });
     world.snapshot.node.taints.insert(Taint::CpuPressure);
     world.set_use(resources(9000, 0));
     world.run(6);
     assert!(world.has(Taint::OfflineEvicting));
+
     world.policy = world.policy.to_observing();
     world.run(20);
     assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
@@ -224,30 +244,34 @@ fn an_observing_agent_clears_the_taint_that_it_set_and_no_other() {
 }
 
 #[test]
-fn a_taint_from_before_a_restart_goes_with_a_note() {
+fn a_taint_from_before_a_restart_is_cleared_with_an_event() {
     let mut world = World::new(NodePolicy::default());
     world.reviewer.taints = Taints::resuming([Taint::NumaPressure]);
     world.snapshot.node.taints = [Taint::NumaPressure, Taint::CpuPressure].into();
+
     world.run(3);
+
     assert_eq!(world.snapshot.node.taints, [Taint::CpuPressure].into());
-    assert_eq!(said(&world), [EventReason::Untaint]);
+    assert_eq!(event_reasons(&world), [EventReason::Untaint]);
 }
 
 #[test]
 fn a_taint_that_another_policy_takes_over_is_explained_again() {
-    let (mut taints, mut notes) = (Taints::default(), Vec::new());
+    let mut taints = Taints::default();
+    let mut events = Vec::new();
+
     for (reason, policy) in [
         (ResizeReason::Cutting, "size"),
         (ResizeReason::Rising, "size"),
         (ResizeReason::BatchChanging, "batch"),
     ] {
-        let call =
-            crate::decide::taints::TaintRequest::load(reason, Some(&Source::Flag(policy.into())));
-        taints.reconcile(Taint::Load, &[call], Moment::default(), &mut notes);
+        let request = TaintRequest::load(reason, Some(&Source::Flag(policy.into())));
+        taints.reconcile(Taint::Load, &[request], Moment::default(), &mut events);
     }
-    let said: Vec<_> = notes.iter().map(|note| note.message.as_str()).collect();
+
+    let messages: Vec<_> = events.iter().map(|event| event.message.as_str()).collect();
     assert_eq!(
-        said,
+        messages,
         [
             "plimsoll.dev/load: its size is being cut",
             "plimsoll.dev/load: its batch resources are changing"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::node::{TestNode, colocation};
 use crate::{
     decide::{
-        Action, Machine, Quota, RootSettings,
+        Action, MachineProfile, Quota, RootSettings,
         tests::{harness::DriverCall, pod},
     },
     model::{Pod, Qos, Resources},
@@ -25,10 +25,10 @@ fn colocated(defaulted: Defaulted) -> TestNode {
     node
 }
 
-fn machine(idles_root: bool) -> Machine {
-    Machine {
+fn machine(idles_root: bool) -> MachineProfile {
+    MachineProfile {
         idles_root,
-        ..Machine::default()
+        ..MachineProfile::default()
     }
 }
 

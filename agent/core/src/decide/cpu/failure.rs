@@ -1,4 +1,7 @@
-//! Why the kernel may not be holding best-effort pods to their quota.
+//! The ways in which the kernel can fail to hold best-effort pods to their CPU quota.
+//!
+//! The quota is still written during a failure. But best-effort CPU use then counts as load on the
+//! node, since nothing makes it give way.
 
 use std::{fmt, time::Duration};
 
@@ -6,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Moment;
 
-/// An overrun comes and goes with best-effort pods' demand, and each time is not worth an Event.
+/// The least time between two Events for the same failure. An overrun comes and goes with the
+/// best-effort pods' demand, and not each return is worth an Event.
 const REPORT_INTERVAL: Duration = Duration::from_mins(30);
 
+/// The reason why the best-effort quota cannot be relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum QuotaFailure {
@@ -28,28 +33,32 @@ impl fmt::Display for QuotaFailure {
     }
 }
 
-/// Decides when a failure gets an Event.
+/// Decides when a [`QuotaFailure`] gets an Event.
 #[derive(Default)]
-pub(crate) struct FailureReports {
+pub(crate) struct FailureReporter {
     current: Option<QuotaFailure>,
     last_report: Option<(QuotaFailure, Moment)>,
 }
 
-impl FailureReports {
-    /// Returns the failure if it has just begun, and was not reported lately.
+impl FailureReporter {
+    /// Takes the present failure, if any. Returns it if it has just begun and was not reported
+    /// lately.
     pub(crate) fn observe(
         &mut self,
         failure: Option<QuotaFailure>,
         now: Moment,
     ) -> Option<QuotaFailure> {
-        let before = std::mem::replace(&mut self.current, failure);
+        let previous = std::mem::replace(&mut self.current, failure);
         let failure = failure?;
+
+        let is_ongoing = previous == Some(failure);
         let was_reported = self
             .last_report
             .is_some_and(|(reported, at)| reported == failure && now.since(at) < REPORT_INTERVAL);
-        if before == Some(failure) || was_reported {
+        if is_ongoing || was_reported {
             return None;
         }
+
         self.last_report = Some((failure, now));
         Some(failure)
     }
