@@ -13,10 +13,10 @@ use plimsoll_core::{
     policy::Amplification,
 };
 use plimsoll_offline::{
-    replay::{self, ReplaySummary, Step, UsageTrace, WorkloadLimit},
+    replay::{self, ReplayStep, ReplaySummary, UsageTrace, WorkloadLimit},
     text::Input,
 };
-use plimsoll_policy::{Settings, files};
+use plimsoll_policy::{PolicySettings, files};
 
 const TARGETS: PerResource<Option<Share>> = PerResource {
     cpu: Some(Share(0.8)),
@@ -53,12 +53,12 @@ pub(crate) struct Options {
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
-    settings: Settings,
+    settings: PolicySettings,
 }
 
 #[derive(Serialize)]
 struct Replayed<'a> {
-    steps: &'a [Step],
+    steps: &'a [ReplayStep],
     summary: ReplaySummary,
 }
 
@@ -107,10 +107,10 @@ pub(crate) fn run(options: Options) -> Result<()> {
 }
 
 fn row(
-    Step {
+    ReplayStep {
         step,
         figures: PerResource { cpu, memory },
-    }: &Step,
+    }: &ReplayStep,
 ) -> String {
     // Rounded up, since a peak is a bound.
     let peak = |peak: Option<f64>, unit: f64| {

@@ -12,7 +12,6 @@
 mod framework;
 mod inter_pod_affinity;
 mod least_allocated;
-mod legacy;
 mod node_affinity;
 mod node_info;
 mod node_ports;
@@ -27,7 +26,6 @@ mod unschedulable;
 pub use framework::{NodeScore, filter, filter_node, filter_pod_conflicts, score};
 pub use inter_pod_affinity::AntiAffinity;
 pub use least_allocated::allocated_percent;
-pub use legacy::{Constraints, Score, on_node};
 pub use node_affinity::{NODE_NAME_FIELD, NodeSelectorTerms, RequiredNodeAffinity};
 pub use node_info::NodeInfo;
 pub use node_resources_fit::NodeResources;

@@ -52,7 +52,7 @@ struct Options {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Compare no balance, steering and rebalancing on a fleet that is packed from a trace
-    Fleet(fleet::Options),
+    Fleet(fleet::FleetOptions),
     #[command(hide = true)]
     Storm(storm::Options),
 }

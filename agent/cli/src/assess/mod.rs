@@ -26,7 +26,7 @@ use plimsoll_offline::{
     replay::{UsageTrace, WorkloadLimit},
     text::Input,
 };
-use plimsoll_policy::{Overlay, Settings, files};
+use plimsoll_policy::{Overlay, PolicySettings, files};
 
 const WORKLOAD_LIMIT: WorkloadLimit = WorkloadLimit {
     max: 100_000,
@@ -73,7 +73,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    settings: Settings,
+    settings: PolicySettings,
 }
 
 fn node(text: &str) -> Result<Resources> {

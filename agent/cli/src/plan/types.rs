@@ -22,7 +22,7 @@ use plimsoll_offline::{
     },
     text::Input,
 };
-use plimsoll_policy::{Overlay, Settings, files, karpenter::OverlayStatus};
+use plimsoll_policy::{Overlay, PolicySettings, files, karpenter::OverlayStatus};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -58,7 +58,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    settings: Settings,
+    settings: PolicySettings,
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

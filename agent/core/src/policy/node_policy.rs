@@ -43,6 +43,19 @@ pub struct NodePolicy {
 }
 
 impl NodePolicy {
+    /// A policy that only amplifies, as a command's own and not from any object.
+    pub fn amplifying(rule: Amplification, command: &str) -> Self {
+        let amplification = Sourced {
+            source: Source::Flag(command.into()),
+            observe: false,
+            rule,
+        };
+        Self {
+            amplification: Some(amplification),
+            ..Self::default()
+        }
+    }
+
     /// Returns a copy in which every rule only observes.
     #[must_use]
     pub fn to_observing(&self) -> Self {

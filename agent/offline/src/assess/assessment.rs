@@ -3,7 +3,7 @@
 use plimsoll_core::model::{PerResource, Ratio, Resources};
 use serde::Serialize;
 
-use super::{loads::RequestsAndUsage, policies::PolicyCandidate, search::Point};
+use super::{loads::RequestsAndUsage, policies::PolicyCandidate, search::CurvePoint};
 
 /// The result for a whole cluster or trace.
 #[derive(Serialize)]
@@ -61,7 +61,7 @@ pub struct PoolAssessment {
     /// The workloads with the most unused requests, worst first.
     pub idlest: Vec<IdleWorkload>,
     /// The risk at several numbers of nodes.
-    pub(super) curve: Vec<Point>,
+    pub(super) curve: Vec<CurvePoint>,
     pub warnings: Vec<String>,
     /// The pool's load at each step, for the charts.
     #[serde(skip)]

@@ -15,8 +15,8 @@ use super::{
     policies,
     pool::PoolHistory,
     prices::{MissingPrice, NodePrices},
-    search::{Found, Search},
-    trial::Outcome,
+    search::{Search, SearchResult},
+    trial::TrialOutcome,
     wording::{describe_bottleneck, describe_days, describe_share},
 };
 use crate::replay::TRACED;
@@ -96,8 +96,8 @@ impl Assessor<'_> {
         let latest = latest.unwrap_or_default();
         let allocatable = pool.total_allocatable();
         let best_static = best
-            .fixed
-            .map(|(nodes, outcome)| static_ratio(nodes, &outcome));
+            .best_static
+            .map(|fit| static_ratio(fit.nodes, &fit.outcome));
 
         Ok(PoolAssessment {
             name: pool.name.clone(),
@@ -112,7 +112,7 @@ impl Assessor<'_> {
             days,
             days_reported: days_with_readings(&loads.totals[later_half.clone()]),
             missing_share: loads.missing_share,
-            bottleneck: best.bound.as_ref().map(describe_bottleneck),
+            bottleneck: best.bottleneck.as_ref().map(describe_bottleneck),
             policy: best.choice,
             best_static,
             monthly_cost,
@@ -144,7 +144,7 @@ impl Assessor<'_> {
         }))
     }
 
-    fn warnings_about_result(&self, pool: &PoolHistory, best: &Found) -> Vec<String> {
+    fn warnings_about_result(&self, pool: &PoolHistory, best: &SearchResult) -> Vec<String> {
         let outcome = &best.outcome;
         let mut warnings = Vec::new();
 
@@ -212,7 +212,7 @@ fn doubts_about_history(pool: &PoolHistory, days: f64, missing_share: f64) -> Ve
 
 /// Reports a trial at a static ratio. The ratio shown is the greatest that any node needed, rounded
 /// up to two decimals.
-fn static_ratio(nodes: usize, outcome: &Outcome) -> BestStaticRatio {
+fn static_ratio(nodes: usize, outcome: &TrialOutcome) -> BestStaticRatio {
     let ratio = PerResource::from_fn(|resource| {
         let needed = outcome.ratio[resource].max(1.0);
         Ratio((needed * 100.0).ceil() / 100.0)

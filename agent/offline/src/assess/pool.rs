@@ -1,11 +1,11 @@
 //! The input of an assessment: the nodes of one pool, and the pods that have run on them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1 as api;
 use plimsoll_core::model::{NodeSize, Pod, Resources};
 use plimsoll_policy::karpenter::Labels;
-use plimsoll_scheduler::{Constraints, ExtendedResources};
+use plimsoll_scheduler::{ExtendedResources, PodInfo};
 
 use crate::{plan::Caveats, replay::PodTimeline};
 
@@ -48,19 +48,12 @@ pub(super) struct PoolNode {
 #[derive(Clone, Debug)]
 pub(super) struct ReplicaHistory {
     pub(super) pod: Arc<Pod>,
-    pub(super) needs: Arc<SchedulingNeeds>,
+    /// The pod as the scheduler sees it. Its CPU and memory change with the timeline.
+    pub(super) scheduling: PodInfo,
     pub(super) timeline: PodTimeline,
     /// The node to which a DaemonSet's pod or a static pod belongs, as an index into
     /// [`PoolHistory::nodes`]. Such a replica is removed with its node.
     pub(super) pinned_node: Option<usize>,
-}
-
-/// What a pod needs of a node, other than CPU and memory.
-#[derive(Debug, Default)]
-pub(super) struct SchedulingNeeds {
-    pub(super) constraints: Constraints,
-    /// The requests for extended resources, such as GPUs.
-    pub(super) extended: ExtendedResources,
 }
 
 impl PoolHistory {
@@ -70,6 +63,14 @@ impl PoolHistory {
             .iter()
             .map(|node| node.size.allocatable)
             .fold(Resources::default(), Resources::max)
+    }
+
+    /// Returns the name of each extended resource that some pod requests.
+    pub(super) fn requested_extended_resources(&self) -> BTreeSet<&String> {
+        self.replicas
+            .iter()
+            .flat_map(|replica| replica.scheduling.requests.extended.keys())
+            .collect()
     }
 
     pub(super) fn total_allocatable(&self) -> Resources {

@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use plimsoll_core::model::{NodeSize, Pod, PodUid, Qos, Resources};
 use plimsoll_scheduler::{ResourceList, ResourceName};
 
-use super::pool::{PoolHistory, PoolNode, ReplicaHistory, SchedulingNeeds};
+use plimsoll_scheduler::PodInfo;
+
+use super::pool::{PoolHistory, PoolNode, ReplicaHistory};
 use crate::{
     plan::{PackingGroup, nodes_needed},
     replay::{self, TracedWorkload, UsageTrace},
@@ -30,9 +32,8 @@ impl PoolHistory {
             ..Self::default()
         };
 
-        let no_needs = Arc::new(SchedulingNeeds::default());
         for workload in trace.workloads {
-            pool.add_traced_workload(workload, allocatable, no_needs.clone());
+            pool.add_traced_workload(workload, allocatable);
         }
         if let Some(doubt) = doubt_about_stopped_workloads(&pool.replicas) {
             pool.doubts.push(doubt);
@@ -51,12 +52,7 @@ impl PoolHistory {
         pool
     }
 
-    fn add_traced_workload(
-        &mut self,
-        workload: TracedWorkload,
-        allocatable: Resources,
-        needs: Arc<SchedulingNeeds>,
-    ) {
+    fn add_traced_workload(&mut self, workload: TracedWorkload, allocatable: Resources) {
         let TracedWorkload { name, mut timeline } = workload;
 
         for change in &mut timeline.request_changes {
@@ -73,11 +69,11 @@ impl PoolHistory {
         let pod = Pod {
             uid: PodUid(self.replicas.len().to_string()),
             qos: Qos::Burstable,
-            ..replay::pod(&name)
+            ..replay::traced_pod(&name)
         };
         self.replicas.push(ReplicaHistory {
+            scheduling: PodInfo::unconstrained(pod.requests),
             pod: Arc::new(pod),
-            needs,
             timeline,
             pinned_node: None,
         });

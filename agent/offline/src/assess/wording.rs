@@ -4,7 +4,7 @@ use plimsoll_core::{model::Resource, text::pluralize};
 
 use super::{
     assessment::{IdleWorkload, MonthlyCost, PoolAssessment},
-    trial::Bound,
+    trial::Bottleneck,
 };
 
 const HOURS_PER_DAY: f64 = 24.0;
@@ -121,13 +121,15 @@ fn describe_cost(cost: &MonthlyCost) -> String {
 }
 
 /// Names what keeps a pool from being smaller.
-pub(super) fn describe_bottleneck(bound: &Bound) -> String {
-    match bound {
-        Bound::Placement => "the pods' selectors, anti-affinity or host ports".into(),
-        Bound::Pods => "the pod limit".into(),
-        Bound::Extended(resource_name) => resource_name.clone(),
-        Bound::Cap(resource) => format!("the cap on the {} ratio", name_in_sentence(*resource)),
-        Bound::Use(resource) => name_in_sentence(*resource).into(),
+pub(super) fn describe_bottleneck(bottleneck: &Bottleneck) -> String {
+    match bottleneck {
+        Bottleneck::Placement => "the pods' selectors, anti-affinity or host ports".into(),
+        Bottleneck::PodLimit => "the pod limit".into(),
+        Bottleneck::ExtendedResource(resource_name) => resource_name.clone(),
+        Bottleneck::RatioCap(resource) => {
+            format!("the cap on the {} ratio", name_in_sentence(*resource))
+        }
+        Bottleneck::Usage(resource) => name_in_sentence(*resource).into(),
     }
 }
 

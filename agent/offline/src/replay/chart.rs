@@ -9,7 +9,7 @@ use plimsoll_core::{
     model::{PerResource, Resource},
 };
 
-use super::{Figures, Step};
+use super::{ReplayStep, ResourceStep};
 use crate::text::svg::{self, AxisLabel, AxisUnit, BLUE, ChartLine, GREEN, GREY, ORANGE, Panel};
 
 const MAX_DAY_LABELS: usize = 15;
@@ -31,7 +31,7 @@ const RATIO_UNIT: AxisUnit = AxisUnit {
 };
 
 /// Returns the text of the SVG file.
-pub fn draw(steps: &[Step]) -> Result<String> {
+pub fn draw(steps: &[ReplayStep]) -> Result<String> {
     let panels: Vec<Panel> = Resource::ALL
         .into_iter()
         .flat_map(|resource| resource_panels(steps, resource))
@@ -41,8 +41,8 @@ pub fn draw(steps: &[Step]) -> Result<String> {
     Ok(chart.into_string())
 }
 
-fn resource_panels(steps: &[Step], resource: Resource) -> [Panel; 2] {
-    let line = |name, colour, value: fn(&Figures) -> Option<f64>| {
+fn resource_panels(steps: &[ReplayStep], resource: Resource) -> [Panel; 2] {
+    let line = |name, colour, value: fn(&ResourceStep) -> Option<f64>| {
         let values = steps.iter().map(|step| value(&step.figures[resource]));
         ChartLine {
             name,

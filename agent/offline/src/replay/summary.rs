@@ -10,7 +10,7 @@ use plimsoll_core::{
 };
 use serde::Serialize;
 
-use super::{Figures, Step};
+use super::{ReplayStep, ResourceStep};
 
 /// The summary that `plimsoll replay` prints, as text or JSON.
 #[derive(Serialize)]
@@ -41,7 +41,7 @@ struct ResourceSummary {
 
 impl ReplaySummary {
     /// Sums up the `steps` of a replay of that many `workloads`.
-    pub fn of(workloads: usize, steps: &[Step]) -> Self {
+    pub fn of(workloads: usize, steps: &[ReplayStep]) -> Self {
         let resources = PerResource::from_fn(|resource| {
             let of_resource: Vec<_> = steps.iter().map(|step| step.figures[resource]).collect();
             ResourceSummary::of(&of_resource)
@@ -71,7 +71,7 @@ impl ReplaySummary {
 }
 
 impl ResourceSummary {
-    fn of(steps: &[Figures]) -> Self {
+    fn of(steps: &[ResourceStep]) -> Self {
         let mut checked_steps = 0;
         let mut misses = 0;
         let mut overloads = 0;
@@ -124,7 +124,7 @@ impl ResourceSummary {
 }
 
 /// Returns use as a share of requests, over the steps in which use is known.
-fn mean_load(steps: &[Figures]) -> Share {
+fn mean_load(steps: &[ResourceStep]) -> Share {
     let mut used = 0.0;
     let mut requested = 0.0;
     for step in steps {

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 use plimsoll_core::model::{Pod, names::BATCH, other_requests};
-use plimsoll_scheduler::Constraints;
+use plimsoll_scheduler::{PodConstraints, PodInfo, ResourceList};
 
 use super::nodes::NodeIndex;
 use crate::{
-    assess::pool::{PoolHistory, ReplicaHistory, SchedulingNeeds},
+    assess::pool::{PoolHistory, ReplicaHistory},
     replay::PodTimeline,
 };
 
@@ -48,9 +48,9 @@ impl ListedPod {
 
         let mut extended = other_requests(spec);
         extended.retain(|name, _| name != BATCH.cpu && name != BATCH.memory);
-        let needs = SchedulingNeeds {
-            constraints: Constraints::of(object),
-            extended,
+        let scheduling = PodInfo {
+            requests: ResourceList::for_pod(pod.requests).with_extended(extended),
+            constraints: Arc::new(PodConstraints::from_api(object)),
         };
 
         let replayed_pod = Pod {
@@ -64,7 +64,7 @@ impl ListedPod {
         Self {
             replica: ReplicaHistory {
                 pod: Arc::new(replayed_pod),
-                needs: Arc::new(needs),
+                scheduling,
                 timeline: PodTimeline::default(),
                 pinned_node,
             },
@@ -89,9 +89,16 @@ impl ListedPod {
         }
         let workload = self.replica.pod.workload.to_string();
 
-        let mut unmodelled = self.replica.needs.constraints.unjudged.clone();
+        let mut unmodelled = self
+            .replica
+            .scheduling
+            .constraints
+            .unsupported
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>();
         if has_volume_claim(spec) {
-            unmodelled.push("where its volumes can go");
+            unmodelled.push("where its volumes can go".into());
         }
         for need in unmodelled {
             let caveat = format!("{need} is not judged, and may need more nodes");

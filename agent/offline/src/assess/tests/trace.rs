@@ -13,6 +13,12 @@ use crate::{
     replay::{PodTimeline, TracedWorkload, UsageSample, UsageTrace},
 };
 
+use crate::assess::{
+    loads::PoolLoads,
+    policies::PolicyCandidate,
+    trial::{Trial, TrialLimits},
+};
+
 const NODE: Resources = Resources {
     cpu: Millicores(8000),
     memory: Bytes(32 << 30),
@@ -169,4 +175,32 @@ fn the_recommended_policies_load_and_only_observe() {
     assert!(policy.stop_line.is_some());
     assert!(policy.cpu_pressure.is_some());
     assert!(!policy.enforces_any_resource_rule());
+}
+
+#[test]
+fn a_trial_evicts_from_an_overloaded_node_only_if_its_policy_may_evict_the_pods() {
+    // The pods rest until they have been packed, and then use their whole requests for a while.
+    let pool = pool_with_surge(SLOTS_PER_DAY + 100);
+    let loads = PoolLoads::of(&pool);
+    let settings = PolicySettings::default();
+    let boldest = *PolicyCandidate::most_cautious_first(settings.caps())
+        .last()
+        .unwrap();
+
+    let evictions = |evicts_any_pod| {
+        let candidate = PolicyCandidate {
+            evicts_any_pod,
+            ..boldest
+        };
+        let policy = candidate.resolve(&pool, &settings).unwrap();
+        let limits = TrialLimits {
+            forces_placement: true,
+            ..TrialLimits::SCHEDULABLE
+        };
+        let trial = Trial::new(&pool, &loads, &policy, 4, limits);
+        trial.run(SLOTS_PER_DAY..pool.steps).unwrap().evictions
+    };
+
+    assert_eq!(evictions(false), 0);
+    assert!(evictions(true) > 0);
 }

@@ -69,7 +69,7 @@ impl OwnTableColumns {
         Ok(Listing {
             name: row.filled(self.name, row.text(self.name))?,
             cores: row.filled(self.cores, row.number(self.cores)?)?,
-            memory_mib: row.filled(self.memory_mib, row.amount(self.memory_mib)?)?,
+            memory_mib: row.filled(self.memory_mib, row.number(self.memory_mib)?)?,
             on_demand_price: row.number(self.on_demand_price)?,
             spot_price: row.number(self.spot_price)?,
             arch: row.text(self.arch),

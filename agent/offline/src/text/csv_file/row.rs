@@ -58,11 +58,6 @@ impl Row<'_> {
         }
     }
 
-    /// Another name for [`Self::number`].
-    pub(crate) fn amount(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
-        self.number(column)
-    }
-
     /// Parses a cell as a whole number. `2.0` counts as one.
     pub(crate) fn whole_number(&self, column: impl Into<Option<Column>>) -> Result<Option<u64>> {
         let Some(column) = column.into() else {
