@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use xtask::lab::{Lab, NODE};
 
 use crate::{
-    NAMESPACE, POOL_LABEL, Workload, items,
+    CONTROLLER_SELECTOR, EVICTION_POLICY, NAMESPACE, POOL_LABEL, Workload, items,
     objects::{POLICY_KINDS, TEST_POOL},
 };
 
@@ -175,6 +175,18 @@ impl Cluster {
         Ok(())
     }
 
+    /// Applies the example eviction policy, and then merges `change` into its `evictionConfig`.
+    pub fn apply_eviction_policy(&self, change: &Value) -> Result<()> {
+        self.apply_example("pressure-eviction.yaml")?;
+        self.patch_eviction_policy(change)
+    }
+
+    /// Merges `change` into the `evictionConfig` of the example eviction policy, which must exist.
+    pub fn patch_eviction_policy(&self, change: &Value) -> Result<()> {
+        let patch = json!({"spec": {"config": {"evictionConfig": change}}});
+        self.patch(EVICTION_POLICY, &patch)
+    }
+
     /// Applies a cluster-scoped policy named `test`.
     pub fn apply_policy(&self, api_version: &str, kind: &str, spec: &Value) -> Result<()> {
         let policy = json!({
@@ -275,6 +287,12 @@ impl Cluster {
         Ok(lines.collect())
     }
 
+    /// Returns whether an Event with this reason contains `text`.
+    pub fn has_event(&self, reason: &str, text: &str) -> Result<bool> {
+        let events = self.events(reason)?;
+        Ok(events.iter().any(|event| event.contains(text)))
+    }
+
     /// Returns the last lines of an agent's log, or the reason why they cannot be had.
     pub fn agent_log(&self) -> String {
         self.run(&format!(
@@ -322,6 +340,14 @@ impl Cluster {
     /// Waits until `condition` holds for the first node.
     pub fn until_node(&self, what: &str, condition: impl Fn(&Node) -> bool) -> Result<()> {
         self.until(what, || Ok(condition(&self.node()?)))
+    }
+
+    /// Waits until the controller has no pod left, after it has been scaled to zero.
+    pub fn until_controller_is_gone(&self) -> Result<()> {
+        let list_pods = format!("get pods -n {NAMESPACE} -l {CONTROLLER_SELECTOR} -o name");
+        self.until("the controller to go", || {
+            Ok(self.run(&list_pods)?.is_empty())
+        })
     }
 
     /// Polls `condition` for this many seconds, and fails as soon as it is false or an error.

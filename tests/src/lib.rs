@@ -26,7 +26,10 @@ pub use guest::QuotaFile;
 pub use host_process::HostProcess;
 pub use injector::Injector;
 pub use long_run::is_long_run;
-pub use objects::{AGENT_SELECTOR, CONTROLLER_SELECTOR, NAMESPACE, POOL_LABEL, items};
+pub use objects::{
+    AGENT_SELECTOR, CONTROLLER_DEPLOYMENT, CONTROLLER_SELECTOR, CPU_PRESSURE_TAINT,
+    EVICTION_POLICY, LOAD_TAINT, MEMORY_PRESSURE_TAINT, NAMESPACE, POOL_LABEL, items,
+};
 pub use prometheus::{PodHistory, PrometheusServer, backfill, backfill_cluster};
 pub use promises::{BUDGET_MILLIS, Promises};
 pub use released::{has_fields, released_names};

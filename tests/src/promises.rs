@@ -250,15 +250,10 @@ fn apply_policies(cluster: &Cluster) -> Result<()> {
     cluster.amplify(json!({"resourceOvercommitRatio": {"cpu": 2}}))?;
     cluster
         .colocate(&json!({"cpu": {"thresholdPercent": 50, "latencyGuard": {"enabled": false}}}))?;
-    cluster.apply_example("pressure-eviction.yaml")?;
 
     // The rule for CPU pressure would rightly taint a full emulated node, which would then take
     // none of the short-lived pods that the tests start.
-    let without_cpu_rule = json!({"cpuSystemPressureEvictionConfig": null});
-    cluster.patch(
-        "aqc katalyst-config -n katalyst-system",
-        &json!({"spec": {"config": {"evictionConfig": without_cpu_rule}}}),
-    )?;
+    cluster.apply_eviction_policy(&json!({"cpuSystemPressureEvictionConfig": null}))?;
 
     cluster.until_node("the amplified size", |node| {
         node.status.allocatable.cpu.0 == AMPLIFIED_MILLIS
