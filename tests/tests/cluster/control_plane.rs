@@ -1,10 +1,30 @@
-//! What the API server stores, and what it refuses an agent.
+//! Tests of the API server's side: how often it stores an amplified Node, and which requests the
+//! chart's admission policies refuse when they carry an agent's token.
+
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, NAMESPACE, Workload};
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use xtask::lab::NODE;
 
+const LEASES_PATH: &str = "/apis/coordination.k8s.io/v1/namespaces/plimsoll-system/leases";
+
+/// The first Lease of the cluster's eviction budget. A node must hold such a Lease to evict.
+const BUDGET_LEASE: &str = "plimsoll-budget-nodes-0";
+
+/// Counts the status reports that kubelet has sent, by the audit log.
+fn count_kubelet_reports(cluster: &Cluster) -> Result<usize> {
+    let log = fs::read_to_string(cluster.audit_log())?;
+    let reports = log
+        .lines()
+        .filter(|line| line.contains("system:node:") && line.contains("/nodes/lab-node/status"));
+    Ok(reports.count())
+}
+
+/// Kubelet keeps reporting the real size. Admission must turn each report into the stored Node, so
+/// that the API server has nothing to write.
 #[test]
 #[ignore = "needs the lab"]
 fn four_reports_of_a_steady_amplified_node_are_stored_at_most_once() -> Result<()> {
@@ -13,55 +33,101 @@ fn four_reports_of_a_steady_amplified_node_are_stored_at_most_once() -> Result<(
     cluster.until_node("the amplified size", |node| {
         node.status != node.real && node.taints.is_empty()
     })?;
-    let reports = || {
-        let log = std::fs::read_to_string(cluster.audit_log())?;
-        let is_report =
-            |line: &&str| line.contains("system:node:") && line.contains("/nodes/lab-node/status");
-        anyhow::Ok(log.lines().filter(is_report).count())
-    };
-    // The first report after a resize is stored, since it changes who manages the fields.
-    let at_resize = reports()?;
-    cluster.until("a first report from kubelet", || Ok(reports()? > at_resize))?;
 
-    let before = reports()?;
-    let mut seen = vec![cluster.node()?];
-    cluster.until("four reports from kubelet", || {
-        let sent = reports()? - before;
-        seen.push(cluster.node()?);
-        Ok(sent >= 4)
+    // The first report after a resize is stored, since it changes who manages the fields.
+    let reports_at_resize = count_kubelet_reports(&cluster)?;
+    cluster.until("a first report from kubelet", || {
+        Ok(count_kubelet_reports(&cluster)? > reports_at_resize)
     })?;
 
-    ensure!(
-        seen.iter().all(|node| node.status != node.real),
-        "the node lost its size"
-    );
-    seen.dedup_by(|one, other| one.resource_version == other.resource_version);
-    // A heartbeat is stored every five minutes.
-    let stored = seen.len() - 1;
-    ensure!(stored <= 1, "the Node was stored {stored} times");
+    let reports_before = count_kubelet_reports(&cluster)?;
+    let mut snapshots = vec![cluster.node()?];
+    cluster.until("four reports from kubelet", || {
+        let new_reports = count_kubelet_reports(&cluster)? - reports_before;
+        snapshots.push(cluster.node()?);
+        Ok(new_reports >= 4)
+    })?;
+
+    let stayed_amplified = snapshots.iter().all(|node| node.status != node.real);
+    ensure!(stayed_amplified, "the node lost its size");
+
+    // A single write is allowed, because a heartbeat is stored every five minutes.
+    snapshots.dedup_by(|later, earlier| later.resource_version == earlier.resource_version);
+    let writes = snapshots.len() - 1;
+    ensure!(writes <= 1, "the Node was stored {writes} times");
     Ok(())
 }
 
-/// Sends an object with these flags, by `create` or `replace`.
-fn send(
-    cluster: &Cluster,
-    flags: &str,
-    (verb, path): (&str, &str),
-    object: &Value,
-) -> Result<String> {
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, object.to_string())?;
-    cluster.run(&format!(
-        "{verb} --raw {path} -f {} {flags}",
-        file.path().display()
-    ))
+/// A kubectl that has only the token of the first node's agent.
+struct AgentClient<'a> {
+    cluster: &'a Cluster,
+    credential_flags: String,
 }
 
-fn refused(outcome: Result<String>, why: &str) -> Result<()> {
+impl<'a> AgentClient<'a> {
+    fn new(cluster: &'a Cluster) -> Result<Self> {
+        Ok(Self {
+            cluster,
+            credential_flags: cluster.as_agent()?,
+        })
+    }
+
+    fn run(&self, arguments: &str) -> Result<String> {
+        let flags = &self.credential_flags;
+        self.cluster.run(&format!("{arguments} {flags}"))
+    }
+
+    /// Sends `object` to an API path. The `verb` is `create` or `replace`.
+    fn send(&self, verb: &str, path: &str, object: &Value) -> Result<String> {
+        let file = NamedTempFile::new()?;
+        fs::write(&file, object.to_string())?;
+
+        self.run(&format!("{verb} --raw {path} -f {}", file.path().display()))
+    }
+
+    fn evict(&self, pod: &str) -> Result<String> {
+        let path = format!("/api/v1/namespaces/default/pods/{pod}/eviction");
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        self.send("create", &path, &eviction)
+    }
+
+    /// Creates a Lease of 300 s that has the budget's label.
+    fn create_lease(&self, name: &str, holder: &str) -> Result<String> {
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": name,
+                "namespace": NAMESPACE,
+                "labels": {"plimsoll.dev/budget": "1"},
+            },
+            "spec": {
+                "holderIdentity": holder,
+                "renewTime": "2100-01-01T00:00:00.000000Z",
+                "leaseDurationSeconds": 300,
+            },
+        });
+        self.send("create", LEASES_PATH, &lease)
+    }
+
+    /// Replaces one field of [`BUDGET_LEASE`], in its `spec` or its `metadata`.
+    fn edit_lease(&self, section: &str, field: &str, value: Value) -> Result<String> {
+        let object = format!("lease {BUDGET_LEASE} -n {NAMESPACE}");
+        let mut lease = self.cluster.get(&object)?;
+        lease[section][field] = value;
+
+        self.send("replace", &format!("{LEASES_PATH}/{BUDGET_LEASE}"), &lease)
+    }
+}
+
+/// Fails unless the request failed with an error that contains `reason`.
+fn ensure_refused(outcome: Result<String>, reason: &str) -> Result<()> {
     let error = outcome
         .err()
-        .with_context(|| format!("it passed, and should be refused: {why}"))?;
-    ensure!(error.to_string().contains(why), "{error}");
+        .with_context(|| format!("it passed, and should be refused: {reason}"))?;
+
+    ensure!(error.to_string().contains(reason), "{error}");
     Ok(())
 }
 
@@ -71,25 +137,16 @@ fn an_agents_token_evicts_on_its_own_node_and_on_no_other() -> Result<()> {
     let cluster = Cluster::clean()?;
     cluster.start(&[Workload::idle("here")])?;
     cluster.create(&Workload::idle("there").with("spec nodeName", "another-node"))?;
-    let agent = cluster.as_agent()?;
-    let evict = |name| {
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        send(
-            &cluster,
-            &agent,
-            (
-                "create",
-                &format!("/api/v1/namespaces/default/pods/{name}/eviction"),
-            ),
-            &eviction,
-        )
-    };
-    let outcome = refused(evict("there"), "only from the node that it runs on");
+    let agent = AgentClient::new(&cluster)?;
+
+    // No kubelet would confirm the deletion of the other node's pod, so it is forced.
+    let outcome = ensure_refused(agent.evict("there"), "only from the node that it runs on");
     cluster.run("delete pod there -n default --force --ignore-not-found")?;
     outcome?;
-    refused(evict("nobody"), "not found")?;
-    evict("here")?;
+
+    ensure_refused(agent.evict("nobody"), "not found")?;
+
+    agent.evict("here")?;
     ensure!(cluster.pod("here")?.is_null());
     Ok(())
 }
@@ -97,53 +154,34 @@ fn an_agents_token_evicts_on_its_own_node_and_on_no_other() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn an_agents_token_cannot_widen_the_budget() -> Result<()> {
-    const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/plimsoll-system/leases";
     let cluster = Cluster::clean()?;
-    let (agent, name) = (cluster.as_agent()?, "plimsoll-budget-nodes-0");
-    let lease = |name: &str, holder: &str, seconds: u32| {
-        json!({
-            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-            "metadata": {"name": name, "namespace": "plimsoll-system", "labels": {"plimsoll.dev/budget": "1"}},
-            "spec": {"holderIdentity": holder, "renewTime": "2100-01-01T00:00:00.000000Z", "leaseDurationSeconds": seconds},
-        })
-    };
-    let create = |lease| send(&cluster, &agent, ("create", LEASES), &lease);
-    refused(
-        create(lease("another", NODE, 300)),
-        "only the Leases of the eviction budget",
-    )?;
-    refused(
-        create(lease(name, "another-node", 300)),
-        "only for the node that it runs on",
-    )?;
-    create(lease(name, NODE, 300))?;
+    let agent = AgentClient::new(&cluster)?;
 
-    let (object, path) = (
-        format!("lease {name} -n plimsoll-system"),
-        format!("{LEASES}/{name}"),
-    );
-    let change = |pointer: [&str; 2], value: Value| {
-        let mut lease = cluster.get(&object)?;
-        lease[pointer[0]][pointer[1]] = value;
-        send(&cluster, &agent, ("replace", &path), &lease)
-    };
-    refused(
-        change(["spec", "leaseDurationSeconds"], 299.into()),
-        "end sooner",
-    )?;
-    refused(
-        change(["spec", "renewTime"], "2000-01-01T00:00:00.000000Z".into()),
-        "end sooner",
-    )?;
-    refused(
-        change(["spec", "renewTime"], Value::Null),
-        "plimsoll-budget",
-    )?;
-    let owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "1"}]);
-    refused(change(["metadata", "ownerReferences"], owner), "no owner")?;
-    refused(
-        cluster.run(&format!("delete {object} {agent}")),
-        "forbidden",
-    )?;
-    change(["spec", "leaseDurationSeconds"], 301.into()).map(drop)
+    // An agent may create only the budget's Leases, and only for its own node.
+    let other_name = agent.create_lease("another", NODE);
+    ensure_refused(other_name, "only the Leases of the eviction budget")?;
+    let other_holder = agent.create_lease(BUDGET_LEASE, "another-node");
+    ensure_refused(other_holder, "only for the node that it runs on")?;
+    agent.create_lease(BUDGET_LEASE, NODE)?;
+
+    // Each of these would free the Lease early.
+    let shortened = agent.edit_lease("spec", "leaseDurationSeconds", json!(299));
+    ensure_refused(shortened, "end sooner")?;
+
+    let backdated = agent.edit_lease("spec", "renewTime", json!("2000-01-01T00:00:00.000000Z"));
+    ensure_refused(backdated, "end sooner")?;
+
+    let undated = agent.edit_lease("spec", "renewTime", Value::Null);
+    ensure_refused(undated, "plimsoll-budget")?;
+
+    let missing_owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "1"}]);
+    let orphaned = agent.edit_lease("metadata", "ownerReferences", missing_owner);
+    ensure_refused(orphaned, "no owner")?;
+
+    let deleted = agent.run(&format!("delete lease {BUDGET_LEASE} -n {NAMESPACE}"));
+    ensure_refused(deleted, "forbidden")?;
+
+    // Holding it for longer is allowed.
+    agent.edit_lease("spec", "leaseDurationSeconds", json!(301))?;
+    Ok(())
 }

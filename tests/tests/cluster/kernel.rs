@@ -1,19 +1,20 @@
-//! The kernel programs on the guest's kernel.
+//! Tests that the eBPF programs load on the guest's kernel, and count real OOM kills and reclaim.
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use xtask::lab::Cgroup;
 
+const MIB: u64 = 1 << 20;
+
 #[test]
 #[ignore = "needs the lab"]
 fn bpftool_lists_the_programs_and_maps() -> Result<()> {
     let cluster = Cluster::clean()?;
-    ensure!(
-        cluster.metric("plimsoll_sensor_ebpf", &[])? == 1.0,
-        "{}",
-        cluster.agent_log()
-    );
-    let listed = cluster.exec("bpftool prog show; bpftool map show")?;
+    let uses_ebpf = cluster.metric("plimsoll_sensor_ebpf", &[])? == 1.0;
+    ensure!(uses_ebpf, "{}", cluster.agent_log());
+
+    let listing = cluster.exec("bpftool prog show; bpftool map show")?;
+
     for name in [
         "plimsoll_run",
         "plimsoll_oom",
@@ -21,10 +22,8 @@ fn bpftool_lists_the_programs_and_maps() -> Result<()> {
         "plimsoll_cpu_rb",
         "plimsoll_alerts",
     ] {
-        ensure!(
-            listed.contains(&format!("name {name} ")),
-            "{name} is not in:\n{listed}"
-        );
+        let is_listed = listing.contains(&format!("name {name} "));
+        ensure!(is_listed, "{name} is not in:\n{listing}");
     }
     Ok(())
 }
@@ -33,34 +32,37 @@ fn bpftool_lists_the_programs_and_maps() -> Result<()> {
 #[ignore = "needs the lab"]
 fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
     let cluster = Cluster::clean()?;
+    let oom_kills = |pod| cluster.metric("plimsoll_pod_oom_kills_total", &[("pod", pod)]);
+    let stall_seconds =
+        |pod| cluster.metric("plimsoll_pod_limit_stall_seconds_total", &[("pod", pod)]);
+
     // Kubelet has the kernel kill a whole container at once, and then restarts it.
     let victim = Workload::holding("victim", 100);
-    cluster.start(&[victim, Workload::idle("bystander").request("memory", "1Gi")])?;
-    let of = |metric: &str, pod| {
-        cluster.metric(&format!("plimsoll_pod_{metric}_total"), &[("pod", pod)])
-    };
-    let dir = Cluster::memory_dir(&cluster.pod_dir(&cluster.pod("victim")?)?);
-    let is_v1 = cluster.options().cgroup == Cgroup::V1;
-    let file = if is_v1 {
-        "memory.usage_in_bytes"
-    } else {
-        "memory.current"
+    let bystander = Workload::idle("bystander").request("memory", "1Gi");
+    cluster.start(&[victim, bystander])?;
+
+    let victim_dir = Cluster::memory_dir(&cluster.pod_dir(&cluster.pod("victim")?)?);
+    let usage_file = match cluster.options().cgroup {
+        Cgroup::V1 => "memory.usage_in_bytes",
+        Cgroup::V2 => "memory.current",
     };
     cluster.until("the victim to grow", || {
-        Ok(cluster.read(&dir, file)?.parse::<u64>()? > 100 << 20)
+        let usage: u64 = cluster.read(&victim_dir, usage_file)?.parse()?;
+        Ok(usage > 100 * MIB)
     })?;
 
-    // A kernel thread runs this kill, so the current task is in no pod at all.
+    // This calls the OOM killer from a kernel thread, so the current task is in no pod at all.
     cluster.exec("echo f > /proc/sysrq-trigger")?;
-    cluster.until("the kill to be charged", || {
-        Ok(of("oom_kills", "victim")? >= 1.0)
-    })?;
+    cluster.until("the kill to be charged", || Ok(oom_kills("victim")? >= 1.0))?;
 
+    // A pod that is killed at its own limit has also stalled there.
     cluster.create(&Workload::holding("limited", 100).limit("memory", "32Mi"))?;
     cluster.until("a kill at a limit", || {
-        Ok(of("oom_kills", "limited")? >= 1.0 && of("limit_stall_seconds", "limited")? > 0.0)
+        Ok(oom_kills("limited")? >= 1.0 && stall_seconds("limited")? > 0.0)
     })?;
-    ensure!(of("oom_kills", "bystander")? == 0.0 && of("limit_stall_seconds", "victim")? == 0.0);
+
+    ensure!(oom_kills("bystander")? == 0.0);
+    ensure!(stall_seconds("victim")? == 0.0);
     Ok(())
 }
 
@@ -68,18 +70,21 @@ fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
 #[ignore = "needs the lab"]
 fn direct_reclaim_and_kswapd_are_counted() -> Result<()> {
     let cluster = Cluster::clean()?;
-    let totals = || -> Result<_> {
-        let stalled =
-            cluster.metric("plimsoll_reclaim_stall_seconds_total", &[("cause", "node")])?;
-        Ok((
-            stalled,
-            cluster.metric("plimsoll_kswapd_wakeups_total", &[])?,
-        ))
-    };
-    let before = totals()?;
+    let stall_seconds =
+        || cluster.metric("plimsoll_reclaim_stall_seconds_total", &[("cause", "node")]);
+    let kswapd_wakeups = || cluster.metric("plimsoll_kswapd_wakeups_total", &[]);
+    let stall_before = stall_seconds()?;
+    let wakeups_before = kswapd_wakeups()?;
+
     // Asking for more huge pages than fit makes the kernel reclaim, and kills nothing.
-    cluster.exec("echo 700 > /sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages; echo 0 > /proc/sys/vm/nr_hugepages")?;
+    cluster.exec(
+        "echo 700 > /sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages; \
+         echo 0 > /proc/sys/vm/nr_hugepages",
+    )?;
+
     cluster.until("both counts to rise", || {
-        totals().map(|after| after.0 > before.0 && after.1 > before.1)
+        let stall = stall_seconds()?;
+        let wakeups = kswapd_wakeups()?;
+        Ok(stall > stall_before && wakeups > wakeups_before)
     })
 }

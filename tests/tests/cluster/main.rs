@@ -1,4 +1,4 @@
-//! The main job in the lab, with the DaemonSet from `deploy/`.
+//! Tests of Plimsoll's main features on one real node, with the DaemonSet from `deploy/`.
 
 mod actions;
 mod control_plane;
