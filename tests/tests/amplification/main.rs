@@ -1,4 +1,8 @@
-//! Amplification in the lab. Run it with each way of admission.
+//! Tests of amplification on a real node: the Node advertises its real size times a ratio.
+//!
+//! Kubelet keeps reporting the real size, and admission amplifies each report. Run this suite with
+//! each kind of admission: the admission policy and the webhook. The node has 2 real cores, of
+//! which the agent requests 300m. It is *overfull* when its pods request more than its real size.
 
 mod daemon_sets;
 mod floor;
@@ -9,34 +13,33 @@ mod publication;
 
 use anyhow::Result;
 use plimsoll_core::model::Amount;
-use plimsoll_tests::Cluster;
+use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
 
-const LOAD_TAINT: &str = "plimsoll.dev/load";
+/// The names of the pods that [`overfill`] starts.
+const LARGE_PODS: [&str; 2] = ["one", "two"];
 
-fn set_ratio(cluster: &Cluster, name: &str, cpu: f64) -> Result<()> {
-    let spec =
-        json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": cpu}});
-    let (api, kind) = (
-        "overcommit.katalyst.kubewharf.io/v1alpha1",
-        "NodeOvercommitConfig",
-    );
-    cluster
-        .apply(
-            &json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec})
-                .to_string(),
-        )
-        .map(drop)
+/// Applies a policy with this CPU ratio, and does not wait for its effect.
+fn set_cpu_ratio(cluster: &Cluster, ratio: f64) -> Result<()> {
+    cluster.amplify(json!({"resourceOvercommitRatio": {"cpu": ratio}}))
 }
 
-fn until_ratio(cluster: &Cluster, cpu: f64) -> Result<()> {
-    cluster.until_node(&format!("a ratio of {cpu}"), |node| {
-        node.status.allocatable.cpu == node.real.allocatable.cpu.scale(cpu)
+/// Waits until the node has this CPU ratio and no taint.
+fn until_cpu_ratio(cluster: &Cluster, ratio: f64) -> Result<()> {
+    cluster.until_node(&format!("a ratio of {ratio}"), |node| {
+        node.status.allocatable.cpu == node.real.allocatable.cpu.scale(ratio)
             && node.taints.is_empty()
     })
 }
 
-fn amplify(cluster: &Cluster, cpu: f64) -> Result<()> {
-    set_ratio(cluster, "test", cpu)?;
-    until_ratio(cluster, cpu)
+/// Applies a policy with this CPU ratio, and waits until it is in force.
+fn amplify_cpu(cluster: &Cluster, ratio: f64) -> Result<()> {
+    set_cpu_ratio(cluster, ratio)?;
+    until_cpu_ratio(cluster, ratio)
+}
+
+/// Doubles the node's CPU, and starts two pods that do not fit its real size together.
+fn overfill(cluster: &Cluster) -> Result<()> {
+    amplify_cpu(cluster, 2.0)?;
+    cluster.start(&LARGE_PODS.map(|name| Workload::idle(name).request("cpu", "1500m")))
 }

@@ -1,11 +1,23 @@
-//! What an operator sees and does: the stop line, the brakes, and a bad edit.
+//! Tests of what an operator sees and does: the stop line, `pause` and `resume`, and a bad edit.
+//!
+//! The *stop line* is the use above which the agent taints its node, so that new pods go elsewhere.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, LOAD_TAINT, NAMESPACE, Workload};
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::LOAD_TAINT;
+/// The ConfigMap of Volcano's example policy, as kubectl's arguments.
+const VOLCANO_POLICY: &str = "configmap volcano-agent-configuration -n kube-system";
+
+/// Counts the writes to Nodes by the agents and the controller.
+fn count_node_writes(cluster: &Cluster) -> Result<usize> {
+    let writes = cluster.writes_by("plimsoll-")?;
+    let node_writes = writes
+        .iter()
+        .filter(|write| write["objectRef"]["resource"] == "nodes");
+    Ok(node_writes.count())
+}
 
 #[test]
 #[ignore = "needs the lab"]
@@ -14,6 +26,7 @@ fn past_the_stop_line_a_pod_waits_until_load_falls_or_the_node_is_paused() -> Re
     cluster.apply_example("node-scheduling-config.yaml")?;
     cluster.start(&[Workload::spinning("load", 3).request("cpu", "1500m")])?;
     cluster.until("the taint", || cluster.is_tainted(LOAD_TAINT))?;
+
     cluster.plimsoll(&["pause", "-l", "kubernetes.io/os=linux"])?;
     cluster.until("the pause to clear it", || {
         Ok(!cluster.is_tainted(LOAD_TAINT)?)
@@ -21,56 +34,55 @@ fn past_the_stop_line_a_pod_waits_until_load_falls_or_the_node_is_paused() -> Re
     cluster.plimsoll(&["resume", NODE])?;
     cluster.until("the taint again", || cluster.is_tainted(LOAD_TAINT))?;
 
-    let node_writes = || {
-        Ok::<_, anyhow::Error>(
-            cluster
-                .writes_by("plimsoll-")?
-                .iter()
-                .filter(|write| write["objectRef"]["resource"] == "nodes")
-                .count(),
-        )
-    };
-    let before = node_writes()?;
+    let writes_before = count_node_writes(&cluster)?;
     cluster.create(&Workload::idle("waiting"))?;
     cluster.throughout(25, "a pending pod", || {
         Ok(cluster.pod("waiting")?["spec"]["nodeName"].is_null())
     })?;
+
+    // When the load ends, a single write removes the taint.
     cluster.run("delete pod load -n default")?;
     cluster.until("the pod to be placed", || cluster.is_running("waiting"))?;
-    ensure!(node_writes()? == before + 1, "the taint flapped");
+    let writes_after = count_node_writes(&cluster)?;
+    ensure!(writes_after == writes_before + 1, "the taint flapped");
     Ok(())
+}
+
+fn policy_annotation(cluster: &Cluster, key: &str) -> Result<String> {
+    Ok(cluster.get(VOLCANO_POLICY)?["metadata"]["annotations"][key].to_string())
+}
+
+/// Returns the name of the controller's pod that is the leader.
+fn controller_leader(cluster: &Cluster) -> Result<String> {
+    cluster.run(&format!(
+        "get lease plimsoll-controller -n {NAMESPACE} -o jsonpath={{.spec.holderIdentity}}"
+    ))
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_bad_edit_changes_nothing_even_for_an_agent_that_never_saw_the_good_one() -> Result<()> {
-    const MAP: &str = "configmap volcano-agent-configuration -n kube-system";
     let cluster = Cluster::clean()?;
-    let note = |name: &str| {
-        Ok::<_, anyhow::Error>(cluster.get(MAP)?["metadata"]["annotations"][name].to_string())
-    };
     cluster.apply_example("volcano-agent-configuration.yaml")?;
     cluster.until("the good version to be kept", || {
-        Ok(note("plimsoll.dev/last-good")?.contains("Threshold"))
+        Ok(policy_annotation(&cluster, "plimsoll.dev/last-good")?.contains("Threshold"))
     })?;
 
-    // A new leader takes over, and does the rest.
-    let leader = || {
-        cluster.run(
-            "get lease plimsoll-controller -n plimsoll-system -o jsonpath={.spec.holderIdentity}",
-        )
-    };
-    let first = leader()?;
-    cluster.run(&format!("delete pod {first} -n plimsoll-system"))?;
-    cluster.patch(
-        MAP,
-        &json!({"data": {"colocation-config": "{\"globalConfig\": {"}}),
-    )?;
-    cluster.until("the verdict", || {
-        Ok(note("plimsoll.dev/status")?.contains("LastGoodVersionInForce"))
-    })?;
-    ensure!(leader()? != first && cluster.plimsoll(&["validate"]).is_err());
+    // The leader is deleted first, so that a new one must handle the bad edit.
+    let first_leader = controller_leader(&cluster)?;
+    cluster.run(&format!("delete pod {first_leader} -n {NAMESPACE}"))?;
 
-    cluster.without_agent("TERM", || cluster.exec("rm -r /var/lib/plimsoll").map(drop))?;
+    let truncated_json = r#"{"globalConfig": {"#;
+    let bad_edit = json!({"data": {"colocation-config": truncated_json}});
+    cluster.patch(VOLCANO_POLICY, &bad_edit)?;
+    cluster.until("the edit to be refused", || {
+        let status = policy_annotation(&cluster, "plimsoll.dev/status")?;
+        Ok(status.contains("LastGoodVersionInForce"))
+    })?;
+    ensure!(controller_leader(&cluster)? != first_leader);
+    ensure!(cluster.plimsoll(&["validate"]).is_err());
+
+    // A new agent with no state folder can get the good version only from the annotation.
+    cluster.without_agent("TERM", || cluster.exec("rm -r /var/lib/plimsoll"))?;
     cluster.until("the last good quota", || Ok(cluster.quota()?.is_some()))
 }

@@ -1,65 +1,60 @@
-//! With the webhook down, a node whose pods do not fit its real size loses none of them.
+//! Tests that an overfull node loses no pod while the webhook is down.
+//!
+//! Nothing amplifies kubelet's status reports then. The *size guard*, a validating admission
+//! policy, must refuse each report that would shrink the Node to its real size.
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{CONTROLLER_DEPLOYMENT, Cluster};
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::amplify;
+use crate::{LARGE_PODS, overfill};
 
-const PODS: [&str; 2] = ["one", "two"];
-const CONTROLLER: &str = "deployment plimsoll-controller -n plimsoll-system";
-
-/// Runs `checks` on an overfull node with no controller, and then sees that no pod was lost.
-fn with_the_webhook_down(checks: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+/// Runs `scenario` on an overfull node with no controller, and then checks that nothing was lost.
+fn with_webhook_down(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     let cluster = Cluster::clean()?;
     cluster.upgrade(&["admission=webhook"])?;
-    amplify(&cluster, 2.0)?;
-    cluster.start(&PODS.map(|name| Workload::idle(name).request("cpu", "1500m")))?;
+    overfill(&cluster)?;
 
-    cluster.run(&format!("scale {CONTROLLER} --replicas=0"))?;
-    let outcome = until_the_controller_is_gone(&cluster)
-        .and_then(|()| checks(&cluster))
-        .and_then(|()| has_lost_nothing(&cluster));
+    cluster.run(&format!("scale {CONTROLLER_DEPLOYMENT} --replicas=0"))?;
+    let checks = || {
+        cluster.until_controller_is_gone()?;
+        scenario(&cluster)?;
+        check_pods_and_size_remain(&cluster)
+    };
+    let outcome = checks();
 
-    cluster.run(&format!("scale {CONTROLLER} --replicas=1"))?;
+    cluster.run(&format!("scale {CONTROLLER_DEPLOYMENT} --replicas=1"))?;
     cluster.upgrade(&[])?;
     outcome
 }
 
-fn until_the_controller_is_gone(cluster: &Cluster) -> Result<()> {
-    let replicas = "get pods -n plimsoll-system -l app.kubernetes.io/component=controller -o name";
-    cluster.until("the controller to go", || {
-        Ok(cluster.run(replicas)?.is_empty())
-    })
-}
-
-fn has_lost_nothing(cluster: &Cluster) -> Result<()> {
-    for name in PODS {
-        ensure!(
-            cluster.is_running(name)?,
-            "{name}: {}",
-            cluster.pod(name)?["status"]
-        );
+fn check_pods_and_size_remain(cluster: &Cluster) -> Result<()> {
+    for name in LARGE_PODS {
+        let is_running = cluster.is_running(name)?;
+        ensure!(is_running, "{name}: {}", cluster.pod(name)?["status"]);
     }
     ensure!(cluster.events("OutOfcpu")?.is_empty());
-    ensure!(
-        cluster.node()?.status.allocatable.cpu.0 == 4000,
-        "the node lost its size"
-    );
+
+    let millicores = cluster.node()?.status.allocatable.cpu.0;
+    ensure!(millicores == 4000, "the node lost its size");
     Ok(())
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_kubelet_restart_loses_no_pod() -> Result<()> {
-    with_the_webhook_down(|cluster| {
-        let refusals = || cluster.exec("journalctl -u kubelet | grep -c plimsoll-size-guard; true");
-        let before = refusals()?;
+    with_webhook_down(|cluster| {
+        let count_refusals =
+            || cluster.exec("journalctl -u kubelet | grep -c plimsoll-size-guard; true");
+        let refusals_before = count_refusals()?;
+
+        // The report shows as a refusal in kubelet's log, or on the Node if the guard has failed.
         cluster.until("kubelet to report its real size", || {
             let node = cluster.node()?;
-            Ok(node.status == node.real || refusals()? != before)
+            Ok(node.status == node.real || count_refusals()? != refusals_before)
         })?;
+
         cluster.restart_kubelet()
     })
 }
@@ -67,38 +62,46 @@ fn a_kubelet_restart_loses_no_pod() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn a_reboot_loses_no_pod_and_the_node_becomes_ready() -> Result<()> {
-    with_the_webhook_down(|cluster| {
-        let boot_id = || cluster.exec("cat /proc/sys/kernel/random/boot_id");
-        let first_boot = boot_id()?;
-
-        // The lab's node controller is too patient to notice a reboot, so this does its part.
-        cluster.exec("systemctl stop kubelet")?;
-        let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
-        cluster.run(&format!(
-            "patch node {NODE} --subresource=status -p {unknown}"
-        ))?;
-        cluster.exec("sync; (sleep 1; echo b > /proc/sysrq-trigger) > /dev/null 2>&1 &")?;
-        cluster.until("a new boot", || Ok(boot_id()? != first_boot))?;
-        let second_boot = boot_id()?;
+    with_webhook_down(|cluster| {
+        let boot_id = reboot(cluster)?;
 
         cluster.until("the node to be Ready, at its amplified size", || {
             let status = cluster.get(&format!("node {NODE}"))?["status"].take();
             let conditions = status["conditions"].as_array().context("no conditions")?;
-            let ready = conditions
+            let is_ready = conditions
                 .iter()
-                .any(|it| it["type"] == "Ready" && it["status"] == "True");
-            Ok(ready
-                && status["nodeInfo"]["bootID"] == second_boot.trim()
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+
+            Ok(is_ready
+                && status["nodeInfo"]["bootID"] == boot_id.trim()
                 && status["allocatable"]["cpu"] == "4")
         })?;
+
         cluster.until("each pod to start again", || {
-            let query = "get pods one two -n default -o jsonpath={..restartCount}";
-            Ok(cluster.run(query)? == "1 1"
-                && cluster.is_running("one")?
-                && cluster.is_running("two")?)
+            let restarts =
+                cluster.run("get pods one two -n default -o jsonpath={..restartCount}")?;
+            Ok(restarts == "1 1" && cluster.is_running("one")? && cluster.is_running("two")?)
         })?;
 
-        // The guard is back in force.
+        // This would lose a pod unless the size guard is back in force.
         cluster.restart_kubelet()
     })
+}
+
+/// Resets the guest, waits until it has booted, and returns the new boot's id.
+fn reboot(cluster: &Cluster) -> Result<String> {
+    let boot_id = || cluster.exec("cat /proc/sys/kernel/random/boot_id");
+    let old_boot_id = boot_id()?;
+
+    // The lab's node controller has too long a grace period to notice a reboot, so the test marks
+    // the Node as that controller would.
+    cluster.exec("systemctl stop kubelet")?;
+    let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    cluster.run(&format!(
+        "patch node {NODE} --subresource=status -p {unknown}"
+    ))?;
+
+    cluster.exec("sync; (sleep 1; echo b > /proc/sysrq-trigger) > /dev/null 2>&1 &")?;
+    cluster.until("a new boot", || Ok(boot_id()? != old_boot_id))?;
+    boot_id()
 }
