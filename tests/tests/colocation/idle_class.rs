@@ -1,4 +1,7 @@
-//! The idle class goes where kubelet can still start.
+//! Tests that the agent sets `cpu.idle` only on cgroups where kubelet can still start.
+//!
+//! The kernel refuses a weight for an idle cgroup, and a starting kubelet writes one to the
+//! best-effort root. With the cgroupfs driver, the agent therefore makes each pod idle instead.
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
@@ -11,11 +14,11 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
     let cluster = Cluster::clean()?;
     cluster.colocate(&json!({"cpu": {"fixedBudget": true}}))?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
-    // Starting a pod under a quota must work too.
+
+    // The pod starts after the quota is set, because that must work too.
     cluster.start(&[Workload::idle("offline")])?;
-    let root = cluster.best_effort_dir();
     let idle_dir = match cluster.options().driver {
-        Driver::Systemd => root.into(),
+        Driver::Systemd => cluster.best_effort_dir().to_owned(),
         Driver::Cgroupfs => cluster.pod_dir(&cluster.pod("offline")?)?,
     };
     let is_idle = || Ok(cluster.read(&idle_dir, "cpu.idle")? == "1");
@@ -23,43 +26,52 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
 
     cluster.restart_kubelet()?;
     cluster.until("the idle class after kubelet's reset", is_idle)?;
-    // A frozen agent leaves what a killed one would.
+
+    // A frozen agent leaves the cgroups as a killed one would.
     cluster.signal_agent("STOP")?;
-    let restarted = cluster.restart_kubelet();
+    let outcome = cluster.restart_kubelet();
     cluster.signal_agent("CONT")?;
-    restarted?;
+    outcome?;
     cluster.until("the idle class again", is_idle)?;
 
-    let lifted = cluster.without_agent("TERM", || {
+    // After a clean shutdown, not even a reload of systemd brings a setting back.
+    cluster.without_agent("TERM", || {
         cluster.exec("systemctl daemon-reload")?;
-        Ok((
-            cluster.quota()?,
-            is_idle()?,
-            cluster.read(&idle_dir, "cpu.weight")?,
-        ))
-    })?;
-    ensure!(lifted == (None, false, "1".into()), "{lifted:?}");
-    Ok(())
+        let quota = cluster.quota()?;
+        let is_still_idle = is_idle()?;
+        let weight = cluster.read(&idle_dir, "cpu.weight")?;
+
+        ensure!(
+            quota.is_none() && !is_still_idle && weight == "1",
+            "quota {quota:?}, idle {is_still_idle}, weight {weight}"
+        );
+        Ok(())
+    })
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_best_effort_system_pod_is_never_idle() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster
-        .colocate(&json!({"cpu": {"fixedBudget": false, "latencyGuard": {"enabled": false}}}))?;
-    let system = Workload::idle("proxy").with("spec priorityClassName", "system-node-critical");
-    cluster.start(&[Workload::idle("offline"), system])?;
-    let dirs = [
-        cluster.best_effort_dir().into(),
-        cluster.pod_dir(&cluster.pod("proxy")?)?,
-        cluster.pod_dir(&cluster.pod("offline")?)?,
-    ];
-    let classes = || cluster.exec(&format!("cat {}/cpu.idle", dirs.join("/cpu.idle ")));
-    cluster.until("the other pod alone to be idle", || {
-        Ok(classes()?.split_whitespace().eq(["0", "0", "1"]))
-    })?;
+    let policy = json!({"cpu": {"fixedBudget": false, "latencyGuard": {"enabled": false}}});
+    cluster.colocate(&policy)?;
+    let system_pod = Workload::idle("proxy").with("spec priorityClassName", "system-node-critical");
+    cluster.start(&[Workload::idle("offline"), system_pod])?;
+
+    // An idle root or a quota would hold back the system pod too, so neither may be set.
+    let root = cluster.best_effort_dir();
+    let system_dir = cluster.pod_dir(&cluster.pod("proxy")?)?;
+    let offline_dir = cluster.pod_dir(&cluster.pod("offline")?)?;
+    let only_offline_is_idle = || {
+        let flags = cluster.exec(&format!(
+            "cat {root}/cpu.idle {system_dir}/cpu.idle {offline_dir}/cpu.idle"
+        ))?;
+        Ok(flags.split_whitespace().eq(["0", "0", "1"]))
+    };
+    cluster.until("the other pod alone to be idle", only_offline_is_idle)?;
+
     cluster.exec("systemctl daemon-reload")?;
-    ensure!(classes()?.split_whitespace().eq(["0", "0", "1"]) && cluster.quota()?.is_none());
+    ensure!(only_offline_is_idle()?);
+    ensure!(cluster.quota()?.is_none());
     Ok(())
 }

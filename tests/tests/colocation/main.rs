@@ -1,4 +1,6 @@
-//! Colocation in the lab: the idle class, batch resources and Volcano's configuration.
+//! Tests of colocation on a real node: best-effort pods run on what online pods leave unused.
+//!
+//! They cover the idle scheduling class, batch resources, and Volcano's form of the policy.
 
 mod batch;
 mod idle_class;
