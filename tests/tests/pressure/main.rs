@@ -1,4 +1,7 @@
-//! Pressure in the lab's guest, with real memory.
+//! Tests of taints and evictions under pressure, with real memory in the lab's guest.
+//!
+//! Most tests start from the example eviction policy, which has rules for memory and CPU pressure
+//! and evicts only the pods that are marked as evictable. The guest has 3 GiB in two NUMA nodes.
 
 mod blame;
 mod defaults;
@@ -9,50 +12,50 @@ mod victims;
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
-use serde_json::{Value, json};
+use serde_json::json;
 
-const AQC: &str = "aqc katalyst-config -n katalyst-system";
-const MEMORY_TAINT: &str = "node.katalyst.kubewharf.io/MemoryPressure";
+const MIB: u64 = 1 << 20;
 
-/// The example policy, with these changes to its `evictionConfig`.
-fn govern(cluster: &Cluster, change: &Value) -> Result<()> {
-    cluster.apply_example("pressure-eviction.yaml")?;
-    cluster.patch(
-        AQC,
-        &json!({"spec": {"config": {"evictionConfig": change}}}),
-    )
+/// Applies the example eviction policy without its rule for CPU pressure.
+fn apply_memory_rules(cluster: &Cluster) -> Result<()> {
+    cluster.apply_eviction_policy(&json!({"cpuSystemPressureEvictionConfig": null}))
 }
 
-/// A pod that runs the `hog` program from the guest's own disk.
-fn hog(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
-    Ok(Workload::on_host(
-        name,
-        &format!(
-            "{} {arguments}",
-            cluster.copy_to_guest(env!("CARGO_BIN_EXE_hog"))?
-        ),
-    ))
+/// Copies the `hog` program to the guest, and returns a pod that runs it with these arguments.
+///
+/// `leak RATE [LIMIT]` grows by RATE MiB a second, and prints "full" at LIMIT MiB. `fill N` keeps
+/// NUMA node N nearly full.
+fn hog_pod(cluster: &Cluster, name: &str, arguments: &str) -> Result<Workload> {
+    let hog = cluster.copy_to_guest(env!("CARGO_BIN_EXE_hog"))?;
+    Ok(Workload::on_host(name, &format!("{hog} {arguments}")))
 }
 
-/// Its pages are not zeros, which a kernel under pressure can take back.
-fn holding(cluster: &Cluster, name: &str, mib: u64) -> Result<Workload> {
-    hog(cluster, name, &format!("leak 1000 {mib}"))
+/// Returns a pod that holds this much memory. Unlike those of [`Workload::holding`], its pages are
+/// not zeros, which a kernel under pressure can take back.
+fn holding_pod(cluster: &Cluster, name: &str, mib: u64) -> Result<Workload> {
+    hog_pod(cluster, name, &format!("leak 1000 {mib}"))
 }
 
-fn nothing_happened(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
+/// Fails if the agent has tainted the node or evicted a pod, or if one of `pods` does not run.
+fn ensure_no_action(cluster: &Cluster, pods: &[Workload]) -> Result<()> {
     let events = [cluster.events("Taint")?, cluster.events("Evict")?].concat();
     ensure!(events.is_empty(), "{events:?}");
+
     for pod in pods {
         ensure!(cluster.is_running(pod.name())?, "{} is gone", pod.name());
     }
     Ok(())
 }
 
-/// What the pods hold in anonymous memory, in MiB.
-fn pods_hold(cluster: &Cluster) -> Result<u64> {
-    let script = format!(
-        "awk '/^anon / {{print $2}}' {}/../memory.stat",
-        cluster.best_effort_dir()
-    );
-    Ok(cluster.exec(&script)?.trim().parse::<u64>()? >> 20)
+fn has_eviction_event(cluster: &Cluster) -> Result<bool> {
+    Ok(!cluster.events("Evict")?.is_empty())
+}
+
+/// Returns the anonymous memory of all pods together, in MiB.
+fn pods_anon_mib(cluster: &Cluster) -> Result<u64> {
+    let best_effort = cluster.best_effort_dir();
+    let bytes = cluster.exec(&format!(
+        "awk '/^anon / {{print $2}}' {best_effort}/../memory.stat"
+    ))?;
+    Ok(bytes.trim().parse::<u64>()? / MIB)
 }
