@@ -1,7 +1,11 @@
-//! `assess` before anything is installed, as a reader, over a Prometheus that scrapes kubelet.
+//! A test of `plimsoll assess` before anything is installed.
+//!
+//! The command runs under an account that can only list nodes and pods, against a Prometheus that
+//! scrapes kubelet. Its numbers must agree with those of PromQL and `kubectl describe`.
 
 use std::{
     fs,
+    path::{Path, PathBuf},
     thread::sleep,
     time::{Duration, UNIX_EPOCH},
 };
@@ -9,136 +13,66 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use plimsoll_tests::{Cluster, PodHistory, PrometheusServer, Workload, backfill};
 use serde_json::{Value, json};
+use tempfile::tempdir;
 use xtask::lab::NODE;
 
-use crate::{ask, installed, refusal};
+use crate::{installed, plimsoll_error, plimsoll_json};
 
-const URL: &str = "http://127.0.0.1:9090";
-const STEP: u64 = 300;
+const PROMETHEUS_ADDRESS: &str = "127.0.0.1:9090";
+const PROMETHEUS_URL: &str = "http://127.0.0.1:9090";
 
-fn promql(cluster: &Cluster, at: u64, query: &str) -> Result<f64> {
-    let output = cluster
-        .command("promtool")
-        .args([
-            "query",
-            "instant",
-            "--format=json",
-            &format!("--time={at}"),
-            URL,
-            query,
-        ])
-        .output()?;
-    let found: Value = serde_json::from_slice(&output.stdout)?;
-    Ok(found[0]["value"][1].as_str().context("no value")?.parse()?)
-}
+/// The interval at which `assess` samples history.
+const STEP_SECONDS: u64 = 300;
+
+const MIB: u64 = 1 << 20;
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> Result<()> {
-    let (cluster, folder) = (installed(&[])?, tempfile::tempdir()?);
+    let cluster = installed(&[])?;
+    let folder = tempdir()?;
+    let kubeconfig = folder.path().join("kubeconfig").display().to_string();
+    let policies = folder.path().join("policies.yaml").display().to_string();
+
     cluster.helm(&["uninstall", "plimsoll", "--wait"])?;
     cluster.run("delete --ignore-not-found -f deploy/crds")?;
-    let web = Workload::spinning("web", 1)
-        .request("cpu", "400m")
-        .limit("cpu", "450m")
-        .request("memory", "100Mi");
-    cluster.start(&[
-        web.owned_by("Deployment"),
-        Workload::holding("cache", 50).request("cpu", "300m"),
-    ])?;
+    start_workloads(&cluster)?;
+    write_reader_kubeconfig(&cluster, &kubeconfig)?;
 
-    let account = "assess-reader";
-    cluster.run(&format!("delete clusterrole,clusterrolebinding,serviceaccount {account} -n default --ignore-not-found"))?;
-    cluster.run(&format!("create serviceaccount {account} -n default"))?;
-    cluster.run(&format!(
-        "create clusterrole {account} --verb=list --resource=nodes,pods"
-    ))?;
-    cluster.run(&format!("create clusterrolebinding {account} --clusterrole={account} --serviceaccount=default:{account}"))?;
-    let (token, pki) = (
-        cluster.run(&format!("create token {account} -n default"))?,
-        |name| cluster.kubeconfig().with_file_name(name),
-    );
-    let [kubeconfig, policies] =
-        ["kubeconfig", "policies.yaml"].map(|name| folder.path().join(name).display().to_string());
-    let config = json!({
-        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1", "certificate-authority": pki("ca.crt")}}],
-        "users": [{"name": "a", "user": {"token": token.trim()}}],
-        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}], "current-context": "a",
-    });
-    fs::write(&kubeconfig, config.to_string())?;
-    let reader = ["assess", "--kubeconfig", &kubeconfig];
-    ensure!(refusal(&cluster, &reader)?.contains("give --prometheus URL"));
+    // The command has no source of history yet, and must ask for one.
+    let error = plimsoll_error(&cluster, &["assess", "--kubeconfig", &kubeconfig])?;
+    ensure!(error.contains("give --prometheus URL"));
 
-    // Two days of an earlier pod of the Deployment, and then what kubelet reports.
-    let now = UNIX_EPOCH.elapsed()?.as_secs();
-    backfill(
-        folder.path(),
-        (now - 2 * STEP) as i64,
-        &[PodHistory {
-            name: "web-5d9c7b-x2k4m",
-            age_hours: 48,
-            cores: 0.1,
-            memory_mib: 64,
-        }],
-    )?;
-    let job = json!({
-        "job_name": "cadvisor", "scheme": "https", "metrics_path": format!("/api/v1/nodes/{NODE}/proxy/metrics/cadvisor"),
-        "tls_config": {"ca_file": pki("ca.crt"), "cert_file": pki("admin.crt"), "key_file": pki("admin.key")},
-        "static_configs": [{"targets": ["127.0.0.1:443"]}],
-    });
-    let config = json!({"global": {"scrape_interval": "10s"}, "scrape_configs": [job]});
+    backfill_earlier_pod(folder.path())?;
     let _server = PrometheusServer::start(
         cluster.command("prometheus"),
-        "127.0.0.1:9090",
+        PROMETHEUS_ADDRESS,
         folder.path(),
-        &config,
+        &prometheus_config(&cluster),
         &json!({}),
     )?;
-    let end = (UNIX_EPOCH.elapsed()?.as_secs() + 60).next_multiple_of(STEP);
-    sleep(Duration::from_secs(end + 15).saturating_sub(UNIX_EPOCH.elapsed()?));
+    let step_end = sleep_past_next_step()?;
 
-    let found = ask(
-        &cluster,
-        &[&reader[..], &["--prometheus", URL, "--policies", &policies]].concat(),
-    )?;
-    let pool = &found["pools"][0];
-    let containers = r#"{container!="",pod!=""}"#;
-    let millis = promql(
-        &cluster,
-        end,
-        &format!("1000 * sum(rate(container_cpu_usage_seconds_total{containers}[5m]))"),
-    )?;
-    let bytes = promql(
-        &cluster,
-        end,
-        &format!("sum(max_over_time(container_memory_working_set_bytes{containers}[5m]))"),
-    )?;
-    println!("PromQL has {millis:.1} millicores and {bytes} bytes; assess has {found:#}");
-    let [cpu, memory] =
-        ["cpuMillis", "memoryBytes"].map(|key| pool["usage"][key].as_f64().unwrap_or_default());
-    ensure!(millis > 20.0 && (cpu - millis).abs() <= 2.0 && (memory / bytes - 1.0).abs() < 0.001);
-    let described = cluster.run(&format!("describe node {NODE}"))?;
-    let requested = |name: &str| {
-        described
-            .lines()
-            .rev()
-            .find_map(|line| line.trim().strip_prefix(name)?.split_whitespace().next())
-    };
-    let mib = pool["requests"]["memoryBytes"].as_u64().unwrap_or_default() >> 20;
-    let own = [
-        format!("{}m", pool["requests"]["cpuMillis"]),
-        format!("{mib}Mi"),
+    let arguments = [
+        "assess",
+        "--kubeconfig",
+        &kubeconfig,
+        "--prometheus",
+        PROMETHEUS_URL,
+        "--policies",
+        &policies,
     ];
-    ensure!(
-        [requested("cpu "), requested("memory ")] == own.each_ref().map(|it| Some(it.as_str())),
-        "{described}"
-    );
-    ensure!(
-        pool["name"] == "test-pool"
-            && pool["confident"] == false
-            && pool["days"].as_f64() > Some(1.9)
-    );
+    let assessment = plimsoll_json(&cluster, &arguments)?;
+    println!("assess has {assessment:#}");
 
+    let pool = &assessment["pools"][0];
+    check_usage_matches_promql(&cluster, pool, step_end)?;
+    check_requests_match_kubectl(&cluster, pool)?;
+    ensure!(pool["name"] == "test-pool");
+    ensure!(pool["confident"] == false);
+    ensure!(pool["days"].as_f64() > Some(1.9));
+
+    // The policies that it wrote are valid, and only observe.
     cluster.upgrade(&[])?;
     cluster.run(&format!("apply -f {policies}"))?;
     cluster.until("an agent that observes", || {
@@ -146,5 +80,150 @@ fn a_reader_gets_kubectls_requests_and_promqls_use_and_policies_that_apply() -> 
     })?;
     cluster.plimsoll(&["validate", "-f", &policies])?;
     ensure!(cluster.node()?.amplified.is_none());
+    Ok(())
+}
+
+fn start_workloads(cluster: &Cluster) -> Result<()> {
+    let web = Workload::spinning("web", 1)
+        .request("cpu", "400m")
+        .limit("cpu", "450m")
+        .request("memory", "100Mi")
+        .owned_by("Deployment");
+    let cache = Workload::holding("cache", 50).request("cpu", "300m");
+
+    cluster.start(&[web, cache])
+}
+
+/// Returns the path of one of the lab's certificates or keys.
+fn pki_file(cluster: &Cluster, name: &str) -> PathBuf {
+    cluster.kubeconfig().with_file_name(name)
+}
+
+/// Creates a service account that can only list nodes and pods, and writes its kubeconfig.
+fn write_reader_kubeconfig(cluster: &Cluster, path: &str) -> Result<()> {
+    let account = "assess-reader";
+    cluster.run(&format!(
+        "delete clusterrole,clusterrolebinding,serviceaccount {account} \
+         -n default --ignore-not-found"
+    ))?;
+
+    cluster.run(&format!("create serviceaccount {account} -n default"))?;
+    cluster.run(&format!(
+        "create clusterrole {account} --verb=list --resource=nodes,pods"
+    ))?;
+    cluster.run(&format!(
+        "create clusterrolebinding {account} \
+         --clusterrole={account} --serviceaccount=default:{account}"
+    ))?;
+    let token = cluster.run(&format!("create token {account} -n default"))?;
+
+    let server = json!({
+        "server": "https://127.0.0.1",
+        "certificate-authority": pki_file(cluster, "ca.crt"),
+    });
+    let kubeconfig = json!({
+        "clusters": [{"name": "a", "cluster": server}],
+        "users": [{"name": "a", "user": {"token": token.trim()}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "current-context": "a",
+    });
+    Ok(fs::write(path, kubeconfig.to_string())?)
+}
+
+/// Stores two days of an earlier pod of the Deployment `web`. They end two steps ago, so that the
+/// last step has only what kubelet reports.
+fn backfill_earlier_pod(folder: &Path) -> Result<()> {
+    let end = UNIX_EPOCH.elapsed()?.as_secs() - 2 * STEP_SECONDS;
+    let earlier_pod = PodHistory {
+        name: "web-5d9c7b-x2k4m",
+        age_hours: 48,
+        cores: 0.1,
+        memory_mib: 64,
+    };
+
+    backfill(folder, end as i64, &[earlier_pod])?;
+    Ok(())
+}
+
+/// Returns a configuration with which Prometheus scrapes kubelet's cAdvisor through the API server.
+fn prometheus_config(cluster: &Cluster) -> Value {
+    let job = json!({
+        "job_name": "cadvisor",
+        "scheme": "https",
+        "metrics_path": format!("/api/v1/nodes/{NODE}/proxy/metrics/cadvisor"),
+        "tls_config": {
+            "ca_file": pki_file(cluster, "ca.crt"),
+            "cert_file": pki_file(cluster, "admin.crt"),
+            "key_file": pki_file(cluster, "admin.key"),
+        },
+        "static_configs": [{"targets": ["127.0.0.1:443"]}],
+    });
+
+    json!({"global": {"scrape_interval": "10s"}, "scrape_configs": [job]})
+}
+
+/// Sleeps until 15 s after the end of the first step that has at least a minute of scrapes.
+/// Returns that end as a Unix time.
+fn sleep_past_next_step() -> Result<u64> {
+    let in_a_minute = UNIX_EPOCH.elapsed()?.as_secs() + 60;
+    let step_end = in_a_minute.next_multiple_of(STEP_SECONDS);
+
+    let wake_time = Duration::from_secs(step_end + 15);
+    sleep(wake_time.saturating_sub(UNIX_EPOCH.elapsed()?));
+    Ok(step_end)
+}
+
+/// Evaluates a query at a Unix time, and returns the value of its first series.
+fn promql(cluster: &Cluster, time: u64, query: &str) -> Result<f64> {
+    let output = cluster
+        .command("promtool")
+        .args(["query", "instant", "--format=json"])
+        .arg(format!("--time={time}"))
+        .args([PROMETHEUS_URL, query])
+        .output()?;
+
+    let series: Value = serde_json::from_slice(&output.stdout)?;
+    let value = series[0]["value"][1].as_str().context("no value")?;
+    Ok(value.parse()?)
+}
+
+fn check_usage_matches_promql(cluster: &Cluster, pool: &Value, time: u64) -> Result<()> {
+    let containers = r#"{container!="",pod!=""}"#;
+    let cpu_query = format!("1000 * sum(rate(container_cpu_usage_seconds_total{containers}[5m]))");
+    let memory_query =
+        format!("sum(max_over_time(container_memory_working_set_bytes{containers}[5m]))");
+
+    let expected_millicores = promql(cluster, time, &cpu_query)?;
+    let expected_bytes = promql(cluster, time, &memory_query)?;
+    println!("PromQL has {expected_millicores:.1} millicores and {expected_bytes} bytes");
+
+    let millicores = pool["usage"]["cpuMillis"].as_f64().unwrap_or_default();
+    let bytes = pool["usage"]["memoryBytes"].as_f64().unwrap_or_default();
+    ensure!(expected_millicores > 20.0);
+    ensure!((millicores - expected_millicores).abs() <= 2.0);
+    ensure!((bytes / expected_bytes - 1.0).abs() < 0.001);
+    Ok(())
+}
+
+fn check_requests_match_kubectl(cluster: &Cluster, pool: &Value) -> Result<()> {
+    let description = cluster.run(&format!("describe node {NODE}"))?;
+
+    // The last line that starts with a resource's name is in the table "Allocated resources".
+    let described_request = |prefix: &str| {
+        let mut lines = description.lines().rev();
+        lines.find_map(|line| line.trim().strip_prefix(prefix)?.split_whitespace().next())
+    };
+
+    let cpu = format!("{}m", pool["requests"]["cpuMillis"]);
+    let bytes = pool["requests"]["memoryBytes"].as_u64().unwrap_or_default();
+    let memory = format!("{}Mi", bytes / MIB);
+    ensure!(
+        described_request("cpu ") == Some(cpu.as_str()),
+        "{description}"
+    );
+    ensure!(
+        described_request("memory ") == Some(memory.as_str()),
+        "{description}"
+    );
     Ok(())
 }

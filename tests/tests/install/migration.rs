@@ -1,96 +1,136 @@
-//! The steps of `docs/migration.md`, beside stand-ins for Katalyst's and Karpenter's parts.
+//! A test of the steps in `docs/migration.md`, beside stand-ins for Katalyst's and Karpenter's CRDs
+//! and for Katalyst's agent.
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::Cluster;
 use serde_json::{Value, json};
 
-use crate::{ask, look_alike};
+use crate::{AMPLIFIED_MILLICORES, Privilege, fake_agent, plimsoll_json};
 
-/// Another project's cluster-scoped CRD, which stores only these fields.
-fn foreign_crd(group: &str, kind: &str, fields: &Value) -> String {
-    let plural = format!("{}s", kind.to_lowercase());
-    let spec = json!({"type": "object", "properties": fields});
-    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
-    let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]},
-    })
-    .to_string()
-}
-
-/// With no chart and no CRD, as before a first install.
-fn wipe(cluster: &Cluster) -> Result<()> {
-    cluster.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;
-    cluster.run("delete crd --all").map(drop)
-}
+const KATALYST_GROUP: &str = "overcommit.katalyst.kubewharf.io";
 
 #[test]
 #[ignore = "needs the lab"]
 fn foreign_crds_and_agents_are_left_alone_and_no_policy_is_lost_on_the_way() -> Result<()> {
     let cluster = Cluster::clean()?;
-    wipe(&cluster)?;
-    let outcome = migrate(&cluster);
-    // The chart would leave these CRDs alone in every later test.
+    remove_chart_and_crds(&cluster)?;
+
+    let outcome = install_beside_katalyst(&cluster)
+        .and_then(|()| check_plimsoll_only_observes(&cluster))
+        .and_then(|()| switch_over(&cluster));
+
+    // The CRDs must go, or the chart would leave them alone in every later test.
     cluster.run("delete daemonsets --all -n default")?;
-    wipe(&cluster)?;
+    remove_chart_and_crds(&cluster)?;
     cluster.upgrade(&[])?;
     outcome
 }
 
-fn migrate(cluster: &Cluster) -> Result<()> {
-    const GROUP: &str = "overcommit.katalyst.kubewharf.io";
-    let ratios = json!({"type": "object", "additionalProperties": {"type": "string"}});
-    let fields =
-        json!({"nodeOvercommitSelectorVal": {"type": "string"}, "resourceOvercommitRatio": ratios});
-    cluster.apply(&foreign_crd(GROUP, "NodeOvercommitConfig", &fields))?;
-    cluster.apply(&foreign_crd("karpenter.sh", "NodeOverlay", &json!({})))?;
+/// Leaves the cluster as it is before a first install.
+fn remove_chart_and_crds(cluster: &Cluster) -> Result<()> {
+    cluster.helm(&["uninstall", "plimsoll", "--ignore-not-found"])?;
+    cluster.run("delete crd --all")?;
+    Ok(())
+}
+
+/// Applies another project's cluster-scoped CRD, whose `spec` stores only these fields.
+fn apply_foreign_crd(cluster: &Cluster, group: &str, kind: &str, fields: &Value) -> Result<()> {
+    let plural = format!("{}s", kind.to_lowercase());
+    let spec_schema = json!({"type": "object", "properties": fields});
+    let version = json!({
+        "name": "v1alpha1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec_schema}}},
+        "subresources": {"status": {}},
+    });
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
+    });
+
+    cluster.apply(&crd.to_string())?;
+    Ok(())
+}
+
+fn foreign_crd_versions(cluster: &Cluster) -> Result<String> {
+    let crds = format!("nodeovercommitconfigs.{KATALYST_GROUP} nodeoverlays.karpenter.sh");
+    cluster.run(&format!("get crd {crds} -o jsonpath={{..resourceVersion}}"))
+}
+
+/// Sets up the other projects' CRDs, policy and agent, and installs the chart beside them.
+fn install_beside_katalyst(cluster: &Cluster) -> Result<()> {
+    let katalyst_fields = json!({
+        "nodeOvercommitSelectorVal": {"type": "string"},
+        "resourceOvercommitRatio": {"type": "object", "additionalProperties": {"type": "string"}},
+    });
+    apply_foreign_crd(
+        cluster,
+        KATALYST_GROUP,
+        "NodeOvercommitConfig",
+        &katalyst_fields,
+    )?;
+    apply_foreign_crd(cluster, "karpenter.sh", "NodeOverlay", &json!({}))?;
     cluster.await_rollout()?;
-    let theirs = || {
-        let crds = format!("nodeovercommitconfigs.{GROUP} nodeoverlays.karpenter.sh");
-        cluster.run(&format!("get crd {crds} -o jsonpath={{..resourceVersion}}"))
-    };
-    let before = theirs()?;
-    let spec =
-        json!({"nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": "2"}});
-    cluster.apply_policy(&format!("{GROUP}/v1alpha1"), "NodeOvercommitConfig", &spec)?;
-    cluster.start(&[look_alike("katalyst-agent", true)])?;
+    let versions_before = foreign_crd_versions(cluster)?;
+
+    cluster.amplify(json!({"resourceOvercommitRatio": {"cpu": "2"}}))?;
+    cluster.start(&[fake_agent("katalyst-agent", Privilege::Privileged)])?;
 
     cluster.run("annotate nodeovercommitconfigs --all plimsoll.dev/observe=true")?;
     cluster.upgrade(&[])?;
     ensure!(
-        theirs()? == before,
+        foreign_crd_versions(cluster)? == versions_before,
         "the chart changed another project's CRD"
     );
-    cluster.apply_policy("plimsoll.dev/v1alpha1", "ColocationPolicy", &json!({}))?;
+    Ok(())
+}
+
+/// Checks that Katalyst's policy is observed for its annotation, and a new one for the rival agent.
+fn check_plimsoll_only_observes(cluster: &Cluster) -> Result<()> {
+    cluster.colocate(&json!({}))?;
     cluster.until("both policies to be observed", || {
-        let node = ask(cluster, &["status"])?["nodes"][0].take();
-        Ok(node["state"] == json!(["observing", "rival agent"])
-            && node["bestEffortQuotaMillis"].is_u64())
+        let node = plimsoll_json(cluster, &["status"])?["nodes"][0].take();
+        let is_observing = node["state"] == json!(["observing", "rival agent"]);
+        Ok(is_observing && node["bestEffortQuotaMillis"].is_u64())
     })?;
+
     let findings = cluster.plimsoll(&["doctor"])?;
     for expected in ["drops spec.overcommitStrategyType", "another agent governs"] {
         ensure!(findings.contains(expected), "{findings}");
     }
-    ensure!(
-        cluster
-            .plimsoll(&["validate"])?
-            .contains("valid: NodeOvercommitConfig test")
-    );
-    ensure!(cluster.quota()?.is_none() && cluster.node()?.amplified.is_none());
+    let validation = cluster.plimsoll(&["validate"])?;
+    ensure!(validation.contains("valid: NodeOvercommitConfig test"));
+
+    ensure!(cluster.quota()?.is_none());
+    ensure!(cluster.node()?.amplified.is_none());
+    Ok(())
+}
+
+/// Removes Katalyst's agent and replaces the CRDs, after which both policies must be in force.
+fn switch_over(cluster: &Cluster) -> Result<()> {
+    let both_are_in_force = || {
+        let is_amplified = cluster.node()?.status.allocatable.cpu.0 == AMPLIFIED_MILLICORES;
+        Ok(is_amplified && cluster.quota()?.is_some())
+    };
 
     cluster.run("delete daemonset katalyst-agent -n default")?;
     cluster.run("replace -f deploy/crds")?;
     cluster.run("annotate nodeovercommitconfigs --all plimsoll.dev/observe-")?;
-    let is_live =
-        || Ok(cluster.node()?.status.allocatable.cpu.0 == 4000 && cluster.quota()?.is_some());
-    cluster.until("both policies to go live", is_live)?;
+    cluster.until("both policies to go live", both_are_in_force)?;
 
-    // The replaced CRDs are no longer the chart's, so they drop out of its release.
+    // The replaced CRDs are no longer the chart's, so they drop out of its release. Helm must not
+    // delete them, and their policies with them.
     cluster.upgrade(&[])?;
     cluster.get("colocationpolicy test")?;
-    cluster.throughout(10, "both policies", is_live)?;
+    cluster.throughout(10, "both policies", both_are_in_force)?;
     ensure!(!cluster.plimsoll(&["doctor"])?.contains("warning"));
     Ok(())
 }

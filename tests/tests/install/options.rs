@@ -1,42 +1,46 @@
-//! The chart's options: the node selector, no evictions, Prometheus, overlays and other caps.
+//! Tests of the chart's options: the node selector, no evictions, Prometheus, overlays and other
+//! caps.
 
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{PodHistory, PrometheusServer, Workload, backfill};
+use plimsoll_tests::{Cluster, PodHistory, PrometheusServer, Workload, backfill};
 use serde_json::json;
+use tempfile::tempdir;
 use xtask::lab::{GATEWAY, NODE};
 
-use crate::{ask, installed, make_pressure_easy};
+use crate::{installed, lower_cpu_pressure_threshold, plimsoll_json};
 
 #[test]
 #[ignore = "needs the lab"]
 fn agents_go_only_where_selected_and_without_the_right_to_evict_only_taint() -> Result<()> {
     const LABEL: &str = "vke.node.katalyst.deploy";
+
     let cluster = installed(&[])?;
     cluster.run(&format!("label node {NODE} {LABEL}-"))?;
-    let selector = format!("nodeSelector.{}=true", LABEL.replace('.', r"\."));
-    cluster.upgrade(&[&selector, "eviction.enabled=false"])?;
+
+    // Helm needs the dots in a key escaped.
+    let node_selector = format!("nodeSelector.{}=true", LABEL.replace('.', r"\."));
+    cluster.upgrade(&[&node_selector, "eviction.enabled=false"])?;
     cluster.until("no agent", || {
         Ok(cluster.plimsoll(&["status"])?.contains("no agent"))
     })?;
     cluster.run(&format!("label node {NODE} {LABEL}=true"))?;
 
+    // Under pressure, the agent taints the node and reports its victim, and tries no eviction.
     cluster.apply_example("pressure-eviction.yaml")?;
-    make_pressure_easy(&cluster)?;
-    cluster.start(&[Workload::spinning("busy", 1)
-        .limit("cpu", "200m")
-        .evictable()])?;
+    lower_cpu_pressure_threshold(&cluster)?;
+    let busy = Workload::spinning("busy", 1).limit("cpu", "200m");
+    cluster.start(&[busy.evictable()])?;
     cluster.until("the taint, and a report", || {
-        let reported = |event: &String| event.contains("observed only: evict default/busy");
-        Ok(!cluster.node()?.taints.is_empty() && cluster.events("Evict")?.iter().any(reported))
+        let is_tainted = !cluster.node()?.taints.is_empty();
+        Ok(is_tainted && cluster.has_event("Evict", "observed only: evict default/busy")?)
     })?;
-    ensure!(cluster.is_running("busy")? && cluster.events("EvictionFailed")?.is_empty());
-    ensure!(
-        cluster
-            .plimsoll(&["doctor"])?
-            .contains("may not create pods/eviction")
-    );
+    ensure!(cluster.is_running("busy")?);
+    ensure!(cluster.events("EvictionFailed")?.is_empty());
+
+    let findings = cluster.plimsoll(&["doctor"])?;
+    ensure!(findings.contains("may not create pods/eviction"));
     Ok(())
 }
 
@@ -45,17 +49,17 @@ fn agents_go_only_where_selected_and_without_the_right_to_evict_only_taint() -> 
 fn prometheus_supplies_history_and_overlays_get_their_status() -> Result<()> {
     let address = format!("{GATEWAY}:9090");
     let cluster = installed(&[&format!("prometheus.url=http://{address}"), "caps.cpu=4"])?;
-    let folder = tempfile::tempdir()?;
-    backfill(
-        folder.path(),
-        UNIX_EPOCH.elapsed()?.as_secs() as i64,
-        &[PodHistory {
-            name: "web-5d9c7b-x2k4m",
-            age_hours: 48,
-            cores: 0.9,
-            memory_mib: 64,
-        }],
-    )?;
+
+    // Prometheus has two days of an earlier pod of the Deployment `web`.
+    let folder = tempdir()?;
+    let now = UNIX_EPOCH.elapsed()?.as_secs() as i64;
+    let earlier_pod = PodHistory {
+        name: "web-5d9c7b-x2k4m",
+        age_hours: 48,
+        cores: 0.9,
+        memory_mib: 64,
+    };
+    backfill(folder.path(), now, &[earlier_pod])?;
     let _server = PrometheusServer::start(
         cluster.command("prometheus"),
         &address,
@@ -63,72 +67,76 @@ fn prometheus_supplies_history_and_overlays_get_their_status() -> Result<()> {
         &json!({}),
         &json!({}),
     )?;
-    let spec = json!({
-        "nodeOvercommitSelectorVal": "test-pool", "resourceOvercommitRatio": {"cpu": 4},
-        "overcommitStrategyType": "dynamic", "targetLoadThreshold": {"cpu": 80},
-    });
-    cluster.apply_policy(
-        "overcommit.katalyst.kubewharf.io/v1alpha1",
-        "NodeOvercommitConfig",
-        &spec,
-    )?;
-    cluster.start(&[Workload::idle("web")
-        .request("cpu", "1")
-        .owned_by("Deployment")])?;
 
-    let overlay = |name, spec| json!({"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": name}, "spec": spec});
+    cluster.amplify(json!({
+        "resourceOvercommitRatio": {"cpu": 4},
+        "overcommitStrategyType": "dynamic",
+        "targetLoadThreshold": {"cpu": 80},
+    }))?;
+    let web = Workload::idle("web").request("cpu", "1");
+    cluster.start(&[web.owned_by("Deployment")])?;
+
+    check_conflicting_overlays(&cluster)?;
+    check_history_limits_the_ratio(&cluster)
+}
+
+/// Applies two NodeOverlays that promise the same resource, and checks their status and that they
+/// affect only `plan`, and not the Node.
+fn check_conflicting_overlays(cluster: &Cluster) -> Result<()> {
     for name in ["a", "b"] {
-        cluster.apply(
-            &overlay(
-                name,
-                json!({"requirements": [], "capacity": {"example.com/fuse": 1}}),
-            )
-            .to_string(),
-        )?;
+        let overlay = json!({
+            "apiVersion": "karpenter.sh/v1alpha1",
+            "kind": "NodeOverlay",
+            "metadata": {"name": name},
+            "spec": {"requirements": [], "capacity": {"example.com/fuse": 1}},
+        });
+        cluster.apply(&overlay.to_string())?;
     }
     cluster.run("wait --for=condition=Ready --timeout=2m nodeoverlay/b")?;
     cluster.run("wait --for=condition=Ready=false --timeout=2m nodeoverlay/a")?;
+
+    // Everything is read before the first assertion, so that the overlays are deleted either way.
     let status = cluster.get("nodeoverlay a")?["status"].to_string();
     let catalog = xtask::workspace().join("deploy/examples/plan/catalog.csv");
-    let plan = ask(
-        &cluster,
-        &[
-            "plan",
-            "types",
-            "--cluster",
-            "--catalog",
-            &catalog.to_string_lossy(),
-        ],
+    let catalog = catalog.to_string_lossy();
+    let plan = plimsoll_json(
+        cluster,
+        &["plan", "types", "--cluster", "--catalog", &catalog],
     );
     let capacity = cluster.get(&format!("node {NODE}"))?["status"]["capacity"].take();
     cluster.run("delete nodeoverlays --all")?;
-    ensure!(
-        status.contains("conflict with overlay b") && capacity["example.com/fuse"].is_null(),
-        "{status}"
-    );
+
+    ensure!(status.contains("conflict with overlay b"), "{status}");
+    ensure!(capacity["example.com/fuse"].is_null(), "{capacity}");
+
     let plan = plan?;
+    let warnings = plan["warnings"].to_string();
     ensure!(
-        plan["warnings"]
-            .to_string()
-            .contains("b promises example.com/fuse=1, and 1 of the nodes"),
+        warnings.contains("b promises example.com/fuse=1, and 1 of the nodes"),
         "{plan}"
     );
     ensure!(
         plan["offerings"][0]["hosting"]["real"]["nodes"] == 1,
         "{plan}"
     );
+    Ok(())
+}
 
+fn check_history_limits_the_ratio(cluster: &Cluster) -> Result<()> {
     // The idle pod's workload has used 0.9 cores elsewhere, and the agent counts as 300m / 4.
+    const EXPECTED_PEAK_CORES: f64 = 0.975;
+
     cluster.until("the predicted peak", || {
-        Ok((cluster.metric("plimsoll_predicted_peak_cores", &[])? - 0.975).abs() < 0.01)
+        let peak = cluster.metric("plimsoll_predicted_peak_cores", &[])?;
+        Ok((peak - EXPECTED_PEAK_CORES).abs() < 0.01)
     })?;
-    let predicted = cluster.metric("noc_predict_cpu_overcommit_ratio", &[])?;
-    ensure!(
-        predicted < 1.1 && cluster.metric("noc_realtime_cpu_overcommit_ratio", &[])? > predicted
-    );
+
+    let predicted_ratio = cluster.metric("noc_predict_cpu_overcommit_ratio", &[])?;
+    ensure!(predicted_ratio < 1.1);
+    ensure!(cluster.metric("noc_realtime_cpu_overcommit_ratio", &[])? > predicted_ratio);
+
     cluster.until("it to bind", || {
-        Ok(cluster
-            .plimsoll(&["explain", NODE])?
-            .contains("held down by the predicted peak"))
+        let explanation = cluster.plimsoll(&["explain", NODE])?;
+        Ok(explanation.contains("held down by the predicted peak"))
     })
 }
