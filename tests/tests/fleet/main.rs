@@ -1,69 +1,125 @@
-//! Three real nodes. Start the lab with `cargo xtask lab up --nodes 3`.
+//! Tests of what nodes do together: the eviction budget, balancing, and the cluster's pause.
+//!
+//! They need three real nodes. Start the lab with `cargo xtask lab up --nodes 3`.
 
 mod balance;
 mod budget;
 mod pause;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::jiff::Timestamp;
 use plimsoll_tests::Cluster;
 use serde_json::Value;
+use xtask::lab::Lab;
 
-/// A clean lab, and its nodes' names. The window is short, so that every node gets its turn.
-fn fleet() -> Result<(Cluster, Vec<String>)> {
-    let lab = xtask::lab::Lab::attach()?;
-    let names: Vec<_> = lab.guests().map(|guest| guest.name()).collect();
-    ensure!(names.len() == 3, "start the lab with --nodes 3");
-    lab.upgrade(&[&format!(
-        "eviction.budget.window={}s",
-        budget::WINDOW_SECONDS
-    )])?;
-    lab.kubectl(&["uncordon", "--selector=kubernetes.io/os"])?;
-    Ok((Cluster::clean()?, names))
+/// The window of the eviction budget. It is short, so that every node gets its turn in a test.
+const BUDGET_WINDOW_SECONDS: i64 = 45;
+
+/// The taint with which a `BalancePolicy` steers new pods away from a node above its line.
+const BUSY_TAINT: &str = "plimsoll.dev/busy";
+
+/// A clean lab of three nodes.
+struct Fleet {
+    cluster: Cluster,
+    /// The nodes' names.
+    nodes: Vec<String>,
 }
 
-/// The nodes for whose row in `plimsoll status` this holds.
-fn nodes_where(cluster: &Cluster, holds: impl Fn(&Value) -> bool) -> Result<Vec<String>> {
-    let status: Value = serde_json::from_str(&cluster.plimsoll(&["status", "-o", "json"])?)?;
-    let rows = status["nodes"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|row| holds(row));
-    Ok(rows
-        .filter_map(|row| Some(row["name"].as_str()?.into()))
-        .collect())
+impl Fleet {
+    fn clean() -> Result<Self> {
+        let lab = Lab::attach()?;
+        let nodes: Vec<String> = lab.guests().map(|guest| guest.name()).collect();
+        ensure!(nodes.len() == 3, "start the lab with --nodes 3");
+
+        lab.upgrade(&[&format!("eviction.budget.window={BUDGET_WINDOW_SECONDS}s")])?;
+        lab.kubectl(&["uncordon", "--selector=kubernetes.io/os"])?;
+
+        let cluster = Cluster::clean()?;
+        Ok(Self { cluster, nodes })
+    }
 }
 
-fn busy(cluster: &Cluster) -> Result<Vec<String>> {
-    let nodes = cluster.nodes()?.into_iter();
-    Ok(nodes
-        .filter(|it| {
-            it.taints
-                .iter()
-                .any(|taint| taint.key() == "plimsoll.dev/busy")
-        })
-        .map(|it| it.name)
-        .collect())
+fn apply_balance_policy(cluster: &Cluster, spec: &Value) -> Result<()> {
+    cluster.apply_policy("plimsoll.dev/v1alpha1", "BalancePolicy", spec)
 }
 
-/// The pods that agents have evicted since the lab began, and when, by the API server's own record.
-fn evictions(cluster: &Cluster) -> Result<Vec<(String, i64)>> {
-    let mut all = Vec::new();
-    for write in cluster.writes_by("plimsoll-agent")? {
-        if write["objectRef"]["subresource"] == "eviction" && write["responseStatus"]["code"] == 201
-        {
-            let time: k8s_openapi::jiff::Timestamp = write["stageTimestamp"]
-                .as_str()
-                .unwrap_or_default()
-                .parse()?;
-            all.push((
-                write["objectRef"]["name"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .into(),
-                time.as_second(),
-            ));
+/// Returns the names of the nodes whose row in `plimsoll status` meets `condition`.
+fn nodes_with_status(cluster: &Cluster, condition: impl Fn(&Value) -> bool) -> Result<Vec<String>> {
+    let status: Value = cluster.plimsoll(&["status", "-o", "json"])?.parse()?;
+    let rows = status["nodes"].as_array().into_iter().flatten();
+
+    let names = rows
+        .filter(|row| condition(row))
+        .filter_map(|row| row["name"].as_str());
+    Ok(names.map(str::to_owned).collect())
+}
+
+/// Returns the names of the nodes that have the [`BUSY_TAINT`].
+fn busy_nodes(cluster: &Cluster) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for node in cluster.nodes()? {
+        if node.taints.iter().any(|taint| taint.key() == BUSY_TAINT) {
+            names.push(node.name);
         }
     }
-    Ok(all)
+    Ok(names)
+}
+
+/// An eviction that an agent asked for, and that the API server granted.
+struct Eviction {
+    pod: String,
+    unix_seconds: i64,
+}
+
+/// The evictions since one moment, by the API server's audit log.
+struct EvictionLog<'a> {
+    cluster: &'a Cluster,
+    /// The number of evictions that the log already had at that moment.
+    earlier: usize,
+}
+
+impl<'a> EvictionLog<'a> {
+    fn from_now(cluster: &'a Cluster) -> Result<Self> {
+        let earlier = all_evictions(cluster)?.len();
+        Ok(Self { cluster, earlier })
+    }
+
+    fn read(&self) -> Result<Vec<Eviction>> {
+        Ok(all_evictions(self.cluster)?.split_off(self.earlier))
+    }
+
+    fn count(&self) -> Result<usize> {
+        Ok(self.read()?.len())
+    }
+
+    /// Counts the evictions of the pods whose names start with `prefix`.
+    fn count_of(&self, prefix: &str) -> Result<usize> {
+        let mut evictions = self.read()?;
+        evictions.retain(|eviction| eviction.pod.starts_with(prefix));
+        Ok(evictions.len())
+    }
+}
+
+/// Returns the evictions since the lab began, in order.
+fn all_evictions(cluster: &Cluster) -> Result<Vec<Eviction>> {
+    let mut evictions = Vec::new();
+
+    for write in cluster.writes_by("plimsoll-agent")? {
+        let is_eviction = write["objectRef"]["subresource"] == "eviction";
+        let was_granted = write["responseStatus"]["code"] == 201;
+        if !is_eviction || !was_granted {
+            continue;
+        }
+
+        let pod = write["objectRef"]["name"].as_str().unwrap_or_default();
+        let time: Timestamp = write["stageTimestamp"]
+            .as_str()
+            .unwrap_or_default()
+            .parse()?;
+        evictions.push(Eviction {
+            pod: pod.to_owned(),
+            unix_seconds: time.as_second(),
+        });
+    }
+    Ok(evictions)
 }

@@ -1,60 +1,70 @@
-//! One pause for the cluster.
+//! A test that `plimsoll pause` covers the whole cluster, even nodes that join later.
 
 use anyhow::{Result, ensure};
+use plimsoll_tests::{Cluster, NAMESPACE};
 use serde_json::json;
 
-use crate::{busy, fleet, nodes_where};
+use crate::{Fleet, apply_balance_policy, busy_nodes, nodes_with_status};
+
+fn paused_nodes(cluster: &Cluster) -> Result<Vec<String>> {
+    nodes_with_status(cluster, |row| row["state"].to_string().contains("paused"))
+}
+
+/// Makes a node join the cluster anew, with a new Node object and a new agent.
+fn rejoin(cluster: &Cluster, node: &str) -> Result<()> {
+    let guest = cluster.on(node)?;
+    let old_uid = cluster.node_called(node)?.uid;
+
+    cluster.run(&format!("delete node {node}"))?;
+    guest.exec("systemctl restart kubelet")?;
+    cluster.until("a new Node", || {
+        Ok(cluster.node_called(node)?.uid != old_uid)
+    })?;
+
+    cluster.run(&format!(
+        "delete pods -n {NAMESPACE} --field-selector spec.nodeName={node}"
+    ))?;
+    Ok(())
+}
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_node_that_joins_a_paused_cluster_is_paused() -> Result<()> {
-    let (cluster, nodes) = fleet()?;
-    let paused = || nodes_where(&cluster, |row| row["state"].to_string().contains("paused"));
-    cluster.apply_policy(
-        "plimsoll.dev/v1alpha1",
-        "BalancePolicy",
-        &json!({"line": {"cpuPercent": 1, "memoryPercent": 1}}),
-    )?;
-    cluster.until("three busy nodes", || Ok(busy(&cluster)? == nodes))?;
+    let Fleet { cluster, nodes } = Fleet::clean()?;
+    let late_node = nodes[2].as_str();
+    let no_node_is_busy = || Ok(busy_nodes(&cluster)?.is_empty());
+
+    // Every node is above this line, so the busy taint shows which agents are acting.
+    let policy = json!({"line": {"cpuPercent": 1, "memoryPercent": 1}});
+    apply_balance_policy(&cluster, &policy)?;
+    cluster.until("three busy nodes", || Ok(busy_nodes(&cluster)? == nodes))?;
+
+    // The pause is one object for the cluster, and no annotation on each Node.
     cluster.plimsoll(&["pause"])?;
     cluster.until("no taint", || {
-        Ok(busy(&cluster)?.is_empty() && paused()? == nodes)
+        Ok(no_node_is_busy()? && paused_nodes(&cluster)? == nodes)
     })?;
-    ensure!(
-        cluster.nodes()?.iter().all(|node| !node.is_paused()),
-        "the Nodes were written"
-    );
+    for node in cluster.nodes()? {
+        ensure!(!node.is_paused(), "the Nodes were written");
+    }
 
-    let (late, guest) = (&nodes[2], cluster.on(&nodes[2])?);
-    let before = cluster.node_called(late)?.uid;
-    cluster.run(&format!("delete node {late}"))?;
-    guest.exec("systemctl restart kubelet")?;
-    cluster.until(
-        "a new Node",
-        || Ok(cluster.node_called(late)?.uid != before),
-    )?;
-    cluster.run(&format!(
-        "delete pods -n plimsoll-system --field-selector spec.nodeName={late}"
-    ))?;
-    cluster.until("its agent to obey", || Ok(paused()? == nodes))?;
-    cluster.throughout(15, "no taint", || Ok(busy(&cluster)?.is_empty()))?;
+    rejoin(&cluster, late_node)?;
+    cluster.until("its agent to obey", || Ok(paused_nodes(&cluster)? == nodes))?;
+    cluster.throughout(15, "no taint", no_node_is_busy)?;
 
-    cluster.plimsoll(&["resume", late])?;
-    cluster.until(
-        "one node to go on",
-        || Ok(busy(&cluster)? == [late.clone()]),
-    )?;
+    // A single node can be exempted from a pause, until the next pause.
+    cluster.plimsoll(&["resume", late_node])?;
+    cluster.until("one node to go on", || {
+        Ok(busy_nodes(&cluster)? == [late_node])
+    })?;
     cluster.plimsoll(&["pause"])?;
-    cluster.until("the next pause to cover it", || {
-        Ok(busy(&cluster)?.is_empty())
-    })?;
+    cluster.until("the next pause to cover it", no_node_is_busy)?;
+
+    // Resuming the cluster also removes the annotation of that exemption.
     cluster.plimsoll(&["resume"])?;
-    cluster.until("all to go on", || Ok(busy(&cluster)? == nodes))?;
-    ensure!(
-        cluster
-            .nodes()?
-            .iter()
-            .all(|node| !node.annotations.contains_key("plimsoll.dev/resumed"))
-    );
+    cluster.until("all to go on", || Ok(busy_nodes(&cluster)? == nodes))?;
+    for node in cluster.nodes()? {
+        ensure!(!node.annotations.contains_key("plimsoll.dev/resumed"));
+    }
     Ok(())
 }
