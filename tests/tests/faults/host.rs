@@ -1,57 +1,92 @@
-//! The kernel programs past their limits. This needs native speed, so it runs on the host.
+//! The fault that takes the eBPF programs past their limits: a full map and a full ring buffer.
+//!
+//! This needs native speed, so it runs a separate agent on the host, over a cgroup tree of its own.
 
 use std::{process::Command, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, wait_for};
+use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, wait_for, wait_until};
 
-/// More than a map holds.
-const PODS: usize = 4300;
-const POLICY: &str = "{apiVersion: plimsoll.dev/v1alpha1, kind: ColocationPolicy, metadata: {name: test}, spec: {cpu: {latencyGuard: {enabled: false}}}}";
+/// The number of pods, which is more than a map holds.
+const POD_COUNT: usize = 4300;
 
-/// A frozen agent reads no record, while a task visits pod after pod.
-pub(crate) fn overflow() -> Result<String> {
+const TIME_IN_EACH_POD: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+const POLICY: &str = "{apiVersion: plimsoll.dev/v1alpha1, kind: ColocationPolicy, \
+                      metadata: {name: test}, spec: {cpu: {latencyGuard: {enabled: false}}}}";
+
+/// What the eBPF programs had to drop, by the agent's metrics.
+struct Dropped {
+    ring_buffer_records: f64,
+    map_updates: f64,
+}
+
+/// Moves a spinning task through pod after pod while the agent is frozen and reads no record. Then
+/// checks that the losses are counted, and that the quota still follows the load.
+pub(crate) fn overflow_ebpf() -> Result<String> {
     let tree = Tree::create("overflow")?;
     let agent = Agent::start(&tree, POLICY, &[])?;
-    let signal = |name: &str| {
-        Command::new("sh")
-            .args(["-c", &format!("kill -{name} {}", agent.pid())])
-            .status()
-    };
-    let pods = (0..PODS)
+    let pods = (0..POD_COUNT)
         .map(|_| tree.add_pod(Qos::Burstable))
         .collect::<Result<Vec<_>>>()?;
     let spinner = pods[0].spawn(Load::Spin { threads: 1 })?;
-    signal("STOP")?;
-    let visited = pods.iter().try_for_each(|pod| {
-        pod.adopt(spinner.pid())
-            .map(|()| sleep(Duration::from_millis(20)))
-    });
-    signal("CONT")?;
-    visited?;
 
-    // The spinner is now in a pod that has no entry, and must still count as online load.
-    let cut = 800 * machine_cores()? as u64 - 400;
-    let timeout = Duration::from_secs(60);
-    wait_for("a cut", timeout, || {
-        Ok(tree.quota()?.filter(|quota| *quota < cut))
+    let visit_every_pod = || -> Result<()> {
+        for pod in &pods {
+            pod.adopt(spinner.pid())?;
+            sleep(TIME_IN_EACH_POD);
+        }
+        Ok(())
+    };
+    send_signal(&agent, "STOP")?;
+    let outcome = visit_every_pod();
+    send_signal(&agent, "CONT")?;
+    outcome?;
+
+    // The spinner is now in a pod that has no entry in the map, and must still count as online
+    // load. The budget is 80% of the machine, and the spinner must take over 400m off that.
+    let threshold_millicores = 800 * machine_cores()? as u64 - 400;
+    wait_until("a cut", TIMEOUT, || {
+        Ok(tree
+            .quota()?
+            .is_some_and(|quota| quota < threshold_millicores))
     })?;
-    let lost = wait_for("the counters", timeout, || {
-        let metrics = agent.metrics()?;
-        let [records, updates] = ["records", "updates"]
-            .map(|what| metrics.get(&format!("plimsoll_ebpf_dropped_{what}_total"), &[]));
-        Ok(records
-            .zip(updates)
-            .filter(|lost| lost.0 > 0.0 && lost.1 > 0.0))
-    })
-    .context("nothing overflowed")?;
+    let dropped =
+        wait_for("the counters", TIMEOUT, || read_dropped(&agent)).context("nothing overflowed")?;
+
     drop(spinner);
-    wait_for("a raise", timeout, || {
-        Ok(tree.quota()?.filter(|quota| *quota > cut))
+    wait_until("a raise", TIMEOUT, || {
+        Ok(tree
+            .quota()?
+            .is_some_and(|quota| quota > threshold_millicores))
     })?;
     ensure!(agent.get("/healthz")?.status == 200);
+
     Ok(format!(
         "{} records and {} updates were dropped and counted; the quota followed the load",
-        lost.0, lost.1
+        dropped.ring_buffer_records, dropped.map_updates
     ))
+}
+
+fn send_signal(agent: &Agent, signal: &str) -> Result<()> {
+    let kill = format!("kill -{signal} {}", agent.pid());
+    Command::new("sh").args(["-c", &kill]).status()?;
+    Ok(())
+}
+
+/// Returns the counts of what was dropped, or `None` unless both are above zero.
+fn read_dropped(agent: &Agent) -> Result<Option<Dropped>> {
+    let metrics = agent.metrics()?;
+    let count = |name| metrics.get(name, &[]).unwrap_or_default();
+    let dropped = Dropped {
+        ring_buffer_records: count("plimsoll_ebpf_dropped_records_total"),
+        map_updates: count("plimsoll_ebpf_dropped_updates_total"),
+    };
+
+    if dropped.ring_buffer_records > 0.0 && dropped.map_updates > 0.0 {
+        Ok(Some(dropped))
+    } else {
+        Ok(None)
+    }
 }
