@@ -1,80 +1,100 @@
-//! Virtual time, chance, and what has happened lately.
+//! A world's virtual clock, its random numbers, and the log of its latest events.
+//!
+//! A world draws from one generator, so adding or moving a draw changes what every seed does.
 
 use std::{collections::VecDeque, fmt, ops::RangeInclusive, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use rand::{Rng, SeedableRng, rngs::SmallRng};
-
 use plimsoll_core::{decide::Clock, model::Moment};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 /// The node has been up this long when a run begins.
 pub(crate) const START: Moment = Moment(Duration::from_secs(10_000));
-const BOOTED: SignedDuration = SignedDuration::from_secs(1_800_000_000);
-const KEPT: usize = 25;
+/// When the node booted, counted from the Unix epoch.
+const BOOT_TIME: SignedDuration = SignedDuration::from_secs(1_800_000_000);
+const MAX_LOG_ENTRIES: usize = 25;
 
+/// The clock, random generator and log of one world. `Display` prints the log.
 pub(crate) struct Timeline {
     pub now: Moment,
-    /// How far the wall clock has been set away from the true time.
-    pub skew: SignedDuration,
-    random: SmallRng,
-    events: VecDeque<(Moment, String)>,
+    /// How far the node's wall clock has been set away from the true time.
+    pub clock_skew: SignedDuration,
+    rng: SmallRng,
+    log: VecDeque<LogEntry>,
+}
+
+struct LogEntry {
+    at: Moment,
+    text: String,
 }
 
 impl Timeline {
     pub(crate) fn new(seed: u64) -> Self {
-        let random = SmallRng::seed_from_u64(seed);
         Self {
             now: START,
-            skew: SignedDuration::ZERO,
-            random,
-            events: VecDeque::new(),
+            clock_skew: SignedDuration::ZERO,
+            rng: SmallRng::seed_from_u64(seed),
+            log: VecDeque::new(),
         }
     }
 
+    /// The time as the node's clocks show it.
     pub(crate) fn clock(&self) -> Clock {
-        let wall = Timestamp::UNIX_EPOCH + (BOOTED + self.skew) + self.now.0;
         Clock {
             now: self.now,
-            wall,
+            wall: self.true_wall_time() + self.clock_skew,
         }
+    }
+
+    /// The time of day by a clock that is right.
+    pub(crate) fn true_wall_time(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH + BOOT_TIME + self.now.0
     }
 
     pub(crate) fn seconds_since(&self, earlier: Moment) -> f64 {
         self.now.since(earlier).as_secs_f64()
     }
 
+    /// Returns true with this probability.
     pub(crate) fn chance(&mut self, probability: f64) -> bool {
-        self.random.random_bool(probability)
+        self.rng.random_bool(probability)
     }
 
-    pub(crate) fn within(&mut self, range: RangeInclusive<f64>) -> f64 {
-        self.random.random_range(range)
+    pub(crate) fn random_in(&mut self, range: RangeInclusive<f64>) -> f64 {
+        self.rng.random_range(range)
     }
 
-    /// A moment that is within this many seconds from now.
-    pub(crate) fn later(&mut self, seconds: RangeInclusive<f64>) -> Moment {
-        self.now + Duration::from_secs_f64(self.within(seconds))
+    /// Draws a moment that is this many seconds from now.
+    pub(crate) fn random_moment_in(&mut self, seconds: RangeInclusive<f64>) -> Moment {
+        self.now + Duration::from_secs_f64(self.random_in(seconds))
     }
 
-    pub(crate) fn below(&mut self, count: usize) -> usize {
-        self.random.random_range(0..count.max(1))
+    /// Draws a number below `count`, or zero if `count` is zero.
+    pub(crate) fn random_index(&mut self, count: usize) -> usize {
+        self.rng.random_range(0..count.max(1))
     }
 
     pub(crate) fn one_of<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
-        choices[self.below(N)]
+        choices[self.random_index(N)]
     }
 
-    pub(crate) fn log(&mut self, event: impl Into<String>) {
-        self.events
-            .drain(..(self.events.len() + 1).saturating_sub(KEPT));
-        self.events.push_back((self.now, event.into()));
+    pub(crate) fn log(&mut self, text: impl Into<String>) {
+        if self.log.len() == MAX_LOG_ENTRIES {
+            self.log.pop_front();
+        }
+        self.log.push_back(LogEntry {
+            at: self.now,
+            text: text.into(),
+        });
     }
 }
 
 impl fmt::Display for Timeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.events.iter().try_for_each(|(at, event)| {
-            writeln!(f, "{:>10.2} s  {event:.240}", at.since(START).as_secs_f64())
-        })
+        for LogEntry { at, text } in &self.log {
+            let seconds = at.since(START).as_secs_f64();
+            writeln!(f, "{seconds:>10.2} s  {text:.240}")?;
+        }
+        Ok(())
     }
 }

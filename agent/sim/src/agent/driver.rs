@@ -6,20 +6,15 @@ use anyhow::{Result, anyhow};
 use plimsoll_core::{
     decide::{
         Action, AgentMode, BurstOutcome, Bursts, CgroupLookup, Clock, CpuQuery, CpuReading, Driver,
-        Event, EventReason, EventSubject, EvictionOrder, Explanations, History, LockOutcome,
-        MemoryByPod, MemorySample, NodeQuery, NodeReading, NodeUpdate, OpenedCgroups,
-        PageCacheSample, PodCpuTimes, PodUsage, PodUsageQuery, QueueFull, Quota, RootSettings,
-        SavedState, Sensors,
+        Event, EventSubject, EvictionOrder, Explanations, History, LockOutcome, MemoryByPod,
+        MemorySample, NodeQuery, NodeReading, NodeUpdate, OpenedCgroups, PageCacheSample,
+        PodCpuTimes, PodUsage, PodUsageQuery, QueueFull, Quota, RootSettings, SavedState, Sensors,
     },
     model::{Moment, Pod},
-    policy::EvictionCause,
 };
 
-use super::{
-    plan::Plan,
-    surroundings::{Disk, Surroundings},
-    writer::{Writer, arrival},
-};
+use super::{evictor::SimEvictor, node_writer::SimNodeWriter};
+use crate::environment::{Checkpoint, Disk, Environment};
 
 /// The chance that the agent dies before any one reading or action, while it is prone to crash.
 const CRASH_CHANCE: f64 = 0.01;
@@ -27,40 +22,45 @@ const CRASH_CHANCE: f64 = 0.01;
 const EXPLANATION_CHECK_CHANCE: f64 = 0.005;
 
 /// Why the rest of a turn has no effect on the world.
-pub(crate) enum Interruption {
+pub(super) enum Interruption {
     Crash,
     FailedCheck(anyhow::Error),
 }
 
+/// What an agent has open or under way from one turn to the next.
+#[derive(Default)]
+pub(super) struct AgentIo {
+    pub cgroups_are_open: bool,
+    pub node_writer: SimNodeWriter,
+    pub evictor: SimEvictor,
+}
+
 /// The [`Driver`] and the [`Sensors`] of a simulated agent.
-pub(crate) struct SimDriver<'a> {
-    pub world: &'a mut Surroundings,
+pub(super) struct SimDriver<'a> {
+    pub env: &'a mut Environment,
     pub mode: AgentMode,
-    pub writer: &'a mut Writer,
-    /// The plan in the view that the Governor has.
-    pub plan: Plan,
-    pub cgroups_are_open: &'a mut bool,
+    pub io: &'a mut AgentIo,
     pub interruption: Option<Interruption>,
 }
 
 impl SimDriver<'_> {
     /// Publishes a report. Now and then, checks that its explanations add up.
-    pub(crate) fn report(&mut self, explanations: impl FnOnce() -> Explanations) {
-        if self.reaches_node() && self.world.time.chance(EXPLANATION_CHECK_CHANCE) {
+    pub(super) fn report(&mut self, explanations: impl FnOnce() -> Explanations) {
+        if self.reaches_node() && self.env.time.chance(EXPLANATION_CHECK_CHANCE) {
             let explanations = explanations();
             let outcome = self
-                .world
-                .check(|checks, scene| checks.reasons(scene, &explanations));
+                .env
+                .check(|checks, world| checks.check_explanations(world, &explanations));
             self.require(outcome);
         }
     }
 
     /// Gives the agent its chance to crash, and returns whether it takes the next step.
     fn survives(&mut self) -> bool {
-        let world = &mut *self.world;
+        let env = &mut *self.env;
         if self.interruption.is_none()
-            && world.time.now < world.faults.crashing
-            && world.time.chance(CRASH_CHANCE)
+            && env.time.now < env.faults.crash_prone_until
+            && env.time.chance(CRASH_CHANCE)
         {
             self.interruption = Some(Interruption::Crash);
         }
@@ -74,15 +74,15 @@ impl SimDriver<'_> {
 
     /// Begins a reading, and returns whether it succeeds.
     fn can_read(&mut self) -> bool {
-        self.reaches_node() && !self.cgroups_are_gone() && !self.is_blind()
+        self.reaches_node() && !self.cgroups_are_gone() && !self.is_unreadable()
     }
 
     fn cgroups_are_gone(&self) -> bool {
-        self.world.time.now < self.world.faults.cgroups_gone
+        self.env.time.now < self.env.faults.cgroups_gone_until
     }
 
-    fn is_blind(&self) -> bool {
-        self.world.time.now < self.world.faults.blind
+    fn is_unreadable(&self) -> bool {
+        self.env.time.now < self.env.faults.unreadable_until
     }
 
     /// Ends the turn if a check has failed.
@@ -98,86 +98,59 @@ impl SimDriver<'_> {
 
     fn write_root(&mut self, settings: RootSettings) -> Result<()> {
         let limit = settings.quota.limit();
-        if settings.quota != Quota::Unknown && limit != self.world.kernel.quota {
-            self.world
-                .check(|checks, scene| checks.quota_write(scene, limit))?;
-            self.world.kernel.set_quota(limit);
+        if settings.quota != Quota::Unknown && limit != self.env.kernel.quota {
+            self.env
+                .check(|checks, world| checks.on_quota_write(world, limit))?;
+            self.env.kernel.set_quota(limit);
         }
 
         if let Some(idle) = settings.idle {
-            self.world.kernel.idle = idle;
+            self.env.kernel.idle = idle;
         }
         Ok(())
     }
 
     fn send_eviction(&mut self, order: EvictionOrder) -> Result<()> {
-        let world = &mut *self.world;
-        if order.cause == EvictionCause::Starvation {
-            world.pods.order(&order, &world.time, world.checks.plan)?;
-            world.checks.ordered(&world.time, order.cause);
-        } else {
-            world.check(|checks, scene| checks.order(scene, &order))?;
-        }
-
-        let arrives_at = arrival(&mut world.time, &world.cluster);
-        self.writer.evicting.push((arrives_at, order));
+        self.env
+            .check(|checks, world| checks.on_eviction_order(world, &order))?;
+        self.io.evictor.send(order, self.env);
         Ok(())
     }
 
-    fn check_event(&mut self, event: &Event, subject: &EventSubject) -> Result<()> {
-        let world = &mut *self.world;
-        if let EventSubject::Pod(pod) = subject
-            && event.reason == EventReason::Degraded
-        {
-            return world.pods.told(event, pod, &world.time);
-        }
-        world.time.log(format!("\"{event}\""));
-
-        // Best-effort pods go on filling the page cache in a world that stands still.
-        let is_about_cache = matches!(subject, EventSubject::PageCache);
-        if is_about_cache && world.pods.cache_is_filling {
-            return Ok(());
-        }
-        world.checks.note(&world.time, event)
-    }
-
     fn update_node(&mut self, update: Box<NodeUpdate>) -> Result<()> {
-        self.world
-            .check(|checks, scene| checks.intent(scene, &update))?;
-        self.writer.latest = Some(update);
+        self.env
+            .check(|checks, world| checks.on_node_update(world, &update))?;
+        self.io.node_writer.queued = Some(update);
         Ok(())
     }
 
     fn carry_out(&mut self, action: Action) -> Result<()> {
-        let world = &mut *self.world;
+        let env = &mut *self.env;
         match action {
             Action::SetWakeUpBand(band) => {
-                if world.kernel.hardware.ebpf {
-                    world.kernel.band = band;
+                if env.kernel.hardware.ebpf {
+                    env.kernel.wake_up_band = band;
                 }
             }
             Action::ReclaimCache(amount) => {
-                let plan = world.checks.plan;
-                world.pods.reclaim(amount, &world.kernel, plan)?;
+                env.check(|checks, world| checks.on_cache_reclaim(world, amount))?;
+                env.pod_cgroups.reclaim_cache(amount);
             }
-            Action::LiftThrottling { .. } | Action::ResetCgroups => {
-                world.kernel.quota = None;
-                world.kernel.idle = false;
-            }
+            Action::LiftThrottling { .. } | Action::ResetCgroups => env.kernel.clear_throttling(),
             Action::UpdateNode(update) => self.update_node(update)?,
-            Action::CancelNodeUpdate => self.writer.latest = None,
+            Action::CancelNodeUpdate => self.io.node_writer.queued = None,
             Action::SaveHistory(history) => {
-                if !world.disk.frozen {
-                    world.disk.history = History::clone(&history);
+                if !env.disk.is_wiped {
+                    env.disk.history = History::clone(&history);
                 }
             }
             Action::WipeStateFolder => {
-                world.disk = Disk {
-                    frozen: true,
+                env.disk = Disk {
+                    is_wiped: true,
                     ..Disk::default()
                 };
             }
-            Action::ResumeSaving => world.disk.frozen = false,
+            Action::ResumeSaving => env.disk.is_wiped = false,
 
             // The model has neither single pods' cgroups nor the agent's own memory.
             Action::ClassifyPods { .. } | Action::LockMemory => {}
@@ -188,7 +161,7 @@ impl SimDriver<'_> {
 
 impl Driver for SimDriver<'_> {
     fn clock(&self) -> Clock {
-        self.world.time.clock()
+        self.env.time.clock()
     }
 
     fn sensors(&mut self) -> &mut dyn Sensors {
@@ -201,16 +174,16 @@ impl Driver for SimDriver<'_> {
         }
 
         if self.cgroups_are_gone() {
-            *self.cgroups_are_open = false;
+            self.io.cgroups_are_open = false;
             let reason = "kubelet removed them".into();
             CgroupLookup::Missing { reason }
-        } else if *self.cgroups_are_open {
+        } else if self.io.cgroups_are_open {
             CgroupLookup::Unchanged
         } else {
-            *self.cgroups_are_open = true;
+            self.io.cgroups_are_open = true;
             CgroupLookup::Reopened(OpenedCgroups {
-                machine: self.world.kernel.hardware.machine(),
-                quota: self.world.kernel.quota,
+                machine: self.env.kernel.hardware.profile(),
+                quota: self.env.kernel.quota,
             })
         }
     }
@@ -229,8 +202,7 @@ impl Driver for SimDriver<'_> {
     }
 
     fn is_in_force(&self) -> bool {
-        let kernel = &self.world.kernel;
-        self.mode != AgentMode::Agentless && (kernel.quota.is_some() || kernel.idle)
+        self.mode != AgentMode::Agentless && self.env.kernel.is_throttling()
     }
 
     fn set_bursts(&mut self, bursts: Bursts) -> Option<BurstOutcome> {
@@ -238,12 +210,11 @@ impl Driver for SimDriver<'_> {
             return None;
         }
 
-        let world = &mut *self.world;
-        let plan = world.checks.plan;
-        let outcome = world
-            .pods
-            .set_bursts(bursts, (&world.time, &world.kernel), plan);
-        self.require(outcome)
+        let outcome = self
+            .env
+            .check(|checks, world| checks.check_bursts_are_wanted(world, &bursts));
+        self.require(outcome)?;
+        Some(self.env.pod_cgroups.set_bursts(bursts, self.env.time.now))
     }
 
     fn request_reservation(&mut self, _order: EvictionOrder) -> Result<(), QueueFull> {
@@ -263,15 +234,19 @@ impl Driver for SimDriver<'_> {
     }
 
     fn save_state(&mut self, state: SavedState) -> Result<(), QueueFull> {
-        if self.reaches_node() && !self.world.disk.frozen {
-            self.world.disk.state = Some((state, self.plan));
+        if self.reaches_node() && !self.env.disk.is_wiped {
+            let plan = self.env.checks.known_plan;
+            self.env.disk.checkpoint = Some(Checkpoint { state, plan });
         }
         Ok(())
     }
 
     fn emit(&mut self, event: Event, subject: EventSubject) {
         if self.survives() {
-            let outcome = self.check_event(&event, &subject);
+            self.env.time.log(format!("\"{event}\""));
+            let outcome = self
+                .env
+                .check(|checks, world| checks.on_event(world, &event, &subject));
             self.require(outcome);
         }
     }
@@ -296,48 +271,52 @@ impl Sensors for SimDriver<'_> {
         if !self.reaches_node() {
             CpuReading::default()
         } else if self.cgroups_are_gone() {
-            self.world.kernel.read_frozen_cpu()
-        } else if self.is_blind() {
+            self.env.kernel.read_frozen_cpu()
+        } else if self.is_unreadable() {
             CpuReading::default()
         } else {
-            self.world.kernel.read_cpu(query)
+            self.env.kernel.read_cpu(query)
         }
     }
 
     fn node_memory(&mut self) -> Option<MemorySample> {
-        self.can_read().then(|| self.world.kernel.read_memory())
+        self.can_read().then(|| self.env.kernel.read_memory())
     }
 
     fn memory_by_pod(&mut self) -> Option<MemoryByPod> {
         self.can_read()
-            .then(|| self.world.kernel.read_memory_by_pod())
+            .then(|| self.env.kernel.read_memory_by_pod())
     }
 
     fn page_cache(&mut self) -> Option<PageCacheSample> {
         self.can_read()
-            .then(|| self.world.pods.cache(&self.world.kernel))
+            .then(|| self.env.pod_cgroups.read_cache(&self.env.kernel))
     }
 
     fn node(&mut self, query: NodeQuery) -> NodeReading {
         if !self.can_read() {
             return NodeReading::default();
         }
-        self.world.kernel.read_node(query)
+        self.env.kernel.read_node(query)
     }
 
     fn pod_usage(&mut self, query: PodUsageQuery) -> Option<Vec<PodUsage>> {
         if !self.can_read() {
             return None;
         }
-        let records_are_lost = self.world.time.now < self.world.faults.stale;
-        Some(self.world.kernel.read_pod_usage(query, records_are_lost))
+        let records_are_lost = self.env.time.now < self.env.faults.records_lost_until;
+        Some(self.env.kernel.read_pod_usage(query, records_are_lost))
     }
 
     fn pod_cpu_times(&mut self, pods: &[Arc<Pod>]) -> Vec<(Arc<Pod>, PodCpuTimes)> {
         if !self.can_read() {
             return Vec::new();
         }
-        let has_ebpf = self.world.kernel.hardware.ebpf;
-        self.world.pods.times(pods.to_vec(), has_ebpf)
+
+        let read = |pod: &Arc<Pod>| {
+            let times = self.env.pod_cgroups.read_cpu_times(pod, &self.env.kernel)?;
+            Some((pod.clone(), times))
+        };
+        pods.iter().filter_map(read).collect()
     }
 }
