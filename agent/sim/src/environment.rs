@@ -7,6 +7,7 @@ use plimsoll_core::{
 };
 
 use crate::{
+    budget::SimBudget,
     checks::{Checks, WorldView},
     cluster::SimCluster,
     kernel::SimKernel,
@@ -49,18 +50,26 @@ pub(crate) struct Environment {
     pub kernel: SimKernel,
     pub pod_cgroups: PodCgroups,
     pub cluster: SimCluster,
+    /// The cluster's eviction budget, if it has one.
+    pub budget: Option<SimBudget>,
     pub disk: Disk,
     pub faults: NodeFaults,
     pub checks: Checks,
 }
 
 impl Environment {
-    pub(crate) fn new(time: Timeline, kernel: SimKernel, plan: PolicyPlan) -> Self {
+    pub(crate) fn new(
+        time: Timeline,
+        kernel: SimKernel,
+        plan: PolicyPlan,
+        budget: Option<SimBudget>,
+    ) -> Self {
         Self {
             cluster: SimCluster::new(&kernel, plan, time.now),
             time,
             kernel,
             pod_cgroups: PodCgroups::default(),
+            budget,
             disk: Disk::default(),
             faults: NodeFaults::default(),
             checks: Checks::default(),

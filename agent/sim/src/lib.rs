@@ -10,11 +10,13 @@
 //! | `environment` | Everything but the agent, made of the modules below. |
 //! | `hardware`, `kernel`, `pod_cgroups` | The node. |
 //! | `cluster`, `plan`, `tenants` | The control plane, the operator's policies, and the pods' behaviour. |
+//! | `budget` | The eviction budget, and the other nodes that compete for it. |
 //! | `checks` | Plimsoll's promises, as assertions about the world. |
 //!
 //! `fleet` and `storm` are separate simulations of many nodes, which `overrun` checks.
 
 mod agent;
+mod budget;
 mod checks;
 mod cluster;
 mod environment;
@@ -208,6 +210,17 @@ mod tests {
         world.run(LONG_BUSY_TIME).unwrap();
 
         assert!(world.has_predicted);
+    }
+
+    #[test]
+    fn a_node_that_waits_for_the_budget_gets_its_turn() {
+        let waits_and_then_evicts = |seed| {
+            let mut world = SimWorld::new(seed);
+            world.run(USUAL_BUSY_TIME).unwrap();
+            world.env.checks.has_evicted_after_waiting()
+        };
+
+        assert!((0..40).any(waits_and_then_evicts));
     }
 
     /// This world's best-effort cache reaches the margin only long after the busy phase has ended.

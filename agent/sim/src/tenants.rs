@@ -20,7 +20,7 @@ use crate::{
 
 const MAX_PODS: usize = 110;
 /// Each pod belongs to one of this many teams, and the team decides its kind.
-const TEAMS: usize = 20;
+pub(crate) const TEAMS: usize = 20;
 /// Only the first pods to be created can be a DaemonSet's.
 const DAEMON_SET_CUTOFF: u64 = 20;
 /// The chance in each second that a pod is resized in place.
@@ -143,16 +143,12 @@ impl Tenants {
     fn ordinary_pod(&self, team: usize, time: &mut Timeline) -> Pod {
         let number = self.pods_created;
         let name = format!("pod-{number}");
-        let namespace = format!("team-{team}");
+        let workload = team_workload(team);
         let mut pod = Pod {
             uid: PodUid(name.clone()),
             cgroup_uid: PodUid(name.clone()),
-            workload: Workload {
-                namespace: namespace.clone(),
-                kind: "Deployment".into(),
-                name: "app".into(),
-            },
-            namespace,
+            namespace: workload.namespace.clone(),
+            workload,
             name,
             declared_evictable: time.chance(0.6),
             priority: time.one_of([0, 0, 100]),
@@ -204,6 +200,15 @@ impl Tenants {
             exits_at,
             ..RunningPod::default()
         }
+    }
+}
+
+/// The one workload that a team has.
+pub(crate) fn team_workload(team: usize) -> Workload {
+    Workload {
+        namespace: format!("team-{team}"),
+        kind: "Deployment".into(),
+        name: "app".into(),
     }
 }
 

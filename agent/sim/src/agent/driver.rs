@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
 use plimsoll_core::{
     decide::{
         Action, AgentMode, BurstOutcome, Bursts, CgroupLookup, Clock, CpuQuery, CpuReading, Driver,
@@ -107,6 +107,17 @@ impl SimDriver<'_> {
         if let Some(idle) = settings.idle {
             self.env.kernel.idle = idle;
         }
+        Ok(())
+    }
+
+    fn send_reservation(&mut self, order: EvictionOrder) -> Result<()> {
+        ensure!(
+            self.env.budget.is_some(),
+            "a node with no budget asked for a slot"
+        );
+        self.env
+            .check(|checks, world| checks.check_order(world, &order))?;
+        self.io.evictor.send_reservation(order, self.env);
         Ok(())
     }
 
@@ -217,10 +228,10 @@ impl Driver for SimDriver<'_> {
         Some(self.env.pod_cgroups.set_bursts(bursts, self.env.time.now))
     }
 
-    fn request_reservation(&mut self, _order: EvictionOrder) -> Result<(), QueueFull> {
+    fn request_reservation(&mut self, order: EvictionOrder) -> Result<(), QueueFull> {
         if self.reaches_node() {
-            let error = anyhow!("a node with no budget asked for a slot");
-            self.interruption = Some(Interruption::FailedCheck(error));
+            let outcome = self.send_reservation(order);
+            self.require(outcome);
         }
         Ok(())
     }

@@ -1,14 +1,16 @@
-//! The agent's requests to the Eviction API, which take time, may be refused, and may go
-//! unanswered.
+//! The agent's requests to the eviction budget and to the Eviction API, which take time, may be
+//! refused, and may go unanswered.
 
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_core::{
-    decide::{Candidate, EvictionCause, EvictionOrder, EvictionOutcome},
-    model::Moment,
+    decide::{
+        Candidate, EvictionCause, EvictionOrder, EvictionOutcome, Grant, budget::DryRunResult,
+    },
+    model::{Moment, Pod},
 };
 
-use crate::environment::Environment;
+use crate::{cluster::NODE_NAME, environment::Environment};
 
 /// The chance that no PodDisruptionBudget protects a candidate.
 const UNPROTECTED_CHANCE: f64 = 0.85;
@@ -20,6 +22,8 @@ const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct SimEvictor {
     in_flight: Vec<SentOrder>,
+    /// The order that asks the budget for its slots. The Governor asks for one at a time.
+    reservation: Option<SentOrder>,
 }
 
 struct SentOrder {
@@ -40,7 +44,40 @@ impl SimEvictor {
     }
 
     pub(super) fn next_arrival(&self) -> Option<Moment> {
-        self.in_flight.iter().map(|sent| sent.arrives_at).min()
+        let all_sent = self.in_flight.iter().chain(&self.reservation);
+        all_sent.map(|sent| sent.arrives_at).min()
+    }
+
+    pub(super) fn send_reservation(&mut self, order: EvictionOrder, env: &mut Environment) {
+        let arrives_at = env.cluster.request_arrival(&mut env.time);
+        self.reservation = Some(SentOrder { arrives_at, order });
+    }
+
+    /// Puts a reservation that has arrived to the budget, and returns the budget's answer.
+    pub(super) fn deliver_reservation(&mut self, env: &mut Environment) -> Option<Grant> {
+        let sent = self
+            .reservation
+            .take_if(|sent| sent.arrives_at <= env.time.now)?;
+        let budget = env.budget.as_mut()?;
+
+        let grant = if env.cluster.request_fails(&mut env.time) {
+            budget.unavailable()
+        } else {
+            let now = env.time.true_wall_time();
+            let dry_run = |pod: &Pod| {
+                if env.kernel.pod_mut(&pod.uid).is_none() {
+                    DryRunResult::Inconclusive
+                } else if env.time.chance(UNPROTECTED_CHANCE) {
+                    DryRunResult::Allowed
+                } else {
+                    DryRunResult::Denied
+                }
+            };
+            budget.reserve(NODE_NAME, &sent.order, now, dry_run)
+        };
+
+        env.checks.on_grant(&env.time, sent.order.cause, &grant);
+        Some(grant)
     }
 
     /// Carries out one order that has arrived, if there is one.
@@ -109,5 +146,8 @@ fn terminate(candidate: &Candidate, order: &EvictionOrder, env: &mut Environment
         order.reason
     ));
     env.checks.on_pod_evicted(&env.time, order.cause);
+    if let Some(budget) = &mut env.budget {
+        budget.on_pod_evicted(&victim.pod, order.cause, &env.time);
+    }
     true
 }

@@ -83,6 +83,12 @@ impl SimAgent {
             self.governor
                 .on_eviction_outcome(reply.cause, reply.outcome, env.time.clock());
         }
+        if let Some(grant) = self.io.evictor.deliver_reservation(env) {
+            self.drive(env, |governor, driver| governor.on_grant(grant, driver))?;
+            if self.has_crashed {
+                return Ok(());
+            }
+        }
 
         // An agent that has yet to hear of the node's real size is given time, as for a new plan.
         let known_size = self.governor.view().map(|view| view.node.real);

@@ -63,10 +63,15 @@ impl SimWatch {
             (self.current_rules(env), env.cluster.plan)
         };
 
+        let view = ClusterView {
+            has_eviction_budget: env.budget.is_some(),
+            ..env.cluster.view(&env.kernel, rules)
+        };
+
         self.sent_version = env.cluster.watch_version;
         self.in_flight = Some(ViewDelivery {
             arrives_at: env.time.random_moment_in(0.01..=0.8),
-            view: env.cluster.view(&env.kernel, rules),
+            view: Arc::new(view),
             plan,
         });
     }

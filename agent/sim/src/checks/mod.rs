@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use plimsoll_core::{
-    decide::{Event, EventReason, EventSubject, EvictionCause, EvictionOrder, NodeUpdate},
+    decide::{Event, EventReason, EventSubject, EvictionCause, EvictionOrder, Grant, NodeUpdate},
     model::{Millicores, Resources, Taint},
 };
 
@@ -54,6 +54,8 @@ pub(crate) struct Checks {
     orders: EvictionLog,
     /// The evictions that have really happened.
     evictions: EvictionLog,
+    /// The orders of whose candidates none passed the budget's dry run.
+    denied_dry_runs: EvictionLog,
     kept_guards: KeptGuards,
     journal: Journal,
     pod_features: PodFeatureState,
@@ -125,29 +127,44 @@ impl Checks {
             event.reason,
             EventReason::NothingToEvict | EventReason::Evict
         );
-        if is_reminder {
+        let reports_wait =
+            event.reason == EventReason::EvictionFailed && self.last.told_to_wait == world.time.now;
+        if is_reminder || reports_wait {
             return Ok(());
         }
         self.check_activity_follows_change(world.time, "a note is made")
     }
 
-    /// Checks an order to evict, before it is sent to the API server.
+    /// Checks and records an order to evict, before it is sent to the API server.
     pub(crate) fn on_eviction_order(
         &mut self,
         world: WorldView,
         order: &EvictionOrder,
     ) -> Result<()> {
-        if order.cause == EvictionCause::Starvation {
-            self.check_starvation_order(world, order)?;
-        } else {
-            self.check_bystanders_are_spared(world, order)?;
-            self.check_eviction_needs_readings(world, order)?;
-            self.check_policy_allows_eviction(order)?;
-            self.check_cooldown(world, order)?;
-            self.check_eviction_has_cause(world, order)?;
-        }
+        self.check_order(world, order)?;
         self.orders.record(order.cause, world.time.now);
         Ok(())
+    }
+
+    /// Checks an order, whether it goes to the Eviction API or first to the budget.
+    pub(crate) fn check_order(&self, world: WorldView, order: &EvictionOrder) -> Result<()> {
+        if order.cause == EvictionCause::Starvation {
+            return self.check_starvation_order(world, order);
+        }
+        self.check_bystanders_are_spared(world, order)?;
+        self.check_eviction_needs_readings(world, order)?;
+        self.check_policy_allows_eviction(order)?;
+        self.check_cooldown(world, order)?;
+        self.check_eviction_has_cause(world, order)
+    }
+
+    /// Records the budget's answer to an order for this cause.
+    pub(crate) fn on_grant(&mut self, time: &Timeline, cause: EvictionCause, grant: &Grant) {
+        match grant {
+            Grant::Go(_) => {}
+            Grant::Wait { .. } => self.last.told_to_wait = time.now,
+            Grant::Nothing => self.denied_dry_runs.record(cause, time.now),
+        }
     }
 
     /// Records that a pod has really been evicted.
@@ -157,6 +174,14 @@ impl Checks {
 
     pub(crate) fn order_count(&self) -> usize {
         self.orders.total()
+    }
+
+    /// Whether the budget made the node wait, and a pod was evicted for CPU pressure after that.
+    #[cfg(test)]
+    pub(crate) fn has_evicted_after_waiting(&self) -> bool {
+        let told_to_wait = self.last.told_to_wait;
+        let latest_eviction = self.evictions.latest(EvictionCause::CpuPressure);
+        told_to_wait > crate::timeline::START && latest_eviction.is_some_and(|at| at > told_to_wait)
     }
 
     /// For how many seconds the agent has had all its readings, and one plan.

@@ -4,10 +4,10 @@
 
 mod scheduling;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use plimsoll_core::{
-    decide::{ClusterView, DesiredNode, PodList, ResolvedRules},
+    decide::{ClusterView, PodList, ResolvedRules},
     model::{Amount, Bytes, Moment, Node, Resources, names},
     policy::{Kind, Source},
 };
@@ -130,23 +130,11 @@ impl SimCluster {
         };
     }
 
-    /// Writes all of a desired state but its taints.
-    pub(crate) fn write_status(&mut self, desired: &DesiredNode) {
-        let with_same_taints = DesiredNode {
-            taints: self.node.taints.clone(),
-            ..desired.clone()
-        };
-        with_same_taints.apply_to(&mut self.node);
-        self.annotate_node(
-            names::CPU_MANAGER,
-            desired.static_cpu_manager.then_some("static"),
-        );
-    }
-
-    /// Lets the Node's watchers know that it has changed.
+    /// Gives the Node a new resource version, and lets its watchers know.
     pub(crate) fn publish_node(&mut self, now: Moment) {
         self.record_node_revision(now);
         self.watch_version += 1;
+        self.node.resource_version = self.watch_version.to_string();
     }
 
     /// The rules that an agent which starts now would resolve from the policy objects.
@@ -157,19 +145,19 @@ impl SimCluster {
     }
 
     /// What an agent's watches would show now.
-    pub(crate) fn view(&self, kernel: &SimKernel, rules: ResolvedRules) -> Arc<ClusterView> {
+    pub(crate) fn view(&self, kernel: &SimKernel, rules: ResolvedRules) -> ClusterView {
         let node = Node {
             huge_pages: Bytes::from_f64(kernel.hardware.huge_pages),
             ..self.node.clone()
         };
         let pods = kernel.pods.iter().map(|running| running.pod.clone());
 
-        Arc::new(ClusterView {
+        ClusterView {
             node,
             pods: PodList::Watched(pods.collect()),
             rules,
             ..ClusterView::default()
-        })
+        }
     }
 
     /// The batch resources that the Node advertises.

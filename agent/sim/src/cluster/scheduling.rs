@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use plimsoll_core::model::{Moment, Resource, Resources};
+use plimsoll_core::model::{Moment, Resource, Resources, names};
+use plimsoll_scheduler::{NodeResources, ResourceList};
 
 use super::SimCluster;
 use crate::{
@@ -29,11 +30,14 @@ pub(super) struct NodeRevision {
     is_tainted: bool,
 }
 
-impl NodeRevision {
-    /// Whether the node can hold pods that request this much in all.
-    fn holds(self, requests: Resources, batch_requests: Resources) -> bool {
-        requests.fits_within(self.allocatable) && batch_requests.fits_within(self.batch_allocatable)
-    }
+/// Lists resources for the scheduler, to which batch resources are extended ones. No pod limit is
+/// modelled.
+fn resource_list(cpu_and_memory: Resources, batch: Resources) -> ResourceList {
+    let extended = [
+        (names::BATCH[Resource::Cpu].into(), batch.cpu.0),
+        (names::BATCH[Resource::Memory].into(), batch.memory.0),
+    ];
+    ResourceList::new(cpu_and_memory, 0).with_extended(extended.into())
 }
 
 /// A pod that the scheduler has assigned to the node, and that kubelet has not yet seen.
@@ -73,13 +77,20 @@ impl SimCluster {
         more_requests: Resources,
         more_batch: Resources,
     ) -> bool {
-        let mut requests = kernel.totals.requests + more_requests;
-        let mut batch_requests = kernel.totals.batch_requests + more_batch;
+        let mut requests = kernel.totals.requests;
+        let mut batch_requests = kernel.totals.batch_requests;
         for bind in &self.pending_binds {
             requests = requests + bind.running.pod.requests;
             batch_requests = batch_requests + bind.running.batch_requests();
         }
-        node.holds(requests, batch_requests)
+
+        let resources = NodeResources {
+            allocatable: resource_list(node.allocatable, node.batch_allocatable),
+            requested: resource_list(requests, batch_requests),
+        };
+        resources
+            .filter(&resource_list(more_requests, more_batch))
+            .is_ok()
     }
 
     /// Binds the pod to the node if the scheduler finds that it fits, and otherwise drops it.
@@ -131,7 +142,8 @@ impl SimCluster {
             let all_requests = kernel.totals.requests + requests;
             let all_batch_requests = kernel.totals.batch_requests + running.batch_requests();
             ensure!(
-                node.holds(all_requests, all_batch_requests),
+                all_requests.fits_within(node.allocatable)
+                    && all_batch_requests.fits_within(node.batch_allocatable),
                 "promise 1: kubelet fails {name}, for which it sees no room"
             );
 

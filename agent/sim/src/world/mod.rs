@@ -13,6 +13,7 @@ use plimsoll_core::{decide::AgentMode, model::Moment};
 
 use crate::{
     agent::SimAgent,
+    budget::SimBudget,
     checks::Checks,
     environment::Environment,
     hardware::Hardware,
@@ -27,6 +28,8 @@ const STILL_TIME: Duration = Duration::from_mins(20);
 const RELEASE_TIME: Duration = Duration::from_mins(2);
 /// The controller takes over a node whose agent has been dead for this long.
 const DEAD_AGENT_TIMEOUT_SECONDS: f64 = 300.0;
+/// The share of worlds whose cluster has an eviction budget.
+const BUDGET_CHANCE: f64 = 0.8;
 /// A wake-up is never on the dot.
 const WAKE_UP_LATENCY: Duration = Duration::from_micros(70);
 /// Requests that a flaky API server has delayed may hold the agent up for this long afterwards.
@@ -54,6 +57,8 @@ impl SimWorld {
         let mut plan = PolicyPlan::random(&mut time);
         let mut tenants = Tenants::random(&mut time);
         let mut fault_chance = time.one_of([0.0, 0.003, 0.02, 0.05]);
+        let has_budget = time.chance(BUDGET_CHANCE);
+        let budget = has_budget.then(|| SimBudget::random(seed, &mut time));
 
         // A bind races a change of size too seldom in other worlds, so every tenth has little else.
         let mut next_ratio_flip = None;
@@ -66,7 +71,7 @@ impl SimWorld {
 
         Self {
             agent_restarts_at: time.now,
-            env: Environment::new(time, kernel, plan),
+            env: Environment::new(time, kernel, plan, budget),
             tenants,
             agent: None,
             fault_chance,
@@ -100,15 +105,23 @@ impl SimWorld {
 
         self.release_node();
         self.run_undisturbed(RELEASE_TIME)?;
-        self.env.check_release_left_nothing()
+        self.env.check_release_left_nothing()?;
+
+        if let Some(budget) = &self.env.budget {
+            budget.check_was_kept()?;
+        }
+        Ok(())
     }
 
-    /// Lets the tenants and the faults act at the start of a busy second.
+    /// Lets the tenants, the other nodes and the faults act at the start of a busy second.
     fn disturb(&mut self) -> Result<()> {
         let env = &mut self.env;
         if !env.cluster.is_down(env.time.now) {
             self.tenants
                 .act(&mut env.time, &mut env.kernel, &mut env.cluster);
+            if let Some(budget) = &mut env.budget {
+                budget.let_others_compete(&mut env.time);
+            }
         }
         if env.time.chance(self.fault_chance) {
             self.inject_fault()?;

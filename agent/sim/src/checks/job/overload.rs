@@ -51,9 +51,7 @@ impl Checks {
         let timeout = policy.cooldown_seconds + CPU_REACTION_SECONDS;
         let overloaded = time.seconds_since(self.last.no_cpu_overload);
         let waited = overloaded.min(self.seconds_connected(time));
-        let has_tried = EvictionCause::PRESSURES
-            .iter()
-            .any(|&cause| self.orders.count_within(cause, timeout, time) > 0);
+        let has_tried = self.has_tried_to_evict_within(timeout, time);
 
         ensure!(
             waited < timeout
@@ -62,6 +60,17 @@ impl Checks {
             "its job: the CPU has been overloaded for {waited:.0} s"
         );
         Ok(())
+    }
+
+    /// Whether the agent has ordered an eviction in the last `seconds`, or the budget has refused it
+    /// one. Slots that were granted and not used do not count.
+    fn has_tried_to_evict_within(&self, seconds: f64, time: &Timeline) -> bool {
+        let was_told_to_wait = time.seconds_since(self.last.told_to_wait) < seconds;
+        let has_tried_for = |&cause: &EvictionCause| {
+            self.orders.count_within(cause, seconds, time) > 0
+                || self.denied_dry_runs.count_within(cause, seconds, time) > 0
+        };
+        was_told_to_wait || EvictionCause::PRESSURES.iter().any(has_tried_for)
     }
 
     /// Whether the CPU load is past the threshold, and an eviction that policy allows would help.

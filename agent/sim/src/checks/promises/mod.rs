@@ -11,7 +11,8 @@
 //! | 7. It can be stopped, and it leaves cleanly. | `clean_exit` |
 //!
 //! Where the model itself would fail a pod, it reports promise 1 on the spot. What a release leaves
-//! behind is checked by `Environment::check_release_left_nothing`.
+//! behind is checked by `Environment::check_release_left_nothing`, and the eviction budget by
+//! `SimBudget::check_was_kept`.
 
 mod clean_exit;
 mod explanations;

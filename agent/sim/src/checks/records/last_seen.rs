@@ -19,6 +19,8 @@ pub(crate) struct LastSeen {
     pub replanned: Moment,
     /// Best-effort work made online pods wait.
     pub contended: Moment,
+    /// The eviction budget told the agent to wait.
+    pub told_to_wait: Moment,
     /// The wall clock was set.
     pub clock_jump: Moment,
     /// Any of the pods' totals changed.
