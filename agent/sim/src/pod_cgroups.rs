@@ -44,7 +44,7 @@ pub(crate) struct PodCgroups {
 pub(crate) struct CpuAccount {
     ran_seconds: f64,
     pub waited_seconds: f64,
-    /// For how many seconds on end the pod has starved beyond doubt.
+    /// The seconds on end in which the pod has starved beyond doubt.
     pub starved_seconds: f64,
     /// When the pod last starved, however slightly.
     pub last_starved_at: Moment,

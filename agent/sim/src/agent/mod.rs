@@ -149,7 +149,8 @@ impl SimAgent {
         self.io.evictor.deliver_all(env);
     }
 
-    /// Lets the Governor act on the world, until it has finished, has crashed or has failed a check.
+    /// Lets the Governor act on the world, until it has finished, has crashed or has failed a
+    /// check.
     fn drive(
         &mut self,
         env: &mut Environment,

@@ -111,7 +111,7 @@ impl SimNodeWriter {
             }
             NodeRequest::SetTaints { desired, claimed } => {
                 let node = write_node(env, |node| {
-                    node.taints = merge_taints(node, &desired, &claimed)
+                    node.taints = merge_taints(node, &desired, &claimed);
                 })?;
                 self.sequence.on_taints_set(node)
             }

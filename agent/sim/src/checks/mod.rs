@@ -184,12 +184,12 @@ impl Checks {
         told_to_wait > crate::timeline::START && latest_eviction.is_some_and(|at| at > told_to_wait)
     }
 
-    /// For how many seconds the agent has had all its readings, and one plan.
+    /// The seconds for which the agent has had all its readings, and one plan.
     fn seconds_working(&self, time: &Timeline) -> f64 {
         time.seconds_since(self.last.impaired.max(self.last.replanned))
     }
 
-    /// For how many seconds the agent has been working, with a healthy API server too.
+    /// The seconds for which the agent has been working, with a healthy API server too.
     fn seconds_connected(&self, time: &Timeline) -> f64 {
         let reachable = time.seconds_since(self.last.disconnected);
         self.seconds_working(time).min(reachable)

@@ -83,7 +83,8 @@ impl RunningPod {
     }
 }
 
-/// The sum of a node's pods, in millicores and bytes. *Online* pods are all but the BestEffort ones.
+/// The sum of a node's pods, in millicores and bytes. *Online* pods are all but the BestEffort
+/// ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct PodTotals {
     pub requests: Resources,

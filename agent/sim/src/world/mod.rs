@@ -273,7 +273,8 @@ impl SimWorld {
         self.agent.as_ref().map(|agent| agent.mode)
     }
 
-    /// Restarts the agent when that is due, or has the controller stand in for one that is long dead.
+    /// Restarts the agent when that is due, or has the controller stand in for one that is long
+    /// dead.
     fn reconcile_agent(&mut self) {
         let env = &self.env;
         let is_long_dead =

@@ -62,7 +62,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Whether the agent has ordered an eviction in the last `seconds`, or the budget has refused it
+    /// Whether the agent has ordered an eviction in the last `seconds`, or the budget has refused
+    /// it
     /// one. Slots that were granted and not used do not count.
     fn has_tried_to_evict_within(&self, seconds: f64, time: &Timeline) -> bool {
         let was_told_to_wait = time.seconds_since(self.last.told_to_wait) < seconds;

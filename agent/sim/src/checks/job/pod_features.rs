@@ -64,7 +64,7 @@ impl Checks {
         self.known_plan.enforced().has_pod_features()
     }
 
-    /// For how many of the seconds since a moment the agent has been connected.
+    /// The seconds since a moment in which the agent has been connected.
     fn seconds_connected_since(&self, since: Moment, world: WorldView) -> f64 {
         world
             .time

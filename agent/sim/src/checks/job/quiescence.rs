@@ -10,7 +10,7 @@ const REACTION_SECONDS: f64 = 900.0;
 const UNUSED_BATCH_REACTION_SECONDS: f64 = 2400.0;
 
 impl Checks {
-    /// For how many seconds nothing has happened to which the agent might react.
+    /// The seconds in which nothing has happened to which the agent might react.
     fn seconds_still(&self, time: &Timeline) -> f64 {
         let last_change = self
             .last

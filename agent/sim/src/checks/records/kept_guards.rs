@@ -22,7 +22,8 @@ pub(crate) struct KeptGuards {
 }
 
 impl KeptGuards {
-    /// Takes the `enforced` policies as the agent knows them, and how long it has been able to know.
+    /// Takes the `enforced` policies as the agent knows them, and how long it has been able to
+    /// know.
     pub(crate) fn observe(
         &mut self,
         time: &Timeline,
