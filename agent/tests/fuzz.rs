@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use plimsoll_common::Reading;
+use plimsoll_common::RuntimeSample;
 use serde_json::json;
 
 use plimsoll_core::decide::node_write::StatusPatch;
@@ -20,7 +20,7 @@ use plimsoll_core::{
 use plimsoll_offline::{
     plan::{AutoscaledReplicas, PlanInput, catalog},
     replay::{self, ReplaySummary, UsageTrace, WorkloadLimit},
-    text::Input,
+    text::DataFile,
 };
 use plimsoll_policy::{Document, PolicySet, PolicySettings, Target, files};
 use plimsoll_testing::fuzz::{run, run_text};
@@ -41,7 +41,7 @@ fn documents(bytes: &[u8]) -> Option<Vec<Document>> {
 
 fn plans(catalog: &[u8], objects: &[u8]) -> Option<()> {
     let documents = documents(objects)?;
-    let catalog = catalog::read(Input::read("fuzz", catalog).ok()?).ok()?;
+    let catalog = catalog::read(DataFile::read("fuzz", catalog).ok()?).ok()?;
     let input = PlanInput::new(catalog, &documents, AutoscaledReplicas::Current).ok()?;
     input.plan().ok().map(drop)
 }
@@ -115,8 +115,8 @@ fn traces() {
     run(
         format!("{header}\nfirst,0,10,5,8,4\nfirst,1,10,6,8,\nsecond,1,0,1,0,1\n").as_bytes(),
         |bytes| {
-            let trace =
-                Input::read("fuzz", bytes).and_then(|input| UsageTrace::read(input, limit, drop));
+            let trace = DataFile::read("fuzz", bytes)
+                .and_then(|input| UsageTrace::read(input, limit, drop));
             // A long gap is only slow.
             trace
                 .ok()
@@ -203,7 +203,7 @@ fn stored_state() {
             .policy;
         let mut controller = QuotaController::default();
         let mut quota_at = |seconds: u64| {
-            let online = Reading {
+            let online = RuntimeSample {
                 at_ns: seconds << 30,
                 runtime_ns: seconds << 29,
             };

@@ -15,7 +15,7 @@ use plimsoll_core::{
 };
 use plimsoll_daemon::Metrics;
 use plimsoll_node::state::StateFolder;
-use plimsoll_policy::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION, PolicySet, Settings, files};
+use plimsoll_policy::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION, PolicySet, PolicySettings, files};
 
 use plimsoll_testing::released::{ALL, FIRST, SECOND, path, read};
 
@@ -126,7 +126,7 @@ fn last_good_outlasts_a_broken_edit(release: &str, policies: usize) {
     for document in &mut documents {
         (document.value["spec"], document.value["data"]) = (json!("broken"), json!("broken"));
     }
-    let mut set = PolicySet::new(Settings::default());
+    let mut set = PolicySet::new(PolicySettings::default());
     set.load(&documents);
     assert_eq!(set.reports().len(), policies);
     for report in set.reports() {
@@ -231,7 +231,7 @@ fn amplifies_autoscaled_nodes(key: &str) -> bool {
     documents.retain(|document| document.value["kind"] == "NodeOvercommitConfig");
     documents[0].value["metadata"]["annotations"] = json!({key: "true"});
 
-    let mut set = PolicySet::new(Settings::default());
+    let mut set = PolicySet::new(PolicySettings::default());
     set.load(&documents);
     let stored = set.reports()[0].last_good.clone().unwrap();
     stored.contains(r#""amplifyAutoscaled":true"#)

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Crossing, Direction, Reading};
+use crate::{Crossing, Direction, RuntimeSample};
 
 /// The reason for an [`Alert`].
 #[repr(u64)]
@@ -27,9 +27,9 @@ pub struct Alert {
     /// An [`AlertKind`], stored as a number because any bytes must make a valid record.
     kind: u64,
     /// The start of the [`Crossing`] for an alert about demand, and otherwise zero.
-    from: Reading,
+    from: RuntimeSample,
     /// The end of that crossing.
-    to: Reading,
+    to: RuntimeSample,
 }
 
 impl Alert {

@@ -1,7 +1,7 @@
 //! Detection of steps in the CPU demand of online (Guaranteed and Burstable) pods.
 //!
 //! The agent sets a *band* around the current demand, and has nothing to decide while demand stays
-//! inside. The kernel runs a [`Watch`], and wakes the agent when demand leaves the band. The
+//! inside. The kernel runs a [`BandDetector`], and wakes the agent when demand leaves the band. The
 //! simulations run this same code.
 //!
 //! Each edge of the band has a cumulative sum (CUSUM) test: the runtime beyond the edge adds up
@@ -19,7 +19,7 @@ const SAME_TICK_NS: u64 = 500_000;
 /// A sample of a cumulative CPU runtime.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Reading {
+pub struct RuntimeSample {
     pub at_ns: u64,
     pub runtime_ns: u64,
 }
@@ -49,8 +49,8 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Crossing {
     pub direction: Direction,
-    pub from: Reading,
-    pub to: Reading,
+    pub from: RuntimeSample,
+    pub to: RuntimeSample,
 }
 
 /// The state of the two cumulative sum tests.
@@ -58,20 +58,20 @@ pub struct Crossing {
 /// The sums themselves are not stored. Each is computed from the sample at which it was last zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Watch {
+pub struct BandDetector {
     /// The last sample at which the excess over the high edge was zero.
-    above_since: Reading,
+    above_since: RuntimeSample,
     /// The sample that followed `above_since`. The step began between those two, so a rate that is
     /// measured from here is not diluted by the time before the step.
-    first_above: Reading,
+    first_above: RuntimeSample,
     /// The last sample at which the deficit under the low edge was zero.
-    below_since: Reading,
+    below_since: RuntimeSample,
 }
 
-impl Watch {
+impl BandDetector {
     /// Takes the next sample of online runtime, and returns a crossing if demand has left the band.
     #[inline(always)]
-    pub fn observe(&mut self, band: &Band, now: Reading) -> Option<Crossing> {
+    pub fn observe(&mut self, band: &Band, now: RuntimeSample) -> Option<Crossing> {
         let high = EdgeComparison::between(self.above_since, now, band.high_millicores);
         let excess_ns = high.actual_ns.saturating_sub(high.edge_ns);
 
@@ -112,7 +112,7 @@ impl Watch {
     /// Picks the sample from which to measure the rate of a rise: `first_above`, unless that
     /// belongs to the same tick as `now`, and so is too close to give a rate.
     #[inline(always)]
-    fn start_of_rise(&self, now: Reading) -> Reading {
+    fn start_of_rise(&self, now: RuntimeSample) -> RuntimeSample {
         let since_first_ns = now.at_ns.saturating_sub(self.first_above.at_ns);
         if since_first_ns > SAME_TICK_NS {
             self.first_above
@@ -132,7 +132,7 @@ impl EdgeComparison {
     /// Compares the runtime between two samples with an edge. If the edge is disabled or `from` is
     /// too old, both runtimes are zero, which restarts the sum.
     #[inline(always)]
-    fn between(from: Reading, to: Reading, edge_millicores: u64) -> Self {
+    fn between(from: RuntimeSample, to: RuntimeSample, edge_millicores: u64) -> Self {
         let elapsed_ns = to.at_ns.saturating_sub(from.at_ns);
         if edge_millicores == 0 || elapsed_ns > MAX_SUM_AGE_NS {
             return Self {
@@ -167,8 +167,8 @@ mod tests {
 
     /// Samples a step in demand every millisecond, and returns the first crossing.
     fn first_crossing(band: Band, millicores_after_step: u64) -> Option<Crossing> {
-        let mut detector = Watch::default();
-        let mut sample = Reading::default();
+        let mut detector = BandDetector::default();
+        let mut sample = RuntimeSample::default();
 
         for now_ms in 1..END_MS {
             let millicores = if now_ms <= STEP_AT_MS {

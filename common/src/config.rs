@@ -9,8 +9,8 @@ use crate::CgroupId;
 /// The main configuration of the eBPF programs: the global variable `PLIMSOLL_CONFIG`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Config {
-    pub offsets: Offsets,
+pub struct ProgramConfig {
+    pub offsets: KernelOffsets,
     /// The kubepods tree in the hierarchy of the `cpu` controller.
     pub cpu: Roots,
     /// The kubepods tree in the hierarchy of the `memory` controller.
@@ -24,7 +24,7 @@ pub struct Config {
 /// This takes the place of CO-RE relocations, which rustc does not emit.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Offsets {
+pub struct KernelOffsets {
     /// `task_struct.sched_task_group`
     pub task_group: u32,
     /// `task_struct.pid`, which is the thread ID.
@@ -34,25 +34,25 @@ pub struct Offsets {
     /// `task_struct.sched_info.run_delay`, or zero on a kernel without `CONFIG_SCHED_INFO`.
     pub task_run_delay: u32,
     /// `task_struct.sched_info.pcount`, the number of times that the task has been given a CPU.
-    pub task_run_count: u32,
+    pub task_pcount: u32,
     /// `css_set.subsys[memory_cgrp_id]`
     pub css_set_memory: u32,
     /// `cgroup_subsys_state.id`
     pub css_id: u32,
     /// `cgroup_subsys_state.serial_nr`
-    pub css_serial: u32,
+    pub css_serial_nr: u32,
     /// `cgroup_subsys_state.parent`
     pub css_parent: u32,
     /// `cgroup_subsys_state.cgroup`
     pub css_cgroup: u32,
     /// `cgroup.kn`, which points to the `kernfs_node` of the cgroup's directory.
-    pub cgroup_node: u32,
+    pub cgroup_kn: u32,
     /// `cgroup.root`
     pub cgroup_root: u32,
     /// `cgroup_root.hierarchy_id`
-    pub root_hierarchy: u32,
+    pub root_hierarchy_id: u32,
     /// `kernfs_node.id`
-    pub node_id: u32,
+    pub kernfs_node_id: u32,
     /// A flag rather than an offset: nonzero if the tracepoint `mark_victim` passes a task. Older
     /// kernels pass a pid.
     pub victim_is_task: u32,
@@ -82,7 +82,7 @@ pub struct Roots {
 /// The identity of the agent's own process: the global variable `PLIMSOLL_AGENT`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Process {
+pub struct AgentProcess {
     /// The device number of `/proc/self/ns/pid`, which with the inode identifies a PID namespace.
     pub namespace_device: u64,
     pub namespace_inode: u64,

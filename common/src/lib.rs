@@ -16,7 +16,9 @@ mod records;
 mod trace;
 
 pub use alert::{Alert, AlertKind};
-pub use band::{Band, Crossing, Direction, Reading, Watch};
-pub use config::{Config, Offsets, Process, Roots};
-pub use records::{CgroupId, CpuRecord, MemoryRecord, NodeTotals, Runtimes, Shard, Tracked};
-pub use trace::{Holder, TraceOffsets, Traced};
+pub use band::{Band, BandDetector, Crossing, Direction, RuntimeSample};
+pub use config::{AgentProcess, KernelOffsets, ProgramConfig, Roots};
+pub use records::{
+    CgroupId, CpuRecord, MemoryRecord, NodeTotals, RuntimeShard, ShardedRuntime, Tracked,
+};
+pub use trace::{TraceConfig, TraceOffsets, WaitCause};

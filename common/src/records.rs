@@ -7,7 +7,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Reading, Watch};
+use crate::{BandDetector, RuntimeSample};
 
 const SHARD_COUNT: usize = 64;
 
@@ -50,7 +50,7 @@ pub struct MemoryRecord {
 pub struct Tracked<R> {
     pub record: R,
     /// When the record was last sent to the agent, and for a [`CpuRecord`], with what runtime.
-    pub last_sent: Reading,
+    pub last_sent: RuntimeSample,
 }
 
 /// The totals of the whole node: the value of the map `plimsoll_node`.
@@ -58,13 +58,13 @@ pub struct Tracked<R> {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct NodeTotals {
     /// The runtime of online pods. This field and the next two are zero in the map: the agent fills
-    /// them in from the [`Runtimes`].
+    /// them in from the [`ShardedRuntime`].
     pub online_ns: u64,
-    /// The part of `online_ns` that came in late reports. See [`Shard::online_late_ns`].
+    /// The part of `online_ns` that came in late reports. See [`RuntimeShard::online_late_ns`].
     pub online_late_ns: u64,
     /// The runtime of best-effort pods.
     pub best_effort_ns: u64,
-    pub band_detector: Watch,
+    pub band_detector: BandDetector,
     /// The number of cgroups that were created or removed in the kubepods tree.
     pub tree_changes: u64,
     /// The time that any task stalled in direct reclaim, because the node was short of memory.
@@ -89,17 +89,17 @@ pub struct NodeTotals {
 /// the shard with its own number, modulo the number of shards.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Runtimes {
-    pub shards: [Shard; SHARD_COUNT],
+pub struct ShardedRuntime {
+    pub shards: [RuntimeShard; SHARD_COUNT],
     /// When any CPU last added up the shards, to check them against the [`Band`](crate::Band).
     pub band_checked_at_ns: u64,
 }
 
-impl Runtimes {
+impl ShardedRuntime {
     /// Returns the minimum time between two checks of the band. A small machine has none, and adds
     /// up its shards after every update.
     #[inline(always)]
-    pub fn look_interval_ns(cpus: u32) -> u64 {
+    pub fn band_check_interval_ns(cpus: u32) -> u64 {
         if cpus > MAX_CPUS_FOR_UNLIMITED_CHECKS {
             BAND_CHECK_INTERVAL_NS
         } else {
@@ -111,7 +111,7 @@ impl Runtimes {
 /// The runtime that one CPU has reported, or a few CPUs on a very large machine.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Shard {
+pub struct RuntimeShard {
     /// Online runtime that was reported promptly. Only this is checked against the band.
     pub online_ns: u64,
     /// Online runtime that was reported long after it began, as a `nohz_full` CPU does once a

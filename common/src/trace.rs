@@ -10,7 +10,7 @@ use crate::CgroupId;
 /// The configuration of a trace: the global variable `PLIMSOLL_TRACED`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Traced {
+pub struct TraceConfig {
     /// The cgroup of the pod to trace, in the hierarchy of the `cpu` controller.
     pub pod: CgroupId,
     pub offsets: TraceOffsets,
@@ -27,12 +27,12 @@ pub struct TraceOffsets {
     /// `task_struct.on_cpu`
     pub task_on_cpu: u32,
     /// `task_struct.group_leader`
-    pub task_leader: u32,
+    pub task_group_leader: u32,
     /// `task_struct.comm`
-    pub task_name: u32,
+    pub task_comm: u32,
     /// `task_group.cfs_bandwidth.throttled_cfs_rq`, which lists the run queues on which the group's
     /// CPU limit has throttled it.
-    pub group_throttled: u32,
+    pub group_throttled_cfs_rq: u32,
     /// `task_group.cfs_bandwidth.period_timer._softexpires`, the end of the current CFS period.
     pub group_period_end: u32,
     /// Pads the structure to a multiple of 8 bytes, since `Pod` allows no implicit padding.
@@ -42,7 +42,7 @@ pub struct TraceOffsets {
 /// The reason why the traced pod waited for a CPU: the key of the map `plimsoll_blame`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Holder {
+pub struct WaitCause {
     /// The kind of cause: a constant from below, and not an enum, since any bytes must be valid.
     pub kind: u64,
     /// The pod that was running if the kind is [`Self::POD`], and otherwise zero.
@@ -51,7 +51,7 @@ pub struct Holder {
     pub name: [u8; 16],
 }
 
-impl Holder {
+impl WaitCause {
     /// A pod's task was on the CPU. The pod may be the traced one itself.
     pub const POD: u64 = 0;
     /// A process outside all pods was on the CPU.

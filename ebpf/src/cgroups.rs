@@ -79,7 +79,7 @@ fn plimsoll_rmdir(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn is_in_hierarchy(cgroup: KernelPtr, roots: &Roots) -> bool {
     let cgroup_root = cgroup.follow(config!(offsets.cgroup_root));
-    let hierarchy_id: u32 = cgroup_root.probe_read(config!(offsets.root_hierarchy));
+    let hierarchy_id: u32 = cgroup_root.probe_read(config!(offsets.root_hierarchy_id));
     u64::from(hierarchy_id) == roots.hierarchy
 }
 

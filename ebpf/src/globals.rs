@@ -3,11 +3,11 @@
 //! Each variable is a `static` whose value in the source is zero. The loader overwrites it in the
 //! object's read-only data, so the verifier sees the real value as a constant.
 
-use plimsoll_common::Config;
+use plimsoll_common::ProgramConfig;
 
 #[unsafe(no_mangle)]
-// SAFETY: `Config` consists only of integers, for which zero is valid.
-pub(crate) static PLIMSOLL_CONFIG: Config = unsafe { core::mem::zeroed() };
+// SAFETY: `ProgramConfig` consists only of integers, for which zero is valid.
+pub(crate) static PLIMSOLL_CONFIG: ProgramConfig = unsafe { core::mem::zeroed() };
 
 /// Reads a global variable, or a field of one. A plain read would be compiled to the constant zero.
 #[inline(always)]

@@ -55,8 +55,8 @@ pub(crate) fn task_pid(task: KernelPtr) -> u32 {
 #[inline(always)]
 pub(crate) fn cgroup_id(css: KernelPtr) -> CgroupId {
     let cgroup = css.follow(config!(offsets.css_cgroup));
-    let kernfs_node = cgroup.follow(config!(offsets.cgroup_node));
-    CgroupId(kernfs_node.probe_read(config!(offsets.node_id)))
+    let kernfs_node = cgroup.follow(config!(offsets.cgroup_kn));
+    CgroupId(kernfs_node.probe_read(config!(offsets.kernfs_node_id)))
 }
 
 /// Returns the time on the monotonic clock.

@@ -17,7 +17,7 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use aya_log_ebpf::{debug, info};
-use plimsoll_common::{Alert, AlertKind, CgroupId, MemoryRecord, Process, Tracked};
+use plimsoll_common::{AgentProcess, Alert, AlertKind, CgroupId, MemoryRecord, Tracked};
 
 use crate::{
     globals::{config, read_global},
@@ -39,7 +39,7 @@ const NO_POD: CgroupId = CgroupId(0);
 
 /// The agent's own process. The loader sets it.
 #[unsafe(no_mangle)]
-static PLIMSOLL_AGENT: Process = Process {
+static PLIMSOLL_AGENT: AgentProcess = AgentProcess {
     namespace_device: 0,
     namespace_inode: 0,
     pid: 0,

@@ -14,7 +14,7 @@ use plimsoll_core::{
 };
 use plimsoll_offline::{
     replay::{self, ReplayStep, ReplaySummary, UsageTrace, WorkloadLimit},
-    text::Input,
+    text::DataFile,
 };
 use plimsoll_policy::{PolicySettings, files};
 
@@ -77,7 +77,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
         max: MAX_WORKLOADS,
         advice: "replay one node's pods, or use `plimsoll assess`",
     };
-    let trace = UsageTrace::read(Input::open(&options.trace)?, limit, drop)?;
+    let trace = UsageTrace::read(DataFile::open(&options.trace)?, limit, drop)?;
     trace
         .warnings()
         .iter()

@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use futures::{FutureExt, future::select_all};
 use kube::{Client, ResourceExt, api::DynamicObject};
 use plimsoll_core::policy::{Kind, Source, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
-use plimsoll_policy::{KindExt, LAST_GOOD_ANNOTATION, PolicySet, Settings, restore_empty_sections};
+use plimsoll_policy::{
+    KindExt, LAST_GOOD_ANNOTATION, PolicySet, PolicySettings, restore_empty_sections,
+};
 use serde_json::Value;
 
 use crate::{
@@ -53,7 +55,7 @@ impl PolicyWatch {
     /// Starts the watches.
     pub fn watch(
         client: &Client,
-        settings: Settings,
+        settings: PolicySettings,
         saved_last_good: Vec<(Source, String)>,
         statuses: PolicyStatuses,
     ) -> Self {
@@ -90,7 +92,7 @@ impl PolicyWatch {
     }
 
     /// Reads the policies as they are now, for a command that runs once.
-    pub async fn read(client: &Client, settings: Settings) -> Result<PolicySet> {
+    pub async fn read(client: &Client, settings: PolicySettings) -> Result<PolicySet> {
         let mut watch = Self::watch(client, settings, Vec::new(), PolicyStatuses::Drop);
         while watch.current().is_none() {
             tokio::time::timeout(READ_TIMEOUT, watch.changed())

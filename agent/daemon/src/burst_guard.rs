@@ -10,10 +10,8 @@ use anyhow::Result;
 use plimsoll_cluster::ApiFailureLog;
 use plimsoll_common::CgroupId;
 use plimsoll_core::text::pluralize;
-use plimsoll_node::{
-    enforce::{OrphanedQuota, burst::BurstLease},
-    sense,
-};
+use plimsoll_node::enforce::{OrphanedQuota, burst::BurstLease};
+use plimsoll_runtime::clock;
 use plimsoll_runtime::serve;
 use tokio::time::timeout;
 use tracing::warn;
@@ -80,7 +78,7 @@ impl BurstGuard {
         let cause = if is_stopping {
             self.lease.unregister_guard()?;
             "the guard is stopping"
-        } else if self.lease.has_expired(sense::now()) {
+        } else if self.lease.has_expired(clock::now()) {
             "the agent is silent"
         } else {
             return Ok(());
@@ -95,7 +93,7 @@ impl BurstGuard {
     }
 
     fn lift_quota_if_due(&mut self, is_stopping: bool) -> Result<()> {
-        let was_lifted = self.quota.lift_if_due(sense::now(), is_stopping)?;
+        let was_lifted = self.quota.lift_if_due(clock::now(), is_stopping)?;
         if was_lifted {
             warn!("the agent has died, so its last best-effort quota is lifted");
         }

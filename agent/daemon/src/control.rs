@@ -11,7 +11,8 @@ use plimsoll_core::{
     decide::{Driver, Governor},
     report::AgentReport,
 };
-use plimsoll_node::{sense, state::Recorder};
+use plimsoll_node::state::Recorder;
+use plimsoll_runtime::clock;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -94,7 +95,7 @@ impl ControlLoop {
 
     fn publish_report(&self) {
         let report = AgentReport {
-            at: sense::now(),
+            at: clock::now(),
             wakeups: self.wakeups,
             ..report::collect(&self.governor, &self.driver)
         };
@@ -116,7 +117,7 @@ impl ControlLoop {
             sources.push(readable(kernel_alerts));
         }
 
-        let timeout = Timespec::try_from(self.governor.next_turn_at().since(sense::now()))?;
+        let timeout = Timespec::try_from(self.governor.next_turn_at().since(clock::now()))?;
         match poll(&mut sources, Some(&timeout)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
@@ -130,7 +131,7 @@ impl ControlLoop {
             self.driver.links.clear_wake_fd();
         }
         if cgroups_changed {
-            self.driver.cgroups.enforcer.handle_changes(sense::now());
+            self.driver.cgroups.enforcer.handle_changes(clock::now());
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use plimsoll_node::{
     sense::{self, Sensor},
     state::Recorder,
 };
+use plimsoll_runtime::clock;
 use tracing::{info, warn};
 
 use crate::{host::HostPaths, links::ControlEnds, resident};
@@ -24,7 +25,7 @@ use crate::{host::HostPaths, links::ControlEnds, resident};
 /// How to find, read and write the cgroups.
 pub(crate) struct CgroupOptions {
     pub(crate) host: HostPaths,
-    pub(crate) source: sense::Source,
+    pub(crate) source: sense::SensorSource,
     /// Where the idle class goes. Only a standalone agent is told.
     pub(crate) idle_level: Option<IdleLevel>,
 }
@@ -73,7 +74,7 @@ impl CgroupHandles {
         }
 
         let opened = OpenedCgroups {
-            machine: sense::machine(enforcer.can_idle_root()),
+            machine: sense::machine_profile(enforcer.can_idle_root()),
             quota: own_quota,
         };
         let handles = Self {
@@ -116,7 +117,7 @@ impl NodeDriver {
 
 impl Driver for NodeDriver {
     fn clock(&self) -> Clock {
-        sense::clock()
+        clock::read()
     }
 
     fn sensors(&mut self) -> &mut dyn Sensors {
@@ -152,7 +153,7 @@ impl Driver for NodeDriver {
 
     fn throttle(&mut self, settings: RootSettings) -> Option<Moment> {
         let enforcer = &mut self.cgroups.enforcer;
-        enforcer.reconcile_root(settings.quota, settings.idle, sense::now())
+        enforcer.reconcile_root(settings.quota, settings.idle, clock::now())
     }
 
     fn is_in_force(&self) -> bool {
@@ -162,7 +163,7 @@ impl Driver for NodeDriver {
     fn set_bursts(&mut self, bursts: Bursts) -> Option<BurstOutcome> {
         let sensor = &self.cgroups.sensor;
         let cgroup_of = |uid: &PodUid| Some(&sensor.pod(uid)?.place.cgroup);
-        Some(self.cgroups.bursts.apply(&bursts, cgroup_of, sense::now()))
+        Some(self.cgroups.bursts.apply(&bursts, cgroup_of, clock::now()))
     }
 
     fn request_reservation(&mut self, order: EvictionOrder) -> Result<(), QueueFull> {
@@ -192,7 +193,7 @@ impl Driver for NodeDriver {
         match action {
             Action::SetWakeUpBand(band) => sensor.set_band(band),
             Action::ClassifyPods { pods, class } => {
-                let now = sense::now();
+                let now = clock::now();
                 for (cgroup, pod) in sensor.best_effort_pods(&pods) {
                     enforcer.reconcile_pod(&cgroup, &pod, class, now);
                 }

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use plimsoll_node::cgroup::{Mounts, Tree};
+use plimsoll_node::cgroup::{KubepodsTree, Mounts};
 
 /// The paths on the host that Plimsoll reads and writes.
 #[derive(Clone, clap::Args)]
@@ -27,11 +27,11 @@ pub struct HostPaths {
 
 impl HostPaths {
     /// Finds the tree of cgroups under which kubelet runs its pods.
-    pub fn find_tree(&self) -> Result<Tree> {
+    pub fn find_tree(&self) -> Result<KubepodsTree> {
         let mounts = Mounts::find(&self.cgroup_root)?;
         let tree = match &self.kubepods {
-            Some(name) => Tree::named(mounts, name)?,
-            None => Tree::discover(mounts)?,
+            Some(name) => KubepodsTree::named(mounts, name)?,
+            None => KubepodsTree::discover(mounts)?,
         };
         Ok(tree)
     }

@@ -26,10 +26,8 @@ use std::{sync::Arc, thread};
 
 use anyhow::{Context, Result};
 use plimsoll_core::decide::Governor;
-use plimsoll_node::{
-    sense,
-    state::{Recorder, StateFolder},
-};
+use plimsoll_node::state::{Recorder, StateFolder};
+use plimsoll_runtime::clock;
 use plimsoll_runtime::serve::{self, http};
 use tokio::sync::{Mutex, oneshot};
 use tracing::info;
@@ -82,7 +80,7 @@ pub async fn agent(options: AgentOptions) -> Result<()> {
 
     let was_in_force = saved_state.in_force;
     let history = state_folder.load_history();
-    let governor = Governor::new(options.mode(), sense::clock(), saved_state, history);
+    let governor = Governor::new(options.mode(), clock::read(), saved_state, history);
     let cgroups = CgroupOptions {
         host: options.host.clone(),
         source: options.sensor,

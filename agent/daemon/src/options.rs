@@ -53,7 +53,7 @@ pub struct AgentOptions {
 
     /// Where readings come from
     #[arg(long, value_enum, default_value_t)]
-    pub(crate) sensor: sense::Source,
+    pub(crate) sensor: sense::SensorSource,
 
     /// Ask the controller in this namespace for the history of workloads that the node has not seen
     #[arg(long, value_name = "NAMESPACE", conflicts_with = "standalone")]

@@ -53,7 +53,5 @@ pub use report::ValidationReport;
 pub use resolution::{Resolution, WarningReason};
 pub use schema::overlay::Overlay;
 pub use set::PolicySet;
-pub use settings::{
-    PolicySettings, PolicySettings as Settings, parse_percent, parse_percent as percent,
-};
+pub use settings::{PolicySettings, parse_percent};
 pub use target::Target;

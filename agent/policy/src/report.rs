@@ -45,11 +45,6 @@ impl ValidationReport {
         lines
     }
 
-    /// Returns [`Self::error_lines`] and [`Self::warning_lines`] together.
-    pub fn messages(&self) -> (Vec<String>, Vec<String>) {
-        (self.error_lines(), self.warning_lines())
-    }
-
     fn line(&self, message: &str) -> String {
         let source = &self.source;
         let line = match &self.origin {

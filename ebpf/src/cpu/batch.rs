@@ -65,7 +65,7 @@ static plimsoll_percpu: PerCpuArray<[GroupSlot; SLOT_COUNT as usize]> =
 pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
     let group_offset = config!(offsets.task_group);
     let id_offset = config!(offsets.css_id);
-    let serial_offset = config!(offsets.css_serial);
+    let serial_offset = config!(offsets.css_serial_nr);
 
     // SAFETY: `task` is the tracepoint's argument, and the offset comes from BTF.
     let group: KernelPtr = unsafe { task.load(group_offset) };

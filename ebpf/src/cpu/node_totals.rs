@@ -5,7 +5,7 @@
 //! checked against the *band*: the range of demand in which the agent has nothing to decide.
 
 use aya_ebpf::{macros::map, maps::Array};
-use plimsoll_common::{Alert, Reading, Runtimes, Shard};
+use plimsoll_common::{Alert, RuntimeSample, RuntimeShard, ShardedRuntime};
 
 use crate::{
     globals::read_global,
@@ -21,17 +21,17 @@ static PLIMSOLL_CPUS: u32 = 0;
 
 /// The node's runtime, in a single entry.
 #[map]
-static plimsoll_totals: Array<Runtimes> = Array::with_max_entries(1, 0);
+static plimsoll_totals: Array<ShardedRuntime> = Array::with_max_entries(1, 0);
 
 /// Looks up the node's runtime. The entry always exists, but the verifier requires the check.
 #[inline(always)]
-pub(super) fn sharded_runtime<'run>() -> Option<&'run mut Runtimes> {
+pub(super) fn sharded_runtime<'run>() -> Option<&'run mut ShardedRuntime> {
     borrow_value(plimsoll_totals.get_ptr_mut(0))
 }
 
 /// Returns the current CPU's shard. A very large machine has several CPUs for each shard.
 #[inline(always)]
-pub(super) fn own_shard(totals: &mut Runtimes) -> &mut Shard {
+pub(super) fn own_shard(totals: &mut ShardedRuntime) -> &mut RuntimeShard {
     let cpu = current_cpu() as usize;
     &mut totals.shards[cpu % totals.shards.len()]
 }
@@ -58,7 +58,7 @@ pub(super) fn add_runtime(class: Class, runtime_ns: u64, now_ns: u64) {
 
 /// Feeds the online total to the band detector, and alerts the agent if demand has left the band.
 #[inline(always)]
-fn check_band(totals: &mut Runtimes, now_ns: u64) {
+fn check_band(totals: &mut ShardedRuntime, now_ns: u64) {
     let Some(band) = plimsoll_band.get(0) else {
         return;
     };
@@ -72,14 +72,14 @@ fn check_band(totals: &mut Runtimes, now_ns: u64) {
     // Adding up the shards reads every CPU's cache line, so a large machine limits how often that
     // happens. The first CPU to arrive after the interval does the check.
     let since_check_ns = now_ns.saturating_sub(totals.band_checked_at_ns);
-    if since_check_ns < Runtimes::look_interval_ns(cpus) {
+    if since_check_ns < ShardedRuntime::band_check_interval_ns(cpus) {
         return;
     }
     totals.band_checked_at_ns = now_ns;
 
     let used_shards = totals.shards.iter().take(cpus as usize);
     let online_ns = used_shards.fold(0, |sum: u64, shard| sum.wrapping_add(shard.online_ns));
-    let sample = Reading {
+    let sample = RuntimeSample {
         at_ns: now_ns,
         runtime_ns: online_ns,
     };

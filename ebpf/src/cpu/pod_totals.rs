@@ -9,7 +9,7 @@
 use core::mem;
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::LruHashMap};
-use plimsoll_common::{CgroupId, CpuRecord, Reading, Tracked};
+use plimsoll_common::{CgroupId, CpuRecord, RuntimeSample, Tracked};
 
 use crate::{
     globals::config,
@@ -48,7 +48,7 @@ static plimsoll_waits: LruHashMap<u32, SchedInfoSample> = LruHashMap::with_max_e
 #[inline(always)]
 pub(super) fn add_run_delay(record: &mut CpuRecord, task: KernelPtr) {
     let run_delay_offset = config!(offsets.task_run_delay);
-    let pcount_offset = config!(offsets.task_run_count);
+    let pcount_offset = config!(offsets.task_pcount);
     let pid_offset = config!(offsets.task_pid);
 
     let kernel_has_sched_info = run_delay_offset != 0;
@@ -108,7 +108,7 @@ pub(super) fn send_if_due(totals: &mut Tracked<CpuRecord>, pod: CgroupId, now_ns
 
     // A record that finds the ring buffer full stays due, so the next flush tries again.
     if maps::send_record(&plimsoll_cpu_rb, &record) {
-        totals.last_sent = Reading {
+        totals.last_sent = RuntimeSample {
             at_ns: now_ns,
             runtime_ns: record.runtime_ns,
         };

@@ -12,7 +12,7 @@ use plimsoll_core::{
     model::{Millicores, Pod},
 };
 use plimsoll_node::{
-    cgroup::{self, Cgroup, Driver, Knob, Shares},
+    cgroup::{self, Cgroup, CgroupDriver, CgroupSetting, Shares},
     enforce::{Enforcer, IdleLevel},
 };
 use plimsoll_rig::Tree;
@@ -43,7 +43,7 @@ fn batch_pod(reported: &[&str]) -> Result<Pod> {
 }
 
 /// Creates a cgroup with the CPU controller and no settings.
-fn create_cgroup(tree: &cgroup::Tree, parent: &Cgroup, name: &str) -> Result<Cgroup> {
+fn create_cgroup(tree: &cgroup::KubepodsTree, parent: &Cgroup, name: &str) -> Result<Cgroup> {
     let hierarchy = &tree.mounts.cpu;
     if hierarchy.v2 {
         fs::write(hierarchy.dir(parent).join("cgroup.subtree_control"), "+cpu")?;
@@ -62,18 +62,18 @@ fn a_pod_has_kubelets_weight_whatever_an_earlier_release_wrote() -> Result<()> {
     let pod = create_cgroup(&tree, &tree.best_effort, "pod1")?;
     let main = create_cgroup(&tree, &pod, "main")?;
     // An earlier release weighted the pod by the sum of its containers.
-    let earlier_weight = Knob::Weight(Shares::for_request(Millicores(700)));
+    let earlier_weight = CgroupSetting::Weight(Shares::for_request(Millicores(700)));
     tree.mounts.write(&pod, earlier_weight)?;
 
     let mut enforcer = Enforcer::new(tree.clone(), None)?;
     enforcer.reconcile_pod(&pod, &batch_pod(&["main"])?, BATCH, NOW);
 
-    let kubelets_weight = Knob::Weight(Shares::LEAST);
+    let kubelets_weight = CgroupSetting::Weight(Shares::LEAST);
     ensure!(
         tree.mounts.holds(&pod, kubelets_weight)?,
         "the pod's weight is raised"
     );
-    let container_weight = Knob::Weight(Shares::for_request(MAIN_LIMIT));
+    let container_weight = CgroupSetting::Weight(Shares::for_request(MAIN_LIMIT));
     ensure!(tree.mounts.holds(&main, container_weight)?);
     Ok(())
 }
@@ -88,12 +88,13 @@ fn the_idle_class_waits_until_kubelet_has_finished_with_the_pod() -> Result<()> 
     // Kubelet writes a new pod's weight, which the kernel would refuse on an idle cgroup.
     let pod = create_cgroup(&tree, &tree.best_effort, "pod1")?;
     enforcer.reconcile_pod(&pod, &Pod::default(), IDLE_BATCH, NOW);
-    tree.mounts.write(&pod, Knob::Weight(Shares::LEAST))?;
+    tree.mounts
+        .write(&pod, CgroupSetting::Weight(Shares::LEAST))?;
 
     // The sandbox's cgroup shows that kubelet has finished.
     create_cgroup(&tree, &pod, "sandbox")?;
     enforcer.reconcile_pod(&pod, &Pod::default(), IDLE_BATCH, NOW);
-    ensure!(tree.mounts.holds(&pod, Knob::Idle(true))?);
+    ensure!(tree.mounts.holds(&pod, CgroupSetting::Idle(true))?);
     Ok(())
 }
 
@@ -118,7 +119,7 @@ fn a_container_has_a_limit_before_kubelet_reports_it() -> Result<()> {
     ensure!(mounts.quota(&sandbox)?.is_none());
 
     // The runtime writes its own settings after it has created the cgroup.
-    mounts.write(&main, Knob::Quota(None))?;
+    mounts.write(&main, CgroupSetting::Quota(None))?;
     enforcer.handle_changes(NOW);
     ensure!(
         mounts.quota(&main)? == Some(MAIN_LIMIT),
@@ -143,7 +144,7 @@ fn a_root_that_systemd_does_not_make_idle_is_given_up_until_it_is() -> Result<()
     // the systemd driver behaves as under a systemd that ignores the request.
     let scratch = Tree::create("batch")?;
     let mut tree = open_as_kubepods(&scratch)?;
-    tree.driver = Driver::Systemd;
+    tree.driver = CgroupDriver::Systemd;
     if tree.mounts.cpu.v2 {
         eprintln!("skipped: on cgroup v2 the host's own systemd would be asked");
         return Ok(());

@@ -24,9 +24,12 @@ pub(crate) const IDLE_BATCH: PodClass = PodClass {
 };
 
 /// Opens the scratch tree with the agent's own code, as `--kubepods` does.
-pub(crate) fn open_as_kubepods(scratch: &Tree) -> Result<cgroup::Tree> {
+pub(crate) fn open_as_kubepods(scratch: &Tree) -> Result<cgroup::KubepodsTree> {
     let mounts = Mounts::find(Path::new("/sys/fs/cgroup"))?;
-    Ok(cgroup::Tree::named(mounts, Path::new(scratch.name()))?)
+    Ok(cgroup::KubepodsTree::named(
+        mounts,
+        Path::new(scratch.name()),
+    )?)
 }
 
 /// Returns the name of the file that holds a cgroup's CPU quota, in microseconds.

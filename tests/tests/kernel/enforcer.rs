@@ -8,7 +8,7 @@ use plimsoll_core::{
     model::{self, BatchPod, BatchSpec, Millicores},
 };
 use plimsoll_node::{
-    cgroup::{Cgroup, Knob, Shares},
+    cgroup::{Cgroup, CgroupSetting, Shares},
     enforce::{Enforcer, IdleLevel},
 };
 use plimsoll_rig::{Pod, Qos, Tree};
@@ -97,12 +97,12 @@ fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
     let tree = open_as_kubepods(&scratch)?;
     let pod = cgroup_of(&scratch, &scratch.add_pod(Qos::BestEffort)?)?;
     let mut enforcer = Enforcer::new(tree.clone(), None)?;
-    let kubelets_weight = Knob::Weight(Shares::LEAST);
+    let kubelets_weight = CgroupSetting::Weight(Shares::LEAST);
 
     let idle = Some(true);
     enforcer.reconcile_root(Quota::Unlimited, idle, NOW);
     enforcer.reconcile_pod(&pod, &model::Pod::default(), IDLE_BATCH, NOW);
-    ensure!(tree.mounts.holds(&pod, Knob::Idle(true))?);
+    ensure!(tree.mounts.holds(&pod, CgroupSetting::Idle(true))?);
     tree.mounts.write(&tree.best_effort, kubelets_weight)?;
 
     // A cgroup that leaves the idle class gets the kernel's default weight, so the enforcer must
@@ -126,7 +126,7 @@ fn an_online_pod_is_never_written_whatever_it_asks_for() -> Result<()> {
     enforcer.reconcile_pod(&online_pod, &batch_pod(500), IDLE_BATCH, NOW);
 
     ensure!(tree.mounts.quota(&online_pod)?.is_none());
-    ensure!(tree.mounts.holds(&online_pod, Knob::Idle(false))?);
+    ensure!(tree.mounts.holds(&online_pod, CgroupSetting::Idle(false))?);
     ensure!(enforcer.write_failures() > 0);
     Ok(())
 }

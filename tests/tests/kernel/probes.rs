@@ -7,7 +7,7 @@ use std::{fs, path::Path, thread::sleep, time::Duration};
 use anyhow::{Context, Result, ensure};
 use plimsoll_common::{Band, CpuRecord, Direction};
 use plimsoll_core::model::PodUid;
-use plimsoll_node::sense::{Sensor, Source};
+use plimsoll_node::sense::{Sensor, SensorSource};
 use plimsoll_rig::{Load, Pod, Qos, RunningLoad, Tree, machine_cores, wait_for, wait_until};
 
 use crate::cgroups::open_as_kubepods;
@@ -15,7 +15,7 @@ use crate::cgroups::open_as_kubepods;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn open_sensor(tree: &Tree) -> Result<Sensor> {
-    Sensor::open(open_as_kubepods(tree)?, Source::Ebpf)
+    Sensor::open(open_as_kubepods(tree)?, SensorSource::Ebpf)
 }
 
 /// Returns what the programs had counted for the pod at the sensor's last refresh.
@@ -52,7 +52,7 @@ fn check_runtime_matches_the_kernel(qos: Qos, load: &Load) -> Result<()> {
     sleep(Duration::from_millis(200));
 
     sensor.refresh();
-    let runtimes = sensor.news().runtimes.context("no reading")?;
+    let runtimes = sensor.kernel_events().runtimes.context("no reading")?;
     let (own_class, other_class) = match qos {
         Qos::BestEffort => (runtimes.best_effort, runtimes.online),
         Qos::Guaranteed | Qos::Burstable => (runtimes.online, runtimes.best_effort),
@@ -96,8 +96,7 @@ fn cpu_map_entries(sensor: &Sensor) -> usize {
     let Some(probes) = sensor.probes() else {
         return 0;
     };
-    let [cpu_cgroups, _memory_cgroups] = probes.tracked();
-    cpu_cgroups.len()
+    probes.map_keys().cpu.len()
 }
 
 #[test]
@@ -147,7 +146,7 @@ fn a_full_ring_is_counted_and_costs_only_freshness() -> Result<()> {
 
     // Without a refresh, nothing drains the pods' records from the ring buffer, so it overflows.
     wait_until("dropped records", 2 * TIMEOUT, || {
-        sensor.news();
+        sensor.kernel_events();
         Ok(sensor
             .node_totals()
             .is_some_and(|totals| totals.dropped_records > 100))
@@ -185,26 +184,26 @@ fn only_online_demand_past_the_band_and_new_best_effort_cgroups_raise_alerts() -
     let mut sensor = open_sensor(&tree)?;
 
     let online = tree.add_pod(Qos::Burstable)?;
-    ensure!(!sensor.news().new_best_effort_cgroup);
+    ensure!(!sensor.kernel_events().new_best_effort_cgroup);
     let best_effort = tree.add_pod(Qos::BestEffort)?;
-    ensure!(sensor.news().new_best_effort_cgroup);
+    ensure!(sensor.kernel_events().new_best_effort_cgroup);
 
     // Best-effort load is not compared with the band.
     sensor.set_band(band(0, 100));
     let _best_effort_load = best_effort.spawn(Load::Spin { threads: 1 })?;
     refresh_until_used(&mut sensor, &best_effort, Duration::from_millis(500))?;
-    ensure!(sensor.news().crossing.is_none());
+    ensure!(sensor.kernel_events().crossing.is_none());
 
     // Online load rises above it.
     let online_load = online.spawn(Load::Spin { threads: 1 })?;
-    let crossing = wait_for("a rise", TIMEOUT, || Ok(sensor.news().crossing))?;
+    let crossing = wait_for("a rise", TIMEOUT, || Ok(sensor.kernel_events().crossing))?;
     ensure!(crossing.direction == Direction::Rose);
 
     // When that load ends, the use falls under a band that was moved up to hold it.
     sensor.set_band(band(100, 100_000));
     drop(online_load);
     wait_until("a fall", TIMEOUT, || {
-        let crossing = sensor.news().crossing;
+        let crossing = sensor.kernel_events().crossing;
         Ok(crossing.is_some_and(|crossing| crossing.direction == Direction::Fell))
     })
 }
@@ -324,7 +323,11 @@ fn quiet_pods_are_counted_from_their_first_millisecond() -> Result<()> {
         Ok(actual >= PODS * Duration::from_millis(1))
     })?;
 
-    let counted = sensor.news().runtimes.context("no reading")?.online;
+    let counted = sensor
+        .kernel_events()
+        .runtimes
+        .context("no reading")?
+        .online;
     ensure!(
         counted >= actual.mul_f64(0.7),
         "{counted:?} of {actual:?} is counted"

@@ -24,7 +24,7 @@ use plimsoll_offline::{
     },
     plan::{DEFAULT_MAX_PODS, catalog},
     replay::{UsageTrace, WorkloadLimit},
-    text::Input,
+    text::DataFile,
 };
 use plimsoll_policy::{Overlay, PolicySettings, files};
 
@@ -108,14 +108,14 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let catalog = options
         .catalog
         .as_ref()
-        .map(|path| catalog::read(Input::open(path)?))
+        .map(|path| catalog::read(DataFile::open(path)?))
         .transpose()?;
     let given = files::read(&options.files)?;
     input::valid_overlays(&Overlay::among(&given))?;
     let (mut pools, warnings, overlays) = match options.trace.as_ref().zip(options.node) {
         Some((path, node)) => {
             let read = |rows| progress.say(|| format!("read {rows} rows"));
-            let trace = UsageTrace::read(Input::open(path)?, WORKLOAD_LIMIT, read)?;
+            let trace = UsageTrace::read(DataFile::open(path)?, WORKLOAD_LIMIT, read)?;
             (
                 vec![PoolHistory::from_trace(trace, node, options.max_pods)],
                 Vec::new(),

@@ -3,7 +3,7 @@
 use std::fs;
 
 use plimsoll_daemon::HostPaths;
-use plimsoll_node::sense::{Sensor, Source};
+use plimsoll_node::sense::{Sensor, SensorSource};
 use rustix::fs::{Access, access};
 
 use super::{checkup::Checkup, kernel};
@@ -34,7 +34,7 @@ pub(super) fn check(host: &HostPaths, checkup: &mut Checkup) {
         checkup.pass("permissions", THIS_MACHINE, message);
     }
 
-    let ebpf_failure = match Sensor::open(tree, Source::Auto) {
+    let ebpf_failure = match Sensor::open(tree, SensorSource::Auto) {
         Ok(sensor) => sensor.degraded,
         Err(error) => Some(format!("{error:#}")),
     };

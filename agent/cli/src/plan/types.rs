@@ -20,7 +20,7 @@ use plimsoll_offline::{
         ReservationProfile,
         catalog::{self, Offering},
     },
-    text::Input,
+    text::DataFile,
 };
 use plimsoll_policy::{Overlay, PolicySettings, files, karpenter::OverlayStatus};
 
@@ -135,7 +135,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
 
 /// With a warning if `--max-pods` does not reach every type.
 fn read_catalog(options: &Options) -> Result<(Vec<Offering>, Option<String>)> {
-    let mut catalog = catalog::read(Input::open(&options.catalog)?)?;
+    let mut catalog = catalog::read(DataFile::open(&options.catalog)?)?;
     let differs = |it: &Offering| {
         it.machine
             .max_pods

@@ -190,7 +190,10 @@ impl BatchPod {
     ///
     /// The new cgroup may belong to any container that has none, so it gets the greatest of their
     /// limits: one that is too low could kill it.
-    pub fn limits_of_newcomer(&self, has_cgroup: impl Fn(&str) -> bool) -> Option<BatchSpec> {
+    pub fn limits_for_unreported_container(
+        &self,
+        has_cgroup: impl Fn(&str) -> bool,
+    ) -> Option<BatchSpec> {
         self.startable
             .iter()
             .filter(|container| !container.last_id.as_deref().is_some_and(&has_cgroup))
@@ -303,7 +306,7 @@ mod tests {
         let cpu_limit = |status: &Value, cgroups: &[&str]| {
             let status = from_value(status.clone()).unwrap();
             let pod = BatchPod::from_api(&spec, Some(&status)).unwrap();
-            let limits = pod.limits_of_newcomer(|id| cgroups.contains(&id));
+            let limits = pod.limits_for_unreported_container(|id| cgroups.contains(&id));
             limits.unwrap().cpu_limit.unwrap()
         };
         let nothing_started = json!({});

@@ -40,7 +40,7 @@ impl BurstAllowance {
     };
 
     /// Returns the burst for a cgroup with this quota.
-    pub fn of(self, quota: Duration) -> Duration {
+    pub fn for_quota(self, quota: Duration) -> Duration {
         // The kernel refuses a burst above the quota.
         let share = self.share.0.min(1.0);
         let micros = (quota.as_micros() as f64 * share).round();
@@ -201,7 +201,7 @@ mod tests {
 
     fn parse(annotations: Value) -> Parsed {
         match BurstRequest::from_annotations(&from_value(annotations).unwrap()) {
-            Some(BurstRequest::On(burst)) => Parsed::Millis(burst.of(QUOTA).as_millis()),
+            Some(BurstRequest::On(burst)) => Parsed::Millis(burst.for_quota(QUOTA).as_millis()),
             Some(BurstRequest::Off) => Parsed::Off,
             Some(BurstRequest::Invalid { .. }) => Parsed::Invalid,
             None => Parsed::NoRequest,

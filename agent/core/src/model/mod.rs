@@ -33,7 +33,7 @@ pub use batch::{
     BatchContainer, BatchConversion, BatchPod, BatchSpec, MIN_BATCH_CPU_LIMIT, StartableContainer,
     batch_cpu_is_in_cores,
 };
-pub use burst::{BurstAllowance, BurstAllowance as Burst, BurstRequest};
+pub use burst::{BurstAllowance, BurstRequest};
 pub use containers::containers;
 pub use eviction::DoNotEvict;
 pub use ids::{NumaId, PodUid};

@@ -10,13 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_common::{CgroupId, Holder};
+use plimsoll_common::{CgroupId, WaitCause};
 use plimsoll_core::{
     model::{PodUid, Qos},
     report::{AgentReport, PodReport},
 };
 use plimsoll_node::{
-    cgroup::{PodCgroup, Tree},
+    cgroup::{KubepodsTree, PodCgroup},
     sense::Tracer,
 };
 use tokio::sync::watch;
@@ -27,7 +27,7 @@ const POD_GONE: &str = "the pod has gone before the trace could end; trace one t
 
 /// A trace in progress. The eBPF program stays attached until this is finished or dropped.
 pub(super) struct TraceRecording {
-    tree: Tree,
+    tree: KubepodsTree,
     pod: PodCgroup,
     reports: watch::Receiver<Arc<AgentReport>>,
     tracer: Tracer,
@@ -39,7 +39,7 @@ pub(super) struct TraceRecording {
 
 impl TraceRecording {
     pub(super) fn start(
-        tree: Tree,
+        tree: KubepodsTree,
         uid: &PodUid,
         reports: watch::Receiver<Arc<AgentReport>>,
     ) -> Result<Self> {
@@ -168,7 +168,7 @@ fn find_pod<'a>(report: &'a AgentReport, uid: &PodUid) -> Option<&'a PodReport> 
 /// Divides the trace's total wait among its causes.
 fn fill_in_shares(
     trace: &mut WaitTrace,
-    waits: &[(Holder, Duration)],
+    waits: &[(WaitCause, Duration)],
     traced_pod: CgroupId,
     pods: &PodsDuringTrace,
 ) {
@@ -181,11 +181,11 @@ fn fill_in_shares(
     for (cause, time) in waits {
         let share = time.as_secs_f64() / total_seconds;
         match cause.kind {
-            Holder::POD if cause.pod == traced_pod => trace.own_threads_share += share,
-            Holder::POD => *by_pod.entry(pods.identify(cause.pod)).or_default() += share,
-            Holder::HOST => *by_process.entry(process_name(&cause.name)).or_default() += share,
-            Holder::OWN_LIMIT => trace.own_limit_share += share,
-            Holder::CLASS_LIMIT => trace.best_effort_quota_share += share,
+            WaitCause::POD if cause.pod == traced_pod => trace.own_threads_share += share,
+            WaitCause::POD => *by_pod.entry(pods.identify(cause.pod)).or_default() += share,
+            WaitCause::HOST => *by_process.entry(process_name(&cause.name)).or_default() += share,
+            WaitCause::OWN_LIMIT => trace.own_limit_share += share,
+            WaitCause::CLASS_LIMIT => trace.best_effort_quota_share += share,
             _ => trace.idle_share += share,
         }
     }

@@ -14,6 +14,15 @@ use plimsoll_core::{decide::CpuLimit, model::Millicores};
 
 use super::{Cgroup, Error, Mounts, control_file};
 
+/// How long a pod has been throttled, summed over all CPUs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ThrottledTimes {
+    /// The time for which the limit on the pod's own cgroup has stopped it.
+    pub(crate) pod: Duration,
+    /// The time for which its containers' limits have. This falls when a container is replaced.
+    pub(crate) containers: Duration,
+}
+
 impl Mounts {
     pub(crate) fn quota_file(&self, cgroup: &Cgroup) -> PathBuf {
         self.cpu.file(cgroup, "cpu.cfs_quota_us", "cpu.max")
@@ -94,9 +103,8 @@ impl Mounts {
         Some(CpuLimit { millis, bursts })
     }
 
-    /// Reads how long a pod has been throttled, summed over all CPUs: first by the limit on its own
-    /// cgroup, and then by its containers' limits. The second falls when a container is replaced.
-    pub(crate) fn throttled_times(&self, pod: &Cgroup) -> [Duration; 2] {
+    /// Reads how long a pod has been throttled.
+    pub(crate) fn throttled_times(&self, pod: &Cgroup) -> ThrottledTimes {
         let pod_time = self.throttled_time(pod);
 
         let mut containers_time = Duration::ZERO;
@@ -104,7 +112,10 @@ impl Mounts {
             containers_time += self.throttled_time(&container);
         }
 
-        [pod_time, containers_time]
+        ThrottledTimes {
+            pod: pod_time,
+            containers: containers_time,
+        }
     }
 
     /// Counts the periods in which this cgroup, or any below it, was throttled by its own limit.

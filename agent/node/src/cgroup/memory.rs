@@ -31,7 +31,7 @@ pub(crate) struct CgroupMemoryUsage {
     pub(crate) working_set: Bytes,
     /// The memory charged to the cgroup, less all page cache and reclaimable slab (dentries and
     /// inodes). The kernel drops all of those before it kills anything.
-    pub(crate) held: Bytes,
+    pub(crate) unreclaimable: Bytes,
 }
 
 /// The keys of `memory.stat` that describe the page cache.
@@ -83,15 +83,15 @@ impl Mounts {
     }
 
     /// Reads all the memory that is charged to the cgroup, page cache included.
-    pub(crate) fn charged(&self, cgroup: &Cgroup) -> Result<Bytes, Error> {
+    pub(crate) fn charged_memory(&self, cgroup: &Cgroup) -> Result<Bytes, Error> {
         let hierarchy = self.memory_hierarchy()?;
         let path = hierarchy.file(cgroup, "memory.usage_in_bytes", "memory.current");
         control_file::read_value(&path).map(Bytes)
     }
 
-    pub(crate) fn memory(&self, cgroup: &Cgroup) -> Result<CgroupMemoryUsage, Error> {
+    pub(crate) fn memory_usage(&self, cgroup: &Cgroup) -> Result<CgroupMemoryUsage, Error> {
         let hierarchy = self.memory_hierarchy()?;
-        let charged = self.charged(cgroup)?;
+        let charged = self.charged_memory(cgroup)?;
 
         let dir = hierarchy.dir(cgroup);
         let stat_path = dir.join("memory.stat");
@@ -109,9 +109,12 @@ impl Mounts {
         } else {
             v1_reclaimable_slab_lower_bound(&dir)
         };
-        let held = working_set - active_file - Bytes(reclaimable_slab.unwrap_or(0));
+        let unreclaimable = working_set - active_file - Bytes(reclaimable_slab.unwrap_or(0));
 
-        Ok(CgroupMemoryUsage { working_set, held })
+        Ok(CgroupMemoryUsage {
+            working_set,
+            unreclaimable,
+        })
     }
 
     /// Whether the cgroup has a `memory.min` or a `memory.low`. Only v2 has those files.

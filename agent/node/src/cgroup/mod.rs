@@ -12,19 +12,20 @@ mod cpu_usage;
 mod cpuset;
 mod error;
 mod hierarchy;
-mod knob;
 mod memory;
 mod mounts;
 mod reclaim;
+mod setting;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod weight;
 
+pub(crate) use bandwidth::ThrottledTimes;
 pub(crate) use cpuset::Cpus;
 pub use error::Error;
 pub use hierarchy::{Cgroup, Hierarchy};
-pub use knob::Knob;
 pub use mounts::Mounts;
-pub use tree::{Driver, PodCgroup, Tree};
+pub use setting::CgroupSetting;
+pub use tree::{CgroupDriver, KubepodsTree, PodCgroup};
 pub use weight::Shares;

@@ -19,7 +19,7 @@ const MAX_QUOTA_MICROS: u64 = 1 << 43;
 
 /// A cgroup setting, together with its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Knob {
+pub enum CgroupSetting {
     /// The CPU limit: `cpu.max` on v2. `None` means no limit.
     Quota(Option<Millicores>),
     /// The CPU weight: `cpu.weight` on v2.
@@ -38,22 +38,22 @@ struct EncodedKnob {
 
 impl Mounts {
     /// Whether the cgroup already has exactly this value.
-    pub fn holds(&self, cgroup: &Cgroup, knob: Knob) -> Result<bool, Error> {
+    pub fn holds(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<bool, Error> {
         // On v1, "no memory limit" is written as -1, but reads back as a huge number.
-        if knob == Knob::MemoryLimit(None) {
+        if setting == CgroupSetting::MemoryLimit(None) {
             return Ok(self.memory_limit(cgroup)?.is_none());
         }
 
-        let wanted = self.encode(cgroup, knob)?;
+        let wanted = self.encode(cgroup, setting)?;
         let current = control_file::read(&wanted.path)?;
         Ok(current.trim() == wanted.text)
     }
 
     /// Writes the value to the cgroup's control file.
-    pub fn write(&self, cgroup: &Cgroup, knob: Knob) -> Result<(), Error> {
-        let encoded = self.encode(cgroup, knob)?;
+    pub fn write(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<(), Error> {
+        let encoded = self.encode(cgroup, setting)?;
 
-        if let Knob::Quota(Some(quota)) = knob {
+        if let CgroupSetting::Quota(Some(quota)) = setting {
             self.prepare_for_quota(cgroup, quota)?;
         }
         control_file::write(&encoded.path, &encoded.text)
@@ -78,21 +78,21 @@ impl Mounts {
         Ok(())
     }
 
-    fn encode(&self, cgroup: &Cgroup, knob: Knob) -> Result<EncodedKnob, Error> {
-        let encoded = match knob {
-            Knob::Quota(quota) => EncodedKnob {
+    fn encode(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<EncodedKnob, Error> {
+        let encoded = match setting {
+            CgroupSetting::Quota(quota) => EncodedKnob {
                 path: self.quota_file(cgroup),
                 text: encode_quota(&self.cpu, quota),
             },
-            Knob::Weight(shares) => EncodedKnob {
+            CgroupSetting::Weight(shares) => EncodedKnob {
                 path: self.weight_file(cgroup),
                 text: encode_weight(&self.cpu, shares),
             },
-            Knob::Idle(idle) => EncodedKnob {
+            CgroupSetting::Idle(idle) => EncodedKnob {
                 path: self.cpu.dir(cgroup).join("cpu.idle"),
                 text: u8::from(idle).to_string(),
             },
-            Knob::MemoryLimit(limit) => EncodedKnob {
+            CgroupSetting::MemoryLimit(limit) => EncodedKnob {
                 path: self.memory_limit_file(cgroup)?,
                 text: encode_memory_limit(self.memory_hierarchy()?, limit),
             },

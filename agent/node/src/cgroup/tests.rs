@@ -171,7 +171,7 @@ fn reads_memory_limit(mounts: &Mounts, cgroup: &Cgroup) -> bool {
 }
 
 fn reads_memory_usage(mounts: &Mounts, cgroup: &Cgroup) -> bool {
-    mounts.memory(cgroup).is_ok()
+    mounts.memory_usage(cgroup).is_ok()
 }
 
 fn reads_4096_swapped_bytes(mounts: &Mounts, cgroup: &Cgroup) -> bool {
@@ -221,10 +221,10 @@ fn reclaimable_slab_is_in_the_working_set_and_is_not_held() {
         "active_file 100\ninactive_file 200\nslab_reclaimable 500\nslab_unreclaimable 50",
     );
 
-    let usage = fake.mounts.memory(&fake.cgroup).unwrap();
+    let usage = fake.mounts.memory_usage(&fake.cgroup).unwrap();
 
     assert_eq!(usage.working_set, Bytes(800));
-    assert_eq!(usage.held, Bytes(200));
+    assert_eq!(usage.unreclaimable, Bytes(200));
 }
 
 #[test]

@@ -10,14 +10,14 @@ use anyhow::{Result, ensure};
 use plimsoll_core::model::Millicores;
 
 use super::systemd::{Systemd, Urgency};
-use crate::cgroup::{Cgroup, Driver, Error, Knob, Shares, Tree};
+use crate::cgroup::{Cgroup, CgroupDriver, CgroupSetting, Error, KubepodsTree, Shares};
 
 /// Systemd stores a quota in whole percent of a CPU.
 const SYSTEMD_QUOTA_STEP: Millicores = Millicores(10);
 
 /// Writes settings to the best-effort root and to the cgroups below it.
 pub(super) struct CgroupWriter {
-    tree: Tree,
+    tree: KubepodsTree,
     /// The connection to systemd, if kubelet uses the systemd cgroup driver.
     systemd: Option<Systemd>,
     /// The CPU limits that cgroup v1 does not allow yet, because they are above the parent's quota.
@@ -26,8 +26,8 @@ pub(super) struct CgroupWriter {
 }
 
 impl CgroupWriter {
-    pub(super) fn new(tree: Tree) -> Result<Self> {
-        let systemd = if tree.driver == Driver::Systemd {
+    pub(super) fn new(tree: KubepodsTree) -> Result<Self> {
+        let systemd = if tree.driver == CgroupDriver::Systemd {
             Some(Systemd::start(tree.mounts.cpu.clone())?)
         } else {
             None
@@ -40,7 +40,7 @@ impl CgroupWriter {
         })
     }
 
-    pub(super) fn tree(&self) -> &Tree {
+    pub(super) fn tree(&self) -> &KubepodsTree {
         &self.tree
     }
 
@@ -50,13 +50,13 @@ impl CgroupWriter {
 
     /// Makes the cgroup hold this setting, and tells systemd of any change. Returns whether the
     /// setting was written. A cgroup that has been removed needs nothing, and is not an error.
-    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
+    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: CgroupSetting) -> Result<bool> {
         let written = self.ensure_file_only(cgroup, knob)?;
 
         if written {
             // The root's quota changes many times a second, so systemd gets only the latest.
             let is_root = *cgroup == self.tree.best_effort;
-            let urgency = if is_root && matches!(knob, Knob::Quota(Some(_))) {
+            let urgency = if is_root && matches!(knob, CgroupSetting::Quota(Some(_))) {
                 Urgency::Routine
             } else {
                 Urgency::Immediate
@@ -67,7 +67,11 @@ impl CgroupWriter {
     }
 
     /// Does what [`Self::ensure`] does, but without telling systemd, which may then undo it.
-    pub(super) fn ensure_file_only(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool> {
+    pub(super) fn ensure_file_only(
+        &mut self,
+        cgroup: &Cgroup,
+        knob: CgroupSetting,
+    ) -> Result<bool> {
         ensure!(
             cgroup.0.starts_with(&self.tree.best_effort.0),
             "{cgroup:?} is not best-effort"
@@ -81,13 +85,13 @@ impl CgroupWriter {
     }
 
     /// Sets the matching property of the cgroup's unit, if systemd manages the cgroups.
-    pub(super) fn notify_systemd(&self, cgroup: &Cgroup, knob: Knob, urgency: Urgency) {
+    pub(super) fn notify_systemd(&self, cgroup: &Cgroup, knob: CgroupSetting, urgency: Urgency) {
         let Some(systemd) = &self.systemd else {
             return;
         };
 
         // The kernel would refuse a deferred limit from systemd too.
-        if matches!(knob, Knob::Quota(_)) && self.deferred_limits.contains_key(cgroup) {
+        if matches!(knob, CgroupSetting::Quota(_)) && self.deferred_limits.contains_key(cgroup) {
             return;
         }
 
@@ -95,34 +99,36 @@ impl CgroupWriter {
     }
 
     /// Rounds a quota down to a value that systemd can store, but never to zero.
-    fn round_for_systemd(&self, knob: Knob) -> Knob {
+    fn round_for_systemd(&self, knob: CgroupSetting) -> CgroupSetting {
         match knob {
-            Knob::Quota(Some(quota)) if self.systemd.is_some() => {
+            CgroupSetting::Quota(Some(quota)) if self.systemd.is_some() => {
                 let steps = (quota.0 / SYSTEMD_QUOTA_STEP.0).max(1);
-                Knob::Quota(Some(Millicores(steps * SYSTEMD_QUOTA_STEP.0)))
+                CgroupSetting::Quota(Some(Millicores(steps * SYSTEMD_QUOTA_STEP.0)))
             }
             other => other,
         }
     }
 
     /// Returns whether the setting was written.
-    fn write_if_different(&mut self, cgroup: &Cgroup, knob: Knob) -> Result<bool, Error> {
+    fn write_if_different(&mut self, cgroup: &Cgroup, knob: CgroupSetting) -> Result<bool, Error> {
         let mounts = &self.tree.mounts;
         if mounts.holds(cgroup, knob)? {
             return Ok(false);
         }
 
         match knob {
-            Knob::Quota(quota) if *cgroup == self.tree.best_effort => {
+            CgroupSetting::Quota(quota) if *cgroup == self.tree.best_effort => {
                 self.write_root_quota(quota)?;
             }
-            Knob::Quota(limit) => return self.write_or_defer_limit(cgroup, limit),
-            Knob::Idle(false) => {
+            CgroupSetting::Quota(limit) => return self.write_or_defer_limit(cgroup, limit),
+            CgroupSetting::Idle(false) => {
                 mounts.write(cgroup, knob)?;
                 // Leaving the idle class resets the weight to the default, far above kubelet's.
-                mounts.write(cgroup, Knob::Weight(Shares::LEAST))?;
+                mounts.write(cgroup, CgroupSetting::Weight(Shares::LEAST))?;
             }
-            Knob::Idle(true) | Knob::Weight(_) | Knob::MemoryLimit(_) => {
+            CgroupSetting::Idle(true)
+            | CgroupSetting::Weight(_)
+            | CgroupSetting::MemoryLimit(_) => {
                 mounts.write(cgroup, knob)?;
             }
         }
@@ -131,7 +137,10 @@ impl CgroupWriter {
 
     /// Writes the quota of the best-effort root. On v1, limits below the root must make way for it.
     fn write_root_quota(&mut self, quota: Option<Millicores>) -> Result<(), Error> {
-        let write = |tree: &Tree| tree.mounts.write(&tree.best_effort, Knob::Quota(quota));
+        let write = |tree: &KubepodsTree| {
+            tree.mounts
+                .write(&tree.best_effort, CgroupSetting::Quota(quota))
+        };
 
         if let Err(error) = write(&self.tree) {
             match quota {
@@ -153,7 +162,7 @@ impl CgroupWriter {
         cgroup: &Cgroup,
         limit: Option<Millicores>,
     ) -> Result<bool, Error> {
-        let Err(error) = self.tree.mounts.write(cgroup, Knob::Quota(limit)) else {
+        let Err(error) = self.tree.mounts.write(cgroup, CgroupSetting::Quota(limit)) else {
             // The new limit supersedes any that was deferred.
             self.deferred_limits.remove(cgroup);
             return Ok(true);
@@ -180,7 +189,7 @@ impl CgroupWriter {
         for cgroup in mounts.cpu.descendants(&self.tree.best_effort) {
             if let Ok(Some(limit)) = mounts.quota(&cgroup)
                 && limit > root_quota
-                && mounts.write(&cgroup, Knob::Quota(None)).is_ok()
+                && mounts.write(&cgroup, CgroupSetting::Quota(None)).is_ok()
             {
                 self.deferred_limits.insert(cgroup, limit);
             }
@@ -198,7 +207,7 @@ impl CgroupWriter {
             }
 
             // A limit that cannot be written stays deferred, unless its cgroup is gone.
-            let restored = mounts.write(cgroup, Knob::Quota(Some(*limit)));
+            let restored = mounts.write(cgroup, CgroupSetting::Quota(Some(*limit)));
             restored.is_err_and(|error| !error.is_gone())
         });
     }

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use plimsoll_core::model::Moment;
 
 use super::{cgroups::CgroupWriter, ownership::RootOwnership};
-use crate::cgroup::{Knob, Tree};
+use crate::cgroup::{CgroupSetting, KubepodsTree};
 
 /// How long to wait for a new agent. Within this time, kubelet restarts even a container that has
 /// crashed twice.
@@ -18,13 +18,13 @@ const GRACE_PERIOD: Duration = Duration::from_secs(15);
 
 /// Detects a quota whose agent has died, and removes it after a grace period.
 pub struct OrphanedQuota {
-    tree: Tree,
+    tree: KubepodsTree,
     ownership: RootOwnership,
     orphaned_since: Option<Moment>,
 }
 
 impl OrphanedQuota {
-    pub fn watch(tree: Tree) -> Result<Self> {
+    pub fn watch(tree: KubepodsTree) -> Result<Self> {
         Ok(Self {
             ownership: RootOwnership::open(&tree)?,
             tree,
@@ -47,7 +47,7 @@ impl OrphanedQuota {
 
         // Racing with a new agent is harmless: it finds the quota gone, and writes it again.
         let mut writer = CgroupWriter::new(self.tree.clone())?;
-        let lifted = writer.ensure(&self.tree.best_effort, Knob::Quota(None))?;
+        let lifted = writer.ensure(&self.tree.best_effort, CgroupSetting::Quota(None))?;
         if let Some(systemd) = writer.systemd() {
             ensure!(
                 systemd.flush(),

@@ -12,7 +12,7 @@ use std::fs::{File, TryLockError};
 use anyhow::{Context, Result};
 use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
-use crate::cgroup::Tree;
+use crate::cgroup::KubepodsTree;
 
 /// The name of the marker. Only root can set or see an attribute in the `trusted` namespace.
 const MARKER: &str = "trusted.plimsoll";
@@ -27,7 +27,7 @@ pub(super) struct RootOwnership {
 }
 
 impl RootOwnership {
-    pub(super) fn open(tree: &Tree) -> Result<Self> {
+    pub(super) fn open(tree: &KubepodsTree) -> Result<Self> {
         let path = tree.mounts.cpu.dir(&tree.best_effort);
         let root_dir =
             File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;

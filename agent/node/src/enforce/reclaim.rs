@@ -16,7 +16,7 @@ use std::{
 
 use plimsoll_core::model::Bytes;
 
-use crate::cgroup::{Error, Tree};
+use crate::cgroup::{Error, KubepodsTree};
 
 /// The most to ask for in one write. The kernel may reclaim more than it is asked for, in
 /// proportion to the request.
@@ -34,7 +34,7 @@ const QUEUE_CAPACITY: usize = 1;
 
 /// A request to reclaim `amount` from the best-effort pods of `tree`.
 struct ReclaimRequest {
-    tree: Tree,
+    tree: KubepodsTree,
     amount: Bytes,
 }
 
@@ -54,7 +54,7 @@ impl Reclaimer {
 
     /// Queues a request, without blocking. The request is dropped if the queue is full, since the
     /// next reading leads to a new one.
-    pub fn request(&mut self, tree: &Tree, amount: Bytes) {
+    pub fn request(&mut self, tree: &KubepodsTree, amount: Bytes) {
         if self.requests.is_none() {
             self.requests = self.start_thread().ok();
         }
@@ -97,18 +97,18 @@ fn serve_requests(inbox: mpsc::Receiver<ReclaimRequest>, reclaimed_bytes: &Atomi
 
 /// Reclaims `amount` in steps, and adds each step to `reclaimed_bytes`. Fails as soon as the kernel
 /// finds less than it is asked for.
-fn reclaim(tree: &Tree, amount: Bytes, reclaimed_bytes: &AtomicU64) -> Result<(), Error> {
+fn reclaim(tree: &KubepodsTree, amount: Bytes, reclaimed_bytes: &AtomicU64) -> Result<(), Error> {
     let mounts = &tree.mounts;
     let root = &tree.best_effort;
 
     let mut remaining = amount;
     while remaining > Bytes(0) {
         let step = remaining.min(MAX_STEP);
-        let charged_before = mounts.charged(root)?;
+        let charged_before = mounts.charged_memory(root)?;
 
         if let Err(error) = mounts.reclaim(root, step) {
             // The kernel does not say how much of the step it reclaimed, so estimate that.
-            let freed = charged_before - mounts.charged(root)?;
+            let freed = charged_before - mounts.charged_memory(root)?;
             reclaimed_bytes.fetch_add(freed.min(step).0, Relaxed);
             return Err(error);
         }
@@ -170,8 +170,8 @@ mod tests {
             self.mount.path().join(BEST_EFFORT_ROOT).join(name)
         }
 
-        fn tree(&self) -> Tree {
-            Tree::discover(Mounts::find(self.mount.path()).unwrap()).unwrap()
+        fn tree(&self) -> KubepodsTree {
+            KubepodsTree::discover(Mounts::find(self.mount.path()).unwrap()).unwrap()
         }
     }
 

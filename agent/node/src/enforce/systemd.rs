@@ -20,7 +20,7 @@ use cgroups_rs::systemd::{
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::cgroup::{Cgroup, Hierarchy, Knob, Shares};
+use crate::cgroup::{Cgroup, CgroupSetting, Hierarchy, Shares};
 
 /// How long a routine change may wait. A quota moves many times a second, and each call costs
 /// systemd a drop-in file.
@@ -96,7 +96,7 @@ impl Systemd {
     }
 
     /// Queues a change of the unit property that corresponds to `knob`. Never blocks.
-    pub(super) fn set(&self, cgroup: &Cgroup, knob: Knob, urgency: Urgency) {
+    pub(super) fn set(&self, cgroup: &Cgroup, knob: CgroupSetting, urgency: Urgency) {
         let Some((name, value)) = self.property_for(knob) else {
             return;
         };
@@ -124,23 +124,23 @@ impl Systemd {
     }
 
     /// Translates a cgroup setting into the name and the value of a unit property.
-    fn property_for(&self, knob: Knob) -> Option<(&'static str, u64)> {
+    fn property_for(&self, knob: CgroupSetting) -> Option<(&'static str, u64)> {
         let property = match knob {
-            Knob::Quota(None) => (CPU_QUOTA_PER_SEC_US, INFINITY),
-            Knob::Quota(Some(quota)) => {
+            CgroupSetting::Quota(None) => (CPU_QUOTA_PER_SEC_US, INFINITY),
+            CgroupSetting::Quota(Some(quota)) => {
                 let micros = quota.0.saturating_mul(MICROS_PER_MILLICORE);
                 (CPU_QUOTA_PER_SEC_US, micros)
             }
 
-            Knob::Weight(shares) if self.is_cgroup_v2 => (CPU_WEIGHT, shares.weight()),
-            Knob::Weight(shares) => (CPU_SHARES, shares.0),
+            CgroupSetting::Weight(shares) if self.is_cgroup_v2 => (CPU_WEIGHT, shares.weight()),
+            CgroupSetting::Weight(shares) => (CPU_SHARES, shares.0),
 
             // On v1, systemd knows nothing of the idle class, and leaves it alone.
-            Knob::Idle(_) if !self.is_cgroup_v2 => return None,
-            Knob::Idle(true) => (CPU_WEIGHT, IDLE_WEIGHT),
-            Knob::Idle(false) => (CPU_WEIGHT, Shares::LEAST.weight()),
+            CgroupSetting::Idle(_) if !self.is_cgroup_v2 => return None,
+            CgroupSetting::Idle(true) => (CPU_WEIGHT, IDLE_WEIGHT),
+            CgroupSetting::Idle(false) => (CPU_WEIGHT, Shares::LEAST.weight()),
 
-            Knob::MemoryLimit(limit) => {
+            CgroupSetting::MemoryLimit(limit) => {
                 let name = if self.is_cgroup_v2 {
                     MEMORY_MAX
                 } else {

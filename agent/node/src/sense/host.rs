@@ -2,61 +2,100 @@
 
 use std::{fs, time::Duration};
 
-use procfs::{CurrentSI, KernelStats, KernelVersion};
-
-use plimsoll_core::decide::input::{CpuTimes, HostReading};
+use plimsoll_core::decide::{
+    MachineProfile,
+    input::{CpuTimes, HostReading},
+};
+use procfs::{Current, CurrentSI, KernelStats, KernelVersion, LoadAverage};
+use rustix::time::{ClockId, clock_getres};
 
 const SCHED_EXT_STATE: &str = "/sys/kernel/sched_ext/state";
 
+/// Why the eBPF programs are not loaded on an old real-time kernel.
 pub const REALTIME: &str =
     "on a PREEMPT_RT kernel before Linux 6.12, the programs' ring buffers could hang the node";
 
+/// Describes this machine's CPUs and scheduler. `idles_root` says whether the best-effort root cgroup
+/// can be put in the idle class.
+pub fn machine_profile(idles_root: bool) -> MachineProfile {
+    // The coarse clock advances with each scheduler tick.
+    let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
+    let throttles_in_kernel =
+        KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(6, 18, 0));
+
+    MachineProfile {
+        idles_root,
+        cpus: online_cpus(),
+        tick: tick.unwrap_or(MachineProfile::default().tick),
+        throttles_in_kernel,
+    }
+}
+
+/// The number of possible CPUs, which bounds a CPU's index. Some hypervisors declare hundreds.
+pub(super) fn possible_cpus() -> u32 {
+    aya::util::nr_cpus().map_or(1, |cpus| cpus as u32)
+}
+
+pub(super) fn online_cpus() -> Option<u32> {
+    let cpus = aya::util::online_cpus().ok()?;
+    cpus.len().try_into().ok()
+}
+
+/// Takes the reading that the Governor gets once a second.
 pub(super) fn read() -> HostReading {
     let stats = KernelStats::current().ok();
     HostReading {
         cpu_times: stats.as_ref().map(cpu_times),
         // `/proc/stat` has a line for each CPU that is online.
         online_cpus: stats.and_then(|stats| stats.cpu_time.len().try_into().ok()),
-        sched_ext: file_says(SCHED_EXT_STATE, "enabled"),
+        sched_ext: file_has_value(SCHED_EXT_STATE, "enabled"),
     }
 }
 
 /// The time since boot in which CPUs were not idle. Stolen time counts, since it was not free.
-pub fn node_busy_time() -> Option<Duration> {
+pub(super) fn node_busy_time() -> Option<Duration> {
     let times = cpu_times(&KernelStats::current().ok()?);
     Some(times.busy + times.steal)
 }
 
+/// The load average over the last minute.
+pub(super) fn load_average() -> Option<f64> {
+    let load = LoadAverage::current().ok()?;
+    Some(load.one.into())
+}
+
 fn cpu_times(stats: &KernelStats) -> CpuTimes {
-    let all = &stats.total;
-    let interrupts = all.irq_ms().unwrap_or(0) + all.softirq_ms().unwrap_or(0);
+    let total = &stats.total;
+    let tasks_ms = total.user_ms() + total.nice_ms() + total.system_ms();
+    let interrupts_ms = total.irq_ms().unwrap_or(0) + total.softirq_ms().unwrap_or(0);
+
     CpuTimes {
-        busy: Duration::from_millis(all.user_ms() + all.nice_ms() + all.system_ms() + interrupts),
-        steal: Duration::from_millis(all.steal_ms().unwrap_or(0)),
+        busy: Duration::from_millis(tasks_ms + interrupts_ms),
+        steal: Duration::from_millis(total.steal_ms().unwrap_or(0)),
     }
 }
 
-/// Whether writing a BPF ring buffer can sleep. The programs do that under the run queue's lock.
-pub(super) fn ring_buffers_sleep() -> bool {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    is_old_realtime_kernel(
-        &read("/proc/sys/kernel/osrelease"),
-        &read("/proc/sys/kernel/version"),
-        file_says("/sys/kernel/realtime", "1"),
-    )
+/// Whether writing a BPF ring buffer can sleep. The programs write under the run queue's lock, where
+/// sleeping would hang the node.
+pub(super) fn ring_buffers_can_sleep() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let version = fs::read_to_string("/proc/sys/kernel/version").unwrap_or_default();
+    let sysfs_says_realtime = file_has_value("/sys/kernel/realtime", "1");
+    is_old_realtime_kernel(&release, &version, sysfs_says_realtime)
 }
 
 /// `release` and `version` are what `uname -r` and `uname -v` print.
 fn is_old_realtime_kernel(release: &str, version: &str, sysfs_says_realtime: bool) -> bool {
     let is_realtime = sysfs_says_realtime || version.contains("PREEMPT_RT");
-    let has_raw_lock = release
-        .trim()
-        .parse::<KernelVersion>()
-        .is_ok_and(|it| it >= KernelVersion::new(6, 12, 0));
+
+    // From Linux 6.12 a ring buffer has a raw spinlock, which never sleeps.
+    let release = release.trim().parse::<KernelVersion>();
+    let has_raw_lock = release.is_ok_and(|release| release >= KernelVersion::new(6, 12, 0));
+
     is_realtime && !has_raw_lock
 }
 
-fn file_says(path: &str, value: &str) -> bool {
+fn file_has_value(path: &str, value: &str) -> bool {
     fs::read_to_string(path).is_ok_and(|text| text.trim() == value)
 }
 
@@ -67,56 +106,50 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_realtime_kernel_before_6_12_is_kept_from_the_programs() {
-        for (release, version, sysfs, expected) in [
-            (
-                "5.15.0-1032-realtime\n",
-                "#35-Ubuntu SMP PREEMPT_RT Tue Jan 24",
-                false,
-                true,
-            ),
-            (
-                "5.14.0-284.rt14.el9_2.x86_64\n",
-                "#1 SMP PREEMPT",
-                true,
-                true,
-            ),
-            (
-                "6.1.0-18-rt-amd64\n",
-                "#1 SMP PREEMPT_RT Debian 6.1.76-1",
-                true,
-                true,
-            ),
-            ("", "#1 SMP PREEMPT_RT", false, true),
-            (
-                "6.12.9+bpo-rt-amd64\n",
-                "#1 SMP PREEMPT_RT Debian 6.12.9-1",
-                true,
-                false,
-            ),
-            (
-                "6.1.0-18-amd64\n",
-                "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1",
-                false,
-                false,
-            ),
-        ] {
-            assert_eq!(
-                is_old_realtime_kernel(release, version, sysfs),
-                expected,
-                "{release}"
-            );
-        }
+    fn a_realtime_kernel_before_6_12_is_kept_from_the_programs() {
+        let ubuntu = "#35-Ubuntu SMP PREEMPT_RT Tue Jan 24";
+        assert!(is_old_realtime_kernel(
+            "5.15.0-1032-realtime\n",
+            ubuntu,
+            false
+        ));
+
+        // This one shows only in sysfs.
+        let red_hat = "5.14.0-284.rt14.el9_2.x86_64\n";
+        assert!(is_old_realtime_kernel(red_hat, "#1 SMP PREEMPT", true));
+
+        let debian = "#1 SMP PREEMPT_RT Debian 6.1.76-1";
+        assert!(is_old_realtime_kernel("6.1.0-18-rt-amd64\n", debian, true));
+
+        let unknown_release = "";
+        assert!(is_old_realtime_kernel(
+            unknown_release,
+            "#1 SMP PREEMPT_RT",
+            false
+        ));
+    }
+
+    #[test]
+    fn a_newer_realtime_kernel_and_an_ordinary_one_get_the_programs() {
+        let newer = "#1 SMP PREEMPT_RT Debian 6.12.9-1";
+        assert!(!is_old_realtime_kernel(
+            "6.12.9+bpo-rt-amd64\n",
+            newer,
+            true
+        ));
+
+        let ordinary = "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1";
+        assert!(!is_old_realtime_kernel("6.1.0-18-amd64\n", ordinary, false));
     }
 
     #[test]
     fn steal_is_read_apart_from_busy_time() {
         let text = "cpu  100 20 30 9000 70 4 6 240 0 0\nctxt 1\nbtime 1\nprocesses 1\n";
         let stats = KernelStats::from_read(text.as_bytes(), procfs::current_system_info()).unwrap();
+
         let times = cpu_times(&stats);
-        assert_eq!(
-            (times.busy.as_millis(), times.steal.as_millis()),
-            (1600, 2400)
-        );
+
+        assert_eq!(times.busy, Duration::from_millis(1600));
+        assert_eq!(times.steal, Duration::from_millis(2400));
     }
 }

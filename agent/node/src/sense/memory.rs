@@ -1,119 +1,148 @@
-//! Readings of memory, from cgroup files and procfs.
+//! The sensor's readings of memory, from cgroup files and procfs.
 
 use std::time::Duration;
 
-use procfs::{Current, Meminfo};
-
-use super::{Sensor, now, zones};
-use crate::cgroup::{Cgroup, Tree};
 use plimsoll_core::{
     decide::{
         CYCLE, CpusetMems, MemoryByPod, MemorySample, NumaNode, PageCacheSample, PodMemory,
         ReclaimStalls, Usage,
     },
-    model::Bytes,
+    model::{Bytes, Moment},
 };
+use plimsoll_runtime::clock::now;
+use procfs::{Current, Meminfo};
+
+use super::{Sensor, zones};
+use crate::cgroup::Cgroup;
+
+/// What the sensor keeps from one reading of memory to the next.
+#[derive(Default)]
+pub(super) struct MemoryReadings {
+    /// The node's total time in direct reclaim, at the last sample.
+    last_direct_stall_ns: u64,
+    /// The time of the last sample, and the pods' unreclaimable memory then.
+    last_unreclaimable: Option<(Moment, Bytes)>,
+    cpuset_mems: CpusetMems,
+    cpuset_mems_read_at: Moment,
+}
 
 impl Sensor {
-    pub fn working_set(&self, cgroup: &Cgroup) -> Option<Bytes> {
-        self.tree
-            .mounts
-            .memory(cgroup)
-            .ok()
-            .map(|memory| memory.working_set)
-    }
-
-    /// Adds each class's working set to `usage`.
-    pub fn with_memory(&self, usage: Usage) -> Usage {
-        let best_effort_memory = self.working_set(&self.tree.best_effort);
-        let all = self.working_set(&self.tree.kubepods);
-        let online_memory = all.zip(best_effort_memory).map(|(all, part)| all - part);
-        Usage {
-            online_memory,
-            best_effort_memory,
-            ..usage
-        }
-    }
-
-    /// What pods hold that the kernel cannot drop, if that was read during the last cycle.
+    /// The pods' memory that the kernel cannot drop, if that was read during the last cycle.
     pub fn held_memory(&self) -> Option<Bytes> {
-        let (at, held) = self.held_memory?;
-        (now().since(at) < CYCLE).then_some(held)
+        let (read_at, unreclaimable) = self.memory.last_unreclaimable?;
+        (now().since(read_at) < CYCLE).then_some(unreclaimable)
     }
 
-    pub fn memory_sample(&mut self) -> Option<MemorySample> {
-        let (mounts, kubepods) = (&self.tree.mounts, &self.tree.kubepods);
-        let direct = self.totals.map_or(0, |totals| totals.direct_stall_ns);
-        let stalling = std::mem::replace(&mut self.direct_stall_seen, direct) != direct;
-        let held = mounts.memory(kubepods).ok()?.held;
-        self.held_memory = Some((now(), held));
-        Some(MemorySample {
+    pub(super) fn working_set(&self, cgroup: &Cgroup) -> Option<Bytes> {
+        let usage = self.tree.mounts.memory_usage(cgroup).ok()?;
+        Some(usage.working_set)
+    }
+
+    /// Reads the working sets of the online and of the best-effort pods.
+    pub(super) fn working_sets(&self) -> Usage {
+        let mut usage = Usage {
+            best_effort_memory: self.working_set(&self.tree.best_effort),
+            ..Usage::default()
+        };
+
+        if let Some(all_pods) = self.working_set(&self.tree.kubepods)
+            && let Some(best_effort) = usage.best_effort_memory
+        {
+            usage.online_memory = Some(all_pods - best_effort);
+        }
+        usage
+    }
+
+    /// Takes one sample of the whole node's memory.
+    pub(super) fn memory_sample(&mut self) -> Option<MemorySample> {
+        let totals = self.node_totals();
+        let direct_stall_ns = totals.map_or(0, |totals| totals.direct_stall_ns);
+        let has_stalled = direct_stall_ns != self.memory.last_direct_stall_ns;
+        self.memory.last_direct_stall_ns = direct_stall_ns;
+
+        let mounts = &self.tree.mounts;
+        let kubepods = &self.tree.kubepods;
+        let unreclaimable = mounts.memory_usage(kubepods).ok()?.unreclaimable;
+        self.memory.last_unreclaimable = Some((now(), unreclaimable));
+
+        let mut sample = MemorySample {
             now: now(),
             available: Bytes(Meminfo::current().ok()?.mem_available?),
-            pods: held,
+            pods: unreclaimable,
             pods_limit: mounts.memory_limit(kubepods).ok()?,
-            stalled: self.totals.map(|totals| ReclaimStalls {
-                node: Duration::from_nanos(direct),
+            stalled: totals.map(|totals| ReclaimStalls {
+                node: Duration::from_nanos(totals.direct_stall_ns),
                 kubepods: Duration::from_nanos(totals.kubepods_stall_ns),
             }),
-            numa: if stalling {
-                zones::numa_nodes()
-            } else {
-                Vec::new()
-            },
             ..MemorySample::default()
-        })
+        };
+
+        // Only a stall makes the NUMA nodes matter here.
+        if has_stalled {
+            sample.numa = zones::numa_nodes();
+        }
+        sample.cpuset_mems = self.cpuset_mems(&sample.numa);
+        Some(sample)
     }
 
-    pub(super) fn cache(&self) -> Option<PageCacheSample> {
-        let Tree {
-            mounts,
-            kubepods,
-            best_effort,
-            ..
-        } = &self.tree;
-        let limit = mounts
-            .memory_limit(kubepods)
-            .ok()?
-            .unwrap_or(Bytes(u64::MAX));
+    pub(super) fn page_cache_sample(&self) -> Option<PageCacheSample> {
+        let mounts = &self.tree.mounts;
+        let kubepods = &self.tree.kubepods;
+        let best_effort = &self.tree.best_effort;
+
+        let limit = mounts.memory_limit(kubepods).ok()?;
+        let free_on_node = Bytes(Meminfo::current().ok()?.mem_free);
+        let charged = mounts.charged_memory(kubepods).ok()?;
+        let free_under_limit = limit.unwrap_or(Bytes(u64::MAX)) - charged;
+
         Some(PageCacheSample {
-            free: Bytes(Meminfo::current().ok()?.mem_free)
-                .min(limit - mounts.charged(kubepods).ok()?),
+            free: free_on_node.min(free_under_limit),
             best_effort: mounts.droppable_cache(best_effort).ok()?,
             reclaimable: mounts.reclaim_file(best_effort).is_some(),
         })
     }
 
-    /// With no requests, which a cgroup does not show.
-    pub fn pods_memory(&self) -> MemoryByPod {
+    /// Reads each pod's unreclaimable memory and limit. A cgroup does not show the pod's request, so
+    /// that is left at zero.
+    pub(super) fn read_memory_by_pod(&self) -> MemoryByPod {
         let mounts = &self.tree.mounts;
-        let read = self.pods().filter_map(|pod| {
-            let held = mounts.memory(&pod.place.cgroup).ok()?.held;
-            let limit = mounts.memory_limit(&pod.place.cgroup).ok()?;
-            Some((
-                pod.place.uid.clone(),
-                PodMemory {
-                    held,
+
+        let mut by_pod = MemoryByPod::new();
+        for pod in self.pods() {
+            let cgroup = &pod.place.cgroup;
+            if let Ok(usage) = mounts.memory_usage(cgroup)
+                && let Ok(limit) = mounts.memory_limit(cgroup)
+            {
+                let memory = PodMemory {
+                    held: usage.unreclaimable,
                     limit,
                     request: Bytes(0),
-                },
-            ))
-        });
-        read.collect()
+                };
+                by_pod.insert(pod.place.uid.clone(), memory);
+            }
+        }
+        by_pod
     }
 
-    /// Read only if some of these nodes are short and others are not, and twice a cycle at most.
-    pub fn cpuset_mems(&mut self, nodes: &[NumaNode]) -> CpusetMems {
-        if nodes.iter().all(NumaNode::is_short) || !nodes.iter().any(NumaNode::is_short) {
+    /// Returns each set of NUMA nodes to which some container is confined.
+    ///
+    /// That takes a file for each container, and matters only while some of `nodes` are short of
+    /// memory and others are not. Even then it is read at most twice a cycle.
+    pub(super) fn cpuset_mems(&mut self, nodes: &[NumaNode]) -> CpusetMems {
+        let short_nodes = nodes.iter().filter(|node| node.is_short()).count();
+        if short_nodes == 0 || short_nodes == nodes.len() {
             return CpusetMems::new();
         }
-        if now().since(self.cpuset_mems.0) >= CYCLE / 2 {
+
+        if now().since(self.memory.cpuset_mems_read_at) >= CYCLE / 2 {
             let mounts = &self.tree.mounts;
             let sets = self
                 .pods()
-                .flat_map(|pod| mounts.container_numa_nodes(&pod.place.cgroup));
-            self.cpuset_mems = (now(), sets.collect());
+                .flat_map(|pod| mounts.container_numa_nodes(&pod.place.cgroup))
+                .collect();
+            self.memory.cpuset_mems = sets;
+            self.memory.cpuset_mems_read_at = now();
         }
-        self.cpuset_mems.1.clone()
+        self.memory.cpuset_mems.clone()
     }
 }

@@ -1,43 +1,86 @@
-//! The totals of each pod's cgroup. They go when the cgroup goes.
+//! The table of the pod cgroups on a node, with each one's totals. An entry goes with its cgroup.
 
 use std::{
-    cell::LazyCell,
     collections::{BTreeMap, HashMap},
+    mem,
     sync::Arc,
     time::Duration,
 };
 
 use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
-
-use crate::cgroup::{Cpus, Mounts, PodCgroup, Tree};
 use plimsoll_core::{
     decide::{PodCpuTimes, RunQueueWaits},
     model::{Millicores, Moment, Pod, PodUid, Qos, Resources, Workload},
 };
 
-/// Fewer waits than this in a second make no mean worth acting on.
-const FEWEST_WAITS: u64 = 10;
-/// How many best-effort pods are asked which CPUs they share.
-const POOL_SAMPLE: usize = 3;
+use super::probes::PerHierarchy;
+use crate::cgroup::{KubepodsTree, Mounts, PodCgroup, ThrottledTimes};
 
+/// Where the pods' runtime comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RuntimeSource {
+    /// The eBPF programs see all runtime, so a pod with no record yet has used none.
+    Ebpf,
+    Files,
+}
+
+/// What one pod's cgroup has used since the agent or the pod started.
 #[derive(Clone, Debug)]
 pub struct PodTotals {
     pub place: PodCgroup,
-    /// The pod as far as its cgroup tells, for when no API server does.
+    /// The pod as far as its cgroup tells, for an agent with no API server.
     pub stand_in: Arc<Pod>,
-    /// Absent where it could not be read.
+    /// The pod's runtime and run-queue delay, or `None` if they could not be read.
     pub cpu: Option<CpuRecord>,
     pub memory: MemoryRecord,
-    /// The use during the last whole cycle.
+    /// The pod's CPU use during the last whole cycle.
     pub rate: Option<Millicores>,
-    record_meter: RateMeter,
-    file_meter: RateMeter,
-    /// The totals when the delay was last worked out.
-    delay_seen: CpuRecord,
-    throttled_periods: u64,
-    /// How long its own limits have stopped it, and what the kernel last said of that.
+    /// How long the pod's own CPU limits have stopped it, once that has been read.
     pub throttled: Option<Duration>,
-    throttled_seen: [Duration; 2],
+    /// The kernel's counters behind `throttled`, at the last reading.
+    last_throttled_times: ThrottledTimes,
+    rate_from_records: RateMeter,
+    rate_from_files: RateMeter,
+    /// The totals as of when the run-queue delay was last computed.
+    pub(super) cpu_at_last_delay: CpuRecord,
+    /// The count of throttled periods as of when a long delay was last examined.
+    pub(super) last_throttled_periods: u64,
+}
+
+impl PodTotals {
+    fn new(place: PodCgroup, source: RuntimeSource) -> Self {
+        Self {
+            stand_in: Arc::new(stand_in_for(&place)),
+            place,
+            cpu: (source == RuntimeSource::Ebpf).then(CpuRecord::default),
+            memory: MemoryRecord::default(),
+            rate: None,
+            throttled: None,
+            last_throttled_times: ThrottledTimes::default(),
+            rate_from_records: RateMeter::default(),
+            rate_from_files: RateMeter::default(),
+            cpu_at_last_delay: CpuRecord::default(),
+            last_throttled_periods: 0,
+        }
+    }
+
+    pub(super) fn is_online(&self) -> bool {
+        self.place.qos != Qos::BestEffort
+    }
+
+    /// Adds the time for which the pod has been throttled since the last call, and returns the total.
+    fn update_throttled(&mut self, mounts: &Mounts) -> Duration {
+        let now = mounts.throttled_times(&self.place.cgroup);
+        let before = mem::replace(&mut self.last_throttled_times, now);
+
+        // A pod and its only container are stopped together, which is one wait and not two.
+        let by_pod_limit = now.pod.saturating_sub(before.pod);
+        let by_container_limits = now.containers.saturating_sub(before.containers);
+
+        let total = self.throttled.get_or_insert_default();
+        *total += by_pod_limit.max(by_container_limits);
+        *total
+    }
 }
 
 /// Turns readings of a cumulative runtime into rates.
@@ -47,87 +90,101 @@ struct RateMeter {
 }
 
 impl RateMeter {
-    fn rate(&mut self, now: Moment, runtime: Option<Duration>) -> Option<Millicores> {
-        let reading = runtime.map(|runtime| (now, runtime));
-        let (at, before) = std::mem::replace(&mut self.last, reading)?;
-        Millicores::from_runtime(runtime?.checked_sub(before)?, now.since(at))
+    /// Returns the rate since the last call. A missing reading makes the meter start afresh.
+    fn update(&mut self, now: Moment, runtime: Option<Duration>) -> Option<Millicores> {
+        let previous = self.last.take();
+        let runtime = runtime?;
+        self.last = Some((now, runtime));
+
+        let (read_at, previous_runtime) = previous?;
+        let used = runtime.checked_sub(previous_runtime)?;
+        Millicores::from_runtime(used, now.since(read_at))
     }
 }
 
+/// The pods of a kubepods tree.
 #[derive(Default)]
-pub(super) struct Pods {
+pub(super) struct PodTable {
+    /// The pods, by the ID of their cgroup in the CPU hierarchy.
     by_id: HashMap<CgroupId, PodTotals>,
-    ids: BTreeMap<PodUid, CgroupId>,
-    /// From a pod's id in the memory hierarchy to its id in the CPU hierarchy.
-    memory_ids: HashMap<CgroupId, CgroupId>,
+    id_by_uid: BTreeMap<PodUid, CgroupId>,
+    /// Maps a pod's ID in the memory hierarchy to its ID in the CPU hierarchy.
+    id_by_memory_id: HashMap<CgroupId, CgroupId>,
 }
 
-impl Pods {
+impl PodTable {
+    /// All pods, in the order of their UIDs.
     pub(super) fn all(&self) -> impl Iterator<Item = &PodTotals> {
-        self.ids.values().filter_map(|id| self.by_id.get(id))
+        self.id_by_uid.values().filter_map(|id| self.by_id.get(id))
+    }
+
+    pub(super) fn online_mut(&mut self) -> impl Iterator<Item = &mut PodTotals> {
+        self.by_id.values_mut().filter(|pod| pod.is_online())
     }
 
     pub(super) fn get(&self, uid: &PodUid) -> Option<&PodTotals> {
-        self.by_id.get(self.ids.get(uid)?)
+        self.by_id.get(self.id_by_uid.get(uid)?)
     }
 
-    /// With `counted`, the kernel programs see all runtime, so no record means none.
-    pub(super) fn scan(&mut self, tree: &Tree, counted: bool) {
-        let mut before = std::mem::take(&mut self.by_id);
-        self.ids.clear();
+    /// Reads the tree, adds its new pods, and drops those that have gone.
+    pub(super) fn scan(&mut self, tree: &KubepodsTree, source: RuntimeSource) {
+        let mut previous = mem::take(&mut self.by_id);
+        self.id_by_uid.clear();
+
         for place in tree.pods(&tree.mounts.cpu) {
             let id = place.id;
-            self.ids.insert(place.uid.clone(), id);
-            let totals = before.remove(&id).unwrap_or_else(|| PodTotals {
-                stand_in: Arc::new(pod_of(&place)),
-                place,
-                cpu: counted.then(CpuRecord::default),
-                memory: MemoryRecord::default(),
-                rate: None,
-                record_meter: RateMeter::default(),
-                file_meter: RateMeter::default(),
-                delay_seen: CpuRecord::default(),
-                throttled_periods: 0,
-                throttled: None,
-                throttled_seen: Default::default(),
-            });
+            self.id_by_uid.insert(place.uid.clone(), id);
+
+            let known = previous.remove(&id);
+            let totals = known.unwrap_or_else(|| PodTotals::new(place, source));
             self.by_id.insert(id, totals);
         }
-        self.memory_ids = match &tree.mounts.memory {
-            Some(memory) if *memory == tree.mounts.cpu => {
-                self.by_id.keys().map(|id| (*id, *id)).collect()
-            }
-            Some(memory) => (tree.pods(memory).into_iter())
-                .filter_map(|pod| Some((pod.id, *self.ids.get(&pod.uid)?)))
-                .collect(),
-            None => HashMap::new(),
-        };
+
+        self.id_by_memory_id = self.map_memory_ids(tree);
     }
 
-    /// On v1 a pod's memory cgroup can appear after the last change of the CPU hierarchy.
+    fn map_memory_ids(&self, tree: &KubepodsTree) -> HashMap<CgroupId, CgroupId> {
+        let Some(memory) = &tree.mounts.memory else {
+            return HashMap::new();
+        };
+        if *memory == tree.mounts.cpu {
+            return self.by_id.keys().map(|id| (*id, *id)).collect();
+        }
+
+        let mut ids = HashMap::new();
+        for pod in tree.pods(memory) {
+            if let Some(cpu_id) = self.id_by_uid.get(&pod.uid) {
+                ids.insert(pod.id, *cpu_id);
+            }
+        }
+        ids
+    }
+
+    /// Whether every record is of a known pod. On cgroup v1 a pod's memory cgroup can appear after
+    /// the last change of the CPU hierarchy, which is all that the kernel reports.
     pub(super) fn knows_all(&self, records: &[MemoryRecord]) -> bool {
         records
             .iter()
-            .all(|record| self.memory_ids.contains_key(&record.cgroup))
+            .all(|record| self.id_by_memory_id.contains_key(&record.cgroup))
     }
 
-    /// Records from different CPUs can overtake each other, so totals never go back.
-    pub(super) fn record(&mut self, cpu: &[CpuRecord], memory: &[MemoryRecord]) {
-        for record in cpu {
-            if let Some(PodTotals {
-                cpu: Some(known), ..
-            }) = self.by_id.get_mut(&record.cgroup)
+    /// Takes in the kernel's records. Those from different CPUs can overtake each other, so a total
+    /// is never lowered.
+    pub(super) fn record(&mut self, cpu_records: &[CpuRecord], memory_records: &[MemoryRecord]) {
+        for record in cpu_records {
+            if let Some(pod) = self.by_id.get_mut(&record.cgroup)
+                && let Some(known) = &mut pod.cpu
                 && record.runtime_ns >= known.runtime_ns
             {
                 *known = *record;
             }
         }
-        for record in memory {
-            let pod = self
-                .memory_ids
-                .get(&record.cgroup)
-                .and_then(|id| self.by_id.get_mut(id));
-            if let Some(PodTotals { memory: known, .. }) = pod {
+
+        for record in memory_records {
+            if let Some(id) = self.id_by_memory_id.get(&record.cgroup)
+                && let Some(pod) = self.by_id.get_mut(id)
+            {
+                let known = &mut pod.memory;
                 known.direct_stall_ns = known.direct_stall_ns.max(record.direct_stall_ns);
                 known.limit_stall_ns = known.limit_stall_ns.max(record.limit_stall_ns);
                 known.oom_kills = known.oom_kills.max(record.oom_kills);
@@ -135,198 +192,105 @@ impl Pods {
         }
     }
 
-    /// Those of the maps' keys that are neither a pod's nor a QoS class's.
-    pub(super) fn stale(
+    /// Returns those of the eBPF maps' keys that belong to neither a pod nor a QoS class.
+    pub(super) fn stale_keys(
         &self,
-        [mut cpu, mut memory]: [Vec<CgroupId>; 2],
-        roots: (Roots, Roots),
-    ) -> [Vec<CgroupId>; 2] {
-        let is_root =
-            |roots: Roots, id| [roots.kubepods, roots.burstable, roots.best_effort].contains(&id);
-        cpu.retain(|id| !self.by_id.contains_key(id) && !is_root(roots.0, *id));
-        memory.retain(|id| !self.memory_ids.contains_key(id) && !is_root(roots.1, *id));
-        [cpu, memory]
+        mut keys: PerHierarchy<Vec<CgroupId>>,
+        roots: PerHierarchy<Roots>,
+    ) -> PerHierarchy<Vec<CgroupId>> {
+        keys.cpu
+            .retain(|id| !self.by_id.contains_key(id) && !is_root(roots.cpu, *id));
+        keys.memory
+            .retain(|id| !self.id_by_memory_id.contains_key(id) && !is_root(roots.memory, *id));
+        keys
     }
 
-    /// Reads the requests that the cgroups' weights imply, which are set after a cgroup is made.
-    pub(super) fn weigh(&mut self, mounts: &Mounts) {
-        for pod in self
-            .by_id
-            .values_mut()
-            .filter(|pod| pod.place.qos != Qos::BestEffort)
-        {
-            let cpu = mounts
-                .implied_request(&pod.place.cgroup)
-                .unwrap_or_default();
+    /// Gives each stand-in the CPU request that its cgroup's weight implies. The weight is set after
+    /// the cgroup is made, so it cannot be read once in the scan.
+    pub(super) fn read_implied_requests(&mut self, mounts: &Mounts) {
+        for pod in self.online_mut() {
+            let cpu = mounts.implied_request(&pod.place.cgroup);
             Arc::make_mut(&mut pod.stand_in).requests = Resources {
-                cpu,
+                cpu: cpu.unwrap_or_default(),
                 ..Resources::default()
             };
         }
     }
 
-    /// Reads each pod's runtime from its cgroup, where no kernel programs send records.
-    pub(super) fn read_runtimes(&mut self, mounts: &Mounts) {
+    /// Reads each pod's runtime from its cgroup, where no eBPF program sends records.
+    pub(super) fn read_runtimes_from_files(&mut self, mounts: &Mounts) {
         for pod in self.by_id.values_mut() {
-            let runtime = mounts
-                .cpu_time(&pod.place.cgroup)
-                .ok()
-                .map(|it| it.as_nanos() as u64);
-            pod.cpu = runtime.map(|runtime_ns| CpuRecord {
-                runtime_ns,
-                ..Default::default()
+            let runtime = mounts.cpu_time(&pod.place.cgroup).ok();
+            pod.cpu = runtime.map(|runtime| CpuRecord {
+                runtime_ns: runtime.as_nanos() as u64,
+                ..CpuRecord::default()
             });
         }
     }
 
-    /// Works out each pod's rate since the last call: from `files` if they are given, or else from
-    /// its record.
+    /// Computes each pod's CPU use since the last call: from `files` if they are given, and otherwise
+    /// from its records.
     ///
-    /// The two totals have different origins, so the first call from the files keeps the records'
-    /// rate.
-    pub(super) fn measure(&mut self, files: Option<&Mounts>, now: Moment) {
+    /// The two totals have different origins, so the first call with `files` keeps the records' rate.
+    pub(super) fn update_rates(&mut self, files: Option<&Mounts>, now: Moment) {
         for pod in self.by_id.values_mut() {
             let recorded = pod.cpu.map(|cpu| Duration::from_nanos(cpu.runtime_ns));
+            let from_records = pod.rate_from_records.update(now, recorded);
+
             let read = files.and_then(|mounts| mounts.cpu_time(&pod.place.cgroup).ok());
-            let by_record = pod.record_meter.rate(now, recorded);
-            pod.rate = pod.file_meter.rate(now, read).or(by_record);
+            let from_files = pod.rate_from_files.update(now, read);
+
+            pod.rate = from_files.or(from_records);
         }
     }
 
-    /// With `traced`, the kernel programs count waits.
-    pub(super) fn times(
+    /// Reads how long one pod has run, waited and been throttled. Only eBPF counts the waits.
+    pub(super) fn cpu_times(
         &mut self,
         mounts: &Mounts,
         uid: &PodUid,
-        traced: bool,
+        source: RuntimeSource,
     ) -> Option<PodCpuTimes> {
-        let pod = self.by_id.get_mut(self.ids.get(uid)?)?;
-        let (cpu, cgroup) = (pod.cpu?, &pod.place.cgroup);
-        let before = std::mem::replace(&mut pod.throttled_seen, mounts.throttled_times(cgroup));
-        // A pod and its one container are stopped together, which is one wait.
-        let gains = [0, 1].map(|level| pod.throttled_seen[level].saturating_sub(before[level]));
-        let throttled = pod.throttled.get_or_insert_default();
-        *throttled += gains[0].max(gains[1]);
-        Some(PodCpuTimes {
+        let pod = self.by_id.get_mut(self.id_by_uid.get(uid)?)?;
+        let cpu = pod.cpu?;
+
+        let mut times = PodCpuTimes {
             ran: Duration::from_nanos(cpu.runtime_ns),
-            waited: traced.then(|| RunQueueWaits {
+            waited: None,
+            throttled: pod.update_throttled(mounts),
+            limit: None,
+        };
+        if source == RuntimeSource::Ebpf {
+            times.waited = Some(RunQueueWaits {
                 total: Duration::from_nanos(cpu.delay_ns),
                 count: cpu.waits,
-            }),
-            throttled: *throttled,
-            limit: (!throttled.is_zero())
-                .then(|| mounts.cpu_limit(cgroup))
-                .flatten(),
-        })
-    }
-
-    /// No best-effort pod is to blame for the waits of a pod that its own CPU limit stops, or that
-    /// runs on CPUs of its own. So the pods above `target` are asked, and such ones left out.
-    pub(super) fn online_delay(&mut self, mounts: &Mounts, target: Option<Duration>) -> Duration {
-        let (mut all_delay, mut all_waits) = (0, 0);
-        let best_effort = self.all().filter(|pod| pod.place.qos == Qos::BestEffort);
-        let sample: Vec<_> = best_effort
-            .take(POOL_SAMPLE)
-            .map(|pod| pod.place.cgroup.clone())
-            .collect();
-        // The smallest set, since a pod's sandbox keeps all CPUs.
-        let shared = LazyCell::new(|| {
-            sample
-                .iter()
-                .flat_map(|pod| mounts.container_cpus(pod))
-                .min_by_key(Cpus::len)
-        });
-        for pod in self
-            .by_id
-            .values_mut()
-            .filter(|pod| pod.place.qos != Qos::BestEffort)
-        {
-            let now = pod.cpu.unwrap_or_default();
-            let before = std::mem::replace(&mut pod.delay_seen, now);
-            let delay = now.delay_ns.saturating_sub(before.delay_ns);
-            let waits = now.waits.saturating_sub(before.waits);
-            if target.is_some_and(|it| u128::from(delay) > it.as_nanos() * u128::from(waits)) {
-                let throttled = mounts.throttled_periods(&pod.place.cgroup);
-                let is_apart = |shared: &Cpus| {
-                    let own = mounts.container_cpus(&pod.place.cgroup);
-                    own.iter().any(|own| own.is_disjoint(shared))
-                };
-                if std::mem::replace(&mut pod.throttled_periods, throttled) != throttled
-                    || shared.as_ref().is_some_and(is_apart)
-                {
-                    continue;
-                }
-            }
-            (all_delay, all_waits) = (all_delay + delay, all_waits + waits);
+            });
         }
-        Duration::from_nanos(if all_waits < FEWEST_WAITS {
-            0
-        } else {
-            all_delay / all_waits
-        })
+        if !times.throttled.is_zero() {
+            times.limit = mounts.cpu_limit(&pod.place.cgroup);
+        }
+        Some(times)
     }
 }
 
-fn pod_of(place: &PodCgroup) -> Pod {
+fn is_root(roots: Roots, id: CgroupId) -> bool {
+    [roots.kubepods, roots.burstable, roots.best_effort].contains(&id)
+}
+
+/// Makes a bare pod that is named by its UID, and that started long ago.
+fn stand_in_for(place: &PodCgroup) -> Pod {
+    let name = &place.uid.0;
     Pod {
         uid: place.uid.clone(),
         cgroup_uid: place.uid.clone(),
-        name: place.uid.0.clone(),
+        name: name.clone(),
         workload: Workload {
             kind: "Pod".into(),
-            name: place.uid.0.clone(),
+            name: name.clone(),
             ..Workload::default()
         },
         qos: place.qos,
         started: Some(jiff::Timestamp::UNIX_EPOCH),
         ..Pod::default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-    use crate::cgroup::Hierarchy;
-
-    #[test]
-    fn the_waits_of_a_pod_on_cpus_of_its_own_are_left_out() {
-        for (cpus, expected_millis) in [("2-3", 0), ("0-1", 9)] {
-            let root = tempfile::tempdir().unwrap();
-            for (container, cpus) in [
-                ("besteffort/poda/sandbox", "0-3"),
-                ("besteffort/poda/main", "0-1"),
-                ("podb/sandbox", "0-3"),
-                ("podb/main", cpus),
-            ] {
-                let dir = root.path().join("kubepods").join(container);
-                fs::create_dir_all(&dir).unwrap();
-                fs::write(dir.join("cpuset.cpus.effective"), cpus).unwrap();
-            }
-            let cpu = Hierarchy {
-                mount: root.path().into(),
-                v2: true,
-                id: 0,
-            };
-            let mounts = Mounts {
-                accounting: None,
-                cpuset: Some(cpu.clone()),
-                memory: None,
-                cpu,
-            };
-            let (tree, mut pods) = (Tree::discover(mounts).unwrap(), Pods::default());
-            pods.scan(&tree, true);
-            let cgroup = pods.get(&PodUid("b".into())).unwrap().place.id;
-            let waited = CpuRecord {
-                cgroup,
-                delay_ns: 900_000_000,
-                waits: 100,
-                ..Default::default()
-            };
-            pods.record(&[waited], &[]);
-            let delay = pods.online_delay(&tree.mounts, Some(Duration::from_millis(2)));
-            assert_eq!(delay.as_millis(), expected_millis);
-        }
     }
 }

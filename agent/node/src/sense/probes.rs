@@ -1,173 +1,216 @@
-//! Loads the kernel programs and reads their maps. They are gone when this is dropped, or when
-//! the process dies.
+//! The agent's end of the eBPF programs in `ebpf/`: it loads them, and reads their maps and ring
+//! buffers. Nothing is pinned, so they go when [`Probes`] is dropped or the process dies.
+
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, include_bytes_aligned,
-    maps::{Array, HashMap, Map, MapData, RingBuf},
+    maps::{Array, HashMap, Map, MapData, MapError, RingBuf},
 };
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
 use plimsoll_common::{
-    Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Process, Roots, Runtimes, Shard,
-    Tracked,
+    AgentProcess, Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Roots,
+    ShardedRuntime, Tracked,
 };
 
-use super::loader::{Kernel, Plain};
+use super::{
+    btf, host,
+    loader::{self, Attachment, KernelBtf, Plain},
+};
 
 const OBJECT: &[u8] = include_bytes_aligned!("../../ebpf/plimsoll.bpf.o");
 
-/// Each program and its tracepoint.
-const PROGRAMS: [(&str, &str); 10] = [
-    ("plimsoll_rmdir", "cgroup_rmdir"),
-    ("plimsoll_mkdir", "cgroup_mkdir"),
-    ("plimsoll_run", "sched_stat_runtime"),
-    ("plimsoll_dr_out", "mm_vmscan_direct_reclaim_end"),
-    ("plimsoll_mr_out", "mm_vmscan_memcg_reclaim_end"),
-    ("plimsoll_dr_in", "mm_vmscan_direct_reclaim_begin"),
-    ("plimsoll_mr_in", "mm_vmscan_memcg_reclaim_begin"),
-    ("plimsoll_kswapd", "mm_vmscan_kswapd_wake"),
-    ("plimsoll_signal", "signal_generate"),
-    ("plimsoll_oom", "mark_victim"),
+const ATTACHMENTS: [Attachment; 10] = [
+    Attachment::new("plimsoll_rmdir", "cgroup_rmdir"),
+    Attachment::new("plimsoll_mkdir", "cgroup_mkdir"),
+    Attachment::new("plimsoll_run", "sched_stat_runtime"),
+    Attachment::new("plimsoll_dr_out", "mm_vmscan_direct_reclaim_end"),
+    Attachment::new("plimsoll_mr_out", "mm_vmscan_memcg_reclaim_end"),
+    Attachment::new("plimsoll_dr_in", "mm_vmscan_direct_reclaim_begin"),
+    Attachment::new("plimsoll_mr_in", "mm_vmscan_memcg_reclaim_begin"),
+    Attachment::new("plimsoll_kswapd", "mm_vmscan_kswapd_wake"),
+    Attachment::new("plimsoll_signal", "signal_generate"),
+    Attachment::new("plimsoll_oom", "mark_victim"),
 ];
 
-/// How many threads' waits are remembered: this many, and more for each CPU, since an LRU map sets
-/// 128 free entries aside for each.
-const WAITING_THREADS: u32 = 8192;
-const WAITING_THREADS_PER_CPU: u32 = 128;
+/// How many threads' run-queue delays are remembered on a machine of any size.
+const TRACKED_THREADS: u32 = 8192;
+/// An LRU map sets this many free entries aside for each CPU, so the map is larger by that much.
+const LRU_RESERVE_PER_CPU: u32 = 128;
 
-/// The size of a tracked record, which is the same for both kinds and is never read from here.
+/// A value of a per-pod map, which has this size in both maps. The agent never reads it from there.
 type TrackedBytes = [u8; size_of::<Tracked<CpuRecord>>()];
 
-/// A map of per-pod totals, and the ring buffer that carries them.
-struct Stream {
+/// A value for the CPU cgroup hierarchy, and one for the memory hierarchy. On cgroup v1 a pod has
+/// another ID in each.
+#[derive(Clone, Copy, PartialEq)]
+pub struct PerHierarchy<T> {
+    pub cpu: T,
+    pub memory: T,
+}
+
+/// A map of each pod's totals, and the ring buffer on which the kernel sends copies of them.
+struct RecordStream {
     totals: HashMap<MapData, Plain<CgroupId>, TrackedBytes>,
     ring: RingBuf<MapData>,
 }
 
+/// The loaded eBPF programs, and their maps.
 pub struct Probes {
-    cpu: Stream,
-    memory: Stream,
+    cpu: RecordStream,
+    memory: RecordStream,
     alerts: RingBuf<MapData>,
     node: Array<MapData, Plain<NodeTotals>>,
-    runtimes: Array<MapData, Plain<Runtimes>>,
+    runtimes: Array<MapData, Plain<ShardedRuntime>>,
     band: Array<MapData, Plain<Band>>,
     logger: EbpfLogger<&'static dyn log::Log>,
-    /// Dropping it detaches the programs.
-    _programs: Ebpf,
+    /// Dropping the object detaches its programs.
+    _object: Ebpf,
 }
 
 impl Probes {
-    pub fn load(cpu: Roots, memory: Roots) -> Result<Self> {
-        Kernel::with(|kernel| Self::attach(kernel, cpu, memory))
-    }
+    /// Loads and attaches the programs, for the kubepods tree with these top cgroups.
+    pub(super) fn load(roots: PerHierarchy<Roots>) -> Result<Self> {
+        KernelBtf::with(|kernel| {
+            let mut object = open_object(&kernel, roots)?;
+            let logger = EbpfLogger::init(&mut object)?;
+            kernel.attach(&mut object, &ATTACHMENTS)?;
 
-    fn attach(kernel: Kernel, cpu: Roots, memory: Roots) -> Result<Self> {
-        let (config, agent) = (kernel.config(cpu, memory)?, Plain(this_process()));
-        let task_runtime = kernel.offsets(super::btf::task_runtime)?;
-        // The verifier then removes the messages that nobody would read.
-        let (level, cpus) = (log::max_level() as u8, Kernel::cpus());
-        let online_cpus = Kernel::online_cpus().unwrap_or(cpus);
-        let waiting_threads = WAITING_THREADS + WAITING_THREADS_PER_CPU * online_cpus;
-        let mut loader = Kernel::loader();
-        loader
-            .map_max_entries("plimsoll_waits", waiting_threads)
-            .override_global("PLIMSOLL_CONFIG", &config, true)
-            .override_global("PLIMSOLL_AGENT", &agent, true)
-            .override_global("PLIMSOLL_CPUS", &cpus, true)
-            .override_global("PLIMSOLL_TASK_RUNTIME", &task_runtime, true)
-            .override_global(aya_log::LEVEL, &level, true);
-        let mut programs = Kernel::load(&mut loader, OBJECT)?;
-        let logger = EbpfLogger::init(&mut programs)?;
-        kernel.attach(&mut programs, &PROGRAMS)?;
-
-        let mut take =
-            |name: &'static str| -> Result<Map> { programs.take_map(name).context(name) };
-        let mut stream = |totals, ring| -> Result<Stream> {
-            Ok(Stream {
-                totals: take(totals)?.try_into()?,
-                ring: take(ring)?.try_into()?,
+            Ok(Self {
+                cpu: RecordStream {
+                    totals: take_map(&mut object, "plimsoll_cpu")?,
+                    ring: take_map(&mut object, "plimsoll_cpu_rb")?,
+                },
+                memory: RecordStream {
+                    totals: take_map(&mut object, "plimsoll_mem")?,
+                    ring: take_map(&mut object, "plimsoll_mem_rb")?,
+                },
+                alerts: take_map(&mut object, "plimsoll_alerts")?,
+                node: take_map(&mut object, "plimsoll_node")?,
+                runtimes: take_map(&mut object, "plimsoll_totals")?,
+                band: take_map(&mut object, "plimsoll_band")?,
+                logger,
+                _object: object,
             })
-        };
-        Ok(Self {
-            cpu: stream("plimsoll_cpu", "plimsoll_cpu_rb")?,
-            memory: stream("plimsoll_mem", "plimsoll_mem_rb")?,
-            alerts: take("plimsoll_alerts")?.try_into()?,
-            node: take("plimsoll_node")?.try_into()?,
-            runtimes: take("plimsoll_totals")?.try_into()?,
-            band: take("plimsoll_band")?.try_into()?,
-            logger,
-            _programs: programs,
         })
     }
 
-    /// Becomes readable when there is an alert.
-    pub fn alert_fd(&self) -> BorrowedFd<'_> {
+    /// The descriptor that becomes readable when there is an alert.
+    pub(super) fn alert_fd(&self) -> BorrowedFd<'_> {
         self.alerts.as_fd()
     }
 
-    pub fn alerts(&mut self) -> impl Iterator<Item = Alert> {
+    /// Takes the waiting alerts. The programs' log messages are passed on at the same time.
+    pub(super) fn alerts(&mut self) -> impl Iterator<Item = Alert> {
         self.logger.flush();
         drain(&mut self.alerts)
     }
 
-    pub fn cpu_records(&mut self) -> impl Iterator<Item = CpuRecord> {
+    pub(super) fn cpu_records(&mut self) -> impl Iterator<Item = CpuRecord> {
         drain(&mut self.cpu.ring)
     }
 
-    pub fn memory_records(&mut self) -> impl Iterator<Item = MemoryRecord> {
+    pub(super) fn memory_records(&mut self) -> impl Iterator<Item = MemoryRecord> {
         drain(&mut self.memory.ring)
     }
 
-    pub fn node_totals(&self) -> Result<NodeTotals> {
-        let shards = self.runtimes.get(&0, 0)?.0.shards;
-        let sum = |of: fn(&Shard) -> u64| shards.iter().map(of).fold(0, u64::wrapping_add);
-        let online_late_ns = sum(|it| it.online_late_ns);
-        Ok(NodeTotals {
-            online_ns: sum(|it| it.online_ns).wrapping_add(online_late_ns),
-            online_late_ns,
-            best_effort_ns: sum(|it| it.best_effort_ns),
-            ..self.node.get(&0, 0)?.0
-        })
+    /// Reads the node's totals. The kernel keeps runtime in shards, so that CPUs do not contend for
+    /// one cache line, and they are added up here.
+    pub(super) fn node_totals(&self) -> Result<NodeTotals> {
+        let Plain(runtime) = self.runtimes.get(&0, 0)?;
+        let Plain(mut totals) = self.node.get(&0, 0)?;
+
+        let mut prompt_ns = 0u64;
+        let mut late_ns = 0u64;
+        let mut best_effort_ns = 0u64;
+        for shard in &runtime.shards {
+            prompt_ns = prompt_ns.wrapping_add(shard.online_ns);
+            late_ns = late_ns.wrapping_add(shard.online_late_ns);
+            best_effort_ns = best_effort_ns.wrapping_add(shard.best_effort_ns);
+        }
+
+        totals.online_ns = prompt_ns.wrapping_add(late_ns);
+        totals.online_late_ns = late_ns;
+        totals.best_effort_ns = best_effort_ns;
+        Ok(totals)
     }
 
-    pub fn set_band(&mut self, band: Band) -> Result<()> {
+    pub(super) fn set_band(&mut self, band: Band) -> Result<()> {
         Ok(self.band.set(0, Plain(band), 0)?)
     }
 
-    /// The cgroups that have an entry in the CPU map, and in the memory map.
-    pub fn tracked(&self) -> [Vec<CgroupId>; 2] {
-        [&self.cpu, &self.memory].map(|stream| {
-            stream
-                .totals
-                .keys()
-                .map_while(Result::ok)
-                .map(|id| id.0)
-                .collect()
-        })
+    /// The cgroups that have an entry in each per-pod map.
+    pub fn map_keys(&self) -> PerHierarchy<Vec<CgroupId>> {
+        PerHierarchy {
+            cpu: self.cpu.keys(),
+            memory: self.memory.keys(),
+        }
     }
 
-    /// Removes entries, given as by [`Self::tracked`]. One that is gone already is no error.
-    pub fn forget(&mut self, ids: [Vec<CgroupId>; 2]) {
-        for (stream, ids) in [&mut self.cpu, &mut self.memory].into_iter().zip(ids) {
-            for id in ids {
-                let _ = stream.totals.remove(&Plain(id));
-            }
+    pub(super) fn remove_entries(&mut self, keys: &PerHierarchy<Vec<CgroupId>>) {
+        self.cpu.remove(&keys.cpu);
+        self.memory.remove(&keys.memory);
+    }
+}
+
+impl RecordStream {
+    fn keys(&self) -> Vec<CgroupId> {
+        let keys = self.totals.keys().map_while(Result::ok);
+        keys.map(|Plain(id)| id).collect()
+    }
+
+    fn remove(&mut self, ids: &[CgroupId]) {
+        for &id in ids {
+            // An entry that is gone already is no error.
+            let _ = self.totals.remove(&Plain(id));
         }
     }
 }
 
-fn drain<R: Pod>(ring: &mut RingBuf<MapData>) -> impl Iterator<Item = R> {
-    std::iter::from_fn(|| bytemuck::try_pod_read_unaligned(&ring.next()?).ok())
+/// Opens the object with its constants set for this kernel and this machine.
+fn open_object(kernel: &KernelBtf, roots: PerHierarchy<Roots>) -> Result<Ebpf> {
+    let config = kernel.program_config(roots.cpu, roots.memory)?;
+    let task_runtime_offset = kernel.look_up(btf::task_runtime_offset)?;
+    let agent = Plain(this_process());
+
+    let possible_cpus = host::possible_cpus();
+    let online_cpus = host::online_cpus().unwrap_or(possible_cpus);
+    let tracked_threads = TRACKED_THREADS + LRU_RESERVE_PER_CPU * online_cpus;
+
+    // With the level as a constant, the verifier removes the messages that nobody would read.
+    let log_level = log::max_level() as u8;
+
+    let mut loader = loader::new_loader();
+    loader
+        .map_max_entries("plimsoll_waits", tracked_threads)
+        .override_global("PLIMSOLL_CONFIG", &config, true)
+        .override_global("PLIMSOLL_AGENT", &agent, true)
+        .override_global("PLIMSOLL_CPUS", &possible_cpus, true)
+        .override_global("PLIMSOLL_TASK_RUNTIME", &task_runtime_offset, true)
+        .override_global(aya_log::LEVEL, &log_level, true);
+    loader::open_object(&mut loader, OBJECT)
 }
 
-fn this_process() -> Process {
-    let namespace = rustix::fs::stat("/proc/self/ns/pid").map(|it| (it.st_dev, it.st_ino));
-    let (namespace_device, namespace_inode) = namespace.unwrap_or_default();
-    Process {
-        namespace_device,
-        namespace_inode,
+fn take_map<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &'static str) -> Result<T> {
+    let map = object.take_map(name).context(name)?;
+    Ok(map.try_into()?)
+}
+
+fn drain<R: Pod>(ring: &mut RingBuf<MapData>) -> impl Iterator<Item = R> {
+    std::iter::from_fn(|| {
+        let bytes = ring.next()?;
+        bytemuck::try_pod_read_unaligned(&bytes).ok()
+    })
+}
+
+/// Identifies this process to the programs. Its PID means something only with its PID namespace.
+fn this_process() -> AgentProcess {
+    let namespace = rustix::fs::stat("/proc/self/ns/pid").ok();
+    AgentProcess {
+        namespace_device: namespace.as_ref().map_or(0, |file| file.st_dev),
+        namespace_inode: namespace.as_ref().map_or(0, |file| file.st_ino),
         pid: std::process::id().into(),
     }
 }

@@ -6,25 +6,24 @@ use plimsoll_core::{
     decide::{
         CpuQuery, CpuReading, MemoryByPod, MemorySample, NodeQuery, NodeReading, PageCacheSample,
         PodCpuTimes, PodList, PodListing, PodPinning, PodQuery, PodUsage, PodUsageQuery, Sensors,
-        Usage,
     },
     model::{Pod, Qos},
 };
 
-use super::{Sensor, host, load_average, node_busy_time, numa_nodes};
+use super::{Sensor, host, numa_nodes, pods::RuntimeSource};
 use crate::cgroup::Cgroup;
 
 impl Sensors for Sensor {
     fn cpu(&mut self, query: CpuQuery) -> CpuReading {
         let CpuQuery::Tick { delay_target } = query else {
             return CpuReading {
-                events: self.news(),
+                events: self.kernel_events(),
                 ..CpuReading::default()
             };
         };
 
         self.crosscheck_runtime();
-        let events = self.news();
+        let events = self.kernel_events();
         let host = host::read();
 
         // The delay comes from the pods' records, so those are taken in first.
@@ -37,17 +36,15 @@ impl Sensors for Sensor {
     }
 
     fn node_memory(&mut self) -> Option<MemorySample> {
-        let mut sample = self.memory_sample()?;
-        sample.cpuset_mems = self.cpuset_mems(&sample.numa);
-        Some(sample)
+        self.memory_sample()
     }
 
     fn memory_by_pod(&mut self) -> Option<MemoryByPod> {
-        Some(self.pods_memory())
+        Some(self.read_memory_by_pod())
     }
 
     fn page_cache(&mut self) -> Option<PageCacheSample> {
-        self.cache()
+        self.page_cache_sample()
     }
 
     fn node(&mut self, query: NodeQuery) -> NodeReading {
@@ -55,7 +52,7 @@ impl Sensors for Sensor {
             self.measure_pods();
         }
         if query.list_pods == PodListing::ListWithRequests {
-            self.weigh_pods();
+            self.pods.read_implied_requests(&self.tree.mounts);
         }
 
         let mut reading = NodeReading::default();
@@ -66,12 +63,12 @@ impl Sensors for Sensor {
 
         let mounts = &self.tree.mounts;
         if query.ends_cycle {
-            reading.memory = self.with_memory(Usage::default());
+            reading.memory = self.working_sets();
             reading.memory_is_protected = mounts.protects_memory(&self.tree.kubepods);
         }
         if query.cpu {
-            reading.busy = node_busy_time();
-            reading.load_average = load_average();
+            reading.busy = host::node_busy_time();
+            reading.load_average = host::load_average();
         }
         if query.swap {
             reading.swapped = mounts.swapped(&self.tree.kubepods);
@@ -94,13 +91,17 @@ impl Sensors for Sensor {
     }
 
     fn pod_cpu_times(&mut self, pods: &[Arc<Pod>]) -> Vec<(Arc<Pod>, PodCpuTimes)> {
-        let has_ebpf = self.probes.is_some();
+        let source = if self.probes.is_some() {
+            RuntimeSource::Ebpf
+        } else {
+            RuntimeSource::Files
+        };
 
         let mut readings = Vec::new();
         for pod in pods {
             if let Some(times) = self
                 .pods
-                .times(&self.tree.mounts, &pod.cgroup_uid, has_ebpf)
+                .cpu_times(&self.tree.mounts, &pod.cgroup_uid, source)
             {
                 readings.push((pod.clone(), times));
             }

@@ -1,58 +1,64 @@
-//! Traces whom one pod waits for. The programs go when this is dropped.
+//! The eBPF trace behind `plimsoll why`, which measures what one pod's tasks wait for when they are
+//! runnable. Its hooks on every wake-up and switch are costly, so they are attached only while a
+//! [`Tracer`] lives.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, include_bytes_aligned, maps::HashMap};
-use plimsoll_common::{CgroupId, Holder, Roots, Traced};
+use plimsoll_common::{CgroupId, Roots, TraceConfig, WaitCause};
 
 use super::{
-    btf,
-    loader::{Kernel, Plain},
+    btf, host,
+    loader::{self, Attachment, KernelBtf, Plain},
 };
 
 const OBJECT: &[u8] = include_bytes_aligned!("../../ebpf/trace.bpf.o");
 
-/// What ends a wait is attached before what begins one.
-const PROGRAMS: [(&str, &str); 4] = [
-    ("plimsoll_switch", "sched_switch"),
-    ("plimsoll_moved", "sched_migrate_task"),
-    ("plimsoll_wakeup", "sched_wakeup"),
-    ("plimsoll_forked", "sched_wakeup_new"),
+/// The programs that end a wait are attached before those that begin one.
+const ATTACHMENTS: [Attachment; 4] = [
+    Attachment::new("plimsoll_switch", "sched_switch"),
+    Attachment::new("plimsoll_moved", "sched_migrate_task"),
+    Attachment::new("plimsoll_wakeup", "sched_wakeup"),
+    Attachment::new("plimsoll_forked", "sched_wakeup_new"),
 ];
 
-pub struct Tracer(Ebpf);
+/// A running trace of one pod.
+pub struct Tracer {
+    object: Ebpf,
+}
 
 impl Tracer {
-    pub fn start(cpu: Roots, pod: CgroupId) -> Result<Self> {
-        let attach = |kernel: Kernel| {
-            let config = kernel.config(cpu, Roots::default())?;
-            let traced = Plain(Traced {
-                pod,
-                offsets: kernel.offsets(btf::trace_offsets)?,
-            });
-            let mut loader = Kernel::loader();
+    /// Starts to trace the pod with the CPU cgroup `pod`, in the tree with these top cgroups.
+    pub fn start(cpu_roots: Roots, pod: CgroupId) -> Result<Self> {
+        KernelBtf::with(|kernel| {
+            let config = kernel.program_config(cpu_roots, Roots::default())?;
+            let offsets = kernel.look_up(btf::trace_offsets)?;
+            let trace_config = Plain(TraceConfig { pod, offsets });
+
+            let mut loader = loader::new_loader();
             loader
                 .override_global("PLIMSOLL_CONFIG", &config, true)
-                .override_global("PLIMSOLL_TRACED", &traced, true)
-                .map_max_entries("plimsoll_queues", Kernel::cpus());
-            let mut programs = Kernel::load(&mut loader, OBJECT)?;
-            kernel.attach(&mut programs, &PROGRAMS)?;
-            Ok(Self(programs))
-        };
-        Kernel::with(attach).map_err(super::with_lockdown)
+                .override_global("PLIMSOLL_TRACED", &trace_config, true)
+                .map_max_entries("plimsoll_queues", host::possible_cpus());
+            let mut object = loader::open_object(&mut loader, OBJECT)?;
+
+            kernel.attach(&mut object, &ATTACHMENTS)?;
+            Ok(Self { object })
+        })
     }
 
-    /// How long the pod's tasks have waited for each holder.
-    pub fn finish(self) -> Result<Vec<(Holder, Duration)>> {
-        let map = self
-            .0
-            .map("plimsoll_blame")
-            .context("the trace has no totals")?;
-        let totals = HashMap::<_, Plain<Holder>, u64>::try_from(map)?;
-        let entries = totals
-            .iter()
-            .map(|it| it.map(|(key, nanos)| (key.0, Duration::from_nanos(nanos))));
-        Ok(entries.collect::<Result<_, _>>()?)
+    /// Ends the trace, and returns how long the pod's tasks have waited for each cause.
+    pub fn finish(self) -> Result<Vec<(WaitCause, Duration)>> {
+        let map = self.object.map("plimsoll_blame");
+        let map = map.context("the trace has no totals")?;
+        let totals = HashMap::<_, Plain<WaitCause>, u64>::try_from(map)?;
+
+        let mut waits = Vec::new();
+        for entry in totals.iter() {
+            let (Plain(cause), nanos) = entry?;
+            waits.push((cause, Duration::from_nanos(nanos)));
+        }
+        Ok(waits)
     }
 }

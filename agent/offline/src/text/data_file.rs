@@ -20,7 +20,7 @@ const ZIP_MAGIC: &str = "PK\x03\x04";
 const HEAD_BYTES: usize = 64 << 10;
 
 /// An open data file, decompressed and decoded to UTF-8.
-pub struct Input<'a> {
+pub struct DataFile<'a> {
     /// The file's name in error messages.
     pub(crate) origin: String,
     /// The beginning of the text, from which callers detect the format.
@@ -29,7 +29,7 @@ pub struct Input<'a> {
     pub(crate) stream: Box<dyn Read + 'a>,
 }
 
-impl<'a> Input<'a> {
+impl<'a> DataFile<'a> {
     /// Opens the file at `path`, or standard input if `path` is `-`.
     pub fn open(path: &Path) -> Result<Self> {
         if path == Path::new("-") {

@@ -6,4 +6,4 @@ mod data_file;
 pub(crate) mod svg;
 
 pub(crate) use csv_file::CsvFile;
-pub use data_file::Input;
+pub use data_file::DataFile;

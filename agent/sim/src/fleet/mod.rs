@@ -19,7 +19,7 @@ use plimsoll_core::{
 };
 use plimsoll_offline::{
     replay::{UsageSample, UsageTrace, WorkloadLimit},
-    text::Input,
+    text::DataFile,
 };
 
 use self::simulation::{CPU_THRESHOLD, Fleet, FleetSetup, WorkloadDemand};
@@ -51,7 +51,7 @@ pub(crate) fn compare(options: &FleetOptions) -> Result<()> {
         max: usize::MAX,
         advice: "",
     };
-    let trace = UsageTrace::read(Input::open(&options.trace)?, unlimited, drop)?;
+    let trace = UsageTrace::read(DataFile::open(&options.trace)?, unlimited, drop)?;
     let demands = demands_of(&trace);
     let setup = FleetSetup {
         nodes: options.nodes,

@@ -6,7 +6,7 @@ mod memory;
 mod readings;
 mod running_pod;
 
-use plimsoll_common::{Band, Crossing, Reading, Watch};
+use plimsoll_common::{Band, BandDetector, Crossing, RuntimeSample};
 use plimsoll_core::{
     decide::ReclaimStalls,
     model::{Amount, Millicores, Moment, PodUid, Resource},
@@ -35,7 +35,7 @@ pub(crate) struct SimKernel {
     /// A crossing of the band that the agent has not yet read.
     pub crossing: Option<Crossing>,
     /// The code by which the eBPF programs detect a crossing.
-    band_detector: Watch,
+    band_detector: BandDetector,
     now: Moment,
     cpu_time: CpuCounters,
     reclaim_stalls: ReclaimStalls,
@@ -60,7 +60,7 @@ impl SimKernel {
             is_contended: false,
             wake_up_band: Band::default(),
             crossing: None,
-            band_detector: Watch::default(),
+            band_detector: BandDetector::default(),
             now: START,
             cpu_time: CpuCounters::default(),
             reclaim_stalls: ReclaimStalls::default(),
@@ -148,7 +148,7 @@ impl SimKernel {
             self.cpu_time.best_effort += elapsed_micros * best_effort_cpu;
             self.cpu_time.whole_node += elapsed_micros * node_cpu;
 
-            let sample = Reading {
+            let sample = RuntimeSample {
                 at_ns: latest_tick_ns,
                 runtime_ns: self.cpu_time.online as u64,
             };

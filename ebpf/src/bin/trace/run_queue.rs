@@ -12,7 +12,7 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap},
 };
-use plimsoll_common::Holder;
+use plimsoll_common::WaitCause;
 
 use crate::{
     blame,
@@ -43,7 +43,7 @@ pub(crate) struct RunQueue {
     pub(crate) throttled_until_ns: u64,
     /// The address of the `task_group` that has that limit.
     throttled_group: usize,
-    /// Whose limit that is: [`Holder::OWN_LIMIT`] or [`Holder::CLASS_LIMIT`].
+    /// Whose limit that is: [`WaitCause::OWN_LIMIT`] or [`WaitCause::CLASS_LIMIT`].
     throttled_by: u64,
     /// Pads the structure to the size of a cache line.
     padding: [u64; 2],
@@ -121,7 +121,7 @@ impl RunQueue {
 
         let throttled_ns = self.throttled_until_ns.min(now_ns).saturating_sub(since_ns);
         if throttled_ns != 0 {
-            blame::add(&Holder::of(self.throttled_by), throttled_ns * waiters);
+            blame::add(&WaitCause::of(self.throttled_by), throttled_ns * waiters);
         }
 
         let unthrottled_ns = now_ns - since_ns - throttled_ns;
@@ -134,7 +134,7 @@ impl RunQueue {
     #[inline(never)]
     pub(crate) fn detect_throttling(&mut self, task: KernelPtr) {
         let mut group = task.follow(config!(offsets.task_group));
-        let mut limit_owner = Holder::OWN_LIMIT;
+        let mut limit_owner = WaitCause::OWN_LIMIT;
 
         for _ in 0..MAX_CGROUP_DEPTH {
             let until_ns = throttled_until_ns(group);
@@ -146,7 +146,7 @@ impl RunQueue {
 
             // Any limit further up than the pod's cgroup is not the pod's own.
             if cgroup_id(group) == trace_config!(pod) {
-                limit_owner = Holder::CLASS_LIMIT;
+                limit_owner = WaitCause::CLASS_LIMIT;
             }
 
             group = group.follow(config!(offsets.css_parent));
@@ -161,7 +161,7 @@ impl RunQueue {
 #[inline(always)]
 fn throttled_until_ns(group: KernelPtr) -> u64 {
     // The kernel lists the group's throttled run queues. An empty `list_head` points to itself.
-    let list_offset = trace_config!(offsets.group_throttled);
+    let list_offset = trace_config!(offsets.group_throttled_cfs_rq);
     let first_entry = group.follow(list_offset);
     let list_head = group.0.wrapping_add(list_offset as usize);
 

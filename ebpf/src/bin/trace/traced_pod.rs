@@ -1,6 +1,6 @@
 //! The configuration of a trace, and the test of whether a task belongs to the pod being traced.
 
-use plimsoll_common::{CgroupId, Traced};
+use plimsoll_common::{CgroupId, TraceConfig};
 
 use crate::{globals::config, kernel::KernelPtr};
 
@@ -9,8 +9,8 @@ pub(crate) const MAX_CGROUP_DEPTH: usize = 10;
 
 /// The pod to trace, and the offsets of kernel fields. The loader sets it.
 #[unsafe(no_mangle)]
-// SAFETY: `Traced` consists only of integers, for which zero is valid.
-pub(crate) static PLIMSOLL_TRACED: Traced = unsafe { core::mem::zeroed() };
+// SAFETY: `TraceConfig` consists only of integers, for which zero is valid.
+pub(crate) static PLIMSOLL_TRACED: TraceConfig = unsafe { core::mem::zeroed() };
 
 /// Reads one field of [`PLIMSOLL_TRACED`], as in `trace_config!(offsets.task_cpu)`.
 macro_rules! trace_config {
@@ -29,8 +29,8 @@ pub(crate) fn is_traced(task: KernelPtr) -> bool {
     let group_offset = config!(offsets.task_group);
     let parent_offset = config!(offsets.css_parent);
     let cgroup_offset = config!(offsets.css_cgroup);
-    let kn_offset = config!(offsets.cgroup_node);
-    let id_offset = config!(offsets.node_id);
+    let kn_offset = config!(offsets.cgroup_kn);
+    let id_offset = config!(offsets.kernfs_node_id);
     let traced_pod = trace_config!(pod);
 
     // SAFETY: `task` is a tracepoint's argument, every other pointer is loaded from it, and the

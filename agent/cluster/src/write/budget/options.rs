@@ -15,10 +15,10 @@ pub struct BudgetOptions {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_window)]
     budget_window: Duration,
     /// The share of the nodes that may evict in that time; at least one may
-    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = policy::percent)]
+    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = policy::parse_percent)]
     budget_nodes: f64,
     /// The share of one workload's pods that may be evicted in that time; at least one may
-    #[arg(long, value_name = "PERCENT", default_value_t = 25.0, value_parser = policy::percent)]
+    #[arg(long, value_name = "PERCENT", default_value_t = 25.0, value_parser = policy::parse_percent)]
     budget_workload: f64,
 }
 

@@ -13,7 +13,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use plimsoll_common::{Band, Crossing, Direction, Reading};
+use plimsoll_common::{Band, Crossing, Direction, RuntimeSample};
 
 use super::{
     burst_tolerance::{BurstTolerance, DemandBurst},
@@ -55,7 +55,7 @@ const MIN_FALL_SLACK: Duration = Duration::from_millis(40);
 /// A rise in demand that may yet turn out to be a burst.
 #[derive(Clone, Copy)]
 struct UnconfirmedRise {
-    start: Reading,
+    start: RuntimeSample,
     /// The estimate before the rise.
     before: Millicores,
     /// The estimate that the rise led to.
@@ -66,10 +66,10 @@ struct UnconfirmedRise {
 #[derive(Default)]
 pub(super) struct DemandEstimator {
     /// The readings that span the last [`MAX_WINDOW`], oldest first.
-    readings: VecDeque<Reading>,
+    readings: VecDeque<RuntimeSample>,
     /// The reading at which the present level of demand began. Earlier runtime is left out of the
     /// mean.
-    level_start: Option<Reading>,
+    level_start: Option<RuntimeSample>,
     estimate: Option<Millicores>,
     rise: Option<UnconfirmedRise>,
     burst_tolerance: BurstTolerance,
@@ -80,7 +80,7 @@ impl DemandEstimator {
     /// estimate, or `None` until the readings span enough time for one.
     pub(super) fn observe(
         &mut self,
-        reading: Reading,
+        reading: RuntimeSample,
         crossing: Option<Crossing>,
         real: Millicores,
         machine: MachineProfile,
@@ -100,7 +100,7 @@ impl DemandEstimator {
     }
 
     /// Whether the estimate rests on so short a time that it is worth another reading soon.
-    pub(super) fn is_provisional(&self, reading: Reading, machine: MachineProfile) -> bool {
+    pub(super) fn is_provisional(&self, reading: RuntimeSample, machine: MachineProfile) -> bool {
         let needed = PROVISIONAL_WINDOWS * min_window(machine);
         let level_is_new = self
             .level_start
@@ -109,7 +109,12 @@ impl DemandEstimator {
     }
 
     /// Returns the band that the kernel should watch from now on. Without an estimate it is off.
-    pub(super) fn band(&self, reading: Reading, real: Millicores, machine: MachineProfile) -> Band {
+    pub(super) fn band(
+        &self,
+        reading: RuntimeSample,
+        real: Millicores,
+        machine: MachineProfile,
+    ) -> Band {
         let Some(estimate) = self.estimate else {
             return Band::default();
         };
@@ -133,7 +138,7 @@ impl DemandEstimator {
     fn start_level_at_crossing(
         &mut self,
         crossing: Crossing,
-        reading: Reading,
+        reading: RuntimeSample,
         machine: MachineProfile,
     ) {
         // The kernel may see a crossing in the middle of one tick's reports, so the rate is taken
@@ -168,7 +173,7 @@ impl DemandEstimator {
     }
 
     /// Begins a new level at the previous reading, if demand since then has been outside the band.
-    fn detect_level_by_polling(&mut self, reading: Reading, real: Millicores) {
+    fn detect_level_by_polling(&mut self, reading: RuntimeSample, real: Millicores) {
         let Some(&previous) = self.readings.back() else {
             return;
         };
@@ -188,7 +193,7 @@ impl DemandEstimator {
     }
 
     /// Decides whether an unconfirmed rise has lasted or was a burst, once that can be told.
-    fn classify_rise(&mut self, reading: Reading, real: Millicores, machine: MachineProfile) {
+    fn classify_rise(&mut self, reading: RuntimeSample, real: Millicores, machine: MachineProfile) {
         let Some(rise) = self.rise else {
             return;
         };
@@ -231,7 +236,7 @@ impl DemandEstimator {
     }
 
     /// Adds a reading, and drops those that the window no longer needs.
-    fn remember(&mut self, reading: Reading) {
+    fn remember(&mut self, reading: RuntimeSample) {
         self.readings.push_back(reading);
         while let Some(&second_oldest) = self.readings.get(1)
             && elapsed(second_oldest, reading) >= MAX_WINDOW
@@ -242,7 +247,7 @@ impl DemandEstimator {
 
     /// Returns the start of the present level, or the oldest reading if the level is older than
     /// that.
-    fn window_start(&self) -> Option<Reading> {
+    fn window_start(&self) -> Option<RuntimeSample> {
         let oldest = *self.readings.front()?;
         match self.level_start {
             Some(start) if start.at_ns > oldest.at_ns => Some(start),
@@ -251,7 +256,7 @@ impl DemandEstimator {
     }
 
     /// Returns the slack that recent bursts have earned, above the last level that is confirmed.
-    fn burst_slack(&self, reading: Reading, real: Millicores) -> Duration {
+    fn burst_slack(&self, reading: RuntimeSample, real: Millicores) -> Duration {
         let level = match self.rise {
             Some(rise) => rise.before,
             None => self.estimate.unwrap_or_default(),
@@ -283,13 +288,13 @@ fn min_window(machine: MachineProfile) -> Duration {
     MIN_WINDOW.max(MIN_WINDOW_TICKS * machine.tick)
 }
 
-fn elapsed(from: Reading, to: Reading) -> Duration {
+fn elapsed(from: RuntimeSample, to: RuntimeSample) -> Duration {
     Duration::from_nanos(to.at_ns.saturating_sub(from.at_ns))
 }
 
 /// Returns the CPU use between two readings, or `None` if no time has passed or the total has
 /// fallen.
-fn mean_rate(from: Reading, to: Reading) -> Option<Millicores> {
+fn mean_rate(from: RuntimeSample, to: RuntimeSample) -> Option<Millicores> {
     let runtime = Duration::from_nanos(to.runtime_ns.checked_sub(from.runtime_ns)?);
     Millicores::from_runtime(runtime, elapsed(from, to))
 }

@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use plimsoll_common::{Band, Crossing, Reading};
+use plimsoll_common::{Band, Crossing, RuntimeSample};
 
 use super::{
     demand::{DemandEstimator, margin},
@@ -40,7 +40,7 @@ const REPORT_SHARE: f64 = 0.1;
 pub struct CpuSignal {
     pub now: Moment,
     /// The online pods' cumulative runtime, as far as the kernel reports it promptly.
-    pub online: Option<Reading>,
+    pub online: Option<RuntimeSample>,
     /// The rate of the rest of their runtime, which is reported late and in lumps, as by a
     /// `nohz_full` CPU.
     pub late: Millicores,

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use plimsoll_common::{Crossing, Reading};
+use plimsoll_common::{Crossing, RuntimeSample};
 use serde::{Deserialize, Serialize};
 
 use super::usage::Usage;
@@ -41,11 +41,11 @@ pub struct KernelEvents {
 
 impl KernelEvents {
     /// Returns the online runtime without its late part, which is what the band watches.
-    pub(crate) fn prompt_online_runtime(&self) -> Option<Reading> {
+    pub(crate) fn prompt_online_runtime(&self) -> Option<RuntimeSample> {
         let runtimes = self.runtimes?;
         let prompt = runtimes.online.saturating_sub(self.late_online);
 
-        Some(Reading {
+        Some(RuntimeSample {
             at_ns: runtimes.at.as_nanos(),
             runtime_ns: prompt.as_nanos() as u64,
         })

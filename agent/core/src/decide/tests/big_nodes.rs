@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use plimsoll_common::{Crossing, Reading, Runtimes, Watch};
+use plimsoll_common::{BandDetector, Crossing, RuntimeSample, ShardedRuntime};
 
 use super::world::{enforced, throttling};
 use crate::{
@@ -43,7 +43,7 @@ struct BigNode {
     best_effort_runtime_ns: u64,
     /// What is left of this period's quota.
     bucket_ns: u64,
-    band_detector: Watch,
+    band_detector: BandDetector,
     decision: QuotaDecision,
     /// The wake-ups of the agent in the last run.
     wakeups: usize,
@@ -127,7 +127,7 @@ impl BigNode {
     /// Has each busy CPU report its tick in turn, and then one idle CPU. As in the kernel, the band
     /// is checked only at intervals. Returns the last crossing.
     fn report_online_runtime(&mut self, busy_cpus: u64) -> Option<Crossing> {
-        let check_interval_ns = Runtimes::look_interval_ns(self.cpus as u32).max(1);
+        let check_interval_ns = ShardedRuntime::band_check_interval_ns(self.cpus as u32).max(1);
         let mut crossing = None;
 
         for cpu in 0..self.cpus.min(busy_cpus + 1) {
@@ -137,7 +137,7 @@ impl BigNode {
 
             let offset_ns = cpu * STAGGER_NS;
             if offset_ns % check_interval_ns < STAGGER_NS {
-                let reading = Reading {
+                let reading = RuntimeSample {
                     at_ns: self.now_ns + offset_ns,
                     runtime_ns: self.online_runtime_ns,
                 };
@@ -157,7 +157,7 @@ impl BigNode {
 
         let signal = CpuSignal {
             now,
-            online: Some(Reading {
+            online: Some(RuntimeSample {
                 at_ns: now.as_nanos(),
                 runtime_ns: self.online_runtime_ns,
             }),

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use plimsoll_common::{Crossing, Reading, Watch};
+use plimsoll_common::{BandDetector, Crossing, RuntimeSample};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::world::{enforced, throttling};
@@ -36,9 +36,9 @@ struct QuotaWrite {
 struct QuotaRig {
     controller: QuotaController,
     policy: Option<Sourced<Throttling>>,
-    band_detector: Watch,
+    band_detector: BandDetector,
     decision: QuotaDecision,
-    online: Reading,
+    online: RuntimeSample,
     /// The online pods' mean wait for a CPU.
     online_wait: Duration,
     readings_fail: bool,

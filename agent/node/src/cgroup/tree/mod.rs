@@ -33,16 +33,16 @@ const SEARCH_DEPTH: usize = 4;
 /// Kubelet's cgroup driver, which decides how cgroups are named and who manages them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Driver {
+pub enum CgroupDriver {
     Cgroupfs,
     Systemd,
 }
 
 /// The `kubepods` cgroup of this node, and the cgroups of its QoS classes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tree {
+pub struct KubepodsTree {
     pub mounts: Mounts,
-    pub driver: Driver,
+    pub driver: CgroupDriver,
     pub kubepods: Cgroup,
     pub burstable: Cgroup,
     pub best_effort: Cgroup,
@@ -58,7 +58,7 @@ pub struct PodCgroup {
     pub id: CgroupId,
 }
 
-impl fmt::Display for Tree {
+impl fmt::Display for KubepodsTree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self.kubepods.0.display();
         let version = if self.mounts.cpu.v2 { 2 } else { 1 };
@@ -66,7 +66,7 @@ impl fmt::Display for Tree {
     }
 }
 
-impl Tree {
+impl KubepodsTree {
     /// Opens the tree whose `kubepods` cgroup has this path below each mount.
     pub fn named(mounts: Mounts, path: &Path) -> Result<Self, Error> {
         let relative_path = path.strip_prefix("/").unwrap_or(path);
@@ -103,8 +103,8 @@ impl Tree {
     fn rooted_at(mounts: &Mounts, kubepods: &Cgroup) -> Option<Self> {
         let slice_name = kubepods.name().strip_suffix(".slice");
         let driver = match slice_name {
-            Some(_) => Driver::Systemd,
-            None => Driver::Cgroupfs,
+            Some(_) => CgroupDriver::Systemd,
+            None => CgroupDriver::Cgroupfs,
         };
 
         // The name of a systemd slice begins with the name of its parent.
@@ -172,8 +172,8 @@ impl Tree {
     /// Extracts the pod's UID from a cgroup's name, or returns `None` if the cgroup is not a pod's.
     fn parse_pod_uid(&self, cgroup_name: &str) -> Option<PodUid> {
         let uid = match self.driver {
-            Driver::Cgroupfs => cgroup_name.strip_prefix("pod")?.to_owned(),
-            Driver::Systemd => {
+            CgroupDriver::Cgroupfs => cgroup_name.strip_prefix("pod")?.to_owned(),
+            CgroupDriver::Systemd => {
                 // Dashes separate the levels of a slice's name, so the UID has underscores instead.
                 let slice_name = cgroup_name.strip_suffix(".slice")?;
                 let last_level = slice_name.rsplit('-').next()?;

@@ -5,42 +5,42 @@ use std::{fs, path::Path};
 use cgroups_rs::fs::hierarchies::Mountinfo;
 use plimsoll_core::model::Qos;
 
-use super::{Driver, Error, Mounts, Tree};
+use super::{CgroupDriver, Error, KubepodsTree, Mounts};
 
 const POD_UID: &str = "0b1c-22d3";
 const CONTAINER_ID: &str = "abc";
 
 /// The cgroups of one best-effort pod with one container, as a driver and a runtime name them.
 struct Layout {
-    driver: Driver,
+    driver: CgroupDriver,
     best_effort: &'static str,
     pod: &'static str,
     container: &'static str,
 }
 
 const CGROUPFS: Layout = Layout {
-    driver: Driver::Cgroupfs,
+    driver: CgroupDriver::Cgroupfs,
     best_effort: "kubepods/besteffort",
     pod: "pod0b1c-22d3",
     container: "abc",
 };
 
 const CGROUPFS_UNDER_PREFIX: Layout = Layout {
-    driver: Driver::Cgroupfs,
+    driver: CgroupDriver::Cgroupfs,
     best_effort: "kubelet/kubepods/besteffort",
     pod: "pod0b1c-22d3",
     container: "crio-abc",
 };
 
 const SYSTEMD: Layout = Layout {
-    driver: Driver::Systemd,
+    driver: CgroupDriver::Systemd,
     best_effort: "kubepods.slice/kubepods-besteffort.slice",
     pod: "kubepods-besteffort-pod0b1c_22d3.slice",
     container: "cri-containerd-abc.scope",
 };
 
 const SYSTEMD_UNDER_PREFIX: Layout = Layout {
-    driver: Driver::Systemd,
+    driver: CgroupDriver::Systemd,
     best_effort: "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-besteffort.slice",
     pod: "kubelet-kubepods-besteffort-pod0b1c_22d3.slice",
     container: "docker-abc.scope",
@@ -84,7 +84,7 @@ fn assert_discovers(host: HostMounts, layout: &Layout) {
     fs::create_dir_all(pod_dir.join(layout.container)).unwrap();
     fs::create_dir_all(pod_dir.join("crio-conmon-abc.scope")).unwrap();
 
-    let tree = Tree::discover(mounts).unwrap();
+    let tree = KubepodsTree::discover(mounts).unwrap();
 
     assert_eq!(tree.driver, layout.driver);
     assert_eq!(tree.best_effort.0, Path::new(layout.best_effort));
@@ -129,7 +129,7 @@ fn discovery_fails_on_a_host_without_a_tree() {
     let root = tempfile::tempdir().unwrap();
     let mounts = imitate_host(root.path(), HostMounts::V2);
 
-    let result = Tree::discover(mounts);
+    let result = KubepodsTree::discover(mounts);
 
     assert!(matches!(result, Err(Error::NoTree(_))));
 }
@@ -143,7 +143,7 @@ fn discovery_ignores_the_empty_tree_left_by_a_change_of_driver() {
     fs::create_dir_all(empty_systemd_tree).unwrap();
     fs::create_dir_all(cgroupfs_container).unwrap();
 
-    let tree = Tree::discover(mounts).unwrap();
+    let tree = KubepodsTree::discover(mounts).unwrap();
 
-    assert_eq!(tree.driver, Driver::Cgroupfs);
+    assert_eq!(tree.driver, CgroupDriver::Cgroupfs);
 }

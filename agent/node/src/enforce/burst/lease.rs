@@ -17,23 +17,23 @@ use plimsoll_core::model::Moment;
 use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
 use super::markers::{self, BURST_ATTRIBUTE, FORMAT_VERSION, MAX_VALUE_BYTES};
-use crate::cgroup::{Error, Tree};
+use crate::cgroup::{Error, KubepodsTree};
 
 const LEASE_DURATION: Duration = Duration::from_secs(5);
 
 /// A handle on the lease of one kubepods tree, for the agent or for the guard.
 pub struct BurstLease {
-    tree: Tree,
+    tree: KubepodsTree,
     kubepods_dir: File,
 }
 
 impl BurstLease {
-    pub fn open(tree: Tree) -> io::Result<Self> {
+    pub fn open(tree: KubepodsTree) -> io::Result<Self> {
         let kubepods_dir = File::open(tree.mounts.cpu.dir(&tree.kubepods))?;
         Ok(Self { tree, kubepods_dir })
     }
 
-    pub fn tree(&self) -> &Tree {
+    pub fn tree(&self) -> &KubepodsTree {
         &self.tree
     }
 

@@ -21,7 +21,7 @@ use plimsoll_core::{
 pub use self::lease::BurstLease;
 use self::pods::BurstingPods;
 use super::{failures::WriteFailures, inotify::Inotify};
-use crate::cgroup::{Cgroup, Tree};
+use crate::cgroup::{Cgroup, KubepodsTree};
 
 // The obstacles that keep a node from setting any burst, as the user reads them.
 const NO_KERNEL_SUPPORT: &str = "the kernel has no CPU burst, which needs Linux 5.14";
@@ -42,7 +42,7 @@ pub struct BurstWriter {
 
 impl BurstWriter {
     /// A guard is needed wherever there is a kubelet, whose writes a burst could make fail.
-    pub fn new(tree: Tree, needs_guard: bool) -> Result<Self> {
+    pub fn new(tree: KubepodsTree, needs_guard: bool) -> Result<Self> {
         Ok(Self {
             lease: BurstLease::open(tree).context("cannot open the kubepods cgroup")?,
             needs_guard,

@@ -231,7 +231,7 @@ impl BurstingPods {
             let burst = if cgroup == pod.cgroup {
                 total_burst.min(quota)
             } else {
-                pod.burst.of(quota)
+                pod.burst.for_quota(quota)
             };
             markers::set_own_burst(&self.mounts, &cgroup, burst)?;
             total_burst += burst;

@@ -21,7 +21,7 @@ use rustix::{fs::inotify::WatchFlags, io::Errno};
 
 use super::writer::LoggingWriter;
 use crate::{
-    cgroup::{Cgroup, Knob, Mounts, Shares},
+    cgroup::{Cgroup, CgroupSetting, Mounts, Shares},
     enforce::{
         inotify::{Inotify, WatchId},
         systemd::Urgency,
@@ -129,7 +129,7 @@ impl TrackedPod {
             unreported.remove(&cgroup);
 
             let weight = Shares::for_request(container.spec.cpu_request);
-            writer.ensure(&cgroup, Knob::Weight(weight));
+            writer.ensure(&cgroup, CgroupSetting::Weight(weight));
 
             let was_unreported = self.unreported.contains(&cgroup);
             for limit in limits_of(container.spec) {
@@ -150,7 +150,7 @@ impl TrackedPod {
     /// Gives provisional limits to the containers that kubelet has not reported.
     fn limit_unreported_containers(&self, pod_cgroup: &Cgroup, writer: &mut LoggingWriter) {
         let has_cgroup = |id: &str| writer.tree().container(pod_cgroup, id).is_some();
-        let Some(provisional) = self.resources.limits_of_newcomer(has_cgroup) else {
+        let Some(provisional) = self.resources.limits_for_unreported_container(has_cgroup) else {
             return;
         };
 
@@ -220,14 +220,14 @@ impl TrackedPod {
 }
 
 /// Lists the limits that `spec` has. A resource with no limit is left as it is, which is unlimited.
-fn limits_of(spec: BatchSpec) -> Vec<Knob> {
+fn limits_of(spec: BatchSpec) -> Vec<CgroupSetting> {
     let mut limits = Vec::new();
 
     if spec.memory_limit.is_some() {
-        limits.push(Knob::MemoryLimit(spec.memory_limit));
+        limits.push(CgroupSetting::MemoryLimit(spec.memory_limit));
     }
     if spec.cpu_limit.is_some() {
-        limits.push(Knob::Quota(spec.cpu_limit));
+        limits.push(CgroupSetting::Quota(spec.cpu_limit));
     }
     limits
 }

@@ -33,7 +33,7 @@ use self::{
     writer::LoggingWriter,
 };
 use super::{burst::BurstLease, inotify::Inotify, ownership::RootOwnership, systemd::Urgency};
-use crate::cgroup::{Cgroup, Knob, Shares, Tree};
+use crate::cgroup::{Cgroup, CgroupSetting, KubepodsTree, Shares};
 
 /// Systemd may write its old values once more before it hears of a lift. For this long, such
 /// values are not reported as someone else's.
@@ -59,7 +59,7 @@ pub struct Enforcer {
 
 impl Enforcer {
     /// Without an `idle_level`, the idle class goes where it cannot keep kubelet from starting.
-    pub fn new(tree: Tree, idle_level: Option<IdleLevel>) -> Result<Self> {
+    pub fn new(tree: KubepodsTree, idle_level: Option<IdleLevel>) -> Result<Self> {
         let root_dir = tree.mounts.cpu.dir(&tree.best_effort);
         let inotify = Inotify::new()
             .context("cannot create an inotify instance; raise fs.inotify.max_user_instances")?;
@@ -214,7 +214,7 @@ impl Enforcer {
 
     fn reconcile_root_quota(&mut self, limit: Option<Millicores>, now: Moment) {
         let root = self.root();
-        let quota = Knob::Quota(limit);
+        let quota = CgroupSetting::Quota(limit);
         let is_first_quota = !self.in_force || self.quota_writes == 0;
 
         self.mark_in_force();
@@ -251,15 +251,15 @@ impl Enforcer {
                 if let Some(systemd) = self.writer.cgroups.systemd() {
                     // Leave the file to systemd. A systemd that does not know of the idle class
                     // would not clear it for kubelet.
-                    systemd.set(&root, Knob::Idle(true), Urgency::Immediate);
+                    systemd.set(&root, CgroupSetting::Idle(true), Urgency::Immediate);
                     self.root_idle_class.on_systemd_asked(now);
                 } else {
-                    self.writer.ensure(&root, Knob::Idle(true));
+                    self.writer.ensure(&root, CgroupSetting::Idle(true));
                 }
             }
             RootIdleStep::Clear => {
                 self.mark_in_force();
-                self.writer.ensure(&root, Knob::Idle(false));
+                self.writer.ensure(&root, CgroupSetting::Idle(false));
             }
         }
         None
@@ -282,7 +282,8 @@ impl Enforcer {
             // Kubernetes 1.37 reads a pod's weight back as its CPU request, so the weight must be
             // kubelet's own. An earlier release of Plimsoll raised it.
             if !is_idle {
-                self.writer.ensure(cgroup, Knob::Weight(Shares::LEAST));
+                self.writer
+                    .ensure(cgroup, CgroupSetting::Weight(Shares::LEAST));
             }
 
             self.batch_pods.forget_stale(&self.inotify, now);
@@ -313,13 +314,13 @@ impl Enforcer {
     /// Sets or clears a pod's idle class, and returns whether the pod is now meant to be idle.
     fn set_pod_idle_class(&mut self, pod: &Cgroup, wanted: bool) -> bool {
         let idle = wanted && !self.idle_class_hides_weight;
-        self.writer.ensure(pod, Knob::Idle(idle));
+        self.writer.ensure(pod, CgroupSetting::Idle(idle));
 
         // Linux 6.1 shows an idle cgroup's weight as 0, which kubelet reads as a vast CPU request.
         let mounts = &self.writer.tree().mounts;
         if idle && mounts.cpu.v2 && mounts.shows_no_weight(pod) {
             self.idle_class_hides_weight = true;
-            self.writer.ensure(pod, Knob::Idle(false));
+            self.writer.ensure(pod, CgroupSetting::Idle(false));
             return false;
         }
         idle
@@ -334,16 +335,16 @@ impl Enforcer {
         let failures_before = self.write_failures();
         let root = self.root();
 
-        self.writer.ensure(&root, Knob::Quota(None));
-        self.writer.ensure(&root, Knob::Idle(false));
+        self.writer.ensure(&root, CgroupSetting::Quota(None));
+        self.writer.ensure(&root, CgroupSetting::Idle(false));
         for pod in self.writer.tree().mounts.cpu.children(&root) {
-            self.writer.ensure(&pod, Knob::Idle(false));
+            self.writer.ensure(&pod, CgroupSetting::Idle(false));
         }
 
         // Tell systemd even if the files were already right, since it may still hold older values.
         if let Some(systemd) = self.writer.cgroups.systemd() {
-            systemd.set(&root, Knob::Quota(None), Urgency::Immediate);
-            systemd.set(&root, Knob::Idle(false), Urgency::Immediate);
+            systemd.set(&root, CgroupSetting::Quota(None), Urgency::Immediate);
+            systemd.set(&root, CgroupSetting::Idle(false), Urgency::Immediate);
             self.lifted_at = Some(clock::now());
         }
         self.root_idle_class.cancel_pending();
@@ -369,10 +370,12 @@ impl Enforcer {
         // Kubelet gives a best-effort pod no limits, so every limit below the root can go.
         self.batch_pods.forget_all(&self.inotify);
         for cgroup in tree.mounts.cpu.descendants(&tree.best_effort) {
-            self.writer.ensure(&cgroup, Knob::Quota(None));
-            self.writer.ensure(&cgroup, Knob::Weight(Shares::LEAST));
+            self.writer.ensure(&cgroup, CgroupSetting::Quota(None));
+            self.writer
+                .ensure(&cgroup, CgroupSetting::Weight(Shares::LEAST));
             if let Ok(Some(_)) = tree.mounts.memory_limit(&cgroup) {
-                self.writer.ensure(&cgroup, Knob::MemoryLimit(None));
+                self.writer
+                    .ensure(&cgroup, CgroupSetting::MemoryLimit(None));
             }
         }
 
@@ -411,12 +414,12 @@ impl Enforcer {
 
         // A kernel before 5.15 has no `cpu.idle`, and so its root is never idle.
         tree.mounts
-            .holds(&tree.best_effort, Knob::Idle(true))
+            .holds(&tree.best_effort, CgroupSetting::Idle(true))
             .unwrap_or(false)
     }
 }
 
-fn withdraw_bursts(tree: Tree) -> Result<()> {
+fn withdraw_bursts(tree: KubepodsTree) -> Result<()> {
     BurstLease::open(tree)?.withdraw_all()?;
     Ok(())
 }

@@ -5,7 +5,7 @@
 use anyhow::Result;
 
 use crate::{
-    cgroup::{Cgroup, Knob, Tree},
+    cgroup::{Cgroup, CgroupSetting, KubepodsTree},
     enforce::{cgroups::CgroupWriter, failures::WriteFailures},
 };
 
@@ -16,35 +16,40 @@ pub(super) struct LoggingWriter {
 }
 
 impl LoggingWriter {
-    pub(super) fn new(tree: Tree) -> Result<Self> {
+    pub(super) fn new(tree: KubepodsTree) -> Result<Self> {
         Ok(Self {
             cgroups: CgroupWriter::new(tree)?,
             failures: WriteFailures::default(),
         })
     }
 
-    pub(super) fn tree(&self) -> &Tree {
+    pub(super) fn tree(&self) -> &KubepodsTree {
         self.cgroups.tree()
     }
 
     /// Makes the cgroup hold this setting, and returns whether the setting was written.
-    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: Knob) -> bool {
+    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: CgroupSetting) -> bool {
         let result = self.cgroups.ensure(cgroup, knob);
         self.record(cgroup, knob, result).unwrap_or(false)
     }
 
     /// Makes the cgroup hold this setting, without telling systemd.
-    pub(super) fn ensure_file_only(&mut self, cgroup: &Cgroup, knob: Knob) {
+    pub(super) fn ensure_file_only(&mut self, cgroup: &Cgroup, knob: CgroupSetting) {
         let result = self.cgroups.ensure_file_only(cgroup, knob);
         self.record(cgroup, knob, result);
     }
 
-    fn record(&mut self, cgroup: &Cgroup, knob: Knob, result: Result<bool>) -> Option<bool> {
+    fn record(
+        &mut self,
+        cgroup: &Cgroup,
+        knob: CgroupSetting,
+        result: Result<bool>,
+    ) -> Option<bool> {
         let setting = match knob {
-            Knob::Quota(_) => "quota",
-            Knob::Weight(_) => "weight",
-            Knob::Idle(_) => "idle class",
-            Knob::MemoryLimit(_) => "memory limit",
+            CgroupSetting::Quota(_) => "quota",
+            CgroupSetting::Weight(_) => "weight",
+            CgroupSetting::Idle(_) => "idle class",
+            CgroupSetting::MemoryLimit(_) => "memory limit",
         };
         let action = format_args!("set the {setting} of {}", cgroup.name());
         self.failures.record(action, result)

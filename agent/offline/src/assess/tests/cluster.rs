@@ -13,7 +13,7 @@ use crate::{
     assess::{ClusterInventory, InventoryOptions, NodePrices, PoolHistory, TimelinesByPod},
     plan::catalog,
     replay::{PodTimeline, UsageSample},
-    text::Input,
+    text::DataFile,
 };
 
 const NAMESPACE: &str = "a";
@@ -221,7 +221,7 @@ fn pods_with_anti_affinity_need_a_node_each() {
 /// Returns a price of 0.5 an hour for `m5.2xlarge`, less 20% on nodes with the label `team`.
 fn discounted_prices() -> NodePrices {
     let price_list = "name,vcpu,memory_mib,on_demand_usd_hr\nm5.2xlarge,8,32768,0.5\n";
-    let price_list = Input::read("test", price_list.as_bytes()).unwrap();
+    let price_list = DataFile::read("test", price_list.as_bytes()).unwrap();
     let overlay = Document {
         origin: "test".into(),
         value: json!({

@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use self::listing::CatalogBuilder;
 pub use self::offering::Offering;
 pub(crate) use self::units::HOURS_PER_MONTH;
-use crate::text::{CsvFile, Input};
+use crate::text::{CsvFile, DataFile};
 
 /// Names of columns from all the formats, by which the header row is recognized.
 const KNOWN_COLUMNS: [&str; 10] = [
@@ -34,7 +34,7 @@ const KNOWN_COLUMNS: [&str; 10] = [
 ];
 
 /// Reads a catalogue in any of the formats. A catalogue without offerings is an error.
-pub fn read(input: Input) -> Result<Vec<Offering>> {
+pub fn read(input: DataFile) -> Result<Vec<Offering>> {
     let origin = input.origin.clone();
 
     let mut catalog = CatalogBuilder::default();

@@ -15,7 +15,7 @@ use super::{
     listing::{CatalogBuilder, Listing},
     units::Measure,
 };
-use crate::text::{CsvFile, Input};
+use crate::text::{CsvFile, DataFile};
 
 const MAX_JSON_BYTES: u64 = 2 << 30;
 const HOURLY_UNIT: &str = "Hrs";
@@ -154,7 +154,7 @@ pub(super) fn read_csv(mut csv: CsvFile, catalog: &mut CatalogBuilder) -> Result
     })
 }
 
-pub(super) fn read_json(input: Input, catalog: &mut CatalogBuilder) -> Result<()> {
+pub(super) fn read_json(input: DataFile, catalog: &mut CatalogBuilder) -> Result<()> {
     let origin = input.origin;
     ensure!(
         input.head.contains("\"products\"") && !input.head.contains("\"PriceList\""),

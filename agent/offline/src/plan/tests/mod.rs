@@ -7,7 +7,7 @@ mod workloads;
 use serde_json::{Value, json};
 
 use super::{AutoscaledReplicas, Hosting, Plan, PlanInput, RankedOffering, catalog};
-use crate::text::Input;
+use crate::text::DataFile;
 use plimsoll_core::model::names::INSTANCE_TYPE;
 use plimsoll_policy::Document;
 
@@ -28,7 +28,7 @@ fn documents(objects: &[Value]) -> Vec<Document> {
 }
 
 fn plan_input(catalog: &str, objects: &[Value]) -> PlanInput {
-    let catalog = catalog::read(Input::read("test", catalog.as_bytes()).unwrap()).unwrap();
+    let catalog = catalog::read(DataFile::read("test", catalog.as_bytes()).unwrap()).unwrap();
     PlanInput::new(catalog, &documents(objects), AutoscaledReplicas::Current).unwrap()
 }
 

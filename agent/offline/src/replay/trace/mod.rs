@@ -13,7 +13,7 @@ mod tests;
 use anyhow::{Result, anyhow, bail};
 
 use super::timeline::PodTimeline;
-use crate::text::{CsvFile, Input};
+use crate::text::{CsvFile, DataFile};
 use columns::TraceColumns;
 use grid::StepGrid;
 use readings::TraceReadings;
@@ -47,7 +47,7 @@ pub struct TracedWorkload {
 
 impl UsageTrace {
     /// Reads a trace. Now and then it calls `progress` with the number of rows so far.
-    pub fn read(file: Input, limit: WorkloadLimit, progress: impl Fn(u64)) -> Result<Self> {
+    pub fn read(file: DataFile, limit: WorkloadLimit, progress: impl Fn(u64)) -> Result<Self> {
         let origin = file.origin.clone();
         let mut csv = open_csv(file)?;
         let columns = TraceColumns::find(&csv)?;
@@ -97,7 +97,7 @@ impl UsageTrace {
 
 /// Opens `file` as CSV. Monitoring exports that are easily mistaken for a trace are refused by
 /// name.
-fn open_csv(file: Input<'_>) -> Result<CsvFile<'_>> {
+fn open_csv(file: DataFile<'_>) -> Result<CsvFile<'_>> {
     let origin = file.origin.clone();
 
     if file.is_json() {

@@ -1,13 +1,13 @@
 use anyhow::Result;
 
 use super::{UsageTrace, WorkloadLimit};
-use crate::text::Input;
+use crate::text::DataFile;
 
 const HEADER: &str = "workload,time,cpu_request_m,cpu_usage_m,mem_request_mib,mem_usage_mib\n";
 
 fn read(text: &str) -> Result<UsageTrace> {
     let limit = WorkloadLimit { max: 9, advice: "" };
-    UsageTrace::read(Input::read("f", text.as_bytes())?, limit, drop)
+    UsageTrace::read(DataFile::read("f", text.as_bytes())?, limit, drop)
 }
 
 fn with_header(rows: &str) -> String {

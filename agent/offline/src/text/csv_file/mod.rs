@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use csv::{ErrorKind, Reader, StringRecord};
 use plimsoll_core::text::quote_excerpt;
 
-use super::data_file::Input;
+use super::data_file::DataFile;
 use dialect::{CsvDialect, LineEnd, column_name, is_blank};
 pub(crate) use row::{Column, Row};
 
@@ -35,7 +35,7 @@ pub(crate) struct CsvFile<'a> {
 
 impl<'a> CsvFile<'a> {
     /// Reads `file` up to its header, which is the first row with the most of `known_names`.
-    pub(crate) fn new(file: Input<'a>, known_names: &[&str]) -> Result<Self> {
+    pub(crate) fn new(file: DataFile<'a>, known_names: &[&str]) -> Result<Self> {
         ensure!(
             !file.head.trim().is_empty(),
             "{}: is empty; it needs a header and rows",

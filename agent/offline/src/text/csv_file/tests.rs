@@ -4,11 +4,11 @@ use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 
 use super::CsvFile;
-use crate::text::Input;
+use crate::text::DataFile;
 
 /// Reads a file named `f` with the columns `name` and `unit_price`.
 fn read_prices(bytes: &[u8]) -> Result<Vec<(String, f64)>> {
-    let mut csv = CsvFile::new(Input::read("f", bytes)?, &["name", "unit_price"])?;
+    let mut csv = CsvFile::new(DataFile::read("f", bytes)?, &["name", "unit_price"])?;
     let name_column = csv.required(&["name"])?;
     let price_column = csv.required(&["unit_price"])?;
 
