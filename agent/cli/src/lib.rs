@@ -55,7 +55,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show what Plimsoll would save, with nothing installed
-    Assess(Box<assess::Options>),
+    Assess(Box<assess::AssessOptions>),
     /// Govern this node
     Agent(Box<AgentOptions>),
     /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
@@ -73,10 +73,10 @@ enum Command {
     /// Show why a node has its figures
     Explain(Box<explain::ExplainOptions>),
     /// Run the decision code over a trace of use
-    Replay(Box<replay::Options>),
+    Replay(Box<replay::ReplayOptions>),
     /// Work out allocatable, effective prices and node counts
     #[command(subcommand)]
-    Plan(plan::Command),
+    Plan(plan::PlanCommand),
     /// Stop evictions, clear Plimsoll's taints and hold the amplified size
     Pause(Box<pause::PauseOptions>),
     /// Go on after a pause, or after a release that left the agents installed

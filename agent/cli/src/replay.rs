@@ -1,12 +1,8 @@
-//! `plimsoll replay`
+//! The `plimsoll replay` command, which shows the ratios that one node would get over a usage trace.
 
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
-use tracing::warn;
-
-use super::{input, output::Output};
 use plimsoll_core::{
     decide::{MAX_WORKLOADS, Usage},
     model::{PerResource, Share},
@@ -17,14 +13,25 @@ use plimsoll_offline::{
     text::DataFile,
 };
 use plimsoll_policy::{PolicySettings, files};
+use serde::Serialize;
+use tracing::warn;
 
-const TARGETS: PerResource<Option<Share>> = PerResource {
+use crate::{input, output::Output};
+
+/// The target load when the user gives no policy.
+const DEFAULT_TARGET_LOAD: PerResource<Option<Share>> = PerResource {
     cpu: Some(Share(0.8)),
     memory: Some(Share(0.9)),
 };
+const WORKLOAD_LIMIT: WorkloadLimit = WorkloadLimit {
+    max: MAX_WORKLOADS,
+    advice: "replay one node's pods, or use `plimsoll assess`",
+};
+const CSV_HEADER: &str = "step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio";
+const BYTES_PER_MIB: f64 = 1024.0 * 1024.0;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
+enum ReplayFormat {
     /// A summary
     #[default]
     Text,
@@ -35,7 +42,7 @@ enum Format {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct ReplayOptions {
     /// CSV, plain or gzip, with the columns workload, step (300 s each) or time, cpu_request_m, cpu_usage_m,
     /// mem_request_mib and mem_usage_mib
     #[arg(long, value_name = "FILE")]
@@ -51,78 +58,84 @@ pub(crate) struct Options {
     svg: Option<PathBuf>,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t)]
-    output: Format,
+    output: ReplayFormat,
     #[command(flatten)]
     settings: PolicySettings,
 }
 
+/// The result as `--output json` prints it.
 #[derive(Serialize)]
-struct Replayed<'a> {
+struct ReplayReport<'a> {
     steps: &'a [ReplayStep],
     summary: ReplaySummary,
 }
 
-pub(crate) fn run(options: Options) -> Result<()> {
-    let rule = if options.files.is_empty() {
-        Amplification {
-            static_ratio: options.settings.caps(),
-            target_load: TARGETS,
-        }
-    } else {
-        let set = input::valid_policies(&files::read(&options.files)?, &options.settings)?;
-        let missing = "the files hold no NodeOvercommitConfig; add one, or leave out -f";
-        input::amplification(&set).context(missing)?.rule
-    };
-    let limit = WorkloadLimit {
-        max: MAX_WORKLOADS,
-        advice: "replay one node's pods, or use `plimsoll assess`",
-    };
-    let trace = UsageTrace::read(DataFile::open(&options.trace)?, limit, drop)?;
-    trace
-        .warnings()
-        .iter()
-        .for_each(|warning| warn!("{warning}"));
-    let steps = replay::run(
-        &trace,
-        &rule,
-        options.allocatable.unwrap_or_default().online(),
-    );
-    if let Some(path) = &options.svg {
-        fs::write(path, replay::chart::draw(&steps)?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+pub(crate) fn run(options: ReplayOptions) -> Result<()> {
+    let rule = amplification_rule(&options)?;
+
+    let trace = UsageTrace::read(DataFile::open(&options.trace)?, WORKLOAD_LIMIT, |_rows| {})?;
+    for warning in trace.warnings() {
+        warn!("{warning}");
     }
-    let summary = || ReplaySummary::of(trace.workloads.len(), &steps);
+
+    let allocatable = options.allocatable.unwrap_or_default().online();
+    let steps = replay::run(&trace, &rule, allocatable);
+
+    if let Some(path) = &options.svg {
+        let chart = replay::chart::draw(&steps)?;
+        fs::write(path, chart).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+
+    let summary = ReplaySummary::of(trace.workloads.len(), &steps);
     match options.output {
-        Format::Text => Output::print_lines(&summary().lines()),
-        Format::Json => Output::print_json(&Replayed {
+        ReplayFormat::Text => Output::print_lines(&summary.lines()),
+        ReplayFormat::Json => Output::print_json(&ReplayReport {
             steps: &steps,
-            summary: summary(),
+            summary,
         }),
-        Format::Csv => {
-            let mut lines = vec!["step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio".into()];
-            lines.extend(steps.iter().map(row));
+        ReplayFormat::Csv => {
+            let mut lines = vec![CSV_HEADER.to_owned()];
+            lines.extend(steps.iter().map(csv_row));
             Output::print_lines(&lines)
         }
     }
 }
 
-fn row(
-    ReplayStep {
-        step,
-        figures: PerResource { cpu, memory },
-    }: &ReplayStep,
-) -> String {
-    // Rounded up, since a peak is a bound.
-    let peak = |peak: Option<f64>, unit: f64| {
-        peak.map(|peak| (peak / unit - 1e-6).ceil().abs().to_string())
-            .unwrap_or_default()
-    };
-    let (millis, mib) = (
-        peak(cpu.predicted_peak, 1.0),
-        peak(memory.predicted_peak, f64::from(1 << 20)),
-    );
+/// Returns the rule from the user's policy files, or the default rule if there are none.
+fn amplification_rule(options: &ReplayOptions) -> Result<Amplification> {
+    if options.files.is_empty() {
+        return Ok(Amplification {
+            static_ratio: options.settings.caps(),
+            target_load: DEFAULT_TARGET_LOAD,
+        });
+    }
+
+    let documents = files::read(&options.files)?;
+    let policies = input::valid_policies(&documents, &options.settings)?;
+    let amplification = input::amplification(&policies)
+        .context("the files hold no NodeOvercommitConfig; add one, or leave out -f")?;
+    Ok(amplification.rule)
+}
+
+fn csv_row(step: &ReplayStep) -> String {
+    let PerResource { cpu, memory } = &step.figures;
+    let cpu_peak_millis = peak_cell(cpu.predicted_peak);
+    let memory_peak_mib = peak_cell(memory.predicted_peak.map(|bytes| bytes / BYTES_PER_MIB));
     format!(
-        "{step},{millis},{mib},{:.3},{:.3}",
-        cpu.ratio.0, memory.ratio.0
+        "{},{cpu_peak_millis},{memory_peak_mib},{:.3},{:.3}",
+        step.step, cpu.ratio.0, memory.ratio.0
     )
+}
+
+/// Formats a predicted peak as a whole number, or as an empty cell where there is no prediction.
+fn peak_cell(peak: Option<f64>) -> String {
+    /// Keeps a floating-point error from rounding a whole number up to the next.
+    const TOLERANCE: f64 = 1e-6;
+
+    let Some(peak) = peak else {
+        return String::new();
+    };
+
+    // A peak is an upper bound, so it is rounded up. `abs` keeps zero from printing as "-0".
+    (peak - TOLERANCE).ceil().abs().to_string()
 }

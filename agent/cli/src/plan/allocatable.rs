@@ -1,16 +1,21 @@
-//! `plimsoll plan allocatable`
+//! The `plimsoll plan allocatable` command, which shows how a cloud provider's kubelet divides one
+//! machine between its reservations and pods.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
-
-use crate::output::{Output, table};
 use plimsoll_core::model::{Bytes, Millicores, quantity};
 use plimsoll_offline::plan::{
     AllocatableBreakdown, MachineSpec, ReservationProfile, ResourceBreakdown,
 };
+use serde_json::json;
+
+use crate::output::{Output, table};
+
+/// A machine's memory below this size was written without its unit.
+const MIN_MEMORY: Bytes = Bytes(64 << 20);
+const HEADER: &str = "RESOURCE CAPACITY KUBE-RESERVED SYSTEM-RESERVED EVICTION ALLOCATABLE LEFT";
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct AllocatableOptions {
     /// Whose reservations to apply
     #[arg(long, value_enum)]
     profile: ReservationProfile,
@@ -37,100 +42,105 @@ pub(crate) struct Options {
     output: Output,
 }
 
-pub(super) fn run(options: &Options) -> Result<()> {
-    let &Options {
-        cpu,
-        memory,
-        capacity_memory,
-        max_pods,
-        ephemeral_storage: disk,
-        ..
-    } = options;
-    ensure!(cpu.0 > 0, "--cpu: a machine has more than 0 cores");
-    for (flag, size) in [
-        ("--memory", Some(memory)),
-        ("--capacity-memory", capacity_memory),
-    ] {
-        let is_plausible = size.is_none_or(|size| size.0 >= 64 << 20);
-        ensure!(
-            is_plausible,
-            "{flag}: that is under 64Mi; write it with its unit, like 8Gi"
-        );
+pub(super) fn run(options: &AllocatableOptions) -> Result<()> {
+    ensure!(options.cpu.0 > 0, "--cpu: a machine has more than 0 cores");
+    check_memory_size("--memory", options.memory)?;
+    if let Some(capacity) = options.capacity_memory {
+        check_memory_size("--capacity-memory", capacity)?;
     }
-    let is_arm = options.arch == "arm64";
+
     let machine = MachineSpec {
-        cpu,
-        nominal_memory: memory,
-        capacity_memory,
-        max_pods,
-        disk,
-        is_arm,
+        cpu: options.cpu,
+        nominal_memory: options.memory,
+        capacity_memory: options.capacity_memory,
+        max_pods: options.max_pods,
+        disk: options.ephemeral_storage,
+        is_arm: options.arch == "arm64",
     };
     let breakdown = options.profile.breakdown(&machine);
+
     let result = json!({
         "cpuMillis": breakdown.cpu.allocatable,
         "memoryBytes": breakdown.memory.allocatable,
         "ephemeralStorageBytes": breakdown.ephemeral_storage.map(|storage| storage.allocatable),
         "pods": breakdown.pods,
-        "estimated": capacity_memory.is_none(),
+        "estimated": options.capacity_memory.is_none(),
         "breakdown": breakdown,
     });
-    options.output.print(&result, &lines(&machine, &breakdown))
+    let mut lines = breakdown_table(&breakdown);
+    lines.extend(assumptions(&machine));
+    options.output.print(&result, &lines)
 }
 
-fn lines(machine: &MachineSpec, breakdown: &AllocatableBreakdown) -> Vec<String> {
-    let row = |name: &str, split: ResourceBreakdown, show: fn(u64) -> String| {
-        let ResourceBreakdown {
-            capacity,
-            kube_reserved,
-            system_reserved,
-            eviction_threshold,
-            allocatable,
-        } = split;
-        let figures = [
-            capacity,
-            kube_reserved,
-            system_reserved,
-            eviction_threshold,
-            allocatable,
-        ]
-        .map(show);
-        let share = format!(
-            "{:.0}%",
-            100.0 * allocatable as f64 / capacity.max(1) as f64
-        );
-        [vec![name.into()], figures.into(), vec![share]].concat()
-    };
-    let bytes = |bytes: u64| match bytes.trailing_zeros() {
-        20.. => Bytes(bytes).to_string(),
-        10.. => format!("{}Ki", bytes >> 10),
-        _ => bytes.to_string(),
-    };
+fn check_memory_size(flag: &str, size: Bytes) -> Result<()> {
+    ensure!(
+        size >= MIN_MEMORY,
+        "{flag}: that is under {MIN_MEMORY}; write it with its unit, like 8Gi"
+    );
+    Ok(())
+}
+
+fn breakdown_table(breakdown: &AllocatableBreakdown) -> Vec<String> {
+    let mut rows = vec![
+        row("cpu", breakdown.cpu, |millis| {
+            Millicores(millis).to_string()
+        }),
+        row("memory", breakdown.memory, exact_quantity),
+    ];
+    if let Some(storage) = breakdown.ephemeral_storage {
+        rows.push(row("ephemeral-storage", storage, exact_quantity));
+    }
+
     let pods = ResourceBreakdown {
         capacity: breakdown.pods,
         allocatable: breakdown.pods,
         ..ResourceBreakdown::default()
     };
-    let rows = [
-        Some(row("cpu", breakdown.cpu, |millis| {
-            Millicores(millis).to_string()
-        })),
-        Some(row("memory", breakdown.memory, bytes)),
-        breakdown
-            .ephemeral_storage
-            .map(|storage| row("ephemeral-storage", storage, bytes)),
-        Some(row("pods", pods, |count| count.to_string())),
-    ];
-    let header = "RESOURCE CAPACITY KUBE-RESERVED SYSTEM-RESERVED EVICTION ALLOCATABLE LEFT";
-    let mut lines = table(header, rows.into_iter().flatten());
+    rows.push(row("pods", pods, |count| count.to_string()));
+
+    table(HEADER, rows)
+}
+
+fn row(name: &str, resource: ResourceBreakdown, format_amount: fn(u64) -> String) -> Vec<String> {
+    let percent_left = 100.0 * resource.allocatable as f64 / resource.capacity.max(1) as f64;
+    vec![
+        name.to_owned(),
+        format_amount(resource.capacity),
+        format_amount(resource.kube_reserved),
+        format_amount(resource.system_reserved),
+        format_amount(resource.eviction_threshold),
+        format_amount(resource.allocatable),
+        format!("{percent_left:.0}%"),
+    ]
+}
+
+/// Formats a size in the largest unit that loses nothing, so that it compares with a Node's status.
+fn exact_quantity(bytes: u64) -> String {
+    const KIB: u64 = 1 << 10;
+    const MIB: u64 = 1 << 20;
+
+    if bytes.is_multiple_of(MIB) {
+        Bytes(bytes).to_string()
+    } else if bytes.is_multiple_of(KIB) {
+        format!("{}Ki", bytes / KIB)
+    } else {
+        bytes.to_string()
+    }
+}
+
+/// Says what was assumed for each flag that the user left out.
+fn assumptions(machine: &MachineSpec) -> Vec<String> {
+    let mut lines = Vec::new();
     if machine.capacity_memory.is_none() {
-        lines.push("The memory capacity is an estimate, 7.5% under the nominal size; give a node's own with --capacity-memory.".into());
+        lines.push(
+            "The memory capacity is an estimate, 7.5% under the nominal size; give a node's own with --capacity-memory.",
+        );
     }
     if machine.max_pods.is_none() {
-        lines.push("The pod limit is kubelet's default; give another with --max-pods.".into());
+        lines.push("The pod limit is kubelet's default; give another with --max-pods.");
     }
     if machine.disk.is_none() {
-        lines.push("For ephemeral storage, give its capacity with --ephemeral-storage.".into());
+        lines.push("For ephemeral storage, give its capacity with --ephemeral-storage.");
     }
-    lines
+    lines.into_iter().map(String::from).collect()
 }
