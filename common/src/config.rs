@@ -12,10 +12,11 @@ use crate::CgroupId;
 pub struct ProgramConfig {
     pub offsets: KernelOffsets,
     /// The kubepods tree in the hierarchy of the `cpu` controller.
-    pub cpu: Roots,
+    pub cpu: KubepodsIds,
     /// The kubepods tree in the hierarchy of the `memory` controller.
-    pub memory: Roots,
-    /// A pod's record is sent once this much runtime is unreported, which bounds the record rate.
+    pub memory: KubepodsIds,
+    /// A copy of a pod's totals is put on the ring buffer once the pod has run for this long on all
+    /// CPUs together since the last copy. That bounds the rate of such records.
     pub send_quantum_ns: u64,
 }
 
@@ -34,6 +35,7 @@ pub struct KernelOffsets {
     /// `task_struct.sched_info.run_delay`, or zero on a kernel without `CONFIG_SCHED_INFO`.
     pub task_run_delay: u32,
     /// `task_struct.sched_info.pcount`, the number of times that the task has been given a CPU.
+    /// It is zero on the same kernels.
     pub task_pcount: u32,
     /// `css_set.subsys[memory_cgrp_id]`
     pub css_set_memory: u32,
@@ -56,8 +58,9 @@ pub struct KernelOffsets {
     /// A flag rather than an offset: nonzero if the tracepoint `mark_victim` passes a task. Older
     /// kernels pass a pid.
     pub victim_is_task: u32,
-    /// `task_struct.reclaim_state`, which points into the `scan_control` of the task's current
-    /// reclaim. This offset is zero on a kernel that lacks this field or either of the next two.
+    /// `task_struct.reclaim_state`, which points to a member of the `scan_control` of the task's
+    /// current reclaim, so `container_of` finds that. This offset is zero on a kernel that lacks
+    /// this field or either of the next two.
     pub task_reclaim_state: u32,
     /// `scan_control.reclaim_state`
     pub scan_reclaim_state: u32,
@@ -70,7 +73,7 @@ pub struct KernelOffsets {
 /// A cgroup ID of zero matches nothing.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Roots {
+pub struct KubepodsIds {
     /// The hierarchy's own ID. Cgroup IDs repeat between v1 hierarchies, so a cgroup is identified
     /// only by the two together.
     pub hierarchy: u64,
@@ -80,6 +83,8 @@ pub struct Roots {
 }
 
 /// The identity of the agent's own process: the global variable `PLIMSOLL_AGENT`.
+///
+/// The agent reclaims page cache on purpose, and the programs must not count that as pressure.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct AgentProcess {

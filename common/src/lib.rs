@@ -17,7 +17,7 @@ mod trace;
 
 pub use alert::{Alert, AlertKind};
 pub use band::{Band, BandDetector, Crossing, Direction, RuntimeSample};
-pub use config::{AgentProcess, KernelOffsets, ProgramConfig, Roots};
+pub use config::{AgentProcess, KernelOffsets, KubepodsIds, ProgramConfig};
 pub use records::{
     CgroupId, CpuRecord, MemoryRecord, NodeTotals, RuntimeShard, ShardedRuntime, Tracked,
 };

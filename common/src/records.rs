@@ -113,7 +113,7 @@ impl ShardedRuntime {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct RuntimeShard {
     /// Online runtime that was reported promptly. Only this is checked against the band.
-    pub online_ns: u64,
+    pub online_prompt_ns: u64,
     /// Online runtime that was reported long after it began, as a `nohz_full` CPU does once a
     /// second. The band detector would mistake such a report for a step to the whole machine.
     pub online_late_ns: u64,

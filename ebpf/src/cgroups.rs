@@ -9,7 +9,7 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
-use plimsoll_common::{Alert, AlertKind, Roots};
+use plimsoll_common::{Alert, AlertKind, KubepodsIds};
 
 use crate::{
     globals::config,
@@ -77,7 +77,7 @@ fn plimsoll_rmdir(context: BtfTracePointContext) -> i32 {
 
 /// Whether `cgroup->root->hierarchy_id` is the hierarchy that `roots` describes.
 #[inline(always)]
-fn is_in_hierarchy(cgroup: KernelPtr, roots: &Roots) -> bool {
+fn is_in_hierarchy(cgroup: KernelPtr, roots: &KubepodsIds) -> bool {
     let cgroup_root = cgroup.follow(config!(offsets.cgroup_root));
     let hierarchy_id: u32 = cgroup_root.probe_read(config!(offsets.root_hierarchy_id));
     u64::from(hierarchy_id) == roots.hierarchy

@@ -2,9 +2,9 @@
 //!
 //! Kubelet keeps all pods under the cgroup `kubepods`. Guaranteed pods are its direct children, and
 //! the other pods are children of `kubepods/burstable` or `kubepods/besteffort`. The agent supplies
-//! the IDs of those three cgroups as [`Roots`].
+//! the IDs of those three cgroups as [`KubepodsIds`].
 
-use plimsoll_common::{CgroupId, Roots};
+use plimsoll_common::{CgroupId, KubepodsIds};
 
 use crate::{
     globals::config,
@@ -40,7 +40,7 @@ pub(crate) struct TreePosition {
 ///
 /// `css` points to a `cgroup_subsys_state`, or to a `cgroup` or `task_group`, which begin with one.
 #[inline(always)]
-pub(crate) fn locate(mut css: KernelPtr, roots: &Roots) -> TreePosition {
+pub(crate) fn locate(mut css: KernelPtr, roots: &KubepodsIds) -> TreePosition {
     let mut pod = cgroup_id(css);
 
     for _ in 0..MAX_DEPTH {

@@ -3,6 +3,9 @@
 //! There are two kinds of ring buffer. A *record* is a copy of a pod's cumulative totals. It wakes
 //! nobody, and the next one makes up for it if it is lost. An *alert* wakes the agent at once.
 //! Alerts have a ring buffer of their own, so that records cannot crowd them out.
+//!
+//! The node's CPU runtime, from which the quota is decided, is in none of these maps. It is in
+//! `plimsoll_totals`, beside its only writer in `cpu/node_totals.rs`.
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
@@ -16,7 +19,7 @@ use crate::map_value::{atomic_add, borrow_value};
 const MAX_PODS: u32 = 4096;
 const KIB: u32 = 1024;
 
-/// The totals of the whole node, in a single entry.
+/// The totals of the whole node other than its CPU runtime, in a single entry.
 #[map]
 static plimsoll_node: Array<NodeTotals> = Array::with_max_entries(1, 0);
 

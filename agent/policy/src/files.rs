@@ -18,8 +18,11 @@ use crate::document::Document;
 
 const MANIFEST_EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
 
-// The limits for each file.
+/// The most that one file may hold.
 const MAX_MEBIBYTES: u64 = 32;
+
+// The limits of the YAML parser, which reads all but a stream of several JSON objects. Such a
+// stream has no aliases, and serde_json limits its depth.
 const MAX_DEPTH: usize = 64;
 const MAX_DOCUMENTS: usize = 100_000;
 const MAX_VALUES: usize = 2_000_000;
@@ -165,11 +168,13 @@ fn parse_json_stream(text: &str) -> Result<Vec<Value>, ManifestProblem> {
 fn parse_yaml(text: &str) -> Result<Vec<Value>, ManifestProblem> {
     let mut options = serde_saphyr::options! {
         with_snippet: false,
+        // Kubectl reads `defaultMode: 0644` as octal.
         legacy_octal_numbers: true,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: MAX_DOCUMENTS,
             max_nodes: MAX_VALUES,
+            // A list or a map has an event for its start and one for its end.
             max_events: 2 * MAX_VALUES,
         },
     };

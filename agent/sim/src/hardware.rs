@@ -102,7 +102,7 @@ impl Hardware {
     pub(crate) fn profile(&self) -> MachineProfile {
         MachineProfile {
             cpus: Some(self.cpus),
-            tick: self.tick,
+            kernel_tick: self.tick,
             throttles_in_kernel: self.throttles_in_kernel,
             idles_root: true,
         }

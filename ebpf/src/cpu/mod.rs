@@ -9,6 +9,8 @@
 //! 2. [`batch`] collects the grains of each cgroup in memory that belongs to this CPU alone.
 //! 3. Every few milliseconds of runtime, a batch is flushed to the maps that all CPUs share:
 //!    [`node_totals`] and [`pod_totals`].
+//!
+//! `agent/core/src/decide/cpu/mod.rs` follows a reading on from there to `cpu.max`.
 
 mod batch;
 mod node_totals;

@@ -45,7 +45,7 @@ pub(super) fn add_runtime(class: Class, runtime_ns: u64, now_ns: u64) {
 
     let shard = own_shard(totals);
     let counter = if class == Class::Online {
-        &mut shard.online_ns
+        &mut shard.online_prompt_ns
     } else {
         &mut shard.best_effort_ns
     };
@@ -78,7 +78,9 @@ fn check_band(totals: &mut ShardedRuntime, now_ns: u64) {
     totals.band_checked_at_ns = now_ns;
 
     let used_shards = totals.shards.iter().take(cpus as usize);
-    let online_ns = used_shards.fold(0, |sum: u64, shard| sum.wrapping_add(shard.online_ns));
+    let online_ns = used_shards.fold(0, |sum: u64, shard| {
+        sum.wrapping_add(shard.online_prompt_ns)
+    });
     let sample = RuntimeSample {
         at_ns: now_ns,
         runtime_ns: online_ns,

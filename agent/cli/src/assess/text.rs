@@ -27,7 +27,7 @@ fn pool_lines(pool: &PoolAssessment) -> Vec<String> {
     let mut lines = vec![pool.headline()];
 
     for SummaryItem { title, text } in pool.summary() {
-        lines.extend(wrapped(&titled(&title, &text), TITLE_WIDTH));
+        lines.extend(wrapped(&titled(title, &text), TITLE_WIDTH));
     }
 
     if !pool.idlest.is_empty() {

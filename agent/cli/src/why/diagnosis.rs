@@ -1,4 +1,8 @@
 //! Turns a pod's trace into a conclusion, a bar chart and advice.
+//!
+//! A trace divides the time that the pod's threads waited, for a CPU or in memory reclaim, among
+//! its causes. Every *share* here is a fraction of that whole wait. In the advice, *online* pods are
+//! those that are not BestEffort, and the *idle class* is the kernel's `SCHED_IDLE`.
 
 use plimsoll_core::model::{Amount, Millicores, Qos, names};
 use plimsoll_daemon::WaitTrace;
@@ -32,7 +36,7 @@ impl WaitDiagnosis {
         let ran = trace.cpu_seconds.unwrap_or(0.0);
         let totals = format!("in {seconds:.1} s it ran {ran:.2} s and waited {waited:.2} s");
 
-        // No change can shorten the wait for an idle CPU to wake.
+        // `idle_share` of the wait was for an idle CPU to wake up, which no change can shorten.
         let avoidable_wait = waited * (1.0 - trace.idle_share);
         let negligible_wait =
             (NEGLIGIBLE_SHARE_OF_TRACE * seconds).max(NEGLIGIBLE_SHARE_OF_CPU_TIME * ran);

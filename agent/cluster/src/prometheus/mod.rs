@@ -81,8 +81,8 @@ impl Prometheus {
         }))
     }
 
-    /// Fetches the use of the workload's mean pod, in the week whose last slot is `end`. The series
-    /// is empty if Prometheus knows no such pods.
+    /// Fetches the workload's use, averaged over its pods, in the week whose last slot is `end`. The
+    /// series is empty if Prometheus knows no such pods.
     pub async fn history(&self, workload: &Workload, end: HistorySlot) -> Result<Series> {
         let mut history = Series::default();
         let Some(pod_names) = pod_pattern(workload) else {
@@ -148,7 +148,7 @@ impl Prometheus {
                 ..RangeQuery::new(&promql, HistorySlot(start)..end)
             });
         }
-        // Data that begins after the last hourly point is found by the slot.
+        // Data may begin after the last hourly point, so the last hour is searched slot by slot.
         let last_hour = HistorySlot(slots.end.0 - SLOTS_PER_HOUR)..slots.end;
         queries.push(RangeQuery::new(&promql, last_hour));
 

@@ -1,4 +1,6 @@
 //! The checks of a move that depend on the other pods of the namespace, on whichever node they run.
+//!
+//! A *move* evicts a pod from a busy node, so that its replacement is scheduled on a cooler one.
 
 use std::collections::BTreeMap;
 

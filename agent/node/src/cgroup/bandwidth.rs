@@ -2,7 +2,7 @@
 //!
 //! A cgroup may run for its *quota* in each *period*, and is then *throttled* until the period
 //! ends. A *burst* lets it save unused quota, up to that amount, for later periods. This module
-//! reads all of these, and writes the burst. A quota is written as a [`Knob`](super::Knob).
+//! reads all of these, and writes the burst. A quota is written as a [`CgroupSetting`](super::CgroupSetting).
 
 use std::{
     fs,

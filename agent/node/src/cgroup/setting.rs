@@ -31,7 +31,7 @@ pub enum CgroupSetting {
 }
 
 /// A setting in the form that the kernel takes: a control file, and its content.
-struct EncodedKnob {
+struct EncodedSetting {
     path: PathBuf,
     text: String,
 }
@@ -78,21 +78,21 @@ impl Mounts {
         Ok(())
     }
 
-    fn encode(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<EncodedKnob, Error> {
+    fn encode(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<EncodedSetting, Error> {
         let encoded = match setting {
-            CgroupSetting::Quota(quota) => EncodedKnob {
+            CgroupSetting::Quota(quota) => EncodedSetting {
                 path: self.quota_file(cgroup),
                 text: encode_quota(&self.cpu, quota),
             },
-            CgroupSetting::Weight(shares) => EncodedKnob {
+            CgroupSetting::Weight(shares) => EncodedSetting {
                 path: self.weight_file(cgroup),
                 text: encode_weight(&self.cpu, shares),
             },
-            CgroupSetting::Idle(idle) => EncodedKnob {
+            CgroupSetting::Idle(idle) => EncodedSetting {
                 path: self.cpu.dir(cgroup).join("cpu.idle"),
                 text: u8::from(idle).to_string(),
             },
-            CgroupSetting::MemoryLimit(limit) => EncodedKnob {
+            CgroupSetting::MemoryLimit(limit) => EncodedSetting {
                 path: self.memory_limit_file(cgroup)?,
                 text: encode_memory_limit(self.memory_hierarchy()?, limit),
             },

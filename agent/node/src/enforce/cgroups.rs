@@ -50,34 +50,34 @@ impl CgroupWriter {
 
     /// Makes the cgroup hold this setting, and tells systemd of any change. Returns whether the
     /// setting was written. A cgroup that has been removed needs nothing, and is not an error.
-    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: CgroupSetting) -> Result<bool> {
-        let written = self.ensure_file_only(cgroup, knob)?;
+    pub(super) fn set(&mut self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<bool> {
+        let written = self.set_file_only(cgroup, setting)?;
 
         if written {
             // The root's quota changes many times a second, so systemd gets only the latest.
             let is_root = *cgroup == self.tree.best_effort;
-            let urgency = if is_root && matches!(knob, CgroupSetting::Quota(Some(_))) {
+            let urgency = if is_root && matches!(setting, CgroupSetting::Quota(Some(_))) {
                 Urgency::Routine
             } else {
                 Urgency::Immediate
             };
-            self.notify_systemd(cgroup, knob, urgency);
+            self.notify_systemd(cgroup, setting, urgency);
         }
         Ok(written)
     }
 
-    /// Does what [`Self::ensure`] does, but without telling systemd, which may then undo it.
-    pub(super) fn ensure_file_only(
+    /// Does what [`Self::set`] does, but without telling systemd, which may then undo it.
+    pub(super) fn set_file_only(
         &mut self,
         cgroup: &Cgroup,
-        knob: CgroupSetting,
+        setting: CgroupSetting,
     ) -> Result<bool> {
         ensure!(
             cgroup.0.starts_with(&self.tree.best_effort.0),
             "{cgroup:?} is not best-effort"
         );
 
-        match self.write_if_different(cgroup, self.round_for_systemd(knob)) {
+        match self.write_if_different(cgroup, self.round_for_systemd(setting)) {
             Ok(written) => Ok(written),
             Err(error) if error.is_gone() => Ok(false),
             Err(error) => Err(error.into()),
@@ -85,22 +85,22 @@ impl CgroupWriter {
     }
 
     /// Sets the matching property of the cgroup's unit, if systemd manages the cgroups.
-    pub(super) fn notify_systemd(&self, cgroup: &Cgroup, knob: CgroupSetting, urgency: Urgency) {
+    pub(super) fn notify_systemd(&self, cgroup: &Cgroup, setting: CgroupSetting, urgency: Urgency) {
         let Some(systemd) = &self.systemd else {
             return;
         };
 
         // The kernel would refuse a deferred limit from systemd too.
-        if matches!(knob, CgroupSetting::Quota(_)) && self.deferred_limits.contains_key(cgroup) {
+        if matches!(setting, CgroupSetting::Quota(_)) && self.deferred_limits.contains_key(cgroup) {
             return;
         }
 
-        systemd.set(cgroup, self.round_for_systemd(knob), urgency);
+        systemd.set(cgroup, self.round_for_systemd(setting), urgency);
     }
 
     /// Rounds a quota down to a value that systemd can store, but never to zero.
-    fn round_for_systemd(&self, knob: CgroupSetting) -> CgroupSetting {
-        match knob {
+    fn round_for_systemd(&self, setting: CgroupSetting) -> CgroupSetting {
+        match setting {
             CgroupSetting::Quota(Some(quota)) if self.systemd.is_some() => {
                 let steps = (quota.0 / SYSTEMD_QUOTA_STEP.0).max(1);
                 CgroupSetting::Quota(Some(Millicores(steps * SYSTEMD_QUOTA_STEP.0)))
@@ -110,26 +110,30 @@ impl CgroupWriter {
     }
 
     /// Returns whether the setting was written.
-    fn write_if_different(&mut self, cgroup: &Cgroup, knob: CgroupSetting) -> Result<bool, Error> {
+    fn write_if_different(
+        &mut self,
+        cgroup: &Cgroup,
+        setting: CgroupSetting,
+    ) -> Result<bool, Error> {
         let mounts = &self.tree.mounts;
-        if mounts.holds(cgroup, knob)? {
+        if mounts.holds(cgroup, setting)? {
             return Ok(false);
         }
 
-        match knob {
+        match setting {
             CgroupSetting::Quota(quota) if *cgroup == self.tree.best_effort => {
                 self.write_root_quota(quota)?;
             }
             CgroupSetting::Quota(limit) => return self.write_or_defer_limit(cgroup, limit),
             CgroupSetting::Idle(false) => {
-                mounts.write(cgroup, knob)?;
+                mounts.write(cgroup, setting)?;
                 // Leaving the idle class resets the weight to the default, far above kubelet's.
                 mounts.write(cgroup, CgroupSetting::Weight(Shares::LEAST))?;
             }
             CgroupSetting::Idle(true)
             | CgroupSetting::Weight(_)
             | CgroupSetting::MemoryLimit(_) => {
-                mounts.write(cgroup, knob)?;
+                mounts.write(cgroup, setting)?;
             }
         }
         Ok(true)

@@ -47,7 +47,7 @@ impl OrphanedQuota {
 
         // Racing with a new agent is harmless: it finds the quota gone, and writes it again.
         let mut writer = CgroupWriter::new(self.tree.clone())?;
-        let lifted = writer.ensure(&self.tree.best_effort, CgroupSetting::Quota(None))?;
+        let lifted = writer.set(&self.tree.best_effort, CgroupSetting::Quota(None))?;
         if let Some(systemd) = writer.systemd() {
             ensure!(
                 systemd.flush(),

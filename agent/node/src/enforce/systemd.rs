@@ -95,9 +95,9 @@ impl Systemd {
         self.failure.borrow().clone()
     }
 
-    /// Queues a change of the unit property that corresponds to `knob`. Never blocks.
-    pub(super) fn set(&self, cgroup: &Cgroup, knob: CgroupSetting, urgency: Urgency) {
-        let Some((name, value)) = self.property_for(knob) else {
+    /// Queues a change of the unit property that corresponds to `setting`. Never blocks.
+    pub(super) fn set(&self, cgroup: &Cgroup, setting: CgroupSetting, urgency: Urgency) {
+        let Some((name, value)) = self.property_for(setting) else {
             return;
         };
 
@@ -124,8 +124,8 @@ impl Systemd {
     }
 
     /// Translates a cgroup setting into the name and the value of a unit property.
-    fn property_for(&self, knob: CgroupSetting) -> Option<(&'static str, u64)> {
-        let property = match knob {
+    fn property_for(&self, setting: CgroupSetting) -> Option<(&'static str, u64)> {
+        let property = match setting {
             CgroupSetting::Quota(None) => (CPU_QUOTA_PER_SEC_US, INFINITY),
             CgroupSetting::Quota(Some(quota)) => {
                 let micros = quota.0.saturating_mul(MICROS_PER_MILLICORE);

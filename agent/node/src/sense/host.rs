@@ -26,7 +26,7 @@ pub fn machine_profile(idles_root: bool) -> MachineProfile {
     MachineProfile {
         idles_root,
         cpus: online_cpus(),
-        tick: tick.unwrap_or(MachineProfile::default().tick),
+        kernel_tick: tick.unwrap_or(MachineProfile::default().kernel_tick),
         throttles_in_kernel,
     }
 }

@@ -13,7 +13,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, anyhow};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, programs::BtfTracePoint};
 use bytemuck::Pod;
-use plimsoll_common::{ProgramConfig, Roots};
+use plimsoll_common::{KubepodsIds, ProgramConfig};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{
@@ -90,7 +90,11 @@ impl KernelBtf {
     }
 
     /// The constants that both objects need, for these trees in the CPU and memory hierarchies.
-    pub(super) fn program_config(&self, cpu: Roots, memory: Roots) -> Result<Plain<ProgramConfig>> {
+    pub(super) fn program_config(
+        &self,
+        cpu: KubepodsIds,
+        memory: KubepodsIds,
+    ) -> Result<Plain<ProgramConfig>> {
         let cpus = host::online_cpus().unwrap_or_else(host::possible_cpus);
         Ok(Plain(ProgramConfig {
             offsets: self.look_up(btf::kernel_offsets)?,

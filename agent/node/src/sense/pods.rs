@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use plimsoll_common::{CgroupId, CpuRecord, MemoryRecord, Roots};
+use plimsoll_common::{CgroupId, CpuRecord, KubepodsIds, MemoryRecord};
 use plimsoll_core::{
     decide::{PodCpuTimes, RunQueueWaits},
     model::{Millicores, Moment, Pod, PodUid, Qos, Resources, Workload},
@@ -196,7 +196,7 @@ impl PodTable {
     pub(super) fn stale_keys(
         &self,
         mut keys: PerHierarchy<Vec<CgroupId>>,
-        roots: PerHierarchy<Roots>,
+        roots: PerHierarchy<KubepodsIds>,
     ) -> PerHierarchy<Vec<CgroupId>> {
         keys.cpu
             .retain(|id| !self.by_id.contains_key(id) && !is_root(roots.cpu, *id));
@@ -273,7 +273,7 @@ impl PodTable {
     }
 }
 
-fn is_root(roots: Roots, id: CgroupId) -> bool {
+fn is_root(roots: KubepodsIds, id: CgroupId) -> bool {
     [roots.kubepods, roots.burstable, roots.best_effort].contains(&id)
 }
 

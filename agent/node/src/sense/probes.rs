@@ -11,7 +11,7 @@ use aya::{
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
 use plimsoll_common::{
-    AgentProcess, Alert, Band, CgroupId, CpuRecord, MemoryRecord, NodeTotals, Roots,
+    AgentProcess, Alert, Band, CgroupId, CpuRecord, KubepodsIds, MemoryRecord, NodeTotals,
     ShardedRuntime, Tracked,
 };
 
@@ -72,7 +72,7 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches the programs, for the kubepods tree with these top cgroups.
-    pub(super) fn load(roots: PerHierarchy<Roots>) -> Result<Self> {
+    pub(super) fn load(roots: PerHierarchy<KubepodsIds>) -> Result<Self> {
         KernelBtf::with(|kernel| {
             let mut object = open_object(&kernel, roots)?;
             let logger = EbpfLogger::init(&mut object)?;
@@ -126,7 +126,7 @@ impl Probes {
         let mut late_ns = 0u64;
         let mut best_effort_ns = 0u64;
         for shard in &runtime.shards {
-            prompt_ns = prompt_ns.wrapping_add(shard.online_ns);
+            prompt_ns = prompt_ns.wrapping_add(shard.online_prompt_ns);
             late_ns = late_ns.wrapping_add(shard.online_late_ns);
             best_effort_ns = best_effort_ns.wrapping_add(shard.best_effort_ns);
         }
@@ -170,7 +170,7 @@ impl RecordStream {
 }
 
 /// Opens the object with its constants set for this kernel and this machine.
-fn open_object(kernel: &KernelBtf, roots: PerHierarchy<Roots>) -> Result<Ebpf> {
+fn open_object(kernel: &KernelBtf, roots: PerHierarchy<KubepodsIds>) -> Result<Ebpf> {
     let config = kernel.program_config(roots.cpu, roots.memory)?;
     let task_runtime_offset = kernel.look_up(btf::task_runtime_offset)?;
     let agent = Plain(this_process());

@@ -7,7 +7,7 @@
 use std::{os::fd::BorrowedFd, time::Duration};
 
 use anyhow::{Result, ensure};
-use plimsoll_common::{AlertKind, Band, NodeTotals, Roots};
+use plimsoll_common::{AlertKind, Band, KubepodsIds, NodeTotals};
 use plimsoll_core::{
     decide::{KernelEvents, Runtimes},
     model::{Moment, PodUid},
@@ -44,7 +44,7 @@ pub enum SensorSource {
 pub struct Sensor {
     pub(super) tree: KubepodsTree,
     /// The IDs of the tree's top cgroups, which the eBPF programs were loaded with.
-    roots: PerHierarchy<Roots>,
+    roots: PerHierarchy<KubepodsIds>,
     pub(super) probes: Option<Probes>,
     /// Why cgroup files are read although eBPF was wanted.
     pub degraded: Option<String>,
@@ -251,7 +251,7 @@ impl Sensor {
     }
 }
 
-fn load_if_safe(roots: PerHierarchy<Roots>) -> Result<Probes> {
+fn load_if_safe(roots: PerHierarchy<KubepodsIds>) -> Result<Probes> {
     ensure!(!host::ring_buffers_can_sleep(), REALTIME);
     Probes::load(roots)
 }
@@ -264,7 +264,7 @@ fn runtimes_from_programs(totals: NodeTotals) -> Runtimes {
     }
 }
 
-fn roots_of(tree: &KubepodsTree) -> PerHierarchy<Roots> {
+fn roots_of(tree: &KubepodsTree) -> PerHierarchy<KubepodsIds> {
     PerHierarchy {
         cpu: tree.roots(Some(&tree.mounts.cpu)),
         memory: tree.roots(tree.mounts.memory.as_ref()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, include_bytes_aligned, maps::HashMap};
-use plimsoll_common::{CgroupId, Roots, TraceConfig, WaitCause};
+use plimsoll_common::{CgroupId, KubepodsIds, TraceConfig, WaitCause};
 
 use super::{
     btf, host,
@@ -30,9 +30,9 @@ pub struct Tracer {
 
 impl Tracer {
     /// Starts to trace the pod with the CPU cgroup `pod`, in the tree with these top cgroups.
-    pub fn start(cpu_roots: Roots, pod: CgroupId) -> Result<Self> {
+    pub fn start(cpu_roots: KubepodsIds, pod: CgroupId) -> Result<Self> {
         KernelBtf::with(|kernel| {
-            let config = kernel.program_config(cpu_roots, Roots::default())?;
+            let config = kernel.program_config(cpu_roots, KubepodsIds::default())?;
             let offsets = kernel.look_up(btf::trace_offsets)?;
             let trace_config = Plain(TraceConfig { pod, offsets });
 

@@ -121,8 +121,8 @@ impl DemandEstimator {
         let low = estimate - margin(real);
         let high = estimate + margin(real);
 
-        let per_busy_core = MIN_SLACK_PER_BUSY_CORE.max(2 * machine.tick);
-        let tick_slack = MIN_SLACK.max(machine.tick) + per_busy_core.mul_f64(high.cores());
+        let per_busy_core = MIN_SLACK_PER_BUSY_CORE.max(2 * machine.kernel_tick);
+        let tick_slack = MIN_SLACK.max(machine.kernel_tick) + per_busy_core.mul_f64(high.cores());
         let rise_slack = tick_slack.max(self.burst_slack(reading, real));
         let fall_slack = (FALL_SLACK_FACTOR * rise_slack).max(MIN_FALL_SLACK);
 
@@ -142,7 +142,8 @@ impl DemandEstimator {
         machine: MachineProfile,
     ) {
         // The kernel may see a crossing in the middle of one tick's reports, so the rate is taken
-        // up to the agent's own reading, and not to the crossing's end.
+        // up to the agent's own reading, and not to the crossing's end. The two are values of one
+        // counter: the runtime that was reported promptly.
         let start = crossing.from;
         let Some(measured) = mean_rate(start, reading) else {
             return;
@@ -222,7 +223,7 @@ impl DemandEstimator {
             peak: rise.after,
             age,
             mean,
-            unseen: machine.tick * 5 / 4,
+            unseen: machine.kernel_tick * 5 / 4,
         };
         let now = Moment::from_nanos(reading.at_ns);
         let band_top = rise.before + margin(real);
@@ -277,15 +278,15 @@ pub(super) fn margin(real: Millicores) -> Millicores {
 /// runtime is spread over one more tick.
 fn discount_first_tick(rate: Millicores, span: Duration, machine: MachineProfile) -> Millicores {
     // Two cores' worth is left alone, so that a small step is still cut whole and at once.
-    let runtime = span.mul_f64(rate.cores()) + 2 * machine.tick;
-    match Millicores::from_runtime(runtime, span + machine.tick) {
+    let runtime = span.mul_f64(rate.cores()) + 2 * machine.kernel_tick;
+    match Millicores::from_runtime(runtime, span + machine.kernel_tick) {
         Some(spread) => rate.min(spread),
         None => rate,
     }
 }
 
 fn min_window(machine: MachineProfile) -> Duration {
-    MIN_WINDOW.max(MIN_WINDOW_TICKS * machine.tick)
+    MIN_WINDOW.max(MIN_WINDOW_TICKS * machine.kernel_tick)
 }
 
 fn elapsed(from: RuntimeSample, to: RuntimeSample) -> Duration {

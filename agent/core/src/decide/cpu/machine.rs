@@ -14,7 +14,7 @@ pub struct MachineProfile {
     pub cpus: Option<u32>,
     /// The period of the kernel's timer tick. A task that never sleeps reports its runtime only
     /// this often, on all CPUs at one instant.
-    pub tick: Duration,
+    pub kernel_tick: Duration,
     /// A quota stops a task wherever it is, and not on its way back to user space. This is so
     /// before Linux 6.18.
     pub throttles_in_kernel: bool,
@@ -27,7 +27,7 @@ impl Default for MachineProfile {
     fn default() -> Self {
         Self {
             cpus: None,
-            tick: Duration::from_millis(4),
+            kernel_tick: Duration::from_millis(4),
             throttles_in_kernel: false,
             idles_root: true,
         }
@@ -51,7 +51,7 @@ impl MachineProfile {
         if !self.throttles_in_kernel {
             return Millicores(0);
         }
-        let overrun = self.cpus.unwrap_or(0) * self.tick;
+        let overrun = self.cpus.unwrap_or(0) * self.kernel_tick;
         Millicores::from_runtime(overrun, MAX_STALL).unwrap_or_default()
     }
 }

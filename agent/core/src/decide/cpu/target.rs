@@ -6,6 +6,9 @@
 //!
 //! The target is the lesser of that budget and the latency guard's cap, and never under the floor.
 //! A policy with no threshold has no fixed budget, so only the guard can limit its pods.
+//!
+//! The arithmetic is done on [`Expression`]s and gives a [`Derivation`]: a number together with the
+//! steps that `plimsoll explain` prints. `less` subtracts a term, and leaves it out if it is zero.
 
 use crate::{
     decide::reason::{Derivation, Expression},

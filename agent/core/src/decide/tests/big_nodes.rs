@@ -61,7 +61,7 @@ impl BigNode {
                 ..throttling()
             }),
             cpus: machine.cpus.unwrap().into(),
-            tick_ns: machine.tick.as_nanos() as u64,
+            tick_ns: machine.kernel_tick.as_nanos() as u64,
             ..Self::default()
         }
     }
@@ -182,7 +182,7 @@ impl BigNode {
 fn machine(cpus: u32, hertz: u32) -> MachineProfile {
     MachineProfile {
         cpus: Some(cpus),
-        tick: Duration::from_secs(1) / hertz,
+        kernel_tick: Duration::from_secs(1) / hertz,
         ..MachineProfile::default()
     }
 }

@@ -21,7 +21,7 @@ mod tests;
 
 use std::{collections::BTreeSet, fmt, path::Path};
 
-use plimsoll_common::{CgroupId, Roots};
+use plimsoll_common::{CgroupId, KubepodsIds};
 use plimsoll_core::model::{PodUid, Qos};
 use serde::Serialize;
 
@@ -131,13 +131,13 @@ impl KubepodsTree {
 
     /// Returns the IDs by which the eBPF programs recognise this tree in a hierarchy. A missing
     /// hierarchy or cgroup gets the ID zero, which matches nothing.
-    pub fn roots(&self, hierarchy: Option<&Hierarchy>) -> Roots {
+    pub fn roots(&self, hierarchy: Option<&Hierarchy>) -> KubepodsIds {
         let Some(hierarchy) = hierarchy else {
-            return Roots::default();
+            return KubepodsIds::default();
         };
 
         let id_of = |cgroup| hierarchy.id_of(cgroup).unwrap_or_default();
-        Roots {
+        KubepodsIds {
             hierarchy: hierarchy.id.into(),
             kubepods: id_of(&self.kubepods),
             burstable: id_of(&self.burstable),

@@ -83,7 +83,7 @@ impl BatchPods {
         };
 
         for limit in limits_of(pod.resources.whole) {
-            writer.ensure(cgroup, limit);
+            writer.set(cgroup, limit);
         }
 
         // Watch the pod before listing its containers, so that no container is missed.
@@ -129,11 +129,11 @@ impl TrackedPod {
             unreported.remove(&cgroup);
 
             let weight = Shares::for_request(container.spec.cpu_request);
-            writer.ensure(&cgroup, CgroupSetting::Weight(weight));
+            writer.set(&cgroup, CgroupSetting::Weight(weight));
 
             let was_unreported = self.unreported.contains(&cgroup);
             for limit in limits_of(container.spec) {
-                let written = writer.ensure(&cgroup, limit);
+                let written = writer.set(&cgroup, limit);
 
                 // The provisional limit may have been right. Systemd has not heard of that one,
                 // and would reset it on a reload.
@@ -157,7 +157,7 @@ impl TrackedPod {
         for cgroup in &self.unreported {
             for limit in limits_of(provisional) {
                 // The runtime is still setting the unit up, so systemd is not told yet.
-                writer.ensure_file_only(cgroup, limit);
+                writer.set_file_only(cgroup, limit);
             }
         }
     }

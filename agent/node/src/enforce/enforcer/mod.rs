@@ -218,7 +218,7 @@ impl Enforcer {
         let is_first_quota = !self.in_force || self.quota_writes == 0;
 
         self.mark_in_force();
-        let written = self.writer.ensure(&root, quota);
+        let written = self.writer.set(&root, quota);
         if !written {
             return;
         }
@@ -254,12 +254,12 @@ impl Enforcer {
                     systemd.set(&root, CgroupSetting::Idle(true), Urgency::Immediate);
                     self.root_idle_class.on_systemd_asked(now);
                 } else {
-                    self.writer.ensure(&root, CgroupSetting::Idle(true));
+                    self.writer.set(&root, CgroupSetting::Idle(true));
                 }
             }
             RootIdleStep::Clear => {
                 self.mark_in_force();
-                self.writer.ensure(&root, CgroupSetting::Idle(false));
+                self.writer.set(&root, CgroupSetting::Idle(false));
             }
         }
         None
@@ -283,7 +283,7 @@ impl Enforcer {
             // kubelet's own. An earlier release of Plimsoll raised it.
             if !is_idle {
                 self.writer
-                    .ensure(cgroup, CgroupSetting::Weight(Shares::LEAST));
+                    .set(cgroup, CgroupSetting::Weight(Shares::LEAST));
             }
 
             self.batch_pods.forget_stale(&self.inotify, now);
@@ -314,13 +314,13 @@ impl Enforcer {
     /// Sets or clears a pod's idle class, and returns whether the pod is now meant to be idle.
     fn set_pod_idle_class(&mut self, pod: &Cgroup, wanted: bool) -> bool {
         let idle = wanted && !self.idle_class_hides_weight;
-        self.writer.ensure(pod, CgroupSetting::Idle(idle));
+        self.writer.set(pod, CgroupSetting::Idle(idle));
 
         // Linux 6.1 shows an idle cgroup's weight as 0, which kubelet reads as a vast CPU request.
         let mounts = &self.writer.tree().mounts;
         if idle && mounts.cpu.v2 && mounts.shows_no_weight(pod) {
             self.idle_class_hides_weight = true;
-            self.writer.ensure(pod, CgroupSetting::Idle(false));
+            self.writer.set(pod, CgroupSetting::Idle(false));
             return false;
         }
         idle
@@ -335,10 +335,10 @@ impl Enforcer {
         let failures_before = self.write_failures();
         let root = self.root();
 
-        self.writer.ensure(&root, CgroupSetting::Quota(None));
-        self.writer.ensure(&root, CgroupSetting::Idle(false));
+        self.writer.set(&root, CgroupSetting::Quota(None));
+        self.writer.set(&root, CgroupSetting::Idle(false));
         for pod in self.writer.tree().mounts.cpu.children(&root) {
-            self.writer.ensure(&pod, CgroupSetting::Idle(false));
+            self.writer.set(&pod, CgroupSetting::Idle(false));
         }
 
         // Tell systemd even if the files were already right, since it may still hold older values.
@@ -370,12 +370,11 @@ impl Enforcer {
         // Kubelet gives a best-effort pod no limits, so every limit below the root can go.
         self.batch_pods.forget_all(&self.inotify);
         for cgroup in tree.mounts.cpu.descendants(&tree.best_effort) {
-            self.writer.ensure(&cgroup, CgroupSetting::Quota(None));
+            self.writer.set(&cgroup, CgroupSetting::Quota(None));
             self.writer
-                .ensure(&cgroup, CgroupSetting::Weight(Shares::LEAST));
+                .set(&cgroup, CgroupSetting::Weight(Shares::LEAST));
             if let Ok(Some(_)) = tree.mounts.memory_limit(&cgroup) {
-                self.writer
-                    .ensure(&cgroup, CgroupSetting::MemoryLimit(None));
+                self.writer.set(&cgroup, CgroupSetting::MemoryLimit(None));
             }
         }
 

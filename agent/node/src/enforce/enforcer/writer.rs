@@ -28,30 +28,30 @@ impl LoggingWriter {
     }
 
     /// Makes the cgroup hold this setting, and returns whether the setting was written.
-    pub(super) fn ensure(&mut self, cgroup: &Cgroup, knob: CgroupSetting) -> bool {
-        let result = self.cgroups.ensure(cgroup, knob);
-        self.record(cgroup, knob, result).unwrap_or(false)
+    pub(super) fn set(&mut self, cgroup: &Cgroup, setting: CgroupSetting) -> bool {
+        let result = self.cgroups.set(cgroup, setting);
+        self.record(cgroup, setting, result).unwrap_or(false)
     }
 
     /// Makes the cgroup hold this setting, without telling systemd.
-    pub(super) fn ensure_file_only(&mut self, cgroup: &Cgroup, knob: CgroupSetting) {
-        let result = self.cgroups.ensure_file_only(cgroup, knob);
-        self.record(cgroup, knob, result);
+    pub(super) fn set_file_only(&mut self, cgroup: &Cgroup, setting: CgroupSetting) {
+        let result = self.cgroups.set_file_only(cgroup, setting);
+        self.record(cgroup, setting, result);
     }
 
     fn record(
         &mut self,
         cgroup: &Cgroup,
-        knob: CgroupSetting,
+        setting: CgroupSetting,
         result: Result<bool>,
     ) -> Option<bool> {
-        let setting = match knob {
+        let name = match setting {
             CgroupSetting::Quota(_) => "quota",
             CgroupSetting::Weight(_) => "weight",
             CgroupSetting::Idle(_) => "idle class",
             CgroupSetting::MemoryLimit(_) => "memory limit",
         };
-        let action = format_args!("set the {setting} of {}", cgroup.name());
+        let action = format_args!("set the {name} of {}", cgroup.name());
         self.failures.record(action, result)
     }
 }

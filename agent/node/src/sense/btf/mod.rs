@@ -2,6 +2,9 @@
 //!
 //! The reader is our own because aya keeps struct members private, and the general BTF libraries
 //! build an owned copy of every type, which takes more memory than the rest of the agent.
+//!
+//! `offsets` finds the fields that the main programs and those of `plimsoll why` read. `outline`
+//! writes a cut-down BTF for aya to load in place of the kernel's.
 
 mod format;
 mod index;

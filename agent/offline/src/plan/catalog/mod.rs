@@ -1,8 +1,8 @@
 //! Reads a catalogue: a price list of instance types.
 //!
-//! Three formats are recognized by their contents: Plimsoll's own table, a comparison site's
-//! export, and AWS's offer file. Each yields listings, one for each instance type, and each listing
-//! yields an [`Offering`] for each way in which the type is sold.
+//! Three formats are recognized by their contents: Plimsoll's own table, the export of a comparison
+//! site such as instances.vantage.sh, and AWS's offer file. Each yields listings, one for each
+//! instance type, and each listing yields an [`Offering`] for its on-demand and its spot price.
 
 mod gpus;
 mod listing;
@@ -19,7 +19,8 @@ pub use self::offering::Offering;
 pub(crate) use self::units::HOURS_PER_MONTH;
 use crate::text::{CsvFile, DataFile};
 
-/// Names of columns from all the formats, by which the header row is recognized.
+/// Names of columns from all the formats, in lower case. They tell the header from the title rows
+/// above it.
 const KNOWN_COLUMNS: [&str; 10] = [
     "name",
     "instance_type",

@@ -93,6 +93,8 @@ fn default_container_requests(
     limit_ranges: &[api::LimitRangeItem],
 ) {
     // The sources are in order of precedence: each fills only what the earlier ones left open.
+    // The API server defaults a LimitRange's `default` to its `max`, and `defaultRequest` to
+    // `default` and then to `min`.
     let mut sources = vec![&resources.limits];
     for item in limit_ranges {
         sources.extend([&item.default_request, &item.default, &item.max, &item.min]);
