@@ -66,6 +66,23 @@ metadata:
   namespace: plimsoll-system
 
 ---
+# Source: plimsoll/templates/pools.yaml
+# The controller publishes each pool's ratio and reserve here, and the agents watch it.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: plimsoll-pools
+  namespace: plimsoll-system
+---
+# Source: plimsoll/templates/pools.yaml
+# The controller keeps each pool's last week here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: plimsoll-pool-history
+  namespace: plimsoll-system
+
+---
 # Source: plimsoll/templates/page-access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -89,7 +106,7 @@ rules:
     resources: [nodeovercommitconfigs]
     verbs: [list, watch]
   - apiGroups: [plimsoll.dev]
-    resources: [balancepolicies, colocationpolicies]
+    resources: [balancepolicies, colocationpolicies, overcommitpolicies]
     verbs: [list, watch]
   - apiGroups: [scheduling.vke.volcengine.com]
     resources: [nodeschedulingconfigs]
@@ -109,6 +126,7 @@ rules:
       - nodeovercommitconfigs.overcommit.katalyst.kubewharf.io
       - nodeoverlays.karpenter.sh
       - nodeschedulingconfigs.scheduling.vke.volcengine.com
+      - overcommitpolicies.plimsoll.dev
     verbs: [list, watch]
 ---
 # Source: plimsoll/templates/rbac.yaml
@@ -164,7 +182,7 @@ rules:
     resources: [nodeovercommitconfigs, nodeovercommitconfigs/status]
     verbs: [patch]
   - apiGroups: [plimsoll.dev]
-    resources: [balancepolicies, colocationpolicies, balancepolicies/status, colocationpolicies/status]
+    resources: [balancepolicies, colocationpolicies, overcommitpolicies, balancepolicies/status, colocationpolicies/status, overcommitpolicies/status]
     verbs: [patch]
   - apiGroups: [scheduling.vke.volcengine.com]
     resources: [nodeschedulingconfigs, nodeschedulingconfigs/status]
@@ -212,6 +230,11 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [plimsoll-webhook]
+    verbs: [list, watch]
+  # To read the ratios of new nodes.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["plimsoll-system"]
     verbs: [list, watch]
   # To tell Cluster Autoscaler's namespace from a tenant's.
   - apiGroups: [authorization.k8s.io]
@@ -310,7 +333,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [plimsoll-cluster-autoscaler]
+    resourceNames: [plimsoll-cluster-autoscaler, plimsoll-pools]
     verbs: [list, watch]
 ---
 # Source: plimsoll/templates/rbac.yaml
@@ -331,7 +354,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # To publish the size of the largest node.
+  # To publish the size of the largest node, and the ratios of new nodes.
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: ["plimsoll-system"]
@@ -344,11 +367,11 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
-  # To tell the agents whether Cluster Autoscaler runs.
+  # To tell the agents whether Cluster Autoscaler runs and how their pools are sized.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [plimsoll-cluster-autoscaler]
-    verbs: [list, watch, patch]
+    resourceNames: [plimsoll-cluster-autoscaler, plimsoll-pools, plimsoll-pool-history]
+    verbs: [get, list, watch, patch]
 ---
 # Source: plimsoll/templates/size-guard.yaml
 # The agent reads kubelet's Lease, to see that it is running steadily.
@@ -641,6 +664,26 @@ webhooks:
     matchConditions:
       - name: amplified-by-plimsoll
         expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
+  # Amplifies a Node of an autoscaled pool from the start. One that this misses rises later.
+  - name: new-nodes.plimsoll.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: plimsoll-system, name: plimsoll-webhook, path: /new-node}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+    matchConditions:
+      - name: has-figures
+        expression: dyn(object).?status.?allocatable.?cpu.hasValue()
+      - name: had-none
+        expression: oldObject == null || !dyn(oldObject).?status.?allocatable.?cpu.hasValue()
+      - name: gets-an-agent
+        expression: >-
+          object.metadata.?labels[?"kubernetes.io/os"] == optional.of("linux") &&
+          !object.metadata.?annotations[?'katalyst.kubewharf.io/overcommit_allocatable_cpu'].hasValue()
   # Turns batch-cpu that is written in cores into millicores. No other pod's creation waits for it.
   - name: units.batch.plimsoll.dev
     admissionReviewVersions: [v1]
@@ -741,7 +784,7 @@ spec:
       expression: >-
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion)$')],
-          [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn('^plimsoll[.]dev/largest-')]
+          [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn('^plimsoll[.]dev/(largest-|new-node-ratios$)')]
         ]
   validations:
     - message: the controller may evict only its own replicas

@@ -141,7 +141,7 @@ fn the_examples_are_valid_and_bad_usage_exits_2() -> Result<()> {
             &result["valid"],
             result["policies"].as_array().map(Vec::len)
         ),
-        (0, &json!(true), Some(7))
+        (0, &json!(true), Some(8))
     );
     for arguments in [
         &["explain"][..],

@@ -106,6 +106,7 @@ fn traces() {
     let rule = Amplification {
         static_ratio: PolicySettings::default().caps(),
         target_load,
+        ..Amplification::default()
     };
     let limit = WorkloadLimit {
         max: 512,

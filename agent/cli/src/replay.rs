@@ -107,6 +107,7 @@ fn amplification_rule(options: &ReplayOptions) -> Result<Amplification> {
         return Ok(Amplification {
             static_ratio: options.settings.caps(),
             target_load: DEFAULT_TARGET_LOAD,
+            ..Amplification::default()
         });
     }
 

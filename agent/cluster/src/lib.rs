@@ -21,6 +21,7 @@ mod page_access;
 mod pause;
 mod pods;
 mod policies;
+mod pools;
 pub mod prometheus;
 mod proxy;
 mod reflector;
@@ -50,8 +51,9 @@ pub use self::{
     pause::{read_pause, watch_pause},
     pods::{is_ready, list_cached_pods, read_snapshot},
     policies::{PolicyStatuses, PolicyWatch, watch_crd_field},
+    pools::{parse_pools, pools_patch, watch_pools},
     prometheus::pod_pattern,
     proxy::restart_with_valid_no_proxy,
-    reflector::{ReflectorCache, reflect, reflect_optional_kind, reflect_promptly},
+    reflector::{ReflectorCache, only_value, reflect, reflect_optional_kind, reflect_promptly},
     selectors::{bound_to, name_selector, watch_by_name, watch_from_cache},
 };

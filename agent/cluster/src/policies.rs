@@ -8,7 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::select_all};
 use kube::{Client, ResourceExt, api::DynamicObject};
-use plimsoll_core::policy::{Kind, Source, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
+use plimsoll_core::{
+    model::TaintKeys,
+    policy::{Kind, Source, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES},
+};
 use plimsoll_policy::{
     KindExt, LAST_GOOD_ANNOTATION, PolicySet, PolicySettings, restore_empty_sections,
 };
@@ -102,8 +105,8 @@ impl PolicyWatch {
         Ok(watch.set)
     }
 
-    pub fn set_cluster_autoscaler(&mut self, runs: bool) {
-        self.set.set_cluster_autoscaler(runs);
+    pub fn set_cluster_autoscaler(&mut self, runs: bool, taint_keys: TaintKeys) {
+        self.set.set_cluster_autoscaler(runs, taint_keys);
     }
 
     /// Waits until any of the watches has a change.

@@ -1,9 +1,10 @@
 //! Plimsoll's controller, which does the work that concerns the whole cluster.
 //!
-//! The controller writes each policy's status, rebalances pods, looks after nodes whose agent is
+//! The controller writes each policy's status, sizes pools, rebalances pods, looks after nodes whose agent is
 //! dead, and serves the admission webhook. Each job is a task of its own. Every replica serves the
 //! webhook, but only the elected leader writes anything else.
 
+mod agent_reports;
 mod archive;
 mod autoscaler;
 mod balance;
@@ -16,6 +17,7 @@ mod options;
 mod other_controller;
 mod overlays;
 mod pages;
+mod pools;
 mod resident;
 mod spread;
 mod status;
@@ -47,6 +49,7 @@ use self::{
     dead_agents::DeadAgentHandler,
     leader_election::LeaderElection,
     pages::ControllerPages,
+    pools::PoolSizer,
     status::{MatchedNodes, StatusChannels, StatusWriter},
 };
 pub use self::{
@@ -88,6 +91,7 @@ pub async fn run(options: ControllerOptions) -> Result<()> {
         certificates.clone(),
         webhook::WebhookMetrics::register(&registry)?,
         conversions,
+        pools::watch_new_node_table(&client, namespace),
     ));
 
     let pages = ControllerPages {
@@ -145,6 +149,9 @@ fn spawn_leader_tasks(
     let statuses = StatusWriter::new(client, options, nodes.clone(), autoscaler.clone(), channels);
     tokio::spawn(statuses.run());
     tokio::spawn(rebalancing.run(is_leader.clone()));
+
+    let pools = PoolSizer::new(client, options, nodes.clone(), autoscaler.clone());
+    tokio::spawn(pools.run(is_leader.clone()));
 
     let dead_agents = DeadAgentHandler::new(client, options, nodes.clone(), autoscaler);
     tokio::spawn(dead_agents.run(is_leader.clone()));

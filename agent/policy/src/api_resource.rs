@@ -25,7 +25,9 @@ impl KindExt for Kind {
             Self::AdminQoSConfiguration | Self::KatalystCustomConfig => {
                 ("config.katalyst.kubewharf.io", "v1alpha1")
             }
-            Self::ColocationPolicy | Self::BalancePolicy => ("plimsoll.dev", "v1alpha1"),
+            Self::ColocationPolicy | Self::BalancePolicy | Self::OvercommitPolicy => {
+                ("plimsoll.dev", "v1alpha1")
+            }
             Self::ConfigMap => ("", "v1"),
         };
 

@@ -21,12 +21,13 @@ use crate::{
         balance::BalancePolicySpec,
         colocation::ColocationPolicySpec,
         eviction::AdminQoSConfigurationSpec,
-        overcommit::NodeOvercommitConfigSpec,
+        node_overcommit::NodeOvercommitConfigSpec,
+        overcommit::OvercommitPolicySpec,
         overlay::NodeOverlaySpec,
         scheduling::NodeSchedulingConfigSpec,
         status::{
             AllowListStatus, ColocationStatus, CommonStatus, EvictionStatus, MatchedNodesStatus,
-            OvercommitStatus,
+            OvercommitStatus, PoolStatus,
         },
     },
 };
@@ -224,8 +225,25 @@ fn policy_crd(kind: Kind) -> Option<Crd> {
                 valid,
             ],
         )),
+        Kind::OvercommitPolicy => Some(crd(
+            "ocp",
+            with_required_spec(object_schema::<OvercommitPolicySpec, PoolStatus>()),
+            vec![
+                nodes,
+                column("Autoscaler", "string", ".status.autoscaler"),
+                column("CPU", "number", ".status.cpuRatio"),
+                column("Memory", "number", ".status.memoryRatio"),
+                column("Survives", "string", ".status.survives"),
+                valid,
+            ],
+        )),
         Kind::ConfigMap => None,
     }
+}
+
+fn with_required_spec(mut schema: Value) -> Value {
+    schema["required"] = json!(["spec"]);
+    schema
 }
 
 fn overlay_crd() -> Crd {
@@ -313,7 +331,7 @@ mod tests {
         write(generated_dir.path()).unwrap();
 
         let generated = read_crds(generated_dir.path());
-        assert_eq!(generated.len(), 7);
+        assert_eq!(generated.len(), 8);
         assert!(
             generated == read_crds(&committed_dir),
             "run `cargo xtask manifests`"

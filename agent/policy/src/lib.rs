@@ -40,6 +40,7 @@ mod settings;
 mod target;
 #[cfg(test)]
 mod tests;
+mod threshold_order;
 mod version;
 
 pub use annotations::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION};
@@ -51,7 +52,7 @@ pub use install_options::InstallOptions;
 pub use node_requirement::NodeRequirement;
 pub use report::ValidationReport;
 pub use resolution::{Resolution, WarningReason};
-pub use schema::overlay::Overlay;
+pub use schema::{overcommit::DEFAULT_TARGET, overlay::Overlay};
 pub use set::PolicySet;
 pub use settings::{PolicySettings, parse_percent};
 pub use target::Target;

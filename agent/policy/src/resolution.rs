@@ -27,9 +27,13 @@ pub enum WarningReason {
     Superseded { by: Source },
     /// The node is not amplified, because Karpenter manages it.
     Autoscaled,
-    /// The node is not amplified, because Cluster Autoscaler would copy the amplified size into its
-    /// model of a new node.
+    /// The node is not amplified, because Cluster Autoscaler may scale it.
     ClusterAutoscaler,
+    /// The node is not amplified, because Cluster Autoscaler would copy Plimsoll's taints into its
+    /// model of a new node, and then add none.
+    UsualTaintKeys,
+    /// A threshold would be reached too soon after the one that should come before it.
+    ThresholdTooLow { threshold: String, previous: String },
     /// CPU is not amplified, because it would attract pods that want exclusive cores, and kubelet
     /// would fail them.
     StaticCpuManager,
@@ -57,13 +61,25 @@ impl fmt::Display for WarningReason {
             Self::Superseded { by } => write!(f, "is superseded by {by}"),
             Self::Autoscaled => write!(
                 f,
-                "does not amplify a node that Karpenter manages; annotate the policy with \
-                 {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\" to override"
+                "does not amplify a node that Karpenter manages; use an OvercommitPolicy, or \
+                 annotate this one with {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\""
             ),
             Self::ClusterAutoscaler => write!(
                 f,
-                "does not amplify a node while Cluster Autoscaler runs; for a pool that it does \
-                 not scale, annotate the policy with {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\""
+                "does not amplify a node while Cluster Autoscaler runs; use an OvercommitPolicy, \
+                 or annotate this one with {AMPLIFY_AUTOSCALED_ANNOTATION}: \"true\""
+            ),
+            Self::UsualTaintKeys => f.write_str(
+                "does not amplify a node while Cluster Autoscaler runs and Plimsoll's taints would \
+                 keep it from adding nodes; set the chart's autoscalerTaints to auto",
+            ),
+            Self::ThresholdTooLow {
+                threshold,
+                previous,
+            } => write!(
+                f,
+                "has thresholds out of order: {threshold} is too low for {previous}; raise the \
+                 one, or lower the other"
             ),
             Self::StaticCpuManager => write!(
                 f,
@@ -72,8 +88,8 @@ impl fmt::Display for WarningReason {
             ),
             Self::NoMemoryEviction => f.write_str(
                 "amplifies memory with no rule that evicts when it runs out, which leaves that to \
-                 kubelet and the OOM killer; add an AdminQoSConfiguration with \
-                 memoryPressureEvictionConfig: {}",
+                 kubelet and the OOM killer; allow eviction in an OvercommitPolicy, or add an \
+                 AdminQoSConfiguration with memoryPressureEvictionConfig: {}",
             ),
             Self::NotInForce { why } => write!(f, "is not in force: {why}"),
             Self::Expired => f.write_str("has outlived its spec.ephemeralSelector.lastDuration"),

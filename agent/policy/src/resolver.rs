@@ -1,14 +1,15 @@
 //! Resolves a [`PolicySet`] to the rules for one node.
 //!
 //! Each feature, such as amplification or eviction, is resolved alone. Every object that matches
-//! the node is a candidate, and one candidate wins as a whole: objects are never merged.
+//! the node is a candidate, and one candidate wins as a whole: objects are never merged. The
+//! `OvercommitPolicy` that amplifies a node is also the last candidate for each rule that it derives.
 
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use plimsoll_core::{
     decide,
-    model::{PerResource, Ratio, Share},
+    model::{Autoscaler, PerResource, Ratio, Share, Survive, TaintKeys},
     policy::{
         Amplification, Balance, NodePolicy, PodProtection, Source, Sourced, StopLine,
         VOLCANO_NAMESPACES,
@@ -23,12 +24,14 @@ use crate::{
         allow_list::missing_allow_list_message,
         colocation::{ColocationPolicy, ColocationRules},
         eviction::EvictionRules,
-        overcommit::NodeOvercommitConfig,
+        node_overcommit::NodeOvercommitConfig,
+        overcommit::OvercommitPolicy,
         volcano::VolcanoConfigMap,
     },
     set::PolicySet,
     settings::PolicySettings,
     target::Target,
+    threshold_order,
 };
 
 impl PolicySet {
@@ -37,6 +40,7 @@ impl PolicySet {
         let resolver = Resolver {
             set: self,
             target,
+            overcommit: None,
             warnings: Vec::new(),
         };
         resolver.resolve(now)
@@ -116,13 +120,19 @@ fn take_winner<R>(candidates: &mut Vec<RuleCandidate<R>>) -> Option<RuleCandidat
 struct Resolver<'a> {
     set: &'a PolicySet,
     target: &'a Target<'a>,
+    /// The `OvercommitPolicy` that amplifies the node, once that has been resolved.
+    overcommit: Option<EffectiveVersion<'a, OvercommitPolicy>>,
     warnings: Vec<ResolutionWarning>,
 }
 
 impl<'a> Resolver<'a> {
     fn resolve(mut self, now: Timestamp) -> Resolution {
+        // Amplification comes first, since its winner may derive other rules.
+        let amplification = self.amplification();
+        let reserved = self.derived(|policy| policy.reserved.clone());
         let mut policy = NodePolicy {
-            amplification: self.amplification(),
+            amplification,
+            reserved: reserved.and_then(RuleCandidate::into_rule),
             stop_line: self.stop_line(),
             ..NodePolicy::default()
         };
@@ -145,33 +155,90 @@ impl<'a> Resolver<'a> {
 
         policy.balance = self.balance();
 
+        if let Some(overcommit) = self.overcommit.take() {
+            for reason in threshold_order::check(&policy) {
+                self.warn(&overcommit.object.source, reason);
+            }
+        }
+
         Resolution {
             policy,
             warnings: self.warnings,
         }
     }
 
+    /// Resolves amplification. Any `OvercommitPolicy` ranks above a `NodeOvercommitConfig`.
     fn amplification(&mut self) -> Option<Sourced<Amplification>> {
-        let candidates = self
-            .matching(&self.set.overcommit)
-            .iter()
-            .map(|version| self.amplification_candidate(version))
-            .collect();
-        self.choose(candidates)
+        let policies = self.matching(&self.set.overcommit);
+        let configs = self.matching(&self.set.node_overcommit);
+
+        let mut candidates = Vec::new();
+        for version in &policies {
+            candidates.push(self.overcommit_candidate(version));
+        }
+        for version in &configs {
+            candidates.push(self.node_overcommit_candidate(version));
+        }
+
+        let winner = self.choose(candidates)?;
+        self.overcommit = policies
+            .into_iter()
+            .find(|version| version.object.source == winner.source);
+        Some(winner)
     }
 
-    /// Holds amplification back where it would do harm, unless the policy is annotated to insist.
-    fn amplification_candidate(
+    fn overcommit_candidate(
+        &self,
+        version: &EffectiveVersion<OvercommitPolicy>,
+    ) -> RuleCandidate<Amplification> {
+        let mut rule = version.policy.amplification.clone();
+        if self.target.is_standalone() {
+            rule.survive = Survive::None;
+            return RuleCandidate::new(version, Some(rule));
+        }
+
+        // An operator who forces the autoscaler's keys has one that Plimsoll cannot see.
+        let has_autoscaler_keys = self.set.taint_keys == TaintKeys::Autoscaler;
+        rule.autoscaler = self.autoscaler();
+        if has_autoscaler_keys {
+            rule.autoscaler.get_or_insert(Autoscaler::ClusterAutoscaler);
+        } else if rule.autoscaler == Some(Autoscaler::ClusterAutoscaler) {
+            return RuleCandidate::new(version, None).with_caveat(WarningReason::UsualTaintKeys);
+        }
+
+        self.unless_cores_are_exclusive(version, rule)
+    }
+
+    /// Skips an autoscaled node, unless the policy is annotated to insist.
+    fn node_overcommit_candidate(
         &self,
         version: &EffectiveVersion<NodeOvercommitConfig>,
     ) -> RuleCandidate<Amplification> {
-        if let Some(reason) = self.autoscaler_warning()
-            && !version.annotations.amplify_autoscaled
-        {
-            return RuleCandidate::new(version, None).with_caveat(reason);
+        let mut rule = version.policy.rule.clone();
+
+        if let Some(autoscaler) = self.autoscaler() {
+            if !version.annotations.amplify_autoscaled {
+                let reason = match autoscaler {
+                    Autoscaler::Karpenter => WarningReason::Autoscaled,
+                    Autoscaler::ClusterAutoscaler => WarningReason::ClusterAutoscaler,
+                };
+                return RuleCandidate::new(version, None).with_caveat(reason);
+            }
+
+            rule.autoscaler = Some(autoscaler);
+            rule.allocatable_only = true;
+            rule.survive = Survive::Auto;
         }
 
-        let mut rule = version.policy.rule.clone();
+        self.unless_cores_are_exclusive(version, rule)
+    }
+
+    /// Keeps CPU real under kubelet's static CPU manager, unless the policy is annotated to insist.
+    fn unless_cores_are_exclusive<P>(
+        &self,
+        version: &EffectiveVersion<P>,
+        mut rule: Amplification,
+    ) -> RuleCandidate<Amplification> {
         let keeps_real_cpu =
             self.target.has_static_cpu_manager() && !version.annotations.amplify_static_cpus;
         if keeps_real_cpu && rule.static_ratio.cpu > Ratio::ONE {
@@ -183,15 +250,24 @@ impl<'a> Resolver<'a> {
         RuleCandidate::new(version, Some(rule))
     }
 
-    /// Returns the warning that names the node's autoscaler, if it may have one.
-    fn autoscaler_warning(&self) -> Option<WarningReason> {
+    /// Returns the autoscaler that may scale the node.
+    fn autoscaler(&self) -> Option<Autoscaler> {
         if self.target.is_autoscaled() {
-            Some(WarningReason::Autoscaled)
+            Some(Autoscaler::Karpenter)
         } else if self.set.cluster_autoscaler_runs {
-            Some(WarningReason::ClusterAutoscaler)
+            Some(Autoscaler::ClusterAutoscaler)
         } else {
             None
         }
+    }
+
+    /// Returns a rule of the `OvercommitPolicy` that amplifies the node, if one does.
+    fn derived<R>(
+        &self,
+        select: impl FnOnce(&OvercommitPolicy) -> Option<R>,
+    ) -> Option<RuleCandidate<R>> {
+        let version = self.overcommit.as_ref()?;
+        Some(RuleCandidate::new(version, select(version.policy)))
     }
 
     fn stop_line(&mut self) -> Option<Sourced<StopLine>> {
@@ -199,6 +275,8 @@ impl<'a> Resolver<'a> {
         for version in self.matching(&self.set.scheduling) {
             candidates.push(RuleCandidate::new(&version, version.policy.rule.clone()));
         }
+
+        candidates.extend(self.derived(|policy| Some(policy.stop_line.clone())));
 
         // The flags rank below every object.
         if let Some(candidate) = stop_line_from_flags(&self.set.settings) {
@@ -288,9 +366,14 @@ impl<'a> Resolver<'a> {
             }
         }
 
-        let mut winner = self.choose(candidates)?;
-        winner.observe |= self.allow_list_observes();
-        Some(winner)
+        if self.allow_list_observes() {
+            for candidate in &mut candidates {
+                candidate.observe = true;
+            }
+        }
+
+        candidates.extend(self.derived(|policy| Some(policy.eviction.clone())));
+        self.choose(candidates)
     }
 
     /// Whether the `KatalystCustomConfig` is a dry run, which makes every eviction policy one.
@@ -303,11 +386,16 @@ impl<'a> Resolver<'a> {
     }
 
     fn balance(&mut self) -> Option<Sourced<Balance>> {
-        let candidates = self
+        let mut candidates: Vec<_> = self
             .matching(&self.set.balance)
             .iter()
             .map(|version| RuleCandidate::new(version, Some(version.policy.rule.clone())))
             .collect();
+
+        // A machine outside any cluster has no other machine to be balanced with.
+        if !self.target.is_standalone() {
+            candidates.extend(self.derived(|policy| Some(policy.balance.clone())));
+        }
         self.choose(candidates)
     }
 
@@ -357,6 +445,10 @@ impl<'a> Resolver<'a> {
     fn choose<R>(&mut self, mut candidates: Vec<RuleCandidate<R>>) -> Option<Sourced<R>> {
         let winner = take_winner(&mut candidates)?;
 
+        // A rule that is only derived is meant to give way.
+        if let Some(overcommit) = &self.overcommit {
+            candidates.retain(|loser| loser.source != overcommit.object.source);
+        }
         for loser in candidates {
             let by = winner.source.clone();
             self.warn(&loser.source, WarningReason::Superseded { by });

@@ -180,6 +180,18 @@ pub(crate) fn keys(selector: &Selector) -> BTreeSet<String> {
         .collect()
 }
 
+/// Returns the fewest labels that a selector's positive requirements ask for.
+pub(crate) fn example_labels(selector: &Selector) -> BTreeMap<String, String> {
+    let required = to_requirements(selector.clone()).into_iter();
+    required
+        .filter(|requirement| !requirement.negated)
+        .map(|requirement| {
+            let value = requirement.values.into_iter().next();
+            (requirement.key, value.unwrap_or_default())
+        })
+        .collect()
+}
+
 /// Whether some set of labels satisfies both selectors.
 pub(crate) fn overlap(first: &Selector, second: &Selector) -> bool {
     let mut by_key = BTreeMap::<String, Vec<Expression>>::new();

@@ -3,7 +3,13 @@
 //! Callers fill the set from the API server or from files. `resolver` then works out from it the
 //! rules for any node.
 
-use plimsoll_core::{model::Ratio, policy::Kind};
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use plimsoll_core::{
+    model::{Ratio, TaintKeys, names},
+    policy::Kind,
+};
 use serde_json::Value;
 
 use crate::{
@@ -18,12 +24,14 @@ use crate::{
         balance::BalancePolicy,
         colocation::ColocationPolicy,
         eviction::AdminQoSConfiguration,
-        overcommit::NodeOvercommitConfig,
+        node_overcommit::NodeOvercommitConfig,
+        overcommit::OvercommitPolicy,
         scheduling::NodeSchedulingConfig,
         volcano::VolcanoConfigMap,
     },
+    selector,
     settings::PolicySettings,
-    target::Target,
+    target::{KARPENTER_LABELS, Target},
 };
 
 /// The most objects of one kind for which a mismatch is explained.
@@ -36,8 +44,10 @@ pub struct PolicySet {
     /// Whether the installed `AdminQoSConfiguration` CRD drops the field `evictionWorkloadScope`.
     pub(crate) crd_drops_scope: bool,
     pub(crate) cluster_autoscaler_runs: bool,
+    pub(crate) taint_keys: TaintKeys,
 
-    pub(crate) overcommit: Vec<PolicyObject<NodeOvercommitConfig>>,
+    pub(crate) overcommit: Vec<PolicyObject<OvercommitPolicy>>,
+    pub(crate) node_overcommit: Vec<PolicyObject<NodeOvercommitConfig>>,
     pub(crate) scheduling: Vec<PolicyObject<NodeSchedulingConfig>>,
     pub(crate) eviction: Vec<PolicyObject<AdminQoSConfiguration>>,
     allow_lists: Vec<PolicyObject<KatalystCustomConfig>>,
@@ -88,29 +98,48 @@ impl PolicySet {
         self.crd_drops_scope = !storable;
     }
 
-    /// Records whether Cluster Autoscaler runs.
+    /// Records whether Cluster Autoscaler runs, and which keys the install gives its taints.
     ///
     /// Its status does not say which nodes it scales, so every node then counts as autoscaled.
-    pub fn set_cluster_autoscaler(&mut self, runs: bool) {
+    pub fn set_cluster_autoscaler(&mut self, runs: bool, taint_keys: TaintKeys) {
         self.cluster_autoscaler_runs = runs;
+        self.taint_keys = taint_keys;
+    }
+
+    /// Whether any object could amplify a node.
+    pub fn may_amplify(&self) -> bool {
+        !self.overcommit.is_empty() || !self.node_overcommit.is_empty()
+    }
+
+    /// The keys of all the node labels that decide which policy amplifies a node, and how.
+    pub fn amplification_label_keys(&self) -> BTreeSet<String> {
+        let fixed_keys = KARPENTER_LABELS.into_iter().chain([names::OVERCOMMIT_POOL]);
+        let mut keys: BTreeSet<_> = fixed_keys.map(String::from).collect();
+
+        for policy in self.overcommit.iter().filter_map(PolicyObject::in_force) {
+            keys.extend(policy.label_keys());
+        }
+        keys
     }
 
     fn replace_kind<'a>(&mut self, kind: Kind, objects: impl Iterator<Item = RawObject<'a>>) {
         let settings = &self.settings;
         match kind {
-            Kind::NodeOvercommitConfig => replace_all(&mut self.overcommit, objects, settings),
+            Kind::NodeOvercommitConfig => replace_all(&mut self.node_overcommit, objects, settings),
             Kind::NodeSchedulingConfig => replace_all(&mut self.scheduling, objects, settings),
             Kind::AdminQoSConfiguration => replace_all(&mut self.eviction, objects, settings),
             Kind::KatalystCustomConfig => replace_all(&mut self.allow_lists, objects, settings),
             Kind::ColocationPolicy => replace_all(&mut self.colocation, objects, settings),
             Kind::ConfigMap => replace_all(&mut self.volcano, objects, settings),
             Kind::BalancePolicy => replace_all(&mut self.balance, objects, settings),
+            Kind::OvercommitPolicy => replace_all(&mut self.overcommit, objects, settings),
         }
     }
 
     /// Decides for every object which of its versions is in force.
     fn cross_validate(&mut self) {
         cross_validation::accept_valid_versions(&mut self.overcommit);
+        cross_validation::accept_valid_versions(&mut self.node_overcommit);
         cross_validation::accept_valid_versions(&mut self.scheduling);
         cross_validation::accept_valid_versions(&mut self.colocation);
         cross_validation::accept_valid_versions(&mut self.balance);
@@ -131,6 +160,7 @@ impl PolicySet {
     pub fn reports(&self) -> Vec<ValidationReport> {
         let mut reports = Vec::new();
         reports.extend(self.overcommit.iter().map(PolicyObject::report));
+        reports.extend(self.node_overcommit.iter().map(PolicyObject::report));
         reports.extend(self.scheduling.iter().map(PolicyObject::report));
         reports.extend(self.allow_lists.iter().map(PolicyObject::report));
         reports.extend(self.colocation.iter().map(PolicyObject::report));
@@ -165,22 +195,51 @@ impl PolicySet {
 
     /// Returns the reports for a caller that has no nodes to resolve.
     ///
-    /// Resolving a node shows whether its memory is amplified with no eviction rule. These reports
-    /// carry that warning too, as far as the selectors alone can show it.
+    /// Resolving a node shows whether its memory is amplified with no eviction rule, and whether its
+    /// thresholds are in order. These reports carry those warnings too, as far as the selectors
+    /// alone can show them.
     pub fn reports_without_nodes(&self) -> Vec<ValidationReport> {
-        let mut reports = self.reports();
-        for object in &self.overcommit {
-            if !self.lacks_memory_eviction(object) {
-                continue;
+        let mut warnings = Vec::new();
+        for object in &self.node_overcommit {
+            if self.lacks_memory_eviction(object) {
+                warnings.push((&object.source, WarningReason::NoMemoryEviction));
             }
+        }
+        for object in &self.overcommit {
+            let reasons = self.warnings_on_example_node(object);
+            warnings.extend(reasons.into_iter().map(|reason| (&object.source, reason)));
+        }
 
-            let is_its_report = |report: &&mut ValidationReport| report.source == object.source;
-            if let Some(report) = reports.iter_mut().find(is_its_report) {
-                let warning = WarningReason::NoMemoryEviction.to_string();
-                report.warnings.push(warning);
+        let mut reports = self.reports();
+        for (source, reason) in warnings {
+            if let Some(report) = reports.iter_mut().find(|report| report.source == *source) {
+                report.warnings.push(reason.to_string());
             }
         }
         reports
+    }
+
+    /// Resolves a node that has only the labels which the policy selects by.
+    fn warnings_on_example_node(
+        &self,
+        object: &PolicyObject<OvercommitPolicy>,
+    ) -> Vec<WarningReason> {
+        let Some(policy) = object.in_force() else {
+            return Vec::new();
+        };
+        let node = Target::Node {
+            name: "",
+            labels: &selector::example_labels(&policy.selector),
+            annotations: &BTreeMap::new(),
+        };
+
+        // Whatever has expired by the end of time is no lasting problem.
+        let warnings = self.resolve(&node, Timestamp::MAX).warnings.into_iter();
+        warnings
+            .filter(|warning| warning.source == object.source)
+            .map(|warning| warning.reason)
+            .filter(|reason| !matches!(reason, WarningReason::Superseded { .. }))
+            .collect()
     }
 
     /// Whether the object amplifies the memory of a pool that no memory eviction rule can select.
@@ -213,6 +272,7 @@ impl PolicySet {
     pub fn explain_mismatches(&self, target: &Target) -> Vec<String> {
         [
             explain_mismatches(&self.overcommit, target),
+            explain_mismatches(&self.node_overcommit, target),
             explain_mismatches(&self.scheduling, target),
             explain_mismatches(&self.eviction, target),
             explain_mismatches(&self.colocation, target),

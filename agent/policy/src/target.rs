@@ -7,8 +7,8 @@ use plimsoll_core::model::{Node, has_static_cpu_manager, names};
 
 use crate::selector;
 
-/// The label that named a node's pool before Karpenter's v1beta1.
-const LEGACY_NODE_POOL_LABEL: &str = "karpenter.sh/provisioner-name";
+/// The labels that name the pool of a node of Karpenter's, since its v1beta1 and before.
+pub(crate) const KARPENTER_LABELS: [&str; 2] = [names::NODE_POOL, "karpenter.sh/provisioner-name"];
 
 /// The machine for which policies are resolved, with all that a policy can select it by.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ impl<'a> Target<'a> {
 
     /// Whether Karpenter manages the node.
     pub fn is_autoscaled(&self) -> bool {
-        self.label(names::NODE_POOL).is_some() || self.label(LEGACY_NODE_POOL_LABEL).is_some()
+        KARPENTER_LABELS.iter().any(|key| self.label(key).is_some())
     }
 
     /// Whether kubelet gives pods exclusive cores, by the agent's or Katalyst's Node annotation.

@@ -131,6 +131,7 @@ fn order_for_pod_of(workload: Workload) -> EvictionOrder {
         }),
         usage: VictimUsage::Requests(Default::default()),
         grace: None,
+        needs_ready_replica: false,
     };
     EvictionOrder {
         cause: EvictionCause::CpuPressure,

@@ -13,9 +13,12 @@
 //! | `budget` | The eviction budget, and the other nodes that compete for it. |
 //! | `checks` | Plimsoll's promises, as assertions about the world. |
 //!
-//! `fleet` and `storm` are separate simulations of many nodes, which `overrun` checks.
+//! `fleet` and `storm` are separate simulations of many nodes, which `overrun` checks. So is
+//! `autoscale`, which runs the models in `autoscalers`.
 
 mod agent;
+mod autoscale;
+pub mod autoscalers;
 mod budget;
 mod checks;
 mod cluster;
@@ -69,6 +72,8 @@ struct SimOptions {
 
 #[derive(clap::Subcommand)]
 enum SimCommand {
+    /// Run pools under models of Karpenter and Cluster Autoscaler, with and without Plimsoll
+    Autoscale(autoscale::AutoscaleOptions),
     /// Compare no balance, steering and rebalancing on a fleet that is packed from a trace
     Fleet(fleet::FleetOptions),
     #[command(hide = true)]
@@ -78,6 +83,7 @@ enum SimCommand {
 impl SimCommand {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Autoscale(options) => autoscale::run(&options),
             Self::Fleet(options) => fleet::compare(&options),
             Self::Storm(options) => {
                 let runtime = tokio::runtime::Builder::new_current_thread()

@@ -72,6 +72,20 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end }}
 
+{{/* The conditions under which a request brings the first figures of a Node that gets an agent. */}}
+{{- define "plimsoll.newNodeConditions" -}}
+- name: has-figures
+  expression: dyn(object).?status.?allocatable.?cpu.hasValue()
+- name: had-none
+  expression: oldObject == null || !dyn(oldObject).?status.?allocatable.?cpu.hasValue()
+- name: gets-an-agent
+  expression: >-
+    {{- range $key, $value := merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux") }}
+    object.metadata.?labels[?{{ toJson $key }}] == optional.of({{ toJson (toString $value) }}) &&
+    {{- end }}
+    !object.metadata.?annotations[?'katalyst.kubewharf.io/overcommit_allocatable_cpu'].hasValue()
+{{- end }}
+
 {{- define "plimsoll.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -147,7 +161,7 @@ securityContext:
   "overcommit.katalyst.kubewharf.io" (list "nodeovercommitconfigs")
   "scheduling.vke.volcengine.com" (list "nodeschedulingconfigs")
   "config.katalyst.kubewharf.io" (list "adminqosconfigurations" "katalystcustomconfigs")
-  "plimsoll.dev" (list "balancepolicies" "colocationpolicies") -}}
+  "plimsoll.dev" (list "balancepolicies" "colocationpolicies" "overcommitpolicies") -}}
 - apiGroups: [{{ $group }}]
   resources: [{{ join ", " $resources }}{{ if last $ }}{{ range $resources }}, {{ . }}/status{{ end }}{{ end }}]
   verbs: [{{ first $ }}]

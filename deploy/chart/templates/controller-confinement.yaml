@@ -22,7 +22,7 @@ spec:
       expression: >-
         [
           [dyn(variables.versions.map(n, n.metadata)), dyn('^(annotations|managedFields|resourceVersion)$')],
-          [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn('^plimsoll[.]dev/largest-')]
+          [dyn(variables.versions.map(n, n.metadata.?annotations.orValue({}))), dyn('^plimsoll[.]dev/(largest-|new-node-ratios$)')]
         ]
   validations:
     - message: the controller may evict only its own replicas

@@ -21,6 +21,9 @@
 {{- $_ := set $field "description" (printf "A number from 1 to %v, quoted or not." $cap) }}
 {{- end }}
 {{- end }}
+{{- range $resource, $cap := $.Values.caps }}
+{{- with dig "properties" $resource "properties" "maxRatio" nil $spec }}{{ $_ := set . "maximum" $cap }}{{ end }}
+{{- end }}
 ---
 {{ toYaml $crd }}
 {{- end }}

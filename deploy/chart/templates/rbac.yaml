@@ -20,6 +20,7 @@ rules:
       - nodeovercommitconfigs.overcommit.katalyst.kubewharf.io
       - nodeoverlays.karpenter.sh
       - nodeschedulingconfigs.scheduling.vke.volcengine.com
+      - overcommitpolicies.plimsoll.dev
     verbs: [list, watch]
 ---
 {{ include "plimsoll.binding" (list . "ClusterRole" "plimsoll-policy-reader" (list "agent" "controller")) }}
@@ -77,7 +78,7 @@ rules:
   {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [plimsoll-cluster-autoscaler]
+    resourceNames: [plimsoll-cluster-autoscaler, plimsoll-pools]
     verbs: [list, watch]
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-agent" (list "agent")) }}
@@ -123,6 +124,11 @@ rules:
     resources: [nodeoverlays/status]
     verbs: [patch]
   {{- end }}
+  # To read the ratios of new nodes.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ quote .Release.Namespace }}]
+    verbs: [list, watch]
   # To tell Cluster Autoscaler's namespace from a tenant's.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
@@ -144,7 +150,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # To publish the size of the largest node.
+  # To publish the size of the largest node, and the ratios of new nodes.
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [{{ quote .Release.Namespace }}]
@@ -157,10 +163,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
-  # To tell the agents whether Cluster Autoscaler runs.
+  # To tell the agents whether Cluster Autoscaler runs and how their pools are sized.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [plimsoll-cluster-autoscaler]
-    verbs: [list, watch, patch]
+    resourceNames: [plimsoll-cluster-autoscaler, plimsoll-pools, plimsoll-pool-history]
+    verbs: [get, list, watch, patch]
 ---
 {{ include "plimsoll.binding" (list . "Role" "plimsoll-controller" (list "controller")) }}

@@ -24,7 +24,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
-    resourceNames: [plimsoll-amplification, plimsoll-batch, plimsoll-batch-units, plimsoll-webhook]
+    resourceNames: [plimsoll-amplification, plimsoll-batch, plimsoll-batch-units, plimsoll-new-nodes, plimsoll-webhook]
     verbs: [delete{{ $finalize }}]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
@@ -57,6 +57,10 @@ rules:
     resources: [configmaps]
     resourceNames: [plimsoll-cluster-autoscaler]
     verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [plimsoll-pools, plimsoll-pool-history]
+    verbs: [patch]
   {{- if $byHelm }}
   # To keep Helm's record of the release at `deployed`. A rollback gives that record a new name.
   - apiGroups: [""]

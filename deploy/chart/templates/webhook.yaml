@@ -60,6 +60,19 @@ webhooks:
       - name: amplified-by-plimsoll
         expression: has(object.metadata.annotations) && 'plimsoll.dev/computed-for-cpu' in object.metadata.annotations
   {{- if not .Values.observeOnly }}
+  # Amplifies a Node of an autoscaled pool from the start. One that this misses rises later.
+  - name: new-nodes.plimsoll.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace }}, name: plimsoll-webhook, path: /new-node}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+    matchConditions:
+      {{- include "plimsoll.newNodeConditions" . | nindent 6 }}
   # Turns batch-cpu that is written in cores into millicores. No other pod's creation waits for it.
   - name: units.batch.plimsoll.dev
     admissionReviewVersions: [v1]

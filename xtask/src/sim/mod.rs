@@ -45,7 +45,8 @@ pub struct Options {
     /// seeds each takes to show.
     #[arg(long, conflicts_with = "arguments")]
     faults: bool,
-    /// For the simulator: --seeds N, --seed S, --busy DURATION, --keep-going; or fleet TRACE.
+    /// For the simulator: --seeds N, --seed S, --busy DURATION, --keep-going; or fleet TRACE; or
+    /// autoscale, with --help for its own.
     #[arg(allow_hyphen_values = true)]
     arguments: Vec<String>,
 }
@@ -83,7 +84,7 @@ fn build(checkout: &Path, build: Build) -> Result<PathBuf> {
         |package| format!("--config=profile.{profile}.package.{package}.opt-level={opt_level}");
 
     cargo(&["build", "--quiet", "--profile", profile, "--bin", BINARY])
-        .args(["plimsoll-core", "plimsoll-sim"].map(optimize))
+        .args(["plimsoll-core", "plimsoll-scheduler", "plimsoll-sim"].map(optimize))
         .current_dir(checkout)
         .env("CARGO_TARGET_DIR", files::target())
         .run()?;

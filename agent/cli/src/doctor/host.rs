@@ -81,6 +81,7 @@ mod tests {
                 memory: memory_ratio,
             },
             target_load: PerResource::default(),
+            ..Amplification::default()
         };
         status.policy.amplification = Some(Sourced {
             source: Source::Flag("test".into()),

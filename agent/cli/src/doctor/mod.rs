@@ -4,6 +4,7 @@
 
 mod admission;
 mod agent;
+mod autoscaler;
 mod checkup;
 mod host;
 mod installation;
@@ -76,6 +77,7 @@ async fn check_cluster(options: &DoctorOptions, checkup: &mut Checkup) -> Result
 
     let install_options = InstallOptions::of(fleet.agents.values());
     installation::check_autoscaler(&client, &install_options, checkup).await;
+    autoscaler::check(&client, &fleet, &pod_scan, checkup).await;
     nodes::check(&fleet.nodes, &fleet.reports, checkup);
     pod_scan.check(&install_options, &fleet.nodes, checkup);
     Ok(())

@@ -9,7 +9,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use plimsoll_cluster as cluster;
-use plimsoll_core::model::{CoreRejection, Pod, Qos, Workload};
+use plimsoll_core::model::{Autoscaler, CoreRejection, DoNotEvict, Pod, Qos, Workload};
 use plimsoll_policy::InstallOptions;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -22,6 +22,8 @@ pub(super) struct PodScan {
     workloads: BTreeMap<Workload, ScannedWorkload>,
     /// The nodes whose kubelet rejected a pod for lack of whole cores.
     nodes_short_of_cores: BTreeSet<String>,
+    /// How many unfinished pods each node has.
+    pods_by_node: BTreeMap<String, u64>,
     pods_read: usize,
     timed_out: bool,
 }
@@ -65,6 +67,8 @@ impl PodScan {
             self.nodes_short_of_cores.insert(node.clone());
         }
         if let Some(pod) = pod {
+            *self.pods_by_node.entry(node.clone()).or_default() += 1;
+
             let entry = self.workloads.entry(pod.workload.clone());
             let workload = entry.or_insert(ScannedWorkload {
                 spec,
@@ -73,6 +77,54 @@ impl PodScan {
             });
             workload.nodes.insert(node);
         }
+    }
+
+    pub(super) fn count_on(&self, node: &str) -> u64 {
+        self.pods_by_node.get(node).copied().unwrap_or(0)
+    }
+
+    /// The command line of Cluster Autoscaler, if it runs in a pod.
+    pub(super) fn cluster_autoscaler_arguments(&self) -> Option<Vec<String>> {
+        let mut containers = self
+            .workloads
+            .values()
+            .flat_map(|workload| &workload.spec.containers);
+        let autoscaler = containers.find(|container| {
+            let image = container.image.as_deref().unwrap_or_default();
+            let name = image.rsplit('/').next().unwrap_or_default();
+            name.starts_with("cluster-autoscaler")
+        })?;
+
+        let words = autoscaler.command.iter().chain(&autoscaler.args).flatten();
+        Some(words.cloned().collect())
+    }
+
+    /// The workloads whose pod on this node keeps the autoscaler from draining it.
+    pub(super) fn workloads_that_hold(
+        &self,
+        node: &str,
+        autoscaler: Autoscaler,
+    ) -> impl Iterator<Item = &Workload> {
+        let holds_its_node = move |pod: &Pod| {
+            let is_cluster_autoscaler = autoscaler == Autoscaler::ClusterAutoscaler;
+            match pod.do_not_evict {
+                _ if pod.is_per_node() => false,
+                // Each autoscaler heeds only its own annotation, whose key begins with its name.
+                Some(DoNotEvict::Annotated(key)) => key.starts_with(match autoscaler {
+                    Autoscaler::Karpenter => "karpenter",
+                    Autoscaler::ClusterAutoscaler => "cluster-autoscaler",
+                }),
+                Some(DoNotEvict::NoController) => is_cluster_autoscaler,
+                Some(DoNotEvict::Until(_)) | None => is_cluster_autoscaler && pod.has_local_data,
+            }
+        };
+
+        self.workloads
+            .iter()
+            .filter(move |(_, scanned)| {
+                holds_its_node(&scanned.pod) && scanned.nodes.contains(node)
+            })
+            .map(|(workload, _)| workload)
     }
 
     /// Checks the workloads that have a pod on one of these nodes.

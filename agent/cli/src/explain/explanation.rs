@@ -2,7 +2,7 @@
 
 use plimsoll_core::{
     decide::{Explanations, NodeLoad, PodsStatus, SizeBreakdown, Snapshot, SteadyState, Waiting},
-    model::{Millicores, PerResource, Ratio, Resources},
+    model::{Millicores, PerResource, PoolState, Ratio, Resources},
     policy::{Balance, NodePolicy, PodProtection, Sourced},
 };
 use plimsoll_node::state::JournalEntry;
@@ -23,6 +23,10 @@ pub(super) struct NodeExplanation {
     pub breakdown: SizeBreakdown,
     pub reasons: Explanations,
     pub policy: NodePolicy,
+    /// What the controller has published about the node's pool. Only the agent reports it.
+    pub pool: Option<PoolState>,
+    /// How many of the node's pods are reserved.
+    pub reserved_pods: usize,
     /// A `NodePolicy` does not serialize its balance and protection, so they are repeated here.
     pub balance: Option<Sourced<Balance>>,
     /// The load that balancing goes by. Only the agent knows it.
@@ -58,7 +62,12 @@ impl NodeExplanation {
             warnings,
         } = policies.resolve(&target, snapshot.wall);
         policy.set_default_guards(policy.amplified_resources());
-        let steady_state = SteadyState::of(snapshot, &policy);
+
+        let mut marked = snapshot.clone();
+        for usage in &mut marked.pods {
+            policy.mark_if_reserved(&mut usage.pod);
+        }
+        let steady_state = SteadyState::of(&marked, &policy);
 
         let mut remarks: Vec<String> = warnings.iter().map(ToString::to_string).collect();
         remarks.extend(policies.explain_mismatches(&target));
@@ -74,6 +83,12 @@ impl NodeExplanation {
             balance: policy.balance.clone(),
             protection: policy.protection.clone(),
             policy,
+            pool: None,
+            reserved_pods: marked
+                .pods
+                .iter()
+                .filter(|usage| usage.pod.reserved)
+                .count(),
             load: None,
             waiting: None,
             protection_status: None,

@@ -21,13 +21,16 @@ pub(super) async fn explain(
 ) -> Result<NodeExplanation> {
     let namespace = &options.access.namespace;
     let node = Node::from_api(api_node).context("kubelet has not reported the node's size yet")?;
-    let snapshot = cluster::read_snapshot(client, node, &InstallOptions::default()).await?;
+    let agent = cluster::find_agent(client, namespace, &node.name).await;
+    let install_options = InstallOptions::of(agent.iter().flatten());
+    let snapshot = cluster::read_snapshot(client, node, &install_options).await?;
     let node = &snapshot.node;
 
     let report: Result<AgentReport> =
         cluster::get_agent_page(client, namespace, &node.name, "status").await;
     let mut policies = PolicyWatch::read(client, options.settings.clone()).await?;
-    policies.set_cluster_autoscaler(cluster::autoscaler_runs(client, namespace).await?);
+    let autoscaler_runs = cluster::autoscaler_runs(client, namespace).await?;
+    policies.set_cluster_autoscaler(autoscaler_runs, install_options.taint_keys(autoscaler_runs));
 
     let mut explanation = NodeExplanation::of_steady_state(&snapshot, &policies);
     explanation.allocatable = node.status.allocatable;
@@ -121,6 +124,7 @@ fn apply_agent_status(explanation: &mut NodeExplanation, status: GovernorStatus)
     }
     explanation.ratio = explanation.breakdown.ratio;
     explanation.reasons = status.reasons;
+    explanation.pool = status.pool;
 
     explanation.balance = status.policy.balance.clone();
     explanation.protection = status.policy.protection.clone();

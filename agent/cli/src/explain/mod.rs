@@ -8,6 +8,7 @@ mod explanation;
 mod live;
 mod offline;
 mod pods;
+mod pool;
 mod text;
 
 use std::{path::PathBuf, time::Duration};

@@ -7,7 +7,7 @@ use plimsoll_core::{
     text::pluralize,
 };
 
-use super::{decisions, explanation::NodeExplanation, pods};
+use super::{decisions, explanation::NodeExplanation, pods, pool};
 use crate::output::join_paragraphs;
 
 /// The key to the calculation of a ratio that follows the load.
@@ -29,6 +29,7 @@ pub(super) fn lines(explanation: &NodeExplanation) -> Vec<String> {
             policy.amplification.as_ref(),
             &size_items(explanation),
         ),
+        pool::lines(explanation),
         section(
             "Best-effort quota",
             policy.throttling.as_ref(),

@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Result, ensure};
 use kube::Client;
 use plimsoll_cluster::{self as cluster, Access, ApiFailureLog};
-use plimsoll_core::text::parse_duration;
+use plimsoll_core::text::{parse_duration, pluralize};
 use plimsoll_daemon::HostPaths;
 use serde_json::json;
 
@@ -134,6 +134,12 @@ fn ask_for_confirmation(server: &hyper::Uri) -> Result<()> {
 fn remark_on(node: &NodeReleaseStatus, options: &ReleaseOptions) -> Option<String> {
     if !node.is_clean && node.is_overfull() {
         let mut remark = format!("its pods request {} more than its real size", node.excess);
+        if node.reserved_pods > 0 {
+            let pods = pluralize(node.reserved_pods, "reserved pod");
+            remark.push_str(&format!(
+                ", and its OvercommitPolicy keeps {pods} from the drain"
+            ));
+        }
         if options.force {
             remark.push_str(", and kubelet will kill some when it restarts");
         }

@@ -21,9 +21,10 @@ use plimsoll_cluster::{
 use plimsoll_core::{
     decide::{CYCLE, EvictionOrder, Snapshot, drain},
     model::{Node, Resources, SharedTaints, TaintKeys, names},
+    policy::Kind,
     text::pluralize,
 };
-use plimsoll_policy::InstallOptions;
+use plimsoll_policy::{InstallOptions, KindExt, PolicySet, PolicySettings, Target};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::sleep;
@@ -48,6 +49,9 @@ pub(super) struct NodeReleaseStatus {
     /// No agent has been there to clean the node's cgroups.
     #[serde(rename = "agentIsAway")]
     pub agent_is_down: bool,
+    /// How many of the node's pods a drain spares because a policy reserves them.
+    #[serde(rename = "reservedPods")]
+    pub reserved_pods: usize,
 }
 
 impl NodeReleaseStatus {
@@ -70,11 +74,12 @@ impl ReleasingNode {
         node: Node,
         agents: &AgentsByNode,
         install_options: &InstallOptions,
+        policies: &PolicySet,
     ) -> Result<Self> {
         let has_agent = agents.contains_key(&node.name);
         let is_managed = node.is_managed(SharedTaints::counted_if(has_agent));
 
-        let snapshot = if is_managed {
+        let mut snapshot = if is_managed {
             cluster::read_snapshot(client, node, install_options).await?
         } else {
             Snapshot {
@@ -82,6 +87,11 @@ impl ReleasingNode {
                 ..Snapshot::default()
             }
         };
+
+        let resolution = policies.resolve(&Target::of(&snapshot.node), snapshot.wall);
+        for usage in &mut snapshot.pods {
+            resolution.policy.mark_if_reserved(&mut usage.pod);
+        }
         Ok(Self {
             snapshot,
             is_managed,
@@ -163,9 +173,10 @@ impl<'a> Shrinker<'a> {
         let install_options = InstallOptions::of(agents.values());
         let autoscaler_runs = cluster::autoscaler_runs(client, namespace).await?;
         let taint_keys = install_options.taint_keys(autoscaler_runs);
+        let policies = self.policies_that_reserve_pods().await?;
 
         let nodes: Vec<_> = stream::iter(api_nodes.iter().filter_map(Node::from_api))
-            .map(|node| ReleasingNode::read(client, node, &agents, &install_options))
+            .map(|node| ReleasingNode::read(client, node, &agents, &install_options, &policies))
             .buffered(MAX_CONCURRENT_NODES)
             .try_collect()
             .await?;
@@ -176,6 +187,22 @@ impl<'a> Shrinker<'a> {
             statuses.push(self.advance_node(node, agent, taint_keys).await?);
         }
         Ok(statuses)
+    }
+
+    /// Reads the `OvercommitPolicy` objects, whose reserved pods a drain must spare.
+    async fn policies_that_reserve_pods(&self) -> Result<PolicySet> {
+        // The install's caps are not known here, and a policy above the default ones counts too.
+        let mut policies = PolicySet::new(PolicySettings {
+            max_cpu_ratio: f64::MAX,
+            max_memory_ratio: f64::MAX,
+            ..PolicySettings::default()
+        });
+
+        if self.options.drain {
+            let kind = Kind::OvercommitPolicy.api_resource();
+            policies.load(&cluster::list_documents(self.client, &kind, "").await?);
+        }
+        Ok(policies)
     }
 
     /// Does for one node what its agent will not, and returns how far the node has come.
@@ -218,6 +245,11 @@ impl<'a> Shrinker<'a> {
             is_clean: !is_managed,
             excess: drain::excess(snapshot),
             agent_is_down,
+            reserved_pods: snapshot
+                .pods
+                .iter()
+                .filter(|usage| usage.pod.reserved)
+                .count(),
         })
     }
 

@@ -10,7 +10,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams},
 };
-use plimsoll_cluster::{self as cluster, write::budget::BudgetLeases};
+use plimsoll_cluster::{self as cluster, ApiObject, write::budget::BudgetLeases};
 use plimsoll_controller::{STATUS_ANNOTATION, is_own_status};
 use plimsoll_core::{
     model::{
@@ -20,7 +20,7 @@ use plimsoll_core::{
     policy::{Kind, VOLCANO_CONFIG_MAP},
 };
 use plimsoll_policy::{KindExt, LAST_GOOD_ANNOTATION};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::info;
 
@@ -107,6 +107,7 @@ pub(super) async fn remove_the_rest(
 
     delete(client, Some(namespace), LEASE, objects::CONTROLLER).await?;
     clear_namespace_annotations(client, namespace).await?;
+    clear_pools(client, namespace).await?;
     BudgetLeases::new(client, namespace).delete_all().await?;
     delete(client, Some(namespace), CONFIG_MAP, objects::PAUSE).await?;
     delete(client, Some(namespace), SECRET, objects::WEBHOOK).await?;
@@ -158,13 +159,30 @@ async fn clear_node_annotations(client: &Client, api_nodes: &[api::Node]) -> Res
     nodes::annotate_all(client, &node_names, removals).await
 }
 
-/// Removes the size of the largest node from Plimsoll's Namespace.
+/// Removes the size of the largest node and the ratios of new nodes from Plimsoll's Namespace.
 async fn clear_namespace_annotations(client: &Client, namespace: &str) -> Result<()> {
-    let removals = json!({names::LARGEST_REAL_MEMORY: null, names::LARGEST_AMPLIFIED_MEMORY: null});
+    let removals = json!({
+        names::LARGEST_REAL_MEMORY: null,
+        names::LARGEST_AMPLIFIED_MEMORY: null,
+        names::NEW_NODE_RATIOS: null,
+    });
     let patch = json!({"metadata": {"annotations": removals}});
 
     let api = Api::<api::Namespace>::all(client.clone());
-    match cluster::merge_patch(&api, namespace, &patch).await {
+    patch_if_present(&api, namespace, &patch).await
+}
+
+/// Empties the ConfigMaps of the pools. The objects themselves are the chart's.
+async fn clear_pools(client: &Client, namespace: &str) -> Result<()> {
+    let api = Api::<api::ConfigMap>::namespaced(client.clone(), namespace);
+    for name in [objects::POOLS, objects::POOL_HISTORY] {
+        patch_if_present(&api, name, &json!({"data": null})).await?;
+    }
+    Ok(())
+}
+
+async fn patch_if_present<K: ApiObject>(api: &Api<K>, name: &str, patch: &Value) -> Result<()> {
+    match cluster::merge_patch(api, name, patch).await {
         Err(error) if cluster::status_code(&error) != Some(NOT_FOUND) => Err(error.into()),
         _ => Ok(()),
     }
@@ -177,13 +195,17 @@ async fn delete_mutating_admission(client: &Client) -> Result<()> {
         delete(client, None, group_version_kind, name).await?;
     }
 
-    // The pods' policies and bindings come in the same API versions. They have no webhook.
+    // The other policies and bindings come in the same API versions. They share that webhook.
     for (version, kind, _) in objects::ADMISSION {
         if !kind.contains("Policy") {
             continue;
         }
         let group_version_kind = [objects::ADMISSION_GROUP, version, kind];
-        for name in [objects::CONVERSION, objects::BATCH_UNITS] {
+        for name in [
+            objects::NEW_NODES,
+            objects::CONVERSION,
+            objects::BATCH_UNITS,
+        ] {
             delete(client, None, group_version_kind, name).await?;
         }
     }

@@ -1,21 +1,39 @@
-//! `plimsoll status`: a table of the nodes, a table of their pools, and the totals.
+//! `plimsoll status`: the nodes, their pools, what overcommit saves, and which nodes can go.
 
 mod pools;
+mod removal;
 mod row;
+mod saving;
 
-use anyhow::Result;
-use plimsoll_cluster::Access;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1 as api;
+use kube::{Client, ResourceExt};
+use plimsoll_cluster::{self as cluster, Access};
 use plimsoll_core::{
     model::{Node, Resources},
+    report::AgentReport,
     text::{abbreviate_list, pluralize},
 };
+use plimsoll_offline::{assess::NodePrices, plan::catalog, text::DataFile};
+use plimsoll_policy::Overlay;
 use serde::Serialize;
 use serde_json::json;
 
-use self::{pools::PoolRow, row::NodeRow};
+use self::{
+    pools::PoolRow,
+    removal::{ExaminedNode, MAX_EXAMINED_NODES, RemovalAdvice},
+    row::NodeRow,
+    saving::PoolSaving,
+};
 use crate::{
-    fleet::{FleetReports, ReportTimeout},
-    nodes::NodeSelection,
+    fleet::{FleetReports, ReportFailure, ReportTimeout, ReportsByNode},
+    nodes::{MAX_CONCURRENT_NODES, NodeSelection},
     output::{Output, join_paragraphs, table},
 };
 
@@ -33,6 +51,9 @@ pub(crate) struct StatusOptions {
     /// The label that names a node's pool [default: the first well-known one that it has]
     #[arg(long, value_name = "KEY")]
     pool_label: Option<String>,
+    /// A price list as for `plan types`, for the saving a month
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
     #[command(flatten)]
     report_timeout: ReportTimeout,
     #[command(flatten)]
@@ -42,12 +63,19 @@ pub(crate) struct StatusOptions {
 }
 
 pub(crate) async fn run(options: StatusOptions) -> Result<()> {
-    let deadline = options.report_timeout.deadline();
     let client = options.access.connect().await?;
+    let mut prices = None;
+    if let Some(path) = &options.catalog {
+        prices = Some(read_prices(&client, path).await?);
+    }
+
+    let deadline = options.report_timeout.deadline();
     let fleet =
         FleetReports::collect(&client, &options.selection, &options.access, deadline).await?;
 
-    let status = ClusterStatus::new(fleet, options.pool_label.as_deref());
+    let pool_label = options.pool_label.as_deref();
+    let mut status = ClusterStatus::new(&fleet.nodes, fleet.reports, pool_label, prices.as_ref());
+    status.add_removal_advice(&client, &fleet.nodes).await;
 
     let result = json!({
         "nodes": status.nodes,
@@ -57,6 +85,45 @@ pub(crate) async fn run(options: StatusOptions) -> Result<()> {
         "trial": status.observed,
     });
     options.output.print(&result, &status.lines())
+}
+
+/// Reads a price list, and the cluster's NodeOverlays that change it.
+async fn read_prices(client: &Client, path: &Path) -> Result<NodePrices> {
+    let catalog = catalog::read(DataFile::open(path)?)?;
+    let overlays = cluster::list_documents(client, &Overlay::api_resource(), "").await?;
+    Ok(NodePrices {
+        catalog,
+        overlays: Overlay::among(&overlays),
+    })
+}
+
+/// Reads the pods of a pool's emptiest nodes, and finds those of the nodes that can go.
+async fn removal_advice(
+    client: &Client,
+    pool: &[&NodeRow],
+    api_nodes: &BTreeMap<String, &api::Node>,
+) -> Result<RemovalAdvice> {
+    let rule = pool.iter().find_map(|node| node.amplification.as_ref());
+    let rule = rule.context("no policy amplifies it")?;
+    for node in pool {
+        let is_known = node.peak.is_some() || node.unschedulable;
+        ensure!(is_known, "the load of {} is not known", node.name);
+    }
+
+    let examine = async |row| {
+        let row: &NodeRow = row;
+        let pods = cluster::list_cached_pods(client, &cluster::bound_to(&row.name)).await?;
+        let api_node = api_nodes.get(&row.name).context("a node has gone")?;
+        anyhow::Ok(ExaminedNode::new(row, api_node, &pods))
+    };
+    let examined = stream::iter(removal::by_ease_of_removal(pool))
+        .take(MAX_EXAMINED_NODES)
+        .map(examine)
+        .buffered(MAX_CONCURRENT_NODES)
+        .try_collect();
+
+    let examined = cluster::with_timeout(examined).await?;
+    Ok(removal::advise(rule, pool, examined))
 }
 
 /// Everything that `plimsoll status` shows.
@@ -72,30 +139,55 @@ struct ClusterStatus {
 }
 
 impl ClusterStatus {
-    fn new(mut fleet: FleetReports, pool_label: Option<&str>) -> Self {
-        let unreachable_nodes = fleet
-            .reports
+    fn new(
+        api_nodes: &[api::Node],
+        mut reports: ReportsByNode,
+        pool_label: Option<&str>,
+        prices: Option<&NodePrices>,
+    ) -> Self {
+        let unreachable_nodes = reports
             .iter()
             .filter(|(_, answer)| answer.is_err())
             .map(|(node, _)| node.clone())
             .collect();
 
         let mut nodes = Vec::new();
-        for node in fleet.nodes.iter().filter_map(Node::from_api) {
+        for node in api_nodes.iter().filter_map(Node::from_api) {
+            let answer = reports.remove(&node.name);
             let pool = match node.pool_label(pool_label) {
-                Some((_key, pool)) => pool.to_owned(),
-                None => String::new(),
+                Some((_key, pool)) => pool,
+                None if pool_label.is_some() => "",
+                None => amplifying_policy(answer.as_ref()).unwrap_or_default(),
             };
-            let answer = fleet.reports.remove(&node.name);
+            let pool = pool.to_owned();
             nodes.push(NodeRow::new(node, pool, answer));
         }
 
         Self {
-            pools: PoolRow::group(&nodes),
+            pools: PoolRow::group(&nodes, prices),
             unreachable_nodes,
             gained: nodes.iter().map(|row| row.published - row.real).sum(),
             observed: ObservedSummary::of(&nodes),
             nodes,
+        }
+    }
+
+    async fn add_removal_advice(&mut self, client: &Client, api_nodes: &[api::Node]) {
+        let api_nodes = api_nodes
+            .iter()
+            .map(|node| (node.name_any(), node))
+            .collect();
+
+        for pool in &mut self.pools {
+            if !pool.saving.needs_removal_advice() {
+                continue;
+            }
+
+            let members = self.nodes.iter().filter(|node| node.pool == pool.name);
+            let members: Vec<_> = members.collect();
+            let advice = removal_advice(client, &members, &api_nodes).await;
+            let unknown = |error| RemovalAdvice::unknown(cluster::describe_error(&error));
+            pool.saving.removable = Some(advice.unwrap_or_else(unknown));
         }
     }
 
@@ -104,6 +196,9 @@ impl ClusterStatus {
         by_urgency.sort_by_key(|row| row.urgency);
         let node_table = table(NodeRow::HEADER, by_urgency.into_iter().map(NodeRow::cells));
         let pool_table = table(PoolRow::HEADER, self.pools.iter().map(PoolRow::cells));
+        let saving_cells = self.pools.iter().map(PoolRow::saving_cells);
+        let saving_table = table(PoolSaving::HEADER, saving_cells);
+        let savings = self.pools.iter().flat_map(PoolRow::saving_lines).collect();
 
         let gained = format_cores_and_gib(self.gained);
         let mut totals = vec![format!("Amplification adds {gained}.")];
@@ -118,7 +213,7 @@ impl ClusterStatus {
             ));
         }
 
-        join_paragraphs([node_table, pool_table, totals])
+        join_paragraphs([node_table, pool_table, saving_table, savings, totals])
     }
 }
 
@@ -157,6 +252,13 @@ impl ObservedSummary {
             self.tainted_seconds / SECONDS_PER_MINUTE
         )
     }
+}
+
+/// The name of the policy that amplifies a node. It names the pool where no well-known label does.
+fn amplifying_policy(answer: Option<&Result<AgentReport, ReportFailure>>) -> Option<&str> {
+    let report = answer?.as_ref().ok()?;
+    let amplification = report.status.policy.amplification.as_ref()?;
+    Some(amplification.source.object()?.name)
 }
 
 fn format_cores_and_gib(resources: Resources) -> String {

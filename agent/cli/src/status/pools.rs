@@ -3,15 +3,22 @@
 use std::collections::BTreeMap;
 
 use plimsoll_core::model::{PerResource, Resource, Resources, Taint};
+use plimsoll_offline::assess::NodePrices;
 use serde::Serialize;
 
-use super::row::{NO_VALUE, NodeRow, Urgency};
+use super::{
+    row::{NO_VALUE, NodeRow, Urgency},
+    saving::PoolSaving,
+};
+use crate::output::wrapped;
+
+const PARAGRAPH_INDENT: usize = 2;
 
 /// The summary of one pool of nodes.
 #[derive(Serialize)]
 pub(super) struct PoolRow {
     /// The pool's name, which is empty for the nodes that are in none.
-    name: String,
+    pub(super) name: String,
     nodes: usize,
     /// The number of nodes that are broken or under pressure.
     attention: usize,
@@ -22,6 +29,8 @@ pub(super) struct PoolRow {
     real: Resources,
     published: Resources,
     load: PerResource<Option<LoadSpread>>,
+    #[serde(flatten)]
+    pub(super) saving: PoolSaving,
 }
 
 impl PoolRow {
@@ -29,7 +38,7 @@ impl PoolRow {
                                      AMPLIFIED CPU%(MIN/MEDIAN/MAX) MEMORY%";
 
     /// Returns a row for each pool that the nodes are in, in the order of the pools' names.
-    pub(super) fn group(nodes: &[NodeRow]) -> Vec<Self> {
+    pub(super) fn group(nodes: &[NodeRow], prices: Option<&NodePrices>) -> Vec<Self> {
         let mut nodes_by_pool: BTreeMap<&str, Vec<&NodeRow>> = BTreeMap::new();
         for node in nodes {
             nodes_by_pool.entry(&node.pool).or_default().push(node);
@@ -37,11 +46,11 @@ impl PoolRow {
 
         nodes_by_pool
             .into_iter()
-            .map(|(name, members)| Self::new(name, &members))
+            .map(|(name, members)| Self::new(name, &members, prices))
             .collect()
     }
 
-    fn new(name: &str, nodes: &[&NodeRow]) -> Self {
+    fn new(name: &str, nodes: &[&NodeRow], prices: Option<&NodePrices>) -> Self {
         let count =
             |predicate: fn(&NodeRow) -> bool| nodes.iter().filter(|node| predicate(node)).count();
 
@@ -54,22 +63,48 @@ impl PoolRow {
             real: nodes.iter().map(|node| node.real).sum(),
             published: nodes.iter().map(|node| node.published).sum(),
             load: PerResource::from_fn(|resource| LoadSpread::of(nodes, resource)),
+            saving: PoolSaving::new(nodes, prices),
         }
     }
 
-    pub(super) fn cells(&self) -> Vec<String> {
-        let name = if self.name.is_empty() {
+    fn name_cell(&self) -> &str {
+        if self.name.is_empty() {
             NO_VALUE
         } else {
             &self.name
+        }
+    }
+
+    pub(super) fn saving_cells(&self) -> Vec<String> {
+        self.saving.cells(self.name_cell(), self.nodes)
+    }
+
+    /// Says in a paragraph what the pool has saved, and what to do next.
+    pub(super) fn saving_lines(&self) -> Vec<String> {
+        let sentences = self.saving.sentences();
+        if sentences.is_empty() {
+            return Vec::new();
+        }
+
+        let title = if self.name.is_empty() {
+            "Nodes in no named pool".into()
+        } else {
+            format!("Pool {}", self.name)
         };
+        wrapped(
+            &format!("{title}: {}", sentences.join(" ")),
+            PARAGRAPH_INDENT,
+        )
+    }
+
+    pub(super) fn cells(&self) -> Vec<String> {
         let load_cell = |resource: Resource| match &self.load[resource] {
             Some(spread) => spread.cell(),
             None => NO_VALUE.into(),
         };
 
         vec![
-            name.into(),
+            self.name_cell().into(),
             self.nodes.to_string(),
             self.attention.to_string(),
             self.busy.to_string(),
@@ -150,7 +185,7 @@ mod tests {
             node_using(Millicores(600)),
         ];
 
-        let pools = PoolRow::group(&nodes);
+        let pools = PoolRow::group(&nodes, None);
 
         assert_eq!(nodes[0].urgency, Urgency::Normal);
         assert_eq!(nodes[1].urgency, Urgency::Broken);

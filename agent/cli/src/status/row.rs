@@ -1,11 +1,11 @@
 //! A node's row in `plimsoll status`, made from its Node and its agent's report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_core::{
-    decide::{GovernorStatus, ObservedTotals, Usage, Waiting},
+    decide::{GovernorStatus, ObservedTotals, RequestTotals, Usage, Waiting},
     model::{Millicores, Node, PerResource, Resource, Resources, Taint},
-    policy::Source,
+    policy::{Amplification, Source, enforced_rule, protection::PodSelection},
     report::AgentReport,
 };
 use serde::Serialize;
@@ -32,7 +32,7 @@ pub(super) enum Urgency {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct NodeRow {
-    name: String,
+    pub name: String,
     pub pool: String,
     #[serde(skip)]
     pub urgency: Urgency,
@@ -54,6 +54,24 @@ pub(super) struct NodeRow {
     state: Vec<&'static str>,
     #[serde(rename = "trial")]
     pub observed: Option<ObservedTotals>,
+    /// What the node's pods request, if its agent has said.
+    pub requests: Option<RequestTotals>,
+
+    #[serde(skip)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub unschedulable: bool,
+    /// The rule that amplifies the node, unless it only observes.
+    #[serde(skip)]
+    pub amplification: Option<Amplification>,
+    #[serde(skip)]
+    pub reserved: Option<PodSelection>,
+    /// The greater of the node's load and its predicted peak.
+    #[serde(skip)]
+    pub peak: Option<Resources>,
+    /// The prediction rests on a day of history or more.
+    #[serde(skip)]
+    pub has_history: bool,
 }
 
 impl NodeRow {
@@ -96,6 +114,13 @@ impl NodeRow {
             policies: policy_sources(&status),
             state: conditions.iter().map(|condition| condition.label).collect(),
             observed,
+            requests: status.requests,
+            amplification: enforced_rule(&status.policy.amplification).cloned(),
+            reserved: enforced_rule(&status.policy.reserved).cloned(),
+            peak: peak(&status),
+            has_history: has_history(&status),
+            labels: node.labels,
+            unschedulable: node.unschedulable,
             waiting: status.waiting,
             usage: status.usage,
             best_effort_quota_millis: status.best_effort_quota_millis,
@@ -103,6 +128,23 @@ impl NodeRow {
             taints: node.taints,
             name: node.name,
         }
+    }
+
+    /// All that the node's pods use, that of best-effort pods included.
+    pub(super) fn used(&self) -> Option<Resources> {
+        let usage = self.usage;
+        Some(Resources {
+            cpu: usage.online_cpu? + usage.best_effort_cpu?,
+            memory: usage.online_memory? + usage.best_effort_memory?,
+        })
+    }
+
+    /// Whether the node takes no pods, or has none but those that every node has.
+    pub(super) fn is_unused(&self) -> bool {
+        self.unschedulable
+            || self
+                .requests
+                .is_some_and(|requests| requests.workload_pods == 0)
     }
 
     pub(super) fn cells(&self) -> Vec<String> {
@@ -225,10 +267,43 @@ fn load_shares(status: &GovernorStatus, real: Resources) -> PerResource<Option<f
     PerResource::from_fn(|resource| Some(load[resource]? / real.get(resource).max(1.0)))
 }
 
+/// Returns `None` while the node's use is unknown.
+fn peak(status: &GovernorStatus) -> Option<Resources> {
+    let load = status.usage.load(status.best_effort_is_held_back);
+    if load.cpu.is_none() || load.memory.is_none() {
+        return None;
+    }
+
+    Some(Resources::from_fn(|resource| {
+        let present = load[resource].unwrap_or_default();
+        let Some(breakdown) = &status.amplification else {
+            return present;
+        };
+
+        // The formulas leave out the pods with exclusive cores.
+        let predicted = breakdown.predicted[resource].map(|prediction| prediction.formula);
+        let formulas = [breakdown.realtime[resource], predicted]
+            .into_iter()
+            .flatten();
+        let exclusive = breakdown.exclusive.get(resource);
+        formulas
+            .map(|formula| formula.usage + exclusive)
+            .fold(present, f64::max)
+    }))
+}
+
+fn has_history(status: &GovernorStatus) -> bool {
+    let breakdown = status.amplification.as_ref();
+    let prediction = breakdown.and_then(|breakdown| breakdown.predicted.cpu);
+    prediction.is_some_and(|prediction| prediction.known_pods > 0)
+}
+
 fn policy_sources(status: &GovernorStatus) -> Vec<Source> {
     let resource_rules = status.policy.resource_rule_sources();
     let mut sources: Vec<Source> = resource_rules.into_iter().cloned().collect();
-    if let Some(balance) = &status.policy.balance {
+    if let Some(balance) = &status.policy.balance
+        && !sources.contains(&balance.source)
+    {
         sources.push(balance.source.clone());
     }
     sources

@@ -29,8 +29,9 @@ pub(super) async fn is_missing(
 ) -> bool {
     match code {
         403 => {
-            // Roles that were written for the first release do not name the later kinds.
-            let is_later_kind = *kind == Kind::BalancePolicy.api_resource();
+            // Roles that were written for an earlier release do not name the later kinds.
+            let later_kinds = [Kind::BalancePolicy, Kind::OvercommitPolicy];
+            let is_later_kind = later_kinds.map(Kind::api_resource).contains(kind);
             is_later_kind && cached.unwrap_or(0) == 0
         }
         // An empty cache loses nothing by a wrong answer.

@@ -80,6 +80,11 @@ pub fn reflect_optional_kind<T: PartialEq + Send + Sync + 'static>(
     reflector.spawn(keep)
 }
 
+/// Returns the value in a cache that watches one object, if the object exists and has been listed.
+pub fn only_value<T: Clone>(cache: &ReflectorCache<T>) -> Option<T> {
+    cache.borrow().as_ref()?.values().next().cloned()
+}
+
 /// The key of an object in a [`ReflectorCache`].
 pub(crate) fn cache_key(namespace: Option<&str>, name: &str) -> String {
     match namespace {

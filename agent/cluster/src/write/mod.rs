@@ -9,6 +9,7 @@ pub mod budget;
 mod events;
 mod evict;
 mod node;
+mod replicas;
 
 pub use agentless::AgentlessNode;
 pub use events::{publish_event, publish_events};

@@ -1,29 +1,21 @@
-//! Asks agents for their node's load, through the API server's proxy.
-//!
-//! One pass polls only a sample of each policy's nodes, so that its cost does not grow with the
-//! cluster. The sample rotates, and every node gets its turn.
+//! Asks a sample of each policy's agents for their node's load.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
 use kube::Client;
-use tokio::{sync::watch, time::timeout};
-use tracing::debug;
-
-use plimsoll_cluster::{self as cluster, ReflectorCache};
+use plimsoll_cluster::ReflectorCache;
 use plimsoll_core::{
-    decide::{NodeLoad, NodeLoads},
+    decide::NodeLoads,
     model::{Node, Taint},
-    report::AgentReport,
 };
+use tokio::sync::watch;
+
+use crate::agent_reports::{self, Answer, next_in_rotation};
 
 /// How many of a policy's nodes with the busy taint one pass polls.
 const BUSY_SAMPLE_SIZE: usize = 16;
 /// How many of a policy's other nodes one pass polls.
 const OTHER_SAMPLE_SIZE: usize = 48;
-const MAX_CONCURRENT_REQUESTS: usize = 16;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The nodes whose agent is ready, but did not answer when it was last polled.
 pub(crate) type UnreachableNodes = BTreeSet<String>;
@@ -55,31 +47,18 @@ impl LoadPoller {
 
     /// Polls this pass's sample of one policy's nodes. A node that does not answer is left out.
     pub(super) async fn poll(&self, pool: &[String]) -> NodeLoads {
-        let poll_node = |node: String| async move {
-            let answer = self.request_load(&node).await;
-            (node, answer)
-        };
-        let answers: Vec<_> = stream::iter(self.sample(pool))
-            .map(poll_node)
-            .buffer_unordered(MAX_CONCURRENT_REQUESTS)
-            .collect()
-            .await;
+        let sample = self.sample(pool);
+        let answers =
+            agent_reports::ask(&self.client, &self.namespace, sample, |status| status.heat).await;
 
         let mut loads = NodeLoads::new();
         for (node, answer) in answers {
-            match answer {
-                Ok(load) => {
-                    self.unreachable
-                        .send_if_modified(|nodes| nodes.remove(&node));
-                    if let Some(load) = load {
-                        loads.insert(node, load);
-                    }
-                }
-                Err(error) => {
-                    debug!("cannot ask {node}: {error:#}");
-                    self.unreachable
-                        .send_if_modified(|nodes| nodes.insert(node));
-                }
+            self.unreachable.send_if_modified(|nodes| match answer {
+                Answer::Value(_) | Answer::Nothing => nodes.remove(&node),
+                Answer::Unreachable => nodes.insert(node.clone()),
+            });
+            if let Answer::Value(load) = answer {
+                loads.insert(node, load);
             }
         }
         loads
@@ -103,34 +82,9 @@ impl LoadPoller {
         };
         let (busy, others) = pool.iter().cloned().partition(is_busy);
 
-        let mut sample = self.next_in_rotation(busy, BUSY_SAMPLE_SIZE);
-        sample.extend(self.next_in_rotation(others, OTHER_SAMPLE_SIZE));
+        let pass = self.finished_passes;
+        let mut sample = next_in_rotation(busy, BUSY_SAMPLE_SIZE, pass);
+        sample.extend(next_in_rotation(others, OTHER_SAMPLE_SIZE, pass));
         sample
-    }
-
-    /// Takes up to `count` nodes, starting where the previous pass stopped.
-    fn next_in_rotation(&self, mut nodes: Vec<String>, count: usize) -> Vec<String> {
-        let start = self.finished_passes * count % nodes.len().max(1);
-        nodes.rotate_left(start);
-        nodes.truncate(count);
-        nodes
-    }
-
-    /// Returns `None` if the node has no ready agent, which is no fault of the network, or if its
-    /// agent reports no load.
-    async fn request_load(&self, node: &str) -> Result<Option<NodeLoad>> {
-        let request = async {
-            let agent = cluster::find_agent(&self.client, &self.namespace, node).await?;
-            let Some(agent) = agent.filter(cluster::is_ready) else {
-                return Ok(None);
-            };
-            let report: AgentReport =
-                cluster::get_pod_page(&self.client, &agent, "status/brief").await?;
-            Ok(report.status.heat)
-        };
-
-        timeout(REQUEST_TIMEOUT, request)
-            .await
-            .context("no answer came in time")?
     }
 }

@@ -5,7 +5,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use plimsoll_core::{model::TaintKeys, policy::Kind, text::pluralize};
+use plimsoll_core::{
+    model::{FailureDomain, RatioLimit, Survive, TaintKeys},
+    policy::Kind,
+    text::pluralize,
+};
 use plimsoll_policy::{ValidationReport, WarningReason};
 use serde::Deserialize;
 use serde_json::Value;
@@ -92,6 +96,8 @@ pub(super) fn policy_conditions(
         superseded(coverage),
         DesiredCondition::problem("FieldsNotActedOn", "NotImplemented", &report.not_acted_on),
         autoscaled_nodes_skipped(coverage),
+        waiting_for_history(coverage),
+        pool_agents_unreachable(coverage),
         no_memory_eviction(coverage),
         cannot_rebalance(coverage),
         DesiredCondition::problem("PodsNotConverted", "CannotConvert", unconverted),
@@ -140,6 +146,11 @@ fn autoscaled_nodes_skipped(coverage: &PolicyCoverage) -> Option<DesiredConditio
         coverage.skipped_for_cluster_autoscaler,
         &WarningReason::ClusterAutoscaler,
     );
+    push_node_warning(
+        &mut messages,
+        coverage.skipped_for_taint_keys,
+        &WarningReason::UsualTaintKeys,
+    );
 
     let reason = if coverage.skipped_for_karpenter > 0 {
         "Karpenter"
@@ -147,6 +158,43 @@ fn autoscaled_nodes_skipped(coverage: &PolicyCoverage) -> Option<DesiredConditio
         "ClusterAutoscaler"
     };
     DesiredCondition::problem("AutoscaledNodesSkipped", reason, &messages)
+}
+
+fn waiting_for_history(coverage: &PolicyCoverage) -> Option<DesiredCondition> {
+    coverage.amplification.as_ref()?.autoscaler?;
+    let ratio = coverage.pool.as_ref()?.ratio;
+    if ![ratio.cpu.limit, ratio.memory.limit].contains(&RatioLimit::ShortHistory) {
+        return None;
+    }
+
+    let message = "an autoscaled pool's ratio rises once it has a day of history; to start sooner, \
+                   set the chart's prometheus.url";
+    DesiredCondition::problem("WaitingForHistory", "UnderADay", &[message.into()])
+}
+
+fn pool_agents_unreachable(coverage: &PolicyCoverage) -> Option<DesiredCondition> {
+    let unreachable = coverage.pool.as_ref()?.unreachable_agents;
+    if unreachable == 0 {
+        return None;
+    }
+
+    let message = format!(
+        "{} did not answer through the API server's proxy, so the pool's load is not known in \
+         full; let the control plane reach the agents' port",
+        pluralize(unreachable, "agent")
+    );
+    DesiredCondition::problem("AgentsUnreachable", "NoAnswer", &[message])
+}
+
+/// Whether the policy asks to survive the loss of a zone, and its nodes are all in one.
+fn lacks_second_zone(coverage: &PolicyCoverage) -> bool {
+    let (Some(rule), Some(pool)) = (&coverage.amplification, &coverage.pool) else {
+        return false;
+    };
+    let covers_zone = pool
+        .reserve
+        .is_some_and(|reserve| reserve.domain == FailureDomain::Zone);
+    rule.survive == Survive::Zone && !covers_zone
 }
 
 fn no_memory_eviction(coverage: &PolicyCoverage) -> Option<DesiredCondition> {
@@ -202,10 +250,11 @@ fn warning_messages(
         coverage.skipped_for_static_cpu_manager,
         &WarningReason::StaticCpuManager,
     );
+    messages.extend(coverage.misordered_thresholds.iter().cloned());
 
-    if features.has_cluster_autoscaler && amplifies && coverage.governed_count > 0 {
-        let message = "Cluster Autoscaler runs here, and amplified nodes mislead it; \
-                       keep its pools out of this one";
+    if lacks_second_zone(coverage) {
+        let message = "the pool is not in several zones, so it cannot survive the loss of one; \
+                       spread it, or set survive to auto";
         messages.push(message.into());
     }
     if features.has_cluster_autoscaler && may_taint && features.taint_keys == TaintKeys::Usual {

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use plimsoll_core::{
     decide::move_scopes,
-    model::{Node, Resource},
-    policy::{Kind, NodePolicy, Source},
+    model::{Node, PoolState, Resource},
+    policy::{Amplification, Kind, NodePolicy, Source},
 };
 use plimsoll_policy::{Conversion, PolicySet, Target, WarningReason};
 
@@ -39,8 +39,17 @@ pub(super) struct PolicyCoverage {
     pub(super) skipped_for_static_cpu_manager: usize,
     /// How many nodes have amplified memory, and no rule that evicts when it runs out.
     pub(super) without_memory_eviction: usize,
+    /// How many nodes are not amplified because their taints would mislead Cluster Autoscaler.
+    pub(super) skipped_for_taint_keys: usize,
+    /// The warnings about thresholds that are out of order on some node.
+    pub(super) misordered_thresholds: BTreeSet<String>,
 
-    /// The nodes that a `BalancePolicy` rebalances.
+    /// The rule by which the policy amplifies its nodes, an autoscaled node's if it has one.
+    pub(super) amplification: Option<Amplification>,
+    /// What the controller has published about those nodes.
+    pub(super) pool: Option<PoolState>,
+
+    /// The nodes that the policy rebalances.
     pub(super) rebalanced_nodes: Vec<String>,
     /// How many of the rebalanced nodes have no eviction policy that lets a pod go.
     pub(super) without_movable_pods: usize,
@@ -107,7 +116,18 @@ impl PolicyCoverage {
             WarningReason::ClusterAutoscaler => self.skipped_for_cluster_autoscaler += 1,
             WarningReason::StaticCpuManager => self.skipped_for_static_cpu_manager += 1,
             WarningReason::NoMemoryEviction => self.without_memory_eviction += 1,
+            WarningReason::UsualTaintKeys => self.skipped_for_taint_keys += 1,
+            WarningReason::ThresholdTooLow { .. } => {
+                self.misordered_thresholds.insert(format!("it {reason}"));
+            }
             _ => {}
+        }
+    }
+
+    fn add_amplification(&mut self, rule: &Amplification) {
+        let known = self.amplification.as_ref();
+        if known.is_none_or(|known| known.autoscaler.is_none()) {
+            self.amplification = Some(rule.clone());
         }
     }
 }
@@ -128,6 +148,11 @@ pub(super) fn compute_coverage<'a>(
 
         offers.add(node, policy.protection.as_ref());
         add_if_rebalanced(&mut coverages, node, policy);
+
+        if let Some(amplification) = &policy.amplification {
+            let coverage = coverages.entry(amplification.source.clone()).or_default();
+            coverage.add_amplification(&amplification.rule);
+        }
 
         for source in governing_sources(policy) {
             let coverage = coverages.entry(source.clone()).or_default();

@@ -22,7 +22,7 @@ use plimsoll_cluster::{
     self as cluster, ApiFailureLog, AutoscalerWatch, PolicyWatch, ReflectorCache,
 };
 use plimsoll_core::{
-    model::Node,
+    model::{Node, PoolStates},
     policy::{Kind, Source},
 };
 use plimsoll_policy::InstallOptions;
@@ -76,6 +76,7 @@ pub(crate) struct StatusWriter {
     policies: PolicyWatch,
     nodes: ReflectorCache<Node>,
     autoscaler: AutoscalerWatch,
+    pools: ReflectorCache<PoolStates>,
     crd_has_strategy: ReflectorCache<bool>,
     /// The watches behind the exclusions, which run only while some policy converts pods.
     exclusions: Option<ExclusionWatch>,
@@ -107,6 +108,7 @@ impl StatusWriter {
             policies,
             nodes,
             autoscaler,
+            pools: cluster::watch_pools(client, &options.namespace),
             crd_has_strategy,
             exclusions: None,
             patcher,
@@ -136,6 +138,7 @@ impl StatusWriter {
             || channels.is_leader.has_changed().unwrap_or(false)
             || channels.unreachable_agents.has_changed().unwrap_or(false)
             || self.autoscaler.has_changed().unwrap_or(false)
+            || self.pools.has_changed().unwrap_or(false)
             || self
                 .exclusions
                 .as_ref()
@@ -173,7 +176,9 @@ impl StatusWriter {
     /// policies and the Nodes have been listed, and it is known whether Cluster Autoscaler runs.
     fn compute_statuses(&mut self) -> Option<Vec<PolicyStatus>> {
         let autoscaler_runs = (*self.autoscaler.borrow_and_update())?;
-        self.policies.set_cluster_autoscaler(autoscaler_runs);
+        let taint_keys = self.install_options.taint_keys(autoscaler_runs);
+        self.policies
+            .set_cluster_autoscaler(autoscaler_runs, taint_keys);
         let policies = self.policies.current()?;
         let reports = policies.reports();
         let mut coverages = {
@@ -183,6 +188,7 @@ impl StatusWriter {
 
         self.restrict_conversions(&mut coverages);
         self.exchange_with_rebalancer(&mut coverages);
+        self.add_pool_states(&mut coverages);
 
         let statuses = reports.into_iter().map(|report| PolicyStatus {
             coverage: coverages.remove(&report.source).unwrap_or_default(),
@@ -222,6 +228,15 @@ impl StatusWriter {
             }
         }
         self.channels.rebalanced_pools.send_replace(pools);
+    }
+
+    fn add_pool_states(&mut self, coverages: &mut CoverageByPolicy) {
+        self.pools.mark_unchanged();
+        let mut states = cluster::only_value(&self.pools).unwrap_or_default();
+
+        for (source, coverage) in coverages {
+            coverage.pool = states.remove(&source.to_string());
+        }
     }
 
     /// Returns whether every write succeeded.

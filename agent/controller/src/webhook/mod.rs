@@ -2,12 +2,14 @@
 //! does what the chart's admission policies do elsewhere.
 //!
 //! - `/mutate` keeps an amplified Node's size in its status: see [`node_status`].
+//! - `/new-node` amplifies a Node of an autoscaled pool as it is created: see [`new_node`].
 //! - The paths under `/convert` turn new pods' requests into batch resources: see [`conversion`].
 //!
 //! The webhook never denies a request, since it must block neither a Node's heartbeat nor a pod. A
 //! request that it cannot patch is allowed unchanged.
 
 mod metrics;
+mod new_node;
 mod node_status;
 mod repair;
 
@@ -26,6 +28,8 @@ use axum::{
 use json_patch::Patch;
 use k8s_openapi::api::core::v1 as api;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use plimsoll_cluster::{ReflectorCache, only_value};
+use plimsoll_core::model::NewNodeTable;
 use plimsoll_runtime::serve::http::{self, ConnectionLimits, Response};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
@@ -53,6 +57,7 @@ pub(crate) async fn serve(
     certificates: Arc<Certificates>,
     metrics: WebhookMetrics,
     conversions: Conversions,
+    new_nodes: ReflectorCache<NewNodeTable>,
 ) {
     // Each connection takes the current certificate, and is dropped while there is none.
     let tls_handshake = |stream| {
@@ -63,12 +68,21 @@ pub(crate) async fn serve(
         }
     };
 
-    let router = router(metrics, &conversions);
+    let router = router(metrics, &conversions, new_nodes);
     http::serve(listener, CONNECTION_LIMITS, tls_handshake, router).await;
 }
 
-fn router(metrics: WebhookMetrics, conversions: &Conversions) -> Router {
-    let mut router = Router::new().route("/mutate", post(move |body| admit_node(body, metrics)));
+fn router(
+    metrics: WebhookMetrics,
+    conversions: &Conversions,
+    new_nodes: ReflectorCache<NewNodeTable>,
+) -> Router {
+    let mut router = Router::new()
+        .route("/mutate", post(move |body| admit_node(body, metrics)))
+        .route(
+            "/new-node",
+            post(move |body| admit_new_node(body, new_nodes)),
+        );
 
     for hook in ConversionHook::ALL {
         let conversions = conversions.clone();
@@ -84,7 +98,7 @@ fn router(metrics: WebhookMetrics, conversions: &Conversions) -> Router {
 async fn not_served() -> Response {
     http::text(
         StatusCode::NOT_FOUND,
-        "only POST /mutate and /convert are served\n",
+        "only POST /mutate, /new-node and /convert are served\n",
     )
 }
 
@@ -107,6 +121,18 @@ async fn admit_node(body: Body, metrics: WebhookMetrics) -> Response {
 
     metrics.count_request(started_at.elapsed());
     response
+}
+
+async fn admit_new_node(body: Body, new_nodes: ReflectorCache<NewNodeTable>) -> Response {
+    let Some(request) = read_request::<api::Node>(body).await else {
+        return bad_request();
+    };
+
+    let patch = match (&request.object, only_value(&new_nodes)) {
+        (Some(node), Some(table)) => new_node::patch(node, &table),
+        _ => None,
+    };
+    allow(&request, patch)
 }
 
 async fn admit_pod(body: Body, hook: ConversionHook, conversions: Conversions) -> Response {

@@ -187,7 +187,7 @@ fn heartbeat_to_keep<'a>(
 
 /// Returns an operation that sets a member of an object. JSON Patch's `add` does that whether or
 /// not the member exists.
-fn set(path: &[&str], value: impl Serialize) -> PatchOperation {
+pub(super) fn set(path: &[&str], value: impl Serialize) -> PatchOperation {
     PatchOperation::Add(AddOperation {
         path: PointerBuf::from_tokens(path.iter().copied()),
         value: json!(value),

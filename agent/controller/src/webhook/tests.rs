@@ -207,9 +207,10 @@ impl TestWebhook {
         let registry = Registry::new();
         let metrics = WebhookMetrics::register(&registry).unwrap();
         let (_sender, conversions) = watch::channel(None);
+        let (_sender, new_nodes) = watch::channel(None);
 
         Self {
-            router: router(metrics, &conversions),
+            router: router(metrics, &conversions, new_nodes),
             registry,
         }
     }

@@ -8,6 +8,8 @@
 //! | `input` | The facts that decisions are made from. |
 //! | `cpu` | The CPU quota of best-effort pods. |
 //! | `size` | The node's amplified allocatable, and its batch resources. |
+//! | `pool` | The controller's ratio and reserve for a whole pool. |
+//! | `autoscaled_taint` | When an autoscaled node takes no more pods. |
 //! | `pressure` | The rules that taint an overloaded node, and evict from it. |
 //! | `balance` | The steering and moving of pods away from busy nodes. |
 //! | `pods` | CPU burst, the reclaim of page cache, and pods that wait too long for a CPU. |
@@ -17,6 +19,7 @@
 //! | `reason` | The explanation of each decision. |
 //! | `size_guard` | When a Node may be let past the admission policy that guards its size. |
 
+mod autoscaled_taint;
 mod balance;
 pub mod budget;
 mod cpu;
@@ -24,6 +27,7 @@ mod governor;
 pub mod input;
 pub mod node_write;
 mod pods;
+pub mod pool;
 mod pressure;
 mod reason;
 mod size;
@@ -58,7 +62,7 @@ pub use self::{
         review::Reviewer,
         saved_state::SavedState,
         sensors::{CpuQuery, NoSensors, NodeQuery, PodListing, PodQuery, PodUsageQuery, Sensors},
-        status::{Explanations, GovernorStatus},
+        status::{Explanations, GovernorStatus, RequestTotals},
         steady_state::SteadyState,
     },
     input::{

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1 as api;
 
 use super::{
     Bytes, ForeignTaint, NodeSize, PerResource, Ratio, Resource, Resources, SharedTaints,
-    SizeField, SuspendedTaints, Taint,
+    SizeField, SuspendedTaints, Taint, is_cordoned,
     metadata::MetadataExt,
     names,
     quantity::{self, parse_resources, quantity_text},
@@ -26,6 +26,9 @@ const POOL_LABELS: [&str; 5] = [
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
 ];
+
+/// The taints that Karpenter and Cluster Autoscaler put on a node that they are about to remove.
+const REMOVAL_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
 
 /// A Node's identity, its sizes, and what Plimsoll has put on it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,6 +52,8 @@ pub struct Node {
     pub taints: BTreeSet<Taint>,
     /// The taints that others have set to keep pods off for good, as on a dedicated pool.
     pub foreign_taints: Vec<ForeignTaint>,
+    /// The node takes no ordinary pod, because it is cordoned, not ready or short of something.
+    pub unschedulable: bool,
     pub max_pods: Option<u64>,
     /// The memory that is set aside in huge pages of any size.
     pub huge_pages: Bytes,
@@ -101,6 +106,7 @@ impl Node {
                 .iter()
                 .filter_map(ForeignTaint::from_api)
                 .collect(),
+            unschedulable: is_cordoned(node) || all_taints.iter().any(is_condition_taint),
             max_pods: status_count(status, SizeField::Allocatable, "pods"),
             huge_pages: huge_pages(status),
             paused_by_cluster: false,
@@ -164,6 +170,29 @@ impl Node {
         self.computed_for.is_some() || self.batch.is_some() || has_own_taint
     }
 
+    /// Whether an autoscaler is draining the node.
+    pub fn is_being_removed(&self) -> bool {
+        let mut taints = self.foreign_taints.iter();
+        taints.any(|taint| REMOVAL_TAINTS.contains(&taint.key.as_str()))
+    }
+
+    /// Whether the scheduler would place a pod here that tolerates only the pool's own taints.
+    pub fn takes_pods(&self) -> bool {
+        let has_hard_taint = self.taints.iter().any(|taint| *taint != Taint::Busy);
+        !has_hard_taint && !self.unschedulable && !self.is_being_removed()
+    }
+
+    /// Whether the published capacity is the real one, however far allocatable is amplified.
+    pub fn has_real_capacity(&self) -> bool {
+        let NodeSize {
+            capacity,
+            allocatable,
+        } = self.published();
+
+        // The second test holds for a machine whose real capacity has changed since.
+        capacity == self.real.capacity || !allocatable.fits_within(capacity)
+    }
+
     /// The last ratio that was predicted from history.
     pub fn predicted_ratio(&self, resource: Resource) -> Option<Ratio> {
         let annotation = self.annotations.get(&names::predicted_ratio(resource))?;
@@ -215,6 +244,11 @@ fn huge_pages(status: &api::NodeStatus) -> Bytes {
         .filter(|(name, _)| name.starts_with("hugepages-"))
         .filter_map(|(_, amount)| quantity::memory(&amount.0).ok())
         .sum()
+}
+
+/// Whether Kubernetes has set the taint for one of the node's conditions.
+fn is_condition_taint(taint: &api::Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/")
 }
 
 fn api_taints(node: &api::Node) -> &[api::Taint] {

@@ -69,6 +69,9 @@ pub struct Pod {
     pub do_not_evict: Option<DoNotEvict>,
     /// An eviction would lose the data in an `emptyDir` on disk.
     pub has_local_data: bool,
+    /// The node's policy reserves the pod's whole request for it, and forbids its eviction. The Pod
+    /// object does not show this: see `NodePolicy::mark_if_reserved`.
+    pub reserved: bool,
 }
 
 impl Pod {
@@ -124,6 +127,7 @@ impl Pod {
             declared_evictable: eviction::is_declared_evictable(pod),
             do_not_evict: DoNotEvict::of(pod),
             has_local_data: eviction::has_local_data(pod),
+            reserved: false,
         })
     }
 
@@ -147,6 +151,11 @@ impl Pod {
     /// Whether the pod runs on capacity that online pods leave unused, by any project's convention.
     pub fn is_batch(&self) -> bool {
         self.batch.is_some() || self.reclaimed || self.volcano_best_effort
+    }
+
+    /// Whether the pod comes and goes with its node, as a DaemonSet's pod and a static pod do.
+    pub fn is_per_node(&self) -> bool {
+        self.daemon_set.is_some() || self.mirror
     }
 
     /// The memory that the pod has asked for, as ordinary or as batch memory.

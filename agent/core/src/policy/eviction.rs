@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Bytes, PerResource, Share};
+use crate::model::{Bytes, PerResource, Pod, Share};
 
 /// The default for [`VictimSelection::min_share`].
 const DEFAULT_MIN_SHARE: Share = Share(0.005);
@@ -83,6 +83,16 @@ pub struct CpuPressure {
     /// count as capacity.
     #[serde(default)]
     pub shared_cores_only: bool,
+    /// Nothing is evicted while the pods' requests fit the real size. The kernel then gives each pod
+    /// its request, as it would without Plimsoll.
+    #[serde(default)]
+    pub needs_overcommit: bool,
+    /// A pod is evicted only if another node of the pool has space for it, or one can be added.
+    #[serde(default)]
+    pub needs_destination: bool,
+    /// A pod that is younger than this is spared, so that one that has been moved is not moved again.
+    #[serde(default)]
+    pub min_pod_age: Duration,
     /// How many of the latest samples count.
     pub window: usize,
     /// The share of the window's samples that must reach a bound.
@@ -176,4 +186,29 @@ pub enum EvictionScope {
     VolcanoBestEffort,
     /// Every pod, lowest QoS class first.
     All,
+    /// Pods whose workload has another ready replica, batch pods, and those that are declared
+    /// evictable.
+    Replicated,
+    /// No pod. The rule only taints.
+    Nothing,
+}
+
+impl EvictionScope {
+    /// Whether the scope has this pod, as far as the pod alone shows.
+    pub fn includes(self, pod: &Pod) -> bool {
+        match self {
+            Self::DeclaredEvictable => pod.declared_evictable,
+            Self::VolcanoBestEffort => pod.volcano_best_effort,
+            Self::All => true,
+            Self::Replicated => {
+                pod.workload.is_replicated() || pod.is_batch() || pod.declared_evictable
+            }
+            Self::Nothing => false,
+        }
+    }
+
+    /// Whether the pod may go only while another replica is ready, which a node cannot see.
+    pub fn needs_ready_replica(self, pod: &Pod) -> bool {
+        self == Self::Replicated && !pod.is_batch() && !pod.declared_evictable
+    }
 }

@@ -27,10 +27,12 @@ pub enum Kind {
     ConfigMap,
     /// Sets steering and rebalancing.
     BalancePolicy,
+    /// Sets amplification, and derives the rules that guard an amplified node.
+    OvercommitPolicy,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::NodeOvercommitConfig,
         Self::NodeSchedulingConfig,
         Self::AdminQoSConfiguration,
@@ -38,6 +40,7 @@ impl Kind {
         Self::ColocationPolicy,
         Self::ConfigMap,
         Self::BalancePolicy,
+        Self::OvercommitPolicy,
     ];
 
     /// Returns the kind of a whole object, if the object carries policy.

@@ -1,15 +1,15 @@
 //! The complete set of rules for one node.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amplification, Balance, Batch, CpuPressure, Defaulted, MemoryPressure, NumaPressure,
-    PodProtection, RuleOrigin, Source, Sourced, StopLine, Throttling, VictimSelection, Watermarks,
-    enforced_rule,
+    Amplification, Balance, Batch, CpuPressure, Defaulted, EvictionScope, MemoryPressure,
+    NumaPressure, PodProtection, RuleOrigin, Source, Sourced, StopLine, Throttling,
+    VictimSelection, Watermarks, enforced_rule, protection::PodSelection,
 };
-use crate::model::{Bytes, PerResource, Ratio, Resource, Share};
+use crate::model::{Bytes, PerResource, Pod, PoolState, PoolStates, Ratio, Resource, Share};
 
 /// The stop line of an overcommitted node that no policy gives one.
 const DEFAULT_STOP_LINE: PerResource<Share> = PerResource {
@@ -25,6 +25,8 @@ const DEFAULT_STOP_LINE: PerResource<Share> = PerResource {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodePolicy {
     pub amplification: Option<Sourced<Amplification>>,
+    /// The pods that are neither overcommitted nor evicted.
+    pub reserved: Option<Sourced<PodSelection>>,
     pub stop_line: Option<Sourced<StopLine>>,
     pub throttling: Option<Sourced<Throttling>>,
     pub batch: Option<Sourced<Batch>>,
@@ -61,6 +63,7 @@ impl NodePolicy {
     pub fn to_observing(&self) -> Self {
         Self {
             amplification: self.amplification.as_ref().map(Sourced::to_observing),
+            reserved: self.reserved.as_ref().map(Sourced::to_observing),
             stop_line: self.stop_line.as_ref().map(Sourced::to_observing),
             throttling: self.throttling.as_ref().map(Sourced::to_observing),
             batch: self.batch.as_ref().map(Sourced::to_observing),
@@ -113,6 +116,7 @@ impl NodePolicy {
         // The pattern has no `..`, so that the compiler asks about each new rule.
         let Self {
             amplification,
+            reserved,
             stop_line,
             throttling,
             batch,
@@ -128,6 +132,7 @@ impl NodePolicy {
 
         let origins = [
             amplification.as_ref().map(Sourced::origin),
+            reserved.as_ref().map(Sourced::origin),
             stop_line.as_ref().map(Sourced::origin),
             throttling.as_ref().map(Sourced::origin),
             batch.as_ref().map(Sourced::origin),
@@ -151,7 +156,30 @@ impl NodePolicy {
 
     /// Whether memory is amplified while no rule may evict for it.
     pub fn lacks_memory_eviction(&self) -> bool {
-        self.amplified_resources().memory && enforced_rule(&self.memory_pressure).is_none()
+        let may_evict = enforced_rule(&self.memory_pressure)
+            .is_some_and(|rule| rule.victims.scope != EvictionScope::Nothing);
+        self.amplified_resources().memory && !may_evict
+    }
+
+    /// Sets [`Pod::reserved`] as this policy says. The pod is copied only if that changes it.
+    ///
+    /// A policy that only observes reserves its pods too, which can only spare them.
+    pub fn mark_if_reserved(&self, pod: &mut Arc<Pod>) {
+        let is_reserved = self.reserves(pod);
+        if pod.reserved != is_reserved {
+            Arc::make_mut(pod).reserved = is_reserved;
+        }
+    }
+
+    pub fn reserves(&self, pod: &Pod) -> bool {
+        let selection = self.reserved.as_ref();
+        selection.is_some_and(|selection| selection.rule.selects(&pod.namespace, &pod.labels))
+    }
+
+    /// Picks the state of this node's pool from those that the controller has published.
+    pub fn pool_among(&self, pools: &PoolStates) -> Option<PoolState> {
+        let source = &self.amplification.as_ref()?.source;
+        pools.get(&source.to_string()).cloned()
     }
 
     /// Gives an overcommitted node a stop line and a memory taint, where its policies enforce none.

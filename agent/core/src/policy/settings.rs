@@ -7,17 +7,64 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Millicores, PerResource, Ratio, Share};
+use crate::model::{Autoscaler, Millicores, PerResource, Ratio, Reserve, Resource, Share, Survive};
+
+/// The default for [`Amplification::min_load_factor`].
+const DEFAULT_MIN_LOAD_FACTOR: PerResource<f64> = PerResource {
+    cpu: 1.0 / 3.0,
+    memory: 1.0 / 2.0,
+};
 
 /// Amplification advertises more allocatable than the node really has, so that the scheduler can
 /// place pods in capacity that others have requested and do not use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct Amplification {
     /// The ratio for a resource with no target load, and the upper bound for one with a target.
     pub static_ratio: PerResource<Ratio>,
     /// The load that a dynamic ratio aims at, or `None` where the ratio is static.
     pub target_load: PerResource<Option<Share>>,
+    /// Pods are never assumed to use less than this share of their requests.
+    pub min_load_factor: PerResource<f64>,
+    /// The Node's capacity stays as kubelet reports it.
+    pub allocatable_only: bool,
+    /// The loss for which the CPU target is lowered.
+    pub survive: Survive,
+    /// The autoscaler that may remove the node. Such a node follows its pool's ratio.
+    pub autoscaler: Option<Autoscaler>,
+}
+
+impl Amplification {
+    /// Whether the size depends on what the controller publishes about the node's pool.
+    pub fn depends_on_pool(&self) -> bool {
+        self.autoscaler.is_some() || self.survive != Survive::None
+    }
+
+    /// The target load of a resource in a pool that keeps this reserve. Memory needs none, since it
+    /// seldom moves with traffic.
+    pub fn target_with(&self, reserve: Option<Reserve>, resource: Resource) -> Option<Share> {
+        let target = self.target_load[resource]?;
+        match reserve {
+            Some(reserve) if resource == Resource::Cpu && self.survive != Survive::None => {
+                Some(Share(target.0.min(reserve.max_cpu_target.0)))
+            }
+            Some(_) | None => Some(target),
+        }
+    }
+}
+
+impl Default for Amplification {
+    /// Returns a static ratio of 1.
+    fn default() -> Self {
+        Self {
+            static_ratio: PerResource::from_fn(|_| Ratio::ONE),
+            target_load: PerResource::default(),
+            min_load_factor: DEFAULT_MIN_LOAD_FACTOR,
+            allocatable_only: false,
+            survive: Survive::None,
+            autoscaler: None,
+        }
+    }
 }
 
 /// A stop line is the load at which the node is tainted, so that it takes no new pods.

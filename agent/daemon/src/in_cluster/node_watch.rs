@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use plimsoll_cluster::{self as cluster, AutoscalerWatch, PolicyWatch, ReflectorCache};
 use plimsoll_core::{
     decide::{ClusterView, PodList, size_guard::GuardedNode},
-    model::{ClusterPause, Node, NodeHealth},
+    model::{ClusterPause, Node, NodeHealth, PoolStates},
 };
 use plimsoll_policy::{InstallOptions, Target};
 use tokio::{sync::watch, time::sleep};
@@ -28,6 +28,7 @@ pub(super) struct NodeWatch {
     /// An agent that is not told Plimsoll's namespace has no eviction budget, and no `pause`.
     has_eviction_budget: bool,
     pause: Option<ReflectorCache<ClusterPause>>,
+    pools: ReflectorCache<PoolStates>,
     own_node: ReflectorCache<WatchedNode>,
     pods: PodWatch,
     policies: PolicyWatch,
@@ -71,6 +72,7 @@ impl NodeWatch {
             install_options: options.install_options.clone(),
             has_eviction_budget: namespace.is_some(),
             pause,
+            pools: cluster::watch_pools(client, options.namespace_or_default()),
             own_node,
             pods,
             policies,
@@ -120,6 +122,7 @@ impl NodeWatch {
             _ = self.pods.nominated_requests.changed() => {}
             _ = self.pods.latest_rejection.changed() => {}
             _ = self.autoscaler.changed() => {}
+            _ = self.pools.changed() => {}
             _ = pause_changed => {}
             () = self.policies.changed() => {}
             () = sleep(RESYNC_INTERVAL) => {}
@@ -127,7 +130,7 @@ impl NodeWatch {
     }
 
     fn cached_node(&self) -> Option<WatchedNode> {
-        self.own_node.borrow().as_ref()?.values().next().cloned()
+        cluster::only_value(&self.own_node)
     }
 
     fn build_guarded_node(&self) -> Option<GuardedNode> {
@@ -151,10 +154,12 @@ impl NodeWatch {
         names
     }
 
-    /// Returns `None` until every watch has its first list.
+    /// Returns `None` until the watches have their first lists.
     fn build_view(&mut self) -> Option<ClusterView> {
         let autoscaler_runs = (*self.autoscaler.borrow())?;
-        self.policies.set_cluster_autoscaler(autoscaler_runs);
+        let taint_keys = self.install_options.taint_keys(autoscaler_runs);
+        self.policies
+            .set_cluster_autoscaler(autoscaler_runs, taint_keys);
 
         let node = self.cached_node()?.node;
         let node = match &self.pause {
@@ -176,9 +181,15 @@ impl NodeWatch {
             .install_options
             .kubelet_eviction_threshold(node.real.capacity.memory);
 
+        // The view does not wait for the pools. Until they are known, the size only does not rise.
+        let pools = self.pools.borrow();
+        let pools = pools.as_ref().and_then(|pools| pools.values().next());
+        let pool = pools.and_then(|pools| rules.policy.pool_among(pools));
+
         Some(ClusterView {
             node,
             rules,
+            pool,
             pods: PodList::Watched(pods),
             nominated: (*self.pods.nominated_requests.borrow())?,
             rejection: self.pods.latest_rejection.borrow().clone(),

@@ -137,7 +137,11 @@ impl Assessor<'_> {
             return Ok(None);
         };
 
-        let cost_by_node = prices.monthly_costs(pool)?;
+        let cost_by_node = prices.monthly_costs(
+            pool.nodes
+                .iter()
+                .map(|node| (node.name.as_str(), &node.labels)),
+        )?;
         Ok(Some(MonthlyCost {
             now: cost_by_node.iter().sum(),
             needed: cost_by_node[..nodes_needed].iter().sum(),

@@ -30,5 +30,5 @@ pub use assessment::{Assessment, IdleWorkload, PoolAssessment};
 pub use assessor::Assessor;
 pub use inventory::{ClusterInventory, InventoryOptions, TimelinesByPod};
 pub use pool::PoolHistory;
-pub use prices::NodePrices;
+pub use prices::{MissingPrice, NodePrices};
 pub use wording::SummaryItem;

@@ -5,10 +5,10 @@ use std::{collections::HashMap, fmt};
 use plimsoll_core::model::names::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE};
 use plimsoll_policy::{
     Overlay,
-    karpenter::{CapacityType, apply_overlays},
+    karpenter::{CapacityType, Labels, apply_overlays},
 };
 
-use super::pool::{PoolHistory, PoolNode};
+use super::pool::PoolHistory;
 use crate::plan::catalog::{HOURS_PER_MONTH, Offering};
 
 /// A price list, with the overlays that change its prices.
@@ -18,7 +18,7 @@ pub struct NodePrices {
 }
 
 /// The reason that a node has no price.
-pub(super) enum MissingPrice {
+pub enum MissingPrice {
     NoInstanceTypeLabel {
         node: String,
     },
@@ -75,8 +75,11 @@ impl NodePrices {
         }
     }
 
-    /// Returns the cost a month of each of the pool's nodes.
-    pub(super) fn monthly_costs(&self, pool: &PoolHistory) -> Result<Vec<f64>, MissingPrice> {
+    /// Returns the cost a month of each node, given as its name and its labels.
+    pub fn monthly_costs<'a>(
+        &self,
+        nodes: impl Iterator<Item = (&'a str, &'a Labels)>,
+    ) -> Result<Vec<f64>, MissingPrice> {
         let mut by_type = OfferingsByType::new();
         for offering in &self.catalog {
             let key = (offering.label(INSTANCE_TYPE), offering.label(CAPACITY_TYPE));
@@ -84,8 +87,8 @@ impl NodePrices {
         }
 
         let mut offerings = Vec::new();
-        for node in &pool.nodes {
-            offerings.push(offering_for(node, &by_type)?);
+        for (name, labels) in nodes {
+            offerings.push(offering_for(name, labels, &by_type)?);
         }
 
         let labels = offerings.iter().map(|offering| &offering.labels);
@@ -99,13 +102,15 @@ impl NodePrices {
 }
 
 /// Returns the offering of the node's type, from its own zone if the catalogue has that.
-fn offering_for(node: &PoolNode, by_type: &OfferingsByType) -> Result<Offering, MissingPrice> {
-    let Some(instance_type) = node.labels.get(INSTANCE_TYPE) else {
-        return Err(MissingPrice::NoInstanceTypeLabel {
-            node: node.name.clone(),
-        });
+fn offering_for(
+    node: &str,
+    labels: &Labels,
+    by_type: &OfferingsByType,
+) -> Result<Offering, MissingPrice> {
+    let Some(instance_type) = labels.get(INSTANCE_TYPE) else {
+        return Err(MissingPrice::NoInstanceTypeLabel { node: node.into() });
     };
-    let capacity_type = CapacityType::of_node(&node.labels);
+    let capacity_type = CapacityType::of_node(labels);
     let Some(in_any_zone) = by_type.get(&(instance_type.as_str(), capacity_type.as_str())) else {
         return Err(MissingPrice::NotInCatalog {
             instance_type: instance_type.clone(),
@@ -113,11 +118,11 @@ fn offering_for(node: &PoolNode, by_type: &OfferingsByType) -> Result<Offering, 
         });
     };
 
-    let is_in_zone = |offering: &&Offering| offering.labels.get(ZONE) == node.labels.get(ZONE);
+    let is_in_zone = |offering: &&Offering| offering.labels.get(ZONE) == labels.get(ZONE);
     let in_own_zone = in_any_zone.iter().copied().find(is_in_zone);
     let mut offering = in_own_zone.unwrap_or(in_any_zone[0]).clone();
 
     // An overlay may select by any label of the node.
-    offering.labels.extend(node.labels.clone());
+    offering.labels.extend(labels.clone());
     Ok(offering)
 }

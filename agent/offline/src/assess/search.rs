@@ -281,6 +281,7 @@ fn static_policy(static_ratio: PerResource<Ratio>) -> NodePolicy {
     let rule = Amplification {
         static_ratio,
         target_load: PerResource::default(),
+        ..Amplification::default()
     };
     NodePolicy::amplifying(rule, "assess")
 }

@@ -21,7 +21,7 @@ use crate::{
 
 const DEFAULT_CPU_PERCENT: f64 = 70.0;
 const DEFAULT_MEMORY_PERCENT: f64 = 85.0;
-const DEFAULT_REBALANCE_AFTER: Duration = Duration::from_mins(10);
+pub(super) const DEFAULT_REBALANCE_AFTER: Duration = Duration::from_mins(10);
 
 /// Steers new pods toward cool nodes, and can move pods off hot ones.
 #[derive(Deserialize, JsonSchema)]

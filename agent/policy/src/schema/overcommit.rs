@@ -1,12 +1,17 @@
-//! Katalyst's kind `NodeOvercommitConfig`, which amplifies the nodes of one pool.
+//! The kind `OvercommitPolicy`, which is all that a pool needs to be overcommitted safely.
 //!
-//! To amplify a node is to multiply its allocatable CPU or memory by a ratio, so that the scheduler
-//! places more pods on it.
+//! The policy has no rules of its own. From a target load it derives those that the other kinds
+//! spell out: amplification, steering, a stop line, and eviction.
 
-use kube::core::{Expression, Selector};
+use std::{collections::BTreeSet, time::Duration};
+
+use kube::core::Selector;
 use plimsoll_core::{
-    model::{PerResource, Ratio, Share, names::OVERCOMMIT_POOL},
-    policy::{Amplification, Kind},
+    model::{Bytes, PerResource, Ratio, Resource, Share, Survive},
+    policy::{
+        Amplification, Balance, CpuPressure, EvictionScope, Kind, MemoryPressure, StopLine,
+        VictimSelection, protection::PodSelection,
+    },
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,214 +19,296 @@ use serde_json::Value;
 
 use super::{
     Policy,
-    thresholds::{LoadThresholdSection, THRESHOLDS_PATH},
+    balance::DEFAULT_REBALANCE_AFTER,
+    eviction::{EvictionRules, PluginRule},
+    pods::PodsSection,
 };
 use crate::{
     diagnostics::Diagnostics,
-    json::UnknownFields,
+    selector::{self, LabelSelector},
     settings::{DEFAULT_CAPS, PolicySettings},
     target::Target,
 };
 
-const RATIOS_PATH: &str = "spec.resourceOvercommitRatio";
+const DEFAULT_MAX_RATIO: PerResource<f64> = PerResource {
+    cpu: 2.0,
+    memory: 1.0,
+};
+/// The load that a policy aims at, unless it names another.
+pub const DEFAULT_TARGET: PerResource<Share> = PerResource {
+    cpu: Share(0.7),
+    memory: Share(0.8),
+};
+const MIN_TARGET_PERCENT: f64 = 10.0;
+/// A higher target would leave no space above it for the three thresholds.
+const MAX_TARGET_PERCENT: f64 = 90.0;
 
-/// Makes the nodes of one pool look larger to the scheduler than they are.
+/// A busy node counts as cool again at this share of the steering threshold. A node at its target
+/// must count as cool.
+pub(crate) const COOL_SHARE: f64 = 0.9;
+const MAX_STEERING_THRESHOLD: f64 = 0.97;
+
+/// CPU is evicted for once this share of a minute's samples has reached the threshold.
+const CPU_BREACHING_SHARE: Share = Share(0.8);
+const CPU_WINDOW_SAMPLES: usize = 12;
+const CPU_COOLDOWN: Duration = Duration::from_mins(5);
+const CPU_MIN_POD_AGE: Duration = Duration::from_hours(1);
+
+/// Overcommits a pool of nodes as far as its real load allows, and guards it against overload.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.overcommitStrategyType) || self.overcommitStrategyType != 'dynamic' || \
-        (has(self.targetLoadThreshold) && \
-        (has(self.targetLoadThreshold.cpu) || has(self.targetLoadThreshold.memory)))",
-    "message": "the dynamic strategy needs targetLoadThreshold.cpu or targetLoadThreshold.memory",
-}]))]
-pub(crate) struct NodeOvercommitConfigSpec {
-    /// The value of the node label katalyst.kubewharf.io/overcommit_node_pool.
-    node_overcommit_selector_val: Option<String>,
-    /// Amplified size over real size. A resource that is left out is not amplified.
-    resource_overcommit_ratio: Option<RatioSection>,
-    /// With static, the default, the ratios hold as written. With dynamic they are upper limits.
-    overcommit_strategy_type: Option<OvercommitStrategy>,
-    /// The load that a dynamic ratio aims at. A resource that is left out stays static.
-    target_load_threshold: Option<LoadThresholdSection>,
-    #[serde(flatten)]
-    unknown: UnknownFields,
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "struct Spec"
+)]
+pub(crate) struct OvercommitPolicySpec {
+    /// The nodes of the pool, by labels that new nodes have too. Write {} for every node.
+    node_selector: LabelSelector,
+    /// The highest priority wins, then the newest policy, then the later name. Default 0.
+    priority: Option<i32>,
+    /// By default CPU is amplified up to 2 times, aiming at 70% use.
+    #[schemars(transform = limit_max_ratio(DEFAULT_CAPS.cpu))]
+    cpu: Option<ResourceSection>,
+    /// By default memory is not amplified. If it is, the default aims at 80% use.
+    #[schemars(transform = limit_max_ratio(DEFAULT_CAPS.memory))]
+    memory: Option<ResourceSection>,
+    /// The loss whose traffic the other nodes must be able to take. It lowers the CPU target. The default, auto, is zone in three zones or more, else node from three nodes up.
+    survive: Option<Survive>,
+    /// The pods that may be evicted from an overloaded node.
+    eviction: Option<EvictionSection>,
+    /// Moves pods off nodes that stay busy. Off by default.
+    rebalance: Option<RebalanceSection>,
+    /// Pods that are not overcommitted. Each counts as using at least its whole request, and is never evicted.
+    reserved: Option<PodsSection>,
 }
 
+// The sections `spec.cpu` and `spec.memory`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "struct Resource"
+)]
+struct ResourceSection {
+    /// The most that a node's allocatable is multiplied by. 1 leaves it real.
+    #[schemars(range(min = 1))]
+    max_ratio: Option<f64>,
+    /// The load to aim at, in percent of real allocatable.
+    #[schemars(range(min = MIN_TARGET_PERCENT, max = MAX_TARGET_PERCENT))]
+    target_percent: Option<f64>,
+}
+
+/// Returns a transform that gives a section's `maxRatio` its cap. The chart replaces that by the
+/// install's own.
+fn limit_max_ratio(cap: u8) -> impl FnMut(&mut schemars::Schema) {
+    move |section| {
+        if let Some(max_ratio) = section.pointer_mut("/properties/maxRatio") {
+            max_ratio["maximum"] = cap.into();
+        }
+    }
+}
+
+// The section `spec.eviction`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "struct Eviction")]
+struct EvictionSection {
+    /// The default, replicated, is pods whose workload has another ready replica, and batch pods. annotated is only pods with katalyst.kubewharf.io/evictable=true.
+    scope: Option<Scope>,
+}
+
+// The values of `spec.eviction.scope`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum OvercommitStrategy {
-    Static,
-    Dynamic,
+enum Scope {
+    Replicated,
+    Annotated,
+    None,
 }
 
-// The section `spec.resourceOvercommitRatio`. Its validation rule refuses other resources by
-// counting the fields through `dyn`, since CEL cannot name an untyped or unknown field.
+// The section `spec.rebalance`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(expecting = "struct Ratios")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "size(dyn(self)) == (has(dyn(self).cpu) ? 1 : 0) + (has(dyn(self).memory) ? 1 : 0)",
-    "message": "only cpu and memory can be amplified",
-}]))]
-struct RatioSection {
-    #[schemars(transform = ratio_schema(DEFAULT_CAPS.cpu))]
-    cpu: Option<Value>,
-    #[schemars(transform = ratio_schema(DEFAULT_CAPS.memory))]
-    memory: Option<Value>,
-    #[serde(flatten)]
-    unknown: UnknownFields,
+#[serde(deny_unknown_fields, expecting = "struct Rebalance")]
+struct RebalanceSection {
+    /// Only pods within eviction.scope are moved. Default false.
+    enabled: Option<bool>,
 }
 
-/// Returns a transform that gives a field the schema of a ratio from 1 to `cap`.
-///
-/// No Kubernetes type takes `2`, `1.5` and `"1.5"` alike, so the field has no type. Each keyword
-/// constrains only the values of its own type, and the impossible sizes shut out lists and maps.
-fn ratio_schema(cap: u8) -> impl FnMut(&mut schemars::Schema) {
-    move |schema| {
-        *schema = schemars::json_schema!({
-            "description": format!("A number from 1 to {cap}, quoted or not."),
-            "x-kubernetes-preserve-unknown-fields": true,
-            "minimum": 1,
-            "maximum": cap,
-            "pattern": format!(r"^([1-{}](\.[0-9]+)?|{cap}(\.0+)?)$", cap - 1),
-            "not": { "enum": [true, false] },
-            "minItems": 1,
-            "maxItems": 0,
-            "minProperties": 1,
-            "maxProperties": 0,
-        });
-    }
-}
-
-/// A validated `NodeOvercommitConfig`.
+/// A validated `OvercommitPolicy`, as the rules that follow from it.
 #[derive(Debug)]
-pub(crate) struct NodeOvercommitConfig {
-    /// The value of the pool label on the nodes to govern. Without one, the object governs none.
-    pool: Option<String>,
-    pub rule: Amplification,
+pub(crate) struct OvercommitPolicy {
+    pub selector: Selector,
+    priority: i32,
+    pub amplification: Amplification,
+    pub reserved: Option<PodSelection>,
+    pub balance: Balance,
+    pub stop_line: StopLine,
+    pub eviction: EvictionRules,
 }
 
-impl NodeOvercommitConfig {
-    /// Returns a selector for the pool, if the object names one.
-    pub(crate) fn selector(&self) -> Option<Selector> {
-        let pool = self.pool.clone()?;
-        Some(Expression::Equal(OVERCOMMIT_POOL.into(), pool).into())
+impl OvercommitPolicy {
+    pub(crate) fn label_keys(&self) -> BTreeSet<String> {
+        selector::keys(&self.selector)
     }
 }
 
-impl Policy for NodeOvercommitConfig {
-    const KIND: Kind = Kind::NodeOvercommitConfig;
+impl Policy for OvercommitPolicy {
+    const KIND: Kind = Kind::OvercommitPolicy;
 
     fn parse(
         body: &Value,
         settings: &PolicySettings,
         diagnostics: &mut Diagnostics,
     ) -> Option<Self> {
-        let spec: NodeOvercommitConfigSpec = diagnostics.deserialize("spec", body)?;
-        diagnostics.record_unknown("spec", &spec.unknown);
-
-        let pool = spec
-            .node_overcommit_selector_val
-            .filter(|pool| !pool.is_empty());
-        if pool.is_none() {
-            let problem =
-                format!("missing, so no node matches; write a value of {OVERCOMMIT_POOL}");
-            diagnostics.warn("spec.nodeOvercommitSelectorVal", problem);
+        if body["nodeSelector"].is_null() {
+            let problem = "missing; select the pool by a label, or write {} for every node";
+            diagnostics.error("spec.nodeSelector", problem);
+            return None;
         }
+        let spec: OvercommitPolicySpec = diagnostics.deserialize("spec", body)?;
 
-        let ratios = spec.resource_overcommit_ratio.unwrap_or_default();
-        let static_ratio = ratios.parse(settings.caps(), diagnostics);
-
-        let strategy = spec
-            .overcommit_strategy_type
-            .unwrap_or(OvercommitStrategy::Static);
-        let thresholds = spec.target_load_threshold.unwrap_or_default();
-        let target_load = parse_target_load(strategy, &thresholds, diagnostics);
-
-        let rule = Amplification {
-            static_ratio,
-            target_load,
+        let caps = settings.caps();
+        let sections = PerResource {
+            cpu: spec.cpu.unwrap_or_default(),
+            memory: spec.memory.unwrap_or_default(),
         };
-        Some(Self { pool, rule })
+        let max_ratio = PerResource::from_fn(|resource| {
+            sections[resource].parse_max_ratio(resource, caps[resource], diagnostics)
+        });
+        let target =
+            PerResource::from_fn(|resource| sections[resource].parse_target(resource, diagnostics));
+        let thresholds = PerResource::from_fn(|resource| Thresholds::above(target[resource]));
+
+        let rebalances = spec.rebalance.unwrap_or_default().enabled.unwrap_or(false);
+        let scope = spec.eviction.unwrap_or_default().scope();
+        let reserved = spec
+            .reserved
+            .and_then(|section| parse_reserved(&section, diagnostics));
+
+        Some(Self {
+            selector: diagnostics
+                .ok_or_record("spec.nodeSelector", spec.node_selector.compile())?,
+            priority: spec.priority.unwrap_or(0),
+            amplification: Amplification {
+                static_ratio: max_ratio,
+                target_load: PerResource::from_fn(|resource| Some(target[resource])),
+                min_load_factor: PerResource::from_fn(|resource| 1.0 / caps[resource].0),
+                allocatable_only: true,
+                survive: spec.survive.unwrap_or(Survive::Auto),
+                autoscaler: None,
+            },
+            reserved,
+            balance: Balance {
+                threshold: PerResource::from_fn(|resource| thresholds[resource].steering),
+                rebalance_after: rebalances.then_some(DEFAULT_REBALANCE_AFTER),
+            },
+            stop_line: StopLine {
+                threshold: PerResource::from_fn(|resource| Some(thresholds[resource].stop_line)),
+            },
+            eviction: eviction_rules(thresholds.cpu.eviction, scope),
+        })
     }
 
     fn matches(&self, target: &Target) -> bool {
-        if target.is_standalone() {
-            return true;
-        }
-        self.pool
-            .as_deref()
-            .is_some_and(|pool| target.label(OVERCOMMIT_POOL) == Some(pool))
+        target.is_selected_by(Some(&self.selector))
     }
 
     fn explain_mismatch(&self, target: &Target) -> String {
-        target.explain_mismatch(self.selector().as_ref())
+        target.explain_mismatch(Some(&self.selector))
+    }
+
+    fn priority(&self) -> i64 {
+        self.priority.into()
     }
 }
 
-/// Returns the load that each resource's ratio aims at. A static ratio has none.
-fn parse_target_load(
-    strategy: OvercommitStrategy,
-    section: &LoadThresholdSection,
-    diagnostics: &mut Diagnostics,
-) -> PerResource<Option<Share>> {
-    let thresholds = section.parse(diagnostics);
-
-    match strategy {
-        OvercommitStrategy::Dynamic => {
-            if section.is_empty() {
-                let problem = "the dynamic strategy needs it; add cpu or memory, in percent";
-                diagnostics.error(THRESHOLDS_PATH, problem);
-            }
-            thresholds
-        }
-        OvercommitStrategy::Static => {
-            if !section.is_empty() {
-                let problem = "has no effect; set overcommitStrategyType: dynamic, or remove it";
-                diagnostics.warn(THRESHOLDS_PATH, problem);
-            }
-            PerResource::default()
-        }
-    }
-}
-
-impl RatioSection {
-    fn parse(self, caps: PerResource<Ratio>, diagnostics: &mut Diagnostics) -> PerResource<Ratio> {
-        for name in self.unknown.keys() {
-            let path = format!("{RATIOS_PATH}.{name}");
-            diagnostics.error(&path, "only cpu and memory can be amplified; remove it");
-        }
-
-        let values = PerResource {
-            cpu: self.cpu,
-            memory: self.memory,
+impl ResourceSection {
+    fn parse_max_ratio(
+        &self,
+        resource: Resource,
+        cap: Ratio,
+        diagnostics: &mut Diagnostics,
+    ) -> Ratio {
+        let Some(ratio) = self.max_ratio else {
+            return Ratio(DEFAULT_MAX_RATIO[resource].min(cap.0));
         };
-        PerResource::from_fn(|resource| {
-            let Some(value) = &values[resource] else {
-                return Ratio::ONE;
-            };
-            let path = format!("{RATIOS_PATH}.{resource}");
-            let ratio = diagnostics.ok_or_record(&path, parse_ratio(value, caps[resource]));
-            ratio.unwrap_or(Ratio::ONE)
-        })
+        let path = format!("spec.{resource}.maxRatio");
+        Ratio(diagnostics.check_range(&path, ratio, 1.0..=cap.0))
+    }
+
+    fn parse_target(&self, resource: Resource, diagnostics: &mut Diagnostics) -> Share {
+        let Some(percent) = self.target_percent else {
+            return DEFAULT_TARGET[resource];
+        };
+        let path = format!("spec.{resource}.targetPercent");
+        diagnostics.check_percent(&path, percent, MIN_TARGET_PERCENT..=MAX_TARGET_PERCENT)
     }
 }
 
-/// Parses a ratio from 1 to `cap`, which is written as a number or as a string of digits.
-fn parse_ratio(value: &Value, cap: Ratio) -> Result<Ratio, String> {
-    let Ratio(cap) = cap;
+impl EvictionSection {
+    fn scope(&self) -> EvictionScope {
+        match self.scope {
+            Some(Scope::Replicated) | None => EvictionScope::Replicated,
+            Some(Scope::Annotated) => EvictionScope::DeclaredEvictable,
+            Some(Scope::None) => EvictionScope::Nothing,
+        }
+    }
+}
 
-    // Rust would also parse strings such as "NaN" and "inf".
-    let is_plain_decimal = |text: &str| text.chars().all(|c| c.is_ascii_digit() || c == '.');
-    let number = match value {
-        Value::String(text) if is_plain_decimal(text) => text.parse().ok(),
-        _ => value.as_f64(),
+/// A section that names neither namespaces nor labels reserves no pod. Elsewhere it selects them
+/// all, which here would silently end the overcommit.
+fn parse_reserved(section: &PodsSection, diagnostics: &mut Diagnostics) -> Option<PodSelection> {
+    let selection = section.parse("spec.reserved", diagnostics)?;
+    if selection == PodSelection::default() {
+        return None;
+    }
+    Some(selection)
+}
+
+/// The loads above a target at which a node is avoided, takes no new pods, and evicts.
+struct Thresholds {
+    steering: Share,
+    stop_line: Share,
+    eviction: Share,
+}
+
+impl Thresholds {
+    /// Puts steering just above the target, and spreads the others evenly from there to a full node.
+    fn above(target: Share) -> Self {
+        let steering = (target.0 / COOL_SHARE).min(MAX_STEERING_THRESHOLD);
+        let step = (1.0 - steering) / 3.0;
+        let in_whole_percents = |share: f64| Share::from_percent((100.0 * share - 1e-9).ceil());
+
+        Self {
+            steering: in_whole_percents(steering),
+            stop_line: in_whole_percents(steering + step),
+            eviction: in_whole_percents(steering + 2.0 * step),
+        }
+    }
+}
+
+fn eviction_rules(cpu_threshold: Share, scope: EvictionScope) -> EvictionRules {
+    let cpu = CpuPressure {
+        upper_bound: cpu_threshold,
+        lower_bound: None,
+        load_upper_bound: None,
+        load_lower_bound: None,
+        shared_cores_only: true,
+        needs_overcommit: true,
+        needs_destination: true,
+        min_pod_age: CPU_MIN_POD_AGE,
+        window: CPU_WINDOW_SAMPLES,
+        min_breaching_share: CPU_BREACHING_SHARE,
+        cooldown: CPU_COOLDOWN,
+        victims: VictimSelection::in_scope(scope),
+    };
+    let memory = MemoryPressure {
+        min_free: Bytes(0),
+        victims: VictimSelection::in_scope(scope),
     };
 
-    let problem = match number {
-        None => "is not a plain number",
-        Some(number) if number > cap => "is over the cap",
-        Some(number) if number < 1.0 => "is under 1",
-        Some(number) => return Ok(Ratio(number)),
-    };
-    Err(format!("{value} {problem}; write a ratio from 1 to {cap}"))
+    EvictionRules {
+        cpu: Some(PluginRule::enforced(cpu)),
+        numa: None,
+        memory: Some(PluginRule::enforced(memory)),
+    }
 }

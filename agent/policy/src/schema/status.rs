@@ -54,6 +54,25 @@ pub(crate) struct ColocationStatus {
     conversion: Option<Conversion>,
 }
 
+// The status of an `OvercommitPolicy`.
+/// What Plimsoll made of the object.
+#[derive(JsonSchema)]
+#[schemars(rename_all = "camelCase")]
+pub(crate) struct PoolStatus {
+    #[schemars(flatten)]
+    common: MatchedNodesStatus,
+    /// Karpenter or ClusterAutoscaler, if one of them may remove the pool's nodes.
+    autoscaler: Option<String>,
+    /// The CPU ratio of an autoscaled pool. In a fixed pool each node has its own.
+    cpu_ratio: Option<f64>,
+    /// The memory ratio of an autoscaled pool.
+    memory_ratio: Option<f64>,
+    /// The CPU load that the pool aims at, after its reserve.
+    cpu_target_percent: Option<f64>,
+    /// The loss that the reserve covers: none, node or zone.
+    survives: Option<String>,
+}
+
 // The status of a `NodeOvercommitConfig`.
 /// What Plimsoll made of the object.
 #[derive(JsonSchema)]

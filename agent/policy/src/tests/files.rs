@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use plimsoll_core::policy::{Kind, NodePolicy};
+use plimsoll_core::{
+    model::names,
+    policy::{Kind, NodePolicy},
+};
 use serde_json::{Value, json};
 
 use super::fixtures::{
@@ -49,6 +52,9 @@ fn the_examples_have_no_errors_or_warnings() {
 fn the_examples_govern_their_pool_and_no_other_node() {
     let set = load_examples();
 
+    let under_karpenter = resolve_node(&set, &[(names::NODE_POOL, "general")]).policy;
+    assert!(under_karpenter.amplification.is_some());
+
     let in_pool = resolve_node(&set, &[IN_POOL]).policy;
     assert!(in_pool.amplification.is_some());
     assert!(in_pool.stop_line.is_some());
@@ -56,12 +62,15 @@ fn the_examples_govern_their_pool_and_no_other_node() {
     assert!(in_pool.batch.is_some());
     assert!(in_pool.cpu_pressure.is_some());
 
-    // A machine outside any cluster gets the same rules, but has no other node to balance with.
-    let without_balance = NodePolicy {
+    // A machine outside any cluster matches every policy, but has no other node to balance with.
+    let standalone = resolve_standalone(&set).policy;
+    let expected = NodePolicy {
+        amplification: standalone.amplification.clone(),
         balance: None,
         ..in_pool
     };
-    assert_eq!(resolve_standalone(&set).policy, without_balance);
+    assert!(standalone.amplification.is_some());
+    assert_eq!(standalone, expected);
 
     assert_eq!(resolve_node(&set, &[]), Resolution::default());
 }
@@ -174,6 +183,7 @@ fn plurals_are_those_of_the_upstream_crds() {
             "colocationpolicies",
             "configmaps",
             "balancepolicies",
+            "overcommitpolicies",
         ]
     );
 }

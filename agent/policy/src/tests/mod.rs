@@ -7,6 +7,7 @@ mod eviction_selection;
 mod files;
 mod fixtures;
 mod last_good;
+mod node_overcommit;
 mod overcommit;
 mod protection;
 mod stop_line;

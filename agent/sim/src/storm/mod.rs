@@ -163,6 +163,7 @@ async fn list_nodes(admin: &Client) -> Result<Vec<StormNode>> {
             pod: Arc::new(bound.pod),
             usage: VictimUsage::Requests(Default::default()),
             grace: None,
+            needs_ready_replica: false,
         };
         candidates_by_node
             .entry(bound.node)

@@ -6,16 +6,13 @@ use anyhow::{Context, Result, ensure};
 use hyper::{Request, header::DATE};
 use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::api::{apps::v1::DaemonSet, autoscaling::v1::Scale, core::v1 as api};
-use kube::{Api, Client, api::ListParams, client::Body};
+use kube::{Api, Client, client::Body};
 use plimsoll_core::{
     decide::budget::ClusterReading,
     model::{Pod, Workload, names::objects::AGENT},
 };
 
-use crate::{agent_pages::get_page, error::has_status};
-
-/// The endings of the label keys whose values differ between the pods of one workload.
-const PER_POD_LABEL_SUFFIXES: [&str; 3] = ["index", "pod-name", "replica-id"];
+use crate::{agent_pages::get_page, error::has_status, write::replicas::with_labels_of};
 
 /// Reads how many nodes have an agent, and the API server's time, which all nodes share.
 pub(super) async fn read_cluster(client: &Client, namespace: &str) -> Result<ClusterReading> {
@@ -87,11 +84,7 @@ fn least_replicas(scale: &Scale) -> usize {
 /// Counts the pods that have this pod's labels and workload, and are neither finished nor
 /// terminating.
 async fn count_siblings(client: &Client, pod: &Pod) -> Result<usize> {
-    let mut shared_labels = pod.labels.clone();
-    shared_labels.retain(|key, _| !is_per_pod_label(key));
-
-    let params = ListParams::default()
-        .labels_from(&shared_labels.into_iter().collect())
+    let params = with_labels_of(pod)
         .fields("status.phase!=Succeeded,status.phase!=Failed")
         .match_any();
     let pods = Api::<api::Pod>::namespaced(client.clone(), &pod.workload.namespace);
@@ -108,10 +101,4 @@ async fn count_siblings(client: &Client, pod: &Pod) -> Result<usize> {
         }
     }
     Ok(siblings)
-}
-
-fn is_per_pod_label(key: &str) -> bool {
-    PER_POD_LABEL_SUFFIXES
-        .iter()
-        .any(|suffix| key.ends_with(suffix))
 }

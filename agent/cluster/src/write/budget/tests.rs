@@ -142,6 +142,7 @@ async fn reserve(server: &MockServer, cause: EvictionCause, pods: &[Pod]) -> Res
         pod: Arc::new(pod.clone()),
         usage: VictimUsage::Mean(Resources::default()),
         grace: None,
+        needs_ready_replica: false,
     };
     let order = EvictionOrder {
         cause,

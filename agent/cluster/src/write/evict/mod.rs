@@ -23,6 +23,7 @@ use plimsoll_core::{
 };
 use prometheus::{IntCounterVec, Opts};
 
+use super::replicas::has_other_ready_replica;
 use crate::{
     error::{describe_error, status_code},
     failures::with_timeout,
@@ -132,6 +133,10 @@ impl Evictor {
 
     async fn post_eviction(&self, candidate: &Candidate, post_options: PostParams) -> Result<()> {
         let pod = &candidate.pod;
+        if candidate.needs_ready_replica {
+            self.check_other_replica(pod).await?;
+        }
+
         let whole_seconds = |grace: Duration| grace.as_secs().try_into().unwrap_or(u32::MAX);
         let delete_options = DeleteParams {
             dry_run: post_options.dry_run,
@@ -156,17 +161,34 @@ impl Evictor {
         .await
     }
 
+    async fn check_other_replica(&self, pod: &Pod) -> Result<(), NoReadyReplica> {
+        match with_timeout(has_other_ready_replica(&self.client, pod)).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(NoReadyReplica::NoneFound),
+            Err(error) => Err(NoReadyReplica::ListFailed(describe_error(&error))),
+        }
+    }
+
     fn count(&self, order: &EvictionOrder, reply: EvictionReply) {
         let labels = [order.cause.name(), reply.label()];
         self.counters.with_label_values(&labels).inc();
     }
 }
 
+/// The reason why no eviction was requested for a pod that may go only beside a ready replica.
+#[derive(Debug, thiserror::Error)]
+enum NoReadyReplica {
+    #[error("its workload has no other ready replica")]
+    NoneFound,
+    #[error("its other replicas cannot be listed: {0}")]
+    ListFailed(String),
+}
+
 /// The meaning of the Eviction API's reply to one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum EvictionReply {
     Evicted,
-    /// A disruption budget protects the pod, or several budgets match it.
+    /// A disruption budget protects the pod, several budgets match it, or it is the last replica.
     Protected,
     /// The pod has gone, or another pod has its name.
     Gone,
@@ -189,6 +211,10 @@ impl EvictionReply {
         let Err(error) = result else {
             return Self::Evicted;
         };
+
+        if error.is::<NoReadyReplica>() {
+            return Self::Protected;
+        }
 
         // The API server writes both "disruption budget" and "PodDisruptionBudget".
         let squeezed = error.to_string().to_lowercase().replace(' ', "");

@@ -2,7 +2,7 @@
 
 use plimsoll_core::{
     decide::{EvictionReason, VictimUsage},
-    model::{PodUid, Resources},
+    model::{PodUid, Resources, Workload},
     policy::Source,
 };
 use serde_json::json;
@@ -21,6 +21,18 @@ fn candidate(name: &str) -> Candidate {
         pod: Arc::new(pod),
         usage: VictimUsage::Mean(Resources::default()),
         grace: Some(Duration::from_secs(7)),
+        needs_ready_replica: false,
+    }
+}
+
+fn order_of(candidates: Vec<Candidate>) -> EvictionOrder {
+    EvictionOrder {
+        cause: EvictionCause::Watermark,
+        source: Source::Flag("test".into()),
+        reason: EvictionReason::Drain {
+            node: "node".into(),
+        },
+        candidates,
     }
 }
 
@@ -35,14 +47,7 @@ async fn assert_order_ends(code: u16, message: &'static str, outcome: &str, vict
         }
     });
     let evictor = Evictor::new(&server.client).unwrap();
-    let order = EvictionOrder {
-        cause: EvictionCause::Watermark,
-        source: Source::Flag("test".into()),
-        reason: EvictionReason::Drain {
-            node: "node".into(),
-        },
-        candidates: vec![candidate("a"), candidate("b")],
-    };
+    let order = order_of(vec![candidate("a"), candidate("b")]);
 
     let report = evictor.evict(&order, |_, _| ()).await;
 
@@ -87,4 +92,45 @@ async fn a_pod_that_has_gone_ends_the_order_with_no_victim() {
 async fn a_server_in_trouble_ends_the_order_as_if_the_pod_was_evicted() {
     assert_order_ends(429, "too many requests", "unknown", Some("a")).await;
     assert_order_ends(500, "etcd is away", "unknown", Some("a")).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_needs_a_ready_replica_goes_only_beside_one_of_its_own_workload() {
+    let replica = |owner: &str, ready: &str| {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": "u", "controller": true});
+        json!({
+            "metadata": {"name": "b", "namespace": "team", "ownerReferences": [owner]},
+            "status": {"conditions": [{"type": "Ready", "status": ready}]},
+        })
+    };
+    let mut terminating = replica("db", "True");
+    terminating["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+
+    for (other, is_evicted) in [
+        (replica("db", "True"), true),
+        (replica("db", "False"), false),
+        (replica("cache", "True"), false),
+        (terminating, false),
+    ] {
+        let others = [other];
+        let case = others[0].to_string();
+        let server = MockServer::new(move |request: &MockRequest| match request.method.as_str() {
+            "GET" => MockReply::list(&others),
+            _ => MockReply::status(201, ""),
+        });
+        let mut victim = candidate("a");
+        victim.needs_ready_replica = true;
+        Arc::make_mut(&mut victim.pod).workload = Workload {
+            namespace: "team".into(),
+            kind: "StatefulSet".into(),
+            name: "db".into(),
+        };
+
+        let evictor = Evictor::new(&server.client).unwrap();
+        let report = evictor.evict(&order_of(vec![victim]), |_, _| ()).await;
+
+        assert_eq!(report.victim.is_some(), is_evicted, "{case}");
+        let requests = server.take_requests().len();
+        assert_eq!(requests, 1 + usize::from(is_evicted), "{case}");
+    }
 }

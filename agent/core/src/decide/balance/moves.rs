@@ -123,7 +123,7 @@ impl MoveTracker {
         let spared = SparedPods {
             best_effort: snapshot.best_effort_is_held_back && resource == Resource::Cpu,
             exclusive: true,
-            all_but_reclaimed: false,
+            ..SparedPods::default()
         };
         let may_move = |pod: &Pod| {
             let is_evictable = scopes
@@ -185,6 +185,8 @@ impl MoveTracker {
                 pod: pod.clone(),
                 usage: VictimUsage::Mean(offered.used),
                 grace: None,
+                // The controller has checked that before it asked for the move.
+                needs_ready_replica: false,
             }],
         })
     }

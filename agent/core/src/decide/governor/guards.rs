@@ -11,7 +11,7 @@ use crate::{
     model::{Moment, PerResource, Resources},
     policy::{
         CpuPressure, MemoryPressure, NodePolicy, NumaPressure, Sourced, StopLine, Watermarks,
-        enforced_rule,
+        enforced_rule, protection::PodSelection,
     },
 };
 
@@ -62,6 +62,8 @@ pub(super) struct KeptGuards {
     cpu_pressure: KeptRule<CpuPressure>,
     numa_pressure: KeptRule<NumaPressure>,
     memory_pressure: KeptRule<MemoryPressure>,
+    /// The rules that are kept must go on sparing the reserved pods.
+    reserved: KeptRule<PodSelection>,
 }
 
 impl KeptGuards {
@@ -87,6 +89,7 @@ impl KeptGuards {
             .apply(&mut policy.numa_pressure, overcommit, now);
         self.memory_pressure
             .apply(&mut policy.memory_pressure, overcommit, now);
+        self.reserved.apply(&mut policy.reserved, overcommit, now);
     }
 }
 

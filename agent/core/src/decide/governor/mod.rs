@@ -287,6 +287,7 @@ impl Governor {
             best_effort_quota_millis: self.quota.limit(),
             latency_guard_millis: self.quota.latency_guard_cap(),
             amplification,
+            pool_sample: reviewer.pool_sample(),
             unknown_workloads,
             taints: reviewer.taints.wanted(),
             taint_reasons: reviewer.taints.reasons(),

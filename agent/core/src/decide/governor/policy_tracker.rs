@@ -8,7 +8,7 @@ use super::{
 use crate::{
     decide::{
         cpu::machine::MachineProfile,
-        input::ClusterView,
+        input::{ClusterView, PodList},
         reason::{Event, EventReason, EventSubject},
     },
     policy::NodePolicy,
@@ -89,17 +89,32 @@ impl PolicyTracker {
         machine: MachineProfile,
         driver: &mut dyn Driver,
     ) {
-        let Some(view) = &self.view else {
+        let Some(view) = &mut self.view else {
             return;
         };
 
         let mut policy = EffectivePolicy::new(self.mode, view, lock_held_by_other, machine);
         policy.add_guards(self.mode, view, &mut self.guards, driver.clock().now);
+        mark_reserved_pods(view, &policy.rules);
 
         for event in events_for_change(&self.effective, &policy) {
             driver.emit(event, EventSubject::Node);
         }
         self.effective = policy;
+    }
+}
+
+/// Marks the pods that `rules` reserve. The view is copied only if a mark changes.
+fn mark_reserved_pods(view: &mut Arc<ClusterView>, rules: &NodePolicy) {
+    let mut pods = view.pods.watched().iter();
+    if pods.all(|pod| pod.reserved == rules.reserves(pod)) {
+        return;
+    }
+
+    if let PodList::Watched(pods) = &mut Arc::make_mut(view).pods {
+        for pod in pods {
+            rules.mark_if_reserved(pod);
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 use super::{decisions::Decisions, observed::ObservedTotals, saved_state::SavedState};
 use crate::{
     decide::{
+        autoscaled_taint::{AutoscaledTaint, PressureSummary},
         balance::Balancer,
         input::{Permissions, Snapshot},
         pressure::{
@@ -17,7 +18,7 @@ use crate::{
         size::{Sizer, history::History, predict::Predictor},
         taints::{TaintRequest, Taints},
     },
-    model::{Moment, Taint},
+    model::{Moment, NodeSample, Taint},
     policy::{EvictionCause, NodePolicy},
 };
 
@@ -30,6 +31,7 @@ pub struct Reviewer {
     pub(in crate::decide) evictions: EvictionTracker,
     pub(in crate::decide) growth: GrowthTracker,
     pub(in crate::decide) balancer: Balancer,
+    pub(in crate::decide) autoscaled_taint: AutoscaledTaint,
     pub(in crate::decide) taints: Taints,
     pub(in crate::decide) observed_totals: ObservedTotals,
 }
@@ -86,6 +88,11 @@ impl Reviewer {
         decisions
     }
 
+    /// The node's load as of the last review, for its pool's history.
+    pub fn pool_sample(&self) -> Option<NodeSample> {
+        self.sizer.pool_sample()
+    }
+
     /// Updates the last review's decisions with the answer to sudden memory pressure.
     pub(in crate::decide) fn react_to_memory_pressure(
         &mut self,
@@ -111,7 +118,7 @@ impl Reviewer {
     }
 
     /// Records an eviction that has happened. It starts the cooldown, and is expected to help.
-    pub(in crate::decide) fn record_eviction(&mut self, cause: EvictionCause, at: Moment) {
+    pub fn record_eviction(&mut self, cause: EvictionCause, at: Moment) {
         self.evictions.record(cause, EvictionOutcome::Evicted, at);
     }
 
@@ -139,6 +146,18 @@ impl Reviewer {
         decisions.eviction = pressure.order.or(balance.order);
 
         let mut requests = pressure.taint_requests;
+        let summary = PressureSummary {
+            is_tainted: requests.iter().any(|request| !request.observe),
+            order: decisions.eviction.as_ref(),
+            last_eviction,
+        };
+        let breakdown = decisions.amplification.as_ref();
+        if let Some(request) = self
+            .autoscaled_taint
+            .evaluate(snapshot, policy, breakdown, &summary)
+        {
+            requests.push(request);
+        }
         if let Some(request) = balance.taint_request {
             requests.push(request);
         }

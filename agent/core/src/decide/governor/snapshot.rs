@@ -104,6 +104,7 @@ fn assemble(
         now: clock.now,
         wall: clock.wall,
         node: view.node.clone(),
+        pool: view.pool.clone(),
         pods: pods.map(PodUsage::unread).collect(),
         nominated: view.nominated,
         usage: usage.pods,
@@ -166,5 +167,5 @@ pub(super) fn read_pods(
 /// Whether amplification counts this pod's use apart from that of the other pods.
 fn is_sized_apart(pod: &Pod, snapshot: &Snapshot) -> bool {
     let has_requests = pod.requests != Resources::default();
-    has_requests && (snapshot.is_young(pod) || snapshot.is_exclusive(pod))
+    has_requests && (pod.reserved || snapshot.is_young(pod) || snapshot.is_exclusive(pod))
 }

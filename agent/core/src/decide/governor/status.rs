@@ -14,11 +14,11 @@ use crate::{
         balance::load::NodeLoad,
         budget::Waiting,
         cpu::failure::QuotaFailure,
-        input::{ClusterView, LeftoverThrottling, Usage},
+        input::{ClusterView, LeftoverThrottling, PodList, Usage},
         pods::PodsStatus,
         size::breakdown::SizeBreakdown,
     },
-    model::{Millicores, NodeSize, PerResource, Taint, Workload},
+    model::{Millicores, NodeSample, NodeSize, PerResource, PoolState, Resources, Taint, Workload},
     policy::{EvictionCause, NodePolicy},
 };
 
@@ -70,6 +70,12 @@ pub struct GovernorStatus {
     /// The cap that the latency guard has put on the quota.
     pub latency_guard_millis: Option<Millicores>,
     pub amplification: Option<SizeBreakdown>,
+    /// What the node's pods request, or `None` while they are unknown.
+    pub requests: Option<RequestTotals>,
+    /// What the controller has published about the node's pool.
+    pub pool: Option<PoolState>,
+    /// The node's load, as the controller needs it for the pool's history.
+    pub pool_sample: Option<NodeSample>,
     /// The workloads on this node that lack a day of history.
     pub unknown_workloads: BTreeSet<Workload>,
     /// The batch resources that the Node advertises.
@@ -101,8 +107,45 @@ impl GovernorStatus {
             paused: node.is_paused(),
             policy_errors: view.rules.errors.clone(),
             batch: node.batch.unwrap_or_default(),
+            requests: RequestTotals::of(&view.pods),
+            pool: view.pool.clone(),
             ..Self::default()
         }
+    }
+}
+
+/// The requests of a node's pods, apart by whether they would have to move if the node went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestTotals {
+    /// The requests of the pods that would move.
+    pub workloads: Resources,
+    /// How many such pods there are.
+    pub workload_pods: usize,
+    /// The requests of DaemonSets' pods and static pods, which every node has.
+    pub per_node: Resources,
+}
+
+impl RequestTotals {
+    fn of(pods: &PodList) -> Option<Self> {
+        let PodList::Watched(pods) = pods else {
+            return None;
+        };
+
+        let mut totals = Self::default();
+        for pod in pods {
+            if pod.is_per_node() {
+                totals.per_node = totals.per_node + pod.requests;
+            } else {
+                totals.workloads = totals.workloads + pod.requests;
+                totals.workload_pods += 1;
+            }
+        }
+        Some(totals)
+    }
+
+    pub fn all(self) -> Resources {
+        self.workloads + self.per_node
     }
 }
 

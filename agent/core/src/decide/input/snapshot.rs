@@ -8,7 +8,9 @@ use super::{
     numa::{CpusetMems, NumaNode},
     usage::{Load, PodUsage, Usage},
 };
-use crate::model::{Bytes, CoreRejection, Millicores, Moment, Node, Pod, Resource, Resources};
+use crate::model::{
+    Bytes, CoreRejection, Millicores, Moment, Node, Pod, PoolState, Resource, Resources,
+};
 
 /// The time between two reviews of a node. Windows of samples are counted in cycles.
 pub const CYCLE: Duration = Duration::from_secs(5);
@@ -22,6 +24,8 @@ pub struct Snapshot {
     pub now: Moment,
     pub wall: Timestamp,
     pub node: Node,
+    /// What the controller has published about the node's pool.
+    pub pool: Option<PoolState>,
     /// The unfinished pods that are bound to the node.
     pub pods: Vec<PodUsage>,
     /// The requests of pods that are not bound yet, but must fit: those that the scheduler has
@@ -75,11 +79,13 @@ impl Snapshot {
 
     /// Whether the pod is still warming up, or has not started at all.
     pub fn is_young(&self, pod: &Pod) -> bool {
-        let Some(started) = pod.started else {
-            return true;
-        };
-        let age = self.wall.duration_since(started);
-        age.as_secs_f64() < WARM_UP.as_secs_f64()
+        self.age_of(pod) < WARM_UP
+    }
+
+    /// The time since the pod started, which is zero if it has not.
+    pub fn age_of(&self, pod: &Pod) -> Duration {
+        let age = pod.started.map(|started| self.wall.duration_since(started));
+        age.and_then(|age| age.try_into().ok()).unwrap_or_default()
     }
 
     /// Returns `amount` as a share of the real allocatable.

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Amount, Bytes, Millicores, NumaId, PerResource, Pod, Resource};
 
+/// A pod that uses more CPU than this does real work, whatever its priority.
+const PLACEHOLDER_MAX_CPU: Millicores = Millicores(2);
+
 /// An amount of each resource, in millicores and bytes, where it is known.
 pub type Load = PerResource<Option<f64>>;
 
@@ -79,6 +82,12 @@ impl PodUsage {
             pod,
             ..Self::default()
         }
+    }
+
+    /// Whether the pod only holds space, so that an autoscaler keeps spare nodes. Such a pod has a
+    /// negative priority, and is idle.
+    pub fn is_placeholder(&self) -> bool {
+        self.pod.priority < 0 && self.cpu.is_none_or(|cpu| cpu <= PLACEHOLDER_MAX_CPU)
     }
 
     /// Returns the use of one resource, in millicores or bytes.

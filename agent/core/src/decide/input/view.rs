@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{Bytes, CoreRejection, Node, Pod, Resources},
+    model::{Bytes, CoreRejection, Node, Pod, PoolState, Resources},
     policy::{NodePolicy, Source},
 };
 
@@ -22,6 +22,8 @@ pub struct ClusterView {
     /// The latest pod that kubelet refused for lack of whole cores.
     pub rejection: Option<CoreRejection>,
     pub rules: ResolvedRules,
+    /// What the controller has published about the pool of the policy that amplifies the node.
+    pub pool: Option<PoolState>,
     /// The cluster has an eviction budget, whose permission each routine eviction needs.
     pub has_eviction_budget: bool,
 }

@@ -366,6 +366,7 @@ fn eviction_candidate(
         pod: Arc::clone(pod),
         usage: monitored.starving_usage(),
         grace: None,
+        needs_ready_replica: false,
     })
 }
 

@@ -14,7 +14,7 @@ use crate::{
         input::Snapshot,
         reason::{CpuLoad, NodeUse, PressureReason},
     },
-    model::{Amount, Millicores, Resource, Share, Taint},
+    model::{Amount, Millicores, Resource, Resources, Share, Taint},
     policy::{CpuPressure, EvictionCause, NodePolicy, Sourced},
 };
 
@@ -144,9 +144,15 @@ impl Rule for CpuPressureRule {
             latest: sample.and_then(|sample| sample.describe(snapshot)),
         };
 
+        let is_overcommitted = snapshot.requests().cpu > snapshot.node.real.allocatable.cpu;
+        let may_evict = is_overcommitted || !settings.needs_overcommit;
+
         // No pod is evicted in a cycle that has no reading.
         let mut eviction = None;
-        if should_evict && let Some(sample) = sample {
+        if should_evict
+            && may_evict
+            && let Some(sample) = sample
+        {
             eviction = Some(eviction_request(snapshot, settings, sample.excess(upper)));
         }
         Some(Alarm { reason, eviction })
@@ -176,8 +182,22 @@ fn eviction_request(snapshot: &Snapshot, settings: &CpuPressure, excess: f64) ->
             best_effort: snapshot.best_effort_is_held_back,
             exclusive: settings.shared_cores_only,
             all_but_reclaimed: false,
+            larger_than: largest_destination(snapshot, settings),
+            younger_than: settings.min_pod_age,
         },
         cooldown: settings.cooldown,
         ..EvictionRequest::new(cause, StarvedResource::Cpu, excess, &settings.victims)
+    }
+}
+
+/// The largest requests that an evicted pod would find a node for, if the rule cares and there is a
+/// limit.
+fn largest_destination(snapshot: &Snapshot, settings: &CpuPressure) -> Option<Resources> {
+    if !settings.needs_destination {
+        return None;
+    }
+    match &snapshot.pool {
+        Some(pool) => pool.largest_free,
+        None => Some(Resources::default()),
     }
 }

@@ -67,6 +67,7 @@ pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
             pod: pod.clone(),
             usage: VictimUsage::Requests(pod.requests),
             grace: None,
+            needs_ready_replica: false,
         })
         .collect()
 }

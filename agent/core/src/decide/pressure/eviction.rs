@@ -19,7 +19,7 @@ use crate::{
         reason::{Event, EventReason, EvictionReason},
     },
     model::{Moment, PodUid},
-    policy::{EvictionCause, RuleOrigin, Source},
+    policy::{EvictionCause, EvictionScope, RuleOrigin, Source},
 };
 
 /// An order that evicted nothing is not repeated sooner than this, however often the alarm comes.
@@ -255,11 +255,20 @@ impl EvictionTracker {
                 "it may not be evicted, since {why}; no pod within its request goes in its place"
             ));
         }
+        if scope == EvictionScope::Nothing {
+            return Some("the policy's eviction.scope is none".into());
+        }
+
         let pod_in_scope = exemption::describe_scope(scope);
         let resource = request.starved.resource();
-        Some(format!(
-            "no {pod_in_scope} uses enough {resource} to matter"
-        ))
+        let mut why = format!("no {pod_in_scope} uses enough {resource} to matter");
+        if !request.spared.younger_than.is_zero() {
+            why.push_str(" and has run for an hour");
+        }
+        if request.spared.larger_than.is_some() {
+            why.push_str(" and fits on another node of the pool; add a node");
+        }
+        Some(why)
     }
 
     /// Whether the last victim, or a terminating pod that is large for this node, is about to give

@@ -16,6 +16,7 @@ pub(crate) enum Exemption {
     DaemonSet,
     Static,
     Critical,
+    Reserved,
     DoNotEvict(DoNotEvict),
     /// The pod has an `emptyDir` on disk, which is given up only in a memory emergency.
     LocalData,
@@ -30,12 +31,6 @@ impl Exemption {
         cause: EvictionCause,
         now: Timestamp,
     ) -> Option<Self> {
-        let is_in_scope = match scope {
-            EvictionScope::DeclaredEvictable => pod.declared_evictable,
-            EvictionScope::VolcanoBestEffort => pod.volcano_best_effort,
-            EvictionScope::All => true,
-        };
-
         if pod.termination_deadline.is_some() {
             Some(Self::Terminating)
         } else if pod.daemon_set.is_some() {
@@ -44,11 +39,13 @@ impl Exemption {
             Some(Self::Static)
         } else if pod.critical || pod.system_cores {
             Some(Self::Critical)
+        } else if pod.reserved {
+            Some(Self::Reserved)
         } else if let Some(why) = pod.do_not_evict.filter(|why| why.applies_at(now)) {
             Some(Self::DoNotEvict(why))
         } else if pod.has_local_data && !cause.is_emergency() {
             Some(Self::LocalData)
-        } else if !is_in_scope {
+        } else if !scope.includes(pod) {
             Some(Self::OutOfScope(scope))
         } else {
             None
@@ -63,6 +60,7 @@ impl fmt::Display for Exemption {
             Self::DaemonSet => f.write_str("it belongs to a DaemonSet"),
             Self::Static => f.write_str("it is a static pod"),
             Self::Critical => f.write_str("it is a system pod"),
+            Self::Reserved => f.write_str("its OvercommitPolicy lists it as reserved"),
             Self::DoNotEvict(why) => why.fmt(f),
             Self::LocalData => f.write_str("it would lose the data in its emptyDir"),
             Self::OutOfScope(scope) => write!(f, "it is no {}", describe_scope(*scope)),
@@ -85,5 +83,7 @@ pub(super) fn describe_scope(scope: EvictionScope) -> &'static str {
         EvictionScope::DeclaredEvictable => "pod annotated katalyst.kubewharf.io/evictable=true",
         EvictionScope::VolcanoBestEffort => "pod annotated volcano.sh/qos-level=BE",
         EvictionScope::All => "pod that may be evicted",
+        EvictionScope::Replicated => "replicated or batch pod",
+        EvictionScope::Nothing => "pod that eviction.scope: none lets go",
     }
 }

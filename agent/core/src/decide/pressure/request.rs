@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     decide::input::{NumaNode, PodUsage, Snapshot},
-    model::{Amount, NumaId, Pod, PodUid, Qos, Resource},
+    model::{Amount, NumaId, Pod, PodUid, Qos, Resource, Resources},
     policy::{EvictionCause, VictimSelection},
 };
 
@@ -107,6 +107,10 @@ pub(crate) struct SparedPods {
     pub(crate) exclusive: bool,
     /// The pressure has lasted only long enough to evict Katalyst's `reclaimed_cores` pods.
     pub(crate) all_but_reclaimed: bool,
+    /// A pod that requests more than this would stay Pending. Batch pods are meant to wait.
+    pub(crate) larger_than: Option<Resources>,
+    /// A pod that is younger than this may have just been moved.
+    pub(crate) younger_than: Duration,
 }
 
 impl SparedPods {
@@ -114,5 +118,12 @@ impl SparedPods {
         (self.best_effort && pod.qos == Qos::BestEffort)
             || (self.exclusive && snapshot.is_exclusive(pod))
             || (self.all_but_reclaimed && !pod.reclaimed)
+            || self.would_stay_pending(pod)
+            || snapshot.age_of(pod) < self.younger_than
+    }
+
+    fn would_stay_pending(self, pod: &Pod) -> bool {
+        self.larger_than
+            .is_some_and(|free| !pod.is_batch() && !pod.requests.fits_within(free))
     }
 }

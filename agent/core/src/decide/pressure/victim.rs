@@ -33,6 +33,8 @@ pub struct Candidate {
     pub usage: VictimUsage,
     /// The grace period of the eviction, or `None` for the pod's own.
     pub grace: Option<Duration>,
+    /// The pod may go only if its workload has another ready replica, which the evictor must check.
+    pub needs_ready_replica: bool,
 }
 
 /// A pod that may be evicted, with what it is ranked by.
@@ -78,8 +80,12 @@ pub(crate) fn candidates(snapshot: &Snapshot, request: &EvictionRequest) -> Vec<
             victims.grace
         };
 
-        let pod = victim.pod.clone();
-        candidates.push(Candidate { pod, usage, grace });
+        candidates.push(Candidate {
+            pod: victim.pod.clone(),
+            usage,
+            grace,
+            needs_ready_replica: victims.scope.needs_ready_replica(&victim.pod),
+        });
     }
     candidates
 }

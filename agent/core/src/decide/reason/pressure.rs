@@ -35,6 +35,18 @@ pub enum PressureReason {
     },
     /// The load has passed a `BalancePolicy`'s threshold.
     Busy(LoadSummary),
+    /// The use of an autoscaled node has reached its policy's target.
+    AtTarget {
+        usage: NodeUse,
+        target: Share,
+    },
+    /// The predicted peak of an autoscaled node has done so.
+    PeakAtTarget {
+        peak: NodeUse,
+        target: Share,
+    },
+    RecentLoad,
+    RecentEviction,
 }
 
 impl fmt::Display for PressureReason {
@@ -71,6 +83,19 @@ impl fmt::Display for PressureReason {
                 None => shortage.fmt(f),
             },
             Self::Busy(load) => write!(f, "its load is {load}"),
+            Self::AtTarget { usage, target } => {
+                write!(f, "{usage}, which has reached the target of {target}")
+            }
+            Self::PeakAtTarget { peak, target } => {
+                write!(
+                    f,
+                    "at the predicted peak {peak}, which reaches the target of {target}"
+                )
+            }
+            Self::RecentLoad => f.write_str("its load was high within the last 10 minutes"),
+            Self::RecentEviction => {
+                f.write_str("it has evicted a pod, which the autoscaler must not move back")
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::{
     breakdown::SizeBreakdown,
     desired::{AmplifiedSize, DesiredSize},
+    pace::{Pace, PoolPacer},
     resize::{CutState, Delay, Resize, WriteProgress},
     restart_floor::RestartFloor,
     window::SlidingWindow,
@@ -58,6 +59,7 @@ pub(super) struct AllocatablePublisher {
     policy: Option<Sourced<Amplification>>,
     policy_changed_at: Moment,
     last_request: Option<SizeRequest>,
+    pacer: PoolPacer,
     resize: Resize,
     /// How each ratio and each allocatable came about.
     pub(super) derivations: Derivations,
@@ -80,7 +82,7 @@ impl AllocatablePublisher {
         self.observe_goal(policy, breakdown, now);
 
         if policy.is_some_and(|policy| policy.observe) {
-            self.report_without_publishing(node, breakdown, now, events);
+            self.report_without_publishing(snapshot, breakdown, events);
             return SizeDecision::default();
         }
 
@@ -92,7 +94,7 @@ impl AllocatablePublisher {
             return SizeDecision::default();
         }
 
-        self.publish(node, floor, breakdown, now, events)
+        self.publish(snapshot, floor, breakdown, events)
     }
 
     /// Notes a change of policy, and adds this cycle's goal to the stabilization window.
@@ -107,9 +109,10 @@ impl AllocatablePublisher {
             self.policy_changed_at = now;
         }
 
-        let is_dynamic =
-            policy.is_some_and(|policy| policy.rule.target_load != PerResource::default());
-        let window = if is_dynamic && !self.is_ramping_up(now) {
+        let follows_present_use = policy.is_some_and(|policy| {
+            policy.rule.target_load != PerResource::default() && policy.rule.autoscaler.is_none()
+        });
+        let window = if follows_present_use && !self.is_ramping_up(now) {
             STABILIZATION_WINDOW
         } else {
             Duration::ZERO
@@ -122,33 +125,34 @@ impl AllocatablePublisher {
     /// Reports the size that an observing policy would publish, as if its last one had been.
     fn report_without_publishing(
         &mut self,
-        node: &Node,
+        snapshot: &Snapshot,
         breakdown: &SizeBreakdown,
-        now: Moment,
         events: &mut Vec<Event>,
     ) {
         let last_reported = match self.last_request {
             Some(request) => request.size,
-            None => node.published(),
+            None => snapshot.node.published(),
         };
         let no_floor = Resources::default();
-        let next = self.next_allocatable(last_reported.allocatable, no_floor, breakdown, now);
+        let next = self.next_allocatable(snapshot, last_reported.allocatable, no_floor, breakdown);
 
         let size = breakdown.with_allocatable(last_reported, values_of(&next));
         self.derivations.add("allocatable", next);
-        self.record_request(size, breakdown, now, events);
+        self.record_request(snapshot, size, breakdown, events);
     }
 
     fn publish(
         &mut self,
-        node: &Node,
+        snapshot: &Snapshot,
         floor: Resources,
         breakdown: &SizeBreakdown,
-        now: Moment,
         events: &mut Vec<Event>,
     ) -> SizeDecision {
+        let node = &snapshot.node;
+        let now = snapshot.now;
+
         let published = node.published();
-        let mut next = self.next_allocatable(published.allocatable, floor, breakdown, now);
+        let mut next = self.next_allocatable(snapshot, published.allocatable, floor, breakdown);
 
         let wants_cut = !published.allocatable.fits_within(values_of(&next));
         let cut = self.resize.advance_cut(wants_cut, node, now);
@@ -212,7 +216,7 @@ impl AllocatablePublisher {
             DesiredSize::Keep
         };
         if desired != DesiredSize::Keep {
-            self.record_request(size, breakdown, now, events);
+            self.record_request(snapshot, size, breakdown, events);
         }
 
         SizeDecision {
@@ -224,14 +228,28 @@ impl AllocatablePublisher {
     /// Returns the allocatable to move to from `current`, before any wait for the taint.
     fn next_allocatable(
         &self,
+        snapshot: &Snapshot,
         current: Resources,
         floor: Resources,
         breakdown: &SizeBreakdown,
-        now: Moment,
     ) -> PerResource<Derivation> {
-        let at_static_ratio = breakdown.size_at(breakdown.static_ratio);
-        let ceiling = at_static_ratio.allocatable.max(floor);
-        let may_rise = self.may_rise(current, now);
+        let mut ceiling = breakdown.size_at(breakdown.static_ratio).allocatable;
+        let mut wait_step = "wait between rises";
+        let mut pace = Pace {
+            may_cut: true,
+            may_rise: self.may_rise(current, snapshot.now),
+        };
+
+        if let Some(policy) = &self.policy
+            && let Some(pool) = &snapshot.pool
+            && let Some(pace_of_pool) = self.pacer.pace(snapshot, &policy.rule)
+        {
+            ceiling = ceiling.min(pool.allocatable_for(breakdown.real.allocatable));
+            wait_step = "wait for the node's turn to resize";
+            pace = pace_of_pool;
+            pace.may_cut |= self.resize.cut_is_waiting();
+        }
+        let ceiling = ceiling.max(floor);
 
         PerResource::from_fn(|resource: Resource| {
             let current = current.get(resource);
@@ -247,14 +265,18 @@ impl AllocatablePublisher {
             // The last step up to the ceiling is made however small it is.
             let is_large = (target - current).abs() >= DEADBAND * real;
             let reaches_ceiling = target > current && target == ceiling;
-            let is_worthwhile = is_large || reaches_ceiling;
-            let is_allowed_now = target < current || may_rise;
-            if current > ceiling || (is_worthwhile && is_allowed_now) {
+            let is_worthwhile = is_large || reaches_ceiling || current > ceiling;
+            let is_allowed_now = if target < current {
+                pace.may_cut
+            } else {
+                pace.may_rise
+            };
+            if is_worthwhile && is_allowed_now {
                 return goal;
             }
 
             let step = if is_worthwhile {
-                "wait between rises"
+                wait_step
             } else {
                 "last size, since the move is small"
             };
@@ -286,15 +308,23 @@ impl AllocatablePublisher {
     /// Remembers the size that is asked for, and emits an Event unless it repeats the last one.
     fn record_request(
         &mut self,
+        snapshot: &Snapshot,
         size: NodeSize,
         breakdown: &SizeBreakdown,
-        now: Moment,
         events: &mut Vec<Event>,
     ) {
         if self.last_request.is_some_and(|last| last.size == size) {
             return;
         }
-        self.last_request = Some(SizeRequest { at: now, size });
+        self.last_request = Some(SizeRequest {
+            at: snapshot.now,
+            size,
+        });
+
+        // A node's first write may only add its annotations, which must not delay its first rise.
+        if size.allocatable != snapshot.node.published().allocatable {
+            self.pacer.record_change(snapshot);
+        }
 
         let message = format!(
             "allocatable {} for a real {}. {}",

@@ -18,7 +18,7 @@ use crate::{
         reason::{Derivation, Derivations, Event, EventReason, Expression},
     },
     model::{Amount, Millicores, Moment, PerResource, Resource, Resources, Share},
-    policy::{Batch, Sourced},
+    policy::{Amplification, Batch, Sourced},
 };
 
 const RISE_TIME_CONSTANT: Duration = Duration::from_secs(60);
@@ -285,7 +285,8 @@ fn unused_amount(snapshot: &Snapshot, resource: Resource) -> Option<Expression> 
     let published = snapshot.node.published().allocatable.get(resource);
     let requests = snapshot.requests().get(resource);
     let unclaimed_amplification = (published - real.max(requests)).max(0.0);
-    let factor = load_factor(resource, online + unavailable.value(), requests).unwrap_or(1.0);
+    let min_factor = Amplification::default().min_load_factor[resource];
+    let factor = load_factor(online + unavailable.value(), requests, min_factor).unwrap_or(1.0);
     let promised =
         labelled(unclaimed_amplification, "of amplified room") * Expression::Factor(factor);
 

@@ -3,19 +3,24 @@
 //! To amplify a node is to publish a larger allocatable than kubelet reports, so that the scheduler
 //! places more pods on it. The ratio is the least of the policy's static ratio, what present use
 //! allows, and what the predicted peak allows. It is never under 1.
+//!
+//! An autoscaler spends all that is published, so on its nodes the pool's slow ratio takes the place
+//! of present use. Cluster Autoscaler also copies any node as its model of a new one, so there the
+//! node's own prediction is left out too.
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    formula::{Formula, load_factor},
-    predict::Predictions,
+    formula::{Assumptions, Formula},
+    predict::{Prediction, Predictions},
+    shared_load::SharedLoad,
 };
 use crate::{
     decide::{
-        input::{Load, PodUsage, Snapshot},
+        input::{Load, Snapshot},
         reason::{Derivation, Expression},
     },
-    model::{Amount, Bytes, NodeSize, PerResource, Ratio, Resource, Resources, Share},
+    model::{Autoscaler, Bytes, NodeSize, PerResource, PoolState, Ratio, Resource, Resources},
     policy::Amplification,
 };
 
@@ -36,6 +41,9 @@ pub struct SizeBreakdown {
     pub predicted: Predictions,
     /// The ratio that results.
     pub ratio: PerResource<Ratio>,
+    /// The capacity stays as kubelet reports it.
+    #[serde(default)]
+    pub allocatable_only: bool,
 }
 
 /// A breakdown, and for each ratio the steps that explain it.
@@ -59,31 +67,37 @@ impl ExplainedRatios {
             static_ratio: rule.static_ratio,
             exclusive: snapshot.exclusive(),
             predicted,
+            allocatable_only: rule.allocatable_only,
             ..SizeBreakdown::unamplified(snapshot.node.real)
         };
+        let pool = rule.autoscaler.and(snapshot.pool.as_ref());
+        let is_uniform = pool.is_some() && rule.autoscaler == Some(Autoscaler::ClusterAutoscaler);
 
         let derivations = PerResource::from_fn(|resource| {
             let static_ratio = rule.static_ratio[resource];
             let mut ratio = Derivation::new(None, "static ratio", static_ratio.0.into());
 
-            match (rule.target_load[resource], load[resource]) {
-                (None, _) => {}
-                (Some(_), None) => ratio = ratio.at_most("lack of a reading of use", 1.0),
-                (Some(target), Some(used)) => {
-                    let inputs = RealtimeInputs {
-                        resource,
-                        used,
-                        swapped,
-                        target,
-                        static_ratio,
-                    };
-                    let (formula, expression) = realtime_formula(snapshot, &inputs);
-                    breakdown.realtime[resource] = Some(formula);
-                    ratio = ratio.at_most("load", expression);
-                }
+            let assumptions = Assumptions::new(snapshot, rule, resource);
+            let mut by_load = None;
+            if let (Some(assumptions), Some(used)) = (&assumptions, load[resource]) {
+                let shared = SharedLoad::new(snapshot, resource, used, swapped);
+                let (formula, expression) = shared.formula(assumptions);
+                breakdown.realtime[resource] = Some(formula);
+                by_load = Some(expression);
             }
 
-            if let Some(prediction) = &predicted[resource] {
+            if let Some(pool) = pool {
+                ratio = cap_by_pool(ratio, pool, snapshot.node.real.allocatable, resource);
+                if resource == Resource::Cpu {
+                    ratio = cap_new_node(ratio, pool, predicted.cpu);
+                }
+            } else if let Some(expression) = by_load {
+                ratio = ratio.at_most("load", expression);
+            } else if assumptions.is_some() {
+                ratio = ratio.at_most("lack of a reading of use", 1.0);
+            }
+
+            if !is_uniform && let Some(prediction) = &predicted[resource] {
                 ratio = prediction.cap(ratio);
             }
             if ratio.value < 1.0 {
@@ -107,6 +121,33 @@ impl ExplainedRatios {
     }
 }
 
+fn cap_by_pool(
+    ratio: Derivation,
+    pool: &PoolState,
+    real: Resources,
+    resource: Resource,
+) -> Derivation {
+    let of_pool = pool.ratio[resource];
+    let ratio = ratio.at_most(of_pool.limit.description(), of_pool.value.0);
+
+    if real.get(resource) < pool.largest_pod.get(resource) {
+        ratio.at_most("pool's largest pod, which must not be placed here", 1.0)
+    } else {
+        ratio
+    }
+}
+
+fn cap_new_node(ratio: Derivation, pool: &PoolState, prediction: Option<Prediction>) -> Derivation {
+    let has_history = prediction.is_some_and(|prediction| prediction.is_from_history());
+
+    match pool.new_node_cpu_limit {
+        Some(limit) if !has_history => {
+            ratio.at_most("pool's busiest nodes, until this one has history", limit.0)
+        }
+        Some(_) | None => ratio,
+    }
+}
+
 impl SizeBreakdown {
     /// The breakdown of a node whose ratios are all 1.
     pub fn unamplified(real: NodeSize) -> Self {
@@ -118,6 +159,7 @@ impl SizeBreakdown {
             realtime: PerResource::default(),
             predicted: PerResource::default(),
             ratio: ones,
+            allocatable_only: false,
         }
     }
 
@@ -144,8 +186,14 @@ impl SizeBreakdown {
         let amplify = |real: Resources| {
             Resources::from_fn(|resource| self.amplified(real, resource, ratio[resource]).value())
         };
+        let capacity = if self.allocatable_only {
+            self.real.capacity
+        } else {
+            amplify(self.real.capacity)
+        };
+
         NodeSize {
-            capacity: amplify(self.real.capacity),
+            capacity,
             allocatable: amplify(self.real.allocatable),
         }
     }
@@ -181,17 +229,25 @@ impl SizeBreakdown {
         })
     }
 
-    /// Returns a size with this allocatable, and a capacity that is amplified by the same ratio.
+    /// Returns a size with this allocatable. Its capacity is real, or amplified by the same ratio.
     ///
     /// Where the allocatable is that of `previous` or of the goal, so is the capacity. Computing it
     /// again could round another way, and cause a needless write.
     pub(super) fn with_allocatable(&self, previous: NodeSize, allocatable: Resources) -> NodeSize {
+        if self.allocatable_only {
+            return NodeSize {
+                capacity: self.real.capacity,
+                allocatable,
+            };
+        }
+
         let goal = self.size();
         let recomputed = self.size_at(self.ratio_for(allocatable));
 
         let capacity = Resources::from_fn(|resource| {
             let wanted = allocatable.get(resource);
-            if previous.allocatable.get(resource) == wanted {
+            let was_amplified_alike = previous.capacity.get(resource) >= wanted;
+            if previous.allocatable.get(resource) == wanted && was_amplified_alike {
                 previous.capacity.get(resource)
             } else if goal.allocatable.get(resource) == wanted {
                 goal.capacity.get(resource)
@@ -205,68 +261,4 @@ impl SizeBreakdown {
             allocatable,
         }
     }
-}
-
-/// What the formula for present use needs besides the pods.
-struct RealtimeInputs {
-    resource: Resource,
-    /// The use of all pods, in millicores or bytes.
-    used: f64,
-    swapped: Bytes,
-    target: Share,
-    static_ratio: Ratio,
-}
-
-/// Returns the formula for present use, and the same as an expression for `explain`, in which the
-/// usage is split into measured, swapped and expected use.
-fn realtime_formula(snapshot: &Snapshot, inputs: &RealtimeInputs) -> (Formula, Expression) {
-    let resource = inputs.resource;
-    let swapped = match resource {
-        Resource::Cpu => 0.0,
-        Resource::Memory => inputs.swapped.as_f64(),
-    };
-
-    let request_of = |usage: &PodUsage| usage.pod.requests.get(resource);
-    // A pod with no reading is not subtracted, which errs toward a lower ratio.
-    let use_of = |usage: &PodUsage| usage.get(resource).unwrap_or(0.0);
-    let total_requests = |pods: &[&PodUsage]| pods.iter().copied().map(request_of).sum::<f64>();
-    let total_use = |pods: &[&PodUsage]| pods.iter().copied().map(use_of).sum::<f64>();
-
-    let (exclusive_pods, shared_pods): (Vec<_>, Vec<_>) = snapshot
-        .pods
-        .iter()
-        .partition(|usage| snapshot.is_exclusive(&usage.pod));
-    let measured = (inputs.used - total_use(&exclusive_pods)).max(0.0);
-    let requests = total_requests(&shared_pods);
-
-    // A young pod counts as using at least its request at the older pods' load factor, or each cold
-    // pod would make room for another. A pod with no request adds nothing to Q, so it is left among
-    // the older ones.
-    let young_pods: Vec<_> = shared_pods
-        .into_iter()
-        .filter(|usage| snapshot.is_young(&usage.pod) && request_of(usage) > 0.0)
-        .collect();
-    let older_use = measured + swapped - total_use(&young_pods);
-    let older_requests = requests - total_requests(&young_pods);
-    let older_load_factor =
-        load_factor(resource, older_use, older_requests).unwrap_or(1.0 / inputs.static_ratio.0);
-    let expected: f64 = young_pods
-        .iter()
-        .map(|usage| (request_of(usage) * older_load_factor - use_of(usage)).max(0.0))
-        .sum();
-
-    let expected_label = "expected of young pods, by their requests";
-    let usage = Expression::amount(resource, measured)
-        .plus(Expression::labelled(resource, swapped, "in swap"))
-        .plus(Expression::labelled(resource, expected, expected_label));
-
-    let formula = Formula::new(
-        snapshot,
-        resource,
-        requests,
-        usage.value(),
-        inputs.target,
-        inputs.static_ratio,
-    );
-    (formula, formula.expression_with_usage(usage))
 }

@@ -13,14 +13,60 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     decide::{input::Snapshot, reason::Expression},
-    model::{PerResource, Ratio, Resource, Share},
+    model::{Resource, Share},
+    policy::Amplification,
 };
 
-/// Pods are never assumed to use less than this share of their requests.
-const MIN_LOAD_FACTOR: PerResource<f64> = PerResource {
-    cpu: 1.0 / 3.0,
-    memory: 1.0 / 2.0,
-};
+/// The terms of the formula that come from the policy and the pool, for one resource.
+#[derive(Clone, Copy)]
+pub(super) struct Assumptions {
+    pub(super) resource: Resource,
+    /// T: the policy's target load, or less where the pool keeps a reserve.
+    pub(super) target: Share,
+    min_load_factor: f64,
+    /// The share of their requests that pods are taken to use where nothing is known of them.
+    pub(super) default_load_factor: f64,
+}
+
+impl Assumptions {
+    /// Returns `None` if the resource's ratio is static.
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        rule: &Amplification,
+        resource: Resource,
+    ) -> Option<Self> {
+        let pool = snapshot.pool.as_ref();
+        let reserve = pool.and_then(|pool| pool.reserve);
+
+        let mut assumptions = Self {
+            resource,
+            target: rule.target_with(reserve, resource)?,
+            min_load_factor: rule.min_load_factor[resource],
+            default_load_factor: 1.0 / rule.static_ratio[resource].0,
+        };
+
+        // An autoscaler fills a node with pods from all over the pool. So free space is valued at
+        // the pool's load, however idle the node's own pods are.
+        if rule.autoscaler.is_some()
+            && let Some(of_pool) = pool.and_then(|pool| pool.load_factor[resource])
+        {
+            assumptions.min_load_factor = assumptions.min_load_factor.max(of_pool);
+            assumptions.default_load_factor = assumptions.min_load_factor.min(1.0);
+        }
+        Some(assumptions)
+    }
+
+    /// Returns L, the share of their requests that pods use.
+    pub(super) fn load_factor(&self, usage: f64, requests: f64) -> f64 {
+        load_factor(usage, requests, self.min_load_factor).unwrap_or(self.default_load_factor)
+    }
+}
+
+/// Returns the share of their requests that pods use, from `min` to 1. Returns `None` if they
+/// request nothing.
+pub(super) fn load_factor(usage: f64, requests: f64, min: f64) -> Option<f64> {
+    (requests > 0.0).then(|| (usage / requests).max(min).min(1.0))
+}
 
 /// The dynamic ratio's formula with one node's numbers in it, in millicores or bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,7 +75,7 @@ pub struct Formula {
     pub resource: Resource,
     /// A0: kubelet's own allocatable.
     pub real: f64,
-    /// Q: the requests of the pods that have no exclusive cores.
+    /// Q: the requests of the pods that have no exclusive cores, and are no placeholders.
     pub requests: f64,
     /// U: what those pods use, or are predicted to use at their peak.
     pub usage: f64,
@@ -43,20 +89,19 @@ pub struct Formula {
 impl Formula {
     pub(super) fn new(
         snapshot: &Snapshot,
-        resource: Resource,
+        assumptions: &Assumptions,
         requests: f64,
         usage: f64,
-        target: Share,
-        static_ratio: Ratio,
     ) -> Self {
+        let resource = assumptions.resource;
         Self {
             resource,
             real: snapshot.node.real.allocatable.get(resource),
             // The sum of no pods' requests is -0, which would be printed with its sign.
             requests: requests.abs(),
             usage,
-            target,
-            load_factor: load_factor(resource, usage, requests).unwrap_or(1.0 / static_ratio.0),
+            target: assumptions.target,
+            load_factor: assumptions.load_factor(usage, requests),
         }
     }
 
@@ -84,14 +129,5 @@ impl Formula {
 impl fmt::Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} = {:.2}", self.expression(), self.ratio())
-    }
-}
-
-/// Returns L, the share of their requests that pods use, or `None` if they request nothing.
-pub(super) fn load_factor(resource: Resource, usage: f64, requests: f64) -> Option<f64> {
-    if requests > 0.0 {
-        Some((usage / requests).clamp(MIN_LOAD_FACTOR[resource], 1.0))
-    } else {
-        None
     }
 }

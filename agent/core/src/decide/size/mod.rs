@@ -11,11 +11,13 @@ pub(crate) mod breakdown;
 pub(crate) mod desired;
 pub(crate) mod formula;
 pub(crate) mod history;
+mod pace;
+mod pool_sample;
 pub(crate) mod predict;
 mod resize;
 mod restart_floor;
+mod shared_load;
 mod smoothing;
-
 mod weekly_sum;
 mod window;
 
@@ -26,6 +28,7 @@ use self::{
     batch::BatchAdvertiser,
     breakdown::{ExplainedRatios, SizeBreakdown},
     desired::DesiredNode,
+    pool_sample::PoolSampler,
     predict::Predictor,
     smoothing::RatioSmoother,
 };
@@ -34,7 +37,10 @@ use super::{
     reason::{Derivations, Event, ResizeReason},
     taints::TaintRequest,
 };
-use crate::policy::{Amplification, Batch, NodePolicy, Sourced};
+use crate::{
+    model::{NodeSample, Resource},
+    policy::{Amplification, Batch, NodePolicy, Sourced},
+};
 
 /// How long a node takes no pods after kubelet has had no exclusive cores for one. It is short,
 /// since a pod that no node can hold taints one node after another.
@@ -54,6 +60,7 @@ pub(super) struct Sizing {
 #[derive(Default)]
 pub(super) struct Sizer {
     smoother: RatioSmoother,
+    pool_sampler: PoolSampler,
     allocatable: AllocatablePublisher,
     batch: BatchAdvertiser,
     // A policy that only observes gets a publisher and an advertiser of its own. Meanwhile the real
@@ -81,9 +88,11 @@ impl Sizer {
         if let Some(amplification) = amplification {
             let ratios = self.compute_ratios(snapshot, &amplification.rule, predictor);
             ratio_derivations.add("ratio", ratios.derivations);
+            self.pool_sampler.observe(snapshot, &ratios.breakdown);
             breakdown = Some(ratios.breakdown);
         } else {
             self.smoother = RatioSmoother::default();
+            self.pool_sampler = PoolSampler::default();
         }
 
         // The ratios go to the publisher that has the policy.
@@ -103,7 +112,10 @@ impl Sizer {
                 enforced.clone()
             }
         };
-        let goal = goal.unwrap_or_else(|| SizeBreakdown::unamplified(node.real));
+        let goal = goal.unwrap_or_else(|| SizeBreakdown {
+            allocatable_only: node.has_real_capacity(),
+            ..SizeBreakdown::unamplified(node.real)
+        });
         self.observe_batch(snapshot, batch, events);
 
         let static_cpu_manager = if permissions.read_only {
@@ -158,15 +170,36 @@ impl Sizer {
         predictor: &mut Predictor,
     ) -> ExplainedRatios {
         predictor.observe(snapshot);
-        let predicted = predictor.predict(snapshot, snapshot.best_effort_is_held_back, rule);
+        let mut predicted = predictor.predict(snapshot, snapshot.best_effort_is_held_back, rule);
+
+        // A new node has no history, and present use does not cap its ratio. Without this, Karpenter
+        // would fill the node that it has just added for a hot pod.
+        let follows_pool = rule.autoscaler.is_some() && snapshot.pool.is_some();
+        if follows_pool && let Some(sample) = self.pool_sampler.sample() {
+            predict::raise_to(&mut predicted, sample.usage, snapshot, rule);
+        }
 
         let mut ratios =
             ExplainedRatios::compute(snapshot, snapshot.load(), snapshot.swapped, predicted, rule);
-        self.smoother.smooth(snapshot, rule, &mut ratios);
+
+        // A pool's ratio is slow already.
+        if follows_pool {
+            self.smoother = RatioSmoother::default();
+        } else {
+            self.smoother.smooth(snapshot, rule, &mut ratios);
+        }
+
+        if rule.depends_on_pool() && snapshot.pool.is_none() {
+            hold_at_published_size(snapshot, &mut ratios);
+        }
         if snapshot.memory_is_protected {
             self.smoother.hold_memory_at_real_size(&mut ratios);
         }
         ratios
+    }
+
+    pub(super) fn pool_sample(&self) -> Option<NodeSample> {
+        self.pool_sampler.sample()
     }
 
     /// Reports what a batch policy that only observes would advertise.
@@ -201,6 +234,19 @@ impl Sizing {
     fn request_taint<R>(&mut self, reason: ResizeReason, policy: Option<&Sourced<R>>) {
         let source = policy.map(|policy| &policy.source);
         self.taint_requests.push(TaintRequest::load(reason, source));
+    }
+}
+
+/// Keeps the ratios from rising while the controller has published nothing about the node's pool.
+fn hold_at_published_size(snapshot: &Snapshot, ratios: &mut ExplainedRatios) {
+    let published = snapshot.node.published().allocatable;
+    let published = ratios.breakdown.ratio_for(published);
+
+    for resource in Resource::ALL {
+        let held = ratios.breakdown.ratio[resource]
+            .0
+            .min(published[resource].0);
+        ratios.override_ratio(resource, "wait for the controller to size the pool", held);
     }
 }
 

@@ -9,13 +9,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    formula::Formula,
+    formula::{Assumptions, Formula},
     history::{History, HistorySlot, PartialHistory, Series},
     weekly_sum::{DailyPeaks, PodCounts, WeeklySum},
 };
 use crate::{
     decide::{input::Snapshot, reason::Derivation},
-    model::{Amount, Bytes, PerResource, Pod, Qos, Ratio, Resource, Share, Workload},
+    model::{Amount, Bytes, PerResource, Pod, Qos, Ratio, Resource, Resources, Workload},
     policy::Amplification,
     text::pluralize,
 };
@@ -151,6 +151,10 @@ impl Predictor {
         self.memory_sampled_in = memory_period(snapshot);
 
         for usage in &snapshot.pods {
+            if usage.is_placeholder() {
+                continue;
+            }
+
             // Looking the workload up first saves cloning its name in nearly every cycle.
             let workload = &usage.pod.workload;
             let readings = match self.current_readings.get_mut(workload) {
@@ -178,19 +182,20 @@ impl Predictor {
         self.advance_to(HistorySlot::of(snapshot.wall));
 
         PerResource::from_fn(|resource| {
-            let target = rule.target_load[resource]?;
+            let assumptions = Assumptions::new(snapshot, rule, resource)?;
 
             let best_effort_yields = best_effort_is_held_back && resource == Resource::Cpu;
             let pods: Vec<&Pod> = snapshot
                 .pods
                 .iter()
+                .filter(|usage| !usage.is_placeholder())
                 .map(|usage| usage.pod.as_ref())
                 .filter(|pod| !snapshot.is_exclusive(pod))
                 .filter(|pod| !(best_effort_yields && pod.qos == Qos::BestEffort))
                 .collect();
 
             let static_ratio = rule.static_ratio[resource];
-            Some(self.predict_resource(snapshot, resource, &pods, target, static_ratio))
+            Some(self.predict_resource(snapshot, &pods, &assumptions, static_ratio))
         })
     }
 
@@ -203,18 +208,20 @@ impl Predictor {
     fn predict_resource(
         &mut self,
         snapshot: &Snapshot,
-        resource: Resource,
         pods: &[&Pod],
-        target: Share,
+        assumptions: &Assumptions,
         static_ratio: Ratio,
     ) -> Prediction {
+        let resource = assumptions.resource;
         let last_slot = HistorySlot(self.current_slot.0 - 1);
 
+        let requests: f64 = pods.iter().map(|pod| pod.requests.get(resource)).sum();
+        let (reserved_pods, pods): (Vec<&Pod>, Vec<&Pod>) =
+            pods.iter().partition(|pod| pod.reserved);
+
         let mut counts = PodCounts::new();
-        let mut requests = 0.0;
-        for pod in pods {
+        for pod in &pods {
             *counts.entry(&pod.workload).or_default() += 1;
-            requests += pod.requests.get(resource);
         }
         let sum = &mut self.sums[resource];
         sum.update(&self.history, resource, last_slot, &counts);
@@ -229,13 +236,21 @@ impl Predictor {
                 Some(series) if !known_pods.is_empty() => series.summarize(resource, last_slot),
                 Some(_) | None => None,
             };
-            let from_request = pod.requests.get(resource) / static_ratio.0;
+            let from_request = pod.requests.get(resource) * assumptions.default_load_factor;
             estimated += estimate_pod_peak(resource, from_request, partial);
+        }
+
+        // A reserved pod counts as using its whole request all day, or its own peak if that is more.
+        for pod in reserved_pods {
+            let series = self.history.series(&pod.workload);
+            let seen = series.and_then(|series| series.summarize(resource, last_slot));
+            let peak = seen.map_or(0.0, |seen| seen.peak);
+            estimated += peak.max(pod.requests.get(resource));
         }
 
         let peak = match resource {
             Resource::Cpu => {
-                let peak_at_static_ratio = requests * target.0 / static_ratio.0;
+                let peak_at_static_ratio = requests * assumptions.target.0 / static_ratio.0;
                 cpu_peak(sum.peaks, estimated, peak_at_static_ratio)
             }
             Resource::Memory => sum.peaks.highest * MEMORY_MARGIN + estimated,
@@ -247,7 +262,7 @@ impl Predictor {
         };
 
         Prediction {
-            formula: Formula::new(snapshot, resource, requests, peak, target, static_ratio),
+            formula: Formula::new(snapshot, assumptions, requests, peak),
             known_pods: known_pods.len(),
             last_ratio,
         }
@@ -271,13 +286,31 @@ impl Predictor {
     }
 }
 
+/// Raises each predicted peak that is under the use that the node already has.
+pub(super) fn raise_to(
+    predictions: &mut Predictions,
+    usage: Resources,
+    snapshot: &Snapshot,
+    rule: &Amplification,
+) {
+    for resource in Resource::ALL {
+        if let Some(prediction) = &mut predictions[resource]
+            && let Some(assumptions) = Assumptions::new(snapshot, rule, resource)
+        {
+            let Formula { requests, .. } = prediction.formula;
+            let peak = prediction.formula.usage.max(usage.get(resource));
+            prediction.formula = Formula::new(snapshot, &assumptions, requests, peak);
+        }
+    }
+}
+
 fn memory_period(snapshot: &Snapshot) -> i64 {
     snapshot.wall.as_second() / MEMORY_SAMPLE_SECONDS
 }
 
 /// Estimates what a pod with no day of history adds to the node's peak.
 ///
-/// `from_request` is the estimate with no sample at all: the pod's request over the static ratio.
+/// `from_request` is the estimate with no sample at all: the pod's request at the default load factor.
 fn estimate_pod_peak(
     resource: Resource,
     from_request: f64,

@@ -18,6 +18,7 @@ fn static_rule(cpu: f64, memory: f64) -> Amplification {
             memory: Ratio(memory),
         },
         target_load: PerResource::default(),
+        ..Amplification::default()
     }
 }
 

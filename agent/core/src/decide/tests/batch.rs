@@ -86,6 +86,7 @@ fn headroom_that_amplification_offers_is_not_sold_again() {
             memory: Ratio(1.0),
         },
         target_load: PerResource::default(),
+        ..Amplification::default()
     });
     add_batch_pod(&mut world, resources(100, 1));
 

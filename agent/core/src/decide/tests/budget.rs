@@ -200,6 +200,7 @@ impl TestCluster {
             pod: Arc::new(pod.clone()),
             usage: VictimUsage::Mean(Resources::default()),
             grace: None,
+            needs_ready_replica: false,
         };
         let order = EvictionOrder {
             cause,

@@ -174,6 +174,7 @@ impl HostRig {
                     cpu: Some(Share(0.7)),
                     memory: None,
                 },
+                ..Amplification::default()
             }),
             ..with_cpu_rule(EvictionScope::All).policy
         };

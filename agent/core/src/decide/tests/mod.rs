@@ -11,6 +11,7 @@ mod harness;
 mod host;
 mod leaks;
 mod numa;
+mod pools;
 mod prediction;
 mod pressure;
 mod quota;

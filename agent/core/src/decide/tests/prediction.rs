@@ -27,6 +27,7 @@ fn node_with(workloads: &[&str]) -> World {
             cpu: Some(Share(0.8)),
             memory: Some(Share(0.9)),
         },
+        ..Amplification::default()
     };
     let mut world = World::new(NodePolicy {
         amplification: enforced(rule),

@@ -23,6 +23,7 @@ fn with_amplification() -> World {
             memory: Ratio(1.0),
         },
         target_load: PerResource::default(),
+        ..Amplification::default()
     };
     World::new(NodePolicy {
         amplification: enforced(rule),

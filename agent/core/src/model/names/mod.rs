@@ -76,6 +76,8 @@ pub const BUDGET: &str = "plimsoll.dev/budget";
 pub const LARGEST_REAL_MEMORY: &str = "plimsoll.dev/largest-real-memory";
 /// Holds, on Plimsoll's Namespace, the most amplified memory of any one node.
 pub const LARGEST_AMPLIFIED_MEMORY: &str = "plimsoll.dev/largest-amplified-memory";
+/// Holds, on Plimsoll's Namespace, the [`NewNodeTable`](super::NewNodeTable).
+pub const NEW_NODE_RATIOS: &str = "plimsoll.dev/new-node-ratios";
 
 /// The extended resources in which a node offers its unused capacity to batch pods.
 pub const BATCH: PerResource<&str> = PerResource {

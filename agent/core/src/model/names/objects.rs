@@ -13,6 +13,10 @@ pub const PAUSE: &str = "plimsoll-pause";
 pub const AUTOSCALER_STATUS: &str = "cluster-autoscaler-status";
 /// The ConfigMap in which the controller says whether Cluster Autoscaler runs.
 pub const AUTOSCALER: &str = "plimsoll-cluster-autoscaler";
+/// The ConfigMap in which the controller publishes the state of each pool.
+pub const POOLS: &str = "plimsoll-pools";
+/// The ConfigMap in which the controller keeps each pool's history.
+pub const POOL_HISTORY: &str = "plimsoll-pool-history";
 
 // Admission policies.
 
@@ -32,6 +36,8 @@ pub const REMOVAL: &str = "plimsoll-removal";
 pub const CONVERSION: &str = "plimsoll-batch";
 /// The admission policy that turns `batch-cpu` in cores into millicores.
 pub const BATCH_UNITS: &str = "plimsoll-batch-units";
+/// The admission policy that amplifies a Node of an autoscaled pool as it is created.
+pub const NEW_NODES: &str = "plimsoll-new-nodes";
 /// The admission policy that copies the amplified size into a Node's status.
 const AMPLIFICATION: &str = "plimsoll-amplification";
 

@@ -30,6 +30,7 @@ fn amplified_plan(workload: Value) -> Plan {
             memory: Ratio(1.0),
         },
         target_load: PerResource::default(),
+        ..Amplification::default()
     });
     input.plan().unwrap()
 }

@@ -15,7 +15,7 @@ use plimsoll_core::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::pods::PodsSection;
+use crate::schema::pods::PodsSection;
 use crate::{conversion::is_system_namespace, diagnostics::Diagnostics};
 
 /// The share of unused CPU and memory on offer by default, and always under Volcano's ConfigMap.

@@ -5,7 +5,6 @@
 //! protects single online pods (`protection`).
 
 pub(super) mod batch;
-mod pods;
 mod protection;
 pub(super) mod throttling;
 

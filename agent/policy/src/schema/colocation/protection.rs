@@ -11,7 +11,7 @@ use plimsoll_core::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::pods::PodsSection;
+use crate::schema::pods::PodsSection;
 use crate::{diagnostics::Diagnostics, json::LenientString};
 
 const DEFAULT_BURST_PERCENT: f64 = 100.0;

@@ -3,6 +3,8 @@
 //! The rule keeps a window of samples of CPU use and of the load average. Once enough of them reach
 //! a lower bound the node is tainted, and at an upper bound a pod is evicted too.
 
+use std::time::Duration;
+
 use std::collections::BTreeMap;
 
 use plimsoll_core::{
@@ -130,6 +132,9 @@ impl CpuEvictionSection {
             load_upper_bound: unless_zero(load_upper_bound),
             load_lower_bound: unless_zero(load_lower_bound),
             shared_cores_only: self.check_cpu_manager.unwrap_or(false),
+            needs_overcommit: false,
+            needs_destination: false,
+            min_pod_age: Duration::ZERO,
             window: window.try_into().ok()?,
             min_breaching_share: Share(breaching_share),
             cooldown,

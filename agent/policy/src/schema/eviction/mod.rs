@@ -19,10 +19,12 @@ use self::{
     cpu::CpuEvictionSection,
     memory::{MEMORY_SECTION_PATH, MemoryEvictionSection},
     nodes::EphemeralSelectorSection,
-    rules::PluginRule,
     victims::effective_scope,
 };
-pub(crate) use self::{nodes::NodeSelection, rules::EvictionRules};
+pub(crate) use self::{
+    nodes::NodeSelection,
+    rules::{EvictionRules, PluginRule},
+};
 use super::Policy;
 use crate::{
     diagnostics::Diagnostics, json::UnknownFields, settings::PolicySettings, target::Target,

@@ -55,6 +55,13 @@ impl EvictionRules {
 }
 
 impl<R> PluginRule<R> {
+    pub(crate) fn enforced(rule: R) -> Self {
+        Self {
+            rule,
+            dry_run: false,
+        }
+    }
+
     /// Attributes the rule to its object. The rule only observes if either of them is a dry run.
     fn sourced_from(self, object: &Sourced<EvictionRules>) -> Sourced<R> {
         Sourced {

@@ -28,7 +28,7 @@ impl HistorySlot {
     }
 
     /// The UTC day of this slot, numbered from the Unix epoch.
-    pub(super) fn day(self) -> i64 {
+    pub(crate) fn day(self) -> i64 {
         self.0.div_euclid(SLOTS_PER_DAY as i64)
     }
 

@@ -238,6 +238,7 @@ pub(in crate::decide::tests) fn amplified() -> NodePolicy {
             memory: Ratio(1.0),
         },
         target_load: PerResource::default(),
+        ..Amplification::default()
     };
     NodePolicy {
         amplification: enforced(amplification),

@@ -1,6 +1,7 @@
-//! The choice of pods by namespace and label in a `ColocationPolicy`.
+//! The choice of pods by namespace and label.
 //!
-//! The sections `spec.batch.convert` and `spec.burst.pods` both have this form.
+//! A `ColocationPolicy`'s `spec.batch.convert` and `spec.burst.pods` have this form, and so has an
+//! `OvercommitPolicy`'s `spec.reserved`.
 
 use plimsoll_core::policy::protection::PodSelection;
 use schemars::JsonSchema;
