@@ -76,12 +76,11 @@ impl ApiLab {
         self.delete_cluster_pause()?;
         self.run(&format!("delete leases --all -n {NAMESPACE}"))?;
         self.forget_cluster_autoscaler()?;
+        self.forget_pools()?;
 
-        // Admission may refuse to delete a Node that is Ready.
-        let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
-        for node in self.run("get nodes -o name")?.lines() {
-            self.patch(&format!("{node} --subresource=status"), &not_ready)?;
-            self.run(&format!("delete {node}"))?;
+        let nodes = self.run("get nodes -o jsonpath={.items[*].metadata.name}")?;
+        for node in nodes.split_whitespace() {
+            self.delete_node(node)?;
         }
 
         // The deletion is forced, since no kubelet is there to confirm that a pod has stopped.
@@ -95,6 +94,11 @@ impl ApiLab {
 
     /// Registers a Ready Node of this size in the pool `test-pool`. The scheduler binds pods to it.
     pub fn add_node(&self, name: &str, cpu: &str, memory: &str) -> Result<()> {
+        self.register(&Self::node_manifest(name, cpu, memory))
+    }
+
+    /// Returns the Node that [`ApiLab::add_node`] registers.
+    pub fn node_manifest(name: &str, cpu: &str, memory: &str) -> Value {
         let labels = json!({
             "kubernetes.io/hostname": name,
             "kubernetes.io/os": "linux",
@@ -103,13 +107,17 @@ impl ApiLab {
         let mut status = status_with_size(cpu, memory);
         status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
 
-        let node = json!({
+        json!({
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": name, "labels": labels},
             "status": status,
-        });
+        })
+    }
+
+    pub fn register(&self, node: &Value) -> Result<()> {
         self.apply(&node.to_string())?;
+        let name = node["metadata"]["name"].as_str().unwrap_or_default();
 
         // A new Node gets the `not-ready` taint. The controller manager would remove that too, but
         // only after several seconds.

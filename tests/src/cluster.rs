@@ -268,6 +268,16 @@ impl Cluster {
         items(&self.get("nodes")?).iter().map(parse_node).collect()
     }
 
+    /// Deletes the Node of a machine that has gone.
+    pub fn delete_node(&self, name: &str) -> Result<()> {
+        // Admission may refuse to delete a Node that is Ready.
+        let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+        self.patch(&format!("node {name} --subresource=status"), &not_ready)?;
+
+        self.run(&format!("delete node {name}"))?;
+        Ok(())
+    }
+
     /// Returns whether the first node has Plimsoll's taint with this key.
     pub fn is_tainted(&self, key: &str) -> Result<bool> {
         Ok(self.node()?.taints.iter().any(|taint| taint.key() == key))

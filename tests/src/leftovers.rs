@@ -71,8 +71,9 @@ impl Cluster {
 
     /// Checks for the Leases and ConfigMaps that Plimsoll creates as it runs.
     fn check_runtime_objects_are_removed(&self) -> Result<()> {
-        // This ConfigMap is the chart's own, and goes with the chart as the roles do.
-        let not_from_chart = "--field-selector=metadata.name!=plimsoll-cluster-autoscaler";
+        // These ConfigMaps are the chart's own, and go with the chart as the roles do.
+        let not_from_chart = "--field-selector=metadata.name!=plimsoll-cluster-autoscaler,\
+                              metadata.name!=plimsoll-pools,metadata.name!=plimsoll-pool-history";
 
         let objects = self.run(&format!(
             "get leases,configmaps -n {NAMESPACE} -o name {not_from_chart}"

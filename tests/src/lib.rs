@@ -15,6 +15,7 @@ mod injector;
 mod leftovers;
 mod long_run;
 mod objects;
+mod pools;
 mod prometheus;
 mod promises;
 mod released;

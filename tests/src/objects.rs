@@ -34,7 +34,7 @@ pub(crate) const TEST_POOL: &str = "test-pool";
 
 /// Every custom resource that holds a policy, as a list for kubectl.
 pub(crate) const POLICY_KINDS: &str =
-    "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
+    "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies,overcommitpolicies";
 
 /// Returns the objects of a Kubernetes List, such as `kubectl get pods -o json` prints.
 pub fn items(list: &Value) -> &[Value] {

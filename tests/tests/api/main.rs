@@ -10,6 +10,7 @@ mod conversion;
 mod explain;
 mod lab;
 mod node_writer;
+mod overcommit;
 mod page_access;
 mod rebalancing;
 mod released;

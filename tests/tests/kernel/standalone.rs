@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSection};
 use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, sibling_binary};
 
 use crate::{
@@ -136,24 +137,26 @@ fn volcanos_config_map_sets_the_quota() -> Result<()> {
 struct LockedMapping {
     is_executable: bool,
     is_writable: bool,
-    is_fully_resident: bool,
+    /// The part of the mapping that is not in memory.
+    absent_kib: u64,
 }
 
 fn locked_mappings(pid: u32) -> Result<Vec<LockedMapping>> {
     let smaps = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
     let mut mappings = Vec::new();
-    let mut size = "";
-    let mut resident = "";
+    let mut size = 0;
+    let mut resident = 0;
+    let parse_kib = |value: &str| value.trim().trim_end_matches(" kB").parse::<u64>();
 
     for line in smaps.lines() {
         match line.split_once(':') {
-            Some(("Size", value)) => size = value.trim(),
-            Some(("Rss", value)) => resident = value.trim(),
+            Some(("Size", value)) => size = parse_kib(value)?,
+            Some(("Rss", value)) => resident = parse_kib(value)?,
             // The flags are the last line of each mapping.
             Some(("VmFlags", flags)) if flags.contains(" lo ") => mappings.push(LockedMapping {
                 is_executable: flags.contains(" ex "),
                 is_writable: flags.contains(" wr "),
-                is_fully_resident: size == resident,
+                absent_kib: size - resident,
             }),
             _ => {}
         }
@@ -161,22 +164,37 @@ fn locked_mappings(pid: u32) -> Result<Vec<LockedMapping>> {
     Ok(mappings)
 }
 
+/// The size of the binary's section with the code of the commands that an agent never runs.
+fn unlocked_code_kib() -> Result<u64> {
+    let binary = fs::read(sibling_binary("plimsoll")?)?;
+    let elf = object::File::parse(&binary[..])?;
+    let section = elf.section_by_name(".unlocked_text");
+    Ok(section.context("the binary has no such section")?.size() / 1024)
+}
+
 /// An agent that evicts for memory must run while the node thrashes, so its code must not be paged
-/// out. Making its threads' stacks resident too would waste memory.
+/// out. Making its threads' stacks or the other commands' code resident too would waste memory.
 #[test]
 #[ignore = "needs root"]
-fn a_memory_rule_locks_all_code_and_no_unused_stack() -> Result<()> {
+fn a_memory_rule_locks_the_agents_code_and_nothing_unused() -> Result<()> {
     let node = TestNode::start(MEMORY_EVICTION_POLICY, &[])?;
 
-    node.until("all code to be locked", || {
-        let mut code = locked_mappings(node.agent.pid()).unwrap_or_default();
-        code.retain(|mapping| mapping.is_executable);
-        Ok(!code.is_empty() && code.iter().all(|mapping| mapping.is_fully_resident))
-    })?;
+    let unlocked_kib = unlocked_code_kib()?;
+
+    node.until(
+        "all code but that of the other commands to be locked",
+        || {
+            let mut code = locked_mappings(node.agent.pid()).unwrap_or_default();
+            code.retain(|mapping| mapping.is_executable);
+
+            let absent_kib: u64 = code.iter().map(|mapping| mapping.absent_kib).sum();
+            Ok((1..=unlocked_kib).contains(&absent_kib))
+        },
+    )?;
 
     let has_untouched_data = locked_mappings(node.agent.pid())?
         .iter()
-        .any(|mapping| mapping.is_writable && !mapping.is_fully_resident);
+        .any(|mapping| mapping.is_writable && mapping.absent_kib > 0);
     ensure!(has_untouched_data, "the stacks are locked whole");
     Ok(())
 }

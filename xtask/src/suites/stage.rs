@@ -26,6 +26,10 @@ pub(super) enum Stage {
     // The longest come first, so that labs which run side by side end at about the same time.
     /// The budget and rebalancing, on three nodes.
     Fleet,
+    /// A node that leaves a pool, and one that joins it, on two nodes.
+    Pools,
+    /// The models of the autoscalers as controllers, with 30 made-up Nodes and no guest.
+    Autoscalers,
     /// Installing, upgrading and removing Plimsoll.
     Install,
     /// The promises through restarts, outages and crashes.
@@ -61,6 +65,10 @@ const DEFAULT_STAGES: [Stage; 6] = [
 /// default run does not.
 const ONE_NODE_LAB: LabOptions = LabOptions {
     optimized: true,
+    ..LabOptions::DEFAULT
+};
+const TWO_NODE_LAB: LabOptions = LabOptions {
+    nodes: 2,
     ..LabOptions::DEFAULT
 };
 const THREE_NODE_LAB: LabOptions = LabOptions {
@@ -182,6 +190,8 @@ impl Stage {
                 ..LabPlan::new(LabOptions::DEFAULT, NODE_STAGE_TESTS)
             },
             Self::Fleet => LabPlan::whole_suite(THREE_NODE_LAB, "fleet"),
+            Self::Pools => LabPlan::whole_suite(TWO_NODE_LAB, "pools"),
+            Self::Autoscalers => LabPlan::whole_suite(LabOptions::NO_GUEST, "autoscalers"),
             // The next two suites replace CRDs, and leave the chart's objects to other owners.
             Self::Install => LabPlan {
                 releases: &[released::SECOND, released::FIRST],
