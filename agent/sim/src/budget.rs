@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use plimsoll_core::{
     decide::{
-        Candidate, EvictionCause, EvictionOrder, EvictionReason, Grant, VictimUsage,
+        Candidate, EvictionCause, EvictionOrder, EvictionReason, Grant, MoveLimit, VictimUsage,
         budget::{BudgetLimits, DryRunResult, InMemoryBudget, ModelledCluster},
     },
     model::{Pod, Workload},
@@ -132,6 +132,7 @@ fn order_for_pod_of(workload: Workload) -> EvictionOrder {
         usage: VictimUsage::Requests(Default::default()),
         grace: None,
         needs_ready_replica: false,
+        move_limit: MoveLimit::Exempt,
     };
     EvictionOrder {
         cause: EvictionCause::CpuPressure,

@@ -75,7 +75,7 @@ pub use self::{
     pressure::{
         PressureRules, drain,
         eviction::{EvictionOrder, EvictionOutcome},
-        victim::Candidate,
+        victim::{Candidate, MoveLimit},
     },
     reason::{
         CpuLoad, Depletion, Derivation, Event, EventReason, EventSubject, EvictionReason,

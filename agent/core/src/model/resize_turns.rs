@@ -34,9 +34,26 @@ impl ResizeTurns {
         Self(prefixes.map(String::from_iter).collect())
     }
 
+    /// Whether so many nodes have come or gone that one turn has clearly more than its share. Some
+    /// excess is allowed, since every new division goes to every agent.
+    pub fn is_uneven_for(&self, uids: &[&str]) -> bool {
+        let mut sizes = vec![0; self.0.len() + 1];
+        for uid in uids {
+            sizes[self.turn_of(uid)] += 1;
+        }
+
+        let share = uids.len().div_ceil(MAX_TURNS);
+        let allowed = share + 1 + share / 5;
+        sizes.into_iter().any(|size| size > allowed)
+    }
+
+    fn turn_of(&self, uid: &str) -> usize {
+        self.0.partition_point(|first| first.as_str() <= uid)
+    }
+
     /// Whether the node with this UID may begin a resize now.
     pub fn is_turn_of(&self, uid: &str, now: Timestamp) -> bool {
-        let turn = self.0.partition_point(|first| first.as_str() <= uid) as i64;
+        let turn = self.turn_of(uid) as i64;
         let round_seconds = (self.0.len() as i64 + 1) * TURN_SECONDS;
 
         let seconds_into_turn = now.as_second().rem_euclid(round_seconds) - turn * TURN_SECONDS;

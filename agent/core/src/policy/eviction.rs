@@ -90,9 +90,12 @@ pub struct CpuPressure {
     /// A pod is evicted only if another node of the pool has space for it, or one can be added.
     #[serde(default)]
     pub needs_destination: bool,
-    /// A pod that is younger than this is spared, so that one that has been moved is not moved again.
+    /// A pod that is younger than this is spared, since its load may only be that of its start-up.
     #[serde(default)]
     pub min_pod_age: Duration,
+    /// An eviction counts as a move of the pod's workload, so that no pod is evicted twice in an hour.
+    #[serde(default)]
+    pub counts_as_move: bool,
     /// How many of the latest samples count.
     pub window: usize,
     /// The share of the window's samples that must reach a bound.

@@ -52,7 +52,7 @@ const MAX_STEERING_THRESHOLD: f64 = 0.97;
 const CPU_BREACHING_SHARE: Share = Share(0.8);
 const CPU_WINDOW_SAMPLES: usize = 12;
 const CPU_COOLDOWN: Duration = Duration::from_mins(5);
-const CPU_MIN_POD_AGE: Duration = Duration::from_hours(1);
+const CPU_MIN_POD_AGE: Duration = Duration::from_mins(10);
 
 /// Overcommits a pool of nodes as far as its real load allows, and guards it against overload.
 #[derive(Deserialize, JsonSchema)]
@@ -296,6 +296,7 @@ fn eviction_rules(cpu_threshold: Share, scope: EvictionScope) -> EvictionRules {
         needs_overcommit: true,
         needs_destination: true,
         min_pod_age: CPU_MIN_POD_AGE,
+        counts_as_move: true,
         window: CPU_WINDOW_SAMPLES,
         min_breaching_share: CPU_BREACHING_SHARE,
         cooldown: CPU_COOLDOWN,

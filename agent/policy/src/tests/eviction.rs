@@ -49,6 +49,7 @@ fn the_cpu_rule_defaults_to_eight_of_ten_samples_and_a_cooldown_of_five_minutes(
         needs_overcommit: false,
         needs_destination: false,
         min_pod_age: Duration::ZERO,
+        counts_as_move: false,
         window: 10,
         min_breaching_share: Share(0.8),
         cooldown: Duration::from_secs(300),

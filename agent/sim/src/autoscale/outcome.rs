@@ -18,8 +18,11 @@ pub(super) struct Outcome {
     pub(super) final_cost: f64,
     /// The share of node-time in which pods wanted more CPU or memory than their node really has.
     pub(super) overloaded: f64,
-    /// The part of that in which the node was overcommitted, so that Plimsoll answers for it.
-    pub(super) overloaded_by_overcommit: f64,
+    /// The time for which nodes were in service, summed over the nodes.
+    pub(super) node_hours: f64,
+    /// The part of that in which a node was overloaded and overcommitted, so that Plimsoll answers
+    /// for it.
+    pub(super) hours_overloaded_by_overcommit: f64,
     /// The evictions a day for each pod, by the autoscaler or by Plimsoll.
     pub(super) moves_per_pod_day: f64,
     pub(super) longest_pending: Duration,
@@ -110,7 +113,8 @@ impl Meter {
     }
 
     pub(super) fn outcome(&self, pool: &SimPool, state: Option<&PoolState>) -> Outcome {
-        let pod_days = self.sum.pods * CYCLE.div_duration_f64(Duration::from_hours(24));
+        let hours_of_a_step = CYCLE.div_duration_f64(Duration::from_hours(1));
+        let pod_days = self.sum.pods * hours_of_a_step / 24.0;
         let still_waiting = pool.cluster.pending.iter();
         let waits = still_waiting.map(|pod| pool.clock.now.since(pod.created));
 
@@ -118,7 +122,8 @@ impl Meter {
             cost: self.sum.price / self.steps.max(1.0),
             final_cost: self.present.price,
             overloaded: self.sum.overloaded_nodes / self.sum.nodes.max(1.0),
-            overloaded_by_overcommit: self.sum.overloaded_by_overcommit / self.sum.nodes.max(1.0),
+            node_hours: self.sum.nodes * hours_of_a_step,
+            hours_overloaded_by_overcommit: self.sum.overloaded_by_overcommit * hours_of_a_step,
             moves_per_pod_day: (pool.moves - self.moves_before) as f64 / pod_days.max(1.0),
             longest_pending: waits.fold(self.longest_pending, Duration::max),
             cpu_ratio: state.map(|state| state.ratio.cpu),

@@ -21,8 +21,8 @@ use plimsoll_cluster::{
 };
 use plimsoll_core::{
     decide::{
-        CYCLE, Candidate, EvictionCause, EvictionOrder, EvictionReason, Grant, VictimUsage,
-        budget::BudgetLimits,
+        CYCLE, Candidate, EvictionCause, EvictionOrder, EvictionReason, Grant, MoveLimit,
+        VictimUsage, budget::BudgetLimits,
     },
     model::names::objects::AGENT,
     policy::Source,
@@ -164,6 +164,7 @@ async fn list_nodes(admin: &Client) -> Result<Vec<StormNode>> {
             usage: VictimUsage::Requests(Default::default()),
             grace: None,
             needs_ready_replica: false,
+            move_limit: MoveLimit::Exempt,
         };
         candidates_by_node
             .entry(bound.node)

@@ -1,7 +1,7 @@
 //! Tests of the eviction budget's requests, against a mock API server. Core tests its rules.
 
 use plimsoll_core::{
-    decide::{EvictionReason, VictimUsage},
+    decide::{EvictionReason, MoveLimit, VictimUsage},
     model::{PodUid, Resources},
     policy::{EvictionCause, Source},
 };
@@ -143,6 +143,11 @@ async fn reserve(server: &MockServer, cause: EvictionCause, pods: &[Pod]) -> Res
         usage: VictimUsage::Mean(Resources::default()),
         grace: None,
         needs_ready_replica: false,
+        move_limit: if cause.is_move() {
+            MoveLimit::Enforced
+        } else {
+            MoveLimit::Exempt
+        },
     };
     let order = EvictionOrder {
         cause,

@@ -1,7 +1,7 @@
 //! Tests of how the Eviction API's replies are understood.
 
 use plimsoll_core::{
-    decide::{EvictionReason, VictimUsage},
+    decide::{EvictionReason, MoveLimit, VictimUsage},
     model::{PodUid, Resources, Workload},
     policy::Source,
 };
@@ -22,6 +22,7 @@ fn candidate(name: &str) -> Candidate {
         usage: VictimUsage::Mean(Resources::default()),
         grace: Some(Duration::from_secs(7)),
         needs_ready_replica: false,
+        move_limit: MoveLimit::Exempt,
     }
 }
 

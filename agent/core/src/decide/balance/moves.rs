@@ -8,7 +8,10 @@ use crate::{
     decide::{
         input::{Load, Snapshot},
         pressure::{
-            eviction::EvictionOrder, exemption::may_evict, request::SparedPods, victim::Candidate,
+            eviction::EvictionOrder,
+            exemption::may_evict,
+            request::SparedPods,
+            victim::{Candidate, MoveLimit},
         },
         reason::{EvictionReason, VictimUsage},
     },
@@ -187,6 +190,7 @@ impl MoveTracker {
                 grace: None,
                 // The controller has checked that before it asked for the move.
                 needs_ready_replica: false,
+                move_limit: MoveLimit::Enforced,
             }],
         })
     }

@@ -14,7 +14,10 @@ use super::{
     slot::{BudgetLimits, SlotRequest, slot_count, slots_open_to_moves},
     store::{BudgetStore, ClusterReading, DryRunEvictor, DryRunResult, SlotWrite, WriteResult},
 };
-use crate::{decide::pressure::eviction::EvictionOrder, model::Pod};
+use crate::{
+    decide::pressure::{eviction::EvictionOrder, victim::MoveLimit},
+    model::Pod,
+};
 
 /// An index that no slot has.
 const NO_SLOT: usize = usize::MAX;
@@ -135,13 +138,14 @@ impl BudgetClient {
             }
 
             let mut writes = Vec::from_iter(node_slot.clone());
-            if order.cause.is_move() {
+            if candidate.move_limit != MoveLimit::Exempt {
                 let availability = search.for_move(&pod.workload).await?;
-                let SlotAvailability::Available(write) = availability else {
+                let has_moved = matches!(availability, SlotAvailability::Exhausted(_));
+                if has_moved && candidate.move_limit == MoveLimit::Enforced {
                     first_moved_recently.get_or_insert(pod);
                     continue;
-                };
-                writes.push(write);
+                }
+                writes.extend(write_that_takes_or_prolongs(search.request, availability));
             }
             if self.limits.limits_workload_of(pod) {
                 let availability = search.for_pod(pod, self.limits.workload).await?;
@@ -239,17 +243,24 @@ async fn take_or_prolong<S: BudgetStore>(
     search: &mut SlotSearch<'_, S>,
     availability: SlotAvailability,
 ) -> Result<WriteResult, S::Error> {
-    let write = match availability {
-        SlotAvailability::Available(write) => write,
+    match write_that_takes_or_prolongs(search.request, availability) {
+        Some(write) => search.store.write_slot(write).await,
+        // A search reads at least one slot. Were none held, it would have to be repeated.
+        None => Ok(WriteResult::Conflict),
+    }
+}
+
+fn write_that_takes_or_prolongs(
+    request: SlotRequest,
+    availability: SlotAvailability,
+) -> Option<SlotWrite> {
+    match availability {
+        SlotAvailability::Available(write) => Some(write),
         SlotAvailability::Exhausted(held) => {
-            // A search reads at least one slot. Were none held, it would have to be repeated.
-            let Some(first) = held.first() else {
-                return Ok(WriteResult::Conflict);
-            };
-            first.replace_with(search.request.prolong(&first.id.pool, &first.slot))
+            let first = held.first()?;
+            Some(first.replace_with(request.prolong(&first.id.pool, &first.slot)))
         }
-    };
-    search.store.write_slot(write).await
+    }
 }
 
 fn matters_more(pod: &Pod, other: &Pod) -> bool {

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{Pod, Share, Workload};
+use crate::{
+    decide::pressure::victim::MOVE_INTERVAL,
+    model::{Pod, Share, Workload},
+};
 
 /// The longest time from reading the clock for a slot to the end of the eviction. A slot is held
 /// for this long beyond its window.
 pub const EVICTION_MARGIN: Duration = Duration::from_secs(50);
 /// How long an expired slot is kept for the node that is next in turn.
 const KEPT_FOR_NEXT: Duration = Duration::from_secs(90);
-/// The least time between two moves of one workload.
-const MOVE_INTERVAL: Duration = Duration::from_hours(1);
 
 /// The size of the eviction budget.
 #[derive(Clone, Copy, Debug, PartialEq)]

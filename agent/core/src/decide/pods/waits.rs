@@ -20,7 +20,11 @@ use jiff::Timestamp;
 use crate::{
     decide::{
         input::PodCpuTimes,
-        pressure::{eviction::EvictionOrder, exemption::may_evict, victim::Candidate},
+        pressure::{
+            eviction::EvictionOrder,
+            exemption::may_evict,
+            victim::{Candidate, MoveLimit},
+        },
         reason::{Event, EventReason, EventSubject, EvictionReason, VictimUsage},
     },
     model::{Millicores, Moment, Pod, PodUid, Qos},
@@ -367,6 +371,7 @@ fn eviction_candidate(
         usage: monitored.starving_usage(),
         grace: None,
         needs_ready_replica: false,
+        move_limit: MoveLimit::Enforced,
     })
 }
 

@@ -127,6 +127,13 @@ impl PoolRecord {
         if let Some(samples) = observation.samples {
             self.add_samples(&mut state, observation, samples);
         }
+
+        let nodes = observation.nodes.iter();
+        let uids: Vec<_> = nodes.map(|node| node.uid.as_str()).collect();
+        if observation.samples.is_some() || state.turns.is_uneven_for(&uids) {
+            state.turns = ResizeTurns::among(uids);
+        }
+
         for resource in Resource::ALL {
             self.update_ratio(&mut state, observation, resource);
         }
@@ -166,7 +173,6 @@ impl PoolRecord {
             let peak = self.history.peak(resource)?;
             Some(peak.whole_pool)
         });
-        state.turns = ResizeTurns::among(nodes.iter().map(|node| node.uid.as_str()).collect());
 
         let can_add_node = rule.autoscaler.is_some() && !observation.unschedulable.are_stuck;
         state.largest_free = (!can_add_node).then(|| largest_free(&sampled));

@@ -345,3 +345,24 @@ fn the_reserve_is_for_the_largest_domain_that_the_pool_can_lose() {
         assert_eq!(actual, expected, "{survive:?} in {zones}");
     }
 }
+
+#[test]
+fn the_turns_are_divided_anew_between_samples_only_once_many_nodes_have_gone() {
+    let mut pool = TestPool::new(60, 0.3);
+    pool.run_slot();
+    let of_sixty_nodes = pool.record.state().unwrap().turns.clone();
+
+    let mut turns_with = |node_count: usize| {
+        let state = pool.record.update(&PoolObservation {
+            now: pool.now,
+            rule: &pool.rule,
+            nodes: &Vec::from_iter(&pool.nodes[..node_count]),
+            samples: None,
+            unschedulable: pool.unschedulable,
+        });
+        state.turns.clone()
+    };
+
+    assert_eq!(turns_with(55), of_sixty_nodes);
+    assert_ne!(turns_with(20), of_sixty_nodes);
+}

@@ -185,6 +185,7 @@ fn eviction_request(snapshot: &Snapshot, settings: &CpuPressure, excess: f64) ->
             larger_than: largest_destination(snapshot, settings),
             younger_than: settings.min_pod_age,
         },
+        counts_as_move: settings.counts_as_move,
         cooldown: settings.cooldown,
         ..EvictionRequest::new(cause, StarvedResource::Cpu, excess, &settings.victims)
     }

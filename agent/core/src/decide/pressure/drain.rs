@@ -1,7 +1,11 @@
 //! Chooses the pods that must leave an amplified node for the rest to fit its real size, as
 //! `plimsoll release --drain` needs.
 
-use super::{eviction::EvictionOrder, exemption::may_evict, victim::Candidate};
+use super::{
+    eviction::EvictionOrder,
+    exemption::may_evict,
+    victim::{Candidate, MoveLimit},
+};
 use crate::{
     decide::{
         input::Snapshot,
@@ -68,6 +72,7 @@ pub fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
             usage: VictimUsage::Requests(pod.requests),
             grace: None,
             needs_ready_replica: false,
+            move_limit: MoveLimit::Exempt,
         })
         .collect()
 }

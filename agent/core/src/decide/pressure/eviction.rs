@@ -263,7 +263,7 @@ impl EvictionTracker {
         let resource = request.starved.resource();
         let mut why = format!("no {pod_in_scope} uses enough {resource} to matter");
         if !request.spared.younger_than.is_zero() {
-            why.push_str(" and has run for an hour");
+            why.push_str(" and is past its start-up");
         }
         if request.spared.larger_than.is_some() {
             why.push_str(" and fits on another node of the pool; add a node");

@@ -72,6 +72,8 @@ pub(crate) struct EvictionRequest {
     pub(crate) culprits: Vec<PodUid>,
     pub(crate) victims: VictimSelection,
     pub(crate) spared: SparedPods,
+    /// The eviction counts toward the limit on each workload's moves.
+    pub(crate) counts_as_move: bool,
     /// The least time since this rule's last eviction.
     pub(crate) cooldown: Duration,
     /// How long the node can wait for a terminating pod's memory, in place of evicting another.
@@ -92,6 +94,7 @@ impl EvictionRequest {
             culprits: Vec::new(),
             victims: victims.clone(),
             spared: SparedPods::default(),
+            counts_as_move: false,
             cooldown: MIN_EVICTION_INTERVAL,
             termination_timeout: Duration::MAX,
         }
@@ -109,7 +112,7 @@ pub(crate) struct SparedPods {
     pub(crate) all_but_reclaimed: bool,
     /// A pod that requests more than this would stay Pending. Batch pods are meant to wait.
     pub(crate) larger_than: Option<Resources>,
-    /// A pod that is younger than this may have just been moved.
+    /// A pod that is younger than this may only be starting up.
     pub(crate) younger_than: Duration,
 }
 

@@ -18,6 +18,8 @@ use crate::{
     policy::{VictimRank, VictimSelection},
 };
 
+/// The least time between two moves of one workload.
+pub(crate) const MOVE_INTERVAL: Duration = Duration::from_hours(1);
 /// How many candidates one order may try.
 const MAX_CANDIDATES: usize = 10;
 /// A pod of this size matters on a node of any size, unless the policy sets its own least share.
@@ -35,6 +37,17 @@ pub struct Candidate {
     pub grace: Option<Duration>,
     /// The pod may go only if its workload has another ready replica, which the evictor must check.
     pub needs_ready_replica: bool,
+    pub move_limit: MoveLimit,
+}
+
+/// What the budget's limit of one move an hour for each workload means for an eviction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MoveLimit {
+    Exempt,
+    /// The eviction counts as a move, and does not wait for the limit.
+    Counted,
+    /// The pod may go only if its workload has not moved in the last hour.
+    Enforced,
 }
 
 /// A pod that may be evicted, with what it is ranked by.
@@ -85,9 +98,22 @@ pub(crate) fn candidates(snapshot: &Snapshot, request: &EvictionRequest) -> Vec<
             usage,
             grace,
             needs_ready_replica: victims.scope.needs_ready_replica(&victim.pod),
+            move_limit: move_limit(snapshot, request, &victim.pod),
         });
     }
     candidates
+}
+
+/// Keeps a pod from being evicted twice in an hour. Nothing on a pod says that it replaces one that
+/// was evicted, but it can do so only if it is young and its workload has lost a pod.
+fn move_limit(snapshot: &Snapshot, request: &EvictionRequest, pod: &Pod) -> MoveLimit {
+    if !request.counts_as_move || pod.is_batch() {
+        MoveLimit::Exempt
+    } else if snapshot.age_of(pod) < MOVE_INTERVAL {
+        MoveLimit::Enforced
+    } else {
+        MoveLimit::Counted
+    }
 }
 
 /// Returns the pod's use of what the node is short of, if that is enough to be worth an eviction.

@@ -175,8 +175,8 @@ impl Sizer {
         // A new node has no history, and present use does not cap its ratio. Without this, Karpenter
         // would fill the node that it has just added for a hot pod.
         let follows_pool = rule.autoscaler.is_some() && snapshot.pool.is_some();
-        if follows_pool && let Some(sample) = self.pool_sampler.sample() {
-            predict::raise_to(&mut predicted, sample.usage, snapshot, rule);
+        if follows_pool && let Some(usage) = self.pool_sampler.sustained_usage(snapshot) {
+            predict::raise_to(&mut predicted, usage, snapshot, rule);
         }
 
         let mut ratios =

@@ -37,6 +37,12 @@ impl PoolSampler {
         self.last.map(|_| self.sample)
     }
 
+    /// The use that has lasted for some minutes and still does. The average alone would go on
+    /// counting pods that have left.
+    pub(super) fn sustained_usage(&self, snapshot: &Snapshot) -> Option<Resources> {
+        Some(self.sample()?.usage.min(read(snapshot)?.usage))
+    }
+
     pub(super) fn observe(&mut self, snapshot: &Snapshot, breakdown: &SizeBreakdown) {
         let previous = self.last.take();
         let Some(reading) = read(snapshot) else {

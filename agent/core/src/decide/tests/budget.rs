@@ -7,7 +7,7 @@ use rand::prelude::{IndexedRandom, Rng, SeedableRng, SmallRng};
 
 use crate::{
     decide::{
-        Candidate, EvictionOrder,
+        Candidate, EvictionOrder, MoveLimit,
         budget::{
             BudgetLimits, BudgetSlot, DryRunResult, EVICTION_MARGIN, Grant, InMemoryBudget,
             ModelledCluster, SlotId, SlotPool, SlotRequest, slot_count, slots_open_to_moves,
@@ -188,19 +188,26 @@ impl TestCluster {
     }
 
     fn ask_to_evict(&mut self, node: &str, pods: &[Pod]) -> Grant {
-        self.reserve(node, EvictionCause::CpuPressure, pods)
+        self.reserve(node, EvictionCause::CpuPressure, MoveLimit::Exempt, pods)
     }
 
     fn ask_to_move(&mut self, node: &str, pods: &[Pod]) -> Grant {
-        self.reserve(node, EvictionCause::Rebalance, pods)
+        self.reserve(node, EvictionCause::Rebalance, MoveLimit::Enforced, pods)
     }
 
-    fn reserve(&mut self, node: &str, cause: EvictionCause, pods: &[Pod]) -> Grant {
+    fn reserve(
+        &mut self,
+        node: &str,
+        cause: EvictionCause,
+        move_limit: MoveLimit,
+        pods: &[Pod],
+    ) -> Grant {
         let candidate = |pod: &Pod| Candidate {
             pod: Arc::new(pod.clone()),
             usage: VictimUsage::Mean(Resources::default()),
             grace: None,
             needs_ready_replica: false,
+            move_limit,
         };
         let order = EvictionOrder {
             cause,
@@ -303,6 +310,21 @@ fn a_workload_moves_once_an_hour_but_may_still_be_evicted_for_pressure() {
     cluster.second = 3650;
     assert!(!cluster.budget.has_moved(&deployment("web"), at(3650)));
     assert_eq!(cluster.ask_to_move("a", &[pod_of("web")]), go("web"));
+}
+
+#[test]
+fn an_eviction_that_counts_as_a_move_never_waits_for_the_last_and_starts_the_hour_anew() {
+    let mut cluster = TestCluster::with_nodes(20);
+
+    for second in [0, 1800] {
+        cluster.second = second;
+        let cause = EvictionCause::CpuPressure;
+        let grant = cluster.reserve("a", cause, MoveLimit::Counted, &[pod_of("web")]);
+        assert_eq!(grant, go("web"));
+    }
+
+    assert!(cluster.budget.has_moved(&deployment("web"), at(5400)));
+    assert!(!cluster.budget.has_moved(&deployment("web"), at(5450)));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use super::{
     world::{World, enforced, pod, resources},
 };
 use crate::{
+    decide::MoveLimit,
     model::{
         Autoscaler, FailureDomain, Pod, PoolState, Ratio, Reserve, ResizeTurns, Share, Survive,
         Taint,
@@ -172,6 +173,23 @@ fn a_new_node_of_karpenters_shrinks_once_its_pods_are_hotter_than_the_pools() {
 }
 
 #[test]
+fn the_use_of_pods_that_have_left_does_not_shrink_a_node() {
+    let mut world = node_in_pool(Some(Autoscaler::Karpenter));
+    add_only_pod(&mut world, 19_000, 6650);
+    run_minutes(&mut world, 30);
+    assert_eq!(allocatable_cpu(&world), 20_000);
+
+    world.remove("only");
+    add_only_pod(&mut world, 4000, 1400);
+
+    for _ in 0..5 * CYCLES_PER_MINUTE {
+        world.cycle();
+        assert!(!world.has(Taint::Load));
+    }
+    assert_eq!(allocatable_cpu(&world), 20_000);
+}
+
+#[test]
 fn a_node_keeps_to_the_limit_of_new_nodes_until_it_has_a_day_of_history() {
     let mut world = node_in_pool(Some(Autoscaler::Karpenter));
     pool(&mut world).new_node_cpu_limit = Some(Ratio(1.5));
@@ -230,7 +248,8 @@ fn overloaded(hot: Pod) -> World {
     let rule: &mut CpuPressure = &mut world.policy.cpu_pressure.as_mut().unwrap().rule;
     rule.needs_overcommit = true;
     rule.needs_destination = true;
-    rule.min_pod_age = Duration::from_hours(1);
+    rule.min_pod_age = Duration::from_mins(10);
+    rule.counts_as_move = true;
 
     world.snapshot.pool = Some(pool_state());
     world.add(hot, resources(7000, 1));
@@ -261,10 +280,24 @@ fn a_pod_that_is_reserved_or_has_just_been_placed_is_spared() {
 
     let now = overloaded(hot_pod()).snapshot.wall;
     let recent = Pod {
-        started: Some(now - Duration::from_mins(50)),
+        started: Some(now - Duration::from_mins(5)),
         ..hot_pod()
     };
     assert_eq!(victims_of(overloaded(recent)), ["cool"]);
+}
+
+#[test]
+fn a_pod_that_may_replace_an_evicted_one_goes_only_if_its_workload_has_not_moved() {
+    let now = overloaded(hot_pod()).snapshot.wall;
+    let mut world = overloaded(Pod {
+        started: Some(now - Duration::from_mins(50)),
+        ..hot_pod()
+    });
+
+    let order = (0..24).find_map(|_| world.cycle().eviction).unwrap();
+
+    let limits: Vec<_> = order.candidates.iter().map(|pod| pod.move_limit).collect();
+    assert_eq!(limits, [MoveLimit::Enforced, MoveLimit::Counted]);
 }
 
 #[test]

@@ -38,6 +38,7 @@ pub(super) fn with_cpu_rule(scope: EvictionScope) -> World {
         needs_overcommit: false,
         needs_destination: false,
         min_pod_age: Duration::ZERO,
+        counts_as_move: false,
         window: 10,
         min_breaching_share: Share(0.8),
         cooldown: Duration::from_secs(300),

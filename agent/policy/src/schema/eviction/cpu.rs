@@ -135,6 +135,7 @@ impl CpuEvictionSection {
             needs_overcommit: false,
             needs_destination: false,
             min_pod_age: Duration::ZERO,
+            counts_as_move: false,
             window: window.try_into().ok()?,
             min_breaching_share: Share(breaching_share),
             cooldown,

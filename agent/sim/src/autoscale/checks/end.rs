@@ -17,7 +17,10 @@ use crate::{
 };
 
 /// The share of node-time that may be overloaded while the load is as usual.
-const MAX_OVERLOADED: f64 = 0.001;
+pub(in crate::autoscale) const MAX_OVERLOADED: f64 = 0.001;
+/// One small pool may exceed that share by one episode, in which a node waits out the hour between
+/// two evictions of a pod. All seeds together may not.
+const HOURS_OF_ONE_EPISODE: f64 = 1.0;
 /// How far the cost may stay above that of a perfect packing, besides one node in each zone.
 const PACKING_TOLERANCE: f64 = 1.1;
 const MAX_MOVES_PER_POD: f64 = 1.5;
@@ -58,6 +61,10 @@ pub(super) fn check_waits(setup: &Setup, outcome: &Outcome, plain: &Outcome) -> 
 
     // Capacity can return just after an order has failed, which is then repeated only much later.
     let mut limit = plain.longest_pending.max(one_node) + one_node;
+    // A drain evicts a stream of pods, and a later one may take the node that was meant for another.
+    if setup.scenario == Scenario::Release {
+        limit += one_node;
+    }
     if setup.scenario == Scenario::NoCapacity {
         limit = NO_CAPACITY_TIME + autoscaler_retry + one_node;
     }
@@ -71,11 +78,12 @@ pub(super) fn check_waits(setup: &Setup, outcome: &Outcome, plain: &Outcome) -> 
 }
 
 pub(super) fn check_overload(setup: &Setup, outcome: &Outcome) -> Result<()> {
-    let overloaded = outcome.overloaded_by_overcommit;
+    let hours = outcome.hours_overloaded_by_overcommit;
+    let allowed_hours = MAX_OVERLOADED * outcome.node_hours + HOURS_OF_ONE_EPISODE;
     ensure!(
-        !setup.scenario.keeps_usual_load() || overloaded <= MAX_OVERLOADED,
+        !setup.scenario.keeps_usual_load() || hours <= allowed_hours,
         "overcommitted nodes are overloaded {:.2}% of the time",
-        100.0 * overloaded
+        100.0 * hours / outcome.node_hours
     );
     Ok(())
 }

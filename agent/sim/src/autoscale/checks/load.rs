@@ -18,9 +18,9 @@ use crate::{
 const MAX_LOAD_AFTER_ZONE_LOSS: f64 = 0.95;
 /// The traffic has moved this long after a zone is lost, and no pod has been added yet.
 const TRAFFIC_MOVE_TIME: Duration = Duration::from_secs(10);
-/// The CPU rule needs a minute of samples, and a node may have to wait for the last five minutes'
-/// eviction to leave the budget.
-const MAX_TIME_WITHOUT_RELIEF: Duration = Duration::from_mins(7);
+/// A node may have to wait six minutes for the last eviction to leave the budget, 90 s for another
+/// node that has claimed the next turn, and a minute until it asks again.
+const MAX_TIME_WITHOUT_RELIEF: Duration = Duration::from_mins(9);
 const MIN_POD_AGE: Duration = Duration::from_hours(1);
 const CHECK_INTERVAL_SECONDS: u64 = 30;
 
@@ -84,7 +84,7 @@ impl LoadChecks {
     }
 }
 
-/// Whether one of the node's pods has been there long enough to be moved again.
+/// Whether one of the node's pods has been there long enough to be evicted in any case.
 fn has_movable_pod(pool: &SimPool, node: &ModelNode) -> bool {
     let old_enough = pool.clock.wall - MIN_POD_AGE;
 

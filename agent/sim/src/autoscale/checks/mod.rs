@@ -9,6 +9,7 @@ mod taints;
 
 use anyhow::Result;
 
+pub(super) use self::end::MAX_OVERLOADED;
 use self::{load::LoadChecks, sizes::SizeChecks, taints::TaintChecks};
 use super::{outcome::Outcome, plimsoll::Plimsoll, pool::SimPool, setup::Setup};
 use crate::autoscalers::AutoscalerModel;
@@ -68,7 +69,7 @@ impl<'a> Checks<'a> {
         plimsoll: &Plimsoll,
         outcome: &Outcome,
     ) -> Result<()> {
-        self.taints.check_needless_orders()?;
+        self.taints.check_needless_orders(pool.elapsed())?;
         end::check_waits(self.setup, outcome, self.plain)?;
         end::check_overload(self.setup, outcome)?;
         end::check_scenario(self.setup, pool, plimsoll, &self.churn, outcome, self.plain)

@@ -13,8 +13,8 @@ use crate::{
 /// A taint that lasts no longer than this was for a resize. One for load lasts minutes.
 const MAX_RESIZE_TAINT: Duration = Duration::from_secs(25);
 const HOLD_AFTER_EVICTION: Duration = Duration::from_hours(1);
-/// A pod can arrive in the seconds of any resize, so a run may have this many needless nodes.
-const MAX_NEEDLESS_ORDERS: usize = 1;
+/// A pod can arrive in the seconds of any resize, so a pool may order one needless node in this time.
+const HOURS_PER_NEEDLESS_ORDER: u64 = 48;
 
 /// The load taint of one node.
 struct LoadTaint {
@@ -29,7 +29,7 @@ pub(super) struct TaintChecks {
     /// When each of the latest resize taints ended.
     resize_ends: Vec<Moment>,
     evicted_at: BTreeMap<NodeId, Moment>,
-    needless_orders: usize,
+    needless_orders: u64,
 }
 
 impl TaintChecks {
@@ -110,10 +110,11 @@ impl TaintChecks {
         Ok(())
     }
 
-    pub(super) fn check_needless_orders(&self) -> Result<()> {
+    pub(super) fn check_needless_orders(&self, elapsed: Duration) -> Result<()> {
+        let allowed = elapsed.as_secs().div_ceil(3600 * HOURS_PER_NEEDLESS_ORDER);
         let orders = self.needless_orders;
         ensure!(
-            orders <= MAX_NEEDLESS_ORDERS,
+            orders <= allowed,
             "{orders} nodes were ordered only because of a resize's taint"
         );
         Ok(())
