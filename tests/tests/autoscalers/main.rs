@@ -28,6 +28,9 @@ const PODS: usize = 3 * NODES;
 /// The best packing has 13 nodes. This is 10% and one node more.
 const MAX_FINAL_NODES: usize = 15;
 
+/// Thirty agents would each run their kernel programs on every scheduler event of the host.
+const WITHOUT_EBPF: &str = "agent.sensor=files";
+
 /// The pool must be still for longer than one round of turns.
 const STILL_TIME: Duration = Duration::from_mins(6);
 const TIMEOUT: Duration = Duration::from_mins(40);
@@ -95,7 +98,7 @@ fn check_pool_shrinks_and_stays_still(
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn karpenter_shrinks_an_amplified_pool_which_then_stays_still() -> Result<()> {
-    let lab = ApiLab::installed(&[])?;
+    let lab = ApiLab::installed(&[WITHOUT_EBPF])?;
 
     let model = Karpenter::new(KarpenterSettings {
         machine_types: vec![MACHINE],
@@ -108,7 +111,7 @@ fn karpenter_shrinks_an_amplified_pool_which_then_stays_still() -> Result<()> {
 #[test]
 #[ignore = "needs a lab with no guest"]
 fn cluster_autoscaler_shrinks_an_amplified_pool_which_then_stays_still() -> Result<()> {
-    let lab = ApiLab::installed(&[])?;
+    let lab = ApiLab::installed(&[WITHOUT_EBPF])?;
     lab.run("create configmap cluster-autoscaler-status -n kube-system")?;
 
     let settings = ClusterAutoscalerSettings {

@@ -5,11 +5,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-use k8s_openapi::{List, api::core::v1 as api};
+use k8s_openapi::{
+    List, api::core::v1 as api, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
 use kube::ResourceExt;
 use plimsoll_core::model::{Bytes, Millicores, Moment, NodeSize, Resources};
 use plimsoll_rig::Tree;
@@ -19,6 +21,7 @@ use plimsoll_sim::autoscalers::{
     Zone,
 };
 use plimsoll_tests::{ApiLab, HostProcess};
+use serde_json::json;
 
 pub(crate) const ZONE: Zone = Zone(0);
 pub(crate) const MACHINE: MachineType = MachineType {
@@ -40,6 +43,8 @@ const AGENT_REQUESTS: Resources = Resources {
 
 /// The model's clock runs this many times as fast as the real one, which shortens its waits.
 const CLOCK_SPEED: u32 = 10;
+/// The lab takes a Node to be unreachable after ten minutes without a heartbeat.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_mins(2);
 /// The taint of a node that is about to be drained. Plimsoll treats Karpenter's own alike.
 const REMOVAL_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
@@ -56,6 +61,7 @@ pub(crate) struct Mirror<'a> {
     /// The key of the label that has the value `general` on the pool's nodes.
     pool_label: &'static str,
     started: Instant,
+    next_heartbeat: Instant,
     machines: BTreeMap<NodeId, Machine>,
     /// Each pod that has been seen, by its name.
     pods: BTreeMap<String, ModelPod>,
@@ -71,6 +77,7 @@ impl<'a> Mirror<'a> {
             cluster: Cluster::new(AGENT_REQUESTS),
             pool_label,
             started: Instant::now(),
+            next_heartbeat: Instant::now(),
             machines: BTreeMap::new(),
             pods: BTreeMap::new(),
             ordered_nodes: 0,
@@ -99,6 +106,7 @@ impl<'a> Mirror<'a> {
 
     /// Shows the model the cluster, lets it decide, and carries that out.
     pub(crate) fn step(&mut self) -> Result<()> {
+        self.send_heartbeats()?;
         self.copy_nodes()?;
         self.copy_pods()?;
 
@@ -120,6 +128,27 @@ impl<'a> Mirror<'a> {
                 self.remove(node.id)?;
             }
         }
+        Ok(())
+    }
+
+    /// Renews each Node's Lease, as its kubelet would.
+    fn send_heartbeats(&mut self) -> Result<()> {
+        if Instant::now() < self.next_heartbeat {
+            return Ok(());
+        }
+        self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
+
+        let lease_of = |id: &NodeId| {
+            json!({
+                "apiVersion": "coordination.k8s.io/v1",
+                "kind": "Lease",
+                "metadata": {"name": id.to_string(), "namespace": "kube-node-lease"},
+                "spec": {"renewTime": MicroTime(Timestamp::now())},
+            })
+        };
+        let leases: Vec<_> = self.machines.keys().map(lease_of).collect();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": leases});
+        self.lab.apply(&list.to_string())?;
         Ok(())
     }
 
@@ -151,7 +180,9 @@ impl<'a> Mirror<'a> {
     }
 
     fn remove(&mut self, id: NodeId) -> Result<()> {
-        self.lab.run(&format!("drain {id} --ignore-daemonsets"))?;
+        // No kubelet would ever end a grace period.
+        self.lab
+            .run(&format!("drain {id} --ignore-daemonsets --grace-period=0"))?;
         self.machines.remove(&id);
         self.lab.delete_node(&id.to_string())?;
 
