@@ -68,7 +68,7 @@ pub(crate) fn valid_overlays(overlays: &[Overlay]) -> Result<()> {
     Ok(())
 }
 
-/// Returns the rule of the `NodeOvercommitConfig` that wins when pools play no part.
+/// Returns the amplification that wins when pools play no part.
 pub(crate) fn amplification(policies: &PolicySet) -> Option<Sourced<Amplification>> {
     let resolution = policies.resolve(&Target::Standalone, Timestamp::now());
     resolution.policy.amplification

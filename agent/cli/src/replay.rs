@@ -47,7 +47,7 @@ pub(crate) struct ReplayOptions {
     /// mem_request_mib and mem_usage_mib
     #[arg(long, value_name = "FILE")]
     trace: PathBuf,
-    /// A NodeOvercommitConfig [default: the caps as ratios, and targets of 80 and 90]
+    /// An OvercommitPolicy or a NodeOvercommitConfig [default: the caps as ratios, and targets of 80 and 90]
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The node's real allocatable [default: what the pods fill at the static ratio]
@@ -113,8 +113,9 @@ fn amplification_rule(options: &ReplayOptions) -> Result<Amplification> {
 
     let documents = files::read(&options.files)?;
     let policies = input::valid_policies(&documents, &options.settings)?;
-    let amplification = input::amplification(&policies)
-        .context("the files hold no NodeOvercommitConfig; add one, or leave out -f")?;
+    let amplification = input::amplification(&policies).context(
+        "the files hold no OvercommitPolicy or NodeOvercommitConfig; add one, or leave out -f",
+    )?;
     Ok(amplification.rule)
 }
 

@@ -113,9 +113,12 @@ impl PolicySet {
 
     /// The keys of all the node labels that decide which policy amplifies a node, and how.
     pub fn amplification_label_keys(&self) -> BTreeSet<String> {
-        let fixed_keys = KARPENTER_LABELS.into_iter().chain([names::OVERCOMMIT_POOL]);
-        let mut keys: BTreeSet<_> = fixed_keys.map(String::from).collect();
+        let mut keys = BTreeSet::from(KARPENTER_LABELS.map(String::from));
 
+        // This label is often set with kubectl, so old nodes have it and new ones do not.
+        if !self.node_overcommit.is_empty() {
+            keys.insert(names::OVERCOMMIT_POOL.into());
+        }
         for policy in self.overcommit.iter().filter_map(PolicyObject::in_force) {
             keys.extend(policy.label_keys());
         }

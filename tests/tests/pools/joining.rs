@@ -76,19 +76,15 @@ fn check_a_node_joins_amplified(admission: &str) -> Result<()> {
     }
     ensure!(cluster.events("OutOfcpu")?.is_empty());
 
-    // The controller has had the agents' samples, of which the stored history has none for today.
-    let history = format!("configmap plimsoll-pool-history -n {NAMESPACE}");
-    let pools: Value = cluster.get(&history)?["data"]["pools"]
-        .as_str()
-        .unwrap_or_default()
-        .parse()?;
-    let days = &pools["records"]["OvercommitPolicy test"]["history"]["days"];
-    let mut samples = days
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(_, day)| &day["samples"]);
-    ensure!(samples.any(|count| *count == 1 || *count == 2), "{days}");
+    // The stored history names no pod, so this figure comes from the agents' samples.
+    cluster.until("the pool's largest pod to be known", || {
+        let published = cluster.get(&format!("configmap plimsoll-pools -n {NAMESPACE}"))?;
+        let pools: Value = published["data"]["pools"]
+            .as_str()
+            .unwrap_or_default()
+            .parse()?;
+        Ok(pools["OvercommitPolicy test"]["largestPod"]["cpuMillis"].as_u64() > Some(0))
+    })?;
 
     let versions = stored_versions(&cluster, before_joining.unwrap_or_default())?;
     ensure!(!versions.is_empty());

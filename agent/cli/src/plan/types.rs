@@ -31,7 +31,7 @@ pub(crate) struct TypesOptions {
     /// AWS's offer file, a comparison site's export, or CSV with the columns name, vcpu, memory_mib and on_demand_usd_hr
     #[arg(long, value_name = "CSV")]
     catalog: PathBuf,
-    /// NodeOverlays, NodePools, node classes, Nodes, a NodeOvercommitConfig and workloads, or - for standard input
+    /// NodeOverlays, NodePools, node classes, Nodes, an OvercommitPolicy or NodeOvercommitConfig, and workloads, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Also take those from the cluster, and check the overlays against its nodes

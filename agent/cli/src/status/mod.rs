@@ -17,6 +17,7 @@ use kube::{Client, ResourceExt};
 use plimsoll_cluster::{self as cluster, Access};
 use plimsoll_core::{
     model::{Node, Resources},
+    policy::{Kind, Source},
     report::AgentReport,
     text::{abbreviate_list, pluralize},
 };
@@ -154,12 +155,7 @@ impl ClusterStatus {
         let mut nodes = Vec::new();
         for node in api_nodes.iter().filter_map(Node::from_api) {
             let answer = reports.remove(&node.name);
-            let pool = match node.pool_label(pool_label) {
-                Some((_key, pool)) => pool,
-                None if pool_label.is_some() => "",
-                None => amplifying_policy(answer.as_ref()).unwrap_or_default(),
-            };
-            let pool = pool.to_owned();
+            let pool = pool_name(&node, pool_label, amplifying_policy(answer.as_ref())).to_owned();
             nodes.push(NodeRow::new(node, pool, answer));
         }
 
@@ -254,15 +250,58 @@ impl ObservedSummary {
     }
 }
 
-/// The name of the policy that amplifies a node. It names the pool where no well-known label does.
-fn amplifying_policy(answer: Option<&Result<AgentReport, ReportFailure>>) -> Option<&str> {
+fn amplifying_policy(answer: Option<&Result<AgentReport, ReportFailure>>) -> Option<&Source> {
     let report = answer?.as_ref().ok()?;
-    let amplification = report.status.policy.amplification.as_ref()?;
-    Some(amplification.source.object()?.name)
+    Some(&report.status.policy.amplification.as_ref()?.source)
+}
+
+/// Names a node's pool by a label, or else by the `policy` that amplifies it.
+fn pool_name<'a>(node: &'a Node, pool_label: Option<&str>, policy: Option<&'a Source>) -> &'a str {
+    let by_label = node.pool_label(pool_label).map(|(_key, pool)| pool);
+    let (None, Some(policy)) = (pool_label, policy.and_then(Source::object)) else {
+        return by_label.unwrap_or_default();
+    };
+
+    // A label that only the older nodes have kept from a `NodeOvercommitConfig` would split the pool
+    // in two, and the fuller half would show a saving.
+    if policy.kind == Kind::OvercommitPolicy {
+        return node.provider_pool().unwrap_or(policy.name);
+    }
+    by_label.unwrap_or(policy.name)
 }
 
 fn format_cores_and_gib(resources: Resources) -> String {
     let cores = resources.cpu.cores();
     let gib = resources.memory.gib();
     format!("{cores:.1} cores and {gib:.1} GiB")
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_core::model::names;
+
+    use super::*;
+
+    #[test]
+    fn katalysts_label_names_a_pool_unless_an_overcommit_policy_has_taken_the_node_over() {
+        let node = Node {
+            labels: [(names::OVERCOMMIT_POOL.into(), "old".into())].into(),
+            ..Node::default()
+        };
+        let pool_under = |kind, pool_label| {
+            let policy = Source::Object {
+                kind,
+                namespace: None,
+                name: "general".into(),
+            };
+            pool_name(&node, pool_label, Some(&policy)).to_owned()
+        };
+
+        assert_eq!(pool_under(Kind::NodeOvercommitConfig, None), "old");
+        assert_eq!(pool_under(Kind::OvercommitPolicy, None), "general");
+        assert_eq!(
+            pool_under(Kind::OvercommitPolicy, Some(names::OVERCOMMIT_POOL)),
+            "old"
+        );
+    }
 }

@@ -70,6 +70,20 @@ fn a_pool_has_the_nodes_of_its_policy_and_stays_for_a_week_after_the_last() {
 }
 
 #[test]
+fn a_label_that_no_policy_selects_by_does_not_keep_new_nodes_out_of_the_table() {
+    let policies = policies(&json!({}));
+    let mut old_node = node_of("general");
+    let katalyst_pool = names::OVERCOMMIT_POOL.into();
+    old_node.labels.insert(katalyst_pool, "old".into());
+
+    let mut labels = KnownLabels::default();
+    labels.find_pools(&policies, [old_node].iter(), now());
+
+    let entries = table_entries(&labels, &policies);
+    assert_eq!(entries, ["karpenter.sh/nodepool=general 1.5 1 0 0"]);
+}
+
+#[test]
 fn no_new_node_is_amplified_for_a_policy_that_observes_or_a_pool_that_is_released() {
     let observing = policies(&json!({"plimsoll.dev/observe": "true"}));
     let mut labels = KnownLabels::default();

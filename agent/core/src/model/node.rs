@@ -17,10 +17,8 @@ use super::{
     quantity::{self, parse_resources, quantity_text},
 };
 
-/// The labels that may name a node's pool: Plimsoll's own, then those of Karpenter, EKS, GKE and
-/// AKS.
-const POOL_LABELS: [&str; 5] = [
-    names::OVERCOMMIT_POOL,
+/// The labels by which Karpenter, EKS, GKE and AKS name the pool that a node was created in.
+const PROVIDER_POOL_LABELS: [&str; 4] = [
     names::NODE_POOL,
     "eks.amazonaws.com/nodegroup",
     "cloud.google.com/gke-nodepool",
@@ -118,11 +116,18 @@ impl Node {
     pub fn pool_label(&self, key: Option<&str>) -> Option<(&str, &str)> {
         let (key, pool) = match key {
             Some(key) => self.labels.get_key_value(key)?,
-            None => POOL_LABELS
-                .iter()
-                .find_map(|key| self.labels.get_key_value(*key))?,
+            None => std::iter::once(names::OVERCOMMIT_POOL)
+                .chain(PROVIDER_POOL_LABELS)
+                .find_map(|key| self.labels.get_key_value(key))?,
         };
         Some((key, pool))
+    }
+
+    /// The pool in which Karpenter or a cloud has created the node.
+    pub fn provider_pool(&self) -> Option<&str> {
+        let mut keys = PROVIDER_POOL_LABELS.into_iter();
+        keys.find_map(|key| self.labels.get(key))
+            .map(String::as_str)
     }
 
     /// The size that is in the status, or will be again as soon as admission next sees the Node.

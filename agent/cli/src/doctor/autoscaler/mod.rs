@@ -301,7 +301,9 @@ impl PoolShape {
         let shortfall = gib_per_core(self.requested) / gib_per_core(self.published);
 
         let cpu_is_amplified = self.published.cpu > self.real.cpu;
-        let is_short = cpu_is_amplified && shortfall > SHAPE_TOLERANCE;
+        // In a pool that is mostly empty, the requests are largely those of DaemonSets.
+        let is_filling = self.requested.memory.gib() >= self.published.memory.gib() / 2.0;
+        let is_short = cpu_is_amplified && is_filling && shortfall > SHAPE_TOLERANCE;
         is_short.then(|| gib_per_core(self.real) * shortfall)
     }
 }

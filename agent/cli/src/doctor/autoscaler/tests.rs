@@ -84,4 +84,10 @@ fn machines_need_as_much_more_memory_as_cpu_is_amplified() {
 
     assert_eq!(pool(200).better_gib_per_core(), Some(4.0));
     assert_eq!(pool(400).better_gib_per_core(), None);
+
+    let nearly_empty = PoolShape {
+        requested: amount(1, 8),
+        ..pool(200)
+    };
+    assert_eq!(nearly_empty.better_gib_per_core(), None);
 }
