@@ -1,10 +1,11 @@
-//! Tests of `OvercommitPolicy`: its validation, its status, and the new nodes of an autoscaled pool.
+//! Tests of `OvercommitPolicy`: its validation, its status, its evictions, and the new nodes of an
+//! autoscaled pool.
 
 use std::io::Write;
 
-use anyhow::{Result, ensure};
-use plimsoll_rig::Tree;
-use plimsoll_tests::ApiLab;
+use anyhow::{Context, Result, ensure};
+use plimsoll_rig::{Load, Qos, Tree};
+use plimsoll_tests::{ApiLab, NAMESPACE, Workload, items};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use xtask::lab::NODE;
@@ -151,4 +152,73 @@ fn a_pool_waits_for_history_and_its_ratio_outlives_the_controller_until_a_releas
     lab.until("the table of new nodes to go", || {
         Ok(lab.new_node_table()?.is_empty())
     })
+}
+
+/// Creates a Deployment on the node, reports its pods as long running, and returns their UIDs.
+fn run_deployment(lab: &ApiLab, name: &str, replicas: usize) -> Result<Vec<String>> {
+    let pod = Workload::idle(name).request("cpu", "300m");
+    let pod = pod.with("spec nodeName", NODE);
+    lab.create(&pod.owned_by("Deployment").with("spec replicas", replicas))?;
+
+    let mut pods = Vec::new();
+    lab.until("the pods to be created", || {
+        pods = items(&lab.get("pods -n default")?).to_vec();
+        pods.retain(|pod| pod_name(pod).starts_with(name));
+        Ok(pods.len() == replicas)
+    })?;
+
+    let mut uids = Vec::new();
+    for pod in &pods {
+        let name = pod_name(pod);
+        lab.report_running("default", name)?;
+        lab.patch(
+            &format!("pod {name} -n default --subresource=status"),
+            &json!({"status": {"startTime": "2020-01-01T00:00:00Z"}}),
+        )?;
+        uids.push(pod["metadata"]["uid"].as_str().context("no UID")?.into());
+    }
+    Ok(uids)
+}
+
+fn pod_name(pod: &Value) -> &str {
+    pod["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+#[test]
+#[ignore = "needs a lab with no guest"]
+fn an_overloaded_node_evicts_a_replicated_pod_and_spares_a_busier_one_that_is_alone() -> Result<()>
+{
+    let lab = ApiLab::installed(&[])?;
+    lab.register(&karpenter_node(NODE, "general", "500m"))?;
+    lab.overcommit(&json!({"nodeSelector": {}}))?;
+    let _controller = lab.start_controller()?;
+    let tree = Tree::create("overload")?;
+    let _agent = lab.start_agent(NODE, &tree)?;
+
+    let mut loads = Vec::new();
+    for (name, replicas, cores) in [("alone", 1, 0.4), ("web", 2, 0.1)] {
+        for uid in run_deployment(&lab, name, replicas)? {
+            let pod = tree.add_pod_with_uid(uid, Qos::Burstable, 300)?;
+            loads.push((pod.spawn(Load::cores(cores))?, pod));
+        }
+    }
+
+    let mut terminating = Vec::new();
+    lab.until("an eviction", || {
+        terminating = items(&lab.get("pods -n default")?).to_vec();
+        terminating.retain(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
+        Ok(!terminating.is_empty())
+    })?;
+    let evicted: Vec<_> = terminating.iter().map(pod_name).collect();
+    ensure!(
+        matches!(evicted[..], [name] if name.starts_with("web")),
+        "{evicted:?}"
+    );
+
+    // The pod's successor is not evicted within the hour, and does not come back to this node.
+    lab.get(&format!(
+        "lease plimsoll-budget-moves.default.deployment.web-0 -n {NAMESPACE}"
+    ))?;
+    ensure!(lab.is_tainted("plimsoll.dev/load")?);
+    Ok(())
 }
