@@ -37,16 +37,11 @@ use plimsoll_offline::{
 };
 use rayon::prelude::*;
 
-use self::{
-    checks::MAX_OVERLOADED, outcome::Outcome, remedy::Remedy, run::Run, services::Service,
-    setup::Setup,
-};
+use self::{checks::HarmRates, remedy::Remedy, run::Run, services::Service, setup::Setup};
 
 const DEFAULT_SEED_COUNT: u64 = 1000;
 /// A hazard that this many seeds do not show has been missed.
 const MAX_SEEDS_FOR_A_HAZARD: u64 = 300;
-/// With fewer hours than this, a single episode of overload would decide the total.
-const MIN_NODE_HOURS_FOR_A_TOTAL: f64 = 10_000.0;
 /// How many pods each workload of a trace becomes, which is two in each zone.
 const REPLICAS_OF_TRACED: usize = 6;
 
@@ -103,19 +98,16 @@ fn run_seeds(options: &AutoscaleOptions, traced: Option<&[Service]>) -> Result<(
     let first = options.seed.unwrap_or(0);
 
     let started = Instant::now();
-    let run_seed = |seed| {
-        let setup = setup_for(seed, traced, options.undo);
-        (setup.scenario, run_pair(&setup))
-    };
-    let seeds = (first..first.saturating_add(count)).into_par_iter();
-    let results: Vec<_> = seeds.map(run_seed).collect();
+    let results: Vec<_> = (first..first.saturating_add(count))
+        .into_par_iter()
+        .map(|seed| run_pair(&setup_for(seed, traced, options.undo)))
+        .collect();
 
     let mut failures = Vec::new();
-    let mut under_usual_load = Vec::new();
-    for (scenario, result) in results {
+    let mut total = HarmRates::default();
+    for result in results {
         match result {
-            Ok(outcome) if scenario.keeps_usual_load() => under_usual_load.push(outcome),
-            Ok(_) => {}
+            Ok(rates) => total = total + rates,
             Err(failure) => failures.push(failure),
         }
     }
@@ -133,29 +125,8 @@ fn run_seeds(options: &AutoscaleOptions, traced: Option<&[Service]>) -> Result<(
         started.elapsed().as_secs_f64()
     );
     ensure!(failures.is_empty(), summary);
-    println!("{summary}");
-    check_total_overload(&under_usual_load)
-}
-
-/// Prints the overloaded share of all these runs together, and holds a large set of them to the limit.
-fn check_total_overload(outcomes: &[Outcome]) -> Result<()> {
-    let mut node_hours = 0.0;
-    let mut overloaded_hours = 0.0;
-    for outcome in outcomes {
-        node_hours += outcome.node_hours;
-        overloaded_hours += outcome.hours_overloaded_by_overcommit;
-    }
-    if node_hours < MIN_NODE_HOURS_FOR_A_TOTAL {
-        return Ok(());
-    }
-
-    let share = overloaded_hours / node_hours;
-    let summary = format!(
-        "under usual load, overcommit overloads {:.4}% of {node_hours:.0} node-hours",
-        100.0 * share
-    );
-    ensure!(share <= MAX_OVERLOADED, summary);
-    println!("{summary}");
+    total.check()?;
+    println!("{summary}\n{total}");
     Ok(())
 }
 
@@ -197,7 +168,7 @@ struct Failure {
 }
 
 /// Runs a pool without Plimsoll, and then with it and with every check.
-fn run_pair(setup: &Setup) -> Result<Outcome, Failure> {
+fn run_pair(setup: &Setup) -> Result<HarmRates, Failure> {
     let describe = |run: &Run, error: anyhow::Error| {
         let hours = run.pool.elapsed().as_secs_f64() / 3600.0;
         let nodes = run.pool.cluster.nodes();
@@ -220,5 +191,6 @@ fn run_pair(setup: &Setup) -> Result<Outcome, Failure> {
         .map_err(|error| describe(&plain_run, error))?;
 
     let mut run = Run::new(setup, Some(&plain));
-    run.finish().map_err(|error| describe(&run, error))
+    let outcome = run.finish().map_err(|error| describe(&run, error))?;
+    Ok(run.harm_rates(&outcome))
 }

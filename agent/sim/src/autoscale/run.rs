@@ -6,7 +6,7 @@ use anyhow::Result;
 use plimsoll_core::decide::CYCLE;
 
 use super::{
-    checks::Checks,
+    checks::{Checks, HarmRates},
     outcome::{Meter, Outcome},
     plimsoll::Plimsoll,
     pool::SimPool,
@@ -70,6 +70,14 @@ impl<'a> Run<'a> {
             checks.at_end(&self.pool, plimsoll, &outcome)?;
         }
         Ok(outcome)
+    }
+
+    /// Returns the harms that the checks have counted in a run that has ended with this outcome.
+    pub(super) fn harm_rates(&self, outcome: &Outcome) -> HarmRates {
+        let checks = self.checks.as_ref();
+        checks
+            .map(|checks| checks.harm_rates(outcome))
+            .unwrap_or_default()
     }
 
     fn step(&mut self) -> Result<()> {

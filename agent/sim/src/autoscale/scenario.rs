@@ -94,7 +94,8 @@ impl Scenario {
 
     pub(super) fn duration(self) -> Duration {
         match self {
-            Self::SteadyDemand => Duration::from_hours(84),
+            // The reserve of the day in which the pool shrank is held until the 62nd hour.
+            Self::SteadyDemand => Duration::from_hours(90),
             Self::WeekOfDailyLoad => Duration::from_hours(7 * 24),
             _ => INCIDENT + Duration::from_hours(6),
         }

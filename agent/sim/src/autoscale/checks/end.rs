@@ -16,11 +16,6 @@ use crate::{
     autoscalers::NodeId,
 };
 
-/// The share of node-time that may be overloaded while the load is as usual.
-pub(in crate::autoscale) const MAX_OVERLOADED: f64 = 0.001;
-/// One small pool may exceed that share by one episode, in which a node waits out the hour between
-/// two evictions of a pod. All seeds together may not.
-const HOURS_OF_ONE_EPISODE: f64 = 1.0;
 /// How far the cost may stay above that of a perfect packing, besides one node in each zone.
 const PACKING_TOLERANCE: f64 = 1.1;
 const MAX_MOVES_PER_POD: f64 = 1.5;
@@ -73,17 +68,6 @@ pub(super) fn check_waits(setup: &Setup, outcome: &Outcome, plain: &Outcome) -> 
         "a pod is Pending for {} s, and without Plimsoll none for over {} s",
         outcome.longest_pending.as_secs(),
         plain.longest_pending.as_secs()
-    );
-    Ok(())
-}
-
-pub(super) fn check_overload(setup: &Setup, outcome: &Outcome) -> Result<()> {
-    let hours = outcome.hours_overloaded_by_overcommit;
-    let allowed_hours = MAX_OVERLOADED * outcome.node_hours + HOURS_OF_ONE_EPISODE;
-    ensure!(
-        !setup.scenario.keeps_usual_load() || hours <= allowed_hours,
-        "overcommitted nodes are overloaded {:.2}% of the time",
-        100.0 * hours / outcome.node_hours
     );
     Ok(())
 }

@@ -4,12 +4,13 @@
 
 mod end;
 mod load;
+mod rates;
 mod sizes;
 mod taints;
 
 use anyhow::Result;
 
-pub(super) use self::end::MAX_OVERLOADED;
+pub(super) use self::rates::HarmRates;
 use self::{load::LoadChecks, sizes::SizeChecks, taints::TaintChecks};
 use super::{outcome::Outcome, plimsoll::Plimsoll, pool::SimPool, setup::Setup};
 use crate::autoscalers::AutoscalerModel;
@@ -63,15 +64,27 @@ impl<'a> Checks<'a> {
         Ok(())
     }
 
+    pub(super) fn harm_rates(&self, outcome: &Outcome) -> HarmRates {
+        let mut rates = HarmRates {
+            orders: self.taints.orders as f64,
+            needless_orders: self.taints.needless_orders as f64,
+            ..HarmRates::default()
+        };
+        if self.setup.scenario.keeps_usual_load() {
+            rates.node_hours = outcome.node_hours;
+            rates.overloaded_hours = outcome.hours_overloaded_by_overcommit;
+        }
+        rates
+    }
+
     pub(super) fn at_end(
         &self,
         pool: &SimPool,
         plimsoll: &Plimsoll,
         outcome: &Outcome,
     ) -> Result<()> {
-        self.taints.check_needless_orders(pool.elapsed())?;
+        self.harm_rates(outcome).check()?;
         end::check_waits(self.setup, outcome, self.plain)?;
-        end::check_overload(self.setup, outcome)?;
         end::check_scenario(self.setup, pool, plimsoll, &self.churn, outcome, self.plain)
     }
 }

@@ -13,8 +13,6 @@ use crate::{
 /// A taint that lasts no longer than this was for a resize. One for load lasts minutes.
 const MAX_RESIZE_TAINT: Duration = Duration::from_secs(25);
 const HOLD_AFTER_EVICTION: Duration = Duration::from_hours(1);
-/// A pod can arrive in the seconds of any resize, so a pool may order one needless node in this time.
-const HOURS_PER_NEEDLESS_ORDER: u64 = 48;
 
 /// The load taint of one node.
 struct LoadTaint {
@@ -29,7 +27,9 @@ pub(super) struct TaintChecks {
     /// When each of the latest resize taints ended.
     resize_ends: Vec<Moment>,
     evicted_at: BTreeMap<NodeId, Moment>,
-    needless_orders: u64,
+    /// How many nodes have been ordered, and how many of them only because of a resize's taint.
+    pub(super) orders: usize,
+    pub(super) needless_orders: usize,
 }
 
 impl TaintChecks {
@@ -37,8 +37,11 @@ impl TaintChecks {
         let now = pool.clock.now;
         self.check_evictions(pool, plimsoll)?;
 
-        let is_new = |node: &ModelNode| node.phase == NodePhase::Ordered && node.phase_since == now;
-        let has_ordered = pool.cluster.nodes().any(is_new);
+        let is_new =
+            |node: &&ModelNode| node.phase == NodePhase::Ordered && node.phase_since == now;
+        let new_orders = pool.cluster.nodes().filter(is_new).count();
+        let has_ordered = new_orders > 0;
+        self.orders += new_orders;
 
         for (id, agent) in &plimsoll.agents {
             if agent.node().taints.contains(&Taint::Load) {
@@ -107,16 +110,6 @@ impl TaintChecks {
                 binding.node
             );
         }
-        Ok(())
-    }
-
-    pub(super) fn check_needless_orders(&self, elapsed: Duration) -> Result<()> {
-        let allowed = elapsed.as_secs().div_ceil(3600 * HOURS_PER_NEEDLESS_ORDER);
-        let orders = self.needless_orders;
-        ensure!(
-            orders <= allowed,
-            "{orders} nodes were ordered only because of a resize's taint"
-        );
         Ok(())
     }
 }
