@@ -35,7 +35,10 @@ use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
-use self::members::{KnownLabels, Pools};
+use self::{
+    members::{KnownLabels, Pools},
+    unschedulable::UnschedulablePoller,
+};
 use crate::{
     POLL_INTERVAL,
     agent_reports::{self, Answer},
@@ -88,6 +91,7 @@ pub(crate) struct PoolSizer {
     pause: ReflectorCache<ClusterPause>,
     published_states: ReflectorCache<PoolStates>,
     published_table: ReflectorCache<NewNodeTable>,
+    unschedulable: UnschedulablePoller,
     /// What the cluster has stored. It is `None` until this replica has read it as the leader.
     stored: Option<StoredPools>,
 }
@@ -113,6 +117,7 @@ impl PoolSizer {
             pause: cluster::watch_pause(client, namespace),
             published_states: cluster::watch_pools(client, namespace),
             published_table: watch_new_node_table(client, namespace),
+            unschedulable: UnschedulablePoller::default(),
             stored: None,
         }
     }
@@ -160,7 +165,7 @@ impl PoolSizer {
         };
         let labels = &mut stored.known_labels;
         let pools = labels.find_pools(policies, nodes.iter(), Timestamp::now());
-        self.update_records(&mut stored, &pools).await?;
+        self.update_records(&mut stored, &pools).await;
 
         if stored != before {
             self.write_config_map(objects::POOL_HISTORY, &stored)
@@ -181,14 +186,15 @@ impl PoolSizer {
         Some(self.nodes.borrow().as_ref()?.values().cloned().collect())
     }
 
-    async fn update_records(&self, stored: &mut StoredPools, pools: &Pools<'_>) -> Result<()> {
+    async fn update_records(&mut self, stored: &mut StoredPools, pools: &Pools<'_>) {
         stored
             .records
             .retain(|name, record| pools.contains_key(name) || record.retire(Timestamp::now()));
 
         let mut unschedulable = UnschedulablePods::default();
         if pools.values().any(|pool| pool.rule.autoscaler.is_some()) {
-            unschedulable = cluster::with_timeout(unschedulable::find(&self.client)).await?;
+            let list = unschedulable::list(&self.client);
+            unschedulable = self.unschedulable.poll(list).await;
         }
 
         for (name, pool) in pools {
@@ -206,7 +212,6 @@ impl PoolSizer {
                 unschedulable,
             });
         }
-        Ok(())
     }
 
     async fn sample(&self, nodes: &[&Node]) -> NodeSamples {
