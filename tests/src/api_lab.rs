@@ -8,10 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::lab::Lab;
 
-use crate::{
-    Cluster, NAMESPACE, POOL_LABEL,
-    objects::{POLICY_KINDS, TEST_POOL},
-};
+use crate::{Cluster, NAMESPACE, POOL_LABEL, objects::TEST_POOL};
 
 /// The namespaces that belong to the lab. Any other was created by a test.
 const PERMANENT_NAMESPACES: &str =
@@ -70,7 +67,7 @@ impl ApiLab {
 
     /// Removes what earlier tests have created.
     fn remove_leftovers(&self) -> Result<()> {
-        self.run(&format!("delete {POLICY_KINDS} --all --all-namespaces"))?;
+        self.delete_policies()?;
         self.run(&format!("delete {WORKLOAD_KINDS} --all -n default"))?;
         self.delete_config_maps_named("volcano-agent-configuration")?;
         self.delete_cluster_pause()?;

@@ -20,7 +20,7 @@ use xtask::lab::{Lab, NODE};
 
 use crate::{
     CONTROLLER_SELECTOR, EVICTION_POLICY, NAMESPACE, POOL_LABEL, Workload, items,
-    objects::{POLICY_KINDS, TEST_POOL},
+    objects::TEST_POOL,
 };
 
 /// The environment variable that names a folder of policies to use in place of `tests/examples`.
@@ -53,7 +53,7 @@ impl Cluster {
     pub fn clean() -> Result<Self> {
         let cluster = Self(Lab::attach()?);
 
-        cluster.run(&format!("delete {POLICY_KINDS} --all --all-namespaces"))?;
+        cluster.delete_policies()?;
         cluster.delete_config_maps_named("volcano-agent-configuration")?;
 
         cluster.run("delete deployments,daemonsets,jobs,limitranges,pdb,pods --all -n default")?;
@@ -81,6 +81,19 @@ impl Cluster {
         cluster.delete_events()?;
 
         Ok(cluster)
+    }
+
+    /// Deletes every custom resource that holds a policy.
+    pub(crate) fn delete_policies(&self) -> Result<()> {
+        let kinds = "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies";
+        self.run(&format!("delete {kinds} --all --all-namespaces"))?;
+
+        // An earlier release does not install this kind.
+        let crd = self.run("get crd overcommitpolicies.plimsoll.dev --ignore-not-found")?;
+        if !crd.is_empty() {
+            self.run("delete overcommitpolicies --all")?;
+        }
+        Ok(())
     }
 
     /// Deletes the ConfigMaps with this name in every namespace.

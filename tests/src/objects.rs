@@ -32,10 +32,6 @@ pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 /// The value of [`POOL_LABEL`] that every node has at the start of a test.
 pub(crate) const TEST_POOL: &str = "test-pool";
 
-/// Every custom resource that holds a policy, as a list for kubectl.
-pub(crate) const POLICY_KINDS: &str =
-    "noc,nodeschedulingconfigs,aqc,kcc,colocationpolicies,balancepolicies,overcommitpolicies";
-
 /// Returns the objects of a Kubernetes List, such as `kubectl get pods -o json` prints.
 pub fn items(list: &Value) -> &[Value] {
     list["items"].as_array().map_or(&[], Vec::as_slice)

@@ -137,7 +137,10 @@ impl<'a> Mirror<'a> {
             return Ok(());
         }
         self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
+        self.renew_leases(self.machines.keys())
+    }
 
+    fn renew_leases<'n>(&self, nodes: impl IntoIterator<Item = &'n NodeId>) -> Result<()> {
         let lease_of = |id: &NodeId| {
             json!({
                 "apiVersion": "coordination.k8s.io/v1",
@@ -146,7 +149,7 @@ impl<'a> Mirror<'a> {
                 "spec": {"renewTime": MicroTime(Timestamp::now())},
             })
         };
-        let leases: Vec<_> = self.machines.keys().map(lease_of).collect();
+        let leases: Vec<_> = nodes.into_iter().map(lease_of).collect();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": leases});
         self.lab.apply(&list.to_string())?;
         Ok(())
@@ -157,6 +160,9 @@ impl<'a> Mirror<'a> {
     }
 
     fn boot(&mut self, id: NodeId) -> Result<()> {
+        // The controller manager remembers the last heartbeat of an earlier Node of this name.
+        self.renew_leases([&id])?;
+
         let name = id.to_string();
         let cpu = MACHINE_SIZE.cpu.to_string();
         let mut node = ApiLab::node_manifest(&name, &cpu, &MACHINE_SIZE.memory.0.to_string());
