@@ -62,7 +62,8 @@ fn apply_foreign_crd(cluster: &Cluster, group: &str, kind: &str, fields: &Value)
 
 fn foreign_crd_versions(cluster: &Cluster) -> Result<String> {
     let crds = format!("nodeovercommitconfigs.{KATALYST_GROUP} nodeoverlays.karpenter.sh");
-    cluster.run(&format!("get crd {crds} -o jsonpath={{..resourceVersion}}"))
+    let versions = "{.items[*].metadata.resourceVersion}";
+    cluster.run(&format!("get crd {crds} -o jsonpath={versions}"))
 }
 
 /// Sets up the other projects' CRDs, policy and agent, and installs the chart beside them.
