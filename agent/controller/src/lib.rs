@@ -1,8 +1,8 @@
 //! Plimsoll's controller, which does the work that concerns the whole cluster.
 //!
-//! The controller writes each policy's status, sizes pools, rebalances pods, looks after nodes whose agent is
-//! dead, and serves the admission webhook. Each job is a task of its own. Every replica serves the
-//! webhook, but only the elected leader writes anything else.
+//! The controller writes each policy's status, sizes pools, rebalances pods, looks after nodes
+//! whose agent is dead, and serves the admission webhook. Each job is a task of its own. Every
+//! replica serves the webhook, but only the elected leader writes anything else.
 
 mod agent_reports;
 mod archive;

@@ -1,5 +1,5 @@
 //! A simulated pool without its autoscaler and without Plimsoll: the cloud, the scheduler, and the
-//! controllers that boot, drain and bury nodes.
+//! controllers that boot, drain and delete nodes.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -126,7 +126,7 @@ impl SimPool {
         self.moves += 1;
     }
 
-    /// Boots, drains and buries nodes. Returns those that have just registered.
+    /// Boots, drains and deletes nodes. Returns those that have just registered.
     pub(super) fn advance_nodes(&mut self) -> Vec<NodeId> {
         let is_in_transition =
             |node: &&ModelNode| !node.is_in_service() || self.deaths.contains_key(&node.id);
@@ -138,7 +138,7 @@ impl SimPool {
         let mut registered = Vec::new();
         for (id, phase, since, removal) in nodes {
             if !self.is_alive(id) {
-                self.bury(id, phase, since);
+                self.handle_dead_machine(id, phase, since);
             } else if phase == NodePhase::Ordered {
                 if self.is_booted(id) {
                     self.set_phase(id, NodePhase::Registered);
@@ -188,7 +188,7 @@ impl SimPool {
     }
 
     /// Takes a dead machine's traffic away at once, and its pods and its Node as Kubernetes does.
-    fn bury(&mut self, id: NodeId, phase: NodePhase, since: Moment) {
+    fn handle_dead_machine(&mut self, id: NodeId, phase: NodePhase, since: Moment) {
         let now = self.clock.now;
 
         if phase != NodePhase::Unreachable {

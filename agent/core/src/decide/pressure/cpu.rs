@@ -191,8 +191,8 @@ fn eviction_request(snapshot: &Snapshot, settings: &CpuPressure, excess: f64) ->
     }
 }
 
-/// The largest requests that an evicted pod would find a node for, if the rule cares and there is a
-/// limit.
+/// The most that a victim may request and still fit on another node. Returns `None` if the rule
+/// needs no destination, or an autoscaler can add one.
 fn largest_destination(snapshot: &Snapshot, settings: &CpuPressure) -> Option<Resources> {
     if !settings.needs_destination {
         return None;

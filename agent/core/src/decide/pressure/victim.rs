@@ -104,8 +104,8 @@ pub(crate) fn candidates(snapshot: &Snapshot, request: &EvictionRequest) -> Vec<
     candidates
 }
 
-/// Keeps a pod from being evicted twice in an hour. Nothing on a pod says that it replaces one that
-/// was evicted, but it can do so only if it is young and its workload has lost a pod.
+/// Keeps the replacement of an evicted pod from being evicted within the hour. No field marks a
+/// replacement, so every pod under an hour old is held to its workload's limit on moves.
 fn move_limit(snapshot: &Snapshot, request: &EvictionRequest, pod: &Pod) -> MoveLimit {
     if !request.counts_as_move || pod.is_batch() {
         MoveLimit::Exempt

@@ -40,7 +40,7 @@ impl ListedPod {
             Some(pod.started.or(created).unwrap_or(Timestamp::MIN))
         };
 
-        let pinned_node = if pod.mirror || pod.daemon_set.is_some() {
+        let pinned_node = if pod.is_per_node() {
             node.map(|index| index.node)
         } else {
             None

@@ -21,7 +21,8 @@ const TRAFFIC_MOVE_TIME: Duration = Duration::from_secs(10);
 /// A node may have to wait six minutes for the last eviction to leave the budget, 90 s for another
 /// node that has claimed the next turn, and a minute until it asks again.
 const MAX_TIME_WITHOUT_RELIEF: Duration = Duration::from_mins(9);
-const MIN_POD_AGE: Duration = Duration::from_hours(1);
+/// A pod of this age may be evicted even if its workload has moved in the last hour.
+const MOVABLE_POD_AGE: Duration = Duration::from_hours(1);
 const CHECK_INTERVAL_SECONDS: u64 = 30;
 
 #[derive(Default)]
@@ -86,7 +87,7 @@ impl LoadChecks {
 
 /// Whether one of the node's pods has been there long enough to be evicted in any case.
 fn has_movable_pod(pool: &SimPool, node: &ModelNode) -> bool {
-    let old_enough = pool.clock.wall - MIN_POD_AGE;
+    let old_enough = pool.clock.wall - MOVABLE_POD_AGE;
 
     node.pods().iter().any(|pod| {
         let started = pool.workloads.record(pod.id).pod.started;
