@@ -213,6 +213,10 @@ impl Checks {
             self.last.cpu_demand_changed = world.time.now;
         }
         self.previous_totals = totals;
+
+        if world.cluster.node.taints.contains(&Taint::OfflineEvicting) {
+            self.last.offline_evicting = world.time.now;
+        }
     }
 
     fn record_second(&mut self, world: WorldView) {

@@ -43,6 +43,8 @@ pub(crate) struct SimCluster {
     pending_binds: Vec<PendingBind>,
     /// The latest revisions of the Node, oldest first.
     node_revisions: VecDeque<NodeRevision>,
+    /// The latest revision that kubelet has acted on.
+    kubelet_view: NodeRevision,
 }
 
 impl SimCluster {
@@ -69,6 +71,7 @@ impl SimCluster {
             flaky_until: Moment::default(),
             pending_binds: Vec::new(),
             node_revisions: VecDeque::new(),
+            kubelet_view: NodeRevision::default(),
         };
         cluster.apply_plan(now);
         cluster

@@ -69,6 +69,15 @@ impl SimCluster {
         seen.or(oldest).copied().unwrap_or_default()
     }
 
+    /// Draws the revision that kubelet sees. A watch never goes back to an older one.
+    fn kubelet_revision(&mut self, time: &mut Timeline) -> NodeRevision {
+        let drawn = self.watched_revision(time, KUBELET_LAG_SECONDS);
+        if drawn.written_at >= self.kubelet_view.written_at {
+            self.kubelet_view = drawn;
+        }
+        self.kubelet_view
+    }
+
     /// Whether further requests fit beside the running pods and the pending binds.
     fn fits(
         &self,
@@ -111,15 +120,18 @@ impl SimCluster {
 
     /// Whether a pod's requests may rise by `increase`. Kubelet defers a resize that does not fit.
     pub(crate) fn allows_resize(
-        &self,
+        &mut self,
         time: &mut Timeline,
         kernel: &SimKernel,
         increase: Resources,
     ) -> bool {
-        [0.0, KUBELET_LAG_SECONDS].into_iter().all(|lag| {
-            let node = self.watched_revision(time, lag);
-            self.fits(node, kernel, increase, Resources::default())
-        })
+        let stored = self.watched_revision(time, 0.0);
+        if !self.fits(stored, kernel, increase, Resources::default()) {
+            return false;
+        }
+
+        let seen = self.kubelet_revision(time);
+        self.fits(seen, kernel, increase, Resources::default())
     }
 
     pub(crate) fn next_bind_at(&self) -> Option<Moment> {
@@ -138,7 +150,7 @@ impl SimCluster {
             let requests = running.pod.requests;
             time.log(format!("{name} is bound, with {requests}"));
 
-            let node = self.watched_revision(time, KUBELET_LAG_SECONDS);
+            let node = self.kubelet_revision(time);
             let all_requests = kernel.totals.requests + requests;
             let all_batch_requests = kernel.totals.batch_requests + running.batch_requests();
             ensure!(

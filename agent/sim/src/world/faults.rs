@@ -130,7 +130,12 @@ impl SimWorld {
         env.kernel.pods.push(other_agent_pod());
 
         let may_touch_taint = |plan: PolicyPlan| plan.has_watermarks() || plan.released;
-        let undisturbed_since = env.checks.last.replanned.max(env.checks.last.disconnected);
+        // A rule that an overfull node keeps can hold the taint long after its policy has gone.
+        let last = &env.checks.last;
+        let undisturbed_since = last
+            .replanned
+            .max(last.disconnected)
+            .max(last.offline_evicting);
         let taint_is_free = self.agent.is_some()
             && env.time.seconds_since(undisturbed_since) > TAINTS_CLEARED_SECONDS
             && !may_touch_taint(env.cluster.plan)

@@ -156,6 +156,11 @@ impl BatchAdvertiser {
             return Some(Derivation::new(resource, REQUESTS_STEP, requested.into()));
         };
 
+        // A paused node may not be tainted, and no offer is written without the taint.
+        if previous.is_none() && snapshot.node.is_paused() {
+            return None;
+        }
+
         let Some(unused) = unused_amount(snapshot, resource) else {
             let step = "last offer, for lack of a reading";
             let last_offer = Derivation::new(resource, step, previous?.into());

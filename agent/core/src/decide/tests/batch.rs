@@ -59,6 +59,17 @@ fn a_share_of_what_online_pods_leave_is_offered_and_a_spike_does_not_move_it() {
 }
 
 #[test]
+fn a_paused_node_makes_no_first_offer() {
+    let mut world = offering();
+    let annotations = &mut world.snapshot.node.annotations;
+    annotations.insert(crate::model::names::PAUSED.into(), "true".into());
+
+    world.run(20);
+
+    assert_eq!(advertised(&world), PerResource::default());
+}
+
+#[test]
 fn what_batch_pods_request_stays_on_offer_under_load_and_after_the_policy() {
     let mut world = offering();
     world.cycle();

@@ -17,6 +17,8 @@ pub(crate) struct LastSeen {
     pub disconnected: Moment,
     /// The agent started or heard of a new plan, or had yet to hear of the node's real size.
     pub replanned: Moment,
+    /// The node had the taint of Volcano's watermarks.
+    pub offline_evicting: Moment,
     /// Best-effort work made online pods wait.
     pub contended: Moment,
     /// The eviction budget told the agent to wait.
