@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PerResource, Ratio, ResizeTurns, Resources, Share};
+use super::{Millicores, PerResource, Ratio, ResizeTurns, Resource, Resources, Share};
 
 /// The state of each pool, by its policy's kind and name, as in `OvercommitPolicy general`.
 pub type PoolStates = BTreeMap<String, PoolState>;
@@ -83,6 +83,9 @@ pub struct PoolState {
     /// The most that is unrequested on any node that takes pods. It is `None` while an autoscaler
     /// can be expected to add a node.
     pub largest_free: Option<Resources>,
+    /// The most real CPU that is unused on any node that takes pods. It is `None` likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_idle_cpu: Option<Millicores>,
     pub turns: ResizeTurns,
     /// An autoscaled node's size may rise only until this time, so that none does without the
     /// controller.
@@ -111,6 +114,17 @@ impl PoolState {
             ratios.cpu = Ratio(ratios.cpu.0.min(limit.0));
         }
         ratios
+    }
+
+    /// The pool's ratio for a node with this `real` allocatable.
+    pub fn ratio_of_node(&self, real: Resources, resource: Resource, has_history: bool) -> Ratio {
+        if real.get(resource) < self.largest_pod.get(resource) {
+            Ratio::ONE
+        } else if has_history {
+            self.ratio[resource].value
+        } else {
+            self.new_node_ratios()[resource]
+        }
     }
 
     /// The allocatable that admission gives a new node with this `real` allocatable.

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::reserve::{ReserveShare, reserve_for};
+pub use self::reserve::{MIN_DOMAINS_FOR_AUTO, ReserveShare, reserve_for};
 use self::{
     history::PoolHistory,
     ratio::{LastChanges, RatioInputs},
@@ -23,7 +23,8 @@ use self::{
 use super::size::history::HistorySlot;
 use crate::{
     model::{
-        Node, NodeSample, PerResource, PoolState, Ratio, ResizeTurns, Resource, Resources, names,
+        Millicores, Node, NodeSample, PerResource, PoolState, Ratio, ResizeTurns, Resource,
+        Resources, names,
     },
     policy::Amplification,
 };
@@ -176,6 +177,7 @@ impl PoolRecord {
 
         let can_add_node = rule.autoscaler.is_some() && !observation.unschedulable.are_stuck;
         state.largest_free = (!can_add_node).then(|| largest_free(&sampled));
+        state.most_idle_cpu = (!can_add_node).then(|| most_idle_cpu(&sampled));
 
         if !nodes.is_empty() {
             let needed = reserve_for(rule.survive, &reserve_shares(nodes, &sampled));
@@ -269,6 +271,15 @@ fn largest_free(sampled: &[(&Node, &NodeSample)]) -> Resources {
         .filter(|(node, _)| node.takes_pods())
         .map(|(node, sample)| node.status.allocatable - sample.requests)
         .max_by_key(|free| free.cpu)
+        .unwrap_or_default()
+}
+
+fn most_idle_cpu(sampled: &[(&Node, &NodeSample)]) -> Millicores {
+    sampled
+        .iter()
+        .filter(|(node, _)| node.takes_pods())
+        .map(|(node, sample)| node.real.allocatable.cpu - sample.usage.cpu)
+        .max()
         .unwrap_or_default()
 }
 

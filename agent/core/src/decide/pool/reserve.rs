@@ -11,7 +11,7 @@ use crate::model::{FailureDomain, Reserve, Share, Survive};
 /// The load that the surviving nodes may reach.
 const MAX_LOAD_AFTER_LOSS: f64 = 0.95;
 /// With fewer domains than this, a reserve costs so much that it has to be asked for.
-const MIN_DOMAINS_FOR_AUTO: usize = 3;
+pub const MIN_DOMAINS_FOR_AUTO: usize = 3;
 
 /// One node's part of a pool's traffic.
 #[derive(Clone, Copy, Debug)]

@@ -289,6 +289,7 @@ fn an_evicted_pod_has_a_destination_only_while_the_autoscaler_can_add_nodes() {
     pool.run_slot();
 
     assert_eq!(pool.state().largest_free, Some(Resources::default()));
+    assert!(pool.state().most_idle_cpu > Some(Millicores(0)));
 }
 
 #[test]

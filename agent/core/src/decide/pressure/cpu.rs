@@ -183,12 +183,29 @@ fn eviction_request(snapshot: &Snapshot, settings: &CpuPressure, excess: f64) ->
             exclusive: settings.shared_cores_only,
             all_but_reclaimed: false,
             larger_than: largest_destination(snapshot, settings),
+            hotter_than: largest_bearable_use(snapshot, settings),
             younger_than: settings.min_pod_age,
         },
         counts_as_move: settings.counts_as_move,
         cooldown: settings.cooldown,
         ..EvictionRequest::new(cause, StarvedResource::Cpu, excess, &settings.victims)
     }
+}
+
+/// The most CPU that a victim may use, and not take even the pool's idlest node to the bound.
+fn largest_bearable_use(snapshot: &Snapshot, settings: &CpuPressure) -> Option<Millicores> {
+    if !settings.needs_destination {
+        return None;
+    }
+
+    let idle = snapshot.pool.as_ref()?.most_idle_cpu?;
+    let above_bound = snapshot
+        .node
+        .real
+        .allocatable
+        .cpu
+        .scale(1.0 - settings.upper_bound.0);
+    Some(idle - above_bound)
 }
 
 /// The most that a victim may request and still fit on another node. Returns `None` if the rule

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     decide::input::{NumaNode, PodUsage, Snapshot},
-    model::{Amount, NumaId, Pod, PodUid, Qos, Resource, Resources},
+    model::{Amount, Millicores, NumaId, Pod, PodUid, Qos, Resource, Resources},
     policy::{EvictionCause, VictimSelection},
 };
 
@@ -112,6 +112,8 @@ pub(crate) struct SparedPods {
     pub(crate) all_but_reclaimed: bool,
     /// A pod that requests more than this would stay Pending. Batch pods are meant to wait.
     pub(crate) larger_than: Option<Resources>,
+    /// A pod that uses more CPU than this would only overload the node that it went to.
+    pub(crate) hotter_than: Option<Millicores>,
     /// A pod that is younger than this may only be starting up.
     pub(crate) younger_than: Duration,
 }
@@ -123,6 +125,11 @@ impl SparedPods {
             || (self.all_but_reclaimed && !pod.reclaimed)
             || self.would_stay_pending(pod)
             || snapshot.age_of(pod) < self.younger_than
+    }
+
+    pub(crate) fn is_too_hot_to_move(self, usage: &PodUsage) -> bool {
+        let exceeds = |limit| usage.cpu.is_some_and(|used| used > limit);
+        !usage.pod.is_batch() && self.hotter_than.is_some_and(exceeds)
     }
 
     fn would_stay_pending(self, pod: &Pod) -> bool {

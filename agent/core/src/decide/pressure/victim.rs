@@ -148,10 +148,15 @@ fn eligible_pods(snapshot: &Snapshot, request: &EvictionRequest) -> Vec<Eligible
     let spares_bystanders = leak_behind(snapshot, request).is_some();
 
     let mut eligible = Vec::new();
+    let mut spares_hot_pod = false;
     for usage in &snapshot.pods {
         let pod = &usage.pod;
         let is_allowed = may_evict(pod, request.victims.scope, request.cause, snapshot.wall);
         if !is_allowed || request.spared.includes(snapshot, pod) {
+            continue;
+        }
+        if request.spared.is_too_hot_to_move(usage) {
+            spares_hot_pod = true;
             continue;
         }
         let Some(used) = significant_use(snapshot, request, usage) else {
@@ -174,6 +179,12 @@ fn eligible_pods(snapshot: &Snapshot, request: &EvictionRequest) -> Vec<Eligible
             blame,
             is_culprit: request.culprits.contains(&pod.cgroup_uid),
         });
+    }
+
+    // Cooler pods go in a hot one's place only if that can end the pressure.
+    let relief: f64 = eligible.iter().map(|pod| pod.used).sum();
+    if spares_hot_pod && relief < request.excess * request.starved.total(snapshot) {
+        eligible.clear();
     }
     eligible
 }

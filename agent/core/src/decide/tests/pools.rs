@@ -13,8 +13,8 @@ use super::{
 use crate::{
     decide::MoveLimit,
     model::{
-        Autoscaler, FailureDomain, Pod, PoolState, Ratio, Reserve, ResizeTurns, Share, Survive,
-        Taint,
+        Autoscaler, FailureDomain, Millicores, Pod, PoolState, Ratio, Reserve, ResizeTurns, Share,
+        Survive, Taint,
     },
     policy::{Amplification, CpuPressure, EvictionScope, NodePolicy},
 };
@@ -311,6 +311,28 @@ fn no_pod_is_evicted_for_cpu_that_would_stay_pending() {
     assert_eq!(with_largest_free(8000), ["hot"]);
     assert_eq!(with_largest_free(7999), ["cool"]);
     assert!(with_largest_free(2999).is_empty());
+}
+
+#[test]
+fn no_pod_is_evicted_for_cpu_that_would_overload_the_idlest_node() {
+    let with_idle_cpu = |millicores| {
+        let mut world = overloaded(hot_pod());
+        pool(&mut world).most_idle_cpu = Some(Millicores(millicores));
+        victims_of(world)
+    };
+
+    assert_eq!(with_idle_cpu(10_000), ["hot"]);
+    assert_eq!(with_idle_cpu(5000), ["cool"]);
+    assert!(with_idle_cpu(1000).is_empty());
+}
+
+#[test]
+fn no_cooler_pod_goes_in_a_hot_ones_place_unless_that_ends_the_pressure() {
+    let mut world = overloaded(hot_pod());
+    pool(&mut world).most_idle_cpu = Some(Millicores(5000));
+    world.set_use(resources(13_000, 0));
+
+    assert!(victims_of(world).is_empty());
 }
 
 #[test]
