@@ -68,7 +68,7 @@ pub(super) fn run(options: &AllocatableOptions) -> Result<()> {
         "breakdown": breakdown,
     });
     let mut lines = breakdown_table(&breakdown);
-    lines.extend(assumptions(&machine));
+    lines.extend(assumptions(options.profile, &machine));
     options.output.print(&result, &lines)
 }
 
@@ -129,7 +129,7 @@ fn exact_quantity(bytes: u64) -> String {
 }
 
 /// Says what was assumed for each flag that the user left out.
-fn assumptions(machine: &MachineSpec) -> Vec<String> {
+fn assumptions(profile: ReservationProfile, machine: &MachineSpec) -> Vec<String> {
     let mut lines = Vec::new();
     if machine.capacity_memory.is_none() {
         lines.push(
@@ -141,6 +141,8 @@ fn assumptions(machine: &MachineSpec) -> Vec<String> {
     }
     if machine.disk.is_none() {
         lines.push("For ephemeral storage, give its capacity with --ephemeral-storage.");
+    } else if matches!(profile, ReservationProfile::Gke) {
+        lines.push("GKE reserves storage by the boot disk's size as sold, which is estimated from the capacity.");
     }
     lines.into_iter().map(String::from).collect()
 }

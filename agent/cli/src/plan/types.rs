@@ -17,6 +17,7 @@ use plimsoll_offline::{
     text::DataFile,
 };
 use plimsoll_policy::{Document, Overlay, PolicySettings, files};
+use serde_json::Value;
 
 use super::types_table::plan_lines;
 use crate::{input, output::Output};
@@ -181,6 +182,33 @@ fn unused_document_warnings(documents: &[Document]) -> Vec<String> {
     documents
         .iter()
         .filter(|document| !PlanInput::uses(document) && document.skip_reason().is_some())
-        .map(|document| format!("{}: plays no part in a plan", document.name()))
+        .map(describe_unused)
         .collect()
+}
+
+/// An operator's object may ask for resources, and leave the pod template to its operator.
+fn describe_unused(document: &Document) -> String {
+    let name = document.name();
+    if has_requests(&document.value["spec"]) {
+        format!(
+            "{name}: requests CPU or memory but has no pod template, so its pods are not counted; \
+             add its StatefulSet or its Pods from the cluster"
+        )
+    } else {
+        format!("{name}: plays no part in a plan")
+    }
+}
+
+/// Whether any field within `value` has requests or limits of CPU or memory.
+fn has_requests(value: &Value) -> bool {
+    let names_amount = |list: &Value| !list["cpu"].is_null() || !list["memory"].is_null();
+    match value {
+        Value::Array(items) => items.iter().any(has_requests),
+        Value::Object(fields) => {
+            names_amount(&value["requests"])
+                || names_amount(&value["limits"])
+                || fields.values().any(has_requests)
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => false,
+    }
 }

@@ -34,6 +34,8 @@ use plimsoll_policy::{
 
 const MAX_OFFERINGS_IN_ALL_POOLS: usize = 200_000;
 const MAX_OVERLAYS: usize = 1000;
+/// A node with fewer bytes than this for its pods could not even run its DaemonSets.
+const MIN_ALLOCATABLE_MEMORY: u64 = 64 << 20;
 
 /// All that a plan is made from. The public fields are options, which start at their defaults.
 pub struct PlanInput {
@@ -126,6 +128,13 @@ impl PlanInput {
             for index in launchable_offerings(pool, pool_offerings, &known_labels, &mut caveats) {
                 let offering = &pool_offerings[index];
                 let sized = sizer.size(pool, offering, &pool_effects[index], &mut caveats);
+                let allocatable = sized.row.allocatable;
+                if allocatable.cpu.0 == 0 || allocatable.memory.0 < MIN_ALLOCATABLE_MEMORY {
+                    let caveat =
+                        "leaves pods no CPU or memory after its reservations, and is left out";
+                    caveats.add(sized.row.instance_type, caveat);
+                    continue;
+                }
                 rows.push(sized.row);
                 candidates.push(CandidateNode {
                     pool_index,

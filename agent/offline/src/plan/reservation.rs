@@ -192,8 +192,9 @@ impl ReservationProfile {
             Self::AksLegacyWindows => return Reserved::default(),
             Self::AksLegacy | Self::Aks129 => 0,
             Self::Gke => {
-                let by_size = 6 * GIB + apply_tiers(&GKE_DISK_BYTES, disk);
-                by_size.min(disk / 2).min(100 * GIB)
+                let boot_disk = gke_boot_disk(disk);
+                let by_size = 6 * GIB + apply_tiers(&GKE_DISK_BYTES, boot_disk);
+                by_size.min(boot_disk / 2).min(100 * GIB)
             }
             Self::Eks => GIB,
         };
@@ -206,6 +207,14 @@ impl ReservationProfile {
             eviction_threshold,
         }
     }
+}
+
+/// Estimates the size as sold of the boot disk that has this capacity, since GKE reserves by that.
+///
+/// The node's image takes 4.1 GiB for its other partitions, and the file system 1.7% of the rest.
+fn gke_boot_disk(capacity: u64) -> u64 {
+    let gib = capacity as f64 / GIB as f64 / 0.983 + 4.1;
+    (gib.round() as u64).saturating_mul(GIB)
 }
 
 /// Karpenter's estimate of the memory that the hypervisor and the kernel leave: 7.5% less than the

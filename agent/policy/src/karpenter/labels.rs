@@ -16,8 +16,11 @@ const EKS_CAPACITY_TYPE: &str = "eks.amazonaws.com/capacityType";
 const GKE_MACHINE_FAMILY: &str = "cloud.google.com/machine-family";
 
 /// The keys and values of the labels that only a spot node has.
-const SPOT_ONLY_LABELS: [(&str, &str); 2] = [
+const SPOT_ONLY_LABELS: [(&str, &str); 5] = [
     ("cloud.google.com/gke-spot", "true"),
+    ("cloud.google.com/gke-preemptible", "true"),
+    ("cloud.google.com/gke-provisioning", "spot"),
+    ("kubernetes.azure.com/priority", "spot"),
     ("kubernetes.azure.com/scalesetpriority", "spot"),
 ];
 

@@ -20,7 +20,7 @@ use plimsoll_policy::karpenter::{self, CapacityType, Labels, set_instance_label}
 
 const MAX_LISTINGS: usize = 50_000;
 /// A memory size outside these bounds was probably written in another unit.
-const MIN_MEMORY_MIB: f64 = 64.0;
+const MIN_MIB_PER_CORE: f64 = 64.0;
 const MAX_MEMORY_MIB: f64 = 1e8;
 
 /// An instance type as a price list gives it. Prices are for an hour.
@@ -60,7 +60,7 @@ impl CatalogBuilder {
             quote_excerpt(listing.name)
         );
         ensure!(
-            listing.cores > 0.0 && listing.memory_mib >= MIN_MEMORY_MIB,
+            listing.cores > 0.0 && listing.memory_mib >= MIN_MIB_PER_CORE * listing.cores.max(1.0),
             "the size is too small; write vcpu in cores and memory_mib in MiB"
         );
         ensure!(
@@ -72,11 +72,13 @@ impl CatalogBuilder {
             "there are more than the limit of {MAX_LISTINGS} offerings; split the file"
         );
 
-        if let Some(price) = listing.on_demand_price {
+        // Price lists write 0 for a way in which a type is not sold.
+        let is_sold = |price: &f64| *price > 0.0;
+        if let Some(price) = listing.on_demand_price.filter(is_sold) {
             self.offerings
                 .push(listing.offering(CapacityType::OnDemand, price));
         }
-        if let Some(price) = listing.spot_price {
+        if let Some(price) = listing.spot_price.filter(is_sold) {
             self.offerings
                 .push(listing.offering(CapacityType::Spot, price));
         }

@@ -15,7 +15,7 @@ use super::{
     listing::{CatalogBuilder, Listing},
     units::Measure,
 };
-use crate::text::{CsvFile, DataFile};
+use crate::text::{CsvFile, DataFile, csv_file::DecimalMark};
 
 const MAX_JSON_BYTES: u64 = 2 << 30;
 const HOURLY_UNIT: &str = "Hrs";
@@ -70,7 +70,7 @@ impl ProductDetails {
         Some(Listing {
             name: self.instance_type.as_deref()?,
             cores: self.vcpu.as_deref()?.parse().ok()?,
-            memory_mib: Measure::MemoryMib.parse(self.memory.as_deref()?)?,
+            memory_mib: Measure::MemoryMib.parse(self.memory.as_deref()?, DecimalMark::Point)?,
             on_demand_price: Some(hourly_price),
             arch: self.processor.as_deref(),
             gpu_count: gpu_count.unwrap_or(0),

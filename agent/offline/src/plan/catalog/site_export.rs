@@ -142,8 +142,11 @@ fn read_cell(
         return Ok(None);
     }
 
-    let Some(value) = measure.parse(text) else {
-        let problem = format!("cannot be read; export it like {}", measure.example());
+    let Some(value) = measure.parse(text, row.decimal_mark) else {
+        let problem = format!(
+            "cannot be read in just one way; export it like {}, with no comma",
+            measure.example()
+        );
         return Err(row.refuse(column, problem));
     };
     Ok(Some(value))

@@ -1,5 +1,7 @@
 //! Parses numbers that price lists write with a unit, such as `1,952 GiB` or `$0.096 hourly`.
 
+use crate::text::csv_file::DecimalMark;
+
 /// The hours in an average month.
 pub(crate) const HOURS_PER_MONTH: f64 = 730.0;
 
@@ -19,7 +21,7 @@ pub(super) enum Measure {
 
 impl Measure {
     /// Returns `None` unless the text is a number with one of this measure's units.
-    pub(super) fn parse(self, text: &str) -> Option<f64> {
+    pub(super) fn parse(self, text: &str, decimal_mark: DecimalMark) -> Option<f64> {
         let text = text.trim_start_matches('$');
         let is_in_number = |c: char| c.is_ascii_digit() || c == ',' || c == '.';
         let number_end = text.find(|c| !is_in_number(c)).unwrap_or(text.len());
@@ -30,7 +32,7 @@ impl Measure {
             .units()
             .iter()
             .find(|(unit, _)| words.starts_with(unit))?;
-        Some(parse_grouped(number)? * factor)
+        Some(parse_number(number, decimal_mark)? * factor)
     }
 
     /// A well-formed value, for an error message.
@@ -65,12 +67,23 @@ impl Measure {
     }
 }
 
+fn parse_number(number: &str, decimal_mark: DecimalMark) -> Option<f64> {
+    // In `1,952.5` the point shows that the comma separates thousands.
+    if number.contains(',') && number.contains('.') {
+        return parse_grouped(number);
+    }
+    parse_grouped(&decimal_mark.normalize(number)?)
+}
+
 /// Parses a number in which commas separate groups of three digits. Any other comma may be a
 /// decimal comma, so such a number is refused.
 fn parse_grouped(number: &str) -> Option<f64> {
-    let whole_part = number.split('.').next()?;
+    let (whole_part, fraction) = number.split_once('.').unwrap_or((number, ""));
     let mut later_groups = whole_part.split(',').skip(1);
-    if number.starts_with("0,") || later_groups.any(|group| group.len() != 3) {
+    if number.starts_with("0,")
+        || later_groups.any(|group| group.len() != 3)
+        || fraction.contains(',')
+    {
         return None;
     }
 

@@ -15,7 +15,11 @@ use plimsoll_scheduler::{ExtendedResources, PodInfo};
 const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 
 /// The kinds for which a missing number of replicas is known to mean one.
-const KINDS_THAT_DEFAULT_TO_ONE_POD: [&str; 7] = [
+const KINDS_THAT_DEFAULT_TO_ONE_POD: [&str; 10] = [
+    // The template with no count is that of the head.
+    "RayCluster",
+    "RayJob",
+    "RayService",
     "Pod",
     "Deployment",
     "StatefulSet",

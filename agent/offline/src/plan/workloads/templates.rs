@@ -59,7 +59,12 @@ fn search<'a>(
     };
 
     let mut multipliers = outer_multipliers.to_vec();
-    for count in [&value["replicas"], parallel_pods(value)] {
+    // Each replica of a Ray worker group is `numOfHosts` pods.
+    for count in [
+        &value["replicas"],
+        &value["numOfHosts"],
+        parallel_pods(value),
+    ] {
         if !count.is_null() {
             multipliers.push(count);
         }
