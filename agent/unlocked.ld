@@ -6,7 +6,7 @@ SECTIONS {
   .unlocked_text : {
     *(.text.*plimsoll_offline* .text.*plimsoll_controller*)
     *(.text.*plotters* .text.*maud* .text.*csv_core* .text.*3csv* .text.*tabwriter*)
-    *(.text.*clap_complete* .text.*rcgen*)
+    *(.text.*clap_complete* .text.*rcgen* .text.*rayon* .text.*crossbeam_* .text.*indicatif*)
   }
 }
 INSERT AFTER .text;

@@ -37,7 +37,7 @@ fn offerings(case: &str) -> Result<Vec<Value>> {
 #[test]
 fn each_type_needs_the_nodes_that_kubernetes_would() -> Result<()> {
     // The case, then each type or pool/type, with its nodes unless it cannot host the pods.
-    let right: [(_, &[(&str, _)]); 14] = [
+    let right: [(_, &[(&str, _)]); 15] = [
         (
             "amd-gpu",
             &[("g4dn.xlarge", Some(3)), ("g4ad.xlarge", None)],
@@ -58,6 +58,7 @@ fn each_type_needs_the_nodes_that_kubernetes_would() -> Result<()> {
         ("max-pods", &[("m5.large", Some(1))]),
         ("octal-mode", &[("m5.large", Some(3))]),
         ("one-per-node", &[("m5.large", Some(5))]),
+        ("ray-hosts", &[("m5.2xlarge", Some(8))]),
         ("real-node-size", &[("i4i.32xlarge", Some(1))]),
         (
             "several-pools",
@@ -164,5 +165,43 @@ fn volcanos_stock_configuration_governs_only_nodes_that_opted_in() -> Result<()>
             [is_live; 2]
         );
     }
+    Ok(())
+}
+
+#[test]
+fn gke_reserves_storage_by_the_boot_disk_as_sold() -> Result<()> {
+    assert_eq!(
+        run("gke-disk")?["ephemeralStorageBytes"],
+        47_060_071_478_u64
+    );
+    Ok(())
+}
+
+#[test]
+fn an_operators_object_with_requests_has_a_warning_of_its_own() -> Result<()> {
+    let warnings = run("operator-kinds")?["warnings"].to_string();
+
+    assert!(
+        warnings.contains("Service front: plays no part"),
+        "{warnings}"
+    );
+    assert!(
+        warnings.contains("orders-db: requests CPU or memory"),
+        "{warnings}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_trace_is_assessed_as_its_author_meant_or_is_doubted() -> Result<()> {
+    let pool = |case| Ok::<_, anyhow::Error>(run(case)?["pools"][0].take());
+
+    assert_eq!(pool("merged-rows")?["usage"]["cpuMillis"], 14_400);
+    assert_eq!(pool("seconds-from-start")?["days"], 2.0);
+    assert!(
+        pool("cores-as-millicores")?["warnings"][0]
+            .to_string()
+            .contains("looks like cores")
+    );
     Ok(())
 }

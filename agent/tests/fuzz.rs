@@ -116,8 +116,8 @@ fn traces() {
     run(
         format!("{header}\nfirst,0,10,5,8,4\nfirst,1,10,6,8,\nsecond,1,0,1,0,1\n").as_bytes(),
         |bytes| {
-            let trace = DataFile::read("fuzz", bytes)
-                .and_then(|input| UsageTrace::read(input, limit, drop));
+            let trace =
+                DataFile::read("fuzz", bytes).and_then(|input| UsageTrace::read(input, limit));
             // A long gap is only slow.
             trace
                 .ok()

@@ -31,7 +31,7 @@ pub use objects::{
     AGENT_SELECTOR, CONTROLLER_DEPLOYMENT, CONTROLLER_SELECTOR, CPU_PRESSURE_TAINT,
     EVICTION_POLICY, LOAD_TAINT, MEMORY_PRESSURE_TAINT, NAMESPACE, POOL_LABEL, items,
 };
-pub use prometheus::{PodHistory, PrometheusServer, backfill, backfill_cluster};
+pub use prometheus::{PodHistory, PrometheusServer, backfill, backfill_cluster, import_samples};
 pub use promises::{BUDGET_MILLIS, Promises};
 pub use released::{has_fields, released_names};
 pub use workload::Workload;

@@ -142,7 +142,7 @@ fn openmetrics_text(end: i64, extra_labels: &str, pods: &[PodHistory]) -> Result
 }
 
 /// Turns OpenMetrics text into TSDB blocks under `folder`.
-fn import_samples(folder: &Path, openmetrics: &str) -> Result<()> {
+pub fn import_samples(folder: &Path, openmetrics: &str) -> Result<()> {
     fs::write(folder.join("samples"), openmetrics)?;
 
     let output = Command::new("promtool")

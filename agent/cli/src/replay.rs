@@ -73,8 +73,8 @@ struct ReplayReport<'a> {
 pub(crate) fn run(options: ReplayOptions) -> Result<()> {
     let rule = amplification_rule(&options)?;
 
-    let trace = UsageTrace::read(DataFile::open(&options.trace)?, WORKLOAD_LIMIT, |_rows| {})?;
-    for warning in trace.warnings() {
+    let trace = UsageTrace::read(DataFile::open(&options.trace)?, WORKLOAD_LIMIT)?;
+    for warning in &trace.warnings {
         warn!("{warning}");
     }
 

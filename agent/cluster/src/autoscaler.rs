@@ -52,11 +52,11 @@ pub async fn autoscaler_runs(client: &Client, namespace: &str) -> Result<bool> {
     Ok(status.is_some())
 }
 
-/// Whether the autoscaler's status is in any namespace. If that cannot be listed, the answer is no.
-pub async fn autoscaler_status_exists(client: &Client) -> bool {
+/// Whether the autoscaler's status is in any namespace. Returns `None` if that cannot be listed.
+pub async fn autoscaler_status_exists(client: &Client) -> Option<bool> {
     let config_maps = Api::<ConfigMap>::all(client.clone());
     let listed = config_maps.list_metadata(&by_name(AUTOSCALER_STATUS)).await;
-    listed.is_ok_and(|list| !list.items.is_empty())
+    Some(!listed.ok()?.items.is_empty())
 }
 
 /// Starts with the answer of [`autoscaler_runs`], and then follows what the controller publishes.

@@ -52,7 +52,6 @@ pub use self::{
     pods::{is_ready, list_cached_pods, read_snapshot},
     policies::{PolicyStatuses, PolicyWatch, watch_crd_field},
     pools::{parse_pools, pools_patch, watch_pools},
-    prometheus::pod_pattern,
     proxy::restart_with_valid_no_proxy,
     reflector::{ReflectorCache, only_value, reflect, reflect_optional_kind, reflect_promptly},
     selectors::{bound_to, name_selector, watch_by_name, watch_from_cache},

@@ -30,13 +30,21 @@ pub fn abbreviate_list(names: &[impl Borrow<str>], max_listed: usize) -> String 
 pub fn escape_control_chars(line: &str) -> String {
     let mut escaped = String::with_capacity(line.len());
     for character in line.chars() {
-        if character.is_control() {
+        if character.is_control() || is_layout_control(character) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);
         }
     }
     escaped
+}
+
+/// Whether the character ends a line, or changes the direction of the text after it.
+fn is_layout_control(character: char) -> bool {
+    matches!(
+        character,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    )
 }
 
 /// Returns the start of an untrusted text, in quotes and with its control characters escaped.

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::Result;
 use kube::Client;
 use plimsoll_cluster::{
-    ApiFailureLog, PageTokens, ProtectedPage, get_page_with_token, pod_pattern, with_timeout,
+    ApiFailureLog, PageTokens, ProtectedPage, get_page_with_token, with_timeout,
 };
 use plimsoll_core::{
     decide::Series,
@@ -87,8 +87,8 @@ impl HistoryBackfill {
     fn track_unknown_workloads(&mut self, report: &AgentReport, now: Instant) {
         let mut due_times = BTreeMap::new();
         for workload in &report.status.unknown_workloads {
-            // Prometheus is queried by the pods' names, whose pattern is not known for every kind.
-            if pod_pattern(workload).is_some() {
+            // A pod with no controller has no earlier pods to learn from.
+            if !workload.is_bare_pod() {
                 let due_at = self.due_times.get(workload).copied().unwrap_or(now);
                 due_times.insert(workload.clone(), due_at);
             }

@@ -39,6 +39,10 @@ impl Replica {
         Self::new(Arc::new(pod), info)
     }
 
+    pub fn node(&self) -> Option<usize> {
+        self.node
+    }
+
     /// The replica's requests, if it is on a node.
     pub fn bound_requests(&self) -> Option<Resources> {
         self.node.map(|_| self.pod.requests)
@@ -120,16 +124,21 @@ impl ModelCluster {
 
     /// Returns what a node's agent would read in one step of the trace.
     ///
-    /// `usage` has each replica's use, by its index. A total is unknown if one of its pods has no
+    /// `usage_of` gives a replica's use from its index. A total is unknown if one of its pods has no
     /// reading.
-    pub fn snapshot(&self, node: usize, step: usize, usage: &[UsageSample]) -> Snapshot {
+    pub fn snapshot(
+        &self,
+        node: usize,
+        step: usize,
+        usage_of: impl Fn(usize) -> UsageSample,
+    ) -> Snapshot {
         let node = &self.nodes[node];
         let pods: Vec<_> = node
             .replicas
             .iter()
             .map(|replica| PodUsage {
-                cpu: usage[*replica].cpu(),
-                memory: usage[*replica].memory(),
+                cpu: usage_of(*replica).cpu(),
+                memory: usage_of(*replica).memory(),
                 ..PodUsage::unread(self.replicas[*replica].pod.clone())
             })
             .collect();

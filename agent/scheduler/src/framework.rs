@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::{
-    least_allocated::allocated_percent,
+    least_allocated::{allocated_percent, scored_requests},
     node_info::NodeInfo,
     pod_info::{PodConstraints, PodInfo},
     unschedulable::Unschedulable,
@@ -59,7 +59,7 @@ pub struct NodeScore {
 /// Scores the node as it would be with the pod on it.
 pub fn score(pod: &PodInfo, node: &NodeInfo) -> NodeScore {
     let tolerations = &pod.constraints.tolerations;
-    let requested = node.resources.requested.cpu_and_memory() + pod.requests.cpu_and_memory();
+    let requested = node.scored_requests() + scored_requests(pod.requests.cpu_and_memory());
     let allocatable = node.resources.allocatable.cpu_and_memory();
 
     NodeScore {

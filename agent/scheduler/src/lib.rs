@@ -25,7 +25,7 @@ mod unschedulable;
 
 pub use framework::{NodeScore, filter, filter_node, filter_pod_conflicts, score};
 pub use inter_pod_affinity::AntiAffinity;
-pub use least_allocated::allocated_percent;
+pub use least_allocated::{AllocationEstimate, allocated_percent};
 pub use node_affinity::{NODE_NAME_FIELD, NodeSelectorTerms, RequiredNodeAffinity};
 pub use node_info::NodeInfo;
 pub use node_resources_fit::NodeResources;

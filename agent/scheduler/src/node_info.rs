@@ -6,11 +6,12 @@ use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
 
 use crate::{
+    least_allocated::scored_requests,
     node_resources_fit::NodeResources,
     pod_info::{PodConstraints, PodInfo},
     resource_list::{ExtendedResources, ResourceList},
 };
-use plimsoll_core::model::{Node, NodeHealth, quantity};
+use plimsoll_core::model::{Node, NodeHealth, Resources, quantity};
 
 /// A node, and the totals and constraints of its pods.
 ///
@@ -28,6 +29,8 @@ pub struct NodeInfo {
     pods: Vec<Arc<PodConstraints>>,
     /// How many of those pods have host ports or anti-affinity.
     excluding_pods: usize,
+    /// What the pods count as requesting in a score, beyond their real requests.
+    default_requests: Resources,
 }
 
 impl NodeInfo {
@@ -56,6 +59,7 @@ impl NodeInfo {
     /// Puts the pod on the node, whether or not it passes the filters.
     pub fn add_pod(&mut self, pod: &PodInfo) {
         self.resources.requested.add_multiple(&pod.requests, 1);
+        self.default_requests = self.default_requests + default_requests(pod);
         self.pods.push(Arc::clone(&pod.constraints));
         if pod.constraints.can_exclude_pods() {
             self.excluding_pods += 1;
@@ -71,6 +75,7 @@ impl NodeInfo {
         };
 
         self.resources.requested.subtract(&pod.requests);
+        self.default_requests = self.default_requests - default_requests(pod);
         self.pods.remove(index);
         if pod.constraints.can_exclude_pods() {
             self.excluding_pods -= 1;
@@ -84,6 +89,15 @@ impl NodeInfo {
     pub(crate) fn has_excluding_pods(&self) -> bool {
         self.excluding_pods > 0
     }
+
+    pub(crate) fn scored_requests(&self) -> Resources {
+        self.resources.requested.cpu_and_memory() + self.default_requests
+    }
+}
+
+fn default_requests(pod: &PodInfo) -> Resources {
+    let requests = pod.requests.cpu_and_memory();
+    scored_requests(requests) - requests
 }
 
 /// The allocatable in the Node's status, which is the amplified one if the node is amplified.

@@ -124,6 +124,17 @@ impl ResourceList {
         }
     }
 
+    /// Raises each amount that is less than that of `other`.
+    pub fn raise_to(&mut self, other: &Self) {
+        self.set_cpu_and_memory(self.cpu_and_memory().max(other.cpu_and_memory()));
+        self.pods = self.pods.max(other.pods);
+
+        for (name, amount) in &other.extended {
+            let own = self.extended.entry(name.clone()).or_default();
+            *own = (*own).max(*amount);
+        }
+    }
+
     /// The smaller amount of each resource.
     #[must_use]
     pub fn min_by_resource(&self, other: &Self) -> Self {

@@ -4,6 +4,7 @@
 //! "amplify" a node is to publish more allocatable CPU or memory than it really has.
 
 mod amplification;
+mod assess;
 mod autoscaler;
 mod confinement;
 mod conversion;

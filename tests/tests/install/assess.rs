@@ -156,7 +156,7 @@ fn prometheus_config(cluster: &Cluster) -> Value {
             "cert_file": pki_file(cluster, "admin.crt"),
             "key_file": pki_file(cluster, "admin.key"),
         },
-        "static_configs": [{"targets": ["127.0.0.1:443"]}],
+        "static_configs": [{"targets": ["127.0.0.1:443"], "labels": {"node": NODE}}],
     });
 
     json!({"global": {"scrape_interval": "10s"}, "scrape_configs": [job]})
@@ -188,13 +188,15 @@ fn promql(cluster: &Cluster, time: u64, query: &str) -> Result<f64> {
 }
 
 fn check_usage_matches_promql(cluster: &Cluster, pool: &Value, time: u64) -> Result<()> {
-    let containers = r#"{container!="",pod!=""}"#;
-    let cpu_query = format!("1000 * sum(rate(container_cpu_usage_seconds_total{containers}[5m]))");
-    let memory_query =
-        format!("sum(max_over_time(container_memory_working_set_bytes{containers}[5m]))");
-
-    let expected_millicores = promql(cluster, time, &cpu_query)?;
-    let expected_bytes = promql(cluster, time, &memory_query)?;
+    // The cgroup of all pods also holds their pause containers, so the greater of the two counts.
+    let mut expected_millicores: f64 = 0.0;
+    let mut expected_bytes: f64 = 0.0;
+    for cgroups in [r#"{container!="",pod!=""}"#, r#"{id="/kubepods.slice"}"#] {
+        let cpu = format!("1000 * sum(rate(container_cpu_usage_seconds_total{cgroups}[5m]))");
+        let memory = format!("sum(max_over_time(container_memory_working_set_bytes{cgroups}[5m]))");
+        expected_millicores = expected_millicores.max(promql(cluster, time, &cpu)?);
+        expected_bytes = expected_bytes.max(promql(cluster, time, &memory)?);
+    }
     println!("PromQL has {expected_millicores:.1} millicores and {expected_bytes} bytes");
 
     let millicores = pool["usage"]["cpuMillis"].as_f64().unwrap_or_default();

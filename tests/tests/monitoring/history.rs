@@ -20,7 +20,7 @@ use plimsoll_core::{
     model::Resource,
 };
 use plimsoll_rig::free_loopback_address;
-use plimsoll_tests::{PodHistory, PrometheusServer, backfill, backfill_cluster};
+use plimsoll_tests::{PodHistory, PrometheusServer, backfill, backfill_cluster, import_samples};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -250,6 +250,49 @@ async fn pods_with_shortened_names_and_those_of_indexed_jobs_are_found() -> Resu
 
 #[tokio::test]
 #[ignore = "needs Prometheus"]
+async fn the_owner_that_kube_state_metrics_records_counts_before_a_pods_name() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let now = unix_now()?;
+    let pod = |name, memory_mib| PodHistory {
+        name,
+        age_hours: 30,
+        cores: 0.1,
+        memory_mib,
+    };
+    backfill(
+        folder.path(),
+        now,
+        &[
+            pod("web-5d9c7b-x2k4m", 100),
+            pod("web-7f6d8c-q7w8z", 900),
+            pod("db-main-a", 50),
+        ],
+    )?;
+
+    // The second pod is named as one of the Deployment `web` would be, and the third by no known rule.
+    let mut owners = String::new();
+    for (pod, kind, owner) in [
+        ("web-7f6d8c-q7w8z", "Job", "web-7f6d8c"),
+        ("db-main-a", "Cluster", "db"),
+    ] {
+        let labels =
+            format!(r#"namespace="default",pod="{pod}",owner_kind="{kind}",owner_name="{owner}""#);
+        for time in (now - 31 * 3600..now).step_by(120) {
+            owners += &format!("kube_pod_owner{{{labels}}} 1 {time}\n");
+        }
+    }
+    import_samples(folder.path(), &format!("{owners}# EOF\n"))?;
+    let (_server, options) = serve_http(folder.path())?;
+
+    for (workload, mib) in [("default/Deployment/web", 100), ("default/Cluster/db", 50)] {
+        let peaks = fetch_peaks(&options, workload, last_complete_slot(now)).await?;
+        assert_eq!(peaks.memory_bytes, Some(mib * MIB), "{workload}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus"]
 async fn a_server_with_several_clusters_is_refused_while_no_label_names_ours() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let now = unix_now()?;
@@ -358,7 +401,7 @@ async fn the_token_is_sent_and_a_bad_reply_is_an_error() -> Result<()> {
         json!({"status": "success", "warnings": ["a store is away"], "data": {"result": []}});
     check_bad_reply(
         http("200 OK", partial.to_string()),
-        "partial: a store is away",
+        "partial reply: a store is away",
     )
     .await?;
 

@@ -1,5 +1,6 @@
 //! Tests of Plimsoll's dealings with Prometheus, against a real one on loopback.
 
+mod assess;
 mod history;
 
 use std::process::Command;

@@ -73,6 +73,7 @@ fn failed_test_name(line: &str) -> Option<&str> {
 
 fn run_monitoring_tests(result: &mut SuiteResult) -> Result<()> {
     tools::require(&tools::PROMETHEUS)?;
+    cargo(&["build", "--bin", "plimsoll"]).run()?;
     run_suite("monitoring", result)
 }
 

@@ -1,32 +1,45 @@
-//! Progress messages for an assessment that takes long.
+//! The progress bar of an assessment that takes long.
 
-use std::{
-    cell::Cell,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use tracing::info;
+use indicatif::{ProgressBar, ProgressStyle};
+use plimsoll_core::text::escape_control_chars;
 
-const LOG_INTERVAL: Duration = Duration::from_secs(2);
+/// A run that is over sooner than this shows no bar.
+const DELAY: Duration = Duration::from_millis(500);
+/// The positions on the bar.
+const LENGTH: u64 = 1000;
+const TEMPLATE: &str = "{msg:40!} [{bar:30}] {percent:>3}%";
 
-/// A rate-limited log of what the command is doing. A quick run logs nothing.
-pub(super) struct ProgressLog {
-    last_logged: Cell<Instant>,
+/// A bar on standard error, which is drawn only if that is a terminal and is cleared when dropped.
+pub(super) struct Progress {
+    bar: ProgressBar,
+    started: Instant,
 }
 
-impl ProgressLog {
+impl Progress {
     pub(super) fn new() -> Self {
+        let style =
+            ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
         Self {
-            last_logged: Cell::new(Instant::now()),
+            bar: ProgressBar::new(LENGTH).with_style(style.progress_chars("=> ")),
+            started: Instant::now(),
         }
     }
 
-    /// Logs the message, unless one was logged recently. The message is built only if it is logged.
-    pub(super) fn report(&self, message: impl Fn() -> String) {
-        if self.last_logged.get().elapsed() < LOG_INTERVAL {
+    /// Shows that this share of `task` is done.
+    pub(super) fn show(&self, task: &str, done: f64) {
+        if self.started.elapsed() < DELAY {
             return;
         }
-        self.last_logged.set(Instant::now());
-        info!("{}", message());
+        self.bar.set_message(escape_control_chars(task));
+        self.bar
+            .update(|state| state.set_pos((done * LENGTH as f64) as u64));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
     }
 }

@@ -13,7 +13,8 @@ const WARNING_INDENT: usize = 2;
 
 /// Returns each pool's result, the cluster's warnings, and what to do next.
 pub(super) fn report_lines(assessment: &Assessment, policies_path: Option<&Path>) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut lines = wrapped(&assessment.source, 0);
+    lines.push(String::new());
     for pool in &assessment.pools {
         lines.extend(pool_lines(pool));
         lines.push(String::new());
@@ -24,7 +25,7 @@ pub(super) fn report_lines(assessment: &Assessment, policies_path: Option<&Path>
 }
 
 fn pool_lines(pool: &PoolAssessment) -> Vec<String> {
-    let mut lines = vec![pool.headline()];
+    let mut lines = wrapped(&pool.headline(), WARNING_INDENT);
 
     for SummaryItem { title, text } in pool.summary() {
         lines.extend(wrapped(&titled(title, &text), TITLE_WIDTH));
@@ -39,7 +40,7 @@ fn pool_lines(pool: &PoolAssessment) -> Vec<String> {
         }
     }
 
-    lines.extend(warning_lines(&pool.warnings));
+    lines.extend(warning_lines(pool.further_warnings()));
     lines
 }
 

@@ -64,7 +64,7 @@ pub(super) async fn check_autoscaler(
     let assume_autoscaler_runs = true;
     let keeps_usual_keys = install_options.taint_keys(assume_autoscaler_runs) == TaintKeys::Usual;
 
-    if keeps_usual_keys && cluster::autoscaler_status_exists(client).await {
+    if keeps_usual_keys && cluster::autoscaler_status_exists(client).await == Some(true) {
         let message = "Cluster Autoscaler adds no nodes to a pool that has Plimsoll's taints";
         let fix = "set autoscalerTaints=auto, or give it --status-taint for each key";
         checkup.warn("autoscaler", CLUSTER, message, fix);

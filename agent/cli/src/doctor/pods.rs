@@ -9,7 +9,9 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use plimsoll_cluster as cluster;
-use plimsoll_core::model::{Autoscaler, CoreRejection, DoNotEvict, Pod, Qos, Workload};
+use plimsoll_core::model::{
+    Autoscaler, CoreRejection, DoNotEvict, Pod, Qos, Workload, is_cluster_autoscaler,
+};
 use plimsoll_policy::InstallOptions;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -89,11 +91,7 @@ impl PodScan {
             .workloads
             .values()
             .flat_map(|workload| &workload.spec.containers);
-        let autoscaler = containers.find(|container| {
-            let image = container.image.as_deref().unwrap_or_default();
-            let name = image.rsplit('/').next().unwrap_or_default();
-            name.starts_with("cluster-autoscaler")
-        })?;
+        let autoscaler = containers.find(|container| is_cluster_autoscaler(container))?;
 
         let words = autoscaler.command.iter().chain(&autoscaler.args).flatten();
         Some(words.cloned().collect())

@@ -9,28 +9,44 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use http_body_util::{BodyExt, Limited};
+use anyhow::{Context, Result, bail, ensure};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{
     Request, Uri,
-    header::{AUTHORIZATION, HeaderName, HeaderValue},
+    header::{AUTHORIZATION, HeaderName, HeaderValue, RETRY_AFTER},
 };
 use kube::{Client, Config, client::Body};
 use plimsoll_core::text::decode_by_bom;
 
-use super::{options::PrometheusOptions, reply::PrometheusReply};
+use super::{
+    error::{FailureKind, QueryError},
+    options::PrometheusOptions,
+    reply::PrometheusReply,
+};
 use crate::{access::new_client, proxy};
 
 /// An HTTP client for one Prometheus server. It reads its files anew for each request.
 pub(super) struct PrometheusConnection {
-    pub(super) client: Client,
-    pub(super) token_file: Option<PathBuf>,
-    pub(super) headers_file: Option<PathBuf>,
+    client: Client,
+    /// The path that comes before that of each request.
+    base_path: String,
+    token_file: Option<PathBuf>,
+    headers_file: Option<PathBuf>,
     pub(super) timeout: Duration,
 }
 
 impl PrometheusConnection {
-    pub(super) fn new(url: &Uri, options: &PrometheusOptions) -> Result<Self> {
+    pub(super) fn new(client: Client, base_path: String, options: &PrometheusOptions) -> Self {
+        Self {
+            client,
+            base_path,
+            token_file: options.token_file.clone(),
+            headers_file: options.headers_file.clone(),
+            timeout: options.timeout,
+        }
+    }
+
+    pub(super) fn direct(url: &Uri, options: &PrometheusOptions) -> Result<Self> {
         ensure!(
             matches!(url.scheme_str(), Some("http" | "https")),
             "--prometheus-url: write it like https://prometheus.monitoring:9090"
@@ -41,12 +57,8 @@ impl PrometheusConnection {
         config.proxy_url = proxy::from_environment(url)?;
         config.root_cert_file.clone_from(&options.ca_file);
 
-        Ok(Self {
-            client: new_client(config).context("check --prometheus-ca-file")?,
-            token_file: options.token_file.clone(),
-            headers_file: options.headers_file.clone(),
-            timeout: options.timeout,
-        })
+        let client = new_client(config).context("check --prometheus-ca-file")?;
+        Ok(Self::new(client, String::new(), options))
     }
 
     /// Gets a path with these query parameters. It fails if the reply is too slow or too long.
@@ -55,11 +67,16 @@ impl PrometheusConnection {
         path: &str,
         parameters: &[(&str, String)],
         max_reply_bytes: usize,
-    ) -> Result<PrometheusReply> {
-        let request = self.request(path, parameters)?;
+    ) -> Result<PrometheusReply, QueryError> {
+        let request = self.request(path, parameters).map_err(|error| {
+            FailureKind::Permanent.because(format!("cannot be asked: {error:#}"))
+        })?;
+
         match tokio::time::timeout(self.timeout, self.send(request, max_reply_bytes)).await {
             Ok(reply) => reply,
-            Err(_elapsed) => bail!("Prometheus does not answer within --prometheus-timeout"),
+            Err(_elapsed) => {
+                Err(FailureKind::TooLarge.because("does not answer within --prometheus-timeout"))
+            }
         }
     }
 
@@ -67,7 +84,7 @@ impl PrometheusConnection {
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(parameters)
             .finish();
-        let mut request = Request::get(format!("{path}?{query}"));
+        let mut request = Request::get(format!("{}{path}?{query}", self.base_path));
 
         if let Some(token_file) = &self.token_file {
             let token = read_text(token_file)?;
@@ -81,14 +98,39 @@ impl PrometheusConnection {
         Ok(request.body(Body::empty())?)
     }
 
-    async fn send(&self, request: Request<Body>, max_bytes: usize) -> Result<PrometheusReply> {
-        let response = self.client.send(request).await;
-        let (head, body) = response.context("cannot reach Prometheus")?.into_parts();
+    async fn send(
+        &self,
+        request: Request<Body>,
+        max_bytes: usize,
+    ) -> Result<PrometheusReply, QueryError> {
+        let response = self.client.send(request).await.map_err(|error| {
+            // The outer errors only name the client's layers.
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            FailureKind::TRANSIENT.because(format!("cannot be reached: {cause}"))
+        })?;
+        let (head, body) = response.into_parts();
 
-        let body = Limited::new(body, max_bytes).collect().await;
-        let body = body.map_err(|error| anyhow!("cannot read Prometheus's reply: {error}"))?;
+        let body = Limited::new(body, max_bytes)
+            .collect()
+            .await
+            .map_err(|error| {
+                let kind = if error.is::<LengthLimitError>() {
+                    FailureKind::TooLarge
+                } else {
+                    FailureKind::TRANSIENT
+                };
+                kind.because(format!("gives a reply that cannot be read: {error}"))
+            })?;
+
+        let retry_after = head
+            .headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok());
         Ok(PrometheusReply {
             status: head.status,
+            retry_after: retry_after
+                .and_then(|text| text.parse().ok())
+                .map(Duration::from_secs),
             body: body.to_bytes(),
         })
     }

@@ -1,72 +1,60 @@
-//! Asks Prometheus what pods have used, from cAdvisor's metrics.
+//! Asks Prometheus what pods have used, from the metrics of cAdvisor and kube-state-metrics.
 //!
 //! The controller fetches the history of workloads that a node has not seen, and `plimsoll assess`
 //! that of a whole cluster. Time is counted in [`HistorySlot`]s of five minutes, CPU in millicores,
 //! and memory in bytes.
 
+mod bulk;
 mod connection;
+mod discovery;
+mod error;
 mod options;
-mod pod_names;
+pub mod promql;
 mod reply;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+use std::{fmt, ops::Range, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use kube::Client;
 use plimsoll_core::{
-    decide::{HistorySlot, SLOTS_PER_DAY, SLOTS_PER_WEEK, Series},
+    decide::{HistorySlot, SLOTS_PER_WEEK, Series},
     model::{Resource, Workload},
     text::abbreviate_list,
 };
 
-use self::{connection::PrometheusConnection, reply::RangeSeries};
-pub use self::{options::PrometheusOptions, pod_names::pod_pattern};
+pub use self::{
+    bulk::{BulkQuery, Sampling},
+    discovery::PrometheusService,
+    options::PrometheusOptions,
+    reply::RangeSeries,
+};
+use self::{connection::PrometheusConnection, error::QueryError};
 
+/// The length of a slot, over which a rate or a peak is usually taken.
+pub const SLOT: Duration = Duration::from_secs(HistorySlot::SECONDS.unsigned_abs());
 /// The limit on a reply with one series, of which a week takes about 70 KiB.
 const MAX_REPLY_BYTES: usize = 1 << 20;
-/// The limit on a reply with a series for each pod.
-const MAX_PER_POD_REPLY_BYTES: usize = 128 << 20;
-const SLOTS_PER_HOUR: i64 = 12;
 /// The most clusters that an error message names.
 const MAX_LISTED_CLUSTERS: usize = 5;
+const NAME_THE_CLUSTER: &str =
+    "name this cluster with --prometheus-label, or the chart's prometheus.labels";
 
-/// A Prometheus server, or another that speaks its HTTP API.
+/// A Prometheus server, or another that speaks its HTTP API. It is displayed as its address.
 pub struct Prometheus {
     connection: PrometheusConnection,
+    address: String,
     /// The label matchers that pick this cluster on a server that holds several. Each begins with a
     /// comma.
-    matchers: Vec<String>,
+    matchers: String,
 }
 
-/// A pod's use of one resource over time.
-#[derive(Debug, PartialEq)]
-pub struct PodSeries {
-    pub namespace: String,
-    pub pod: String,
-    pub resource: Resource,
-    pub readings: Vec<(HistorySlot, f64)>,
-}
-
-/// A query for a value at regular times.
+/// A query for a value at the end of each slot.
 struct RangeQuery<'a> {
     promql: &'a str,
     slots: Range<HistorySlot>,
-    /// The number of slots from one point to the next.
-    stride: i64,
     max_reply_bytes: usize,
-}
-
-impl<'a> RangeQuery<'a> {
-    /// A query with a point for every slot, and a small reply.
-    fn new(promql: &'a str, slots: Range<HistorySlot>) -> Self {
-        Self {
-            promql,
-            slots,
-            stride: 1,
-            max_reply_bytes: MAX_REPLY_BYTES,
-        }
-    }
 }
 
 impl Prometheus {
@@ -75,153 +63,119 @@ impl Prometheus {
         let Some(url) = &options.url else {
             return Ok(None);
         };
+
+        // The rest of a URL may hold a secret.
+        let port = url
+            .port()
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
         Ok(Some(Self {
-            connection: PrometheusConnection::new(url, options)?,
-            matchers: options.matchers.clone(),
+            connection: PrometheusConnection::direct(url, options)?,
+            address: format!("{}{port}", url.host().unwrap_or_default()),
+            matchers: options.matchers.concat(),
         }))
+    }
+
+    /// Reaches a Service through the proxy of the API server that `client` talks to.
+    pub fn through_proxy(
+        client: &Client,
+        service: &PrometheusService,
+        options: &PrometheusOptions,
+    ) -> Self {
+        Self {
+            connection: PrometheusConnection::new(client.clone(), service.proxy_path(), options),
+            address: service.to_string(),
+            matchers: options.matchers.concat(),
+        }
     }
 
     /// Fetches the workload's use, averaged over its pods, in the week whose last slot is `end`. The
     /// series is empty if Prometheus knows no such pods.
     pub async fn history(&self, workload: &Workload, end: HistorySlot) -> Result<Series> {
         let mut history = Series::default();
-        let Some(pod_names) = pod_pattern(workload) else {
-            return Ok(history);
-        };
-        let selector = format!(r#"namespace="{}",pod=~`{pod_names}`"#, workload.namespace);
 
         // A week of slots is far below Prometheus's limit of 11,000 points for a query.
         let week = week_ending_with(end);
         for resource in Resource::ALL {
-            let promql = format!("avg({})", self.usage_query(resource, &selector));
-            for series in self.query(RangeQuery::new(&promql, week.clone())).await? {
-                for (slot, used) in series.readings {
-                    history.record(resource, slot, used);
-                }
+            let Some(promql) = promql::workload_usage(workload, resource, SLOT, &self.matchers)
+            else {
+                continue;
+            };
+            let query = RangeQuery {
+                promql: &promql,
+                slots: week.clone(),
+                max_reply_bytes: MAX_REPLY_BYTES,
+            };
+
+            let all_series = self
+                .query(&query)
+                .await
+                .map_err(|error| self.describe_failure(&error))?;
+            for (slot, used) in all_series.into_iter().flat_map(|series| series.readings) {
+                history.record(resource, slot, used);
             }
         }
 
-        if history != Series::default() {
-            self.ensure_one_cluster(&week).await?;
+        if history != Series::default() && self.matchers.is_empty() {
+            self.ensure_one_cluster(&self.list_clusters(&week).await?)?;
         }
         Ok(history)
     }
 
-    /// Fetches the use of every pod in these namespaces.
-    pub async fn usage_by_pod(
-        &self,
-        namespaces: &[&str],
-        slots: &Range<HistorySlot>,
-    ) -> Result<Vec<PodSeries>> {
-        let selector = format!("namespace=~`{}`", namespaces.join("|"));
-
-        let mut usage = Vec::new();
-        for resource in Resource::ALL {
-            let promql = self.usage_query(resource, &selector);
-            let query = RangeQuery {
-                max_reply_bytes: MAX_PER_POD_REPLY_BYTES,
-                ..RangeQuery::new(&promql, slots.clone())
-            };
-            for series in self.query(query).await? {
-                usage.push(PodSeries {
-                    namespace: series.namespace,
-                    pod: series.pod,
-                    resource,
-                    readings: series.readings,
-                });
-            }
-        }
-        Ok(usage)
+    /// Refuses series from several `clusters`. Their pods have the same names, and would be taken for
+    /// one another.
+    pub fn ensure_one_cluster(&self, clusters: &[String]) -> Result<()> {
+        ensure!(
+            clusters.len() <= 1,
+            "{self} holds several clusters ({}); {NAME_THE_CLUSTER}",
+            abbreviate_list(clusters, MAX_LISTED_CLUSTERS)
+        );
+        Ok(())
     }
 
-    /// Finds the first of these slots in which the server has any pod's use, to within an hour.
-    pub async fn first_slot(&self, slots: &Range<HistorySlot>) -> Result<Option<HistorySlot>> {
-        let any_pod = self.usage_query(Resource::Cpu, r#"namespace!="""#);
-        let promql = format!("count({any_pod})");
-
-        // Each query covers only a day, which the server of a large cluster can bear.
-        let mut queries = Vec::new();
-        for start in (slots.start.0..slots.end.0).step_by(SLOTS_PER_DAY) {
-            let end = slots.end.min(HistorySlot(start + SLOTS_PER_DAY as i64));
-            queries.push(RangeQuery {
-                stride: SLOTS_PER_HOUR,
-                ..RangeQuery::new(&promql, HistorySlot(start)..end)
-            });
-        }
-        // Data may begin after the last hourly point, so the last hour is searched slot by slot.
-        let last_hour = HistorySlot(slots.end.0 - SLOTS_PER_HOUR)..slots.end;
-        queries.push(RangeQuery::new(&promql, last_hour));
-
-        for query in queries {
-            let counts = self.query(query).await?;
-            if let Some((slot, _)) = counts.iter().find_map(|series| series.readings.first()) {
-                return Ok(Some(*slot));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Refuses a server that holds several clusters, unless a label says which one is ours. Their
-    /// pods have the same names, and would be averaged together.
-    async fn ensure_one_cluster(&self, slots: &Range<HistorySlot>) -> Result<()> {
-        if !self.matchers.is_empty() {
-            return Ok(());
-        }
-
+    async fn list_clusters(&self, slots: &Range<HistorySlot>) -> Result<Vec<String>> {
         let parameters = [
-            ("match[]", "container_memory_working_set_bytes".into()),
+            ("match[]", promql::MEMORY_METRIC.into()),
             ("start", to_seconds(slots.start.0)),
             ("end", to_seconds(slots.end.0)),
         ];
         let reply = self
             .connection
             .get("/api/v1/label/cluster/values", &parameters, MAX_REPLY_BYTES)
-            .await?;
+            .await;
+        let reply = reply.map_err(|error| self.describe_failure(&error))?;
 
-        let fix = "name this cluster with --prometheus-label, or the chart's prometheus.labels";
         let Some(clusters) = reply.label_values() else {
             let status = reply.status;
-            bail!("Prometheus does not list the values of `cluster` ({status}); {fix}");
+            bail!("{self} does not list the values of `cluster` ({status}); {NAME_THE_CLUSTER}");
         };
-        ensure!(
-            clusters.len() <= 1,
-            "Prometheus holds several clusters ({}); {fix}",
-            abbreviate_list(&clusters, MAX_LISTED_CLUSTERS)
-        );
-        Ok(())
+        Ok(clusters)
     }
 
-    /// The PromQL for the use of each pod that these label matchers select.
-    fn usage_query(&self, resource: Resource, selector: &str) -> String {
-        let cluster = self.matchers.concat();
-        let containers = format!(r#"{{{selector},container!="",container!="POD"{cluster}}}"#);
-        let used = match resource {
-            Resource::Cpu => {
-                format!("1000 * rate(container_cpu_usage_seconds_total{containers}[5m])")
-            }
-            Resource::Memory => {
-                format!("max_over_time(container_memory_working_set_bytes{containers}[5m])")
-            }
-        };
-
-        // The `max` counts a container only once if it is scraped twice.
-        format!("sum by (namespace, pod) (max by (namespace, pod, container) ({used}))")
-    }
-
-    async fn query(&self, query: RangeQuery<'_>) -> Result<Vec<RangeSeries>> {
+    async fn query(&self, query: &RangeQuery<'_>) -> Result<Vec<RangeSeries>, QueryError> {
         // A point describes the five minutes before it, so each slot is asked for at its end.
         let parameters = [
             ("query", query.promql.into()),
             ("timeout", self.connection.timeout.as_secs_f64().to_string()),
             ("start", to_seconds(query.slots.start.0 + 1)),
             ("end", to_seconds(query.slots.end.0)),
-            ("step", to_seconds(query.stride)),
+            ("step", to_seconds(1)),
         ];
         let reply = self
             .connection
             .get("/api/v1/query_range", &parameters, query.max_reply_bytes)
             .await?;
         reply.series_within(&query.slots)
+    }
+
+    fn describe_failure(&self, error: &QueryError) -> anyhow::Error {
+        anyhow!("{self} {error}")
+    }
+}
+
+impl fmt::Display for Prometheus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Prometheus at {}", self.address)
     }
 }
 

@@ -111,7 +111,7 @@ impl AutoscaledTaint {
         now: Moment,
     ) -> Option<PressureReason> {
         let formulas = Resource::ALL.map(|resource| breakdown.realtime[resource]);
-        let Some(formula) = formulas.into_iter().flatten().find(is_at_target) else {
+        let Some(formula) = formulas.into_iter().flatten().find(Formula::is_at_target) else {
             self.at_target_since = None;
             return None;
         };
@@ -141,18 +141,12 @@ fn peak_at_target(breakdown: &SizeBreakdown) -> Option<PressureReason> {
         .into_iter()
         .flatten()
         .map(|prediction| prediction.formula)
-        .find(is_at_target)?;
+        .find(Formula::is_at_target)?;
 
     Some(PressureReason::PeakAtTarget {
         peak: node_use(&formula),
         target: formula.target,
     })
-}
-
-/// Whether the use has reached the target on a node that is overcommitted. A node that is not would
-/// take pods without Plimsoll too.
-fn is_at_target(formula: &Formula) -> bool {
-    formula.requests > formula.real && formula.usage >= formula.real * formula.target.0
 }
 
 fn node_use(formula: &Formula) -> NodeUse {

@@ -58,7 +58,7 @@ pub use self::{
         },
         mode::AgentMode,
         observed::ObservedTotals,
-        offline::{OfflineGovernor, PressureResponse, ReplayedSlot},
+        offline::{OfflineGovernor, ReplayedSlot},
         review::Reviewer,
         saved_state::SavedState,
         sensors::{CpuQuery, NoSensors, NodeQuery, PodListing, PodQuery, PodUsageQuery, Sensors},
@@ -75,6 +75,7 @@ pub use self::{
     pressure::{
         PressureRules, drain,
         eviction::{EvictionOrder, EvictionOutcome},
+        exemption::may_evict,
         victim::{Candidate, MoveLimit},
     },
     reason::{
@@ -86,8 +87,10 @@ pub use self::{
         breakdown::SizeBreakdown,
         desired::{AmplifiedSize, DesiredNode, DesiredSize},
         formula::Formula,
+        from_totals::{PodTotals, SteadyRatio, ratio_from_totals},
         history::{History, HistorySlot, MAX_WORKLOADS, SLOTS_PER_DAY, SLOTS_PER_WEEK, Series},
         predict::{Prediction, Predictor},
+        weekly_sum::DailyPeaks,
     },
 };
 pub use crate::policy::EvictionCause;

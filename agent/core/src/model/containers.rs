@@ -76,3 +76,10 @@ pub(super) fn defaulted_requests(resources: Option<&ResourceRequirements>) -> Re
             .unwrap_or_default(),
     }
 }
+
+/// Whether the container runs Cluster Autoscaler, by the name of its image.
+pub fn is_cluster_autoscaler(container: &Container) -> bool {
+    let image = container.image.as_deref().unwrap_or_default();
+    let name = image.rsplit('/').next().unwrap_or_default();
+    name.starts_with("cluster-autoscaler")
+}

@@ -19,6 +19,7 @@ mod node_health;
 mod other_agent;
 mod pause;
 mod pod;
+mod pod_names;
 mod pool;
 mod qos;
 pub mod quantity;
@@ -37,7 +38,7 @@ pub use batch::{
     batch_cpu_is_in_cores,
 };
 pub use burst::{BurstAllowance, BurstRequest};
-pub use containers::containers;
+pub use containers::{containers, is_cluster_autoscaler};
 pub use eviction::DoNotEvict;
 pub use ids::{NumaId, PodUid};
 pub use moment::Moment;
@@ -47,6 +48,7 @@ pub use node::{Node, has_static_cpu_manager};
 pub use node_health::NodeHealth;
 pub use pause::ClusterPause;
 pub use pod::{Pod, is_preempted};
+pub use pod_names::PodNames;
 pub use pool::{
     Autoscaler, FailureDomain, NodeSample, PoolRatio, PoolState, PoolStates, RatioLimit, Reserve,
     Survive,

@@ -28,6 +28,12 @@ const PROVIDER_POOL_LABELS: [&str; 4] = [
 /// The taints that Karpenter and Cluster Autoscaler put on a node that they are about to remove.
 const REMOVAL_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
 
+/// The Node annotations that keep Karpenter and Cluster Autoscaler from removing a node.
+const HOLD_ANNOTATIONS: [&str; 2] = [
+    "karpenter.sh/do-not-disrupt",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+];
+
 /// A Node's identity, its sizes, and what Plimsoll has put on it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -173,6 +179,16 @@ impl Node {
             SharedTaints::Ignored => self.taints.iter().any(|taint| taint.has_exclusive_key()),
         };
         self.computed_for.is_some() || self.batch.is_some() || has_own_taint
+    }
+
+    /// The key of the annotation that keeps an autoscaler from removing the node, if it has one.
+    pub fn hold_annotation(&self) -> Option<&'static str> {
+        let is_set = |key: &&str| {
+            self.annotations
+                .get(*key)
+                .is_some_and(|value| value == "true")
+        };
+        HOLD_ANNOTATIONS.into_iter().find(is_set)
     }
 
     /// Whether an autoscaler is draining the node.

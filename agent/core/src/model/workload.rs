@@ -4,10 +4,10 @@
 
 use std::{fmt, str::FromStr};
 
-use k8s_openapi::{api::core::v1 as api, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::api::core::v1 as api;
 use serde::{Deserialize, Serialize};
 
-use super::metadata::MetadataExt;
+use super::{metadata::MetadataExt, pod_names};
 
 /// A CronJob names each Job by the minutes since 1970, which have had this many digits since 1989.
 const SCHEDULE_DIGITS: usize = 8;
@@ -15,7 +15,7 @@ const SCHEDULE_DIGITS: usize = 8;
 const MAX_NAME_LENGTH: usize = 253;
 
 /// The object that a pod ultimately belongs to. A pod with no controller is its own workload.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Workload {
     pub namespace: String,
     pub kind: String,
@@ -25,24 +25,58 @@ pub struct Workload {
 impl Workload {
     /// Infers the workload from the pod alone, by the way that controllers name what they create.
     pub fn of(pod: &api::Pod) -> Self {
-        let workload = |kind: &str, name: &str| Self {
-            namespace: pod.namespace_or_default(),
-            kind: kind.to_owned(),
-            name: name.to_owned(),
+        let namespace = pod.namespace_or_default();
+        let Some(owner) = pod.controller() else {
+            return Self::of_bare_pod(&namespace, &pod.name_any());
         };
 
-        // The controller of a static pod is its Node, which is no workload.
-        let Some(owner) = pod.controller().filter(|owner| owner.kind != "Node") else {
-            return workload("Pod", &pod.name_any());
+        // An Argo Rollout names its ReplicaSets and pods as a Deployment does, and so counts as one.
+        // Its label is `rollouts-pod-template-hash`.
+        let is_template_hash = |suffix: &str| {
+            let mut labels = pod.labels().iter();
+            labels.any(|(key, value)| key.ends_with("pod-template-hash") && value == suffix)
         };
+        let workload = Self::of_controller(&namespace, &owner.kind, &owner.name, is_template_hash);
+        workload.unwrap_or_else(|| Self::of_bare_pod(&namespace, &pod.name_any()))
+    }
 
-        if let Some(name) = deployment_name(pod, owner) {
-            workload("Deployment", name)
-        } else if let Some(name) = cron_job_name(owner) {
-            workload("CronJob", name)
-        } else {
-            workload(&owner.kind, &owner.name)
+    /// Infers the workload from a pod's controller, where the pod's labels are not known. Returns
+    /// `None` if such a controller is no workload.
+    pub fn of_owner(namespace: &str, kind: &str, name: &str) -> Option<Self> {
+        Self::of_controller(namespace, kind, name, pod_names::looks_like_template_hash)
+    }
+
+    pub fn of_bare_pod(namespace: &str, name: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            kind: "Pod".into(),
+            name: name.into(),
         }
+    }
+
+    /// A Deployment names each ReplicaSet `<name>-<template hash>`, and a CronJob each Job
+    /// `<name>-<scheduled minute>`.
+    fn of_controller(
+        namespace: &str,
+        kind: &str,
+        name: &str,
+        is_template_hash: impl Fn(&str) -> bool,
+    ) -> Option<Self> {
+        let (kind, name) = match (kind, name.rsplit_once('-')) {
+            // The controller of a static pod is its Node.
+            ("Node", _) => return None,
+            ("ReplicaSet", Some((parent, suffix))) if is_template_hash(suffix) => {
+                ("Deployment", parent)
+            }
+            ("Job", Some((parent, suffix))) if is_scheduled_minute(suffix) => ("CronJob", parent),
+            _ => (kind, name),
+        };
+
+        Some(Self {
+            namespace: namespace.into(),
+            kind: kind.into(),
+            name: name.into(),
+        })
     }
 
     pub fn is_bare_pod(&self) -> bool {
@@ -64,33 +98,8 @@ impl Workload {
     }
 }
 
-/// Returns the Deployment's name, if the owner is a ReplicaSet named `<name>-<template hash>`.
-///
-/// An Argo Rollout names its ReplicaSets and pods as a Deployment does, and so counts as one. Its
-/// label is `rollouts-pod-template-hash`.
-fn deployment_name<'a>(pod: &api::Pod, owner: &'a OwnerReference) -> Option<&'a str> {
-    if owner.kind != "ReplicaSet" {
-        return None;
-    }
-
-    let (name, suffix) = owner.name.rsplit_once('-')?;
-    let is_template_hash = pod
-        .labels()
-        .iter()
-        .any(|(key, value)| key.ends_with("pod-template-hash") && value == suffix);
-    is_template_hash.then_some(name)
-}
-
-/// Returns the CronJob's name, if the owner is a Job named `<cron job>-<scheduled minute>`.
-fn cron_job_name(owner: &OwnerReference) -> Option<&str> {
-    if owner.kind != "Job" {
-        return None;
-    }
-
-    let (name, suffix) = owner.name.rsplit_once('-')?;
-    let is_scheduled_minute =
-        suffix.len() == SCHEDULE_DIGITS && suffix.bytes().all(|byte| byte.is_ascii_digit());
-    is_scheduled_minute.then_some(name)
+fn is_scheduled_minute(suffix: &str) -> bool {
+    suffix.len() == SCHEDULE_DIGITS && suffix.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 impl fmt::Display for Workload {

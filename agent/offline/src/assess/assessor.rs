@@ -2,31 +2,23 @@
 //! [`Assessment`] with costs and warnings.
 
 use anyhow::Result;
-use plimsoll_core::{
-    decide::SLOTS_PER_DAY,
-    model::{PerResource, Ratio, Resource, Resources, Workload},
-    text::pluralize,
-};
+use plimsoll_core::model::{PerResource, Ratio, Resource, Resources, Survive};
 use plimsoll_policy::PolicySettings;
 
 use super::{
-    assessment::{Assessment, BestStaticRatio, IdleWorkload, MonthlyCost, PoolAssessment},
-    loads::{PoolLoads, RequestsAndUsage},
+    assessment::{
+        Assessment, BestStaticRatio, IdleWorkload, MonthlyCost, PoolAssessment, PoolTimeline,
+        Rightsizer,
+    },
+    autoscaled, findings,
+    history::PoolHistory,
+    model::{Layout, PoolModel, SmtYield},
     policies,
-    pool::PoolHistory,
     prices::{MissingPrice, NodePrices},
-    search::{Search, SearchResult},
-    trial::TrialOutcome,
-    wording::{describe_bottleneck, describe_days, describe_share},
+    search::{Fit, Judge, Search, SearchResult, Verdict},
+    wording::describe_bottleneck,
 };
-use crate::replay::TRACED;
 
-/// A confident result needs this many days of history.
-const MIN_DAYS: f64 = 7.0;
-/// The history may be this much shorter, since a week of steps may lack one at either end.
-const DAYS_TOLERANCE: f64 = 0.01;
-/// A confident result has no more than this share of its readings missing.
-const MAX_MISSING_SHARE: f64 = 0.1;
 const MAX_IDLE_WORKLOADS: usize = 10;
 
 /// The entry point of an assessment, holding the inputs that all pools share.
@@ -34,204 +26,207 @@ pub struct Assessor<'a> {
     pub settings: &'a PolicySettings,
     /// The share of node-time that may be overloaded.
     pub risk: f64,
+    /// The loss for which each pool keeps a reserve.
+    pub survive: Survive,
+    /// The yield of every pool's vCPUs, or `None` to go by each pool's machines.
+    pub smt_yield: Option<SmtYield>,
     pub prices: Option<&'a NodePrices>,
-    /// A callback that gets the pool's name and the number of nodes before each trial.
-    pub progress: &'a dyn Fn(&str, usize),
+    /// A callback that gets the pool's name, and the share of its assessment that is done.
+    pub progress: &'a (dyn Fn(&str, f64) + Sync),
 }
 
 impl Assessor<'_> {
-    /// Assesses each of `pools`. The `warnings` about the whole cluster are passed through.
-    pub fn assess(&self, pools: &[PoolHistory], warnings: Vec<String>) -> Result<Assessment> {
+    /// Assesses each of `pools`. The `source` of their history and the `warnings` about the whole
+    /// cluster are passed through.
+    pub fn assess(
+        &self,
+        pools: Vec<PoolHistory>,
+        source: String,
+        warnings: Vec<String>,
+    ) -> Result<Assessment> {
         let mut results = Vec::new();
-        let mut chosen_policies = Vec::new();
         for pool in pools {
-            let result = self.assess_pool(pool)?;
-            if !pool.is_autoscaled {
-                chosen_policies.push((pool, result.policy));
-            }
-            results.push(result);
+            results.push(self.assess_pool(pool)?);
         }
 
         Ok(Assessment {
+            source,
+            policies: policies::recommended_yaml(&results, self.settings)?,
             pools: results,
-            policies: policies::recommended_yaml(&chosen_policies, self.settings)?,
             warnings,
         })
     }
 
-    fn assess_pool(&self, pool: &PoolHistory) -> Result<PoolAssessment> {
-        let loads = PoolLoads::of(pool);
-        let search = Search {
-            pool,
-            loads: &loads,
-            settings: self.settings,
-            risk: self.risk,
-            progress: &|nodes| (self.progress)(&pool.name, nodes),
-        };
-        let best = search.run()?;
+    fn assess_pool(&self, pool: PoolHistory) -> Result<PoolAssessment> {
+        let name = pool.name.clone();
+        let progress = |done| (self.progress)(&name, done);
+        progress(0.0);
 
-        let nodes_now = pool.nodes.len();
-        let nodes_needed = if pool.is_autoscaled {
-            nodes_now
+        let by_machines = if pool.has_smt {
+            SmtYield::TYPICAL
         } else {
-            best.nodes
+            SmtYield::WHOLE_CORES
         };
+        let model = PoolModel::new(pool, self.smt_yield.unwrap_or(by_machines));
+        let shared = Layout::shared(&model);
+        let dedicated = Layout::with_dedicated_nodes(&model);
 
-        let days = days_with_readings(&loads.totals);
-        let mut warnings = doubts_about_history(pool, days, loads.missing_share);
+        let search = Search {
+            judge: Judge {
+                model: &model,
+                risk: self.risk,
+                survive: self.survive,
+            },
+            settings: self.settings,
+            shared: &shared,
+            dedicated: &dedicated,
+            progress: &progress,
+        };
+        let result = search.run()?;
+        Ok(self.report(&search, &result))
+    }
+
+    fn report(&self, search: &Search, result: &SearchResult) -> PoolAssessment {
+        let model = search.judge.model;
+        let pool = &model.pool;
+        let nodes_now = pool.nodes.len();
+
+        let verdict = result.verdict();
+        let nodes_needed = result.nodes_needed();
+        let layout = result.choice.layout;
+        let most_nodes = nodes_now.max(result.nodes_today);
+        let alternatives = search.alternatives(most_nodes);
+
+        let mut warnings = findings::doubts(search, result);
         let confident = warnings.is_empty();
-        warnings.extend(self.warnings_about_result(pool, &best));
+        warnings.extend(findings::remarks(search, result));
 
-        let monthly_cost = match self.monthly_cost(pool, nodes_needed) {
-            Ok(cost) => cost,
-            Err(reason) => {
-                warnings.push(format!("there is no cost, since {reason}"));
-                None
-            }
-        };
-        warnings.extend(pool.caveats.clone().into_lines());
+        let autoscaler = pool
+            .autoscaler
+            .map(|name| autoscaled::summary(name, model, result));
+        let cost = self.monthly_cost(model, result);
+        if let Err(reason) = &cost {
+            warnings.push(format!("there is no cost, since {reason}"));
+        }
 
-        let later_half = loads.halves().later;
-        let latest = loads.totals.iter().rev().find_map(|total| *total);
-        let latest = latest.unwrap_or_default();
-        let allocatable = pool.total_allocatable();
-        let best_static = best
-            .best_static
-            .map(|fit| static_ratio(fit.nodes, &fit.outcome));
+        let totals = &model.totals.by_step;
+        let latest = totals
+            .iter()
+            .rev()
+            .find_map(|total| *total)
+            .unwrap_or_default();
+        let usage = totals.iter().flatten().map(|total| total.usage);
+        let kept_nodes = layout
+            .kept_nodes(nodes_needed)
+            .map(|node| &pool.nodes[node]);
 
-        Ok(PoolAssessment {
+        PoolAssessment {
             name: pool.name.clone(),
             nodes_now,
             nodes_needed,
-            nodes_if_amplified: pool.is_autoscaled.then_some(best.nodes),
-            nodes_by_requests: best.by_requests,
-            overloaded_share: best.outcome.overloaded,
-            out_of_memory_share: best.outcome.out_of_memory,
-            evictions: best.outcome.evictions,
+            nodes_if_amplified: pool.autoscaler.and(Some(nodes_needed)),
+            nodes_by_requests: alternatives.by_requests.map_or(most_nodes, |fit| fit.nodes),
+            dedicated_nodes: layout.dedicated.len(),
+            autoscaler,
+            overloaded_share: verdict.later.overloaded,
+            out_of_memory_share: verdict.later.out_of_memory,
+            evictions: verdict.later.evictions,
+            moves: verdict.later.moves,
             confident,
-            days,
-            days_reported: days_with_readings(&loads.totals[later_half.clone()]),
-            missing_share: loads.missing_share,
-            bottleneck: best.bottleneck.as_ref().map(describe_bottleneck),
-            policy: best.choice,
-            best_static,
-            monthly_cost,
+            days: findings::days_with_readings(totals),
+            days_reported: findings::days_with_readings(&totals[model.halves.later.clone()]),
+            missing_share: model.totals.missing_share,
+            bottleneck: result.bottleneck.as_ref().map(describe_bottleneck),
+            policy: result.choice.settings,
+            reserve: search.reserve(&result.choice, nodes_needed),
+            smt_yield: model.smt.0,
+            best_static: alternatives.best_static.as_ref().map(static_ratio),
+            rightsizer: alternatives.rightsizer.map(|fit| Rightsizer {
+                nodes: fit.nodes,
+                overloaded_share: fit.verdict.later.overloaded,
+            }),
+            monthly_cost: cost.ok().flatten(),
             requests: latest.requests,
             usage: latest.usage,
-            allocatable,
-            idlest: idlest_workloads(&loads, allocatable),
-            curve: best.curve,
+            peak_usage: usage.fold(Resources::default(), Resources::max),
+            allocatable: pool.total_allocatable(),
+            allocatable_needed: kept_nodes.map(|node| node.size.allocatable).sum(),
+            idlest: idlest_workloads(model),
+            curve: search.curve(&result.choice, nodes_needed),
             warnings,
-            totals: loads.totals,
-            reported_from: later_half.start,
-        })
+            selector: pool.selector.clone(),
+            timeline: timeline(model, result),
+        }
     }
 
-    /// Returns the pool's cost, or `None` if the user gave no price list.
+    /// Returns the pool's cost over the whole history, or `None` if the user gave no price list.
     fn monthly_cost(
         &self,
-        pool: &PoolHistory,
-        nodes_needed: usize,
+        model: &PoolModel,
+        result: &SearchResult,
     ) -> Result<Option<MonthlyCost>, MissingPrice> {
         let Some(prices) = self.prices else {
             return Ok(None);
         };
+        let nodes = model.pool.nodes.iter();
+        let cost_by_node =
+            prices.monthly_costs(nodes.map(|node| (node.name.as_str(), &node.labels)))?;
 
-        let cost_by_node = prices.monthly_costs(
-            pool.nodes
-                .iter()
-                .map(|node| (node.name.as_str(), &node.labels)),
-        )?;
+        let cost_of = |verdict: &Verdict| {
+            let mut cost = 0.0;
+            for half in [&verdict.earlier, &verdict.later] {
+                for (steps, node_cost) in half.steps_by_node.iter().zip(&cost_by_node) {
+                    cost += *steps as f64 * node_cost;
+                }
+            }
+            cost / verdict.nodes_by_step().count().max(1) as f64
+        };
+
+        let now = cost_of(&result.today) * autoscaled::real_share_of_model(model, result);
         Ok(Some(MonthlyCost {
-            now: cost_by_node.iter().sum(),
-            needed: cost_by_node[..nodes_needed].iter().sum(),
+            now,
+            needed: cost_of(result.verdict()).min(now),
         }))
     }
+}
 
-    fn warnings_about_result(&self, pool: &PoolHistory, best: &SearchResult) -> Vec<String> {
-        let outcome = &best.outcome;
-        let mut warnings = Vec::new();
+fn timeline(model: &PoolModel, result: &SearchResult) -> PoolTimeline {
+    let totals = &model.totals.by_step;
+    let nodes_by_step = |verdict: &Verdict| {
+        let mut counts = verdict.nodes_by_step();
+        let count_if_read = |total: &Option<_>| total.as_ref().and_then(|_| counts.next());
+        totals.iter().map(count_if_read).collect()
+    };
 
-        if outcome.overloaded > self.risk {
-            warnings.push(format!(
-                "the later part is overloaded for more than the {} that the earlier part allowed \
-                 for; keep more nodes",
-                describe_share(self.risk)
-            ));
-        }
-        if outcome.out_of_memory > 0.0 {
-            warnings.push(format!(
-                "memory runs out for {} of the time, which ends in evictions that are not counted \
-                 here",
-                describe_share(outcome.out_of_memory)
-            ));
-        }
-        if outcome.forced > 0 {
-            warnings.push(format!(
-                "even today's nodes had no room for {} of the history, so no saving is shown",
-                pluralize(outcome.forced, "pod")
-            ));
-        }
-        if pool.is_autoscaled {
-            warnings.push(format!(
-                "Karpenter sizes this pool by real requests, so it is not amplified by default; \
-                 amplified, with the annotation plimsoll.dev/amplify-autoscaled, it would need {} \
-                 at the risk shown",
-                pluralize(best.nodes, "node")
-            ));
-        }
-        warnings
+    PoolTimeline {
+        start: model.pool.start,
+        totals: totals.clone(),
+        reported_from: model.halves.later.start,
+        nodes_now: nodes_by_step(&result.today),
+        nodes_needed: nodes_by_step(result.verdict()),
     }
 }
 
-fn days_with_readings(totals: &[Option<RequestsAndUsage>]) -> f64 {
-    totals.iter().flatten().count() as f64 / SLOTS_PER_DAY as f64
-}
-
-/// Returns the reasons that the pool's history cannot give a confident result.
-fn doubts_about_history(pool: &PoolHistory, days: f64, missing_share: f64) -> Vec<String> {
-    let mut doubts = Vec::new();
-
-    if pool.steps == 1 {
-        doubts.push(
-            "the history is one moment's use, which says nothing of peaks and proves little".into(),
-        );
-    }
-    if pool.steps > 1 && days < MIN_DAYS - DAYS_TOLERANCE {
-        doubts.push(format!(
-            "the history is too short: {} may miss the week's peak; give at least {MIN_DAYS} days",
-            describe_days(days)
-        ));
-    }
-    if missing_share > MAX_MISSING_SHARE {
-        doubts.push(format!(
-            "the history is too patchy: {:.0}% of the readings are missing",
-            100.0 * missing_share
-        ));
-    }
-
-    doubts.extend_from_slice(&pool.doubts);
-    doubts
-}
-
-/// Reports a trial at a static ratio. The ratio shown is the greatest that any node needed, rounded
-/// up to two decimals.
-fn static_ratio(nodes: usize, outcome: &TrialOutcome) -> BestStaticRatio {
+/// Reports a static ratio. The ratio shown is the greatest that any node needed, rounded up to two
+/// decimals.
+fn static_ratio(fit: &Fit) -> BestStaticRatio {
+    let Verdict { earlier, later } = &fit.verdict;
     let ratio = PerResource::from_fn(|resource| {
-        let needed = outcome.ratio[resource].max(1.0);
+        let needed = earlier.ratio[resource].max(later.ratio[resource]).max(1.0);
         Ratio((needed * 100.0).ceil() / 100.0)
     });
 
     BestStaticRatio {
-        nodes,
+        nodes: fit.nodes,
         ratio,
-        overloaded_share: outcome.overloaded,
+        overloaded_share: later.overloaded,
     }
 }
 
-/// Returns the workloads whose unused requests take the greatest share of the pool's
-/// `allocatable`, counting CPU and memory alike.
-fn idlest_workloads(loads: &PoolLoads, allocatable: Resources) -> Vec<IdleWorkload> {
+/// Returns the workloads whose unused requests take the greatest share of the pool's allocatable,
+/// counting CPU and memory alike.
+fn idlest_workloads(model: &PoolModel) -> Vec<IdleWorkload> {
+    let allocatable = model.pool.total_allocatable();
     let idle_share = |workload: &IdleWorkload| {
         let unused = workload.requests - workload.usage;
         let share = |resource| unused.get(resource) / allocatable.get(resource).max(1.0);
@@ -239,9 +234,9 @@ fn idlest_workloads(loads: &PoolLoads, allocatable: Resources) -> Vec<IdleWorklo
     };
 
     let mut workloads = Vec::new();
-    for (workload, mean) in &loads.mean_by_workload {
+    for (workload, mean) in &model.totals.mean_by_workload {
         workloads.push(IdleWorkload {
-            workload: display_name(workload),
+            workload: workload.clone(),
             requests: mean.requests,
             usage: mean.usage,
         });
@@ -251,13 +246,4 @@ fn idlest_workloads(loads: &PoolLoads, allocatable: Resources) -> Vec<IdleWorklo
     workloads.sort_by(|left, right| idle_share(right).total_cmp(&idle_share(left)));
     workloads.truncate(MAX_IDLE_WORKLOADS);
     workloads
-}
-
-/// Names a workload in full, unless it is from a trace, which has no real namespaces or kinds.
-fn display_name(workload: &Workload) -> String {
-    if workload.kind == TRACED {
-        workload.name.clone()
-    } else {
-        workload.to_string()
-    }
 }

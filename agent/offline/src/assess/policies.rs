@@ -1,258 +1,174 @@
 //! The policies that an assessment tries, and the YAML that it recommends.
 //!
-//! Both come from the same Kubernetes objects, so the user gets what was simulated. The
-//! recommended objects differ only in their names and in being in observe mode.
+//! Both come from the same `OvercommitPolicy` object, so the user gets what was simulated. The
+//! recommended object differs only in being in observe mode.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use plimsoll_core::{
-    model::{
-        Node, PerResource, Qos, Ratio,
-        names::{CPU_MANAGER, OVERCOMMIT_POOL},
-    },
+    model::{Node, PerResource, Ratio, Survive},
     policy::NodePolicy,
+    text::escape_control_chars,
 };
 use plimsoll_policy::{Document, PolicySet, PolicySettings, Target};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::pool::PoolHistory;
+use super::{
+    assessment::PoolAssessment,
+    history::{PoolHistory, PoolSelector},
+};
 
-/// The CPU targets to try, in percent of a node's real size, most cautious first.
-const CPU_TARGET_PERCENTS: [u8; 4] = [50, 65, 80, 95];
+/// The memory target, in percent of a node's real size.
 const MEMORY_TARGET_PERCENT: u8 = 80;
-/// The stop line, at which a node takes no more pods, is this many points above the target.
-const STOP_LINE_MARGIN: u8 = 5;
 
 /// The settings that differ between the policies that are tried.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct PolicyCandidate {
     /// The greatest amplification ratios.
     pub(super) ratio: PerResource<Ratio>,
     /// The use at which amplification aims, in percent of a node's real size.
     pub(super) target_percent: PerResource<u8>,
-    /// Whether any pod may be evicted, or only those that are annotated as evictable.
-    pub(super) evicts_any_pod: bool,
+    pub(super) survive: Survive,
+    /// Whether pods are moved off nodes that stay busy.
+    pub(super) rebalance: bool,
+    /// This is false, since the policy evicts only pods that have another replica.
+    evicts_any_pod: bool,
 }
 
 impl PolicyCandidate {
-    /// Returns the candidates that evict only annotated pods, most cautious first. CPU is always
-    /// amplified up to its cap, and memory either not at all or up to its cap.
-    pub(super) fn most_cautious_first(caps: PerResource<Ratio>) -> Vec<Self> {
-        let mut candidates = Vec::new();
-        for memory_ratio in [Ratio::ONE, caps.memory] {
-            for cpu_target in CPU_TARGET_PERCENTS {
-                candidates.push(Self {
-                    ratio: PerResource {
-                        cpu: caps.cpu,
-                        memory: memory_ratio,
-                    },
-                    target_percent: PerResource {
-                        cpu: cpu_target,
-                        memory: MEMORY_TARGET_PERCENT,
-                    },
-                    evicts_any_pod: false,
-                });
-            }
+    pub(super) fn new(ratio: PerResource<Ratio>, cpu_target_percent: u8, survive: Survive) -> Self {
+        Self {
+            ratio,
+            target_percent: PerResource {
+                cpu: cpu_target_percent,
+                memory: MEMORY_TARGET_PERCENT,
+            },
+            survive,
+            rebalance: false,
+            evicts_any_pod: false,
         }
-        candidates
     }
 
-    /// Resolves this candidate's objects as an agent in `pool` would.
+    #[must_use]
+    pub(super) fn with_rebalancing(self) -> Self {
+        Self {
+            rebalance: true,
+            ..self
+        }
+    }
+
+    /// Resolves this candidate as an agent in `pool` would.
     pub(super) fn resolve(
         self,
         pool: &PoolHistory,
         settings: &PolicySettings,
     ) -> Result<NodePolicy> {
-        let mut objects = prerequisites(settings);
-        objects.extend(self.objects(pool, "trial", settings));
-        let policies = load(objects, settings)?;
-
-        let mut node = Node {
-            labels: [(OVERCOMMIT_POOL.into(), pool.name.clone())].into(),
-            ..Node::default()
-        };
-        if pool.static_cpu_manager {
-            node.annotations.insert(CPU_MANAGER.into(), "static".into());
-        }
-
-        let resolution = policies.resolve(&Target::of(&node), Timestamp::UNIX_EPOCH);
-        Ok(resolution.policy)
-    }
-
-    /// Returns the objects, all called `name`, that apply this candidate to `pool`.
-    fn objects(self, pool: &PoolHistory, name: &str, settings: &PolicySettings) -> Vec<Value> {
-        let mut objects = vec![
-            self.amplification(pool, name),
-            self.stop_line(pool, name),
-            self.eviction(pool, name, settings),
-        ];
-
-        let mut classes = pool.replicas.iter().map(|replica| replica.pod.qos);
-        if classes.any(|qos| qos == Qos::BestEffort) {
-            objects.push(colocation(pool, name));
-        }
-        objects
-    }
-
-    fn amplification(self, pool: &PoolHistory, name: &str) -> Value {
-        let ratios = PerResource::from_fn(|resource| self.ratio[resource].0.to_string());
-        json!({
-            "apiVersion": "overcommit.katalyst.kubewharf.io/v1alpha1",
-            "kind": "NodeOvercommitConfig",
-            "metadata": {"name": name},
-            "spec": {
-                "nodeOvercommitSelectorVal": pool.name,
-                "overcommitStrategyType": "dynamic",
-                "resourceOvercommitRatio": ratios,
-                "targetLoadThreshold": self.target_percent,
-            },
-        })
-    }
-
-    fn stop_line(self, pool: &PoolHistory, name: &str) -> Value {
-        let thresholds =
-            PerResource::from_fn(|resource| self.target_percent[resource] + STOP_LINE_MARGIN);
-        json!({
-            "apiVersion": "scheduling.vke.volcengine.com/v1beta1",
-            "kind": "NodeSchedulingConfig",
-            "metadata": {"name": name},
-            "spec": {"nodeSelector": node_selector(pool), "targetLoadThreshold": thresholds},
-        })
-    }
-
-    fn eviction(self, pool: &PoolHistory, name: &str, settings: &PolicySettings) -> Value {
-        let scope = if self.evicts_any_pod {
-            "all"
-        } else {
-            "declaredEvictable"
-        };
-        json!({
-            "apiVersion": "config.katalyst.kubewharf.io/v1alpha1",
-            "kind": "AdminQoSConfiguration",
-            "metadata": {"name": name, "namespace": settings.katalyst_namespace},
-            "spec": {
-                "priority": 1,
-                "nodeLabelSelector": format!("{OVERCOMMIT_POOL}={}", pool.name),
-                "config": {"evictionConfig": {
-                    "cpuSystemPressureEvictionConfig": {
-                        "enableCPUSystemPressureEviction": true,
-                        "evictionWorkloadScope": scope,
-                        "usageUpperBoundRatio": 0.9,
-                        "evictionCoolDownTime": "5m",
-                    },
-                    "memoryPressureEvictionConfig": {"evictionWorkloadScope": scope},
-                }},
-            },
-        })
-    }
-}
-
-fn colocation(pool: &PoolHistory, name: &str) -> Value {
-    json!({
-        "apiVersion": "plimsoll.dev/v1alpha1",
-        "kind": "ColocationPolicy",
-        "metadata": {"name": name},
-        "spec": {"nodeSelector": node_selector(pool), "cpu": {"enabled": true}},
-    })
-}
-
-fn node_selector(pool: &PoolHistory) -> Value {
-    json!({"matchLabels": {OVERCOMMIT_POOL: pool.name}})
-}
-
-/// Returns the objects that an `AdminQoSConfiguration` needs before it can select a pool. All pools
-/// share them.
-fn prerequisites(settings: &PolicySettings) -> Vec<Value> {
-    let namespace = json!({
-        "apiVersion": "v1",
-        "kind": "Namespace",
-        "metadata": {"name": settings.katalyst_namespace},
-    });
-    let allowed_selectors = json!({
-        "apiVersion": "config.katalyst.kubewharf.io/v1alpha1",
-        "kind": "KatalystCustomConfig",
-        "metadata": {"name": "pool-selectors", "namespace": settings.katalyst_namespace},
-        "spec": {
-            "targetType": {
-                "group": "config.katalyst.kubewharf.io",
-                "version": "v1alpha1",
-                "resource": "adminqosconfigurations",
-            },
-            "nodeLabelSelectorAllowedKeyList": [{"priority": 1, "keyList": [OVERCOMMIT_POOL]}],
-        },
-    });
-    vec![namespace, allowed_selectors]
-}
-
-/// Loads `objects` as policies. Fails if any is invalid.
-fn load(objects: Vec<Value>, settings: &PolicySettings) -> Result<PolicySet> {
-    let documents: Vec<Document> = objects
-        .into_iter()
-        .map(|value| Document {
+        let document = Document {
             origin: "assess".into(),
-            value,
-        })
-        .collect();
-    let mut policies = PolicySet::new(settings.clone());
-    policies.load(&documents);
+            value: self.object("trial", &json!({})),
+        };
+        let mut policies = PolicySet::new(settings.clone());
+        policies.load(&[document]);
 
-    let mut errors = Vec::new();
-    for report in policies.reports() {
-        errors.extend(report.error_lines());
+        let mut errors = Vec::new();
+        for report in policies.reports() {
+            errors.extend(report.error_lines());
+        }
+        ensure!(errors.is_empty(), "{}", errors.join("\n"));
+
+        let node = Node::default();
+        let mut policy = policies
+            .resolve(&Target::of(&node), Timestamp::UNIX_EPOCH)
+            .policy;
+        if let Some(amplification) = &mut policy.amplification {
+            amplification.rule.autoscaler = pool.autoscaler;
+        }
+        Ok(policy)
     }
-    ensure!(errors.is_empty(), "{}", errors.join("\n"));
-    Ok(policies)
+
+    fn object(self, name: &str, node_selector: &Value) -> Value {
+        let sections = PerResource::from_fn(
+            |resource| json!({"maxRatio": self.ratio[resource], "targetPercent": self.target_percent[resource]}),
+        );
+        json!({
+            "apiVersion": "plimsoll.dev/v1alpha1",
+            "kind": "OvercommitPolicy",
+            "metadata": {"name": name},
+            "spec": {
+                "nodeSelector": node_selector,
+                "cpu": sections.cpu,
+                "memory": sections.memory,
+                "survive": self.survive,
+                "rebalance": {"enabled": self.rebalance},
+            },
+        })
+    }
 }
 
-/// Returns the policies chosen for some pools as YAML, in observe mode. Comments at the top hold
-/// the commands that label the nodes. With no pools, the text is empty.
+/// Returns one policy for each pool as YAML, in observe mode. Comments say what else a pool needs.
 pub(super) fn recommended_yaml(
-    chosen: &[(&PoolHistory, PolicyCandidate)],
+    pools: &[PoolAssessment],
     settings: &PolicySettings,
 ) -> Result<String> {
-    if chosen.is_empty() {
-        return Ok(String::new());
+    let mut yaml = String::new();
+    if settings.caps() != PolicySettings::default().caps() {
+        let caps = settings.caps();
+        yaml += &format!(
+            "# Install the chart with caps.cpu={} and caps.memory={}.\n",
+            caps.cpu.0, caps.memory.0
+        );
     }
 
-    let mut comments = String::new();
-    let mut objects = prerequisites(settings);
-    for (index, (pool, candidate)) in chosen.iter().enumerate() {
-        if let Some(command) = label_command(pool) {
-            comments += &format!("# {command}\n");
+    let mut names = BTreeSet::new();
+    for (index, pool) in pools.iter().enumerate() {
+        let mut name = object_name(&pool.name);
+        if !names.insert(name.clone()) {
+            name = format!("{name}.{index}");
         }
-        for mut object in candidate.objects(pool, &object_name(pool, index), settings) {
-            object["metadata"]["annotations"] = json!({"plimsoll.dev/observe": "true"});
-            objects.push(object);
+
+        let selector = node_selector(&pool.name, &pool.selector);
+        let mut object = pool.policy.object(&name, &selector);
+        object["metadata"]["annotations"] = json!({"plimsoll.dev/observe": "true"});
+
+        yaml += "---\n";
+        for line in pool.policy_comments() {
+            yaml += &format!("# {}\n", escape_control_chars(&line));
         }
+        yaml += &serde_saphyr::to_string(&object)?;
+    }
+    Ok(yaml)
+}
+
+fn node_selector(pool_name: &str, selector: &PoolSelector) -> Value {
+    let mut expressions = Vec::new();
+    for key in &selector.absent_keys {
+        expressions.push(json!({"key": key, "operator": "DoesNotExist"}));
+    }
+    for (key, value) in &selector.other_labels {
+        expressions.push(json!({"key": key, "operator": "NotIn", "values": [value]}));
     }
 
-    let yaml = serde_saphyr::to_string_multiple(&objects)?;
-    Ok(format!("{comments}{yaml}"))
+    let mut object = json!({});
+    if let Some(key) = &selector.key {
+        object["matchLabels"] = json!({key: pool_name});
+    }
+    if !expressions.is_empty() {
+        object["matchExpressions"] = expressions.into();
+    }
+    object
 }
 
-/// Returns the command that gives the pool's nodes the label by which the policies select them,
-/// unless they have it already.
-fn label_command(pool: &PoolHistory) -> Option<String> {
-    let name = &pool.name;
-    let nodes = match pool.label.as_deref() {
-        Some(OVERCOMMIT_POOL) => return None,
-        Some(key) => format!("-l {key}={name}"),
-        None => "NODE...".into(),
-    };
-    Some(format!(
-        "kubectl label nodes {nodes} {OVERCOMMIT_POOL}={name}"
-    ))
-}
-
-/// Names a pool's objects after the pool, or else after its `index`: a pool's name is a label's
-/// value, which may hold characters that an object's name may not.
-fn object_name(pool: &PoolHistory, index: usize) -> String {
-    let is_allowed = |char| matches!(char, 'a'..='z' | '0'..='9' | '-');
-    if pool.name.chars().all(is_allowed) {
-        pool.name.clone()
-    } else {
-        format!("pool.{index}")
+/// Names a policy after its pool. A pool's name is a label's value, which may hold characters that
+/// an object's name may not.
+fn object_name(pool_name: &str) -> String {
+    let name = pool_name.to_ascii_lowercase();
+    let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+    match name.trim_matches('-') {
+        "" => "pool".into(),
+        trimmed => trimmed.into(),
     }
 }

@@ -8,7 +8,7 @@ use plimsoll_policy::{
     karpenter::{CapacityType, Labels, apply_overlays},
 };
 
-use super::pool::PoolHistory;
+use super::history::PoolHistory;
 use crate::plan::catalog::{HOURS_PER_MONTH, Offering};
 
 /// A price list, with the overlays that change its prices.

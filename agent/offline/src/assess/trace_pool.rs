@@ -6,11 +6,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_core::model::{NodeSize, Pod, PodUid, Qos, Resources};
-use plimsoll_scheduler::{ResourceList, ResourceName};
+use plimsoll_scheduler::{PodInfo, ResourceList, ResourceName};
 
-use plimsoll_scheduler::PodInfo;
-
-use super::pool::{PoolHistory, PoolNode, ReplicaHistory};
+use super::history::{Confinement, PoolHistory, PoolNode, ReplicaHistory};
 use crate::{
     plan::{PackingGroup, nodes_needed},
     replay::{self, TracedWorkload, UsageTrace},
@@ -28,7 +26,8 @@ impl PoolHistory {
         let mut pool = Self {
             name: "trace".into(),
             steps: trace.steps,
-            doubts: trace.warnings(),
+            start: trace.start,
+            doubts: trace.warnings,
             ..Self::default()
         };
 
@@ -69,13 +68,17 @@ impl PoolHistory {
         let pod = Pod {
             uid: PodUid(self.replicas.len().to_string()),
             qos: Qos::Burstable,
+            // A trace does not say whether a pod has other replicas. The report does, if it matters.
+            declared_evictable: true,
             ..replay::traced_pod(&name)
         };
         self.replicas.push(ReplicaHistory {
             scheduling: PodInfo::unconstrained(pod.requests),
             pod: Arc::new(pod),
             timeline,
-            pinned_node: None,
+            confinement: Confinement::None,
+            is_movable: true,
+            has_guessed_requests: false,
         });
     }
 }
@@ -84,9 +87,8 @@ fn doubt_about_stopped_workloads(replicas: &[ReplicaHistory]) -> Option<String> 
     let mut all_steps = 0;
     let mut stopped_steps = 0;
     for ReplicaHistory { timeline, .. } in replicas {
-        let is_stopped = |step: &usize| timeline.at(*step).is_none();
         all_steps += timeline.steps().len();
-        stopped_steps += timeline.steps().filter(is_stopped).count();
+        stopped_steps += timeline.steps().len() - timeline.sample_count();
     }
 
     if 100 * stopped_steps <= MAX_STOPPED_PERCENT * all_steps {
@@ -95,7 +97,7 @@ fn doubt_about_stopped_workloads(replicas: &[ReplicaHistory]) -> Option<String> 
     let percent = 100 * stopped_steps / all_steps;
     Some(format!(
         "workloads have no rows for {percent}% of the time between their first and last, and \
-         count as stopped then"
+         count as stopped then; give each a row for every step in which it ran"
     ))
 }
 
@@ -115,11 +117,9 @@ fn total_requests_by_step(pool: &PoolHistory) -> Vec<ResourceList> {
     let mut requests = vec![Resources::default(); pool.steps];
     let mut pods = vec![0; pool.steps];
     for ReplicaHistory { timeline, .. } in &pool.replicas {
-        for step in timeline.steps() {
-            if timeline.at(step).is_some() {
-                requests[step] = requests[step] + timeline.requests_at(step);
-                pods[step] += 1;
-            }
+        for (step, _) in timeline.samples() {
+            requests[step] = requests[step] + timeline.requests_at(step);
+            pods[step] += 1;
         }
     }
 

@@ -4,8 +4,9 @@
 //! amplification ratio. The page of `plimsoll assess` shares the axes.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use plimsoll_core::{
-    decide::SLOTS_PER_DAY,
+    decide::{HistorySlot, SLOTS_PER_DAY},
     model::{PerResource, Resource},
 };
 
@@ -54,7 +55,7 @@ fn resource_panels(steps: &[ReplayStep], resource: Resource) -> [Panel; 2] {
         title: resource.to_string(),
         lines,
         y_unit,
-        x_labels: day_labels(steps.len(), 1),
+        x_labels: day_labels(None, steps.len(), 1),
         marker: None,
     };
 
@@ -72,15 +73,31 @@ fn resource_panels(steps: &[ReplayStep], resource: Resource) -> [Panel; 2] {
 }
 
 /// Labels the start of each day on an axis of `steps` five-minute steps, or of every few days if
-/// there are many. Each plotted value stands for `steps_per_value` steps.
-pub(crate) fn day_labels(steps: usize, steps_per_value: usize) -> Vec<AxisLabel> {
+/// there are many. The labels are dates in UTC if the `start` is known. Each plotted value stands for
+/// `steps_per_value` steps.
+pub(crate) fn day_labels(
+    start: Option<Timestamp>,
+    steps: usize,
+    steps_per_value: usize,
+) -> Vec<AxisLabel> {
     let days_per_label = steps.div_ceil(SLOTS_PER_DAY * MAX_DAY_LABELS).max(1);
+    let first_slot = start.map(HistorySlot::of).unwrap_or_default();
+    let first_midnight = (SLOTS_PER_DAY - first_slot.index_in_day()) % SLOTS_PER_DAY;
 
-    (0..steps)
-        .step_by(SLOTS_PER_DAY * days_per_label)
-        .map(|step| AxisLabel {
+    let label = |step: usize| {
+        let text = if start.is_some() {
+            let time = HistorySlot(first_slot.0 + step as i64).start();
+            time.strftime("%-d %b").to_string()
+        } else {
+            format!("day {}", step / SLOTS_PER_DAY)
+        };
+        AxisLabel {
             index: step / steps_per_value,
-            text: format!("day {}", step / SLOTS_PER_DAY),
-        })
+            text,
+        }
+    };
+    (first_midnight..steps)
+        .step_by(SLOTS_PER_DAY * days_per_label)
+        .map(label)
         .collect()
 }

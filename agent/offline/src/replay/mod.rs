@@ -8,7 +8,7 @@ mod summary;
 mod timeline;
 mod trace;
 
-pub(crate) use self::run::traced_pod;
+pub(crate) use self::{run::traced_pod, timeline::Run};
 pub use self::{
     run::{ReplayStep, ResourceStep, TRACED, run},
     sample::UsageSample,

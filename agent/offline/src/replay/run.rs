@@ -59,7 +59,7 @@ pub fn run(trace: &UsageTrace, rule: &Amplification, allocatable: Load) -> Vec<R
             allocatable: real,
         };
 
-        let mut snapshot = cluster.snapshot(NODE, step, &usage);
+        let mut snapshot = cluster.snapshot(NODE, step, |replica| usage[replica]);
         let slot = governor.replay_slot(&mut snapshot, &policy);
 
         let figures = PerResource::from_fn(|resource: Resource| {

@@ -1,5 +1,7 @@
 //! The CPU and memory that one pod used in one five-minute step.
 
+use std::ops::{Add, AddAssign, Mul, Sub};
+
 use plimsoll_core::model::{Amount, Bytes, Millicores, Resource, Resources};
 
 pub(super) const BYTES_PER_MIB: f64 = (1 << 20) as f64;
@@ -40,6 +42,23 @@ impl UsageSample {
                 ..Self::MISSING
             },
         }
+    }
+
+    /// Returns the millicores or the bytes, which are NaN if the reading is missing.
+    pub(crate) fn get(self, resource: Resource) -> f64 {
+        match resource {
+            Resource::Cpu => self.millicores.into(),
+            Resource::Memory => f64::from(self.mib) * BYTES_PER_MIB,
+        }
+    }
+
+    pub(crate) fn is_complete(self) -> bool {
+        !self.millicores.is_nan() && !self.mib.is_nan()
+    }
+
+    /// Whether there is a reading of at least one resource.
+    pub(crate) fn has_reading(self) -> bool {
+        !self.millicores.is_nan() || !self.mib.is_nan()
     }
 
     /// Returns the CPU reading, if there is one.
@@ -85,11 +104,52 @@ impl UsageSample {
         }
     }
 
+    /// Returns the highest reading of each resource, or zero if there is none.
+    pub(crate) fn peak_of(samples: &[Self]) -> Self {
+        samples.iter().copied().fold(Self::default(), Self::max)
+    }
+
     /// Takes the greater reading of each resource, or the only one.
     pub(crate) fn max(self, other: Self) -> Self {
         Self {
             millicores: self.millicores.max(other.millicores),
             mib: self.mib.max(other.mib),
+        }
+    }
+}
+
+impl Add for UsageSample {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores + other.millicores,
+            mib: self.mib + other.mib,
+        }
+    }
+}
+
+impl AddAssign for UsageSample {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sub for UsageSample {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self + other * -1.0
+    }
+}
+
+impl Mul<f32> for UsageSample {
+    type Output = Self;
+
+    fn mul(self, factor: f32) -> Self {
+        Self {
+            millicores: self.millicores * factor,
+            mib: self.mib * factor,
         }
     }
 }

@@ -8,22 +8,28 @@ use std::{iter, ops::Range};
 
 use plimsoll_core::model::Resources;
 
-use super::sample::{UsageSample, mean_reading};
+use super::sample::UsageSample;
 
-/// The stored sample of a step in which the pod is absent. No real use is negative.
-const ABSENT: UsageSample = UsageSample {
-    millicores: -1.0,
-    mib: -1.0,
-};
-
-/// The history of one pod.
+/// The history of one pod. Its size follows the steps in which the pod exists.
 #[derive(Clone, Debug, Default)]
 pub struct PodTimeline {
-    /// The step of `samples[0]`.
-    first_step: usize,
-    samples: Vec<UsageSample>,
+    /// The runs in order of step, with an absence between any two.
+    runs: Vec<Run>,
     /// The pod's requests, in order of step.
     pub request_changes: Vec<RequestChange>,
+}
+
+/// A stretch of steps in all of which a pod exists.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub(crate) first_step: usize,
+    pub(crate) samples: Vec<UsageSample>,
+}
+
+impl Run {
+    pub(crate) fn steps(&self) -> Range<usize> {
+        self.first_step..self.first_step + self.samples.len()
+    }
 }
 
 /// The requests that a pod has from one step on.
@@ -36,13 +42,44 @@ pub struct RequestChange {
 impl PodTimeline {
     /// Returns the steps from the pod's first appearance to its last.
     pub(crate) fn steps(&self) -> Range<usize> {
-        self.first_step..self.first_step + self.samples.len()
+        match (self.runs.first(), self.runs.last()) {
+            (Some(first), Some(last)) => first.first_step..last.steps().end,
+            _ => 0..0,
+        }
+    }
+
+    pub(crate) fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// Returns the run that includes `step`.
+    pub(crate) fn run_at(&self, step: usize) -> Option<&Run> {
+        let begun = self.runs.partition_point(|run| run.first_step <= step);
+        let run = &self.runs[begun.checked_sub(1)?];
+        run.steps().contains(&step).then_some(run)
     }
 
     /// Returns the pod's use in `step`, or `None` if the pod is absent.
     pub fn at(&self, step: usize) -> Option<UsageSample> {
-        let index = step.checked_sub(self.first_step)?;
-        self.samples.get(index).copied().filter(is_present)
+        let run = self.run_at(step)?;
+        Some(run.samples[step - run.first_step])
+    }
+
+    /// Returns each step in which the pod exists, with its use.
+    pub(crate) fn samples(&self) -> impl Iterator<Item = (usize, UsageSample)> {
+        let runs = self.runs.iter();
+        runs.flat_map(|run| run.steps().zip(run.samples.iter().copied()))
+    }
+
+    /// Returns the first step of each run, with its samples to be changed.
+    pub(crate) fn runs_mut(&mut self) -> impl Iterator<Item = (usize, &mut [UsageSample])> {
+        let runs = self.runs.iter_mut();
+        runs.map(|run| (run.first_step, run.samples.as_mut_slice()))
+    }
+
+    /// Counts the steps in which the pod exists.
+    pub fn sample_count(&self) -> usize {
+        self.runs.iter().map(|run| run.samples.len()).sum()
     }
 
     /// Returns the requests in force at `step`. The first requests also apply to earlier steps.
@@ -53,25 +90,59 @@ impl PodTimeline {
         in_force.map(|change| change.requests).unwrap_or_default()
     }
 
-    /// Returns the mean use over the steps that have a reading.
-    pub(crate) fn mean(&self) -> UsageSample {
-        // The comparison is false both for an absence and for NaN.
-        let is_reading = |value: &f32| *value >= 0.0;
-        let millicores = self.samples.iter().map(|sample| sample.millicores);
-        let mib = self.samples.iter().map(|sample| sample.mib);
+    /// Returns the most that the pod ever requests of each resource.
+    pub(crate) fn highest_requests(&self) -> Resources {
+        let requests = self.request_changes.iter().map(|change| change.requests);
+        requests.fold(Resources::default(), Resources::max)
+    }
 
-        UsageSample {
-            millicores: mean_reading(millicores.filter(is_reading)),
-            mib: mean_reading(mib.filter(is_reading)),
-        }
+    /// Returns the pod's highest reading of each resource, or zero if it has none.
+    pub(crate) fn peak(&self) -> UsageSample {
+        let samples = self.runs.iter().flat_map(|run| &run.samples).copied();
+        samples.fold(UsageSample::default(), UsageSample::max)
     }
 
     /// Records the pod's use in `step`. If the step has a sample already, the greater reading of
     /// each resource counts.
     pub fn add(&mut self, step: usize, sample: UsageSample) {
-        let merged = self.at(step).map_or(sample, |earlier| earlier.max(sample));
-        self.extend_to(step);
-        self.samples[step - self.first_step] = merged;
+        self.merge(step, sample, UsageSample::max);
+    }
+
+    /// Records the pod's use in `step`, and has `combine` join it with any that is there already.
+    pub(crate) fn merge(
+        &mut self,
+        step: usize,
+        sample: UsageSample,
+        combine: impl FnOnce(UsageSample, UsageSample) -> UsageSample,
+    ) {
+        let mut next = self.runs.partition_point(|run| run.first_step <= step);
+        let previous = self.runs[..next].last_mut();
+
+        match previous {
+            Some(run) if step < run.steps().end => {
+                let stored = &mut run.samples[step - run.first_step];
+                *stored = combine(*stored, sample);
+                return;
+            }
+            Some(run) if step == run.steps().end => run.samples.push(sample),
+            Some(_) | None => {
+                let run = Run {
+                    first_step: step,
+                    samples: vec![sample],
+                };
+                self.runs.insert(next, run);
+                next += 1;
+            }
+        }
+
+        let closes_gap = self
+            .runs
+            .get(next)
+            .is_some_and(|run| run.first_step == step + 1);
+        if closes_gap {
+            let later = self.runs.remove(next);
+            self.runs[next - 1].samples.extend(later.samples);
+        }
     }
 
     /// Records that the pod has `requests` from `step` on. Calls must come in order of step.
@@ -82,40 +153,77 @@ impl PodTimeline {
         }
     }
 
+    /// Gives the pod these `requests` throughout.
+    pub(crate) fn replace_requests(&mut self, requests: Resources) {
+        self.request_changes = vec![RequestChange { step: 0, requests }];
+    }
+
     /// Records `sample` for each of `steps` in which the pod is absent.
     pub(crate) fn fill_absences(&mut self, steps: Range<usize>, sample: UsageSample) {
         for step in steps {
-            if self.at(step).is_none() {
-                self.add(step, sample);
-            }
+            self.merge(step, sample, |stored, _| stored);
         }
     }
 
     /// Turns each absence of up to `max_steps` into missing readings.
     pub(crate) fn bridge_absences(&mut self, max_steps: usize) {
-        for absence in self.samples.split_mut(is_present) {
-            if absence.len() <= max_steps {
-                absence.fill(UsageSample::MISSING);
+        self.runs.dedup_by(|later, earlier| {
+            let absence = later.first_step - earlier.steps().end;
+            if absence > max_steps {
+                return false;
             }
-        }
+            let missing = iter::repeat_n(UsageSample::MISSING, absence);
+            earlier.samples.extend(missing);
+            earlier.samples.append(&mut later.samples);
+            true
+        });
     }
 
-    /// Grows the timeline to include `step`. The pod is absent in the new steps.
-    fn extend_to(&mut self, step: usize) {
-        if self.samples.is_empty() {
-            self.first_step = step;
-        }
-
-        if step < self.first_step {
-            let earlier_steps = iter::repeat_n(ABSENT, self.first_step - step);
-            self.samples.splice(0..0, earlier_steps);
-            self.first_step = step;
-        } else if step >= self.steps().end {
-            self.samples.resize(step + 1 - self.first_step, ABSENT);
+    /// Counts the steps from `origin` in place of 0, and drops those before it.
+    pub(crate) fn count_from(&mut self, origin: usize) {
+        self.runs.retain(|run| run.steps().end > origin);
+        for run in &mut self.runs {
+            run.samples.drain(..origin.saturating_sub(run.first_step));
+            run.first_step = run.first_step.saturating_sub(origin);
         }
     }
 }
 
-fn is_present(sample: &UsageSample) -> bool {
-    sample.millicores != ABSENT.millicores
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timeline_of(steps: &[usize]) -> PodTimeline {
+        let mut timeline = PodTimeline::default();
+        for &step in steps {
+            let sample = UsageSample {
+                millicores: step as f32,
+                mib: 0.0,
+            };
+            timeline.add(step, sample);
+        }
+        timeline
+    }
+
+    #[test]
+    fn samples_may_be_added_in_any_order() {
+        let timeline = timeline_of(&[5, 6, 2, 9, 3, 4, 3]);
+
+        let runs: Vec<_> = timeline.runs().iter().map(Run::steps).collect();
+        assert_eq!(runs, [2..7, 9..10]);
+        for (step, sample) in timeline.samples() {
+            assert_eq!(sample.millicores, step as f32);
+        }
+    }
+
+    #[test]
+    fn only_short_absences_are_bridged() {
+        let mut timeline = timeline_of(&[0, 3, 100_000]);
+
+        timeline.bridge_absences(2);
+
+        assert_eq!(timeline.sample_count(), 5);
+        assert_eq!(timeline.at(1).unwrap().cpu(), None);
+        assert!(timeline.at(4).is_none());
+    }
 }

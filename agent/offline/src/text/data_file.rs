@@ -32,13 +32,25 @@ pub struct DataFile<'a> {
 impl<'a> DataFile<'a> {
     /// Opens the file at `path`, or standard input if `path` is `-`.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with_progress(path, drop)
+    }
+
+    /// Opens a file likewise, and calls `progress` with the share of it that has been read.
+    pub fn open_with_progress(path: &Path, progress: impl Fn(f64) + 'a) -> Result<Self> {
         if path == Path::new("-") {
             return Self::read("standard input", io::stdin());
         }
 
         let origin = path.display().to_string();
         let file = File::open(path).with_context(|| origin.clone())?;
-        Self::read(&origin, file)
+        let length = file.metadata().map_or(0, |metadata| metadata.len());
+        let reader = ProgressReader {
+            file,
+            length,
+            position: 0,
+            progress,
+        };
+        Self::read(&origin, reader)
     }
 
     /// Starts to read `bytes`, which error messages call `origin`.
@@ -73,6 +85,26 @@ impl<'a> DataFile<'a> {
             Some('[') => matches!(visible.next(), Some('{' | '[' | ']')),
             _ => false,
         }
+    }
+}
+
+/// A file that reports how much of it has been read.
+struct ProgressReader<F> {
+    file: File,
+    /// The length is 0 for a pipe, which reports nothing.
+    length: u64,
+    position: u64,
+    progress: F,
+}
+
+impl<F: Fn(f64)> Read for ProgressReader<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.position += count as u64;
+        if self.length > 0 {
+            (self.progress)(self.position as f64 / self.length as f64);
+        }
+        Ok(count)
     }
 }
 

@@ -27,8 +27,9 @@ const GRID_COLOUR: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
 
 // Plotters takes only whole numbers, so all lengths are in half pixels of a chart 960 pixels wide.
 const WIDTH: u32 = 1920;
-const PANEL_HEIGHT: u32 = 390;
-const HEADING_HEIGHT: u32 = 70;
+const PANEL_HEIGHT: u32 = 420;
+/// The space above the plot, which holds the heading and under it the label of a marker.
+const HEADING_HEIGHT: u32 = 100;
 const X_LABELS_HEIGHT: u32 = 60;
 const Y_LABELS_WIDTH: u32 = 170;
 /// The space to the right of the plot, which holds the label of a marker at the last value.
@@ -41,8 +42,9 @@ const FONT_SIZE: f64 = 30.0;
 const HEADING_TOP: i32 = 24;
 const LEGEND_GAP: i32 = 40;
 const MARKER_DASH: u32 = 8;
-/// The position of a marker's label, from the top of its line.
-const MARKER_LABEL_OFFSET: (i32, i32) = (10, 16);
+/// The position of a marker's label, from the top of its line. It is above the plot, where no line
+/// can cross it.
+const MARKER_LABEL_OFFSET: (i32, i32) = (0, -32);
 /// The length of the invisible tick marks. Labels stand twice this far from the plot.
 const TICK_LENGTH: u32 = 8;
 const MAX_Y_LABELS: usize = 6;

@@ -74,7 +74,7 @@ pub(crate) fn run(options: &AutoscaleOptions) -> Result<()> {
             max: usize::MAX,
             advice: "",
         };
-        let trace = UsageTrace::read(DataFile::open(path)?, unlimited, drop)?;
+        let trace = UsageTrace::read(DataFile::open(path)?, unlimited)?;
         traced = Some(services::from_trace(&trace, REPLICAS_OF_TRACED));
     }
     let traced = traced.as_deref();

@@ -51,7 +51,7 @@ pub(crate) fn compare(options: &FleetOptions) -> Result<()> {
         max: usize::MAX,
         advice: "",
     };
-    let trace = UsageTrace::read(DataFile::open(&options.trace)?, unlimited, drop)?;
+    let trace = UsageTrace::read(DataFile::open(&options.trace)?, unlimited)?;
     let demands = demands_of(&trace);
     let setup = FleetSetup {
         nodes: options.nodes,

@@ -36,12 +36,6 @@ const MAX_WAIT: Duration = Duration::from_mins(30);
 /// A machine's memory for each core may fall this far short of what the pods need.
 const SHAPE_TOLERANCE: f64 = 1.15;
 
-/// The Node annotations that keep each autoscaler from removing a node.
-const HOLD_ANNOTATIONS: [&str; 2] = [
-    "karpenter.sh/do-not-disrupt",
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-];
-
 /// A node that a policy amplifies, and that an autoscaler may remove.
 struct AutoscaledNode<'a> {
     node: Node,
@@ -253,20 +247,10 @@ fn check_nodes(nodes: &[AutoscaledNode], pods: &PodScan, checkup: &mut Checkup) 
         node, autoscaler, ..
     } in nodes
     {
-        for key in HOLD_ANNOTATIONS {
-            if node
-                .annotations
-                .get(key)
-                .is_some_and(|value| value == "true")
-            {
-                let message = format!("the annotation {key} keeps the node");
-                checkup.warn(
-                    CHECK,
-                    &node.name,
-                    message,
-                    "remove it, unless the node must stay",
-                );
-            }
+        if let Some(key) = node.hold_annotation() {
+            let message = format!("the annotation {key} keeps the node");
+            let fix = "remove it, unless the node must stay";
+            checkup.warn(CHECK, &node.name, message, fix);
         }
 
         let pods_on_node = pods.count_on(&node.name);

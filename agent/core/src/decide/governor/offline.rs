@@ -3,24 +3,21 @@
 //! A trace has one sample for each *slot* of five minutes. That is too coarse for the Governor's
 //! turns, so each method here covers a whole slot in one call.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{decisions::Decisions, review::Reviewer, steady_state::SteadyState};
 use crate::{
     decide::{
         input::{CYCLE, Snapshot},
         pressure::eviction::EvictionOrder,
-        size::{
-            history::{History, HistorySlot},
-            predict::{Predictions, Predictor},
-        },
+        size::{history::HistorySlot, predict::Predictions},
     },
-    model::{PerResource, Resources, Share, Taint},
-    policy::{Amplification, NodePolicy, enforced_rule},
+    model::{PerResource, Share},
+    policy::{Amplification, NodePolicy},
 };
 
-/// How many cycles of a slot the pressure rules see. This is their usual window.
-const CYCLES_PER_SLOT: usize = 10;
+/// How many cycles of a slot the pressure rules see. This fills their usual window.
+const CYCLES_PER_SLOT: usize = 12;
 
 /// A stand-in for the Governor, with its prediction and its pressure rules.
 #[derive(Default)]
@@ -35,24 +32,7 @@ pub struct ReplayedSlot {
     pub peaks: Predictions,
 }
 
-/// What the pressure rules do in one slot.
-pub struct PressureResponse {
-    pub taints: BTreeSet<Taint>,
-    pub eviction: Option<EvictionOrder>,
-}
-
 impl OfflineGovernor {
-    /// Predicts from a history that is complete from the start. Only the slots before a snapshot's
-    /// time are ever read.
-    pub fn with_history(history: Arc<History>) -> Self {
-        Self {
-            reviewer: Reviewer {
-                predictor: Predictor::new(history),
-                ..Reviewer::default()
-            },
-        }
-    }
-
     /// Adds the snapshot to the history as one slot, and moves its wall clock to the slot's end.
     pub fn replay_slot(&mut self, snapshot: &mut Snapshot, policy: &NodePolicy) -> ReplayedSlot {
         let predictor = &mut self.reviewer.predictor;
@@ -91,43 +71,23 @@ impl OfflineGovernor {
         }
     }
 
-    /// Returns the allocatable at which the node comes to rest, given the predicted peaks.
-    pub fn steady_allocatable(&mut self, snapshot: &Snapshot, policy: &NodePolicy) -> Resources {
-        let mut predictions = Predictions::default();
-        if let Some(amplification) = &policy.amplification {
-            let best_effort_is_held_back = enforced_rule(&policy.throttling).is_some();
-            let predictor = &mut self.reviewer.predictor;
-            predictions =
-                predictor.predict(snapshot, best_effort_is_held_back, &amplification.rule);
-        }
-
-        SteadyState::with_predictions(snapshot, policy, predictions).allocatable
-    }
-
-    /// Runs the pressure rules through a slot in which the use stands still, up to the first
-    /// eviction. That counts as carried out.
+    /// Runs the pressure rules through a slot in which the use stands still, and returns the first
+    /// eviction that they order.
     pub fn evaluate_pressure(
         &mut self,
         snapshot: &mut Snapshot,
         policy: &NodePolicy,
-    ) -> PressureResponse {
-        snapshot.best_effort_is_held_back = enforced_rule(&policy.throttling).is_some();
-
-        let mut decisions = Decisions::default();
+    ) -> Option<EvictionOrder> {
         for _ in 0..CYCLES_PER_SLOT {
+            let mut decisions = Decisions::default();
             snapshot.now = snapshot.now + CYCLE;
             self.reviewer
                 .evaluate_all_rules(snapshot, policy, Vec::new(), &mut decisions);
 
-            if let Some(order) = &decisions.eviction {
-                self.reviewer.record_eviction(order.cause, snapshot.now);
-                break;
+            if decisions.eviction.is_some() {
+                return decisions.eviction;
             }
         }
-
-        PressureResponse {
-            taints: decisions.node.taints,
-            eviction: decisions.eviction,
-        }
+        None
     }
 }

@@ -68,12 +68,8 @@ impl fmt::Display for Exemption {
     }
 }
 
-pub(crate) fn may_evict(
-    pod: &Pod,
-    scope: EvictionScope,
-    cause: EvictionCause,
-    now: Timestamp,
-) -> bool {
+/// Whether a rule with this scope and cause may evict `pod`.
+pub fn may_evict(pod: &Pod, scope: EvictionScope, cause: EvictionCause, now: Timestamp) -> bool {
     Exemption::of(pod, scope, cause, now).is_none()
 }
 

@@ -77,7 +77,7 @@ impl ExplainedRatios {
             let static_ratio = rule.static_ratio[resource];
             let mut ratio = Derivation::new(None, "static ratio", static_ratio.0.into());
 
-            let assumptions = Assumptions::new(snapshot, rule, resource);
+            let assumptions = Assumptions::new(snapshot.pool.as_ref(), rule, resource);
             let mut by_load = None;
             if let (Some(assumptions), Some(used)) = (&assumptions, load[resource]) {
                 let shared = SharedLoad::new(snapshot, resource, used, swapped);

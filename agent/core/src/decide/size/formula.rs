@@ -12,8 +12,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    decide::{input::Snapshot, reason::Expression},
-    model::{Resource, Share},
+    decide::reason::Expression,
+    model::{PoolState, Resource, Resources, Share},
     policy::Amplification,
 };
 
@@ -31,11 +31,10 @@ pub(super) struct Assumptions {
 impl Assumptions {
     /// Returns `None` if the resource's ratio is static.
     pub(super) fn new(
-        snapshot: &Snapshot,
+        pool: Option<&PoolState>,
         rule: &Amplification,
         resource: Resource,
     ) -> Option<Self> {
-        let pool = snapshot.pool.as_ref();
         let reserve = pool.and_then(|pool| pool.reserve);
 
         let mut assumptions = Self {
@@ -88,7 +87,7 @@ pub struct Formula {
 
 impl Formula {
     pub(super) fn new(
-        snapshot: &Snapshot,
+        real: Resources,
         assumptions: &Assumptions,
         requests: f64,
         usage: f64,
@@ -96,7 +95,7 @@ impl Formula {
         let resource = assumptions.resource;
         Self {
             resource,
-            real: snapshot.node.real.allocatable.get(resource),
+            real: real.get(resource),
             // The sum of no pods' requests is -0, which would be printed with its sign.
             requests: requests.abs(),
             usage,
@@ -107,7 +106,14 @@ impl Formula {
 
     /// The ratio that the formula gives, before any bound.
     pub fn ratio(&self) -> f64 {
-        self.expression().value()
+        let headroom = self.real * self.target.0 - self.usage;
+        (self.requests + headroom / self.load_factor) / self.real.max(1.0)
+    }
+
+    /// Whether the use has reached the target on a node that is overcommitted. A node that is not
+    /// would take pods without Plimsoll too.
+    pub(crate) fn is_at_target(&self) -> bool {
+        self.requests > self.real && self.usage >= self.real * self.target.0
     }
 
     pub(super) fn expression(&self) -> Expression {

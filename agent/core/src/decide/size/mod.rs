@@ -10,6 +10,7 @@ mod batch_damping;
 pub(crate) mod breakdown;
 pub(crate) mod desired;
 pub(crate) mod formula;
+pub(crate) mod from_totals;
 pub(crate) mod history;
 mod pace;
 mod pool_sample;
@@ -18,7 +19,7 @@ mod resize;
 mod restart_floor;
 mod shared_load;
 mod smoothing;
-mod weekly_sum;
+pub(crate) mod weekly_sum;
 mod window;
 
 use std::time::Duration;

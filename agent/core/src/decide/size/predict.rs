@@ -20,8 +20,6 @@ use crate::{
     text::pluralize,
 };
 
-/// However rare the week's highest CPU peak looks, this share of it is expected again.
-const MIN_SHARE_OF_CPU_PEAK: f64 = 0.85;
 /// The margin on CPU. It is added only as far as the static ratio binds anyway.
 const CPU_MARGIN: f64 = 1.15;
 /// The CPU peak of a pod with partial history seldom comes with the node's, so only this share of
@@ -182,7 +180,7 @@ impl Predictor {
         self.advance_to(HistorySlot::of(snapshot.wall));
 
         PerResource::from_fn(|resource| {
-            let assumptions = Assumptions::new(snapshot, rule, resource)?;
+            let assumptions = Assumptions::new(snapshot.pool.as_ref(), rule, resource)?;
 
             let best_effort_yields = best_effort_is_held_back && resource == Resource::Cpu;
             let pods: Vec<&Pod> = snapshot
@@ -248,13 +246,7 @@ impl Predictor {
             estimated += peak.max(pod.requests.get(resource));
         }
 
-        let peak = match resource {
-            Resource::Cpu => {
-                let peak_at_static_ratio = requests * assumptions.target.0 / static_ratio.0;
-                cpu_peak(sum.peaks, estimated, peak_at_static_ratio)
-            }
-            Resource::Memory => sum.peaks.highest * MEMORY_MARGIN + estimated,
-        };
+        let peak = predicted_peak(assumptions, static_ratio, requests, sum.peaks, estimated);
         let last_ratio = if sum.history_has_a_day {
             None
         } else {
@@ -262,7 +254,7 @@ impl Predictor {
         };
 
         Prediction {
-            formula: Formula::new(snapshot, assumptions, requests, peak),
+            formula: Formula::new(snapshot.node.real.allocatable, assumptions, requests, peak),
             known_pods: known_pods.len(),
             last_ratio,
         }
@@ -295,11 +287,12 @@ pub(super) fn raise_to(
 ) {
     for resource in Resource::ALL {
         if let Some(prediction) = &mut predictions[resource]
-            && let Some(assumptions) = Assumptions::new(snapshot, rule, resource)
+            && let Some(assumptions) = Assumptions::new(snapshot.pool.as_ref(), rule, resource)
         {
             let Formula { requests, .. } = prediction.formula;
             let peak = prediction.formula.usage.max(usage.get(resource));
-            prediction.formula = Formula::new(snapshot, &assumptions, requests, peak);
+            prediction.formula =
+                Formula::new(snapshot.node.real.allocatable, &assumptions, requests, peak);
         }
     }
 }
@@ -332,12 +325,29 @@ fn estimate_pod_peak(
     }
 }
 
+/// Predicts the next day's peak of pods with these `requests`, from the `peaks` of those that have
+/// history and the `estimated` peak of the others.
+pub(super) fn predicted_peak(
+    assumptions: &Assumptions,
+    static_ratio: Ratio,
+    requests: f64,
+    peaks: DailyPeaks,
+    estimated: f64,
+) -> f64 {
+    match assumptions.resource {
+        Resource::Cpu => {
+            let peak_at_static_ratio = requests * assumptions.target.0 / static_ratio.0;
+            cpu_peak(peaks, estimated, peak_at_static_ratio)
+        }
+        Resource::Memory => peaks.highest * MEMORY_MARGIN + estimated,
+    }
+}
+
 /// Predicts the next day's CPU peak from the known pods' peaks and the others' estimate.
 ///
 /// A peak up to `peak_at_static_ratio` lowers no ratio, so a margin is free up to there.
 fn cpu_peak(peaks: DailyPeaks, estimated: f64, peak_at_static_ratio: f64) -> f64 {
-    let typical = f64::midpoint(peaks.highest, peaks.second_highest);
-    let expected = typical.max(peaks.highest * MIN_SHARE_OF_CPU_PEAK) + estimated;
+    let expected = peaks.expected_cpu() + estimated;
 
     let with_margin = peak_at_static_ratio.min(expected * CPU_MARGIN);
     expected.max(with_margin)

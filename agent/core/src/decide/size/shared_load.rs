@@ -80,7 +80,8 @@ impl<'a> SharedLoad<'a> {
             .plus(part(self.reserved, "kept for reserved pods"))
             .plus(part(expected, "expected of young pods, by their requests"));
 
-        let formula = Formula::new(self.snapshot, assumptions, self.requests, usage.value());
+        let real = self.snapshot.node.real.allocatable;
+        let formula = Formula::new(real, assumptions, self.requests, usage.value());
         (formula, formula.expression_with_usage(usage))
     }
 

@@ -14,15 +14,31 @@ const RECHECK_INTERVAL: i64 = 12;
 const MAX_ADVANCE: i64 = SLOTS_PER_DAY as i64;
 /// Later samples change how gaps are filled, so the sum is rebuilt after this many slots.
 const REBUILD_INTERVAL: i64 = SLOTS_PER_DAY as i64;
+/// However rare the week's highest CPU peak looks, this share of it is expected again.
+const MIN_SHARE_OF_CPU_PEAK: f64 = 0.85;
 
 /// How many pods each workload has on the node.
 pub(super) type PodCounts<'a> = BTreeMap<&'a Workload, usize>;
 
 /// The two highest daily peaks of a week.
-#[derive(Clone, Copy, Default)]
-pub(super) struct DailyPeaks {
-    pub(super) highest: f64,
-    pub(super) second_highest: f64,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DailyPeaks {
+    pub highest: f64,
+    pub second_highest: f64,
+}
+
+impl DailyPeaks {
+    /// Counts one more day, whose peak this was.
+    pub fn add_day(&mut self, peak: f64) {
+        self.second_highest = peak.min(self.highest).max(self.second_highest);
+        self.highest = peak.max(self.highest);
+    }
+
+    /// The CPU peak that is expected again. A peak that came only once counts for a little less.
+    pub fn expected_cpu(self) -> f64 {
+        let typical = f64::midpoint(self.highest, self.second_highest);
+        typical.max(self.highest * MIN_SHARE_OF_CPU_PEAK)
+    }
 }
 
 /// A workload that has pods on the node.
@@ -253,9 +269,7 @@ fn daily_peaks(week: &[f64]) -> DailyPeaks {
                 peak = used;
             }
         }
-
-        peaks.second_highest = peak.min(peaks.highest).max(peaks.second_highest);
-        peaks.highest = peak.max(peaks.highest);
+        peaks.add_day(peak);
     }
     peaks
 }

@@ -1,8 +1,13 @@
 //! The usage history, and the peak that is predicted from it.
 
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
 use super::*;
 use crate::{
-    model::{Ratio, Resource, Share, Workload, names},
+    decide::size::breakdown::ExplainedRatios,
+    model::{Autoscaler, PoolState, Ratio, Resource, Share, Workload, names},
     policy::Amplification,
 };
 
@@ -226,4 +231,75 @@ fn history_is_bounded_and_keeps_the_workloads_that_are_still_here() {
     assert_eq!(days_ago(7), Some(1.0));
     assert_eq!(days_ago(8), None);
     assert_eq!(Vec::from(history).len(), MAX_WORKLOADS);
+}
+
+/// Holds the formulas that `assess` uses to the result of the Governor's own.
+#[test]
+fn the_ratio_from_totals_is_the_ratio_from_a_snapshot() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let autoscalers = [
+        None,
+        Some(Autoscaler::Karpenter),
+        Some(Autoscaler::ClusterAutoscaler),
+    ];
+
+    for round in 0..300 {
+        let mut world = node_with(&["known", "unknown", "new"]);
+        let mut rule = world.policy.amplification.take().unwrap().rule;
+        rule.autoscaler = autoscalers[round % 3];
+        let mut pool = PoolState::default();
+        pool.ratio.cpu.value = Ratio(1.0 + 2.0 * random.f64());
+        pool.load_factor.cpu = Some(random.f64());
+
+        let snapshot = &mut world.snapshot;
+        snapshot.wall = HistorySlot(SLOTS_PER_WEEK as i64).start();
+        snapshot.pool = Some(pool.clone());
+        let used = [random.u64(0..5000), random.u64(0..3000), 0];
+        for (usage, millicores) in snapshot.pods.iter_mut().zip(used) {
+            usage.cpu = Some(Millicores(millicores));
+            let is_new = usage.pod.name == "new";
+            Arc::make_mut(&mut usage.pod).started = Some(if is_new {
+                snapshot.wall
+            } else {
+                Timestamp::MIN
+            });
+        }
+        snapshot.usage.online_cpu = Some(Millicores(used.iter().sum()));
+
+        let daily: Vec<f64> = (0..7).map(|_| f64::from(random.u32(0..6000))).collect();
+        let series = Series::from_fn(SLOTS_PER_WEEK, |_, slot| Some(daily[slot / DAY]));
+        let mut peaks = DailyPeaks::default();
+        for peak in daily {
+            peaks.add_day(peak);
+        }
+
+        let mut predictor = Predictor::new(History::from(vec![(
+            workload("Deployment", "known"),
+            series,
+        )]));
+        let predictions = predictor.predict(snapshot, false, &rule);
+        let expected = ExplainedRatios::compute(
+            snapshot,
+            snapshot.usage.online(),
+            Bytes(0),
+            predictions,
+            &rule,
+        );
+
+        let totals = PodTotals {
+            requests: 12_000.0,
+            usage: used.iter().sum::<u64>() as f64,
+            warming_up: 4000.0,
+            peaks: Some(peaks),
+            without_history: 8000.0,
+        };
+        let real = snapshot.node.real.allocatable;
+        let found = ratio_from_totals(&rule, &pool, real, Resource::Cpu, &totals).ratio;
+
+        let expected = expected.breakdown.ratio.cpu;
+        assert!(
+            (found.0 - expected.0).abs() < 1e-9,
+            "round {round}: {found} {expected}"
+        );
+    }
 }

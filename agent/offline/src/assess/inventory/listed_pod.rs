@@ -5,111 +5,114 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::ResourceExt;
-use plimsoll_core::model::{Pod, names::BATCH, other_requests};
+use plimsoll_core::{
+    decide::{EvictionCause, may_evict},
+    model::{Pod, Qos, names::BATCH, other_requests},
+    policy::EvictionScope,
+};
 use plimsoll_scheduler::{PodConstraints, PodInfo, ResourceList};
 
-use super::nodes::NodeIndex;
-use crate::{
-    assess::pool::{PoolHistory, ReplicaHistory},
-    replay::PodTimeline,
-};
+use super::nodes::ListedNode;
+use crate::assess::history::{Confinement, PoolHistory};
 
 /// A pod that the cluster still has, whether it is running or has finished.
 pub(super) struct ListedPod {
-    /// The pod as a replica, with an empty timeline.
-    pub(super) replica: ReplicaHistory,
-    /// The index of its node's pool, or `None` if that node is not assessed.
-    pub(super) pool: Option<usize>,
+    pub(super) pod: Arc<Pod>,
+    pub(super) scheduling: PodInfo,
+    pub(super) confinement: Confinement,
+    pub(super) node_name: String,
     /// The time at which it started, or `None` if it has finished.
     pub(super) running_since: Option<Timestamp>,
 }
 
 impl ListedPod {
-    /// Combines a pod's model with what only its API `object` and that object's `spec` hold.
-    pub(super) fn new(
-        pod: Pod,
-        object: &api::Pod,
-        spec: &api::PodSpec,
-        phase: Option<&str>,
-        node: Option<NodeIndex>,
-    ) -> Self {
-        let running_since = if matches!(phase, Some("Succeeded" | "Failed")) {
+    /// Returns `None` for a pod that is on no node.
+    pub(super) fn new<'a>(
+        mut object: api::Pod,
+        find_node: impl Fn(&str) -> Option<&'a ListedNode>,
+    ) -> Option<Self> {
+        // `Pod::from_api` rejects a finished pod by its phase, but here its past use counts.
+        let phase = object
+            .status
+            .as_mut()
+            .and_then(|status| status.phase.take());
+        let mut pod = Pod::from_api(&object)?;
+        let spec = object.spec.as_ref()?;
+        let node_name = spec.node_name.clone()?;
+
+        let running_since = if matches!(phase.as_deref(), Some("Succeeded" | "Failed")) {
             None
         } else {
             let created = object.creation_timestamp().map(|time| time.0);
             Some(pod.started.or(created).unwrap_or(Timestamp::MIN))
         };
 
-        let pinned_node = if pod.is_per_node() {
-            node.map(|index| index.node)
-        } else {
-            None
-        };
-
         let mut extended = other_requests(spec);
         extended.retain(|name, _| name != BATCH.cpu && name != BATCH.memory);
         let scheduling = PodInfo {
             requests: ResourceList::for_pod(pod.requests).with_extended(extended),
-            constraints: Arc::new(PodConstraints::from_api(object)),
+            constraints: Arc::new(PodConstraints::from_api(&object)),
         };
 
-        let replayed_pod = Pod {
-            // A step is the mean of five minutes, by which time a pod is no longer young.
-            started: Some(Timestamp::MIN),
-            termination_deadline: None,
-            labels: BTreeMap::new(),
-            ..pod
+        let confinement = match find_node(&node_name).and_then(|node| node.zone.clone()) {
+            Some(zone) if has_volume_claim(spec) => Confinement::Zone(zone),
+            Some(_) | None => Confinement::None,
         };
 
-        Self {
-            replica: ReplicaHistory {
-                pod: Arc::new(replayed_pod),
-                scheduling,
-                timeline: PodTimeline::default(),
-                pinned_node,
-            },
-            pool: node.map(|index| index.pool),
-            running_since,
+        // Kubelet ends a static pod's name with its node's.
+        if pod.mirror
+            && let Some(name) = pod.name.strip_suffix(&format!("-{node_name}"))
+        {
+            pod.workload.name = name.into();
         }
-    }
+        // A step is the mean of five minutes, by which time a pod has warmed up.
+        pod.started = Some(Timestamp::MIN);
+        pod.termination_deadline = None;
+        pod.labels = BTreeMap::new();
 
-    pub(super) fn name(&self) -> &str {
-        &self.replica.pod.name
+        Some(Self {
+            pod: Arc::new(pod),
+            scheduling,
+            confinement,
+            node_name,
+            running_since,
+        })
     }
 
     pub(super) fn is_running(&self) -> bool {
         self.running_since.is_some()
     }
 
-    /// Adds a caveat to `pool` for each need of this pod that a trial's scheduler ignores.
-    pub(super) fn remark_on_unmodelled_needs(&self, spec: &api::PodSpec, pool: &mut PoolHistory) {
-        // A pinned pod is never scheduled.
-        if self.replica.pinned_node.is_some() {
+    /// Whether an `OvercommitPolicy` could evict the pod, if its workload has so many running.
+    pub(super) fn is_movable(&self, running_pods: usize) -> bool {
+        let pod = &self.pod;
+        let scope = EvictionScope::Replicated;
+        let has_other_replica = running_pods > 1 || !scope.needs_ready_replica(pod);
+
+        may_evict(pod, scope, EvictionCause::Rebalance, Timestamp::MIN)
+            && pod.workload.is_replicated()
+            && has_other_replica
+    }
+
+    /// Adds a caveat to `pool` for each thing about this pod that a trial only assumes.
+    pub(super) fn remark_on_assumptions(&self, pool: &mut PoolHistory) {
+        if self.pod.is_per_node() {
             return;
         }
-        let workload = self.replica.pod.workload.to_string();
+        let mut add = |caveat: &str| pool.caveats.add(self.pod.workload.to_string(), caveat);
 
-        let mut unmodelled = self
-            .replica
-            .scheduling
-            .constraints
-            .unsupported
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>();
-        if has_volume_claim(spec) {
-            unmodelled.push("where its volumes can go".into());
+        for need in &self.scheduling.constraints.unsupported {
+            add(&format!("{need} is not judged, and may need more nodes"));
         }
-        for need in unmodelled {
-            let caveat = format!("{need} is not judged, and may need more nodes");
-            pool.caveats.add(&workload, caveat);
+        if self.confinement != Confinement::None {
+            add("has a volume, and counts as able to move within its zone");
         }
-
-        if self.replica.pod.wants_whole_cores && !pool.static_cpu_manager {
-            pool.caveats.add(
-                &workload,
-                "counts as sharing its cores; if kubelet gives it its own, add \
-                 --static-cpu-manager",
+        if self.pod.is_batch() && self.pod.qos == Qos::BestEffort {
+            add("is batch work, whose CPU counts as yielding; it gets less on fewer nodes");
+        }
+        if self.pod.wants_whole_cores && !pool.static_cpu_manager {
+            add(
+                "counts as sharing its cores; if kubelet gives it its own, add --static-cpu-manager",
             );
         }
     }
@@ -117,5 +120,5 @@ impl ListedPod {
 
 fn has_volume_claim(spec: &api::PodSpec) -> bool {
     let mut volumes = spec.volumes.iter().flatten();
-    volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
+    volumes.any(|volume| volume.persistent_volume_claim.is_some())
 }

@@ -1,53 +1,53 @@
 //! Builds each pool's history from a live cluster: its Nodes, its pods, and their past use.
 //!
-//! The API server knows only today's pods, while Prometheus has the use of past pods under nothing
-//! but their names. So `owners` matches each past pod to a workload by its name, and the pod counts
-//! with the requests that the workload has today. `succession` then joins pods that replaced one
-//! another into replicas.
+//! The API server knows only today's pods, and Prometheus the use of all that have run.
+//! `attribution` gives each of those a workload and a pool, and `replicas` joins the ones that
+//! replaced one another. `gaps` then adds what the nodes used beyond them, so that all use counts.
 
+mod attribution;
+mod gaps;
 mod listed_pod;
 mod nodes;
 mod owners;
+mod past_nodes;
+mod replicas;
 mod succession;
+mod usage;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Range,
-};
+use std::mem;
 
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1 as api;
-use plimsoll_core::{decide::HistorySlot, model::Pod};
+use plimsoll_core::model::{Autoscaler, Resource, Workload, is_cluster_autoscaler};
 
-use super::pool::{PoolHistory, ReplicaHistory};
-use crate::{plan::Caveats, replay::PodTimeline};
-use listed_pod::ListedPod;
-pub use nodes::InventoryOptions;
-use nodes::NodeIndex;
-use owners::WorkloadsByPodName;
-use succession::Succession;
+use self::{
+    attribution::{Attribution, ListedPods},
+    listed_pod::ListedPod,
+    nodes::{ListedPool, NodeInventory},
+    past_nodes::NodeLifetimes,
+    replicas::ReplicaBuilder,
+};
+pub use self::{
+    nodes::InventoryOptions,
+    usage::{RecordedPod, RecordedUsage},
+};
+use super::history::PoolHistory;
+use crate::plan::Caveats;
 
-/// Past pods that match no workload get a warning from this share of all CPU use.
-const MIN_UNMATCHED_SHARE_SHOWN: f64 = 0.01;
-/// Above this share, they make every pool's result doubtful.
-const MAX_UNMATCHED_SHARE: f64 = 0.1;
-
-/// The use of one namespace's pods, past and present, by pod name.
-pub type TimelinesByPod = HashMap<String, PodTimeline>;
+/// A pod that has run for this many steps, and still does, should be among the cluster's.
+const MIN_STEPS_OF_SETTLED_POD: usize = 12;
+/// If more than this share of the present use is by such pods that are not, they are elsewhere.
+const MAX_FOREIGN_SHARE: f64 = 0.1;
 
 /// A builder of [`PoolHistory`] values for a cluster.
 ///
-/// Create it from the Nodes, call [`add_pod`](Self::add_pod) for every pod, then
-/// [`add_usage`](Self::add_usage) for every namespace, and then [`finish`](Self::finish).
+/// Create it from the Nodes, call [`add_pod`](Self::add_pod) for every pod, and then
+/// [`finish`](Self::finish).
 pub struct ClusterInventory {
-    pools: Vec<PoolHistory>,
-    /// The nodes of those pools, by name.
-    nodes: HashMap<String, NodeIndex>,
-    /// The pods whose use has not been added yet, by namespace and then by workload.
-    listed_pods: BTreeMap<String, BTreeMap<String, Vec<ListedPod>>>,
-    /// The CPU use of all pods so far, in millicores times steps.
-    total_cpu_use: f64,
-    /// The part of that use by pods whose workload is gone.
-    unmatched_cpu_use: f64,
+    nodes: NodeInventory,
+    listed_pods: ListedPods,
+    /// Whether Cluster Autoscaler runs, or `None` if that is not known.
+    pub cluster_autoscaler_runs: Option<bool>,
     /// The caveats that are about no single pool.
     caveats: Caveats,
 }
@@ -56,163 +56,183 @@ impl ClusterInventory {
     /// Sorts the cluster's Nodes into pools.
     pub fn new(nodes: &[api::Node], options: &InventoryOptions) -> Self {
         let mut caveats = Caveats::default();
-        let pools = nodes::group_into_pools(nodes, options, &mut caveats);
-
         Self {
-            nodes: nodes::index_by_name(&pools),
-            pools,
-            listed_pods: BTreeMap::new(),
-            total_cpu_use: 0.0,
-            unmatched_cpu_use: 0.0,
+            nodes: NodeInventory::new(nodes, options, &mut caveats),
+            listed_pods: ListedPods::new(),
+            cluster_autoscaler_runs: None,
             caveats,
         }
     }
 
     /// Whether there is no pool to assess.
     pub fn is_empty(&self) -> bool {
-        self.pools.is_empty()
+        !self.nodes.pools.iter().any(is_assessed)
     }
 
     /// Adds a pod from the API server, which may have finished.
-    pub fn add_pod(&mut self, mut object: api::Pod) {
-        // `Pod::from_api` rejects a finished pod by its phase, but here its past use counts.
-        let status = object.status.as_mut();
-        let phase = status.and_then(|status| status.phase.take());
-        let (Some(pod), Some(spec)) = (Pod::from_api(&object), &object.spec) else {
-            return;
-        };
+    pub fn add_pod(&mut self, object: api::Pod) {
+        let workload = Workload::of(&object);
+        let mut containers = object.spec.iter().flat_map(|spec| &spec.containers);
+        let is_autoscaler = containers.any(is_cluster_autoscaler);
 
-        let workload = pod.workload.to_string();
-        let Some(node_name) = &spec.node_name else {
+        let Some(listed) = ListedPod::new(object, |name| self.nodes.find(name)) else {
             let caveat = "has pods that are on no node, which are not counted";
-            self.caveats.add(workload, caveat);
+            self.caveats.add(workload.to_string(), caveat);
             return;
         };
-
-        let node = self.nodes.get(node_name).copied();
-        let listed = ListedPod::new(pod, &object, spec, phase.as_deref(), node);
-        if let Some(pool) = listed.pool {
-            listed.remark_on_unmodelled_needs(spec, &mut self.pools[pool]);
+        if is_autoscaler && listed.is_running() {
+            self.cluster_autoscaler_runs = Some(true);
+        }
+        if let Some(pool) = self
+            .nodes
+            .find(&listed.node_name)
+            .and_then(|node| node.pool)
+        {
+            listed.remark_on_assumptions(&mut self.nodes.pools[pool].history);
         }
 
-        let namespace = listed.replica.pod.namespace.clone();
-        let workloads = self.listed_pods.entry(namespace).or_default();
-        workloads.entry(workload).or_default().push(listed);
+        let pods = self.listed_pods.entry(workload.namespace).or_default();
+        pods.insert(listed.pod.name.clone(), listed);
     }
 
-    /// Returns the namespaces that have a pod in an assessed pool, each with the number of all its
-    /// pods.
-    pub fn namespaces(&self) -> Vec<(String, usize)> {
-        let mut namespaces = Vec::new();
-        for (name, workloads) in &self.listed_pods {
-            let pods = || workloads.values().flatten();
-            if pods().any(|pod| pod.pool.is_some()) {
-                namespaces.push((name.clone(), pods().count()));
-            }
-        }
-        namespaces
-    }
-
-    /// Returns the number of pods in the assessed pools.
+    /// Counts the pods in the whole cluster.
     pub fn pod_count(&self) -> usize {
-        let workloads = self.listed_pods.values().flat_map(BTreeMap::values);
-        workloads.flatten().filter(|pod| pod.pool.is_some()).count()
+        self.listed_pods.values().map(|pods| pods.len()).sum()
     }
 
-    /// Adds the use of one namespace's pods during `slots`. The first slot is the timelines'
-    /// step 0.
-    pub fn add_usage(
-        &mut self,
-        namespace: &str,
-        timelines: TimelinesByPod,
-        slots: &Range<HistorySlot>,
-    ) {
-        let pods_by_workload = self.listed_pods.remove(namespace).unwrap_or_default();
-        let workloads: Vec<Vec<ListedPod>> = pods_by_workload.into_values().collect();
-        let timelines_by_workload = self.match_to_workloads(timelines, &workloads);
+    /// Whether the use on a node, by any name or address, may be needed. That of one which is gone
+    /// is, since its pool is not known yet.
+    pub fn needs_use_on(&self, node: &str) -> bool {
+        let is_selected = |pool: usize| self.nodes.pools[pool].is_selected;
+        self.nodes
+            .find(node)
+            .is_none_or(|node| node.pool.is_some_and(is_selected))
+    }
 
-        let steps = (slots.end.0 - slots.start.0) as usize;
-        for (listed_pods, timelines) in workloads.iter().zip(timelines_by_workload) {
-            let successions = succession::of_workload(listed_pods, timelines, slots);
-            for (index, succession) in successions.into_iter().enumerate() {
-                // Replicas whose pods are all gone copy today's pods in turn.
-                let fallback = &listed_pods[index % listed_pods.len()];
-                self.add_replica(succession, fallback, steps);
+    /// Returns the pools with their histories, and the warnings about the whole cluster.
+    pub fn finish(mut self, mut usage: RecordedUsage) -> Result<(Vec<PoolHistory>, Vec<String>)> {
+        usage.trim_start();
+        self.check_origin(&mut usage)?;
+        let has_reading = usage.steps_with_readings();
+        let knows_past_nodes =
+            attribution::names_real_nodes(&usage, &self.listed_pods, &self.nodes);
+        let mut attribution = Attribution::of(&mut usage, &self.listed_pods, &self.nodes);
+
+        let mut pools = Vec::new();
+        for index in 0..self.nodes.pools.len() {
+            if !is_assessed(&self.nodes.pools[index]) {
+                continue;
+            }
+            let mut pool = mem::take(&mut self.nodes.pools[index].history);
+            pool.start = Some(usage.start.start());
+            pool.steps = usage.steps;
+            pool.doubts.clone_from(&usage.doubts);
+
+            let pods = mem::take(&mut attribution.by_pool[index]);
+            let lifetimes = NodeLifetimes::of(index, &pods, &self.nodes, &usage);
+            pool.mean_past_nodes = knows_past_nodes.then(|| lifetimes.mean_count());
+            self.find_autoscaler(&mut pool, self.nodes.pools[index].is_managed, &lifetimes);
+
+            let builder = ReplicaBuilder {
+                nodes: &self.nodes,
+                usage: &usage,
+                has_reading: &has_reading,
+            };
+            let used_by_daemons = builder.add_pods(&mut pool, pods);
+            gaps::guess_requests(&mut pool);
+
+            if !usage.nodes.is_empty() {
+                let used_by_nodes = past_nodes::used_by_nodes(
+                    index,
+                    &self.nodes,
+                    &attribution.pool_of_gone_node,
+                    &usage,
+                );
+                gaps::reconcile(&mut pool, &used_by_nodes, &used_by_daemons);
+            }
+            if self.nodes.pools.len() > 1 {
+                let what =
+                    "by pods that are gone and whose pool is not known, and count in the largest";
+                let fix = "give cAdvisor's series the label `node`, or let Prometheus scrape kube-state-metrics";
+                gaps::remark_on(&mut pool, &attribution.of_unknown_pool, what, fix);
+            }
+            pools.push(pool);
+        }
+
+        Ok((pools, self.caveats.into_lines().collect()))
+    }
+
+    /// Checks that the recorded pods are this cluster's.
+    fn check_origin(&self, usage: &mut RecordedUsage) -> Result<()> {
+        let mut listed_pods = 0;
+        let mut present_use = 0.0;
+        let mut foreign_use = 0.0;
+
+        for (namespace, pods) in &usage.pods {
+            for (name, pod) in pods {
+                let is_listed = self
+                    .listed_pods
+                    .get(namespace)
+                    .is_some_and(|pods| pods.contains_key(name));
+                listed_pods += usize::from(is_listed);
+
+                let last = pod.timeline.at(usage.steps - 1);
+                let used = last.map_or(0.0, |sample| sample.get(Resource::Memory).max(0.0));
+                present_use += used;
+
+                // A pod that has only just been replaced was on a node that the cluster has.
+                let is_on_own_node = pod
+                    .node
+                    .as_ref()
+                    .is_some_and(|node| self.nodes.find(node).is_some());
+                if !is_listed
+                    && !is_on_own_node
+                    && pod.timeline.sample_count() >= MIN_STEPS_OF_SETTLED_POD
+                {
+                    foreign_use += used;
+                }
             }
         }
-    }
 
-    /// Returns the pools, with histories of that many `steps`, and the warnings about the whole
-    /// cluster.
-    pub fn finish(mut self, steps: usize) -> (Vec<PoolHistory>, Vec<String>) {
-        for pool in &mut self.pools {
-            pool.steps = steps;
-        }
-
-        let mut warnings: Vec<String> = self.caveats.into_lines().collect();
-        let unmatched_share = self.unmatched_cpu_use / self.total_cpu_use.max(1.0);
-        let unmatched_warning = format!(
-            "{:.0}% of past CPU use was by workloads that are gone, and is not counted",
-            100.0 * unmatched_share
+        ensure!(
+            listed_pods > 0,
+            "none of the series of cAdvisor belongs to a pod of this cluster; check that the \
+             Prometheus and any --prometheus-label are this cluster's"
         );
-        if unmatched_share > MAX_UNMATCHED_SHARE {
-            for pool in &mut self.pools {
-                pool.doubts.push(unmatched_warning.clone());
-            }
-        } else if unmatched_share >= MIN_UNMATCHED_SHARE_SHOWN {
-            warnings.push(unmatched_warning);
+        if foreign_use > MAX_FOREIGN_SHARE * present_use {
+            usage.doubts.push(format!(
+                "{:.0}% of the present use is by pods that this cluster does not have, so Prometheus \
+                 may hold several clusters; name this one with --prometheus-label",
+                100.0 * foreign_use / present_use
+            ));
         }
-
-        (self.pools, warnings)
+        Ok(())
     }
 
-    /// Sorts `timelines` into one map for each of `workloads`, and tallies the use that is left
-    /// over.
-    fn match_to_workloads(
-        &mut self,
-        timelines: TimelinesByPod,
-        workloads: &[Vec<ListedPod>],
-    ) -> Vec<BTreeMap<String, PodTimeline>> {
-        let owners = WorkloadsByPodName::new(workloads);
-
-        let mut by_workload = vec![BTreeMap::new(); workloads.len()];
-        for (pod_name, timeline) in timelines {
-            // `max` turns the NaN of a pod with no reading into 0.
-            let mean_millicores = f64::from(timeline.mean().millicores.max(0.0));
-            let cpu_use = mean_millicores * timeline.steps().len() as f64;
-            self.total_cpu_use += cpu_use;
-
-            if let Some(workload) = owners.find(&pod_name) {
-                by_workload[workload].insert(pod_name, timeline);
-            } else {
-                self.unmatched_cpu_use += cpu_use;
-            }
-        }
-        by_workload
-    }
-
-    /// Adds a replica to its pool. If none of its pods is listed, it is modelled on `fallback`.
-    fn add_replica(&mut self, succession: Succession, fallback: &ListedPod, steps: usize) {
-        let model = succession.listed_pod.unwrap_or(fallback);
-        let Some(pool) = model.pool else {
+    /// Decides whether Cluster Autoscaler scales a pool that is not Karpenter's.
+    fn find_autoscaler(&self, pool: &mut PoolHistory, is_managed: bool, lifetimes: &NodeLifetimes) {
+        if pool.autoscaler.is_some() {
             return;
-        };
-
-        let mut timeline = succession.timeline;
-        if model.replica.pinned_node.is_some() {
-            // Today's nodes count as there throughout, and so do their daemons. The daemons of
-            // nodes that are gone do not count.
-            if !succession.listed_pod.is_some_and(ListedPod::is_running) {
-                return;
-            }
-            timeline.fill_absences(0..steps, timeline.mean());
         }
-        timeline.request_changes.clear();
-        timeline.set_requests(0, model.replica.pod.requests);
 
-        self.pools[pool].replicas.push(ReplicaHistory {
-            timeline,
-            ..model.replica.clone()
-        });
+        match self.cluster_autoscaler_runs {
+            Some(true) => pool.autoscaler = Some(Autoscaler::ClusterAutoscaler),
+            None if lifetimes.suggest_autoscaler() => {
+                pool.autoscaler = Some(Autoscaler::ClusterAutoscaler);
+                let note = "its nodes come and go, so it counts as scaled by Cluster Autoscaler; if \
+                            it is not, add --autoscaler none";
+                pool.autoscaler_note = Some(note);
+            }
+            None if is_managed => {
+                let note = "whether an autoscaler runs could not be checked, so it counts as fixed; \
+                            if one does, add --autoscaler cluster-autoscaler";
+                pool.autoscaler_note = Some(note);
+            }
+            Some(false) | None => {}
+        }
     }
+}
+
+fn is_assessed(pool: &ListedPool) -> bool {
+    pool.is_selected && !pool.history.nodes.is_empty()
 }

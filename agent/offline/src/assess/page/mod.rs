@@ -7,19 +7,23 @@ mod charts;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use plimsoll_core::text::escape_control_chars;
+use plimsoll_core::text::{escape_control_chars, pluralize};
 
-use super::assessment::{Assessment, IdleWorkload, PoolAssessment};
+use super::{
+    assessment::{Assessment, IdleWorkload, PoolAssessment},
+    wording::describe_share,
+};
 
 const TITLE: &str = "What Plimsoll would save";
 const STYLE: &str = include_str!("style.css");
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 const METHOD: &str = "Each pool's history was replayed in steps of five minutes on fewer and \
-    fewer nodes, through Plimsoll's own decision code and a model of the scheduler. The policy and \
-    the number of nodes were chosen on the earlier half, and the risk is that of the later half. A \
-    node is overloaded while its online pods want more CPU or memory than it really has. Bursts \
-    shorter than five minutes do not show, and no node is kept spare for failures.";
+    fewer nodes, through Plimsoll's own formulas and a model of the scheduler. The nodes needed \
+    hold all of it, over many draws of where pods land. The agents knew only the earlier \
+    half, and the risk is the mean over the draws of the later half. A node is overloaded while its \
+    pods want more CPU or memory than it really has. Bursts shorter than five minutes do not show. \
+    Dates are in UTC.";
 
 /// Returns the text of the HTML file.
 pub fn draw(assessment: &Assessment) -> Result<String> {
@@ -29,15 +33,14 @@ pub fn draw(assessment: &Assessment) -> Result<String> {
             (head())
             body {
                 h1 { (TITLE) }
+                p { (escape_control_chars(&assessment.source)) }
                 (warnings(&assessment.warnings))
                 @for pool in &assessment.pools {
                     (pool_section(pool)?)
                 }
                 h3 { "Method" }
                 p { (METHOD) }
-                @if !assessment.policies.is_empty() {
-                    (policies(&assessment.policies))
-                }
+                (policies(&assessment.policies))
             }
         }
     };
@@ -69,29 +72,67 @@ fn warnings(warnings: &[String]) -> Markup {
 fn pool_section(pool: &PoolAssessment) -> Result<Markup> {
     Ok(html! {
         h2 { (escape_control_chars(&pool.headline())) }
-        (nodes_bar(pool))
+        @if pool.confident {
+            (node_bars(pool))
+        }
         dl {
             @for item in pool.summary() {
                 dt { (item.title) }
                 dd { (escape_control_chars(&item.text)) }
             }
         }
-        (warnings(&pool.warnings))
+        (warnings(pool.further_warnings()))
         (charts::draw(pool)?)
         h3 { "Most idle requests" }
         (idle_table(&pool.idlest))
     })
 }
 
-/// Shows the nodes needed as a part of today's.
-fn nodes_bar(pool: &PoolAssessment) -> Markup {
-    let percent_needed = 100 * pool.nodes_needed / pool.nodes_now.max(1);
-    html! {
-        div class="nodes" {
-            span style={ "width: " (percent_needed) "%" } { (pool.nodes_needed) " needed" }
-            @if pool.nodes_needed < pool.nodes_now {
-                (pool.nodes_now) " now"
+/// One way to run a pool.
+struct NodeBar {
+    title: &'static str,
+    nodes: usize,
+    overloaded_share: f64,
+}
+
+/// Shows the nodes that the pool needs at its peak, today and under each way to shrink it.
+fn node_bars(pool: &PoolAssessment) -> Markup {
+    let bar = |title, nodes, overloaded_share| NodeBar {
+        title,
+        nodes,
+        overloaded_share,
+    };
+    let today = pool.timeline.nodes_now.iter().flatten().copied().max();
+
+    let mut others = Vec::from_iter(today.map(|nodes| bar("Today", nodes, 0.0)));
+    if let Some(best) = &pool.best_static {
+        others.push(bar("Static ratio", best.nodes, best.overloaded_share));
+    }
+    if let Some(model) = &pool.rightsizer {
+        others.push(bar("Rightsizer model", model.nodes, model.overloaded_share));
+    }
+    let ours = bar("Plimsoll", pool.nodes_needed, pool.overloaded_share);
+    let most = others
+        .iter()
+        .map(|bar| bar.nodes)
+        .fold(ours.nodes, usize::max);
+
+    let draw = |bar: &NodeBar, class: &str| {
+        html! {
+            dt { (bar.title) }
+            dd class=(class) style={ "width: " (100 * bar.nodes / most) "%" } {
+                (pluralize(bar.nodes, "node"))
+                @if pool.autoscaler.is_some() { " at the peak" }
+                @if bar.overloaded_share > 0.0 {
+                    ", overloaded " (describe_share(bar.overloaded_share))
+                }
             }
+        }
+    };
+    html! {
+        dl class="bars" {
+            @for bar in &others { (draw(bar, "other")) }
+            (draw(&ours, "ours"))
         }
     }
 }

@@ -1,252 +1,316 @@
-//! One trial of the search: a stretch of a pool's history, replayed on a given number of nodes under
-//! one policy.
+//! One trial of the search: a stretch of a pool's history, replayed under one policy.
 //!
-//! At each step of five minutes, pods come, go and are resized as they did. `scheduling` places them,
-//! and `agents` has each node's agent publish its size and taints, and evict. The trial fails as soon
-//! as it is past one of its [`TrialLimits`].
+//! At each step of five minutes, pods come, go and are resized as they did. `scheduling` places
+//! them, `node` has each node's agent publish its size and taints, `relief` evicts and moves pods,
+//! and `autoscaler` adds and removes nodes. The trial fails once it is past its [`TrialLimits`].
 
-mod agents;
+mod autoscaler;
+mod node;
 mod outcome;
+mod relief;
 mod scheduling;
 
-use std::{collections::BTreeSet, mem, ops::Range};
+use std::{collections::HashMap, ops::Range};
 
 use plimsoll_core::{
-    decide::SLOTS_PER_DAY,
-    model::{PerResource, Qos, Resource},
-    policy::{EvictionScope, NodePolicy},
+    decide::{
+        SLOTS_PER_DAY,
+        pool::{MIN_DOMAINS_FOR_AUTO, ReserveShare, reserve_for},
+    },
+    model::{Autoscaler, PerResource, PoolState, Ratio, Reserve, Resource, Survive},
+    policy::NodePolicy,
 };
-use plimsoll_scheduler::{NodeInfo, ResourceList};
 
-use self::agents::ModelAgent;
-pub(super) use self::outcome::{Bottleneck, TrialLimits, TrialOutcome};
-use super::{
-    loads::{PoolLoads, ReplicaChange},
-    pool::{PoolHistory, PoolNode, ReplicaHistory},
+use self::node::TrialNode;
+pub(super) use self::{
+    autoscaler::{PoolMemory, UTILIZATION_THRESHOLD},
+    outcome::{Bottleneck, TrialLimits, TrialOutcome},
 };
+use super::model::{Layout, PoolModel};
 use crate::{
-    cluster::{ModelCluster, ModelNode, Replica},
-    replay::UsageSample,
+    cluster::{ModelCluster, Replica},
+    replay::{Run, UsageSample},
 };
 
-/// The default eviction budget lets one node in this many evict at a time.
-const NODES_PER_EVICTING_NODE: usize = 10;
+/// What decides how many pods a node takes.
+#[derive(Clone, Copy)]
+pub(super) enum Sizing<'a> {
+    /// Every node is amplified by these ratios, and nothing guards it.
+    Static(PerResource<Ratio>),
+    /// Nodes have their real size, and pods request what a rightsizer would have them.
+    Rightsized,
+    Plimsoll(&'a NodePolicy),
+}
 
-/// How a replica's CPU counts toward its node's load.
-#[derive(Clone, Copy, PartialEq)]
-enum CpuClaim {
-    /// The pod takes what it uses.
-    Shared,
-    /// A best-effort pod yields its CPU, and so counts for nothing.
-    Yields,
-    /// No other pod gets these millicores, whatever the pod uses.
-    Exclusive(f32),
+impl Sizing<'_> {
+    /// The pool as it is today.
+    pub(super) const REAL: Self = Self::Static(PerResource {
+        cpu: Ratio::ONE,
+        memory: Ratio::ONE,
+    });
+
+    /// The highest ratios that a node can have.
+    pub(super) fn caps(self) -> PerResource<Ratio> {
+        let ones = PerResource::from_fn(|_| Ratio::ONE);
+        match self {
+            Self::Static(ratios) => ratios,
+            Self::Rightsized => ones,
+            Self::Plimsoll(policy) => {
+                let amplification = policy.amplification.as_ref();
+                amplification.map_or(ones, |policy| policy.rule.static_ratio)
+            }
+        }
+    }
+}
+
+/// The nodes that a trial has.
+#[derive(Clone, Copy)]
+pub(super) enum NodeSupply {
+    /// So many, dedicated ones included.
+    Fixed(usize),
+    Autoscaled(Autoscaler),
+}
+
+/// What a trial replays the history on.
+#[derive(Clone, Copy)]
+pub(super) struct TrialSetup<'a> {
+    pub(super) model: &'a PoolModel,
+    pub(super) layout: &'a Layout,
+    pub(super) sizing: Sizing<'a>,
+    pub(super) supply: NodeSupply,
+}
+
+impl TrialSetup<'_> {
+    /// The shared nodes that the trial begins with, as indices into the pool's.
+    pub(super) fn initial_nodes(&self) -> impl Iterator<Item = usize> {
+        let count = match self.supply {
+            NodeSupply::Fixed(count) => count.saturating_sub(self.layout.dedicated.len()),
+            NodeSupply::Autoscaled(_) => self.layout.min_shared_nodes(),
+        };
+        (0..count.max(1)).map(|position| self.layout.shared_node(position))
+    }
+
+    /// The reserve that those nodes keep, if pods are spread over them by their size.
+    pub(super) fn reserve(&self, survive: Survive) -> Option<Reserve> {
+        let share_of = |node: usize| {
+            let node = &self.model.pool.nodes[node];
+            ReserveShare {
+                zone: node.zone(),
+                weight: node.size.allocatable.get(Resource::Cpu),
+            }
+        };
+        let shares: Vec<_> = self.initial_nodes().map(share_of).collect();
+
+        // Setting nodes aside must not save a node merely by making the pool too small for a reserve.
+        let is_small_by_dedication = survive == Survive::Auto
+            && shares.len() < MIN_DOMAINS_FOR_AUTO
+            && shares.len() + self.layout.dedicated.len() >= MIN_DOMAINS_FOR_AUTO;
+        let survive = if is_small_by_dedication {
+            Survive::Node
+        } else {
+            survive
+        };
+        reserve_for(survive, &shares)
+    }
+}
+
+/// The time that the nodes were there and were short of something, in steps of one node.
+#[derive(Default)]
+struct NodeSteps {
+    all: usize,
+    overloaded: usize,
+    short_of: PerResource<usize>,
 }
 
 /// The state of one trial.
 pub(super) struct Trial<'a> {
-    pool: &'a PoolHistory,
-    loads: &'a PoolLoads,
-    policy: &'a NodePolicy,
+    setup: TrialSetup<'a>,
+    model: &'a PoolModel,
     limits: TrialLimits,
+    /// The seed of the scheduler's ties, and of the order in which pods arrive within a step.
+    draw: u64,
+
     cluster: ModelCluster,
-    /// Each node's agent, by the node's index.
-    agents: Vec<ModelAgent>,
-    /// Each replica's claim, by its index.
-    cpu_claims: Vec<CpuClaim>,
+    /// What the trial knows of each of the cluster's nodes, by its index.
+    nodes: Vec<TrialNode<'a>>,
+    /// The present run of each replica that exists, by its index.
+    runs: Vec<Option<&'a Run>>,
+    /// What the controller has published about the pool.
+    pool_state: PoolState,
     step: usize,
-    /// The node at which the scheduler goes on scoring.
+
+    /// The node at which the scheduler goes on looking.
     next_scored_node: usize,
+    /// The step at which each workload last had a pod moved.
+    last_moves: HashMap<usize, usize>,
+    /// A pod has left, or the nodes have grown, since the autoscaler last found no node to remove.
+    may_shrink: bool,
+
+    node_steps: NodeSteps,
+    pod_steps: usize,
     outcome: TrialOutcome,
 }
 
 impl<'a> Trial<'a> {
-    /// Prepares a trial on the pool's first `node_count` nodes, which begin empty as after a drain.
-    pub(super) fn new(
-        pool: &'a PoolHistory,
-        loads: &'a PoolLoads,
-        policy: &'a NodePolicy,
-        node_count: usize,
-        limits: TrialLimits,
-    ) -> Self {
-        let requested_names = pool.requested_extended_resources();
-        let nodes: Vec<_> = pool.nodes[..node_count.min(pool.nodes.len())]
-            .iter()
-            .map(|node| model_node(node, &requested_names))
-            .collect();
-        let agents = nodes.iter().map(|_| ModelAgent::new(loads)).collect();
+    /// Prepares a trial whose nodes begin empty, as after a drain. Each `draw` places the pods in
+    /// another way.
+    pub(super) fn new(setup: TrialSetup<'a>, limits: TrialLimits, draw: u64) -> Self {
+        let model = setup.model;
+        let replicas = model.pool.replicas.iter();
+        let replicas =
+            replicas.map(|replica| Replica::new(replica.pod.clone(), replica.scheduling.clone()));
 
-        Self {
+        let mut pool_state = PoolState::default();
+        if let Sizing::Plimsoll(policy) = setup.sizing
+            && let Some(amplification) = &policy.amplification
+        {
+            pool_state.reserve = setup.reserve(amplification.rule.survive);
+        }
+
+        let mut trial = Self {
+            setup,
+            model,
+            limits,
+            draw,
             cluster: ModelCluster {
-                nodes,
-                replicas: pool.replicas.iter().map(model_replica).collect(),
+                nodes: Vec::new(),
+                replicas: replicas.collect(),
             },
-            agents,
-            cpu_claims: pool
-                .replicas
-                .iter()
-                .map(|replica| cpu_claim(pool, replica))
-                .collect(),
+            nodes: Vec::new(),
+            runs: vec![None; model.pool.replicas.len()],
+            pool_state,
             step: 0,
             next_scored_node: 0,
-            outcome: TrialOutcome::default(),
-            pool,
-            loads,
-            policy,
-            limits,
+            last_moves: HashMap::new(),
+            may_shrink: true,
+            node_steps: NodeSteps::default(),
+            pod_steps: 0,
+            outcome: TrialOutcome {
+                steps_by_node: vec![0; model.pool.nodes.len()],
+                ..TrialOutcome::default()
+            },
+        };
+        for source in setup.initial_nodes() {
+            trial.add_node(source);
         }
+        trial
     }
 
     /// Replays `steps`, and returns what went wrong how often, or what made the trial fail.
-    pub(super) fn run(mut self, steps: Range<usize>) -> Result<TrialOutcome, Bottleneck> {
-        let has_reading = |step: &usize| self.loads.totals[*step].is_some();
-        let counted_steps = steps.clone().filter(has_reading).count();
-        let node_steps = (counted_steps * self.cluster.nodes.len()).max(1) as f64;
-        let max_evictions = self.max_evictions(counted_steps);
-        let eviction_threshold = self.eviction_threshold();
-        let evictions_per_step = self.cluster.nodes.len().div_ceil(NODES_PER_EVICTING_NODE);
-
-        let mut steps_short_of = PerResource::<f64>::default();
-        let mut steps_overloaded = 0.0;
-        let mut changes = self.pods_present_at(steps.start);
+    ///
+    /// `memory` is the controller's, which outlasts the trial. Only an autoscaled pool needs it.
+    pub(super) fn run(
+        mut self,
+        steps: Range<usize>,
+        memory: &mut PoolMemory,
+    ) -> Result<TrialOutcome, Bottleneck> {
+        let read_steps = steps
+            .clone()
+            .filter(|step| self.model.has_reading(*step))
+            .count();
+        if let Some(state) = memory.state() {
+            self.pool_state = state.clone();
+        }
 
         for step in steps.clone() {
             self.step = step;
-            if step > steps.start {
-                changes.extend(&self.loads.changes[step]);
+            if step == steps.start {
+                self.place_existing_pods()?;
+            } else if self.model.has_reading(step) || !self.model.changes[step].is_empty() {
+                self.apply_changes()?;
             }
-            self.apply_changes(mem::take(&mut changes))?;
-            if self.loads.totals[step].is_none() {
+            memory.advance();
+            if !self.model.has_reading(step) {
                 continue;
             }
 
-            for node in 0..self.cluster.nodes.len() {
-                let load = self.load_of(node);
-                if load.cpu > 1.0 || load.memory > 1.0 {
-                    steps_overloaded += 1.0;
+            self.count_overload();
+            self.relieve_nodes();
+            match self.setup.supply {
+                // The final number of node-steps is known, so a hopeless trial can end early.
+                NodeSupply::Fixed(count) => self.check_overload(count * read_steps)?,
+                NodeSupply::Autoscaled(autoscaler) => {
+                    self.update_pool_ratio(memory);
+                    self.remove_spare_nodes(autoscaler);
                 }
-                for resource in Resource::ALL {
-                    if load[resource] > 1.0 {
-                        steps_short_of[resource] += 1.0;
-                    }
-                    if steps_short_of[resource] > self.limits.overloaded[resource] * node_steps {
-                        return Err(Bottleneck::Usage(resource));
-                    }
-                }
-
-                // A victim stays for the rest of the step, and is scheduled again in the next.
-                if load.cpu >= eviction_threshold
-                    && changes.len() < evictions_per_step
-                    && let Some(replica) = self.choose_victim(node)
-                {
-                    let requests = Some(self.cluster.replicas[replica].pod.requests);
-                    changes.push(ReplicaChange { replica, requests });
-                }
-            }
-
-            self.outcome.evictions += changes.len();
-            if self.outcome.evictions as f64 > max_evictions {
-                return Err(Bottleneck::Usage(Resource::Cpu));
             }
         }
 
+        self.check_overload(self.node_steps.all)?;
+        self.check_disruption(read_steps)?;
+
+        let share = |steps: usize| steps as f64 / self.node_steps.all.max(1) as f64;
         Ok(TrialOutcome {
-            overloaded: steps_overloaded / node_steps,
-            out_of_memory: steps_short_of.memory / node_steps,
+            overloaded: share(self.node_steps.overloaded),
+            out_of_memory: share(self.node_steps.short_of.memory),
             ..self.outcome
         })
     }
 
-    /// The evictions that the limits allow in so many steps. Less than a day counts as a day.
-    fn max_evictions(&self, steps: usize) -> f64 {
-        let pod_steps = self.cluster.replicas.len() * steps.max(SLOTS_PER_DAY);
-        self.limits.evictions_per_pod_day * pod_steps as f64 / SLOTS_PER_DAY as f64
-    }
-
-    /// The CPU load from which a node's agent may evict. It is infinite if no pod may be evicted.
-    fn eviction_threshold(&self) -> f64 {
-        let Some(pressure) = &self.policy.cpu_pressure else {
-            return f64::INFINITY;
+    /// What a replica uses in this step.
+    fn usage_of(&self, replica: usize) -> UsageSample {
+        let Some(run) = self.runs[replica] else {
+            return UsageSample::default();
         };
-
-        let mut pods = self.cluster.replicas.iter().map(|replica| &replica.pod);
-        let has_victims = pressure.rule.victims.scope == EvictionScope::All
-            || pods.any(|pod| pod.declared_evictable);
-        if has_victims {
-            pressure.rule.upper_bound.0
-        } else {
-            f64::INFINITY
-        }
+        let recorded = run.samples[self.step - run.first_step];
+        (recorded * self.limits.growth).min(self.model.max_usage)
     }
 
-    /// The arrival of every pod that runs at the trial's first step.
-    fn pods_present_at(&self, step: usize) -> Vec<ReplicaChange> {
-        let mut arrivals = Vec::new();
-        for (replica, history) in self.pool.replicas.iter().enumerate() {
-            if history.timeline.at(step).is_some() {
-                let requests = Some(history.timeline.requests_at(step));
-                arrivals.push(ReplicaChange { replica, requests });
+    fn count_overload(&mut self) {
+        let mut node_count = 0;
+        for (node, cluster_node) in self.nodes.iter().zip(&self.cluster.nodes) {
+            if !node.exists {
+                continue;
+            }
+            node_count += 1;
+            self.outcome.steps_by_node[node.source] += 1;
+            self.pod_steps += cluster_node.replicas().len();
+
+            let is_short = node.is_short();
+            self.node_steps.overloaded += usize::from(is_short.any());
+            for resource in Resource::ALL {
+                self.node_steps.short_of[resource] += usize::from(is_short[resource]);
             }
         }
-        arrivals
-    }
 
-    /// A node's online demand at this step, as a share of its real size.
-    fn load_of(&self, node: usize) -> PerResource<f64> {
-        let node = &self.cluster.nodes[node];
-        let usage = self.loads.usage_at(self.step);
-        let growth = self.limits.growth;
-
-        let mut total = UsageSample::default();
-        for &replica in node.replicas() {
-            total.millicores += match self.cpu_claims[replica] {
-                CpuClaim::Shared => usage[replica].millicores * growth,
-                CpuClaim::Yields => 0.0,
-                CpuClaim::Exclusive(millicores) => millicores,
-            };
-            total.mib += usage[replica].mib * growth;
+        // An autoscaler keeps a dedicated node only while its pod runs.
+        let is_fixed = matches!(self.setup.supply, NodeSupply::Fixed(_));
+        for own in &self.setup.layout.dedicated {
+            if is_fixed || own.is_in_use(self.model, self.step) {
+                node_count += 1;
+                self.outcome.steps_by_node[own.node] += 1;
+            }
         }
 
-        let real = UsageSample::from_resources(node.real.allocatable);
-        PerResource {
-            cpu: (total.millicores / real.millicores).into(),
-            memory: (total.mib / real.mib).into(),
+        self.node_steps.all += node_count;
+        self.outcome.nodes_by_step.push(node_count);
+    }
+
+    fn check_overload(&self, all_node_steps: usize) -> Result<(), Bottleneck> {
+        for resource in Resource::ALL {
+            let allowed = self.limits.overloaded[resource] * all_node_steps as f64;
+            if self.node_steps.short_of[resource] as f64 > allowed {
+                return Err(match resource {
+                    Resource::Cpu => Bottleneck::Usage(resource),
+                    Resource::Memory => Bottleneck::OutOfMemory,
+                });
+            }
         }
-    }
-}
-
-/// `requested` has the names of the extended resources that the pool's pods request.
-fn model_node(node: &PoolNode, requested: &BTreeSet<&String>) -> ModelNode {
-    // A resource that the node does not list, such as `ephemeral-storage`, is not modelled.
-    let mut extended = node.extended.clone();
-    for name in requested {
-        extended.entry((*name).clone()).or_insert(u64::MAX);
+        Ok(())
     }
 
-    let allocatable = ResourceList::new(node.size.allocatable, node.max_pods);
-    let mut info = NodeInfo::new(allocatable.with_extended(extended));
-    info.name.clone_from(&node.name);
-    info.labels.clone_from(&node.labels);
+    fn check_disruption(&self, read_steps: usize) -> Result<(), Bottleneck> {
+        // Less than a day counts as a day.
+        let mean_pods = self.pod_steps as f64 / read_steps.max(1) as f64;
+        let days = (read_steps as f64 / SLOTS_PER_DAY as f64).max(1.0);
+        let pod_days = mean_pods.max(1.0) * days;
 
-    // Soft taints are not modelled either.
-    info.taints.clone_from(&node.taints);
-    info.taints
-        .retain(|taint| taint.effect != "PreferNoSchedule");
-
-    ModelNode::new(node.size, info)
-}
-
-fn model_replica(history: &ReplicaHistory) -> Replica {
-    Replica::new(history.pod.clone(), history.scheduling.clone())
-}
-
-fn cpu_claim(pool: &PoolHistory, replica: &ReplicaHistory) -> CpuClaim {
-    let pod = &replica.pod;
-    if pod.qos == Qos::BestEffort {
-        CpuClaim::Yields
-    } else if pool.static_cpu_manager && pod.wants_whole_cores {
-        CpuClaim::Exclusive(pod.requests.cpu.0 as f32)
-    } else {
-        CpuClaim::Shared
+        let evicts_too_often =
+            self.outcome.evictions as f64 > self.limits.evictions_per_pod_day * pod_days;
+        let moves_too_often = self.outcome.moves as f64 > self.limits.moves_per_pod_day * pod_days;
+        if evicts_too_often || moves_too_often {
+            return Err(Bottleneck::Usage(Resource::Cpu));
+        }
+        Ok(())
     }
 }

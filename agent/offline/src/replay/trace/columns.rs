@@ -1,5 +1,7 @@
 //! The columns of a trace file, and how one row's cells are parsed and checked.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use plimsoll_core::{
@@ -13,6 +15,9 @@ use crate::{
 };
 
 const WORKLOAD: &str = "workload";
+/// The columns that tell a trace's pods apart, of which only `workload` is needed. A pod's name is
+/// made of all that the file has.
+const NAME_PARTS: [&str; 5] = ["cluster", "namespace", WORKLOAD, "pod", "container"];
 const STEP: &str = "step";
 /// The names of the time column, in order of preference.
 const TIME_NAMES: [&str; 4] = [STEP, "time", "timestamp", "date"];
@@ -38,6 +43,16 @@ const MIN_UNIX_MILLISECONDS: f64 = 1e12;
 const MAX_MILLICORES: f64 = 4_096_000.0;
 const MAX_MIB: f64 = 16_777_216.0;
 
+/// The ways other than ISO 8601 in which spreadsheets write a date with no doubt about its order.
+const DATE_FORMATS: [&str; 6] = [
+    "%Y/%m/%d %H:%M:%S",
+    "%Y/%m/%d %H:%M",
+    "%d %b %Y %H:%M:%S",
+    "%d %b %Y %H:%M",
+    "%d.%m.%Y %H:%M:%S",
+    "%d.%m.%Y %H:%M",
+];
+
 /// Returns the names by which a trace's header is recognised.
 pub(super) fn known_names() -> Vec<&'static str> {
     [TIME_NAMES.as_slice(), &OTHER_NAMES].concat()
@@ -59,6 +74,8 @@ pub(super) enum TimeUnit {
     Steps,
     /// Seconds since 1970.
     UnixSeconds,
+    /// Seconds since the trace began.
+    ElapsedSeconds,
 }
 
 impl TimeUnit {
@@ -66,14 +83,14 @@ impl TimeUnit {
     pub(super) fn per_step(self) -> u32 {
         match self {
             Self::Steps => 1,
-            Self::UnixSeconds => SECONDS_PER_STEP,
+            Self::UnixSeconds | Self::ElapsedSeconds => SECONDS_PER_STEP,
         }
     }
 }
 
 /// A parsed row of a trace.
 pub(super) struct TraceRow<'a> {
-    pub(super) workload: &'a str,
+    pub(super) workload: Cow<'a, str>,
     pub(super) time: u32,
     pub(super) time_unit: TimeUnit,
     pub(super) requests: Resources,
@@ -83,7 +100,11 @@ pub(super) struct TraceRow<'a> {
 /// The positions of a trace's columns in one file.
 pub(super) struct TraceColumns {
     workload: Column,
+    /// The columns of [`NAME_PARTS`] that the file has.
+    name_parts: Vec<Column>,
     pub(super) time: Column,
+    /// The time column is named `step`, so its numbers cannot be seconds.
+    pub(super) counts_steps: bool,
     cpu_request: Column,
     cpu_usage: Column,
     memory_request: Column,
@@ -99,9 +120,16 @@ impl TraceColumns {
             None => csv.required(&TIME_NAMES)?,
         };
 
+        let mut name_parts = Vec::new();
+        for name in NAME_PARTS {
+            name_parts.extend(csv.optional(&[name])?);
+        }
+
         Ok(Self {
             workload,
+            name_parts,
             time,
+            counts_steps: csv.optional(&[STEP])?.is_some(),
             cpu_request: csv.required(&[CPU_REQUEST])?,
             cpu_usage: csv.required(&[CPU_USAGE])?,
             memory_request: csv.required(&[MEMORY_REQUEST])?,
@@ -110,7 +138,7 @@ impl TraceColumns {
     }
 
     pub(super) fn parse<'a>(&self, row: &'a Row) -> Result<TraceRow<'a>> {
-        let workload = row.filled(self.workload, row.text(self.workload))?;
+        let workload = self.parse_name(row)?;
         let (time, time_unit) = parse_time(row, self.time)?;
 
         Ok(TraceRow {
@@ -120,6 +148,17 @@ impl TraceColumns {
             requests: self.parse_requests(row)?,
             usage: self.parse_usage(row)?,
         })
+    }
+
+    fn parse_name<'a>(&self, row: &'a Row) -> Result<Cow<'a, str>> {
+        let workload = row.filled(self.workload, row.text(self.workload))?;
+        if self.name_parts.len() == 1 {
+            return Ok(workload.into());
+        }
+
+        let columns = self.name_parts.iter();
+        let parts: Vec<_> = columns.filter_map(|column| row.text(*column)).collect();
+        Ok(parts.join("/").into())
     }
 
     fn parse_requests(&self, row: &Row) -> Result<Resources> {
@@ -186,11 +225,14 @@ fn parse_time(row: &Row, column: Column) -> Result<(u32, TimeUnit)> {
     Ok((seconds, TimeUnit::UnixSeconds))
 }
 
-/// Parses an ISO 8601 date and time, which is in UTC unless it has an offset.
+/// Parses a date and time, which is in UTC unless it has an offset.
 fn parse_date(text: &str) -> Option<Timestamp> {
     if let Ok(timestamp) = text.parse() {
         return Some(timestamp);
     }
-    let without_offset: DateTime = text.parse().ok()?;
+    let without_offset = text.parse::<DateTime>().ok().or_else(|| {
+        let mut formats = DATE_FORMATS.into_iter();
+        formats.find_map(|format| DateTime::strptime(format, text).ok())
+    })?;
     Offset::UTC.to_timestamp(without_offset).ok()
 }

@@ -3,6 +3,8 @@
 //! Rows with clock times may be any distance apart. Several rows within one step give their mean
 //! CPU and their greatest memory. A row that spans several steps is repeated in each.
 
+use jiff::Timestamp;
+
 use super::{
     columns::{SECONDS_PER_STEP, TimeUnit},
     readings::{TimedReading, TraceReadings, WorkloadReadings},
@@ -27,7 +29,7 @@ impl StepGrid {
     pub(super) fn covering(trace: &TraceReadings) -> Self {
         let step = trace.time_unit.per_step();
         let half_step = step / 2;
-        let row_interval = shortest_interval(trace);
+        let row_interval = trace.shortest_interval();
 
         // Times are seldom on the dot, so a row goes to the nearest step. Only if a step has
         // several rows does each go to the step that contains it.
@@ -40,7 +42,7 @@ impl StepGrid {
 
         // A row with a step number stands for that step alone.
         let steps_per_row = match row_interval {
-            Some(interval) if trace.time_unit == TimeUnit::UnixSeconds => {
+            Some(interval) if trace.time_unit != TimeUnit::Steps => {
                 (interval.saturating_add(half_step) / step).max(1)
             }
             _ => 1,
@@ -64,7 +66,15 @@ impl StepGrid {
     pub(super) fn first_step_number(&self) -> u64 {
         match self.time_unit {
             TimeUnit::Steps => self.first_time.into(),
-            TimeUnit::UnixSeconds => 0,
+            TimeUnit::UnixSeconds | TimeUnit::ElapsedSeconds => 0,
+        }
+    }
+
+    /// Returns the time of step 0, if the file has clock times.
+    pub(super) fn start(&self) -> Option<Timestamp> {
+        match self.time_unit {
+            TimeUnit::UnixSeconds => Timestamp::from_second(self.first_time.into()).ok(),
+            TimeUnit::Steps | TimeUnit::ElapsedSeconds => None,
         }
     }
 
@@ -102,16 +112,6 @@ impl StepGrid {
         let elapsed = time - self.first_time;
         ((elapsed + self.rounding_offset) / self.time_unit.per_step()) as usize
     }
-}
-
-/// Returns the shortest time between two rows of one workload.
-fn shortest_interval(trace: &TraceReadings) -> Option<u32> {
-    trace
-        .workloads
-        .iter()
-        .flat_map(|workload| workload.readings.windows(2))
-        .map(|pair| pair[1].time - pair[0].time)
-        .min()
 }
 
 /// Combines the rows of one step into their mean CPU and their greatest memory.

@@ -5,12 +5,14 @@
 //! them on steps of five minutes.
 
 mod columns;
+mod doubts;
 mod grid;
 mod readings;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 
 use super::timeline::PodTimeline;
 use crate::text::{CsvFile, DataFile};
@@ -18,8 +20,6 @@ use columns::TraceColumns;
 use grid::StepGrid;
 use readings::TraceReadings;
 pub use readings::{MAX_SAMPLES, WorkloadLimit};
-
-const ROWS_PER_PROGRESS_REPORT: u64 = 1 << 16;
 
 /// The advice for a user who gave another kind of file.
 const EXPECTED_FORMAT: &str = "give a CSV with the columns workload, step or time, cpu_request_m, \
@@ -35,8 +35,10 @@ pub struct UsageTrace {
     pub(crate) first_step: u64,
     /// The number of steps from the earliest row to the latest.
     pub steps: usize,
-    /// The seconds between two rows of a workload, if that is more than one step.
-    pub(crate) coarse_interval: Option<u64>,
+    /// The time of step 0, if the file has clock times.
+    pub(crate) start: Option<Timestamp>,
+    /// The reasons to distrust results from this trace.
+    pub warnings: Vec<String>,
 }
 
 /// A workload of a trace, which stands for one pod.
@@ -46,52 +48,47 @@ pub struct TracedWorkload {
 }
 
 impl UsageTrace {
-    /// Reads a trace. Now and then it calls `progress` with the number of rows so far.
-    pub fn read(file: DataFile, limit: WorkloadLimit, progress: impl Fn(u64)) -> Result<Self> {
+    /// Reads a trace.
+    pub fn read(file: DataFile, limit: WorkloadLimit) -> Result<Self> {
         let origin = file.origin.clone();
         let mut csv = open_csv(file)?;
         let columns = TraceColumns::find(&csv)?;
 
         let mut readings = TraceReadings::new(limit);
-        let mut rows: u64 = 0;
-        csv.each_row(|row| {
-            readings.add(row, &columns)?;
-            rows += 1;
-            if rows.is_multiple_of(ROWS_PER_PROGRESS_REPORT) {
-                progress(rows);
-            }
-            Ok(())
-        })?;
+        csv.each_row(|row| readings.add(row, &columns))?;
         readings
-            .sort()
+            .finish(&columns)
             .map_err(|problem| anyhow!("{origin}: {problem}"))?;
 
         let grid = StepGrid::covering(&readings);
-        let workloads = readings
-            .workloads
-            .into_iter()
-            .map(|workload| TracedWorkload {
-                timeline: grid.resample(&workload),
-                name: workload.name,
-            })
-            .collect();
+        let mut warnings = Vec::from_iter(doubts::about_shared_names(&readings));
+        if let Some(seconds) = grid.coarse_interval() {
+            warnings.push(format!(
+                "the rows are {seconds} s apart, which hides peaks; export one for every 300 s"
+            ));
+        }
+
+        let mut workloads = Vec::new();
+        let mut samples = 0;
+        for workload in readings.workloads {
+            let timeline = grid.resample(&workload);
+            samples += timeline.sample_count();
+            ensure!(
+                samples <= MAX_SAMPLES,
+                "{origin}: its rows fill more than the limit of {MAX_SAMPLES} steps; split it"
+            );
+            let name = workload.name;
+            workloads.push(TracedWorkload { name, timeline });
+        }
+        warnings.extend(doubts::about_units(&workloads));
 
         Ok(Self {
             workloads,
             first_step: grid.first_step_number(),
             steps: grid.steps(),
-            coarse_interval: grid.coarse_interval(),
+            start: grid.start(),
+            warnings,
         })
-    }
-
-    /// Returns the reasons to distrust results from this trace.
-    pub fn warnings(&self) -> Vec<String> {
-        let Some(seconds) = self.coarse_interval else {
-            return Vec::new();
-        };
-        vec![format!(
-            "the rows are {seconds} s apart, which hides peaks; export one for every 300 s"
-        )]
     }
 }
 

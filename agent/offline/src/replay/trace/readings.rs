@@ -2,7 +2,7 @@
 //!
 //! The rows may come in any order, so they are all kept until the end of the file.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -13,8 +13,10 @@ use crate::{replay::sample::UsageSample, text::csv_file::Row};
 
 /// The limit on a trace's length, which is a little over a year of five-minute steps.
 const MAX_STEPS: u64 = 110_000;
-/// The limit on a history's size, as workloads times steps.
-pub const MAX_SAMPLES: u64 = 60_000_000;
+/// The limit on a history's size, as the steps in which each pod exists, added up.
+pub const MAX_SAMPLES: usize = 60_000_000;
+/// Rows whose numbers are always this far apart count seconds, and not steps.
+const INTERVAL_IN_SECONDS: RangeInclusive<u32> = 10..=3600;
 
 /// The most workloads that a command accepts in a trace.
 #[derive(Clone, Copy)]
@@ -107,15 +109,24 @@ impl TraceReadings {
         if self.workloads.is_empty() {
             self.time_unit = parsed.time_unit;
         } else if parsed.time_unit != self.time_unit {
-            return Err(row.refuse(columns.time, "mixes steps and times; write all in one way"));
+            return Err(row.refuse(
+                columns.time,
+                "mixes steps and times; write all as steps, as seconds from the start, or as dates",
+            ));
         }
 
-        let index = self.find_or_add_workload(parsed.workload);
+        let index = self.find_or_add_workload(&parsed.workload);
         self.first_time = self.first_time.min(parsed.time);
         self.last_time = self.last_time.max(parsed.time);
-        self.check_limits().map_err(|problem| row.error(problem))?;
+        self.check_workload_count()
+            .map_err(|problem| row.error(problem))?;
 
-        // Only adjacent duplicates are caught here, with their line. `sort` finds the others.
+        // Small numbers under another heading may yet turn out to be seconds.
+        if columns.counts_steps || self.time_unit == TimeUnit::UnixSeconds {
+            self.check_span().map_err(|problem| row.error(problem))?;
+        }
+
+        // Only adjacent duplicates are caught here, with their line. `finish` finds the others.
         let workload = &mut self.workloads[index];
         let previous_time = workload.readings.last().map(|reading| reading.time);
         if previous_time == Some(parsed.time) {
@@ -125,8 +136,9 @@ impl TraceReadings {
         Ok(())
     }
 
-    /// Sorts each workload's rows by time. Fails if a workload has two rows for the same time.
-    pub(super) fn sort(&mut self) -> Result<()> {
+    /// Sorts each workload's rows by time, and settles the unit of the times. Fails if a workload has
+    /// two rows for the same time.
+    pub(super) fn finish(&mut self, columns: &TraceColumns) -> Result<()> {
         for workload in &mut self.workloads {
             workload.readings.sort_by_key(|reading| reading.time);
             for pair in workload.readings.windows(2) {
@@ -134,7 +146,25 @@ impl TraceReadings {
                 ensure!(time != pair[1].time, workload.describe_duplicate(time));
             }
         }
-        Ok(())
+
+        let interval = self.shortest_interval();
+        let counts_seconds = interval.is_some_and(|gap| INTERVAL_IN_SECONDS.contains(&gap));
+        if self.time_unit == TimeUnit::Steps && counts_seconds && !columns.counts_steps {
+            self.time_unit = TimeUnit::ElapsedSeconds;
+        }
+        self.check_span()
+    }
+
+    /// Returns the time between each two rows of a workload that follow one another.
+    pub(super) fn intervals(&self) -> impl Iterator<Item = u32> {
+        self.workloads
+            .iter()
+            .flat_map(|workload| workload.readings.windows(2))
+            .map(|pair| pair[1].time - pair[0].time)
+    }
+
+    pub(super) fn shortest_interval(&self) -> Option<u32> {
+        self.intervals().min()
     }
 
     /// Returns the workload's index in `self.workloads`.
@@ -163,19 +193,21 @@ impl TraceReadings {
         index
     }
 
-    fn check_limits(&self) -> Result<()> {
+    fn check_workload_count(&self) -> Result<()> {
         let WorkloadLimit { max, advice } = self.limit;
         ensure!(
             self.workloads.len() <= max,
             "there are more than the limit of {max} workloads; {advice}"
         );
+        Ok(())
+    }
 
+    fn check_span(&self) -> Result<()> {
         let steps = u64::from((self.last_time - self.first_time) / self.time_unit.per_step());
-        let samples = steps * self.workloads.len() as u64;
         ensure!(
-            steps < MAX_STEPS && samples <= MAX_SAMPLES,
-            "the trace spans more than the limit of {MAX_STEPS} steps, or {MAX_SAMPLES} in all \
-             workloads; count in steps of 300 s, or split it"
+            steps < MAX_STEPS,
+            "the trace spans more than the limit of {MAX_STEPS} steps of 300 s; split it, or if it \
+             counts from its own start, write seconds from the start in a column `time`"
         );
         Ok(())
     }

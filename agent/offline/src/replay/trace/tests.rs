@@ -7,7 +7,7 @@ const HEADER: &str = "workload,time,cpu_request_m,cpu_usage_m,mem_request_mib,me
 
 fn read(text: &str) -> Result<UsageTrace> {
     let limit = WorkloadLimit { max: 9, advice: "" };
-    UsageTrace::read(DataFile::read("f", text.as_bytes())?, limit, drop)
+    UsageTrace::read(DataFile::read("f", text.as_bytes())?, limit)
 }
 
 fn with_header(rows: &str) -> String {
@@ -51,7 +51,28 @@ fn steps_dates_and_unix_times_give_the_same_steps() {
         "2026-03-02T00:15:00.000Z",
     ];
 
-    for times in [steps, seconds, milliseconds, dates, dates_with_offsets] {
+    let seconds_from_start = ["0", "300", "900"];
+    let slashes = [
+        "2026/03/04 21:00:00",
+        "2026/03/04 21:05:00",
+        "2026/03/04 21:15",
+    ];
+    let month_names = [
+        "4 Mar 2026 21:00:00",
+        "4 Mar 2026 21:05:00",
+        "04 Mar 2026 21:15",
+    ];
+
+    for times in [
+        steps,
+        seconds,
+        milliseconds,
+        dates,
+        dates_with_offsets,
+        seconds_from_start,
+        slashes,
+        month_names,
+    ] {
         let expected = [Some(100), Some(200), None, Some(300)];
         assert_eq!(cpu_by_step(&times), expected, "{times:?}");
     }
@@ -88,6 +109,68 @@ fn a_use_with_three_decimals_is_read_between_tabs() {
 
     let usage = trace.workloads[0].timeline.at(0).unwrap();
     assert_eq!(usage.millicores, 12.375);
+}
+
+#[test]
+fn pods_of_one_name_are_told_apart_by_their_namespace_or_else_doubted() {
+    let mut with_namespaces = format!("namespace,{HEADER}");
+    let mut without = HEADER.to_owned();
+    for step in 0..10 {
+        for (namespace, second) in [("dev", 0), ("test", 22)] {
+            let row = format!(
+                "db-0,{},4000,2400,64,32\n",
+                1_772_409_600 + 300 * step + second
+            );
+            with_namespaces += &format!("{namespace},{row}");
+            without += &row;
+        }
+    }
+
+    let told_apart = read(&with_namespaces).unwrap();
+    let merged = read(&without).unwrap();
+
+    assert_eq!(told_apart.workloads[1].name, "test/db-0");
+    assert_eq!(told_apart.warnings, [""; 0]);
+    assert!(merged.warnings.concat().contains("a name of its own"));
+}
+
+#[test]
+fn use_that_looks_like_cores_or_gib_is_doubted() {
+    let warnings = |row| read(&with_header(row)).unwrap().warnings.concat();
+
+    assert!(warnings("a,0,1000,0.9,512,100").contains("looks like cores"));
+    assert!(warnings("a,0,100,10,4096,3.8").contains("looks like GiB"));
+    assert_eq!(warnings("a,0,1000,5,4096,30"), "");
+}
+
+#[test]
+fn a_traces_size_follows_its_rows_and_not_its_span() {
+    let text = with_header("a,0,1,1,1,1\na,109999,1,1,1,1").replace("time", "step");
+
+    let trace = read(&text).unwrap();
+
+    assert_eq!(trace.steps, 110_000);
+    assert_eq!(trace.workloads[0].timeline.sample_count(), 2);
+}
+
+#[test]
+fn a_decimal_comma_is_read_unless_it_could_separate_thousands() {
+    let with_semicolons = |rows: &str| format!("{}{rows}", HEADER.replace(',', ";"));
+
+    let trace = read(&with_semicolons("a;0;1000;12,375;64;0,5\n")).unwrap();
+
+    assert_eq!(
+        trace.workloads[0].timeline.at(0).unwrap().millicores,
+        12.375
+    );
+    assert_refused(
+        &with_semicolons("a;0;1000;12,375;64;32\n"),
+        "separator of thousands",
+    );
+    assert_refused(
+        &with_semicolons("a;0;2.000;12,5;64;32\n"),
+        "separator of thousands",
+    );
 }
 
 #[test]

@@ -6,6 +6,8 @@ use std::cmp::Reverse;
 
 use csv::{ReaderBuilder, StringRecord, Terminator};
 
+use super::decimal::{DecimalMark, shows_decimal_comma};
+
 /// The supported separators. The earlier one wins a tie.
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows may stand above the header, not counting blank ones.
@@ -89,6 +91,23 @@ impl CsvDialect {
             separator: best.map_or(b',', |(_, separator)| *separator),
             line_end,
             title_rows: best.map_or(0, |(rank, _)| rank.title_rows),
+        }
+    }
+
+    /// Finds the decimal mark of the file that begins with `head`.
+    pub(super) fn decimal_mark(&self, head: &str) -> DecimalMark {
+        if self.separator == b',' {
+            return DecimalMark::Point;
+        }
+
+        // The head may end in the middle of a number.
+        let whole_lines = head.trim_end_matches(|letter| letter != '\n' && letter != '\r');
+        let reader = self.reader_builder().from_reader(whole_lines.as_bytes());
+        let mut rows = reader.into_records().flatten().skip(self.title_rows);
+        if rows.any(|row| row.iter().any(shows_decimal_comma)) {
+            DecimalMark::Comma
+        } else {
+            DecimalMark::Unknown
         }
     }
 

@@ -3,6 +3,7 @@
 //! Traces and price lists are read through [`CsvFile`]. The caller looks up its columns by name,
 //! and then visits the rows. Title rows and blank rows are skipped.
 
+mod decimal;
 mod dialect;
 mod row;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use csv::{ErrorKind, Reader, StringRecord};
 use plimsoll_core::text::quote_excerpt;
 
 use super::data_file::DataFile;
+pub(crate) use decimal::DecimalMark;
 use dialect::{CsvDialect, LineEnd, column_name, is_blank};
 pub(crate) use row::{Column, Row};
 
@@ -28,6 +30,7 @@ pub(crate) struct CsvFile<'a> {
     /// The parser. Its byte limit is renewed for each row, so no row can fill the memory.
     reader: Reader<Take<Box<dyn Read + 'a>>>,
     line_end: LineEnd,
+    decimal_mark: DecimalMark,
     header: Vec<String>,
     /// The cells of the row that was read last.
     cells: StringRecord,
@@ -51,6 +54,7 @@ impl<'a> CsvFile<'a> {
             origin: file.origin,
             reader: dialect.reader_builder().from_reader(limited_stream),
             line_end: dialect.line_end,
+            decimal_mark: dialect.decimal_mark(&file.head),
             header: Vec::new(),
             cells: StringRecord::new(),
         };
@@ -169,6 +173,7 @@ impl<'a> CsvFile<'a> {
         Row {
             origin: &self.origin,
             line,
+            decimal_mark: self.decimal_mark,
             header: &self.header,
             cells: &self.cells,
         }

@@ -7,6 +7,8 @@ use anyhow::{Result, anyhow};
 use csv::StringRecord;
 use plimsoll_core::text::quote_excerpt;
 
+use super::decimal::DecimalMark;
+
 /// The largest number that a cell may hold. No count or price comes near it, and sums of such
 /// numbers stay exact.
 const MAX_NUMBER: f64 = 1e12;
@@ -24,6 +26,7 @@ pub(crate) struct Column {
 pub(crate) struct Row<'a> {
     pub(super) origin: &'a str,
     pub(super) line: u64,
+    pub(crate) decimal_mark: DecimalMark,
     pub(super) header: &'a [String],
     pub(super) cells: &'a StringRecord,
 }
@@ -36,13 +39,19 @@ impl Row<'_> {
         if text.is_empty() { None } else { Some(text) }
     }
 
-    /// Parses a cell as a number that is not negative. A point is always the decimal point.
+    /// Parses a cell as a number that is not negative.
     pub(crate) fn number(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
         let Some(column) = column.into() else {
             return Ok(None);
         };
         let Some(text) = self.text(column) else {
             return Ok(None);
+        };
+
+        let Some(text) = self.decimal_mark.normalize(text) else {
+            let problem = "could have a decimal mark or a separator of thousands; write every \
+                           number like 1234.5";
+            return Err(self.refuse(column, problem));
         };
 
         match text.parse::<f64>() {
@@ -105,7 +114,7 @@ impl Row<'_> {
         Ok(())
     }
 
-    fn name_of(&self, column: Column) -> &str {
+    pub(crate) fn name_of(&self, column: Column) -> &str {
         &self.header[column.index]
     }
 }

@@ -79,8 +79,8 @@ fn a_point_is_the_decimal_point_under_every_separator() {
 #[test]
 fn a_bad_row_is_refused_with_its_line_and_the_cause() {
     assert_refused(
-        "name;unit_price\r\n\r\na;1,5",
-        "f: line 3: unit_price: \"1,5\" is no number",
+        "name;unit_price\r\n\r\na;1,500",
+        "f: line 3: unit_price: \"1,500\" could have a decimal mark or a separator of thousands",
     );
     assert_refused(
         "name,unit_price\na,1,5",

@@ -28,11 +28,6 @@ pub const MAX_WORKLOADS: usize = 512;
 pub struct History(BTreeMap<Workload, Series>);
 
 impl History {
-    /// Makes a history that may have more than [`MAX_WORKLOADS`], as that of a whole pool does.
-    pub fn unbounded(workloads: BTreeMap<Workload, Series>) -> Self {
-        Self(workloads)
-    }
-
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -82,11 +77,7 @@ impl History {
         resource: Resource,
         end: HistorySlot,
     ) -> Option<Vec<f64>> {
-        let series = self.series(workload)?;
-        if !series.has_a_day(workload, resource, end) {
-            return None;
-        }
-        Some(series.week_without_gaps(resource, end))
+        self.series(workload)?.week(workload, resource, end)
     }
 }
 

@@ -177,12 +177,23 @@ impl Series {
 
         let needed = if workload.is_batch() { 1 } else { MIN_SAMPLES };
         let samples = self.samples_of_week(resource, end);
-        let pluralize = samples.filter(|sample| !sample.is_gap()).take(needed);
-        pluralize.count() == needed
+        let readings = samples.filter(|sample| !sample.is_gap()).take(needed);
+        readings.count() == needed
     }
 
-    /// Returns the use in each slot of the week up to `end`, with its gaps filled.
-    pub(super) fn week_without_gaps(&self, resource: Resource, end: HistorySlot) -> Vec<f64> {
+    /// Returns the use in each slot of the week up to `end`, with its gaps filled, or `None` if the
+    /// workload has no day of history.
+    pub fn week(
+        &self,
+        workload: &Workload,
+        resource: Resource,
+        end: HistorySlot,
+    ) -> Option<Vec<f64>> {
+        let has_a_day = self.has_a_day(workload, resource, end);
+        has_a_day.then(|| self.week_without_gaps(resource, end))
+    }
+
+    fn week_without_gaps(&self, resource: Resource, end: HistorySlot) -> Vec<f64> {
         let mut week = vec![StoredUse::GAP; SLOTS_PER_WEEK];
         for day in self.days_of_week(resource, end) {
             week[day.offset..][..day.samples.len()].copy_from_slice(day.samples);

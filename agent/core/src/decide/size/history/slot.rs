@@ -23,16 +23,16 @@ impl HistorySlot {
     }
 
     /// The number of slots from `earlier` to this one. It is negative if the clock has gone back.
-    pub(crate) fn since(self, earlier: Self) -> i64 {
+    pub fn since(self, earlier: Self) -> i64 {
         self.0 - earlier.0
     }
 
     /// The UTC day of this slot, numbered from the Unix epoch.
-    pub(crate) fn day(self) -> i64 {
+    pub fn day(self) -> i64 {
         self.0.div_euclid(SLOTS_PER_DAY as i64)
     }
 
-    pub(super) fn index_in_day(self) -> usize {
+    pub fn index_in_day(self) -> usize {
         self.0.rem_euclid(SLOTS_PER_DAY as i64) as usize
     }
 }
