@@ -30,10 +30,10 @@ pub struct Options {
     /// Measure latency under these shapes of traffic only.
     #[arg(long)]
     pub(super) shape: Vec<Shape>,
-    /// The Bitbrains trace for prediction, as gzip CSV. Without it that section is left out.
+    /// The Bitbrains trace, as gzip CSV. Without it prediction and assess are left out.
     #[arg(long, value_name = "FILE")]
     pub(super) bitbrains: Option<PathBuf>,
-    /// The Google trace for prediction, as gzip CSV.
+    /// The Google trace, as gzip CSV.
     #[arg(long, value_name = "FILE", requires = "bitbrains")]
     pub(super) google: Option<PathBuf>,
     /// The Cargo profile to build the agent with.
@@ -56,7 +56,7 @@ impl Options {
 
         let mut sections = Section::value_variants().to_vec();
         if self.bitbrains.is_none() {
-            sections.retain(|&section| section != Section::Prediction);
+            sections.retain(|section| !matches!(section, Section::Prediction | Section::Assess));
         }
         sections
     }
@@ -90,6 +90,8 @@ pub(super) enum Section {
     Cluster,
     /// The predicted peak against simpler predictors; needs --bitbrains
     Prediction,
+    /// The nodes that `assess` finds beside the alternatives, and its speed; needs --bitbrains
+    Assess,
 }
 
 /// The shape of the online traffic in the latency section.

@@ -2,6 +2,7 @@
 //!
 //! A section's `run` measures its scenarios, records the samples, and checks its targets.
 
+mod assess;
 mod burst;
 mod cluster;
 mod consumption;
@@ -36,5 +37,6 @@ pub(super) fn run(section: Section, harness: &Harness) -> Result<SectionResult> 
         Section::Memory => memory::run(harness),
         Section::Cluster => cluster::run(harness),
         Section::Prediction => prediction::run(harness),
+        Section::Assess => assess::run(harness),
     }
 }
