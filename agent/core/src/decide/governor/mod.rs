@@ -120,6 +120,7 @@ impl Governor {
         let is_tick = self.timer.begin_turn(driver.clock().now);
 
         // Find out what the agent may do.
+        let had_view = self.policy.view().is_some();
         let was_released = self.policy.node_is_released();
         let has_new_view = self.policy.accept_next_view(self.cgroups.machine, driver);
         if is_tick || has_new_view {
@@ -128,6 +129,9 @@ impl Governor {
         }
         if self.policy.node_is_released() != was_released {
             self.apply_release_change(driver);
+            if !had_view {
+                self.assume_recent_evictions(driver.clock().now);
+            }
         }
 
         // Online pods may be waiting for a CPU, so the quota is written before any slow reading.
@@ -340,6 +344,16 @@ impl Governor {
         // Beside another agent, what the cgroups hold is that one's.
         if self.policy.effective().permissions.owns_all_taints {
             driver.perform(Action::ResetCgroups);
+        }
+    }
+
+    /// Starts the cooldowns of an agent that finds its node released. The release has emptied the
+    /// state folder, and the guards that the node keeps may have evicted a moment ago.
+    fn assume_recent_evictions(&mut self, now: Moment) {
+        for cause in EvictionCause::PRESSURES {
+            if !cause.is_emergency() {
+                self.reviewer.evictions.start_cooldown(cause, now);
+            }
         }
     }
 

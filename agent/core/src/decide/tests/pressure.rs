@@ -26,10 +26,10 @@ const CYCLES_TO_EVICT: usize = 8;
 const COOLDOWN_CYCLES: usize = 60;
 const CYCLES_PER_HOUR: usize = 720;
 
-/// A node that evicts a pod in `scope` once 8 of 10 samples reach 80% of its CPU, at most every 300
-/// s.
-pub(super) fn with_cpu_rule(scope: EvictionScope) -> World {
-    let rule = CpuPressure {
+/// A rule that evicts a pod in `scope` once 8 of 10 samples reach 80% of the node's CPU, at most
+/// every 300 s.
+pub(super) fn cpu_pressure(scope: EvictionScope) -> CpuPressure {
+    CpuPressure {
         upper_bound: Share(0.8),
         lower_bound: None,
         load_upper_bound: None,
@@ -43,9 +43,12 @@ pub(super) fn with_cpu_rule(scope: EvictionScope) -> World {
         min_breaching_share: Share(0.8),
         cooldown: Duration::from_secs(300),
         victims: VictimSelection::in_scope(scope),
-    };
+    }
+}
+
+pub(super) fn with_cpu_rule(scope: EvictionScope) -> World {
     World::new(NodePolicy {
-        cpu_pressure: enforced(rule),
+        cpu_pressure: enforced(cpu_pressure(scope)),
         ..NodePolicy::default()
     })
 }

@@ -4,10 +4,10 @@ use super::node::{TestNode, amplified, batch_cpu, colocation, other_agent};
 use crate::{
     decide::{
         AgentMode, PodList, SavedState,
-        tests::{enforced, pod, resources},
+        tests::{enforced, pod, pressure::cpu_pressure, resources},
     },
     model::{Millicores, NodeSize, PerResource, Pod, Share, Taint, names},
-    policy::{NodePolicy, Sourced, StopLine},
+    policy::{EvictionScope, NodePolicy, Sourced, StopLine},
 };
 
 const REAL_CPU: Millicores = Millicores(10_000);
@@ -213,4 +213,23 @@ fn a_rule_that_is_deleted_while_the_node_stays_amplified_evicts_no_more() {
     delete_policy(&mut node);
     node.run(60);
     assert_eq!(node.count_orders(), 0);
+}
+
+#[test]
+fn a_restart_on_a_released_node_cuts_no_cooldown_short() {
+    let mut node = overfull();
+    node.policy_mut().cpu_pressure = enforced(cpu_pressure(EvictionScope::All));
+    node.policy_mut().watermarks = None;
+    node.annotate(names::RELEASED);
+    node.sensors.online_cpu = 9500;
+    node.run(1);
+
+    // A released node's state folder is empty.
+    node.harness.requests.clear();
+    node.restart(AgentMode::Live);
+
+    node.run(295);
+    assert_eq!(node.count_orders(), 0);
+    node.run(15);
+    assert_eq!(node.count_orders(), 1);
 }
