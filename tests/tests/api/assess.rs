@@ -48,7 +48,7 @@ fn assess_finds_prometheus_by_its_service_and_says_so() -> Result<()> {
     let report = lab.plimsoll(&["assess"])?;
     lab.run(&format!("delete service {SERVICE}"))?;
 
-    let source = format!("The history is from the Service default/{SERVICE}.");
+    let source = format!("The history is from Prometheus at the Service default/{SERVICE}.");
     ensure!(report.contains(&source), "{report}");
     ensure!(report.contains("of 2 days"), "{report}");
     Ok(())
