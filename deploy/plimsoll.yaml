@@ -474,6 +474,7 @@ spec:
       annotations: {kubectl.kubernetes.io/default-container: agent}
     spec:
       serviceAccountName: plimsoll-agent
+      hostPID: true
       priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: "linux"

@@ -37,6 +37,8 @@ pub struct KernelOffsets {
     /// `task_struct.sched_info.pcount`, the number of times that the task has been given a CPU.
     /// It is zero on the same kernels.
     pub task_pcount: u32,
+    /// `task_struct.policy`, the scheduling policy.
+    pub task_policy: u32,
     /// `css_set.subsys[memory_cgrp_id]`
     pub css_set_memory: u32,
     /// `cgroup_subsys_state.id`
@@ -66,6 +68,7 @@ pub struct KernelOffsets {
     pub scan_reclaim_state: u32,
     /// `scan_control.target_mem_cgroup`
     pub scan_target_memcg: u32,
+    pub padding: u32,
 }
 
 /// The IDs of kubelet's `kubepods` cgroup and of its QoS classes' cgroups, in one hierarchy.

@@ -30,6 +30,8 @@ pub struct CpuRecord {
     pub delay_ns: u64,
     /// The number of waits for a CPU that make up `delay_ns`.
     pub waits: u64,
+    /// How many of those were longer than the bound that the agent has set.
+    pub long_waits: u64,
 }
 
 /// The memory totals of a pod's cgroup and everything below it.

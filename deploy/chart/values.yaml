@@ -73,6 +73,8 @@ agent:
     - operator: Exists
   # Mounts the host's D-Bus, which only the systemd cgroup driver needs.
   systemd: true
+  # Lets the agent give best-effort threads a long time slice, so that online pods preempt them.
+  hostPID: true
   # A second, tiny container that takes CPU bursts and the best-effort quota away if the agent dies.
   # Without it no pod gets a burst.
   burstGuard: true

@@ -193,16 +193,16 @@ spec:
                     type: boolean
                   fixedBudget:
                     description: |-
-                      False drops the threshold, and leaves the idle class and the latency guard. Default: true
-                      with a thresholdPercent, and else only where the best-effort root can be in the idle class.
+                      False drops the threshold, and leaves the rest. Default: true with a thresholdPercent, and
+                      else only on nodes where online pods preempt best-effort work, as from Linux 6.12.
                     type: boolean
                   floor:
                     description: "The least quota, at least 10m. Default: the greater of 100m and 5% of real allocatable."
                     x-kubernetes-int-or-string: true
                   idleClass:
                     description: |-
-                      Runs best-effort pods in the kernel's idle class. Default true, but where the default budget
-                      is left out, only while the latency guard caps them.
+                      Runs best-effort pods in the kernel's idle class. By default only their root cgroup gets it,
+                      where that helps. True also puts it on each pod where the root cannot have it.
                     type: boolean
                   jitterPercent:
                     description: Changes smaller than this share of the current quota are not written. Default 1.
@@ -211,15 +211,22 @@ spec:
                     minimum: 0
                     type: number
                   latencyGuard:
-                    description: Tightens the quota while online pods wait too long for a CPU.
+                    description: Tightens the quota while an online pod waits too long for a CPU.
                     properties:
                       enabled:
                         description: Default true.
                         type: boolean
                       target:
-                        description: The mean wait for a CPU that online pods may see. Default 2ms.
+                        description: >-
+                          A wait for a CPU that at most 1 in 200 of each online pod's may exceed. Default
+                          2ms.
                         type: string
                     type: object
+                  longSlice:
+                    description: |-
+                      Gives best-effort threads a longer time slice, so that online threads preempt them. Needs
+                      Linux 6.12. Default true.
+                    type: boolean
                   recoveryPercent:
                     description: One raise adds at most this share of the current quota. Default 10.
                     format: double

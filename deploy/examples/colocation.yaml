@@ -12,7 +12,7 @@ spec:
     # To have that limit on every node:
     # thresholdPercent: 80
     latencyGuard:
-      target: 2ms # the mean wait for a CPU that online pods may see
+      target: 2ms # at most 1 in 200 of an online pod's waits for a CPU may be longer
   batch: # the share of unused resources offered as kubernetes.io/batch-cpu and batch-memory
     cpuPercent: 60
     memoryPercent: 50

@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 24;
 
 /// The part of the cgroup tree that a cgroup is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
+#[repr(u16)]
 pub(crate) enum Class {
     /// The cgroup is not under `kubepods`.
     Outside,

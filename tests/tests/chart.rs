@@ -94,6 +94,12 @@ fn the_security_settings_for_openshift_and_selinux_are_rendered() -> Result<()> 
 }
 
 #[test]
+fn the_agent_has_the_hosts_pids_unless_that_is_turned_off() -> Result<()> {
+    ensure_rendered("", "hostPID: true")?;
+    ensure_not_rendered("--set=agent.hostPID=false", "hostPID")
+}
+
+#[test]
 fn a_controller_on_the_host_network_needs_a_port_other_than_kubelets() -> Result<()> {
     ensure_rendered(
         "--set=controller.hostNetwork=true,controller.webhookPort=9443",

@@ -90,6 +90,9 @@ pub struct PodReport {
     pub delay_seconds: f64,
     /// How often they have waited.
     pub waits: u64,
+    /// How many of those waits were longer than the latency guard's target.
+    #[serde(default)]
+    pub long_waits: u64,
     pub direct_stall_seconds: f64,
     pub limit_stall_seconds: f64,
     pub oom_kills: u64,

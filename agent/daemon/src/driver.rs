@@ -66,15 +66,16 @@ impl CgroupHandles {
         let runs_in_cluster = options.idle_level.is_none();
         let bursts = BurstWriter::new(tree.clone(), runs_in_cluster)?;
 
-        let sensor = Sensor::open(tree, options.source)?;
+        let mut sensor = Sensor::open(tree, options.source)?;
         if let Some(why) = &sensor.degraded {
             let message = format!("eBPF is not available, so cgroup files are read instead: {why}");
             let event = Event::new(EventReason::Degraded, message);
             recorder.note(event, EventSubject::Node);
         }
 
+        let long_slice = enforcer.enable_long_slice(sensor.take_unsliced_threads());
         let opened = OpenedCgroups {
-            machine: sense::machine_profile(enforcer.can_idle_root()),
+            machine: sense::machine_profile(enforcer.can_idle_root(), long_slice),
             quota: own_quota,
         };
         let handles = Self {
@@ -193,10 +194,7 @@ impl Driver for NodeDriver {
         match action {
             Action::SetWakeUpBand(band) => sensor.set_band(band),
             Action::ClassifyPods { pods, class } => {
-                let now = clock::now();
-                for (cgroup, pod) in sensor.best_effort_pods(&pods) {
-                    enforcer.reconcile_pod(&cgroup, &pod, class, now);
-                }
+                enforcer.reconcile_pods(&sensor.best_effort_pods(&pods), class, clock::now());
             }
             Action::ReclaimCache(amount) => self.reclaimer.request(sensor.tree(), amount),
             Action::LiftThrottling { wait_for_systemd } => {

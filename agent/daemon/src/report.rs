@@ -84,6 +84,7 @@ fn pod_report(pod: &Pod, totals: &PodTotals) -> PodReport {
         throttled_seconds: totals.throttled.map(|time| time.as_secs_f64()),
         delay_seconds: seconds(cpu.delay_ns),
         waits: cpu.waits,
+        long_waits: cpu.long_waits,
         direct_stall_seconds: seconds(totals.memory.direct_stall_ns),
         limit_stall_seconds: seconds(totals.memory.limit_stall_ns),
         oom_kills: totals.memory.oom_kills,

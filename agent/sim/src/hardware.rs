@@ -104,7 +104,7 @@ impl Hardware {
             cpus: Some(self.cpus),
             kernel_tick: self.tick,
             throttles_in_kernel: self.throttles_in_kernel,
-            idles_root: true,
+            ..MachineProfile::default()
         }
     }
 }

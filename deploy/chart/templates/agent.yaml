@@ -16,6 +16,9 @@ spec:
       annotations: {kubectl.kubernetes.io/default-container: agent}
     spec:
       serviceAccountName: plimsoll-agent
+      {{- if .Values.agent.hostPID }}
+      hostPID: true
+      {{- end }}
       priorityClassName: {{ quote .Values.agent.priorityClassName }}
       {{- include "plimsoll.placement" (list . .Values.nodeSelector) | nindent 6 }}
       tolerations: {{ toJson .Values.agent.tolerations }}

@@ -12,11 +12,12 @@
 use core::mem;
 
 use aya_ebpf::{helpers::generated::bpf_jiffies64, macros::map, maps::PerCpuArray};
-use plimsoll_common::CgroupId;
+use plimsoll_common::{CgroupId, CpuRecord};
 
 use super::{
-    node_totals,
+    long_slice, node_totals,
     pod_totals::{self, POD_BATCH_NS},
+    waits::{self, Waits},
 };
 use crate::{
     globals::config,
@@ -39,20 +40,35 @@ const STALE_JIFFIES: u32 = 4;
 /// `nohz_full` CPU. The threshold is four ticks at 100 Hz.
 const LATE_REPORT_NS: u64 = 40_000_000;
 
-/// The runtime of one task group that one CPU has not yet passed on. A slot fits in a cache line.
+/// The runtime and the waits of one task group that one CPU has not yet passed on. Two slots fill a
+/// cache line.
 #[repr(C)]
 struct GroupSlot {
-    /// The `css.serial_nr` of the group that owns the slot, or zero if none does. The slot is found
-    /// by `css.id`, which is small but is reused, so this number confirms the match.
-    serial_nr: u64,
     pod: CgroupId,
+    /// The low half of the `css.serial_nr` of the group that owns the slot, or zero if none does. The
+    /// slot is found by `css.id`, which is small but is reused, so this number confirms the match.
+    serial_nr: u32,
     /// Runtime that is in neither the node's totals nor the pod's.
     node_pending_ns: u32,
     /// Runtime that is in the node's totals, but not yet in the pod's.
     pod_pending_ns: u32,
     /// The low half of `jiffies` at the last flush.
     flushed_at_jiffies: u32,
+    /// Run queue delay that is not yet in the pod's totals, and the number of waits that it took.
+    pending_delay_ns: u32,
+    pending_waits: u16,
     class: Class,
+}
+
+impl GroupSlot {
+    #[inline(always)]
+    fn move_waits_to(&mut self, record: &mut CpuRecord) {
+        let delay_ns = mem::take(&mut self.pending_delay_ns);
+        atomic_add(&mut record.delay_ns, delay_ns.into());
+
+        let waits = mem::take(&mut self.pending_waits);
+        atomic_add(&mut record.waits, waits.into());
+    }
 }
 
 /// Each CPU's slots, in a single entry.
@@ -72,7 +88,7 @@ pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
     // SAFETY: `group` was loaded from that argument, and begins with its `cgroup_subsys_state`.
     let css_id: u32 = unsafe { group.load(id_offset) };
     // SAFETY: likewise.
-    let serial_nr: u64 = unsafe { group.load(serial_offset) };
+    let serial_nr = unsafe { group.load::<u64>(serial_offset) } as u32;
 
     // The run queue's lock is held with interrupts off, so nothing else touches this CPU's slots.
     let Some(slots) = borrow_value(plimsoll_percpu.get_ptr_mut(0)) else {
@@ -83,8 +99,18 @@ pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
         reassign(slot, group, serial_nr);
     }
 
+    if slot.class == Class::Outside {
+        return;
+    }
+    if slot.class == Class::BestEffort {
+        long_slice::report_if_lacking(task, slot.pod);
+    }
+    if let Some(waits) = waits::since_last_sample(task) {
+        add_waits(slot, waits);
+    }
+
     if runtime_ns > LATE_REPORT_NS && slot.class == Class::Online {
-        charge_late(slot, task, runtime_ns);
+        charge_late(slot, runtime_ns);
         return;
     }
 
@@ -96,15 +122,32 @@ pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
     if pending_ns >= NODE_BATCH_NS || is_stale {
         slot.node_pending_ns = 0;
         slot.flushed_at_jiffies = jiffies;
-        flush(slot, task, pending_ns, is_stale);
+        flush(slot, pending_ns, is_stale);
     } else {
         slot.node_pending_ns = pending_ns as u32;
     }
 }
 
+/// Adds waits to the slot. A long wait, and whatever the slot cannot hold, goes straight to the pod.
+#[inline(always)]
+fn add_waits(slot: &mut GroupSlot, waits: Waits) {
+    let delay_ns = u64::from(slot.pending_delay_ns) + waits.delay_ns;
+    let count = u64::from(slot.pending_waits) + waits.count;
+    let is_long = waits.include_long_wait();
+
+    if !is_long && delay_ns <= u32::MAX.into() && count <= u16::MAX.into() {
+        slot.pending_delay_ns = delay_ns as u32;
+        slot.pending_waits = count as u16;
+    } else if let Some(totals) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
+        atomic_add(&mut totals.record.delay_ns, waits.delay_ns);
+        atomic_add(&mut totals.record.waits, waits.count);
+        atomic_add(&mut totals.record.long_waits, is_long.into());
+    }
+}
+
 /// Gives a slot to another task group, after passing on what it held for the previous one.
 #[inline(never)]
-fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u64) {
+fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u32) {
     if slot.class != Class::Outside {
         let node_pending_ns = u64::from(slot.node_pending_ns);
         node_totals::add_runtime(slot.class, node_pending_ns, now_ns());
@@ -112,6 +155,7 @@ fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u64) {
         if let Some(previous_pod) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
             let pod_pending_ns = node_pending_ns + u64::from(slot.pod_pending_ns);
             atomic_add(&mut previous_pod.record.runtime_ns, pod_pending_ns);
+            slot.move_waits_to(&mut previous_pod.record);
         }
     }
 
@@ -126,6 +170,8 @@ fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u64) {
         node_pending_ns: 0,
         pod_pending_ns: 0,
         flushed_at_jiffies: 0,
+        pending_delay_ns: 0,
+        pending_waits: 0,
         class: position.class,
     };
 }
@@ -133,37 +179,33 @@ fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u64) {
 /// Adds a late report straight to the pod's totals, and to the node's separate total of such
 /// reports, where it cannot be mistaken for a sudden rise in demand.
 #[inline(never)]
-fn charge_late(slot: &mut GroupSlot, task: KernelPtr, runtime_ns: u64) {
+fn charge_late(slot: &mut GroupSlot, runtime_ns: u64) {
     let Some(totals) = node_totals::sharded_runtime() else {
         return;
     };
     let shard = node_totals::own_shard(totals);
     atomic_add(&mut shard.online_late_ns, runtime_ns);
 
-    flush_to_pod(slot, runtime_ns, task, now_ns());
+    flush_to_pod(slot, runtime_ns, now_ns());
 }
 
 /// Adds a batch to the node's totals, and moves it on to the slot's second stage. That stage is
 /// flushed in turn if it is full, or if the slot is stale.
 #[inline(never)]
-fn flush(slot: &mut GroupSlot, task: KernelPtr, runtime_ns: u64, is_stale: bool) {
-    if slot.class == Class::Outside {
-        return;
-    }
-
+fn flush(slot: &mut GroupSlot, runtime_ns: u64, is_stale: bool) {
     let now_ns = now_ns();
     node_totals::add_runtime(slot.class, runtime_ns, now_ns);
 
     let pod_pending_ns = runtime_ns + u64::from(mem::take(&mut slot.pod_pending_ns));
     if pod_pending_ns >= POD_BATCH_NS || is_stale {
-        flush_to_pod(slot, pod_pending_ns, task, now_ns);
+        flush_to_pod(slot, pod_pending_ns, now_ns);
     } else {
         slot.pod_pending_ns = pod_pending_ns as u32;
     }
 }
 
 #[inline(always)]
-fn flush_to_pod(slot: &mut GroupSlot, runtime_ns: u64, task: KernelPtr, now_ns: u64) {
+fn flush_to_pod(slot: &mut GroupSlot, runtime_ns: u64, now_ns: u64) {
     let Some(totals) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) else {
         // The map was full when the slot was assigned. Free the slot, so that the group's next
         // event tries again to create the entry.
@@ -172,6 +214,6 @@ fn flush_to_pod(slot: &mut GroupSlot, runtime_ns: u64, task: KernelPtr, now_ns: 
     };
 
     atomic_add(&mut totals.record.runtime_ns, runtime_ns);
-    pod_totals::add_run_delay(&mut totals.record, task);
+    slot.move_waits_to(&mut totals.record);
     pod_totals::send_if_due(totals, slot.pod, now_ns);
 }

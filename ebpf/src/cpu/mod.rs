@@ -6,15 +6,19 @@
 //!
 //! 1. This module rounds runtime to whole *grains* of about 0.26 ms. A short event seldom completes
 //!    a grain, and then touches no map at all.
-//! 2. [`batch`] collects the grains of each cgroup in memory that belongs to this CPU alone.
+//! 2. [`batch`] collects the grains of each cgroup in memory that belongs to this CPU alone. With
+//!    each grain, [`waits`] reads how long the task has waited for a CPU, and [`long_slice`] checks
+//!    a best-effort task's scheduling policy.
 //! 3. Every few milliseconds of runtime, a batch is flushed to the maps that all CPUs share:
 //!    [`node_totals`] and [`pod_totals`].
 //!
 //! `agent/core/src/decide/cpu/mod.rs` follows a reading on from there to `cpu.max`.
 
 mod batch;
+mod long_slice;
 mod node_totals;
 mod pod_totals;
+mod waits;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 

@@ -1,7 +1,7 @@
 //! Tests that the agent sets `cpu.idle` only on cgroups where kubelet can still start.
 //!
 //! The kernel refuses a weight for an idle cgroup, and a starting kubelet writes one to the
-//! best-effort root. With the cgroupfs driver, the agent therefore makes each pod idle instead.
+//! best-effort root. With the cgroupfs driver, `idleClass: true` therefore goes on each pod.
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
@@ -12,7 +12,7 @@ use xtask::lab::Driver;
 #[ignore = "needs the lab"]
 fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -> Result<()> {
     let cluster = Cluster::clean()?;
-    cluster.colocate(&json!({"cpu": {"fixedBudget": true}}))?;
+    cluster.colocate(&json!({"cpu": {"fixedBudget": true, "idleClass": true}}))?;
     cluster.until("a quota", || Ok(cluster.quota()?.is_some()))?;
 
     // The pod starts after the quota is set, because that must work too.
@@ -53,7 +53,7 @@ fn kubelet_restarts_with_the_agent_alive_or_not_and_sigterm_lifts_everything() -
 #[ignore = "needs the lab"]
 fn a_best_effort_system_pod_is_never_idle() -> Result<()> {
     let cluster = Cluster::clean()?;
-    let policy = json!({"cpu": {"fixedBudget": false, "latencyGuard": {"enabled": false}}});
+    let policy = json!({"cpu": {"fixedBudget": false, "idleClass": true, "latencyGuard": {"enabled": false}}});
     cluster.colocate(&policy)?;
     let system_pod = Workload::idle("proxy").with("spec priorityClassName", "system-node-critical");
     cluster.start(&[Workload::idle("offline"), system_pod])?;

@@ -12,14 +12,16 @@ pub(crate) const NOW: Moment = Moment(Duration::from_secs(100));
 
 /// The class of a pod that is to get its batch limits.
 pub(crate) const BATCH: PodClass = PodClass {
-    idle: false,
-    root_allowed: true,
+    idle_root: false,
+    idle_pods: false,
+    long_slice: false,
     batch: true,
 };
 
 /// The class of a pod that is to get its batch limits and the idle class.
 pub(crate) const IDLE_BATCH: PodClass = PodClass {
-    idle: true,
+    idle_root: true,
+    idle_pods: true,
     ..BATCH
 };
 

@@ -11,6 +11,7 @@ mod batch_pods;
 mod burst;
 mod cgroups;
 mod enforcer;
+mod long_slice;
 mod mishaps;
 mod orphaned_quota;
 mod policies;

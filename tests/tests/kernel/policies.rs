@@ -4,7 +4,7 @@
 pub(crate) const NO_POLICY: &str = "# No objects.\n";
 
 /// Returns a policy that limits best-effort pods to this share of the machine, less what online
-/// pods use.
+/// pods use. It asks for the idle class, so that the host's kernel version changes no result.
 ///
 /// The latency guard is off and recovery is quick, so that other work on the machine changes no
 /// result.
@@ -17,6 +17,7 @@ spec:
   cpu:
     thresholdPercent: {threshold_percent}
     recoveryPercent: 50
+    idleClass: true
     latencyGuard: {{enabled: false}}
 "
     )

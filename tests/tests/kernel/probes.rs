@@ -232,14 +232,46 @@ fn delay_is_seen_unless_a_pod_waits_for_its_own_limit() -> Result<()> {
         let mean_wait = Duration::from_nanos(totals.delay_ns / totals.waits);
         ensure!(mean_wait > TARGET, "{totals:?}");
 
-        let online_delay = sensor.online_delay(Some(TARGET)).context("no delay")?;
-        let is_counted = online_delay > TARGET;
+        let waits = sensor.online_waits(TARGET).context("no waits")?;
+        let is_counted = limit.is_none();
         ensure!(
-            is_counted == limit.is_none(),
-            "{online_delay:?} with a limit of {limit:?}"
+            (waits.mean > TARGET) == is_counted,
+            "{waits:?} with {limit:?}"
+        );
+        ensure!(
+            waits.often_long.len() == usize::from(is_counted),
+            "{waits:?}"
         );
 
         drop(running);
+        tree.remove_pod(pod)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_wait_counts_as_long_only_above_the_target() -> Result<()> {
+    let tree = Tree::create_high_priority("waits")?;
+    let mut sensor = open_sensor(&tree)?;
+
+    // Eight threads on one CPU each wait for seven turns of the others, a few milliseconds each.
+    for (target_millis, are_long) in [(2, true), (2000, false)] {
+        sensor.online_waits(Duration::from_millis(target_millis));
+        let pod = tree.add_pod(Qos::Burstable)?;
+        let _running = pod.spawn_pinned(0, Load::Spin { threads: 8 })?;
+        refresh_until_used(&mut sensor, &pod, Duration::from_millis(800))?;
+
+        let totals = cpu_totals(&sensor, &pod)?;
+        let expected = if are_long {
+            totals.waits / 2..=totals.waits
+        } else {
+            0..=0
+        };
+        ensure!(
+            totals.waits > 20 && expected.contains(&totals.long_waits),
+            "{totals:?}"
+        );
         tree.remove_pod(pod)?;
     }
     Ok(())

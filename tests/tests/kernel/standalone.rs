@@ -10,7 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection};
-use plimsoll_rig::{Agent, Load, Qos, Tree, machine_cores, sibling_binary};
+use plimsoll_rig::{Agent, Load, Qos, Tree, colocation_policy, machine_cores, sibling_binary};
+use serde_json::json;
 
 use crate::{
     policies::{NO_POLICY, observing, throttling},
@@ -357,17 +358,15 @@ fn the_agent_answers_only_get_on_its_own_endpoints() -> Result<()> {
     Ok(())
 }
 
-/// Unless the best-effort root is idle, a standing quota lengthens the online pods' tail latency.
-/// So a policy with only defaults leaves it to the latency guard to cap best-effort pods.
+/// Unless online pods preempt best-effort work, a standing quota lengthens their tail latency. So the
+/// default then leaves it to the latency guard to cap best-effort pods.
 #[test]
 #[ignore = "needs root"]
-fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result<()> {
-    let defaults =
-        "{apiVersion: plimsoll.dev/v1alpha1, kind: ColocationPolicy, metadata: {name: a}}";
-    let node = TestNode::start(defaults, &["--idle-level", "pod"])?;
+fn without_a_slice_or_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result<()> {
+    let policy = colocation_policy(&json!({"cpu": {"longSlice": false}}));
+    let node = TestNode::start(&policy, &["--idle-level", "pod"])?;
     let online = node.tree.add_pod(Qos::Burstable)?;
     let best_effort = node.tree.add_pod(Qos::BestEffort)?;
-    let is_throttled = || Ok(node.has_quota()? && best_effort.is_idle()?);
     let is_left_alone = || Ok(!node.has_quota()? && !best_effort.is_idle()?);
 
     // The guard caps only best-effort pods that get some CPU, which a busy host would deny them.
@@ -378,11 +377,13 @@ fn without_an_idle_root_the_default_acts_only_while_online_pods_wait() -> Result
     node.stays("no quota and no idle class", is_left_alone)?;
 
     // The online threads crowd onto one CPU, so that best-effort pods still get the others.
-    let online_load = online.spawn_pinned(0, Load::Spin { threads: 8 })?;
-    node.until("the guard's cap and the idle class", is_throttled)?;
+    let _online_load = online.spawn_pinned(0, Load::Spin { threads: 8 })?;
+    node.until("the guard's cap", || node.has_quota())?;
+    let long_waits = "plimsoll_pod_run_queue_long_waits_total";
+    node.until_metric_exceeds(long_waits, &[("uid", online.uid())], 10.0)?;
 
-    drop(online_load);
-    node.until("both to go", is_left_alone)
+    // They delay only each other, so the cap does not help.
+    node.until("the cap to go", is_left_alone)
 }
 
 fn count_pod_cpu_series(agent: &Agent) -> Result<usize> {
@@ -425,7 +426,7 @@ fn pods_that_come_and_go_leave_no_series_and_no_descriptors() -> Result<()> {
 }
 
 /// Runs `plimsoll COMMAND --local` on the tree and the state folder.
-fn run_local(command: &str, tree: &Tree, state_dir: &Path) -> Result<Output> {
+pub(crate) fn run_local(command: &str, tree: &Tree, state_dir: &Path) -> Result<Output> {
     let output = Command::new(sibling_binary("plimsoll")?)
         .args([command, "--local", "--kubepods", tree.name(), "--state-dir"])
         .arg(state_dir)

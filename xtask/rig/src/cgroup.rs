@@ -22,6 +22,8 @@ const MAX_SHARES: u64 = 262_144;
 const MIN_WEIGHT: u64 = 1;
 const MAX_WEIGHT: u64 = 10_000;
 const SHARES_PER_CORE: u64 = 1024;
+/// The weight that the scheduler takes for [`SHARES_PER_CORE`].
+const DEFAULT_WEIGHT: u64 = 100;
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -40,6 +42,8 @@ pub(crate) struct Cgroup {
     /// The directory that has the CPU time. It differs from `cpu_dir` only where v1 mounts
     /// `cpuacct` separately.
     accounting_dir: PathBuf,
+    /// On v1, the cgroup and those below it weigh what they would on v2.
+    pub(crate) has_v2_weights: bool,
 }
 
 impl Cgroup {
@@ -48,6 +52,7 @@ impl Cgroup {
             version: Version::V1,
             cpu_dir,
             accounting_dir,
+            has_v2_weights: false,
         }
     }
 
@@ -56,6 +61,7 @@ impl Cgroup {
             version: Version::V2,
             cpu_dir: dir.clone(),
             accounting_dir: dir,
+            has_v2_weights: true,
         }
     }
 
@@ -64,6 +70,7 @@ impl Cgroup {
             version: self.version,
             cpu_dir: self.cpu_dir.join(name),
             accounting_dir: self.accounting_dir.join(name),
+            has_v2_weights: self.has_v2_weights,
         }
     }
 
@@ -128,6 +135,10 @@ impl Cgroup {
         let shares = (millis * SHARES_PER_CORE / MILLIS_PER_CORE).clamp(MIN_SHARES, MAX_SHARES);
 
         match self.version {
+            Version::V1 if self.has_v2_weights => {
+                let shares = weight_of(shares) * SHARES_PER_CORE / DEFAULT_WEIGHT;
+                write(&self.file("cpu.shares"), &shares.to_string())
+            }
             Version::V1 => write(&self.file("cpu.shares"), &shares.to_string()),
             Version::V2 => write(&self.file("cpu.weight"), &weight_of(shares).to_string()),
         }

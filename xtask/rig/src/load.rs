@@ -4,17 +4,30 @@
 //! JSON.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::work;
 
-/// A workload. All but [`Load::Online`] and [`Load::Client`] run until they are killed.
+/// A workload. All but [`Load::Online`], [`Load::Client`] and [`Load::WakeUps`] run until they are killed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Load {
     /// Threads that never sleep.
     Spin { threads: usize },
+    /// Threads that each run for 2 to 8 ms, and then sleep for 3 to 9 ms.
+    RunAndSleep { threads: usize },
+    /// Threads that sleep for 30 s at a time.
+    Dormant { threads: usize },
+    /// A light service, and a neighbour in the cgroups `waker_cgroups` that wakes it again and again.
+    /// After the warm-up, the neighbour counts which of so many wake-ups preempt it. Pin the load to
+    /// one CPU.
+    WakeUps {
+        waker_cgroups: Vec<PathBuf>,
+        warm_up: Duration,
+        count: u32,
+    },
     /// Two threads that never sleep, and whose ids differ by a multiple of `stride`.
     SpinWithCongruentIds { stride: u32 },
     /// Two threads that pass a byte back and forth through pipes. They make about `per_second`
@@ -116,6 +129,8 @@ pub struct Latency {
     pub p50_micros: f64,
     pub p99_micros: f64,
     pub p999_micros: f64,
+    /// The share of the requests that took over 2 ms. It varies far less than a p99.
+    pub slow_share: f64,
 }
 
 /// A line of a load's standard output.
@@ -129,4 +144,6 @@ pub enum Report {
     Completed(u64),
     /// An online load or a client has finished.
     Latency(Latency),
+    /// A wake-ups load has finished, and so many of its wake-ups did not preempt the neighbour.
+    MissedPreemptions(u32),
 }

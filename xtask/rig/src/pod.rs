@@ -80,6 +80,15 @@ impl Pod {
         self.container.cpu_dir()
     }
 
+    /// Returns the container's directory in each of the CPU hierarchies.
+    pub fn container_dirs(&self) -> Vec<PathBuf> {
+        self.container
+            .dirs()
+            .into_iter()
+            .map(PathBuf::from)
+            .collect()
+    }
+
     /// Returns the pod's CPU time, by the kernel's own accounting.
     pub fn cpu_time(&self) -> Result<Duration> {
         self.cgroup.cpu_time()

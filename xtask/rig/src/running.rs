@@ -131,6 +131,14 @@ impl RunningLoad {
         }
     }
 
+    /// Waits for a wake-ups load to finish, and returns how many did not preempt the neighbour.
+    pub fn wait_for_missed_preemptions(mut self) -> Result<u32> {
+        match self.read_report()? {
+            Report::MissedPreemptions(count) => Ok(count),
+            other => bail!("only a wake-ups load counts preemptions, and this one said {other:?}"),
+        }
+    }
+
     fn request(&mut self, line: &str) -> Result<Report> {
         // The write fails if the load has exited, but its last report may still be in the pipe.
         let _ = self.stdin.write_all(format!("{line}\n").as_bytes());

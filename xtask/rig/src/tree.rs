@@ -43,6 +43,18 @@ pub struct Tree {
 impl Tree {
     /// Creates `plimsoll-<label>-<random>` at the top of the CPU hierarchies, and in no other.
     pub fn create(label: &str) -> Result<Self> {
+        Self::create_under(&mounts::cpu_root()?, label)
+    }
+
+    /// Creates a tree whose cgroups weigh what kubelet would give them on cgroup v2, also on a host
+    /// with v1. An online core then outweighs the best-effort root 39 times, and not 512.
+    pub fn create_with_v2_weights(label: &str) -> Result<Self> {
+        let mut cpu_root = mounts::cpu_root()?;
+        cpu_root.has_v2_weights = true;
+        Self::create_under(&cpu_root, label)
+    }
+
+    fn create_under(cpu_root: &Cgroup, label: &str) -> Result<Self> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         ensure!(
             label.chars().all(is_allowed),
@@ -51,7 +63,7 @@ impl Tree {
         require_root()?;
 
         let name = format!("plimsoll-{label}-{}", random_hex(4)?);
-        let root = mounts::cpu_root()?.child(&name);
+        let root = cpu_root.child(&name);
         // Build the value before the directories, so that `drop` cleans up after a failure.
         let tree = Self {
             name,

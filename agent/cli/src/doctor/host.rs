@@ -1,7 +1,7 @@
 //! Checks for the things that a node's kernel or hypervisor does which limit the agent.
 
 use plimsoll_core::{
-    decide::{GovernorStatus, QuotaFailure},
+    decide::{GovernorStatus, LongSliceSupport, QuotaFailure},
     model::Amount,
 };
 
@@ -13,6 +13,7 @@ const STEAL_WARNING_THRESHOLD: f64 = 0.05;
 pub(super) fn check(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
     check_steal(node, status, checkup);
     check_quota(node, status, checkup);
+    check_long_slice(node, status, checkup);
     check_memory_protection(node, status, checkup);
 }
 
@@ -41,6 +42,46 @@ fn check_quota(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
         }
     };
     checkup.warn("quota", node, failure.to_string(), fix);
+}
+
+/// Says why online pods do not preempt best-effort work, on a node whose policy wants them to.
+fn check_long_slice(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
+    let (Some(throttling), Some(support)) = (&status.policy.throttling, status.long_slice_support)
+    else {
+        return;
+    };
+
+    let (cause, fix) = match support {
+        _ if !throttling.rule.long_slice => {
+            if !status.omits_default_budget {
+                return;
+            }
+            ("the policy turns it off", "remove cpu.longSlice")
+        }
+        LongSliceSupport::Supported => {
+            checkup.pass(
+                "long slice",
+                node,
+                "online pods preempt best-effort threads",
+            );
+            return;
+        }
+        LongSliceSupport::OldKernel => ("the kernel lacks it", "use Linux 6.12 or later"),
+        LongSliceSupport::NoHostPid => (
+            "the agent is not in the host's PID namespace",
+            "set the chart's agent.hostPID=true; a node that is itself a container cannot have it",
+        ),
+        LongSliceSupport::NoEbpf => (
+            "the eBPF programs are not loaded",
+            "set the chart's agent.sensor=auto, and see the check of eBPF",
+        ),
+    };
+
+    let mut message = format!("best-effort threads get no long time slice, since {cause}");
+    if status.omits_default_budget {
+        message += "; so the node has no fixed CPU budget, which would lengthen online pods' waits";
+    }
+    checkup.warn("long slice", node, message, fix);
 }
 
 fn check_memory_protection(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
@@ -100,6 +141,17 @@ mod tests {
         let status = json!({"stealMillis": 399, "memoryIsProtected": true});
 
         assert!(warned_checks(status, Ratio(1.0)).is_empty());
+    }
+
+    #[test]
+    fn a_missing_host_pid_namespace_is_named_only_where_a_policy_throttles() {
+        let mut status = json!({"longSliceSupport": "noHostPid"});
+        assert!(warned_checks(status.clone(), Ratio(1.0)).is_empty());
+
+        let rule = json!({"jitter": 0.01, "recovery": 0.1, "idleClass": true});
+        let throttling = json!({"source": Source::Default, "observe": false, "rule": rule});
+        status["policy"] = json!({"throttling": throttling});
+        assert_eq!(warned_checks(status, Ratio(1.0)), ["long slice"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! A trace divides the time that the pod's threads waited, for a CPU or in memory reclaim, among
 //! its causes. Every *share* here is a fraction of that whole wait. In the advice, *online* pods are
-//! those that are not BestEffort, and the *idle class* is the kernel's `SCHED_IDLE`.
+//! those that are not BestEffort.
 
 use plimsoll_core::model::{Amount, Millicores, Qos, names};
 use plimsoll_daemon::WaitTrace;
@@ -146,8 +146,7 @@ fn sort_largest_first(waits: &mut [WaitShare]) {
 fn wait_for_pod(pod: &str, qos: Option<Qos>, share: f64) -> WaitShare {
     if qos == Some(Qos::BestEffort) {
         let advice = format!(
-            "Give this node a live ColocationPolicy with the idle class, lower its \
-             thresholdPercent, or move {pod}."
+            "Give this node a live ColocationPolicy, lower its thresholdPercent, or move {pod}."
         );
         return WaitShare::new(share, format!("the best-effort pod {pod}"), advice);
     }

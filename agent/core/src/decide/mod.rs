@@ -46,7 +46,7 @@ pub use self::{
     cpu::{
         failure::QuotaFailure,
         latency_guard::ContentionSample,
-        machine::MachineProfile,
+        machine::{LongSliceSupport, MachineProfile},
         throttle::{CpuSignal, Quota, QuotaController, QuotaDecision},
     },
     governor::{
@@ -68,8 +68,8 @@ pub use self::{
     input::{
         BurstOutcome, CYCLE, ClusterView, CpuLimit, CpuReading, CpusetMems, HeldMemory,
         KernelEvents, LeftoverThrottling, MemoryByPod, MemorySample, NodeReading, NumaNode,
-        PageCacheSample, Permissions, PodCpuTimes, PodList, PodMemory, PodPinning, PodUsage,
-        ReclaimStalls, ResolvedRules, RunQueueWaits, Runtimes, Snapshot, Usage,
+        OnlineWaits, PageCacheSample, Permissions, PodCpuTimes, PodList, PodMemory, PodPinning,
+        PodUsage, PodWaits, ReclaimStalls, ResolvedRules, RunQueueWaits, Runtimes, Snapshot, Usage,
     },
     pods::{PodsStatus, burst::Bursts},
     pressure::{

@@ -23,6 +23,6 @@ pub use eviction::{
 pub use kind::{Kind, VOLCANO_CONFIG_MAP, VOLCANO_NAMESPACES};
 pub use node_policy::NodePolicy;
 pub use protection::PodProtection;
-pub use settings::{Amplification, Balance, Batch, Defaulted, StopLine, Throttling};
+pub use settings::{Amplification, Balance, Batch, DEFAULT_DELAY_TARGET, StopLine, Throttling};
 pub use source::{Source, SourceObject};
 pub use sourced::{RuleOrigin, Sourced, enforced_rule};

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amplification, Balance, Batch, CpuPressure, Defaulted, EvictionScope, MemoryPressure,
-    NumaPressure, PodProtection, RuleOrigin, Source, Sourced, StopLine, Throttling,
-    VictimSelection, Watermarks, enforced_rule, protection::PodSelection,
+    Amplification, Balance, Batch, CpuPressure, EvictionScope, MemoryPressure, NumaPressure,
+    PodProtection, RuleOrigin, Source, Sourced, StopLine, Throttling, VictimSelection, Watermarks,
+    enforced_rule, protection::PodSelection,
 };
 use crate::model::{Bytes, PerResource, Pod, PoolState, PoolStates, Ratio, Resource, Share};
 
@@ -91,7 +91,7 @@ impl NodePolicy {
             ..self.clone()
         };
         if let Some(throttling) = &mut stored.throttling {
-            throttling.rule.defaulted = Defaulted::default();
+            throttling.rule.budget_is_default = false;
         }
         stored
     }
@@ -234,10 +234,9 @@ mod tests {
             floor: None,
             idle_class: true,
             delay_target: None,
-            defaulted: Defaulted {
-                budget: true,
-                idle_class: true,
-            },
+            idle_class_is_explicit: true,
+            long_slice: false,
+            budget_is_default: true,
         };
         let balance = Balance {
             threshold: PerResource::from_fn(|_| Share(0.5)),

@@ -97,21 +97,27 @@ pub struct Throttling {
     pub recovery: Share,
     /// The minimum quota. `None` means the greater of 100m and 5% of real allocatable.
     pub floor: Option<Millicores>,
-    /// Whether best-effort pods run in the kernel's idle scheduling class.
+    /// Whether the best-effort root runs in the kernel's idle scheduling class, where that helps.
     pub idle_class: bool,
-    /// The mean wait for a CPU that online pods may see before the quota tightens.
+    /// The policy asks for the idle class in so many words. It is then used on any kernel, and goes
+    /// on each pod where the root cannot have it.
+    #[serde(default)]
+    pub idle_class_is_explicit: bool,
+    /// Whether best-effort threads get a long time slice, so that online threads preempt them.
+    #[serde(default = "long_slice_by_default")]
+    pub long_slice: bool,
+    /// The latency guard's target: the wait for a CPU that online pods should seldom exceed.
     pub delay_target: Option<Duration>,
+    /// Nobody asked for [`Self::threshold`], so a node may drop it where it would do harm.
     #[serde(skip)]
-    pub defaulted: Defaulted,
+    pub budget_is_default: bool,
 }
 
-/// The parts of a [`Throttling`] that the policy left at their defaults. A node may drop a default
-/// where it would do harm, but never a value that the operator wrote.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Defaulted {
-    /// The fixed budget, [`Throttling::threshold`], is a default.
-    pub budget: bool,
-    pub idle_class: bool,
+/// The latency guard's target, unless a policy sets another.
+pub const DEFAULT_DELAY_TARGET: Duration = Duration::from_millis(2);
+
+fn long_slice_by_default() -> bool {
+    true
 }
 
 /// Batch resources, `kubernetes.io/batch-cpu` and `batch-memory`, offer the node's unused capacity

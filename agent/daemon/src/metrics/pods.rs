@@ -1,6 +1,9 @@
 //! Metrics about pods: how many each feature affects, and a set of counters for each pod.
 
-use plimsoll_core::report::{AgentReport, PodReport};
+use plimsoll_core::{
+    model::Qos,
+    report::{AgentReport, PodReport},
+};
 use plimsoll_runtime::serve::MetricsPage;
 use prometheus::{CounterVec, Opts, Result};
 
@@ -30,7 +33,7 @@ const BASIC_COUNTERS: [PodCounter; 2] = [
 ];
 
 /// The counters that only the eBPF programs provide.
-const EBPF_COUNTERS: [PodCounter; 5] = [
+const EBPF_COUNTERS: [PodCounter; 6] = [
     PodCounter {
         name: "plimsoll_pod_run_queue_delay_seconds_total",
         help: "Time spent waiting for a CPU.",
@@ -40,6 +43,11 @@ const EBPF_COUNTERS: [PodCounter; 5] = [
         name: "plimsoll_pod_run_queue_waits_total",
         help: "Waits for a CPU.",
         total: |pod| Some(pod.waits as f64),
+    },
+    PodCounter {
+        name: "plimsoll_pod_run_queue_long_waits_total",
+        help: "An online pod's waits for a CPU that were longer than the latency guard's target.",
+        total: |pod| (pod.qos != Qos::BestEffort).then_some(pod.long_waits as f64),
     },
     PodCounter {
         name: "plimsoll_pod_node_stall_seconds_total",

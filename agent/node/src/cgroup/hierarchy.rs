@@ -54,7 +54,7 @@ impl Hierarchy {
     }
 
     /// Returns the path of a control file whose name depends on the cgroup version.
-    pub(super) fn file(&self, cgroup: &Cgroup, v1_name: &str, v2_name: &str) -> PathBuf {
+    pub(crate) fn file(&self, cgroup: &Cgroup, v1_name: &str, v2_name: &str) -> PathBuf {
         let name = if self.v2 { v2_name } else { v1_name };
         self.dir(cgroup).join(name)
     }

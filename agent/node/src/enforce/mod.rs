@@ -1,10 +1,10 @@
-//! Enforcement: everything that Plimsoll writes to cgroups.
+//! Enforcement: everything that Plimsoll writes to cgroups and their threads.
 //!
 //! The Governor decides what the cgroups should hold, and the agent's control thread passes each
 //! decision to one of these:
 //!
-//! - [`Enforcer`] sets the CPU quota and the idle class of best-effort pods, and the limits of
-//!   batch pods.
+//! - [`Enforcer`] sets the CPU quota, the idle class and the time slice of best-effort pods, and
+//!   the limits of batch pods.
 //! - [`burst::BurstWriter`] sets pods' CPU bursts.
 //! - [`Reclaimer`] reclaims the page cache of best-effort pods.
 //!
@@ -18,6 +18,7 @@ mod cgroups;
 mod enforcer;
 mod failures;
 mod inotify;
+mod long_slice;
 mod orphaned_quota;
 mod ownership;
 mod reclaim;

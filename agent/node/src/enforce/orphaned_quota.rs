@@ -1,8 +1,8 @@
 //! Removal of the best-effort quota of an agent that was killed and has no successor.
 //!
 //! The agent's last quota may be at its minimum, and would starve best-effort pods forever. So the
-//! burst guard, which is a separate process, removes it. Two things stay: the idle class, which
-//! starves nobody, and the ownership marker, which tells the next agent to take over.
+//! burst guard, which is a separate process, removes it. The idle class and the long slice stay,
+//! since they starve nobody. So does the ownership marker, which tells the next agent to take over.
 
 use std::time::Duration;
 

@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use plimsoll_core::decide::{
-    MachineProfile,
+    LongSliceSupport, MachineProfile,
     input::{CpuTimes, HostReading},
 };
 use procfs::{Current, CurrentSI, KernelStats, KernelVersion, LoadAverage};
@@ -15,20 +15,31 @@ const SCHED_EXT_STATE: &str = "/sys/kernel/sched_ext/state";
 pub const REALTIME: &str =
     "on a PREEMPT_RT kernel before Linux 6.12, the programs' ring buffers could hang the node";
 
-/// Describes this machine's CPUs and scheduler. `idles_root` says whether the best-effort root cgroup
-/// can be put in the idle class.
-pub fn machine_profile(idles_root: bool) -> MachineProfile {
+/// Describes this machine's CPUs and scheduler. The Enforcer knows the two arguments: whether the
+/// best-effort root cgroup can be in the idle class, and whether threads can have the long slice.
+pub fn machine_profile(idles_root: bool, long_slice: LongSliceSupport) -> MachineProfile {
     // The coarse clock advances with each scheduler tick.
     let tick = clock_getres(ClockId::MonotonicCoarse).try_into();
-    let throttles_in_kernel =
-        KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(6, 18, 0));
+    let version = KernelVersion::current().ok();
 
     MachineProfile {
         idles_root,
+        preempts_idle_root: version.is_some_and(preempts_idle_root),
+        long_slice,
         cpus: online_cpus(),
         kernel_tick: tick.unwrap_or(MachineProfile::default().kernel_tick),
-        throttles_in_kernel,
+        throttles_in_kernel: version.is_some_and(|version| version < KernelVersion::new(6, 18, 0)),
     }
+}
+
+/// Whether a task that wakes takes the CPU at once from a cgroup in the idle class.
+fn preempts_idle_root(version: KernelVersion) -> bool {
+    // EEVDF let an idle cgroup finish its slice, and the fix went only to 6.12 and later.
+    let protects_idle_slice = KernelVersion::new(6, 6, 0)..KernelVersion::new(6, 12, 0);
+    // A kernel with one run queue for all cgroups may not look at their idle class on a wake-up.
+    let has_single_run_queue = version >= KernelVersion::new(7, 3, 0);
+
+    !protects_idle_slice.contains(&version) && !has_single_run_queue
 }
 
 /// The number of possible CPUs, which bounds a CPU's index. Some hypervisors declare hundreds.
@@ -140,6 +151,24 @@ mod tests {
 
         let ordinary = "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1";
         assert!(!is_old_realtime_kernel("6.1.0-18-amd64\n", ordinary, false));
+    }
+
+    #[test]
+    fn an_idle_root_is_trusted_only_on_kernels_that_preempt_it() {
+        for (release, preempts) in [
+            ("5.15.0-1070-azure", true),
+            ("6.1.0-18-amd64", true),
+            ("6.6.56+", false),
+            ("6.8.0-45-generic", false),
+            ("6.12.40-63.114.amzn2023.x86_64", true),
+            ("7.3.8+deb13-cloud-amd64", false),
+        ] {
+            assert_eq!(
+                preempts_idle_root(release.parse().unwrap()),
+                preempts,
+                "{release}"
+            );
+        }
     }
 
     #[test]

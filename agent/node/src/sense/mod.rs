@@ -15,6 +15,7 @@ mod readings;
 mod run_queue_delay;
 mod sensor;
 mod trace;
+mod unsliced;
 mod zones;
 
 pub use self::{
@@ -24,5 +25,6 @@ pub use self::{
     probes::{PerHierarchy, Probes},
     sensor::{Sensor, SensorSource},
     trace::Tracer,
+    unsliced::UnslicedThreads,
     zones::numa_nodes,
 };

@@ -1,7 +1,10 @@
 //! The agent's end of the eBPF programs in `ebpf/`: it loads them, and reads their maps and ring
 //! buffers. Nothing is pinned, so they go when [`Probes`] is dropped or the process dies.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -14,13 +17,16 @@ use plimsoll_common::{
     AgentProcess, Alert, Band, CgroupId, CpuRecord, KubepodsIds, MemoryRecord, NodeTotals,
     ShardedRuntime, Tracked,
 };
+use plimsoll_core::policy::DEFAULT_DELAY_TARGET;
 
 use super::{
     btf, host,
     loader::{self, Attachment, KernelBtf, Plain},
+    unsliced::UnslicedThreads,
 };
 
 const OBJECT: &[u8] = include_bytes_aligned!("../../ebpf/plimsoll.bpf.o");
+const LONG_WAIT_MAP: &str = "plimsoll_long_wait";
 
 const ATTACHMENTS: [Attachment; 10] = [
     Attachment::new("plimsoll_rmdir", "cgroup_rmdir"),
@@ -39,9 +45,8 @@ const ATTACHMENTS: [Attachment; 10] = [
 const TRACKED_THREADS: u32 = 8192;
 /// An LRU map sets this many free entries aside for each CPU, so the map is larger by that much.
 const LRU_RESERVE_PER_CPU: u32 = 128;
-
-/// A value of a per-pod map, which has this size in both maps. The agent never reads it from there.
-type TrackedBytes = [u8; size_of::<Tracked<CpuRecord>>()];
+/// This bound on the length of a long wait keeps the programs' arithmetic from overflowing.
+const MAX_LONG_WAIT: Duration = Duration::from_secs(60);
 
 /// A value for the CPU cgroup hierarchy, and one for the memory hierarchy. On cgroup v1 a pod has
 /// another ID in each.
@@ -52,19 +57,24 @@ pub struct PerHierarchy<T> {
 }
 
 /// A map of each pod's totals, and the ring buffer on which the kernel sends copies of them.
-struct RecordStream {
-    totals: HashMap<MapData, Plain<CgroupId>, TrackedBytes>,
+///
+/// The map's values have `SIZE` bytes. The agent never reads them from there.
+struct RecordStream<const SIZE: usize> {
+    totals: HashMap<MapData, Plain<CgroupId>, [u8; SIZE]>,
     ring: RingBuf<MapData>,
 }
 
 /// The loaded eBPF programs, and their maps.
 pub struct Probes {
-    cpu: RecordStream,
-    memory: RecordStream,
+    cpu: RecordStream<{ size_of::<Tracked<CpuRecord>>() }>,
+    memory: RecordStream<{ size_of::<Tracked<MemoryRecord>>() }>,
     alerts: RingBuf<MapData>,
     node: Array<MapData, Plain<NodeTotals>>,
     runtimes: Array<MapData, Plain<ShardedRuntime>>,
     band: Array<MapData, Plain<Band>>,
+    long_wait_ns: Array<MapData, u64>,
+    /// This is `None` once it has been handed to the Enforcer.
+    pub(super) unsliced_threads: Option<UnslicedThreads>,
     logger: EbpfLogger<&'static dyn log::Log>,
     /// Dropping the object detaches its programs.
     _object: Ebpf,
@@ -76,6 +86,7 @@ impl Probes {
         KernelBtf::with(|kernel| {
             let mut object = open_object(&kernel, roots)?;
             let logger = EbpfLogger::init(&mut object)?;
+            set_default_long_wait(&mut object)?;
             kernel.attach(&mut object, &ATTACHMENTS)?;
 
             Ok(Self {
@@ -91,6 +102,11 @@ impl Probes {
                 node: take_map(&mut object, "plimsoll_node")?,
                 runtimes: take_map(&mut object, "plimsoll_totals")?,
                 band: take_map(&mut object, "plimsoll_band")?,
+                long_wait_ns: take_map(&mut object, LONG_WAIT_MAP)?,
+                unsliced_threads: Some(UnslicedThreads {
+                    is_wanted: take_map(&mut object, "plimsoll_slicing")?,
+                    pod_by_thread: take_map(&mut object, "plimsoll_unsliced")?,
+                }),
                 logger,
                 _object: object,
             })
@@ -141,6 +157,12 @@ impl Probes {
         Ok(self.band.set(0, Plain(band), 0)?)
     }
 
+    /// Sets the length above which the programs count a wait for a CPU as long.
+    pub(super) fn set_long_wait(&mut self, length: Duration) -> Result<()> {
+        let nanos = length.min(MAX_LONG_WAIT).as_nanos() as u64;
+        Ok(self.long_wait_ns.set(0, nanos, 0)?)
+    }
+
     /// The cgroups that have an entry in each per-pod map.
     pub fn map_keys(&self) -> PerHierarchy<Vec<CgroupId>> {
         PerHierarchy {
@@ -155,7 +177,7 @@ impl Probes {
     }
 }
 
-impl RecordStream {
+impl<const SIZE: usize> RecordStream<SIZE> {
     fn keys(&self) -> Vec<CgroupId> {
         let keys = self.totals.keys().map_while(Result::ok);
         keys.map(|Plain(id)| id).collect()
@@ -191,6 +213,13 @@ fn open_object(kernel: &KernelBtf, roots: PerHierarchy<KubepodsIds>) -> Result<E
         .override_global("PLIMSOLL_TASK_RUNTIME", &task_runtime_offset, true)
         .override_global(aya_log::LEVEL, &log_level, true);
     loader::open_object(&mut loader, OBJECT)
+}
+
+/// Sets the length of a long wait before the programs run, since they would count every wait.
+fn set_default_long_wait(object: &mut Ebpf) -> Result<()> {
+    let map = object.map_mut(LONG_WAIT_MAP).context(LONG_WAIT_MAP)?;
+    let nanos = DEFAULT_DELAY_TARGET.as_nanos() as u64;
+    Ok(Array::try_from(map)?.set(0, nanos, 0)?)
 }
 
 fn take_map<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &'static str) -> Result<T> {

@@ -11,11 +11,11 @@ use plimsoll_core::{
 };
 
 use super::{Sensor, host, numa_nodes, pods::RuntimeSource};
-use crate::cgroup::Cgroup;
+use crate::cgroup::PodCgroup;
 
 impl Sensors for Sensor {
     fn cpu(&mut self, query: CpuQuery) -> CpuReading {
-        let CpuQuery::Tick { delay_target } = query else {
+        let CpuQuery::Tick { long_wait } = query else {
             return CpuReading {
                 events: self.kernel_events(),
                 ..CpuReading::default()
@@ -31,7 +31,7 @@ impl Sensors for Sensor {
         CpuReading {
             events,
             host: Some(host),
-            online_delay: self.online_delay(delay_target),
+            online_waits: self.online_waits(long_wait),
         }
     }
 
@@ -112,7 +112,7 @@ impl Sensors for Sensor {
 
 impl Sensor {
     /// Returns the pods that have a best-effort cgroup by now, each with that cgroup.
-    pub fn best_effort_pods(&mut self, pods: &PodList) -> Vec<(Cgroup, Arc<Pod>)> {
+    pub fn best_effort_pods(&mut self, pods: &PodList) -> Vec<(PodCgroup, Arc<Pod>)> {
         self.refresh();
 
         let candidates: Vec<&Arc<Pod>> = if *pods == PodList::FromCgroups {
@@ -126,7 +126,7 @@ impl Sensor {
             if let Some(totals) = self.pod(&pod.cgroup_uid)
                 && totals.place.qos == Qos::BestEffort
             {
-                best_effort.push((totals.place.cgroup.clone(), pod.clone()));
+                best_effort.push((totals.place.clone(), pod.clone()));
             }
         }
         best_effort

@@ -5,23 +5,18 @@
 
 use std::{cell::LazyCell, mem, time::Duration};
 
+use plimsoll_core::decide::{OnlineWaits, PodWaits};
+
 use super::pods::{PodTable, PodTotals};
 use crate::cgroup::{Cgroup, Cpus, Mounts};
 
-/// Fewer waits than this in a second make no mean worth acting on.
+/// Fewer waits than this in a second make no mean worth reporting.
 const MIN_WAITS: u64 = 10;
 /// How many best-effort pods are read to learn which CPUs they share.
 const SAMPLED_BEST_EFFORT_PODS: usize = 3;
 
-/// Returns the online pods' mean wait for a CPU since the last call.
-///
-/// It takes files to tell why a pod waits, so only the pods that wait longer than `target` are
-/// examined.
-pub(super) fn online_mean(
-    pods: &mut PodTable,
-    mounts: &Mounts,
-    target: Option<Duration>,
-) -> Duration {
+/// Returns the online pods' waits for a CPU since the last call.
+pub(super) fn read(pods: &mut PodTable, mounts: &Mounts) -> OnlineWaits {
     let best_effort_cgroups: Vec<_> = pods
         .all()
         .filter(|pod| !pod.is_online())
@@ -30,30 +25,40 @@ pub(super) fn online_mean(
         .collect();
     let shared_cpus = LazyCell::new(|| smallest_cpuset(mounts, &best_effort_cgroups));
 
-    let mut total_delay_ns = 0;
+    let mut online = OnlineWaits::default();
+    let mut total_delay = Duration::ZERO;
     let mut total_waits = 0;
     for pod in pods.online_mut() {
-        let now = pod.cpu.unwrap_or_default();
-        let before = mem::replace(&mut pod.cpu_at_last_delay, now);
-        let delay_ns = now.delay_ns.saturating_sub(before.delay_ns);
-        let waits = now.waits.saturating_sub(before.waits);
+        let waits = take_waits(pod);
 
-        let is_above_target = target
-            .is_some_and(|target| u128::from(delay_ns) > target.as_nanos() * u128::from(waits));
-        if is_above_target
-            && (was_throttled(pod, mounts) || has_own_cpus(pod, mounts, shared_cpus.as_ref()))
-        {
-            continue;
+        // It takes files to tell why a pod waits, so only those with many long waits are examined.
+        if waits.are_often_long() {
+            if was_throttled(pod, mounts) || has_own_cpus(pod, mounts, shared_cpus.as_ref()) {
+                continue;
+            }
+            online.often_long.insert(pod.place.uid.clone(), waits);
         }
-
-        total_delay_ns += delay_ns;
-        total_waits += waits;
+        total_delay += waits.waited;
+        total_waits += waits.count;
     }
 
-    if total_waits < MIN_WAITS {
-        return Duration::ZERO;
+    if total_waits >= MIN_WAITS {
+        online.mean = total_delay.div_f64(total_waits as f64);
     }
-    Duration::from_nanos(total_delay_ns / total_waits)
+    online
+}
+
+/// Returns what a pod has run and waited since the last call.
+fn take_waits(pod: &mut PodTotals) -> PodWaits {
+    let now = pod.cpu.unwrap_or_default();
+    let before = mem::replace(&mut pod.cpu_at_last_delay, now);
+
+    PodWaits {
+        ran: Duration::from_nanos(now.runtime_ns.saturating_sub(before.runtime_ns)),
+        waited: Duration::from_nanos(now.delay_ns.saturating_sub(before.delay_ns)),
+        count: now.waits.saturating_sub(before.waits),
+        long: now.long_waits.saturating_sub(before.long_waits),
+    }
 }
 
 /// The CPUs that these pods' containers may use. The smallest set counts, since a pod's sandbox
@@ -93,9 +98,9 @@ mod tests {
         sense::pods::RuntimeSource,
     };
 
-    /// The mean delay on a node whose best-effort pod runs on CPUs 0 and 1, and whose only online pod
+    /// The waits on a node whose best-effort pod runs on CPUs 0 and 1, and whose only online pod
     /// runs on `online_cpus` and waits 9 ms each time.
-    fn mean_delay_with(online_cpus: &str) -> Duration {
+    fn waits_with(online_cpus: &str) -> OnlineWaits {
         let root = tempfile::tempdir().unwrap();
         for (container, cpus) in [
             ("besteffort/poda/sandbox", "0-3"),
@@ -127,16 +132,22 @@ mod tests {
             cgroup: pods.get(&PodUid("b".into())).unwrap().place.id,
             delay_ns: 900_000_000,
             waits: 100,
+            long_waits: 100,
             ..CpuRecord::default()
         };
         pods.record(&[record], &[]);
 
-        online_mean(&mut pods, &tree.mounts, Some(Duration::from_millis(2)))
+        read(&mut pods, &tree.mounts)
     }
 
     #[test]
     fn the_waits_of_a_pod_on_cpus_of_its_own_are_left_out() {
-        assert_eq!(mean_delay_with("2-3"), Duration::ZERO);
-        assert_eq!(mean_delay_with("0-1"), Duration::from_millis(9));
+        let pinned = waits_with("2-3");
+        assert_eq!(pinned.mean, Duration::ZERO);
+        assert!(pinned.often_long.is_empty());
+
+        let sharing = waits_with("0-1");
+        assert_eq!(sharing.mean, Duration::from_millis(9));
+        assert_eq!(sharing.often_long.len(), 1);
     }
 }

@@ -9,8 +9,9 @@ use std::{os::fd::BorrowedFd, time::Duration};
 use anyhow::{Result, ensure};
 use plimsoll_common::{AlertKind, Band, KubepodsIds, NodeTotals};
 use plimsoll_core::{
-    decide::{KernelEvents, Runtimes},
+    decide::{KernelEvents, OnlineWaits, Runtimes},
     model::{Moment, PodUid},
+    policy::DEFAULT_DELAY_TARGET,
 };
 use plimsoll_runtime::clock::now;
 use tracing::warn;
@@ -22,6 +23,7 @@ use super::{
     pods::{PodTable, PodTotals, RuntimeSource},
     probes::{PerHierarchy, Probes},
     run_queue_delay,
+    unsliced::UnslicedThreads,
 };
 use crate::cgroup::KubepodsTree;
 
@@ -50,6 +52,8 @@ pub struct Sensor {
     pub degraded: Option<String>,
     /// The band that the kernel has now. It sends an alert when online CPU use leaves it.
     band: Band,
+    /// The length above which the kernel now counts a wait for a CPU as long.
+    long_wait: Duration,
     node_totals: Option<NodeTotals>,
     crosscheck: Crosscheck,
     pub(super) memory: MemoryReadings,
@@ -82,6 +86,7 @@ impl Sensor {
             probes,
             degraded,
             band: Band::default(),
+            long_wait: DEFAULT_DELAY_TARGET,
             node_totals: None,
             crosscheck: Crosscheck::default(),
             memory: MemoryReadings::default(),
@@ -203,13 +208,23 @@ impl Sensor {
         }
     }
 
-    /// The online pods' mean wait for a CPU since the last call, or `None` without eBPF.
-    ///
-    /// `target` is the latency guard's. Only a pod that waits longer is examined more closely.
-    pub fn online_delay(&mut self, target: Option<Duration>) -> Option<Duration> {
-        self.probes.as_ref()?;
-        let mounts = &self.tree.mounts;
-        Some(run_queue_delay::online_mean(&mut self.pods, mounts, target))
+    /// Returns the online pods' waits for a CPU since the last call, or `None` without eBPF. From
+    /// now on, a wait counts as long if it is longer than `long_wait`.
+    pub fn online_waits(&mut self, long_wait: Duration) -> Option<OnlineWaits> {
+        let probes = self.probes.as_mut()?;
+        if long_wait != self.long_wait {
+            match probes.set_long_wait(long_wait) {
+                Ok(()) => self.long_wait = long_wait,
+                Err(error) => warn!("cannot set the latency guard's target: {error:#}"),
+            }
+        }
+        Some(run_queue_delay::read(&mut self.pods, &self.tree.mounts))
+    }
+
+    /// Hands over the reports of threads that lack the long slice. Only the first call gets them, and
+    /// none does without eBPF.
+    pub fn take_unsliced_threads(&mut self) -> Option<UnslicedThreads> {
+        self.probes.as_mut()?.unsliced_threads.take()
     }
 
     /// Compares the programs' runtime with the cgroups' own accounting, if that is due.

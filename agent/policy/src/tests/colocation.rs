@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_core::{
     model::{Millicores, Share},
-    policy::{Defaulted, NodePolicy, Throttling},
+    policy::{NodePolicy, Throttling},
 };
 use serde_json::{Value, json};
 
@@ -26,10 +26,9 @@ fn a_policy_without_a_spec_throttles_every_node() {
         floor: None,
         idle_class: true,
         delay_target: Some(Duration::from_millis(2)),
-        defaulted: Defaulted {
-            budget: true,
-            idle_class: true,
-        },
+        idle_class_is_explicit: false,
+        long_slice: true,
+        budget_is_default: true,
     };
     assert_eq!(policy.throttling.unwrap().rule, expected);
     assert_eq!(policy.batch, None);
@@ -44,6 +43,7 @@ fn every_field_reaches_the_rule() {
             "recoveryPercent": 50,
             "floor": 1,
             "idleClass": false,
+            "longSlice": false,
             "latencyGuard": {"target": "500us"},
         },
         "batch": {"memoryPercent": 0},
@@ -59,7 +59,9 @@ fn every_field_reaches_the_rule() {
         floor: Some(Millicores(1000)),
         idle_class: false,
         delay_target: Some(Duration::from_micros(500)),
-        defaulted: Defaulted::default(),
+        idle_class_is_explicit: false,
+        long_slice: false,
+        budget_is_default: false,
     };
     assert_eq!(policy.throttling.unwrap().rule, expected);
     assert_eq!(policy.batch.unwrap().rule.share, shares(Some(0.6), None));

@@ -5,17 +5,17 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_core::{
     decide::{
         CpuQuery, CpuReading, KernelEvents, MemoryByPod, MemorySample, NodeQuery, NodeReading,
-        PodMemory, PodPinning, PodQuery, PodUsage, PodUsageQuery, Runtimes,
+        OnlineWaits, PodMemory, PodPinning, PodQuery, PodUsage, PodUsageQuery, PodWaits, Runtimes,
     },
-    model::{Amount, Bytes, Millicores, NumaId, Pod, Resource},
+    model::{Amount, Bytes, Millicores, NumaId, Pod, PodUid, Resource},
 };
 
 use super::{RunningPod, SimKernel};
 
-/// How long online pods wait for a CPU on a node without contention.
-const USUAL_DELAY_NS: f64 = 1e5;
-/// How long they would wait under contention if best-effort pods used every CPU.
-const WORST_DELAY_NS: f64 = 2e7;
+/// How often an online pod waits for a CPU in each of the agent's ticks.
+const WAITS_PER_TICK: u64 = 1000;
+/// How many of those waits would be long under contention if best-effort pods used every CPU.
+const MOST_LONG_WAITS: f64 = 100.0;
 
 impl SimKernel {
     /// Reads the eBPF programs' totals, which stand still while the cgroups are gone.
@@ -49,18 +49,27 @@ impl SimKernel {
                 ..KernelEvents::default()
             },
             host: None,
-            online_delay: measures_delay.then(|| self.online_delay()),
+            online_waits: measures_delay.then(|| self.online_waits()),
         }
     }
 
-    fn online_delay(&self) -> Duration {
+    /// Under contention, the more best-effort pods run, the more of one online pod's waits are long.
+    fn online_waits(&self) -> OnlineWaits {
+        let mut online = OnlineWaits::default();
+        if !self.is_contended {
+            return online;
+        }
+
         let best_effort_share = self.best_effort_cpu() / self.hardware.capacity(Resource::Cpu);
-        let delay_ns = if self.is_contended {
-            WORST_DELAY_NS * best_effort_share
-        } else {
-            USUAL_DELAY_NS
+        let waits = PodWaits {
+            count: WAITS_PER_TICK,
+            long: (MOST_LONG_WAITS * best_effort_share) as u64,
+            ..PodWaits::default()
         };
-        Duration::from_nanos(delay_ns as u64)
+        if waits.are_often_long() {
+            online.often_long.insert(PodUid("delayed".into()), waits);
+        }
+        online
     }
 
     pub(crate) fn read_memory(&self) -> MemorySample {

@@ -1,48 +1,49 @@
-//! The latency guard: a cap on best-effort CPU while online (Guaranteed and Burstable) pods wait
+//! The latency guard: a cap on best-effort CPU while an online (Guaranteed or Burstable) pod waits
 //! too long for a core.
 //!
-//! The guard gets one sample a second. While the online pods' mean wait is above the policy's
-//! target, it tightens the cap by a fixed factor. Well under the target, it relaxes the cap in
-//! fixed steps until that is gone. If capping does not shorten the wait, best-effort pods did not
-//! cause it. The cap is then lifted, and for some minutes that wait is the *baseline*, which the
-//! guard tolerates.
+//! The guard gets one sample a second, and judges each pod by the share of its waits that were long.
+//! While some pod is *delayed*, it tightens the cap by a fixed factor. Otherwise it relaxes the cap
+//! in fixed steps until that is gone.
+//!
+//! Online pods also delay each other and themselves. If a pod is still delayed once best-effort pods
+//! have all but stopped, they are not the cause. The cap is then lifted, and for some minutes each
+//! pod's share is its *baseline*, which the guard tolerates.
 
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Amount, Millicores};
+use crate::{
+    decide::input::{ACCEPTED_LONG_SHARE, PodWaits},
+    model::{Amount, Millicores, PodUid},
+};
 
-/// Each second with too long a wait leaves this share of the cap.
+/// Each second in which a pod is delayed leaves this share of the cap.
 const TIGHTEN_FACTOR: f64 = 0.6;
-/// Each second with a short wait gives back this share of the node.
+/// Each second in which none is gives back this share of the node.
 const RELAX_SHARE: f64 = 0.05;
-/// The cap is not tightened on best-effort pods that use less than this share of the node.
+/// Best-effort pods that use less than this share of the node are not worth capping.
 const MIN_USE_SHARE: f64 = 0.05;
+/// They have all but stopped once the cap is this share of what they used before it.
+const DEEPEST_CUT_SHARE: f64 = 0.2;
 
-/// A cap's effect is evaluated after this many samples, on the later half of them.
-const EVALUATION_SAMPLES: usize = 10;
-/// A cap has had its chance once best-effort use has fallen to this share of what it was before.
-const REDUCED_USE_SHARE: f64 = 0.7;
-/// Such a cap is no help if the wait is still this share of what it was.
-const UNCHANGED_WAIT_SHARE: f64 = 0.8;
+/// A count of long waits must pass the tolerated one by this many standard deviations.
+const CHANCE_DEVIATIONS: f64 = 3.0;
 
 /// A baseline is believed for this many seconds.
 const BASELINE_SECONDS: u32 = 300;
-/// A wait is too long only above this multiple of the baseline.
-const BASELINE_TIGHTEN_FACTOR: f64 = 1.5;
-/// A wait counts as short under this multiple of the baseline.
-const BASELINE_RELAX_FACTOR: f64 = 1.1;
+/// A pod that has a baseline is delayed only above this multiple of it.
+const BASELINE_FACTOR: f64 = 1.5;
 
 /// The contention for the CPUs during one second.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ContentionSample {
-    /// The online pods' mean wait for a CPU.
-    pub online_wait: Duration,
+    /// The online pods whose waits for a CPU were often long.
+    pub often_long: BTreeMap<PodUid, PodWaits>,
     pub best_effort_use: Millicores,
 }
 
-/// A wait that best-effort pods do not cause.
-struct BaselineWait {
-    wait: Duration,
+/// A share of long waits that best-effort pods do not cause.
+struct Baseline {
+    long_share: f64,
     seconds_left: u32,
 }
 
@@ -50,11 +51,11 @@ struct BaselineWait {
 #[derive(Default)]
 pub(super) struct LatencyGuard {
     cap: Option<Millicores>,
-    /// The last sample without a cap. While there is a cap, it is the sample that led to it.
-    before_cap: ContentionSample,
-    /// The samples under the cap that have not been evaluated yet.
-    under_cap: Vec<ContentionSample>,
-    baseline: Option<BaselineWait>,
+    /// What best-effort pods used in the last second without a cap.
+    use_before_cap: Millicores,
+    /// The pods that had too many long waits in the previous sample.
+    suspected: BTreeSet<PodUid>,
+    baselines: BTreeMap<PodUid, Baseline>,
 }
 
 impl LatencyGuard {
@@ -62,39 +63,48 @@ impl LatencyGuard {
         self.cap
     }
 
-    /// Takes one second's sample. `target` is the mean wait that the policy accepts.
-    pub(super) fn observe(&mut self, sample: ContentionSample, target: Duration, real: Millicores) {
-        self.age_baseline(sample.online_wait, target);
-
-        if self.cap.is_some() {
-            self.under_cap.push(sample);
-        } else {
-            self.before_cap = sample;
-            self.under_cap.clear();
+    /// Takes one second's sample, on a node with `real` allocatable CPU.
+    pub(super) fn observe(&mut self, sample: &ContentionSample, real: Millicores) {
+        self.age_baselines();
+        if self.cap.is_none() {
+            self.use_before_cap = sample.best_effort_use;
         }
 
-        if let Some(wait) = self.evaluate_cap() {
-            self.cap = None;
-            self.baseline = Some(BaselineWait {
-                wait,
-                seconds_left: BASELINE_SECONDS,
-            });
+        // One bad second can be a pod's own burst, or a pause of the whole virtual machine.
+        let suspected = self.pods_with_too_many_long_waits(sample);
+        let has_delayed_pod = !suspected.is_disjoint(&self.suspected);
+        self.suspected = suspected;
+        if !has_delayed_pod {
+            self.relax(real);
             return;
         }
 
-        let baseline = match &self.baseline {
-            Some(baseline) => baseline.wait,
-            None => Duration::ZERO,
-        };
-        let tighten_above = target.max(baseline.mul_f64(BASELINE_TIGHTEN_FACTOR));
-        let relax_below = (target / 2).max(baseline.mul_f64(BASELINE_RELAX_FACTOR));
         let is_worth_capping = sample.best_effort_use >= real.scale(MIN_USE_SHARE);
-
-        if sample.online_wait > tighten_above && is_worth_capping {
+        let deepest_cut = self.use_before_cap.scale(DEEPEST_CUT_SHARE);
+        let can_cut_deeper = self.cap.is_none_or(|cap| cap > deepest_cut);
+        if is_worth_capping && can_cut_deeper {
             self.tighten(sample.best_effort_use);
-        } else if sample.online_wait < relax_below {
-            self.relax(real);
+        } else {
+            self.cap = None;
+            self.record_baselines(sample);
         }
+    }
+
+    fn pods_with_too_many_long_waits(&self, sample: &ContentionSample) -> BTreeSet<PodUid> {
+        let mut pods = BTreeSet::new();
+        for (pod, waits) in &sample.often_long {
+            let baseline = self.baselines.get(pod);
+            let tolerated_share = baseline.map_or(ACCEPTED_LONG_SHARE, |baseline| {
+                baseline.long_share * BASELINE_FACTOR
+            });
+
+            // The count of rare events varies by about its own square root.
+            let tolerated = tolerated_share * waits.count as f64;
+            if waits.long as f64 > tolerated + CHANCE_DEVIATIONS * tolerated.sqrt() {
+                pods.insert(pod.clone());
+            }
+        }
+        pods
     }
 
     fn tighten(&mut self, best_effort_use: Millicores) {
@@ -113,33 +123,137 @@ impl LatencyGuard {
         self.cap = if relaxed < real { Some(relaxed) } else { None };
     }
 
-    /// Counts the baseline down, and drops it when it expires or the wait has become short.
-    fn age_baseline(&mut self, wait: Duration, target: Duration) {
-        let Some(baseline) = &mut self.baseline else {
-            return;
-        };
-        if wait < target / 2 || baseline.seconds_left == 0 {
-            self.baseline = None;
-        } else {
-            baseline.seconds_left -= 1;
+    /// Gives every pod of the sample a baseline, so that one cut answers for all of them.
+    fn record_baselines(&mut self, sample: &ContentionSample) {
+        for (pod, waits) in &sample.often_long {
+            let baseline = Baseline {
+                long_share: waits.long_share(),
+                seconds_left: BASELINE_SECONDS,
+            };
+            self.baselines.insert(pod.clone(), baseline);
         }
     }
 
-    /// Uses up the samples under the cap, once there are enough. Returns the wait that remains if
-    /// they show that the cap is no help.
-    fn evaluate_cap(&mut self) -> Option<Duration> {
-        if self.under_cap.len() < EVALUATION_SAMPLES {
-            return None;
+    fn age_baselines(&mut self) {
+        self.baselines.retain(|_, baseline| {
+            baseline.seconds_left -= 1;
+            baseline.seconds_left > 0
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+    use super::*;
+
+    const REAL: Millicores = Millicores(2000);
+    const UNCAPPED_USE: Millicores = Millicores(1100);
+
+    /// A second of a service that takes half a core in 1,250 turns.
+    fn service(long: u64) -> PodWaits {
+        PodWaits {
+            ran: Duration::from_millis(500),
+            waited: Duration::from_millis(25 + 3 * long),
+            count: 1250,
+            long,
         }
-        let samples = std::mem::take(&mut self.under_cap);
-        let later = &samples[EVALUATION_SAMPLES / 2..];
+    }
 
-        let shortest_wait = later.iter().map(|sample| sample.online_wait).min()?;
-        let highest_use = later.iter().map(|sample| sample.best_effort_use).max()?;
+    /// Runs a guard, and returns the best-effort use of each second. `waits_at` gives the pods' waits
+    /// from the second and that use.
+    fn run(seconds: u64, mut waits_at: impl FnMut(u64, u64) -> Vec<PodWaits>) -> Vec<u64> {
+        let mut guard = LatencyGuard::default();
+        let mut uses = Vec::new();
 
-        let before = self.before_cap;
-        let use_fell = highest_use <= before.best_effort_use.scale(REDUCED_USE_SHARE);
-        let wait_stayed = shortest_wait >= before.online_wait.mul_f64(UNCHANGED_WAIT_SHARE);
-        (use_fell && wait_stayed).then_some(shortest_wait)
+        for second in 0..seconds {
+            let best_effort_use = guard
+                .cap()
+                .map_or(UNCAPPED_USE, |cap| cap.min(UNCAPPED_USE));
+            uses.push(best_effort_use.0);
+
+            let mut often_long = BTreeMap::new();
+            for (index, waits) in waits_at(second, best_effort_use.0).into_iter().enumerate() {
+                if waits.are_often_long() {
+                    often_long.insert(PodUid(index.to_string()), waits);
+                }
+            }
+            let sample = ContentionSample {
+                often_long,
+                best_effort_use,
+            };
+            guard.observe(&sample, REAL);
+        }
+        uses
+    }
+
+    fn mean(uses: &[u64]) -> u64 {
+        uses.iter().sum::<u64>() / uses.len() as u64
+    }
+
+    fn is_never_capped(uses: &[u64]) -> bool {
+        uses.iter().all(|used| *used == UNCAPPED_USE.0)
+    }
+
+    /// In a scheduler trace with a p99 four times as long as alone, 107 of 5,000 waits in 4 s took 1
+    /// to 4 ms. Their mean is under 0.1 ms, and about 18 a second pass 2 ms.
+    #[test]
+    fn a_few_long_waits_among_many_short_ones_bring_a_cap() {
+        assert_eq!(run(3, |_, _| vec![service(18)]), [1100, 1100, 660]);
+        assert!(is_never_capped(&run(30, |_, _| vec![service(6)])));
+    }
+
+    #[test]
+    fn one_bad_second_brings_none() {
+        let each_in_turn =
+            |second: u64, _| vec![service(second % 2 * 500), service((second + 1) % 2 * 500)];
+
+        assert!(is_never_capped(&run(30, each_in_turn)));
+    }
+
+    #[test]
+    fn a_pod_that_only_computes_brings_none() {
+        let computing = PodWaits {
+            ran: Duration::from_secs(8),
+            waited: Duration::from_millis(200),
+            count: 50,
+            long: 50,
+        };
+
+        assert!(is_never_capped(&run(30, |_, _| vec![computing])));
+    }
+
+    #[test]
+    fn waits_that_best_effort_pods_do_not_cause_cost_them_little() {
+        // The pods' own long waits vary from second to second.
+        let mut rng = SmallRng::seed_from_u64(1);
+        let crowded = |_, _| {
+            let pods = (0..100).map(|pod| {
+                let is_long = |_: &u64| rng.random_bool(f64::from(pod) / 2000.0);
+                service((0..1250).filter(is_long).count() as u64)
+            });
+            pods.collect()
+        };
+
+        let used = mean(&run(900, crowded));
+
+        assert!(used > 1000, "{used}");
+    }
+
+    #[test]
+    fn a_pod_that_delays_itself_hides_no_other_that_best_effort_pods_delay() {
+        let waits_at = |second, used: u64| {
+            let caused = if second < 60 { 0 } else { used / 40 };
+            vec![service(400), service(caused)]
+        };
+
+        let uses = run(200, waits_at);
+
+        assert_eq!(mean(&uses[30..60]), UNCAPPED_USE.0);
+        let when_harmful = mean(&uses[70..]);
+        assert!((250..600).contains(&when_harmful), "{when_harmful}");
     }
 }

@@ -2,10 +2,25 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::Millicores;
 
 /// The longest that a quota may keep a task stopped, where that task may hold a kernel lock.
 const MAX_STALL: Duration = Duration::from_millis(200);
+
+/// Whether best-effort threads can be given a long time slice, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LongSliceSupport {
+    Supported,
+    /// The kernel ignores a thread's slice, as it does before Linux 6.12.
+    OldKernel,
+    /// The agent is not in the host's PID namespace, so it cannot name other pods' threads.
+    NoHostPid,
+    /// The eBPF programs, which report new threads, are not loaded.
+    NoEbpf,
+}
 
 /// The properties of a machine that affect how its CPU use is measured and throttled.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +36,9 @@ pub struct MachineProfile {
     /// The cgroup of all best-effort pods can be in the idle scheduling class with no harm to
     /// kubelet.
     pub idles_root: bool,
+    /// On this kernel, an online task that wakes preempts that cgroup if it is idle.
+    pub preempts_idle_root: bool,
+    pub long_slice: LongSliceSupport,
 }
 
 impl Default for MachineProfile {
@@ -30,6 +48,8 @@ impl Default for MachineProfile {
             kernel_tick: Duration::from_millis(4),
             throttles_in_kernel: false,
             idles_root: true,
+            preempts_idle_root: true,
+            long_slice: LongSliceSupport::OldKernel,
         }
     }
 }

@@ -36,7 +36,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const REPORT_SHARE: f64 = 0.1;
 
 /// What the agent knows of the CPUs on one wake-up.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CpuSignal {
     pub now: Moment,
     /// The online pods' cumulative runtime, as far as the kernel reports it promptly.
@@ -159,7 +159,7 @@ impl QuotaController {
             return self.turn_off();
         };
         let rule = &policy.rule;
-        self.update_latency_guard(signal.contention, real, rule);
+        self.update_latency_guard(signal.contention.as_ref(), real, rule);
 
         let mut decision = QuotaDecision::default();
 
@@ -237,16 +237,14 @@ impl QuotaController {
 
     fn update_latency_guard(
         &mut self,
-        sample: Option<ContentionSample>,
+        sample: Option<&ContentionSample>,
         real: Millicores,
         rule: &Throttling,
     ) {
-        let Some(delay_target) = rule.delay_target else {
+        if rule.delay_target.is_none() {
             self.latency_guard = LatencyGuard::default();
-            return;
-        };
-        if let Some(sample) = sample {
-            self.latency_guard.observe(sample, delay_target, real);
+        } else if let Some(sample) = sample {
+            self.latency_guard.observe(sample, real);
         }
     }
 

@@ -42,7 +42,7 @@ pub trait Driver {
     /// when to call again.
     fn throttle(&mut self, settings: RootSettings) -> Option<Moment>;
 
-    /// Whether the cgroups hold a quota or an idle class of Plimsoll's.
+    /// Whether the cgroups hold a quota, an idle class or a long slice of Plimsoll's.
     fn is_in_force(&self) -> bool;
 
     /// Gives these pods their CPU burst, and takes it from any other that was given one. A driver
@@ -69,14 +69,14 @@ pub trait Driver {
 pub enum Action {
     /// Have the kernel wake the agent when the online pods' CPU demand leaves this band.
     SetWakeUpBand(Band),
-    /// Give the best-effort ones among these pods their idle class and their batch limits.
+    /// Give the best-effort ones among these pods their idle class, slice and batch limits.
     ClassifyPods {
         pods: PodList,
         class: PodClass,
     },
     /// Reclaim this much of the best-effort pods' page cache.
     ReclaimCache(Bytes),
-    /// Take away Plimsoll's quota and idle class.
+    /// Take away Plimsoll's quota, idle class and long slice.
     LiftThrottling {
         wait_for_systemd: bool,
     },
@@ -145,18 +145,14 @@ pub struct RootSettings {
 /// What the policy and the node's other pods mean for each best-effort pod.
 #[derive(Clone, Copy, Debug)]
 pub struct PodClass {
-    /// Best-effort pods should be in the idle class.
-    pub idle: bool,
-    /// No system pod is best-effort, so the idle class may go on the root instead of on each pod.
-    pub root_allowed: bool,
+    /// The best-effort root should be in the idle class, if it can be.
+    pub idle_root: bool,
+    /// Unless the root is idle, each pod but the system's should be.
+    pub idle_pods: bool,
+    /// The threads of each pod but the system's should have the long slice.
+    pub long_slice: bool,
     /// Batch resources should be enforced as cgroup limits.
     pub batch: bool,
-}
-
-impl PodClass {
-    pub(super) fn wants_idle_root(self) -> bool {
-        self.idle && self.root_allowed
-    }
 }
 
 /// A desired state for the Node's writer.

@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     decide::{
-        cpu::machine::MachineProfile,
+        cpu::machine::{LongSliceSupport, MachineProfile},
         input::{ClusterView, Permissions, PodList},
     },
     model::{Moment, PerResource, Pod, Qos},
-    policy::{NodePolicy, PodProtection, Sourced, enforced_rule},
+    policy::{DEFAULT_DELAY_TARGET, NodePolicy, PodProtection, Sourced, enforced_rule},
 };
 
 /// The rules that apply to the node now, and what the agent may do about them.
@@ -38,11 +38,6 @@ pub(super) struct EffectivePolicy {
     pub(super) keeps_ended_rules: bool,
     /// The fixed CPU budget that applies by default is left out on this node.
     pub(super) omits_default_budget: bool,
-    /// Pods get the idle class only while there is a quota.
-    ///
-    /// The idle class on pods draws waking online tasks to CPUs where they may not preempt. So if
-    /// nobody asked for it, it only serves to leave a tight quota to the system's pods.
-    pub(super) idles_pods_only_under_quota: bool,
     /// How to treat best-effort pods, or `None` while the node's pods are unknown.
     pub(super) pod_class: Option<PodClass>,
 }
@@ -110,34 +105,45 @@ impl EffectivePolicy {
         }
     }
 
-    /// Fits the quota and the idle class to what the machine and its pods allow.
+    /// Fits the quota, the idle class and the long slice to what the machine and its pods allow.
     fn adapt_throttling(&mut self, pods: &PodList, machine: MachineProfile) {
-        let has_best_effort_system_pod = pods
-            .watched()
-            .iter()
-            .any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
-        let root_allowed = !has_best_effort_system_pod;
+        let mut class = PodClass {
+            idle_root: false,
+            idle_pods: false,
+            long_slice: false,
+            batch: enforced_rule(&self.rules.batch).is_some(),
+        };
 
-        // A binding quota lengthens the online pods' tail latency unless the root is idle. So a
-        // budget that nobody asked for is left out where the root cannot be.
-        let root_can_idle = machine.idles_root && root_allowed;
-        if let Some(Sourced { rule, .. }) = &mut self.rules.throttling
-            && rule.threshold.is_some()
-            && rule.defaulted.budget
-            && rule.idle_class
-            && !root_can_idle
-        {
-            rule.threshold = None;
-            self.omits_default_budget = true;
-            self.idles_pods_only_under_quota = rule.defaulted.idle_class;
+        if let Some(Sourced { rule, observe, .. }) = &mut self.rules.throttling {
+            let has_slice = rule.long_slice && machine.long_slice == LongSliceSupport::Supported;
+            let has_best_effort_system_pod = pods
+                .watched()
+                .iter()
+                .any(|pod| pod.qos == Qos::BestEffort && pod.is_cluster_critical());
+            let root_can_idle = machine.idles_root && !has_best_effort_system_pod;
+
+            // A binding quota lengthens the online pods' tail latency unless they preempt
+            // best-effort work. So a budget that nobody asked for is left out where they cannot.
+            let online_pods_preempt = has_slice || (root_can_idle && machine.preempts_idle_root);
+            if rule.budget_is_default && !online_pods_preempt {
+                rule.threshold = None;
+                self.omits_default_budget = true;
+            }
+
+            // An idle cgroup draws waking tasks to its CPUs, which harms them unless they preempt
+            // it. So there the class too must be asked for.
+            let idle_root_is_safe = has_slice || machine.preempts_idle_root;
+            if !*observe {
+                class.idle_root = rule.idle_class
+                    && !has_best_effort_system_pod
+                    && (idle_root_is_safe || rule.idle_class_is_explicit);
+                class.idle_pods = rule.idle_class_is_explicit;
+                class.long_slice = has_slice;
+            }
         }
 
         if *pods != PodList::Unknown {
-            self.pod_class = Some(PodClass {
-                idle: enforced_rule(&self.rules.throttling).is_some_and(|rule| rule.idle_class),
-                root_allowed,
-                batch: enforced_rule(&self.rules.batch).is_some(),
-            });
+            self.pod_class = Some(class);
         }
     }
 
@@ -175,9 +181,12 @@ impl EffectivePolicy {
         self.rules.set_default_guards(overcommitted);
     }
 
-    /// Returns the latency guard's target, also where throttling is only observed.
-    pub(super) fn delay_target(&self) -> Option<Duration> {
-        self.rules.throttling.as_ref()?.rule.delay_target
+    /// Returns the length above which a wait for a CPU counts as long. That is the latency guard's
+    /// target, also where throttling is only observed.
+    pub(super) fn long_wait(&self) -> Duration {
+        let throttling = self.rules.throttling.as_ref();
+        let target = throttling.and_then(|throttling| throttling.rule.delay_target);
+        target.unwrap_or(DEFAULT_DELAY_TARGET)
     }
 
     /// Returns the per-pod feature that `select` picks, if it is on.

@@ -135,10 +135,8 @@ impl Governor {
         }
 
         // Online pods may be waiting for a CPU, so the quota is written before any slow reading.
-        let had_quota = self.quota.is_limited();
         let cpu = self.read_cpu(is_tick, driver.sensors());
         self.enforce_quota(&cpu, driver);
-        let quota_began_or_ended = self.quota.is_limited() != had_quota;
 
         // Memory can run out within seconds, so it does not wait for the end of the cycle.
         let memory_is_due = is_tick || cpu.events.reclaim;
@@ -171,7 +169,7 @@ impl Governor {
                 self.pods.renew_bursts(&self.policy, driver);
             }
         }
-        if pods_may_have_changed || quota_began_or_ended || cpu.events.new_best_effort_cgroup {
+        if pods_may_have_changed || cpu.events.new_best_effort_cgroup {
             self.classify_best_effort_pods(driver);
         }
 
@@ -193,7 +191,7 @@ impl Governor {
             driver.perform(Action::LiftThrottling {
                 wait_for_systemd: true,
             });
-            let message = "the agent is stopping: the quota and the idle class are lifted";
+            let message = "the agent is stopping: best-effort pods are no longer held back";
             let event = Event::new(EventReason::Throttle, message.into());
             driver.emit(event, EventSubject::Node);
         }
@@ -284,6 +282,8 @@ impl Governor {
             policy: policy.rules.clone(),
             usage: self.sampler.usage,
             best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
+            long_slice_support: Some(self.cgroups.machine.long_slice),
+            omits_default_budget: policy.omits_default_budget,
             quota_failure: self.quota.failure(policy, &self.sampler),
             steal_millis: self.sampler.steal.mean(),
             memory_is_protected: self.sampler.memory_is_protected,
@@ -359,8 +359,8 @@ impl Governor {
 
     fn read_cpu(&mut self, is_tick: bool, sensors: &mut dyn Sensors) -> CpuReading {
         let query = if is_tick {
-            let delay_target = self.policy.effective().delay_target();
-            CpuQuery::Tick { delay_target }
+            let long_wait = self.policy.effective().long_wait();
+            CpuQuery::Tick { long_wait }
         } else {
             CpuQuery::EventsOnly
         };
@@ -526,15 +526,12 @@ impl Governor {
         let Some(view) = self.policy.view() else {
             return;
         };
-        let Some(mut class) = policy.pod_class else {
+        let Some(class) = policy.pod_class else {
             return;
         };
-        if policy.idles_pods_only_under_quota && !self.quota.is_limited() {
-            class.idle = false;
-        }
 
         // While something is in force, a pod may have an idle class that must be taken away.
-        if class.batch || class.idle || self.cgroups.in_force {
+        if class.batch || class.idle_pods || class.long_slice || self.cgroups.in_force {
             let pods = view.pods.clone();
             driver.perform(Action::ClassifyPods { pods, class });
             self.cgroups.in_force = driver.is_in_force();

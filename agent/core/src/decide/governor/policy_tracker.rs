@@ -129,9 +129,9 @@ fn events_for_change(before: &EffectivePolicy, after: &EffectivePolicy) -> Vec<E
     }
 
     if after.omits_default_budget && !before.omits_default_budget {
-        let message = "no fixed budget: the best-effort root cannot be in the idle class here, \
-                       so a quota would lengthen online pods' waits; to have one all the same, \
-                       set cpu.fixedBudget";
+        let message = "no fixed budget: online pods cannot preempt best-effort work on this node, \
+                       so a quota would lengthen their waits; `plimsoll doctor` says why, or to \
+                       have one all the same, set cpu.fixedBudget";
         events.push(Event::new(EventReason::Throttle, message.into()));
     }
 

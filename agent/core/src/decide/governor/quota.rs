@@ -5,7 +5,7 @@
 
 use super::{
     cgroups::CgroupState,
-    driver::{Action, Driver, OpenedCgroups, PodClass, RootSettings},
+    driver::{Action, Driver, OpenedCgroups, RootSettings},
     effective_policy::EffectivePolicy,
     sampler::UsageSampler,
 };
@@ -70,9 +70,9 @@ impl QuotaLoop {
         self.controller
             .record_best_effort_runtime(now, best_effort_runtime);
 
-        let contention = match (reading.online_delay, sampler.usage.best_effort_cpu) {
-            (Some(online_wait), Some(best_effort_use)) => Some(ContentionSample {
-                online_wait,
+        let contention = match (&reading.online_waits, sampler.usage.best_effort_cpu) {
+            (Some(waits), Some(best_effort_use)) => Some(ContentionSample {
+                often_long: waits.often_long.clone(),
                 best_effort_use,
             }),
             _ => None,
@@ -100,7 +100,7 @@ impl QuotaLoop {
         let write_again_at = if enforced_rule(&policy.rules.throttling).is_some() {
             driver.throttle(RootSettings {
                 quota: self.decision.quota,
-                idle: policy.pod_class.map(PodClass::wants_idle_root),
+                idle: policy.pod_class.map(|class| class.idle_root),
             })
         } else {
             driver.perform(Action::LiftThrottling {
@@ -164,7 +164,7 @@ impl QuotaLoop {
             return false;
         }
 
-        let wants_idle_root = policy.pod_class.is_some_and(PodClass::wants_idle_root);
+        let wants_idle_root = policy.pod_class.is_some_and(|class| class.idle_root);
         let has_idle_root = wants_idle_root && cgroups.machine.idles_root;
         let is_throttled = cgroups.in_force && (self.is_limited() || has_idle_root);
         let guard_is_armed = rule.delay_target.is_some() && sampler.online_delay.is_some();

@@ -53,7 +53,7 @@ impl UsageSampler {
         let cpu = Runtimes::usage(self.runtimes_at_last_tick, runtimes);
         self.runtimes_at_last_tick = runtimes;
         self.usage = cpu.with_memory_of(self.usage);
-        self.online_delay = reading.online_delay;
+        self.online_delay = reading.online_waits.as_ref().map(|waits| waits.mean);
 
         if let Some(runtimes) = runtimes {
             self.late.observe(runtimes.at, reading.events.late_online);

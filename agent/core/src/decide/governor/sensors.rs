@@ -45,8 +45,8 @@ pub enum CpuQuery {
     EventsOnly,
     /// Also read the host and the pods' records, as is done once a second.
     Tick {
-        /// The latency guard's target, against which the online pods' waits are measured.
-        delay_target: Option<Duration>,
+        /// A wait for a CPU counts as long above this length.
+        long_wait: Duration,
     },
 }
 

@@ -13,7 +13,7 @@ use crate::{
     decide::{
         balance::load::NodeLoad,
         budget::Waiting,
-        cpu::failure::QuotaFailure,
+        cpu::{failure::QuotaFailure, machine::LongSliceSupport},
         input::{ClusterView, LeftoverThrottling, PodList, Usage},
         pods::PodsStatus,
         size::breakdown::SizeBreakdown,
@@ -58,6 +58,10 @@ pub struct GovernorStatus {
     pub usage: Usage,
     /// Whether best-effort CPU is left out of the load.
     pub best_effort_is_held_back: bool,
+    /// Whether best-effort threads can have the long slice. An older agent does not say.
+    pub long_slice_support: Option<LongSliceSupport>,
+    /// The fixed budget that applies by default is left out, since it would do harm on this node.
+    pub omits_default_budget: bool,
     pub quota_failure: Option<QuotaFailure>,
     /// The CPU that the hypervisor has taken lately.
     pub steal_millis: Option<Millicores>,

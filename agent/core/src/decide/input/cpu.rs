@@ -8,7 +8,7 @@ use std::time::Duration;
 use plimsoll_common::{Crossing, RuntimeSample};
 use serde::{Deserialize, Serialize};
 
-use super::usage::Usage;
+use super::{usage::Usage, waits::OnlineWaits};
 use crate::model::{Millicores, Moment};
 
 /// A pod that uses more than this share of its CPU limit on average has too little left over for a
@@ -16,14 +16,14 @@ use crate::model::{Millicores, Moment};
 const MAX_USE_FOR_BURST: f64 = 0.7;
 
 /// What one turn reads of the CPUs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CpuReading {
     pub events: KernelEvents,
     /// The machine as a whole, which is read only on a tick.
     pub host: Option<HostReading>,
-    /// The online pods' mean wait for a CPU since the last tick. It is read only on a tick, and
-    /// needs eBPF.
-    pub online_delay: Option<Duration>,
+    /// The online pods' waits for a CPU since the last tick. They are read only on a tick, and need
+    /// eBPF.
+    pub online_waits: Option<OnlineWaits>,
 }
 
 /// The kernel's latest totals, and the alerts that it has raised since the last turn.

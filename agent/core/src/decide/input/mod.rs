@@ -13,7 +13,9 @@ mod permissions;
 mod snapshot;
 mod usage;
 mod view;
+mod waits;
 
+pub(crate) use self::waits::ACCEPTED_LONG_SHARE;
 pub use self::{
     cgroups::{BurstOutcome, LeftoverThrottling},
     cpu::{
@@ -27,5 +29,6 @@ pub use self::{
     snapshot::{CYCLE, Snapshot},
     usage::{HeldMemory, Load, PodUsage, Usage},
     view::{ClusterView, PodList, ResolvedRules},
+    waits::{OnlineWaits, PodWaits},
 };
 pub(crate) use numa::{low_memory_threshold, nodes_under_pressure};

@@ -111,7 +111,7 @@ impl Sensors for HostModel {
                 online_cpus: self.online_cpus,
                 sched_ext: self.sched_ext,
             }),
-            online_delay: None,
+            online_waits: None,
         }
     }
 

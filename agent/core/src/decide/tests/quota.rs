@@ -2,17 +2,16 @@
 //!
 //! Times are in milliseconds, and CPU amounts in millicores.
 
-use std::time::Duration;
-
 use plimsoll_common::{BandDetector, Crossing, RuntimeSample};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::world::{enforced, throttling};
 use crate::{
     decide::{
-        ContentionSample, CpuSignal, QuotaController, QuotaDecision, cpu::target::steady_quota,
+        ContentionSample, CpuSignal, PodWaits, QuotaController, QuotaDecision,
+        cpu::target::steady_quota,
     },
-    model::{Amount, Millicores, Moment, Share},
+    model::{Amount, Millicores, Moment, PodUid, Share},
     policy::{Sourced, Throttling},
 };
 
@@ -39,8 +38,8 @@ struct QuotaRig {
     band_detector: BandDetector,
     decision: QuotaDecision,
     online: RuntimeSample,
-    /// The online pods' mean wait for a CPU.
-    online_wait: Duration,
+    /// How many of an online pod's 1,000 waits in a second are long.
+    long_waits: u64,
     readings_fail: bool,
     wakeups: usize,
     writes: Vec<QuotaWrite>,
@@ -112,8 +111,13 @@ impl QuotaRig {
         signal.online = Some(self.online);
         signal.crossing = crossing;
         if self.is_whole_second() {
+            let waits = PodWaits {
+                count: 1000,
+                long: self.long_waits,
+                ..PodWaits::default()
+            };
             signal.contention = Some(ContentionSample {
-                online_wait: self.online_wait,
+                often_long: [(PodUid("online".into()), waits)].into(),
                 best_effort_use: Millicores(self.quota().unwrap_or(UNLIMITED_USE)),
             });
         }
@@ -281,43 +285,19 @@ fn the_latency_guard_tightens_while_online_pods_wait_and_then_lets_go() {
         let mut rig = QuotaRig::at_rest(rule, 500);
         assert_eq!(rig.quota(), relaxed_quota);
 
-        rig.online_wait = Duration::from_millis(3);
-        rig.run(8000, |_| 500);
+        rig.long_waits = 20;
+        rig.run(4000, |_| 500);
 
         let explanation = rig.controller.derivation().unwrap().to_string();
-        assert!(explanation.starts_with("100m, "), "{explanation}");
+        assert!(rig.quota() < Some(400), "{explanation}");
         assert!(
             explanation.contains("by the latency guard"),
             "{explanation}"
         );
 
-        rig.online_wait = Duration::ZERO;
+        rig.long_waits = 0;
         rig.run(30_000, |_| 500);
 
         assert_eq!(rig.quota(), relaxed_quota);
     }
-}
-
-/// Returns the mean quota on a node whose online pods wait 3 ms for other causes, and this many
-/// microseconds more for each core that best-effort pods use.
-fn mean_quota_with_wait_per_core(micros_per_core: u64) -> u64 {
-    const SECONDS: u64 = 280;
-
-    let mut rig = QuotaRig::at_rest(throttling(), 500);
-    let mut quota_sum = 0;
-    for _ in 0..SECONDS {
-        let added_micros = micros_per_core * rig.quota().unwrap() / 1000;
-        rig.online_wait = Duration::from_micros(3000 + added_micros);
-        quota_sum += rig.run(1000, |_| 500);
-    }
-    quota_sum / SECONDS
-}
-
-#[test]
-fn the_latency_guard_lets_go_of_a_wait_that_it_cannot_shorten_and_of_no_other() {
-    let when_harmless = mean_quota_with_wait_per_core(0);
-    assert!(when_harmless > 1000, "{when_harmless}");
-
-    let when_harmful = mean_quota_with_wait_per_core(9000);
-    assert!(when_harmful < 150, "{when_harmful}");
 }

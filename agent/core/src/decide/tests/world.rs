@@ -49,7 +49,9 @@ pub(super) fn throttling() -> Throttling {
         floor: None,
         idle_class: true,
         delay_target: Some(Duration::from_millis(2)),
-        defaulted: Default::default(),
+        idle_class_is_explicit: false,
+        long_slice: true,
+        budget_is_default: false,
     }
 }
 

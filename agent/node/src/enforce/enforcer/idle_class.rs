@@ -1,9 +1,10 @@
 //! Decides where and when the Enforcer sets the idle class (`cpu.idle`).
 //!
-//! The kernel runs an idle cgroup only when nothing else wants the CPU. The class works best on the
-//! best-effort root, but the kernel refuses to change an idle cgroup's weight, and kubelet writes
-//! the root's weight when it starts and then every minute. So the root can be idle only where
-//! systemd clears the class before each of those writes. Elsewhere, the class goes on each pod.
+//! An idle cgroup has almost no weight, and on most kernels any task that wakes preempts it. The
+//! class helps only on the best-effort root, but the kernel refuses to change an idle cgroup's
+//! weight, and kubelet writes the root's weight when it starts and then every minute. So the root
+//! can be idle only where systemd clears the class before each of those writes. Elsewhere, the class
+//! goes on each pod if the policy asks for that.
 
 use std::{ffi::CStr, time::Duration};
 

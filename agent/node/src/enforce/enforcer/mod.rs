@@ -1,12 +1,12 @@
 //! The Enforcer, which keeps the best-effort cgroups as the Governor wants them.
 //!
-//! The Enforcer sets three things: the CPU quota of the best-effort root, the idle class of that
-//! root or of each pod below it, and the limits of batch pods. The control thread passes in the
-//! desired state again and again, and only what differs is written. That also repairs whatever
-//! kubelet or systemd has reset.
+//! The Enforcer sets four things: the CPU quota of the best-effort root, the idle class of that root
+//! or of each pod below it, the long slice of those pods' threads, and the limits of batch pods. The
+//! control thread passes in the desired state again and again, and only what differs is written.
+//! That also repairs whatever kubelet or systemd has reset.
 //!
-//! Plimsoll's settings are *in force* while the cgroups may hold a quota or an idle class that an
-//! agent set. To *lift* them is to remove both.
+//! Plimsoll's settings are *in force* while the cgroups may hold a quota, an idle class or a slice
+//! that an agent set. To *lift* them is to remove all three.
 
 mod batch_pods;
 mod idle_class;
@@ -15,12 +15,13 @@ mod writer;
 use std::{
     collections::BTreeSet,
     os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use plimsoll_core::{
-    decide::{LeftoverThrottling, PodClass, Quota},
+    decide::{LeftoverThrottling, LongSliceSupport, PodClass, Quota},
     model::{Millicores, Moment, Pod},
 };
 use plimsoll_runtime::clock;
@@ -32,8 +33,17 @@ use self::{
     idle_class::{RootIdleClass, RootIdleState, RootIdleStep},
     writer::LoggingWriter,
 };
-use super::{burst::BurstLease, inotify::Inotify, ownership::RootOwnership, systemd::Urgency};
-use crate::cgroup::{Cgroup, CgroupSetting, KubepodsTree, Shares};
+use super::{
+    burst::BurstLease,
+    inotify::Inotify,
+    long_slice::{LongSlice, PlannedPod, SlicePlan},
+    ownership::RootOwnership,
+    systemd::Urgency,
+};
+use crate::{
+    cgroup::{Cgroup, CgroupSetting, KubepodsTree, PodCgroup, Shares},
+    sense::UnslicedThreads,
+};
 
 /// Systemd may write its old values once more before it hears of a lift. For this long, such
 /// values are not reported as someone else's.
@@ -47,6 +57,7 @@ pub struct Enforcer {
     /// containers of batch pods.
     inotify: Inotify,
     batch_pods: BatchPods,
+    long_slice: LongSlice,
     root_idle_class: RootIdleClass,
     /// Whether this kernel was seen to show a wrong weight for an idle cgroup. No pod gets the idle
     /// class after that.
@@ -82,12 +93,18 @@ impl Enforcer {
             ownership,
             inotify,
             batch_pods: BatchPods::default(),
+            long_slice: LongSlice::default(),
             root_idle_class: RootIdleClass::new(idle_level.unwrap_or(default_level)),
             idle_class_hides_weight: false,
             lifted_at: None,
             in_force: false,
             quota_writes: 0,
         })
+    }
+
+    /// Lets the Enforcer give threads the long slice, and returns whether it can.
+    pub fn enable_long_slice(&mut self, reports: Option<UnslicedThreads>) -> LongSliceSupport {
+        self.long_slice.enable(reports)
     }
 
     /// Treats whatever the cgroups hold as Plimsoll's own, even if the root has no ownership
@@ -106,7 +123,7 @@ impl Enforcer {
     }
 
     pub fn write_failures(&self) -> u64 {
-        self.writer.failures.count()
+        self.writer.failures.count() + self.long_slice.failure_count()
     }
 
     /// Returns why systemd could not be told of the latest change, if it could not.
@@ -265,6 +282,28 @@ impl Enforcer {
         None
     }
 
+    /// Brings all the best-effort pods of the node up to date.
+    pub fn reconcile_pods(&mut self, pods: &[(PodCgroup, Arc<Pod>)], class: PodClass, now: Moment) {
+        let mut plan = SlicePlan::new();
+        for (place, pod) in pods {
+            self.reconcile_pod(&place.cgroup, pod, class, now);
+
+            let planned = PlannedPod {
+                cgroup: place.cgroup.clone(),
+                wants_slice: class.long_slice && !pod.is_system(),
+            };
+            plan.insert(place.id, planned);
+        }
+
+        if class.long_slice {
+            self.mark_in_force();
+        }
+        if self.in_force {
+            let result = self.long_slice.follow(plan, self.writer.tree());
+            self.writer.failures.record("set the long slice", result);
+        }
+    }
+
     /// Sets the idle class of one best-effort pod, and its batch limits if `class` asks for them.
     pub fn reconcile_pod(&mut self, cgroup: &Cgroup, pod: &Pod, class: PodClass, now: Moment) {
         let wants_idle = self.needs_own_idle_class(cgroup, pod, class, now);
@@ -300,8 +339,8 @@ impl Enforcer {
         class: PodClass,
         now: Moment,
     ) -> bool {
-        let is_covered_by_root = class.root_allowed && self.root_idle_class.covers_pods(now);
-        if !class.idle || is_covered_by_root || pod.is_system() {
+        let is_covered_by_root = class.idle_root && self.root_idle_class.covers_pods(now);
+        if !class.idle_pods || is_covered_by_root || pod.is_system() {
             return false;
         }
 
@@ -326,8 +365,8 @@ impl Enforcer {
         idle
     }
 
-    /// Removes the quota and the idle class, if Plimsoll set them. Batch pods keep their limits,
-    /// which they asked for themselves.
+    /// Removes the quota, the idle class and the long slice, if Plimsoll set them. Batch pods keep
+    /// their limits, which they asked for themselves.
     pub fn lift(&mut self) {
         if !self.in_force {
             return;
@@ -349,6 +388,11 @@ impl Enforcer {
         }
         self.root_idle_class.cancel_pending();
 
+        let result = self.long_slice.withdraw(self.writer.tree());
+        self.writer
+            .failures
+            .record("withdraw the long slice", result);
+
         // After a failure the settings stay in force, so that the next call tries again.
         self.in_force = self.write_failures() > failures_before;
         if self.in_force {
@@ -358,7 +402,7 @@ impl Enforcer {
         }
     }
 
-    /// Removes everything that any agent may have set: the quota, the idle class, batch pods'
+    /// Removes everything that any agent may have set: what [`Self::lift`] does, batch pods'
     /// limits and CPU bursts. Afterwards, [`Self::is_in_force`] is true only if a write failed.
     pub fn reset_all(&mut self) {
         let failures_before = self.write_failures();

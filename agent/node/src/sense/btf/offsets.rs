@@ -43,6 +43,7 @@ pub(crate) fn kernel_offsets(btf: &BtfIndex) -> Result<KernelOffsets> {
         // A kernel with no `sched_info` works too, with no run-queue delay.
         task_run_delay: in_task("sched_info.run_delay").unwrap_or(0),
         task_pcount: in_task("sched_info.pcount").unwrap_or(0),
+        task_policy: in_task("policy")?,
         css_set_memory,
         css_id: in_css("id")?,
         css_serial_nr: in_css("serial_nr")?,
@@ -56,6 +57,7 @@ pub(crate) fn kernel_offsets(btf: &BtfIndex) -> Result<KernelOffsets> {
         task_reclaim_state: reclaim.task_reclaim_state,
         scan_reclaim_state: reclaim.scan_reclaim_state,
         scan_target_memcg: reclaim.scan_target_memcg,
+        padding: 0,
     })
 }
 

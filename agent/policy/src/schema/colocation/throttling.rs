@@ -8,7 +8,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use plimsoll_core::{
     model::{Millicores, quantity},
-    policy::{Defaulted, Throttling},
+    policy::{DEFAULT_DELAY_TARGET, Throttling},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,7 +20,6 @@ use crate::diagnostics::Diagnostics;
 pub(crate) const DEFAULT_THRESHOLD_PERCENT: f64 = 80.0;
 pub(crate) const DEFAULT_JITTER_PERCENT: f64 = 1.0;
 pub(crate) const DEFAULT_RECOVERY_PERCENT: f64 = 10.0;
-pub(crate) const DEFAULT_DELAY_TARGET: Duration = Duration::from_millis(2);
 
 /// The lowest floor. The kernel takes no quota under 1 ms in a period of 100 ms.
 const MIN_FLOOR: Millicores = Millicores(10);
@@ -37,8 +36,8 @@ pub(super) struct CpuSection {
     /// The share of real allocatable CPU that all pods may use together. Default 80.
     #[schemars(range(min = 1, max = 100))]
     threshold_percent: Option<f64>,
-    /// False drops the threshold, and leaves the idle class and the latency guard. Default: true
-    /// with a thresholdPercent, and else only where the best-effort root can be in the idle class.
+    /// False drops the threshold, and leaves the rest. Default: true with a thresholdPercent, and
+    /// else only on nodes where online pods preempt best-effort work, as from Linux 6.12.
     fixed_budget: Option<bool>,
     /// Changes smaller than this share of the current quota are not written. Default 1.
     #[schemars(range(min = 0, max = 100))]
@@ -49,10 +48,13 @@ pub(super) struct CpuSection {
     /// The least quota, at least 10m. Default: the greater of 100m and 5% of real allocatable.
     #[schemars(with = "Option<Quantity>")]
     floor: Option<Value>,
-    /// Runs best-effort pods in the kernel's idle class. Default true, but where the default budget
-    /// is left out, only while the latency guard caps them.
+    /// Runs best-effort pods in the kernel's idle class. By default only their root cgroup gets it,
+    /// where that helps. True also puts it on each pod where the root cannot have it.
     idle_class: Option<bool>,
-    /// Tightens the quota while online pods wait too long for a CPU.
+    /// Gives best-effort threads a longer time slice, so that online threads preempt them. Needs
+    /// Linux 6.12. Default true.
+    long_slice: Option<bool>,
+    /// Tightens the quota while an online pod waits too long for a CPU.
     latency_guard: Option<LatencyGuardSection>,
 }
 
@@ -62,7 +64,7 @@ pub(super) struct CpuSection {
 struct LatencyGuardSection {
     /// Default true.
     enabled: Option<bool>,
-    /// The mean wait for a CPU that online pods may see. Default 2ms.
+    /// A wait for a CPU that at most 1 in 200 of each online pod's may exceed. Default 2ms.
     target: Option<String>,
 }
 
@@ -98,12 +100,10 @@ impl CpuSection {
             recovery,
             floor,
             idle_class: self.idle_class.unwrap_or(true),
+            idle_class_is_explicit: self.idle_class == Some(true),
+            long_slice: self.long_slice.unwrap_or(true),
             delay_target,
-            // A node drops these where they would do harm, unless the user has asked for them.
-            defaulted: Defaulted {
-                budget: self.fixed_budget.is_none() && self.threshold_percent.is_none(),
-                idle_class: self.idle_class.is_none(),
-            },
+            budget_is_default: self.fixed_budget.is_none() && self.threshold_percent.is_none(),
         })
     }
 }
@@ -125,7 +125,7 @@ fn parse_floor(value: Value, diagnostics: &mut Diagnostics) -> Option<Millicores
 }
 
 impl LatencyGuardSection {
-    /// Returns the mean run-queue delay that online pods may see, if the guard is on.
+    /// Returns the length above which a wait for a CPU is long, if the guard is on.
     fn parse(self, diagnostics: &mut Diagnostics) -> Option<Duration> {
         let path = "spec.cpu.latencyGuard.target";
         let target = match self.target {

@@ -5,7 +5,7 @@
 
 use plimsoll_core::{
     model::Share,
-    policy::{Defaulted, Throttling},
+    policy::{DEFAULT_DELAY_TARGET, Throttling},
 };
 use serde::Deserialize;
 
@@ -14,8 +14,7 @@ use crate::{
     diagnostics::Diagnostics,
     json::UnknownFields,
     schema::colocation::throttling::{
-        DEFAULT_DELAY_TARGET, DEFAULT_JITTER_PERCENT, DEFAULT_RECOVERY_PERCENT,
-        DEFAULT_THRESHOLD_PERCENT,
+        DEFAULT_JITTER_PERCENT, DEFAULT_RECOVERY_PERCENT, DEFAULT_THRESHOLD_PERCENT,
     },
 };
 
@@ -133,7 +132,7 @@ impl ThrottlingSection {
         self.recovery_percent = self.recovery_percent.or(base.recovery_percent);
     }
 
-    /// Returns the rule, if throttling is on. It brings the idle class and the latency guard too.
+    /// Returns the rule, if throttling is on. The rest has a `ColocationPolicy`'s defaults.
     pub(super) fn to_rule(&self) -> Option<Throttling> {
         if self.enable != Some(true) {
             return None;
@@ -148,8 +147,10 @@ impl ThrottlingSection {
             recovery: share_or(self.recovery_percent, DEFAULT_RECOVERY_PERCENT),
             floor: None,
             idle_class: true,
+            idle_class_is_explicit: false,
+            long_slice: true,
             delay_target: Some(DEFAULT_DELAY_TARGET),
-            defaulted: Defaulted::default(),
+            budget_is_default: false,
         })
     }
 }

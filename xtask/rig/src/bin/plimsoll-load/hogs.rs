@@ -3,12 +3,16 @@
 //! Each function is the body of a worker thread.
 
 use std::hint::black_box;
+use std::ops::Range;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use plimsoll_rig::work;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use rustix::thread::gettid;
 
 use crate::worker;
@@ -17,9 +21,39 @@ use crate::worker;
 /// too small to cause memory pressure.
 const BUFFER_BYTES: usize = 64 << 20;
 
+const RUN_MICROS: Range<u64> = 2000..8000;
+const SLEEP_MICROS: Range<u64> = 3000..9000;
+const BRIEF_ROUNDS: u64 = 10_000;
+const DORMANT_SLEEP: Duration = Duration::from_secs(30);
+
 pub(crate) fn spin() -> Result<()> {
     loop {
         work::run(u64::MAX);
+    }
+}
+
+/// Runs and sleeps in turn for a few milliseconds each, as a job that waits for I/O does. `work` is
+/// called again and again while it runs.
+pub(crate) fn run_and_sleep(seed: u64, mut work: impl FnMut() -> Result<()>) -> Result<()> {
+    let mut rng = SmallRng::seed_from_u64(seed);
+    loop {
+        let run_until = Instant::now() + Duration::from_micros(rng.random_range(RUN_MICROS));
+        while Instant::now() < run_until {
+            work()?;
+        }
+        thread::sleep(Duration::from_micros(rng.random_range(SLEEP_MICROS)));
+    }
+}
+
+/// Does a few microseconds of work.
+pub(crate) fn work_briefly() -> Result<()> {
+    work::run(BRIEF_ROUNDS);
+    Ok(())
+}
+
+pub(crate) fn stay_dormant() -> Result<()> {
+    loop {
+        thread::sleep(DORMANT_SLEEP);
     }
 }
 

@@ -8,14 +8,16 @@ mod hogs;
 mod jobs;
 mod online;
 mod switch;
+mod wake_ups;
 mod worker;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 use std::{fs, process};
 
 use anyhow::{Context, Result, bail};
@@ -24,6 +26,7 @@ use plimsoll_rig::{Load, Report, Server, Traffic, machine_cores};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::duty::Duty;
+use crate::worker::print_report;
 
 /// Real workloads for Plimsoll's demo, tests and benchmark.
 #[derive(Parser)]
@@ -34,6 +37,13 @@ enum Cli {
     Tether {
         program: PathBuf,
         args: Vec<OsString>,
+    },
+    /// Joins the cgroups, and becomes the neighbour of the wake-ups load.
+    Waker {
+        warm_up_millis: u64,
+        count: u32,
+        rounds_per_request: u64,
+        cgroups: Vec<PathBuf>,
     },
     /// Exits at once: the short-lived process of the spawn load.
     Exit,
@@ -48,6 +58,20 @@ fn main() -> Result<()> {
             run_load(load)
         }
         Cli::Tether { program, args } => exec_tethered(&program, &args),
+        Cli::Waker {
+            warm_up_millis,
+            count,
+            rounds_per_request,
+            cgroups,
+        } => {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            join_cgroups(&cgroups)?;
+            wake_ups::wake(
+                Duration::from_millis(warm_up_millis),
+                count,
+                rounds_per_request,
+            )
+        }
         Cli::Exit => Ok(()),
     }
 }
@@ -70,6 +94,23 @@ fn run_load(load: Load) -> Result<()> {
             }
             reject_requests()
         }
+        Load::RunAndSleep { threads } => {
+            for index in 0..threads {
+                worker::spawn(move || hogs::run_and_sleep(index as u64, hogs::work_briefly));
+            }
+            reject_requests()
+        }
+        Load::Dormant { threads } => {
+            for _ in 0..threads {
+                worker::spawn(hogs::stay_dormant);
+            }
+            reject_requests()
+        }
+        Load::WakeUps {
+            waker_cgroups,
+            warm_up,
+            count,
+        } => wake_ups::serve(&waker_cgroups, warm_up, count),
         Load::SpinWithCongruentIds { stride } => {
             worker::spawn(move || hogs::spin_with_congruent_ids(stride));
             reject_requests()
@@ -160,11 +201,5 @@ fn handle_requests(mut handle: impl FnMut(&str) -> Result<()>) -> Result<()> {
     for line in io::stdin().lines() {
         handle(line?.trim())?;
     }
-    Ok(())
-}
-
-fn print_report(report: Report) -> Result<()> {
-    let json = serde_json::to_string(&report)?;
-    writeln!(io::stdout(), "{json}")?;
     Ok(())
 }

@@ -22,6 +22,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 /// A first reply that is no longer than this is taken for an error message.
 const MAX_ERROR_REPLY_BYTES: usize = 1000;
 
+/// A request that takes longer than this is slow.
+const SLOW_REQUEST: Duration = Duration::from_millis(2);
+
 /// Runs the traffic to its end. Requests go to `server` if there is one.
 pub(crate) fn run(traffic: &Traffic, server: Option<&Server>) -> Result<Latency> {
     ensure!(
@@ -175,11 +178,13 @@ fn percentiles(mut response_times: Vec<Duration>) -> Result<Latency> {
         let rank = (count * per_mille).div_ceil(1000);
         response_times[rank - 1].as_nanos() as f64 / 1e3
     };
+    let quick = response_times.partition_point(|time| *time <= SLOW_REQUEST);
     Ok(Latency {
         count,
         p50_micros: micros_at(500),
         p99_micros: micros_at(990),
         p999_micros: micros_at(999),
+        slow_share: (count - quick) as f64 / count as f64,
     })
 }
 

@@ -1,8 +1,10 @@
-//! The threads on which a load does its work.
+//! The threads on which a load does its work, and the reports that they print.
 
+use std::io::{self, Write};
 use std::{process, thread};
 
 use anyhow::Result;
+use plimsoll_rig::Report;
 
 /// Starts a thread whose failure ends the whole process.
 ///
@@ -14,4 +16,10 @@ pub(crate) fn spawn(job: impl FnOnce() -> Result<()> + Send + 'static) {
             process::exit(1);
         }
     });
+}
+
+pub(crate) fn print_report(report: Report) -> Result<()> {
+    let json = serde_json::to_string(&report)?;
+    writeln!(io::stdout(), "{json}")?;
+    Ok(())
 }

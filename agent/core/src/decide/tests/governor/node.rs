@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     decide::{
         AgentMode, CpuQuery, CpuReading, Governor, GovernorStatus, Grant, History, KernelEvents,
-        MemoryByPod, MemorySample, NodeQuery, NodeReading, PageCacheSample, PodCpuTimes, PodMemory,
-        PodUsage, PodUsageQuery, Runtimes, SavedState, Sensors,
+        MemoryByPod, MemorySample, NodeQuery, NodeReading, OnlineWaits, PageCacheSample,
+        PodCpuTimes, PodMemory, PodUsage, PodUsageQuery, Runtimes, SavedState, Sensors,
         tests::{
             GIB, enforced,
             harness::{DriverCall, Harness},
@@ -133,8 +133,8 @@ impl TestNode {
 pub(super) struct SteadySensors {
     /// The use of the online pods together, and of each pod, in millicores.
     pub(super) online_cpu: u64,
-    /// The online pods' wait for a CPU. If it is set, best-effort pods use as much as they do.
-    pub(super) online_delay: Option<Duration>,
+    /// The online pods' waits for a CPU. If they are set, best-effort pods use as much as they do.
+    pub(super) online_waits: Option<OnlineWaits>,
     /// A pod that the watch has not shown yet takes this many more bytes in each second of a run.
     pub(super) unlisted_pod_growth: u64,
     /// How often the memory of the node's first pod has been asked for.
@@ -154,7 +154,7 @@ impl SteadySensors {
 
 impl Sensors for SteadySensors {
     fn cpu(&mut self, _query: CpuQuery) -> CpuReading {
-        let best_effort = match self.online_delay {
+        let best_effort = match self.online_waits {
             Some(_) => self.online_runtime,
             None => Duration::ZERO,
         };
@@ -170,7 +170,7 @@ impl Sensors for SteadySensors {
                 ..KernelEvents::default()
             },
             host: None,
-            online_delay: self.online_delay,
+            online_waits: self.online_waits.clone(),
         }
     }
 

@@ -1,28 +1,31 @@
-//! Where the Governor applies the quota and the idle class, and where it leaves them out.
-
-use std::time::Duration;
+//! Where the Governor applies the quota, the idle class and the long slice, and where it leaves
+//! them out.
 
 use super::node::{TestNode, colocation};
 use crate::{
     decide::{
-        Action, MachineProfile, Quota, RootSettings,
+        Action, LongSliceSupport, MachineProfile, OnlineWaits, PodClass, Quota, RootSettings,
         tests::{harness::DriverCall, pod},
     },
     model::{Pod, Qos, Resources},
-    policy::Defaulted,
+    policy::Throttling,
 };
 
-const ALL_BY_DEFAULT: Defaulted = Defaulted {
-    budget: true,
-    idle_class: true,
-};
-
-/// A colocated node. `defaulted` says which of its throttling settings nobody asked for.
-fn colocated(defaulted: Defaulted) -> TestNode {
+/// A colocated node whose policy has only defaults, but for what `edit` changes.
+fn colocated(edit: impl FnOnce(&mut Throttling)) -> TestNode {
     let mut node = TestNode::live(colocation());
-    let throttling = node.policy_mut().throttling.as_mut().unwrap();
-    throttling.rule.defaulted = defaulted;
+    let rule = &mut node.policy_mut().throttling.as_mut().unwrap().rule;
+    rule.budget_is_default = true;
+    edit(rule);
     node
+}
+
+/// Counts the requests to classify pods that match.
+fn count_classes(node: &TestNode, matches: impl Fn(&PodClass) -> bool) -> usize {
+    node.count(|request| match request {
+        DriverCall::Action(Action::ClassifyPods { class, .. }) => matches(class),
+        _ => false,
+    })
 }
 
 fn machine(idles_root: bool) -> MachineProfile {
@@ -49,37 +52,84 @@ fn has_quota(settings: &RootSettings) -> bool {
 }
 
 #[test]
-fn a_budget_that_nobody_asked_for_needs_an_idle_root() {
-    for (budget_is_default, idles_root, has_system_pod, expects_quota) in [
-        (true, true, false, true),
-        (true, false, false, false),
-        (true, true, true, false),
-        (false, false, true, true),
+fn the_defaults_follow_what_lets_online_pods_preempt() {
+    use LongSliceSupport::{NoHostPid, OldKernel, Supported};
+
+    // The machine: its slice, whether its root can be idle, and whether that is preempted. Then
+    // whether there is a quota, and whether the root is asked to be idle.
+    for (long_slice, idles_root, preempts_idle_root, expects_quota, expects_idle_root) in [
+        (Supported, false, true, true, true),
+        (Supported, true, false, true, true),
+        (NoHostPid, true, true, true, true),
+        (NoHostPid, false, true, false, true),
+        (OldKernel, true, false, false, false),
     ] {
-        let mut node = colocated(Defaulted {
-            budget: budget_is_default,
-            idle_class: false,
+        let machine = MachineProfile {
+            preempts_idle_root,
+            long_slice,
+            ..machine(idles_root)
+        };
+        let mut node = colocated(|_| {});
+        node.harness.open_cgroups(machine);
+        node.add_pod(best_effort_pod());
+
+        node.run(3);
+
+        assert_eq!(
+            count_writes(&node, has_quota) > 0,
+            expects_quota,
+            "{machine:?}"
+        );
+        let explanations = node.count_events("set cpu.fixedBudget");
+        assert_eq!(explanations, usize::from(!expects_quota), "{machine:?}");
+
+        let idle_roots = count_writes(&node, |settings| settings.idle == Some(true));
+        assert_eq!(idle_roots > 0, expects_idle_root, "{machine:?}");
+        let slices = count_classes(&node, |class| class.long_slice);
+        assert_eq!(slices > 0, long_slice == Supported, "{machine:?}");
+        assert_eq!(count_classes(&node, |class| class.idle_pods), 0);
+    }
+}
+
+#[test]
+fn a_best_effort_system_pod_ends_the_default_budget_only_without_the_slice() {
+    for long_slice in [true, false] {
+        let mut node = colocated(|rule| rule.long_slice = long_slice);
+        node.harness.open_cgroups(MachineProfile {
+            long_slice: LongSliceSupport::Supported,
+            ..MachineProfile::default()
         });
-        node.harness.open_cgroups(machine(idles_root));
         node.add_pod(Pod {
-            critical: has_system_pod,
+            critical: true,
             ..best_effort_pod()
         });
 
         node.run(3);
 
-        assert_eq!(count_writes(&node, has_quota) > 0, expects_quota);
-        let explanations = node.count_events("set cpu.fixedBudget");
-        assert_eq!(explanations, usize::from(!expects_quota));
+        assert_eq!(count_writes(&node, has_quota) > 0, long_slice);
     }
 }
 
 #[test]
-fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
-    let mut node = colocated(Defaulted {
-        budget: true,
-        idle_class: false,
+fn what_the_policy_asks_for_applies_on_any_machine() {
+    let mut node = colocated(|rule| {
+        rule.budget_is_default = false;
+        rule.idle_class_is_explicit = true;
     });
+    node.harness.open_cgroups(MachineProfile {
+        preempts_idle_root: false,
+        ..machine(false)
+    });
+
+    node.run(3);
+
+    assert!(count_writes(&node, has_quota) > 0);
+    assert!(count_classes(&node, |class| class.idle_root && class.idle_pods) > 0);
+}
+
+#[test]
+fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
+    let mut node = colocated(|_| {});
 
     for can_idle_root in [true, false, true] {
         node.harness.host.can_idle_root = can_idle_root;
@@ -88,41 +138,6 @@ fn the_default_budget_goes_while_the_root_fails_to_become_idle() {
         node.run(1);
 
         assert_eq!(count_writes(&node, has_quota) > 0, can_idle_root);
-    }
-}
-
-#[test]
-fn an_idle_class_that_nobody_asked_for_is_on_pods_only_under_a_quota() {
-    let idles_pods = |request: &DriverCall| match request {
-        DriverCall::Action(Action::ClassifyPods { class, .. }) => class.idle,
-        _ => false,
-    };
-
-    for idle_class_is_default in [true, false] {
-        let mut node = colocated(Defaulted {
-            budget: true,
-            idle_class: idle_class_is_default,
-        });
-        let idles_root = false;
-        node.harness.open_cgroups(machine(idles_root));
-
-        // A wait of 9 ms makes the latency guard set a quota.
-        let idle_when_calm = !idle_class_is_default;
-        for (delay_ms, seconds, expects_idle) in [
-            (0, 10, idle_when_calm),
-            (9, 3, true),
-            (0, 60, idle_when_calm),
-        ] {
-            node.sensors.online_delay = Some(Duration::from_millis(delay_ms));
-            node.run(seconds);
-            node.run(1);
-
-            assert_eq!(
-                node.count(idles_pods) > 0,
-                expects_idle,
-                "{idle_class_is_default}, at {delay_ms} ms"
-            );
-        }
     }
 }
 
@@ -144,7 +159,7 @@ fn a_best_effort_system_pod_keeps_the_idle_class_off_the_root() {
 
 #[test]
 fn a_pod_that_only_claims_system_cores_leaves_the_node_its_budget_and_idle_root() {
-    let mut node = colocated(ALL_BY_DEFAULT);
+    let mut node = colocated(|_| {});
     node.add_pod(Pod {
         system_cores: true,
         ..best_effort_pod()
@@ -163,8 +178,8 @@ fn best_effort_use_is_left_out_of_the_load_only_while_something_holds_it_back() 
         (true, false, true),
         (false, true, true),
     ] {
-        let mut node = colocated(ALL_BY_DEFAULT);
-        node.sensors.online_delay = has_ebpf.then_some(Duration::ZERO);
+        let mut node = colocated(|_| {});
+        node.sensors.online_waits = has_ebpf.then(OnlineWaits::default);
         node.harness.open_cgroups(machine(idles_root));
 
         node.run(10);
