@@ -1,7 +1,8 @@
 //! The contenders: the ways of controlling best-effort pods that the benchmark compares.
 //!
-//! Plimsoll appears four times. Its settings depend on kubelet's cgroup driver, and it can run
-//! with or without a *fixed budget*: a quota that holds the node's total CPU use to a threshold.
+//! Plimsoll appears four times: with each cgroup driver's defaults, under Volcano's ConfigMap, and
+//! without the long slice. Each has a *fixed budget*: a quota that holds the node's total CPU use to
+//! a threshold.
 
 use super::models::Model;
 
@@ -12,14 +13,14 @@ pub(super) enum Contender {
     Alone,
     /// Kubelet's defaults
     NoAgent,
-    /// Plimsoll with the systemd driver's settings
+    /// Plimsoll's defaults with the systemd driver, where the best-effort root is idle
     Systemd,
-    /// Plimsoll with the cgroupfs driver's settings, whose default is no fixed budget
+    /// Plimsoll's defaults with the cgroupfs driver, where it is not
     Cgroupfs,
-    /// The systemd driver's settings, with no fixed budget
-    SystemdNoBudget,
-    /// The cgroupfs driver's settings, with a fixed budget
-    CgroupfsBudget,
+    /// The same under Volcano's ConfigMap
+    ConfigMap,
+    /// The same with no long slice, as before Linux 6.12 if the policy asks for a budget
+    NoSlice,
     /// A model of Koordinator's quota loop
     Koordinator,
     /// A model of Koordinator's default, a set of CPUs
@@ -36,8 +37,8 @@ impl Contender {
             Self::NoAgent => "no agent",
             Self::Systemd => "Plimsoll, systemd",
             Self::Cgroupfs => "Plimsoll, cgroupfs",
-            Self::SystemdNoBudget => "Plimsoll, systemd, no budget",
-            Self::CgroupfsBudget => "Plimsoll, cgroupfs, fixed budget",
+            Self::ConfigMap => "Plimsoll, Volcano's ConfigMap",
+            Self::NoSlice => "Plimsoll, no long slice",
             Self::Koordinator => "model of Koordinator (1 s)",
             Self::KoordinatorCpuset => "model of Koordinator, cpuset",
             Self::Volcano => "model of Volcano (13 s)",
@@ -56,20 +57,19 @@ impl Contender {
     pub(super) fn is_plimsoll(self) -> bool {
         matches!(
             self,
-            Self::Systemd | Self::SystemdNoBudget | Self::Cgroupfs | Self::CgroupfsBudget
+            Self::Systemd | Self::Cgroupfs | Self::ConfigMap | Self::NoSlice
         )
     }
 
     /// Tells whether this is Plimsoll with the systemd driver's settings.
     ///
-    /// Those put the whole best-effort root cgroup in the scheduler's idle class. The cgroupfs
-    /// driver's settings can do that only for each pod.
+    /// Those put the whole best-effort root cgroup in the scheduler's idle class.
     pub(super) fn uses_systemd_driver(self) -> bool {
-        matches!(self, Self::Systemd | Self::SystemdNoBudget)
+        self == Self::Systemd
     }
 
     /// Tells whether the contender holds the best-effort pods to a fixed budget.
     pub(super) fn has_budget(self) -> bool {
-        matches!(self, Self::Systemd | Self::CgroupfsBudget) || self.model().is_some()
+        self.is_plimsoll() || self.model().is_some()
     }
 }

@@ -12,6 +12,7 @@
 //!
 //! `docs/performance.md` has the published results.
 
+mod batch_job;
 mod contender;
 mod crowd;
 mod ebpf_stats;

@@ -27,9 +27,12 @@ pub struct Options {
     /// Measure latency beside these neighbours only.
     #[arg(long)]
     pub(super) neighbour: Vec<Neighbour>,
-    /// Measure latency under these shapes of traffic only.
+    /// Measure latency of these kinds of online pod only.
     #[arg(long)]
     pub(super) shape: Vec<Shape>,
+    /// Measure the services at these thresholds only.
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u64).range(1..=100))]
+    pub(super) threshold: Vec<u64>,
     /// The Bitbrains trace, as gzip CSV. Without it prediction and assess are left out.
     #[arg(long, value_name = "FILE")]
     pub(super) bitbrains: Option<PathBuf>,
@@ -82,6 +85,8 @@ pub(super) enum Section {
     Trace,
     /// The agent's CPU, against pollers
     Overhead,
+    /// The agent's CPU beside many best-effort threads and a fork storm
+    Threads,
     /// The cost of a scheduler event
     Probe,
     /// The agent's memory, before and after churn
@@ -94,9 +99,14 @@ pub(super) enum Section {
     Assess,
 }
 
-/// The shape of the online traffic in the latency section.
+/// The online pod of the latency section. Unless it says otherwise, it has steady traffic, requests a
+/// core, and has cgroup v2's weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Shape {
     Steady,
     Bursty,
+    /// A Guaranteed pod that requests a quarter of a core
+    SmallRequest,
+    /// The weights of the host's own cgroup version
+    HostWeights,
 }

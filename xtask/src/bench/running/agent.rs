@@ -3,24 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_rig::{Agent, Tree, wait_until};
-use serde_json::{Value, json};
+use plimsoll_rig::{Agent, Tree, colocation_policy, volcano_config_map, wait_until};
+use serde_json::json;
 
 use crate::bench::contender::Contender;
 use crate::bench::harness::Harness;
+use crate::bench::models::DEFAULT_THRESHOLD_PERCENT;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// Returns the text of a ColocationPolicy that has this `spec`.
-pub(in crate::bench) fn colocation_policy(spec: &Value) -> String {
-    let policy = json!({
-        "apiVersion": "plimsoll.dev/v1alpha1",
-        "kind": "ColocationPolicy",
-        "metadata": {"name": "bench"},
-        "spec": spec,
-    });
-    policy.to_string()
-}
 
 /// Starts the agent, and returns once its settings are in the cgroups.
 ///
@@ -31,15 +21,7 @@ pub(super) fn start(
     tree: &Tree,
     threshold_percent: u64,
 ) -> Result<Agent> {
-    let cpu_policy = match contender {
-        // This contender stands for the defaults, so it sets nothing.
-        Contender::Cgroupfs => json!({}),
-        _ => json!({
-            "thresholdPercent": threshold_percent,
-            "fixedBudget": contender.has_budget(),
-        }),
-    };
-    let policy = colocation_policy(&json!({"cpu": cpu_policy}));
+    let policy = policy_of(contender, threshold_percent);
     let idle_level = if contender.uses_systemd_driver() {
         "root"
     } else {
@@ -62,21 +44,24 @@ pub(super) fn start(
     Ok(agent)
 }
 
-/// Tells whether the idle class, and the quota if there should be one, are in the cgroups.
+fn policy_of(contender: Contender, threshold_percent: u64) -> String {
+    if contender == Contender::ConfigMap {
+        return volcano_config_map(threshold_percent);
+    }
+
+    // Only what differs from the defaults is set, so that the defaults are what is measured.
+    let mut cpu = json!({});
+    if threshold_percent != DEFAULT_THRESHOLD_PERCENT {
+        cpu["thresholdPercent"] = threshold_percent.into();
+    }
+    if contender == Contender::NoSlice {
+        cpu["longSlice"] = false.into();
+        cpu["fixedBudget"] = true.into();
+    }
+    colocation_policy(&json!({"cpu": cpu}))
+}
+
+/// Tells whether the quota, and the idle class if there should be one, are in the cgroups.
 fn settings_are_applied(contender: Contender, tree: &Tree) -> Result<bool> {
-    // By default on cgroupfs the agent writes nothing until its latency guard acts.
-    if contender == Contender::Cgroupfs {
-        return Ok(true);
-    }
-
-    let is_idle = if contender.uses_systemd_driver() {
-        tree.is_idle()?
-    } else {
-        tree.pods_are_idle()?
-    };
-    if !is_idle {
-        return Ok(false);
-    }
-
-    Ok(!contender.has_budget() || tree.quota()?.is_some())
+    Ok(tree.quota()?.is_some() && tree.is_idle()? == contender.uses_systemd_driver())
 }

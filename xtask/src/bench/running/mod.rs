@@ -15,7 +15,6 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use plimsoll_rig::{Agent, Tree};
 
-pub(super) use self::agent::colocation_policy;
 use self::background::BackgroundThread;
 pub(super) use self::conditions::StartConditions;
 pub(super) use self::kubelet::KUBELET_UPDATE_PERIOD;

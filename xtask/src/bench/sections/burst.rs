@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_rig::{Agent, BurstPattern, Load, Pod, Qos, Traffic, Tree, wait_until};
+use plimsoll_rig::{
+    Agent, BurstPattern, Load, Pod, Qos, Traffic, Tree, colocation_policy, wait_until,
+};
 use serde_json::json;
 
 use crate::bench::harness::{Harness, rotated};
 use crate::bench::results::{Bound, Reading, SectionResult};
-use crate::bench::running::colocation_policy;
 
 // The measures.
 const P99: &str = "p99, ms";

@@ -137,7 +137,7 @@ fn measure(
     wave: &Wave,
     phase: f64,
 ) -> Result<Vec<Reading>> {
-    let tree = Arc::new(Tree::create("bench")?);
+    let tree = Arc::new(Tree::create_with_v2_weights("bench")?);
     let online_pod = tree.add_pod(Qos::Burstable)?;
     let _spinners = Neighbour::Spinners.start(&tree, harness.cores)?;
 
@@ -182,7 +182,7 @@ fn measure(
 }
 
 fn check_targets(result: &mut SectionResult, waves: &[Wave]) {
-    for contender in [Contender::Systemd, Contender::CgroupfsBudget] {
+    for contender in [Contender::Systemd, Contender::Cgroupfs] {
         let label = contender.label();
 
         for wave in waves {

@@ -1,17 +1,16 @@
 //! The latency section: the response times of a synthetic online service beside noisy neighbours.
 //!
-//! A scenario is a shape of traffic and a kind of neighbour. Each contender's tail latency is
+//! A scenario is a kind of online pod and a kind of neighbour. Each contender's tail latency is
 //! given as a multiple of that of the service running alone.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use plimsoll_rig::{BurstPattern, Load, Qos, Traffic, Tree};
 use serde_json::json;
 
-use super::service_run::{Baseline, NODE_BUSY, RELATIVE_P99, ServiceRun, record_outliers};
+use super::service_run::{Baseline, RELATIVE_P99, SHARE_OF_BUDGET, ServiceRun, record_outliers};
 use crate::bench::contender::Contender;
 use crate::bench::harness::{Harness, rotated};
 use crate::bench::neighbour::{Neighbour, SPINNERS_PER_CORE};
@@ -23,22 +22,31 @@ const WORKERS: usize = 2;
 const ONLINE_CORES: f64 = 0.5;
 /// Bursty traffic has twice the rate for this long, and then pauses for as long.
 const BURST_LENGTH: Duration = Duration::from_millis(200);
+const SMALL_REQUEST_MILLIS: u64 = 250;
 
-/// The contenders in every scenario but the main one, which has them all.
-const DEFAULT_CONTENDERS: [Contender; 4] = [
+/// The contenders of the scenarios that have a target of their own.
+const MAIN_CONTENDERS: [Contender; 5] = [
     Contender::NoAgent,
-    Contender::Systemd,
     Contender::Cgroupfs,
+    Contender::ConfigMap,
+    Contender::Systemd,
     Contender::Koordinator,
 ];
-/// The contenders that Plimsoll should beat beside neighbours other than spinners.
-const PEERS: [Contender; 3] = [
-    Contender::NoAgent,
-    Contender::Koordinator,
-    Contender::Volcano,
+const OTHER_CONTENDERS: [Contender; 3] =
+    [Contender::NoAgent, Contender::Cgroupfs, Contender::Systemd];
+
+const SCENARIOS: [Scenario; 8] = [
+    Scenario::new(Shape::Steady, Neighbour::Spinners),
+    Scenario::new(Shape::Steady, Neighbour::Compilers),
+    Scenario::new(Shape::Steady, Neighbour::Sleepers),
+    Scenario::new(Shape::SmallRequest, Neighbour::Sleepers),
+    Scenario::new(Shape::HostWeights, Neighbour::Sleepers),
+    Scenario::new(Shape::Bursty, Neighbour::Spinners),
+    Scenario::new(Shape::Steady, Neighbour::Memory),
+    Scenario::new(Shape::Steady, Neighbour::Switch),
 ];
 
-/// A shape of online traffic, beside a kind of neighbour.
+/// A kind of online pod, beside a kind of neighbour.
 #[derive(Clone, Copy)]
 struct Scenario {
     shape: Shape,
@@ -46,38 +54,40 @@ struct Scenario {
 }
 
 impl Scenario {
-    fn name(self) -> String {
-        let shape = match self.shape {
-            Shape::Steady => "steady",
-            Shape::Bursty => "bursty",
-        };
-        format!("{shape} load beside {}", self.neighbour.label())
+    const fn new(shape: Shape, neighbour: Neighbour) -> Self {
+        Self { shape, neighbour }
     }
 
-    /// Tells whether this is the main scenario, which gets more contenders and more repeats.
-    fn is_main(self) -> bool {
-        self.shape == Shape::Steady && self.neighbour == Neighbour::Spinners
+    fn name(self) -> String {
+        let shape = match self.shape {
+            Shape::Steady => "steady load",
+            Shape::Bursty => "bursty load",
+            Shape::SmallRequest => "a small request",
+            Shape::HostWeights => "the host's weights",
+        };
+        format!("{shape} beside {}", self.neighbour.label())
+    }
+
+    /// Returns the target for the p99 against running alone, if the scenario has one.
+    fn max_relative_p99(self) -> Option<f64> {
+        match (self.shape, self.neighbour) {
+            (Shape::Steady, Neighbour::Spinners | Neighbour::Compilers) => Some(1.1),
+            (Shape::Steady, Neighbour::Sleepers) => Some(1.25),
+            _ => None,
+        }
     }
 
     fn is_chosen(self, options: &Options) -> bool {
         let neighbour_is_chosen =
             options.neighbour.is_empty() || options.neighbour.contains(&self.neighbour);
-
-        // Unless a shape is asked for, bursty traffic runs only beside spinners.
-        let shape_is_chosen = if options.shape.is_empty() {
-            self.shape == Shape::Steady || self.neighbour == Neighbour::Spinners
-        } else {
-            options.shape.contains(&self.shape)
-        };
-
+        let shape_is_chosen = options.shape.is_empty() || options.shape.contains(&self.shape);
         neighbour_is_chosen && shape_is_chosen
     }
 
     fn contenders(self, harness: &Harness) -> Vec<Contender> {
-        let mut contenders = if self.is_main() {
-            harness.contenders(Contender::value_variants())
-        } else {
-            harness.contenders(&DEFAULT_CONTENDERS)
+        let mut contenders = match self.max_relative_p99() {
+            Some(_) => harness.contenders(&MAIN_CONTENDERS),
+            None => harness.contenders(&OTHER_CONTENDERS),
         };
 
         // Every result is relative to running alone, so that is always included, once.
@@ -93,7 +103,7 @@ impl Scenario {
         };
 
         match self.shape {
-            Shape::Steady => steady,
+            Shape::Steady | Shape::SmallRequest | Shape::HostWeights => steady,
             Shape::Bursty => Traffic {
                 per_second: 2.0 * steady.per_second,
                 burst: Some(BurstPattern {
@@ -110,7 +120,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     // Both phases last a whole number of the bursty traffic's cycles.
     let burst_cycle = 2 * BURST_LENGTH;
     let warm_up = burst_cycle * harness.full_or_quick(3, 1);
-    let window = burst_cycle * harness.full_or_quick(7, 1);
+    let window = burst_cycle * harness.full_or_quick(25, 1);
     let mut result = harness.new_result(json!({
         "workers": WORKERS,
         "onlineCores": ONLINE_CORES,
@@ -122,7 +132,10 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     }))?;
 
     let mut runs_by_scenario = Vec::new();
-    for scenario in chosen_scenarios(harness.options) {
+    for scenario in SCENARIOS {
+        if !scenario.is_chosen(harness.options) {
+            continue;
+        }
         let name = scenario.name();
         eprintln!("  {name}");
         let contenders = scenario.contenders(harness);
@@ -134,12 +147,9 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
             run.record(&mut result, &name, &baseline);
         }
         result.include_in_plot(&name, RELATIVE_P99);
-        if scenario.is_main() {
-            result.include_in_plot(&name, NODE_BUSY);
-        }
 
         for contender in contenders {
-            if contender.is_plimsoll() {
+            if contender.is_plimsoll() && contender != Contender::NoSlice {
                 check_targets(&mut result, scenario, contender);
             }
         }
@@ -150,35 +160,20 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     Ok(result)
 }
 
-fn chosen_scenarios(options: &Options) -> Vec<Scenario> {
-    let mut scenarios = Vec::new();
-
-    for &neighbour in Neighbour::value_variants() {
-        for &shape in Shape::value_variants() {
-            let scenario = Scenario { shape, neighbour };
-            if scenario.is_chosen(options) {
-                scenarios.push(scenario);
-            }
-        }
-    }
-    scenarios
-}
-
 fn measure_scenario(
     harness: &Harness,
     scenario: Scenario,
     contenders: &[Contender],
     mut traffic: Traffic,
 ) -> Result<Vec<ServiceRun>> {
-    let default_repeats = if scenario.is_main() { 5 } else { 3 };
     let mut runs = Vec::new();
 
-    for repeat in 0..harness.repeats(default_repeats) {
+    for repeat in 0..harness.repeats(3) {
         // Within a repeat, all contenders get the same arrivals.
         traffic.seed = repeat as u64 + 1;
 
         for contender in rotated(contenders, repeat) {
-            let run = measure_run(harness, contender, scenario.neighbour, traffic)?;
+            let run = measure_run(harness, contender, scenario, traffic)?;
             runs.push(run);
         }
     }
@@ -188,14 +183,20 @@ fn measure_scenario(
 fn measure_run(
     harness: &Harness,
     contender: Contender,
-    neighbour: Neighbour,
+    scenario: Scenario,
     traffic: Traffic,
 ) -> Result<ServiceRun> {
-    let tree = Arc::new(Tree::create("bench")?);
-    let online_pod = tree.add_pod(Qos::Burstable)?;
-    let _neighbours = match contender {
-        Contender::Alone => Vec::new(),
-        _ => neighbour.start(&tree, harness.cores)?,
+    let tree = Arc::new(match scenario.shape {
+        Shape::HostWeights => Tree::create("bench")?,
+        _ => Tree::create_with_v2_weights("bench")?,
+    });
+    let online_pod = match scenario.shape {
+        Shape::SmallRequest => tree.add_pod_requesting(Qos::Guaranteed, SMALL_REQUEST_MILLIS)?,
+        _ => tree.add_pod(Qos::Burstable)?,
+    };
+    let _neighbour = match contender {
+        Contender::Alone => None,
+        _ => Some(scenario.neighbour.start(&tree, harness.cores)?),
     };
 
     let conditions = StartConditions {
@@ -218,24 +219,29 @@ fn check_targets(result: &mut SectionResult, scenario: Scenario, contender: Cont
     let label = contender.label();
     let claim = |measure: &str| format!("{label}, {name}: {measure}");
 
-    if scenario.neighbour != Neighbour::Spinners {
-        for peer in PEERS.map(Contender::label) {
-            let ratio = result.ratio(&name, label, peer, RELATIVE_P99);
-            result.check_target(&claim(&format!("p99, × {peer}")), ratio, Bound::Below(1.0));
-        }
-        return;
+    let has_target = scenario.max_relative_p99().is_some();
+    let beside_sleepers = scenario.neighbour == Neighbour::Sleepers;
+
+    let against_no_agent = result.ratio(&name, label, Contender::NoAgent.label(), RELATIVE_P99);
+    let most = if has_target && beside_sleepers {
+        0.5
+    } else {
+        1.0
+    };
+    result.check_target(
+        &claim("p99, × no agent"),
+        against_no_agent,
+        Bound::AtMost(most),
+    );
+
+    if let Some(most) = scenario.max_relative_p99() {
+        let relative_p99 = result.median(&name, label, RELATIVE_P99);
+        result.check_target(&claim(RELATIVE_P99), relative_p99, Bound::AtMost(most));
     }
 
-    // Under cgroupfs a binding quota lengthens the tail, and nothing is promised.
-    if contender == Contender::CgroupfsBudget {
-        return;
-    }
-
-    let relative_p99 = result.median(&name, label, RELATIVE_P99);
-    result.check_target(&claim(RELATIVE_P99), relative_p99, Bound::AtMost(1.1));
-
-    if !contender.has_budget() {
-        let busy_percent = result.median(&name, label, NODE_BUSY);
-        result.check_target(&claim(NODE_BUSY), busy_percent, Bound::AtLeast(90.0));
+    // Jobs that sleep do not always want the whole budget.
+    if has_target && !beside_sleepers {
+        let share = result.median(&name, label, SHARE_OF_BUDGET);
+        result.check_target(&claim(SHARE_OF_BUDGET), share, Bound::AtLeast(97.0));
     }
 }

@@ -14,6 +14,7 @@ mod probe;
 mod reaction;
 mod service_run;
 mod services;
+mod threads;
 mod trace;
 
 use anyhow::Result;
@@ -33,6 +34,7 @@ pub(super) fn run(section: Section, harness: &Harness) -> Result<SectionResult> 
         Section::Burst => burst::run(harness),
         Section::Trace => trace::run(harness),
         Section::Overhead => overhead::run(harness),
+        Section::Threads => threads::run(harness),
         Section::Probe => probe::run(harness),
         Section::Memory => memory::run(harness),
         Section::Cluster => cluster::run(harness),

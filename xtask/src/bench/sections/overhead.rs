@@ -3,6 +3,7 @@
 //! The agent's cost includes the time that its eBPF programs run in the kernel.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ use crate::bench::results::{Bound, Reading, SectionResult};
 use crate::bench::running::RunningContender;
 
 // The measures that have targets.
-const CPU: &str = "agent CPU, millicores";
+pub(super) const CPU: &str = "agent CPU, millicores";
 const MEMORY: &str = "memory with maps, MiB";
 
 const WAKEUPS_METRIC: &str = "plimsoll_wakeups_total";
@@ -106,7 +107,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
         for repeat in 0..repeats {
             for monitor in rotated(scenario.monitors, repeat) {
                 let readings = match monitor {
-                    Monitor::Plimsoll => measure_agent(harness, &crowd, warm_up, window),
+                    Monitor::Plimsoll => measure_agent(harness, &crowd.tree, warm_up, window),
                     Monitor::PollEveryCgroup => measure_poller(harness, &crowd.cgroup_dirs, window),
                     Monitor::PollQosRoots => {
                         measure_poller(harness, &crowd.qos_root_dirs(), window)
@@ -133,16 +134,16 @@ fn measure_poller(
     Ok(vec![(CPU, cores * 1e3)])
 }
 
-fn measure_agent(
+pub(super) fn measure_agent(
     harness: &Harness,
-    crowd: &Crowd,
+    tree: &Arc<Tree>,
     warm_up: Duration,
     window: Duration,
 ) -> Result<Vec<Reading>> {
     // A cgroup of its own counts the CPU time of all the agent's threads, to the nanosecond.
     let agent_tree = Tree::create("bench-agent")?;
     let agent_pod = agent_tree.add_pod(Qos::Guaranteed)?;
-    let plimsoll = RunningContender::start_plimsoll(harness, &crowd.tree)?;
+    let plimsoll = RunningContender::start_plimsoll(harness, tree)?;
     let pid = plimsoll.agent()?.pid();
     agent_pod.adopt(pid)?;
 

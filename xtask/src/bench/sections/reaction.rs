@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::bench::contender::Contender;
 use crate::bench::harness::{Harness, rotated};
 use crate::bench::models::{SAMPLE_WINDOW, default_budget};
-use crate::bench::neighbour::Neighbour;
+use crate::bench::neighbour::{Neighbour, RunningNeighbour};
 use crate::bench::results::{Bound, Reading, SectionResult};
 use crate::bench::running::{RunningContender, StartConditions};
 use crate::bench::stats::quantile;
@@ -118,7 +118,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
 /// Returns the chosen contenders, without those that have no quota to watch.
 fn contenders_with_a_quota(harness: &Harness) -> Vec<Contender> {
     let mut contenders = harness.contenders(&[
-        Contender::Systemd,
+        Contender::Cgroupfs,
         Contender::Koordinator,
         Contender::Volcano,
     ]);
@@ -254,7 +254,7 @@ fn check_speedup(result: &mut SectionResult, contender: Contender, scenario: &st
 /// Quotas and budgets are in millicores.
 struct TestNode<'a> {
     harness: &'a Harness<'a>,
-    _spinners: Vec<RunningLoad>,
+    _spinners: RunningNeighbour,
     online: RunningLoad,
     /// The tree comes last, so that it is dropped after its loads.
     tree: Arc<Tree>,

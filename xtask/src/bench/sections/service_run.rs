@@ -8,6 +8,7 @@ use plimsoll_rig::{Latency, Qos, RunningLoad, Traffic, Tree};
 
 use crate::bench::contender::Contender;
 use crate::bench::harness::Harness;
+use crate::bench::models::default_budget;
 use crate::bench::proc_stats::steal_seconds;
 use crate::bench::results::SectionResult;
 use crate::bench::stats::median;
@@ -15,6 +16,8 @@ use crate::bench::stats::median;
 // The measures that are plotted or have targets.
 pub(in crate::bench) const RELATIVE_P99: &str = "online p99, × alone";
 pub(in crate::bench) const RELATIVE_P999: &str = "p99.9, × alone";
+pub(super) const SLOW_REQUESTS: &str = "requests over 2 ms, %";
+pub(super) const SHARE_OF_BUDGET: &str = "best-effort CPU, % of the default budget";
 pub(in crate::bench) const NODE_BUSY: &str = "node busy, %";
 pub(in crate::bench) const JOB_RATE: &str = "batch jobs a second";
 
@@ -29,6 +32,8 @@ pub(super) struct ServiceRun {
     contender: Contender,
     latency: Latency,
     best_effort_cores: f64,
+    /// What the default threshold leaves to best-effort pods beside the online use.
+    budget_cores: f64,
     /// The batch jobs that finished per second, if the best-effort work consisted of jobs.
     job_rate: Option<f64>,
     /// The share of the machine that all the pods used.
@@ -52,7 +57,8 @@ impl ServiceRun {
 
         let steal_before = steal_seconds()?;
         let [online_cores, best_effort_cores, job_rate] = harness.rates(window, || {
-            let online_seconds = tree.cpu_time(Qos::Burstable)?.as_secs_f64();
+            let online_time = tree.cpu_time(Qos::Burstable)? + tree.cpu_time(Qos::Guaranteed)?;
+            let online_seconds = online_time.as_secs_f64();
             let best_effort_seconds = tree.cpu_time(Qos::BestEffort)?.as_secs_f64();
             let jobs_done = match &mut batch_jobs {
                 Some(jobs) => jobs.completed()?,
@@ -63,8 +69,10 @@ impl ServiceRun {
         let latency = online.wait_for_latency()?;
         let steal = steal_seconds()? - steal_before;
 
+        let budget = default_budget(harness.capacity_millis(), (online_cores * 1000.0) as u64);
         Ok(Self {
             contender,
+            budget_cores: budget as f64 / 1000.0,
             latency,
             best_effort_cores,
             job_rate: if batch_jobs.is_some() {
@@ -86,7 +94,12 @@ impl ServiceRun {
             ("p99, µs", latency.p99_micros),
             (RELATIVE_P99, latency.p99_micros / baseline.p99_micros),
             (RELATIVE_P999, latency.p999_micros / baseline.p999_micros),
+            (SLOW_REQUESTS, 100.0 * latency.slow_share),
             ("best-effort cores", self.best_effort_cores),
+            (
+                SHARE_OF_BUDGET,
+                100.0 * self.best_effort_cores / self.budget_cores,
+            ),
             (NODE_BUSY, self.busy_share * 100.0),
             ("stolen, %", self.steal_share * 100.0),
         ];

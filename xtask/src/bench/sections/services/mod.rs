@@ -1,9 +1,8 @@
 //! The services section: the tail latency of nginx and Redis beside real batch work.
 //!
-//! Each contender that has a budget runs at three thresholds, so the results show how the tail and
+//! Each contender that has a budget runs at several thresholds, so the results show how the tail and
 //! the batch throughput change as the node gets busier.
 
-mod batch_job;
 mod service;
 
 use std::path::Path;
@@ -12,11 +11,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use plimsoll_rig::{Load, Qos, Traffic, Tree};
+use plimsoll_rig::{Qos, Traffic, Tree};
 use serde_json::json;
 
 pub(in crate::bench) use self::service::Service;
 use super::service_run::{Baseline, RELATIVE_P99, ServiceRun};
+use crate::bench::batch_job::BatchJob;
 use crate::bench::contender::Contender;
 use crate::bench::harness::{Harness, rotated};
 use crate::bench::models::DEFAULT_THRESHOLD_PERCENT;
@@ -24,17 +24,14 @@ use crate::bench::results::{Bound, SectionResult};
 use crate::bench::running::{RunningContender, StartConditions};
 use crate::tools;
 
-const THRESHOLD_PERCENTS: [u64; 3] = [40, 65, 90];
-const CONTENDERS_WITH_BUDGET: [Contender; 4] = [
+const THRESHOLD_PERCENTS: [u64; 2] = [50, DEFAULT_THRESHOLD_PERCENT];
+const CONTENDERS_WITH_BUDGET: [Contender; 6] = [
+    Contender::Cgroupfs,
+    Contender::ConfigMap,
     Contender::Systemd,
-    Contender::CgroupfsBudget,
     Contender::Koordinator,
     Contender::KoordinatorCpuset,
-];
-const CONTENDERS_WITHOUT_BUDGET: [Contender; 3] = [
-    Contender::NoAgent,
-    Contender::Cgroupfs,
-    Contender::SystemdNoBudget,
+    Contender::Volcano,
 ];
 /// The number of places by which each repeat rotates the order of the variants.
 const ROTATION_PER_REPEAT: usize = 5;
@@ -46,7 +43,6 @@ const CONNECTION_SETUP: Duration = Duration::from_millis(105);
 const WARM_UP: Duration = Duration::from_millis(600);
 /// The approximate CPU use of a service and its client together.
 const ONLINE_MILLIS: u64 = 400;
-const JOBS_PER_CORE: usize = 2;
 
 /// A contender, with its threshold if it has a budget.
 #[derive(Clone, Copy)]
@@ -81,13 +77,8 @@ impl Variant {
 }
 
 pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
-    tools::require(&[
-        ("nginx", "nginx-light"),
-        ("redis-server", "redis-server"),
-        ("zstd", "zstd"),
-        ("gcc", "gcc"),
-    ])?;
-    let window = Duration::from_millis(harness.full_or_quick(3000, 500));
+    tools::require(&[("nginx", "nginx-light"), ("redis-server", "redis-server")])?;
+    let window = Duration::from_millis(harness.full_or_quick(10_000, 500));
     let mut result = harness.new_result(json!({
         "connections": CONNECTIONS,
         "perSecond": Service::ALL.map(Service::requests_per_second),
@@ -95,7 +86,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     }))?;
 
     let work_dir = tempfile::tempdir()?;
-    batch_job::write_inputs(work_dir.path())?;
+    let job = BatchJob::prepare()?;
     service::write_page(work_dir.path())?;
     let variants = chosen_variants(harness);
 
@@ -112,7 +103,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
             };
 
             for variant in rotated(&variants, ROTATION_PER_REPEAT * repeat) {
-                let run = measure(harness, variant, service, traffic, work_dir.path())?;
+                let run = measure(harness, variant, service, traffic, work_dir.path(), &job)?;
                 runs.push((variant, run));
             }
         }
@@ -133,14 +124,18 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
 fn chosen_variants(harness: &Harness) -> Vec<Variant> {
     let mut variants = Vec::new();
 
-    for percent in THRESHOLD_PERCENTS {
+    let thresholds = match harness.options.threshold.as_slice() {
+        [] => &THRESHOLD_PERCENTS,
+        chosen => chosen,
+    };
+    for &percent in thresholds {
         for contender in CONTENDERS_WITH_BUDGET {
             variants.push(Variant::with_budget(contender, percent));
         }
         // Every ratio rests on running alone, so that is measured more often.
         variants.push(Variant::without_budget(Contender::Alone));
     }
-    variants.extend(CONTENDERS_WITHOUT_BUDGET.map(Variant::without_budget));
+    variants.push(Variant::without_budget(Contender::NoAgent));
 
     let chosen = harness.contenders(Contender::value_variants());
     variants.retain(|variant| {
@@ -155,19 +150,17 @@ fn measure(
     service: Service,
     traffic: Traffic,
     work_dir: &Path,
+    job: &BatchJob,
 ) -> Result<ServiceRun> {
     let contender = variant.contender;
-    let tree = Arc::new(Tree::create("bench")?);
+    let tree = Arc::new(Tree::create_with_v2_weights("bench")?);
     let running_service = service.start(&tree, work_dir)?;
     let client_pod = tree.add_pod(Qos::Burstable)?;
 
     let batch_pod = tree.add_pod(Qos::BestEffort)?;
     let mut batch_jobs = match contender {
         Contender::Alone => None,
-        _ => Some(batch_pod.spawn(Load::Jobs {
-            command: batch_job::shell_command(work_dir),
-            parallelism: JOBS_PER_CORE * harness.cores,
-        })?),
+        _ => Some(batch_pod.spawn(job.load(harness.cores))?),
     };
 
     let conditions = StartConditions {
@@ -188,16 +181,38 @@ fn measure(
     Ok(run)
 }
 
+/// Checks the contenders that have no idle root, at the default threshold.
 fn check_targets(result: &mut SectionResult, service: Service) {
-    for (variant, max_relative_p99) in [
-        (Variant::with_budget(Contender::Systemd, 90), 1.05),
-        (Variant::without_budget(Contender::Cgroupfs), 1.1),
-    ] {
-        let scenario = variant.scenario(service);
-        let label = variant.contender.label();
+    let p99_of = |result: &SectionResult, variant: Variant| {
+        result.median(
+            &variant.scenario(service),
+            variant.contender.label(),
+            RELATIVE_P99,
+        )
+    };
+    let at_default = |contender| Variant::with_budget(contender, DEFAULT_THRESHOLD_PERCENT);
 
-        let relative_p99 = result.median(&scenario, label, RELATIVE_P99);
-        let claim = format!("{label}, {scenario}: {RELATIVE_P99}");
-        result.check_target(&claim, relative_p99, Bound::AtMost(max_relative_p99));
+    for contender in [Contender::Cgroupfs, Contender::ConfigMap] {
+        let variant = at_default(contender);
+        let subject = format!("{}, {}", contender.label(), variant.scenario(service));
+        let p99 = p99_of(result, variant);
+        result.check_target(
+            &format!("{subject}: {RELATIVE_P99}"),
+            p99,
+            Bound::AtMost(1.15),
+        );
+
+        for peer in [
+            Variant::without_budget(Contender::NoAgent),
+            at_default(Contender::Koordinator),
+            at_default(Contender::KoordinatorCpuset),
+            at_default(Contender::Volcano),
+        ] {
+            let ratio = p99
+                .zip(p99_of(result, peer))
+                .map(|(own, peers)| own / peers);
+            let claim = format!("{subject}: p99, × {}", peer.contender.label());
+            result.check_target(&claim, ratio, Bound::Below(1.0));
+        }
     }
 }
