@@ -13,6 +13,7 @@ mod files;
 mod helm;
 pub mod image;
 pub mod installs;
+pub mod kernels;
 pub mod lab;
 pub mod lab_command;
 pub mod manifests;

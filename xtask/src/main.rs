@@ -27,6 +27,8 @@ enum Task {
     },
     /// Install the last commit from its path, its git URL and its crates, and run each. Needs root.
     Installs,
+    /// Boot Debian's stock kernels under emulation, and try the agent on each.
+    Kernels(xtask::kernels::Options),
     /// Run a real cluster.
     #[command(subcommand)]
     Lab(xtask::lab_command::LabCommand),
@@ -53,6 +55,7 @@ fn run(task: Task) -> Result<ExitCode> {
             println!("{}", archive.display());
         }
         Task::Installs => xtask::installs::run()?,
+        Task::Kernels(options) => xtask::kernels::run(&options)?,
         Task::Lab(command) => command.run()?,
         Task::Manifests { check: false } => xtask::manifests::write()?,
         Task::Manifests { check: true } => xtask::manifests::check()?,

@@ -39,19 +39,24 @@ pub(super) fn compile(binary: &str) -> Result<Vec<u8>> {
 
 /// Returns a Cargo command, such as `build` or `clippy`, for the package on the BPF target.
 pub(super) fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
-    let rust_source = link_rust_source()?;
+    let mut command = cargo(&[subcommand, "--package", PACKAGE, "--profile", PROFILE]);
+    let rust_source = allow_build_std(&mut command)?;
     let flags = rustflags(&rust_source)?;
 
-    let mut command = cargo(&[subcommand, "--package", PACKAGE, "--profile", PROFILE]);
     command
         .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
         .arg(target_dir())
-        // This lets stable Rust accept `-Zbuild-std`.
-        .env("RUSTC_BOOTSTRAP", "1")
-        // This tells `-Zbuild-std` where the source of `core` is.
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_source)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join(RUSTFLAGS_SEPARATOR));
     Ok(command)
+}
+
+/// Lets a command of stable Cargo take `-Zbuild-std`. Returns the standard library's source.
+pub(crate) fn allow_build_std(command: &mut Command) -> Result<PathBuf> {
+    let rust_source = link_rust_source()?;
+    command
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &rust_source);
+    Ok(rust_source)
 }
 
 /// Returns the build folder. Whatever `CARGO_TARGET_DIR` says, it lies inside the checkout, as

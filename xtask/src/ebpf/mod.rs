@@ -10,6 +10,7 @@ mod toolchain;
 
 use anyhow::{Result, ensure};
 
+pub(crate) use self::compile::allow_build_std;
 use self::compile::compile;
 use self::objects::{OBJECTS, Object};
 use crate::files::{self, workspace};

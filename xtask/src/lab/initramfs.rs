@@ -135,7 +135,7 @@ impl Lab {
 }
 
 /// Packs everything under `root` in the format that the kernel reads as an initramfs.
-fn write_cpio_archive(root: &Path, archive: &Path) -> Result<()> {
+pub(crate) fn write_cpio_archive(root: &Path, archive: &Path) -> Result<()> {
     let members = Command::new("find").arg(".").current_dir(root).read()?;
     Command::new("cpio")
         .args(["--create", "--format=newc", "-O"])

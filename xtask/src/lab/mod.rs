@@ -37,9 +37,11 @@ use anyhow::{Context, Result};
 
 pub use self::guest::{Guest, NODE};
 pub use self::initramfs::KUBELET_CONFIG;
+pub(crate) use self::initramfs::write_cpio_archive;
 pub(crate) use self::name::LAB_VARIABLE;
 pub use self::network::GATEWAY;
 pub use self::options::{Admission, Cgroup, Driver, Kernel, Kubernetes, LabOptions};
+pub(crate) use self::qemu::CPU_MODEL;
 pub(crate) use self::ssh::script_from_words;
 use self::state::LabState;
 use crate::files::workspace;

@@ -17,7 +17,7 @@ const NUMA_NODES: usize = 2;
 const MIB_PER_NUMA_NODE: usize = 1536;
 
 /// The guest's CPU, which has every feature but those that are slower to emulate than to lack.
-const CPU_MODEL: &str = "max,la57=off,smap=off,pku=off,erms=off,fsrm=off,xsave=off";
+pub(crate) const CPU_MODEL: &str = "max,la57=off,smap=off,pku=off,erms=off,fsrm=off,xsave=off";
 
 /// The host's folder `share`, which the guest mounts read-only at `/mnt/host`.
 const SHARED_FOLDER: &str = "local,path=share,mount_tag=host,security_model=none,readonly=on";
