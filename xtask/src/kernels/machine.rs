@@ -11,7 +11,7 @@ const TIMEOUT_SECONDS: &str = "600";
 const MEMORY_MIB: &str = "2048";
 /// The other CPUs are started by `init`, which says why.
 const KERNEL_PARAMETERS: &str =
-    "quiet panic=-1 maxcpus=1 mitigations=off tsc=reliable no_timer_check";
+    "loglevel=5 panic=-1 maxcpus=1 mitigations=off tsc=reliable no_timer_check";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Machine {
