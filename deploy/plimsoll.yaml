@@ -481,7 +481,7 @@ spec:
       tolerations: [{"operator":"Exists"}]
       containers:
         - name: agent
-          image: "localhost/plimsoll:0.1.0"
+          image: "localhost/plimsoll:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -526,7 +526,7 @@ spec:
         # A CPU burst would make the kernel refuse a lower limit, so it must not outlast the agent.
         # Nor must the last best-effort quota, of which systemd has a copy.
         - name: burst-guard
-          image: "localhost/plimsoll:0.1.0"
+          image: "localhost/plimsoll:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [burst-guard, --log-format=text, --cgroup-root, /host/cgroup]
           resources:
@@ -600,7 +600,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: plimsoll, app.kubernetes.io/component: controller}
       containers:
         - name: controller
-          image: "localhost/plimsoll:0.1.0"
+          image: "localhost/plimsoll:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: plimsoll
 description: An eBPF-powered node resource enforcer for Kubernetes
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"

@@ -22,7 +22,7 @@ eviction:
 admission: auto
 # The highest ratios that a policy may ask for.
 caps: {cpu: 3, memory: 2}
-# The stop line, in percent, of nodes that no NodeSchedulingConfig matches: {cpu: 80, memory: 90}.
+# The load, in percent, that stops new pods where no NodeSchedulingConfig matches: {cpu: 80, memory: 90}.
 stopLine: {}
 # The one namespace in which AdminQoSConfiguration and KatalystCustomConfig count.
 katalystNamespace: katalyst-system
@@ -87,7 +87,7 @@ agent:
 
 controller:
   replicas: 2
-  # It asks for no room: packed nodes have none, and a new replica would have to preempt a pod.
+  # It requests nothing: packed nodes have nothing free, and a new replica would have to preempt a pod.
   resources:
     requests: {cpu: "0", memory: "0"}
     limits: {memory: 256Mi}

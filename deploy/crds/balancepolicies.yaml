@@ -97,10 +97,10 @@ spec:
                 format: int32
                 type: integer
               rebalance:
-                description: Moves pods off nodes that stay above the line. Off by default.
+                description: Moves pods off nodes that stay above the threshold. Off by default.
                 properties:
                   after:
-                    description: How long a node is above the line first, at least 1m. Default 10m.
+                    description: How long a node is above the threshold first, at least 1m. Default 10m.
                     type: string
                   enabled:
                     description: Only pods that an eviction policy allows are moved. Default false.

@@ -38,10 +38,10 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: Stops new pods from landing on nodes that are loaded to a line.
+        description: Stops new pods from landing on nodes whose load has reached a threshold.
         properties:
           spec:
-            description: Stops new pods from landing on nodes that are loaded to a line.
+            description: Stops new pods from landing on nodes whose load has reached a threshold.
             properties:
               nodeSelector:
                 description: >-
@@ -78,8 +78,8 @@ spec:
                 type: object
               targetLoadThreshold:
                 description: >-
-                  The load at which a node takes no new pods. A resource that is left out has no
-                  line.
+                  The load at which a node takes no new pods. A resource that is left out stops
+                  none.
                 properties:
                   cpu:
                     description: In percent of real allocatable CPU.

@@ -1,4 +1,4 @@
-# Steers new pods away from nodes above the line, and moves pods off those that stay above it.
+# Steers new pods away from nodes above the threshold, and moves pods off those that stay above it.
 # Only pods that an eviction policy allows are moved: see pressure-eviction.yaml.
 apiVersion: plimsoll.dev/v1alpha1
 kind: BalancePolicy

@@ -13,7 +13,7 @@ spec:
     # thresholdPercent: 80
     latencyGuard:
       target: 2ms # at most 1 in 200 of an online pod's waits for a CPU may be longer
-  batch: # the share of unused resources offered as kubernetes.io/batch-cpu and batch-memory
+  batch: # the share of unused resources published as kubernetes.io/batch-cpu and batch-memory
     cpuPercent: 60
     memoryPercent: 50
   # Lets pods annotated plimsoll.dev/cpu-burst: "true" spend the CPU limit that they left unused.

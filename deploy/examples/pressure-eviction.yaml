@@ -1,4 +1,4 @@
-# Relieves a node of the pool that is short of CPU or memory, one consenting pod at a time.
+# Relieves a node of the pool that is short of CPU or memory, by evicting one annotated pod at a time.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,4 @@
-# Taints a node of the pool with plimsoll.dev/load while its real load is at either line.
+# Taints a node of the pool with plimsoll.dev/load while its real load is at either threshold.
 apiVersion: scheduling.vke.volcengine.com/v1beta1
 kind: NodeSchedulingConfig
 metadata:

@@ -139,7 +139,7 @@ tests:
             exp_annotations:
               summary: The agent on b keeps failing to write cgroups or its Node.
 
-  - name: a rival stays
+  - name: another agent stays
     interval: 1m
     input_series:
       - {series: 'plimsoll_rival_active{node="a"}', values: 1+0x60}

@@ -1,7 +1,7 @@
 //! The `plimsoll` command line: it parses the arguments, and runs one command.
 //!
 //! The commands for people each have a module here. `agent` and `controller` start the daemons,
-//! which are crates of their own. The exit code is 0 for success, 1 for bad input or a failed
+//! which are crates of their own, and are built only for Linux. The exit code is 0 for success, 1 for bad input or a failed
 //! check, and 2 for bad usage.
 
 mod agent_client;
@@ -26,13 +26,15 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(target_os = "linux")]
 use plimsoll_controller::ControllerOptions;
+#[cfg(target_os = "linux")]
 use plimsoll_daemon::{AgentOptions, HostPaths};
 use tracing::Level;
 
 use self::output::Format;
 
-/// Loads a Kubernetes node to its safe line and holds it there
+/// Overcommits Kubernetes nodes safely, so that the same pods need fewer of them
 #[derive(Parser)]
 #[command(name = "plimsoll", version)]
 struct Cli {
@@ -57,8 +59,10 @@ enum Command {
     /// Show what Plimsoll would save, with nothing installed
     Assess(Box<assess::AssessOptions>),
     /// Govern this node
+    #[cfg(target_os = "linux")]
     Agent(Box<AgentOptions>),
     /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
+    #[cfg(target_os = "linux")]
     Controller(Box<ControllerOptions>),
     /// List the nodes and pools with their sizes, use and pressure, and what observing policies would have done
     Status(Box<status::StatusOptions>),
@@ -87,6 +91,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Take the CPU bursts away when the agent beside it stops
     #[command(hide = true)]
+    #[cfg(target_os = "linux")]
     BurstGuard(Box<HostPaths>),
     /// Write the CustomResourceDefinitions
     #[command(hide = true)]
@@ -134,11 +139,14 @@ async fn run(command: Command) -> Result<bool> {
 
         // The other commands fail only with an error.
         Command::Assess(options) => assess::run(*options).await?,
+        #[cfg(target_os = "linux")]
         Command::Agent(options) => plimsoll_daemon::agent(*options).await?,
+        #[cfg(target_os = "linux")]
         Command::Controller(options) => plimsoll_controller::run(*options).await?,
         Command::Status(options) => status::run(*options).await?,
         Command::Top(options) => top::run(*options).await?,
         Command::Why(options) => why::run(*options).await?,
+        #[cfg(target_os = "linux")]
         Command::BurstGuard(host) => plimsoll_daemon::guard_bursts(*host).await?,
         Command::Explain(options) => explain::run(*options).await?,
         Command::Replay(options) => replay::run(*options)?,

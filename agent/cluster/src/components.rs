@@ -51,6 +51,15 @@ pub async fn find_agent(client: &Client, namespace: &str, node: &str) -> Result<
     Ok(agents.into_iter().max_by_key(is_ready))
 }
 
+/// Whether the caller can see any agent's pod in this namespace.
+pub async fn has_agents(client: &Client, namespace: &str) -> bool {
+    let api = Api::<api::Pod>::namespaced(client.clone(), namespace);
+    let params = ListParams::default().labels(AGENT_SELECTOR).limit(1);
+    api.list(&params)
+        .await
+        .is_ok_and(|agents| !agents.items.is_empty())
+}
+
 /// Lists the controller's pods that have not finished.
 pub async fn controller_replicas(client: &Client, namespace: &str) -> kube::Result<Vec<api::Pod>> {
     let api = Api::<api::Pod>::namespaced(client.clone(), namespace);

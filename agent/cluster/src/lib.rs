@@ -40,7 +40,7 @@ pub use self::{
     },
     components::{
         AGENT_PORT, AGENT_SELECTOR, AgentsByNode, DEFAULT_NAMESPACE, controller_replicas,
-        find_agent, list_agents,
+        find_agent, has_agents, list_agents,
     },
     dynamic::{CRD_KIND, api_resource, dynamic_api, list_documents, to_document},
     error::{api_message, describe_error, has_status, status_code},

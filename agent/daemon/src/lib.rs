@@ -33,11 +33,7 @@ use tokio::sync::{Mutex, oneshot};
 use tracing::info;
 
 pub use self::{
-    burst_guard::guard_bursts,
-    host::HostPaths,
-    metrics::Metrics,
-    options::AgentOptions,
-    trace::{MAX_TRACE_DURATION, TraceProgress, WaitTrace},
+    burst_guard::guard_bursts, host::HostPaths, metrics::Metrics, options::AgentOptions,
 };
 use self::{
     control::ControlLoop,
@@ -89,6 +85,7 @@ pub async fn agent(options: AgentOptions) -> Result<()> {
     let control = ControlLoop::new(governor, cgroups, was_in_force, recorder, control_ends)?;
 
     let pages = AgentPages {
+        host: Arc::new(Mutex::new(options.host.clone())),
         traces: TraceManager::new(options.host, reports.clone()),
         trace_access,
         reports,

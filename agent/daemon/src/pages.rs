@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use crate::{
+    host::HostPaths,
     metrics::Metrics,
     trace::{TraceAccess, TraceManager},
 };
@@ -34,6 +35,8 @@ pub(crate) struct AgentPages {
     pub(crate) metrics: Metrics,
     /// The mutex lets only one request at a time read the journal.
     pub(crate) state_folder: Arc<Mutex<StateFolder>>,
+    /// The mutex lets only one request at a time read the pods' cgroups.
+    pub(crate) host: Arc<Mutex<HostPaths>>,
     pub(crate) traces: TraceManager,
     pub(crate) trace_access: TraceAccess,
 }
@@ -89,8 +92,24 @@ async fn metrics(State(pages): Pages) -> Response {
         .page(&pages.report(), pages.traces.started_count())
 }
 
+/// Serves the report with each pod's memory. That takes a file for each pod, so it is read only here,
+/// and on another thread.
 async fn status(State(pages): Pages) -> Response {
-    http::json(&*pages.report())
+    let mut report = AgentReport::clone(&pages.report());
+    let host = pages.host.clone().lock_owned().await;
+
+    let respond = move || {
+        if let Ok(tree) = host.find_tree() {
+            let working_sets = tree.working_set_by_pod();
+            for pod in &mut report.pods {
+                pod.memory_bytes = working_sets.get(&pod.uid).copied();
+            }
+        }
+        http::json(&report)
+    };
+    spawn_blocking(respond)
+        .await
+        .unwrap_or_else(|_| http::probe(false))
 }
 
 async fn brief_status(State(pages): Pages) -> Response {

@@ -80,6 +80,8 @@ fn pod_report(pod: &Pod, totals: &PodTotals) -> PodReport {
         namespace: pod.namespace.clone(),
         name: pod.name.clone(),
         qos: totals.place.qos,
+        per_node: pod.is_per_node(),
+        memory_bytes: None,
         cpu_seconds: totals.cpu.map(|cpu| seconds(cpu.runtime_ns)),
         throttled_seconds: totals.throttled.map(|time| time.as_secs_f64()),
         delay_seconds: seconds(cpu.delay_ns),

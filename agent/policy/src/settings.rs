@@ -30,10 +30,10 @@ pub struct PolicySettings {
     /// The one namespace in which AdminQoSConfiguration and KatalystCustomConfig count
     #[arg(long, value_name = "NAMESPACE", default_value = DEFAULT_KATALYST_NAMESPACE)]
     pub katalyst_namespace: String,
-    /// The CPU stop line of nodes that no NodeSchedulingConfig matches [default: off]
+    /// The CPU load that stops new pods, where no NodeSchedulingConfig matches [default: off]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub stop_line_cpu: Option<f64>,
-    /// The memory stop line of nodes that no NodeSchedulingConfig matches [default: off]
+    /// The memory load that stops new pods, where no NodeSchedulingConfig matches [default: off]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub stop_line_memory: Option<f64>,
 }

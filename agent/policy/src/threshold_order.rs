@@ -66,7 +66,7 @@ fn thresholds_in_order(policy: &NodePolicy, resource: Resource) -> Vec<Threshold
     }
     if let Some(stop_line) = &policy.stop_line {
         add(
-            "stop line",
+            "scheduling threshold",
             &stop_line.source,
             stop_line.rule.threshold[resource],
         );

@@ -213,11 +213,8 @@ fn rises_with_pods_waiting_fail_none() -> Result<()> {
         })?;
     }
 
-    let taint_events = cluster.events("Taint")?;
-    let guarded_rises = taint_events
-        .iter()
-        .filter(|event| event.contains("rising"))
-        .count();
+    let decisions = cluster.plimsoll(&["explain", NODE, "--since=1h", "-o=json"])?;
+    let guarded_rises = decisions.matches("allocatable is raised").count();
     let failed = count_pods_in_phase(&cluster, "Failed")?;
     ensure!(
         failed == 0 && guarded_rises == rises,

@@ -50,7 +50,7 @@ fn pods_run_past_the_real_size_and_an_edit_needs_no_restart() -> Result<()> {
     ensure!(
         agent_after["status"]["containerStatuses"] == agent_before["status"]["containerStatuses"]
     );
-    ensure!(cluster.has_event("Amplify", "cpu ratio 3.00, set by the static ratio")?);
+    ensure!(cluster.has_event("Amplify", "may now fill the node up to cpu 6000m")?);
     Ok(())
 }
 

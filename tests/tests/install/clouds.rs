@@ -16,7 +16,7 @@ use xtask::{
 use crate::{installed, overfill, plimsoll_error};
 
 /// What `doctor` says when admission amplifies its dry run of a status update.
-const ADMISSION_WORKS: &str = "a trial update is amplified";
+const ADMISSION_WORKS: &str = "Nodes keep their amplified size";
 
 #[test]
 #[ignore = "needs the lab"]
@@ -70,7 +70,8 @@ fn check_doctor_notices_unreachable_webhook(cluster: &Cluster) -> Result<()> {
     ))?;
 
     cluster.until("`doctor` to notice", || {
-        Ok(plimsoll_error(cluster, &["doctor"])?.contains("a trial update is not amplified"))
+        Ok(plimsoll_error(cluster, &["doctor"])?
+            .contains("no Node can be given its amplified size"))
     })
 }
 

@@ -99,7 +99,7 @@ fn check_plimsoll_only_observes(cluster: &Cluster) -> Result<()> {
     cluster.colocate(&json!({}))?;
     cluster.until("both policies to be observed", || {
         let node = plimsoll_json(cluster, &["status"])?["nodes"][0].take();
-        let is_observing = node["state"] == json!(["observing", "rival agent"]);
+        let is_observing = node["state"] == json!(["observing", "other agent"]);
         Ok(is_observing && node["bestEffortQuotaMillis"].is_u64())
     })?;
 

@@ -137,6 +137,6 @@ fn check_history_limits_the_ratio(cluster: &Cluster) -> Result<()> {
 
     cluster.until("it to bind", || {
         let explanation = cluster.plimsoll(&["explain", NODE])?;
-        Ok(explanation.contains("held down by the predicted peak"))
+        Ok(explanation.contains("limited by the predicted peak"))
     })
 }

@@ -13,6 +13,8 @@ use crate::{installed, lower_cpu_pressure_threshold, overfill, running_pod_uids}
 
 /// The chart's own number of replicas keeps the webhook answering through a rollout.
 const WEBHOOK_VALUES: [&str; 2] = ["admission=webhook", "controller.replicas=2"];
+/// The lab names every image by the checkout's version, also that of an earlier release.
+const IMAGE_TAG: &str = concat!("image.tag=", env!("CARGO_PKG_VERSION"));
 
 /// Installs the release at `commit` with the webhook, and fills the amplified node completely.
 fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
@@ -31,12 +33,16 @@ fn install_and_fill(lab: &Lab, commit: &str) -> Result<Cluster> {
     // The old releases have no size guard, so on a busy host one slow call to their webhook would
     // fail a new pod. The node is therefore filled under the admission policy, if the API server
     // has that feature.
-    lab.upgrade_with(Helm::V4, &chart, &["admission=auto"])?;
+    lab.upgrade_with(Helm::V4, &chart, &[IMAGE_TAG, "admission=auto"])?;
     let cluster = Cluster::clean()?;
     overfill(&cluster)?;
     cluster.start(&[Workload::idle("filler").request("cpu", "1500m")])?;
 
-    lab.upgrade_with(Helm::V4, &chart, &WEBHOOK_VALUES)?;
+    lab.upgrade_with(
+        Helm::V4,
+        &chart,
+        &[&WEBHOOK_VALUES[..], &[IMAGE_TAG]].concat(),
+    )?;
     cluster.until("the webhook to amplify the node", || {
         cluster.get(&format!("secret plimsoll-webhook -n {NAMESPACE}"))?;
         Ok(cluster.node()?.status_is_in_sync())

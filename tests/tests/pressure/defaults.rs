@@ -96,7 +96,10 @@ fn check_switch_to_observe_only(cluster: &Cluster) -> Result<()> {
         .find(|line| line.starts_with("Memory pressure: Admin"));
     let is_enforced = memory_rule.is_some_and(|line| !line.contains("observed"));
     ensure!(is_enforced, "{explanation}");
-    ensure!(explanation.contains("Default stop line"), "{explanation}");
+    ensure!(
+        explanation.contains("Default scheduling threshold"),
+        "{explanation}"
+    );
 
     cluster.create(&Workload::idle("new").request("memory", "500Mi"))?;
     cluster.until("the new pod to find no room", || {

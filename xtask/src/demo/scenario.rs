@@ -5,7 +5,7 @@
 use std::iter;
 
 pub(super) const POLICY: &str = include_str!("policy.yaml");
-/// The CPU threshold in [`POLICY`]. The demo's output calls it "the line".
+/// The CPU threshold in [`POLICY`].
 pub(super) const THRESHOLD: f64 = 0.8;
 /// The online pod's CPU request. The peak load uses all of it, which takes the amplification
 /// ratio down to 1.

@@ -29,9 +29,9 @@ pub(super) fn heading(tree_dir: &Path, capacity: f64, sensor: Sensor) -> String 
         "Plimsoll governs {tree}, sensing through {sensor}.\n\
          An online service rises and falls beside best-effort hogs \
          that want all {capacity} cores.\n\
-         The hogs get what it leaves below the line, at {threshold_percent:.0}% of the machine.\n\
+         The hogs get what it leaves below the threshold, {threshold_percent:.0}% of the machine.\n\
          The ratio is how far a node with this load would be amplified.\n\n\
-         time  online  best-effort   quota   ratio   █ online ░ best-effort | line"
+         time  online  best-effort   quota   ratio   █ online ░ best-effort | threshold"
     )
 }
 
@@ -97,7 +97,7 @@ pub(super) fn summary(samples: &[Sample], capacity: f64) -> String {
          best-effort quota    {quota}\n  \
          amplification ratio  {ratio}\n  \
          mean load            {online_percent:.0}% online, \
-         {total_percent:.0}% with best-effort work, for a line at {threshold_percent:.0}%\n"
+         {total_percent:.0}% with best-effort work, for a threshold of {threshold_percent:.0}%\n"
     )
 }
 

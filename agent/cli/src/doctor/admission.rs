@@ -19,6 +19,8 @@ use serde_json::{Map, Value, json};
 
 use super::checkup::{CLUSTER, Checkup, FIX_AS_ADMINISTRATOR, FIX_BY_INSTALLING};
 
+const NOT_WORKING: &str = "no Node can be given its amplified size, as a dry run shows";
+
 /// The number of Nodes among which one with a size is sought for the trial update.
 const TRIAL_CANDIDATES: u32 = 10;
 
@@ -132,15 +134,19 @@ async fn check_trial_update(client: &Client, namespace: &str, node: &Node, check
     };
 
     if admitted.is_some_and(|admitted| admitted.status == trial_size) {
-        checkup.pass("admission", CLUSTER, "a trial update is amplified");
+        checkup.pass(
+            "admission",
+            CLUSTER,
+            "Nodes keep their amplified size, as a dry run shows",
+        );
     } else if controller_is_down(client, namespace).await {
-        let message = "a trial update is not amplified: the controller has no ready replica";
+        let message = format!("{NOT_WORKING}, since the controller has no ready replica");
         let fix = "scale the Deployment plimsoll-controller up, or read its pods' Events and logs";
         checkup.fail("admission", CLUSTER, message, fix);
     } else {
         let fix = "for the webhook, let the control plane reach controller.webhookPort, or set \
                    controller.hostNetwork";
-        checkup.fail("admission", CLUSTER, "a trial update is not amplified", fix);
+        checkup.fail("admission", CLUSTER, NOT_WORKING, fix);
     }
 }
 

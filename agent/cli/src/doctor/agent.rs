@@ -18,6 +18,7 @@ pub(super) fn check(node: &str, report: &AgentReport, checkup: &mut Checkup) {
 
     host::check(node, status, checkup);
     check_enforcement(node, report, checkup);
+    check_pressure(node, status, checkup);
     check_evictions(node, status, checkup);
     check_pod_protection(node, &status.protected, checkup);
 
@@ -62,6 +63,15 @@ fn check_enforcement(node: &str, report: &AgentReport, checkup: &mut Checkup) {
     }
 }
 
+fn check_pressure(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
+    for taint in status.taints.iter().filter(|taint| taint.is_for_pressure()) {
+        let message = format!("the node is overloaded, and has the taint {}", taint.key());
+        let fix = "see `plimsoll top NODE` for the pods, and `plimsoll explain NODE --since 1h` for \
+                   what the agent has done";
+        checkup.warn("pressure", node, message, fix);
+    }
+}
+
 fn check_evictions(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
     if status.policy.lacks_memory_eviction() {
         let message = "memory is amplified, and no rule evicts when it runs out";
@@ -77,7 +87,7 @@ fn check_evictions(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
     }
 
     if let Some(waiting) = &status.waiting {
-        let message = format!("an eviction waits for the budget: {}", waiting.why);
+        let message = format!("an eviction waits for the eviction budget: {}", waiting.why);
         let fix = "lower the load, or widen eviction.budget";
         checkup.warn("evictions", node, message, fix);
     }

@@ -60,9 +60,12 @@ impl CheckResult {
         let severity = self.severity.label();
         let subjects = abbreviate_list(&self.subjects, MAX_LISTED_SUBJECTS);
 
-        let mut lines = vec![format!(
-            "{severity:SEVERITY_WIDTH$}{check}: {message} ({subjects})"
-        )];
+        let mut finding = format!("{severity:SEVERITY_WIDTH$}{check}: {message}");
+        if subjects != CLUSTER {
+            finding += &format!(" ({subjects})");
+        }
+
+        let mut lines = vec![finding];
         if !fix.is_empty() {
             lines.push(format!("{:SEVERITY_WIDTH$}fix: {fix}", ""));
         }

@@ -1,6 +1,6 @@
 //! Checks the kernel's version and its support for eBPF, on a node or on this machine.
 
-use plimsoll_node::sense::{LOCKDOWN, REALTIME};
+use plimsoll_core::report::{LOCKDOWN, REALTIME};
 
 use super::checkup::Checkup;
 

@@ -9,12 +9,14 @@ mod checkup;
 mod host;
 mod installation;
 mod kernel;
+#[cfg(target_os = "linux")]
 mod local;
 mod nodes;
 mod pods;
 
 use anyhow::Result;
 use plimsoll_cluster::Access;
+#[cfg(target_os = "linux")]
 use plimsoll_daemon::HostPaths;
 use plimsoll_policy::InstallOptions;
 use serde_json::json;
@@ -38,8 +40,10 @@ pub(crate) struct DoctorOptions {
     report_timeout: ReportTimeout,
     /// Check this machine, with no API server; run it as root
     #[arg(long, conflicts_with = "selection")]
+    #[cfg(target_os = "linux")]
     local: bool,
     #[command(flatten, next_help_heading = "With --local")]
+    #[cfg(target_os = "linux")]
     host: HostPaths,
     #[command(flatten, next_help_heading = None)]
     access: Access,
@@ -50,18 +54,23 @@ pub(crate) struct DoctorOptions {
 /// Prints the results of the checks, and returns whether none is worse than a warning.
 pub(crate) async fn run(options: DoctorOptions) -> Result<bool> {
     let mut checkup = Checkup::default();
+    #[cfg(target_os = "linux")]
     if options.local {
         local::check(&options.host, &mut checkup);
-    } else {
-        check_cluster(&options, &mut checkup).await?;
+        return report(checkup, &options.output);
     }
 
+    check_cluster(&options, &mut checkup).await?;
+    report(checkup, &options.output)
+}
+
+fn report(checkup: Checkup, output: &Output) -> Result<bool> {
     let is_healthy = !checkup.has_errors();
     let results = checkup.into_sorted_results();
     let lines: Vec<_> = results.iter().flat_map(CheckResult::lines).collect();
 
     let result = json!({"healthy": is_healthy, "findings": results});
-    options.output.print(&result, &lines)?;
+    output.print(&result, &lines)?;
     Ok(is_healthy)
 }
 

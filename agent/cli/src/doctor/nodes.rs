@@ -54,7 +54,7 @@ fn check_node_state(node: &Node, report: Option<&AgentReport>, checkup: &mut Che
         let message =
             "a webhook saves the amplified size as the real one, so the agent only observes";
         let fix = "delete Katalyst's MutatingWebhookConfiguration";
-        checkup.fail("rivals", name, message, fix);
+        checkup.fail("other agents", name, message, fix);
     }
 
     // A pause of the whole cluster shows only in the agent's report.

@@ -171,7 +171,7 @@ fn check_workload(
     if pod.is_other_agent {
         let message = "another agent governs these nodes, so Plimsoll only observes there";
         let fix = "remove one of the two, or correct the finding with otherAgents.exclude";
-        checkup.warn("rivals", &workload, message, fix);
+        checkup.warn("other agents", &workload, message, fix);
     }
 
     if claims_system_cores && !pod.system_cores && !pod.critical {

@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_core::report::JournalEntry;
 use plimsoll_core::{
-    decide::{Event, EventReason},
+    decide::{Event, EventReason, Severity},
     model::Taint,
     text::pluralize,
 };
-use plimsoll_node::state::JournalEntry;
 
 use crate::output::{join_paragraphs, wrapped};
 
@@ -18,8 +18,8 @@ use crate::output::{join_paragraphs, wrapped};
 const ENTRY_INDENT: usize = 24;
 const ROUTINE_INDENT: usize = 4;
 
-/// The phrases by which a load taint is known to last only while the node's size changes. The
-/// journal stores a taint's reason only as text.
+/// The phrases by which a load taint is known to last only while the node's size changes, in the
+/// journal of a release that stored no severity.
 const RESIZE_PHRASES: [&str; 2] = ["its size is", "resources are changing"];
 
 pub(super) fn lines(journal: &[JournalEntry]) -> Vec<String> {
@@ -51,17 +51,20 @@ struct JournalDigest<'a> {
     others: Vec<String>,
     /// The routine entries, by the name of their kind.
     routine: BTreeMap<&'static str, Vec<&'a JournalEntry>>,
-    /// The latest load taint was for a resize, so its removal is not worth a line.
+    /// The latest load taint of such a journal was for a resize, so its removal is not worth a line.
     load_taint_is_for_resize: bool,
 }
 
 impl<'a> JournalDigest<'a> {
     fn add(&mut self, entry: &'a JournalEntry) {
         let event = &entry.note;
+        let is_routine = event.severity == Severity::Routine;
         match event.reason {
             EventReason::Amplify => self.add_routine("resize", entry),
-            EventReason::AdvertiseBatch => self.add_routine("batch offer", entry),
+            EventReason::AdvertiseBatch => self.add_routine("batch resize", entry),
             EventReason::Quota => self.add_routine("quota change", entry),
+            EventReason::Taint if is_routine => self.add_routine("routine taint", entry),
+            EventReason::Untaint if is_routine => {}
             EventReason::Taint if is_about_load_taint(event) => self.add_load_taint(entry),
             EventReason::Untaint if is_about_load_taint(event) && self.load_taint_is_for_resize => {
             }
@@ -79,7 +82,7 @@ impl<'a> JournalDigest<'a> {
             .any(|phrase| entry.note.message.contains(phrase));
 
         if self.load_taint_is_for_resize {
-            self.add_routine("brief load taint", entry);
+            self.add_routine("routine taint", entry);
         } else {
             self.taints.extend(entry_lines(entry));
         }

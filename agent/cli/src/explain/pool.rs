@@ -75,10 +75,7 @@ fn ratio_item(pool: &PoolState, resource: Resource) -> String {
     let ratio = pool.ratio[resource];
     let limit = ratio.limit.description();
 
-    let mut item = format!(
-        "{resource}: ratio {}, held down by the {limit}",
-        ratio.value
-    );
+    let mut item = format!("{resource}: ratio {}, limited by the {limit}", ratio.value);
     if let Some(load_factor) = pool.load_factor[resource] {
         let share = Share(load_factor);
         item.push_str(&format!(

@@ -115,7 +115,7 @@ fn pod_limit_item(explanation: &NodeExplanation, max_pods: u64) -> String {
     if is_at_limit || limit_fills_faster {
         item.push_str(
             "; with pods like these the pod limit comes first, so raise kubelet's maxPods to use \
-             the room",
+             the rest of the allocatable",
         );
     }
     item
@@ -152,7 +152,10 @@ fn balance_items(explanation: &NodeExplanation) -> Vec<String> {
         ),
     };
     let move_item = match rebalance_after {
-        Some(delay) => format!("pods are moved after {} s above the line", delay.as_secs()),
+        Some(delay) => format!(
+            "pods are moved after {} s above the threshold",
+            delay.as_secs()
+        ),
         None => "pods are not moved".into(),
     };
 
@@ -171,7 +174,7 @@ fn overload_item(load: &NodeLoad) -> String {
         return duration;
     }
     let movable = pluralize(load.movable.len(), "pod");
-    format!("{duration}, and offers {movable}")
+    format!("{duration}, and {movable} may be moved")
 }
 
 fn protection_lines(explanation: &NodeExplanation) -> Vec<String> {

@@ -6,6 +6,7 @@
 //! repeated.
 
 mod helm;
+#[cfg(target_os = "linux")]
 mod local;
 mod shrink;
 mod uninstall;
@@ -19,6 +20,7 @@ use anyhow::{Result, ensure};
 use kube::Client;
 use plimsoll_cluster::{self as cluster, Access, ApiFailureLog};
 use plimsoll_core::text::{parse_duration, pluralize};
+#[cfg(target_os = "linux")]
 use plimsoll_daemon::HostPaths;
 use serde_json::json;
 
@@ -43,12 +45,14 @@ pub(crate) struct ReleaseOptions {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
     /// For the chart's uninstall hook: keep this Helm release upgradable if the hook fails
-    #[arg(long, value_name = "NAME", conflicts_with = "local")]
+    #[arg(long, value_name = "NAME")]
     helm_release: Option<String>,
     /// Clean this machine's cgroups and state folder, with no API server; stop its agent first
-    #[arg(long, conflicts_with_all = ["selection", "drain", "force"])]
+    #[arg(long, conflicts_with_all = ["selection", "drain", "force", "helm_release"])]
+    #[cfg(target_os = "linux")]
     local: bool,
     #[command(flatten, next_help_heading = "With --local")]
+    #[cfg(target_os = "linux")]
     host: HostPaths,
     #[command(flatten, next_help_heading = None)]
     access: Access,
@@ -58,6 +62,7 @@ pub(crate) struct ReleaseOptions {
 
 /// Releases the nodes, and returns whether the release is complete.
 pub(crate) async fn run(options: ReleaseOptions) -> Result<bool> {
+    #[cfg(target_os = "linux")]
     if options.local {
         let summary = local::clean(&options.host)?;
         let result = json!({"released": true});
@@ -92,7 +97,7 @@ async fn release_nodes(client: &Client, options: &ReleaseOptions) -> Result<bool
 
     let is_released = options.force || nodes.iter().all(|node| node.is_clean);
     let conclusion = if !is_released {
-        "Not released yet: these nodes keep the room that their pods need, and take no new ones. \
+        "Not released yet: these nodes stay as large as their pods need, and take no new ones. \
          Run this again when pods have left, or with --drain. `plimsoll resume` calls it off."
     } else if options.selection.is_whole_cluster() {
         uninstall::stop_workloads(client, namespace, options.timeout).await?;

@@ -16,6 +16,7 @@ use k8s_openapi::api::core::v1 as api;
 use kube::{Client, ResourceExt};
 use plimsoll_cluster::{self as cluster, Access};
 use plimsoll_core::{
+    decide::ObservedTotals,
     model::{Node, Resources},
     policy::{Kind, Source},
     report::AgentReport,
@@ -163,7 +164,7 @@ impl ClusterStatus {
             pools: PoolRow::group(&nodes, prices),
             unreachable_nodes,
             gained: nodes.iter().map(|row| row.published - row.real).sum(),
-            observed: ObservedSummary::of(&nodes),
+            observed: ObservedSummary::of(nodes.iter().filter_map(|row| row.observed)),
             nodes,
         }
     }
@@ -198,7 +199,9 @@ impl ClusterStatus {
 
         let gained = format_cores_and_gib(self.gained);
         let mut totals = vec![format!("Amplification adds {gained}.")];
-        if let Some(observed) = &self.observed {
+        // The sums of a trial that has ended would read as the present state.
+        let trials = self.nodes.iter().filter_map(|row| row.observed);
+        if let Some(observed) = ObservedSummary::of(trials.filter(|trial| trial.running)) {
             totals.push(observed.line());
         }
         if !self.unreachable_nodes.is_empty() {
@@ -226,8 +229,8 @@ struct ObservedSummary {
 
 impl ObservedSummary {
     /// Returns `None` if no node has been observed.
-    fn of(rows: &[NodeRow]) -> Option<Self> {
-        let nodes: Vec<_> = rows.iter().filter_map(|row| row.observed).collect();
+    fn of(trials: impl Iterator<Item = ObservedTotals>) -> Option<Self> {
+        let nodes: Vec<_> = trials.collect();
         Some(Self {
             nodes: nodes.len(),
             longest_seconds: nodes.iter().map(|node| node.seconds).reduce(f64::max)?,
@@ -281,6 +284,25 @@ mod tests {
     use plimsoll_core::model::names;
 
     use super::*;
+
+    #[test]
+    fn a_trial_is_summed_up_only_while_it_runs() {
+        for is_running in [true, false] {
+            let mut report = AgentReport::default();
+            report.status.observed.since = Some(jiff::Timestamp::UNIX_EPOCH);
+            report.status.observed.running = is_running;
+            let mut status = ClusterStatus::new(&[], ReportsByNode::new(), None, None);
+            status.nodes = vec![NodeRow::new(
+                Node::default(),
+                String::new(),
+                Some(Ok(report)),
+            )];
+
+            let text = status.lines().concat();
+
+            assert_eq!(text.contains("would have"), is_running, "{text}");
+        }
+    }
 
     #[test]
     fn katalysts_label_names_a_pool_unless_an_overcommit_policy_has_taken_the_node_over() {

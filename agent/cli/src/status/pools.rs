@@ -34,8 +34,8 @@ pub(super) struct PoolRow {
 }
 
 impl PoolRow {
-    pub(super) const HEADER: &str = "POOL NODES ATTENTION BUSY WAITING CORES AMPLIFIED GIB \
-                                     AMPLIFIED CPU%(MIN/MEDIAN/MAX) MEMORY%";
+    pub(super) const HEADER: &str = "POOL NODES ATTENTION BUSY WAITING CPU CPU-AMPLIFIED GIB \
+                                     GIB-AMPLIFIED CPU%(MIN/MEDIAN/MAX) MEMORY%";
 
     /// Returns a row for each pool that the nodes are in, in the order of the pools' names.
     pub(super) fn group(nodes: &[NodeRow], prices: Option<&NodePrices>) -> Vec<Self> {

@@ -46,6 +46,8 @@ pub(super) struct NodeRow {
     pub waiting: Option<Waiting>,
     usage: Usage,
     best_effort_quota_millis: Option<Millicores>,
+    /// The quota is only observed, and not in the node's cgroups.
+    quota_is_observed: bool,
     pub taints: BTreeSet<Taint>,
     /// The taints that policies which only observe would set.
     observed_taints: BTreeSet<Taint>,
@@ -76,7 +78,7 @@ pub(super) struct NodeRow {
 
 impl NodeRow {
     pub(super) const HEADER: &str =
-        "NODE CORES AMPLIFIED USED GIB AMPLIFIED USED QUOTA PRESSURE POLICIES STATE";
+        "NODE CPU CPU-AMPLIFIED CPU-USED GIB GIB-AMPLIFIED GIB-USED QUOTA TAINTS POLICIES STATE";
 
     /// Makes the row. `answer` is `None` if the node has no agent.
     pub(super) fn new(
@@ -116,6 +118,11 @@ impl NodeRow {
             observed,
             requests: status.requests,
             amplification: enforced_rule(&status.policy.amplification).cloned(),
+            quota_is_observed: status
+                .policy
+                .throttling
+                .as_ref()
+                .is_some_and(|rule| rule.observe),
             reserved: enforced_rule(&status.policy.reserved).cloned(),
             peak: peak(&status),
             has_history: has_history(&status),
@@ -148,16 +155,24 @@ impl NodeRow {
     }
 
     pub(super) fn cells(&self) -> Vec<String> {
-        let quota_cores = self.best_effort_quota_millis.map(Millicores::cores);
-
         let mut cells = vec![self.name.clone()];
         cells.extend(self.size_cells(Resource::Cpu, MILLICORES_PER_CORE));
         cells.extend(self.size_cells(Resource::Memory, BYTES_PER_GIB));
-        cells.push(number_cell(quota_cores));
+        cells.push(self.quota_cell());
         cells.push(list_cell(self.taint_names(), NO_VALUE));
         cells.push(list_cell(self.policy_names(), NO_VALUE));
         cells.push(list_cell(self.state.iter().copied(), "ok"));
         cells
+    }
+
+    /// A quota that is only observed is in parentheses, as such a taint is.
+    fn quota_cell(&self) -> String {
+        let cores = self.best_effort_quota_millis.map(Millicores::cores);
+        let cell = number_cell(cores);
+        if self.quota_is_observed && cores.is_some() {
+            return format!("({cell})");
+        }
+        cell
     }
 
     /// Returns the real, the published and the used amount, in multiples of `unit`.
@@ -212,6 +227,9 @@ impl RowCondition {
 
         let mut conditions = Vec::new();
         let mut add = |label, urgency| conditions.push(Self::new(label, urgency));
+        if node.taints.iter().any(|taint| taint.is_for_pressure()) {
+            add("under pressure", Urgency::UnderPressure);
+        }
         if node.is_released() {
             add("released", Urgency::Notable);
         }
@@ -222,7 +240,7 @@ impl RowCondition {
             add("observing", Urgency::Normal);
         }
         if status.other_agent.is_some() {
-            add("rival agent", Urgency::Notable);
+            add("other agent", Urgency::Notable);
         }
         if report.degraded.is_some() {
             add("no eBPF", Urgency::Notable);
@@ -248,14 +266,7 @@ impl RowCondition {
 
 fn highest_urgency(conditions: &[RowCondition], taints: &BTreeSet<Taint>) -> Urgency {
     let of_conditions = conditions.iter().map(|condition| condition.urgency);
-    // The pressure taints are those whose keys are shared with other projects.
-    let of_taints = taints.iter().map(|taint| {
-        if taint.has_exclusive_key() {
-            Urgency::Notable
-        } else {
-            Urgency::UnderPressure
-        }
-    });
+    let of_taints = taints.iter().map(|_| Urgency::Notable);
     of_conditions
         .chain(of_taints)
         .min()
@@ -329,6 +340,24 @@ mod tests {
     use plimsoll_core::policy::Kind;
 
     use super::*;
+
+    #[test]
+    fn pressure_is_no_ok_and_an_observed_quota_is_marked() {
+        let node = Node {
+            taints: [Taint::MemoryPressure].into(),
+            ..Node::default()
+        };
+        let mut row = NodeRow::new(node, String::new(), Some(Ok(AgentReport::default())));
+        row.best_effort_quota_millis = Some(Millicores(1500));
+        row.quota_is_observed = true;
+
+        let cells = row.cells().join(" ");
+
+        assert!(
+            cells.ends_with("(1.5) MemoryPressure - under pressure"),
+            "{cells}"
+        );
+    }
 
     #[test]
     fn a_name_that_several_policies_share_is_shown_once() {

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_core::report::JournalEntry;
 use plimsoll_core::{
-    model::{Millicores, PodUid, Qos},
+    model::{Amount, Bytes, Millicores, PodUid, Qos},
     report::{AgentReport, PodReport},
 };
-use plimsoll_node::state::JournalEntry;
 use serde::Serialize;
 
 use super::chart::{CHART_ROWS, ChartSample, QuotaChart};
@@ -18,6 +18,29 @@ use crate::output::table;
 const RESERVED_ROWS: usize = CHART_ROWS + 15;
 /// This many pods are listed even on a short screen.
 const MIN_POD_ROWS: usize = 3;
+
+const MIB_PER_BYTE: f64 = 1.0 / (1 << 20) as f64;
+
+/// The figure by which the pods are listed, the greatest first.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(super) enum SortKey {
+    #[default]
+    Cpu,
+    Memory,
+    /// The growth of memory, which shows a leak
+    Growth,
+}
+
+impl SortKey {
+    fn of(self, pod: &PodRates) -> f64 {
+        let figure = match self {
+            Self::Cpu => pod.cores,
+            Self::Memory => pod.memory_bytes.map(Amount::as_f64),
+            Self::Growth => pod.memory_bytes_per_second,
+        };
+        figure.unwrap_or(0.0)
+    }
+}
 
 /// The size of the screen, in characters.
 #[derive(Clone, Copy)]
@@ -31,9 +54,10 @@ pub(super) struct ScreenSize {
 pub(super) struct Dashboard {
     #[serde(rename = "status")]
     report: AgentReport,
-    /// The pods, the busiest first.
     pods: Vec<PodRates>,
     decisions: Vec<JournalEntry>,
+    #[serde(skip)]
+    sort_key: SortKey,
     #[serde(skip)]
     chart: QuotaChart,
     /// The number to type for each pod. It stays the same while the rows change places.
@@ -42,6 +66,13 @@ pub(super) struct Dashboard {
 }
 
 impl Dashboard {
+    pub(super) fn sorted_by(sort_key: SortKey) -> Self {
+        Self {
+            sort_key,
+            ..Self::default()
+        }
+    }
+
     /// Takes in the agent's next report, and its latest decisions.
     pub(super) fn update(&mut self, report: AgentReport, decisions: Vec<JournalEntry>) {
         self.pods = report
@@ -49,9 +80,9 @@ impl Dashboard {
             .iter()
             .map(|pod| PodRates::between(&self.report, &report, pod))
             .collect();
-        let cores = |pod: &PodRates| pod.cores.unwrap_or(0.0);
+        let key = self.sort_key;
         self.pods
-            .sort_by(|left, right| cores(right).total_cmp(&cores(left)));
+            .sort_by(|left, right| key.of(right).total_cmp(&key.of(left)));
 
         for pod in &self.pods {
             let unused_number = self.pod_numbers.len() + 1;
@@ -90,7 +121,7 @@ impl Dashboard {
         let max_pods = screen.rows.saturating_sub(RESERVED_ROWS).max(MIN_POD_ROWS);
         let pods = self.pods.iter().take(max_pods);
         let rows = pods.map(|pod| self.pod_cells(pod));
-        lines.extend(table("# CPU DELAY RECLAIM OOM QOS POD", rows));
+        lines.extend(table("# CPU WAIT MEMORY GROWTH RECLAIM OOM QOS POD", rows));
         lines.push(String::new());
 
         // The newest decision comes first, since a short terminal loses the last lines.
@@ -123,6 +154,8 @@ impl Dashboard {
             number.map(usize::to_string).unwrap_or_default(),
             scaled_cell(pod.cores, 1000.0, "m"),
             scaled_cell(pod.delay_seconds, 1000.0, "ms"),
+            scaled_cell(pod.memory_bytes.map(Amount::as_f64), MIB_PER_BYTE, "Mi"),
+            scaled_cell(pod.memory_bytes_per_second, MIB_PER_BYTE, "Mi/s"),
             scaled_cell(pod.reclaim, 100.0, "%"),
             pod.oom_kills.to_string(),
             format!("{:?}", pod.qos),
@@ -148,6 +181,9 @@ struct PodRates {
     cores: Option<f64>,
     /// The mean length of a wait for a CPU.
     delay_seconds: Option<f64>,
+    /// The working set, and how fast it grows.
+    memory_bytes: Option<Bytes>,
+    memory_bytes_per_second: Option<f64>,
     /// The share of the time that was spent in memory reclaim.
     reclaim: Option<f64>,
     oom_kills: u64,
@@ -162,6 +198,8 @@ impl PodRates {
             qos: pod.qos,
             cores: None,
             delay_seconds: None,
+            memory_bytes: pod.memory_bytes,
+            memory_bytes_per_second: None,
             reclaim: None,
             oom_kills: pod.oom_kills,
         };
@@ -178,6 +216,12 @@ impl PodRates {
             && let Some(after) = pod.cpu_seconds
         {
             rates.cores = increase(before, after).map(|used| used / seconds);
+        }
+
+        if let Some(before) = earlier.memory_bytes
+            && let Some(after) = pod.memory_bytes
+        {
+            rates.memory_bytes_per_second = Some((after.as_f64() - before.as_f64()) / seconds);
         }
 
         let waits = pod.waits.saturating_sub(earlier.waits);
@@ -221,7 +265,8 @@ mod tests {
         rows: 40,
     };
 
-    /// Makes the report of a node with 8 cores and one pod, which waits 10 times a second.
+    /// Makes the report of a node with 8 cores and one pod, which waits 10 times and grows by
+    /// 3 MiB in each second.
     fn report(at_second: u64, pod_cpu_seconds: f64, online_millicores: u64) -> AgentReport {
         let size = json!({"cpuMillis": 8000, "memoryBytes": 0});
         let pod = json!({
@@ -230,6 +275,7 @@ mod tests {
             "cpuSeconds": pod_cpu_seconds,
             "delaySeconds": pod_cpu_seconds / 10.0,
             "waits": 10 * at_second,
+            "memoryBytes": (3 * at_second) << 20,
         });
         serde_json::from_value(json!({
             "at": {"secs": at_second, "nanos": 0},
@@ -270,8 +316,34 @@ mod tests {
         let cells: Vec<_> = lines[12].split_whitespace().collect();
         assert_eq!(
             cells,
-            ["1", "500.0m", "5.0ms", "-", "0", "Burstable", "web"]
+            [
+                "1",
+                "500.0m",
+                "5.0ms",
+                "36.0Mi",
+                "3.0Mi/s",
+                "-",
+                "0",
+                "Burstable",
+                "web"
+            ]
         );
+    }
+
+    #[test]
+    fn a_small_idle_pod_that_leaks_comes_first_by_growth() {
+        let mut dashboard = Dashboard::sorted_by(SortKey::Growth);
+        for (second, leaked_mib) in [(100, 1), (102, 21)] {
+            let mut report = report(second, second as f64, 0);
+            report.pods.push(PodReport {
+                name: "leak".into(),
+                memory_bytes: Some(Bytes(leaked_mib << 20)),
+                ..PodReport::default()
+            });
+            dashboard.update(report, Vec::new());
+        }
+
+        assert_eq!(dashboard.pods[0].name, "leak");
     }
 
     #[test]

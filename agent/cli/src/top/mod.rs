@@ -25,7 +25,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::dashboard::{Dashboard, ScreenSize};
+use self::dashboard::{Dashboard, ScreenSize, SortKey};
 use crate::{
     agent_client::AgentClient,
     output::{self, Output},
@@ -56,6 +56,9 @@ pub(crate) struct TopOptions {
     /// The time between two looks
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     interval: Duration,
+    /// The figure by which to list the pods
+    #[arg(long, value_enum, default_value_t)]
+    sort: SortKey,
     /// Print once and exit, as it does when the output is no terminal
     #[arg(long)]
     once: bool,
@@ -70,7 +73,7 @@ pub(crate) async fn run(options: TopOptions) -> Result<()> {
     let interval = options.interval.max(MIN_INTERVAL);
 
     // The first report is only the baseline for the pods' rates.
-    let mut dashboard = Dashboard::default();
+    let mut dashboard = Dashboard::sorted_by(options.sort);
     dashboard.update(agent.get("status").await?, Vec::new());
 
     let is_interactive = stdout().is_terminal() && !options.once && !options.output.is_json();

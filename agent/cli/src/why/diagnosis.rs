@@ -5,7 +5,7 @@
 //! those that are not BestEffort.
 
 use plimsoll_core::model::{Amount, Millicores, Qos, names};
-use plimsoll_daemon::WaitTrace;
+use plimsoll_core::report::{PodShare, WaitTrace};
 use serde::Serialize;
 
 use crate::output::{join_paragraphs, wrapped};
@@ -110,7 +110,7 @@ fn avoidable_waits(trace: &WaitTrace) -> Vec<WaitShare> {
     let mut waits = Vec::new();
 
     for neighbour in &trace.behind {
-        waits.push(wait_for_pod(&neighbour.pod, neighbour.qos, neighbour.share));
+        waits.push(wait_for_pod(neighbour));
     }
     for host_process in &trace.host {
         let process = &host_process.process;
@@ -143,18 +143,23 @@ fn sort_largest_first(waits: &mut [WaitShare]) {
     waits.sort_by(|left, right| right.share.total_cmp(&left.share));
 }
 
-fn wait_for_pod(pod: &str, qos: Option<Qos>, share: f64) -> WaitShare {
-    if qos == Some(Qos::BestEffort) {
+fn wait_for_pod(neighbour: &PodShare) -> WaitShare {
+    let PodShare { pod, share, .. } = neighbour;
+    let curb = if neighbour.per_node {
+        format!("give {pod} a CPU limit, since every node has such a pod")
+    } else {
+        format!("move {pod} or give it a CPU limit")
+    };
+
+    if neighbour.qos == Some(Qos::BestEffort) {
         let advice = format!(
-            "Give this node a live ColocationPolicy, lower its thresholdPercent, or move {pod}."
+            "Give this node a live ColocationPolicy, lower its thresholdPercent, or {curb}."
         );
-        return WaitShare::new(share, format!("the best-effort pod {pod}"), advice);
+        return WaitShare::new(*share, format!("the best-effort pod {pod}"), advice);
     }
 
-    let advice = format!(
-        "Move {pod} or give it a CPU limit, or raise this pod's CPU request, which is its weight."
-    );
-    WaitShare::new(share, format!("the pod {pod}"), advice)
+    let advice = format!("Raise this pod's CPU request, which is its weight, or {curb}.");
+    WaitShare::new(*share, format!("the pod {pod}"), advice)
 }
 
 fn wait_for_own_limit(trace: &WaitTrace) -> WaitShare {
@@ -245,8 +250,17 @@ mod tests {
             json!({"waitSeconds": 1, "behind": busy_neighbour(), "ownLimitShare": 0.3});
         let in_reclaim = json!({"reclaimSeconds": 1, "nodeReclaimSeconds": 1, "reclaimShare": 1});
 
-        assert_diagnosis_says(behind_a_pod, ["waits most for the pod b/etl", "Move b/etl"]);
+        assert_diagnosis_says(behind_a_pod, ["waits most for the pod b/etl", "move b/etl"]);
         assert_diagnosis_says(in_reclaim, ["memory reclaim", "node is short"]);
+    }
+
+    #[test]
+    fn a_daemon_sets_pod_is_not_to_be_moved() {
+        let mut neighbours = busy_neighbour();
+        neighbours[0]["perNode"] = true.into();
+        let trace = json!({"waitSeconds": 1, "behind": neighbours});
+
+        assert_diagnosis_says(trace, ["the pod b/etl", "or give b/etl a CPU limit"]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, api::ListParams};
 use plimsoll_cluster::Access;
 use plimsoll_core::decide::EventReason;
-use plimsoll_node::state::JournalEntry;
+use plimsoll_core::report::JournalEntry;
 use serde::Serialize;
 
 use super::pod_name::PodName;

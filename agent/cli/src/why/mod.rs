@@ -17,11 +17,11 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use plimsoll_cluster::{self as cluster, Access};
+use plimsoll_core::report::{MAX_TRACE_DURATION, TraceProgress, WaitTrace};
 use plimsoll_core::{
     model::{Pod, PodUid},
     text::{parse_duration, quote_excerpt},
 };
-use plimsoll_daemon::{MAX_TRACE_DURATION, TraceProgress, WaitTrace};
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -47,6 +47,7 @@ const NOT_FOUND: u16 = 404;
 
 /// The arguments of `plimsoll why`.
 #[derive(clap::Args)]
+#[command(mut_arg("namespace", |flag| flag.help("The pod's namespace, or the one that Plimsoll runs in")))]
 pub(crate) struct WhyOptions {
     /// NAME or NAMESPACE/NAME; with --address, its UID
     pod: String,
@@ -121,16 +122,19 @@ impl WhyReport {
 }
 
 pub(crate) async fn run(options: WhyOptions) -> Result<()> {
-    let pod = &options.pod;
-    let access = &options.access;
+    let mut pod = options.pod;
+    let mut access = options.access;
 
     let report = if let Some(address) = options.address {
-        let agent = AgentClient::at_address(address, access)?;
-        trace_pod(&agent, &PodUid(pod.clone()), options.duration).await?
+        let agent = AgentClient::at_address(address, &access)?;
+        trace_pod(&agent, &PodUid(pod), options.duration).await?
     } else {
         let client = access.connect().await?;
+        interpret_namespace(&client, &mut access, &mut pod).await;
+
         let journal_node = options.node.as_deref();
-        let report = investigate_pod(&client, access, pod, journal_node, options.duration).await?;
+        let report =
+            investigate_pod(&client, &access, &pod, journal_node, options.duration).await?;
         report.with_context(|| {
             format!(
                 "there is no pod {pod}, and no Event of its eviction; if that was over an hour \
@@ -140,6 +144,19 @@ pub(crate) async fn run(options: WhyOptions) -> Result<()> {
     };
 
     options.output.print(&report, &report.lines())
+}
+
+/// Takes `-n` for the pod's namespace, as kubectl does, unless Plimsoll runs there.
+async fn interpret_namespace(client: &Client, access: &mut Access, pod: &mut String) {
+    let given = access.namespace.clone();
+    if given == cluster::DEFAULT_NAMESPACE || cluster::has_agents(client, &given).await {
+        return;
+    }
+
+    if !pod.contains('/') {
+        *pod = format!("{given}/{pod}");
+    }
+    access.namespace = cluster::DEFAULT_NAMESPACE.into();
 }
 
 /// Traces a pod of the cluster if it runs, and looks for its eviction: in the journal of

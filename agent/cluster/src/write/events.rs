@@ -15,7 +15,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use plimsoll_core::{
-    decide::{Event, EventReason, EventSubject},
+    decide::{Event, EventSubject, Severity},
     model::Pod,
 };
 use tokio::sync::mpsc;
@@ -39,7 +39,7 @@ pub async fn publish_events(
         if recent_warnings.contains_key(&event.message) {
             continue;
         }
-        if is_warning(event.reason) {
+        if event.severity == Severity::Warning {
             recent_warnings.insert(event.message.clone(), Instant::now());
         }
 
@@ -51,8 +51,12 @@ pub async fn publish_events(
     }
 }
 
-/// Publishes one Event on the pod, if there is one, and on the Node. A failure is only logged.
+/// Publishes one Event on the pod, if there is one, and on the Node, unless it is routine. A failure
+/// is only logged.
 pub async fn publish_event(client: &Client, node: &str, event: &Event, pod: Option<&Pod>) {
+    if event.severity == Severity::Routine {
+        return;
+    }
     if let Some(pod) = pod {
         create(client, api_event(event, pod_reference(pod), node)).await;
     }
@@ -66,19 +70,6 @@ async fn create(client: &Client, event: api::Event) {
     if let Err(error) = events.create(&PostParams::default(), &event).await {
         warn!("cannot publish an Event: {}", api_message(&error));
     }
-}
-
-fn is_warning(reason: EventReason) -> bool {
-    matches!(
-        reason,
-        EventReason::BatchUnits
-            | EventReason::BatchNotEnforced
-            | EventReason::Evict
-            | EventReason::EvictionFailed
-            | EventReason::NothingToEvict
-            | EventReason::Policy
-            | EventReason::Degraded
-    )
 }
 
 fn pod_reference(pod: &Pod) -> api::ObjectReference {
@@ -105,7 +96,7 @@ fn node_reference(node: &str) -> api::ObjectReference {
 
 fn api_event(event: &Event, involved_object: api::ObjectReference, node: &str) -> api::Event {
     let now = Time(Timestamp::now());
-    let event_type = if is_warning(event.reason) {
+    let event_type = if event.severity == Severity::Warning {
         "Warning"
     } else {
         "Normal"

@@ -187,7 +187,7 @@ impl Rebalancing {
         };
 
         let overload = format!(
-            "after {} s above the line, at {}",
+            "after {} s above the threshold, at {}",
             load.above_seconds,
             load.summary(Resources::default())
         );

@@ -305,7 +305,7 @@ fn log_new_ratios(before: &PoolStates, after: &PoolStates, pools: &Pools) {
             if previous != Some(ratio.value) {
                 let limit = ratio.limit.description();
                 info!(
-                    "{name}: the {resource} ratio is {}, held down by the {limit}",
+                    "{name}: the {resource} ratio is {}, limited by the {limit}",
                     ratio.value
                 );
             }

@@ -167,7 +167,7 @@ pub(super) fn compute_coverage<'a>(
     for (source, conversion) in offers.into_conversions() {
         let coverage = coverages.entry(source).or_default();
         if conversion.is_none() {
-            let reason = "pods keep their requests, since no node offers batch resources yet";
+            let reason = "pods keep their requests, since no node has batch resources yet";
             coverage.unconverted_reasons.push(reason.into());
         }
         coverage.conversion = conversion;

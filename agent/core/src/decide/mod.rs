@@ -81,7 +81,7 @@ pub use self::{
     reason::{
         CpuLoad, Depletion, Derivation, Event, EventReason, EventSubject, EvictionReason,
         Expression, Leak, LoadSummary, MemoryLimit, MemoryShortage, NodeUse, PressureReason,
-        RankedBy, Ranking, RunnerUp, VictimUsage,
+        RankedBy, Ranking, RunnerUp, Severity, VictimUsage,
     },
     size::{
         breakdown::SizeBreakdown,

@@ -12,7 +12,7 @@ use std::{
 
 use super::{
     input::Snapshot,
-    reason::{Event, EventReason, PressureReason, ResizeReason},
+    reason::{Event, EventReason, PressureReason, ResizeReason, Severity},
 };
 use crate::{
     model::{Moment, Taint},
@@ -52,6 +52,19 @@ pub(super) struct TaintRequest {
 }
 
 impl TaintRequest {
+    /// Real pressure is a warning. A taint that only steers pods, or lasts for the seconds of a
+    /// resize, is routine.
+    fn severity(&self) -> Severity {
+        let is_brief = matches!(&self.reason, TaintReason::Resize(reason) if reason.is_brief());
+        if is_brief || self.taint == Taint::Busy {
+            Severity::Routine
+        } else if !self.taint.is_for_pressure() || self.observe {
+            Severity::Normal
+        } else {
+            Severity::Warning
+        }
+    }
+
     /// A request for the load taint while the node's size changes.
     pub(super) fn load(reason: ResizeReason, source: Option<&Source>) -> Self {
         Self {
@@ -180,7 +193,11 @@ fn update(
     let Some(request) = request else {
         let ended = current.remove(&taint)?;
         let event = Event::new(EventReason::Untaint, format!("{key} no longer applies"));
-        return Some(event.with_observed(ended.observe));
+        let severity = match ended.severity() {
+            Severity::Routine => Severity::Routine,
+            Severity::Normal | Severity::Warning => Severity::Normal,
+        };
+        return Some(event.with_observed(ended.observe).with_severity(severity));
     };
 
     // A taint is explained again when it gets its first real reason, or another policy takes it over.
@@ -192,7 +209,8 @@ fn update(
         }
     }
 
-    let event = Event::new(EventReason::Taint, format!("{key}: {}", request.reason));
+    let event = Event::new(EventReason::Taint, format!("{key}: {}", request.reason))
+        .with_severity(request.severity());
     Some(match &request.source {
         Some(source) => event.with_source(source).with_observed(request.observe),
         None => event,

@@ -190,7 +190,7 @@ pub enum RatioLimit {
 }
 
 impl RatioLimit {
-    /// Describes the limit, in words that follow "held down by the".
+    /// Describes the limit, in words that follow "limited by the".
     pub fn description(self) -> &'static str {
         match self {
             Self::MaxRatio => "pool's highest ratio",

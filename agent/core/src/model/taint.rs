@@ -111,6 +111,11 @@ impl Taint {
         matches!(self, Self::Load | Self::Busy)
     }
 
+    /// Whether the taint says that the node is short of CPU or memory.
+    pub fn is_for_pressure(self) -> bool {
+        !self.has_exclusive_key()
+    }
+
     pub fn effect(self) -> &'static str {
         if self == Self::Busy {
             "PreferNoSchedule"

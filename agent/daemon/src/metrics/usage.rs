@@ -4,7 +4,7 @@
 //! are all the others.
 
 use plimsoll_core::{
-    decide::GovernorStatus,
+    decide::{GovernorStatus, RequestTotals},
     model::{Amount, Millicores, Resource, Resources},
     report::{AgentReport, KernelReport},
 };
@@ -27,6 +27,18 @@ pub(super) fn add_cpu_and_memory(page: &mut MetricsPage, report: &AgentReport) -
         "plimsoll_cpu_steal_cores",
         "CPU that the hypervisor took in the last 10 seconds.",
         report.status.steal_millis.map(Millicores::cores),
+    )?;
+
+    let requests = report.status.requests.map(RequestTotals::all);
+    page.gauge(
+        "plimsoll_requested_cores",
+        "The CPU that the node's pods request.",
+        requests.map(|requests| requests.cpu.cores()),
+    )?;
+    page.gauge(
+        "plimsoll_requested_bytes",
+        "The memory that the node's pods request.",
+        requests.map(|requests| requests.memory.as_f64()),
     )?;
 
     page.gauge(

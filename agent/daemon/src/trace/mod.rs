@@ -6,7 +6,6 @@
 
 mod access;
 mod recording;
-mod result;
 
 use std::{
     collections::BTreeMap,
@@ -16,16 +15,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_core::{model::PodUid, report::AgentReport};
+use plimsoll_core::{
+    model::PodUid,
+    report::{AgentReport, MAX_TRACE_DURATION, TraceProgress, WaitTrace},
+};
 use tokio::sync::watch;
 
 pub(crate) use self::access::TraceAccess;
 use self::recording::TraceRecording;
-pub use self::result::{TraceProgress, WaitTrace};
 use crate::host::HostPaths;
 
-/// The longest trace that a caller may ask for.
-pub const MAX_TRACE_DURATION: Duration = Duration::from_secs(60);
 /// A trace ends if nobody has asked about it for this long.
 const CALLER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a running trace checks that its caller and its pod are still there.
@@ -89,7 +88,7 @@ impl TraceManager {
             .retain(|_, entry| entry.is_running() || now - entry.last_asked_at < RESULT_RETENTION);
         match self.start(&mut table, request, now) {
             Ok(()) => TraceProgress::Tracing,
-            Err(error) => TraceProgress::failed(&error),
+            Err(error) => TraceProgress::Failed(format!("{error:#}")),
         }
     }
 
@@ -135,7 +134,7 @@ impl TraceManager {
     fn trace_and_store(&self, request: &TraceRequest) {
         let progress = match self.trace(request) {
             Ok(trace) => TraceProgress::Done(Box::new(trace)),
-            Err(error) => TraceProgress::failed(&error),
+            Err(error) => TraceProgress::Failed(format!("{error:#}")),
         };
 
         if let Some(entry) = self.lock().traces.get_mut(&request.key) {

@@ -13,15 +13,13 @@ use anyhow::{Context, Result, ensure};
 use plimsoll_common::{CgroupId, WaitCause};
 use plimsoll_core::{
     model::{PodUid, Qos},
-    report::{AgentReport, PodReport},
+    report::{AgentReport, PodReport, PodShare, ProcessShare, WaitTrace},
 };
 use plimsoll_node::{
     cgroup::{KubepodsTree, PodCgroup},
     sense::Tracer,
 };
 use tokio::sync::watch;
-
-use super::result::{PodShare, ProcessShare, WaitTrace};
 
 const POD_GONE: &str = "the pod has gone before the trace could end; trace one that is running";
 
@@ -130,6 +128,7 @@ struct PodsDuringTrace {
 struct OtherPod {
     name: String,
     qos: Option<Qos>,
+    per_node: bool,
 }
 
 impl PodsDuringTrace {
@@ -145,10 +144,13 @@ impl PodsDuringTrace {
             Some(cgroup) => OtherPod {
                 name: self.name_of(&cgroup.uid),
                 qos: Some(cgroup.qos),
+                per_node: find_pod(&self.report_at_end, &cgroup.uid)
+                    .is_some_and(|pod| pod.per_node),
             },
             None => OtherPod {
                 name: "a pod that has gone".into(),
                 qos: None,
+                per_node: false,
             },
         }
     }
@@ -194,6 +196,7 @@ fn fill_in_shares(
         trace.behind.push(PodShare {
             pod: pod.name,
             qos: pod.qos,
+            per_node: pod.per_node,
             share,
         });
     }

@@ -11,10 +11,6 @@ use rustix::time::{ClockId, clock_getres};
 
 const SCHED_EXT_STATE: &str = "/sys/kernel/sched_ext/state";
 
-/// Why the eBPF programs are not loaded on an old real-time kernel.
-pub const REALTIME: &str =
-    "on a PREEMPT_RT kernel before Linux 6.12, the programs' ring buffers could hang the node";
-
 /// Describes this machine's CPUs and scheduler. The Enforcer knows the two arguments: whether the
 /// best-effort root cgroup can be in the idle class, and whether threads can have the long slice.
 pub fn machine_profile(idles_root: bool, long_slice: LongSliceSupport) -> MachineProfile {

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, programs::BtfTracePoint};
 use bytemuck::Pod;
 use plimsoll_common::{KubepodsIds, ProgramConfig};
+use plimsoll_core::report::LOCKDOWN;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{
@@ -27,9 +28,6 @@ const KERNEL_BTF_DIR: &str = "/sys/kernel/btf";
 /// A pod's record is sent after this much runtime for each online CPU, which keeps a full machine
 /// of any size near 1,000 records a second.
 const RECORD_RUNTIME_PER_CPU_NS: u64 = 1_000_000;
-
-/// The error of a load that the kernel's lockdown mode has denied.
-pub const LOCKDOWN: &str = "the kernel's lockdown=confidentiality forbids reading its memory";
 
 /// A wrapper that lets aya copy a plain type to and from a map or a global.
 #[derive(Clone, Copy)]

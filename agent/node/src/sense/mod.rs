@@ -19,8 +19,8 @@ mod unsliced;
 mod zones;
 
 pub use self::{
-    host::{REALTIME, machine_profile},
-    loader::{LOCKDOWN, trim_heap},
+    host::machine_profile,
+    loader::trim_heap,
     pods::PodTotals,
     probes::{PerHierarchy, Probes},
     sensor::{Sensor, SensorSource},

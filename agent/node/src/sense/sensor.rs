@@ -12,13 +12,14 @@ use plimsoll_core::{
     decide::{KernelEvents, OnlineWaits, Runtimes},
     model::{Moment, PodUid},
     policy::DEFAULT_DELAY_TARGET,
+    report::REALTIME,
 };
 use plimsoll_runtime::clock::now;
 use tracing::warn;
 
 use super::{
     crosscheck::Crosscheck,
-    host::{self, REALTIME},
+    host,
     memory::MemoryReadings,
     pods::{PodTable, PodTotals, RuntimeSource},
     probes::{PerHierarchy, Probes},

@@ -12,10 +12,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_core::decide::{History, SavedState};
+use plimsoll_core::report::JournalEntry;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
-
-use super::journal_entry::JournalEntry;
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -4,9 +4,7 @@
 //! which keeps a slow disk from blocking it.
 
 mod folder;
-mod journal_entry;
 mod recorder;
 
 pub use folder::StateFolder;
-pub use journal_entry::JournalEntry;
 pub use recorder::Recorder;

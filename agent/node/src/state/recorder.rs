@@ -16,11 +16,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use plimsoll_core::decide::{Event, EventReason, EventSubject, History, SavedState};
+use plimsoll_core::{
+    decide::{Event, EventSubject, History, SavedState, Severity},
+    report::JournalEntry,
+};
 use tokio::sync::{mpsc as async_mpsc, watch};
 use tracing::{info, warn};
 
-use super::{folder::StateFolder, journal_entry::JournalEntry};
+use super::folder::StateFolder;
 
 const QUEUE_CAPACITY: usize = 256;
 const SAVE_RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -84,7 +87,7 @@ impl Recorder {
     /// Sends a decision to the log, the journal and the subscriber. If the disk or the API server
     /// is stuck and its queue is full, the log still has the decision.
     pub fn note(&self, note: Event, topic: EventSubject) {
-        info!(action = ?note.reason, "{note}");
+        info!(action = ?note.reason, calculation = note.calculation, "{note}");
 
         let mut entry = JournalEntry::new(Timestamp::now(), note.clone());
         if let EventSubject::Pod(pod) = &topic {
@@ -92,9 +95,9 @@ impl Recorder {
         }
         self.enqueue(DiskJob::AppendToJournal(entry));
 
-        // Changes of the quota are too frequent for Events.
+        // Routine decisions must not fill the queue.
         if let Some(subscriber) = &self.subscriber
-            && note.reason != EventReason::Quota
+            && note.severity != Severity::Routine
         {
             let _ = subscriber.try_send((note, topic));
         }
@@ -240,7 +243,7 @@ impl DiskWorker {
 mod tests {
     use std::fs;
 
-    use plimsoll_core::model::Pod;
+    use plimsoll_core::{decide::EventReason, model::Pod};
 
     use super::*;
 

@@ -25,10 +25,10 @@ pub struct BatchNodes {
     pub labels: BTreeSet<String>,
     /// The taints of the node with the fewest.
     pub taints: Vec<ForeignTaint>,
-    /// The batch-cpu that this node offers, rounded down.
+    /// The batch-cpu that this node publishes, rounded down.
     #[schemars(with = "i64")]
     pub cpu_millis: Millicores,
-    /// The batch-memory that this node offers, rounded down.
+    /// The batch-memory that this node publishes, rounded down.
     #[schemars(with = "i64")]
     pub memory_bytes: Bytes,
     /// Whether every node that takes ordinary pods is among them.

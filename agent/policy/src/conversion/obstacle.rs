@@ -82,7 +82,7 @@ impl Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NodeName => "they name their node, which may offer no batch resources",
+            Self::NodeName => "they name their node, which may have no batch resources",
             Self::SchedulingGate => {
                 "they wait at a scheduling gate, whose queue may not admit batch resources"
             }
@@ -94,7 +94,7 @@ impl fmt::Display for Obstacle {
                 "a volume, pod affinity or spread may need a node with no batch resources"
             }
             Self::OtherResources => "they ask for devices, huge pages or pod-level resources",
-            Self::TooLarge => "they request more than the largest offer of batch resources",
+            Self::TooLarge => "they request more batch resources than any node has",
             Self::RuntimeClass => "their runtime class may size its sandbox by their limits",
             Self::DownwardApi => "they read their own requests or limits through the downward API",
             Self::VerticalPodAutoscaler => {

@@ -37,7 +37,7 @@ pub(crate) struct BalancePolicySpec {
     priority: Option<i32>,
     /// The load above which a node gets the PreferNoSchedule taint plimsoll.dev/busy.
     line: Option<BusyLineSection>,
-    /// Moves pods off nodes that stay above the line. Off by default.
+    /// Moves pods off nodes that stay above the threshold. Off by default.
     rebalance: Option<RebalanceSection>,
 }
 
@@ -63,7 +63,7 @@ struct BusyLineSection {
 struct RebalanceSection {
     /// Only pods that an eviction policy allows are moved. Default false.
     enabled: Option<bool>,
-    /// How long a node is above the line first, at least 1m. Default 10m.
+    /// How long a node is above the threshold first, at least 1m. Default 10m.
     after: Option<String>,
 }
 

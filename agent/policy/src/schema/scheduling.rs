@@ -1,6 +1,7 @@
-//! The kind `NodeSchedulingConfig`, which sets the stop line.
+//! The kind `NodeSchedulingConfig`, which sets the scheduling threshold.
 //!
-//! The stop line is the load at which a node is tainted, so that it takes no new pods.
+//! That is the load at which a node is tainted, so that it takes no new pods. The code calls it
+//! the stop line, after the flags `--stop-line-cpu` and `--stop-line-memory`.
 
 use kube::core::Selector;
 use plimsoll_core::policy::{Kind, StopLine};
@@ -17,13 +18,13 @@ use crate::{
     settings::PolicySettings, target::Target,
 };
 
-/// Stops new pods from landing on nodes that are loaded to a line.
+/// Stops new pods from landing on nodes whose load has reached a threshold.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", expecting = "struct Spec")]
 pub(crate) struct NodeSchedulingConfigSpec {
     /// The nodes to govern. An empty selector matches all of them, and a missing one none.
     node_selector: Option<LabelSelector>,
-    /// The load at which a node takes no new pods. A resource that is left out has no line.
+    /// The load at which a node takes no new pods. A resource that is left out stops none.
     target_load_threshold: Option<LoadThresholdSection>,
     #[serde(flatten)]
     unknown: UnknownFields,
@@ -34,7 +35,7 @@ pub(crate) struct NodeSchedulingConfigSpec {
 pub(crate) struct NodeSchedulingConfig {
     /// The nodes to govern. Without a selector, the object governs none.
     selector: Option<Selector>,
-    /// The stop line. An object that names neither resource turns it off.
+    /// The scheduling threshold. An object that names neither resource turns it off.
     pub rule: Option<StopLine>,
 }
 
@@ -48,7 +49,7 @@ impl Policy for NodeSchedulingConfig {
         let thresholds = spec.target_load_threshold.unwrap_or_default();
         let threshold = thresholds.parse(diagnostics);
         let rule = if thresholds.is_empty() {
-            let problem = "names neither cpu nor memory, so these nodes have no stop line";
+            let problem = "names neither cpu nor memory, so no load stops new pods here";
             diagnostics.warn(THRESHOLDS_PATH, problem);
             None
         } else {

@@ -62,7 +62,7 @@ pub(crate) fn compare(options: &FleetOptions) -> Result<()> {
     };
 
     println!(
-        "| policy | pods | mean load | time above the line | against none | pods moved a day |"
+        "| policy | pods | mean load | time above the threshold | against none | pods moved a day |"
     );
     println!("| --- | --- | --- | --- | --- | --- |");
 

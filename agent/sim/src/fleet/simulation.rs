@@ -280,7 +280,7 @@ impl<'a> Fleet<'a> {
         };
         ensure!(
             is_above_threshold,
-            "a pod leaves {name}, which is under the line"
+            "a pod leaves {name}, which is under the threshold"
         );
         let victim = &order.candidates[0].pod;
         self.moves.push(Eviction {

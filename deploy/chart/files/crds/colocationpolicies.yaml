@@ -91,13 +91,13 @@ spec:
                         type: object
                     type: object
                   cpuPercent:
-                    description: The share of unused CPU on offer. Default 60; 0 offers none.
+                    description: The share of unused CPU to publish. Default 60; 0 publishes none.
                     format: double
                     maximum: 100
                     minimum: 0
                     type: number
                   memoryPercent:
-                    description: The share of unused memory on offer. Default 60; 0 offers none.
+                    description: The share of unused memory to publish. Default 60; 0 publishes none.
                     format: double
                     maximum: 100
                     minimum: 0
@@ -356,7 +356,7 @@ spec:
                     description: What a pod must fit. No pod is converted without it.
                     properties:
                       cpuMillis:
-                        description: The batch-cpu that this node offers, rounded down.
+                        description: The batch-cpu that this node publishes, rounded down.
                         format: int64
                         type: integer
                       labels:
@@ -365,7 +365,7 @@ spec:
                           type: string
                         type: array
                       memoryBytes:
-                        description: The batch-memory that this node offers, rounded down.
+                        description: The batch-memory that this node publishes, rounded down.
                         format: int64
                         type: integer
                       taints:

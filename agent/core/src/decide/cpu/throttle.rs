@@ -229,7 +229,7 @@ impl QuotaController {
             ..QuotaDecision::default()
         };
         if self.reported.take().is_some() {
-            let message = "throttling is off".into();
+            let message = "throttling is off, so best-effort pods have no quota".into();
             decision.event = Some(Event::new(EventReason::Throttle, message));
         }
         decision
@@ -401,11 +401,12 @@ impl QuotaController {
             quota: self.quota,
         });
 
-        let quota = match &self.derivation {
-            Some(derivation) => derivation.to_string(),
-            None => "unlimited: no fixed budget".into(),
+        let message = match self.quota.limit() {
+            Some(limit) => format!("the best-effort quota is {limit}, and follows the online load"),
+            None => "best-effort pods have no quota while no online pod is delayed".into(),
         };
-        let message = format!("best-effort quota {quota}");
-        Some(Event::new(reason, message).under(Some(policy)))
+        let mut event = Event::new(reason, message).under(Some(policy));
+        event.calculation = self.derivation.as_ref().map(ToString::to_string);
+        Some(event)
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct DefaultStopLineRule(StopLineRule);
 
 impl Rule for DefaultStopLineRule {
     type Settings = StopLine;
-    const TITLE: &str = "Default stop line";
+    const TITLE: &str = "Default scheduling threshold";
     const TAINT: Taint = StopLineRule::TAINT;
     const IS_DEFAULT: bool = true;
 

@@ -30,7 +30,7 @@ pub(crate) struct StopLineRule {
 
 impl Rule for StopLineRule {
     type Settings = StopLine;
-    const TITLE: &str = "Stop line";
+    const TITLE: &str = "Scheduling threshold";
     const TAINT: Taint = Taint::Load;
 
     fn settings(policy: &NodePolicy) -> Option<&Sourced<StopLine>> {

@@ -104,14 +104,14 @@ impl Derivation {
 }
 
 /// Prints the deciding step first, and then the others in their order, as in
-/// "100m, held down by the latency guard; budget: 2000m × 80% − 737m online = 863m".
+/// "100m, limited by the latency guard; budget: 2000m × 80% − 737m online = 863m".
 impl fmt::Display for Derivation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = self.show(self.value);
         let effect = match self.effect {
             Effect::Set => "set",
-            Effect::Lowered => "held down",
-            Effect::Raised => "held up",
+            Effect::Lowered => "limited",
+            Effect::Raised => "kept from falling",
         };
         let Step { name, expression } = &self.steps[self.deciding_step];
         write!(f, "{value}, {effect} by the {name}")?;
@@ -161,6 +161,16 @@ impl Derivations {
     pub(crate) fn add(&mut self, name: &'static str, derivations: PerResource<Derivation>) {
         self.push(Resource::Cpu, name, derivations.cpu);
         self.push(Resource::Memory, name, derivations.memory);
+    }
+
+    /// Each derivation's result alone, as in "cpu 600m".
+    pub(crate) fn values(&self) -> Vec<String> {
+        let mut values = Vec::new();
+        for entry in &self.entries {
+            let value = entry.derivation.show(entry.derivation.value);
+            values.push(format!("{} {value}", entry.resource));
+        }
+        values
     }
 
     /// One line of text for each derivation.

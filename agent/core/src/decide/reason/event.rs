@@ -18,8 +18,7 @@ pub enum EventReason {
     BatchNotEnforced,
     /// The best-effort quota begins or ends.
     Throttle,
-    /// A later change of the quota. These are too frequent for the API server, and are only logged
-    /// and journaled.
+    /// A later change of the quota.
     Quota,
     Taint,
     Untaint,
@@ -31,12 +30,52 @@ pub enum EventReason {
     Release,
 }
 
+/// How much an [`Event`] matters to whoever is on call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// The agent's everyday work. It goes to the log and the journal, and is no Kubernetes Event.
+    Routine,
+    #[default]
+    Normal,
+    Warning,
+}
+
+impl Severity {
+    fn is_normal(&self) -> bool {
+        *self == Self::Normal
+    }
+}
+
+impl EventReason {
+    fn usual_severity(self) -> Severity {
+        match self {
+            Self::AdvertiseBatch | Self::Quota => Severity::Routine,
+            Self::Amplify | Self::Throttle | Self::Taint | Self::Untaint | Self::Release => {
+                Severity::Normal
+            }
+            Self::BatchUnits
+            | Self::BatchNotEnforced
+            | Self::Evict
+            | Self::EvictionFailed
+            | Self::NothingToEvict
+            | Self::Policy
+            | Self::Degraded => Severity::Warning,
+        }
+    }
+}
+
 /// What the agent did, or would have done, and why. The journal stores it in this form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(rename = "action")]
     pub reason: EventReason,
     pub message: String,
+    /// The arithmetic behind the message, for the log and the journal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calculation: Option<String>,
+    #[serde(default, skip_serializing_if = "Severity::is_normal")]
+    pub severity: Severity,
     /// The policy that asked for the action.
     pub policy: Option<String>,
     /// The policy only observes, so nothing was changed.
@@ -56,9 +95,24 @@ impl Event {
         Self {
             reason,
             message,
+            calculation: None,
+            severity: reason.usual_severity(),
             policy: None,
             observed: false,
         }
+    }
+
+    #[must_use]
+    pub fn with_calculation(self, calculation: String) -> Self {
+        Self {
+            calculation: Some(calculation),
+            ..self
+        }
+    }
+
+    #[must_use]
+    pub fn with_severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
     }
 
     /// Names the policy that asked for the action.

@@ -36,7 +36,7 @@ impl fmt::Display for EvictionReason {
                 destination,
             } => write!(
                 f,
-                "to rebalance, after {seconds} s above the line, at {load}; {destination}"
+                "to rebalance, after {seconds} s above the threshold, at {load}; {destination}"
             ),
             Self::Starvation { below } => write!(
                 f,

@@ -12,7 +12,7 @@ mod resize;
 
 pub use self::{
     derivation::Derivation,
-    event::{Event, EventReason, EventSubject},
+    event::{Event, EventReason, EventSubject, Severity},
     eviction::{EvictionReason, RankedBy, Ranking, RunnerUp, VictimUsage},
     expression::Expression,
     pressure::{

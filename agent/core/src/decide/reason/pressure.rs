@@ -54,7 +54,7 @@ impl fmt::Display for PressureReason {
         match self {
             Self::TaintedBeforeStart => f.write_str("it was there before the agent started"),
             Self::StopLine { usage, threshold } => {
-                write!(f, "{usage}, past the stop line of {threshold}")
+                write!(f, "{usage}, past the scheduling threshold of {threshold}")
             }
             Self::Watermark { usage, high } => {
                 write!(f, "{usage}, at or above the high watermark of {high}")
@@ -271,13 +271,13 @@ pub struct LoadSummary {
     pub threshold: PerResource<Share>,
 }
 
-/// Prints as "cpu 81% (line 70%), memory 40% (line 85%)".
+/// Prints as "cpu 81% (threshold 70%), memory 40% (threshold 85%)".
 impl fmt::Display for LoadSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = Resource::ALL.map(|resource| {
             let percent = 100.0 * self.load[resource];
             let threshold = self.threshold[resource];
-            format!("{resource} {percent:.0}% (line {threshold})")
+            format!("{resource} {percent:.0}% (threshold {threshold})")
         });
         f.write_str(&parts.join(", "))
     }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     decide::{
         input::Snapshot,
-        reason::{Derivation, Derivations, Event, EventReason, ResizeReason},
+        reason::{Derivation, Derivations, Event, EventReason, ResizeReason, Severity},
     },
     model::{Moment, Node, NodeSize, PerResource, Resource, Resources},
     policy::{Amplification, Sourced},
@@ -316,6 +316,16 @@ impl AllocatablePublisher {
         if self.last_request.is_some_and(|last| last.size == size) {
             return;
         }
+
+        // A dynamic size changes all day, so only the first under each policy is worth an Event.
+        let follows_same_policy = self
+            .last_request
+            .is_some_and(|last| last.at >= self.policy_changed_at);
+        let severity = if follows_same_policy {
+            Severity::Routine
+        } else {
+            Severity::Normal
+        };
         self.last_request = Some(SizeRequest {
             at: snapshot.now,
             size,
@@ -327,12 +337,13 @@ impl AllocatablePublisher {
         }
 
         let message = format!(
-            "allocatable {} for a real {}. {}",
-            size.allocatable,
-            breakdown.real.allocatable,
-            self.derivations.lines().join(". ")
+            "the scheduler may now fill the node up to {}, of a real {}; `plimsoll explain` says why",
+            size.allocatable, breakdown.real.allocatable,
         );
-        events.push(Event::new(EventReason::Amplify, message).under(self.policy.as_ref()));
+        let event = Event::new(EventReason::Amplify, message)
+            .with_calculation(self.derivations.lines().join(". "))
+            .with_severity(severity);
+        events.push(event.under(self.policy.as_ref()));
     }
 }
 

@@ -162,12 +162,16 @@ impl BatchAdvertiser {
         }
 
         let Some(unused) = unused_amount(snapshot, resource) else {
-            let step = "last offer, for lack of a reading";
+            let step = "last amount, for lack of a reading";
             let last_offer = Derivation::new(resource, step, previous?.into());
             return Some(last_offer.at_least(REQUESTS_STEP, requested));
         };
 
-        let goal = Derivation::new(resource, "unused room", unused * Expression::Share(share));
+        let goal = Derivation::new(
+            resource,
+            "unused allocatable",
+            unused * Expression::Share(share),
+        );
         let smoothed = self.smooth(resource, goal.value.max(0.0));
 
         let mut amount = smoothed;
@@ -179,7 +183,7 @@ impl BatchAdvertiser {
 
         let derivation = goal
             .held_at("smoothing", smoothed)
-            .held_at("last offer, which moves seldom", amount)
+            .held_at("wait between changes", amount)
             .at_least(REQUESTS_STEP, requested);
         Some(derivation)
     }
@@ -230,14 +234,14 @@ impl BatchAdvertiser {
     }
 
     fn change_event(&self) -> Event {
-        let lines = self.derivations.lines();
-        let amounts = if lines.is_empty() {
-            "none".to_owned()
+        let amounts = self.derivations.values();
+        let message = if amounts.is_empty() {
+            "the node no longer has batch resources".to_owned()
         } else {
-            lines.join(". ")
+            format!("batch pods may now request {}", amounts.join(" and "))
         };
-        let message = format!("batch resources: {amounts}");
         Event::new(EventReason::AdvertiseBatch, message)
+            .with_calculation(self.derivations.lines().join(". "))
     }
 }
 
@@ -254,7 +258,7 @@ fn explain(
     for resource in Resource::ALL {
         if let (Some(wanted), Some(offered)) = (&wanted[resource], offer[resource]) {
             let derivation = wanted.clone().held_at(step, offered as f64);
-            derivations.push(resource, "offer", derivation);
+            derivations.push(resource, "for batch pods", derivation);
         }
     }
     derivations
@@ -292,8 +296,10 @@ fn unused_amount(snapshot: &Snapshot, resource: Resource) -> Option<Expression> 
     let unclaimed_amplification = (published - real.max(requests)).max(0.0);
     let min_factor = Amplification::default().min_load_factor[resource];
     let factor = load_factor(online + unavailable.value(), requests, min_factor).unwrap_or(1.0);
-    let promised =
-        labelled(unclaimed_amplification, "of amplified room") * Expression::Factor(factor);
+    let promised = labelled(
+        unclaimed_amplification,
+        "added by amplification and not requested",
+    ) * Expression::Factor(factor);
 
     let left_by_online_pods = Expression::amount(resource, real) - labelled(online, "online");
     Some(left_by_online_pods.less(unavailable).less(promised))

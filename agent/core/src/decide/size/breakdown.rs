@@ -101,7 +101,7 @@ impl ExplainedRatios {
                 ratio = prediction.cap(ratio);
             }
             if ratio.value < 1.0 {
-                ratio = ratio.at_least("real size", 1.0);
+                ratio = ratio.at_least("minimum, which is no overcommit", 1.0);
             }
 
             breakdown.ratio[resource] = Ratio(ratio.value);

@@ -78,7 +78,7 @@ impl<'a> SharedLoad<'a> {
         let usage = Expression::amount(self.resource, self.measured)
             .plus(part(self.swapped, "in swap"))
             .plus(part(self.reserved, "kept for reserved pods"))
-            .plus(part(expected, "expected of young pods, by their requests"));
+            .plus(part(expected, "expected of new pods, by their requests"));
 
         let real = self.snapshot.node.real.allocatable;
         let formula = Formula::new(real, assumptions, self.requests, usage.value());

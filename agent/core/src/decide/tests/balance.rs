@@ -93,7 +93,7 @@ fn a_node_is_busy_from_above_its_threshold_until_it_is_cool_and_a_blip_changes_n
 
     assert_eq!(world.writes, 2);
     let message = &world.events[0].message;
-    assert!(message.contains("cpu 70% (line 70%)"), "{message}");
+    assert!(message.contains("cpu 70% (threshold 70%)"), "{message}");
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn a_rise_is_made_under_the_taint_and_both_its_ends_are_explained() {
     world.cycle();
     assert!(world.has(Taint::Load));
     assert_eq!(world.allocatable().cpu, Millicores(20_000));
-    assert!(world.reviewer.taints.reasons()[&Taint::Load].contains("rising"));
+    assert!(world.reviewer.taints.reasons()[&Taint::Load].contains("is raised"));
 
     world.cycle();
     assert!(!world.has(Taint::Load));
@@ -274,8 +274,8 @@ fn a_taint_that_another_policy_takes_over_is_explained_again() {
     assert_eq!(
         messages,
         [
-            "plimsoll.dev/load: its size is being cut",
-            "plimsoll.dev/load: its batch resources are changing"
+            "plimsoll.dev/load: no new pods for a few seconds, while the node's allocatable is lowered",
+            "plimsoll.dev/load: no new pods for a few seconds, while the node's batch resources change"
         ]
     );
 }

@@ -19,10 +19,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, fmt, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+};
 
 use plimsoll_common::{CgroupId, KubepodsIds};
-use plimsoll_core::model::{PodUid, Qos};
+use plimsoll_core::model::{Bytes, PodUid, Qos};
 use serde::Serialize;
 
 use super::{Cgroup, Error, Hierarchy, Mounts};
@@ -143,6 +147,17 @@ impl KubepodsTree {
             burstable: id_of(&self.burstable),
             best_effort: id_of(&self.best_effort),
         }
+    }
+
+    /// Reads each pod's working set. A pod whose memory cannot be read is left out.
+    pub fn working_set_by_pod(&self) -> BTreeMap<PodUid, Bytes> {
+        let mut working_sets = BTreeMap::new();
+        for pod in self.pods(&self.mounts.cpu) {
+            if let Ok(usage) = self.mounts.memory_usage(&pod.cgroup) {
+                working_sets.insert(pod.uid, usage.working_set);
+            }
+        }
+        working_sets
     }
 
     /// Lists the pods' cgroups, with their IDs in this hierarchy.

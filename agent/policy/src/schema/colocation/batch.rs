@@ -30,10 +30,10 @@ const DEFAULT_STARVATION_AFTER: Duration = Duration::from_mins(10);
     expecting = "struct BatchShares"
 )]
 pub(super) struct BatchResourcesSection {
-    /// The share of unused CPU on offer. Default 60; 0 offers none.
+    /// The share of unused CPU to publish. Default 60; 0 publishes none.
     #[schemars(range(min = 0, max = 100))]
     cpu_percent: Option<f64>,
-    /// The share of unused memory on offer. Default 60; 0 offers none.
+    /// The share of unused memory to publish. Default 60; 0 publishes none.
     #[schemars(range(min = 0, max = 100))]
     memory_percent: Option<f64>,
     /// Turns the requests and limits of these pods into batch resources when they are created.

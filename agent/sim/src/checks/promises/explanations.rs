@@ -29,7 +29,8 @@ pub(crate) struct Journal {
 impl Journal {
     /// Checks the arithmetic in an Event, and records what the Event announces.
     pub(crate) fn record(&mut self, event: &Event) -> Result<()> {
-        for sentence in event.message.split(". ") {
+        let calculation = event.calculation.as_deref().unwrap_or_default();
+        for sentence in calculation.split(". ") {
             check_derivation(sentence).context("promise 6")?;
         }
         if event.observed {
@@ -84,12 +85,10 @@ impl Journal {
         if let Some(offer) = desired.batch
             && desired.batch != node.batch
         {
-            let cpu = offer
-                .cpu
-                .map(|millicores| format!("cpu offer {millicores}m"));
+            let cpu = offer.cpu.map(|millicores| format!("cpu {millicores}m"));
             let memory = offer
                 .memory
-                .map(|bytes| format!("memory offer {}Mi", (bytes as f64 / MIB).floor()));
+                .map(|bytes| format!("memory {}Mi", (bytes as f64 / MIB).floor()));
             for phrase in [cpu, memory].into_iter().flatten() {
                 ensure!(
                     self.batch_message.contains(&phrase),

@@ -8,7 +8,11 @@
 use anyhow::{Context, Result, ensure};
 
 /// The phrases that stand between a value and its steps.
-const CONNECTIVES: [&str; 3] = [", set by the ", ", held down by the ", ", held up by the "];
+const CONNECTIVES: [&str; 3] = [
+    ", set by the ",
+    ", limited by the ",
+    ", kept from falling by the ",
+];
 /// The operators, from the lowest precedence to the highest.
 const OPERATORS: [[&str; 2]; 2] = [["+", "−"], ["×", "/"]];
 

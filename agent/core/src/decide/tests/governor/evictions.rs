@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::node::TestNode;
 use crate::{
     decide::{
-        AgentMode, EvictionOutcome, Grant, SavedState,
+        AgentMode, EvictionOutcome, Grant, SavedState, Severity,
         budget::WaitReason,
         tests::{harness::DriverCall, pod, resources},
     },
@@ -208,4 +208,20 @@ fn a_grant_evicts_nothing_once_the_node_is_paused() {
     node.run(9);
 
     assert_eq!(node.count_orders(), 0);
+}
+
+#[test]
+fn pressure_is_a_warning_and_the_taint_of_a_resize_is_routine() {
+    let mut node = TestNode::overloaded(AgentMode::Live, SavedState::default());
+    node.policy_mut().amplification = super::node::amplified().amplification;
+
+    node.run(60);
+
+    let severities = |taint: Taint| -> Vec<Severity> {
+        let events = node.harness.events();
+        let about_taint = events.filter(|event| event.message.starts_with(taint.key()));
+        about_taint.map(|event| event.severity).collect()
+    };
+    assert_eq!(severities(Taint::OfflineEvicting), [Severity::Warning]);
+    assert_eq!(severities(Taint::Load)[0], Severity::Routine);
 }

@@ -66,7 +66,7 @@ fn a_cut_that_waited_for_another_plimsoll_agent_to_leave_is_still_explained() {
     node.harness.host.lock_held_by_other = false;
     node.run(30);
 
-    assert_eq!(node.count_events("allocatable cpu 10000m"), 1);
+    assert_eq!(node.count_events("fill the node up to cpu 10000m"), 1);
 }
 
 #[test]

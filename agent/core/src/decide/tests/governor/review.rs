@@ -100,7 +100,7 @@ fn a_taint_from_before_a_restart_gets_its_reason_when_it_is_kept() {
     node.run(1);
 
     assert_eq!(
-        node.count_events("load: its batch resources are changing"),
+        node.count_events("while the node's batch resources change"),
         1
     );
 }
@@ -141,12 +141,13 @@ fn each_explanation_names_the_step_that_bound_its_number() {
         "7500m, set by the budget: 10000m × 80% − 500m online = 7500m; floor: 500m"
     );
     assert!(
-        reasons.size[0].contains("− (500m + 500m expected of young pods, by their requests)"),
+        reasons.size[0].contains("− (500m + 500m expected of new pods, by their requests)"),
         "{:?}",
         reasons.size
     );
     assert!(
-        reasons.batch[0].starts_with("cpu offer 4800m, held down by the last offer"),
+        reasons.batch[0]
+            .starts_with("cpu for batch pods 4800m, limited by the wait between changes"),
         "{:?}",
         reasons.batch
     );

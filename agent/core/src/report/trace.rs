@@ -1,7 +1,13 @@
 //! The JSON that an agent's `/why` page returns, and that `plimsoll why` reads.
 
-use plimsoll_core::{decide::CpuLimit, model::Qos};
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+
+use crate::{decide::CpuLimit, model::Qos};
+
+/// The longest trace that a caller may ask for.
+pub const MAX_TRACE_DURATION: Duration = Duration::from_secs(60);
 
 /// The state of one requested trace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,12 +17,6 @@ pub enum TraceProgress {
     Done(Box<WaitTrace>),
     /// The trace was refused or cut short, for the reason in the message.
     Failed(String),
-}
-
-impl TraceProgress {
-    pub(super) fn failed(error: &anyhow::Error) -> Self {
-        Self::Failed(format!("{error:#}"))
-    }
 }
 
 /// How long one pod waited during a trace, and for what.
@@ -56,10 +56,14 @@ pub struct WaitTrace {
 
 /// The share of a traced pod's wait that another pod caused.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PodShare {
     pub pod: String,
     /// The class is `None` for a pod whose cgroup was not found.
     pub qos: Option<Qos>,
+    /// The pod is a DaemonSet's or is static.
+    #[serde(default)]
+    pub per_node: bool,
     pub share: f64,
 }
 

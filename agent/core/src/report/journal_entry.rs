@@ -4,8 +4,9 @@
 //! releases come from both, so they are brought up to date as they are deserialized.
 
 use jiff::Timestamp;
-use plimsoll_core::decide::{Event, EventReason};
 use serde::{Deserialize, Serialize};
+
+use crate::decide::{Event, EventReason};
 
 const FORMAT_VERSION: u32 = 1;
 

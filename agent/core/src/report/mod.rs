@@ -1,14 +1,28 @@
-//! The state of a node's agent, as it serves it at `/status`.
+//! The state of a node's agent, as it serves it at `/status`, and the formats of its journal and
+//! its traces.
 //!
 //! The agent's metrics are derived from the same report, and the commands and the controller read
 //! it back. They may meet an agent of another version, so a missing field takes its default.
 
+mod journal_entry;
+mod trace;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::{
+    journal_entry::JournalEntry,
+    trace::{MAX_TRACE_DURATION, PodShare, ProcessShare, TraceProgress, WaitTrace},
+};
 use crate::{
     decide::GovernorStatus,
     model::{Bytes, Moment, PodUid, Qos},
 };
+
+/// Why the eBPF programs do not load on a kernel in lockdown.
+pub const LOCKDOWN: &str = "the kernel's lockdown=confidentiality forbids reading its memory";
+/// Why they are not loaded on an old real-time kernel.
+pub const REALTIME: &str =
+    "on a PREEMPT_RT kernel before Linux 6.12, the programs' ring buffers could hang the node";
 
 /// The agent's decisions, with the health and the counters of the parts that carry them out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,6 +98,10 @@ pub struct PodReport {
     pub namespace: String,
     pub name: String,
     pub qos: Qos,
+    /// The pod is a DaemonSet's or is static, so it cannot move to another node.
+    pub per_node: bool,
+    /// The pod's working set. It is read only when `/status` is asked for.
+    pub memory_bytes: Option<Bytes>,
     pub cpu_seconds: Option<f64>,
     pub throttled_seconds: Option<f64>,
     /// The time that the pod's tasks have waited for a CPU.
@@ -91,7 +109,6 @@ pub struct PodReport {
     /// How often they have waited.
     pub waits: u64,
     /// How many of those waits were longer than the latency guard's target.
-    #[serde(default)]
     pub long_waits: u64,
     pub direct_stall_seconds: f64,
     pub limit_stall_seconds: f64,
