@@ -16,7 +16,47 @@ defaults:
     shell: bash
 
 jobs:
+  test:
+    uses: ./.github/workflows/test.yaml
+    permissions:
+      contents: read
+
+  command:
+    needs: test
+    strategy:
+      matrix:
+        include:
+          # An old distribution's C library lets the command run on newer ones too.
+          - {runner: ubuntu-22.04, platform: linux-amd64}
+          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
+          - {runner: macos-15-intel, platform: darwin-amd64}
+          - {runner: macos-15, platform: darwin-arm64}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - name: Build and pack
+        env:
+          ARCHIVE: plimsoll-${{ github.ref_name }}-${{ matrix.platform }}.tar.gz
+        run: |
+          rustup default 1.95
+          cargo build --locked --release --package plimsoll
+          cp target/release/plimsoll .
+          ./plimsoll assess --example
+          tar -czf "$ARCHIVE" plimsoll LICENSE-APACHE LICENSE-MIT
+
+      - uses: actions/upload-artifact@v4
+        with:
+          name: command-${{ matrix.platform }}
+          path: plimsoll-*.tar.gz
+
   image:
+    needs: test
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:
@@ -61,7 +101,7 @@ jobs:
             SOURCE=${{ github.server_url }}/${{ github.repository }}
 
   release:
-    needs: image
+    needs: [command, image]
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:
@@ -82,6 +122,15 @@ jobs:
           # Both must name the image that was pushed.
           helm template plimsoll dist/*.tgz --namespace plimsoll-system | grep -F "$image"
           grep -F "$image" dist/plimsoll.yaml
+
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: command-*
+          path: dist
+          merge-multiple: true
+
+      - name: List the checksums
+        run: cd dist && sha256sum -- * | tee ../SHA256SUMS && mv ../SHA256SUMS .
 
       - name: Publish
         env:

@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -43,3 +44,16 @@ jobs:
           name: lab-logs
           path: target/lab-logs
           if-no-files-found: ignore
+
+  # The commands build without the crates that need Linux.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - run: |
+          rustup default 1.95
+          cargo run --locked --package plimsoll -- assess --example
