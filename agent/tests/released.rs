@@ -7,7 +7,6 @@ use std::fs;
 use k8s_openapi::api::core::v1 as api;
 use serde_json::{Value, json};
 
-use plimsoll_controller::STATUS_ANNOTATION;
 use plimsoll_core::{
     decide::SavedState,
     model::{ClusterPause, Millicores, Node, Resource, SizeField, Taint, TaintKeys, names},
@@ -15,7 +14,10 @@ use plimsoll_core::{
 };
 use plimsoll_daemon::Metrics;
 use plimsoll_node::state::StateFolder;
-use plimsoll_policy::{LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION, PolicySet, PolicySettings, files};
+use plimsoll_policy::{
+    LAST_GOOD_ANNOTATION, OBSERVE_ANNOTATION, PolicySet, PolicySettings, files,
+    status::STATUS_ANNOTATION,
+};
 
 use plimsoll_testing::released::{ALL, FIRST, SECOND, path, read};
 

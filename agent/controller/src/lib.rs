@@ -41,6 +41,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
+pub use self::options::ControllerOptions;
 use self::{
     archive::HistoryArchive,
     autoscaler::AutoscalerDetector,
@@ -51,10 +52,6 @@ use self::{
     pages::ControllerPages,
     pools::PoolSizer,
     status::{MatchedNodes, StatusChannels, StatusWriter},
-};
-pub use self::{
-    options::ControllerOptions,
-    status::{STATUS_ANNOTATION, is_own_status},
 };
 
 /// How often most of the controller's tasks check for work.

@@ -37,6 +37,7 @@ mod schema;
 mod selector;
 mod set;
 mod settings;
+pub mod status;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,6 @@ use kube::{
     api::{DeleteParams, DynamicObject, ListParams},
 };
 use plimsoll_cluster::{self as cluster, ApiObject, write::budget::BudgetLeases};
-use plimsoll_controller::{STATUS_ANNOTATION, is_own_status};
 use plimsoll_core::{
     model::{
         Node, SharedTaints,
@@ -19,7 +18,10 @@ use plimsoll_core::{
     },
     policy::{Kind, VOLCANO_CONFIG_MAP},
 };
-use plimsoll_policy::{KindExt, LAST_GOOD_ANNOTATION};
+use plimsoll_policy::{
+    KindExt, LAST_GOOD_ANNOTATION,
+    status::{STATUS_ANNOTATION, is_own_status},
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::info;

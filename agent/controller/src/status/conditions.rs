@@ -10,16 +10,14 @@ use plimsoll_core::{
     policy::Kind,
     text::pluralize,
 };
-use plimsoll_policy::{ValidationReport, WarningReason};
+use plimsoll_policy::{
+    ValidationReport, WarningReason,
+    status::{ACCEPTED, LAST_GOOD_IN_FORCE, NOT_IN_FORCE},
+};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::coverage::PolicyCoverage;
-
-// The reasons of the condition `Valid`.
-const ACCEPTED: &str = "Accepted";
-const LAST_GOOD_IN_FORCE: &str = "LastGoodVersionInForce";
-const NOT_IN_FORCE: &str = "NotInForce";
 
 /// The facts about the cluster that can call for a warning on a policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -73,12 +71,6 @@ impl DesiredCondition {
             observed_generation: None,
         }
     }
-}
-
-/// Whether Plimsoll wrote this status, and not Katalyst. Plimsoll's first condition is `Valid`.
-pub fn is_own_status(status: &Value) -> bool {
-    let reason = status["conditions"][0]["reason"].as_str();
-    matches!(reason, Some(ACCEPTED | LAST_GOOD_IN_FORCE | NOT_IN_FORCE))
 }
 
 /// Returns the conditions that a policy should have, with `Valid` first.

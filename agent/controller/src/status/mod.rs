@@ -35,7 +35,6 @@ use self::{
     fields::PolicyStatus,
     patcher::StatusPatcher,
 };
-pub use self::{conditions::is_own_status, patcher::STATUS_ANNOTATION};
 use crate::{
     POLL_INTERVAL,
     balance::{RebalancedNodes, UnreachableNodes},

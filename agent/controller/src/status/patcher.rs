@@ -10,14 +10,11 @@ use jiff::Timestamp;
 use kube::{Api, Client, ResourceExt, api::DynamicObject, runtime::watcher::Config};
 use plimsoll_cluster as cluster;
 use plimsoll_core::policy::{Kind, Source, SourceObject};
-use plimsoll_policy::{KindExt, LAST_GOOD_ANNOTATION};
+use plimsoll_policy::{KindExt, LAST_GOOD_ANNOTATION, status::STATUS_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::{conditions::ClusterFeatures, fields::PolicyStatus};
 use crate::other_controller::OtherController;
-
-/// The annotation that holds the status of a policy in a ConfigMap, which has no status field.
-pub const STATUS_ANNOTATION: &str = "plimsoll.dev/status";
 
 /// The kinds whose status belongs to Katalyst's controller, if that runs.
 const KATALYST_KINDS: [Kind; 3] = [
