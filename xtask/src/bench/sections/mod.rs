@@ -11,6 +11,7 @@ mod memory;
 mod overhead;
 mod prediction;
 mod probe;
+mod public_trace;
 mod reaction;
 mod service_run;
 mod services;

@@ -1,12 +1,11 @@
 //! Writes the traces that the assess section runs on, from a public one.
 
-use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use flate2::read::GzDecoder;
+use anyhow::Result;
 
+use crate::bench::sections::public_trace::{Row, read_workloads};
 use crate::files;
 
 const HEADER: &str = "workload,step,cpu_request_m,cpu_usage_m,mem_request_mib,mem_usage_mib";
@@ -22,30 +21,7 @@ pub(super) struct PublicTrace(Vec<Vec<String>>);
 
 impl PublicTrace {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let compressed = files::read(path)?;
-        let mut reader = csv::Reader::from_reader(GzDecoder::new(compressed.as_slice()));
-
-        let mut by_name = BTreeMap::<String, Vec<String>>::new();
-        for row in reader.deserialize::<(String, usize, Vec<f64>)>() {
-            let (name, _step, columns) =
-                row.with_context(|| format!("{} is no gzip CSV", path.display()))?;
-            let cells = match columns[..] {
-                [cpu_request, cpu, memory_request, memory] => {
-                    format!("{cpu_request},{cpu},{memory_request},{memory}")
-                }
-                [cpu_percent, memory_percent] => format!(
-                    "{GOOGLE_MILLICORES},{:.0},{GOOGLE_MIB},{:.0}",
-                    GOOGLE_MILLICORES * cpu_percent / 100.0,
-                    GOOGLE_MIB * memory_percent / 100.0
-                ),
-                _ => bail!(
-                    "{} has neither Bitbrains' nor Google's columns",
-                    path.display()
-                ),
-            };
-            by_name.entry(name).or_default().push(cells);
-        }
-        Ok(Self(by_name.into_values().collect()))
+        Ok(Self(read_workloads(path, format_cells)?))
     }
 
     pub(super) fn workload_count(&self) -> usize {
@@ -84,5 +60,25 @@ impl PublicTrace {
             }
         }
         Ok(file.flush()?)
+    }
+}
+
+/// Returns the cells of `HEADER` that follow the step.
+fn format_cells(row: Row) -> String {
+    match row {
+        Row::Bitbrains {
+            cpu_request,
+            cpu_used,
+            memory_request,
+            memory_used,
+        } => format!("{cpu_request},{cpu_used},{memory_request},{memory_used}"),
+        Row::Google {
+            cpu_percent,
+            memory_percent,
+        } => format!(
+            "{GOOGLE_MILLICORES},{:.0},{GOOGLE_MIB},{:.0}",
+            GOOGLE_MILLICORES * cpu_percent / 100.0,
+            GOOGLE_MIB * memory_percent / 100.0
+        ),
     }
 }

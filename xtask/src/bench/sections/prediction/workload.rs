@@ -1,14 +1,12 @@
-//! Reads the workloads of a public trace: Bitbrains' or Google's, as gzip CSV.
+//! The workloads of a public trace, with their use clipped to their requests.
 //!
 //! Time is counted in *steps* of five minutes, and a trace has a row for each workload and step.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use flate2::read::GzDecoder;
+use anyhow::{Result, ensure};
 
-use crate::files;
+use crate::bench::sections::public_trace::{Row, read_workloads};
 
 pub(super) const STEPS_PER_DAY: usize = 288;
 pub(super) const STEPS_PER_WEEK: usize = 7 * STEPS_PER_DAY;
@@ -54,26 +52,29 @@ struct Sample {
 }
 
 impl Sample {
-    /// Reads the columns that follow the workload's name. Their number tells the traces apart.
-    fn from_columns(columns: &[f64]) -> Option<Self> {
-        match *columns {
-            // Bitbrains' trace has absolute amounts.
-            [_step, cpu_request, cpu_used, memory_request, memory_used] => Some(Self {
+    fn from_row(row: Row) -> Self {
+        match row {
+            Row::Bitbrains {
+                cpu_request,
+                cpu_used,
+                memory_request,
+                memory_used,
+            } => Self {
                 cpu: Usage::new(cpu_request, cpu_used),
                 memory: Usage::new(memory_request, memory_used),
-            }),
-            // Google's trace has percentages of the request.
-            [_step, cpu_percent, memory_percent] => Some(Self {
+            },
+            Row::Google {
+                cpu_percent,
+                memory_percent,
+            } => Self {
                 cpu: Usage::from_percent(cpu_percent),
                 memory: Usage::from_percent(memory_percent),
-            }),
-            _ => None,
+            },
         }
     }
 }
 
 /// A workload's usage in every step of a trace.
-#[derive(Default)]
 pub(super) struct Workload {
     samples: Vec<Sample>,
 }
@@ -94,21 +95,10 @@ impl Workload {
 
 /// Returns a trace's workloads in the order of their names, all cut to the length of the shortest.
 pub(super) fn read_trace(path: &Path) -> Result<Vec<Workload>> {
-    let compressed = files::read(path)?;
-    let mut reader = csv::Reader::from_reader(GzDecoder::new(compressed.as_slice()));
-
-    let mut by_name: BTreeMap<String, Workload> = BTreeMap::new();
-    for row in reader.deserialize::<(String, Vec<f64>)>() {
-        let (name, columns) = row.with_context(|| format!("{} is no gzip CSV", path.display()))?;
-        let sample = Sample::from_columns(&columns).with_context(|| {
-            format!(
-                "{} has neither Bitbrains' nor Google's columns",
-                path.display()
-            )
-        })?;
-        by_name.entry(name).or_default().samples.push(sample);
-    }
-    let mut workloads: Vec<Workload> = by_name.into_values().collect();
+    let mut workloads: Vec<Workload> = read_workloads(path, Sample::from_row)?
+        .into_iter()
+        .map(|samples| Workload { samples })
+        .collect();
 
     // A prediction needs a week of history before it, and a day after it to be checked against.
     let step_count = workloads
