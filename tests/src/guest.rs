@@ -8,9 +8,6 @@ use xtask::lab::{Cgroup, Driver, KUBELET_CONFIG, NODE};
 
 use crate::{AGENT_SELECTOR, Cluster, NAMESPACE, Workload};
 
-/// The microseconds of quota that make one millicore in the default CFS period of 100 ms.
-pub(crate) const QUOTA_MICROS_PER_MILLICORE: u64 = 100;
-
 /// The file of a cgroup whose first word is the CPU quota.
 #[derive(Clone, Copy, Debug)]
 pub struct QuotaFile {
@@ -183,24 +180,28 @@ impl Cluster {
         Ok(self.exec(&format!("cat {dir}/{file}"))?.trim().to_owned())
     }
 
-    /// Returns the CPU quota of all best-effort pods in millicores, or `None` if they have none.
-    /// Fails if the period is not the default.
-    pub fn quota(&self) -> Result<Option<u64>> {
+    /// Returns a shell command for the guest that prints the best-effort quota and its period on one
+    /// line, as `cpu.max` has them.
+    pub(crate) fn print_quota_and_period(&self) -> String {
         let dir = self.best_effort_dir();
-        let quota_and_period = match self.options().cgroup {
-            Cgroup::V1 => self.exec(&format!(
-                "cd {dir}; echo -n $(cat cpu.cfs_quota_us cpu.cfs_period_us)"
-            ))?,
-            Cgroup::V2 => self.read(dir, "cpu.max")?,
-        };
+        match self.options().cgroup {
+            Cgroup::V1 => format!("echo $(cat {dir}/cpu.cfs_quota_us {dir}/cpu.cfs_period_us)"),
+            Cgroup::V2 => format!("cat {dir}/cpu.max"),
+        }
+    }
 
-        let quota = quota_and_period
-            .strip_suffix(" 100000")
+    /// Returns the CPU quota of all best-effort pods in millicores, or `None` if they have none.
+    pub fn quota(&self) -> Result<Option<u64>> {
+        let quota_and_period = self.exec(&self.print_quota_and_period())?;
+        let (quota, period) = quota_and_period
+            .trim()
+            .split_once(' ')
             .with_context(|| format!("the quota is {quota_and_period:?}"))?;
+        let period_micros: u64 = period.parse()?;
 
         // "No quota" is written as `max` or `-1`, and neither parses.
         let micros = quota.parse::<u64>().ok();
-        Ok(micros.map(|micros| micros / QUOTA_MICROS_PER_MILLICORE))
+        Ok(micros.map(|micros| micros * 1000 / period_micros))
     }
 
     /// Returns how many processes the node's kernel has OOM-killed since it booted.

@@ -22,14 +22,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use plimsoll_rig::sibling_binary;
 use serde_json::json;
 use xtask::lab::NODE;
 
-use crate::{
-    Cluster, QuotaFile, Workload, guest::QUOTA_MICROS_PER_MILLICORE, has_fields, released_names,
-};
+use crate::{Cluster, QuotaFile, Workload, has_fields, released_names};
 
 /// The names of two idle pods that fit the node only while it is amplified, so that a loss of the
 /// amplified size shows as a lost pod.
@@ -44,7 +42,6 @@ const AMPLIFIED_MILLIS: u64 = 4000;
 /// The highest best-effort quota that the policy allows: half of the node. What online pods use is
 /// taken off that.
 pub const BUDGET_MILLIS: u64 = 1000;
-const BUDGET_MICROS: u64 = BUDGET_MILLIS * QUOTA_MICROS_PER_MILLICORE;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(8);
 
@@ -111,16 +108,16 @@ impl<'a> Promises<'a> {
     /// The check is one script in the guest, so it works while the API server is away.
     pub fn quota_follows_load(cluster: &Cluster) -> Result<()> {
         let best_effort = cluster.best_effort_dir();
-        let file = cluster.quota_file().name;
-        let high = BUDGET_MICROS * 7 / 10;
-        let low = BUDGET_MICROS / 2;
+        let print_quota_and_period = cluster.print_quota_and_period();
+        let high = BUDGET_MILLIS * 7 / 10;
+        let low = BUDGET_MILLIS / 2;
 
         // `await` polls for up to a minute until the quota passes a comparison. The load is a
         // spinning shell in a new cgroup among the burstable pods.
         cluster.exec(&format!(
             r#"await() {{
                 for n in $(seq 120); do
-                    read quota rest < {best_effort}/{file}
+                    quota=$({print_quota_and_period} | awk '$1 > 0 && $1 != "max" {{print int($1 * 1000 / $2)}}')
                     [ "$quota" $1 $2 ] && return
                     sleep 0.5
                 done
@@ -220,26 +217,29 @@ impl<'a> Promises<'a> {
             unlimited,
         } = self.cluster.quota_file();
 
-        // The first line is the best-effort quota. The quota and `cpu.idle` of kubepods follow,
-        // and then those of the burstable class.
-        let Ok(contents) = self.cluster.exec(&format!(
+        // These are the quota and `cpu.idle` of kubepods, and then those of the burstable class.
+        let Ok(online) = self.cluster.exec(&format!(
             "cd {best_effort}; \
-             cat {file} ../{file} ../cpu.idle ../*burstable*/{file} ../*burstable*/cpu.idle"
+             cat ../{file} ../cpu.idle ../*burstable*/{file} ../*burstable*/cpu.idle"
         )) else {
             return Ok(());
         };
-        let (quota, online) = contents.split_once('\n').unwrap_or_default();
-
         let untouched = format!("{unlimited}\n0\n").repeat(2);
         ensure!(
             online == untouched,
             "1: an online cgroup was written: {online}"
         );
 
-        // Having no quota at all passes here. `has_recovered` is what requires one.
-        let first_word = quota.split(' ').next().unwrap_or_default();
-        if let Ok(micros) = first_word.parse::<u64>() {
-            ensure!(micros <= BUDGET_MICROS, "2, 4: the quota is {quota}");
+        // Having no quota at all passes here. `has_recovered` is what requires one. On cgroup v1 a
+        // reading can fall between the writes of the quota and of its period, so it takes two.
+        let excessive_quota = || {
+            let quota = self.cluster.quota().ok().flatten();
+            quota.filter(|millis| *millis > BUDGET_MILLIS)
+        };
+        if excessive_quota().is_some()
+            && let Some(millis) = excessive_quota()
+        {
+            bail!("2, 4: the quota is {millis}m");
         }
         Ok(())
     }

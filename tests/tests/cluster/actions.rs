@@ -95,6 +95,14 @@ fn the_quota_follows_online_load_and_outlasts_a_reload() -> Result<()> {
         cluster.until("systemd to know of it", || {
             Ok(cluster.exec(show_quota)?.starts_with("1."))
         })?;
+
+        // Such a quota has a long period, which systemd would otherwise reset with each write.
+        let show_period =
+            "systemctl show kubepods-besteffort.slice --property CPUQuotaPeriodUSec --value";
+        cluster.until("systemd to know of its period", || {
+            let period = cluster.exec(show_period)?;
+            Ok(!["infinity", "100ms"].contains(&period.trim()))
+        })?;
     }
 
     cluster.run("delete configmap volcano-agent-configuration -n kube-system")?;

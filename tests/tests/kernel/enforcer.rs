@@ -1,11 +1,11 @@
 //! Tests of the enforcer's writes to real cgroups, in the cases that trip up other agents.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_core::{
     decide::Quota,
-    model::{self, BatchPod, BatchSpec, Millicores},
+    model::{self, BatchPod, BatchSpec, CpuBandwidth, Millicores},
 };
 use plimsoll_node::{
     cgroup::{Cgroup, CgroupSetting, Shares},
@@ -18,7 +18,8 @@ use crate::cgroups::{BATCH, IDLE_BATCH, NOW, burst_file_name, open_as_kubepods};
 /// Gives the best-effort root this quota, and no idle class.
 fn set_root_quota(enforcer: &mut Enforcer, millicores: u64) {
     let idle = Some(false);
-    enforcer.reconcile_root(Quota::Limited(Millicores(millicores)), idle, NOW);
+    let bandwidth = CpuBandwidth::with_default_period(Millicores(millicores));
+    enforcer.reconcile_root(Quota::Limited(bandwidth), idle, NOW);
 }
 
 /// Returns a scratch pod's cgroup as the agent names it: by its path under the mount.
@@ -128,5 +129,37 @@ fn an_online_pod_is_never_written_whatever_it_asks_for() -> Result<()> {
     ensure!(tree.mounts.quota(&online_pod)?.is_none());
     ensure!(tree.mounts.holds(&online_pod, CgroupSetting::Idle(false))?);
     ensure!(enforcer.write_failures() > 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_roots_period_changes_under_a_pods_limit_and_goes_back_on_a_lift() -> Result<()> {
+    let scratch = Tree::create("enforcer")?;
+    let tree = open_as_kubepods(&scratch)?;
+    let mut enforcer = Enforcer::new(tree.clone(), None)?;
+
+    // Cgroup v1 refuses any write that takes the root under this limit, however briefly.
+    let pod = scratch.add_pod(Qos::BestEffort)?;
+    pod.set_limit(Some(500))?;
+    let pod = cgroup_of(&scratch, &pod)?;
+
+    for period_millis in [600, 200, 1000] {
+        let bandwidth = CpuBandwidth {
+            limit: Millicores(600),
+            period: Duration::from_millis(period_millis),
+        };
+
+        enforcer.reconcile_root(Quota::Limited(bandwidth), Some(false), NOW);
+
+        ensure!(scratch.quota()? == Some(600));
+        ensure!(tree.mounts.period(&tree.best_effort)? == bandwidth.period);
+        ensure!(tree.mounts.quota(&pod)? == Some(Millicores(500)));
+    }
+
+    enforcer.lift();
+    ensure!(scratch.quota()?.is_none());
+    ensure!(tree.mounts.period(&tree.best_effort)? == CpuBandwidth::DEFAULT_PERIOD);
+    ensure!(enforcer.write_failures() == 0);
     Ok(())
 }

@@ -13,8 +13,6 @@ use anyhow::{Context, Result};
 use crate::wait::wait_until;
 
 pub(crate) const MILLIS_PER_CORE: u64 = 1000;
-/// The period of the CFS quota, which is the kernel's default.
-const PERIOD_MICROS: u64 = 100_000;
 
 // The range of v1's `cpu.shares`, and of v2's `cpu.weight`.
 const MIN_SHARES: u64 = 2;
@@ -164,35 +162,53 @@ impl Cgroup {
 
     /// Returns the quota in millicores, or `None` if there is no limit.
     pub(crate) fn quota(&self) -> Result<Option<u64>> {
+        let (quota_micros, period_micros) = self.quota_and_period()?;
+        Ok(quota_micros.map(|micros| micros * MILLIS_PER_CORE / period_micros))
+    }
+
+    /// Returns the microseconds for which the cgroup may run, and those of its period.
+    fn quota_and_period(&self) -> Result<(Option<u64>, u64)> {
         let path = self.quota_file();
 
         // V2 keeps "QUOTA PERIOD" in one file, and v1 has a file for each.
         let text = match self.version {
-            Version::V1 => format!(
-                "{} {}",
-                read(&path)?,
-                read(&self.file("cpu.cfs_period_us"))?
-            ),
+            Version::V1 => self.read_v1_quota_and_period()?,
             Version::V2 => read(&path)?,
         };
         let (quota, period) = text.split_once(' ').unwrap_or_default();
-        if quota == "max" || quota == "-1" {
-            return Ok(None);
-        }
 
-        let quota_micros = parse_number(quota, &path)?;
         let period_micros = parse_number(period, &path)?;
-        Ok(Some(quota_micros * MILLIS_PER_CORE / period_micros))
+        if quota == "max" || quota == "-1" {
+            return Ok((None, period_micros));
+        }
+        Ok((Some(parse_number(quota, &path)?), period_micros))
     }
 
-    /// Sets the quota in millicores. `None` removes the limit.
-    pub(crate) fn set_quota(&self, millis: Option<u64>) -> Result<()> {
-        let quota_micros = millis.map(|millis| millis * PERIOD_MICROS / MILLIS_PER_CORE);
+    /// Reads v1's two files until they hold still, since the agent may be between its two writes.
+    fn read_v1_quota_and_period(&self) -> Result<String> {
+        let read_both = || -> Result<String> {
+            let quota = read(&self.quota_file())?;
+            let period = read(&self.file("cpu.cfs_period_us"))?;
+            Ok(format!("{quota} {period}"))
+        };
 
-        let value = match (self.version, quota_micros) {
-            (Version::V1, Some(micros)) => micros.to_string(),
+        let mut previous = read_both()?;
+        loop {
+            let latest = read_both()?;
+            if latest == previous {
+                return Ok(latest);
+            }
+            previous = latest;
+        }
+    }
+
+    /// Sets the quota in millicores, and keeps the period. `None` removes the limit.
+    pub(crate) fn set_quota(&self, millis: Option<u64>) -> Result<()> {
+        let (_, period_micros) = self.quota_and_period()?;
+
+        let value = match (self.version, millis) {
+            (_, Some(millis)) => (millis * period_micros / MILLIS_PER_CORE).to_string(),
             (Version::V1, None) => "-1".to_owned(),
-            (Version::V2, Some(micros)) => format!("{micros} {PERIOD_MICROS}"),
             (Version::V2, None) => "max".to_owned(),
         };
         write(&self.quota_file(), &value)

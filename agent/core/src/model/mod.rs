@@ -4,6 +4,7 @@
 //! The `from_api` and `of` functions here parse API objects, so that `decide` never sees one.
 
 mod amount;
+mod bandwidth;
 mod batch;
 mod burst;
 mod containers;
@@ -33,6 +34,7 @@ mod taint;
 mod workload;
 
 pub use amount::{Amount, Bytes, Millicores, Ratio, Share};
+pub use bandwidth::CpuBandwidth;
 pub use batch::{
     BatchContainer, BatchConversion, BatchPod, BatchSpec, MIN_BATCH_CPU_LIMIT, StartableContainer,
     batch_cpu_is_in_cores,

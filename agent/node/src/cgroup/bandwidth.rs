@@ -6,6 +6,7 @@
 
 use std::{
     fs,
+    num::NonZeroU64,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
@@ -40,22 +41,31 @@ impl Mounts {
 
     /// Reads the cgroup's CPU limit as a rate: quota divided by period. `None` means no limit.
     pub fn quota(&self, cgroup: &Cgroup) -> Result<Option<Millicores>, Error> {
-        let path = self.quota_file(cgroup);
-        let text = control_file::read(&path)?;
+        let text = control_file::read(&self.quota_file(cgroup))?;
         let Some(quota_micros) = parse_quota_micros(&text) else {
             return Ok(None);
         };
 
-        let period_micros: u64 = match text.split_whitespace().nth(1) {
-            Some(word) => word.parse().map_err(|_| Error::Malformed(path.clone()))?,
-            None => control_file::read_value(&self.v1_period_file(cgroup))?,
-        };
-        if period_micros == 0 {
-            return Err(Error::Malformed(path));
-        }
-
+        let period_micros = self.period_micros(cgroup, &text)?;
         let millicores = quota_micros.saturating_mul(1000) / period_micros;
         Ok(Some(Millicores(millicores)))
+    }
+
+    /// Reads the cgroup's period, which it has even with no limit.
+    pub fn period(&self, cgroup: &Cgroup) -> Result<Duration, Error> {
+        let text = control_file::read(&self.quota_file(cgroup))?;
+        let micros = self.period_micros(cgroup, &text)?;
+        Ok(Duration::from_micros(micros.get()))
+    }
+
+    /// Returns the period that goes with `quota_text`, the content of the cgroup's quota file.
+    fn period_micros(&self, cgroup: &Cgroup, quota_text: &str) -> Result<NonZeroU64, Error> {
+        match quota_text.split_whitespace().nth(1) {
+            Some(word) => word
+                .parse()
+                .map_err(|_| Error::Malformed(self.quota_file(cgroup))),
+            None => control_file::read_value(&self.v1_period_file(cgroup)),
+        }
     }
 
     /// Reads the time for which the cgroup may run in each period. `None` means no limit.

@@ -5,13 +5,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use plimsoll_core::model::{Bytes, Millicores};
+use plimsoll_core::model::{Bytes, CpuBandwidth};
 
 use super::{Cgroup, Error, Hierarchy, Mounts, Shares, control_file, memory::page_size};
 
-/// The CFS period that goes with every quota that Plimsoll writes.
-const PERIOD_MICROS: u64 = 100_000;
-const QUOTA_MICROS_PER_MILLICORE: u64 = PERIOD_MICROS / 1000;
 /// The kernel rejects a quota of less than a millisecond.
 const MIN_QUOTA_MICROS: u64 = 1000;
 /// The kernel's maximum quota is a little under 2^44 microseconds.
@@ -21,13 +18,23 @@ const MAX_QUOTA_MICROS: u64 = 1 << 43;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CgroupSetting {
     /// The CPU limit: `cpu.max` on v2. `None` means no limit.
-    Quota(Option<Millicores>),
+    Quota(Option<CpuBandwidth>),
     /// The CPU weight: `cpu.weight` on v2.
     Weight(Shares),
     /// Whether the cgroup is scheduled as `SCHED_IDLE`: `cpu.idle`.
     Idle(bool),
     /// The memory limit: `memory.max` on v2. `None` means no limit.
     MemoryLimit(Option<Bytes>),
+}
+
+impl CgroupSetting {
+    /// Returns the CFS period that goes with a quota, or `None` for any other setting.
+    pub(crate) fn period(self) -> Option<Duration> {
+        match self {
+            Self::Quota(quota) => Some(period_of(quota)),
+            Self::Weight(_) | Self::Idle(_) | Self::MemoryLimit(_) => None,
+        }
+    }
 }
 
 /// A setting in the form that the kernel takes: a control file, and its content.
@@ -44,6 +51,14 @@ impl Mounts {
             return Ok(self.memory_limit(cgroup)?.is_none());
         }
 
+        // On v2 the period is part of the quota's text, but v1 has a separate file for it.
+        if let Some(period) = setting.period()
+            && !self.cpu.v2
+            && self.period(cgroup)? != period
+        {
+            return Ok(false);
+        }
+
         let wanted = self.encode(cgroup, setting)?;
         let current = control_file::read(&wanted.path)?;
         Ok(current.trim() == wanted.text)
@@ -53,29 +68,54 @@ impl Mounts {
     pub fn write(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<(), Error> {
         let encoded = self.encode(cgroup, setting)?;
 
-        if let CgroupSetting::Quota(Some(quota)) = setting {
-            self.prepare_for_quota(cgroup, quota)?;
+        let CgroupSetting::Quota(quota) = setting else {
+            return control_file::write(&encoded.path, &encoded.text);
+        };
+
+        if let Some(quota) = quota {
+            self.lower_burst_to(cgroup, quota)?;
         }
-        control_file::write(&encoded.path, &encoded.text)
+        if self.cpu.v2 {
+            control_file::write(&encoded.path, &encoded.text)
+        } else {
+            self.write_v1_quota(cgroup, &encoded, quota)
+        }
     }
 
-    /// Adjusts the other settings on which a quota depends.
-    fn prepare_for_quota(&self, cgroup: &Cgroup, quota: Millicores) -> Result<(), Error> {
-        // On v2 the period is written together with the quota, but v1 has a separate file for it.
-        if !self.cpu.v2 {
-            let period_file = self.v1_period_file(cgroup);
-            let period_micros: u64 = control_file::read_value(&period_file)?;
-            if period_micros != PERIOD_MICROS {
-                control_file::write(&period_file, &PERIOD_MICROS.to_string())?;
-            }
-        }
-
-        // The kernel does not allow a burst above the quota, so lower the burst first.
+    /// Makes way for a quota, since the kernel does not allow a burst above it.
+    fn lower_burst_to(&self, cgroup: &Cgroup, quota: CpuBandwidth) -> Result<(), Error> {
         let quota_time = Duration::from_micros(quota_micros(quota));
         if self.burst(cgroup).is_ok_and(|burst| burst > quota_time) {
             self.set_burst(cgroup, quota_time)?;
         }
         Ok(())
+    }
+
+    /// Writes the two files of a quota on v1. Between the writes the limit must not dip, or the
+    /// kernel would refuse it for being under a child's.
+    fn write_v1_quota(
+        &self,
+        cgroup: &Cgroup,
+        encoded: &EncodedSetting,
+        quota: Option<CpuBandwidth>,
+    ) -> Result<(), Error> {
+        let old_period = self.period(cgroup)?;
+        let period = period_of(quota);
+        let write_quota = || control_file::write(&encoded.path, &encoded.text);
+        let write_period = || {
+            let micros = period.as_micros().to_string();
+            control_file::write(&self.v1_period_file(cgroup), &micros)
+        };
+
+        if period == old_period {
+            write_quota()
+        } else if period > old_period || quota.is_none() {
+            write_quota()?;
+            write_period()
+        } else {
+            write_period()?;
+            write_quota()
+        }
     }
 
     fn encode(&self, cgroup: &Cgroup, setting: CgroupSetting) -> Result<EncodedSetting, Error> {
@@ -101,10 +141,10 @@ impl Mounts {
     }
 }
 
-fn encode_quota(hierarchy: &Hierarchy, quota: Option<Millicores>) -> String {
+fn encode_quota(hierarchy: &Hierarchy, quota: Option<CpuBandwidth>) -> String {
     let limit = encode_limit(hierarchy, quota.map(quota_micros));
     if hierarchy.v2 {
-        format!("{limit} {PERIOD_MICROS}")
+        format!("{limit} {}", period_of(quota).as_micros())
     } else {
         limit
     }
@@ -134,8 +174,17 @@ fn encode_limit(hierarchy: &Hierarchy, limit: Option<u64>) -> String {
     }
 }
 
+/// Returns a quota's period. A cgroup with no limit gets the default back.
+fn period_of(quota: Option<CpuBandwidth>) -> Duration {
+    quota.map_or(CpuBandwidth::DEFAULT_PERIOD, |quota| quota.period)
+}
+
 /// Converts a rate to the time per period, within the range that the kernel accepts.
-fn quota_micros(quota: Millicores) -> u64 {
-    let micros = quota.0.saturating_mul(QUOTA_MICROS_PER_MILLICORE);
+fn quota_micros(quota: CpuBandwidth) -> u64 {
+    // A millicore is a microsecond in each millisecond.
+    let micros = quota
+        .limit
+        .0
+        .saturating_mul(quota.period.as_millis() as u64);
     micros.clamp(MIN_QUOTA_MICROS, MAX_QUOTA_MICROS)
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use plimsoll_core::model::Millicores;
+use plimsoll_core::model::{CpuBandwidth, Millicores};
 
 use super::systemd::{Systemd, Urgency};
 use crate::cgroup::{Cgroup, CgroupDriver, CgroupSetting, Error, KubepodsTree, Shares};
@@ -22,7 +22,7 @@ pub(super) struct CgroupWriter {
     systemd: Option<Systemd>,
     /// The CPU limits that cgroup v1 does not allow yet, because they are above the parent's quota.
     /// Until that quota is high enough again, each of these cgroups is bound by its parent alone.
-    deferred_limits: BTreeMap<Cgroup, Millicores>,
+    deferred_limits: BTreeMap<Cgroup, CpuBandwidth>,
 }
 
 impl CgroupWriter {
@@ -96,14 +96,22 @@ impl CgroupWriter {
         }
 
         systemd.set(cgroup, self.round_for_systemd(setting), urgency);
+
+        // Only the root ever has a period other than the default.
+        if *cgroup == self.tree.best_effort
+            && let Some(period) = setting.period()
+        {
+            systemd.set_period(cgroup, period, urgency);
+        }
     }
 
     /// Rounds a quota down to a value that systemd can store, but never to zero.
     fn round_for_systemd(&self, setting: CgroupSetting) -> CgroupSetting {
         match setting {
             CgroupSetting::Quota(Some(quota)) if self.systemd.is_some() => {
-                let steps = (quota.0 / SYSTEMD_QUOTA_STEP.0).max(1);
-                CgroupSetting::Quota(Some(Millicores(steps * SYSTEMD_QUOTA_STEP.0)))
+                let steps = (quota.limit.0 / SYSTEMD_QUOTA_STEP.0).max(1);
+                let limit = Millicores(steps * SYSTEMD_QUOTA_STEP.0);
+                CgroupSetting::Quota(Some(CpuBandwidth { limit, ..quota }))
             }
             other => other,
         }
@@ -140,7 +148,7 @@ impl CgroupWriter {
     }
 
     /// Writes the quota of the best-effort root. On v1, limits below the root must make way for it.
-    fn write_root_quota(&mut self, quota: Option<Millicores>) -> Result<(), Error> {
+    fn write_root_quota(&mut self, quota: Option<CpuBandwidth>) -> Result<(), Error> {
         let write = |tree: &KubepodsTree| {
             tree.mounts
                 .write(&tree.best_effort, CgroupSetting::Quota(quota))
@@ -149,14 +157,14 @@ impl CgroupWriter {
         if let Err(error) = write(&self.tree) {
             match quota {
                 Some(quota) if self.is_v1_nesting_conflict(&error) => {
-                    self.defer_limits_above(quota);
+                    self.defer_limits_above(quota.limit);
                     write(&self.tree)?;
                 }
                 _ => return Err(error),
             }
         }
 
-        self.restore_deferred_limits(quota);
+        self.restore_deferred_limits(quota.map(|quota| quota.limit));
         Ok(())
     }
 
@@ -164,7 +172,7 @@ impl CgroupWriter {
     fn write_or_defer_limit(
         &mut self,
         cgroup: &Cgroup,
-        limit: Option<Millicores>,
+        limit: Option<CpuBandwidth>,
     ) -> Result<bool, Error> {
         let Err(error) = self.tree.mounts.write(cgroup, CgroupSetting::Quota(limit)) else {
             // The new limit supersedes any that was deferred.
@@ -195,7 +203,8 @@ impl CgroupWriter {
                 && limit > root_quota
                 && mounts.write(&cgroup, CgroupSetting::Quota(None)).is_ok()
             {
-                self.deferred_limits.insert(cgroup, limit);
+                let deferred = CpuBandwidth::with_default_period(limit);
+                self.deferred_limits.insert(cgroup, deferred);
             }
         }
     }
@@ -204,14 +213,14 @@ impl CgroupWriter {
     fn restore_deferred_limits(&mut self, root_quota: Option<Millicores>) {
         let mounts = &self.tree.mounts;
 
-        self.deferred_limits.retain(|cgroup, limit| {
-            let is_still_too_high = root_quota.is_some_and(|quota| *limit > quota);
+        self.deferred_limits.retain(|cgroup, deferred| {
+            let is_still_too_high = root_quota.is_some_and(|quota| deferred.limit > quota);
             if is_still_too_high {
                 return mounts.cpu.id_of(cgroup).is_some();
             }
 
             // A limit that cannot be written stays deferred, unless its cgroup is gone.
-            let restored = mounts.write(cgroup, CgroupSetting::Quota(Some(*limit)));
+            let restored = mounts.write(cgroup, CgroupSetting::Quota(Some(*deferred)));
             restored.is_err_and(|error| !error.is_gone())
         });
     }

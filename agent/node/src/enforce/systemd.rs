@@ -15,7 +15,8 @@ use std::{
 };
 
 use cgroups_rs::systemd::{
-    CPU_QUOTA_PER_SEC_US, CPU_SHARES, CPU_WEIGHT, MEMORY_LIMIT, MEMORY_MAX, SystemdClient,
+    CPU_QUOTA_PER_SEC_US, CPU_QUOTA_PERIOD_US, CPU_SHARES, CPU_WEIGHT, MEMORY_LIMIT, MEMORY_MAX,
+    SystemdClient,
 };
 use tokio::sync::watch;
 use tracing::warn;
@@ -97,10 +98,22 @@ impl Systemd {
 
     /// Queues a change of the unit property that corresponds to `setting`. Never blocks.
     pub(super) fn set(&self, cgroup: &Cgroup, setting: CgroupSetting, urgency: Urgency) {
-        let Some((name, value)) = self.property_for(setting) else {
-            return;
-        };
+        if let Some((name, value)) = self.property_for(setting) {
+            self.queue(cgroup, name, value, urgency);
+        }
+    }
 
+    /// Queues a change of the unit's CFS period, which systemd has since version 242.
+    pub(super) fn set_period(&self, cgroup: &Cgroup, period: Duration, urgency: Urgency) {
+        self.queue(
+            cgroup,
+            CPU_QUOTA_PERIOD_US,
+            period.as_micros() as u64,
+            urgency,
+        );
+    }
+
+    fn queue(&self, cgroup: &Cgroup, name: &'static str, value: u64, urgency: Urgency) {
         let property = UnitProperty {
             cgroup: cgroup.clone(),
             name,
@@ -128,7 +141,7 @@ impl Systemd {
         let property = match setting {
             CgroupSetting::Quota(None) => (CPU_QUOTA_PER_SEC_US, INFINITY),
             CgroupSetting::Quota(Some(quota)) => {
-                let micros = quota.0.saturating_mul(MICROS_PER_MILLICORE);
+                let micros = quota.limit.0.saturating_mul(MICROS_PER_MILLICORE);
                 (CPU_QUOTA_PER_SEC_US, micros)
             }
 

@@ -101,7 +101,7 @@ impl SimDriver<'_> {
         if settings.quota != Quota::Unknown && limit != self.env.kernel.quota {
             self.env
                 .check(|checks, world| checks.on_quota_write(world, limit))?;
-            self.env.kernel.set_quota(limit);
+            self.env.kernel.set_quota(settings.quota.bandwidth());
         }
 
         if let Some(idle) = settings.idle {

@@ -9,14 +9,11 @@ mod running_pod;
 use plimsoll_common::{Band, BandDetector, Crossing, RuntimeSample};
 use plimsoll_core::{
     decide::ReclaimStalls,
-    model::{Amount, Millicores, Moment, PodUid, Resource},
+    model::{Amount, CpuBandwidth, Millicores, Moment, PodUid, Resource},
 };
 
 pub(crate) use self::running_pod::{CpuSpike, LimitCut, PodTotals, RunningPod};
 use crate::{hardware::Hardware, timeline::START};
-
-/// Half of the CFS period of 100 ms. Microseconds times millicores give nanoseconds of CPU time.
-const HALF_PERIOD_MICROS: f64 = 5e4;
 
 /// The true state of the simulated node.
 pub(crate) struct SimKernel {
@@ -115,13 +112,17 @@ impl SimKernel {
         self.idle = false;
     }
 
-    pub(crate) fn set_quota(&mut self, quota: Option<Millicores>) {
+    pub(crate) fn set_quota(&mut self, quota: Option<CpuBandwidth>) {
         // A write refills the bucket, in the middle of a period on average.
-        if let Some(quota) = quota {
-            let unmet_demand = self.totals.best_effort_demand - self.best_effort_cpu();
-            self.cpu_time.best_effort += HALF_PERIOD_MICROS * quota.as_f64().min(unmet_demand);
+        if let Some(CpuBandwidth { limit, period }) = quota {
+            let free = self.cpu_for_pods() - self.totals.online_cpu;
+            let unmet_demand = self.totals.best_effort_demand.min(free) - self.best_effort_cpu();
+
+            // Microseconds times millicores give nanoseconds of CPU time.
+            let half_period_micros = period.as_micros() as f64 / 2.0;
+            self.cpu_time.best_effort += half_period_micros * limit.as_f64().min(unmet_demand);
         }
-        self.quota = quota;
+        self.quota = quota.map(|quota| quota.limit);
     }
 
     /// Runs to the `deadline`, or until a crossing wakes the agent. Returns the time reached.

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::machine::MAX_STALL;
 use crate::model::{Amount, Millicores, Moment};
 
 /// A cut pays the debt back in about this many seconds.
@@ -13,9 +14,9 @@ const PAYBACK_SECONDS: f64 = 1.0;
 /// A cut for repayment leaves at least this share of the budget.
 const MIN_REPAYING_SHARE: f64 = 0.5;
 
-/// The most credit that the pods can save up, in seconds of the budget. A period's quota may be
-/// spent in its first instant.
-const MAX_CREDIT_SECONDS: f64 = 0.1;
+/// The most credit that the pods can save up, in seconds of the budget. They earn this much while a
+/// period stops them, and spend it early in the next.
+const MAX_CREDIT_SECONDS: f64 = MAX_STALL.as_secs_f64();
 /// The most debt that they can run up, in seconds of the budget.
 const MAX_DEBT_SECONDS: f64 = 2.0;
 /// A debt of this many seconds of the budget is *overdue*, and worth a write of its own.

@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Millicores;
+use crate::model::{CpuBandwidth, Millicores};
 
 /// The longest that a quota may keep a task stopped, where that task may hold a kernel lock.
-const MAX_STALL: Duration = Duration::from_millis(200);
+pub(super) const MAX_STALL: Duration = Duration::from_millis(200);
+
+/// The quota's period is a multiple of this, so that it seldom changes.
+const PERIOD_STEP: Duration = Duration::from_millis(100);
+/// The kernel accepts no longer period.
+const MAX_PERIOD: Duration = Duration::from_secs(1);
 
 /// Whether best-effort threads can be given a long time slice, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,5 +78,55 @@ impl MachineProfile {
         }
         let overrun = self.cpus.unwrap_or(0) * self.kernel_tick;
         Millicores::from_runtime(overrun, MAX_STALL).unwrap_or_default()
+    }
+
+    /// Gives a quota the longest period in which it stops no task for over [`MAX_STALL`].
+    ///
+    /// Whenever a period lets best-effort work back onto a CPU, an online task may wait there until
+    /// the next tick. Fewer periods thus mean fewer such waits.
+    pub(super) fn bandwidth_for(self, limit: Millicores) -> CpuBandwidth {
+        // At worst the tasks spend the quota on all CPUs at once, and stop for the rest of the period.
+        let share_stopped = match self.cpus {
+            Some(cpus) => (1.0 - limit.cores() / f64::from(cpus)).max(0.0),
+            None => 1.0,
+        };
+
+        let mut period = MAX_PERIOD;
+        while period.mul_f64(share_stopped) > MAX_STALL {
+            period -= PERIOD_STEP;
+        }
+        CpuBandwidth { limit, period }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn period_millis(cpus: Option<u32>, limit: u64) -> u128 {
+        let machine = MachineProfile {
+            cpus,
+            ..MachineProfile::default()
+        };
+        machine.bandwidth_for(Millicores(limit)).period.as_millis()
+    }
+
+    #[test]
+    fn the_period_grows_with_the_quotas_share_of_the_machine() {
+        assert_eq!(period_millis(Some(2), 100), 200);
+        assert_eq!(period_millis(Some(2), 1100), 400);
+        assert_eq!(period_millis(Some(256), 1100), 200);
+        assert_eq!(period_millis(Some(256), 180_000), 600);
+    }
+
+    #[test]
+    fn a_quota_that_cannot_bind_has_the_kernels_longest_period() {
+        assert_eq!(period_millis(Some(2), 2000), 1000);
+        assert_eq!(period_millis(Some(2), u64::MAX), 1000);
+    }
+
+    #[test]
+    fn a_machine_of_unknown_size_has_the_shortest() {
+        assert_eq!(period_millis(None, 180_000), 200);
     }
 }

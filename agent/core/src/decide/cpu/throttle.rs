@@ -21,12 +21,11 @@ use super::{
 };
 use crate::{
     decide::reason::{Derivation, Event, EventReason},
-    model::{Amount, Millicores, Moment, Resource},
+    model::{Amount, CpuBandwidth, Millicores, Moment, Resource},
     policy::{Sourced, Throttling},
 };
 
-/// The time between raises. It is one period of the quota, since every write refills the kernel's
-/// bucket.
+/// The time between raises. Every write refills the kernel's bucket, so they must not be frequent.
 const RAISE_INTERVAL: Duration = Duration::from_millis(100);
 /// A provisional estimate of demand is checked again after this long.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -59,15 +58,19 @@ pub enum Quota {
     #[default]
     Unknown,
     Unlimited,
-    Limited(Millicores),
+    Limited(CpuBandwidth),
 }
 
 impl Quota {
-    pub fn limit(self) -> Option<Millicores> {
+    pub fn bandwidth(self) -> Option<CpuBandwidth> {
         match self {
-            Self::Limited(limit) => Some(limit),
+            Self::Limited(bandwidth) => Some(bandwidth),
             Self::Unknown | Self::Unlimited => None,
         }
+    }
+
+    pub fn limit(self) -> Option<Millicores> {
+        self.bandwidth().map(|bandwidth| bandwidth.limit)
     }
 }
 
@@ -136,6 +139,7 @@ pub struct QuotaController {
 impl QuotaController {
     /// Carries on from the quota that an earlier run left in the cgroup, if any.
     pub(crate) fn new(machine: MachineProfile, leftover: Option<Millicores>) -> Self {
+        let leftover = leftover.map(|limit| machine.bandwidth_for(limit));
         Self {
             machine,
             quota: leftover.map_or(Quota::Unknown, Quota::Limited),
@@ -292,12 +296,11 @@ impl QuotaController {
 
         // Where neither the old nor the new quota binds, or there is no old one, no steps are
         // needed.
-        let at_target = target.map_or(Quota::Unlimited, Quota::Limited);
         let Some(current) = self.quota.limit() else {
-            return self.set_quota(at_target, goal, now);
+            return self.set_quota(target, goal, now);
         };
         if goal >= real && current >= real {
-            return self.set_quota(at_target, goal, now);
+            return self.set_quota(target, goal, now);
         }
 
         let difference = Millicores(current.0.abs_diff(goal.0));
@@ -310,7 +313,7 @@ impl QuotaController {
         let needs_cut = goal < current && !is_close_enough;
         let needs_repayment = self.ledger.is_overdue() && repaying < current;
         if needs_cut || needs_repayment {
-            return self.set_quota(Quota::Limited(repaying), goal, now);
+            return self.set_quota(Some(repaying), goal, now);
         }
 
         if is_close_enough {
@@ -349,11 +352,20 @@ impl QuotaController {
 
         // A share of a small quota rounds down to nothing, and that quota would never grow.
         let step = rule.recovery.of(current).max(Millicores(1));
-        self.set_quota(Quota::Limited(goal.min(current + step)), goal, now)
+        self.set_quota(Some(goal.min(current + step)), goal, now)
     }
 
-    fn set_quota(&mut self, quota: Quota, goal: Millicores, now: Moment) -> QuotaProgress {
-        self.quota = quota;
+    /// Sets the quota to `limit`, where `None` means no limit.
+    fn set_quota(
+        &mut self,
+        limit: Option<Millicores>,
+        goal: Millicores,
+        now: Moment,
+    ) -> QuotaProgress {
+        self.quota = match limit {
+            Some(limit) => Quota::Limited(self.machine.bandwidth_for(limit)),
+            None => Quota::Unlimited,
+        };
         self.changed_at = now;
 
         let held_by = if self.ledger.is_in_debt() {
@@ -361,7 +373,7 @@ impl QuotaController {
         } else {
             HeldBy::RecoveryLimit
         };
-        let is_below_goal = quota.limit().is_some_and(|limit| limit < goal);
+        let is_below_goal = limit.is_some_and(|limit| limit < goal);
         QuotaProgress {
             held_by,
             next_raise_at: is_below_goal.then(|| now + RAISE_INTERVAL),

@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::Context;
-use plimsoll_core::model::{BatchPod, BatchSpec, Moment};
+use plimsoll_core::model::{BatchPod, BatchSpec, CpuBandwidth, Moment};
 use plimsoll_runtime::FailureLog;
 use rustix::{fs::inotify::WatchFlags, io::Errno};
 
@@ -227,7 +227,8 @@ fn limits_of(spec: BatchSpec) -> Vec<CgroupSetting> {
         limits.push(CgroupSetting::MemoryLimit(spec.memory_limit));
     }
     if spec.cpu_limit.is_some() {
-        limits.push(CgroupSetting::Quota(spec.cpu_limit));
+        let quota = spec.cpu_limit.map(CpuBandwidth::with_default_period);
+        limits.push(CgroupSetting::Quota(quota));
     }
     limits
 }

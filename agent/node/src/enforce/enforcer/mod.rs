@@ -22,7 +22,7 @@ use std::{
 use anyhow::{Context, Result};
 use plimsoll_core::{
     decide::{LeftoverThrottling, LongSliceSupport, PodClass, Quota},
-    model::{Millicores, Moment, Pod},
+    model::{CpuBandwidth, Moment, Pod},
 };
 use plimsoll_runtime::clock;
 use rustix::fs::inotify::WatchFlags;
@@ -220,7 +220,7 @@ impl Enforcer {
         self.handle_changes(now);
 
         if quota != Quota::Unknown {
-            self.reconcile_root_quota(quota.limit(), now);
+            self.reconcile_root_quota(quota.bandwidth(), now);
         }
 
         match idle {
@@ -229,9 +229,9 @@ impl Enforcer {
         }
     }
 
-    fn reconcile_root_quota(&mut self, limit: Option<Millicores>, now: Moment) {
+    fn reconcile_root_quota(&mut self, bandwidth: Option<CpuBandwidth>, now: Moment) {
         let root = self.root();
-        let quota = CgroupSetting::Quota(limit);
+        let quota = CgroupSetting::Quota(bandwidth);
         let is_first_quota = !self.in_force || self.quota_writes == 0;
 
         self.mark_in_force();
@@ -381,9 +381,10 @@ impl Enforcer {
         }
 
         // Tell systemd even if the files were already right, since it may still hold older values.
-        if let Some(systemd) = self.writer.cgroups.systemd() {
-            systemd.set(&root, CgroupSetting::Quota(None), Urgency::Immediate);
-            systemd.set(&root, CgroupSetting::Idle(false), Urgency::Immediate);
+        let cgroups = &self.writer.cgroups;
+        if cgroups.systemd().is_some() {
+            cgroups.notify_systemd(&root, CgroupSetting::Quota(None), Urgency::Immediate);
+            cgroups.notify_systemd(&root, CgroupSetting::Idle(false), Urgency::Immediate);
             self.lifted_at = Some(clock::now());
         }
         self.root_idle_class.cancel_pending();
