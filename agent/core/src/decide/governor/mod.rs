@@ -13,6 +13,7 @@ mod cgroups;
 pub(crate) mod decisions;
 pub(crate) mod driver;
 mod effective_policy;
+mod eviction_step;
 mod evictions;
 mod guards;
 mod memory;
@@ -23,6 +24,7 @@ mod pods;
 mod policy_tracker;
 mod quota;
 pub(crate) mod review;
+mod review_step;
 mod sampler;
 pub(crate) mod saved_state;
 mod saver;
@@ -32,12 +34,12 @@ pub(crate) mod status;
 pub(crate) mod steady_state;
 mod timer;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use self::{
     cgroups::CgroupState,
     decisions::Decisions,
-    driver::{Action, CgroupLookup, Clock, Driver, NodeUpdate, OpenedCgroups},
+    driver::{Action, CgroupLookup, Clock, Driver, OpenedCgroups},
     evictions::EvictionLedger,
     memory::MemoryMonitor,
     mode::AgentMode,
@@ -50,21 +52,15 @@ use self::{
     saver::StateSaver,
     sensors::{CpuQuery, Sensors},
     snapshot::ReviewKind,
-    status::{Explanations, GovernorStatus},
     timer::TurnTimer,
 };
 use super::{
-    budget::{Grant, ReservationStep},
-    input::{ClusterView, CpuReading, Snapshot},
+    input::{ClusterView, CpuReading},
     pods::burst::Bursts,
-    pressure::eviction::{EvictionOrder, EvictionOutcome},
     reason::{Event, EventReason, EventSubject},
     size::history::{History, Series},
 };
-use crate::{
-    model::{Moment, Workload},
-    policy::EvictionCause,
-};
+use crate::model::{Moment, Workload};
 
 /// The state of every decision about one node.
 pub struct Governor {
@@ -225,84 +221,9 @@ impl Governor {
         self.reviewer.predictor.backfill(workload, series);
     }
 
-    /// Takes the eviction budget's answer to [`Driver::request_reservation`].
-    pub fn on_grant(&mut self, grant: Grant, driver: &mut dyn Driver) {
-        let Clock { now, wall } = driver.clock();
-        let effect = self.evictions.reservation.on_grant(grant, now, wall);
-
-        if effect.move_denied {
-            self.end_move(now);
-        }
-        if let Some(event) = effect.event {
-            driver.emit(event, EventSubject::Node);
-        }
-    }
-
-    /// Takes the result of [`Driver::request_eviction`].
-    pub fn on_eviction_outcome(
-        &mut self,
-        cause: EvictionCause,
-        outcome: EvictionOutcome,
-        clock: Clock,
-    ) {
-        self.evictions.finish(cause, &outcome, clock.wall);
-        self.reviewer.evictions.record(cause, outcome, clock.now);
-    }
-
     /// Returns the view that the latest turn went by.
     pub fn view(&self) -> Option<&ClusterView> {
         self.policy.view()
-    }
-
-    /// Describes the node as of the latest turn.
-    pub fn status(&self) -> GovernorStatus {
-        let policy = self.policy.effective();
-        let reviewer = &self.reviewer;
-
-        let last_decisions = self.last_decisions.as_ref();
-        let amplification = last_decisions.and_then(|decisions| decisions.amplification.clone());
-        let unknown_workloads = match amplification {
-            Some(_) => reviewer
-                .predictor
-                .workloads_without_history()
-                .cloned()
-                .collect(),
-            None => BTreeSet::new(),
-        };
-
-        GovernorStatus {
-            ready: !self.cgroups.are_missing && policy.pod_class.is_some(),
-            leftover: self.cgroups.leftover,
-            halted: self.evictions.halted_since().clone(),
-            waiting: self.evictions.waiting(self.timer.turn_began_at()),
-            heat: reviewer.balancer.load.clone(),
-            protected: self.pods.status(self.view()),
-            observed: reviewer.observed_totals,
-            other_agent: policy.other_agent.clone(),
-            policy: policy.rules.clone(),
-            usage: self.sampler.usage,
-            best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
-            long_slice_support: Some(self.cgroups.machine.long_slice),
-            omits_default_budget: policy.omits_default_budget,
-            quota_failure: self.quota.failure(policy, &self.sampler),
-            steal_millis: self.sampler.steal.mean(),
-            memory_is_protected: self.sampler.memory_is_protected,
-            online_delay_seconds: self.sampler.online_delay.map(|delay| delay.as_secs_f64()),
-            best_effort_quota_millis: self.quota.limit(),
-            latency_guard_millis: self.quota.latency_guard_cap(),
-            amplification,
-            pool_sample: reviewer.pool_sample(),
-            unknown_workloads,
-            taints: reviewer.taints.wanted(),
-            taint_reasons: reviewer.taints.reasons(),
-            observed_taints: reviewer.taints.observed(),
-            reasons: Explanations {
-                size: reviewer.sizer.size_derivations().lines(),
-                quota: self.quota.explanation(),
-                batch: reviewer.sizer.batch_derivations().lines(),
-            },
-            ..GovernorStatus::of_view(self.view())
-        }
     }
 
     /// Follows the kubepods tree, which kubelet makes again after some changes of its
@@ -347,16 +268,6 @@ impl Governor {
         }
     }
 
-    /// Starts the cooldowns of an agent that finds its node released. The release has emptied the
-    /// state folder, and the guards that the node keeps may have evicted a moment ago.
-    fn assume_recent_evictions(&mut self, now: Moment) {
-        for cause in EvictionCause::PRESSURES {
-            if !cause.is_emergency() {
-                self.reviewer.evictions.start_cooldown(cause, now);
-            }
-        }
-    }
-
     fn read_cpu(&mut self, is_tick: bool, sensors: &mut dyn Sensors) -> CpuReading {
         let query = if is_tick {
             let long_wait = self.policy.effective().long_wait();
@@ -394,131 +305,6 @@ impl Governor {
 
         self.cgroups.in_force = driver.is_in_force();
         self.quota.report_failure(policy, &self.sampler, driver);
-    }
-
-    /// Decides the node's size, its taints and an eviction, and has the driver carry them out.
-    fn review(&mut self, kind: ReviewKind, driver: &mut dyn Driver) {
-        let Some(mut snapshot) = self.take_snapshot(kind, driver) else {
-            return;
-        };
-        if kind == ReviewKind::EndOfCycle {
-            self.pods
-                .observe_cycle(&snapshot, &self.policy, &self.reviewer.taints, driver);
-        }
-
-        let clock = driver.clock();
-        self.reviewer.growth.annotate(&mut snapshot.pods, clock.now);
-        let mut decisions = self.decide(kind, &snapshot);
-        self.evictions
-            .track_halted_rules(&self.reviewer.evictions, clock);
-        for event in decisions.events.drain(..) {
-            driver.emit(event, EventSubject::Node);
-        }
-
-        // A pod that starves is evicted only while no rule wants another to go.
-        let mut order = decisions.eviction.take();
-        if order.is_none() && kind == ReviewKind::EndOfCycle && !snapshot.node.is_paused() {
-            order = self.pods.order_for_starvation(&self.policy, driver);
-        }
-        if let Some(order) = order {
-            self.dispatch_eviction(order, driver);
-        }
-
-        let policy = self.policy.effective();
-        self.pods.warn_batch_pods(&snapshot, policy, driver);
-
-        if policy.lock_held_by_other {
-            driver.perform(Action::CancelNodeUpdate);
-        } else {
-            driver.perform(Action::UpdateNode(Box::new(NodeUpdate {
-                node: snapshot.node,
-                intent: decisions.node.clone(),
-                claimed: self.reviewer.taints.claimed().clone(),
-            })));
-        }
-        self.last_decisions = Some(decisions);
-
-        if self.saver.checkpoint_is_due(clock.now) {
-            self.saver.checkpoint(&self.reviewer, policy, driver);
-        }
-    }
-
-    /// Takes the readings for a review. Returns `None` while the node's pods are unknown.
-    fn take_snapshot(&mut self, kind: ReviewKind, driver: &mut dyn Driver) -> Option<Snapshot> {
-        let mut snapshot = snapshot::read_node(
-            kind,
-            &self.policy,
-            &self.reviewer,
-            &mut self.sampler,
-            driver,
-        )?;
-        snapshot.best_effort_is_held_back = self.leaves_best_effort_out_of_load();
-
-        let rules = &self.policy.effective().rules;
-        snapshot::read_pods(&mut snapshot, rules, &self.reviewer, driver.sensors());
-        Some(snapshot)
-    }
-
-    fn decide(&mut self, kind: ReviewKind, snapshot: &Snapshot) -> Decisions {
-        let policy = self.policy.effective();
-
-        if kind == ReviewKind::MemoryAlarm
-            && let Some(mut decisions) = self.last_decisions.take()
-        {
-            self.reviewer
-                .react_to_memory_pressure(snapshot, &policy.rules, &mut decisions);
-            return decisions;
-        }
-        self.reviewer
-            .review(snapshot, &policy.rules, policy.permissions)
-    }
-
-    /// Carries an order out, once the cluster's eviction budget allows it.
-    fn dispatch_eviction(&mut self, order: EvictionOrder, driver: &mut dyn Driver) {
-        let has_budget = self.view().is_some_and(|view| view.has_eviction_budget);
-        let needs_reservation =
-            has_budget && self.mode == AgentMode::Live && !order.cause.is_emergency();
-
-        let now = driver.clock().now;
-        match self.evictions.next_step(order, needs_reservation, now) {
-            ReservationStep::Evict(order) => self.evict(order, driver),
-            ReservationStep::Ask(order) => {
-                if driver.request_reservation(order).is_err() {
-                    self.on_grant(Grant::Nothing, driver);
-                }
-            }
-            ReservationStep::Hold => {}
-        }
-    }
-
-    fn evict(&mut self, order: EvictionOrder, driver: &mut dyn Driver) {
-        let clock = driver.clock();
-        let cause = order.cause;
-        if cause.is_move() {
-            self.end_move(clock.now);
-        }
-
-        if self.mode != AgentMode::Live {
-            if let Some(event) = order.dry_run_event() {
-                driver.emit(event, EventSubject::Node);
-                self.reviewer.evictions.start_cooldown(cause, clock.now);
-            }
-            return;
-        }
-
-        // The eviction is saved as done until it has an outcome, in case the agent dies before.
-        self.evictions.begin(cause, clock.wall);
-        self.save_state(driver);
-        if driver.request_eviction(order).is_err() {
-            self.on_eviction_outcome(cause, EvictionOutcome::Rejected, clock);
-        }
-    }
-
-    /// Records that a move has been made or turned down. A *move* is an eviction that is meant to
-    /// put a pod on another node, either to rebalance or because the pod starves.
-    fn end_move(&mut self, now: Moment) {
-        self.reviewer.balancer.moves.end_request(now);
-        self.pods.start_starvation_cooldown(now);
     }
 
     fn classify_best_effort_pods(&mut self, driver: &mut dyn Driver) {

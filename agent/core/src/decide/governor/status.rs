@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::observed::ObservedTotals;
+use super::{Governor, observed::ObservedTotals};
 use crate::{
     decide::{
         balance::load::NodeLoad,
@@ -92,9 +92,62 @@ pub struct GovernorStatus {
     pub reasons: Explanations,
 }
 
+impl Governor {
+    /// Describes the node as of the latest turn.
+    pub fn status(&self) -> GovernorStatus {
+        let policy = self.policy.effective();
+        let reviewer = &self.reviewer;
+
+        let last_decisions = self.last_decisions.as_ref();
+        let amplification = last_decisions.and_then(|decisions| decisions.amplification.clone());
+        let unknown_workloads = match amplification {
+            Some(_) => reviewer
+                .predictor
+                .workloads_without_history()
+                .cloned()
+                .collect(),
+            None => BTreeSet::new(),
+        };
+
+        GovernorStatus {
+            ready: !self.cgroups.are_missing && policy.pod_class.is_some(),
+            leftover: self.cgroups.leftover,
+            halted: self.evictions.halted_since().clone(),
+            waiting: self.evictions.waiting(self.timer.turn_began_at()),
+            heat: reviewer.balancer.load.clone(),
+            protected: self.pods.status(self.view()),
+            observed: reviewer.observed_totals,
+            other_agent: policy.other_agent.clone(),
+            policy: policy.rules.clone(),
+            usage: self.sampler.usage,
+            best_effort_is_held_back: self.leaves_best_effort_out_of_load(),
+            long_slice_support: Some(self.cgroups.machine.long_slice),
+            omits_default_budget: policy.omits_default_budget,
+            quota_failure: self.quota.failure(policy, &self.sampler),
+            steal_millis: self.sampler.steal.mean(),
+            memory_is_protected: self.sampler.memory_is_protected,
+            online_delay_seconds: self.sampler.online_delay.map(|delay| delay.as_secs_f64()),
+            best_effort_quota_millis: self.quota.limit(),
+            latency_guard_millis: self.quota.latency_guard_cap(),
+            amplification,
+            pool_sample: reviewer.pool_sample(),
+            unknown_workloads,
+            taints: reviewer.taints.wanted(),
+            taint_reasons: reviewer.taints.reasons(),
+            observed_taints: reviewer.taints.observed(),
+            reasons: Explanations {
+                size: reviewer.sizer.size_derivations().lines(),
+                quota: self.quota.explanation(),
+                batch: reviewer.sizer.batch_derivations().lines(),
+            },
+            ..GovernorStatus::of_view(self.view())
+        }
+    }
+}
+
 impl GovernorStatus {
     /// Returns a status with only the fields that come straight from the view.
-    pub(super) fn of_view(view: Option<&ClusterView>) -> Self {
+    fn of_view(view: Option<&ClusterView>) -> Self {
         let Some(view) = view else {
             return Self {
                 admitted: true,
