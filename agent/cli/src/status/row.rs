@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_core::{
     decide::{GovernorStatus, ObservedTotals, RequestTotals, Usage, Waiting},
-    model::{Millicores, Node, PerResource, Resource, Resources, Taint},
+    model::{BYTES_PER_GIB, Millicores, Node, PerResource, Resource, Resources, Taint},
     policy::{Amplification, Source, enforced_rule, protection::PodSelection},
     report::AgentReport,
 };
@@ -16,7 +16,6 @@ use crate::fleet::ReportFailure;
 pub(super) const NO_VALUE: &str = "-";
 
 const MILLICORES_PER_CORE: f64 = 1000.0;
-const BYTES_PER_GIB: f64 = 1024.0 * 1024.0 * 1024.0;
 
 /// The degree to which a node needs attention, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -157,7 +156,7 @@ impl NodeRow {
     pub(super) fn cells(&self) -> Vec<String> {
         let mut cells = vec![self.name.clone()];
         cells.extend(self.size_cells(Resource::Cpu, MILLICORES_PER_CORE));
-        cells.extend(self.size_cells(Resource::Memory, BYTES_PER_GIB));
+        cells.extend(self.size_cells(Resource::Memory, BYTES_PER_GIB as f64));
         cells.push(self.quota_cell());
         cells.push(list_cell(self.taint_names(), NO_VALUE));
         cells.push(list_cell(self.policy_names(), NO_VALUE));
@@ -312,10 +311,13 @@ fn has_history(status: &GovernorStatus) -> bool {
 fn policy_sources(status: &GovernorStatus) -> Vec<Source> {
     let resource_rules = status.policy.resource_rule_sources();
     let mut sources: Vec<Source> = resource_rules.into_iter().cloned().collect();
-    if let Some(balance) = &status.policy.balance
-        && !sources.contains(&balance.source)
-    {
-        sources.push(balance.source.clone());
+
+    let balance = status.policy.balance.as_ref().map(|rule| &rule.source);
+    let protection = status.policy.protection.as_ref().map(|rule| &rule.source);
+    for source in [balance, protection].into_iter().flatten() {
+        if !sources.contains(source) {
+            sources.push(source.clone());
+        }
     }
     sources
 }
@@ -337,7 +339,7 @@ fn list_cell(items: impl IntoIterator<Item = impl Into<String>>, if_empty: &str)
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_core::policy::Kind;
+    use plimsoll_core::policy::{Kind, Sourced, protection::PodProtection};
 
     use super::*;
 
@@ -357,6 +359,20 @@ mod tests {
             cells.ends_with("(1.5) MemoryPressure - under pressure"),
             "{cells}"
         );
+    }
+
+    #[test]
+    fn a_policy_that_only_protects_pods_is_named() {
+        let mut report = AgentReport::default();
+        report.status.policy.protection = Some(Sourced {
+            source: Source::Flag("agent".into()),
+            observe: false,
+            rule: PodProtection::default(),
+        });
+
+        let row = NodeRow::new(Node::default(), String::new(), Some(Ok(report)));
+
+        assert_eq!(row.policy_names(), ["flags"].into());
     }
 
     #[test]
