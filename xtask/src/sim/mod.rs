@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-use self::faults::{FAULTS, Fault};
+use self::faults::{Edit, FAULTS, Fault};
 use crate::cargo::{built, cargo};
 use crate::files;
 use crate::run::Run;
@@ -118,14 +118,7 @@ fn try_each_fault() -> Result<bool> {
 fn try_fault(checkout: &Path, fault: &Fault) -> Result<Option<FailedSeed>> {
     for edit in fault.edits {
         let path = checkout.join(DECIDE).join(edit.file);
-        let source = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
-        ensure!(
-            source.matches(edit.good).count() == 1,
-            "{} does not have `{}` exactly once in the last commit; update xtask/src/sim/faults.rs",
-            edit.file,
-            edit.good
-        );
-        fs::write(&path, source.replace(edit.good, edit.bad))?;
+        fs::write(&path, edited_source(&path, edit)?)?;
     }
 
     let simulator = build(checkout, COMPILES_FAST)?;
@@ -144,6 +137,18 @@ fn try_fault(checkout: &Path, fault: &Fault) -> Result<Option<FailedSeed>> {
     ))
 }
 
+/// Returns the text of the file at `path`, with the edit made.
+fn edited_source(path: &Path, edit: &Edit) -> Result<String> {
+    let source = fs::read_to_string(path).with_context(|| path.display().to_string())?;
+    ensure!(
+        source.matches(edit.good).count() == 1,
+        "{} does not have `{}` exactly once; update xtask/src/sim/faults.rs",
+        edit.file,
+        edit.good
+    );
+    Ok(source.replace(edit.good, edit.bad))
+}
+
 /// Parses a line such as "seed 5 fails at 60.00 s: a healthy node is tainted".
 fn parse_failure(line: &str) -> Option<FailedSeed> {
     let (seed, rest) = line.strip_prefix("seed ")?.split_once(' ')?;
@@ -152,4 +157,22 @@ fn parse_failure(line: &str) -> Option<FailedSeed> {
         seed: seed.parse().ok()?,
         symptom: symptom.to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_fault_still_fits_the_source() {
+        let mut stale = Vec::new();
+        for edit in FAULTS.iter().flat_map(|fault| fault.edits) {
+            let path = files::workspace().join(DECIDE).join(edit.file);
+            if let Err(error) = edited_source(&path, edit) {
+                stale.push(error.to_string());
+            }
+        }
+
+        assert!(stale.is_empty(), "{stale:#?}");
+    }
 }
