@@ -75,7 +75,7 @@ impl ExplainedRatios {
 
         let derivations = PerResource::from_fn(|resource| {
             let static_ratio = rule.static_ratio[resource];
-            let mut ratio = Derivation::new(None, "static ratio", static_ratio.0.into());
+            let mut ratio = Derivation::new(None, "policy's ratio", static_ratio.0.into());
 
             let assumptions = Assumptions::new(snapshot.pool.as_ref(), rule, resource);
             let mut by_load = None;
