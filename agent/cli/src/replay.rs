@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 use plimsoll_core::{
     decide::{MAX_WORKLOADS, Usage},
-    model::{PerResource, Share},
+    model::{BYTES_PER_MIB, PerResource, Share},
     policy::Amplification,
 };
 use plimsoll_offline::{
@@ -28,7 +28,6 @@ const WORKLOAD_LIMIT: WorkloadLimit = WorkloadLimit {
     advice: "replay one node's pods, or use `plimsoll assess`",
 };
 const CSV_HEADER: &str = "step,cpu_peak_m,mem_peak_mib,cpu_ratio,memory_ratio";
-const BYTES_PER_MIB: f64 = 1024.0 * 1024.0;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum ReplayFormat {
@@ -122,7 +121,11 @@ fn amplification_rule(options: &ReplayOptions) -> Result<Amplification> {
 fn csv_row(step: &ReplayStep) -> String {
     let PerResource { cpu, memory } = &step.figures;
     let cpu_peak_millis = peak_cell(cpu.predicted_peak);
-    let memory_peak_mib = peak_cell(memory.predicted_peak.map(|bytes| bytes / BYTES_PER_MIB));
+    let memory_peak_mib = peak_cell(
+        memory
+            .predicted_peak
+            .map(|bytes| bytes / BYTES_PER_MIB as f64),
+    );
     format!(
         "{},{cpu_peak_millis},{memory_peak_mib},{:.3},{:.3}",
         step.step, cpu.ratio.0, memory.ratio.0

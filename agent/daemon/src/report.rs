@@ -30,6 +30,7 @@ pub(crate) fn collect(governor: &Governor, driver: &NodeDriver) -> AgentReport {
         systemd_failure: enforcer.systemd_failure(),
         kernel: kernel_report(sensor),
         degraded: sensor.degraded.clone(),
+        ebpf_obstacle: sensor.ebpf_obstacle,
         held_bytes: sensor.held_memory(),
         quota_writes: enforcer.quota_writes(),
         cgroup_write_failures: enforcer.write_failures() + bursts.write_failures(),

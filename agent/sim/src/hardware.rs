@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use plimsoll_core::{
     decide::MachineProfile,
-    model::{NodeSize, Resource, Resources},
+    model::{BYTES_PER_MIB, NodeSize, Resource, Resources},
 };
 
 use crate::timeline::Timeline;
 
-pub(crate) const MIB: f64 = (1 << 20) as f64;
+pub(crate) const MIB: f64 = BYTES_PER_MIB as f64;
 pub(crate) const GIB: f64 = 1024.0 * MIB;
 
 /// A machine and its kubelet's settings. Amounts are in millicores and bytes.

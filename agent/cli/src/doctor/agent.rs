@@ -13,7 +13,12 @@ pub(super) fn check(node: &str, report: &AgentReport, checkup: &mut Checkup) {
     checkup.pass("cgroups", node, &report.cgroups);
     let has_tried_ebpf = report.kernel.is_some() || report.degraded.is_some();
     if has_tried_ebpf {
-        kernel::check_ebpf(node, report.degraded.as_deref(), checkup);
+        kernel::check_ebpf(
+            node,
+            report.degraded.as_deref(),
+            report.ebpf_obstacle,
+            checkup,
+        );
     }
 
     host::check(node, status, checkup);

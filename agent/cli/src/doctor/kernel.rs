@@ -1,6 +1,6 @@
 //! Checks the kernel's version and its support for eBPF, on a node or on this machine.
 
-use plimsoll_core::report::{LOCKDOWN, REALTIME};
+use plimsoll_core::report::EbpfObstacle;
 
 use super::checkup::Checkup;
 
@@ -25,20 +25,25 @@ pub(super) fn check_version(subject: &str, release: &str, checkup: &mut Checkup)
 }
 
 /// Records whether the eBPF programs load. `failure` is the reason if they do not.
-pub(super) fn check_ebpf(subject: &str, failure: Option<&str>, checkup: &mut Checkup) {
+pub(super) fn check_ebpf(
+    subject: &str,
+    failure: Option<&str>,
+    obstacle: Option<EbpfObstacle>,
+    checkup: &mut Checkup,
+) {
     let Some(failure) = failure else {
         checkup.pass("eBPF", subject, "BTF is there, and the programs load");
         return;
     };
 
-    // An agent reports the failure only as text, in which these two causes have fixed wordings.
-    let fix = if failure.contains(LOCKDOWN) {
-        "boot with lockdown=integrity; cgroup files are read meanwhile"
-    } else if failure.contains(REALTIME) {
-        "use Linux 6.12, or agent.sensor=ebpf if CVE-2024-50138 is fixed; cgroup files are read \
-         meanwhile"
-    } else {
-        "run as root, with CONFIG_DEBUG_INFO_BTF; cgroup files are read meanwhile"
+    let fix = match obstacle {
+        Some(EbpfObstacle::Lockdown) => "boot with lockdown=integrity",
+        Some(EbpfObstacle::OldRealTimeKernel) => {
+            "use Linux 6.12, or agent.sensor=ebpf if CVE-2024-50138 is fixed"
+        }
+        None => "run as root, with CONFIG_DEBUG_INFO_BTF",
     };
-    checkup.warn("eBPF", subject, failure, fix);
+    let message =
+        format!("cgroup files are read instead, since the programs do not load: {failure}");
+    checkup.warn("eBPF", subject, message, fix);
 }

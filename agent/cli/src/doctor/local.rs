@@ -34,9 +34,9 @@ pub(super) fn check(host: &HostPaths, checkup: &mut Checkup) {
         checkup.pass("permissions", THIS_MACHINE, message);
     }
 
-    let ebpf_failure = match Sensor::open(tree, SensorSource::Auto) {
-        Ok(sensor) => sensor.degraded,
-        Err(error) => Some(format!("{error:#}")),
+    let (failure, obstacle) = match Sensor::open(tree, SensorSource::Auto) {
+        Ok(sensor) => (sensor.degraded, sensor.ebpf_obstacle),
+        Err(error) => (Some(format!("{error:#}")), None),
     };
-    kernel::check_ebpf(THIS_MACHINE, ebpf_failure.as_deref(), checkup);
+    kernel::check_ebpf(THIS_MACHINE, failure.as_deref(), obstacle, checkup);
 }

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_core::report::JournalEntry;
 use plimsoll_core::{
     decide::{Event, EventReason, Severity},
     model::Taint,
+    report::JournalEntry,
     text::pluralize,
 };
 

@@ -1,10 +1,10 @@
 //! The result of `plimsoll explain`, in the form that `-o json` prints.
 
-use plimsoll_core::report::JournalEntry;
 use plimsoll_core::{
     decide::{Explanations, NodeLoad, PodsStatus, SizeBreakdown, Snapshot, SteadyState, Waiting},
     model::{Millicores, PerResource, PoolState, Ratio, Resources},
     policy::{Balance, NodePolicy, PodProtection, Sourced},
+    report::JournalEntry,
 };
 use plimsoll_policy::{PolicySet, Resolution, Target};
 use serde::Serialize;

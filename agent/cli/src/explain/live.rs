@@ -8,8 +8,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::Client;
 use plimsoll_cluster::{self as cluster, PolicyWatch};
-use plimsoll_core::report::JournalEntry;
-use plimsoll_core::{decide::GovernorStatus, model::Node, report::AgentReport};
+use plimsoll_core::{
+    decide::GovernorStatus,
+    model::Node,
+    report::{AgentReport, JournalEntry},
+};
 use plimsoll_policy::InstallOptions;
 
 use super::{ExplainOptions, explanation::NodeExplanation};

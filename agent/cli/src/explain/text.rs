@@ -1,7 +1,7 @@
 //! Renders a [`NodeExplanation`] as text, with a section for each rule.
 
 use plimsoll_core::{
-    decide::{NodeLoad, PressureRules},
+    decide::{Derivation, NodeLoad, PressureRules},
     model::{PerResource, Resource, Resources},
     policy::{Balance, RuleOrigin, Sourced},
     text::pluralize,
@@ -66,7 +66,7 @@ fn section<T>(title: &str, rule: Option<&Sourced<T>>, items: &[String]) -> Vec<S
 
     // An item begins with the step that decided its value. The other steps go under that one.
     for item in items {
-        for (index, step) in item.split("; ").enumerate() {
+        for (index, step) in item.split(Derivation::STEP_SEPARATOR).enumerate() {
             let indent = if index == 0 { "  " } else { "      " };
             lines.push(format!("{indent}{step}"));
         }
@@ -113,8 +113,9 @@ fn pod_limit_item(explanation: &NodeExplanation, max_pods: u64) -> String {
 
     let mut item = format!("pods: {pods} of at most {max_pods}");
     if is_at_limit || limit_fills_faster {
+        item.push_str(Derivation::STEP_SEPARATOR);
         item.push_str(
-            "; with pods like these the pod limit comes first, so raise kubelet's maxPods to use \
+            "with pods like these the pod limit comes first, so raise kubelet's maxPods to use \
              the rest of the allocatable",
         );
     }

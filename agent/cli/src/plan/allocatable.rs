@@ -2,7 +2,7 @@
 //! machine between its reservations and pods.
 
 use anyhow::{Result, ensure};
-use plimsoll_core::model::{Bytes, Millicores, quantity};
+use plimsoll_core::model::{BYTES_PER_MIB, Bytes, Millicores, quantity};
 use plimsoll_offline::plan::{
     AllocatableBreakdown, MachineSpec, ReservationProfile, ResourceBreakdown,
 };
@@ -117,9 +117,8 @@ fn row(name: &str, resource: ResourceBreakdown, format_amount: fn(u64) -> String
 /// Formats a size in the largest unit that loses nothing, so that it compares with a Node's status.
 fn exact_quantity(bytes: u64) -> String {
     const KIB: u64 = 1 << 10;
-    const MIB: u64 = 1 << 20;
 
-    if bytes.is_multiple_of(MIB) {
+    if bytes.is_multiple_of(BYTES_PER_MIB) {
         Bytes(bytes).to_string()
     } else if bytes.is_multiple_of(KIB) {
         format!("{}Ki", bytes / KIB)

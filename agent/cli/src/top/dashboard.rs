@@ -4,10 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_core::report::JournalEntry;
 use plimsoll_core::{
-    model::{Amount, Bytes, Millicores, PodUid, Qos},
-    report::{AgentReport, PodReport},
+    model::{Amount, BYTES_PER_MIB, Bytes, Millicores, PodUid, Qos},
+    report::{AgentReport, JournalEntry, PodReport},
 };
 use serde::Serialize;
 
@@ -19,7 +18,7 @@ const RESERVED_ROWS: usize = CHART_ROWS + 15;
 /// This many pods are listed even on a short screen.
 const MIN_POD_ROWS: usize = 3;
 
-const MIB_PER_BYTE: f64 = 1.0 / (1 << 20) as f64;
+const MIB_PER_BYTE: f64 = 1.0 / BYTES_PER_MIB as f64;
 
 /// The figure by which the pods are listed, the greatest first.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]

@@ -5,8 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
 use kube::{Api, Client, api::ListParams};
 use plimsoll_cluster::Access;
-use plimsoll_core::decide::EventReason;
-use plimsoll_core::report::JournalEntry;
+use plimsoll_core::{decide::EventReason, report::JournalEntry};
 use serde::Serialize;
 
 use super::pod_name::PodName;

@@ -12,8 +12,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub(super) const MILLICORES_PER_CORE: u64 = 1000;
-const BYTES_PER_MIB: u64 = 1 << 20;
-const BYTES_PER_GIB: u64 = 1 << 30;
+pub const BYTES_PER_MIB: u64 = 1 << 20;
+pub const BYTES_PER_GIB: u64 = 1 << 30;
 
 /// The tolerance that is added before rounding down. Without it, a floating-point error could turn
 /// 1000 × 1.1 into 1099.

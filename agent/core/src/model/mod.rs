@@ -33,7 +33,7 @@ mod suspended_taints;
 mod taint;
 mod workload;
 
-pub use amount::{Amount, Bytes, Millicores, Ratio, Share};
+pub use amount::{Amount, BYTES_PER_GIB, BYTES_PER_MIB, Bytes, Millicores, Ratio, Share};
 pub use bandwidth::CpuBandwidth;
 pub use batch::{
     BatchContainer, BatchConversion, BatchPod, BatchSpec, MIN_BATCH_CPU_LIMIT, StartableContainer,

@@ -18,11 +18,17 @@ use crate::{
     model::{Bytes, Moment, PodUid, Qos},
 };
 
-/// Why the eBPF programs do not load on a kernel in lockdown.
-pub const LOCKDOWN: &str = "the kernel's lockdown=confidentiality forbids reading its memory";
-/// Why they are not loaded on an old real-time kernel.
-pub const REALTIME: &str =
-    "on a PREEMPT_RT kernel before Linux 6.12, the programs' ring buffers could hang the node";
+/// A known reason for which a kernel cannot run the eBPF programs. Each has a fix of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+pub enum EbpfObstacle {
+    #[error("the kernel's lockdown=confidentiality forbids reading its memory")]
+    Lockdown,
+    #[error(
+        "on a PREEMPT_RT kernel before Linux 6.12, the programs' ring buffers could hang the node"
+    )]
+    OldRealTimeKernel,
+}
 
 /// The agent's decisions, with the health and the counters of the parts that carry them out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +48,8 @@ pub struct AgentReport {
     pub kernel: Option<KernelReport>,
     /// Why eBPF could not load.
     pub degraded: Option<String>,
+    /// The cause of that, if it is a known one.
+    pub ebpf_obstacle: Option<EbpfObstacle>,
     /// The pods' memory that the kernel cannot reclaim. It is read only under a rule for memory.
     pub held_bytes: Option<Bytes>,
     pub wakeups: u64,
@@ -62,6 +70,7 @@ impl AgentReport {
             systemd_failure: self.systemd_failure.clone(),
             kernel: self.kernel.clone(),
             degraded: self.degraded.clone(),
+            ebpf_obstacle: self.ebpf_obstacle,
             held_bytes: self.held_bytes,
             wakeups: self.wakeups,
             quota_writes: self.quota_writes,

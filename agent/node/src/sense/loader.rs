@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, programs::BtfTracePoint};
 use bytemuck::Pod;
 use plimsoll_common::{KubepodsIds, ProgramConfig};
-use plimsoll_core::report::LOCKDOWN;
+use plimsoll_core::report::EbpfObstacle;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{
@@ -162,7 +162,7 @@ fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint
     Ok(program.try_into()?)
 }
 
-/// Replaces an error by [`LOCKDOWN`] if that is its cause.
+/// Replaces an error by [`EbpfObstacle::Lockdown`] if that is its cause.
 ///
 /// A container cannot see the lockdown mode, but the verifier's log then denies a helper that every
 /// supported kernel has.
@@ -171,5 +171,9 @@ fn explain_lockdown(error: anyhow::Error) -> anyhow::Error {
     let is_denied = verifier_log.contains("unknown func bpf_probe_read")
         || verifier_log.contains("cannot use helper bpf_probe_read");
 
-    if is_denied { anyhow!(LOCKDOWN) } else { error }
+    if is_denied {
+        anyhow!(EbpfObstacle::Lockdown)
+    } else {
+        error
+    }
 }

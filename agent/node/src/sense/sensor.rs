@@ -12,7 +12,7 @@ use plimsoll_core::{
     decide::{KernelEvents, OnlineWaits, Runtimes},
     model::{Moment, PodUid},
     policy::DEFAULT_DELAY_TARGET,
-    report::REALTIME,
+    report::EbpfObstacle,
 };
 use plimsoll_runtime::clock::now;
 use tracing::warn;
@@ -51,6 +51,8 @@ pub struct Sensor {
     pub(super) probes: Option<Probes>,
     /// Why cgroup files are read although eBPF was wanted.
     pub degraded: Option<String>,
+    /// The cause of that, if it is a known one.
+    pub ebpf_obstacle: Option<EbpfObstacle>,
     /// The band that the kernel has now. It sends an alert when online CPU use leaves it.
     band: Band,
     /// The length above which the kernel now counts a wait for a CPU as long.
@@ -72,12 +74,16 @@ impl Sensor {
 
         let mut probes = None;
         let mut degraded = None;
+        let mut ebpf_obstacle = None;
         match source {
             SensorSource::Files => {}
             SensorSource::Ebpf => probes = Some(Probes::load(roots)?),
             SensorSource::Auto => match load_if_safe(roots) {
                 Ok(loaded) => probes = Some(loaded),
-                Err(error) => degraded = Some(format!("{error:#}")),
+                Err(error) => {
+                    degraded = Some(format!("{error:#}"));
+                    ebpf_obstacle = error.downcast_ref().copied();
+                }
             },
         }
 
@@ -86,6 +92,7 @@ impl Sensor {
             roots,
             probes,
             degraded,
+            ebpf_obstacle,
             band: Band::default(),
             long_wait: DEFAULT_DELAY_TARGET,
             node_totals: None,
@@ -268,7 +275,10 @@ impl Sensor {
 }
 
 fn load_if_safe(roots: PerHierarchy<KubepodsIds>) -> Result<Probes> {
-    ensure!(!host::ring_buffers_can_sleep(), REALTIME);
+    ensure!(
+        !host::ring_buffers_can_sleep(),
+        EbpfObstacle::OldRealTimeKernel
+    );
     Probes::load(roots)
 }
 

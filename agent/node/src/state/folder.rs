@@ -11,8 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_core::decide::{History, SavedState};
-use plimsoll_core::report::JournalEntry;
+use plimsoll_core::{
+    decide::{History, SavedState},
+    report::JournalEntry,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::warn;
 

@@ -2,13 +2,10 @@
 
 use serde::Serialize;
 
-use plimsoll_core::model::{Bytes, Millicores};
+use plimsoll_core::model::{BYTES_PER_GIB, BYTES_PER_MIB, Bytes, Millicores};
 
 /// Kubelet's default pod limit.
 pub const DEFAULT_MAX_PODS: u64 = 110;
-
-const MIB: u64 = 1 << 20;
-const GIB: u64 = 1 << 30;
 
 /// A bracket of a reservation that works like income tax: each rate applies only to the part of
 /// the amount that lies between the previous tier's end and its own.
@@ -157,7 +154,7 @@ impl ReservationProfile {
     }
 
     fn reserved_memory(self, nominal_memory: Bytes, max_pods: u64) -> Reserved {
-        let nominal_mib = nominal_memory.0 / MIB;
+        let nominal_mib = nominal_memory.0 / BYTES_PER_MIB;
         let kube_mib = match self {
             Self::AksLegacy | Self::AksLegacyWindows => apply_tiers(&AKS_MEMORY_MIB, nominal_mib),
             Self::Aks129 => max_pods
@@ -180,9 +177,9 @@ impl ReservationProfile {
         };
 
         Reserved {
-            kube: kube_mib.saturating_mul(MIB),
-            system: system_mib * MIB,
-            eviction_threshold: eviction_threshold_mib * MIB,
+            kube: kube_mib.saturating_mul(BYTES_PER_MIB),
+            system: system_mib * BYTES_PER_MIB,
+            eviction_threshold: eviction_threshold_mib * BYTES_PER_MIB,
         }
     }
 
@@ -193,10 +190,10 @@ impl ReservationProfile {
             Self::AksLegacy | Self::Aks129 => 0,
             Self::Gke => {
                 let boot_disk = gke_boot_disk(disk);
-                let by_size = 6 * GIB + apply_tiers(&GKE_DISK_BYTES, boot_disk);
-                by_size.min(boot_disk / 2).min(100 * GIB)
+                let by_size = 6 * BYTES_PER_GIB + apply_tiers(&GKE_DISK_BYTES, boot_disk);
+                by_size.min(boot_disk / 2).min(100 * BYTES_PER_GIB)
             }
-            Self::Eks => GIB,
+            Self::Eks => BYTES_PER_GIB,
         };
 
         // Kubelet holds its threshold of 10% as a 32-bit float, which shows in the last bytes.
@@ -213,20 +210,20 @@ impl ReservationProfile {
 ///
 /// The node's image takes 4.1 GiB for its other partitions, and the file system 1.7% of the rest.
 fn gke_boot_disk(capacity: u64) -> u64 {
-    let gib = capacity as f64 / GIB as f64 / 0.983 + 4.1;
-    (gib.round() as u64).saturating_mul(GIB)
+    let gib = capacity as f64 / BYTES_PER_GIB as f64 / 0.983 + 4.1;
+    (gib.round() as u64).saturating_mul(BYTES_PER_GIB)
 }
 
 /// Karpenter's estimate of the memory that the hypervisor and the kernel leave: 7.5% less than the
 /// nominal size, after 64 MiB less on ARM.
 fn estimate_memory_capacity(machine: &MachineSpec) -> Bytes {
-    let mut mib = machine.nominal_memory.0 / MIB;
+    let mut mib = machine.nominal_memory.0 / BYTES_PER_MIB;
     if machine.is_arm {
         mib = mib.saturating_sub(64);
     }
 
     let overhead_mib = (mib * 75).div_ceil(1000);
-    Bytes((mib - overhead_mib) * MIB)
+    Bytes((mib - overhead_mib) * BYTES_PER_MIB)
 }
 
 /// Computes the reserved part of `amount`, rounded down.

@@ -2,9 +2,7 @@
 
 use std::ops::{Add, AddAssign, Mul, Sub};
 
-use plimsoll_core::model::{Amount, Bytes, Millicores, Resource, Resources};
-
-pub(super) const BYTES_PER_MIB: f64 = (1 << 20) as f64;
+use plimsoll_core::model::{Amount, BYTES_PER_MIB, Bytes, Millicores, Resource, Resources};
 
 /// A pod's use of both resources in one step.
 ///
@@ -26,7 +24,7 @@ impl UsageSample {
     pub fn from_resources(used: Resources) -> Self {
         Self {
             millicores: used.cpu.0 as f32,
-            mib: (used.memory.as_f64() / BYTES_PER_MIB) as f32,
+            mib: (used.memory.as_f64() / BYTES_PER_MIB as f64) as f32,
         }
     }
 
@@ -38,7 +36,7 @@ impl UsageSample {
                 ..Self::MISSING
             },
             Resource::Memory => Self {
-                mib: (used / BYTES_PER_MIB) as f32,
+                mib: (used / BYTES_PER_MIB as f64) as f32,
                 ..Self::MISSING
             },
         }
@@ -48,7 +46,7 @@ impl UsageSample {
     pub(crate) fn get(self, resource: Resource) -> f64 {
         match resource {
             Resource::Cpu => self.millicores.into(),
-            Resource::Memory => f64::from(self.mib) * BYTES_PER_MIB,
+            Resource::Memory => f64::from(self.mib) * BYTES_PER_MIB as f64,
         }
     }
 
@@ -74,7 +72,7 @@ impl UsageSample {
         if self.mib.is_nan() {
             return None;
         }
-        Some(Bytes::from_f64(f64::from(self.mib) * BYTES_PER_MIB))
+        Some(Bytes::from_f64(f64::from(self.mib) * BYTES_PER_MIB as f64))
     }
 
     /// Returns both amounts, with zero for a missing reading.

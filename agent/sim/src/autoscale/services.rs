@@ -4,12 +4,12 @@ use std::{f64::consts::TAU, sync::Arc};
 
 use plimsoll_core::{
     decide::SLOTS_PER_DAY,
-    model::{Amount, Bytes, Millicores, Resources},
+    model::{Amount, BYTES_PER_GIB, Bytes, Millicores, Resources},
 };
 use plimsoll_offline::replay::{UsageSample, UsageTrace};
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
-const GIB: f64 = (1 << 30) as f64;
+const GIB: f64 = BYTES_PER_GIB as f64;
 /// The slot of the day in which most made-up services peak.
 pub(super) const PEAK_SLOT: usize = 14 * 12;
 /// The most memory that a traced workload may request, so that it fits every machine.

@@ -35,6 +35,9 @@ enum Effect {
 }
 
 impl Derivation {
+    /// What stands between the steps in the text of a derivation, which `/status` serves.
+    pub const STEP_SEPARATOR: &str = "; ";
+
     /// Begins a derivation with the value of `expression`.
     pub fn new(
         unit: impl Into<Option<Resource>>,
@@ -124,10 +127,11 @@ impl fmt::Display for Derivation {
                 continue;
             }
             let result = self.show(expression.value());
+            f.write_str(Self::STEP_SEPARATOR)?;
             if let Expression::Operation(_) = expression {
-                write!(f, "; {name}: {expression} = {result}")?;
+                write!(f, "{name}: {expression} = {result}")?;
             } else {
-                write!(f, "; {name}: {result}")?;
+                write!(f, "{name}: {result}")?;
             }
         }
         Ok(())

@@ -6,11 +6,11 @@ use anyhow::Result;
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use plimsoll_core::{
     decide::HistorySlot,
-    model::{Amount, Bytes, Millicores, Resources},
+    model::{Amount, BYTES_PER_MIB, Bytes, Millicores, Resources},
 };
 
 use crate::{
-    replay::sample::{BYTES_PER_MIB, UsageSample},
+    replay::sample::UsageSample,
     text::csv_file::{Column, CsvFile, Row},
 };
 
@@ -171,7 +171,7 @@ impl TraceColumns {
 
         Ok(Resources {
             cpu: Millicores::from_f64(millicores.round()),
-            memory: Bytes::from_f64(mib * BYTES_PER_MIB),
+            memory: Bytes::from_f64(mib * BYTES_PER_MIB as f64),
         })
     }
 
