@@ -32,7 +32,7 @@ pub(super) struct PressureSummary<'a> {
     /// A rule that is enforced wants a taint.
     pub(super) is_tainted: bool,
     pub(super) order: Option<&'a EvictionOrder>,
-    pub(super) last_eviction: Option<Moment>,
+    pub(super) last_eviction_age: Option<Duration>,
 }
 
 /// Remembers when an autoscaled node was last loaded.
@@ -92,8 +92,7 @@ impl AutoscaledTaint {
             return Some(reason);
         }
 
-        if let Some(evicted_at) = pressure.last_eviction {
-            let elapsed = now.since(evicted_at);
+        if let Some(elapsed) = pressure.last_eviction_age {
             let lacks_space = elapsed < MAX_HOLD_AFTER_EVICTION
                 && !self.victim_would_fit(snapshot.requests(), breakdown);
             if elapsed < HOLD_AFTER_EVICTION || lacks_space {

@@ -10,16 +10,15 @@ pub(crate) mod moves;
 pub(crate) mod rebalancer;
 mod steering;
 
+use std::time::Duration;
+
 use self::{load::NodeLoad, moves::MoveTracker, steering::Steering};
 use super::{
     input::Snapshot,
     pressure::eviction::EvictionOrder,
     taints::{TaintReason, TaintRequest},
 };
-use crate::{
-    model::{Moment, Taint},
-    policy::NodePolicy,
-};
+use crate::{model::Taint, policy::NodePolicy};
 
 /// What balancing asks for in one cycle.
 #[derive(Default)]
@@ -38,12 +37,12 @@ pub(super) struct Balancer {
 }
 
 impl Balancer {
-    /// Runs one cycle. `last_eviction` is the time of the node's last eviction for any cause.
+    /// Runs one cycle. `last_eviction_age` is that of the node's last eviction for any cause.
     pub(super) fn evaluate(
         &mut self,
         snapshot: &Snapshot,
         policy: &NodePolicy,
-        last_eviction: Option<Moment>,
+        last_eviction_age: Option<Duration>,
     ) -> BalanceOutcome {
         let balance = match &policy.balance {
             Some(balance) if !snapshot.node.is_paused() => balance,
@@ -64,7 +63,7 @@ impl Balancer {
         let load = self.load.as_mut();
         let order = self
             .moves
-            .evaluate(snapshot, policy, balance, load, last_eviction);
+            .evaluate(snapshot, policy, balance, load, last_eviction_age);
 
         BalanceOutcome {
             taint_request,

@@ -64,7 +64,7 @@ impl MoveTracker {
         policy: &NodePolicy,
         balance: &Sourced<Balance>,
         load: Option<&mut NodeLoad>,
-        last_eviction: Option<Moment>,
+        last_eviction_age: Option<Duration>,
     ) -> Option<EvictionOrder> {
         let now = snapshot.now;
         let elapsed = now.since(self.last_cycle.unwrap_or(now));
@@ -81,7 +81,8 @@ impl MoveTracker {
         let threshold = load.threshold_amount(resource);
         let is_above_now = snapshot.load()[resource].is_some_and(|used| used > threshold);
         let has_lasted = load.above_seconds >= rebalance_after.as_secs();
-        load.move_is_due = has_lasted && is_above_now && !self.is_backing_off(last_eviction, now);
+        load.move_is_due =
+            has_lasted && is_above_now && !self.is_backing_off(last_eviction_age, now);
         if !load.move_is_due {
             return None;
         }
@@ -109,8 +110,8 @@ impl MoveTracker {
             .retain(|_, ended_at| now.since(*ended_at) < POD_BACKOFF);
     }
 
-    fn is_backing_off(&self, last_eviction: Option<Moment>, now: Moment) -> bool {
-        let just_evicted = last_eviction.is_some_and(|at| now.since(at) < EVICTION_COOLDOWN);
+    fn is_backing_off(&self, last_eviction_age: Option<Duration>, now: Moment) -> bool {
+        let just_evicted = last_eviction_age.is_some_and(|age| age < EVICTION_COOLDOWN);
         let mut ended_at = self.ended_requests.values();
         just_evicted || ended_at.any(|at| now.since(*at) < NODE_BACKOFF)
     }

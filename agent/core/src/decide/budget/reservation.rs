@@ -40,14 +40,15 @@ pub(crate) enum ReservationStep {
     Evict(EvictionOrder),
     /// Send the order to the budget.
     Ask(EvictionOrder),
-    /// Drop the order, since a question is unanswered or it is too soon to ask again.
-    Hold,
+    /// Drop the order, since an earlier order or question is unanswered, or it is too soon to ask
+    /// again.
+    Drop,
 }
 
 /// What follows from the budget's answer.
 #[derive(Default)]
 pub(crate) struct GrantEffect {
-    /// The question was about a move, and the move will not happen.
+    /// The question was about a move, which is an eviction for rebalancing, and it will not happen.
     pub(crate) move_denied: bool,
     /// The report of a wait that has begun, or whose reason has changed.
     pub(crate) event: Option<Event>,
@@ -60,7 +61,7 @@ struct OpenQuestion {
     asked_at: Moment,
 }
 
-/// A pod whose slots have been taken.
+/// A pod for which the budget has reserved an eviction, in its [slots](super::slot).
 struct GrantedPod {
     cause: EvictionCause,
     pod: PodUid,
@@ -111,7 +112,7 @@ impl ReservationState {
         let backoff = self.backoff.as_ref();
         let is_too_soon = backoff.is_some_and(|backoff| now < backoff.ask_again_at);
         if self.question.is_some() || is_too_soon {
-            return ReservationStep::Hold;
+            return ReservationStep::Drop;
         }
 
         self.question = Some(OpenQuestion {
@@ -139,6 +140,7 @@ impl ReservationState {
                 });
                 GrantEffect::default()
             }
+            // No candidate can be evicted, or another node was quicker.
             Grant::Nothing => GrantEffect {
                 move_denied: cause.is_move(),
                 event: None,
@@ -181,6 +183,11 @@ impl ReservationState {
 
 fn wait_event(question: &OpenQuestion, why: &WaitReason) -> Event {
     let cause = question.cause.name();
-    let message = format!("an eviction for {cause} waits for the budget: {why}");
+    let outcome = if question.cause.is_move() {
+        "is refused by"
+    } else {
+        "waits for"
+    };
+    let message = format!("an eviction for {cause} {outcome} the budget: {why}");
     Event::new(EventReason::EvictionFailed, message).with_source(&question.source)
 }

@@ -31,7 +31,7 @@ impl Governor {
                     self.on_grant(Grant::Nothing, driver);
                 }
             }
-            ReservationStep::Hold => {}
+            ReservationStep::Drop => {}
         }
     }
 

@@ -48,8 +48,7 @@ impl EvictionLedger {
             age.try_into().unwrap_or_default()
         };
         for (&cause, &time) in &finished {
-            let evicted_at = Moment(clock.now.0.saturating_sub(age(time)));
-            tracker.start_cooldown(cause, evicted_at);
+            tracker.resume_cooldown(cause, clock.now, age(time));
         }
         for (&cause, &time) in &halted_since {
             tracker.circuit_breaker.open(cause, clock.now, age(time));
@@ -79,7 +78,7 @@ impl EvictionLedger {
         };
 
         if must_wait {
-            ReservationStep::Hold
+            ReservationStep::Drop
         } else if needs_reservation {
             self.reservation.on_order(order, now)
         } else {
@@ -139,4 +138,27 @@ fn no_later_than(times: &TimeByCause, now: Timestamp) -> TimeByCause {
         .iter()
         .map(|(&cause, &time)| (cause, time.min(now)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_eviction_from_before_a_reboot_keeps_its_age() {
+        let two_days = Duration::from_hours(48);
+        let just_booted = Clock {
+            now: Moment(Duration::from_secs(20)),
+            wall: Timestamp::UNIX_EPOCH + two_days,
+        };
+        let saved = SavedState {
+            evicted: [(EvictionCause::Watermark, Timestamp::UNIX_EPOCH)].into(),
+            ..SavedState::default()
+        };
+        let mut tracker = EvictionTracker::default();
+
+        EvictionLedger::resuming(&saved, just_booted, &mut tracker);
+
+        assert_eq!(tracker.last_eviction_age(just_booted.now), Some(two_days));
+    }
 }

@@ -139,8 +139,8 @@ impl Reviewer {
             &mut self.evictions,
             &mut rule_events,
         );
-        let last_eviction = self.evictions.last_eviction();
-        let balance = self.balancer.evaluate(snapshot, policy, last_eviction);
+        let last_eviction_age = self.evictions.last_eviction_age(snapshot.now);
+        let balance = self.balancer.evaluate(snapshot, policy, last_eviction_age);
 
         // Relieving pressure comes before rebalancing.
         decisions.eviction = pressure.order.or(balance.order);
@@ -149,7 +149,7 @@ impl Reviewer {
         let summary = PressureSummary {
             is_tainted: requests.iter().any(|request| !request.observe),
             order: decisions.eviction.as_ref(),
-            last_eviction,
+            last_eviction_age,
         };
         let breakdown = decisions.amplification.as_ref();
         if let Some(request) = self

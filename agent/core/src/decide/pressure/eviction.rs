@@ -77,13 +77,34 @@ struct NoVictimReport {
     leaking_pod: Option<PodUid>,
 }
 
+/// The time of an eviction, as the age that it had at some moment. An eviction from before the
+/// node's last boot has no [`Moment`] of its own, since the monotonic clock starts at the boot.
+#[derive(Clone, Copy)]
+struct EvictionTime {
+    known_at: Moment,
+    age_then: Duration,
+}
+
+impl EvictionTime {
+    fn at(moment: Moment) -> Self {
+        Self {
+            known_at: moment,
+            age_then: Duration::ZERO,
+        }
+    }
+
+    fn age(self, now: Moment) -> Duration {
+        self.age_then.saturating_add(now.since(self.known_at))
+    }
+}
+
 /// Remembers each rule's recent evictions on this node.
 #[derive(Default)]
 pub(crate) struct EvictionTracker {
     pub circuit_breaker: EvictionCircuitBreaker,
-    evicted_at: BTreeMap<EvictionCause, Moment>,
+    evicted_at: BTreeMap<EvictionCause, EvictionTime>,
     /// When each rule that only observes last reported an eviction.
-    observed_at: BTreeMap<EvictionCause, Moment>,
+    observed_at: BTreeMap<EvictionCause, EvictionTime>,
     last_orders: BTreeMap<EvictionCause, LastOrder>,
     /// Each rule's last victim, if the API server did not confirm its eviction.
     unconfirmed: BTreeMap<EvictionCause, PodUid>,
@@ -92,7 +113,16 @@ pub(crate) struct EvictionTracker {
 
 impl EvictionTracker {
     pub(crate) fn start_cooldown(&mut self, cause: EvictionCause, at: Moment) {
-        self.evicted_at.insert(cause, at);
+        self.evicted_at.insert(cause, EvictionTime::at(at));
+    }
+
+    /// Goes on with the cooldown of an eviction that an earlier agent made, the time `age` ago.
+    pub(crate) fn resume_cooldown(&mut self, cause: EvictionCause, now: Moment, age: Duration) {
+        let time = EvictionTime {
+            known_at: now,
+            age_then: age,
+        };
+        self.evicted_at.insert(cause, time);
     }
 
     /// Records the result of an order.
@@ -114,9 +144,9 @@ impl EvictionTracker {
         }
     }
 
-    /// The time of the last eviction for any cause.
-    pub(crate) fn last_eviction(&self) -> Option<Moment> {
-        self.evicted_at.values().max().copied()
+    /// Returns how long ago the last eviction for any cause was.
+    pub(crate) fn last_eviction_age(&self, now: Moment) -> Option<Duration> {
+        self.evicted_at.values().map(|time| time.age(now)).min()
     }
 
     /// Returns the order that follows from an alarm. A rule that only observes gets an Event instead.
@@ -160,8 +190,8 @@ impl EvictionTracker {
         };
         if origin.observe {
             let last_report = self.observed_at.get(&cause).copied();
-            if !is_recent(last_report, REPORT_INTERVAL, now) {
-                self.observed_at.insert(cause, now);
+            if last_report.is_none_or(|time| time.age(now) >= REPORT_INTERVAL) {
+                self.observed_at.insert(cause, EvictionTime::at(now));
                 events.extend(order.dry_run_event());
             }
             return None;
@@ -196,13 +226,17 @@ impl EvictionTracker {
         } else {
             &self.evicted_at
         };
-        let last_of_rule = earlier.get(&cause).copied();
-        let last_of_node = earlier.values().max().copied();
+        let rule_has_just_evicted = earlier
+            .get(&cause)
+            .is_some_and(|time| time.age(now) < request.cooldown);
+        let node_has_just_evicted = earlier
+            .values()
+            .any(|time| time.age(now) < MIN_EVICTION_INTERVAL);
         let last_order = self.last_orders.get(&cause).map(|order| order.at);
 
         self.circuit_breaker.is_open(cause, now)
-            || is_recent(last_of_rule, request.cooldown, now)
-            || (!cause.is_emergency() && is_recent(last_of_node, MIN_EVICTION_INTERVAL, now))
+            || rule_has_just_evicted
+            || (!cause.is_emergency() && node_has_just_evicted)
             || is_recent(last_order, RETRY_INTERVAL, now)
             || self.memory_is_about_to_be_freed(snapshot, request)
     }
