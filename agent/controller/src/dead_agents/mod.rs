@@ -104,10 +104,10 @@ impl DeadAgentHandler {
     /// Takes one step toward the node's restart floor. Does nothing while an input is still
     /// unknown.
     async fn lower(&mut self, name: &str) -> Result<()> {
-        let Some(node) = self.cached_node(name) else {
+        let Some(node) = cached_node(&self.nodes, &self.pause, name) else {
             return Ok(());
         };
-        let Some(autoscaler_runs) = *self.autoscaler.borrow() else {
+        let Some(cluster_autoscaler_runs) = *self.autoscaler.borrow() else {
             return Ok(());
         };
         let mut snapshot =
@@ -128,19 +128,10 @@ impl DeadAgentHandler {
             self.announce_lowering(name).await;
         }
         let stand_in = self.stand_ins.entry(name.to_owned()).or_insert_with(|| {
-            let taint_keys = self.install_options.taint_keys(autoscaler_runs);
+            let taint_keys = self.install_options.taint_keys(cluster_autoscaler_runs);
             Box::new(AgentlessNode::new(&self.client, taint_keys))
         });
         stand_in.step(&snapshot).await
-    }
-
-    /// Returns the Node, marked as paused if a pause of the cluster covers it.
-    fn cached_node(&self, name: &str) -> Option<Node> {
-        let node = self.nodes.borrow().as_ref()?.get(name)?.clone();
-
-        let pauses = self.pause.borrow();
-        let pause = pauses.as_ref().and_then(|pauses| pauses.values().next());
-        Some(node.with_cluster_pause(pause))
     }
 
     fn headroom_on(&self, node: &str) -> Option<Resources> {
@@ -159,6 +150,20 @@ impl DeadAgentHandler {
         let event = Event::new(EventReason::Degraded, message);
         publish_event(&self.client, name, &event, None).await;
     }
+}
+
+/// Returns the Node, marked as paused if a pause of the cluster covers it. Returns `None` until it is
+/// known whether there is a pause.
+fn cached_node(
+    nodes: &ReflectorCache<Node>,
+    pauses: &ReflectorCache<ClusterPause>,
+    name: &str,
+) -> Option<Node> {
+    let node = nodes.borrow().as_ref()?.get(name)?.clone();
+
+    let pauses = pauses.borrow();
+    let pause = pauses.as_ref()?.values().next();
+    Some(node.with_cluster_pause(pause))
 }
 
 /// Returns `None` for a pod that is not bound to a node yet.

@@ -3,8 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use plimsoll_core::model::{Bytes, Millicores, Moment, Node, Resources, Taint};
+use tokio::sync::watch;
 
-use super::tracker::{AbandonmentTracker, AgentPod, headroom_for_agent};
+use super::{
+    cached_node,
+    tracker::{AbandonmentTracker, AgentPod, headroom_for_agent},
+};
 
 const GRACE_SECONDS: u64 = 300;
 const NODE: &str = "worker";
@@ -163,4 +167,15 @@ fn no_headroom_is_kept_for_an_agent_whose_pod_is_still_bound() {
 
         assert_eq!(headroom, Some(Resources::default()));
     }
+}
+
+#[test]
+fn no_node_is_lowered_until_it_is_known_whether_the_cluster_is_paused() {
+    let listed_nodes = BTreeMap::from([("a".to_owned(), amplified_node("a"))]);
+    let (_nodes_sender, nodes) = watch::channel(Some(listed_nodes));
+    let (pause_sender, pauses) = watch::channel(None);
+    assert!(cached_node(&nodes, &pauses, "a").is_none());
+
+    pause_sender.send_replace(Some(BTreeMap::new()));
+    assert!(!cached_node(&nodes, &pauses, "a").unwrap().is_paused());
 }

@@ -141,8 +141,11 @@ impl PoolSizer {
         }
     }
 
-    /// Does nothing until the policies and the Nodes have been listed.
+    /// Does nothing until the policies, the Nodes and the pause have been listed.
     async fn run_pass(&mut self) -> Result<()> {
+        if self.pause.borrow().is_none() {
+            return Ok(());
+        }
         let Some(autoscaler_runs) = *self.autoscaler.borrow() else {
             return Ok(());
         };

@@ -38,7 +38,8 @@ fn node_of(node_pool: &str) -> Node {
     }
 }
 
-/// The lines for nodes in the table of new nodes, when the pool's CPU ratio is 1.5.
+/// The lines for nodes in the table of new nodes, when the pool's CPU ratio is 1.5. Each has the
+/// labels, the CPU ratio, the memory ratio, and the largest pod's millicores and bytes.
 fn table_entries(labels: &KnownLabels, policies: &PolicySet) -> Vec<String> {
     let mut state = PoolState::default();
     state.ratio.cpu.value = Ratio(1.5);
