@@ -38,7 +38,8 @@ pub(crate) fn replace_agent(cluster: &Cluster, meanwhile: &str) -> Result<()> {
     })
 }
 
-/// Returns what `plimsoll doctor` prints. The command fails here, because of the refused policy.
+/// Returns what `plimsoll doctor` prints. The command fails here, since `Promises::set_up` makes
+/// one policy invalid on purpose.
 pub(crate) fn doctor_findings(cluster: &Cluster) -> String {
     cluster
         .plimsoll(&["doctor"])
@@ -57,11 +58,13 @@ fn kill_repeatedly(cluster: &Cluster) -> Result<String> {
              until pid=$({find_agent}) && [ \"$pid\" != \"$last\" ]; do sleep 0.2; done; \
              sleep $(( n * 7 % 3 )).$(( n * 37 % 10 )); \
              kill -KILL $pid; last=$pid; \
-             grep -q max {best_effort}/cpu.max && echo lifted; \
-         done; true"
+             grep -q '^[0-9]' {best_effort}/cpu.max || echo lifted; \
+         done"
     );
     let quota_was_lifted = !cluster.exec(&script)?.is_empty();
 
+    // Only the next agent would find a file damaged, and set it aside.
+    cluster.until("a new agent", || agent_reports_refused_policy(cluster))?;
     let files = cluster.exec(&format!("ls {STATE_DIR}"))?;
     ensure!(!files.contains("damaged"), "a kill damaged the state");
     if !quota_was_lifted {
