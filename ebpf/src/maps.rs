@@ -5,7 +5,7 @@
 //! Alerts have a ring buffer of their own, so that records cannot crowd them out.
 //!
 //! The node's CPU runtime, from which the quota is decided, is in none of these maps. It is in
-//! `plimsoll_totals`, beside its only writer in `cpu/node_totals.rs`.
+//! `plimsoll_totals`, in `cpu/node_runtime.rs`.
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},

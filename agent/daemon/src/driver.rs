@@ -154,7 +154,7 @@ impl Driver for NodeDriver {
 
     fn throttle(&mut self, settings: RootSettings) -> Option<Moment> {
         let enforcer = &mut self.cgroups.enforcer;
-        enforcer.reconcile_root(settings.quota, settings.idle, clock::now())
+        enforcer.reconcile_best_effort_root(settings.quota, settings.idle, clock::now())
     }
 
     fn is_in_force(&self) -> bool {

@@ -110,6 +110,7 @@ impl Tenants {
             Resources::from_fn(|resource| kernel.hardware.allocatable(resource) * share_of_node);
 
         let mut pod = self.ordinary_pod(team, time);
+        // The first teams each run one special kind of pod, and the rest run Burstable ones.
         match team {
             0 if self.pods_created < DAEMON_SET_CUTOFF => {
                 pod.daemon_set = Some(pod.name.clone());
@@ -230,7 +231,7 @@ fn convert_to_batch(requests: Resources) -> Option<Pod> {
             ..BatchNodes::default()
         }),
     };
-    conversion.apply("a", "jobs", &mut pod);
+    conversion.apply("any-policy", "jobs", &mut pod);
     Pod::from_api(&pod)
 }
 
@@ -272,9 +273,9 @@ fn try_resize(
     kernel: &SimKernel,
     cluster: &mut SimCluster,
 ) {
-    let is_resizable = running.pod.qos == Qos::Burstable
-        && running.pod.daemon_set.is_none()
-        && running.growth_rate == 0.0;
+    let memory_is_steady = running.growth_rate == 0.0;
+    let is_resizable =
+        running.pod.qos == Qos::Burstable && running.pod.daemon_set.is_none() && memory_is_steady;
     if !is_resizable {
         return;
     }

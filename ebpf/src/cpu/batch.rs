@@ -15,7 +15,7 @@ use aya_ebpf::{helpers::generated::bpf_jiffies64, macros::map, maps::PerCpuArray
 use plimsoll_common::{CgroupId, CpuRecord};
 
 use super::{
-    long_slice, node_totals,
+    long_slice, node_runtime,
     pod_totals::{self, POD_BATCH_NS},
     waits::{self, Waits},
 };
@@ -150,7 +150,7 @@ fn add_waits(slot: &mut GroupSlot, waits: Waits) {
 fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u32) {
     if slot.class != Class::Outside {
         let node_pending_ns = u64::from(slot.node_pending_ns);
-        node_totals::add_runtime(slot.class, node_pending_ns, now_ns());
+        node_runtime::add_runtime(slot.class, node_pending_ns, now_ns());
 
         if let Some(previous_pod) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
             let pod_pending_ns = node_pending_ns + u64::from(slot.pod_pending_ns);
@@ -180,10 +180,10 @@ fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u32) {
 /// reports, where it cannot be mistaken for a sudden rise in demand.
 #[inline(never)]
 fn charge_late(slot: &mut GroupSlot, runtime_ns: u64) {
-    let Some(totals) = node_totals::sharded_runtime() else {
+    let Some(totals) = node_runtime::sharded_runtime() else {
         return;
     };
-    let shard = node_totals::own_shard(totals);
+    let shard = node_runtime::own_shard(totals);
     atomic_add(&mut shard.online_late_ns, runtime_ns);
 
     flush_to_pod(slot, runtime_ns, now_ns());
@@ -194,7 +194,7 @@ fn charge_late(slot: &mut GroupSlot, runtime_ns: u64) {
 #[inline(never)]
 fn flush(slot: &mut GroupSlot, runtime_ns: u64, is_stale: bool) {
     let now_ns = now_ns();
-    node_totals::add_runtime(slot.class, runtime_ns, now_ns);
+    node_runtime::add_runtime(slot.class, runtime_ns, now_ns);
 
     let pod_pending_ns = runtime_ns + u64::from(mem::take(&mut slot.pod_pending_ns));
     if pod_pending_ns >= POD_BATCH_NS || is_stale {

@@ -10,13 +10,13 @@
 //!    each grain, [`waits`] reads how long the task has waited for a CPU, and [`long_slice`] checks
 //!    a best-effort task's scheduling policy.
 //! 3. Every few milliseconds of runtime, a batch is flushed to the maps that all CPUs share:
-//!    [`node_totals`] and [`pod_totals`].
+//!    [`node_runtime`] and [`pod_totals`].
 //!
 //! `agent/core/src/decide/cpu/mod.rs` follows a reading on from there to `cpu.max`.
 
 mod batch;
 mod long_slice;
-mod node_totals;
+mod node_runtime;
 mod pod_totals;
 mod waits;
 

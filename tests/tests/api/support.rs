@@ -106,7 +106,7 @@ pub(crate) fn until_refused<T>(
     })
 }
 
-/// Repeats `attempt` until it succeeds.
+/// Repeats `attempt` until it succeeds. The text only names the attempt in a failure.
 pub(crate) fn until_allowed<T>(
     lab: &ApiLab,
     what: &str,

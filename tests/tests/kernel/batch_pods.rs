@@ -153,16 +153,16 @@ fn a_root_that_systemd_does_not_make_idle_is_given_up_until_it_is() -> Result<()
     let idle = Some(true);
 
     // At first, systemd may just be slow.
-    enforcer.reconcile_root(Quota::Unknown, idle, NOW);
+    enforcer.reconcile_best_effort_root(Quota::Unknown, idle, NOW);
     ensure!(enforcer.can_idle_root());
 
     let later = NOW + Duration::from_secs(20);
-    enforcer.reconcile_root(Quota::Unknown, idle, later);
+    enforcer.reconcile_best_effort_root(Quota::Unknown, idle, later);
     ensure!(!enforcer.can_idle_root());
 
     // The root turns idle after all.
     scratch.set_idle(true)?;
-    enforcer.reconcile_root(Quota::Unknown, idle, later);
+    enforcer.reconcile_best_effort_root(Quota::Unknown, idle, later);
     ensure!(enforcer.can_idle_root());
     Ok(())
 }

@@ -19,7 +19,7 @@ use crate::cgroups::{BATCH, IDLE_BATCH, NOW, burst_file_name, open_as_kubepods};
 fn set_root_quota(enforcer: &mut Enforcer, millicores: u64) {
     let idle = Some(false);
     let bandwidth = CpuBandwidth::with_default_period(Millicores(millicores));
-    enforcer.reconcile_root(Quota::Limited(bandwidth), idle, NOW);
+    enforcer.reconcile_best_effort_root(Quota::Limited(bandwidth), idle, NOW);
 }
 
 /// Returns a scratch pod's cgroup as the agent names it: by its path under the mount.
@@ -101,7 +101,7 @@ fn without_systemd_kubelet_can_always_write_the_roots_weight() -> Result<()> {
     let kubelets_weight = CgroupSetting::Weight(Shares::LEAST);
 
     let idle = Some(true);
-    enforcer.reconcile_root(Quota::Unlimited, idle, NOW);
+    enforcer.reconcile_best_effort_root(Quota::Unlimited, idle, NOW);
     enforcer.reconcile_pod(&pod, &model::Pod::default(), IDLE_BATCH, NOW);
     ensure!(tree.mounts.holds(&pod, CgroupSetting::Idle(true))?);
     tree.mounts.write(&tree.best_effort, kubelets_weight)?;
@@ -150,7 +150,7 @@ fn the_roots_period_changes_under_a_pods_limit_and_goes_back_on_a_lift() -> Resu
             period: Duration::from_millis(period_millis),
         };
 
-        enforcer.reconcile_root(Quota::Limited(bandwidth), Some(false), NOW);
+        enforcer.reconcile_best_effort_root(Quota::Limited(bandwidth), Some(false), NOW);
 
         ensure!(scratch.quota()? == Some(600));
         ensure!(tree.mounts.period(&tree.best_effort)? == bandwidth.period);

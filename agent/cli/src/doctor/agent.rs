@@ -25,7 +25,7 @@ pub(super) fn check(node: &str, report: &AgentReport, checkup: &mut Checkup) {
     check_enforcement(node, report, checkup);
     check_pressure(node, status, checkup);
     check_evictions(node, status, checkup);
-    check_pod_protection(node, &status.protected, checkup);
+    check_pod_protection(node, &status.pod_features, checkup);
 
     if let Some(failure) = &report.state_failure {
         let fix = "free or repair the folder; decisions go on meanwhile";

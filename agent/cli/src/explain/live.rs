@@ -135,7 +135,7 @@ fn apply_agent_status(explanation: &mut NodeExplanation, status: GovernorStatus)
 
     explanation.best_effort_quota_millis = status.best_effort_quota_millis;
     explanation.online_cpu_millis = status.usage.online_cpu;
-    explanation.load = status.heat;
-    explanation.protection_status = Some(status.protected);
+    explanation.load = status.load;
+    explanation.protection_status = Some(status.pod_features);
     explanation.waiting = status.waiting;
 }

@@ -49,7 +49,7 @@ impl LoadPoller {
     pub(super) async fn poll(&self, pool: &[String]) -> NodeLoads {
         let sample = self.sample(pool);
         let answers =
-            agent_reports::ask(&self.client, &self.namespace, sample, |status| status.heat).await;
+            agent_reports::ask(&self.client, &self.namespace, sample, |status| status.load).await;
 
         let mut loads = NodeLoads::new();
         for (node, answer) in answers {

@@ -83,7 +83,7 @@ pub(super) struct Taints {
     wanted: BTreeMap<Taint, TaintRequest>,
     /// The request behind each taint that an observing rule would set.
     observed: BTreeMap<Taint, TaintRequest>,
-    /// The taints that this agent has put on the Node, and when it last wanted each there.
+    /// The taints that this agent has set or adopted, and when it last wanted each there.
     own: BTreeMap<Taint, Moment>,
     claimed: BTreeSet<Taint>,
 }
@@ -103,7 +103,7 @@ impl Taints {
         &self.claimed
     }
 
-    /// The taints that this agent has put on the Node.
+    /// The taints that this agent has set or adopted.
     pub(super) fn own(&self) -> BTreeSet<Taint> {
         self.own.keys().copied().collect()
     }

@@ -11,7 +11,7 @@ use super::{Node, names};
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterPause {
     /// The ConfigMap's resource version. A node is exempt while its [`names::RESUMED`] annotation
-    /// has this value, so the next pause covers it again.
+    /// has this value, so the next pause covers it again. So does any edit of the ConfigMap.
     pub id: String,
 }
 

@@ -32,7 +32,7 @@ pub(super) fn add_health(page: &mut MetricsPage, report: &AgentReport) -> Result
     page.flag(
         "plimsoll_admission_working",
         "Whether the amplified size reaches the Node.",
-        status.admitted,
+        status.size_is_in_sync,
     )?;
     page.flag(
         "plimsoll_besteffort_leftover",

@@ -68,7 +68,7 @@ const EBPF_COUNTERS: [PodCounter; 6] = [
 
 /// Adds the metrics of the features that act on single pods, such as CPU burst.
 pub(super) fn add_protection(page: &mut MetricsPage, report: &AgentReport) -> Result<()> {
-    let pods = &report.status.protected;
+    let pods = &report.status.pod_features;
 
     page.gauge_by(
         "plimsoll_burst_pods",

@@ -78,7 +78,7 @@ pub(super) fn add_throttling(page: &mut MetricsPage, status: &GovernorStatus) ->
 
 /// Adds the load and the threshold of the node's `BalancePolicy`, if it has one.
 pub(super) fn add_balance(page: &mut MetricsPage, status: &GovernorStatus) -> Result<()> {
-    let Some(load) = &status.heat else {
+    let Some(load) = &status.load else {
         return Ok(());
     };
 

@@ -160,8 +160,8 @@ impl PodTable {
         ids
     }
 
-    /// Whether every record is of a known pod. On cgroup v1 a pod's memory cgroup can appear after
-    /// the last change of the CPU hierarchy, which is all that the kernel reports.
+    /// Whether every record is of a known pod. On cgroup v1 a pod has a cgroup in each hierarchy,
+    /// and the last scan may have found the pod before its memory cgroup was there.
     pub(super) fn knows_all(&self, records: &[MemoryRecord]) -> bool {
         records
             .iter()
@@ -229,7 +229,7 @@ impl PodTable {
     }
 
     /// Computes each pod's CPU use since the last call: from `files` if they are given, and otherwise
-    /// from its records.
+    /// from its records. They are given only while the kernel programs miss some runtime.
     ///
     /// The two totals have different origins, so the first call with `files` keeps the records' rate.
     pub(super) fn update_rates(&mut self, files: Option<&Mounts>, now: Moment) {

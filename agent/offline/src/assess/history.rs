@@ -13,6 +13,9 @@ use crate::{
     replay::{PodTimeline, TRACED, UsageSample},
 };
 
+/// A history has one step for every five minutes.
+pub(super) const STEPS_PER_HOUR: usize = 12;
+
 /// A node pool as it is today, with the history of its pods.
 #[derive(Debug, Default)]
 pub struct PoolHistory {

@@ -30,7 +30,8 @@ pub(super) enum Interruption {
 /// What an agent has open or under way from one turn to the next.
 #[derive(Default)]
 pub(super) struct AgentIo {
-    pub cgroups_are_open: bool,
+    /// The agent has found the tree of cgroups, and so can clean up in it.
+    pub has_found_cgroups: bool,
     pub node_writer: SimNodeWriter,
     pub evictor: SimEvictor,
 }
@@ -185,13 +186,13 @@ impl Driver for SimDriver<'_> {
         }
 
         if self.cgroups_are_gone() {
-            self.io.cgroups_are_open = false;
+            self.io.has_found_cgroups = false;
             let reason = "kubelet removed them".into();
             CgroupLookup::Missing { reason }
-        } else if self.io.cgroups_are_open {
+        } else if self.io.has_found_cgroups {
             CgroupLookup::Unchanged
         } else {
-            self.io.cgroups_are_open = true;
+            self.io.has_found_cgroups = true;
             CgroupLookup::Reopened(OpenedCgroups {
                 machine: self.env.kernel.hardware.profile(),
                 quota: self.env.kernel.quota,

@@ -46,7 +46,7 @@ impl SimAgent {
 
         env.disk.is_wiped = false;
         env.checks.known_plan = checkpoint.plan;
-        env.checks.last.replanned = env.time.now;
+        env.checks.last.grace_began = env.time.now;
 
         Self {
             mode,
@@ -93,12 +93,12 @@ impl SimAgent {
         // An agent that has yet to hear of the node's real size is given time, as for a new plan.
         let known_size = self.governor.view().map(|view| view.node.real);
         if known_size != Some(env.cluster.node.real) {
-            env.checks.last.replanned = env.time.now;
+            env.checks.last.grace_began = env.time.now;
         }
 
         let turn_is_due = self.governor.next_turn_at() <= env.time.now;
         let has_new_view = self.receive_view(env);
-        if turn_is_due || has_new_view || env.kernel.crossing.is_some() {
+        if turn_is_due || has_new_view || env.kernel.cpu_band_crossing.is_some() {
             self.run_turn(env)?;
         }
 
@@ -115,7 +115,7 @@ impl SimAgent {
 
         if delivery.plan != env.checks.known_plan {
             env.checks.known_plan = delivery.plan;
-            env.checks.last.replanned = env.time.now;
+            env.checks.last.grace_began = env.time.now;
         }
         self.governor.set_view(delivery.view);
         true
@@ -127,16 +127,16 @@ impl SimAgent {
                 driver.report(|| governor.status().reasons);
             }
         })?;
-        env.kernel.crossing = None;
+        env.kernel.cpu_band_crossing = None;
         Ok(())
     }
 
     /// Sends the agent SIGTERM, and checks that it leaves the cgroups clean.
     pub(crate) fn stop(&mut self, env: &mut Environment) -> Result<()> {
         self.drive(env, |governor, driver| governor.stop(driver))?;
-        env.kernel.crossing = None;
+        env.kernel.cpu_band_crossing = None;
 
-        let could_clean_up = self.io.cgroups_are_open && !self.has_crashed;
+        let could_clean_up = self.io.has_found_cgroups && !self.has_crashed;
         ensure!(
             env.cgroups_are_clean() || !could_clean_up,
             "promise 7: the quota, the idle class or a burst outlasts SIGTERM"

@@ -186,7 +186,7 @@ impl Checks {
 
     /// The seconds for which the agent has had all its readings, and one plan.
     fn seconds_working(&self, time: &Timeline) -> f64 {
-        time.seconds_since(self.last.impaired.max(self.last.replanned))
+        time.seconds_since(self.last.impaired.max(self.last.grace_began))
     }
 
     /// The seconds for which the agent has been working, with a healthy API server too.

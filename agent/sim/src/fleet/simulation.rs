@@ -323,7 +323,7 @@ impl<'a> Fleet<'a> {
 
         let mut loads = NodeLoads::new();
         for agent in &self.agents {
-            if let Some(load) = agent.governor.status().heat {
+            if let Some(load) = agent.governor.status().load {
                 loads.insert(agent.node.name.clone(), load);
             }
         }

@@ -30,7 +30,7 @@ pub(crate) struct SimKernel {
     /// The agent is woken when the online pods' CPU use leaves this band.
     pub wake_up_band: Band,
     /// A crossing of the band that the agent has not yet read.
-    pub crossing: Option<Crossing>,
+    pub cpu_band_crossing: Option<Crossing>,
     /// The code by which the eBPF programs detect a crossing.
     band_detector: BandDetector,
     now: Moment,
@@ -56,7 +56,7 @@ impl SimKernel {
             idle: false,
             is_contended: false,
             wake_up_band: Band::default(),
-            crossing: None,
+            cpu_band_crossing: None,
             band_detector: BandDetector::default(),
             now: START,
             cpu_time: CpuCounters::default(),
@@ -135,7 +135,7 @@ impl SimKernel {
 
         // Single ticks need to be simulated only while one of them may find a crossing.
         let may_cross = self.is_outside_band();
-        while self.now < deadline && self.crossing.is_none() {
+        while self.now < deadline && self.cpu_band_crossing.is_none() {
             let previous_tick_ns = self.now.as_nanos() / tick_ns * tick_ns;
             self.now = if may_cross {
                 deadline.min(Moment::from_nanos(previous_tick_ns + tick_ns))
@@ -153,7 +153,7 @@ impl SimKernel {
                 at_ns: latest_tick_ns,
                 runtime_ns: self.cpu_time.online as u64,
             };
-            self.crossing = self.band_detector.observe(&self.wake_up_band, sample);
+            self.cpu_band_crossing = self.band_detector.observe(&self.wake_up_band, sample);
         }
 
         if self.totals.memory_is_growing() {

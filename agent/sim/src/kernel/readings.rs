@@ -45,7 +45,7 @@ impl SimKernel {
         CpuReading {
             events: KernelEvents {
                 runtimes: Some(runtimes),
-                crossing: self.crossing.take(),
+                crossing: self.cpu_band_crossing.take(),
                 ..KernelEvents::default()
             },
             host: None,

@@ -133,7 +133,7 @@ impl SimWorld {
         // A rule that an overfull node keeps can hold the taint long after its policy has gone.
         let last = &env.checks.last;
         let undisturbed_since = last
-            .replanned
+            .grace_began
             .max(last.disconnected)
             .max(last.offline_evicting);
         let taint_is_free = self.agent.is_some()

@@ -1,7 +1,7 @@
 //! Draws `services.svg`: the services section's measures, against how busy the node is.
 //!
 //! The grid has a row for each service, and a column for each measure. A contender has one point
-//! for each threshold at which it ran. Sizes are in pixels.
+//! for each `thresholdPercent` at which it ran. Sizes are in pixels.
 
 use std::ops::Range;
 

@@ -5,7 +5,8 @@
 //!
 //! 1. The program in `ebpf/src/cpu` adds up the online pods' runtime. It wakes the agent when their
 //!    demand leaves the *band*, a range around the agent's last estimate. A quiet node is read once
-//!    a second.
+//!    a second. `Sensor::kernel_events` in `plimsoll-node` reads the totals, and the Governor's
+//!    `QuotaLoop` brings them here.
 //! 2. [`demand`] turns the runtime into a new estimate, and gives the band around it.
 //!    [`burst_tolerance`] keeps short bursts from crossing that band again and again.
 //! 3. [`target`] works out what is left for best-effort pods. It also subtracts the runtime that
@@ -15,7 +16,7 @@
 //!    deeper while the [`ledger`] shows that best-effort pods have used more than they were
 //!    allowed.
 //! 5. The Governor passes the quota to `Driver::throttle`. On a real node, that has the `Enforcer`
-//!    of `plimsoll-node` write it to `cpu.max`.
+//!    of `plimsoll-node` write it to `cpu.max`, in `CgroupWriter::write_root_quota`.
 //!
 //! Throughout, `real` is the node's allocatable CPU as kubelet computes it, and not the larger one
 //! that an overcommitted Node shows to the scheduler.

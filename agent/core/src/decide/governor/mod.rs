@@ -273,7 +273,7 @@ impl Governor {
             let long_wait = self.policy.effective().long_wait();
             CpuQuery::Tick { long_wait }
         } else {
-            CpuQuery::EventsOnly
+            CpuQuery::BetweenTicks
         };
         let mut reading = sensors.cpu(query);
 

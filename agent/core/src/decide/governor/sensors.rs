@@ -41,8 +41,8 @@ pub trait Sensors {
 /// How much [`Sensors::cpu`] should read.
 #[derive(Clone, Copy)]
 pub enum CpuQuery {
-    /// Read only the kernel's events, which is quick.
-    EventsOnly,
+    /// Read only the kernel programs' totals and alerts, which is quick.
+    BetweenTicks,
     /// Also read the host and the pods' records, as is done once a second.
     Tick {
         /// A wait for a CPU counts as long above this length.

@@ -30,23 +30,28 @@ pub struct GovernorStatus {
     pub ready: bool,
     /// The Node's name.
     pub node: String,
+    /// A quota or an idle class that the agent found in place, and does not know to be Plimsoll's.
     pub leftover: Option<LeftoverThrottling>,
     /// The rules that evict no more because it did not help, and since when.
     pub halted: BTreeMap<EvictionCause, Timestamp>,
     /// An eviction that waits for the cluster's budget.
     pub waiting: Option<Waiting>,
     /// The node's load, as the controller needs it for rebalancing.
-    pub heat: Option<NodeLoad>,
+    #[serde(rename = "heat")]
+    pub load: Option<NodeLoad>,
     /// The state of the features that act on single pods.
-    pub protected: PodsStatus,
+    #[serde(rename = "protected")]
+    pub pod_features: PodsStatus,
     #[serde(rename = "trial")]
     pub observed: ObservedTotals,
     /// The size that kubelet reports.
     pub real: Option<NodeSize>,
-    /// The size that the scheduler sees.
+    /// The size that the scheduler sees now. Unlike `Node::published`, this is the real size for as
+    /// long as a status update has lost the amplification.
     pub published: Option<NodeSize>,
     /// This is false while admission does not publish the amplified size.
-    pub admitted: bool,
+    #[serde(rename = "admitted")]
+    pub size_is_in_sync: bool,
     pub paused: bool,
     /// The name of whatever else amplifies or throttles the node.
     #[serde(rename = "rival")]
@@ -60,7 +65,8 @@ pub struct GovernorStatus {
     pub best_effort_is_held_back: bool,
     /// Whether best-effort threads can have the long slice. An older agent does not say.
     pub long_slice_support: Option<LongSliceSupport>,
-    /// The fixed budget that applies by default is left out, since it would do harm on this node.
+    /// The default quota of `cpu.fixedBudget` is left out, since online pods cannot preempt
+    /// best-effort work on this node.
     pub omits_default_budget: bool,
     pub quota_failure: Option<QuotaFailure>,
     /// The CPU that the hypervisor has taken lately.
@@ -114,8 +120,8 @@ impl Governor {
             leftover: self.cgroups.leftover,
             halted: self.evictions.halted_since().clone(),
             waiting: self.evictions.waiting(self.timer.turn_began_at()),
-            heat: reviewer.balancer.load.clone(),
-            protected: self.pods.status(self.view()),
+            load: reviewer.balancer.load.clone(),
+            pod_features: self.pods.status(self.view()),
             observed: reviewer.observed_totals,
             other_agent: policy.other_agent.clone(),
             policy: policy.rules.clone(),
@@ -150,7 +156,7 @@ impl GovernorStatus {
     fn of_view(view: Option<&ClusterView>) -> Self {
         let Some(view) = view else {
             return Self {
-                admitted: true,
+                size_is_in_sync: true,
                 ..Self::default()
             };
         };
@@ -160,7 +166,7 @@ impl GovernorStatus {
             node: node.name.clone(),
             real: Some(node.real),
             published: Some(node.status),
-            admitted: node.status_is_in_sync(),
+            size_is_in_sync: node.status_is_in_sync(),
             paused: node.is_paused(),
             policy_errors: view.rules.errors.clone(),
             batch: node.batch.unwrap_or_default(),

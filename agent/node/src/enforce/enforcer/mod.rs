@@ -211,7 +211,7 @@ impl Enforcer {
     /// `idle`, leaves that setting as it is.
     ///
     /// If the idle class has to wait, returns the moment at which to call again.
-    pub fn reconcile_root(
+    pub fn reconcile_best_effort_root(
         &mut self,
         quota: Quota,
         idle: Option<bool>,

@@ -17,7 +17,7 @@ use super::{
     usage::RecordedUsage,
 };
 use crate::{
-    assess::history::{Confinement, DaemonHistory, PoolHistory, ReplicaHistory},
+    assess::history::{Confinement, DaemonHistory, PoolHistory, ReplicaHistory, STEPS_PER_HOUR},
     replay::{PodTimeline, UsageSample},
 };
 
@@ -36,8 +36,14 @@ pub(super) struct ReplicaBuilder<'a> {
 /// The pods that can succeed one another have the same key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum SuccessionKey {
-    Workload(Workload, Option<String>),
-    ShortPods(String, Option<ResourceList>),
+    Workload {
+        workload: Workload,
+        zone: Option<String>,
+    },
+    ShortPods {
+        namespace: String,
+        requests: Option<ResourceList>,
+    },
 }
 
 impl ReplicaBuilder<'_> {
@@ -47,6 +53,7 @@ impl ReplicaBuilder<'_> {
         pool: &mut PoolHistory,
         pods: Vec<AttributedPod>,
     ) -> Vec<UsageSample> {
+        // These are the names of the nodes' extended resources, such as GPUs.
         let extended: BTreeSet<String> = pool
             .nodes
             .iter()
@@ -197,7 +204,10 @@ impl ReplicaBuilder<'_> {
         let total = sums
             .iter()
             .fold(UsageSample::default(), |total, sum| total + *sum);
-        let overall_mean = total * (1.0 / counts.iter().sum::<u32>() as f32);
+        let overall_mean = match counts.iter().sum::<u32>() {
+            0 => UsageSample::MISSING,
+            count => total * (1.0 / count as f32),
+        };
         let mut timeline = PodTimeline::default();
         timeline.set_requests(0, template.pod.requests);
         for (step, has_reading) in self.has_reading.iter().enumerate() {
@@ -237,10 +247,9 @@ fn template_of<'a>(pods: &[AttributedPod<'a>]) -> Option<&'a ListedPod> {
 /// The longest gap in a pod's readings that counts as missing readings. A name that its owner chose,
 /// such as a notebook's, can come back on another pod a day later.
 fn max_gap(workload: &Workload) -> usize {
-    const AN_HOUR: usize = 12;
     match workload.kind.as_str() {
         "Deployment" | "ReplicaSet" | "Job" | "CronJob" => usize::MAX,
-        _ => AN_HOUR,
+        _ => STEPS_PER_HOUR,
     }
 }
 
@@ -251,12 +260,18 @@ fn succession_key(pod: &SinglePod) -> SuccessionKey {
     let runs_once = workload.is_bare_pod() || workload.kind == "Job";
     if runs_once && replica.timeline.steps().len() <= MAX_STEPS_OF_SHORT_POD {
         let requests = (!replica.has_guessed_requests).then(|| replica.scheduling.requests.clone());
-        return SuccessionKey::ShortPods(workload.namespace.clone(), requests);
+        return SuccessionKey::ShortPods {
+            namespace: workload.namespace.clone(),
+            requests,
+        };
     }
 
     let zone = match &replica.confinement {
         Confinement::Zone(zone) => Some(zone.clone()),
         Confinement::None | Confinement::Taints(_) => None,
     };
-    SuccessionKey::Workload(workload.clone(), zone)
+    SuccessionKey::Workload {
+        workload: workload.clone(),
+        zone,
+    }
 }

@@ -120,7 +120,7 @@ fn take_latest(vacancies: &mut BTreeSet<Vacancy>, second: u64) -> Option<Vacancy
     vacancies.take(&latest)
 }
 
-/// Continues a replica with its successor, whose constraints it takes.
+/// Continues a replica with its successor, from which it takes everything but the timeline.
 fn append(replica: &mut ReplicaHistory, successor: ReplicaHistory) {
     let mut timeline = std::mem::take(&mut replica.timeline);
     for (step, sample) in successor.timeline.samples() {
@@ -137,6 +137,7 @@ fn append(replica: &mut ReplicaHistory, successor: ReplicaHistory) {
 
 /// Combines two pods that ran one after the other. Each one's CPU is its mean over the whole step.
 fn in_one_step(earlier: UsageSample, later: UsageSample) -> UsageSample {
+    // The sum is missing if either sample is, and then the other one counts alone.
     let greater = earlier.max(later);
     UsageSample {
         millicores: (earlier + later).or(greater).millicores,

@@ -12,13 +12,13 @@ use plimsoll_core::{
 };
 
 use super::{NodeSupply, Sizing, Trial, node::Arrival};
-use crate::replay::UsageSample;
+use crate::{assess::history::STEPS_PER_HOUR, replay::UsageSample};
 
 /// The default eviction budget lets one node in this many evict in a step.
 const NODES_PER_EVICTING_NODE: usize = 10;
 /// A workload has at most one pod moved in an hour, and an autoscaled node that has evicted one
 /// takes none for as long.
-const STEPS_PER_HOUR: usize = 12;
+const COOLDOWN_STEPS: usize = STEPS_PER_HOUR;
 /// A node that could not be relieved is looked at again after this many steps.
 const RETRY_STEPS: usize = 3;
 /// The rebalancer is shown this many of the coolest nodes.
@@ -88,7 +88,7 @@ impl Trial<'_> {
     /// Whether a replica may leave its node, and its workload has had no pod do so in the last hour.
     fn may_move(&self, replica: usize) -> bool {
         let last_move = self.last_moves.get(&self.model.workloads.index_of(replica));
-        let has_moved = last_move.is_some_and(|step| self.step < step + STEPS_PER_HOUR);
+        let has_moved = last_move.is_some_and(|step| self.step < step + COOLDOWN_STEPS);
         self.model.pool.replicas[replica].is_movable && !has_moved
     }
 
@@ -147,7 +147,7 @@ impl Trial<'_> {
 
         let destination = match (scheduled, self.setup.supply) {
             (_, NodeSupply::Autoscaled(_)) => {
-                self.nodes[from].closed_until = self.step + STEPS_PER_HOUR;
+                self.nodes[from].closed_until = self.step + COOLDOWN_STEPS;
                 scheduled.unwrap_or_else(|| self.scale_up(replica))
             }
             (Some(node), NodeSupply::Fixed(_)) => node,

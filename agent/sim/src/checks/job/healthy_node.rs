@@ -36,7 +36,7 @@ const LEAK_WATCH_SECONDS: f64 = 45.0;
 impl Checks {
     /// The highest CPU load that the agent could have read in a second with this peak.
     fn readable_cpu(&self, peak: &PeakLoad, time: &Timeline) -> f64 {
-        let throttled_since = self.last.replanned.max(self.last.unthrottled);
+        let throttled_since = self.last.grace_began.max(self.last.unthrottled);
         let load = if time.seconds_since(throttled_since) > THROTTLING_GRACE_SECONDS {
             peak.cpu.without_best_effort
         } else {
@@ -62,7 +62,7 @@ impl Checks {
         world: WorldView,
         taints: &BTreeSet<Taint>,
     ) -> Result<()> {
-        if world.time.seconds_since(self.last.replanned) < REPLAN_GRACE_SECONDS {
+        if world.time.seconds_since(self.last.grace_began) < REPLAN_GRACE_SECONDS {
             return Ok(());
         }
         for &taint in taints {

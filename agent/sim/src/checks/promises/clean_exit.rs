@@ -58,7 +58,7 @@ impl Checks {
         if self.known_plan.has_other_agent || world.cluster.plan.has_other_agent {
             return false;
         }
-        let undisturbed_since = self.last.disconnected.max(self.last.replanned);
+        let undisturbed_since = self.last.disconnected.max(self.last.grace_began);
         world.time.seconds_since(self.last.alive) > ABANDONED_SECONDS
             && world.time.seconds_since(undisturbed_since) > RESTORE_GRACE_SECONDS
     }

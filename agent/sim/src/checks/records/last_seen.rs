@@ -16,7 +16,7 @@ pub(crate) struct LastSeen {
     /// The API server was down or flaky.
     pub disconnected: Moment,
     /// The agent started or heard of a new plan, or had yet to hear of the node's real size.
-    pub replanned: Moment,
+    pub grace_began: Moment,
     /// The node had the taint of Volcano's watermarks.
     pub offline_evicting: Moment,
     /// Best-effort work made online pods wait.

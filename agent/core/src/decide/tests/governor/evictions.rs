@@ -48,6 +48,7 @@ fn an_order_is_saved_before_it_goes_out_and_none_follows_until_it_has_an_outcome
     node.run(5);
     assert_eq!(node.count_orders(), 1);
 
+    // An eviction starts this rule's cooldown of 30 s.
     finish_eviction(&mut node, EvictionOutcome::Evicted);
     node.run(29);
     assert_eq!(node.count_orders(), 0);
@@ -190,6 +191,7 @@ fn a_grant_for_a_pod_that_has_gone_evicts_nothing() {
 
 #[test]
 fn a_grant_that_comes_late_evicts_nothing() {
+    // A grant is good for `GRANT_LIFETIME`, which counts from the question.
     let mut node = awaiting_grant();
     node.run(20);
 

@@ -119,6 +119,7 @@ impl TestNode {
         self.count(|request| matches!(request, DriverCall::Throttle(_))) > 0
     }
 
+    /// Counts the orders of the last call of [`Self::run`] alone.
     pub(super) fn count_orders(&self) -> usize {
         self.harness.orders().count()
     }
