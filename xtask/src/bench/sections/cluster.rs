@@ -38,7 +38,7 @@ const EXAMPLE_POLICIES: [&str; 5] = [
     "balance",
 ];
 /// The node label by which the example policies select their nodes.
-const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool=general";
+const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 
 const LARGE_NODE_PODS: usize = 10 * FULL_NODE_PODS;
 const SWITCHES_PER_BUSY_POD: u32 = 200;
@@ -59,6 +59,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     }))?;
 
     Lab::with_api_server(|lab| {
+        register_node(lab)?;
         enable_every_rule(lab)?;
 
         let mut existing_pods = 0;
@@ -84,8 +85,24 @@ fn label_for(pod_count: usize) -> String {
     format!("Plimsoll, {pod_count} pods")
 }
 
+/// Registers a Ready Node in the examples' pool, as its kubelet would.
+fn register_node(lab: &Lab) -> Result<()> {
+    let size = json!({"cpu": "2", "memory": "8Gi", "pods": LARGE_NODE_PODS.to_string()});
+    let node = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": NODE, "labels": {POOL_LABEL: "general"}},
+        "status": {
+            "capacity": size,
+            "allocatable": size,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    });
+    lab.apply(&node.to_string())?;
+    Ok(())
+}
+
 fn enable_every_rule(lab: &Lab) -> Result<()> {
-    lab.kubectl(&["label", "node", NODE, "--overwrite", POOL_LABEL])?;
     lab.kubectl(&["wait", "--for=condition=Established", "crd", "--all"])?;
     for name in EXAMPLE_POLICIES {
         lab.kubectl(&["apply", "-f", &format!("deploy/examples/{name}.yaml")])?;
