@@ -1,6 +1,6 @@
 //! Tests of how the amplified size gets into the Node's status, and stays right there.
 
-use std::fs;
+use std::{fs, time::Instant};
 
 use anyhow::{Result, ensure};
 use plimsoll_core::model::{Amount, Millicores, Node};
@@ -204,6 +204,7 @@ fn rises_with_pods_waiting_fail_none() -> Result<()> {
     }
 
     // Each rise of 0.1 adds 200m, which lets exactly one more pod in.
+    let started_at = Instant::now();
     for rise in 1..=rises {
         set_cpu_ratio(&cluster, (10 + rise) as f64 / 10.0)?;
         cluster.until("one more pod", || {
@@ -213,7 +214,9 @@ fn rises_with_pods_waiting_fail_none() -> Result<()> {
         })?;
     }
 
-    let decisions = cluster.plimsoll(&["explain", NODE, "--since=1h", "-o=json"])?;
+    // The journal also has the rises of earlier tests.
+    let since_start = format!("--since={}s", started_at.elapsed().as_secs() + 5);
+    let decisions = cluster.plimsoll(&["explain", NODE, &since_start, "-o=json"])?;
     let guarded_rises = decisions.matches("allocatable is raised").count();
     let failed = count_pods_in_phase(&cluster, "Failed")?;
     ensure!(

@@ -27,7 +27,12 @@ fn reading_pod(name: &str, file_mib: u64, pause_seconds: u64) -> Workload {
 }
 
 fn count_passes(cluster: &Cluster, pod: &str) -> Result<usize> {
-    let log = cluster.run(&format!("logs {pod} -n default"))?;
+    // On a node that reclaims all the time, kubelet may not answer at the first attempt.
+    let mut log = String::new();
+    cluster.until("the pod's log", || {
+        log = cluster.run(&format!("logs {pod} -n default"))?;
+        Ok(true)
+    })?;
     Ok(log.lines().count())
 }
 
