@@ -22,7 +22,7 @@ mod size_guard;
 mod standalone;
 mod trace;
 
-use std::{sync::Arc, thread};
+use std::{pin::Pin, sync::Arc, thread};
 
 use anyhow::{Context, Result};
 use plimsoll_core::decide::Governor;
@@ -44,7 +44,15 @@ use self::{
 };
 
 /// Runs the agent until SIGTERM or SIGINT.
-pub async fn agent(options: AgentOptions) -> Result<()> {
+///
+/// The code of an `async fn` is compiled into the crate that awaits it, and the agent does not lock
+/// the command line's crate in memory. Boxing the future keeps its code in this crate.
+#[inline(never)]
+pub fn agent(options: AgentOptions) -> Pin<Box<dyn Future<Output = Result<()>>>> {
+    Box::pin(run(options))
+}
+
+async fn run(options: AgentOptions) -> Result<()> {
     let shutdown = serve::shutdown()?;
 
     let state_folder = StateFolder::new(options.host.state_dir.clone());

@@ -5,10 +5,10 @@
 
 use std::{
     env,
+    ffi::c_void,
     fs::File,
     io::{self, Read, Seek, SeekFrom},
     ops::Range,
-    path::Path,
 };
 
 use anyhow::Result;
@@ -18,39 +18,50 @@ use object::{
     read::elf::{FileHeader, SectionHeader},
 };
 use plimsoll_node::sense;
-use procfs::process::{MMPermissions, MMapPath, Process};
-use rustix::mm::{MlockAllFlags, mlockall};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
+use rustix::mm::{Advice, MlockAllFlags, madvise, mlockall};
+use rustix::param::page_size;
 
-/// The ELF section in which `agent/unlocked.ld` gathers the code of the offline tools and the
-/// controller.
-const UNLOCKED_SECTION: &[u8] = b".unlocked_text";
+/// The ELF section in which `agent/unlocked.ld` gathers the code that no running agent needs.
+const UNLOCKED_SECTION: &str = ".unlocked_text";
+/// The ELF section of the relocations, which only the dynamic loader reads.
+const RELOCATIONS_SECTION: &str = ".rela.dyn";
 
 /// Locks the pages that are in use, and all the agent's code, since what evicts may not have run yet.
 ///
 /// Locking every mapping whole would add each thread's unused stack, the tables that only a debugger
 /// reads, and the code of the other commands.
 pub(crate) fn lock() -> Result<()> {
-    // Locked pages cannot be given back, so free ones go first.
+    let program = MMapPath::Path(env::current_exe()?);
+    let unlocked = section_offsets(UNLOCKED_SECTION)?;
+    let relocations = section_offsets(RELOCATIONS_SECTION)?;
+    let maps = Process::myself()?.maps()?;
+
+    // Locked pages cannot be given back, so free ones go first, and those that only the start used.
     sense::trim_heap();
+    for map in maps.iter().filter(|map| map.pathname == program) {
+        for section in [&unlocked, &relocations] {
+            unmap_pages(addresses_of(section, map))?;
+        }
+    }
 
     // From here on a page is locked as soon as it is touched.
     mlockall(MlockAllFlags::CURRENT | MlockAllFlags::ONFAULT)?;
 
-    let program = env::current_exe()?;
-    let unlocked = unlocked_section(Path::new("/proc/self/exe"))?;
     let mut memory = File::open("/proc/self/mem")?;
-
-    for map in Process::myself()?.maps()? {
-        let MMapPath::Path(path) = &map.pathname else {
-            continue;
-        };
-        if !map.perms.contains(MMPermissions::EXECUTE) {
+    for map in &maps {
+        let is_file = matches!(map.pathname, MMapPath::Path(_));
+        if !is_file || !map.perms.contains(MMPermissions::EXECUTE) {
             continue;
         }
 
         let (start, end) = map.address;
-        let skipped = if *path == program { &unlocked } else { &(0..0) };
-        for part in parts_outside(start..end, map.offset, skipped) {
+        let skipped = if map.pathname == program {
+            addresses_of(&unlocked, map)
+        } else {
+            start..start
+        };
+        for part in [start..skipped.start, skipped.end..end] {
             memory.seek(SeekFrom::Start(part.start))?;
             io::copy(&mut (&memory).take(part.end - part.start), &mut io::sink())?;
         }
@@ -58,31 +69,44 @@ pub(crate) fn lock() -> Result<()> {
     Ok(())
 }
 
-/// Returns the file offsets of [`UNLOCKED_SECTION`], which are empty if the program has none.
-fn unlocked_section(program: &Path) -> Result<Range<u64>> {
-    let file = ReadCache::new(File::open(program)?);
+/// Returns the file offsets of a section of this program, which are empty if it has no such section.
+fn section_offsets(name: &str) -> Result<Range<u64>> {
+    let file = ReadCache::new(File::open("/proc/self/exe")?);
     let header = FileHeader64::<Endianness>::parse(&file)?;
     let endian = header.endian()?;
 
     let sections = header.sections(endian, &file)?;
-    let Some((_, section)) = sections.section_by_name(endian, UNLOCKED_SECTION) else {
+    let Some((_, section)) = sections.section_by_name(endian, name.as_bytes()) else {
         return Ok(0..0);
     };
     let offset = section.sh_offset(endian);
     Ok(offset..offset + section.sh_size(endian))
 }
 
-/// Returns the addresses of a mapping before and after the file offsets `skipped`. Either part may be
-/// empty. The mapping begins at `file_offset` in its file.
-fn parts_outside(addresses: Range<u64>, file_offset: u64, skipped: &Range<u64>) -> [Range<u64>; 2] {
-    let address_of = |offset: u64| {
-        let address = addresses.start + offset.saturating_sub(file_offset);
-        address.min(addresses.end)
-    };
+/// Takes the whole pages among `addresses` out of the process's resident memory. They must be of a
+/// section of the program that is never written.
+#[expect(unsafe_code, reason = "madvise is a system call")]
+fn unmap_pages(addresses: Range<u64>) -> Result<()> {
+    let page_size = page_size() as u64;
+    let start = addresses.start.next_multiple_of(page_size);
+    let end = addresses.end / page_size * page_size;
+    if start >= end {
+        return Ok(());
+    }
 
-    let before = addresses.start..address_of(skipped.start);
-    let after = address_of(skipped.end)..addresses.end;
-    [before, after]
+    let length = usize::try_from(end - start)?;
+    // SAFETY: the pages equal the program's file, from which the next access reads them again.
+    unsafe { madvise(start as *mut c_void, length, Advice::LinuxDontNeed)? };
+    Ok(())
+}
+
+/// Returns the addresses at which `map` has the file offsets `section`. They are empty if it has none
+/// of them.
+fn addresses_of(section: &Range<u64>, map: &MemoryMap) -> Range<u64> {
+    let (start, end) = map.address;
+    let address_of = |offset: u64| end.min(start + offset.saturating_sub(map.offset));
+
+    address_of(section.start)..address_of(section.end)
 }
 
 #[cfg(test)]
@@ -90,12 +114,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_unlocked_section_is_left_out_of_a_mapping() {
+    fn a_section_is_found_only_as_far_as_a_mapping_has_it() {
+        let mut map = Process::myself().unwrap().maps().unwrap().0.remove(0);
         // The mapping has the file's offsets 100 to 200.
-        let parts = |skipped| parts_outside(1000..1100, 100, &skipped);
+        map.address = (1000, 1100);
+        map.offset = 100;
 
-        assert_eq!(parts(120..150), [1000..1020, 1050..1100]);
-        assert_eq!(parts(0..0), [1000..1000, 1000..1100]);
-        assert_eq!(parts(300..400), [1000..1100, 1100..1100]);
+        assert_eq!(addresses_of(&(120..150), &map), 1020..1050);
+        assert_eq!(addresses_of(&(50..150), &map), 1000..1050);
+        assert_eq!(addresses_of(&(0..0), &map), 1000..1000);
+        assert_eq!(addresses_of(&(300..400), &map), 1100..1100);
     }
 }

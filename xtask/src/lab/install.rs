@@ -28,7 +28,7 @@ impl Lab {
     /// Builds the `plimsoll` that the guests run, and returns its path.
     pub fn build_agent(&self) -> Result<PathBuf> {
         let optimized = self.options().optimized;
-        let profile = if optimized { "lab" } else { "dev" };
+        let profile = if optimized { "guest" } else { "dev" };
         cargo::build_agent(profile)
     }
 
