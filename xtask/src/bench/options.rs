@@ -21,7 +21,8 @@ pub struct Options {
     /// One short repeat: shows that the benchmark works, and measures nothing reliably.
     #[arg(long)]
     pub(super) quick: bool,
-    /// The contenders for reaction, latency and consumption, in place of the usual ones.
+    /// The contenders for reaction, latency and consumption, in place of the usual ones. The
+    /// sections on cost take the first that is Plimsoll.
     #[arg(long, value_name = "CONTENDER")]
     pub(super) only: Vec<Contender>,
     /// Measure latency beside these neighbours only.

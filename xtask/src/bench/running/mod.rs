@@ -76,10 +76,14 @@ impl<'a> RunningContender<'a> {
         })
     }
 
-    /// Starts Plimsoll with the systemd driver's settings and the default threshold.
+    /// Starts Plimsoll with the default threshold. It has the systemd driver's settings, unless
+    /// `--only` names another of its setups.
     pub(super) fn start_plimsoll(harness: &'a Harness, tree: &Arc<Tree>) -> Result<Self> {
-        let conditions = StartConditions::default();
-        Self::start(harness, Contender::Systemd, tree, conditions)
+        let mut named = harness.options.only.iter().copied();
+        let setup = named.find(|contender| contender.is_plimsoll());
+        let contender = setup.unwrap_or(Contender::Systemd);
+
+        Self::start(harness, contender, tree, StartConditions::default())
     }
 
     /// Returns the agent, and fails if the contender is not Plimsoll.
