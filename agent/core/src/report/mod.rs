@@ -48,7 +48,7 @@ pub struct AgentReport {
     pub kernel: Option<KernelReport>,
     /// Why eBPF could not load.
     pub degraded: Option<String>,
-    /// The cause of that, if it is a known one.
+    /// Why the eBPF programs do not load, if the cause is a known one.
     pub ebpf_obstacle: Option<EbpfObstacle>,
     /// The pods' memory that the kernel cannot reclaim. It is read only under a rule for memory.
     pub held_bytes: Option<Bytes>,

@@ -51,7 +51,7 @@ pub struct Sensor {
     pub(super) probes: Option<Probes>,
     /// Why cgroup files are read although eBPF was wanted.
     pub degraded: Option<String>,
-    /// The cause of that, if it is a known one.
+    /// Why the eBPF programs do not load, if the cause is a known one.
     pub ebpf_obstacle: Option<EbpfObstacle>,
     /// The band that the kernel has now. It sends an alert when online CPU use leaves it.
     band: Band,

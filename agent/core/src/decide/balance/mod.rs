@@ -37,7 +37,7 @@ pub(super) struct Balancer {
 }
 
 impl Balancer {
-    /// Runs one cycle. `last_eviction_age` is that of the node's last eviction for any cause.
+    /// Runs one cycle. `last_eviction_age` is the time since the node last evicted, for any cause.
     pub(super) fn evaluate(
         &mut self,
         snapshot: &Snapshot,

@@ -126,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_machine_of_unknown_size_has_the_shortest() {
+    fn a_machine_of_unknown_size_has_the_shortest_period() {
         assert_eq!(period_millis(None, 180_000), 200);
     }
 }
