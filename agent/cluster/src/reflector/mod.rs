@@ -128,19 +128,32 @@ impl<K: ApiObject> Reflector<K> {
 
     fn spawn<T: PartialEq + Send + Sync + 'static>(
         mut self,
-        mut keep: impl Fn(K) -> Option<T> + Send + 'static,
+        keep: impl Fn(K) -> Option<T> + Send + 'static,
     ) -> ReflectorCache<T> {
         let (sender, receiver) = watch::channel(None);
         let cache = CacheWriter { sender };
 
         tokio::spawn(async move {
-            while !cache.sender.is_closed() {
-                self.watch_until_kind_is_missing(&cache, &mut keep).await;
-                cache.replace_all(BTreeMap::new());
-                sleep(MISSING_KIND_RETRY_INTERVAL).await;
+            tokio::select! {
+                () = self.keep_up_to_date(&cache, keep) => {}
+                // The watch ends with its last reader, and so stops loading the API server.
+                () = cache.sender.closed() => {}
             }
         });
         receiver
+    }
+
+    /// Never returns. The cache is empty for as long as the kind's CRD is missing.
+    async fn keep_up_to_date<T: PartialEq>(
+        &mut self,
+        cache: &CacheWriter<T>,
+        mut keep: impl FnMut(K) -> Option<T>,
+    ) {
+        loop {
+            self.watch_until_kind_is_missing(cache, &mut keep).await;
+            cache.replace_all(BTreeMap::new());
+            sleep(MISSING_KIND_RETRY_INTERVAL).await;
+        }
     }
 
     /// Applies the watch's events to the cache. Kube's watcher lists again whenever it has to.

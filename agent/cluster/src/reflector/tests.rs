@@ -29,6 +29,23 @@ async fn an_unreachable_server_is_retried_with_a_backoff_up_to_a_bound() {
     assert!(waits[2..].iter().all(is_at_the_bound), "{waits:?}");
 }
 
+#[tokio::test(start_paused = true)]
+async fn no_request_follows_once_the_cache_is_dropped() {
+    let (record_try, tries) = std::sync::mpsc::channel();
+    let server = MockServer::new(move |_| {
+        record_try.send(()).unwrap();
+        MockReply::status(503, "unavailable")
+    });
+    let cache = reflect_promptly(Api::<Node>::all(server.client), "a", |_| Some(()));
+    sleep(Duration::from_secs(60)).await;
+    assert!(tries.try_iter().count() > 0);
+
+    drop(cache);
+    sleep(Duration::from_secs(60)).await;
+
+    assert_eq!(tries.try_iter().count(), 0);
+}
+
 /// Lists one object of the kind, and from then on answers 404 for it. A list of CRDs gets `crds`,
 /// or else a 404 too. Returns how many objects the cache has a minute later.
 async fn cached_after_a_404(kind: Kind, crds: Option<Vec<Value>>) -> Option<usize> {
