@@ -48,7 +48,7 @@ pub use self::{
     nominated::poll_nominated_requests,
     objects::{ApiObject, for_each_object, merge_patch, merge_patch_status},
     page_access::{PageTokens, ProtectedPage, TokenReviewer},
-    pause::{read_pause, watch_pause},
+    pause::{apply_pause, read_pause, watch_pause},
     pods::{is_ready, list_cached_pods, read_snapshot},
     policies::{PolicyStatuses, PolicyWatch, watch_crd_field},
     pools::{parse_pools, pools_patch, watch_pools},

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
-use plimsoll_core::model::{ClusterPause, names::objects::PAUSE};
+use plimsoll_core::model::{ClusterPause, Node, names::objects::PAUSE};
 
 use crate::reflector::{ReflectorCache, reflect_promptly};
 
@@ -11,6 +11,14 @@ pub fn watch_pause(client: &Client, namespace: &str) -> ReflectorCache<ClusterPa
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     let keep = |config_map: ConfigMap| Some(ClusterPause::from_api(&config_map));
     reflect_promptly(config_maps, PAUSE, keep)
+}
+
+/// Marks the Node as paused if the watched pause covers it. Returns `None` until it is known whether
+/// there is a pause.
+pub fn apply_pause(node: Node, pauses: &ReflectorCache<ClusterPause>) -> Option<Node> {
+    let pauses = pauses.borrow();
+    let pause = pauses.as_ref()?.values().next();
+    Some(node.with_cluster_pause(pause))
 }
 
 /// Reads the pause once. Returns `None` if the cluster is not paused.

@@ -160,10 +160,7 @@ fn cached_node(
     name: &str,
 ) -> Option<Node> {
     let node = nodes.borrow().as_ref()?.get(name)?.clone();
-
-    let pauses = pauses.borrow();
-    let pause = pauses.as_ref()?.values().next();
-    Some(node.with_cluster_pause(pause))
+    cluster::apply_pause(node, pauses)
 }
 
 /// Returns `None` for a pod that is not bound to a node yet.

@@ -163,7 +163,7 @@ impl NodeWatch {
 
         let node = self.cached_node()?.node;
         let node = match &self.pause {
-            Some(pause) => node.with_cluster_pause(pause.borrow().as_ref()?.values().next()),
+            Some(pause) => cluster::apply_pause(node, pause)?,
             None => node.with_cluster_pause(None),
         };
         let pods = self
