@@ -30,7 +30,7 @@ const RELOCATIONS_SECTION: &str = ".rela.dyn";
 /// Locks the pages that are in use, and all the agent's code, since what evicts may not have run yet.
 ///
 /// Locking every mapping whole would add each thread's unused stack, the tables that only a debugger
-/// reads, and the code of the other commands.
+/// reads, and the code and libraries of the other commands.
 pub(crate) fn lock() -> Result<()> {
     let program = MMapPath::Path(env::current_exe()?);
     let unlocked = section_offsets(UNLOCKED_SECTION)?;
@@ -50,8 +50,8 @@ pub(crate) fn lock() -> Result<()> {
 
     let mut memory = File::open("/proc/self/mem")?;
     for map in &maps {
-        let is_file = matches!(map.pathname, MMapPath::Path(_));
-        if !is_file || !map.perms.contains(MMPermissions::EXECUTE) {
+        let has_agent_code = map.pathname == program || is_c_library(&map.pathname);
+        if !has_agent_code || !map.perms.contains(MMPermissions::EXECUTE) {
             continue;
         }
 
@@ -67,6 +67,17 @@ pub(crate) fn lock() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a mapping is of the C library, the only shared library that a running agent calls.
+fn is_c_library(pathname: &MMapPath) -> bool {
+    let MMapPath::Path(path) = pathname else {
+        return false;
+    };
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+
+    // Before glibc 2.34 the file has the version in its name, as in libc-2.31.so.
+    name.starts_with("libc.so") || name.starts_with("libc-")
 }
 
 /// Returns the file offsets of a section of this program, which are empty if it has no such section.
@@ -112,6 +123,16 @@ fn addresses_of(section: &Range<u64>, map: &MemoryMap) -> Range<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_c_library_is_told_from_the_other_mappings() {
+        let maps = Process::myself().unwrap().maps().unwrap();
+        let is_code = |map: &&MemoryMap| map.perms.contains(MMPermissions::EXECUTE);
+
+        let code = maps.iter().filter(is_code);
+
+        assert_eq!(code.filter(|map| is_c_library(&map.pathname)).count(), 1);
+    }
 
     #[test]
     fn a_section_is_found_only_as_far_as_a_mapping_has_it() {

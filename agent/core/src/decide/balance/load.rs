@@ -94,7 +94,7 @@ impl NodeLoad {
 
 /// Adds a reading to an exponential moving average. A missing reading leaves the average as it was.
 pub(super) fn moving_average(average: Load, reading: Load, elapsed: Duration) -> Load {
-    let weight = 1.0 - (-elapsed.div_duration_f64(SMOOTHING)).exp();
+    let weight = 1.0 - libm::exp(-elapsed.div_duration_f64(SMOOTHING));
 
     Load::from_fn(|resource| match (average[resource], reading[resource]) {
         (Some(average), Some(reading)) => Some(average + weight * (reading - average)),

@@ -67,7 +67,7 @@ impl BurstTolerance {
 
         let within_band = self.length.mul_f64(band_top.cores());
         let above_band = self.runtime.saturating_sub(within_band);
-        above_band.mul_f64(0.5f64.powf(halvings.max(0.0)))
+        above_band.mul_f64(libm::exp2(-halvings.max(0.0)))
     }
 
     /// Makes room for another burst like this one, with a slack of at most `max_slack`.

@@ -89,6 +89,6 @@ pub(super) fn exponential_approach(
     elapsed: Duration,
     time_constant: Duration,
 ) -> f64 {
-    let remaining_share = (-elapsed.div_duration_f64(time_constant)).exp();
+    let remaining_share = libm::exp(-elapsed.div_duration_f64(time_constant));
     goal + (value - goal) * remaining_share
 }
