@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use xtask::lab::Lab;
+use xtask::lab::{Lab, ready_node};
 
 use crate::{Cluster, NAMESPACE, POOL_LABEL, objects::TEST_POOL};
 
@@ -101,15 +101,7 @@ impl ApiLab {
             "kubernetes.io/os": "linux",
             POOL_LABEL: TEST_POOL,
         });
-        let mut status = status_with_size(cpu, memory);
-        status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
-
-        json!({
-            "apiVersion": "v1",
-            "kind": "Node",
-            "metadata": {"name": name, "labels": labels},
-            "status": status,
-        })
+        ready_node(name, &labels, &node_size(cpu, memory))
     }
 
     pub fn register(&self, node: &Value) -> Result<()> {
@@ -130,7 +122,9 @@ impl ApiLab {
     pub fn report_size(&self, node: &str, cpu: &str, memory: &str) -> Result<()> {
         let as_kubelet = Self::as_kubelet(node);
         let target = format!("node {node} --subresource=status {as_kubelet}");
-        self.patch(&target, &json!({"status": status_with_size(cpu, memory)}))
+        let size = node_size(cpu, memory);
+        let status = json!({"capacity": size, "allocatable": size});
+        self.patch(&target, &json!({"status": status}))
     }
 
     /// Reports a pod as running and Ready, as its kubelet would.
@@ -144,8 +138,7 @@ impl ApiLab {
     }
 }
 
-/// Returns the status of a Node whose whole capacity is allocatable.
-fn status_with_size(cpu: &str, memory: &str) -> Value {
-    let resources = json!({"cpu": cpu, "memory": memory, "pods": "110"});
-    json!({"capacity": resources, "allocatable": resources})
+/// Returns the capacity of a made-up Node, all of which is allocatable.
+fn node_size(cpu: &str, memory: &str) -> Value {
+    json!({"cpu": cpu, "memory": memory, "pods": "110"})
 }

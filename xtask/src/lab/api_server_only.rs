@@ -4,6 +4,7 @@
 //! caller makes up Nodes and Pods, and starts what it measures on the host.
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use super::{Admission, Lab, LabOptions};
 use crate::helm::Helm;
@@ -44,4 +45,18 @@ impl Lab {
         }
         Ok(())
     }
+}
+
+/// Returns a made-up Node that is Ready, and has `size` as its capacity and its allocatable.
+pub fn ready_node(name: &str, labels: &Value, size: &Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "status": {
+            "capacity": size,
+            "allocatable": size,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    })
 }

@@ -35,6 +35,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+pub use self::api_server_only::ready_node;
 pub use self::guest::{Guest, NODE};
 pub use self::initramfs::KUBELET_CONFIG;
 pub(crate) use self::initramfs::write_cpio_archive;

@@ -88,6 +88,12 @@ impl Lab {
     }
 
     fn start_cluster(&mut self, boot_files: Option<&BootFiles>) -> Result<()> {
+        // The agent is built first, since even idle guests would take CPU from the compiler.
+        let mut agent = None;
+        if self.options().install && self.options().has_guests() {
+            agent = Some(self.build_agent()?);
+        }
+
         self.create_network()?;
         let guests: Vec<Guest> = self.guests().collect();
         credentials::create(&self.dir.join("pki"), &guests)?;
@@ -108,10 +114,10 @@ impl Lab {
             self.wait_until_node_ready(&guest.name())?;
         }
 
+        if let Some(agent) = agent {
+            self.load_image(&agent)?;
+        }
         if self.options().install {
-            if self.options().has_guests() {
-                self.load_image(&self.build_agent()?)?;
-            }
             self.upgrade(&[])?;
         }
         Ok(())

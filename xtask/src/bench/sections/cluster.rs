@@ -20,7 +20,7 @@ use crate::bench::harness::Harness;
 use crate::bench::proc_stats::process_cpu_seconds;
 use crate::bench::results::{Bound, Reading, SectionResult};
 use crate::files;
-use crate::lab::{Lab, NODE};
+use crate::lab::{Lab, NODE, ready_node};
 use crate::run::Run;
 
 const SCENARIO: &str = "every rule on, a week of history for each pod";
@@ -88,16 +88,7 @@ fn label_for(pod_count: usize) -> String {
 /// Registers a Ready Node in the examples' pool, as its kubelet would.
 fn register_node(lab: &Lab) -> Result<()> {
     let size = json!({"cpu": "2", "memory": "8Gi", "pods": LARGE_NODE_PODS.to_string()});
-    let node = json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": NODE, "labels": {POOL_LABEL: "general"}},
-        "status": {
-            "capacity": size,
-            "allocatable": size,
-            "conditions": [{"type": "Ready", "status": "True"}],
-        },
-    });
+    let node = ready_node(NODE, &json!({POOL_LABEL: "general"}), &size);
     lab.apply(&node.to_string())?;
     Ok(())
 }
