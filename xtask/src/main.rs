@@ -12,7 +12,7 @@ enum Task {
     /// Watch the real agent govern real load on this machine. Needs root, and no cluster.
     Demo,
     /// Measure the agent on this machine, against no agent and models of its peers. Needs root.
-    Bench(xtask::bench::Options),
+    Bench(Box<xtask::bench::Options>),
     /// Compile the kernel programs into the object that the agent embeds.
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs from a new build.
@@ -47,7 +47,7 @@ enum Task {
 fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => xtask::demo::run()?,
-        Task::Bench(options) => xtask::bench::run(options)?,
+        Task::Bench(options) => xtask::bench::run(&options)?,
         Task::BuildEbpf { check: false } => xtask::ebpf::build()?,
         Task::BuildEbpf { check: true } => xtask::ebpf::check_reproduces()?,
         Task::Image { profile } => {

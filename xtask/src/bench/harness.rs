@@ -28,6 +28,7 @@ use crate::run::Run;
 const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The state that all sections of one benchmark run share.
+#[derive(Clone)]
 pub(super) struct Harness<'a> {
     pub options: &'a Options,
     /// The `plimsoll` binary to measure.
@@ -55,11 +56,7 @@ impl<'a> Harness<'a> {
             Some(path) => path.clone(),
             None => build_agent(&options.profile)?,
         };
-        ensure!(
-            agent_binary.is_file(),
-            "{} is no file: give --agent a built plimsoll",
-            agent_binary.display()
-        );
+        check_is_file(&agent_binary)?;
         cargo(&["build", "--bin", "plimsoll-load"]).run()?;
 
         // The first call calibrates the online load's work, so make it before any load runs.
@@ -79,6 +76,16 @@ impl<'a> Harness<'a> {
             time_to_kubelet_update: RefCell::default(),
             rng: RefCell::new(SmallRng::seed_from_u64(seed)),
             interrupted,
+        })
+    }
+
+    /// Returns a harness that measures another build of the agent.
+    pub(super) fn with_agent(&self, agent_binary: &Path) -> Result<Self> {
+        check_is_file(agent_binary)?;
+
+        Ok(Self {
+            agent_binary: agent_binary.to_owned(),
+            ..self.clone()
         })
     }
 
@@ -186,6 +193,15 @@ impl<'a> Harness<'a> {
 /// Each repeat of a comparison uses another offset, so that drift in the machine favours no item.
 pub(super) fn rotated<T: Copy>(items: &[T], offset: usize) -> impl Iterator<Item = T> {
     items.iter().copied().cycle().skip(offset).take(items.len())
+}
+
+fn check_is_file(agent_binary: &Path) -> Result<()> {
+    ensure!(
+        agent_binary.is_file(),
+        "{} is not a file: give the path of a built plimsoll",
+        agent_binary.display()
+    );
+    Ok(())
 }
 
 /// Returns the CPU's model name, or the architecture if the kernel gives none.

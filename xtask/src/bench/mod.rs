@@ -45,13 +45,13 @@ use crate::files;
 const RESULTS_JSON: &str = "results.json";
 
 /// Runs the chosen sections, and updates their results in the output folder.
-pub fn run(options: Options) -> Result<()> {
+pub fn run(options: &Options) -> Result<()> {
     let out_dir = match &options.out {
         Some(dir) => dir.clone(),
         None => files::target().join("bench"),
     };
     let mut results = Results::read(&out_dir.join(RESULTS_JSON))?;
-    let harness = Harness::new(&options)?;
+    let harness = Harness::new(options)?;
 
     for section in options.chosen_sections() {
         eprintln!("Measuring: {section:?}");

@@ -46,6 +46,9 @@ pub struct Options {
     /// Measure this binary, and build no agent.
     #[arg(long, value_name = "FILE", conflicts_with = "profile")]
     pub(super) agent: Option<PathBuf>,
+    /// Another build of the agent, such as the last release. Without it baseline is left out.
+    #[arg(long, value_name = "FILE")]
+    pub(super) baseline: Option<PathBuf>,
     /// The folder of results, by default target/bench. Sections that are not run are kept.
     #[arg(long, value_name = "DIR")]
     pub(super) out: Option<PathBuf>,
@@ -61,6 +64,9 @@ impl Options {
         let mut sections = Section::value_variants().to_vec();
         if self.bitbrains.is_none() {
             sections.retain(|section| !matches!(section, Section::Prediction | Section::Assess));
+        }
+        if self.baseline.is_none() {
+            sections.retain(|section| *section != Section::Baseline);
         }
         sections
     }
@@ -94,6 +100,8 @@ pub(super) enum Section {
     Memory,
     /// The agent's memory and CPU with every rule on, against a real API server
     Cluster,
+    /// Reaction and the agent's CPU, against another build; needs --baseline
+    Baseline,
     /// The predicted peak against simpler predictors; needs --bitbrains
     Prediction,
     /// The nodes that `assess` finds beside the alternatives, and its speed; needs --bitbrains

@@ -3,6 +3,7 @@
 //! A section's `run` measures its scenarios, records the samples, and checks its targets.
 
 mod assess;
+mod baseline;
 mod burst;
 mod cluster;
 mod consumption;
@@ -39,6 +40,7 @@ pub(super) fn run(section: Section, harness: &Harness) -> Result<SectionResult> 
         Section::Probe => probe::run(harness),
         Section::Memory => memory::run(harness),
         Section::Cluster => cluster::run(harness),
+        Section::Baseline => baseline::run(harness),
         Section::Prediction => prediction::run(harness),
         Section::Assess => assess::run(harness),
     }

@@ -19,7 +19,7 @@ use crate::bench::results::{Bound, Reading, SectionResult};
 use crate::bench::running::{RunningContender, StartConditions};
 use crate::bench::stats::quantile;
 
-const REACTION_TIME: &str = "time to 80% of the cut, ms";
+pub(super) const REACTION_TIME: &str = "time to 80% of the cut, ms";
 /// The share of the needed cut that must be in the cgroup to count as a reaction.
 const CUT_SHARE: f64 = 0.8;
 /// The share of the idle node's budget at which the quota counts as recovered.
@@ -35,7 +35,7 @@ const MAX_JITTER: Duration = Duration::from_millis(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const QUOTA_TIMEOUT: Duration = Duration::from_secs(45);
 
-const CALM_SCENARIO: &str = "online load steps up by a core";
+pub(super) const CALM_SCENARIO: &str = "online load steps up by a core";
 /// The target on a calm node: how many times sooner than the model of Koordinator to react.
 const CALM_MIN_SPEEDUP: f64 = 100.0;
 
@@ -129,7 +129,7 @@ fn contenders_with_a_quota(harness: &Harness) -> Vec<Contender> {
 }
 
 /// Times a series of steps against one agent, which recovers between them.
-fn measure_plimsoll(harness: &Harness, contender: Contender) -> Result<Vec<Duration>> {
+pub(super) fn measure_plimsoll(harness: &Harness, contender: Contender) -> Result<Vec<Duration>> {
     let mut node = TestNode::create(harness)?;
     let running = node.start_contender(contender, StartConditions::default())?;
     let recovered_quota = node.idle_budget() as f64 * RECOVERED_SHARE;
@@ -221,7 +221,7 @@ fn random_jitter(harness: &Harness) -> Duration {
     MAX_JITTER.mul_f64(harness.random_fraction())
 }
 
-fn reading_of(reaction_time: Duration) -> Reading {
+pub(super) fn reading_of(reaction_time: Duration) -> Reading {
     (REACTION_TIME, reaction_time.as_secs_f64() * 1e3)
 }
 
