@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload, is_long_run};
 use serde_json::json;
 
-use crate::{EvictionLog, Fleet, apply_balance_policy, busy_nodes};
+use crate::{EvictionLog, Fleet, apply_balance_policy, busy_nodes, start_ballast};
 
 const MIB: u64 = 1 << 20;
 
@@ -68,15 +68,6 @@ fn start_idle_pods_with_large_requests(cluster: &Cluster, nodes: &[String]) -> R
             .request("cpu", "1")
             .request("memory", "1500Mi")
             .with("spec nodeName", node.as_str())
-    };
-    let pods: Vec<Workload> = nodes.iter().map(pod_on).collect();
-    cluster.start(&pods)
-}
-
-/// Starts a pod that holds this much memory on each of `nodes`.
-fn start_ballast(cluster: &Cluster, nodes: &[String], mib: u64) -> Result<()> {
-    let pod_on = |node: &String| {
-        Workload::holding(&format!("ballast-{node}"), mib).with("spec nodeName", node.as_str())
     };
     let pods: Vec<Workload> = nodes.iter().map(pod_on).collect();
     cluster.start(&pods)

@@ -8,7 +8,7 @@ mod pause;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
-use plimsoll_tests::Cluster;
+use plimsoll_tests::{Cluster, Workload};
 use serde_json::Value;
 use xtask::lab::Lab;
 
@@ -41,6 +41,15 @@ impl Fleet {
 
 fn apply_balance_policy(cluster: &Cluster, spec: &Value) -> Result<()> {
     cluster.apply_policy("plimsoll.dev/v1alpha1", "BalancePolicy", spec)
+}
+
+/// Starts a pod that holds this much memory on each of `nodes`.
+fn start_ballast(cluster: &Cluster, nodes: &[String], mib: u64) -> Result<()> {
+    let pod_on = |node: &String| {
+        Workload::holding(&format!("ballast-{node}"), mib).with("spec nodeName", node.as_str())
+    };
+    let pods: Vec<Workload> = nodes.iter().map(pod_on).collect();
+    cluster.start(&pods)
 }
 
 /// Returns the names of the nodes whose row in `plimsoll status` meets `condition`.

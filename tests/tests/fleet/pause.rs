@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, NAMESPACE};
 use serde_json::json;
 
-use crate::{Fleet, apply_balance_policy, busy_nodes, nodes_with_status};
+use crate::{Fleet, apply_balance_policy, busy_nodes, nodes_with_status, start_ballast};
+
+/// About 3% of a node's memory. The agent alone can use under 1% of both its CPU and its memory.
+const BALLAST_MIB: u64 = 100;
 
 fn paused_nodes(cluster: &Cluster) -> Result<Vec<String>> {
     nodes_with_status(cluster, |row| row["state"].to_string().contains("paused"))
@@ -15,6 +18,10 @@ fn rejoin(cluster: &Cluster, node: &str) -> Result<()> {
     let guest = cluster.on(node)?;
     let old_uid = cluster.node_called(node)?.uid;
 
+    // Pods of a deleted Node may or may not be collected before it is back.
+    cluster.run(&format!(
+        "delete pods -n default --field-selector spec.nodeName={node}"
+    ))?;
     cluster.run(&format!("delete node {node}"))?;
     guest.exec("systemctl restart kubelet")?;
     cluster.until("a new Node", || {
@@ -35,6 +42,7 @@ fn a_node_that_joins_a_paused_cluster_is_paused() -> Result<()> {
     let no_node_is_busy = || Ok(busy_nodes(&cluster)?.is_empty());
 
     // Every node is above this line, so the busy taint shows which agents are acting.
+    start_ballast(&cluster, &nodes, BALLAST_MIB)?;
     let policy = json!({"line": {"cpuPercent": 1, "memoryPercent": 1}});
     apply_balance_policy(&cluster, &policy)?;
     cluster.until("three busy nodes", || Ok(busy_nodes(&cluster)? == nodes))?;
@@ -49,6 +57,7 @@ fn a_node_that_joins_a_paused_cluster_is_paused() -> Result<()> {
     }
 
     rejoin(&cluster, late_node)?;
+    start_ballast(&cluster, &[late_node.to_owned()], BALLAST_MIB)?;
     cluster.until("its agent to obey", || Ok(paused_nodes(&cluster)? == nodes))?;
     cluster.throughout(15, "no taint", no_node_is_busy)?;
 

@@ -162,6 +162,10 @@ fn check_top_redraws_in_a_terminal(cluster: &Cluster) -> Result<()> {
 }
 
 fn check_dashboard_has_data(cluster: &Cluster) -> Result<()> {
+    // The panel on balance is empty without such a policy.
+    let balance = json!({"line": {"cpuPercent": 70, "memoryPercent": 85}});
+    cluster.apply_policy("plimsoll.dev/v1alpha1", "BalancePolicy", &balance)?;
+
     let path = xtask::workspace().join("deploy/monitoring/dashboard.json");
     let dashboard: Value = serde_json::from_slice(&fs::read(path)?)?;
     let panels = dashboard["panels"].as_array().context("no panels")?;
