@@ -89,7 +89,7 @@ fn prices_and_sizes_that_cannot_be_right_are_refused_or_left_out() -> Result<()>
     for (price_list, expected, unexpected) in [
         (
             format!("{export}\nbig;256 GiB;64 vCPUs;$3,072 hourly\n"),
-            "just one way",
+            "invalid or ambiguous",
             "3072",
         ),
         (

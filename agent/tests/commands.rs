@@ -190,7 +190,7 @@ fn replay_predicts_after_a_day_from_the_past_alone() -> Result<()> {
         &["--svg", &chart.path().to_string_lossy(), "-f", EXAMPLES],
     )?;
     assert!(
-        summary.contains("of 24 predictions, the next day's peak passed 100%"),
+        summary.contains("of 24 predictions, 100% were below the next day's peak"),
         "{summary}"
     );
     assert_eq!(

@@ -133,9 +133,9 @@ spec:
                     minimum: 1
                     type: number
                   pods:
-                    description: >-
-                      Asks for these pods, in any namespace unless some are named. Others ask with
-                      the annotation plimsoll.dev/cpu-burst.
+                    description: |-
+                      The pods that get a CPU burst, in all namespaces unless some are listed. Other pods can opt
+                      in with the annotation plimsoll.dev/cpu-burst.
                     properties:
                       namespaces:
                         description: The names of the namespaces.
@@ -193,8 +193,9 @@ spec:
                     type: boolean
                   fixedBudget:
                     description: |-
-                      False drops the threshold, and leaves the rest. Default: true with a thresholdPercent, and
-                      else only on nodes where online pods preempt best-effort work, as from Linux 6.12.
+                      Whether to enforce thresholdPercent. The other settings apply either way. Defaults to true
+                      if thresholdPercent is set, or if online pods can preempt best-effort work on the node, as
+                      they can from Linux 6.12.
                     type: boolean
                   floor:
                     description: "The least quota, at least 10m. Default: the greater of 100m and 5% of real allocatable."
@@ -217,9 +218,9 @@ spec:
                         description: Default true.
                         type: boolean
                       target:
-                        description: >-
-                          A wait for a CPU that at most 1 in 200 of each online pod's may exceed. Default
-                          2ms.
+                        description: |-
+                          The target for each online pod's run queue delay. At most 1 in 200 of its waits for a CPU
+                          may be longer. Default 2ms.
                         type: string
                     type: object
                   longSlice:

@@ -58,7 +58,7 @@ struct Cli {
 enum Command {
     /// Show what Plimsoll would save, with nothing installed
     Assess(Box<assess::AssessOptions>),
-    /// Govern this node
+    /// Run the node agent
     #[cfg(target_os = "linux")]
     Agent(Box<AgentOptions>),
     /// Write policy status, rebalance, look after nodes whose agent is dead, and serve the webhook
@@ -74,7 +74,7 @@ enum Command {
     Doctor(Box<doctor::DoctorOptions>),
     /// Check policies
     Validate(Box<validate::ValidateOptions>),
-    /// Show why a node has its figures
+    /// Show how a node's allocatable, quota and taints were decided
     Explain(Box<explain::ExplainOptions>),
     /// Run the decision code over a trace of use
     Replay(Box<replay::ReplayOptions>),

@@ -25,7 +25,7 @@ pub struct ControllerOptions {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9443")]
     pub(crate) webhook_listen: SocketAddr,
 
-    /// How long a node may be without a ready agent before it is lowered to its restart floor
+    /// How long a node may be without a ready agent before its overcommit is wound down
     #[arg(
         long,
         env = "PLIMSOLL_DEAD_AGENT_AFTER",

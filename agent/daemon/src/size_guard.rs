@@ -200,8 +200,9 @@ impl SizeGuard {
         cluster::merge_patch_status(&self.nodes, &node.name, &patch).await?;
 
         let message = format!(
-            "admission does not amplify this Node, so one report of kubelet's was let through and \
-             the allocatable {} written back; run `plimsoll doctor`",
+            "Plimsoll's admission policy or webhook is not amplifying this Node, so the agent \
+             allowed one kubelet status update and then restored the allocatable to {}; run \
+             `plimsoll doctor`",
             amplified.allocatable
         );
         let event = Event::new(EventReason::Degraded, message);

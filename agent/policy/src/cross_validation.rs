@@ -151,5 +151,7 @@ fn namespace_errors<P: Policy>(object: &PolicyObject<P>, namespaces: &[&str]) ->
     }
 
     let choices = namespaces.join(" or ");
-    vec![format!("metadata.namespace: does not count; use {choices}")]
+    vec![format!(
+        "metadata.namespace: the object is ignored in this namespace; use {choices}"
+    )]
 }

@@ -76,8 +76,7 @@ impl Diagnostics {
             Err(error) => error,
         };
 
-        let message = error.inner().to_string();
-        let problem = message.replace("expected f64", "expected a number");
+        let problem = without_rust_types(&error.inner().to_string());
 
         let is_in_nested_field = error.path().iter().next().is_some();
         if is_in_nested_field {
@@ -123,7 +122,7 @@ impl Diagnostics {
             return Some(duration);
         }
 
-        let problem = format!("{text:?} is no duration; write it like 2ms, 300s or 1h30m");
+        let problem = format!("invalid duration {text:?}; write it like 2ms, 300s or 1h30m");
         self.error(path, problem);
         None
     }
@@ -145,4 +144,21 @@ impl Diagnostics {
         }
         Some(period)
     }
+}
+
+/// Rewords an error of serde's that ends in a Rust type, such as "expected u32", for YAML's authors.
+pub(crate) fn without_rust_types(message: &str) -> String {
+    let Some((problem, expected)) = message.rsplit_once(", expected ") else {
+        return message.into();
+    };
+
+    let expected = match expected {
+        "f64" => "a number",
+        "i32" | "i64" => "a whole number",
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number of 0 or more",
+        "a sequence" => "a list",
+        name if name.starts_with("struct ") => "a map",
+        other => other,
+    };
+    format!("{problem}, expected {expected}")
 }

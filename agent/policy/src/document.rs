@@ -9,7 +9,10 @@ use plimsoll_core::{model::quantity, policy::Kind, text::escape_control_chars};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api_resource::{KindExt, OVERLAY_KIND, overlay_resource};
+use crate::{
+    api_resource::{KindExt, OVERLAY_KIND, overlay_resource},
+    diagnostics::without_rust_types,
+};
 
 /// The names of the maps whose values are quantities.
 const QUANTITY_MAPS: [&str; 14] = [
@@ -72,7 +75,7 @@ impl Document {
         let problem = if is_error {
             format!("kind: is unknown; write {}", likely_kinds.join(" or "))
         } else {
-            "is no policy".into()
+            "is not a policy".into()
         };
 
         Some(SkipReason {
@@ -102,7 +105,10 @@ impl Document {
     pub fn parse_part<T: DeserializeOwned>(&self, mut part: Value) -> Result<T> {
         normalize_scalars(&mut part, "")
             .map_err(|problem| anyhow!("{}: {problem}", self.name()))?;
-        serde_path_to_error::deserialize(part).map_err(|error| anyhow!("{}: {error}", self.name()))
+        serde_path_to_error::deserialize(part).map_err(|error| {
+            let problem = without_rust_types(&error.to_string());
+            anyhow!("{}: {problem}", self.name())
+        })
     }
 }
 

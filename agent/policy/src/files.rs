@@ -47,7 +47,7 @@ enum ManifestProblem {
     Encoding(#[from] std::str::Utf8Error),
     #[error("{0}")]
     Syntax(String),
-    #[error("document {number} holds something that is no Kubernetes object; each needs a kind")]
+    #[error("document {number} holds something other than a Kubernetes object; each needs a kind")]
     NotAnObject { number: usize },
 }
 

@@ -9,7 +9,7 @@ pub(crate) fn check_key(key: &str) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "{key:?} is no label key; write one like example.com/pool"
+        "invalid label key {key:?}; write one like example.com/pool"
     ))
 }
 
@@ -19,7 +19,7 @@ pub(crate) fn check_value(value: &str) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "{value:?} is no label value; use up to 63 letters, digits, '-', '_' and '.'"
+        "invalid label value {value:?}; use up to 63 letters, digits, '-', '_' and '.'"
     ))
 }
 

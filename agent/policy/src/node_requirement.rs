@@ -26,7 +26,6 @@ const MAX_DESCRIBED_VALUES: usize = 6;
 // a label selector, it can compare numbers, and it reads deprecated labels as their successors.
 // This is no doc comment, since one would become a description in the CRD.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(expecting = "struct Requirement")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
         "rule": "!(self.operator in ['In', 'NotIn']) || \

@@ -78,8 +78,8 @@ impl fmt::Display for WarningReason {
                 previous,
             } => write!(
                 f,
-                "has thresholds out of order: {threshold} is too low for {previous}; raise the \
-                 one, or lower the other"
+                "has thresholds out of order: {threshold} is too low relative to {previous}; \
+                 raise the first, or lower the second"
             ),
             Self::StaticCpuManager => write!(
                 f,

@@ -29,7 +29,7 @@ pub(crate) struct LabelSelector {
 // An item of `matchExpressions`, as it is written and before it is checked. Unlike a
 // `NodeRequirement`, it has no numeric comparisons and takes no unknown fields.
 #[derive(Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct Requirement")]
+#[serde(deny_unknown_fields)]
 struct MatchExpression {
     key: String,
     operator: MatchOperator,

@@ -299,14 +299,17 @@ fn explain_mismatches<P: Policy>(objects: &[PolicyObject<P>], target: &Target) -
 
         if lines.len() < MAX_EXPLAINED_MISMATCHES {
             let reason = policy.explain_mismatch(target);
-            lines.push(format!("{} misses the node: {reason}", object.source));
+            lines.push(format!(
+                "{} does not match the node: {reason}",
+                object.source
+            ));
         } else {
             unexplained += 1;
         }
     }
 
     if unexplained > 0 {
-        lines.push(format!("{unexplained} more of that kind miss it too"));
+        lines.push(format!("and {unexplained} more of the same kind"));
     }
     lines
 }

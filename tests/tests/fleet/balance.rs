@@ -48,7 +48,7 @@ fn a_hot_node_is_avoided_and_cooled_and_a_hot_fleet_is_left_alone() -> Result<()
     // A new pod still finds a node, and nothing more is moved.
     schedule_pod(&cluster, "not-pending")?;
     cluster.until("the reason", || {
-        cluster.has_event("NothingToEvict", "no node of its policy is cool")
+        cluster.has_event("NothingToEvict", "no node under this policy has headroom")
     })?;
     cluster.throughout(60, "no move", || Ok(moves.count()? == 1))
 }

@@ -146,7 +146,7 @@ fn the_webhook_works_on_the_hosts_network_and_doctor_names_a_missing_bus() -> Re
     let needs_systemd = cluster.options().driver == Driver::Systemd;
     cluster.until("both findings", || {
         let findings = cluster.plimsoll(&["doctor"])?;
-        let names_missing_bus = findings.contains("systemd cannot be told");
+        let names_missing_bus = findings.contains("quota through systemd");
         Ok(findings.contains(ADMISSION_WORKS) && names_missing_bus == needs_systemd)
     })
 }

@@ -119,7 +119,7 @@ fn count_entries(map_id: u64) -> Result<usize> {
         .read()?;
 
     let entries: Vec<serde_json::Value> = serde_json::from_str(&dump)
-        .with_context(|| format!("bpftool's dump of map {map_id} is no JSON list"))?;
+        .with_context(|| format!("bpftool's dump of map {map_id} is not a JSON list"))?;
     Ok(entries.len())
 }
 

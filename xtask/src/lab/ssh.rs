@@ -70,7 +70,7 @@ impl Lab {
         let file = file.as_ref();
         let file_name = file
             .file_name()
-            .with_context(|| format!("{} is no file", file.display()))?;
+            .with_context(|| format!("{} is not a file", file.display()))?;
         let destination = format!("/opt/{}", file_name.display());
 
         self.exec_with_file(file, |source| {

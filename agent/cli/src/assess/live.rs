@@ -42,7 +42,7 @@ pub(super) struct LiveOptions {
     /// The label that names a node's pool [default: Plimsoll's, Karpenter's or the provider's]
     #[arg(long, value_name = "KEY")]
     pool_label: Option<String>,
-    /// Kubelet gives Guaranteed pods that ask for whole cores their own
+    /// Assume kubelet's static CPU manager policy, which gives Guaranteed pods exclusive cores
     #[arg(long)]
     static_cpu_manager: bool,
     #[command(flatten)]

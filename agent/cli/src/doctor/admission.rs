@@ -100,8 +100,8 @@ async fn check_validating_policies(client: &Client, checkup: &mut Checkup) -> Re
         checkup.warn("permissions", CLUSTER, message, FIX_BY_INSTALLING);
     }
     if !binding_exists(client, objects::SIZE_GUARD).await? {
-        let message = "the size guard is missing, so a kubelet that restarts while admission \
-                       fails kills pods";
+        let message = "the size guard (a ValidatingAdmissionPolicy) is missing, so kubelet can \
+                       kill pods if it restarts while Plimsoll's admission is down";
         checkup.warn("admission", CLUSTER, message, FIX_BY_INSTALLING);
     }
     Ok(())

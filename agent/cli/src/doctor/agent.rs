@@ -28,7 +28,7 @@ pub(super) fn check(node: &str, report: &AgentReport, checkup: &mut Checkup) {
     check_pod_protection(node, &status.pod_features, checkup);
 
     if let Some(failure) = &report.state_failure {
-        let fix = "free or repair the folder; decisions go on meanwhile";
+        let fix = "free up space in the state folder, or repair it; the agent keeps working";
         checkup.warn("state", node, failure, fix);
     }
     for error in &status.policy_errors {
@@ -53,9 +53,10 @@ fn check_enforcement(node: &str, report: &AgentReport, checkup: &mut Checkup) {
     }
 
     if report.systemd_failure.is_some() {
-        let message = "systemd cannot be told of the quota, and undoes it each minute";
-        let fix = "the host must run D-Bus, and agent.systemd be true; under SELinux, set \
-                   agent.seLinuxOptions";
+        let message = "the agent cannot set the best-effort CPU quota through systemd, so systemd \
+                       resets it every minute";
+        let fix = "check that the host runs D-Bus and that the chart's agent.systemd is true; \
+                   under SELinux, set agent.seLinuxOptions";
         checkup.warn("systemd", node, message, fix);
     }
 
@@ -86,7 +87,8 @@ fn check_evictions(node: &str, status: &GovernorStatus, checkup: &mut Checkup) {
 
     for cause in status.halted.keys() {
         let rule = cause.name();
-        let message = format!("{rule} has stopped evicting, since it did not help");
+        let message =
+            format!("the rule {rule} has stopped evicting, since its last evictions did not help");
         let fix = "see `plimsoll explain NODE --since 1h`";
         checkup.warn("evictions", node, message, fix);
     }

@@ -151,8 +151,8 @@ impl PodScan {
             let message = format!("time ran out after {read} pods, so the others are not checked");
             checkup.warn("pods", CLUSTER, message, "raise --timeout");
         } else if checkup.results().len() == results_before {
-            let message = "no other agent, no BestEffort system pod, and none that inherits an \
-                           amplified figure";
+            let message = "found no other overcommit agent, no BestEffort system pod, and no pod \
+                           that takes a limit from the amplified allocatable";
             checkup.pass("pods", CLUSTER, message);
         }
     }
@@ -170,7 +170,7 @@ fn check_workload(
 
     if pod.is_other_agent {
         let message = "another agent governs these nodes, so Plimsoll only observes there";
-        let fix = "remove one of the two, or correct the finding with otherAgents.exclude";
+        let fix = "remove one of the agents; if this is a false positive, set otherAgents.exclude";
         checkup.warn("other agents", &workload, message, fix);
     }
 

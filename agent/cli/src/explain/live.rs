@@ -106,7 +106,8 @@ fn agent_remarks(report: &AgentReport) -> Vec<String> {
     for (cause, since) in &status.halted {
         let rule = cause.name();
         remarks.push(format!(
-            "{rule} evicts nothing for an hour from {since:.0}, since it did not help"
+            "the rule {rule} stopped evicting for an hour at {since:.0}, since its last evictions \
+             did not help"
         ));
     }
     if let Some(other_agent) = &status.other_agent {

@@ -34,7 +34,7 @@ pub(crate) struct ExplainOptions {
     /// The use of the online pods without exclusive cores, such as cpu=1500m,memory=6Gi
     #[arg(long, value_name = "cpu=Q,memory=Q", conflicts_with = "node", value_parser = input::amounts)]
     usage: Option<Usage>,
-    /// Lead with the node's decisions of this long, such as 30m
+    /// First list the agent's decisions from this far back, such as 30m
     #[arg(long, value_name = "DURATION", conflicts_with = "files", value_parser = parse_duration)]
     since: Option<Duration>,
     #[command(flatten)]

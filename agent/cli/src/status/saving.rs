@@ -114,7 +114,7 @@ impl PoolSaving {
         if !self.unused_nodes.is_empty() {
             let names = abbreviate_list(&self.unused_nodes, MAX_LISTED_NODES);
             sentences.push(format!(
-                "Cordoned and empty nodes are no saving until they are gone: {names}."
+                "Cordoned and empty nodes save nothing until they are gone: {names}."
             ));
         }
         if let Some(autoscaler) = self.autoscaler {

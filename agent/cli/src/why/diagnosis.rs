@@ -48,7 +48,7 @@ impl WaitDiagnosis {
             let percent = 100.0 * largest.share;
             return Self {
                 summary: format!(
-                    "{pod} waits most for {cause}: {totals}, {percent:.0}% of it for that."
+                    "{pod} waits most for {cause}: {totals} ({percent:.0}% for this cause)."
                 ),
                 advice: largest.advice,
             };
@@ -190,8 +190,8 @@ fn wait_for_reclaim(trace: &WaitTrace) -> WaitShare {
     let advice = if is_mostly_node_wide {
         "The node is short of memory: lower its memory ratio, or turn on cacheFirst."
     } else {
-        "Raise its memory limit. If it is not at that limit, all pods together are at the node's: \
-         turn on cacheFirst."
+        "Raise its memory limit. If the pod is below its own limit, the node's pods together have \
+         reached the kubepods limit: turn on cacheFirst."
     };
     WaitShare::new(trace.reclaim_share, "memory reclaim", advice)
 }

@@ -210,7 +210,7 @@ pub(crate) async fn trace_pod(
 ) -> Result<WhyReport> {
     ensure!(
         is_safe_name(&uid.0),
-        "{} is no pod's UID; see `plimsoll top`",
+        "invalid pod UID {}; see `plimsoll top`",
         quote_excerpt(&uid.0)
     );
 

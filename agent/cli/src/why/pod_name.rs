@@ -24,7 +24,7 @@ impl PodName {
         };
         ensure!(
             namespace.is_none_or(is_safe_name) && is_safe_name(name),
-            "{} is no pod's name; write NAME or NAMESPACE/NAME",
+            "invalid pod name {}; write NAME or NAMESPACE/NAME",
             quote_excerpt(text)
         );
 

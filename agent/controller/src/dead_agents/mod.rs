@@ -143,7 +143,8 @@ impl DeadAgentHandler {
     async fn announce_lowering(&self, name: &str) {
         let seconds = self.tracker.grace_period().as_secs();
         let message = format!(
-            "{name} has had no ready agent for {seconds} s, and is lowered to its restart floor"
+            "{name} has had no ready agent for {seconds} s, so its allocatable is lowered as far \
+             as its pods' requests allow; check the agent's pod"
         );
         warn!("{message}");
 

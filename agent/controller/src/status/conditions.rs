@@ -206,7 +206,7 @@ fn cannot_rebalance(coverage: &PolicyCoverage) -> Option<DesiredCondition> {
     if lacks_eviction_policy {
         let nodes = pluralize(coverage.without_movable_pods, "node");
         messages.push(format!(
-            "on {nodes} no eviction policy lets a pod go; add one"
+            "on {nodes} no eviction policy allows any pod to be evicted and moved; add one"
         ));
     }
     if let Some(example) = coverage.unreachable_nodes.first() {

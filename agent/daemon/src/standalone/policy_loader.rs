@@ -82,7 +82,7 @@ fn explain_accidental_loss(
     if let Some(misspelt) = misspelt {
         let kind = Kind::of(&earlier.value)?;
         return Some(format!(
-            "{}: kind: is no policy's; write {kind}",
+            "{}: kind: is unknown; write {kind}",
             misspelt.name()
         ));
     }

@@ -21,7 +21,7 @@ pub enum Error {
         .0.display()
     )]
     NoTree(PathBuf),
-    #[error("{} is no kubepods tree; create it, with a besteffort cgroup inside", .0.display())]
+    #[error("{} is not a kubepods tree; create it, with a besteffort cgroup inside", .0.display())]
     NotATree(PathBuf),
 }
 

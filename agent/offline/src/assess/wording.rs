@@ -169,10 +169,10 @@ impl PoolAssessment {
 
     fn describe_rightsizer(&self) -> String {
         let Some(rightsizer) = &self.rightsizer else {
-            return "a model of one finds no nodes for the pods".into();
+            return "a simulated rightsizer finds no node count that fits the pods".into();
         };
         format!(
-            "a model of one needs {}, overloaded {} of the time, with no reserve",
+            "a simulated rightsizer needs {}, overloaded {} of the time, with no reserve",
             self.describe_alternative(rightsizer.nodes),
             describe_share(rightsizer.overloaded_share)
         )

@@ -22,7 +22,7 @@ const MEMORY_AVAILABLE: &str = "memory.available";
 
 /// The kubelet settings that change a node's allocatable.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "struct Kubelet")]
+#[serde(default, rename_all = "camelCase", expecting = "a map")]
 pub(super) struct KubeletSettings {
     max_pods: Option<u64>,
     pods_per_core: Option<u64>,

@@ -114,7 +114,7 @@ impl NodePool {
         if !spec["limits"].is_null() {
             caveats.add(
                 pool.describe(),
-                "its limits are not held against the nodes needed",
+                "its spec.limits is ignored, so the nodes needed may exceed it",
             );
         }
         Ok(pool)

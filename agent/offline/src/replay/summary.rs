@@ -116,8 +116,8 @@ impl ResourceSummary {
             return "  no prediction to judge: that needs over two days of trace".into();
         };
         format!(
-            "  of {} predictions, the next day's peak passed {misses}, and would have overloaded \
-             a full node in {overloads}",
+            "  of {} predictions, {misses} were below the next day's peak, and {overloads} would \
+             have let a full node be overloaded",
             self.checked_steps
         )
     }

@@ -16,7 +16,7 @@ use crate::{
 
 /// Turns AdminQoSConfigurations on, and says which node labels they may select by.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct KatalystCustomConfigSpec {
     /// The resource that this object governs. Plimsoll acts only on adminqosconfigurations.
     target_type: TargetType,

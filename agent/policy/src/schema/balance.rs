@@ -25,11 +25,7 @@ pub(super) const DEFAULT_REBALANCE_AFTER: Duration = Duration::from_mins(10);
 
 /// Steers new pods toward cool nodes, and can move pods off hot ones.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Spec"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct BalancePolicySpec {
     /// The nodes to govern. Pods move only among them. Default all.
     node_selector: Option<LabelSelector>,
@@ -43,11 +39,7 @@ pub(crate) struct BalancePolicySpec {
 
 // The section `spec.line`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Line"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct BusyLineSection {
     /// In percent of real allocatable CPU. Default 70.
     #[schemars(range(min = 1, max = 100))]
@@ -59,7 +51,7 @@ struct BusyLineSection {
 
 // The section `spec.rebalance`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct Rebalance")]
+#[serde(deny_unknown_fields)]
 struct RebalanceSection {
     /// Only pods that an eviction policy allows are moved. Default false.
     enabled: Option<bool>,

@@ -3,12 +3,8 @@
 //! Each kind has two types. Its `…Spec` mirrors the YAML, and the CRD is generated from it. The
 //! type that is named after the kind holds the validated result, and implements [`Policy`].
 //!
-//! Users see two things of the types that mirror the YAML:
-//!
-//! - Their doc comments are the CRD's descriptions, which `kubectl explain` prints. A comment for
-//!   developers is therefore written with `//`.
-//! - Serde names the type when a section is no map, as in "expected struct Spec". The attribute
-//!   `expecting` keeps that message independent of the Rust name.
+//! The doc comments of the types that mirror the YAML are the CRD's descriptions, which
+//! `kubectl explain` prints. A comment for developers is therefore written with `//`.
 
 pub(crate) mod allow_list;
 pub(crate) mod balance;

@@ -27,7 +27,7 @@ const RATIOS_PATH: &str = "spec.resourceOvercommitRatio";
 
 /// Makes the nodes of one pool look larger to the scheduler than they are.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.overcommitStrategyType) || self.overcommitStrategyType != 'dynamic' || \
         (has(self.targetLoadThreshold) && \
@@ -57,7 +57,6 @@ enum OvercommitStrategy {
 // The section `spec.resourceOvercommitRatio`. Its validation rule refuses other resources by
 // counting the fields through `dyn`, since CEL cannot name an untyped or unknown field.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(expecting = "struct Ratios")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "size(dyn(self)) == (has(dyn(self).cpu) ? 1 : 0) + (has(dyn(self).memory) ? 1 : 0)",
     "message": "only cpu and memory can be amplified",

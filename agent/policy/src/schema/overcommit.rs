@@ -56,11 +56,7 @@ const CPU_MIN_POD_AGE: Duration = Duration::from_mins(10);
 
 /// Overcommits a pool of nodes as far as its real load allows, and guards it against overload.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Spec"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct OvercommitPolicySpec {
     /// The nodes of the pool, by labels that new nodes have too. Write {} for every node.
     node_selector: LabelSelector,
@@ -84,11 +80,7 @@ pub(crate) struct OvercommitPolicySpec {
 
 // The sections `spec.cpu` and `spec.memory`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Resource"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct ResourceSection {
     /// The most that a node's allocatable is multiplied by. 1 leaves it real.
     #[schemars(range(min = 1))]
@@ -110,7 +102,7 @@ fn limit_max_ratio(cap: u8) -> impl FnMut(&mut schemars::Schema) {
 
 // The section `spec.eviction`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct Eviction")]
+#[serde(deny_unknown_fields)]
 struct EvictionSection {
     /// The default, replicated, is pods whose workload has another ready replica, and batch pods. annotated is only pods with katalyst.kubewharf.io/evictable=true.
     scope: Option<Scope>,
@@ -127,7 +119,7 @@ enum Scope {
 
 // The section `spec.rebalance`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct Rebalance")]
+#[serde(deny_unknown_fields)]
 struct RebalanceSection {
     /// Only pods within eviction.scope are moved. Default false.
     enabled: Option<bool>,

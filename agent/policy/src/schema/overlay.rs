@@ -37,7 +37,7 @@ const BUILT_IN_RESOURCES: [&str; 9] = [
 
 /// Changes the price or the extra capacity of the instance types that it matches.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.price) || !has(self.priceAdjustment)",
     "message": "set price or priceAdjustment, not both",
@@ -205,7 +205,7 @@ impl NodeOverlaySpec {
             (Some(LenientString(text)), None) => {
                 let price = PriceChange::parse_fixed(text);
                 if price.is_none() {
-                    let problem = format!("{text:?} is no price; write it like \"0.25\"");
+                    let problem = format!("invalid price {text:?}; write it like \"0.25\"");
                     diagnostics.error("spec.price", problem);
                 }
                 price
@@ -215,7 +215,7 @@ impl NodeOverlaySpec {
                 if adjustment.is_none() {
                     let hint = "write it in quotes and with a sign, like \"+0.50\" or \"-30%\", \
                                 down to \"-100%\"";
-                    let problem = format!("{text:?} is no adjustment; {hint}");
+                    let problem = format!("invalid adjustment {text:?}; {hint}");
                     diagnostics.error("spec.priceAdjustment", problem);
                 }
                 adjustment

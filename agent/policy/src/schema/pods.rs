@@ -14,11 +14,7 @@ use crate::{
 };
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Pods"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct PodsSection {
     /// The names of the namespaces.
     #[schemars(length(max = 1000))]
@@ -33,7 +29,7 @@ impl PodsSection {
         let namespaces = self.namespaces.as_deref().unwrap_or_default();
         for name in namespaces {
             if !labels::is_dns_label(name) {
-                let problem = format!("{name:?} is no namespace's name; list each by its name");
+                let problem = format!("invalid namespace {name:?}; list each by its name");
                 diagnostics.error(&format!("{path}.namespaces"), problem);
             }
         }

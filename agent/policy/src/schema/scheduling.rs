@@ -20,7 +20,7 @@ use crate::{
 
 /// Stops new pods from landing on nodes whose load has reached a threshold.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct NodeSchedulingConfigSpec {
     /// The nodes to govern. An empty selector matches all of them, and a missing one none.
     node_selector: Option<LabelSelector>,

@@ -12,7 +12,6 @@ use crate::{diagnostics::Diagnostics, json::UnknownFields};
 pub(super) const THRESHOLDS_PATH: &str = "spec.targetLoadThreshold";
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(expecting = "struct Thresholds")]
 pub(super) struct LoadThresholdSection {
     /// In percent of real allocatable CPU.
     #[schemars(range(min = 1, max = 100))]

@@ -91,7 +91,7 @@ fn settings_that_are_too_broad_or_out_of_range_are_refused() {
         ),
         (
             json!({"batch": {"convert": {"namespaces": ["*"]}}}),
-            "is no namespace's name",
+            "invalid namespace",
         ),
         (
             json!({"batch": {"memoryPercent": 0, "convert": {"namespaces": ["a"]}}}),
@@ -108,6 +108,25 @@ fn settings_that_are_too_broad_or_out_of_range_are_refused() {
         (
             json!({"cacheFirst": {"maxPerSecond": 100}}),
             "write 1Mi or more",
+        ),
+    ];
+
+    for (spec, error) in cases {
+        let set = set_of(&[colocation_policy("own", spec)]);
+
+        assert_any_contains(&report_of(&set, "own").errors, error);
+    }
+}
+
+#[test]
+fn an_error_of_type_names_no_rust_type() {
+    let cases = [
+        (json!({"burst": true}), "expected a map"),
+        (json!({"nodeSelector": "a=b"}), "expected a map"),
+        (json!({"burst": {"maxPercent": "a"}}), "expected a number"),
+        (
+            json!({"batch": {"convert": {"namespaces": "a"}}}),
+            "expected a list",
         ),
     ];
 

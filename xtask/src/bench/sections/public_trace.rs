@@ -52,7 +52,7 @@ pub(super) fn read_workloads<T>(path: &Path, convert: impl Fn(Row) -> T) -> Resu
     let mut by_name: BTreeMap<String, Vec<T>> = BTreeMap::new();
     for record in reader.deserialize::<(String, Vec<f64>)>() {
         let (name, columns) =
-            record.with_context(|| format!("{} is no gzip CSV", path.display()))?;
+            record.with_context(|| format!("{} is not a gzipped CSV", path.display()))?;
         let row = Row::from_columns(&columns).with_context(|| {
             format!(
                 "{} has neither Bitbrains' nor Google's columns",

@@ -220,7 +220,8 @@ fn check_node_pool(subject: &str, spec: &Value, checkup: &mut Checkup) {
         && is_long_wait(wait)
     {
         let message = format!(
-            "with consolidateAfter: {wait}, few of these fuller nodes are ever quiet for long enough"
+            "consolidateAfter: {wait} delays consolidation, since overcommitted nodes seldom go \
+             that long without a pod being added or removed"
         );
         let fix = "set spec.disruption.consolidateAfter to about 5m";
         checkup.warn(CHECK, subject, message, fix);
@@ -309,8 +310,8 @@ fn check_shapes(nodes: &[AutoscaledNode], checkup: &mut Checkup) {
                 "memory fills before the amplified CPU does; machines with {gib:.1} GiB for each \
                  core would fill both"
             );
-            let fix = "move the pool to such machines, or raise memory.maxRatio; undo the first if \
-                       you ever release the pool";
+            let fix = "raise memory.maxRatio, or move the pool to such machines (and move it back \
+                       if you stop overcommitting it)";
             checkup.warn(CHECK, name, message, fix);
         }
     }

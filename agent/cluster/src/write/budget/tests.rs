@@ -263,7 +263,7 @@ async fn a_workloads_share_is_of_the_lesser_of_its_desired_and_present_replicas(
 
     assert_eq!(
         reservation.wait_reason(),
-        "team/Deployment/web has lost its share of pods in 5m"
+        "team/Deployment/web hit its eviction limit in the last 5m"
     );
     let expected = [
         &read_lease(WEB_SLOT),
@@ -279,7 +279,7 @@ async fn a_node_that_cannot_use_the_budget_waits() {
 
     assert_eq!(
         reservation.wait_reason(),
-        "it cannot be used: the agents have not been counted yet"
+        "the budget is unavailable: the agents have not been counted yet"
     );
     assert_eq!(lines(&reservation.requests), [READ_CLUSTER]);
 }

@@ -256,7 +256,8 @@ fn attempt_event(order: &EvictionOrder, candidate: &Candidate, result: &Result<(
         Err(error) if EvictionReply::of(result) == EvictionReply::Unknown => {
             let why = describe_error(error);
             let message = format!(
-                "cannot tell whether {name} was evicted, so its rule waits as if it was: {why}"
+                "cannot tell whether {name} was evicted, so the next eviction is delayed as if it \
+                 was: {why}"
             );
             Event::new(EventReason::EvictionFailed, message).with_source(&order.source)
         }

@@ -36,10 +36,11 @@ impl fmt::Display for NoMove {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NotDue => "it is not due",
-            Self::NoCoolNode => "no node of its policy is cool",
-            Self::NoMovablePod => "eviction policy allows no pod that an owner would replace",
+            Self::NoCoolNode => "no node under this policy has headroom",
+            Self::NoMovablePod => "the node has no replicated pod that is eligible for eviction",
             Self::WouldNotHelp => {
-                "the pods that fit elsewhere, and have not moved lately, would not cool it"
+                "moving the pods that fit elsewhere, and have not moved recently, would not bring \
+                 the node below the threshold"
             }
         })
     }

@@ -60,10 +60,10 @@ impl fmt::Display for WaitReason {
             }
             Self::TooManyPods { workload, window } => {
                 let window = friendly(*window);
-                write!(f, "{workload} has lost its share of pods in {window}")
+                write!(f, "{workload} hit its eviction limit in the last {window}")
             }
             Self::MovedRecently(workload) => write!(f, "{workload} has moved in the last hour"),
-            Self::Unavailable(error) => write!(f, "it cannot be used: {error}"),
+            Self::Unavailable(error) => write!(f, "the budget is unavailable: {error}"),
         }
     }
 }

@@ -237,7 +237,8 @@ impl Governor {
                 self.cgroups.are_missing = true;
                 self.quota.forget_decision();
 
-                let message = format!("the cgroups are gone, so none is governed: {reason}");
+                let message =
+                    format!("the cgroups are gone, so the agent cannot manage them: {reason}");
                 let event = Event::new(EventReason::Degraded, message);
                 driver.emit(event, EventSubject::Node);
             }

@@ -123,15 +123,15 @@ fn events_for_change(before: &EffectivePolicy, after: &EffectivePolicy) -> Vec<E
     let mut events = Vec::new();
 
     if after.is_draining && !before.is_draining {
-        let message = "no policy amplifies the node any more, and it keeps its guards until \
-                       its pods fit its real size";
+        let message = "no policy amplifies the node any more; its taint and eviction rules stay \
+                       active until its pods' requests fit its real size";
         events.push(Event::new(EventReason::Policy, message.into()));
     }
 
     if after.omits_default_budget && !before.omits_default_budget {
-        let message = "no fixed budget: online pods cannot preempt best-effort work on this node, \
-                       so a quota would lengthen their waits; `plimsoll doctor` says why, or to \
-                       have one all the same, set cpu.fixedBudget";
+        let message = "best-effort pods get no fixed CPU budget: online pods cannot preempt them \
+                       on this node, so a quota would make online pods wait longer; run \
+                       `plimsoll doctor` for the cause, or set cpu.fixedBudget=true to force one";
         events.push(Event::new(EventReason::Throttle, message.into()));
     }
 

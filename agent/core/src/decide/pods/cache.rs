@@ -57,8 +57,8 @@ impl fmt::Display for CacheState {
                 kept,
             } => write!(
                 f,
-                "{free} is free, of {free_target} to keep so; best-effort pods have {best_effort} \
-                 of cache, and keep {kept}"
+                "{free} of memory is free, and the target is {free_target}; best-effort pods have \
+                 {best_effort} of page cache, and may keep up to {kept}"
             ),
         }
     }

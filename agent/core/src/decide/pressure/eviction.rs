@@ -286,7 +286,8 @@ impl EvictionTracker {
             && let Some(why) = Exemption::of(pod, scope, request.cause, snapshot.wall)
         {
             return Some(format!(
-                "it may not be evicted, since {why}; no pod within its request goes in its place"
+                "the leaking pod cannot be evicted, since {why}; pods that stay within their \
+                 memory request are not evicted instead"
             ));
         }
         if scope == EvictionScope::Nothing {

@@ -9,7 +9,7 @@ use crate::{
     policy::{EvictionCause, EvictionScope},
 };
 
-/// Why a rule may not evict a pod. `Display` completes the sentence "it may not be evicted, since".
+/// Why a rule may not evict a pod. `Display` completes the sentence "... cannot be evicted, since".
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Exemption {
     Terminating,
@@ -63,7 +63,7 @@ impl fmt::Display for Exemption {
             Self::Reserved => f.write_str("its OvercommitPolicy lists it as reserved"),
             Self::DoNotEvict(why) => why.fmt(f),
             Self::LocalData => f.write_str("it would lose the data in its emptyDir"),
-            Self::OutOfScope(scope) => write!(f, "it is no {}", describe_scope(*scope)),
+            Self::OutOfScope(scope) => write!(f, "it is not a {}", describe_scope(*scope)),
         }
     }
 }

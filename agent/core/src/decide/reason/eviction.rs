@@ -40,7 +40,7 @@ impl fmt::Display for EvictionReason {
             ),
             Self::Starvation { below } => write!(
                 f,
-                "it starves under {below} of its request, and may run elsewhere"
+                "it gets less than {below} of its batch CPU request, and may get more elsewhere"
             ),
             Self::Drain { node } => write!(f, "{node} goes back to its real size"),
         }

@@ -281,9 +281,9 @@ fn nothing_moves_to_a_busy_node_or_another_pool_or_in_vain() {
 
     assert_eq!(
         why_not(&overloaded, &[7100, 9000]),
-        "no node of its policy is cool"
+        "no node under this policy has headroom"
     );
-    assert!(why_not(&overloaded, &[0]).contains("would not cool it"));
+    assert!(why_not(&overloaded, &[0]).contains("below the threshold"));
     assert_eq!(why_not(&not_yet_due, &[0]), "it is not due");
     assert!(why_not(&in_another_pool, &[0]).contains("no node"));
 }

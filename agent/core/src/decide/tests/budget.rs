@@ -266,7 +266,7 @@ fn a_workload_loses_only_a_share_of_its_pods_in_a_window() {
 
     assert_waits(
         &cluster.ask_to_evict("c", &[pod_of("web")]),
-        "shop/Deployment/web has lost its share of pods in 5m",
+        "shop/Deployment/web hit its eviction limit in the last 5m",
     );
 }
 
@@ -368,7 +368,7 @@ fn a_waiting_pod_hands_its_turn_only_to_one_that_matters_no_more() {
 
     assert_waits(
         &cluster.ask_to_evict("a", &candidates),
-        "shop/Deployment/web has lost its share of pods in 5m",
+        "shop/Deployment/web hit its eviction limit in the last 5m",
     );
 
     candidates.push(pod_of("api"));

@@ -26,7 +26,7 @@ use crate::cgroup::{Cgroup, KubepodsTree};
 // The obstacles that keep a node from setting any burst, as the user reads them.
 const NO_KERNEL_SUPPORT: &str = "the kernel has no CPU burst, which needs Linux 5.14";
 const NO_GUARD: &str =
-    "no guard would take it away if the agent died; set the chart's agent.burstGuard";
+    "the burst guard container is not running; set the chart's agent.burstGuard to true";
 const NO_LEASE: &str = "its lease cannot be written to the kubepods cgroup";
 const NO_INOTIFY: &str = "limits cannot be watched; raise fs.inotify.max_user_instances";
 

@@ -54,7 +54,7 @@ pub(super) fn withdraw(hierarchy: &Hierarchy, cgroup: &Cgroup) -> Result<()> {
             return Ok(());
         }
     }
-    bail!("the threads of {} keep passing it on", cgroup.name())
+    bail!("new threads in {} keep inheriting the slice", cgroup.name())
 }
 
 /// Returns whether the thread had the slice.

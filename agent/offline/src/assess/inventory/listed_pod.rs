@@ -108,11 +108,12 @@ impl ListedPod {
             add("has a volume, and counts as able to move within its zone");
         }
         if self.pod.is_batch() && self.pod.qos == Qos::BestEffort {
-            add("is batch work, whose CPU counts as yielding; it gets less on fewer nodes");
+            add("is batch work, so its CPU use is not counted; it gets less CPU on fewer nodes");
         }
         if self.pod.wants_whole_cores && !pool.static_cpu_manager {
             add(
-                "counts as sharing its cores; if kubelet gives it its own, add --static-cpu-manager",
+                "is assumed to run on shared CPUs; if kubelet gives it exclusive cores, add \
+                 --static-cpu-manager",
             );
         }
     }

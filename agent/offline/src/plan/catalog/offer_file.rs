@@ -165,7 +165,7 @@ pub(super) fn read_json(input: DataFile, catalog: &mut CatalogBuilder) -> Result
 
     let reader = BufReader::new(input.stream.take(MAX_JSON_BYTES));
     let file: OfferFile = serde_json::from_reader(reader)
-        .with_context(|| format!("{origin}: is no whole offer file within the limit of 2 GiB"))?;
+        .with_context(|| format!("{origin}: is not a complete offer file of at most 2 GiB"))?;
 
     let mut instances = InstanceCollector::new(catalog);
     for (sku, PlainProduct(details)) in &file.products {
@@ -183,7 +183,7 @@ pub(super) fn read_json(input: DataFile, catalog: &mut CatalogBuilder) -> Result
 /// The parts of the JSON file that are needed. The file is very large, so each product and each
 /// price is reduced as soon as it has been parsed.
 #[derive(Deserialize)]
-#[serde(expecting = "struct Offer")]
+#[serde(expecting = "a map")]
 struct OfferFile {
     /// The products, by SKU.
     products: BTreeMap<String, PlainProduct>,
@@ -197,7 +197,7 @@ struct PlainProduct(Option<Box<ProductDetails>>);
 
 /// A product as the file writes it.
 #[derive(Deserialize)]
-#[serde(expecting = "struct Attributes")]
+#[serde(expecting = "a map")]
 struct OfferProduct {
     attributes: BTreeMap<String, String>,
 }
@@ -226,7 +226,7 @@ impl From<OfferProduct> for PlainProduct {
 
 /// The ways of paying, of which only on demand is read.
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", expecting = "struct Terms")]
+#[serde(rename_all = "PascalCase", expecting = "a map")]
 struct OfferTerms {
     /// The price of each product, by SKU.
     on_demand: BTreeMap<String, HourlyPrice>,
@@ -239,14 +239,14 @@ struct HourlyPrice(f64);
 
 /// A term, which is one way of paying for a product, as the file writes it.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Term")]
+#[serde(rename_all = "camelCase", expecting = "a map")]
 struct OfferTerm {
     price_dimensions: BTreeMap<String, PriceDimension>,
 }
 
 /// A single charge within a term.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Dimension")]
+#[serde(rename_all = "camelCase", expecting = "a map")]
 struct PriceDimension {
     unit: String,
     /// The price, by currency.

@@ -144,7 +144,7 @@ fn read_cell(
 
     let Some(value) = measure.parse(text, row.decimal_mark) else {
         let problem = format!(
-            "cannot be read in just one way; export it like {}, with no comma",
+            "is invalid or ambiguous; export it like {}, with no comma",
             measure.example()
         );
         return Err(row.refuse(column, problem));

@@ -219,7 +219,8 @@ fn parse_time(row: &Row, column: Column) -> Result<(u32, TimeUnit)> {
     };
 
     let Some(seconds) = unix_seconds.and_then(|seconds| u32::try_from(seconds).ok()) else {
-        let problem = "is no step and no time; write it like 12, 2026-03-02 14:05:00 or 1772460300";
+        let problem =
+            "is not a step or a time; write it like 12, 2026-03-02 14:05:00 or 1772460300";
         return Err(row.refuse(column, problem));
     };
     Ok((seconds, TimeUnit::UnixSeconds))

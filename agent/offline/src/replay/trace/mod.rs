@@ -23,8 +23,8 @@ pub use readings::{MAX_SAMPLES, WorkloadLimit};
 
 /// The advice for a user who gave another kind of file.
 const EXPECTED_FORMAT: &str = "give a CSV with the columns workload, step or time, cpu_request_m, \
-    cpu_usage_m, mem_request_mib and mem_usage_mib, or have `plimsoll assess --prometheus URL` ask \
-    for itself";
+    cpu_usage_m, mem_request_mib and mem_usage_mib, or query Prometheus directly with \
+    `plimsoll assess --prometheus URL`";
 
 /// The requests and use of some workloads, in steps of five minutes that count from 0.
 #[derive(Default)]

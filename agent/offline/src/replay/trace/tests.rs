@@ -202,7 +202,7 @@ fn amounts_in_the_wrong_unit_are_refused() {
 fn ambiguous_repeated_or_distant_times_are_refused() {
     assert_refused(
         &with_header("a,01/02/2026 10:00,1,1,1,1"),
-        "line 2: time: \"01/02/2026 10:00\" is no step and no time",
+        "line 2: time: \"01/02/2026 10:00\" is not a step or a time",
     );
     assert_refused(
         &with_header("a,0,1,1,1,1\na,1772409600,1,1,1,1"),

@@ -105,7 +105,7 @@ impl<'a> CsvFile<'a> {
     pub(crate) fn required(&self, names: &[&str]) -> Result<Column> {
         self.optional(names)?.with_context(|| {
             format!(
-                "{}: has no column {}; a row must name the columns, and the likeliest is {}",
+                "{}: has no column {}; the row read as the header is {}",
                 self.origin,
                 names.join(" or "),
                 quote_excerpt(&self.header.join(","))

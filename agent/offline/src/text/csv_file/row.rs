@@ -59,8 +59,8 @@ impl Row<'_> {
             Ok(number) if (0.0..=MAX_NUMBER).contains(&number) => Ok(Some(number.abs())),
             _ => {
                 let problem = format!(
-                    "is no number from 0 to {MAX_NUMBER:e}; write it like 1234.5, with no unit or \
-                     separator"
+                    "is not a number from 0 to {MAX_NUMBER:e}; write it like 1234.5, with no unit \
+                     or separator"
                 );
                 Err(self.refuse(column, problem))
             }
@@ -78,7 +78,7 @@ impl Row<'_> {
 
         if number.fract() != 0.0 {
             let name = self.name_of(column);
-            return Err(self.error(format!("{name}: {number} is no whole number")));
+            return Err(self.error(format!("{name}: {number} is not a whole number")));
         }
         Ok(Some(number as u64))
     }

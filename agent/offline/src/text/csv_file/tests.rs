@@ -86,7 +86,7 @@ fn a_bad_row_is_refused_with_its_line_and_the_cause() {
         "name,unit_price\na,1,5",
         "line 2: has 3 cells under 2 columns",
     );
-    assert_refused("name,unit_price\na,NaN", "is no number");
+    assert_refused("name,unit_price\na,NaN", "is not a number");
     assert_refused("name,unit_price\na,", "line 2: unit_price: is empty");
     assert_refused("name,unit_price\ra,1\rb,x", "line 3: unit_price");
     assert_refused(b"name,unit_price\n\xe9,1", "line 2: is not UTF-8");
@@ -96,7 +96,7 @@ fn a_bad_row_is_refused_with_its_line_and_the_cause() {
 fn a_file_without_the_expected_table_is_refused_with_the_cause() {
     assert_refused(
         "Prices\nkind,cost\na,1",
-        "has no column name; a row must name the columns, and the likeliest is \"kind,cost\"",
+        "has no column name; the row read as the header is \"kind,cost\"",
     );
     assert_refused(b"PK\x03\x04", "save the table as CSV");
     assert_refused("name,Name,unit_price\na,b,1", "two columns for name");

@@ -24,11 +24,7 @@ const DEFAULT_STARVATION_PERCENT: f64 = 10.0;
 const DEFAULT_STARVATION_AFTER: Duration = Duration::from_mins(10);
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct BatchShares"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct BatchResourcesSection {
     /// The share of unused CPU to publish. Default 60; 0 publishes none.
     #[schemars(range(min = 0, max = 100))]
@@ -44,11 +40,7 @@ pub(super) struct BatchResourcesSection {
 
 // The section `spec.batch.starvation`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Starvation"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct StarvationSection {
     /// A pod starves while it waits for a CPU and gets less than this share of its batch request. Default 10.
     #[schemars(range(min = 1, max = 100))]

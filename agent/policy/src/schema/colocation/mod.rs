@@ -28,11 +28,7 @@ use crate::{
 
 /// Lets best-effort pods use what online pods leave idle, without slowing those down.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Spec"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct ColocationPolicySpec {
     /// The nodes to govern. Default all.
     node_selector: Option<LabelSelector>,

@@ -20,16 +20,13 @@ const MIN_RECLAIM_PER_SECOND: Bytes = Bytes(1 << 20);
 
 // The section `spec.burst`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Burst"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct CpuBurstSection {
     /// The most that a container may save up, in percent of its limit. Default 100.
     #[schemars(range(min = 1, max = 100))]
     max_percent: Option<f64>,
-    /// Asks for these pods, in any namespace unless some are named. Others ask with the annotation plimsoll.dev/cpu-burst.
+    /// The pods that get a CPU burst, in all namespaces unless some are listed. Other pods can opt
+    /// in with the annotation plimsoll.dev/cpu-burst.
     pods: Option<PodsSection>,
 }
 
@@ -50,11 +47,7 @@ impl CpuBurstSection {
 
 // The section `spec.cacheFirst`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct CacheFirst"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct CacheFirstSection {
     /// The most cache to reclaim in a second, at least 1Mi. Default 1Gi.
     #[schemars(with = "Option<Quantity>")]
@@ -79,11 +72,7 @@ impl CacheFirstSection {
 
 // The section `spec.slowPods`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct SlowPods"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct SlowPodsSection {
     /// Default true.
     enabled: Option<bool>,

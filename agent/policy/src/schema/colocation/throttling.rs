@@ -25,19 +25,16 @@ pub(crate) const DEFAULT_RECOVERY_PERCENT: f64 = 10.0;
 const MIN_FLOOR: Millicores = Millicores(10);
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(
-    deny_unknown_fields,
-    rename_all = "camelCase",
-    expecting = "struct Cpu"
-)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct CpuSection {
     /// Default true.
     enabled: Option<bool>,
     /// The share of real allocatable CPU that all pods may use together. Default 80.
     #[schemars(range(min = 1, max = 100))]
     threshold_percent: Option<f64>,
-    /// False drops the threshold, and leaves the rest. Default: true with a thresholdPercent, and
-    /// else only on nodes where online pods preempt best-effort work, as from Linux 6.12.
+    /// Whether to enforce thresholdPercent. The other settings apply either way. Defaults to true
+    /// if thresholdPercent is set, or if online pods can preempt best-effort work on the node, as
+    /// they can from Linux 6.12.
     fixed_budget: Option<bool>,
     /// Changes smaller than this share of the current quota are not written. Default 1.
     #[schemars(range(min = 0, max = 100))]
@@ -60,11 +57,12 @@ pub(super) struct CpuSection {
 
 // The section `spec.cpu.latencyGuard`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct LatencyGuard")]
+#[serde(deny_unknown_fields)]
 struct LatencyGuardSection {
     /// Default true.
     enabled: Option<bool>,
-    /// A wait for a CPU that at most 1 in 200 of each online pod's may exceed. Default 2ms.
+    /// The target for each online pod's run queue delay. At most 1 in 200 of its waits for a CPU
+    /// may be longer. Default 2ms.
     target: Option<String>,
 }
 

@@ -25,7 +25,7 @@ const DEFAULT_WINDOW_SAMPLES: i64 = 10;
 const DEFAULT_COOLDOWN: &str = "300s";
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct CpuConfig")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct CpuEvictionSection {
     /// Default false.
     #[serde(rename = "enableCPUSystemPressureEviction")]

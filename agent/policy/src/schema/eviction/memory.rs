@@ -26,7 +26,7 @@ const DEFAULT_NUMA_CYCLES: u32 = 12;
 const NUMA_CYCLES_RANGE: RangeInclusive<u32> = 1..=1000;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct MemoryConfig")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct MemoryEvictionSection {
     /// Evict from a NUMA node that stays under its low watermark. Default true.
     enable_numa_level_eviction: Option<bool>,

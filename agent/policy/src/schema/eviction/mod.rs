@@ -37,7 +37,7 @@ const MEMORY_PLUGIN: &str = "system-memory-pressure-eviction-plugin";
 
 /// Evicts pods from nodes under pressure. With neither selector it is the default for all nodes.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct AdminQoSConfigurationSpec {
     /// A selector such as pool=general. The KatalystCustomConfig must allow its keys.
     node_label_selector: Option<String>,
@@ -54,7 +54,7 @@ pub(crate) struct AdminQoSConfigurationSpec {
 
 // The section `spec.config`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Config")]
+#[serde(rename_all = "camelCase")]
 struct ConfigSection {
     eviction_config: Option<EvictionConfigSection>,
     #[serde(flatten)]
@@ -63,7 +63,7 @@ struct ConfigSection {
 
 // The section `spec.config.evictionConfig`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct EvictionConfig")]
+#[serde(rename_all = "camelCase")]
 struct EvictionConfigSection {
     /// Rules that only report: a plugin's name, * for all, or -name to except one.
     dry_run: Option<Vec<String>>,
@@ -94,7 +94,7 @@ impl Policy for AdminQoSConfiguration {
 
         let paused = spec.paused.unwrap_or(false);
         if paused {
-            let problem = "this version is not adopted until it is set to false";
+            let problem = "this version of the object is not applied until paused is set to false";
             diagnostics.warn("spec.paused", problem);
         }
 

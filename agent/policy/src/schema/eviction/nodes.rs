@@ -14,7 +14,7 @@ const DURATION_PATH: &str = "spec.ephemeralSelector.lastDuration";
 
 // The section `spec.ephemeralSelector`.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "struct Ephemeral")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct EphemeralSelectorSection {
     node_names: Option<Vec<String>>,
     /// For how long after its creation the object applies, such as 2h.

@@ -20,7 +20,6 @@ use crate::{
 
 /// The sections that Plimsoll acts on.
 #[derive(Debug, Default, Deserialize)]
-#[serde(expecting = "struct Sections")]
 pub(super) struct VolcanoSettings {
     #[serde(rename = "cpuBurstConfig")]
     pub burst: Option<BurstSection>,

@@ -33,7 +33,6 @@ const OPT_IN_LABEL: &str = "volcano.sh/oversubscription";
 
 /// The ConfigMap's `data`.
 #[derive(Deserialize)]
-#[serde(expecting = "struct Data")]
 struct ConfigMapData {
     #[serde(rename = "colocation-config")]
     config_json: String,
@@ -43,7 +42,7 @@ struct ConfigMapData {
 
 /// The top level of the JSON in `colocation-config`.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Config")]
+#[serde(rename_all = "camelCase")]
 struct ColocationConfig {
     global_config: Option<VolcanoSettings>,
     #[serde(default)]

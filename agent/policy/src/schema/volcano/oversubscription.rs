@@ -19,7 +19,6 @@ const TYPES_ANNOTATION: &str = "volcano.sh/oversubscription-types";
 const DEFAULT_TYPES: &str = "cpu,memory";
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(expecting = "struct BatchSection")]
 pub(super) struct OversubscriptionSection {
     pub enable: Option<bool>,
     /// The resources to offer, separated by commas.

@@ -118,5 +118,5 @@ fn annotation_key(resource: Resource, level: &str) -> String {
 
 fn parse_whole_percent(text: &str) -> Result<i32, String> {
     text.parse()
-        .map_err(|_| format!("{text:?} is no whole percentage"))
+        .map_err(|_| format!("{text:?} is not a whole percentage"))
 }

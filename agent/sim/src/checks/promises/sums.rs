@@ -121,7 +121,7 @@ fn check_step(step: &str) -> Result<Option<Interval>> {
         .filter(|word| !is_label(word))
         .collect();
 
-    let malformed = || format!("`{step}` is no sum");
+    let malformed = || format!("`{step}` is not a sum");
     let computed = evaluate(&mut tokens.as_slice(), 0).with_context(malformed)?;
     let stated = Interval::parse(stated).with_context(malformed)?;
     ensure!(

@@ -181,7 +181,7 @@ fn accept_core_counts(duty: &Duty) -> Result<()> {
     handle_requests(|request| {
         let cores = request
             .parse()
-            .with_context(|| format!("{request:?} is no core count"))?;
+            .with_context(|| format!("{request:?} is not a number of cores"))?;
 
         let changed_at = duty.override_schedule(cores);
         print_report(Report::CoresChangedAt(changed_at))

@@ -172,7 +172,7 @@ fn a_policys_guards_outlast_it_and_a_restart_until_the_pods_fit() {
 
         end_policy(&mut node);
         node.run(20);
-        assert_eq!(node.count_events("keeps its guards"), 1, "{name}");
+        assert_eq!(node.count_events("rules stay active"), 1, "{name}");
 
         node.restart(AgentMode::Live);
         node.sensors.online_cpu = 9000;
