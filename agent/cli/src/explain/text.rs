@@ -91,6 +91,11 @@ fn size_items(explanation: &NodeExplanation) -> Vec<String> {
         items.push(pod_limit_item(explanation, max_pods));
     }
 
+    let rule = explanation.policy.amplification.as_ref();
+    if rule.is_some_and(|rule| rule.observe) {
+        items.push("if the policy were live, the sizes would be as follows".into());
+    }
+
     let ratio_follows_load = explanation.breakdown.realtime != PerResource::default();
     if ratio_follows_load {
         items.push(DYNAMIC_RATIO_FORMULA.into());

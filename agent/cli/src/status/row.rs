@@ -62,6 +62,8 @@ pub(super) struct NodeRow {
     pub labels: BTreeMap<String, String>,
     #[serde(skip)]
     pub unschedulable: bool,
+    #[serde(skip)]
+    pub paused: bool,
     /// The rule that amplifies the node, unless it only observes.
     #[serde(skip)]
     pub amplification: Option<Amplification>,
@@ -125,6 +127,7 @@ impl NodeRow {
             reserved: enforced_rule(&status.policy.reserved).cloned(),
             peak: peak(&status),
             has_history: has_history(&status),
+            paused: node.is_paused() || status.paused,
             labels: node.labels,
             unschedulable: node.unschedulable,
             waiting: status.waiting,

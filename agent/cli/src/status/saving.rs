@@ -114,7 +114,7 @@ impl PoolSaving {
         if !self.unused_nodes.is_empty() {
             let names = abbreviate_list(&self.unused_nodes, MAX_LISTED_NODES);
             sentences.push(format!(
-                "Cordoned and empty nodes save nothing until they are gone: {names}."
+                "Empty or cordoned, and not a saving until removed: {names}."
             ));
         }
         if let Some(autoscaler) = self.autoscaler {

@@ -217,6 +217,11 @@ pub(super) fn advise(
     pool: &[&NodeRow],
     mut examined: Vec<ExaminedNode>,
 ) -> RemovalAdvice {
+    // A paused node evicts nothing, so it must not be given the pods of another.
+    if let Some(node) = pool.iter().find(|node| node.paused) {
+        return RemovalAdvice::unknown(format!("{} is paused", node.name));
+    }
+
     let mut advice = RemovalAdvice {
         lacks_history: pool.iter().any(|node| !node.has_history),
         ..RemovalAdvice::default()

@@ -80,6 +80,17 @@ fn assert_stops_for(advice: &RemovalAdvice, reason: &str) {
 }
 
 #[test]
+fn no_node_goes_while_one_is_paused() {
+    let mut nodes = three_nodes(100);
+    nodes[2].row.paused = true;
+
+    let advice = advice_for(&nodes, Survive::None);
+
+    assert!(advice.nodes.is_empty());
+    assert_stops_for(&advice, "three is paused");
+}
+
+#[test]
 fn nodes_go_while_their_pods_and_those_moved_onto_them_fit_the_others() {
     let advice = advice_for(&three_nodes(100), Survive::None);
 
