@@ -122,6 +122,10 @@ impl SimWorld {
 
     /// Starts another project's agent. It sets a taint, if Plimsoll has no use for that one.
     fn add_other_agent(&mut self) {
+        // A dead agent's state still lists the taints that the controller has since cleared for it.
+        // When it is back, it cannot tell another's taint of the same key from its own.
+        let state_is_current = self.agent_mode() == Some(AgentMode::Live);
+
         let env = &mut self.env;
         if env.cluster.plan.has_other_agent {
             return;
@@ -136,7 +140,7 @@ impl SimWorld {
             .grace_began
             .max(last.disconnected)
             .max(last.offline_evicting);
-        let taint_is_free = self.agent.is_some()
+        let taint_is_free = state_is_current
             && env.time.seconds_since(undisturbed_since) > TAINTS_CLEARED_SECONDS
             && !may_touch_taint(env.cluster.plan)
             && !may_touch_taint(env.checks.known_plan);
