@@ -76,9 +76,10 @@ fn direct_reclaim_and_kswapd_are_counted() -> Result<()> {
     let stall_before = stall_seconds()?;
     let wakeups_before = kswapd_wakeups()?;
 
-    // Asking for more huge pages than fit makes the kernel reclaim, and kills nothing.
+    // Asking for more huge pages than fit makes the kernel reclaim, and kills nothing. These
+    // are 1,600 MiB, and the NUMA node has 1,536 in all.
     cluster.exec(
-        "echo 700 > /sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages; \
+        "echo 800 > /sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages; \
          echo 0 > /proc/sys/vm/nr_hugepages",
     )?;
 
