@@ -40,7 +40,8 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
 
     for repeat in 0..repeats {
         for (label, build) in rotated(&builds, repeat) {
-            for time in reaction::measure_plimsoll(build, Contender::Cgroupfs)? {
+            // Only with an idle root does every release set a quota by default.
+            for time in reaction::measure_plimsoll(build, Contender::Systemd)? {
                 result.record(CALM_SCENARIO, label, &[reaction::reading_of(time)]);
             }
         }
