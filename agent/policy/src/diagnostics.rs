@@ -146,7 +146,7 @@ impl Diagnostics {
     }
 }
 
-/// Rewords an error of serde's that ends in a Rust type, such as "expected u32", for YAML's authors.
+/// Replaces the Rust type that ends a serde error, as in "expected u32", with plain words.
 pub(crate) fn without_rust_types(message: &str) -> String {
     let Some((problem, expected)) = message.rsplit_once(", expected ") else {
         return message.into();

@@ -41,7 +41,7 @@ fn a_node_that_joins_a_paused_cluster_is_paused() -> Result<()> {
     let late_node = nodes[2].as_str();
     let no_node_is_busy = || Ok(busy_nodes(&cluster)?.is_empty());
 
-    // Every node is above this line, so the busy taint shows which agents are acting.
+    // The ballast puts every node above the threshold, so the busy taint shows which agents act.
     start_ballast(&cluster, &nodes, BALLAST_MIB)?;
     let policy = json!({"line": {"cpuPercent": 1, "memoryPercent": 1}});
     apply_balance_policy(&cluster, &policy)?;

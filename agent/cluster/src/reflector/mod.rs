@@ -143,7 +143,7 @@ impl<K: ApiObject> Reflector<K> {
         receiver
     }
 
-    /// Never returns. The cache is empty for as long as the kind's CRD is missing.
+    /// Feeds the cache, and never returns. The cache is empty while the kind's CRD is missing.
     async fn keep_up_to_date<T: PartialEq>(
         &mut self,
         cache: &CacheWriter<T>,

@@ -1,6 +1,6 @@
 //! The baseline section: the agent's reaction and CPU use, against those of another build of it.
 //!
-//! The two builds take turns in one run, since the machine drifts by more than they differ.
+//! The two builds take turns in one run, so that drift in the machine's speed favours neither.
 
 use std::time::Duration;
 
