@@ -2,26 +2,17 @@
 //!
 //! The two builds take turns in one run, so that drift in the machine's speed favours neither.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::overhead::{self, CPU};
+use super::overhead::{self, CPU, HEAVY, TYPICAL};
 use super::reaction::{self, CALM_SCENARIO, REACTION_TIME};
 use crate::bench::contender::Contender;
-use crate::bench::crowd::{Crowd, FULL_NODE_PODS};
 use crate::bench::harness::{Harness, rotated};
 use crate::bench::results::{Bound, SectionResult};
 
 const THIS_BUILD: &str = "Plimsoll";
 const BASELINE: &str = "Plimsoll, the baseline";
-
-/// The scenarios of CPU use, each with the context switches a second of all its busy pods.
-const LOADS: [(&str, u32); 2] = [
-    ("110 pods, 2,000 switches a second", 2000),
-    ("110 pods, 50,000 switches a second", 50_000),
-];
 
 pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     let baseline_binary = harness.options.baseline.as_deref();
@@ -29,8 +20,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     let baseline = harness.with_agent(baseline_binary)?;
     let builds = [(THIS_BUILD, harness), (BASELINE, &baseline)];
 
-    let warm_up = Duration::from_secs(harness.full_or_quick(1, 0));
-    let window = Duration::from_secs(harness.full_or_quick(4, 1));
+    let (warm_up, window) = overhead::warm_up_and_window(harness);
     let repeats = harness.repeats(6);
     let mut result = harness.new_result(json!({
         "repeats": repeats,
@@ -48,17 +38,16 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
     }
     check_no_worse(&mut result, CALM_SCENARIO, REACTION_TIME);
 
-    for (scenario, switches_per_second) in LOADS {
-        let crowd = Crowd::create(harness, FULL_NODE_PODS)?;
-        let _loads = crowd.start_switching(Some(switches_per_second))?;
+    for scenario in [TYPICAL, HEAVY] {
+        let (crowd, _loads) = scenario.start(harness)?;
 
         for repeat in 0..repeats {
             for (label, build) in rotated(&builds, repeat) {
                 let readings = overhead::measure_agent(build, &crowd.tree, warm_up, window)?;
-                result.record(scenario, label, &readings);
+                result.record(scenario.name, label, &readings);
             }
         }
-        check_no_worse(&mut result, scenario, CPU);
+        check_no_worse(&mut result, scenario.name, CPU);
     }
     Ok(result)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use plimsoll_rig::{Qos, Tree};
+use plimsoll_rig::{Qos, RunningLoad, Tree};
 use serde_json::json;
 
 use crate::bench::crowd::{BUSY_PODS, Crowd, FULL_NODE_PODS};
@@ -50,21 +50,33 @@ impl Monitor {
 }
 
 /// A node's size and activity, and the monitors that are measured on it.
-struct Scenario {
-    name: &'static str,
+pub(super) struct Scenario {
+    pub(super) name: &'static str,
     pods: usize,
     /// The context switches of all the busy pods. With `None`, no pod is busy.
     switches_per_second: Option<u32>,
     monitors: &'static [Monitor],
 }
 
-const TYPICAL: Scenario = Scenario {
+impl Scenario {
+    /// Creates the node, and starts the loads of its busy pods.
+    pub(super) fn start(&self, harness: &Harness) -> Result<(Crowd, Vec<RunningLoad>)> {
+        let crowd = Crowd::create(harness, self.pods)?;
+        let loads = match self.switches_per_second {
+            Some(rate) => crowd.start_switching(Some(rate))?,
+            None => Vec::new(),
+        };
+        Ok((crowd, loads))
+    }
+}
+
+pub(super) const TYPICAL: Scenario = Scenario {
     name: "110 pods, 2,000 switches a second",
     pods: FULL_NODE_PODS,
     switches_per_second: Some(2000),
     monitors: &Monitor::ALL,
 };
-const HEAVY: Scenario = Scenario {
+pub(super) const HEAVY: Scenario = Scenario {
     name: "110 pods, 50,000 switches a second",
     pods: FULL_NODE_PODS,
     switches_per_second: Some(50_000),
@@ -83,9 +95,15 @@ const LARGE: Scenario = Scenario {
     monitors: &[Monitor::Plimsoll],
 };
 
-pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
+/// Returns how long an agent runs before it is measured, and for how long it is measured.
+pub(super) fn warm_up_and_window(harness: &Harness) -> (Duration, Duration) {
     let warm_up = Duration::from_secs(harness.full_or_quick(1, 0));
     let window = Duration::from_secs(harness.full_or_quick(4, 1));
+    (warm_up, window)
+}
+
+pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
+    let (warm_up, window) = warm_up_and_window(harness);
     let repeats = harness.repeats(3);
     let mut result = harness.new_result(json!({
         "repeats": repeats,
@@ -98,11 +116,7 @@ pub(super) fn run(harness: &Harness) -> Result<SectionResult> {
 
     for scenario in [TYPICAL, HEAVY, QUIET, LARGE] {
         eprintln!("  {}", scenario.name);
-        let crowd = Crowd::create(harness, scenario.pods)?;
-        let _loads = match scenario.switches_per_second {
-            Some(rate) => crowd.start_switching(Some(rate))?,
-            None => Vec::new(),
-        };
+        let (crowd, _loads) = scenario.start(harness)?;
 
         for repeat in 0..repeats {
             for monitor in rotated(scenario.monitors, repeat) {
