@@ -92,7 +92,7 @@ fn explain_gives_the_settled_figures_and_their_formula() -> Result<()> {
 fn explain_names_the_floor_and_the_pod_limit() -> Result<()> {
     let packed = [NODE, &pod("25.5", "")].concat();
     assert_eq!(figures(&packed, &["--usage", "cpu=9"])?[1], 25_500);
-    assert!(explain(&packed, &[])?.contains("kept from falling by the restart floor"));
+    assert!(explain(&packed, &[])?.contains("kept from falling by the pods' requests"));
     assert!(!explain(&packed, &[])?.contains("pod limit"));
     assert!(explain(&[NODE, &pod("10m", "")].concat(), &[])?.contains("the pod limit comes first"));
     Ok(())

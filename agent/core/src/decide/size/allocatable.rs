@@ -282,7 +282,7 @@ impl AllocatablePublisher {
             };
             let unchanged = goal.held_at(step, current.max(real));
             let at_least_floor = unchanged.value.max(floor.get(resource));
-            unchanged.held_at("restart floor", at_least_floor)
+            unchanged.held_at("pods' requests (restart floor)", at_least_floor)
         })
     }
 

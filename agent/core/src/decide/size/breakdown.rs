@@ -101,7 +101,7 @@ impl ExplainedRatios {
                 ratio = prediction.cap(ratio);
             }
             if ratio.value < 1.0 {
-                ratio = ratio.at_least("minimum, which is no overcommit", 1.0);
+                ratio = ratio.at_least("node's real size", 1.0);
             }
 
             breakdown.ratio[resource] = Ratio(ratio.value);
@@ -215,7 +215,7 @@ impl SizeBreakdown {
         // Rounding is too small a difference to be shown as a step, so it needs no name.
         Derivation::new(resource, "ratio", amplified)
             .held_at("", in_whole_units)
-            .at_least("restart floor", floor.get(resource))
+            .at_least("pods' requests (restart floor)", floor.get(resource))
     }
 
     /// The ratios that would give this allocatable.
