@@ -122,6 +122,7 @@ fn settings_that_are_too_broad_or_out_of_range_are_refused() {
 fn an_error_of_type_names_no_rust_type() {
     let cases = [
         (json!({"burst": true}), "expected a map"),
+        (json!({"priority": "a"}), "expected a whole number"),
         (json!({"nodeSelector": "a=b"}), "expected a map"),
         (json!({"burst": {"maxPercent": "a"}}), "expected a number"),
         (
