@@ -16,13 +16,13 @@ use plimsoll_core::{
     decide::{
         ClusterView, EvictionOrder, EvictionOutcome, Grant, NodeUpdate, ResolvedRules, Series,
     },
-    model::Workload,
+    model::{Node, Workload},
     policy::EvictionCause,
     report::AgentReport,
 };
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::{mpsc, watch};
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 
 /// A routine eviction and an emergency can be on their way at once.
 const EVICTION_QUEUE: usize = 2;
@@ -125,7 +125,9 @@ impl ControlHandle {
 
         let view = Arc::new(view);
         let previous = self.shared.view.send_replace(Some(view.clone()));
-        log_new_policy_problems(&view.rules, &previous.unwrap_or_default().rules);
+        let previous = previous.unwrap_or_default();
+        log_new_policy_problems(&view.rules, &previous.rules);
+        log_change_of_pause(&view.node, &previous.node);
         self.wake();
     }
 
@@ -152,6 +154,14 @@ fn log_new_policy_problems(rules: &ResolvedRules, previous: &ResolvedRules) {
         if !previous.warnings.contains(problem) {
             warn!("{problem}");
         }
+    }
+}
+
+fn log_change_of_pause(node: &Node, previous: &Node) {
+    match (previous.is_paused(), node.is_paused()) {
+        (false, true) => info!("this node is paused; `plimsoll resume` ends that"),
+        (true, false) => info!("this node is no longer paused"),
+        (true, true) | (false, false) => {}
     }
 }
 
