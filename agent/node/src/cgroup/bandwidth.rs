@@ -53,8 +53,12 @@ impl Mounts {
 
     /// Reads the cgroup's period, which it has even with no limit.
     pub fn period(&self, cgroup: &Cgroup) -> Result<Duration, Error> {
-        let text = control_file::read(&self.quota_file(cgroup))?;
-        let micros = self.period_micros(cgroup, &text)?;
+        let micros = if self.cpu.v2 {
+            let text = control_file::read(&self.quota_file(cgroup))?;
+            self.period_micros(cgroup, &text)?
+        } else {
+            control_file::read_value(&self.v1_period_file(cgroup))?
+        };
         Ok(Duration::from_micros(micros.get()))
     }
 
