@@ -11,7 +11,7 @@ use crate::{BandDetector, RuntimeSample};
 
 const SHARD_COUNT: usize = 64;
 
-/// The most CPUs that a machine may have and still check the band after every update.
+/// The most CPUs that a machine may have with no minimum time between checks of the band.
 const MAX_CPUS_FOR_UNLIMITED_CHECKS: u32 = 8;
 const BAND_CHECK_INTERVAL_NS: u64 = 1_000_000;
 
@@ -69,6 +69,8 @@ pub struct NodeTotals {
     pub band_detector: BandDetector,
     /// The number of cgroups that were created or removed in the kubepods tree.
     pub tree_changes: u64,
+    /// The number of times that a best-effort thread was reported to lack the long slice.
+    pub unsliced_reports: u64,
     /// The time that any task stalled in direct reclaim, because the node was short of memory.
     pub direct_stall_ns: u64,
     /// The time that pods' tasks stalled in memcg reclaim, because a cgroup reached its limit.
@@ -98,8 +100,7 @@ pub struct ShardedRuntime {
 }
 
 impl ShardedRuntime {
-    /// Returns the minimum time between two checks of the band. A small machine has none, and adds
-    /// up its shards after every update.
+    /// Returns the minimum time between two checks of the band. A small machine has none.
     #[inline(always)]
     pub fn band_check_interval_ns(cpus: u32) -> u64 {
         if cpus > MAX_CPUS_FOR_UNLIMITED_CHECKS {

@@ -7,10 +7,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use plimsoll_core::{
-    decide::{Driver, Governor},
-    report::AgentReport,
-};
+use plimsoll_core::decide::{Driver, Governor};
 use plimsoll_node::state::Recorder;
 use plimsoll_runtime::clock;
 use rustix::{
@@ -66,6 +63,7 @@ impl ControlLoop {
             let outcome = self.governor.run_turn(&mut self.driver);
             if outcome.status_is_due {
                 self.publish_report();
+                self.slice_reported_threads();
             }
 
             self.sleep()?;
@@ -94,12 +92,21 @@ impl ControlLoop {
     }
 
     fn publish_report(&self) {
-        let report = AgentReport {
-            at: clock::now(),
-            wakeups: self.wakeups,
-            ..report::collect(&self.governor, &self.driver)
-        };
-        self.driver.links.reports.send_replace(Arc::new(report));
+        self.driver.links.reports.send_modify(|published| {
+            // This copies the report only if a request is still being served from it.
+            let report = Arc::make_mut(published);
+            report::update(report, &self.governor, &self.driver);
+            report.at = clock::now();
+            report.wakeups = self.wakeups;
+        });
+    }
+
+    /// This is done once a second and not on every turn, since a system pod's threads never get the
+    /// slice, and are reported again and again.
+    fn slice_reported_threads(&mut self) {
+        let cgroups = &mut self.driver.cgroups;
+        let report_count = cgroups.sensor.unsliced_report_count();
+        cgroups.enforcer.slice_reported_threads(report_count);
     }
 
     /// Sleeps until something calls for another turn.

@@ -1,8 +1,8 @@
 //! Collects the [`AgentReport`], which `/status` serves and the metrics are drawn from.
 //!
-//! The control thread builds one each second, so that serving a request never touches its state.
+//! The control thread updates it each second, so that serving a request never touches its state.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
 use plimsoll_core::{
     decide::Governor,
@@ -15,15 +15,18 @@ use crate::driver::{CgroupHandles, NodeDriver};
 
 const NANOS_PER_SECOND: f64 = 1e9;
 
-/// Collects all but the time and the count of wake-ups, which the control loop adds.
-pub(crate) fn collect(governor: &Governor, driver: &NodeDriver) -> AgentReport {
+/// Updates all but the time and the count of wake-ups, which the control loop adds.
+pub(crate) fn update(report: &mut AgentReport, governor: &Governor, driver: &NodeDriver) {
     let CgroupHandles {
         sensor,
         enforcer,
         bursts,
     } = &driver.cgroups;
 
-    AgentReport {
+    let mut pods = mem::take(&mut report.pods);
+    update_pod_reports(&mut pods, governor, sensor);
+
+    *report = AgentReport {
         status: governor.status(),
         cgroups: sensor.tree().to_string(),
         state_failure: driver.recorder.failure(),
@@ -35,9 +38,9 @@ pub(crate) fn collect(governor: &Governor, driver: &NodeDriver) -> AgentReport {
         quota_writes: enforcer.quota_writes(),
         cgroup_write_failures: enforcer.write_failures() + bursts.write_failures(),
         reclaimed_bytes: driver.reclaimer.reclaimed(),
-        pods: pod_reports(governor, sensor),
+        pods,
         ..AgentReport::default()
-    }
+    };
 }
 
 /// Returns the totals of the eBPF programs, unless cgroup files are read in their place.
@@ -57,7 +60,9 @@ fn kernel_report(sensor: &Sensor) -> Option<KernelReport> {
 }
 
 /// Reports on each pod cgroup. The pod's name comes from the watch, where that has shown it.
-fn pod_reports(governor: &Governor, sensor: &Sensor) -> Vec<PodReport> {
+///
+/// The reports are overwritten where they are, which saves allocating every pod's names each second.
+fn update_pod_reports(reports: &mut Vec<PodReport>, governor: &Governor, sensor: &Sensor) {
     let watched = governor.view().map(|view| view.pods.watched());
     let by_cgroup_uid: HashMap<_, _> = watched
         .unwrap_or_default()
@@ -65,21 +70,23 @@ fn pod_reports(governor: &Governor, sensor: &Sensor) -> Vec<PodReport> {
         .map(|pod| (&pod.cgroup_uid, pod))
         .collect();
 
-    let mut reports = Vec::new();
-    for totals in sensor.pods() {
+    reports.resize_with(sensor.pod_count(), PodReport::default);
+    for (report, totals) in reports.iter_mut().zip(sensor.pods()) {
         let watched_pod = by_cgroup_uid.get(&totals.place.uid).copied();
-        reports.push(pod_report(watched_pod.unwrap_or(&totals.stand_in), totals));
+        update_pod_report(report, watched_pod.unwrap_or(&totals.stand_in), totals);
     }
-    reports
 }
 
-fn pod_report(pod: &Pod, totals: &PodTotals) -> PodReport {
-    let cpu = totals.cpu.unwrap_or_default();
+fn update_pod_report(report: &mut PodReport, pod: &Pod, totals: &PodTotals) {
+    report.uid.0.clone_from(&totals.place.uid.0);
+    report.namespace.clone_from(&pod.namespace);
+    report.name.clone_from(&pod.name);
 
-    PodReport {
-        uid: totals.place.uid.clone(),
-        namespace: pod.namespace.clone(),
-        name: pod.name.clone(),
+    let cpu = totals.cpu.unwrap_or_default();
+    *report = PodReport {
+        uid: mem::take(&mut report.uid),
+        namespace: mem::take(&mut report.namespace),
+        name: mem::take(&mut report.name),
         qos: totals.place.qos,
         per_node: pod.is_per_node(),
         memory_bytes: None,
@@ -91,7 +98,7 @@ fn pod_report(pod: &Pod, totals: &PodTotals) -> PodReport {
         direct_stall_seconds: seconds(totals.memory.direct_stall_ns),
         limit_stall_seconds: seconds(totals.memory.limit_stall_ns),
         oom_kills: totals.memory.oom_kills,
-    }
+    };
 }
 
 fn seconds(nanos: u64) -> f64 {

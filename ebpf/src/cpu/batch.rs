@@ -1,10 +1,10 @@
-//! Per-CPU batching of runtime, which keeps most scheduler events away from shared maps.
+//! Per-CPU batching of pods' runtime, which keeps most scheduler events away from shared maps.
 //!
 //! Each CPU has a direct-mapped cache with a [`GroupSlot`] for each task group that it has recently
 //! run. A task group (`struct task_group`) is the scheduler's side of a CPU cgroup, on cgroup v1
-//! and v2 alike. The slot remembers the group's pod, and holds runtime in two stages: first until
-//! there is enough to add to the node's totals, and then until there is enough for the pod's. The
-//! totals therefore lag by a few milliseconds on each CPU, but lose nothing.
+//! and v2 alike. The slot remembers the group's pod, and holds runtime until there is enough
+//! to add to the pod's totals. Those therefore lag by a few milliseconds on each CPU, but lose
+//! nothing.
 //!
 //! The rare paths are separate functions that are never inlined, which keeps the common path within
 //! a few cache lines.
@@ -29,9 +29,6 @@ use crate::{
 
 const SLOT_COUNT: u32 = 512;
 
-/// The runtime that a CPU collects for a task group before it updates the node's totals.
-const NODE_BATCH_NS: u64 = 1_500_000;
-
 /// A slot that has not been flushed for this many ticks is flushed at its next event, however
 /// little it holds. Otherwise many quiet groups on many CPUs would together hold back core-seconds.
 const STALE_JIFFIES: u32 = 4;
@@ -48,10 +45,8 @@ struct GroupSlot {
     /// The low half of the `css.serial_nr` of the group that owns the slot, or zero if none does. The
     /// slot is found by `css.id`, which is small but is reused, so this number confirms the match.
     serial_nr: u32,
-    /// Runtime that is in neither the node's totals nor the pod's.
-    node_pending_ns: u32,
-    /// Runtime that is in the node's totals, but not yet in the pod's.
-    pod_pending_ns: u32,
+    /// Runtime that is not yet in the pod's totals.
+    pending_runtime_ns: u32,
     /// The low half of `jiffies` at the last flush.
     flushed_at_jiffies: u32,
     /// Run queue delay that is not yet in the pod's totals, and the number of waits that it took.
@@ -62,7 +57,10 @@ struct GroupSlot {
 
 impl GroupSlot {
     #[inline(always)]
-    fn move_waits_to(&mut self, record: &mut CpuRecord) {
+    fn move_pending_to(&mut self, record: &mut CpuRecord) {
+        let runtime_ns = mem::take(&mut self.pending_runtime_ns);
+        atomic_add(&mut record.runtime_ns, runtime_ns.into());
+
         let delay_ns = mem::take(&mut self.pending_delay_ns);
         atomic_add(&mut record.delay_ns, delay_ns.into());
 
@@ -76,7 +74,8 @@ impl GroupSlot {
 static plimsoll_percpu: PerCpuArray<[GroupSlot; SLOT_COUNT as usize]> =
     PerCpuArray::with_max_entries(1, 0);
 
-/// Adds runtime to the slot of the task's group, and flushes the slot if that is due.
+/// Adds runtime to the node's totals and to the slot of the task's group, and flushes the slot if
+/// that is due.
 #[inline(never)]
 pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
     let group_offset = config!(offsets.task_group);
@@ -110,21 +109,21 @@ pub(super) fn charge(task: KernelPtr, runtime_ns: u64) {
     }
 
     if runtime_ns > LATE_REPORT_NS && slot.class == Class::Online {
-        charge_late(slot, runtime_ns);
-        return;
+        node_runtime::add_late_runtime(runtime_ns);
+    } else {
+        node_runtime::add_runtime(slot.class, runtime_ns);
     }
 
     // SAFETY: the helper takes no arguments. The verifier turns the call into a single load.
     let jiffies = unsafe { bpf_jiffies64() } as u32;
     let is_stale = jiffies.wrapping_sub(slot.flushed_at_jiffies) >= STALE_JIFFIES;
-    let pending_ns = u64::from(slot.node_pending_ns) + runtime_ns;
+    let pending_ns = u64::from(slot.pending_runtime_ns) + runtime_ns;
 
-    if pending_ns >= NODE_BATCH_NS || is_stale {
-        slot.node_pending_ns = 0;
+    if pending_ns >= POD_BATCH_NS || is_stale {
         slot.flushed_at_jiffies = jiffies;
-        flush(slot, pending_ns, is_stale);
+        flush(slot, runtime_ns);
     } else {
-        slot.node_pending_ns = pending_ns as u32;
+        slot.pending_runtime_ns = pending_ns as u32;
     }
 }
 
@@ -148,15 +147,10 @@ fn add_waits(slot: &mut GroupSlot, waits: Waits) {
 /// Gives a slot to another task group, after passing on what it held for the previous one.
 #[inline(never)]
 fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u32) {
-    if slot.class != Class::Outside {
-        let node_pending_ns = u64::from(slot.node_pending_ns);
-        node_runtime::add_runtime(slot.class, node_pending_ns, now_ns());
-
-        if let Some(previous_pod) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) {
-            let pod_pending_ns = node_pending_ns + u64::from(slot.pod_pending_ns);
-            atomic_add(&mut previous_pod.record.runtime_ns, pod_pending_ns);
-            slot.move_waits_to(&mut previous_pod.record);
-        }
+    if slot.class != Class::Outside
+        && let Some(previous_pod) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod))
+    {
+        slot.move_pending_to(&mut previous_pod.record);
     }
 
     let position = locate(group, &config!(cpu));
@@ -167,8 +161,7 @@ fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u32) {
     *slot = GroupSlot {
         serial_nr,
         pod: position.pod,
-        node_pending_ns: 0,
-        pod_pending_ns: 0,
+        pending_runtime_ns: 0,
         flushed_at_jiffies: 0,
         pending_delay_ns: 0,
         pending_waits: 0,
@@ -176,36 +169,9 @@ fn reassign(slot: &mut GroupSlot, group: KernelPtr, serial_nr: u32) {
     };
 }
 
-/// Adds a late report straight to the pod's totals, and to the node's separate total of such
-/// reports, where it cannot be mistaken for a sudden rise in demand.
+/// Adds what the slot holds, and the runtime of the present event, to the pod's totals.
 #[inline(never)]
-fn charge_late(slot: &mut GroupSlot, runtime_ns: u64) {
-    let Some(totals) = node_runtime::sharded_runtime() else {
-        return;
-    };
-    let shard = node_runtime::own_shard(totals);
-    atomic_add(&mut shard.online_late_ns, runtime_ns);
-
-    flush_to_pod(slot, runtime_ns, now_ns());
-}
-
-/// Adds a batch to the node's totals, and moves it on to the slot's second stage. That stage is
-/// flushed in turn if it is full, or if the slot is stale.
-#[inline(never)]
-fn flush(slot: &mut GroupSlot, runtime_ns: u64, is_stale: bool) {
-    let now_ns = now_ns();
-    node_runtime::add_runtime(slot.class, runtime_ns, now_ns);
-
-    let pod_pending_ns = runtime_ns + u64::from(mem::take(&mut slot.pod_pending_ns));
-    if pod_pending_ns >= POD_BATCH_NS || is_stale {
-        flush_to_pod(slot, pod_pending_ns, now_ns);
-    } else {
-        slot.pod_pending_ns = pod_pending_ns as u32;
-    }
-}
-
-#[inline(always)]
-fn flush_to_pod(slot: &mut GroupSlot, runtime_ns: u64, now_ns: u64) {
+fn flush(slot: &mut GroupSlot, runtime_ns: u64) {
     let Some(totals) = borrow_value(plimsoll_cpu.get_ptr_mut(slot.pod)) else {
         // The map was full when the slot was assigned. Free the slot, so that the group's next
         // event tries again to create the entry.
@@ -214,6 +180,6 @@ fn flush_to_pod(slot: &mut GroupSlot, runtime_ns: u64, now_ns: u64) {
     };
 
     atomic_add(&mut totals.record.runtime_ns, runtime_ns);
-    slot.move_waits_to(&mut totals.record);
-    pod_totals::send_if_due(totals, slot.pod, now_ns);
+    slot.move_pending_to(&mut totals.record);
+    pod_totals::send_if_due(totals, slot.pod, now_ns());
 }

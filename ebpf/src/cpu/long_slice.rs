@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use plimsoll_common::CgroupId;
 
-use crate::{globals::config, kernel::KernelPtr};
+use crate::{globals::config, kernel::KernelPtr, map_value::atomic_add, maps};
 
 const SCHED_NORMAL: u32 = 0;
 /// A thread that finds the map full is reported when it next runs after the agent has emptied it.
@@ -31,8 +31,11 @@ static plimsoll_unsliced: HashMap<u32, CgroupId> =
 pub(super) fn report_if_lacking(task: KernelPtr, pod: CgroupId) {
     // SAFETY: `task` is the tracepoint's argument, and the offset comes from BTF.
     let policy: u32 = unsafe { task.load(config!(offsets.task_policy)) };
+    if policy != SCHED_NORMAL {
+        return;
+    }
     let is_wanted = plimsoll_slicing.get(0).is_some_and(|flag| *flag != 0);
-    if policy != SCHED_NORMAL || !is_wanted {
+    if !is_wanted {
         return;
     }
 
@@ -40,7 +43,15 @@ pub(super) fn report_if_lacking(task: KernelPtr, pod: CgroupId) {
     let thread_id: u32 = unsafe { task.load(config!(offsets.task_pid)) };
 
     // A lookup takes no lock, and an insertion does.
-    if plimsoll_unsliced.get_ptr(thread_id).is_none() {
-        let _ = plimsoll_unsliced.insert(thread_id, pod, BPF_NOEXIST.into());
+    if plimsoll_unsliced.get_ptr(thread_id).is_some() {
+        return;
+    }
+
+    // The count rises after the insertion, so an agent that sees it rise will find the thread.
+    let inserted = plimsoll_unsliced.insert(thread_id, pod, BPF_NOEXIST.into());
+    if inserted.is_ok()
+        && let Some(node) = maps::node_totals()
+    {
+        atomic_add(&mut node.unsliced_reports, 1);
     }
 }

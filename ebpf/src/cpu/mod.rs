@@ -6,11 +6,12 @@
 //!
 //! 1. This module rounds runtime to whole *grains* of about 0.26 ms. A short event seldom completes
 //!    a grain, and then touches no map at all.
-//! 2. [`batch`] collects the grains of each cgroup in memory that belongs to this CPU alone. With
-//!    each grain, [`waits`] reads how long the task has waited for a CPU, and [`long_slice`] checks
-//!    a best-effort task's scheduling policy.
-//! 3. Every few milliseconds of runtime, a batch is flushed to the maps that all CPUs share:
-//!    [`node_runtime`] and [`pod_totals`].
+//! 2. [`batch`] adds each grain to this CPU's shard of the [`node_runtime`], and collects the grains
+//!    of each cgroup in memory that belongs to this CPU alone. With each grain, [`waits`] reads how
+//!    long the task has waited for a CPU, and [`long_slice`] checks a best-effort task's scheduling
+//!    policy.
+//! 3. Every few milliseconds of runtime, what all CPUs share is touched: the node's runtime is
+//!    checked for a change in demand, and a cgroup's grains go to its [`pod_totals`].
 //!
 //! `agent/core/src/decide/cpu/mod.rs` follows a reading on from there to `cpu.max`.
 

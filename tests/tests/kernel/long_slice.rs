@@ -220,6 +220,8 @@ fn a_system_pod_keeps_the_default_slice() -> Result<()> {
     for _ in 0..2 {
         let tenants_load = tenants_pod.spawn(busy_program(&[]))?;
         wait_until("the tenant's slice", Duration::from_secs(20), || {
+            sensor.kernel_events();
+            enforcer.slice_reported_threads(sensor.unsliced_report_count());
             all_threads(&tenants_load, Scheduling::has_long_slice)
         })?;
     }

@@ -118,6 +118,10 @@ impl PodTable {
         self.id_by_uid.values().filter_map(|id| self.by_id.get(id))
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.id_by_uid.len()
+    }
+
     pub(super) fn online_mut(&mut self) -> impl Iterator<Item = &mut PodTotals> {
         self.by_id.values_mut().filter(|pod| pod.is_online())
     }

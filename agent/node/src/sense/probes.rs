@@ -153,6 +153,12 @@ impl Probes {
         Ok(totals)
     }
 
+    /// Reads the count of changes to the kubepods tree, which is cheaper than all of the totals.
+    pub(super) fn tree_changes(&self) -> Result<u64> {
+        let Plain(totals) = self.node.get(&0, 0)?;
+        Ok(totals.tree_changes)
+    }
+
     pub(super) fn set_band(&mut self, band: Band) -> Result<()> {
         Ok(self.band.set(0, Plain(band), 0)?)
     }

@@ -131,8 +131,18 @@ impl Sensor {
         self.node_totals
     }
 
+    /// How often the kernel has reported a thread that lacks the long slice, as of the last call of
+    /// [`Self::kernel_events`].
+    pub fn unsliced_report_count(&self) -> u64 {
+        self.node_totals.map_or(0, |totals| totals.unsliced_reports)
+    }
+
     pub fn pods(&self) -> impl Iterator<Item = &PodTotals> {
         self.pods.all()
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.pods.count()
     }
 
     pub fn pod(&self, uid: &PodUid) -> Option<&PodTotals> {
@@ -197,7 +207,7 @@ impl Sensor {
 
         let cpu_records: Vec<_> = probes.cpu_records().collect();
         let memory_records: Vec<_> = probes.memory_records().collect();
-        let changes = probes.node_totals().ok().map(|totals| totals.tree_changes);
+        let changes = probes.tree_changes().ok();
 
         let tree_has_changed = changes != self.scanned_changes;
         if sweep_is_due || tree_has_changed || !self.pods.knows_all(&memory_records) {

@@ -304,6 +304,16 @@ impl Enforcer {
         }
     }
 
+    /// Gives the long slice to the threads that the kernel has reported since the last call.
+    /// `report_count` is the kernel's count of those reports.
+    pub fn slice_reported_threads(&mut self, report_count: u64) {
+        // A call that had nothing to do says nothing of whether an earlier failure is over.
+        let result = self.long_slice.on_report_count(report_count);
+        if result.is_err() {
+            self.writer.failures.record("set the long slice", result);
+        }
+    }
+
     /// Sets the idle class of one best-effort pod, and its batch limits if `class` asks for them.
     pub fn reconcile_pod(&mut self, cgroup: &Cgroup, pod: &Pod, class: PodClass, now: Moment) {
         let wants_idle = self.needs_own_idle_class(cgroup, pod, class, now);

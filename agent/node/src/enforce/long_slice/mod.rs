@@ -30,7 +30,7 @@ use plimsoll_core::decide::LongSliceSupport;
 
 use self::{
     sched_attr::{SchedAttr, ThreadId},
-    worker::SliceWorker,
+    worker::{SliceMessage, SliceWorker},
 };
 use crate::{
     cgroup::{Cgroup, KubepodsTree},
@@ -52,9 +52,16 @@ pub(super) struct PlannedPod {
 
 /// The worker thread, while it runs.
 struct RunningWorker {
-    plans: mpsc::Sender<SlicePlan>,
+    messages: mpsc::Sender<SliceMessage>,
     /// The thread gives the kernel's reports back when it ends.
     thread: JoinHandle<UnslicedThreads>,
+}
+
+impl RunningWorker {
+    fn send(&self, message: SliceMessage) -> Result<()> {
+        let sent = self.messages.send(message);
+        sent.ok().context("its thread has ended")
+    }
 }
 
 /// The Enforcer's handle on the long slice.
@@ -64,6 +71,8 @@ pub(super) struct LongSlice {
     reports: Option<UnslicedThreads>,
     worker: Option<RunningWorker>,
     sent_plan: SlicePlan,
+    /// The kernel's count of reports, as of when the worker was last woken for them.
+    seen_report_count: u64,
     failure_count: Arc<AtomicU64>,
 }
 
@@ -98,11 +107,18 @@ impl LongSlice {
 
         if let Some(worker) = &self.worker {
             self.sent_plan.clone_from(&plan);
-            worker
-                .plans
-                .send(plan)
-                .ok()
-                .context("its thread has ended")?;
+            worker.send(SliceMessage::NewPlan(plan))?;
+        }
+        Ok(())
+    }
+
+    /// Wakes the worker if the kernel's count of reported threads has changed.
+    pub(super) fn on_report_count(&mut self, count: u64) -> Result<()> {
+        if count != self.seen_report_count
+            && let Some(worker) = &self.worker
+        {
+            self.seen_report_count = count;
+            worker.send(SliceMessage::NewReports)?;
         }
         Ok(())
     }
@@ -110,7 +126,7 @@ impl LongSlice {
     /// Takes the slice from all best-effort threads, whichever agent gave it.
     pub(super) fn withdraw(&mut self, tree: &KubepodsTree) -> Result<()> {
         if let Some(worker) = self.worker.take() {
-            drop(worker.plans);
+            drop(worker.messages);
             self.reports = worker.thread.join().ok();
             self.sent_plan.clear();
         }
@@ -118,13 +134,13 @@ impl LongSlice {
     }
 
     fn start_worker(&mut self, reports: UnslicedThreads, tree: &KubepodsTree) -> Result<()> {
-        let (plans, inbox) = mpsc::channel();
+        let (messages, inbox) = mpsc::channel();
         let worker = SliceWorker::new(tree.mounts.cpu.clone(), reports, self.failure_count.clone());
 
         let thread = thread::Builder::new()
             .name("slice".into())
             .spawn(move || worker.run(&inbox))?;
-        self.worker = Some(RunningWorker { plans, thread });
+        self.worker = Some(RunningWorker { messages, thread });
         Ok(())
     }
 }

@@ -4,12 +4,12 @@
 //! cgroups share. The control thread must wait for neither.
 
 use std::{
+    iter,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc::{Receiver, RecvTimeoutError},
+        mpsc::Receiver,
     },
-    time::Duration,
 };
 
 use anyhow::Result;
@@ -18,8 +18,12 @@ use plimsoll_runtime::FailureLog;
 use super::{SlicePlan, sched_attr::ThreadId, threads};
 use crate::{cgroup::Hierarchy, sense::UnslicedThreads};
 
-/// How often the kernel's reports are read. That is one system call while there are none.
-const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+/// What the control thread tells the worker, which sleeps between messages.
+pub(super) enum SliceMessage {
+    NewPlan(SlicePlan),
+    /// The kernel has reported more threads.
+    NewReports,
+}
 
 /// The state of the thread.
 pub(super) struct SliceWorker {
@@ -45,19 +49,20 @@ impl SliceWorker {
         }
     }
 
-    /// Follows the `plans` until their sender is dropped. The threads then keep what they have.
-    pub(super) fn run(mut self, plans: &Receiver<SlicePlan>) -> UnslicedThreads {
-        loop {
-            let received = if self.wants_reports() {
-                plans.recv_timeout(REPORT_INTERVAL)
-            } else {
-                plans.recv().map_err(RecvTimeoutError::from)
-            };
+    /// Handles messages until their sender is dropped. The threads then keep what they have.
+    pub(super) fn run(mut self, inbox: &Receiver<SliceMessage>) -> UnslicedThreads {
+        while let Ok(first) = inbox.recv() {
+            // Messages pile up during a long walk, and only the latest plan matters.
+            let mut latest_plan = None;
+            for message in iter::once(first).chain(inbox.try_iter()) {
+                match message {
+                    SliceMessage::NewPlan(plan) => latest_plan = Some(plan),
+                    SliceMessage::NewReports => {}
+                }
+            }
 
-            match received {
-                Ok(plan) => self.adopt(plans.try_iter().last().unwrap_or(plan)),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
+            if let Some(plan) = latest_plan {
+                self.adopt(plan);
             }
             self.handle_reports();
         }
