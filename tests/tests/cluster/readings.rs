@@ -46,11 +46,16 @@ fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<
     let usage: u64 = cluster.read(&dir, usage_file)?.parse()?;
     let low_limit = usage + 400 * MIB;
 
-    cluster.start(&[streaming_pod("unlimited")])?;
+    // The limit comes first. Cgroup v1 takes one only once usage is below it, and the pod can fill
+    // the cache faster than the kernel empties it.
     cluster.exec(&format!("echo {low_limit} > {dir}/{limit_file}"))?;
-    let outcome = cluster.until("stalls at the kubepods limit", || {
-        Ok(kubepods_stall()? > stall_before)
-    });
+    let stream = || {
+        cluster.start(&[streaming_pod("unlimited")])?;
+        cluster.until("stalls at the kubepods limit", || {
+            Ok(kubepods_stall()? > stall_before)
+        })
+    };
+    let outcome = stream();
 
     cluster.exec(&format!("echo {usual_limit} > {dir}/{limit_file}"))?;
     cluster.run("delete pod unlimited -n default")?;
