@@ -31,8 +31,12 @@ pub(super) fn parse_first_word<T: FromStr>(text: &str) -> Option<T> {
 /// been removed is one that [`Error::is_gone`] recognises.
 pub(super) fn write(path: &Path, text: &str) -> Result<(), Error> {
     let opened = fs::OpenOptions::new().write(true).open(path);
-    let written = opened.and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|cause| Error::io(path, cause))
+
+    // The kernel takes a value whole or not at all. `write_all` would repeat an interrupted write.
+    match opened.and_then(|mut file| file.write(text.as_bytes())) {
+        Ok(_length) => Ok(()),
+        Err(cause) => Err(Error::io(path, cause)),
+    }
 }
 
 /// The content of a file of `key value` lines, such as `cpu.stat` or `memory.stat`.

@@ -14,6 +14,13 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("{}: its content is not what the kernel documents", .0.display())]
     Malformed(PathBuf),
+    #[error(
+        "{}: the cgroup uses more than its limit; the agent goes on reclaiming its page cache",
+        .0.display()
+    )]
+    StillReclaiming(PathBuf),
+    #[error("cannot start a timer: {0}; raise the agent's RLIMIT_SIGPENDING")]
+    NoTimer(io::Error),
     #[error("the {0} cgroup controller is not mounted; mount the host's /sys/fs/cgroup")]
     NoController(&'static str),
     #[error(
@@ -41,6 +48,11 @@ impl Error {
     /// Whether the kernel rejected the value that was written.
     pub(crate) fn is_refused(&self) -> bool {
         self.errno() == Some(Errno::INVAL)
+    }
+
+    /// Whether a signal cut the write short.
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.errno() == Some(Errno::INTR)
     }
 
     fn errno(&self) -> Option<Errno> {

@@ -9,7 +9,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use plimsoll_core::model::{CpuBandwidth, Millicores};
 
-use super::systemd::{Systemd, Urgency};
+use super::{
+    memory_limit::MemoryLimitWriter,
+    systemd::{Systemd, Urgency},
+};
 use crate::cgroup::{Cgroup, CgroupDriver, CgroupSetting, Error, KubepodsTree, Shares};
 
 /// Systemd stores a quota in whole percent of a CPU.
@@ -23,6 +26,7 @@ pub(super) struct CgroupWriter {
     /// The CPU limits that cgroup v1 does not allow yet, because they are above the parent's quota.
     /// Until that quota is high enough again, each of these cgroups is bound by its parent alone.
     deferred_limits: BTreeMap<Cgroup, CpuBandwidth>,
+    memory_limits: MemoryLimitWriter,
 }
 
 impl CgroupWriter {
@@ -37,6 +41,7 @@ impl CgroupWriter {
             tree,
             systemd,
             deferred_limits: BTreeMap::new(),
+            memory_limits: MemoryLimitWriter::default(),
         })
     }
 
@@ -95,6 +100,13 @@ impl CgroupWriter {
             return;
         }
 
+        // Systemd would write a memory limit that is not in force yet, and block as it reclaims.
+        if matches!(setting, CgroupSetting::MemoryLimit(_))
+            && !self.tree.mounts.holds(cgroup, setting).unwrap_or(false)
+        {
+            return;
+        }
+
         systemd.set(cgroup, self.round_for_systemd(setting), urgency);
 
         // Only the root ever has a period other than the default.
@@ -138,9 +150,12 @@ impl CgroupWriter {
                 // Leaving the idle class resets the weight to the default, far above kubelet's.
                 mounts.write(cgroup, CgroupSetting::Weight(Shares::LEAST))?;
             }
+            CgroupSetting::MemoryLimit(Some(limit)) => {
+                self.memory_limits.write(mounts, cgroup, limit)?;
+            }
             CgroupSetting::Idle(true)
             | CgroupSetting::Weight(_)
-            | CgroupSetting::MemoryLimit(_) => {
+            | CgroupSetting::MemoryLimit(None) => {
                 mounts.write(cgroup, setting)?;
             }
         }
