@@ -175,6 +175,22 @@ impl Cluster {
         }
     }
 
+    /// Returns the name of the file with a cgroup's memory usage, on the lab's cgroup version.
+    pub fn memory_usage_file(&self) -> &'static str {
+        match self.options().cgroup {
+            Cgroup::V1 => "memory.usage_in_bytes",
+            Cgroup::V2 => "memory.current",
+        }
+    }
+
+    /// Returns the name of the file with a cgroup's memory limit, on the lab's cgroup version.
+    pub fn memory_limit_file(&self) -> &'static str {
+        match self.options().cgroup {
+            Cgroup::V1 => "memory.limit_in_bytes",
+            Cgroup::V2 => "memory.max",
+        }
+    }
+
     /// Returns the trimmed contents of a file in the guest.
     pub fn read(&self, dir: &str, file: &str) -> Result<String> {
         Ok(self.exec(&format!("cat {dir}/{file}"))?.trim().to_owned())

@@ -49,6 +49,12 @@ impl Workload {
         Self::new(name, &script)
     }
 
+    /// Returns a pod that keeps reading a sparse file, which fills the page cache as any data does.
+    pub fn streaming(name: &str) -> Self {
+        let script = "truncate -s 6G /hole; while dd if=/hole of=/dev/null bs=1M; do :; done";
+        Self::new(name, script)
+    }
+
     /// Returns a pod that runs a command from the guest's own disk, once.
     pub fn on_host(name: &str, command: &str) -> Self {
         let volumes = json!([{"name": "host", "hostPath": {"path": "/"}}]);

@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
 use serde_json::json;
-use xtask::lab::Cgroup;
 
 const MIB: u64 = 1 << 20;
 
@@ -30,17 +29,14 @@ fn a_pod_that_keeps_filling_the_cache_is_brought_down_to_its_memory_limit() -> R
             .is_some_and(|batch| batch.memory > Some(OWN_LIMIT))
     })?;
 
-    let script = "truncate -s 6G /hole; while dd if=/hole of=/dev/null bs=1M; do :; done";
-    let streaming = Workload::new("streaming", script)
+    let streaming = Workload::streaming("streaming")
         .limit("kubernetes.io/batch-memory", &OWN_LIMIT.to_string());
     cluster.start(&[streaming])?;
 
     let pod = cluster.pod("streaming")?;
     let dir = Cluster::memory_dir(&cluster.pod_dir(&pod)?);
-    let (usage_file, limit_file) = match cluster.options().cgroup {
-        Cgroup::V1 => ("memory.usage_in_bytes", "memory.limit_in_bytes"),
-        Cgroup::V2 => ("memory.current", "memory.max"),
-    };
+    let usage_file = cluster.memory_usage_file();
+    let limit_file = cluster.memory_limit_file();
 
     // The pod and its one container each have the limit. The sandbox has none.
     let find_limited = format!("grep -lx {OWN_LIMIT} {dir}/{limit_file} {dir}/*/{limit_file} || :");

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
-use xtask::lab::Cgroup;
 
 const MIB: u64 = 1 << 20;
 
@@ -42,10 +41,7 @@ fn an_oom_kill_is_charged_to_the_victim_whoever_caused_it() -> Result<()> {
     cluster.start(&[victim, bystander])?;
 
     let victim_dir = Cluster::memory_dir(&cluster.pod_dir(&cluster.pod("victim")?)?);
-    let usage_file = match cluster.options().cgroup {
-        Cgroup::V1 => "memory.usage_in_bytes",
-        Cgroup::V2 => "memory.current",
-    };
+    let usage_file = cluster.memory_usage_file();
     cluster.until("the victim to grow", || {
         let usage: u64 = cluster.read(&victim_dir, usage_file)?.parse()?;
         Ok(usage > 100 * MIB)

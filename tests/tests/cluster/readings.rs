@@ -11,12 +11,6 @@ fn kubepods_memory_dir(cluster: &Cluster) -> String {
     Cluster::memory_dir(&format!("{}/..", cluster.best_effort_dir()))
 }
 
-/// Returns a pod that keeps reading a sparse file, which fills the page cache as any data does.
-fn streaming_pod(name: &str) -> Workload {
-    let script = "truncate -s 6G /hole; while dd if=/hole of=/dev/null bs=1M; do :; done";
-    Workload::new(name, script)
-}
-
 #[test]
 #[ignore = "needs the lab"]
 fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<()> {
@@ -25,7 +19,7 @@ fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<
     let stall_before = kubepods_stall()?;
 
     // Stalls at a pod's own limit are counted for that pod alone.
-    cluster.start(&[streaming_pod("limited").limit("memory", "64Mi")])?;
+    cluster.start(&[Workload::streaming("limited").limit("memory", "64Mi")])?;
     cluster.until("stalls at the pod's limit", || {
         let labels = [("pod", "limited")];
         Ok(cluster.metric("plimsoll_pod_limit_stall_seconds_total", &labels)? > 0.5)
@@ -38,10 +32,8 @@ fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<
 
     // A pod with no limit stalls at that of kubepods, which is lowered for the purpose.
     let dir = kubepods_memory_dir(&cluster);
-    let (usage_file, limit_file) = match cluster.options().cgroup {
-        Cgroup::V1 => ("memory.usage_in_bytes", "memory.limit_in_bytes"),
-        Cgroup::V2 => ("memory.current", "memory.max"),
-    };
+    let usage_file = cluster.memory_usage_file();
+    let limit_file = cluster.memory_limit_file();
     let usual_limit = cluster.read(&dir, limit_file)?;
     let usage: u64 = cluster.read(&dir, usage_file)?.parse()?;
     let low_limit = usage + 400 * MIB;
@@ -50,7 +42,7 @@ fn reclaim_at_a_pods_own_limit_is_not_reclaim_at_the_kubepods_limit() -> Result<
     // the cache faster than the kernel empties it.
     cluster.exec(&format!("echo {low_limit} > {dir}/{limit_file}"))?;
     let stream = || {
-        cluster.start(&[streaming_pod("unlimited")])?;
+        cluster.start(&[Workload::streaming("unlimited")])?;
         cluster.until("stalls at the kubepods limit", || {
             Ok(kubepods_stall()? > stall_before)
         })

@@ -62,7 +62,7 @@ impl Mounts {
         })
     }
 
-    pub(super) fn memory_hierarchy(&self) -> Result<&Hierarchy, Error> {
+    pub(crate) fn memory_hierarchy(&self) -> Result<&Hierarchy, Error> {
         self.memory.as_ref().ok_or(Error::NoController("memory"))
     }
 }

@@ -1,7 +1,7 @@
 //! A timer that interrupts the calling thread's system calls, to put a time limit on a write.
 //!
-//! A write to a cgroup's memory limit reclaims memory before it returns. Before Linux 6.15 it has
-//! no non-blocking form, and only a signal cuts it short.
+//! A write to a cgroup's memory limit reclaims memory before it returns. Only recent kernels
+//! honour `O_NONBLOCK` for it, and only on cgroup v2. Elsewhere only a signal cuts it short.
 
 #![expect(
     unsafe_code,

@@ -66,7 +66,7 @@ fn write_within(
 ) -> Result<(), Error> {
     let deadline = Instant::now() + time_limit;
     let _timer = InterruptTimer::start(time_limit).map_err(Error::NoTimer)?;
-    let is_v2 = mounts.memory.as_ref().is_some_and(|memory| memory.v2);
+    let is_v2 = mounts.memory_hierarchy()?.v2;
 
     loop {
         let limit = if is_v2 {
