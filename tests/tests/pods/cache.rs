@@ -1,7 +1,8 @@
 //! A test that `cacheFirst` protects an online pod's page cache from a best-effort pod that streams
 //! files.
 //!
-//! The measure is the online pod's *refaults*: reads of pages that the kernel had dropped.
+//! The measure is `pgsteal`: the pages that the kernel takes from the online pod. Refaults would
+//! not do, since under this pressure the kernel counts only a small and erratic share of them.
 
 use std::{thread::sleep, time::Duration};
 
@@ -11,6 +12,9 @@ use serde_json::json;
 
 const MEASUREMENT_WINDOW: Duration = Duration::from_secs(100);
 const MIB: f64 = 1024.0 * 1024.0;
+
+const ONLINE_FILE_MIB: u64 = 400;
+const PAGES_PER_MIB: u64 = 256;
 
 /// Returns a pod that reads a sparse file again and again, and logs a line after each pass. That
 /// fills the page cache, and needs no disk.
@@ -36,19 +40,17 @@ fn count_passes(cluster: &Cluster, pod: &str) -> Result<usize> {
     Ok(log.lines().count())
 }
 
-/// Counts the online pod's refaults during one [`MEASUREMENT_WINDOW`].
-fn measure_refaults(cluster: &Cluster) -> Result<u64> {
+/// Counts the pages that the online pod loses during one [`MEASUREMENT_WINDOW`].
+fn measure_lost_pages(cluster: &Cluster) -> Result<u64> {
     let dir = cluster.pod_dir(&cluster.pod("online")?)?;
-    let total_refaults = || -> Result<u64> {
-        let text = cluster.exec(&format!(
-            "awk '/^workingset_refault_file/ {{print $2}}' {dir}/memory.stat"
-        ))?;
+    let total_lost = || -> Result<u64> {
+        let text = cluster.exec(&format!("awk '/^pgsteal / {{print $2}}' {dir}/memory.stat"))?;
         Ok(text.trim().parse()?)
     };
 
-    let before = total_refaults()?;
+    let before = total_lost()?;
     sleep(MEASUREMENT_WINDOW);
-    Ok(total_refaults()? - before)
+    Ok(total_lost()? - before)
 }
 
 #[test]
@@ -63,7 +65,7 @@ fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
 
     // The online pod reads a small file now and then. The other keeps reading one that is about
     // twice the node's memory.
-    let online = reading_pod("online", 400, 45)
+    let online = reading_pod("online", ONLINE_FILE_MIB, 45)
         .request("cpu", "100m")
         .request("memory", "700Mi");
     let streamer = reading_pod("stream", 6000, 0);
@@ -74,7 +76,7 @@ fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
 
     // Measure with the policy.
     let passes_at_start = count_passes(&cluster, "stream")?;
-    let refaults_with = measure_refaults(&cluster)?;
+    let lost_with = measure_lost_pages(&cluster)?;
     let passes_at_switch = count_passes(&cluster, "stream")?;
     let reclaimed_mib = cluster.metric("plimsoll_besteffort_reclaimed_bytes_total", &[])? / MIB;
     let at_limit = [("cause", "limit")];
@@ -82,20 +84,21 @@ fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
 
     // Measure without it.
     cluster.run("delete colocationpolicy test")?;
-    let refaults_without = measure_refaults(&cluster)?;
+    let lost_without = measure_lost_pages(&cluster)?;
     let passes_at_end = count_passes(&cluster, "stream")?;
 
     eprintln!(
-        "refaults: {refaults_with} with and {refaults_without} without; \
+        "pages lost: {lost_with} with and {lost_without} without; \
          passes of the streamer: {} and {}; \
          {reclaimed_mib:.0} MiB reclaimed; {stall_seconds:.2} s of stalls",
         passes_at_switch - passes_at_start,
         passes_at_end - passes_at_switch,
     );
 
-    // The streamer does real harm without the policy, and at most a fifth as much with it.
-    ensure!(refaults_without > 10_000);
-    ensure!(5 * refaults_with <= refaults_without);
+    // The harm without the policy depends on the streamer's speed, so a tenth of the file is
+    // enough. With the policy it is at most a fifth as much.
+    ensure!(lost_without > ONLINE_FILE_MIB * PAGES_PER_MIB / 10);
+    ensure!(5 * lost_with <= lost_without);
     ensure!(cluster.events("Evict")?.is_empty());
     ensure!(cluster.is_running("online")?);
     ensure!(cluster.is_running("stream")?);
