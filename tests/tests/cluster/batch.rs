@@ -55,6 +55,7 @@ fn a_pod_that_keeps_filling_the_cache_is_brought_down_to_its_memory_limit() -> R
         })?;
 
         // On a large node the pod has several times the CPU of the one thread that reclaims.
+        // Slowing the agent has the same effect here.
         set_agent_quota(&cluster, "25000")
     };
     let outcome = overshoot();

@@ -95,8 +95,8 @@ fn best_effort_cache_goes_first_and_nothing_is_evicted() -> Result<()> {
         passes_at_end - passes_at_switch,
     );
 
-    // The harm without the policy depends on the streamer's speed, so a tenth of the file is
-    // enough. With the policy it is at most a fifth as much.
+    // The comparison means something only if the streamer does harm without the policy. How much
+    // it does depends on its speed, so the online pod need lose only a tenth of its file.
     ensure!(lost_without > ONLINE_FILE_MIB * PAGES_PER_MIB / 10);
     ensure!(5 * lost_with <= lost_without);
     ensure!(cluster.events("Evict")?.is_empty());
