@@ -49,10 +49,10 @@ pub use self::{
     objects::{ApiObject, for_each_object, merge_patch, merge_patch_status},
     page_access::{PageTokens, ProtectedPage, TokenReviewer},
     pause::{apply_pause, read_pause, watch_pause},
-    pods::{is_ready, list_cached_pods, read_snapshot},
+    pods::{is_ready, is_unschedulable, list_cached_pods, read_snapshot},
     policies::{PolicyStatuses, PolicyWatch, watch_crd_field},
     pools::{parse_pools, pools_patch, watch_pools},
     proxy::restart_with_valid_no_proxy,
     reflector::{ReflectorCache, only_value, reflect, reflect_optional_kind, reflect_promptly},
-    selectors::{bound_to, name_selector, watch_by_name, watch_from_cache},
+    selectors::{UNBOUND, bound_to, name_selector, watch_by_name, watch_from_cache},
 };

@@ -67,9 +67,16 @@ pub(crate) fn sum_requests(pods: &[api::Pod]) -> Resources {
 }
 
 pub fn is_ready(pod: &api::Pod) -> bool {
-    let Some(status) = &pod.status else {
-        return false;
-    };
-    let mut conditions = status.conditions.iter().flatten();
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+/// Whether the scheduler has tried the pod, and found no node for it.
+pub fn is_unschedulable(pod: &api::Pod) -> bool {
+    let reason = condition(pod, "PodScheduled").and_then(|scheduled| scheduled.reason.as_deref());
+    reason == Some("Unschedulable")
+}
+
+fn condition<'a>(pod: &'a api::Pod, type_: &str) -> Option<&'a api::PodCondition> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|condition| condition.type_ == type_)
 }

@@ -2,6 +2,9 @@
 
 use kube::runtime::watcher;
 
+/// The field selector for the pods that have no node yet.
+pub const UNBOUND: &str = "spec.nodeName=";
+
 /// The field selector for a node's pods.
 pub fn bound_to(node: &str) -> String {
     format!("spec.nodeName={node}")
@@ -10,7 +13,7 @@ pub fn bound_to(node: &str) -> String {
 /// The field selector for the unbound pods that the scheduler has nominated for a node, as it does
 /// after preempting others there.
 pub(crate) fn nominated_for(node: &str) -> String {
-    format!("spec.nodeName=,status.nominatedNodeName={node}")
+    format!("{UNBOUND},status.nominatedNodeName={node}")
 }
 
 /// The field selector for the objects with this name.

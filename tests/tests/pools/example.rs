@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_tests::{Cluster, Workload};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{add_machine, remove_machine};
 
@@ -17,6 +17,20 @@ fn until_four_pods_run(cluster: &Cluster) -> Result<()> {
     cluster.until("four pods to run", || {
         Ok(cluster.get("deployment web -n default")?["status"]["readyReplicas"] == 4)
     })
+}
+
+/// Checks that `status` keeps a cordoned node while a pod can run nowhere else.
+fn assert_stays_for_a_pending_pod(cluster: &Cluster, node: &str) -> Result<()> {
+    let only_there = json!({"kubernetes.io/hostname": node});
+    cluster.create(&Workload::idle("waiting").with("spec nodeSelector", only_there))?;
+
+    cluster.until("the pending pod to keep the node", || {
+        let advice = pool_status(cluster)?["removable"].take();
+        let why = advice["whyNoMore"].as_str().unwrap_or_default();
+        Ok(advice["nodes"] == json!([]) && why.contains("default/waiting is pending"))
+    })?;
+    cluster.run("delete pod waiting -n default")?;
+    Ok(())
 }
 
 #[test]
@@ -51,6 +65,14 @@ fn one_policy_frees_a_node_which_status_names_and_counts_once_it_is_gone() -> Re
     let drained = pool_status(&cluster)?;
     ensure!(drained["nodesSaved"] == 0, "{drained}");
     ensure!(drained["unusedNodes"][0] == *removable, "{drained}");
+    assert_stays_for_a_pending_pod(&cluster, &removable)?;
+    cluster.until("the advice to delete the drained node", || {
+        let status = cluster.plimsoll(&["status"])?;
+        let words: Vec<_> = status.split_whitespace().collect();
+        Ok(words
+            .join(" ")
+            .contains(&format!("{removable} is drained, so run")))
+    })?;
 
     remove_machine(&cluster, &removable)?;
     let status = cluster.plimsoll(&["status"]);

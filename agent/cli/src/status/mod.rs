@@ -29,7 +29,7 @@ use serde_json::json;
 
 use self::{
     pools::PoolRow,
-    removal::{ExaminedNode, MAX_EXAMINED_NODES, RemovalAdvice},
+    removal::{ExaminedNode, MAX_EXAMINED_NODES, PendingPod, RemovalAdvice},
     row::NodeRow,
     saving::PoolSaving,
 };
@@ -125,7 +125,17 @@ async fn removal_advice(
         .try_collect();
 
     let examined = cluster::with_timeout(examined).await?;
-    Ok(removal::advise(rule, pool, examined))
+
+    let mut pending = Vec::new();
+    if pool.iter().any(|node| node.unschedulable) {
+        pending = cluster::with_timeout(list_pending_pods(client)).await?;
+    }
+    Ok(removal::advise(rule, pool, examined, &pending))
+}
+
+async fn list_pending_pods(client: &Client) -> Result<Vec<PendingPod>> {
+    let unbound = cluster::list_cached_pods(client, cluster::UNBOUND).await?;
+    Ok(unbound.iter().filter_map(PendingPod::from_api).collect())
 }
 
 /// Everything that `plimsoll status` shows.

@@ -70,6 +70,7 @@ pub use self::{
         KernelEvents, LeftoverThrottling, MemoryByPod, MemorySample, NodeReading, NumaNode,
         OnlineWaits, PageCacheSample, Permissions, PodCpuTimes, PodList, PodMemory, PodPinning,
         PodUsage, PodWaits, ReclaimStalls, ResolvedRules, RunQueueWaits, Runtimes, Snapshot, Usage,
+        WARM_UP,
     },
     pods::{PodsStatus, burst::Bursts},
     pressure::{

@@ -11,9 +11,13 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as api;
+use plimsoll_cluster as cluster;
 use plimsoll_core::{
-    decide::pool::{ReserveShare, reserve_for},
-    model::{DoNotEvict, Pod, Ratio, Resource, Resources, Share, names},
+    decide::{
+        WARM_UP,
+        pool::{ReserveShare, reserve_for},
+    },
+    model::{DoNotEvict, Pod, Ratio, Resource, Resources, Share, Taint, names},
     policy::Amplification,
     text::pluralize,
 };
@@ -26,6 +30,9 @@ use super::row::NodeRow;
 /// The most nodes whose pods are read. The emptiest are both the best to drain and the best targets.
 pub(super) const MAX_EXAMINED_NODES: usize = 100;
 
+/// The taint that Kubernetes gives a cordoned node.
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
 /// The nodes that can go, in the order in which to drain them.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +42,9 @@ pub(super) struct RemovalAdvice {
     why_no_more: Option<String>,
     /// Some node has under a day of history, so its peak is assumed from its requests.
     lacks_history: bool,
+    /// The first of the nodes needs no drain any more.
+    #[serde(skip)]
+    first_is_drained: bool,
 }
 
 impl RemovalAdvice {
@@ -54,12 +64,16 @@ impl RemovalAdvice {
         };
 
         let count = pluralize(self.nodes.len(), "node");
+        let delete = format!("`kubectl delete node {first}`");
+        let first_step = if self.first_is_drained {
+            format!("{first} is drained, so run {delete}")
+        } else {
+            format!("Run `kubectl drain {first} --ignore-daemonsets` and {delete}")
+        };
+
         let mut sentences = vec![
             format!("{count} can go now{worth}: {}.", self.nodes.join(", ")),
-            format!(
-                "Run `kubectl drain {first} --ignore-daemonsets`, remove its machine, and check \
-                 here again before the next."
-            ),
+            format!("{first_step}, remove its machine, and check here again before the next."),
         ];
         if self.lacks_history {
             let warning = "With under a day of history the pods' peak is only assumed, so wait a \
@@ -84,6 +98,8 @@ enum Obstacle {
         name: String,
         why: PodObstacle,
     },
+    /// The scheduler has no place for this pod, and the cordoned node would take it.
+    PendingPod(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +126,11 @@ impl fmt::Display for Obstacle {
                 "the other nodes would peak at {peak} of their {resource}, over the target of {target}"
             ),
             Self::Pod { name, why } => write!(f, "its pod {name} {why}"),
+            Self::PendingPod(name) => write!(
+                f,
+                "the pod {name} is pending and would fit there; uncordon the node, or see \
+                 `kubectl describe pod` for what else the pod waits for"
+            ),
         }
     }
 }
@@ -167,6 +188,52 @@ impl<'a> ExaminedNode<'a> {
         pods.sort_by_key(|pod| Reverse(pod.info.requests.clone()));
         Self { row, info, pods }
     }
+
+    /// Whether the node is cordoned, and has no pod left that a drain would evict.
+    fn is_drained(&self) -> bool {
+        self.row.unschedulable && self.pods.is_empty()
+    }
+
+    /// Checks that a cordoned node is not needed for a pod that the scheduler cannot place.
+    fn check_pending(&self, pending: &[PendingPod]) -> Result<(), Obstacle> {
+        if !self.row.unschedulable {
+            return Ok(());
+        }
+
+        // Plimsoll's own taints pass, so they do not make the node useless to a pod.
+        let is_temporary = |key: &str| key == CORDON_TAINT || Taint::from_key(key).is_some();
+        let mut uncordoned = self.info.clone();
+        uncordoned.unschedulable = false;
+        uncordoned.taints.retain(|taint| !is_temporary(&taint.key));
+
+        let fits = |pod: &&PendingPod| scheduler::filter(&pod.info, &uncordoned).is_ok();
+        match pending.iter().find(fits) {
+            Some(pod) => Err(Obstacle::PendingPod(pod.name.clone())),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A pod for which the scheduler has found no node.
+pub(super) struct PendingPod {
+    name: String,
+    info: PodInfo,
+}
+
+impl PendingPod {
+    /// Returns `None` for a pod that the scheduler has not refused, and for one that a node has
+    /// only because it exists.
+    pub(super) fn from_api(api_pod: &api::Pod) -> Option<Self> {
+        let pod = Pod::from_api(api_pod)?;
+        if pod.is_per_node() || !cluster::is_unschedulable(api_pod) {
+            return None;
+        }
+
+        Some(Self {
+            name: pod.full_name(),
+            info: PodInfo::from_api(api_pod)?,
+        })
+    }
 }
 
 fn pod_obstacle(
@@ -216,6 +283,7 @@ pub(super) fn advise(
     rule: &Amplification,
     pool: &[&NodeRow],
     mut examined: Vec<ExaminedNode>,
+    pending: &[PendingPod],
 ) -> RemovalAdvice {
     // A paused node evicts nothing, so it must not be given the pods of another.
     if let Some(node) = pool.iter().find(|node| node.paused) {
@@ -227,22 +295,29 @@ pub(super) fn advise(
         ..RemovalAdvice::default()
     };
     let mut remaining = pool.to_vec();
-    let candidates: Vec<_> = examined.iter().map(|node| node.row).collect();
+    let peak = pool_peak(pool, &examined);
+    let candidates = examined.clone();
 
-    for candidate in candidates {
+    for candidate in &candidates {
+        let name = &candidate.row.name;
         let mut others = remaining.clone();
-        others.retain(|node| node.name != candidate.name);
+        others.retain(|node| node.name != *name);
 
-        let result = check_remaining(rule, pool, &others, candidate)
-            .and_then(|()| drain(&examined, &candidate.name));
+        let result = candidate
+            .check_pending(pending)
+            .and_then(|()| check_remaining(rule, peak, &others, candidate.row))
+            .and_then(|()| drain(&examined, name));
         match result {
             Ok(after_drain) => {
                 examined = after_drain;
                 remaining = others;
-                advice.nodes.push(candidate.name.clone());
+                if advice.nodes.is_empty() {
+                    advice.first_is_drained = candidate.is_drained();
+                }
+                advice.nodes.push(name.clone());
             }
             Err(obstacle) => {
-                let why = format!("{} stays, since {obstacle}", candidate.name);
+                let why = why_it_stays(candidate, &obstacle);
                 advice.why_no_more.get_or_insert(why);
             }
         }
@@ -250,10 +325,35 @@ pub(super) fn advise(
     advice
 }
 
-/// Checks that the `others` can carry the whole pool's peak once `candidate` has gone too.
+/// Sums the nodes' peaks, without those of drained nodes: their pods count where they are now.
+fn pool_peak(pool: &[&NodeRow], examined: &[ExaminedNode]) -> Resources {
+    let drained_nodes = examined.iter().filter(|node| node.is_drained());
+    let drained: BTreeSet<_> = drained_nodes.map(|node| &node.row.name).collect();
+
+    let in_use = pool.iter().filter(|node| !drained.contains(&node.name));
+    in_use.filter_map(|node| node.peak).sum()
+}
+
+fn why_it_stays(node: &ExaminedNode, obstacle: &Obstacle) -> String {
+    let name = &node.row.name;
+
+    // An agent takes a new pod to use as much of its request as the node's older pods do of theirs.
+    // Just after a drain, that can be far more than the pods used before it.
+    if node.is_drained() && matches!(obstacle, Obstacle::PeakOverTarget { .. }) {
+        let minutes = WARM_UP.as_secs() / 60;
+        return format!(
+            "{name} is drained, but {obstacle}. That is a cautious estimate while the moved pods \
+             are under {minutes} minutes old, so check again then. If it still holds, run \
+             `kubectl uncordon {name}`"
+        );
+    }
+    format!("{name} stays, since {obstacle}")
+}
+
+/// Checks that the `others` can carry the whole pool's `peak` once `candidate` has gone too.
 fn check_remaining(
     rule: &Amplification,
-    pool: &[&NodeRow],
+    peak: Resources,
     others: &[&NodeRow],
     candidate: &NodeRow,
 ) -> Result<(), Obstacle> {
@@ -277,7 +377,6 @@ fn check_remaining(
         })
         .collect();
     let reserve = reserve_for(rule.survive, &shares);
-    let peak: Resources = pool.iter().filter_map(|node| node.peak).sum();
     let real: Resources = others.iter().map(|node| node.real).sum();
 
     for resource in Resource::ALL {

@@ -57,7 +57,35 @@ fn three_nodes(peak_millicores: u64) -> Vec<TestNode> {
     ["one", "two", "three"].map(with_one_pod).into()
 }
 
+/// Cordons a node and takes its pods away. Its agent still reports the peak that it had.
+fn drain_node(node: &mut TestNode) {
+    let cordon = json!({"key": CORDON_TAINT, "effect": "NoSchedule"});
+    let resize = json!({"key": Taint::Load.key(), "effect": "NoSchedule"});
+    let spec = json!({"unschedulable": true, "taints": [cordon, resize]});
+
+    node.api_node.spec = serde_json::from_value(spec).unwrap();
+    node.row.unschedulable = true;
+    node.pods.clear();
+}
+
+/// A pod with no node, whose condition `PodScheduled` has this reason.
+fn unbound_pod(reason: &str, extra: &Value) -> api::Pod {
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason});
+    api::Pod {
+        status: serde_json::from_value(json!({"conditions": [condition]})).unwrap(),
+        ..pod("waiting", 3, extra)
+    }
+}
+
 fn advice_for(nodes: &[TestNode], survive: Survive) -> RemovalAdvice {
+    advice_with_unbound(nodes, survive, &[])
+}
+
+fn advice_with_unbound(
+    nodes: &[TestNode],
+    survive: Survive,
+    unbound: &[api::Pod],
+) -> RemovalAdvice {
     let rule = Amplification {
         static_ratio: PerResource {
             cpu: Ratio(2.0),
@@ -71,7 +99,8 @@ fn advice_for(nodes: &[TestNode], survive: Survive) -> RemovalAdvice {
     let examined = nodes
         .iter()
         .map(|node| ExaminedNode::new(&node.row, &node.api_node, &node.pods));
-    advise(&rule, &rows, examined.collect())
+    let pending: Vec<_> = unbound.iter().filter_map(PendingPod::from_api).collect();
+    advise(&rule, &rows, examined.collect(), &pending)
 }
 
 fn assert_stops_for(advice: &RemovalAdvice, reason: &str) {
@@ -133,6 +162,62 @@ fn a_pod_that_may_not_move_keeps_its_node_and_another_goes() {
         assert_stops_for(&advice, "one stays, since its pod shop/stuck");
         assert_stops_for(&advice, reason);
     }
+}
+
+#[test]
+fn the_advice_gives_the_commands_that_are_left_to_run() {
+    let mut nodes = three_nodes(100);
+    let before = advice_for(&nodes, Survive::None).sentences("").join(" ");
+    drain_node(&mut nodes[0]);
+    let after = advice_for(&nodes, Survive::None).sentences("").join(" ");
+
+    let both = "`kubectl drain one --ignore-daemonsets` and `kubectl delete node one`";
+    assert!(before.contains(both), "{before}");
+    let only_delete = "one is drained, so run `kubectl delete node one`";
+    assert!(after.contains(only_delete), "{after}");
+}
+
+#[test]
+fn a_drained_nodes_peak_is_not_added_to_that_of_the_nodes_that_took_its_pods() {
+    let mut nodes = three_nodes(2000);
+    drain_node(&mut nodes[0]);
+
+    assert_eq!(advice_for(&nodes, Survive::None).nodes, ["one"]);
+}
+
+#[test]
+fn a_high_peak_just_after_a_drain_is_called_an_estimate_and_has_a_next_step() {
+    let mut nodes = three_nodes(3200);
+    drain_node(&mut nodes[0]);
+
+    let advice = advice_for(&nodes, Survive::None);
+
+    assert!(advice.nodes.is_empty());
+    assert_stops_for(
+        &advice,
+        "one is drained, but the other nodes would peak at 80%",
+    );
+    assert_stops_for(
+        &advice,
+        "estimate while the moved pods are under 5 minutes old",
+    );
+    assert_stops_for(&advice, "`kubectl uncordon one`");
+}
+
+#[test]
+fn a_drained_node_stays_for_a_pending_pod_only_if_the_pod_would_run_there() {
+    let mut nodes = three_nodes(100);
+    drain_node(&mut nodes[0]);
+    let advice_with = |pod| advice_with_unbound(&nodes, Survive::None, &[pod]);
+
+    let needed = advice_with(unbound_pod("Unschedulable", &json!({})));
+    assert!(!needed.nodes.contains(&"one".into()), "{needed:?}");
+    assert_stops_for(&needed, "one stays, since the pod shop/waiting is pending");
+
+    let needs_gpu = unbound_pod("Unschedulable", &json!({"nodeSelector": {"gpu": "yes"}}));
+    assert_eq!(advice_with(needs_gpu).nodes[0], "one");
+    let is_gated = unbound_pod("SchedulingGated", &json!({}));
+    assert_eq!(advice_with(is_gated).nodes[0], "one");
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub use self::{
     node::{NodeReading, PodPinning},
     numa::{CpusetMems, NumaNode},
     permissions::Permissions,
-    snapshot::{CYCLE, Snapshot},
+    snapshot::{CYCLE, Snapshot, WARM_UP},
     usage::{HeldMemory, Load, PodUsage, Usage},
     view::{ClusterView, PodList, ResolvedRules},
     waits::{OnlineWaits, PodWaits},

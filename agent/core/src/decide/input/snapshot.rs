@@ -16,7 +16,7 @@ use crate::model::{
 pub const CYCLE: Duration = Duration::from_secs(5);
 
 /// Until this age a pod's use says little of what it will need.
-const WARM_UP: Duration = Duration::from_secs(300);
+pub const WARM_UP: Duration = Duration::from_secs(300);
 
 /// A Node, its pods, and the readings of both.
 #[derive(Clone, Debug, Default)]
