@@ -36,6 +36,8 @@ pub(crate) struct PauseOptions {
 struct PauseChange {
     /// "paused" or "resumed", for the output.
     outcome: &'static str,
+    /// What the output ends with.
+    next_step: Option<&'static str>,
     /// The annotations to set on a Node. Null removes one.
     annotations: Value,
     /// The nodes that the pause's ConfigMap reaches, if this command has written it.
@@ -58,6 +60,7 @@ pub(crate) async fn pause(options: PauseOptions) -> Result<bool> {
 
     let change = PauseChange {
         outcome: "paused",
+        next_step: Some("To end the pause, run `plimsoll resume` for the same nodes."),
         annotations: json!({names::PAUSED: since}),
         paused_by_config_map,
     };
@@ -91,6 +94,7 @@ pub(crate) async fn resume(options: PauseOptions) -> Result<bool> {
 
     let change = PauseChange {
         outcome: "resumed",
+        next_step: None,
         annotations,
         paused_by_config_map: None,
     };
@@ -126,6 +130,7 @@ impl PauseChange {
         if cluster_is_paused {
             lines.push("Nodes that join are paused too.".into());
         }
+        lines.extend(self.next_step.map(String::from));
 
         let result = json!({"nodes": node_results, "clusterPaused": cluster_is_paused});
         options.output.print(&result, &lines)?;

@@ -27,7 +27,8 @@ fn past_the_stop_line_a_pod_waits_until_load_falls_or_the_node_is_paused() -> Re
     cluster.start(&[Workload::spinning("load", 3).request("cpu", "1500m")])?;
     cluster.until("the taint", || cluster.is_tainted(LOAD_TAINT))?;
 
-    cluster.plimsoll(&["pause", "-l", "kubernetes.io/os=linux"])?;
+    let output = cluster.plimsoll(&["pause", "-l", "kubernetes.io/os=linux"])?;
+    ensure!(output.contains("`plimsoll resume`"), "{output}");
     cluster.until("the pause to clear it", || {
         Ok(!cluster.is_tainted(LOAD_TAINT)?)
     })?;

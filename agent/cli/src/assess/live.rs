@@ -170,7 +170,8 @@ async fn current_usage(client: &Client, slot: HistorySlot) -> Result<RecordedUsa
 
 async fn list_pod_metrics(client: &Client) -> Result<Vec<Document>> {
     const NO_METRICS: &str = "no Prometheus was found, and the metrics API gives no pod's use; give \
-                              --prometheus URL, or --trace FILE";
+                              --prometheus URL or --trace FILE, or install Plimsoll and let a policy \
+                              with the annotation plimsoll.dev/observe measure the nodes";
 
     // The plural of PodMetrics is not the one that its kind suggests.
     let resource = ApiResource {
@@ -179,7 +180,7 @@ async fn list_pod_metrics(client: &Client) -> Result<Vec<Document>> {
     };
     let documents = cluster::list_documents(client, &resource, "")
         .await
-        .map_err(|error| anyhow!("{NO_METRICS}: {}", cluster::describe_error(&error)))?;
+        .map_err(|error| anyhow!("{NO_METRICS} ({})", cluster::describe_error(&error)))?;
 
     ensure!(!documents.is_empty(), NO_METRICS);
     Ok(documents)

@@ -246,7 +246,7 @@ fn attempt_event(order: &EvictionOrder, candidate: &Candidate, result: &Result<(
     match result {
         Ok(()) => {
             let message = format!(
-                "evicted {name}, which used {}: {}; the rule is {}",
+                "evicted {name}, which {}: {}; the rule is {}",
                 candidate.usage,
                 order.reason,
                 order.cause.name()

@@ -135,3 +135,26 @@ async fn a_pod_that_needs_a_ready_replica_goes_only_beside_one_of_its_own_worklo
         assert_eq!(requests, 1 + usize::from(is_evicted), "{case}");
     }
 }
+
+#[test]
+fn an_evictions_event_tells_a_pods_use_from_its_requests() {
+    let message_for = |usage| {
+        let victim = Candidate {
+            usage,
+            ..candidate("a")
+        };
+        attempt_event(&order_of(Vec::new()), &victim, &Ok(())).message
+    };
+
+    let of_move = message_for(VictimUsage::Mean(Resources::default()));
+    let of_drain = message_for(VictimUsage::Requests(Resources::default()));
+
+    assert!(
+        of_move.starts_with("evicted team/a, which used cpu"),
+        "{of_move}"
+    );
+    assert!(
+        of_drain.starts_with("evicted team/a, which requested cpu"),
+        "{of_drain}"
+    );
+}

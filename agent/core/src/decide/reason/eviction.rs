@@ -47,7 +47,7 @@ impl fmt::Display for EvictionReason {
     }
 }
 
-/// What makes a pod a candidate. `Display` completes the sentence "evicted a/b, which used ...".
+/// What makes a pod a candidate. `Display` completes the sentence "evicted a/b, which ...".
 #[derive(Clone, Debug, PartialEq)]
 pub enum VictimUsage {
     /// The pod's use of what the node is short of, in millicores or bytes.
@@ -78,21 +78,21 @@ impl fmt::Display for VictimUsage {
                 amount,
                 ranking,
             } => {
-                write!(f, "{resource} {}", resource.format_amount(*amount))?;
+                write!(f, "used {resource} {}", resource.format_amount(*amount))?;
                 if let Some(NumaId(id)) = numa_node {
                     write!(f, " on NUMA node {id}")?;
                 }
                 write!(f, " ({ranking})")
             }
-            Self::Mean(used) => used.fmt(f),
-            Self::Requests(requests) => write!(f, "requests of {requests}"),
+            Self::Mean(used) => write!(f, "used {used}"),
+            Self::Requests(requests) => write!(f, "requested {requests}"),
             Self::Starving {
                 used,
                 request,
                 waited,
             } => write!(
                 f,
-                "cpu {used} of a batch request of {request}, after {} s of waiting",
+                "used cpu {used} of a batch request of {request}, after {} s of waiting",
                 waited.as_secs()
             ),
         }
