@@ -8,6 +8,9 @@ use xtask::lab::{Cgroup, Driver, KUBELET_CONFIG, NODE};
 
 use crate::{AGENT_SELECTOR, Cluster, NAMESPACE, Workload};
 
+/// A mebibyte, in bytes.
+pub const MIB: u64 = 1 << 20;
+
 /// The file of a cgroup whose first word is the CPU quota.
 #[derive(Clone, Copy, Debug)]
 pub struct QuotaFile {
@@ -159,6 +162,12 @@ impl Cluster {
     /// only on cgroup v1.
     pub fn memory_dir(dir: &str) -> String {
         dir.replacen("/cgroup/cpu/", "/cgroup/memory/", 1)
+    }
+
+    /// Reads one field of the `memory.stat` in `dir`.
+    pub fn memory_stat(&self, dir: &str, field: &str) -> Result<u64> {
+        let value = self.exec(&format!("awk '/^{field} / {{print $2}}' {dir}/memory.stat"))?;
+        Ok(value.trim().parse()?)
     }
 
     /// Returns the quota's file on the lab's cgroup version.

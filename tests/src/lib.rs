@@ -23,7 +23,7 @@ mod workload;
 
 pub use api_lab::ApiLab;
 pub use cluster::Cluster;
-pub use guest::QuotaFile;
+pub use guest::{MIB, QuotaFile};
 pub use host_process::HostProcess;
 pub use injector::Injector;
 pub use long_run::is_long_run;

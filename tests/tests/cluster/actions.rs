@@ -3,11 +3,9 @@
 
 use anyhow::{Result, ensure};
 use plimsoll_core::model::Amount;
-use plimsoll_tests::{CPU_PRESSURE_TAINT, Cluster, Workload};
+use plimsoll_tests::{CPU_PRESSURE_TAINT, Cluster, MIB, Workload};
 use serde_json::json;
 use xtask::lab::Driver;
-
-const MIB: u64 = 1 << 20;
 
 /// How far the quota may be from the expected one, in millicores.
 const QUOTA_TOLERANCE: u64 = 150;

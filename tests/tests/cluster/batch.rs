@@ -1,10 +1,8 @@
 //! Tests of batch pods' limits, where cgroup v1 and v2 behave differently.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, MIB, Workload};
 use serde_json::json;
-
-const MIB: u64 = 1 << 20;
 
 /// Writes the CPU quota of the agent's pod, in microseconds of each 100 ms.
 fn set_agent_quota(cluster: &Cluster, quota: &str) -> Result<()> {

@@ -1,9 +1,7 @@
 //! Tests that the eBPF programs load on the guest's kernel, and count real OOM kills and reclaim.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
-
-const MIB: u64 = 1 << 20;
+use plimsoll_tests::{Cluster, MIB, Workload};
 
 #[test]
 #[ignore = "needs the lab"]

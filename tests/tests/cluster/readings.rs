@@ -1,11 +1,9 @@
 //! Tests of the agent's memory readings, against the guest kernel's own files.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, MIB, Workload};
 use serde_json::json;
 use xtask::lab::{Cgroup, Driver};
-
-const MIB: u64 = 1 << 20;
 
 fn kubepods_memory_dir(cluster: &Cluster) -> String {
     Cluster::memory_dir(&format!("{}/..", cluster.best_effort_dir()))
@@ -72,12 +70,11 @@ fn names_that_do_not_exist_fill_a_cache_that_is_not_held() -> Result<()> {
     cluster.start(&[Workload::new("walker", script).evictable()])?;
 
     let dir = Cluster::memory_dir(&cluster.pod_dir(&cluster.pod("walker")?)?);
-    let print_cache_size = match cluster.options().cgroup {
-        Cgroup::V1 => format!("cat {dir}/memory.kmem.usage_in_bytes"),
-        Cgroup::V2 => format!("awk '/^slab_reclaimable / {{print $2}}' {dir}/memory.stat"),
-    };
     cluster.until("the cache of names to grow", || {
-        let cache_size: u64 = cluster.exec(&print_cache_size)?.trim().parse()?;
+        let cache_size = match cluster.options().cgroup {
+            Cgroup::V1 => cluster.read(&dir, "memory.kmem.usage_in_bytes")?.parse()?,
+            Cgroup::V2 => cluster.memory_stat(&dir, "slab_reclaimable")?,
+        };
         Ok(cache_size > CACHE_GROWTH)
     })?;
 

@@ -5,12 +5,10 @@
 //! is memory, which emulation does not distort.
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload, is_long_run};
+use plimsoll_tests::{Cluster, MIB, Workload, is_long_run};
 use serde_json::json;
 
 use crate::{EvictionLog, Fleet, apply_balance_policy, busy_nodes, start_ballast};
-
-const MIB: u64 = 1 << 20;
 
 #[test]
 #[ignore = "needs the lab"]

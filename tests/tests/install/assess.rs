@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_tests::{Cluster, PodHistory, PrometheusServer, Workload, backfill};
+use plimsoll_tests::{Cluster, MIB, PodHistory, PrometheusServer, Workload, backfill};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 use xtask::lab::NODE;
@@ -23,8 +23,6 @@ const PROMETHEUS_URL: &str = "http://127.0.0.1:9090";
 
 /// The interval at which `assess` samples history.
 const STEP_SECONDS: u64 = 300;
-
-const MIB: u64 = 1 << 20;
 
 #[test]
 #[ignore = "needs the lab"]

@@ -20,11 +20,11 @@ use plimsoll_core::{
     model::Resource,
 };
 use plimsoll_rig::free_loopback_address;
-use plimsoll_tests::{PodHistory, PrometheusServer, backfill, backfill_cluster, import_samples};
+use plimsoll_tests::{
+    MIB, PodHistory, PrometheusServer, backfill, backfill_cluster, import_samples,
+};
 use serde_json::json;
 use tempfile::NamedTempFile;
-
-const MIB: u64 = 1 << 20;
 
 /// A workload's highest usage in the last week, as the mean over its pods. A
 /// workload with less than a day of history has none.

@@ -43,10 +43,7 @@ fn count_passes(cluster: &Cluster, pod: &str) -> Result<usize> {
 /// Counts the pages that the online pod loses during one [`MEASUREMENT_WINDOW`].
 fn measure_lost_pages(cluster: &Cluster) -> Result<u64> {
     let dir = cluster.pod_dir(&cluster.pod("online")?)?;
-    let total_lost = || -> Result<u64> {
-        let text = cluster.exec(&format!("awk '/^pgsteal / {{print $2}}' {dir}/memory.stat"))?;
-        Ok(text.trim().parse()?)
-    };
+    let total_lost = || cluster.memory_stat(&dir, "pgsteal");
 
     let before = total_lost()?;
     sleep(MEASUREMENT_WINDOW);

@@ -11,10 +11,8 @@ mod nodes;
 mod victims;
 
 use anyhow::{Result, ensure};
-use plimsoll_tests::{Cluster, Workload};
+use plimsoll_tests::{Cluster, MIB, Workload};
 use serde_json::json;
-
-const MIB: u64 = 1 << 20;
 
 /// Applies the example eviction policy without its rule for CPU pressure.
 fn apply_memory_rules(cluster: &Cluster) -> Result<()> {
@@ -53,9 +51,6 @@ fn has_eviction_event(cluster: &Cluster) -> Result<bool> {
 
 /// Returns the anonymous memory of all pods together, in MiB.
 fn pods_anon_mib(cluster: &Cluster) -> Result<u64> {
-    let best_effort = cluster.best_effort_dir();
-    let bytes = cluster.exec(&format!(
-        "awk '/^anon / {{print $2}}' {best_effort}/../memory.stat"
-    ))?;
-    Ok(bytes.trim().parse::<u64>()? / MIB)
+    let all_pods = format!("{}/..", cluster.best_effort_dir());
+    Ok(cluster.memory_stat(&all_pods, "anon")? / MIB)
 }
