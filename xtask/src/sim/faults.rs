@@ -117,8 +117,8 @@ pub(super) const FAULTS: &[Fault] = &[
         edits: &[
             Edit {
                 file: "size/breakdown.rs",
-                good: "(restart floor)\", floor.get(resource)",
-                bad: "(restart floor)\", 0.0",
+                good: "(restart floor)\", floor)",
+                bad: "(restart floor)\", 0.0 * floor)",
             },
             Edit {
                 file: "size/desired.rs",

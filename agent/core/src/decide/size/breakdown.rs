@@ -213,9 +213,14 @@ impl SizeBreakdown {
         let in_whole_units = Resources::from_fn(|_| amplified.value()).get(resource);
 
         // Rounding is too small a difference to be shown as a step, so it needs no name.
-        Derivation::new(resource, "ratio", amplified)
-            .held_at("", in_whole_units)
-            .at_least("pods' requests (restart floor)", floor.get(resource))
+        let goal = Derivation::new(resource, "ratio", amplified).held_at("", in_whole_units);
+
+        // An observed size has no floor, and a step of zero would say that the pods request nothing.
+        let floor = floor.get(resource);
+        if floor == 0.0 {
+            return goal;
+        }
+        goal.at_least("pods' requests (restart floor)", floor)
     }
 
     /// The ratios that would give this allocatable.
@@ -260,5 +265,26 @@ impl SizeBreakdown {
             capacity: capacity.max(allocatable),
             allocatable,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Millicores;
+
+    #[test]
+    fn the_restart_floor_is_a_step_only_where_there_is_one() {
+        let breakdown = SizeBreakdown::unamplified(NodeSize::default());
+        let steps_with = |cpu| {
+            let floor = Resources {
+                cpu,
+                ..Resources::default()
+            };
+            breakdown.goal(Resource::Cpu, floor).to_string()
+        };
+
+        assert!(steps_with(Millicores(1250)).contains("restart floor"));
+        assert!(!steps_with(Millicores(0)).contains("restart floor"));
     }
 }
