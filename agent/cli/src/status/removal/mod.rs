@@ -64,16 +64,21 @@ impl RemovalAdvice {
         };
 
         let count = pluralize(self.nodes.len(), "node");
-        let delete = format!("`kubectl delete node {first}`");
-        let first_step = if self.first_is_drained {
-            format!("{first} is drained, so run {delete}")
+        let next_step = if self.first_is_drained {
+            format!(
+                "{first} is drained, so run `kubectl delete node {first}`, remove its machine, and \
+                 check here again before the next."
+            )
         } else {
-            format!("Run `kubectl drain {first} --ignore-daemonsets` and {delete}")
+            format!(
+                "Run `kubectl drain {first} --ignore-daemonsets`, and check here again before you \
+                 delete the node."
+            )
         };
 
         let mut sentences = vec![
             format!("{count} can go now{worth}: {}.", self.nodes.join(", ")),
-            format!("{first_step}, remove its machine, and check here again before the next."),
+            next_step,
         ];
         if self.lacks_history {
             let warning = "With under a day of history the pods' peak is only assumed, so wait a \

@@ -165,14 +165,14 @@ fn a_pod_that_may_not_move_keeps_its_node_and_another_goes() {
 }
 
 #[test]
-fn the_advice_gives_the_commands_that_are_left_to_run() {
+fn the_command_that_deletes_a_node_is_given_only_once_it_is_drained() {
     let mut nodes = three_nodes(100);
     let before = advice_for(&nodes, Survive::None).sentences("").join(" ");
     drain_node(&mut nodes[0]);
     let after = advice_for(&nodes, Survive::None).sentences("").join(" ");
 
-    let both = "`kubectl drain one --ignore-daemonsets` and `kubectl delete node one`";
-    assert!(before.contains(both), "{before}");
+    assert!(before.contains("`kubectl drain one "), "{before}");
+    assert!(!before.contains("kubectl delete"), "{before}");
     let only_delete = "one is drained, so run `kubectl delete node one`";
     assert!(after.contains(only_delete), "{after}");
 }
